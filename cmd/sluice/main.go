@@ -1,0 +1,57 @@
+// Sluice serves mixture-of-experts language models as a pipeline of stages on NATS.
+//
+// This package holds subcommands, flags and wiring, one subcommand to a file. See docs/cli.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitFailed    = 1 // a job, or the command's work, failed
+	exitWrongCall = 2
+)
+
+func commands(a *app) []*cobra.Command {
+	return []*cobra.Command{
+		versionCommand(),
+	}
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks for an orderly stop. The second has its usual effect.
+	context.AfterFunc(ctx, stop)
+
+	a := &app{}
+	cmd, err := rootCommand(a).ExecuteContextC(ctx)
+	if err == nil {
+		return
+	}
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
+	if !a.started || errors.As(err, new(wrongCallError)) {
+		a.report(fmt.Errorf("%w (see '%s --help')", err, cmd.CommandPath()))
+		os.Exit(exitWrongCall)
+	}
+	a.report(err)
+	os.Exit(exitFailed)
+}
+
+// wrongCallError is a mistake on the command line that a command finds only once it runs.
+type wrongCallError struct{ error }
+
+func (e wrongCallError) Unwrap() error { return e.error }
+
+// wrongCall makes an error that ends the process with status 2.
+func wrongCall(format string, args ...any) error {
+	return wrongCallError{fmt.Errorf(format, args...)}
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// app is what all subcommands share. Its fields are set by the time a command's RunE is called.
+type app struct {
+	log     *slog.Logger // writes to stderr
+	logJSON bool
+	started bool // the command line and the settings were accepted
+}
+
+func rootCommand(a *app) *cobra.Command {
+	var (
+		configPath string
+		format     = newChoice("text", "json")
+		level      = newChoice("info", "debug", "warn", "error")
+	)
+	root := &cobra.Command{
+		Use:   "sluice",
+		Short: "Serve mixture-of-experts language models as a pipeline of stages on NATS",
+		Long: `Sluice serves mixture-of-experts language models, also those larger than memory.
+
+Each flag can also be a variable (--max-batch is SLUICE_MAX_BATCH) or a key in the --config file.`,
+		Example:       `  sluice run "Why is the sky blue?"`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := applySettings(cmd); err != nil {
+				return err
+			}
+			// Cobra checks these after this hook, where a failure would no longer count as a wrong call.
+			if err := cmd.ValidateRequiredFlags(); err != nil {
+				return err
+			}
+			if err := cmd.ValidateFlagGroups(); err != nil {
+				return err
+			}
+			return a.start(format.value, level.value)
+		},
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&configPath, "config", "", "YAML `file` with flags as keys")
+	flags.Var(format, "log-format", "form of the log on stderr")
+	flags.Var(level, "log-level", "least severe level that is logged")
+	root.AddCommand(commands(a)...)
+	return root
+}
+
+func (a *app) start(logFormat, logLevel string) error {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(logLevel)); err != nil {
+		return err
+	}
+	options := &slog.HandlerOptions{Level: level}
+	a.log = slog.New(slog.NewTextHandler(os.Stderr, options))
+	if a.logJSON = logFormat == "json"; a.logJSON {
+		a.log = slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	a.started = true
+	return nil
+}
+
+// report prints the error that ends the process, on one line.
+func (a *app) report(err error) {
+	if a.logJSON {
+		a.log.Error(err.Error())
+		return
+	}
+	fmt.Fprintln(os.Stderr, "sluice:", strings.Join(strings.FieldsFunc(err.Error(), isControl), " "))
+}
+
+func isControl(r rune) bool { return r < ' ' || 0x7f <= r && r < 0xa0 }

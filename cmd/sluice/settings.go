@@ -1,0 +1,139 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/parser"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sluice/sluice/internal/spelling"
+)
+
+const maxConfigBytes = 64 << 10
+
+// applySettings fills the flags that the command line left out: first from variables, then from the config file.
+func applySettings(cmd *cobra.Command) error {
+	flags := cmd.Flags()
+	for _, name := range settableFlags(flags) {
+		variable := "SLUICE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		if value := os.Getenv(variable); value != "" && !flags.Changed(name) {
+			if err := flags.Set(name, value); err != nil {
+				return fmt.Errorf("%s: %w", variable, err)
+			}
+		}
+	}
+	path := flags.Lookup("config").Value.String()
+	if path == "" {
+		return nil
+	}
+	if err := applyConfig(cmd, path); err != nil {
+		return fmt.Errorf("config file %s: %w", path, err)
+	}
+	return nil
+}
+
+// applyConfig accepts the keys of every command, so that one file can serve them all.
+func applyConfig(cmd *cobra.Command, path string) error {
+	config, err := readConfig(path)
+	if err != nil {
+		return err
+	}
+	known := flagsBelow(cmd.Root())
+	flags := cmd.Flags()
+	for _, key := range slices.Sorted(maps.Keys(config)) {
+		name := strings.ReplaceAll(strings.TrimLeft(key, "-"), "_", "-")
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("unknown key %q; did you mean %q?", key, spelling.Nearest(name, known))
+		}
+		if flags.Lookup(name) == nil || flags.Changed(name) {
+			continue
+		}
+		if err := setFromYAML(flags, name, config[key]); err != nil {
+			return fmt.Errorf("line %d: %w", config[key].GetToken().Position.Line, err)
+		}
+	}
+	return nil
+}
+
+// readConfig keeps values as nodes, because a flag must see the text as written: a token "0123" is not octal.
+func readConfig(path string) (map[string]ast.Node, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, maxConfigBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxConfigBytes {
+		return nil, fmt.Errorf("larger than %d bytes", maxConfigBytes)
+	}
+	parsed, err := parser.ParseBytes([]byte(strings.ReplaceAll(string(text), "\r\n", "\n")), 0)
+	if err != nil {
+		return nil, fmt.Errorf("not YAML: %s", yaml.FormatError(err, false, false))
+	}
+	config := map[string]ast.Node{}
+	for _, document := range parsed.Docs {
+		switch body := document.Body.(type) {
+		case nil, *ast.DirectiveNode:
+		case *ast.MappingNode:
+			for _, pair := range body.Values {
+				config[pair.Key.GetToken().Value] = pair.Value
+			}
+		default:
+			return nil, fmt.Errorf("line %d: expected keys with values, such as \"threads: 4\"", body.GetToken().Position.Line)
+		}
+	}
+	return config, nil
+}
+
+func setFromYAML(flags *pflag.FlagSet, name string, node ast.Node) error {
+	switch node := node.(type) {
+	case *ast.NullNode:
+		return nil
+	case *ast.LiteralNode:
+		return flags.Set(name, node.Value.Value)
+	case *ast.StringNode, *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode:
+		return flags.Set(name, node.GetToken().Value)
+	case *ast.SequenceNode:
+		if _, ok := flags.Lookup(name).Value.(pflag.SliceValue); !ok {
+			return fmt.Errorf("%s takes one value, not a list", name)
+		}
+		for _, item := range node.Values {
+			if err := setFromYAML(flags, name, item); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return fmt.Errorf("%s takes a plain value", name)
+}
+
+func settableFlags(flags *pflag.FlagSet) (names []string) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "help" && flag.Name != "version" {
+			names = append(names, flag.Name)
+		}
+	})
+	return names
+}
+
+func flagsBelow(cmd *cobra.Command) []string {
+	names := settableFlags(cmd.LocalFlags())
+	for _, child := range cmd.Commands() {
+		names = append(names, flagsBelow(child)...)
+	}
+	return names
+}
