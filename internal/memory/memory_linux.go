@@ -1,0 +1,29 @@
+package memory
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Below this size, rounding up to huge pages would waste a noticeable share.
+const hugePagesFromBytes = 8 << 20
+
+func mapPages(bytes int) ([]byte, error) {
+	b, err := unix.Mmap(-1, 0, bytes, readWrite, anonymous)
+	if err == nil && bytes >= hugePagesFromBytes {
+		_ = unix.Madvise(b, unix.MADV_HUGEPAGE) // Only advice: not every kernel has them.
+	}
+	return b, err
+}
+
+func discardPages(b []byte) error { return unix.Madvise(b, unix.MADV_DONTNEED) }
+
+func available() (int64, string, error) { return availableIn(os.DirFS("/")) }
+
+// PeakResident returns the most memory that the process has held, in bytes.
+func PeakResident() (int64, bool) {
+	// Not getrusage, whose peak is inherited from the parent across exec.
+	kib, ok := readFields(os.DirFS("/"), "proc/self/status")["VmHWM:"]
+	return kib << 10, ok
+}
