@@ -1,0 +1,215 @@
+package metrics
+
+import (
+	"container/list"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Job gathers the figures of one admitted job. Its methods are safe for
+// concurrent use, and change nothing once it is finished.
+type Job struct {
+	aggregator *Aggregator
+	id         string
+	admitted   time.Time
+
+	// The aggregator's lock guards these.
+	entry   *list.Element // nil once the job is counted or evicted
+	heard   time.Time
+	running bool
+
+	mu        sync.Mutex
+	stats     Stats
+	reported  []time.Time // when each of stats.Stages last reported
+	transfers []transfer
+	finished  bool
+}
+
+// transfer is one physical transfer over stats.Edges[edge].
+type transfer struct {
+	edge                   int
+	bytes                  int64
+	txMS, inFlightMS, rxMS float64
+}
+
+// Outcome is how a job ended.
+type Outcome struct {
+	// ErrorCode is the result's error code, and empty for a success.
+	ErrorCode    string
+	FinishReason string
+	// Total runs from admission to result.
+	Total time.Duration
+	// Ledger is what was measured on the critical path. Finish keeps the map, and
+	// puts the rest of Total under "other".
+	Ledger Ledger
+
+	PromptTokens, CompletionTokens, CachedTokens int
+}
+
+// Start marks the job as running: it is bound to workers and waits no longer.
+func (j *Job) Start() { j.aggregator.hear(j, true, 0) }
+
+// Output notes that output has reached the orchestrator, with this many tokens.
+// The first call fixes the time to first token.
+func (j *Job) Output(tokens int) {
+	now := j.aggregator.hear(j, true, tokens)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.finished && j.stats.E2E.TTFTMS == 0 {
+		j.stats.E2E.TTFTMS = Milliseconds(now.Sub(j.admitted))
+	}
+}
+
+// AddStage merges a stage's report into its earlier ones. Call it as the report
+// arrives, since that dates the stage's last output. A report whose ID is not a
+// stage of the pipeline is dropped.
+func (j *Job) AddStage(report Stage) {
+	if !j.aggregator.hasStage(report.ID) {
+		return
+	}
+	report.Name = j.aggregator.stages[report.ID]
+	now := j.aggregator.now()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.finished {
+		return
+	}
+	i, found := slices.BinarySearchFunc(j.stats.Stages, report.ID, func(s Stage, id int) int { return s.ID - id })
+	if !found {
+		j.stats.Stages = slices.Insert(j.stats.Stages, i, Stage{})
+		j.reported = slices.Insert(j.reported, i, now)
+	}
+	j.stats.Stages[i].Merge(report)
+	j.reported[i] = now
+}
+
+// AddTransfer adds one physical transfer to its edge.
+func (j *Job) AddTransfer(e Edge) {
+	if !j.aggregator.hasStage(e.FromStage) || !j.aggregator.hasStage(e.ToStage) {
+		return
+	}
+	e.SizeBytes, e.TxMS, e.InFlightMS, e.RxMS = measured(e.SizeBytes), measured(e.TxMS), measured(e.InFlightMS), measured(e.RxMS)
+	e.Transfers, e.UsedSHM = 1, e.Transport == "shm"
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.finished {
+		return
+	}
+	i := slices.IndexFunc(j.stats.Edges, func(held Edge) bool { return held.route() == e.route() })
+	if i < 0 {
+		i = len(j.stats.Edges)
+		j.stats.Edges = append(j.stats.Edges, e)
+	} else {
+		j.stats.Edges[i].add(e)
+	}
+	j.transfers = append(j.transfers, transfer{i, e.SizeBytes, e.TxMS, e.InFlightMS, e.RxMS})
+}
+
+// route is what the transfers of one edge have in common.
+type route struct {
+	from, to                          int
+	fromReplica, toReplica, transport string
+}
+
+func (e Edge) route() route {
+	return route{e.FromStage, e.ToStage, e.FromReplica, e.ToReplica, e.Transport}
+}
+
+// AddExperts adds a stage's use of the expert cache.
+func (j *Job) AddExperts(e Experts) {
+	e.Hits, e.Misses, e.BytesRead, e.WaitMS = measured(e.Hits), measured(e.Misses), measured(e.BytesRead), measured(e.WaitMS)
+	e.Skipped, e.Prefetched, e.PrefetchUsed = measured(e.Skipped), measured(e.Prefetched), measured(e.PrefetchUsed)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.finished {
+		return
+	}
+	if j.stats.Experts == nil {
+		j.stats.Experts = &Experts{}
+	}
+	j.stats.Experts.Add(e)
+}
+
+// Retry notes that an attempt failed, for a reason from a small fixed set, and
+// that the job waits again. It drops the attempt's stage reports: the next
+// attempt takes the tokens so far as input, so they would count twice. Transfers
+// and expert reads stay, because they happened.
+func (j *Job) Retry(reason string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.finished {
+		return
+	}
+	j.stats.E2E.Retries++
+	j.stats.Stages, j.reported = j.stats.Stages[:0], j.reported[:0]
+	j.aggregator.hear(j, false, 0)
+	j.aggregator.countRetry(reason)
+}
+
+// Snapshot returns the figures so far. It leaves out the ledger, and the gaps,
+// which would make each event of a stream longer than the one before.
+func (j *Job) Snapshot() Stats {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	s := Stats{E2E: j.stats.E2E, Stages: slices.Clone(j.stats.Stages), Edges: slices.Clone(j.stats.Edges)}
+	for i := range s.Stages {
+		s.Stages[i].GapsMS, s.Stages[i].Figures = nil, maps.Clone(s.Stages[i].Figures)
+	}
+	if j.stats.Experts != nil {
+		s.Experts = new(*j.stats.Experts)
+	}
+	if !j.finished {
+		s.derive(j.aggregator.now().Sub(j.admitted))
+	}
+	return s
+}
+
+// Finish completes the job's record and counts it. Later calls count nothing,
+// and return the same record, which callers must not change.
+func (j *Job) Finish(outcome Outcome) Stats {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.finished {
+		return j.stats
+	}
+	j.finished = true
+	j.stats.derive(outcome.Total)
+	j.stats.closeLedger(outcome.Ledger)
+	j.aggregator.finish(j, outcome)
+	j.transfers = nil
+	return j.stats
+}
+
+func (s *Stats) derive(total time.Duration) {
+	s.E2E.TotalMS = measured(Milliseconds(total))
+	for i := range s.Stages {
+		stage := &s.Stages[i]
+		stage.derive(s.Edges)
+		if stage.ID == 0 {
+			s.E2E.TotalTokens += stage.TokensIn
+		}
+		s.E2E.TotalTokens += stage.TokensOut
+	}
+	if s.E2E.TotalTokens > 0 {
+		s.E2E.TimePerTokenMS = s.E2E.TotalMS / float64(s.E2E.TotalTokens)
+	}
+	for _, edge := range s.Edges {
+		s.E2E.TransfersMS += edge.TimeMS()
+		s.E2E.TransfersBytes += edge.SizeBytes
+	}
+}
+
+func (s *Stats) closeLedger(ledger Ledger) {
+	if ledger == nil {
+		ledger = Ledger{}
+	}
+	rest := s.E2E.TotalMS
+	for name, ms := range ledger {
+		ledger[name] = measured(ms)
+		rest -= measured(ms)
+	}
+	ledger[LedgerOther] += max(0, rest)
+	s.Ledger, s.Bottleneck = ledger, ledger.Bottleneck()
+}

@@ -1,0 +1,161 @@
+package metrics
+
+import (
+	"math"
+	"slices"
+)
+
+// What one stage's record of one job can hold. [Stage.Merge] drops the rest.
+const (
+	maxGaps            = 8192
+	maxFigures         = 32
+	maxFigureNameBytes = 64
+)
+
+// Stage is one stage's work on one job.
+type Stage struct {
+	ID        int    `json:"stage_id"` // position in the pipeline
+	Name      string `json:"stage"`
+	Replica   string `json:"replica"`
+	BatchID   int    `json:"batch_id,omitempty"`
+	BatchSize int    `json:"batch_size,omitempty"`
+	TokensIn  int    `json:"num_tokens_in"`
+	TokensOut int    `json:"num_tokens_out"`
+	// GenMS runs from the stage's first input to its last output.
+	GenMS float64 `json:"stage_gen_time_ms"`
+	// InputWaitMS is the part of GenMS in which the stage had no input to work on.
+	InputWaitMS float64 `json:"input_wait_ms,omitempty"`
+	// PostprocessMS is the time spent on wrapping and sending the outputs.
+	PostprocessMS float64 `json:"postprocess_time_ms"`
+
+	OutputType  string `json:"output_type,omitempty"`  // text, audio, image or bytes
+	OutputUnits int    `json:"output_units,omitempty"` // tokens, chunks of audio, images
+	// FirstOutputMS runs from the first input to the first output.
+	FirstOutputMS float64 `json:"time_to_first_output_ms,omitempty"`
+	// GapsMS are the times between outputs, the first 8,192 of them.
+	GapsMS  []float64 `json:"output_gaps_ms,omitempty"`
+	Figures Figures   `json:"figures,omitempty"`
+
+	// The aggregator derives these.
+	TokensPerSecond       float64 `json:"tokens_per_s,omitempty"`
+	TimePerUnitMS         float64 `json:"time_per_output_unit_ms,omitempty"`
+	ReceiveBytesPerSecond float64 `json:"rx_bytes_per_s,omitempty"`
+}
+
+// Merge adds a later report of the same stage on the same job. Counts and times
+// add, gaps are joined, the first output stays, and replica and batch are the
+// last that were named. s shares no memory with later afterwards.
+func (s *Stage) Merge(later Stage) {
+	s.ID = later.ID
+	keepLast(&s.Name, later.Name)
+	keepLast(&s.Replica, later.Replica)
+	keepLast(&s.BatchID, later.BatchID)
+	keepLast(&s.BatchSize, later.BatchSize)
+	keepLast(&s.OutputType, later.OutputType)
+	if s.FirstOutputMS == 0 {
+		s.FirstOutputMS = measured(later.FirstOutputMS)
+	}
+	s.TokensIn += measured(later.TokensIn)
+	s.TokensOut += measured(later.TokensOut)
+	s.OutputUnits += measured(later.OutputUnits)
+	s.GenMS += measured(later.GenMS)
+	s.InputWaitMS += measured(later.InputWaitMS)
+	s.PostprocessMS += measured(later.PostprocessMS)
+
+	gaps := later.GapsMS[:min(len(later.GapsMS), max(0, maxGaps-len(s.GapsMS)))]
+	s.GapsMS = slices.Grow(s.GapsMS, len(gaps))
+	for _, ms := range gaps {
+		s.GapsMS = append(s.GapsMS, math.Round(measured(ms)*1000)/1000) // microseconds keep the JSON short
+	}
+	for name, figure := range later.Figures {
+		s.Figures.Add(name, figure)
+	}
+}
+
+// derive fills in the rates, from the stage's figures and the edges into it.
+func (s *Stage) derive(edges []Edge) {
+	s.TokensPerSecond = perSecond(float64(s.TokensOut), s.GenMS)
+	if s.OutputUnits > 1 && s.GenMS > s.FirstOutputMS && s.FirstOutputMS > 0 {
+		s.TimePerUnitMS = (s.GenMS - s.FirstOutputMS) / float64(s.OutputUnits-1)
+	}
+	var received Edge
+	for _, edge := range edges {
+		if edge.ToStage == s.ID {
+			received.add(edge)
+		}
+	}
+	s.ReceiveBytesPerSecond = perSecond(float64(received.SizeBytes), received.RxMS)
+}
+
+// Rule says how two reports of one figure become one.
+type Rule string
+
+// The rules. A figure that names none, or an unknown one, is summed.
+const (
+	Sum   Rule = "sum"   // counts and times, such as audio frames
+	First Rule = "first" // such as a sample rate
+	Last  Rule = "last"  // such as the time of a denoising step
+)
+
+// Figure is a number that a stage reports about its own work.
+type Figure struct {
+	Value float64 `json:"value"`
+	Merge Rule    `json:"merge,omitempty"`
+}
+
+// Figures are a stage's own numbers by name.
+type Figures map[string]Figure
+
+// Add merges a figure in, by the rule of its first report. It drops a value that
+// is not finite or is beyond 1e15, a name of over 64 bytes, and any name after
+// the 32nd.
+func (f *Figures) Add(name string, figure Figure) {
+	if !(math.Abs(figure.Value) <= maxMeasured) || name == "" || len(name) > maxFigureNameBytes {
+		return
+	}
+	held, known := (*f)[name]
+	switch {
+	case !known && len(*f) >= maxFigures:
+		return
+	case !known:
+		held = figure
+		if held.Merge != First && held.Merge != Last {
+			held.Merge = Sum
+		}
+	case held.Merge == Last:
+		held.Value = figure.Value
+	case held.Merge != First:
+		held.Value += figure.Value
+	}
+	if *f == nil {
+		*f = Figures{}
+	}
+	(*f)[name] = held
+}
+
+// maxMeasured keeps sums of reported figures finite, which JSON needs.
+const maxMeasured = 1e15
+
+// measured turns what cannot be a count or a duration into zero. Stages are
+// other people's code, and one NaN would spoil a total for good.
+func measured[T int | int64 | float64](v T) T {
+	if v > 0 && float64(v) <= maxMeasured {
+		return v
+	}
+	return 0
+}
+
+func keepLast[T comparable](held *T, later T) {
+	var absent T
+	if later != absent {
+		*held = later
+	}
+}
+
+// perSecond is a rate, or zero for a time below the clock's resolution.
+func perSecond(amount, ms float64) float64 {
+	if ms < 1e-6 {
+		return 0
+	}
+	return amount / ms * 1000
+}

@@ -1,0 +1,133 @@
+package metrics
+
+// Stats says where the time of one job went.
+type Stats struct {
+	E2E     E2E      `json:"e2e"`
+	Stages  []Stage  `json:"stages"`
+	Edges   []Edge   `json:"edges"`
+	Experts *Experts `json:"experts,omitempty"`
+	// Ledger and Bottleneck are absent from a running snapshot.
+	Ledger     Ledger `json:"ledger_ms,omitempty"`
+	Bottleneck string `json:"bottleneck,omitempty"`
+}
+
+// E2E is a job from admission to result.
+type E2E struct {
+	TotalMS float64 `json:"e2e_total_ms"`
+	// TotalTokens is the first stage's input plus every stage's output tokens.
+	TotalTokens    int     `json:"e2e_total_tokens"`
+	TimePerTokenMS float64 `json:"e2e_time_per_token_ms,omitempty"`
+	TTFTMS         float64 `json:"ttft_ms,omitempty"`
+	TransfersMS    float64 `json:"transfers_total_time_ms"`
+	TransfersBytes int64   `json:"transfers_total_bytes"`
+	Retries        int     `json:"retries,omitempty"`
+}
+
+// Edge is data that went from one stage to another: one physical transfer when
+// it is given to [Job.AddTransfer], and in [Stats] the sum of those that went
+// between the same replicas by the same transport.
+type Edge struct {
+	FromStage   int     `json:"from_stage"`
+	ToStage     int     `json:"to_stage"`
+	FromReplica string  `json:"from_replica,omitempty"`
+	ToReplica   string  `json:"to_replica,omitempty"`
+	Transport   string  `json:"transport"` // local, shm or nats
+	SizeBytes   int64   `json:"size_bytes"`
+	TxMS        float64 `json:"tx_time_ms"`
+	InFlightMS  float64 `json:"in_flight_time_ms"`
+	RxMS        float64 `json:"rx_decode_time_ms"`
+
+	// The aggregator derives these.
+	UsedSHM   bool `json:"used_shm"`
+	Transfers int  `json:"transfers,omitempty"`
+}
+
+// TimeMS is the edge's send, in-flight and receive time together.
+func (e Edge) TimeMS() float64 { return e.TxMS + e.InFlightMS + e.RxMS }
+
+func (e *Edge) add(other Edge) {
+	e.Transfers += other.Transfers
+	e.SizeBytes += other.SizeBytes
+	e.TxMS += other.TxMS
+	e.InFlightMS += other.InFlightMS
+	e.RxMS += other.RxMS
+}
+
+// Experts is the use of the expert cache by a job, or by all jobs of a worker.
+type Experts struct {
+	Hits      int64   `json:"hits"`
+	Misses    int64   `json:"misses"`
+	BytesRead int64   `json:"bytes_read"`
+	WaitMS    float64 `json:"wait_ms"` // compute stood idle for an expert
+	// Skipped counts experts that were masked because they were absent.
+	Skipped      int64       `json:"skipped,omitempty"`
+	Prefetched   int64       `json:"prefetched,omitempty"`    // read ahead of demand
+	PrefetchUsed int64       `json:"prefetch_used,omitempty"` // of those, needed before their eviction
+	Prediction   *Prediction `json:"prediction,omitempty"`
+}
+
+// Prediction describes the experts that were foreseen for a job.
+type Prediction struct {
+	Source     string  `json:"source"` // such as classifier, prefill or counts
+	Size       int     `json:"size"`   // experts in the predicted set
+	Used       int     `json:"used"`   // of those, the ones that the job needed
+	Confidence float64 `json:"confidence,omitempty"`
+	Fallback   bool    `json:"fallback"` // no confident source was at hand
+}
+
+// Add adds other's counts and times, and takes its prediction if it has one.
+func (e *Experts) Add(other Experts) {
+	e.Hits += other.Hits
+	e.Misses += other.Misses
+	e.BytesRead += other.BytesRead
+	e.WaitMS += other.WaitMS
+	e.Skipped += other.Skipped
+	e.Prefetched += other.Prefetched
+	e.PrefetchUsed += other.PrefetchUsed
+	if other.Prediction != nil {
+		e.Prediction = other.Prediction
+	}
+}
+
+// HitRate is the share of look-ups that hit, and false if there were none.
+func (e Experts) HitRate() (float64, bool) {
+	if e.Hits+e.Misses == 0 {
+		return 0, false
+	}
+	return float64(e.Hits) / float64(e.Hits+e.Misses), true
+}
+
+// Ledger divides a job's time along its critical path, in milliseconds. Each
+// stage has an entry under its name, beside the entries named below.
+type Ledger map[string]float64
+
+// The ledger's entries that are not stages. No stage may take these names.
+const (
+	LedgerQueue      = "queue"       // waiting for a worker with room
+	LedgerPreprocess = "preprocess"  // template and tokenizer
+	LedgerTransfer   = "transfer"    // data on its way between stages
+	LedgerExpertWait = "expert_wait" // compute stood idle for an expert
+	LedgerBatchWait  = "batch_wait"  // ready, and not in the running step
+	LedgerRetry      = "retry"       // lost to an attempt that failed
+	LedgerOther      = "other"       // what nothing measured
+)
+
+// TotalMS is the sum of the entries.
+func (l Ledger) TotalMS() float64 {
+	total := 0.0
+	for _, ms := range l {
+		total += ms
+	}
+	return total
+}
+
+// Bottleneck names the largest entry, the alphabetically first among equals.
+func (l Ledger) Bottleneck() string {
+	largest, largestMS := "", 0.0
+	for name, ms := range l {
+		if ms > largestMS || ms == largestMS && name < largest {
+			largest, largestMS = name, ms
+		}
+	}
+	return largest
+}

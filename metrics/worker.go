@@ -1,0 +1,53 @@
+package metrics
+
+// Worker is one replica of one stage, as it last described itself.
+type Worker struct {
+	Stage string `json:"stage"`
+	// Replica names the process. Its stages share the name, and their Engine.
+	Replica  string `json:"replica"`
+	Host     string `json:"host,omitempty"`
+	Model    string `json:"model,omitempty"`
+	Running  int    `json:"running"`
+	Capacity int    `json:"capacity,omitempty"`
+	// State is empty for a worker that takes jobs, and otherwise says why it does
+	// not: loading, draining, another model.
+	State  string  `json:"state,omitempty"`
+	Engine *Engine `json:"engine,omitempty"`
+}
+
+// Engine is the memory of a process that runs a model.
+type Engine struct {
+	Sequences    int          `json:"sequences"`
+	KVBytes      int64        `json:"kv_bytes"`
+	KVLimitBytes int64        `json:"kv_limit_bytes"`
+	ExpertCache  *ExpertCache `json:"expert_cache,omitempty"` // absent for a dense model
+}
+
+// ExpertCache is a process's expert cache. Its counts run from the process's start.
+type ExpertCache struct {
+	Experts
+	Policy        string `json:"policy,omitempty"`
+	UsedBytes     int64  `json:"used_bytes"`
+	CapacityBytes int64  `json:"capacity_bytes"`
+	ModelBytes    int64  `json:"model_bytes"` // all experts of the model
+	// Packed says that experts are read from a pack.
+	Packed bool `json:"packed,omitempty"`
+	// Heat is the use of each expert, by layer and expert, on any common scale.
+	Heat [][]uint32 `json:"heat,omitempty"`
+	// Curve is the hit rate that other sizes would give, by rising size.
+	Curve []CurvePoint `json:"curve,omitempty"`
+}
+
+// CurvePoint is the hit rate, from 0 to 1, of an expert cache of some size.
+type CurvePoint struct {
+	Bytes   int64   `json:"bytes"`
+	HitRate float64 `json:"hit_rate"`
+}
+
+// Backlog is the state of the durable queue, which all orchestrators share.
+type Backlog struct {
+	Pending       int64   `json:"pending"` // stored jobs without a result, the running ones too
+	JobsPerSecond float64 `json:"jobs_per_s,omitempty"`
+	// FinishSeconds estimates when the last pending job ends. Zero is unknown.
+	FinishSeconds float64 `json:"estimated_finish_s,omitempty"`
+}
