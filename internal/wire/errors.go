@@ -1,0 +1,66 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Error is why a job failed. It crosses the wire whole, and errors.Is matches it by code.
+type Error struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+	// Retryable says that the same job may succeed if it is sent again.
+	Retryable bool `json:"retryable"`
+}
+
+// The codes, as targets for errors.Is and as templates for Withf.
+var (
+	ErrInvalidJob      = &Error{Code: "invalid_job"}
+	ErrContextExceeded = &Error{Code: "context_exceeded"}
+	ErrOverloaded      = &Error{Code: "overloaded", Retryable: true}
+	ErrNoWorker        = &Error{Code: "no_worker", Retryable: true}
+	ErrDeadline        = &Error{Code: "deadline"}
+	ErrCancelled       = &Error{Code: "cancelled"}
+	ErrIDConflict      = &Error{Code: "id_conflict"}
+	ErrStageFailed     = &Error{Code: "stage_failed"}
+	// ErrShutdown ends a job whose orchestrator stopped first.
+	ErrShutdown = &Error{Code: "shutdown", Retryable: true}
+)
+
+func (e *Error) Error() string {
+	if e.Message == "" {
+		return e.Code
+	}
+	return e.Code + ": " + e.Message
+}
+
+// Is reports whether target has the same code.
+func (e *Error) Is(target error) bool {
+	other, ok := target.(*Error)
+	return ok && other.Code == e.Code
+}
+
+// Withf returns an error of the same code with a message.
+func (e *Error) Withf(format string, args ...any) *Error {
+	return &Error{Code: e.Code, Message: Clip(fmt.Sprintf(format, args...), maxErrorBytes), Retryable: e.Retryable}
+}
+
+// AsError returns the Error in err's chain, or else err's text under the fallback's code.
+func AsError(err error, fallback *Error) *Error {
+	if coded, ok := errors.AsType[*Error](err); ok {
+		return coded.Withf("%s", coded.Message)
+	}
+	return fallback.Withf("%v", err)
+}
+
+const maxErrorBytes = 2000
+
+// Clip shortens text to about limit bytes, between characters, for use in a message.
+func Clip(text string, limit int) string {
+	for i := range text {
+		if i >= limit {
+			return text[:i] + "…"
+		}
+	}
+	return text
+}

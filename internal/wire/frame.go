@@ -1,0 +1,118 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+)
+
+// Version is the version of the messages between orchestrators and workers. Peers must have the same.
+const Version = 1
+
+// The kinds of Frame.
+const (
+	KindData   = "data"   // to the next hop: output, a hand-off or the end
+	KindAck    = "ack"    // to the previous hop: frames up to Seq were consumed
+	KindStop   = "stop"   // to the previous hop: no more input is wanted, so end now
+	KindCancel = "cancel" // to a worker: forget the attempt
+	KindFail   = "fail"   // to the orchestrator: the attempt ended with Error
+	KindClock  = "clock"  // to a worker, and back with the time of arrival
+)
+
+// Errors of a KindFail frame that end an attempt but not its job. Callers never see them.
+var (
+	ErrLost = &Error{Code: "lost", Retryable: true} // a frame is missing
+	ErrBusy = &Error{Code: "busy", Retryable: true} // the worker is full, or is leaving
+)
+
+// Frame is a message to an inbox: a line of JSON, followed by Data.
+type Frame struct {
+	Version int    `json:"v"`
+	Kind    string `json:"kind"`
+	Job     string `json:"job,omitempty"`
+	// Attempt is unique among all attempts of all jobs.
+	Attempt string `json:"attempt,omitempty"`
+	// To is the receiver's position in the route. In a KindFail frame it is the sender's.
+	To int `json:"to"`
+	// Seq counts the data frames of one hop from 0. A gap means that one was lost.
+	Seq    int   `json:"seq"`
+	SentNS int64 `json:"sent_ns,omitempty"` // Unix time by the sender's clock
+
+	// Task is a Task in JSON, in a worker's first frame. Workers pass it on as it came.
+	Task json.RawMessage `json:"task,omitempty"`
+	// Resume is for the first stage: the tokens that earlier attempts gave the caller.
+	Resume []int32 `json:"resume,omitempty"`
+	Chunk
+	Handoff *Handoff `json:"handoff,omitempty"`
+	// Ack asks for a KindAck once the frame is consumed.
+	Ack bool `json:"ack,omitempty"`
+	End bool `json:"end,omitempty"`
+	// Reports are the Reports in JSON of the stages so far, in order. Each worker appends its own.
+	Reports []json.RawMessage `json:"reports,omitempty"`
+	Error   *Error            `json:"error,omitempty"`
+
+	// From and EchoNS are for KindClock: the sender's inbox, and in the answer the question's SentNS.
+	From   string `json:"from,omitempty"`
+	EchoNS int64  `json:"echo_ns,omitempty"`
+}
+
+// Chunk is a piece of a stage's output. Only the order of pieces has meaning: a large one is split.
+type Chunk struct {
+	Text   string  `json:"text,omitempty"` // whole UTF-8 characters
+	Tokens []int32 `json:"tokens,omitempty"`
+	// Logprobs belong to the last len(Logprobs) of Tokens.
+	Logprobs []Logprob `json:"logprobs,omitempty"`
+	// Meta is JSON for the next stage alone.
+	Meta json.RawMessage `json:"meta,omitempty"`
+	Data []byte          `json:"-"`
+}
+
+// HasOutput reports whether the chunk holds anything for the caller.
+func (c *Chunk) HasOutput() bool { return c.Text != "" || len(c.Tokens) > 0 || len(c.Data) > 0 }
+
+// Task is one attempt at a job.
+type Task struct {
+	Job Job `json:"job"`
+	// Route has a hop for each stage, and then one for the orchestrator.
+	Route []Hop `json:"route"`
+}
+
+// Hop is one stop on a route.
+type Hop struct {
+	Inbox string `json:"inbox"` // the id for Prefix.Inbox
+	Stage string `json:"stage,omitempty"`
+	// Whole says that the stage does not stream: its output leaves when it ends.
+	Whole bool `json:"whole,omitempty"`
+}
+
+// Handoff announces activations that travel outside the frames.
+type Handoff struct {
+	Offer json.RawMessage `json:"offer"` // belongs to package transfer
+}
+
+// Encode returns the frame's bytes, under the current Version.
+func (f *Frame) Encode() ([]byte, error) {
+	f.Version = Version
+	buffer := bytes.NewBuffer(make([]byte, 0, 256+len(f.Task)+len(f.Data)))
+	if err := encodeLine(buffer, f); err != nil {
+		return nil, err
+	}
+	buffer.Write(f.Data)
+	return buffer.Bytes(), nil
+}
+
+// DecodeFrame reads a frame. Its Data shares memory with message.
+func DecodeFrame(message []byte) (*Frame, error) {
+	line, data, _ := bytes.Cut(message, []byte("\n"))
+	frame := new(Frame)
+	if err := json.Unmarshal(line, frame); err != nil {
+		return nil, fmt.Errorf("unreadable frame: %w", err)
+	}
+	if frame.Version != Version {
+		return nil, fmt.Errorf("a frame has wire version %d, and this program speaks %d", frame.Version, Version)
+	}
+	if len(data) > 0 {
+		frame.Data = data
+	}
+	return frame, nil
+}

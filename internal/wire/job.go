@@ -1,0 +1,131 @@
+// Package wire defines all that travels on NATS: jobs, results, errors, subjects, and the messages
+// between the orchestrator and its workers.
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"strconv"
+)
+
+// Job is one request. A nil pointer or a zero value leaves the choice to the pipeline.
+type Job struct {
+	ID       string    `json:"id,omitempty"`
+	Prompt   Prompt    `json:"prompt,omitzero"`
+	Messages []Message `json:"messages,omitempty"`
+	// Raw keeps a text prompt out of the chat template.
+	Raw bool `json:"raw,omitempty"`
+
+	MaxTokens         *int     `json:"max_tokens,omitempty"`
+	Temperature       *float64 `json:"temperature,omitempty"`
+	TopP              *float64 `json:"top_p,omitempty"`
+	TopK              *int     `json:"top_k,omitempty"` // 0 and -1 mean off
+	MinP              *float64 `json:"min_p,omitempty"`
+	RepetitionPenalty *float64 `json:"repetition_penalty,omitempty"`
+	PresencePenalty   float64  `json:"presence_penalty,omitempty"`
+	FrequencyPenalty  float64  `json:"frequency_penalty,omitempty"`
+	Stop              Strings  `json:"stop,omitempty"`
+	IgnoreEOS         bool     `json:"ignore_eos,omitempty"`
+	// Logprobs asks for each token's log-probability and for this many alternatives.
+	Logprobs *int `json:"logprobs,omitempty"`
+	// Seed and Date (YYYY-MM-DD, for the chat template) are set in every admitted job.
+	Seed *int64 `json:"seed,omitempty"`
+	Date string `json:"date,omitempty"`
+
+	// Tools (an array) and ChatTemplateKwargs (an object) stay JSON, because the order of their keys
+	// reaches the prompt.
+	Tools              json.RawMessage `json:"tools,omitempty"`
+	ChatTemplateKwargs json.RawMessage `json:"chat_template_kwargs,omitempty"`
+
+	Stream bool `json:"stream,omitempty"`
+	// StreamStats puts the figures so far in each delta.
+	StreamStats    bool     `json:"stream_stats,omitempty"`
+	TimeoutSeconds *float64 `json:"timeout_s,omitempty"`
+	FinalStage     StageRef `json:"final_stage,omitempty"`
+}
+
+// Message is one turn of a chat.
+type Message struct {
+	Role             string          `json:"role"`
+	Content          string          `json:"content"`
+	Name             string          `json:"name,omitempty"`
+	ReasoningContent string          `json:"reasoning_content,omitempty"`
+	ToolCalls        json.RawMessage `json:"tool_calls,omitempty"`
+	ToolCallID       string          `json:"tool_call_id,omitempty"`
+}
+
+// Prompt is text or token ids: in JSON, a string or an array.
+type Prompt struct {
+	Text   string
+	Tokens []int32
+}
+
+// IsZero reports whether there is no prompt.
+func (p Prompt) IsZero() bool { return p.Text == "" && len(p.Tokens) == 0 }
+
+// MarshalJSON implements json.Marshaler.
+func (p Prompt) MarshalJSON() ([]byte, error) {
+	if len(p.Tokens) > 0 {
+		return Marshal(p.Tokens)
+	}
+	return Marshal(p.Text)
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Prompt) UnmarshalJSON(data []byte) error {
+	var target any = &p.Text
+	if data[0] == '[' {
+		target = &p.Tokens
+	}
+	// encoding/json would read a null in an array as token 0.
+	if json.Unmarshal(data, target) != nil || data[0] == '[' && bytes.Contains(data, []byte("null")) {
+		return errors.New("prompt must be a string or an array of token ids")
+	}
+	return nil
+}
+
+// Strings is a list that JSON may also give as one string.
+type Strings []string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Strings) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		*s = Strings{""}
+		return json.Unmarshal(data, &(*s)[0])
+	}
+	if json.Unmarshal(data, (*[]string)(s)) != nil {
+		return errors.New("stop must be a string or an array of strings")
+	}
+	return nil
+}
+
+// StageRef is a stage's name, or its position in decimal, which JSON may give as a number.
+type StageRef string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *StageRef) UnmarshalJSON(data []byte) error {
+	if _, err := strconv.Atoi(string(data)); err == nil {
+		*s = StageRef(data)
+		return nil
+	}
+	if json.Unmarshal(data, (*string)(s)) != nil {
+		return errors.New("final_stage must be a stage's name or number")
+	}
+	return nil
+}
+
+// Marshal is json.Marshal without the escaping of HTML, which would make text up to six times larger.
+func Marshal(value any) ([]byte, error) {
+	var buffer bytes.Buffer
+	if err := encodeLine(&buffer, value); err != nil {
+		return nil, err
+	}
+	return buffer.Bytes()[:buffer.Len()-1], nil
+}
+
+func encodeLine(buffer *bytes.Buffer, value any) error {
+	encoder := json.NewEncoder(buffer)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}

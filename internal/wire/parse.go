@@ -1,0 +1,136 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/sluice/sluice/internal/spelling"
+)
+
+// ParseJob reads and validates a job: JSON if body starts with "{", and otherwise one user message.
+// An error is ErrInvalidJob, and comes with a job that holds the id if one could be read.
+func ParseJob(body []byte) (Job, error) {
+	job, err := decodeJob(body)
+	if err == nil {
+		err = job.Validate()
+	}
+	if err != nil {
+		return Job{ID: salvageID(body)}, err
+	}
+	return job, nil
+}
+
+func decodeJob(body []byte) (job Job, err error) {
+	if len(body) > MaxJobBytes {
+		return job, JobTooLarge(len(body))
+	}
+	body = trimBOM(body)
+	if !utf8.Valid(body) {
+		return job, ErrInvalidJob.Withf("the job is not valid UTF-8")
+	}
+	trimmed := bytes.TrimSpace(body)
+	if len(trimmed) == 0 {
+		return job, ErrInvalidJob.Withf("the job is empty: send a prompt, or JSON with prompt or messages")
+	}
+	if trimmed[0] != '{' {
+		return Job{Prompt: Prompt{Text: string(body)}}, nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(trimmed))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&job); err != nil {
+		return job, explain(err)
+	}
+	if end := decoder.InputOffset(); end < int64(len(trimmed)) {
+		return job, ErrInvalidJob.Withf("bad JSON: text follows the job at byte %d; send one job at a time", end)
+	}
+	job.Tools, job.ChatTemplateKwargs = nullToNil(job.Tools), nullToNil(job.ChatTemplateKwargs)
+	for i := range job.Messages {
+		job.Messages[i].ToolCalls = nullToNil(job.Messages[i].ToolCalls)
+	}
+	return job, nil
+}
+
+// JobTooLarge is the error for a job of more than MaxJobBytes.
+func JobTooLarge(sizeBytes int) *Error {
+	return ErrInvalidJob.Withf("the job has %d bytes, and the limit is %d", sizeBytes, MaxJobBytes)
+}
+
+func trimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\uFEFF")) }
+
+func nullToNil(raw json.RawMessage) json.RawMessage {
+	if string(raw) == "null" {
+		return nil
+	}
+	return raw
+}
+
+// salvageID lets a caller tell which of its jobs was refused.
+func salvageID(body []byte) string {
+	var job struct{ ID string }
+	if json.Unmarshal(trimBOM(body), &job) != nil || !ValidID(job.ID) {
+		return ""
+	}
+	return job.ID
+}
+
+// explain puts an error of encoding/json in the user's terms.
+func explain(err error) *Error {
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return ErrInvalidJob.Withf("bad JSON at byte %d: %v", syntax.Offset, syntax)
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return ErrInvalidJob.Withf("bad JSON: it ends before its last brace")
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return ErrInvalidJob.Withf("%s must be %s (found %s)", wrong.Field, jsonKind(wrong.Type), Clip(wrong.Value, 40))
+	}
+	if quoted, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
+		name, _ := strconv.Unquote(quoted)
+		return unknownField(name)
+	}
+	return ErrInvalidJob.Withf("%v", err)
+}
+
+func unknownField(name string) *Error {
+	ofJob, ofMessage := fieldNames[Job](), fieldNames[Message]()
+	name = Clip(name, 64)
+	switch {
+	case slices.Contains(ofJob, name):
+		return ErrInvalidJob.Withf("field %q belongs to the job, not to a message", name)
+	case slices.Contains(ofMessage, name):
+		return ErrInvalidJob.Withf("field %q belongs to a message in \"messages\", not to the job", name)
+	}
+	return ErrInvalidJob.Withf("unknown field %q: the nearest known one is %q", name, spelling.Nearest(name, append(ofJob, ofMessage...)))
+}
+
+func fieldNames[T any]() (names []string) {
+	for field := range reflect.TypeFor[T]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		names = append(names, name)
+	}
+	return names
+}
+
+func jsonKind(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int, reflect.Int64:
+		return "a whole number"
+	case reflect.Float64:
+		return "a number"
+	case reflect.String:
+		return "a string"
+	case reflect.Slice:
+		return "an array"
+	default:
+		return "an object"
+	}
+}

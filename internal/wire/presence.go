@@ -1,0 +1,52 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/metrics"
+)
+
+// BeatInterval is how often orchestrators and workers say that they are alive.
+const BeatInterval = 400 * time.Millisecond
+
+// Beat is an orchestrator's sign of life.
+type Beat struct {
+	Version int    `json:"v"`
+	Inbox   string `json:"inbox"`
+	// Hello asks every worker to announce itself at once.
+	Hello bool `json:"hello,omitempty"`
+	Gone  bool `json:"gone,omitempty"`
+}
+
+// Announcement is a worker's sign of life, and all that orchestrators know of it.
+type Announcement struct {
+	Version int `json:"v"`
+	// Inbox is new at each start. Replica is a name for people, and may be used again.
+	Inbox   string       `json:"inbox"`
+	Replica string       `json:"replica"`
+	Host    string       `json:"host,omitempty"`
+	NowNS   int64        `json:"now_ns,omitempty"`
+	Stages  []StageState `json:"stages"`
+	// Draining says that the worker wants no new jobs, and Gone that it has stopped.
+	Draining bool            `json:"draining,omitempty"`
+	Gone     bool            `json:"gone,omitempty"`
+	Engine   *metrics.Engine `json:"engine,omitempty"`
+}
+
+// StageState is one stage of a worker.
+type StageState struct {
+	Stage string `json:"stage"`
+	// Capacity is how many jobs may be bound to it at once.
+	Capacity int    `json:"capacity"`
+	Model    string `json:"model,omitempty"`
+	// Fingerprint identifies the weights. A stage with none pairs with any.
+	Fingerprint string `json:"fingerprint,omitempty"`
+	// Arithmetic names the device and instruction set. Two that differ may compute different bits.
+	Arithmetic string `json:"arithmetic,omitempty"`
+
+	// Working has the attempts that are being worked on, each with a number that changes as it progresses.
+	Working map[string]int64 `json:"working,omitempty"`
+	// Waiting has the attempts that have waited for another stage since the last announcement.
+	// An attempt that no stage is working on has lost a message.
+	Waiting []string `json:"waiting,omitempty"`
+}

@@ -1,0 +1,72 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/metrics"
+)
+
+// Report is one stage's account of one attempt. Its times are Unix nanoseconds by the worker's clock.
+type Report struct {
+	metrics.Stage
+	StartedNS int64 `json:"started_ns"` // the first frame arrived
+	EndedNS   int64 `json:"ended_ns"`
+
+	// Wakes, Spans and HandoffReadyNS let the orchestrator follow the critical path.
+	Wakes []Wake `json:"wakes,omitempty"`
+	Spans []Span `json:"spans,omitempty"`
+	// HandoffReadyNS is when the last work that went into a streamed hand-off was done.
+	HandoffReadyNS int64 `json:"handoff_ready_ns,omitempty"`
+
+	Sent     *TransferEnd     `json:"sent,omitempty"`
+	Received *TransferEnd     `json:"received,omitempty"`
+	Experts  *metrics.Experts `json:"experts,omitempty"`
+
+	// The result takes Usage and FinishReason from the last stage that has them, and all of Lossy.
+	Usage        *Usage   `json:"usage,omitempty"`
+	FinishReason string   `json:"finish_reason,omitempty"`
+	Lossy        []string `json:"lossy,omitempty"`
+}
+
+// Wake is a moment at which a stage went on after waiting for the one before it.
+type Wake struct {
+	AtNS int64 `json:"at_ns"`
+	// SentNS is when the frame that it waited for was sent, by its sender's clock.
+	SentNS int64 `json:"sent_ns,omitempty"`
+	// ReadingSinceNS is set in place of SentNS for a streamed hand-off, read from then until AtNS.
+	ReadingSinceNS int64 `json:"reading_since_ns,omitempty"`
+}
+
+// Span is a stretch of a stage's time, parts of which belong to other entries of the ledger.
+type Span struct {
+	FromNS int64                    `json:"from_ns"`
+	ToNS   int64                    `json:"to_ns"`
+	Parts  map[string]time.Duration `json:"parts_ns"`
+}
+
+// TransferEnd is a hand-off as its sender or its receiver saw it.
+type TransferEnd struct {
+	Transport string        `json:"transport"`
+	SizeBytes int64         `json:"size_bytes"`
+	Busy      time.Duration `json:"busy_ns"`
+	// LastNS is when the last piece left, or arrived.
+	LastNS int64 `json:"last_ns"`
+}
+
+// Clock tells Unix time in nanoseconds. It is monotonic: setting the system's clock does not move it.
+type Clock struct {
+	origin   time.Time
+	originNS int64
+}
+
+// NewClock returns a clock that is ahead of the system's by skew, which only tests set.
+func NewClock(skew time.Duration) Clock {
+	now := time.Now()
+	return Clock{origin: now, originNS: now.UnixNano() + int64(skew)}
+}
+
+// Now is the current time.
+func (c Clock) Now() int64 { return c.originNS + int64(time.Since(c.origin)) }
+
+// At converts a time that came from time.Now.
+func (c Clock) At(t time.Time) int64 { return c.originNS + int64(t.Sub(c.origin)) }

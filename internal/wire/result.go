@@ -1,0 +1,120 @@
+package wire
+
+import "github.com/sluice/sluice/metrics"
+
+// The values of "type" in what a caller receives.
+const (
+	TypeResult = "result"
+	TypeDelta  = "delta"
+)
+
+// The values of finish_reason.
+const (
+	FinishStop   = "stop"
+	FinishLength = "length"
+)
+
+// Result is how a job ended: with output, or with Error.
+type Result struct {
+	Type   string  `json:"type"`
+	ID     string  `json:"id"`
+	Model  string  `json:"model,omitempty"`
+	Text   string  `json:"text"`
+	Tokens []int32 `json:"tokens,omitempty"`
+	// Data is the output of a stage that makes audio, images or bytes, as OutputType says.
+	Data         []byte    `json:"data,omitempty"`
+	OutputType   string    `json:"output_type,omitempty"`
+	FinishReason string    `json:"finish_reason,omitempty"`
+	Seed         *int64    `json:"seed,omitempty"`
+	Date         string    `json:"date,omitempty"`
+	Logprobs     []Logprob `json:"logprobs,omitempty"`
+	Usage        *Usage    `json:"usage,omitempty"`
+	// Lossy names whatever may have made the tokens differ from another run of the same job.
+	Lossy []string       `json:"lossy,omitempty"`
+	Stats *metrics.Stats `json:"stats,omitempty"`
+	// Ref stands in for Text, Tokens, Data and Logprobs when they do not fit in a message.
+	Ref   *Ref   `json:"ref,omitempty"`
+	Error *Error `json:"error,omitempty"`
+}
+
+// Failure is the result of a job that ended with err. An error with no code becomes stage_failed.
+func Failure(id string, err error) Result {
+	return Result{Type: TypeResult, ID: id, Error: AsError(err, ErrStageFailed)}
+}
+
+// Err returns Error, as an error that is nil for a job that succeeded.
+func (r Result) Err() error {
+	if r.Error == nil {
+		return nil
+	}
+	return r.Error
+}
+
+// MarshalJSON leaves "text" out of a result that has none, and keeps it in an empty answer.
+func (r Result) MarshalJSON() ([]byte, error) {
+	type fields Result
+	if r.Error == nil && r.Ref == nil {
+		return Marshal(fields(r))
+	}
+	return Marshal(struct {
+		fields
+		Text string `json:"text,omitempty"`
+	}{fields: fields(r)})
+}
+
+// Delta is the next piece of a streamed answer. The pieces, joined in order, are the result's output.
+type Delta struct {
+	Type     string         `json:"type"`
+	ID       string         `json:"id"`
+	Seq      int            `json:"seq"` // from 0
+	Text     string         `json:"text"`
+	Tokens   []int32        `json:"tokens,omitempty"`
+	Logprobs []Logprob      `json:"logprobs,omitempty"`
+	Data     []byte         `json:"data,omitempty"`
+	Stats    *metrics.Stats `json:"stats,omitempty"` // for a job with StreamStats
+}
+
+// Logprob is a token's natural log-probability, with the likeliest alternatives in Top.
+type Logprob struct {
+	Token   int32     `json:"token"`
+	Logprob float32   `json:"logprob"`
+	Top     []Logprob `json:"top,omitempty"`
+}
+
+// Usage counts a job's tokens.
+type Usage struct {
+	PromptTokens     int `json:"prompt_tokens"`
+	CompletionTokens int `json:"completion_tokens"`
+	CachedTokens     int `json:"cached_tokens"`
+}
+
+// Ref names a stored result. Its pieces, joined in order, are the whole result's JSON.
+type Ref struct {
+	Name      string `json:"name"`
+	Pieces    int    `json:"pieces"`
+	SizeBytes int    `json:"size_bytes"`
+}
+
+// Query is a request to the cancel or the result subject: for a job by ID, or for a piece of a Ref.
+type Query struct {
+	ID    string `json:"id,omitempty"`
+	Ref   string `json:"ref,omitempty"`
+	Piece int    `json:"piece,omitempty"`
+}
+
+// Status answers a Query.
+type Status struct {
+	ID     string `json:"id"`
+	Status string `json:"status"`
+}
+
+// The values of Status.Status.
+const (
+	StatusPending   = "pending"
+	StatusCancelled = "cancelled"
+	StatusFinished  = "finished"
+	StatusNotFound  = "not_found"
+)
+
+// ErrorHeader marks the reply to a request for a piece as a failure in place of the piece.
+const ErrorHeader = "Sluice-Error"

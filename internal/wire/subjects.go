@@ -1,0 +1,57 @@
+package wire
+
+import "fmt"
+
+// DefaultPrefix is the Prefix of a pipeline that names none.
+const DefaultPrefix = "sluice"
+
+// Prefix starts every subject, stream and bucket name of one pipeline. Empty means DefaultPrefix.
+type Prefix string
+
+// Validate refuses a prefix that cannot start the name of both a subject and a stream.
+func (p Prefix) Validate() error {
+	if !ValidID(p.String()) {
+		return fmt.Errorf("the prefix must be 1 to %d of A-Z, a-z, 0-9, _ and - (found %q)", MaxIDBytes, Clip(string(p), 80))
+	}
+	return nil
+}
+
+func (p Prefix) String() string {
+	if p == "" {
+		return DefaultPrefix
+	}
+	return string(p)
+}
+
+// Jobs takes jobs that run at most once.
+func (p Prefix) Jobs() string { return p.String() + ".jobs" }
+
+// Queue takes durable jobs.
+func (p Prefix) Queue() string { return p.String() + ".queue" }
+
+// Result answers a Query with a stored result, or a piece of one.
+func (p Prefix) Result() string { return p.String() + ".result" }
+
+// Results announces a queued job's result.
+func (p Prefix) Results(id string) string { return p.String() + ".results." + id }
+
+// Cancel answers a Query with a Status.
+func (p Prefix) Cancel() string { return p.String() + ".cancel" }
+
+// Stats answers with the summary.
+func (p Prefix) Stats() string { return p.String() + ".stats" }
+
+// Internal is a subject that only orchestrators and workers use.
+func (p Prefix) Internal(name string) string { return p.String() + ".internal." + name }
+
+// Workers carries each replica's Announcement.
+func (p Prefix) Workers() string { return p.Internal("workers") }
+
+// Orchestrators carries each orchestrator's Beat.
+func (p Prefix) Orchestrators() string { return p.Internal("orchestrators") }
+
+// Inbox takes the Frames for one replica or orchestrator.
+func (p Prefix) Inbox(id string) string { return p.Internal("inbox." + id) }
+
+// Bucket names a stream, a key-value bucket or an object store: Bucket("results") is "sluice-results".
+func (p Prefix) Bucket(name string) string { return p.String() + "-" + name }

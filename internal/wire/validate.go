@@ -1,0 +1,158 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// The limits of a job.
+const (
+	MaxJobBytes       = 768 << 10 // leaves room for routing in NATS's default payload of 1 MiB
+	MaxIDBytes        = 64
+	MaxSeed           = 1<<53 - 1 // the largest integer that every JSON reader keeps
+	MaxStops          = 16
+	MaxStopBytes      = 256
+	MaxLogprobs       = 20
+	MaxTimeoutSeconds = 7 * 24 * 3600
+	maxJSONDepth      = 64
+)
+
+// ValidID reports whether id can name a job, a replica or a stage. Such a name is safe in a subject.
+func ValidID(id string) bool {
+	return len(id) > 0 && len(id) <= MaxIDBytes && !strings.ContainsFunc(id, notInID)
+}
+
+func notInID(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_' && r != '-'
+}
+
+// Validate checks all that can be known without the model. An error is ErrInvalidJob.
+func (j *Job) Validate() error {
+	for _, err := range [...]*Error{
+		j.checkID(),
+		j.checkInput(),
+		j.checkStop(),
+		j.checkDate(),
+		between("max_tokens", j.MaxTokens, 1, math.MaxInt32),
+		between("temperature", j.Temperature, 0, 100),
+		positive("top_p", j.TopP, 1),
+		between("top_k", j.TopK, -1, math.MaxInt32),
+		between("min_p", j.MinP, 0, 1),
+		positive("repetition_penalty", j.RepetitionPenalty, 100),
+		between("presence_penalty", &j.PresencePenalty, -2, 2),
+		between("frequency_penalty", &j.FrequencyPenalty, -2, 2),
+		between("logprobs", j.Logprobs, 0, MaxLogprobs),
+		between("seed", j.Seed, 0, MaxSeed),
+		positive("timeout_s", j.TimeoutSeconds, MaxTimeoutSeconds),
+		checkJSON("tools", j.Tools, '[', "an array"),
+		checkJSON("chat_template_kwargs", j.ChatTemplateKwargs, '{', "an object"),
+	} {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func between[T int | int64 | float64](field string, value *T, low, high T) *Error {
+	if value == nil || *value >= low && *value <= high {
+		return nil
+	}
+	return ErrInvalidJob.Withf("%s must be from %v to %v (found %v)", field, low, high, *value)
+}
+
+func positive(field string, value *float64, high float64) *Error {
+	if value == nil || *value > 0 && *value <= high {
+		return nil
+	}
+	return ErrInvalidJob.Withf("%s must be above 0 and at most %v (found %v)", field, high, *value)
+}
+
+func (j *Job) checkID() *Error {
+	if j.ID == "" || ValidID(j.ID) {
+		return nil
+	}
+	return ErrInvalidJob.Withf("id must be 1 to %d of A-Z, a-z, 0-9, _ and - (found %q)", MaxIDBytes, Clip(j.ID, 80))
+}
+
+func (j *Job) checkInput() *Error {
+	hasMessages := len(j.Messages) > 0
+	switch {
+	case j.Prompt.IsZero() && !hasMessages:
+		return ErrInvalidJob.Withf("the prompt is empty: give prompt or messages")
+	case !j.Prompt.IsZero() && hasMessages:
+		return ErrInvalidJob.Withf("give prompt or messages, not both")
+	case j.Raw && hasMessages:
+		return ErrInvalidJob.Withf("raw needs prompt: messages always go through the chat template")
+	case !utf8.ValidString(j.Prompt.Text):
+		return ErrInvalidJob.Withf("the prompt is not valid UTF-8")
+	}
+	if i := slices.IndexFunc(j.Prompt.Tokens, func(token int32) bool { return token < 0 }); i >= 0 {
+		return ErrInvalidJob.Withf("prompt[%d] is %d, and a token id cannot be negative", i, j.Prompt.Tokens[i])
+	}
+	roles := []string{"system", "developer", "user", "assistant", "tool"}
+	for i, message := range j.Messages {
+		if !slices.Contains(roles, message.Role) {
+			return ErrInvalidJob.Withf("messages[%d].role must be one of %s (found %q)", i, strings.Join(roles, ", "), Clip(message.Role, 40))
+		}
+		if err := checkJSON("messages["+strconv.Itoa(i)+"].tool_calls", message.ToolCalls, '[', "an array"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *Job) checkStop() *Error {
+	if len(j.Stop) > MaxStops {
+		return ErrInvalidJob.Withf("stop has %d strings, and the limit is %d", len(j.Stop), MaxStops)
+	}
+	for i, stop := range j.Stop {
+		if stop == "" || len(stop) > MaxStopBytes {
+			return ErrInvalidJob.Withf("stop[%d] must have 1 to %d bytes (found %d)", i, MaxStopBytes, len(stop))
+		}
+	}
+	return nil
+}
+
+func (j *Job) checkDate() *Error {
+	if j.Date == "" {
+		return nil
+	}
+	if _, err := time.Parse(time.DateOnly, j.Date); err != nil {
+		return ErrInvalidJob.Withf("date must look like 2025-01-31 (found %q)", Clip(j.Date, 40))
+	}
+	return nil
+}
+
+// checkJSON checks a value that is passed on unread. Its depth is bounded because templates recurse into it.
+func checkJSON(field string, raw json.RawMessage, opening byte, kind string) *Error {
+	if len(raw) == 0 {
+		return nil
+	}
+	if !json.Valid(raw) || bytes.TrimSpace(raw)[0] != opening {
+		return ErrInvalidJob.Withf("%s must be %s", field, kind)
+	}
+	depth, inString := 0, false
+	for i := 0; i < len(raw); i++ {
+		switch c := raw[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case inString:
+		case c == '[' || c == '{':
+			if depth++; depth > maxJSONDepth {
+				return ErrInvalidJob.Withf("%s is nested deeper than %d levels", field, maxJSONDepth)
+			}
+		case c == ']' || c == '}':
+			depth--
+		}
+	}
+	return nil
+}
