@@ -1,0 +1,82 @@
+package sampling
+
+import "math"
+
+// curve turns logits into weights: probabilities that are not normalised, with 1 for the likeliest token.
+type curve struct {
+	peak  float64 // the largest logit
+	scale float64 // one over the temperature
+	floor float64 // smaller weights count as zero
+}
+
+// negligible is the exponent below which a million tokens together weigh less than float32 resolves.
+const negligible = -32
+
+func (c curve) weight(logit float32) float64 {
+	x := (float64(logit) - c.peak) * c.scale
+	if x < negligible {
+		return 0
+	}
+	if w := exp(x); w >= c.floor {
+		return w
+	}
+	return 0
+}
+
+// exp is e^x for x from negligible to 0, within 2e-7 of the truth, and faster than math.Exp.
+func exp(x float64) float64 {
+	const rounder = 3 << 51 // adding it leaves the nearest integer in the low bits
+	shifted := x*math.Log2E + rounder
+	r := x - (shifted-rounder)*math.Ln2
+	r2 := r * r
+	series := 1 + r + r2*(1./2+r*(1./6)+r2*(1./24+r*(1./120)+r2*(1./720)))
+	return series * math.Float64frombits((math.Float64bits(shifted)+1023)<<52)
+}
+
+func (c curve) total(logits []float32) (sum float64) {
+	for _, logit := range logits {
+		sum += c.weight(logit)
+	}
+	return sum
+}
+
+func (c curve) totalOf(ranked []Scored) (sum float64) {
+	for _, candidate := range ranked {
+		sum += c.weight(candidate.Score)
+	}
+	return sum
+}
+
+// leading returns the fewest leading tokens that weigh wanted together, without those lighter than least, and their
+// weight. It keeps at least one.
+func (c curve) leading(ranked []Scored, wanted, least float64) ([]Scored, float64) {
+	sum := 0.0
+	for i, candidate := range ranked {
+		w := c.weight(candidate.Score)
+		if i > 0 && (sum >= wanted || w < least || w == 0) {
+			return ranked[:i], sum
+		}
+		sum += w
+	}
+	return ranked, sum
+}
+
+// drawRanked returns the token at which the running weight passes mark.
+func (c curve) drawRanked(ranked []Scored, mark float64) int32 {
+	for _, candidate := range ranked {
+		if mark -= c.weight(candidate.Score); mark < 0 {
+			return candidate.Token
+		}
+	}
+	return ranked[0].Token // rounding left a sliver
+}
+
+// draw is drawRanked over the whole vocabulary.
+func (c curve) draw(logits []float32, mark float64, likeliest int32) int32 {
+	for token, logit := range logits {
+		if mark -= c.weight(logit); mark < 0 {
+			return int32(token)
+		}
+	}
+	return likeliest
+}
