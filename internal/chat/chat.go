@@ -1,0 +1,99 @@
+// Package chat turns a conversation into a prompt with the model's own Jinja template, as transformers does.
+package chat
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ardanlabs/jinja"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/tokenizer"
+)
+
+// Conversation is what a template renders. Its parts stay JSON, because the order of keys shows in the prompt.
+type Conversation struct {
+	Messages json.RawMessage // an array of objects
+	Tools    json.RawMessage // an array, or empty
+	Kwargs   json.RawMessage // an object of further variables, or empty
+	Date     time.Time       // what strftime_now formats
+}
+
+// Template is safe for concurrent use.
+type Template struct {
+	compiled  *jinja.Template
+	tokenizer *tokenizer.Tokenizer
+	named     map[string]string // bos_token and its like
+}
+
+// New compiles the model's template. After an error the model can still serve raw prompts.
+func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
+	source, _ := metadata.Text("tokenizer.chat_template")
+	if source == "" {
+		return nil, errors.New("the model has no chat template")
+	}
+	compiled, err := compile(source)
+	if err != nil {
+		return nil, fmt.Errorf("the model's chat template cannot be read: %w", err)
+	}
+	t := &Template{compiled: compiled, tokenizer: tok, named: map[string]string{}}
+	for variable, role := range map[string]string{"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"} {
+		if token, ok := tok.Named(metadata, role); ok {
+			t.named[variable] = tok.Spelling(token)
+		}
+	}
+	return t, nil
+}
+
+// Encode returns the prompt for the assistant's next turn. Only the template can put special tokens into it.
+func (t *Template) Encode(c Conversation) ([]int32, error) {
+	prompt, err := t.render(c)
+	if err != nil {
+		return nil, err
+	}
+	return t.tokenizer.EncodeEscaped(prompt), nil
+}
+
+// render returns the prompt, with all of the caller's text escaped.
+func (t *Template) render(c Conversation) (prompt string, err error) {
+	defer recoverAsError(&err)
+	variables := map[string]jinja.Value{"add_generation_prompt": jinja.NewBool(true), "documents": jinja.None()}
+	kwargs, err := parseJSON(c.Kwargs, t.tokenizer.Escape)
+	if err != nil {
+		return "", fmt.Errorf("chat_template_kwargs: %w", err)
+	}
+	if kwargs.IsDict() {
+		for name, value := range kwargs.AsDict().Data {
+			variables[name] = value
+		}
+	}
+	if variables["messages"], err = parseJSON(c.Messages, t.tokenizer.Escape); err != nil {
+		return "", fmt.Errorf("messages: %w", err)
+	}
+	if variables["tools"], err = parseJSON(c.Tools, t.tokenizer.Escape); err != nil {
+		return "", fmt.Errorf("tools: %w", err)
+	}
+	for name, text := range t.named {
+		variables[name] = jinja.NewString(text)
+	}
+	variables[toJSONFilter] = jinja.NewCallable("tojson", toJSON)
+	variables["strftime_now"] = jinja.NewCallable("strftime_now", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+		if len(args) != 1 || !args[0].IsString() {
+			return jinja.Undefined(), errors.New("strftime_now takes one string")
+		}
+		return jinja.NewString(strftime(c.Date, args[0].AsString())), nil
+	})
+	if prompt, err = t.compiled.RenderValues(variables); err != nil {
+		return "", fmt.Errorf("the chat template refused the messages: %w", err)
+	}
+	return prompt, nil
+}
+
+// recoverAsError is deferred around the library, which panics on some values of an unexpected kind.
+func recoverAsError(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("the chat template failed: %v", cause)
+	}
+}

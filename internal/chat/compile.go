@@ -1,0 +1,91 @@
+package chat
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/ardanlabs/jinja"
+)
+
+const (
+	maxTemplateBytes = 256 << 10
+	toJSONFilter     = "python_tojson"
+
+	stringPattern = `"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'`
+	tagPattern    = `(?s)\{%[-+]?\s*raw\s*[-+]?%\}(.*?)\{%[-+]?\s*endraw\s*[-+]?%\}|\{#.*?#\}` +
+		`|\{\{(?:` + stringPattern + `|.)*?\}\}|\{%(?:` + stringPattern + `|.)*?%\}`
+)
+
+// compile rewrites source where the library differs from Jinja as transformers sets it up, and then compiles it.
+//
+// The library's white space control reaches across tags, so trim_blocks, lstrip_blocks and "-" are applied here, and
+// it is handed the remaining text as string literals. Its tojson cannot be replaced, so that filter is renamed.
+func compile(source string) (compiled *jinja.Template, err error) {
+	defer recoverAsError(&err)
+	if len(source) > maxTemplateBytes {
+		return nil, fmt.Errorf("it is longer than %d bytes", maxTemplateBytes)
+	}
+	source = strings.TrimSuffix(strings.ReplaceAll(source, "\r\n", "\n"), "\n")
+	differences := regexp.MustCompile(`(?s)` + stringPattern + `|\|\s*tojson\b`)
+
+	var out strings.Builder
+	done, previous := 0, ""
+	for _, match := range regexp.MustCompile(tagPattern).FindAllStringSubmatchIndex(source, -1) {
+		tag := source[match[0]:match[1]]
+		writeText(&out, trimBetween(previous, source[done:match[0]], tag))
+		done, previous = match[1], tag
+
+		body := tag[2 : len(tag)-2]
+		body = strings.TrimRight(strings.TrimLeft(body, "-+"), "-+")
+		switch keyword := strings.TrimSpace(body); {
+		case match[2] >= 0:
+			writeText(&out, source[match[2]:match[3]])
+		case tag[1] == '#':
+		case tag[1] == '%' && (keyword == "generation" || keyword == "endgeneration"): // they matter only in training
+		default:
+			fmt.Fprintf(&out, "%s %s %s", tag[:2], differences.ReplaceAllStringFunc(body, mend), tag[len(tag)-2:])
+		}
+	}
+	if rest := source[done:]; strings.Contains(rest, "{{") || strings.Contains(rest, "{%") {
+		return nil, fmt.Errorf("a tag is not closed in %.40q", rest)
+	}
+	writeText(&out, trimBetween(previous, source[done:], ""))
+	return jinja.Compile(out.String())
+}
+
+// mend takes a tojson filter, or a string literal, in which the library would not read \r.
+func mend(code string) string {
+	if code[0] == '|' {
+		return "| " + toJSONFilter
+	}
+	return strings.NewReplacer(`\\`, `\\`, `\r`, "\r").Replace(code)
+}
+
+// trimBetween returns what is left of the text between two tags. The start and the end of the source are "".
+func trimBetween(before, text, after string) string {
+	switch {
+	case after == "" || after[2] == '+':
+	case after[2] == '-':
+		text = strings.TrimRightFunc(text, unicode.IsSpace)
+	case after[1] != '{':
+		if unindented := strings.TrimRight(text, " \t"); strings.HasSuffix(unindented, "\n") || unindented == "" && before == "" {
+			text = unindented
+		}
+	}
+	switch {
+	case before == "" || before[len(before)-3] == '+':
+	case before[len(before)-3] == '-':
+		text = strings.TrimLeftFunc(text, unicode.IsSpace)
+	case before[1] != '{':
+		text = strings.TrimPrefix(text, "\n")
+	}
+	return text
+}
+
+func writeText(out *strings.Builder, text string) {
+	if text != "" {
+		fmt.Fprintf(out, "{{ '%s' }}", strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text))
+	}
+}

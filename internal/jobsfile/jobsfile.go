@@ -1,0 +1,163 @@
+// Package jobsfile reads a file of jobs in any of its usual spellings: JSON Lines, indented JSON objects, a JSON
+// array, or one plain prompt to a line; in UTF-8, UTF-16 or UTF-32; with any line ending.
+package jobsfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// Entry is one job of a file, or the error that stands in its place.
+type Entry struct {
+	Line int // where it starts, from 1
+	Job  wire.Job
+	Err  error // wire.ErrInvalidJob, which names the line. Job then holds at most an ID.
+}
+
+// Read returns a file's jobs in order. A bad job spoils only its own entry.
+func Read(r io.Reader) ([]Entry, error) {
+	text, err := ReadText(r, MaxBytes)
+	if err != nil {
+		return nil, err
+	}
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	records := split(text)
+	if len(records) == 0 {
+		return nil, errors.New("it holds no job; write one JSON object or one prompt to a line")
+	}
+	entries := make([]Entry, len(records))
+	lineOfID := map[string]int{}
+	for i, record := range records {
+		job, err := record.parse()
+		if first, taken := lineOfID[job.ID]; err == nil && taken {
+			job, err = wire.Job{ID: job.ID}, wire.ErrInvalidJob.Withf("the id %q is already used on line %d", job.ID, first)
+		}
+		if err != nil {
+			err = AtLine(record.line, wire.AsError(err, wire.ErrInvalidJob))
+		} else if job.ID != "" {
+			lineOfID[job.ID] = record.line
+		}
+		entries[i] = Entry{record.line, job, err}
+	}
+	return entries, nil
+}
+
+// AtLine returns err with the line of its job in its message.
+func AtLine(line int, err *wire.Error) *wire.Error {
+	return err.Withf("line %d: %s", line, err.Message)
+}
+
+// record is the text of one job.
+type record struct {
+	line   int
+	text   []byte
+	isJSON bool // if not, text is a prompt
+}
+
+func (r record) parse() (wire.Job, error) {
+	if !r.isJSON || r.text[0] == '{' {
+		return wire.ParseJob(r.text)
+	}
+	var job wire.Job
+	if err := json.Unmarshal(r.text, &job.Prompt.Text); err != nil {
+		if _, bad := errors.AsType[*json.SyntaxError](err); bad {
+			return job, wire.ErrInvalidJob.Withf("bad JSON: %v", err)
+		}
+		return job, wire.ErrInvalidJob.Withf("an item of the array must be a job's object or a prompt's string")
+	}
+	if len(r.text) > wire.MaxJobBytes {
+		return wire.Job{}, wire.JobTooLarge(len(r.text))
+	}
+	return job, job.Validate()
+}
+
+// split cuts text into records. It goes by lines wherever the JSON is broken, so that the damage stays local.
+func split(text []byte) (records []record) {
+	if opensArray(bytes.TrimSpace(text)) && json.Valid(text) {
+		return items(text, 1)
+	}
+	lines := bytes.Split(text, []byte("\n"))
+	inArray, anyJSON := false, false
+	for i := 0; i < len(lines); i++ {
+		line, number := bytes.TrimSpace(bytes.TrimPrefix(lines[i], []byte("\ufeff"))), i+1 // joined files keep their BOMs
+		switch {
+		case len(line) == 0:
+		case string(line) == "[" || inArray && string(line) == "]":
+			inArray = line[0] == '['
+		case line[0] == '{' || opensArray(line) || inArray && !isComment(line):
+			anyJSON = true
+			end := endOfValue(lines, i, line)
+			value := bytes.Join(append([][]byte{line}, lines[i+1:end]...), []byte("\n"))
+			records = append(records, values(bytes.TrimRight(value, ", \t\n"), number)...)
+			i = end - 1
+		default:
+			records = append(records, record{line: number, text: line})
+		}
+	}
+	if anyJSON {
+		return slices.DeleteFunc(records, func(r record) bool { return !r.isJSON && isComment(r.text) })
+	}
+	return records
+}
+
+// opensArray tells an array of jobs from a prompt such as "[INST] Hi".
+func opensArray(text []byte) bool {
+	rest, ok := bytes.CutPrefix(text, []byte("["))
+	rest = bytes.TrimSpace(rest)
+	return ok && len(rest) > 0 && (rest[0] == '{' || rest[0] == '"' || string(rest) == "]")
+}
+
+func isComment(line []byte) bool {
+	return bytes.HasPrefix(line, []byte("#")) || bytes.HasPrefix(line, []byte("//"))
+}
+
+// endOfValue returns the index after the last line of the JSON value that starts with first, on lines[start].
+func endOfValue(lines [][]byte, start int, first []byte) int {
+	if json.Valid(bytes.TrimRight(first, ",")) {
+		return start + 1
+	}
+	indent := func(line []byte) int { return len(line) - len(bytes.TrimLeft(line, " \t")) }
+	end := start + 1
+	for i := end; i < len(lines); i++ {
+		line := bytes.TrimSpace(lines[i])
+		switch {
+		case len(line) == 0:
+		case indent(lines[i]) > indent(lines[start]), line[0] == '"', line[0] == '}', line[0] == ']' && first[0] == '[':
+			end = i + 1
+		default:
+			return end
+		}
+	}
+	return end
+}
+
+// values returns the jobs in text, which starts on a line: one, or an array's.
+func values(text []byte, line int) []record {
+	switch {
+	case len(text) == 0:
+		return nil
+	case text[0] == '[' && json.Valid(text):
+		return items(text, line)
+	}
+	return []record{{line, text, true}}
+}
+
+// items takes a valid JSON array that starts on or after a line.
+func items(array []byte, line int) (records []record) {
+	decoder := json.NewDecoder(bytes.NewReader(array))
+	_, err := decoder.Token()
+	for counted := 0; err == nil && decoder.More(); {
+		var item json.RawMessage
+		err = decoder.Decode(&item)
+		start := int(decoder.InputOffset()) - len(item)
+		line += bytes.Count(array[counted:start], []byte("\n"))
+		counted = start
+		records = append(records, record{line, item, true})
+	}
+	return records
+}

@@ -1,0 +1,130 @@
+package tokenizer
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// merges holds BPE's rules.
+type merges struct {
+	byteTokens [256]int32 // noToken for a byte that the vocabulary lacks
+	rules      map[[2]int32]rule
+}
+
+type rule struct {
+	rank   int32 // lower ranks are applied first
+	merged int32
+}
+
+func newMerges(v *Vocabulary, lines []string) (*merges, error) {
+	m := &merges{rules: make(map[[2]int32]rule, len(lines))}
+	for b := range m.byteTokens {
+		m.byteTokens[b] = noToken
+	}
+	tokens := make(map[string]int32, v.Size())
+	for token, spelling := range v.spellings {
+		tokens[spelling] = int32(token)
+		if letter, size := utf8.DecodeRuneInString(spelling); size > 0 && size == len(spelling) && v.kinds[token] == kindNormal {
+			m.byteTokens[byteOf(letter)] = int32(token)
+		}
+	}
+	for rank, line := range lines {
+		first, second, _ := strings.Cut(line, " ")
+		left, leftOK := tokens[first]
+		right, rightOK := tokens[second]
+		merged, mergedOK := tokens[first+second]
+		if !leftOK || !rightOK || !mergedOK {
+			return nil, fmt.Errorf("merge %d, %.40q, names a token that does not exist", rank, line)
+		}
+		m.rules[[2]int32{left, right}] = rule{int32(rank), merged}
+	}
+	return m, nil
+}
+
+// merger applies the rules to one word after another, in n log n time, and reuses its memory.
+type merger struct {
+	*merges
+	symbols []symbol
+	queue   minHeap // of rank<<32 | index of the left symbol, so that the leftmost wins a tie
+}
+
+// symbol is a link of the word's chain. Its token is noToken once its left neighbour has absorbed it.
+type symbol struct {
+	token, previous, next int32
+}
+
+func (m *merger) appendWord(tokens []int32, word string) []int32 {
+	m.symbols = m.symbols[:0]
+	for i := range len(word) {
+		// A byte with no token is dropped, as Hugging Face's tokenizers do.
+		if token, at := m.byteTokens[word[i]], int32(len(m.symbols)); token != noToken {
+			m.symbols = append(m.symbols, symbol{token, at - 1, at + 1})
+		}
+	}
+	end := int32(len(m.symbols))
+	for left := range end {
+		m.offer(left)
+	}
+	for len(m.queue) > 0 {
+		entry := m.queue.pop()
+		left := int32(entry)
+		rule, ok := m.ruleAt(left)
+		if !ok || rule.rank != int32(entry>>32) {
+			continue // another merge changed this pair
+		}
+		kept := &m.symbols[left]
+		absorbed := &m.symbols[kept.next]
+		kept.token, kept.next, absorbed.token = rule.merged, absorbed.next, noToken
+		if kept.next < end {
+			m.symbols[kept.next].previous = left
+		}
+		m.offer(kept.previous)
+		m.offer(left)
+	}
+	for at := int32(0); at < end; at = m.symbols[at].next {
+		tokens = append(tokens, m.symbols[at].token)
+	}
+	return tokens
+}
+
+// ruleAt finds the rule for a symbol and its right neighbour.
+func (m *merger) ruleAt(left int32) (rule, bool) {
+	if left < 0 || int(m.symbols[left].next) == len(m.symbols) {
+		return rule{}, false
+	}
+	found, ok := m.rules[[2]int32{m.symbols[left].token, m.symbols[m.symbols[left].next].token}]
+	return found, ok
+}
+
+func (m *merger) offer(left int32) {
+	if rule, ok := m.ruleAt(left); ok {
+		m.queue.push(uint64(rule.rank)<<32 | uint64(left))
+	}
+}
+
+// minHeap does what container/heap does, without an allocation for each entry.
+type minHeap []uint64
+
+func (h *minHeap) push(entry uint64) {
+	*h = append(*h, entry)
+	for heap, i := *h, len(*h)-1; i > 0 && heap[i] < heap[(i-1)/2]; i = (i - 1) / 2 {
+		heap[i], heap[(i-1)/2] = heap[(i-1)/2], heap[i]
+	}
+}
+
+func (h *minHeap) pop() uint64 {
+	heap, last := *h, len(*h)-1
+	least := heap[0]
+	heap[0], *h = heap[last], heap[:last]
+	for i, child := 0, 1; child < last; i, child = child, 2*child+1 {
+		if child+1 < last && heap[child+1] < heap[child] {
+			child++
+		}
+		if heap[i] <= heap[child] {
+			break
+		}
+		heap[i], heap[child] = heap[child], heap[i]
+	}
+	return least
+}
