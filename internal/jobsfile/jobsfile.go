@@ -127,8 +127,10 @@ func endOfValue(lines [][]byte, start int, first []byte) int {
 		line := bytes.TrimSpace(lines[i])
 		switch {
 		case len(line) == 0:
-		case indent(lines[i]) > indent(lines[start]), line[0] == '"', line[0] == '}', line[0] == ']' && first[0] == '[':
+		case indent(lines[i]) > indent(lines[start]), line[0] == '"':
 			end = i + 1
+		case line[0] == '}', line[0] == ']' && first[0] == '[':
+			return i + 1
 		default:
 			return end
 		}
