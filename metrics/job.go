@@ -16,13 +16,12 @@ type Job struct {
 	admitted   time.Time
 
 	// The aggregator's lock guards these.
-	entry   *list.Element // nil once the job is counted or evicted
+	entry   *list.Element // nil once the job is finished or evicted
 	heard   time.Time
 	running bool
 
 	mu        sync.Mutex
 	stats     Stats
-	reported  []time.Time // when each of stats.Stages last reported
 	transfers []transfer
 	finished  bool
 }
@@ -49,15 +48,25 @@ type Outcome struct {
 }
 
 // Start marks the job as running: it is bound to workers and waits no longer.
-func (j *Job) Start() { j.aggregator.hear(j, true, 0) }
+func (j *Job) Start() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.finished {
+		j.aggregator.hear(j, true)
+	}
+}
 
 // Output notes that output has reached the orchestrator, with this many tokens.
 // The first call fixes the time to first token.
 func (j *Job) Output(tokens int) {
-	now := j.aggregator.hear(j, true, tokens)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if !j.finished && j.stats.E2E.TTFTMS == 0 {
+	if j.finished {
+		return
+	}
+	j.aggregator.outputTokens.Add(int64(measured(tokens)))
+	now := j.aggregator.hear(j, true)
+	if j.stats.E2E.TTFTMS == 0 {
 		j.stats.E2E.TTFTMS = Milliseconds(now.Sub(j.admitted))
 	}
 }
@@ -70,7 +79,6 @@ func (j *Job) AddStage(report Stage) {
 		return
 	}
 	report.Name = j.aggregator.stages[report.ID]
-	now := j.aggregator.now()
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.finished {
@@ -79,10 +87,9 @@ func (j *Job) AddStage(report Stage) {
 	i, found := slices.BinarySearchFunc(j.stats.Stages, report.ID, func(s Stage, id int) int { return s.ID - id })
 	if !found {
 		j.stats.Stages = slices.Insert(j.stats.Stages, i, Stage{})
-		j.reported = slices.Insert(j.reported, i, now)
 	}
 	j.stats.Stages[i].Merge(report)
-	j.reported[i] = now
+	j.aggregator.meterStage(&report)
 }
 
 // AddTransfer adds one physical transfer to its edge.
@@ -105,6 +112,7 @@ func (j *Job) AddTransfer(e Edge) {
 		j.stats.Edges[i].add(e)
 	}
 	j.transfers = append(j.transfers, transfer{i, e.SizeBytes, e.TxMS, e.InFlightMS, e.RxMS})
+	j.aggregator.receivedBytes[e.ToStage].Add(e.SizeBytes)
 }
 
 // route is what the transfers of one edge have in common.
@@ -143,8 +151,8 @@ func (j *Job) Retry(reason string) {
 		return
 	}
 	j.stats.E2E.Retries++
-	j.stats.Stages, j.reported = j.stats.Stages[:0], j.reported[:0]
-	j.aggregator.hear(j, false, 0)
+	j.stats.Stages = j.stats.Stages[:0]
+	j.aggregator.hear(j, false)
 	j.aggregator.countRetry(reason)
 }
 

@@ -1,0 +1,145 @@
+package metrics
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+)
+
+// advise says what holds the pipeline back, and what to change. It looks at the
+// recent jobs only, so that yesterday's cold start does not hide today's trouble.
+func advise(s *Summary) []string {
+	advice := []string{}
+	for _, stage := range s.Stages {
+		if s.Waiting+int(s.Failed["no_worker"]) > 0 && readyWorkers(s.Workers, stage.Name) == 0 {
+			advice = append(advice, fmt.Sprintf("Stage %s has no worker that takes jobs: start one with `sluice worker --stage %[1]s`.", stage.Name))
+		}
+	}
+	recent := sumRecent(s.Recent)
+	if bottleneck := recent.Ledger.Bottleneck(); bottleneck != "" {
+		advice = append(advice, fmt.Sprintf("The bottleneck is %s, with %.0f%% of the time of recent jobs. %s",
+			bottleneck, 100*recent.Ledger[bottleneck]/recent.TotalMS, remedy(bottleneck, s)))
+		if recent.Ledger[LedgerExpertWait] >= 0.05*recent.TotalMS {
+			advice = append(advice, adviseOnExperts(recent, s.Workers)...)
+		}
+	}
+	for _, w := range s.Workers {
+		if e := w.Engine; e != nil && e.KVLimitBytes > 0 && float64(e.KVBytes) > 0.9*float64(e.KVLimitBytes) {
+			advice = append(advice, fmt.Sprintf("KV on %s is at %.0f%% of its limit, where jobs are set aside and recomputed: raise --memory or lower --max-batch.",
+				w.Replica, 100*float64(e.KVBytes)/float64(e.KVLimitBytes)))
+		}
+	}
+	return advice
+}
+
+// sumRecent adds up the jobs that succeeded.
+func sumRecent(requests []RecentRequest) RecentRequest {
+	sum := RecentRequest{Ledger: Ledger{}}
+	for _, r := range requests {
+		if r.ErrorCode == "" && r.TotalMS > 0 {
+			sum.TotalMS += r.TotalMS
+			sum.CompletionTokens += r.CompletionTokens
+			sum.ExpertHits += r.ExpertHits
+			sum.ExpertMisses += r.ExpertMisses
+			addAll(sum.Ledger, r.Ledger)
+		}
+	}
+	return sum
+}
+
+func remedy(bottleneck string, s *Summary) string {
+	switch bottleneck {
+	case LedgerQueue:
+		return "Jobs wait for a worker with room: raise --max-batch, or add workers."
+	case LedgerBatchWait:
+		return "Jobs are ready while the engine steps others: raise --max-batch, or give prefill and decode workers of their own."
+	case LedgerExpertWait:
+		return "Compute stands idle while experts are read: raise --expert-cache (and --memory), or use a faster disk."
+	case LedgerPreprocess:
+		return "Templates and tokenizing take that long: shorten the prompts, or send token ids."
+	case LedgerRetry:
+		return "Attempts fail and are made again: the log says why. If workers are stopped on purpose, raise --drain-timeout."
+	case LedgerOther:
+		return "No stage accounts for it: look for a starved host or a slow link to NATS."
+	case LedgerTransfer:
+		if slices.ContainsFunc(s.Edges, func(e Edge) bool { return e.Transport == "nats" && e.FromStage == 0 }) {
+			return "Hand-offs go through NATS: put the stages on one host or in one process, with --transfer auto and room in /dev/shm."
+		}
+		return "Hand-offs are copied between stages: run them in one process (--stage A,B), with --transfer auto."
+	case "prefill":
+		return "It is bound by arithmetic: raise --threads if cores are free, add prefill workers, or shorten the prompts."
+	case "decode":
+		return "It is bound by memory bandwidth: choose a smaller --quant, or raise --threads if cores are free."
+	}
+	return fmt.Sprintf("If jobs wait for each other there, add replicas with `sluice worker --stage %s`.", bottleneck)
+}
+
+// adviseOnExperts looks at the worker that has waited longest for experts.
+func adviseOnExperts(recent RecentRequest, workers []Worker) []string {
+	var cache *ExpertCache
+	for _, w := range workers {
+		if w.Engine != nil && w.Engine.ExpertCache != nil && (cache == nil || w.Engine.ExpertCache.WaitMS > cache.WaitMS) {
+			cache = w.Engine.ExpertCache
+		}
+	}
+	if cache == nil {
+		return nil
+	}
+	if cache.CapacityBytes >= cache.ModelBytes {
+		return []string{"The expert cache has room for every expert, so that wait ends once each has been read."}
+	}
+	var advice []string
+	if line, ok := predictLargerCache(recent, cache); ok {
+		advice = append(advice, line)
+	}
+	if !cache.Packed {
+		advice = append(advice, "`sluice experts pack` makes each miss one read, with nothing to convert.")
+	}
+	return advice
+}
+
+// predictLargerCache finds the smallest size on the curve that saves half of the
+// misses, or else the one that saves most. It takes the wait for experts to shrink
+// with the misses, and all other time to stay. The curve gives only the ratio of
+// misses, because the measured rate also has prefetch and the cold start in it.
+func predictLargerCache(recent RecentRequest, cache *ExpertCache) (string, bool) {
+	missesNow := 1 - hitRateAt(cache.Curve, cache.CapacityBytes)
+	var size int64
+	left := 0.95 // of today's misses; a smaller gain is not worth a line
+	for _, point := range cache.Curve {
+		if ratio := (1 - point.HitRate) / missesNow; point.Bytes > cache.CapacityBytes && ratio < left && left > 0.5 {
+			size, left = point.Bytes, max(0, ratio)
+		}
+	}
+	hitRate, looked := Experts{Hits: recent.ExpertHits, Misses: recent.ExpertMisses}.HitRate()
+	if size == 0 || !looked || recent.CompletionTokens == 0 {
+		return "", false
+	}
+	workMS := recent.TotalMS - recent.Ledger[LedgerQueue] - recent.Ledger[LedgerRetry]
+	savedMS := recent.Ledger[LedgerExpertWait] * (1 - left)
+	tokens := float64(recent.CompletionTokens)
+	return fmt.Sprintf("%s more (--expert-cache %.0fMiB): hits %.0f%% to %.0f%%, about %s to %s tokens/s.",
+		humanize.IBytes(uint64(size-cache.CapacityBytes)), math.Ceil(float64(size)/(1<<20)), 100*hitRate, 100*(1-(1-hitRate)*left),
+		roughly(perSecond(tokens, workMS)), roughly(perSecond(tokens, workMS-savedMS))), true
+}
+
+// hitRateAt interpolates the curve, which starts at no hits for no room.
+func hitRateAt(curve []CurvePoint, bytes int64) float64 {
+	var below CurvePoint
+	for _, above := range curve {
+		if above.Bytes > bytes {
+			return below.HitRate + (above.HitRate-below.HitRate)*float64(bytes-below.Bytes)/float64(above.Bytes-below.Bytes)
+		}
+		below = above
+	}
+	return below.HitRate
+}
+
+func roughly(v float64) string {
+	if v < 10 {
+		return fmt.Sprintf("%.1f", v)
+	}
+	return fmt.Sprintf("%.0f", v)
+}

@@ -1,0 +1,147 @@
+package metrics
+
+import "github.com/prometheus/client_golang/prometheus"
+
+// Describe sends nothing, which makes the aggregator an unchecked collector: its
+// series come and go with the workers.
+func (a *Aggregator) Describe(chan<- *prometheus.Desc) {}
+
+// Collect sends the series of this orchestrator's jobs, of all workers and of the
+// backlog. Counters are read from the totals that the summary is made of, so the
+// two cannot disagree.
+func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
+	a.mu.Lock()
+	a.expire()
+	s := scrape(a.series.all())
+	s.addJobs(&a.totals)
+	s.addTime(&a.totals, a.entries)
+	s.addWorkers(a.roster, a.stages)
+	if a.backlog != nil {
+		s.gauge("queue_pending_jobs", "Jobs on the durable queue without a result.", float64(a.backlog.Pending))
+		if a.backlog.FinishSeconds > 0 || a.backlog.Pending == 0 {
+			s.gauge("queue_estimated_finish_seconds", "Time until the durable queue is empty, at its recent rate.", a.backlog.FinishSeconds)
+		}
+	}
+	a.mu.Unlock()
+	for _, metric := range s {
+		out <- metric
+	}
+}
+
+// scrape gathers the samples of one Collect.
+type scrape []prometheus.Metric
+
+// add takes labels as pairs of name and value.
+func (s *scrape) add(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	set := prometheus.Labels{}
+	for i := 0; i < len(labels); i += 2 {
+		set[labels[i]] = labels[i+1]
+	}
+	desc := prometheus.NewDesc("sluice_"+name, help, nil, set)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	*s = append(*s, metric)
+}
+
+func (s *scrape) counter(name, help string, value float64, labels ...string) {
+	s.add(prometheus.CounterValue, name, help, value, labels)
+}
+
+func (s *scrape) gauge(name, help string, value float64, labels ...string) {
+	s.add(prometheus.GaugeValue, name, help, value, labels)
+}
+
+// byReason starts the expected reasons at zero, or rate() would miss their first job.
+func (s *scrape) byReason(name, help, label string, c counts, expected ...string) {
+	for _, reason := range expected {
+		if _, counted := c[reason]; !counted {
+			s.counter(name, help, 0, label, reason)
+		}
+	}
+	for reason, n := range c {
+		s.counter(name, help, float64(n), label, reason)
+	}
+}
+
+func (s *scrape) addJobs(t *totals) {
+	s.gauge("num_requests_running", "Jobs that are bound to workers.", float64(t.Running))
+	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(t.Waiting))
+	s.byReason("request_success_total", "Jobs that succeeded.", "finished_reason", t.Succeeded, "stop", "length")
+	s.byReason("request_failure_total", "Jobs that failed, were refused or were cancelled, by error code.", "reason", t.Failed,
+		"invalid_job", "context_exceeded", "overloaded", "no_worker", "deadline", "cancelled", "stage_failed")
+	s.byReason("request_retries_total", "Attempts that failed and were made again.", "reason", t.Retried, "worker_lost")
+	s.counter("requests_evicted_total", "Jobs that stopped counting as open after an hour of silence.", float64(t.Evicted))
+	s.counter("prompt_tokens_total", "Prompt tokens of jobs that succeeded.", float64(t.PromptTokens))
+	s.counter("prompt_tokens_cached_total", "Prompt tokens whose KV was reused.", float64(t.CachedTokens))
+	s.counter("generation_tokens_total", "Completion tokens of jobs that succeeded.", float64(t.CompletionTokens))
+	if t.Experts != nil {
+		s.addExperts("request_expert_", " for jobs that succeeded.", *t.Experts)
+	}
+}
+
+func (s *scrape) addTime(t *totals, entries []string) {
+	for _, entry := range entries {
+		s.counter("ledger_seconds_total", "Time on the critical path of jobs that succeeded.", seconds(t.Ledger[entry]), "entry", entry)
+	}
+	s.byReason("request_bottleneck_total", "Jobs by the largest entry of their ledger.", "entry", t.Bottlenecks, entries...)
+	for _, stage := range t.Stages {
+		s.counter("stage_input_tokens_total", "Tokens into a stage, of jobs that succeeded.", float64(stage.TokensIn), "stage", stage.Name)
+		s.counter("stage_output_tokens_total", "Tokens out of a stage, of jobs that succeeded.", float64(stage.TokensOut), "stage", stage.Name)
+		s.counter("stage_busy_seconds_total", "Time in which a stage worked on at least one job.", seconds(stage.BusyMS), "stage", stage.Name)
+	}
+}
+
+func (s *scrape) addExperts(prefix, scope string, e Experts, labels ...string) {
+	s.counter(prefix+"hits_total", "Experts found in the cache"+scope, float64(e.Hits), labels...)
+	s.counter(prefix+"misses_total", "Experts not found in the cache"+scope, float64(e.Misses), labels...)
+	s.counter(prefix+"read_bytes_total", "Bytes of experts read"+scope, float64(e.BytesRead), labels...)
+	s.counter(prefix+"wait_seconds_total", "Time that compute stood idle for an expert"+scope, seconds(e.WaitMS), labels...)
+	s.counter(prefix+"skipped_total", "Absent experts that were masked"+scope, float64(e.Skipped), labels...)
+	s.counter(prefix+"prefetched_total", "Experts read ahead of demand"+scope, float64(e.Prefetched), labels...)
+	s.counter(prefix+"prefetch_used_total", "Experts read ahead and then needed"+scope, float64(e.PrefetchUsed), labels...)
+}
+
+func (s *scrape) addWorkers(r roster, stages []string) {
+	for key, m := range r {
+		up := 1.0
+		if m.departed {
+			up = 0
+		}
+		s.gauge("worker_up", "1 for a live worker, and 0 for five minutes after it has gone.", up, "stage", key.stage, "replica", key.replica)
+	}
+	workers := r.alive(stages)
+	for _, stage := range stages {
+		s.gauge("stage_ready_workers", "Workers of a stage that take jobs.", float64(readyWorkers(workers, stage)), "stage", stage)
+	}
+	for _, w := range workers {
+		s.gauge("worker_running_jobs", "Jobs in a worker.", float64(w.Running), "stage", w.Stage, "replica", w.Replica)
+		s.gauge("worker_capacity_jobs", "Jobs that a worker takes at once.", float64(w.Capacity), "stage", w.Stage, "replica", w.Replica)
+		if w.Engine != nil {
+			s.addEngine(w.Engine, "replica", w.Replica)
+		}
+	}
+}
+
+func readyWorkers(workers []Worker, stage string) int {
+	ready := 0
+	for _, w := range workers {
+		if w.Stage == stage && w.State == "" {
+			ready++
+		}
+	}
+	return ready
+}
+
+func (s *scrape) addEngine(e *Engine, labels ...string) {
+	s.gauge("kv_sequences", "Sequences that hold KV.", float64(e.Sequences), labels...)
+	s.gauge("kv_used_bytes", "KV in use.", float64(e.KVBytes), labels...)
+	s.gauge("kv_limit_bytes", "The most KV that the memory budget allows.", float64(e.KVLimitBytes), labels...)
+	if cache := e.ExpertCache; cache != nil {
+		s.addExperts("expert_cache_", " by a worker, for all its jobs.", cache.Experts, labels...)
+		s.gauge("expert_cache_used_bytes", "Experts in the cache.", float64(cache.UsedBytes), labels...)
+		s.gauge("expert_cache_capacity_bytes", "Room for experts in the cache.", float64(cache.CapacityBytes), labels...)
+		s.gauge("expert_cache_model_bytes", "All experts of the model.", float64(cache.ModelBytes), labels...)
+	}
+}

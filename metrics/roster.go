@@ -1,0 +1,114 @@
+package metrics
+
+import (
+	"cmp"
+	"slices"
+	"time"
+	"unicode/utf8"
+)
+
+const (
+	// workerSilenceLimit takes a worker for gone, should nobody call RemoveWorker.
+	workerSilenceLimit = time.Minute
+	// departedLifetime keeps the series of a worker that has gone long enough for
+	// its last observations to be scraped, and for an alert to see it down.
+	departedLifetime = 5 * time.Minute
+	maxWorkers       = 1024
+	maxLabelBytes    = 128
+)
+
+// SetWorker records what a worker says about itself. A nil Engine keeps the one
+// before. The aggregator keeps w's Engine, so do not change it afterwards.
+func (a *Aggregator) SetWorker(w Worker) {
+	if !isLabel(w.Stage) || !isLabel(w.Replica) {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	key := workerKey{w.Stage, w.Replica}
+	held := a.roster[key]
+	if held == nil {
+		a.expire()
+		if len(a.roster) >= maxWorkers {
+			return
+		}
+	} else if w.Engine == nil {
+		w.Engine = held.Engine
+	}
+	a.roster[key] = &member{Worker: w, heard: a.now()}
+}
+
+// RemoveWorker notes that a worker has left or died. It shows as down for five
+// minutes, and then its series expire.
+func (a *Aggregator) RemoveWorker(stage, replica string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if held := a.roster[workerKey{stage, replica}]; held != nil && !held.departed {
+		held.departed, held.heard = true, a.now()
+	}
+}
+
+func isLabel(s string) bool { return s != "" && len(s) <= maxLabelBytes && utf8.ValidString(s) }
+
+type workerKey struct{ stage, replica string }
+
+type member struct {
+	Worker
+	heard    time.Time
+	departed bool
+}
+
+// roster holds the workers that are alive or have lately departed.
+type roster map[workerKey]*member
+
+// label is the replica's name if it is on the roster. Only those get series,
+// because only those would have them expired.
+func (r roster) label(stage, replica string) string {
+	if r[workerKey{stage, replica}] == nil {
+		return "unknown"
+	}
+	return replica
+}
+
+// expire returns the workers that it forgot.
+func (r roster) expire(now time.Time) []workerKey {
+	var forgotten []workerKey
+	for key, m := range r {
+		silence := now.Sub(m.heard)
+		m.departed = m.departed || silence >= workerSilenceLimit
+		if silence >= departedLifetime {
+			delete(r, key)
+			forgotten = append(forgotten, key)
+		}
+	}
+	return forgotten
+}
+
+// alive lists the workers in the order of the stages. The first worker of each
+// process carries its newest Engine, and the others none, so that it counts once.
+func (r roster) alive(stages []string) []Worker {
+	workers := []Worker{}
+	newest := map[string]*member{}
+	for _, m := range r {
+		if m.departed {
+			continue
+		}
+		workers = append(workers, m.Worker)
+		if held := newest[m.Replica]; m.Engine != nil && (held == nil || m.heard.After(held.heard)) {
+			newest[m.Replica] = m
+		}
+	}
+	slices.SortFunc(workers, func(a, b Worker) int {
+		return cmp.Or(slices.Index(stages, a.Stage)-slices.Index(stages, b.Stage),
+			cmp.Compare(a.Stage, b.Stage), cmp.Compare(a.Replica, b.Replica))
+	})
+	for i, w := range workers {
+		if m := newest[w.Replica]; m != nil && w.Engine != nil {
+			workers[i].Engine = m.Engine
+			delete(newest, w.Replica)
+		} else {
+			workers[i].Engine = nil
+		}
+	}
+	return workers
+}

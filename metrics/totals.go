@@ -1,0 +1,176 @@
+package metrics
+
+import "slices"
+
+// totals is what an aggregator has counted. Orchestrators exchange it as JSON,
+// under shareVersion, and add it up. Sums cover the jobs that succeeded.
+type totals struct {
+	Requests, Tokens                             int64
+	PromptTokens, CompletionTokens, CachedTokens int64
+	Running, Waiting                             int
+	Evicted                                      int64
+
+	Succeeded, Failed, Retried, Bottlenecks counts
+
+	Span          span
+	Latency, TTFT distribution
+	Ledger        Ledger
+	Stages        []stageTotals
+	Edges         []Edge // without replicas
+	Experts       *Experts
+}
+
+type stageTotals struct {
+	Name                          string
+	Requests, TokensIn, TokensOut int64
+	GenMS                         float64
+
+	// These cover all work, also that of jobs which are running or have failed.
+	Span                span
+	BusyMS              float64
+	WorkedIn, WorkedOut int64
+}
+
+func newTotals(stages []string) totals {
+	t := totals{
+		Succeeded: counts{}, Failed: counts{}, Retried: counts{}, Bottlenecks: counts{},
+		Latency: distribution{Sketch: newSketch()}, TTFT: distribution{Sketch: newSketch()},
+		Ledger: Ledger{}, Stages: make([]stageTotals, len(stages)),
+	}
+	for i, name := range stages {
+		t.Stages[i].Name = name
+	}
+	return t
+}
+
+// addSuccess adds a job that ended at end. Ledger entries that are not among the
+// sorted entries count as other.
+func (t *totals) addSuccess(s *Stats, outcome Outcome, end instant, entries []string) {
+	known := func(entry string) string {
+		if _, found := slices.BinarySearch(entries, entry); found {
+			return entry
+		}
+		return LedgerOther
+	}
+	t.Requests++
+	t.Succeeded.count(outcome.FinishReason)
+	t.Tokens += int64(s.E2E.TotalTokens)
+	t.PromptTokens += int64(outcome.PromptTokens)
+	t.CompletionTokens += int64(outcome.CompletionTokens)
+	t.CachedTokens += int64(measured(outcome.CachedTokens))
+	t.Span.cover(span{end.minus(s.E2E.TotalMS), end})
+	t.Latency.add(s.E2E.TotalMS)
+	if s.E2E.TTFTMS > 0 {
+		t.TTFT.add(s.E2E.TTFTMS)
+	}
+	for entry, ms := range s.Ledger {
+		t.Ledger[known(entry)] += ms
+	}
+	t.Bottlenecks[known(s.Bottleneck)]++
+	for i := range s.Stages {
+		stage, sum := &s.Stages[i], &t.Stages[s.Stages[i].ID]
+		sum.Requests++
+		sum.TokensIn += int64(stage.TokensIn)
+		sum.TokensOut += int64(stage.TokensOut)
+		sum.GenMS += stage.GenMS
+	}
+	t.addEdges(s.Edges)
+	t.addExperts(s.Experts)
+}
+
+func (t *totals) addEdges(edges []Edge) {
+	for _, edge := range edges {
+		edge.FromReplica, edge.ToReplica, edge.Transport = "", "", transportLabel(edge.Transport)
+		i := slices.IndexFunc(t.Edges, func(held Edge) bool { return held.route() == edge.route() })
+		if i < 0 {
+			t.Edges = append(t.Edges, edge)
+		} else {
+			t.Edges[i].add(edge)
+		}
+	}
+}
+
+func (t *totals) addExperts(e *Experts) {
+	if e == nil {
+		return
+	}
+	if t.Experts == nil {
+		t.Experts = &Experts{}
+	}
+	t.Experts.Add(*e)
+	t.Experts.Prediction = nil // describes one job
+}
+
+// merge adds the totals of an orchestrator of the same stages, whose clock is
+// behind ours by skew.
+func (t *totals) merge(other *totals, skew instant) {
+	t.Requests += other.Requests
+	t.Tokens += other.Tokens
+	t.PromptTokens += other.PromptTokens
+	t.CompletionTokens += other.CompletionTokens
+	t.CachedTokens += other.CachedTokens
+	t.Running += other.Running
+	t.Waiting += other.Waiting
+	t.Evicted += other.Evicted
+	addAll(t.Succeeded, other.Succeeded)
+	addAll(t.Failed, other.Failed)
+	addAll(t.Retried, other.Retried)
+	addAll(t.Bottlenecks, other.Bottlenecks)
+	addAll(t.Ledger, other.Ledger)
+	t.Span.cover(other.Span.shifted(skew))
+	t.Latency.merge(other.Latency)
+	t.TTFT.merge(other.TTFT)
+	for i, stage := range other.Stages {
+		sum := &t.Stages[i]
+		sum.Requests += stage.Requests
+		sum.TokensIn += stage.TokensIn
+		sum.TokensOut += stage.TokensOut
+		sum.GenMS += stage.GenMS
+		sum.Span.cover(stage.Span.shifted(skew))
+		sum.BusyMS += stage.BusyMS
+		sum.WorkedIn += stage.WorkedIn
+		sum.WorkedOut += stage.WorkedOut
+	}
+	t.addEdges(other.Edges)
+	t.addExperts(other.Experts)
+}
+
+func addAll[T int64 | float64](sum, other map[string]T) {
+	for key, v := range other {
+		sum[key] += v
+	}
+}
+
+// counts tallies jobs by reason. Each reason becomes a Prometheus series, and a
+// custom stage may invent them, so their form and number are limited.
+type counts map[string]int64
+
+const (
+	maxReasons     = 24
+	maxReasonBytes = 32
+	otherLabel     = "other"
+)
+
+func (c counts) count(reason string) {
+	if _, known := c[reason]; !known && (len(c) >= maxReasons || !isIdentifier(reason)) {
+		reason = otherLabel
+	}
+	c[reason]++
+}
+
+func isIdentifier(s string) bool {
+	for _, b := range []byte(s) {
+		if b != '_' && (b < 'a' || b > 'z') {
+			return false
+		}
+	}
+	return s != "" && len(s) <= maxReasonBytes
+}
+
+func transportLabel(transport string) string {
+	switch transport {
+	case "local", "shm", "nats", "object":
+		return transport
+	}
+	return otherLabel
+}
