@@ -1,0 +1,127 @@
+package kernels
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
+
+const (
+	// TileRows is the number of rows that a packed matrix interleaves.
+	TileRows = layout.TileRows
+	// ColsMultiple divides the number of columns of every matrix.
+	ColsMultiple = layout.InputCols
+	// LayoutVersion changes whenever Pack's output does, so that stored copies can be told apart.
+	LayoutVersion = 1
+)
+
+// Format is a weight type that the kernels compute with.
+type Format struct {
+	t         layout.Type
+	index     int // in layout.Types
+	units     []unit
+	hasVector bool
+
+	quants       [][]layout.Run // by step
+	scales, mins [][]layout.Run // by group; nil where the type has none
+}
+
+// unit is count neighbouring pieces of a block, of size bytes each, that are interleaved alike.
+type unit struct{ offset, size, count int }
+
+// FormatOf returns the format of a ggml type number, if there are kernels for it.
+func FormatOf(ggmlType uint32) (*Format, bool) {
+	types := layout.Types()
+	index := slices.IndexFunc(types, func(t layout.Type) bool { return t.ID == ggmlType })
+	if index < 0 {
+		return nil, false
+	}
+	f := &Format{t: types[index], index: index, hasVector: len(vectorISAs()) > 0}
+	for offset := 0; offset < f.t.BlockBytes; {
+		_, size := f.t.Unit(offset)
+		if last := len(f.units) - 1; last >= 0 && f.units[last].size == size {
+			f.units[last].count++
+		} else {
+			f.units = append(f.units, unit{offset, size, 1})
+		}
+		offset += size
+	}
+	for col := 0; f.isQuantized() && col < f.t.BlockCols; col += layout.StepCols {
+		f.quants = append(f.quants, f.t.StepRuns(col))
+		if col%f.t.GroupCols == 0 && f.t.Scale != nil {
+			f.scales = append(f.scales, f.t.Runs(f.t.Scale(col/f.t.GroupCols)))
+		}
+		if col%f.t.GroupCols == 0 && f.t.Min != nil {
+			f.mins = append(f.mins, f.t.Runs(f.t.Min(col/f.t.GroupCols)))
+		}
+	}
+	return f, true
+}
+
+// FormatNames lists the weight types that FormatOf knows.
+func FormatNames() (names []string) {
+	for _, t := range layout.Types() {
+		names = append(names, t.Name)
+	}
+	return names
+}
+
+// String returns the type's name in GGUF.
+func (f *Format) String() string { return f.t.Name }
+
+// SameInput reports whether input that was prepared for f serves other too.
+func (f *Format) SameInput(other *Format) bool {
+	return f.index == other.index || !f.isQuantized() && !other.isQuantized()
+}
+
+func (f *Format) isQuantized() bool { return f.t.Float == layout.Quantized }
+
+func (f *Format) rowBytes(cols int) int { return cols / f.t.BlockCols * f.t.BlockBytes }
+
+func (f *Format) requireCols(cols int) {
+	require(cols > 0 && cols%ColsMultiple == 0 && cols%f.t.BlockCols == 0, "columns are not whole blocks")
+}
+
+func tiles(rows int) int { return (rows + TileRows - 1) / TileRows }
+
+// PackedBytes is the size of a packed matrix: that in the file, with the rows rounded up to whole tiles.
+func (f *Format) PackedBytes(rows, cols int) int { return tiles(rows) * TileRows * f.rowBytes(cols) }
+
+// Pack puts a matrix from a GGUF file into the kernels' layout. Any run of whole tiles can be packed on
+// its own. dst and src must not overlap.
+func (f *Format) Pack(dst, src []byte, rows, cols int) {
+	f.requireCols(cols)
+	rowBytes := f.rowBytes(cols)
+	require(len(src) >= rows*rowBytes && len(dst) >= f.PackedBytes(rows, cols), "matrix is too short to pack")
+	for row := 0; row < rows; row += TileRows {
+		tile := dst[row*rowBytes:][:TileRows*rowBytes]
+		present := min(TileRows, rows-row)
+		if present < TileRows {
+			clear(tile)
+		}
+		for _, u := range f.units {
+			f.interleave(tile, src[row*rowBytes:][:present*rowBytes], rowBytes, u)
+		}
+	}
+}
+
+// interleave moves one unit of every block of a tile.
+func (f *Format) interleave(tile, rows []byte, rowBytes int, u unit) {
+	blockBytes := f.t.BlockBytes
+	if quads := u.count / 4; f.hasVector && u.size == 4 && quads > 0 && len(rows) == len(tile) {
+		interleaveVector(&tile[u.offset*TileRows], &rows[u.offset], rowBytes, blockBytes, rowBytes/blockBytes, quads)
+		u = unit{u.offset + 16*quads, 4, u.count % 4}
+	}
+	for piece := u.offset; piece < u.offset+u.count*u.size; piece += u.size {
+		for offset := piece; offset < rowBytes; offset += blockBytes {
+			to := tile[offset*TileRows:][:u.size*TileRows]
+			for from, i := offset, 0; from < len(rows); from, i = from+rowBytes, i+u.size {
+				if u.size == 2 {
+					*(*[2]byte)(to[i:]) = [2]byte(rows[from:])
+				} else {
+					*(*[4]byte)(to[i:]) = [4]byte(rows[from:])
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
+
+// tileVectorBytes is the size of one 32-bit lane for each row of a tile.
+const tileVectorBytes = 4 * layout.TileRows
+
+// file collects the assembly of one instruction set.
+type file struct {
+	target
+	functions []string
+	constants []uint32
+	macros    []string
+	text      bytes.Buffer
+
+	// The function being written.
+	lines  []string
+	taken  int               // vector registers
+	pinned map[uint32]string // constants that have a register
+}
+
+func newFile(t target) *file { return &file{target: t} }
+
+func (f *file) op(name string, operands ...string) {
+	f.lines = append(f.lines, strings.TrimSpace(name+" "+strings.Join(operands, ", ")))
+}
+
+func (f *file) label(name string) { f.lines = append(f.lines, name+":") }
+
+// function writes a routine whose body finds its *call in BX, and returns its name.
+func (f *file) function(name string, body func()) string {
+	name += "_" + f.name
+	f.functions = append(f.functions, name)
+	f.lines, f.taken, f.pinned = nil, 0, map[uint32]string{}
+	body()
+	fmt.Fprintf(&f.text, "\nTEXT ·%s(SB), NOSPLIT, $0-8\n\tMOVQ arg+0(FP), BX\n", name)
+	for _, value := range f.constants {
+		if register, ok := f.pinned[value]; ok {
+			fmt.Fprintf(&f.text, "\tVMOVUPS %s, %s\n", f.inMemory(value), register)
+		}
+	}
+	for _, line := range append(f.lines, "VZEROUPPER", "RET") {
+		if !strings.HasSuffix(line, ":") {
+			line = "\t" + line
+		}
+		fmt.Fprintln(&f.text, line)
+	}
+	return name
+}
+
+// macro writes body as a call of a macro that takes the offsets. Bodies of equal text share one, which
+// keeps unrolled loops short.
+func (f *file) macro(body func(offsets []string), offsets ...int) {
+	parameters, arguments := make([]string, len(offsets)), make([]string, len(offsets))
+	for i, offset := range offsets {
+		parameters[i], arguments[i] = "o"+strconv.Itoa(i), strconv.Itoa(offset)
+	}
+	start := len(f.lines)
+	body(parameters)
+	text := "(" + strings.Join(parameters, ", ") + ") \\\n\t" + strings.Join(f.lines[start:], "; \\\n\t")
+	f.lines = append(f.lines[:start], fmt.Sprintf("M%d(%s)", intern(&f.macros, text), strings.Join(arguments, ", ")))
+}
+
+func intern[T comparable](list *[]T, value T) int {
+	if !slices.Contains(*list, value) {
+		*list = append(*list, value)
+	}
+	return slices.Index(*list, value)
+}
+
+// parts is the number of vectors that cover a tile's rows.
+func (f *file) parts() int { return tileVectorBytes / f.vectorBytes }
+
+func (f *file) free() int { return f.registers - f.taken }
+
+// take reserves n vector registers for the rest of the function.
+func (f *file) take(n int) []string {
+	if n > f.free() {
+		panic("out of vector registers")
+	}
+	names := make([]string, n)
+	for i := range names {
+		names[i] = map[int]string{32: "Y", 64: "Z"}[f.vectorBytes] + strconv.Itoa(f.taken)
+		f.taken++
+	}
+	return names
+}
+
+// constant returns an operand with value in every lane: a register while any is free, then memory.
+func (f *file) constant(value uint32) string {
+	memory := f.inMemory(value)
+	if _, ok := f.pinned[value]; !ok {
+		if f.free() == 0 {
+			return memory
+		}
+		f.pinned[value] = f.take(1)[0]
+	}
+	return f.pinned[value]
+}
+
+func (f *file) inMemory(value uint32) string {
+	return fmt.Sprintf("constants<>+%d(SB)", intern(&f.constants, value)*f.vectorBytes)
+}
+
+// logic writes VPAND, VPOR or VPXOR, which AVX-512 spells with a lane size.
+func (f *file) logic(name string, operands ...string) {
+	if f.vectorBytes == 64 {
+		name += "D"
+	}
+	f.op(name, operands...)
+}
+
+func (f *file) zero(register string) { f.logic("VPXOR", register, register, register) }
+
+func (f *file) bytes() []byte {
+	out := bytes.NewBufferString(header + "#include \"go_asm.h\"\n#include \"textflag.h\"\n\n")
+	out.WriteString("#define SPLAT(at, twice)")
+	for i := 0; i < f.vectorBytes; i += 8 {
+		fmt.Fprintf(out, " \\\n\tDATA constants<>+(at+%d)(SB)/8, $twice;", i)
+	}
+	out.WriteString("\n\n")
+	for i, value := range f.constants {
+		fmt.Fprintf(out, "SPLAT(%d, 0x%08x%08x)\n", i*f.vectorBytes, value, value)
+	}
+	fmt.Fprintf(out, "GLOBL constants<>(SB), RODATA|NOPTR, $%d\n", len(f.constants)*f.vectorBytes)
+	for i, text := range f.macros {
+		fmt.Fprintf(out, "\n#define M%d%s\n", i, text)
+	}
+	return append(out.Bytes(), f.text.Bytes()...)
+}
+
+func immediate(n int) string { return "$" + strconv.Itoa(n) }
+
+// at addresses base + offset + more, where offset may be a macro's parameter.
+func at(offset string, more int, base string) string {
+	if more == 0 {
+		return offset + "(" + base + ")"
+	}
+	return fmt.Sprintf("(%s+%d)(%s)", offset, more, base)
+}
+
+// field addresses a field of the call.
+func field(name string, more int) string { return at("call_"+name, more, "BX") }

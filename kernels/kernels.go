@@ -1,0 +1,76 @@
+// Package kernels is Sluice's arithmetic on the CPU: assembly, and a plain Go twin of each routine.
+//
+// Every result is defined by one order of operations, which does not depend on the instruction set or
+// on what else is computed in the same call. Each vector lane is one output, and sums its row's groups
+// from left to right: exact integers inside a group, and one floating-point step per group. So one
+// token and many tokens get the same bits, and the twins match the assembly exactly.
+//
+// Sizes that do not fit together are a programmer's mistake, and panic before any assembly runs.
+package kernels
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+//go:generate go run ./internal/gen
+
+// ISA is an instruction set that the kernels can use.
+type ISA string
+
+// The instruction sets, slowest first.
+const (
+	Plain      ISA = "plain"
+	AVX2       ISA = "avx2"
+	AVXVNNI    ISA = "avxvnni"
+	AVX512VNNI ISA = "avx512vnni"
+)
+
+// Supported lists the instruction sets of this processor, slowest first.
+func Supported() []ISA { return append([]ISA{Plain}, vectorISAs()...) }
+
+// ChooseISA returns the named instruction set, or the fastest for "" and "auto".
+func ChooseISA(name string) (ISA, error) {
+	supported := Supported()
+	if name == "" || name == "auto" {
+		return supported[len(supported)-1], nil
+	}
+	if isa := ISA(strings.ToLower(name)); slices.Contains(supported, isa) {
+		return isa, nil
+	}
+	return "", fmt.Errorf("this processor has no instruction set %q; choose auto or one of %v", name, supported)
+}
+
+// Core runs kernels for one thread, and owns their scratch memory.
+type Core struct {
+	// These come first: Go puts an object this large on a page boundary, which aligns them.
+	panel  [panelBytes]byte
+	scores [MaxQueries * scoreStride]float32
+	call   call
+
+	isa       ISA
+	routines  []routines // by Format.index; nil for Plain
+	half      *Format    // of keys and values
+	queryRows [MaxQueries]int32
+}
+
+// NewCore returns a Core for one of the Supported instruction sets.
+func NewCore(isa ISA) *Core {
+	if !slices.Contains(Supported(), isa) {
+		panic("kernels: unsupported instruction set " + isa)
+	}
+	const ggmlF16 = 1
+	c := &Core{isa: isa, routines: assembly(isa)}
+	c.half, _ = FormatOf(ggmlF16)
+	for i := range c.queryRows {
+		c.queryRows[i] = int32(i)
+	}
+	return c
+}
+
+func require(holds bool, what string) {
+	if !holds {
+		panic("kernels: " + what)
+	}
+}

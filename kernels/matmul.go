@@ -1,0 +1,209 @@
+package kernels
+
+import (
+	"unsafe"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
+
+const (
+	// A panel is a piece of a tile, unpacked once for many tokens. It stays in the first-level cache.
+	panelCols  = 512
+	panelBytes = panelCols * TileRows * 9 / 4
+	// panelTokens keeps the inputs that pass over a panel in the second-level cache.
+	panelTokens = 96
+	// prefetchBytes is how far ahead of the arithmetic the weights are asked for.
+	prefetchBytes = 2048
+)
+
+// Matrix is a packed matrix.
+type Matrix struct {
+	Format     *Format
+	Rows, Cols int
+	Data       []byte
+}
+
+// Slice returns rows from to to. from must start a tile.
+func (m Matrix) Slice(from, to int) Matrix {
+	require(from%TileRows == 0 && from < to && to <= m.Rows, "rows are out of range")
+	return Matrix{m.Format, to - from, m.Cols, m.Data[from*m.Format.rowBytes(m.Cols):]}
+}
+
+// Rows picks rows out of a buffer: the i-th starts at Data[Index[i]*Stride].
+type Rows[T byte | float32] struct {
+	Data   []T
+	Stride int
+	Index  []int32
+}
+
+func (r Rows[T]) row(i int) []T { return r.Data[int(r.Index[i])*r.Stride:] }
+
+func (r Rows[T]) slice(from, to int) Rows[T] { return Rows[T]{r.Data, r.Stride, r.Index[from:to]} }
+
+func (r Rows[T]) requireWidth(width int) {
+	for _, i := range r.Index {
+		require(i >= 0 && r.Stride >= 0 && int(i)*r.Stride+width <= len(r.Data), "row is out of range")
+	}
+}
+
+// call holds the arguments of a generated routine, which may change weights and tiles.
+type call struct {
+	totals [6 * TileRows]float32 // for sums that get no register
+	outs   [8]uintptr            // each token's place in the output
+
+	weights         *byte
+	tileBytes       int
+	tiles, blocks   int
+	ahead           uintptr // where prefetching starts; never read, so it may point anywhere
+	in              *byte
+	out             unsafe.Pointer
+	inRows, outRows *int32
+	inStride        int // in bytes
+	outStride       int
+	add             bool // start from the output, and not from zero
+}
+
+type routine func(*call)
+
+// routines is the assembly for one weight type on one instruction set.
+type routines struct {
+	prepare    routine
+	few        []routine // [n-1] multiplies packed tiles with n tokens
+	twoTiles   []routine // the same for an even number of tiles
+	unpack     routine   // fills a panel
+	many       routine   // multiplies a panel with manyTokens tokens
+	manyTokens int
+}
+
+func (c *Core) input(f *Format) layout.Input { return f.t.Input(c.isa != AVX2) }
+
+// InputBytes is the size of cols activations that are prepared for f. It is at most 4*cols.
+func (c *Core) InputBytes(f *Format, cols int) int {
+	if !f.isQuantized() {
+		return 4 * cols
+	}
+	return cols / layout.InputCols * c.input(f).Bytes
+}
+
+// Prepare puts activations in the form that matrices of format f multiply: 8-bit for quantized weights,
+// and unchanged for the others. A row can be prepared in pieces of ColsMultiple.
+func (c *Core) Prepare(f *Format, dst []byte, x []float32) {
+	require(len(x) > 0 && len(x)%ColsMultiple == 0 && len(dst) >= c.InputBytes(f, len(x)), "input is not whole blocks")
+	switch {
+	case !f.isQuantized():
+		copy(dst, asBytes(x))
+	case c.isa == Plain:
+		preparePlain(f, dst, x)
+	default:
+		c.call.in, c.call.out, c.call.blocks = &asBytes(x)[0], unsafe.Pointer(&dst[0]), len(x)/layout.InputCols
+		c.routines[f.index].prepare(&c.call)
+	}
+}
+
+// MatMul multiplies w with each row of in, which Prepare made, into the same row of out. It writes
+// w.Rows values, rounded up to whole tiles. Go cannot interrupt assembly, so keep w to a few tiles when
+// latency matters.
+func (c *Core) MatMul(out Rows[float32], w Matrix, in Rows[byte]) {
+	f := w.Format
+	f.requireCols(w.Cols)
+	require(w.Rows > 0 && len(w.Data) >= f.PackedBytes(w.Rows, w.Cols), "matrix is too short")
+	require(len(in.Index) == len(out.Index), "inputs and outputs differ in number")
+	in.requireWidth(c.InputBytes(f, w.Cols))
+	out.requireWidth(tiles(w.Rows) * TileRows)
+
+	tokens := len(in.Index)
+	s := strip{f, w.Data, TileRows * f.rowBytes(w.Cols), tiles(w.Rows), w.Cols, false}
+	for from := 0; from < tokens; from += panelTokens {
+		to := min(from+panelTokens, tokens)
+		c.multiply(out.slice(from, to), s, in.slice(from, to), 0)
+	}
+}
+
+// strip is the first cols columns of a run of tiles.
+type strip struct {
+	format    *Format
+	data      []byte
+	tileBytes int
+	tiles     int
+	cols      int
+	add       bool // to the output
+}
+
+// multiply picks the routines for a product. next is the address of the strip that follows, or 0 if
+// that is right behind this one.
+func (c *Core) multiply(out Rows[float32], s strip, in Rows[byte], next uintptr) {
+	if c.isa == Plain {
+		multiplyPlain(out, s, in)
+		return
+	}
+	r, tokens := &c.routines[s.format.index], len(in.Index)
+	c.call.inStride, c.call.outStride, c.call.tileBytes = in.Stride, 4*out.Stride, s.tileBytes
+	switch {
+	case tokens <= len(r.twoTiles) && s.tiles%2 == 0:
+		c.aim(out, in, 0, 0, 0)
+		c.run(r.twoTiles[tokens-1], s, 0, s.tiles, ahead(next, s.data, 2*s.tileBytes))
+	case tokens <= len(r.few):
+		c.aim(out, in, 0, 0, 0)
+		c.run(r.few[tokens-1], s, 0, s.tiles, ahead(next, s.data, prefetchBytes))
+	default:
+		for tile := range s.tiles {
+			done := 0
+			if r.many != nil && tokens >= 3*r.manyTokens {
+				done = tokens - tokens%r.manyTokens
+				c.multiplyPanels(r, out.slice(0, done), s, tile, in.slice(0, done))
+			}
+			// Passes of even size beat a full pass and a nearly empty one.
+			for passes := (tokens - done + len(r.few) - 1) / len(r.few); passes > 0; passes-- {
+				n := (tokens - done) / passes
+				c.aim(out, in, done, tile, 0)
+				c.run(r.few[n-1], s, tile, 1, ahead(0, s.data, tile*s.tileBytes+prefetchBytes))
+				done += n
+			}
+		}
+	}
+}
+
+func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int, in Rows[byte]) {
+	f, call := s.format, &c.call
+	for col := 0; col < s.cols; col += panelCols {
+		cols := min(panelCols, s.cols-col)
+		packed := s.data[tile*s.tileBytes+TileRows*f.rowBytes(col):]
+		call.weights, call.out, call.blocks = &packed[0], unsafe.Pointer(&c.panel), cols/f.t.BlockCols
+		call.ahead = ahead(0, packed, prefetchBytes)
+		r.unpack(call)
+
+		call.blocks, call.add = cols/layout.InputCols, s.add || col > 0
+		call.ahead = ahead(0, packed, TileRows*f.rowBytes(cols))
+		inOffset := c.InputBytes(f, col)
+		for token := 0; token < len(in.Index); token += r.manyTokens {
+			c.aim(out, in, token, tile, inOffset)
+			call.weights, call.tiles = &c.panel[0], 1
+			r.many(call)
+			call.ahead += uintptr(64 * call.blocks) // the routine fetches a cache line for each block
+		}
+	}
+}
+
+// aim points the call at the inputs and outputs from token on.
+func (c *Core) aim(out Rows[float32], in Rows[byte], token, tile, inOffset int) {
+	c.call.in, c.call.inRows = &in.Data[inOffset], &in.Index[token]
+	c.call.out, c.call.outRows = unsafe.Pointer(&out.Data[tile*TileRows]), &out.Index[token]
+}
+
+func (c *Core) run(product routine, s strip, tile, tiles int, ahead uintptr) {
+	c.call.weights, c.call.tiles, c.call.blocks = &s.data[tile*s.tileBytes], tiles, s.cols/s.format.t.BlockCols
+	c.call.ahead, c.call.add = ahead, s.add
+	product(&c.call)
+}
+
+// ahead returns next, or else the address at offset from data's start.
+func ahead(next uintptr, data []byte, offset int) uintptr {
+	if next != 0 {
+		return next
+	}
+	return uintptr(unsafe.Pointer(unsafe.SliceData(data))) + uintptr(offset)
+}
+
+func asBytes(x []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(x))), 4*len(x))
+}

@@ -1,0 +1,217 @@
+package kernels
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"math/big"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/quant"
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
+
+const canary = -12345.5
+
+func randomFloats(rng *rand.Rand, n int) []float32 {
+	x := make([]float32, n)
+	for i := range x {
+		x[i] = float32(rng.NormFloat64())
+	}
+	return x
+}
+
+func eachFormat(t *testing.T, test func(t *testing.T, f *Format)) {
+	for _, typ := range layout.Types() {
+		f, _ := FormatOf(typ.ID)
+		t.Run(typ.Name, func(t *testing.T) { test(t, f) })
+	}
+}
+
+// randomWeights returns a matrix as a file holds it. Every bit of a quantized block is drawn by fill,
+// but for the half-precision factors, which must be finite.
+func randomWeights(rng *rand.Rand, f *Format, rows, cols int, fill func() byte) []byte {
+	raw := make([]byte, rows*f.rowBytes(cols))
+	if !f.isQuantized() {
+		if err := quant.Quantize(gguf.Type(f.t.ID), raw, randomFloats(rng, rows*cols)); err != nil {
+			panic(err)
+		}
+		return raw
+	}
+	for i := range raw {
+		raw[i] = fill()
+		if start, size := f.t.Unit(i % f.t.BlockBytes); size == 2 && i%f.t.BlockBytes == start+1 {
+			raw[i] = raw[i]&0x83 | 0x20
+		}
+	}
+	return raw
+}
+
+func pack(f *Format, raw []byte, rows, cols int) Matrix {
+	m := Matrix{f, rows, cols, bytes.Repeat([]byte{0xff}, f.PackedBytes(rows, cols))}
+	f.Pack(m.Data, raw, rows, cols)
+	return m
+}
+
+func indexes(n int) []int32 {
+	index := make([]int32, n)
+	for i := range index {
+		index[i] = int32(i)
+	}
+	return index
+}
+
+func prepare(c *Core, f *Format, x []float32, cols int) Rows[byte] {
+	in := Rows[byte]{Stride: c.InputBytes(f, cols), Index: indexes(len(x) / cols)}
+	in.Data = make([]byte, len(in.Index)*in.Stride)
+	c.Prepare(f, in.Data, x)
+	return in
+}
+
+// product multiplies into shuffled rows with a canary behind each, and returns them in order.
+func product(t *testing.T, c *Core, w Matrix, x []float32) (result []float32) {
+	in := prepare(c, w.Format, x, w.Cols)
+	out := Rows[float32]{Stride: tiles(w.Rows)*TileRows + 1, Index: indexes(len(in.Index))}
+	slices.Reverse(out.Index)
+	out.Data = slices.Repeat([]float32{canary}, len(out.Index)*out.Stride)
+	c.MatMul(out, w, in)
+	for i := range out.Index {
+		if out.row(i)[out.Stride-1] != canary {
+			t.Fatalf("%s wrote past row %d", c.isa, i)
+		}
+		result = append(result, out.row(i)[:w.Rows]...)
+	}
+	return result
+}
+
+func requireSameBits(t *testing.T, what string, got, want []float32) {
+	t.Helper()
+	for i := range want {
+		if math.Float32bits(got[i]) != math.Float32bits(want[i]) {
+			t.Fatalf("%s: value %d is %v, want %v", what, i, got[i], want[i])
+		}
+	}
+}
+
+// Package quant's dequantizers are checked against the gguf Python package.
+func TestMatMulAgreesWithDequantizedWeights(t *testing.T) {
+	eachFormat(t, func(t *testing.T, f *Format) {
+		const rows, cols = 37, 512
+		rng := rand.New(rand.NewPCG(1, 1))
+		raw := randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) })
+		weights := make([]float32, rows*cols)
+		if err := quant.Dequantize(gguf.Type(f.t.ID), weights, raw); err != nil {
+			t.Fatal(err)
+		}
+		// Integers up to 127, with one of 127 in each run, lose nothing as 8-bit activations.
+		x := make([]float32, cols)
+		for i := range x {
+			x[i] = float32(rng.IntN(255) - 127)
+			x[i-i%layout.InputCols] = 127
+		}
+		w := pack(f, raw, rows, cols)
+		got := product(t, NewCore(Plain), w, x)
+		row := make([]float32, cols)
+		for r := range rows {
+			w.Row(row, r)
+			if !slices.Equal(row, weights[r*cols:][:cols]) {
+				t.Fatalf("row %d differs from the dequantizer's", r)
+			}
+			var want, size float64
+			for i, v := range row {
+				want += float64(v) * float64(x[i])
+				size += math.Abs(float64(v) * float64(x[i]))
+			}
+			if math.Abs(float64(got[r])-want) > 1e-6*size {
+				t.Errorf("row %d gives %v, want %v", r, got[r], want)
+			}
+		}
+	})
+}
+
+func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
+	t.Log("instruction sets of this processor:", Supported())
+	eachFormat(t, func(t *testing.T, f *Format) {
+		rng := rand.New(rand.NewPCG(2, 2))
+		for _, shape := range [][2]int{{32, 256}, {35, 768}} {
+			rows, cols := shape[0], shape[1]
+			w := pack(f, randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) }), rows, cols)
+			x := randomFloats(rng, (panelTokens+7)*cols)
+			clear(x[cols : cols+layout.InputCols])
+			want := product(t, NewCore(Plain), w, x)
+			for _, isa := range Supported()[1:] {
+				for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 18, 25, 31, panelTokens + 7} {
+					got := product(t, NewCore(isa), w, x[:tokens*cols])
+					requireSameBits(t, fmt.Sprint(isa, " with ", tokens, " tokens"), got, want[:tokens*rows])
+				}
+			}
+		}
+	})
+}
+
+func TestExtremeQuantsDoNotOverflow(t *testing.T) {
+	eachFormat(t, func(t *testing.T, f *Format) {
+		const rows, cols, tokens = 16, 256, 25
+		x := slices.Repeat(append(slices.Repeat([]float32{1}, cols), slices.Repeat([]float32{-1}, cols)...), tokens)[:tokens*cols]
+		for _, fill := range []byte{0x00, 0x7f, 0x80, 0xff} {
+			w := pack(f, randomWeights(rand.New(rand.NewPCG(3, 3)), f, rows, cols, func() byte { return fill }), rows, cols)
+			want := product(t, NewCore(Plain), w, x)
+			for _, isa := range Supported()[1:] {
+				requireSameBits(t, fmt.Sprint(isa, " on bytes ", fill), product(t, NewCore(isa), w, x), want)
+			}
+		}
+	})
+}
+
+func TestNaNInputReachesTheOutput(t *testing.T) {
+	eachFormat(t, func(t *testing.T, f *Format) {
+		rng := rand.New(rand.NewPCG(4, 4))
+		w := pack(f, randomWeights(rng, f, 16, 256, func() byte { return byte(rng.Uint32()) }), 16, 256)
+		x := randomFloats(rng, 256)
+		x[77] = float32(math.NaN())
+		for _, isa := range Supported() {
+			if got := product(t, NewCore(isa), w, x)[0]; !math.IsNaN(float64(got)) {
+				t.Errorf("%s gives %v", isa, got)
+			}
+		}
+	})
+}
+
+func TestPackWithoutVectorsGivesTheSameBytes(t *testing.T) {
+	eachFormat(t, func(t *testing.T, f *Format) {
+		rng := rand.New(rand.NewPCG(5, 5))
+		raw := randomWeights(rng, f, 40, 512, func() byte { return byte(rng.Uint32()) })
+		plain := *f
+		plain.hasVector = false
+		if !bytes.Equal(pack(f, raw, 40, 512).Data, pack(&plain, raw, 40, 512).Data) {
+			t.Error("the packed matrices differ")
+		}
+	})
+}
+
+func TestMatMulRefusesRowsOutOfRange(t *testing.T) {
+	f, _ := FormatOf(uint32(gguf.Q8_0))
+	c := NewCore(Plain)
+	defer func() {
+		if got := recover(); got != "kernels: row is out of range" {
+			t.Errorf("recovered %v", got)
+		}
+	}()
+	out := Rows[float32]{make([]float32, 31), 16, []int32{1}}
+	c.MatMul(out, Matrix{f, 16, 32, make([]byte, f.PackedBytes(16, 32))}, prepare(c, f, make([]float32, 32), 32))
+}
+
+func TestFMARoundsOnce(t *testing.T) {
+	// The product is a tie, and the addend is too small for float64 to keep.
+	const a, b = 1 + 1.0/(1<<12), 1 + 1.0/(1<<12)
+	for _, c := range []float32{1e-30, -1e-30, 0} {
+		exact := new(big.Float).SetPrec(300).SetFloat64(a * b)
+		want, _ := exact.Add(exact, big.NewFloat(float64(c))).Float32()
+		if got := fma(a, b, c); got != want {
+			t.Errorf("fma with addend %g is %v, want %v", c, got, want)
+		}
+	}
+}

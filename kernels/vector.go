@@ -1,0 +1,145 @@
+package kernels
+
+import (
+	"math"
+
+	"github.com/x448/float16"
+)
+
+// lanes is the number of running sums in a reduction. Lengths in this file are multiples of it.
+const lanes = 8
+
+const (
+	largestHalf = 65504
+	// A softmax term below e^leastExponent counts as zero, which keeps subnormal numbers out.
+	leastExponent = -60
+	// expLimit keeps e^x a normal float32.
+	expLimit = 80
+)
+
+func requireLanes(n int, others ...[]float32) {
+	require(n > 0 && n%lanes == 0, "length is not whole vectors")
+	for _, other := range others {
+		require(len(other) >= n, "vector is too short")
+	}
+}
+
+// RMSNorm writes x over its root mean square, times weights, to dst.
+func (c *Core) RMSNorm(dst, x, weights []float32, epsilon float32) {
+	requireLanes(len(x), dst, weights)
+	factor := float32(1 / math.Sqrt(float64(c.sumSquares(x)/float32(len(x))+epsilon)))
+	if c.isa != Plain {
+		scaleByVector(dst, x, weights, factor)
+		return
+	}
+	for i, v := range x {
+		dst[i] = v * factor * weights[i]
+	}
+}
+
+func (c *Core) sumSquares(x []float32) float32 {
+	if c.isa != Plain {
+		return sumSquaresVector(x)
+	}
+	var sums [lanes]float32
+	for i, v := range x {
+		sums[i%lanes] = fma(v, v, sums[i%lanes])
+	}
+	return fold(sums)
+}
+
+func fold(s [lanes]float32) float32 {
+	return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]))
+}
+
+// AddScaled adds x times factor to dst.
+func (c *Core) AddScaled(dst, x []float32, factor float32) {
+	requireLanes(len(x), dst)
+	if c.isa != Plain {
+		addScaledVector(dst, x, factor)
+		return
+	}
+	for i, v := range x {
+		dst[i] = fma(v, factor, dst[i])
+	}
+}
+
+// Scale multiplies x by factor.
+func (c *Core) Scale(x []float32, factor float32) {
+	requireLanes(len(x))
+	if c.isa != Plain {
+		scaleVector(x, factor)
+		return
+	}
+	for i := range x {
+		x[i] *= factor
+	}
+}
+
+// SwiGLU replaces gate with silu(gate) * up.
+func (c *Core) SwiGLU(gate, up []float32) {
+	requireLanes(len(gate), up)
+	if c.isa != Plain {
+		swiGLUVector(gate, up)
+		return
+	}
+	for i, g := range gate {
+		gate[i] = g * up[i] / (1 + exp(-g))
+	}
+}
+
+func (c *Core) max(x []float32) float32 {
+	if c.isa != Plain {
+		return maxVector(x)
+	}
+	peak := x[0]
+	for _, v := range x {
+		peak = max(peak, v)
+	}
+	return peak
+}
+
+// expSum replaces x with e^((x-peak)*factor), and returns the sum.
+func (c *Core) expSum(x []float32, peak, factor float32) float32 {
+	if c.isa != Plain {
+		return expSumVector(x, peak, factor)
+	}
+	var sums [lanes]float32
+	for i, v := range x {
+		x[i] = softmaxTerm((v - peak) * factor)
+		sums[i%lanes] += x[i]
+	}
+	return fold(sums)
+}
+
+func softmaxTerm(exponent float32) float32 {
+	if exponent < leastExponent {
+		return 0
+	}
+	return exp(exponent)
+}
+
+// halves rounds x to half precision. It saturates, since an infinite value would turn a masked
+// position's zero weight into NaN.
+func (c *Core) halves(dst []uint16, x []float32) {
+	if c.isa != Plain {
+		halvesVector(dst, x)
+		return
+	}
+	for i, v := range x {
+		dst[i] = float16.Fromfloat32(max(-largestHalf, min(largestHalf, v))).Bits()
+	}
+}
+
+// exp splits e^x into 2^n * e^r with |r| <= ln(2)/2, and sums the series of e^r to its r^6 term.
+func exp(x float32) float32 {
+	const ln2High = 0.693359375 // short, so that its product with n is exact
+	x = max(-expLimit, min(expLimit, x))
+	n := float32(math.RoundToEven(float64(x * math.Log2E)))
+	r := fma(n, ln2High-math.Ln2, fma(n, -ln2High, x))
+	series := float32(1.0 / 720)
+	for _, coefficient := range [...]float32{1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1, 1} {
+		series = fma(series, r, coefficient)
+	}
+	return float32(series * math.Float32frombits(uint32(int32(n)+127)<<23))
+}

@@ -1,0 +1,244 @@
+#include "textflag.h"
+
+// AVX2 twins of the loops in vector.go and format.go. Every instruction set from AVX2 up uses them.
+
+#define SPLAT(name, twice) \
+	DATA name<>+0(SB)/8, $twice; DATA name<>+8(SB)/8, $twice; \
+	DATA name<>+16(SB)/8, $twice; DATA name<>+24(SB)/8, $twice; \
+	GLOBL name<>(SB), RODATA|NOPTR, $32
+
+SPLAT(minusExpLimit, 0xc2a00000c2a00000)
+SPLAT(expLimit, 0x42a0000042a00000)
+SPLAT(log2E, 0x3fb8aa3b3fb8aa3b)
+SPLAT(minusLn2High, 0xbf318000bf318000)
+SPLAT(ln2Rest, 0x395e8083395e8083)
+SPLAT(over720, 0x3ab60b613ab60b61)
+SPLAT(over120, 0x3c0888893c088889)
+SPLAT(over24, 0x3d2aaaab3d2aaaab)
+SPLAT(over6, 0x3e2aaaab3e2aaaab)
+SPLAT(half, 0x3f0000003f000000)
+SPLAT(one, 0x3f8000003f800000)
+SPLAT(leastExponent, 0xc2700000c2700000)
+SPLAT(largestHalf, 0x477fe000477fe000)
+SPLAT(minusLargestHalf, 0xc77fe000c77fe000)
+
+// EXP replaces Y0 with e^Y0, and overwrites Y1 and Y2. VMINPS and VMAXPS pass on a NaN in their first
+// operand. The bits of 1.0 are the exponent's bias.
+#define EXP \
+	VMOVUPS     expLimit<>(SB), Y1;          \
+	VMINPS      Y0, Y1, Y0;                  \
+	VMOVUPS     minusExpLimit<>(SB), Y1;     \
+	VMAXPS      Y0, Y1, Y0;                  \
+	VMULPS      log2E<>(SB), Y0, Y1;         \
+	VROUNDPS    $0, Y1, Y1;                  \
+	VFMADD231PS minusLn2High<>(SB), Y1, Y0;  \
+	VFMADD231PS ln2Rest<>(SB), Y1, Y0;       \
+	VMOVUPS     over720<>(SB), Y2;           \
+	VFMADD213PS over120<>(SB), Y0, Y2;       \
+	VFMADD213PS over24<>(SB), Y0, Y2;        \
+	VFMADD213PS over6<>(SB), Y0, Y2;         \
+	VFMADD213PS half<>(SB), Y0, Y2;          \
+	VFMADD213PS one<>(SB), Y0, Y2;           \
+	VFMADD213PS one<>(SB), Y0, Y2;           \
+	VCVTPS2DQ   Y1, Y1;                      \
+	VPSLLD      $23, Y1, Y1;                 \
+	VPADDD      one<>(SB), Y1, Y1;           \
+	VMULPS      Y1, Y2, Y0
+
+// FOLD combines the lanes of Y4 into X4, in the order of fold.
+#define FOLD(combine) \
+	VEXTRACTF128 $1, Y4, X0;    \
+	combine      X0, X4, X4;    \
+	VPSHUFD      $0x4e, X4, X0; \
+	combine      X0, X4, X4;    \
+	VPSHUFD      $0xb1, X4, X0; \
+	combine      X0, X4, X4
+
+// Loops count elements in AX, up to CX.
+#define NEXT \
+	ADDQ $8, AX; \
+	CMPQ AX, CX; \
+	JLT  loop
+
+// func sumSquaresVector(x []float32) float32
+TEXT ·sumSquaresVector(SB), NOSPLIT, $0-28
+	MOVQ x_base+0(FP), SI
+	MOVQ x_len+8(FP), CX
+	VXORPS Y4, Y4, Y4
+	XORL AX, AX
+loop:
+	VMOVUPS (SI)(AX*4), Y0
+	VFMADD231PS Y0, Y0, Y4
+	NEXT
+	FOLD(VADDPS)
+	VMOVSS X4, ret+24(FP)
+	VZEROUPPER
+	RET
+
+// func scaleByVector(dst, x, weights []float32, factor float32)
+TEXT ·scaleByVector(SB), NOSPLIT, $0-76
+	MOVQ dst_base+0(FP), DI
+	MOVQ x_base+24(FP), SI
+	MOVQ x_len+32(FP), CX
+	MOVQ weights_base+48(FP), DX
+	VBROADCASTSS factor+72(FP), Y1
+	XORL AX, AX
+loop:
+	VMULPS (SI)(AX*4), Y1, Y0
+	VMULPS (DX)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
+// func addScaledVector(dst, x []float32, factor float32)
+TEXT ·addScaledVector(SB), NOSPLIT, $0-52
+	MOVQ dst_base+0(FP), DI
+	MOVQ x_base+24(FP), SI
+	MOVQ x_len+32(FP), CX
+	VBROADCASTSS factor+48(FP), Y1
+	XORL AX, AX
+loop:
+	VMOVUPS (DI)(AX*4), Y0
+	VFMADD231PS (SI)(AX*4), Y1, Y0
+	VMOVUPS Y0, (DI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
+// func scaleVector(x []float32, factor float32)
+TEXT ·scaleVector(SB), NOSPLIT, $0-28
+	MOVQ x_base+0(FP), SI
+	MOVQ x_len+8(FP), CX
+	VBROADCASTSS factor+24(FP), Y1
+	XORL AX, AX
+loop:
+	VMULPS (SI)(AX*4), Y1, Y0
+	VMOVUPS Y0, (SI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
+// func maxVector(x []float32) float32
+TEXT ·maxVector(SB), NOSPLIT, $0-28
+	MOVQ x_base+0(FP), SI
+	MOVQ x_len+8(FP), CX
+	VMOVUPS (SI), Y4
+	XORL AX, AX
+loop:
+	VMAXPS (SI)(AX*4), Y4, Y4
+	NEXT
+	FOLD(VMAXPS)
+	VMOVSS X4, ret+24(FP)
+	VZEROUPPER
+	RET
+
+// func expSumVector(x []float32, peak, factor float32) float32
+TEXT ·expSumVector(SB), NOSPLIT, $0-36
+	MOVQ x_base+0(FP), SI
+	MOVQ x_len+8(FP), CX
+	VBROADCASTSS peak+24(FP), Y5
+	VBROADCASTSS factor+28(FP), Y6
+	VXORPS Y4, Y4, Y4
+	XORL AX, AX
+loop:
+	VMOVUPS (SI)(AX*4), Y0
+	VSUBPS Y5, Y0, Y0
+	VMULPS Y6, Y0, Y0
+	VCMPPS $1, leastExponent<>(SB), Y0, Y3 // less than
+	EXP
+	VANDNPS Y0, Y3, Y0
+	VMOVUPS Y0, (SI)(AX*4)
+	VADDPS Y0, Y4, Y4
+	NEXT
+	FOLD(VADDPS)
+	VMOVSS X4, ret+32(FP)
+	VZEROUPPER
+	RET
+
+// func swiGLUVector(gate, up []float32)
+TEXT ·swiGLUVector(SB), NOSPLIT, $0-48
+	MOVQ gate_base+0(FP), SI
+	MOVQ gate_len+8(FP), CX
+	MOVQ up_base+24(FP), DX
+	VXORPS Y4, Y4, Y4
+	XORL AX, AX
+loop:
+	VMOVUPS (SI)(AX*4), Y3
+	VSUBPS Y3, Y4, Y0
+	EXP
+	VADDPS one<>(SB), Y0, Y0
+	VMULPS (DX)(AX*4), Y3, Y3
+	VDIVPS Y0, Y3, Y0
+	VMOVUPS Y0, (SI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
+// func halvesVector(dst []uint16, x []float32)
+TEXT ·halvesVector(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), DI
+	MOVQ x_base+24(FP), SI
+	MOVQ x_len+32(FP), CX
+	VMOVUPS largestHalf<>(SB), Y1
+	VMOVUPS minusLargestHalf<>(SB), Y2
+	XORL AX, AX
+loop:
+	VMINPS (SI)(AX*4), Y1, Y0
+	VMAXPS Y0, Y2, Y0
+	VCVTPS2PH $0, Y0, (DI)(AX*2)
+	NEXT
+	VZEROUPPER
+	RET
+
+// TRANSPOSE turns four 32-bit units of the eight rows from R10 on into four vectors at to(R12), and
+// moves R10 past those rows. R8 is a row's size, and R9 three times that.
+#define TRANSPOSE(to) \
+	LEAQ        (R10)(R8*4), R11;          \
+	VMOVDQU     (R10), X0;                 \
+	VMOVDQU     (R10)(R8*1), X1;           \
+	VMOVDQU     (R10)(R8*2), X2;           \
+	VMOVDQU     (R10)(R9*1), X3;           \
+	VINSERTI128 $1, (R11), Y0, Y0;         \
+	VINSERTI128 $1, (R11)(R8*1), Y1, Y1;   \
+	VINSERTI128 $1, (R11)(R8*2), Y2, Y2;   \
+	VINSERTI128 $1, (R11)(R9*1), Y3, Y3;   \
+	LEAQ        (R11)(R8*4), R10;          \
+	VPUNPCKLDQ  Y1, Y0, Y4;                \
+	VPUNPCKHDQ  Y1, Y0, Y5;                \
+	VPUNPCKLDQ  Y3, Y2, Y6;                \
+	VPUNPCKHDQ  Y3, Y2, Y7;                \
+	VPUNPCKLQDQ Y6, Y4, Y0;                \
+	VPUNPCKHQDQ Y6, Y4, Y1;                \
+	VPUNPCKLQDQ Y7, Y5, Y2;                \
+	VPUNPCKHQDQ Y7, Y5, Y3;                \
+	VMOVDQU     Y0, to(R12);               \
+	VMOVDQU     Y1, (to+64)(R12);          \
+	VMOVDQU     Y2, (to+128)(R12);         \
+	VMOVDQU     Y3, (to+192)(R12)
+
+// func interleaveVector(dst, src *byte, rowBytes, blockBytes, blocks, quads int)
+TEXT ·interleaveVector(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ rowBytes+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+	MOVQ blocks+32(FP), CX
+	XORL BX, BX // the block's offset in a row
+block:
+	MOVQ BX, AX
+	MOVQ quads+40(FP), DX
+quad:
+	LEAQ (SI)(AX*1), R10
+	LEAQ (DI)(AX*8), R12
+	LEAQ (R12)(AX*8), R12
+	TRANSPOSE(0)
+	TRANSPOSE(32)
+	ADDQ $16, AX
+	DECQ DX
+	JNZ  quad
+	ADDQ blockBytes+24(FP), BX
+	DECQ CX
+	JNZ  block
+	VZEROUPPER
+	RET

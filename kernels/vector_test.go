@@ -1,0 +1,139 @@
+package kernels
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/x448/float16"
+)
+
+func requireClose(t *testing.T, got float32, want, tolerance float64) {
+	t.Helper()
+	if !(math.Abs(float64(got)-want) <= tolerance*max(1, math.Abs(want))) {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+func TestElementwiseKernels(t *testing.T) {
+	rng := rand.New(rand.NewPCG(6, 6))
+	x, y := randomFloats(rng, 1000), randomFloats(rng, 1000)
+	copy(x, []float32{0, 200, -200, 30, -30})
+	var meanSquare float64
+	for _, v := range x {
+		meanSquare += float64(v) * float64(v) / float64(len(x))
+	}
+	for name, test := range map[string]struct {
+		run  func(c *Core, x []float32)
+		want func(x, y float64) float64
+	}{
+		"RMSNorm":   {func(c *Core, x []float32) { c.RMSNorm(x, x, y, 2) }, func(x, y float64) float64 { return x * y / math.Sqrt(meanSquare+2) }},
+		"AddScaled": {func(c *Core, x []float32) { c.AddScaled(x, y, 0.3) }, func(x, y float64) float64 { return x + 0.3*y }},
+		"Scale":     {func(c *Core, x []float32) { c.Scale(x, 0.3) }, func(x, _ float64) float64 { return 0.3 * x }},
+		"SwiGLU":    {func(c *Core, x []float32) { c.SwiGLU(x, y) }, func(x, y float64) float64 { return x * y / (1 + math.Exp(-x)) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			twin := slices.Clone(x)
+			test.run(NewCore(Plain), twin)
+			for i, got := range twin {
+				requireClose(t, got, test.want(float64(x[i]), float64(y[i])), 1e-6)
+			}
+			for _, isa := range Supported()[1:] {
+				got := append(slices.Clone(x), canary)
+				test.run(NewCore(isa), got[:len(x)])
+				requireSameBits(t, string(isa), got, append(twin, canary))
+			}
+		})
+	}
+}
+
+// head is one KV head's cache.
+type head struct {
+	dim          int
+	keys, values []float32
+}
+
+func (h head) pages(c *Core) (pages [][]byte) {
+	for position := range len(h.keys) / h.dim {
+		if position%PagePositions == 0 {
+			pages = append(pages, make([]byte, 64+HeadBytes(h.dim)))
+		}
+		c.StoreKV(pages[len(pages)-1][64:], position%PagePositions, h.keys[position*h.dim:][:h.dim], h.values[position*h.dim:][:h.dim])
+	}
+	return pages
+}
+
+func (h head) attend(c *Core, pages [][]byte, queries []float32, lengths []int32) []float32 {
+	out := slices.Repeat([]float32{canary}, len(queries))
+	c.Attend(&Attention{Rows[float32]{queries, h.dim, indexes(len(lengths))}, out, lengths, pages, 64, h.dim, 0.4})
+	return out
+}
+
+func (h head) reference(query []float32, length int) []float64 {
+	half := func(v float32) float64 { return float64(float16.Fromfloat32(v).Float32()) }
+	out, sum := make([]float64, h.dim), 0.0
+	for position := range length {
+		score := 0.0
+		for i, q := range query {
+			score += float64(q) * half(h.keys[position*h.dim+i])
+		}
+		term := math.Exp(0.4 * score)
+		sum += term
+		for i := range out {
+			out[i] += term * half(h.values[position*h.dim+i])
+		}
+	}
+	for i := range out {
+		out[i] /= sum
+	}
+	return out
+}
+
+func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
+	lengths := []int32{1, 2, 15, 16, 17, 63, 64, 65, 511, 512, 513, 1024, 1100}
+	for _, dim := range []int{16, 48, 64} {
+		rng := rand.New(rand.NewPCG(7, 7))
+		h := head{dim, randomFloats(rng, 1100*dim), randomFloats(rng, 1100*dim)}
+		queries := randomFloats(rng, len(lengths)*dim)
+		twin := h.attend(NewCore(Plain), h.pages(NewCore(Plain)), queries, lengths)
+		for i, length := range lengths {
+			for j, want := range h.reference(queries[i*dim:][:dim], int(length)) {
+				requireClose(t, twin[i*dim+j], want, 1e-5)
+			}
+		}
+		for _, isa := range Supported() {
+			c := NewCore(isa)
+			pages := h.pages(c)
+			for _, group := range []int{1, 2, 5, len(lengths)} {
+				for i := 0; i+group <= len(lengths); i += group {
+					got := h.attend(c, pages, queries[i*dim:][:group*dim], lengths[i:][:group])
+					requireSameBits(t, fmt.Sprint(isa, " at lengths ", lengths[i:][:group]), got, twin[i*dim:][:group*dim])
+				}
+			}
+		}
+	}
+}
+
+func TestAHugeLaterValueDoesNotSpoilEarlierQueries(t *testing.T) {
+	h := head{16, make([]float32, 32), append(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9}, 16)...)}
+	for _, isa := range Supported() {
+		c := NewCore(isa)
+		if got := h.attend(c, h.pages(c), make([]float32, 16), []int32{1})[0]; got != 2 {
+			t.Errorf("%s gives %v, want 2", isa, got)
+		}
+	}
+}
+
+func TestChooseISA(t *testing.T) {
+	if isa, err := ChooseISA("auto"); err != nil || isa != Supported()[len(Supported())-1] {
+		t.Errorf("auto gives %q, %v", isa, err)
+	}
+	if isa, err := ChooseISA("Plain"); err != nil || isa != Plain {
+		t.Errorf("Plain gives %q, %v", isa, err)
+	}
+	if _, err := ChooseISA("sse2"); err == nil {
+		t.Error("sse2 is accepted")
+	}
+}
