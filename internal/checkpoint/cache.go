@@ -1,0 +1,77 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/wholefile"
+)
+
+// cachePath names the conversion of one revision of a model.
+func (r *resolver) cachePath(model, revision string) string {
+	return filepath.Join(r.cacheFolder(model), revision[:12]+r.cacheSuffix())
+}
+
+func (r *resolver) cacheFolder(model string) string {
+	return filepath.Join(r.CacheDir, "models", strings.ReplaceAll(model, "/", "--"))
+}
+
+func (r *resolver) cacheSuffix() string {
+	return fmt.Sprintf("-%s-v%d.gguf", r.recipe.name, conversionVersion)
+}
+
+// newestConversion returns the model's latest conversion of any revision, or "".
+func (r *resolver) newestConversion(model string) (path string) {
+	entries, _ := os.ReadDir(r.cacheFolder(model))
+	var newest time.Time
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && strings.HasSuffix(entry.Name(), r.cacheSuffix()) && info.ModTime().After(newest) {
+			newest, path = info.ModTime(), filepath.Join(r.cacheFolder(model), entry.Name())
+		}
+	}
+	return path
+}
+
+// folderRevision changes whenever a file that conversion reads does.
+func folderRevision(dir string) string {
+	hash := xxh3.New()
+	fmt.Fprintln(hash, dir)
+	shards, _ := shardNames(dir)
+	for _, name := range append(settingsFiles(), shards...) {
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil {
+			fmt.Fprintln(hash, name, info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	return fmt.Sprintf("%016x", hash.Sum64())
+}
+
+// convertOnce fills the checkpoint's place in the cache, unless some process has or is about to.
+func (r *resolver) convertOnce(ctx context.Context, l location) (path string, err error) {
+	if r.CacheDir == "" {
+		return "", errors.New("there is no folder for converted models; set --cache-dir")
+	}
+	if exists(l.converted) {
+		return l.converted, nil
+	}
+	unlock, err := wholefile.Lock(ctx, l.converted+".lock", func() {
+		r.Log.Info("waiting for another process that converts the same model", "model", l.name)
+	})
+	if err != nil {
+		return "", fmt.Errorf("cannot write to --cache-dir: %w", err)
+	}
+	defer unlock()
+	if !exists(l.converted) {
+		wholefile.RemoveLeftovers(l.converted)
+		if err := r.convert(ctx, l.source, l.converted); err != nil {
+			return "", err
+		}
+	}
+	return l.converted, nil
+}

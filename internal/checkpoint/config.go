@@ -1,0 +1,188 @@
+package checkpoint
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/gguf"
+)
+
+// Limits on config.json, which keep a damaged one from exhausting memory.
+const (
+	maxLayers = 1 << 10
+	maxVocab  = 1 << 21
+	maxSize   = 1 << 26 // of any other dimension
+)
+
+// config is what conversion reads of config.json.
+type config struct {
+	ModelType     string   `json:"model_type"`
+	Architectures []string `json:"architectures"`
+
+	Vocab       int     `json:"vocab_size"`
+	Context     int     `json:"max_position_embeddings"`
+	Layers      int     `json:"num_hidden_layers"`
+	Hidden      int     `json:"hidden_size"`
+	FeedForward int     `json:"intermediate_size"`
+	Heads       int     `json:"num_attention_heads"`
+	KVHeads     int     `json:"num_key_value_heads"`
+	HeadSize    int     `json:"head_dim"`
+	Experts     int     `json:"num_local_experts"`
+	TopK        int     `json:"num_experts_per_tok"`
+	NormEpsilon float32 `json:"rms_norm_eps"`
+	TiedHead    bool    `json:"tie_word_embeddings"`
+
+	rope                // before transformers 5
+	RopeScaling    rope `json:"rope_scaling"`
+	RopeParameters rope `json:"rope_parameters"`
+
+	AttentionMultiplier float32 `json:"attention_multiplier"`
+	EmbeddingMultiplier float32 `json:"embedding_multiplier"`
+	ResidualMultiplier  float32 `json:"residual_multiplier"`
+	LogitsScaling       float32 `json:"logits_scaling"`
+
+	BOS tokenIDs `json:"bos_token_id"`
+	EOS tokenIDs `json:"eos_token_id"`
+
+	// Read only to be refused.
+	Activation      string `json:"hidden_act"`
+	AttentionBias   bool   `json:"attention_bias"`
+	MLPBias         bool   `json:"mlp_bias"`
+	RopeInterleaved bool   `json:"rope_interleaved"`
+	SlidingWindow   int    `json:"sliding_window"`
+	Quantization    any    `json:"quantization_config"`
+
+	family family
+}
+
+type rope struct {
+	Theta   float32 `json:"rope_theta"`
+	Kind    string  `json:"rope_type"`
+	OldKind string  `json:"type"`
+	Partial float32 `json:"partial_rotary_factor"`
+}
+
+func readConfig(dir string) (*config, error) {
+	// The family comes first: another one may use the same keys for values of other types.
+	var head struct {
+		ModelType string `json:"model_type"`
+	}
+	found, err := readJSON(dir, configFile, &head)
+	if err != nil {
+		return nil, err
+	}
+	if !found {
+		return nil, fmt.Errorf("there is no %s; name a checkpoint folder or a GGUF file", configFile)
+	}
+	family, ok := families()[head.ModelType]
+	if !ok {
+		return nil, fmt.Errorf("the architecture %q is not supported; use a model of type %s",
+			head.ModelType, strings.Join(slices.Sorted(maps.Keys(families())), " or "))
+	}
+	c := &config{ // with transformers' defaults
+		family: family, Context: 2048, NormEpsilon: 1e-6, Activation: "silu",
+		AttentionMultiplier: 1, EmbeddingMultiplier: 1, ResidualMultiplier: 1, LogitsScaling: 1,
+	}
+	if _, err := readJSON(dir, configFile, c); err != nil {
+		return nil, err
+	}
+	if setting := c.unsupported(); setting != "" {
+		return nil, fmt.Errorf("%s sets %s, which is not supported; use a model without it", configFile, setting)
+	}
+	c.Theta = cmp.Or(c.RopeParameters.Theta, c.Theta, 10000)
+	c.KVHeads = cmp.Or(c.KVHeads, c.Heads)
+	c.HeadSize = cmp.Or(c.HeadSize, c.Hidden/max(c.Heads, 1))
+	if err := c.checkSizes(); err != nil {
+		return nil, fmt.Errorf("%s: %w; correct it, or download the file again", configFile, err)
+	}
+	return c, nil
+}
+
+// unsupported names a setting that would change the model's output, and that the engine lacks.
+func (c *config) unsupported() string {
+	for _, r := range []rope{c.rope, c.RopeScaling, c.RopeParameters} {
+		if kind := cmp.Or(r.Kind, r.OldKind, "default"); kind != "default" {
+			return fmt.Sprintf("rope_scaling of type %q", kind)
+		}
+		if r.Partial != 0 && r.Partial != 1 {
+			return "partial_rotary_factor"
+		}
+	}
+	switch {
+	case len(c.Architectures) > 0 && !strings.HasSuffix(c.Architectures[0], "ForCausalLM"):
+		return fmt.Sprintf("architectures to %q", c.Architectures[0])
+	case c.Activation != "silu" && c.Activation != "swish":
+		return fmt.Sprintf("hidden_act to %q", c.Activation)
+	case c.AttentionBias:
+		return "attention_bias"
+	case c.MLPBias:
+		return "mlp_bias"
+	case c.RopeInterleaved:
+		return "rope_interleaved"
+	case c.SlidingWindow > 0 && c.SlidingWindow < c.Context:
+		return "sliding_window"
+	case c.Quantization != nil:
+		return "quantization_config"
+	}
+	return ""
+}
+
+func (c *config) checkSizes() error {
+	type size struct {
+		key          string
+		value, limit int
+	}
+	sizes := []size{
+		{"vocab_size", c.Vocab, maxVocab}, {"num_hidden_layers", c.Layers, maxLayers},
+		{"max_position_embeddings", c.Context, maxSize}, {"hidden_size", c.Hidden, maxSize},
+		{"intermediate_size", c.FeedForward, maxSize}, {"num_attention_heads", c.Heads, maxSize},
+		{"num_key_value_heads", c.KVHeads, c.Heads}, {"head_dim", c.HeadSize, maxSize},
+	}
+	if c.family.hasExperts {
+		sizes = append(sizes, size{"num_local_experts", c.Experts, maxSize}, size{"num_experts_per_tok", c.TopK, c.Experts})
+	}
+	for _, s := range sizes {
+		if s.value < 1 || s.value > s.limit {
+			return fmt.Errorf("%s is %d, and must be from 1 to %d", s.key, s.value, s.limit)
+		}
+	}
+	if c.Heads%c.KVHeads != 0 {
+		return errors.New("num_attention_heads is no multiple of num_key_value_heads")
+	}
+	if c.HeadSize%2 != 0 {
+		return errors.New("head_dim is odd")
+	}
+	return nil
+}
+
+// describe adds the model's sizes to m, under llama.cpp's keys.
+func (c *config) describe(m gguf.Metadata) {
+	own := gguf.Metadata{
+		"vocab_size":                       uint32(c.Vocab),
+		"context_length":                   uint32(c.Context),
+		"block_count":                      uint32(c.Layers),
+		"embedding_length":                 uint32(c.Hidden),
+		"feed_forward_length":              uint32(c.FeedForward),
+		"attention.head_count":             uint32(c.Heads),
+		"attention.head_count_kv":          uint32(c.KVHeads),
+		"attention.key_length":             uint32(c.HeadSize),
+		"attention.value_length":           uint32(c.HeadSize),
+		"attention.layer_norm_rms_epsilon": c.NormEpsilon,
+		"rope.dimension_count":             uint32(c.HeadSize),
+		"rope.freq_base":                   c.Theta,
+	}
+	if c.family.hasExperts {
+		own["expert_count"], own["expert_used_count"] = uint32(c.Experts), uint32(c.TopK)
+	}
+	if c.family.metadata != nil {
+		maps.Copy(own, c.family.metadata(c))
+	}
+	m["general.architecture"] = c.family.architecture
+	for key, value := range own {
+		m[c.family.architecture+"."+key] = value
+	}
+}

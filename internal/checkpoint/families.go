@@ -1,0 +1,131 @@
+package checkpoint
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/gguf"
+)
+
+// family says how the checkpoints of one architecture become GGUF.
+type family struct {
+	architecture string // llama.cpp's name
+	hasExperts   bool
+	metadata     func(*config) gguf.Metadata // beyond the common keys, without the architecture's prefix
+	layer        func(*config) []mapping     // with names relative to the layer
+}
+
+// families is keyed by model_type in config.json.
+func families() map[string]family {
+	return map[string]family{
+		"llama": {
+			architecture: "llama",
+			layer:        func(c *config) []mapping { return slices.Concat(attention(c), denseFeedForward(c)) },
+		},
+		"granitemoe": {
+			architecture: "granitemoe",
+			hasExperts:   true,
+			layer:        func(c *config) []mapping { return slices.Concat(attention(c), graniteExperts(c)) },
+			metadata: func(c *config) gguf.Metadata {
+				return gguf.Metadata{
+					"attention.scale": c.AttentionMultiplier, "embedding_scale": c.EmbeddingMultiplier,
+					"residual_scale": c.ResidualMultiplier, "logit_scale": c.LogitsScaling,
+				}
+			},
+		},
+	}
+}
+
+// mapping says where a GGUF tensor comes from. Shapes are in PyTorch's order: columns last.
+type mapping struct {
+	name    string   // in the GGUF, less ".weight"
+	sources []string // its names in checkpoints, old and new
+	shape   []int
+	role    role
+
+	sourceShape []int             // if it differs from shape
+	sourceRow   func(row int) int // if rows are picked or reordered
+
+	layer int
+}
+
+func tensor(name string, role role, shape []int, sources ...string) mapping {
+	return mapping{name: name, sources: sources, shape: shape, role: role}
+}
+
+const headSource = "lm_head.weight"
+
+// mappings lists every tensor of the model.
+func (c *config) mappings() []mapping {
+	table := []int{c.Vocab, c.Hidden}
+	embedding := tensor("token_embd", plainMatrix, table, "model.embed_tokens.weight")
+	if c.TiedHead {
+		embedding.role = headMatrix
+	}
+	all := []mapping{embedding}
+	for layer := range c.Layers {
+		for _, m := range c.family.layer(c) {
+			m.layer, m.name = layer, fmt.Sprintf("blk.%d.%s", layer, m.name)
+			for i, source := range m.sources {
+				m.sources[i] = fmt.Sprintf("model.layers.%d.%s", layer, source)
+			}
+			all = append(all, m)
+		}
+	}
+	all = append(all, tensor("output_norm", exact, []int{c.Hidden}, "model.norm.weight"))
+	if !c.TiedHead {
+		all = append(all, tensor("output", headMatrix, table, headSource))
+	}
+	return all
+}
+
+func attention(c *config) []mapping {
+	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
+	return []mapping{
+		tensor("attn_norm", exact, []int{c.Hidden}, "input_layernorm.weight"),
+		tensor("attn_q", plainMatrix, []int{queries, c.Hidden}, "self_attn.q_proj.weight").pairedForRope(c.HeadSize),
+		tensor("attn_k", plainMatrix, []int{keys, c.Hidden}, "self_attn.k_proj.weight").pairedForRope(c.HeadSize),
+		tensor("attn_v", sensitiveMatrix, []int{keys, c.Hidden}, "self_attn.v_proj.weight"),
+		tensor("attn_output", plainMatrix, []int{c.Hidden, queries}, "self_attn.o_proj.weight"),
+		tensor("ffn_norm", exact, []int{c.Hidden}, "post_attention_layernorm.weight"),
+	}
+}
+
+func denseFeedForward(c *config) []mapping {
+	return []mapping{
+		tensor("ffn_gate", plainMatrix, []int{c.FeedForward, c.Hidden}, "mlp.gate_proj.weight"),
+		tensor("ffn_up", plainMatrix, []int{c.FeedForward, c.Hidden}, "mlp.up_proj.weight"),
+		tensor("ffn_down", sensitiveMatrix, []int{c.Hidden, c.FeedForward}, "mlp.down_proj.weight"),
+	}
+}
+
+func graniteExperts(c *config) []mapping {
+	const moe = "block_sparse_moe."
+	inward := func(name string) mapping {
+		return tensor(name, plainMatrix, []int{c.Experts, c.FeedForward, c.Hidden}, moe+"input_linear.weight", moe+"experts.gate_up_proj")
+	}
+	return []mapping{
+		tensor("ffn_gate_inp", exact, []int{c.Experts, c.Hidden}, moe+"router.layer.weight", moe+"router.weight"),
+		inward("ffn_gate_exps").halfOfEachExpert(0),
+		inward("ffn_up_exps").halfOfEachExpert(1),
+		tensor("ffn_down_exps", sensitiveMatrix, []int{c.Experts, c.Hidden, c.FeedForward}, moe+"output_linear.weight", moe+"experts.down_proj"),
+	}
+}
+
+// pairedForRope interleaves the halves of each head: transformers rotates value i with value
+// i + headSize/2, and llama.cpp rotates neighbours.
+func (m mapping) pairedForRope(headSize int) mapping {
+	m.sourceRow = func(row int) int {
+		i := row % headSize
+		return row - i + i%2*(headSize/2) + i/2
+	}
+	return m
+}
+
+// halfOfEachExpert takes the first or second half of each expert's rows from a fused tensor.
+func (m mapping) halfOfEachExpert(half int) mapping {
+	rows := m.shape[1]
+	m.sourceShape = []int{m.shape[0], 2 * rows, m.shape[2]}
+	m.sourceRow = func(row int) int { return (row/rows*2+half)*rows + row%rows }
+	return m
+}

@@ -1,0 +1,82 @@
+package checkpoint
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice/internal/gguf"
+)
+
+// role says how much a tensor's precision matters.
+type role int
+
+const (
+	plainMatrix     role = iota
+	sensitiveMatrix      // attention values and feed-forward outputs
+	headMatrix           // makes the logits
+	exact                // norms and routers: small, and always F32
+)
+
+// recipe gives each role a weight type. The mixes are those of llama-quantize.
+type recipe struct {
+	name                   string
+	fileType               uint32 // llama.cpp's number for the mix
+	keep                   bool   // matrices stay in the checkpoint's type
+	plain, sensitive, head gguf.Type
+}
+
+// recipes starts with the default.
+func recipes() []recipe {
+	return []recipe{
+		{name: "q8_0", fileType: 7, plain: gguf.Q8_0, sensitive: gguf.Q8_0, head: gguf.Q8_0},
+		{name: "bf16", fileType: 32, keep: true},
+		{name: "q4_0", fileType: 2, plain: gguf.Q4_0, sensitive: gguf.Q4_0, head: gguf.Q6_K},
+		{name: "q4_k_m", fileType: 15, plain: gguf.Q4_K, sensitive: gguf.Q6_K, head: gguf.Q6_K},
+	}
+}
+
+// Quants lists the values of [Options.Quant], the default first.
+func Quants() []string {
+	var names []string
+	for _, r := range recipes() {
+		names = append(names, r.name)
+	}
+	return names
+}
+
+func recipeNamed(name string) (recipe, error) {
+	for _, r := range recipes() {
+		if strings.EqualFold(r.name, cmp.Or(name, r.name)) {
+			return r, nil
+		}
+	}
+	return recipe{}, fmt.Errorf("there is no quantization %q; use one of %s", name, strings.Join(Quants(), ", "))
+}
+
+// typeOf chooses the type of a tensor that the checkpoint stores as source.
+func (r recipe) typeOf(m mapping, source gguf.Type, layers int) gguf.Type {
+	kind := r.plain
+	switch {
+	case m.role == exact:
+		return gguf.F32
+	case r.keep:
+		return source
+	case m.role == headMatrix:
+		kind = r.head
+	case m.role == sensitiveMatrix && getsMoreBits(m.layer, layers):
+		kind = r.sensitive
+	}
+	// A row must be whole blocks. Where it is not, spend bytes rather than precision.
+	for _, kind := range []gguf.Type{kind, gguf.Q8_0} {
+		if m.shape[len(m.shape)-1]%kind.BlockValues() == 0 {
+			return kind
+		}
+	}
+	return gguf.F16
+}
+
+// getsMoreBits picks the first and last eighth of the layers, and every third between.
+func getsMoreBits(layer, layers int) bool {
+	return layer < layers/8 || layer >= 7*layers/8 || (layer-layers/8)%3 == 2
+}

@@ -1,0 +1,143 @@
+// Package checkpoint turns the name of a model into a GGUF file, the only form that the engine
+// reads. It downloads what is missing, and converts a safetensors checkpoint once, to a file that
+// llama.cpp opens too.
+//
+// A new architecture is an entry in families.go, and a new quantization one in recipes.go.
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/sluice/sluice/internal/hub"
+	"github.com/sluice/sluice/internal/progress"
+)
+
+// Options say how a model is fetched and converted.
+type Options struct {
+	Quant    string // one of Quants; empty is the first
+	CacheDir string // converted models go in its folder "models"
+	Update   bool   // ask the hub for a newer revision even if one is present
+	Progress progress.Reporter
+	Log      *slog.Logger // nil is silent
+	Hub      *hub.Client  // nil is the environment's
+}
+
+// Resolve returns the path of a GGUF file for model, which is a GGUF file, a checkpoint folder,
+// org/repo or org/repo:TAG. A model that is present needs no network, and no second conversion.
+func Resolve(ctx context.Context, model string, options Options) (path string, err error) {
+	r, err := newResolver(options)
+	if err != nil {
+		return "", err
+	}
+	found, err := r.locate(ctx, model)
+	if err != nil || found.gguf != "" {
+		return found.gguf, err
+	}
+	return r.convertOnce(ctx, found)
+}
+
+// Convert writes model, a checkpoint folder or org/repo, to a GGUF file at path.
+func Convert(ctx context.Context, model, path string, options Options) error {
+	r, err := newResolver(options)
+	if err != nil {
+		return err
+	}
+	r.needsCheckpoint = true
+	found, err := r.locate(ctx, model)
+	if err != nil {
+		return err
+	}
+	if found.gguf != "" {
+		return fmt.Errorf("%s is GGUF already; name a safetensors checkpoint to convert", model)
+	}
+	return r.convert(ctx, found.source, path)
+}
+
+type resolver struct {
+	Options
+	recipe          recipe
+	needsCheckpoint bool // an earlier conversion will not do
+}
+
+func newResolver(options Options) (*resolver, error) {
+	recipe, err := recipeNamed(options.Quant)
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	if options.Hub == nil {
+		options.Hub = hub.FromEnvironment()
+		options.Hub.Progress, options.Hub.Log = options.Progress, options.Log
+	}
+	return &resolver{Options: options, recipe: recipe}, err
+}
+
+// location is a model on this machine: a GGUF file, or else a checkpoint and the place of its
+// conversion in the cache.
+type location struct {
+	gguf string
+	source
+	converted string
+}
+
+func (r *resolver) locate(ctx context.Context, model string) (location, error) {
+	info, err := os.Stat(model)
+	switch {
+	case err == nil && info.IsDir():
+		return r.locateFolder(model)
+	case err == nil && (filepath.Ext(model) == ".safetensors" || filepath.Base(model) == configFile):
+		return r.locateFolder(filepath.Dir(model))
+	case err == nil:
+		return location{gguf: model}, nil
+	case errors.Is(err, fs.ErrPermission):
+		return location{}, err
+	}
+	name := strings.TrimPrefix(model, "https://")
+	for _, host := range []string{"huggingface.co/", "hf.co/"} {
+		name = strings.TrimPrefix(name, host)
+	}
+	repo, tag, _ := strings.Cut(strings.TrimSuffix(name, "/"), ":")
+	if !hub.IsRepo(repo) || isGGUFName(repo) {
+		return location{}, fmt.Errorf("there is no file or folder %q; name a GGUF file, a checkpoint folder, org/repo or org/repo:TAG", model)
+	}
+	return r.locateRepo(ctx, repo, tag)
+}
+
+func (r *resolver) locateFolder(dir string) (location, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return location{}, err
+	}
+	if !isWhole(dir) {
+		entries, _ := os.ReadDir(dir)
+		var names []string
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+		if names = ggufModels(names); len(names) == 1 {
+			return location{gguf: filepath.Join(dir, names[0])}, nil
+		} else if len(names) > 1 {
+			return location{}, fmt.Errorf("%s holds %d GGUF files; name one of them", dir, len(names))
+		}
+	}
+	// Conversion says what an incomplete checkpoint lacks.
+	name := filepath.Base(dir)
+	return location{source: source{dir, name}, converted: r.cachePath(name, folderRevision(dir))}, nil
+}
+
+// isWhole reports whether dir has the files without which there is no conversion.
+func isWhole(dir string) bool {
+	names, err := shardNames(dir)
+	for _, name := range append(names, configFile, tokenizerFile) {
+		if !exists(filepath.Join(dir, name)) {
+			return false
+		}
+	}
+	return err == nil
+}

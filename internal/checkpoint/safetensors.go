@@ -1,0 +1,139 @@
+package checkpoint
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/sluice/sluice/internal/gguf"
+)
+
+// stored is a tensor in a safetensors file.
+type stored struct {
+	file   io.ReaderAt
+	offset int64
+	dtype  string
+	kind   gguf.Type // valid if isFloat
+	shape  []int     // in PyTorch's order: columns last
+
+	isFloat bool
+}
+
+// weights holds the open safetensors files of a checkpoint.
+type weights struct {
+	tensors map[string]stored
+	files   []*os.File
+}
+
+func openWeights(dir string) (*weights, error) {
+	names, err := shardNames(dir)
+	if err != nil {
+		return nil, err
+	}
+	w := &weights{tensors: map[string]stored{}}
+	for _, name := range names {
+		if err := w.add(filepath.Join(dir, name)); err != nil {
+			w.close()
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil, fmt.Errorf("%s is missing; download it (weights are read from safetensors only)", name)
+			}
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return w, nil
+}
+
+func (w *weights) add(path string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return errors.New("it is not a regular file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	w.files = append(w.files, file)
+	tensors, err := readSafetensors(file, info.Size())
+	for name, tensor := range tensors {
+		if _, seen := w.tensors[name]; seen {
+			return fmt.Errorf("tensor %q is in another shard too; download the checkpoint again", name)
+		}
+		w.tensors[name] = tensor
+	}
+	return err
+}
+
+func (w *weights) close() {
+	for _, file := range w.files {
+		file.Close()
+	}
+}
+
+// readSafetensors reads the header of a file: its length in 8 bytes, then JSON.
+func readSafetensors(file io.ReaderAt, fileBytes int64) (map[string]stored, error) {
+	damaged := func(format string, args ...any) error {
+		return fmt.Errorf("the file is cut off or corrupt: %s; delete it and download it again", fmt.Sprintf(format, args...))
+	}
+	start := make([]byte, 32)
+	if _, err := file.ReadAt(start, 0); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if isLFSPointer(start) {
+		return nil, fmt.Errorf("it %w", errLFSPointer)
+	}
+	headerBytes := binary.LittleEndian.Uint64(start)
+	if headerBytes > maxSettingsBytes || int64(headerBytes)+8 > fileBytes {
+		return nil, damaged("it has %d bytes, and claims a header of %d", fileBytes, headerBytes)
+	}
+	header := make([]byte, headerBytes)
+	if _, err := file.ReadAt(header, 8); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	var entries map[string]json.RawMessage
+	if err := json.Unmarshal(header, &entries); err != nil {
+		return nil, damaged("%v", err)
+	}
+	delete(entries, "__metadata__")
+	dataStart := 8 + int64(headerBytes)
+	floats := map[string]gguf.Type{"F32": gguf.F32, "F16": gguf.F16, "BF16": gguf.BF16}
+	tensors := make(map[string]stored, len(entries))
+	for name, raw := range entries {
+		var entry struct {
+			Dtype string
+			Shape []int
+			Span  [2]int64 `json:"data_offsets"`
+		}
+		if err := json.Unmarshal(raw, &entry); err != nil {
+			return nil, damaged("tensor %q: %v", name, err)
+		}
+		begin, end := entry.Span[0], entry.Span[1]
+		if begin < 0 || end < begin || end > fileBytes-dataStart {
+			return nil, damaged("tensor %q lies outside its %d bytes", name, fileBytes)
+		}
+		t := stored{file: file, offset: dataStart + begin, dtype: entry.Dtype, shape: entry.Shape}
+		if t.kind, t.isFloat = floats[entry.Dtype]; t.isFloat && !fills(t.shape, t.kind.RowBytes(1), end-begin) {
+			return nil, damaged("tensor %q of shape %v has %d bytes", name, t.shape, end-begin)
+		}
+		tensors[name] = t
+	}
+	return tensors, nil
+}
+
+// fills reports whether shape has exactly bytes. It divides, since a product could overflow.
+func fills(shape []int, valueBytes int, bytes int64) bool {
+	for _, size := range shape {
+		if size <= 0 || bytes%int64(size) != 0 {
+			return size == 0 && bytes == 0
+		}
+		bytes /= int64(size)
+	}
+	return bytes == int64(valueBytes)
+}

@@ -1,0 +1,128 @@
+package checkpoint
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/progress"
+	"github.com/sluice/sluice/internal/quant"
+)
+
+// A worker holds a chunk three times, in at most 1 MiB each, so 64 workers need under 200 MB.
+const (
+	chunkValues = 1 << 18
+	maxWorkers  = 64
+)
+
+// tensorCopy makes one GGUF tensor from rows of a stored one.
+type tensorCopy struct {
+	from      stored
+	to        gguf.Tensor
+	sourceRow func(row int) int // nil if the rows are the same
+}
+
+// chunk is a run of a GGUF tensor's rows.
+type chunk struct {
+	*tensorCopy
+	firstRow, rows int
+}
+
+// copyTensors converts chunks on all cores. The workers take turns to write, which keeps the
+// output in order with no queue of finished chunks.
+func copyTensors(ctx context.Context, out io.Writer, copies []tensorCopy, task *progress.Task) error {
+	var chunks []chunk
+	for i, c := range copies {
+		rows, step := c.to.Values()/c.to.Shape[0], max(1, chunkValues/c.to.Shape[0])
+		for row := 0; row < rows; row += step {
+			chunks = append(chunks, chunk{&copies[i], row, min(step, rows-row)})
+		}
+	}
+	workers := min(runtime.GOMAXPROCS(0), maxWorkers)
+	turns := make([]chan int64, workers) // carry the bytes written so far
+	for i := range turns {
+		turns[i] = make(chan int64, 1)
+	}
+	turns[0] <- 0
+	group, ctx := errgroup.WithContext(ctx)
+	for worker := range workers {
+		group.Go(func() error {
+			var b buffers
+			for i := worker; i < len(chunks); i += workers {
+				if err := ctx.Err(); err != nil {
+					return err
+				}
+				if err := b.convert(chunks[i]); err != nil {
+					return err
+				}
+				select {
+				case <-ctx.Done():
+					return ctx.Err()
+				case written := <-turns[worker]:
+					n, err := out.Write(b.encoded)
+					if err != nil {
+						return err
+					}
+					task.Set(written + int64(n))
+					turns[(worker+1)%workers] <- written + int64(n)
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// buffers hold one chunk as it was stored, as numbers, and as it is written.
+type buffers struct {
+	raw, encoded []byte
+	values       []float32
+}
+
+func (b *buffers) convert(c chunk) error {
+	n := c.rows * c.to.Shape[0]
+	b.raw = resize(b.raw, c.from.kind.RowBytes(n))
+	b.values = resize(b.values, n)
+	b.encoded = resize(b.encoded, c.to.Type.RowBytes(n))
+	if err := c.read(b.raw); err != nil {
+		return fmt.Errorf("read the weights of %s: %w", c.to.Name, err)
+	}
+	if err := quant.Dequantize(c.from.kind, b.values, b.raw); err != nil {
+		return err
+	}
+	for _, v := range b.values {
+		const exponent = 0x7f800000 // all ones in infinities and NaNs
+		if math.Float32bits(v)&exponent == exponent {
+			return fmt.Errorf("the weights of %s hold %v, so the checkpoint is corrupt; delete it and download it again", c.to.Name, v)
+		}
+	}
+	return quant.Quantize(c.to.Type, b.encoded, b.values)
+}
+
+// read fills dst with the chunk's stored rows, in one read for each run of neighbours.
+func (c chunk) read(dst []byte) error {
+	sourceRow := c.sourceRow
+	if sourceRow == nil {
+		sourceRow = func(row int) int { return row }
+	}
+	rowBytes := len(dst) / c.rows
+	for i := 0; i < c.rows; {
+		start, run := sourceRow(c.firstRow+i), 1
+		for i+run < c.rows && sourceRow(c.firstRow+i+run) == start+run {
+			run++
+		}
+		if _, err := c.from.file.ReadAt(dst[i*rowBytes:][:run*rowBytes], c.from.offset+int64(start)*int64(rowBytes)); err != nil {
+			return err
+		}
+		i += run
+	}
+	return nil
+}
+
+func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }

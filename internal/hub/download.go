@@ -1,0 +1,184 @@
+package hub
+
+import (
+	"context"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/sluice/sluice/internal/progress"
+	"github.com/sluice/sluice/internal/wholefile"
+)
+
+// Smaller files arrive too fast for their progress to be worth a line.
+const minProgressBytes = 8 << 20
+
+// Download fetches those of the named files that the cache lacks, in order, and returns the folder
+// that holds them. A file appears there only once its checksum is right.
+func (c *Client) Download(ctx context.Context, r *Revision, names ...string) (dir string, err error) {
+	dir = c.path(r.Repo, "snapshots", r.Commit)
+	for _, name := range names {
+		if err := c.download(ctx, r, name, filepath.Join(dir, name)); err != nil {
+			return "", fmt.Errorf("download %s of %s: %w", name, r.Repo, wholefile.Explain(err))
+		}
+	}
+	if commit, _, _ := c.Cached(r.Repo); commit == r.Commit {
+		return dir, nil
+	}
+	return dir, wholefile.Write(c.path(r.Repo, "refs", "main"), func(w io.Writer) error {
+		_, err := io.WriteString(w, r.Commit)
+		return err
+	})
+}
+
+func (c *Client) download(ctx context.Context, r *Revision, name, link string) error {
+	file, ok := r.Files[name]
+	if !ok {
+		return errors.New("the repository has no such file")
+	}
+	if hasSize(link, file.Bytes) {
+		return nil
+	}
+	if !sha1Pattern.MatchString(file.Hash) && !sha256Pattern.MatchString(file.Hash) {
+		// The hub masks the checksums of a gated repository.
+		return errors.New("the hub gave no checksum; if the repository is gated, accept its terms and set HF_TOKEN")
+	}
+	unlock, err := wholefile.Lock(ctx, filepath.Join(c.CacheDir, ".locks", folderName(r.Repo), file.Hash+".lock"), func() {
+		c.Log.Info("waiting for another process that downloads the same file", "file", name)
+	})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if hasSize(link, file.Bytes) {
+		return nil
+	}
+	blob := c.path(r.Repo, "blobs", file.Hash)
+	if !hasSize(blob, file.Bytes) {
+		address := c.Endpoint + (&url.URL{Path: "/" + r.Repo + "/resolve/" + r.Commit + "/" + name}).EscapedPath()
+		if err := c.fetchBlob(ctx, address, name, file, blob); err != nil {
+			return err
+		}
+	}
+	return linkBlob(blob, link)
+}
+
+func hasSize(path string, bytes int64) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() == bytes
+}
+
+func linkBlob(blob, link string) error {
+	if err := os.MkdirAll(filepath.Dir(link), 0o755); err != nil {
+		return err
+	}
+	os.Remove(link) // if there is one, it is broken
+	relative, err := filepath.Rel(filepath.Dir(link), blob)
+	if err == nil && os.Symlink(relative, link) == nil {
+		return nil
+	}
+	return os.Rename(blob, link) // Windows lets few users make links
+}
+
+// fetchBlob downloads to blob, carrying on from what an earlier run left.
+func (c *Client) fetchBlob(ctx context.Context, address, name string, file File, blob string) error {
+	if err := os.MkdirAll(filepath.Dir(blob), 0o755); err != nil {
+		return err
+	}
+	out, err := os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	defer out.Close()
+	reporter := c.Progress
+	if file.Bytes < minProgressBytes {
+		reporter = progress.Reporter{}
+	}
+	p := &partial{out: out, want: file, task: reporter.Bytes("downloading "+name, file.Bytes)}
+	defer p.task.End()
+	p.resetHash()
+	if p.bytes, err = io.Copy(p.hash, out); err != nil {
+		return err
+	}
+	// A wrong checksum earns one fresh start, since the earlier run's bytes may have been the cause.
+	for range 2 {
+		if err := c.retry(ctx, func() error { return c.fetchRest(ctx, address, p) }); err != nil {
+			return err
+		}
+		if hex.EncodeToString(p.hash.Sum(nil)) == file.Hash {
+			if err := errors.Join(out.Sync(), out.Close()); err != nil {
+				return err
+			}
+			return os.Rename(out.Name(), blob)
+		}
+		if err := p.restart(); err != nil {
+			return err
+		}
+	}
+	return errors.New("its checksum was wrong twice; check HF_ENDPOINT and any proxy, then run again")
+}
+
+func (c *Client) fetchRest(ctx context.Context, address string, p *partial) error {
+	if p.bytes >= p.want.Bytes {
+		return nil
+	}
+	furthest := max(p.furthest, p.bytes)
+	err := c.get(ctx, address, p.bytes, func(response *http.Response) error {
+		if response.StatusCode != http.StatusPartialContent { // the server sends it all
+			if err := p.restart(); err != nil {
+				return err
+			}
+		}
+		_, err := io.CopyBuffer(p, io.LimitReader(response.Body, p.want.Bytes-p.bytes), make([]byte, 1<<20))
+		if err == nil && p.bytes < p.want.Bytes {
+			return transientError{error: io.ErrUnexpectedEOF}
+		}
+		return err
+	})
+	p.furthest = max(furthest, p.bytes)
+	if transient, ok := errors.AsType[transientError](err); ok {
+		transient.progressed = p.furthest > furthest
+		return transient
+	}
+	return err
+}
+
+// partial is a file being downloaded, with the hash of what it holds so far.
+type partial struct {
+	out             *os.File
+	want            File
+	hash            hash.Hash
+	bytes, furthest int64
+	task            *progress.Task
+}
+
+func (p *partial) Write(data []byte) (int, error) {
+	n, err := p.out.WriteAt(data, p.bytes)
+	p.hash.Write(data[:n])
+	p.bytes += int64(n)
+	p.task.Set(p.bytes)
+	return n, err
+}
+
+func (p *partial) restart() error {
+	p.bytes = 0
+	p.resetHash()
+	return p.out.Truncate(0)
+}
+
+func (p *partial) resetHash() {
+	if sha256Pattern.MatchString(p.want.Hash) {
+		p.hash = sha256.New()
+		return
+	}
+	p.hash = sha1.New()
+	fmt.Fprintf(p.hash, "blob %d\x00", p.want.Bytes)
+}

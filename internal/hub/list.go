@@ -1,0 +1,100 @@
+package hub
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"path/filepath"
+	"regexp"
+)
+
+const (
+	maxPageBytes = 32 << 20
+	maxPages     = 100 // of 1,000 files each
+)
+
+var nextPage = regexp.MustCompile(`<([^>]+)>;\s*rel="next"`)
+
+// Revision is a repository at one commit.
+type Revision struct {
+	Repo, Commit string
+	Files        map[string]File // by path, with forward slashes
+}
+
+// File is one file of a revision.
+type File struct {
+	Bytes int64
+	Hash  string // in hex: SHA-256 of a large file, Git's blob id of a small one
+}
+
+// List asks the hub for the files on repo's main branch.
+func (c *Client) List(ctx context.Context, repo string) (*Revision, error) {
+	if c.Offline {
+		return nil, fmt.Errorf("%s must be fetched, but HF_HUB_OFFLINE is set; unset it, or name a local model", repo)
+	}
+	revision, err := c.list(ctx, repo)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", repo, err)
+	}
+	return revision, nil
+}
+
+func (c *Client) list(ctx context.Context, repo string) (*Revision, error) {
+	api := c.Endpoint + "/api/models/" + repo
+	var head struct{ SHA string }
+	if _, err := c.getJSON(ctx, api+"/revision/main", &head); err != nil {
+		return nil, err
+	}
+	if !sha1Pattern.MatchString(head.SHA) {
+		return nil, errors.New("the hub named no commit; check HF_ENDPOINT")
+	}
+	revision := &Revision{Repo: repo, Commit: head.SHA, Files: map[string]File{}}
+	address := api + "/tree/" + head.SHA + "?recursive=true"
+	for range maxPages {
+		var entries []struct {
+			Type, Path, OID string
+			Size            int64
+			LFS             *struct{ OID string }
+		}
+		var err error
+		if address, err = c.getJSON(ctx, address, &entries); err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if entry.LFS != nil {
+				entry.OID = entry.LFS.OID
+			}
+			if entry.Type == "file" && fs.ValidPath(entry.Path) && filepath.IsLocal(entry.Path) {
+				revision.Files[entry.Path] = File{Bytes: entry.Size, Hash: entry.OID}
+			}
+		}
+		if address == "" {
+			return revision, nil
+		}
+	}
+	return nil, fmt.Errorf("the list of files is over the limit of %d pages", maxPages)
+}
+
+// getJSON decodes the answer into value, and returns the address of the next page, if any.
+func (c *Client) getJSON(ctx context.Context, address string, value any) (next string, err error) {
+	err = c.retry(ctx, func() error {
+		return c.get(ctx, address, 0, func(response *http.Response) error {
+			body, err := io.ReadAll(io.LimitReader(response.Body, maxPageBytes))
+			if err != nil {
+				return err
+			}
+			if err := json.Unmarshal(body, value); err != nil {
+				return fmt.Errorf("the answer is not the hub's JSON (%w); check HF_ENDPOINT and any proxy", err)
+			}
+			if match := nextPage.FindStringSubmatch(response.Header.Get("Link")); match != nil {
+				next = match[1]
+			}
+			return nil
+		})
+	})
+	return next, err
+}

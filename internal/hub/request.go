@@ -1,0 +1,136 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+const (
+	maxFailures   = 5 // in a row, with no progress between them
+	maxRedirects  = 10
+	maxRetryAfter = time.Minute
+)
+
+// transientError is a failure that another try may not meet.
+type transientError struct {
+	error
+	wait       time.Duration // that the server asked for
+	progressed bool          // the try got further than any before it
+}
+
+func (e transientError) Unwrap() error { return e.error }
+
+// retry calls try until it succeeds, fails for good, or has failed maxFailures times in a row.
+func (c *Client) retry(ctx context.Context, try func() error) error {
+	for failures := 1; ; failures++ {
+		err := try()
+		if err != nil && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		var transient transientError
+		if !errors.As(err, &transient) {
+			return err
+		}
+		if transient.progressed {
+			failures = 1
+		}
+		if failures == maxFailures {
+			return fmt.Errorf("%w (tried %d times); check the network and HF_ENDPOINT, then run again to resume", err, failures)
+		}
+		wait := max(c.RetryWait<<(failures-1), transient.wait)
+		c.Log.Warn("the hub did not answer in full; trying again", "error", err, "in", wait)
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// get requests address from byte offset on, and hands a successful response to read.
+func (c *Client) get(ctx context.Context, address string, offset int64, read func(*http.Response) error) error {
+	hub, err := url.Parse(c.Endpoint)
+	if err != nil || hub.Host == "" || hub.Scheme != "http" && hub.Scheme != "https" {
+		return errors.New("HF_ENDPOINT must be an http or https address")
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(c.StallTimeout, func() { cancel(fmt.Errorf("no data came for %v", c.StallTimeout)) })
+	defer stall.Stop()
+
+	// net/http would keep the token for a subdomain or another port, which is where downloads go.
+	authorize := func(request *http.Request, via []*http.Request) error {
+		request.Header.Del("Authorization")
+		if c.Token != "" && request.URL.Scheme == hub.Scheme && request.URL.Host == hub.Host {
+			request.Header.Set("Authorization", "Bearer "+c.Token)
+		}
+		if len(via) >= maxRedirects {
+			return http.ErrUseLastResponse
+		}
+		return nil
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return err
+	}
+	_ = authorize(request, nil)
+	request.Header.Set("User-Agent", "sluice")
+	if offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	response, err := (&http.Client{CheckRedirect: authorize}).Do(request)
+	if err != nil {
+		// The wrapper quotes the address, which after a redirect carries a signature.
+		return transientError{error: fmt.Errorf("cannot reach %s: %w", hub.Host, errors.Unwrap(err))}
+	}
+	defer response.Body.Close()
+	if err := c.statusError(response); err != nil {
+		return err
+	}
+	response.Body = watchedBody{response.Body, func() { stall.Reset(c.StallTimeout) }}
+	return read(response)
+}
+
+// watchedBody reports each read, and marks a broken connection as transient.
+type watchedBody struct {
+	io.ReadCloser
+	alive func()
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.alive()
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = transientError{error: err}
+	}
+	return n, err
+}
+
+func (c *Client) statusError(response *http.Response) error {
+	status := response.StatusCode
+	access := "set HF_TOKEN"
+	if c.Token != "" {
+		access = "check that HF_TOKEN is valid and may read it"
+	}
+	switch {
+	case status == http.StatusOK || status == http.StatusPartialContent:
+		return nil
+	case response.Header.Get("X-Error-Code") == "GatedRepo":
+		return fmt.Errorf("the repository is gated; accept its terms on its page on the hub, and %s", access)
+	case status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusNotFound:
+		// The hub does not tell a stranger whether a private repository exists.
+		return fmt.Errorf("the hub has no such repository, or refuses it (HTTP %d); check the name, and for a private or gated one %s", status, access)
+	}
+	err := fmt.Errorf("the hub answered HTTP %d %s", status, http.StatusText(status))
+	if status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {
+		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+		return transientError{error: err, wait: min(time.Duration(seconds)*time.Second, maxRetryAfter)}
+	}
+	return err
+}
