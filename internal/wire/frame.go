@@ -43,7 +43,8 @@ type Frame struct {
 	// Resume is for the first stage: the tokens that earlier attempts gave the caller.
 	Resume []int32 `json:"resume,omitempty"`
 	Chunk
-	Handoff *Handoff `json:"handoff,omitempty"`
+	// Handoff is a transfer.Offer in JSON, for activations that travel outside the frames.
+	Handoff json.RawMessage `json:"handoff,omitempty"`
 	// Ack asks for a KindAck once the frame is consumed.
 	Ack bool `json:"ack,omitempty"`
 	End bool `json:"end,omitempty"`
@@ -83,11 +84,6 @@ type Hop struct {
 	Stage string `json:"stage,omitempty"`
 	// Whole says that the stage does not stream: its output leaves when it ends.
 	Whole bool `json:"whole,omitempty"`
-}
-
-// Handoff announces activations that travel outside the frames.
-type Handoff struct {
-	Offer json.RawMessage `json:"offer"` // belongs to package transfer
 }
 
 // Encode returns the frame's bytes, under the current Version.

@@ -1,0 +1,118 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Remote describes a connection to an outside server.
+type Remote struct {
+	// URL may list the nodes of a cluster, with commas. It may hold a user and a password.
+	URL             string
+	Token           string
+	CredentialsFile string
+	// CAFile verifies the server. CertFile and KeyFile identify this client.
+	CAFile, CertFile, KeyFile string
+
+	Name string // shown by the server's monitoring
+	// FailFast makes a server that is down at the start an error, as a command for a person should.
+	FailFast bool
+	Log      *slog.Logger
+}
+
+// Connect returns a connection that reconnects without limit. A server that is not up yet is no
+// error, so that processes start in any order. One that refuses the credentials is.
+func Connect(remote Remote) (*nats.Conn, error) {
+	if remote.Log == nil {
+		remote.Log = slog.New(slog.DiscardHandler)
+	}
+	options, err := remote.options()
+	if err != nil {
+		return nil, err
+	}
+	address := Redact(remote.URL)
+	conn, err := nats.Connect(remote.URL, options...)
+	if isDown(err) && !remote.FailFast {
+		remote.Log.Warn("NATS is not reachable yet; trying until it is", "url", address)
+		conn, err = nats.Connect(remote.URL, append(options, nats.RetryOnFailedConnect(true))...)
+	}
+	switch {
+	case err == nil:
+		return conn, nil
+	case isDown(err):
+		return nil, fmt.Errorf("no NATS server answers at %s: start `sluice serve`, or name a server with --nats", address)
+	case errors.Is(err, nats.ErrAuthorization):
+		return nil, fmt.Errorf("NATS at %s refused the login: check the token, the password or the credentials file", address)
+	case strings.HasPrefix(err.Error(), "parse "): // such an error repeats the URL, with its password
+		return nil, fmt.Errorf("the NATS address %q must look like nats://HOST:4222", address)
+	default:
+		return nil, fmt.Errorf("cannot connect to NATS at %s: %w", address, err)
+	}
+}
+
+func isDown(err error) bool {
+	network, ok := errors.AsType[*net.OpError](err)
+	return ok && network.Op != "remote error" /* a TLS alert */ || errors.Is(err, nats.ErrNoServers) || errors.Is(err, io.EOF)
+}
+
+func (r Remote) options() ([]nats.Option, error) {
+	options := append(commonOptions(r.Name, r.Log), nats.Token(r.Token))
+	if r.CredentialsFile != "" {
+		if _, err := os.Stat(r.CredentialsFile); err != nil {
+			return nil, fmt.Errorf("cannot read the NATS credentials: %w", err)
+		}
+		options = append(options, nats.UserCredentials(r.CredentialsFile))
+	}
+	if r.CAFile != "" {
+		options = append(options, nats.RootCAs(r.CAFile))
+	}
+	if (r.CertFile == "") != (r.KeyFile == "") {
+		return nil, errors.New("a client certificate for NATS needs both the certificate and its key")
+	}
+	if r.CertFile != "" {
+		options = append(options, nats.ClientCert(r.CertFile, r.KeyFile))
+	}
+	return options, nil
+}
+
+func commonOptions(name string, log *slog.Logger) []nats.Option {
+	return []nats.Option{
+		nats.Name(name),
+		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(),
+		// Workers must be back before an orchestrator takes them for dead.
+		nats.ReconnectWait(200 * time.Millisecond),
+		nats.ReconnectJitter(100*time.Millisecond, 300*time.Millisecond),
+		nats.PingInterval(5 * time.Second),
+		nats.MaxPingsOutstanding(3),
+		nats.DisconnectErrHandler(func(conn *nats.Conn, err error) {
+			if !conn.IsClosed() {
+				log.Warn("lost the connection to NATS; trying until it is back", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(conn *nats.Conn) { log.Info("connected to NATS", "url", Redact(conn.ConnectedUrl())) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("NATS", "error", err) }),
+	}
+}
+
+// Redact removes users, passwords and tokens from a list of server URLs.
+func Redact(urls string) string {
+	parts := strings.Split(urls, ",")
+	for i, part := range parts {
+		if at := strings.LastIndex(part, "@"); at >= 0 {
+			scheme, _, found := strings.Cut(part[:at], "://")
+			if parts[i] = part[at+1:]; found {
+				parts[i] = scheme + "://" + parts[i]
+			}
+		}
+	}
+	return strings.Join(parts, ",")
+}

@@ -1,0 +1,166 @@
+package stages
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+)
+
+// These keep a report small however long the job runs.
+const (
+	maxGaps = 4096
+	// The critical path crosses between stages near their starts and ends, so the wakes in between can go.
+	firstWakes, maxWakes = 4, 16
+	maxSpans             = 32
+)
+
+// Report is what only the stage can know of its work. The worker measures the times itself.
+type Report struct {
+	TokensIn, TokensOut int
+	BatchID, BatchSize  int
+	// Figures are the stage's own numbers, such as audio frames or a sample rate.
+	Figures metrics.Figures
+	Experts *metrics.Experts
+
+	// The result has the Usage and FinishReason of the last stage that gives them, and all of Lossy.
+	Usage        *Usage
+	FinishReason string
+	Lossy        []string
+}
+
+// account gathers a task's report. Task.mu guards it.
+type account struct {
+	report             wire.Report
+	beganNS, lastOutNS int64
+	// The streamed hand-off ran from streamFromNS to streamToNS.
+	streamFromNS, streamToNS int64
+}
+
+// Report adds to the stage's record of the job. Counts add up, figures merge by their rule, and the
+// other fields keep the last value given.
+func (t *Task) Report(report Report) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.events++
+	r := &t.account.report
+	r.Merge(metrics.Stage{
+		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize, Figures: report.Figures,
+	})
+	if report.Experts != nil {
+		r.Experts = cmp.Or(r.Experts, &metrics.Experts{})
+		r.Experts.Add(*report.Experts)
+	}
+	if report.Usage != nil {
+		r.Usage = new(*report.Usage)
+	}
+	r.FinishReason = cmp.Or(report.FinishReason, r.FinishReason)
+	for _, reason := range report.Lossy {
+		if !slices.Contains(r.Lossy, reason) {
+			r.Lossy = append(r.Lossy, reason)
+		}
+	}
+}
+
+// Account says that the stage worked from since until now, and that parts of that time belong to
+// other entries of the ledger: metrics.LedgerPreprocess, LedgerExpertWait, LedgerBatchWait or
+// LedgerQueue. The rest is the stage's own. The times of different calls must not overlap.
+func (t *Task) Account(since time.Time, parts map[string]time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.account.span(wire.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), Parts: maps.Clone(parts)})
+}
+
+func (a *account) span(span wire.Span) {
+	spans := a.report.Spans
+	if len(spans) < maxSpans {
+		a.report.Spans = append(spans, span)
+		return
+	}
+	last := &spans[len(spans)-1]
+	if last.ToNS = span.ToNS; last.Parts == nil {
+		last.Parts = map[string]time.Duration{}
+	}
+	for name, part := range span.Parts {
+		last.Parts[name] += part
+	}
+}
+
+func wholeSpan(entry string, fromNS, toNS int64) wire.Span {
+	return wire.Span{FromNS: fromNS, ToNS: toNS, Parts: map[string]time.Duration{entry: time.Duration(toNS - fromNS)}}
+}
+
+func (a *account) wake(wake wire.Wake) {
+	if len(a.report.Wakes) == maxWakes {
+		a.report.Wakes = slices.Delete(a.report.Wakes, firstWakes, firstWakes+1)
+	}
+	a.report.Wakes = append(a.report.Wakes, wake)
+}
+
+// begin notes that the task has its slot.
+func (a *account) begin(nowNS int64, queued bool) {
+	a.beganNS = nowNS
+	if queued {
+		a.span(wholeSpan(metrics.LedgerQueue, a.report.StartedNS, nowNS))
+	}
+}
+
+func (a *account) noteOutput(chunk *Chunk, nowNS int64) {
+	if !chunk.HasOutput() {
+		return
+	}
+	r := &a.report
+	r.OutputUnits += max(1, len(chunk.Tokens))
+	if a.lastOutNS == 0 {
+		r.FirstOutputMS = milliseconds(nowNS - a.beganNS)
+	} else if len(r.GapsMS) < maxGaps {
+		r.GapsMS = append(r.GapsMS, float64((nowNS-a.lastOutNS)/1000)/1000) // whole microseconds keep the JSON short
+	}
+	a.lastOutNS = nowNS
+}
+
+func (a *account) noteStream(fromNS, toNS int64) {
+	a.streamFromNS, a.streamToNS = fromNS, toNS
+	a.report.HandoffReadyNS = max(fromNS, a.lastOutNS)
+}
+
+// close charges a streamed hand-off with the time by which it outlasted the work beside it. That
+// must wait until now, because such work may be accounted for after the stream has ended.
+func (a *account) close(nowNS int64) {
+	r := &a.report
+	r.EndedNS = nowNS
+	if a.streamToNS == 0 {
+		return
+	}
+	for _, span := range r.Spans {
+		if span.FromNS < a.streamToNS {
+			r.HandoffReadyNS = max(r.HandoffReadyNS, min(span.ToNS, a.streamToNS))
+		}
+	}
+	r.Spans = append(r.Spans, wholeSpan(metrics.LedgerTransfer, r.HandoffReadyNS, a.streamToNS))
+}
+
+// reports returns the earlier stages' reports and this one's: the final one, or a brief one so far.
+func (t *Task) reports(final bool) ([]json.RawMessage, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.account.report.ID = t.key.position
+	var report any = &t.account.report
+	if final {
+		t.account.close(t.now())
+	} else {
+		brief := t.account.report.Stage
+		brief.GapsMS, brief.GenMS = nil, milliseconds(t.now()-t.account.beganNS)
+		report = brief
+	}
+	encoded, err := json.Marshal(report)
+	if err != nil {
+		return nil, fmt.Errorf("cannot encode the report: %w", err)
+	}
+	return append(slices.Clip(t.input.reports), encoded), nil
+}

@@ -1,0 +1,94 @@
+package stages
+
+import (
+	"encoding/json"
+	"maps"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// orphanBeats of silence (5 s) make an orchestrator count as gone.
+const orphanBeats = 12
+
+func (w *Worker) announce() {
+	if !w.conn.IsConnected() {
+		return // it would be stale by the time it was sent
+	}
+	// The lock is held through the publishing, so that announcements leave in the order they were made.
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	announcement := wire.Announcement{
+		Version: wire.Version, Inbox: w.inbox, Replica: w.config.Replica, Host: w.host, NowNS: w.clock.Now(),
+		Draining: w.draining, Gone: w.ctx.Err() != nil, Engine: w.engine.Swap(nil),
+	}
+	for _, p := range w.pools {
+		announcement.Stages = append(announcement.Stages, w.stateOf(p))
+	}
+	message, err := json.Marshal(announcement)
+	if err == nil {
+		err = w.conn.Publish(w.prefix.Workers(), message)
+	}
+	if err != nil {
+		w.config.Log.Warn("cannot announce the worker", "error", err)
+	}
+}
+
+func (w *Worker) stateOf(p *pool) wire.StageState {
+	state := wire.StageState{
+		Stage: p.Name, Capacity: p.capacity(), Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic,
+		Working: make(map[string]int64, p.held),
+	}
+	var queued []string
+	stageProgress := p.done
+	for key, task := range w.tasks {
+		if task.pool != p {
+			continue
+		}
+		if !task.running.Load() {
+			queued = append(queued, key.attempt)
+			continue
+		}
+		progress, waiting := task.activity()
+		stageProgress += progress
+		if waiting {
+			state.Waiting = append(state.Waiting, key.attempt)
+		} else {
+			state.Working[key.attempt] = progress
+		}
+	}
+	for _, attempt := range queued {
+		state.Working[attempt] = stageProgress // a queue that moves is no stall
+	}
+	return state
+}
+
+func (w *Worker) hearOrchestrator(message []byte) {
+	var beat wire.Beat
+	if json.Unmarshal(message, &beat) != nil {
+		return
+	}
+	w.mu.Lock()
+	w.heard[beat.Inbox] = w.beats
+	for _, task := range w.tasks {
+		if beat.Gone && task.orchestrator() == beat.Inbox {
+			task.abort(errDropped)
+		}
+	}
+	w.mu.Unlock()
+	if beat.Hello {
+		w.announce()
+	}
+}
+
+// dropOrphans ends the tasks of orchestrators that have fallen silent.
+func (w *Worker) dropOrphans() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.beats++
+	maps.DeleteFunc(w.heard, func(_ string, beat int) bool { return w.beats-beat > orphanBeats })
+	for _, task := range w.tasks {
+		if _, alive := w.heard[task.orchestrator()]; !alive {
+			task.abort(errDropped)
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package stages
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// dispatch handles one message to the worker's inbox.
+func (w *Worker) dispatch(message []byte) {
+	frame, err := wire.DecodeFrame(message)
+	if err != nil {
+		w.config.Log.Warn("dropped a message", "error", err)
+		return
+	}
+	if frame.Kind == wire.KindClock {
+		if wire.ValidID(frame.From) {
+			w.signal(frame.From, wire.Frame{Kind: wire.KindClock, From: w.inbox, EchoNS: frame.SentNS})
+		}
+		return
+	}
+	w.mu.Lock()
+	task := w.tasks[taskKey{frame.Attempt, frame.To}]
+	w.mu.Unlock()
+	switch {
+	case task == nil && frame.Kind == wire.KindData && frame.Seq == 0:
+		if err := w.open(frame); err != nil {
+			w.config.Log.Warn("dropped a task", "error", err)
+		}
+	case task == nil:
+		// The attempt is over, or its first frame was lost, which the orchestrator will notice.
+	case frame.Kind == wire.KindData:
+		task.deliver(frame)
+	case frame.Kind == wire.KindAck:
+		task.acknowledged(frame.Seq)
+	case frame.Kind == wire.KindStop:
+		task.stop(ErrStopped)
+	case frame.Kind == wire.KindCancel:
+		task.abort(errDropped)
+	}
+}
+
+// open starts the task that a first frame carries.
+func (w *Worker) open(frame *wire.Frame) error {
+	task, err := w.newTask(frame)
+	if err != nil {
+		return err
+	}
+	if !w.hold(task) {
+		task.abort(errDropped)
+		task.fail(wire.ErrBusy.Withf("stage %s of %s is full", task.pool.Name, w.config.Replica))
+		return nil
+	}
+	task.deliver(frame)
+	w.goroutines.Go(func() {
+		task.run()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.tasks, task.key)
+		task.pool.held--
+		task.pool.done++
+	})
+	return nil
+}
+
+func (w *Worker) hold(task *Task) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// Orchestrators keep to the capacity as they last saw it, so several together may overshoot.
+	if task.pool.held >= 2*task.pool.capacity()+2 {
+		return false
+	}
+	task.pool.held++
+	w.tasks[task.key] = task
+	w.heard[task.orchestrator()] = w.beats
+	return true
+}
+
+func (w *Worker) parseTask(frame *wire.Frame) (task wire.Task, p *pool, err error) {
+	if err := json.Unmarshal(frame.Task, &task); err != nil {
+		return task, nil, fmt.Errorf("the first frame has no readable task: %w", err)
+	}
+	if frame.To < 0 || frame.To >= len(task.Route)-1 ||
+		slices.ContainsFunc(task.Route, func(hop wire.Hop) bool { return !wire.ValidID(hop.Inbox) }) {
+		return task, nil, errors.New("the route is malformed")
+	}
+	if p = w.pool(task.Route[frame.To].Stage); p == nil {
+		return task, nil, fmt.Errorf("this worker has no stage %q", wire.Clip(task.Route[frame.To].Stage, wire.MaxIDBytes))
+	}
+	return task, p, nil
+}

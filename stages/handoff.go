@@ -1,0 +1,233 @@
+package stages
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/transfer"
+)
+
+var errSecondHandoff = errors.New("a task makes one hand-off at most")
+
+// sending is the hand-off that a task makes. Task.mu guards it.
+type sending struct {
+	begun    bool
+	writer   *transfer.Writer // while Stream runs
+	loan     *transfer.Offer
+	settling bool // waiting for the loan to be taken
+}
+
+// NextIsLocal reports whether a hand-off can go by reference, with Pass.
+func (t *Task) NextIsLocal() bool {
+	return t.Last() || t.worker.config.Transfer == "auto" && t.task.Route[t.key.position+1].Inbox == t.worker.inbox
+}
+
+// Pass hands a value to the next stage by reference, if NextIsLocal. sizeBytes is for the stats.
+// The value is no longer the caller's, even after an error: either the next stage takes it, or release is called.
+func (t *Task) Pass(ctx context.Context, value any, sizeBytes int64, release func()) error {
+	since := time.Now()
+	err := t.beginHandoff()
+	if err == nil && !t.NextIsLocal() {
+		err = errors.New("the next stage is not local, so the hand-off needs Stream")
+	}
+	if err != nil || t.Last() {
+		release()
+		return err
+	}
+	offer := t.worker.transfers.Lend(transfer.Loan{Value: value, SizeBytes: sizeBytes, Release: release})
+	t.mu.Lock()
+	t.sending.loan = &offer
+	t.account.report.Sent = t.transferEnd(transfer.Timing{Transport: transfer.Local, SizeBytes: sizeBytes, Busy: time.Since(since), Last: time.Now()})
+	t.mu.Unlock()
+	if err := t.sendOffer(ctx, offer); err != nil {
+		t.revokeLoan(offer)
+		return err
+	}
+	return nil
+}
+
+// Stream hands the next stage the bytes that write writes, as they are written, and returns when the
+// last has left. It may run beside the computation that makes them, if that is given to Account.
+// In the last stage it does nothing.
+func (t *Task) Stream(ctx context.Context, write func(io.Writer) error) error {
+	if err := t.beginHandoff(); err != nil || t.Last() {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(t.work, func() { cancel(context.Cause(t.work)) })()
+	since := t.now()
+	writer, offer, err := t.worker.transfers.Open(ctx)
+	if err != nil {
+		return err
+	}
+	defer writer.Close()
+	t.mu.Lock()
+	t.sending.writer = writer
+	t.mu.Unlock()
+
+	var timing transfer.Timing
+	if err = t.sendOffer(ctx, offer); err == nil {
+		if err = write(writer); err == nil {
+			timing, err = writer.Finish()
+		}
+	}
+	t.repeatIfDamaged(err)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sending.writer = nil
+	if err == nil {
+		t.account.report.Sent = t.transferEnd(timing)
+		t.account.noteStream(since, t.now())
+	}
+	return err
+}
+
+func (t *Task) beginHandoff() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.sending.begun {
+		return errSecondHandoff
+	}
+	t.sending.begun = true
+	return nil
+}
+
+func (t *Task) sendOffer(ctx context.Context, offer transfer.Offer) error {
+	encoded, err := json.Marshal(offer)
+	if err != nil {
+		return err
+	}
+	t.sendMu.Lock()
+	defer t.sendMu.Unlock()
+	return t.sendFrame(ctx, &wire.Frame{Handoff: encoded})
+}
+
+func (t *Task) revokeLoan(offer transfer.Offer) {
+	if loan, ours := t.worker.transfers.Take(offer); ours {
+		loan.Release()
+	}
+}
+
+// settleLoan keeps the task alive until its value has an owner, since the offer may be lost.
+func (t *Task) settleLoan() {
+	t.mu.Lock()
+	loan := t.sending.loan
+	t.sending.settling = true
+	t.mu.Unlock()
+	if loan != nil {
+		t.worker.transfers.Settle(t.life, *loan)
+	}
+}
+
+func (t *Task) repeatIfDamaged(err error) {
+	if errors.Is(err, transfer.ErrDamaged) {
+		t.abort(wire.ErrLost.Withf("%v", err))
+	}
+}
+
+func (t *Task) transferEnd(timing transfer.Timing) *wire.TransferEnd {
+	return &wire.TransferEnd{Transport: timing.Transport, SizeBytes: timing.SizeBytes, Busy: timing.Busy, LastNS: t.worker.clock.At(timing.Last)}
+}
+
+// Handoff is the activations that the previous stage made: a Value, or else bytes to Read.
+// It is for one goroutine, and lasts until Process returns.
+type Handoff struct {
+	task   *Task
+	loan   *transfer.Loan
+	reader *transfer.Reader
+	// claimed says that the stage has taken the loan's value, or has read the whole stream.
+	claimed        bool
+	readingSinceNS int64
+}
+
+// Handoff waits for the previous stage's hand-off, whatever chunks come before it. It returns io.EOF
+// if that stage ends without one.
+func (t *Task) Handoff(ctx context.Context) (*Handoff, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.awaitInput(ctx, func() bool { return t.input.handoff != nil }); err != nil {
+		return nil, err
+	}
+	if t.input.handoff == nil {
+		return nil, io.EOF
+	}
+	return t.input.handoff, nil
+}
+
+// Value returns what was given to Pass, which the caller then owns. It is nil for a Stream.
+func (h *Handoff) Value() any {
+	if h.loan == nil {
+		return nil
+	}
+	h.claimed = true
+	return h.loan.Value
+}
+
+// Read implements io.Reader for a Stream. The bytes come from another process: validate them.
+func (h *Handoff) Read(p []byte) (int, error) {
+	if h.reader == nil {
+		return 0, errors.New("the hand-off came by reference, and has only a Value")
+	}
+	t := h.task
+	if h.readingSinceNS == 0 {
+		h.readingSinceNS = t.now()
+	}
+	n, err := h.reader.Read(p)
+	t.repeatIfDamaged(err)
+	if timing, whole := h.reader.Timing(); whole && !h.claimed {
+		h.claimed = true
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		now := t.now()
+		t.account.report.Received = t.transferEnd(timing)
+		t.account.report.InputWaitMS += milliseconds(now - h.readingSinceNS - int64(timing.Busy))
+		t.account.wake(wire.Wake{AtNS: now, ReadingSinceNS: h.readingSinceNS})
+	}
+	return n, err
+}
+
+// acceptHandoff takes charge of a hand-off as soon as its offer arrives. The caller holds t.mu.
+func (t *Task) acceptHandoff(frame *wire.Frame) (err error) {
+	if t.input.handoff != nil {
+		return errSecondHandoff
+	}
+	var offer transfer.Offer
+	if err := json.Unmarshal(frame.Handoff, &offer); err != nil {
+		return fmt.Errorf("the offer of a hand-off is unreadable: %w", err)
+	}
+	h, arrived := &Handoff{task: t}, time.Now()
+	if offer.Transport == transfer.Local {
+		var found bool
+		if h.loan, found = t.worker.transfers.Take(offer); !found {
+			return errDropped // only a sender that gave up takes a loan back
+		}
+		t.account.report.Received = t.transferEnd(transfer.Timing{
+			Transport: transfer.Local, SizeBytes: h.loan.SizeBytes, Busy: time.Since(arrived), Last: arrived,
+		})
+	} else if h.reader, err = t.worker.transfers.Accept(t.work, offer); err != nil {
+		return err
+	}
+	t.input.handoff = h
+	return nil
+}
+
+// releaseInput frees a hand-off that the stage left. No more can arrive: the input or the task has ended.
+func (t *Task) releaseInput() {
+	t.mu.Lock()
+	h := t.input.handoff
+	t.input.handoff = nil
+	t.mu.Unlock()
+	switch {
+	case h == nil:
+	case h.reader != nil:
+		h.reader.Close()
+	case !h.claimed:
+		h.loan.Release()
+	}
+}

@@ -1,0 +1,80 @@
+// Package stages runs stages of a pipeline in a worker.
+//
+// A [Stage] handles one [Task] at a time per call: it receives the previous stage's chunks and sends
+// its own. The [Worker] does the rest: announcing itself, ordering and flow control, cancelling,
+// timing, and turning panics into errors. A stage need not know of failover. After one it gets its
+// whole input again, and the orchestrator drops the output that the caller already has.
+package stages
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// Stage is one step of a pipeline.
+type Stage interface {
+	// Process does the stage's work on one job. Calls for different jobs run at the same time.
+	// It must return soon after ctx ends, and nothing may use task afterwards.
+	//
+	// Returning nil before the input has ended stops the earlier stages. An error fails the job:
+	// under its own code if it wraps an *Error, and otherwise as stage_failed.
+	Process(ctx context.Context, task *Task) error
+}
+
+// Func makes a Stage of a function.
+type Func func(ctx context.Context, task *Task) error
+
+// Process implements Stage.
+func (f Func) Process(ctx context.Context, task *Task) error { return f(ctx, task) }
+
+// Spec describes one stage of a worker.
+type Spec struct {
+	// Name is the stage's name in the pipeline.
+	Name  string
+	Stage Stage
+	// Concurrency is how many calls of Process run at once. Zero means 1.
+	Concurrency int
+	// Queue is how many more jobs may be bound to the stage. A job is bound to all its stages from its
+	// start to its end, so a brief stage needs a long queue. Zero means 64, and less than zero none.
+	Queue int
+
+	// Model is the name that results give.
+	Model string
+	// Fingerprint identifies the weights. Stages whose fingerprints differ never share a job.
+	Fingerprint string
+	// Arithmetic names the device and instruction set. A job that meets two is marked lossy.
+	Arithmetic string
+}
+
+// The types that stages share with clients.
+type (
+	// Job is a request.
+	Job = wire.Job
+	// Message is one turn of a chat.
+	Message = wire.Message
+	// Chunk is a piece of a stage's output: Text, Tokens with their Logprobs, or Data. Meta is JSON
+	// for the next stage alone. Only the order of the pieces has meaning, since a large one is split.
+	Chunk = wire.Chunk
+	// Logprob is a token's log-probability.
+	Logprob = wire.Logprob
+	// Usage counts a job's tokens.
+	Usage = wire.Usage
+	// Error is a failure with a code.
+	Error = wire.Error
+)
+
+// Errors for a stage to return, with a message from their Withf.
+var (
+	ErrInvalidJob      = wire.ErrInvalidJob
+	ErrContextExceeded = wire.ErrContextExceeded
+	ErrOverloaded      = wire.ErrOverloaded
+)
+
+// ErrStopped is the context.Cause when the next stage wants no more input. The job goes on, whatever
+// Process then returns, and the stage's Report still counts.
+var ErrStopped = errors.New("the next stage has all that it needs")
+
+// errDropped is the cause when nobody waits for an attempt any more.
+var errDropped = wire.ErrCancelled.Withf("the attempt was given up")

@@ -1,0 +1,234 @@
+package stages
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// Task is one stage's part in one attempt at a job. Its methods are safe for concurrent use.
+type Task struct {
+	worker  *Worker
+	pool    *pool
+	key     taskKey
+	task    wire.Task
+	encoded json.RawMessage // task, for the next stage
+	resume  []int32
+	running atomic.Bool // no longer queued
+
+	// life ends when the attempt is over. work is for Process, and also ends when the next stage says stop.
+	life, work  context.Context
+	abort, stop context.CancelCauseFunc
+
+	sendMu sync.Mutex // orders the frames; taken before mu
+	output output
+
+	mu      sync.Mutex
+	changed chan struct{} // closed at the next change; nil while nobody waits
+	waiters int
+	input   input
+	unacked []int // the frames whose acks are due
+	sending sending
+	account account
+	// events counts frames in and out, and watched is the stage's own measure of progress.
+	events, announced int64
+	watched           func() int64
+}
+
+func (w *Worker) newTask(first *wire.Frame) (*Task, error) {
+	task, p, err := w.parseTask(first)
+	if err != nil {
+		return nil, err
+	}
+	t := &Task{worker: w, pool: p, key: taskKey{first.Attempt, first.To}, task: task, encoded: first.Task, resume: first.Resume}
+	t.life, t.abort = context.WithCancelCause(w.ctx)
+	t.work, t.stop = context.WithCancelCause(t.life)
+	t.account.report.StartedNS = w.clock.Now()
+	t.account.wake(wire.Wake{AtNS: t.account.report.StartedNS, SentNS: first.SentNS})
+	if first.To == 0 {
+		first.Text, first.Tokens = promptOf(&task.Job)
+	}
+	return t, nil
+}
+
+func promptOf(job *Job) (string, []int32) {
+	if n := len(job.Messages); n > 0 {
+		return job.Messages[n-1].Content, nil
+	}
+	return job.Prompt.Text, job.Prompt.Tokens
+}
+
+// Job is the job as it was admitted, with its id, seed and date. It must not be changed.
+func (t *Task) Job() *Job { return &t.task.Job }
+
+// Resume gives the first stage the tokens that the caller has from earlier attempts. A stage that
+// makes tokens should take them as made, and send them again before its new ones.
+func (t *Task) Resume() []int32 { return t.resume }
+
+// Last reports whether the stage's output goes to the caller.
+func (t *Task) Last() bool { return t.key.position == len(t.task.Route)-2 }
+
+// Watch names a number that grows while the stage is at work, so that a long computation is not
+// taken for a stall. progress is called from another goroutine until Process returns, and must not block.
+func (t *Task) Watch(progress func() int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.watched = progress
+}
+
+func (t *Task) orchestrator() string { return t.task.Route[len(t.task.Route)-1].Inbox }
+func (t *Task) now() int64           { return t.worker.clock.Now() }
+
+// signal sends a frame to the hop that is this many steps further along the route.
+func (t *Task) signal(steps int, frame wire.Frame) {
+	frame.Job, frame.Attempt, frame.To = t.task.Job.ID, t.key.attempt, t.key.position+steps
+	if frame.To >= 0 {
+		t.worker.signal(t.task.Route[frame.To].Inbox, frame)
+	}
+}
+
+// run is the task's life.
+func (t *Task) run() {
+	defer t.abort(errDropped)
+	err := t.process()
+	if err == nil {
+		err = t.finish()
+	}
+	if cause := context.Cause(t.life); err != nil && cause != nil {
+		err = cause
+	}
+	if err != nil {
+		t.abort(err)
+		t.fail(err)
+	}
+	t.releaseInput()
+	t.settleLoan()
+}
+
+// process waits for a slot and calls the stage.
+func (t *Task) process() (err error) {
+	queued := len(t.pool.slots) == cap(t.pool.slots)
+	select {
+	case t.pool.slots <- struct{}{}:
+	case <-t.life.Done():
+		return context.Cause(t.life)
+	}
+	t.running.Store(true)
+	t.mu.Lock()
+	t.account.begin(t.now(), queued)
+	t.mu.Unlock()
+	defer func() {
+		if value := recover(); value != nil {
+			t.worker.config.Log.Error("a stage panicked", "stage", t.pool.Name, "job", t.task.Job.ID, "stack", string(debug.Stack()))
+			err = fmt.Errorf("panic: %v", value)
+		}
+		t.mu.Lock()
+		t.watched = nil
+		t.account.report.GenMS = milliseconds(t.now() - t.account.beganNS)
+		t.mu.Unlock()
+		<-t.pool.slots
+	}()
+	err = t.pool.Stage.Process(t.work, t)
+	if errors.Is(context.Cause(t.work), ErrStopped) {
+		return nil
+	}
+	return err
+}
+
+// finish sends the end. That waits for the end of the input, which brings the earlier stages' reports.
+func (t *Task) finish() error {
+	if err := t.sendHeld(); err != nil {
+		return err
+	}
+	if err := t.skipInput(); err != nil {
+		return err
+	}
+	t.sendMu.Lock()
+	defer t.sendMu.Unlock()
+	reports, err := t.reports(true)
+	if err != nil {
+		return err
+	}
+	return t.sendFrame(t.life, &wire.Frame{End: true, Reports: reports})
+}
+
+// fail tells the orchestrator why the attempt ended, unless it knows.
+func (t *Task) fail(err error) {
+	if err != error(errDropped) { //nolint:errorlint // a stage's own error of the same code is news
+		coded, ok := errors.AsType[*Error](err)
+		if !ok {
+			coded = wire.ErrStageFailed.Withf("%s: %v", t.pool.Name, err)
+		}
+		t.worker.signal(t.orchestrator(), wire.Frame{
+			Kind: wire.KindFail, Job: t.task.Job.ID, Attempt: t.key.attempt, To: t.key.position, Error: coded.Withf("%s", coded.Message),
+		})
+	}
+	// The orchestrator's cancel may reach the next stage before our first frame does. Ours cannot.
+	if !t.Last() {
+		t.signal(+1, wire.Frame{Kind: wire.KindCancel})
+	}
+}
+
+// await blocks until ready, which it calls with t.mu held, as the caller holds it.
+func (t *Task) await(ctx context.Context, ready func() bool) (waited bool, err error) {
+	for ; !ready(); waited = true {
+		if t.changed == nil {
+			t.changed = make(chan struct{})
+		}
+		changed := t.changed
+		t.waiters++
+		t.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		case <-t.life.Done():
+			err = context.Cause(t.life)
+		}
+		t.mu.Lock()
+		t.waiters--
+		if err != nil {
+			return true, err
+		}
+	}
+	return waited, nil
+}
+
+// notify wakes all that await. The caller holds t.mu.
+func (t *Task) notify() {
+	t.events++
+	if t.changed != nil {
+		close(t.changed)
+		t.changed = nil
+	}
+}
+
+// activity returns a number that changes as the task progresses, and whether the task has done
+// nothing but wait for another stage since the last call.
+func (t *Task) activity() (progress int64, waiting bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	progress, waiting = t.events, t.waiters > 0 || t.sending.settling
+	if t.watched != nil {
+		progress += t.watched()
+	}
+	if h := t.input.handoff; h != nil && h.reader != nil {
+		pieces, blocked := h.reader.Activity()
+		progress, waiting = progress+pieces, waiting || blocked
+	}
+	if t.sending.writer != nil {
+		pieces, blocked := t.sending.writer.Activity()
+		progress, waiting = progress+pieces, waiting || blocked
+	}
+	waiting = waiting && progress == t.announced
+	t.announced = progress
+	return progress, waiting
+}
+
+func milliseconds(ns int64) float64 { return float64(ns) / 1e6 }

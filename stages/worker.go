@@ -1,0 +1,255 @@
+package stages
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/transfer"
+)
+
+// Config describes a worker. Its zero value works.
+type Config struct {
+	// Prefix starts the pipeline's subjects. Empty means "sluice".
+	Prefix string
+	// Replica names the worker in stats. Empty means the host's name and the process id.
+	Replica string
+	// Transfer is how hand-offs travel: "auto" or empty, or "shm" or "nats" even inside this worker.
+	Transfer string
+	// SegmentDir holds shared memory. Empty means /dev/shm on Linux, and the temporary folder elsewhere.
+	SegmentDir string
+	// Engine, if set, is asked every two seconds for figures to announce.
+	Engine func() *metrics.Engine
+	// ClockSkew sets the worker's clock ahead, to test how a pipeline copes.
+	ClockSkew time.Duration
+	Log       *slog.Logger
+}
+
+const (
+	defaultQueue = 64
+	// inboxMessages may wait for the worker's loop. NATS drops more, and the attempts concerned are repeated.
+	inboxMessages = 1 << 15
+	flushTimeout  = time.Second
+)
+
+// Worker runs the stages of one process.
+type Worker struct {
+	conn      *nats.Conn
+	config    Config
+	prefix    wire.Prefix
+	inbox     string
+	host      string
+	clock     wire.Clock
+	transfers *transfer.Endpoint
+	pools     []*pool
+	engine    atomic.Pointer[metrics.Engine] // not yet announced
+
+	ctx           context.Context
+	stop          context.CancelCauseFunc
+	subscriptions []*nats.Subscription
+	loopDone      chan struct{}
+	goroutines    sync.WaitGroup
+	closeOnce     sync.Once
+
+	mu       sync.Mutex
+	tasks    map[taskKey]*Task
+	draining bool
+	beats    int            // this worker's own, which is how it tells time when it may have been paused
+	heard    map[string]int // the beat at which each orchestrator was last heard
+}
+
+// pool is one stage of a worker.
+type pool struct {
+	Spec
+	slots chan struct{}
+	held  int   // tasks running or queued; Worker.mu guards this and the next
+	done  int64 // tasks that have ended
+}
+
+func (p *pool) capacity() int { return p.Concurrency + p.Queue }
+
+type taskKey struct {
+	attempt  string
+	position int
+}
+
+// Start starts a worker on conn, which need not be connected yet. The caller must Close it.
+func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
+	host, _ := os.Hostname() // without a name, the worker only loses a hint for routing
+	config.Replica = cmp.Or(config.Replica, cmp.Or(host, "worker")+"-"+strconv.Itoa(os.Getpid()))
+	config.Transfer = cmp.Or(config.Transfer, "auto")
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	w := &Worker{
+		conn: conn, config: config, prefix: wire.Prefix(config.Prefix), inbox: wire.NewID(), host: host,
+		clock: wire.NewClock(config.ClockSkew),
+		transfers: transfer.New(conn, transfer.Config{
+			Prefix: config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir,
+		}),
+		loopDone: make(chan struct{}), tasks: map[taskKey]*Task{}, heard: map[string]int{},
+	}
+	if err := w.prefix.Validate(); err != nil {
+		return nil, err
+	}
+	if !slices.Contains([]string{"auto", transfer.SHM, transfer.NATS}, config.Transfer) {
+		return nil, fmt.Errorf("the transfer must be auto, shm or nats (found %q)", config.Transfer)
+	}
+	if err := w.addPools(specs); err != nil {
+		return nil, err
+	}
+	messages := make(chan *nats.Msg, inboxMessages)
+	for _, subject := range []string{w.prefix.Inbox(w.inbox), w.prefix.Orchestrators()} {
+		subscription, err := conn.ChanSubscribe(subject, messages)
+		if err != nil {
+			w.unsubscribe()
+			return nil, fmt.Errorf("cannot subscribe to %s: %w", subject, err)
+		}
+		w.subscriptions = append(w.subscriptions, subscription)
+	}
+	w.ctx, w.stop = context.WithCancelCause(context.Background())
+	w.announce()
+	go w.loop(messages)
+	w.goroutines.Go(w.doChores)
+	return w, nil
+}
+
+func (w *Worker) addPools(specs []Spec) error {
+	if len(specs) == 0 {
+		return errors.New("a worker needs at least one stage")
+	}
+	for _, spec := range specs {
+		switch {
+		case !wire.ValidID(spec.Name):
+			return fmt.Errorf("a stage's name must be 1 to %d of A-Z, a-z, 0-9, _ and - (found %q)", wire.MaxIDBytes, spec.Name)
+		case w.pool(spec.Name) != nil:
+			return fmt.Errorf("stage %s is given twice", spec.Name)
+		case spec.Stage == nil:
+			return fmt.Errorf("stage %s has no Stage to run", spec.Name)
+		}
+		spec.Concurrency, spec.Queue = max(spec.Concurrency, 1), max(cmp.Or(spec.Queue, defaultQueue), 0)
+		w.pools = append(w.pools, &pool{Spec: spec, slots: make(chan struct{}, spec.Concurrency)})
+	}
+	return nil
+}
+
+func (w *Worker) pool(stage string) *pool {
+	for _, p := range w.pools {
+		if p.Name == stage {
+			return p
+		}
+	}
+	return nil
+}
+
+// loop never waits for a stage, so a busy worker still announces itself.
+func (w *Worker) loop(messages <-chan *nats.Msg) {
+	defer close(w.loopDone)
+	ticker := time.NewTicker(wire.BeatInterval)
+	defer ticker.Stop()
+	beats := w.prefix.Orchestrators()
+	for {
+		select {
+		case message := <-messages:
+			if message.Subject == beats {
+				w.hearOrchestrator(message.Data)
+			} else {
+				w.dispatch(message.Data)
+			}
+		case <-ticker.C:
+			w.dropOrphans()
+			w.announce()
+		case <-w.ctx.Done():
+			return
+		}
+	}
+}
+
+// doChores does what may be slow, away from the loop.
+func (w *Worker) doChores() {
+	ticker := time.NewTicker(2 * time.Second)
+	defer ticker.Stop()
+	for {
+		w.transfers.Sweep()
+		if w.config.Engine != nil {
+			w.engine.Store(w.config.Engine())
+		}
+		select {
+		case <-ticker.C:
+		case <-w.ctx.Done():
+			return
+		}
+	}
+}
+
+// Drain asks for no new jobs, waits until the worker's jobs or ctx end, and closes the worker.
+func (w *Worker) Drain(ctx context.Context) {
+	defer w.Close()
+	w.mu.Lock()
+	w.draining = true
+	w.mu.Unlock()
+	w.announce()
+	// One look would miss a job that is on its way to this worker, or between two of its stages.
+	ticker := time.NewTicker(25 * time.Millisecond)
+	defer ticker.Stop()
+	for idleLooks := 0; idleLooks < 2; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		w.mu.Lock()
+		if idleLooks++; len(w.tasks) > 0 {
+			idleLooks = 0
+		}
+		w.mu.Unlock()
+	}
+}
+
+// Close stops the worker now. Its jobs move to other workers, which does not count against their
+// attempts. Close returns when every call of Process has.
+func (w *Worker) Close() {
+	w.closeOnce.Do(func() {
+		w.stop(errDropped)
+		<-w.loopDone
+		w.unsubscribe()
+		w.announce()
+		if w.conn.IsConnected() {
+			_ = w.conn.FlushTimeout(flushTimeout) // if it is not heard, silence says the same
+		}
+		w.goroutines.Wait()
+	})
+}
+
+func (w *Worker) unsubscribe() {
+	for _, subscription := range w.subscriptions {
+		_ = subscription.Unsubscribe() // fails only on a closed connection
+	}
+}
+
+// publish sends a frame to an inbox.
+func (w *Worker) publish(inbox string, frame *wire.Frame) error {
+	frame.SentNS = w.clock.Now()
+	message, err := frame.Encode()
+	if err != nil {
+		return fmt.Errorf("cannot encode the output: %w", err)
+	}
+	err = w.conn.Publish(w.prefix.Inbox(inbox), message)
+	if err != nil && !errors.Is(err, nats.ErrMaxPayload) {
+		return wire.ErrLost.Withf("%v", err)
+	}
+	return err
+}
+
+// signal sends a frame whose loss the announcements bring to light.
+func (w *Worker) signal(inbox string, frame wire.Frame) { _ = w.publish(inbox, &frame) }

@@ -1,0 +1,129 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// Writer is the sending end of a stream, for one goroutine. It blocks while the receiver is behind.
+type Writer struct {
+	end
+	accepted       bool
+	sent, consumed uint32
+	message        []byte // a header, and by NATS room for a piece
+	piece          []byte // being filled; nil between pieces
+}
+
+// Open starts a stream that lasts no longer than ctx. The caller must Close it.
+func (e *Endpoint) Open(ctx context.Context) (*Writer, Offer, error) {
+	offer := Offer{ID: wire.NewID(), Transport: NATS}
+	w := &Writer{end: end{ctx: ctx, conn: e.conn, peer: e.pieceSubject(offer.ID)}}
+	defer w.busySince(time.Now())
+	if err := w.listen(e.creditSubject(offer.ID)); err != nil {
+		return nil, offer, err
+	}
+	if e.segmentDir != "" {
+		proof := wire.NewID()
+		// A folder that is full or missing is no fault: NATS carries the stream.
+		if segment, err := createSegment(e.segmentDir, offer.ID, proof); err == nil {
+			w.segment, offer.Transport, offer.Proof = segment, SHM, proof
+		}
+	}
+	return w, offer, nil
+}
+
+// Write implements io.Writer.
+func (w *Writer) Write(p []byte) (written int, err error) {
+	defer w.busySince(time.Now())
+	for written < len(p) && w.err == nil {
+		switch {
+		case w.piece == nil:
+			w.err = w.startPiece()
+		case len(w.piece) == pieceBytes:
+			// A full piece waits for the next byte, since it may turn out to be the last.
+			w.err = w.sendPiece(false)
+		default:
+			n := copy(w.piece[len(w.piece):pieceBytes], p[written:])
+			w.piece = w.piece[:len(w.piece)+n]
+			written += n
+		}
+	}
+	return written, w.err
+}
+
+// Finish ends the stream. Without it the reader never sees the end, so a part is never taken for the whole.
+func (w *Writer) Finish() (Timing, error) {
+	start := time.Now()
+	if w.err == nil && w.piece == nil {
+		w.err = w.startPiece()
+	}
+	if w.err == nil {
+		w.err = w.sendPiece(true)
+	}
+	w.busySince(start)
+	return w.timing, w.err
+}
+
+// Close frees the stream's resources.
+func (w *Writer) Close() {
+	w.err, w.piece = io.ErrClosedPipe, nil
+	w.release()
+}
+
+func (w *Writer) startPiece() error {
+	for !w.accepted || w.sent-w.consumed >= windowPieces || len(w.messages) > 0 {
+		if err := w.takeCredit(); err != nil {
+			return err
+		}
+	}
+	if w.segment != nil {
+		w.piece = w.segment.slot(w.sent)[:0]
+	} else {
+		w.piece = w.message[headerBytes:headerBytes]
+	}
+	return nil
+}
+
+func (w *Writer) takeCredit() error {
+	message, err := w.receive()
+	if err != nil {
+		return err
+	}
+	credit, ok := parseCredit(message)
+	if !ok || credit.consumed > w.sent || credit.shared && w.segment == nil {
+		return fmt.Errorf("%w: the receiver's answer makes no sense", ErrDamaged)
+	}
+	w.consumed = max(w.consumed, credit.consumed)
+	switch {
+	case w.accepted:
+	case credit.shared:
+		w.timing.Transport, w.message = SHM, make([]byte, headerBytes)
+	default:
+		w.dropSegment()
+		w.timing.Transport, w.message = NATS, make([]byte, headerBytes+pieceBytes)
+	}
+	w.accepted = true
+	return nil
+}
+
+func (w *Writer) sendPiece(last bool) error {
+	h, length := header{seq: w.sent, size: uint32(len(w.piece)), last: last}, headerBytes
+	if w.segment == nil {
+		h.checksum, length = xxh3.Hash(w.piece), headerBytes+len(w.piece)
+	}
+	h.put(w.message)
+	w.timing.SizeBytes += int64(len(w.piece))
+	w.sent, w.piece = w.sent+1, nil
+	w.pieces.Add(1)
+	if err := w.conn.Publish(w.peer, w.message[:length]); err != nil {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	w.timing.Last = time.Now()
+	return nil
+}
