@@ -1,0 +1,137 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/metrics"
+)
+
+// RequestTables renders one job: end to end, by stage, by edge, and its timing.
+func RequestTables(r metrics.Request) string {
+	var out strings.Builder
+	s := r.Stats
+	g := grid{title: "Request " + r.ID}
+	g.add("error", r.ErrorCode)
+	g.add("e2e_total_ms", decimal(s.E2E.TotalMS))
+	g.add("e2e_total_tokens", count(s.E2E.TotalTokens))
+	g.add("e2e_time_per_token_ms", decimal(s.E2E.TimePerTokenMS))
+	g.add("ttft_ms", decimal(s.E2E.TTFTMS))
+	g.add("transfers_total_time_ms", decimal(s.E2E.TransfersMS))
+	g.add("transfers_total_bytes", count(s.E2E.TransfersBytes))
+	g.add("retries", count(s.E2E.Retries))
+	addExperts(&g, s.Experts)
+	g.render(&out)
+
+	stageGrid(s.Stages).render(&out)
+	edgeGrid(s.Edges).render(&out)
+
+	out.WriteString(timingLine(s) + "\n")
+	return out.String()
+}
+
+// timingLine is one line, for grep, so the ledger's smallest entries may give way.
+func timingLine(s metrics.Stats) string {
+	const more = " + ..."
+	line, sign := fmt.Sprintf("Timing: %.1f ms", s.E2E.TotalMS), "="
+	for _, entry := range largestFirst(s.Ledger) {
+		if s.Ledger[entry] < 0.05 {
+			break
+		}
+		term := fmt.Sprintf(" %s %s %.1f", sign, fit(entry, maxCellWidth), s.Ledger[entry])
+		if len(line+term+more) > pageWidth {
+			return line + more
+		}
+		line, sign = line+term, "+"
+	}
+	return line
+}
+
+func largestFirst(ledger metrics.Ledger) []string {
+	return slices.SortedFunc(maps.Keys(ledger), func(a, b string) int {
+		return cmp.Or(cmp.Compare(ledger[b], ledger[a]), cmp.Compare(a, b))
+	})
+}
+
+func addExperts(g *grid, e *metrics.Experts) {
+	if e == nil {
+		return
+	}
+	g.add("expert_hits", count(e.Hits))
+	g.add("expert_misses", count(e.Misses))
+	g.add("expert_hit_rate", percent(float64(e.Hits), float64(e.Hits+e.Misses)))
+	g.add("expert_bytes_read", count(e.BytesRead))
+	g.add("expert_wait_ms", decimal(e.WaitMS))
+	g.add("experts_skipped", count(e.Skipped))
+	g.add("experts_prefetched", count(e.Prefetched))
+	g.add("expert_prefetch_used", count(e.PrefetchUsed))
+	if p := e.Prediction; p != nil {
+		source := p.Source
+		if p.Fallback {
+			source += " (fallback)"
+		}
+		g.add("prediction_source", source)
+		g.add("prediction_size", count(p.Size))
+		g.add("prediction_used", count(p.Used))
+		g.add("prediction_confidence", decimal(p.Confidence))
+	}
+}
+
+func stageGrid(stages []metrics.Stage) *grid {
+	type stage = metrics.Stage
+	g := &grid{title: "Stages", heads: each(stages, func(s stage) string { return fmt.Sprint(s.ID, " ", s.Name) })}
+	row := func(label string, cell func(stage) string) { addEach(g, stages, label, cell) }
+	row("replica", func(s stage) string { return s.Replica })
+	row("batch_id", func(s stage) string { return count(s.BatchID) })
+	row("batch_size", func(s stage) string { return count(s.BatchSize) })
+	row("num_tokens_in", func(s stage) string { return count(s.TokensIn) })
+	row("num_tokens_out", func(s stage) string { return count(s.TokensOut) })
+	row("stage_gen_time_ms", func(s stage) string { return decimal(s.GenMS) })
+	row("input_wait_ms", func(s stage) string { return decimal(s.InputWaitMS) })
+	row("postprocess_time_ms", func(s stage) string { return decimal(s.PostprocessMS) })
+	row("tokens_per_s", func(s stage) string { return decimal(s.TokensPerSecond) })
+	row("output_type", func(s stage) string { return s.OutputType })
+	row("output_units", func(s stage) string { return count(s.OutputUnits) })
+	row("time_to_first_output_ms", func(s stage) string { return decimal(s.FirstOutputMS) })
+	row("time_per_output_unit_ms", func(s stage) string { return decimal(s.TimePerUnitMS) })
+	row("output_gap_p50_ms", func(s stage) string { return decimal(nearestRank(s.GapsMS, 0.5)) })
+	row("output_gap_max_ms", func(s stage) string { return decimal(nearestRank(s.GapsMS, 1)) })
+	row("rx_bytes_per_s", func(s stage) string { return byteSize(int64(s.ReceiveBytesPerSecond)) })
+
+	var names []string
+	for _, s := range stages {
+		names = slices.AppendSeq(names, maps.Keys(s.Figures))
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		// The prefix keeps a stage's own figure from posing as one of ours.
+		row("figures."+name, func(s stage) string { return strings.TrimSuffix(decimal(s.Figures[name].Value), ".000") })
+	}
+	return g
+}
+
+func nearestRank(values []float64, share float64) float64 {
+	if len(values) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(values))[int(math.Ceil(share*float64(len(values))))-1]
+}
+
+func edgeGrid(edges []metrics.Edge) *grid {
+	type edge = metrics.Edge
+	g := &grid{title: "Edges", heads: each(edges, func(e edge) string { return fmt.Sprint(e.FromStage, " -> ", e.ToStage) })}
+	row := func(label string, cell func(edge) string) { addEach(g, edges, label, cell) }
+	row("from_replica", func(e edge) string { return e.FromReplica })
+	row("to_replica", func(e edge) string { return e.ToReplica })
+	row("transport", func(e edge) string { return e.Transport })
+	row("transfers", func(e edge) string { return count(e.Transfers) })
+	row("size_bytes", func(e edge) string { return count(e.SizeBytes) })
+	row("tx_time_ms", func(e edge) string { return decimal(e.TxMS) })
+	row("in_flight_time_ms", func(e edge) string { return decimal(e.InFlightMS) })
+	row("rx_decode_time_ms", func(e edge) string { return decimal(e.RxMS) })
+	return g
+}

@@ -1,0 +1,267 @@
+// Draws /v1/stats once a second. Text only ever enters the page as text nodes,
+// and the server's content security policy forbids every way to parse it as markup.
+
+const POLL_MS = 1000;
+const RATE_WINDOW_MS = 10000;
+const REQUESTS_SHOWN = 12;
+const STAGE_COLOURS = ["#4f7fe0", "#23a68a", "#9a6fd8", "#d667a8", "#7fa83a", "#3aa5c9"];
+const ENTRY_COLOURS = new Map([
+  ["queue", "#8a97a8"], ["preprocess", "#8fc1ee"], ["transfer", "#b5835a"], ["expert_wait", "#f08c3a"],
+  ["batch_wait", "#e5c64b"], ["retry", "#dd4b57"], ["other", "#c3cad4"],
+]);
+
+const byId = (id) => document.getElementById(id);
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children);
+  return node;
+}
+
+function styled(node, styles) {
+  for (const [name, value] of Object.entries(styles)) node.style.setProperty(name, value);
+  return node;
+}
+
+// show leaves equal content alone, so that a selection or a tooltip survives a poll.
+function show(id, children) {
+  const old = [...byId(id).children];
+  if (old.length !== children.length || old.some((node, i) => !node.isEqualNode(children[i]))) {
+    byId(id).replaceChildren(...children);
+  }
+}
+
+const number = (n) => n.toLocaleString("en", { maximumFractionDigits: n < 100 ? 1 : 0 });
+const percent = (share) => `${Math.round(100 * share)}%`;
+
+function duration(ms) {
+  if (ms < 1) return `${Math.round(ms * 1000)} µs`;
+  if (ms < 1000) return `${number(ms)} ms`;
+  return ms < 120000 ? `${number(ms / 1000)} s` : `${number(ms / 60000)} min`;
+}
+
+function size(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const step = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${number(bytes / 1024 ** step)} ${units[step]}`;
+}
+
+function colour(stats, entry) {
+  const stage = stats.stages.findIndex((s) => s.stage === entry);
+  return stage >= 0 ? STAGE_COLOURS[stage % STAGE_COLOURS.length] : ENTRY_COLOURS.get(entry) ?? ENTRY_COLOURS.get("other");
+}
+
+// Live rates come from the counters of two polls.
+const readings = [];
+
+function remember(flow) {
+  const now = performance.now();
+  readings.push({ at: now, flow });
+  while (readings.length > 2 && now - readings[0].at > RATE_WINDOW_MS) readings.shift();
+}
+
+function rate(counter, format = number) {
+  const [first, last] = [readings[0], readings.at(-1)];
+  if (first === last) return "–";
+  return format(Math.max(0, counter(last.flow) - counter(first.flow)) / (last.at - first.at) * 1000);
+}
+
+function drawFigures(stats) {
+  const failed = Object.values(stats.failed).reduce((sum, n) => sum + n, 0);
+  const latency = (l) => l ? [duration(l.p50_ms), `p90 ${duration(l.p90_ms)} · p99 ${duration(l.p99_ms)}`] : ["–", ""];
+  const figures = [
+    ["Requests", number(stats.e2e_requests), `${number(failed)} failed`],
+    ["Running", number(stats.running), `${number(stats.waiting)} waiting`],
+    ["Output tokens/s", rate((flow) => flow.output_tokens), `${number(stats.completion_tokens)} in all`],
+    ["Latency, median", ...latency(stats.latency)],
+    ["First token, median", ...latency(stats.ttft)],
+  ];
+  const { experts, backlog } = stats;
+  if (experts && experts.hits + experts.misses > 0) {
+    figures.push(["Expert hits", percent(experts.hits / (experts.hits + experts.misses)), `${size(experts.bytes_read)} read`]);
+  }
+  if (backlog?.pending) {
+    figures.push(["Backlog", number(backlog.pending), backlog.estimated_finish_s ? `done in ${duration(backlog.estimated_finish_s * 1000)}` : ""]);
+  }
+  show("figures", figures.map(([name, value, note]) =>
+    element("div", "", element("dt", "", name), element("dd", "value", value), element("dd", "quiet", note))));
+}
+
+function stageBox(stats, stage) {
+  const id = stage.stage_id;
+  const workers = stats.workers.filter((w) => w.stage === stage.stage);
+  // A stage that takes more tokens than it gives, like prefill, is measured by its input.
+  const side = stats.flow.stage_tokens_in[id] > stats.flow.stage_tokens_out[id] ? "in" : "out";
+  const whileBusy = stage[`tokens_${side}_per_s`];
+  const workerLine = (w) => element("p", w.state ? "quiet bad" : "quiet", `${w.replica} · ${w.state ?? `${w.running} running`}`);
+  return styled(element("div", "stage",
+    element("h3", "", stage.stage),
+    element("p", "value", rate((flow) => flow[`stage_tokens_${side}`][id]), element("small", "", ` tokens/s ${side}`)),
+    element("div", "meter", styled(element("div", ""), { width: percent(stage.busy_share) })),
+    element("p", "quiet", `busy ${percent(stage.busy_share)}${whileBusy ? `, at ${number(whileBusy)} tokens/s` : ""}`),
+    ...(workers.length ? workers.map(workerLine) : [element("p", "quiet bad", "no worker")]),
+  ), { "--colour": colour(stats, stage.stage) });
+}
+
+function edgeInto(stats, id) {
+  const edges = stats.edges.filter((e) => e.to_stage === id);
+  const ms = edges.reduce((sum, e) => sum + e.tx_time_ms + e.in_flight_time_ms + e.rx_decode_time_ms, 0);
+  const transfers = edges.reduce((sum, e) => sum + e.transfers, 0);
+  const received = (flow) => flow.stage_received_bytes[id];
+  return element("div", "edge",
+    element("p", "", rate(received, (bytes) => `${size(bytes)}/s`)),
+    element("div", rate(received, Number) > 0 ? "arrow flowing" : "arrow"),
+    element("p", "quiet", transfers ? `${[...new Set(edges.map((e) => e.transport))].join(", ")} · ${duration(ms / transfers)} each` : "nothing yet"));
+}
+
+function drawPipeline(stats) {
+  show("pipeline", stats.stages.flatMap((stage, id) => id ? [edgeInto(stats, id), stageBox(stats, stage)] : [stageBox(stats, stage)]));
+}
+
+function drawRequests(stats) {
+  const requests = stats.recent.slice(0, REQUESTS_SHOWN);
+  const order = [...new Set(["queue", "retry", "preprocess", ...stats.stages.map((s) => s.stage), ...ENTRY_COLOURS.keys()])];
+  const longest = Math.max(...requests.map((r) => r.e2e_total_ms));
+  const coloured = (node, entry) => styled(node, { "--colour": colour(stats, entry) });
+  const row = (request) => {
+    const bar = styled(element("div", "bar"), { width: `${100 * request.e2e_total_ms / longest}%` });
+    for (const entry of order.filter((name) => request.ledger_ms[name] > 0)) {
+      const ms = request.ledger_ms[entry];
+      const part = styled(coloured(element("div", ""), entry), { width: `${100 * ms / request.e2e_total_ms}%` });
+      part.title = `${entry}: ${duration(ms)}`;
+      bar.append(part);
+    }
+    const name = element("span", "", request.id);
+    name.title = `${request.id}: ${request.prompt_tokens} tokens in, ${request.completion_tokens} out`;
+    return element("div", "request", name, bar, element("span", "time", duration(request.e2e_total_ms)),
+      element("span", request.error ? "bad" : "quiet", request.error ?? request.bottleneck ?? ""));
+  };
+  const visible = (entry) => requests.some((r) => r.ledger_ms[entry] > 0.002 * longest);
+  show("legend", order.filter(visible).map((entry) => coloured(element("span", "", entry), entry)));
+  show("requests", requests.length ? requests.map(row) : [element("p", "quiet", "No request has ended yet.")]);
+}
+
+function drawAdvice(stats) {
+  // Commands and flags are at the odd places of the split.
+  const parts = (line) => line.split(/(`[^`]+`|--[a-z-]+(?: \d\w+)?)/).map((part, i) => i % 2 ? element("code", "", part.replaceAll("`", "")) : part);
+  show("advice", stats.advice.length ? stats.advice.map((line) => element("li", "", ...parts(line))) : [element("li", "quiet", "Advice comes with the first result.")]);
+}
+
+function drawExperts(stats) {
+  const caches = stats.workers.map((w) => w.engine?.expert_cache).filter((cache) => cache?.heat?.length);
+  byId("experts").hidden = caches.length === 0;
+  if (caches.length === 0) return;
+  const heat = caches[0].heat.map((row, layer) =>
+    (row ?? []).map((_, expert) => caches.reduce((sum, cache) => sum + (cache.heat[layer]?.[expert] ?? 0), 0)));
+  const hottest = heat.flat().reduce((a, b) => Math.max(a, b), 1);
+
+  const canvas = byId("heat");
+  canvas.width = canvas.clientWidth * devicePixelRatio;
+  const width = canvas.width / Math.max(1, ...heat.map((row) => row.length));
+  const height = Math.round(Math.min(16, Math.max(3, 220 / heat.length)) * devicePixelRatio);
+  const gap = width > 6 && height > 6 ? 1 : 0;
+  canvas.height = height * heat.length;
+  const pen = canvas.getContext("2d");
+  pen.fillStyle = ENTRY_COLOURS.get("expert_wait");
+  heat.forEach((row, layer) => row.forEach((uses, expert) => {
+    const [left, right] = [Math.round(expert * width), Math.round((expert + 1) * width)];
+    pen.globalAlpha = 0.05 + 0.95 * (uses / hottest) ** 0.8;
+    pen.fillRect(left, layer * height, right - left - gap, height - gap);
+  }));
+  byId("cache").textContent = caches.map((cache) =>
+    `Cache: ${size(cache.used_bytes)} of ${size(cache.capacity_bytes)} in use, for ${size(cache.model_bytes)} of experts.`).join(" ");
+}
+
+// The token lasts as long as the tab.
+function call(path, options = {}) {
+  const token = sessionStorage.getItem("token");
+  return fetch(path, { ...options, headers: token ? { Authorization: `Bearer ${token}` } : {} });
+}
+
+function setStatus(text, serving) {
+  byId("status").textContent = text;
+  byId("status").className = serving ? "serving" : "";
+}
+
+async function refresh() {
+  let health, response, stats;
+  try {
+    const signal = AbortSignal.timeout(10000);
+    [health, response] = await Promise.all([call("health", { signal }).then((r) => r.json()), call("v1/stats", { signal })]);
+    stats = await response.json();
+  } catch {
+    setStatus("no answer from the server", false);
+    return;
+  }
+  const serving = health.maintenance === "serving";
+  setStatus(serving ? "serving" : [health.status === "ok" ? "not serving" : health.status, health.message].filter(Boolean).join(": "), serving);
+  byId("login").hidden = response.status !== 401;
+  if (!response.ok) return;
+  remember(stats.flow);
+  byId("model").textContent = stats.workers.find((w) => w.model)?.model ?? "";
+  for (const draw of [drawFigures, drawPipeline, drawRequests, drawAdvice, drawExperts]) draw(stats);
+}
+
+async function* jsonLines(body) {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ""; ;) {
+    const { value, done } = await reader.read();
+    if (done) return;
+    const lines = (rest + value).split("\n");
+    rest = lines.pop();
+    yield* lines.map((line) => JSON.parse(line));
+  }
+}
+
+// runJob streams the answer into the page, and returns a line on how it ended.
+async function runJob(prompt, signal) {
+  const response = await call("v1/jobs", { method: "POST", signal, body: JSON.stringify({ prompt, stream: true, max_tokens: 512 }) });
+  for await (const event of jsonLines(response.body)) {
+    if (event.error) return `${event.error.code}: ${event.error.message}`;
+    if (event.type === "delta") byId("answer").append(event.text ?? "");
+    if (event.type === "result") {
+      byId("answer").textContent = event.text ?? byId("answer").textContent;
+      return `${event.usage?.completion_tokens ?? 0} tokens in ${duration(event.stats.e2e.e2e_total_ms)}, mostly ${event.stats.bottleneck}`;
+    }
+  }
+  return "The answer was cut off.";
+}
+
+let running = null;
+
+byId("try").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  if (running) return running.abort();
+  running = new AbortController();
+  byId("run").textContent = "Stop";
+  byId("answer").textContent = byId("outcome").textContent = "";
+  byId("answer").hidden = false;
+  byId("outcome").textContent = await runJob(byId("prompt").value, running.signal)
+    .catch((error) => running.signal.aborted ? "Stopped." : `No answer: ${error.message}`);
+  byId("run").textContent = "Run";
+  running = null;
+});
+
+byId("prompt").addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
+    event.preventDefault();
+    if (!running) byId("try").requestSubmit();
+  }
+});
+
+byId("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  sessionStorage.setItem("token", byId("token").value.trim());
+  byId("token").value = "";
+});
+
+async function poll() {
+  try {
+    if (!document.hidden) await refresh();
+  } finally {
+    setTimeout(poll, POLL_MS);
+  }
+}
+
+poll();
