@@ -21,6 +21,7 @@ const (
 
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
+		tokenizeCommand(a),
 		versionCommand(),
 	}
 }

@@ -1,10 +1,15 @@
 package main
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/pflag"
+
+	"github.com/sluice/sluice/internal/checkpoint"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/progress"
 )
 
 const defaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -12,14 +17,28 @@ const defaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct"
 // modelFlags say which model to use, and where to keep what is made from it.
 type modelFlags struct {
 	model    string
-	quant    string
+	quant    *choice
 	cacheDir string
 }
 
 func (f *modelFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.model, "model", "m", defaultModel, "a GGUF file, a checkpoint folder, org/repo or org/repo:Q4_K_M")
-	flags.StringVar(&f.quant, "quant", "q8_0", "what safetensors are converted to: q8_0, q4_0, q4_k_m or bf16")
+	f.quant = newChoice(checkpoint.Quants()...)
+	flags.Var(f.quant, "quant", "what safetensors are converted to")
 	flags.StringVar(&f.cacheDir, "cache-dir", defaultCacheDir(), "`folder` for converted models, packs and profiles")
+}
+
+func (f *modelFlags) options(a *app) checkpoint.Options {
+	return checkpoint.Options{Quant: f.quant.value, CacheDir: f.cacheDir, Progress: progress.To(os.Stderr, a.log), Log: a.log}
+}
+
+// open downloads and converts the model if it has to.
+func (f *modelFlags) open(ctx context.Context, a *app) (*gguf.File, error) {
+	path, err := checkpoint.Resolve(ctx, f.model, f.options(a))
+	if err != nil {
+		return nil, err
+	}
+	return gguf.Open(path)
 }
 
 func defaultCacheDir() string {

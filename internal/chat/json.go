@@ -74,7 +74,7 @@ func toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, err
 		w.comma, w.newline, w.indent = ",", "\n", strings.Repeat(" ", int(min(max(indent.AsInt(), 0), 64)))
 	}
 	if pair := kwargs["separators"]; pair.IsList() && pair.AsList().Len() == 2 {
-		w.comma, w.colon = pair.AsList().Get(0).String(), pair.AsList().Get(1).String()
+		w.comma, w.colon = pair.AsList().Get(0).AsString(), pair.AsList().Get(1).AsString()
 	}
 	err := w.value(args[0], 0)
 	return jinja.NewString(w.String()), err

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/sluice/sluice/internal/console"
+	"github.com/sluice/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// inputFlags say what run and submit send, and how they print the answers.
+type inputFlags struct {
+	job         jobFlags
+	jobsPath    string
+	concurrency int
+	json        bool
+}
+
+func (f *inputFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.jobsPath, "jobs", "", "run the jobs in this `file` (- is stdin), and print one result to a line")
+	f.concurrency = 32
+	flags.Var(count{&f.concurrency, 1 << 16}, "concurrency", "most jobs of the file that are under way at once")
+	flags.BoolVar(&f.json, "json", false, "print the result in place of the text")
+	f.job.register(flags)
+}
+
+// input is what the user wants answered: a file's entries, a chat, or else one job.
+type input struct {
+	flags   *inputFlags
+	entries []jobsfile.Entry
+	chat    bool
+	job     wire.Job
+}
+
+// read comes before all slow work, so that a mistake in the input shows at once.
+func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
+	if err := f.job.check(); err != nil {
+		return nil, err
+	}
+	in := &input{flags: f}
+	prompt := strings.Join(args, " ")
+	switch {
+	case f.jobsPath != "" && len(args) > 0:
+		return nil, wrongCall("give a prompt or --jobs, not both")
+	case f.jobsPath != "":
+		return in, in.readJobs(ctx)
+	case len(args) == 0 && isTerminal(os.Stdin):
+		if f.job.raw {
+			return nil, wrongCall("a chat needs the chat template; give --raw a prompt")
+		}
+		in.chat, in.job = true, f.job.fill(wire.Job{})
+		return in, nil
+	case len(args) == 0 || prompt == "-":
+		text, err := readStdin(ctx, wire.MaxJobBytes)
+		if err != nil {
+			return nil, fmt.Errorf("the prompt on stdin: %w", err)
+		}
+		if prompt = text; !f.job.raw {
+			prompt = strings.TrimRight(text, "\r\n") // as the shell does in $(cat FILE)
+		}
+	}
+	in.job.Prompt.Text = prompt
+	if err := in.job.Validate(); err != nil {
+		if f.json {
+			err = errors.Join(err, json.NewEncoder(os.Stdout).Encode(wire.Failure("", err)))
+		}
+		return nil, err
+	}
+	in.job = f.job.fill(in.job)
+	return in, nil
+}
+
+func (in *input) readJobs(ctx context.Context) (err error) {
+	path, file := in.flags.jobsPath, os.Stdin
+	if path != "-" {
+		if file, err = os.Open(path); err != nil {
+			return wrongCall("--jobs: %w", err)
+		}
+		defer file.Close()
+	}
+	if in.entries, err = unlessInterrupted(ctx, func() ([]jobsfile.Entry, error) { return jobsfile.Read(file) }); err != nil {
+		return fmt.Errorf("jobs file %s: %w", path, err)
+	}
+	for i, entry := range in.entries {
+		in.entries[i].Job = in.flags.job.fill(entry.Job)
+	}
+	return nil
+}
+
+// answer sends the input through run and prints what comes back.
+func (in *input) answer(ctx context.Context, run console.RunFunc) error {
+	c := console.Console{Run: run, Out: os.Stdout, Notes: os.Stderr, JSON: in.flags.json, Terminal: isTerminal(os.Stdout)}
+	switch {
+	case in.entries != nil:
+		return c.Jobs(ctx, in.entries, max(1, in.flags.concurrency))
+	case in.chat:
+		return c.Chat(ctx, os.Stdin, in.job)
+	}
+	_, err := c.Ask(ctx, in.job)
+	return err
+}
+
+func readStdin(ctx context.Context, limitBytes int) (string, error) {
+	text, err := unlessInterrupted(ctx, func() ([]byte, error) { return jobsfile.ReadText(os.Stdin, limitBytes) })
+	return string(text), err
+}
+
+// unlessInterrupted abandons read when ctx ends, since a read from a pipe or a terminal cannot be cancelled.
+func unlessInterrupted[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

@@ -1,0 +1,75 @@
+"""Writes reference.json: the prompts that transformers renders. Needs the real models in the hub cache."""
+
+import json
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedTokenizerFast
+
+TINY = Path(__file__).parents[2] / "testmodel" / "testdata"
+MODELS = {
+    "moe": str(TINY / "moe"),
+    "dense": str(TINY / "dense"),
+    "granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "smol": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+DATE = date(2025, 3, 7)
+SCHEMA = {"type": "object", "z": [1, 2.0, 0.5, 1e-7, 1e21, None, True], "a": {}, "b": []}
+TOOLS = [{"type": "function", "function": {"name": "f", "description": 'é <&> "🙂"\n\x01\\', "parameters": SCHEMA}}]
+CONVERSATIONS: list[dict[str, Any]] = [
+    {"messages": [{"role": "user", "content": "Why is the sky blue?"}]},
+    {
+        "messages": [
+            {"role": "system", "content": " Be brief. "},
+            {"role": "user", "content": "\n日本 🙂\r\n{{ 1 }} \ufdd0 a <"},
+            {"role": "assistant", "content": ""},
+            {"role": "user", "content": "<b>  12</b> <|"},
+        ]
+    },
+    {"messages": [{"role": "user", "content": "Call it"}], "tools": TOOLS},
+    {
+        "messages": [{"role": "user", "content": "Cite"}],
+        "kwargs": {"documents": [{"text": "One"}, {"text": "Two"}], "controls": {"z": "short", "citations": True}},
+    },
+]
+# Each is rendered with the third conversation.
+TEMPLATES = [
+    "{% if true %}A: {{ messages[0].content }}{%- endif %}",
+    "  {% for m in messages %}\n\t{% if m %}  \n x {% endif %}\n  {# note #}\n  {{ m.role }}\n{% endfor %}\n\n",
+    "a \n {{- 1 -}} \n b {#- c -#} d\n  {%+ if true +%}\ne\r\n{% endif -%}\n f's \\n",
+    "{% raw %}{{ x }} {% if %}{% endraw %}{% generation %}g{% endgeneration %}{{ '}} %} | tojson \\r\\\\r' }}{{ -1 }}",
+    "{{ tools | tojson }} {{ tools|tojson(indent=2, sort_keys=true) }}",
+    "{{ tools | tojson(ensure_ascii=true, separators=(',', ':')) }}",
+    "{{ strftime_now('%d %b %Y, %A %-d %B %y %m 100%% Jan 2') }} {{ eos_token }} {{ documents is none }}",
+]
+
+
+def render(tokenizer: Any, conversation: dict[str, Any], template: str | None = None) -> str:
+    text: str = tokenizer.apply_chat_template(
+        conversation["messages"],
+        tools=conversation.get("tools"),
+        chat_template=template,
+        add_generation_prompt=True,
+        tokenize=False,
+        strftime_now=DATE.strftime,
+        **conversation.get("kwargs", {}),
+    )
+    return text
+
+
+def main() -> None:
+    tokenizers = {name: PreTrainedTokenizerFast.from_pretrained(source) for name, source in MODELS.items()}
+    reference: dict[str, object] = {
+        "conversations": CONVERSATIONS,
+        "templates": [{"source": t, "text": render(tokenizers["moe"], CONVERSATIONS[2], t)} for t in TEMPLATES],
+    }
+    for name, tokenizer in tokenizers.items():
+        texts = [render(tokenizer, conversation) for conversation in CONVERSATIONS]
+        reference[name] = [{"text": t, "ids": tokenizer.encode(t, add_special_tokens=False)} for t in texts]
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in reference.items()]
+    Path(__file__).with_name("reference.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+// Package console is the caller's side of the command line: one prompt, a chat, or a file of jobs. It is the same
+// for a pipeline in this process and for one behind NATS.
+package console
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// RunFunc runs one job to its end. onDelta is nil unless the job streams.
+type RunFunc func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result
+
+// Console sends jobs and prints their answers.
+type Console struct {
+	Run      RunFunc
+	Out      io.Writer // answers
+	Notes    io.Writer // the chat's prompts and errors
+	JSON     bool      // print results in place of text
+	Terminal bool      // Out would obey control characters
+}
+
+// Ask runs one job and prints its answer. A job that failed is returned as an error.
+func (c *Console) Ask(ctx context.Context, job wire.Job) (wire.Result, error) {
+	if c.JSON {
+		result := c.Run(ctx, job, nil)
+		return result, errors.Join(c.printResult(result), result.Err())
+	}
+	var writeErr error
+	printed := false
+	job.Stream = true
+	result := c.Run(ctx, job, func(delta wire.Delta) error {
+		if delta.Text != "" {
+			printed = true
+			_, writeErr = io.WriteString(c.Out, c.printable(delta.Text))
+		}
+		return writeErr
+	})
+	if writeErr == nil && (printed || result.Error == nil) {
+		_, writeErr = io.WriteString(c.Out, "\n")
+	}
+	if writeErr != nil {
+		return result, writeErr
+	}
+	return result, result.Err()
+}
+
+func (c *Console) printable(text string) string {
+	if !c.Terminal {
+		return text
+	}
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			return -1
+		}
+		return r
+	}, text)
+}
+
+func (c *Console) printResult(result wire.Result) error {
+	line, err := wire.Marshal(result)
+	if err == nil {
+		_, err = c.Out.Write(append(line, '\n'))
+	}
+	return err
+}
+
+// Chat answers each line of in as a user's turn after base's messages, until in or ctx ends.
+func (c *Console) Chat(ctx context.Context, in io.Reader, base wire.Job) error {
+	fmt.Fprintln(c.Notes, "Type a message. /clear forgets the chat, and /exit or Ctrl-D ends it.")
+	lines := bufio.NewScanner(in)
+	lines.Buffer(nil, wire.MaxJobBytes)
+	history := base.Messages
+	for {
+		fmt.Fprint(c.Notes, "> ")
+		scanned := make(chan bool, 1)
+		go func() { scanned <- lines.Scan() }() // a read from a terminal cannot be cancelled
+		select {
+		case <-ctx.Done():
+			fmt.Fprintln(c.Notes)
+			return nil
+		case more := <-scanned:
+			if !more {
+				fmt.Fprintln(c.Notes)
+				return lines.Err()
+			}
+		}
+		switch line := strings.TrimSpace(lines.Text()); line {
+		case "":
+		case "/exit":
+			return nil
+		case "/clear":
+			history = base.Messages
+		default:
+			job := base
+			job.Messages = append(slices.Clip(history), wire.Message{Role: "user", Content: line})
+			switch result, err := c.Ask(ctx, job); {
+			case err == nil:
+				history = append(job.Messages, wire.Message{Role: "assistant", Content: result.Text})
+			case ctx.Err() != nil:
+				return nil
+			case result.Error == nil:
+				return err
+			default:
+				fmt.Fprintln(c.Notes, c.printable(err.Error()))
+			}
+		}
+	}
+}

@@ -1,0 +1,119 @@
+// Package generation holds what the prefill, decode and postprocess stages share: the state of an answer, and the
+// note that tells a later stage about the prompt.
+package generation
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/sampling"
+	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// Plan is what prefill has worked out for a job. It travels with the first tokens.
+type Plan struct {
+	PromptTokens int `json:"prompt_tokens"`
+	MaxTokens    int `json:"max_tokens"` // the job's, lowered to the rest of the context
+}
+
+// Meta encodes the plan for a chunk.
+func (p Plan) Meta() json.RawMessage {
+	return fmt.Appendf(nil, `{"prompt_tokens":%d,"max_tokens":%d}`, p.PromptTokens, p.MaxTokens)
+}
+
+// TakePlan reads the plan from the first chunk's Meta. Later chunks change nothing.
+func (p *Plan) TakePlan(meta json.RawMessage) error {
+	if p.MaxTokens == 0 && (json.Unmarshal(meta, p) != nil || p.PromptTokens < 1 || p.MaxTokens < 1) {
+		return errors.New("the input did not come from prefill; put prefill, decode and postprocess in this order")
+	}
+	return nil
+}
+
+// Usage is the usage of a job that has answered with some tokens.
+func (p Plan) Usage(tokens int) *wire.Usage {
+	return &wire.Usage{PromptTokens: p.PromptTokens, CompletionTokens: tokens}
+}
+
+// Answer is the tokens of one job so far.
+type Answer struct {
+	Plan
+	Job        *wire.Job
+	Vocabulary *tokenizer.Vocabulary
+	Tokens     []int32
+}
+
+// FinishReason says why the answer is complete, and is empty while it is not. Stop strings are postprocess's matter.
+func (a *Answer) FinishReason() string {
+	switch n := len(a.Tokens); {
+	case n > 0 && !a.Job.IgnoreEOS && a.Vocabulary.IsEnd(a.Tokens[n-1]):
+		return wire.FinishStop
+	case n >= a.MaxTokens:
+		return wire.FinishLength
+	}
+	return ""
+}
+
+// Sample adds a token to the answer, and appends its log-probability to logprobs if the job asks for them.
+func (a *Answer) Sample(sampler *sampling.Sampler, logits []float32, logprobs []wire.Logprob) ([]wire.Logprob, error) {
+	choice, err := sampler.Next(logits)
+	if err != nil {
+		return logprobs, err
+	}
+	a.Tokens = append(a.Tokens, choice.Token)
+	if a.Job.Logprobs == nil {
+		return logprobs, nil
+	}
+	logprob := wire.Logprob{Token: choice.Token, Logprob: choice.Logprob, Top: slices.Grow([]wire.Logprob(nil), len(choice.Top))}
+	for _, alternative := range choice.Top {
+		logprob.Top = append(logprob.Top, wire.Logprob{Token: alternative.Token, Logprob: alternative.Score})
+	}
+	return append(logprobs, logprob), nil
+}
+
+// Defaults are the sampling settings of a job that sets none.
+type Defaults sampling.Settings
+
+// ReadDefaults takes the checkpoint's sampling settings where it has them.
+func ReadDefaults(metadata gguf.Metadata) Defaults {
+	number := func(key string, otherwise float64) float64 {
+		if value, ok := metadata.Float("general.sampling." + key); ok && value >= 0 {
+			return value
+		}
+		return otherwise
+	}
+	return Defaults{
+		Temperature:       number("temp", 1),
+		TopP:              number("top_p", 0.95),
+		TopK:              int(number("top_k", 64)),
+		MinP:              number("min_p", 0),
+		RepetitionPenalty: number("penalty_repeat", 1),
+	}
+}
+
+// Sampler returns the sampler for the next token of an answer.
+func (d Defaults) Sampler(prompt []int32, answer *Answer) *sampling.Sampler {
+	job := answer.Job
+	return sampling.New(sampling.Settings{
+		Seed:              uint64(valueOr(job.Seed, 0)),
+		Temperature:       valueOr(job.Temperature, d.Temperature),
+		TopK:              max(0, valueOr(job.TopK, d.TopK)),
+		TopP:              valueOr(job.TopP, d.TopP),
+		MinP:              valueOr(job.MinP, d.MinP),
+		RepetitionPenalty: valueOr(job.RepetitionPenalty, d.RepetitionPenalty),
+		PresencePenalty:   job.PresencePenalty,
+		FrequencyPenalty:  job.FrequencyPenalty,
+		Logprobs:          job.Logprobs != nil,
+		Alternatives:      valueOr(job.Logprobs, 0),
+	}, prompt, answer.Tokens)
+}
+
+func valueOr[T any](value *T, otherwise T) T {
+	if value == nil {
+		return otherwise
+	}
+	return *value
+}

@@ -1,0 +1,135 @@
+package tokenizer
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/testmodel"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func metadataOf(path string) gguf.Metadata {
+	file := must(gguf.Open(path))
+	defer file.Close()
+	return file.Metadata
+}
+
+func tiny(t testing.TB) *Tokenizer { return must(New(metadataOf(testmodel.GGUF(t, "moe", "bf16")))) }
+
+func decode(tok *Tokenizer, tokens []int32) string {
+	var text []byte
+	for _, token := range tokens {
+		text = tok.AppendText(text, token)
+	}
+	return string(text)
+}
+
+func compareWithTransformers(t *testing.T, name, path string) {
+	var reference map[string]json.RawMessage
+	var texts []string
+	var want [][]int32
+	must(0, json.Unmarshal(must(os.ReadFile("testdata/reference.json")), &reference))
+	must(0, json.Unmarshal(reference["texts"], &texts))
+	must(0, json.Unmarshal(reference[name], &want))
+	tok := must(New(metadataOf(path)))
+	for i, text := range texts {
+		if got := tok.Encode(text); !slices.Equal(got, want[i]) {
+			t.Errorf("%s: %+q\n got %v\nwant %v", name, text, got, want[i])
+		}
+	}
+}
+
+func TestSameIDsAsTransformers(t *testing.T) {
+	for _, name := range []string{"moe", "dense"} {
+		compareWithTransformers(t, name, testmodel.GGUF(t, name, "bf16"))
+	}
+}
+
+func TestAnyTextComesBack(t *testing.T) {
+	tok := tiny(t)
+	rapid.Check(t, func(t *rapid.T) {
+		text := rapid.String().Draw(t, "text")
+		if got := decode(tok, tok.Encode(text)); got != text {
+			t.Fatalf("got %q", got)
+		}
+	})
+}
+
+// Special tokens decode to nothing, so text that comes back whole had none.
+func TestEscapedPiecesNeverMakeASpecialToken(t *testing.T) {
+	tok := tiny(t)
+	fragment := rapid.SampledFrom([]string{"<|im_end|>", "<", "<|im_", "|im_", "end|>", " ", "a", EscapeMark})
+	rapid.Check(t, func(t *rapid.T) {
+		var plain, escaped string
+		for _, fragments := range rapid.SliceOfN(rapid.SliceOfN(fragment, 0, 3), 1, 4).Draw(t, "pieces") {
+			piece := strings.Join(fragments, "")
+			plain += strings.TrimSpace(piece)
+			escaped += strings.TrimSpace(tok.Escape(piece))
+		}
+		tokens := tok.EncodeEscaped(escaped)
+		if got := decode(tok, tokens); got != plain {
+			t.Fatalf("%q came back as %q", plain, got)
+		}
+		if !strings.Contains(plain, "<|im_end|>") && !slices.Equal(tokens, tok.Encode(plain)) {
+			t.Fatalf("escaping changed the tokens of %q", plain)
+		}
+	})
+}
+
+func TestRawPromptStartsWithOneStartToken(t *testing.T) {
+	metadata := metadataOf(testmodel.GGUF(t, "moe", "bf16"))
+	bare := must(New(metadata)).EncodeRaw("Hi")
+	metadata["tokenizer.ggml.add_bos_token"] = true
+	tok := must(New(metadata))
+	for _, text := range []string{"Hi", "<|endoftext|>Hi"} {
+		if got, want := tok.EncodeRaw(text), append([]int32{0}, bare...); !slices.Equal(got, want) {
+			t.Errorf("%q: got %v, want %v", text, got, want)
+		}
+	}
+}
+
+func TestUnusableTokenizerIsRefusedByName(t *testing.T) {
+	good := metadataOf(testmodel.GGUF(t, "moe", "bf16"))
+	for _, c := range []struct {
+		key   string
+		value any
+		want  string
+	}{
+		{"model", "llama", `"llama" is not supported`},
+		{"pre", "tekken", `"tekken" is not supported`},
+		{"token_type", []int32{1}, "their types"},
+		{"merges", []string{"no such"}, `"no such"`},
+	} {
+		metadata := maps.Clone(good)
+		metadata["tokenizer.ggml."+c.key] = c.value
+		if _, err := New(metadata); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s = %v: got %v", c.key, c.value, err)
+		}
+	}
+}
+
+func BenchmarkEncode(b *testing.B) {
+	tok := tiny(b)
+	for name, unit := range map[string]string{"prose": "The sky is blue, isn't it? ", "one_word": "the", "spaces": " "} {
+		b.Run(name, func(b *testing.B) {
+			text := strings.Repeat(unit, 500_000/len(unit))
+			b.SetBytes(int64(len(text)))
+			for b.Loop() {
+				tok.Encode(text)
+			}
+		})
+	}
+}

@@ -1,0 +1,85 @@
+package postprocess
+
+import (
+	"bytes"
+	"unicode/utf8"
+)
+
+// textStream turns the bytes of tokens into text that is safe to show: whole characters, and no part of a stop string.
+type textStream struct {
+	stops   [][]byte
+	partial []byte // the start of a character
+	held    []byte // whole characters that may be the start of a stop string
+}
+
+func newTextStream(stops []string) *textStream {
+	s := &textStream{}
+	for _, stop := range stops {
+		s.stops = append(s.stops, []byte(stop))
+	}
+	return s
+}
+
+// add takes one token's bytes and appends to out the text that they release. After a stop nothing may be added.
+func (s *textStream) add(out, piece []byte) (_ []byte, stopped bool) {
+	s.held, s.partial = appendWhole(s.held, append(s.partial, piece...))
+	return s.release(out)
+}
+
+// end appends all that was held back, since no more text will come.
+func (s *textStream) end(out []byte) (_ []byte, stopped bool) {
+	if len(s.partial) > 0 {
+		s.held = utf8.AppendRune(s.held, utf8.RuneError)
+	}
+	out, stopped = s.release(out)
+	return append(out, s.held...), stopped
+}
+
+func (s *textStream) release(out []byte) (_ []byte, stopped bool) {
+	if at := firstStop(s.held, s.stops); at >= 0 {
+		out = append(out, s.held[:at]...)
+		s.held, s.partial = nil, nil
+		return out, true
+	}
+	safe := len(s.held) - longestStopStart(s.held, s.stops)
+	out = append(out, s.held[:safe]...)
+	s.held = append(s.held[:0], s.held[safe:]...)
+	return out, false
+}
+
+// appendWhole moves the whole characters of raw to text, and leaves in raw a last one that may yet be completed.
+// Each broken character becomes one U+FFFD, as Unicode recommends.
+func appendWhole(text, raw []byte) (_, rest []byte) {
+	rest = raw
+	for utf8.FullRune(rest) {
+		r, size := utf8.DecodeRune(rest)
+		for r == utf8.RuneError && size < len(rest) && !utf8.FullRune(rest[:size+1]) {
+			size++
+		}
+		text, rest = utf8.AppendRune(text, r), rest[size:]
+	}
+	return text, append(raw[:0], rest...)
+}
+
+// firstStop returns where the earliest stop string starts in text, or -1.
+func firstStop(text []byte, stops [][]byte) int {
+	first := -1
+	for _, stop := range stops {
+		if at := bytes.Index(text, stop); at >= 0 && (first < 0 || at < first) {
+			first = at
+		}
+	}
+	return first
+}
+
+// longestStopStart returns the length of the longest end of text that some stop string starts with.
+func longestStopStart(text []byte, stops [][]byte) (longest int) {
+	for _, stop := range stops {
+		for n := min(len(text), len(stop)); n > longest; n-- {
+			if bytes.HasSuffix(text, stop[:n]) {
+				longest = n
+			}
+		}
+	}
+	return longest
+}

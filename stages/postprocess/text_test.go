@@ -1,0 +1,63 @@
+package postprocess
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"pgregory.net/rapid"
+)
+
+// stream returns what is released after each piece, and at the end.
+func stream(stops, pieces []string) (released []string, stopped bool) {
+	s := newTextStream(stops)
+	for _, piece := range pieces {
+		out, stopped := s.add(nil, []byte(piece))
+		if released = append(released, string(out)); stopped {
+			return released, true
+		}
+	}
+	out, stopped := s.end(nil)
+	return append(released, string(out)), stopped
+}
+
+func TestTextIsReleasedAsSoonAsItIsSafe(t *testing.T) {
+	for _, c := range []struct {
+		stops, pieces, want []string
+		stopped             bool
+	}{
+		{nil, []string{"a\xf0\x9f", "\x99", "\x82b"}, []string{"a", "", "🙂b", ""}, false},
+		{nil, []string{"\xf0\x9f\x99", "a\xff\x80", "\xe2\x82"}, []string{"", "\ufffda\ufffd\ufffd", "", "\ufffd"}, false},
+		{[]string{"END"}, []string{"aE", "N", "x", "EN"}, []string{"a", "", "ENx", "", "EN"}, false},
+		{[]string{"END"}, []string{"aE", "N", "Dx", "y"}, []string{"a", "", ""}, true},
+		{[]string{"aab"}, []string{"a", "a", "a", "b"}, []string{"", "", "a", ""}, true},
+		{[]string{"c", "bcd"}, []string{"abcd"}, []string{"a"}, true},
+		{[]string{"é"}, []string{"\xc3", "\xa8\xc3", "\xa9"}, []string{"", "è", ""}, true},
+	} {
+		if got, stopped := stream(c.stops, c.pieces); !slices.Equal(got, c.want) || stopped != c.stopped {
+			t.Errorf("%q with stops %q: got %q and %v, want %q and %v", c.pieces, c.stops, got, stopped, c.want, c.stopped)
+		}
+	}
+}
+
+func TestAnyCutOfTheBytesGivesTheTextBeforeTheStop(t *testing.T) {
+	letters := rapid.RuneFrom([]rune("ab\né🙂"))
+	rapid.Check(t, func(t *rapid.T) {
+		text := rapid.StringOf(letters).Draw(t, "text")
+		stop := rapid.StringOfN(letters, 1, 4, -1).Draw(t, "stop")
+		var pieces []string
+		for rest := text; rest != ""; {
+			n := rapid.IntRange(1, min(6, len(rest))).Draw(t, "cut")
+			pieces, rest = append(pieces, rest[:n]), rest[n:]
+		}
+		released, stopped := stream([]string{stop}, pieces)
+		want, _, found := strings.Cut(text, stop)
+		if strings.Join(released, "") != want || stopped != found {
+			t.Fatalf("released %q and %v, want %q and %v", released, stopped, want, found)
+		}
+		if slices.ContainsFunc(released, func(s string) bool { return !utf8.ValidString(s) }) {
+			t.Fatalf("a character is split in %q", released)
+		}
+	})
+}
