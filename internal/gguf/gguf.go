@@ -128,6 +128,10 @@ func Open(path string) (*File, error) {
 		}
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	if parts, _ := header.Metadata.Int("split.count"); parts > 1 {
+		file.Close()
+		return nil, fmt.Errorf("%s is one of %d parts of a model; join them with llama-gguf-split --merge", path, parts)
+	}
 	return &File{Header: *header, Path: path, Size: info.Size(), file: file, headerBytes: headerBytes}, nil
 }
 

@@ -63,6 +63,16 @@ func Supports(t gguf.Type) bool {
 	return ok
 }
 
+// Types lists the types that the package can convert.
+func Types() (types []gguf.Type) {
+	for t := range gguf.Type(256) {
+		if Supports(t) {
+			types = append(types, t)
+		}
+	}
+	return types
+}
+
 // Dequantize decodes src, which must hold exactly len(dst) values of type t.
 func Dequantize(t gguf.Type, dst []float32, src []byte) error {
 	c, err := codecFor(t, len(dst), len(src))

@@ -13,15 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/gguf"
 )
 
-func supported() (types []gguf.Type) {
-	for t := range gguf.Type(64) {
-		if Supports(t) {
-			types = append(types, t)
-		}
-	}
-	return types
-}
-
 func TestAgreesWithThePythonPackage(t *testing.T) {
 	f, err := gguf.Open("testdata/reference.gguf")
 	if err != nil {
@@ -43,7 +34,7 @@ func TestAgreesWithThePythonPackage(t *testing.T) {
 		return values
 	}
 	encoded, _ := f.Metadata.Texts("encoded")
-	for _, kind := range supported() {
+	for _, kind := range Types() {
 		name := kind.String()
 		want := floats(name + ".decoded")
 		got := make([]float32, len(want))
@@ -103,7 +94,7 @@ func TestAnyBlockSurvives(t *testing.T) {
 		// A short pattern, repeated, also gives constant, one-sided and all-zero groups.
 		pattern := rapid.SliceOfN(rapid.Float32Range(-100, 100), 1, 256).Draw(t, "pattern")
 		values := slices.Repeat(pattern, 256)[:256]
-		for _, kind := range supported() {
+		for _, kind := range Types() {
 			if got := roundTripError(t, kind, values); !(got <= float64(abs(extreme(values)))/8+1e-4) {
 				t.Fatalf("%v loses %g", kind, got)
 			}
@@ -122,7 +113,7 @@ func TestRefusals(t *testing.T) {
 
 func BenchmarkQuantize(b *testing.B) {
 	values := normal(1 << 16)
-	for _, kind := range supported() {
+	for _, kind := range Types() {
 		b.Run(kind.String(), func(b *testing.B) {
 			for b.Loop() {
 				encode(b, kind, values)

@@ -1,0 +1,49 @@
+// Genmodel writes a granitemoe model with random weights, to measure speed and memory at sizes
+// for which no download is wanted. The defaults give 21 GB, with 128 experts in each layer.
+//
+//	go run ./bench/genmodel -layers 8 -type q4_k model.gguf
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/progress"
+	"github.com/sluice/sluice/internal/synth"
+)
+
+func main() {
+	model := synth.Model{Type: gguf.Q8_0}
+	flag.IntVar(&model.Layers, "layers", 32, "layers")
+	flag.IntVar(&model.Hidden, "hidden", 2048, "hidden size")
+	flag.IntVar(&model.FeedForward, "feed-forward", 768, "inner size of an expert")
+	flag.IntVar(&model.Heads, "heads", 16, "attention heads")
+	flag.IntVar(&model.KVHeads, "kv-heads", 4, "key and value heads")
+	flag.IntVar(&model.Experts, "experts", 128, "experts in a layer")
+	flag.IntVar(&model.TopK, "top-k", 8, "experts that a token uses in a layer")
+	flag.IntVar(&model.Vocab, "vocab", 32000, "tokens in the vocabulary")
+	flag.IntVar(&model.Context, "context", 8192, "context length")
+	flag.Uint64Var(&model.Seed, "seed", 1, "seed of the weights")
+	flag.Func("type", "weight `type` (default Q8_0)", func(name string) (err error) {
+		model.Type, err = synth.TypeNamed(name)
+		return err
+	})
+	flag.Parse()
+	if flag.NArg() != 1 {
+		fmt.Fprintln(os.Stderr, "usage: genmodel [flags] FILE.gguf")
+		flag.PrintDefaults()
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := model.Write(ctx, flag.Arg(0), progress.To(os.Stderr, slog.Default())); err != nil {
+		fmt.Fprintln(os.Stderr, "genmodel:", err)
+		os.Exit(1)
+	}
+}

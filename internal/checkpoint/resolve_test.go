@@ -1,0 +1,114 @@
+package checkpoint_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/fstest"
+
+	"github.com/sluice/sluice/internal/checkpoint"
+	"github.com/sluice/sluice/internal/hub/hubtest"
+	"github.com/sluice/sluice/internal/testmodel"
+)
+
+func TestAFolderIsConvertedOnce(t *testing.T) {
+	dir, options := testmodel.Dir(t, "moe"), checkpoint.Options{CacheDir: t.TempDir()}
+	files := make([]os.FileInfo, 4)
+	var group sync.WaitGroup
+	for i := range files {
+		group.Go(func() { files[i] = must(os.Stat(must(checkpoint.Resolve(t.Context(), dir, options)))) })
+	}
+	group.Wait()
+	path := must(checkpoint.Resolve(t.Context(), filepath.Join(dir, "model.safetensors"), options))
+	for _, file := range files {
+		if !os.SameFile(file, must(os.Stat(path))) {
+			t.Error("the model was converted twice")
+		}
+	}
+	if got := must(checkpoint.Resolve(t.Context(), filepath.Dir(path), options)); got != path {
+		t.Errorf("a folder with one GGUF file gave %s", got)
+	}
+	set("config.json", `{"logits_scaling": 2}`)(t, dir)
+	if scale, _ := open(t, must(checkpoint.Resolve(t.Context(), dir, options))).Metadata.Float("granitemoe.logit_scale"); scale != 2 {
+		t.Error("an edited checkpoint got the old conversion")
+	}
+}
+
+func TestAnInterruptedConversionLeavesNothing(t *testing.T) {
+	dir, options := testmodel.Dir(t, "moe"), checkpoint.Options{CacheDir: t.TempDir()}
+	path := must(checkpoint.Resolve(t.Context(), dir, options))
+	must(0, os.Rename(path, path+".123.partial")) // as a killed process leaves it
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := checkpoint.Resolve(ctx, dir, options); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+	for _, entry := range must(os.ReadDir(filepath.Dir(path))) {
+		if filepath.Ext(entry.Name()) != ".lock" {
+			t.Errorf("%s was left", entry.Name())
+		}
+	}
+}
+
+func TestARepositoryNeedsTheNetworkOnce(t *testing.T) {
+	server := hubtest.Start(t, os.DirFS(testmodel.Dir(t, "dense")), nil)
+	options := checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t)}
+	path := must(checkpoint.Resolve(t.Context(), hubtest.Repo, options))
+	if name, _ := open(t, path).Metadata.Text("general.name"); name != hubtest.Repo {
+		t.Errorf("the model is called %q", name)
+	}
+	server.Close()
+	other := options
+	other.Quant = "bf16"
+	if must(checkpoint.Resolve(t.Context(), "https://huggingface.co/"+hubtest.Repo, other)) == path {
+		t.Error("two quantizations share a file")
+	}
+	must(0, os.RemoveAll(options.Hub.CacheDir))
+	if got := must(checkpoint.Resolve(t.Context(), hubtest.Repo, options)); got != path {
+		t.Errorf("without the checkpoint, got %s", got)
+	}
+}
+
+func TestAnUnsupportedModelsWeightsAreNotFetched(t *testing.T) {
+	server := hubtest.Start(t, fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "bert"}`)}, "model.safetensors": {}}, nil)
+	_, err := checkpoint.Resolve(t.Context(), hubtest.Repo, checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t)})
+	if err == nil || !strings.Contains(err.Error(), `"bert" is not supported`) || server.Downloads() != 1 {
+		t.Errorf("got %v after %d downloads", err, server.Downloads())
+	}
+}
+
+func TestNamesAndTags(t *testing.T) {
+	files := fstest.MapFS{}
+	for _, name := range []string{
+		"m-Q4_K_M.gguf", "m-Q5_K_M.gguf", "m.Q8_0.gguf", "m-BF16.gguf", "big/m-f16.gguf", "mmproj-f16.gguf", "m-F32-00001-of-00002.gguf",
+	} {
+		files[name] = &fstest.MapFile{Data: []byte(name)}
+	}
+	server := hubtest.Start(t, files, nil)
+	options := checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t)}
+	for model, want := range map[string]string{
+		"org/repo:K_M":    "fits",
+		"org/repo:Q2_K":   "m-BF16.gguf",
+		"org/repo:F32":    "split",
+		"org/other":       "no such repository",
+		"models/own.gguf": "no file or folder",
+		"../nowhere":      "no file or folder",
+		"":                "no file or folder",
+	} {
+		if _, err := checkpoint.Resolve(t.Context(), model, options); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: want %q, got %v", model, want, err)
+		}
+	}
+	for range 2 {
+		for tag, want := range map[string]string{":q4_k_m": "m-Q4_K_M.gguf", ":F16": "big/m-f16.gguf", ":m-BF16.gguf": "m-BF16.gguf", "": "m.Q8_0.gguf"} {
+			if got := must(os.ReadFile(must(checkpoint.Resolve(t.Context(), hubtest.Repo+tag, options)))); string(got) != want {
+				t.Errorf("%q chose %s", tag, got)
+			}
+		}
+		server.Close() // the second round is served by the cache
+	}
+}
