@@ -21,6 +21,9 @@ const (
 
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
+		pullCommand(a),
+		convertCommand(a),
+		inspectCommand(a),
 		tokenizeCommand(a),
 		versionCommand(),
 	}

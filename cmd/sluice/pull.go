@@ -1,0 +1,46 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/checkpoint"
+	"github.com/sluice/sluice/internal/gguf"
+)
+
+func pullCommand(a *app) *cobra.Command {
+	var model modelFlags
+	cmd := &cobra.Command{
+		Use:   "pull [MODEL]",
+		Short: "Download or update a model, convert it, and print the path of its GGUF file",
+		Example: `  sluice pull
+  sluice pull HuggingFaceTB/SmolLM2-135M-Instruct --quant bf16`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options := model.options(a)
+			options.Update = true
+			path, err := checkpoint.Resolve(cmd.Context(), model.named(args), options)
+			if err != nil {
+				return err
+			}
+			file, err := gguf.Open(path) // so that no damaged file is reported as ready
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), path)
+			return err
+		},
+	}
+	model.register(cmd.Flags())
+	return cmd
+}
+
+// named returns the model that a command's argument names, or else --model.
+func (f *modelFlags) named(args []string) string {
+	if len(args) > 0 {
+		return args[0]
+	}
+	return f.model
+}
