@@ -108,7 +108,12 @@ func (f *Format) Pack(dst, src []byte, rows, cols int) {
 // interleave moves one unit of every block of a tile.
 func (f *Format) interleave(tile, rows []byte, rowBytes int, u unit) {
 	blockBytes := f.t.BlockBytes
-	if quads := u.count / 4; f.hasVector && u.size == 4 && quads > 0 && len(rows) == len(tile) {
+	useVectors := f.hasVector && len(rows) == len(tile)
+	if useVectors && u.size == 2 && 2*u.count == blockBytes {
+		interleaveHalvesVector(&tile[0], &rows[0], rowBytes)
+		return
+	}
+	if quads := u.count / 4; useVectors && u.size == 4 && quads > 0 {
 		interleaveVector(&tile[u.offset*TileRows], &rows[u.offset], rowBytes, blockBytes, rowBytes/blockBytes, quads)
 		u = unit{u.offset + 16*quads, 4, u.count % 4}
 	}

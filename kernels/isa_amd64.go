@@ -43,4 +43,10 @@ func swiGLUVector(gate, up []float32)
 func halvesVector(dst []uint16, x []float32)
 
 //go:noescape
+func rotateVector(x, angles []float32)
+
+//go:noescape
 func interleaveVector(dst, src *byte, rowBytes, blockBytes, blocks, quads int)
+
+//go:noescape
+func interleaveHalvesVector(dst, src *byte, rowBytes int)

@@ -17,4 +17,6 @@ func maxVector([]float32) float32                    { panic(noVectors) }
 func expSumVector(_ []float32, _, _ float32) float32 { panic(noVectors) }
 func swiGLUVector(_, _ []float32)                    { panic(noVectors) }
 func halvesVector([]uint16, []float32)               { panic(noVectors) }
+func rotateVector(_, _ []float32)                    { panic(noVectors) }
+func interleaveHalvesVector(_, _ *byte, _ int)       { panic(noVectors) }
 func interleaveVector(_, _ *byte, _, _, _, _ int)    { panic(noVectors) }

@@ -88,6 +88,19 @@ func (c *Core) SwiGLU(gate, up []float32) {
 	}
 }
 
+// Rotate turns each pair of neighbouring values of x. angles holds a cosine and a sine for each pair.
+func (c *Core) Rotate(x, angles []float32) {
+	requireLanes(len(x), angles)
+	if c.isa != Plain {
+		rotateVector(x, angles)
+		return
+	}
+	for i := 0; i < len(x); i += 2 {
+		cos, sin := angles[i], angles[i+1]
+		x[i], x[i+1] = fma(x[i], cos, -(x[i+1]*sin)), fma(x[i+1], cos, x[i]*sin)
+	}
+}
+
 func (c *Core) max(x []float32) float32 {
 	if c.isa != Plain {
 		return maxVector(x)

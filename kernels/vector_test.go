@@ -49,6 +49,23 @@ func TestElementwiseKernels(t *testing.T) {
 	}
 }
 
+func TestRotateMultipliesComplexNumbers(t *testing.T) {
+	rng := rand.New(rand.NewPCG(8, 8))
+	x, angles := randomFloats(rng, 64), randomFloats(rng, 64)
+	twin := slices.Clone(x)
+	NewCore(Plain).Rotate(twin, angles)
+	for i := 0; i < len(x); i += 2 {
+		want := complex128(complex(x[i], x[i+1]) * complex(angles[i], angles[i+1]))
+		requireClose(t, twin[i], real(want), 1e-6)
+		requireClose(t, twin[i+1], imag(want), 1e-6)
+	}
+	for _, isa := range Supported()[1:] {
+		got := slices.Clone(x)
+		NewCore(isa).Rotate(got, angles)
+		requireSameBits(t, string(isa), got, twin)
+	}
+}
+
 // head is one KV head's cache.
 type head struct {
 	dim          int

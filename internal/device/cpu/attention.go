@@ -1,0 +1,78 @@
+package cpu
+
+import (
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/kernels"
+)
+
+// span is a piece of a segment.
+type span struct {
+	*device.Segment
+	firstRow int // the segment's, in the batch
+	from, to int
+}
+
+// split cuts each segment's perRow items for each row into spans of at most size.
+func split(spans []span, segments []device.Segment, perRow, size int) []span {
+	firstRow := 0
+	for i := range segments {
+		items := segments[i].Rows * perRow
+		for from := 0; from < items; from += size {
+			spans = append(spans, span{&segments[i], firstRow, from, min(from+size, items)})
+		}
+		firstRow += segments[i].Rows
+	}
+	return spans
+}
+
+// storeKVJob has a task for each span of rows and each head.
+type storeKVJob struct {
+	keys, values *buffer
+	heads        device.Heads
+	spans        []span
+}
+
+func (j *storeKVJob) run(t *thread, task int) {
+	s, head, dim := j.spans[task%len(j.spans)], task/len(j.spans), j.heads.Dim
+	for i := s.from; i < s.to; i++ {
+		position, row := s.Position+i, s.firstRow+i
+		page := s.Pages[position/kernels.PagePositions][j.heads.PageOffset+head*kernels.HeadBytes(dim):]
+		t.StoreKV(page, position%kernels.PagePositions, j.keys.row(row)[head*dim:][:dim], j.values.row(row)[head*dim:][:dim])
+	}
+}
+
+// StoreKV implements device.Device.
+func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, heads device.Heads) {
+	j := &d.storingKVs
+	*j = storeKVJob{keys.(*buffer), values.(*buffer), heads, split(j.spans[:0], segments, 1, kernels.PagePositions)}
+	d.run(j, len(j.spans)*heads.KVs)
+}
+
+// attentionJob has a task for each KV head and each span of the queries that share it. A head's tasks
+// are neighbours, so that a thread finds its keys and values in cache again.
+type attentionJob struct {
+	out, queries *buffer
+	heads        device.Heads
+	spans        []span
+}
+
+func (j *attentionJob) run(t *thread, task int) {
+	s, head, h := j.spans[task%len(j.spans)], task/len(j.spans), j.heads
+	sharing := h.Queries / h.KVs
+	for query := s.from; query < s.to; query++ {
+		t.queries[query-s.from] = int32((s.firstRow+query/sharing)*h.Queries + head*sharing + query%sharing)
+		t.lengths[query-s.from] = int32(s.Position + query/sharing + 1)
+	}
+	t.Attend(&kernels.Attention{
+		Queries: kernels.Rows[float32]{Data: j.queries.data, Stride: h.Dim, Index: t.queries[:s.to-s.from]},
+		Out:     j.out.data, Lengths: t.lengths[:s.to-s.from],
+		Pages: s.Pages, Offset: h.PageOffset + head*kernels.HeadBytes(h.Dim), Dim: h.Dim, Scale: h.Scale,
+	})
+}
+
+// Attend implements device.Device.
+func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
+	j := &d.attention
+	*j = attentionJob{d.written(dst), queries.(*buffer), heads, split(j.spans[:0], segments, heads.Queries/heads.KVs, kernels.MaxQueries)}
+	d.run(j, len(j.spans)*heads.KVs)
+}

@@ -1,0 +1,78 @@
+package cpu
+
+import (
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/kernels"
+)
+
+// hiddenTaskCols is the piece of an expert's hidden row that one task computes and prepares.
+const hiddenTaskCols = kernels.ColsMultiple
+
+// group is an expert with at most taskRows of its rows.
+type group struct {
+	gate, up, down  kernels.Matrix
+	in, hidden, out []int32
+}
+
+// gateUpJob computes the hidden rows, and prepares them for the down matrices while they are in cache.
+type gateUpJob struct {
+	groups       []group
+	gateIn, upIn *input
+	hidden       kernels.Rows[byte]
+	counting     []int32
+}
+
+func (j *gateUpJob) pieces() int { return j.groups[0].gate.Rows / hiddenTaskCols }
+
+func (j *gateUpJob) run(t *thread, task int) {
+	g, from := &j.groups[task/j.pieces()], task%j.pieces()*hiddenTaskCols
+	gate := kernels.Rows[float32]{Data: t.gate[:len(g.in)*hiddenTaskCols], Stride: hiddenTaskCols, Index: j.counting[:len(g.in)]}
+	up := kernels.Rows[float32]{Data: t.up[:], Stride: hiddenTaskCols, Index: gate.Index}
+	t.MatMul(gate, g.gate.Slice(from, from+hiddenTaskCols), j.gateIn.pick(g.in))
+	t.MatMul(up, g.up.Slice(from, from+hiddenTaskCols), j.upIn.pick(g.in))
+	t.SwiGLU(gate.Data, up.Data)
+	hidden := j.hidden.Data[t.InputBytes(g.down.Format, from):]
+	for i, row := range g.hidden {
+		t.Prepare(g.down.Format, hidden[int(row)*j.hidden.Stride:], gate.Data[i*hiddenTaskCols:][:hiddenTaskCols])
+	}
+}
+
+type downJob struct {
+	*gateUpJob
+	out          *buffer
+	step, pieces int // step is the matrix rows in a piece
+}
+
+func (j *downJob) run(t *thread, task int) {
+	g, from := &j.groups[task/j.pieces], task%j.pieces*j.step
+	hidden := kernels.Rows[byte]{Data: j.hidden.Data, Stride: j.hidden.Stride, Index: g.hidden}
+	t.MatMul(j.out.rows(from, g.out), g.down.Slice(from, min(from+j.step, g.down.Rows)), hidden)
+}
+
+// FeedForward implements device.Device.
+func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert) {
+	j := &d.gateUp
+	j.groups, j.counting = j.groups[:0], d.counting
+	hidden := d.counting
+	for _, e := range experts {
+		for from := 0; from < len(e.In); from += taskRows {
+			to := min(from+taskRows, len(e.In))
+			j.groups = append(j.groups, group{
+				e.Gate.(*matrix).Matrix, e.Up.(*matrix).Matrix, e.Down.(*matrix).Matrix,
+				e.In[from:to], hidden[:to-from], e.Out[from:to],
+			})
+			hidden = hidden[to-from:]
+		}
+	}
+	d.borrowed = d.borrowed[:0]
+
+	first := &j.groups[0]
+	j.gateIn = d.prepare(in.(*buffer), rows, first.gate.Format)
+	j.upIn = d.prepare(in.(*buffer), rows, first.up.Format)
+	j.hidden.Stride = d.preparedStride(first.down.Format, first.down.Cols)
+	d.run(j, len(j.groups)*j.pieces())
+
+	step := rowsWithin(first.down, taskBytes)
+	d.down = downJob{j, d.written(dst), step, pieces(first.down.Rows, step)}
+	d.run(&d.down, len(j.groups)*d.down.pieces)
+}

@@ -1,0 +1,159 @@
+package cpu
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/klauspost/cpuid/v2"
+)
+
+// spinTime outlasts the gaps between the operations of a forward pass, and sampling between two passes.
+const spinTime = 300 * time.Microsecond
+
+// DefaultThreads is the number of physical cores that the process may use. A core's second hardware
+// thread adds nothing to kernels that already fill its vector units.
+func DefaultThreads() int {
+	cores := runtime.NumCPU()
+	if cores == cpuid.CPU.LogicalCores && cpuid.CPU.PhysicalCores > 0 {
+		cores = min(cores, cpuid.CPU.PhysicalCores)
+	}
+	return min(cores, runtime.GOMAXPROCS(0)) // which starts at the cgroup's CPU quota
+}
+
+// job is work in numbered tasks. Results must not depend on which thread runs which.
+type job interface{ run(t *thread, task int) }
+
+// pool runs a job's tasks on the calling goroutine and on its helpers. Each thread starts on a share of
+// its own, so that it reads weights in one stream, and then takes from the ends of the other shares.
+// The caller waits for tasks and not for threads, so a helper that is asleep delays nothing.
+type pool struct {
+	threads []*thread // the first is the caller's
+	helpers sync.WaitGroup
+	job     job
+
+	_          cacheLine
+	generation atomic.Int64 // counts jobs; negative once closed
+	_          cacheLine
+	unfinished atomic.Int64
+	_          cacheLine
+}
+
+// cacheLine keeps what one thread writes away from what the others poll.
+type cacheLine [64]byte
+
+// share is the tasks from its low half up to its high half.
+type share struct {
+	_      cacheLine
+	bounds atomic.Uint64
+	_      cacheLine
+}
+
+func (s *share) take(fromEnd bool) (task int, ok bool) {
+	for {
+		bounds := s.bounds.Load()
+		first, end := int(uint32(bounds)), int(bounds>>32)
+		switch {
+		case first == end:
+			return 0, false
+		case fromEnd && s.bounds.CompareAndSwap(bounds, bounds-1<<32):
+			return end - 1, true
+		case !fromEnd && s.bounds.CompareAndSwap(bounds, bounds+1):
+			return first, true
+		}
+	}
+}
+
+// sleeper waits by spinning, and parks when that takes long.
+type sleeper struct {
+	isParked atomic.Bool
+	alarm    chan struct{}
+}
+
+// waitWhile returns once counter no longer holds value. Whoever changes it must then call wake.
+func (s *sleeper) waitWhile(counter *atomic.Int64, value int64) {
+	for start := time.Now(); time.Since(start) < spinTime; {
+		for range 256 {
+			if counter.Load() != value {
+				return
+			}
+		}
+	}
+	for s.isParked.Store(true); counter.Load() == value; s.isParked.Store(true) {
+		<-s.alarm
+	}
+	s.isParked.Store(false)
+}
+
+func (s *sleeper) wake() {
+	if s.isParked.Load() && s.isParked.Swap(false) {
+		select {
+		case s.alarm <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (p *pool) start(threads []*thread) {
+	p.threads = threads
+	for i, t := range threads {
+		t.alarm = make(chan struct{}, 1)
+		if i > 0 {
+			p.helpers.Go(func() { p.help(i) })
+		}
+	}
+}
+
+func (p *pool) help(index int) {
+	for seen := p.generation.Load(); seen >= 0; seen = p.generation.Load() {
+		p.work(index)
+		p.threads[0].wake()
+		p.threads[index].waitWhile(&p.generation, seen)
+	}
+}
+
+// work runs tasks until none is left to take. Holding a task keeps its job current, so p.job is safe to
+// read only then.
+func (p *pool) work(index int) {
+	done := int64(0)
+	for i := range p.threads {
+		owner := p.threads[(index+i)%len(p.threads)]
+		for task, ok := owner.take(i > 0); ok; task, ok = owner.take(i > 0) {
+			p.job.run(p.threads[index], task)
+			done++
+		}
+	}
+	if done > 0 {
+		p.unfinished.Add(-done)
+	}
+}
+
+func (p *pool) run(j job, tasks int) {
+	if tasks == 1 {
+		j.run(p.threads[0], 0)
+		return
+	}
+	p.job = j
+	p.unfinished.Store(int64(tasks))
+	for i, t := range p.threads {
+		t.bounds.Store(uint64(i*tasks/len(p.threads)) | uint64((i+1)*tasks/len(p.threads))<<32)
+	}
+	p.announce(p.generation.Load() + 1)
+	p.work(0)
+	for left := p.unfinished.Load(); left > 0; left = p.unfinished.Load() {
+		p.threads[0].waitWhile(&p.unfinished, left)
+	}
+}
+
+func (p *pool) announce(generation int64) {
+	p.generation.Store(generation)
+	for _, t := range p.threads[1:] {
+		t.wake()
+	}
+}
+
+func (p *pool) stop() {
+	p.announce(-1)
+	p.helpers.Wait()
+}

@@ -1,0 +1,87 @@
+package cpu
+
+import (
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/kernels"
+)
+
+// rowsPerTask makes a decode step's cheap operations one task, which wakes no other thread.
+const rowsPerTask = 8
+
+// rowJob does one cheap thing to each row. Each operation uses the fields that it needs.
+type rowJob struct {
+	do       func(j *rowJob, t *thread, row int)
+	rows     int
+	dst, src *buffer
+	weights  []float32
+	factor   float32
+	count    int
+	tokens   []int32
+	table    kernels.Matrix
+	input    *input
+}
+
+func (j *rowJob) run(t *thread, task int) {
+	for row := task * rowsPerTask; row < min(j.rows, (task+1)*rowsPerTask); row++ {
+		j.do(j, t, row)
+	}
+}
+
+func (d *Device) eachRow(j rowJob, do func(j *rowJob, t *thread, row int)) {
+	d.rowJob, d.rowJob.do = j, do
+	d.run(&d.rowJob, pieces(j.rows, rowsPerTask))
+}
+
+// Write implements device.Device.
+func (d *Device) Write(dst device.Buffer, values []float32) {
+	b := d.written(dst)
+	for row := range len(values) / b.cols {
+		copy(b.row(row), values[row*b.cols:])
+	}
+}
+
+// Read implements device.Device.
+func (d *Device) Read(src device.Buffer, row int) []float32 { return d.written(src).row(row) }
+
+// Gather implements device.Device.
+func (d *Device) Gather(dst, src device.Buffer, rows []int32) {
+	to := d.written(dst)
+	for i, row := range rows {
+		copy(to.row(i), src.(*buffer).row(int(row)))
+	}
+}
+
+// Embed implements device.Device.
+func (d *Device) Embed(dst device.Buffer, table device.Matrix, tokens []int32, scale float32) {
+	d.eachRow(rowJob{rows: len(tokens), dst: d.written(dst), table: table.(*matrix).Matrix, tokens: tokens, factor: scale},
+		func(j *rowJob, t *thread, row int) {
+			j.table.Row(j.dst.row(row), int(j.tokens[row]))
+			t.Scale(j.dst.row(row), j.factor)
+		})
+}
+
+// RMSNorm implements device.Device.
+func (d *Device) RMSNorm(dst, src, weights device.Buffer, rows int, epsilon float32) {
+	d.eachRow(rowJob{rows: rows, dst: d.written(dst), src: src.(*buffer), weights: weights.(*buffer).row(0), factor: epsilon},
+		func(j *rowJob, t *thread, row int) { t.RMSNorm(j.dst.row(row), j.src.row(row), j.weights, j.factor) })
+}
+
+// Rotate implements device.Device.
+func (d *Device) Rotate(x, angles device.Buffer, rows int) {
+	d.eachRow(rowJob{rows: rows, dst: d.written(x), src: angles.(*buffer)},
+		func(j *rowJob, t *thread, row int) {
+			for x, angles := j.dst.row(row), j.src.row(row); len(x) > 0; x = x[len(angles):] {
+				t.Rotate(x[:len(angles)], angles)
+			}
+		})
+}
+
+// AddWeighted implements device.Device.
+func (d *Device) AddWeighted(dst, src device.Buffer, count int, weights []float32) {
+	d.eachRow(rowJob{rows: len(weights) / count, dst: d.written(dst), src: src.(*buffer), count: count, weights: weights},
+		func(j *rowJob, t *thread, row int) {
+			for i := row * j.count; i < (row+1)*j.count; i++ {
+				t.AddScaled(j.dst.row(row), j.src.row(i), j.weights[i])
+			}
+		})
+}

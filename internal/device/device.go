@@ -1,0 +1,89 @@
+// Package device is the seam between the forward pass and the hardware that computes it.
+//
+// Operations work on whole batches of rows, and take effect in order. They may return before they have
+// run: only Read waits. One goroutine drives a device.
+package device
+
+import (
+	"context"
+	"io"
+
+	"github.com/sluice/sluice/kernels"
+)
+
+// Buffer is rows of float32 activations on the device.
+type Buffer interface{ Cols() int }
+
+// Matrix is a weight matrix on the device.
+type Matrix interface{ Bytes() int }
+
+// Source says where a matrix lies in a model file.
+type Source struct {
+	File       io.ReaderAt
+	Offset     int64
+	Format     *kernels.Format
+	Rows, Cols int
+}
+
+// Product asks for Out = in · Weightsᵀ.
+type Product struct {
+	Out     Buffer
+	Weights Matrix
+}
+
+// Segment is the neighbouring rows of a batch that belong to one sequence.
+type Segment struct {
+	Rows     int
+	Position int      // of the first row
+	Pages    [][]byte // the sequence's KV
+}
+
+// Heads describes one layer's attention.
+type Heads struct {
+	Queries, KVs, Dim int
+	Scale             float32
+	PageOffset        int // where this layer's heads start in each page
+}
+
+// Expert is a feed-forward network, and the rows that go through it.
+type Expert struct {
+	Gate, Up, Down Matrix
+	In, Out        []int32 // row In[i] of the input becomes row Out[i] of the output
+}
+
+// Limits bounds the work of one operation, so that a device can set its scratch memory aside at once.
+type Limits struct {
+	InputRows, InputCols   int // of a MatMul or FeedForward
+	ExpertRows, ExpertCols int // of all the experts in a FeedForward, between Up and Down
+}
+
+// Device computes a model. Its operations work on the first rows of their buffers.
+type Device interface {
+	NewBuffer(rows, cols int) (Buffer, error)
+	// Load makes matrices that stay on the device until it is closed.
+	Load(ctx context.Context, sources []Source) ([]Matrix, error)
+	// Borrow lends the device a matrix from the expert cache, until the end of the next FeedForward.
+	Borrow(m kernels.Matrix) Matrix
+	Close() error
+
+	// Write and Read move whole rows. What Read returns is the caller's to change until the next operation.
+	Write(dst Buffer, values []float32)
+	Read(src Buffer, row int) []float32
+	// Gather copies row rows[i] of src to row i of dst. In place, rows must ascend.
+	Gather(dst, src Buffer, rows []int32)
+
+	Embed(dst Buffer, table Matrix, tokens []int32, scale float32)
+	// RMSNorm multiplies by the one row of weights.
+	RMSNorm(dst, src, weights Buffer, rows int, epsilon float32)
+	MatMul(in Buffer, rows int, products ...Product)
+	// Rotate turns each pair of neighbouring values in every head. A row of angles holds a cosine and a
+	// sine for each pair of a head.
+	Rotate(x, angles Buffer, rows int)
+	StoreKV(keys, values Buffer, segments []Segment, heads Heads)
+	// Attend lets each row see its sequence up to its own position.
+	Attend(dst, queries Buffer, segments []Segment, heads Heads)
+	// FeedForward computes Down · (silu(Gate · x) * (Up · x)). All experts have the same shapes and types.
+	FeedForward(dst, in Buffer, rows int, experts []Expert)
+	// AddWeighted adds to each row of dst its count rows of src, times their weights, in order.
+	AddWeighted(dst, src Buffer, count int, weights []float32)
+}
