@@ -10,6 +10,7 @@ import (
 	"io"
 	"math/bits"
 	"os"
+	"sync"
 
 	"github.com/zeebo/xxh3"
 )
@@ -99,10 +100,10 @@ func (h *Header) Tensor(name string) (Tensor, bool) {
 type File struct {
 	Header
 	Path string
-	Size int64 // in bytes
 
 	file        *os.File
-	headerBytes int64
+	info        os.FileInfo
+	fingerprint func() (string, error)
 }
 
 // Open opens the file at path and reads its header.
@@ -132,8 +133,13 @@ func Open(path string) (*File, error) {
 		file.Close()
 		return nil, fmt.Errorf("%s is one of %d parts of a model; join them with llama-gguf-split --merge", path, parts)
 	}
-	return &File{Header: *header, Path: path, Size: info.Size(), file: file, headerBytes: headerBytes}, nil
+	f := &File{Header: *header, Path: path, file: file, info: info}
+	f.fingerprint = sync.OnceValues(func() (string, error) { return f.hashSamples(headerBytes) })
+	return f, nil
 }
+
+// Info describes the file as it was when it was opened.
+func (f *File) Info() os.FileInfo { return f.info }
 
 // ReadAt reads from the file as [io.ReaderAt] does.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) { return f.file.ReadAt(p, offset) }
@@ -143,7 +149,9 @@ func (f *File) Close() error { return f.file.Close() }
 
 // Fingerprint tells models apart without reading them whole: it hashes the header, and the start,
 // middle and end of every tensor. It is no checksum, and misses damage between the samples.
-func (f *File) Fingerprint() (string, error) {
+func (f *File) Fingerprint() (string, error) { return f.fingerprint() }
+
+func (f *File) hashSamples(headerBytes int64) (string, error) {
 	const sampleBytes = 256
 	hash := xxh3.New()
 	buffer := make([]byte, 64<<10)
@@ -154,7 +162,7 @@ func (f *File) Fingerprint() (string, error) {
 		}
 		return err
 	}
-	if err := add(0, f.headerBytes); err != nil {
+	if err := add(0, headerBytes); err != nil {
 		return "", err
 	}
 	for _, t := range f.Tensors {

@@ -58,7 +58,7 @@ func Describe(file *gguf.File, all bool) (*Description, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Description{Path: file.Path, Fingerprint: fingerprint, FileBytes: file.Size, TypeBytes: map[string]int64{}}
+	d := &Description{Path: file.Path, Fingerprint: fingerprint, FileBytes: file.Info().Size(), TypeBytes: map[string]int64{}}
 	d.Name, _ = file.Metadata.Text("general.name")
 	d.Architecture, _ = file.Metadata.Text("general.architecture")
 	for key, field := range map[string]*int{
