@@ -42,8 +42,7 @@ type Aggregator struct {
 	now      func() time.Time
 	epoch    time.Time
 
-	outputTokens  atomic.Int64
-	receivedBytes []atomic.Int64 // by stage
+	outputTokens atomic.Int64
 
 	mu      sync.Mutex
 	open    list.List // of *Job, the most silent first
@@ -69,11 +68,10 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 	return &Aggregator{
 		id: rand.Text(), stages: stages, entries: slices.Compact(entries), onFinish: config.OnFinish,
 		now: now, epoch: now(),
-		receivedBytes: make([]atomic.Int64, len(stages)),
-		totals:        newTotals(stages),
-		meters:        make([]busyMeter, len(stages)),
-		roster:        roster{},
-		series:        newSeries(),
+		totals: newTotals(stages),
+		meters: make([]busyMeter, len(stages)),
+		roster: roster{},
+		series: newSeries(),
 	}
 }
 
@@ -157,14 +155,18 @@ func (a *Aggregator) countRetry(reason string) {
 	a.totals.Retried.count(reason)
 }
 
-// meterStage counts a report that has just arrived, whatever becomes of its job.
-func (a *Aggregator) meterStage(report *Stage) {
+// meterStage counts a stage's work, whatever becomes of the job.
+func (a *Aggregator) meterStage(report *Stage, admitted time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	now := a.instant(a.now())
+	end := a.instant(a.now())
+	if measured(report.StartMS) > 0 {
+		end = min(end, a.instant(admitted)+nanoseconds(report.StartMS+measured(report.GenMS)))
+	}
 	stage := &a.totals.Stages[report.ID]
-	stage.Span.cover(span{now.minus(report.GenMS), now})
-	stage.BusyMS = a.meters[report.ID].add(span{now.minus(report.GenMS - measured(report.InputWaitMS)), now})
+	stage.Span.cover(span{end - nanoseconds(report.GenMS), end})
+	// Where its waits for input lay is not known. They are put first, as in decode.
+	stage.BusyMS = a.meters[report.ID].add(span{end - nanoseconds(report.GenMS-measured(report.InputWaitMS)), end})
 	stage.WorkedIn += int64(measured(report.TokensIn))
 	stage.WorkedOut += int64(measured(report.TokensOut))
 }

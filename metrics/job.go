@@ -71,25 +71,27 @@ func (j *Job) Output(tokens int) {
 	}
 }
 
-// AddStage merges a stage's report into its earlier ones. Call it as the report
-// arrives, since that dates the stage's last output. A report whose ID is not a
-// stage of the pipeline is dropped.
+// AddStage merges a stage's report into its earlier ones. A report without StartMS
+// is taken to have just ended. One whose ID is no stage of the pipeline is dropped.
 func (j *Job) AddStage(report Stage) {
-	if !j.aggregator.hasStage(report.ID) {
-		return
-	}
-	report.Name = j.aggregator.stages[report.ID]
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.finished {
-		return
+	if !j.finished && j.merge(&j.stats, report) {
+		j.aggregator.meterStage(&report, j.admitted)
 	}
-	i, found := slices.BinarySearchFunc(j.stats.Stages, report.ID, func(s Stage, id int) int { return s.ID - id })
+}
+
+func (j *Job) merge(into *Stats, report Stage) bool {
+	if !j.aggregator.hasStage(report.ID) {
+		return false
+	}
+	report.Name = j.aggregator.stages[report.ID]
+	i, found := slices.BinarySearchFunc(into.Stages, report.ID, func(s Stage, id int) int { return s.ID - id })
 	if !found {
-		j.stats.Stages = slices.Insert(j.stats.Stages, i, Stage{})
+		into.Stages = slices.Insert(into.Stages, i, Stage{})
 	}
-	j.stats.Stages[i].Merge(report)
-	j.aggregator.meterStage(&report)
+	into.Stages[i].Merge(report)
+	return true
 }
 
 // AddTransfer adds one physical transfer to its edge.
@@ -112,7 +114,6 @@ func (j *Job) AddTransfer(e Edge) {
 		j.stats.Edges[i].add(e)
 	}
 	j.transfers = append(j.transfers, transfer{i, e.SizeBytes, e.TxMS, e.InFlightMS, e.RxMS})
-	j.aggregator.receivedBytes[e.ToStage].Add(e.SizeBytes)
 }
 
 // route is what the transfers of one edge have in common.
@@ -156,9 +157,10 @@ func (j *Job) Retry(reason string) {
 	j.aggregator.countRetry(reason)
 }
 
-// Snapshot returns the figures so far. It leaves out the ledger, and the gaps,
-// which would make each event of a stream longer than the one before.
-func (j *Job) Snapshot() Stats {
+// Snapshot returns the figures so far, with those of stages that are still at work,
+// which it does not keep. It leaves out the ledger, and the gaps, which would make
+// each event of a stream longer than the one before.
+func (j *Job) Snapshot(unfinished ...Stage) Stats {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	s := Stats{E2E: j.stats.E2E, Stages: slices.Clone(j.stats.Stages), Edges: slices.Clone(j.stats.Edges)}
@@ -169,6 +171,10 @@ func (j *Job) Snapshot() Stats {
 		s.Experts = new(*j.stats.Experts)
 	}
 	if !j.finished {
+		for _, report := range unfinished {
+			report.GapsMS = nil
+			j.merge(&s, report)
+		}
 		s.derive(j.aggregator.now().Sub(j.admitted))
 	}
 	return s

@@ -15,13 +15,12 @@ const clockTolerance = 5 * time.Second
 
 // share is one orchestrator's part of the summary.
 type share struct {
-	Version       int
-	ID            string
-	Now           instant
-	Totals        totals
-	Recent        []RecentRequest
-	OutputTokens  int64
-	ReceivedBytes []int64
+	Version      int
+	ID           string
+	Now          instant
+	Totals       totals
+	Recent       []RecentRequest
+	OutputTokens int64
 
 	skew instant // by which its clock is behind the reader's
 }
@@ -46,9 +45,6 @@ func (a *Aggregator) share() *share {
 		Recent: a.recent.newestFirst(), OutputTokens: a.outputTokens.Load(),
 	}
 	s.Totals.merge(&a.totals, 0)
-	for i := range a.receivedBytes {
-		s.ReceivedBytes = append(s.ReceivedBytes, a.receivedBytes[i].Load())
-	}
 	return s
 }
 
@@ -77,6 +73,6 @@ func (a *Aggregator) gather(peers [][]byte) []*share {
 func (a *Aggregator) canMerge(peer *share) bool {
 	sameName := func(stage stageTotals, name string) bool { return stage.Name == name }
 	strayEdge := func(e Edge) bool { return !a.hasStage(e.FromStage) || !a.hasStage(e.ToStage) }
-	return peer.Version == shareVersion && len(peer.ReceivedBytes) == len(a.stages) &&
+	return peer.Version == shareVersion &&
 		slices.EqualFunc(peer.Totals.Stages, a.stages, sameName) && !slices.ContainsFunc(peer.Totals.Edges, strayEdge)
 }

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -8,10 +9,10 @@ import (
 // instant is nanoseconds since 1970. Zero means none.
 type instant int64
 
-// minus goes back by a reported time, of a year at most.
-func (t instant) minus(ms float64) instant {
+// nanoseconds converts a reported time, of a year at most.
+func nanoseconds(ms float64) instant {
 	const yearMS = 365 * 24 * 3600e3
-	return t - instant(min(measured(ms), yearMS)*float64(time.Millisecond))
+	return instant(min(measured(ms), yearMS) * float64(time.Millisecond))
 }
 
 // span is the time between two instants.
@@ -37,41 +38,43 @@ func (s span) shifted(by instant) span {
 	return span{s.Start + by, s.End + by}
 }
 
-// busyMeter measures the union of spans that arrive in the order of their ends,
-// so that a step which eight jobs shared counts once.
+// busyMeter measures the union of spans, so that a step which eight jobs shared
+// counts once. It remembers the last several hundred stretches of work exactly,
+// and of the time before them only how busy it was.
 type busyMeter struct {
-	stretches []stretch // disjoint, oldest first
-}
-
-// stretch is a span with the busy time in it, which is all of it unless old
-// stretches were folded into it.
-type stretch struct {
-	span
-	busyMS, busyBeforeMS float64
+	stretches []span // disjoint, oldest first
+	past      span
+	pastMS    float64 // the busy part of past
+	totalMS   float64
 }
 
 const maxStretches = 1024
 
-// add returns the length of the union so far, in milliseconds.
+// add returns the length of the union so far, in milliseconds. It never falls.
 func (m *busyMeter) add(s span) float64 {
-	for len(m.stretches) > 0 && m.stretches[len(m.stretches)-1].Start >= s.Start {
-		m.stretches = m.stretches[:len(m.stretches)-1]
+	if overlap := (span{max(s.Start, m.past.Start), min(s.End, m.past.End)}); overlap.End > overlap.Start {
+		idleMS := overlap.ms() * max(0, 1-m.pastMS/m.past.ms())
+		m.pastMS, m.totalMS = m.pastMS+idleMS, m.totalMS+idleMS
 	}
-	before := 0.0
-	if len(m.stretches) > 0 {
-		last := &m.stretches[len(m.stretches)-1]
-		if last.End > s.Start {
-			last.busyMS *= span{last.Start, s.Start}.ms() / last.ms()
-			last.End = s.Start
-		}
-		before = last.busyBeforeMS + last.busyMS
+	if s.Start = max(s.Start, m.past.End); s.End <= s.Start {
+		return m.totalMS
 	}
-	m.stretches = append(m.stretches, stretch{s, s.ms(), before})
+
+	from, _ := slices.BinarySearchFunc(m.stretches, s.Start, func(held span, t instant) int { return cmp.Compare(held.End, t) })
+	to, counted := from, instant(0)
+	for ; to < len(m.stretches) && m.stretches[to].Start <= s.End; to++ {
+		counted += m.stretches[to].End - m.stretches[to].Start
+		s.cover(m.stretches[to])
+	}
+	m.stretches = slices.Replace(m.stretches, from, to, s)
+	m.totalMS += span{s.Start + counted, s.End}.ms()
+
 	if len(m.stretches) > maxStretches {
-		// Fold the older half into one. Only a span that starts inside it is inexact.
-		kept := m.stretches[maxStretches/2]
-		m.stretches[0] = stretch{span{m.stretches[0].Start, kept.Start}, kept.busyBeforeMS, 0}
-		m.stretches = slices.Delete(m.stretches, 1, maxStretches/2)
+		for _, old := range m.stretches[:maxStretches/2] {
+			m.past.cover(old)
+			m.pastMS += old.ms()
+		}
+		m.stretches = slices.Delete(m.stretches, 0, maxStretches/2)
 	}
-	return before + s.ms()
+	return m.totalMS
 }

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"math"
 	"slices"
 )
@@ -21,6 +22,8 @@ type Stage struct {
 	BatchSize int    `json:"batch_size,omitempty"`
 	TokensIn  int    `json:"num_tokens_in"`
 	TokensOut int    `json:"num_tokens_out"`
+	// StartMS runs from the job's admission to the stage's first input.
+	StartMS float64 `json:"start_ms,omitempty"`
 	// GenMS runs from the stage's first input to its last output.
 	GenMS float64 `json:"stage_gen_time_ms"`
 	// InputWaitMS is the part of GenMS in which the stage had no input to work on.
@@ -43,18 +46,17 @@ type Stage struct {
 }
 
 // Merge adds a later report of the same stage on the same job. Counts and times
-// add, gaps are joined, the first output stays, and replica and batch are the
+// add, gaps are joined, the start and the first output stay, and replica and batch are the
 // last that were named. s shares no memory with later afterwards.
 func (s *Stage) Merge(later Stage) {
 	s.ID = later.ID
-	keepLast(&s.Name, later.Name)
-	keepLast(&s.Replica, later.Replica)
-	keepLast(&s.BatchID, later.BatchID)
-	keepLast(&s.BatchSize, later.BatchSize)
-	keepLast(&s.OutputType, later.OutputType)
-	if s.FirstOutputMS == 0 {
-		s.FirstOutputMS = measured(later.FirstOutputMS)
-	}
+	s.Name = cmp.Or(later.Name, s.Name)
+	s.Replica = cmp.Or(later.Replica, s.Replica)
+	s.BatchID = cmp.Or(later.BatchID, s.BatchID)
+	s.BatchSize = cmp.Or(later.BatchSize, s.BatchSize)
+	s.OutputType = cmp.Or(later.OutputType, s.OutputType)
+	s.StartMS = cmp.Or(s.StartMS, measured(later.StartMS))
+	s.FirstOutputMS = cmp.Or(s.FirstOutputMS, measured(later.FirstOutputMS))
 	s.TokensIn += measured(later.TokensIn)
 	s.TokensOut += measured(later.TokensOut)
 	s.OutputUnits += measured(later.OutputUnits)
@@ -143,13 +145,6 @@ func measured[T int | int64 | float64](v T) T {
 		return v
 	}
 	return 0
-}
-
-func keepLast[T comparable](held *T, later T) {
-	var absent T
-	if later != absent {
-		*held = later
-	}
 }
 
 // perSecond is a rate, or zero for a time below the clock's resolution.

@@ -25,6 +25,8 @@ type Summary struct {
 	PromptTokens     int64 `json:"prompt_tokens"`
 	CompletionTokens int64 `json:"completion_tokens"`
 	CachedTokens     int64 `json:"cached_tokens"`
+	// OutputTokens moves while jobs run, and covers those that fail too.
+	OutputTokens int64 `json:"output_tokens"`
 
 	Running int              `json:"running"`
 	Waiting int              `json:"waiting"`
@@ -42,7 +44,6 @@ type Summary struct {
 	Orchestrators int             `json:"orchestrators"`
 	Workers       []Worker        `json:"workers"`
 	Backlog       *Backlog        `json:"backlog,omitempty"`
-	Flow          Flow            `json:"flow"`
 	Recent        []RecentRequest `json:"recent"` // newest first
 	Advice        []string        `json:"advice"`
 }
@@ -67,15 +68,6 @@ type StageSummary struct {
 	TokensOutPerSecond float64 `json:"tokens_out_per_s,omitempty"`
 }
 
-// Flow has counters that move while jobs run. Two readings give a live rate.
-type Flow struct {
-	OutputTokens int64 `json:"output_tokens"` // that reached the orchestrator
-	// These have one element for each stage.
-	TokensIn      []int64 `json:"stage_tokens_in"`
-	TokensOut     []int64 `json:"stage_tokens_out"`
-	ReceivedBytes []int64 `json:"stage_received_bytes"`
-}
-
 // MarshalJSON adds each stage's wall time at the top level, as e2e_stage_N_wall_time_ms.
 func (s Summary) MarshalJSON() ([]byte, error) {
 	type fields Summary
@@ -98,14 +90,10 @@ func (a *Aggregator) Summary(peers ...[]byte) Summary {
 	shares := a.gather(peers)
 	sum := newTotals(a.stages)
 	s := Summary{Orchestrators: len(shares), Recent: []RecentRequest{}}
-	s.Flow.ReceivedBytes = make([]int64, len(a.stages))
 	for _, share := range shares {
 		sum.merge(&share.Totals, share.skew)
 		s.Recent = append(s.Recent, share.Recent...)
-		s.Flow.OutputTokens += share.OutputTokens
-		for i, bytes := range share.ReceivedBytes {
-			s.Flow.ReceivedBytes[i] += bytes
-		}
+		s.OutputTokens += share.OutputTokens
 	}
 	slices.SortStableFunc(s.Recent, func(a, b RecentRequest) int { return b.Ended.Compare(a.Ended) })
 	s.Recent = s.Recent[:min(len(s.Recent), maxRecent)]
@@ -150,7 +138,5 @@ func (s *Summary) setTotals(t *totals) {
 			summary.BusyShare = busyMS / summary.WallMS
 		}
 		s.Stages = append(s.Stages, summary)
-		s.Flow.TokensIn = append(s.Flow.TokensIn, stage.WorkedIn)
-		s.Flow.TokensOut = append(s.Flow.TokensOut, stage.WorkedOut)
 	}
 }

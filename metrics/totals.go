@@ -58,7 +58,7 @@ func (t *totals) addSuccess(s *Stats, outcome Outcome, end instant, entries []st
 	t.PromptTokens += int64(outcome.PromptTokens)
 	t.CompletionTokens += int64(outcome.CompletionTokens)
 	t.CachedTokens += int64(measured(outcome.CachedTokens))
-	t.Span.cover(span{end.minus(s.E2E.TotalMS), end})
+	t.Span.cover(span{end - nanoseconds(s.E2E.TotalMS), end})
 	t.Latency.add(s.E2E.TotalMS)
 	if s.E2E.TTFTMS > 0 {
 		t.TTFT.add(s.E2E.TTFTMS)

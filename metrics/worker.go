@@ -12,7 +12,16 @@ type Worker struct {
 	// State is empty for a worker that takes jobs, and otherwise says why it does
 	// not: loading, draining, another model.
 	State  string  `json:"state,omitempty"`
+	Flow   Flow    `json:"flow,omitzero"`
 	Engine *Engine `json:"engine,omitempty"`
+}
+
+// Flow counts what has passed through a worker since its start. It moves while
+// jobs run, so two readings give a live rate.
+type Flow struct {
+	TokensIn  int64 `json:"tokens_in"`
+	TokensOut int64 `json:"tokens_out"`
+	SentBytes int64 `json:"sent_bytes"` // to the next stage, hand-offs included
 }
 
 // Engine is the memory of a process that runs a model.

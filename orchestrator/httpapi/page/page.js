@@ -32,7 +32,7 @@ function show(id, children) {
   }
 }
 
-const number = (n) => n.toLocaleString("en", { maximumFractionDigits: n < 100 ? 1 : 0 });
+const number = (n) => Number.isNaN(n) ? "–" : n.toLocaleString("en", { maximumFractionDigits: n < 100 ? 1 : 0 });
 const percent = (share) => `${Math.round(100 * share)}%`;
 
 function duration(ms) {
@@ -55,16 +55,25 @@ function colour(stats, entry) {
 // Live rates come from the counters of two polls.
 const readings = [];
 
-function remember(flow) {
+function remember(stats) {
   const now = performance.now();
-  readings.push({ at: now, flow });
+  readings.push({ at: now, stats });
   while (readings.length > 2 && now - readings[0].at > RATE_WINDOW_MS) readings.shift();
 }
 
-function rate(counter, format = number) {
-  const [first, last] = [readings[0], readings.at(-1)];
-  if (first === last) return "–";
-  return format(Math.max(0, counter(last.flow) - counter(first.flow)) / (last.at - first.at) * 1000);
+// rate is the growth per second of a counter, or NaN while it has only one reading.
+function rate(counter) {
+  const known = readings.filter(({ stats }) => counter(stats) !== undefined);
+  if (known.length < 2) return NaN;
+  return Math.max(0, counter(known.at(-1).stats) - counter(known[0].stats)) / (known.at(-1).at - known[0].at) * 1000;
+}
+
+// flowRate sums over a stage's workers one by one, because they come and go.
+function flowRate(stats, stage, field) {
+  const rates = stats.workers.filter((w) => w.stage === stage).map(({ replica }) =>
+    rate((then) => then.workers.find((w) => w.stage === stage && w.replica === replica)?.flow?.[field]));
+  const known = rates.filter(Number.isFinite);
+  return known.length ? known.reduce((a, b) => a + b) : NaN;
 }
 
 function drawFigures(stats) {
@@ -73,7 +82,7 @@ function drawFigures(stats) {
   const figures = [
     ["Requests", number(stats.e2e_requests), `${number(failed)} failed`],
     ["Running", number(stats.running), `${number(stats.waiting)} waiting`],
-    ["Output tokens/s", rate((flow) => flow.output_tokens), `${number(stats.completion_tokens)} in all`],
+    ["Output tokens/s", number(rate((then) => then.output_tokens)), `${number(stats.completion_tokens)} in all`],
     ["Latency, median", ...latency(stats.latency)],
     ["First token, median", ...latency(stats.ttft)],
   ];
@@ -89,17 +98,19 @@ function drawFigures(stats) {
 }
 
 function stageBox(stats, stage) {
-  const id = stage.stage_id;
   const workers = stats.workers.filter((w) => w.stage === stage.stage);
+  const total = (field) => workers.reduce((sum, w) => sum + (w.flow?.[field] ?? 0), 0);
   // A stage that takes more tokens than it gives, like prefill, is measured by its input.
-  const side = stats.flow.stage_tokens_in[id] > stats.flow.stage_tokens_out[id] ? "in" : "out";
-  const whileBusy = stage[`tokens_${side}_per_s`];
+  const side = stage.num_tokens_in > stage.num_tokens_out && total("tokens_in") > total("tokens_out") ? "in" : "out";
+  const [live, unit] = total(`tokens_${side}`) > 0
+    ? [flowRate(stats, stage.stage, `tokens_${side}`), `tokens/s ${side}`]
+    : [rate((then) => then.stages[stage.stage_id]?.requests), "jobs/s"];
   const workerLine = (w) => element("p", w.state ? "quiet bad" : "quiet", `${w.replica} · ${w.state ?? `${w.running} running`}`);
   return styled(element("div", "stage",
     element("h3", "", stage.stage),
-    element("p", "value", rate((flow) => flow[`stage_tokens_${side}`][id]), element("small", "", ` tokens/s ${side}`)),
+    element("p", "value", number(live), element("small", "", ` ${unit}`)),
     element("div", "meter", styled(element("div", ""), { width: percent(stage.busy_share) })),
-    element("p", "quiet", `busy ${percent(stage.busy_share)}${whileBusy ? `, at ${number(whileBusy)} tokens/s` : ""}`),
+    element("p", "quiet", `busy ${percent(stage.busy_share)} of its wall time`),
     ...(workers.length ? workers.map(workerLine) : [element("p", "quiet bad", "no worker")]),
   ), { "--colour": colour(stats, stage.stage) });
 }
@@ -108,11 +119,12 @@ function edgeInto(stats, id) {
   const edges = stats.edges.filter((e) => e.to_stage === id);
   const ms = edges.reduce((sum, e) => sum + e.tx_time_ms + e.in_flight_time_ms + e.rx_decode_time_ms, 0);
   const transfers = edges.reduce((sum, e) => sum + e.transfers, 0);
-  const received = (flow) => flow.stage_received_bytes[id];
+  const bytesPerSecond = flowRate(stats, stats.stages[id - 1].stage, "sent_bytes");
+  const transports = [...new Set(edges.map((e) => e.transport))].join(", ");
   return element("div", "edge",
-    element("p", "", rate(received, (bytes) => `${size(bytes)}/s`)),
-    element("div", rate(received, Number) > 0 ? "arrow flowing" : "arrow"),
-    element("p", "quiet", transfers ? `${[...new Set(edges.map((e) => e.transport))].join(", ")} · ${duration(ms / transfers)} each` : "nothing yet"));
+    element("p", "", Number.isNaN(bytesPerSecond) ? "–" : `${size(bytesPerSecond)}/s`),
+    element("div", bytesPerSecond > 0 ? "arrow flowing" : "arrow"),
+    element("p", "quiet", transfers ? `${transports} · ${duration(ms / transfers)} each` : "messages"));
 }
 
 function drawPipeline(stats) {
@@ -198,7 +210,7 @@ async function refresh() {
   setStatus(serving ? "serving" : [health.status === "ok" ? "not serving" : health.status, health.message].filter(Boolean).join(": "), serving);
   byId("login").hidden = response.status !== 401;
   if (!response.ok) return;
-  remember(stats.flow);
+  remember(stats);
   byId("model").textContent = stats.workers.find((w) => w.model)?.model ?? "";
   for (const draw of [drawFigures, drawPipeline, drawRequests, drawAdvice, drawExperts]) draw(stats);
 }
