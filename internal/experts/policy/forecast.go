@@ -1,0 +1,89 @@
+package policy
+
+import "math"
+
+// The default policy's terms. Each is an average of an expert's uses per token,
+// with a half-life in tokens and a weight. They were chosen on routing traces of
+// three models, on which values near these do as well.
+const (
+	burstHalfLife, burstWeight   = 2, 0.1   // the phrase being written
+	topicHalfLife, topicWeight   = 16, 1.0  // the passage
+	habitHalfLife, habitWeight   = 256, 0.5 // the workload
+	promptHalfLife, promptWeight = 64, 0.3  // what the latest prompts foretold
+
+	// A prompt of this many tokens counts as much as what earlier prompts foretold.
+	promptTrustTokens = 8
+	// An expert in a layer that this step has passed is needed a token later at
+	// the soonest, so it yields to an equal in a layer still to come.
+	passedLayerDiscount = 0.75
+	// Smaller terms become zero, before they turn into slow denormal numbers.
+	negligible = 1e-30
+)
+
+// forecast is the default policy: an expert's worth is its expected rate of use.
+// The counts outlive eviction. A prompt's term is bounded however long the prompt
+// is, so prefill cannot push out what running jobs use.
+type forecast struct {
+	experts     int
+	terms       [][4]float64 // by key: burst, topic, habit, prompt; weighted
+	decay, gain [4]float64   // per round, and per use
+	worth       []float64
+	passed      int // keys below this are discounted in this round
+}
+
+const habitTerm, promptTerm = 2, 3
+
+func newForecast(c Config) *forecast {
+	p := &forecast{experts: c.Experts, terms: make([][4]float64, c.keys()), worth: make([]float64, c.keys())}
+	for i, halfLife := range [...]float64{burstHalfLife, topicHalfLife, habitHalfLife, promptHalfLife} {
+		p.decay[i] = math.Exp2(-1 / halfLife)
+	}
+	for i, weight := range [...]float64{burstWeight, topicWeight, habitWeight} {
+		p.gain[i] = weight * (1 - p.decay[i])
+	}
+	for key, rate := range c.Rates {
+		p.terms[key][habitTerm] = habitWeight * rate
+		p.worth[key] = habitWeight * rate
+	}
+	return p
+}
+
+func (p *forecast) Use(key int) {
+	if key >= p.passed+p.experts {
+		for layerStart := key - key%p.experts; p.passed < layerStart; p.passed++ {
+			p.worth[p.passed] *= passedLayerDiscount
+		}
+	}
+	for i, gain := range p.gain {
+		p.terms[key][i] += gain
+		p.worth[key] += gain
+	}
+}
+
+func (p *forecast) Expect(first int, rates []float64, tokens int) {
+	trust := float64(tokens) / float64(tokens+promptTrustTokens)
+	for i, rate := range rates {
+		term := &p.terms[first+i][promptTerm]
+		change := trust * (promptWeight*rate - *term)
+		*term += change
+		p.worth[first+i] += change
+	}
+}
+
+func (p *forecast) EndRound([]bool) []Swap {
+	p.passed = 0
+	for key := range p.terms {
+		terms, sum := &p.terms[key], 0.0
+		for i, decay := range &p.decay {
+			if terms[i] *= decay; terms[i] < negligible {
+				terms[i] = 0
+			}
+			sum += terms[i]
+		}
+		p.worth[key] = sum
+	}
+	return nil
+}
+
+func (p *forecast) Worth() []float64   { return p.worth }
+func (p *forecast) AdmitsMisses() bool { return true }

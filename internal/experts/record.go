@@ -1,0 +1,109 @@
+package experts
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sluice/sluice/internal/experts/trace"
+)
+
+type recorder struct{ *trace.Writer }
+
+// Record writes the routing of every token to out as a trace, until stop is
+// called. The engine loop does the writing, so out must not block for long.
+func (c *Cache) Record(out io.Writer) (stop func() error, err error) {
+	if len(c.entries) == 0 {
+		return nil, errors.New("the model has no experts, so there is no routing to trace")
+	}
+	header := trace.Header{Layers: len(c.layout.Layers), Experts: c.shape.Experts, TopK: c.shape.TopK}
+	if header.Model, _ = c.model.Metadata.Text("general.name"); header.Model == "" {
+		header.Model = filepath.Base(c.model.Path)
+	}
+	for _, layer := range c.layout.Layers {
+		header.ExpertBytes = append(header.ExpertBytes, layer.FileBytes)
+	}
+	r := &recorder{trace.NewWriter(out, header)}
+	if err := r.Flush(); err != nil {
+		return nil, fmt.Errorf("write the trace: %w", err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.recorders = append(c.recorders, r)
+	return func() error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.recorders = slices.DeleteFunc(c.recorders, func(other *recorder) bool { return other == r })
+		if err := r.Flush(); err != nil {
+			return fmt.Errorf("write the trace: %w", err)
+		}
+		return nil
+	}, nil
+}
+
+func (c *Cache) openTrace() error {
+	if c.opts.Trace == "" {
+		return nil
+	}
+	if existing, err := os.Stat(c.opts.Trace); err == nil && os.SameFile(existing, c.model.Info()) {
+		return fmt.Errorf("%s is the model: name another file for the trace", c.opts.Trace)
+	}
+	file, err := os.OpenFile(c.opts.Trace, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600) // It holds users' tokens.
+	if err != nil {
+		return fmt.Errorf("create the trace: %w", err)
+	}
+	stop, err := c.Record(file)
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	c.endTrace = func() error { return errors.Join(stop(), file.Close()) }
+	return nil
+}
+
+// record notes one row's routing in one layer.
+func (c *Cache) record(r Routing, i int) {
+	if len(c.recorders) == 0 {
+		return
+	}
+	row := r.Rows[i]
+	line := row.Job.lines[row.Position]
+	if line == nil {
+		line = c.newLine(row)
+	}
+	layer := c.layerOf[r.Layer]
+	line.Experts[layer] = slices.Clone(c.chosen(r, i))
+	line.Weights[layer] = slices.Clone(r.Weights[i*c.shape.TopK:][:c.shape.TopK])
+}
+
+func (c *Cache) newLine(row Row) *trace.Line {
+	layers := len(c.layout.Layers)
+	line := &trace.Line{
+		Request: fmt.Sprintf("r%d", row.Job.id), Phase: trace.Prefill, Token: &row.Token, Position: &row.Position,
+		Experts: slices.Repeat([][]int32{{}}, layers), Weights: slices.Repeat([][]float32{{}}, layers),
+	}
+	if row.Decode {
+		line.Phase = trace.Decode
+	}
+	if row.Job.lines == nil {
+		row.Job.lines = map[int]*trace.Line{}
+	}
+	row.Job.lines[row.Position] = line
+	return line
+}
+
+func (c *Cache) flushTrace(rows []Row) {
+	for _, row := range rows {
+		if line := row.Job.lines[row.Position]; line != nil {
+			delete(row.Job.lines, row.Position)
+			for _, r := range c.recorders {
+				r.Write(line)
+			}
+		}
+	}
+	for _, r := range c.recorders {
+		_ = r.Flush() // A trace must not fail jobs. The writer keeps the error for stop.
+	}
+}

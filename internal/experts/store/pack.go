@@ -1,0 +1,164 @@
+package store
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/kernels"
+)
+
+// A pack is the magic, the manifest's length and hash (8 bytes each, little
+// endian), the manifest as JSON, and from the next block on the experts' slots.
+const (
+	packMagic        = "SLUICEXP"
+	packPrefixBytes  = len(packMagic) + 16
+	packVersion      = 1
+	maxManifestBytes = 16 << 20
+)
+
+type manifest struct {
+	Version int    `json:"version"`
+	Layout  int    `json:"kernel_layout"`
+	Model   string `json:"model_fingerprint"`
+	// SlotBytes is the size of one expert, by layer.
+	SlotBytes []int `json:"expert_bytes"`
+	// Clusters lists, by layer, groups of experts in the order in which they are stored.
+	Clusters [][][]int `json:"clusters"`
+}
+
+func (l Layout) slotBytes() []int {
+	sizes := make([]int, len(l.Layers))
+	for i, layer := range l.Layers {
+		sizes[i] = layer.SlotBytes
+	}
+	return sizes
+}
+
+// WritePack writes the source's experts as a pack for the model with that
+// fingerprint. Each layer's clusters must name each of its experts once.
+func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint string, clusters [][][]int) error {
+	m := manifest{packVersion, kernels.LayoutVersion, fingerprint, s.layout.slotBytes(), clusters}
+	if _, _, err := m.offsets(s.layout, 0); err != nil {
+		return err
+	}
+	text, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	head := binary.LittleEndian.AppendUint64([]byte(packMagic), uint64(len(text)))
+	head = append(binary.LittleEndian.AppendUint64(head, xxh3.Hash(text)), text...)
+	if _, err := out.Write(append(head, make([]byte, alignUp(len(head), blockBytes)-len(head))...)); err != nil {
+		return err
+	}
+	reader, err := s.NewReader(nil)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	for layer, groups := range clusters {
+		if err := reader.copyLayer(ctx, out, layer, slices.Concat(groups...)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Reader) copyLayer(ctx context.Context, out io.Writer, layer int, order []int) (err error) {
+	layout := r.source.layout
+	slot, err := memory.Map(layout.Layers[layer].SlotBytes)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, memory.Unmap(slot)) }()
+	for _, expert := range order {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		for piece := range r.source.Pieces(layer) {
+			if _, err := r.Read(layer*layout.Experts+expert, piece, slot, true); err != nil {
+				return err
+			}
+		}
+		if _, err := out.Write(slot); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PackSource opens the pack at path, if it was made from the model with that
+// fingerprint and for these kernels. Otherwise the error says what differs.
+func PackSource(path, fingerprint string, layout Layout) (*Source, error) {
+	version, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !version.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	offsets, err := readManifest(f, version.Size(), fingerprint, layout)
+	if err != nil {
+		return nil, err
+	}
+	return &Source{Path: path, layout: layout, version: version, offsets: offsets}, nil
+}
+
+func readManifest(in io.Reader, fileBytes int64, fingerprint string, layout Layout) (offsets []int64, err error) {
+	var prefix [packPrefixBytes]byte
+	if _, err := io.ReadFull(in, prefix[:]); err != nil || string(prefix[:len(packMagic)]) != packMagic {
+		return nil, errors.New("it is not a pack")
+	}
+	length, hash := binary.LittleEndian.Uint64(prefix[8:]), binary.LittleEndian.Uint64(prefix[16:])
+	text, err := io.ReadAll(io.LimitReader(in, int64(min(length, maxManifestBytes))))
+	if err != nil {
+		return nil, err
+	}
+	var m manifest
+	switch {
+	case xxh3.Hash(text) != hash || json.Unmarshal(text, &m) != nil:
+		return nil, errors.New("its manifest is damaged")
+	case m.Version != packVersion || m.Layout != kernels.LayoutVersion:
+		return nil, errors.New("it is stale: another version of Sluice made it")
+	case m.Model != fingerprint || !slices.Equal(m.SlotBytes, layout.slotBytes()):
+		return nil, errors.New("it is stale: it was made from another model")
+	}
+	offsets, end, err := m.offsets(layout, int64(alignUp(packPrefixBytes+len(text), blockBytes)))
+	if err == nil && end != fileBytes {
+		return nil, fmt.Errorf("it has %d bytes, and should have %d", fileBytes, end)
+	}
+	return offsets, err
+}
+
+// offsets places the experts one after another from start.
+func (m manifest) offsets(layout Layout, start int64) (byKey []int64, end int64, err error) {
+	if len(m.Clusters) != len(layout.Layers) {
+		return nil, 0, fmt.Errorf("the clusters cover %d layers of %d", len(m.Clusters), len(layout.Layers))
+	}
+	byKey, end = make([]int64, layout.Keys()), start
+	for layer, groups := range m.Clusters {
+		order := slices.Concat(groups...)
+		sorted := slices.Compact(slices.Sorted(slices.Values(order)))
+		if len(order) != layout.Experts || len(sorted) != len(order) || sorted[0] != 0 || sorted[len(sorted)-1] != len(order)-1 {
+			return nil, 0, fmt.Errorf("the clusters of layer %d do not name each expert once", layer)
+		}
+		for _, expert := range order {
+			byKey[layer*layout.Experts+expert] = end
+			end += int64(layout.Layers[layer].SlotBytes)
+		}
+	}
+	return byKey, end, nil
+}

@@ -1,0 +1,94 @@
+package store
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/memory"
+)
+
+// Source is a file that holds a model's experts.
+type Source struct {
+	Path    string
+	layout  Layout
+	version os.FileInfo
+	offsets []int64 // of each expert in a pack, by key; nil for the model file
+}
+
+// ModelSource reads experts from the model file, and repacks each one.
+func ModelSource(model *gguf.File, layout Layout) *Source {
+	return &Source{Path: model.Path, layout: layout, version: model.Info()}
+}
+
+// Packed tells whether the source is a pack.
+func (s *Source) Packed() bool { return s.offsets != nil }
+
+// Pieces is the number of reads that load one expert of a layer. They may run at once.
+func (s *Source) Pieces(layer int) int {
+	if s.Packed() {
+		return divideUp(s.layout.Layers[layer].SlotBytes, pieceBytes)
+	}
+	return len(s.layout.Layers[layer].pieces)
+}
+
+// Reader reads from a source, for one goroutine. Each has handles of its own,
+// because Windows runs the reads on one handle in turn.
+type Reader struct {
+	source *Source
+	file   *file
+	buffer []byte
+}
+
+// NewReader opens the source. wrap may be nil.
+func (s *Source) NewReader(wrap Wrap) (*Reader, error) {
+	f, err := openFile(s.Path, s.version, wrap)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reader{source: s, file: f}
+	if !s.Packed() {
+		if r.buffer, err = memory.Map(s.layout.BufferBytes()); err != nil {
+			f.close()
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+// Direct tells whether the file system can read past the page cache.
+func (r *Reader) Direct() bool { return r.file.direct != nil }
+
+// Read puts one piece of an expert in its place in slot, which must be aligned
+// to 4 KiB, and returns the piece's size in the file.
+func (r *Reader) Read(key, piece int, slot []byte, bypassCache bool) (bytes int, err error) {
+	layer, expert := key/r.source.layout.Experts, key%r.source.layout.Experts
+	if r.source.Packed() {
+		step := alignUp(divideUp(len(slot), r.source.Pieces(layer)), blockBytes)
+		blocks := slot[piece*step : min((piece+1)*step, len(slot))]
+		bytes, err = len(blocks), r.file.read(blocks, r.source.offsets[key]+int64(piece*step), len(blocks), bypassCache)
+	} else {
+		bytes, err = r.repack(r.source.layout.Layers[layer].pieces[piece], expert, slot, bypassCache)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("read expert %d of layer %d from %s: %w", expert, layer, r.source.Path, err)
+	}
+	return bytes, nil
+}
+
+func (r *Reader) repack(p piece, expert int, slot []byte, bypassCache bool) (int, error) {
+	offset := p.Offset + int64(expert)*int64(p.Bytes) + int64(p.firstRow*p.rowBytes())
+	start := int(offset % blockBytes)
+	end := start + p.rows*p.rowBytes()
+	if err := r.file.read(r.buffer[:alignUp(end, blockBytes)], offset-int64(start), end, bypassCache); err != nil {
+		return 0, err
+	}
+	p.Format.Pack(slot[p.slot.Start:p.slot.End], r.buffer[start:end], p.rows, p.Cols)
+	return end - start, nil
+}
+
+// Close releases the reader's handles and buffer.
+func (r *Reader) Close() error {
+	r.file.close()
+	return memory.Unmap(r.buffer)
+}

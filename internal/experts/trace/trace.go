@@ -1,0 +1,108 @@
+// Package trace reads and writes routing traces: JSON Lines with a header, and
+// then the experts that each token chose in each layer that has experts.
+package trace
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+)
+
+const (
+	format  = "sluice-trace"
+	version = 1
+)
+
+// The phases of a token.
+const (
+	Prefill = "prefill"
+	Decode  = "decode"
+)
+
+// Header describes the model that was traced.
+type Header struct {
+	Format      string  `json:"format"`
+	Version     int     `json:"version"`
+	Model       string  `json:"model"`
+	Layers      int     `json:"layers"`
+	Experts     int     `json:"experts"`
+	TopK        int     `json:"top_k"`
+	ExpertBytes []int64 `json:"expert_bytes,omitempty"` // of one expert, by layer
+}
+
+// Line is one token's routing, as it is written.
+type Line struct {
+	Request  string      `json:"request"`
+	Phase    string      `json:"phase"`
+	Token    *int32      `json:"token,omitempty"`
+	Position *int        `json:"position,omitempty"`
+	Experts  [][]int32   `json:"experts"` // by layer; empty where the layer was not computed
+	Weights  [][]float32 `json:"weights,omitempty"`
+}
+
+// Trace is a whole trace in memory.
+type Trace struct {
+	Header
+	Tokens   []Token // in the file's order
+	Requests []Request
+}
+
+// Token is one token's routing.
+type Token struct {
+	Request int // index into Requests
+	Decode  bool
+	// Keys are the chosen experts in the file's order, each as layer × Experts + expert.
+	Keys []int32
+}
+
+// Request is what a trace tells of one job.
+type Request struct {
+	Name            string
+	Prompt          []int32   // the token ids, where the trace has them
+	Prefill, Decode [][]int32 // the Keys of its tokens
+}
+
+// Rates returns how often each key occurs in tokens, in uses per token.
+func (h Header) Rates(tokens [][]int32) []float64 {
+	rates := make([]float64, h.Layers*h.Experts)
+	for _, keys := range tokens {
+		for _, key := range keys {
+			rates[key]++
+		}
+	}
+	for key := range rates {
+		rates[key] /= float64(max(len(tokens), 1))
+	}
+	return rates
+}
+
+// Writer writes a trace through a buffer. After an error it writes no more, and Flush reports it.
+type Writer struct {
+	buffer  *bufio.Writer
+	encoder *json.Encoder
+	err     error
+}
+
+// NewWriter starts a trace. It fills in the header's format and version.
+func NewWriter(out io.Writer, h Header) *Writer {
+	w := &Writer{buffer: bufio.NewWriter(out)}
+	w.encoder = json.NewEncoder(w.buffer)
+	h.Format, h.Version = format, version
+	w.err = w.encoder.Encode(h)
+	return w
+}
+
+// Write adds a token.
+func (w *Writer) Write(line *Line) {
+	if w.err == nil {
+		w.err = w.encoder.Encode(line)
+	}
+}
+
+// Flush writes what is buffered, and returns the first error so far.
+func (w *Writer) Flush() error {
+	if w.err == nil {
+		w.err = w.buffer.Flush()
+	}
+	return w.err
+}
