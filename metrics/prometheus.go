@@ -12,7 +12,7 @@ func (a *Aggregator) Describe(chan<- *prometheus.Desc) {}
 func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	a.mu.Lock()
 	a.expire()
-	s := scrape(a.series.all())
+	s := scrape(a.series.snapshot())
 	s.addJobs(&a.totals)
 	s.addTime(&a.totals, a.entries)
 	s.addWorkers(a.roster, a.stages)

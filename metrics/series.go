@@ -6,12 +6,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// series holds the histograms. They are kept in plain maps, not in vectors, since
-// the aggregator's lock is held anyway and a look-up by struct is cheaper.
+// series holds the histograms, under the aggregator's lock.
 type series struct {
-	latency, firstToken, interToken, queue prometheus.Histogram
+	latency, firstToken, interToken, queue *histogram
 
-	stages map[stageReplica]prometheus.Histogram
+	stages map[stageReplica]*histogram
 	edges  map[route]*edgeSeries
 }
 
@@ -20,7 +19,7 @@ type stageReplica struct {
 	replica string
 }
 
-type edgeSeries struct{ size, tx, inFlight, rx prometheus.Histogram }
+type edgeSeries struct{ size, tx, inFlight, rx *histogram }
 
 func newSeries() *series {
 	return &series{
@@ -28,25 +27,16 @@ func newSeries() *series {
 		firstToken: durationHistogram("time_to_first_token_seconds", "Admission to first output.", nil),
 		interToken: durationHistogram("inter_token_latency_seconds", "Gaps between the outputs of the stage that generates tokens.", nil),
 		queue:      durationHistogram("request_queue_time_seconds", "Time that a job waited for workers with room.", nil),
-		stages:     map[stageReplica]prometheus.Histogram{},
+		stages:     map[stageReplica]*histogram{},
 		edges:      map[route]*edgeSeries{},
 	}
 }
 
 // durationHistogram resolves a hop of 20 microseconds and a job of 10 minutes.
-func durationHistogram(name, help string, labels prometheus.Labels) prometheus.Histogram {
-	return histogram(name, help, labels, []float64{
+func durationHistogram(name, help string, labels prometheus.Labels) *histogram {
+	return newHistogram(name, help, labels, []float64{
 		10e-6, 25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5,
 		1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280,
-	})
-}
-
-func histogram(name, help string, labels prometheus.Labels, buckets []float64) prometheus.Histogram {
-	return prometheus.NewHistogram(prometheus.HistogramOpts{
-		Namespace: "sluice", Name: name, Help: help, ConstLabels: labels, Buckets: buckets,
-		// Eight native buckets to a doubling span the classic range in 216, so
-		// none has to be given up, and the counts are never reset.
-		NativeHistogramBucketFactor: 1.1, NativeHistogramMaxBucketNumber: 320,
 	})
 }
 
@@ -54,22 +44,22 @@ func seconds(ms float64) float64 { return ms / float64(time.Second/time.Millisec
 
 // observe adds a job that succeeded.
 func (h *series) observe(s *Stats, transfers []transfer, names []string, workers roster) {
-	h.latency.Observe(seconds(s.E2E.TotalMS))
-	h.queue.Observe(seconds(s.Ledger[LedgerQueue]))
+	h.latency.observe(seconds(s.E2E.TotalMS))
+	h.queue.observe(seconds(s.Ledger[LedgerQueue]))
 	if s.E2E.TTFTMS > 0 {
-		h.firstToken.Observe(seconds(s.E2E.TTFTMS))
+		h.firstToken.observe(seconds(s.E2E.TTFTMS))
 	}
 
 	generator := &Stage{}
 	for i := range s.Stages {
 		stage := &s.Stages[i]
-		h.stage(stageReplica{stage.ID, workers.label(stage.Name, stage.Replica)}, stage.Name).Observe(seconds(stage.GenMS))
+		h.stage(stageReplica{stage.ID, workers.label(stage.Name, stage.Replica)}, stage.Name).observe(seconds(stage.GenMS))
 		if stage.TokensOut > generator.TokensOut {
 			generator = stage
 		}
 	}
 	for _, ms := range generator.GapsMS {
-		h.interToken.Observe(seconds(ms))
+		h.interToken.observe(seconds(ms))
 	}
 
 	edges := make([]*edgeSeries, 0, 8)
@@ -79,14 +69,14 @@ func (h *series) observe(s *Stats, transfers []transfer, names []string, workers
 	}
 	for _, t := range transfers {
 		edge := edges[t.edge]
-		edge.size.Observe(float64(t.bytes))
-		edge.tx.Observe(seconds(t.txMS))
-		edge.inFlight.Observe(seconds(t.inFlightMS))
-		edge.rx.Observe(seconds(t.rxMS))
+		edge.size.observe(float64(t.bytes))
+		edge.tx.observe(seconds(t.txMS))
+		edge.inFlight.observe(seconds(t.inFlightMS))
+		edge.rx.observe(seconds(t.rxMS))
 	}
 }
 
-func (h *series) stage(key stageReplica, name string) prometheus.Histogram {
+func (h *series) stage(key stageReplica, name string) *histogram {
 	if h.stages[key] == nil {
 		h.stages[key] = durationHistogram("stage_gen_time_seconds", "A stage's first input to its last output, for one job.",
 			prometheus.Labels{"stage": name, "replica": key.replica})
@@ -103,7 +93,7 @@ func (h *series) edge(r route, names []string) *edgeSeries {
 		"to_stage": names[r.to], "to_replica": r.toReplica, "transport": r.transport,
 	}
 	h.edges[r] = &edgeSeries{
-		size:     histogram("transfer_size_bytes", "Size of one transfer.", labels, prometheus.ExponentialBuckets(16, 4, 16)),
+		size:     newHistogram("transfer_size_bytes", "Size of one transfer.", labels, prometheus.ExponentialBuckets(16, 4, 16)),
 		tx:       durationHistogram("transfer_tx_seconds", "Time to send one transfer.", labels),
 		inFlight: durationHistogram("transfer_in_flight_seconds", "Time of one transfer between sender and receiver.", labels),
 		rx:       durationHistogram("transfer_rx_seconds", "Time to receive one transfer.", labels),
@@ -121,13 +111,13 @@ func (h *series) forget(stage int, replica string) {
 	}
 }
 
-func (h *series) all() []prometheus.Metric {
-	all := []prometheus.Metric{h.latency, h.firstToken, h.interToken, h.queue}
+func (h *series) snapshot() []prometheus.Metric {
+	all := []prometheus.Metric{h.latency.snapshot(), h.firstToken.snapshot(), h.interToken.snapshot(), h.queue.snapshot()}
 	for _, stage := range h.stages {
-		all = append(all, stage)
+		all = append(all, stage.snapshot())
 	}
 	for _, edge := range h.edges {
-		all = append(all, edge.size, edge.tx, edge.inFlight, edge.rx)
+		all = append(all, edge.size.snapshot(), edge.tx.snapshot(), edge.inFlight.snapshot(), edge.rx.snapshot())
 	}
 	return all
 }

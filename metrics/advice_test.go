@@ -1,0 +1,59 @@
+package metrics
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestAdviceNamesTheBottleneckAndItsFlag(t *testing.T) {
+	f := newFixture()
+	same(t, nil, f.Summary().Advice)
+	// Each round pushes the one before out of the recent jobs.
+	for entry, flag := range map[string]string{
+		"queue": "--max-batch", "batch_wait": "--max-batch", "expert_wait": "--expert-cache", "transfer": "--transfer",
+		"prefill": "--threads", "decode": "--quant", "postprocess": "--stage postprocess", "retry": "--drain-timeout",
+	} {
+		for range maxRecent {
+			f.Admit("a").Finish(Outcome{Total: time.Second, Ledger: Ledger{entry: 700}})
+		}
+		advice := f.Summary().Advice
+		if len(advice) != 1 || !strings.Contains(advice[0], "is "+entry+", with 70%") || !strings.Contains(advice[0], flag) {
+			t.Errorf("for %s: %q", entry, advice)
+		}
+	}
+}
+
+func TestAdvicePredictsALargerExpertCache(t *testing.T) {
+	const gib = 1 << 30
+	f := newFixture()
+	cache := ExpertCache{
+		CapacityBytes: 3 * gib, ModelBytes: 8 * gib, Packed: true,
+		Curve: []CurvePoint{{2 * gib, 0.5}, {4 * gib, 0.7}, {5 * gib, 0.9}, {8 * gib, 1}},
+	}
+	job := f.Admit("a")
+	job.AddExperts(Experts{Hits: 60, Misses: 40})
+	job.Finish(Outcome{Total: 6 * time.Second, CompletionTokens: 100, Ledger: Ledger{"queue": 1000, "decode": 1000, "expert_wait": 4000}})
+	adviceFor := func(cache ExpertCache) string {
+		f.SetWorker(Worker{Stage: "decode", Replica: "host-0", Engine: &Engine{ExpertCache: &cache}})
+		return strings.Join(f.Summary().Advice[1:], "\n")
+	}
+
+	// Misses fall from 40% to 10%, so 4 s of waiting become 1, and 5 s of work 2.
+	same(t, "2.0 GiB more (--expert-cache 5120MiB): hits 60% to 90%, about 20 to 50 tokens/s.", adviceFor(cache))
+	cache.Curve, cache.Packed = nil, false
+	same(t, "`sluice experts pack` makes each miss one read, with nothing to convert.", adviceFor(cache))
+	cache.CapacityBytes = cache.ModelBytes
+	same(t, "The expert cache has room for every expert, so that wait ends once each has been read.", adviceFor(cache))
+}
+
+func TestAdviceOnWorkers(t *testing.T) {
+	f := newFixture()
+	f.RemoveWorker("decode", "host-0")
+	f.SetWorker(Worker{Stage: "prefill", Replica: "host-0", Engine: &Engine{KVBytes: 95, KVLimitBytes: 100}})
+	f.Admit("waits")
+	advice := f.Summary().Advice
+	if len(advice) != 2 || !strings.Contains(advice[0], "sluice worker --stage decode") || !strings.Contains(advice[1], "95% of its limit") {
+		t.Errorf("%q", advice)
+	}
+}

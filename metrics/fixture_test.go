@@ -1,0 +1,97 @@
+package metrics
+
+import (
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// fixture is an aggregator of the three model stages, on a clock that tests move.
+type fixture struct {
+	*Aggregator
+	clock time.Time
+}
+
+func newFixture() *fixture { return newFixtureAt(time.Unix(1_700_000_000, 0)) }
+
+func newFixtureAt(start time.Time) *fixture {
+	f := &fixture{clock: start}
+	f.Aggregator = newAggregator(Config{Stages: []string{"prefill", "decode", "postprocess"}}, func() time.Time { return f.clock })
+	f.announce("host-0")
+	return f
+}
+
+func (f *fixture) announce(replica string) {
+	for _, stage := range f.stages {
+		f.SetWorker(Worker{Stage: stage, Replica: replica, Capacity: 8})
+	}
+}
+
+func (f *fixture) pass(ms float64) { f.clock = f.clock.Add(time.Duration(nanoseconds(ms))) }
+
+// exampleJob runs a job of 67 tokens in and 41 out, which takes 1512.4 ms.
+func (f *fixture) exampleJob(id, replica string, gapsMS []float64) Stats {
+	job := f.Admit(id)
+	job.Start()
+	f.pass(190.2)
+	job.Output(1)
+	f.pass(1322.2)
+	job.AddStage(Stage{ID: 0, Replica: replica, BatchID: 7, BatchSize: 1, TokensIn: 67, TokensOut: 1, StartMS: 1, GenMS: 185, PostprocessMS: 0.2})
+	job.AddStage(Stage{ID: 1, Replica: replica, TokensIn: 1, TokensOut: 40, StartMS: 189, GenMS: 1320, OutputUnits: 40, FirstOutputMS: 33, GapsMS: gapsMS})
+	job.AddStage(Stage{ID: 2, Replica: replica, TokensIn: 41, StartMS: 189, GenMS: 1321, InputWaitMS: 1320})
+	job.AddTransfer(Edge{ToStage: 1, FromReplica: replica, ToReplica: replica, Transport: "shm", SizeBytes: 3293184, TxMS: 1.25, InFlightMS: 0.25, RxMS: 1})
+	job.AddExperts(Experts{Hits: 5100, Misses: 2580, BytesRead: 4311613440, WaitMS: 910})
+	return job.Finish(Outcome{
+		FinishReason: "stop", Total: 1512400 * time.Microsecond, PromptTokens: 67, CompletionTokens: 41,
+		Ledger: Ledger{"queue": 0.3, "preprocess": 1, "prefill": 120, "transfer": 2.5, "decode": 475, "expert_wait": 910, "postprocess": 0.4},
+	})
+}
+
+// samples scrapes the aggregator. Keys are a name and its labels' values in the
+// order of their names, such as "sluice_worker_up host-0 decode".
+func (f *fixture) samples(t testing.TB) map[string]float64 {
+	t.Helper()
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(f.Aggregator)
+	families, err := registry.Gather()
+	if err != nil {
+		t.Fatal(err)
+	}
+	samples := map[string]float64{}
+	for _, family := range families {
+		for _, m := range family.Metric {
+			labels := ""
+			for _, label := range m.Label {
+				labels += " " + label.GetValue()
+			}
+			if h := m.Histogram; h != nil {
+				samples[family.GetName()+"_count"+labels] = float64(h.GetSampleCount())
+				samples[family.GetName()+"_sum"+labels] = h.GetSampleSum()
+			} else {
+				samples[family.GetName()+labels] = m.GetCounter().GetValue() + m.GetGauge().GetValue()
+			}
+		}
+	}
+	return samples
+}
+
+func (f *fixture) wantSamples(t *testing.T, want map[string]float64) {
+	t.Helper()
+	samples, got := f.samples(t), map[string]float64{}
+	for key := range want {
+		if v, ok := samples[key]; ok {
+			got[key] = v
+		}
+	}
+	same(t, want, got)
+}
+
+func same[T any](t testing.TB, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateApprox(1e-6, 1e-9), cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("(-want +got)\n%s", diff)
+	}
+}

@@ -1,0 +1,253 @@
+package httpapi
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/metrics"
+)
+
+type emitter = func(event []byte) error
+
+func testConfig() Config {
+	a := metrics.NewAggregator(metrics.Config{Stages: []string{"only"}})
+	return Config{
+		Address: "127.0.0.1:0", Collector: a,
+		Health:  func() Health { return Health{Status: "ok", Serving: true, Message: "a detail"} },
+		Summary: func(context.Context) (metrics.Summary, error) { return a.Summary(), nil },
+		Submit:  func(_ context.Context, job []byte, emit emitter) error { return errors.Join(emit(job), emit(job)) },
+	}
+}
+
+// serve returns the address of a server that ends with the test.
+func serve(t *testing.T, config Config, changes ...func(*limits)) string {
+	t.Helper()
+	s, err := Listen(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, change := range changes {
+		change(&s.limits)
+	}
+	done := make(chan error)
+	go func() { done <- s.Serve(t.Context()) }()
+	t.Cleanup(func() {
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	})
+	return s.Addr().String()
+}
+
+func dial(t *testing.T, address, send string) net.Conn {
+	t.Helper()
+	conn, err := net.Dial("tcp", address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	_, _ = io.WriteString(conn, send) // the server may refuse before it has read all
+	return conn
+}
+
+// exchange is a request, as it goes on the wire, and what must come back.
+type exchange struct {
+	line, headers, body string
+	status              int
+	contains            string // in the headers or the body
+}
+
+func (e exchange) check(t *testing.T, address string) string {
+	t.Helper()
+	headers := e.headers
+	if !strings.Contains(headers, "Host:") {
+		headers += "\nHost: " + address
+	}
+	if !strings.Contains(headers, "Content-Length") && !strings.Contains(headers, "chunked") {
+		headers += fmt.Sprint("\nContent-Length: ", len(e.body))
+	}
+	conn := dial(t, address, fmt.Sprintf("%s HTTP/1.1\n%s\n\n%s", e.line, strings.TrimSpace(headers), e.body))
+	defer conn.Close()
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		t.Fatalf("%s: %v", e.line, err)
+	}
+	var answer strings.Builder
+	_ = response.Header.Write(&answer)
+	_, _ = io.Copy(&answer, response.Body)
+	if response.StatusCode != e.status || !strings.Contains(answer.String(), e.contains) {
+		t.Errorf("%s with %.80q: want %d with %q, got %d: %.600s", e.line, e.headers, e.status, e.contains, response.StatusCode, &answer)
+	}
+	return answer.String()
+}
+
+func checkAll(t *testing.T, address string, exchanges []exchange) {
+	t.Helper()
+	for _, e := range exchanges {
+		e.check(t, address)
+	}
+}
+
+func TestRoutes(t *testing.T) {
+	checkAll(t, serve(t, testConfig()), []exchange{
+		{line: "GET /health", status: 200, contains: `{"status":"ok","maintenance":"serving","message":"a detail"}`},
+		{line: "GET /v1/stats", status: 200, contains: `"e2e_stage_0_wall_time_ms":0`},
+		{line: "GET /metrics", status: 200, contains: `sluice_e2e_request_latency_seconds_bucket{le="640"} 0`},
+		{line: "GET /", status: 200, contains: "Content-Security-Policy: default-src 'none'"},
+		{line: "GET /page.js", status: 200, contains: "text/javascript"},
+		{line: "POST /v1/jobs", body: "{}", status: 200, contains: "{}\n{}\n"},
+		{line: "GET /v1/jobs", status: 405},
+		{line: "GET /page/index.html", status: 404},
+	})
+}
+
+func TestHealthStatuses(t *testing.T) {
+	for health, statuses := range map[Health][2]int{
+		{Status: "loading"}: {200, 503}, {Status: "ok"}: {200, 503}, {Status: "ok", Serving: true}: {200, 200}, {Status: "error"}: {503, 503},
+	} {
+		address := serve(t, Config{Address: "localhost:0", Health: func() Health { return health }})
+		answer := exchange{line: "GET /health", status: statuses[0], contains: health.Status}.check(t, address)
+		if strings.Contains(answer, "maintenance") != health.Serving {
+			t.Errorf("%+v gave %s", health, answer)
+		}
+		checkAll(t, address, []exchange{{line: "GET /health?ready", status: statuses[1]}, {line: "GET /v1/stats", status: 404}})
+	}
+}
+
+func TestListenRefuses(t *testing.T) {
+	for want, configs := range map[string][]Config{
+		"--token":       {{Address: ":0"}, {Address: "0.0.0.0:0"}, {Address: "[::]:0"}},
+		"--listen":      {{Address: "8000"}, {Address: serve(t, testConfig())}},
+		"not an origin": {{AllowedOrigins: []string{"example.com"}}, {AllowedOrigins: []string{"https://example.com/chat"}}},
+	} {
+		for _, config := range configs {
+			if _, err := Listen(config); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%+v: want an error with %q, got %v", config, want, err)
+			}
+		}
+	}
+}
+
+func TestOtherOriginsAndHostNames(t *testing.T) {
+	config := testConfig()
+	config.AllowedOrigins = []string{"HTTPS://Chat.example:443/"}
+	address := serve(t, config)
+	checkAll(t, address, []exchange{
+		{line: "GET /v1/stats", headers: "Host: rebound.example:8000", status: 403, contains: "host_not_allowed"},
+		{line: "GET /v1/stats", headers: "Host: 127.0.0.1.example", status: 403},
+		{line: "POST /v1/jobs", headers: "Host: rebound.example\nOrigin: http://rebound.example", status: 403},
+		{line: "GET /v1/stats", headers: "Host: LOCALHOST:8000", status: 200},
+		{line: "GET /v1/stats", headers: "Host: [::1]:8000", status: 200},
+		{line: "POST /v1/jobs", headers: "Origin: http://" + address, status: 200},
+		{line: "POST /v1/jobs", headers: "Origin: http://127.0.0.1:1", status: 403, contains: "origin_not_allowed"},
+		{line: "POST /v1/jobs", headers: "Origin: null", status: 403},
+		{line: "OPTIONS /v1/jobs", headers: "Origin: https://other.example", status: 403},
+		{line: "POST /v1/jobs", headers: "Origin: https://chat.example", status: 200, contains: "Allow-Origin: https://chat.example"},
+		{line: "OPTIONS /v1/jobs", headers: "Origin: https://chat.example\nAccess-Control-Request-Headers: authorization", status: 204, contains: "Allow-Headers: authorization"},
+	})
+}
+
+func TestToken(t *testing.T) {
+	config := testConfig()
+	config.Token = "s3cret"
+	checkAll(t, serve(t, config), []exchange{
+		{line: "GET /v1/stats", status: 401, contains: "Www-Authenticate: Bearer"},
+		{line: "GET /metrics", headers: "Authorization: Bearer s3cre", status: 401},
+		{line: "POST /v1/jobs", headers: "Authorization: Basic s3cret", status: 401},
+		{line: "GET /v1/later", status: 401},
+		{line: "GET /metrics", headers: "Authorization: bearer s3cret\nHost: sluice:8000", status: 200},
+		{line: "GET /metrics", headers: "Authorization: Bearer s3cret\nOrigin: https://other.example", status: 403},
+		{line: "GET /", status: 200},
+		{line: "GET /health", status: 200, contains: `"serving"}`},
+		{line: "GET /health", headers: "Authorization: Bearer s3cret", status: 200, contains: "a detail"},
+	})
+}
+
+func TestSizeLimits(t *testing.T) {
+	checkAll(t, serve(t, testConfig(), func(l *limits) { l.bodyBytes, l.headerBytes = 16, 100 }), []exchange{
+		{line: "POST /v1/jobs", body: strings.Repeat("x", 16), status: 200},
+		{line: "POST /v1/jobs", headers: "Content-Length: 999999999", status: 413, contains: "16 bytes"},
+		{line: "POST /v1/jobs", headers: "Transfer-Encoding: chunked", body: "11\r\n" + strings.Repeat("x", 17) + "\r\n0\r\n\r\n", status: 413},
+		{line: "GET /health", headers: "Cookie: " + strings.Repeat("x", 5000), status: 431},
+	})
+}
+
+func wantClosed(t *testing.T, conn net.Conn) {
+	t.Helper()
+	var timeout net.Error
+	if _, err := io.ReadAll(conn); errors.As(err, &timeout) && timeout.Timeout() {
+		t.Error("the connection stayed open")
+	}
+}
+
+func TestSlowSendersAreDropped(t *testing.T) {
+	address := serve(t, testConfig(), func(l *limits) { l.header, l.body = 50*time.Millisecond, 100*time.Millisecond })
+	wantClosed(t, dial(t, address, "GET /health HTTP/1.1\nHo"))
+	wantClosed(t, dial(t, address, "POST /v1/jobs HTTP/1.1\nHost: localhost\nContent-Length: 10\n\nabc"))
+}
+
+func TestConnectionsBeyondTheLimitAreClosed(t *testing.T) {
+	address := serve(t, testConfig(), func(l *limits) { l.connections, l.header = 1, time.Hour })
+	first := dial(t, address, "")
+	wantClosed(t, dial(t, address, ""))
+	_, _ = io.WriteString(first, "GET /health HTTP/1.1\nHost: localhost\nConnection: close\n\n")
+	if answer, _ := io.ReadAll(first); !strings.Contains(string(answer), "200 OK") {
+		t.Errorf("the first connection got %q", answer)
+	}
+}
+
+const emptyJob = "POST /v1/jobs HTTP/1.1\nHost: localhost\nContent-Length: 0\n\n"
+
+func TestAClientThatStopsReadingEndsItsJob(t *testing.T) {
+	config, ended := testConfig(), make(chan error, 1)
+	config.Submit = func(_ context.Context, _ []byte, emit emitter) (err error) {
+		for event := make([]byte, 64<<10); err == nil; {
+			err = emit(event)
+		}
+		ended <- err
+		return err
+	}
+	dial(t, serve(t, config, func(l *limits) { l.write = 50 * time.Millisecond }), emptyJob)
+	if err := <-ended; !strings.Contains(err.Error(), "timeout") {
+		t.Errorf("the job ended with %v", err)
+	}
+}
+
+func TestHangingUpCancelsTheJob(t *testing.T) {
+	config, started, ended := testConfig(), make(chan struct{}), make(chan struct{})
+	config.Submit = func(ctx context.Context, _ []byte, _ emitter) error {
+		close(started)
+		<-ctx.Done()
+		close(ended)
+		return ctx.Err()
+	}
+	conn := dial(t, serve(t, config), emptyJob)
+	<-started
+	conn.Close()
+	select {
+	case <-ended:
+	case <-time.After(time.Minute):
+		t.Error("the job went on")
+	}
+}
+
+func TestMadeUpPathsAddNoSeries(t *testing.T) {
+	address := serve(t, testConfig())
+	scrape := exchange{line: "GET /metrics", status: 200}
+	before := strings.Count(scrape.check(t, address), "\n")
+	for i := range 1000 {
+		exchange{line: fmt.Sprint("GET /made-up/", i), status: 404}.check(t, address)
+	}
+	if after := strings.Count(scrape.check(t, address), "\n"); after != before {
+		t.Errorf("%d lines became %d", before, after)
+	}
+}
