@@ -35,6 +35,8 @@ type Result struct {
 	// Ref stands in for Text, Tokens, Data and Logprobs when they do not fit in a message.
 	Ref   *Ref   `json:"ref,omitempty"`
 	Error *Error `json:"error,omitempty"`
+	// Queue is set in the result of a queued job.
+	Queue *Receipt `json:"queue,omitempty"`
 }
 
 // Failure is the result of a job that ended with err. An error with no code becomes stage_failed.
