@@ -1,0 +1,217 @@
+// Package engine runs one model for all the sequences of a process.
+//
+// One loop owns the compute threads, the weights, the expert cache and the KV pool. It alternates between
+// a decode step, which takes every decoding sequence one token further, and a few layers of a prefill
+// chunk. A sequence's bits never depend on what it shared a batch with.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/kernels"
+)
+
+// Limits of the settings.
+const (
+	MaxThreads      = 1024
+	MaxBatch        = 1024
+	MaxPrefillChunk = 8192
+)
+
+const defaultMaxBatch = 32
+
+var (
+	// ErrContextExceeded says that a sequence would grow past Info.Context.
+	ErrContextExceeded = errors.New("context exceeded")
+	// ErrClosed says that the engine was closed, or the sequence released.
+	ErrClosed = errors.New("the engine has stopped, or the sequence was released")
+)
+
+// Config holds the user's settings. Each one's zero value leaves it to the engine.
+type Config struct {
+	Threads      int
+	MaxBatch     int // sequences in a decode step
+	Context      int // tokens in a sequence
+	PrefillChunk int // tokens in a prefill pass
+	ISA          string
+	MemoryBytes  int64
+	Experts      experts.Options
+	Log          *slog.Logger
+}
+
+func (c Config) validate() error {
+	for _, s := range []struct {
+		name        string
+		value, most int
+	}{{"threads", c.Threads, MaxThreads}, {"max-batch", c.MaxBatch, MaxBatch}, {"prefill-chunk", c.PrefillChunk, MaxPrefillChunk}} {
+		if s.value < 0 || s.value > s.most {
+			return fmt.Errorf("--%s is %d; it must be from 1 to %d, or 0 for automatic", s.name, s.value, s.most)
+		}
+	}
+	return nil
+}
+
+// DefaultThreads is the number of compute threads when Config names none. It reads GOMAXPROCS.
+func DefaultThreads() int { return cpu.DefaultThreads() }
+
+// Info is what an engine chose.
+type Info struct {
+	Context, Vocab, Threads, MaxBatch int
+	ISA                               string
+	Lossy                             []string // settings that can change a job's tokens
+	Budget                            Budget
+}
+
+// Snapshot is an engine's state at one moment.
+type Snapshot struct {
+	Sequences             int
+	KVBytes, KVLimitBytes int64
+	Preemptions           int64             // times that a sequence gave up its pages
+	Experts               *experts.Snapshot // nil for a dense model
+}
+
+// Engine is a loaded model. It is safe for concurrent use.
+type Engine struct {
+	info   Info
+	log    *slog.Logger
+	model  *model.Model
+	device device.Device
+	cache  *experts.Cache // nil for a dense model
+
+	wakeUp  chan struct{}
+	stopped chan struct{}
+	layers  atomic.Int64 // computed so far
+
+	// mu guards these and the sequences. The loop holds it except while it computes.
+	mu          sync.Mutex
+	isClosed    bool
+	sequences   []*Sequence // oldest first
+	pool        kv.Pool
+	preemptions int64
+
+	// Only the loop uses these.
+	prefill, decode batch
+	ready           []*call // scratch
+	batches         int
+	cacheBytes      int64
+}
+
+// Open loads the model in file, which must stay open as long as the engine.
+func Open(ctx context.Context, file *gguf.File, config Config) (*Engine, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	isa, err := kernels.ChooseISA(config.ISA)
+	if err != nil {
+		return nil, err
+	}
+	m, err := model.Describe(file)
+	if err != nil {
+		return nil, err
+	}
+	config.Threads = cmp.Or(config.Threads, DefaultThreads())
+	budget, err := planBudget(m, config)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{
+		info: Info{
+			Context: budget.Context, Vocab: m.Vocab, Threads: config.Threads, MaxBatch: budget.DecodeRows,
+			ISA: string(isa), Budget: budget,
+		},
+		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), model: m,
+		wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
+		pool: kv.Pool{PageBytes: m.PageBytes(), Limit: int(budget.KVLimitBytes / int64(m.PageBytes()))},
+	}
+	e.log.Info("engine", append([]any{"threads", config.Threads, "isa", isa}, budget.logAttrs()...)...)
+	if err := e.load(ctx, file, isa, config.Experts); err != nil {
+		return nil, errors.Join(err, e.free())
+	}
+	go e.loop()
+	return e, nil
+}
+
+func (e *Engine) load(ctx context.Context, file *gguf.File, isa kernels.ISA, options experts.Options) error {
+	m, budget := e.model, e.info.Budget
+	d, err := cpu.New(isa, e.info.Threads, m.Limits(budget.Capacity))
+	if err != nil {
+		return err
+	}
+	e.device = d
+	if m.Experts > 0 {
+		e.cacheBytes, e.info.Lossy = budget.CacheBytes, options.Lossy()
+		if e.cache, err = experts.Open(file, m.ExpertShape, e.cacheBytes, options, e.log); err != nil {
+			return err
+		}
+	}
+	if err := m.Load(ctx, d, e.cache, budget.Capacity); err != nil {
+		return fmt.Errorf("load %s: %w", file.Path, err)
+	}
+	if e.prefill.pass, err = m.NewPass(budget.PrefillRows); err != nil {
+		return err
+	}
+	e.decode.pass, err = m.NewPass(budget.DecodeRows)
+	return err
+}
+
+// Close ends every call with ErrClosed, and frees all memory.
+func (e *Engine) Close() error {
+	e.mu.Lock()
+	wasClosed := e.isClosed
+	e.isClosed = true
+	e.mu.Unlock()
+	e.wake()
+	<-e.stopped
+	if wasClosed {
+		return nil
+	}
+	return e.free()
+}
+
+func (e *Engine) free() (err error) {
+	if e.cache != nil {
+		err = e.cache.Close()
+	}
+	if e.device != nil {
+		err = errors.Join(err, e.device.Close())
+	}
+	return err
+}
+
+func (e *Engine) wake() {
+	select {
+	case e.wakeUp <- struct{}{}:
+	default:
+	}
+}
+
+// Info returns what the engine chose at its start.
+func (e *Engine) Info() Info { return e.info }
+
+// Experts returns the expert cache, or nil for a dense model.
+func (e *Engine) Experts() *experts.Cache { return e.cache }
+
+// Snapshot returns the engine's present state.
+func (e *Engine) Snapshot() Snapshot {
+	e.mu.Lock()
+	s := Snapshot{Sequences: len(e.sequences), KVBytes: e.kvBytes(e.pool.Used()), KVLimitBytes: e.info.Budget.KVLimitBytes, Preemptions: e.preemptions}
+	e.mu.Unlock()
+	if e.cache != nil {
+		s.Experts = new(e.cache.Snapshot())
+	}
+	return s
+}
+
+func (e *Engine) kvBytes(pages int) int64 { return int64(pages) * int64(e.pool.PageBytes) }

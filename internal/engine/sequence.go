@@ -1,0 +1,208 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/experts"
+)
+
+// Sequence is a run of tokens, and the KV of those that were computed. When memory is short, the engine
+// may take the KV away, and computes it again when it is next needed. The engine's lock guards it.
+type Sequence struct {
+	engine  *Engine
+	job     *experts.Job // nil for a dense model
+	changed sync.Cond    // tokens, computed or pages
+
+	tokens      []int32
+	computed    int // positions whose KV is in pages
+	pages       [][]byte
+	preemptions int
+	call        *call // the one in progress
+	isReleased  bool
+}
+
+// Usage is what a call cost. Its three durations add up to the call's time.
+type Usage struct {
+	Compute    time.Duration // in passes that held the sequence; a shared pass counts whole
+	ExpertWait time.Duration // in those passes, idle for an expert
+	BatchWait  time.Duration // while other passes ran, or for memory
+
+	BatchID, BatchSize int // the first pass, and the most sequences in any
+	Experts            experts.Usage
+	Lossy              []string
+}
+
+// call is a request to the loop. Its caller waits for done.
+type call struct {
+	ctx      context.Context
+	sequence *Sequence
+	// consume takes the logits of each position from wanted on. It is nil in a call that only asks for pages.
+	consume  func(position int, logits []float32) (token int32, more bool)
+	wanted   int
+	isFirst  bool // nothing was computed or imported before this call
+	isDecode bool
+
+	usage Usage
+	err   error
+	done  chan struct{}
+}
+
+// NewSequence returns an empty sequence. The caller must Release it.
+func (e *Engine) NewSequence() *Sequence {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := &Sequence{engine: e, changed: sync.Cond{L: &e.mu}, isReleased: e.isClosed}
+	if !s.isReleased {
+		if e.cache != nil {
+			s.job = e.cache.NewJob()
+		}
+		e.sequences = append(e.sequences, s)
+	}
+	return s
+}
+
+// Release frees the sequence. A call in progress ends with ErrClosed first.
+func (s *Sequence) Release() {
+	e := s.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s.isReleased = true
+	e.wake()
+	for s.call != nil {
+		s.changed.Wait()
+	}
+	if i := slices.Index(e.sequences, s); i >= 0 {
+		e.sequences = slices.Delete(e.sequences, i, i+1)
+		s.free()
+	}
+}
+
+func (s *Sequence) free() {
+	s.isReleased = true
+	s.dropPages()
+	if s.job != nil {
+		s.job.Close()
+	}
+}
+
+func (s *Sequence) dropPages() {
+	s.engine.pool.Release(s.pages)
+	s.pages, s.computed = nil, 0
+	s.changed.Broadcast()
+}
+
+// Len returns the number of tokens.
+func (s *Sequence) Len() int {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	return len(s.tokens)
+}
+
+// Tokens returns a copy of the tokens.
+func (s *Sequence) Tokens() []int32 {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	return slices.Clone(s.tokens)
+}
+
+// Progress grows as long as the engine works, which tells a sequence that waits its turn from one that
+// is stalled.
+func (s *Sequence) Progress() int64 { return s.engine.layers.Load() }
+
+// Extend computes tokens, and hands next the logits after the last. While next asks for more, its token
+// is computed in the next decode step. next runs on the engine's loop: it may change the logits, but
+// must not keep them or block. A sequence takes one call at a time.
+func (s *Sequence) Extend(ctx context.Context, tokens []int32, next func(logits []float32) (token int32, more bool)) (Usage, error) {
+	return s.compute(ctx, tokens, len(tokens)-1, func(_ int, logits []float32) (int32, bool) { return next(logits) })
+}
+
+// Score computes tokens, and hands each the logits after every one from tokens[from] on, with its index
+// in tokens. each is bound by the same rules as Extend's next.
+func (s *Sequence) Score(ctx context.Context, tokens []int32, from int, each func(index int, logits []float32)) (Usage, error) {
+	before := s.Len()
+	return s.compute(ctx, tokens, from, func(position int, logits []float32) (int32, bool) {
+		each(position-before, logits)
+		return 0, false
+	})
+}
+
+func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, consume func(int, []float32) (int32, bool)) (Usage, error) {
+	if from < 0 || from >= len(tokens) {
+		return Usage{}, errors.New("there is no token to compute")
+	}
+	start := time.Now()
+	c := &call{ctx: ctx, consume: consume}
+	err := s.submit(c, func() error {
+		c.isFirst, c.wanted = len(s.tokens) == 0, len(s.tokens)+from
+		c.isDecode = !c.isFirst && len(tokens) == 1
+		if err := s.append(tokens...); err != nil {
+			return err
+		}
+		if c.isFirst && s.job != nil {
+			s.job.Prompt(tokens)
+		}
+		return nil
+	})
+	u := c.usage
+	u.BatchWait, u.Lossy = time.Since(start)-u.Compute-u.ExpertWait, s.engine.info.Lossy
+	if s.job != nil {
+		u.Experts = s.job.TakeUsage()
+		u.Experts.WaitMS = float64(u.ExpertWait) / float64(time.Millisecond)
+	}
+	return u, err
+}
+
+// submit runs prepare under the lock, hands c to the loop, and waits for its end.
+func (s *Sequence) submit(c *call, prepare func() error) (err error) {
+	e := s.engine
+	c.sequence, c.done = s, make(chan struct{})
+	e.mu.Lock()
+	switch {
+	case s.isReleased:
+		err = ErrClosed
+	case s.call != nil:
+		err = errors.New("the sequence is busy with another call")
+	default:
+		if err = prepare(); err == nil {
+			s.call = c
+		}
+	}
+	e.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	e.wake()
+	defer context.AfterFunc(c.ctx, e.wake)()
+	<-c.done
+	return c.err
+}
+
+func (s *Sequence) append(tokens ...int32) error {
+	info := &s.engine.info
+	if length := len(s.tokens) + len(tokens); length > info.Context {
+		return fmt.Errorf("%w: %d tokens, and there is room for %d", ErrContextExceeded, length, info.Context)
+	}
+	for _, token := range tokens {
+		if token < 0 || int(token) >= info.Vocab {
+			return fmt.Errorf("token %d is outside the vocabulary of %d", token, info.Vocab)
+		}
+	}
+	s.tokens = append(s.tokens, tokens...)
+	s.changed.Broadcast()
+	return nil
+}
+
+// end wakes the caller. The call must not be in a pass that goes on.
+func (c *call) end(err error) {
+	c.err, c.sequence.call = err, nil
+	c.sequence.changed.Broadcast()
+	close(c.done)
+}
+
+// pending returns the number of tokens that are yet to be computed.
+func (c *call) pending() int { return len(c.sequence.tokens) - c.sequence.computed }

@@ -1,0 +1,66 @@
+// Package kv owns the memory of sequences' keys and values, in pages of equal size.
+package kv
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/kernels"
+)
+
+// PagePositions is the number of positions in a page.
+const PagePositions = kernels.PagePositions
+
+// PagesFor returns the number of pages that hold so many positions.
+func PagesFor(positions int) int { return (positions + PagePositions - 1) / PagePositions }
+
+// Pool hands out a bounded number of pages. Each is a mapping of its own, so it comes zeroed, holds
+// nothing of an earlier job, and goes back to the system when it is freed. The caller does the locking.
+type Pool struct {
+	PageBytes int
+	Limit     int // in pages
+	used      int
+}
+
+// Used returns the number of pages that are out.
+func (p *Pool) Used() int { return p.used }
+
+// Free returns the number of pages that can still be taken.
+func (p *Pool) Free() int { return p.Limit - p.used }
+
+// Grow appends new pages until there are count, which must be within Free.
+func (p *Pool) Grow(pages [][]byte, count int) ([][]byte, error) {
+	if count-len(pages) > p.Free() {
+		panic("kv: more pages than the pool has")
+	}
+	for len(pages) < count {
+		page, err := memory.Map(p.PageBytes)
+		if err != nil {
+			return pages, fmt.Errorf("allocate KV: %w", err)
+		}
+		pages = append(pages, page)
+		p.used++
+	}
+	return pages, nil
+}
+
+// Release frees pages.
+func (p *Pool) Release(pages [][]byte) {
+	for _, page := range pages {
+		if err := memory.Unmap(page); err != nil {
+			panic("kv: not a page of the pool: " + err.Error())
+		}
+	}
+	p.used -= len(pages)
+}
+
+// IsFinite reports whether a piece of a page, a multiple of 8 bytes long, holds no infinity and no NaN.
+func IsFinite(piece []byte) bool {
+	const exponents, ones, signs = 0x7c00_7c00_7c00_7c00, 0x0400_0400_0400_0400, 0x8000_8000_8000_8000
+	var carries uint64 // an exponent of all ones carries into the sign's place
+	for ; len(piece) >= 8; piece = piece[8:] {
+		carries |= binary.LittleEndian.Uint64(piece)&exponents + ones
+	}
+	return carries&signs == 0
+}
