@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/experts/policy"
+	"github.com/sluice/sluice/internal/experts/profile"
 	"github.com/sluice/sluice/internal/experts/trace"
 	"github.com/sluice/sluice/metrics"
 )
@@ -48,9 +49,7 @@ type forecast struct {
 }
 
 const (
-	// A forecast with less confidence than this falls back on the running counts.
-	minConfidence = 0.5
-	// Prefill's routing earns that confidence with a prompt of this many tokens.
+	// Prefill's routing earns profile.MinConfidence with a prompt of this many tokens.
 	confidentPromptTokens = 16
 	// classifierTokens is how long a prompt the classifier's word counts as.
 	classifierTokens = 32
@@ -72,7 +71,7 @@ func (j *Job) Prompt(tokens []int32) {
 	}
 	var f forecast
 	if classifier := c.learned.classifier; classifier != nil {
-		if class, confidence := classifier.Predict(tokens); confidence >= minConfidence {
+		if class, confidence := classifier.Predict(tokens); confidence >= profile.MinConfidence {
 			f = forecast{fromClassifier, classifier.Classes[class].Rates, classifierTokens, confidence}
 		}
 	}
@@ -116,7 +115,7 @@ func (j *Job) predict(f forecast) {
 	if !c.opts.prefetchesJobs() || len(c.entries) == 0 {
 		return
 	}
-	if f.confidence < minConfidence {
+	if f.confidence < profile.MinConfidence {
 		f = forecast{source: fromCounts, rates: c.learned.counts.Rates(), confidence: f.confidence}
 	}
 	j.prediction = &metrics.Prediction{Source: f.source.String(), Confidence: f.confidence, Fallback: f.source == fromCounts}

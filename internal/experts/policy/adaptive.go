@@ -21,6 +21,7 @@ type adaptive struct {
 	*fixed
 	config    Config
 	heat      []float64
+	recent    *recency
 	lastRound []int // rounds count from 1
 	round     int
 	top       float64 // the greatest worth given out
@@ -31,13 +32,14 @@ type adaptive struct {
 
 func newAdaptive(c Config) *adaptive {
 	return &adaptive{
-		fixed: newFixed(c), config: c, round: 1, top: float64(c.keys()),
+		fixed: newFixed(c), recent: newRecency(c), config: c, round: 1, top: float64(c.keys()),
 		heat: make([]float64, c.keys()), lastRound: make([]int, c.keys()),
 	}
 }
 
 func (p *adaptive) Use(key int) {
 	p.fixed.Use(key)
+	p.recent.Use(key)
 	if p.lastRound[key] != p.round {
 		p.lastRound[key] = p.round
 		p.heat[key]++
@@ -71,7 +73,7 @@ func (p *adaptive) swapLayer(first int, present []bool) {
 	}
 	Rank(p.hot, p.heat)
 	slices.SortFunc(p.cold, func(a, b int) int {
-		return cmp.Or(cmp.Compare(p.heat[a], p.heat[b]), p.lastRound[a]-p.lastRound[b], a-b)
+		return cmp.Or(cmp.Compare(p.heat[a], p.heat[b]), cmp.Compare(p.recent.lastUse[a], p.recent.lastUse[b]), a-b)
 	})
 	for i := range min(p.config.Adapt.Swaps, len(p.hot), len(p.cold)) {
 		in, out := p.hot[i], p.cold[i]

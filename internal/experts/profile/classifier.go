@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// MinConfidence is the least at which a prediction is used instead of the running counts.
+const MinConfidence = 0.5
+
 const (
 	classifierFormat = "sluice-expert-classifier"
 	// sharpness turns differences of cosine similarity into odds.

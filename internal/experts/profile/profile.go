@@ -1,5 +1,6 @@
 // Package profile holds what is learned about a workload's use of one model's
-// experts, and keeps it across restarts: use counts, and a prompt classifier.
+// experts, and keeps it across restarts: use counts, a prompt classifier, and
+// clusters of experts.
 //
 // Slices by key are indexed by layer × experts per layer + expert.
 package profile
@@ -26,7 +27,7 @@ type Model struct {
 	Keys        int    `json:"experts"` // in all layers
 }
 
-// envelope is the stored form of counts and of a classifier.
+// envelope is the stored form of each.
 type envelope[T any] struct {
 	Format  string `json:"format"`
 	Version int    `json:"version"`
