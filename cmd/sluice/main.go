@@ -25,6 +25,7 @@ func commands(a *app) []*cobra.Command {
 		convertCommand(a),
 		inspectCommand(a),
 		tokenizeCommand(a),
+		expertsCommand(a),
 		versionCommand(),
 	}
 }
