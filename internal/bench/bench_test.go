@@ -1,0 +1,97 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// steady is a pipeline of known speed, on synctest's clock: 1 ms for a prompt token, 20 ms for
+// each new token after the first, and at most 11 of those. It makes two tokens of a word.
+func steady(prompts *sync.Map) func(context.Context, wire.Job, func(wire.Delta) error) wire.Result {
+	return func(_ context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+		if _, seen := prompts.LoadOrStore(fmt.Sprint(job.Prompt), true); seen || !job.IgnoreEOS {
+			return wire.Failure("", errors.New("a prompt came twice, or may end early"))
+		}
+		result := wire.Result{Usage: &wire.Usage{PromptTokens: len(job.Prompt.Tokens) + 2*len(strings.Fields(job.Prompt.Text))}}
+		pause := time.Duration(result.Usage.PromptTokens) * time.Millisecond
+		for range min(*job.MaxTokens, 11) {
+			time.Sleep(pause)
+			pause = 20 * time.Millisecond
+			token := int32(len(fmt.Sprint(job.Prompt)))
+			result.Tokens = append(result.Tokens, token)
+			_ = onDelta(wire.Delta{Tokens: []int32{token}})
+		}
+		return result
+	}
+}
+
+func encodeBytes(text string) (ids []int32) { return []int32(text) }
+
+func measure(t *testing.T, config Config) (rows []Row) {
+	synctest.Test(t, func(t *testing.T) {
+		config.Run, config.Repeats, config.Warmup = steady(&sync.Map{}), 3, true
+		if err := Measure(t.Context(), config, func(row Row) error {
+			rows = append(rows, row)
+			return nil
+		}); err != nil {
+			t.Fatal(err)
+		}
+	})
+	return rows
+}
+
+func TestFiguresOfAPipelineOfKnownSpeed(t *testing.T) {
+	for _, encode := range []func(string) []int32{encodeBytes, nil} {
+		row := measure(t, Config{Encode: encode, PromptTokens: 100, Tokens: 11, Concurrency: []int{1, 4}})[1]
+		for name, pair := range map[string][2]float64{
+			"prompt": {row.PromptTokens, 100}, "tokens": {row.Tokens, 11}, "prefill": {*row.Prefill, 4000},
+			"decode": {*row.Decode, 200}, "a stream": {*row.DecodePerStream, 50},
+			"first token": {*row.FirstTokenP99, 100}, "gap": {*row.GapP50, 20},
+		} {
+			if math.Abs(pair[0]-pair[1]) > 1e-6 {
+				t.Errorf("%s is %v, want %v", name, pair[0], pair[1])
+			}
+		}
+	}
+}
+
+func TestTheHashFollowsTheOutput(t *testing.T) {
+	hash := func(seed int) string {
+		return measure(t, Config{Encode: encodeBytes, PromptTokens: 50, Tokens: 2, Concurrency: []int{2}, Seed: seed})[0].OutputHash
+	}
+	if first, again, other := hash(1), hash(1), hash(2); first != again || first == other {
+		t.Errorf("seeds 1, 1 and 2 gave %s, %s and %s", first, again, other)
+	}
+}
+
+func TestAShortCountIsReported(t *testing.T) {
+	var log strings.Builder
+	row := measure(t, Config{PromptTokens: 20, Tokens: 50, Concurrency: []int{1}, Log: slog.New(slog.NewTextHandler(&log, nil))})[0]
+	if row.ShortStreams != 3 || row.Tokens != 11 || !strings.Contains(log.String(), "ended early") {
+		t.Errorf("got %+v, and the log %q", row, log.String())
+	}
+}
+
+func TestOneTokenHasNoDecodeSpeed(t *testing.T) {
+	rows := measure(t, Config{PromptTokens: 20, Tokens: 1, Concurrency: []int{2}})
+	var table strings.Builder
+	if err := WriteTable(&table, rows); err != nil || rows[0].Decode != nil || strings.Contains(table.String(), "decode") {
+		t.Errorf("got %v and\n%s", err, table.String())
+	}
+}
+
+func TestQuantileInterpolates(t *testing.T) {
+	if got := *quantile([]float64{4, 1, 2, 3}, 0.5); got != 2.5 {
+		t.Errorf("the median is %v", got)
+	}
+}

@@ -1,0 +1,163 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/jedib0t/go-pretty/v6/table"
+	"github.com/jedib0t/go-pretty/v6/text"
+	"github.com/zeebo/xxh3"
+)
+
+// Row is the figures of one concurrency. Speeds are medians of the repeats. What could not be
+// measured is nil.
+type Row struct {
+	Model        string  `json:"model,omitempty"`
+	Concurrency  int     `json:"concurrency"`
+	Repeats      int     `json:"repeats"`
+	PromptTokens float64 `json:"prompt_tokens"` // mean of a stream
+	Tokens       float64 `json:"tokens"`        // mean of a stream
+
+	Prefill         *float64 `json:"prefill_tokens_per_s,omitempty"`
+	Decode          *float64 `json:"decode_tokens_per_s,omitempty"` // of all streams together
+	DecodePerStream *float64 `json:"decode_tokens_per_s_per_stream,omitempty"`
+	FirstTokenP50   *float64 `json:"ttft_ms_p50,omitempty"`
+	FirstTokenP99   *float64 `json:"ttft_ms_p99,omitempty"`
+	GapP50          *float64 `json:"gap_ms_p50,omitempty"`
+	GapP99          *float64 `json:"gap_ms_p99,omitempty"`
+	ExpertHitRate   *float64 `json:"expert_hit_rate,omitempty"`
+
+	PeakMemoryBytes int64    `json:"peak_memory_bytes,omitempty"`
+	ShortStreams    int      `json:"short_streams,omitempty"`
+	Lossy           []string `json:"lossy,omitempty"`
+	OutputHash      string   `json:"output_hash"`
+}
+
+func summarize(rounds []round, askedTokens int) Row {
+	row := Row{Model: rounds[0][0].result.Model, Concurrency: len(rounds[0]), Repeats: len(rounds)}
+	var prefill, decode, perStream, firstTokens, gaps []float64
+	for _, r := range rounds {
+		prefill, decode = r.appendPrefillSpeed(prefill), r.appendDecodeSpeed(decode)
+	}
+	var hits, lookups int64
+	hash, streams := xxh3.New(), slices.Concat(rounds...)
+	for _, s := range streams {
+		row.PromptTokens += float64(s.result.Usage.PromptTokens)
+		row.Tokens += float64(len(s.arrivals))
+		if len(s.arrivals) < askedTokens {
+			row.ShortStreams++
+		}
+		row.Lossy = append(row.Lossy, s.result.Lossy...)
+		fmt.Fprintln(hash, s.result.Tokens)
+		perStream = round{s}.appendDecodeSpeed(perStream)
+		firstTokens = append(firstTokens, milliseconds(s.arrivals[0].Sub(s.sent)))
+		for i, at := range s.arrivals[1:] {
+			gaps = append(gaps, milliseconds(at.Sub(s.arrivals[i])))
+		}
+		if stats := s.result.Stats; stats != nil && stats.Experts != nil {
+			hits += stats.Experts.Hits
+			lookups += stats.Experts.Hits + stats.Experts.Misses
+		}
+	}
+	row.PromptTokens /= float64(len(streams))
+	row.Tokens /= float64(len(streams))
+	row.Prefill, row.Decode, row.DecodePerStream = quantile(prefill, 0.5), quantile(decode, 0.5), quantile(perStream, 0.5)
+	row.FirstTokenP50, row.FirstTokenP99 = quantile(firstTokens, 0.5), quantile(firstTokens, 0.99)
+	row.GapP50, row.GapP99 = quantile(gaps, 0.5), quantile(gaps, 0.99)
+	if lookups > 0 {
+		row.ExpertHitRate = new(float64(hits) / float64(lookups))
+	}
+	slices.Sort(row.Lossy)
+	row.Lossy = slices.Compact(row.Lossy)
+	row.OutputHash = fmt.Sprintf("%016x", hash.Sum64())
+	return row
+}
+
+// appendPrefillSpeed adds the prompt tokens that were computed, over the time from the first
+// request until every stream has a token.
+func (r round) appendPrefillSpeed(speeds []float64) []float64 {
+	var tokens int
+	var times []time.Time
+	for _, s := range r {
+		tokens += s.result.Usage.PromptTokens - s.result.Usage.CachedTokens
+		times = append(times, s.sent, s.arrivals[0])
+	}
+	return appendSpeed(speeds, tokens, times)
+}
+
+// appendDecodeSpeed adds the tokens after each stream's first, over the time from the first token
+// to the last. Tokens that arrived with the first were made before that time, and do not count.
+func (r round) appendDecodeSpeed(speeds []float64) []float64 {
+	var tokens int
+	var times []time.Time
+	for _, s := range r {
+		if later := slices.IndexFunc(s.arrivals, s.arrivals[0].Before); later > 0 {
+			tokens += len(s.arrivals) - later
+		}
+		times = append(times, s.arrivals[0], s.arrivals[len(s.arrivals)-1])
+	}
+	return appendSpeed(speeds, tokens, times)
+}
+
+func appendSpeed(speeds []float64, tokens int, times []time.Time) []float64 {
+	span := slices.MaxFunc(times, time.Time.Compare).Sub(slices.MinFunc(times, time.Time.Compare))
+	if tokens == 0 || span == 0 {
+		return speeds
+	}
+	return append(speeds, float64(tokens)/span.Seconds())
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+// quantile interpolates between the two nearest values.
+func quantile(values []float64, q float64) *float64 {
+	if len(values) == 0 {
+		return nil
+	}
+	slices.Sort(values)
+	at := q * float64(len(values)-1)
+	low := int(at)
+	return new(values[low] + (at-float64(low))*(values[min(low+1, len(values)-1)]-values[low]))
+}
+
+// WriteTable prints rows for a person.
+func WriteTable(out io.Writer, rows []Row) error {
+	t := table.NewWriter()
+	t.SetStyle(table.StyleLight)
+	t.Style().Format.Header = text.FormatDefault
+	t.AppendHeader(table.Row{
+		"streams", "prompt\ntokens", "new\ntokens", "prefill\ntok/s", "decode\ntok/s", "a stream\ntok/s",
+		"first\ntoken ms", "gap ms\np50", "gap ms\np99", "expert\nhits %", "peak\nmemory", "output\nhash",
+	})
+	var columns []table.ColumnConfig
+	for number := range 11 {
+		columns = append(columns, table.ColumnConfig{Number: number + 1, Align: text.AlignRight, AlignHeader: text.AlignRight})
+	}
+	t.SetColumnConfigs(columns)
+	t.SuppressEmptyColumns()
+	figure := func(value *float64, scale float64) string {
+		if value == nil {
+			return ""
+		}
+		return fmt.Sprintf("%.1f", *value*scale)
+	}
+	for _, r := range rows {
+		var memory string
+		if r.PeakMemoryBytes > 0 {
+			memory = humanize.IBytes(uint64(r.PeakMemoryBytes))
+		}
+		t.AppendRow(table.Row{
+			r.Concurrency, fmt.Sprintf("%.0f", r.PromptTokens), fmt.Sprintf("%.0f", r.Tokens),
+			figure(r.Prefill, 1), figure(r.Decode, 1), figure(r.DecodePerStream, 1), figure(r.FirstTokenP50, 1),
+			figure(r.GapP50, 1), figure(r.GapP99, 1), figure(r.ExpertHitRate, 100), memory, r.OutputHash,
+		})
+		if len(r.Lossy) > 0 {
+			t.SetCaption("lossy: %q", r.Lossy)
+		}
+	}
+	_, err := fmt.Fprintln(out, t.Render())
+	return err
+}
