@@ -1,0 +1,21 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t sluice .
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+ARG TARGETARCH
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -o /out/sluice ./cmd/sluice && mkdir /out/data
+
+FROM gcr.io/distroless/static-debian12:nonroot
+COPY --from=build /out/sluice /usr/local/bin/sluice
+COPY --from=build --chown=65532:65532 /out/data /data
+# A container is reached from outside its loopback, so it needs SLUICE_TOKEN.
+ENV SLUICE_LISTEN=0.0.0.0:8000 \
+    SLUICE_DATA_DIR=/data/state \
+    SLUICE_CACHE_DIR=/data/cache \
+    HF_HOME=/data/huggingface
+VOLUME /data
+EXPOSE 8000
+ENTRYPOINT ["/usr/local/bin/sluice"]
+CMD ["serve"]

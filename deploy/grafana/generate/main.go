@@ -1,0 +1,67 @@
+// Generate prints the Grafana dashboard. It is a module of its own, so that Sluice
+// does not depend on Grafana's SDK.
+//
+//	go run -C deploy/grafana/generate . > deploy/grafana/dashboards/sluice.json
+package main
+
+import (
+	"encoding/json"
+	"log"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/grafana/grafana-foundation-sdk/go/common"
+	"github.com/grafana/grafana-foundation-sdk/go/dashboard"
+	"github.com/grafana/grafana-foundation-sdk/go/prometheus"
+	"github.com/grafana/grafana-foundation-sdk/go/timeseries"
+)
+
+const gridColumns = 24
+
+func main() {
+	source := common.DataSourceRef{Type: new("prometheus"), Uid: new("${datasource}")}
+	board := dashboard.NewDashboardBuilder("Sluice").Uid("sluice").Tags([]string{"sluice"}).
+		Refresh("10s").Time("now-30m", "now").Tooltip(dashboard.DashboardCursorSyncCrosshair).
+		WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
+		WithVariable(dashboard.NewQueryVariableBuilder("instance").Label("Orchestrator").Datasource(source).
+			Query(dashboard.StringOrMap{String: new("label_values(sluice_num_requests_running, instance)")}).
+			Refresh(dashboard.VariableRefreshOnTimeRangeChanged).Multi(true).IncludeAll(true).AllValue(".*"))
+
+	id := uint32(0)
+	for _, row := range rows() {
+		id++
+		board.WithRow(dashboard.NewRowBuilder(row.title).Id(id))
+		for _, p := range row.panels {
+			id++
+			board.WithPanel(p.builder().Id(id).Datasource(source).Span(gridColumns / row.across))
+		}
+	}
+	built, err := board.Build()
+	if err != nil {
+		log.Fatal(err)
+	}
+	out := json.NewEncoder(os.Stdout)
+	out.SetIndent("", " ")
+	if err := out.Encode(built); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (p panel) builder() *timeseries.PanelBuilder {
+	b := timeseries.NewPanelBuilder().Title(p.title).Description(p.help).Unit(p.unit).Min(0).Height(8).FillOpacity(10).
+		Legend(common.NewVizLegendOptionsBuilder().ShowLegend(true).DisplayMode(common.LegendDisplayModeList).Placement(common.LegendPlacementBottom))
+	if p.stacked {
+		b.FillOpacity(70).Stacking(common.NewStackingConfigBuilder().Mode(common.StackingModeNormal))
+	}
+	for i, q := range p.queries {
+		b.WithTarget(prometheus.NewDataqueryBuilder().RefId(string(rune('A' + i))).Expr(scoped(q.expr)).LegendFormat(q.legend).Range())
+	}
+	return b
+}
+
+// scoped limits every metric to the chosen orchestrators, and fills in each "[]".
+func scoped(expr string) string {
+	expr = regexp.MustCompile(`sluice_\w+`).ReplaceAllString(expr, `${0}{instance=~"$$instance"}`)
+	return strings.ReplaceAll(expr, "[]", "[$__rate_interval]")
+}

@@ -1,0 +1,92 @@
+//go:build integration
+
+package httpapi
+
+import (
+	"context"
+	"encoding/json"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+)
+
+const markup = `<img src=x onerror="window.forged=1"><script>window.forged=1</script>`
+
+// TestPage uses the page as a person would, with markup in every text that a job or a
+// stage can choose. Add -artifacts to keep its screenshots.
+func TestPage(t *testing.T) {
+	stages := []string{"prefill", "decode", markup}
+	a := metrics.NewAggregator(metrics.Config{Stages: stages})
+	config, counter, hungUp := testConfig(), new(atomic.Int64), make(chan struct{})
+	config.Token = "s3cret"
+	config.Health = func() Health { return Health{Status: "loading", Message: markup} }
+	config.Summary = func(context.Context) (metrics.Summary, error) {
+		polls := counter.Add(1)
+		for _, stage := range stages {
+			a.SetWorker(metrics.Worker{
+				Stage: stage, Replica: markup, Model: markup, Flow: metrics.Flow{TokensOut: 40 * polls, SentBytes: polls << 22},
+				Engine: &metrics.Engine{ExpertCache: &metrics.ExpertCache{Heat: [][]uint32{{0, 9}, {3, 1}}}},
+			})
+		}
+		return a.Summary(), nil
+	}
+	config.Submit = func(ctx context.Context, body []byte, emit emitter) error {
+		send := func(event any) error {
+			data, _ := json.Marshal(event)
+			return emit(data)
+		}
+		job, err := wire.ParseJob(body)
+		if err != nil {
+			return err
+		}
+		if job.Prompt.Text == "fail" {
+			return send(wire.Failure("a", wire.ErrStageFailed.Withf("%s", markup)))
+		}
+		_ = send(wire.Delta{Type: wire.TypeDelta, Text: job.Prompt.Text})
+		if job.Prompt.Text == "go on for ever" {
+			<-ctx.Done()
+			close(hungUp)
+			return ctx.Err()
+		}
+		stats := a.Admit(markup).Finish(metrics.Outcome{Total: time.Second, Ledger: metrics.Ledger{markup: 750, "queue": 250}})
+		return send(wire.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &wire.Usage{CompletionTokens: 7}, Stats: &stats})
+	}
+
+	b := newBrowser(t)
+	b.resize(1200, 800, "dark")
+	b.call("Page.navigate", object{"url": "http://" + serve(t, config)})
+	b.await(`document.getElementById("login")?.hidden === false`)
+	b.enter("token", "s3cret")
+	b.awaitText("requests", "No request has ended yet")
+
+	b.enter("prompt", "go on for ever")
+	b.awaitText("answer", "go on for ever") // before any result
+	b.eval(`document.getElementById("run").click()`)
+	b.awaitText("outcome", "Stopped")
+	<-hungUp
+	b.enter("prompt", "fail")
+	b.awaitText("outcome", "stage_failed: "+markup)
+	b.enter("prompt", markup)
+	b.awaitText("outcome", "7 tokens in 1 s")
+
+	for _, id := range []string{"answer", "outcome", "requests", "legend", "advice", "pipeline", "model", "status"} {
+		b.awaitText(id, markup)
+	}
+	b.await(`!window.forged && !document.querySelector("body img, body script")`)
+	b.await(`[...document.querySelectorAll(".bar div")].map((part) => part.style.width).join() === "25%,75%"`)
+	b.await(`parseFloat(document.querySelector(".stage .value").textContent) > 0 && document.querySelectorAll(".flowing").length === 2`)
+	b.await(`{ const c = document.getElementById("heat"), alpha = (x) => c.getContext("2d").getImageData(x, 1, 1, 1).data[3];
+		alpha(1) < 50 && alpha(c.width - 5) === 255 }`)
+	b.screenshot(filepath.Join(t.ArtifactDir(), "wide.png"))
+
+	b.resize(390, 1400, "light")
+	b.await(`innerWidth === 390 && document.documentElement.scrollWidth <= 390`)
+	b.screenshot(filepath.Join(t.ArtifactDir(), "narrow.png"))
+	if len(b.faults) > 0 {
+		t.Error(b.faults)
+	}
+}
