@@ -35,7 +35,8 @@ func (w *Worker) announce() {
 
 func (w *Worker) stateOf(p *pool) wire.StageState {
 	state := wire.StageState{
-		Stage: p.Name, Capacity: p.capacity(), Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic,
+		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency,
+		Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic,
 		Working: make(map[string]int64, p.held),
 	}
 	var queued []string

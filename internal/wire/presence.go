@@ -36,9 +36,10 @@ type Announcement struct {
 // StageState is one stage of a worker.
 type StageState struct {
 	Stage string `json:"stage"`
-	// Capacity is how many jobs may be bound to it at once.
-	Capacity int    `json:"capacity"`
-	Model    string `json:"model,omitempty"`
+	// Capacity is how many jobs may be bound to it, and Concurrency how many of them run at once.
+	Capacity    int    `json:"capacity"`
+	Concurrency int    `json:"concurrency,omitempty"`
+	Model       string `json:"model,omitempty"`
 	// Fingerprint identifies the weights. A stage with none pairs with any.
 	Fingerprint string `json:"fingerprint,omitempty"`
 	// Arithmetic names the device and instruction set. Two that differ may compute different bits.

@@ -99,9 +99,11 @@ type Ref struct {
 
 // Query is a request to the cancel or the result subject: for a job by ID, or for a piece of a Ref.
 type Query struct {
-	ID    string `json:"id,omitempty"`
-	Ref   string `json:"ref,omitempty"`
-	Piece int    `json:"piece,omitempty"`
+	ID string `json:"id,omitempty"`
+	// Running asks only whether an orchestrator has the job now, which tells a slow job from a lost one.
+	Running bool   `json:"running,omitempty"`
+	Ref     string `json:"ref,omitempty"`
+	Piece   int    `json:"piece,omitempty"`
 }
 
 // Status answers a Query.
@@ -118,5 +120,5 @@ const (
 	StatusNotFound  = "not_found"
 )
 
-// ErrorHeader marks the reply to a request for a piece as a failure in place of the piece.
+// ErrorHeader marks the reply to a Query as a failure, and holds its code.
 const ErrorHeader = "Sluice-Error"

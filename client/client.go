@@ -1,0 +1,133 @@
+// Package client sends jobs to a running pipeline over NATS.
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+)
+
+// The types of the pipeline's messages.
+type (
+	// Job is a request. It needs a Prompt or Messages.
+	Job = wire.Job
+	// Prompt is text or token ids.
+	Prompt = wire.Prompt
+	// Message is one turn of a chat.
+	Message = wire.Message
+	// StageRef names a stage, for Job.FinalStage.
+	StageRef = wire.StageRef
+	// Delta is the next piece of a streamed answer.
+	Delta = wire.Delta
+	// Result is how a job ended.
+	Result = wire.Result
+	// Logprob is a token's log-probability.
+	Logprob = wire.Logprob
+	// Usage counts a job's tokens.
+	Usage = wire.Usage
+	// Ref stands in for the bulk of a large result.
+	Ref = wire.Ref
+	// Error is a failure with a code.
+	Error = wire.Error
+)
+
+// The ways in which a job fails, for errors.Is.
+var (
+	ErrInvalidJob      = wire.ErrInvalidJob
+	ErrContextExceeded = wire.ErrContextExceeded
+	ErrOverloaded      = wire.ErrOverloaded
+	ErrNoWorker        = wire.ErrNoWorker
+	ErrDeadline        = wire.ErrDeadline
+	ErrCancelled       = wire.ErrCancelled
+	ErrIDConflict      = wire.ErrIDConflict
+	ErrStageFailed     = wire.ErrStageFailed
+	ErrShutdown        = wire.ErrShutdown
+)
+
+// ErrNoPipeline says that NATS is there, and no orchestrator listens under the prefix.
+var ErrNoPipeline = errors.New("no orchestrator is listening")
+
+// Client talks to one pipeline. It is safe for concurrent use.
+type Client struct {
+	conn   *nats.Conn
+	prefix wire.Prefix
+}
+
+// New returns a client of the pipeline under prefix. Empty means "sluice".
+func New(conn *nats.Conn, prefix string) *Client {
+	return &Client{conn: conn, prefix: wire.Prefix(prefix)}
+}
+
+// Cancel cancels a job, and returns "cancelled", "finished" or "not_found".
+func (c *Client) Cancel(ctx context.Context, id string) (string, error) {
+	var status wire.Status
+	err := c.askJSON(ctx, c.prefix.Cancel(), wire.Query{ID: id}, &status)
+	return status.Status, err
+}
+
+// Stats returns the summary of all the pipeline's orchestrators.
+func (c *Client) Stats(ctx context.Context) (summary metrics.Summary, err error) {
+	err = c.askJSON(ctx, c.prefix.Stats(), wire.Query{}, &summary)
+	return summary, err
+}
+
+// Resolve returns the whole of a result that has a Ref, and any other as it is. Submit and Stream call it.
+func (c *Client) Resolve(ctx context.Context, result Result) (Result, error) {
+	if result.Ref == nil {
+		return result, nil
+	}
+	var encoded []byte
+	for piece := range result.Ref.Pieces {
+		data, err := c.ask(ctx, c.prefix.Result(), wire.Query{Ref: result.Ref.Name, Piece: piece})
+		if err != nil {
+			return result, fmt.Errorf("cannot read the result of job %s: %w", result.ID, err)
+		}
+		encoded = append(encoded, data...)
+	}
+	var whole Result
+	if err := json.Unmarshal(encoded, &whole); err != nil {
+		return result, fmt.Errorf("cannot read the result of job %s: %w", result.ID, err)
+	}
+	return whole, nil
+}
+
+func (c *Client) askJSON(ctx context.Context, subject string, query wire.Query, answer any) error {
+	data, err := c.ask(ctx, subject, query)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, answer); err != nil {
+		return fmt.Errorf("the answer on %s is unreadable: %w", subject, err)
+	}
+	return nil
+}
+
+func (c *Client) ask(ctx context.Context, subject string, query wire.Query) ([]byte, error) {
+	question, err := json.Marshal(query)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := c.conn.RequestWithContext(ctx, subject, question)
+	if err != nil {
+		return nil, explain(subject, err)
+	}
+	if code := reply.Header.Get(wire.ErrorHeader); code != "" {
+		failure := Result{Error: &Error{Code: code}}
+		_ = json.Unmarshal(reply.Data, &failure) // the code alone will do
+		return nil, failure.Error
+	}
+	return reply.Data, nil
+}
+
+func explain(subject string, err error) error {
+	if errors.Is(err, nats.ErrNoResponders) {
+		return fmt.Errorf("%w on %s: start `sluice serve`, or check the prefix", ErrNoPipeline, subject)
+	}
+	return err
+}

@@ -1,0 +1,164 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const (
+	// After each quiet spell the client asks whether its job is still there.
+	quietSpell = 5 * time.Second
+	// cancelTimeout bounds the farewell of a caller that has given up.
+	cancelTimeout = time.Second
+)
+
+// errLost ends the wait for a result that will not come.
+var errLost = wire.ErrShutdown.Withf("the job's orchestrator is gone, or its result was lost on the way: send the job again")
+
+// Submit runs a job and waits for its result. The error is the job's own, which the result has too,
+// or says why there is no result. If ctx ends, the job is cancelled.
+func (c *Client) Submit(ctx context.Context, job Job) (Result, error) {
+	return c.Stream(ctx, job, nil)
+}
+
+// Stream is Submit, and first calls onDelta, unless it is nil, with each piece of the output in order.
+// An error from onDelta cancels the job.
+func (c *Client) Stream(ctx context.Context, job Job, onDelta func(Delta) error) (Result, error) {
+	if job.Stream = onDelta != nil; job.ID == "" {
+		job.ID = wire.NewID() // so that it can be cancelled
+	}
+	result, err := c.run(ctx, job, onDelta)
+	if err != nil {
+		return wire.Result{Type: wire.TypeResult, ID: job.ID, Error: codeFor(ctx, err)}, err
+	}
+	return result, result.Err()
+}
+
+// codeFor gives a result to a job that the pipeline did not answer.
+func codeFor(ctx context.Context, err error) *Error {
+	switch {
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return wire.AsError(err, ErrDeadline)
+	case errors.Is(err, ErrNoPipeline):
+		return wire.AsError(err, ErrNoWorker)
+	case ctx.Err() != nil:
+		return wire.AsError(err, ErrCancelled)
+	}
+	return wire.AsError(err, ErrStageFailed)
+}
+
+func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (Result, error) {
+	if err := job.Validate(); err != nil {
+		return Result{}, err
+	}
+	body, err := wire.Marshal(&job)
+	if err != nil {
+		return Result{}, err
+	}
+	if len(body) > wire.MaxJobBytes {
+		return Result{}, wire.JobTooLarge(len(body))
+	}
+	replies, err := c.conn.SubscribeSync(c.conn.NewInbox())
+	if err != nil {
+		return Result{}, err
+	}
+	defer func() { _ = replies.Unsubscribe() }() // fails only on a closed connection
+	if err := c.conn.PublishRequest(c.prefix.Jobs(), replies.Subject, body); err != nil {
+		return Result{}, err
+	}
+	result, err := c.collect(ctx, job.ID, replies, onDelta)
+	if err != nil && !errors.Is(err, ErrNoPipeline) {
+		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+		defer cancel()
+		_, _ = c.Cancel(farewell, job.ID) // at worst the job runs to its end unheard
+	}
+	return result, err
+}
+
+// collect reads a job's replies. Deltas that NATS loses are made up for from the result.
+func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscription, onDelta func(Delta) error) (Result, error) {
+	var seen progress
+	for {
+		data, err := c.nextReply(ctx, id, replies)
+		if err != nil {
+			return Result{}, err
+		}
+		var delta Delta
+		if onDelta != nil && json.Unmarshal(data, &delta) == nil && delta.Type == wire.TypeDelta {
+			if err := seen.pass(delta, onDelta); err != nil {
+				return Result{}, err
+			}
+			continue
+		}
+		var result Result
+		if err := json.Unmarshal(data, &result); err != nil {
+			return Result{}, fmt.Errorf("the result is unreadable: %w", err)
+		}
+		if result, err = c.Resolve(ctx, result); err != nil || onDelta == nil || result.Error != nil {
+			return result, err
+		}
+		return result, seen.passRest(result, onDelta)
+	}
+}
+
+// nextReply waits for as long as some orchestrator has the job.
+func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscription) ([]byte, error) {
+	// One miss is not enough: the result may be on its way, or being stored.
+	for misses := 0; misses < 3; {
+		spell, cancel := context.WithTimeout(ctx, quietSpell)
+		reply, err := replies.NextMsgWithContext(spell)
+		cancel()
+		switch {
+		case err == nil:
+			return reply.Data, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case errors.Is(err, nats.ErrSlowConsumer):
+		case !errors.Is(err, context.DeadlineExceeded):
+			return nil, explain(c.prefix.Jobs(), err)
+		case c.isPending(ctx, id):
+			misses = 0
+		default:
+			misses++
+		}
+	}
+	return nil, errLost
+}
+
+func (c *Client) isPending(ctx context.Context, id string) bool {
+	ctx, cancel := context.WithTimeout(ctx, quietSpell)
+	defer cancel()
+	var status wire.Status
+	return c.askJSON(ctx, c.prefix.Result(), wire.Query{ID: id, Running: true}, &status) == nil && status.Status == wire.StatusPending
+}
+
+// progress is how much of the output the caller has been given.
+type progress struct{ deltas, text, tokens, logprobs, data int }
+
+// pass hands on a delta, unless one before it is missing.
+func (p *progress) pass(delta Delta, onDelta func(Delta) error) error {
+	if delta.Seq != p.deltas {
+		return nil
+	}
+	*p = progress{p.deltas + 1, p.text + len(delta.Text), p.tokens + len(delta.Tokens), p.logprobs + len(delta.Logprobs), p.data + len(delta.Data)}
+	return onDelta(delta)
+}
+
+func (p *progress) passRest(result Result, onDelta func(Delta) error) error {
+	rest := Delta{
+		Type: wire.TypeDelta, ID: result.ID, Seq: p.deltas,
+		Text: result.Text[min(p.text, len(result.Text)):], Tokens: result.Tokens[min(p.tokens, len(result.Tokens)):],
+		Logprobs: result.Logprobs[min(p.logprobs, len(result.Logprobs)):], Data: result.Data[min(p.data, len(result.Data)):],
+	}
+	if rest.Text == "" && len(rest.Tokens) == 0 && len(rest.Data) == 0 {
+		return nil
+	}
+	return onDelta(rest)
+}

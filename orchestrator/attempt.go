@@ -1,0 +1,246 @@
+package orchestrator
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// attempt is a job bound to workers.
+type attempt struct {
+	id      string
+	job     *job
+	route   []*replica
+	nextSeq int
+
+	// What announcements have shown, by position in the route.
+	progress []int64
+	passed   []bool // the stage is done with the attempt
+	reached  int    // the furthest stage that has had it
+	// The ticks at which some stage was last at work on it, and last made progress.
+	workedTick, progressTick int
+}
+
+// setback is why an attempt is repeated. Its value labels the retry in the metrics.
+type setback string
+
+const (
+	workerDied    setback = "worker_died"
+	workerStalled setback = "worker_stalled"
+	workerLeft    setback = "worker_left"
+	workerBusy    setback = "worker_busy"
+	messageLost   setback = "message_lost"
+)
+
+const (
+	maxLosses = 20
+	// payloadBytes is NATS's default limit, which every frame keeps to.
+	payloadBytes = 1 << 20
+	// tokenJSONBytes is the most that a token id takes in a JSON array.
+	tokenJSONBytes = 11
+)
+
+// schedule starts waiting jobs, oldest first, until one finds its workers full.
+func (o *Orchestrator) schedule() {
+	for place := o.waiting.Front(); place != nil && o.ctx.Err() == nil; {
+		j := place.Value.(*job)
+		place = place.Next()
+		if o.isSuspect(j) && o.suspectIsRunning() {
+			continue
+		}
+		route, outcome := o.route(j.needs)
+		if outcome == noRoom {
+			return
+		}
+		if outcome == routed {
+			o.begin(j, route)
+		}
+	}
+	o.notify()
+}
+
+// isSuspect reports whether a job may be what kills the workers. Suspects run one at a time, so that
+// the others do not use up their last attempts beside the culprit.
+func (o *Orchestrator) isSuspect(j *job) bool { return j.failures >= max(1, o.config.MaxAttempts-2) }
+
+func (o *Orchestrator) suspectIsRunning() bool {
+	for _, a := range o.attempts {
+		if o.isSuspect(a.job) {
+			return true
+		}
+	}
+	return false
+}
+
+func (o *Orchestrator) begin(j *job, route []*replica) {
+	o.dequeue(j)
+	o.attemptCount++
+	a := &attempt{
+		id: o.inbox + "-" + strconv.Itoa(o.attemptCount), job: j, route: route,
+		progress: make([]int64, len(route)), passed: make([]bool, len(route)), workedTick: o.ticks, progressTick: o.ticks,
+	}
+	j.attempt, o.attempts[a.id] = a, a
+	hops := make([]wire.Hop, 0, len(route)+1)
+	for i, r := range route {
+		r.bound++
+		hops = append(hops, wire.Hop{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream})
+	}
+	o.pin(j, route)
+	j.output.rewind()
+	j.timeline.begin(o.clock.Now())
+	j.record.Start()
+
+	hopsJSON, _ := json.Marshal(append(hops, wire.Hop{Inbox: o.inbox})) // strings and booleans cannot fail
+	task := slices.Concat([]byte(`{"job":`), j.encoded, []byte(`,"route":`), hopsJSON, []byte(`}`))
+	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
+	resume := j.output.tokens[:min(len(j.output.tokens), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
+	err := o.send(route[0].worker.Inbox, wire.Frame{Kind: wire.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
+	if errors.Is(err, nats.ErrMaxPayload) {
+		o.end(j, wire.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
+	}
+}
+
+// unbind frees the attempt's places on its workers.
+func (o *Orchestrator) unbind(a *attempt) {
+	for _, r := range a.route {
+		r.bound--
+	}
+	delete(o.attempts, a.id)
+	a.job.attempt = nil
+}
+
+func (o *Orchestrator) cancelAttempt(a *attempt) {
+	o.unbind(a)
+	for position, r := range a.route {
+		_ = o.send(r.worker.Inbox, wire.Frame{Kind: wire.KindCancel, Job: a.job.ID, Attempt: a.id, To: position}) // sent again while it is announced
+	}
+}
+
+// retry puts an attempt's job back in line, or ends it if it has had all its attempts.
+func (o *Orchestrator) retry(a *attempt, why setback, culprit *replica) {
+	j := a.job
+	switch why {
+	case workerDied, workerStalled:
+		j.failures++
+		j.needs.avoid = culprit.worker
+	case messageLost:
+		j.losses++
+	}
+	switch {
+	case j.failures >= o.config.MaxAttempts && why == workerStalled:
+		o.end(j, wire.ErrDeadline.Withf("stage %s made no progress for %v, in the last of %d attempts", culprit.Stage, o.config.StallTimeout, j.failures))
+	case j.failures >= o.config.MaxAttempts:
+		o.end(j, wire.ErrStageFailed.Withf("a worker of stage %s died, in the last of %d attempts: the job may be the cause", culprit.Stage, j.failures))
+	case j.losses >= maxLosses:
+		o.end(j, &wire.Error{Code: wire.ErrStageFailed.Code, Retryable: true, Message: "NATS lost messages in " + strconv.Itoa(j.losses) + " attempts"})
+	default:
+		if why != workerBusy {
+			o.config.Log.Info("trying a job again", "job", j.ID, "reason", string(why), "stage", culprit.Stage, "replica", culprit.worker.Replica)
+		}
+		o.cancelAttempt(a)
+		j.record.Retry(string(why))
+		j.timeline.interrupt(why == workerBusy)
+		o.enqueue(j)
+	}
+}
+
+// hearFrame handles one message to the orchestrator's inbox.
+func (o *Orchestrator) hearFrame(message []byte) {
+	arrivedNS := o.clock.Now()
+	frame, err := wire.DecodeFrame(message)
+	if err != nil {
+		o.config.Log.Warn("dropped a message", "error", err)
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	a := o.attempts[frame.Attempt]
+	switch {
+	case frame.Kind == wire.KindClock:
+		if w := o.worker(frame.From); w != nil {
+			w.clock.sample(frame.EchoNS, frame.SentNS, arrivedNS)
+		}
+		return
+	case a == nil: // of an attempt that is over
+		return
+	case frame.Kind == wire.KindFail:
+		o.takeFailure(a, frame)
+	case frame.Kind == wire.KindData:
+		o.takeData(a, frame, arrivedNS)
+	}
+	if a.job.attempt != a {
+		o.schedule()
+	}
+}
+
+func (o *Orchestrator) takeFailure(a *attempt, frame *wire.Frame) {
+	sender := a.route[min(max(frame.To, 0), len(a.route)-1)]
+	cause := cmp.Or(frame.Error, wire.ErrStageFailed.Withf("%s gave no reason", sender.Stage))
+	switch {
+	case errors.Is(cause, wire.ErrLost):
+		o.retry(a, messageLost, sender)
+	case errors.Is(cause, wire.ErrBusy):
+		sender.full = true
+		o.retry(a, workerBusy, sender)
+	case !wire.ValidID(cause.Code) || errors.Is(cause, wire.ErrShutdown):
+		o.end(a.job, wire.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
+	default:
+		o.end(a.job, cause)
+	}
+}
+
+func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) {
+	j, last := a.job, len(a.route)-1
+	if frame.Seq != a.nextSeq {
+		if frame.Seq > a.nextSeq {
+			o.retry(a, messageLost, a.route[last])
+		}
+		return
+	}
+	a.nextSeq++
+	a.workedTick, a.progressTick = o.ticks, o.ticks
+	if frame.Ack {
+		_ = o.send(a.route[last].worker.Inbox, wire.Frame{Kind: wire.KindAck, Job: j.ID, Attempt: a.id, To: last, Seq: frame.Seq}) // the next makes up for it
+	}
+	fresh, err := j.output.add(frame.Chunk, j.streaming)
+	if err == nil && frame.End {
+		err = j.output.close(j.streaming)
+	}
+	if err != nil {
+		o.end(j, err)
+		return
+	}
+	if fresh.HasOutput() {
+		if j.timeline.firstOutputNS == 0 {
+			j.needs.fingerprint = fingerprintOf(a.route) // no other model may finish the answer
+		}
+		j.timeline.output(arrivedNS)
+		j.record.Output(len(fresh.Tokens))
+		if j.streaming {
+			o.stream(a, fresh, frame.Reports)
+		}
+	}
+	if frame.End {
+		o.unbind(a)
+		o.settle(j, o.assemble(a, frame.Reports, arrivedNS))
+	}
+}
+
+func (o *Orchestrator) stream(a *attempt, fresh wire.Chunk, reports []json.RawMessage) {
+	j := a.job
+	for piece := range fresh.Split() {
+		delta := Delta{Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq, Text: piece.Text, Tokens: piece.Tokens, Logprobs: piece.Logprobs, Data: piece.Data}
+		if j.StreamStats {
+			delta.Stats = o.snapshot(a, reports)
+		}
+		j.deltas = append(j.deltas, delta)
+		j.nextSeq++
+	}
+	j.wakeCaller()
+}

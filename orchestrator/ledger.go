@@ -1,0 +1,190 @@
+package orchestrator
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+)
+
+// timeline divides a job's time as far as the orchestrator can see it: waiting, and the attempts that
+// failed. The reports of the attempt that succeeds divide the rest.
+type timeline struct {
+	admittedNS int64
+	// All the time up to markNS is in one of the sums below.
+	markNS int64
+	// beforeOutputNS and duringOutputNS are the useful work of failed attempts.
+	queueNS, retryNS, beforeOutputNS, duringOutputNS int64
+
+	firstOutputNS, lastOutputNS int64
+	// recovering lasts from a failure to the next attempt, or if the job had output, until it has more.
+	// That is the pause which the caller sees, and includes computing again what was lost.
+	recovering bool
+}
+
+func (t *timeline) admit(nowNS int64) { t.admittedNS, t.markNS = nowNS, nowNS }
+
+func (t *timeline) charge(sumNS *int64, untilNS int64) {
+	if untilNS > t.markNS {
+		*sumNS, t.markNS = *sumNS+untilNS-t.markNS, untilNS
+	}
+}
+
+// begin notes the start of an attempt.
+func (t *timeline) begin(nowNS int64) {
+	switch {
+	case !t.recovering:
+		t.charge(&t.queueNS, nowNS)
+	case t.firstOutputNS == 0:
+		t.charge(&t.retryNS, nowNS)
+		t.recovering = false
+	}
+}
+
+// output notes output that the job did not have.
+func (t *timeline) output(nowNS int64) {
+	if t.recovering {
+		t.charge(&t.retryNS, nowNS)
+		t.recovering = false
+	}
+	if t.lastOutputNS = nowNS; t.firstOutputNS == 0 {
+		t.firstOutputNS = nowNS
+	}
+}
+
+// interrupt notes that an attempt is given up. A full worker is only more waiting.
+func (t *timeline) interrupt(workerWasFull bool) {
+	t.charge(&t.beforeOutputNS, t.firstOutputNS)
+	t.charge(&t.duringOutputNS, t.lastOutputNS)
+	t.recovering = t.recovering || !workerWasFull
+}
+
+// close returns the ledger of a job whose last frame arrived at endNS.
+func (t *timeline) close(stages []pathStage, endNS int64) metrics.Ledger {
+	if t.recovering {
+		t.charge(&t.retryNS, endNS)
+	}
+	path := criticalPath{ledger: make(metrics.Ledger, len(stages)+8), startNS: t.markNS, cursorNS: endNS}
+	path.add(metrics.LedgerQueue, t.queueNS)
+	path.add(metrics.LedgerRetry, t.retryNS)
+	// A failed attempt leaves no reports. Its wait for the first output goes to the first stage, and
+	// the rest to the stage that makes the most tokens, or else to the last.
+	maker := stages[len(stages)-1]
+	for _, stage := range stages {
+		path.add(stage.Name, 0)
+		if stage.ID > 0 && stage.TokensOut > maker.TokensOut {
+			maker = stage
+		}
+	}
+	path.add(stages[0].Name, t.beforeOutputNS)
+	path.add(maker.Name, t.duringOutputNS)
+	path.walk(stages)
+	return path.ledger
+}
+
+// pathStage is a stage's report, with the clock that its times are by.
+type pathStage struct {
+	*wire.Report
+	clock remoteClock
+}
+
+// criticalPath walks back in time from a job's end. It stays in a stage as far back as that stage
+// worked without waiting, and then follows the message that woke it to its sender. So work that
+// another stage hid is not counted, and each moment is counted once.
+type criticalPath struct {
+	ledger metrics.Ledger
+	// The time from startNS to cursorNS, by the orchestrator's clock, is not in the ledger yet.
+	startNS, cursorNS int64
+}
+
+func (p *criticalPath) add(entry string, ns int64) {
+	p.ledger[entry] += metrics.Milliseconds(time.Duration(ns))
+}
+
+// back moves the cursor to toNS as far as it can, and returns the stretch passed. Its limits absorb
+// the error in clock offsets.
+func (p *criticalPath) back(toNS int64) (fromNS, untilNS int64) {
+	untilNS = p.cursorNS
+	p.cursorNS = min(p.cursorNS, max(toNS, p.startNS))
+	return p.cursorNS, untilNS
+}
+
+func (p *criticalPath) transferSince(ns int64) {
+	fromNS, untilNS := p.back(ns)
+	p.add(metrics.LedgerTransfer, untilNS-fromNS)
+}
+
+func (p *criticalPath) walk(stages []pathStage) {
+	position := len(stages) - 1
+	leftNS := stages[position].EndedNS // when the path leaves the stage, by the stage's clock
+	for ; position >= 0; position-- {
+		if stages[position].EndedNS == 0 {
+			return // a stage that did not measure itself leaves the rest to "other"
+		}
+		p.transferSince(stages[position].clock.ours(leftNS))
+		previous := pathStage{Report: &wire.Report{}}
+		if position > 0 {
+			previous = stages[position-1]
+		}
+		leftNS = p.walkStage(stages[position], previous, leftNS)
+	}
+	p.transferSince(p.startNS)
+}
+
+// walkStage follows the path through one stage, and returns when it left the previous one.
+func (p *criticalPath) walkStage(stage, previous pathStage, leftNS int64) int64 {
+	for i := len(stage.Wakes) - 1; i >= 0; i-- {
+		wake := stage.Wakes[i]
+		if wake.AtNS > leftNS {
+			continue
+		}
+		p.workSince(stage, stage.clock.ours(wake.AtNS))
+		if wake.ReadingSinceNS == 0 {
+			if wake.SentNS == 0 {
+				return previous.EndedNS
+			}
+			return wake.SentNS
+		}
+		// A stream held the stage up. Until its bytes were all made, that was the sender's work.
+		readingSinceNS := stage.clock.ours(wake.ReadingSinceNS)
+		if previous.clock.ours(previous.HandoffReadyNS) > readingSinceNS {
+			return previous.HandoffReadyNS
+		}
+		p.transferSince(readingSinceNS)
+		leftNS = wake.ReadingSinceNS
+	}
+	// A stage that reports no wakes is taken to have waited until its input ended.
+	p.workSince(stage, max(stage.clock.ours(stage.StartedNS), previous.clock.ours(previous.EndedNS)))
+	return previous.EndedNS
+}
+
+// workSince charges a stretch to a stage, less the parts that its spans give to other entries. A span
+// that lies partly in the stretch counts in proportion.
+func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
+	fromNS, untilNS := p.back(sinceNS)
+	ownNS := untilNS - fromNS
+	for _, span := range stage.Spans {
+		overlapNS := min(untilNS, stage.clock.ours(span.ToNS)) - max(fromNS, stage.clock.ours(span.FromNS))
+		if overlapNS <= 0 {
+			continue
+		}
+		share := float64(overlapNS) / float64(span.ToNS-span.FromNS)
+		for entry, part := range span.Parts {
+			if isLedgerPart(entry) {
+				ns := min(max(0, int64(share*float64(part))), ownNS)
+				p.add(entry, ns)
+				ownNS -= ns
+			}
+		}
+	}
+	p.add(stage.Name, ownNS)
+}
+
+// isLedgerPart reports whether a stage may give some of its time to this entry.
+func isLedgerPart(entry string) bool {
+	switch entry {
+	case metrics.LedgerQueue, metrics.LedgerPreprocess, metrics.LedgerTransfer, metrics.LedgerExpertWait, metrics.LedgerBatchWait:
+		return true
+	}
+	return false
+}

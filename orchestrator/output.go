@@ -1,0 +1,65 @@
+package orchestrator
+
+import (
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// output is all that a job has put out. Each attempt sends its output from the start, so the part
+// that is here already is compared and dropped: nothing is repeated, and nothing is lost.
+type output struct {
+	text, data []byte
+	tokens     []int32
+	logprobs   []wire.Logprob
+	// How far the running attempt has come.
+	textAt, dataAt, tokensAt int
+	logprobBytes             int
+}
+
+var errDiverged = &wire.Error{
+	Code: wire.ErrStageFailed.Code, Retryable: true,
+	Message: "after a failover the output differed from what had been streamed: a stage is not deterministic",
+}
+
+func (o *output) rewind() { o.textAt, o.dataAt, o.tokensAt = 0, 0, 0 }
+
+// add returns the part of chunk that is new. Output that differs from an earlier attempt's replaces
+// it, unless that was streamed.
+func (o *output) add(chunk wire.Chunk, streamed bool) (fresh wire.Chunk, err *wire.Error) {
+	text, textDiffers := extend(&o.text, &o.textAt, []byte(chunk.Text))
+	data, dataDiffers := extend(&o.data, &o.dataAt, chunk.Data)
+	tokens, tokensDiffer := extend(&o.tokens, &o.tokensAt, chunk.Tokens)
+	if streamed && (textDiffers || dataDiffers || tokensDiffer) {
+		return fresh, errDiverged
+	}
+	logprobs := chunk.Logprobs[max(0, len(chunk.Logprobs)-len(tokens)):]
+	o.logprobs = append(o.logprobs[:min(len(o.logprobs), len(o.tokens)-len(tokens))], logprobs...)
+	o.logprobBytes += (&wire.Chunk{Logprobs: logprobs}).SizeBytes()
+	if len(o.text)+len(o.data)+4*len(o.tokens)+o.logprobBytes > wire.MaxOutputBytes {
+		return fresh, wire.ErrStageFailed.Withf("the output is over the limit of %d bytes", wire.MaxOutputBytes)
+	}
+	return wire.Chunk{Text: chunk.Text[len(chunk.Text)-len(text):], Tokens: tokens, Logprobs: logprobs, Data: data}, nil
+}
+
+// close drops what only an earlier attempt put out.
+func (o *output) close(streamed bool) *wire.Error {
+	if streamed && (o.textAt < len(o.text) || o.dataAt < len(o.data) || o.tokensAt < len(o.tokens)) {
+		return errDiverged
+	}
+	o.text, o.data, o.tokens = o.text[:o.textAt], o.data[:o.dataAt], o.tokens[:o.tokensAt]
+	o.logprobs = o.logprobs[:min(len(o.logprobs), o.tokensAt)]
+	return nil
+}
+
+// extend writes piece into held at *at, and returns the end of piece that held did not have.
+func extend[T comparable](held *[]T, at *int, piece []T) (fresh []T, differs bool) {
+	for len(piece) > 0 && *at < len(*held) && (*held)[*at] == piece[0] {
+		piece, *at = piece[1:], *at+1
+	}
+	if len(piece) == 0 {
+		return nil, false
+	}
+	differs = *at < len(*held)
+	*held = append((*held)[:*at], piece...)
+	*at = len(*held)
+	return piece, differs
+}

@@ -1,0 +1,229 @@
+package orchestrator
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// needs is what routing must know of a job.
+type needs struct {
+	stages int
+	prefix uint64 // a hash of the prompt's start, or 0 for a short prompt
+	avoid  *worker
+	// fingerprint and arithmetic are those of the attempt that made the output so far.
+	fingerprint, arithmetic string
+}
+
+type routing int
+
+const (
+	routed   routing = iota
+	noRoom           // there are workers, and some stage's are all full
+	noWorker         // some stage has none that fits
+)
+
+// What counts against a replica beside its load, which is about 0 to 1. Each outweighs all below it.
+const (
+	costDoubtful        = 16 // it failed this job, or its announcement is overdue
+	costOtherArithmetic = 8
+	costAllSlotsBusy    = 4
+	costOtherHost       = 2 // hand-offs are large
+	costOtherProcess    = 1
+	// A replica that has seen the prompt's start wins while it has up to this many more jobs.
+	prefixWorthJobs = 2.5
+
+	overdueTicks = 3
+	prefixBytes  = 256
+	maxPrefixes  = 4096
+	// lossyArithmetic is the entry in a result's lossy list.
+	lossyArithmetic = "mixed_instruction_sets"
+)
+
+func (o *Orchestrator) wholePipeline() needs { return needs{stages: len(o.config.Stages)} }
+
+// route picks a replica for each stage, all with one model.
+func (o *Orchestrator) route(n needs) (route []*replica, outcome routing) {
+	outcome = noWorker
+	for _, fingerprint := range o.fingerprints(n) {
+		route, attempt := o.routeModel(n, fingerprint)
+		if attempt == routed {
+			return route, routed
+		}
+		outcome = min(outcome, attempt)
+	}
+	return nil, outcome
+}
+
+// fingerprints lists the models that a job could run on. The empty one stands for no model.
+func (o *Orchestrator) fingerprints(n needs) []string {
+	var all []string
+	for _, w := range o.workers {
+		for _, r := range w.replicas {
+			if r.Fingerprint != "" && n.fingerprint == "" && !slices.Contains(all, r.Fingerprint) {
+				all = append(all, r.Fingerprint)
+			}
+		}
+	}
+	if len(all) == 0 {
+		return []string{n.fingerprint}
+	}
+	return all
+}
+
+func (o *Orchestrator) routeModel(n needs, fingerprint string) ([]*replica, routing) {
+	route, outcome := make([]*replica, n.stages), routed
+	var previous *replica
+	for position := range route {
+		exists, least := false, 0.0
+		for _, w := range o.workers {
+			r := w.replica(o.config.Stages[position].Name)
+			if r == nil || w.state() != "" || r.Fingerprint != "" && r.Fingerprint != fingerprint {
+				continue
+			}
+			exists = true
+			if cost := o.cost(r, previous, n); o.hasRoom(r) && (route[position] == nil || cost < least) {
+				route[position], least = r, cost
+			}
+		}
+		if !exists {
+			return nil, noWorker
+		}
+		if previous = route[position]; previous == nil {
+			outcome = noRoom
+		} else {
+			n.arithmetic = cmp.Or(n.arithmetic, previous.Arithmetic)
+		}
+	}
+	return route, outcome
+}
+
+// hasRoom always allows this orchestrator its share, or a busy peer that refills each place at once would starve it.
+func (o *Orchestrator) hasRoom(r *replica) bool {
+	capacity := max(1, r.Capacity)
+	return !r.full && (r.bound+r.foreign < capacity || r.bound < max(1, capacity/(len(o.peers)+1)))
+}
+
+func (o *Orchestrator) cost(r, previous *replica, n needs) float64 {
+	w, jobs := r.worker, float64(r.bound+r.foreign)
+	cost := 0.0
+	if w == n.avoid || o.ticks-w.heardTick >= overdueTicks {
+		cost += costDoubtful
+	}
+	if n.arithmetic != "" && r.Arithmetic != "" && r.Arithmetic != n.arithmetic {
+		cost += costOtherArithmetic
+	}
+	if jobs >= float64(cmp.Or(r.Concurrency, r.Capacity)) {
+		cost += costAllSlotsBusy
+	}
+	switch {
+	case previous == nil:
+		if n.prefix != 0 && o.prefixes[n.prefix] == w {
+			jobs -= prefixWorthJobs
+		}
+	case previous.Fingerprint == "" || r.Fingerprint == "" || previous.worker == w:
+	case previous.worker.Host == w.Host:
+		cost += costOtherProcess
+	default:
+		cost += costOtherHost
+	}
+	return cost + jobs/float64(max(1, r.Capacity))
+}
+
+// pin notes what a route means for the job's later attempts, and for jobs with the same prompt.
+func (o *Orchestrator) pin(j *job, route []*replica) {
+	if j.timeline.firstOutputNS == 0 {
+		j.needs.arithmetic, j.lossy = "", nil
+	}
+	for _, r := range route {
+		j.needs.arithmetic = cmp.Or(j.needs.arithmetic, r.Arithmetic)
+		if r.Arithmetic != "" && r.Arithmetic != j.needs.arithmetic {
+			j.lossy = []string{lossyArithmetic}
+		}
+	}
+	if j.needs.prefix != 0 {
+		if len(o.prefixes) >= maxPrefixes {
+			clear(o.prefixes)
+		}
+		o.prefixes[j.needs.prefix] = route[0].worker
+	}
+}
+
+func fingerprintOf(route []*replica) (fingerprint string) {
+	for _, r := range route {
+		fingerprint = cmp.Or(fingerprint, r.Fingerprint)
+	}
+	return fingerprint
+}
+
+func prefixHash(job *Job) uint64 {
+	start := make([]byte, 0, prefixBytes)
+	add := func(text string) { start = append(start, text[:min(len(text), prefixBytes-len(start))]...) }
+	add(job.Prompt.Text)
+	for _, message := range job.Messages {
+		add(message.Content)
+	}
+	for _, token := range job.Prompt.Tokens[:min(len(job.Prompt.Tokens), (prefixBytes-len(start))/4)] {
+		start = binary.LittleEndian.AppendUint32(start, uint32(token))
+	}
+	if len(start) < prefixBytes {
+		return 0
+	}
+	return xxh3.Hash(start)
+}
+
+// whyNoRoute explains an outcome of noWorker.
+func (o *Orchestrator) whyNoRoute(n needs) string {
+	var models []string
+	for _, stage := range o.config.Stages[:n.stages] {
+		usable, unusable := false, ""
+		for _, w := range o.workers {
+			switch r := w.replica(stage.Name); {
+			case r == nil:
+			case w.state() != "":
+				unusable = fmt.Sprintf(" that takes jobs (%s: %s)", w.Replica, w.state())
+			default:
+				usable = true
+				if model := stage.Name + " has " + describeModel(r); r.Fingerprint != "" && !slices.Contains(models, model) {
+					models = append(models, model)
+				}
+			}
+		}
+		if !usable {
+			return fmt.Sprintf("stage %s has no worker%s: start one", stage.Name, unusable)
+		}
+	}
+	if n.fingerprint != "" {
+		return "no workers have the model that began this job: " + strings.Join(models, ", ")
+	}
+	return "the workers' models differ: " + strings.Join(models, ", ")
+}
+
+func describeModel(r *replica) string {
+	return fmt.Sprintf("%s (%s)", r.Model, wire.Clip(r.Fingerprint, 12))
+}
+
+// noteUnpaired says, once, which replicas get no jobs because the other stages have another model.
+func (o *Orchestrator) noteUnpaired() {
+	fingerprints := o.fingerprints(needs{})
+	for _, w := range o.workers {
+		for _, r := range w.replicas {
+			unpaired := false
+			if len(fingerprints) > 1 && r.Fingerprint != "" {
+				_, outcome := o.routeModel(o.wholePipeline(), r.Fingerprint)
+				unpaired = outcome == noWorker
+			}
+			if unpaired && !r.unpaired {
+				o.config.Log.Warn("a worker gets no jobs: the other stages' workers have another model",
+					"replica", w.Replica, "stage", r.Stage, "model", describeModel(r))
+			}
+			r.unpaired = unpaired
+		}
+	}
+}

@@ -1,0 +1,204 @@
+package orchestrator
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const (
+	// group makes NATS give each request to one of the orchestrators.
+	group = "orchestrators"
+	// maxQueries are answered at once. More wait in NATS's bounded buffer.
+	maxQueries   = 64
+	queryTimeout = 30 * time.Second
+)
+
+// Backlog is the durable queue, as far as the orchestrator's subjects need it.
+type Backlog interface {
+	// Enqueue stores a job that came with no reply subject.
+	Enqueue(ctx context.Context, body []byte) error
+	// Lookup returns the answer to a request for a job's result: the result, or its status.
+	Lookup(ctx context.Context, id string) (reply []byte, err error)
+	// Cancel cancels a job that runs on no orchestrator, and returns "cancelled", "finished" or "not_found".
+	Cancel(ctx context.Context, id string) (status string, err error)
+}
+
+// SetBacklog attaches the durable queue, which itself needs the orchestrator to start.
+func (o *Orchestrator) SetBacklog(backlog Backlog) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.backlog = backlog
+}
+
+func (o *Orchestrator) currentBacklog() Backlog {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.backlog
+}
+
+func (o *Orchestrator) subscribe(messages chan *nats.Msg) (err error) {
+	keep := func(subscription *nats.Subscription, failure error) *nats.Subscription {
+		if failure != nil {
+			err = failure
+		} else {
+			o.subscriptions = append(o.subscriptions, subscription)
+		}
+		return subscription
+	}
+	for _, subject := range []string{o.prefix.Inbox(o.inbox), o.prefix.Workers(), o.prefix.Orchestrators()} {
+		keep(o.conn.ChanSubscribe(subject, messages))
+	}
+	keep(o.conn.Subscribe(o.prefix.Internal(askCancel), o.answerPeerCancel))
+	keep(o.conn.Subscribe(o.prefix.Internal(askRunning), o.answerPeerRunning))
+	keep(o.conn.Subscribe(o.prefix.Internal(askStats), o.answerPeerStats))
+	keep(o.conn.QueueSubscribe(o.prefix.Cancel(), group, o.query(o.answerCancel)))
+	keep(o.conn.QueueSubscribe(o.prefix.Result(), group, o.query(o.answerResult)))
+	keep(o.conn.QueueSubscribe(o.prefix.Stats(), group, o.query(o.answerStats)))
+	o.intake = keep(o.conn.QueueSubscribe(o.prefix.Jobs(), group, o.takeJob))
+	return err
+}
+
+// hold makes Close wait for a goroutine that calls goroutines.Done. It fails once Close has begun.
+func (o *Orchestrator) hold() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.ctx.Err() != nil {
+		return false
+	}
+	o.goroutines.Add(1)
+	return true
+}
+
+// takeJob admits in the subscription's goroutine, so that jobs keep their order.
+func (o *Orchestrator) takeJob(message *nats.Msg) {
+	if message.Reply == "" {
+		o.query(o.enqueueJob)(message)
+		return
+	}
+	request, err := wire.ParseJob(message.Data)
+	if !o.hold() {
+		_ = emitJSON(message.Respond, o.refuse(request.ID, errShutdown))
+		return
+	}
+	var j *job
+	if err == nil {
+		j, err = o.admit(request, request.Stream, false)
+	}
+	if err != nil {
+		_ = emitJSON(message.Respond, o.refuse(request.ID, err)) // a caller that is gone needs no answer
+		o.goroutines.Done()
+		return
+	}
+	go func() {
+		defer o.goroutines.Done()
+		o.reply(message, o.follow(context.Background(), j, func(delta Delta) error { return emitJSON(message.Respond, delta) }))
+	}()
+}
+
+func (o *Orchestrator) reply(message *nats.Msg, result Result) {
+	// Not o.ctx: a job that ends just before Close still gets its answer.
+	encoded, err := o.encode(context.Background(), result, shelfDirect)
+	if err != nil {
+		encoded, _ = wire.Marshal(wire.Failure(result.ID, wire.ErrOverloaded.Withf("%v", err))) // strings cannot fail
+	}
+	if err := message.Respond(encoded); err != nil {
+		o.config.Log.Warn("cannot send a result", "job", result.ID, "error", err)
+	}
+}
+
+// query makes a handler that answers in a goroutine of its own. An error is sent as a failure.
+func (o *Orchestrator) query(answer func(ctx context.Context, body []byte) ([]byte, error)) nats.MsgHandler {
+	return func(message *nats.Msg) {
+		if !o.hold() {
+			return
+		}
+		o.querySlots <- struct{}{}
+		go func() {
+			defer o.goroutines.Done()
+			defer func() { <-o.querySlots }()
+			ctx, cancel := context.WithTimeout(o.ctx, queryTimeout)
+			defer cancel()
+			data, err := answer(ctx, message.Data)
+			if message.Reply != "" {
+				_ = message.RespondMsg(replyOf(data, err)) // a caller that is gone needs no answer
+			} else if err != nil {
+				o.config.Log.Warn("a message with no reply subject failed", "subject", message.Subject, "error", err)
+			}
+		}()
+	}
+}
+
+func replyOf(data []byte, err error) *nats.Msg {
+	if err == nil {
+		return &nats.Msg{Data: data}
+	}
+	cause := wire.AsError(err, wire.ErrOverloaded)
+	data, _ = wire.Marshal(map[string]*wire.Error{"error": cause}) // strings cannot fail
+	return &nats.Msg{Data: data, Header: nats.Header{wire.ErrorHeader: {cause.Code}}}
+}
+
+func (o *Orchestrator) enqueueJob(ctx context.Context, body []byte) ([]byte, error) {
+	backlog := o.currentBacklog()
+	if backlog == nil {
+		return nil, wire.ErrInvalidJob.Withf("there is no durable queue here, so a job needs a reply subject")
+	}
+	return nil, backlog.Enqueue(ctx, body)
+}
+
+// parseQuery also takes a bare id, which is easier to type.
+func parseQuery(body []byte) (query wire.Query, err error) {
+	if body = bytes.TrimSpace(body); wire.ValidID(string(body)) {
+		return wire.Query{ID: string(body)}, nil
+	}
+	if json.Unmarshal(body, &query) != nil || !wire.ValidID(query.ID) && !wire.ValidID(query.Ref) {
+		return query, errBadQuery
+	}
+	return query, nil
+}
+
+var errBadQuery = wire.ErrInvalidJob.Withf(`expected {"id": "…"}, with an id of 1 to %d of A-Z, a-z, 0-9, _ and -`, wire.MaxIDBytes)
+
+func (o *Orchestrator) answerCancel(ctx context.Context, body []byte) ([]byte, error) {
+	query, err := parseQuery(body)
+	if err != nil {
+		return nil, err
+	}
+	status, err := o.Cancel(ctx, query.ID)
+	if err != nil {
+		return nil, err
+	}
+	return wire.Marshal(wire.Status{ID: query.ID, Status: status})
+}
+
+func (o *Orchestrator) answerResult(ctx context.Context, body []byte) ([]byte, error) {
+	query, err := parseQuery(body)
+	if err != nil {
+		return nil, err
+	}
+	if wire.ValidID(query.Ref) {
+		return o.store.get(ctx, query.Ref, query.Piece)
+	}
+	status := wire.Status{ID: query.ID, Status: wire.StatusNotFound}
+	if query.Running {
+		if o.runsAnywhere(ctx, query.ID) {
+			status.Status = wire.StatusPending
+		}
+	} else if backlog := o.currentBacklog(); backlog != nil {
+		return backlog.Lookup(ctx, query.ID)
+	}
+	return wire.Marshal(status)
+}
+
+func (o *Orchestrator) answerStats(ctx context.Context, _ []byte) ([]byte, error) {
+	summary, err := o.Summary(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return wire.Marshal(summary)
+}

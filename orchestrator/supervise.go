@@ -1,0 +1,135 @@
+package orchestrator
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// A tick is one wire.BeatInterval in which NATS worked.
+const (
+	// deadTicks of silence (2 to 2.4 s) make a worker or another orchestrator count as dead.
+	deadTicks = 6
+	// lostTicks in which no stage works on an attempt show that all wait for a message that will not come.
+	lostTicks = deadTicks + 1
+	// clockTicks (10 s) pass between two looks at a worker's clock.
+	clockTicks = 25
+)
+
+// ticksIn is a number of ticks that spans at least d, wherever between two ticks it starts.
+func ticksIn(d time.Duration) int { return int((d+wire.BeatInterval-1)/wire.BeatInterval) + 1 }
+
+func (o *Orchestrator) beat(beat wire.Beat) {
+	beat.Version, beat.Inbox = wire.Version, o.inbox
+	message, _ := json.Marshal(beat)                      // strings and booleans cannot fail
+	_ = o.conn.Publish(o.prefix.Orchestrators(), message) // the next follows soon
+}
+
+func (o *Orchestrator) hearBeat(message []byte) {
+	var beat wire.Beat
+	if json.Unmarshal(message, &beat) != nil {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case beat.Inbox == o.inbox:
+		// Beats that were held up arrive together, and count as one.
+		if !beat.Hello && time.Since(o.lastTick) > wire.BeatInterval/2 {
+			o.lastTick = time.Now()
+			o.tick()
+		}
+	case beat.Gone:
+		delete(o.peers, beat.Inbox)
+	default:
+		if _, known := o.peers[beat.Inbox]; !known {
+			o.beat(wire.Beat{Hello: true}) // so that a newcomer knows whom to ask at once
+		}
+		o.peers[beat.Inbox] = o.ticks
+	}
+}
+
+// tick looks for all that shows by not happening.
+func (o *Orchestrator) tick() {
+	o.ticks++
+	maps.DeleteFunc(o.peers, func(_ string, heardTick int) bool { return o.ticks-heardTick >= deadTicks })
+	for _, w := range slices.Clone(o.workers) {
+		if o.ticks-w.heardTick >= deadTicks {
+			o.lose(w, workerDied)
+		} else if w.clock.wantsSample() || o.ticks%clockTicks == 0 {
+			o.askTime(w)
+		}
+	}
+	for _, a := range o.attempts {
+		o.check(a)
+	}
+	o.expireUnroutable()
+	o.noteUnpaired()
+	o.schedule()
+}
+
+// review compares a replica's announcement with the attempts that are bound to it.
+func (o *Orchestrator) review(r *replica, position int) {
+	held := make(map[string]bool, len(r.Working)+len(r.Waiting))
+	r.foreign = 0
+	for _, id := range slices.AppendSeq(slices.Clip(r.Waiting), maps.Keys(r.Working)) {
+		held[id] = true
+		if !strings.HasPrefix(id, o.inbox) {
+			r.foreign++
+		} else if o.attempts[id] == nil {
+			_ = o.send(r.worker.Inbox, wire.Frame{Kind: wire.KindCancel, Attempt: id, To: position}) // the first may have been lost
+		}
+	}
+	for id, a := range o.attempts {
+		if position >= len(a.route) || a.route[position] != r {
+			continue
+		}
+		a.passed[position] = !held[id] && position < a.reached
+		if held[id] {
+			a.reached = max(a.reached, position)
+		}
+		if progress, working := r.Working[id]; working {
+			a.workedTick = o.ticks
+			if progress != a.progress[position] {
+				a.progress[position], a.progressTick = progress, o.ticks
+			}
+		}
+	}
+}
+
+// check repeats an attempt that nobody works on, or that does not progress.
+func (o *Orchestrator) check(a *attempt) {
+	switch {
+	case o.ticks-a.workedTick >= lostTicks:
+		if i := slices.IndexFunc(a.route, func(r *replica) bool { return r.worker.lost != "" }); i >= 0 {
+			o.retry(a, a.route[i].worker.lost, a.route[i])
+		} else {
+			o.retry(a, messageLost, a.route[a.reached])
+		}
+	case o.ticks-a.progressTick > ticksIn(o.config.StallTimeout):
+		i := slices.IndexFunc(a.route, func(r *replica) bool { _, working := r.Working[a.id]; return working })
+		if i >= 0 {
+			o.retry(a, workerStalled, a.route[i])
+		}
+	}
+}
+
+// expireUnroutable ends the jobs that have waited too long for a stage to have any worker.
+func (o *Orchestrator) expireUnroutable() {
+	for place := o.waiting.Front(); place != nil; {
+		j := place.Value.(*job)
+		place = place.Next()
+		if j.queued {
+			continue
+		}
+		if _, outcome := o.route(j.needs); outcome != noWorker {
+			j.noWorkerTicks = 0
+		} else if j.noWorkerTicks++; j.noWorkerTicks >= ticksIn(o.config.NoWorkerTimeout) {
+			o.end(j, wire.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.whyNoRoute(j.needs)))
+		}
+	}
+}
