@@ -31,7 +31,7 @@ type attempt struct {
 type setback string
 
 const (
-	workerDied    setback = "worker_died"
+	workerDied    setback = "worker_lost"
 	workerStalled setback = "worker_stalled"
 	workerLeft    setback = "worker_left"
 	workerBusy    setback = "worker_busy"

@@ -24,8 +24,9 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []wire
 	for position, r := range a.route {
 		report := &reports[position]
 		report.ID, report.Name, report.Replica, report.OutputType = position, r.Stage, r.worker.Replica, o.outputType(position)
-		if report.GenMS == 0 && report.StartedNS > 0 {
-			report.GenMS = metrics.Milliseconds(time.Duration(max(0, report.EndedNS-report.StartedNS)))
+		if beganNS := cmp.Or(report.BeganNS, report.StartedNS); beganNS > 0 {
+			report.StartMS = metrics.Milliseconds(time.Duration(max(0, r.worker.clock.ours(beganNS)-a.job.timeline.admittedNS)))
+			report.GenMS = cmp.Or(report.GenMS, metrics.Milliseconds(time.Duration(max(0, report.EndedNS-beganNS))))
 		}
 	}
 	return reports
@@ -33,15 +34,11 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []wire
 
 // snapshot returns a running job's figures so far.
 func (o *Orchestrator) snapshot(a *attempt, encoded []json.RawMessage) *metrics.Stats {
-	stats := a.job.record.Snapshot()
-	for position, report := range o.readReports(a, encoded) {
-		stats.Stages = append(stats.Stages, metrics.Stage{})
-		stats.Stages[position].Merge(report.Stage)
-		if stats.E2E.TotalTokens += report.TokensOut; position == 0 {
-			stats.E2E.TotalTokens += report.TokensIn
-		}
+	var stages []metrics.Stage
+	for _, report := range o.readReports(a, encoded) {
+		stages = append(stages, report.Stage)
 	}
-	return &stats
+	return new(a.job.record.Snapshot(stages...))
 }
 
 // assemble makes the result of an attempt whose last frame has arrived.

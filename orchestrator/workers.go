@@ -132,7 +132,7 @@ func (o *Orchestrator) publishWorker(w *worker) {
 		}
 		o.config.Metrics.SetWorker(metrics.Worker{
 			Stage: r.Stage, Replica: w.Replica, Host: w.Host, Model: r.Model, State: state,
-			Running: len(r.Working) + len(r.Waiting), Capacity: r.Capacity, Engine: w.Engine,
+			Running: len(r.Working) + len(r.Waiting), Capacity: r.Capacity, Flow: r.Flow, Engine: w.Engine,
 		})
 	}
 }

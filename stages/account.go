@@ -36,8 +36,8 @@ type Report struct {
 
 // account gathers a task's report. Task.mu guards it.
 type account struct {
-	report             wire.Report
-	beganNS, lastOutNS int64
+	report    wire.Report
+	lastOutNS int64
 	// The streamed hand-off ran from streamFromNS to streamToNS.
 	streamFromNS, streamToNS int64
 }
@@ -48,6 +48,7 @@ func (t *Task) Report(report Report) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.events++
+	t.pool.tokensIn.Add(int64(report.TokensIn))
 	r := &t.account.report
 	r.Merge(metrics.Stage{
 		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize, Figures: report.Figures,
@@ -104,7 +105,7 @@ func (a *account) wake(wake wire.Wake) {
 
 // begin notes that the task has its slot.
 func (a *account) begin(nowNS int64, queued bool) {
-	a.beganNS = nowNS
+	a.report.BeganNS = nowNS
 	if queued {
 		a.span(wholeSpan(metrics.LedgerQueue, a.report.StartedNS, nowNS))
 	}
@@ -117,7 +118,7 @@ func (a *account) noteOutput(chunk *Chunk, nowNS int64) {
 	r := &a.report
 	r.OutputUnits += max(1, len(chunk.Tokens))
 	if a.lastOutNS == 0 {
-		r.FirstOutputMS = milliseconds(nowNS - a.beganNS)
+		r.FirstOutputMS = milliseconds(nowNS - a.report.BeganNS)
 	} else if len(r.GapsMS) < maxGaps {
 		r.GapsMS = append(r.GapsMS, float64((nowNS-a.lastOutNS)/1000)/1000) // whole microseconds keep the JSON short
 	}
@@ -155,7 +156,7 @@ func (t *Task) reports(final bool) ([]json.RawMessage, error) {
 		t.account.close(t.now())
 	} else {
 		brief := t.account.report.Stage
-		brief.GapsMS, brief.GenMS = nil, milliseconds(t.now()-t.account.beganNS)
+		brief.GapsMS, brief.GenMS = nil, milliseconds(t.now()-t.account.report.BeganNS)
 		report = brief
 	}
 	encoded, err := json.Marshal(report)

@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
 )
 
 // orphanBeats of silence (5 s) make an orchestrator count as gone.
@@ -37,6 +38,7 @@ func (w *Worker) stateOf(p *pool) wire.StageState {
 	state := wire.StageState{
 		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency,
 		Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic,
+		Flow:    metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
 		Working: make(map[string]int64, p.held),
 	}
 	var queued []string

@@ -42,6 +42,7 @@ func (t *Task) Pass(ctx context.Context, value any, sizeBytes int64, release fun
 	offer := t.worker.transfers.Lend(transfer.Loan{Value: value, SizeBytes: sizeBytes, Release: release})
 	t.mu.Lock()
 	t.sending.loan = &offer
+	t.pool.sentBytes.Add(sizeBytes)
 	t.account.report.Sent = t.transferEnd(transfer.Timing{Transport: transfer.Local, SizeBytes: sizeBytes, Busy: time.Since(since), Last: time.Now()})
 	t.mu.Unlock()
 	if err := t.sendOffer(ctx, offer); err != nil {
@@ -83,6 +84,7 @@ func (t *Task) Stream(ctx context.Context, write func(io.Writer) error) error {
 	t.sending.writer = nil
 	if err == nil {
 		t.account.report.Sent = t.transferEnd(timing)
+		t.pool.sentBytes.Add(timing.SizeBytes)
 		t.account.noteStream(since, t.now())
 	}
 	return err

@@ -36,6 +36,8 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 	case t.work.Err() != nil:
 		return context.Cause(t.work)
 	}
+	t.pool.tokensOut.Add(int64(len(chunk.Tokens)))
+	t.pool.sentBytes.Add(int64(chunk.SizeBytes()))
 	t.sendMu.Lock()
 	defer t.sendMu.Unlock()
 	since := t.now()

@@ -130,7 +130,7 @@ func (t *Task) process() (err error) {
 		}
 		t.mu.Lock()
 		t.watched = nil
-		t.account.report.GenMS = milliseconds(t.now() - t.account.beganNS)
+		t.account.report.GenMS = milliseconds(t.now() - t.account.report.BeganNS)
 		t.mu.Unlock()
 		<-t.pool.slots
 	}()

@@ -76,6 +76,8 @@ type pool struct {
 	slots chan struct{}
 	held  int   // tasks running or queued; Worker.mu guards this and the next
 	done  int64 // tasks that have ended
+
+	tokensIn, tokensOut, sentBytes atomic.Int64
 }
 
 func (p *pool) capacity() int { return p.Concurrency + p.Queue }

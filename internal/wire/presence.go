@@ -43,7 +43,8 @@ type StageState struct {
 	// Fingerprint identifies the weights. A stage with none pairs with any.
 	Fingerprint string `json:"fingerprint,omitempty"`
 	// Arithmetic names the device and instruction set. Two that differ may compute different bits.
-	Arithmetic string `json:"arithmetic,omitempty"`
+	Arithmetic string       `json:"arithmetic,omitempty"`
+	Flow       metrics.Flow `json:"flow,omitzero"`
 
 	// Working has the attempts that are being worked on, each with a number that changes as it progresses.
 	Working map[string]int64 `json:"working,omitempty"`

@@ -9,7 +9,8 @@ import (
 // Report is one stage's account of one attempt. Its times are Unix nanoseconds by the worker's clock.
 type Report struct {
 	metrics.Stage
-	StartedNS int64 `json:"started_ns"` // the first frame arrived
+	StartedNS int64 `json:"started_ns"`         // the first frame arrived
+	BeganNS   int64 `json:"began_ns,omitempty"` // the work began, if that was later
 	EndedNS   int64 `json:"ended_ns"`
 
 	// Wakes, Spans and HandoffReadyNS let the orchestrator follow the critical path.
