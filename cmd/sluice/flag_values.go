@@ -1,10 +1,14 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/memory"
 )
 
 // choice is a flag that takes one of a few words.
@@ -43,5 +47,52 @@ func (c count) Set(text string) error {
 		return fmt.Errorf("use a whole number from 0 to %d", c.limit)
 	}
 	*c.value = n
+	return nil
+}
+
+// byteSize is a flag that takes a size such as 6GiB. Zero stands for automatic.
+type byteSize struct{ value *int64 }
+
+func (s byteSize) String() string { return strconv.FormatInt(*s.value, 10) }
+func (s byteSize) Type() string   { return "size" }
+
+func (s byteSize) Set(text string) (err error) {
+	if *s.value = 0; text != "auto" {
+		*s.value, err = memory.ParseSize(text)
+	}
+	return err
+}
+
+// durationValue is a flag that takes what Go writes (1m30s), days (7d) or plain seconds (90).
+type durationValue struct{ value *time.Duration }
+
+func duration(value *time.Duration, initial time.Duration) durationValue {
+	*value = initial
+	return durationValue{value}
+}
+
+func (d durationValue) Type() string { return "duration" }
+
+func (d durationValue) String() string {
+	if *d.value == 0 {
+		return "0" // which the help leaves out
+	}
+	return d.value.String()
+}
+
+func (d durationValue) Set(text string) error {
+	const day, longest = 24 * time.Hour, 3650 * 24 * time.Hour
+	number, unit := text, time.Second
+	if days, ok := strings.CutSuffix(text, "d"); ok {
+		number, unit = days, day
+	}
+	parsed, err := time.ParseDuration(text)
+	if n, numberErr := strconv.ParseFloat(number, 64); numberErr == nil && n >= 0 && n <= float64(longest/unit) {
+		parsed, err = time.Duration(n*float64(unit)), nil
+	}
+	if err != nil || parsed < 0 || parsed > longest {
+		return errors.New("use a time from 0 to 3650d, such as 30s, 5m or 7d")
+	}
+	*d.value = parsed
 	return nil
 }

@@ -42,7 +42,7 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.logprobs, "logprobs", 0, "put log-probabilities in the result, with this many alternatives")
 	flags.StringVar(&f.date, "date", "", "the chat template's date, as `YYYY-MM-DD` (default: today)")
 	flags.StringVar(&f.finalStage, "final-stage", "", "end the job after this `stage`")
-	flags.DurationVar(&f.timeout, "timeout", 0, "fail a job that takes longer (default: none)")
+	flags.Var(duration(&f.timeout, 0), "timeout", "fail a job that takes longer (default: none)")
 }
 
 // check finds a value out of range before a model is loaded for it.

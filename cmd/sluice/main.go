@@ -21,6 +21,11 @@ const (
 
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
+		runCommand(a),
+		serveCommand(a),
+		orchestratorCommand(a),
+		workerCommand(a),
+		submitCommand(a),
 		pullCommand(a),
 		convertCommand(a),
 		inspectCommand(a),

@@ -1,12 +1,16 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sluice/sluice/internal/spelling"
 )
 
 // app is what all subcommands share. Its fields are set by the time a command's RunE is called.
@@ -50,8 +54,16 @@ Each flag can also be a variable (--max-batch is SLUICE_MAX_BATCH) or a key in t
 	flags.StringVar(&configPath, "config", "", "YAML `file` with flags as keys")
 	flags.Var(format, "log-format", "form of the log on stderr")
 	flags.Var(level, "log-level", "least severe level that is logged")
+	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(commands(a)...)
 	return root
+}
+
+func suggestFlag(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
+		return fmt.Errorf("%w; did you mean %q?", err, "--"+spelling.Nearest(unknown.GetSpecifiedName(), settableFlags(cmd.Flags())))
+	}
+	return err
 }
 
 func (a *app) start(logFormat, logLevel string) error {

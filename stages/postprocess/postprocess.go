@@ -35,8 +35,10 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 		switch {
 		case errors.Is(err, io.EOF) && w.finishReason != "":
 			return nil
-		case errors.Is(err, io.EOF):
-			return errors.New("the tokens ended before the answer did; put prefill, decode and postprocess in this order")
+		case errors.Is(err, io.EOF): // decode's context is shorter than prefill's
+			w.text = w.text[:0]
+			w.finish(wire.FinishLength)
+			return task.Send(ctx, stages.Chunk{Text: string(w.text)})
 		case err != nil:
 			return err
 		}
@@ -64,19 +66,26 @@ func (w *writer) write(in stages.Chunk) stages.Chunk {
 	kept := 0
 	for ; kept < len(in.Tokens) && w.finishReason == ""; kept++ {
 		w.answer.Tokens = append(w.answer.Tokens, in.Tokens[kept])
-		w.finishReason = w.answer.FinishReason()
-		if w.finishReason != wire.FinishStop { // an end token is never text, even if it is not marked special
+		reason := w.answer.FinishReason()
+		if reason != wire.FinishStop { // an end token is never text, even if it is not marked special
 			w.piece = w.answer.Vocabulary.AppendText(w.piece[:0], in.Tokens[kept])
 			w.text, w.stopped = w.stream.add(w.text, w.piece)
 		}
-		if w.finishReason != "" && !w.stopped {
-			w.text, w.stopped = w.stream.end(w.text)
-		}
-		if w.stopped {
-			w.finishReason = wire.FinishStop
+		if reason != "" || w.stopped {
+			w.finish(reason)
 		}
 	}
 	// Log-probabilities belong to the last tokens: those from before a failover have none.
 	dropped := len(in.Tokens) - kept
 	return stages.Chunk{Text: string(w.text), Tokens: in.Tokens[:kept], Logprobs: in.Logprobs[:max(0, len(in.Logprobs)-dropped)]}
+}
+
+// finish releases the text that was held back.
+func (w *writer) finish(reason string) {
+	if !w.stopped {
+		w.text, w.stopped = w.stream.end(w.text)
+	}
+	if w.finishReason = reason; w.stopped {
+		w.finishReason = wire.FinishStop
+	}
 }

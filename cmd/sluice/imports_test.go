@@ -1,0 +1,56 @@
+package main
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// TestImportsPointOneWay checks what each package depends on, directly or not. A name includes the folders below
+// it, unless it ends in $.
+func TestImportsPointOneWay(t *testing.T) {
+	t.Parallel()
+	const (
+		module   = "github.com/sluice/sluice/"
+		models   = "kernels|internal/(engine|model|device|kv|experts|gguf|quant|hub|checkpoint|tokenizer|chat|sampling)"
+		pipeline = "orchestrator|client|transfer|stages$|internal/(wire|broker)"
+		builtIn  = "stages/(prefill|decode|postprocess)|internal/generation"
+	)
+	rules := []struct{ from, never, because string }{
+		{pipeline + "|metrics", models + "|" + builtIn, "the pipeline knows no stage by name, and needs no model"},
+		{models, pipeline + "|" + builtIn + "|github.com/nats-io", "the engine knows nothing of jobs and messages"},
+		{"stages|transfer|client", "orchestrator", "workers and clients reach the orchestrator by NATS alone"},
+		{"orchestrator|client|transfer", "stages", "only workers run stages"},
+		{"metrics|internal/wire", "orchestrator|client|transfer|stages", "records are shared by all"},
+		{"kernels", "internal|metrics", "arithmetic stands alone"},
+		{"internal/(model|experts|kv|device)", "internal/engine", "the engine owns its parts"},
+		{"internal/model", "internal/device/cpu", "the forward pass is written once, for any device"},
+		{pipeline + "|" + models + "|" + builtIn, "internal/(node|console)", "wiring comes last"},
+		{"cmd", "testing|internal/testmodel", "test helpers stay out of the binary"},
+	}
+
+	listing, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, module+"...").Output()
+	check(t, err)
+	for _, rule := range rules {
+		from, never := regexp.MustCompile("^("+rule.from+")(/|$)"), regexp.MustCompile("^("+rule.never+")(/|$)")
+		applied := false
+		for line := range strings.Lines(strings.ReplaceAll(string(listing), module, "")) {
+			packages := strings.Fields(line)
+			if !from.MatchString(packages[0]) {
+				continue
+			}
+			applied = true
+			for _, dependency := range packages[1:] {
+				// The standard library has a folder "internal" too.
+				standard := strings.HasPrefix(dependency, "internal/") && !strings.Contains(string(listing), module+dependency)
+				if never.MatchString(dependency) && !standard {
+					t.Errorf("%s depends on %s, but %s", packages[0], dependency, rule.because)
+				}
+			}
+		}
+		if !applied {
+			t.Errorf("no package matches %s", rule.from)
+		}
+	}
+}

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sluice/sluice/internal/report"
+)
+
+// transferFlag adds --transfer.
+func transferFlag(flags *pflag.FlagSet) *choice {
+	transfer := newChoice("auto", "shm", "nats")
+	flags.Var(transfer, "transfer", "how KV travels from prefill to decode; shm and nats hold inside one process too")
+	return transfer
+}
+
+// logStatsFlag adds --log-stats.
+func logStatsFlag(flags *pflag.FlagSet) *choice {
+	mode := newChoice(string(report.Summary), string(report.Request), string(report.Off))
+	flags.Var(mode, "log-stats", "which tables go to the log; request adds those of each job")
+	return mode
+}
+
+func (a *app) statsLogger(mode string) *report.Logger {
+	options := report.Options{Mode: report.Mode(mode), Out: os.Stderr}
+	if a.logJSON {
+		options.Records = a.log
+	}
+	return report.NewLogger(options)
+}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
+)
+
+type runFlags struct {
+	input              inputFlags
+	model              modelFlags
+	engine             engineFlags
+	transfer, logStats *choice
+}
+
+func runCommand(a *app) *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run [PROMPT]",
+		Short: "Answer a prompt or a file of jobs, with the whole pipeline in this process",
+		Long: `Run the whole pipeline in this process, with no port and no data folder. Text streams to stdout, and tables go
+to stderr. With no prompt it reads stdin, or chats on a terminal.`,
+		Example: `  sluice run "Why is the sky blue?"
+  sluice run --temperature 0 --json < question.txt
+  sluice run --jobs jobs.jsonl > results.jsonl`,
+		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), a, args) },
+	}
+	f.input.register(cmd.Flags())
+	f.model.register(cmd.Flags())
+	f.engine.register(cmd.Flags())
+	f.transfer, f.logStats = transferFlag(cmd.Flags()), logStatsFlag(cmd.Flags())
+	return cmd
+}
+
+func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
+	input, err := f.input.read(ctx, args)
+	if err != nil {
+		return err
+	}
+	file, err := f.model.open(ctx, a)
+	if err != nil {
+		return err
+	}
+
+	stats := a.statsLogger(f.logStats.value)
+	n, err := node.StartLocal(ctx, file, node.Local{
+		Engine:       f.engine.config(a, &f.model),
+		Orchestrator: orchestrator.Config{QueueLimit: 1 + f.input.concurrency},
+		Worker:       stages.Config{Transfer: f.transfer.value},
+		OnFinish:     stats.Request,
+		Log:          a.log,
+	})
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	n.Model.TuneRuntime()
+	err = input.answer(ctx, n.Orchestrator.Run)
+	stats.Summary(n.Metrics.Summary())
+	return err
+}

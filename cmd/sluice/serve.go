@@ -1,0 +1,145 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/orchestrator/httpapi"
+)
+
+func serveCommand(a *app) *cobra.Command {
+	return serverCommand(a, &server{orchestrator: &orchestratorFlags{}, worker: &workerFlags{}}, &cobra.Command{
+		Use:   "serve",
+		Short: "Run an orchestrator and all stages, with embedded NATS unless --nats is given",
+		Example: `  sluice serve
+  nats req --timeout 10m sluice.jobs 'Why is the sky blue?'`,
+	})
+}
+
+func orchestratorCommand(a *app) *cobra.Command {
+	return serverCommand(a, &server{orchestrator: &orchestratorFlags{}}, &cobra.Command{
+		Use:   "orchestrator",
+		Short: "Run an orchestrator without stages, with embedded NATS unless --nats is given",
+	})
+}
+
+func workerCommand(a *app) *cobra.Command {
+	return serverCommand(a, &server{worker: &workerFlags{}}, &cobra.Command{
+		Use:     "worker --stage NAME[,NAME]",
+		Short:   "Run stages for the orchestrators on a NATS server",
+		Example: `  sluice worker --stage prefill,decode --nats nats://10.0.0.1:4222 --memory 6G`,
+	})
+}
+
+// server is a process that runs until it is stopped: an orchestrator, a worker, or both.
+type server struct {
+	orchestrator *orchestratorFlags // nil for a worker alone
+	worker       *workerFlags       // nil for an orchestrator alone
+
+	nats         natsFlags
+	http         httpapi.Config
+	drainTimeout time.Duration
+}
+
+func serverCommand(a *app, s *server, cmd *cobra.Command) *cobra.Command {
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return s.run(cmd.Context(), a) }
+	s.register(cmd.Flags())
+	return cmd
+}
+
+func (s *server) register(flags *pflag.FlagSet) {
+	if s.orchestrator != nil {
+		s.orchestrator.register(flags)
+		flags.StringVar(&s.nats.remote.URL, "nats", "", "`URL` of an outside NATS server, or of a cluster's nodes with commas")
+		s.nats.registerAccess(flags)
+		flags.StringVar(&s.http.Address, "listen", "127.0.0.1:8000", "`address` for HTTP; one that is not loopback needs --token")
+		flags.StringSliceVar(&s.http.AllowedOrigins, "allow-origin", nil, "other `origins` whose web pages may call this server")
+	} else {
+		s.nats.register(flags)
+		// Not --listen, or a config file shared with the orchestrator would send every worker to its port.
+		flags.StringVar(&s.http.Address, "health-listen", "", "`address` for /health (default: no port)")
+		flags.StringSliceVar(&s.worker.stages, "stage", nil, "the `stages` to run, of "+strings.Join(orchestrator.Names(node.ModelPipeline()), ", "))
+	}
+	if s.worker != nil {
+		s.worker.register(flags)
+	}
+	flags.StringVar(&s.http.Token, "token", "", "bearer `token` that HTTP requires; SLUICE_TOKEN keeps it out of the process list")
+	flags.Var(duration(&s.drainTimeout, 30*time.Second), "drain-timeout", "how long running jobs may go on after SIGTERM")
+}
+
+// run takes its ports before it loads the model, so that a port in use shows at once and /health answers meanwhile.
+func (s *server) run(ctx context.Context, a *app) error {
+	config, stages, err := s.plan(a)
+	if err != nil {
+		return err
+	}
+	n, err := node.Connect(config)
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	if s.orchestrator != nil {
+		logLastStats, err := s.orchestrator.start(ctx, a, n)
+		if err != nil {
+			return err
+		}
+		defer logLastStats()
+	}
+
+	state := &serverState{node: n}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	httpURL, stopHTTP, err := serveHTTP(a, s.http, state, stop)
+	if err != nil {
+		return err
+	}
+	defer stopHTTP() //nolint:errcheck // an earlier error is the one to report
+	a.log.Info("listening", "nats", n.URL(), "http", cmp.Or(httpURL, "none"), "prefix", config.Prefix)
+
+	if len(stages) > 0 {
+		if err := s.worker.start(ctx, a, n, stages); err != nil && ctx.Err() == nil {
+			return err
+		}
+	}
+	if ctx.Err() == nil {
+		state.loaded.Store(true)
+		a.log.Info("ready", "stages", cmp.Or(strings.Join(stages, ","), "none"))
+		<-ctx.Done()
+	}
+
+	state.draining.Store(true)
+	a.log.Info("draining; a second signal ends the process now", "timeout", s.drainTimeout.String())
+	drainCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.drainTimeout)
+	defer cancel()
+	n.Drain(drainCtx)
+	return stopHTTP()
+}
+
+// plan checks the flags, and returns the NATS to use and the built-in stages to run here.
+func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
+	config = node.Config{Remote: s.nats.remote, Prefix: string(s.nats.prefix), Log: a.log}
+	builtIn := orchestrator.Names(node.ModelPipeline())
+	if s.orchestrator == nil {
+		if config.Remote.URL == "" {
+			return config, nil, wrongCall("a worker needs --nats")
+		}
+		stages, err = s.worker.chosenStages(builtIn)
+		return config, stages, err
+	}
+	config.Embedded = s.orchestrator.embedded
+	config.Embedded.Token = s.nats.remote.Token
+	if err := s.orchestrator.readPipeline(); err != nil || s.worker == nil {
+		return config, nil, err
+	}
+	foreign := func(name string) bool { return !slices.Contains(builtIn, name) }
+	return config, slices.DeleteFunc(orchestrator.Names(s.orchestrator.config.Stages), foreign), nil
+}

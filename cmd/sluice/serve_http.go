@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/orchestrator/httpapi"
+)
+
+// serverState is what /health tells.
+type serverState struct {
+	node             *node.Node
+	loaded, draining atomic.Bool
+}
+
+func (s *serverState) health() httpapi.Health {
+	switch {
+	case s.draining.Load():
+		return httpapi.Health{Status: "ok", Message: "draining"}
+	case !s.loaded.Load():
+		return httpapi.Health{Status: "loading"}
+	case !s.node.Conn.IsConnected():
+		return httpapi.Health{Status: "error", Message: "no connection to NATS"}
+	case s.node.Orchestrator != nil && !s.node.Orchestrator.Ready():
+		return httpapi.Health{Status: "ok", Message: "a stage has no worker"}
+	}
+	return httpapi.Health{Status: "ok", Serving: true}
+}
+
+// serveHTTP serves in the background, if config has an address. If that fails it calls onFailure, and stop says why.
+func serveHTTP(a *app, config httpapi.Config, state *serverState, onFailure func()) (url string, stop func() error, err error) {
+	if config.Address == "" {
+		return "", func() error { return nil }, nil
+	}
+	config.Health, config.Log = state.health, a.log
+	if n := state.node; n.Orchestrator != nil {
+		config.Summary, config.Submit, config.Collector = n.Orchestrator.Summary, n.Orchestrator.Submit, n.Metrics
+	}
+	server, err := httpapi.Listen(config)
+	if err != nil {
+		return "", nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	served := make(chan error, 1)
+	go func() {
+		served <- server.Serve(ctx)
+		onFailure()
+	}()
+	return "http://" + server.Addr().String(), sync.OnceValue(func() error {
+		cancel()
+		return <-served
+	}), nil
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/console"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+func submitCommand(a *app) *cobra.Command {
+	var (
+		inputs inputFlags
+		nats   natsFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "submit [PROMPT]",
+		Short: "Send a prompt or a file of jobs to a running pipeline",
+		Long:  "Send a prompt or a file of jobs to a running pipeline. Input and output are those of 'sluice run'.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			input, err := inputs.read(cmd.Context(), args)
+			if err != nil {
+				return err
+			}
+			conn, err := nats.connect(a, "submit")
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			run := remoteRun(client.New(conn, string(nats.prefix)))
+			if inputs.jobsPath != "" {
+				run = patiently(run)
+			}
+			return input.answer(cmd.Context(), run)
+		},
+	}
+	inputs.register(cmd.Flags())
+	nats.register(cmd.Flags())
+	return cmd
+}
+
+func remoteRun(c *client.Client) console.RunFunc {
+	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) (result wire.Result) {
+		var err error
+		if onDelta == nil {
+			result, err = c.Submit(ctx, job)
+		} else {
+			result, err = c.Stream(ctx, job, onDelta)
+		}
+		if err != nil && result.Error == nil {
+			return wire.Failure(job.ID, err)
+		}
+		return result
+	}
+}
+
+// patiently sends a job again for as long as the pipeline's queue is full.
+func patiently(run console.RunFunc) console.RunFunc {
+	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+		for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+			result := run(ctx, job, onDelta)
+			if !errors.Is(result.Err(), wire.ErrOverloaded) {
+				return result
+			}
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+				return result
+			}
+		}
+	}
+}

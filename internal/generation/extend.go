@@ -1,0 +1,52 @@
+package generation
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/stages"
+)
+
+// Extend is the sequence's Extend, with its usage entered in the task's ledger and report. An error from next ends it.
+func Extend(
+	ctx context.Context, task *stages.Task, sequence *engine.Sequence, tokens []int32,
+	next func(logits []float32) (token int32, more bool, err error),
+) error {
+	task.Watch(sequence.Progress)
+	defer task.Watch(nil) // the sequence may pass to another stage
+
+	var nextErr error
+	since := time.Now()
+	usage, err := sequence.Extend(ctx, tokens, func(logits []float32) (token int32, more bool) {
+		token, more, nextErr = next(logits)
+		return token, more && nextErr == nil
+	})
+	task.Account(since, map[string]time.Duration{
+		metrics.LedgerExpertWait: usage.ExpertWait,
+		metrics.LedgerBatchWait:  usage.BatchWait,
+	})
+	report := stages.Report{BatchID: usage.BatchID, BatchSize: usage.BatchSize, Lossy: usage.Lossy}
+	if usage.Experts != (metrics.Experts{}) { // a dense model has none
+		report.Experts = &usage.Experts
+	}
+	task.Report(report)
+	return Coded(errors.Join(err, nextErr))
+}
+
+// Coded gives an error of the engine the code that a caller knows it by.
+func Coded(err error) error {
+	if errors.Is(err, engine.ErrContextExceeded) {
+		return wire.ErrContextExceeded.Withf("%v", err)
+	}
+	return err
+}
+
+// OutOfRange returns the index of the first token that a vocabulary of this size lacks, or -1.
+func OutOfRange(tokens []int32, vocabularySize int) int {
+	return slices.IndexFunc(tokens, func(token int32) bool { return token < 0 || int(token) >= vocabularySize })
+}

@@ -1,0 +1,122 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/decode"
+	"github.com/sluice/sluice/stages/postprocess"
+	"github.com/sluice/sluice/stages/prefill"
+)
+
+// ModelPipeline returns the built-in stages, in their order.
+func ModelPipeline() []orchestrator.Stage {
+	return []orchestrator.Stage{
+		{Name: prefill.Name, Stream: true}, {Name: decode.Name, Stream: true}, {Name: postprocess.Name, Stream: true},
+	}
+}
+
+// manyJobs is the room of a stage that must never be the one that holds jobs back. That is decode's part, since it
+// holds their KV.
+const manyJobs = 4096
+
+// Model is a loaded model with the stages that run on it.
+type Model struct {
+	Engine *engine.Engine // nil for postprocess alone
+	file   *gguf.File
+	specs  []stages.Spec
+	log    *slog.Logger
+}
+
+// Load loads what the named stages need. It owns the file from now on, even after an error.
+func Load(ctx context.Context, file *gguf.File, names []string, config engine.Config) (*Model, error) {
+	m := &Model{file: file, log: config.Log}
+	var tok *tokenizer.Tokenizer
+	var fingerprint string
+	loading, ctx := errgroup.WithContext(ctx)
+	loading.Go(func() (err error) {
+		if tok, err = tokenizer.New(file.Metadata); err != nil {
+			return fmt.Errorf("%s: %w", file.Path, err)
+		}
+		fingerprint, err = file.Fingerprint()
+		return err
+	})
+	if slices.Contains(names, prefill.Name) || slices.Contains(names, decode.Name) {
+		loading.Go(func() (err error) {
+			m.Engine, err = engine.Open(ctx, file, config)
+			return err
+		})
+	}
+	if err := loading.Wait(); err != nil {
+		m.Close()
+		return nil, err
+	}
+
+	name, _ := file.Metadata.Text("general.name")
+	name = cmp.Or(name, strings.TrimSuffix(filepath.Base(file.Path), ".gguf"))
+	var info engine.Info
+	if m.Engine != nil {
+		info = m.Engine.Info()
+	}
+	for _, stage := range names {
+		spec := stages.Spec{Name: stage, Model: name, Fingerprint: fingerprint, Concurrency: info.MaxBatch, Arithmetic: info.ISA}
+		switch stage {
+		case prefill.Name:
+			spec.Stage, spec.Queue = prefill.New(m.Engine, tok, file.Metadata), manyJobs
+		case decode.Name:
+			spec.Stage, spec.Queue = decode.New(m.Engine, tok.Vocabulary, file.Metadata), -1
+		case postprocess.Name:
+			spec.Stage, spec.Concurrency, spec.Arithmetic = postprocess.New(tok.Vocabulary), manyJobs, ""
+		}
+		m.specs = append(m.specs, spec)
+	}
+	return m, nil
+}
+
+// TuneRuntime fits the Go runtime to the engine. It is for a process that runs nothing else.
+func (m *Model) TuneRuntime() {
+	if m.Engine == nil {
+		return
+	}
+	info := m.Engine.Info()
+	// The compute threads spin between steps. Neither a finished read nor a message may wait for one of them to yield.
+	const forMessages = 2
+	runtime.GOMAXPROCS(info.Threads + experts.Readers() + forMessages)
+	debug.SetMemoryLimit(info.Budget.HeapBytes)
+}
+
+// Close frees the engine and closes the file.
+func (m *Model) Close() {
+	if m.Engine != nil {
+		if err := m.Engine.Close(); err != nil && m.log != nil {
+			m.log.Warn("the engine did not close cleanly", "error", err)
+		}
+	}
+	m.file.Close()
+}
+
+func (m *Model) figures() *metrics.Engine {
+	if m.Engine == nil {
+		return nil
+	}
+	snapshot := m.Engine.Snapshot()
+	return &metrics.Engine{
+		Sequences: snapshot.Sequences, KVBytes: snapshot.KVBytes, KVLimitBytes: snapshot.KVLimitBytes, ExpertCache: snapshot.Experts,
+	}
+}

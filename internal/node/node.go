@@ -1,0 +1,154 @@
+// Package node assembles one process's share of a pipeline: a connection to NATS, embedded or not, and on it an
+// orchestrator, a worker, or both. [StartLocal] makes a whole pipeline in one call.
+package node
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
+)
+
+// Config says which NATS to use. The zero value is a server in this process, with no port and no files.
+type Config struct {
+	Remote   broker.Remote // used if it has a URL
+	Embedded broker.Config
+	Prefix   string
+	Log      *slog.Logger
+}
+
+// Node owns all its parts. Its fields are nil until the part is started.
+type Node struct {
+	Conn         *nats.Conn
+	Orchestrator *orchestrator.Orchestrator
+	Metrics      *metrics.Aggregator
+	Model        *Model
+
+	config Config
+	server *broker.Server
+	worker *stages.Worker
+}
+
+// Connect returns a node that has a connection and nothing else.
+func Connect(config Config) (n *Node, err error) {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	config.Remote.Log, config.Embedded.Log = config.Log, config.Log
+	config.Remote.Name = cmp.Or(config.Remote.Name, "sluice")
+	n = &Node{config: config}
+	if config.Remote.URL != "" {
+		n.Conn, err = broker.Connect(config.Remote)
+	} else if n.server, err = broker.Start(config.Embedded); err == nil {
+		n.Conn, err = n.server.Connect(config.Remote.Name)
+	}
+	if err != nil {
+		n.Close()
+		return nil, err
+	}
+	return n, nil
+}
+
+// URL is where other processes reach the node's NATS, without any secret.
+func (n *Node) URL() string {
+	if n.server != nil {
+		return n.server.URL()
+	}
+	return broker.Redact(n.config.Remote.URL)
+}
+
+// Orchestrate starts an orchestrator, by default of the built-in stages. onFinish may be nil.
+func (n *Node) Orchestrate(config orchestrator.Config, onFinish func(metrics.Request)) (err error) {
+	if config.Stages == nil {
+		config.Stages = ModelPipeline()
+	}
+	n.Metrics = metrics.NewAggregator(metrics.Config{Stages: orchestrator.Names(config.Stages), OnFinish: onFinish})
+	config.Prefix, config.Log, config.Metrics = n.config.Prefix, n.config.Log, n.Metrics
+	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
+	return err
+}
+
+// Work starts a worker with the model's stages. The node owns the model from now on, even after an error.
+func (n *Node) Work(model *Model, config stages.Config) (err error) {
+	n.Model = model
+	config.Prefix, config.Log, config.Engine = n.config.Prefix, n.config.Log, model.figures
+	n.worker, err = stages.Start(n.Conn, config, model.specs...)
+	return err
+}
+
+// Drain takes no new jobs, and returns when those under way have ended, or ctx has.
+func (n *Node) Drain(ctx context.Context) {
+	if n.Orchestrator != nil {
+		n.Orchestrator.Drain(ctx) // first, since its waiting jobs may need this worker
+	}
+	if n.worker != nil {
+		n.worker.Drain(ctx)
+	}
+}
+
+// Close stops every part now.
+func (n *Node) Close() {
+	if n.Orchestrator != nil {
+		n.Orchestrator.Close()
+	}
+	if n.worker != nil {
+		n.worker.Close()
+	}
+	if n.Model != nil {
+		n.Model.Close()
+	}
+	if n.Conn != nil {
+		n.Conn.Close()
+	}
+	if n.server != nil {
+		n.server.Close()
+	}
+}
+
+// Local describes a whole pipeline in this process. Its zero value works.
+type Local struct {
+	Engine       engine.Config
+	Orchestrator orchestrator.Config
+	Worker       stages.Config
+	OnFinish     func(metrics.Request)
+	Log          *slog.Logger
+}
+
+// StartLocal returns once a job would run. It opens no port. It owns the file, as Load does.
+func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error) {
+	var n *Node
+	var model *Model
+	var starting errgroup.Group
+	starting.Go(func() (err error) {
+		local.Engine.Log = cmp.Or(local.Engine.Log, local.Log)
+		model, err = Load(ctx, file, orchestrator.Names(ModelPipeline()), local.Engine)
+		return err
+	})
+	starting.Go(func() (err error) {
+		if n, err = Connect(Config{Log: local.Log}); err != nil {
+			return err
+		}
+		return n.Orchestrate(local.Orchestrator, local.OnFinish)
+	})
+	err := starting.Wait()
+	n = cmp.Or(n, &Node{})
+	n.Model = model
+	if err == nil {
+		err = n.Work(model, local.Worker)
+	}
+	if err == nil {
+		err = n.Orchestrator.WaitForRoom(ctx)
+	}
+	if err != nil {
+		n.Close()
+		return nil, err
+	}
+	return n, nil
+}

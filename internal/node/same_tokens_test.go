@@ -1,0 +1,185 @@
+package node_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/experts/policy"
+	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
+)
+
+// setting runs jobs on a model file in some way that must not show in their answers.
+type setting func(t *testing.T, path string, jobs []wire.Job) []wire.Result
+
+// TestSameJobSameTokens is the first rule of the design. A new way to run a job adds its setting here.
+func TestSameJobSameTokens(t *testing.T) {
+	anyModel := map[string]setting{
+		"batch mates":         with(engine.Config{Threads: 1}, "auto"),
+		"batches of two":      with(engine.Config{Threads: 1, MaxBatch: 2}, "auto"),
+		"three threads":       with(engine.Config{Threads: 3}, "auto"),
+		"chunks of 1 by shm":  with(engine.Config{Threads: 1, PrefillChunk: 1}, "shm"),
+		"chunks of 7 by nats": with(engine.Config{Threads: 2, PrefillChunk: 7}, "nats"),
+		"recomputing":         withLeastMemory("auto"),
+		"recomputing by nats": withLeastMemory("nats"),
+	}
+	withExperts := map[string]setting{
+		"least cache":    withCache(experts.Options{CacheShare: 0.01}),
+		"worker's death": withDeath,
+	}
+	for _, name := range policy.Names() {
+		withExperts["policy "+name] = withCache(experts.Options{CacheShare: 0.4, Policy: name, Prefetch: experts.Off})
+	}
+	for _, mode := range []string{experts.PrefetchLayer, experts.PrefetchAll} {
+		withExperts["prefetch "+mode] = withCache(experts.Options{CacheShare: 0.6, Prefetch: mode})
+	}
+
+	const common = `"logprobs":2,"ignore_eos":true,"date":"2025-01-02"`
+	jobs := []wire.Job{
+		parse(t, `{"prompt":"Why is the sky blue?","max_tokens":60,"temperature":0,%s}`, common),
+		parse(t, `{"prompt":%q,"max_tokens":40,"seed":1,%s}`, strings.Repeat("A longer prompt. ", 6), common),
+		parse(t, `{"prompt":[7],"max_tokens":70,"seed":2,"temperature":1.5,"top_k":0,"top_p":0.9,"min_p":0.01,%s}`, common),
+		parse(t, `{"prompt":"日本 🙂","max_tokens":50,"seed":3,"repetition_penalty":1.3,"presence_penalty":0.5,"frequency_penalty":0.5,%s}`, common),
+		parse(t, `{"prompt":"Stop","max_tokens":50,"seed":4,"stop":["e ","th"],%s}`, common),
+	}
+	for _, c := range []struct {
+		model, quant string
+		settings     map[string]setting
+	}{{"moe", "q8_0", anyModel}, {"moe", "q8_0", withExperts}, {"dense", "bf16", anyModel}} {
+		path := testmodel.GGUF(t, c.model, c.quant)
+		alone := start(t, path, oneThread())
+		var want []wire.Result
+		for _, job := range jobs {
+			want = append(want, run(t, alone, job))
+		}
+		for name, setting := range c.settings {
+			t.Run(c.model+" "+name, func(t *testing.T) {
+				t.Parallel()
+				for i, got := range setting(t, path, jobs) {
+					want := want[i]
+					got.ID, got.Stats, got.Seed = want.ID, want.Stats, want.Seed // the greedy job has any seed
+					if diff := cmp.Diff(want, got); diff != "" {
+						t.Errorf("job %d differs from its run alone:\n%.2000s", i, diff)
+					}
+				}
+			})
+		}
+	}
+}
+
+func with(config engine.Config, transfer string) setting {
+	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+		results := runTogether(t, start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}}), jobs)
+		if want := strings.Replace(transfer, "auto", "local", 1); !t.Failed() && results[0].Stats.Edges[0].Transport != want {
+			t.Errorf("the hand-off went by %s", results[0].Stats.Edges[0].Transport)
+		}
+		return results
+	}
+}
+
+func withCache(options experts.Options) setting {
+	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+		n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Experts: options}})
+		results := runTogether(t, n, jobs)
+		if cache := n.Model.Engine.Snapshot().Experts; cache.BytesRead <= cache.ModelBytes {
+			t.Errorf("no expert was read twice: %+v", cache.Experts)
+		}
+		return results
+	}
+}
+
+// withLeastMemory has KV for one job at a time, so that the others give up their pages and are computed again.
+func withLeastMemory(transfer string) setting {
+	return func(t *testing.T, path string, jobs []wire.Job) (results []wire.Result) {
+		config := engine.Config{Threads: 1, MaxBatch: len(jobs), Context: 192, MemoryBytes: 1}
+		_, err := node.StartLocal(t.Context(), open(t, path), node.Local{Engine: config})
+		little, ok := errors.AsType[*engine.TooLittleMemoryError](err)
+		if !ok {
+			t.Fatalf("one byte of memory gives %v", err)
+		}
+		config.MemoryBytes = little.LeastBytes
+		n := start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
+		for try := 0; n.Model.Engine.Snapshot().Preemptions == 0; try++ { // the jobs have to overlap
+			if results = runTogether(t, n, jobs); try == 50 {
+				t.Fatal("no job gave up its pages")
+			}
+		}
+		return results
+	}
+}
+
+// withDeath cuts a worker off, without a word, while its jobs are in mid-answer.
+func withDeath(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+	hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
+	check(t, err)
+	defer hub.Close()
+	check(t, hub.Orchestrate(orchestrator.Config{}, nil))
+	work := func(options experts.Options) *node.Node {
+		n, err := node.Connect(node.Config{Remote: broker.Remote{URL: hub.URL()}})
+		check(t, err)
+		model, err := node.Load(t.Context(), open(t, path), orchestrator.Names(node.ModelPipeline()), engine.Config{Threads: 1, Experts: options})
+		check(t, err)
+		check(t, n.Work(model, stages.Config{}))
+		return n
+	}
+
+	// The victim reads experts in every step, and its disk hangs after a number of reads.
+	disk := &hangingDisk{hung: make(chan struct{})}
+	disk.readsLeft.Store(1000)
+	var release context.CancelFunc
+	disk.until, release = context.WithCancel(t.Context())
+	victim := work(experts.Options{CacheShare: 0.01, WrapReader: disk.wrap})
+	defer victim.Close()
+	defer release()
+
+	finished := make(chan []wire.Result, 1)
+	go func() { finished <- runTogether(t, hub, jobs) }()
+	select {
+	case <-disk.hung:
+	case <-finished:
+		t.Fatal("the jobs ended before the worker did")
+	}
+	check(t, victim.Conn.Flush())
+	victim.Conn.Close()
+	defer work(experts.Options{}).Close()
+	results := <-finished
+	if !t.Failed() && !slices.ContainsFunc(results, func(r wire.Result) bool { return r.Stats.E2E.Retries > 0 }) {
+		t.Error("no job was moved")
+	}
+	return results
+}
+
+type hangingDisk struct {
+	readsLeft atomic.Int64
+	hung      chan struct{}
+	once      sync.Once
+	until     context.Context
+}
+
+type readerFunc func(p []byte, offset int64) (int, error)
+
+func (f readerFunc) ReadAt(p []byte, offset int64) (int, error) { return f(p, offset) }
+
+func (d *hangingDisk) wrap(file io.ReaderAt) io.ReaderAt {
+	return readerFunc(func(p []byte, offset int64) (int, error) {
+		if d.readsLeft.Add(-1) < 0 {
+			d.once.Do(func() { close(d.hung) })
+			<-d.until.Done()
+		}
+		return file.ReadAt(p, offset)
+	})
+}

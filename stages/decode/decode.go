@@ -1,0 +1,136 @@
+// Package decode is the stage that takes over prefill's KV cache and samples the rest of an answer. The engine steps
+// all sequences as one batch, which a job joins and leaves at any step.
+package decode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/generation"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/stages"
+)
+
+// Name is the stage's name in a pipeline.
+const Name = "decode"
+
+type stage struct {
+	engine     *engine.Engine
+	vocabulary *tokenizer.Vocabulary
+	defaults   generation.Defaults
+}
+
+// New returns the stage for the model that all three arguments come from.
+func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata) stages.Stage {
+	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata)}
+}
+
+func (s *stage) Process(ctx context.Context, task *stages.Task) error {
+	answer := &generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary}
+	var sequence *engine.Sequence
+
+	// The first token goes on at once, while the KV cache may still be on its way.
+	receiving, receiveCtx := errgroup.WithContext(ctx)
+	receiving.Go(func() error { return forwardInput(receiveCtx, task, answer) })
+	receiving.Go(func() (err error) {
+		sequence, err = s.receiveSequence(receiveCtx, task)
+		return err
+	})
+	err := receiving.Wait()
+	if sequence != nil {
+		defer sequence.Release()
+	}
+	received := len(answer.Tokens)
+	defer func() {
+		task.Report(stages.Report{
+			TokensIn: received, TokensOut: len(answer.Tokens) - received,
+			Usage: answer.Usage(len(answer.Tokens)), FinishReason: answer.FinishReason(), Lossy: s.engine.Info().Lossy,
+		})
+	}()
+	switch {
+	case err != nil || answer.FinishReason() != "":
+		return err
+	case sequence == nil || received == 0 || sequence.Len() != answer.PromptTokens+received-1:
+		return errors.New("the KV cache from prefill is missing, or does not match its tokens")
+	case generation.OutOfRange(answer.Tokens, s.engine.Info().Vocab) >= 0:
+		return errors.New("the tokens from prefill are not this model's")
+	}
+	// This worker may have less memory, and so a shorter context, than prefill's.
+	answer.MaxTokens = max(received+1, min(answer.MaxTokens, s.engine.Info().Context-answer.PromptTokens))
+	return s.generate(ctx, task, sequence, answer)
+}
+
+// forwardInput passes on all that prefill sends, and notes it in answer.
+func forwardInput(ctx context.Context, task *stages.Task, answer *generation.Answer) error {
+	for {
+		chunk, err := task.Recv(ctx)
+		if errors.Is(err, io.EOF) {
+			return answer.TakePlan(nil)
+		}
+		if err != nil {
+			return err
+		}
+		if err := answer.TakePlan(chunk.Meta); err != nil {
+			return err
+		}
+		answer.Tokens = append(answer.Tokens, chunk.Tokens...)
+		if err := task.Send(ctx, chunk); err != nil {
+			return err
+		}
+	}
+}
+
+// receiveSequence returns nil if prefill hands over none. The caller must release it, even after an error.
+func (s *stage) receiveSequence(ctx context.Context, task *stages.Task) (*engine.Sequence, error) {
+	handoff, err := task.Handoff(ctx)
+	if errors.Is(err, io.EOF) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if sequence, ok := handoff.Value().(*engine.Sequence); ok {
+		return sequence, nil
+	}
+	sequence := s.engine.NewSequence()
+	if err := sequence.Import(ctx, handoff); err != nil {
+		return sequence, generation.Coded(fmt.Errorf("cannot take over the KV cache: %w", err))
+	}
+	// The transfer is verified and timed only at its end.
+	if extra, err := io.CopyN(io.Discard, handoff, 1); extra > 0 {
+		return sequence, errors.New("the hand-off goes on after the KV cache")
+	} else if !errors.Is(err, io.EOF) {
+		return sequence, err
+	}
+	return sequence, nil
+}
+
+// generate samples on the engine's threads, and sends from another goroutine, so that a slow reader holds up nobody.
+func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engine.Sequence, answer *generation.Answer) error {
+	sampler := s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer)
+	box := newOutbox()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return box.drain(func(chunk stages.Chunk) error { return task.Send(ctx, chunk) })
+	})
+	group.Go(func() error {
+		defer box.close()
+		var logprobs []stages.Logprob
+		last := []int32{answer.Tokens[len(answer.Tokens)-1]}
+		return generation.Extend(ctx, task, sequence, last, func(logits []float32) (token int32, more bool, err error) {
+			if logprobs, err = answer.Sample(sampler, logits, logprobs[:0]); err != nil {
+				return 0, false, err
+			}
+			token = answer.Tokens[len(answer.Tokens)-1]
+			box.put(token, logprobs)
+			return token, answer.FinishReason() == "", nil
+		})
+	})
+	return group.Wait()
+}

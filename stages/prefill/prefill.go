@@ -1,0 +1,104 @@
+// Package prefill is the stage that applies the chat template, tokenizes, computes the prompt's KV cache and samples
+// the first token. It sends that token on, and hands the KV cache to decode.
+package prefill
+
+import (
+	"context"
+	"io"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/generation"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/sampling"
+	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/stages"
+)
+
+// Name is the stage's name in a pipeline.
+const Name = "prefill"
+
+type stage struct {
+	engine   *engine.Engine
+	prompts  *prompts
+	defaults generation.Defaults
+}
+
+// New returns the stage for the model that all three arguments come from.
+func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata) stages.Stage {
+	return &stage{engine: e, prompts: newPrompts(tok, metadata, e.Info()), defaults: generation.ReadDefaults(metadata)}
+}
+
+func (s *stage) Process(ctx context.Context, task *stages.Task) error {
+	since := time.Now()
+	prompt, answer, err := s.prompts.prepare(task.Job(), task.Resume())
+	if err != nil {
+		return err
+	}
+	if task.Last() {
+		answer.MaxTokens = 1
+	}
+	task.Account(since, map[string]time.Duration{metrics.LedgerPreprocess: time.Since(since)})
+	task.Report(stages.Report{TokensIn: len(prompt), Lossy: s.engine.Info().Lossy})
+	if answer.FinishReason() != "" {
+		return send(ctx, task, answer, nil) // an earlier attempt failed after its last token
+	}
+
+	run := run{task: task, answer: answer, sequence: s.engine.NewSequence(), tokens: slices.Concat(prompt, answer.Tokens)}
+	run.sampler = s.defaults.Sampler(prompt, answer)
+	decodeNeedsKV := len(answer.Tokens)+1 < answer.MaxTokens
+	if task.NextIsLocal() || !decodeNeedsKV {
+		return run.computeThenPass(ctx)
+	}
+	return run.computeWhileStreaming(ctx)
+}
+
+// run is the computation of one job. It owns the sequence.
+type run struct {
+	task     *stages.Task
+	answer   *generation.Answer
+	sampler  *sampling.Sampler
+	sequence *engine.Sequence
+	tokens   []int32 // the prompt, and after a failover the answer so far
+}
+
+func (r *run) computeThenPass(ctx context.Context) error {
+	if err := r.compute(ctx); err != nil || r.answer.FinishReason() != "" {
+		r.sequence.Release()
+		return err
+	}
+	return r.task.Pass(ctx, r.sequence, r.sequence.ExportBytes(len(r.tokens)), r.sequence.Release)
+}
+
+func (r *run) computeWhileStreaming(ctx context.Context) error {
+	defer r.sequence.Release()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return r.compute(ctx) })
+	group.Go(func() error {
+		return r.task.Stream(ctx, func(w io.Writer) error { return r.sequence.Export(ctx, w, len(r.tokens)) })
+	})
+	return group.Wait()
+}
+
+// compute samples one token, and sends the answer so far.
+func (r *run) compute(ctx context.Context) error {
+	var logprobs []stages.Logprob
+	err := generation.Extend(ctx, r.task, r.sequence, r.tokens, func(logits []float32) (_ int32, more bool, err error) {
+		logprobs, err = r.answer.Sample(r.sampler, logits, nil)
+		return 0, false, err
+	})
+	if err != nil {
+		return err
+	}
+	r.task.Report(stages.Report{TokensOut: 1})
+	return send(ctx, r.task, r.answer, logprobs)
+}
+
+func send(ctx context.Context, task *stages.Task, answer *generation.Answer, logprobs []stages.Logprob) error {
+	task.Report(stages.Report{Usage: answer.Usage(len(answer.Tokens)), FinishReason: answer.FinishReason()})
+	return task.Send(ctx, stages.Chunk{Tokens: answer.Tokens, Logprobs: logprobs, Meta: answer.Meta()})
+}
