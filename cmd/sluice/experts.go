@@ -1,6 +1,16 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/experts/trace"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/model"
+)
 
 func expertsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
@@ -11,6 +21,55 @@ func expertsCommand(a *app) *cobra.Command {
 			return wrongCall("name a tool: trace, simulate, calibrate or pack")
 		},
 	}
-	cmd.AddCommand(expertsSimulateCommand())
+	cmd.AddCommand(expertsSimulateCommand(), expertsPackCommand(a))
 	return cmd
+}
+
+// expertModel is an open model that has experts.
+type expertModel struct {
+	file  *gguf.File
+	shape experts.Shape
+	files experts.Files
+}
+
+func openExperts(ctx context.Context, a *app, flags *modelFlags, options experts.Options) (_ *expertModel, err error) {
+	file, err := flags.open(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			file.Close()
+		}
+	}()
+	described, err := model.Describe(file)
+	if err != nil {
+		return nil, err
+	}
+	if described.Experts == 0 {
+		return nil, fmt.Errorf("%s is a dense model: it has no experts", file.Path)
+	}
+	options.CacheDir = flags.cacheDir
+	files, err := options.Files(file, described.ExpertShape)
+	return &expertModel{file, described.ExpertShape, files}, err
+}
+
+// layers counts those that have experts.
+func (m *expertModel) layers() int { return m.files.Model.Keys / m.shape.Experts }
+
+// readTrace refuses a trace that cannot be of this model.
+func (m *expertModel) readTrace(cmd *cobra.Command, path string) (*trace.Trace, error) {
+	t, err := readTrace(cmd, path)
+	if err == nil && (t.Layers != m.layers() || t.Experts != m.shape.Experts) {
+		return nil, fmt.Errorf("%s is of a model with %d layers of %d experts, and this one has %d of %d",
+			path, t.Layers, t.Experts, m.layers(), m.shape.Experts)
+	}
+	return t, err
+}
+
+func readTrace(cmd *cobra.Command, path string) (*trace.Trace, error) {
+	if path == "-" {
+		return trace.Read(cmd.InOrStdin())
+	}
+	return trace.ReadFile(path)
 }

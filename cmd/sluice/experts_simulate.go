@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/experts/simulate"
-	"github.com/sluice/sluice/internal/experts/trace"
 	"github.com/sluice/sluice/internal/wholefile"
 )
 
@@ -71,13 +70,6 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 	flags.BoolVar(&asJSON, "json", false, "print JSON lines instead of a table")
 	flags.StringVar(&plotPath, "plot", "", "also draw the hit rates to this .png, .svg, .pdf or .jpg `file`")
 	return cmd
-}
-
-func readTrace(cmd *cobra.Command, path string) (*trace.Trace, error) {
-	if path == "-" {
-		return trace.Read(cmd.InOrStdin())
-	}
-	return trace.ReadFile(path)
 }
 
 // list is a flag that takes values between commas or spaces, and may be repeated.

@@ -13,6 +13,7 @@ package experts
 import (
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 
 	"github.com/sluice/sluice/internal/experts/policy"
@@ -50,7 +51,7 @@ type Cache struct {
 	loads     loads
 	masked    int       // the layer whose decode rows are routed among present experts, or nobody
 	rates     []float64 // scratch, by expert
-	jobs      uint32    // how many there have been
+	nextJob   jobID
 	totals    Usage
 	curve     curve
 	learned   learned
@@ -86,6 +87,7 @@ func Open(file *gguf.File, shape Shape, bytes int64, opts Options, log *slog.Log
 	}
 	c := &Cache{shape: shape, layout: shape.layout(), opts: opts, log: log, model: file, maxBytes: bytes, masked: nobody}
 	c.work.L, c.settled.L, c.fetch.cache = &c.mu, &c.mu, c
+	c.nextJob.origin = rand.Uint32()
 	layers := 0
 	for _, matrices := range shape.Layers {
 		c.layerOf = append(c.layerOf, layers)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/experts/profile"
-	"github.com/sluice/sluice/internal/experts/store"
 	"github.com/sluice/sluice/internal/gguf"
 )
 
@@ -105,23 +104,4 @@ func (c *Cache) saveProfile() {
 	if err := counts.Save(l.files.Profile, l.files.Model); err != nil {
 		c.log.Warn("cannot save the expert profile; --expert-profile off stops trying", "error", err)
 	}
-}
-
-// findSource returns the first pack that suits the model, or else the model file.
-func (c *Cache) findSource() (*store.Source, error) {
-	paths := []string{c.learned.files.Pack}
-	if c.opts.Pack == Auto {
-		paths = append(paths, c.model.Path+".pack")
-	}
-	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
-		switch pack, err := store.PackSource(path, c.learned.files.Model.Fingerprint, c.layout); {
-		case err == nil:
-			return pack, nil
-		case !errors.Is(err, fs.ErrNotExist):
-			c.log.Warn("ignoring the pack: run 'sluice experts pack' again", "path", path, "reason", err)
-		case c.opts.Pack != Auto:
-			return nil, fmt.Errorf("the pack %s does not exist: make it with 'sluice experts pack'", path)
-		}
-	}
-	return store.ModelSource(c.model, c.layout), nil
 }

@@ -15,7 +15,7 @@ import (
 // Job is the cache's view of one sequence. The cache's lock guards it.
 type Job struct {
 	cache *Cache
-	id    uint32 // names it in traces
+	id    jobID
 	usage Usage
 
 	promptUses []uint32 // by key; nil until prefill starts
@@ -27,6 +27,12 @@ type Job struct {
 	unconfirmed []bool // by key: predicted, and not used yet
 
 	lines map[int]*trace.Line // by position: the pass under way, while it is traced
+}
+
+// jobID names a job in traces, on both sides of a hand-off.
+type jobID struct {
+	origin uint32 // random, for each cache
+	number uint32
 }
 
 // source is what a forecast rests on. Its values travel in summaries.
@@ -59,8 +65,9 @@ const (
 func (c *Cache) NewJob() *Job {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.jobs++
-	return &Job{cache: c, id: c.jobs - 1}
+	job := &Job{cache: c, id: c.nextJob}
+	c.nextJob.number++
+	return job
 }
 
 // Prompt predicts the job's experts before its prefill, and loads them as the disk allows.
@@ -170,10 +177,10 @@ func (j *Job) Close() {
 }
 
 // A summary is a version, the forecast's source and confidence (a byte each),
-// the job's id and the forecast's tokens (4 bytes each), and a byte for each rate.
+// the job's origin and number and the forecast's tokens (4 bytes each), and a byte for each rate.
 const (
 	summaryVersion   = 1
-	summaryHeadBytes = 11
+	summaryHeadBytes = 15
 )
 
 // SummaryBytes is the size of every summary of this model.
@@ -186,7 +193,9 @@ func (j *Job) AppendSummary(b []byte) []byte {
 	f := j.bestForecast()
 	toByte := func(share float64) byte { return byte(math.Round(share * 255)) }
 	b = append(b, summaryVersion, byte(f.source), toByte(f.confidence))
-	b = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(b, j.id), uint32(f.tokens))
+	for _, n := range []uint32{j.id.origin, j.id.number, uint32(f.tokens)} {
+		b = binary.LittleEndian.AppendUint32(b, n)
+	}
 	for _, rate := range f.rates {
 		b = append(b, toByte(rate))
 	}
@@ -198,13 +207,13 @@ func (j *Job) ReadSummary(b []byte) error {
 	if len(b) != j.SummaryBytes() || b[0] != summaryVersion || source(b[1]) > fromClassifier {
 		return fmt.Errorf("the hand-off's routing summary is not one of version %d for this model", summaryVersion)
 	}
-	f := forecast{source: source(b[1]), confidence: float64(b[2]) / 255, tokens: int(binary.LittleEndian.Uint32(b[7:]))}
+	f := forecast{source: source(b[1]), confidence: float64(b[2]) / 255, tokens: int(binary.LittleEndian.Uint32(b[11:]))}
 	for _, rate := range b[summaryHeadBytes:] {
 		f.rates = append(f.rates, float64(rate)/255)
 	}
 	j.cache.mu.Lock()
 	defer j.cache.mu.Unlock()
-	j.id, j.forecast = binary.LittleEndian.Uint32(b[3:]), f
+	j.id, j.forecast = jobID{binary.LittleEndian.Uint32(b[3:]), binary.LittleEndian.Uint32(b[7:])}, f
 	j.cache.policy.Expect(0, f.rates, f.tokens)
 	j.predict(f)
 	return nil

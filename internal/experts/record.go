@@ -4,18 +4,31 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/sluice/sluice/internal/experts/trace"
 )
 
-type recorder struct{ *trace.Writer }
+type recorder struct {
+	*trace.Writer
+	alone bool // not merged with other workers' traces, so this cache's jobs need only their numbers
+}
+
+func (r *recorder) name(job *Job) string {
+	if r.alone && job.id.origin == job.cache.nextJob.origin {
+		return fmt.Sprintf("r%d", job.id.number)
+	}
+	return fmt.Sprintf("r%d-%08x", job.id.number, job.id.origin)
+}
 
 // Record writes the routing of every token to out as a trace, until stop is
 // called. The engine loop does the writing, so out must not block for long.
 func (c *Cache) Record(out io.Writer) (stop func() error, err error) {
+	return c.addRecorder(out, false)
+}
+
+func (c *Cache) addRecorder(out io.Writer, alone bool) (stop func() error, err error) {
 	if len(c.entries) == 0 {
 		return nil, errors.New("the model has no experts, so there is no routing to trace")
 	}
@@ -26,7 +39,7 @@ func (c *Cache) Record(out io.Writer) (stop func() error, err error) {
 	for _, layer := range c.layout.Layers {
 		header.ExpertBytes = append(header.ExpertBytes, layer.FileBytes)
 	}
-	r := &recorder{trace.NewWriter(out, header)}
+	r := &recorder{trace.NewWriter(out, header), alone}
 	if err := r.Flush(); err != nil {
 		return nil, fmt.Errorf("write the trace: %w", err)
 	}
@@ -48,14 +61,11 @@ func (c *Cache) openTrace() error {
 	if c.opts.Trace == "" {
 		return nil
 	}
-	if existing, err := os.Stat(c.opts.Trace); err == nil && os.SameFile(existing, c.model.Info()) {
-		return fmt.Errorf("%s is the model: name another file for the trace", c.opts.Trace)
-	}
-	file, err := os.OpenFile(c.opts.Trace, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600) // It holds users' tokens.
+	file, err := trace.Create(c.opts.Trace)
 	if err != nil {
-		return fmt.Errorf("create the trace: %w", err)
+		return err
 	}
-	stop, err := c.Record(file)
+	stop, err := c.addRecorder(file, true)
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
@@ -81,7 +91,7 @@ func (c *Cache) record(r Routing, i int) {
 func (c *Cache) newLine(row Row) *trace.Line {
 	layers := len(c.layout.Layers)
 	line := &trace.Line{
-		Request: fmt.Sprintf("r%d", row.Job.id), Phase: trace.Prefill, Token: &row.Token, Position: &row.Position,
+		Phase: trace.Prefill, Token: &row.Token, Position: &row.Position,
 		Experts: slices.Repeat([][]int32{{}}, layers), Weights: slices.Repeat([][]float32{{}}, layers),
 	}
 	if row.Decode {
@@ -99,6 +109,7 @@ func (c *Cache) flushTrace(rows []Row) {
 		if line := row.Job.lines[row.Position]; line != nil {
 			delete(row.Job.lines, row.Position)
 			for _, r := range c.recorders {
+				line.Request = r.name(row.Job)
 				r.Write(line)
 			}
 		}

@@ -45,7 +45,7 @@ func (l Layout) slotBytes() []int {
 
 // WritePack writes the source's experts as a pack for the model with that
 // fingerprint. Each layer's clusters must name each of its experts once.
-func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint string, clusters [][][]int) error {
+func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint string, clusters [][][]int, progress func(bytes int64)) error {
 	m := manifest{packVersion, kernels.LayoutVersion, fingerprint, s.layout.slotBytes(), clusters}
 	if _, _, err := m.offsets(s.layout, 0); err != nil {
 		return err
@@ -54,9 +54,7 @@ func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint strin
 	if err != nil {
 		return err
 	}
-	head := binary.LittleEndian.AppendUint64([]byte(packMagic), uint64(len(text)))
-	head = append(binary.LittleEndian.AppendUint64(head, xxh3.Hash(text)), text...)
-	if _, err := out.Write(append(head, make([]byte, alignUp(len(head), blockBytes)-len(head))...)); err != nil {
+	if _, err := out.Write(packHead(text)); err != nil {
 		return err
 	}
 	reader, err := s.NewReader(nil)
@@ -64,12 +62,22 @@ func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint strin
 		return err
 	}
 	defer reader.Close()
+	written := int64(0)
 	for layer, groups := range clusters {
 		if err := reader.copyLayer(ctx, out, layer, slices.Concat(groups...)); err != nil {
 			return err
 		}
+		written += int64(s.layout.Experts) * int64(m.SlotBytes[layer])
+		progress(written)
 	}
 	return nil
+}
+
+// packHead returns all that comes before the first expert.
+func packHead(manifest []byte) []byte {
+	head := binary.LittleEndian.AppendUint64([]byte(packMagic), uint64(len(manifest)))
+	head = append(binary.LittleEndian.AppendUint64(head, xxh3.Hash(manifest)), manifest...)
+	return append(head, make([]byte, alignUp(len(head), blockBytes)-len(head))...)
 }
 
 func (r *Reader) copyLayer(ctx context.Context, out io.Writer, layer int, order []int) (err error) {
@@ -93,6 +101,21 @@ func (r *Reader) copyLayer(ctx context.Context, out io.Writer, layer int, order 
 		}
 	}
 	return nil
+}
+
+// MayReplace tells whether path is free, empty, or a pack of any model.
+func MayReplace(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return err != nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	start, err := io.ReadAll(io.LimitReader(f, int64(len(packMagic))))
+	return err == nil && (len(start) == 0 || string(start) == packMagic)
 }
 
 // PackSource opens the pack at path, if it was made from the model with that

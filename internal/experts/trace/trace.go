@@ -5,7 +5,9 @@ package trace
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"io"
+	"os"
 )
 
 const (
@@ -74,6 +76,29 @@ func (h Header) Rates(tokens [][]int32) []float64 {
 		rates[key] /= float64(max(len(tokens), 1))
 	}
 	return rates
+}
+
+// Create opens a file for a new trace, which only its owner can read, since it
+// holds the tokens of prompts. It overwrites no file but an earlier trace.
+func Create(path string) (*os.File, error) {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 && !startsLikeTrace(path) {
+		return nil, fmt.Errorf("%s exists and is not a trace: name another file, or delete it", path)
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("create the trace: %w", err)
+	}
+	return file, nil
+}
+
+func startsLikeTrace(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var h Header
+	return json.NewDecoder(io.LimitReader(file, maxLineBytes)).Decode(&h) == nil && h.Format == format
 }
 
 // Writer writes a trace through a buffer. After an error it writes no more, and Flush reports it.

@@ -1,0 +1,57 @@
+package experts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+
+	"github.com/sluice/sluice/internal/experts/profile"
+	"github.com/sluice/sluice/internal/experts/store"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/progress"
+	"github.com/sluice/sluice/internal/wholefile"
+)
+
+// WritePack makes a pack of the model's experts at path. It replaces no file but an earlier pack.
+func WritePack(ctx context.Context, model *gguf.File, shape Shape, path string, clusters profile.Clusters, reporter progress.Reporter) error {
+	if !store.MayReplace(path) {
+		return fmt.Errorf("%s exists and is not a pack: name another file, or delete it", path)
+	}
+	fingerprint, err := model.Fingerprint()
+	if err != nil {
+		return err
+	}
+	unlock, err := wholefile.Lock(ctx, path+".lock", func() {})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	wholefile.RemoveLeftovers(path)
+	task := reporter.Bytes("packing experts", shape.Sizes(Options{}).All)
+	defer task.End()
+	return wholefile.Write(path, func(out io.Writer) error {
+		return store.ModelSource(model, shape.layout()).WritePack(ctx, out, fingerprint, clusters, task.Set)
+	})
+}
+
+// findSource returns the first pack that suits the model, or else the model file.
+func (c *Cache) findSource() (*store.Source, error) {
+	paths := []string{c.learned.files.Pack}
+	if c.opts.Pack == Auto {
+		paths = append(paths, c.model.Path+".pack")
+	}
+	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
+		switch pack, err := store.PackSource(path, c.learned.files.Model.Fingerprint, c.layout); {
+		case err == nil:
+			return pack, nil
+		case !errors.Is(err, fs.ErrNotExist):
+			c.log.Warn("ignoring the pack: run 'sluice experts pack' again", "path", path, "reason", err)
+		case c.opts.Pack != Auto:
+			return nil, fmt.Errorf("the pack %s does not exist: make it with 'sluice experts pack'", path)
+		}
+	}
+	return store.ModelSource(c.model, c.layout), nil
+}

@@ -1,0 +1,83 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/kernels"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// rawSource is a file of two experts with one matrix of Q8_0 each. The matrix
+// starts inside a block, and the file ends inside one.
+func rawSource(t testing.TB, rows int) (*Source, Matrix, []byte) {
+	format, _ := kernels.FormatOf(uint32(gguf.Q8_0))
+	m := Matrix{Offset: 96, Bytes: rows * gguf.Q8_0.RowBytes(1024), Format: format, Rows: rows, Cols: 1024}
+	content, path := make([]byte, 96+2*m.Bytes), filepath.Join(t.TempDir(), "model")
+	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
+	must(t, os.WriteFile(path, content, 0o600))
+	version, err := os.Stat(path)
+	must(t, err)
+	return &Source{Path: path, layout: NewLayout(2, [][]Matrix{{m}}), version: version}, m, content
+}
+
+func packOf(t testing.TB, s *Source) []byte {
+	var pack bytes.Buffer
+	must(t, s.WritePack(context.Background(), &pack, "model", [][][]int{{{1}, {0}}}, func(int64) {}))
+	return pack.Bytes()
+}
+
+func TestLargeExpertArrivesInPieces(t *testing.T) {
+	model, m, content := rawSource(t, 2005) // not whole tiles
+	want := make([]byte, m.Format.PackedBytes(m.Rows, m.Cols))
+	m.Format.Pack(want, content[len(content)-m.Bytes:], m.Rows, m.Cols)
+	must(t, os.WriteFile(model.Path+".pack", packOf(t, model), 0o600))
+	pack, err := PackSource(model.Path+".pack", "model", model.layout)
+	must(t, err)
+	for _, source := range []*Source{model, pack} {
+		for _, mode := range []string{"buffered", "direct", "no direct reads"} {
+			reader, err := source.NewReader(nil)
+			must(t, err)
+			if mode == "no direct reads" && reader.Direct() {
+				reader.file.direct.Close()
+				reader.file.direct = nil
+			}
+			slot, err := memory.Map(source.layout.Layers[0].SlotBytes)
+			must(t, err)
+			for piece := range source.Pieces(0) {
+				_, err := reader.Read(1, piece, slot, mode != "buffered")
+				must(t, err)
+			}
+			if source.Pieces(0) < 2 || !bytes.Equal(slot[:len(want)], want) {
+				t.Errorf("%s, %s: %d pieces gave the wrong bytes", source.Path, mode, source.Pieces(0))
+			}
+			must(t, memory.Unmap(slot))
+			must(t, reader.Close())
+		}
+	}
+}
+
+func FuzzManifest(f *testing.F) {
+	source, _, _ := rawSource(f, 1)
+	pack := packOf(f, source)
+	f.Add(pack[packPrefixBytes : bytes.IndexByte(pack[packPrefixBytes:], 0)+packPrefixBytes])
+	f.Fuzz(func(t *testing.T, text []byte) {
+		offsets, err := readManifest(bytes.NewReader(packHead(text)), int64(len(pack)), "model", source.layout)
+		slot := int64(source.layout.Layers[0].SlotBytes)
+		if err == nil && (offsets[0] == offsets[1] || max(offsets[0], offsets[1])+slot != int64(len(pack))) {
+			t.Errorf("the offsets %v were accepted", offsets)
+		}
+	})
+}

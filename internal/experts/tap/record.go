@@ -1,0 +1,126 @@
+package tap
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const pollEvery = 200 * time.Millisecond
+
+// Record merges the routing of all workers into one trace until ctx ends, and
+// returns how many tokens it wrote. It calls started when the first worker records.
+func Record(ctx context.Context, conn *nats.Conn, prefix wire.Prefix, out io.Writer, started func()) (tokens int, err error) {
+	inbox := conn.NewInbox()
+	sub, err := conn.SubscribeSync(inbox)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	m := &merger{out: out, started: started, streams: map[string]*stream{}}
+	for last := false; !last; {
+		request, wait := pollMore, pollEvery
+		if last = ctx.Err() != nil; last {
+			request, wait = pollLast, lease
+		}
+		if err := conn.PublishRequest(subject(prefix), inbox, []byte(request)); err != nil {
+			return m.tokens, err
+		}
+		if err := m.receive(sub, time.Now().Add(wait)); err != nil {
+			return m.tokens, err
+		}
+	}
+	if m.header == nil {
+		return 0, errNoWorker
+	}
+	return m.tokens, nil
+}
+
+var errNoWorker = errors.New("no worker with a mixture-of-experts model answers: check --nats and --prefix")
+
+type merger struct {
+	out     io.Writer
+	started func()
+	header  []byte
+	streams map[string]*stream // by worker
+	ended   int
+	tokens  int
+}
+
+type stream struct {
+	sequence   int
+	pastHeader bool
+	partial    []byte // a line that lacks its end
+}
+
+// receive takes answers until the deadline, or until every worker has sent its last.
+func (m *merger) receive(sub *nats.Subscription, deadline time.Time) error {
+	for m.ended == 0 || m.ended < len(m.streams) {
+		answer, err := sub.NextMsg(time.Until(deadline))
+		switch {
+		case errors.Is(err, nats.ErrTimeout):
+			return nil
+		case errors.Is(err, nats.ErrNoResponders):
+			return errNoWorker
+		case err != nil:
+			return err
+		}
+		if err := m.add(answer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *merger) add(answer *nats.Msg) error {
+	if text := answer.Header.Get(errorHeader); text != "" {
+		return fmt.Errorf("a worker cannot record: %s", text)
+	}
+	worker := answer.Header.Get(workerHeader)
+	s := m.streams[worker]
+	if s == nil {
+		s = &stream{}
+		m.streams[worker] = s
+	}
+	if answer.Header.Get(sequenceHeader) != strconv.Itoa(s.sequence) {
+		return errors.New("a part of the routing was lost on its way; the trace is whole up to there")
+	}
+	s.sequence++
+	if answer.Header.Get(lastHeader) == "true" {
+		m.ended++
+	}
+	text := append(s.partial, answer.Data...)
+	whole := bytes.LastIndexByte(text, '\n') + 1
+	s.partial = bytes.Clone(text[whole:])
+	for line := range bytes.Lines(text[:whole]) {
+		if err := m.write(line, !s.pastHeader); err != nil {
+			return err
+		}
+		s.pastHeader = true
+	}
+	return nil
+}
+
+func (m *merger) write(line []byte, isHeader bool) error {
+	switch {
+	case !isHeader:
+		m.tokens++
+	case m.header == nil:
+		m.header = bytes.Clone(line)
+		m.started()
+	case bytes.Equal(line, m.header):
+		return nil
+	default:
+		return errors.New("the workers run different models, and a trace holds one")
+	}
+	_, err := m.out.Write(line)
+	return err
+}
