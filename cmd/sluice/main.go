@@ -31,6 +31,7 @@ func commands(a *app) []*cobra.Command {
 		inspectCommand(a),
 		tokenizeCommand(a),
 		expertsCommand(a),
+		statsCommand(a),
 		versionCommand(),
 	}
 }

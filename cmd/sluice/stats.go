@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/report"
+)
+
+// statsTimeout ends the wait for an orchestrator that is connected and does not answer.
+const statsTimeout = 10 * time.Second
+
+func statsCommand(a *app) *cobra.Command {
+	var (
+		nats   natsFlags
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:   "stats",
+		Short: "Print a running pipeline's summary, workers, backlog and advice",
+		Long:  "Print a running pipeline's summary, workers, backlog and advice. The figures cover all its orchestrators.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			conn, err := nats.connect(a, "stats")
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			ctx, cancel := context.WithTimeout(cmd.Context(), statsTimeout)
+			defer cancel()
+			summary, err := client.New(conn, string(nats.prefix)).Stats(ctx)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(summary)
+			}
+			_, err = io.WriteString(cmd.OutOrStdout(), report.StatusTables(summary))
+			return err
+		},
+	}
+	nats.register(cmd.Flags())
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON, as /v1/stats does")
+	return cmd
+}
