@@ -3609,6 +3609,8 @@ TEXT ·productF32_1x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3618,7 +3620,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3645,7 +3647,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -3674,6 +3676,8 @@ TEXT ·productF32_1x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3683,7 +3687,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3710,7 +3714,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3749,6 +3753,8 @@ TEXT ·productF32_1x3_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3758,7 +3764,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3785,7 +3791,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3834,6 +3840,8 @@ TEXT ·productF32_1x4_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3843,7 +3851,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3870,7 +3878,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3929,6 +3937,8 @@ TEXT ·productF32_1x5_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3938,7 +3948,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3965,7 +3975,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4034,6 +4044,8 @@ TEXT ·productF32_1x6_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4043,7 +4055,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4070,7 +4082,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4095,6 +4107,8 @@ TEXT ·productF32_2x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4104,7 +4118,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4139,8 +4153,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -4169,6 +4183,8 @@ TEXT ·productF32_2x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4178,7 +4194,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4213,8 +4229,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -4235,6 +4251,8 @@ TEXT ·productF16_1x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4244,7 +4262,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4267,7 +4285,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -4296,6 +4314,8 @@ TEXT ·productF16_1x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4305,7 +4325,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4328,7 +4348,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4367,6 +4387,8 @@ TEXT ·productF16_1x3_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4376,7 +4398,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4399,7 +4421,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4448,6 +4470,8 @@ TEXT ·productF16_1x4_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4457,7 +4481,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4480,7 +4504,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4539,6 +4563,8 @@ TEXT ·productF16_1x5_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4548,7 +4574,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4571,7 +4597,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4640,6 +4666,8 @@ TEXT ·productF16_1x6_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4649,7 +4677,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4672,7 +4700,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4697,6 +4725,8 @@ TEXT ·productF16_2x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4706,7 +4736,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4733,8 +4763,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -4763,6 +4793,8 @@ TEXT ·productF16_2x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4772,7 +4804,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4799,8 +4831,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -4821,6 +4853,8 @@ TEXT ·productBF16_1x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4830,7 +4864,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4853,7 +4887,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -4882,6 +4916,8 @@ TEXT ·productBF16_1x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4891,7 +4927,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4914,7 +4950,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4953,6 +4989,8 @@ TEXT ·productBF16_1x3_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4962,7 +5000,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4985,7 +5023,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5034,6 +5072,8 @@ TEXT ·productBF16_1x4_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5043,7 +5083,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5066,7 +5106,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5125,6 +5165,8 @@ TEXT ·productBF16_1x5_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5134,7 +5176,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5157,7 +5199,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5226,6 +5268,8 @@ TEXT ·productBF16_1x6_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5235,7 +5279,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5258,7 +5302,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5283,6 +5327,8 @@ TEXT ·productBF16_2x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5292,7 +5338,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5319,8 +5365,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -5349,6 +5395,8 @@ TEXT ·productBF16_2x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5358,7 +5406,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5385,8 +5433,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -5429,6 +5477,8 @@ TEXT ·productQ8_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5438,7 +5488,7 @@ tile:
 resume:
 	M50()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5492,7 +5542,7 @@ block:
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M57()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -5521,6 +5571,8 @@ TEXT ·productQ8_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5530,7 +5582,7 @@ tile:
 resume:
 	M59()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5584,7 +5636,7 @@ block:
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5623,6 +5675,8 @@ TEXT ·productQ8_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5632,7 +5686,7 @@ tile:
 resume:
 	M65()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5686,7 +5740,7 @@ block:
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5735,6 +5789,8 @@ TEXT ·productQ8_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5744,7 +5800,7 @@ tile:
 resume:
 	M71()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5798,7 +5854,7 @@ block:
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M75()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5924,6 +5980,8 @@ TEXT ·panelQ8_0_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5933,7 +5991,7 @@ tile:
 resume:
 	M78()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5996,7 +6054,7 @@ block:
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M82()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6051,6 +6109,8 @@ TEXT ·productQ4_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6060,7 +6120,7 @@ tile:
 resume:
 	M50()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6095,7 +6155,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M57()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -6126,6 +6186,8 @@ TEXT ·productQ4_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6135,7 +6197,7 @@ tile:
 resume:
 	M59()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6170,7 +6232,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6209,6 +6271,8 @@ TEXT ·productQ4_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6218,7 +6282,7 @@ tile:
 resume:
 	M65()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6253,7 +6317,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6304,6 +6368,8 @@ TEXT ·productQ4_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6313,7 +6379,7 @@ tile:
 resume:
 	M71()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6348,7 +6414,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M75()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6455,6 +6521,8 @@ TEXT ·panelQ4_0_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6464,7 +6532,7 @@ tile:
 resume:
 	M78()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6504,7 +6572,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M82()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6563,6 +6631,8 @@ TEXT ·productQ4_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6572,7 +6642,7 @@ tile:
 resume:
 	M107()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6771,7 +6841,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M128()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -6802,6 +6872,8 @@ TEXT ·productQ4_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6811,7 +6883,7 @@ tile:
 resume:
 	M130()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7010,7 +7082,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M151()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7053,6 +7125,8 @@ TEXT ·productQ4_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7062,7 +7136,7 @@ tile:
 resume:
 	M153()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7261,7 +7335,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M172()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7312,6 +7386,8 @@ TEXT ·productQ4_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7321,7 +7397,7 @@ tile:
 resume:
 	M71()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7520,7 +7596,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M75()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7803,6 +7879,8 @@ TEXT ·panelQ4_K_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7812,7 +7890,7 @@ tile:
 resume:
 	M78()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7851,7 +7929,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M82()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7907,6 +7985,8 @@ TEXT ·productQ6_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7916,7 +7996,7 @@ tile:
 resume:
 	M50()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8156,7 +8236,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M57()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -8188,6 +8268,8 @@ TEXT ·productQ6_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -8197,7 +8279,7 @@ tile:
 resume:
 	M59()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8437,7 +8519,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -8476,6 +8558,8 @@ TEXT ·productQ6_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -8485,7 +8569,7 @@ tile:
 resume:
 	M65()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8725,7 +8809,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -8777,6 +8861,8 @@ TEXT ·productQ6_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -8786,7 +8872,7 @@ tile:
 resume:
 	M71()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -9026,7 +9112,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M75()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -9324,6 +9410,8 @@ TEXT ·panelQ6_K_AVX2(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -9333,7 +9421,7 @@ tile:
 resume:
 	M78()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -9377,7 +9465,7 @@ block:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M82()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)

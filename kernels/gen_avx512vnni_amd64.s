@@ -2273,6 +2273,8 @@ TEXT ·productF32_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -2282,7 +2284,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -2309,7 +2311,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -2338,6 +2340,8 @@ TEXT ·productF32_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -2347,7 +2351,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -2374,7 +2378,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -2413,6 +2417,8 @@ TEXT ·productF32_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -2422,7 +2428,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -2449,7 +2455,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -2498,6 +2504,8 @@ TEXT ·productF32_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -2507,7 +2515,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -2534,7 +2542,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -2593,6 +2601,8 @@ TEXT ·productF32_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -2602,7 +2612,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -2629,7 +2639,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -2698,6 +2708,8 @@ TEXT ·productF32_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -2707,7 +2719,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -2734,7 +2746,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -2813,6 +2825,8 @@ TEXT ·productF32_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+48)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -2822,7 +2836,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -2849,7 +2863,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -2938,6 +2952,8 @@ TEXT ·productF32_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+56)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -2947,7 +2963,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -2974,7 +2990,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3001,6 +3017,8 @@ TEXT ·productF32_2x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3010,7 +3028,7 @@ tile:
 resume:
 	M33()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3045,8 +3063,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M35()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -3075,6 +3093,8 @@ TEXT ·productF32_2x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3084,7 +3104,7 @@ tile:
 resume:
 	M37()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3119,8 +3139,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M39()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -3141,6 +3161,8 @@ TEXT ·productF16_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3150,7 +3172,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3173,7 +3195,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -3202,6 +3224,8 @@ TEXT ·productF16_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3211,7 +3235,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3234,7 +3258,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3273,6 +3297,8 @@ TEXT ·productF16_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3282,7 +3308,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3305,7 +3331,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3354,6 +3380,8 @@ TEXT ·productF16_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3363,7 +3391,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3386,7 +3414,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3445,6 +3473,8 @@ TEXT ·productF16_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3454,7 +3484,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3477,7 +3507,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3546,6 +3576,8 @@ TEXT ·productF16_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3555,7 +3587,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3578,7 +3610,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3657,6 +3689,8 @@ TEXT ·productF16_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+48)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3666,7 +3700,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3689,7 +3723,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3778,6 +3812,8 @@ TEXT ·productF16_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+56)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3787,7 +3823,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3810,7 +3846,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3837,6 +3873,8 @@ TEXT ·productF16_2x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3846,7 +3884,7 @@ tile:
 resume:
 	M33()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3873,8 +3911,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M35()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -3903,6 +3941,8 @@ TEXT ·productF16_2x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3912,7 +3952,7 @@ tile:
 resume:
 	M37()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3939,8 +3979,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M39()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -3961,6 +4001,8 @@ TEXT ·productBF16_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3970,7 +4012,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3993,7 +4035,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -4022,6 +4064,8 @@ TEXT ·productBF16_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4031,7 +4075,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4054,7 +4098,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4093,6 +4137,8 @@ TEXT ·productBF16_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4102,7 +4148,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4125,7 +4171,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4174,6 +4220,8 @@ TEXT ·productBF16_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4183,7 +4231,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4206,7 +4254,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4265,6 +4313,8 @@ TEXT ·productBF16_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4274,7 +4324,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4297,7 +4347,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4366,6 +4416,8 @@ TEXT ·productBF16_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4375,7 +4427,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4398,7 +4450,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4477,6 +4529,8 @@ TEXT ·productBF16_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+48)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4486,7 +4540,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4509,7 +4563,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4598,6 +4652,8 @@ TEXT ·productBF16_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+56)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4607,7 +4663,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4630,7 +4686,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4657,6 +4713,8 @@ TEXT ·productBF16_2x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4666,7 +4724,7 @@ tile:
 resume:
 	M33()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4693,8 +4751,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M35()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -4723,6 +4781,8 @@ TEXT ·productBF16_2x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4732,7 +4792,7 @@ tile:
 resume:
 	M37()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4759,8 +4819,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M39()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -4810,6 +4870,8 @@ TEXT ·productQ8_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4819,7 +4881,7 @@ tile:
 resume:
 	M62()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4858,7 +4920,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M68()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -4888,6 +4950,8 @@ TEXT ·productQ8_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4897,7 +4961,7 @@ tile:
 resume:
 	M70()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4936,7 +5000,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M75()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4976,6 +5040,8 @@ TEXT ·productQ8_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4985,7 +5051,7 @@ tile:
 resume:
 	M77()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5024,7 +5090,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M82()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5074,6 +5140,8 @@ TEXT ·productQ8_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5083,7 +5151,7 @@ tile:
 resume:
 	M84()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5122,7 +5190,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M89()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5251,6 +5319,8 @@ TEXT ·panelQ8_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+56)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5260,7 +5330,7 @@ tile:
 resume:
 	M93()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5291,7 +5361,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M97()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5347,6 +5417,8 @@ TEXT ·productQ4_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5356,7 +5428,7 @@ tile:
 resume:
 	M62()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5391,7 +5463,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M68()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -5421,6 +5493,8 @@ TEXT ·productQ4_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5430,7 +5504,7 @@ tile:
 resume:
 	M70()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5465,7 +5539,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M75()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5505,6 +5579,8 @@ TEXT ·productQ4_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5514,7 +5590,7 @@ tile:
 resume:
 	M77()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5549,7 +5625,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M82()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5599,6 +5675,8 @@ TEXT ·productQ4_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5608,7 +5686,7 @@ tile:
 resume:
 	M84()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5643,7 +5721,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M89()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5768,6 +5846,8 @@ TEXT ·panelQ4_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+56)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5777,7 +5857,7 @@ tile:
 resume:
 	M93()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5808,7 +5888,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M97()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5868,6 +5948,8 @@ TEXT ·productQ4_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5877,7 +5959,7 @@ tile:
 resume:
 	M109()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6084,7 +6166,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M130()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -6117,6 +6199,8 @@ TEXT ·productQ4_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6126,7 +6210,7 @@ tile:
 resume:
 	M132()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6333,7 +6417,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M153()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6376,6 +6460,8 @@ TEXT ·productQ4_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6385,7 +6471,7 @@ tile:
 resume:
 	M155()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6592,7 +6678,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M176()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6645,6 +6731,8 @@ TEXT ·productQ4_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6654,7 +6742,7 @@ tile:
 resume:
 	M178()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6861,7 +6949,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M199()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7162,6 +7250,8 @@ TEXT ·panelQ4_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+56)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7171,7 +7261,7 @@ tile:
 resume:
 	M93()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7202,7 +7292,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M97()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7259,6 +7349,8 @@ TEXT ·productQ6_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7268,7 +7360,7 @@ tile:
 resume:
 	M62()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7508,7 +7600,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M68()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -7539,6 +7631,8 @@ TEXT ·productQ6_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7548,7 +7642,7 @@ tile:
 resume:
 	M70()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7788,7 +7882,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M75()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7829,6 +7923,8 @@ TEXT ·productQ6_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7838,7 +7934,7 @@ tile:
 resume:
 	M77()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8078,7 +8174,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M82()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -8129,6 +8225,8 @@ TEXT ·productQ6_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -8138,7 +8236,7 @@ tile:
 resume:
 	M84()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8378,7 +8476,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M89()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -8694,6 +8792,8 @@ TEXT ·panelQ6_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+56)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -8703,7 +8803,7 @@ tile:
 resume:
 	M93()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8737,7 +8837,7 @@ block:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M97()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)

@@ -3142,6 +3142,8 @@ TEXT ·productF32_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3151,7 +3153,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3178,7 +3180,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -3207,6 +3209,8 @@ TEXT ·productF32_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3216,7 +3220,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3243,7 +3247,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3282,6 +3286,8 @@ TEXT ·productF32_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3291,7 +3297,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3318,7 +3324,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3367,6 +3373,8 @@ TEXT ·productF32_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3376,7 +3384,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3403,7 +3411,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3462,6 +3470,8 @@ TEXT ·productF32_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3471,7 +3481,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3498,7 +3508,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3567,6 +3577,8 @@ TEXT ·productF32_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3576,7 +3588,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3603,7 +3615,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3628,6 +3640,8 @@ TEXT ·productF32_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3637,7 +3651,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3672,8 +3686,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -3702,6 +3716,8 @@ TEXT ·productF32_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3711,7 +3727,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3746,8 +3762,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -3768,6 +3784,8 @@ TEXT ·productF16_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3777,7 +3795,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3800,7 +3818,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -3829,6 +3847,8 @@ TEXT ·productF16_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3838,7 +3858,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3861,7 +3881,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3900,6 +3920,8 @@ TEXT ·productF16_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3909,7 +3931,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -3932,7 +3954,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -3981,6 +4003,8 @@ TEXT ·productF16_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -3990,7 +4014,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4013,7 +4037,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4072,6 +4096,8 @@ TEXT ·productF16_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4081,7 +4107,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4104,7 +4130,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4173,6 +4199,8 @@ TEXT ·productF16_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4182,7 +4210,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4205,7 +4233,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4230,6 +4258,8 @@ TEXT ·productF16_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4239,7 +4269,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4266,8 +4296,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -4296,6 +4326,8 @@ TEXT ·productF16_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4305,7 +4337,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4332,8 +4364,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -4354,6 +4386,8 @@ TEXT ·productBF16_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4363,7 +4397,7 @@ tile:
 resume:
 	M1()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4386,7 +4420,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -4415,6 +4449,8 @@ TEXT ·productBF16_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4424,7 +4460,7 @@ tile:
 resume:
 	M5()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4447,7 +4483,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4486,6 +4522,8 @@ TEXT ·productBF16_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4495,7 +4533,7 @@ tile:
 resume:
 	M9()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4518,7 +4556,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4567,6 +4605,8 @@ TEXT ·productBF16_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4576,7 +4616,7 @@ tile:
 resume:
 	M13()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4599,7 +4639,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4658,6 +4698,8 @@ TEXT ·productBF16_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4667,7 +4709,7 @@ tile:
 resume:
 	M17()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4690,7 +4732,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4759,6 +4801,8 @@ TEXT ·productBF16_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4768,7 +4812,7 @@ tile:
 resume:
 	M21()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4791,7 +4835,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -4816,6 +4860,8 @@ TEXT ·productBF16_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4825,7 +4871,7 @@ tile:
 resume:
 	M25()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4852,8 +4898,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
@@ -4882,6 +4928,8 @@ TEXT ·productBF16_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4891,7 +4939,7 @@ tile:
 resume:
 	M29()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -4918,8 +4966,8 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
+	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
@@ -4969,6 +5017,8 @@ TEXT ·productQ8_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -4978,7 +5028,7 @@ tile:
 resume:
 	M50()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5017,7 +5067,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M56()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -5047,6 +5097,8 @@ TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5056,7 +5108,7 @@ tile:
 resume:
 	M58()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5095,7 +5147,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5134,6 +5186,8 @@ TEXT ·productQ8_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5143,7 +5197,7 @@ tile:
 resume:
 	M65()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5182,7 +5236,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M70()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5232,6 +5286,8 @@ TEXT ·productQ8_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5241,7 +5297,7 @@ tile:
 resume:
 	M72()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5280,7 +5336,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M76()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5391,6 +5447,8 @@ TEXT ·panelQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5400,7 +5458,7 @@ tile:
 resume:
 	M80()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5440,7 +5498,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M84()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5494,6 +5552,8 @@ TEXT ·productQ4_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5503,7 +5563,7 @@ tile:
 resume:
 	M50()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5538,7 +5598,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M56()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -5568,6 +5628,8 @@ TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5577,7 +5639,7 @@ tile:
 resume:
 	M58()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5612,7 +5674,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5651,6 +5713,8 @@ TEXT ·productQ4_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5660,7 +5724,7 @@ tile:
 resume:
 	M65()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5695,7 +5759,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M70()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5745,6 +5809,8 @@ TEXT ·productQ4_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5754,7 +5820,7 @@ tile:
 resume:
 	M72()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5789,7 +5855,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M76()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -5896,6 +5962,8 @@ TEXT ·panelQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -5905,7 +5973,7 @@ tile:
 resume:
 	M80()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -5945,7 +6013,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M84()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6003,6 +6071,8 @@ TEXT ·productQ4_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6012,7 +6082,7 @@ tile:
 resume:
 	M94()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6219,7 +6289,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M115()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -6250,6 +6320,8 @@ TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6259,7 +6331,7 @@ tile:
 resume:
 	M117()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6466,7 +6538,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M138()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6509,6 +6581,8 @@ TEXT ·productQ4_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6518,7 +6592,7 @@ tile:
 resume:
 	M140()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6725,7 +6799,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M159()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -6776,6 +6850,8 @@ TEXT ·productQ4_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -6785,7 +6861,7 @@ tile:
 resume:
 	M72()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -6992,7 +7068,7 @@ block:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M76()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7275,6 +7351,8 @@ TEXT ·panelQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7284,7 +7362,7 @@ tile:
 resume:
 	M80()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7324,7 +7402,7 @@ block:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M84()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7379,6 +7457,8 @@ TEXT ·productQ6_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, call_outs(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7388,7 +7468,7 @@ tile:
 resume:
 	M50()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7628,7 +7708,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M56()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
@@ -7659,6 +7739,8 @@ TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+8)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7668,7 +7750,7 @@ tile:
 resume:
 	M58()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -7908,7 +7990,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -7947,6 +8029,8 @@ TEXT ·productQ6_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+16)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -7956,7 +8040,7 @@ tile:
 resume:
 	M65()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8196,7 +8280,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M70()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -8247,6 +8331,8 @@ TEXT ·productQ6_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+24)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -8256,7 +8342,7 @@ tile:
 resume:
 	M72()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8496,7 +8582,7 @@ block:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M76()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
@@ -8794,6 +8880,8 @@ TEXT ·panelQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	ADDQ call_out(BX), AX
 	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
 tile:
 	CMPB call_add(BX), $0
 	JNE resume
@@ -8803,7 +8891,7 @@ tile:
 resume:
 	M80()
 start:
-	MOVQ call_weights(BX), SI
+	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
@@ -8847,7 +8935,7 @@ block:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_weights(BX)
+	ADDQ DI, call_tile(BX)
 	M84()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)

@@ -46,10 +46,11 @@ func (r Rows[T]) requireWidth(width int) {
 	}
 }
 
-// call holds the arguments of a generated routine, which may change weights and tiles.
+// call holds the arguments of a generated routine, which may change tiles.
 type call struct {
 	totals [6 * TileRows]float32 // for sums that get no register
 	outs   [8]uintptr            // each token's place in the output
+	tile   uintptr               // ends up behind the weights, where the collector allows no pointer
 
 	weights         *byte
 	tileBytes       int

@@ -37,6 +37,8 @@ func (f *file) product(p frame, block func()) {
 		f.op("MOVQ", "AX", field("outs", 8*token))
 	}
 	f.op("MOVQ", field("ahead", 0), "AX")
+	f.op("MOVQ", field("weights", 0), "SI")
+	f.op("MOVQ", "SI", field("tile", 0))
 
 	f.label("tile")
 	f.op("CMPB", field("add", 0), "$0")
@@ -47,7 +49,7 @@ func (f *file) product(p frame, block func()) {
 	f.label("resume")
 	f.eachTotal(p, true, func(total, out string) { f.move(out, total, p.scratch) })
 	f.label("start")
-	f.op("MOVQ", field("weights", 0), "SI")
+	f.op("MOVQ", field("tile", 0), "SI")
 	f.op("MOVQ", field("blocks", 0), "CX")
 	f.op("XORL", "DX", "DX")
 	f.op("MOVQ", field("tileBytes", 0), "DI")
@@ -62,7 +64,7 @@ func (f *file) product(p frame, block func()) {
 	f.op("JNZ", "block")
 
 	for range p.tiles {
-		f.op("ADDQ", "DI", field("weights", 0))
+		f.op("ADDQ", "DI", field("tile", 0))
 	}
 	f.eachTotal(p, true, func(total, out string) { f.move(total, out, p.scratch) })
 	for token := range p.tokens {
