@@ -92,6 +92,7 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 		hops = append(hops, wire.Hop{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream})
 	}
 	o.pin(j, route)
+	o.startTimeout(j)
 	j.output.rewind()
 	j.timeline.begin(o.clock.Now())
 	j.record.Start()

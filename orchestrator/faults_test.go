@@ -217,11 +217,18 @@ func noWorker(r *rig) {
 	r.awaitWorkers(o, 2)
 	queued := make(chan client.Result)
 	go func() { queued <- o.RunQueued(r.ctx, toyJob("x", 2)) }()
+	hasty, expired := toyJob("x", 1<<30), make(chan client.Result, 1)
+	hasty.TimeoutSeconds = new(0.001)
+	go func() { expired <- o.RunQueued(r.ctx, hasty) }()
 	for range 2 {
 		r.failed(r.run(toyJob("x", 2)), client.ErrNoWorker, "stage decode has no worker")
 	}
+	if len(expired) > 0 {
+		r.t.Error("a queued job's timeout ran before it had workers")
+	}
 	r.worker(stages.Config{}, model.specs()[1])
 	r.answered(toyJob("x", 2), receive(r, queued))
+	r.failed(receive(r, expired), client.ErrDeadline, "1ms")
 }
 
 func modelsDiffer(r *rig) {

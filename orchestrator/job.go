@@ -146,13 +146,21 @@ func (o *Orchestrator) admit(request Job, streaming, queued bool) (*job, error) 
 	o.jobs[j.ID] = j
 	j.timeline.admit(o.clock.Now())
 	j.record = o.config.Metrics.Admit(j.ID)
-	if j.TimeoutSeconds != nil {
-		timeout := time.Duration(*j.TimeoutSeconds * float64(time.Second))
-		j.timer = time.AfterFunc(timeout, func() { o.abandon(j, wire.ErrDeadline.Withf("the job ran past its timeout of %v", timeout)) })
+	if !queued {
+		o.startTimeout(j)
 	}
 	o.enqueue(j)
 	o.schedule()
 	return j, nil
+}
+
+// startTimeout starts timeout_s, unless it is running. A queued job's starts when it first has
+// workers, so that a backlog cannot fail it.
+func (o *Orchestrator) startTimeout(j *job) {
+	if j.TimeoutSeconds != nil && j.timer == nil {
+		timeout := time.Duration(*j.TimeoutSeconds * float64(time.Second))
+		j.timer = time.AfterFunc(timeout, func() { o.abandon(j, wire.ErrDeadline.Withf("the job ran past its timeout of %v", timeout)) })
+	}
 }
 
 // follow hands the caller a job's deltas, and returns its result.

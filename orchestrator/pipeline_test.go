@@ -1,0 +1,68 @@
+package orchestrator
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+const samplePipeline = "# Speech\nversion: 1\nstages:\n  - decode\n  - name: speak\n    output: audio\n    stream: false\n"
+
+func readText(t *testing.T, text string) ([]Stage, error) {
+	path := filepath.Join(t.TempDir(), "pipeline.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return ReadPipeline(path)
+}
+
+func TestPipelineSpellings(t *testing.T) {
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(samplePipeline)
+	want := []Stage{{"decode", "text", true}, {"speak", "audio", false}}
+	for _, text := range []string{
+		samplePipeline, utf16, "\uFEFF" + samplePipeline, "---\n" + samplePipeline + "...\n",
+		strings.ReplaceAll(samplePipeline, "\n", "\r\n"), strings.Replace(samplePipeline, "false", "no", 1),
+		`{"stages": [{"name": "decode"}, {"name": "speak", "output": "audio", "stream": false}]}`,
+		"[decode, {name: speak, output: audio, stream: false}]",
+	} {
+		if got, err := readText(t, text); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%q: got %v, %v", text, got, err)
+		}
+	}
+}
+
+func TestBadPipelines(t *testing.T) {
+	for text, mention := range map[string]string{
+		"":                                   `expected "stages:"`,
+		"stages: []":                         "1 to 16 stages",
+		"stage: [a]":                         `nearest known one is "stages"`,
+		"stages: [a":                         "bad YAML",
+		"version: 2\nstages: [a]":            "version must be 1",
+		"[a, a]":                             "listed twice",
+		"[a.b]":                              "needs a name",
+		`["7"]`:                              "not a number",
+		"[queue]":                            "entry of the ledger",
+		"[[a]]":                              "stage 0: expected a name",
+		"[{name: a, output: video}]":         "text, audio, image or bytes",
+		"[{name: a, streams: true}]":         `nearest known one is "stream"`,
+		"[{name: a, stream: 3}]":             "true or false",
+		"[a]\n" + strings.Repeat("#", 17000): "16384 bytes",
+	} {
+		if _, err := readText(t, text); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "\n") {
+			t.Errorf("%.40q: got %v, want one line with %q", text, err, mention)
+		}
+	}
+}
+
+func FuzzParsePipeline(f *testing.F) {
+	f.Add([]byte(samplePipeline))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		if stages, err := parsePipeline(text); err == nil && validateStages(stages) != nil {
+			t.Fatalf("%q gave the invalid %v", text, stages)
+		}
+	})
+}

@@ -1,0 +1,55 @@
+package orchestrator
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+func TestRouting(t *testing.T) {
+	// on makes a worker of capacity 8 and concurrency 4, with so many jobs in each stage.
+	on := func(name, host string, jobs int, stages ...string) *worker {
+		w := &worker{Announcement: wire.Announcement{Version: wire.Version, Replica: name, Host: host}}
+		for _, stage := range stages {
+			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, StageState: wire.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Fingerprint: "f"}})
+		}
+		return w
+	}
+	draining := on("b", "h", 0, "p", "d")
+	draining.Draining = true
+	for name, test := range map[string]struct {
+		workers []*worker
+		prefix  uint64 // the first worker has seen 1
+		want    string
+	}{
+		"the least load":              {[]*worker{on("a", "h", 2, "p", "d"), on("b", "h", 1, "p", "d")}, 0, "bb"},
+		"the prompt's start":          {[]*worker{on("a", "h", 2, "p", "d"), on("b", "h", 1, "p", "d")}, 1, "aa"},
+		"but not at any load":         {[]*worker{on("a", "h", 3, "p", "d"), on("b", "h", 0, "p", "d")}, 1, "bb"},
+		"the same process":            {[]*worker{on("a", "h", 3, "p", "d"), on("b", "h", 0, "d")}, 0, "aa"},
+		"the same host":               {[]*worker{on("a", "h", 0, "p"), on("b", "far", 0, "d"), on("c", "h", 3, "d")}, 0, "ac"},
+		"a free slot before the host": {[]*worker{on("a", "h", 4, "p", "d"), on("b", "far", 3, "d")}, 0, "ab"},
+		"none that is draining":       {[]*worker{on("a", "h", 7, "p", "d"), draining}, 0, "aa"},
+		"none that is full":           {[]*worker{on("a", "h", 0, "p"), on("b", "h", 8, "d")}, 0, ""},
+	} {
+		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}}, workers: test.workers, prefixes: map[uint64]*worker{1: test.workers[0]}}
+		route, _ := o.route(needs{stages: 2, prefix: test.prefix})
+		got := ""
+		for _, r := range route {
+			got += r.worker.Replica
+		}
+		if got != test.want {
+			t.Errorf("%s: the route is %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestPromptsThatStartAlikeShareAHash(t *testing.T) {
+	hash := func(system, user string) uint64 {
+		return prefixHash(&Job{Messages: []wire.Message{{Content: system}, {Content: user}}})
+	}
+	long := strings.Repeat("x", prefixBytes)
+	if hash(long, "a") != hash(long, "b") || hash(long, "a") == hash("y"+long, "a") || hash("short", "a") != 0 {
+		t.Error("the hash does not follow the first 256 bytes")
+	}
+}
