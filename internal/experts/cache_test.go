@@ -127,14 +127,16 @@ func TestPresentExpertsAreGivenWhileOthersArrive(t *testing.T) {
 
 func TestLongPromptKeepsWhatDecodeUses(t *testing.T) {
 	for _, name := range policy.Names() {
-		f := newFixture(t, 1).oneLayer()
-		c := f.open(t, 5*f.slot, Options{Policy: name, Prefetch: Off})
+		f := newFixture(t, 1)
+		f.shape.Layers = f.shape.Layers[:3] // 16 experts, of which each prompt needs the 14 that decode does not
+		c := f.open(t, 10*f.slot, Options{Policy: name, Prefetch: Off})
 		running := c.NewJob()
 		for range 16 {
 			f.step(t, c, route(running, true, 0, 6, 7))
 		}
 		for range 3 {
 			f.step(t, c, route(c.NewJob(), false, 0, slices.Repeat([]int32{0, 1, 2, 3, 4, 5}, 200)...))
+			f.step(t, c, route(c.NewJob(), false, 2, slices.Repeat([]int32{0, 1, 2, 3, 4, 5, 6, 7}, 200)...))
 		}
 		running.TakeUsage()
 		f.step(t, c, route(running, true, 0, 6, 7))
