@@ -215,3 +215,17 @@ func TestFMARoundsOnce(t *testing.T) {
 		}
 	}
 }
+
+// A pointer just behind an object stops the program when the collector meets it.
+func TestMatMulLeavesNoPointerBehindTheWeights(t *testing.T) {
+	eachFormat(t, func(t *testing.T, f *Format) {
+		w := Matrix{f, 32, 256, make([]byte, f.PackedBytes(32, 256))}
+		for _, isa := range Supported()[1:] {
+			c := NewCore(isa)
+			product(t, c, w, make([]float32, w.Cols))
+			if c.call.weights != &w.Data[0] {
+				t.Errorf("%s moved the pointer to the weights", isa)
+			}
+		}
+	})
+}
