@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"log"
 	"os"
 	"os/exec"
 	"slices"
@@ -11,6 +12,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	natsserver "github.com/nats-io/nats-server/v2/server"
 
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -24,7 +27,26 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	if config := os.Getenv("RUN_AS_NATS"); config != "" {
+		log.Fatal(runNATS(config))
+	}
 	os.Exit(m.Run())
+}
+
+// runNATS is a stock NATS server with a configuration file. It runs until it is killed.
+func runNATS(configPath string) error {
+	options, err := natsserver.ProcessConfigFile(configPath)
+	if err != nil {
+		return err
+	}
+	s, err := natsserver.NewServer(options)
+	if err != nil {
+		return err
+	}
+	s.ConfigureLogger()
+	s.Start()
+	s.WaitForShutdown()
+	return nil
 }
 
 func check(t testing.TB, err error) {

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/orchestrator/httpapi"
 )
@@ -35,6 +37,7 @@ func serveHTTP(a *app, config httpapi.Config, state *serverState, onFailure func
 		return "", func() error { return nil }, nil
 	}
 	config.Health, config.Log = state.health, a.log
+	config.Collector = prometheus.NewRegistry() // a worker has the runtime's series; the orchestrator has its others
 	if n := state.node; n.Orchestrator != nil {
 		config.Summary, config.Submit, config.Collector = n.Orchestrator.Summary, n.Orchestrator.Submit, n.Metrics
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -104,5 +105,28 @@ func TestServe(t *testing.T) {
 	}
 	if log := server.wholeLog(); strings.Contains(log, secret) || strings.Contains(log, "Hi é") {
 		t.Error("the log holds a secret or a prompt")
+	}
+}
+
+func TestHealthAnswersWhileTheModelLoads(t *testing.T) {
+	t.Parallel()
+	asked := make(chan struct{}, 1)
+	hub := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		select {
+		case asked <- struct{}{}:
+		default:
+		}
+		<-r.Context().Done()
+	}))
+	t.Cleanup(hub.Close)
+	cmd := command(t, "serve", "--model", "org/slow")
+	cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=", "HF_ENDPOINT="+hub.URL)
+	server := background(t, cmd)
+	select {
+	case <-asked:
+	case <-server.exited:
+	}
+	if _, body := get(t, server.url("http")+"/health", ""); !strings.Contains(body, `"loading"`) || strings.Contains(body, "serving") {
+		t.Errorf("/health says %s", body)
 	}
 }

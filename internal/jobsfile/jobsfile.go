@@ -112,8 +112,9 @@ func opensArray(text []byte) bool {
 	return ok && len(rest) > 0 && (rest[0] == '{' || rest[0] == '"' || string(rest) == "]")
 }
 
+// isComment includes the fence that comes along when jobs are copied from Markdown.
 func isComment(line []byte) bool {
-	return bytes.HasPrefix(line, []byte("#")) || bytes.HasPrefix(line, []byte("//"))
+	return bytes.HasPrefix(line, []byte("#")) || bytes.HasPrefix(line, []byte("//")) || bytes.HasPrefix(line, []byte("```"))
 }
 
 // endOfValue returns the index after the last line of the JSON value that starts with first, on lines[start].

@@ -43,6 +43,7 @@ func TestEverySpellingReadsAlike(t *testing.T) {
 		"{\n  \"prompt\": \"[INST] café\",\n  \"stop\": [\n    \"x\"\n  ]\n}\n{\n\"prompt\": \"日本 🙂\"\n}\n",
 		"[{\"prompt\":\"[INST] café\"},\"日本 🙂\"]",
 		"[\n  {\n    \"prompt\": \"[INST] café\"\n  },\n  \"日本 🙂\",\n]\n",
+		"```json\n[\n  \"[INST] café\",\n  \"日本 🙂\"\n]\n```\n",
 		"[INST] café\n\n日本 🙂\n",
 		"[INST] café\n{\"prompt\":\"日本 🙂\"}",
 	}
