@@ -104,7 +104,7 @@ func (c *Core) score(a *Attention, scores Rows[float32], from, to, length int) {
 			next = a.keys(position + PagePositions)
 		}
 		keys := strip{c.half, a.keys(position), 2 * TileRows * a.Dim, tiles(min(PagePositions, length-position)), a.Dim, false}
-		c.multiply(Rows[float32]{scores.Data[position-from:], scores.Stride, scores.Index}, keys, queries, ahead(0, next, 0))
+		c.multiply(Rows[float32]{scores.Data[position-from:], scores.Stride, scores.Index}, keys, queries, address(next, 0))
 	}
 }
 
@@ -130,7 +130,7 @@ func (c *Core) mix(a *Attention, out, terms Rows[float32], from, to, length int)
 		}
 		cols := roundUp(min(PagePositions, to-position), lanes)
 		values := strip{c.half, a.values(position), 2 * TileRows * PagePositions, a.Dim / TileRows, cols, position > 0}
-		c.multiply(out, values, Rows[byte]{asBytes(terms.Data[position-from:]), 4 * terms.Stride, terms.Index}, ahead(0, next, 0))
+		c.multiply(out, values, Rows[byte]{asBytes(terms.Data[position-from:]), 4 * terms.Stride, terms.Index}, address(next, 0))
 	}
 }
 

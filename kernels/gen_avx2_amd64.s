@@ -682,16 +682,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0
 
-#define M49() \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7
-
-#define M50() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y6; \
-	VMOVUPS 32(DI), Y7
-
-#define M51(o0) \
+#define M49(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSLLW $8, Y0, Y0; \
 	VPSRAW $8, Y0, Y0; \
@@ -699,57 +690,40 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPSLLW $8, Y1, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M52(o0) \
+#define M50(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5
 
-#define M53(o0) \
+#define M51(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M54(o0) \
+#define M52(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPADDD Y3, Y4, Y4; \
 	VPMADDWD Y2, Y1, Y3; \
 	VPADDD Y3, Y5, Y5
 
-#define M55(o0) \
+#define M53(o0) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1
 
-#define M56(o0, o1) \
+#define M54(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y6; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y7
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M57() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y6, 0(DI); \
-	VMOVUPS Y7, 32(DI)
-
-#define M58() \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9; \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11
-
-#define M59() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y8; \
-	VMOVUPS 32(DI), Y9; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y10; \
-	VMOVUPS 32(DI), Y11
-
-#define M60(o0) \
+#define M55(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -757,7 +731,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDWD Y2, Y0, Y6; \
 	VPMADDWD Y2, Y1, Y7
 
-#define M61(o0) \
+#define M56(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPADDD Y3, Y4, Y4; \
@@ -769,50 +743,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDWD Y2, Y1, Y3; \
 	VPADDD Y3, Y7, Y7
 
-#define M62(o0, o1) \
+#define M57(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y8; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y9; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y2, Y6, Y10; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y2, Y7, Y11
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M63() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y8, 0(DI); \
-	VMOVUPS Y9, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Y10, 0(DI); \
-	VMOVUPS Y11, 32(DI)
-
-#define M64() \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11; \
-	VMOVUPS Y2, Y12; \
-	VMOVUPS Y2, Y13; \
-	VMOVUPS Y2, Y14; \
-	VMOVUPS Y2, Y15
-
-#define M65() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y10; \
-	VMOVUPS 32(DI), Y11; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y12; \
-	VMOVUPS 32(DI), Y13; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y14; \
-	VMOVUPS 32(DI), Y15
-
-#define M66(o0) \
+#define M58(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -823,7 +774,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDWD Y2, Y0, Y8; \
 	VPMADDWD Y2, Y1, Y9
 
-#define M67(o0) \
+#define M59(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPADDD Y3, Y4, Y4; \
@@ -840,73 +791,36 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDWD Y2, Y1, Y3; \
 	VPADDD Y3, Y9, Y9
 
-#define M68(o0, o1) \
+#define M60(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y10; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y11; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y2, Y6, Y12; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y2, Y7, Y13; \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y2, Y8, Y14; \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y2, Y9, Y15
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M69() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y10, 0(DI); \
-	VMOVUPS Y11, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Y12, 0(DI); \
-	VMOVUPS Y13, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS Y14, 0(DI); \
-	VMOVUPS Y15, 32(DI)
-
-#define M70() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS Y2, (call_totals+224)(BX)
-
-#define M71() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+224)(BX)
-
-#define M72(o0) \
+#define M61(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -920,7 +834,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDWD Y2, Y0, Y10; \
 	VPMADDWD Y2, Y1, Y11
 
-#define M73(o0) \
+#define M62(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPADDD Y3, Y4, Y4; \
@@ -942,71 +856,49 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDWD Y2, Y1, Y3; \
 	VPADDD Y3, Y11, Y11
 
-#define M74(o0, o1) \
+#define M63(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VCVTDQ2PS Y10, Y10; \
 	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, 0(R15)(AX*1); \
 	VCVTDQ2PS Y11, Y11; \
 	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
+	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M75() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+192)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+224)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
-
-#define M76(o0) \
+#define M64(o0) \
 	VMOVUPS Y0, o0(DI); \
 	VMOVUPS Y1, (o0+32)(DI)
 
-#define M77() \
+#define M65() \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
 	VMOVUPS Y2, (call_totals+64)(BX); \
@@ -1020,7 +912,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS Y2, (call_totals+320)(BX); \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M78() \
+#define M66() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
@@ -1052,7 +944,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS 32(DI), Y2; \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M79(o0) \
+#define M67(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -1072,7 +964,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDWD Y2, Y0, Y14; \
 	VPMADDWD Y2, Y1, Y15
 
-#define M80(o0) \
+#define M68(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPADDD Y3, Y4, Y4; \
@@ -1104,7 +996,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDWD Y2, Y1, Y3; \
 	VPADDD Y3, Y15, Y15
 
-#define M81(o0, o1) \
+#define M69(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
@@ -1160,7 +1052,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M82() \
+#define M70() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
@@ -1192,55 +1084,57 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS (call_totals+352)(BX), Y2; \
 	VMOVUPS Y2, 32(DI)
 
-#define M83(o0) \
+#define M71(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1
+	VPAND Y6, Y1, Y1
 
-#define M84(o0) \
+#define M72(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5
 
-#define M85(o0) \
+#define M73(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPADDW Y3, Y4, Y4; \
 	VPMADDUBSW Y2, Y1, Y3; \
 	VPADDW Y3, Y5, Y5
 
-#define M86(o0) \
+#define M74(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1
+	VPAND Y6, Y1, Y1
 
-#define M87(o0, o1) \
+#define M75(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y9, Y4, Y4; \
+	VPMADDWD Y7, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y6; \
-	VPMADDWD Y9, Y5, Y5; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VPMADDWD Y7, Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y7
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M88(o0) \
+#define M76(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1
+	VPAND Y8, Y1, Y1
 
-#define M89(o0) \
+#define M77(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M90(o0) \
+#define M78(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPADDW Y3, Y4, Y4; \
@@ -1252,41 +1146,45 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDUBSW Y2, Y1, Y3; \
 	VPADDW Y3, Y7, Y7
 
-#define M91(o0) \
+#define M79(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1
+	VPAND Y8, Y1, Y1
 
-#define M92(o0, o1) \
+#define M80(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y13, Y4, Y4; \
+	VPMADDWD Y9, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y8; \
-	VPMADDWD Y13, Y5, Y5; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VPMADDWD Y9, Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y9; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y13, Y6, Y6; \
+	VPMADDWD Y9, Y6, Y6; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y2, Y6, Y10; \
-	VPMADDWD Y13, Y7, Y7; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
+	VPMADDWD Y9, Y7, Y7; \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y2, Y7, Y11
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M93(o0) \
+#define M81(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1
+	VPAND Y10, Y1, Y1
 
-#define M94(o0) \
+#define M82(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1294,7 +1192,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M95(o0) \
+#define M83(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPADDW Y3, Y4, Y4; \
@@ -1311,44 +1209,56 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDUBSW Y2, Y1, Y3; \
 	VPADDW Y3, Y9, Y9
 
-#define M96(o0) \
+#define M84(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1
+	VPAND Y10, Y1, Y1
 
-#define M97(o0, o1) \
+#define M85(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
+	VPMADDWD Y11, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y10; \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VPMADDWD Y11, Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y11; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
+	VPMADDWD Y11, Y6, Y6; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y2, Y6, Y12; \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
+	VPMADDWD Y11, Y7, Y7; \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y2, Y7, Y13; \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
+	VPMADDWD Y11, Y8, Y8; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y2, Y8, Y14; \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
+	VPMADDWD Y11, Y9, Y9; \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y2, Y9, Y15
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M98(o0) \
+#define M86(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y12, Y1, Y1
+
+#define M87(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1358,7 +1268,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M99(o0) \
+#define M88(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPADDW Y3, Y4, Y4; \
@@ -1380,59 +1290,67 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDUBSW Y2, Y1, Y3; \
 	VPADDW Y3, Y11, Y11
 
-#define M100(o0, o1) \
+#define M89(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y12, Y1, Y1
+
+#define M90(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y13, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VPMADDWD Y13, Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VPMADDWD Y13, Y6, Y6; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VPMADDWD Y13, Y7, Y7; \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VPMADDWD Y13, Y8, Y8; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VPMADDWD Y13, Y9, Y9; \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VPMADDWD Y13, Y10, Y10; \
 	VCVTDQ2PS Y10, Y10; \
 	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, 0(R15)(AX*1); \
 	VPMADDWD Y13, Y11, Y11; \
 	VCVTDQ2PS Y11, Y11; \
 	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
+	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M101(o0) \
+#define M91(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPAND Y4, Y1, Y1
 
-#define M102(o0) \
+#define M92(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y4, Y0, Y0; \
@@ -1440,7 +1358,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y4, Y1, Y1
 
-#define M103(o0) \
+#define M93(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1454,7 +1372,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M104(o0) \
+#define M94(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPADDW Y3, Y4, Y4; \
@@ -1486,7 +1404,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDUBSW Y2, Y1, Y3; \
 	VPADDW Y3, Y15, Y15
 
-#define M105(o0, o1) \
+#define M95(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1554,356 +1472,310 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M106() \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9
-
-#define M107() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y8; \
-	VMOVUPS 32(DI), Y9
-
-#define M108(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y10, Y1, Y1
-
-#define M109(o0) \
+#define M96(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5
 
-#define M110(o0, o1) \
+#define M97(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M111(o0, o1) \
+#define M98(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M112(o0, o1) \
+#define M99(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y12, Y4, Y4; \
+	VPMADDWD Y10, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VFNMADD231PS Y6, Y3, Y4; \
-	VFMADD231PS Y2, Y4, Y8; \
-	VPMADDWD Y12, Y5, Y5; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VPMADDWD Y10, Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
 	VFNMADD231PS Y7, Y3, Y5; \
-	VFMADD231PS Y2, Y5, Y9
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M113(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1
-
-#define M114(o0, o1) \
+#define M100(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M115(o0, o1) \
+#define M101(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M116(o0, o1) \
+#define M102(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M117(o0, o1) \
+#define M103(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M118(o0, o1) \
+#define M104(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M119(o0, o1) \
+#define M105(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M120(o0, o1, o2) \
+#define M106(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M121(o0, o1, o2) \
+#define M107(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M122(o0, o1, o2) \
+#define M108(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M123(o0, o1, o2) \
+#define M109(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M124(o0, o1, o2) \
+#define M110(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M125(o0, o1, o2) \
+#define M111(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M126(o0, o1, o2) \
+#define M112(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M127(o0, o1, o2) \
+#define M113(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M128() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y8, 0(DI); \
-	VMOVUPS Y9, 32(DI)
-
-#define M129() \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11; \
-	VMOVUPS Y2, Y12; \
-	VMOVUPS Y2, Y13
-
-#define M130() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y10; \
-	VMOVUPS 32(DI), Y11; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y12; \
-	VMOVUPS 32(DI), Y13
-
-#define M131(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M132(o0) \
+#define M114(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -1911,356 +1783,319 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDUBSW Y2, Y0, Y6; \
 	VPMADDUBSW Y2, Y1, Y7
 
-#define M133(o0, o1) \
+#define M115(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M134(o0, o1) \
+#define M116(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M135(o0, o1) \
+#define M117(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
+	VPMADDWD Y12, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VFNMADD231PS Y8, Y3, Y4; \
-	VFMADD231PS Y2, Y4, Y10; \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VPMADDWD Y12, Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
 	VFNMADD231PS Y9, Y3, Y5; \
-	VFMADD231PS Y2, Y5, Y11; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
+	VPMADDWD Y12, Y6, Y6; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
 	VFNMADD231PS Y8, Y3, Y6; \
-	VFMADD231PS Y2, Y6, Y12; \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
+	VPMADDWD Y12, Y7, Y7; \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
 	VFNMADD231PS Y9, Y3, Y7; \
-	VFMADD231PS Y2, Y7, Y13
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M136(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M137(o0, o1) \
+#define M118(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M138(o0, o1) \
+#define M119(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M139(o0, o1) \
+#define M120(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M140(o0, o1) \
+#define M121(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M141(o0, o1) \
+#define M122(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M142(o0, o1) \
+#define M123(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M143(o0, o1, o2) \
+#define M124(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M144(o0, o1, o2) \
+#define M125(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M145(o0, o1, o2) \
+#define M126(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M146(o0, o1, o2) \
+#define M127(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M147(o0, o1, o2) \
+#define M128(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M148(o0, o1, o2) \
+#define M129(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M149(o0, o1, o2) \
+#define M130(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M150(o0, o1, o2) \
+#define M131(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M151() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y10, 0(DI); \
-	VMOVUPS Y11, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Y12, 0(DI); \
-	VMOVUPS Y13, 32(DI)
-
-#define M152() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX)
-
-#define M153() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX)
-
-#define M154(o0) \
+#define M132(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2271,7 +2106,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDUBSW Y2, Y0, Y8; \
 	VPMADDUBSW Y2, Y1, Y9
 
-#define M155(o0, o1) \
+#define M133(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -2283,7 +2118,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M156(o0, o1) \
+#define M134(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -2295,51 +2130,51 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M157(o0, o1) \
+#define M135(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y14, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VFNMADD231PS Y10, Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VPMADDWD Y14, Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
 	VFNMADD231PS Y11, Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VBROADCASTSS o1(R9)(DX*1), Y3; \
 	VPMADDWD Y14, Y6, Y6; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
 	VFNMADD231PS Y10, Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VPMADDWD Y14, Y7, Y7; \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
 	VFNMADD231PS Y11, Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VBROADCASTSS o1(R10)(DX*1), Y3; \
 	VPMADDWD Y14, Y8, Y8; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
 	VFNMADD231PS Y10, Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VPMADDWD Y14, Y9, Y9; \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
 	VFNMADD231PS Y11, Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX)
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M158(o0, o1) \
+#define M136(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2353,7 +2188,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M159(o0, o1) \
+#define M137(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2367,7 +2202,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M160(o0, o1) \
+#define M138(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2381,7 +2216,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M161(o0, o1) \
+#define M139(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2395,7 +2230,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M162(o0, o1) \
+#define M140(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2409,7 +2244,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M163(o0, o1) \
+#define M141(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2423,7 +2258,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M164(o0, o1, o2) \
+#define M142(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y15, Y2, Y2; \
@@ -2443,7 +2278,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M165(o0, o1, o2) \
+#define M143(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2465,7 +2300,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M166(o0, o1, o2) \
+#define M144(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2487,7 +2322,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M167(o0, o1, o2) \
+#define M145(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2509,7 +2344,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M168(o0, o1, o2) \
+#define M146(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2531,7 +2366,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M169(o0, o1, o2) \
+#define M147(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2553,7 +2388,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M170(o0, o1, o2) \
+#define M148(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2575,7 +2410,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M171(o0, o1, o2) \
+#define M149(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2597,24 +2432,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M172() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+#define M150(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y14, Y1, Y1
 
-#define M173(o0) \
+#define M151(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2628,7 +2452,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDUBSW Y2, Y0, Y10; \
 	VPMADDUBSW Y2, Y1, Y11
 
-#define M174(o0, o1) \
+#define M152(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M153(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y15, Y2, Y2; \
@@ -2640,201 +2476,331 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M175(o0, o1) \
+#define M154(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VFNMADD231PS Y12, Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VPMADDWD constants<>+224(SB), Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
 	VFNMADD231PS Y13, Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VBROADCASTSS o1(R9)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y6, Y6; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
 	VFNMADD231PS Y12, Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VPMADDWD constants<>+224(SB), Y7, Y7; \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
 	VFNMADD231PS Y13, Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VBROADCASTSS o1(R10)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y8, Y8; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
 	VFNMADD231PS Y12, Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VPMADDWD constants<>+224(SB), Y9, Y9; \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
 	VFNMADD231PS Y13, Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VBROADCASTSS o1(R11)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y10, Y10; \
 	VCVTDQ2PS Y10, Y10; \
 	VMULPS Y0, Y10, Y10; \
 	VFNMADD231PS Y12, Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, 0(R15)(AX*1); \
 	VPMADDWD constants<>+224(SB), Y11, Y11; \
 	VCVTDQ2PS Y11, Y11; \
 	VMULPS Y1, Y11, Y11; \
 	VFNMADD231PS Y13, Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
+	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M176(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M177(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M178(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M179(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M180(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M181(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M182(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+320(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M183(o0) \
+#define M155(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y14, Y1, Y1
 
-#define M184(o0, o1) \
+#define M156(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M157(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M158(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M159(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M160(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M161(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M162(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M163(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M164(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M165(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M166(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M167(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M168(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M169(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND constants<>+320(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M170(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y7, Y2, Y2; \
@@ -2846,7 +2812,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M185(o0, o1) \
+#define M171(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y7, Y2, Y2; \
@@ -2858,277 +2824,269 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M186(o0) \
+#define M172(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
+#define M173(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M174(o0, o1) \
+	VCVTPH2PS o1(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o1+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
+#define M175(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M176(o0, o1) \
+	VCVTPH2PS o1(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o1+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
+#define M177(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M178(o0, o1) \
+	VCVTPH2PS o1(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o1+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
+#define M179(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M180(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
+#define M181(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M182(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
+#define M183(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M184(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
+#define M185(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M186(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
 #define M187(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1
-
-#define M188(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M189(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M190(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M191(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M192(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M193(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M194(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M195(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M196(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M197(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M198(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M199(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M200(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M201(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M202(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -3148,7 +3106,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPMADDUBSW Y2, Y0, Y14; \
 	VPMADDUBSW Y2, Y1, Y15
 
-#define M203(o0, o1) \
+#define M188(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -3234,21 +3192,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M204(o0, o1) \
+#define M189(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M205(o0, o1) \
+#define M190(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSLLD $24, Y2, Y2; \
@@ -3262,32 +3220,142 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M206(o0, o1) \
+#define M191(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y8, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VPMADDWD Y8, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1)
+
+#define M192(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSLLD $16, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSLLD $16, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M193(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y6, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M194(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSLLD $8, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSLLD $8, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M195(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M196(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M197(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M198(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y8, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y8, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M199(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y10, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y6; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VPMADDWD Y10, Y5, Y5; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y7
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y10, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
+	VPMADDWD Y10, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M207(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSLLD $16, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSLLD $16, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M208(o0, o1) \
+#define M200(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y8, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -3301,33 +3369,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M209(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSLLD $8, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSLLD $8, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M210(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M211(o0, o1) \
+#define M201(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
@@ -3339,249 +3381,264 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPAND Y8, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M202(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M203(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M204(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y12, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VPMADDWD Y12, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y12, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
+	VPMADDWD Y12, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y12, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
+	VPMADDWD Y12, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1)
+
+#define M205(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M206(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M207(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M208(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M209(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y14, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VPMADDWD Y14, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y14, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
+	VPMADDWD Y14, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y14, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
+	VPMADDWD Y14, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y14, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, 0(R15)(AX*1); \
+	VPMADDWD Y14, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, 32(R15)(AX*1)
+
+#define M210(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M211(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M212(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M213(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
+	VPAND Y4, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M214(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y8; \
-	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y9; \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y14, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y2, Y6, Y10; \
-	VPMADDWD Y14, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y2, Y7, Y11
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y4, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y4, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M215(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y4, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M216(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M217(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M218(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M219(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M220(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M221(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M222(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y14, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y14, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD Y14, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y14, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VPMADDWD Y14, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y14, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M223(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M224(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M225(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M226(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y4, Y0, Y0; \
@@ -5472,81 +5529,58 @@ TEXT ·productQ8_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M49()
-	JMP start
-resume:
-	M50()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M49(32)
+	M50(0)
 	M51(32)
-	M52(0)
-	PREFETCHT0 0(AX)
-	M53(32)
-	M54(32)
+	M52(32)
+	M49(96)
+	M52(4)
 	M51(96)
-	M54(4)
-	PREFETCHT0 64(AX)
-	M53(96)
-	M54(36)
+	M52(36)
+	M49(160)
+	M52(8)
 	M51(160)
-	M54(8)
-	PREFETCHT0 128(AX)
-	M53(160)
-	M54(40)
+	M52(40)
+	M49(224)
+	M52(12)
 	M51(224)
-	M54(12)
-	PREFETCHT0 192(AX)
-	M53(224)
-	M54(44)
-	PREFETCHT0 256(AX)
+	M52(44)
+	M49(288)
+	M52(16)
 	M51(288)
-	M54(16)
-	M53(288)
-	M54(48)
-	PREFETCHT0 320(AX)
+	M52(48)
+	M49(352)
+	M52(20)
 	M51(352)
-	M54(20)
-	M53(352)
-	M54(52)
-	PREFETCHT0 384(AX)
+	M52(52)
+	M49(416)
+	M52(24)
 	M51(416)
-	M54(24)
-	M53(416)
-	M54(56)
-	PREFETCHT0 448(AX)
+	M52(56)
+	M49(480)
+	M52(28)
 	M51(480)
-	M54(28)
-	PREFETCHT0 512(AX)
-	M53(480)
-	M54(60)
-	M55(0)
-	M56(64, 0)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	M52(60)
+	M53(0)
+	M54(64, 0)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M57()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5557,91 +5591,66 @@ TEXT ·productQ8_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M58()
-	JMP start
-resume:
-	M59()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M51(32)
-	M60(0)
-	PREFETCHT0 0(AX)
-	M53(32)
-	M61(32)
-	M51(96)
-	M61(4)
-	PREFETCHT0 64(AX)
-	M53(96)
-	M61(36)
-	M51(160)
-	M61(8)
-	PREFETCHT0 128(AX)
-	M53(160)
-	M61(40)
-	M51(224)
-	M61(12)
-	PREFETCHT0 192(AX)
-	M53(224)
-	M61(44)
-	PREFETCHT0 256(AX)
-	M51(288)
-	M61(16)
-	M53(288)
-	M61(48)
-	PREFETCHT0 320(AX)
-	M51(352)
-	M61(20)
-	M53(352)
-	M61(52)
-	PREFETCHT0 384(AX)
-	M51(416)
-	M61(24)
-	M53(416)
-	M61(56)
-	PREFETCHT0 448(AX)
-	M51(480)
-	M61(28)
-	PREFETCHT0 512(AX)
-	M53(480)
-	M61(60)
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M49(32)
 	M55(0)
-	M62(64, 0)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	M51(32)
+	M56(32)
+	M49(96)
+	M56(4)
+	M51(96)
+	M56(36)
+	M49(160)
+	M56(8)
+	M51(160)
+	M56(40)
+	M49(224)
+	M56(12)
+	M51(224)
+	M56(44)
+	M49(288)
+	M56(16)
+	M51(288)
+	M56(48)
+	M49(352)
+	M56(20)
+	M51(352)
+	M56(52)
+	M49(416)
+	M56(24)
+	M51(416)
+	M56(56)
+	M49(480)
+	M56(28)
+	M51(480)
+	M56(60)
+	M53(0)
+	M57(64, 0)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M63()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5652,101 +5661,74 @@ TEXT ·productQ8_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M64()
-	JMP start
-resume:
-	M65()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M49(32)
+	M58(0)
 	M51(32)
-	M66(0)
-	PREFETCHT0 0(AX)
-	M53(32)
-	M67(32)
+	M59(32)
+	M49(96)
+	M59(4)
 	M51(96)
-	M67(4)
-	PREFETCHT0 64(AX)
-	M53(96)
-	M67(36)
+	M59(36)
+	M49(160)
+	M59(8)
 	M51(160)
-	M67(8)
-	PREFETCHT0 128(AX)
-	M53(160)
-	M67(40)
+	M59(40)
+	M49(224)
+	M59(12)
 	M51(224)
-	M67(12)
-	PREFETCHT0 192(AX)
-	M53(224)
-	M67(44)
-	PREFETCHT0 256(AX)
+	M59(44)
+	M49(288)
+	M59(16)
 	M51(288)
-	M67(16)
-	M53(288)
-	M67(48)
-	PREFETCHT0 320(AX)
+	M59(48)
+	M49(352)
+	M59(20)
 	M51(352)
-	M67(20)
-	M53(352)
-	M67(52)
-	PREFETCHT0 384(AX)
+	M59(52)
+	M49(416)
+	M59(24)
 	M51(416)
-	M67(24)
-	M53(416)
-	M67(56)
-	PREFETCHT0 448(AX)
+	M59(56)
+	M49(480)
+	M59(28)
 	M51(480)
-	M67(28)
-	PREFETCHT0 512(AX)
-	M53(480)
-	M67(60)
-	M55(0)
-	M68(64, 0)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	M59(60)
+	M53(0)
+	M60(64, 0)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M69()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5757,111 +5739,82 @@ TEXT ·productQ8_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M70()
-	JMP start
-resume:
-	M71()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M49(32)
+	M61(0)
 	M51(32)
-	M72(0)
-	PREFETCHT0 0(AX)
-	M53(32)
-	M73(32)
+	M62(32)
+	M49(96)
+	M62(4)
 	M51(96)
-	M73(4)
-	PREFETCHT0 64(AX)
-	M53(96)
-	M73(36)
+	M62(36)
+	M49(160)
+	M62(8)
 	M51(160)
-	M73(8)
-	PREFETCHT0 128(AX)
-	M53(160)
-	M73(40)
+	M62(40)
+	M49(224)
+	M62(12)
 	M51(224)
-	M73(12)
-	PREFETCHT0 192(AX)
-	M53(224)
-	M73(44)
-	PREFETCHT0 256(AX)
+	M62(44)
+	M49(288)
+	M62(16)
 	M51(288)
-	M73(16)
-	M53(288)
-	M73(48)
-	PREFETCHT0 320(AX)
+	M62(48)
+	M49(352)
+	M62(20)
 	M51(352)
-	M73(20)
-	M53(352)
-	M73(52)
-	PREFETCHT0 384(AX)
+	M62(52)
+	M49(416)
+	M62(24)
 	M51(416)
-	M73(24)
-	M53(416)
-	M73(56)
-	PREFETCHT0 448(AX)
+	M62(56)
+	M49(480)
+	M62(28)
 	M51(480)
-	M73(28)
-	PREFETCHT0 512(AX)
-	M53(480)
-	M73(60)
-	M55(0)
-	M74(64, 0)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	M62(60)
+	M53(0)
+	M63(64, 0)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M75()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5872,49 +5825,49 @@ TEXT ·unpackQ8_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M51(32)
-	M76(0)
 	PREFETCHT0 0(AX)
-	M53(32)
-	M76(64)
-	M51(96)
-	M76(128)
 	PREFETCHT0 64(AX)
-	M53(96)
-	M76(192)
-	M51(160)
-	M76(256)
 	PREFETCHT0 128(AX)
-	M53(160)
-	M76(320)
-	M51(224)
-	M76(384)
 	PREFETCHT0 192(AX)
-	M53(224)
-	M76(448)
 	PREFETCHT0 256(AX)
-	M51(288)
-	M76(512)
-	M53(288)
-	M76(576)
 	PREFETCHT0 320(AX)
-	M51(352)
-	M76(640)
-	M53(352)
-	M76(704)
 	PREFETCHT0 384(AX)
-	M51(416)
-	M76(768)
-	M53(416)
-	M76(832)
 	PREFETCHT0 448(AX)
-	M51(480)
-	M76(896)
 	PREFETCHT0 512(AX)
-	M53(480)
-	M76(960)
-	M55(0)
-	M76(1024)
+	M49(32)
+	M64(0)
+	M51(32)
+	M64(64)
+	M49(96)
+	M64(128)
+	M51(96)
+	M64(192)
+	M49(160)
+	M64(256)
+	M51(160)
+	M64(320)
+	M49(224)
+	M64(384)
+	M51(224)
+	M64(448)
+	M49(288)
+	M64(512)
+	M51(288)
+	M64(576)
+	M49(352)
+	M64(640)
+	M51(352)
+	M64(704)
+	M49(416)
+	M64(768)
+	M51(416)
+	M64(832)
+	M49(480)
+	M64(896)
+	M51(480)
+	M64(960)
+	M53(0)
+	M64(1024)
 	ADDQ $544, SI
 	ADDQ $544, AX
 	ADDQ $1088, DI
@@ -5986,10 +5939,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M77()
+	M65()
 	JMP start
 resume:
-	M78()
+	M66()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -6000,62 +5953,62 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M79(0)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M80(32)
+	M68(32)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M80(4)
+	M68(4)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M80(36)
+	M68(36)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M80(8)
+	M68(8)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M80(40)
+	M68(40)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M80(12)
+	M68(12)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M80(44)
+	M68(44)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M80(16)
+	M68(16)
 	VMOVUPS 576(SI), Y0
 	VMOVUPS 608(SI), Y1
-	M80(48)
+	M68(48)
 	VMOVUPS 640(SI), Y0
 	VMOVUPS 672(SI), Y1
-	M80(20)
+	M68(20)
 	VMOVUPS 704(SI), Y0
 	VMOVUPS 736(SI), Y1
-	M80(52)
+	M68(52)
 	VMOVUPS 768(SI), Y0
 	VMOVUPS 800(SI), Y1
-	M80(24)
+	M68(24)
 	VMOVUPS 832(SI), Y0
 	VMOVUPS 864(SI), Y1
-	M80(56)
+	M68(56)
 	VMOVUPS 896(SI), Y0
 	VMOVUPS 928(SI), Y1
-	M80(28)
+	M68(28)
 	VMOVUPS 960(SI), Y0
 	VMOVUPS 992(SI), Y1
-	M80(60)
+	M68(60)
 	VMOVUPS 1024(SI), Y0
 	VMOVUPS 1056(SI), Y1
-	M81(64, 0)
+	M69(64, 0)
 	ADDQ $64, AX
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M82()
+	M70()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6097,6 +6050,55 @@ block:
 
 TEXT ·productQ4_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y6
+	VMOVUPS constants<>+224(SB), Y7
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M71(32)
+	M72(36)
+	M73(0)
+	M71(96)
+	M73(4)
+	M71(160)
+	M73(8)
+	M71(224)
+	M73(12)
+	M74(32)
+	M73(16)
+	M74(96)
+	M73(20)
+	M74(160)
+	M73(24)
+	M74(224)
+	M73(28)
+	M53(0)
+	M75(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ4_0_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y8
 	VMOVUPS constants<>+224(SB), Y9
 	MOVQ call_inRows(BX), DI
@@ -6104,226 +6106,116 @@ TEXT ·productQ4_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M49()
-	JMP start
-resume:
-	M50()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M83(32)
-	M84(36)
-	M85(0)
-	PREFETCHT0 0(AX)
-	M83(96)
-	M85(4)
-	M83(160)
-	M85(8)
-	PREFETCHT0 64(AX)
-	M83(224)
-	M85(12)
-	PREFETCHT0 128(AX)
-	M86(32)
-	M85(16)
-	M86(96)
-	M85(20)
-	PREFETCHT0 192(AX)
-	M86(160)
-	M85(24)
-	PREFETCHT0 256(AX)
-	M86(224)
-	M85(28)
-	M55(0)
-	M87(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M57()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ4_0_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y12
-	VMOVUPS constants<>+224(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M58()
-	JMP start
-resume:
-	M59()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M88(32)
-	M89(36)
-	M90(0)
-	PREFETCHT0 0(AX)
-	M88(96)
-	M90(4)
-	M88(160)
-	M90(8)
-	PREFETCHT0 64(AX)
-	M88(224)
-	M90(12)
-	PREFETCHT0 128(AX)
-	M91(32)
-	M90(16)
-	M91(96)
-	M90(20)
-	PREFETCHT0 192(AX)
-	M91(160)
-	M90(24)
-	PREFETCHT0 256(AX)
-	M91(224)
-	M90(28)
-	M55(0)
-	M92(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M76(32)
+	M77(36)
+	M78(0)
+	M76(96)
+	M78(4)
+	M76(160)
+	M78(8)
+	M76(224)
+	M78(12)
+	M79(32)
+	M78(16)
+	M79(96)
+	M78(20)
+	M79(160)
+	M78(24)
+	M79(224)
+	M78(28)
+	M53(0)
+	M80(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M63()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
 TEXT ·productQ4_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y10
+	VMOVUPS constants<>+224(SB), Y11
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M64()
-	JMP start
-resume:
-	M65()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M93(32)
-	M94(36)
-	M95(0)
-	PREFETCHT0 0(AX)
-	M93(96)
-	M95(4)
-	M93(160)
-	M95(8)
-	PREFETCHT0 64(AX)
-	M93(224)
-	M95(12)
-	PREFETCHT0 128(AX)
-	M96(32)
-	M95(16)
-	M96(96)
-	M95(20)
-	PREFETCHT0 192(AX)
-	M96(160)
-	M95(24)
-	PREFETCHT0 256(AX)
-	M96(224)
-	M95(28)
-	M55(0)
-	M97(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M81(32)
+	M82(36)
+	M83(0)
+	M81(96)
+	M83(4)
+	M81(160)
+	M83(8)
+	M81(224)
+	M83(12)
+	M84(32)
+	M83(16)
+	M84(96)
+	M83(20)
+	M84(160)
+	M83(24)
+	M84(224)
+	M83(28)
+	M53(0)
+	M85(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M69()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -6336,92 +6228,67 @@ TEXT ·productQ4_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M70()
-	JMP start
-resume:
-	M71()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M88(32)
-	M98(36)
-	M99(0)
-	PREFETCHT0 0(AX)
-	M88(96)
-	M99(4)
-	M88(160)
-	M99(8)
-	PREFETCHT0 64(AX)
-	M88(224)
-	M99(12)
-	PREFETCHT0 128(AX)
-	M91(32)
-	M99(16)
-	M91(96)
-	M99(20)
-	PREFETCHT0 192(AX)
-	M91(160)
-	M99(24)
-	PREFETCHT0 256(AX)
-	M91(224)
-	M99(28)
-	M55(0)
-	M100(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M86(32)
+	M87(36)
+	M88(0)
+	M86(96)
+	M88(4)
+	M86(160)
+	M88(8)
+	M86(224)
+	M88(12)
+	M89(32)
+	M88(16)
+	M89(96)
+	M88(20)
+	M89(160)
+	M88(24)
+	M89(224)
+	M88(28)
+	M53(0)
+	M90(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M75()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -6433,29 +6300,29 @@ TEXT ·unpackQ4_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M101(32)
-	M76(0)
 	PREFETCHT0 0(AX)
-	M101(96)
-	M76(64)
-	M101(160)
-	M76(128)
 	PREFETCHT0 64(AX)
-	M101(224)
-	M76(192)
 	PREFETCHT0 128(AX)
-	M102(32)
-	M76(256)
-	M102(96)
-	M76(320)
 	PREFETCHT0 192(AX)
-	M102(160)
-	M76(384)
 	PREFETCHT0 256(AX)
-	M102(224)
-	M76(448)
-	M55(0)
-	M76(512)
+	M91(32)
+	M64(0)
+	M91(96)
+	M64(64)
+	M91(160)
+	M64(128)
+	M91(224)
+	M64(192)
+	M92(32)
+	M64(256)
+	M92(96)
+	M64(320)
+	M92(160)
+	M64(384)
+	M92(224)
+	M64(448)
+	M53(0)
+	M64(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
@@ -6527,10 +6394,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M77()
+	M65()
 	JMP start
 resume:
-	M78()
+	M66()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -6541,39 +6408,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M103(36)
-	M104(0)
+	M93(36)
+	M94(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M104(4)
+	M94(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M104(8)
+	M94(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M104(12)
+	M94(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M104(16)
+	M94(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M104(20)
+	M94(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M104(24)
+	M94(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M104(28)
+	M94(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M105(32, 36)
+	M95(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M82()
+	M70()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6616,6 +6483,212 @@ block:
 
 TEXT ·productQ4_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y8
+	VMOVUPS constants<>+224(SB), Y10
+	VMOVUPS constants<>+288(SB), Y9
+	VMOVUPS constants<>+320(SB), Y11
+	VMOVUPS constants<>+352(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M76(256)
+	M96(0)
+	M76(320)
+	M73(4)
+	M76(384)
+	M73(8)
+	M76(448)
+	M73(12)
+	M76(512)
+	M73(16)
+	M76(576)
+	M73(20)
+	M76(640)
+	M73(24)
+	M76(704)
+	M73(28)
+	M97(64, 0)
+	M98(128, 32)
+	M99(32, 36)
+	M79(256)
+	M96(40)
+	M79(320)
+	M73(44)
+	M79(384)
+	M73(48)
+	M79(448)
+	M73(52)
+	M79(512)
+	M73(56)
+	M79(576)
+	M73(60)
+	M79(640)
+	M73(64)
+	M79(704)
+	M73(68)
+	M100(64, 0)
+	M101(128, 32)
+	M99(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M76(768)
+	M96(80)
+	M76(832)
+	M73(84)
+	M76(896)
+	M73(88)
+	M76(960)
+	M73(92)
+	M76(1024)
+	M73(96)
+	M76(1088)
+	M73(100)
+	M76(1152)
+	M73(104)
+	M76(1216)
+	M73(108)
+	M102(64, 0)
+	M103(128, 32)
+	M99(112, 116)
+	M79(768)
+	M96(120)
+	M79(832)
+	M73(124)
+	M79(896)
+	M73(128)
+	M79(960)
+	M73(132)
+	M79(1024)
+	M73(136)
+	M79(1088)
+	M73(140)
+	M79(1152)
+	M73(144)
+	M79(1216)
+	M73(148)
+	M104(64, 0)
+	M105(128, 32)
+	M99(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M76(1280)
+	M96(160)
+	M76(1344)
+	M73(164)
+	M76(1408)
+	M73(168)
+	M76(1472)
+	M73(172)
+	M76(1536)
+	M73(176)
+	M76(1600)
+	M73(180)
+	M76(1664)
+	M73(184)
+	M76(1728)
+	M73(188)
+	M106(192, 64, 0)
+	M107(192, 128, 32)
+	M99(192, 196)
+	M79(1280)
+	M96(200)
+	M79(1344)
+	M73(204)
+	M79(1408)
+	M73(208)
+	M79(1472)
+	M73(212)
+	M79(1536)
+	M73(216)
+	M79(1600)
+	M73(220)
+	M79(1664)
+	M73(224)
+	M79(1728)
+	M73(228)
+	M108(192, 64, 0)
+	M109(192, 128, 32)
+	M99(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M76(1792)
+	M96(240)
+	M76(1856)
+	M73(244)
+	M76(1920)
+	M73(248)
+	M76(1984)
+	M73(252)
+	M76(2048)
+	M73(256)
+	M76(2112)
+	M73(260)
+	M76(2176)
+	M73(264)
+	M76(2240)
+	M73(268)
+	M110(192, 64, 0)
+	M111(192, 128, 32)
+	M99(272, 276)
+	M79(1792)
+	M96(280)
+	M79(1856)
+	M73(284)
+	M79(1920)
+	M73(288)
+	M79(1984)
+	M73(292)
+	M79(2048)
+	M73(296)
+	M79(2112)
+	M73(300)
+	M79(2176)
+	M73(304)
+	M79(2240)
+	M73(308)
+	M112(192, 64, 0)
+	M113(192, 128, 32)
+	M99(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
+	ADDQ $320, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ4_K_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y10
 	VMOVUPS constants<>+224(SB), Y12
 	VMOVUPS constants<>+288(SB), Y11
@@ -6626,468 +6699,205 @@ TEXT ·productQ4_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M106()
-	JMP start
-resume:
-	M107()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M108(256)
-	M109(0)
-	PREFETCHT0 0(AX)
-	M108(320)
-	M85(4)
-	M108(384)
-	M85(8)
-	PREFETCHT0 64(AX)
-	M108(448)
-	M85(12)
-	M108(512)
-	M85(16)
-	PREFETCHT0 128(AX)
-	M108(576)
-	M85(20)
-	M108(640)
-	M85(24)
-	PREFETCHT0 192(AX)
-	M108(704)
-	M85(28)
-	M110(64, 0)
-	M111(128, 32)
-	M112(32, 36)
-	PREFETCHT0 256(AX)
-	M113(256)
-	M109(40)
-	M113(320)
-	M85(44)
-	PREFETCHT0 320(AX)
-	M113(384)
-	M85(48)
-	M113(448)
-	M85(52)
-	PREFETCHT0 384(AX)
-	M113(512)
-	M85(56)
-	M113(576)
-	M85(60)
-	PREFETCHT0 448(AX)
-	M113(640)
-	M85(64)
-	PREFETCHT0 512(AX)
-	M113(704)
-	M85(68)
-	M114(64, 0)
-	M115(128, 32)
-	M112(72, 76)
-	M108(768)
-	M109(80)
-	PREFETCHT0 576(AX)
-	M108(832)
-	M85(84)
-	M108(896)
-	M85(88)
-	PREFETCHT0 640(AX)
-	M108(960)
-	M85(92)
-	M108(1024)
-	M85(96)
-	PREFETCHT0 704(AX)
-	M108(1088)
-	M85(100)
-	M108(1152)
-	M85(104)
-	PREFETCHT0 768(AX)
-	M108(1216)
-	M85(108)
-	M116(64, 0)
-	M117(128, 32)
-	M112(112, 116)
-	PREFETCHT0 832(AX)
-	M113(768)
-	M109(120)
-	M113(832)
-	M85(124)
-	PREFETCHT0 896(AX)
-	M113(896)
-	M85(128)
-	M113(960)
-	M85(132)
-	PREFETCHT0 960(AX)
-	M113(1024)
-	M85(136)
-	M113(1088)
-	M85(140)
-	PREFETCHT0 1024(AX)
-	M113(1152)
-	M85(144)
-	PREFETCHT0 1088(AX)
-	M113(1216)
-	M85(148)
-	M118(64, 0)
-	M119(128, 32)
-	M112(152, 156)
-	M108(1280)
-	M109(160)
-	PREFETCHT0 1152(AX)
-	M108(1344)
-	M85(164)
-	M108(1408)
-	M85(168)
-	PREFETCHT0 1216(AX)
-	M108(1472)
-	M85(172)
-	M108(1536)
-	M85(176)
-	PREFETCHT0 1280(AX)
-	M108(1600)
-	M85(180)
-	M108(1664)
-	M85(184)
-	PREFETCHT0 1344(AX)
-	M108(1728)
-	M85(188)
-	M120(192, 64, 0)
-	M121(192, 128, 32)
-	M112(192, 196)
-	PREFETCHT0 1408(AX)
-	M113(1280)
-	M109(200)
-	M113(1344)
-	M85(204)
-	PREFETCHT0 1472(AX)
-	M113(1408)
-	M85(208)
-	M113(1472)
-	M85(212)
-	PREFETCHT0 1536(AX)
-	M113(1536)
-	M85(216)
-	M113(1600)
-	M85(220)
-	PREFETCHT0 1600(AX)
-	M113(1664)
-	M85(224)
-	PREFETCHT0 1664(AX)
-	M113(1728)
-	M85(228)
-	M122(192, 64, 0)
-	M123(192, 128, 32)
-	M112(232, 236)
-	M108(1792)
-	M109(240)
-	PREFETCHT0 1728(AX)
-	M108(1856)
-	M85(244)
-	M108(1920)
-	M85(248)
-	PREFETCHT0 1792(AX)
-	M108(1984)
-	M85(252)
-	M108(2048)
-	M85(256)
-	PREFETCHT0 1856(AX)
-	M108(2112)
-	M85(260)
-	M108(2176)
-	M85(264)
-	PREFETCHT0 1920(AX)
-	M108(2240)
-	M85(268)
-	M124(192, 64, 0)
-	M125(192, 128, 32)
-	M112(272, 276)
-	PREFETCHT0 1984(AX)
-	M113(1792)
-	M109(280)
-	M113(1856)
-	M85(284)
-	PREFETCHT0 2048(AX)
-	M113(1920)
-	M85(288)
-	M113(1984)
-	M85(292)
-	PREFETCHT0 2112(AX)
-	M113(2048)
-	M85(296)
-	M113(2112)
-	M85(300)
-	PREFETCHT0 2176(AX)
-	M113(2176)
-	M85(304)
-	PREFETCHT0 2240(AX)
-	M113(2240)
-	M85(308)
-	M126(192, 64, 0)
-	M127(192, 128, 32)
-	M112(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
-	ADDQ $320, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M128()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ4_K_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+288(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M129()
-	JMP start
-resume:
-	M130()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M131(256)
-	M132(0)
-	PREFETCHT0 0(AX)
-	M131(320)
-	M90(4)
-	M131(384)
-	M90(8)
-	PREFETCHT0 64(AX)
-	M131(448)
-	M90(12)
-	M131(512)
-	M90(16)
-	PREFETCHT0 128(AX)
-	M131(576)
-	M90(20)
-	M131(640)
-	M90(24)
-	PREFETCHT0 192(AX)
-	M131(704)
-	M90(28)
-	M133(64, 0)
-	M134(128, 32)
-	M135(32, 36)
-	PREFETCHT0 256(AX)
-	M136(256)
-	M132(40)
-	M136(320)
-	M90(44)
-	PREFETCHT0 320(AX)
-	M136(384)
-	M90(48)
-	M136(448)
-	M90(52)
-	PREFETCHT0 384(AX)
-	M136(512)
-	M90(56)
-	M136(576)
-	M90(60)
-	PREFETCHT0 448(AX)
-	M136(640)
-	M90(64)
-	PREFETCHT0 512(AX)
-	M136(704)
-	M90(68)
-	M137(64, 0)
-	M138(128, 32)
-	M135(72, 76)
-	M131(768)
-	M132(80)
-	PREFETCHT0 576(AX)
-	M131(832)
-	M90(84)
-	M131(896)
-	M90(88)
-	PREFETCHT0 640(AX)
-	M131(960)
-	M90(92)
-	M131(1024)
-	M90(96)
-	PREFETCHT0 704(AX)
-	M131(1088)
-	M90(100)
-	M131(1152)
-	M90(104)
-	PREFETCHT0 768(AX)
-	M131(1216)
-	M90(108)
-	M139(64, 0)
-	M140(128, 32)
-	M135(112, 116)
-	PREFETCHT0 832(AX)
-	M136(768)
-	M132(120)
-	M136(832)
-	M90(124)
-	PREFETCHT0 896(AX)
-	M136(896)
-	M90(128)
-	M136(960)
-	M90(132)
-	PREFETCHT0 960(AX)
-	M136(1024)
-	M90(136)
-	M136(1088)
-	M90(140)
-	PREFETCHT0 1024(AX)
-	M136(1152)
-	M90(144)
-	PREFETCHT0 1088(AX)
-	M136(1216)
-	M90(148)
-	M141(64, 0)
-	M142(128, 32)
-	M135(152, 156)
-	M131(1280)
-	M132(160)
-	PREFETCHT0 1152(AX)
-	M131(1344)
-	M90(164)
-	M131(1408)
-	M90(168)
-	PREFETCHT0 1216(AX)
-	M131(1472)
-	M90(172)
-	M131(1536)
-	M90(176)
-	PREFETCHT0 1280(AX)
-	M131(1600)
-	M90(180)
-	M131(1664)
-	M90(184)
-	PREFETCHT0 1344(AX)
-	M131(1728)
-	M90(188)
-	M143(192, 64, 0)
-	M144(192, 128, 32)
-	M135(192, 196)
-	PREFETCHT0 1408(AX)
-	M136(1280)
-	M132(200)
-	M136(1344)
-	M90(204)
-	PREFETCHT0 1472(AX)
-	M136(1408)
-	M90(208)
-	M136(1472)
-	M90(212)
-	PREFETCHT0 1536(AX)
-	M136(1536)
-	M90(216)
-	M136(1600)
-	M90(220)
-	PREFETCHT0 1600(AX)
-	M136(1664)
-	M90(224)
-	PREFETCHT0 1664(AX)
-	M136(1728)
-	M90(228)
-	M145(192, 64, 0)
-	M146(192, 128, 32)
-	M135(232, 236)
-	M131(1792)
-	M132(240)
-	PREFETCHT0 1728(AX)
-	M131(1856)
-	M90(244)
-	M131(1920)
-	M90(248)
-	PREFETCHT0 1792(AX)
-	M131(1984)
-	M90(252)
-	M131(2048)
-	M90(256)
-	PREFETCHT0 1856(AX)
-	M131(2112)
-	M90(260)
-	M131(2176)
-	M90(264)
-	PREFETCHT0 1920(AX)
-	M131(2240)
-	M90(268)
-	M147(192, 64, 0)
-	M148(192, 128, 32)
-	M135(272, 276)
-	PREFETCHT0 1984(AX)
-	M136(1792)
-	M132(280)
-	M136(1856)
-	M90(284)
-	PREFETCHT0 2048(AX)
-	M136(1920)
-	M90(288)
-	M136(1984)
-	M90(292)
-	PREFETCHT0 2112(AX)
-	M136(2048)
-	M90(296)
-	M136(2112)
-	M90(300)
-	PREFETCHT0 2176(AX)
-	M136(2176)
-	M90(304)
-	PREFETCHT0 2240(AX)
-	M136(2240)
-	M90(308)
-	M149(192, 64, 0)
-	M150(192, 128, 32)
-	M135(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M81(256)
+	M114(0)
+	M81(320)
+	M78(4)
+	M81(384)
+	M78(8)
+	M81(448)
+	M78(12)
+	M81(512)
+	M78(16)
+	M81(576)
+	M78(20)
+	M81(640)
+	M78(24)
+	M81(704)
+	M78(28)
+	M115(64, 0)
+	M116(128, 32)
+	M117(32, 36)
+	M84(256)
+	M114(40)
+	M84(320)
+	M78(44)
+	M84(384)
+	M78(48)
+	M84(448)
+	M78(52)
+	M84(512)
+	M78(56)
+	M84(576)
+	M78(60)
+	M84(640)
+	M78(64)
+	M84(704)
+	M78(68)
+	M118(64, 0)
+	M119(128, 32)
+	M117(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M81(768)
+	M114(80)
+	M81(832)
+	M78(84)
+	M81(896)
+	M78(88)
+	M81(960)
+	M78(92)
+	M81(1024)
+	M78(96)
+	M81(1088)
+	M78(100)
+	M81(1152)
+	M78(104)
+	M81(1216)
+	M78(108)
+	M120(64, 0)
+	M121(128, 32)
+	M117(112, 116)
+	M84(768)
+	M114(120)
+	M84(832)
+	M78(124)
+	M84(896)
+	M78(128)
+	M84(960)
+	M78(132)
+	M84(1024)
+	M78(136)
+	M84(1088)
+	M78(140)
+	M84(1152)
+	M78(144)
+	M84(1216)
+	M78(148)
+	M122(64, 0)
+	M123(128, 32)
+	M117(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M81(1280)
+	M114(160)
+	M81(1344)
+	M78(164)
+	M81(1408)
+	M78(168)
+	M81(1472)
+	M78(172)
+	M81(1536)
+	M78(176)
+	M81(1600)
+	M78(180)
+	M81(1664)
+	M78(184)
+	M81(1728)
+	M78(188)
+	M124(192, 64, 0)
+	M125(192, 128, 32)
+	M117(192, 196)
+	M84(1280)
+	M114(200)
+	M84(1344)
+	M78(204)
+	M84(1408)
+	M78(208)
+	M84(1472)
+	M78(212)
+	M84(1536)
+	M78(216)
+	M84(1600)
+	M78(220)
+	M84(1664)
+	M78(224)
+	M84(1728)
+	M78(228)
+	M126(192, 64, 0)
+	M127(192, 128, 32)
+	M117(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M81(1792)
+	M114(240)
+	M81(1856)
+	M78(244)
+	M81(1920)
+	M78(248)
+	M81(1984)
+	M78(252)
+	M81(2048)
+	M78(256)
+	M81(2112)
+	M78(260)
+	M81(2176)
+	M78(264)
+	M81(2240)
+	M78(268)
+	M128(192, 64, 0)
+	M129(192, 128, 32)
+	M117(272, 276)
+	M84(1792)
+	M114(280)
+	M84(1856)
+	M78(284)
+	M84(1920)
+	M78(288)
+	M84(1984)
+	M78(292)
+	M84(2048)
+	M78(296)
+	M84(2112)
+	M78(300)
+	M84(2176)
+	M78(304)
+	M84(2240)
+	M78(308)
+	M130(192, 64, 0)
+	M131(192, 128, 32)
+	M117(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M151()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -7102,246 +6912,213 @@ TEXT ·productQ4_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M152()
-	JMP start
-resume:
-	M153()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M88(256)
-	M154(0)
-	PREFETCHT0 0(AX)
-	M88(320)
-	M95(4)
-	M88(384)
-	M95(8)
-	PREFETCHT0 64(AX)
-	M88(448)
-	M95(12)
-	M88(512)
-	M95(16)
-	PREFETCHT0 128(AX)
-	M88(576)
-	M95(20)
-	M88(640)
-	M95(24)
-	PREFETCHT0 192(AX)
-	M88(704)
-	M95(28)
-	M155(64, 0)
-	M156(128, 32)
-	M157(32, 36)
-	PREFETCHT0 256(AX)
-	M91(256)
-	M154(40)
-	M91(320)
-	M95(44)
-	PREFETCHT0 320(AX)
-	M91(384)
-	M95(48)
-	M91(448)
-	M95(52)
-	PREFETCHT0 384(AX)
-	M91(512)
-	M95(56)
-	M91(576)
-	M95(60)
-	PREFETCHT0 448(AX)
-	M91(640)
-	M95(64)
-	PREFETCHT0 512(AX)
-	M91(704)
-	M95(68)
-	M158(64, 0)
-	M159(128, 32)
-	M157(72, 76)
-	M88(768)
-	M154(80)
-	PREFETCHT0 576(AX)
-	M88(832)
-	M95(84)
-	M88(896)
-	M95(88)
-	PREFETCHT0 640(AX)
-	M88(960)
-	M95(92)
-	M88(1024)
-	M95(96)
-	PREFETCHT0 704(AX)
-	M88(1088)
-	M95(100)
-	M88(1152)
-	M95(104)
-	PREFETCHT0 768(AX)
-	M88(1216)
-	M95(108)
-	M160(64, 0)
-	M161(128, 32)
-	M157(112, 116)
-	PREFETCHT0 832(AX)
-	M91(768)
-	M154(120)
-	M91(832)
-	M95(124)
-	PREFETCHT0 896(AX)
-	M91(896)
-	M95(128)
-	M91(960)
-	M95(132)
-	PREFETCHT0 960(AX)
-	M91(1024)
-	M95(136)
-	M91(1088)
-	M95(140)
-	PREFETCHT0 1024(AX)
-	M91(1152)
-	M95(144)
-	PREFETCHT0 1088(AX)
-	M91(1216)
-	M95(148)
-	M162(64, 0)
-	M163(128, 32)
-	M157(152, 156)
-	M88(1280)
-	M154(160)
-	PREFETCHT0 1152(AX)
-	M88(1344)
-	M95(164)
-	M88(1408)
-	M95(168)
-	PREFETCHT0 1216(AX)
-	M88(1472)
-	M95(172)
-	M88(1536)
-	M95(176)
-	PREFETCHT0 1280(AX)
-	M88(1600)
-	M95(180)
-	M88(1664)
-	M95(184)
-	PREFETCHT0 1344(AX)
-	M88(1728)
-	M95(188)
-	M164(192, 64, 0)
-	M165(192, 128, 32)
-	M157(192, 196)
-	PREFETCHT0 1408(AX)
-	M91(1280)
-	M154(200)
-	M91(1344)
-	M95(204)
-	PREFETCHT0 1472(AX)
-	M91(1408)
-	M95(208)
-	M91(1472)
-	M95(212)
-	PREFETCHT0 1536(AX)
-	M91(1536)
-	M95(216)
-	M91(1600)
-	M95(220)
-	PREFETCHT0 1600(AX)
-	M91(1664)
-	M95(224)
-	PREFETCHT0 1664(AX)
-	M91(1728)
-	M95(228)
-	M166(192, 64, 0)
-	M167(192, 128, 32)
-	M157(232, 236)
-	M88(1792)
-	M154(240)
-	PREFETCHT0 1728(AX)
-	M88(1856)
-	M95(244)
-	M88(1920)
-	M95(248)
-	PREFETCHT0 1792(AX)
-	M88(1984)
-	M95(252)
-	M88(2048)
-	M95(256)
-	PREFETCHT0 1856(AX)
-	M88(2112)
-	M95(260)
-	M88(2176)
-	M95(264)
-	PREFETCHT0 1920(AX)
-	M88(2240)
-	M95(268)
-	M168(192, 64, 0)
-	M169(192, 128, 32)
-	M157(272, 276)
-	PREFETCHT0 1984(AX)
-	M91(1792)
-	M154(280)
-	M91(1856)
-	M95(284)
-	PREFETCHT0 2048(AX)
-	M91(1920)
-	M95(288)
-	M91(1984)
-	M95(292)
-	PREFETCHT0 2112(AX)
-	M91(2048)
-	M95(296)
-	M91(2112)
-	M95(300)
-	PREFETCHT0 2176(AX)
-	M91(2176)
-	M95(304)
-	PREFETCHT0 2240(AX)
-	M91(2240)
-	M95(308)
-	M170(192, 64, 0)
-	M171(192, 128, 32)
-	M157(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M86(256)
+	M132(0)
+	M86(320)
+	M83(4)
+	M86(384)
+	M83(8)
+	M86(448)
+	M83(12)
+	M86(512)
+	M83(16)
+	M86(576)
+	M83(20)
+	M86(640)
+	M83(24)
+	M86(704)
+	M83(28)
+	M133(64, 0)
+	M134(128, 32)
+	M135(32, 36)
+	M89(256)
+	M132(40)
+	M89(320)
+	M83(44)
+	M89(384)
+	M83(48)
+	M89(448)
+	M83(52)
+	M89(512)
+	M83(56)
+	M89(576)
+	M83(60)
+	M89(640)
+	M83(64)
+	M89(704)
+	M83(68)
+	M136(64, 0)
+	M137(128, 32)
+	M135(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M86(768)
+	M132(80)
+	M86(832)
+	M83(84)
+	M86(896)
+	M83(88)
+	M86(960)
+	M83(92)
+	M86(1024)
+	M83(96)
+	M86(1088)
+	M83(100)
+	M86(1152)
+	M83(104)
+	M86(1216)
+	M83(108)
+	M138(64, 0)
+	M139(128, 32)
+	M135(112, 116)
+	M89(768)
+	M132(120)
+	M89(832)
+	M83(124)
+	M89(896)
+	M83(128)
+	M89(960)
+	M83(132)
+	M89(1024)
+	M83(136)
+	M89(1088)
+	M83(140)
+	M89(1152)
+	M83(144)
+	M89(1216)
+	M83(148)
+	M140(64, 0)
+	M141(128, 32)
+	M135(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M86(1280)
+	M132(160)
+	M86(1344)
+	M83(164)
+	M86(1408)
+	M83(168)
+	M86(1472)
+	M83(172)
+	M86(1536)
+	M83(176)
+	M86(1600)
+	M83(180)
+	M86(1664)
+	M83(184)
+	M86(1728)
+	M83(188)
+	M142(192, 64, 0)
+	M143(192, 128, 32)
+	M135(192, 196)
+	M89(1280)
+	M132(200)
+	M89(1344)
+	M83(204)
+	M89(1408)
+	M83(208)
+	M89(1472)
+	M83(212)
+	M89(1536)
+	M83(216)
+	M89(1600)
+	M83(220)
+	M89(1664)
+	M83(224)
+	M89(1728)
+	M83(228)
+	M144(192, 64, 0)
+	M145(192, 128, 32)
+	M135(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M86(1792)
+	M132(240)
+	M86(1856)
+	M83(244)
+	M86(1920)
+	M83(248)
+	M86(1984)
+	M83(252)
+	M86(2048)
+	M83(256)
+	M86(2112)
+	M83(260)
+	M86(2176)
+	M83(264)
+	M86(2240)
+	M83(268)
+	M146(192, 64, 0)
+	M147(192, 128, 32)
+	M135(272, 276)
+	M89(1792)
+	M132(280)
+	M89(1856)
+	M83(284)
+	M89(1920)
+	M83(288)
+	M89(1984)
+	M83(292)
+	M89(2048)
+	M83(296)
+	M89(2112)
+	M83(300)
+	M89(2176)
+	M83(304)
+	M89(2240)
+	M83(308)
+	M148(192, 64, 0)
+	M149(192, 128, 32)
+	M135(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M172()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -7354,256 +7131,221 @@ TEXT ·productQ4_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M70()
-	JMP start
-resume:
-	M71()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M131(256)
-	M173(0)
-	PREFETCHT0 0(AX)
-	M131(320)
-	M99(4)
-	M131(384)
-	M99(8)
-	PREFETCHT0 64(AX)
-	M131(448)
-	M99(12)
-	M131(512)
-	M99(16)
-	PREFETCHT0 128(AX)
-	M131(576)
-	M99(20)
-	M131(640)
-	M99(24)
-	PREFETCHT0 192(AX)
-	M131(704)
-	M99(28)
-	M133(64, 0)
-	M174(128, 32)
-	M175(32, 36)
-	PREFETCHT0 256(AX)
-	M136(256)
-	M173(40)
-	M136(320)
-	M99(44)
-	PREFETCHT0 320(AX)
-	M136(384)
-	M99(48)
-	M136(448)
-	M99(52)
-	PREFETCHT0 384(AX)
-	M136(512)
-	M99(56)
-	M136(576)
-	M99(60)
-	PREFETCHT0 448(AX)
-	M136(640)
-	M99(64)
-	PREFETCHT0 512(AX)
-	M136(704)
-	M99(68)
-	M137(64, 0)
-	M176(128, 32)
-	M175(72, 76)
-	M131(768)
-	M173(80)
-	PREFETCHT0 576(AX)
-	M131(832)
-	M99(84)
-	M131(896)
-	M99(88)
-	PREFETCHT0 640(AX)
-	M131(960)
-	M99(92)
-	M131(1024)
-	M99(96)
-	PREFETCHT0 704(AX)
-	M131(1088)
-	M99(100)
-	M131(1152)
-	M99(104)
-	PREFETCHT0 768(AX)
-	M131(1216)
-	M99(108)
-	M139(64, 0)
-	M177(128, 32)
-	M175(112, 116)
-	PREFETCHT0 832(AX)
-	M136(768)
-	M173(120)
-	M136(832)
-	M99(124)
-	PREFETCHT0 896(AX)
-	M136(896)
-	M99(128)
-	M136(960)
-	M99(132)
-	PREFETCHT0 960(AX)
-	M136(1024)
-	M99(136)
-	M136(1088)
-	M99(140)
-	PREFETCHT0 1024(AX)
-	M136(1152)
-	M99(144)
-	PREFETCHT0 1088(AX)
-	M136(1216)
-	M99(148)
-	M141(64, 0)
-	M178(128, 32)
-	M175(152, 156)
-	M131(1280)
-	M173(160)
-	PREFETCHT0 1152(AX)
-	M131(1344)
-	M99(164)
-	M131(1408)
-	M99(168)
-	PREFETCHT0 1216(AX)
-	M131(1472)
-	M99(172)
-	M131(1536)
-	M99(176)
-	PREFETCHT0 1280(AX)
-	M131(1600)
-	M99(180)
-	M131(1664)
-	M99(184)
-	PREFETCHT0 1344(AX)
-	M131(1728)
-	M99(188)
-	M143(192, 64, 0)
-	M179(192, 128, 32)
-	M175(192, 196)
-	PREFETCHT0 1408(AX)
-	M136(1280)
-	M173(200)
-	M136(1344)
-	M99(204)
-	PREFETCHT0 1472(AX)
-	M136(1408)
-	M99(208)
-	M136(1472)
-	M99(212)
-	PREFETCHT0 1536(AX)
-	M136(1536)
-	M99(216)
-	M136(1600)
-	M99(220)
-	PREFETCHT0 1600(AX)
-	M136(1664)
-	M99(224)
-	PREFETCHT0 1664(AX)
-	M136(1728)
-	M99(228)
-	M145(192, 64, 0)
-	M180(192, 128, 32)
-	M175(232, 236)
-	M131(1792)
-	M173(240)
-	PREFETCHT0 1728(AX)
-	M131(1856)
-	M99(244)
-	M131(1920)
-	M99(248)
-	PREFETCHT0 1792(AX)
-	M131(1984)
-	M99(252)
-	M131(2048)
-	M99(256)
-	PREFETCHT0 1856(AX)
-	M131(2112)
-	M99(260)
-	M131(2176)
-	M99(264)
-	PREFETCHT0 1920(AX)
-	M131(2240)
-	M99(268)
-	M147(192, 64, 0)
-	M181(192, 128, 32)
-	M175(272, 276)
-	PREFETCHT0 1984(AX)
-	M136(1792)
-	M173(280)
-	M136(1856)
-	M99(284)
-	PREFETCHT0 2048(AX)
-	M136(1920)
-	M99(288)
-	M136(1984)
-	M99(292)
-	PREFETCHT0 2112(AX)
-	M136(2048)
-	M99(296)
-	M136(2112)
-	M99(300)
-	PREFETCHT0 2176(AX)
-	M136(2176)
-	M99(304)
-	PREFETCHT0 2240(AX)
-	M136(2240)
-	M99(308)
-	M149(192, 64, 0)
-	M182(192, 128, 32)
-	M175(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M150(256)
+	M151(0)
+	M150(320)
+	M88(4)
+	M150(384)
+	M88(8)
+	M150(448)
+	M88(12)
+	M150(512)
+	M88(16)
+	M150(576)
+	M88(20)
+	M150(640)
+	M88(24)
+	M150(704)
+	M88(28)
+	M152(64, 0)
+	M153(128, 32)
+	M154(32, 36)
+	M155(256)
+	M151(40)
+	M155(320)
+	M88(44)
+	M155(384)
+	M88(48)
+	M155(448)
+	M88(52)
+	M155(512)
+	M88(56)
+	M155(576)
+	M88(60)
+	M155(640)
+	M88(64)
+	M155(704)
+	M88(68)
+	M156(64, 0)
+	M157(128, 32)
+	M154(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M150(768)
+	M151(80)
+	M150(832)
+	M88(84)
+	M150(896)
+	M88(88)
+	M150(960)
+	M88(92)
+	M150(1024)
+	M88(96)
+	M150(1088)
+	M88(100)
+	M150(1152)
+	M88(104)
+	M150(1216)
+	M88(108)
+	M158(64, 0)
+	M159(128, 32)
+	M154(112, 116)
+	M155(768)
+	M151(120)
+	M155(832)
+	M88(124)
+	M155(896)
+	M88(128)
+	M155(960)
+	M88(132)
+	M155(1024)
+	M88(136)
+	M155(1088)
+	M88(140)
+	M155(1152)
+	M88(144)
+	M155(1216)
+	M88(148)
+	M160(64, 0)
+	M161(128, 32)
+	M154(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M150(1280)
+	M151(160)
+	M150(1344)
+	M88(164)
+	M150(1408)
+	M88(168)
+	M150(1472)
+	M88(172)
+	M150(1536)
+	M88(176)
+	M150(1600)
+	M88(180)
+	M150(1664)
+	M88(184)
+	M150(1728)
+	M88(188)
+	M162(192, 64, 0)
+	M163(192, 128, 32)
+	M154(192, 196)
+	M155(1280)
+	M151(200)
+	M155(1344)
+	M88(204)
+	M155(1408)
+	M88(208)
+	M155(1472)
+	M88(212)
+	M155(1536)
+	M88(216)
+	M155(1600)
+	M88(220)
+	M155(1664)
+	M88(224)
+	M155(1728)
+	M88(228)
+	M164(192, 64, 0)
+	M165(192, 128, 32)
+	M154(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M150(1792)
+	M151(240)
+	M150(1856)
+	M88(244)
+	M150(1920)
+	M88(248)
+	M150(1984)
+	M88(252)
+	M150(2048)
+	M88(256)
+	M150(2112)
+	M88(260)
+	M150(2176)
+	M88(264)
+	M150(2240)
+	M88(268)
+	M166(192, 64, 0)
+	M167(192, 128, 32)
+	M154(272, 276)
+	M155(1792)
+	M151(280)
+	M155(1856)
+	M88(284)
+	M155(1920)
+	M88(288)
+	M155(1984)
+	M88(292)
+	M155(2048)
+	M88(296)
+	M155(2112)
+	M88(300)
+	M155(2176)
+	M88(304)
+	M155(2240)
+	M88(308)
+	M168(192, 64, 0)
+	M169(192, 128, 32)
+	M154(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M75()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -7618,202 +7360,202 @@ TEXT ·unpackQ4_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M183(256)
-	M76(0)
 	PREFETCHT0 0(AX)
-	M183(320)
-	M76(64)
-	M183(384)
-	M76(128)
 	PREFETCHT0 64(AX)
-	M183(448)
-	M76(192)
-	M183(512)
-	M76(256)
 	PREFETCHT0 128(AX)
-	M183(576)
-	M76(320)
-	M183(640)
-	M76(384)
 	PREFETCHT0 192(AX)
-	M183(704)
-	M76(448)
-	M184(64, 0)
-	M185(128, 32)
-	M76(512)
-	M186(576)
+	M71(256)
+	M64(0)
+	M71(320)
+	M64(64)
+	M71(384)
+	M64(128)
+	M71(448)
+	M64(192)
+	M71(512)
+	M64(256)
+	M71(576)
+	M64(320)
+	M71(640)
+	M64(384)
+	M71(704)
+	M64(448)
+	M170(64, 0)
+	M171(128, 32)
+	M64(512)
+	M172(576)
 	PREFETCHT0 256(AX)
-	M187(256)
-	M76(640)
-	M187(320)
-	M76(704)
 	PREFETCHT0 320(AX)
-	M187(384)
-	M76(768)
-	M187(448)
-	M76(832)
 	PREFETCHT0 384(AX)
-	M187(512)
-	M76(896)
-	M187(576)
-	M76(960)
 	PREFETCHT0 448(AX)
-	M187(640)
-	M76(1024)
 	PREFETCHT0 512(AX)
-	M187(704)
-	M76(1088)
-	M188(64, 0)
-	M189(128, 32)
-	M76(1152)
-	M186(1216)
-	M183(768)
-	M76(1280)
+	M74(256)
+	M64(640)
+	M74(320)
+	M64(704)
+	M74(384)
+	M64(768)
+	M74(448)
+	M64(832)
+	M74(512)
+	M64(896)
+	M74(576)
+	M64(960)
+	M74(640)
+	M64(1024)
+	M74(704)
+	M64(1088)
+	M173(64, 0)
+	M174(128, 32)
+	M64(1152)
+	M172(1216)
 	PREFETCHT0 576(AX)
-	M183(832)
-	M76(1344)
-	M183(896)
-	M76(1408)
 	PREFETCHT0 640(AX)
-	M183(960)
-	M76(1472)
-	M183(1024)
-	M76(1536)
 	PREFETCHT0 704(AX)
-	M183(1088)
-	M76(1600)
-	M183(1152)
-	M76(1664)
 	PREFETCHT0 768(AX)
-	M183(1216)
-	M76(1728)
-	M190(64, 0)
-	M191(128, 32)
-	M76(1792)
-	M186(1856)
+	M71(768)
+	M64(1280)
+	M71(832)
+	M64(1344)
+	M71(896)
+	M64(1408)
+	M71(960)
+	M64(1472)
+	M71(1024)
+	M64(1536)
+	M71(1088)
+	M64(1600)
+	M71(1152)
+	M64(1664)
+	M71(1216)
+	M64(1728)
+	M175(64, 0)
+	M176(128, 32)
+	M64(1792)
+	M172(1856)
 	PREFETCHT0 832(AX)
-	M187(768)
-	M76(1920)
-	M187(832)
-	M76(1984)
 	PREFETCHT0 896(AX)
-	M187(896)
-	M76(2048)
-	M187(960)
-	M76(2112)
 	PREFETCHT0 960(AX)
-	M187(1024)
-	M76(2176)
-	M187(1088)
-	M76(2240)
 	PREFETCHT0 1024(AX)
-	M187(1152)
-	M76(2304)
 	PREFETCHT0 1088(AX)
-	M187(1216)
-	M76(2368)
-	M192(64, 0)
-	M193(128, 32)
-	M76(2432)
-	M186(2496)
-	M183(1280)
-	M76(2560)
+	M74(768)
+	M64(1920)
+	M74(832)
+	M64(1984)
+	M74(896)
+	M64(2048)
+	M74(960)
+	M64(2112)
+	M74(1024)
+	M64(2176)
+	M74(1088)
+	M64(2240)
+	M74(1152)
+	M64(2304)
+	M74(1216)
+	M64(2368)
+	M177(64, 0)
+	M178(128, 32)
+	M64(2432)
+	M172(2496)
 	PREFETCHT0 1152(AX)
-	M183(1344)
-	M76(2624)
-	M183(1408)
-	M76(2688)
 	PREFETCHT0 1216(AX)
-	M183(1472)
-	M76(2752)
-	M183(1536)
-	M76(2816)
 	PREFETCHT0 1280(AX)
-	M183(1600)
-	M76(2880)
-	M183(1664)
-	M76(2944)
 	PREFETCHT0 1344(AX)
-	M183(1728)
-	M76(3008)
-	M194(192, 64, 0)
-	M195(192, 128, 32)
-	M76(3072)
-	M186(3136)
+	M71(1280)
+	M64(2560)
+	M71(1344)
+	M64(2624)
+	M71(1408)
+	M64(2688)
+	M71(1472)
+	M64(2752)
+	M71(1536)
+	M64(2816)
+	M71(1600)
+	M64(2880)
+	M71(1664)
+	M64(2944)
+	M71(1728)
+	M64(3008)
+	M179(192, 64, 0)
+	M180(192, 128, 32)
+	M64(3072)
+	M172(3136)
 	PREFETCHT0 1408(AX)
-	M187(1280)
-	M76(3200)
-	M187(1344)
-	M76(3264)
 	PREFETCHT0 1472(AX)
-	M187(1408)
-	M76(3328)
-	M187(1472)
-	M76(3392)
 	PREFETCHT0 1536(AX)
-	M187(1536)
-	M76(3456)
-	M187(1600)
-	M76(3520)
 	PREFETCHT0 1600(AX)
-	M187(1664)
-	M76(3584)
 	PREFETCHT0 1664(AX)
-	M187(1728)
-	M76(3648)
-	M196(192, 64, 0)
-	M197(192, 128, 32)
-	M76(3712)
-	M186(3776)
-	M183(1792)
-	M76(3840)
+	M74(1280)
+	M64(3200)
+	M74(1344)
+	M64(3264)
+	M74(1408)
+	M64(3328)
+	M74(1472)
+	M64(3392)
+	M74(1536)
+	M64(3456)
+	M74(1600)
+	M64(3520)
+	M74(1664)
+	M64(3584)
+	M74(1728)
+	M64(3648)
+	M181(192, 64, 0)
+	M182(192, 128, 32)
+	M64(3712)
+	M172(3776)
 	PREFETCHT0 1728(AX)
-	M183(1856)
-	M76(3904)
-	M183(1920)
-	M76(3968)
 	PREFETCHT0 1792(AX)
-	M183(1984)
-	M76(4032)
-	M183(2048)
-	M76(4096)
 	PREFETCHT0 1856(AX)
-	M183(2112)
-	M76(4160)
-	M183(2176)
-	M76(4224)
 	PREFETCHT0 1920(AX)
-	M183(2240)
-	M76(4288)
-	M198(192, 64, 0)
-	M199(192, 128, 32)
-	M76(4352)
-	M186(4416)
+	M71(1792)
+	M64(3840)
+	M71(1856)
+	M64(3904)
+	M71(1920)
+	M64(3968)
+	M71(1984)
+	M64(4032)
+	M71(2048)
+	M64(4096)
+	M71(2112)
+	M64(4160)
+	M71(2176)
+	M64(4224)
+	M71(2240)
+	M64(4288)
+	M183(192, 64, 0)
+	M184(192, 128, 32)
+	M64(4352)
+	M172(4416)
 	PREFETCHT0 1984(AX)
-	M187(1792)
-	M76(4480)
-	M187(1856)
-	M76(4544)
 	PREFETCHT0 2048(AX)
-	M187(1920)
-	M76(4608)
-	M187(1984)
-	M76(4672)
 	PREFETCHT0 2112(AX)
-	M187(2048)
-	M76(4736)
-	M187(2112)
-	M76(4800)
 	PREFETCHT0 2176(AX)
-	M187(2176)
-	M76(4864)
 	PREFETCHT0 2240(AX)
-	M187(2240)
-	M76(4928)
-	M200(192, 64, 0)
-	M201(192, 128, 32)
-	M76(4992)
-	M186(5056)
+	M74(1792)
+	M64(4480)
+	M74(1856)
+	M64(4544)
+	M74(1920)
+	M64(4608)
+	M74(1984)
+	M64(4672)
+	M74(2048)
+	M64(4736)
+	M74(2112)
+	M64(4800)
+	M74(2176)
+	M64(4864)
+	M74(2240)
+	M64(4928)
+	M185(192, 64, 0)
+	M186(192, 128, 32)
+	M64(4992)
+	M172(5056)
 	ADDQ $2304, SI
 	ADDQ $2304, AX
 	ADDQ $5120, DI
@@ -7885,10 +7627,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M77()
+	M65()
 	JMP start
 resume:
-	M78()
+	M66()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -7899,38 +7641,38 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M202(0)
+	M187(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M104(4)
+	M94(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M104(8)
+	M94(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M104(12)
+	M94(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M104(16)
+	M94(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M104(20)
+	M94(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M104(24)
+	M94(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M104(28)
+	M94(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M203(32, 36)
+	M188(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M82()
+	M70()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7972,6 +7714,287 @@ block:
 
 TEXT ·productQ6_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y6
+	VMOVUPS constants<>+224(SB), Y8
+	VMOVUPS constants<>+416(SB), Y7
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M189(0, 2048)
+	M72(36)
+	M73(0)
+	M189(64, 2112)
+	M73(4)
+	M189(128, 2176)
+	M73(8)
+	M189(192, 2240)
+	M73(12)
+	M190(3072, 3328)
+	M191(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M189(256, 2304)
+	M72(40)
+	M73(16)
+	M189(320, 2368)
+	M73(20)
+	M189(384, 2432)
+	M73(24)
+	M189(448, 2496)
+	M73(28)
+	M192(3072, 3328)
+	M191(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M193(512, 2048)
+	M72(80)
+	M73(44)
+	M193(576, 2112)
+	M73(48)
+	M193(640, 2176)
+	M73(52)
+	M193(704, 2240)
+	M73(56)
+	M194(3072, 3328)
+	M191(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M193(768, 2304)
+	M72(84)
+	M73(60)
+	M193(832, 2368)
+	M73(64)
+	M193(896, 2432)
+	M73(68)
+	M193(960, 2496)
+	M73(72)
+	M195(3072, 3328)
+	M191(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M196(0, 2048)
+	M72(124)
+	M73(88)
+	M196(64, 2112)
+	M73(92)
+	M196(128, 2176)
+	M73(96)
+	M196(192, 2240)
+	M73(100)
+	M190(3136, 3328)
+	M191(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M196(256, 2304)
+	M72(128)
+	M73(104)
+	M196(320, 2368)
+	M73(108)
+	M196(384, 2432)
+	M73(112)
+	M196(448, 2496)
+	M73(116)
+	M192(3136, 3328)
+	M191(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M197(512, 2048)
+	M72(168)
+	M73(132)
+	M197(576, 2112)
+	M73(136)
+	M197(640, 2176)
+	M73(140)
+	M197(704, 2240)
+	M73(144)
+	M194(3136, 3328)
+	M191(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M197(768, 2304)
+	M72(172)
+	M73(148)
+	M197(832, 2368)
+	M73(152)
+	M197(896, 2432)
+	M73(156)
+	M197(960, 2496)
+	M73(160)
+	M195(3136, 3328)
+	M191(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M189(1024, 2560)
+	M72(212)
+	M73(176)
+	M189(1088, 2624)
+	M73(180)
+	M189(1152, 2688)
+	M73(184)
+	M189(1216, 2752)
+	M73(188)
+	M190(3200, 3328)
+	M191(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M189(1280, 2816)
+	M72(216)
+	M73(192)
+	M189(1344, 2880)
+	M73(196)
+	M189(1408, 2944)
+	M73(200)
+	M189(1472, 3008)
+	M73(204)
+	M192(3200, 3328)
+	M191(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M193(1536, 2560)
+	M72(256)
+	M73(220)
+	M193(1600, 2624)
+	M73(224)
+	M193(1664, 2688)
+	M73(228)
+	M193(1728, 2752)
+	M73(232)
+	M194(3200, 3328)
+	M191(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M193(1792, 2816)
+	M72(260)
+	M73(236)
+	M193(1856, 2880)
+	M73(240)
+	M193(1920, 2944)
+	M73(244)
+	M193(1984, 3008)
+	M73(248)
+	M195(3200, 3328)
+	M191(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M196(1024, 2560)
+	M72(300)
+	M73(264)
+	M196(1088, 2624)
+	M73(268)
+	M196(1152, 2688)
+	M73(272)
+	M196(1216, 2752)
+	M73(276)
+	M190(3264, 3328)
+	M191(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M196(1280, 2816)
+	M72(304)
+	M73(280)
+	M196(1344, 2880)
+	M73(284)
+	M196(1408, 2944)
+	M73(288)
+	M196(1472, 3008)
+	M73(292)
+	M192(3264, 3328)
+	M191(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M197(1536, 2560)
+	M72(344)
+	M73(308)
+	M197(1600, 2624)
+	M73(312)
+	M197(1664, 2688)
+	M73(316)
+	M197(1728, 2752)
+	M73(320)
+	M194(3264, 3328)
+	M191(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M197(1792, 2816)
+	M72(348)
+	M73(324)
+	M197(1856, 2880)
+	M73(328)
+	M197(1920, 2944)
+	M73(332)
+	M197(1984, 3008)
+	M73(336)
+	M195(3264, 3328)
+	M191(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
+	ADDQ $352, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ6_K_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y8
 	VMOVUPS constants<>+224(SB), Y10
 	VMOVUPS constants<>+416(SB), Y9
@@ -7980,842 +8003,579 @@ TEXT ·productQ6_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M49()
-	JMP start
-resume:
-	M50()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M204(0, 2048)
-	M84(36)
-	M85(0)
-	PREFETCHT0 0(AX)
-	M204(64, 2112)
-	M85(4)
-	PREFETCHT0 64(AX)
-	M204(128, 2176)
-	M85(8)
-	PREFETCHT0 128(AX)
-	M204(192, 2240)
-	M85(12)
-	M205(3072, 3328)
-	M206(32, 36)
-	PREFETCHT0 192(AX)
-	M204(256, 2304)
-	M84(40)
-	M85(16)
-	M204(320, 2368)
-	M85(20)
-	PREFETCHT0 256(AX)
-	M204(384, 2432)
-	M85(24)
-	PREFETCHT0 320(AX)
-	M204(448, 2496)
-	M85(28)
-	M207(3072, 3328)
-	M206(32, 40)
-	PREFETCHT0 384(AX)
-	M208(512, 2048)
-	M84(80)
-	M85(44)
-	PREFETCHT0 448(AX)
-	M208(576, 2112)
-	M85(48)
-	PREFETCHT0 512(AX)
-	M208(640, 2176)
-	M85(52)
-	M208(704, 2240)
-	M85(56)
-	M209(3072, 3328)
-	M206(76, 80)
-	PREFETCHT0 576(AX)
-	M208(768, 2304)
-	M84(84)
-	M85(60)
-	PREFETCHT0 640(AX)
-	M208(832, 2368)
-	M85(64)
-	PREFETCHT0 704(AX)
-	M208(896, 2432)
-	M85(68)
-	PREFETCHT0 768(AX)
-	M208(960, 2496)
-	M85(72)
-	M210(3072, 3328)
-	M206(76, 84)
-	PREFETCHT0 832(AX)
-	M211(0, 2048)
-	M84(124)
-	M85(88)
-	M211(64, 2112)
-	M85(92)
-	PREFETCHT0 896(AX)
-	M211(128, 2176)
-	M85(96)
-	PREFETCHT0 960(AX)
-	M211(192, 2240)
-	M85(100)
-	M205(3136, 3328)
-	M206(120, 124)
-	PREFETCHT0 1024(AX)
-	M211(256, 2304)
-	M84(128)
-	M85(104)
-	PREFETCHT0 1088(AX)
-	M211(320, 2368)
-	M85(108)
-	PREFETCHT0 1152(AX)
-	M211(384, 2432)
-	M85(112)
-	M211(448, 2496)
-	M85(116)
-	M207(3136, 3328)
-	M206(120, 128)
-	PREFETCHT0 1216(AX)
-	M212(512, 2048)
-	M84(168)
-	M85(132)
-	PREFETCHT0 1280(AX)
-	M212(576, 2112)
-	M85(136)
-	PREFETCHT0 1344(AX)
-	M212(640, 2176)
-	M85(140)
-	PREFETCHT0 1408(AX)
-	M212(704, 2240)
-	M85(144)
-	M209(3136, 3328)
-	M206(164, 168)
-	PREFETCHT0 1472(AX)
-	M212(768, 2304)
-	M84(172)
-	M85(148)
-	M212(832, 2368)
-	M85(152)
-	PREFETCHT0 1536(AX)
-	M212(896, 2432)
-	M85(156)
-	PREFETCHT0 1600(AX)
-	M212(960, 2496)
-	M85(160)
-	M210(3136, 3328)
-	M206(164, 172)
-	PREFETCHT0 1664(AX)
-	M204(1024, 2560)
-	M84(212)
-	M85(176)
-	PREFETCHT0 1728(AX)
-	M204(1088, 2624)
-	M85(180)
-	M204(1152, 2688)
-	M85(184)
-	PREFETCHT0 1792(AX)
-	M204(1216, 2752)
-	M85(188)
-	M205(3200, 3328)
-	M206(208, 212)
-	PREFETCHT0 1856(AX)
-	M204(1280, 2816)
-	M84(216)
-	M85(192)
-	PREFETCHT0 1920(AX)
-	M204(1344, 2880)
-	M85(196)
-	PREFETCHT0 1984(AX)
-	M204(1408, 2944)
-	M85(200)
-	PREFETCHT0 2048(AX)
-	M204(1472, 3008)
-	M85(204)
-	M207(3200, 3328)
-	M206(208, 216)
-	M208(1536, 2560)
-	M84(256)
-	M85(220)
-	PREFETCHT0 2112(AX)
-	M208(1600, 2624)
-	M85(224)
-	PREFETCHT0 2176(AX)
-	M208(1664, 2688)
-	M85(228)
-	PREFETCHT0 2240(AX)
-	M208(1728, 2752)
-	M85(232)
-	M209(3200, 3328)
-	M206(252, 256)
-	PREFETCHT0 2304(AX)
-	M208(1792, 2816)
-	M84(260)
-	M85(236)
-	PREFETCHT0 2368(AX)
-	M208(1856, 2880)
-	M85(240)
-	M208(1920, 2944)
-	M85(244)
-	PREFETCHT0 2432(AX)
-	M208(1984, 3008)
-	M85(248)
-	M210(3200, 3328)
-	M206(252, 260)
-	PREFETCHT0 2496(AX)
-	M211(1024, 2560)
-	M84(300)
-	M85(264)
-	PREFETCHT0 2560(AX)
-	M211(1088, 2624)
-	M85(268)
-	PREFETCHT0 2624(AX)
-	M211(1152, 2688)
-	M85(272)
-	PREFETCHT0 2688(AX)
-	M211(1216, 2752)
-	M85(276)
-	M205(3264, 3328)
-	M206(296, 300)
-	M211(1280, 2816)
-	M84(304)
-	M85(280)
-	PREFETCHT0 2752(AX)
-	M211(1344, 2880)
-	M85(284)
-	PREFETCHT0 2816(AX)
-	M211(1408, 2944)
-	M85(288)
-	PREFETCHT0 2880(AX)
-	M211(1472, 3008)
-	M85(292)
-	M207(3264, 3328)
-	M206(296, 304)
-	PREFETCHT0 2944(AX)
-	M212(1536, 2560)
-	M84(344)
-	M85(308)
-	PREFETCHT0 3008(AX)
-	M212(1600, 2624)
-	M85(312)
-	M212(1664, 2688)
-	M85(316)
-	PREFETCHT0 3072(AX)
-	M212(1728, 2752)
-	M85(320)
-	M209(3264, 3328)
-	M206(340, 344)
-	PREFETCHT0 3136(AX)
-	M212(1792, 2816)
-	M84(348)
-	M85(324)
-	PREFETCHT0 3200(AX)
-	M212(1856, 2880)
-	M85(328)
-	PREFETCHT0 3264(AX)
-	M212(1920, 2944)
-	M85(332)
-	PREFETCHT0 3328(AX)
-	M212(1984, 3008)
-	M85(336)
-	M210(3264, 3328)
-	M206(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
-	ADDQ $352, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M57()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ6_K_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y12
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+416(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M58()
-	JMP start
-resume:
-	M59()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M213(0, 2048)
-	M89(36)
-	M90(0)
-	PREFETCHT0 0(AX)
-	M213(64, 2112)
-	M90(4)
-	PREFETCHT0 64(AX)
-	M213(128, 2176)
-	M90(8)
-	PREFETCHT0 128(AX)
-	M213(192, 2240)
-	M90(12)
-	M205(3072, 3328)
-	M214(32, 36)
-	PREFETCHT0 192(AX)
-	M213(256, 2304)
-	M89(40)
-	M90(16)
-	M213(320, 2368)
-	M90(20)
-	PREFETCHT0 256(AX)
-	M213(384, 2432)
-	M90(24)
-	PREFETCHT0 320(AX)
-	M213(448, 2496)
-	M90(28)
-	M207(3072, 3328)
-	M214(32, 40)
-	PREFETCHT0 384(AX)
-	M215(512, 2048)
-	M89(80)
-	M90(44)
-	PREFETCHT0 448(AX)
-	M215(576, 2112)
-	M90(48)
-	PREFETCHT0 512(AX)
-	M215(640, 2176)
-	M90(52)
-	M215(704, 2240)
-	M90(56)
-	M209(3072, 3328)
-	M214(76, 80)
-	PREFETCHT0 576(AX)
-	M215(768, 2304)
-	M89(84)
-	M90(60)
-	PREFETCHT0 640(AX)
-	M215(832, 2368)
-	M90(64)
-	PREFETCHT0 704(AX)
-	M215(896, 2432)
-	M90(68)
-	PREFETCHT0 768(AX)
-	M215(960, 2496)
-	M90(72)
-	M210(3072, 3328)
-	M214(76, 84)
-	PREFETCHT0 832(AX)
-	M216(0, 2048)
-	M89(124)
-	M90(88)
-	M216(64, 2112)
-	M90(92)
-	PREFETCHT0 896(AX)
-	M216(128, 2176)
-	M90(96)
-	PREFETCHT0 960(AX)
-	M216(192, 2240)
-	M90(100)
-	M205(3136, 3328)
-	M214(120, 124)
-	PREFETCHT0 1024(AX)
-	M216(256, 2304)
-	M89(128)
-	M90(104)
-	PREFETCHT0 1088(AX)
-	M216(320, 2368)
-	M90(108)
-	PREFETCHT0 1152(AX)
-	M216(384, 2432)
-	M90(112)
-	M216(448, 2496)
-	M90(116)
-	M207(3136, 3328)
-	M214(120, 128)
-	PREFETCHT0 1216(AX)
-	M217(512, 2048)
-	M89(168)
-	M90(132)
-	PREFETCHT0 1280(AX)
-	M217(576, 2112)
-	M90(136)
-	PREFETCHT0 1344(AX)
-	M217(640, 2176)
-	M90(140)
-	PREFETCHT0 1408(AX)
-	M217(704, 2240)
-	M90(144)
-	M209(3136, 3328)
-	M214(164, 168)
-	PREFETCHT0 1472(AX)
-	M217(768, 2304)
-	M89(172)
-	M90(148)
-	M217(832, 2368)
-	M90(152)
-	PREFETCHT0 1536(AX)
-	M217(896, 2432)
-	M90(156)
-	PREFETCHT0 1600(AX)
-	M217(960, 2496)
-	M90(160)
-	M210(3136, 3328)
-	M214(164, 172)
-	PREFETCHT0 1664(AX)
-	M213(1024, 2560)
-	M89(212)
-	M90(176)
-	PREFETCHT0 1728(AX)
-	M213(1088, 2624)
-	M90(180)
-	M213(1152, 2688)
-	M90(184)
-	PREFETCHT0 1792(AX)
-	M213(1216, 2752)
-	M90(188)
-	M205(3200, 3328)
-	M214(208, 212)
-	PREFETCHT0 1856(AX)
-	M213(1280, 2816)
-	M89(216)
-	M90(192)
-	PREFETCHT0 1920(AX)
-	M213(1344, 2880)
-	M90(196)
-	PREFETCHT0 1984(AX)
-	M213(1408, 2944)
-	M90(200)
-	PREFETCHT0 2048(AX)
-	M213(1472, 3008)
-	M90(204)
-	M207(3200, 3328)
-	M214(208, 216)
-	M215(1536, 2560)
-	M89(256)
-	M90(220)
-	PREFETCHT0 2112(AX)
-	M215(1600, 2624)
-	M90(224)
-	PREFETCHT0 2176(AX)
-	M215(1664, 2688)
-	M90(228)
-	PREFETCHT0 2240(AX)
-	M215(1728, 2752)
-	M90(232)
-	M209(3200, 3328)
-	M214(252, 256)
-	PREFETCHT0 2304(AX)
-	M215(1792, 2816)
-	M89(260)
-	M90(236)
-	PREFETCHT0 2368(AX)
-	M215(1856, 2880)
-	M90(240)
-	M215(1920, 2944)
-	M90(244)
-	PREFETCHT0 2432(AX)
-	M215(1984, 3008)
-	M90(248)
-	M210(3200, 3328)
-	M214(252, 260)
-	PREFETCHT0 2496(AX)
-	M216(1024, 2560)
-	M89(300)
-	M90(264)
-	PREFETCHT0 2560(AX)
-	M216(1088, 2624)
-	M90(268)
-	PREFETCHT0 2624(AX)
-	M216(1152, 2688)
-	M90(272)
-	PREFETCHT0 2688(AX)
-	M216(1216, 2752)
-	M90(276)
-	M205(3264, 3328)
-	M214(296, 300)
-	M216(1280, 2816)
-	M89(304)
-	M90(280)
-	PREFETCHT0 2752(AX)
-	M216(1344, 2880)
-	M90(284)
-	PREFETCHT0 2816(AX)
-	M216(1408, 2944)
-	M90(288)
-	PREFETCHT0 2880(AX)
-	M216(1472, 3008)
-	M90(292)
-	M207(3264, 3328)
-	M214(296, 304)
-	PREFETCHT0 2944(AX)
-	M217(1536, 2560)
-	M89(344)
-	M90(308)
-	PREFETCHT0 3008(AX)
-	M217(1600, 2624)
-	M90(312)
-	M217(1664, 2688)
-	M90(316)
-	PREFETCHT0 3072(AX)
-	M217(1728, 2752)
-	M90(320)
-	M209(3264, 3328)
-	M214(340, 344)
-	PREFETCHT0 3136(AX)
-	M217(1792, 2816)
-	M89(348)
-	M90(324)
-	PREFETCHT0 3200(AX)
-	M217(1856, 2880)
-	M90(328)
-	PREFETCHT0 3264(AX)
-	M217(1920, 2944)
-	M90(332)
-	PREFETCHT0 3328(AX)
-	M217(1984, 3008)
-	M90(336)
-	M210(3264, 3328)
-	M214(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M198(0, 2048)
+	M77(36)
+	M78(0)
+	M198(64, 2112)
+	M78(4)
+	M198(128, 2176)
+	M78(8)
+	M198(192, 2240)
+	M78(12)
+	M190(3072, 3328)
+	M199(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M198(256, 2304)
+	M77(40)
+	M78(16)
+	M198(320, 2368)
+	M78(20)
+	M198(384, 2432)
+	M78(24)
+	M198(448, 2496)
+	M78(28)
+	M192(3072, 3328)
+	M199(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M200(512, 2048)
+	M77(80)
+	M78(44)
+	M200(576, 2112)
+	M78(48)
+	M200(640, 2176)
+	M78(52)
+	M200(704, 2240)
+	M78(56)
+	M194(3072, 3328)
+	M199(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M200(768, 2304)
+	M77(84)
+	M78(60)
+	M200(832, 2368)
+	M78(64)
+	M200(896, 2432)
+	M78(68)
+	M200(960, 2496)
+	M78(72)
+	M195(3072, 3328)
+	M199(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M201(0, 2048)
+	M77(124)
+	M78(88)
+	M201(64, 2112)
+	M78(92)
+	M201(128, 2176)
+	M78(96)
+	M201(192, 2240)
+	M78(100)
+	M190(3136, 3328)
+	M199(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M201(256, 2304)
+	M77(128)
+	M78(104)
+	M201(320, 2368)
+	M78(108)
+	M201(384, 2432)
+	M78(112)
+	M201(448, 2496)
+	M78(116)
+	M192(3136, 3328)
+	M199(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M202(512, 2048)
+	M77(168)
+	M78(132)
+	M202(576, 2112)
+	M78(136)
+	M202(640, 2176)
+	M78(140)
+	M202(704, 2240)
+	M78(144)
+	M194(3136, 3328)
+	M199(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M202(768, 2304)
+	M77(172)
+	M78(148)
+	M202(832, 2368)
+	M78(152)
+	M202(896, 2432)
+	M78(156)
+	M202(960, 2496)
+	M78(160)
+	M195(3136, 3328)
+	M199(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M198(1024, 2560)
+	M77(212)
+	M78(176)
+	M198(1088, 2624)
+	M78(180)
+	M198(1152, 2688)
+	M78(184)
+	M198(1216, 2752)
+	M78(188)
+	M190(3200, 3328)
+	M199(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M198(1280, 2816)
+	M77(216)
+	M78(192)
+	M198(1344, 2880)
+	M78(196)
+	M198(1408, 2944)
+	M78(200)
+	M198(1472, 3008)
+	M78(204)
+	M192(3200, 3328)
+	M199(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M200(1536, 2560)
+	M77(256)
+	M78(220)
+	M200(1600, 2624)
+	M78(224)
+	M200(1664, 2688)
+	M78(228)
+	M200(1728, 2752)
+	M78(232)
+	M194(3200, 3328)
+	M199(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M200(1792, 2816)
+	M77(260)
+	M78(236)
+	M200(1856, 2880)
+	M78(240)
+	M200(1920, 2944)
+	M78(244)
+	M200(1984, 3008)
+	M78(248)
+	M195(3200, 3328)
+	M199(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M201(1024, 2560)
+	M77(300)
+	M78(264)
+	M201(1088, 2624)
+	M78(268)
+	M201(1152, 2688)
+	M78(272)
+	M201(1216, 2752)
+	M78(276)
+	M190(3264, 3328)
+	M199(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M201(1280, 2816)
+	M77(304)
+	M78(280)
+	M201(1344, 2880)
+	M78(284)
+	M201(1408, 2944)
+	M78(288)
+	M201(1472, 3008)
+	M78(292)
+	M192(3264, 3328)
+	M199(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M202(1536, 2560)
+	M77(344)
+	M78(308)
+	M202(1600, 2624)
+	M78(312)
+	M202(1664, 2688)
+	M78(316)
+	M202(1728, 2752)
+	M78(320)
+	M194(3264, 3328)
+	M199(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M202(1792, 2816)
+	M77(348)
+	M78(324)
+	M202(1856, 2880)
+	M78(328)
+	M202(1920, 2944)
+	M78(332)
+	M202(1984, 3008)
+	M78(336)
+	M195(3264, 3328)
+	M199(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M63()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
 TEXT ·productQ6_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y10
+	VMOVUPS constants<>+224(SB), Y12
+	VMOVUPS constants<>+416(SB), Y11
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M64()
-	JMP start
-resume:
-	M65()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M218(0, 2048)
-	M94(36)
-	M95(0)
-	PREFETCHT0 0(AX)
-	M218(64, 2112)
-	M95(4)
-	PREFETCHT0 64(AX)
-	M218(128, 2176)
-	M95(8)
-	PREFETCHT0 128(AX)
-	M218(192, 2240)
-	M95(12)
-	M205(3072, 3328)
-	M97(32, 36)
-	PREFETCHT0 192(AX)
-	M218(256, 2304)
-	M94(40)
-	M95(16)
-	M218(320, 2368)
-	M95(20)
-	PREFETCHT0 256(AX)
-	M218(384, 2432)
-	M95(24)
-	PREFETCHT0 320(AX)
-	M218(448, 2496)
-	M95(28)
-	M207(3072, 3328)
-	M97(32, 40)
-	PREFETCHT0 384(AX)
-	M219(512, 2048)
-	M94(80)
-	M95(44)
-	PREFETCHT0 448(AX)
-	M219(576, 2112)
-	M95(48)
-	PREFETCHT0 512(AX)
-	M219(640, 2176)
-	M95(52)
-	M219(704, 2240)
-	M95(56)
-	M209(3072, 3328)
-	M97(76, 80)
-	PREFETCHT0 576(AX)
-	M219(768, 2304)
-	M94(84)
-	M95(60)
-	PREFETCHT0 640(AX)
-	M219(832, 2368)
-	M95(64)
-	PREFETCHT0 704(AX)
-	M219(896, 2432)
-	M95(68)
-	PREFETCHT0 768(AX)
-	M219(960, 2496)
-	M95(72)
-	M210(3072, 3328)
-	M97(76, 84)
-	PREFETCHT0 832(AX)
-	M220(0, 2048)
-	M94(124)
-	M95(88)
-	M220(64, 2112)
-	M95(92)
-	PREFETCHT0 896(AX)
-	M220(128, 2176)
-	M95(96)
-	PREFETCHT0 960(AX)
-	M220(192, 2240)
-	M95(100)
-	M205(3136, 3328)
-	M97(120, 124)
-	PREFETCHT0 1024(AX)
-	M220(256, 2304)
-	M94(128)
-	M95(104)
-	PREFETCHT0 1088(AX)
-	M220(320, 2368)
-	M95(108)
-	PREFETCHT0 1152(AX)
-	M220(384, 2432)
-	M95(112)
-	M220(448, 2496)
-	M95(116)
-	M207(3136, 3328)
-	M97(120, 128)
-	PREFETCHT0 1216(AX)
-	M221(512, 2048)
-	M94(168)
-	M95(132)
-	PREFETCHT0 1280(AX)
-	M221(576, 2112)
-	M95(136)
-	PREFETCHT0 1344(AX)
-	M221(640, 2176)
-	M95(140)
-	PREFETCHT0 1408(AX)
-	M221(704, 2240)
-	M95(144)
-	M209(3136, 3328)
-	M97(164, 168)
-	PREFETCHT0 1472(AX)
-	M221(768, 2304)
-	M94(172)
-	M95(148)
-	M221(832, 2368)
-	M95(152)
-	PREFETCHT0 1536(AX)
-	M221(896, 2432)
-	M95(156)
-	PREFETCHT0 1600(AX)
-	M221(960, 2496)
-	M95(160)
-	M210(3136, 3328)
-	M97(164, 172)
-	PREFETCHT0 1664(AX)
-	M218(1024, 2560)
-	M94(212)
-	M95(176)
-	PREFETCHT0 1728(AX)
-	M218(1088, 2624)
-	M95(180)
-	M218(1152, 2688)
-	M95(184)
-	PREFETCHT0 1792(AX)
-	M218(1216, 2752)
-	M95(188)
-	M205(3200, 3328)
-	M97(208, 212)
-	PREFETCHT0 1856(AX)
-	M218(1280, 2816)
-	M94(216)
-	M95(192)
-	PREFETCHT0 1920(AX)
-	M218(1344, 2880)
-	M95(196)
-	PREFETCHT0 1984(AX)
-	M218(1408, 2944)
-	M95(200)
-	PREFETCHT0 2048(AX)
-	M218(1472, 3008)
-	M95(204)
-	M207(3200, 3328)
-	M97(208, 216)
-	M219(1536, 2560)
-	M94(256)
-	M95(220)
-	PREFETCHT0 2112(AX)
-	M219(1600, 2624)
-	M95(224)
-	PREFETCHT0 2176(AX)
-	M219(1664, 2688)
-	M95(228)
-	PREFETCHT0 2240(AX)
-	M219(1728, 2752)
-	M95(232)
-	M209(3200, 3328)
-	M97(252, 256)
-	PREFETCHT0 2304(AX)
-	M219(1792, 2816)
-	M94(260)
-	M95(236)
-	PREFETCHT0 2368(AX)
-	M219(1856, 2880)
-	M95(240)
-	M219(1920, 2944)
-	M95(244)
-	PREFETCHT0 2432(AX)
-	M219(1984, 3008)
-	M95(248)
-	M210(3200, 3328)
-	M97(252, 260)
-	PREFETCHT0 2496(AX)
-	M220(1024, 2560)
-	M94(300)
-	M95(264)
-	PREFETCHT0 2560(AX)
-	M220(1088, 2624)
-	M95(268)
-	PREFETCHT0 2624(AX)
-	M220(1152, 2688)
-	M95(272)
-	PREFETCHT0 2688(AX)
-	M220(1216, 2752)
-	M95(276)
-	M205(3264, 3328)
-	M97(296, 300)
-	M220(1280, 2816)
-	M94(304)
-	M95(280)
-	PREFETCHT0 2752(AX)
-	M220(1344, 2880)
-	M95(284)
-	PREFETCHT0 2816(AX)
-	M220(1408, 2944)
-	M95(288)
-	PREFETCHT0 2880(AX)
-	M220(1472, 3008)
-	M95(292)
-	M207(3264, 3328)
-	M97(296, 304)
-	PREFETCHT0 2944(AX)
-	M221(1536, 2560)
-	M94(344)
-	M95(308)
-	PREFETCHT0 3008(AX)
-	M221(1600, 2624)
-	M95(312)
-	M221(1664, 2688)
-	M95(316)
-	PREFETCHT0 3072(AX)
-	M221(1728, 2752)
-	M95(320)
-	M209(3264, 3328)
-	M97(340, 344)
-	PREFETCHT0 3136(AX)
-	M221(1792, 2816)
-	M94(348)
-	M95(324)
-	PREFETCHT0 3200(AX)
-	M221(1856, 2880)
-	M95(328)
-	PREFETCHT0 3264(AX)
-	M221(1920, 2944)
-	M95(332)
-	PREFETCHT0 3328(AX)
-	M221(1984, 3008)
-	M95(336)
-	M210(3264, 3328)
-	M97(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M203(0, 2048)
+	M82(36)
+	M83(0)
+	M203(64, 2112)
+	M83(4)
+	M203(128, 2176)
+	M83(8)
+	M203(192, 2240)
+	M83(12)
+	M190(3072, 3328)
+	M204(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M203(256, 2304)
+	M82(40)
+	M83(16)
+	M203(320, 2368)
+	M83(20)
+	M203(384, 2432)
+	M83(24)
+	M203(448, 2496)
+	M83(28)
+	M192(3072, 3328)
+	M204(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M205(512, 2048)
+	M82(80)
+	M83(44)
+	M205(576, 2112)
+	M83(48)
+	M205(640, 2176)
+	M83(52)
+	M205(704, 2240)
+	M83(56)
+	M194(3072, 3328)
+	M204(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M205(768, 2304)
+	M82(84)
+	M83(60)
+	M205(832, 2368)
+	M83(64)
+	M205(896, 2432)
+	M83(68)
+	M205(960, 2496)
+	M83(72)
+	M195(3072, 3328)
+	M204(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M206(0, 2048)
+	M82(124)
+	M83(88)
+	M206(64, 2112)
+	M83(92)
+	M206(128, 2176)
+	M83(96)
+	M206(192, 2240)
+	M83(100)
+	M190(3136, 3328)
+	M204(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M206(256, 2304)
+	M82(128)
+	M83(104)
+	M206(320, 2368)
+	M83(108)
+	M206(384, 2432)
+	M83(112)
+	M206(448, 2496)
+	M83(116)
+	M192(3136, 3328)
+	M204(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M207(512, 2048)
+	M82(168)
+	M83(132)
+	M207(576, 2112)
+	M83(136)
+	M207(640, 2176)
+	M83(140)
+	M207(704, 2240)
+	M83(144)
+	M194(3136, 3328)
+	M204(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M207(768, 2304)
+	M82(172)
+	M83(148)
+	M207(832, 2368)
+	M83(152)
+	M207(896, 2432)
+	M83(156)
+	M207(960, 2496)
+	M83(160)
+	M195(3136, 3328)
+	M204(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M203(1024, 2560)
+	M82(212)
+	M83(176)
+	M203(1088, 2624)
+	M83(180)
+	M203(1152, 2688)
+	M83(184)
+	M203(1216, 2752)
+	M83(188)
+	M190(3200, 3328)
+	M204(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M203(1280, 2816)
+	M82(216)
+	M83(192)
+	M203(1344, 2880)
+	M83(196)
+	M203(1408, 2944)
+	M83(200)
+	M203(1472, 3008)
+	M83(204)
+	M192(3200, 3328)
+	M204(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M205(1536, 2560)
+	M82(256)
+	M83(220)
+	M205(1600, 2624)
+	M83(224)
+	M205(1664, 2688)
+	M83(228)
+	M205(1728, 2752)
+	M83(232)
+	M194(3200, 3328)
+	M204(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M205(1792, 2816)
+	M82(260)
+	M83(236)
+	M205(1856, 2880)
+	M83(240)
+	M205(1920, 2944)
+	M83(244)
+	M205(1984, 3008)
+	M83(248)
+	M195(3200, 3328)
+	M204(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M206(1024, 2560)
+	M82(300)
+	M83(264)
+	M206(1088, 2624)
+	M83(268)
+	M206(1152, 2688)
+	M83(272)
+	M206(1216, 2752)
+	M83(276)
+	M190(3264, 3328)
+	M204(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M206(1280, 2816)
+	M82(304)
+	M83(280)
+	M206(1344, 2880)
+	M83(284)
+	M206(1408, 2944)
+	M83(288)
+	M206(1472, 3008)
+	M83(292)
+	M192(3264, 3328)
+	M204(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M207(1536, 2560)
+	M82(344)
+	M83(308)
+	M207(1600, 2624)
+	M83(312)
+	M207(1664, 2688)
+	M83(316)
+	M207(1728, 2752)
+	M83(320)
+	M194(3264, 3328)
+	M204(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M207(1792, 2816)
+	M82(348)
+	M83(324)
+	M207(1856, 2880)
+	M83(328)
+	M207(1920, 2944)
+	M83(332)
+	M207(1984, 3008)
+	M83(336)
+	M195(3264, 3328)
+	M204(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M69()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -8829,297 +8589,298 @@ TEXT ·productQ6_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M70()
-	JMP start
-resume:
-	M71()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M213(0, 2048)
-	M98(36)
-	M99(0)
-	PREFETCHT0 0(AX)
-	M213(64, 2112)
-	M99(4)
-	PREFETCHT0 64(AX)
-	M213(128, 2176)
-	M99(8)
-	PREFETCHT0 128(AX)
-	M213(192, 2240)
-	M99(12)
-	M205(3072, 3328)
-	M222(32, 36)
-	PREFETCHT0 192(AX)
-	M213(256, 2304)
-	M98(40)
-	M99(16)
-	M213(320, 2368)
-	M99(20)
-	PREFETCHT0 256(AX)
-	M213(384, 2432)
-	M99(24)
-	PREFETCHT0 320(AX)
-	M213(448, 2496)
-	M99(28)
-	M207(3072, 3328)
-	M222(32, 40)
-	PREFETCHT0 384(AX)
-	M215(512, 2048)
-	M98(80)
-	M99(44)
-	PREFETCHT0 448(AX)
-	M215(576, 2112)
-	M99(48)
-	PREFETCHT0 512(AX)
-	M215(640, 2176)
-	M99(52)
-	M215(704, 2240)
-	M99(56)
-	M209(3072, 3328)
-	M222(76, 80)
-	PREFETCHT0 576(AX)
-	M215(768, 2304)
-	M98(84)
-	M99(60)
-	PREFETCHT0 640(AX)
-	M215(832, 2368)
-	M99(64)
-	PREFETCHT0 704(AX)
-	M215(896, 2432)
-	M99(68)
-	PREFETCHT0 768(AX)
-	M215(960, 2496)
-	M99(72)
-	M210(3072, 3328)
-	M222(76, 84)
-	PREFETCHT0 832(AX)
-	M216(0, 2048)
-	M98(124)
-	M99(88)
-	M216(64, 2112)
-	M99(92)
-	PREFETCHT0 896(AX)
-	M216(128, 2176)
-	M99(96)
-	PREFETCHT0 960(AX)
-	M216(192, 2240)
-	M99(100)
-	M205(3136, 3328)
-	M222(120, 124)
-	PREFETCHT0 1024(AX)
-	M216(256, 2304)
-	M98(128)
-	M99(104)
-	PREFETCHT0 1088(AX)
-	M216(320, 2368)
-	M99(108)
-	PREFETCHT0 1152(AX)
-	M216(384, 2432)
-	M99(112)
-	M216(448, 2496)
-	M99(116)
-	M207(3136, 3328)
-	M222(120, 128)
-	PREFETCHT0 1216(AX)
-	M217(512, 2048)
-	M98(168)
-	M99(132)
-	PREFETCHT0 1280(AX)
-	M217(576, 2112)
-	M99(136)
-	PREFETCHT0 1344(AX)
-	M217(640, 2176)
-	M99(140)
-	PREFETCHT0 1408(AX)
-	M217(704, 2240)
-	M99(144)
-	M209(3136, 3328)
-	M222(164, 168)
-	PREFETCHT0 1472(AX)
-	M217(768, 2304)
-	M98(172)
-	M99(148)
-	M217(832, 2368)
-	M99(152)
-	PREFETCHT0 1536(AX)
-	M217(896, 2432)
-	M99(156)
-	PREFETCHT0 1600(AX)
-	M217(960, 2496)
-	M99(160)
-	M210(3136, 3328)
-	M222(164, 172)
-	PREFETCHT0 1664(AX)
-	M213(1024, 2560)
-	M98(212)
-	M99(176)
-	PREFETCHT0 1728(AX)
-	M213(1088, 2624)
-	M99(180)
-	M213(1152, 2688)
-	M99(184)
-	PREFETCHT0 1792(AX)
-	M213(1216, 2752)
-	M99(188)
-	M205(3200, 3328)
-	M222(208, 212)
-	PREFETCHT0 1856(AX)
-	M213(1280, 2816)
-	M98(216)
-	M99(192)
-	PREFETCHT0 1920(AX)
-	M213(1344, 2880)
-	M99(196)
-	PREFETCHT0 1984(AX)
-	M213(1408, 2944)
-	M99(200)
-	PREFETCHT0 2048(AX)
-	M213(1472, 3008)
-	M99(204)
-	M207(3200, 3328)
-	M222(208, 216)
-	M215(1536, 2560)
-	M98(256)
-	M99(220)
-	PREFETCHT0 2112(AX)
-	M215(1600, 2624)
-	M99(224)
-	PREFETCHT0 2176(AX)
-	M215(1664, 2688)
-	M99(228)
-	PREFETCHT0 2240(AX)
-	M215(1728, 2752)
-	M99(232)
-	M209(3200, 3328)
-	M222(252, 256)
-	PREFETCHT0 2304(AX)
-	M215(1792, 2816)
-	M98(260)
-	M99(236)
-	PREFETCHT0 2368(AX)
-	M215(1856, 2880)
-	M99(240)
-	M215(1920, 2944)
-	M99(244)
-	PREFETCHT0 2432(AX)
-	M215(1984, 3008)
-	M99(248)
-	M210(3200, 3328)
-	M222(252, 260)
-	PREFETCHT0 2496(AX)
-	M216(1024, 2560)
-	M98(300)
-	M99(264)
-	PREFETCHT0 2560(AX)
-	M216(1088, 2624)
-	M99(268)
-	PREFETCHT0 2624(AX)
-	M216(1152, 2688)
-	M99(272)
-	PREFETCHT0 2688(AX)
-	M216(1216, 2752)
-	M99(276)
-	M205(3264, 3328)
-	M222(296, 300)
-	M216(1280, 2816)
-	M98(304)
-	M99(280)
-	PREFETCHT0 2752(AX)
-	M216(1344, 2880)
-	M99(284)
-	PREFETCHT0 2816(AX)
-	M216(1408, 2944)
-	M99(288)
-	PREFETCHT0 2880(AX)
-	M216(1472, 3008)
-	M99(292)
-	M207(3264, 3328)
-	M222(296, 304)
-	PREFETCHT0 2944(AX)
-	M217(1536, 2560)
-	M98(344)
-	M99(308)
-	PREFETCHT0 3008(AX)
-	M217(1600, 2624)
-	M99(312)
-	M217(1664, 2688)
-	M99(316)
-	PREFETCHT0 3072(AX)
-	M217(1728, 2752)
-	M99(320)
-	M209(3264, 3328)
-	M222(340, 344)
-	PREFETCHT0 3136(AX)
-	M217(1792, 2816)
-	M98(348)
-	M99(324)
-	PREFETCHT0 3200(AX)
-	M217(1856, 2880)
-	M99(328)
-	PREFETCHT0 3264(AX)
-	M217(1920, 2944)
-	M99(332)
-	PREFETCHT0 3328(AX)
-	M217(1984, 3008)
-	M99(336)
-	M210(3264, 3328)
-	M222(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M208(0, 2048)
+	M87(36)
+	M88(0)
+	M208(64, 2112)
+	M88(4)
+	M208(128, 2176)
+	M88(8)
+	M208(192, 2240)
+	M88(12)
+	M190(3072, 3328)
+	M209(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M208(256, 2304)
+	M87(40)
+	M88(16)
+	M208(320, 2368)
+	M88(20)
+	M208(384, 2432)
+	M88(24)
+	M208(448, 2496)
+	M88(28)
+	M192(3072, 3328)
+	M209(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M210(512, 2048)
+	M87(80)
+	M88(44)
+	M210(576, 2112)
+	M88(48)
+	M210(640, 2176)
+	M88(52)
+	M210(704, 2240)
+	M88(56)
+	M194(3072, 3328)
+	M209(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M210(768, 2304)
+	M87(84)
+	M88(60)
+	M210(832, 2368)
+	M88(64)
+	M210(896, 2432)
+	M88(68)
+	M210(960, 2496)
+	M88(72)
+	M195(3072, 3328)
+	M209(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M211(0, 2048)
+	M87(124)
+	M88(88)
+	M211(64, 2112)
+	M88(92)
+	M211(128, 2176)
+	M88(96)
+	M211(192, 2240)
+	M88(100)
+	M190(3136, 3328)
+	M209(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M211(256, 2304)
+	M87(128)
+	M88(104)
+	M211(320, 2368)
+	M88(108)
+	M211(384, 2432)
+	M88(112)
+	M211(448, 2496)
+	M88(116)
+	M192(3136, 3328)
+	M209(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M212(512, 2048)
+	M87(168)
+	M88(132)
+	M212(576, 2112)
+	M88(136)
+	M212(640, 2176)
+	M88(140)
+	M212(704, 2240)
+	M88(144)
+	M194(3136, 3328)
+	M209(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M212(768, 2304)
+	M87(172)
+	M88(148)
+	M212(832, 2368)
+	M88(152)
+	M212(896, 2432)
+	M88(156)
+	M212(960, 2496)
+	M88(160)
+	M195(3136, 3328)
+	M209(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M208(1024, 2560)
+	M87(212)
+	M88(176)
+	M208(1088, 2624)
+	M88(180)
+	M208(1152, 2688)
+	M88(184)
+	M208(1216, 2752)
+	M88(188)
+	M190(3200, 3328)
+	M209(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M208(1280, 2816)
+	M87(216)
+	M88(192)
+	M208(1344, 2880)
+	M88(196)
+	M208(1408, 2944)
+	M88(200)
+	M208(1472, 3008)
+	M88(204)
+	M192(3200, 3328)
+	M209(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M210(1536, 2560)
+	M87(256)
+	M88(220)
+	M210(1600, 2624)
+	M88(224)
+	M210(1664, 2688)
+	M88(228)
+	M210(1728, 2752)
+	M88(232)
+	M194(3200, 3328)
+	M209(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M210(1792, 2816)
+	M87(260)
+	M88(236)
+	M210(1856, 2880)
+	M88(240)
+	M210(1920, 2944)
+	M88(244)
+	M210(1984, 3008)
+	M88(248)
+	M195(3200, 3328)
+	M209(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M211(1024, 2560)
+	M87(300)
+	M88(264)
+	M211(1088, 2624)
+	M88(268)
+	M211(1152, 2688)
+	M88(272)
+	M211(1216, 2752)
+	M88(276)
+	M190(3264, 3328)
+	M209(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M211(1280, 2816)
+	M87(304)
+	M88(280)
+	M211(1344, 2880)
+	M88(284)
+	M211(1408, 2944)
+	M88(288)
+	M211(1472, 3008)
+	M88(292)
+	M192(3264, 3328)
+	M209(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M212(1536, 2560)
+	M87(344)
+	M88(308)
+	M212(1600, 2624)
+	M88(312)
+	M212(1664, 2688)
+	M88(316)
+	M212(1728, 2752)
+	M88(320)
+	M194(3264, 3328)
+	M209(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M212(1792, 2816)
+	M87(348)
+	M88(324)
+	M212(1856, 2880)
+	M88(328)
+	M212(1920, 2944)
+	M88(332)
+	M212(1984, 3008)
+	M88(336)
+	M195(3264, 3328)
+	M209(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M75()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -9132,219 +8893,219 @@ TEXT ·unpackQ6_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M223(0, 2048)
-	M76(0)
 	PREFETCHT0 0(AX)
-	M223(64, 2112)
-	M76(64)
 	PREFETCHT0 64(AX)
-	M223(128, 2176)
-	M76(128)
 	PREFETCHT0 128(AX)
-	M223(192, 2240)
-	M76(192)
-	M205(3072, 3328)
-	M76(256)
+	M213(0, 2048)
+	M64(0)
+	M213(64, 2112)
+	M64(64)
+	M213(128, 2176)
+	M64(128)
+	M213(192, 2240)
+	M64(192)
+	M190(3072, 3328)
+	M64(256)
 	PREFETCHT0 192(AX)
-	M223(256, 2304)
-	M76(320)
-	M223(320, 2368)
-	M76(384)
 	PREFETCHT0 256(AX)
-	M223(384, 2432)
-	M76(448)
 	PREFETCHT0 320(AX)
-	M223(448, 2496)
-	M76(512)
-	M207(3072, 3328)
-	M76(576)
+	M213(256, 2304)
+	M64(320)
+	M213(320, 2368)
+	M64(384)
+	M213(384, 2432)
+	M64(448)
+	M213(448, 2496)
+	M64(512)
+	M192(3072, 3328)
+	M64(576)
 	PREFETCHT0 384(AX)
-	M224(512, 2048)
-	M76(640)
 	PREFETCHT0 448(AX)
-	M224(576, 2112)
-	M76(704)
 	PREFETCHT0 512(AX)
-	M224(640, 2176)
-	M76(768)
-	M224(704, 2240)
-	M76(832)
-	M209(3072, 3328)
-	M76(896)
+	M214(512, 2048)
+	M64(640)
+	M214(576, 2112)
+	M64(704)
+	M214(640, 2176)
+	M64(768)
+	M214(704, 2240)
+	M64(832)
+	M194(3072, 3328)
+	M64(896)
 	PREFETCHT0 576(AX)
-	M224(768, 2304)
-	M76(960)
 	PREFETCHT0 640(AX)
-	M224(832, 2368)
-	M76(1024)
 	PREFETCHT0 704(AX)
-	M224(896, 2432)
-	M76(1088)
 	PREFETCHT0 768(AX)
-	M224(960, 2496)
-	M76(1152)
-	M210(3072, 3328)
-	M76(1216)
+	M214(768, 2304)
+	M64(960)
+	M214(832, 2368)
+	M64(1024)
+	M214(896, 2432)
+	M64(1088)
+	M214(960, 2496)
+	M64(1152)
+	M195(3072, 3328)
+	M64(1216)
 	PREFETCHT0 832(AX)
-	M225(0, 2048)
-	M76(1280)
-	M225(64, 2112)
-	M76(1344)
 	PREFETCHT0 896(AX)
-	M225(128, 2176)
-	M76(1408)
 	PREFETCHT0 960(AX)
-	M225(192, 2240)
-	M76(1472)
-	M205(3136, 3328)
-	M76(1536)
+	M215(0, 2048)
+	M64(1280)
+	M215(64, 2112)
+	M64(1344)
+	M215(128, 2176)
+	M64(1408)
+	M215(192, 2240)
+	M64(1472)
+	M190(3136, 3328)
+	M64(1536)
 	PREFETCHT0 1024(AX)
-	M225(256, 2304)
-	M76(1600)
 	PREFETCHT0 1088(AX)
-	M225(320, 2368)
-	M76(1664)
 	PREFETCHT0 1152(AX)
-	M225(384, 2432)
-	M76(1728)
-	M225(448, 2496)
-	M76(1792)
-	M207(3136, 3328)
-	M76(1856)
+	M215(256, 2304)
+	M64(1600)
+	M215(320, 2368)
+	M64(1664)
+	M215(384, 2432)
+	M64(1728)
+	M215(448, 2496)
+	M64(1792)
+	M192(3136, 3328)
+	M64(1856)
 	PREFETCHT0 1216(AX)
-	M226(512, 2048)
-	M76(1920)
 	PREFETCHT0 1280(AX)
-	M226(576, 2112)
-	M76(1984)
 	PREFETCHT0 1344(AX)
-	M226(640, 2176)
-	M76(2048)
 	PREFETCHT0 1408(AX)
-	M226(704, 2240)
-	M76(2112)
-	M209(3136, 3328)
-	M76(2176)
+	M216(512, 2048)
+	M64(1920)
+	M216(576, 2112)
+	M64(1984)
+	M216(640, 2176)
+	M64(2048)
+	M216(704, 2240)
+	M64(2112)
+	M194(3136, 3328)
+	M64(2176)
 	PREFETCHT0 1472(AX)
-	M226(768, 2304)
-	M76(2240)
-	M226(832, 2368)
-	M76(2304)
 	PREFETCHT0 1536(AX)
-	M226(896, 2432)
-	M76(2368)
 	PREFETCHT0 1600(AX)
-	M226(960, 2496)
-	M76(2432)
-	M210(3136, 3328)
-	M76(2496)
+	M216(768, 2304)
+	M64(2240)
+	M216(832, 2368)
+	M64(2304)
+	M216(896, 2432)
+	M64(2368)
+	M216(960, 2496)
+	M64(2432)
+	M195(3136, 3328)
+	M64(2496)
 	PREFETCHT0 1664(AX)
-	M223(1024, 2560)
-	M76(2560)
 	PREFETCHT0 1728(AX)
-	M223(1088, 2624)
-	M76(2624)
-	M223(1152, 2688)
-	M76(2688)
 	PREFETCHT0 1792(AX)
-	M223(1216, 2752)
-	M76(2752)
-	M205(3200, 3328)
-	M76(2816)
+	M213(1024, 2560)
+	M64(2560)
+	M213(1088, 2624)
+	M64(2624)
+	M213(1152, 2688)
+	M64(2688)
+	M213(1216, 2752)
+	M64(2752)
+	M190(3200, 3328)
+	M64(2816)
 	PREFETCHT0 1856(AX)
-	M223(1280, 2816)
-	M76(2880)
 	PREFETCHT0 1920(AX)
-	M223(1344, 2880)
-	M76(2944)
 	PREFETCHT0 1984(AX)
-	M223(1408, 2944)
-	M76(3008)
 	PREFETCHT0 2048(AX)
-	M223(1472, 3008)
-	M76(3072)
-	M207(3200, 3328)
-	M76(3136)
-	M224(1536, 2560)
-	M76(3200)
+	M213(1280, 2816)
+	M64(2880)
+	M213(1344, 2880)
+	M64(2944)
+	M213(1408, 2944)
+	M64(3008)
+	M213(1472, 3008)
+	M64(3072)
+	M192(3200, 3328)
+	M64(3136)
 	PREFETCHT0 2112(AX)
-	M224(1600, 2624)
-	M76(3264)
 	PREFETCHT0 2176(AX)
-	M224(1664, 2688)
-	M76(3328)
 	PREFETCHT0 2240(AX)
-	M224(1728, 2752)
-	M76(3392)
-	M209(3200, 3328)
-	M76(3456)
+	M214(1536, 2560)
+	M64(3200)
+	M214(1600, 2624)
+	M64(3264)
+	M214(1664, 2688)
+	M64(3328)
+	M214(1728, 2752)
+	M64(3392)
+	M194(3200, 3328)
+	M64(3456)
 	PREFETCHT0 2304(AX)
-	M224(1792, 2816)
-	M76(3520)
 	PREFETCHT0 2368(AX)
-	M224(1856, 2880)
-	M76(3584)
-	M224(1920, 2944)
-	M76(3648)
 	PREFETCHT0 2432(AX)
-	M224(1984, 3008)
-	M76(3712)
-	M210(3200, 3328)
-	M76(3776)
+	M214(1792, 2816)
+	M64(3520)
+	M214(1856, 2880)
+	M64(3584)
+	M214(1920, 2944)
+	M64(3648)
+	M214(1984, 3008)
+	M64(3712)
+	M195(3200, 3328)
+	M64(3776)
 	PREFETCHT0 2496(AX)
-	M225(1024, 2560)
-	M76(3840)
 	PREFETCHT0 2560(AX)
-	M225(1088, 2624)
-	M76(3904)
 	PREFETCHT0 2624(AX)
-	M225(1152, 2688)
-	M76(3968)
 	PREFETCHT0 2688(AX)
-	M225(1216, 2752)
-	M76(4032)
-	M205(3264, 3328)
-	M76(4096)
-	M225(1280, 2816)
-	M76(4160)
+	M215(1024, 2560)
+	M64(3840)
+	M215(1088, 2624)
+	M64(3904)
+	M215(1152, 2688)
+	M64(3968)
+	M215(1216, 2752)
+	M64(4032)
+	M190(3264, 3328)
+	M64(4096)
 	PREFETCHT0 2752(AX)
-	M225(1344, 2880)
-	M76(4224)
 	PREFETCHT0 2816(AX)
-	M225(1408, 2944)
-	M76(4288)
 	PREFETCHT0 2880(AX)
-	M225(1472, 3008)
-	M76(4352)
-	M207(3264, 3328)
-	M76(4416)
+	M215(1280, 2816)
+	M64(4160)
+	M215(1344, 2880)
+	M64(4224)
+	M215(1408, 2944)
+	M64(4288)
+	M215(1472, 3008)
+	M64(4352)
+	M192(3264, 3328)
+	M64(4416)
 	PREFETCHT0 2944(AX)
-	M226(1536, 2560)
-	M76(4480)
 	PREFETCHT0 3008(AX)
-	M226(1600, 2624)
-	M76(4544)
-	M226(1664, 2688)
-	M76(4608)
 	PREFETCHT0 3072(AX)
-	M226(1728, 2752)
-	M76(4672)
-	M209(3264, 3328)
-	M76(4736)
+	M216(1536, 2560)
+	M64(4480)
+	M216(1600, 2624)
+	M64(4544)
+	M216(1664, 2688)
+	M64(4608)
+	M216(1728, 2752)
+	M64(4672)
+	M194(3264, 3328)
+	M64(4736)
 	PREFETCHT0 3136(AX)
-	M226(1792, 2816)
-	M76(4800)
 	PREFETCHT0 3200(AX)
-	M226(1856, 2880)
-	M76(4864)
 	PREFETCHT0 3264(AX)
-	M226(1920, 2944)
-	M76(4928)
 	PREFETCHT0 3328(AX)
-	M226(1984, 3008)
-	M76(4992)
-	M210(3264, 3328)
-	M76(5056)
+	M216(1792, 2816)
+	M64(4800)
+	M216(1856, 2880)
+	M64(4864)
+	M216(1920, 2944)
+	M64(4928)
+	M216(1984, 3008)
+	M64(4992)
+	M195(3264, 3328)
+	M64(5056)
 	ADDQ $3360, SI
 	ADDQ $3360, AX
 	ADDQ $5120, DI
@@ -9416,10 +9177,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M77()
+	M65()
 	JMP start
 resume:
-	M78()
+	M66()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9430,43 +9191,43 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M103(36)
-	M104(0)
+	M93(36)
+	M94(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M104(4)
+	M94(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M104(8)
+	M94(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M104(12)
+	M94(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M105(32, 36)
+	M95(32, 36)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M103(40)
-	M104(16)
+	M93(40)
+	M94(16)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M104(20)
+	M94(20)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M104(24)
+	M94(24)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M104(28)
+	M94(28)
 	VMOVUPS 576(SI), Y0
 	VMOVUPS 608(SI), Y1
-	M105(32, 40)
+	M95(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M82()
+	M70()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)

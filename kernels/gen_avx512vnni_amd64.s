@@ -683,191 +683,127 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0
 
-#define M61() \
-	VMOVUPS Z1, Z4
+#define M61(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPXORD Z4, Z0, Z0
 
-#define M62() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Z4
+#define M62(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z3
 
 #define M63(o0) \
+	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3
+
+#define M64(o0) \
+	VCVTPH2PS o0(SI), Z0
+
+#define M65(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VCVTDQ2PS Z3, Z3; \
+	VMULPS Z0, Z3, Z3; \
+	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, 0(R12)(AX*1)
+
+#define M66(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPXORD Z5, Z0, Z0
 
-#define M64(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Z3
-
-#define M65(o0) \
-	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3
-
-#define M66(o0) \
-	VCVTPH2PS o0(SI), Z0
-
-#define M67(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS Z1, Z3, Z4
-
-#define M68() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Z4, 0(DI)
-
-#define M69() \
-	VMOVUPS Z1, Z5; \
-	VMOVUPS Z1, Z6
-
-#define M70() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Z5; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Z6
-
-#define M71(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPXORD Z7, Z0, Z0
-
-#define M72(o0) \
+#define M67(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4
 
-#define M73(o0) \
+#define M68(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4
 
-#define M74(o0, o1) \
+#define M69(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS Z1, Z3, Z5; \
+	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, 0(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS Z1, Z4, Z6
+	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, 0(R13)(AX*1)
 
-#define M75() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Z5, 0(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Z6, 0(DI)
-
-#define M76() \
-	VMOVUPS Z1, Z6; \
-	VMOVUPS Z1, Z7; \
-	VMOVUPS Z1, Z8
-
-#define M77() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Z6; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Z7; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Z8
-
-#define M78(o0) \
+#define M70(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPXORD Z9, Z0, Z0
+	VPXORD Z6, Z0, Z0
 
-#define M79(o0) \
+#define M71(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z5
 
-#define M80(o0) \
+#define M72(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5
 
-#define M81(o0, o1) \
+#define M73(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS Z1, Z3, Z6; \
+	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, 0(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS Z1, Z4, Z7; \
+	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, 0(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS Z1, Z5, Z8
+	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, 0(R14)(AX*1)
 
-#define M82() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Z6, 0(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Z7, 0(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS Z8, 0(DI)
-
-#define M83() \
-	VMOVUPS Z1, Z7; \
-	VMOVUPS Z1, Z8; \
-	VMOVUPS Z1, Z9; \
-	VMOVUPS Z1, Z10
-
-#define M84() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Z7; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Z8; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Z9; \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Z10
-
-#define M85(o0) \
+#define M74(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPXORD Z11, Z0, Z0
+	VPXORD Z7, Z0, Z0
 
-#define M86(o0) \
+#define M75(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z5; \
 	VBROADCASTSS o0(R11)(DX*1), Z6
 
-#define M87(o0) \
+#define M76(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
 	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6
 
-#define M88(o0, o1) \
+#define M77(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS Z1, Z3, Z7; \
+	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, 0(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS Z1, Z4, Z8; \
+	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, 0(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS Z1, Z5, Z9; \
+	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, 0(R14)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
 	VCVTDQ2PS Z6, Z6; \
 	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS Z1, Z6, Z10
+	VFMADD213PS 0(R15)(AX*1), Z1, Z6; \
+	VMOVUPS Z6, 0(R15)(AX*1)
 
-#define M89() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Z7, 0(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Z8, 0(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS Z9, 0(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS Z10, 0(DI)
-
-#define M90(o0) \
+#define M78(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPXORD Z3, Z0, Z0
 
-#define M91(o0) \
+#define M79(o0) \
 	VMOVUPS Z0, o0(DI)
 
-#define M92() \
+#define M80() \
 	VMOVUPS Z1, Z11; \
 	VMOVUPS Z1, Z12; \
 	VMOVUPS Z1, Z13; \
@@ -877,7 +813,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VMOVUPS Z1, Z17; \
 	VMOVUPS Z1, Z18
 
-#define M93() \
+#define M81() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Z11; \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -895,7 +831,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	MOVQ (call_outs+56)(BX), DI; \
 	VMOVUPS 0(DI), Z18
 
-#define M94(o0) \
+#define M82(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z5; \
@@ -905,7 +841,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VBROADCASTSS o0(R14)(DX*1), Z9; \
 	VBROADCASTSS o0(R15)(DX*1), Z10
 
-#define M95(o0) \
+#define M83(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
@@ -915,7 +851,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPDPBUSD.BCST o0(R14)(DX*1), Z0, Z9; \
 	VPDPBUSD.BCST o0(R15)(DX*1), Z0, Z10
 
-#define M96(o0, o1) \
+#define M84(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
@@ -949,7 +885,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VMULPS Z0, Z10, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M97() \
+#define M85() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Z11, 0(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -967,125 +903,287 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	MOVQ (call_outs+56)(BX), DI; \
 	VMOVUPS Z18, 0(DI)
 
-#define M98(o0) \
+#define M86(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPANDD Z4, Z0, Z0
+
+#define M87(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z4, Z0, Z0
+
+#define M88(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPANDD Z5, Z0, Z0
 
-#define M99(o0) \
+#define M89(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z5, Z0, Z0
 
-#define M100(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0
-
-#define M101(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0
-
-#define M102(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z9, Z0, Z0
-
-#define M103(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z9, Z0, Z0
-
-#define M104(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z11, Z0, Z0
-
-#define M105(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z11, Z0, Z0
-
-#define M106(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z3, Z0, Z0
-
-#define M107(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z3, Z0, Z0
-
-#define M108() \
-	VMOVUPS Z1, Z5
-
-#define M109() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Z5
-
-#define M110(o0) \
+#define M90(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPANDD Z6, Z0, Z0
 
-#define M111(o0) \
+#define M91(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z6, Z0, Z0
+
+#define M92(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPANDD Z7, Z0, Z0
+
+#define M93(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z7, Z0, Z0
+
+#define M94(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPANDD Z3, Z0, Z0
+
+#define M95(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z3, Z0, Z0
+
+#define M96(o0) \
 	VPXORD Z3, Z3, Z3
 
-#define M112(o0, o1) \
+#define M97(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z6, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M113(o0, o1) \
+#define M98(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z6, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M114(o0, o1) \
+#define M99(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
 	VFNMADD231PS Z4, Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z5
+	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, 0(R12)(AX*1)
 
-#define M115(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0
-
-#define M116(o0, o1) \
+#define M100(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
+	VPANDD Z6, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M101(o0, o1) \
+	VCVTPH2PS o1(SI), Z4; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $8, Z1, Z1; \
+	VPANDD Z6, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z4, Z4
+
+#define M102(o0, o1) \
+	VCVTPH2PS o1(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $16, Z1, Z1; \
+	VPANDD Z6, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M103(o0, o1) \
+	VCVTPH2PS o1(SI), Z4; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $16, Z1, Z1; \
+	VPANDD Z6, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z4, Z4
+
+#define M104(o0, o1) \
+	VCVTPH2PS o1(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $24, Z1, Z1; \
+	VPANDD Z6, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M105(o0, o1) \
+	VCVTPH2PS o1(SI), Z4; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $24, Z1, Z1; \
+	VPANDD Z6, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z4, Z4
+
+#define M106(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPANDD Z8, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M107(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z4; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $4, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPANDD Z8, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z4, Z4
+
+#define M108(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $8, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPANDD Z8, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M109(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z4; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $12, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPANDD Z8, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z4, Z4
+
+#define M110(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $16, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $18, Z2, Z2; \
+	VPANDD Z8, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M111(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z4; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $20, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $18, Z2, Z2; \
+	VPANDD Z8, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z4, Z4
+
+#define M112(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $24, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $26, Z2, Z2; \
+	VPANDD Z8, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M113(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z4; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $28, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $26, Z2, Z2; \
+	VPANDD Z8, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z4, Z4
+
+#define M114(o0) \
+	VPXORD Z3, Z3, Z3; \
+	VPXORD Z4, Z4, Z4
+
+#define M115(o0, o1) \
+	VCVTPH2PS o1(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
 	VPANDD Z7, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M117(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
+#define M116(o0, o1) \
+	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
 	VPANDD Z7, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+	VMULPS Z1, Z5, Z5
+
+#define M117(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VBROADCASTSS o1(R8)(DX*1), Z2; \
+	VCVTDQ2PS Z3, Z3; \
+	VMULPS Z0, Z3, Z3; \
+	VFNMADD231PS Z5, Z2, Z3; \
+	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, 0(R12)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VBROADCASTSS o1(R9)(DX*1), Z2; \
+	VCVTDQ2PS Z4, Z4; \
+	VMULPS Z0, Z4, Z4; \
+	VFNMADD231PS Z5, Z2, Z4; \
+	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, 0(R13)(AX*1)
 
 #define M118(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
+	VPSRLD $8, Z1, Z1; \
 	VPANDD Z7, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
 #define M119(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
+	VCVTPH2PS o1(SI), Z5; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $8, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z5, Z5
+
+#define M120(o0, o1) \
+	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
 	VPANDD Z7, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+	VMULPS Z1, Z0, Z0
 
-#define M120(o0, o1) \
+#define M121(o0, o1) \
+	VCVTPH2PS o1(SI), Z5; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $16, Z1, Z1; \
+	VPANDD Z7, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z5, Z5
+
+#define M122(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
@@ -1093,99 +1191,99 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M121(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
+#define M123(o0, o1) \
+	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
 	VPANDD Z7, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M122(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M123(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+	VMULPS Z1, Z5, Z5
 
 #define M124(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
 	VPANDD Z8, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
+	VPSRLD $2, Z2, Z2; \
 	VPANDD Z9, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
 #define M125(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
+	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
+	VPSRLD $4, Z1, Z1; \
 	VPANDD Z8, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
+	VPSRLD $2, Z2, Z2; \
 	VPANDD Z9, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+	VMULPS Z1, Z5, Z5
 
 #define M126(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
+	VPSRLD $8, Z1, Z1; \
 	VPANDD Z8, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
+	VPSRLD $10, Z2, Z2; \
 	VPANDD Z9, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
 #define M127(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
+	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
+	VPSRLD $12, Z1, Z1; \
 	VPANDD Z8, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
+	VPSRLD $10, Z2, Z2; \
 	VPANDD Z9, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+	VMULPS Z1, Z5, Z5
 
 #define M128(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
+	VPSRLD $16, Z1, Z1; \
 	VPANDD Z8, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
+	VPSRLD $18, Z2, Z2; \
 	VPANDD Z9, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
 #define M129(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
+	VCVTPH2PS o2(SI), Z5; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $20, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $18, Z2, Z2; \
+	VPANDD Z9, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z5, Z5
+
+#define M130(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $24, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $26, Z2, Z2; \
+	VPANDD Z9, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M131(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
 	VPANDD Z8, Z1, Z1; \
@@ -1194,675 +1292,413 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z9, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M130() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Z5, 0(DI)
-
-#define M131() \
-	VMOVUPS Z1, Z6; \
-	VMOVUPS Z1, Z7
-
-#define M132() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Z6; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Z7
-
-#define M133(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0
-
-#define M134(o0) \
-	VPXORD Z3, Z3, Z3; \
-	VPXORD Z4, Z4, Z4
-
-#define M135(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M136(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M137(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS Z5, Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z6; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS Z5, Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z7
-
-#define M138(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0
-
-#define M139(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M140(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M141(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M142(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M143(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M144(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M145(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M146(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M147(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M148(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M149(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M150(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M151(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M152(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M153() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Z6, 0(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Z7, 0(DI)
-
-#define M154() \
-	VMOVUPS Z1, Z7; \
-	VMOVUPS Z1, Z8; \
-	VMOVUPS Z1, Z9
-
-#define M155() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Z7; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Z8; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Z9
-
-#define M156(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z10, Z0, Z0
-
-#define M157(o0) \
+#define M132(o0) \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5
 
-#define M158(o0, o1) \
+#define M133(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M159(o0, o1) \
+#define M134(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M160(o0, o1) \
+#define M135(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
 	VFNMADD231PS Z6, Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z7; \
+	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, 0(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
 	VBROADCASTSS o1(R9)(DX*1), Z2; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
 	VFNMADD231PS Z6, Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z8; \
+	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, 0(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
 	VBROADCASTSS o1(R10)(DX*1), Z2; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
 	VFNMADD231PS Z6, Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z9
+	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, 0(R14)(AX*1)
 
-#define M161(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z10, Z0, Z0
-
-#define M162(o0, o1) \
+#define M136(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M163(o0, o1) \
+#define M137(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M164(o0, o1) \
+#define M138(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M165(o0, o1) \
+#define M139(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M166(o0, o1) \
+#define M140(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M167(o0, o1) \
+#define M141(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z8, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M168(o0, o1, o2) \
+#define M142(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z12, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z13, Z2, Z2; \
+	VPANDD Z10, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M169(o0, o1, o2) \
+#define M143(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z12, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z13, Z2, Z2; \
+	VPANDD Z10, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M170(o0, o1, o2) \
+#define M144(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z12, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z13, Z2, Z2; \
+	VPANDD Z10, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M171(o0, o1, o2) \
+#define M145(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z12, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z13, Z2, Z2; \
+	VPANDD Z10, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M172(o0, o1, o2) \
+#define M146(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z12, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z13, Z2, Z2; \
+	VPANDD Z10, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M173(o0, o1, o2) \
+#define M147(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z12, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z13, Z2, Z2; \
+	VPANDD Z10, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M174(o0, o1, o2) \
+#define M148(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z12, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z13, Z2, Z2; \
+	VPANDD Z10, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M175(o0, o1, o2) \
+#define M149(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z12, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z13, Z2, Z2; \
+	VPANDD Z10, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M176() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Z7, 0(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Z8, 0(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS Z9, 0(DI)
-
-#define M177() \
-	VMOVUPS Z1, Z8; \
-	VMOVUPS Z1, Z9; \
-	VMOVUPS Z1, Z10; \
-	VMOVUPS Z1, Z11
-
-#define M178() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Z8; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Z9; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Z10; \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Z11
-
-#define M179(o0) \
+#define M150(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z12, Z0, Z0
+	VPANDD Z8, Z0, Z0
 
-#define M180(o0) \
+#define M151(o0) \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
 	VPXORD Z6, Z6, Z6
 
-#define M181(o0, o1) \
+#define M152(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z13, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M182(o0, o1) \
+#define M153(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z13, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M183(o0, o1) \
+#define M154(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
 	VFNMADD231PS Z7, Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z8; \
+	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, 0(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
 	VBROADCASTSS o1(R9)(DX*1), Z2; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
 	VFNMADD231PS Z7, Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z9; \
+	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, 0(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
 	VBROADCASTSS o1(R10)(DX*1), Z2; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
 	VFNMADD231PS Z7, Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z10; \
+	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, 0(R14)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
 	VBROADCASTSS o1(R11)(DX*1), Z2; \
 	VCVTDQ2PS Z6, Z6; \
 	VMULPS Z0, Z6, Z6; \
 	VFNMADD231PS Z7, Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z11
+	VFMADD213PS 0(R15)(AX*1), Z1, Z6; \
+	VMOVUPS Z6, 0(R15)(AX*1)
 
-#define M184(o0) \
+#define M155(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z12, Z0, Z0
+	VPANDD Z8, Z0, Z0
 
-#define M185(o0, o1) \
+#define M156(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z13, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M186(o0, o1) \
+#define M157(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z13, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M187(o0, o1) \
+#define M158(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z13, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M188(o0, o1) \
+#define M159(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z13, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M189(o0, o1) \
+#define M160(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z13, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M190(o0, o1) \
+#define M161(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z13, Z1, Z1; \
+	VPANDD Z9, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M191(o0, o1, o2) \
+#define M162(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z14, Z1, Z1; \
+	VPANDD Z10, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z15, Z2, Z2; \
+	VPANDD Z11, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M192(o0, o1, o2) \
+#define M163(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z14, Z1, Z1; \
+	VPANDD Z10, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z15, Z2, Z2; \
+	VPANDD Z11, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M193(o0, o1, o2) \
+#define M164(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z14, Z1, Z1; \
+	VPANDD Z10, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z15, Z2, Z2; \
+	VPANDD Z11, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M194(o0, o1, o2) \
+#define M165(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z14, Z1, Z1; \
+	VPANDD Z10, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z15, Z2, Z2; \
+	VPANDD Z11, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M195(o0, o1, o2) \
+#define M166(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z14, Z1, Z1; \
+	VPANDD Z10, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z15, Z2, Z2; \
+	VPANDD Z11, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M196(o0, o1, o2) \
+#define M167(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z14, Z1, Z1; \
+	VPANDD Z10, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z15, Z2, Z2; \
+	VPANDD Z11, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M197(o0, o1, o2) \
+#define M168(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z14, Z1, Z1; \
+	VPANDD Z10, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z15, Z2, Z2; \
+	VPANDD Z11, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M198(o0, o1, o2) \
+#define M169(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z14, Z1, Z1; \
+	VPANDD Z10, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z15, Z2, Z2; \
+	VPANDD Z11, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M199() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Z8, 0(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Z9, 0(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS Z10, 0(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS Z11, 0(DI)
-
-#define M200(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0
-
-#define M201(o0, o1) \
+#define M170(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPANDD Z5, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M202(o0, o1) \
+#define M171(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPANDD Z5, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M203(o0) \
+#define M172(o0) \
 	VMOVUPS Z3, o0(DI)
 
-#define M204(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0
-
-#define M205(o0, o1) \
+#define M173(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
@@ -1870,7 +1706,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M206(o0, o1) \
+#define M174(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
@@ -1878,7 +1714,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M207(o0, o1) \
+#define M175(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
@@ -1886,7 +1722,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M208(o0, o1) \
+#define M176(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
@@ -1894,7 +1730,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M209(o0, o1) \
+#define M177(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
@@ -1902,7 +1738,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M210(o0, o1) \
+#define M178(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
@@ -1910,7 +1746,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M211(o0, o1, o2) \
+#define M179(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPANDD Z6, Z1, Z1; \
@@ -1921,7 +1757,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M212(o0, o1, o2) \
+#define M180(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
@@ -1933,7 +1769,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M213(o0, o1, o2) \
+#define M181(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
@@ -1945,7 +1781,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M214(o0, o1, o2) \
+#define M182(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
@@ -1957,7 +1793,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M215(o0, o1, o2) \
+#define M183(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
@@ -1969,7 +1805,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M216(o0, o1, o2) \
+#define M184(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
@@ -1981,7 +1817,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M217(o0, o1, o2) \
+#define M185(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
@@ -1993,7 +1829,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M218(o0, o1, o2) \
+#define M186(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
@@ -2005,7 +1841,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M219(o0) \
+#define M187(o0) \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
@@ -2015,7 +1851,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPXORD Z9, Z9, Z9; \
 	VPXORD Z10, Z10, Z10
 
-#define M220(o0, o1) \
+#define M188(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -2065,15 +1901,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VFNMADD231PS 576(SI), Z2, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M221(o0, o1) \
+#define M189(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z4, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $4, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
+	VPANDD Z5, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M222(o0, o1) \
+#define M190(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSLLD $24, Z1, Z1; \
@@ -2081,7 +1917,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M223(o0, o1) \
+#define M191(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSLLD $16, Z1, Z1; \
@@ -2089,15 +1925,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M224(o0, o1) \
+#define M192(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z4, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $2, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
+	VPANDD Z5, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M225(o0, o1) \
+#define M193(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSLLD $8, Z1, Z1; \
@@ -2105,14 +1941,47 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M226(o0, o1) \
+#define M194(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRAD $24, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M227(o0, o1) \
+#define M195(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z4, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPANDD Z5, Z2, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M196(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z4, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPANDD Z5, Z2, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M197(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPANDD Z5, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPANDD Z6, Z2, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M198(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPANDD Z5, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPANDD Z6, Z2, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M199(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z5, Z0, Z0; \
@@ -2120,7 +1989,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z6, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M228(o0, o1) \
+#define M200(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z5, Z0, Z0; \
@@ -2129,7 +1998,40 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z6, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M229(o0, o1) \
+#define M201(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPANDD Z6, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPANDD Z7, Z2, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M202(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPANDD Z6, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPANDD Z7, Z2, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M203(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z6, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPANDD Z7, Z2, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M204(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z6, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPANDD Z7, Z2, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M205(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPANDD Z7, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
@@ -2137,7 +2039,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z8, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M230(o0, o1) \
+#define M206(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPANDD Z7, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
@@ -2145,7 +2047,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z8, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M231(o0, o1) \
+#define M207(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z7, Z0, Z0; \
@@ -2153,7 +2055,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z8, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M232(o0, o1) \
+#define M208(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z7, Z0, Z0; \
@@ -2162,73 +2064,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z8, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M233(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z9, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M234(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z9, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M235(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z9, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M236(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z9, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M237(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z11, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M238(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z11, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M239(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z11, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z12, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M240(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z11, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M241(o0, o1) \
+#define M209(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPANDD Z3, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
@@ -2236,7 +2072,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z4, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M242(o0, o1) \
+#define M210(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPANDD Z3, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
@@ -2244,7 +2080,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z4, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M243(o0, o1) \
+#define M211(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z3, Z0, Z0; \
@@ -2252,7 +2088,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1024
 	VPANDD Z4, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M244(o0, o1) \
+#define M212(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z3, Z0, Z0; \
@@ -4859,76 +4695,173 @@ block:
 
 TEXT ·productQ8_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z4
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M61(32)
+	M62(36)
+	M63(0)
+	M61(96)
+	M63(4)
+	M61(160)
+	M63(8)
+	M61(224)
+	M63(12)
+	M61(288)
+	M63(16)
+	M61(352)
+	M63(20)
+	M61(416)
+	M63(24)
+	M61(480)
+	M63(28)
+	M64(0)
+	M65(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ8_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z5
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M61()
-	JMP start
-resume:
-	M62()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	PREFETCHT0 0(AX)
-	M63(32)
-	M64(36)
-	M65(0)
-	PREFETCHT0 64(AX)
-	M63(96)
-	M65(4)
-	PREFETCHT0 128(AX)
-	M63(160)
-	M65(8)
-	PREFETCHT0 192(AX)
-	M63(224)
-	M65(12)
-	PREFETCHT0 256(AX)
-	M63(288)
-	M65(16)
-	PREFETCHT0 320(AX)
-	M63(352)
-	M65(20)
-	PREFETCHT0 384(AX)
-	M63(416)
-	M65(24)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M63(480)
-	M65(28)
-	M66(0)
-	M67(32, 36)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M66(32)
+	M67(36)
+	M68(0)
+	M66(96)
+	M68(4)
+	M66(160)
+	M68(8)
+	M66(224)
+	M68(12)
+	M66(288)
+	M68(16)
+	M66(352)
+	M68(20)
+	M66(416)
+	M68(24)
+	M66(480)
+	M68(28)
+	M64(0)
+	M69(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M68()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
-TEXT ·productQ8_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ8_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z6
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M70(32)
+	M71(36)
+	M72(0)
+	M70(96)
+	M72(4)
+	M70(160)
+	M72(8)
+	M70(224)
+	M72(12)
+	M70(288)
+	M72(16)
+	M70(352)
+	M72(20)
+	M70(416)
+	M72(24)
+	M70(480)
+	M72(28)
+	M64(0)
+	M73(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ8_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z7
 	MOVQ call_inRows(BX), DI
@@ -4936,268 +4869,67 @@ TEXT ·productQ8_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M69()
-	JMP start
-resume:
-	M70()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	PREFETCHT0 0(AX)
-	M71(32)
-	M72(36)
-	M73(0)
-	PREFETCHT0 64(AX)
-	M71(96)
-	M73(4)
-	PREFETCHT0 128(AX)
-	M71(160)
-	M73(8)
-	PREFETCHT0 192(AX)
-	M71(224)
-	M73(12)
-	PREFETCHT0 256(AX)
-	M71(288)
-	M73(16)
-	PREFETCHT0 320(AX)
-	M71(352)
-	M73(20)
-	PREFETCHT0 384(AX)
-	M71(416)
-	M73(24)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M71(480)
-	M73(28)
-	M66(0)
-	M74(32, 36)
-	ADDQ $544, AX
-	ADDQ $544, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M75()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ8_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z9
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M76()
-	JMP start
-resume:
-	M77()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	PREFETCHT0 0(AX)
-	M78(32)
-	M79(36)
-	M80(0)
-	PREFETCHT0 64(AX)
-	M78(96)
-	M80(4)
-	PREFETCHT0 128(AX)
-	M78(160)
-	M80(8)
-	PREFETCHT0 192(AX)
-	M78(224)
-	M80(12)
-	PREFETCHT0 256(AX)
-	M78(288)
-	M80(16)
-	PREFETCHT0 320(AX)
-	M78(352)
-	M80(20)
-	PREFETCHT0 384(AX)
-	M78(416)
-	M80(24)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M78(480)
-	M80(28)
-	M66(0)
-	M81(32, 36)
-	ADDQ $544, AX
-	ADDQ $544, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M82()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ8_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z11
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M83()
-	JMP start
-resume:
-	M84()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	PREFETCHT0 0(AX)
-	M85(32)
-	M86(36)
-	M87(0)
-	PREFETCHT0 64(AX)
-	M85(96)
-	M87(4)
-	PREFETCHT0 128(AX)
-	M85(160)
-	M87(8)
-	PREFETCHT0 192(AX)
-	M85(224)
-	M87(12)
-	PREFETCHT0 256(AX)
-	M85(288)
-	M87(16)
-	PREFETCHT0 320(AX)
-	M85(352)
-	M87(20)
-	PREFETCHT0 384(AX)
-	M85(416)
-	M87(24)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M85(480)
-	M87(28)
-	M66(0)
-	M88(32, 36)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M74(32)
+	M75(36)
+	M76(0)
+	M74(96)
+	M76(4)
+	M74(160)
+	M76(8)
+	M74(224)
+	M76(12)
+	M74(288)
+	M76(16)
+	M74(352)
+	M76(20)
+	M74(416)
+	M76(24)
+	M74(480)
+	M76(28)
+	M64(0)
+	M77(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M89()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5210,32 +4942,32 @@ TEXT ·unpackQ8_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_blocks(BX), CX
 block:
 	PREFETCHT0 0(AX)
-	M90(32)
-	M91(0)
 	PREFETCHT0 64(AX)
-	M90(96)
-	M91(64)
 	PREFETCHT0 128(AX)
-	M90(160)
-	M91(128)
 	PREFETCHT0 192(AX)
-	M90(224)
-	M91(192)
 	PREFETCHT0 256(AX)
-	M90(288)
-	M91(256)
 	PREFETCHT0 320(AX)
-	M90(352)
-	M91(320)
 	PREFETCHT0 384(AX)
-	M90(416)
-	M91(384)
 	PREFETCHT0 448(AX)
 	PREFETCHT0 512(AX)
-	M90(480)
-	M91(448)
-	M66(0)
-	M91(512)
+	M78(32)
+	M79(0)
+	M78(96)
+	M79(64)
+	M78(160)
+	M79(128)
+	M78(224)
+	M79(192)
+	M78(288)
+	M79(256)
+	M78(352)
+	M79(320)
+	M78(416)
+	M79(384)
+	M78(480)
+	M79(448)
+	M64(0)
+	M79(512)
 	ADDQ $544, SI
 	ADDQ $544, AX
 	ADDQ $576, DI
@@ -5325,10 +5057,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M92()
+	M80()
 	JMP start
 resume:
-	M93()
+	M81()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -5338,31 +5070,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M94(36)
-	M95(0)
+	M82(36)
+	M83(0)
 	VMOVUPS 64(SI), Z0
-	M95(4)
+	M83(4)
 	VMOVUPS 128(SI), Z0
-	M95(8)
+	M83(8)
 	VMOVUPS 192(SI), Z0
-	M95(12)
+	M83(12)
 	VMOVUPS 256(SI), Z0
-	M95(16)
+	M83(16)
 	VMOVUPS 320(SI), Z0
-	M95(20)
+	M83(20)
 	VMOVUPS 384(SI), Z0
-	M95(24)
+	M83(24)
 	VMOVUPS 448(SI), Z0
-	M95(28)
+	M83(28)
 	VMOVUPS 512(SI), Z0
-	M96(32, 36)
+	M84(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M97()
+	M85()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -5406,72 +5138,173 @@ block:
 
 TEXT ·productQ4_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z4
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M86(32)
+	M62(36)
+	M63(0)
+	M86(96)
+	M63(4)
+	M86(160)
+	M63(8)
+	M86(224)
+	M63(12)
+	M87(32)
+	M63(16)
+	M87(96)
+	M63(20)
+	M87(160)
+	M63(24)
+	M87(224)
+	M63(28)
+	M64(0)
+	M65(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ4_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z5
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M61()
-	JMP start
-resume:
-	M62()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M98(32)
-	M64(36)
-	M65(0)
-	PREFETCHT0 0(AX)
-	M98(96)
-	M65(4)
-	M98(160)
-	M65(8)
-	PREFETCHT0 64(AX)
-	M98(224)
-	M65(12)
-	PREFETCHT0 128(AX)
-	M99(32)
-	M65(16)
-	M99(96)
-	M65(20)
-	PREFETCHT0 192(AX)
-	M99(160)
-	M65(24)
-	PREFETCHT0 256(AX)
-	M99(224)
-	M65(28)
-	M66(0)
-	M67(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M88(32)
+	M67(36)
+	M68(0)
+	M88(96)
+	M68(4)
+	M88(160)
+	M68(8)
+	M88(224)
+	M68(12)
+	M89(32)
+	M68(16)
+	M89(96)
+	M68(20)
+	M89(160)
+	M68(24)
+	M89(224)
+	M68(28)
+	M64(0)
+	M69(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M68()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
-TEXT ·productQ4_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ4_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z6
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M90(32)
+	M71(36)
+	M72(0)
+	M90(96)
+	M72(4)
+	M90(160)
+	M72(8)
+	M90(224)
+	M72(12)
+	M91(32)
+	M72(16)
+	M91(96)
+	M72(20)
+	M91(160)
+	M72(24)
+	M91(224)
+	M72(28)
+	M64(0)
+	M73(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ4_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z7
 	MOVQ call_inRows(BX), DI
@@ -5479,256 +5312,67 @@ TEXT ·productQ4_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M69()
-	JMP start
-resume:
-	M70()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M100(32)
-	M72(36)
-	M73(0)
-	PREFETCHT0 0(AX)
-	M100(96)
-	M73(4)
-	M100(160)
-	M73(8)
-	PREFETCHT0 64(AX)
-	M100(224)
-	M73(12)
-	PREFETCHT0 128(AX)
-	M101(32)
-	M73(16)
-	M101(96)
-	M73(20)
-	PREFETCHT0 192(AX)
-	M101(160)
-	M73(24)
-	PREFETCHT0 256(AX)
-	M101(224)
-	M73(28)
-	M66(0)
-	M74(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M75()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ4_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z9
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M76()
-	JMP start
-resume:
-	M77()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M102(32)
-	M79(36)
-	M80(0)
-	PREFETCHT0 0(AX)
-	M102(96)
-	M80(4)
-	M102(160)
-	M80(8)
-	PREFETCHT0 64(AX)
-	M102(224)
-	M80(12)
-	PREFETCHT0 128(AX)
-	M103(32)
-	M80(16)
-	M103(96)
-	M80(20)
-	PREFETCHT0 192(AX)
-	M103(160)
-	M80(24)
-	PREFETCHT0 256(AX)
-	M103(224)
-	M80(28)
-	M66(0)
-	M81(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M82()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ4_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z11
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M83()
-	JMP start
-resume:
-	M84()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M104(32)
-	M86(36)
-	M87(0)
-	PREFETCHT0 0(AX)
-	M104(96)
-	M87(4)
-	M104(160)
-	M87(8)
-	PREFETCHT0 64(AX)
-	M104(224)
-	M87(12)
-	PREFETCHT0 128(AX)
-	M105(32)
-	M87(16)
-	M105(96)
-	M87(20)
-	PREFETCHT0 192(AX)
-	M105(160)
-	M87(24)
-	PREFETCHT0 256(AX)
-	M105(224)
-	M87(28)
-	M66(0)
-	M88(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M92(32)
+	M75(36)
+	M76(0)
+	M92(96)
+	M76(4)
+	M92(160)
+	M76(8)
+	M92(224)
+	M76(12)
+	M93(32)
+	M76(16)
+	M93(96)
+	M76(20)
+	M93(160)
+	M76(24)
+	M93(224)
+	M76(28)
+	M64(0)
+	M77(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M89()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5740,29 +5384,29 @@ TEXT ·unpackQ4_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M106(32)
-	M91(0)
 	PREFETCHT0 0(AX)
-	M106(96)
-	M91(64)
-	M106(160)
-	M91(128)
 	PREFETCHT0 64(AX)
-	M106(224)
-	M91(192)
 	PREFETCHT0 128(AX)
-	M107(32)
-	M91(256)
-	M107(96)
-	M91(320)
 	PREFETCHT0 192(AX)
-	M107(160)
-	M91(384)
 	PREFETCHT0 256(AX)
-	M107(224)
-	M91(448)
-	M66(0)
-	M91(512)
+	M94(32)
+	M79(0)
+	M94(96)
+	M79(64)
+	M94(160)
+	M79(128)
+	M94(224)
+	M79(192)
+	M95(32)
+	M79(256)
+	M95(96)
+	M79(320)
+	M95(160)
+	M79(384)
+	M95(224)
+	M79(448)
+	M64(0)
+	M79(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
@@ -5852,10 +5496,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M92()
+	M80()
 	JMP start
 resume:
-	M93()
+	M81()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -5865,31 +5509,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M94(36)
-	M95(0)
+	M82(36)
+	M83(0)
 	VMOVUPS 64(SI), Z0
-	M95(4)
+	M83(4)
 	VMOVUPS 128(SI), Z0
-	M95(8)
+	M83(8)
 	VMOVUPS 192(SI), Z0
-	M95(12)
+	M83(12)
 	VMOVUPS 256(SI), Z0
-	M95(16)
+	M83(16)
 	VMOVUPS 320(SI), Z0
-	M95(20)
+	M83(20)
 	VMOVUPS 384(SI), Z0
-	M95(24)
+	M83(24)
 	VMOVUPS 448(SI), Z0
-	M95(28)
+	M83(28)
 	VMOVUPS 512(SI), Z0
-	M96(32, 36)
+	M84(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M97()
+	M85()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -5934,6 +5578,219 @@ block:
 
 TEXT ·productQ4_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z5
+	VMOVUPS constants<>+704(SB), Z6
+	VMOVUPS constants<>+768(SB), Z7
+	VMOVUPS constants<>+832(SB), Z8
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M88(256)
+	M96(36)
+	M63(0)
+	M88(320)
+	M63(4)
+	M88(384)
+	M63(8)
+	M88(448)
+	M63(12)
+	M88(512)
+	M63(16)
+	M88(576)
+	M63(20)
+	M88(640)
+	M63(24)
+	M88(704)
+	M63(28)
+	M97(64, 0)
+	M98(128, 32)
+	M99(32, 36)
+	M89(256)
+	M96(76)
+	M63(40)
+	M89(320)
+	M63(44)
+	M89(384)
+	M63(48)
+	M89(448)
+	M63(52)
+	M89(512)
+	M63(56)
+	M89(576)
+	M63(60)
+	M89(640)
+	M63(64)
+	M89(704)
+	M63(68)
+	M100(64, 0)
+	M101(128, 32)
+	M99(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M88(768)
+	M96(116)
+	M63(80)
+	M88(832)
+	M63(84)
+	M88(896)
+	M63(88)
+	M88(960)
+	M63(92)
+	M88(1024)
+	M63(96)
+	M88(1088)
+	M63(100)
+	M88(1152)
+	M63(104)
+	M88(1216)
+	M63(108)
+	M102(64, 0)
+	M103(128, 32)
+	M99(112, 116)
+	M89(768)
+	M96(156)
+	M63(120)
+	M89(832)
+	M63(124)
+	M89(896)
+	M63(128)
+	M89(960)
+	M63(132)
+	M89(1024)
+	M63(136)
+	M89(1088)
+	M63(140)
+	M89(1152)
+	M63(144)
+	M89(1216)
+	M63(148)
+	M104(64, 0)
+	M105(128, 32)
+	M99(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M88(1280)
+	M96(196)
+	M63(160)
+	M88(1344)
+	M63(164)
+	M88(1408)
+	M63(168)
+	M88(1472)
+	M63(172)
+	M88(1536)
+	M63(176)
+	M88(1600)
+	M63(180)
+	M88(1664)
+	M63(184)
+	M88(1728)
+	M63(188)
+	M106(192, 64, 0)
+	M107(192, 128, 32)
+	M99(192, 196)
+	M89(1280)
+	M96(236)
+	M63(200)
+	M89(1344)
+	M63(204)
+	M89(1408)
+	M63(208)
+	M89(1472)
+	M63(212)
+	M89(1536)
+	M63(216)
+	M89(1600)
+	M63(220)
+	M89(1664)
+	M63(224)
+	M89(1728)
+	M63(228)
+	M108(192, 64, 0)
+	M109(192, 128, 32)
+	M99(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M88(1792)
+	M96(276)
+	M63(240)
+	M88(1856)
+	M63(244)
+	M88(1920)
+	M63(248)
+	M88(1984)
+	M63(252)
+	M88(2048)
+	M63(256)
+	M88(2112)
+	M63(260)
+	M88(2176)
+	M63(264)
+	M88(2240)
+	M63(268)
+	M110(192, 64, 0)
+	M111(192, 128, 32)
+	M99(272, 276)
+	M89(1792)
+	M96(316)
+	M63(280)
+	M89(1856)
+	M63(284)
+	M89(1920)
+	M63(288)
+	M89(1984)
+	M63(292)
+	M89(2048)
+	M63(296)
+	M89(2112)
+	M63(300)
+	M89(2176)
+	M63(304)
+	M89(2240)
+	M63(308)
+	M112(192, 64, 0)
+	M113(192, 128, 32)
+	M99(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
+	ADDQ $320, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ4_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z6
 	VMOVUPS constants<>+704(SB), Z7
 	VMOVUPS constants<>+768(SB), Z8
@@ -5943,238 +5800,446 @@ TEXT ·productQ4_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M108()
-	JMP start
-resume:
-	M109()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M110(256)
-	M111(36)
-	M65(0)
-	PREFETCHT0 0(AX)
-	M110(320)
-	M65(4)
-	M110(384)
-	M65(8)
-	PREFETCHT0 64(AX)
-	M110(448)
-	M65(12)
-	M110(512)
-	M65(16)
-	PREFETCHT0 128(AX)
-	M110(576)
-	M65(20)
-	M110(640)
-	M65(24)
-	PREFETCHT0 192(AX)
-	M110(704)
-	M65(28)
-	M112(64, 0)
-	M113(128, 32)
-	M114(32, 36)
-	PREFETCHT0 256(AX)
-	M115(256)
-	M111(76)
-	M65(40)
-	M115(320)
-	M65(44)
-	PREFETCHT0 320(AX)
-	M115(384)
-	M65(48)
-	M115(448)
-	M65(52)
-	PREFETCHT0 384(AX)
-	M115(512)
-	M65(56)
-	M115(576)
-	M65(60)
-	PREFETCHT0 448(AX)
-	M115(640)
-	M65(64)
-	PREFETCHT0 512(AX)
-	M115(704)
-	M65(68)
-	M116(64, 0)
-	M117(128, 32)
-	M114(72, 76)
-	M110(768)
-	M111(116)
-	M65(80)
-	PREFETCHT0 576(AX)
-	M110(832)
-	M65(84)
-	M110(896)
-	M65(88)
-	PREFETCHT0 640(AX)
-	M110(960)
-	M65(92)
-	M110(1024)
-	M65(96)
-	PREFETCHT0 704(AX)
-	M110(1088)
-	M65(100)
-	M110(1152)
-	M65(104)
-	PREFETCHT0 768(AX)
-	M110(1216)
-	M65(108)
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M90(256)
+	M114(36)
+	M68(0)
+	M90(320)
+	M68(4)
+	M90(384)
+	M68(8)
+	M90(448)
+	M68(12)
+	M90(512)
+	M68(16)
+	M90(576)
+	M68(20)
+	M90(640)
+	M68(24)
+	M90(704)
+	M68(28)
+	M115(64, 0)
+	M116(128, 32)
+	M117(32, 36)
+	M91(256)
+	M114(76)
+	M68(40)
+	M91(320)
+	M68(44)
+	M91(384)
+	M68(48)
+	M91(448)
+	M68(52)
+	M91(512)
+	M68(56)
+	M91(576)
+	M68(60)
+	M91(640)
+	M68(64)
+	M91(704)
+	M68(68)
 	M118(64, 0)
 	M119(128, 32)
-	M114(112, 116)
-	PREFETCHT0 832(AX)
-	M115(768)
-	M111(156)
-	M65(120)
-	M115(832)
-	M65(124)
-	PREFETCHT0 896(AX)
-	M115(896)
-	M65(128)
-	M115(960)
-	M65(132)
-	PREFETCHT0 960(AX)
-	M115(1024)
-	M65(136)
-	M115(1088)
-	M65(140)
-	PREFETCHT0 1024(AX)
-	M115(1152)
-	M65(144)
-	PREFETCHT0 1088(AX)
-	M115(1216)
-	M65(148)
+	M117(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M90(768)
+	M114(116)
+	M68(80)
+	M90(832)
+	M68(84)
+	M90(896)
+	M68(88)
+	M90(960)
+	M68(92)
+	M90(1024)
+	M68(96)
+	M90(1088)
+	M68(100)
+	M90(1152)
+	M68(104)
+	M90(1216)
+	M68(108)
 	M120(64, 0)
 	M121(128, 32)
-	M114(152, 156)
-	M110(1280)
-	M111(196)
-	M65(160)
-	PREFETCHT0 1152(AX)
-	M110(1344)
-	M65(164)
-	M110(1408)
-	M65(168)
-	PREFETCHT0 1216(AX)
-	M110(1472)
-	M65(172)
-	M110(1536)
-	M65(176)
-	PREFETCHT0 1280(AX)
-	M110(1600)
-	M65(180)
-	M110(1664)
-	M65(184)
-	PREFETCHT0 1344(AX)
-	M110(1728)
-	M65(188)
-	M122(192, 64, 0)
-	M123(192, 128, 32)
-	M114(192, 196)
-	PREFETCHT0 1408(AX)
-	M115(1280)
-	M111(236)
-	M65(200)
-	M115(1344)
-	M65(204)
-	PREFETCHT0 1472(AX)
-	M115(1408)
-	M65(208)
-	M115(1472)
-	M65(212)
-	PREFETCHT0 1536(AX)
-	M115(1536)
-	M65(216)
-	M115(1600)
-	M65(220)
-	PREFETCHT0 1600(AX)
-	M115(1664)
-	M65(224)
-	PREFETCHT0 1664(AX)
-	M115(1728)
-	M65(228)
+	M117(112, 116)
+	M91(768)
+	M114(156)
+	M68(120)
+	M91(832)
+	M68(124)
+	M91(896)
+	M68(128)
+	M91(960)
+	M68(132)
+	M91(1024)
+	M68(136)
+	M91(1088)
+	M68(140)
+	M91(1152)
+	M68(144)
+	M91(1216)
+	M68(148)
+	M122(64, 0)
+	M123(128, 32)
+	M117(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M90(1280)
+	M114(196)
+	M68(160)
+	M90(1344)
+	M68(164)
+	M90(1408)
+	M68(168)
+	M90(1472)
+	M68(172)
+	M90(1536)
+	M68(176)
+	M90(1600)
+	M68(180)
+	M90(1664)
+	M68(184)
+	M90(1728)
+	M68(188)
 	M124(192, 64, 0)
 	M125(192, 128, 32)
-	M114(232, 236)
-	M110(1792)
-	M111(276)
-	M65(240)
-	PREFETCHT0 1728(AX)
-	M110(1856)
-	M65(244)
-	M110(1920)
-	M65(248)
-	PREFETCHT0 1792(AX)
-	M110(1984)
-	M65(252)
-	M110(2048)
-	M65(256)
-	PREFETCHT0 1856(AX)
-	M110(2112)
-	M65(260)
-	M110(2176)
-	M65(264)
-	PREFETCHT0 1920(AX)
-	M110(2240)
-	M65(268)
+	M117(192, 196)
+	M91(1280)
+	M114(236)
+	M68(200)
+	M91(1344)
+	M68(204)
+	M91(1408)
+	M68(208)
+	M91(1472)
+	M68(212)
+	M91(1536)
+	M68(216)
+	M91(1600)
+	M68(220)
+	M91(1664)
+	M68(224)
+	M91(1728)
+	M68(228)
 	M126(192, 64, 0)
 	M127(192, 128, 32)
-	M114(272, 276)
-	PREFETCHT0 1984(AX)
-	M115(1792)
-	M111(316)
-	M65(280)
-	M115(1856)
-	M65(284)
-	PREFETCHT0 2048(AX)
-	M115(1920)
-	M65(288)
-	M115(1984)
-	M65(292)
-	PREFETCHT0 2112(AX)
-	M115(2048)
-	M65(296)
-	M115(2112)
-	M65(300)
-	PREFETCHT0 2176(AX)
-	M115(2176)
-	M65(304)
-	PREFETCHT0 2240(AX)
-	M115(2240)
-	M65(308)
+	M117(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M90(1792)
+	M114(276)
+	M68(240)
+	M90(1856)
+	M68(244)
+	M90(1920)
+	M68(248)
+	M90(1984)
+	M68(252)
+	M90(2048)
+	M68(256)
+	M90(2112)
+	M68(260)
+	M90(2176)
+	M68(264)
+	M90(2240)
+	M68(268)
 	M128(192, 64, 0)
 	M129(192, 128, 32)
-	M114(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
+	M117(272, 276)
+	M91(1792)
+	M114(316)
+	M68(280)
+	M91(1856)
+	M68(284)
+	M91(1920)
+	M68(288)
+	M91(1984)
+	M68(292)
+	M91(2048)
+	M68(296)
+	M91(2112)
+	M68(300)
+	M91(2176)
+	M68(304)
+	M91(2240)
+	M68(308)
+	M130(192, 64, 0)
+	M131(192, 128, 32)
+	M117(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M130()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
-TEXT ·productQ4_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ4_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z7
+	VMOVUPS constants<>+704(SB), Z8
+	VMOVUPS constants<>+768(SB), Z9
+	VMOVUPS constants<>+832(SB), Z10
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M92(256)
+	M132(36)
+	M72(0)
+	M92(320)
+	M72(4)
+	M92(384)
+	M72(8)
+	M92(448)
+	M72(12)
+	M92(512)
+	M72(16)
+	M92(576)
+	M72(20)
+	M92(640)
+	M72(24)
+	M92(704)
+	M72(28)
+	M133(64, 0)
+	M134(128, 32)
+	M135(32, 36)
+	M93(256)
+	M132(76)
+	M72(40)
+	M93(320)
+	M72(44)
+	M93(384)
+	M72(48)
+	M93(448)
+	M72(52)
+	M93(512)
+	M72(56)
+	M93(576)
+	M72(60)
+	M93(640)
+	M72(64)
+	M93(704)
+	M72(68)
+	M136(64, 0)
+	M137(128, 32)
+	M135(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M92(768)
+	M132(116)
+	M72(80)
+	M92(832)
+	M72(84)
+	M92(896)
+	M72(88)
+	M92(960)
+	M72(92)
+	M92(1024)
+	M72(96)
+	M92(1088)
+	M72(100)
+	M92(1152)
+	M72(104)
+	M92(1216)
+	M72(108)
+	M138(64, 0)
+	M139(128, 32)
+	M135(112, 116)
+	M93(768)
+	M132(156)
+	M72(120)
+	M93(832)
+	M72(124)
+	M93(896)
+	M72(128)
+	M93(960)
+	M72(132)
+	M93(1024)
+	M72(136)
+	M93(1088)
+	M72(140)
+	M93(1152)
+	M72(144)
+	M93(1216)
+	M72(148)
+	M140(64, 0)
+	M141(128, 32)
+	M135(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M92(1280)
+	M132(196)
+	M72(160)
+	M92(1344)
+	M72(164)
+	M92(1408)
+	M72(168)
+	M92(1472)
+	M72(172)
+	M92(1536)
+	M72(176)
+	M92(1600)
+	M72(180)
+	M92(1664)
+	M72(184)
+	M92(1728)
+	M72(188)
+	M142(192, 64, 0)
+	M143(192, 128, 32)
+	M135(192, 196)
+	M93(1280)
+	M132(236)
+	M72(200)
+	M93(1344)
+	M72(204)
+	M93(1408)
+	M72(208)
+	M93(1472)
+	M72(212)
+	M93(1536)
+	M72(216)
+	M93(1600)
+	M72(220)
+	M93(1664)
+	M72(224)
+	M93(1728)
+	M72(228)
+	M144(192, 64, 0)
+	M145(192, 128, 32)
+	M135(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M92(1792)
+	M132(276)
+	M72(240)
+	M92(1856)
+	M72(244)
+	M92(1920)
+	M72(248)
+	M92(1984)
+	M72(252)
+	M92(2048)
+	M72(256)
+	M92(2112)
+	M72(260)
+	M92(2176)
+	M72(264)
+	M92(2240)
+	M72(268)
+	M146(192, 64, 0)
+	M147(192, 128, 32)
+	M135(272, 276)
+	M93(1792)
+	M132(316)
+	M72(280)
+	M93(1856)
+	M72(284)
+	M93(1920)
+	M72(288)
+	M93(1984)
+	M72(292)
+	M93(2048)
+	M72(296)
+	M93(2112)
+	M72(300)
+	M93(2176)
+	M72(304)
+	M93(2240)
+	M72(308)
+	M148(192, 64, 0)
+	M149(192, 128, 32)
+	M135(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
+	ADDQ $320, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ4_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z8
 	VMOVUPS constants<>+704(SB), Z9
@@ -6185,778 +6250,229 @@ TEXT ·productQ4_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M131()
-	JMP start
-resume:
-	M132()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M133(256)
-	M134(36)
-	M73(0)
-	PREFETCHT0 0(AX)
-	M133(320)
-	M73(4)
-	M133(384)
-	M73(8)
-	PREFETCHT0 64(AX)
-	M133(448)
-	M73(12)
-	M133(512)
-	M73(16)
-	PREFETCHT0 128(AX)
-	M133(576)
-	M73(20)
-	M133(640)
-	M73(24)
-	PREFETCHT0 192(AX)
-	M133(704)
-	M73(28)
-	M135(64, 0)
-	M136(128, 32)
-	M137(32, 36)
-	PREFETCHT0 256(AX)
-	M138(256)
-	M134(76)
-	M73(40)
-	M138(320)
-	M73(44)
-	PREFETCHT0 320(AX)
-	M138(384)
-	M73(48)
-	M138(448)
-	M73(52)
-	PREFETCHT0 384(AX)
-	M138(512)
-	M73(56)
-	M138(576)
-	M73(60)
-	PREFETCHT0 448(AX)
-	M138(640)
-	M73(64)
-	PREFETCHT0 512(AX)
-	M138(704)
-	M73(68)
-	M139(64, 0)
-	M140(128, 32)
-	M137(72, 76)
-	M133(768)
-	M134(116)
-	M73(80)
-	PREFETCHT0 576(AX)
-	M133(832)
-	M73(84)
-	M133(896)
-	M73(88)
-	PREFETCHT0 640(AX)
-	M133(960)
-	M73(92)
-	M133(1024)
-	M73(96)
-	PREFETCHT0 704(AX)
-	M133(1088)
-	M73(100)
-	M133(1152)
-	M73(104)
-	PREFETCHT0 768(AX)
-	M133(1216)
-	M73(108)
-	M141(64, 0)
-	M142(128, 32)
-	M137(112, 116)
-	PREFETCHT0 832(AX)
-	M138(768)
-	M134(156)
-	M73(120)
-	M138(832)
-	M73(124)
-	PREFETCHT0 896(AX)
-	M138(896)
-	M73(128)
-	M138(960)
-	M73(132)
-	PREFETCHT0 960(AX)
-	M138(1024)
-	M73(136)
-	M138(1088)
-	M73(140)
-	PREFETCHT0 1024(AX)
-	M138(1152)
-	M73(144)
-	PREFETCHT0 1088(AX)
-	M138(1216)
-	M73(148)
-	M143(64, 0)
-	M144(128, 32)
-	M137(152, 156)
-	M133(1280)
-	M134(196)
-	M73(160)
-	PREFETCHT0 1152(AX)
-	M133(1344)
-	M73(164)
-	M133(1408)
-	M73(168)
-	PREFETCHT0 1216(AX)
-	M133(1472)
-	M73(172)
-	M133(1536)
-	M73(176)
-	PREFETCHT0 1280(AX)
-	M133(1600)
-	M73(180)
-	M133(1664)
-	M73(184)
-	PREFETCHT0 1344(AX)
-	M133(1728)
-	M73(188)
-	M145(192, 64, 0)
-	M146(192, 128, 32)
-	M137(192, 196)
-	PREFETCHT0 1408(AX)
-	M138(1280)
-	M134(236)
-	M73(200)
-	M138(1344)
-	M73(204)
-	PREFETCHT0 1472(AX)
-	M138(1408)
-	M73(208)
-	M138(1472)
-	M73(212)
-	PREFETCHT0 1536(AX)
-	M138(1536)
-	M73(216)
-	M138(1600)
-	M73(220)
-	PREFETCHT0 1600(AX)
-	M138(1664)
-	M73(224)
-	PREFETCHT0 1664(AX)
-	M138(1728)
-	M73(228)
-	M147(192, 64, 0)
-	M148(192, 128, 32)
-	M137(232, 236)
-	M133(1792)
-	M134(276)
-	M73(240)
-	PREFETCHT0 1728(AX)
-	M133(1856)
-	M73(244)
-	M133(1920)
-	M73(248)
-	PREFETCHT0 1792(AX)
-	M133(1984)
-	M73(252)
-	M133(2048)
-	M73(256)
-	PREFETCHT0 1856(AX)
-	M133(2112)
-	M73(260)
-	M133(2176)
-	M73(264)
-	PREFETCHT0 1920(AX)
-	M133(2240)
-	M73(268)
-	M149(192, 64, 0)
-	M150(192, 128, 32)
-	M137(272, 276)
-	PREFETCHT0 1984(AX)
-	M138(1792)
-	M134(316)
-	M73(280)
-	M138(1856)
-	M73(284)
-	PREFETCHT0 2048(AX)
-	M138(1920)
-	M73(288)
-	M138(1984)
-	M73(292)
-	PREFETCHT0 2112(AX)
-	M138(2048)
-	M73(296)
-	M138(2112)
-	M73(300)
-	PREFETCHT0 2176(AX)
-	M138(2176)
-	M73(304)
-	PREFETCHT0 2240(AX)
-	M138(2240)
-	M73(308)
-	M151(192, 64, 0)
-	M152(192, 128, 32)
-	M137(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
-	ADDQ $320, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M153()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ4_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z10
-	VMOVUPS constants<>+704(SB), Z11
-	VMOVUPS constants<>+768(SB), Z12
-	VMOVUPS constants<>+832(SB), Z13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M154()
-	JMP start
-resume:
-	M155()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M156(256)
-	M157(36)
-	M80(0)
-	PREFETCHT0 0(AX)
-	M156(320)
-	M80(4)
-	M156(384)
-	M80(8)
-	PREFETCHT0 64(AX)
-	M156(448)
-	M80(12)
-	M156(512)
-	M80(16)
-	PREFETCHT0 128(AX)
-	M156(576)
-	M80(20)
-	M156(640)
-	M80(24)
-	PREFETCHT0 192(AX)
-	M156(704)
-	M80(28)
-	M158(64, 0)
-	M159(128, 32)
-	M160(32, 36)
-	PREFETCHT0 256(AX)
-	M161(256)
-	M157(76)
-	M80(40)
-	M161(320)
-	M80(44)
-	PREFETCHT0 320(AX)
-	M161(384)
-	M80(48)
-	M161(448)
-	M80(52)
-	PREFETCHT0 384(AX)
-	M161(512)
-	M80(56)
-	M161(576)
-	M80(60)
-	PREFETCHT0 448(AX)
-	M161(640)
-	M80(64)
-	PREFETCHT0 512(AX)
-	M161(704)
-	M80(68)
-	M162(64, 0)
-	M163(128, 32)
-	M160(72, 76)
-	M156(768)
-	M157(116)
-	M80(80)
-	PREFETCHT0 576(AX)
-	M156(832)
-	M80(84)
-	M156(896)
-	M80(88)
-	PREFETCHT0 640(AX)
-	M156(960)
-	M80(92)
-	M156(1024)
-	M80(96)
-	PREFETCHT0 704(AX)
-	M156(1088)
-	M80(100)
-	M156(1152)
-	M80(104)
-	PREFETCHT0 768(AX)
-	M156(1216)
-	M80(108)
-	M164(64, 0)
-	M165(128, 32)
-	M160(112, 116)
-	PREFETCHT0 832(AX)
-	M161(768)
-	M157(156)
-	M80(120)
-	M161(832)
-	M80(124)
-	PREFETCHT0 896(AX)
-	M161(896)
-	M80(128)
-	M161(960)
-	M80(132)
-	PREFETCHT0 960(AX)
-	M161(1024)
-	M80(136)
-	M161(1088)
-	M80(140)
-	PREFETCHT0 1024(AX)
-	M161(1152)
-	M80(144)
-	PREFETCHT0 1088(AX)
-	M161(1216)
-	M80(148)
-	M166(64, 0)
-	M167(128, 32)
-	M160(152, 156)
-	M156(1280)
-	M157(196)
-	M80(160)
-	PREFETCHT0 1152(AX)
-	M156(1344)
-	M80(164)
-	M156(1408)
-	M80(168)
-	PREFETCHT0 1216(AX)
-	M156(1472)
-	M80(172)
-	M156(1536)
-	M80(176)
-	PREFETCHT0 1280(AX)
-	M156(1600)
-	M80(180)
-	M156(1664)
-	M80(184)
-	PREFETCHT0 1344(AX)
-	M156(1728)
-	M80(188)
-	M168(192, 64, 0)
-	M169(192, 128, 32)
-	M160(192, 196)
-	PREFETCHT0 1408(AX)
-	M161(1280)
-	M157(236)
-	M80(200)
-	M161(1344)
-	M80(204)
-	PREFETCHT0 1472(AX)
-	M161(1408)
-	M80(208)
-	M161(1472)
-	M80(212)
-	PREFETCHT0 1536(AX)
-	M161(1536)
-	M80(216)
-	M161(1600)
-	M80(220)
-	PREFETCHT0 1600(AX)
-	M161(1664)
-	M80(224)
-	PREFETCHT0 1664(AX)
-	M161(1728)
-	M80(228)
-	M170(192, 64, 0)
-	M171(192, 128, 32)
-	M160(232, 236)
-	M156(1792)
-	M157(276)
-	M80(240)
-	PREFETCHT0 1728(AX)
-	M156(1856)
-	M80(244)
-	M156(1920)
-	M80(248)
-	PREFETCHT0 1792(AX)
-	M156(1984)
-	M80(252)
-	M156(2048)
-	M80(256)
-	PREFETCHT0 1856(AX)
-	M156(2112)
-	M80(260)
-	M156(2176)
-	M80(264)
-	PREFETCHT0 1920(AX)
-	M156(2240)
-	M80(268)
-	M172(192, 64, 0)
-	M173(192, 128, 32)
-	M160(272, 276)
-	PREFETCHT0 1984(AX)
-	M161(1792)
-	M157(316)
-	M80(280)
-	M161(1856)
-	M80(284)
-	PREFETCHT0 2048(AX)
-	M161(1920)
-	M80(288)
-	M161(1984)
-	M80(292)
-	PREFETCHT0 2112(AX)
-	M161(2048)
-	M80(296)
-	M161(2112)
-	M80(300)
-	PREFETCHT0 2176(AX)
-	M161(2176)
-	M80(304)
-	PREFETCHT0 2240(AX)
-	M161(2240)
-	M80(308)
-	M174(192, 64, 0)
-	M175(192, 128, 32)
-	M160(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
-	ADDQ $320, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M176()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ4_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z12
-	VMOVUPS constants<>+704(SB), Z13
-	VMOVUPS constants<>+768(SB), Z14
-	VMOVUPS constants<>+832(SB), Z15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M177()
-	JMP start
-resume:
-	M178()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M179(256)
-	M180(36)
-	M87(0)
-	PREFETCHT0 0(AX)
-	M179(320)
-	M87(4)
-	M179(384)
-	M87(8)
-	PREFETCHT0 64(AX)
-	M179(448)
-	M87(12)
-	M179(512)
-	M87(16)
-	PREFETCHT0 128(AX)
-	M179(576)
-	M87(20)
-	M179(640)
-	M87(24)
-	PREFETCHT0 192(AX)
-	M179(704)
-	M87(28)
-	M181(64, 0)
-	M182(128, 32)
-	M183(32, 36)
-	PREFETCHT0 256(AX)
-	M184(256)
-	M180(76)
-	M87(40)
-	M184(320)
-	M87(44)
-	PREFETCHT0 320(AX)
-	M184(384)
-	M87(48)
-	M184(448)
-	M87(52)
-	PREFETCHT0 384(AX)
-	M184(512)
-	M87(56)
-	M184(576)
-	M87(60)
-	PREFETCHT0 448(AX)
-	M184(640)
-	M87(64)
-	PREFETCHT0 512(AX)
-	M184(704)
-	M87(68)
-	M185(64, 0)
-	M186(128, 32)
-	M183(72, 76)
-	M179(768)
-	M180(116)
-	M87(80)
-	PREFETCHT0 576(AX)
-	M179(832)
-	M87(84)
-	M179(896)
-	M87(88)
-	PREFETCHT0 640(AX)
-	M179(960)
-	M87(92)
-	M179(1024)
-	M87(96)
-	PREFETCHT0 704(AX)
-	M179(1088)
-	M87(100)
-	M179(1152)
-	M87(104)
-	PREFETCHT0 768(AX)
-	M179(1216)
-	M87(108)
-	M187(64, 0)
-	M188(128, 32)
-	M183(112, 116)
-	PREFETCHT0 832(AX)
-	M184(768)
-	M180(156)
-	M87(120)
-	M184(832)
-	M87(124)
-	PREFETCHT0 896(AX)
-	M184(896)
-	M87(128)
-	M184(960)
-	M87(132)
-	PREFETCHT0 960(AX)
-	M184(1024)
-	M87(136)
-	M184(1088)
-	M87(140)
-	PREFETCHT0 1024(AX)
-	M184(1152)
-	M87(144)
-	PREFETCHT0 1088(AX)
-	M184(1216)
-	M87(148)
-	M189(64, 0)
-	M190(128, 32)
-	M183(152, 156)
-	M179(1280)
-	M180(196)
-	M87(160)
-	PREFETCHT0 1152(AX)
-	M179(1344)
-	M87(164)
-	M179(1408)
-	M87(168)
-	PREFETCHT0 1216(AX)
-	M179(1472)
-	M87(172)
-	M179(1536)
-	M87(176)
-	PREFETCHT0 1280(AX)
-	M179(1600)
-	M87(180)
-	M179(1664)
-	M87(184)
-	PREFETCHT0 1344(AX)
-	M179(1728)
-	M87(188)
-	M191(192, 64, 0)
-	M192(192, 128, 32)
-	M183(192, 196)
-	PREFETCHT0 1408(AX)
-	M184(1280)
-	M180(236)
-	M87(200)
-	M184(1344)
-	M87(204)
-	PREFETCHT0 1472(AX)
-	M184(1408)
-	M87(208)
-	M184(1472)
-	M87(212)
-	PREFETCHT0 1536(AX)
-	M184(1536)
-	M87(216)
-	M184(1600)
-	M87(220)
-	PREFETCHT0 1600(AX)
-	M184(1664)
-	M87(224)
-	PREFETCHT0 1664(AX)
-	M184(1728)
-	M87(228)
-	M193(192, 64, 0)
-	M194(192, 128, 32)
-	M183(232, 236)
-	M179(1792)
-	M180(276)
-	M87(240)
-	PREFETCHT0 1728(AX)
-	M179(1856)
-	M87(244)
-	M179(1920)
-	M87(248)
-	PREFETCHT0 1792(AX)
-	M179(1984)
-	M87(252)
-	M179(2048)
-	M87(256)
-	PREFETCHT0 1856(AX)
-	M179(2112)
-	M87(260)
-	M179(2176)
-	M87(264)
-	PREFETCHT0 1920(AX)
-	M179(2240)
-	M87(268)
-	M195(192, 64, 0)
-	M196(192, 128, 32)
-	M183(272, 276)
-	PREFETCHT0 1984(AX)
-	M184(1792)
-	M180(316)
-	M87(280)
-	M184(1856)
-	M87(284)
-	PREFETCHT0 2048(AX)
-	M184(1920)
-	M87(288)
-	M184(1984)
-	M87(292)
-	PREFETCHT0 2112(AX)
-	M184(2048)
-	M87(296)
-	M184(2112)
-	M87(300)
-	PREFETCHT0 2176(AX)
-	M184(2176)
-	M87(304)
-	PREFETCHT0 2240(AX)
-	M184(2240)
-	M87(308)
-	M197(192, 64, 0)
-	M198(192, 128, 32)
-	M183(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M150(256)
+	M151(36)
+	M76(0)
+	M150(320)
+	M76(4)
+	M150(384)
+	M76(8)
+	M150(448)
+	M76(12)
+	M150(512)
+	M76(16)
+	M150(576)
+	M76(20)
+	M150(640)
+	M76(24)
+	M150(704)
+	M76(28)
+	M152(64, 0)
+	M153(128, 32)
+	M154(32, 36)
+	M155(256)
+	M151(76)
+	M76(40)
+	M155(320)
+	M76(44)
+	M155(384)
+	M76(48)
+	M155(448)
+	M76(52)
+	M155(512)
+	M76(56)
+	M155(576)
+	M76(60)
+	M155(640)
+	M76(64)
+	M155(704)
+	M76(68)
+	M156(64, 0)
+	M157(128, 32)
+	M154(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M150(768)
+	M151(116)
+	M76(80)
+	M150(832)
+	M76(84)
+	M150(896)
+	M76(88)
+	M150(960)
+	M76(92)
+	M150(1024)
+	M76(96)
+	M150(1088)
+	M76(100)
+	M150(1152)
+	M76(104)
+	M150(1216)
+	M76(108)
+	M158(64, 0)
+	M159(128, 32)
+	M154(112, 116)
+	M155(768)
+	M151(156)
+	M76(120)
+	M155(832)
+	M76(124)
+	M155(896)
+	M76(128)
+	M155(960)
+	M76(132)
+	M155(1024)
+	M76(136)
+	M155(1088)
+	M76(140)
+	M155(1152)
+	M76(144)
+	M155(1216)
+	M76(148)
+	M160(64, 0)
+	M161(128, 32)
+	M154(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M150(1280)
+	M151(196)
+	M76(160)
+	M150(1344)
+	M76(164)
+	M150(1408)
+	M76(168)
+	M150(1472)
+	M76(172)
+	M150(1536)
+	M76(176)
+	M150(1600)
+	M76(180)
+	M150(1664)
+	M76(184)
+	M150(1728)
+	M76(188)
+	M162(192, 64, 0)
+	M163(192, 128, 32)
+	M154(192, 196)
+	M155(1280)
+	M151(236)
+	M76(200)
+	M155(1344)
+	M76(204)
+	M155(1408)
+	M76(208)
+	M155(1472)
+	M76(212)
+	M155(1536)
+	M76(216)
+	M155(1600)
+	M76(220)
+	M155(1664)
+	M76(224)
+	M155(1728)
+	M76(228)
+	M164(192, 64, 0)
+	M165(192, 128, 32)
+	M154(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M150(1792)
+	M151(276)
+	M76(240)
+	M150(1856)
+	M76(244)
+	M150(1920)
+	M76(248)
+	M150(1984)
+	M76(252)
+	M150(2048)
+	M76(256)
+	M150(2112)
+	M76(260)
+	M150(2176)
+	M76(264)
+	M150(2240)
+	M76(268)
+	M166(192, 64, 0)
+	M167(192, 128, 32)
+	M154(272, 276)
+	M155(1792)
+	M151(316)
+	M76(280)
+	M155(1856)
+	M76(284)
+	M155(1920)
+	M76(288)
+	M155(1984)
+	M76(292)
+	M155(2048)
+	M76(296)
+	M155(2112)
+	M76(300)
+	M155(2176)
+	M76(304)
+	M155(2240)
+	M76(308)
+	M168(192, 64, 0)
+	M169(192, 128, 32)
+	M154(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M199()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -6971,202 +6487,202 @@ TEXT ·unpackQ4_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M200(256)
-	M91(0)
 	PREFETCHT0 0(AX)
-	M200(320)
-	M91(64)
-	M200(384)
-	M91(128)
 	PREFETCHT0 64(AX)
-	M200(448)
-	M91(192)
-	M200(512)
-	M91(256)
 	PREFETCHT0 128(AX)
-	M200(576)
-	M91(320)
-	M200(640)
-	M91(384)
 	PREFETCHT0 192(AX)
-	M200(704)
-	M91(448)
-	M201(64, 0)
-	M202(128, 32)
-	M91(512)
-	M203(576)
+	M86(256)
+	M79(0)
+	M86(320)
+	M79(64)
+	M86(384)
+	M79(128)
+	M86(448)
+	M79(192)
+	M86(512)
+	M79(256)
+	M86(576)
+	M79(320)
+	M86(640)
+	M79(384)
+	M86(704)
+	M79(448)
+	M170(64, 0)
+	M171(128, 32)
+	M79(512)
+	M172(576)
 	PREFETCHT0 256(AX)
-	M204(256)
-	M91(640)
-	M204(320)
-	M91(704)
 	PREFETCHT0 320(AX)
-	M204(384)
-	M91(768)
-	M204(448)
-	M91(832)
 	PREFETCHT0 384(AX)
-	M204(512)
-	M91(896)
-	M204(576)
-	M91(960)
 	PREFETCHT0 448(AX)
-	M204(640)
-	M91(1024)
 	PREFETCHT0 512(AX)
-	M204(704)
-	M91(1088)
-	M205(64, 0)
-	M206(128, 32)
-	M91(1152)
-	M203(1216)
-	M200(768)
-	M91(1280)
+	M87(256)
+	M79(640)
+	M87(320)
+	M79(704)
+	M87(384)
+	M79(768)
+	M87(448)
+	M79(832)
+	M87(512)
+	M79(896)
+	M87(576)
+	M79(960)
+	M87(640)
+	M79(1024)
+	M87(704)
+	M79(1088)
+	M173(64, 0)
+	M174(128, 32)
+	M79(1152)
+	M172(1216)
 	PREFETCHT0 576(AX)
-	M200(832)
-	M91(1344)
-	M200(896)
-	M91(1408)
 	PREFETCHT0 640(AX)
-	M200(960)
-	M91(1472)
-	M200(1024)
-	M91(1536)
 	PREFETCHT0 704(AX)
-	M200(1088)
-	M91(1600)
-	M200(1152)
-	M91(1664)
 	PREFETCHT0 768(AX)
-	M200(1216)
-	M91(1728)
-	M207(64, 0)
-	M208(128, 32)
-	M91(1792)
-	M203(1856)
+	M86(768)
+	M79(1280)
+	M86(832)
+	M79(1344)
+	M86(896)
+	M79(1408)
+	M86(960)
+	M79(1472)
+	M86(1024)
+	M79(1536)
+	M86(1088)
+	M79(1600)
+	M86(1152)
+	M79(1664)
+	M86(1216)
+	M79(1728)
+	M175(64, 0)
+	M176(128, 32)
+	M79(1792)
+	M172(1856)
 	PREFETCHT0 832(AX)
-	M204(768)
-	M91(1920)
-	M204(832)
-	M91(1984)
 	PREFETCHT0 896(AX)
-	M204(896)
-	M91(2048)
-	M204(960)
-	M91(2112)
 	PREFETCHT0 960(AX)
-	M204(1024)
-	M91(2176)
-	M204(1088)
-	M91(2240)
 	PREFETCHT0 1024(AX)
-	M204(1152)
-	M91(2304)
 	PREFETCHT0 1088(AX)
-	M204(1216)
-	M91(2368)
-	M209(64, 0)
-	M210(128, 32)
-	M91(2432)
-	M203(2496)
-	M200(1280)
-	M91(2560)
+	M87(768)
+	M79(1920)
+	M87(832)
+	M79(1984)
+	M87(896)
+	M79(2048)
+	M87(960)
+	M79(2112)
+	M87(1024)
+	M79(2176)
+	M87(1088)
+	M79(2240)
+	M87(1152)
+	M79(2304)
+	M87(1216)
+	M79(2368)
+	M177(64, 0)
+	M178(128, 32)
+	M79(2432)
+	M172(2496)
 	PREFETCHT0 1152(AX)
-	M200(1344)
-	M91(2624)
-	M200(1408)
-	M91(2688)
 	PREFETCHT0 1216(AX)
-	M200(1472)
-	M91(2752)
-	M200(1536)
-	M91(2816)
 	PREFETCHT0 1280(AX)
-	M200(1600)
-	M91(2880)
-	M200(1664)
-	M91(2944)
 	PREFETCHT0 1344(AX)
-	M200(1728)
-	M91(3008)
-	M211(192, 64, 0)
-	M212(192, 128, 32)
-	M91(3072)
-	M203(3136)
+	M86(1280)
+	M79(2560)
+	M86(1344)
+	M79(2624)
+	M86(1408)
+	M79(2688)
+	M86(1472)
+	M79(2752)
+	M86(1536)
+	M79(2816)
+	M86(1600)
+	M79(2880)
+	M86(1664)
+	M79(2944)
+	M86(1728)
+	M79(3008)
+	M179(192, 64, 0)
+	M180(192, 128, 32)
+	M79(3072)
+	M172(3136)
 	PREFETCHT0 1408(AX)
-	M204(1280)
-	M91(3200)
-	M204(1344)
-	M91(3264)
 	PREFETCHT0 1472(AX)
-	M204(1408)
-	M91(3328)
-	M204(1472)
-	M91(3392)
 	PREFETCHT0 1536(AX)
-	M204(1536)
-	M91(3456)
-	M204(1600)
-	M91(3520)
 	PREFETCHT0 1600(AX)
-	M204(1664)
-	M91(3584)
 	PREFETCHT0 1664(AX)
-	M204(1728)
-	M91(3648)
-	M213(192, 64, 0)
-	M214(192, 128, 32)
-	M91(3712)
-	M203(3776)
-	M200(1792)
-	M91(3840)
+	M87(1280)
+	M79(3200)
+	M87(1344)
+	M79(3264)
+	M87(1408)
+	M79(3328)
+	M87(1472)
+	M79(3392)
+	M87(1536)
+	M79(3456)
+	M87(1600)
+	M79(3520)
+	M87(1664)
+	M79(3584)
+	M87(1728)
+	M79(3648)
+	M181(192, 64, 0)
+	M182(192, 128, 32)
+	M79(3712)
+	M172(3776)
 	PREFETCHT0 1728(AX)
-	M200(1856)
-	M91(3904)
-	M200(1920)
-	M91(3968)
 	PREFETCHT0 1792(AX)
-	M200(1984)
-	M91(4032)
-	M200(2048)
-	M91(4096)
 	PREFETCHT0 1856(AX)
-	M200(2112)
-	M91(4160)
-	M200(2176)
-	M91(4224)
 	PREFETCHT0 1920(AX)
-	M200(2240)
-	M91(4288)
-	M215(192, 64, 0)
-	M216(192, 128, 32)
-	M91(4352)
-	M203(4416)
+	M86(1792)
+	M79(3840)
+	M86(1856)
+	M79(3904)
+	M86(1920)
+	M79(3968)
+	M86(1984)
+	M79(4032)
+	M86(2048)
+	M79(4096)
+	M86(2112)
+	M79(4160)
+	M86(2176)
+	M79(4224)
+	M86(2240)
+	M79(4288)
+	M183(192, 64, 0)
+	M184(192, 128, 32)
+	M79(4352)
+	M172(4416)
 	PREFETCHT0 1984(AX)
-	M204(1792)
-	M91(4480)
-	M204(1856)
-	M91(4544)
 	PREFETCHT0 2048(AX)
-	M204(1920)
-	M91(4608)
-	M204(1984)
-	M91(4672)
 	PREFETCHT0 2112(AX)
-	M204(2048)
-	M91(4736)
-	M204(2112)
-	M91(4800)
 	PREFETCHT0 2176(AX)
-	M204(2176)
-	M91(4864)
 	PREFETCHT0 2240(AX)
-	M204(2240)
-	M91(4928)
-	M217(192, 64, 0)
-	M218(192, 128, 32)
-	M91(4992)
-	M203(5056)
+	M87(1792)
+	M79(4480)
+	M87(1856)
+	M79(4544)
+	M87(1920)
+	M79(4608)
+	M87(1984)
+	M79(4672)
+	M87(2048)
+	M79(4736)
+	M87(2112)
+	M79(4800)
+	M87(2176)
+	M79(4864)
+	M87(2240)
+	M79(4928)
+	M185(192, 64, 0)
+	M186(192, 128, 32)
+	M79(4992)
+	M172(5056)
 	ADDQ $2304, SI
 	ADDQ $2304, AX
 	ADDQ $5120, DI
@@ -7256,10 +6772,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M92()
+	M80()
 	JMP start
 resume:
-	M93()
+	M81()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -7269,31 +6785,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M219(36)
-	M95(0)
+	M187(36)
+	M83(0)
 	VMOVUPS 64(SI), Z0
-	M95(4)
+	M83(4)
 	VMOVUPS 128(SI), Z0
-	M95(8)
+	M83(8)
 	VMOVUPS 192(SI), Z0
-	M95(12)
+	M83(12)
 	VMOVUPS 256(SI), Z0
-	M95(16)
+	M83(16)
 	VMOVUPS 320(SI), Z0
-	M95(20)
+	M83(20)
 	VMOVUPS 384(SI), Z0
-	M95(24)
+	M83(24)
 	VMOVUPS 448(SI), Z0
-	M95(28)
+	M83(28)
 	VMOVUPS 512(SI), Z0
-	M220(32, 36)
+	M188(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M97()
+	M85()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7337,6 +6853,286 @@ block:
 
 TEXT ·productQ6_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z4
+	VMOVUPS constants<>+960(SB), Z5
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M189(0, 2048)
+	M62(36)
+	M63(0)
+	M189(64, 2112)
+	M63(4)
+	M189(128, 2176)
+	M63(8)
+	M189(192, 2240)
+	M63(12)
+	M190(3072, 3328)
+	M65(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M189(256, 2304)
+	M62(40)
+	M63(16)
+	M189(320, 2368)
+	M63(20)
+	M189(384, 2432)
+	M63(24)
+	M189(448, 2496)
+	M63(28)
+	M191(3072, 3328)
+	M65(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M192(512, 2048)
+	M62(80)
+	M63(44)
+	M192(576, 2112)
+	M63(48)
+	M192(640, 2176)
+	M63(52)
+	M192(704, 2240)
+	M63(56)
+	M193(3072, 3328)
+	M65(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M192(768, 2304)
+	M62(84)
+	M63(60)
+	M192(832, 2368)
+	M63(64)
+	M192(896, 2432)
+	M63(68)
+	M192(960, 2496)
+	M63(72)
+	M194(3072, 3328)
+	M65(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M195(0, 2048)
+	M62(124)
+	M63(88)
+	M195(64, 2112)
+	M63(92)
+	M195(128, 2176)
+	M63(96)
+	M195(192, 2240)
+	M63(100)
+	M190(3136, 3328)
+	M65(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M195(256, 2304)
+	M62(128)
+	M63(104)
+	M195(320, 2368)
+	M63(108)
+	M195(384, 2432)
+	M63(112)
+	M195(448, 2496)
+	M63(116)
+	M191(3136, 3328)
+	M65(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M196(512, 2048)
+	M62(168)
+	M63(132)
+	M196(576, 2112)
+	M63(136)
+	M196(640, 2176)
+	M63(140)
+	M196(704, 2240)
+	M63(144)
+	M193(3136, 3328)
+	M65(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M196(768, 2304)
+	M62(172)
+	M63(148)
+	M196(832, 2368)
+	M63(152)
+	M196(896, 2432)
+	M63(156)
+	M196(960, 2496)
+	M63(160)
+	M194(3136, 3328)
+	M65(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M189(1024, 2560)
+	M62(212)
+	M63(176)
+	M189(1088, 2624)
+	M63(180)
+	M189(1152, 2688)
+	M63(184)
+	M189(1216, 2752)
+	M63(188)
+	M190(3200, 3328)
+	M65(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M189(1280, 2816)
+	M62(216)
+	M63(192)
+	M189(1344, 2880)
+	M63(196)
+	M189(1408, 2944)
+	M63(200)
+	M189(1472, 3008)
+	M63(204)
+	M191(3200, 3328)
+	M65(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M192(1536, 2560)
+	M62(256)
+	M63(220)
+	M192(1600, 2624)
+	M63(224)
+	M192(1664, 2688)
+	M63(228)
+	M192(1728, 2752)
+	M63(232)
+	M193(3200, 3328)
+	M65(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M192(1792, 2816)
+	M62(260)
+	M63(236)
+	M192(1856, 2880)
+	M63(240)
+	M192(1920, 2944)
+	M63(244)
+	M192(1984, 3008)
+	M63(248)
+	M194(3200, 3328)
+	M65(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M195(1024, 2560)
+	M62(300)
+	M63(264)
+	M195(1088, 2624)
+	M63(268)
+	M195(1152, 2688)
+	M63(272)
+	M195(1216, 2752)
+	M63(276)
+	M190(3264, 3328)
+	M65(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M195(1280, 2816)
+	M62(304)
+	M63(280)
+	M195(1344, 2880)
+	M63(284)
+	M195(1408, 2944)
+	M63(288)
+	M195(1472, 3008)
+	M63(292)
+	M191(3264, 3328)
+	M65(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M196(1536, 2560)
+	M62(344)
+	M63(308)
+	M196(1600, 2624)
+	M63(312)
+	M196(1664, 2688)
+	M63(316)
+	M196(1728, 2752)
+	M63(320)
+	M193(3264, 3328)
+	M65(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M196(1792, 2816)
+	M62(348)
+	M63(324)
+	M196(1856, 2880)
+	M63(328)
+	M196(1920, 2944)
+	M63(332)
+	M196(1984, 3008)
+	M63(336)
+	M194(3264, 3328)
+	M65(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
+	ADDQ $352, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ6_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z5
 	VMOVUPS constants<>+960(SB), Z6
 	MOVQ call_inRows(BX), DI
@@ -7344,271 +7140,582 @@ TEXT ·productQ6_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M61()
-	JMP start
-resume:
-	M62()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M221(0, 2048)
-	M64(36)
-	M65(0)
-	PREFETCHT0 0(AX)
-	M221(64, 2112)
-	M65(4)
-	PREFETCHT0 64(AX)
-	M221(128, 2176)
-	M65(8)
-	PREFETCHT0 128(AX)
-	M221(192, 2240)
-	M65(12)
-	M222(3072, 3328)
-	M67(32, 36)
-	PREFETCHT0 192(AX)
-	M221(256, 2304)
-	M64(40)
-	M65(16)
-	M221(320, 2368)
-	M65(20)
-	PREFETCHT0 256(AX)
-	M221(384, 2432)
-	M65(24)
-	PREFETCHT0 320(AX)
-	M221(448, 2496)
-	M65(28)
-	M223(3072, 3328)
-	M67(32, 40)
-	PREFETCHT0 384(AX)
-	M224(512, 2048)
-	M64(80)
-	M65(44)
-	PREFETCHT0 448(AX)
-	M224(576, 2112)
-	M65(48)
-	PREFETCHT0 512(AX)
-	M224(640, 2176)
-	M65(52)
-	M224(704, 2240)
-	M65(56)
-	M225(3072, 3328)
-	M67(76, 80)
-	PREFETCHT0 576(AX)
-	M224(768, 2304)
-	M64(84)
-	M65(60)
-	PREFETCHT0 640(AX)
-	M224(832, 2368)
-	M65(64)
-	PREFETCHT0 704(AX)
-	M224(896, 2432)
-	M65(68)
-	PREFETCHT0 768(AX)
-	M224(960, 2496)
-	M65(72)
-	M226(3072, 3328)
-	M67(76, 84)
-	PREFETCHT0 832(AX)
-	M227(0, 2048)
-	M64(124)
-	M65(88)
-	M227(64, 2112)
-	M65(92)
-	PREFETCHT0 896(AX)
-	M227(128, 2176)
-	M65(96)
-	PREFETCHT0 960(AX)
-	M227(192, 2240)
-	M65(100)
-	M222(3136, 3328)
-	M67(120, 124)
-	PREFETCHT0 1024(AX)
-	M227(256, 2304)
-	M64(128)
-	M65(104)
-	PREFETCHT0 1088(AX)
-	M227(320, 2368)
-	M65(108)
-	PREFETCHT0 1152(AX)
-	M227(384, 2432)
-	M65(112)
-	M227(448, 2496)
-	M65(116)
-	M223(3136, 3328)
-	M67(120, 128)
-	PREFETCHT0 1216(AX)
-	M228(512, 2048)
-	M64(168)
-	M65(132)
-	PREFETCHT0 1280(AX)
-	M228(576, 2112)
-	M65(136)
-	PREFETCHT0 1344(AX)
-	M228(640, 2176)
-	M65(140)
-	PREFETCHT0 1408(AX)
-	M228(704, 2240)
-	M65(144)
-	M225(3136, 3328)
-	M67(164, 168)
-	PREFETCHT0 1472(AX)
-	M228(768, 2304)
-	M64(172)
-	M65(148)
-	M228(832, 2368)
-	M65(152)
-	PREFETCHT0 1536(AX)
-	M228(896, 2432)
-	M65(156)
-	PREFETCHT0 1600(AX)
-	M228(960, 2496)
-	M65(160)
-	M226(3136, 3328)
-	M67(164, 172)
-	PREFETCHT0 1664(AX)
-	M221(1024, 2560)
-	M64(212)
-	M65(176)
-	PREFETCHT0 1728(AX)
-	M221(1088, 2624)
-	M65(180)
-	M221(1152, 2688)
-	M65(184)
-	PREFETCHT0 1792(AX)
-	M221(1216, 2752)
-	M65(188)
-	M222(3200, 3328)
-	M67(208, 212)
-	PREFETCHT0 1856(AX)
-	M221(1280, 2816)
-	M64(216)
-	M65(192)
-	PREFETCHT0 1920(AX)
-	M221(1344, 2880)
-	M65(196)
-	PREFETCHT0 1984(AX)
-	M221(1408, 2944)
-	M65(200)
-	PREFETCHT0 2048(AX)
-	M221(1472, 3008)
-	M65(204)
-	M223(3200, 3328)
-	M67(208, 216)
-	M224(1536, 2560)
-	M64(256)
-	M65(220)
-	PREFETCHT0 2112(AX)
-	M224(1600, 2624)
-	M65(224)
-	PREFETCHT0 2176(AX)
-	M224(1664, 2688)
-	M65(228)
-	PREFETCHT0 2240(AX)
-	M224(1728, 2752)
-	M65(232)
-	M225(3200, 3328)
-	M67(252, 256)
-	PREFETCHT0 2304(AX)
-	M224(1792, 2816)
-	M64(260)
-	M65(236)
-	PREFETCHT0 2368(AX)
-	M224(1856, 2880)
-	M65(240)
-	M224(1920, 2944)
-	M65(244)
-	PREFETCHT0 2432(AX)
-	M224(1984, 3008)
-	M65(248)
-	M226(3200, 3328)
-	M67(252, 260)
-	PREFETCHT0 2496(AX)
-	M227(1024, 2560)
-	M64(300)
-	M65(264)
-	PREFETCHT0 2560(AX)
-	M227(1088, 2624)
-	M65(268)
-	PREFETCHT0 2624(AX)
-	M227(1152, 2688)
-	M65(272)
-	PREFETCHT0 2688(AX)
-	M227(1216, 2752)
-	M65(276)
-	M222(3264, 3328)
-	M67(296, 300)
-	M227(1280, 2816)
-	M64(304)
-	M65(280)
-	PREFETCHT0 2752(AX)
-	M227(1344, 2880)
-	M65(284)
-	PREFETCHT0 2816(AX)
-	M227(1408, 2944)
-	M65(288)
-	PREFETCHT0 2880(AX)
-	M227(1472, 3008)
-	M65(292)
-	M223(3264, 3328)
-	M67(296, 304)
-	PREFETCHT0 2944(AX)
-	M228(1536, 2560)
-	M64(344)
-	M65(308)
-	PREFETCHT0 3008(AX)
-	M228(1600, 2624)
-	M65(312)
-	M228(1664, 2688)
-	M65(316)
-	PREFETCHT0 3072(AX)
-	M228(1728, 2752)
-	M65(320)
-	M225(3264, 3328)
-	M67(340, 344)
-	PREFETCHT0 3136(AX)
-	M228(1792, 2816)
-	M64(348)
-	M65(324)
-	PREFETCHT0 3200(AX)
-	M228(1856, 2880)
-	M65(328)
-	PREFETCHT0 3264(AX)
-	M228(1920, 2944)
-	M65(332)
-	PREFETCHT0 3328(AX)
-	M228(1984, 3008)
-	M65(336)
-	M226(3264, 3328)
-	M67(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M197(0, 2048)
+	M67(36)
+	M68(0)
+	M197(64, 2112)
+	M68(4)
+	M197(128, 2176)
+	M68(8)
+	M197(192, 2240)
+	M68(12)
+	M190(3072, 3328)
+	M69(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M197(256, 2304)
+	M67(40)
+	M68(16)
+	M197(320, 2368)
+	M68(20)
+	M197(384, 2432)
+	M68(24)
+	M197(448, 2496)
+	M68(28)
+	M191(3072, 3328)
+	M69(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M198(512, 2048)
+	M67(80)
+	M68(44)
+	M198(576, 2112)
+	M68(48)
+	M198(640, 2176)
+	M68(52)
+	M198(704, 2240)
+	M68(56)
+	M193(3072, 3328)
+	M69(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M198(768, 2304)
+	M67(84)
+	M68(60)
+	M198(832, 2368)
+	M68(64)
+	M198(896, 2432)
+	M68(68)
+	M198(960, 2496)
+	M68(72)
+	M194(3072, 3328)
+	M69(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M199(0, 2048)
+	M67(124)
+	M68(88)
+	M199(64, 2112)
+	M68(92)
+	M199(128, 2176)
+	M68(96)
+	M199(192, 2240)
+	M68(100)
+	M190(3136, 3328)
+	M69(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M199(256, 2304)
+	M67(128)
+	M68(104)
+	M199(320, 2368)
+	M68(108)
+	M199(384, 2432)
+	M68(112)
+	M199(448, 2496)
+	M68(116)
+	M191(3136, 3328)
+	M69(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M200(512, 2048)
+	M67(168)
+	M68(132)
+	M200(576, 2112)
+	M68(136)
+	M200(640, 2176)
+	M68(140)
+	M200(704, 2240)
+	M68(144)
+	M193(3136, 3328)
+	M69(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M200(768, 2304)
+	M67(172)
+	M68(148)
+	M200(832, 2368)
+	M68(152)
+	M200(896, 2432)
+	M68(156)
+	M200(960, 2496)
+	M68(160)
+	M194(3136, 3328)
+	M69(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M197(1024, 2560)
+	M67(212)
+	M68(176)
+	M197(1088, 2624)
+	M68(180)
+	M197(1152, 2688)
+	M68(184)
+	M197(1216, 2752)
+	M68(188)
+	M190(3200, 3328)
+	M69(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M197(1280, 2816)
+	M67(216)
+	M68(192)
+	M197(1344, 2880)
+	M68(196)
+	M197(1408, 2944)
+	M68(200)
+	M197(1472, 3008)
+	M68(204)
+	M191(3200, 3328)
+	M69(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M198(1536, 2560)
+	M67(256)
+	M68(220)
+	M198(1600, 2624)
+	M68(224)
+	M198(1664, 2688)
+	M68(228)
+	M198(1728, 2752)
+	M68(232)
+	M193(3200, 3328)
+	M69(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M198(1792, 2816)
+	M67(260)
+	M68(236)
+	M198(1856, 2880)
+	M68(240)
+	M198(1920, 2944)
+	M68(244)
+	M198(1984, 3008)
+	M68(248)
+	M194(3200, 3328)
+	M69(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M199(1024, 2560)
+	M67(300)
+	M68(264)
+	M199(1088, 2624)
+	M68(268)
+	M199(1152, 2688)
+	M68(272)
+	M199(1216, 2752)
+	M68(276)
+	M190(3264, 3328)
+	M69(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M199(1280, 2816)
+	M67(304)
+	M68(280)
+	M199(1344, 2880)
+	M68(284)
+	M199(1408, 2944)
+	M68(288)
+	M199(1472, 3008)
+	M68(292)
+	M191(3264, 3328)
+	M69(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M200(1536, 2560)
+	M67(344)
+	M68(308)
+	M200(1600, 2624)
+	M68(312)
+	M200(1664, 2688)
+	M68(316)
+	M200(1728, 2752)
+	M68(320)
+	M193(3264, 3328)
+	M69(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M200(1792, 2816)
+	M67(348)
+	M68(324)
+	M200(1856, 2880)
+	M68(328)
+	M200(1920, 2944)
+	M68(332)
+	M200(1984, 3008)
+	M68(336)
+	M194(3264, 3328)
+	M69(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M68()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
-TEXT ·productQ6_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ6_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z6
+	VMOVUPS constants<>+960(SB), Z7
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M201(0, 2048)
+	M71(36)
+	M72(0)
+	M201(64, 2112)
+	M72(4)
+	M201(128, 2176)
+	M72(8)
+	M201(192, 2240)
+	M72(12)
+	M190(3072, 3328)
+	M73(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M201(256, 2304)
+	M71(40)
+	M72(16)
+	M201(320, 2368)
+	M72(20)
+	M201(384, 2432)
+	M72(24)
+	M201(448, 2496)
+	M72(28)
+	M191(3072, 3328)
+	M73(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M202(512, 2048)
+	M71(80)
+	M72(44)
+	M202(576, 2112)
+	M72(48)
+	M202(640, 2176)
+	M72(52)
+	M202(704, 2240)
+	M72(56)
+	M193(3072, 3328)
+	M73(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M202(768, 2304)
+	M71(84)
+	M72(60)
+	M202(832, 2368)
+	M72(64)
+	M202(896, 2432)
+	M72(68)
+	M202(960, 2496)
+	M72(72)
+	M194(3072, 3328)
+	M73(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M203(0, 2048)
+	M71(124)
+	M72(88)
+	M203(64, 2112)
+	M72(92)
+	M203(128, 2176)
+	M72(96)
+	M203(192, 2240)
+	M72(100)
+	M190(3136, 3328)
+	M73(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M203(256, 2304)
+	M71(128)
+	M72(104)
+	M203(320, 2368)
+	M72(108)
+	M203(384, 2432)
+	M72(112)
+	M203(448, 2496)
+	M72(116)
+	M191(3136, 3328)
+	M73(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M204(512, 2048)
+	M71(168)
+	M72(132)
+	M204(576, 2112)
+	M72(136)
+	M204(640, 2176)
+	M72(140)
+	M204(704, 2240)
+	M72(144)
+	M193(3136, 3328)
+	M73(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M204(768, 2304)
+	M71(172)
+	M72(148)
+	M204(832, 2368)
+	M72(152)
+	M204(896, 2432)
+	M72(156)
+	M204(960, 2496)
+	M72(160)
+	M194(3136, 3328)
+	M73(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M201(1024, 2560)
+	M71(212)
+	M72(176)
+	M201(1088, 2624)
+	M72(180)
+	M201(1152, 2688)
+	M72(184)
+	M201(1216, 2752)
+	M72(188)
+	M190(3200, 3328)
+	M73(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M201(1280, 2816)
+	M71(216)
+	M72(192)
+	M201(1344, 2880)
+	M72(196)
+	M201(1408, 2944)
+	M72(200)
+	M201(1472, 3008)
+	M72(204)
+	M191(3200, 3328)
+	M73(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M202(1536, 2560)
+	M71(256)
+	M72(220)
+	M202(1600, 2624)
+	M72(224)
+	M202(1664, 2688)
+	M72(228)
+	M202(1728, 2752)
+	M72(232)
+	M193(3200, 3328)
+	M73(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M202(1792, 2816)
+	M71(260)
+	M72(236)
+	M202(1856, 2880)
+	M72(240)
+	M202(1920, 2944)
+	M72(244)
+	M202(1984, 3008)
+	M72(248)
+	M194(3200, 3328)
+	M73(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M203(1024, 2560)
+	M71(300)
+	M72(264)
+	M203(1088, 2624)
+	M72(268)
+	M203(1152, 2688)
+	M72(272)
+	M203(1216, 2752)
+	M72(276)
+	M190(3264, 3328)
+	M73(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M203(1280, 2816)
+	M71(304)
+	M72(280)
+	M203(1344, 2880)
+	M72(284)
+	M203(1408, 2944)
+	M72(288)
+	M203(1472, 3008)
+	M72(292)
+	M191(3264, 3328)
+	M73(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M204(1536, 2560)
+	M71(344)
+	M72(308)
+	M204(1600, 2624)
+	M72(312)
+	M204(1664, 2688)
+	M72(316)
+	M204(1728, 2752)
+	M72(320)
+	M193(3264, 3328)
+	M73(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M204(1792, 2816)
+	M71(348)
+	M72(324)
+	M204(1856, 2880)
+	M72(328)
+	M204(1920, 2944)
+	M72(332)
+	M204(1984, 3008)
+	M72(336)
+	M194(3264, 3328)
+	M73(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
+	ADDQ $352, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ6_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z7
 	VMOVUPS constants<>+960(SB), Z8
@@ -7617,873 +7724,298 @@ TEXT ·productQ6_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M69()
-	JMP start
-resume:
-	M70()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M229(0, 2048)
-	M72(36)
-	M73(0)
-	PREFETCHT0 0(AX)
-	M229(64, 2112)
-	M73(4)
-	PREFETCHT0 64(AX)
-	M229(128, 2176)
-	M73(8)
-	PREFETCHT0 128(AX)
-	M229(192, 2240)
-	M73(12)
-	M222(3072, 3328)
-	M74(32, 36)
-	PREFETCHT0 192(AX)
-	M229(256, 2304)
-	M72(40)
-	M73(16)
-	M229(320, 2368)
-	M73(20)
-	PREFETCHT0 256(AX)
-	M229(384, 2432)
-	M73(24)
-	PREFETCHT0 320(AX)
-	M229(448, 2496)
-	M73(28)
-	M223(3072, 3328)
-	M74(32, 40)
-	PREFETCHT0 384(AX)
-	M230(512, 2048)
-	M72(80)
-	M73(44)
-	PREFETCHT0 448(AX)
-	M230(576, 2112)
-	M73(48)
-	PREFETCHT0 512(AX)
-	M230(640, 2176)
-	M73(52)
-	M230(704, 2240)
-	M73(56)
-	M225(3072, 3328)
-	M74(76, 80)
-	PREFETCHT0 576(AX)
-	M230(768, 2304)
-	M72(84)
-	M73(60)
-	PREFETCHT0 640(AX)
-	M230(832, 2368)
-	M73(64)
-	PREFETCHT0 704(AX)
-	M230(896, 2432)
-	M73(68)
-	PREFETCHT0 768(AX)
-	M230(960, 2496)
-	M73(72)
-	M226(3072, 3328)
-	M74(76, 84)
-	PREFETCHT0 832(AX)
-	M231(0, 2048)
-	M72(124)
-	M73(88)
-	M231(64, 2112)
-	M73(92)
-	PREFETCHT0 896(AX)
-	M231(128, 2176)
-	M73(96)
-	PREFETCHT0 960(AX)
-	M231(192, 2240)
-	M73(100)
-	M222(3136, 3328)
-	M74(120, 124)
-	PREFETCHT0 1024(AX)
-	M231(256, 2304)
-	M72(128)
-	M73(104)
-	PREFETCHT0 1088(AX)
-	M231(320, 2368)
-	M73(108)
-	PREFETCHT0 1152(AX)
-	M231(384, 2432)
-	M73(112)
-	M231(448, 2496)
-	M73(116)
-	M223(3136, 3328)
-	M74(120, 128)
-	PREFETCHT0 1216(AX)
-	M232(512, 2048)
-	M72(168)
-	M73(132)
-	PREFETCHT0 1280(AX)
-	M232(576, 2112)
-	M73(136)
-	PREFETCHT0 1344(AX)
-	M232(640, 2176)
-	M73(140)
-	PREFETCHT0 1408(AX)
-	M232(704, 2240)
-	M73(144)
-	M225(3136, 3328)
-	M74(164, 168)
-	PREFETCHT0 1472(AX)
-	M232(768, 2304)
-	M72(172)
-	M73(148)
-	M232(832, 2368)
-	M73(152)
-	PREFETCHT0 1536(AX)
-	M232(896, 2432)
-	M73(156)
-	PREFETCHT0 1600(AX)
-	M232(960, 2496)
-	M73(160)
-	M226(3136, 3328)
-	M74(164, 172)
-	PREFETCHT0 1664(AX)
-	M229(1024, 2560)
-	M72(212)
-	M73(176)
-	PREFETCHT0 1728(AX)
-	M229(1088, 2624)
-	M73(180)
-	M229(1152, 2688)
-	M73(184)
-	PREFETCHT0 1792(AX)
-	M229(1216, 2752)
-	M73(188)
-	M222(3200, 3328)
-	M74(208, 212)
-	PREFETCHT0 1856(AX)
-	M229(1280, 2816)
-	M72(216)
-	M73(192)
-	PREFETCHT0 1920(AX)
-	M229(1344, 2880)
-	M73(196)
-	PREFETCHT0 1984(AX)
-	M229(1408, 2944)
-	M73(200)
-	PREFETCHT0 2048(AX)
-	M229(1472, 3008)
-	M73(204)
-	M223(3200, 3328)
-	M74(208, 216)
-	M230(1536, 2560)
-	M72(256)
-	M73(220)
-	PREFETCHT0 2112(AX)
-	M230(1600, 2624)
-	M73(224)
-	PREFETCHT0 2176(AX)
-	M230(1664, 2688)
-	M73(228)
-	PREFETCHT0 2240(AX)
-	M230(1728, 2752)
-	M73(232)
-	M225(3200, 3328)
-	M74(252, 256)
-	PREFETCHT0 2304(AX)
-	M230(1792, 2816)
-	M72(260)
-	M73(236)
-	PREFETCHT0 2368(AX)
-	M230(1856, 2880)
-	M73(240)
-	M230(1920, 2944)
-	M73(244)
-	PREFETCHT0 2432(AX)
-	M230(1984, 3008)
-	M73(248)
-	M226(3200, 3328)
-	M74(252, 260)
-	PREFETCHT0 2496(AX)
-	M231(1024, 2560)
-	M72(300)
-	M73(264)
-	PREFETCHT0 2560(AX)
-	M231(1088, 2624)
-	M73(268)
-	PREFETCHT0 2624(AX)
-	M231(1152, 2688)
-	M73(272)
-	PREFETCHT0 2688(AX)
-	M231(1216, 2752)
-	M73(276)
-	M222(3264, 3328)
-	M74(296, 300)
-	M231(1280, 2816)
-	M72(304)
-	M73(280)
-	PREFETCHT0 2752(AX)
-	M231(1344, 2880)
-	M73(284)
-	PREFETCHT0 2816(AX)
-	M231(1408, 2944)
-	M73(288)
-	PREFETCHT0 2880(AX)
-	M231(1472, 3008)
-	M73(292)
-	M223(3264, 3328)
-	M74(296, 304)
-	PREFETCHT0 2944(AX)
-	M232(1536, 2560)
-	M72(344)
-	M73(308)
-	PREFETCHT0 3008(AX)
-	M232(1600, 2624)
-	M73(312)
-	M232(1664, 2688)
-	M73(316)
-	PREFETCHT0 3072(AX)
-	M232(1728, 2752)
-	M73(320)
-	M225(3264, 3328)
-	M74(340, 344)
-	PREFETCHT0 3136(AX)
-	M232(1792, 2816)
-	M72(348)
-	M73(324)
-	PREFETCHT0 3200(AX)
-	M232(1856, 2880)
-	M73(328)
-	PREFETCHT0 3264(AX)
-	M232(1920, 2944)
-	M73(332)
-	PREFETCHT0 3328(AX)
-	M232(1984, 3008)
-	M73(336)
-	M226(3264, 3328)
-	M74(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
-	ADDQ $352, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M75()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ6_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z9
-	VMOVUPS constants<>+960(SB), Z10
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M76()
-	JMP start
-resume:
-	M77()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M233(0, 2048)
-	M79(36)
-	M80(0)
-	PREFETCHT0 0(AX)
-	M233(64, 2112)
-	M80(4)
-	PREFETCHT0 64(AX)
-	M233(128, 2176)
-	M80(8)
-	PREFETCHT0 128(AX)
-	M233(192, 2240)
-	M80(12)
-	M222(3072, 3328)
-	M81(32, 36)
-	PREFETCHT0 192(AX)
-	M233(256, 2304)
-	M79(40)
-	M80(16)
-	M233(320, 2368)
-	M80(20)
-	PREFETCHT0 256(AX)
-	M233(384, 2432)
-	M80(24)
-	PREFETCHT0 320(AX)
-	M233(448, 2496)
-	M80(28)
-	M223(3072, 3328)
-	M81(32, 40)
-	PREFETCHT0 384(AX)
-	M234(512, 2048)
-	M79(80)
-	M80(44)
-	PREFETCHT0 448(AX)
-	M234(576, 2112)
-	M80(48)
-	PREFETCHT0 512(AX)
-	M234(640, 2176)
-	M80(52)
-	M234(704, 2240)
-	M80(56)
-	M225(3072, 3328)
-	M81(76, 80)
-	PREFETCHT0 576(AX)
-	M234(768, 2304)
-	M79(84)
-	M80(60)
-	PREFETCHT0 640(AX)
-	M234(832, 2368)
-	M80(64)
-	PREFETCHT0 704(AX)
-	M234(896, 2432)
-	M80(68)
-	PREFETCHT0 768(AX)
-	M234(960, 2496)
-	M80(72)
-	M226(3072, 3328)
-	M81(76, 84)
-	PREFETCHT0 832(AX)
-	M235(0, 2048)
-	M79(124)
-	M80(88)
-	M235(64, 2112)
-	M80(92)
-	PREFETCHT0 896(AX)
-	M235(128, 2176)
-	M80(96)
-	PREFETCHT0 960(AX)
-	M235(192, 2240)
-	M80(100)
-	M222(3136, 3328)
-	M81(120, 124)
-	PREFETCHT0 1024(AX)
-	M235(256, 2304)
-	M79(128)
-	M80(104)
-	PREFETCHT0 1088(AX)
-	M235(320, 2368)
-	M80(108)
-	PREFETCHT0 1152(AX)
-	M235(384, 2432)
-	M80(112)
-	M235(448, 2496)
-	M80(116)
-	M223(3136, 3328)
-	M81(120, 128)
-	PREFETCHT0 1216(AX)
-	M236(512, 2048)
-	M79(168)
-	M80(132)
-	PREFETCHT0 1280(AX)
-	M236(576, 2112)
-	M80(136)
-	PREFETCHT0 1344(AX)
-	M236(640, 2176)
-	M80(140)
-	PREFETCHT0 1408(AX)
-	M236(704, 2240)
-	M80(144)
-	M225(3136, 3328)
-	M81(164, 168)
-	PREFETCHT0 1472(AX)
-	M236(768, 2304)
-	M79(172)
-	M80(148)
-	M236(832, 2368)
-	M80(152)
-	PREFETCHT0 1536(AX)
-	M236(896, 2432)
-	M80(156)
-	PREFETCHT0 1600(AX)
-	M236(960, 2496)
-	M80(160)
-	M226(3136, 3328)
-	M81(164, 172)
-	PREFETCHT0 1664(AX)
-	M233(1024, 2560)
-	M79(212)
-	M80(176)
-	PREFETCHT0 1728(AX)
-	M233(1088, 2624)
-	M80(180)
-	M233(1152, 2688)
-	M80(184)
-	PREFETCHT0 1792(AX)
-	M233(1216, 2752)
-	M80(188)
-	M222(3200, 3328)
-	M81(208, 212)
-	PREFETCHT0 1856(AX)
-	M233(1280, 2816)
-	M79(216)
-	M80(192)
-	PREFETCHT0 1920(AX)
-	M233(1344, 2880)
-	M80(196)
-	PREFETCHT0 1984(AX)
-	M233(1408, 2944)
-	M80(200)
-	PREFETCHT0 2048(AX)
-	M233(1472, 3008)
-	M80(204)
-	M223(3200, 3328)
-	M81(208, 216)
-	M234(1536, 2560)
-	M79(256)
-	M80(220)
-	PREFETCHT0 2112(AX)
-	M234(1600, 2624)
-	M80(224)
-	PREFETCHT0 2176(AX)
-	M234(1664, 2688)
-	M80(228)
-	PREFETCHT0 2240(AX)
-	M234(1728, 2752)
-	M80(232)
-	M225(3200, 3328)
-	M81(252, 256)
-	PREFETCHT0 2304(AX)
-	M234(1792, 2816)
-	M79(260)
-	M80(236)
-	PREFETCHT0 2368(AX)
-	M234(1856, 2880)
-	M80(240)
-	M234(1920, 2944)
-	M80(244)
-	PREFETCHT0 2432(AX)
-	M234(1984, 3008)
-	M80(248)
-	M226(3200, 3328)
-	M81(252, 260)
-	PREFETCHT0 2496(AX)
-	M235(1024, 2560)
-	M79(300)
-	M80(264)
-	PREFETCHT0 2560(AX)
-	M235(1088, 2624)
-	M80(268)
-	PREFETCHT0 2624(AX)
-	M235(1152, 2688)
-	M80(272)
-	PREFETCHT0 2688(AX)
-	M235(1216, 2752)
-	M80(276)
-	M222(3264, 3328)
-	M81(296, 300)
-	M235(1280, 2816)
-	M79(304)
-	M80(280)
-	PREFETCHT0 2752(AX)
-	M235(1344, 2880)
-	M80(284)
-	PREFETCHT0 2816(AX)
-	M235(1408, 2944)
-	M80(288)
-	PREFETCHT0 2880(AX)
-	M235(1472, 3008)
-	M80(292)
-	M223(3264, 3328)
-	M81(296, 304)
-	PREFETCHT0 2944(AX)
-	M236(1536, 2560)
-	M79(344)
-	M80(308)
-	PREFETCHT0 3008(AX)
-	M236(1600, 2624)
-	M80(312)
-	M236(1664, 2688)
-	M80(316)
-	PREFETCHT0 3072(AX)
-	M236(1728, 2752)
-	M80(320)
-	M225(3264, 3328)
-	M81(340, 344)
-	PREFETCHT0 3136(AX)
-	M236(1792, 2816)
-	M79(348)
-	M80(324)
-	PREFETCHT0 3200(AX)
-	M236(1856, 2880)
-	M80(328)
-	PREFETCHT0 3264(AX)
-	M236(1920, 2944)
-	M80(332)
-	PREFETCHT0 3328(AX)
-	M236(1984, 3008)
-	M80(336)
-	M226(3264, 3328)
-	M81(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
-	ADDQ $352, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M82()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ6_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z11
-	VMOVUPS constants<>+960(SB), Z12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXORD Z1, Z1, Z1
-	M83()
-	JMP start
-resume:
-	M84()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M237(0, 2048)
-	M86(36)
-	M87(0)
-	PREFETCHT0 0(AX)
-	M237(64, 2112)
-	M87(4)
-	PREFETCHT0 64(AX)
-	M237(128, 2176)
-	M87(8)
-	PREFETCHT0 128(AX)
-	M237(192, 2240)
-	M87(12)
-	M222(3072, 3328)
-	M88(32, 36)
-	PREFETCHT0 192(AX)
-	M237(256, 2304)
-	M86(40)
-	M87(16)
-	M237(320, 2368)
-	M87(20)
-	PREFETCHT0 256(AX)
-	M237(384, 2432)
-	M87(24)
-	PREFETCHT0 320(AX)
-	M237(448, 2496)
-	M87(28)
-	M223(3072, 3328)
-	M88(32, 40)
-	PREFETCHT0 384(AX)
-	M238(512, 2048)
-	M86(80)
-	M87(44)
-	PREFETCHT0 448(AX)
-	M238(576, 2112)
-	M87(48)
-	PREFETCHT0 512(AX)
-	M238(640, 2176)
-	M87(52)
-	M238(704, 2240)
-	M87(56)
-	M225(3072, 3328)
-	M88(76, 80)
-	PREFETCHT0 576(AX)
-	M238(768, 2304)
-	M86(84)
-	M87(60)
-	PREFETCHT0 640(AX)
-	M238(832, 2368)
-	M87(64)
-	PREFETCHT0 704(AX)
-	M238(896, 2432)
-	M87(68)
-	PREFETCHT0 768(AX)
-	M238(960, 2496)
-	M87(72)
-	M226(3072, 3328)
-	M88(76, 84)
-	PREFETCHT0 832(AX)
-	M239(0, 2048)
-	M86(124)
-	M87(88)
-	M239(64, 2112)
-	M87(92)
-	PREFETCHT0 896(AX)
-	M239(128, 2176)
-	M87(96)
-	PREFETCHT0 960(AX)
-	M239(192, 2240)
-	M87(100)
-	M222(3136, 3328)
-	M88(120, 124)
-	PREFETCHT0 1024(AX)
-	M239(256, 2304)
-	M86(128)
-	M87(104)
-	PREFETCHT0 1088(AX)
-	M239(320, 2368)
-	M87(108)
-	PREFETCHT0 1152(AX)
-	M239(384, 2432)
-	M87(112)
-	M239(448, 2496)
-	M87(116)
-	M223(3136, 3328)
-	M88(120, 128)
-	PREFETCHT0 1216(AX)
-	M240(512, 2048)
-	M86(168)
-	M87(132)
-	PREFETCHT0 1280(AX)
-	M240(576, 2112)
-	M87(136)
-	PREFETCHT0 1344(AX)
-	M240(640, 2176)
-	M87(140)
-	PREFETCHT0 1408(AX)
-	M240(704, 2240)
-	M87(144)
-	M225(3136, 3328)
-	M88(164, 168)
-	PREFETCHT0 1472(AX)
-	M240(768, 2304)
-	M86(172)
-	M87(148)
-	M240(832, 2368)
-	M87(152)
-	PREFETCHT0 1536(AX)
-	M240(896, 2432)
-	M87(156)
-	PREFETCHT0 1600(AX)
-	M240(960, 2496)
-	M87(160)
-	M226(3136, 3328)
-	M88(164, 172)
-	PREFETCHT0 1664(AX)
-	M237(1024, 2560)
-	M86(212)
-	M87(176)
-	PREFETCHT0 1728(AX)
-	M237(1088, 2624)
-	M87(180)
-	M237(1152, 2688)
-	M87(184)
-	PREFETCHT0 1792(AX)
-	M237(1216, 2752)
-	M87(188)
-	M222(3200, 3328)
-	M88(208, 212)
-	PREFETCHT0 1856(AX)
-	M237(1280, 2816)
-	M86(216)
-	M87(192)
-	PREFETCHT0 1920(AX)
-	M237(1344, 2880)
-	M87(196)
-	PREFETCHT0 1984(AX)
-	M237(1408, 2944)
-	M87(200)
-	PREFETCHT0 2048(AX)
-	M237(1472, 3008)
-	M87(204)
-	M223(3200, 3328)
-	M88(208, 216)
-	M238(1536, 2560)
-	M86(256)
-	M87(220)
-	PREFETCHT0 2112(AX)
-	M238(1600, 2624)
-	M87(224)
-	PREFETCHT0 2176(AX)
-	M238(1664, 2688)
-	M87(228)
-	PREFETCHT0 2240(AX)
-	M238(1728, 2752)
-	M87(232)
-	M225(3200, 3328)
-	M88(252, 256)
-	PREFETCHT0 2304(AX)
-	M238(1792, 2816)
-	M86(260)
-	M87(236)
-	PREFETCHT0 2368(AX)
-	M238(1856, 2880)
-	M87(240)
-	M238(1920, 2944)
-	M87(244)
-	PREFETCHT0 2432(AX)
-	M238(1984, 3008)
-	M87(248)
-	M226(3200, 3328)
-	M88(252, 260)
-	PREFETCHT0 2496(AX)
-	M239(1024, 2560)
-	M86(300)
-	M87(264)
-	PREFETCHT0 2560(AX)
-	M239(1088, 2624)
-	M87(268)
-	PREFETCHT0 2624(AX)
-	M239(1152, 2688)
-	M87(272)
-	PREFETCHT0 2688(AX)
-	M239(1216, 2752)
-	M87(276)
-	M222(3264, 3328)
-	M88(296, 300)
-	M239(1280, 2816)
-	M86(304)
-	M87(280)
-	PREFETCHT0 2752(AX)
-	M239(1344, 2880)
-	M87(284)
-	PREFETCHT0 2816(AX)
-	M239(1408, 2944)
-	M87(288)
-	PREFETCHT0 2880(AX)
-	M239(1472, 3008)
-	M87(292)
-	M223(3264, 3328)
-	M88(296, 304)
-	PREFETCHT0 2944(AX)
-	M240(1536, 2560)
-	M86(344)
-	M87(308)
-	PREFETCHT0 3008(AX)
-	M240(1600, 2624)
-	M87(312)
-	M240(1664, 2688)
-	M87(316)
-	PREFETCHT0 3072(AX)
-	M240(1728, 2752)
-	M87(320)
-	M225(3264, 3328)
-	M88(340, 344)
-	PREFETCHT0 3136(AX)
-	M240(1792, 2816)
-	M86(348)
-	M87(324)
-	PREFETCHT0 3200(AX)
-	M240(1856, 2880)
-	M87(328)
-	PREFETCHT0 3264(AX)
-	M240(1920, 2944)
-	M87(332)
-	PREFETCHT0 3328(AX)
-	M240(1984, 3008)
-	M87(336)
-	M226(3264, 3328)
-	M88(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M205(0, 2048)
+	M75(36)
+	M76(0)
+	M205(64, 2112)
+	M76(4)
+	M205(128, 2176)
+	M76(8)
+	M205(192, 2240)
+	M76(12)
+	M190(3072, 3328)
+	M77(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M205(256, 2304)
+	M75(40)
+	M76(16)
+	M205(320, 2368)
+	M76(20)
+	M205(384, 2432)
+	M76(24)
+	M205(448, 2496)
+	M76(28)
+	M191(3072, 3328)
+	M77(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M206(512, 2048)
+	M75(80)
+	M76(44)
+	M206(576, 2112)
+	M76(48)
+	M206(640, 2176)
+	M76(52)
+	M206(704, 2240)
+	M76(56)
+	M193(3072, 3328)
+	M77(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M206(768, 2304)
+	M75(84)
+	M76(60)
+	M206(832, 2368)
+	M76(64)
+	M206(896, 2432)
+	M76(68)
+	M206(960, 2496)
+	M76(72)
+	M194(3072, 3328)
+	M77(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M207(0, 2048)
+	M75(124)
+	M76(88)
+	M207(64, 2112)
+	M76(92)
+	M207(128, 2176)
+	M76(96)
+	M207(192, 2240)
+	M76(100)
+	M190(3136, 3328)
+	M77(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M207(256, 2304)
+	M75(128)
+	M76(104)
+	M207(320, 2368)
+	M76(108)
+	M207(384, 2432)
+	M76(112)
+	M207(448, 2496)
+	M76(116)
+	M191(3136, 3328)
+	M77(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M208(512, 2048)
+	M75(168)
+	M76(132)
+	M208(576, 2112)
+	M76(136)
+	M208(640, 2176)
+	M76(140)
+	M208(704, 2240)
+	M76(144)
+	M193(3136, 3328)
+	M77(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M208(768, 2304)
+	M75(172)
+	M76(148)
+	M208(832, 2368)
+	M76(152)
+	M208(896, 2432)
+	M76(156)
+	M208(960, 2496)
+	M76(160)
+	M194(3136, 3328)
+	M77(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M205(1024, 2560)
+	M75(212)
+	M76(176)
+	M205(1088, 2624)
+	M76(180)
+	M205(1152, 2688)
+	M76(184)
+	M205(1216, 2752)
+	M76(188)
+	M190(3200, 3328)
+	M77(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M205(1280, 2816)
+	M75(216)
+	M76(192)
+	M205(1344, 2880)
+	M76(196)
+	M205(1408, 2944)
+	M76(200)
+	M205(1472, 3008)
+	M76(204)
+	M191(3200, 3328)
+	M77(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M206(1536, 2560)
+	M75(256)
+	M76(220)
+	M206(1600, 2624)
+	M76(224)
+	M206(1664, 2688)
+	M76(228)
+	M206(1728, 2752)
+	M76(232)
+	M193(3200, 3328)
+	M77(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M206(1792, 2816)
+	M75(260)
+	M76(236)
+	M206(1856, 2880)
+	M76(240)
+	M206(1920, 2944)
+	M76(244)
+	M206(1984, 3008)
+	M76(248)
+	M194(3200, 3328)
+	M77(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M207(1024, 2560)
+	M75(300)
+	M76(264)
+	M207(1088, 2624)
+	M76(268)
+	M207(1152, 2688)
+	M76(272)
+	M207(1216, 2752)
+	M76(276)
+	M190(3264, 3328)
+	M77(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M207(1280, 2816)
+	M75(304)
+	M76(280)
+	M207(1344, 2880)
+	M76(284)
+	M207(1408, 2944)
+	M76(288)
+	M207(1472, 3008)
+	M76(292)
+	M191(3264, 3328)
+	M77(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M208(1536, 2560)
+	M75(344)
+	M76(308)
+	M208(1600, 2624)
+	M76(312)
+	M208(1664, 2688)
+	M76(316)
+	M208(1728, 2752)
+	M76(320)
+	M193(3264, 3328)
+	M77(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M208(1792, 2816)
+	M75(348)
+	M76(324)
+	M208(1856, 2880)
+	M76(328)
+	M208(1920, 2944)
+	M76(332)
+	M208(1984, 3008)
+	M76(336)
+	M194(3264, 3328)
+	M77(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M89()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -8496,219 +8028,219 @@ TEXT ·unpackQ6_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M241(0, 2048)
-	M91(0)
 	PREFETCHT0 0(AX)
-	M241(64, 2112)
-	M91(64)
 	PREFETCHT0 64(AX)
-	M241(128, 2176)
-	M91(128)
 	PREFETCHT0 128(AX)
-	M241(192, 2240)
-	M91(192)
-	M222(3072, 3328)
-	M91(256)
+	M209(0, 2048)
+	M79(0)
+	M209(64, 2112)
+	M79(64)
+	M209(128, 2176)
+	M79(128)
+	M209(192, 2240)
+	M79(192)
+	M190(3072, 3328)
+	M79(256)
 	PREFETCHT0 192(AX)
-	M241(256, 2304)
-	M91(320)
-	M241(320, 2368)
-	M91(384)
 	PREFETCHT0 256(AX)
-	M241(384, 2432)
-	M91(448)
 	PREFETCHT0 320(AX)
-	M241(448, 2496)
-	M91(512)
-	M223(3072, 3328)
-	M91(576)
+	M209(256, 2304)
+	M79(320)
+	M209(320, 2368)
+	M79(384)
+	M209(384, 2432)
+	M79(448)
+	M209(448, 2496)
+	M79(512)
+	M191(3072, 3328)
+	M79(576)
 	PREFETCHT0 384(AX)
-	M242(512, 2048)
-	M91(640)
 	PREFETCHT0 448(AX)
-	M242(576, 2112)
-	M91(704)
 	PREFETCHT0 512(AX)
-	M242(640, 2176)
-	M91(768)
-	M242(704, 2240)
-	M91(832)
-	M225(3072, 3328)
-	M91(896)
+	M210(512, 2048)
+	M79(640)
+	M210(576, 2112)
+	M79(704)
+	M210(640, 2176)
+	M79(768)
+	M210(704, 2240)
+	M79(832)
+	M193(3072, 3328)
+	M79(896)
 	PREFETCHT0 576(AX)
-	M242(768, 2304)
-	M91(960)
 	PREFETCHT0 640(AX)
-	M242(832, 2368)
-	M91(1024)
 	PREFETCHT0 704(AX)
-	M242(896, 2432)
-	M91(1088)
 	PREFETCHT0 768(AX)
-	M242(960, 2496)
-	M91(1152)
-	M226(3072, 3328)
-	M91(1216)
+	M210(768, 2304)
+	M79(960)
+	M210(832, 2368)
+	M79(1024)
+	M210(896, 2432)
+	M79(1088)
+	M210(960, 2496)
+	M79(1152)
+	M194(3072, 3328)
+	M79(1216)
 	PREFETCHT0 832(AX)
-	M243(0, 2048)
-	M91(1280)
-	M243(64, 2112)
-	M91(1344)
 	PREFETCHT0 896(AX)
-	M243(128, 2176)
-	M91(1408)
 	PREFETCHT0 960(AX)
-	M243(192, 2240)
-	M91(1472)
-	M222(3136, 3328)
-	M91(1536)
+	M211(0, 2048)
+	M79(1280)
+	M211(64, 2112)
+	M79(1344)
+	M211(128, 2176)
+	M79(1408)
+	M211(192, 2240)
+	M79(1472)
+	M190(3136, 3328)
+	M79(1536)
 	PREFETCHT0 1024(AX)
-	M243(256, 2304)
-	M91(1600)
 	PREFETCHT0 1088(AX)
-	M243(320, 2368)
-	M91(1664)
 	PREFETCHT0 1152(AX)
-	M243(384, 2432)
-	M91(1728)
-	M243(448, 2496)
-	M91(1792)
-	M223(3136, 3328)
-	M91(1856)
+	M211(256, 2304)
+	M79(1600)
+	M211(320, 2368)
+	M79(1664)
+	M211(384, 2432)
+	M79(1728)
+	M211(448, 2496)
+	M79(1792)
+	M191(3136, 3328)
+	M79(1856)
 	PREFETCHT0 1216(AX)
-	M244(512, 2048)
-	M91(1920)
 	PREFETCHT0 1280(AX)
-	M244(576, 2112)
-	M91(1984)
 	PREFETCHT0 1344(AX)
-	M244(640, 2176)
-	M91(2048)
 	PREFETCHT0 1408(AX)
-	M244(704, 2240)
-	M91(2112)
-	M225(3136, 3328)
-	M91(2176)
+	M212(512, 2048)
+	M79(1920)
+	M212(576, 2112)
+	M79(1984)
+	M212(640, 2176)
+	M79(2048)
+	M212(704, 2240)
+	M79(2112)
+	M193(3136, 3328)
+	M79(2176)
 	PREFETCHT0 1472(AX)
-	M244(768, 2304)
-	M91(2240)
-	M244(832, 2368)
-	M91(2304)
 	PREFETCHT0 1536(AX)
-	M244(896, 2432)
-	M91(2368)
 	PREFETCHT0 1600(AX)
-	M244(960, 2496)
-	M91(2432)
-	M226(3136, 3328)
-	M91(2496)
+	M212(768, 2304)
+	M79(2240)
+	M212(832, 2368)
+	M79(2304)
+	M212(896, 2432)
+	M79(2368)
+	M212(960, 2496)
+	M79(2432)
+	M194(3136, 3328)
+	M79(2496)
 	PREFETCHT0 1664(AX)
-	M241(1024, 2560)
-	M91(2560)
 	PREFETCHT0 1728(AX)
-	M241(1088, 2624)
-	M91(2624)
-	M241(1152, 2688)
-	M91(2688)
 	PREFETCHT0 1792(AX)
-	M241(1216, 2752)
-	M91(2752)
-	M222(3200, 3328)
-	M91(2816)
+	M209(1024, 2560)
+	M79(2560)
+	M209(1088, 2624)
+	M79(2624)
+	M209(1152, 2688)
+	M79(2688)
+	M209(1216, 2752)
+	M79(2752)
+	M190(3200, 3328)
+	M79(2816)
 	PREFETCHT0 1856(AX)
-	M241(1280, 2816)
-	M91(2880)
 	PREFETCHT0 1920(AX)
-	M241(1344, 2880)
-	M91(2944)
 	PREFETCHT0 1984(AX)
-	M241(1408, 2944)
-	M91(3008)
 	PREFETCHT0 2048(AX)
-	M241(1472, 3008)
-	M91(3072)
-	M223(3200, 3328)
-	M91(3136)
-	M242(1536, 2560)
-	M91(3200)
+	M209(1280, 2816)
+	M79(2880)
+	M209(1344, 2880)
+	M79(2944)
+	M209(1408, 2944)
+	M79(3008)
+	M209(1472, 3008)
+	M79(3072)
+	M191(3200, 3328)
+	M79(3136)
 	PREFETCHT0 2112(AX)
-	M242(1600, 2624)
-	M91(3264)
 	PREFETCHT0 2176(AX)
-	M242(1664, 2688)
-	M91(3328)
 	PREFETCHT0 2240(AX)
-	M242(1728, 2752)
-	M91(3392)
-	M225(3200, 3328)
-	M91(3456)
+	M210(1536, 2560)
+	M79(3200)
+	M210(1600, 2624)
+	M79(3264)
+	M210(1664, 2688)
+	M79(3328)
+	M210(1728, 2752)
+	M79(3392)
+	M193(3200, 3328)
+	M79(3456)
 	PREFETCHT0 2304(AX)
-	M242(1792, 2816)
-	M91(3520)
 	PREFETCHT0 2368(AX)
-	M242(1856, 2880)
-	M91(3584)
-	M242(1920, 2944)
-	M91(3648)
 	PREFETCHT0 2432(AX)
-	M242(1984, 3008)
-	M91(3712)
-	M226(3200, 3328)
-	M91(3776)
+	M210(1792, 2816)
+	M79(3520)
+	M210(1856, 2880)
+	M79(3584)
+	M210(1920, 2944)
+	M79(3648)
+	M210(1984, 3008)
+	M79(3712)
+	M194(3200, 3328)
+	M79(3776)
 	PREFETCHT0 2496(AX)
-	M243(1024, 2560)
-	M91(3840)
 	PREFETCHT0 2560(AX)
-	M243(1088, 2624)
-	M91(3904)
 	PREFETCHT0 2624(AX)
-	M243(1152, 2688)
-	M91(3968)
 	PREFETCHT0 2688(AX)
-	M243(1216, 2752)
-	M91(4032)
-	M222(3264, 3328)
-	M91(4096)
-	M243(1280, 2816)
-	M91(4160)
+	M211(1024, 2560)
+	M79(3840)
+	M211(1088, 2624)
+	M79(3904)
+	M211(1152, 2688)
+	M79(3968)
+	M211(1216, 2752)
+	M79(4032)
+	M190(3264, 3328)
+	M79(4096)
 	PREFETCHT0 2752(AX)
-	M243(1344, 2880)
-	M91(4224)
 	PREFETCHT0 2816(AX)
-	M243(1408, 2944)
-	M91(4288)
 	PREFETCHT0 2880(AX)
-	M243(1472, 3008)
-	M91(4352)
-	M223(3264, 3328)
-	M91(4416)
+	M211(1280, 2816)
+	M79(4160)
+	M211(1344, 2880)
+	M79(4224)
+	M211(1408, 2944)
+	M79(4288)
+	M211(1472, 3008)
+	M79(4352)
+	M191(3264, 3328)
+	M79(4416)
 	PREFETCHT0 2944(AX)
-	M244(1536, 2560)
-	M91(4480)
 	PREFETCHT0 3008(AX)
-	M244(1600, 2624)
-	M91(4544)
-	M244(1664, 2688)
-	M91(4608)
 	PREFETCHT0 3072(AX)
-	M244(1728, 2752)
-	M91(4672)
-	M225(3264, 3328)
-	M91(4736)
+	M212(1536, 2560)
+	M79(4480)
+	M212(1600, 2624)
+	M79(4544)
+	M212(1664, 2688)
+	M79(4608)
+	M212(1728, 2752)
+	M79(4672)
+	M193(3264, 3328)
+	M79(4736)
 	PREFETCHT0 3136(AX)
-	M244(1792, 2816)
-	M91(4800)
 	PREFETCHT0 3200(AX)
-	M244(1856, 2880)
-	M91(4864)
 	PREFETCHT0 3264(AX)
-	M244(1920, 2944)
-	M91(4928)
 	PREFETCHT0 3328(AX)
-	M244(1984, 3008)
-	M91(4992)
-	M226(3264, 3328)
-	M91(5056)
+	M212(1792, 2816)
+	M79(4800)
+	M212(1856, 2880)
+	M79(4864)
+	M212(1920, 2944)
+	M79(4928)
+	M212(1984, 3008)
+	M79(4992)
+	M194(3264, 3328)
+	M79(5056)
 	ADDQ $3360, SI
 	ADDQ $3360, AX
 	ADDQ $5120, DI
@@ -8798,10 +8330,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M92()
+	M80()
 	JMP start
 resume:
-	M93()
+	M81()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8811,34 +8343,34 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M94(36)
-	M95(0)
+	M82(36)
+	M83(0)
 	VMOVUPS 64(SI), Z0
-	M95(4)
+	M83(4)
 	VMOVUPS 128(SI), Z0
-	M95(8)
+	M83(8)
 	VMOVUPS 192(SI), Z0
-	M95(12)
+	M83(12)
 	VMOVUPS 256(SI), Z0
-	M96(32, 36)
+	M84(32, 36)
 	VMOVUPS 320(SI), Z0
-	M94(40)
-	M95(16)
+	M82(40)
+	M83(16)
 	VMOVUPS 384(SI), Z0
-	M95(20)
+	M83(20)
 	VMOVUPS 448(SI), Z0
-	M95(24)
+	M83(24)
 	VMOVUPS 512(SI), Z0
-	M95(28)
+	M83(28)
 	VMOVUPS 576(SI), Z0
-	M96(32, 40)
+	M84(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M97()
+	M85()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)

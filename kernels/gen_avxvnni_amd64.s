@@ -684,75 +684,49 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0
 
-#define M49() \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7
+#define M49(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPXOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPXOR Y6, Y1, Y1
 
-#define M50() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y6; \
-	VMOVUPS 32(DI), Y7
+#define M50(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y4; \
+	VBROADCASTSS o0(R8)(DX*1), Y5
 
 #define M51(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	LONG $0x507de2c4; BYTE $0xe2; \
+	LONG $0x5075e2c4; BYTE $0xea
+
+#define M52(o0) \
+	VCVTPH2PS o0(SI), Y0; \
+	VCVTPH2PS (o0+16)(SI), Y1
+
+#define M53(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1)
+
+#define M54(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPXOR Y8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPXOR Y8, Y1, Y1
 
-#define M52(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y4; \
-	VBROADCASTSS o0(R8)(DX*1), Y5
-
-#define M53(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	LONG $0x507de2c4; BYTE $0xe2; \
-	LONG $0x5075e2c4; BYTE $0xea
-
-#define M54(o0) \
-	VCVTPH2PS o0(SI), Y0; \
-	VCVTPH2PS (o0+16)(SI), Y1
-
-#define M55(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y6; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y7
-
-#define M56() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y6, 0(DI); \
-	VMOVUPS Y7, 32(DI)
-
-#define M57() \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9; \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11
-
-#define M58() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y8; \
-	VMOVUPS 32(DI), Y9; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y10; \
-	VMOVUPS 32(DI), Y11
-
-#define M59(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPXOR Y12, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR Y12, Y1, Y1
-
-#define M60(o0) \
+#define M55(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M61(o0) \
+#define M56(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -760,56 +734,33 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	LONG $0x507de2c4; BYTE $0xf2; \
 	LONG $0x5075e2c4; BYTE $0xfa
 
-#define M62(o0, o1) \
+#define M57(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y8; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y9; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y2, Y6, Y10; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y2, Y7, Y11
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M63() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y8, 0(DI); \
-	VMOVUPS Y9, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Y10, 0(DI); \
-	VMOVUPS Y11, 32(DI)
-
-#define M64() \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11; \
-	VMOVUPS Y2, Y12; \
-	VMOVUPS Y2, Y13; \
-	VMOVUPS Y2, Y14; \
-	VMOVUPS Y2, Y15
-
-#define M65() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y10; \
-	VMOVUPS 32(DI), Y11; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y12; \
-	VMOVUPS 32(DI), Y13; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y14; \
-	VMOVUPS 32(DI), Y15
-
-#define M66(o0) \
+#define M58(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPXOR constants<>+192(SB), Y0, Y0; \
+	VPXOR Y10, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR constants<>+192(SB), Y1, Y1
+	VPXOR Y10, Y1, Y1
 
-#define M67(o0) \
+#define M59(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -817,7 +768,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M68(o0) \
+#define M60(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -828,73 +779,42 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	LONG $0x507d62c4; BYTE $0xc2; \
 	LONG $0x507562c4; BYTE $0xca
 
-#define M69(o0, o1) \
+#define M61(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y2, Y4, Y10; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y2, Y5, Y11; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y2, Y6, Y12; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y2, Y7, Y13; \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y2, Y8, Y14; \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y2, Y9, Y15
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M70() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y10, 0(DI); \
-	VMOVUPS Y11, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Y12, 0(DI); \
-	VMOVUPS Y13, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS Y14, 0(DI); \
-	VMOVUPS Y15, 32(DI)
+#define M62(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPXOR Y12, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPXOR Y12, Y1, Y1
 
-#define M71() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS Y2, (call_totals+224)(BX)
-
-#define M72() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+224)(BX)
-
-#define M73(o0) \
+#define M63(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -904,7 +824,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M74(o0) \
+#define M64(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -918,77 +838,55 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	LONG $0x507d62c4; BYTE $0xd2; \
 	LONG $0x507562c4; BYTE $0xda
 
-#define M75(o0, o1) \
+#define M65(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VCVTDQ2PS Y10, Y10; \
 	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, 0(R15)(AX*1); \
 	VCVTDQ2PS Y11, Y11; \
 	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
+	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M76() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+192)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+224)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
-
-#define M77(o0) \
+#define M66(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPXOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPXOR Y4, Y1, Y1
 
-#define M78(o0) \
+#define M67(o0) \
 	VMOVUPS Y0, o0(DI); \
 	VMOVUPS Y1, (o0+32)(DI)
 
-#define M79() \
+#define M68() \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
 	VMOVUPS Y2, (call_totals+64)(BX); \
@@ -1002,7 +900,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VMOVUPS Y2, (call_totals+320)(BX); \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M80() \
+#define M69() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
@@ -1034,7 +932,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VMOVUPS 32(DI), Y2; \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M81(o0) \
+#define M70(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1048,7 +946,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M82(o0) \
+#define M71(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -1068,7 +966,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	LONG $0x507d62c4; BYTE $0xf2; \
 	LONG $0x507562c4; BYTE $0xfa
 
-#define M83(o0, o1) \
+#define M72(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
@@ -1124,7 +1022,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M84() \
+#define M73() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
@@ -1156,13 +1054,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VMOVUPS (call_totals+352)(BX), Y2; \
 	VMOVUPS Y2, 32(DI)
 
-#define M85(o0) \
+#define M74(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y6, Y1, Y1
+
+#define M75(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y6, Y1, Y1
+
+#define M76(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPAND Y8, Y1, Y1
 
-#define M86(o0) \
+#define M77(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
@@ -1170,746 +1082,663 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y8, Y1, Y1
 
-#define M87(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1
-
-#define M88(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1
-
-#define M89(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1
-
-#define M90(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1
-
-#define M91(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1
-
-#define M92(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1
-
-#define M93() \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9
-
-#define M94() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y8; \
-	VMOVUPS 32(DI), Y9
-
-#define M95(o0) \
+#define M78(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y10, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPAND Y10, Y1, Y1
 
-#define M96(o0) \
+#define M79(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y10, Y1, Y1
+
+#define M80(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y12, Y1, Y1
+
+#define M81(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y12, Y1, Y1
+
+#define M82(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y4, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y4, Y1, Y1
+
+#define M83(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y4, Y1, Y1
+
+#define M84(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5
 
-#define M97(o0, o1) \
+#define M85(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M98(o0, o1) \
+#define M86(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M99(o0, o1) \
+#define M87(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VFNMADD231PS Y6, Y3, Y4; \
-	VFMADD231PS Y2, Y4, Y8; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
 	VFNMADD231PS Y7, Y3, Y5; \
-	VFMADD231PS Y2, Y5, Y9
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M100(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1
-
-#define M101(o0, o1) \
+#define M88(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M102(o0, o1) \
+#define M89(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M103(o0, o1) \
+#define M90(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M104(o0, o1) \
+#define M91(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M105(o0, o1) \
+#define M92(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M106(o0, o1) \
+#define M93(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y9, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M107(o0, o1, o2) \
+#define M94(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M108(o0, o1, o2) \
+#define M95(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M109(o0, o1, o2) \
+#define M96(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M110(o0, o1, o2) \
+#define M97(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M111(o0, o1, o2) \
+#define M98(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M112(o0, o1, o2) \
+#define M99(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M113(o0, o1, o2) \
+#define M100(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M114(o0, o1, o2) \
+#define M101(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M115() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y8, 0(DI); \
-	VMOVUPS Y9, 32(DI)
-
-#define M116() \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11; \
-	VMOVUPS Y2, Y12; \
-	VMOVUPS Y2, Y13
-
-#define M117() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y10; \
-	VMOVUPS 32(DI), Y11; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y12; \
-	VMOVUPS 32(DI), Y13
-
-#define M118(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M119(o0) \
+#define M102(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7
 
-#define M120(o0, o1) \
+#define M103(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M121(o0, o1) \
+#define M104(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M122(o0, o1) \
+#define M105(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VFNMADD231PS Y8, Y3, Y4; \
-	VFMADD231PS Y2, Y4, Y10; \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
 	VFNMADD231PS Y9, Y3, Y5; \
-	VFMADD231PS Y2, Y5, Y11; \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VBROADCASTSS o1(R9)(DX*1), Y3; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
 	VFNMADD231PS Y8, Y3, Y6; \
-	VFMADD231PS Y2, Y6, Y12; \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
 	VFNMADD231PS Y9, Y3, Y7; \
-	VFMADD231PS Y2, Y7, Y13
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M123(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M124(o0, o1) \
+#define M106(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M125(o0, o1) \
+#define M107(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M126(o0, o1) \
+#define M108(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M127(o0, o1) \
+#define M109(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M128(o0, o1) \
+#define M110(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M129(o0, o1) \
+#define M111(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M130(o0, o1, o2) \
+#define M112(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M131(o0, o1, o2) \
+#define M113(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M132(o0, o1, o2) \
+#define M114(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M133(o0, o1, o2) \
+#define M115(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M134(o0, o1, o2) \
+#define M116(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M135(o0, o1, o2) \
+#define M117(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M136(o0, o1, o2) \
+#define M118(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M137(o0, o1, o2) \
+#define M119(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M138() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS Y10, 0(DI); \
-	VMOVUPS Y11, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS Y12, 0(DI); \
-	VMOVUPS Y13, 32(DI)
-
-#define M139() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX)
-
-#define M140() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX)
-
-#define M141(o0) \
+#define M120(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1917,7 +1746,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M142(o0, o1) \
+#define M121(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -1929,7 +1758,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M143(o0, o1) \
+#define M122(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -1941,45 +1770,45 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M144(o0, o1) \
+#define M123(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VFNMADD231PS Y10, Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
 	VFNMADD231PS Y11, Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VBROADCASTSS o1(R9)(DX*1), Y3; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
 	VFNMADD231PS Y10, Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
 	VFNMADD231PS Y11, Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VBROADCASTSS o1(R10)(DX*1), Y3; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
 	VFNMADD231PS Y10, Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
 	VFNMADD231PS Y11, Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX)
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M145(o0, o1) \
+#define M124(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -1993,7 +1822,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M146(o0, o1) \
+#define M125(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2007,7 +1836,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M147(o0, o1) \
+#define M126(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2021,7 +1850,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M148(o0, o1) \
+#define M127(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2035,7 +1864,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M149(o0, o1) \
+#define M128(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2049,7 +1878,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M150(o0, o1) \
+#define M129(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2063,7 +1892,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M151(o0, o1, o2) \
+#define M130(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y14, Y2, Y2; \
@@ -2083,7 +1912,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M152(o0, o1, o2) \
+#define M131(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2105,7 +1934,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M153(o0, o1, o2) \
+#define M132(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2127,7 +1956,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M154(o0, o1, o2) \
+#define M133(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2149,7 +1978,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M155(o0, o1, o2) \
+#define M134(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2171,7 +2000,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M156(o0, o1, o2) \
+#define M135(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2193,7 +2022,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M157(o0, o1, o2) \
+#define M136(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2215,7 +2044,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M158(o0, o1, o2) \
+#define M137(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2237,24 +2066,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M159() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+#define M138(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y14, Y1, Y1
 
-#define M160(o0) \
+#define M139(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -2264,7 +2082,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11
 
-#define M161(o0, o1) \
+#define M140(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M141(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y15, Y2, Y2; \
@@ -2276,193 +2106,323 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M162(o0, o1) \
+#define M142(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VFNMADD231PS Y12, Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5; \
 	VFNMADD231PS Y13, Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, 32(R12)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VBROADCASTSS o1(R9)(DX*1), Y3; \
 	VCVTDQ2PS Y6, Y6; \
 	VMULPS Y0, Y6, Y6; \
 	VFNMADD231PS Y12, Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7; \
 	VFNMADD231PS Y13, Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, 32(R13)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VBROADCASTSS o1(R10)(DX*1), Y3; \
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
 	VFNMADD231PS Y12, Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, 0(R14)(AX*1); \
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9; \
 	VFNMADD231PS Y13, Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, 32(R14)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VBROADCASTSS o1(R11)(DX*1), Y3; \
 	VCVTDQ2PS Y10, Y10; \
 	VMULPS Y0, Y10, Y10; \
 	VFNMADD231PS Y12, Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, 0(R15)(AX*1); \
 	VCVTDQ2PS Y11, Y11; \
 	VMULPS Y1, Y11, Y11; \
 	VFNMADD231PS Y13, Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
+	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M163(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M164(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M165(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M166(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M167(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M168(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M169(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+416(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M170(o0) \
+#define M143(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y14, Y1, Y1
 
-#define M171(o0, o1) \
+#define M144(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M145(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M146(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M147(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M148(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M149(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M150(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M151(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M152(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M153(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M154(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M155(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M156(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M157(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND constants<>+384(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+416(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M158(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y7, Y2, Y2; \
@@ -2474,7 +2434,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M172(o0, o1) \
+#define M159(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y7, Y2, Y2; \
@@ -2486,19 +2446,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M173(o0) \
+#define M160(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
-#define M174(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1
-
-#define M175(o0, o1) \
+#define M161(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2512,7 +2464,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M176(o0, o1) \
+#define M162(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2526,7 +2478,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M177(o0, o1) \
+#define M163(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2540,7 +2492,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M178(o0, o1) \
+#define M164(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2554,7 +2506,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M179(o0, o1) \
+#define M165(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2568,7 +2520,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M180(o0, o1) \
+#define M166(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2582,7 +2534,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M181(o0, o1, o2) \
+#define M167(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y8, Y2, Y2; \
@@ -2602,7 +2554,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M182(o0, o1, o2) \
+#define M168(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2624,7 +2576,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M183(o0, o1, o2) \
+#define M169(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2646,7 +2598,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M184(o0, o1, o2) \
+#define M170(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2668,7 +2620,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M185(o0, o1, o2) \
+#define M171(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2690,7 +2642,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M186(o0, o1, o2) \
+#define M172(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2712,7 +2664,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M187(o0, o1, o2) \
+#define M173(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2734,7 +2686,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M188(o0, o1, o2) \
+#define M174(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2756,7 +2708,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M189(o0) \
+#define M175(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -2770,7 +2722,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M190(o0, o1) \
+#define M176(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2844,21 +2796,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M191(o0, o1) \
+#define M177(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M192(o0, o1) \
+#define M178(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSLLD $24, Y2, Y2; \
@@ -2872,7 +2824,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M193(o0, o1) \
+#define M179(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSLLD $16, Y2, Y2; \
@@ -2886,7 +2838,91 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M194(o0, o1) \
+#define M180(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y6, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M181(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSLLD $8, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSLLD $8, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M182(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRAD $24, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M183(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M184(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M185(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y8, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y8, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M186(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y8, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -2900,33 +2936,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M195(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSLLD $8, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSLLD $8, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M196(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M197(o0, o1) \
+#define M187(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
@@ -2938,183 +2948,183 @@ GLOBL constants<>(SB), RODATA|NOPTR, $512
 	VPAND Y8, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M188(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M189(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M190(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M191(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M192(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M193(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M194(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M195(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M196(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M197(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y4, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y4, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M198(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
+	VPAND Y4, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M199(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y4, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
+	VPAND Y5, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M200(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M201(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M202(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M203(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M204(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M205(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M206(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M207(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M208(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M209(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M210(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y4, Y0, Y0; \
@@ -5006,243 +5016,169 @@ block:
 
 TEXT ·productQ8_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y6
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M49(32)
+	M50(36)
+	M51(0)
+	M49(96)
+	M51(4)
+	M49(160)
+	M51(8)
+	M49(224)
+	M51(12)
+	M49(288)
+	M51(16)
+	M49(352)
+	M51(20)
+	M49(416)
+	M51(24)
+	M49(480)
+	M51(28)
+	M52(0)
+	M53(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y8
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M49()
-	JMP start
-resume:
-	M50()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	PREFETCHT0 0(AX)
-	M51(32)
-	M52(36)
-	M53(0)
-	PREFETCHT0 64(AX)
-	M51(96)
-	M53(4)
-	PREFETCHT0 128(AX)
-	M51(160)
-	M53(8)
-	PREFETCHT0 192(AX)
-	M51(224)
-	M53(12)
-	PREFETCHT0 256(AX)
-	M51(288)
-	M53(16)
-	PREFETCHT0 320(AX)
-	M51(352)
-	M53(20)
-	PREFETCHT0 384(AX)
-	M51(416)
-	M53(24)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M51(480)
-	M53(28)
-	M54(0)
-	M55(32, 36)
-	ADDQ $544, AX
-	ADDQ $544, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M56()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M57()
-	JMP start
-resume:
-	M58()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	PREFETCHT0 0(AX)
-	M59(32)
-	M60(36)
-	M61(0)
-	PREFETCHT0 64(AX)
-	M59(96)
-	M61(4)
-	PREFETCHT0 128(AX)
-	M59(160)
-	M61(8)
-	PREFETCHT0 192(AX)
-	M59(224)
-	M61(12)
-	PREFETCHT0 256(AX)
-	M59(288)
-	M61(16)
-	PREFETCHT0 320(AX)
-	M59(352)
-	M61(20)
-	PREFETCHT0 384(AX)
-	M59(416)
-	M61(24)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M59(480)
-	M61(28)
-	M54(0)
-	M62(32, 36)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M54(32)
+	M55(36)
+	M56(0)
+	M54(96)
+	M56(4)
+	M54(160)
+	M56(8)
+	M54(224)
+	M56(12)
+	M54(288)
+	M56(16)
+	M54(352)
+	M56(20)
+	M54(416)
+	M56(24)
+	M54(480)
+	M56(28)
+	M52(0)
+	M57(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M63()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
 TEXT ·productQ8_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y10
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M64()
-	JMP start
-resume:
-	M65()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	PREFETCHT0 0(AX)
-	M66(32)
-	M67(36)
-	M68(0)
-	PREFETCHT0 64(AX)
-	M66(96)
-	M68(4)
-	PREFETCHT0 128(AX)
-	M66(160)
-	M68(8)
-	PREFETCHT0 192(AX)
-	M66(224)
-	M68(12)
-	PREFETCHT0 256(AX)
-	M66(288)
-	M68(16)
-	PREFETCHT0 320(AX)
-	M66(352)
-	M68(20)
-	PREFETCHT0 384(AX)
-	M66(416)
-	M68(24)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M66(480)
-	M68(28)
-	M54(0)
-	M69(32, 36)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M58(32)
+	M59(36)
+	M60(0)
+	M58(96)
+	M60(4)
+	M58(160)
+	M60(8)
+	M58(224)
+	M60(12)
+	M58(288)
+	M60(16)
+	M58(352)
+	M60(20)
+	M58(416)
+	M60(24)
+	M58(480)
+	M60(28)
+	M52(0)
+	M61(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M70()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5254,96 +5190,67 @@ TEXT ·productQ8_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M71()
-	JMP start
-resume:
-	M72()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	PREFETCHT0 0(AX)
-	M59(32)
-	M73(36)
-	M74(0)
-	PREFETCHT0 64(AX)
-	M59(96)
-	M74(4)
-	PREFETCHT0 128(AX)
-	M59(160)
-	M74(8)
-	PREFETCHT0 192(AX)
-	M59(224)
-	M74(12)
-	PREFETCHT0 256(AX)
-	M59(288)
-	M74(16)
-	PREFETCHT0 320(AX)
-	M59(352)
-	M74(20)
-	PREFETCHT0 384(AX)
-	M59(416)
-	M74(24)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M59(480)
-	M74(28)
-	M54(0)
-	M75(32, 36)
-	ADDQ $544, AX
-	ADDQ $544, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M62(32)
+	M63(36)
+	M64(0)
+	M62(96)
+	M64(4)
+	M62(160)
+	M64(8)
+	M62(224)
+	M64(12)
+	M62(288)
+	M64(16)
+	M62(352)
+	M64(20)
+	M62(416)
+	M64(24)
+	M62(480)
+	M64(28)
+	M52(0)
+	M65(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M76()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5356,32 +5263,32 @@ TEXT ·unpackQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_blocks(BX), CX
 block:
 	PREFETCHT0 0(AX)
-	M77(32)
-	M78(0)
 	PREFETCHT0 64(AX)
-	M77(96)
-	M78(64)
 	PREFETCHT0 128(AX)
-	M77(160)
-	M78(128)
 	PREFETCHT0 192(AX)
-	M77(224)
-	M78(192)
 	PREFETCHT0 256(AX)
-	M77(288)
-	M78(256)
 	PREFETCHT0 320(AX)
-	M77(352)
-	M78(320)
 	PREFETCHT0 384(AX)
-	M77(416)
-	M78(384)
 	PREFETCHT0 448(AX)
 	PREFETCHT0 512(AX)
-	M77(480)
-	M78(448)
-	M54(0)
-	M78(512)
+	M66(32)
+	M67(0)
+	M66(96)
+	M67(64)
+	M66(160)
+	M67(128)
+	M66(224)
+	M67(192)
+	M66(288)
+	M67(256)
+	M66(352)
+	M67(320)
+	M66(416)
+	M67(384)
+	M66(480)
+	M67(448)
+	M52(0)
+	M67(512)
 	ADDQ $544, SI
 	ADDQ $544, AX
 	ADDQ $576, DI
@@ -5453,10 +5360,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M79()
+	M68()
 	JMP start
 resume:
-	M80()
+	M69()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -5467,39 +5374,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M81(36)
-	M82(0)
+	M70(36)
+	M71(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M82(4)
+	M71(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M82(8)
+	M71(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M82(12)
+	M71(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M82(16)
+	M71(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M82(20)
+	M71(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M82(24)
+	M71(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M82(28)
+	M71(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M83(32, 36)
+	M72(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M84()
+	M73()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -5541,231 +5448,169 @@ block:
 
 TEXT ·productQ4_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y6
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M74(32)
+	M50(36)
+	M51(0)
+	M74(96)
+	M51(4)
+	M74(160)
+	M51(8)
+	M74(224)
+	M51(12)
+	M75(32)
+	M51(16)
+	M75(96)
+	M51(20)
+	M75(160)
+	M51(24)
+	M75(224)
+	M51(28)
+	M52(0)
+	M53(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y8
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M49()
-	JMP start
-resume:
-	M50()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M85(32)
-	M52(36)
-	M53(0)
-	PREFETCHT0 0(AX)
-	M85(96)
-	M53(4)
-	M85(160)
-	M53(8)
-	PREFETCHT0 64(AX)
-	M85(224)
-	M53(12)
-	PREFETCHT0 128(AX)
-	M86(32)
-	M53(16)
-	M86(96)
-	M53(20)
-	PREFETCHT0 192(AX)
-	M86(160)
-	M53(24)
-	PREFETCHT0 256(AX)
-	M86(224)
-	M53(28)
-	M54(0)
-	M55(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M56()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M57()
-	JMP start
-resume:
-	M58()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M87(32)
-	M60(36)
-	M61(0)
-	PREFETCHT0 0(AX)
-	M87(96)
-	M61(4)
-	M87(160)
-	M61(8)
-	PREFETCHT0 64(AX)
-	M87(224)
-	M61(12)
-	PREFETCHT0 128(AX)
-	M88(32)
-	M61(16)
-	M88(96)
-	M61(20)
-	PREFETCHT0 192(AX)
-	M88(160)
-	M61(24)
-	PREFETCHT0 256(AX)
-	M88(224)
-	M61(28)
-	M54(0)
-	M62(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M76(32)
+	M55(36)
+	M56(0)
+	M76(96)
+	M56(4)
+	M76(160)
+	M56(8)
+	M76(224)
+	M56(12)
+	M77(32)
+	M56(16)
+	M77(96)
+	M56(20)
+	M77(160)
+	M56(24)
+	M77(224)
+	M56(28)
+	M52(0)
+	M57(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M63()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
 TEXT ·productQ4_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y10
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M64()
-	JMP start
-resume:
-	M65()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M89(32)
-	M67(36)
-	M68(0)
-	PREFETCHT0 0(AX)
-	M89(96)
-	M68(4)
-	M89(160)
-	M68(8)
-	PREFETCHT0 64(AX)
-	M89(224)
-	M68(12)
-	PREFETCHT0 128(AX)
-	M90(32)
-	M68(16)
-	M90(96)
-	M68(20)
-	PREFETCHT0 192(AX)
-	M90(160)
-	M68(24)
-	PREFETCHT0 256(AX)
-	M90(224)
-	M68(28)
-	M54(0)
-	M69(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M78(32)
+	M59(36)
+	M60(0)
+	M78(96)
+	M60(4)
+	M78(160)
+	M60(8)
+	M78(224)
+	M60(12)
+	M79(32)
+	M60(16)
+	M79(96)
+	M60(20)
+	M79(160)
+	M60(24)
+	M79(224)
+	M60(28)
+	M52(0)
+	M61(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M70()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5777,92 +5622,67 @@ TEXT ·productQ4_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M71()
-	JMP start
-resume:
-	M72()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M87(32)
-	M73(36)
-	M74(0)
-	PREFETCHT0 0(AX)
-	M87(96)
-	M74(4)
-	M87(160)
-	M74(8)
-	PREFETCHT0 64(AX)
-	M87(224)
-	M74(12)
-	PREFETCHT0 128(AX)
-	M88(32)
-	M74(16)
-	M88(96)
-	M74(20)
-	PREFETCHT0 192(AX)
-	M88(160)
-	M74(24)
-	PREFETCHT0 256(AX)
-	M88(224)
-	M74(28)
-	M54(0)
-	M75(32, 36)
-	ADDQ $288, AX
-	ADDQ $288, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M80(32)
+	M63(36)
+	M64(0)
+	M80(96)
+	M64(4)
+	M80(160)
+	M64(8)
+	M80(224)
+	M64(12)
+	M81(32)
+	M64(16)
+	M81(96)
+	M64(20)
+	M81(160)
+	M64(24)
+	M81(224)
+	M64(28)
+	M52(0)
+	M65(32, 36)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M76()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -5874,29 +5694,29 @@ TEXT ·unpackQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M91(32)
-	M78(0)
 	PREFETCHT0 0(AX)
-	M91(96)
-	M78(64)
-	M91(160)
-	M78(128)
 	PREFETCHT0 64(AX)
-	M91(224)
-	M78(192)
 	PREFETCHT0 128(AX)
-	M92(32)
-	M78(256)
-	M92(96)
-	M78(320)
 	PREFETCHT0 192(AX)
-	M92(160)
-	M78(384)
 	PREFETCHT0 256(AX)
-	M92(224)
-	M78(448)
-	M54(0)
-	M78(512)
+	M82(32)
+	M67(0)
+	M82(96)
+	M67(64)
+	M82(160)
+	M67(128)
+	M82(224)
+	M67(192)
+	M83(32)
+	M67(256)
+	M83(96)
+	M67(320)
+	M83(160)
+	M67(384)
+	M83(224)
+	M67(448)
+	M52(0)
+	M67(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
@@ -5968,10 +5788,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M79()
+	M68()
 	JMP start
 resume:
-	M80()
+	M69()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -5982,39 +5802,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M81(36)
-	M82(0)
+	M70(36)
+	M71(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M82(4)
+	M71(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M82(8)
+	M71(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M82(12)
+	M71(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M82(16)
+	M71(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M82(20)
+	M71(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M82(24)
+	M71(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M82(28)
+	M71(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M83(32, 36)
+	M72(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M84()
+	M73()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6057,6 +5877,219 @@ block:
 
 TEXT ·productQ4_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y8
+	VMOVUPS constants<>+352(SB), Y9
+	VMOVUPS constants<>+384(SB), Y10
+	VMOVUPS constants<>+416(SB), Y11
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M76(256)
+	M84(36)
+	M51(0)
+	M76(320)
+	M51(4)
+	M76(384)
+	M51(8)
+	M76(448)
+	M51(12)
+	M76(512)
+	M51(16)
+	M76(576)
+	M51(20)
+	M76(640)
+	M51(24)
+	M76(704)
+	M51(28)
+	M85(64, 0)
+	M86(128, 32)
+	M87(32, 36)
+	M77(256)
+	M84(76)
+	M51(40)
+	M77(320)
+	M51(44)
+	M77(384)
+	M51(48)
+	M77(448)
+	M51(52)
+	M77(512)
+	M51(56)
+	M77(576)
+	M51(60)
+	M77(640)
+	M51(64)
+	M77(704)
+	M51(68)
+	M88(64, 0)
+	M89(128, 32)
+	M87(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M76(768)
+	M84(116)
+	M51(80)
+	M76(832)
+	M51(84)
+	M76(896)
+	M51(88)
+	M76(960)
+	M51(92)
+	M76(1024)
+	M51(96)
+	M76(1088)
+	M51(100)
+	M76(1152)
+	M51(104)
+	M76(1216)
+	M51(108)
+	M90(64, 0)
+	M91(128, 32)
+	M87(112, 116)
+	M77(768)
+	M84(156)
+	M51(120)
+	M77(832)
+	M51(124)
+	M77(896)
+	M51(128)
+	M77(960)
+	M51(132)
+	M77(1024)
+	M51(136)
+	M77(1088)
+	M51(140)
+	M77(1152)
+	M51(144)
+	M77(1216)
+	M51(148)
+	M92(64, 0)
+	M93(128, 32)
+	M87(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M76(1280)
+	M84(196)
+	M51(160)
+	M76(1344)
+	M51(164)
+	M76(1408)
+	M51(168)
+	M76(1472)
+	M51(172)
+	M76(1536)
+	M51(176)
+	M76(1600)
+	M51(180)
+	M76(1664)
+	M51(184)
+	M76(1728)
+	M51(188)
+	M94(192, 64, 0)
+	M95(192, 128, 32)
+	M87(192, 196)
+	M77(1280)
+	M84(236)
+	M51(200)
+	M77(1344)
+	M51(204)
+	M77(1408)
+	M51(208)
+	M77(1472)
+	M51(212)
+	M77(1536)
+	M51(216)
+	M77(1600)
+	M51(220)
+	M77(1664)
+	M51(224)
+	M77(1728)
+	M51(228)
+	M96(192, 64, 0)
+	M97(192, 128, 32)
+	M87(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M76(1792)
+	M84(276)
+	M51(240)
+	M76(1856)
+	M51(244)
+	M76(1920)
+	M51(248)
+	M76(1984)
+	M51(252)
+	M76(2048)
+	M51(256)
+	M76(2112)
+	M51(260)
+	M76(2176)
+	M51(264)
+	M76(2240)
+	M51(268)
+	M98(192, 64, 0)
+	M99(192, 128, 32)
+	M87(272, 276)
+	M77(1792)
+	M84(316)
+	M51(280)
+	M77(1856)
+	M51(284)
+	M77(1920)
+	M51(288)
+	M77(1984)
+	M51(292)
+	M77(2048)
+	M51(296)
+	M77(2112)
+	M51(300)
+	M77(2176)
+	M51(304)
+	M77(2240)
+	M51(308)
+	M100(192, 64, 0)
+	M101(192, 128, 32)
+	M87(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
+	ADDQ $320, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y10
 	VMOVUPS constants<>+352(SB), Y11
 	VMOVUPS constants<>+384(SB), Y12
@@ -6066,484 +6099,213 @@ TEXT ·productQ4_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M93()
-	JMP start
-resume:
-	M94()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M95(256)
-	M96(36)
-	M53(0)
-	PREFETCHT0 0(AX)
-	M95(320)
-	M53(4)
-	M95(384)
-	M53(8)
-	PREFETCHT0 64(AX)
-	M95(448)
-	M53(12)
-	M95(512)
-	M53(16)
-	PREFETCHT0 128(AX)
-	M95(576)
-	M53(20)
-	M95(640)
-	M53(24)
-	PREFETCHT0 192(AX)
-	M95(704)
-	M53(28)
-	M97(64, 0)
-	M98(128, 32)
-	M99(32, 36)
-	PREFETCHT0 256(AX)
-	M100(256)
-	M96(76)
-	M53(40)
-	M100(320)
-	M53(44)
-	PREFETCHT0 320(AX)
-	M100(384)
-	M53(48)
-	M100(448)
-	M53(52)
-	PREFETCHT0 384(AX)
-	M100(512)
-	M53(56)
-	M100(576)
-	M53(60)
-	PREFETCHT0 448(AX)
-	M100(640)
-	M53(64)
-	PREFETCHT0 512(AX)
-	M100(704)
-	M53(68)
-	M101(64, 0)
-	M102(128, 32)
-	M99(72, 76)
-	M95(768)
-	M96(116)
-	M53(80)
-	PREFETCHT0 576(AX)
-	M95(832)
-	M53(84)
-	M95(896)
-	M53(88)
-	PREFETCHT0 640(AX)
-	M95(960)
-	M53(92)
-	M95(1024)
-	M53(96)
-	PREFETCHT0 704(AX)
-	M95(1088)
-	M53(100)
-	M95(1152)
-	M53(104)
-	PREFETCHT0 768(AX)
-	M95(1216)
-	M53(108)
-	M103(64, 0)
-	M104(128, 32)
-	M99(112, 116)
-	PREFETCHT0 832(AX)
-	M100(768)
-	M96(156)
-	M53(120)
-	M100(832)
-	M53(124)
-	PREFETCHT0 896(AX)
-	M100(896)
-	M53(128)
-	M100(960)
-	M53(132)
-	PREFETCHT0 960(AX)
-	M100(1024)
-	M53(136)
-	M100(1088)
-	M53(140)
-	PREFETCHT0 1024(AX)
-	M100(1152)
-	M53(144)
-	PREFETCHT0 1088(AX)
-	M100(1216)
-	M53(148)
-	M105(64, 0)
-	M106(128, 32)
-	M99(152, 156)
-	M95(1280)
-	M96(196)
-	M53(160)
-	PREFETCHT0 1152(AX)
-	M95(1344)
-	M53(164)
-	M95(1408)
-	M53(168)
-	PREFETCHT0 1216(AX)
-	M95(1472)
-	M53(172)
-	M95(1536)
-	M53(176)
-	PREFETCHT0 1280(AX)
-	M95(1600)
-	M53(180)
-	M95(1664)
-	M53(184)
-	PREFETCHT0 1344(AX)
-	M95(1728)
-	M53(188)
-	M107(192, 64, 0)
-	M108(192, 128, 32)
-	M99(192, 196)
-	PREFETCHT0 1408(AX)
-	M100(1280)
-	M96(236)
-	M53(200)
-	M100(1344)
-	M53(204)
-	PREFETCHT0 1472(AX)
-	M100(1408)
-	M53(208)
-	M100(1472)
-	M53(212)
-	PREFETCHT0 1536(AX)
-	M100(1536)
-	M53(216)
-	M100(1600)
-	M53(220)
-	PREFETCHT0 1600(AX)
-	M100(1664)
-	M53(224)
-	PREFETCHT0 1664(AX)
-	M100(1728)
-	M53(228)
-	M109(192, 64, 0)
-	M110(192, 128, 32)
-	M99(232, 236)
-	M95(1792)
-	M96(276)
-	M53(240)
-	PREFETCHT0 1728(AX)
-	M95(1856)
-	M53(244)
-	M95(1920)
-	M53(248)
-	PREFETCHT0 1792(AX)
-	M95(1984)
-	M53(252)
-	M95(2048)
-	M53(256)
-	PREFETCHT0 1856(AX)
-	M95(2112)
-	M53(260)
-	M95(2176)
-	M53(264)
-	PREFETCHT0 1920(AX)
-	M95(2240)
-	M53(268)
-	M111(192, 64, 0)
-	M112(192, 128, 32)
-	M99(272, 276)
-	PREFETCHT0 1984(AX)
-	M100(1792)
-	M96(316)
-	M53(280)
-	M100(1856)
-	M53(284)
-	PREFETCHT0 2048(AX)
-	M100(1920)
-	M53(288)
-	M100(1984)
-	M53(292)
-	PREFETCHT0 2112(AX)
-	M100(2048)
-	M53(296)
-	M100(2112)
-	M53(300)
-	PREFETCHT0 2176(AX)
-	M100(2176)
-	M53(304)
-	PREFETCHT0 2240(AX)
-	M100(2240)
-	M53(308)
-	M113(192, 64, 0)
-	M114(192, 128, 32)
-	M99(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
-	ADDQ $320, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M115()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+352(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M116()
-	JMP start
-resume:
-	M117()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M118(256)
-	M119(36)
-	M61(0)
-	PREFETCHT0 0(AX)
-	M118(320)
-	M61(4)
-	M118(384)
-	M61(8)
-	PREFETCHT0 64(AX)
-	M118(448)
-	M61(12)
-	M118(512)
-	M61(16)
-	PREFETCHT0 128(AX)
-	M118(576)
-	M61(20)
-	M118(640)
-	M61(24)
-	PREFETCHT0 192(AX)
-	M118(704)
-	M61(28)
-	M120(64, 0)
-	M121(128, 32)
-	M122(32, 36)
-	PREFETCHT0 256(AX)
-	M123(256)
-	M119(76)
-	M61(40)
-	M123(320)
-	M61(44)
-	PREFETCHT0 320(AX)
-	M123(384)
-	M61(48)
-	M123(448)
-	M61(52)
-	PREFETCHT0 384(AX)
-	M123(512)
-	M61(56)
-	M123(576)
-	M61(60)
-	PREFETCHT0 448(AX)
-	M123(640)
-	M61(64)
-	PREFETCHT0 512(AX)
-	M123(704)
-	M61(68)
-	M124(64, 0)
-	M125(128, 32)
-	M122(72, 76)
-	M118(768)
-	M119(116)
-	M61(80)
-	PREFETCHT0 576(AX)
-	M118(832)
-	M61(84)
-	M118(896)
-	M61(88)
-	PREFETCHT0 640(AX)
-	M118(960)
-	M61(92)
-	M118(1024)
-	M61(96)
-	PREFETCHT0 704(AX)
-	M118(1088)
-	M61(100)
-	M118(1152)
-	M61(104)
-	PREFETCHT0 768(AX)
-	M118(1216)
-	M61(108)
-	M126(64, 0)
-	M127(128, 32)
-	M122(112, 116)
-	PREFETCHT0 832(AX)
-	M123(768)
-	M119(156)
-	M61(120)
-	M123(832)
-	M61(124)
-	PREFETCHT0 896(AX)
-	M123(896)
-	M61(128)
-	M123(960)
-	M61(132)
-	PREFETCHT0 960(AX)
-	M123(1024)
-	M61(136)
-	M123(1088)
-	M61(140)
-	PREFETCHT0 1024(AX)
-	M123(1152)
-	M61(144)
-	PREFETCHT0 1088(AX)
-	M123(1216)
-	M61(148)
-	M128(64, 0)
-	M129(128, 32)
-	M122(152, 156)
-	M118(1280)
-	M119(196)
-	M61(160)
-	PREFETCHT0 1152(AX)
-	M118(1344)
-	M61(164)
-	M118(1408)
-	M61(168)
-	PREFETCHT0 1216(AX)
-	M118(1472)
-	M61(172)
-	M118(1536)
-	M61(176)
-	PREFETCHT0 1280(AX)
-	M118(1600)
-	M61(180)
-	M118(1664)
-	M61(184)
-	PREFETCHT0 1344(AX)
-	M118(1728)
-	M61(188)
-	M130(192, 64, 0)
-	M131(192, 128, 32)
-	M122(192, 196)
-	PREFETCHT0 1408(AX)
-	M123(1280)
-	M119(236)
-	M61(200)
-	M123(1344)
-	M61(204)
-	PREFETCHT0 1472(AX)
-	M123(1408)
-	M61(208)
-	M123(1472)
-	M61(212)
-	PREFETCHT0 1536(AX)
-	M123(1536)
-	M61(216)
-	M123(1600)
-	M61(220)
-	PREFETCHT0 1600(AX)
-	M123(1664)
-	M61(224)
-	PREFETCHT0 1664(AX)
-	M123(1728)
-	M61(228)
-	M132(192, 64, 0)
-	M133(192, 128, 32)
-	M122(232, 236)
-	M118(1792)
-	M119(276)
-	M61(240)
-	PREFETCHT0 1728(AX)
-	M118(1856)
-	M61(244)
-	M118(1920)
-	M61(248)
-	PREFETCHT0 1792(AX)
-	M118(1984)
-	M61(252)
-	M118(2048)
-	M61(256)
-	PREFETCHT0 1856(AX)
-	M118(2112)
-	M61(260)
-	M118(2176)
-	M61(264)
-	PREFETCHT0 1920(AX)
-	M118(2240)
-	M61(268)
-	M134(192, 64, 0)
-	M135(192, 128, 32)
-	M122(272, 276)
-	PREFETCHT0 1984(AX)
-	M123(1792)
-	M119(316)
-	M61(280)
-	M123(1856)
-	M61(284)
-	PREFETCHT0 2048(AX)
-	M123(1920)
-	M61(288)
-	M123(1984)
-	M61(292)
-	PREFETCHT0 2112(AX)
-	M123(2048)
-	M61(296)
-	M123(2112)
-	M61(300)
-	PREFETCHT0 2176(AX)
-	M123(2176)
-	M61(304)
-	PREFETCHT0 2240(AX)
-	M123(2240)
-	M61(308)
-	M136(192, 64, 0)
-	M137(192, 128, 32)
-	M122(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M78(256)
+	M102(36)
+	M56(0)
+	M78(320)
+	M56(4)
+	M78(384)
+	M56(8)
+	M78(448)
+	M56(12)
+	M78(512)
+	M56(16)
+	M78(576)
+	M56(20)
+	M78(640)
+	M56(24)
+	M78(704)
+	M56(28)
+	M103(64, 0)
+	M104(128, 32)
+	M105(32, 36)
+	M79(256)
+	M102(76)
+	M56(40)
+	M79(320)
+	M56(44)
+	M79(384)
+	M56(48)
+	M79(448)
+	M56(52)
+	M79(512)
+	M56(56)
+	M79(576)
+	M56(60)
+	M79(640)
+	M56(64)
+	M79(704)
+	M56(68)
+	M106(64, 0)
+	M107(128, 32)
+	M105(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M78(768)
+	M102(116)
+	M56(80)
+	M78(832)
+	M56(84)
+	M78(896)
+	M56(88)
+	M78(960)
+	M56(92)
+	M78(1024)
+	M56(96)
+	M78(1088)
+	M56(100)
+	M78(1152)
+	M56(104)
+	M78(1216)
+	M56(108)
+	M108(64, 0)
+	M109(128, 32)
+	M105(112, 116)
+	M79(768)
+	M102(156)
+	M56(120)
+	M79(832)
+	M56(124)
+	M79(896)
+	M56(128)
+	M79(960)
+	M56(132)
+	M79(1024)
+	M56(136)
+	M79(1088)
+	M56(140)
+	M79(1152)
+	M56(144)
+	M79(1216)
+	M56(148)
+	M110(64, 0)
+	M111(128, 32)
+	M105(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M78(1280)
+	M102(196)
+	M56(160)
+	M78(1344)
+	M56(164)
+	M78(1408)
+	M56(168)
+	M78(1472)
+	M56(172)
+	M78(1536)
+	M56(176)
+	M78(1600)
+	M56(180)
+	M78(1664)
+	M56(184)
+	M78(1728)
+	M56(188)
+	M112(192, 64, 0)
+	M113(192, 128, 32)
+	M105(192, 196)
+	M79(1280)
+	M102(236)
+	M56(200)
+	M79(1344)
+	M56(204)
+	M79(1408)
+	M56(208)
+	M79(1472)
+	M56(212)
+	M79(1536)
+	M56(216)
+	M79(1600)
+	M56(220)
+	M79(1664)
+	M56(224)
+	M79(1728)
+	M56(228)
+	M114(192, 64, 0)
+	M115(192, 128, 32)
+	M105(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M78(1792)
+	M102(276)
+	M56(240)
+	M78(1856)
+	M56(244)
+	M78(1920)
+	M56(248)
+	M78(1984)
+	M56(252)
+	M78(2048)
+	M56(256)
+	M78(2112)
+	M56(260)
+	M78(2176)
+	M56(264)
+	M78(2240)
+	M56(268)
+	M116(192, 64, 0)
+	M117(192, 128, 32)
+	M105(272, 276)
+	M79(1792)
+	M102(316)
+	M56(280)
+	M79(1856)
+	M56(284)
+	M79(1920)
+	M56(288)
+	M79(1984)
+	M56(292)
+	M79(2048)
+	M56(296)
+	M79(2112)
+	M56(300)
+	M79(2176)
+	M56(304)
+	M79(2240)
+	M56(308)
+	M118(192, 64, 0)
+	M119(192, 128, 32)
+	M105(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M138()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -6558,254 +6320,221 @@ TEXT ·productQ4_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M139()
-	JMP start
-resume:
-	M140()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M87(256)
-	M141(36)
-	M68(0)
-	PREFETCHT0 0(AX)
-	M87(320)
-	M68(4)
-	M87(384)
-	M68(8)
-	PREFETCHT0 64(AX)
-	M87(448)
-	M68(12)
-	M87(512)
-	M68(16)
-	PREFETCHT0 128(AX)
-	M87(576)
-	M68(20)
-	M87(640)
-	M68(24)
-	PREFETCHT0 192(AX)
-	M87(704)
-	M68(28)
-	M142(64, 0)
-	M143(128, 32)
-	M144(32, 36)
-	PREFETCHT0 256(AX)
-	M88(256)
-	M141(76)
-	M68(40)
-	M88(320)
-	M68(44)
-	PREFETCHT0 320(AX)
-	M88(384)
-	M68(48)
-	M88(448)
-	M68(52)
-	PREFETCHT0 384(AX)
-	M88(512)
-	M68(56)
-	M88(576)
-	M68(60)
-	PREFETCHT0 448(AX)
-	M88(640)
-	M68(64)
-	PREFETCHT0 512(AX)
-	M88(704)
-	M68(68)
-	M145(64, 0)
-	M146(128, 32)
-	M144(72, 76)
-	M87(768)
-	M141(116)
-	M68(80)
-	PREFETCHT0 576(AX)
-	M87(832)
-	M68(84)
-	M87(896)
-	M68(88)
-	PREFETCHT0 640(AX)
-	M87(960)
-	M68(92)
-	M87(1024)
-	M68(96)
-	PREFETCHT0 704(AX)
-	M87(1088)
-	M68(100)
-	M87(1152)
-	M68(104)
-	PREFETCHT0 768(AX)
-	M87(1216)
-	M68(108)
-	M147(64, 0)
-	M148(128, 32)
-	M144(112, 116)
-	PREFETCHT0 832(AX)
-	M88(768)
-	M141(156)
-	M68(120)
-	M88(832)
-	M68(124)
-	PREFETCHT0 896(AX)
-	M88(896)
-	M68(128)
-	M88(960)
-	M68(132)
-	PREFETCHT0 960(AX)
-	M88(1024)
-	M68(136)
-	M88(1088)
-	M68(140)
-	PREFETCHT0 1024(AX)
-	M88(1152)
-	M68(144)
-	PREFETCHT0 1088(AX)
-	M88(1216)
-	M68(148)
-	M149(64, 0)
-	M150(128, 32)
-	M144(152, 156)
-	M87(1280)
-	M141(196)
-	M68(160)
-	PREFETCHT0 1152(AX)
-	M87(1344)
-	M68(164)
-	M87(1408)
-	M68(168)
-	PREFETCHT0 1216(AX)
-	M87(1472)
-	M68(172)
-	M87(1536)
-	M68(176)
-	PREFETCHT0 1280(AX)
-	M87(1600)
-	M68(180)
-	M87(1664)
-	M68(184)
-	PREFETCHT0 1344(AX)
-	M87(1728)
-	M68(188)
-	M151(192, 64, 0)
-	M152(192, 128, 32)
-	M144(192, 196)
-	PREFETCHT0 1408(AX)
-	M88(1280)
-	M141(236)
-	M68(200)
-	M88(1344)
-	M68(204)
-	PREFETCHT0 1472(AX)
-	M88(1408)
-	M68(208)
-	M88(1472)
-	M68(212)
-	PREFETCHT0 1536(AX)
-	M88(1536)
-	M68(216)
-	M88(1600)
-	M68(220)
-	PREFETCHT0 1600(AX)
-	M88(1664)
-	M68(224)
-	PREFETCHT0 1664(AX)
-	M88(1728)
-	M68(228)
-	M153(192, 64, 0)
-	M154(192, 128, 32)
-	M144(232, 236)
-	M87(1792)
-	M141(276)
-	M68(240)
-	PREFETCHT0 1728(AX)
-	M87(1856)
-	M68(244)
-	M87(1920)
-	M68(248)
-	PREFETCHT0 1792(AX)
-	M87(1984)
-	M68(252)
-	M87(2048)
-	M68(256)
-	PREFETCHT0 1856(AX)
-	M87(2112)
-	M68(260)
-	M87(2176)
-	M68(264)
-	PREFETCHT0 1920(AX)
-	M87(2240)
-	M68(268)
-	M155(192, 64, 0)
-	M156(192, 128, 32)
-	M144(272, 276)
-	PREFETCHT0 1984(AX)
-	M88(1792)
-	M141(316)
-	M68(280)
-	M88(1856)
-	M68(284)
-	PREFETCHT0 2048(AX)
-	M88(1920)
-	M68(288)
-	M88(1984)
-	M68(292)
-	PREFETCHT0 2112(AX)
-	M88(2048)
-	M68(296)
-	M88(2112)
-	M68(300)
-	PREFETCHT0 2176(AX)
-	M88(2176)
-	M68(304)
-	PREFETCHT0 2240(AX)
-	M88(2240)
-	M68(308)
-	M157(192, 64, 0)
-	M158(192, 128, 32)
-	M144(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M80(256)
+	M120(36)
+	M60(0)
+	M80(320)
+	M60(4)
+	M80(384)
+	M60(8)
+	M80(448)
+	M60(12)
+	M80(512)
+	M60(16)
+	M80(576)
+	M60(20)
+	M80(640)
+	M60(24)
+	M80(704)
+	M60(28)
+	M121(64, 0)
+	M122(128, 32)
+	M123(32, 36)
+	M81(256)
+	M120(76)
+	M60(40)
+	M81(320)
+	M60(44)
+	M81(384)
+	M60(48)
+	M81(448)
+	M60(52)
+	M81(512)
+	M60(56)
+	M81(576)
+	M60(60)
+	M81(640)
+	M60(64)
+	M81(704)
+	M60(68)
+	M124(64, 0)
+	M125(128, 32)
+	M123(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M80(768)
+	M120(116)
+	M60(80)
+	M80(832)
+	M60(84)
+	M80(896)
+	M60(88)
+	M80(960)
+	M60(92)
+	M80(1024)
+	M60(96)
+	M80(1088)
+	M60(100)
+	M80(1152)
+	M60(104)
+	M80(1216)
+	M60(108)
+	M126(64, 0)
+	M127(128, 32)
+	M123(112, 116)
+	M81(768)
+	M120(156)
+	M60(120)
+	M81(832)
+	M60(124)
+	M81(896)
+	M60(128)
+	M81(960)
+	M60(132)
+	M81(1024)
+	M60(136)
+	M81(1088)
+	M60(140)
+	M81(1152)
+	M60(144)
+	M81(1216)
+	M60(148)
+	M128(64, 0)
+	M129(128, 32)
+	M123(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M80(1280)
+	M120(196)
+	M60(160)
+	M80(1344)
+	M60(164)
+	M80(1408)
+	M60(168)
+	M80(1472)
+	M60(172)
+	M80(1536)
+	M60(176)
+	M80(1600)
+	M60(180)
+	M80(1664)
+	M60(184)
+	M80(1728)
+	M60(188)
+	M130(192, 64, 0)
+	M131(192, 128, 32)
+	M123(192, 196)
+	M81(1280)
+	M120(236)
+	M60(200)
+	M81(1344)
+	M60(204)
+	M81(1408)
+	M60(208)
+	M81(1472)
+	M60(212)
+	M81(1536)
+	M60(216)
+	M81(1600)
+	M60(220)
+	M81(1664)
+	M60(224)
+	M81(1728)
+	M60(228)
+	M132(192, 64, 0)
+	M133(192, 128, 32)
+	M123(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M80(1792)
+	M120(276)
+	M60(240)
+	M80(1856)
+	M60(244)
+	M80(1920)
+	M60(248)
+	M80(1984)
+	M60(252)
+	M80(2048)
+	M60(256)
+	M80(2112)
+	M60(260)
+	M80(2176)
+	M60(264)
+	M80(2240)
+	M60(268)
+	M134(192, 64, 0)
+	M135(192, 128, 32)
+	M123(272, 276)
+	M81(1792)
+	M120(316)
+	M60(280)
+	M81(1856)
+	M60(284)
+	M81(1920)
+	M60(288)
+	M81(1984)
+	M60(292)
+	M81(2048)
+	M60(296)
+	M81(2112)
+	M60(300)
+	M81(2176)
+	M60(304)
+	M81(2240)
+	M60(308)
+	M136(192, 64, 0)
+	M137(192, 128, 32)
+	M123(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M159()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -6818,264 +6547,229 @@ TEXT ·productQ4_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M71()
-	JMP start
-resume:
-	M72()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M118(256)
-	M160(36)
-	M74(0)
-	PREFETCHT0 0(AX)
-	M118(320)
-	M74(4)
-	M118(384)
-	M74(8)
-	PREFETCHT0 64(AX)
-	M118(448)
-	M74(12)
-	M118(512)
-	M74(16)
-	PREFETCHT0 128(AX)
-	M118(576)
-	M74(20)
-	M118(640)
-	M74(24)
-	PREFETCHT0 192(AX)
-	M118(704)
-	M74(28)
-	M120(64, 0)
-	M161(128, 32)
-	M162(32, 36)
-	PREFETCHT0 256(AX)
-	M123(256)
-	M160(76)
-	M74(40)
-	M123(320)
-	M74(44)
-	PREFETCHT0 320(AX)
-	M123(384)
-	M74(48)
-	M123(448)
-	M74(52)
-	PREFETCHT0 384(AX)
-	M123(512)
-	M74(56)
-	M123(576)
-	M74(60)
-	PREFETCHT0 448(AX)
-	M123(640)
-	M74(64)
-	PREFETCHT0 512(AX)
-	M123(704)
-	M74(68)
-	M124(64, 0)
-	M163(128, 32)
-	M162(72, 76)
-	M118(768)
-	M160(116)
-	M74(80)
-	PREFETCHT0 576(AX)
-	M118(832)
-	M74(84)
-	M118(896)
-	M74(88)
-	PREFETCHT0 640(AX)
-	M118(960)
-	M74(92)
-	M118(1024)
-	M74(96)
-	PREFETCHT0 704(AX)
-	M118(1088)
-	M74(100)
-	M118(1152)
-	M74(104)
-	PREFETCHT0 768(AX)
-	M118(1216)
-	M74(108)
-	M126(64, 0)
-	M164(128, 32)
-	M162(112, 116)
-	PREFETCHT0 832(AX)
-	M123(768)
-	M160(156)
-	M74(120)
-	M123(832)
-	M74(124)
-	PREFETCHT0 896(AX)
-	M123(896)
-	M74(128)
-	M123(960)
-	M74(132)
-	PREFETCHT0 960(AX)
-	M123(1024)
-	M74(136)
-	M123(1088)
-	M74(140)
-	PREFETCHT0 1024(AX)
-	M123(1152)
-	M74(144)
-	PREFETCHT0 1088(AX)
-	M123(1216)
-	M74(148)
-	M128(64, 0)
-	M165(128, 32)
-	M162(152, 156)
-	M118(1280)
-	M160(196)
-	M74(160)
-	PREFETCHT0 1152(AX)
-	M118(1344)
-	M74(164)
-	M118(1408)
-	M74(168)
-	PREFETCHT0 1216(AX)
-	M118(1472)
-	M74(172)
-	M118(1536)
-	M74(176)
-	PREFETCHT0 1280(AX)
-	M118(1600)
-	M74(180)
-	M118(1664)
-	M74(184)
-	PREFETCHT0 1344(AX)
-	M118(1728)
-	M74(188)
-	M130(192, 64, 0)
-	M166(192, 128, 32)
-	M162(192, 196)
-	PREFETCHT0 1408(AX)
-	M123(1280)
-	M160(236)
-	M74(200)
-	M123(1344)
-	M74(204)
-	PREFETCHT0 1472(AX)
-	M123(1408)
-	M74(208)
-	M123(1472)
-	M74(212)
-	PREFETCHT0 1536(AX)
-	M123(1536)
-	M74(216)
-	M123(1600)
-	M74(220)
-	PREFETCHT0 1600(AX)
-	M123(1664)
-	M74(224)
-	PREFETCHT0 1664(AX)
-	M123(1728)
-	M74(228)
-	M132(192, 64, 0)
-	M167(192, 128, 32)
-	M162(232, 236)
-	M118(1792)
-	M160(276)
-	M74(240)
-	PREFETCHT0 1728(AX)
-	M118(1856)
-	M74(244)
-	M118(1920)
-	M74(248)
-	PREFETCHT0 1792(AX)
-	M118(1984)
-	M74(252)
-	M118(2048)
-	M74(256)
-	PREFETCHT0 1856(AX)
-	M118(2112)
-	M74(260)
-	M118(2176)
-	M74(264)
-	PREFETCHT0 1920(AX)
-	M118(2240)
-	M74(268)
-	M134(192, 64, 0)
-	M168(192, 128, 32)
-	M162(272, 276)
-	PREFETCHT0 1984(AX)
-	M123(1792)
-	M160(316)
-	M74(280)
-	M123(1856)
-	M74(284)
-	PREFETCHT0 2048(AX)
-	M123(1920)
-	M74(288)
-	M123(1984)
-	M74(292)
-	PREFETCHT0 2112(AX)
-	M123(2048)
-	M74(296)
-	M123(2112)
-	M74(300)
-	PREFETCHT0 2176(AX)
-	M123(2176)
-	M74(304)
-	PREFETCHT0 2240(AX)
-	M123(2240)
-	M74(308)
-	M136(192, 64, 0)
-	M169(192, 128, 32)
-	M162(312, 316)
-	ADDQ $2304, AX
-	ADDQ $2304, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	M138(256)
+	M139(36)
+	M64(0)
+	M138(320)
+	M64(4)
+	M138(384)
+	M64(8)
+	M138(448)
+	M64(12)
+	M138(512)
+	M64(16)
+	M138(576)
+	M64(20)
+	M138(640)
+	M64(24)
+	M138(704)
+	M64(28)
+	M140(64, 0)
+	M141(128, 32)
+	M142(32, 36)
+	M143(256)
+	M139(76)
+	M64(40)
+	M143(320)
+	M64(44)
+	M143(384)
+	M64(48)
+	M143(448)
+	M64(52)
+	M143(512)
+	M64(56)
+	M143(576)
+	M64(60)
+	M143(640)
+	M64(64)
+	M143(704)
+	M64(68)
+	M144(64, 0)
+	M145(128, 32)
+	M142(72, 76)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	M138(768)
+	M139(116)
+	M64(80)
+	M138(832)
+	M64(84)
+	M138(896)
+	M64(88)
+	M138(960)
+	M64(92)
+	M138(1024)
+	M64(96)
+	M138(1088)
+	M64(100)
+	M138(1152)
+	M64(104)
+	M138(1216)
+	M64(108)
+	M146(64, 0)
+	M147(128, 32)
+	M142(112, 116)
+	M143(768)
+	M139(156)
+	M64(120)
+	M143(832)
+	M64(124)
+	M143(896)
+	M64(128)
+	M143(960)
+	M64(132)
+	M143(1024)
+	M64(136)
+	M143(1088)
+	M64(140)
+	M143(1152)
+	M64(144)
+	M143(1216)
+	M64(148)
+	M148(64, 0)
+	M149(128, 32)
+	M142(152, 156)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	M138(1280)
+	M139(196)
+	M64(160)
+	M138(1344)
+	M64(164)
+	M138(1408)
+	M64(168)
+	M138(1472)
+	M64(172)
+	M138(1536)
+	M64(176)
+	M138(1600)
+	M64(180)
+	M138(1664)
+	M64(184)
+	M138(1728)
+	M64(188)
+	M150(192, 64, 0)
+	M151(192, 128, 32)
+	M142(192, 196)
+	M143(1280)
+	M139(236)
+	M64(200)
+	M143(1344)
+	M64(204)
+	M143(1408)
+	M64(208)
+	M143(1472)
+	M64(212)
+	M143(1536)
+	M64(216)
+	M143(1600)
+	M64(220)
+	M143(1664)
+	M64(224)
+	M143(1728)
+	M64(228)
+	M152(192, 64, 0)
+	M153(192, 128, 32)
+	M142(232, 236)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	M138(1792)
+	M139(276)
+	M64(240)
+	M138(1856)
+	M64(244)
+	M138(1920)
+	M64(248)
+	M138(1984)
+	M64(252)
+	M138(2048)
+	M64(256)
+	M138(2112)
+	M64(260)
+	M138(2176)
+	M64(264)
+	M138(2240)
+	M64(268)
+	M154(192, 64, 0)
+	M155(192, 128, 32)
+	M142(272, 276)
+	M143(1792)
+	M139(316)
+	M64(280)
+	M143(1856)
+	M64(284)
+	M143(1920)
+	M64(288)
+	M143(1984)
+	M64(292)
+	M143(2048)
+	M64(296)
+	M143(2112)
+	M64(300)
+	M143(2176)
+	M64(304)
+	M143(2240)
+	M64(308)
+	M156(192, 64, 0)
+	M157(192, 128, 32)
+	M142(312, 316)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $2304, DI
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M76()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -7090,202 +6784,202 @@ TEXT ·unpackQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M170(256)
-	M78(0)
 	PREFETCHT0 0(AX)
-	M170(320)
-	M78(64)
-	M170(384)
-	M78(128)
 	PREFETCHT0 64(AX)
-	M170(448)
-	M78(192)
-	M170(512)
-	M78(256)
 	PREFETCHT0 128(AX)
-	M170(576)
-	M78(320)
-	M170(640)
-	M78(384)
 	PREFETCHT0 192(AX)
-	M170(704)
-	M78(448)
-	M171(64, 0)
-	M172(128, 32)
-	M78(512)
-	M173(576)
+	M74(256)
+	M67(0)
+	M74(320)
+	M67(64)
+	M74(384)
+	M67(128)
+	M74(448)
+	M67(192)
+	M74(512)
+	M67(256)
+	M74(576)
+	M67(320)
+	M74(640)
+	M67(384)
+	M74(704)
+	M67(448)
+	M158(64, 0)
+	M159(128, 32)
+	M67(512)
+	M160(576)
 	PREFETCHT0 256(AX)
-	M174(256)
-	M78(640)
-	M174(320)
-	M78(704)
 	PREFETCHT0 320(AX)
-	M174(384)
-	M78(768)
-	M174(448)
-	M78(832)
 	PREFETCHT0 384(AX)
-	M174(512)
-	M78(896)
-	M174(576)
-	M78(960)
 	PREFETCHT0 448(AX)
-	M174(640)
-	M78(1024)
 	PREFETCHT0 512(AX)
-	M174(704)
-	M78(1088)
-	M175(64, 0)
-	M176(128, 32)
-	M78(1152)
-	M173(1216)
-	M170(768)
-	M78(1280)
+	M75(256)
+	M67(640)
+	M75(320)
+	M67(704)
+	M75(384)
+	M67(768)
+	M75(448)
+	M67(832)
+	M75(512)
+	M67(896)
+	M75(576)
+	M67(960)
+	M75(640)
+	M67(1024)
+	M75(704)
+	M67(1088)
+	M161(64, 0)
+	M162(128, 32)
+	M67(1152)
+	M160(1216)
 	PREFETCHT0 576(AX)
-	M170(832)
-	M78(1344)
-	M170(896)
-	M78(1408)
 	PREFETCHT0 640(AX)
-	M170(960)
-	M78(1472)
-	M170(1024)
-	M78(1536)
 	PREFETCHT0 704(AX)
-	M170(1088)
-	M78(1600)
-	M170(1152)
-	M78(1664)
 	PREFETCHT0 768(AX)
-	M170(1216)
-	M78(1728)
-	M177(64, 0)
-	M178(128, 32)
-	M78(1792)
-	M173(1856)
+	M74(768)
+	M67(1280)
+	M74(832)
+	M67(1344)
+	M74(896)
+	M67(1408)
+	M74(960)
+	M67(1472)
+	M74(1024)
+	M67(1536)
+	M74(1088)
+	M67(1600)
+	M74(1152)
+	M67(1664)
+	M74(1216)
+	M67(1728)
+	M163(64, 0)
+	M164(128, 32)
+	M67(1792)
+	M160(1856)
 	PREFETCHT0 832(AX)
-	M174(768)
-	M78(1920)
-	M174(832)
-	M78(1984)
 	PREFETCHT0 896(AX)
-	M174(896)
-	M78(2048)
-	M174(960)
-	M78(2112)
 	PREFETCHT0 960(AX)
-	M174(1024)
-	M78(2176)
-	M174(1088)
-	M78(2240)
 	PREFETCHT0 1024(AX)
-	M174(1152)
-	M78(2304)
 	PREFETCHT0 1088(AX)
-	M174(1216)
-	M78(2368)
-	M179(64, 0)
-	M180(128, 32)
-	M78(2432)
-	M173(2496)
-	M170(1280)
-	M78(2560)
+	M75(768)
+	M67(1920)
+	M75(832)
+	M67(1984)
+	M75(896)
+	M67(2048)
+	M75(960)
+	M67(2112)
+	M75(1024)
+	M67(2176)
+	M75(1088)
+	M67(2240)
+	M75(1152)
+	M67(2304)
+	M75(1216)
+	M67(2368)
+	M165(64, 0)
+	M166(128, 32)
+	M67(2432)
+	M160(2496)
 	PREFETCHT0 1152(AX)
-	M170(1344)
-	M78(2624)
-	M170(1408)
-	M78(2688)
 	PREFETCHT0 1216(AX)
-	M170(1472)
-	M78(2752)
-	M170(1536)
-	M78(2816)
 	PREFETCHT0 1280(AX)
-	M170(1600)
-	M78(2880)
-	M170(1664)
-	M78(2944)
 	PREFETCHT0 1344(AX)
-	M170(1728)
-	M78(3008)
-	M181(192, 64, 0)
-	M182(192, 128, 32)
-	M78(3072)
-	M173(3136)
+	M74(1280)
+	M67(2560)
+	M74(1344)
+	M67(2624)
+	M74(1408)
+	M67(2688)
+	M74(1472)
+	M67(2752)
+	M74(1536)
+	M67(2816)
+	M74(1600)
+	M67(2880)
+	M74(1664)
+	M67(2944)
+	M74(1728)
+	M67(3008)
+	M167(192, 64, 0)
+	M168(192, 128, 32)
+	M67(3072)
+	M160(3136)
 	PREFETCHT0 1408(AX)
-	M174(1280)
-	M78(3200)
-	M174(1344)
-	M78(3264)
 	PREFETCHT0 1472(AX)
-	M174(1408)
-	M78(3328)
-	M174(1472)
-	M78(3392)
 	PREFETCHT0 1536(AX)
-	M174(1536)
-	M78(3456)
-	M174(1600)
-	M78(3520)
 	PREFETCHT0 1600(AX)
-	M174(1664)
-	M78(3584)
 	PREFETCHT0 1664(AX)
-	M174(1728)
-	M78(3648)
-	M183(192, 64, 0)
-	M184(192, 128, 32)
-	M78(3712)
-	M173(3776)
-	M170(1792)
-	M78(3840)
+	M75(1280)
+	M67(3200)
+	M75(1344)
+	M67(3264)
+	M75(1408)
+	M67(3328)
+	M75(1472)
+	M67(3392)
+	M75(1536)
+	M67(3456)
+	M75(1600)
+	M67(3520)
+	M75(1664)
+	M67(3584)
+	M75(1728)
+	M67(3648)
+	M169(192, 64, 0)
+	M170(192, 128, 32)
+	M67(3712)
+	M160(3776)
 	PREFETCHT0 1728(AX)
-	M170(1856)
-	M78(3904)
-	M170(1920)
-	M78(3968)
 	PREFETCHT0 1792(AX)
-	M170(1984)
-	M78(4032)
-	M170(2048)
-	M78(4096)
 	PREFETCHT0 1856(AX)
-	M170(2112)
-	M78(4160)
-	M170(2176)
-	M78(4224)
 	PREFETCHT0 1920(AX)
-	M170(2240)
-	M78(4288)
-	M185(192, 64, 0)
-	M186(192, 128, 32)
-	M78(4352)
-	M173(4416)
+	M74(1792)
+	M67(3840)
+	M74(1856)
+	M67(3904)
+	M74(1920)
+	M67(3968)
+	M74(1984)
+	M67(4032)
+	M74(2048)
+	M67(4096)
+	M74(2112)
+	M67(4160)
+	M74(2176)
+	M67(4224)
+	M74(2240)
+	M67(4288)
+	M171(192, 64, 0)
+	M172(192, 128, 32)
+	M67(4352)
+	M160(4416)
 	PREFETCHT0 1984(AX)
-	M174(1792)
-	M78(4480)
-	M174(1856)
-	M78(4544)
 	PREFETCHT0 2048(AX)
-	M174(1920)
-	M78(4608)
-	M174(1984)
-	M78(4672)
 	PREFETCHT0 2112(AX)
-	M174(2048)
-	M78(4736)
-	M174(2112)
-	M78(4800)
 	PREFETCHT0 2176(AX)
-	M174(2176)
-	M78(4864)
 	PREFETCHT0 2240(AX)
-	M174(2240)
-	M78(4928)
-	M187(192, 64, 0)
-	M188(192, 128, 32)
-	M78(4992)
-	M173(5056)
+	M75(1792)
+	M67(4480)
+	M75(1856)
+	M67(4544)
+	M75(1920)
+	M67(4608)
+	M75(1984)
+	M67(4672)
+	M75(2048)
+	M67(4736)
+	M75(2112)
+	M67(4800)
+	M75(2176)
+	M67(4864)
+	M75(2240)
+	M67(4928)
+	M173(192, 64, 0)
+	M174(192, 128, 32)
+	M67(4992)
+	M160(5056)
 	ADDQ $2304, SI
 	ADDQ $2304, AX
 	ADDQ $5120, DI
@@ -7357,10 +7051,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M79()
+	M68()
 	JMP start
 resume:
-	M80()
+	M69()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -7371,39 +7065,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M189(36)
-	M82(0)
+	M175(36)
+	M71(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M82(4)
+	M71(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M82(8)
+	M71(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M82(12)
+	M71(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M82(16)
+	M71(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M82(20)
+	M71(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M82(24)
+	M71(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M82(28)
+	M71(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M190(32, 36)
+	M176(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M84()
+	M73()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7445,6 +7139,286 @@ block:
 
 TEXT ·productQ6_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y6
+	VMOVUPS constants<>+480(SB), Y7
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M177(0, 2048)
+	M50(36)
+	M51(0)
+	M177(64, 2112)
+	M51(4)
+	M177(128, 2176)
+	M51(8)
+	M177(192, 2240)
+	M51(12)
+	M178(3072, 3328)
+	M53(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M177(256, 2304)
+	M50(40)
+	M51(16)
+	M177(320, 2368)
+	M51(20)
+	M177(384, 2432)
+	M51(24)
+	M177(448, 2496)
+	M51(28)
+	M179(3072, 3328)
+	M53(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M180(512, 2048)
+	M50(80)
+	M51(44)
+	M180(576, 2112)
+	M51(48)
+	M180(640, 2176)
+	M51(52)
+	M180(704, 2240)
+	M51(56)
+	M181(3072, 3328)
+	M53(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M180(768, 2304)
+	M50(84)
+	M51(60)
+	M180(832, 2368)
+	M51(64)
+	M180(896, 2432)
+	M51(68)
+	M180(960, 2496)
+	M51(72)
+	M182(3072, 3328)
+	M53(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M183(0, 2048)
+	M50(124)
+	M51(88)
+	M183(64, 2112)
+	M51(92)
+	M183(128, 2176)
+	M51(96)
+	M183(192, 2240)
+	M51(100)
+	M178(3136, 3328)
+	M53(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M183(256, 2304)
+	M50(128)
+	M51(104)
+	M183(320, 2368)
+	M51(108)
+	M183(384, 2432)
+	M51(112)
+	M183(448, 2496)
+	M51(116)
+	M179(3136, 3328)
+	M53(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M184(512, 2048)
+	M50(168)
+	M51(132)
+	M184(576, 2112)
+	M51(136)
+	M184(640, 2176)
+	M51(140)
+	M184(704, 2240)
+	M51(144)
+	M181(3136, 3328)
+	M53(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M184(768, 2304)
+	M50(172)
+	M51(148)
+	M184(832, 2368)
+	M51(152)
+	M184(896, 2432)
+	M51(156)
+	M184(960, 2496)
+	M51(160)
+	M182(3136, 3328)
+	M53(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M177(1024, 2560)
+	M50(212)
+	M51(176)
+	M177(1088, 2624)
+	M51(180)
+	M177(1152, 2688)
+	M51(184)
+	M177(1216, 2752)
+	M51(188)
+	M178(3200, 3328)
+	M53(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M177(1280, 2816)
+	M50(216)
+	M51(192)
+	M177(1344, 2880)
+	M51(196)
+	M177(1408, 2944)
+	M51(200)
+	M177(1472, 3008)
+	M51(204)
+	M179(3200, 3328)
+	M53(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M180(1536, 2560)
+	M50(256)
+	M51(220)
+	M180(1600, 2624)
+	M51(224)
+	M180(1664, 2688)
+	M51(228)
+	M180(1728, 2752)
+	M51(232)
+	M181(3200, 3328)
+	M53(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M180(1792, 2816)
+	M50(260)
+	M51(236)
+	M180(1856, 2880)
+	M51(240)
+	M180(1920, 2944)
+	M51(244)
+	M180(1984, 3008)
+	M51(248)
+	M182(3200, 3328)
+	M53(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M183(1024, 2560)
+	M50(300)
+	M51(264)
+	M183(1088, 2624)
+	M51(268)
+	M183(1152, 2688)
+	M51(272)
+	M183(1216, 2752)
+	M51(276)
+	M178(3264, 3328)
+	M53(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M183(1280, 2816)
+	M50(304)
+	M51(280)
+	M183(1344, 2880)
+	M51(284)
+	M183(1408, 2944)
+	M51(288)
+	M183(1472, 3008)
+	M51(292)
+	M179(3264, 3328)
+	M53(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M184(1536, 2560)
+	M50(344)
+	M51(308)
+	M184(1600, 2624)
+	M51(312)
+	M184(1664, 2688)
+	M51(316)
+	M184(1728, 2752)
+	M51(320)
+	M181(3264, 3328)
+	M53(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M184(1792, 2816)
+	M50(348)
+	M51(324)
+	M184(1856, 2880)
+	M51(328)
+	M184(1920, 2944)
+	M51(332)
+	M184(1984, 3008)
+	M51(336)
+	M182(3264, 3328)
+	M53(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
+	ADDQ $352, DX
+	DECQ CX
+	JNZ block
+	VZEROUPPER
+	RET
+
+TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y8
 	VMOVUPS constants<>+480(SB), Y9
 	MOVQ call_inRows(BX), DI
@@ -7452,841 +7426,578 @@ TEXT ·productQ6_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M49()
-	JMP start
-resume:
-	M50()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M191(0, 2048)
-	M52(36)
-	M53(0)
-	PREFETCHT0 0(AX)
-	M191(64, 2112)
-	M53(4)
-	PREFETCHT0 64(AX)
-	M191(128, 2176)
-	M53(8)
-	PREFETCHT0 128(AX)
-	M191(192, 2240)
-	M53(12)
-	M192(3072, 3328)
-	M55(32, 36)
-	PREFETCHT0 192(AX)
-	M191(256, 2304)
-	M52(40)
-	M53(16)
-	M191(320, 2368)
-	M53(20)
-	PREFETCHT0 256(AX)
-	M191(384, 2432)
-	M53(24)
-	PREFETCHT0 320(AX)
-	M191(448, 2496)
-	M53(28)
-	M193(3072, 3328)
-	M55(32, 40)
-	PREFETCHT0 384(AX)
-	M194(512, 2048)
-	M52(80)
-	M53(44)
-	PREFETCHT0 448(AX)
-	M194(576, 2112)
-	M53(48)
-	PREFETCHT0 512(AX)
-	M194(640, 2176)
-	M53(52)
-	M194(704, 2240)
-	M53(56)
-	M195(3072, 3328)
-	M55(76, 80)
-	PREFETCHT0 576(AX)
-	M194(768, 2304)
-	M52(84)
-	M53(60)
-	PREFETCHT0 640(AX)
-	M194(832, 2368)
-	M53(64)
-	PREFETCHT0 704(AX)
-	M194(896, 2432)
-	M53(68)
-	PREFETCHT0 768(AX)
-	M194(960, 2496)
-	M53(72)
-	M196(3072, 3328)
-	M55(76, 84)
-	PREFETCHT0 832(AX)
-	M197(0, 2048)
-	M52(124)
-	M53(88)
-	M197(64, 2112)
-	M53(92)
-	PREFETCHT0 896(AX)
-	M197(128, 2176)
-	M53(96)
-	PREFETCHT0 960(AX)
-	M197(192, 2240)
-	M53(100)
-	M192(3136, 3328)
-	M55(120, 124)
-	PREFETCHT0 1024(AX)
-	M197(256, 2304)
-	M52(128)
-	M53(104)
-	PREFETCHT0 1088(AX)
-	M197(320, 2368)
-	M53(108)
-	PREFETCHT0 1152(AX)
-	M197(384, 2432)
-	M53(112)
-	M197(448, 2496)
-	M53(116)
-	M193(3136, 3328)
-	M55(120, 128)
-	PREFETCHT0 1216(AX)
-	M198(512, 2048)
-	M52(168)
-	M53(132)
-	PREFETCHT0 1280(AX)
-	M198(576, 2112)
-	M53(136)
-	PREFETCHT0 1344(AX)
-	M198(640, 2176)
-	M53(140)
-	PREFETCHT0 1408(AX)
-	M198(704, 2240)
-	M53(144)
-	M195(3136, 3328)
-	M55(164, 168)
-	PREFETCHT0 1472(AX)
-	M198(768, 2304)
-	M52(172)
-	M53(148)
-	M198(832, 2368)
-	M53(152)
-	PREFETCHT0 1536(AX)
-	M198(896, 2432)
-	M53(156)
-	PREFETCHT0 1600(AX)
-	M198(960, 2496)
-	M53(160)
-	M196(3136, 3328)
-	M55(164, 172)
-	PREFETCHT0 1664(AX)
-	M191(1024, 2560)
-	M52(212)
-	M53(176)
-	PREFETCHT0 1728(AX)
-	M191(1088, 2624)
-	M53(180)
-	M191(1152, 2688)
-	M53(184)
-	PREFETCHT0 1792(AX)
-	M191(1216, 2752)
-	M53(188)
-	M192(3200, 3328)
-	M55(208, 212)
-	PREFETCHT0 1856(AX)
-	M191(1280, 2816)
-	M52(216)
-	M53(192)
-	PREFETCHT0 1920(AX)
-	M191(1344, 2880)
-	M53(196)
-	PREFETCHT0 1984(AX)
-	M191(1408, 2944)
-	M53(200)
-	PREFETCHT0 2048(AX)
-	M191(1472, 3008)
-	M53(204)
-	M193(3200, 3328)
-	M55(208, 216)
-	M194(1536, 2560)
-	M52(256)
-	M53(220)
-	PREFETCHT0 2112(AX)
-	M194(1600, 2624)
-	M53(224)
-	PREFETCHT0 2176(AX)
-	M194(1664, 2688)
-	M53(228)
-	PREFETCHT0 2240(AX)
-	M194(1728, 2752)
-	M53(232)
-	M195(3200, 3328)
-	M55(252, 256)
-	PREFETCHT0 2304(AX)
-	M194(1792, 2816)
-	M52(260)
-	M53(236)
-	PREFETCHT0 2368(AX)
-	M194(1856, 2880)
-	M53(240)
-	M194(1920, 2944)
-	M53(244)
-	PREFETCHT0 2432(AX)
-	M194(1984, 3008)
-	M53(248)
-	M196(3200, 3328)
-	M55(252, 260)
-	PREFETCHT0 2496(AX)
-	M197(1024, 2560)
-	M52(300)
-	M53(264)
-	PREFETCHT0 2560(AX)
-	M197(1088, 2624)
-	M53(268)
-	PREFETCHT0 2624(AX)
-	M197(1152, 2688)
-	M53(272)
-	PREFETCHT0 2688(AX)
-	M197(1216, 2752)
-	M53(276)
-	M192(3264, 3328)
-	M55(296, 300)
-	M197(1280, 2816)
-	M52(304)
-	M53(280)
-	PREFETCHT0 2752(AX)
-	M197(1344, 2880)
-	M53(284)
-	PREFETCHT0 2816(AX)
-	M197(1408, 2944)
-	M53(288)
-	PREFETCHT0 2880(AX)
-	M197(1472, 3008)
-	M53(292)
-	M193(3264, 3328)
-	M55(296, 304)
-	PREFETCHT0 2944(AX)
-	M198(1536, 2560)
-	M52(344)
-	M53(308)
-	PREFETCHT0 3008(AX)
-	M198(1600, 2624)
-	M53(312)
-	M198(1664, 2688)
-	M53(316)
-	PREFETCHT0 3072(AX)
-	M198(1728, 2752)
-	M53(320)
-	M195(3264, 3328)
-	M55(340, 344)
-	PREFETCHT0 3136(AX)
-	M198(1792, 2816)
-	M52(348)
-	M53(324)
-	PREFETCHT0 3200(AX)
-	M198(1856, 2880)
-	M53(328)
-	PREFETCHT0 3264(AX)
-	M198(1920, 2944)
-	M53(332)
-	PREFETCHT0 3328(AX)
-	M198(1984, 3008)
-	M53(336)
-	M196(3264, 3328)
-	M55(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
-	ADDQ $352, DX
-	DECQ CX
-	JNZ block
-	ADDQ DI, call_tile(BX)
-	M56()
-	ADDQ $64, call_outs(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	VZEROUPPER
-	RET
-
-TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
-	VMOVUPS constants<>+480(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M57()
-	JMP start
-resume:
-	M58()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M199(0, 2048)
-	M60(36)
-	M61(0)
-	PREFETCHT0 0(AX)
-	M199(64, 2112)
-	M61(4)
-	PREFETCHT0 64(AX)
-	M199(128, 2176)
-	M61(8)
-	PREFETCHT0 128(AX)
-	M199(192, 2240)
-	M61(12)
-	M192(3072, 3328)
-	M62(32, 36)
-	PREFETCHT0 192(AX)
-	M199(256, 2304)
-	M60(40)
-	M61(16)
-	M199(320, 2368)
-	M61(20)
-	PREFETCHT0 256(AX)
-	M199(384, 2432)
-	M61(24)
-	PREFETCHT0 320(AX)
-	M199(448, 2496)
-	M61(28)
-	M193(3072, 3328)
-	M62(32, 40)
-	PREFETCHT0 384(AX)
-	M200(512, 2048)
-	M60(80)
-	M61(44)
-	PREFETCHT0 448(AX)
-	M200(576, 2112)
-	M61(48)
-	PREFETCHT0 512(AX)
-	M200(640, 2176)
-	M61(52)
-	M200(704, 2240)
-	M61(56)
-	M195(3072, 3328)
-	M62(76, 80)
-	PREFETCHT0 576(AX)
-	M200(768, 2304)
-	M60(84)
-	M61(60)
-	PREFETCHT0 640(AX)
-	M200(832, 2368)
-	M61(64)
-	PREFETCHT0 704(AX)
-	M200(896, 2432)
-	M61(68)
-	PREFETCHT0 768(AX)
-	M200(960, 2496)
-	M61(72)
-	M196(3072, 3328)
-	M62(76, 84)
-	PREFETCHT0 832(AX)
-	M201(0, 2048)
-	M60(124)
-	M61(88)
-	M201(64, 2112)
-	M61(92)
-	PREFETCHT0 896(AX)
-	M201(128, 2176)
-	M61(96)
-	PREFETCHT0 960(AX)
-	M201(192, 2240)
-	M61(100)
-	M192(3136, 3328)
-	M62(120, 124)
-	PREFETCHT0 1024(AX)
-	M201(256, 2304)
-	M60(128)
-	M61(104)
-	PREFETCHT0 1088(AX)
-	M201(320, 2368)
-	M61(108)
-	PREFETCHT0 1152(AX)
-	M201(384, 2432)
-	M61(112)
-	M201(448, 2496)
-	M61(116)
-	M193(3136, 3328)
-	M62(120, 128)
-	PREFETCHT0 1216(AX)
-	M202(512, 2048)
-	M60(168)
-	M61(132)
-	PREFETCHT0 1280(AX)
-	M202(576, 2112)
-	M61(136)
-	PREFETCHT0 1344(AX)
-	M202(640, 2176)
-	M61(140)
-	PREFETCHT0 1408(AX)
-	M202(704, 2240)
-	M61(144)
-	M195(3136, 3328)
-	M62(164, 168)
-	PREFETCHT0 1472(AX)
-	M202(768, 2304)
-	M60(172)
-	M61(148)
-	M202(832, 2368)
-	M61(152)
-	PREFETCHT0 1536(AX)
-	M202(896, 2432)
-	M61(156)
-	PREFETCHT0 1600(AX)
-	M202(960, 2496)
-	M61(160)
-	M196(3136, 3328)
-	M62(164, 172)
-	PREFETCHT0 1664(AX)
-	M199(1024, 2560)
-	M60(212)
-	M61(176)
-	PREFETCHT0 1728(AX)
-	M199(1088, 2624)
-	M61(180)
-	M199(1152, 2688)
-	M61(184)
-	PREFETCHT0 1792(AX)
-	M199(1216, 2752)
-	M61(188)
-	M192(3200, 3328)
-	M62(208, 212)
-	PREFETCHT0 1856(AX)
-	M199(1280, 2816)
-	M60(216)
-	M61(192)
-	PREFETCHT0 1920(AX)
-	M199(1344, 2880)
-	M61(196)
-	PREFETCHT0 1984(AX)
-	M199(1408, 2944)
-	M61(200)
-	PREFETCHT0 2048(AX)
-	M199(1472, 3008)
-	M61(204)
-	M193(3200, 3328)
-	M62(208, 216)
-	M200(1536, 2560)
-	M60(256)
-	M61(220)
-	PREFETCHT0 2112(AX)
-	M200(1600, 2624)
-	M61(224)
-	PREFETCHT0 2176(AX)
-	M200(1664, 2688)
-	M61(228)
-	PREFETCHT0 2240(AX)
-	M200(1728, 2752)
-	M61(232)
-	M195(3200, 3328)
-	M62(252, 256)
-	PREFETCHT0 2304(AX)
-	M200(1792, 2816)
-	M60(260)
-	M61(236)
-	PREFETCHT0 2368(AX)
-	M200(1856, 2880)
-	M61(240)
-	M200(1920, 2944)
-	M61(244)
-	PREFETCHT0 2432(AX)
-	M200(1984, 3008)
-	M61(248)
-	M196(3200, 3328)
-	M62(252, 260)
-	PREFETCHT0 2496(AX)
-	M201(1024, 2560)
-	M60(300)
-	M61(264)
-	PREFETCHT0 2560(AX)
-	M201(1088, 2624)
-	M61(268)
-	PREFETCHT0 2624(AX)
-	M201(1152, 2688)
-	M61(272)
-	PREFETCHT0 2688(AX)
-	M201(1216, 2752)
-	M61(276)
-	M192(3264, 3328)
-	M62(296, 300)
-	M201(1280, 2816)
-	M60(304)
-	M61(280)
-	PREFETCHT0 2752(AX)
-	M201(1344, 2880)
-	M61(284)
-	PREFETCHT0 2816(AX)
-	M201(1408, 2944)
-	M61(288)
-	PREFETCHT0 2880(AX)
-	M201(1472, 3008)
-	M61(292)
-	M193(3264, 3328)
-	M62(296, 304)
-	PREFETCHT0 2944(AX)
-	M202(1536, 2560)
-	M60(344)
-	M61(308)
-	PREFETCHT0 3008(AX)
-	M202(1600, 2624)
-	M61(312)
-	M202(1664, 2688)
-	M61(316)
-	PREFETCHT0 3072(AX)
-	M202(1728, 2752)
-	M61(320)
-	M195(3264, 3328)
-	M62(340, 344)
-	PREFETCHT0 3136(AX)
-	M202(1792, 2816)
-	M60(348)
-	M61(324)
-	PREFETCHT0 3200(AX)
-	M202(1856, 2880)
-	M61(328)
-	PREFETCHT0 3264(AX)
-	M202(1920, 2944)
-	M61(332)
-	PREFETCHT0 3328(AX)
-	M202(1984, 3008)
-	M61(336)
-	M196(3264, 3328)
-	M62(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M185(0, 2048)
+	M55(36)
+	M56(0)
+	M185(64, 2112)
+	M56(4)
+	M185(128, 2176)
+	M56(8)
+	M185(192, 2240)
+	M56(12)
+	M178(3072, 3328)
+	M57(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M185(256, 2304)
+	M55(40)
+	M56(16)
+	M185(320, 2368)
+	M56(20)
+	M185(384, 2432)
+	M56(24)
+	M185(448, 2496)
+	M56(28)
+	M179(3072, 3328)
+	M57(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M186(512, 2048)
+	M55(80)
+	M56(44)
+	M186(576, 2112)
+	M56(48)
+	M186(640, 2176)
+	M56(52)
+	M186(704, 2240)
+	M56(56)
+	M181(3072, 3328)
+	M57(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M186(768, 2304)
+	M55(84)
+	M56(60)
+	M186(832, 2368)
+	M56(64)
+	M186(896, 2432)
+	M56(68)
+	M186(960, 2496)
+	M56(72)
+	M182(3072, 3328)
+	M57(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M187(0, 2048)
+	M55(124)
+	M56(88)
+	M187(64, 2112)
+	M56(92)
+	M187(128, 2176)
+	M56(96)
+	M187(192, 2240)
+	M56(100)
+	M178(3136, 3328)
+	M57(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M187(256, 2304)
+	M55(128)
+	M56(104)
+	M187(320, 2368)
+	M56(108)
+	M187(384, 2432)
+	M56(112)
+	M187(448, 2496)
+	M56(116)
+	M179(3136, 3328)
+	M57(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M188(512, 2048)
+	M55(168)
+	M56(132)
+	M188(576, 2112)
+	M56(136)
+	M188(640, 2176)
+	M56(140)
+	M188(704, 2240)
+	M56(144)
+	M181(3136, 3328)
+	M57(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M188(768, 2304)
+	M55(172)
+	M56(148)
+	M188(832, 2368)
+	M56(152)
+	M188(896, 2432)
+	M56(156)
+	M188(960, 2496)
+	M56(160)
+	M182(3136, 3328)
+	M57(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M185(1024, 2560)
+	M55(212)
+	M56(176)
+	M185(1088, 2624)
+	M56(180)
+	M185(1152, 2688)
+	M56(184)
+	M185(1216, 2752)
+	M56(188)
+	M178(3200, 3328)
+	M57(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M185(1280, 2816)
+	M55(216)
+	M56(192)
+	M185(1344, 2880)
+	M56(196)
+	M185(1408, 2944)
+	M56(200)
+	M185(1472, 3008)
+	M56(204)
+	M179(3200, 3328)
+	M57(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M186(1536, 2560)
+	M55(256)
+	M56(220)
+	M186(1600, 2624)
+	M56(224)
+	M186(1664, 2688)
+	M56(228)
+	M186(1728, 2752)
+	M56(232)
+	M181(3200, 3328)
+	M57(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M186(1792, 2816)
+	M55(260)
+	M56(236)
+	M186(1856, 2880)
+	M56(240)
+	M186(1920, 2944)
+	M56(244)
+	M186(1984, 3008)
+	M56(248)
+	M182(3200, 3328)
+	M57(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M187(1024, 2560)
+	M55(300)
+	M56(264)
+	M187(1088, 2624)
+	M56(268)
+	M187(1152, 2688)
+	M56(272)
+	M187(1216, 2752)
+	M56(276)
+	M178(3264, 3328)
+	M57(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M187(1280, 2816)
+	M55(304)
+	M56(280)
+	M187(1344, 2880)
+	M56(284)
+	M187(1408, 2944)
+	M56(288)
+	M187(1472, 3008)
+	M56(292)
+	M179(3264, 3328)
+	M57(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M188(1536, 2560)
+	M55(344)
+	M56(308)
+	M188(1600, 2624)
+	M56(312)
+	M188(1664, 2688)
+	M56(316)
+	M188(1728, 2752)
+	M56(320)
+	M181(3264, 3328)
+	M57(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M188(1792, 2816)
+	M55(348)
+	M56(324)
+	M188(1856, 2880)
+	M56(328)
+	M188(1920, 2944)
+	M56(332)
+	M188(1984, 3008)
+	M56(336)
+	M182(3264, 3328)
+	M57(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M63()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
 TEXT ·productQ6_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y10
+	VMOVUPS constants<>+480(SB), Y11
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M64()
-	JMP start
-resume:
-	M65()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M203(0, 2048)
-	M67(36)
-	M68(0)
-	PREFETCHT0 0(AX)
-	M203(64, 2112)
-	M68(4)
-	PREFETCHT0 64(AX)
-	M203(128, 2176)
-	M68(8)
-	PREFETCHT0 128(AX)
-	M203(192, 2240)
-	M68(12)
-	M192(3072, 3328)
-	M69(32, 36)
-	PREFETCHT0 192(AX)
-	M203(256, 2304)
-	M67(40)
-	M68(16)
-	M203(320, 2368)
-	M68(20)
-	PREFETCHT0 256(AX)
-	M203(384, 2432)
-	M68(24)
-	PREFETCHT0 320(AX)
-	M203(448, 2496)
-	M68(28)
-	M193(3072, 3328)
-	M69(32, 40)
-	PREFETCHT0 384(AX)
-	M204(512, 2048)
-	M67(80)
-	M68(44)
-	PREFETCHT0 448(AX)
-	M204(576, 2112)
-	M68(48)
-	PREFETCHT0 512(AX)
-	M204(640, 2176)
-	M68(52)
-	M204(704, 2240)
-	M68(56)
-	M195(3072, 3328)
-	M69(76, 80)
-	PREFETCHT0 576(AX)
-	M204(768, 2304)
-	M67(84)
-	M68(60)
-	PREFETCHT0 640(AX)
-	M204(832, 2368)
-	M68(64)
-	PREFETCHT0 704(AX)
-	M204(896, 2432)
-	M68(68)
-	PREFETCHT0 768(AX)
-	M204(960, 2496)
-	M68(72)
-	M196(3072, 3328)
-	M69(76, 84)
-	PREFETCHT0 832(AX)
-	M205(0, 2048)
-	M67(124)
-	M68(88)
-	M205(64, 2112)
-	M68(92)
-	PREFETCHT0 896(AX)
-	M205(128, 2176)
-	M68(96)
-	PREFETCHT0 960(AX)
-	M205(192, 2240)
-	M68(100)
-	M192(3136, 3328)
-	M69(120, 124)
-	PREFETCHT0 1024(AX)
-	M205(256, 2304)
-	M67(128)
-	M68(104)
-	PREFETCHT0 1088(AX)
-	M205(320, 2368)
-	M68(108)
-	PREFETCHT0 1152(AX)
-	M205(384, 2432)
-	M68(112)
-	M205(448, 2496)
-	M68(116)
-	M193(3136, 3328)
-	M69(120, 128)
-	PREFETCHT0 1216(AX)
-	M206(512, 2048)
-	M67(168)
-	M68(132)
-	PREFETCHT0 1280(AX)
-	M206(576, 2112)
-	M68(136)
-	PREFETCHT0 1344(AX)
-	M206(640, 2176)
-	M68(140)
-	PREFETCHT0 1408(AX)
-	M206(704, 2240)
-	M68(144)
-	M195(3136, 3328)
-	M69(164, 168)
-	PREFETCHT0 1472(AX)
-	M206(768, 2304)
-	M67(172)
-	M68(148)
-	M206(832, 2368)
-	M68(152)
-	PREFETCHT0 1536(AX)
-	M206(896, 2432)
-	M68(156)
-	PREFETCHT0 1600(AX)
-	M206(960, 2496)
-	M68(160)
-	M196(3136, 3328)
-	M69(164, 172)
-	PREFETCHT0 1664(AX)
-	M203(1024, 2560)
-	M67(212)
-	M68(176)
-	PREFETCHT0 1728(AX)
-	M203(1088, 2624)
-	M68(180)
-	M203(1152, 2688)
-	M68(184)
-	PREFETCHT0 1792(AX)
-	M203(1216, 2752)
-	M68(188)
-	M192(3200, 3328)
-	M69(208, 212)
-	PREFETCHT0 1856(AX)
-	M203(1280, 2816)
-	M67(216)
-	M68(192)
-	PREFETCHT0 1920(AX)
-	M203(1344, 2880)
-	M68(196)
-	PREFETCHT0 1984(AX)
-	M203(1408, 2944)
-	M68(200)
-	PREFETCHT0 2048(AX)
-	M203(1472, 3008)
-	M68(204)
-	M193(3200, 3328)
-	M69(208, 216)
-	M204(1536, 2560)
-	M67(256)
-	M68(220)
-	PREFETCHT0 2112(AX)
-	M204(1600, 2624)
-	M68(224)
-	PREFETCHT0 2176(AX)
-	M204(1664, 2688)
-	M68(228)
-	PREFETCHT0 2240(AX)
-	M204(1728, 2752)
-	M68(232)
-	M195(3200, 3328)
-	M69(252, 256)
-	PREFETCHT0 2304(AX)
-	M204(1792, 2816)
-	M67(260)
-	M68(236)
-	PREFETCHT0 2368(AX)
-	M204(1856, 2880)
-	M68(240)
-	M204(1920, 2944)
-	M68(244)
-	PREFETCHT0 2432(AX)
-	M204(1984, 3008)
-	M68(248)
-	M196(3200, 3328)
-	M69(252, 260)
-	PREFETCHT0 2496(AX)
-	M205(1024, 2560)
-	M67(300)
-	M68(264)
-	PREFETCHT0 2560(AX)
-	M205(1088, 2624)
-	M68(268)
-	PREFETCHT0 2624(AX)
-	M205(1152, 2688)
-	M68(272)
-	PREFETCHT0 2688(AX)
-	M205(1216, 2752)
-	M68(276)
-	M192(3264, 3328)
-	M69(296, 300)
-	M205(1280, 2816)
-	M67(304)
-	M68(280)
-	PREFETCHT0 2752(AX)
-	M205(1344, 2880)
-	M68(284)
-	PREFETCHT0 2816(AX)
-	M205(1408, 2944)
-	M68(288)
-	PREFETCHT0 2880(AX)
-	M205(1472, 3008)
-	M68(292)
-	M193(3264, 3328)
-	M69(296, 304)
-	PREFETCHT0 2944(AX)
-	M206(1536, 2560)
-	M67(344)
-	M68(308)
-	PREFETCHT0 3008(AX)
-	M206(1600, 2624)
-	M68(312)
-	M206(1664, 2688)
-	M68(316)
-	PREFETCHT0 3072(AX)
-	M206(1728, 2752)
-	M68(320)
-	M195(3264, 3328)
-	M69(340, 344)
-	PREFETCHT0 3136(AX)
-	M206(1792, 2816)
-	M67(348)
-	M68(324)
-	PREFETCHT0 3200(AX)
-	M206(1856, 2880)
-	M68(328)
-	PREFETCHT0 3264(AX)
-	M206(1920, 2944)
-	M68(332)
-	PREFETCHT0 3328(AX)
-	M206(1984, 3008)
-	M68(336)
-	M196(3264, 3328)
-	M69(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M189(0, 2048)
+	M59(36)
+	M60(0)
+	M189(64, 2112)
+	M60(4)
+	M189(128, 2176)
+	M60(8)
+	M189(192, 2240)
+	M60(12)
+	M178(3072, 3328)
+	M61(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M189(256, 2304)
+	M59(40)
+	M60(16)
+	M189(320, 2368)
+	M60(20)
+	M189(384, 2432)
+	M60(24)
+	M189(448, 2496)
+	M60(28)
+	M179(3072, 3328)
+	M61(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M190(512, 2048)
+	M59(80)
+	M60(44)
+	M190(576, 2112)
+	M60(48)
+	M190(640, 2176)
+	M60(52)
+	M190(704, 2240)
+	M60(56)
+	M181(3072, 3328)
+	M61(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M190(768, 2304)
+	M59(84)
+	M60(60)
+	M190(832, 2368)
+	M60(64)
+	M190(896, 2432)
+	M60(68)
+	M190(960, 2496)
+	M60(72)
+	M182(3072, 3328)
+	M61(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M191(0, 2048)
+	M59(124)
+	M60(88)
+	M191(64, 2112)
+	M60(92)
+	M191(128, 2176)
+	M60(96)
+	M191(192, 2240)
+	M60(100)
+	M178(3136, 3328)
+	M61(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M191(256, 2304)
+	M59(128)
+	M60(104)
+	M191(320, 2368)
+	M60(108)
+	M191(384, 2432)
+	M60(112)
+	M191(448, 2496)
+	M60(116)
+	M179(3136, 3328)
+	M61(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M192(512, 2048)
+	M59(168)
+	M60(132)
+	M192(576, 2112)
+	M60(136)
+	M192(640, 2176)
+	M60(140)
+	M192(704, 2240)
+	M60(144)
+	M181(3136, 3328)
+	M61(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M192(768, 2304)
+	M59(172)
+	M60(148)
+	M192(832, 2368)
+	M60(152)
+	M192(896, 2432)
+	M60(156)
+	M192(960, 2496)
+	M60(160)
+	M182(3136, 3328)
+	M61(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M189(1024, 2560)
+	M59(212)
+	M60(176)
+	M189(1088, 2624)
+	M60(180)
+	M189(1152, 2688)
+	M60(184)
+	M189(1216, 2752)
+	M60(188)
+	M178(3200, 3328)
+	M61(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M189(1280, 2816)
+	M59(216)
+	M60(192)
+	M189(1344, 2880)
+	M60(196)
+	M189(1408, 2944)
+	M60(200)
+	M189(1472, 3008)
+	M60(204)
+	M179(3200, 3328)
+	M61(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M190(1536, 2560)
+	M59(256)
+	M60(220)
+	M190(1600, 2624)
+	M60(224)
+	M190(1664, 2688)
+	M60(228)
+	M190(1728, 2752)
+	M60(232)
+	M181(3200, 3328)
+	M61(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M190(1792, 2816)
+	M59(260)
+	M60(236)
+	M190(1856, 2880)
+	M60(240)
+	M190(1920, 2944)
+	M60(244)
+	M190(1984, 3008)
+	M60(248)
+	M182(3200, 3328)
+	M61(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M191(1024, 2560)
+	M59(300)
+	M60(264)
+	M191(1088, 2624)
+	M60(268)
+	M191(1152, 2688)
+	M60(272)
+	M191(1216, 2752)
+	M60(276)
+	M178(3264, 3328)
+	M61(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M191(1280, 2816)
+	M59(304)
+	M60(280)
+	M191(1344, 2880)
+	M60(284)
+	M191(1408, 2944)
+	M60(288)
+	M191(1472, 3008)
+	M60(292)
+	M179(3264, 3328)
+	M61(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M192(1536, 2560)
+	M59(344)
+	M60(308)
+	M192(1600, 2624)
+	M60(312)
+	M192(1664, 2688)
+	M60(316)
+	M192(1728, 2752)
+	M60(320)
+	M181(3264, 3328)
+	M61(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M192(1792, 2816)
+	M59(348)
+	M60(324)
+	M192(1856, 2880)
+	M60(328)
+	M192(1920, 2944)
+	M60(332)
+	M192(1984, 3008)
+	M60(336)
+	M182(3264, 3328)
+	M61(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M70()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -8299,297 +8010,298 @@ TEXT ·productQ6_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	IMULQ call_inStride(BX), R8
 	ADDQ call_in(BX), R8
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
+	MOVLQSX 0(DI), R12
+	IMULQ call_outStride(BX), R12
+	ADDQ call_out(BX), R12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 4(DI), R9
 	IMULQ call_inStride(BX), R9
 	ADDQ call_in(BX), R9
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
+	MOVLQSX 4(DI), R13
+	IMULQ call_outStride(BX), R13
+	ADDQ call_out(BX), R13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 8(DI), R10
 	IMULQ call_inStride(BX), R10
 	ADDQ call_in(BX), R10
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
+	MOVLQSX 8(DI), R14
+	IMULQ call_outStride(BX), R14
+	ADDQ call_out(BX), R14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 12(DI), R11
 	IMULQ call_inStride(BX), R11
 	ADDQ call_in(BX), R11
 	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M71()
-	JMP start
-resume:
-	M72()
-start:
-	MOVQ call_tile(BX), SI
+	MOVLQSX 12(DI), R15
+	IMULQ call_outStride(BX), R15
+	ADDQ call_out(BX), R15
+	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
 block:
-	M199(0, 2048)
-	M73(36)
-	M74(0)
-	PREFETCHT0 0(AX)
-	M199(64, 2112)
-	M74(4)
-	PREFETCHT0 64(AX)
-	M199(128, 2176)
-	M74(8)
-	PREFETCHT0 128(AX)
-	M199(192, 2240)
-	M74(12)
-	M192(3072, 3328)
-	M75(32, 36)
-	PREFETCHT0 192(AX)
-	M199(256, 2304)
-	M73(40)
-	M74(16)
-	M199(320, 2368)
-	M74(20)
-	PREFETCHT0 256(AX)
-	M199(384, 2432)
-	M74(24)
-	PREFETCHT0 320(AX)
-	M199(448, 2496)
-	M74(28)
-	M193(3072, 3328)
-	M75(32, 40)
-	PREFETCHT0 384(AX)
-	M200(512, 2048)
-	M73(80)
-	M74(44)
-	PREFETCHT0 448(AX)
-	M200(576, 2112)
-	M74(48)
-	PREFETCHT0 512(AX)
-	M200(640, 2176)
-	M74(52)
-	M200(704, 2240)
-	M74(56)
-	M195(3072, 3328)
-	M75(76, 80)
-	PREFETCHT0 576(AX)
-	M200(768, 2304)
-	M73(84)
-	M74(60)
-	PREFETCHT0 640(AX)
-	M200(832, 2368)
-	M74(64)
-	PREFETCHT0 704(AX)
-	M200(896, 2432)
-	M74(68)
-	PREFETCHT0 768(AX)
-	M200(960, 2496)
-	M74(72)
-	M196(3072, 3328)
-	M75(76, 84)
-	PREFETCHT0 832(AX)
-	M201(0, 2048)
-	M73(124)
-	M74(88)
-	M201(64, 2112)
-	M74(92)
-	PREFETCHT0 896(AX)
-	M201(128, 2176)
-	M74(96)
-	PREFETCHT0 960(AX)
-	M201(192, 2240)
-	M74(100)
-	M192(3136, 3328)
-	M75(120, 124)
-	PREFETCHT0 1024(AX)
-	M201(256, 2304)
-	M73(128)
-	M74(104)
-	PREFETCHT0 1088(AX)
-	M201(320, 2368)
-	M74(108)
-	PREFETCHT0 1152(AX)
-	M201(384, 2432)
-	M74(112)
-	M201(448, 2496)
-	M74(116)
-	M193(3136, 3328)
-	M75(120, 128)
-	PREFETCHT0 1216(AX)
-	M202(512, 2048)
-	M73(168)
-	M74(132)
-	PREFETCHT0 1280(AX)
-	M202(576, 2112)
-	M74(136)
-	PREFETCHT0 1344(AX)
-	M202(640, 2176)
-	M74(140)
-	PREFETCHT0 1408(AX)
-	M202(704, 2240)
-	M74(144)
-	M195(3136, 3328)
-	M75(164, 168)
-	PREFETCHT0 1472(AX)
-	M202(768, 2304)
-	M73(172)
-	M74(148)
-	M202(832, 2368)
-	M74(152)
-	PREFETCHT0 1536(AX)
-	M202(896, 2432)
-	M74(156)
-	PREFETCHT0 1600(AX)
-	M202(960, 2496)
-	M74(160)
-	M196(3136, 3328)
-	M75(164, 172)
-	PREFETCHT0 1664(AX)
-	M199(1024, 2560)
-	M73(212)
-	M74(176)
-	PREFETCHT0 1728(AX)
-	M199(1088, 2624)
-	M74(180)
-	M199(1152, 2688)
-	M74(184)
-	PREFETCHT0 1792(AX)
-	M199(1216, 2752)
-	M74(188)
-	M192(3200, 3328)
-	M75(208, 212)
-	PREFETCHT0 1856(AX)
-	M199(1280, 2816)
-	M73(216)
-	M74(192)
-	PREFETCHT0 1920(AX)
-	M199(1344, 2880)
-	M74(196)
-	PREFETCHT0 1984(AX)
-	M199(1408, 2944)
-	M74(200)
-	PREFETCHT0 2048(AX)
-	M199(1472, 3008)
-	M74(204)
-	M193(3200, 3328)
-	M75(208, 216)
-	M200(1536, 2560)
-	M73(256)
-	M74(220)
-	PREFETCHT0 2112(AX)
-	M200(1600, 2624)
-	M74(224)
-	PREFETCHT0 2176(AX)
-	M200(1664, 2688)
-	M74(228)
-	PREFETCHT0 2240(AX)
-	M200(1728, 2752)
-	M74(232)
-	M195(3200, 3328)
-	M75(252, 256)
-	PREFETCHT0 2304(AX)
-	M200(1792, 2816)
-	M73(260)
-	M74(236)
-	PREFETCHT0 2368(AX)
-	M200(1856, 2880)
-	M74(240)
-	M200(1920, 2944)
-	M74(244)
-	PREFETCHT0 2432(AX)
-	M200(1984, 3008)
-	M74(248)
-	M196(3200, 3328)
-	M75(252, 260)
-	PREFETCHT0 2496(AX)
-	M201(1024, 2560)
-	M73(300)
-	M74(264)
-	PREFETCHT0 2560(AX)
-	M201(1088, 2624)
-	M74(268)
-	PREFETCHT0 2624(AX)
-	M201(1152, 2688)
-	M74(272)
-	PREFETCHT0 2688(AX)
-	M201(1216, 2752)
-	M74(276)
-	M192(3264, 3328)
-	M75(296, 300)
-	M201(1280, 2816)
-	M73(304)
-	M74(280)
-	PREFETCHT0 2752(AX)
-	M201(1344, 2880)
-	M74(284)
-	PREFETCHT0 2816(AX)
-	M201(1408, 2944)
-	M74(288)
-	PREFETCHT0 2880(AX)
-	M201(1472, 3008)
-	M74(292)
-	M193(3264, 3328)
-	M75(296, 304)
-	PREFETCHT0 2944(AX)
-	M202(1536, 2560)
-	M73(344)
-	M74(308)
-	PREFETCHT0 3008(AX)
-	M202(1600, 2624)
-	M74(312)
-	M202(1664, 2688)
-	M74(316)
-	PREFETCHT0 3072(AX)
-	M202(1728, 2752)
-	M74(320)
-	M195(3264, 3328)
-	M75(340, 344)
-	PREFETCHT0 3136(AX)
-	M202(1792, 2816)
-	M73(348)
-	M74(324)
-	PREFETCHT0 3200(AX)
-	M202(1856, 2880)
-	M74(328)
-	PREFETCHT0 3264(AX)
-	M202(1920, 2944)
-	M74(332)
-	PREFETCHT0 3328(AX)
-	M202(1984, 3008)
-	M74(336)
-	M196(3264, 3328)
-	M75(340, 348)
-	ADDQ $3360, AX
-	ADDQ $3360, SI
+	MOVQ DI, SI
+	XORL AX, AX
+stream0:
+	PREFETCHT0 3360(SI)
+	PREFETCHT0 3424(SI)
+	PREFETCHT0 3488(SI)
+	M193(0, 2048)
+	M63(36)
+	M64(0)
+	M193(64, 2112)
+	M64(4)
+	M193(128, 2176)
+	M64(8)
+	M193(192, 2240)
+	M64(12)
+	M178(3072, 3328)
+	M65(32, 36)
+	PREFETCHT0 3552(SI)
+	PREFETCHT0 3616(SI)
+	PREFETCHT0 3680(SI)
+	M193(256, 2304)
+	M63(40)
+	M64(16)
+	M193(320, 2368)
+	M64(20)
+	M193(384, 2432)
+	M64(24)
+	M193(448, 2496)
+	M64(28)
+	M179(3072, 3328)
+	M65(32, 40)
+	PREFETCHT0 3744(SI)
+	PREFETCHT0 3808(SI)
+	PREFETCHT0 3872(SI)
+	M194(512, 2048)
+	M63(80)
+	M64(44)
+	M194(576, 2112)
+	M64(48)
+	M194(640, 2176)
+	M64(52)
+	M194(704, 2240)
+	M64(56)
+	M181(3072, 3328)
+	M65(76, 80)
+	PREFETCHT0 3936(SI)
+	PREFETCHT0 4000(SI)
+	PREFETCHT0 4064(SI)
+	PREFETCHT0 4128(SI)
+	M194(768, 2304)
+	M63(84)
+	M64(60)
+	M194(832, 2368)
+	M64(64)
+	M194(896, 2432)
+	M64(68)
+	M194(960, 2496)
+	M64(72)
+	M182(3072, 3328)
+	M65(76, 84)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream0
+	MOVQ DI, SI
+	XORL AX, AX
+stream64:
+	PREFETCHT0 4192(SI)
+	PREFETCHT0 4256(SI)
+	PREFETCHT0 4320(SI)
+	M195(0, 2048)
+	M63(124)
+	M64(88)
+	M195(64, 2112)
+	M64(92)
+	M195(128, 2176)
+	M64(96)
+	M195(192, 2240)
+	M64(100)
+	M178(3136, 3328)
+	M65(120, 124)
+	PREFETCHT0 4384(SI)
+	PREFETCHT0 4448(SI)
+	PREFETCHT0 4512(SI)
+	M195(256, 2304)
+	M63(128)
+	M64(104)
+	M195(320, 2368)
+	M64(108)
+	M195(384, 2432)
+	M64(112)
+	M195(448, 2496)
+	M64(116)
+	M179(3136, 3328)
+	M65(120, 128)
+	PREFETCHT0 4576(SI)
+	PREFETCHT0 4640(SI)
+	PREFETCHT0 4704(SI)
+	PREFETCHT0 4768(SI)
+	M196(512, 2048)
+	M63(168)
+	M64(132)
+	M196(576, 2112)
+	M64(136)
+	M196(640, 2176)
+	M64(140)
+	M196(704, 2240)
+	M64(144)
+	M181(3136, 3328)
+	M65(164, 168)
+	PREFETCHT0 4832(SI)
+	PREFETCHT0 4896(SI)
+	PREFETCHT0 4960(SI)
+	M196(768, 2304)
+	M63(172)
+	M64(148)
+	M196(832, 2368)
+	M64(152)
+	M196(896, 2432)
+	M64(156)
+	M196(960, 2496)
+	M64(160)
+	M182(3136, 3328)
+	M65(164, 172)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream64
+	MOVQ DI, SI
+	XORL AX, AX
+stream128:
+	PREFETCHT0 5024(SI)
+	PREFETCHT0 5088(SI)
+	PREFETCHT0 5152(SI)
+	M193(1024, 2560)
+	M63(212)
+	M64(176)
+	M193(1088, 2624)
+	M64(180)
+	M193(1152, 2688)
+	M64(184)
+	M193(1216, 2752)
+	M64(188)
+	M178(3200, 3328)
+	M65(208, 212)
+	PREFETCHT0 5216(SI)
+	PREFETCHT0 5280(SI)
+	PREFETCHT0 5344(SI)
+	PREFETCHT0 5408(SI)
+	M193(1280, 2816)
+	M63(216)
+	M64(192)
+	M193(1344, 2880)
+	M64(196)
+	M193(1408, 2944)
+	M64(200)
+	M193(1472, 3008)
+	M64(204)
+	M179(3200, 3328)
+	M65(208, 216)
+	PREFETCHT0 5472(SI)
+	PREFETCHT0 5536(SI)
+	PREFETCHT0 5600(SI)
+	M194(1536, 2560)
+	M63(256)
+	M64(220)
+	M194(1600, 2624)
+	M64(224)
+	M194(1664, 2688)
+	M64(228)
+	M194(1728, 2752)
+	M64(232)
+	M181(3200, 3328)
+	M65(252, 256)
+	PREFETCHT0 5664(SI)
+	PREFETCHT0 5728(SI)
+	PREFETCHT0 5792(SI)
+	M194(1792, 2816)
+	M63(260)
+	M64(236)
+	M194(1856, 2880)
+	M64(240)
+	M194(1920, 2944)
+	M64(244)
+	M194(1984, 3008)
+	M64(248)
+	M182(3200, 3328)
+	M65(252, 260)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream128
+	MOVQ DI, SI
+	XORL AX, AX
+stream192:
+	PREFETCHT0 5856(SI)
+	PREFETCHT0 5920(SI)
+	PREFETCHT0 5984(SI)
+	PREFETCHT0 6048(SI)
+	M195(1024, 2560)
+	M63(300)
+	M64(264)
+	M195(1088, 2624)
+	M64(268)
+	M195(1152, 2688)
+	M64(272)
+	M195(1216, 2752)
+	M64(276)
+	M178(3264, 3328)
+	M65(296, 300)
+	PREFETCHT0 6112(SI)
+	PREFETCHT0 6176(SI)
+	PREFETCHT0 6240(SI)
+	M195(1280, 2816)
+	M63(304)
+	M64(280)
+	M195(1344, 2880)
+	M64(284)
+	M195(1408, 2944)
+	M64(288)
+	M195(1472, 3008)
+	M64(292)
+	M179(3264, 3328)
+	M65(296, 304)
+	PREFETCHT0 6304(SI)
+	PREFETCHT0 6368(SI)
+	PREFETCHT0 6432(SI)
+	M196(1536, 2560)
+	M63(344)
+	M64(308)
+	M196(1600, 2624)
+	M64(312)
+	M196(1664, 2688)
+	M64(316)
+	M196(1728, 2752)
+	M64(320)
+	M181(3264, 3328)
+	M65(340, 344)
+	PREFETCHT0 6496(SI)
+	PREFETCHT0 6560(SI)
+	PREFETCHT0 6624(SI)
+	PREFETCHT0 6688(SI)
+	M196(1792, 2816)
+	M63(348)
+	M64(324)
+	M196(1856, 2880)
+	M64(328)
+	M196(1920, 2944)
+	M64(332)
+	M196(1984, 3008)
+	M64(336)
+	M182(3264, 3328)
+	M65(340, 348)
+	ADDQ call_streamBytes(BX), SI
+	ADDQ call_streamOutBytes(BX), AX
+	CMPQ AX, call_streamsOutBytes(BX)
+	JLT stream192
+	ADDQ $3360, DI
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
-	M76()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
 	VZEROUPPER
 	RET
 
@@ -8602,219 +8314,219 @@ TEXT ·unpackQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M207(0, 2048)
-	M78(0)
 	PREFETCHT0 0(AX)
-	M207(64, 2112)
-	M78(64)
 	PREFETCHT0 64(AX)
-	M207(128, 2176)
-	M78(128)
 	PREFETCHT0 128(AX)
-	M207(192, 2240)
-	M78(192)
-	M192(3072, 3328)
-	M78(256)
+	M197(0, 2048)
+	M67(0)
+	M197(64, 2112)
+	M67(64)
+	M197(128, 2176)
+	M67(128)
+	M197(192, 2240)
+	M67(192)
+	M178(3072, 3328)
+	M67(256)
 	PREFETCHT0 192(AX)
-	M207(256, 2304)
-	M78(320)
-	M207(320, 2368)
-	M78(384)
 	PREFETCHT0 256(AX)
-	M207(384, 2432)
-	M78(448)
 	PREFETCHT0 320(AX)
-	M207(448, 2496)
-	M78(512)
-	M193(3072, 3328)
-	M78(576)
+	M197(256, 2304)
+	M67(320)
+	M197(320, 2368)
+	M67(384)
+	M197(384, 2432)
+	M67(448)
+	M197(448, 2496)
+	M67(512)
+	M179(3072, 3328)
+	M67(576)
 	PREFETCHT0 384(AX)
-	M208(512, 2048)
-	M78(640)
 	PREFETCHT0 448(AX)
-	M208(576, 2112)
-	M78(704)
 	PREFETCHT0 512(AX)
-	M208(640, 2176)
-	M78(768)
-	M208(704, 2240)
-	M78(832)
-	M195(3072, 3328)
-	M78(896)
+	M198(512, 2048)
+	M67(640)
+	M198(576, 2112)
+	M67(704)
+	M198(640, 2176)
+	M67(768)
+	M198(704, 2240)
+	M67(832)
+	M181(3072, 3328)
+	M67(896)
 	PREFETCHT0 576(AX)
-	M208(768, 2304)
-	M78(960)
 	PREFETCHT0 640(AX)
-	M208(832, 2368)
-	M78(1024)
 	PREFETCHT0 704(AX)
-	M208(896, 2432)
-	M78(1088)
 	PREFETCHT0 768(AX)
-	M208(960, 2496)
-	M78(1152)
-	M196(3072, 3328)
-	M78(1216)
+	M198(768, 2304)
+	M67(960)
+	M198(832, 2368)
+	M67(1024)
+	M198(896, 2432)
+	M67(1088)
+	M198(960, 2496)
+	M67(1152)
+	M182(3072, 3328)
+	M67(1216)
 	PREFETCHT0 832(AX)
-	M209(0, 2048)
-	M78(1280)
-	M209(64, 2112)
-	M78(1344)
 	PREFETCHT0 896(AX)
-	M209(128, 2176)
-	M78(1408)
 	PREFETCHT0 960(AX)
-	M209(192, 2240)
-	M78(1472)
-	M192(3136, 3328)
-	M78(1536)
+	M199(0, 2048)
+	M67(1280)
+	M199(64, 2112)
+	M67(1344)
+	M199(128, 2176)
+	M67(1408)
+	M199(192, 2240)
+	M67(1472)
+	M178(3136, 3328)
+	M67(1536)
 	PREFETCHT0 1024(AX)
-	M209(256, 2304)
-	M78(1600)
 	PREFETCHT0 1088(AX)
-	M209(320, 2368)
-	M78(1664)
 	PREFETCHT0 1152(AX)
-	M209(384, 2432)
-	M78(1728)
-	M209(448, 2496)
-	M78(1792)
-	M193(3136, 3328)
-	M78(1856)
+	M199(256, 2304)
+	M67(1600)
+	M199(320, 2368)
+	M67(1664)
+	M199(384, 2432)
+	M67(1728)
+	M199(448, 2496)
+	M67(1792)
+	M179(3136, 3328)
+	M67(1856)
 	PREFETCHT0 1216(AX)
-	M210(512, 2048)
-	M78(1920)
 	PREFETCHT0 1280(AX)
-	M210(576, 2112)
-	M78(1984)
 	PREFETCHT0 1344(AX)
-	M210(640, 2176)
-	M78(2048)
 	PREFETCHT0 1408(AX)
-	M210(704, 2240)
-	M78(2112)
-	M195(3136, 3328)
-	M78(2176)
+	M200(512, 2048)
+	M67(1920)
+	M200(576, 2112)
+	M67(1984)
+	M200(640, 2176)
+	M67(2048)
+	M200(704, 2240)
+	M67(2112)
+	M181(3136, 3328)
+	M67(2176)
 	PREFETCHT0 1472(AX)
-	M210(768, 2304)
-	M78(2240)
-	M210(832, 2368)
-	M78(2304)
 	PREFETCHT0 1536(AX)
-	M210(896, 2432)
-	M78(2368)
 	PREFETCHT0 1600(AX)
-	M210(960, 2496)
-	M78(2432)
-	M196(3136, 3328)
-	M78(2496)
+	M200(768, 2304)
+	M67(2240)
+	M200(832, 2368)
+	M67(2304)
+	M200(896, 2432)
+	M67(2368)
+	M200(960, 2496)
+	M67(2432)
+	M182(3136, 3328)
+	M67(2496)
 	PREFETCHT0 1664(AX)
-	M207(1024, 2560)
-	M78(2560)
 	PREFETCHT0 1728(AX)
-	M207(1088, 2624)
-	M78(2624)
-	M207(1152, 2688)
-	M78(2688)
 	PREFETCHT0 1792(AX)
-	M207(1216, 2752)
-	M78(2752)
-	M192(3200, 3328)
-	M78(2816)
+	M197(1024, 2560)
+	M67(2560)
+	M197(1088, 2624)
+	M67(2624)
+	M197(1152, 2688)
+	M67(2688)
+	M197(1216, 2752)
+	M67(2752)
+	M178(3200, 3328)
+	M67(2816)
 	PREFETCHT0 1856(AX)
-	M207(1280, 2816)
-	M78(2880)
 	PREFETCHT0 1920(AX)
-	M207(1344, 2880)
-	M78(2944)
 	PREFETCHT0 1984(AX)
-	M207(1408, 2944)
-	M78(3008)
 	PREFETCHT0 2048(AX)
-	M207(1472, 3008)
-	M78(3072)
-	M193(3200, 3328)
-	M78(3136)
-	M208(1536, 2560)
-	M78(3200)
+	M197(1280, 2816)
+	M67(2880)
+	M197(1344, 2880)
+	M67(2944)
+	M197(1408, 2944)
+	M67(3008)
+	M197(1472, 3008)
+	M67(3072)
+	M179(3200, 3328)
+	M67(3136)
 	PREFETCHT0 2112(AX)
-	M208(1600, 2624)
-	M78(3264)
 	PREFETCHT0 2176(AX)
-	M208(1664, 2688)
-	M78(3328)
 	PREFETCHT0 2240(AX)
-	M208(1728, 2752)
-	M78(3392)
-	M195(3200, 3328)
-	M78(3456)
+	M198(1536, 2560)
+	M67(3200)
+	M198(1600, 2624)
+	M67(3264)
+	M198(1664, 2688)
+	M67(3328)
+	M198(1728, 2752)
+	M67(3392)
+	M181(3200, 3328)
+	M67(3456)
 	PREFETCHT0 2304(AX)
-	M208(1792, 2816)
-	M78(3520)
 	PREFETCHT0 2368(AX)
-	M208(1856, 2880)
-	M78(3584)
-	M208(1920, 2944)
-	M78(3648)
 	PREFETCHT0 2432(AX)
-	M208(1984, 3008)
-	M78(3712)
-	M196(3200, 3328)
-	M78(3776)
+	M198(1792, 2816)
+	M67(3520)
+	M198(1856, 2880)
+	M67(3584)
+	M198(1920, 2944)
+	M67(3648)
+	M198(1984, 3008)
+	M67(3712)
+	M182(3200, 3328)
+	M67(3776)
 	PREFETCHT0 2496(AX)
-	M209(1024, 2560)
-	M78(3840)
 	PREFETCHT0 2560(AX)
-	M209(1088, 2624)
-	M78(3904)
 	PREFETCHT0 2624(AX)
-	M209(1152, 2688)
-	M78(3968)
 	PREFETCHT0 2688(AX)
-	M209(1216, 2752)
-	M78(4032)
-	M192(3264, 3328)
-	M78(4096)
-	M209(1280, 2816)
-	M78(4160)
+	M199(1024, 2560)
+	M67(3840)
+	M199(1088, 2624)
+	M67(3904)
+	M199(1152, 2688)
+	M67(3968)
+	M199(1216, 2752)
+	M67(4032)
+	M178(3264, 3328)
+	M67(4096)
 	PREFETCHT0 2752(AX)
-	M209(1344, 2880)
-	M78(4224)
 	PREFETCHT0 2816(AX)
-	M209(1408, 2944)
-	M78(4288)
 	PREFETCHT0 2880(AX)
-	M209(1472, 3008)
-	M78(4352)
-	M193(3264, 3328)
-	M78(4416)
+	M199(1280, 2816)
+	M67(4160)
+	M199(1344, 2880)
+	M67(4224)
+	M199(1408, 2944)
+	M67(4288)
+	M199(1472, 3008)
+	M67(4352)
+	M179(3264, 3328)
+	M67(4416)
 	PREFETCHT0 2944(AX)
-	M210(1536, 2560)
-	M78(4480)
 	PREFETCHT0 3008(AX)
-	M210(1600, 2624)
-	M78(4544)
-	M210(1664, 2688)
-	M78(4608)
 	PREFETCHT0 3072(AX)
-	M210(1728, 2752)
-	M78(4672)
-	M195(3264, 3328)
-	M78(4736)
+	M200(1536, 2560)
+	M67(4480)
+	M200(1600, 2624)
+	M67(4544)
+	M200(1664, 2688)
+	M67(4608)
+	M200(1728, 2752)
+	M67(4672)
+	M181(3264, 3328)
+	M67(4736)
 	PREFETCHT0 3136(AX)
-	M210(1792, 2816)
-	M78(4800)
 	PREFETCHT0 3200(AX)
-	M210(1856, 2880)
-	M78(4864)
 	PREFETCHT0 3264(AX)
-	M210(1920, 2944)
-	M78(4928)
 	PREFETCHT0 3328(AX)
-	M210(1984, 3008)
-	M78(4992)
-	M196(3264, 3328)
-	M78(5056)
+	M200(1792, 2816)
+	M67(4800)
+	M200(1856, 2880)
+	M67(4864)
+	M200(1920, 2944)
+	M67(4928)
+	M200(1984, 3008)
+	M67(4992)
+	M182(3264, 3328)
+	M67(5056)
 	ADDQ $3360, SI
 	ADDQ $3360, AX
 	ADDQ $5120, DI
@@ -8886,10 +8598,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M79()
+	M68()
 	JMP start
 resume:
-	M80()
+	M69()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8900,43 +8612,43 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M81(36)
-	M82(0)
+	M70(36)
+	M71(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M82(4)
+	M71(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M82(8)
+	M71(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M82(12)
+	M71(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M83(32, 36)
+	M72(32, 36)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M81(40)
-	M82(16)
+	M70(40)
+	M71(16)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M82(20)
+	M71(20)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M82(24)
+	M71(24)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M82(28)
+	M71(28)
 	VMOVUPS 576(SI), Y0
 	VMOVUPS 608(SI), Y1
-	M83(32, 40)
+	M72(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M84()
+	M73()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)

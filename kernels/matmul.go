@@ -1,6 +1,8 @@
 package kernels
 
 import (
+	"cmp"
+	"iter"
 	"unsafe"
 
 	"github.com/sluice/sluice/kernels/internal/layout"
@@ -12,6 +14,8 @@ const (
 	panelBytes = panelCols * TileRows * 9 / 4
 	// panelTokens keeps the inputs that pass over a panel in the second-level cache.
 	panelTokens = 96
+	// streams is the number of places in a matrix that a product with few tokens reads at once.
+	streams = 4
 	// prefetchBytes is how far ahead of the arithmetic the weights are asked for.
 	prefetchBytes = 2048
 )
@@ -62,6 +66,9 @@ type call struct {
 	inStride        int // in bytes
 	outStride       int
 	add             bool // start from the output, and not from zero
+
+	// The distance between two streams in the weights and in the output, and the latter times their number.
+	streamBytes, streamOutBytes, streamsOutBytes int
 }
 
 type routine func(*call)
@@ -112,15 +119,14 @@ func (c *Core) MatMul(out Rows[float32], w Matrix, in Rows[byte]) {
 	in.requireWidth(c.InputBytes(f, w.Cols))
 	out.requireWidth(tiles(w.Rows) * TileRows)
 
-	tokens := len(in.Index)
 	s := strip{f, w.Data, TileRows * f.rowBytes(w.Cols), tiles(w.Rows), w.Cols, false}
-	for from := 0; from < tokens; from += panelTokens {
-		to := min(from+panelTokens, tokens)
+	for from := 0; from < len(in.Index); from += panelTokens {
+		to := min(from+panelTokens, len(in.Index))
 		c.multiply(out.slice(from, to), s, in.slice(from, to), 0)
 	}
 }
 
-// strip is the first cols columns of a run of tiles.
+// strip is the first cols columns of a run of tiles. Only floats may have more columns, or add.
 type strip struct {
 	format    *Format
 	data      []byte
@@ -139,29 +145,74 @@ func (c *Core) multiply(out Rows[float32], s strip, in Rows[byte], next uintptr)
 	}
 	r, tokens := &c.routines[s.format.index], len(in.Index)
 	c.call.inStride, c.call.outStride, c.call.tileBytes = in.Stride, 4*out.Stride, s.tileBytes
-	switch {
-	case tokens <= len(r.twoTiles) && s.tiles%2 == 0:
-		c.aim(out, in, 0, 0, 0)
-		c.run(r.twoTiles[tokens-1], s, 0, s.tiles, ahead(next, s.data, 2*s.tileBytes))
-	case tokens <= len(r.few):
-		c.aim(out, in, 0, 0, 0)
-		c.run(r.few[tokens-1], s, 0, s.tiles, ahead(next, s.data, prefetchBytes))
-	default:
+	if !s.format.isQuantized() {
+		c.multiplyFloats(r, out, s, in, next)
+		return
+	}
+	many := 0
+	if tokens >= 3*r.manyTokens { // fewer would not repay the unpacking
+		many = tokens - tokens%r.manyTokens
 		for tile := range s.tiles {
-			done := 0
-			if r.many != nil && tokens >= 3*r.manyTokens {
-				done = tokens - tokens%r.manyTokens
-				c.multiplyPanels(r, out.slice(0, done), s, tile, in.slice(0, done))
+			c.multiplyPanels(r, out.slice(0, many), s, tile, in.slice(0, many))
+		}
+	}
+	if many < tokens {
+		c.multiplyPacked(r, out.slice(many, tokens), s, in.slice(many, tokens))
+	}
+}
+
+// passes cuts tokens into runs of at most size. Runs of even length beat a full one and a nearly empty one.
+func passes(tokens, size int) iter.Seq2[int, int] {
+	return func(yield func(first, count int) bool) {
+		for first, left := 0, (tokens+size-1)/size; left > 0; left-- {
+			count := (tokens - first) / left
+			if !yield(first, count) {
+				return
 			}
-			// Passes of even size beat a full pass and a nearly empty one.
-			for passes := (tokens - done + len(r.few) - 1) / len(r.few); passes > 0; passes-- {
-				n := (tokens - done) / passes
-				c.aim(out, in, done, tile, 0)
-				c.run(r.few[n-1], s, tile, 1, ahead(0, s.data, tile*s.tileBytes+prefetchBytes))
-				done += n
+			first += count
+		}
+	}
+}
+
+func (c *Core) multiplyFloats(r *routines, out Rows[float32], s strip, in Rows[byte], next uintptr) {
+	call, tokens := &c.call, len(in.Index)
+	call.blocks, call.add = s.cols/s.format.t.BlockCols, s.add
+	if tokens <= len(r.twoTiles) && s.tiles%2 == 0 {
+		c.aim(out, in, 0, 0, 0)
+		call.weights, call.tiles, call.ahead = &s.data[0], s.tiles, cmp.Or(next, address(s.data, 2*s.tileBytes))
+		r.twoTiles[tokens-1](call)
+		return
+	}
+	for tile := range s.tiles {
+		call.ahead = cmp.Or(next, address(s.data, prefetchBytes)) + uintptr(tile*s.tileBytes)
+		for first, count := range passes(tokens, len(r.few)) {
+			c.aim(out, in, first, tile, 0)
+			call.weights, call.tiles = &s.data[tile*s.tileBytes], 1
+			r.few[count-1](call)
+		}
+	}
+}
+
+// multiplyPacked divides the tiles among the streams. Those that are left over are a short stream each.
+func (c *Core) multiplyPacked(r *routines, out Rows[float32], s strip, in Rows[byte]) {
+	for token := range out.Index {
+		clear(out.row(token)[:s.tiles*TileRows])
+	}
+	call := &c.call
+	call.blocks = s.cols / s.format.t.BlockCols
+	run := func(firstTile, streams, length int) {
+		call.streamBytes, call.streamOutBytes = length*s.tileBytes, length*TileRows*4
+		call.streamsOutBytes = streams * call.streamOutBytes
+		for tile := firstTile; streams > 0 && tile < firstTile+length; tile++ {
+			for first, count := range passes(len(in.Index), len(r.few)) {
+				c.aim(out, in, first, tile, 0)
+				call.weights = &s.data[tile*s.tileBytes]
+				r.few[count-1](call)
 			}
 		}
 	}
+	run(0, streams, s.tiles/streams)
+	run(s.tiles-s.tiles%streams, s.tiles%streams, 1)
 }
 
 func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int, in Rows[byte]) {
@@ -170,11 +221,11 @@ func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int,
 		cols := min(panelCols, s.cols-col)
 		packed := s.data[tile*s.tileBytes+TileRows*f.rowBytes(col):]
 		call.weights, call.out, call.blocks = &packed[0], unsafe.Pointer(&c.panel), cols/f.t.BlockCols
-		call.ahead = ahead(0, packed, prefetchBytes)
+		call.ahead = address(packed, prefetchBytes)
 		r.unpack(call)
 
-		call.blocks, call.add = cols/layout.InputCols, s.add || col > 0
-		call.ahead = ahead(0, packed, TileRows*f.rowBytes(cols))
+		call.blocks, call.add = cols/layout.InputCols, col > 0
+		call.ahead = address(packed, TileRows*f.rowBytes(cols))
 		inOffset := c.InputBytes(f, col)
 		for token := 0; token < len(in.Index); token += r.manyTokens {
 			c.aim(out, in, token, tile, inOffset)
@@ -191,17 +242,8 @@ func (c *Core) aim(out Rows[float32], in Rows[byte], token, tile, inOffset int) 
 	c.call.out, c.call.outRows = unsafe.Pointer(&out.Data[tile*TileRows]), &out.Index[token]
 }
 
-func (c *Core) run(product routine, s strip, tile, tiles int, ahead uintptr) {
-	c.call.weights, c.call.tiles, c.call.blocks = &s.data[tile*s.tileBytes], tiles, s.cols/s.format.t.BlockCols
-	c.call.ahead, c.call.add = ahead, s.add
-	product(&c.call)
-}
-
-// ahead returns next, or else the address at offset from data's start.
-func ahead(next uintptr, data []byte, offset int) uintptr {
-	if next != 0 {
-		return next
-	}
+// address returns a place to prefetch from, which may lie past the end of data.
+func address(data []byte, offset int) uintptr {
 	return uintptr(unsafe.Pointer(unsafe.SliceData(data))) + uintptr(offset)
 }
 

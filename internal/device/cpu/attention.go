@@ -32,7 +32,13 @@ type storeKVJob struct {
 	spans        []span
 }
 
-func (j *storeKVJob) run(t *thread, task int) {
+func (j *storeKVJob) run(t *thread, from, to int) {
+	for task := from; task < to; task++ {
+		j.runOne(t, task)
+	}
+}
+
+func (j *storeKVJob) runOne(t *thread, task int) {
 	s, head, dim := j.spans[task%len(j.spans)], task/len(j.spans), j.heads.Dim
 	for i := s.from; i < s.to; i++ {
 		position, row := s.Position+i, s.firstRow+i
@@ -56,7 +62,13 @@ type attentionJob struct {
 	spans        []span
 }
 
-func (j *attentionJob) run(t *thread, task int) {
+func (j *attentionJob) run(t *thread, from, to int) {
+	for task := from; task < to; task++ {
+		j.runOne(t, task)
+	}
+}
+
+func (j *attentionJob) runOne(t *thread, task int) {
 	s, head, h := j.spans[task%len(j.spans)], task/len(j.spans), j.heads
 	sharing := h.Queries / h.KVs
 	for query := s.from; query < s.to; query++ {

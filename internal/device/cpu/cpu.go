@@ -41,7 +41,7 @@ type thread struct {
 	*kernels.Core
 	sleeper
 	share
-	gate, up         [taskRows * hiddenTaskCols]float32
+	gate, up         [2 * taskRows * hiddenTaskCols]float32
 	queries, lengths [kernels.MaxQueries]int32
 }
 

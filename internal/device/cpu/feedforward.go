@@ -24,16 +24,21 @@ type gateUpJob struct {
 
 func (j *gateUpJob) pieces() int { return j.groups[0].gate.Rows / hiddenTaskCols }
 
-func (j *gateUpJob) run(t *thread, task int) {
-	g, from := &j.groups[task/j.pieces()], task%j.pieces()*hiddenTaskCols
-	gate := kernels.Rows[float32]{Data: t.gate[:len(g.in)*hiddenTaskCols], Stride: hiddenTaskCols, Index: j.counting[:len(g.in)]}
-	up := kernels.Rows[float32]{Data: t.up[:], Stride: hiddenTaskCols, Index: gate.Index}
-	t.MatMul(gate, g.gate.Slice(from, from+hiddenTaskCols), j.gateIn.pick(g.in))
-	t.MatMul(up, g.up.Slice(from, from+hiddenTaskCols), j.upIn.pick(g.in))
-	t.SwiGLU(gate.Data, up.Data)
-	hidden := j.hidden.Data[t.InputBytes(g.down.Format, from):]
-	for i, row := range g.hidden {
-		t.Prepare(g.down.Format, hidden[int(row)*j.hidden.Stride:], gate.Data[i*hiddenTaskCols:][:hiddenTaskCols])
+func (j *gateUpJob) run(t *thread, from, to int) {
+	for from < to {
+		g, piece := &j.groups[from/j.pieces()], from%j.pieces()
+		count := min(to-from, j.pieces()-piece, len(t.gate)/(len(g.in)*hiddenTaskCols))
+		cols := count * hiddenTaskCols
+		gate := kernels.Rows[float32]{Data: t.gate[:len(g.in)*cols], Stride: cols, Index: j.counting[:len(g.in)]}
+		up := kernels.Rows[float32]{Data: t.up[:], Stride: cols, Index: gate.Index}
+		t.MatMul(gate, slice(g.gate, hiddenTaskCols, piece, count), j.gateIn.pick(g.in))
+		t.MatMul(up, slice(g.up, hiddenTaskCols, piece, count), j.upIn.pick(g.in))
+		t.SwiGLU(gate.Data, up.Data)
+		hidden := j.hidden.Data[t.InputBytes(g.down.Format, piece*hiddenTaskCols):]
+		for i, row := range g.hidden {
+			t.Prepare(g.down.Format, hidden[int(row)*j.hidden.Stride:], gate.Data[i*cols:][:cols])
+		}
+		from += count
 	}
 }
 
@@ -43,10 +48,14 @@ type downJob struct {
 	step, pieces int // step is the matrix rows in a piece
 }
 
-func (j *downJob) run(t *thread, task int) {
-	g, from := &j.groups[task/j.pieces], task%j.pieces*j.step
-	hidden := kernels.Rows[byte]{Data: j.hidden.Data, Stride: j.hidden.Stride, Index: g.hidden}
-	t.MatMul(j.out.rows(from, g.out), g.down.Slice(from, min(from+j.step, g.down.Rows)), hidden)
+func (j *downJob) run(t *thread, from, to int) {
+	for from < to {
+		g, piece := &j.groups[from/j.pieces], from%j.pieces
+		count := min(to-from, j.pieces-piece)
+		hidden := kernels.Rows[byte]{Data: j.hidden.Data, Stride: j.hidden.Stride, Index: g.hidden}
+		t.MatMul(j.out.rows(piece*j.step, g.out), slice(g.down, j.step, piece, count), hidden)
+		from += count
+	}
 }
 
 // FeedForward implements device.Device.

@@ -77,19 +77,24 @@ type matMulPart struct {
 	step, pieces int // step is the matrix rows in a piece
 }
 
-func (j *matMulJob) run(t *thread, task int) {
-	index := j.index[task/j.pieces*taskRows:]
-	index = index[:min(len(index), taskRows)]
-	piece := task % j.pieces
-	for i := range j.parts {
-		p := &j.parts[i]
-		if piece < p.pieces {
-			from := piece * p.step
-			t.MatMul(p.out.rows(from, index), p.weights.Slice(from, min(from+p.step, p.weights.Rows)), j.in.pick(index))
-			return
+func (j *matMulJob) run(t *thread, from, to int) {
+	for from < to {
+		index := j.index[from/j.pieces*taskRows:]
+		index = index[:min(len(index), taskRows)]
+		piece, part := from%j.pieces, 0
+		for ; piece >= j.parts[part].pieces; part++ {
+			piece -= j.parts[part].pieces
 		}
-		piece -= p.pieces
+		p := &j.parts[part]
+		count := min(to-from, p.pieces-piece)
+		t.MatMul(p.out.rows(piece*p.step, index), slice(p.weights, p.step, piece, count), j.in.pick(index))
+		from += count
 	}
+}
+
+// slice returns count pieces of step rows, from the given one on.
+func slice(m kernels.Matrix, step, piece, count int) kernels.Matrix {
+	return m.Slice(piece*step, min((piece+count)*step, m.Rows))
 }
 
 // MatMul implements device.Device. Neighbouring products whose formats take the same input run as one job.

@@ -22,11 +22,14 @@ func DefaultThreads() int {
 	return min(cores, runtime.GOMAXPROCS(0)) // which starts at the cgroup's CPU quota
 }
 
-// job is work in numbered tasks. Results must not depend on which thread runs which.
-type job interface{ run(t *thread, task int) }
+// longestRun is the most tasks that a thread takes at once.
+const longestRun = 16
+
+// job is work in numbered tasks. Results must not depend on which thread runs which, or with which others.
+type job interface{ run(t *thread, from, to int) }
 
 // pool runs a job's tasks on the calling goroutine and on its helpers. Each thread starts on a share of
-// its own, so that it reads weights in one stream, and then takes from the ends of the other shares.
+// its own, and then takes from the ends of the other shares.
 // The caller waits for tasks and not for threads, so a helper that is asleep delays nothing.
 type pool struct {
 	threads []*thread // the first is the caller's
@@ -50,17 +53,20 @@ type share struct {
 	_      cacheLine
 }
 
-func (s *share) take(fromEnd bool) (task int, ok bool) {
+// take returns a run of tasks, which is empty when none is left. Long runs let the kernels read weights in
+// long streams, and they shrink towards the end so that the threads finish together.
+func (s *share) take(isOwner bool) (from, to int) {
 	for {
 		bounds := s.bounds.Load()
-		first, end := int(uint32(bounds)), int(bounds>>32)
+		from, to = int(uint32(bounds)), int(bounds>>32)
+		count := min(longestRun, (to-from+1)/2)
 		switch {
-		case first == end:
-			return 0, false
-		case fromEnd && s.bounds.CompareAndSwap(bounds, bounds-1<<32):
-			return end - 1, true
-		case !fromEnd && s.bounds.CompareAndSwap(bounds, bounds+1):
-			return first, true
+		case count == 0:
+			return 0, 0
+		case isOwner && s.bounds.CompareAndSwap(bounds, bounds+uint64(count)):
+			return from, from + count
+		case !isOwner && s.bounds.CompareAndSwap(bounds, bounds-uint64(count)<<32):
+			return to - count, to
 		}
 	}
 }
@@ -119,9 +125,9 @@ func (p *pool) work(index int) {
 	done := int64(0)
 	for i := range p.threads {
 		owner := p.threads[(index+i)%len(p.threads)]
-		for task, ok := owner.take(i > 0); ok; task, ok = owner.take(i > 0) {
-			p.job.run(p.threads[index], task)
-			done++
+		for from, to := owner.take(i == 0); from < to; from, to = owner.take(i == 0) {
+			p.job.run(p.threads[index], from, to)
+			done += int64(to - from)
 		}
 	}
 	if done > 0 {
@@ -131,7 +137,7 @@ func (p *pool) work(index int) {
 
 func (p *pool) run(j job, tasks int) {
 	if tasks == 1 {
-		j.run(p.threads[0], 0)
+		j.run(p.threads[0], 0, 1)
 		return
 	}
 	p.job = j

@@ -21,8 +21,8 @@ type rowJob struct {
 	input    *input
 }
 
-func (j *rowJob) run(t *thread, task int) {
-	for row := task * rowsPerTask; row < min(j.rows, (task+1)*rowsPerTask); row++ {
+func (j *rowJob) run(t *thread, from, to int) {
+	for row := from * rowsPerTask; row < min(j.rows, to*rowsPerTask); row++ {
 		j.do(j, t, row)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
-// Every product keeps the same values in the general registers:
+// A frame keeps these values in the general registers:
 //
 //	AX  the next address to prefetch    SI      the weights' current block
 //	BX  the call                        DI      scratch
@@ -16,7 +16,7 @@ import (
 
 const cacheLineBytes = 64
 
-// frame is the part that all products share: a loop over tiles, around a loop over blocks.
+// frame is what the products of floats and of panels share: a loop over tiles, around a loop over blocks.
 type frame struct {
 	tokens, tiles int        // computed at once
 	totals        [][]string // by token, then by vector; registers or memory
@@ -105,11 +105,12 @@ func (f *file) move(from, to, scratch string) {
 	f.op("VMOVUPS", from, to)
 }
 
-// prefetch writes share i of n of the prefetches that cover size bytes. Spread out, they do not stall.
-func (f *file) prefetch(size, i, n int) {
+// prefetch writes share i of n of the prefetches that cover size bytes from base+offset.
+// Spread out, they do not stall.
+func (f *file) prefetch(base string, offset, size, i, n int) {
 	lines := (size + cacheLineBytes - 1) / cacheLineBytes
 	for line := i * lines / n; line < (i+1)*lines/n; line++ {
-		f.op("PREFETCHT0", at(strconv.Itoa(line*cacheLineBytes), 0, "AX"))
+		f.op("PREFETCHT0", at(strconv.Itoa(offset+line*cacheLineBytes), 0, base))
 	}
 }
 
@@ -146,7 +147,7 @@ func (f *file) floatProduct(t *layout.Type, tiles, tokens int) string {
 		}
 		f.product(p, func() {
 			for col := range t.BlockCols {
-				f.prefetch(p.prefetchBytes, col, t.BlockCols)
+				f.prefetch("AX", 0, p.prefetchBytes, col, t.BlockCols)
 				f.macro(column, col*columnBytes, 4*col)
 			}
 		})

@@ -30,7 +30,7 @@ func (f *file) quantized(t *layout.Type, tokens int) *quantized {
 }
 
 // frame places the totals, in registers if they fit and else in the call.
-func (q *quantized) frame(blockCols, blockBytes, prefetchBytes int) frame {
+func (q *quantized) frame(blockBytes int) frame {
 	tokens := len(q.sums)
 	if q.free() >= tokens*q.parts() {
 		q.totals = q.takeEach(tokens, q.parts())
@@ -40,7 +40,7 @@ func (q *quantized) frame(blockCols, blockBytes, prefetchBytes int) frame {
 			q.totals[i/q.parts()] = append(q.totals[i/q.parts()], field("totals", i*q.vectorBytes))
 		}
 	}
-	return frame{tokens, 1, q.totals, q.x, blockBytes, blockCols / layout.InputCols * q.in.Bytes, prefetchBytes}
+	return frame{tokens, 1, q.totals, q.x, blockBytes, q.in.Bytes, cacheLineBytes}
 }
 
 // A step multiplies one vector of quants for each row. With Words, it takes two to cover StepCols
@@ -165,37 +165,69 @@ func (q *quantized) takeMins() []string {
 	return q.take(q.parts())
 }
 
-// walkPacked unpacks a packed block into registers, and calls back after each step and each group.
-func (q *quantized) walkPacked(mins []string, afterStep func(step), afterGroup func(group int)) {
-	groups := q.t.BlockCols / q.t.GroupCols
-	for group := range groups {
-		steps := q.steps(group)
-		for i, s := range steps {
-			q.prefetch(q.t.BlockBytes*layout.TileRows, group*len(steps)+i, groups*len(steps))
-			q.loadQuants(s)
-			afterStep(s)
-		}
-		q.loadFactors(q.t.D, q.t.Scale, group, q.t.SignedScale, q.weights)
-		if mins != nil {
-			q.loadFactors(q.t.DMin, q.t.Min, group, false, mins)
-		}
-		afterGroup(group)
+// unpackGroup unpacks a group of the block at SI into registers, and calls back after each step. It leaves
+// the scales in q.weights.
+func (q *quantized) unpackGroup(group int, mins []string, afterStep func(step)) {
+	for _, s := range q.steps(group) {
+		q.loadQuants(s)
+		afterStep(s)
+	}
+	q.loadFactors(q.t.D, q.t.Scale, group, q.t.SignedScale, q.weights)
+	if mins != nil {
+		q.loadFactors(q.t.DMin, q.t.Min, group, false, mins)
 	}
 }
 
-// fewProduct multiplies packed weights, unpacking them on the way.
+// visitCols is how much of a tile fewProduct takes before it turns to the next stream.
+const visitCols = 64
+
+// fewProduct multiplies packed weights, unpacking them on the way, and adds to the output. With so few
+// tokens it waits for memory, and a core reads much faster from several places in turn than from one.
+// So it works on a tile of each of several streams at once. AX is the stream's offset in the output, and
+// R12-R15 point to each token's.
 func (f *file) fewProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_1x%d", t.Name, tokens), func() {
 		q := f.quantized(t, tokens)
 		mins := q.takeMins()
-		blockBytes := t.BlockBytes * layout.TileRows
-		f.product(q.frame(t.BlockCols, blockBytes, blockBytes), func() {
-			q.walkPacked(mins, q.multiply, func(group int) { q.finish(group, mins) })
-		})
+		q.totals = make([][]string, tokens)
+		out := func(token int) string { return "R" + strconv.Itoa(12+token) }
+		for token := range tokens {
+			f.rowAddress("in", token, "R"+strconv.Itoa(8+token))
+			f.rowAddress("out", token, out(token))
+			for part := range f.parts() {
+				q.totals[token] = append(q.totals[token], at(strconv.Itoa(part*f.vectorBytes), 0, out(token))+"(AX*1)")
+			}
+		}
+		f.op("MOVQ", field("weights", 0), "DI")
+		f.op("MOVQ", field("blocks", 0), "CX")
+		f.op("XORL", "DX", "DX")
+		f.label("block")
+		groups, blockBytes := t.BlockCols/t.GroupCols, t.BlockBytes*layout.TileRows
+		for col := 0; col < t.BlockCols; col += visitCols {
+			f.op("MOVQ", "DI", "SI")
+			f.op("XORL", "AX", "AX")
+			f.label(fmt.Sprint("stream", col))
+			for group := col / t.GroupCols; group < min(groups, (col+visitCols)/t.GroupCols); group++ {
+				// The processor foresees a block that is read front to back better than any hint does.
+				if len(t.Quant(0)) > 1 {
+					f.prefetch("SI", blockBytes, blockBytes, group, groups)
+				}
+				q.unpackGroup(group, mins, q.multiply)
+				q.finish(group, mins)
+			}
+			f.op("ADDQ", field("streamBytes", 0), "SI")
+			f.op("ADDQ", field("streamOutBytes", 0), "AX")
+			f.op("CMPQ", "AX", field("streamsOutBytes", 0))
+			f.op("JLT", fmt.Sprint("stream", col))
+		}
+		f.op("ADDQ", immediate(blockBytes), "DI")
+		f.op("ADDQ", immediate(q.record(t.BlockCols)), "DX")
+		f.op("DECQ", "CX")
+		f.op("JNZ", "block")
 	})
 }
 
-// unpack writes what walkPacked puts in registers to a panel at call.out, one vector after another.
+// unpack writes what unpackGroup puts in registers to a panel at call.out, one vector after another.
 func (f *file) unpack(t *layout.Type) string {
 	return f.function("unpack"+t.Name, func() {
 		q := f.quantized(t, 0)
@@ -214,12 +246,14 @@ func (f *file) unpack(t *layout.Type) string {
 		f.op("MOVQ", field("out", 0), "DI")
 		f.op("MOVQ", field("blocks", 0), "CX")
 		f.label("block")
-		q.walkPacked(mins, func(step) { store(q.weights) }, func(int) {
+		for group := range t.BlockCols / t.GroupCols {
+			f.prefetch("AX", 0, t.BlockBytes*layout.TileRows, group, t.BlockCols/t.GroupCols)
+			q.unpackGroup(group, mins, func(step) { store(q.weights) })
 			store(q.weights)
 			if mins != nil {
 				store(mins)
 			}
-		})
+		}
 		f.op("ADDQ", immediate(t.BlockBytes*layout.TileRows), "SI")
 		f.op("ADDQ", immediate(t.BlockBytes*layout.TileRows), "AX")
 		f.op("ADDQ", immediate(panelBytes), "DI")
@@ -250,7 +284,7 @@ func (f *file) manyProduct(t *layout.Type) string {
 				f.op("VMOVUPS", address, q.weights[i])
 			}
 		}
-		f.product(q.frame(layout.InputCols, groups*vectors*tileVectorBytes, cacheLineBytes), func() {
+		f.product(q.frame(groups*vectors*tileVectorBytes), func() {
 			f.op("PREFETCHT1", "(AX)")
 			for group := range groups {
 				for _, s := range q.steps(group) {
