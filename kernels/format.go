@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"slices"
+	"unsafe"
 
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
@@ -117,15 +118,20 @@ func (f *Format) interleave(tile, rows []byte, rowBytes int, u unit) {
 		interleaveVector(&tile[u.offset*TileRows], &rows[u.offset], rowBytes, blockBytes, rowBytes/blockBytes, quads)
 		u = unit{u.offset + 16*quads, 4, u.count % 4}
 	}
+	if u.size == 2 {
+		interleavePlain[uint16](tile, rows, rowBytes, blockBytes, u)
+	} else {
+		interleavePlain[uint32](tile, rows, rowBytes, blockBytes, u)
+	}
+}
+
+func interleavePlain[T uint16 | uint32](tile, rows []byte, rowBytes, blockBytes int, u unit) {
+	present := len(rows) / rowBytes
 	for piece := u.offset; piece < u.offset+u.count*u.size; piece += u.size {
 		for offset := piece; offset < rowBytes; offset += blockBytes {
-			to := tile[offset*TileRows:][:u.size*TileRows]
-			for from, i := offset, 0; from < len(rows); from, i = from+rowBytes, i+u.size {
-				if u.size == 2 {
-					*(*[2]byte)(to[i:]) = [2]byte(rows[from:])
-				} else {
-					*(*[4]byte)(to[i:]) = [4]byte(rows[from:])
-				}
+			from, to := unsafe.Pointer(&rows[offset]), (*[TileRows]T)(unsafe.Pointer(&tile[offset*TileRows]))
+			for row := range to[:present] {
+				to[row] = *(*T)(unsafe.Add(from, row*rowBytes))
 			}
 		}
 	}

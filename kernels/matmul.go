@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// A panel is a piece of a tile, unpacked once for many tokens. It stays in the first-level cache.
-	panelCols  = 512
+	// A panel is a piece of a tile, unpacked once for many tokens.
+	panelCols  = 1024
 	panelBytes = panelCols * TileRows * 9 / 4
 	// panelTokens keeps the inputs that pass over a panel in the second-level cache.
 	panelTokens = 96
@@ -150,7 +150,7 @@ func (c *Core) multiply(out Rows[float32], s strip, in Rows[byte], next uintptr)
 		return
 	}
 	many := 0
-	if tokens >= 3*r.manyTokens { // fewer would not repay the unpacking
+	if tokens >= 2*r.manyTokens { // fewer would not repay the unpacking
 		many = tokens - tokens%r.manyTokens
 		for tile := range s.tiles {
 			c.multiplyPanels(r, out.slice(0, many), s, tile, in.slice(0, many))

@@ -136,7 +136,7 @@ func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 	t.Log("instruction sets of this processor:", Supported())
 	eachFormat(t, func(t *testing.T, f *Format) {
 		rng := rand.New(rand.NewPCG(2, 2))
-		for _, shape := range [][2]int{{160, 256}, {35, 768}} {
+		for _, shape := range [][2]int{{160, 256}, {19, panelCols + 256}} {
 			rows, cols := shape[0], shape[1]
 			w := pack(f, randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) }), rows, cols)
 			x := randomFloats(rng, (panelTokens+7)*cols)

@@ -30,6 +30,7 @@ func commands(a *app) []*cobra.Command {
 		convertCommand(a),
 		inspectCommand(a),
 		tokenizeCommand(a),
+		perplexityCommand(a),
 		expertsCommand(a),
 		statsCommand(a),
 		versionCommand(),

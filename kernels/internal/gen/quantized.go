@@ -89,16 +89,18 @@ func (q *quantized) multiply(s step) {
 				continue
 			}
 			q.op("VBROADCASTSS", input(token, o[0], 0), q.x)
-			for i, w := range q.weights {
-				switch {
-				case q.in.Dot == layout.Quads:
-					q.vexDotQuads(q.x, w, sums[i])
-				case isFirst:
-					q.op(multiply, q.x, w, sums[i])
-				default:
-					q.op(multiply, q.x, w, q.product)
-					q.op(add, q.product, sums[i], sums[i])
-				}
+			switch {
+			case q.in.Dot == layout.Quads:
+				q.vexDotQuads(q.x, q.weights[0], sums[0])
+				q.vexDotQuads(q.x, q.weights[1], sums[1])
+			case isFirst:
+				q.op(multiply, q.x, q.weights[0], sums[0])
+				q.op(multiply, q.x, q.weights[1], sums[1])
+			default:
+				q.op(multiply, q.x, q.weights[0], q.product)
+				q.op(multiply, q.x, q.weights[1], q.x)
+				q.op(add, q.product, sums[0], sums[0])
+				q.op(add, q.x, sums[1], sums[1])
 			}
 		}
 	}, offset)
