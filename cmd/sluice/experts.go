@@ -21,7 +21,7 @@ func expertsCommand(a *app) *cobra.Command {
 			return wrongCall("name a tool: trace, simulate, calibrate or pack")
 		},
 	}
-	cmd.AddCommand(expertsSimulateCommand(), expertsPackCommand(a))
+	cmd.AddCommand(expertsTraceCommand(a), expertsSimulateCommand(), expertsCalibrateCommand(a), expertsPackCommand(a))
 	return cmd
 }
 

@@ -25,6 +25,11 @@ func (r *recorder) name(job *Job) string {
 // Record writes the routing of every token to out as a trace, until stop is
 // called. The engine loop does the writing, so out must not block for long.
 func (c *Cache) Record(out io.Writer) (stop func() error, err error) {
+	return c.addRecorder(out, true)
+}
+
+// RecordPart is Record for a trace that is merged with other workers': its names of requests are unique among them.
+func (c *Cache) RecordPart(out io.Writer) (stop func() error, err error) {
 	return c.addRecorder(out, false)
 }
 
@@ -65,7 +70,7 @@ func (c *Cache) openTrace() error {
 	if err != nil {
 		return err
 	}
-	stop, err := c.addRecorder(file, true)
+	stop, err := c.Record(file)
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
