@@ -22,7 +22,7 @@ func advise(s *Summary) []string {
 		advice = append(advice, fmt.Sprintf("The bottleneck is %s, with %.0f%% of the time of recent jobs. %s",
 			bottleneck, 100*recent.Ledger[bottleneck]/recent.TotalMS, remedy(bottleneck, s)))
 		if recent.Ledger[LedgerExpertWait] >= 0.05*recent.TotalMS {
-			advice = append(advice, adviseOnExperts(recent, s.Workers)...)
+			advice = append(advice, adviseOnExperts(recent.Decoding, s.Workers)...)
 		}
 	}
 	for _, w := range s.Workers {
@@ -40,9 +40,11 @@ func sumRecent(requests []RecentRequest) RecentRequest {
 	for _, r := range requests {
 		if r.ErrorCode == "" && r.TotalMS > 0 {
 			sum.TotalMS += r.TotalMS
-			sum.CompletionTokens += r.CompletionTokens
-			sum.ExpertHits += r.ExpertHits
-			sum.ExpertMisses += r.ExpertMisses
+			sum.Decoding.Tokens += r.Decoding.Tokens
+			sum.Decoding.TimeMS += r.Decoding.TimeMS
+			sum.Decoding.ExpertHits += r.Decoding.ExpertHits
+			sum.Decoding.ExpertMisses += r.Decoding.ExpertMisses
+			sum.Decoding.ExpertWaitMS += r.Decoding.ExpertWaitMS
 			addAll(sum.Ledger, r.Ledger)
 		}
 	}
@@ -77,7 +79,7 @@ func remedy(bottleneck string, s *Summary) string {
 }
 
 // adviseOnExperts looks at the worker that has waited longest for experts.
-func adviseOnExperts(recent RecentRequest, workers []Worker) []string {
+func adviseOnExperts(recent Decoding, workers []Worker) []string {
 	var cache *ExpertCache
 	for _, w := range workers {
 		if w.Engine != nil && w.Engine.ExpertCache != nil && (cache == nil || w.Engine.ExpertCache.WaitMS > cache.WaitMS) {
@@ -101,10 +103,11 @@ func adviseOnExperts(recent RecentRequest, workers []Worker) []string {
 }
 
 // predictLargerCache finds the smallest size on the curve that saves half of the
-// misses, or else the one that saves most. It takes the wait for experts to shrink
-// with the misses, and all other time to stay. The curve gives only the ratio of
+// misses, or else the one that saves most, and the speed of a decoding stream there.
+// It takes the wait for experts to shrink with the misses, and all other time to stay.
+// The curve gives only the ratio of
 // misses, because the measured rate also has prefetch and the cold start in it.
-func predictLargerCache(recent RecentRequest, cache *ExpertCache) (string, bool) {
+func predictLargerCache(recent Decoding, cache *ExpertCache) (string, bool) {
 	missesNow := 1 - hitRateAt(cache.Curve, cache.CapacityBytes)
 	var size int64
 	left := 0.95 // of today's misses; a smaller gain is not worth a line
@@ -114,15 +117,13 @@ func predictLargerCache(recent RecentRequest, cache *ExpertCache) (string, bool)
 		}
 	}
 	hitRate, looked := Experts{Hits: recent.ExpertHits, Misses: recent.ExpertMisses}.HitRate()
-	if size == 0 || !looked || recent.CompletionTokens == 0 {
+	if size == 0 || !looked || recent.ExpertWaitMS >= recent.TimeMS {
 		return "", false
 	}
-	workMS := recent.TotalMS - recent.Ledger[LedgerQueue] - recent.Ledger[LedgerRetry]
-	savedMS := recent.Ledger[LedgerExpertWait] * (1 - left)
-	tokens := float64(recent.CompletionTokens)
+	tokens, savedMS := float64(recent.Tokens), recent.ExpertWaitMS*(1-left)
 	return fmt.Sprintf("%s more (--expert-cache %.0fMiB): hits %.0f%% to %.0f%%, about %s to %s tokens/s.",
 		humanize.IBytes(uint64(size-cache.CapacityBytes)), math.Ceil(float64(size)/(1<<20)), 100*hitRate, 100*(1-(1-hitRate)*left),
-		roughly(perSecond(tokens, workMS)), roughly(perSecond(tokens, workMS-savedMS))), true
+		roughly(perSecond(tokens, recent.TimeMS)), roughly(perSecond(tokens, recent.TimeMS-savedMS))), true
 }
 
 // hitRateAt interpolates the curve, which starts at no hits for no room.

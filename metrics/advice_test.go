@@ -32,14 +32,17 @@ func TestAdvicePredictsALargerExpertCache(t *testing.T) {
 		Curve: []CurvePoint{{2 * gib, 0.5}, {4 * gib, 0.7}, {5 * gib, 0.9}, {8 * gib, 1}},
 	}
 	job := f.Admit("a")
-	job.AddExperts(Experts{Hits: 60, Misses: 40})
-	job.Finish(Outcome{Total: 6 * time.Second, CompletionTokens: 100, Ledger: Ledger{"queue": 1000, "decode": 1000, "expert_wait": 4000}})
+	f.pass(1000)
+	job.Output(1)
+	job.AddExperts(Experts{WaitMS: 900}) // prefill's
+	job.AddExperts(Experts{Hits: 60, Misses: 40, WaitMS: 4000})
+	job.Finish(Outcome{Total: 6 * time.Second, CompletionTokens: 101, Ledger: Ledger{"prefill": 100, "decode": 1000, "expert_wait": 4900}})
 	adviceFor := func(cache ExpertCache) string {
 		f.SetWorker(Worker{Stage: "decode", Replica: "host-0", Engine: &Engine{ExpertCache: &cache}})
 		return strings.Join(f.Summary().Advice[1:], "\n")
 	}
 
-	// Misses fall from 40% to 10%, so 4 s of waiting become 1, and 5 s of work 2.
+	// Misses fall from 40% to 10%, so 4 s of waiting become 1, and 5 s of decoding 2.
 	same(t, "2.0 GiB more (--expert-cache 5120MiB): hits 60% to 90%, about 20 to 50 tokens/s.", adviceFor(cache))
 	cache.Curve, cache.Packed = nil, false
 	same(t, "`sluice experts pack` makes each miss one read, with nothing to convert.", adviceFor(cache))

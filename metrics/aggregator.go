@@ -176,7 +176,7 @@ func (a *Aggregator) finish(j *Job, outcome Outcome) {
 	a.mu.Lock()
 	now := a.now()
 	a.close(j)
-	a.recent.add(newRecentRequest(j.id, &j.stats, outcome, a.instant(now)))
+	a.recent.add(newRecentRequest(j, outcome, a.instant(now)))
 	if outcome.ErrorCode != "" {
 		a.totals.Failed.count(outcome.ErrorCode)
 	} else {

@@ -24,6 +24,8 @@ type Job struct {
 	stats     Stats
 	transfers []transfer
 	finished  bool
+	// missWaitMS is the part of the wait for experts that belongs to counted misses.
+	missWaitMS float64
 }
 
 // transfer is one physical transfer over stats.Edges[edge].
@@ -139,6 +141,9 @@ func (j *Job) AddExperts(e Experts) {
 		j.stats.Experts = &Experts{}
 	}
 	j.stats.Experts.Add(e)
+	if e.Misses > 0 { // prefill reads experts too, and counts no look-ups
+		j.missWaitMS += e.WaitMS
+	}
 }
 
 // Retry notes that an attempt failed, for a reason from a small fixed set, and

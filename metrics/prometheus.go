@@ -71,7 +71,8 @@ func (s *scrape) addJobs(t *totals) {
 	s.byReason("request_success_total", "Jobs that succeeded.", "finished_reason", t.Succeeded, "stop", "length")
 	s.byReason("request_failure_total", "Jobs that failed, were refused or were cancelled, by error code.", "reason", t.Failed,
 		"invalid_job", "context_exceeded", "overloaded", "no_worker", "deadline", "cancelled", "stage_failed")
-	s.byReason("request_retries_total", "Attempts that failed and were made again.", "reason", t.Retried, "worker_lost")
+	s.byReason("request_retries_total", "Attempts that failed and were made again.", "reason", t.Retried,
+		"worker_lost", "worker_stalled", "worker_left", "worker_busy", "message_lost")
 	s.counter("requests_evicted_total", "Jobs that stopped counting as open after an hour of silence.", float64(t.Evicted))
 	s.counter("prompt_tokens_total", "Prompt tokens of jobs that succeeded.", float64(t.PromptTokens))
 	s.counter("prompt_tokens_cached_total", "Prompt tokens whose KV was reused.", float64(t.CachedTokens))

@@ -13,20 +13,30 @@ type RecentRequest struct {
 	TotalMS          float64   `json:"e2e_total_ms"`
 	PromptTokens     int       `json:"prompt_tokens"`
 	CompletionTokens int       `json:"completion_tokens"`
-	ExpertHits       int64     `json:"expert_hits,omitempty"`
-	ExpertMisses     int64     `json:"expert_misses,omitempty"`
 	Ledger           Ledger    `json:"ledger_ms"`
 	Bottleneck       string    `json:"bottleneck,omitempty"`
+	// Decoding is absent unless the job decoded with experts, in one attempt.
+	Decoding Decoding `json:"decoding,omitzero"`
 }
 
-func newRecentRequest(id string, s *Stats, outcome Outcome, end instant) RecentRequest {
+// Decoding is the part of a job after its first token.
+type Decoding struct {
+	Tokens       int     `json:"tokens"`
+	TimeMS       float64 `json:"time_ms"`
+	ExpertHits   int64   `json:"expert_hits"`
+	ExpertMisses int64   `json:"expert_misses"`
+	ExpertWaitMS float64 `json:"expert_wait_ms"`
+}
+
+func newRecentRequest(j *Job, outcome Outcome, end instant) RecentRequest {
+	s := &j.stats
 	r := RecentRequest{
-		ID: id, Ended: time.Unix(0, int64(end)).UTC(), ErrorCode: outcome.ErrorCode, TotalMS: s.E2E.TotalMS,
+		ID: j.id, Ended: time.Unix(0, int64(end)).UTC(), ErrorCode: outcome.ErrorCode, TotalMS: s.E2E.TotalMS,
 		PromptTokens: outcome.PromptTokens, CompletionTokens: outcome.CompletionTokens,
 		Ledger: s.Ledger, Bottleneck: s.Bottleneck,
 	}
-	if s.Experts != nil {
-		r.ExpertHits, r.ExpertMisses = s.Experts.Hits, s.Experts.Misses
+	if s.Experts != nil && s.E2E.Retries == 0 && outcome.CompletionTokens > 1 {
+		r.Decoding = Decoding{outcome.CompletionTokens - 1, s.E2E.TotalMS - s.E2E.TTFTMS, s.Experts.Hits, s.Experts.Misses, j.missWaitMS}
 	}
 	return r
 }

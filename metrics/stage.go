@@ -40,7 +40,7 @@ type Stage struct {
 	Figures Figures   `json:"figures,omitempty"`
 
 	// The aggregator derives these.
-	TokensPerSecond       float64 `json:"tokens_per_s,omitempty"`
+	TokensPerSecond       float64 `json:"tokens_per_s,omitempty"` // out, in the time that it had input
 	TimePerUnitMS         float64 `json:"time_per_output_unit_ms,omitempty"`
 	ReceiveBytesPerSecond float64 `json:"rx_bytes_per_s,omitempty"`
 }
@@ -76,7 +76,7 @@ func (s *Stage) Merge(later Stage) {
 
 // derive fills in the rates, from the stage's figures and the edges into it.
 func (s *Stage) derive(edges []Edge) {
-	s.TokensPerSecond = perSecond(float64(s.TokensOut), s.GenMS)
+	s.TokensPerSecond = perSecond(float64(s.TokensOut), s.GenMS-s.InputWaitMS)
 	if s.OutputUnits > 1 && s.GenMS > s.FirstOutputMS && s.FirstOutputMS > 0 {
 		s.TimePerUnitMS = (s.GenMS - s.FirstOutputMS) / float64(s.OutputUnits-1)
 	}

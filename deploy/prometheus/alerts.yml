@@ -49,7 +49,7 @@ groups:
           summary: "KV on {{ $labels.replica }} is over 90% full. Raise --memory or lower --max-batch."
 
       - alert: SluiceAttemptsKeepFailing
-        expr: sum by (job) (rate(sluice_request_retries_total[5m])) > 0
+        expr: sum by (job) (rate(sluice_request_retries_total{reason!="worker_busy"}[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
