@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/experts/tap"
 	"github.com/sluice/sluice/internal/experts/trace"
+	"github.com/sluice/sluice/internal/tap"
 	"github.com/sluice/sluice/internal/wire"
 )
 
