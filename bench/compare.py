@@ -1,0 +1,167 @@
+#!/usr/bin/env python3
+"""Runs Sluice, llama.cpp and ik_llama.cpp in turn on the same GGUF files, and prints the ratios.
+
+    bench/compare.py --sluice ./sluice --llama LLAMA/bin --ik IK/build/bin granite-q8_0.gguf
+
+With --cap it measures under memory limits instead. The command gets {mib} and {model} filled in, and must
+start what follows it with that much memory and with the model out of the page cache:
+
+    bench/compare.py ... --cap 'systemd-run --user --scope -q -p MemoryMax={mib}M'
+
+Figures are tokens per second, as medians over rounds in which the engines take turns.
+"""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Work:
+    prompt: int
+    answer: int  # 0 measures the prefill
+    streams: int = 1
+
+
+WORK = {
+    "decode": Work(16, 128),
+    "prefill": Work(512, 0),
+    "streams": Work(16, 128, 8),
+    "long": Work(4096, 128),
+}
+CAPPED_PROMPTS = [
+    "Why is the sky blue? Explain it at length.",
+    "Write a Python function that merges two sorted lists, and explain it.",
+    "Erzähle eine lange Geschichte über einen Leuchtturm.",
+    "Compare the economic policies of Rome and Carthage.",
+]
+
+Measure = Callable[[int], float]  # takes the round's number
+
+
+def run(*command: object) -> subprocess.CompletedProcess[str]:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode != 0:
+        sys.exit(f"{shlex.join(words)} ended with status {done.returncode}:\n{done.stderr[-2000:]}")
+    return done
+
+
+def evict(model: Path) -> None:
+    """Pages that are cached already would not count against a limit."""
+    with model.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@dataclass(frozen=True)
+class Sluice:
+    binary: Path
+    flags: list[str]
+
+    def in_memory(self, model: Path, work: Work, turn: int) -> float:
+        sizes = ["-p", work.prompt, "-n", max(1, work.answer), "-c", work.streams]
+        out = run(self.binary, "bench", "--model", model, *self.flags, *sizes, "-r", 1, "--seed", turn, "--json")
+        return float(json.loads(out.stdout)["decode_tokens_per_s" if work.answer else "prefill_tokens_per_s"])
+
+    def capped(self, model: Path, cap: list[str], tokens: int, turn: int) -> float:
+        evict(model)
+        job = ["--temperature", 0, "--max-tokens", tokens, "--ignore-eos", CAPPED_PROMPTS[turn % len(CAPPED_PROMPTS)]]
+        out = run(*cap, self.binary, "run", "--model", model, *self.flags, "--expert-profile", "off", "--json", *job)
+        times = json.loads(out.stdout)["stats"]["e2e"]
+        return float(1000 * (tokens - 1) / (times["e2e_total_ms"] - times["ttft_ms"]))
+
+
+@dataclass(frozen=True)
+class Peer:
+    folder: Path
+    threads: int
+    is_ik: bool
+    repack: bool = False  # ik_llama.cpp's -rtr
+
+    def in_memory(self, model: Path, work: Work, _turn: int) -> float:
+        common: list[object] = ["-m", model, "-t", self.threads]
+        if work.streams > 1:
+            sizes = ["-c", 2048, "-npp", work.prompt, "-ntg", work.answer, "-npl", work.streams]
+            out = run(self.folder / "llama-batched-bench", *common, *sizes, *(["-rtr"] if self.repack else []))
+            last_row = re.findall(r"^\|\s+\d.*", out.stdout + out.stderr, re.MULTILINE)[-1]
+            return float(last_row.split("|")[8])
+        if not work.answer:
+            sizes = ["-p", work.prompt, "-n", 0]
+        elif self.is_ik:
+            sizes = ["-p", 0, "-n", 0, "-gp", f"{work.prompt},{work.answer}"]
+        else:
+            sizes = ["-p", 0, "-n", work.answer, "-d", work.prompt]
+        out = run(self.folder / "llama-bench", *common, *sizes, *(["-rtr", 1] if self.repack else []), "-r", 1, "-o", "json")
+        return float(re.findall(r'"avg_ts": ([\d.]+)', out.stdout)[-1])
+
+    def capped(self, model: Path, cap: list[str], tokens: int, turn: int) -> float:
+        evict(model)
+        program = ["llama-cli"] if self.is_ik else ["llama-completion", "--no-repack", "-st"]
+        sizes = ["-t", self.threads, "-c", 1024, "-b", 256, "-n", tokens, "--no-warmup", "--temp", 0, "--ignore-eos"]
+        prompt = CAPPED_PROMPTS[turn % len(CAPPED_PROMPTS)]
+        out = run(*cap, self.folder / program[0], *program[1:], "-m", model, *sizes, "-p", prompt)
+        return float(re.findall(r"(?<!prompt) eval time.*?([\d.]+) tokens per second", out.stdout + out.stderr)[-1])
+
+
+def compare(title: str, engines: dict[str, Measure], rounds: int) -> None:
+    speeds: dict[str, list[float]] = defaultdict(list)
+    for turn in range(rounds):
+        for name, measure in engines.items():
+            speeds[name].append(measure(turn))
+    print(title)
+    for name, figures in speeds.items():
+        median = statistics.median(figures)
+        ratio = "" if name == "sluice" else f"sluice is {statistics.median(speeds['sluice']) / median:.2f}x"
+        print(f"  {name:22} {median:8.1f}  ({min(figures):.1f} to {max(figures):.1f})  {ratio}", flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", type=Path, nargs="+", metavar="GGUF")
+    parser.add_argument("--sluice", type=Path, required=True, help="the binary")
+    parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
+    parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument("--flags", default="", help="more flags for Sluice, as in --flags='--isa avx2'")
+    parser.add_argument("--cap", help="the command that limits memory")
+    parser.add_argument("--caps", type=int, nargs="+", default=[512, 768, 1024], metavar="MIB")
+    parser.add_argument("--tokens", type=int, default=96, help="to generate under a limit")
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = parse_arguments()
+    engines: dict[str, Sluice | Peer] = {
+        "sluice": Sluice(args.sluice.resolve(), ["--threads", str(args.threads), *shlex.split(args.flags)])
+    }
+    if args.llama:
+        engines["llama.cpp"] = Peer(args.llama, args.threads, is_ik=False)
+    if args.ik:
+        engines["ik_llama.cpp"] = Peer(args.ik, args.threads, is_ik=True)
+    if args.ik and not args.cap:  # repacking needs the whole model in memory
+        engines["ik_llama.cpp -rtr 1"] = Peer(args.ik, args.threads, is_ik=True, repack=True)
+
+    for model in args.models:
+        for case in args.caps if args.cap else args.work:
+            if args.cap:
+                cap = [word.format(mib=case, model=model) for word in shlex.split(args.cap)]
+                measures: dict[str, Measure] = {name: partial(e.capped, model, cap, args.tokens) for name, e in engines.items()}
+            else:
+                measures = {name: partial(e.in_memory, model, WORK[case]) for name, e in engines.items()}
+            compare(f"{model.name}: " + (f"decode in {case} MiB" if args.cap else case), measures, args.rounds)
+
+
+if __name__ == "__main__":
+    main()
