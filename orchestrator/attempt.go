@@ -97,7 +97,7 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 	j.timeline.begin(o.clock.Now())
 	j.record.Start()
 
-	hopsJSON, _ := json.Marshal(append(hops, wire.Hop{Inbox: o.inbox})) // strings and booleans cannot fail
+	hopsJSON, _ := wire.AppendJSON(nil, append(hops, wire.Hop{Inbox: o.inbox})) // strings and booleans cannot fail
 	task := slices.Concat([]byte(`{"job":`), j.encoded, []byte(`,"route":`), hopsJSON, []byte(`}`))
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
 	resume := j.output.tokens[:min(len(j.output.tokens), (payloadBytes-len(task)-1024)/tokenJSONBytes)]

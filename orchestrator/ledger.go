@@ -169,7 +169,7 @@ func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
 			continue
 		}
 		share := float64(overlapNS) / float64(span.ToNS-span.FromNS)
-		for entry, part := range span.Parts {
+		for entry, part := range span.PartsNS {
 			if isLedgerPart(entry) {
 				ns := min(max(0, int64(share*float64(part))), ownNS)
 				p.add(entry, ns)

@@ -29,7 +29,7 @@ func TestTheLedgerFollowsTheCriticalPath(t *testing.T) {
 		return []pathStage{prefill, reported(1, "decode", 299, woken(13, 12), wire.Wake{AtNS: readMS * ms, ReadingSinceNS: 13 * ms})}
 	}
 	withExperts := reported(1, "decode", 299, woken(100, 99))
-	withExperts.Spans = []wire.Span{{FromNS: 100 * ms, ToNS: 290 * ms, Parts: map[string]time.Duration{"expert_wait": 150 * time.Millisecond, "made_up": time.Millisecond}}}
+	withExperts.Spans = []wire.Span{{FromNS: 100 * ms, ToNS: 290 * ms, PartsNS: map[string]int64{"expert_wait": 150 * ms, "made_up": ms}}}
 	anHourAhead := reported(1, "decode", 3600_299, woken(3600_100, 99))
 	anHourAhead.clock.offsetNS = int64(time.Hour)
 	withoutWakes := reported(1, "speak", 299)
@@ -95,7 +95,7 @@ func TestTheLedgerAddsUpWhateverIsReported(t *testing.T) {
 		for id, name := range []string{"a", "b", "c"} {
 			stage := reported(id, name, moment(), woken(moment(), moment()), wire.Wake{AtNS: moment() * ms, ReadingSinceNS: moment() * ms})
 			stage.HandoffReadyNS, stage.clock.offsetNS = moment()*ms, (moment()-200)*ms
-			stage.Spans = []wire.Span{{FromNS: moment() * ms, ToNS: moment() * ms, Parts: map[string]time.Duration{"batch_wait": time.Duration((moment() - 50) * ms)}}}
+			stage.Spans = []wire.Span{{FromNS: moment() * ms, ToNS: moment() * ms, PartsNS: map[string]int64{"batch_wait": (moment() - 50) * ms}}}
 			stages = append(stages, stage)
 		}
 		var line timeline

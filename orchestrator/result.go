@@ -15,7 +15,7 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []wire
 	reports := make([]wire.Report, len(a.route))
 	for _, one := range encoded {
 		var report wire.Report
-		if err := json.Unmarshal(one, &report); err != nil || report.ID < 0 || report.ID >= len(reports) {
+		if err := wire.DecodeJSON(one, &report); err != nil || report.ID < 0 || report.ID >= len(reports) {
 			o.config.Log.Warn("dropped a stage's report", "job", a.job.ID, "stage_id", report.ID, "error", err)
 			continue
 		}
@@ -87,6 +87,7 @@ func edgeBetween(from, to pathStage) metrics.Edge {
 	return metrics.Edge{
 		FromStage: from.ID, ToStage: to.ID, FromReplica: from.Replica, ToReplica: to.Replica,
 		Transport: to.Received.Transport, SizeBytes: to.Received.SizeBytes,
-		TxMS: metrics.Milliseconds(from.Sent.Busy), InFlightMS: metrics.Milliseconds(inFlight), RxMS: metrics.Milliseconds(to.Received.Busy),
+		TxMS: metrics.Milliseconds(time.Duration(from.Sent.BusyNS)), InFlightMS: metrics.Milliseconds(inFlight),
+		RxMS: metrics.Milliseconds(time.Duration(to.Received.BusyNS)),
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -72,9 +71,13 @@ func (t *Task) Report(report Report) {
 // other entries of the ledger: metrics.LedgerPreprocess, LedgerExpertWait, LedgerBatchWait or
 // LedgerQueue. The rest is the stage's own. The times of different calls must not overlap.
 func (t *Task) Account(since time.Time, parts map[string]time.Duration) {
+	span := wire.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), PartsNS: make(map[string]int64, len(parts))}
+	for entry, part := range parts {
+		span.PartsNS[entry] = int64(part)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.account.span(wire.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), Parts: maps.Clone(parts)})
+	t.account.span(span)
 }
 
 func (a *account) span(span wire.Span) {
@@ -84,16 +87,14 @@ func (a *account) span(span wire.Span) {
 		return
 	}
 	last := &spans[len(spans)-1]
-	if last.ToNS = span.ToNS; last.Parts == nil {
-		last.Parts = map[string]time.Duration{}
-	}
-	for name, part := range span.Parts {
-		last.Parts[name] += part
+	last.ToNS = span.ToNS
+	for entry, ns := range span.PartsNS {
+		last.PartsNS[entry] += ns
 	}
 }
 
 func wholeSpan(entry string, fromNS, toNS int64) wire.Span {
-	return wire.Span{FromNS: fromNS, ToNS: toNS, Parts: map[string]time.Duration{entry: time.Duration(toNS - fromNS)}}
+	return wire.Span{FromNS: fromNS, ToNS: toNS, PartsNS: map[string]int64{entry: toNS - fromNS}}
 }
 
 func (a *account) wake(wake wire.Wake) {
@@ -159,7 +160,7 @@ func (t *Task) reports(final bool) ([]json.RawMessage, error) {
 		brief.GapsMS, brief.GenMS = nil, milliseconds(t.now()-t.account.report.BeganNS)
 		report = brief
 	}
-	encoded, err := json.Marshal(report)
+	encoded, err := wire.AppendJSON(make([]byte, 0, 512), report)
 	if err != nil {
 		return nil, fmt.Errorf("cannot encode the report: %w", err)
 	}

@@ -1,7 +1,6 @@
 package stages
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -80,7 +79,7 @@ func (w *Worker) hold(task *Task) bool {
 }
 
 func (w *Worker) parseTask(frame *wire.Frame) (task wire.Task, p *pool, err error) {
-	if err := json.Unmarshal(frame.Task, &task); err != nil {
+	if err := wire.DecodeJSON(frame.Task, &task); err != nil {
 		return task, nil, fmt.Errorf("the first frame has no readable task: %w", err)
 	}
 	if frame.To < 0 || frame.To >= len(task.Route)-1 ||

@@ -134,7 +134,7 @@ func (t *Task) repeatIfDamaged(err error) {
 }
 
 func (t *Task) transferEnd(timing transfer.Timing) *wire.TransferEnd {
-	return &wire.TransferEnd{Transport: timing.Transport, SizeBytes: timing.SizeBytes, Busy: timing.Busy, LastNS: t.worker.clock.At(timing.Last)}
+	return &wire.TransferEnd{Transport: timing.Transport, SizeBytes: timing.SizeBytes, BusyNS: int64(timing.Busy), LastNS: t.worker.clock.At(timing.Last)}
 }
 
 // Handoff is the activations that the previous stage made: a Value, or else bytes to Read.

@@ -1,7 +1,9 @@
 package stages
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,6 +38,13 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 	case t.work.Err() != nil:
 		return context.Cause(t.work)
 	}
+	if len(chunk.Meta) > 0 {
+		var line bytes.Buffer // a frame takes JSON on trust, and ends at a newline
+		if err := json.Compact(&line, chunk.Meta); err != nil {
+			return fmt.Errorf("a chunk's Meta is not JSON: %w", err)
+		}
+		chunk.Meta = line.Bytes()
+	}
 	t.pool.tokensOut.Add(int64(len(chunk.Tokens)))
 	t.pool.sentBytes.Add(int64(chunk.SizeBytes()))
 	t.sendMu.Lock()
@@ -55,7 +64,7 @@ func (t *Task) hold(chunk Chunk) error {
 	if t.output.heldBytes += chunk.SizeBytes(); t.output.heldBytes > wire.MaxOutputBytes {
 		return fmt.Errorf("the output is over the limit of %d bytes", wire.MaxOutputBytes)
 	}
-	chunk.Tokens, chunk.Meta, chunk.Data = slices.Clone(chunk.Tokens), slices.Clone(chunk.Meta), slices.Clone(chunk.Data)
+	chunk.Tokens, chunk.Data = slices.Clone(chunk.Tokens), slices.Clone(chunk.Data)
 	chunk.Logprobs = slices.Clone(chunk.Logprobs)
 	for i := range chunk.Logprobs {
 		chunk.Logprobs[i].Top = slices.Clone(chunk.Logprobs[i].Top)

@@ -89,19 +89,22 @@ type Hop struct {
 // Encode returns the frame's bytes, under the current Version.
 func (f *Frame) Encode() ([]byte, error) {
 	f.Version = Version
-	buffer := bytes.NewBuffer(make([]byte, 0, 256+len(f.Task)+len(f.Data)))
-	if err := encodeLine(buffer, f); err != nil {
+	sizeBytes := 256 + len(f.Task) + len(f.Text) + len(f.Data)
+	for _, report := range f.Reports {
+		sizeBytes += len(report)
+	}
+	line, err := AppendJSON(make([]byte, 0, sizeBytes), f)
+	if err != nil {
 		return nil, err
 	}
-	buffer.Write(f.Data)
-	return buffer.Bytes(), nil
+	return append(append(line, '\n'), f.Data...), nil
 }
 
 // DecodeFrame reads a frame. Its Data shares memory with message.
 func DecodeFrame(message []byte) (*Frame, error) {
 	line, data, _ := bytes.Cut(message, []byte("\n"))
 	frame := new(Frame)
-	if err := json.Unmarshal(line, frame); err != nil {
+	if err := DecodeJSON(line, frame); err != nil {
 		return nil, fmt.Errorf("unreadable frame: %w", err)
 	}
 	if frame.Version != Version {

@@ -118,14 +118,10 @@ func (s *StageRef) UnmarshalJSON(data []byte) error {
 // Marshal is json.Marshal without the escaping of HTML, which would make text up to six times larger.
 func Marshal(value any) ([]byte, error) {
 	var buffer bytes.Buffer
-	if err := encodeLine(&buffer, value); err != nil {
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
 		return nil, err
 	}
 	return buffer.Bytes()[:buffer.Len()-1], nil
-}
-
-func encodeLine(buffer *bytes.Buffer, value any) error {
-	encoder := json.NewEncoder(buffer)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
 }

@@ -40,16 +40,16 @@ type Wake struct {
 
 // Span is a stretch of a stage's time, parts of which belong to other entries of the ledger.
 type Span struct {
-	FromNS int64                    `json:"from_ns"`
-	ToNS   int64                    `json:"to_ns"`
-	Parts  map[string]time.Duration `json:"parts_ns"`
+	FromNS  int64            `json:"from_ns"`
+	ToNS    int64            `json:"to_ns"`
+	PartsNS map[string]int64 `json:"parts_ns"`
 }
 
 // TransferEnd is a hand-off as its sender or its receiver saw it.
 type TransferEnd struct {
-	Transport string        `json:"transport"`
-	SizeBytes int64         `json:"size_bytes"`
-	Busy      time.Duration `json:"busy_ns"`
+	Transport string `json:"transport"`
+	SizeBytes int64  `json:"size_bytes"`
+	BusyNS    int64  `json:"busy_ns"`
 	// LastNS is when the last piece left, or arrived.
 	LastNS int64 `json:"last_ns"`
 }

@@ -56,7 +56,7 @@ func (r Result) Err() error {
 func (r Result) MarshalJSON() ([]byte, error) {
 	type fields Result
 	if r.Error == nil && r.Ref == nil {
-		return Marshal(fields(r))
+		return AppendJSON(make([]byte, 0, 2048+len(r.Text)), (*fields)(&r))
 	}
 	return Marshal(struct {
 		fields

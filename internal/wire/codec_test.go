@@ -1,0 +1,77 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"math"
+	"math/rand"
+	"reflect"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// fill sets every field, so that a new one is covered without a change here.
+func fill(v reflect.Value, random *rand.Rand, depth int) {
+	switch v.Kind() {
+	case reflect.Struct:
+		for _, field := range v.Fields() {
+			fill(field, random, depth)
+		}
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(v.Elem(), random, depth)
+	case reflect.Slice:
+		if v.Type() == reflect.TypeFor[json.RawMessage]() {
+			v.SetBytes([]byte(`{"z":[1],"a":"<"}`))
+		} else if depth < 3 {
+			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+			fill(v.Index(0), random, depth+1)
+		}
+	case reflect.Map:
+		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		fill(key, random, depth)
+		fill(value, random, depth)
+		v.Set(reflect.MakeMap(v.Type()))
+		v.SetMapIndex(key, value)
+	case reflect.String:
+		v.SetString("a\"\\\n\x01<é\u2028😀" + string(rune(random.Intn(0xd000))))
+	case reflect.Bool:
+		v.SetBool(true)
+	case reflect.Float32, reflect.Float64:
+		v.SetFloat(random.NormFloat64() * math.Pow(10, float64(random.Intn(50)-25)))
+	case reflect.Uint8, reflect.Uint64:
+		v.SetUint(uint64(random.Intn(256)))
+	default:
+		v.SetInt(random.Int63() >> (64 - v.Type().Bits()))
+	}
+}
+
+func TestTheCodecAgreesWithEncodingJSON(t *testing.T) {
+	type result Result // without its MarshalJSON, which uses the codec
+	random := rand.New(rand.NewSource(1))
+	for range 100 {
+		for _, value := range []any{new(Frame), new(Report), new(result), new(Hop)} {
+			fill(reflect.ValueOf(value).Elem(), random, 0)
+			want, _ := Marshal(value)
+			got, err := AppendJSON(nil, value)
+			theirs, ours, crossed := newLike(value), newLike(value), newLike(value)
+			if err != nil || bytes.Contains(got, []byte("\n")) ||
+				json.Unmarshal(want, theirs) != nil || DecodeJSON(want, ours) != nil || json.Unmarshal(got, crossed) != nil {
+				t.Fatalf("got %s, %v\nwant %s", got, err, want)
+			}
+			if diff := cmp.Diff(theirs, ours) + cmp.Diff(theirs, crossed); diff != "" {
+				t.Fatal(diff)
+			}
+		}
+	}
+	var theirs, ours Job
+	if json.Unmarshal([]byte(everyField), &theirs) != nil || DecodeJSON([]byte(everyField), &ours) != nil || !cmp.Equal(theirs, ours) {
+		t.Error(cmp.Diff(theirs, ours))
+	}
+	if got, err := AppendJSON(nil, Logprob{Logprob: float32(math.Inf(-1))}); err == nil {
+		t.Errorf("infinity became %s", got)
+	}
+}
+
+func newLike(pointer any) any { return reflect.New(reflect.TypeOf(pointer).Elem()).Interface() }
