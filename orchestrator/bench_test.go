@@ -26,7 +26,7 @@ func BenchmarkOverhead(b *testing.B) {
 		name  string
 		start func(*rig)
 	}{{"bare", startBare}, {"sluice", startIdleStages}}
-	for _, callers := range []int{1, 64} {
+	for _, callers := range []int{1, 64, 512} {
 		for _, pipeline := range pipelines {
 			b.Run(pipeline.name+"/callers="+strconv.Itoa(callers), func(b *testing.B) {
 				r := newRig(b)
@@ -59,7 +59,7 @@ func BenchmarkOverhead(b *testing.B) {
 func startIdleStages(r *rig) {
 	o := r.orchestrator(orchestrator.Config{Stages: streaming("a", "b", "c")})
 	for _, name := range []string{"a", "b", "c"} {
-		r.worker(stages.Config{}, stage(name, func(context.Context, *stages.Task) error { return nil }))
+		r.worker(stages.Config{}, stages.Spec{Name: name, Concurrency: 512, Stage: stages.Func(func(context.Context, *stages.Task) error { return nil })})
 	}
 	r.eventually("it is ready", o.Ready)
 }

@@ -110,6 +110,9 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	if err := cmp.Or(prefix.Validate(), validateStages(config.Stages), config.setDefaults()); err != nil {
 		return nil, err
 	}
+	if limit := conn.MaxPayload(); limit > 0 && limit < payloadBytes {
+		return nil, fmt.Errorf("this NATS server's max_payload is %d bytes: raise it to its default, 1MB", limit)
+	}
 	o := &Orchestrator{
 		conn: conn, config: config, prefix: prefix, inbox: wire.NewID(), clock: wire.NewClock(0),
 		store: &store{conn: conn, prefix: prefix, resultTTL: config.ResultTTL}, querySlots: make(chan struct{}, maxQueries),

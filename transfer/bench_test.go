@@ -2,20 +2,23 @@ package transfer
 
 import (
 	"io"
+	"slices"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 )
 
 const (
-	benchBytes = 256 << 20
+	benchBytes = 1 << 30
+	// sourceBytes, sent over and over, is more than any cache of the CPU holds.
+	sourceBytes = 256 << 20
 	// benchCallBytes is written and read at a time: about a page of KV.
 	benchCallBytes = 64 << 10
 )
 
 // BenchmarkStream sends from one TCP connection to another through an embedded server.
 func BenchmarkStream(b *testing.B) {
-	data, buffer := make([]byte, benchBytes), make([]byte, benchCallBytes)
+	data, buffer := make([]byte, sourceBytes), make([]byte, benchCallBytes)
 	for i := range data {
 		data[i] = byte(i) // untouched memory would be one page of zeros, always in the cache
 	}
@@ -25,7 +28,7 @@ func BenchmarkStream(b *testing.B) {
 			b.SetBytes(benchBytes)
 			for b.Loop() {
 				writer, reader := connect(b, b.Context(), from, to)
-				done := send(writer, data, benchCallBytes)
+				done := send(writer, benchCallBytes, slices.Repeat([][]byte{data}, benchBytes/sourceBytes)...)
 				n, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, reader, buffer)
 				if reader.Close(); err != nil || n != benchBytes || (<-done).Transport != transport {
 					b.Fatalf("read %d bytes, %v", n, err)
@@ -44,7 +47,7 @@ func BenchmarkStream(b *testing.B) {
 		for b.Loop() {
 			for at := 0; at < benchBytes; at += pieceBytes {
 				window <- struct{}{}
-				if err := from.conn.Publish("raw", data[at:at+pieceBytes]); err != nil {
+				if err := from.conn.Publish("raw", data[at%sourceBytes:][:pieceBytes]); err != nil {
 					b.Fatal(err)
 				}
 			}

@@ -40,11 +40,13 @@ func connect(t testing.TB, ctx context.Context, from, to *Endpoint) (*Writer, *R
 	return writer, reader
 }
 
-func send(writer *Writer, data []byte, writeBytes int) <-chan Timing {
+func send(writer *Writer, writeBytes int, sources ...[]byte) <-chan Timing {
 	done := make(chan Timing, 1)
 	go func() {
-		for part := range slices.Chunk(data, writeBytes) {
-			_, _ = writer.Write(part) // Finish repeats an error, and the reader misses the end
+		for _, data := range sources {
+			for part := range slices.Chunk(data, writeBytes) {
+				_, _ = writer.Write(part) // Finish repeats an error, and the reader misses the end
+			}
 		}
 		timing, _ := writer.Finish()
 		writer.Close()
@@ -72,7 +74,7 @@ func TestStream(t *testing.T) {
 		from, to := pair(t, test.from, test.to)
 		for _, size := range []int{0, 1, pieceBytes, len(data)} {
 			writer, reader := connect(t, t.Context(), from, to)
-			done := send(writer, data[:size], 100_003)
+			done := send(writer, 100_003, data[:size])
 			got, err := io.ReadAll(reader)
 			received, whole := reader.Timing()
 			reader.Close()
@@ -96,7 +98,7 @@ func TestTheSenderWaitsForTheReceiver(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	writer, reader := connect(t, ctx, from, to)
 	defer reader.Close()
-	done := send(writer, make([]byte, 3*windowPieces*pieceBytes), pieceBytes)
+	done := send(writer, pieceBytes, make([]byte, 3*windowPieces*pieceBytes))
 	if _, err := reader.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,9 @@
 package wire
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/segmentio/encoding/json"
 )
 
@@ -18,5 +21,12 @@ func AppendJSON(buffer []byte, value any) ([]byte, error) {
 // memory with data.
 func DecodeJSON(data []byte, target any) error {
 	_, err := json.Parse(data, target, json.DontCopyRawMessage|json.DontMatchCaseInsensitiveStructFields)
-	return err
+	// The codec's errors quote the input, and prompts must stay out of logs.
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("field %s has the wrong type", wrong.Field)
+	}
+	if err != nil {
+		return errors.New("bad JSON")
+	}
+	return nil
 }

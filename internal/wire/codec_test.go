@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -75,3 +76,11 @@ func TestTheCodecAgreesWithEncodingJSON(t *testing.T) {
 }
 
 func newLike(pointer any) any { return reflect.New(reflect.TypeOf(pointer).Elem()).Interface() }
+
+func TestAnUnreadableFrameIsNotQuoted(t *testing.T) {
+	for _, message := range []string{`{"v":1,"tokens":"private"}`, `{"v":1,"text":private}`, `{"v":2,"text":"private"}`} {
+		if _, err := DecodeFrame([]byte(message)); err == nil || strings.Contains(err.Error(), "private") {
+			t.Errorf("%s: %v", message, err)
+		}
+	}
+}

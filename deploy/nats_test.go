@@ -1,0 +1,127 @@
+package deploy_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// startAccounts runs a pipeline with a hand-off on a server that has read nats.conf.
+func startAccounts(t *testing.T) (pipeline, submitter *nats.Conn) {
+	t.Setenv("PIPELINE_PASSWORD", "inside")
+	t.Setenv("SUBMITTER_PASSWORD", "outside")
+	options := must(server.ProcessConfigFile("nats.conf"))
+	if !options.SyncAlways || options.Host != "127.0.0.1" {
+		t.Errorf("the server listens on %s, and syncs every write: %v", options.Host, options.SyncAlways)
+	}
+	options.Port, options.StoreDir, options.NoSigs = server.RANDOM_PORT, t.TempDir(), true
+	s := must(server.NewServer(options))
+	s.Start()
+	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+	if !s.ReadyForConnections(time.Minute) {
+		t.Fatal("the server did not start")
+	}
+	login := func(user string) *nats.Conn {
+		conn := must(broker.Connect(broker.Remote{URL: strings.Replace(s.ClientURL(), "//", "//"+user+"@", 1)}))
+		t.Cleanup(conn.Close)
+		return conn
+	}
+	pipeline, submitter = login("pipeline:inside"), login("submitter:outside")
+
+	first := stages.Func(func(ctx context.Context, task *stages.Task) error {
+		return task.Stream(ctx, func(w io.Writer) error { _, err := io.WriteString(w, "activations"); return err })
+	})
+	second := stages.Func(func(ctx context.Context, task *stages.Task) error {
+		handoff, err := task.Handoff(ctx)
+		if err == nil {
+			_, err = io.ReadAll(handoff)
+		}
+		return errors.Join(err, task.Send(ctx, stages.Chunk{Text: "one "}), task.Send(ctx, stages.Chunk{Text: "two"}))
+	})
+	t.Cleanup(must(stages.Start(pipeline, stages.Config{Transfer: "nats"}, stages.Spec{Name: "first", Stage: first}, stages.Spec{Name: "second", Stage: second})).Close)
+	t.Cleanup(must(orchestrator.Start(pipeline, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "first"}, {Name: "second", Stream: true}}})).Close)
+	return pipeline, submitter
+}
+
+func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
+	pipeline, submitter := startAccounts(t)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	c := client.New(submitter, "")
+
+	t.Run("they stream a job, and see no hand-off", func(t *testing.T) {
+		inside, outside := must(pipeline.SubscribeSync("sluice.internal.transfer.*.piece")), must(submitter.SubscribeSync("sluice.internal.>"))
+		_ = pipeline.Flush()
+		deltas := 0
+		result, err := c.Stream(ctx, client.Job{Prompt: client.Prompt{Text: "x"}}, func(client.Delta) error { deltas++; return nil })
+		if err != nil || result.Text != "one two" || deltas != 2 {
+			t.Fatalf("%+v in %d deltas, %v", result, deltas, err)
+		}
+		if piece := must(inside.NextMsgWithContext(ctx)); !strings.Contains(string(piece.Data), "activations") {
+			t.Errorf("the pipeline's own account saw %q", piece.Data)
+		}
+		if seen, _, _ := outside.Pending(); seen > 0 {
+			t.Errorf("a submitter saw %d internal messages", seen)
+		}
+		if status, err := c.Cancel(ctx, result.ID); status != "finished" {
+			t.Errorf("cancel: %q, %v", status, err)
+		}
+	})
+
+	t.Run("they cannot pose as a worker", func(t *testing.T) {
+		heard := must(pipeline.SubscribeSync("sluice.internal.workers"))
+		_ = pipeline.Flush()
+		_ = submitter.Publish("sluice.internal.workers", []byte(`{"v":1,"inbox":"w","replica":"impostor","stages":[{"stage":"first"}]}`))
+		_ = submitter.Flush()
+		_ = pipeline.Publish("sluice.internal.workers", []byte(`{"v":1,"inbox":"last","gone":true}`))
+		for data := ""; !strings.Contains(data, `"last"`); {
+			if data = string(must(heard.NextMsgWithContext(ctx)).Data); strings.Contains(data, "impostor") {
+				t.Error("a submitter's announcement arrived")
+			}
+		}
+	})
+
+	t.Run("they cannot overwrite a result", func(t *testing.T) {
+		const key = "$KV.sluice-results.a1"
+		results := must(must(jetstream.New(pipeline)).CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "sluice-results", History: 8}))
+		must(results.PutString(ctx, "a1", "stored"))
+		// forge names the stored result as the reply subject, and returns what is stored after the answer.
+		forge := func(conn *nats.Conn) string {
+			answers := must(conn.SubscribeSync(key))
+			defer func() { _ = answers.Unsubscribe() }()
+			_ = conn.PublishRequest("sluice.cancel", key, []byte("forged"))
+			must(answers.NextMsgWithContext(ctx))
+			must(results.PutString(ctx, "later", "so that the stream has taken all before it"))
+			return string(must(results.Get(ctx, "a1")).Value())
+		}
+		_ = submitter.Publish(key, []byte("direct"))
+		if stored := forge(submitter); stored != "stored" {
+			t.Errorf("a submitter stored %q", stored)
+		}
+		if stored := forge(pipeline); !strings.Contains(stored, "forged") {
+			t.Errorf("within one account the forgery should work, or this test shows nothing; found %q", stored)
+		}
+		if _, err := must(jetstream.New(submitter)).KeyValue(ctx, "sluice-results"); err == nil {
+			t.Error("a submitter opened the bucket")
+		}
+	})
+}
