@@ -38,6 +38,8 @@ type input struct {
 	entries []jobsfile.Entry
 	chat    bool
 	job     wire.Job
+
+	printed func(wire.Result) // may be nil
 }
 
 // read comes before all slow work, so that a mistake in the input shows at once.
@@ -97,7 +99,7 @@ func (in *input) readJobs(ctx context.Context) (err error) {
 
 // answer sends the input through run and prints what comes back.
 func (in *input) answer(ctx context.Context, run console.RunFunc) error {
-	c := console.Console{Run: run, Out: os.Stdout, Notes: os.Stderr, JSON: in.flags.json, Terminal: isTerminal(os.Stdout)}
+	c := console.Console{Run: run, Printed: in.printed, Out: os.Stdout, Notes: os.Stderr, JSON: in.flags.json, Terminal: isTerminal(os.Stdout)}
 	switch {
 	case in.entries != nil:
 		return c.Jobs(ctx, in.entries, max(1, in.flags.concurrency))

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -46,12 +49,10 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		return err
 	}
 
-	stats := a.statsLogger(f.logStats.value)
 	n, err := node.StartLocal(ctx, file, node.Local{
 		Engine:       f.engine.config(a, &f.model),
 		Orchestrator: orchestrator.Config{QueueLimit: 1 + f.input.concurrency},
 		Worker:       stages.Config{Transfer: f.transfer.value},
-		OnFinish:     stats.Request,
 		Log:          a.log,
 	})
 	if err != nil {
@@ -59,6 +60,14 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	}
 	defer n.Close()
 	n.Model.TuneRuntime()
+
+	stats := a.statsLogger(f.logStats.value)
+	input.printed = func(result wire.Result) { // or a job's tables would cut into its text
+		if result.Stats != nil {
+			code := cmp.Or(result.Error, &wire.Error{}).Code
+			stats.Request(metrics.Request{ID: result.ID, ErrorCode: code, Stats: *result.Stats})
+		}
+	}
 	err = input.answer(ctx, n.Orchestrator.Run)
 	stats.Summary(n.Metrics.Summary())
 	return err

@@ -20,7 +20,10 @@ type RunFunc func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) er
 
 // Console sends jobs and prints their answers.
 type Console struct {
-	Run      RunFunc
+	Run RunFunc
+	// Printed, if set, is called with each result once it is on the screen.
+	Printed func(wire.Result)
+
 	Out      io.Writer // answers
 	Notes    io.Writer // the chat's prompts and errors
 	JSON     bool      // print results in place of text
@@ -34,18 +37,19 @@ func (c *Console) Ask(ctx context.Context, job wire.Job) (wire.Result, error) {
 		return result, errors.Join(c.printResult(result), result.Err())
 	}
 	var writeErr error
-	printed := false
+	started := false
 	job.Stream = true
 	result := c.Run(ctx, job, func(delta wire.Delta) error {
 		if delta.Text != "" {
-			printed = true
+			started = true
 			_, writeErr = io.WriteString(c.Out, c.printable(delta.Text))
 		}
 		return writeErr
 	})
-	if writeErr == nil && (printed || result.Error == nil) {
+	if writeErr == nil && (started || result.Error == nil) {
 		_, writeErr = io.WriteString(c.Out, "\n")
 	}
+	c.printed(result)
 	if writeErr != nil {
 		return result, writeErr
 	}
@@ -69,7 +73,14 @@ func (c *Console) printResult(result wire.Result) error {
 	if err == nil {
 		_, err = c.Out.Write(append(line, '\n'))
 	}
+	c.printed(result)
 	return err
+}
+
+func (c *Console) printed(result wire.Result) {
+	if c.Printed != nil {
+		c.Printed(result)
+	}
 }
 
 // Chat answers each line of in as a user's turn after base's messages, until in or ctx ends.

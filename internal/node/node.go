@@ -13,6 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/tap"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
@@ -36,6 +38,7 @@ type Node struct {
 	config Config
 	server *broker.Server
 	worker *stages.Worker
+	tap    *tap.Server
 }
 
 // Connect returns a node that has a connection and nothing else.
@@ -78,6 +81,11 @@ func (n *Node) Orchestrate(config orchestrator.Config, onFinish func(metrics.Req
 // Work starts a worker with the model's stages. The node owns the model from now on, even after an error.
 func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	n.Model = model
+	if model.Engine != nil && model.Engine.Experts() != nil {
+		if n.tap, err = tap.Serve(n.Conn, wire.Prefix(n.config.Prefix), model.Engine.Experts().RecordPart); err != nil {
+			return err
+		}
+	}
 	config.Prefix, config.Log, config.Engine = n.config.Prefix, n.config.Log, model.figures
 	n.worker, err = stages.Start(n.Conn, config, model.specs...)
 	return err
@@ -100,6 +108,9 @@ func (n *Node) Close() {
 	}
 	if n.worker != nil {
 		n.worker.Close()
+	}
+	if n.tap != nil {
+		n.tap.Close()
 	}
 	if n.Model != nil {
 		n.Model.Close()

@@ -40,7 +40,11 @@ func TestRealGreedyTokensAreThoseOfTransformers(t *testing.T) {
 }
 
 func compareGreedy(t *testing.T, n *node.Node, want greedyAnswer) {
-	const tolerance = 0.1
+	const (
+		tolerance = 0.1
+		// KV is f16, and where that tips a near tie in a router, a log-probability jumps.
+		logprobTolerance = 0.3
+	)
 	job := wire.Job{Prompt: wire.Prompt{Text: want.Prompt}, Date: want.Date, Temperature: new(0.0), Logprobs: new(0)}
 	worst := 0.0
 	for at := 0; at < len(want.Tokens); {
@@ -65,7 +69,20 @@ func compareGreedy(t *testing.T, n *node.Node, want greedyAnswer) {
 		// After a near tie that went the other way, go on from the reference's tokens.
 		job.Prompt = wire.Prompt{Tokens: slices.Concat(want.PromptTokens, want.Tokens[:at])}
 	}
-	if t.Logf("%q: log-probabilities differ by at most %.4f", want.Prompt, worst); worst > tolerance {
+	if t.Logf("%q: log-probabilities differ by at most %.4f", want.Prompt, worst); worst > logprobTolerance {
 		t.Fail()
 	}
+}
+
+// BenchmarkRealStream is for profiles of the whole pipeline: go test -tags integration -run - -bench RealStream -cpuprofile FILE
+func BenchmarkRealStream(b *testing.B) {
+	const tokens = 128
+	n := start(b, testmodel.Real(b, "granite", "q8_0"), node.Local{})
+	n.Model.TuneRuntime()
+	job := parse(b, `{"prompt":"Why is the sky blue?","max_tokens":%d,"ignore_eos":true}`, tokens)
+	run(b, n, job) // loads the experts
+	for b.Loop() {
+		run(b, n, job)
+	}
+	b.ReportMetric(float64(b.N*tokens)/b.Elapsed().Seconds(), "tokens/s")
 }

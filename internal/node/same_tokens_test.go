@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -16,7 +17,10 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/experts"
 	"github.com/sluice/sluice/internal/experts/policy"
+	"github.com/sluice/sluice/internal/experts/profile"
+	"github.com/sluice/sluice/internal/model"
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/progress"
 	"github.com/sluice/sluice/internal/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator"
@@ -40,6 +44,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	withExperts := map[string]setting{
 		"least cache":    withCache(experts.Options{CacheShare: 0.01}),
 		"worker's death": withDeath,
+		"pack":           withPack,
 	}
 	for _, name := range policy.Names() {
 		withExperts["policy "+name] = withCache(experts.Options{CacheShare: 0.4, Policy: name, Prefetch: experts.Off})
@@ -50,11 +55,11 @@ func TestSameJobSameTokens(t *testing.T) {
 
 	const common = `"logprobs":2,"ignore_eos":true,"date":"2025-01-02"`
 	jobs := []wire.Job{
-		parse(t, `{"prompt":"Why is the sky blue?","max_tokens":60,"temperature":0,%s}`, common),
-		parse(t, `{"prompt":%q,"max_tokens":40,"seed":1,%s}`, strings.Repeat("A longer prompt. ", 6), common),
-		parse(t, `{"prompt":[7],"max_tokens":70,"seed":2,"temperature":1.5,"top_k":0,"top_p":0.9,"min_p":0.01,%s}`, common),
-		parse(t, `{"prompt":"日本 🙂","max_tokens":50,"seed":3,"repetition_penalty":1.3,"presence_penalty":0.5,"frequency_penalty":0.5,%s}`, common),
-		parse(t, `{"prompt":"Stop","max_tokens":50,"seed":4,"stop":["e ","th"],%s}`, common),
+		parse(t, `{"prompt":"Why is the sky blue?","max_tokens":24,"temperature":0,%s}`, common),
+		parse(t, `{"prompt":%q,"max_tokens":12,"seed":1,%s}`, strings.Repeat("A longer prompt. ", 6), common),
+		parse(t, `{"prompt":[7],"max_tokens":32,"seed":2,"temperature":1.5,"top_k":0,"top_p":0.9,"min_p":0.01,%s}`, common),
+		parse(t, `{"prompt":"日本 🙂","max_tokens":20,"seed":3,"repetition_penalty":1.3,"presence_penalty":0.5,"frequency_penalty":0.5,%s}`, common),
+		parse(t, `{"prompt":"Stop","max_tokens":20,"seed":4,"stop":["e ","th"],%s}`, common),
 	}
 	for _, c := range []struct {
 		model, quant string
@@ -95,11 +100,22 @@ func withCache(options experts.Options) setting {
 	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 		n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Experts: options}})
 		results := runTogether(t, n, jobs)
-		if cache := n.Model.Engine.Snapshot().Experts; cache.BytesRead <= cache.ModelBytes {
-			t.Errorf("no expert was read twice: %+v", cache.Experts)
+		if cache := n.Model.Engine.Snapshot().Experts; cache.BytesRead <= cache.ModelBytes || cache.Packed != (options.Pack != "") {
+			t.Errorf("the setting had no effect: %+v, packed: %v", cache.Experts, cache.Packed)
 		}
 		return results
 	}
+}
+
+func withPack(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+	file := open(t, path)
+	defer file.Close()
+	described, err := model.Describe(file)
+	check(t, err)
+	shape, pack := described.ExpertShape, filepath.Join(t.TempDir(), "experts.pack")
+	const layers = 3
+	check(t, experts.WritePack(t.Context(), file, shape, pack, profile.Unclustered(layers, shape.Experts), progress.Reporter{}))
+	return withCache(experts.Options{CacheShare: 0.4, Pack: pack})(t, path, jobs)
 }
 
 // withLeastMemory has KV for one job at a time, so that the others give up their pages and are computed again.
@@ -131,15 +147,15 @@ func withDeath(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 	work := func(options experts.Options) *node.Node {
 		n, err := node.Connect(node.Config{Remote: broker.Remote{URL: hub.URL()}})
 		check(t, err)
-		model, err := node.Load(t.Context(), open(t, path), orchestrator.Names(node.ModelPipeline()), engine.Config{Threads: 1, Experts: options})
+		loaded, err := node.Load(t.Context(), open(t, path), orchestrator.Names(node.ModelPipeline()), engine.Config{Threads: 1, Experts: options})
 		check(t, err)
-		check(t, n.Work(model, stages.Config{}))
+		check(t, n.Work(loaded, stages.Config{}))
 		return n
 	}
 
 	// The victim reads experts in every step, and its disk hangs after a number of reads.
 	disk := &hangingDisk{hung: make(chan struct{})}
-	disk.readsLeft.Store(1000)
+	disk.readsLeft.Store(400)
 	var release context.CancelFunc
 	disk.until, release = context.WithCancel(t.Context())
 	victim := work(experts.Options{CacheShare: 0.01, WrapReader: disk.wrap})

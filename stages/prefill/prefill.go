@@ -43,7 +43,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		answer.MaxTokens = 1
 	}
 	task.Account(since, map[string]time.Duration{metrics.LedgerPreprocess: time.Since(since)})
-	task.Report(stages.Report{TokensIn: len(prompt), Lossy: s.engine.Info().Lossy})
+	task.Report(stages.Report{TokensIn: len(prompt) + len(answer.Tokens), Lossy: s.engine.Info().Lossy})
 	if answer.FinishReason() != "" {
 		return send(ctx, task, answer, nil) // an earlier attempt failed after its last token
 	}
