@@ -31,7 +31,7 @@ type Cache struct {
 	log      *slog.Logger
 	model    *gguf.File
 	source   *store.Source
-	readers  []*store.Reader
+	readers  *store.Readers
 	maxBytes int64
 	running  sync.WaitGroup
 
@@ -85,7 +85,7 @@ func Open(file *gguf.File, shape Shape, bytes int64, opts Options, log *slog.Log
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	c := &Cache{shape: shape, layout: shape.layout(), opts: opts, log: log, model: file, maxBytes: bytes, masked: nobody}
+	c := &Cache{shape: shape, layout: shape.layout(), opts: opts, log: log, model: file, maxBytes: bytes, masked: nobody, readers: &store.Readers{}}
 	c.work.L, c.settled.L, c.fetch.cache = &c.mu, &c.mu, c
 	c.nextJob.origin = rand.Uint32()
 	layers := 0
@@ -102,7 +102,7 @@ func Open(file *gguf.File, shape Shape, bytes int64, opts Options, log *slog.Log
 	c.setSize(bytes)
 	c.warm()
 	c.announce()
-	for _, reader := range c.readers {
+	for _, reader := range c.readers.All {
 		c.running.Go(func() { c.read(reader) })
 	}
 	return c, nil
@@ -125,13 +125,11 @@ func (c *Cache) acquire() (err error) {
 	if c.source, err = c.findSource(); err != nil {
 		return err
 	}
-	for range Readers() {
-		reader, err := c.source.NewReader(c.opts.WrapReader)
-		if err != nil {
-			return err
-		}
-		c.readers = append(c.readers, reader)
+	readers, err := c.source.NewReaders(Readers(), c.opts.WrapReader)
+	if err != nil {
+		return err
 	}
+	c.readers = readers
 	for _, p := range c.pools {
 		if p.memory, err = memory.Map(c.pools.share(p, c.maxBytes) * p.slotBytes); err != nil {
 			return err
@@ -146,7 +144,7 @@ func (c *Cache) announce() {
 		return
 	}
 	reads := "direct"
-	if !c.readers[0].Direct() {
+	if !c.readers.All[0].Direct() {
 		reads = "buffered"
 	}
 	c.log.Info("offloading experts", "cached", c.slots(), "of", len(c.entries), "policy", c.opts.Policy,
@@ -169,12 +167,9 @@ func (c *Cache) Close() error {
 	}
 	c.running.Wait()
 	c.saveProfile()
-	var err error
+	err := c.readers.Close()
 	if c.endTrace != nil {
-		err = c.endTrace()
-	}
-	for _, reader := range c.readers {
-		err = errors.Join(err, reader.Close())
+		err = errors.Join(err, c.endTrace())
 	}
 	for _, p := range c.pools {
 		err = errors.Join(err, memory.Unmap(p.memory))

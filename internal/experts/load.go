@@ -111,7 +111,7 @@ func (c *Cache) nextLoad() int {
 
 func (c *Cache) maySpeculate() bool {
 	if c.fits { // Every expert will be read anyway, and repacking is the limit: use every core.
-		return c.loads.demandReads+c.loads.otherReads < min(runtime.NumCPU(), len(c.readers)-1)
+		return c.loads.demandReads+c.loads.otherReads < min(runtime.NumCPU(), len(c.readers.All)-1)
 	}
 	return c.loads.demandReads == 0 && c.loads.otherReads < speculativeReads
 }

@@ -5,6 +5,7 @@ import (
 	"runtime"
 
 	"github.com/sluice/sluice/internal/experts/store"
+	"github.com/sluice/sluice/internal/memory"
 )
 
 // Matrix locates one matrix of all the experts of a layer in the model file.
@@ -25,11 +26,8 @@ type Sizes struct {
 	Overhead int64 // held beside the cache
 }
 
-const (
-	hugePageBytes = 2 << 20
-	// bookkeepingBytes is a generous bound on the heap that one expert costs.
-	bookkeepingBytes = 256
-)
+// bookkeepingBytes is a generous bound on the heap that one expert costs.
+const bookkeepingBytes = 256
 
 // Readers is the number of goroutines that a cache reads with. They block in
 // system calls and must run the moment a read ends, so GOMAXPROCS should leave
@@ -52,7 +50,7 @@ func (s Shape) Sizes(opts Options) Sizes {
 	if sizes.Wanted > 0 {
 		sizes.Wanted = min(max(sizes.Wanted, sizes.Floor), sizes.All)
 	}
-	sizes.Overhead = int64(Readers()*layout.BufferBytes() + layout.Keys()*bookkeepingBytes)
-	sizes.Overhead += min(sizes.All, int64(len(pools))*hugePageBytes) // A pool may end inside a huge page.
+	sizes.Overhead = int64(layout.ReadersBytes(Readers()) + layout.Keys()*bookkeepingBytes)
+	sizes.Overhead += min(sizes.All, int64(len(pools))*memory.HugePageBytes) // A pool may end inside a huge page.
 	return sizes
 }

@@ -8,6 +8,14 @@ import (
 	"unsafe"
 )
 
+const (
+	// HugePageBytes is the usual size of a huge page.
+	HugePageBytes = 2 << 20
+	// HugeFromBytes is the size from which Map asks for huge pages. Below it,
+	// rounding up to them would waste a noticeable share.
+	HugeFromBytes = 8 << 20
+)
+
 // Map returns zeroed, page-aligned memory that the garbage collector does not
 // see. It takes room only where it is touched. The caller must Unmap it.
 func Map(bytes int) ([]byte, error) {

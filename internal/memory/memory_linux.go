@@ -6,12 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Below this size, rounding up to huge pages would waste a noticeable share.
-const hugePagesFromBytes = 8 << 20
-
 func mapPages(bytes int) ([]byte, error) {
 	b, err := unix.Mmap(-1, 0, bytes, readWrite, anonymous)
-	if err == nil && bytes >= hugePagesFromBytes {
+	if err == nil && bytes >= HugeFromBytes {
 		_ = unix.Madvise(b, unix.MADV_HUGEPAGE) // Only advice: not every kernel has them.
 	}
 	return b, err

@@ -4,7 +4,10 @@
 // Layers are numbered among those that have experts.
 package store
 
-import "github.com/sluice/sluice/kernels"
+import (
+	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/kernels"
+)
 
 const (
 	// blockBytes is the alignment of address, offset and length that direct reads need.
@@ -82,8 +85,12 @@ func newLayer(matrices []Matrix) Layer {
 // Keys is the number of experts in all layers.
 func (l Layout) Keys() int { return l.Experts * len(l.Layers) }
 
-// BufferBytes is the memory that a [Reader] of the model file holds.
-func (l Layout) BufferBytes() int {
+// ReadersBytes is the most memory that so many [Readers] hold.
+func (l Layout) ReadersBytes(count int) int {
+	return alignUp(count*l.bufferBytes(), memory.HugePageBytes)
+}
+
+func (l Layout) bufferBytes() int {
 	largest := 0
 	for _, layer := range l.Layers {
 		for _, p := range layer.pieces {

@@ -57,14 +57,14 @@ func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint strin
 	if _, err := out.Write(packHead(text)); err != nil {
 		return err
 	}
-	reader, err := s.NewReader(nil)
+	readers, err := s.NewReaders(1, nil)
 	if err != nil {
 		return err
 	}
-	defer reader.Close()
+	defer readers.Close()
 	written := int64(0)
 	for layer, groups := range clusters {
-		if err := reader.copyLayer(ctx, out, layer, slices.Concat(groups...)); err != nil {
+		if err := readers.All[0].copyLayer(ctx, out, layer, slices.Concat(groups...)); err != nil {
 			return err
 		}
 		written += int64(s.layout.Experts) * int64(m.SlotBytes[layer])

@@ -1,8 +1,10 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"unsafe"
 
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/memory"
@@ -40,20 +42,38 @@ type Reader struct {
 	buffer []byte
 }
 
-// NewReader opens the source. wrap may be nil.
-func (s *Source) NewReader(wrap Wrap) (*Reader, error) {
-	f, err := openFile(s.Path, s.version, wrap)
-	if err != nil {
+// Readers are a source's readers, and the memory that their buffers share.
+type Readers struct {
+	All    []*Reader
+	memory []byte
+}
+
+// NewReaders opens the source count times. wrap may be nil.
+func (s *Source) NewReaders(count int, wrap Wrap) (*Readers, error) {
+	rs, size := &Readers{}, s.layout.bufferBytes()
+	var err error
+	if rs.memory, err = memory.Map(max(count*size+memory.HugePageBytes, memory.HugeFromBytes)); err != nil {
 		return nil, err
 	}
-	r := &Reader{source: s, file: f}
-	if !s.Packed() {
-		if r.buffer, err = memory.Map(s.layout.BufferBytes()); err != nil {
-			f.close()
-			return nil, err
+	// The buffers lie in huge pages, and a pack leaves them untouched. A direct read into
+	// small pages is scattered over hundreds of segments, which slows virtual disks severalfold.
+	buffers := rs.memory[-uintptr(unsafe.Pointer(&rs.memory[0]))%memory.HugePageBytes:]
+	for i := range count {
+		f, err := openFile(s.Path, s.version, wrap)
+		if err != nil {
+			return nil, errors.Join(err, rs.Close())
 		}
+		rs.All = append(rs.All, &Reader{source: s, file: f, buffer: buffers[i*size:][:size]})
 	}
-	return r, nil
+	return rs, nil
+}
+
+// Close releases the handles and the buffers.
+func (rs *Readers) Close() error {
+	for _, r := range rs.All {
+		r.file.close()
+	}
+	return memory.Unmap(rs.memory)
 }
 
 // Direct tells whether the file system can read past the page cache.
@@ -85,10 +105,4 @@ func (r *Reader) repack(p piece, expert int, slot []byte, bypassCache bool) (int
 	}
 	p.Format.Pack(slot[p.slot.Start:p.slot.End], r.buffer[start:end], p.rows, p.Cols)
 	return end - start, nil
-}
-
-// Close releases the reader's handles and buffer.
-func (r *Reader) Close() error {
-	r.file.close()
-	return memory.Unmap(r.buffer)
 }

@@ -48,8 +48,9 @@ func TestLargeExpertArrivesInPieces(t *testing.T) {
 	must(t, err)
 	for _, source := range []*Source{model, pack} {
 		for _, mode := range []string{"buffered", "direct", "no direct reads"} {
-			reader, err := source.NewReader(nil)
+			readers, err := source.NewReaders(2, nil)
 			must(t, err)
+			reader := readers.All[1]
 			if mode == "no direct reads" && reader.Direct() {
 				reader.file.direct.Close()
 				reader.file.direct = nil
@@ -64,7 +65,7 @@ func TestLargeExpertArrivesInPieces(t *testing.T) {
 				t.Errorf("%s, %s: %d pieces gave the wrong bytes", source.Path, mode, source.Pieces(0))
 			}
 			must(t, memory.Unmap(slot))
-			must(t, reader.Close())
+			must(t, readers.Close())
 		}
 	}
 }
