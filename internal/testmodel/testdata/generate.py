@@ -48,7 +48,8 @@ def train_tokenizer(split_digits: bool) -> Any:
         show_progress=False,
     )
     tokenizer.train_from_iterator([CORPUS], trainer)
-    return transformers.PreTrainedTokenizerFast(
+    wrap: Any = transformers.PreTrainedTokenizerFast
+    return wrap(
         tokenizer_object=tokenizer,
         bos_token=SPECIAL[0],
         eos_token=SPECIAL[2],
