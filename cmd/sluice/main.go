@@ -26,6 +26,7 @@ func commands(a *app) []*cobra.Command {
 		orchestratorCommand(a),
 		workerCommand(a),
 		submitCommand(a),
+		benchCommand(a),
 		pullCommand(a),
 		convertCommand(a),
 		inspectCommand(a),

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/stages"
+)
+
+const maxBenchStreams = 1024
+
+type benchFlags struct {
+	config   bench.Config
+	json     bool
+	model    modelFlags
+	engine   engineFlags
+	nats     natsFlags
+	transfer *choice
+}
+
+func benchCommand(a *app) *cobra.Command {
+	f := benchFlags{config: bench.Config{PromptTokens: 512, Tokens: 128, Repeats: 3}}
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure prefill and decode as a client sees them",
+		Long:  "Measure a pipeline that is started in this process, or with --nats one that is running.",
+		Example: `  sluice bench --concurrency 1,2,4,8
+  sluice bench --nats nats://127.0.0.1:4222 --prompt-tokens 4096 --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.check(); err != nil {
+				return err
+			}
+			if f.nats.remote.URL != "" {
+				return f.measureRemote(cmd.Context(), a, cmd.Flags().Changed("model"))
+			}
+			return f.measureLocal(cmd.Context(), a)
+		},
+	}
+	flags := cmd.Flags()
+	flags.VarP(count{&f.config.PromptTokens, 1 << 17}, "prompt-tokens", "p", "tokens in each stream's prompt")
+	flags.VarP(count{&f.config.Tokens, 1 << 20}, "max-tokens", "n", "tokens that each stream generates")
+	flags.IntSliceVarP(&f.config.Concurrency, "concurrency", "c", []int{1}, "streams at once; each number gives a row")
+	flags.VarP(count{&f.config.Repeats, 1000}, "repeats", "r", "rounds for each row, whose median is reported")
+	flags.Var(count{&f.config.Seed, 1 << 30}, "seed", "chooses the prompts and the samples")
+	flags.BoolVar(&f.config.Warmup, "warmup", true, "run a short job first, and do not count it")
+	flags.BoolVar(&f.json, "json", false, "print one JSON line for each row")
+	flags.StringVar(&f.nats.remote.URL, "nats", "", "`URL` of a running pipeline's NATS server")
+	f.nats.registerAccess(flags)
+	f.model.register(flags)
+	f.engine.register(flags)
+	f.transfer = transferFlag(flags)
+	return cmd
+}
+
+func (f *benchFlags) check() error {
+	c := f.config
+	if min(c.PromptTokens, c.Tokens, c.Repeats) < 1 {
+		return wrongCall("--prompt-tokens, --max-tokens and --repeats must be at least 1")
+	}
+	if len(c.Concurrency) == 0 || slices.Min(c.Concurrency) < 1 || slices.Max(c.Concurrency) > maxBenchStreams {
+		return wrongCall("--concurrency takes numbers from 1 to %d, with commas", maxBenchStreams)
+	}
+	return nil
+}
+
+func (f *benchFlags) measureLocal(ctx context.Context, a *app) error {
+	file, err := f.openModel(ctx, a)
+	if err != nil {
+		return err
+	}
+	n, err := node.StartLocal(ctx, file, node.Local{
+		Engine: f.engine.config(a, &f.model),
+		Worker: stages.Config{Transfer: f.transfer.value},
+		Log:    a.log,
+	})
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	n.Model.TuneRuntime()
+	f.config.Run, f.config.PeakMemory = n.Orchestrator.Run, memory.PeakResident
+	return f.measure(ctx, a)
+}
+
+// measureRemote opens a model only if one is named, since the default might be a large download
+// and is not always the server's.
+func (f *benchFlags) measureRemote(ctx context.Context, a *app, modelNamed bool) error {
+	conn, err := f.nats.connect(a, "bench")
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if modelNamed {
+		file, err := f.openModel(ctx, a)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+	}
+	f.config.Run = remoteRun(client.New(conn, string(f.nats.prefix)))
+	return f.measure(ctx, a)
+}
+
+// openModel also takes the model's tokenizer for the prompts.
+func (f *benchFlags) openModel(ctx context.Context, a *app) (*gguf.File, error) {
+	file, err := f.model.open(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	words, err := tokenizer.New(file.Metadata)
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	f.config.Encode = words.EncodeRaw
+	return file, nil
+}
+
+func (f *benchFlags) measure(ctx context.Context, a *app) error {
+	f.config.Log = a.log
+	if f.json {
+		return bench.Measure(ctx, f.config, func(row bench.Row) error { return json.NewEncoder(os.Stdout).Encode(row) })
+	}
+	var rows []bench.Row
+	err := bench.Measure(ctx, f.config, func(row bench.Row) error {
+		a.log.Info("measured", "streams", row.Concurrency)
+		rows = append(rows, row)
+		return nil
+	})
+	if len(rows) == 0 {
+		return err
+	}
+	return errors.Join(err, bench.WriteTable(os.Stdout, rows)) // an interrupted sweep keeps its rows
+}
