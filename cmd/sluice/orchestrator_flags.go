@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 )
@@ -19,6 +20,7 @@ import (
 // orchestratorFlags describe the orchestrator of serve and orchestrator, and its embedded NATS.
 type orchestratorFlags struct {
 	config        orchestrator.Config
+	queue         queue.Config
 	embedded      broker.Config
 	pipelinePath  string
 	logStats      *choice
@@ -36,6 +38,9 @@ func (f *orchestratorFlags) register(flags *pflag.FlagSet) {
 	flags.Var(duration(&c.NoWorkerTimeout, orchestrator.DefaultNoWorkerTimeout), "no-worker-timeout", "how long a job waits while a stage has no worker")
 	flags.Var(duration(&c.StallTimeout, orchestrator.DefaultStallTimeout), "stall-timeout", "how long a job may go without progress")
 	flags.Var(duration(&c.ResultTTL, orchestrator.DefaultResultTTL), "result-ttl", "how long a queued job's result is kept")
+	flags.Var(byteSize{&f.queue.QueueBytes}, "queue-storage", "most bytes of jobs in the durable queue (default 1GiB)")
+	flags.Var(byteSize{&f.queue.ResultBytes}, "result-storage", "most bytes of queued jobs' results (default 1GiB)")
+	flags.Var(count{&f.queue.Replicas, 5}, "queue-replicas", "copies of the durable queue (default: 3 on a NATS cluster, else 1)")
 	f.logStats = logStatsFlag(flags)
 	flags.Var(duration(&f.statsInterval, time.Minute), "stats-interval", "how often the summary is logged while there is work; 0 is never")
 }
@@ -53,6 +58,10 @@ func (f *orchestratorFlags) readPipeline() (err error) {
 func (f *orchestratorFlags) start(ctx context.Context, a *app, n *node.Node) (logLastStats func(), err error) {
 	stats := a.statsLogger(f.logStats.value)
 	if err := n.Orchestrate(f.config, stats.Request); err != nil {
+		return nil, err
+	}
+	f.queue.ResultTTL = f.config.ResultTTL
+	if err := n.RunQueue(f.queue); err != nil {
 		return nil, err
 	}
 	summary := func() metrics.Summary { return n.Metrics.Summary() }

@@ -16,12 +16,16 @@ func submitCommand(a *app) *cobra.Command {
 	var (
 		inputs inputFlags
 		nats   natsFlags
+		queued bool
 	)
 	cmd := &cobra.Command{
 		Use:   "submit [PROMPT]",
 		Short: "Send a prompt or a file of jobs to a running pipeline",
 		Long:  "Send a prompt or a file of jobs to a running pipeline. Input and output are those of 'sluice run'.",
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if queued && inputs.jobsPath == "" {
+				return wrongCall("--queue needs --jobs FILE")
+			}
 			input, err := inputs.read(cmd.Context(), args)
 			if err != nil {
 				return err
@@ -31,6 +35,9 @@ func submitCommand(a *app) *cobra.Command {
 				return err
 			}
 			defer conn.Close()
+			if queued {
+				return input.answerByQueue(cmd.Context(), a, conn, string(nats.prefix))
+			}
 			run := remoteRun(client.New(conn, string(nats.prefix)))
 			if inputs.jobsPath != "" {
 				run = patiently(run)
@@ -40,6 +47,7 @@ func submitCommand(a *app) *cobra.Command {
 	}
 	inputs.register(cmd.Flags())
 	nats.register(cmd.Flags())
+	cmd.Flags().BoolVar(&queued, "queue", false, "use the durable queue, so that the command can be stopped and run again")
 	return cmd
 }
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
@@ -13,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/tap"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
@@ -37,6 +39,7 @@ type Node struct {
 
 	config Config
 	server *broker.Server
+	queue  *queue.Queue
 	worker *stages.Worker
 	tap    *tap.Server
 }
@@ -78,6 +81,15 @@ func (n *Node) Orchestrate(config orchestrator.Config, onFinish func(metrics.Req
 	return err
 }
 
+// RunQueue makes the node's orchestrator take part in running the durable queue.
+func (n *Node) RunQueue(config queue.Config) (err error) {
+	config.Prefix, config.Log, config.OnBacklog = n.config.Prefix, n.config.Log, n.Metrics.SetBacklog
+	if n.queue, err = queue.Start(n.Conn, n.Orchestrator, config); err == nil {
+		n.Orchestrator.SetBacklog(n.queue)
+	}
+	return err
+}
+
 // Work starts a worker with the model's stages. The node owns the model from now on, even after an error.
 func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	n.Model = model
@@ -93,9 +105,14 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 
 // Drain takes no new jobs, and returns when those under way have ended, or ctx has.
 func (n *Node) Drain(ctx context.Context) {
+	var draining sync.WaitGroup
+	if n.queue != nil {
+		draining.Go(func() { n.queue.Drain(ctx) })
+	}
 	if n.Orchestrator != nil {
 		n.Orchestrator.Drain(ctx) // first, since its waiting jobs may need this worker
 	}
+	draining.Wait()
 	if n.worker != nil {
 		n.worker.Drain(ctx)
 	}
@@ -103,6 +120,9 @@ func (n *Node) Drain(ctx context.Context) {
 
 // Close stops every part now.
 func (n *Node) Close() {
+	if n.queue != nil {
+		n.queue.Close()
+	}
 	if n.Orchestrator != nil {
 		n.Orchestrator.Close()
 	}

@@ -1,0 +1,182 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const shortAckWait = 400 * time.Millisecond
+
+func TestAJobOutlivesItsOrchestrator(t *testing.T) {
+	for name, end := range map[string]func(member){"crash": member.crash, "shutdown": member.close} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			first := r.orchestrate(Config{AckWait: shortAckWait})
+			r.work()
+			r.enqueue("a", "wait")
+			<-r.started
+			end(first)
+			r.orchestrate(Config{AckWait: shortAckWait})
+			<-r.started
+			close(r.gate)
+			r.await("a", "")
+			r.settled(1)
+		})
+	}
+}
+
+func TestDrainFinishesTheJobsInHand(t *testing.T) {
+	r := newRig(t)
+	m := r.orchestrate(Config{})
+	r.work()
+	r.enqueue("a", "wait")
+	<-r.started
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	m.Drain(ended) // stops the intake
+	r.enqueue("b", "hello")
+	close(r.gate)
+	m.Drain(t.Context())
+	r.expect("sluice.result", "a", `"text":"wait"`)
+	r.expect("sluice.result", "b", `"pending"`)
+}
+
+func TestALongJobKeepsItsDelivery(t *testing.T) {
+	r := newRig(t)
+	m := r.orchestrate(Config{AckWait: shortAckWait})
+	heartbeats := must(r.conn.SubscribeSync("$JS.ACK.>"))
+	r.work()
+	r.enqueue("a", "wait")
+	for range 6 { // longer than AckWait
+		if got := string(must(heartbeats.NextMsg(patience)).Data); got != "+WPI" {
+			t.Fatalf("got %q", got)
+		}
+	}
+	close(r.gate)
+	m.Drain(t.Context())
+	r.settled(1)
+}
+
+func TestAResultThatWasStoredButNotAckedIsAnnouncedAgain(t *testing.T) {
+	r := newRig(t)
+	m := r.orchestrate(Config{})
+	body := `{"id": "a", "prompt": "hello"}`
+	r.ask("sluice.queue", body)
+	j := readJob(1, []byte(body))
+	// Even a retryable error stands, since it answers this very message. The loser gets the winner's.
+	must(m.store(t.Context(), j, wire.Failure("a", wire.ErrOverloaded), stored{}))
+	if standing := must(m.store(t.Context(), j, wire.Result{ID: "a"}, stored{})); standing.Error == nil {
+		t.Error("a second result replaced the first")
+	}
+	r.work()
+	r.await("a", "overloaded")
+	r.settled(1)
+}
+
+func TestAJobThatKeepsKillingOrchestratorsIsPoisoned(t *testing.T) {
+	r := newRig(t)
+	config := Config{AckWait: shortAckWait}
+	m := r.orchestrate(config)
+	must(m.storage.Load().crashes.PutString(t.Context(), "1", strconv.Itoa(maxCrashes-1)))
+	r.work()
+	r.enqueue("a", "wait")
+	for _, end := range []func(member){member.crash, member.close, member.crash} { // only the last counts
+		<-r.started
+		end(m)
+		m = r.orchestrate(config)
+	}
+	r.await("a", "stage_failed")
+	r.settled(1)
+}
+
+// throughFault runs jobs on two orchestrators, with a fault while some run and the rest wait.
+func throughFault(r *rig, fault func()) {
+	config := Config{Concurrency: 4, AckWait: 2 * time.Second}
+	r.orchestrate(config)
+	r.orchestrate(config)
+	r.work()
+	jobs := jobsOf(slices.Repeat([]string{"wait"}, 24)...)
+	sent, collect := r.submit(jobs)
+	<-sent
+	for range 2 * config.Concurrency { // so both have jobs
+		<-r.started
+	}
+	fault()
+	close(r.gate)
+	for _, result := range collect() {
+		if result.Text != "wait" {
+			r.Errorf("got %+v", result)
+		}
+	}
+	r.settled(uint64(len(jobs)))
+}
+
+func TestJobsOutliveARestartOfNATS(t *testing.T) {
+	t.Parallel()
+	config := broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}
+	first := brokertest.Start(t, config)
+	r := rigOn(t, first.URL())
+	config.Listen = strings.TrimPrefix(first.URL(), "nats://")
+	throughFault(r, func() {
+		first.Close()
+		brokertest.Start(t, config)
+	})
+}
+
+func TestJobsOutliveTheLeaderOfACluster(t *testing.T) {
+	t.Parallel()
+	nodes := startCluster(t)
+	var urls []string
+	for _, node := range nodes {
+		urls = append(urls, node.ClientURL())
+	}
+	r := rigOn(t, strings.Join(urls, ","))
+	r.eventually("the cluster has formed", func() bool {
+		return slices.ContainsFunc(nodes, func(s *server.Server) bool { return len(s.JetStreamClusterPeers()) == len(nodes) })
+	})
+	throughFault(r, func() {
+		r.eventually("the queue has a leader", func() bool {
+			i := slices.IndexFunc(nodes, func(s *server.Server) bool { return s.JetStreamIsStreamLeader("$G", "sluice-queue") })
+			if i >= 0 {
+				nodes[i].Shutdown()
+			}
+			return i >= 0
+		})
+	})
+}
+
+func startCluster(t *testing.T) (nodes []*server.Server) {
+	// Clustered JetStream wants a route at the start, so the first node gets one that nobody serves.
+	unserved := must(net.Listen("tcp", "127.0.0.1:0"))
+	route := &url.URL{Scheme: "nats", Host: unserved.Addr().String()}
+	t.Cleanup(func() { unserved.Close() })
+	for i := range 3 {
+		node := must(server.NewServer(&server.Options{
+			ServerName: fmt.Sprint("node-", i), Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true,
+			JetStream: true, StoreDir: t.TempDir(), Routes: []*url.URL{route},
+			Cluster: server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: server.RANDOM_PORT},
+		}))
+		node.Start()
+		t.Cleanup(node.WaitForShutdown)
+		t.Cleanup(node.Shutdown)
+		if !node.ReadyForConnections(patience) {
+			t.Fatal("a node did not start")
+		}
+		nodes = append(nodes, node)
+		route = &url.URL{Scheme: "nats", Host: nodes[0].ClusterAddr().String()}
+	}
+	return nodes
+}

@@ -1,0 +1,169 @@
+// Package queue runs durable jobs: JetStream keeps each until it has exactly one stored result.
+//
+// Every orchestrator runs a Queue, and they share one consumer. A job goes from the subscriber
+// through a Watermill router (poison queue, retry, recovery, correlation) to the handler, which
+// runs it, stores its result by compare-and-set, and announces it. Only then is it acked. Whoever
+// gets the job again after a crash finds the result, and only announces and acks.
+//
+// [Submitter] is the other side: it needs nothing but the public subjects.
+package queue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+)
+
+// Pipeline is what the queue needs of an orchestrator.
+type Pipeline interface {
+	// WaitForRoom returns once every stage has a worker with room.
+	WaitForRoom(ctx context.Context) error
+	// RunQueued waits out overload and missing workers.
+	RunQueued(ctx context.Context, job wire.Job) wire.Result
+	// Encode returns a result in a form that fits a message.
+	Encode(ctx context.Context, result wire.Result) ([]byte, error)
+}
+
+// Config sizes a queue. Orchestrators that share one should agree, since the last to start wins.
+type Config struct {
+	Prefix      string
+	QueueBytes  int64         // for waiting jobs; 1 GiB if zero
+	ResultBytes int64         // for stored results; 1 GiB if zero
+	ResultTTL   time.Duration // 7 days if zero
+	Replicas    int           // 3 on a cluster, else 1, if zero
+	Concurrency int           // most jobs that this process holds; 128 if zero
+	AckWait     time.Duration // after which a silent orchestrator's jobs go to another; 10 s if zero
+
+	OnBacklog func(metrics.Backlog) // called every second; may be nil
+	Log       *slog.Logger
+}
+
+// Queue is one orchestrator's share in running the durable queue.
+type Queue struct {
+	config   Config
+	prefix   wire.Prefix
+	conn     *nats.Conn
+	js       jetstream.JetStream
+	pipeline Pipeline
+
+	storage  atomic.Pointer[storage] // nil until JetStream has answered
+	index    index
+	held     *heldJobs
+	suspect  chan struct{} // holds a token while a job that has seen several crashes runs
+	unstored atomic.Int32  // results that wait for space, or for NATS
+
+	ctx        context.Context // ends at Close
+	stop       context.CancelFunc
+	stopIntake context.CancelFunc
+	intakeDone chan struct{}
+	running    sync.WaitGroup
+}
+
+// Start makes the streams and takes jobs from them. If JetStream does not answer yet, Start
+// returns all the same, and the queue keeps trying.
+func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
+	config.QueueBytes = cmp.Or(config.QueueBytes, 1<<30)
+	config.ResultBytes = cmp.Or(config.ResultBytes, 1<<30)
+	config.ResultTTL = cmp.Or(config.ResultTTL, 7*24*time.Hour)
+	config.Concurrency = cmp.Or(config.Concurrency, 128)
+	config.AckWait = cmp.Or(config.AckWait, 10*time.Second)
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, err
+	}
+	q := &Queue{
+		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: js, pipeline: pipeline,
+		held: newHeldJobs(), suspect: make(chan struct{}, 1), intakeDone: make(chan struct{}),
+		index: index{turn: make(chan struct{}, 1)},
+	}
+	q.ctx, q.stop = context.WithCancel(context.Background())
+	intake, stopIntake := context.WithCancel(q.ctx)
+	q.stopIntake = stopIntake
+	router, err := q.newRouter(&subscriber{q, intake})
+	if err != nil {
+		q.stop()
+		return nil, err
+	}
+	if conn.IsConnected() {
+		_ = q.prepareStorage(q.ctx) // a job sent before this is lost; the subscriber retries and reports
+	}
+	q.running.Go(func() {
+		if err := router.Run(q.ctx); err != nil {
+			config.Log.Error("the queue's router stopped", "error", err)
+		}
+	})
+	<-router.Running()
+	q.running.Go(q.watchBacklog)
+	return q, nil
+}
+
+// Drain takes no more jobs, and returns when those it holds are acked, or ctx has ended.
+func (q *Queue) Drain(ctx context.Context) {
+	q.stopIntake()
+	<-q.intakeDone
+	select {
+	case <-q.held.none():
+	case <-ctx.Done():
+	}
+}
+
+// Close hands the unfinished jobs back to the queue. Call it before closing the pipeline.
+func (q *Queue) Close() {
+	q.stop()
+	q.running.Wait()
+	if q.conn.IsConnected() {
+		_ = q.conn.FlushTimeout(time.Second) // or the jobs come back after AckWait
+	}
+}
+
+// patiently repeats an operation on JetStream until it succeeds or ctx ends, so that an outage
+// delays a job and never fails it.
+func (q *Queue) patiently(ctx context.Context, what string, try func(context.Context) error) error {
+	for failures, pause := 1, 20*time.Millisecond; ; failures, pause = failures+1, min(2*pause, time.Second) {
+		tryCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+		err := try(tryCtx)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil && failures%600 == 5 {
+			q.config.Log.Warn("the queue cannot "+what+", and keeps trying", "error", err)
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, pause time.Duration) error {
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// The codes of JetStream's errors that nats.go has no name for.
+const (
+	codeStoreFailed      jetstream.ErrorCode = 10077 // a stream is full
+	codeNoResources      jetstream.ErrorCode = 10023 // the server's disk is
+	codeWrongLastInGroup jetstream.ErrorCode = 10164 // a cluster's form of a failed compare-and-set
+)
+
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, api.ErrorCode)
+}

@@ -1,0 +1,190 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+)
+
+func TestAJobWaitsForAWorkerAndKeepsItsResult(t *testing.T) {
+	r := newRig(t)
+	backlogs := make(chan metrics.Backlog, 100)
+	r.orchestrate(Config{OnBacklog: func(b metrics.Backlog) { backlogs <- b }})
+	r.expect("sluice.result", `{"id": "a"}`, `"status":"not_found"`)
+	r.enqueue("a", "hello")
+	r.expect("sluice.result", `{"id": "a"}`, `"status":"pending"`)
+	r.eventually("a backlog of 1 is reported", func() bool { return (<-backlogs).Pending == 1 })
+	r.work()
+	if result := r.await("a", ""); result.Text != "hello" || result.Queue.Sequence != 1 {
+		t.Errorf("got %+v", result)
+	}
+	r.expect("sluice.result", `{"id": "a"}`, `"text":"hello"`)
+	bucket := must(must(jetstream.New(r.conn)).KeyValue(t.Context(), "sluice-results"))
+	if value := must(bucket.Get(t.Context(), "a")).Value(); !strings.Contains(string(value), `"text":"hello"`) {
+		t.Errorf("the bucket holds %s", value)
+	}
+	must(0, r.conn.Publish("sluice.jobs", []byte("no reply subject, and no id")))
+	r.await("q-2", "")
+	r.settled(2)
+	must(0, bucket.Delete(t.Context(), "a"))
+	r.enqueue("a", "the id is free again")
+	r.await("a", "")
+}
+
+func TestAnIDRunsOnce(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{})
+	r.orchestrate(Config{})
+	r.work()
+	for _, prompt := range []string{"wait", "wait", "wait", "another job"} { // all while the first runs
+		r.enqueue("a", prompt)
+	}
+	<-r.started
+	r.enqueue("b", "overtakes the twins")
+	r.await("b", "")
+	close(r.gate)
+	r.await("a", "id_conflict")
+	r.settled(2)
+	r.expect("sluice.queue", "{ \"prompt\":\"wait\",\n\"stream\": true, \"id\":\"a\" }", `"seq":6`)
+	r.settled(2)
+	r.expect("sluice.result", "a", `"text":"wait"`)
+	if runs := r.runsOf("a"); runs != 1 {
+		t.Errorf("it ran %d times", runs)
+	}
+}
+
+func TestOnlyARetryableErrorRunsAgain(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{})
+	r.work()
+	r.enqueue("a", "fail once")
+	r.await("a", "busy")
+	r.expect("sluice.result", "a", `"code":"busy"`)
+	r.enqueue("a", "another job")
+	r.await("a", "id_conflict")
+	r.enqueue("a", "fail once")
+	r.await("a", "")
+	r.settled(2)
+}
+
+func TestPoisonedJobsGetAResult(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{})
+	r.work()
+	r.ask("sluice.queue", `{"id": "a", "prompt`)
+	r.await("q-1", "invalid_job")
+	r.ask("sluice.queue", `{"id": "b", "promt": "hi"}`)
+	r.await("b", "invalid_job")
+	r.enqueue("c", "panic")
+	if result := r.await("c", "stage_failed"); !strings.HasSuffix(result.Error.Message, "panic: a bug") {
+		t.Errorf("got %v", result.Error)
+	}
+	r.enqueue("d", "the next job runs")
+	r.await("d", "")
+	r.settled(4)
+	r.eventually("the poison queue has three jobs", func() bool { return r.state("sluice-poison").Msgs == 3 })
+}
+
+func TestCancel(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{})
+	r.enqueue("waiting", "hello")
+	r.enqueue("running", "wait")
+	r.expect("sluice.cancel", "waiting", `"cancelled"`)
+	r.await("waiting", "cancelled")
+	r.work()
+	<-r.started
+	r.expect("sluice.cancel", "running", `"cancelled"`)
+	r.await("running", "cancelled")
+	r.enqueue("done", "hello")
+	r.await("done", "")
+	r.expect("sluice.cancel", "done", `"finished"`)
+	r.expect("sluice.cancel", "unknown", `"not_found"`)
+	r.settled(3)
+	if r.runsOf("waiting") != 0 {
+		t.Error("a cancelled job ran")
+	}
+}
+
+func TestAFullQueueRefusesNewJobsAndKeepsOldOnes(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{QueueBytes: 2000})
+	long := strings.Repeat("x", 700)
+	r.enqueue("a", long)
+	r.enqueue("b", long)
+	r.expect("sluice.queue", long, `"err_code":10077`)
+	_, collect := r.submit(jobsOf(long, long, long))
+	r.work()
+	collect()
+	r.settled(5)
+}
+
+func TestAFullBucketPausesTheQueue(t *testing.T) {
+	r := newRig(t)
+	m := r.orchestrate(Config{ResultBytes: 20_000})
+	r.work()
+	long := strings.Repeat("x", 12_000)
+	r.enqueue("a", long)
+	r.await("a", "")
+	r.enqueue("b", long)
+	r.eventually("intake pauses", func() bool { return m.unstored.Load() == 1 })
+	r.expect("sluice.result", "b", `"pending"`)
+	must(0, must(must(jetstream.New(r.conn)).Stream(t.Context(), "KV_sluice-results")).Purge(t.Context())) // as the TTL would
+	r.await("b", "")
+	r.settled(2)
+	if runs := r.runsOf("b"); runs != 1 {
+		t.Errorf("it ran %d times", runs)
+	}
+}
+
+func TestALargeResultIsStoredByReference(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{})
+	r.work()
+	_, collect := r.submit(jobsOf("large"))
+	if result := must(client.New(r.conn, "").Resolve(t.Context(), collect()[0])); len(result.Text) != 2<<20 {
+		t.Errorf("got %d bytes, %v", len(result.Text), result.Error)
+	}
+}
+
+func TestASecondSubmitterRepeatsNoWork(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{})
+	sent, _ := r.submit(jobsOf("one", "one", "fail once"))
+	<-sent
+	jobs := jobsOf("new", "one", "one", "fail once")
+	sent, collect := r.submit(jobs)
+	<-sent
+	if stored := r.state("sluice-queue").LastSeq; stored != 4 {
+		t.Errorf("%d jobs were stored", stored)
+	}
+	r.work()
+	if results := collect(); results[2].Text != "one" || results[3].Error == nil {
+		t.Errorf("got %+v", results)
+	}
+	jobs[0].Prompt.Text = "changed, under the same id"
+	_, collect = r.submit(jobs)
+	if results := collect(); !errors.Is(results[0].Err(), wire.ErrIDConflict) || results[3].Text != "fail once" {
+		t.Errorf("got %+v", results)
+	}
+	r.settled(5)
+}
+
+func TestTheRateLeavesOutIdleTime(t *testing.T) {
+	var meter rateMeter
+	var got []string
+	for second, state := range [][2]uint64{{0, 7}, {0, 7}, {100, 7}, {90, 17}, {60, 47}, {5, 0}} {
+		got = append(got, fmt.Sprint(meter.observe(time.Unix(int64(second), 0), state[0], state[1])))
+	}
+	if want := "[{0 0 0} {0 0 0} {100 0 0} {90 10 9} {60 20 3} {5 0 0}]"; fmt.Sprint(got) != want {
+		t.Errorf("got %v", got)
+	}
+}

@@ -1,0 +1,238 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/goleak"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// patience is how long a test waits for something that must happen.
+const patience = time.Minute
+
+// rig is a NATS server with JetStream, and a client of it.
+type rig struct {
+	*testing.T
+	url       string
+	conn      *nats.Conn
+	announced *nats.Subscription
+
+	gate    chan struct{} // jobs with the prompt "wait" end once it is closed
+	started chan string   // the ids of those jobs
+	mu      sync.Mutex
+	runs    map[string]int // by id
+}
+
+func newRig(t *testing.T) *rig {
+	t.Parallel()
+	return rigOn(t, brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}).URL())
+}
+
+func rigOn(t *testing.T, url string) *rig {
+	r := &rig{T: t, url: url, gate: make(chan struct{}), started: make(chan string, 100), runs: map[string]int{}}
+	r.conn = r.connect()
+	r.announced = must(r.conn.SubscribeSync("sluice.results.*"))
+	return r
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func (r *rig) connect() *nats.Conn {
+	conn := must(broker.Connect(broker.Remote{URL: r.url}))
+	r.Cleanup(conn.Close)
+	return conn
+}
+
+// work starts a worker whose stage echoes the prompt, unless the prompt tells it otherwise.
+func (r *rig) work() {
+	echo := func(ctx context.Context, task *stages.Task) error {
+		job := task.Job()
+		r.countRun(job.ID)
+		text := job.Prompt.Text
+		switch text {
+		case "wait":
+			r.started <- job.ID
+			select {
+			case <-r.gate:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		case "large":
+			text = strings.Repeat("x", 2<<20)
+		}
+		return task.Send(ctx, stages.Chunk{Text: text})
+	}
+	worker := must(stages.Start(r.connect(), stages.Config{}, stages.Spec{Name: "echo", Stage: stages.Func(echo), Concurrency: 64}))
+	r.Cleanup(worker.Close)
+}
+
+func (r *rig) countRun(id string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.runs[id]++
+	return r.runs[id]
+}
+
+func (r *rig) runsOf(id string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.runs[id]
+}
+
+// member is one orchestrator with its share of the queue.
+type member struct {
+	*Queue
+	orchestrator *orchestrator.Orchestrator
+}
+
+// faulty is a pipeline that fails on the prompts "panic" and "fail once".
+type faulty struct {
+	Pipeline
+	rig *rig
+}
+
+func (p faulty) RunQueued(ctx context.Context, job wire.Job) wire.Result {
+	if job.Prompt.Text == "panic" {
+		panic("a bug")
+	}
+	if job.Prompt.Text == "fail once" && p.rig.countRun(job.ID) == 1 {
+		return wire.Failure(job.ID, &wire.Error{Code: "busy", Retryable: true})
+	}
+	return p.Pipeline.RunQueued(ctx, job)
+}
+
+func (r *rig) orchestrate(config Config) member {
+	conn := r.connect()
+	config.QueueBytes, config.ResultBytes = cmp.Or(config.QueueBytes, 64<<20), cmp.Or(config.ResultBytes, 64<<20)
+	o := must(orchestrator.Start(conn, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "echo"}}}))
+	m := member{must(Start(conn, faulty{o, r}, config)), o}
+	o.SetBacklog(m.Queue)
+	r.Cleanup(m.close)
+	return m
+}
+
+func (m member) close() {
+	m.Close()
+	m.orchestrator.Close()
+}
+
+// crash stops the member without a word to anyone.
+func (m member) crash() {
+	m.conn.Close()
+	m.close()
+}
+
+func (r *rig) ask(subject, body string) string {
+	r.Helper()
+	reply, err := r.conn.Request(subject, []byte(body), patience)
+	if err != nil {
+		r.Fatalf("%s: %v", subject, err)
+	}
+	return string(reply.Data)
+}
+
+func (r *rig) expect(subject, body, want string) {
+	r.Helper()
+	if got := r.ask(subject, body); !strings.Contains(got, want) {
+		r.Fatalf("%s %s: want %s, got %s", subject, body, want, got)
+	}
+}
+
+func (r *rig) enqueue(id, prompt string) {
+	r.Helper()
+	r.expect("sluice.queue", fmt.Sprintf(`{"id": %q, "prompt": %q}`, id, prompt), `"seq":`)
+}
+
+// await returns the first announcement for id that has the error code, where "" is success.
+func (r *rig) await(id, code string) (result wire.Result) {
+	r.Helper()
+	for {
+		msg, err := r.announced.NextMsg(patience)
+		if err != nil {
+			r.Fatalf("no announcement of %s with code %q: %v", id, code, err)
+		}
+		result = wire.Result{}
+		must(0, json.Unmarshal(msg.Data, &result))
+		if msg.Subject == "sluice.results."+id && cmp.Or(result.Error, &wire.Error{}).Code == code {
+			return result
+		}
+	}
+}
+
+func (r *rig) eventually(what string, holds func() bool) {
+	r.Helper()
+	ticker := time.NewTicker(10 * time.Millisecond)
+	defer ticker.Stop()
+	for deadline := time.Now().Add(patience); !holds(); <-ticker.C {
+		if time.Now().After(deadline) {
+			r.Fatalf("never: %s", what)
+		}
+	}
+}
+
+func (r *rig) state(name string) (state jetstream.StreamState) {
+	r.Helper()
+	r.eventually("the stream "+name+" answers", func() bool {
+		stream, err := must(jetstream.New(r.conn)).Stream(r.Context(), name)
+		if err == nil {
+			state = stream.CachedInfo().State
+		}
+		return err == nil
+	})
+	return state
+}
+
+// settled waits for an empty queue, and checks how many results were ever written.
+func (r *rig) settled(writes uint64) {
+	r.Helper()
+	r.eventually("the queue is empty", func() bool { return r.state("sluice-queue").Msgs == 0 })
+	if got := r.state("KV_sluice-results").LastSeq; got != writes {
+		r.Errorf("%d results were written, want %d", got, writes)
+	}
+}
+
+// submit sends jobs, and returns a function that collects their results.
+func (r *rig) submit(jobs []*wire.Job) (sent <-chan struct{}, collect func() []wire.Result) {
+	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	NameJobs(jobs)
+	s, sent := Submit(ctx, r.conn, "", jobs, slog.New(slog.DiscardHandler))
+	r.Cleanup(func() {
+		cancel()
+		<-sent
+	})
+	return sent, func() (results []wire.Result) {
+		for _, job := range jobs {
+			results = append(results, must(s.Wait(ctx, *job)))
+		}
+		return results
+	}
+}
+
+func jobsOf(prompts ...string) (jobs []*wire.Job) {
+	for _, prompt := range prompts {
+		jobs = append(jobs, &wire.Job{Prompt: wire.Prompt{Text: prompt}})
+	}
+	return jobs
+}
