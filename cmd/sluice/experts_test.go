@@ -6,11 +6,13 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sluice/sluice/internal/experts/simulate"
+	"github.com/sluice/sluice/internal/experts/trace"
 	"github.com/sluice/sluice/internal/testmodel"
 )
 
@@ -70,6 +72,32 @@ func TestExpertTools(t *testing.T) {
 	skipping := with(model, "run", "Hi", "--json", "--max-tokens", "40", "--ignore-eos", "--seed", "1", "--expert-cache", "50%", "--on-miss", "skip").results(t, 0)[0]
 	if !slices.Contains(skipping.Lossy, "on_miss_skip") || skipping.Stats.Experts.Skipped == 0 {
 		t.Errorf("skipping gave lossy %v and %+v", skipping.Lossy, skipping.Stats.Experts)
+	}
+}
+
+func TestExpertsTraceOfALiveServer(t *testing.T) {
+	t.Parallel()
+	url := background(t, command(t, "serve", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--transfer", "nats")).url("nats")
+	submit := func() int {
+		return sluice(t, "submit", "--nats", url, "--json", "--max-tokens", "5", "--ignore-eos", "Hi").results(t, 0)[0].Usage.PromptTokens
+	}
+	submit() // Now the worker is surely up.
+	path := filepath.Join(t.TempDir(), "trace.jsonl")
+	if runtime.GOOS == "windows" { // which cannot interrupt another process
+		sluice(t, "experts", "trace", "--nats", url, "--output", path, "--for", "1s").succeeded(t)
+		return
+	}
+	recorder := background(t, command(t, "experts", "trace", "--nats", url, "--output", path))
+	recorder.await("recording")
+	promptTokens := submit()
+	check(t, recorder.cmd.Process.Signal(os.Interrupt))
+	if status := recorder.exitStatus(); status != 0 {
+		t.Fatalf("exit status %d", status)
+	}
+	got, err := trace.ReadFile(path)
+	check(t, err)
+	if len(got.Requests) != 1 || len(got.Requests[0].Prompt) != promptTokens || len(got.Requests[0].Decode) != 4 {
+		t.Errorf("the trace has %d requests and %d tokens, want 1 with %d + 4", len(got.Requests), len(got.Tokens), promptTokens)
 	}
 }
 
