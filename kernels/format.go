@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"encoding/binary"
 	"slices"
 	"unsafe"
 
@@ -24,7 +25,7 @@ type Format struct {
 	hasVector bool
 
 	quants       [][]layout.Run // by step
-	scales, mins [][]layout.Run // by group; nil where the type has none
+	scales, mins [][]layout.Run // by group
 }
 
 // unit is count neighbouring pieces of a block, of size bytes each, that are interleaved alike.
@@ -49,11 +50,8 @@ func FormatOf(ggmlType uint32) (*Format, bool) {
 	}
 	for col := 0; f.isQuantized() && col < f.t.BlockCols; col += layout.StepCols {
 		f.quants = append(f.quants, f.t.StepRuns(col))
-		if col%f.t.GroupCols == 0 && f.t.Scale != nil {
-			f.scales = append(f.scales, f.t.Runs(f.t.Scale(col/f.t.GroupCols)))
-		}
-		if col%f.t.GroupCols == 0 && f.t.Min != nil {
-			f.mins = append(f.mins, f.t.Runs(f.t.Min(col/f.t.GroupCols)))
+		if col%f.t.GroupCols == 0 {
+			f.scales, f.mins = append(f.scales, f.t.Runs(f.t.Scale, col)), append(f.mins, f.t.Runs(f.t.Min, col))
 		}
 	}
 	return f, true
@@ -103,6 +101,9 @@ func (f *Format) Pack(dst, src []byte, rows, cols int) {
 		for _, u := range f.units {
 			f.interleave(tile, src[row*rowBytes:][:present*rowBytes], rowBytes, u)
 		}
+		for block := 0; f.t.Transposed != 0 && block < rowBytes; block += f.t.BlockBytes {
+			transposeBits(tile[(block+f.t.Transposed)*TileRows:][:4*TileRows])
+		}
 	}
 }
 
@@ -118,14 +119,32 @@ func (f *Format) interleave(tile, rows []byte, rowBytes int, u unit) {
 		interleaveVector(&tile[u.offset*TileRows], &rows[u.offset], rowBytes, blockBytes, rowBytes/blockBytes, quads)
 		u = unit{u.offset + 16*quads, 4, u.count % 4}
 	}
-	if u.size == 2 {
+	switch u.size {
+	case 1:
+		interleavePlain[uint8](tile, rows, rowBytes, blockBytes, u)
+	case 2:
 		interleavePlain[uint16](tile, rows, rowBytes, blockBytes, u)
-	} else {
+	default:
 		interleavePlain[uint32](tile, rows, rowBytes, blockBytes, u)
 	}
 }
 
-func interleavePlain[T uint16 | uint32](tile, rows []byte, rowBytes, blockBytes int, u unit) {
+// transposeBits moves bit c of each 32-bit unit to bit c/4 of byte c%4, two units at a time. That is a
+// rotation of the five bits of c, made of four exchanges between two of them.
+func transposeBits(units []byte) {
+	exchange := func(x, mask uint64, distance int) uint64 {
+		differing := (x>>distance ^ x) & mask
+		return x ^ differing ^ differing<<distance
+	}
+	for ; len(units) > 0; units = units[8:] {
+		x := exchange(binary.LittleEndian.Uint64(units), 0x0a0a0a0a_0a0a0a0a, 3)
+		x = exchange(x, 0x00cc00cc_00cc00cc, 6)
+		x = exchange(x, 0x0000f0f0_0000f0f0, 12)
+		binary.LittleEndian.PutUint64(units, exchange(x, 0x0000ff00_0000ff00, 8))
+	}
+}
+
+func interleavePlain[T uint8 | uint16 | uint32](tile, rows []byte, rowBytes, blockBytes int, u unit) {
 	present := len(rows) / rowBytes
 	for piece := u.offset; piece < u.offset+u.count*u.size; piece += u.size {
 		for offset := piece; offset < rowBytes; offset += blockBytes {

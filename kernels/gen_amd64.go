@@ -33,6 +33,41 @@ func assembly(isa ISA) []routines {
 				many:       panelQ4_0_AVX2,
 				manyTokens: 6,
 			},
+			{ // Q4_1
+				prepare:    prepareQ4_1_AVX2,
+				few:        []routine{productQ4_1_1x1_AVX2, productQ4_1_1x2_AVX2, productQ4_1_1x3_AVX2, productQ4_1_1x4_AVX2},
+				unpack:     unpackQ4_1_AVX2,
+				many:       panelQ4_1_AVX2,
+				manyTokens: 6,
+			},
+			{ // Q5_0
+				prepare:    prepareQ5_0_AVX2,
+				few:        []routine{productQ5_0_1x1_AVX2, productQ5_0_1x2_AVX2, productQ5_0_1x3_AVX2, productQ5_0_1x4_AVX2},
+				unpack:     unpackQ5_0_AVX2,
+				many:       panelQ5_0_AVX2,
+				manyTokens: 6,
+			},
+			{ // Q5_1
+				prepare:    prepareQ5_1_AVX2,
+				few:        []routine{productQ5_1_1x1_AVX2, productQ5_1_1x2_AVX2, productQ5_1_1x3_AVX2, productQ5_1_1x4_AVX2},
+				unpack:     unpackQ5_1_AVX2,
+				many:       panelQ5_1_AVX2,
+				manyTokens: 6,
+			},
+			{ // Q2_K
+				prepare:    prepareQ2_K_AVX2,
+				few:        []routine{productQ2_K_1x1_AVX2, productQ2_K_1x2_AVX2, productQ2_K_1x3_AVX2, productQ2_K_1x4_AVX2},
+				unpack:     unpackQ2_K_AVX2,
+				many:       panelQ2_K_AVX2,
+				manyTokens: 6,
+			},
+			{ // Q3_K
+				prepare:    prepareQ3_K_AVX2,
+				few:        []routine{productQ3_K_1x1_AVX2, productQ3_K_1x2_AVX2, productQ3_K_1x3_AVX2, productQ3_K_1x4_AVX2},
+				unpack:     unpackQ3_K_AVX2,
+				many:       panelQ3_K_AVX2,
+				manyTokens: 6,
+			},
 			{ // Q4_K
 				prepare:    prepareQ4_K_AVX2,
 				few:        []routine{productQ4_K_1x1_AVX2, productQ4_K_1x2_AVX2, productQ4_K_1x3_AVX2, productQ4_K_1x4_AVX2},
@@ -40,11 +75,39 @@ func assembly(isa ISA) []routines {
 				many:       panelQ4_K_AVX2,
 				manyTokens: 6,
 			},
+			{ // Q5_K
+				prepare:    prepareQ5_K_AVX2,
+				few:        []routine{productQ5_K_1x1_AVX2, productQ5_K_1x2_AVX2, productQ5_K_1x3_AVX2, productQ5_K_1x4_AVX2},
+				unpack:     unpackQ5_K_AVX2,
+				many:       panelQ5_K_AVX2,
+				manyTokens: 6,
+			},
 			{ // Q6_K
 				prepare:    prepareQ6_K_AVX2,
 				few:        []routine{productQ6_K_1x1_AVX2, productQ6_K_1x2_AVX2, productQ6_K_1x3_AVX2, productQ6_K_1x4_AVX2},
 				unpack:     unpackQ6_K_AVX2,
 				many:       panelQ6_K_AVX2,
+				manyTokens: 6,
+			},
+			{ // IQ4_NL
+				prepare:    prepareIQ4_NL_AVX2,
+				few:        []routine{productIQ4_NL_1x1_AVX2, productIQ4_NL_1x2_AVX2, productIQ4_NL_1x3_AVX2, productIQ4_NL_1x4_AVX2},
+				unpack:     unpackIQ4_NL_AVX2,
+				many:       panelIQ4_NL_AVX2,
+				manyTokens: 6,
+			},
+			{ // IQ4_XS
+				prepare:    prepareIQ4_XS_AVX2,
+				few:        []routine{productIQ4_XS_1x1_AVX2, productIQ4_XS_1x2_AVX2, productIQ4_XS_1x3_AVX2, productIQ4_XS_1x4_AVX2},
+				unpack:     unpackIQ4_XS_AVX2,
+				many:       panelIQ4_XS_AVX2,
+				manyTokens: 6,
+			},
+			{ // MXFP4
+				prepare:    prepareMXFP4_AVX2,
+				few:        []routine{productMXFP4_1x1_AVX2, productMXFP4_1x2_AVX2, productMXFP4_1x3_AVX2, productMXFP4_1x4_AVX2},
+				unpack:     unpackMXFP4_AVX2,
+				many:       panelMXFP4_AVX2,
 				manyTokens: 6,
 			},
 		}
@@ -76,6 +139,41 @@ func assembly(isa ISA) []routines {
 				many:       panelQ4_0_AVXVNNI,
 				manyTokens: 6,
 			},
+			{ // Q4_1
+				prepare:    prepareQ4_1_AVXVNNI,
+				few:        []routine{productQ4_1_1x1_AVXVNNI, productQ4_1_1x2_AVXVNNI, productQ4_1_1x3_AVXVNNI, productQ4_1_1x4_AVXVNNI},
+				unpack:     unpackQ4_1_AVXVNNI,
+				many:       panelQ4_1_AVXVNNI,
+				manyTokens: 6,
+			},
+			{ // Q5_0
+				prepare:    prepareQ5_0_AVXVNNI,
+				few:        []routine{productQ5_0_1x1_AVXVNNI, productQ5_0_1x2_AVXVNNI, productQ5_0_1x3_AVXVNNI, productQ5_0_1x4_AVXVNNI},
+				unpack:     unpackQ5_0_AVXVNNI,
+				many:       panelQ5_0_AVXVNNI,
+				manyTokens: 6,
+			},
+			{ // Q5_1
+				prepare:    prepareQ5_1_AVXVNNI,
+				few:        []routine{productQ5_1_1x1_AVXVNNI, productQ5_1_1x2_AVXVNNI, productQ5_1_1x3_AVXVNNI, productQ5_1_1x4_AVXVNNI},
+				unpack:     unpackQ5_1_AVXVNNI,
+				many:       panelQ5_1_AVXVNNI,
+				manyTokens: 6,
+			},
+			{ // Q2_K
+				prepare:    prepareQ2_K_AVXVNNI,
+				few:        []routine{productQ2_K_1x1_AVXVNNI, productQ2_K_1x2_AVXVNNI, productQ2_K_1x3_AVXVNNI, productQ2_K_1x4_AVXVNNI},
+				unpack:     unpackQ2_K_AVXVNNI,
+				many:       panelQ2_K_AVXVNNI,
+				manyTokens: 6,
+			},
+			{ // Q3_K
+				prepare:    prepareQ3_K_AVXVNNI,
+				few:        []routine{productQ3_K_1x1_AVXVNNI, productQ3_K_1x2_AVXVNNI, productQ3_K_1x3_AVXVNNI, productQ3_K_1x4_AVXVNNI},
+				unpack:     unpackQ3_K_AVXVNNI,
+				many:       panelQ3_K_AVXVNNI,
+				manyTokens: 6,
+			},
 			{ // Q4_K
 				prepare:    prepareQ4_K_AVXVNNI,
 				few:        []routine{productQ4_K_1x1_AVXVNNI, productQ4_K_1x2_AVXVNNI, productQ4_K_1x3_AVXVNNI, productQ4_K_1x4_AVXVNNI},
@@ -83,11 +181,39 @@ func assembly(isa ISA) []routines {
 				many:       panelQ4_K_AVXVNNI,
 				manyTokens: 6,
 			},
+			{ // Q5_K
+				prepare:    prepareQ5_K_AVXVNNI,
+				few:        []routine{productQ5_K_1x1_AVXVNNI, productQ5_K_1x2_AVXVNNI, productQ5_K_1x3_AVXVNNI, productQ5_K_1x4_AVXVNNI},
+				unpack:     unpackQ5_K_AVXVNNI,
+				many:       panelQ5_K_AVXVNNI,
+				manyTokens: 6,
+			},
 			{ // Q6_K
 				prepare:    prepareQ6_K_AVXVNNI,
 				few:        []routine{productQ6_K_1x1_AVXVNNI, productQ6_K_1x2_AVXVNNI, productQ6_K_1x3_AVXVNNI, productQ6_K_1x4_AVXVNNI},
 				unpack:     unpackQ6_K_AVXVNNI,
 				many:       panelQ6_K_AVXVNNI,
+				manyTokens: 6,
+			},
+			{ // IQ4_NL
+				prepare:    prepareIQ4_NL_AVXVNNI,
+				few:        []routine{productIQ4_NL_1x1_AVXVNNI, productIQ4_NL_1x2_AVXVNNI, productIQ4_NL_1x3_AVXVNNI, productIQ4_NL_1x4_AVXVNNI},
+				unpack:     unpackIQ4_NL_AVXVNNI,
+				many:       panelIQ4_NL_AVXVNNI,
+				manyTokens: 6,
+			},
+			{ // IQ4_XS
+				prepare:    prepareIQ4_XS_AVXVNNI,
+				few:        []routine{productIQ4_XS_1x1_AVXVNNI, productIQ4_XS_1x2_AVXVNNI, productIQ4_XS_1x3_AVXVNNI, productIQ4_XS_1x4_AVXVNNI},
+				unpack:     unpackIQ4_XS_AVXVNNI,
+				many:       panelIQ4_XS_AVXVNNI,
+				manyTokens: 6,
+			},
+			{ // MXFP4
+				prepare:    prepareMXFP4_AVXVNNI,
+				few:        []routine{productMXFP4_1x1_AVXVNNI, productMXFP4_1x2_AVXVNNI, productMXFP4_1x3_AVXVNNI, productMXFP4_1x4_AVXVNNI},
+				unpack:     unpackMXFP4_AVXVNNI,
+				many:       panelMXFP4_AVXVNNI,
 				manyTokens: 6,
 			},
 		}
@@ -119,6 +245,41 @@ func assembly(isa ISA) []routines {
 				many:       panelQ4_0_AVX512VNNI,
 				manyTokens: 8,
 			},
+			{ // Q4_1
+				prepare:    prepareQ4_1_AVX512VNNI,
+				few:        []routine{productQ4_1_1x1_AVX512VNNI, productQ4_1_1x2_AVX512VNNI, productQ4_1_1x3_AVX512VNNI, productQ4_1_1x4_AVX512VNNI},
+				unpack:     unpackQ4_1_AVX512VNNI,
+				many:       panelQ4_1_AVX512VNNI,
+				manyTokens: 8,
+			},
+			{ // Q5_0
+				prepare:    prepareQ5_0_AVX512VNNI,
+				few:        []routine{productQ5_0_1x1_AVX512VNNI, productQ5_0_1x2_AVX512VNNI, productQ5_0_1x3_AVX512VNNI, productQ5_0_1x4_AVX512VNNI},
+				unpack:     unpackQ5_0_AVX512VNNI,
+				many:       panelQ5_0_AVX512VNNI,
+				manyTokens: 8,
+			},
+			{ // Q5_1
+				prepare:    prepareQ5_1_AVX512VNNI,
+				few:        []routine{productQ5_1_1x1_AVX512VNNI, productQ5_1_1x2_AVX512VNNI, productQ5_1_1x3_AVX512VNNI, productQ5_1_1x4_AVX512VNNI},
+				unpack:     unpackQ5_1_AVX512VNNI,
+				many:       panelQ5_1_AVX512VNNI,
+				manyTokens: 8,
+			},
+			{ // Q2_K
+				prepare:    prepareQ2_K_AVX512VNNI,
+				few:        []routine{productQ2_K_1x1_AVX512VNNI, productQ2_K_1x2_AVX512VNNI, productQ2_K_1x3_AVX512VNNI, productQ2_K_1x4_AVX512VNNI},
+				unpack:     unpackQ2_K_AVX512VNNI,
+				many:       panelQ2_K_AVX512VNNI,
+				manyTokens: 8,
+			},
+			{ // Q3_K
+				prepare:    prepareQ3_K_AVX512VNNI,
+				few:        []routine{productQ3_K_1x1_AVX512VNNI, productQ3_K_1x2_AVX512VNNI, productQ3_K_1x3_AVX512VNNI, productQ3_K_1x4_AVX512VNNI},
+				unpack:     unpackQ3_K_AVX512VNNI,
+				many:       panelQ3_K_AVX512VNNI,
+				manyTokens: 8,
+			},
 			{ // Q4_K
 				prepare:    prepareQ4_K_AVX512VNNI,
 				few:        []routine{productQ4_K_1x1_AVX512VNNI, productQ4_K_1x2_AVX512VNNI, productQ4_K_1x3_AVX512VNNI, productQ4_K_1x4_AVX512VNNI},
@@ -126,11 +287,39 @@ func assembly(isa ISA) []routines {
 				many:       panelQ4_K_AVX512VNNI,
 				manyTokens: 8,
 			},
+			{ // Q5_K
+				prepare:    prepareQ5_K_AVX512VNNI,
+				few:        []routine{productQ5_K_1x1_AVX512VNNI, productQ5_K_1x2_AVX512VNNI, productQ5_K_1x3_AVX512VNNI, productQ5_K_1x4_AVX512VNNI},
+				unpack:     unpackQ5_K_AVX512VNNI,
+				many:       panelQ5_K_AVX512VNNI,
+				manyTokens: 8,
+			},
 			{ // Q6_K
 				prepare:    prepareQ6_K_AVX512VNNI,
 				few:        []routine{productQ6_K_1x1_AVX512VNNI, productQ6_K_1x2_AVX512VNNI, productQ6_K_1x3_AVX512VNNI, productQ6_K_1x4_AVX512VNNI},
 				unpack:     unpackQ6_K_AVX512VNNI,
 				many:       panelQ6_K_AVX512VNNI,
+				manyTokens: 8,
+			},
+			{ // IQ4_NL
+				prepare:    prepareIQ4_NL_AVX512VNNI,
+				few:        []routine{productIQ4_NL_1x1_AVX512VNNI, productIQ4_NL_1x2_AVX512VNNI, productIQ4_NL_1x3_AVX512VNNI, productIQ4_NL_1x4_AVX512VNNI},
+				unpack:     unpackIQ4_NL_AVX512VNNI,
+				many:       panelIQ4_NL_AVX512VNNI,
+				manyTokens: 8,
+			},
+			{ // IQ4_XS
+				prepare:    prepareIQ4_XS_AVX512VNNI,
+				few:        []routine{productIQ4_XS_1x1_AVX512VNNI, productIQ4_XS_1x2_AVX512VNNI, productIQ4_XS_1x3_AVX512VNNI, productIQ4_XS_1x4_AVX512VNNI},
+				unpack:     unpackIQ4_XS_AVX512VNNI,
+				many:       panelIQ4_XS_AVX512VNNI,
+				manyTokens: 8,
+			},
+			{ // MXFP4
+				prepare:    prepareMXFP4_AVX512VNNI,
+				few:        []routine{productMXFP4_1x1_AVX512VNNI, productMXFP4_1x2_AVX512VNNI, productMXFP4_1x3_AVX512VNNI, productMXFP4_1x4_AVX512VNNI},
+				unpack:     unpackMXFP4_AVX512VNNI,
+				many:       panelMXFP4_AVX512VNNI,
 				manyTokens: 8,
 			},
 		}
@@ -176,6 +365,41 @@ func productQ4_0_1x3_AVX2(*call)
 func productQ4_0_1x4_AVX2(*call)
 func unpackQ4_0_AVX2(*call)
 func panelQ4_0_AVX2(*call)
+func prepareQ4_1_AVX2(*call)
+func productQ4_1_1x1_AVX2(*call)
+func productQ4_1_1x2_AVX2(*call)
+func productQ4_1_1x3_AVX2(*call)
+func productQ4_1_1x4_AVX2(*call)
+func unpackQ4_1_AVX2(*call)
+func panelQ4_1_AVX2(*call)
+func prepareQ5_0_AVX2(*call)
+func productQ5_0_1x1_AVX2(*call)
+func productQ5_0_1x2_AVX2(*call)
+func productQ5_0_1x3_AVX2(*call)
+func productQ5_0_1x4_AVX2(*call)
+func unpackQ5_0_AVX2(*call)
+func panelQ5_0_AVX2(*call)
+func prepareQ5_1_AVX2(*call)
+func productQ5_1_1x1_AVX2(*call)
+func productQ5_1_1x2_AVX2(*call)
+func productQ5_1_1x3_AVX2(*call)
+func productQ5_1_1x4_AVX2(*call)
+func unpackQ5_1_AVX2(*call)
+func panelQ5_1_AVX2(*call)
+func prepareQ2_K_AVX2(*call)
+func productQ2_K_1x1_AVX2(*call)
+func productQ2_K_1x2_AVX2(*call)
+func productQ2_K_1x3_AVX2(*call)
+func productQ2_K_1x4_AVX2(*call)
+func unpackQ2_K_AVX2(*call)
+func panelQ2_K_AVX2(*call)
+func prepareQ3_K_AVX2(*call)
+func productQ3_K_1x1_AVX2(*call)
+func productQ3_K_1x2_AVX2(*call)
+func productQ3_K_1x3_AVX2(*call)
+func productQ3_K_1x4_AVX2(*call)
+func unpackQ3_K_AVX2(*call)
+func panelQ3_K_AVX2(*call)
 func prepareQ4_K_AVX2(*call)
 func productQ4_K_1x1_AVX2(*call)
 func productQ4_K_1x2_AVX2(*call)
@@ -183,6 +407,13 @@ func productQ4_K_1x3_AVX2(*call)
 func productQ4_K_1x4_AVX2(*call)
 func unpackQ4_K_AVX2(*call)
 func panelQ4_K_AVX2(*call)
+func prepareQ5_K_AVX2(*call)
+func productQ5_K_1x1_AVX2(*call)
+func productQ5_K_1x2_AVX2(*call)
+func productQ5_K_1x3_AVX2(*call)
+func productQ5_K_1x4_AVX2(*call)
+func unpackQ5_K_AVX2(*call)
+func panelQ5_K_AVX2(*call)
 func prepareQ6_K_AVX2(*call)
 func productQ6_K_1x1_AVX2(*call)
 func productQ6_K_1x2_AVX2(*call)
@@ -190,6 +421,27 @@ func productQ6_K_1x3_AVX2(*call)
 func productQ6_K_1x4_AVX2(*call)
 func unpackQ6_K_AVX2(*call)
 func panelQ6_K_AVX2(*call)
+func prepareIQ4_NL_AVX2(*call)
+func productIQ4_NL_1x1_AVX2(*call)
+func productIQ4_NL_1x2_AVX2(*call)
+func productIQ4_NL_1x3_AVX2(*call)
+func productIQ4_NL_1x4_AVX2(*call)
+func unpackIQ4_NL_AVX2(*call)
+func panelIQ4_NL_AVX2(*call)
+func prepareIQ4_XS_AVX2(*call)
+func productIQ4_XS_1x1_AVX2(*call)
+func productIQ4_XS_1x2_AVX2(*call)
+func productIQ4_XS_1x3_AVX2(*call)
+func productIQ4_XS_1x4_AVX2(*call)
+func unpackIQ4_XS_AVX2(*call)
+func panelIQ4_XS_AVX2(*call)
+func prepareMXFP4_AVX2(*call)
+func productMXFP4_1x1_AVX2(*call)
+func productMXFP4_1x2_AVX2(*call)
+func productMXFP4_1x3_AVX2(*call)
+func productMXFP4_1x4_AVX2(*call)
+func unpackMXFP4_AVX2(*call)
+func panelMXFP4_AVX2(*call)
 func productF32_1x1_AVXVNNI(*call)
 func productF32_1x2_AVXVNNI(*call)
 func productF32_1x3_AVXVNNI(*call)
@@ -228,6 +480,41 @@ func productQ4_0_1x3_AVXVNNI(*call)
 func productQ4_0_1x4_AVXVNNI(*call)
 func unpackQ4_0_AVXVNNI(*call)
 func panelQ4_0_AVXVNNI(*call)
+func prepareQ4_1_AVXVNNI(*call)
+func productQ4_1_1x1_AVXVNNI(*call)
+func productQ4_1_1x2_AVXVNNI(*call)
+func productQ4_1_1x3_AVXVNNI(*call)
+func productQ4_1_1x4_AVXVNNI(*call)
+func unpackQ4_1_AVXVNNI(*call)
+func panelQ4_1_AVXVNNI(*call)
+func prepareQ5_0_AVXVNNI(*call)
+func productQ5_0_1x1_AVXVNNI(*call)
+func productQ5_0_1x2_AVXVNNI(*call)
+func productQ5_0_1x3_AVXVNNI(*call)
+func productQ5_0_1x4_AVXVNNI(*call)
+func unpackQ5_0_AVXVNNI(*call)
+func panelQ5_0_AVXVNNI(*call)
+func prepareQ5_1_AVXVNNI(*call)
+func productQ5_1_1x1_AVXVNNI(*call)
+func productQ5_1_1x2_AVXVNNI(*call)
+func productQ5_1_1x3_AVXVNNI(*call)
+func productQ5_1_1x4_AVXVNNI(*call)
+func unpackQ5_1_AVXVNNI(*call)
+func panelQ5_1_AVXVNNI(*call)
+func prepareQ2_K_AVXVNNI(*call)
+func productQ2_K_1x1_AVXVNNI(*call)
+func productQ2_K_1x2_AVXVNNI(*call)
+func productQ2_K_1x3_AVXVNNI(*call)
+func productQ2_K_1x4_AVXVNNI(*call)
+func unpackQ2_K_AVXVNNI(*call)
+func panelQ2_K_AVXVNNI(*call)
+func prepareQ3_K_AVXVNNI(*call)
+func productQ3_K_1x1_AVXVNNI(*call)
+func productQ3_K_1x2_AVXVNNI(*call)
+func productQ3_K_1x3_AVXVNNI(*call)
+func productQ3_K_1x4_AVXVNNI(*call)
+func unpackQ3_K_AVXVNNI(*call)
+func panelQ3_K_AVXVNNI(*call)
 func prepareQ4_K_AVXVNNI(*call)
 func productQ4_K_1x1_AVXVNNI(*call)
 func productQ4_K_1x2_AVXVNNI(*call)
@@ -235,6 +522,13 @@ func productQ4_K_1x3_AVXVNNI(*call)
 func productQ4_K_1x4_AVXVNNI(*call)
 func unpackQ4_K_AVXVNNI(*call)
 func panelQ4_K_AVXVNNI(*call)
+func prepareQ5_K_AVXVNNI(*call)
+func productQ5_K_1x1_AVXVNNI(*call)
+func productQ5_K_1x2_AVXVNNI(*call)
+func productQ5_K_1x3_AVXVNNI(*call)
+func productQ5_K_1x4_AVXVNNI(*call)
+func unpackQ5_K_AVXVNNI(*call)
+func panelQ5_K_AVXVNNI(*call)
 func prepareQ6_K_AVXVNNI(*call)
 func productQ6_K_1x1_AVXVNNI(*call)
 func productQ6_K_1x2_AVXVNNI(*call)
@@ -242,6 +536,27 @@ func productQ6_K_1x3_AVXVNNI(*call)
 func productQ6_K_1x4_AVXVNNI(*call)
 func unpackQ6_K_AVXVNNI(*call)
 func panelQ6_K_AVXVNNI(*call)
+func prepareIQ4_NL_AVXVNNI(*call)
+func productIQ4_NL_1x1_AVXVNNI(*call)
+func productIQ4_NL_1x2_AVXVNNI(*call)
+func productIQ4_NL_1x3_AVXVNNI(*call)
+func productIQ4_NL_1x4_AVXVNNI(*call)
+func unpackIQ4_NL_AVXVNNI(*call)
+func panelIQ4_NL_AVXVNNI(*call)
+func prepareIQ4_XS_AVXVNNI(*call)
+func productIQ4_XS_1x1_AVXVNNI(*call)
+func productIQ4_XS_1x2_AVXVNNI(*call)
+func productIQ4_XS_1x3_AVXVNNI(*call)
+func productIQ4_XS_1x4_AVXVNNI(*call)
+func unpackIQ4_XS_AVXVNNI(*call)
+func panelIQ4_XS_AVXVNNI(*call)
+func prepareMXFP4_AVXVNNI(*call)
+func productMXFP4_1x1_AVXVNNI(*call)
+func productMXFP4_1x2_AVXVNNI(*call)
+func productMXFP4_1x3_AVXVNNI(*call)
+func productMXFP4_1x4_AVXVNNI(*call)
+func unpackMXFP4_AVXVNNI(*call)
+func panelMXFP4_AVXVNNI(*call)
 func productF32_1x1_AVX512VNNI(*call)
 func productF32_1x2_AVX512VNNI(*call)
 func productF32_1x3_AVX512VNNI(*call)
@@ -286,6 +601,41 @@ func productQ4_0_1x3_AVX512VNNI(*call)
 func productQ4_0_1x4_AVX512VNNI(*call)
 func unpackQ4_0_AVX512VNNI(*call)
 func panelQ4_0_AVX512VNNI(*call)
+func prepareQ4_1_AVX512VNNI(*call)
+func productQ4_1_1x1_AVX512VNNI(*call)
+func productQ4_1_1x2_AVX512VNNI(*call)
+func productQ4_1_1x3_AVX512VNNI(*call)
+func productQ4_1_1x4_AVX512VNNI(*call)
+func unpackQ4_1_AVX512VNNI(*call)
+func panelQ4_1_AVX512VNNI(*call)
+func prepareQ5_0_AVX512VNNI(*call)
+func productQ5_0_1x1_AVX512VNNI(*call)
+func productQ5_0_1x2_AVX512VNNI(*call)
+func productQ5_0_1x3_AVX512VNNI(*call)
+func productQ5_0_1x4_AVX512VNNI(*call)
+func unpackQ5_0_AVX512VNNI(*call)
+func panelQ5_0_AVX512VNNI(*call)
+func prepareQ5_1_AVX512VNNI(*call)
+func productQ5_1_1x1_AVX512VNNI(*call)
+func productQ5_1_1x2_AVX512VNNI(*call)
+func productQ5_1_1x3_AVX512VNNI(*call)
+func productQ5_1_1x4_AVX512VNNI(*call)
+func unpackQ5_1_AVX512VNNI(*call)
+func panelQ5_1_AVX512VNNI(*call)
+func prepareQ2_K_AVX512VNNI(*call)
+func productQ2_K_1x1_AVX512VNNI(*call)
+func productQ2_K_1x2_AVX512VNNI(*call)
+func productQ2_K_1x3_AVX512VNNI(*call)
+func productQ2_K_1x4_AVX512VNNI(*call)
+func unpackQ2_K_AVX512VNNI(*call)
+func panelQ2_K_AVX512VNNI(*call)
+func prepareQ3_K_AVX512VNNI(*call)
+func productQ3_K_1x1_AVX512VNNI(*call)
+func productQ3_K_1x2_AVX512VNNI(*call)
+func productQ3_K_1x3_AVX512VNNI(*call)
+func productQ3_K_1x4_AVX512VNNI(*call)
+func unpackQ3_K_AVX512VNNI(*call)
+func panelQ3_K_AVX512VNNI(*call)
 func prepareQ4_K_AVX512VNNI(*call)
 func productQ4_K_1x1_AVX512VNNI(*call)
 func productQ4_K_1x2_AVX512VNNI(*call)
@@ -293,6 +643,13 @@ func productQ4_K_1x3_AVX512VNNI(*call)
 func productQ4_K_1x4_AVX512VNNI(*call)
 func unpackQ4_K_AVX512VNNI(*call)
 func panelQ4_K_AVX512VNNI(*call)
+func prepareQ5_K_AVX512VNNI(*call)
+func productQ5_K_1x1_AVX512VNNI(*call)
+func productQ5_K_1x2_AVX512VNNI(*call)
+func productQ5_K_1x3_AVX512VNNI(*call)
+func productQ5_K_1x4_AVX512VNNI(*call)
+func unpackQ5_K_AVX512VNNI(*call)
+func panelQ5_K_AVX512VNNI(*call)
 func prepareQ6_K_AVX512VNNI(*call)
 func productQ6_K_1x1_AVX512VNNI(*call)
 func productQ6_K_1x2_AVX512VNNI(*call)
@@ -300,3 +657,24 @@ func productQ6_K_1x3_AVX512VNNI(*call)
 func productQ6_K_1x4_AVX512VNNI(*call)
 func unpackQ6_K_AVX512VNNI(*call)
 func panelQ6_K_AVX512VNNI(*call)
+func prepareIQ4_NL_AVX512VNNI(*call)
+func productIQ4_NL_1x1_AVX512VNNI(*call)
+func productIQ4_NL_1x2_AVX512VNNI(*call)
+func productIQ4_NL_1x3_AVX512VNNI(*call)
+func productIQ4_NL_1x4_AVX512VNNI(*call)
+func unpackIQ4_NL_AVX512VNNI(*call)
+func panelIQ4_NL_AVX512VNNI(*call)
+func prepareIQ4_XS_AVX512VNNI(*call)
+func productIQ4_XS_1x1_AVX512VNNI(*call)
+func productIQ4_XS_1x2_AVX512VNNI(*call)
+func productIQ4_XS_1x3_AVX512VNNI(*call)
+func productIQ4_XS_1x4_AVX512VNNI(*call)
+func unpackIQ4_XS_AVX512VNNI(*call)
+func panelIQ4_XS_AVX512VNNI(*call)
+func prepareMXFP4_AVX512VNNI(*call)
+func productMXFP4_1x1_AVX512VNNI(*call)
+func productMXFP4_1x2_AVX512VNNI(*call)
+func productMXFP4_1x3_AVX512VNNI(*call)
+func productMXFP4_1x4_AVX512VNNI(*call)
+func unpackMXFP4_AVX512VNNI(*call)
+func panelMXFP4_AVX512VNNI(*call)

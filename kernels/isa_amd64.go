@@ -10,7 +10,7 @@ func vectorISAs() []ISA {
 	if cpuid.CPU.Supports(cpuid.AVXVNNI) {
 		isas = append(isas, AVXVNNI)
 	}
-	if cpuid.CPU.Supports(cpuid.AVX512F, cpuid.AVX512VNNI) {
+	if cpuid.CPU.Supports(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512VNNI) {
 		isas = append(isas, AVX512VNNI)
 	}
 	return isas

@@ -25,6 +25,7 @@ const (
 	AVX2       ISA = "avx2"
 	AVXVNNI    ISA = "avxvnni"
 	AVX512VNNI ISA = "avx512vnni"
+	NEON       ISA = "neon" // with the dot product extension
 )
 
 // Supported lists the instruction sets of this processor, slowest first.

@@ -83,7 +83,15 @@ type routines struct {
 	manyTokens int
 }
 
-func (c *Core) input(f *Format) layout.Input { return f.t.Input(c.isa != AVX2) }
+func (c *Core) input(f *Format) layout.Input {
+	switch c.isa {
+	case AVX2:
+		return f.t.Input(layout.Pairs)
+	case NEON:
+		return f.t.Input(layout.SignedQuads)
+	}
+	return f.t.Input(layout.Quads)
+}
 
 // InputBytes is the size of cols activations that are prepared for f. It is at most 4*cols.
 func (c *Core) InputBytes(f *Format, cols int) int {
@@ -150,7 +158,7 @@ func (c *Core) multiply(out Rows[float32], s strip, in Rows[byte], next uintptr)
 		return
 	}
 	many := 0
-	if tokens >= 2*r.manyTokens { // fewer would not repay the unpacking
+	if r.many != nil && tokens >= 2*r.manyTokens { // fewer would not repay the unpacking
 		many = tokens - tokens%r.manyTokens
 		for tile := range s.tiles {
 			c.multiplyPanels(r, out.slice(0, many), s, tile, in.slice(0, many))

@@ -11,7 +11,7 @@ import (
 )
 
 func preparePlain(f *Format, dst []byte, x []float32) {
-	in := f.t.Input(true)
+	in := f.t.Input(layout.Quads)
 	for ; len(x) > 0; x, dst = x[layout.InputCols:], dst[in.Bytes:] {
 		largest := math.Float32bits(layout.LeastMagnitude)
 		for _, v := range x[:layout.InputCols] {
@@ -26,7 +26,7 @@ func preparePlain(f *Format, dst []byte, x []float32) {
 				dst[i] = byte(q)
 				sum += int(q)
 			}
-			if to := dst[in.Sums+col/f.t.GroupCols*4:]; f.mins != nil {
+			if to := dst[in.Sums+col/f.t.GroupCols*4:]; f.t.HasMin() {
 				putFloat(to, float32(sum))
 			} else {
 				binary.LittleEndian.PutUint32(to, uint32(-f.t.Zero*sum))
@@ -67,7 +67,7 @@ func addFloatRow(out Rows[float32], f *Format, tile []byte, row, cols int, in Ro
 }
 
 func addQuantizedRow(out Rows[float32], f *Format, tile []byte, row, cols int, in Rows[byte]) {
-	form := f.t.Input(true)
+	form := f.t.Input(layout.Quads)
 	var g group
 	for col := 0; col < cols; col += f.t.GroupCols {
 		f.loadGroup(&g, tile, row%TileRows, col)
@@ -79,7 +79,7 @@ func addQuantizedRow(out Rows[float32], f *Format, tile []byte, row, cols int, i
 				sum += int32(g.quants[i%layout.InputCols]) * int32(int8(x))
 			}
 			var term float32
-			if extra := record[form.Sums+within/f.t.GroupCols*4:]; f.mins != nil {
+			if extra := record[form.Sums+within/f.t.GroupCols*4:]; f.t.HasMin() {
 				term = fma(-g.min, getFloat(extra), float32(sum)*g.scale)
 			} else {
 				term = float32(sum+int32(binary.LittleEndian.Uint32(extra))) * g.scale
@@ -100,28 +100,43 @@ func (f *Format) loadGroup(g *group, tile []byte, row, col int) {
 	block := tile[TileRows*f.rowBytes(col):]
 	col %= f.t.BlockCols
 	for i := 0; i < f.t.GroupCols; i += layout.StepCols {
-		quants := gather(f.quants[(col+i)/layout.StepCols], block, row)
+		binary.LittleEndian.PutUint32(g.quants[i:], gather(f.quants[(col+i)/layout.StepCols], block, row))
+	}
+	for i := 0; i < f.t.GroupCols && (f.t.Levels != nil || f.t.SignedQuant); i++ {
+		if f.t.Levels != nil {
+			g.quants[i] = byte(f.t.Levels[g.quants[i]])
+		}
 		if f.t.SignedQuant {
-			quants ^= 0x80808080
+			g.quants[i] ^= 0x80
 		}
-		binary.LittleEndian.PutUint32(g.quants[i:], quants)
 	}
-	g.scale, g.min = getHalf(block[f.t.D*TileRows+2*row:]), 0
-	if f.scales != nil {
-		scale := int32(gather(f.scales[col/f.t.GroupCols], block, row))
+	if f.t.ExponentD {
+		g.scale = math.Float32frombits(uint32(block[f.t.D*TileRows+row])<<23) * 0.5
+	} else {
+		g.scale = getHalf(block[f.t.D*TileRows+2*row:])
+	}
+	if runs := f.scales[col/f.t.GroupCols]; runs != nil {
+		scale := int(gather(runs, block, row))
 		if f.t.SignedScale {
-			scale = int32(int8(scale))
+			scale = int(int8(scale))
 		}
-		g.scale *= float32(scale)
+		g.scale *= float32(scale - f.t.ScaleZero)
 	}
-	if f.mins != nil {
-		g.min = getHalf(block[f.t.DMin*TileRows+2*row:]) * float32(gather(f.mins[col/f.t.GroupCols], block, row))
+	if f.t.HasMin() {
+		g.min = getHalf(block[f.t.DMin*TileRows+2*row:])
+	}
+	if runs := f.mins[col/f.t.GroupCols]; runs != nil {
+		g.min *= float32(gather(runs, block, row))
+	}
+	if f.t.AddsMin {
+		g.min = -g.min
 	}
 }
 
+// gather reads four bytes whatever a unit's size, since the mask hides the rest.
 func gather(runs []layout.Run, block []byte, row int) (value uint32) {
 	for _, run := range runs {
-		value |= bits.RotateLeft32(binary.LittleEndian.Uint32(block[run.Offset+4*row:]), -run.Shift) & run.Mask
+		value |= bits.RotateLeft32(binary.LittleEndian.Uint32(block[run.Offset+run.Size*row:]), -run.Shift) & run.Mask
 	}
 	return value
 }

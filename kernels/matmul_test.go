@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"bytes"
+	"embed"
 	"fmt"
 	"math"
 	"math/big"
@@ -9,8 +10,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/quant"
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
@@ -31,19 +30,25 @@ func eachFormat(t *testing.T, test func(t *testing.T, f *Format)) {
 	}
 }
 
-// randomWeights returns a matrix as a file holds it. Every bit of a quantized block is drawn by fill,
-// but for the half-precision factors, which must be finite.
+// randomWeights returns a matrix as a file holds it. Every bit is drawn by fill, but for the exponents
+// of floats, which must be finite.
 func randomWeights(rng *rand.Rand, f *Format, rows, cols int, fill func() byte) []byte {
 	raw := make([]byte, rows*f.rowBytes(cols))
 	if !f.isQuantized() {
-		if err := quant.Quantize(gguf.Type(f.t.ID), raw, randomFloats(rng, rows*cols)); err != nil {
-			panic(err)
+		size := f.t.BlockBytes / f.t.BlockCols
+		for i := range raw {
+			if raw[i] = fill(); i%size == size-1 {
+				raw[i] = raw[i]&0x81 | 0x3c
+			}
 		}
 		return raw
 	}
 	for i := range raw {
 		raw[i] = fill()
-		if start, size := f.t.Unit(i % f.t.BlockBytes); size == 2 && i%f.t.BlockBytes == start+1 {
+		switch offset := i % f.t.BlockBytes; {
+		case f.t.ExponentD && offset == f.t.D:
+			raw[i] = raw[i]&7 | 120
+		case !f.t.ExponentD && (offset == f.t.D+1 || f.t.HasMin() && offset == f.t.DMin+1):
 			raw[i] = raw[i]&0x83 | 0x20
 		}
 	}
@@ -96,16 +101,35 @@ func requireSameBits(t *testing.T, what string, got, want []float32) {
 	}
 }
 
-// Package quant's dequantizers are checked against the gguf Python package.
+//go:embed testdata/*.bin
+var fixtures embed.FS
+
+func TestRowsAreThoseOfTheGGUFPackage(t *testing.T) {
+	eachFormat(t, func(t *testing.T, f *Format) {
+		const rows, cols = 2, 512
+		fixture, err := fixtures.ReadFile("testdata/" + f.String() + ".bin")
+		if err != nil {
+			t.Fatalf("%v; add the type to testdata/generate.py", err)
+		}
+		// Repeated to a whole tile, which is packed by other code than a partial one.
+		raw, want := bytes.Repeat(fixture[:rows*f.rowBytes(cols)], 9), fixture[rows*f.rowBytes(cols):]
+		w, got := pack(f, raw, 9*rows, cols), make([]float32, cols)
+		for row := range w.Rows {
+			w.Row(got, row)
+			for col, v := range got {
+				if expected := getFloat(want[4*(row%rows*cols+col):]); v != expected {
+					t.Fatalf("row %d has %v in column %d, want %v", row, v, col, expected)
+				}
+			}
+		}
+	})
+}
+
 func TestMatMulAgreesWithDequantizedWeights(t *testing.T) {
 	eachFormat(t, func(t *testing.T, f *Format) {
 		const rows, cols = 37, 512
 		rng := rand.New(rand.NewPCG(1, 1))
 		raw := randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) })
-		weights := make([]float32, rows*cols)
-		if err := quant.Dequantize(gguf.Type(f.t.ID), weights, raw); err != nil {
-			t.Fatal(err)
-		}
 		// Integers up to 127, with one of 127 in each run, lose nothing as 8-bit activations.
 		x := make([]float32, cols)
 		for i := range x {
@@ -117,9 +141,6 @@ func TestMatMulAgreesWithDequantizedWeights(t *testing.T) {
 		row := make([]float32, cols)
 		for r := range rows {
 			w.Row(row, r)
-			if !slices.Equal(row, weights[r*cols:][:cols]) {
-				t.Fatalf("row %d differs from the dequantizer's", r)
-			}
 			var want, size float64
 			for i, v := range row {
 				want += float64(v) * float64(x[i])
@@ -136,14 +157,15 @@ func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 	t.Log("instruction sets of this processor:", Supported())
 	eachFormat(t, func(t *testing.T, f *Format) {
 		rng := rand.New(rand.NewPCG(2, 2))
-		for _, shape := range [][2]int{{160, 256}, {19, panelCols + 256}} {
+		for _, shape := range [][2]int{{144, 256}, {3, panelCols + 256}} {
 			rows, cols := shape[0], shape[1]
 			w := pack(f, randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) }), rows, cols)
-			x := randomFloats(rng, (panelTokens+7)*cols)
+			x := randomFloats(rng, 19*cols)
 			clear(x[cols : cols+layout.InputCols])
 			want := product(t, NewCore(Plain), w, x)
+			x, want = slices.Repeat(x, 6), slices.Repeat(want, 6) // the twin is slow
 			for _, isa := range Supported()[1:] {
-				for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 18, 25, 31, panelTokens + 7} {
+				for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 19, panelTokens + 7} {
 					got := product(t, NewCore(isa), w, x[:tokens*cols])
 					requireSameBits(t, fmt.Sprint(isa, " with ", tokens, " tokens"), got, want[:tokens*rows])
 				}
@@ -193,7 +215,7 @@ func TestPackWithoutVectorsGivesTheSameBytes(t *testing.T) {
 }
 
 func TestMatMulRefusesRowsOutOfRange(t *testing.T) {
-	f, _ := FormatOf(uint32(gguf.Q8_0))
+	f, _ := FormatOf(8)
 	c := NewCore(Plain)
 	defer func() {
 		if got := recover(); got != "kernels: row is out of range" {

@@ -1,6 +1,12 @@
 package main
 
-import "github.com/sluice/sluice/kernels/internal/layout"
+import (
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
 
 // loadQuants unpacks one step of the block at SI into q.weights.
 func (q *quantized) loadQuants(s step) {
@@ -8,6 +14,9 @@ func (q *quantized) loadQuants(s step) {
 	q.macro(func(o []string) {
 		for part, w := range q.weights {
 			q.loadRuns(runs, o, part, w)
+			if q.t.Levels != nil {
+				q.op("VPSHUFB", w, q.levels, w)
+			}
 			switch {
 			case q.in.Dot == layout.Words:
 				if !s.isOdd {
@@ -21,28 +30,39 @@ func (q *quantized) loadQuants(s step) {
 	}, offsets(runs)...)
 }
 
-// loadFactors puts the block's half-precision factor at offset, times the group's integer if the type
-// has one, into registers.
-func (q *quantized) loadFactors(offset int, integer func(group int) layout.Field, group int, isSigned bool, registers []string) {
-	var runs []layout.Run
-	if integer != nil {
-		runs = q.t.Runs(integer(group))
+// loadScales puts D times the scale of col's group into registers.
+func (q *quantized) loadScales(col int, registers []string) {
+	if q.t.ExponentD {
+		for part, register := range registers {
+			q.loadUnit(1, strconv.Itoa(q.t.D*layout.TileRows), part, register)
+			q.op("VPSLLD", "$23", register, register)
+			q.op("VMULPS", q.constant(math.Float32bits(0.5)), register, register)
+		}
+		return
 	}
+	q.loadFactors(q.t.D, q.t.Runs(q.t.Scale, col), registers, func() {
+		if q.t.SignedScale {
+			q.op("VPSLLD", "$24", q.x, q.x)
+			q.op("VPSRAD", "$24", q.x, q.x)
+		}
+		if q.t.ScaleZero != 0 {
+			q.op("VPSUBD", q.constant(uint32(q.t.ScaleZero)), q.x, q.x)
+		}
+	})
+}
+
+// loadFactors puts the block's half-precision factor at offset into registers, times the integer that
+// runs locate, if any. adjust may change that integer in q.x.
+func (q *quantized) loadFactors(offset int, runs []layout.Run, registers []string, adjust func()) {
 	q.macro(func(o []string) {
 		for part, register := range registers {
 			q.op("VCVTPH2PS", at(o[len(runs)], part*q.vectorBytes/2, "SI"), register)
-			if runs == nil {
-				continue
-			}
-			if isSigned {
-				q.op("VMOVUPS", at(o[0], part*q.vectorBytes, "SI"), q.x)
-				q.shiftRight(runs[0].Shift-24, q.x)
-				q.op("VPSRAD", "$24", q.x, q.x)
-			} else {
+			if runs != nil {
 				q.loadRuns(runs, o, part, q.x)
+				adjust()
+				q.op("VCVTDQ2PS", q.x, q.x)
+				q.op("VMULPS", q.x, register, register)
 			}
-			q.op("VCVTDQ2PS", q.x, q.x)
-			q.op("VMULPS", q.x, register, register)
 		}
 	}, append(offsets(runs), offset*layout.TileRows)...)
 }
@@ -53,15 +73,50 @@ func (q *quantized) loadRuns(runs []layout.Run, offsets []string, part int, resu
 		if i > 0 {
 			register = q.product
 		}
-		q.op("VMOVUPS", at(offsets[i], part*q.vectorBytes, "SI"), register)
+		q.loadUnit(run.Size, offsets[i], part, register)
 		q.shiftRight(run.Shift, register)
-		if run.Mask != ^uint32(0) {
+		if run.Mask != math.MaxUint32 {
 			q.logic("VPAND", q.constant(run.Mask), register, register)
 		}
 		if i > 0 {
 			q.logic("VPOR", register, result, result)
 		}
 	}
+}
+
+// loadUnit widens each row's unit to a lane.
+func (q *quantized) loadUnit(size int, offset string, part int, register string) {
+	load := map[int]string{1: "VPMOVZXBD", 2: "VPMOVZXWD", 4: "VMOVUPS"}[size]
+	q.op(load, at(offset, part*q.vectorBytes*size/4, "SI"), register)
+}
+
+// loadLevels reserves a register for the type's levels, if it has any, and fills each 16 bytes with them.
+func (q *quantized) loadLevels() {
+	if q.t.Levels == nil {
+		return
+	}
+	q.levels = q.take(1)[0]
+	low := "X" + q.levels[1:]
+	for i, half := range levelWords(q.t) {
+		q.op("MOVQ", fmt.Sprintf("$0x%016x", half), "AX")
+		if i == 0 {
+			q.op("VMOVQ", "AX", low)
+		} else {
+			q.op("VPINSRQ", "$1", "AX", low, low)
+		}
+	}
+	if q.vectorBytes == 64 {
+		q.op("VSHUFI32X4", "$0", q.levels, q.levels, q.levels)
+	} else {
+		q.op("VINSERTI128", "$1", low, q.levels, q.levels)
+	}
+}
+
+func levelWords(t *layout.Type) (words [2]uint64) {
+	for i, level := range t.Levels {
+		words[i/8] |= uint64(uint8(level)) << (i % 8 * 8)
+	}
+	return words
 }
 
 func (q *quantized) shiftRight(bits int, register string) {

@@ -20,16 +20,16 @@ type target struct {
 	name        string // also its constant in package kernels
 	vectorBytes int
 	registers   int
-	hasQuads    bool
+	dot         layout.Dot
 	fewTokens   int // the most that a kernel takes when it unpacks in registers
 	manyTokens  int // what a kernel takes when it has nothing to unpack
 }
 
 func targets() []target {
 	return []target{
-		{name: "AVX2", vectorBytes: 32, registers: 16, fewTokens: 4, manyTokens: 6},
-		{name: "AVXVNNI", vectorBytes: 32, registers: 16, hasQuads: true, fewTokens: 4, manyTokens: 6},
-		{name: "AVX512VNNI", vectorBytes: 64, registers: 32, hasQuads: true, fewTokens: 4, manyTokens: 8},
+		{name: "AVX2", vectorBytes: 32, registers: 16, dot: layout.Pairs, fewTokens: 4, manyTokens: 6},
+		{name: "AVXVNNI", vectorBytes: 32, registers: 16, dot: layout.Quads, fewTokens: 4, manyTokens: 6},
+		{name: "AVX512VNNI", vectorBytes: 64, registers: 32, dot: layout.Quads, fewTokens: 4, manyTokens: 8},
 	}
 }
 

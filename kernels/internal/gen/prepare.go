@@ -12,7 +12,7 @@ import (
 // AVX2 alone on every instruction set: it is a small share of any product.
 func (f *file) prepare(t *layout.Type) string {
 	return f.function("prepare"+t.Name, func() {
-		in := t.Input(f.hasQuads)
+		in := t.Input(f.dot)
 		f.op("MOVQ", field("in", 0), "SI")
 		f.op("MOVQ", field("out", 0), "DI")
 		f.op("MOVQ", field("blocks", 0), "CX")
@@ -85,7 +85,7 @@ func (f *file) storeGroupSums(t *layout.Type, in layout.Input) {
 	}
 	minusZero := f.inMemory(uint32(uint16(-t.Zero)) * 0x00010001)
 	switch {
-	case t.Min != nil:
+	case t.HasMin():
 		f.op("VPMADDWD", f.inMemory(0x00010001), "Y0", "Y0")
 		f.op("VCVTDQ2PS", "Y0", "Y0")
 	case in.Dot == layout.Quads:

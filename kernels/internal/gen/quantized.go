@@ -18,13 +18,14 @@ type quantized struct {
 
 	weights    []string // a step's quants, and then the group's scales
 	x, product string
+	levels     string
 	sums       [][]string // by token, then by vector
 	totals     [][]string
 }
 
 func (f *file) quantized(t *layout.Type, tokens int) *quantized {
 	return &quantized{
-		file: f, t: t, in: t.Input(f.hasQuads),
+		file: f, t: t, in: t.Input(f.dot),
 		weights: f.take(f.parts()), x: f.take(1)[0], product: f.take(1)[0], sums: f.takeEach(tokens, f.parts()),
 	}
 }
@@ -137,7 +138,7 @@ func (q *quantized) finish(group int, mins []string) {
 	q.macro(func(o []string) {
 		for token, sums := range q.sums {
 			q.op("VBROADCASTSS", input(token, o[0], 0), q.x)
-			if q.t.Min != nil {
+			if q.t.HasMin() {
 				q.op("VBROADCASTSS", input(token, o[1], 0), q.product)
 			}
 			for i, sum := range sums {
@@ -146,8 +147,8 @@ func (q *quantized) finish(group int, mins []string) {
 				}
 				q.op("VCVTDQ2PS", sum, sum)
 				q.op("VMULPS", q.weights[i], sum, sum)
-				if q.t.Min != nil {
-					q.op("VFNMADD231PS", mins[i], q.product, sum)
+				if q.t.HasMin() {
+					q.op(map[bool]string{true: "VFMADD231PS", false: "VFNMADD231PS"}[q.t.AddsMin], mins[i], q.product, sum)
 				}
 				if total := q.totals[token][i]; isRegister(total) {
 					q.op("VFMADD231PS", q.x, sum, total)
@@ -161,7 +162,7 @@ func (q *quantized) finish(group int, mins []string) {
 }
 
 func (q *quantized) takeMins() []string {
-	if q.t.Min == nil {
+	if !q.t.HasMin() {
 		return nil
 	}
 	return q.take(q.parts())
@@ -174,9 +175,9 @@ func (q *quantized) unpackGroup(group int, mins []string, afterStep func(step)) 
 		q.loadQuants(s)
 		afterStep(s)
 	}
-	q.loadFactors(q.t.D, q.t.Scale, group, q.t.SignedScale, q.weights)
+	q.loadScales(group*q.t.GroupCols, q.weights)
 	if mins != nil {
-		q.loadFactors(q.t.DMin, q.t.Min, group, false, mins)
+		q.loadFactors(q.t.DMin, q.t.Runs(q.t.Min, group*q.t.GroupCols), mins, func() {})
 	}
 }
 
@@ -191,6 +192,7 @@ func (f *file) fewProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_1x%d", t.Name, tokens), func() {
 		q := f.quantized(t, tokens)
 		mins := q.takeMins()
+		q.loadLevels()
 		q.totals = make([][]string, tokens)
 		out := func(token int) string { return "R" + strconv.Itoa(12+token) }
 		for token := range tokens {
@@ -211,7 +213,7 @@ func (f *file) fewProduct(t *layout.Type, tokens int) string {
 			f.label(fmt.Sprint("stream", col))
 			for group := col / t.GroupCols; group < min(groups, (col+visitCols)/t.GroupCols); group++ {
 				// The processor foresees a block that is read front to back better than any hint does.
-				if len(t.Quant(0)) > 1 {
+				if len(t.Quant(0)) > 1 && groups > 2 || t.D > 0 {
 					f.prefetch("SI", blockBytes, blockBytes, group, groups)
 				}
 				q.unpackGroup(group, mins, q.multiply)
@@ -234,6 +236,7 @@ func (f *file) unpack(t *layout.Type) string {
 	return f.function("unpack"+t.Name, func() {
 		q := f.quantized(t, 0)
 		mins := q.takeMins()
+		q.loadLevels()
 		panelBytes := 0
 		store := func(registers []string) {
 			f.macro(func(o []string) {
@@ -270,7 +273,7 @@ func (f *file) manyProduct(t *layout.Type) string {
 		q := f.quantized(t, f.manyTokens)
 		groups := layout.InputCols / t.GroupCols
 		vectors := len(q.steps(0)) + 1
-		if t.Min != nil {
+		if t.HasMin() {
 			vectors++
 		}
 		offset := 0
@@ -295,7 +298,7 @@ func (f *file) manyProduct(t *layout.Type) string {
 				}
 				load()
 				var mins []string
-				if t.Min != nil {
+				if t.HasMin() {
 					mins = next()
 				}
 				q.finish(group, mins)
