@@ -38,7 +38,7 @@ func FormatOf(ggmlType uint32) (*Format, bool) {
 	if index < 0 {
 		return nil, false
 	}
-	f := &Format{t: types[index], index: index, hasVector: len(vectorISAs()) > 0}
+	f := &Format{t: types[index], index: index, hasVector: canPackVectors()}
 	for offset := 0; offset < f.t.BlockBytes; {
 		_, size := f.t.Unit(offset)
 		if last := len(f.units) - 1; last >= 0 && f.units[last].size == size {

@@ -694,7 +694,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 
 #define M61(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPXORD Z4, Z0, Z0
+	VPXORD Z31, Z0, Z0
 
 #define M62(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3
@@ -713,18 +713,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VMOVUPS Z3, 0(R12)(AX*1)
 
 #define M66(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPXORD Z5, Z0, Z0
-
-#define M67(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4
 
-#define M68(o0) \
+#define M67(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4
 
-#define M69(o0, o1) \
+#define M68(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
@@ -736,21 +732,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
 	VMOVUPS Z4, 0(R13)(AX*1)
 
-#define M70(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPXORD Z6, Z0, Z0
-
-#define M71(o0) \
+#define M69(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z5
 
-#define M72(o0) \
+#define M70(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5
 
-#define M73(o0, o1) \
+#define M71(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
@@ -767,23 +759,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
 	VMOVUPS Z5, 0(R14)(AX*1)
 
-#define M74(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPXORD Z7, Z0, Z0
-
-#define M75(o0) \
+#define M72(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z5; \
 	VBROADCASTSS o0(R11)(DX*1), Z6
 
-#define M76(o0) \
+#define M73(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
 	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6
 
-#define M77(o0, o1) \
+#define M74(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
@@ -805,14 +793,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R15)(AX*1), Z1, Z6; \
 	VMOVUPS Z6, 0(R15)(AX*1)
 
-#define M78(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPXORD Z3, Z0, Z0
-
-#define M79(o0) \
+#define M75(o0) \
 	VMOVUPS Z0, o0(DI)
 
-#define M80() \
+#define M76() \
 	VMOVUPS Z1, Z11; \
 	VMOVUPS Z1, Z12; \
 	VMOVUPS Z1, Z13; \
@@ -822,7 +806,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VMOVUPS Z1, Z17; \
 	VMOVUPS Z1, Z18
 
-#define M81() \
+#define M77() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Z11; \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -840,7 +824,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+56)(BX), DI; \
 	VMOVUPS 0(DI), Z18
 
-#define M82(o0) \
+#define M78(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z5; \
@@ -850,7 +834,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VBROADCASTSS o0(R14)(DX*1), Z9; \
 	VBROADCASTSS o0(R15)(DX*1), Z10
 
-#define M83(o0) \
+#define M79(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
@@ -860,7 +844,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VPDPBUSD.BCST o0(R14)(DX*1), Z0, Z9; \
 	VPDPBUSD.BCST o0(R15)(DX*1), Z0, Z10
 
-#define M84(o0, o1) \
+#define M80(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
@@ -894,7 +878,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VMULPS Z0, Z10, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M85() \
+#define M81() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Z11, 0(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -912,58 +896,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+56)(BX), DI; \
 	VMOVUPS Z18, 0(DI)
 
-#define M86(o0) \
+#define M82(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0
+	VPANDD Z31, Z0, Z0
 
-#define M87(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0
-
-#define M88(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0
-
-#define M89(o0) \
+#define M83(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0
+	VPANDD Z31, Z0, Z0
 
-#define M90(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0
-
-#define M91(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0
-
-#define M92(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0
-
-#define M93(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0
-
-#define M94(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z3, Z0, Z0
-
-#define M95(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z3, Z0, Z0
-
-#define M96(o0) \
+#define M84(o0) \
 	VPXORD Z3, Z3, Z3
 
-#define M97(o0) \
+#define M85(o0) \
 	VCVTPH2PS o0(SI), Z4
 
-#define M98(o0, o1) \
+#define M86(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -972,14 +920,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
 	VMOVUPS Z3, 0(R12)(AX*1)
 
-#define M99(o0) \
+#define M87(o0) \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4
 
-#define M100(o0) \
+#define M88(o0) \
 	VCVTPH2PS o0(SI), Z5
 
-#define M101(o0, o1) \
+#define M89(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -995,15 +943,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
 	VMOVUPS Z4, 0(R13)(AX*1)
 
-#define M102(o0) \
+#define M90(o0) \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5
 
-#define M103(o0) \
+#define M91(o0) \
 	VCVTPH2PS o0(SI), Z6
 
-#define M104(o0, o1) \
+#define M92(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1026,25 +974,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
 	VMOVUPS Z5, 0(R14)(AX*1)
 
-#define M105(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0
-
-#define M106(o0) \
+#define M93(o0) \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
 	VPXORD Z6, Z6, Z6
 
-#define M107(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0
-
-#define M108(o0) \
+#define M94(o0) \
 	VCVTPH2PS o0(SI), Z7
 
-#define M109(o0, o1) \
+#define M95(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1074,13 +1013,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R15)(AX*1), Z1, Z6; \
 	VMOVUPS Z6, 0(R15)(AX*1)
 
-#define M110(o0) \
+#define M96(o0) \
 	VCVTPH2PS o0(SI), Z3
 
-#define M111(o0) \
+#define M97(o0) \
 	VMOVUPS Z3, o0(DI)
 
-#define M112(o0) \
+#define M98(o0) \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
@@ -1090,7 +1029,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VPXORD Z9, Z9, Z9; \
 	VPXORD Z10, Z10, Z10
 
-#define M113(o0, o1) \
+#define M99(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1140,409 +1079,74 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD231PS 576(SI), Z2, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M114(o0, o1) \
+#define M100(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $4, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M115(o0, o1) \
+#define M101(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $3, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M116(o0, o1) \
+#define M102(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $2, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M117(o0, o1) \
+#define M103(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $1, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M118(o0, o1) \
+#define M104(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M119(o0, o1) \
+#define M105(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $1, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M120(o0, o1) \
+#define M106(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M121(o0, o1) \
+#define M107(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $3, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M122(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M123(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M124(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M125(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M126(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M127(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M128(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M129(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M130(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M131(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M132(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M133(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M134(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M135(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M136(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M137(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M138(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M139(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M140(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M141(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M142(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M143(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M144(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M145(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M146(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M147(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M148(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M149(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M150(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M151(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M152(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M153(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M154(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M155(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M156(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M157(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M158(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M159(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M160(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M161(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M162(o0, o1) \
+#define M108(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1592,7 +1196,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD231PS 320(SI), Z2, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M163(o0, o1) \
+#define M109(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1642,22 +1246,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD231PS 704(SI), Z2, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M164(o0, o1) \
+#define M110(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M165(o0, o1) \
+#define M111(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M166(o0, o1) \
+#define M112(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1666,80 +1270,73 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
 	VMOVUPS Z3, 0(R12)(AX*1)
 
-#define M167(o0, o1) \
+#define M113(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M168(o0, o1) \
+#define M114(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M169(o0) \
+#define M115(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $2, Z0, Z0; \
-	VPANDD Z5, Z0, Z0
+	VPANDD Z31, Z0, Z0
 
-#define M170(o0, o1) \
+#define M116(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M171(o0, o1) \
+#define M117(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M172(o0, o1) \
+#define M118(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M173(o0, o1) \
+#define M119(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M174(o0) \
+#define M120(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $6, Z0, Z0; \
-	VPANDD Z5, Z0, Z0
+	VPANDD Z31, Z0, Z0
 
-#define M175(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M176(o0, o1) \
+#define M121(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M177(o0, o1) \
+#define M122(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1755,80 +1352,39 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
 	VMOVUPS Z4, 0(R13)(AX*1)
 
-#define M178(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M179(o0, o1) \
+#define M123(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M180(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z6, Z0, Z0
-
-#define M181(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M182(o0, o1) \
+#define M124(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M183(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M184(o0, o1) \
+#define M125(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M185(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z6, Z0, Z0
-
-#define M186(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M187(o0, o1) \
+#define M126(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M188(o0, o1) \
+#define M127(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1851,80 +1407,39 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
 	VMOVUPS Z5, 0(R14)(AX*1)
 
-#define M189(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M190(o0, o1) \
+#define M128(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M191(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z7, Z0, Z0
-
-#define M192(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M193(o0, o1) \
+#define M129(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M194(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M195(o0, o1) \
+#define M130(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M196(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z7, Z0, Z0
-
-#define M197(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M198(o0, o1) \
+#define M131(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M199(o0, o1) \
+#define M132(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -1954,138 +1469,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD213PS 0(R15)(AX*1), Z1, Z6; \
 	VMOVUPS Z6, 0(R15)(AX*1)
 
-#define M200(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M201(o0, o1) \
+#define M133(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M202(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z8, Z0, Z0
-
-#define M203(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M204(o0, o1) \
+#define M134(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M205(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M206(o0, o1) \
+#define M135(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M207(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z8, Z0, Z0
-
-#define M208(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M209(o0, o1) \
+#define M136(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M210(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M211(o0, o1) \
+#define M137(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M212(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z4, Z0, Z0
-
-#define M213(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M214(o0, o1) \
+#define M138(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M215(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M216(o0, o1) \
+#define M139(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M217(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z4, Z0, Z0
-
-#define M218(o0, o1) \
+#define M140(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -2135,7 +1575,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFNMADD231PS 320(SI), Z2, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M219(o0, o1) \
+#define M141(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -2185,1927 +1625,707 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFNMADD231PS 704(SI), Z2, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M220(o0, o1, o2) \
+#define M142(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $4, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M221(o0, o1, o2) \
+#define M143(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $4, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M222(o0, o1) \
+#define M144(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $2, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $1, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M223(o0, o1, o2) \
+#define M145(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $12, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M224(o0, o1, o2) \
+#define M146(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $20, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M225(o0, o1, o2) \
+#define M147(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M226(o0, o1, o2) \
+#define M148(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $6, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M227(o0, o1) \
+#define M149(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $6, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $1, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M228(o0, o1, o2) \
+#define M150(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $14, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M229(o0, o1, o2) \
+#define M151(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $22, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M230(o0, o1) \
+#define M152(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M231(o0, o1, o2) \
+#define M153(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M232(o0, o1, o2) \
+#define M154(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $8, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M233(o0, o1) \
+#define M155(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $2, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $3, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M234(o0, o1, o2) \
+#define M156(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $16, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M235(o0, o1, o2) \
+#define M157(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $24, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M236(o0, o1) \
+#define M158(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $4, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M237(o0, o1, o2) \
+#define M159(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M238(o0, o1, o2) \
+#define M160(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M239(o0, o1) \
+#define M161(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $6, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $5, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M240(o0, o1, o2) \
+#define M162(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M241(o0, o1, o2) \
+#define M163(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M242(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M243(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M244(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M245(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $12, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M246(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $20, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M247(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M248(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M249(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M250(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $14, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M251(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $22, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M252(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M253(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M254(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M255(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M256(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $16, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M257(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $24, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M258(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M259(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M260(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M261(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $5, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M262(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M263(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M264(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M265(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M266(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M267(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $12, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M268(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $20, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M269(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M270(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M271(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M272(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $14, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M273(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $22, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M274(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M275(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M276(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M277(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M278(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $16, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M279(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $24, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M280(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M281(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M282(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M283(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $5, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M284(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M285(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M286(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M287(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M288(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M289(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $12, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M290(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $20, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M291(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M292(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M293(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M294(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $14, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M295(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $22, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M296(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M297(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M298(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M299(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M300(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $16, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M301(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $24, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M302(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M303(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M304(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M305(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $5, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M306(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M307(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M308(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M309(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M310(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M311(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $12, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M312(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $20, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M313(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M314(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M315(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M316(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $14, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M317(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $22, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M318(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M319(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M320(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M321(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $2, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $3, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M322(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $16, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M323(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $24, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M324(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M325(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M326(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M327(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $6, Z0, Z0; \
-	VPANDD Z3, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $5, Z2, Z2; \
-	VPANDD Z4, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M328(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M329(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z7, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M330(o0, o1) \
+#define M164(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M331(o0, o1) \
+#define M165(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M332(o0, o1) \
+#define M166(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M333(o0, o1) \
+#define M167(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M334(o0, o1, o2) \
+#define M168(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M335(o0, o1, o2) \
+#define M169(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M336(o0, o1, o2) \
+#define M170(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M337(o0, o1, o2) \
+#define M171(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M338(o0, o1, o2) \
+#define M172(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M339(o0, o1, o2) \
+#define M173(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M340(o0, o1, o2) \
+#define M174(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M341(o0, o1, o2) \
+#define M175(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M342(o0, o1) \
+#define M176(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M343(o0, o1) \
+#define M177(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M344(o0, o1) \
+#define M178(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M345(o0, o1) \
+#define M179(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M346(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M347(o0, o1, o2) \
+#define M180(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M348(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M349(o0, o1, o2) \
+#define M181(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M350(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M351(o0, o1, o2) \
+#define M182(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M352(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M353(o0, o1, o2) \
+#define M183(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M354(o0, o1) \
+#define M184(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M355(o0, o1) \
+#define M185(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M356(o0, o1) \
+#define M186(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M357(o0, o1) \
+#define M187(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M358(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M359(o0, o1, o2) \
+#define M188(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M360(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M361(o0, o1, o2) \
+#define M189(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M362(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M363(o0, o1, o2) \
+#define M190(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M364(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M365(o0, o1, o2) \
+#define M191(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M366(o0, o1) \
+#define M192(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M367(o0, o1) \
+#define M193(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M368(o0, o1) \
+#define M194(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M369(o0, o1) \
+#define M195(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M370(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M371(o0, o1, o2) \
+#define M196(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M372(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M373(o0, o1, o2) \
+#define M197(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M374(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M375(o0, o1, o2) \
+#define M198(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M376(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M377(o0, o1, o2) \
+#define M199(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M378(o0, o1) \
+#define M200(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z5, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M379(o0, o1) \
+#define M201(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M380(o0, o1) \
+#define M202(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M381(o0, o1) \
+#define M203(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
+	VPANDD Z30, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M382(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M383(o0, o1, o2) \
+#define M204(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M384(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M385(o0, o1, o2) \
+#define M205(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M386(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M387(o0, o1, o2) \
+#define M206(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M388(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M389(o0, o1, o2) \
+#define M207(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M390(o0, o1) \
+#define M208(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VBROADCASTSS o1(R8)(DX*1), Z2; \
 	VCVTDQ2PS Z3, Z3; \
@@ -4155,1435 +2375,763 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFNMADD231PS 576(SI), Z2, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M391(o0, o1) \
+#define M209(o0, o1) \
+	VCVTPH2PS o1(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPANDD Z29, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M210(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M392(o0, o1) \
+#define M211(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $3, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M393(o0, o1) \
+#define M212(o0, o1) \
+	VCVTPH2PS o1(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M213(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M394(o0, o1) \
+#define M214(o0, o1) \
+	VCVTPH2PS o1(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $16, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M215(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M395(o0, o1) \
+#define M216(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $1, Z2, Z2; \
-	VPANDD Z6, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M396(o0, o1) \
+#define M217(o0, o1) \
+	VCVTPH2PS o1(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $24, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M218(o0, o1) \
 	VCVTPH2PS o1(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M397(o0, o1) \
+#define M219(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
-	VPANDD Z6, Z2, Z2; \
+	VPANDD Z30, Z2, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M398(o0, o1, o2) \
+#define M220(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPANDD Z28, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M221(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M399(o0, o1, o2) \
+#define M222(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $8, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M223(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M400(o0, o1, o2) \
+#define M224(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $16, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $18, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M225(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M401(o0, o1, o2) \
+#define M226(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Z0; \
+	VMOVUPS o0(SI), Z1; \
+	VPSRLD $24, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $26, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
+	VPORD Z2, Z1, Z1; \
+	VCVTDQ2PS Z1, Z1; \
+	VMULPS Z1, Z0, Z0
+
+#define M227(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z4; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z4, Z4
 
-#define M402(o0, o1) \
+#define M228(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M403(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M404(o0, o1) \
+#define M229(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M405(o0, o1) \
+#define M230(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M406(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M407(o0, o1) \
+#define M231(o0, o1) \
 	VCVTPH2PS o1(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M408(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M409(o0, o1, o2) \
+#define M232(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M410(o0, o1, o2) \
+#define M233(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M411(o0, o1, o2) \
+#define M234(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M412(o0, o1, o2) \
+#define M235(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z5; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z5, Z5
 
-#define M413(o0, o1) \
+#define M236(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M414(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M415(o0, o1) \
+#define M237(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M416(o0, o1) \
+#define M238(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M417(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M418(o0, o1) \
+#define M239(o0, o1) \
 	VCVTPH2PS o1(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M419(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z8, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M420(o0, o1, o2) \
+#define M240(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M421(o0, o1, o2) \
+#define M241(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M422(o0, o1, o2) \
+#define M242(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M423(o0, o1, o2) \
+#define M243(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z6; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z6, Z6
 
-#define M424(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M425(o0, o1) \
+#define M244(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M426(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M427(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M428(o0, o1) \
+#define M245(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M429(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M430(o0, o1) \
+#define M246(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M431(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M432(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M433(o0, o1) \
+#define M247(o0, o1) \
 	VCVTPH2PS o1(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M434(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M435(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z11, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M436(o0, o1, o2) \
+#define M248(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M437(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M438(o0, o1, o2) \
+#define M249(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M439(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M440(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M441(o0, o1, o2) \
+#define M250(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M442(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M443(o0, o1, o2) \
+#define M251(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z7; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z11, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z12, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z7, Z7
 
-#define M444(o0, o1) \
+#define M252(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M445(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M446(o0, o1) \
+#define M253(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M447(o0, o1) \
+#define M254(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M448(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPANDD Z5, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M449(o0, o1) \
+#define M255(o0, o1) \
 	VCVTPH2PS o1(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M450(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z5, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M451(o0, o1, o2) \
+#define M256(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M452(o0, o1, o2) \
+#define M257(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M453(o0, o1, o2) \
+#define M258(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $18, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M454(o0, o1, o2) \
+#define M259(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z3; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z28, Z1, Z1; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $26, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z27, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z3, Z3
 
-#define M455(o0, o1) \
+#define M260(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z6, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPSLLD $24, Z1, Z1; \
 	VPSRAD $24, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M456(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M457(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M458(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M459(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M460(o0, o1) \
+#define M261(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPSLLD $24, Z1, Z1; \
 	VPSRAD $24, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M461(o0, o1) \
+#define M262(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPSLLD $24, Z1, Z1; \
 	VPSRAD $24, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M462(o0, o1) \
+#define M263(o0, o1) \
 	VCVTPH2PS o1(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPSLLD $24, Z1, Z1; \
 	VPSRAD $24, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M463(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M464(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M465(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M466(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M467(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M468(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M469(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M470(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M471(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M472(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M473(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M474(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z5, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M475(o0) \
+#define M264(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z4, Z0; \
-	VPXORD Z6, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M476(o0) \
+#define M265(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z4, Z0; \
-	VPXORD Z6, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M477(o0) \
+#define M266(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z5, Z0; \
-	VPXORD Z7, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M478(o0) \
+#define M267(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z5, Z0; \
-	VPXORD Z7, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M479(o0) \
+#define M268(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z6, Z0; \
-	VPXORD Z8, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M480(o0) \
+#define M269(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z6, Z0; \
-	VPXORD Z8, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M481(o0) \
+#define M270(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z7, Z0; \
-	VPXORD Z9, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M482(o0) \
+#define M271(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z7, Z0; \
-	VPXORD Z9, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M483(o0) \
+#define M272(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z3, Z0; \
-	VPXORD Z5, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M484(o0) \
+#define M273(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z3, Z0; \
-	VPXORD Z5, Z0, Z0
+	VPXORD Z30, Z0, Z0
 
-#define M485(o0, o1, o2) \
+#define M274(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSLLD $4, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M486(o0, o1, o2) \
+#define M275(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $4, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSLLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M487(o0, o1, o2) \
+#define M276(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $8, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPMOVZXWD o1(SI), Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M488(o0, o1, o2) \
+#define M277(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $12, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M489(o0, o1, o2) \
+#define M278(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $16, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $4, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M490(o0, o1, o2) \
+#define M279(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $20, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $6, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M491(o0, o1, o2) \
+#define M280(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $24, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $8, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M492(o0, o1, o2) \
+#define M281(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Z0; \
 	VMOVUPS o0(SI), Z1; \
 	VPSRLD $28, Z1, Z1; \
-	VPANDD Z7, Z1, Z1; \
+	VPANDD Z29, Z1, Z1; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z8, Z2, Z2; \
+	VPANDD Z28, Z2, Z2; \
 	VPORD Z2, Z1, Z1; \
-	VPSUBD Z9, Z1, Z1; \
+	VPSUBD Z27, Z1, Z1; \
 	VCVTDQ2PS Z1, Z1; \
 	VMULPS Z1, Z0, Z0
 
-#define M493(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M494(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M495(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M496(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M497(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M498(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M499(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M500(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z8, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z9, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z10, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M501(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M502(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M503(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M504(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M505(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M506(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M507(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M508(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z9, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z10, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z11, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M509(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z12, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M510(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z12, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M511(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z12, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M512(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z12, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M513(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z12, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M514(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z12, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M515(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z12, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M516(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z10, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z11, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z12, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M517(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M518(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M519(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M520(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $2, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M521(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M522(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M523(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M524(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z6, Z1, Z1; \
-	VPMOVZXWD o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z7, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z8, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M525(o0) \
+#define M282(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z4, Z0
 
-#define M526(o0) \
+#define M283(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z5, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z4, Z0
 
-#define M527(o0) \
+#define M284(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z6, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z5, Z0
 
-#define M528(o0) \
+#define M285(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z6, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z5, Z0
 
-#define M529(o0) \
+#define M286(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z7, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z6, Z0
 
-#define M530(o0) \
+#define M287(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z7, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z6, Z0
 
-#define M531(o0) \
+#define M288(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z7, Z0
 
-#define M532(o0) \
+#define M289(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z7, Z0
 
-#define M533(o0) \
+#define M290(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z3, Z0
 
-#define M534(o0) \
+#define M291(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
-	VPANDD Z4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z3, Z0
 
 TEXT ·productF32_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -5641,8 +3189,7 @@ block:
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -5709,8 +3256,7 @@ block:
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -5787,8 +3333,7 @@ block:
 	ADDQ $64, (call_outs+16)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -5875,8 +3420,7 @@ block:
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -5973,8 +3517,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6081,8 +3624,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6199,8 +3741,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6327,8 +3868,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_2x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6394,8 +3934,7 @@ block:
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_2x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6471,8 +4010,7 @@ block:
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6525,8 +4063,7 @@ block:
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6589,8 +4126,7 @@ block:
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6663,8 +4199,7 @@ block:
 	ADDQ $64, (call_outs+16)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6747,8 +4282,7 @@ block:
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6841,8 +4375,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6945,8 +4478,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7059,8 +4591,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7183,8 +4714,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_2x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7242,8 +4772,7 @@ block:
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_2x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7311,8 +4840,7 @@ block:
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7365,8 +4893,7 @@ block:
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7429,8 +4956,7 @@ block:
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7503,8 +5029,7 @@ block:
 	ADDQ $64, (call_outs+16)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7587,8 +5112,7 @@ block:
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7681,8 +5205,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7785,8 +5308,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -7899,8 +5421,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -8023,8 +5544,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_2x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -8082,8 +5602,7 @@ block:
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_2x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -8151,8 +5670,7 @@ block:
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ8_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -8179,12 +5697,11 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z4
+	VMOVUPS constants<>+384(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -8200,25 +5717,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M61(32)
-	M62(36)
-	M63(0)
-	M61(96)
-	M63(4)
-	M61(160)
-	M63(8)
-	M61(224)
-	M63(12)
-	M61(288)
-	M63(16)
-	M61(352)
-	M63(20)
-	M61(416)
-	M63(24)
-	M61(480)
-	M63(28)
-	M64(0)
-	M65(32, 36)
+	M61(32); M62(36); M63(0); M61(96); M63(4); M61(160); M63(8); M61(224); M63(12); M61(288); M63(16); M61(352); M63(20); M61(416); M63(24); M61(480); M63(28); M64(0); M65(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8227,12 +5726,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z5
+	VMOVUPS constants<>+384(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -8256,25 +5754,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M66(32)
-	M67(36)
-	M68(0)
-	M66(96)
-	M68(4)
-	M66(160)
-	M68(8)
-	M66(224)
-	M68(12)
-	M66(288)
-	M68(16)
-	M66(352)
-	M68(20)
-	M66(416)
-	M68(24)
-	M66(480)
-	M68(28)
-	M64(0)
-	M69(32, 36)
+	M61(32); M66(36); M67(0); M61(96); M67(4); M61(160); M67(8); M61(224); M67(12); M61(288); M67(16); M61(352); M67(20); M61(416); M67(24); M61(480); M67(28); M64(0); M68(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8283,12 +5763,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z6
+	VMOVUPS constants<>+384(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -8320,25 +5799,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(32)
-	M71(36)
-	M72(0)
-	M70(96)
-	M72(4)
-	M70(160)
-	M72(8)
-	M70(224)
-	M72(12)
-	M70(288)
-	M72(16)
-	M70(352)
-	M72(20)
-	M70(416)
-	M72(24)
-	M70(480)
-	M72(28)
-	M64(0)
-	M73(32, 36)
+	M61(32); M69(36); M70(0); M61(96); M70(4); M61(160); M70(8); M61(224); M70(12); M61(288); M70(16); M61(352); M70(20); M61(416); M70(24); M61(480); M70(28); M64(0); M71(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8347,12 +5808,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z7
+	VMOVUPS constants<>+384(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -8392,25 +5852,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M74(32)
-	M75(36)
-	M76(0)
-	M74(96)
-	M76(4)
-	M74(160)
-	M76(8)
-	M74(224)
-	M76(12)
-	M74(288)
-	M76(16)
-	M74(352)
-	M76(20)
-	M74(416)
-	M76(24)
-	M74(480)
-	M76(28)
-	M64(0)
-	M77(32, 36)
+	M61(32); M72(36); M73(0); M61(96); M73(4); M61(160); M73(8); M61(224); M73(12); M61(288); M73(16); M61(352); M73(20); M61(416); M73(24); M61(480); M73(28); M64(0); M74(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8419,51 +5861,23 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ8_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z3
+	VMOVUPS constants<>+384(SB), Z31
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M78(32)
-	M79(0)
-	M78(96)
-	M79(64)
-	M78(160)
-	M79(128)
-	M78(224)
-	M79(192)
-	M78(288)
-	M79(256)
-	M78(352)
-	M79(320)
-	M78(416)
-	M79(384)
-	M78(480)
-	M79(448)
-	M64(0)
-	M79(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M61(32); M75(0); M61(96); M75(64); M61(160); M75(128); M61(224); M75(192); M61(288); M75(256); M61(352); M75(320); M61(416); M75(384); M61(480); M75(448); M64(0); M75(512)
 	ADDQ $544, SI
 	ADDQ $544, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -8546,10 +5960,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8559,31 +5973,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M82(36)
-	M83(0)
+	M78(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M83(16)
+	M79(16)
 	VMOVUPS 320(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 384(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 448(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 512(SI), Z0
-	M84(32, 36)
+	M80(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -8594,8 +6008,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ4_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -8622,12 +6035,11 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z4
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -8643,25 +6055,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M86(32)
-	M62(36)
-	M63(0)
-	M86(96)
-	M63(4)
-	M86(160)
-	M63(8)
-	M86(224)
-	M63(12)
-	M87(32)
-	M63(16)
-	M87(96)
-	M63(20)
-	M87(160)
-	M63(24)
-	M87(224)
-	M63(28)
-	M64(0)
-	M65(32, 36)
+	M82(32); M62(36); M63(0); M82(96); M63(4); M82(160); M63(8); M82(224); M63(12); M83(32); M63(16); M83(96); M63(20); M83(160); M63(24); M83(224); M63(28); M64(0); M65(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8670,12 +6064,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z5
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -8699,25 +6092,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(32)
-	M67(36)
-	M68(0)
-	M88(96)
-	M68(4)
-	M88(160)
-	M68(8)
-	M88(224)
-	M68(12)
-	M89(32)
-	M68(16)
-	M89(96)
-	M68(20)
-	M89(160)
-	M68(24)
-	M89(224)
-	M68(28)
-	M64(0)
-	M69(32, 36)
+	M82(32); M66(36); M67(0); M82(96); M67(4); M82(160); M67(8); M82(224); M67(12); M83(32); M67(16); M83(96); M67(20); M83(160); M67(24); M83(224); M67(28); M64(0); M68(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8726,12 +6101,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z6
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -8763,25 +6137,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M90(32)
-	M71(36)
-	M72(0)
-	M90(96)
-	M72(4)
-	M90(160)
-	M72(8)
-	M90(224)
-	M72(12)
-	M91(32)
-	M72(16)
-	M91(96)
-	M72(20)
-	M91(160)
-	M72(24)
-	M91(224)
-	M72(28)
-	M64(0)
-	M73(32, 36)
+	M82(32); M69(36); M70(0); M82(96); M70(4); M82(160); M70(8); M82(224); M70(12); M83(32); M70(16); M83(96); M70(20); M83(160); M70(24); M83(224); M70(28); M64(0); M71(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8790,12 +6146,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z7
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -8835,25 +6190,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M92(32)
-	M75(36)
-	M76(0)
-	M92(96)
-	M76(4)
-	M92(160)
-	M76(8)
-	M92(224)
-	M76(12)
-	M93(32)
-	M76(16)
-	M93(96)
-	M76(20)
-	M93(160)
-	M76(24)
-	M93(224)
-	M76(28)
-	M64(0)
-	M77(32, 36)
+	M82(32); M72(36); M73(0); M82(96); M73(4); M82(160); M73(8); M82(224); M73(12); M83(32); M73(16); M83(96); M73(20); M83(160); M73(24); M83(224); M73(28); M64(0); M74(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8862,47 +6199,23 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ4_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z3
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M94(32)
-	M79(0)
-	M94(96)
-	M79(64)
-	M94(160)
-	M79(128)
-	M94(224)
-	M79(192)
-	M95(32)
-	M79(256)
-	M95(96)
-	M79(320)
-	M95(160)
-	M79(384)
-	M95(224)
-	M79(448)
-	M64(0)
-	M79(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M82(32); M75(0); M82(96); M75(64); M82(160); M75(128); M82(224); M75(192); M83(32); M75(256); M83(96); M75(320); M83(160); M75(384); M83(224); M75(448); M64(0); M75(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -8985,10 +6298,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8998,31 +6311,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M82(36)
-	M83(0)
+	M78(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M83(16)
+	M79(16)
 	VMOVUPS 320(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 384(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 448(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 512(SI), Z0
-	M84(32, 36)
+	M80(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9033,8 +6346,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ4_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -9062,12 +6374,11 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z5
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9083,26 +6394,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(64)
-	M96(36)
-	M63(0)
-	M88(128)
-	M63(4)
-	M88(192)
-	M63(8)
-	M88(256)
-	M63(12)
-	M89(64)
-	M63(16)
-	M89(128)
-	M63(20)
-	M89(192)
-	M63(24)
-	M89(256)
-	M63(28)
-	M64(0)
-	M97(32)
-	M98(32, 36)
+	M82(64); M84(36); M63(0); M82(128); M63(4); M82(192); M63(8); M82(256); M63(12); M83(64); M63(16); M83(128); M63(20); M83(192); M63(24); M83(256); M63(28); M64(0); M85(32); M86(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9111,12 +6403,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z6
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9140,26 +6431,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M90(64)
-	M99(36)
-	M68(0)
-	M90(128)
-	M68(4)
-	M90(192)
-	M68(8)
-	M90(256)
-	M68(12)
-	M91(64)
-	M68(16)
-	M91(128)
-	M68(20)
-	M91(192)
-	M68(24)
-	M91(256)
-	M68(28)
-	M64(0)
-	M100(32)
-	M101(32, 36)
+	M82(64); M87(36); M67(0); M82(128); M67(4); M82(192); M67(8); M82(256); M67(12); M83(64); M67(16); M83(128); M67(20); M83(192); M67(24); M83(256); M67(28); M64(0); M88(32); M89(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9168,12 +6440,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z7
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9205,26 +6476,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M92(64)
-	M102(36)
-	M72(0)
-	M92(128)
-	M72(4)
-	M92(192)
-	M72(8)
-	M92(256)
-	M72(12)
-	M93(64)
-	M72(16)
-	M93(128)
-	M72(20)
-	M93(192)
-	M72(24)
-	M93(256)
-	M72(28)
-	M64(0)
-	M103(32)
-	M104(32, 36)
+	M82(64); M90(36); M70(0); M82(128); M70(4); M82(192); M70(8); M82(256); M70(12); M83(64); M70(16); M83(128); M70(20); M83(192); M70(24); M83(256); M70(28); M64(0); M91(32); M92(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9233,12 +6485,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z8
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9278,26 +6529,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M105(64)
-	M106(36)
-	M76(0)
-	M105(128)
-	M76(4)
-	M105(192)
-	M76(8)
-	M105(256)
-	M76(12)
-	M107(64)
-	M76(16)
-	M107(128)
-	M76(20)
-	M107(192)
-	M76(24)
-	M107(256)
-	M76(28)
-	M64(0)
-	M108(32)
-	M109(32, 36)
+	M82(64); M93(36); M73(0); M82(128); M73(4); M82(192); M73(8); M82(256); M73(12); M83(64); M73(16); M83(128); M73(20); M83(192); M73(24); M83(256); M73(28); M64(0); M94(32); M95(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9306,49 +6538,23 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ4_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z4
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M86(64)
-	M79(0)
-	M86(128)
-	M79(64)
-	M86(192)
-	M79(128)
-	M86(256)
-	M79(192)
-	M87(64)
-	M79(256)
-	M87(128)
-	M79(320)
-	M87(192)
-	M79(384)
-	M87(256)
-	M79(448)
-	M64(0)
-	M110(32)
-	M79(512)
-	M111(576)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M82(64); M75(0); M82(128); M75(64); M82(192); M75(128); M82(256); M75(192); M83(64); M75(256); M83(128); M75(320); M83(192); M75(384); M83(256); M75(448); M64(0); M96(32); M75(512); M97(576)
 	ADDQ $320, SI
 	ADDQ $320, AX
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -9431,10 +6637,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9444,31 +6650,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M112(36)
-	M83(0)
+	M98(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M83(16)
+	M79(16)
 	VMOVUPS 320(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 384(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 448(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 512(SI), Z0
-	M113(32, 36)
+	M99(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9479,8 +6685,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ5_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -9507,13 +6712,12 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z4
-	VMOVUPS constants<>+768(SB), Z5
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9529,25 +6733,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M114(96, 32)
-	M62(36)
-	M63(0)
-	M115(160, 32)
-	M63(4)
-	M116(224, 32)
-	M63(8)
-	M117(288, 32)
-	M63(12)
-	M118(96, 32)
-	M63(16)
-	M119(160, 32)
-	M63(20)
-	M120(224, 32)
-	M63(24)
-	M121(288, 32)
-	M63(28)
-	M64(0)
-	M65(32, 36)
+	M100(96, 32); M62(36); M63(0); M101(160, 32); M63(4); M102(224, 32); M63(8); M103(288, 32); M63(12); M104(96, 32); M63(16); M105(160, 32); M63(20); M106(224, 32); M63(24); M107(288, 32); M63(28); M64(0); M65(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9556,13 +6742,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z5
-	VMOVUPS constants<>+768(SB), Z6
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9586,25 +6771,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M122(96, 32)
-	M67(36)
-	M68(0)
-	M123(160, 32)
-	M68(4)
-	M124(224, 32)
-	M68(8)
-	M125(288, 32)
-	M68(12)
-	M126(96, 32)
-	M68(16)
-	M127(160, 32)
-	M68(20)
-	M128(224, 32)
-	M68(24)
-	M129(288, 32)
-	M68(28)
-	M64(0)
-	M69(32, 36)
+	M100(96, 32); M66(36); M67(0); M101(160, 32); M67(4); M102(224, 32); M67(8); M103(288, 32); M67(12); M104(96, 32); M67(16); M105(160, 32); M67(20); M106(224, 32); M67(24); M107(288, 32); M67(28); M64(0); M68(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9613,13 +6780,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z6
-	VMOVUPS constants<>+768(SB), Z7
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9651,25 +6817,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M130(96, 32)
-	M71(36)
-	M72(0)
-	M131(160, 32)
-	M72(4)
-	M132(224, 32)
-	M72(8)
-	M133(288, 32)
-	M72(12)
-	M134(96, 32)
-	M72(16)
-	M135(160, 32)
-	M72(20)
-	M136(224, 32)
-	M72(24)
-	M137(288, 32)
-	M72(28)
-	M64(0)
-	M73(32, 36)
+	M100(96, 32); M69(36); M70(0); M101(160, 32); M70(4); M102(224, 32); M70(8); M103(288, 32); M70(12); M104(96, 32); M70(16); M105(160, 32); M70(20); M106(224, 32); M70(24); M107(288, 32); M70(28); M64(0); M71(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9678,13 +6826,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z7
-	VMOVUPS constants<>+768(SB), Z8
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9724,25 +6871,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M138(96, 32)
-	M75(36)
-	M76(0)
-	M139(160, 32)
-	M76(4)
-	M140(224, 32)
-	M76(8)
-	M141(288, 32)
-	M76(12)
-	M142(96, 32)
-	M76(16)
-	M143(160, 32)
-	M76(20)
-	M144(224, 32)
-	M76(24)
-	M145(288, 32)
-	M76(28)
-	M64(0)
-	M77(32, 36)
+	M100(96, 32); M72(36); M73(0); M101(160, 32); M73(4); M102(224, 32); M73(8); M103(288, 32); M73(12); M104(96, 32); M73(16); M105(160, 32); M73(20); M106(224, 32); M73(24); M107(288, 32); M73(28); M64(0); M74(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9751,49 +6880,24 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ5_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z3
-	VMOVUPS constants<>+768(SB), Z4
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	M146(96, 32)
-	M79(0)
-	M147(160, 32)
-	M79(64)
-	M148(224, 32)
-	M79(128)
-	M149(288, 32)
-	M79(192)
-	M150(96, 32)
-	M79(256)
-	M151(160, 32)
-	M79(320)
-	M152(224, 32)
-	M79(384)
-	M153(288, 32)
-	M79(448)
-	M64(0)
-	M79(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M100(96, 32); M75(0); M101(160, 32); M75(64); M102(224, 32); M75(128); M103(288, 32); M75(192); M104(96, 32); M75(256); M105(160, 32); M75(320); M106(224, 32); M75(384); M107(288, 32); M75(448); M64(0); M75(512)
 	ADDQ $352, SI
 	ADDQ $352, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -9876,10 +6980,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9889,31 +6993,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M82(36)
-	M83(0)
+	M78(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M83(16)
+	M79(16)
 	VMOVUPS 320(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 384(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 448(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 512(SI), Z0
-	M84(32, 36)
+	M80(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9924,8 +7028,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ5_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -9953,13 +7056,12 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z5
-	VMOVUPS constants<>+768(SB), Z6
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -9975,30 +7077,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M122(128, 64)
-	M96(36)
-	M63(0)
-	M123(192, 64)
-	M63(4)
-	M124(256, 64)
-	M63(8)
-	M125(320, 64)
-	M63(12)
-	M64(0)
-	M97(32)
-	M98(32, 36)
-	M126(128, 64)
-	M96(40)
-	M63(16)
-	M127(192, 64)
-	M63(20)
-	M128(256, 64)
-	M63(24)
-	M129(320, 64)
-	M63(28)
-	M64(0)
-	M97(32)
-	M98(32, 40)
+	M100(128, 64); M84(36); M63(0); M101(192, 64); M63(4); M102(256, 64); M63(8); M103(320, 64); M63(12); M64(0); M85(32); M86(32, 36)
+	M104(128, 64); M84(40); M63(16); M105(192, 64); M63(20); M106(256, 64); M63(24); M107(320, 64); M63(28); M64(0); M85(32); M86(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10007,13 +7087,12 @@ stream0:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z6
-	VMOVUPS constants<>+768(SB), Z7
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -10037,30 +7116,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M130(128, 64)
-	M99(36)
-	M68(0)
-	M131(192, 64)
-	M68(4)
-	M132(256, 64)
-	M68(8)
-	M133(320, 64)
-	M68(12)
-	M64(0)
-	M100(32)
-	M101(32, 36)
-	M134(128, 64)
-	M99(40)
-	M68(16)
-	M135(192, 64)
-	M68(20)
-	M136(256, 64)
-	M68(24)
-	M137(320, 64)
-	M68(28)
-	M64(0)
-	M100(32)
-	M101(32, 40)
+	M100(128, 64); M87(36); M67(0); M101(192, 64); M67(4); M102(256, 64); M67(8); M103(320, 64); M67(12); M64(0); M88(32); M89(32, 36)
+	M104(128, 64); M87(40); M67(16); M105(192, 64); M67(20); M106(256, 64); M67(24); M107(320, 64); M67(28); M64(0); M88(32); M89(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10069,13 +7126,12 @@ stream0:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z7
-	VMOVUPS constants<>+768(SB), Z8
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -10107,30 +7163,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M138(128, 64)
-	M102(36)
-	M72(0)
-	M139(192, 64)
-	M72(4)
-	M140(256, 64)
-	M72(8)
-	M141(320, 64)
-	M72(12)
-	M64(0)
-	M103(32)
-	M104(32, 36)
-	M142(128, 64)
-	M102(40)
-	M72(16)
-	M143(192, 64)
-	M72(20)
-	M144(256, 64)
-	M72(24)
-	M145(320, 64)
-	M72(28)
-	M64(0)
-	M103(32)
-	M104(32, 40)
+	M100(128, 64); M90(36); M70(0); M101(192, 64); M70(4); M102(256, 64); M70(8); M103(320, 64); M70(12); M64(0); M91(32); M92(32, 36)
+	M104(128, 64); M90(40); M70(16); M105(192, 64); M70(20); M106(256, 64); M70(24); M107(320, 64); M70(28); M64(0); M91(32); M92(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10139,13 +7173,12 @@ stream0:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z8
-	VMOVUPS constants<>+768(SB), Z9
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -10185,30 +7218,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M154(128, 64)
-	M106(36)
-	M76(0)
-	M155(192, 64)
-	M76(4)
-	M156(256, 64)
-	M76(8)
-	M157(320, 64)
-	M76(12)
-	M64(0)
-	M108(32)
-	M109(32, 36)
-	M158(128, 64)
-	M106(40)
-	M76(16)
-	M159(192, 64)
-	M76(20)
-	M160(256, 64)
-	M76(24)
-	M161(320, 64)
-	M76(28)
-	M64(0)
-	M108(32)
-	M109(32, 40)
+	M100(128, 64); M93(36); M73(0); M101(192, 64); M73(4); M102(256, 64); M73(8); M103(320, 64); M73(12); M64(0); M94(32); M95(32, 36)
+	M104(128, 64); M93(40); M73(16); M105(192, 64); M73(20); M106(256, 64); M73(24); M107(320, 64); M73(28); M64(0); M94(32); M95(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10217,55 +7228,25 @@ stream0:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ5_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z4
-	VMOVUPS constants<>+768(SB), Z5
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	M114(128, 64)
-	M79(0)
-	M115(192, 64)
-	M79(64)
-	M116(256, 64)
-	M79(128)
-	M117(320, 64)
-	M79(192)
-	M64(0)
-	M110(32)
-	M79(256)
-	M111(320)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	M118(128, 64)
-	M79(384)
-	M119(192, 64)
-	M79(448)
-	M120(256, 64)
-	M79(512)
-	M121(320, 64)
-	M79(576)
-	M64(0)
-	M110(32)
-	M79(640)
-	M111(704)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M100(128, 64); M75(0); M101(192, 64); M75(64); M102(256, 64); M75(128); M103(320, 64); M75(192); M64(0); M96(32); M75(256); M97(320)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M104(128, 64); M75(384); M105(192, 64); M75(448); M106(256, 64); M75(512); M107(320, 64); M75(576); M64(0); M96(32); M75(640); M97(704)
 	ADDQ $384, SI
 	ADDQ $384, AX
 	ADDQ $768, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10348,10 +7329,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10361,34 +7342,34 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M112(36)
-	M83(0)
+	M98(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M162(32, 36)
+	M108(32, 36)
 	VMOVUPS 384(SI), Z0
-	M112(40)
-	M83(16)
+	M98(40)
+	M79(16)
 	VMOVUPS 448(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 512(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 576(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 640(SI), Z0
-	M163(32, 40)
+	M109(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10399,8 +7380,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ2_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10428,13 +7408,12 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z5
-	VMOVUPS constants<>+896(SB), Z6
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -10450,59 +7429,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI)
-	M88(256)
-	M96(36)
-	M63(0)
-	M88(320)
-	M63(4)
-	M88(384)
-	M63(8)
-	M88(448)
-	M63(12)
-	M164(0, 1280)
-	M165(0, 1312)
-	M166(32, 36)
-	PREFETCHT0 1408(SI)
-	M88(512)
-	M96(40)
-	M63(16)
-	M88(576)
-	M63(20)
-	M88(640)
-	M63(24)
-	M88(704)
-	M63(28)
-	M167(0, 1280)
-	M168(0, 1312)
-	M166(32, 40)
-	PREFETCHT0 1472(SI)
-	M169(256)
-	M96(80)
-	M63(44)
-	M169(320)
-	M63(48)
-	M169(384)
-	M63(52)
-	M169(448)
-	M63(56)
-	M170(0, 1280)
-	M171(0, 1312)
-	M166(76, 80)
-	PREFETCHT0 1536(SI)
-	PREFETCHT0 1600(SI)
-	M169(512)
-	M96(84)
-	M63(60)
-	M169(576)
-	M63(64)
-	M169(640)
-	M63(68)
-	M169(704)
-	M63(72)
-	M172(0, 1280)
-	M173(0, 1312)
-	M166(76, 84)
+	PREFETCHT0 1344(SI); M82(256); M84(36); M63(0); M82(320); M63(4); M82(384); M63(8); M82(448); M63(12); M110(0, 1280); M111(0, 1312); M112(32, 36)
+	PREFETCHT0 1408(SI); M82(512); M84(40); M63(16); M82(576); M63(20); M82(640); M63(24); M82(704); M63(28); M113(0, 1280); M114(0, 1312); M112(32, 40)
+	PREFETCHT0 1472(SI); M115(256); M84(80); M63(44); M115(320); M63(48); M115(384); M63(52); M115(448); M63(56); M116(0, 1280); M117(0, 1312); M112(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M115(512); M84(84); M63(60); M115(576); M63(64); M115(640); M63(68); M115(704); M63(72); M118(0, 1280); M119(0, 1312); M112(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10510,59 +7440,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI)
-	M89(256)
-	M96(124)
-	M63(88)
-	M89(320)
-	M63(92)
-	M89(384)
-	M63(96)
-	M89(448)
-	M63(100)
-	M164(64, 1280)
-	M165(64, 1312)
-	M166(120, 124)
-	PREFETCHT0 1728(SI)
-	M89(512)
-	M96(128)
-	M63(104)
-	M89(576)
-	M63(108)
-	M89(640)
-	M63(112)
-	M89(704)
-	M63(116)
-	M167(64, 1280)
-	M168(64, 1312)
-	M166(120, 128)
-	PREFETCHT0 1792(SI)
-	PREFETCHT0 1856(SI)
-	M174(256)
-	M96(168)
-	M63(132)
-	M174(320)
-	M63(136)
-	M174(384)
-	M63(140)
-	M174(448)
-	M63(144)
-	M170(64, 1280)
-	M171(64, 1312)
-	M166(164, 168)
-	PREFETCHT0 1920(SI)
-	M174(512)
-	M96(172)
-	M63(148)
-	M174(576)
-	M63(152)
-	M174(640)
-	M63(156)
-	M174(704)
-	M63(160)
-	M172(64, 1280)
-	M173(64, 1312)
-	M166(164, 172)
+	PREFETCHT0 1664(SI); M83(256); M84(124); M63(88); M83(320); M63(92); M83(384); M63(96); M83(448); M63(100); M110(64, 1280); M111(64, 1312); M112(120, 124)
+	PREFETCHT0 1728(SI); M83(512); M84(128); M63(104); M83(576); M63(108); M83(640); M63(112); M83(704); M63(116); M113(64, 1280); M114(64, 1312); M112(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M120(256); M84(168); M63(132); M120(320); M63(136); M120(384); M63(140); M120(448); M63(144); M116(64, 1280); M117(64, 1312); M112(164, 168)
+	PREFETCHT0 1920(SI); M120(512); M84(172); M63(148); M120(576); M63(152); M120(640); M63(156); M120(704); M63(160); M118(64, 1280); M119(64, 1312); M112(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10570,59 +7451,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI)
-	M88(768)
-	M96(212)
-	M63(176)
-	M88(832)
-	M63(180)
-	M88(896)
-	M63(184)
-	M88(960)
-	M63(188)
-	M164(128, 1280)
-	M165(128, 1312)
-	M166(208, 212)
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	M88(1024)
-	M96(216)
-	M63(192)
-	M88(1088)
-	M63(196)
-	M88(1152)
-	M63(200)
-	M88(1216)
-	M63(204)
-	M167(128, 1280)
-	M168(128, 1312)
-	M166(208, 216)
-	PREFETCHT0 2176(SI)
-	M169(768)
-	M96(256)
-	M63(220)
-	M169(832)
-	M63(224)
-	M169(896)
-	M63(228)
-	M169(960)
-	M63(232)
-	M170(128, 1280)
-	M171(128, 1312)
-	M166(252, 256)
-	PREFETCHT0 2240(SI)
-	M169(1024)
-	M96(260)
-	M63(236)
-	M169(1088)
-	M63(240)
-	M169(1152)
-	M63(244)
-	M169(1216)
-	M63(248)
-	M172(128, 1280)
-	M173(128, 1312)
-	M166(252, 260)
+	PREFETCHT0 1984(SI); M82(768); M84(212); M63(176); M82(832); M63(180); M82(896); M63(184); M82(960); M63(188); M110(128, 1280); M111(128, 1312); M112(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M84(216); M63(192); M82(1088); M63(196); M82(1152); M63(200); M82(1216); M63(204); M113(128, 1280); M114(128, 1312); M112(208, 216)
+	PREFETCHT0 2176(SI); M115(768); M84(256); M63(220); M115(832); M63(224); M115(896); M63(228); M115(960); M63(232); M116(128, 1280); M117(128, 1312); M112(252, 256)
+	PREFETCHT0 2240(SI); M115(1024); M84(260); M63(236); M115(1088); M63(240); M115(1152); M63(244); M115(1216); M63(248); M118(128, 1280); M119(128, 1312); M112(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10630,60 +7462,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	M89(768)
-	M96(300)
-	M63(264)
-	M89(832)
-	M63(268)
-	M89(896)
-	M63(272)
-	M89(960)
-	M63(276)
-	M164(192, 1280)
-	M165(192, 1312)
-	M166(296, 300)
-	PREFETCHT0 2432(SI)
-	M89(1024)
-	M96(304)
-	M63(280)
-	M89(1088)
-	M63(284)
-	M89(1152)
-	M63(288)
-	M89(1216)
-	M63(292)
-	M167(192, 1280)
-	M168(192, 1312)
-	M166(296, 304)
-	PREFETCHT0 2496(SI)
-	M174(768)
-	M96(344)
-	M63(308)
-	M174(832)
-	M63(312)
-	M174(896)
-	M63(316)
-	M174(960)
-	M63(320)
-	M170(192, 1280)
-	M171(192, 1312)
-	M166(340, 344)
-	PREFETCHT0 2560(SI)
-	PREFETCHT0 2624(SI)
-	M174(1024)
-	M96(348)
-	M63(324)
-	M174(1088)
-	M63(328)
-	M174(1152)
-	M63(332)
-	M174(1216)
-	M63(336)
-	M172(192, 1280)
-	M173(192, 1312)
-	M166(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M83(768); M84(300); M63(264); M83(832); M63(268); M83(896); M63(272); M83(960); M63(276); M110(192, 1280); M111(192, 1312); M112(296, 300)
+	PREFETCHT0 2432(SI); M83(1024); M84(304); M63(280); M83(1088); M63(284); M83(1152); M63(288); M83(1216); M63(292); M113(192, 1280); M114(192, 1312); M112(296, 304)
+	PREFETCHT0 2496(SI); M120(768); M84(344); M63(308); M120(832); M63(312); M120(896); M63(316); M120(960); M63(320); M116(192, 1280); M117(192, 1312); M112(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M120(1024); M84(348); M63(324); M120(1088); M63(328); M120(1152); M63(332); M120(1216); M63(336); M118(192, 1280); M119(192, 1312); M112(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10692,13 +7474,12 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z6
-	VMOVUPS constants<>+896(SB), Z7
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -10722,59 +7503,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI)
-	M90(256)
-	M99(36)
-	M68(0)
-	M90(320)
-	M68(4)
-	M90(384)
-	M68(8)
-	M90(448)
-	M68(12)
-	M175(0, 1280)
-	M176(0, 1312)
-	M177(32, 36)
-	PREFETCHT0 1408(SI)
-	M90(512)
-	M99(40)
-	M68(16)
-	M90(576)
-	M68(20)
-	M90(640)
-	M68(24)
-	M90(704)
-	M68(28)
-	M178(0, 1280)
-	M179(0, 1312)
-	M177(32, 40)
-	PREFETCHT0 1472(SI)
-	M180(256)
-	M99(80)
-	M68(44)
-	M180(320)
-	M68(48)
-	M180(384)
-	M68(52)
-	M180(448)
-	M68(56)
-	M181(0, 1280)
-	M182(0, 1312)
-	M177(76, 80)
-	PREFETCHT0 1536(SI)
-	PREFETCHT0 1600(SI)
-	M180(512)
-	M99(84)
-	M68(60)
-	M180(576)
-	M68(64)
-	M180(640)
-	M68(68)
-	M180(704)
-	M68(72)
-	M183(0, 1280)
-	M184(0, 1312)
-	M177(76, 84)
+	PREFETCHT0 1344(SI); M82(256); M87(36); M67(0); M82(320); M67(4); M82(384); M67(8); M82(448); M67(12); M110(0, 1280); M121(0, 1312); M122(32, 36)
+	PREFETCHT0 1408(SI); M82(512); M87(40); M67(16); M82(576); M67(20); M82(640); M67(24); M82(704); M67(28); M113(0, 1280); M123(0, 1312); M122(32, 40)
+	PREFETCHT0 1472(SI); M115(256); M87(80); M67(44); M115(320); M67(48); M115(384); M67(52); M115(448); M67(56); M116(0, 1280); M124(0, 1312); M122(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M115(512); M87(84); M67(60); M115(576); M67(64); M115(640); M67(68); M115(704); M67(72); M118(0, 1280); M125(0, 1312); M122(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10782,59 +7514,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI)
-	M91(256)
-	M99(124)
-	M68(88)
-	M91(320)
-	M68(92)
-	M91(384)
-	M68(96)
-	M91(448)
-	M68(100)
-	M175(64, 1280)
-	M176(64, 1312)
-	M177(120, 124)
-	PREFETCHT0 1728(SI)
-	M91(512)
-	M99(128)
-	M68(104)
-	M91(576)
-	M68(108)
-	M91(640)
-	M68(112)
-	M91(704)
-	M68(116)
-	M178(64, 1280)
-	M179(64, 1312)
-	M177(120, 128)
-	PREFETCHT0 1792(SI)
-	PREFETCHT0 1856(SI)
-	M185(256)
-	M99(168)
-	M68(132)
-	M185(320)
-	M68(136)
-	M185(384)
-	M68(140)
-	M185(448)
-	M68(144)
-	M181(64, 1280)
-	M182(64, 1312)
-	M177(164, 168)
-	PREFETCHT0 1920(SI)
-	M185(512)
-	M99(172)
-	M68(148)
-	M185(576)
-	M68(152)
-	M185(640)
-	M68(156)
-	M185(704)
-	M68(160)
-	M183(64, 1280)
-	M184(64, 1312)
-	M177(164, 172)
+	PREFETCHT0 1664(SI); M83(256); M87(124); M67(88); M83(320); M67(92); M83(384); M67(96); M83(448); M67(100); M110(64, 1280); M121(64, 1312); M122(120, 124)
+	PREFETCHT0 1728(SI); M83(512); M87(128); M67(104); M83(576); M67(108); M83(640); M67(112); M83(704); M67(116); M113(64, 1280); M123(64, 1312); M122(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M120(256); M87(168); M67(132); M120(320); M67(136); M120(384); M67(140); M120(448); M67(144); M116(64, 1280); M124(64, 1312); M122(164, 168)
+	PREFETCHT0 1920(SI); M120(512); M87(172); M67(148); M120(576); M67(152); M120(640); M67(156); M120(704); M67(160); M118(64, 1280); M125(64, 1312); M122(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10842,59 +7525,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI)
-	M90(768)
-	M99(212)
-	M68(176)
-	M90(832)
-	M68(180)
-	M90(896)
-	M68(184)
-	M90(960)
-	M68(188)
-	M175(128, 1280)
-	M176(128, 1312)
-	M177(208, 212)
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	M90(1024)
-	M99(216)
-	M68(192)
-	M90(1088)
-	M68(196)
-	M90(1152)
-	M68(200)
-	M90(1216)
-	M68(204)
-	M178(128, 1280)
-	M179(128, 1312)
-	M177(208, 216)
-	PREFETCHT0 2176(SI)
-	M180(768)
-	M99(256)
-	M68(220)
-	M180(832)
-	M68(224)
-	M180(896)
-	M68(228)
-	M180(960)
-	M68(232)
-	M181(128, 1280)
-	M182(128, 1312)
-	M177(252, 256)
-	PREFETCHT0 2240(SI)
-	M180(1024)
-	M99(260)
-	M68(236)
-	M180(1088)
-	M68(240)
-	M180(1152)
-	M68(244)
-	M180(1216)
-	M68(248)
-	M183(128, 1280)
-	M184(128, 1312)
-	M177(252, 260)
+	PREFETCHT0 1984(SI); M82(768); M87(212); M67(176); M82(832); M67(180); M82(896); M67(184); M82(960); M67(188); M110(128, 1280); M121(128, 1312); M122(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M87(216); M67(192); M82(1088); M67(196); M82(1152); M67(200); M82(1216); M67(204); M113(128, 1280); M123(128, 1312); M122(208, 216)
+	PREFETCHT0 2176(SI); M115(768); M87(256); M67(220); M115(832); M67(224); M115(896); M67(228); M115(960); M67(232); M116(128, 1280); M124(128, 1312); M122(252, 256)
+	PREFETCHT0 2240(SI); M115(1024); M87(260); M67(236); M115(1088); M67(240); M115(1152); M67(244); M115(1216); M67(248); M118(128, 1280); M125(128, 1312); M122(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10902,60 +7536,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	M91(768)
-	M99(300)
-	M68(264)
-	M91(832)
-	M68(268)
-	M91(896)
-	M68(272)
-	M91(960)
-	M68(276)
-	M175(192, 1280)
-	M176(192, 1312)
-	M177(296, 300)
-	PREFETCHT0 2432(SI)
-	M91(1024)
-	M99(304)
-	M68(280)
-	M91(1088)
-	M68(284)
-	M91(1152)
-	M68(288)
-	M91(1216)
-	M68(292)
-	M178(192, 1280)
-	M179(192, 1312)
-	M177(296, 304)
-	PREFETCHT0 2496(SI)
-	M185(768)
-	M99(344)
-	M68(308)
-	M185(832)
-	M68(312)
-	M185(896)
-	M68(316)
-	M185(960)
-	M68(320)
-	M181(192, 1280)
-	M182(192, 1312)
-	M177(340, 344)
-	PREFETCHT0 2560(SI)
-	PREFETCHT0 2624(SI)
-	M185(1024)
-	M99(348)
-	M68(324)
-	M185(1088)
-	M68(328)
-	M185(1152)
-	M68(332)
-	M185(1216)
-	M68(336)
-	M183(192, 1280)
-	M184(192, 1312)
-	M177(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M83(768); M87(300); M67(264); M83(832); M67(268); M83(896); M67(272); M83(960); M67(276); M110(192, 1280); M121(192, 1312); M122(296, 300)
+	PREFETCHT0 2432(SI); M83(1024); M87(304); M67(280); M83(1088); M67(284); M83(1152); M67(288); M83(1216); M67(292); M113(192, 1280); M123(192, 1312); M122(296, 304)
+	PREFETCHT0 2496(SI); M120(768); M87(344); M67(308); M120(832); M67(312); M120(896); M67(316); M120(960); M67(320); M116(192, 1280); M124(192, 1312); M122(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M120(1024); M87(348); M67(324); M120(1088); M67(328); M120(1152); M67(332); M120(1216); M67(336); M118(192, 1280); M125(192, 1312); M122(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10964,13 +7548,12 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z7
-	VMOVUPS constants<>+896(SB), Z8
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -11002,59 +7585,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI)
-	M92(256)
-	M102(36)
-	M72(0)
-	M92(320)
-	M72(4)
-	M92(384)
-	M72(8)
-	M92(448)
-	M72(12)
-	M186(0, 1280)
-	M187(0, 1312)
-	M188(32, 36)
-	PREFETCHT0 1408(SI)
-	M92(512)
-	M102(40)
-	M72(16)
-	M92(576)
-	M72(20)
-	M92(640)
-	M72(24)
-	M92(704)
-	M72(28)
-	M189(0, 1280)
-	M190(0, 1312)
-	M188(32, 40)
-	PREFETCHT0 1472(SI)
-	M191(256)
-	M102(80)
-	M72(44)
-	M191(320)
-	M72(48)
-	M191(384)
-	M72(52)
-	M191(448)
-	M72(56)
-	M192(0, 1280)
-	M193(0, 1312)
-	M188(76, 80)
-	PREFETCHT0 1536(SI)
-	PREFETCHT0 1600(SI)
-	M191(512)
-	M102(84)
-	M72(60)
-	M191(576)
-	M72(64)
-	M191(640)
-	M72(68)
-	M191(704)
-	M72(72)
-	M194(0, 1280)
-	M195(0, 1312)
-	M188(76, 84)
+	PREFETCHT0 1344(SI); M82(256); M90(36); M70(0); M82(320); M70(4); M82(384); M70(8); M82(448); M70(12); M110(0, 1280); M126(0, 1312); M127(32, 36)
+	PREFETCHT0 1408(SI); M82(512); M90(40); M70(16); M82(576); M70(20); M82(640); M70(24); M82(704); M70(28); M113(0, 1280); M128(0, 1312); M127(32, 40)
+	PREFETCHT0 1472(SI); M115(256); M90(80); M70(44); M115(320); M70(48); M115(384); M70(52); M115(448); M70(56); M116(0, 1280); M129(0, 1312); M127(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M115(512); M90(84); M70(60); M115(576); M70(64); M115(640); M70(68); M115(704); M70(72); M118(0, 1280); M130(0, 1312); M127(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11062,59 +7596,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI)
-	M93(256)
-	M102(124)
-	M72(88)
-	M93(320)
-	M72(92)
-	M93(384)
-	M72(96)
-	M93(448)
-	M72(100)
-	M186(64, 1280)
-	M187(64, 1312)
-	M188(120, 124)
-	PREFETCHT0 1728(SI)
-	M93(512)
-	M102(128)
-	M72(104)
-	M93(576)
-	M72(108)
-	M93(640)
-	M72(112)
-	M93(704)
-	M72(116)
-	M189(64, 1280)
-	M190(64, 1312)
-	M188(120, 128)
-	PREFETCHT0 1792(SI)
-	PREFETCHT0 1856(SI)
-	M196(256)
-	M102(168)
-	M72(132)
-	M196(320)
-	M72(136)
-	M196(384)
-	M72(140)
-	M196(448)
-	M72(144)
-	M192(64, 1280)
-	M193(64, 1312)
-	M188(164, 168)
-	PREFETCHT0 1920(SI)
-	M196(512)
-	M102(172)
-	M72(148)
-	M196(576)
-	M72(152)
-	M196(640)
-	M72(156)
-	M196(704)
-	M72(160)
-	M194(64, 1280)
-	M195(64, 1312)
-	M188(164, 172)
+	PREFETCHT0 1664(SI); M83(256); M90(124); M70(88); M83(320); M70(92); M83(384); M70(96); M83(448); M70(100); M110(64, 1280); M126(64, 1312); M127(120, 124)
+	PREFETCHT0 1728(SI); M83(512); M90(128); M70(104); M83(576); M70(108); M83(640); M70(112); M83(704); M70(116); M113(64, 1280); M128(64, 1312); M127(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M120(256); M90(168); M70(132); M120(320); M70(136); M120(384); M70(140); M120(448); M70(144); M116(64, 1280); M129(64, 1312); M127(164, 168)
+	PREFETCHT0 1920(SI); M120(512); M90(172); M70(148); M120(576); M70(152); M120(640); M70(156); M120(704); M70(160); M118(64, 1280); M130(64, 1312); M127(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11122,59 +7607,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI)
-	M92(768)
-	M102(212)
-	M72(176)
-	M92(832)
-	M72(180)
-	M92(896)
-	M72(184)
-	M92(960)
-	M72(188)
-	M186(128, 1280)
-	M187(128, 1312)
-	M188(208, 212)
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	M92(1024)
-	M102(216)
-	M72(192)
-	M92(1088)
-	M72(196)
-	M92(1152)
-	M72(200)
-	M92(1216)
-	M72(204)
-	M189(128, 1280)
-	M190(128, 1312)
-	M188(208, 216)
-	PREFETCHT0 2176(SI)
-	M191(768)
-	M102(256)
-	M72(220)
-	M191(832)
-	M72(224)
-	M191(896)
-	M72(228)
-	M191(960)
-	M72(232)
-	M192(128, 1280)
-	M193(128, 1312)
-	M188(252, 256)
-	PREFETCHT0 2240(SI)
-	M191(1024)
-	M102(260)
-	M72(236)
-	M191(1088)
-	M72(240)
-	M191(1152)
-	M72(244)
-	M191(1216)
-	M72(248)
-	M194(128, 1280)
-	M195(128, 1312)
-	M188(252, 260)
+	PREFETCHT0 1984(SI); M82(768); M90(212); M70(176); M82(832); M70(180); M82(896); M70(184); M82(960); M70(188); M110(128, 1280); M126(128, 1312); M127(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M90(216); M70(192); M82(1088); M70(196); M82(1152); M70(200); M82(1216); M70(204); M113(128, 1280); M128(128, 1312); M127(208, 216)
+	PREFETCHT0 2176(SI); M115(768); M90(256); M70(220); M115(832); M70(224); M115(896); M70(228); M115(960); M70(232); M116(128, 1280); M129(128, 1312); M127(252, 256)
+	PREFETCHT0 2240(SI); M115(1024); M90(260); M70(236); M115(1088); M70(240); M115(1152); M70(244); M115(1216); M70(248); M118(128, 1280); M130(128, 1312); M127(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11182,60 +7618,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	M93(768)
-	M102(300)
-	M72(264)
-	M93(832)
-	M72(268)
-	M93(896)
-	M72(272)
-	M93(960)
-	M72(276)
-	M186(192, 1280)
-	M187(192, 1312)
-	M188(296, 300)
-	PREFETCHT0 2432(SI)
-	M93(1024)
-	M102(304)
-	M72(280)
-	M93(1088)
-	M72(284)
-	M93(1152)
-	M72(288)
-	M93(1216)
-	M72(292)
-	M189(192, 1280)
-	M190(192, 1312)
-	M188(296, 304)
-	PREFETCHT0 2496(SI)
-	M196(768)
-	M102(344)
-	M72(308)
-	M196(832)
-	M72(312)
-	M196(896)
-	M72(316)
-	M196(960)
-	M72(320)
-	M192(192, 1280)
-	M193(192, 1312)
-	M188(340, 344)
-	PREFETCHT0 2560(SI)
-	PREFETCHT0 2624(SI)
-	M196(1024)
-	M102(348)
-	M72(324)
-	M196(1088)
-	M72(328)
-	M196(1152)
-	M72(332)
-	M196(1216)
-	M72(336)
-	M194(192, 1280)
-	M195(192, 1312)
-	M188(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M83(768); M90(300); M70(264); M83(832); M70(268); M83(896); M70(272); M83(960); M70(276); M110(192, 1280); M126(192, 1312); M127(296, 300)
+	PREFETCHT0 2432(SI); M83(1024); M90(304); M70(280); M83(1088); M70(284); M83(1152); M70(288); M83(1216); M70(292); M113(192, 1280); M128(192, 1312); M127(296, 304)
+	PREFETCHT0 2496(SI); M120(768); M90(344); M70(308); M120(832); M70(312); M120(896); M70(316); M120(960); M70(320); M116(192, 1280); M129(192, 1312); M127(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M120(1024); M90(348); M70(324); M120(1088); M70(328); M120(1152); M70(332); M120(1216); M70(336); M118(192, 1280); M130(192, 1312); M127(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11244,13 +7630,12 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z8
-	VMOVUPS constants<>+896(SB), Z9
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -11290,59 +7675,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI)
-	M105(256)
-	M106(36)
-	M76(0)
-	M105(320)
-	M76(4)
-	M105(384)
-	M76(8)
-	M105(448)
-	M76(12)
-	M197(0, 1280)
-	M198(0, 1312)
-	M199(32, 36)
-	PREFETCHT0 1408(SI)
-	M105(512)
-	M106(40)
-	M76(16)
-	M105(576)
-	M76(20)
-	M105(640)
-	M76(24)
-	M105(704)
-	M76(28)
-	M200(0, 1280)
-	M201(0, 1312)
-	M199(32, 40)
-	PREFETCHT0 1472(SI)
-	M202(256)
-	M106(80)
-	M76(44)
-	M202(320)
-	M76(48)
-	M202(384)
-	M76(52)
-	M202(448)
-	M76(56)
-	M203(0, 1280)
-	M204(0, 1312)
-	M199(76, 80)
-	PREFETCHT0 1536(SI)
-	PREFETCHT0 1600(SI)
-	M202(512)
-	M106(84)
-	M76(60)
-	M202(576)
-	M76(64)
-	M202(640)
-	M76(68)
-	M202(704)
-	M76(72)
-	M205(0, 1280)
-	M206(0, 1312)
-	M199(76, 84)
+	PREFETCHT0 1344(SI); M82(256); M93(36); M73(0); M82(320); M73(4); M82(384); M73(8); M82(448); M73(12); M110(0, 1280); M131(0, 1312); M132(32, 36)
+	PREFETCHT0 1408(SI); M82(512); M93(40); M73(16); M82(576); M73(20); M82(640); M73(24); M82(704); M73(28); M113(0, 1280); M133(0, 1312); M132(32, 40)
+	PREFETCHT0 1472(SI); M115(256); M93(80); M73(44); M115(320); M73(48); M115(384); M73(52); M115(448); M73(56); M116(0, 1280); M134(0, 1312); M132(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M115(512); M93(84); M73(60); M115(576); M73(64); M115(640); M73(68); M115(704); M73(72); M118(0, 1280); M135(0, 1312); M132(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11350,59 +7686,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI)
-	M107(256)
-	M106(124)
-	M76(88)
-	M107(320)
-	M76(92)
-	M107(384)
-	M76(96)
-	M107(448)
-	M76(100)
-	M197(64, 1280)
-	M198(64, 1312)
-	M199(120, 124)
-	PREFETCHT0 1728(SI)
-	M107(512)
-	M106(128)
-	M76(104)
-	M107(576)
-	M76(108)
-	M107(640)
-	M76(112)
-	M107(704)
-	M76(116)
-	M200(64, 1280)
-	M201(64, 1312)
-	M199(120, 128)
-	PREFETCHT0 1792(SI)
-	PREFETCHT0 1856(SI)
-	M207(256)
-	M106(168)
-	M76(132)
-	M207(320)
-	M76(136)
-	M207(384)
-	M76(140)
-	M207(448)
-	M76(144)
-	M203(64, 1280)
-	M204(64, 1312)
-	M199(164, 168)
-	PREFETCHT0 1920(SI)
-	M207(512)
-	M106(172)
-	M76(148)
-	M207(576)
-	M76(152)
-	M207(640)
-	M76(156)
-	M207(704)
-	M76(160)
-	M205(64, 1280)
-	M206(64, 1312)
-	M199(164, 172)
+	PREFETCHT0 1664(SI); M83(256); M93(124); M73(88); M83(320); M73(92); M83(384); M73(96); M83(448); M73(100); M110(64, 1280); M131(64, 1312); M132(120, 124)
+	PREFETCHT0 1728(SI); M83(512); M93(128); M73(104); M83(576); M73(108); M83(640); M73(112); M83(704); M73(116); M113(64, 1280); M133(64, 1312); M132(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M120(256); M93(168); M73(132); M120(320); M73(136); M120(384); M73(140); M120(448); M73(144); M116(64, 1280); M134(64, 1312); M132(164, 168)
+	PREFETCHT0 1920(SI); M120(512); M93(172); M73(148); M120(576); M73(152); M120(640); M73(156); M120(704); M73(160); M118(64, 1280); M135(64, 1312); M132(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11410,59 +7697,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI)
-	M105(768)
-	M106(212)
-	M76(176)
-	M105(832)
-	M76(180)
-	M105(896)
-	M76(184)
-	M105(960)
-	M76(188)
-	M197(128, 1280)
-	M198(128, 1312)
-	M199(208, 212)
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	M105(1024)
-	M106(216)
-	M76(192)
-	M105(1088)
-	M76(196)
-	M105(1152)
-	M76(200)
-	M105(1216)
-	M76(204)
-	M200(128, 1280)
-	M201(128, 1312)
-	M199(208, 216)
-	PREFETCHT0 2176(SI)
-	M202(768)
-	M106(256)
-	M76(220)
-	M202(832)
-	M76(224)
-	M202(896)
-	M76(228)
-	M202(960)
-	M76(232)
-	M203(128, 1280)
-	M204(128, 1312)
-	M199(252, 256)
-	PREFETCHT0 2240(SI)
-	M202(1024)
-	M106(260)
-	M76(236)
-	M202(1088)
-	M76(240)
-	M202(1152)
-	M76(244)
-	M202(1216)
-	M76(248)
-	M205(128, 1280)
-	M206(128, 1312)
-	M199(252, 260)
+	PREFETCHT0 1984(SI); M82(768); M93(212); M73(176); M82(832); M73(180); M82(896); M73(184); M82(960); M73(188); M110(128, 1280); M131(128, 1312); M132(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M93(216); M73(192); M82(1088); M73(196); M82(1152); M73(200); M82(1216); M73(204); M113(128, 1280); M133(128, 1312); M132(208, 216)
+	PREFETCHT0 2176(SI); M115(768); M93(256); M73(220); M115(832); M73(224); M115(896); M73(228); M115(960); M73(232); M116(128, 1280); M134(128, 1312); M132(252, 256)
+	PREFETCHT0 2240(SI); M115(1024); M93(260); M73(236); M115(1088); M73(240); M115(1152); M73(244); M115(1216); M73(248); M118(128, 1280); M135(128, 1312); M132(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11470,60 +7708,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	M107(768)
-	M106(300)
-	M76(264)
-	M107(832)
-	M76(268)
-	M107(896)
-	M76(272)
-	M107(960)
-	M76(276)
-	M197(192, 1280)
-	M198(192, 1312)
-	M199(296, 300)
-	PREFETCHT0 2432(SI)
-	M107(1024)
-	M106(304)
-	M76(280)
-	M107(1088)
-	M76(284)
-	M107(1152)
-	M76(288)
-	M107(1216)
-	M76(292)
-	M200(192, 1280)
-	M201(192, 1312)
-	M199(296, 304)
-	PREFETCHT0 2496(SI)
-	M207(768)
-	M106(344)
-	M76(308)
-	M207(832)
-	M76(312)
-	M207(896)
-	M76(316)
-	M207(960)
-	M76(320)
-	M203(192, 1280)
-	M204(192, 1312)
-	M199(340, 344)
-	PREFETCHT0 2560(SI)
-	PREFETCHT0 2624(SI)
-	M207(1024)
-	M106(348)
-	M76(324)
-	M207(1088)
-	M76(328)
-	M207(1152)
-	M76(332)
-	M207(1216)
-	M76(336)
-	M205(192, 1280)
-	M206(192, 1312)
-	M199(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M83(768); M93(300); M73(264); M83(832); M73(268); M83(896); M73(272); M83(960); M73(276); M110(192, 1280); M131(192, 1312); M132(296, 300)
+	PREFETCHT0 2432(SI); M83(1024); M93(304); M73(280); M83(1088); M73(284); M83(1152); M73(288); M83(1216); M73(292); M113(192, 1280); M133(192, 1312); M132(296, 304)
+	PREFETCHT0 2496(SI); M120(768); M93(344); M73(308); M120(832); M73(312); M120(896); M73(316); M120(960); M73(320); M116(192, 1280); M134(192, 1312); M132(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M120(1024); M93(348); M73(324); M120(1088); M73(328); M120(1152); M73(332); M120(1216); M73(336); M118(192, 1280); M135(192, 1312); M132(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11532,238 +7720,39 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ2_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z4
-	VMOVUPS constants<>+896(SB), Z5
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z30
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	M86(256)
-	M79(0)
-	M86(320)
-	M79(64)
-	M86(384)
-	M79(128)
-	M86(448)
-	M79(192)
-	M208(0, 1280)
-	M209(0, 1312)
-	M79(256)
-	M111(320)
-	PREFETCHT0 64(AX)
-	M86(512)
-	M79(384)
-	M86(576)
-	M79(448)
-	M86(640)
-	M79(512)
-	M86(704)
-	M79(576)
-	M210(0, 1280)
-	M211(0, 1312)
-	M79(640)
-	M111(704)
-	PREFETCHT0 128(AX)
-	M212(256)
-	M79(768)
-	M212(320)
-	M79(832)
-	M212(384)
-	M79(896)
-	M212(448)
-	M79(960)
-	M213(0, 1280)
-	M214(0, 1312)
-	M79(1024)
-	M111(1088)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M212(512)
-	M79(1152)
-	M212(576)
-	M79(1216)
-	M212(640)
-	M79(1280)
-	M212(704)
-	M79(1344)
-	M215(0, 1280)
-	M216(0, 1312)
-	M79(1408)
-	M111(1472)
-	PREFETCHT0 320(AX)
-	M87(256)
-	M79(1536)
-	M87(320)
-	M79(1600)
-	M87(384)
-	M79(1664)
-	M87(448)
-	M79(1728)
-	M208(64, 1280)
-	M209(64, 1312)
-	M79(1792)
-	M111(1856)
-	PREFETCHT0 384(AX)
-	M87(512)
-	M79(1920)
-	M87(576)
-	M79(1984)
-	M87(640)
-	M79(2048)
-	M87(704)
-	M79(2112)
-	M210(64, 1280)
-	M211(64, 1312)
-	M79(2176)
-	M111(2240)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M217(256)
-	M79(2304)
-	M217(320)
-	M79(2368)
-	M217(384)
-	M79(2432)
-	M217(448)
-	M79(2496)
-	M213(64, 1280)
-	M214(64, 1312)
-	M79(2560)
-	M111(2624)
-	PREFETCHT0 576(AX)
-	M217(512)
-	M79(2688)
-	M217(576)
-	M79(2752)
-	M217(640)
-	M79(2816)
-	M217(704)
-	M79(2880)
-	M215(64, 1280)
-	M216(64, 1312)
-	M79(2944)
-	M111(3008)
-	PREFETCHT0 640(AX)
-	M86(768)
-	M79(3072)
-	M86(832)
-	M79(3136)
-	M86(896)
-	M79(3200)
-	M86(960)
-	M79(3264)
-	M208(128, 1280)
-	M209(128, 1312)
-	M79(3328)
-	M111(3392)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	M86(1024)
-	M79(3456)
-	M86(1088)
-	M79(3520)
-	M86(1152)
-	M79(3584)
-	M86(1216)
-	M79(3648)
-	M210(128, 1280)
-	M211(128, 1312)
-	M79(3712)
-	M111(3776)
-	PREFETCHT0 832(AX)
-	M212(768)
-	M79(3840)
-	M212(832)
-	M79(3904)
-	M212(896)
-	M79(3968)
-	M212(960)
-	M79(4032)
-	M213(128, 1280)
-	M214(128, 1312)
-	M79(4096)
-	M111(4160)
-	PREFETCHT0 896(AX)
-	M212(1024)
-	M79(4224)
-	M212(1088)
-	M79(4288)
-	M212(1152)
-	M79(4352)
-	M212(1216)
-	M79(4416)
-	M215(128, 1280)
-	M216(128, 1312)
-	M79(4480)
-	M111(4544)
-	PREFETCHT0 960(AX)
-	PREFETCHT0 1024(AX)
-	M87(768)
-	M79(4608)
-	M87(832)
-	M79(4672)
-	M87(896)
-	M79(4736)
-	M87(960)
-	M79(4800)
-	M208(192, 1280)
-	M209(192, 1312)
-	M79(4864)
-	M111(4928)
-	PREFETCHT0 1088(AX)
-	M87(1024)
-	M79(4992)
-	M87(1088)
-	M79(5056)
-	M87(1152)
-	M79(5120)
-	M87(1216)
-	M79(5184)
-	M210(192, 1280)
-	M211(192, 1312)
-	M79(5248)
-	M111(5312)
-	PREFETCHT0 1152(AX)
-	M217(768)
-	M79(5376)
-	M217(832)
-	M79(5440)
-	M217(896)
-	M79(5504)
-	M217(960)
-	M79(5568)
-	M213(192, 1280)
-	M214(192, 1312)
-	M79(5632)
-	M111(5696)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	M217(1024)
-	M79(5760)
-	M217(1088)
-	M79(5824)
-	M217(1152)
-	M79(5888)
-	M217(1216)
-	M79(5952)
-	M215(192, 1280)
-	M216(192, 1312)
-	M79(6016)
-	M111(6080)
+	PREFETCHT0 0(AX); M82(256); M75(0); M82(320); M75(64); M82(384); M75(128); M82(448); M75(192); M110(0, 1280); M136(0, 1312); M75(256); M97(320)
+	PREFETCHT0 64(AX); M82(512); M75(384); M82(576); M75(448); M82(640); M75(512); M82(704); M75(576); M113(0, 1280); M137(0, 1312); M75(640); M97(704)
+	PREFETCHT0 128(AX); M115(256); M75(768); M115(320); M75(832); M115(384); M75(896); M115(448); M75(960); M116(0, 1280); M138(0, 1312); M75(1024); M97(1088)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M115(512); M75(1152); M115(576); M75(1216); M115(640); M75(1280); M115(704); M75(1344); M118(0, 1280); M139(0, 1312); M75(1408); M97(1472)
+	PREFETCHT0 320(AX); M83(256); M75(1536); M83(320); M75(1600); M83(384); M75(1664); M83(448); M75(1728); M110(64, 1280); M136(64, 1312); M75(1792); M97(1856)
+	PREFETCHT0 384(AX); M83(512); M75(1920); M83(576); M75(1984); M83(640); M75(2048); M83(704); M75(2112); M113(64, 1280); M137(64, 1312); M75(2176); M97(2240)
+	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M120(256); M75(2304); M120(320); M75(2368); M120(384); M75(2432); M120(448); M75(2496); M116(64, 1280); M138(64, 1312); M75(2560); M97(2624)
+	PREFETCHT0 576(AX); M120(512); M75(2688); M120(576); M75(2752); M120(640); M75(2816); M120(704); M75(2880); M118(64, 1280); M139(64, 1312); M75(2944); M97(3008)
+	PREFETCHT0 640(AX); M82(768); M75(3072); M82(832); M75(3136); M82(896); M75(3200); M82(960); M75(3264); M110(128, 1280); M136(128, 1312); M75(3328); M97(3392)
+	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M82(1024); M75(3456); M82(1088); M75(3520); M82(1152); M75(3584); M82(1216); M75(3648); M113(128, 1280); M137(128, 1312); M75(3712); M97(3776)
+	PREFETCHT0 832(AX); M115(768); M75(3840); M115(832); M75(3904); M115(896); M75(3968); M115(960); M75(4032); M116(128, 1280); M138(128, 1312); M75(4096); M97(4160)
+	PREFETCHT0 896(AX); M115(1024); M75(4224); M115(1088); M75(4288); M115(1152); M75(4352); M115(1216); M75(4416); M118(128, 1280); M139(128, 1312); M75(4480); M97(4544)
+	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M83(768); M75(4608); M83(832); M75(4672); M83(896); M75(4736); M83(960); M75(4800); M110(192, 1280); M136(192, 1312); M75(4864); M97(4928)
+	PREFETCHT0 1088(AX); M83(1024); M75(4992); M83(1088); M75(5056); M83(1152); M75(5120); M83(1216); M75(5184); M113(192, 1280); M137(192, 1312); M75(5248); M97(5312)
+	PREFETCHT0 1152(AX); M120(768); M75(5376); M120(832); M75(5440); M120(896); M75(5504); M120(960); M75(5568); M116(192, 1280); M138(192, 1312); M75(5632); M97(5696)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M120(1024); M75(5760); M120(1088); M75(5824); M120(1152); M75(5888); M120(1216); M75(5952); M118(192, 1280); M139(192, 1312); M75(6016); M97(6080)
 	ADDQ $1344, SI
 	ADDQ $1344, AX
 	ADDQ $6144, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11846,10 +7835,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11859,34 +7848,34 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M112(36)
-	M83(0)
+	M98(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M218(32, 36)
+	M140(32, 36)
 	VMOVUPS 384(SI), Z0
-	M112(40)
-	M83(16)
+	M98(40)
+	M79(16)
 	VMOVUPS 448(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 512(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 576(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 640(SI), Z0
-	M219(32, 40)
+	M141(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11897,8 +7886,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ3_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11925,16 +7913,15 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z4
-	VMOVUPS constants<>+896(SB), Z6
-	VMOVUPS constants<>+1024(SB), Z5
-	VMOVUPS constants<>+1088(SB), Z7
-	VMOVUPS constants<>+1152(SB), Z8
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1024(SB), Z30
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -11950,57 +7937,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI)
-	M116(512, 0)
-	M62(36)
-	M63(0)
-	M116(576, 64)
-	M63(4)
-	M116(640, 128)
-	M63(8)
-	M116(704, 192)
-	M63(12)
-	M220(1536, 1664, 1728)
-	M65(32, 36)
-	PREFETCHT0 1824(SI)
-	PREFETCHT0 1888(SI)
-	M116(768, 256)
-	M62(40)
-	M63(16)
-	M116(832, 320)
-	M63(20)
-	M116(896, 384)
-	M63(24)
-	M116(960, 448)
-	M63(28)
-	M221(1536, 1664, 1728)
-	M65(32, 40)
-	PREFETCHT0 1952(SI)
-	PREFETCHT0 2016(SI)
-	M222(512, 0)
-	M62(80)
-	M63(44)
-	M222(576, 64)
-	M63(48)
-	M222(640, 128)
-	M63(52)
-	M222(704, 192)
-	M63(56)
-	M223(1536, 1664, 1728)
-	M65(76, 80)
-	PREFETCHT0 2080(SI)
-	PREFETCHT0 2144(SI)
-	M222(768, 256)
-	M62(84)
-	M63(60)
-	M222(832, 320)
-	M63(64)
-	M222(896, 384)
-	M63(68)
-	M222(960, 448)
-	M63(72)
-	M224(1536, 1664, 1728)
-	M65(76, 84)
+	PREFETCHT0 1760(SI); M102(512, 0); M62(36); M63(0); M102(576, 64); M63(4); M102(640, 128); M63(8); M102(704, 192); M63(12); M142(1536, 1664, 1728); M65(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M102(768, 256); M62(40); M63(16); M102(832, 320); M63(20); M102(896, 384); M63(24); M102(960, 448); M63(28); M143(1536, 1664, 1728); M65(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M144(512, 0); M62(80); M63(44); M144(576, 64); M63(48); M144(640, 128); M63(52); M144(704, 192); M63(56); M145(1536, 1664, 1728); M65(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M144(768, 256); M62(84); M63(60); M144(832, 320); M63(64); M144(896, 384); M63(68); M144(960, 448); M63(72); M146(1536, 1664, 1728); M65(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12008,57 +7948,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI)
-	M118(512, 0)
-	M62(124)
-	M63(88)
-	M118(576, 64)
-	M63(92)
-	M118(640, 128)
-	M63(96)
-	M118(704, 192)
-	M63(100)
-	M225(1600, 1664, 1728)
-	M65(120, 124)
-	PREFETCHT0 2272(SI)
-	PREFETCHT0 2336(SI)
-	M118(768, 256)
-	M62(128)
-	M63(104)
-	M118(832, 320)
-	M63(108)
-	M118(896, 384)
-	M63(112)
-	M118(960, 448)
-	M63(116)
-	M226(1600, 1664, 1728)
-	M65(120, 128)
-	PREFETCHT0 2400(SI)
-	PREFETCHT0 2464(SI)
-	M227(512, 0)
-	M62(168)
-	M63(132)
-	M227(576, 64)
-	M63(136)
-	M227(640, 128)
-	M63(140)
-	M227(704, 192)
-	M63(144)
-	M228(1600, 1664, 1728)
-	M65(164, 168)
-	PREFETCHT0 2528(SI)
-	PREFETCHT0 2592(SI)
-	M227(768, 256)
-	M62(172)
-	M63(148)
-	M227(832, 320)
-	M63(152)
-	M227(896, 384)
-	M63(156)
-	M227(960, 448)
-	M63(160)
-	M229(1600, 1664, 1728)
-	M65(164, 172)
+	PREFETCHT0 2208(SI); M104(512, 0); M62(124); M63(88); M104(576, 64); M63(92); M104(640, 128); M63(96); M104(704, 192); M63(100); M147(1600, 1664, 1728); M65(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M104(768, 256); M62(128); M63(104); M104(832, 320); M63(108); M104(896, 384); M63(112); M104(960, 448); M63(116); M148(1600, 1664, 1728); M65(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M149(512, 0); M62(168); M63(132); M149(576, 64); M63(136); M149(640, 128); M63(140); M149(704, 192); M63(144); M150(1600, 1664, 1728); M65(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M149(768, 256); M62(172); M63(148); M149(832, 320); M63(152); M149(896, 384); M63(156); M149(960, 448); M63(160); M151(1600, 1664, 1728); M65(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12066,57 +7959,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI)
-	M230(1024, 0)
-	M62(212)
-	M63(176)
-	M230(1088, 64)
-	M63(180)
-	M230(1152, 128)
-	M63(184)
-	M230(1216, 192)
-	M63(188)
-	M231(1536, 1664, 1728)
-	M65(208, 212)
-	PREFETCHT0 2720(SI)
-	PREFETCHT0 2784(SI)
-	M230(1280, 256)
-	M62(216)
-	M63(192)
-	M230(1344, 320)
-	M63(196)
-	M230(1408, 384)
-	M63(200)
-	M230(1472, 448)
-	M63(204)
-	M232(1536, 1664, 1728)
-	M65(208, 216)
-	PREFETCHT0 2848(SI)
-	PREFETCHT0 2912(SI)
-	M233(1024, 0)
-	M62(256)
-	M63(220)
-	M233(1088, 64)
-	M63(224)
-	M233(1152, 128)
-	M63(228)
-	M233(1216, 192)
-	M63(232)
-	M234(1536, 1664, 1728)
-	M65(252, 256)
-	PREFETCHT0 2976(SI)
-	PREFETCHT0 3040(SI)
-	M233(1280, 256)
-	M62(260)
-	M63(236)
-	M233(1344, 320)
-	M63(240)
-	M233(1408, 384)
-	M63(244)
-	M233(1472, 448)
-	M63(248)
-	M235(1536, 1664, 1728)
-	M65(252, 260)
+	PREFETCHT0 2656(SI); M152(1024, 0); M62(212); M63(176); M152(1088, 64); M63(180); M152(1152, 128); M63(184); M152(1216, 192); M63(188); M153(1536, 1664, 1728); M65(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M152(1280, 256); M62(216); M63(192); M152(1344, 320); M63(196); M152(1408, 384); M63(200); M152(1472, 448); M63(204); M154(1536, 1664, 1728); M65(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M155(1024, 0); M62(256); M63(220); M155(1088, 64); M63(224); M155(1152, 128); M63(228); M155(1216, 192); M63(232); M156(1536, 1664, 1728); M65(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M155(1280, 256); M62(260); M63(236); M155(1344, 320); M63(240); M155(1408, 384); M63(244); M155(1472, 448); M63(248); M157(1536, 1664, 1728); M65(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12124,57 +7970,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI)
-	M236(1024, 0)
-	M62(300)
-	M63(264)
-	M236(1088, 64)
-	M63(268)
-	M236(1152, 128)
-	M63(272)
-	M236(1216, 192)
-	M63(276)
-	M237(1600, 1664, 1728)
-	M65(296, 300)
-	PREFETCHT0 3168(SI)
-	PREFETCHT0 3232(SI)
-	M236(1280, 256)
-	M62(304)
-	M63(280)
-	M236(1344, 320)
-	M63(284)
-	M236(1408, 384)
-	M63(288)
-	M236(1472, 448)
-	M63(292)
-	M238(1600, 1664, 1728)
-	M65(296, 304)
-	PREFETCHT0 3296(SI)
-	PREFETCHT0 3360(SI)
-	M239(1024, 0)
-	M62(344)
-	M63(308)
-	M239(1088, 64)
-	M63(312)
-	M239(1152, 128)
-	M63(316)
-	M239(1216, 192)
-	M63(320)
-	M240(1600, 1664, 1728)
-	M65(340, 344)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M239(1280, 256)
-	M62(348)
-	M63(324)
-	M239(1344, 320)
-	M63(328)
-	M239(1408, 384)
-	M63(332)
-	M239(1472, 448)
-	M63(336)
-	M241(1600, 1664, 1728)
-	M65(340, 348)
+	PREFETCHT0 3104(SI); M158(1024, 0); M62(300); M63(264); M158(1088, 64); M63(268); M158(1152, 128); M63(272); M158(1216, 192); M63(276); M159(1600, 1664, 1728); M65(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M158(1280, 256); M62(304); M63(280); M158(1344, 320); M63(284); M158(1408, 384); M63(288); M158(1472, 448); M63(292); M160(1600, 1664, 1728); M65(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M161(1024, 0); M62(344); M63(308); M161(1088, 64); M63(312); M161(1152, 128); M63(316); M161(1216, 192); M63(320); M162(1600, 1664, 1728); M65(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M161(1280, 256); M62(348); M63(324); M161(1344, 320); M63(328); M161(1408, 384); M63(332); M161(1472, 448); M63(336); M163(1600, 1664, 1728); M65(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12183,16 +7982,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z5
-	VMOVUPS constants<>+896(SB), Z7
-	VMOVUPS constants<>+1024(SB), Z6
-	VMOVUPS constants<>+1088(SB), Z8
-	VMOVUPS constants<>+1152(SB), Z9
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1024(SB), Z30
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12216,57 +8014,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI)
-	M124(512, 0)
-	M67(36)
-	M68(0)
-	M124(576, 64)
-	M68(4)
-	M124(640, 128)
-	M68(8)
-	M124(704, 192)
-	M68(12)
-	M242(1536, 1664, 1728)
-	M69(32, 36)
-	PREFETCHT0 1824(SI)
-	PREFETCHT0 1888(SI)
-	M124(768, 256)
-	M67(40)
-	M68(16)
-	M124(832, 320)
-	M68(20)
-	M124(896, 384)
-	M68(24)
-	M124(960, 448)
-	M68(28)
-	M243(1536, 1664, 1728)
-	M69(32, 40)
-	PREFETCHT0 1952(SI)
-	PREFETCHT0 2016(SI)
-	M244(512, 0)
-	M67(80)
-	M68(44)
-	M244(576, 64)
-	M68(48)
-	M244(640, 128)
-	M68(52)
-	M244(704, 192)
-	M68(56)
-	M245(1536, 1664, 1728)
-	M69(76, 80)
-	PREFETCHT0 2080(SI)
-	PREFETCHT0 2144(SI)
-	M244(768, 256)
-	M67(84)
-	M68(60)
-	M244(832, 320)
-	M68(64)
-	M244(896, 384)
-	M68(68)
-	M244(960, 448)
-	M68(72)
-	M246(1536, 1664, 1728)
-	M69(76, 84)
+	PREFETCHT0 1760(SI); M102(512, 0); M66(36); M67(0); M102(576, 64); M67(4); M102(640, 128); M67(8); M102(704, 192); M67(12); M142(1536, 1664, 1728); M68(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M102(768, 256); M66(40); M67(16); M102(832, 320); M67(20); M102(896, 384); M67(24); M102(960, 448); M67(28); M143(1536, 1664, 1728); M68(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M144(512, 0); M66(80); M67(44); M144(576, 64); M67(48); M144(640, 128); M67(52); M144(704, 192); M67(56); M145(1536, 1664, 1728); M68(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M144(768, 256); M66(84); M67(60); M144(832, 320); M67(64); M144(896, 384); M67(68); M144(960, 448); M67(72); M146(1536, 1664, 1728); M68(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12274,57 +8025,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI)
-	M126(512, 0)
-	M67(124)
-	M68(88)
-	M126(576, 64)
-	M68(92)
-	M126(640, 128)
-	M68(96)
-	M126(704, 192)
-	M68(100)
-	M247(1600, 1664, 1728)
-	M69(120, 124)
-	PREFETCHT0 2272(SI)
-	PREFETCHT0 2336(SI)
-	M126(768, 256)
-	M67(128)
-	M68(104)
-	M126(832, 320)
-	M68(108)
-	M126(896, 384)
-	M68(112)
-	M126(960, 448)
-	M68(116)
-	M248(1600, 1664, 1728)
-	M69(120, 128)
-	PREFETCHT0 2400(SI)
-	PREFETCHT0 2464(SI)
-	M249(512, 0)
-	M67(168)
-	M68(132)
-	M249(576, 64)
-	M68(136)
-	M249(640, 128)
-	M68(140)
-	M249(704, 192)
-	M68(144)
-	M250(1600, 1664, 1728)
-	M69(164, 168)
-	PREFETCHT0 2528(SI)
-	PREFETCHT0 2592(SI)
-	M249(768, 256)
-	M67(172)
-	M68(148)
-	M249(832, 320)
-	M68(152)
-	M249(896, 384)
-	M68(156)
-	M249(960, 448)
-	M68(160)
-	M251(1600, 1664, 1728)
-	M69(164, 172)
+	PREFETCHT0 2208(SI); M104(512, 0); M66(124); M67(88); M104(576, 64); M67(92); M104(640, 128); M67(96); M104(704, 192); M67(100); M147(1600, 1664, 1728); M68(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M104(768, 256); M66(128); M67(104); M104(832, 320); M67(108); M104(896, 384); M67(112); M104(960, 448); M67(116); M148(1600, 1664, 1728); M68(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M149(512, 0); M66(168); M67(132); M149(576, 64); M67(136); M149(640, 128); M67(140); M149(704, 192); M67(144); M150(1600, 1664, 1728); M68(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M149(768, 256); M66(172); M67(148); M149(832, 320); M67(152); M149(896, 384); M67(156); M149(960, 448); M67(160); M151(1600, 1664, 1728); M68(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12332,57 +8036,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI)
-	M252(1024, 0)
-	M67(212)
-	M68(176)
-	M252(1088, 64)
-	M68(180)
-	M252(1152, 128)
-	M68(184)
-	M252(1216, 192)
-	M68(188)
-	M253(1536, 1664, 1728)
-	M69(208, 212)
-	PREFETCHT0 2720(SI)
-	PREFETCHT0 2784(SI)
-	M252(1280, 256)
-	M67(216)
-	M68(192)
-	M252(1344, 320)
-	M68(196)
-	M252(1408, 384)
-	M68(200)
-	M252(1472, 448)
-	M68(204)
-	M254(1536, 1664, 1728)
-	M69(208, 216)
-	PREFETCHT0 2848(SI)
-	PREFETCHT0 2912(SI)
-	M255(1024, 0)
-	M67(256)
-	M68(220)
-	M255(1088, 64)
-	M68(224)
-	M255(1152, 128)
-	M68(228)
-	M255(1216, 192)
-	M68(232)
-	M256(1536, 1664, 1728)
-	M69(252, 256)
-	PREFETCHT0 2976(SI)
-	PREFETCHT0 3040(SI)
-	M255(1280, 256)
-	M67(260)
-	M68(236)
-	M255(1344, 320)
-	M68(240)
-	M255(1408, 384)
-	M68(244)
-	M255(1472, 448)
-	M68(248)
-	M257(1536, 1664, 1728)
-	M69(252, 260)
+	PREFETCHT0 2656(SI); M152(1024, 0); M66(212); M67(176); M152(1088, 64); M67(180); M152(1152, 128); M67(184); M152(1216, 192); M67(188); M153(1536, 1664, 1728); M68(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M152(1280, 256); M66(216); M67(192); M152(1344, 320); M67(196); M152(1408, 384); M67(200); M152(1472, 448); M67(204); M154(1536, 1664, 1728); M68(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M155(1024, 0); M66(256); M67(220); M155(1088, 64); M67(224); M155(1152, 128); M67(228); M155(1216, 192); M67(232); M156(1536, 1664, 1728); M68(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M155(1280, 256); M66(260); M67(236); M155(1344, 320); M67(240); M155(1408, 384); M67(244); M155(1472, 448); M67(248); M157(1536, 1664, 1728); M68(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12390,57 +8047,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI)
-	M258(1024, 0)
-	M67(300)
-	M68(264)
-	M258(1088, 64)
-	M68(268)
-	M258(1152, 128)
-	M68(272)
-	M258(1216, 192)
-	M68(276)
-	M259(1600, 1664, 1728)
-	M69(296, 300)
-	PREFETCHT0 3168(SI)
-	PREFETCHT0 3232(SI)
-	M258(1280, 256)
-	M67(304)
-	M68(280)
-	M258(1344, 320)
-	M68(284)
-	M258(1408, 384)
-	M68(288)
-	M258(1472, 448)
-	M68(292)
-	M260(1600, 1664, 1728)
-	M69(296, 304)
-	PREFETCHT0 3296(SI)
-	PREFETCHT0 3360(SI)
-	M261(1024, 0)
-	M67(344)
-	M68(308)
-	M261(1088, 64)
-	M68(312)
-	M261(1152, 128)
-	M68(316)
-	M261(1216, 192)
-	M68(320)
-	M262(1600, 1664, 1728)
-	M69(340, 344)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M261(1280, 256)
-	M67(348)
-	M68(324)
-	M261(1344, 320)
-	M68(328)
-	M261(1408, 384)
-	M68(332)
-	M261(1472, 448)
-	M68(336)
-	M263(1600, 1664, 1728)
-	M69(340, 348)
+	PREFETCHT0 3104(SI); M158(1024, 0); M66(300); M67(264); M158(1088, 64); M67(268); M158(1152, 128); M67(272); M158(1216, 192); M67(276); M159(1600, 1664, 1728); M68(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M158(1280, 256); M66(304); M67(280); M158(1344, 320); M67(284); M158(1408, 384); M67(288); M158(1472, 448); M67(292); M160(1600, 1664, 1728); M68(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M161(1024, 0); M66(344); M67(308); M161(1088, 64); M67(312); M161(1152, 128); M67(316); M161(1216, 192); M67(320); M162(1600, 1664, 1728); M68(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M161(1280, 256); M66(348); M67(324); M161(1344, 320); M67(328); M161(1408, 384); M67(332); M161(1472, 448); M67(336); M163(1600, 1664, 1728); M68(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12449,16 +8059,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z6
-	VMOVUPS constants<>+896(SB), Z8
-	VMOVUPS constants<>+1024(SB), Z7
-	VMOVUPS constants<>+1088(SB), Z9
-	VMOVUPS constants<>+1152(SB), Z10
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1024(SB), Z30
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12490,57 +8099,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI)
-	M132(512, 0)
-	M71(36)
-	M72(0)
-	M132(576, 64)
-	M72(4)
-	M132(640, 128)
-	M72(8)
-	M132(704, 192)
-	M72(12)
-	M264(1536, 1664, 1728)
-	M73(32, 36)
-	PREFETCHT0 1824(SI)
-	PREFETCHT0 1888(SI)
-	M132(768, 256)
-	M71(40)
-	M72(16)
-	M132(832, 320)
-	M72(20)
-	M132(896, 384)
-	M72(24)
-	M132(960, 448)
-	M72(28)
-	M265(1536, 1664, 1728)
-	M73(32, 40)
-	PREFETCHT0 1952(SI)
-	PREFETCHT0 2016(SI)
-	M266(512, 0)
-	M71(80)
-	M72(44)
-	M266(576, 64)
-	M72(48)
-	M266(640, 128)
-	M72(52)
-	M266(704, 192)
-	M72(56)
-	M267(1536, 1664, 1728)
-	M73(76, 80)
-	PREFETCHT0 2080(SI)
-	PREFETCHT0 2144(SI)
-	M266(768, 256)
-	M71(84)
-	M72(60)
-	M266(832, 320)
-	M72(64)
-	M266(896, 384)
-	M72(68)
-	M266(960, 448)
-	M72(72)
-	M268(1536, 1664, 1728)
-	M73(76, 84)
+	PREFETCHT0 1760(SI); M102(512, 0); M69(36); M70(0); M102(576, 64); M70(4); M102(640, 128); M70(8); M102(704, 192); M70(12); M142(1536, 1664, 1728); M71(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M102(768, 256); M69(40); M70(16); M102(832, 320); M70(20); M102(896, 384); M70(24); M102(960, 448); M70(28); M143(1536, 1664, 1728); M71(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M144(512, 0); M69(80); M70(44); M144(576, 64); M70(48); M144(640, 128); M70(52); M144(704, 192); M70(56); M145(1536, 1664, 1728); M71(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M144(768, 256); M69(84); M70(60); M144(832, 320); M70(64); M144(896, 384); M70(68); M144(960, 448); M70(72); M146(1536, 1664, 1728); M71(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12548,57 +8110,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI)
-	M134(512, 0)
-	M71(124)
-	M72(88)
-	M134(576, 64)
-	M72(92)
-	M134(640, 128)
-	M72(96)
-	M134(704, 192)
-	M72(100)
-	M269(1600, 1664, 1728)
-	M73(120, 124)
-	PREFETCHT0 2272(SI)
-	PREFETCHT0 2336(SI)
-	M134(768, 256)
-	M71(128)
-	M72(104)
-	M134(832, 320)
-	M72(108)
-	M134(896, 384)
-	M72(112)
-	M134(960, 448)
-	M72(116)
-	M270(1600, 1664, 1728)
-	M73(120, 128)
-	PREFETCHT0 2400(SI)
-	PREFETCHT0 2464(SI)
-	M271(512, 0)
-	M71(168)
-	M72(132)
-	M271(576, 64)
-	M72(136)
-	M271(640, 128)
-	M72(140)
-	M271(704, 192)
-	M72(144)
-	M272(1600, 1664, 1728)
-	M73(164, 168)
-	PREFETCHT0 2528(SI)
-	PREFETCHT0 2592(SI)
-	M271(768, 256)
-	M71(172)
-	M72(148)
-	M271(832, 320)
-	M72(152)
-	M271(896, 384)
-	M72(156)
-	M271(960, 448)
-	M72(160)
-	M273(1600, 1664, 1728)
-	M73(164, 172)
+	PREFETCHT0 2208(SI); M104(512, 0); M69(124); M70(88); M104(576, 64); M70(92); M104(640, 128); M70(96); M104(704, 192); M70(100); M147(1600, 1664, 1728); M71(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M104(768, 256); M69(128); M70(104); M104(832, 320); M70(108); M104(896, 384); M70(112); M104(960, 448); M70(116); M148(1600, 1664, 1728); M71(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M149(512, 0); M69(168); M70(132); M149(576, 64); M70(136); M149(640, 128); M70(140); M149(704, 192); M70(144); M150(1600, 1664, 1728); M71(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M149(768, 256); M69(172); M70(148); M149(832, 320); M70(152); M149(896, 384); M70(156); M149(960, 448); M70(160); M151(1600, 1664, 1728); M71(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12606,57 +8121,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI)
-	M274(1024, 0)
-	M71(212)
-	M72(176)
-	M274(1088, 64)
-	M72(180)
-	M274(1152, 128)
-	M72(184)
-	M274(1216, 192)
-	M72(188)
-	M275(1536, 1664, 1728)
-	M73(208, 212)
-	PREFETCHT0 2720(SI)
-	PREFETCHT0 2784(SI)
-	M274(1280, 256)
-	M71(216)
-	M72(192)
-	M274(1344, 320)
-	M72(196)
-	M274(1408, 384)
-	M72(200)
-	M274(1472, 448)
-	M72(204)
-	M276(1536, 1664, 1728)
-	M73(208, 216)
-	PREFETCHT0 2848(SI)
-	PREFETCHT0 2912(SI)
-	M277(1024, 0)
-	M71(256)
-	M72(220)
-	M277(1088, 64)
-	M72(224)
-	M277(1152, 128)
-	M72(228)
-	M277(1216, 192)
-	M72(232)
-	M278(1536, 1664, 1728)
-	M73(252, 256)
-	PREFETCHT0 2976(SI)
-	PREFETCHT0 3040(SI)
-	M277(1280, 256)
-	M71(260)
-	M72(236)
-	M277(1344, 320)
-	M72(240)
-	M277(1408, 384)
-	M72(244)
-	M277(1472, 448)
-	M72(248)
-	M279(1536, 1664, 1728)
-	M73(252, 260)
+	PREFETCHT0 2656(SI); M152(1024, 0); M69(212); M70(176); M152(1088, 64); M70(180); M152(1152, 128); M70(184); M152(1216, 192); M70(188); M153(1536, 1664, 1728); M71(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M152(1280, 256); M69(216); M70(192); M152(1344, 320); M70(196); M152(1408, 384); M70(200); M152(1472, 448); M70(204); M154(1536, 1664, 1728); M71(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M155(1024, 0); M69(256); M70(220); M155(1088, 64); M70(224); M155(1152, 128); M70(228); M155(1216, 192); M70(232); M156(1536, 1664, 1728); M71(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M155(1280, 256); M69(260); M70(236); M155(1344, 320); M70(240); M155(1408, 384); M70(244); M155(1472, 448); M70(248); M157(1536, 1664, 1728); M71(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12664,57 +8132,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI)
-	M280(1024, 0)
-	M71(300)
-	M72(264)
-	M280(1088, 64)
-	M72(268)
-	M280(1152, 128)
-	M72(272)
-	M280(1216, 192)
-	M72(276)
-	M281(1600, 1664, 1728)
-	M73(296, 300)
-	PREFETCHT0 3168(SI)
-	PREFETCHT0 3232(SI)
-	M280(1280, 256)
-	M71(304)
-	M72(280)
-	M280(1344, 320)
-	M72(284)
-	M280(1408, 384)
-	M72(288)
-	M280(1472, 448)
-	M72(292)
-	M282(1600, 1664, 1728)
-	M73(296, 304)
-	PREFETCHT0 3296(SI)
-	PREFETCHT0 3360(SI)
-	M283(1024, 0)
-	M71(344)
-	M72(308)
-	M283(1088, 64)
-	M72(312)
-	M283(1152, 128)
-	M72(316)
-	M283(1216, 192)
-	M72(320)
-	M284(1600, 1664, 1728)
-	M73(340, 344)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M283(1280, 256)
-	M71(348)
-	M72(324)
-	M283(1344, 320)
-	M72(328)
-	M283(1408, 384)
-	M72(332)
-	M283(1472, 448)
-	M72(336)
-	M285(1600, 1664, 1728)
-	M73(340, 348)
+	PREFETCHT0 3104(SI); M158(1024, 0); M69(300); M70(264); M158(1088, 64); M70(268); M158(1152, 128); M70(272); M158(1216, 192); M70(276); M159(1600, 1664, 1728); M71(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M158(1280, 256); M69(304); M70(280); M158(1344, 320); M70(284); M158(1408, 384); M70(288); M158(1472, 448); M70(292); M160(1600, 1664, 1728); M71(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M161(1024, 0); M69(344); M70(308); M161(1088, 64); M70(312); M161(1152, 128); M70(316); M161(1216, 192); M70(320); M162(1600, 1664, 1728); M71(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M161(1280, 256); M69(348); M70(324); M161(1344, 320); M70(328); M161(1408, 384); M70(332); M161(1472, 448); M70(336); M163(1600, 1664, 1728); M71(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12723,16 +8144,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z7
-	VMOVUPS constants<>+896(SB), Z9
-	VMOVUPS constants<>+1024(SB), Z8
-	VMOVUPS constants<>+1088(SB), Z10
-	VMOVUPS constants<>+1152(SB), Z11
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1024(SB), Z30
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12772,57 +8192,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI)
-	M140(512, 0)
-	M75(36)
-	M76(0)
-	M140(576, 64)
-	M76(4)
-	M140(640, 128)
-	M76(8)
-	M140(704, 192)
-	M76(12)
-	M286(1536, 1664, 1728)
-	M77(32, 36)
-	PREFETCHT0 1824(SI)
-	PREFETCHT0 1888(SI)
-	M140(768, 256)
-	M75(40)
-	M76(16)
-	M140(832, 320)
-	M76(20)
-	M140(896, 384)
-	M76(24)
-	M140(960, 448)
-	M76(28)
-	M287(1536, 1664, 1728)
-	M77(32, 40)
-	PREFETCHT0 1952(SI)
-	PREFETCHT0 2016(SI)
-	M288(512, 0)
-	M75(80)
-	M76(44)
-	M288(576, 64)
-	M76(48)
-	M288(640, 128)
-	M76(52)
-	M288(704, 192)
-	M76(56)
-	M289(1536, 1664, 1728)
-	M77(76, 80)
-	PREFETCHT0 2080(SI)
-	PREFETCHT0 2144(SI)
-	M288(768, 256)
-	M75(84)
-	M76(60)
-	M288(832, 320)
-	M76(64)
-	M288(896, 384)
-	M76(68)
-	M288(960, 448)
-	M76(72)
-	M290(1536, 1664, 1728)
-	M77(76, 84)
+	PREFETCHT0 1760(SI); M102(512, 0); M72(36); M73(0); M102(576, 64); M73(4); M102(640, 128); M73(8); M102(704, 192); M73(12); M142(1536, 1664, 1728); M74(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M102(768, 256); M72(40); M73(16); M102(832, 320); M73(20); M102(896, 384); M73(24); M102(960, 448); M73(28); M143(1536, 1664, 1728); M74(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M144(512, 0); M72(80); M73(44); M144(576, 64); M73(48); M144(640, 128); M73(52); M144(704, 192); M73(56); M145(1536, 1664, 1728); M74(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M144(768, 256); M72(84); M73(60); M144(832, 320); M73(64); M144(896, 384); M73(68); M144(960, 448); M73(72); M146(1536, 1664, 1728); M74(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12830,57 +8203,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI)
-	M142(512, 0)
-	M75(124)
-	M76(88)
-	M142(576, 64)
-	M76(92)
-	M142(640, 128)
-	M76(96)
-	M142(704, 192)
-	M76(100)
-	M291(1600, 1664, 1728)
-	M77(120, 124)
-	PREFETCHT0 2272(SI)
-	PREFETCHT0 2336(SI)
-	M142(768, 256)
-	M75(128)
-	M76(104)
-	M142(832, 320)
-	M76(108)
-	M142(896, 384)
-	M76(112)
-	M142(960, 448)
-	M76(116)
-	M292(1600, 1664, 1728)
-	M77(120, 128)
-	PREFETCHT0 2400(SI)
-	PREFETCHT0 2464(SI)
-	M293(512, 0)
-	M75(168)
-	M76(132)
-	M293(576, 64)
-	M76(136)
-	M293(640, 128)
-	M76(140)
-	M293(704, 192)
-	M76(144)
-	M294(1600, 1664, 1728)
-	M77(164, 168)
-	PREFETCHT0 2528(SI)
-	PREFETCHT0 2592(SI)
-	M293(768, 256)
-	M75(172)
-	M76(148)
-	M293(832, 320)
-	M76(152)
-	M293(896, 384)
-	M76(156)
-	M293(960, 448)
-	M76(160)
-	M295(1600, 1664, 1728)
-	M77(164, 172)
+	PREFETCHT0 2208(SI); M104(512, 0); M72(124); M73(88); M104(576, 64); M73(92); M104(640, 128); M73(96); M104(704, 192); M73(100); M147(1600, 1664, 1728); M74(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M104(768, 256); M72(128); M73(104); M104(832, 320); M73(108); M104(896, 384); M73(112); M104(960, 448); M73(116); M148(1600, 1664, 1728); M74(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M149(512, 0); M72(168); M73(132); M149(576, 64); M73(136); M149(640, 128); M73(140); M149(704, 192); M73(144); M150(1600, 1664, 1728); M74(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M149(768, 256); M72(172); M73(148); M149(832, 320); M73(152); M149(896, 384); M73(156); M149(960, 448); M73(160); M151(1600, 1664, 1728); M74(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12888,57 +8214,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI)
-	M296(1024, 0)
-	M75(212)
-	M76(176)
-	M296(1088, 64)
-	M76(180)
-	M296(1152, 128)
-	M76(184)
-	M296(1216, 192)
-	M76(188)
-	M297(1536, 1664, 1728)
-	M77(208, 212)
-	PREFETCHT0 2720(SI)
-	PREFETCHT0 2784(SI)
-	M296(1280, 256)
-	M75(216)
-	M76(192)
-	M296(1344, 320)
-	M76(196)
-	M296(1408, 384)
-	M76(200)
-	M296(1472, 448)
-	M76(204)
-	M298(1536, 1664, 1728)
-	M77(208, 216)
-	PREFETCHT0 2848(SI)
-	PREFETCHT0 2912(SI)
-	M299(1024, 0)
-	M75(256)
-	M76(220)
-	M299(1088, 64)
-	M76(224)
-	M299(1152, 128)
-	M76(228)
-	M299(1216, 192)
-	M76(232)
-	M300(1536, 1664, 1728)
-	M77(252, 256)
-	PREFETCHT0 2976(SI)
-	PREFETCHT0 3040(SI)
-	M299(1280, 256)
-	M75(260)
-	M76(236)
-	M299(1344, 320)
-	M76(240)
-	M299(1408, 384)
-	M76(244)
-	M299(1472, 448)
-	M76(248)
-	M301(1536, 1664, 1728)
-	M77(252, 260)
+	PREFETCHT0 2656(SI); M152(1024, 0); M72(212); M73(176); M152(1088, 64); M73(180); M152(1152, 128); M73(184); M152(1216, 192); M73(188); M153(1536, 1664, 1728); M74(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M152(1280, 256); M72(216); M73(192); M152(1344, 320); M73(196); M152(1408, 384); M73(200); M152(1472, 448); M73(204); M154(1536, 1664, 1728); M74(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M155(1024, 0); M72(256); M73(220); M155(1088, 64); M73(224); M155(1152, 128); M73(228); M155(1216, 192); M73(232); M156(1536, 1664, 1728); M74(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M155(1280, 256); M72(260); M73(236); M155(1344, 320); M73(240); M155(1408, 384); M73(244); M155(1472, 448); M73(248); M157(1536, 1664, 1728); M74(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12946,57 +8225,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI)
-	M302(1024, 0)
-	M75(300)
-	M76(264)
-	M302(1088, 64)
-	M76(268)
-	M302(1152, 128)
-	M76(272)
-	M302(1216, 192)
-	M76(276)
-	M303(1600, 1664, 1728)
-	M77(296, 300)
-	PREFETCHT0 3168(SI)
-	PREFETCHT0 3232(SI)
-	M302(1280, 256)
-	M75(304)
-	M76(280)
-	M302(1344, 320)
-	M76(284)
-	M302(1408, 384)
-	M76(288)
-	M302(1472, 448)
-	M76(292)
-	M304(1600, 1664, 1728)
-	M77(296, 304)
-	PREFETCHT0 3296(SI)
-	PREFETCHT0 3360(SI)
-	M305(1024, 0)
-	M75(344)
-	M76(308)
-	M305(1088, 64)
-	M76(312)
-	M305(1152, 128)
-	M76(316)
-	M305(1216, 192)
-	M76(320)
-	M306(1600, 1664, 1728)
-	M77(340, 344)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M305(1280, 256)
-	M75(348)
-	M76(324)
-	M305(1344, 320)
-	M76(328)
-	M305(1408, 384)
-	M76(332)
-	M305(1472, 448)
-	M76(336)
-	M307(1600, 1664, 1728)
-	M77(340, 348)
+	PREFETCHT0 3104(SI); M158(1024, 0); M72(300); M73(264); M158(1088, 64); M73(268); M158(1152, 128); M73(272); M158(1216, 192); M73(276); M159(1600, 1664, 1728); M74(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M158(1280, 256); M72(304); M73(280); M158(1344, 320); M73(284); M158(1408, 384); M73(288); M158(1472, 448); M73(292); M160(1600, 1664, 1728); M74(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M161(1024, 0); M72(344); M73(308); M161(1088, 64); M73(312); M161(1152, 128); M73(316); M161(1216, 192); M73(320); M162(1600, 1664, 1728); M74(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M161(1280, 256); M72(348); M73(324); M161(1344, 320); M73(328); M161(1408, 384); M73(332); M161(1472, 448); M73(336); M163(1600, 1664, 1728); M74(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13005,216 +8237,42 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ3_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z3
-	VMOVUPS constants<>+896(SB), Z5
-	VMOVUPS constants<>+1024(SB), Z4
-	VMOVUPS constants<>+1088(SB), Z6
-	VMOVUPS constants<>+1152(SB), Z7
+	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1024(SB), Z30
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	M148(512, 0)
-	M79(0)
-	M148(576, 64)
-	M79(64)
-	M148(640, 128)
-	M79(128)
-	M148(704, 192)
-	M79(192)
-	M308(1536, 1664, 1728)
-	M79(256)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	M148(768, 256)
-	M79(320)
-	M148(832, 320)
-	M79(384)
-	M148(896, 384)
-	M79(448)
-	M148(960, 448)
-	M79(512)
-	M309(1536, 1664, 1728)
-	M79(576)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M310(512, 0)
-	M79(640)
-	M310(576, 64)
-	M79(704)
-	M310(640, 128)
-	M79(768)
-	M310(704, 192)
-	M79(832)
-	M311(1536, 1664, 1728)
-	M79(896)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	M310(768, 256)
-	M79(960)
-	M310(832, 320)
-	M79(1024)
-	M310(896, 384)
-	M79(1088)
-	M310(960, 448)
-	M79(1152)
-	M312(1536, 1664, 1728)
-	M79(1216)
-	PREFETCHT0 448(AX)
-	M150(512, 0)
-	M79(1280)
-	M150(576, 64)
-	M79(1344)
-	M150(640, 128)
-	M79(1408)
-	M150(704, 192)
-	M79(1472)
-	M313(1600, 1664, 1728)
-	M79(1536)
-	PREFETCHT0 512(AX)
-	PREFETCHT0 576(AX)
-	M150(768, 256)
-	M79(1600)
-	M150(832, 320)
-	M79(1664)
-	M150(896, 384)
-	M79(1728)
-	M150(960, 448)
-	M79(1792)
-	M314(1600, 1664, 1728)
-	M79(1856)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	M315(512, 0)
-	M79(1920)
-	M315(576, 64)
-	M79(1984)
-	M315(640, 128)
-	M79(2048)
-	M315(704, 192)
-	M79(2112)
-	M316(1600, 1664, 1728)
-	M79(2176)
-	PREFETCHT0 768(AX)
-	PREFETCHT0 832(AX)
-	M315(768, 256)
-	M79(2240)
-	M315(832, 320)
-	M79(2304)
-	M315(896, 384)
-	M79(2368)
-	M315(960, 448)
-	M79(2432)
-	M317(1600, 1664, 1728)
-	M79(2496)
-	PREFETCHT0 896(AX)
-	M318(1024, 0)
-	M79(2560)
-	M318(1088, 64)
-	M79(2624)
-	M318(1152, 128)
-	M79(2688)
-	M318(1216, 192)
-	M79(2752)
-	M319(1536, 1664, 1728)
-	M79(2816)
-	PREFETCHT0 960(AX)
-	PREFETCHT0 1024(AX)
-	M318(1280, 256)
-	M79(2880)
-	M318(1344, 320)
-	M79(2944)
-	M318(1408, 384)
-	M79(3008)
-	M318(1472, 448)
-	M79(3072)
-	M320(1536, 1664, 1728)
-	M79(3136)
-	PREFETCHT0 1088(AX)
-	PREFETCHT0 1152(AX)
-	M321(1024, 0)
-	M79(3200)
-	M321(1088, 64)
-	M79(3264)
-	M321(1152, 128)
-	M79(3328)
-	M321(1216, 192)
-	M79(3392)
-	M322(1536, 1664, 1728)
-	M79(3456)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	M321(1280, 256)
-	M79(3520)
-	M321(1344, 320)
-	M79(3584)
-	M321(1408, 384)
-	M79(3648)
-	M321(1472, 448)
-	M79(3712)
-	M323(1536, 1664, 1728)
-	M79(3776)
-	PREFETCHT0 1344(AX)
-	M324(1024, 0)
-	M79(3840)
-	M324(1088, 64)
-	M79(3904)
-	M324(1152, 128)
-	M79(3968)
-	M324(1216, 192)
-	M79(4032)
-	M325(1600, 1664, 1728)
-	M79(4096)
-	PREFETCHT0 1408(AX)
-	PREFETCHT0 1472(AX)
-	M324(1280, 256)
-	M79(4160)
-	M324(1344, 320)
-	M79(4224)
-	M324(1408, 384)
-	M79(4288)
-	M324(1472, 448)
-	M79(4352)
-	M326(1600, 1664, 1728)
-	M79(4416)
-	PREFETCHT0 1536(AX)
-	PREFETCHT0 1600(AX)
-	M327(1024, 0)
-	M79(4480)
-	M327(1088, 64)
-	M79(4544)
-	M327(1152, 128)
-	M79(4608)
-	M327(1216, 192)
-	M79(4672)
-	M328(1600, 1664, 1728)
-	M79(4736)
-	PREFETCHT0 1664(AX)
-	PREFETCHT0 1728(AX)
-	M327(1280, 256)
-	M79(4800)
-	M327(1344, 320)
-	M79(4864)
-	M327(1408, 384)
-	M79(4928)
-	M327(1472, 448)
-	M79(4992)
-	M329(1600, 1664, 1728)
-	M79(5056)
+	PREFETCHT0 0(AX); M102(512, 0); M75(0); M102(576, 64); M75(64); M102(640, 128); M75(128); M102(704, 192); M75(192); M142(1536, 1664, 1728); M75(256)
+	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M102(768, 256); M75(320); M102(832, 320); M75(384); M102(896, 384); M75(448); M102(960, 448); M75(512); M143(1536, 1664, 1728); M75(576)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M144(512, 0); M75(640); M144(576, 64); M75(704); M144(640, 128); M75(768); M144(704, 192); M75(832); M145(1536, 1664, 1728); M75(896)
+	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M144(768, 256); M75(960); M144(832, 320); M75(1024); M144(896, 384); M75(1088); M144(960, 448); M75(1152); M146(1536, 1664, 1728); M75(1216)
+	PREFETCHT0 448(AX); M104(512, 0); M75(1280); M104(576, 64); M75(1344); M104(640, 128); M75(1408); M104(704, 192); M75(1472); M147(1600, 1664, 1728); M75(1536)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M104(768, 256); M75(1600); M104(832, 320); M75(1664); M104(896, 384); M75(1728); M104(960, 448); M75(1792); M148(1600, 1664, 1728); M75(1856)
+	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M149(512, 0); M75(1920); M149(576, 64); M75(1984); M149(640, 128); M75(2048); M149(704, 192); M75(2112); M150(1600, 1664, 1728); M75(2176)
+	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M149(768, 256); M75(2240); M149(832, 320); M75(2304); M149(896, 384); M75(2368); M149(960, 448); M75(2432); M151(1600, 1664, 1728); M75(2496)
+	PREFETCHT0 896(AX); M152(1024, 0); M75(2560); M152(1088, 64); M75(2624); M152(1152, 128); M75(2688); M152(1216, 192); M75(2752); M153(1536, 1664, 1728); M75(2816)
+	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M152(1280, 256); M75(2880); M152(1344, 320); M75(2944); M152(1408, 384); M75(3008); M152(1472, 448); M75(3072); M154(1536, 1664, 1728); M75(3136)
+	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M155(1024, 0); M75(3200); M155(1088, 64); M75(3264); M155(1152, 128); M75(3328); M155(1216, 192); M75(3392); M156(1536, 1664, 1728); M75(3456)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M155(1280, 256); M75(3520); M155(1344, 320); M75(3584); M155(1408, 384); M75(3648); M155(1472, 448); M75(3712); M157(1536, 1664, 1728); M75(3776)
+	PREFETCHT0 1344(AX); M158(1024, 0); M75(3840); M158(1088, 64); M75(3904); M158(1152, 128); M75(3968); M158(1216, 192); M75(4032); M159(1600, 1664, 1728); M75(4096)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M158(1280, 256); M75(4160); M158(1344, 320); M75(4224); M158(1408, 384); M75(4288); M158(1472, 448); M75(4352); M160(1600, 1664, 1728); M75(4416)
+	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M161(1024, 0); M75(4480); M161(1088, 64); M75(4544); M161(1152, 128); M75(4608); M161(1216, 192); M75(4672); M162(1600, 1664, 1728); M75(4736)
+	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M161(1280, 256); M75(4800); M161(1344, 320); M75(4864); M161(1408, 384); M75(4928); M161(1472, 448); M75(4992); M163(1600, 1664, 1728); M75(5056)
 	ADDQ $1760, SI
 	ADDQ $1760, AX
 	ADDQ $5120, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -13297,10 +8355,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13310,34 +8368,34 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M82(36)
-	M83(0)
+	M78(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M84(32, 36)
+	M80(32, 36)
 	VMOVUPS 320(SI), Z0
-	M82(40)
-	M83(16)
+	M78(40)
+	M79(16)
 	VMOVUPS 384(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 448(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 512(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 576(SI), Z0
-	M84(32, 40)
+	M80(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13348,8 +8406,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ4_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -13377,15 +8434,14 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z5
-	VMOVUPS constants<>+896(SB), Z7
-	VMOVUPS constants<>+1088(SB), Z8
-	VMOVUPS constants<>+1216(SB), Z6
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1216(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13401,46 +8457,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(256)
-	M96(36)
-	M63(0)
-	M88(320)
-	M63(4)
-	M88(384)
-	M63(8)
-	M88(448)
-	M63(12)
-	M88(512)
-	M63(16)
-	M88(576)
-	M63(20)
-	M88(640)
-	M63(24)
-	M88(704)
-	M63(28)
-	M164(64, 0)
-	M330(128, 32)
-	M166(32, 36)
-	M89(256)
-	M96(76)
-	M63(40)
-	M89(320)
-	M63(44)
-	M89(384)
-	M63(48)
-	M89(448)
-	M63(52)
-	M89(512)
-	M63(56)
-	M89(576)
-	M63(60)
-	M89(640)
-	M63(64)
-	M89(704)
-	M63(68)
-	M167(64, 0)
-	M331(128, 32)
-	M166(72, 76)
+	M82(256); M84(36); M63(0); M82(320); M63(4); M82(384); M63(8); M82(448); M63(12); M82(512); M63(16); M82(576); M63(20); M82(640); M63(24); M82(704); M63(28); M110(64, 0); M164(128, 32); M112(32, 36)
+	M83(256); M84(76); M63(40); M83(320); M63(44); M83(384); M63(48); M83(448); M63(52); M83(512); M63(56); M83(576); M63(60); M83(640); M63(64); M83(704); M63(68); M113(64, 0); M165(128, 32); M112(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13448,46 +8466,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M88(768)
-	M96(116)
-	M63(80)
-	M88(832)
-	M63(84)
-	M88(896)
-	M63(88)
-	M88(960)
-	M63(92)
-	M88(1024)
-	M63(96)
-	M88(1088)
-	M63(100)
-	M88(1152)
-	M63(104)
-	M88(1216)
-	M63(108)
-	M170(64, 0)
-	M332(128, 32)
-	M166(112, 116)
-	M89(768)
-	M96(156)
-	M63(120)
-	M89(832)
-	M63(124)
-	M89(896)
-	M63(128)
-	M89(960)
-	M63(132)
-	M89(1024)
-	M63(136)
-	M89(1088)
-	M63(140)
-	M89(1152)
-	M63(144)
-	M89(1216)
-	M63(148)
-	M172(64, 0)
-	M333(128, 32)
-	M166(152, 156)
+	M82(768); M84(116); M63(80); M82(832); M63(84); M82(896); M63(88); M82(960); M63(92); M82(1024); M63(96); M82(1088); M63(100); M82(1152); M63(104); M82(1216); M63(108); M116(64, 0); M166(128, 32); M112(112, 116)
+	M83(768); M84(156); M63(120); M83(832); M63(124); M83(896); M63(128); M83(960); M63(132); M83(1024); M63(136); M83(1088); M63(140); M83(1152); M63(144); M83(1216); M63(148); M118(64, 0); M167(128, 32); M112(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13495,46 +8475,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M88(1280)
-	M96(196)
-	M63(160)
-	M88(1344)
-	M63(164)
-	M88(1408)
-	M63(168)
-	M88(1472)
-	M63(172)
-	M88(1536)
-	M63(176)
-	M88(1600)
-	M63(180)
-	M88(1664)
-	M63(184)
-	M88(1728)
-	M63(188)
-	M334(192, 64, 0)
-	M335(192, 128, 32)
-	M166(192, 196)
-	M89(1280)
-	M96(236)
-	M63(200)
-	M89(1344)
-	M63(204)
-	M89(1408)
-	M63(208)
-	M89(1472)
-	M63(212)
-	M89(1536)
-	M63(216)
-	M89(1600)
-	M63(220)
-	M89(1664)
-	M63(224)
-	M89(1728)
-	M63(228)
-	M336(192, 64, 0)
-	M337(192, 128, 32)
-	M166(232, 236)
+	M82(1280); M84(196); M63(160); M82(1344); M63(164); M82(1408); M63(168); M82(1472); M63(172); M82(1536); M63(176); M82(1600); M63(180); M82(1664); M63(184); M82(1728); M63(188); M168(192, 64, 0); M169(192, 128, 32); M112(192, 196)
+	M83(1280); M84(236); M63(200); M83(1344); M63(204); M83(1408); M63(208); M83(1472); M63(212); M83(1536); M63(216); M83(1600); M63(220); M83(1664); M63(224); M83(1728); M63(228); M170(192, 64, 0); M171(192, 128, 32); M112(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13542,46 +8484,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M88(1792)
-	M96(276)
-	M63(240)
-	M88(1856)
-	M63(244)
-	M88(1920)
-	M63(248)
-	M88(1984)
-	M63(252)
-	M88(2048)
-	M63(256)
-	M88(2112)
-	M63(260)
-	M88(2176)
-	M63(264)
-	M88(2240)
-	M63(268)
-	M338(192, 64, 0)
-	M339(192, 128, 32)
-	M166(272, 276)
-	M89(1792)
-	M96(316)
-	M63(280)
-	M89(1856)
-	M63(284)
-	M89(1920)
-	M63(288)
-	M89(1984)
-	M63(292)
-	M89(2048)
-	M63(296)
-	M89(2112)
-	M63(300)
-	M89(2176)
-	M63(304)
-	M89(2240)
-	M63(308)
-	M340(192, 64, 0)
-	M341(192, 128, 32)
-	M166(312, 316)
+	M82(1792); M84(276); M63(240); M82(1856); M63(244); M82(1920); M63(248); M82(1984); M63(252); M82(2048); M63(256); M82(2112); M63(260); M82(2176); M63(264); M82(2240); M63(268); M172(192, 64, 0); M173(192, 128, 32); M112(272, 276)
+	M83(1792); M84(316); M63(280); M83(1856); M63(284); M83(1920); M63(288); M83(1984); M63(292); M83(2048); M63(296); M83(2112); M63(300); M83(2176); M63(304); M83(2240); M63(308); M174(192, 64, 0); M175(192, 128, 32); M112(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13590,15 +8494,14 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z6
-	VMOVUPS constants<>+896(SB), Z8
-	VMOVUPS constants<>+1088(SB), Z9
-	VMOVUPS constants<>+1216(SB), Z7
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1216(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13622,46 +8525,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M90(256)
-	M99(36)
-	M68(0)
-	M90(320)
-	M68(4)
-	M90(384)
-	M68(8)
-	M90(448)
-	M68(12)
-	M90(512)
-	M68(16)
-	M90(576)
-	M68(20)
-	M90(640)
-	M68(24)
-	M90(704)
-	M68(28)
-	M175(64, 0)
-	M342(128, 32)
-	M177(32, 36)
-	M91(256)
-	M99(76)
-	M68(40)
-	M91(320)
-	M68(44)
-	M91(384)
-	M68(48)
-	M91(448)
-	M68(52)
-	M91(512)
-	M68(56)
-	M91(576)
-	M68(60)
-	M91(640)
-	M68(64)
-	M91(704)
-	M68(68)
-	M178(64, 0)
-	M343(128, 32)
-	M177(72, 76)
+	M82(256); M87(36); M67(0); M82(320); M67(4); M82(384); M67(8); M82(448); M67(12); M82(512); M67(16); M82(576); M67(20); M82(640); M67(24); M82(704); M67(28); M110(64, 0); M176(128, 32); M122(32, 36)
+	M83(256); M87(76); M67(40); M83(320); M67(44); M83(384); M67(48); M83(448); M67(52); M83(512); M67(56); M83(576); M67(60); M83(640); M67(64); M83(704); M67(68); M113(64, 0); M177(128, 32); M122(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13669,46 +8534,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M90(768)
-	M99(116)
-	M68(80)
-	M90(832)
-	M68(84)
-	M90(896)
-	M68(88)
-	M90(960)
-	M68(92)
-	M90(1024)
-	M68(96)
-	M90(1088)
-	M68(100)
-	M90(1152)
-	M68(104)
-	M90(1216)
-	M68(108)
-	M181(64, 0)
-	M344(128, 32)
-	M177(112, 116)
-	M91(768)
-	M99(156)
-	M68(120)
-	M91(832)
-	M68(124)
-	M91(896)
-	M68(128)
-	M91(960)
-	M68(132)
-	M91(1024)
-	M68(136)
-	M91(1088)
-	M68(140)
-	M91(1152)
-	M68(144)
-	M91(1216)
-	M68(148)
-	M183(64, 0)
-	M345(128, 32)
-	M177(152, 156)
+	M82(768); M87(116); M67(80); M82(832); M67(84); M82(896); M67(88); M82(960); M67(92); M82(1024); M67(96); M82(1088); M67(100); M82(1152); M67(104); M82(1216); M67(108); M116(64, 0); M178(128, 32); M122(112, 116)
+	M83(768); M87(156); M67(120); M83(832); M67(124); M83(896); M67(128); M83(960); M67(132); M83(1024); M67(136); M83(1088); M67(140); M83(1152); M67(144); M83(1216); M67(148); M118(64, 0); M179(128, 32); M122(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13716,46 +8543,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M90(1280)
-	M99(196)
-	M68(160)
-	M90(1344)
-	M68(164)
-	M90(1408)
-	M68(168)
-	M90(1472)
-	M68(172)
-	M90(1536)
-	M68(176)
-	M90(1600)
-	M68(180)
-	M90(1664)
-	M68(184)
-	M90(1728)
-	M68(188)
-	M346(192, 64, 0)
-	M347(192, 128, 32)
-	M177(192, 196)
-	M91(1280)
-	M99(236)
-	M68(200)
-	M91(1344)
-	M68(204)
-	M91(1408)
-	M68(208)
-	M91(1472)
-	M68(212)
-	M91(1536)
-	M68(216)
-	M91(1600)
-	M68(220)
-	M91(1664)
-	M68(224)
-	M91(1728)
-	M68(228)
-	M348(192, 64, 0)
-	M349(192, 128, 32)
-	M177(232, 236)
+	M82(1280); M87(196); M67(160); M82(1344); M67(164); M82(1408); M67(168); M82(1472); M67(172); M82(1536); M67(176); M82(1600); M67(180); M82(1664); M67(184); M82(1728); M67(188); M168(192, 64, 0); M180(192, 128, 32); M122(192, 196)
+	M83(1280); M87(236); M67(200); M83(1344); M67(204); M83(1408); M67(208); M83(1472); M67(212); M83(1536); M67(216); M83(1600); M67(220); M83(1664); M67(224); M83(1728); M67(228); M170(192, 64, 0); M181(192, 128, 32); M122(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13763,46 +8552,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M90(1792)
-	M99(276)
-	M68(240)
-	M90(1856)
-	M68(244)
-	M90(1920)
-	M68(248)
-	M90(1984)
-	M68(252)
-	M90(2048)
-	M68(256)
-	M90(2112)
-	M68(260)
-	M90(2176)
-	M68(264)
-	M90(2240)
-	M68(268)
-	M350(192, 64, 0)
-	M351(192, 128, 32)
-	M177(272, 276)
-	M91(1792)
-	M99(316)
-	M68(280)
-	M91(1856)
-	M68(284)
-	M91(1920)
-	M68(288)
-	M91(1984)
-	M68(292)
-	M91(2048)
-	M68(296)
-	M91(2112)
-	M68(300)
-	M91(2176)
-	M68(304)
-	M91(2240)
-	M68(308)
-	M352(192, 64, 0)
-	M353(192, 128, 32)
-	M177(312, 316)
+	M82(1792); M87(276); M67(240); M82(1856); M67(244); M82(1920); M67(248); M82(1984); M67(252); M82(2048); M67(256); M82(2112); M67(260); M82(2176); M67(264); M82(2240); M67(268); M172(192, 64, 0); M182(192, 128, 32); M122(272, 276)
+	M83(1792); M87(316); M67(280); M83(1856); M67(284); M83(1920); M67(288); M83(1984); M67(292); M83(2048); M67(296); M83(2112); M67(300); M83(2176); M67(304); M83(2240); M67(308); M174(192, 64, 0); M183(192, 128, 32); M122(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13811,15 +8562,14 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z7
-	VMOVUPS constants<>+896(SB), Z9
-	VMOVUPS constants<>+1088(SB), Z10
-	VMOVUPS constants<>+1216(SB), Z8
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1216(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13851,46 +8601,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M92(256)
-	M102(36)
-	M72(0)
-	M92(320)
-	M72(4)
-	M92(384)
-	M72(8)
-	M92(448)
-	M72(12)
-	M92(512)
-	M72(16)
-	M92(576)
-	M72(20)
-	M92(640)
-	M72(24)
-	M92(704)
-	M72(28)
-	M186(64, 0)
-	M354(128, 32)
-	M188(32, 36)
-	M93(256)
-	M102(76)
-	M72(40)
-	M93(320)
-	M72(44)
-	M93(384)
-	M72(48)
-	M93(448)
-	M72(52)
-	M93(512)
-	M72(56)
-	M93(576)
-	M72(60)
-	M93(640)
-	M72(64)
-	M93(704)
-	M72(68)
-	M189(64, 0)
-	M355(128, 32)
-	M188(72, 76)
+	M82(256); M90(36); M70(0); M82(320); M70(4); M82(384); M70(8); M82(448); M70(12); M82(512); M70(16); M82(576); M70(20); M82(640); M70(24); M82(704); M70(28); M110(64, 0); M184(128, 32); M127(32, 36)
+	M83(256); M90(76); M70(40); M83(320); M70(44); M83(384); M70(48); M83(448); M70(52); M83(512); M70(56); M83(576); M70(60); M83(640); M70(64); M83(704); M70(68); M113(64, 0); M185(128, 32); M127(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13898,46 +8610,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M92(768)
-	M102(116)
-	M72(80)
-	M92(832)
-	M72(84)
-	M92(896)
-	M72(88)
-	M92(960)
-	M72(92)
-	M92(1024)
-	M72(96)
-	M92(1088)
-	M72(100)
-	M92(1152)
-	M72(104)
-	M92(1216)
-	M72(108)
-	M192(64, 0)
-	M356(128, 32)
-	M188(112, 116)
-	M93(768)
-	M102(156)
-	M72(120)
-	M93(832)
-	M72(124)
-	M93(896)
-	M72(128)
-	M93(960)
-	M72(132)
-	M93(1024)
-	M72(136)
-	M93(1088)
-	M72(140)
-	M93(1152)
-	M72(144)
-	M93(1216)
-	M72(148)
-	M194(64, 0)
-	M357(128, 32)
-	M188(152, 156)
+	M82(768); M90(116); M70(80); M82(832); M70(84); M82(896); M70(88); M82(960); M70(92); M82(1024); M70(96); M82(1088); M70(100); M82(1152); M70(104); M82(1216); M70(108); M116(64, 0); M186(128, 32); M127(112, 116)
+	M83(768); M90(156); M70(120); M83(832); M70(124); M83(896); M70(128); M83(960); M70(132); M83(1024); M70(136); M83(1088); M70(140); M83(1152); M70(144); M83(1216); M70(148); M118(64, 0); M187(128, 32); M127(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13945,46 +8619,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M92(1280)
-	M102(196)
-	M72(160)
-	M92(1344)
-	M72(164)
-	M92(1408)
-	M72(168)
-	M92(1472)
-	M72(172)
-	M92(1536)
-	M72(176)
-	M92(1600)
-	M72(180)
-	M92(1664)
-	M72(184)
-	M92(1728)
-	M72(188)
-	M358(192, 64, 0)
-	M359(192, 128, 32)
-	M188(192, 196)
-	M93(1280)
-	M102(236)
-	M72(200)
-	M93(1344)
-	M72(204)
-	M93(1408)
-	M72(208)
-	M93(1472)
-	M72(212)
-	M93(1536)
-	M72(216)
-	M93(1600)
-	M72(220)
-	M93(1664)
-	M72(224)
-	M93(1728)
-	M72(228)
-	M360(192, 64, 0)
-	M361(192, 128, 32)
-	M188(232, 236)
+	M82(1280); M90(196); M70(160); M82(1344); M70(164); M82(1408); M70(168); M82(1472); M70(172); M82(1536); M70(176); M82(1600); M70(180); M82(1664); M70(184); M82(1728); M70(188); M168(192, 64, 0); M188(192, 128, 32); M127(192, 196)
+	M83(1280); M90(236); M70(200); M83(1344); M70(204); M83(1408); M70(208); M83(1472); M70(212); M83(1536); M70(216); M83(1600); M70(220); M83(1664); M70(224); M83(1728); M70(228); M170(192, 64, 0); M189(192, 128, 32); M127(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13992,46 +8628,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M92(1792)
-	M102(276)
-	M72(240)
-	M92(1856)
-	M72(244)
-	M92(1920)
-	M72(248)
-	M92(1984)
-	M72(252)
-	M92(2048)
-	M72(256)
-	M92(2112)
-	M72(260)
-	M92(2176)
-	M72(264)
-	M92(2240)
-	M72(268)
-	M362(192, 64, 0)
-	M363(192, 128, 32)
-	M188(272, 276)
-	M93(1792)
-	M102(316)
-	M72(280)
-	M93(1856)
-	M72(284)
-	M93(1920)
-	M72(288)
-	M93(1984)
-	M72(292)
-	M93(2048)
-	M72(296)
-	M93(2112)
-	M72(300)
-	M93(2176)
-	M72(304)
-	M93(2240)
-	M72(308)
-	M364(192, 64, 0)
-	M365(192, 128, 32)
-	M188(312, 316)
+	M82(1792); M90(276); M70(240); M82(1856); M70(244); M82(1920); M70(248); M82(1984); M70(252); M82(2048); M70(256); M82(2112); M70(260); M82(2176); M70(264); M82(2240); M70(268); M172(192, 64, 0); M190(192, 128, 32); M127(272, 276)
+	M83(1792); M90(316); M70(280); M83(1856); M70(284); M83(1920); M70(288); M83(1984); M70(292); M83(2048); M70(296); M83(2112); M70(300); M83(2176); M70(304); M83(2240); M70(308); M174(192, 64, 0); M191(192, 128, 32); M127(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14040,15 +8638,14 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z8
-	VMOVUPS constants<>+896(SB), Z10
-	VMOVUPS constants<>+1088(SB), Z11
-	VMOVUPS constants<>+1216(SB), Z9
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1216(SB), Z30
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14088,46 +8685,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M105(256)
-	M106(36)
-	M76(0)
-	M105(320)
-	M76(4)
-	M105(384)
-	M76(8)
-	M105(448)
-	M76(12)
-	M105(512)
-	M76(16)
-	M105(576)
-	M76(20)
-	M105(640)
-	M76(24)
-	M105(704)
-	M76(28)
-	M197(64, 0)
-	M366(128, 32)
-	M199(32, 36)
-	M107(256)
-	M106(76)
-	M76(40)
-	M107(320)
-	M76(44)
-	M107(384)
-	M76(48)
-	M107(448)
-	M76(52)
-	M107(512)
-	M76(56)
-	M107(576)
-	M76(60)
-	M107(640)
-	M76(64)
-	M107(704)
-	M76(68)
-	M200(64, 0)
-	M367(128, 32)
-	M199(72, 76)
+	M82(256); M93(36); M73(0); M82(320); M73(4); M82(384); M73(8); M82(448); M73(12); M82(512); M73(16); M82(576); M73(20); M82(640); M73(24); M82(704); M73(28); M110(64, 0); M192(128, 32); M132(32, 36)
+	M83(256); M93(76); M73(40); M83(320); M73(44); M83(384); M73(48); M83(448); M73(52); M83(512); M73(56); M83(576); M73(60); M83(640); M73(64); M83(704); M73(68); M113(64, 0); M193(128, 32); M132(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14135,46 +8694,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M105(768)
-	M106(116)
-	M76(80)
-	M105(832)
-	M76(84)
-	M105(896)
-	M76(88)
-	M105(960)
-	M76(92)
-	M105(1024)
-	M76(96)
-	M105(1088)
-	M76(100)
-	M105(1152)
-	M76(104)
-	M105(1216)
-	M76(108)
-	M203(64, 0)
-	M368(128, 32)
-	M199(112, 116)
-	M107(768)
-	M106(156)
-	M76(120)
-	M107(832)
-	M76(124)
-	M107(896)
-	M76(128)
-	M107(960)
-	M76(132)
-	M107(1024)
-	M76(136)
-	M107(1088)
-	M76(140)
-	M107(1152)
-	M76(144)
-	M107(1216)
-	M76(148)
-	M205(64, 0)
-	M369(128, 32)
-	M199(152, 156)
+	M82(768); M93(116); M73(80); M82(832); M73(84); M82(896); M73(88); M82(960); M73(92); M82(1024); M73(96); M82(1088); M73(100); M82(1152); M73(104); M82(1216); M73(108); M116(64, 0); M194(128, 32); M132(112, 116)
+	M83(768); M93(156); M73(120); M83(832); M73(124); M83(896); M73(128); M83(960); M73(132); M83(1024); M73(136); M83(1088); M73(140); M83(1152); M73(144); M83(1216); M73(148); M118(64, 0); M195(128, 32); M132(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14182,46 +8703,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M105(1280)
-	M106(196)
-	M76(160)
-	M105(1344)
-	M76(164)
-	M105(1408)
-	M76(168)
-	M105(1472)
-	M76(172)
-	M105(1536)
-	M76(176)
-	M105(1600)
-	M76(180)
-	M105(1664)
-	M76(184)
-	M105(1728)
-	M76(188)
-	M370(192, 64, 0)
-	M371(192, 128, 32)
-	M199(192, 196)
-	M107(1280)
-	M106(236)
-	M76(200)
-	M107(1344)
-	M76(204)
-	M107(1408)
-	M76(208)
-	M107(1472)
-	M76(212)
-	M107(1536)
-	M76(216)
-	M107(1600)
-	M76(220)
-	M107(1664)
-	M76(224)
-	M107(1728)
-	M76(228)
-	M372(192, 64, 0)
-	M373(192, 128, 32)
-	M199(232, 236)
+	M82(1280); M93(196); M73(160); M82(1344); M73(164); M82(1408); M73(168); M82(1472); M73(172); M82(1536); M73(176); M82(1600); M73(180); M82(1664); M73(184); M82(1728); M73(188); M168(192, 64, 0); M196(192, 128, 32); M132(192, 196)
+	M83(1280); M93(236); M73(200); M83(1344); M73(204); M83(1408); M73(208); M83(1472); M73(212); M83(1536); M73(216); M83(1600); M73(220); M83(1664); M73(224); M83(1728); M73(228); M170(192, 64, 0); M197(192, 128, 32); M132(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14229,46 +8712,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M105(1792)
-	M106(276)
-	M76(240)
-	M105(1856)
-	M76(244)
-	M105(1920)
-	M76(248)
-	M105(1984)
-	M76(252)
-	M105(2048)
-	M76(256)
-	M105(2112)
-	M76(260)
-	M105(2176)
-	M76(264)
-	M105(2240)
-	M76(268)
-	M374(192, 64, 0)
-	M375(192, 128, 32)
-	M199(272, 276)
-	M107(1792)
-	M106(316)
-	M76(280)
-	M107(1856)
-	M76(284)
-	M107(1920)
-	M76(288)
-	M107(1984)
-	M76(292)
-	M107(2048)
-	M76(296)
-	M107(2112)
-	M76(300)
-	M107(2176)
-	M76(304)
-	M107(2240)
-	M76(308)
-	M376(192, 64, 0)
-	M377(192, 128, 32)
-	M199(312, 316)
+	M82(1792); M93(276); M73(240); M82(1856); M73(244); M82(1920); M73(248); M82(1984); M73(252); M82(2048); M73(256); M82(2112); M73(260); M82(2176); M73(264); M82(2240); M73(268); M172(192, 64, 0); M198(192, 128, 32); M132(272, 276)
+	M83(1792); M93(316); M73(280); M83(1856); M73(284); M83(1920); M73(288); M83(1984); M73(292); M83(2048); M73(296); M83(2112); M73(300); M83(2176); M73(304); M83(2240); M73(308); M174(192, 64, 0); M199(192, 128, 32); M132(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14277,223 +8722,33 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ4_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z4
-	VMOVUPS constants<>+896(SB), Z6
-	VMOVUPS constants<>+1088(SB), Z7
-	VMOVUPS constants<>+1216(SB), Z5
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1216(SB), Z30
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	M86(256)
-	M79(0)
-	M86(320)
-	M79(64)
-	M86(384)
-	M79(128)
-	M86(448)
-	M79(192)
-	M86(512)
-	M79(256)
-	M86(576)
-	M79(320)
-	M86(640)
-	M79(384)
-	M86(704)
-	M79(448)
-	M208(64, 0)
-	M378(128, 32)
-	M79(512)
-	M111(576)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M87(256)
-	M79(640)
-	M87(320)
-	M79(704)
-	M87(384)
-	M79(768)
-	M87(448)
-	M79(832)
-	M87(512)
-	M79(896)
-	M87(576)
-	M79(960)
-	M87(640)
-	M79(1024)
-	M87(704)
-	M79(1088)
-	M210(64, 0)
-	M379(128, 32)
-	M79(1152)
-	M111(1216)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	M86(768)
-	M79(1280)
-	M86(832)
-	M79(1344)
-	M86(896)
-	M79(1408)
-	M86(960)
-	M79(1472)
-	M86(1024)
-	M79(1536)
-	M86(1088)
-	M79(1600)
-	M86(1152)
-	M79(1664)
-	M86(1216)
-	M79(1728)
-	M213(64, 0)
-	M380(128, 32)
-	M79(1792)
-	M111(1856)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	PREFETCHT0 1024(AX)
-	PREFETCHT0 1088(AX)
-	M87(768)
-	M79(1920)
-	M87(832)
-	M79(1984)
-	M87(896)
-	M79(2048)
-	M87(960)
-	M79(2112)
-	M87(1024)
-	M79(2176)
-	M87(1088)
-	M79(2240)
-	M87(1152)
-	M79(2304)
-	M87(1216)
-	M79(2368)
-	M215(64, 0)
-	M381(128, 32)
-	M79(2432)
-	M111(2496)
-	PREFETCHT0 1152(AX)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	PREFETCHT0 1344(AX)
-	M86(1280)
-	M79(2560)
-	M86(1344)
-	M79(2624)
-	M86(1408)
-	M79(2688)
-	M86(1472)
-	M79(2752)
-	M86(1536)
-	M79(2816)
-	M86(1600)
-	M79(2880)
-	M86(1664)
-	M79(2944)
-	M86(1728)
-	M79(3008)
-	M382(192, 64, 0)
-	M383(192, 128, 32)
-	M79(3072)
-	M111(3136)
-	PREFETCHT0 1408(AX)
-	PREFETCHT0 1472(AX)
-	PREFETCHT0 1536(AX)
-	PREFETCHT0 1600(AX)
-	PREFETCHT0 1664(AX)
-	M87(1280)
-	M79(3200)
-	M87(1344)
-	M79(3264)
-	M87(1408)
-	M79(3328)
-	M87(1472)
-	M79(3392)
-	M87(1536)
-	M79(3456)
-	M87(1600)
-	M79(3520)
-	M87(1664)
-	M79(3584)
-	M87(1728)
-	M79(3648)
-	M384(192, 64, 0)
-	M385(192, 128, 32)
-	M79(3712)
-	M111(3776)
-	PREFETCHT0 1728(AX)
-	PREFETCHT0 1792(AX)
-	PREFETCHT0 1856(AX)
-	PREFETCHT0 1920(AX)
-	M86(1792)
-	M79(3840)
-	M86(1856)
-	M79(3904)
-	M86(1920)
-	M79(3968)
-	M86(1984)
-	M79(4032)
-	M86(2048)
-	M79(4096)
-	M86(2112)
-	M79(4160)
-	M86(2176)
-	M79(4224)
-	M86(2240)
-	M79(4288)
-	M386(192, 64, 0)
-	M387(192, 128, 32)
-	M79(4352)
-	M111(4416)
-	PREFETCHT0 1984(AX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	M87(1792)
-	M79(4480)
-	M87(1856)
-	M79(4544)
-	M87(1920)
-	M79(4608)
-	M87(1984)
-	M79(4672)
-	M87(2048)
-	M79(4736)
-	M87(2112)
-	M79(4800)
-	M87(2176)
-	M79(4864)
-	M87(2240)
-	M79(4928)
-	M388(192, 64, 0)
-	M389(192, 128, 32)
-	M79(4992)
-	M111(5056)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M82(256); M75(0); M82(320); M75(64); M82(384); M75(128); M82(448); M75(192); M82(512); M75(256); M82(576); M75(320); M82(640); M75(384); M82(704); M75(448); M110(64, 0); M200(128, 32); M75(512); M97(576)
+	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M83(256); M75(640); M83(320); M75(704); M83(384); M75(768); M83(448); M75(832); M83(512); M75(896); M83(576); M75(960); M83(640); M75(1024); M83(704); M75(1088); M113(64, 0); M201(128, 32); M75(1152); M97(1216)
+	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M82(768); M75(1280); M82(832); M75(1344); M82(896); M75(1408); M82(960); M75(1472); M82(1024); M75(1536); M82(1088); M75(1600); M82(1152); M75(1664); M82(1216); M75(1728); M116(64, 0); M202(128, 32); M75(1792); M97(1856)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M83(768); M75(1920); M83(832); M75(1984); M83(896); M75(2048); M83(960); M75(2112); M83(1024); M75(2176); M83(1088); M75(2240); M83(1152); M75(2304); M83(1216); M75(2368); M118(64, 0); M203(128, 32); M75(2432); M97(2496)
+	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M82(1280); M75(2560); M82(1344); M75(2624); M82(1408); M75(2688); M82(1472); M75(2752); M82(1536); M75(2816); M82(1600); M75(2880); M82(1664); M75(2944); M82(1728); M75(3008); M168(192, 64, 0); M204(192, 128, 32); M75(3072); M97(3136)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M83(1280); M75(3200); M83(1344); M75(3264); M83(1408); M75(3328); M83(1472); M75(3392); M83(1536); M75(3456); M83(1600); M75(3520); M83(1664); M75(3584); M83(1728); M75(3648); M170(192, 64, 0); M205(192, 128, 32); M75(3712); M97(3776)
+	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M82(1792); M75(3840); M82(1856); M75(3904); M82(1920); M75(3968); M82(1984); M75(4032); M82(2048); M75(4096); M82(2112); M75(4160); M82(2176); M75(4224); M82(2240); M75(4288); M172(192, 64, 0); M206(192, 128, 32); M75(4352); M97(4416)
+	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M83(1792); M75(4480); M83(1856); M75(4544); M83(1920); M75(4608); M83(1984); M75(4672); M83(2048); M75(4736); M83(2112); M75(4800); M83(2176); M75(4864); M83(2240); M75(4928); M174(192, 64, 0); M207(192, 128, 32); M75(4992); M97(5056)
 	ADDQ $2304, SI
 	ADDQ $2304, AX
 	ADDQ $5120, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -14576,10 +8831,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14589,31 +8844,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M112(36)
-	M83(0)
+	M98(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M83(16)
+	M79(16)
 	VMOVUPS 320(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 384(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 448(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 512(SI), Z0
-	M390(32, 36)
+	M208(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14624,8 +8879,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ5_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -14653,16 +8907,15 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z5
-	VMOVUPS constants<>+768(SB), Z6
-	VMOVUPS constants<>+896(SB), Z8
-	VMOVUPS constants<>+1088(SB), Z9
-	VMOVUPS constants<>+1216(SB), Z7
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+1088(SB), Z27
+	VMOVUPS constants<>+1216(SB), Z29
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14678,65 +8931,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI)
-	PREFETCHT0 2880(SI)
-	M122(768, 256)
-	M96(36)
-	M63(0)
-	M122(832, 320)
-	M63(4)
-	M122(896, 384)
-	M63(8)
-	M122(960, 448)
-	M63(12)
-	M175(64, 0)
-	M391(128, 32)
-	M166(32, 36)
-	PREFETCHT0 2944(SI)
-	PREFETCHT0 3008(SI)
-	PREFETCHT0 3072(SI)
-	M122(1024, 512)
-	M96(40)
-	M63(16)
-	M122(1088, 576)
-	M63(20)
-	M122(1152, 640)
-	M63(24)
-	M122(1216, 704)
-	M63(28)
-	M175(64, 0)
-	M391(128, 32)
-	M166(32, 40)
-	PREFETCHT0 3136(SI)
-	PREFETCHT0 3200(SI)
-	PREFETCHT0 3264(SI)
-	M392(768, 256)
-	M96(80)
-	M63(44)
-	M392(832, 320)
-	M63(48)
-	M392(896, 384)
-	M63(52)
-	M392(960, 448)
-	M63(56)
-	M178(64, 0)
-	M393(128, 32)
-	M166(76, 80)
-	PREFETCHT0 3328(SI)
-	PREFETCHT0 3392(SI)
-	PREFETCHT0 3456(SI)
-	M392(1024, 512)
-	M96(84)
-	M63(60)
-	M392(1088, 576)
-	M63(64)
-	M392(1152, 640)
-	M63(68)
-	M392(1216, 704)
-	M63(72)
-	M178(64, 0)
-	M393(128, 32)
-	M166(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M100(768, 256); M84(36); M63(0); M100(832, 320); M63(4); M100(896, 384); M63(8); M100(960, 448); M63(12); M209(64, 0); M210(128, 32); M112(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M100(1024, 512); M84(40); M63(16); M100(1088, 576); M63(20); M100(1152, 640); M63(24); M100(1216, 704); M63(28); M209(64, 0); M210(128, 32); M112(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M211(768, 256); M84(80); M63(44); M211(832, 320); M63(48); M211(896, 384); M63(52); M211(960, 448); M63(56); M212(64, 0); M213(128, 32); M112(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M211(1024, 512); M84(84); M63(60); M211(1088, 576); M63(64); M211(1152, 640); M63(68); M211(1216, 704); M63(72); M212(64, 0); M213(128, 32); M112(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14744,65 +8942,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI)
-	PREFETCHT0 3584(SI)
-	M124(1280, 256)
-	M96(124)
-	M63(88)
-	M124(1344, 320)
-	M63(92)
-	M124(1408, 384)
-	M63(96)
-	M124(1472, 448)
-	M63(100)
-	M181(64, 0)
-	M394(128, 32)
-	M166(120, 124)
-	PREFETCHT0 3648(SI)
-	PREFETCHT0 3712(SI)
-	PREFETCHT0 3776(SI)
-	M124(1536, 512)
-	M96(128)
-	M63(104)
-	M124(1600, 576)
-	M63(108)
-	M124(1664, 640)
-	M63(112)
-	M124(1728, 704)
-	M63(116)
-	M181(64, 0)
-	M394(128, 32)
-	M166(120, 128)
-	PREFETCHT0 3840(SI)
-	PREFETCHT0 3904(SI)
-	PREFETCHT0 3968(SI)
-	M395(1280, 256)
-	M96(168)
-	M63(132)
-	M395(1344, 320)
-	M63(136)
-	M395(1408, 384)
-	M63(140)
-	M395(1472, 448)
-	M63(144)
-	M183(64, 0)
-	M396(128, 32)
-	M166(164, 168)
-	PREFETCHT0 4032(SI)
-	PREFETCHT0 4096(SI)
-	PREFETCHT0 4160(SI)
-	M395(1536, 512)
-	M96(172)
-	M63(148)
-	M395(1600, 576)
-	M63(152)
-	M395(1664, 640)
-	M63(156)
-	M395(1728, 704)
-	M63(160)
-	M183(64, 0)
-	M396(128, 32)
-	M166(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M102(1280, 256); M84(124); M63(88); M102(1344, 320); M63(92); M102(1408, 384); M63(96); M102(1472, 448); M63(100); M214(64, 0); M215(128, 32); M112(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M102(1536, 512); M84(128); M63(104); M102(1600, 576); M63(108); M102(1664, 640); M63(112); M102(1728, 704); M63(116); M214(64, 0); M215(128, 32); M112(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M216(1280, 256); M84(168); M63(132); M216(1344, 320); M63(136); M216(1408, 384); M63(140); M216(1472, 448); M63(144); M217(64, 0); M218(128, 32); M112(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M216(1536, 512); M84(172); M63(148); M216(1600, 576); M63(152); M216(1664, 640); M63(156); M216(1728, 704); M63(160); M217(64, 0); M218(128, 32); M112(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14810,65 +8953,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI)
-	PREFETCHT0 4288(SI)
-	M397(1792, 256)
-	M96(212)
-	M63(176)
-	M397(1856, 320)
-	M63(180)
-	M397(1920, 384)
-	M63(184)
-	M397(1984, 448)
-	M63(188)
-	M346(192, 64, 0)
-	M398(192, 128, 32)
-	M166(208, 212)
-	PREFETCHT0 4352(SI)
-	PREFETCHT0 4416(SI)
-	PREFETCHT0 4480(SI)
-	M397(2048, 512)
-	M96(216)
-	M63(192)
-	M397(2112, 576)
-	M63(196)
-	M397(2176, 640)
-	M63(200)
-	M397(2240, 704)
-	M63(204)
-	M346(192, 64, 0)
-	M398(192, 128, 32)
-	M166(208, 216)
-	PREFETCHT0 4544(SI)
-	PREFETCHT0 4608(SI)
-	PREFETCHT0 4672(SI)
-	M127(1792, 256)
-	M96(256)
-	M63(220)
-	M127(1856, 320)
-	M63(224)
-	M127(1920, 384)
-	M63(228)
-	M127(1984, 448)
-	M63(232)
-	M348(192, 64, 0)
-	M399(192, 128, 32)
-	M166(252, 256)
-	PREFETCHT0 4736(SI)
-	PREFETCHT0 4800(SI)
-	PREFETCHT0 4864(SI)
-	M127(2048, 512)
-	M96(260)
-	M63(236)
-	M127(2112, 576)
-	M63(240)
-	M127(2176, 640)
-	M63(244)
-	M127(2240, 704)
-	M63(248)
-	M348(192, 64, 0)
-	M399(192, 128, 32)
-	M166(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M219(1792, 256); M84(212); M63(176); M219(1856, 320); M63(180); M219(1920, 384); M63(184); M219(1984, 448); M63(188); M220(192, 64, 0); M221(192, 128, 32); M112(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M219(2048, 512); M84(216); M63(192); M219(2112, 576); M63(196); M219(2176, 640); M63(200); M219(2240, 704); M63(204); M220(192, 64, 0); M221(192, 128, 32); M112(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M105(1792, 256); M84(256); M63(220); M105(1856, 320); M63(224); M105(1920, 384); M63(228); M105(1984, 448); M63(232); M222(192, 64, 0); M223(192, 128, 32); M112(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M105(2048, 512); M84(260); M63(236); M105(2112, 576); M63(240); M105(2176, 640); M63(244); M105(2240, 704); M63(248); M222(192, 64, 0); M223(192, 128, 32); M112(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14876,65 +8964,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI)
-	PREFETCHT0 4992(SI)
-	M252(2304, 256)
-	M96(300)
-	M63(264)
-	M252(2368, 320)
-	M63(268)
-	M252(2432, 384)
-	M63(272)
-	M252(2496, 448)
-	M63(276)
-	M350(192, 64, 0)
-	M400(192, 128, 32)
-	M166(296, 300)
-	PREFETCHT0 5056(SI)
-	PREFETCHT0 5120(SI)
-	PREFETCHT0 5184(SI)
-	M252(2560, 512)
-	M96(304)
-	M63(280)
-	M252(2624, 576)
-	M63(284)
-	M252(2688, 640)
-	M63(288)
-	M252(2752, 704)
-	M63(292)
-	M350(192, 64, 0)
-	M400(192, 128, 32)
-	M166(296, 304)
-	PREFETCHT0 5248(SI)
-	PREFETCHT0 5312(SI)
-	PREFETCHT0 5376(SI)
-	M129(2304, 256)
-	M96(344)
-	M63(308)
-	M129(2368, 320)
-	M63(312)
-	M129(2432, 384)
-	M63(316)
-	M129(2496, 448)
-	M63(320)
-	M352(192, 64, 0)
-	M401(192, 128, 32)
-	M166(340, 344)
-	PREFETCHT0 5440(SI)
-	PREFETCHT0 5504(SI)
-	PREFETCHT0 5568(SI)
-	M129(2560, 512)
-	M96(348)
-	M63(324)
-	M129(2624, 576)
-	M63(328)
-	M129(2688, 640)
-	M63(332)
-	M129(2752, 704)
-	M63(336)
-	M352(192, 64, 0)
-	M401(192, 128, 32)
-	M166(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M152(2304, 256); M84(300); M63(264); M152(2368, 320); M63(268); M152(2432, 384); M63(272); M152(2496, 448); M63(276); M224(192, 64, 0); M225(192, 128, 32); M112(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M152(2560, 512); M84(304); M63(280); M152(2624, 576); M63(284); M152(2688, 640); M63(288); M152(2752, 704); M63(292); M224(192, 64, 0); M225(192, 128, 32); M112(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M107(2304, 256); M84(344); M63(308); M107(2368, 320); M63(312); M107(2432, 384); M63(316); M107(2496, 448); M63(320); M226(192, 64, 0); M227(192, 128, 32); M112(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M107(2560, 512); M84(348); M63(324); M107(2624, 576); M63(328); M107(2688, 640); M63(332); M107(2752, 704); M63(336); M226(192, 64, 0); M227(192, 128, 32); M112(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14943,16 +8976,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z6
-	VMOVUPS constants<>+768(SB), Z7
-	VMOVUPS constants<>+896(SB), Z9
-	VMOVUPS constants<>+1088(SB), Z10
-	VMOVUPS constants<>+1216(SB), Z8
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+1088(SB), Z27
+	VMOVUPS constants<>+1216(SB), Z29
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14976,65 +9008,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI)
-	PREFETCHT0 2880(SI)
-	M130(768, 256)
-	M99(36)
-	M68(0)
-	M130(832, 320)
-	M68(4)
-	M130(896, 384)
-	M68(8)
-	M130(960, 448)
-	M68(12)
-	M186(64, 0)
-	M402(128, 32)
-	M177(32, 36)
-	PREFETCHT0 2944(SI)
-	PREFETCHT0 3008(SI)
-	PREFETCHT0 3072(SI)
-	M130(1024, 512)
-	M99(40)
-	M68(16)
-	M130(1088, 576)
-	M68(20)
-	M130(1152, 640)
-	M68(24)
-	M130(1216, 704)
-	M68(28)
-	M186(64, 0)
-	M402(128, 32)
-	M177(32, 40)
-	PREFETCHT0 3136(SI)
-	PREFETCHT0 3200(SI)
-	PREFETCHT0 3264(SI)
-	M403(768, 256)
-	M99(80)
-	M68(44)
-	M403(832, 320)
-	M68(48)
-	M403(896, 384)
-	M68(52)
-	M403(960, 448)
-	M68(56)
-	M189(64, 0)
-	M404(128, 32)
-	M177(76, 80)
-	PREFETCHT0 3328(SI)
-	PREFETCHT0 3392(SI)
-	PREFETCHT0 3456(SI)
-	M403(1024, 512)
-	M99(84)
-	M68(60)
-	M403(1088, 576)
-	M68(64)
-	M403(1152, 640)
-	M68(68)
-	M403(1216, 704)
-	M68(72)
-	M189(64, 0)
-	M404(128, 32)
-	M177(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M100(768, 256); M87(36); M67(0); M100(832, 320); M67(4); M100(896, 384); M67(8); M100(960, 448); M67(12); M209(64, 0); M228(128, 32); M122(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M100(1024, 512); M87(40); M67(16); M100(1088, 576); M67(20); M100(1152, 640); M67(24); M100(1216, 704); M67(28); M209(64, 0); M228(128, 32); M122(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M211(768, 256); M87(80); M67(44); M211(832, 320); M67(48); M211(896, 384); M67(52); M211(960, 448); M67(56); M212(64, 0); M229(128, 32); M122(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M211(1024, 512); M87(84); M67(60); M211(1088, 576); M67(64); M211(1152, 640); M67(68); M211(1216, 704); M67(72); M212(64, 0); M229(128, 32); M122(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15042,65 +9019,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI)
-	PREFETCHT0 3584(SI)
-	M132(1280, 256)
-	M99(124)
-	M68(88)
-	M132(1344, 320)
-	M68(92)
-	M132(1408, 384)
-	M68(96)
-	M132(1472, 448)
-	M68(100)
-	M192(64, 0)
-	M405(128, 32)
-	M177(120, 124)
-	PREFETCHT0 3648(SI)
-	PREFETCHT0 3712(SI)
-	PREFETCHT0 3776(SI)
-	M132(1536, 512)
-	M99(128)
-	M68(104)
-	M132(1600, 576)
-	M68(108)
-	M132(1664, 640)
-	M68(112)
-	M132(1728, 704)
-	M68(116)
-	M192(64, 0)
-	M405(128, 32)
-	M177(120, 128)
-	PREFETCHT0 3840(SI)
-	PREFETCHT0 3904(SI)
-	PREFETCHT0 3968(SI)
-	M406(1280, 256)
-	M99(168)
-	M68(132)
-	M406(1344, 320)
-	M68(136)
-	M406(1408, 384)
-	M68(140)
-	M406(1472, 448)
-	M68(144)
-	M194(64, 0)
-	M407(128, 32)
-	M177(164, 168)
-	PREFETCHT0 4032(SI)
-	PREFETCHT0 4096(SI)
-	PREFETCHT0 4160(SI)
-	M406(1536, 512)
-	M99(172)
-	M68(148)
-	M406(1600, 576)
-	M68(152)
-	M406(1664, 640)
-	M68(156)
-	M406(1728, 704)
-	M68(160)
-	M194(64, 0)
-	M407(128, 32)
-	M177(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M102(1280, 256); M87(124); M67(88); M102(1344, 320); M67(92); M102(1408, 384); M67(96); M102(1472, 448); M67(100); M214(64, 0); M230(128, 32); M122(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M102(1536, 512); M87(128); M67(104); M102(1600, 576); M67(108); M102(1664, 640); M67(112); M102(1728, 704); M67(116); M214(64, 0); M230(128, 32); M122(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M216(1280, 256); M87(168); M67(132); M216(1344, 320); M67(136); M216(1408, 384); M67(140); M216(1472, 448); M67(144); M217(64, 0); M231(128, 32); M122(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M216(1536, 512); M87(172); M67(148); M216(1600, 576); M67(152); M216(1664, 640); M67(156); M216(1728, 704); M67(160); M217(64, 0); M231(128, 32); M122(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15108,65 +9030,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI)
-	PREFETCHT0 4288(SI)
-	M408(1792, 256)
-	M99(212)
-	M68(176)
-	M408(1856, 320)
-	M68(180)
-	M408(1920, 384)
-	M68(184)
-	M408(1984, 448)
-	M68(188)
-	M358(192, 64, 0)
-	M409(192, 128, 32)
-	M177(208, 212)
-	PREFETCHT0 4352(SI)
-	PREFETCHT0 4416(SI)
-	PREFETCHT0 4480(SI)
-	M408(2048, 512)
-	M99(216)
-	M68(192)
-	M408(2112, 576)
-	M68(196)
-	M408(2176, 640)
-	M68(200)
-	M408(2240, 704)
-	M68(204)
-	M358(192, 64, 0)
-	M409(192, 128, 32)
-	M177(208, 216)
-	PREFETCHT0 4544(SI)
-	PREFETCHT0 4608(SI)
-	PREFETCHT0 4672(SI)
-	M135(1792, 256)
-	M99(256)
-	M68(220)
-	M135(1856, 320)
-	M68(224)
-	M135(1920, 384)
-	M68(228)
-	M135(1984, 448)
-	M68(232)
-	M360(192, 64, 0)
-	M410(192, 128, 32)
-	M177(252, 256)
-	PREFETCHT0 4736(SI)
-	PREFETCHT0 4800(SI)
-	PREFETCHT0 4864(SI)
-	M135(2048, 512)
-	M99(260)
-	M68(236)
-	M135(2112, 576)
-	M68(240)
-	M135(2176, 640)
-	M68(244)
-	M135(2240, 704)
-	M68(248)
-	M360(192, 64, 0)
-	M410(192, 128, 32)
-	M177(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M219(1792, 256); M87(212); M67(176); M219(1856, 320); M67(180); M219(1920, 384); M67(184); M219(1984, 448); M67(188); M220(192, 64, 0); M232(192, 128, 32); M122(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M219(2048, 512); M87(216); M67(192); M219(2112, 576); M67(196); M219(2176, 640); M67(200); M219(2240, 704); M67(204); M220(192, 64, 0); M232(192, 128, 32); M122(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M105(1792, 256); M87(256); M67(220); M105(1856, 320); M67(224); M105(1920, 384); M67(228); M105(1984, 448); M67(232); M222(192, 64, 0); M233(192, 128, 32); M122(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M105(2048, 512); M87(260); M67(236); M105(2112, 576); M67(240); M105(2176, 640); M67(244); M105(2240, 704); M67(248); M222(192, 64, 0); M233(192, 128, 32); M122(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15174,65 +9041,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI)
-	PREFETCHT0 4992(SI)
-	M274(2304, 256)
-	M99(300)
-	M68(264)
-	M274(2368, 320)
-	M68(268)
-	M274(2432, 384)
-	M68(272)
-	M274(2496, 448)
-	M68(276)
-	M362(192, 64, 0)
-	M411(192, 128, 32)
-	M177(296, 300)
-	PREFETCHT0 5056(SI)
-	PREFETCHT0 5120(SI)
-	PREFETCHT0 5184(SI)
-	M274(2560, 512)
-	M99(304)
-	M68(280)
-	M274(2624, 576)
-	M68(284)
-	M274(2688, 640)
-	M68(288)
-	M274(2752, 704)
-	M68(292)
-	M362(192, 64, 0)
-	M411(192, 128, 32)
-	M177(296, 304)
-	PREFETCHT0 5248(SI)
-	PREFETCHT0 5312(SI)
-	PREFETCHT0 5376(SI)
-	M137(2304, 256)
-	M99(344)
-	M68(308)
-	M137(2368, 320)
-	M68(312)
-	M137(2432, 384)
-	M68(316)
-	M137(2496, 448)
-	M68(320)
-	M364(192, 64, 0)
-	M412(192, 128, 32)
-	M177(340, 344)
-	PREFETCHT0 5440(SI)
-	PREFETCHT0 5504(SI)
-	PREFETCHT0 5568(SI)
-	M137(2560, 512)
-	M99(348)
-	M68(324)
-	M137(2624, 576)
-	M68(328)
-	M137(2688, 640)
-	M68(332)
-	M137(2752, 704)
-	M68(336)
-	M364(192, 64, 0)
-	M412(192, 128, 32)
-	M177(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M152(2304, 256); M87(300); M67(264); M152(2368, 320); M67(268); M152(2432, 384); M67(272); M152(2496, 448); M67(276); M224(192, 64, 0); M234(192, 128, 32); M122(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M152(2560, 512); M87(304); M67(280); M152(2624, 576); M67(284); M152(2688, 640); M67(288); M152(2752, 704); M67(292); M224(192, 64, 0); M234(192, 128, 32); M122(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M107(2304, 256); M87(344); M67(308); M107(2368, 320); M67(312); M107(2432, 384); M67(316); M107(2496, 448); M67(320); M226(192, 64, 0); M235(192, 128, 32); M122(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M107(2560, 512); M87(348); M67(324); M107(2624, 576); M67(328); M107(2688, 640); M67(332); M107(2752, 704); M67(336); M226(192, 64, 0); M235(192, 128, 32); M122(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15241,16 +9053,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z7
-	VMOVUPS constants<>+768(SB), Z8
-	VMOVUPS constants<>+896(SB), Z10
-	VMOVUPS constants<>+1088(SB), Z11
-	VMOVUPS constants<>+1216(SB), Z9
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+1088(SB), Z27
+	VMOVUPS constants<>+1216(SB), Z29
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -15282,65 +9093,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI)
-	PREFETCHT0 2880(SI)
-	M138(768, 256)
-	M102(36)
-	M72(0)
-	M138(832, 320)
-	M72(4)
-	M138(896, 384)
-	M72(8)
-	M138(960, 448)
-	M72(12)
-	M197(64, 0)
-	M413(128, 32)
-	M188(32, 36)
-	PREFETCHT0 2944(SI)
-	PREFETCHT0 3008(SI)
-	PREFETCHT0 3072(SI)
-	M138(1024, 512)
-	M102(40)
-	M72(16)
-	M138(1088, 576)
-	M72(20)
-	M138(1152, 640)
-	M72(24)
-	M138(1216, 704)
-	M72(28)
-	M197(64, 0)
-	M413(128, 32)
-	M188(32, 40)
-	PREFETCHT0 3136(SI)
-	PREFETCHT0 3200(SI)
-	PREFETCHT0 3264(SI)
-	M414(768, 256)
-	M102(80)
-	M72(44)
-	M414(832, 320)
-	M72(48)
-	M414(896, 384)
-	M72(52)
-	M414(960, 448)
-	M72(56)
-	M200(64, 0)
-	M415(128, 32)
-	M188(76, 80)
-	PREFETCHT0 3328(SI)
-	PREFETCHT0 3392(SI)
-	PREFETCHT0 3456(SI)
-	M414(1024, 512)
-	M102(84)
-	M72(60)
-	M414(1088, 576)
-	M72(64)
-	M414(1152, 640)
-	M72(68)
-	M414(1216, 704)
-	M72(72)
-	M200(64, 0)
-	M415(128, 32)
-	M188(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M100(768, 256); M90(36); M70(0); M100(832, 320); M70(4); M100(896, 384); M70(8); M100(960, 448); M70(12); M209(64, 0); M236(128, 32); M127(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M100(1024, 512); M90(40); M70(16); M100(1088, 576); M70(20); M100(1152, 640); M70(24); M100(1216, 704); M70(28); M209(64, 0); M236(128, 32); M127(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M211(768, 256); M90(80); M70(44); M211(832, 320); M70(48); M211(896, 384); M70(52); M211(960, 448); M70(56); M212(64, 0); M237(128, 32); M127(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M211(1024, 512); M90(84); M70(60); M211(1088, 576); M70(64); M211(1152, 640); M70(68); M211(1216, 704); M70(72); M212(64, 0); M237(128, 32); M127(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15348,65 +9104,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI)
-	PREFETCHT0 3584(SI)
-	M140(1280, 256)
-	M102(124)
-	M72(88)
-	M140(1344, 320)
-	M72(92)
-	M140(1408, 384)
-	M72(96)
-	M140(1472, 448)
-	M72(100)
-	M203(64, 0)
-	M416(128, 32)
-	M188(120, 124)
-	PREFETCHT0 3648(SI)
-	PREFETCHT0 3712(SI)
-	PREFETCHT0 3776(SI)
-	M140(1536, 512)
-	M102(128)
-	M72(104)
-	M140(1600, 576)
-	M72(108)
-	M140(1664, 640)
-	M72(112)
-	M140(1728, 704)
-	M72(116)
-	M203(64, 0)
-	M416(128, 32)
-	M188(120, 128)
-	PREFETCHT0 3840(SI)
-	PREFETCHT0 3904(SI)
-	PREFETCHT0 3968(SI)
-	M417(1280, 256)
-	M102(168)
-	M72(132)
-	M417(1344, 320)
-	M72(136)
-	M417(1408, 384)
-	M72(140)
-	M417(1472, 448)
-	M72(144)
-	M205(64, 0)
-	M418(128, 32)
-	M188(164, 168)
-	PREFETCHT0 4032(SI)
-	PREFETCHT0 4096(SI)
-	PREFETCHT0 4160(SI)
-	M417(1536, 512)
-	M102(172)
-	M72(148)
-	M417(1600, 576)
-	M72(152)
-	M417(1664, 640)
-	M72(156)
-	M417(1728, 704)
-	M72(160)
-	M205(64, 0)
-	M418(128, 32)
-	M188(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M102(1280, 256); M90(124); M70(88); M102(1344, 320); M70(92); M102(1408, 384); M70(96); M102(1472, 448); M70(100); M214(64, 0); M238(128, 32); M127(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M102(1536, 512); M90(128); M70(104); M102(1600, 576); M70(108); M102(1664, 640); M70(112); M102(1728, 704); M70(116); M214(64, 0); M238(128, 32); M127(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M216(1280, 256); M90(168); M70(132); M216(1344, 320); M70(136); M216(1408, 384); M70(140); M216(1472, 448); M70(144); M217(64, 0); M239(128, 32); M127(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M216(1536, 512); M90(172); M70(148); M216(1600, 576); M70(152); M216(1664, 640); M70(156); M216(1728, 704); M70(160); M217(64, 0); M239(128, 32); M127(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15414,65 +9115,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI)
-	PREFETCHT0 4288(SI)
-	M419(1792, 256)
-	M102(212)
-	M72(176)
-	M419(1856, 320)
-	M72(180)
-	M419(1920, 384)
-	M72(184)
-	M419(1984, 448)
-	M72(188)
-	M370(192, 64, 0)
-	M420(192, 128, 32)
-	M188(208, 212)
-	PREFETCHT0 4352(SI)
-	PREFETCHT0 4416(SI)
-	PREFETCHT0 4480(SI)
-	M419(2048, 512)
-	M102(216)
-	M72(192)
-	M419(2112, 576)
-	M72(196)
-	M419(2176, 640)
-	M72(200)
-	M419(2240, 704)
-	M72(204)
-	M370(192, 64, 0)
-	M420(192, 128, 32)
-	M188(208, 216)
-	PREFETCHT0 4544(SI)
-	PREFETCHT0 4608(SI)
-	PREFETCHT0 4672(SI)
-	M143(1792, 256)
-	M102(256)
-	M72(220)
-	M143(1856, 320)
-	M72(224)
-	M143(1920, 384)
-	M72(228)
-	M143(1984, 448)
-	M72(232)
-	M372(192, 64, 0)
-	M421(192, 128, 32)
-	M188(252, 256)
-	PREFETCHT0 4736(SI)
-	PREFETCHT0 4800(SI)
-	PREFETCHT0 4864(SI)
-	M143(2048, 512)
-	M102(260)
-	M72(236)
-	M143(2112, 576)
-	M72(240)
-	M143(2176, 640)
-	M72(244)
-	M143(2240, 704)
-	M72(248)
-	M372(192, 64, 0)
-	M421(192, 128, 32)
-	M188(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M219(1792, 256); M90(212); M70(176); M219(1856, 320); M70(180); M219(1920, 384); M70(184); M219(1984, 448); M70(188); M220(192, 64, 0); M240(192, 128, 32); M127(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M219(2048, 512); M90(216); M70(192); M219(2112, 576); M70(196); M219(2176, 640); M70(200); M219(2240, 704); M70(204); M220(192, 64, 0); M240(192, 128, 32); M127(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M105(1792, 256); M90(256); M70(220); M105(1856, 320); M70(224); M105(1920, 384); M70(228); M105(1984, 448); M70(232); M222(192, 64, 0); M241(192, 128, 32); M127(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M105(2048, 512); M90(260); M70(236); M105(2112, 576); M70(240); M105(2176, 640); M70(244); M105(2240, 704); M70(248); M222(192, 64, 0); M241(192, 128, 32); M127(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15480,65 +9126,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI)
-	PREFETCHT0 4992(SI)
-	M296(2304, 256)
-	M102(300)
-	M72(264)
-	M296(2368, 320)
-	M72(268)
-	M296(2432, 384)
-	M72(272)
-	M296(2496, 448)
-	M72(276)
-	M374(192, 64, 0)
-	M422(192, 128, 32)
-	M188(296, 300)
-	PREFETCHT0 5056(SI)
-	PREFETCHT0 5120(SI)
-	PREFETCHT0 5184(SI)
-	M296(2560, 512)
-	M102(304)
-	M72(280)
-	M296(2624, 576)
-	M72(284)
-	M296(2688, 640)
-	M72(288)
-	M296(2752, 704)
-	M72(292)
-	M374(192, 64, 0)
-	M422(192, 128, 32)
-	M188(296, 304)
-	PREFETCHT0 5248(SI)
-	PREFETCHT0 5312(SI)
-	PREFETCHT0 5376(SI)
-	M145(2304, 256)
-	M102(344)
-	M72(308)
-	M145(2368, 320)
-	M72(312)
-	M145(2432, 384)
-	M72(316)
-	M145(2496, 448)
-	M72(320)
-	M376(192, 64, 0)
-	M423(192, 128, 32)
-	M188(340, 344)
-	PREFETCHT0 5440(SI)
-	PREFETCHT0 5504(SI)
-	PREFETCHT0 5568(SI)
-	M145(2560, 512)
-	M102(348)
-	M72(324)
-	M145(2624, 576)
-	M72(328)
-	M145(2688, 640)
-	M72(332)
-	M145(2752, 704)
-	M72(336)
-	M376(192, 64, 0)
-	M423(192, 128, 32)
-	M188(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M152(2304, 256); M90(300); M70(264); M152(2368, 320); M70(268); M152(2432, 384); M70(272); M152(2496, 448); M70(276); M224(192, 64, 0); M242(192, 128, 32); M127(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M152(2560, 512); M90(304); M70(280); M152(2624, 576); M70(284); M152(2688, 640); M70(288); M152(2752, 704); M70(292); M224(192, 64, 0); M242(192, 128, 32); M127(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M107(2304, 256); M90(344); M70(308); M107(2368, 320); M70(312); M107(2432, 384); M70(316); M107(2496, 448); M70(320); M226(192, 64, 0); M243(192, 128, 32); M127(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M107(2560, 512); M90(348); M70(324); M107(2624, 576); M70(328); M107(2688, 640); M70(332); M107(2752, 704); M70(336); M226(192, 64, 0); M243(192, 128, 32); M127(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15547,16 +9138,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z8
-	VMOVUPS constants<>+768(SB), Z9
-	VMOVUPS constants<>+896(SB), Z11
-	VMOVUPS constants<>+1088(SB), Z12
-	VMOVUPS constants<>+1216(SB), Z10
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+1088(SB), Z27
+	VMOVUPS constants<>+1216(SB), Z29
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -15596,65 +9186,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI)
-	PREFETCHT0 2880(SI)
-	M154(768, 256)
-	M106(36)
-	M76(0)
-	M154(832, 320)
-	M76(4)
-	M154(896, 384)
-	M76(8)
-	M154(960, 448)
-	M76(12)
-	M424(64, 0)
-	M425(128, 32)
-	M199(32, 36)
-	PREFETCHT0 2944(SI)
-	PREFETCHT0 3008(SI)
-	PREFETCHT0 3072(SI)
-	M154(1024, 512)
-	M106(40)
-	M76(16)
-	M154(1088, 576)
-	M76(20)
-	M154(1152, 640)
-	M76(24)
-	M154(1216, 704)
-	M76(28)
-	M424(64, 0)
-	M425(128, 32)
-	M199(32, 40)
-	PREFETCHT0 3136(SI)
-	PREFETCHT0 3200(SI)
-	PREFETCHT0 3264(SI)
-	M426(768, 256)
-	M106(80)
-	M76(44)
-	M426(832, 320)
-	M76(48)
-	M426(896, 384)
-	M76(52)
-	M426(960, 448)
-	M76(56)
-	M427(64, 0)
-	M428(128, 32)
-	M199(76, 80)
-	PREFETCHT0 3328(SI)
-	PREFETCHT0 3392(SI)
-	PREFETCHT0 3456(SI)
-	M426(1024, 512)
-	M106(84)
-	M76(60)
-	M426(1088, 576)
-	M76(64)
-	M426(1152, 640)
-	M76(68)
-	M426(1216, 704)
-	M76(72)
-	M427(64, 0)
-	M428(128, 32)
-	M199(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M100(768, 256); M93(36); M73(0); M100(832, 320); M73(4); M100(896, 384); M73(8); M100(960, 448); M73(12); M209(64, 0); M244(128, 32); M132(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M100(1024, 512); M93(40); M73(16); M100(1088, 576); M73(20); M100(1152, 640); M73(24); M100(1216, 704); M73(28); M209(64, 0); M244(128, 32); M132(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M211(768, 256); M93(80); M73(44); M211(832, 320); M73(48); M211(896, 384); M73(52); M211(960, 448); M73(56); M212(64, 0); M245(128, 32); M132(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M211(1024, 512); M93(84); M73(60); M211(1088, 576); M73(64); M211(1152, 640); M73(68); M211(1216, 704); M73(72); M212(64, 0); M245(128, 32); M132(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15662,65 +9197,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI)
-	PREFETCHT0 3584(SI)
-	M156(1280, 256)
-	M106(124)
-	M76(88)
-	M156(1344, 320)
-	M76(92)
-	M156(1408, 384)
-	M76(96)
-	M156(1472, 448)
-	M76(100)
-	M429(64, 0)
-	M430(128, 32)
-	M199(120, 124)
-	PREFETCHT0 3648(SI)
-	PREFETCHT0 3712(SI)
-	PREFETCHT0 3776(SI)
-	M156(1536, 512)
-	M106(128)
-	M76(104)
-	M156(1600, 576)
-	M76(108)
-	M156(1664, 640)
-	M76(112)
-	M156(1728, 704)
-	M76(116)
-	M429(64, 0)
-	M430(128, 32)
-	M199(120, 128)
-	PREFETCHT0 3840(SI)
-	PREFETCHT0 3904(SI)
-	PREFETCHT0 3968(SI)
-	M431(1280, 256)
-	M106(168)
-	M76(132)
-	M431(1344, 320)
-	M76(136)
-	M431(1408, 384)
-	M76(140)
-	M431(1472, 448)
-	M76(144)
-	M432(64, 0)
-	M433(128, 32)
-	M199(164, 168)
-	PREFETCHT0 4032(SI)
-	PREFETCHT0 4096(SI)
-	PREFETCHT0 4160(SI)
-	M431(1536, 512)
-	M106(172)
-	M76(148)
-	M431(1600, 576)
-	M76(152)
-	M431(1664, 640)
-	M76(156)
-	M431(1728, 704)
-	M76(160)
-	M432(64, 0)
-	M433(128, 32)
-	M199(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M102(1280, 256); M93(124); M73(88); M102(1344, 320); M73(92); M102(1408, 384); M73(96); M102(1472, 448); M73(100); M214(64, 0); M246(128, 32); M132(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M102(1536, 512); M93(128); M73(104); M102(1600, 576); M73(108); M102(1664, 640); M73(112); M102(1728, 704); M73(116); M214(64, 0); M246(128, 32); M132(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M216(1280, 256); M93(168); M73(132); M216(1344, 320); M73(136); M216(1408, 384); M73(140); M216(1472, 448); M73(144); M217(64, 0); M247(128, 32); M132(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M216(1536, 512); M93(172); M73(148); M216(1600, 576); M73(152); M216(1664, 640); M73(156); M216(1728, 704); M73(160); M217(64, 0); M247(128, 32); M132(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15728,65 +9208,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI)
-	PREFETCHT0 4288(SI)
-	M434(1792, 256)
-	M106(212)
-	M76(176)
-	M434(1856, 320)
-	M76(180)
-	M434(1920, 384)
-	M76(184)
-	M434(1984, 448)
-	M76(188)
-	M435(192, 64, 0)
-	M436(192, 128, 32)
-	M199(208, 212)
-	PREFETCHT0 4352(SI)
-	PREFETCHT0 4416(SI)
-	PREFETCHT0 4480(SI)
-	M434(2048, 512)
-	M106(216)
-	M76(192)
-	M434(2112, 576)
-	M76(196)
-	M434(2176, 640)
-	M76(200)
-	M434(2240, 704)
-	M76(204)
-	M435(192, 64, 0)
-	M436(192, 128, 32)
-	M199(208, 216)
-	PREFETCHT0 4544(SI)
-	PREFETCHT0 4608(SI)
-	PREFETCHT0 4672(SI)
-	M159(1792, 256)
-	M106(256)
-	M76(220)
-	M159(1856, 320)
-	M76(224)
-	M159(1920, 384)
-	M76(228)
-	M159(1984, 448)
-	M76(232)
-	M437(192, 64, 0)
-	M438(192, 128, 32)
-	M199(252, 256)
-	PREFETCHT0 4736(SI)
-	PREFETCHT0 4800(SI)
-	PREFETCHT0 4864(SI)
-	M159(2048, 512)
-	M106(260)
-	M76(236)
-	M159(2112, 576)
-	M76(240)
-	M159(2176, 640)
-	M76(244)
-	M159(2240, 704)
-	M76(248)
-	M437(192, 64, 0)
-	M438(192, 128, 32)
-	M199(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M219(1792, 256); M93(212); M73(176); M219(1856, 320); M73(180); M219(1920, 384); M73(184); M219(1984, 448); M73(188); M220(192, 64, 0); M248(192, 128, 32); M132(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M219(2048, 512); M93(216); M73(192); M219(2112, 576); M73(196); M219(2176, 640); M73(200); M219(2240, 704); M73(204); M220(192, 64, 0); M248(192, 128, 32); M132(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M105(1792, 256); M93(256); M73(220); M105(1856, 320); M73(224); M105(1920, 384); M73(228); M105(1984, 448); M73(232); M222(192, 64, 0); M249(192, 128, 32); M132(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M105(2048, 512); M93(260); M73(236); M105(2112, 576); M73(240); M105(2176, 640); M73(244); M105(2240, 704); M73(248); M222(192, 64, 0); M249(192, 128, 32); M132(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15794,65 +9219,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI)
-	PREFETCHT0 4992(SI)
-	M439(2304, 256)
-	M106(300)
-	M76(264)
-	M439(2368, 320)
-	M76(268)
-	M439(2432, 384)
-	M76(272)
-	M439(2496, 448)
-	M76(276)
-	M440(192, 64, 0)
-	M441(192, 128, 32)
-	M199(296, 300)
-	PREFETCHT0 5056(SI)
-	PREFETCHT0 5120(SI)
-	PREFETCHT0 5184(SI)
-	M439(2560, 512)
-	M106(304)
-	M76(280)
-	M439(2624, 576)
-	M76(284)
-	M439(2688, 640)
-	M76(288)
-	M439(2752, 704)
-	M76(292)
-	M440(192, 64, 0)
-	M441(192, 128, 32)
-	M199(296, 304)
-	PREFETCHT0 5248(SI)
-	PREFETCHT0 5312(SI)
-	PREFETCHT0 5376(SI)
-	M161(2304, 256)
-	M106(344)
-	M76(308)
-	M161(2368, 320)
-	M76(312)
-	M161(2432, 384)
-	M76(316)
-	M161(2496, 448)
-	M76(320)
-	M442(192, 64, 0)
-	M443(192, 128, 32)
-	M199(340, 344)
-	PREFETCHT0 5440(SI)
-	PREFETCHT0 5504(SI)
-	PREFETCHT0 5568(SI)
-	M161(2560, 512)
-	M106(348)
-	M76(324)
-	M161(2624, 576)
-	M76(328)
-	M161(2688, 640)
-	M76(332)
-	M161(2752, 704)
-	M76(336)
-	M442(192, 64, 0)
-	M443(192, 128, 32)
-	M199(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M152(2304, 256); M93(300); M73(264); M152(2368, 320); M73(268); M152(2432, 384); M73(272); M152(2496, 448); M73(276); M224(192, 64, 0); M250(192, 128, 32); M132(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M152(2560, 512); M93(304); M73(280); M152(2624, 576); M73(284); M152(2688, 640); M73(288); M152(2752, 704); M73(292); M224(192, 64, 0); M250(192, 128, 32); M132(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M107(2304, 256); M93(344); M73(308); M107(2368, 320); M73(312); M107(2432, 384); M73(316); M107(2496, 448); M73(320); M226(192, 64, 0); M251(192, 128, 32); M132(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M107(2560, 512); M93(348); M73(324); M107(2624, 576); M73(328); M107(2688, 640); M73(332); M107(2752, 704); M73(336); M226(192, 64, 0); M251(192, 128, 32); M132(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15861,264 +9231,42 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ5_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z4
-	VMOVUPS constants<>+768(SB), Z5
-	VMOVUPS constants<>+896(SB), Z7
-	VMOVUPS constants<>+1088(SB), Z8
-	VMOVUPS constants<>+1216(SB), Z6
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+1088(SB), Z27
+	VMOVUPS constants<>+1216(SB), Z29
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	M114(768, 256)
-	M79(0)
-	M114(832, 320)
-	M79(64)
-	M114(896, 384)
-	M79(128)
-	M114(960, 448)
-	M79(192)
-	M164(64, 0)
-	M444(128, 32)
-	M79(256)
-	M111(320)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M114(1024, 512)
-	M79(384)
-	M114(1088, 576)
-	M79(448)
-	M114(1152, 640)
-	M79(512)
-	M114(1216, 704)
-	M79(576)
-	M164(64, 0)
-	M444(128, 32)
-	M79(640)
-	M111(704)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	M445(768, 256)
-	M79(768)
-	M445(832, 320)
-	M79(832)
-	M445(896, 384)
-	M79(896)
-	M445(960, 448)
-	M79(960)
-	M167(64, 0)
-	M446(128, 32)
-	M79(1024)
-	M111(1088)
-	PREFETCHT0 512(AX)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	M445(1024, 512)
-	M79(1152)
-	M445(1088, 576)
-	M79(1216)
-	M445(1152, 640)
-	M79(1280)
-	M445(1216, 704)
-	M79(1344)
-	M167(64, 0)
-	M446(128, 32)
-	M79(1408)
-	M111(1472)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	M116(1280, 256)
-	M79(1536)
-	M116(1344, 320)
-	M79(1600)
-	M116(1408, 384)
-	M79(1664)
-	M116(1472, 448)
-	M79(1728)
-	M170(64, 0)
-	M447(128, 32)
-	M79(1792)
-	M111(1856)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	M116(1536, 512)
-	M79(1920)
-	M116(1600, 576)
-	M79(1984)
-	M116(1664, 640)
-	M79(2048)
-	M116(1728, 704)
-	M79(2112)
-	M170(64, 0)
-	M447(128, 32)
-	M79(2176)
-	M111(2240)
-	PREFETCHT0 1024(AX)
-	PREFETCHT0 1088(AX)
-	PREFETCHT0 1152(AX)
-	M448(1280, 256)
-	M79(2304)
-	M448(1344, 320)
-	M79(2368)
-	M448(1408, 384)
-	M79(2432)
-	M448(1472, 448)
-	M79(2496)
-	M172(64, 0)
-	M449(128, 32)
-	M79(2560)
-	M111(2624)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	PREFETCHT0 1344(AX)
-	M448(1536, 512)
-	M79(2688)
-	M448(1600, 576)
-	M79(2752)
-	M448(1664, 640)
-	M79(2816)
-	M448(1728, 704)
-	M79(2880)
-	M172(64, 0)
-	M449(128, 32)
-	M79(2944)
-	M111(3008)
-	PREFETCHT0 1408(AX)
-	PREFETCHT0 1472(AX)
-	M450(1792, 256)
-	M79(3072)
-	M450(1856, 320)
-	M79(3136)
-	M450(1920, 384)
-	M79(3200)
-	M450(1984, 448)
-	M79(3264)
-	M334(192, 64, 0)
-	M451(192, 128, 32)
-	M79(3328)
-	M111(3392)
-	PREFETCHT0 1536(AX)
-	PREFETCHT0 1600(AX)
-	PREFETCHT0 1664(AX)
-	M450(2048, 512)
-	M79(3456)
-	M450(2112, 576)
-	M79(3520)
-	M450(2176, 640)
-	M79(3584)
-	M450(2240, 704)
-	M79(3648)
-	M334(192, 64, 0)
-	M451(192, 128, 32)
-	M79(3712)
-	M111(3776)
-	PREFETCHT0 1728(AX)
-	PREFETCHT0 1792(AX)
-	PREFETCHT0 1856(AX)
-	M119(1792, 256)
-	M79(3840)
-	M119(1856, 320)
-	M79(3904)
-	M119(1920, 384)
-	M79(3968)
-	M119(1984, 448)
-	M79(4032)
-	M336(192, 64, 0)
-	M452(192, 128, 32)
-	M79(4096)
-	M111(4160)
-	PREFETCHT0 1920(AX)
-	PREFETCHT0 1984(AX)
-	PREFETCHT0 2048(AX)
-	M119(2048, 512)
-	M79(4224)
-	M119(2112, 576)
-	M79(4288)
-	M119(2176, 640)
-	M79(4352)
-	M119(2240, 704)
-	M79(4416)
-	M336(192, 64, 0)
-	M452(192, 128, 32)
-	M79(4480)
-	M111(4544)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	M230(2304, 256)
-	M79(4608)
-	M230(2368, 320)
-	M79(4672)
-	M230(2432, 384)
-	M79(4736)
-	M230(2496, 448)
-	M79(4800)
-	M338(192, 64, 0)
-	M453(192, 128, 32)
-	M79(4864)
-	M111(4928)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	M230(2560, 512)
-	M79(4992)
-	M230(2624, 576)
-	M79(5056)
-	M230(2688, 640)
-	M79(5120)
-	M230(2752, 704)
-	M79(5184)
-	M338(192, 64, 0)
-	M453(192, 128, 32)
-	M79(5248)
-	M111(5312)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	M121(2304, 256)
-	M79(5376)
-	M121(2368, 320)
-	M79(5440)
-	M121(2432, 384)
-	M79(5504)
-	M121(2496, 448)
-	M79(5568)
-	M340(192, 64, 0)
-	M454(192, 128, 32)
-	M79(5632)
-	M111(5696)
-	PREFETCHT0 2624(AX)
-	PREFETCHT0 2688(AX)
-	PREFETCHT0 2752(AX)
-	M121(2560, 512)
-	M79(5760)
-	M121(2624, 576)
-	M79(5824)
-	M121(2688, 640)
-	M79(5888)
-	M121(2752, 704)
-	M79(5952)
-	M340(192, 64, 0)
-	M454(192, 128, 32)
-	M79(6016)
-	M111(6080)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M100(768, 256); M75(0); M100(832, 320); M75(64); M100(896, 384); M75(128); M100(960, 448); M75(192); M209(64, 0); M252(128, 32); M75(256); M97(320)
+	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M100(1024, 512); M75(384); M100(1088, 576); M75(448); M100(1152, 640); M75(512); M100(1216, 704); M75(576); M209(64, 0); M252(128, 32); M75(640); M97(704)
+	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M211(768, 256); M75(768); M211(832, 320); M75(832); M211(896, 384); M75(896); M211(960, 448); M75(960); M212(64, 0); M253(128, 32); M75(1024); M97(1088)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M211(1024, 512); M75(1152); M211(1088, 576); M75(1216); M211(1152, 640); M75(1280); M211(1216, 704); M75(1344); M212(64, 0); M253(128, 32); M75(1408); M97(1472)
+	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M102(1280, 256); M75(1536); M102(1344, 320); M75(1600); M102(1408, 384); M75(1664); M102(1472, 448); M75(1728); M214(64, 0); M254(128, 32); M75(1792); M97(1856)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M102(1536, 512); M75(1920); M102(1600, 576); M75(1984); M102(1664, 640); M75(2048); M102(1728, 704); M75(2112); M214(64, 0); M254(128, 32); M75(2176); M97(2240)
+	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M216(1280, 256); M75(2304); M216(1344, 320); M75(2368); M216(1408, 384); M75(2432); M216(1472, 448); M75(2496); M217(64, 0); M255(128, 32); M75(2560); M97(2624)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M216(1536, 512); M75(2688); M216(1600, 576); M75(2752); M216(1664, 640); M75(2816); M216(1728, 704); M75(2880); M217(64, 0); M255(128, 32); M75(2944); M97(3008)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M219(1792, 256); M75(3072); M219(1856, 320); M75(3136); M219(1920, 384); M75(3200); M219(1984, 448); M75(3264); M220(192, 64, 0); M256(192, 128, 32); M75(3328); M97(3392)
+	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M219(2048, 512); M75(3456); M219(2112, 576); M75(3520); M219(2176, 640); M75(3584); M219(2240, 704); M75(3648); M220(192, 64, 0); M256(192, 128, 32); M75(3712); M97(3776)
+	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M105(1792, 256); M75(3840); M105(1856, 320); M75(3904); M105(1920, 384); M75(3968); M105(1984, 448); M75(4032); M222(192, 64, 0); M257(192, 128, 32); M75(4096); M97(4160)
+	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M105(2048, 512); M75(4224); M105(2112, 576); M75(4288); M105(2176, 640); M75(4352); M105(2240, 704); M75(4416); M222(192, 64, 0); M257(192, 128, 32); M75(4480); M97(4544)
+	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M152(2304, 256); M75(4608); M152(2368, 320); M75(4672); M152(2432, 384); M75(4736); M152(2496, 448); M75(4800); M224(192, 64, 0); M258(192, 128, 32); M75(4864); M97(4928)
+	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M152(2560, 512); M75(4992); M152(2624, 576); M75(5056); M152(2688, 640); M75(5120); M152(2752, 704); M75(5184); M224(192, 64, 0); M258(192, 128, 32); M75(5248); M97(5312)
+	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M107(2304, 256); M75(5376); M107(2368, 320); M75(5440); M107(2432, 384); M75(5504); M107(2496, 448); M75(5568); M226(192, 64, 0); M259(192, 128, 32); M75(5632); M97(5696)
+	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M107(2560, 512); M75(5760); M107(2624, 576); M75(5824); M107(2688, 640); M75(5888); M107(2752, 704); M75(5952); M226(192, 64, 0); M259(192, 128, 32); M75(6016); M97(6080)
 	ADDQ $2816, SI
 	ADDQ $2816, AX
 	ADDQ $6144, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -16201,10 +9349,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16214,34 +9362,34 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M112(36)
-	M83(0)
+	M98(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M218(32, 36)
+	M140(32, 36)
 	VMOVUPS 384(SI), Z0
-	M112(40)
-	M83(16)
+	M98(40)
+	M79(16)
 	VMOVUPS 448(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 512(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 576(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 640(SI), Z0
-	M219(32, 40)
+	M141(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16252,8 +9400,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ6_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -16280,14 +9427,13 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z4
-	VMOVUPS constants<>+1344(SB), Z5
-	VMOVUPS constants<>+1408(SB), Z6
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	VMOVUPS constants<>+1408(SB), Z29
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -16303,63 +9449,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M114(0, 2048)
-	M62(36)
-	M63(0)
-	M114(64, 2112)
-	M63(4)
-	M114(128, 2176)
-	M63(8)
-	M114(192, 2240)
-	M63(12)
-	M455(3072, 3328)
-	M65(32, 36)
-	PREFETCHT0 3552(SI)
-	PREFETCHT0 3616(SI)
-	PREFETCHT0 3680(SI)
-	M114(256, 2304)
-	M62(40)
-	M63(16)
-	M114(320, 2368)
-	M63(20)
-	M114(384, 2432)
-	M63(24)
-	M114(448, 2496)
-	M63(28)
-	M456(3072, 3328)
-	M65(32, 40)
-	PREFETCHT0 3744(SI)
-	PREFETCHT0 3808(SI)
-	PREFETCHT0 3872(SI)
-	M116(512, 2048)
-	M62(80)
-	M63(44)
-	M116(576, 2112)
-	M63(48)
-	M116(640, 2176)
-	M63(52)
-	M116(704, 2240)
-	M63(56)
-	M457(3072, 3328)
-	M65(76, 80)
-	PREFETCHT0 3936(SI)
-	PREFETCHT0 4000(SI)
-	PREFETCHT0 4064(SI)
-	PREFETCHT0 4128(SI)
-	M116(768, 2304)
-	M62(84)
-	M63(60)
-	M116(832, 2368)
-	M63(64)
-	M116(896, 2432)
-	M63(68)
-	M116(960, 2496)
-	M63(72)
-	M458(3072, 3328)
-	M65(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M100(0, 2048); M62(36); M63(0); M100(64, 2112); M63(4); M100(128, 2176); M63(8); M100(192, 2240); M63(12); M260(3072, 3328); M65(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M100(256, 2304); M62(40); M63(16); M100(320, 2368); M63(20); M100(384, 2432); M63(24); M100(448, 2496); M63(28); M261(3072, 3328); M65(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M102(512, 2048); M62(80); M63(44); M102(576, 2112); M63(48); M102(640, 2176); M63(52); M102(704, 2240); M63(56); M262(3072, 3328); M65(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M102(768, 2304); M62(84); M63(60); M102(832, 2368); M63(64); M102(896, 2432); M63(68); M102(960, 2496); M63(72); M263(3072, 3328); M65(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16367,63 +9460,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI)
-	PREFETCHT0 4256(SI)
-	PREFETCHT0 4320(SI)
-	M118(0, 2048)
-	M62(124)
-	M63(88)
-	M118(64, 2112)
-	M63(92)
-	M118(128, 2176)
-	M63(96)
-	M118(192, 2240)
-	M63(100)
-	M455(3136, 3328)
-	M65(120, 124)
-	PREFETCHT0 4384(SI)
-	PREFETCHT0 4448(SI)
-	PREFETCHT0 4512(SI)
-	M118(256, 2304)
-	M62(128)
-	M63(104)
-	M118(320, 2368)
-	M63(108)
-	M118(384, 2432)
-	M63(112)
-	M118(448, 2496)
-	M63(116)
-	M456(3136, 3328)
-	M65(120, 128)
-	PREFETCHT0 4576(SI)
-	PREFETCHT0 4640(SI)
-	PREFETCHT0 4704(SI)
-	PREFETCHT0 4768(SI)
-	M120(512, 2048)
-	M62(168)
-	M63(132)
-	M120(576, 2112)
-	M63(136)
-	M120(640, 2176)
-	M63(140)
-	M120(704, 2240)
-	M63(144)
-	M457(3136, 3328)
-	M65(164, 168)
-	PREFETCHT0 4832(SI)
-	PREFETCHT0 4896(SI)
-	PREFETCHT0 4960(SI)
-	M120(768, 2304)
-	M62(172)
-	M63(148)
-	M120(832, 2368)
-	M63(152)
-	M120(896, 2432)
-	M63(156)
-	M120(960, 2496)
-	M63(160)
-	M458(3136, 3328)
-	M65(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M104(0, 2048); M62(124); M63(88); M104(64, 2112); M63(92); M104(128, 2176); M63(96); M104(192, 2240); M63(100); M260(3136, 3328); M65(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M104(256, 2304); M62(128); M63(104); M104(320, 2368); M63(108); M104(384, 2432); M63(112); M104(448, 2496); M63(116); M261(3136, 3328); M65(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M106(512, 2048); M62(168); M63(132); M106(576, 2112); M63(136); M106(640, 2176); M63(140); M106(704, 2240); M63(144); M262(3136, 3328); M65(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M106(768, 2304); M62(172); M63(148); M106(832, 2368); M63(152); M106(896, 2432); M63(156); M106(960, 2496); M63(160); M263(3136, 3328); M65(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16431,63 +9471,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI)
-	PREFETCHT0 5088(SI)
-	PREFETCHT0 5152(SI)
-	M114(1024, 2560)
-	M62(212)
-	M63(176)
-	M114(1088, 2624)
-	M63(180)
-	M114(1152, 2688)
-	M63(184)
-	M114(1216, 2752)
-	M63(188)
-	M455(3200, 3328)
-	M65(208, 212)
-	PREFETCHT0 5216(SI)
-	PREFETCHT0 5280(SI)
-	PREFETCHT0 5344(SI)
-	PREFETCHT0 5408(SI)
-	M114(1280, 2816)
-	M62(216)
-	M63(192)
-	M114(1344, 2880)
-	M63(196)
-	M114(1408, 2944)
-	M63(200)
-	M114(1472, 3008)
-	M63(204)
-	M456(3200, 3328)
-	M65(208, 216)
-	PREFETCHT0 5472(SI)
-	PREFETCHT0 5536(SI)
-	PREFETCHT0 5600(SI)
-	M116(1536, 2560)
-	M62(256)
-	M63(220)
-	M116(1600, 2624)
-	M63(224)
-	M116(1664, 2688)
-	M63(228)
-	M116(1728, 2752)
-	M63(232)
-	M457(3200, 3328)
-	M65(252, 256)
-	PREFETCHT0 5664(SI)
-	PREFETCHT0 5728(SI)
-	PREFETCHT0 5792(SI)
-	M116(1792, 2816)
-	M62(260)
-	M63(236)
-	M116(1856, 2880)
-	M63(240)
-	M116(1920, 2944)
-	M63(244)
-	M116(1984, 3008)
-	M63(248)
-	M458(3200, 3328)
-	M65(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M100(1024, 2560); M62(212); M63(176); M100(1088, 2624); M63(180); M100(1152, 2688); M63(184); M100(1216, 2752); M63(188); M260(3200, 3328); M65(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M100(1280, 2816); M62(216); M63(192); M100(1344, 2880); M63(196); M100(1408, 2944); M63(200); M100(1472, 3008); M63(204); M261(3200, 3328); M65(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M102(1536, 2560); M62(256); M63(220); M102(1600, 2624); M63(224); M102(1664, 2688); M63(228); M102(1728, 2752); M63(232); M262(3200, 3328); M65(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M102(1792, 2816); M62(260); M63(236); M102(1856, 2880); M63(240); M102(1920, 2944); M63(244); M102(1984, 3008); M63(248); M263(3200, 3328); M65(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16495,64 +9482,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI)
-	PREFETCHT0 5920(SI)
-	PREFETCHT0 5984(SI)
-	PREFETCHT0 6048(SI)
-	M118(1024, 2560)
-	M62(300)
-	M63(264)
-	M118(1088, 2624)
-	M63(268)
-	M118(1152, 2688)
-	M63(272)
-	M118(1216, 2752)
-	M63(276)
-	M455(3264, 3328)
-	M65(296, 300)
-	PREFETCHT0 6112(SI)
-	PREFETCHT0 6176(SI)
-	PREFETCHT0 6240(SI)
-	M118(1280, 2816)
-	M62(304)
-	M63(280)
-	M118(1344, 2880)
-	M63(284)
-	M118(1408, 2944)
-	M63(288)
-	M118(1472, 3008)
-	M63(292)
-	M456(3264, 3328)
-	M65(296, 304)
-	PREFETCHT0 6304(SI)
-	PREFETCHT0 6368(SI)
-	PREFETCHT0 6432(SI)
-	M120(1536, 2560)
-	M62(344)
-	M63(308)
-	M120(1600, 2624)
-	M63(312)
-	M120(1664, 2688)
-	M63(316)
-	M120(1728, 2752)
-	M63(320)
-	M457(3264, 3328)
-	M65(340, 344)
-	PREFETCHT0 6496(SI)
-	PREFETCHT0 6560(SI)
-	PREFETCHT0 6624(SI)
-	PREFETCHT0 6688(SI)
-	M120(1792, 2816)
-	M62(348)
-	M63(324)
-	M120(1856, 2880)
-	M63(328)
-	M120(1920, 2944)
-	M63(332)
-	M120(1984, 3008)
-	M63(336)
-	M458(3264, 3328)
-	M65(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M104(1024, 2560); M62(300); M63(264); M104(1088, 2624); M63(268); M104(1152, 2688); M63(272); M104(1216, 2752); M63(276); M260(3264, 3328); M65(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M104(1280, 2816); M62(304); M63(280); M104(1344, 2880); M63(284); M104(1408, 2944); M63(288); M104(1472, 3008); M63(292); M261(3264, 3328); M65(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M106(1536, 2560); M62(344); M63(308); M106(1600, 2624); M63(312); M106(1664, 2688); M63(316); M106(1728, 2752); M63(320); M262(3264, 3328); M65(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M106(1792, 2816); M62(348); M63(324); M106(1856, 2880); M63(328); M106(1920, 2944); M63(332); M106(1984, 3008); M63(336); M263(3264, 3328); M65(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16561,14 +9494,13 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z5
-	VMOVUPS constants<>+1344(SB), Z6
-	VMOVUPS constants<>+1408(SB), Z7
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	VMOVUPS constants<>+1408(SB), Z29
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -16592,63 +9524,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M122(0, 2048)
-	M67(36)
-	M68(0)
-	M122(64, 2112)
-	M68(4)
-	M122(128, 2176)
-	M68(8)
-	M122(192, 2240)
-	M68(12)
-	M459(3072, 3328)
-	M69(32, 36)
-	PREFETCHT0 3552(SI)
-	PREFETCHT0 3616(SI)
-	PREFETCHT0 3680(SI)
-	M122(256, 2304)
-	M67(40)
-	M68(16)
-	M122(320, 2368)
-	M68(20)
-	M122(384, 2432)
-	M68(24)
-	M122(448, 2496)
-	M68(28)
-	M460(3072, 3328)
-	M69(32, 40)
-	PREFETCHT0 3744(SI)
-	PREFETCHT0 3808(SI)
-	PREFETCHT0 3872(SI)
-	M124(512, 2048)
-	M67(80)
-	M68(44)
-	M124(576, 2112)
-	M68(48)
-	M124(640, 2176)
-	M68(52)
-	M124(704, 2240)
-	M68(56)
-	M461(3072, 3328)
-	M69(76, 80)
-	PREFETCHT0 3936(SI)
-	PREFETCHT0 4000(SI)
-	PREFETCHT0 4064(SI)
-	PREFETCHT0 4128(SI)
-	M124(768, 2304)
-	M67(84)
-	M68(60)
-	M124(832, 2368)
-	M68(64)
-	M124(896, 2432)
-	M68(68)
-	M124(960, 2496)
-	M68(72)
-	M462(3072, 3328)
-	M69(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M100(0, 2048); M66(36); M67(0); M100(64, 2112); M67(4); M100(128, 2176); M67(8); M100(192, 2240); M67(12); M260(3072, 3328); M68(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M100(256, 2304); M66(40); M67(16); M100(320, 2368); M67(20); M100(384, 2432); M67(24); M100(448, 2496); M67(28); M261(3072, 3328); M68(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M102(512, 2048); M66(80); M67(44); M102(576, 2112); M67(48); M102(640, 2176); M67(52); M102(704, 2240); M67(56); M262(3072, 3328); M68(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M102(768, 2304); M66(84); M67(60); M102(832, 2368); M67(64); M102(896, 2432); M67(68); M102(960, 2496); M67(72); M263(3072, 3328); M68(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16656,63 +9535,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI)
-	PREFETCHT0 4256(SI)
-	PREFETCHT0 4320(SI)
-	M126(0, 2048)
-	M67(124)
-	M68(88)
-	M126(64, 2112)
-	M68(92)
-	M126(128, 2176)
-	M68(96)
-	M126(192, 2240)
-	M68(100)
-	M459(3136, 3328)
-	M69(120, 124)
-	PREFETCHT0 4384(SI)
-	PREFETCHT0 4448(SI)
-	PREFETCHT0 4512(SI)
-	M126(256, 2304)
-	M67(128)
-	M68(104)
-	M126(320, 2368)
-	M68(108)
-	M126(384, 2432)
-	M68(112)
-	M126(448, 2496)
-	M68(116)
-	M460(3136, 3328)
-	M69(120, 128)
-	PREFETCHT0 4576(SI)
-	PREFETCHT0 4640(SI)
-	PREFETCHT0 4704(SI)
-	PREFETCHT0 4768(SI)
-	M128(512, 2048)
-	M67(168)
-	M68(132)
-	M128(576, 2112)
-	M68(136)
-	M128(640, 2176)
-	M68(140)
-	M128(704, 2240)
-	M68(144)
-	M461(3136, 3328)
-	M69(164, 168)
-	PREFETCHT0 4832(SI)
-	PREFETCHT0 4896(SI)
-	PREFETCHT0 4960(SI)
-	M128(768, 2304)
-	M67(172)
-	M68(148)
-	M128(832, 2368)
-	M68(152)
-	M128(896, 2432)
-	M68(156)
-	M128(960, 2496)
-	M68(160)
-	M462(3136, 3328)
-	M69(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M104(0, 2048); M66(124); M67(88); M104(64, 2112); M67(92); M104(128, 2176); M67(96); M104(192, 2240); M67(100); M260(3136, 3328); M68(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M104(256, 2304); M66(128); M67(104); M104(320, 2368); M67(108); M104(384, 2432); M67(112); M104(448, 2496); M67(116); M261(3136, 3328); M68(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M106(512, 2048); M66(168); M67(132); M106(576, 2112); M67(136); M106(640, 2176); M67(140); M106(704, 2240); M67(144); M262(3136, 3328); M68(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M106(768, 2304); M66(172); M67(148); M106(832, 2368); M67(152); M106(896, 2432); M67(156); M106(960, 2496); M67(160); M263(3136, 3328); M68(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16720,63 +9546,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI)
-	PREFETCHT0 5088(SI)
-	PREFETCHT0 5152(SI)
-	M122(1024, 2560)
-	M67(212)
-	M68(176)
-	M122(1088, 2624)
-	M68(180)
-	M122(1152, 2688)
-	M68(184)
-	M122(1216, 2752)
-	M68(188)
-	M459(3200, 3328)
-	M69(208, 212)
-	PREFETCHT0 5216(SI)
-	PREFETCHT0 5280(SI)
-	PREFETCHT0 5344(SI)
-	PREFETCHT0 5408(SI)
-	M122(1280, 2816)
-	M67(216)
-	M68(192)
-	M122(1344, 2880)
-	M68(196)
-	M122(1408, 2944)
-	M68(200)
-	M122(1472, 3008)
-	M68(204)
-	M460(3200, 3328)
-	M69(208, 216)
-	PREFETCHT0 5472(SI)
-	PREFETCHT0 5536(SI)
-	PREFETCHT0 5600(SI)
-	M124(1536, 2560)
-	M67(256)
-	M68(220)
-	M124(1600, 2624)
-	M68(224)
-	M124(1664, 2688)
-	M68(228)
-	M124(1728, 2752)
-	M68(232)
-	M461(3200, 3328)
-	M69(252, 256)
-	PREFETCHT0 5664(SI)
-	PREFETCHT0 5728(SI)
-	PREFETCHT0 5792(SI)
-	M124(1792, 2816)
-	M67(260)
-	M68(236)
-	M124(1856, 2880)
-	M68(240)
-	M124(1920, 2944)
-	M68(244)
-	M124(1984, 3008)
-	M68(248)
-	M462(3200, 3328)
-	M69(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M100(1024, 2560); M66(212); M67(176); M100(1088, 2624); M67(180); M100(1152, 2688); M67(184); M100(1216, 2752); M67(188); M260(3200, 3328); M68(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M100(1280, 2816); M66(216); M67(192); M100(1344, 2880); M67(196); M100(1408, 2944); M67(200); M100(1472, 3008); M67(204); M261(3200, 3328); M68(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M102(1536, 2560); M66(256); M67(220); M102(1600, 2624); M67(224); M102(1664, 2688); M67(228); M102(1728, 2752); M67(232); M262(3200, 3328); M68(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M102(1792, 2816); M66(260); M67(236); M102(1856, 2880); M67(240); M102(1920, 2944); M67(244); M102(1984, 3008); M67(248); M263(3200, 3328); M68(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16784,64 +9557,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI)
-	PREFETCHT0 5920(SI)
-	PREFETCHT0 5984(SI)
-	PREFETCHT0 6048(SI)
-	M126(1024, 2560)
-	M67(300)
-	M68(264)
-	M126(1088, 2624)
-	M68(268)
-	M126(1152, 2688)
-	M68(272)
-	M126(1216, 2752)
-	M68(276)
-	M459(3264, 3328)
-	M69(296, 300)
-	PREFETCHT0 6112(SI)
-	PREFETCHT0 6176(SI)
-	PREFETCHT0 6240(SI)
-	M126(1280, 2816)
-	M67(304)
-	M68(280)
-	M126(1344, 2880)
-	M68(284)
-	M126(1408, 2944)
-	M68(288)
-	M126(1472, 3008)
-	M68(292)
-	M460(3264, 3328)
-	M69(296, 304)
-	PREFETCHT0 6304(SI)
-	PREFETCHT0 6368(SI)
-	PREFETCHT0 6432(SI)
-	M128(1536, 2560)
-	M67(344)
-	M68(308)
-	M128(1600, 2624)
-	M68(312)
-	M128(1664, 2688)
-	M68(316)
-	M128(1728, 2752)
-	M68(320)
-	M461(3264, 3328)
-	M69(340, 344)
-	PREFETCHT0 6496(SI)
-	PREFETCHT0 6560(SI)
-	PREFETCHT0 6624(SI)
-	PREFETCHT0 6688(SI)
-	M128(1792, 2816)
-	M67(348)
-	M68(324)
-	M128(1856, 2880)
-	M68(328)
-	M128(1920, 2944)
-	M68(332)
-	M128(1984, 3008)
-	M68(336)
-	M462(3264, 3328)
-	M69(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M104(1024, 2560); M66(300); M67(264); M104(1088, 2624); M67(268); M104(1152, 2688); M67(272); M104(1216, 2752); M67(276); M260(3264, 3328); M68(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M104(1280, 2816); M66(304); M67(280); M104(1344, 2880); M67(284); M104(1408, 2944); M67(288); M104(1472, 3008); M67(292); M261(3264, 3328); M68(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M106(1536, 2560); M66(344); M67(308); M106(1600, 2624); M67(312); M106(1664, 2688); M67(316); M106(1728, 2752); M67(320); M262(3264, 3328); M68(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M106(1792, 2816); M66(348); M67(324); M106(1856, 2880); M67(328); M106(1920, 2944); M67(332); M106(1984, 3008); M67(336); M263(3264, 3328); M68(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16850,14 +9569,13 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z6
-	VMOVUPS constants<>+1344(SB), Z7
-	VMOVUPS constants<>+1408(SB), Z8
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	VMOVUPS constants<>+1408(SB), Z29
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -16889,63 +9607,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M130(0, 2048)
-	M71(36)
-	M72(0)
-	M130(64, 2112)
-	M72(4)
-	M130(128, 2176)
-	M72(8)
-	M130(192, 2240)
-	M72(12)
-	M463(3072, 3328)
-	M73(32, 36)
-	PREFETCHT0 3552(SI)
-	PREFETCHT0 3616(SI)
-	PREFETCHT0 3680(SI)
-	M130(256, 2304)
-	M71(40)
-	M72(16)
-	M130(320, 2368)
-	M72(20)
-	M130(384, 2432)
-	M72(24)
-	M130(448, 2496)
-	M72(28)
-	M464(3072, 3328)
-	M73(32, 40)
-	PREFETCHT0 3744(SI)
-	PREFETCHT0 3808(SI)
-	PREFETCHT0 3872(SI)
-	M132(512, 2048)
-	M71(80)
-	M72(44)
-	M132(576, 2112)
-	M72(48)
-	M132(640, 2176)
-	M72(52)
-	M132(704, 2240)
-	M72(56)
-	M465(3072, 3328)
-	M73(76, 80)
-	PREFETCHT0 3936(SI)
-	PREFETCHT0 4000(SI)
-	PREFETCHT0 4064(SI)
-	PREFETCHT0 4128(SI)
-	M132(768, 2304)
-	M71(84)
-	M72(60)
-	M132(832, 2368)
-	M72(64)
-	M132(896, 2432)
-	M72(68)
-	M132(960, 2496)
-	M72(72)
-	M466(3072, 3328)
-	M73(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M100(0, 2048); M69(36); M70(0); M100(64, 2112); M70(4); M100(128, 2176); M70(8); M100(192, 2240); M70(12); M260(3072, 3328); M71(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M100(256, 2304); M69(40); M70(16); M100(320, 2368); M70(20); M100(384, 2432); M70(24); M100(448, 2496); M70(28); M261(3072, 3328); M71(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M102(512, 2048); M69(80); M70(44); M102(576, 2112); M70(48); M102(640, 2176); M70(52); M102(704, 2240); M70(56); M262(3072, 3328); M71(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M102(768, 2304); M69(84); M70(60); M102(832, 2368); M70(64); M102(896, 2432); M70(68); M102(960, 2496); M70(72); M263(3072, 3328); M71(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16953,63 +9618,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI)
-	PREFETCHT0 4256(SI)
-	PREFETCHT0 4320(SI)
-	M134(0, 2048)
-	M71(124)
-	M72(88)
-	M134(64, 2112)
-	M72(92)
-	M134(128, 2176)
-	M72(96)
-	M134(192, 2240)
-	M72(100)
-	M463(3136, 3328)
-	M73(120, 124)
-	PREFETCHT0 4384(SI)
-	PREFETCHT0 4448(SI)
-	PREFETCHT0 4512(SI)
-	M134(256, 2304)
-	M71(128)
-	M72(104)
-	M134(320, 2368)
-	M72(108)
-	M134(384, 2432)
-	M72(112)
-	M134(448, 2496)
-	M72(116)
-	M464(3136, 3328)
-	M73(120, 128)
-	PREFETCHT0 4576(SI)
-	PREFETCHT0 4640(SI)
-	PREFETCHT0 4704(SI)
-	PREFETCHT0 4768(SI)
-	M136(512, 2048)
-	M71(168)
-	M72(132)
-	M136(576, 2112)
-	M72(136)
-	M136(640, 2176)
-	M72(140)
-	M136(704, 2240)
-	M72(144)
-	M465(3136, 3328)
-	M73(164, 168)
-	PREFETCHT0 4832(SI)
-	PREFETCHT0 4896(SI)
-	PREFETCHT0 4960(SI)
-	M136(768, 2304)
-	M71(172)
-	M72(148)
-	M136(832, 2368)
-	M72(152)
-	M136(896, 2432)
-	M72(156)
-	M136(960, 2496)
-	M72(160)
-	M466(3136, 3328)
-	M73(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M104(0, 2048); M69(124); M70(88); M104(64, 2112); M70(92); M104(128, 2176); M70(96); M104(192, 2240); M70(100); M260(3136, 3328); M71(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M104(256, 2304); M69(128); M70(104); M104(320, 2368); M70(108); M104(384, 2432); M70(112); M104(448, 2496); M70(116); M261(3136, 3328); M71(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M106(512, 2048); M69(168); M70(132); M106(576, 2112); M70(136); M106(640, 2176); M70(140); M106(704, 2240); M70(144); M262(3136, 3328); M71(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M106(768, 2304); M69(172); M70(148); M106(832, 2368); M70(152); M106(896, 2432); M70(156); M106(960, 2496); M70(160); M263(3136, 3328); M71(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17017,63 +9629,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI)
-	PREFETCHT0 5088(SI)
-	PREFETCHT0 5152(SI)
-	M130(1024, 2560)
-	M71(212)
-	M72(176)
-	M130(1088, 2624)
-	M72(180)
-	M130(1152, 2688)
-	M72(184)
-	M130(1216, 2752)
-	M72(188)
-	M463(3200, 3328)
-	M73(208, 212)
-	PREFETCHT0 5216(SI)
-	PREFETCHT0 5280(SI)
-	PREFETCHT0 5344(SI)
-	PREFETCHT0 5408(SI)
-	M130(1280, 2816)
-	M71(216)
-	M72(192)
-	M130(1344, 2880)
-	M72(196)
-	M130(1408, 2944)
-	M72(200)
-	M130(1472, 3008)
-	M72(204)
-	M464(3200, 3328)
-	M73(208, 216)
-	PREFETCHT0 5472(SI)
-	PREFETCHT0 5536(SI)
-	PREFETCHT0 5600(SI)
-	M132(1536, 2560)
-	M71(256)
-	M72(220)
-	M132(1600, 2624)
-	M72(224)
-	M132(1664, 2688)
-	M72(228)
-	M132(1728, 2752)
-	M72(232)
-	M465(3200, 3328)
-	M73(252, 256)
-	PREFETCHT0 5664(SI)
-	PREFETCHT0 5728(SI)
-	PREFETCHT0 5792(SI)
-	M132(1792, 2816)
-	M71(260)
-	M72(236)
-	M132(1856, 2880)
-	M72(240)
-	M132(1920, 2944)
-	M72(244)
-	M132(1984, 3008)
-	M72(248)
-	M466(3200, 3328)
-	M73(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M100(1024, 2560); M69(212); M70(176); M100(1088, 2624); M70(180); M100(1152, 2688); M70(184); M100(1216, 2752); M70(188); M260(3200, 3328); M71(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M100(1280, 2816); M69(216); M70(192); M100(1344, 2880); M70(196); M100(1408, 2944); M70(200); M100(1472, 3008); M70(204); M261(3200, 3328); M71(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M102(1536, 2560); M69(256); M70(220); M102(1600, 2624); M70(224); M102(1664, 2688); M70(228); M102(1728, 2752); M70(232); M262(3200, 3328); M71(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M102(1792, 2816); M69(260); M70(236); M102(1856, 2880); M70(240); M102(1920, 2944); M70(244); M102(1984, 3008); M70(248); M263(3200, 3328); M71(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17081,64 +9640,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI)
-	PREFETCHT0 5920(SI)
-	PREFETCHT0 5984(SI)
-	PREFETCHT0 6048(SI)
-	M134(1024, 2560)
-	M71(300)
-	M72(264)
-	M134(1088, 2624)
-	M72(268)
-	M134(1152, 2688)
-	M72(272)
-	M134(1216, 2752)
-	M72(276)
-	M463(3264, 3328)
-	M73(296, 300)
-	PREFETCHT0 6112(SI)
-	PREFETCHT0 6176(SI)
-	PREFETCHT0 6240(SI)
-	M134(1280, 2816)
-	M71(304)
-	M72(280)
-	M134(1344, 2880)
-	M72(284)
-	M134(1408, 2944)
-	M72(288)
-	M134(1472, 3008)
-	M72(292)
-	M464(3264, 3328)
-	M73(296, 304)
-	PREFETCHT0 6304(SI)
-	PREFETCHT0 6368(SI)
-	PREFETCHT0 6432(SI)
-	M136(1536, 2560)
-	M71(344)
-	M72(308)
-	M136(1600, 2624)
-	M72(312)
-	M136(1664, 2688)
-	M72(316)
-	M136(1728, 2752)
-	M72(320)
-	M465(3264, 3328)
-	M73(340, 344)
-	PREFETCHT0 6496(SI)
-	PREFETCHT0 6560(SI)
-	PREFETCHT0 6624(SI)
-	PREFETCHT0 6688(SI)
-	M136(1792, 2816)
-	M71(348)
-	M72(324)
-	M136(1856, 2880)
-	M72(328)
-	M136(1920, 2944)
-	M72(332)
-	M136(1984, 3008)
-	M72(336)
-	M466(3264, 3328)
-	M73(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M104(1024, 2560); M69(300); M70(264); M104(1088, 2624); M70(268); M104(1152, 2688); M70(272); M104(1216, 2752); M70(276); M260(3264, 3328); M71(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M104(1280, 2816); M69(304); M70(280); M104(1344, 2880); M70(284); M104(1408, 2944); M70(288); M104(1472, 3008); M70(292); M261(3264, 3328); M71(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M106(1536, 2560); M69(344); M70(308); M106(1600, 2624); M70(312); M106(1664, 2688); M70(316); M106(1728, 2752); M70(320); M262(3264, 3328); M71(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M106(1792, 2816); M69(348); M70(324); M106(1856, 2880); M70(328); M106(1920, 2944); M70(332); M106(1984, 3008); M70(336); M263(3264, 3328); M71(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17147,14 +9652,13 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z7
-	VMOVUPS constants<>+1344(SB), Z8
-	VMOVUPS constants<>+1408(SB), Z9
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	VMOVUPS constants<>+1408(SB), Z29
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -17194,63 +9698,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M138(0, 2048)
-	M75(36)
-	M76(0)
-	M138(64, 2112)
-	M76(4)
-	M138(128, 2176)
-	M76(8)
-	M138(192, 2240)
-	M76(12)
-	M467(3072, 3328)
-	M77(32, 36)
-	PREFETCHT0 3552(SI)
-	PREFETCHT0 3616(SI)
-	PREFETCHT0 3680(SI)
-	M138(256, 2304)
-	M75(40)
-	M76(16)
-	M138(320, 2368)
-	M76(20)
-	M138(384, 2432)
-	M76(24)
-	M138(448, 2496)
-	M76(28)
-	M468(3072, 3328)
-	M77(32, 40)
-	PREFETCHT0 3744(SI)
-	PREFETCHT0 3808(SI)
-	PREFETCHT0 3872(SI)
-	M140(512, 2048)
-	M75(80)
-	M76(44)
-	M140(576, 2112)
-	M76(48)
-	M140(640, 2176)
-	M76(52)
-	M140(704, 2240)
-	M76(56)
-	M469(3072, 3328)
-	M77(76, 80)
-	PREFETCHT0 3936(SI)
-	PREFETCHT0 4000(SI)
-	PREFETCHT0 4064(SI)
-	PREFETCHT0 4128(SI)
-	M140(768, 2304)
-	M75(84)
-	M76(60)
-	M140(832, 2368)
-	M76(64)
-	M140(896, 2432)
-	M76(68)
-	M140(960, 2496)
-	M76(72)
-	M470(3072, 3328)
-	M77(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M100(0, 2048); M72(36); M73(0); M100(64, 2112); M73(4); M100(128, 2176); M73(8); M100(192, 2240); M73(12); M260(3072, 3328); M74(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M100(256, 2304); M72(40); M73(16); M100(320, 2368); M73(20); M100(384, 2432); M73(24); M100(448, 2496); M73(28); M261(3072, 3328); M74(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M102(512, 2048); M72(80); M73(44); M102(576, 2112); M73(48); M102(640, 2176); M73(52); M102(704, 2240); M73(56); M262(3072, 3328); M74(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M102(768, 2304); M72(84); M73(60); M102(832, 2368); M73(64); M102(896, 2432); M73(68); M102(960, 2496); M73(72); M263(3072, 3328); M74(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17258,63 +9709,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI)
-	PREFETCHT0 4256(SI)
-	PREFETCHT0 4320(SI)
-	M142(0, 2048)
-	M75(124)
-	M76(88)
-	M142(64, 2112)
-	M76(92)
-	M142(128, 2176)
-	M76(96)
-	M142(192, 2240)
-	M76(100)
-	M467(3136, 3328)
-	M77(120, 124)
-	PREFETCHT0 4384(SI)
-	PREFETCHT0 4448(SI)
-	PREFETCHT0 4512(SI)
-	M142(256, 2304)
-	M75(128)
-	M76(104)
-	M142(320, 2368)
-	M76(108)
-	M142(384, 2432)
-	M76(112)
-	M142(448, 2496)
-	M76(116)
-	M468(3136, 3328)
-	M77(120, 128)
-	PREFETCHT0 4576(SI)
-	PREFETCHT0 4640(SI)
-	PREFETCHT0 4704(SI)
-	PREFETCHT0 4768(SI)
-	M144(512, 2048)
-	M75(168)
-	M76(132)
-	M144(576, 2112)
-	M76(136)
-	M144(640, 2176)
-	M76(140)
-	M144(704, 2240)
-	M76(144)
-	M469(3136, 3328)
-	M77(164, 168)
-	PREFETCHT0 4832(SI)
-	PREFETCHT0 4896(SI)
-	PREFETCHT0 4960(SI)
-	M144(768, 2304)
-	M75(172)
-	M76(148)
-	M144(832, 2368)
-	M76(152)
-	M144(896, 2432)
-	M76(156)
-	M144(960, 2496)
-	M76(160)
-	M470(3136, 3328)
-	M77(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M104(0, 2048); M72(124); M73(88); M104(64, 2112); M73(92); M104(128, 2176); M73(96); M104(192, 2240); M73(100); M260(3136, 3328); M74(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M104(256, 2304); M72(128); M73(104); M104(320, 2368); M73(108); M104(384, 2432); M73(112); M104(448, 2496); M73(116); M261(3136, 3328); M74(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M106(512, 2048); M72(168); M73(132); M106(576, 2112); M73(136); M106(640, 2176); M73(140); M106(704, 2240); M73(144); M262(3136, 3328); M74(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M106(768, 2304); M72(172); M73(148); M106(832, 2368); M73(152); M106(896, 2432); M73(156); M106(960, 2496); M73(160); M263(3136, 3328); M74(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17322,63 +9720,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI)
-	PREFETCHT0 5088(SI)
-	PREFETCHT0 5152(SI)
-	M138(1024, 2560)
-	M75(212)
-	M76(176)
-	M138(1088, 2624)
-	M76(180)
-	M138(1152, 2688)
-	M76(184)
-	M138(1216, 2752)
-	M76(188)
-	M467(3200, 3328)
-	M77(208, 212)
-	PREFETCHT0 5216(SI)
-	PREFETCHT0 5280(SI)
-	PREFETCHT0 5344(SI)
-	PREFETCHT0 5408(SI)
-	M138(1280, 2816)
-	M75(216)
-	M76(192)
-	M138(1344, 2880)
-	M76(196)
-	M138(1408, 2944)
-	M76(200)
-	M138(1472, 3008)
-	M76(204)
-	M468(3200, 3328)
-	M77(208, 216)
-	PREFETCHT0 5472(SI)
-	PREFETCHT0 5536(SI)
-	PREFETCHT0 5600(SI)
-	M140(1536, 2560)
-	M75(256)
-	M76(220)
-	M140(1600, 2624)
-	M76(224)
-	M140(1664, 2688)
-	M76(228)
-	M140(1728, 2752)
-	M76(232)
-	M469(3200, 3328)
-	M77(252, 256)
-	PREFETCHT0 5664(SI)
-	PREFETCHT0 5728(SI)
-	PREFETCHT0 5792(SI)
-	M140(1792, 2816)
-	M75(260)
-	M76(236)
-	M140(1856, 2880)
-	M76(240)
-	M140(1920, 2944)
-	M76(244)
-	M140(1984, 3008)
-	M76(248)
-	M470(3200, 3328)
-	M77(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M100(1024, 2560); M72(212); M73(176); M100(1088, 2624); M73(180); M100(1152, 2688); M73(184); M100(1216, 2752); M73(188); M260(3200, 3328); M74(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M100(1280, 2816); M72(216); M73(192); M100(1344, 2880); M73(196); M100(1408, 2944); M73(200); M100(1472, 3008); M73(204); M261(3200, 3328); M74(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M102(1536, 2560); M72(256); M73(220); M102(1600, 2624); M73(224); M102(1664, 2688); M73(228); M102(1728, 2752); M73(232); M262(3200, 3328); M74(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M102(1792, 2816); M72(260); M73(236); M102(1856, 2880); M73(240); M102(1920, 2944); M73(244); M102(1984, 3008); M73(248); M263(3200, 3328); M74(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17386,64 +9731,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI)
-	PREFETCHT0 5920(SI)
-	PREFETCHT0 5984(SI)
-	PREFETCHT0 6048(SI)
-	M142(1024, 2560)
-	M75(300)
-	M76(264)
-	M142(1088, 2624)
-	M76(268)
-	M142(1152, 2688)
-	M76(272)
-	M142(1216, 2752)
-	M76(276)
-	M467(3264, 3328)
-	M77(296, 300)
-	PREFETCHT0 6112(SI)
-	PREFETCHT0 6176(SI)
-	PREFETCHT0 6240(SI)
-	M142(1280, 2816)
-	M75(304)
-	M76(280)
-	M142(1344, 2880)
-	M76(284)
-	M142(1408, 2944)
-	M76(288)
-	M142(1472, 3008)
-	M76(292)
-	M468(3264, 3328)
-	M77(296, 304)
-	PREFETCHT0 6304(SI)
-	PREFETCHT0 6368(SI)
-	PREFETCHT0 6432(SI)
-	M144(1536, 2560)
-	M75(344)
-	M76(308)
-	M144(1600, 2624)
-	M76(312)
-	M144(1664, 2688)
-	M76(316)
-	M144(1728, 2752)
-	M76(320)
-	M469(3264, 3328)
-	M77(340, 344)
-	PREFETCHT0 6496(SI)
-	PREFETCHT0 6560(SI)
-	PREFETCHT0 6624(SI)
-	PREFETCHT0 6688(SI)
-	M144(1792, 2816)
-	M75(348)
-	M76(324)
-	M144(1856, 2880)
-	M76(328)
-	M144(1920, 2944)
-	M76(332)
-	M144(1984, 3008)
-	M76(336)
-	M470(3264, 3328)
-	M77(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M104(1024, 2560); M72(300); M73(264); M104(1088, 2624); M73(268); M104(1152, 2688); M73(272); M104(1216, 2752); M73(276); M260(3264, 3328); M74(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M104(1280, 2816); M72(304); M73(280); M104(1344, 2880); M73(284); M104(1408, 2944); M73(288); M104(1472, 3008); M73(292); M261(3264, 3328); M74(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M106(1536, 2560); M72(344); M73(308); M106(1600, 2624); M73(312); M106(1664, 2688); M73(316); M106(1728, 2752); M73(320); M262(3264, 3328); M74(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M106(1792, 2816); M72(348); M73(324); M106(1856, 2880); M73(328); M106(1920, 2944); M73(332); M106(1984, 3008); M73(336); M263(3264, 3328); M74(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17452,239 +9743,40 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ6_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z3
-	VMOVUPS constants<>+1344(SB), Z4
-	VMOVUPS constants<>+1408(SB), Z5
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	VMOVUPS constants<>+1408(SB), Z29
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	M146(0, 2048)
-	M79(0)
-	M146(64, 2112)
-	M79(64)
-	M146(128, 2176)
-	M79(128)
-	M146(192, 2240)
-	M79(192)
-	M471(3072, 3328)
-	M79(256)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	M146(256, 2304)
-	M79(320)
-	M146(320, 2368)
-	M79(384)
-	M146(384, 2432)
-	M79(448)
-	M146(448, 2496)
-	M79(512)
-	M472(3072, 3328)
-	M79(576)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M148(512, 2048)
-	M79(640)
-	M148(576, 2112)
-	M79(704)
-	M148(640, 2176)
-	M79(768)
-	M148(704, 2240)
-	M79(832)
-	M473(3072, 3328)
-	M79(896)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	M148(768, 2304)
-	M79(960)
-	M148(832, 2368)
-	M79(1024)
-	M148(896, 2432)
-	M79(1088)
-	M148(960, 2496)
-	M79(1152)
-	M474(3072, 3328)
-	M79(1216)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	M150(0, 2048)
-	M79(1280)
-	M150(64, 2112)
-	M79(1344)
-	M150(128, 2176)
-	M79(1408)
-	M150(192, 2240)
-	M79(1472)
-	M471(3136, 3328)
-	M79(1536)
-	PREFETCHT0 1024(AX)
-	PREFETCHT0 1088(AX)
-	PREFETCHT0 1152(AX)
-	M150(256, 2304)
-	M79(1600)
-	M150(320, 2368)
-	M79(1664)
-	M150(384, 2432)
-	M79(1728)
-	M150(448, 2496)
-	M79(1792)
-	M472(3136, 3328)
-	M79(1856)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	PREFETCHT0 1344(AX)
-	PREFETCHT0 1408(AX)
-	M152(512, 2048)
-	M79(1920)
-	M152(576, 2112)
-	M79(1984)
-	M152(640, 2176)
-	M79(2048)
-	M152(704, 2240)
-	M79(2112)
-	M473(3136, 3328)
-	M79(2176)
-	PREFETCHT0 1472(AX)
-	PREFETCHT0 1536(AX)
-	PREFETCHT0 1600(AX)
-	M152(768, 2304)
-	M79(2240)
-	M152(832, 2368)
-	M79(2304)
-	M152(896, 2432)
-	M79(2368)
-	M152(960, 2496)
-	M79(2432)
-	M474(3136, 3328)
-	M79(2496)
-	PREFETCHT0 1664(AX)
-	PREFETCHT0 1728(AX)
-	PREFETCHT0 1792(AX)
-	M146(1024, 2560)
-	M79(2560)
-	M146(1088, 2624)
-	M79(2624)
-	M146(1152, 2688)
-	M79(2688)
-	M146(1216, 2752)
-	M79(2752)
-	M471(3200, 3328)
-	M79(2816)
-	PREFETCHT0 1856(AX)
-	PREFETCHT0 1920(AX)
-	PREFETCHT0 1984(AX)
-	PREFETCHT0 2048(AX)
-	M146(1280, 2816)
-	M79(2880)
-	M146(1344, 2880)
-	M79(2944)
-	M146(1408, 2944)
-	M79(3008)
-	M146(1472, 3008)
-	M79(3072)
-	M472(3200, 3328)
-	M79(3136)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	M148(1536, 2560)
-	M79(3200)
-	M148(1600, 2624)
-	M79(3264)
-	M148(1664, 2688)
-	M79(3328)
-	M148(1728, 2752)
-	M79(3392)
-	M473(3200, 3328)
-	M79(3456)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	M148(1792, 2816)
-	M79(3520)
-	M148(1856, 2880)
-	M79(3584)
-	M148(1920, 2944)
-	M79(3648)
-	M148(1984, 3008)
-	M79(3712)
-	M474(3200, 3328)
-	M79(3776)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	PREFETCHT0 2624(AX)
-	PREFETCHT0 2688(AX)
-	M150(1024, 2560)
-	M79(3840)
-	M150(1088, 2624)
-	M79(3904)
-	M150(1152, 2688)
-	M79(3968)
-	M150(1216, 2752)
-	M79(4032)
-	M471(3264, 3328)
-	M79(4096)
-	PREFETCHT0 2752(AX)
-	PREFETCHT0 2816(AX)
-	PREFETCHT0 2880(AX)
-	M150(1280, 2816)
-	M79(4160)
-	M150(1344, 2880)
-	M79(4224)
-	M150(1408, 2944)
-	M79(4288)
-	M150(1472, 3008)
-	M79(4352)
-	M472(3264, 3328)
-	M79(4416)
-	PREFETCHT0 2944(AX)
-	PREFETCHT0 3008(AX)
-	PREFETCHT0 3072(AX)
-	M152(1536, 2560)
-	M79(4480)
-	M152(1600, 2624)
-	M79(4544)
-	M152(1664, 2688)
-	M79(4608)
-	M152(1728, 2752)
-	M79(4672)
-	M473(3264, 3328)
-	M79(4736)
-	PREFETCHT0 3136(AX)
-	PREFETCHT0 3200(AX)
-	PREFETCHT0 3264(AX)
-	PREFETCHT0 3328(AX)
-	M152(1792, 2816)
-	M79(4800)
-	M152(1856, 2880)
-	M79(4864)
-	M152(1920, 2944)
-	M79(4928)
-	M152(1984, 3008)
-	M79(4992)
-	M474(3264, 3328)
-	M79(5056)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M100(0, 2048); M75(0); M100(64, 2112); M75(64); M100(128, 2176); M75(128); M100(192, 2240); M75(192); M260(3072, 3328); M75(256)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M100(256, 2304); M75(320); M100(320, 2368); M75(384); M100(384, 2432); M75(448); M100(448, 2496); M75(512); M261(3072, 3328); M75(576)
+	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M102(512, 2048); M75(640); M102(576, 2112); M75(704); M102(640, 2176); M75(768); M102(704, 2240); M75(832); M262(3072, 3328); M75(896)
+	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M102(768, 2304); M75(960); M102(832, 2368); M75(1024); M102(896, 2432); M75(1088); M102(960, 2496); M75(1152); M263(3072, 3328); M75(1216)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M104(0, 2048); M75(1280); M104(64, 2112); M75(1344); M104(128, 2176); M75(1408); M104(192, 2240); M75(1472); M260(3136, 3328); M75(1536)
+	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M104(256, 2304); M75(1600); M104(320, 2368); M75(1664); M104(384, 2432); M75(1728); M104(448, 2496); M75(1792); M261(3136, 3328); M75(1856)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M106(512, 2048); M75(1920); M106(576, 2112); M75(1984); M106(640, 2176); M75(2048); M106(704, 2240); M75(2112); M262(3136, 3328); M75(2176)
+	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M106(768, 2304); M75(2240); M106(832, 2368); M75(2304); M106(896, 2432); M75(2368); M106(960, 2496); M75(2432); M263(3136, 3328); M75(2496)
+	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M100(1024, 2560); M75(2560); M100(1088, 2624); M75(2624); M100(1152, 2688); M75(2688); M100(1216, 2752); M75(2752); M260(3200, 3328); M75(2816)
+	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M100(1280, 2816); M75(2880); M100(1344, 2880); M75(2944); M100(1408, 2944); M75(3008); M100(1472, 3008); M75(3072); M261(3200, 3328); M75(3136)
+	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M102(1536, 2560); M75(3200); M102(1600, 2624); M75(3264); M102(1664, 2688); M75(3328); M102(1728, 2752); M75(3392); M262(3200, 3328); M75(3456)
+	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M102(1792, 2816); M75(3520); M102(1856, 2880); M75(3584); M102(1920, 2944); M75(3648); M102(1984, 3008); M75(3712); M263(3200, 3328); M75(3776)
+	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M104(1024, 2560); M75(3840); M104(1088, 2624); M75(3904); M104(1152, 2688); M75(3968); M104(1216, 2752); M75(4032); M260(3264, 3328); M75(4096)
+	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M104(1280, 2816); M75(4160); M104(1344, 2880); M75(4224); M104(1408, 2944); M75(4288); M104(1472, 3008); M75(4352); M261(3264, 3328); M75(4416)
+	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M106(1536, 2560); M75(4480); M106(1600, 2624); M75(4544); M106(1664, 2688); M75(4608); M106(1728, 2752); M75(4672); M262(3264, 3328); M75(4736)
+	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M106(1792, 2816); M75(4800); M106(1856, 2880); M75(4864); M106(1920, 2944); M75(4928); M106(1984, 3008); M75(4992); M263(3264, 3328); M75(5056)
 	ADDQ $3360, SI
 	ADDQ $3360, AX
 	ADDQ $5120, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -17767,10 +9859,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17780,34 +9872,34 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M82(36)
-	M83(0)
+	M78(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M84(32, 36)
+	M80(32, 36)
 	VMOVUPS 320(SI), Z0
-	M82(40)
-	M83(16)
+	M78(40)
+	M79(16)
 	VMOVUPS 384(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 448(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 512(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 576(SI), Z0
-	M84(32, 40)
+	M80(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17818,8 +9910,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_NL_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -17846,13 +9937,12 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z6
-	VMOVUPS constants<>+512(SB), Z5
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -17873,25 +9963,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M475(32)
-	M62(36)
-	M63(0)
-	M475(96)
-	M63(4)
-	M475(160)
-	M63(8)
-	M475(224)
-	M63(12)
-	M476(32)
-	M63(16)
-	M476(96)
-	M63(20)
-	M476(160)
-	M63(24)
-	M476(224)
-	M63(28)
-	M64(0)
-	M65(32, 36)
+	M264(32); M62(36); M63(0); M264(96); M63(4); M264(160); M63(8); M264(224); M63(12); M265(32); M63(16); M265(96); M63(20); M265(160); M63(24); M265(224); M63(28); M64(0); M65(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17900,13 +9972,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z7
-	VMOVUPS constants<>+512(SB), Z6
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X5
 	MOVQ $0x7159453526190d01, AX
@@ -17935,25 +10006,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M477(32)
-	M67(36)
-	M68(0)
-	M477(96)
-	M68(4)
-	M477(160)
-	M68(8)
-	M477(224)
-	M68(12)
-	M478(32)
-	M68(16)
-	M478(96)
-	M68(20)
-	M478(160)
-	M68(24)
-	M478(224)
-	M68(28)
-	M64(0)
-	M69(32, 36)
+	M266(32); M66(36); M67(0); M266(96); M67(4); M266(160); M67(8); M266(224); M67(12); M267(32); M67(16); M267(96); M67(20); M267(160); M67(24); M267(224); M67(28); M64(0); M68(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17962,13 +10015,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z8
-	VMOVUPS constants<>+512(SB), Z7
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
@@ -18005,25 +10057,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M479(32)
-	M71(36)
-	M72(0)
-	M479(96)
-	M72(4)
-	M479(160)
-	M72(8)
-	M479(224)
-	M72(12)
-	M480(32)
-	M72(16)
-	M480(96)
-	M72(20)
-	M480(160)
-	M72(24)
-	M480(224)
-	M72(28)
-	M64(0)
-	M73(32, 36)
+	M268(32); M69(36); M70(0); M268(96); M70(4); M268(160); M70(8); M268(224); M70(12); M269(32); M70(16); M269(96); M70(20); M269(160); M70(24); M269(224); M70(28); M64(0); M71(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18032,13 +10066,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z9
-	VMOVUPS constants<>+512(SB), Z8
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X7
 	MOVQ $0x7159453526190d01, AX
@@ -18083,25 +10116,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M481(32)
-	M75(36)
-	M76(0)
-	M481(96)
-	M76(4)
-	M481(160)
-	M76(8)
-	M481(224)
-	M76(12)
-	M482(32)
-	M76(16)
-	M482(96)
-	M76(20)
-	M482(160)
-	M76(24)
-	M482(224)
-	M76(28)
-	M64(0)
-	M77(32, 36)
+	M270(32); M72(36); M73(0); M270(96); M73(4); M270(160); M73(8); M270(224); M73(12); M271(32); M73(16); M271(96); M73(20); M271(160); M73(24); M271(224); M73(28); M64(0); M74(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18110,13 +10125,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_NL_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z5
-	VMOVUPS constants<>+512(SB), Z4
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X3
 	MOVQ $0x7159453526190d01, AX
@@ -18127,36 +10141,13 @@ TEXT ·unpackIQ4_NL_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M483(32)
-	M79(0)
-	M483(96)
-	M79(64)
-	M483(160)
-	M79(128)
-	M483(224)
-	M79(192)
-	M484(32)
-	M79(256)
-	M484(96)
-	M79(320)
-	M484(160)
-	M79(384)
-	M484(224)
-	M79(448)
-	M64(0)
-	M79(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M272(32); M75(0); M272(96); M75(64); M272(160); M75(128); M272(224); M75(192); M273(32); M75(256); M273(96); M75(320); M273(160); M75(384); M273(224); M75(448); M64(0); M75(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -18239,10 +10230,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -18252,31 +10243,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M82(36)
-	M83(0)
+	M78(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M83(16)
+	M79(16)
 	VMOVUPS 320(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 384(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 448(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 512(SI), Z0
-	M84(32, 36)
+	M80(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -18287,8 +10278,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -18315,16 +10305,15 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z6
-	VMOVUPS constants<>+512(SB), Z5
-	VMOVUPS constants<>+896(SB), Z7
-	VMOVUPS constants<>+1088(SB), Z8
-	VMOVUPS constants<>+1152(SB), Z9
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -18345,44 +10334,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M475(128)
-	M62(36)
-	M63(0)
-	M475(192)
-	M63(4)
-	M475(256)
-	M63(8)
-	M475(320)
-	M63(12)
-	M476(128)
-	M63(16)
-	M476(192)
-	M63(20)
-	M476(256)
-	M63(24)
-	M476(320)
-	M63(28)
-	M485(64, 32, 0)
-	M65(32, 36)
-	M475(384)
-	M62(76)
-	M63(40)
-	M475(448)
-	M63(44)
-	M475(512)
-	M63(48)
-	M475(576)
-	M63(52)
-	M476(384)
-	M63(56)
-	M476(448)
-	M63(60)
-	M476(512)
-	M63(64)
-	M476(576)
-	M63(68)
-	M486(64, 32, 0)
-	M65(72, 76)
+	M264(128); M62(36); M63(0); M264(192); M63(4); M264(256); M63(8); M264(320); M63(12); M265(128); M63(16); M265(192); M63(20); M265(256); M63(24); M265(320); M63(28); M274(64, 32, 0); M65(32, 36)
+	M264(384); M62(76); M63(40); M264(448); M63(44); M264(512); M63(48); M264(576); M63(52); M265(384); M63(56); M265(448); M63(60); M265(512); M63(64); M265(576); M63(68); M275(64, 32, 0); M65(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18390,44 +10343,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M475(640)
-	M62(116)
-	M63(80)
-	M475(704)
-	M63(84)
-	M475(768)
-	M63(88)
-	M475(832)
-	M63(92)
-	M476(640)
-	M63(96)
-	M476(704)
-	M63(100)
-	M476(768)
-	M63(104)
-	M476(832)
-	M63(108)
-	M487(64, 32, 0)
-	M65(112, 116)
-	M475(896)
-	M62(156)
-	M63(120)
-	M475(960)
-	M63(124)
-	M475(1024)
-	M63(128)
-	M475(1088)
-	M63(132)
-	M476(896)
-	M63(136)
-	M476(960)
-	M63(140)
-	M476(1024)
-	M63(144)
-	M476(1088)
-	M63(148)
-	M488(64, 32, 0)
-	M65(152, 156)
+	M264(640); M62(116); M63(80); M264(704); M63(84); M264(768); M63(88); M264(832); M63(92); M265(640); M63(96); M265(704); M63(100); M265(768); M63(104); M265(832); M63(108); M276(64, 32, 0); M65(112, 116)
+	M264(896); M62(156); M63(120); M264(960); M63(124); M264(1024); M63(128); M264(1088); M63(132); M265(896); M63(136); M265(960); M63(140); M265(1024); M63(144); M265(1088); M63(148); M277(64, 32, 0); M65(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18435,44 +10352,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M475(1152)
-	M62(196)
-	M63(160)
-	M475(1216)
-	M63(164)
-	M475(1280)
-	M63(168)
-	M475(1344)
-	M63(172)
-	M476(1152)
-	M63(176)
-	M476(1216)
-	M63(180)
-	M476(1280)
-	M63(184)
-	M476(1344)
-	M63(188)
-	M489(64, 32, 0)
-	M65(192, 196)
-	M475(1408)
-	M62(236)
-	M63(200)
-	M475(1472)
-	M63(204)
-	M475(1536)
-	M63(208)
-	M475(1600)
-	M63(212)
-	M476(1408)
-	M63(216)
-	M476(1472)
-	M63(220)
-	M476(1536)
-	M63(224)
-	M476(1600)
-	M63(228)
-	M490(64, 32, 0)
-	M65(232, 236)
+	M264(1152); M62(196); M63(160); M264(1216); M63(164); M264(1280); M63(168); M264(1344); M63(172); M265(1152); M63(176); M265(1216); M63(180); M265(1280); M63(184); M265(1344); M63(188); M278(64, 32, 0); M65(192, 196)
+	M264(1408); M62(236); M63(200); M264(1472); M63(204); M264(1536); M63(208); M264(1600); M63(212); M265(1408); M63(216); M265(1472); M63(220); M265(1536); M63(224); M265(1600); M63(228); M279(64, 32, 0); M65(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18480,44 +10361,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M475(1664)
-	M62(276)
-	M63(240)
-	M475(1728)
-	M63(244)
-	M475(1792)
-	M63(248)
-	M475(1856)
-	M63(252)
-	M476(1664)
-	M63(256)
-	M476(1728)
-	M63(260)
-	M476(1792)
-	M63(264)
-	M476(1856)
-	M63(268)
-	M491(64, 32, 0)
-	M65(272, 276)
-	M475(1920)
-	M62(316)
-	M63(280)
-	M475(1984)
-	M63(284)
-	M475(2048)
-	M63(288)
-	M475(2112)
-	M63(292)
-	M476(1920)
-	M63(296)
-	M476(1984)
-	M63(300)
-	M476(2048)
-	M63(304)
-	M476(2112)
-	M63(308)
-	M492(64, 32, 0)
-	M65(312, 316)
+	M264(1664); M62(276); M63(240); M264(1728); M63(244); M264(1792); M63(248); M264(1856); M63(252); M265(1664); M63(256); M265(1728); M63(260); M265(1792); M63(264); M265(1856); M63(268); M280(64, 32, 0); M65(272, 276)
+	M264(1920); M62(316); M63(280); M264(1984); M63(284); M264(2048); M63(288); M264(2112); M63(292); M265(1920); M63(296); M265(1984); M63(300); M265(2048); M63(304); M265(2112); M63(308); M281(64, 32, 0); M65(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18526,16 +10371,15 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z7
-	VMOVUPS constants<>+512(SB), Z6
-	VMOVUPS constants<>+896(SB), Z8
-	VMOVUPS constants<>+1088(SB), Z9
-	VMOVUPS constants<>+1152(SB), Z10
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X5
 	MOVQ $0x7159453526190d01, AX
@@ -18564,44 +10408,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M477(128)
-	M67(36)
-	M68(0)
-	M477(192)
-	M68(4)
-	M477(256)
-	M68(8)
-	M477(320)
-	M68(12)
-	M478(128)
-	M68(16)
-	M478(192)
-	M68(20)
-	M478(256)
-	M68(24)
-	M478(320)
-	M68(28)
-	M493(64, 32, 0)
-	M69(32, 36)
-	M477(384)
-	M67(76)
-	M68(40)
-	M477(448)
-	M68(44)
-	M477(512)
-	M68(48)
-	M477(576)
-	M68(52)
-	M478(384)
-	M68(56)
-	M478(448)
-	M68(60)
-	M478(512)
-	M68(64)
-	M478(576)
-	M68(68)
-	M494(64, 32, 0)
-	M69(72, 76)
+	M266(128); M66(36); M67(0); M266(192); M67(4); M266(256); M67(8); M266(320); M67(12); M267(128); M67(16); M267(192); M67(20); M267(256); M67(24); M267(320); M67(28); M274(64, 32, 0); M68(32, 36)
+	M266(384); M66(76); M67(40); M266(448); M67(44); M266(512); M67(48); M266(576); M67(52); M267(384); M67(56); M267(448); M67(60); M267(512); M67(64); M267(576); M67(68); M275(64, 32, 0); M68(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18609,44 +10417,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M477(640)
-	M67(116)
-	M68(80)
-	M477(704)
-	M68(84)
-	M477(768)
-	M68(88)
-	M477(832)
-	M68(92)
-	M478(640)
-	M68(96)
-	M478(704)
-	M68(100)
-	M478(768)
-	M68(104)
-	M478(832)
-	M68(108)
-	M495(64, 32, 0)
-	M69(112, 116)
-	M477(896)
-	M67(156)
-	M68(120)
-	M477(960)
-	M68(124)
-	M477(1024)
-	M68(128)
-	M477(1088)
-	M68(132)
-	M478(896)
-	M68(136)
-	M478(960)
-	M68(140)
-	M478(1024)
-	M68(144)
-	M478(1088)
-	M68(148)
-	M496(64, 32, 0)
-	M69(152, 156)
+	M266(640); M66(116); M67(80); M266(704); M67(84); M266(768); M67(88); M266(832); M67(92); M267(640); M67(96); M267(704); M67(100); M267(768); M67(104); M267(832); M67(108); M276(64, 32, 0); M68(112, 116)
+	M266(896); M66(156); M67(120); M266(960); M67(124); M266(1024); M67(128); M266(1088); M67(132); M267(896); M67(136); M267(960); M67(140); M267(1024); M67(144); M267(1088); M67(148); M277(64, 32, 0); M68(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18654,44 +10426,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M477(1152)
-	M67(196)
-	M68(160)
-	M477(1216)
-	M68(164)
-	M477(1280)
-	M68(168)
-	M477(1344)
-	M68(172)
-	M478(1152)
-	M68(176)
-	M478(1216)
-	M68(180)
-	M478(1280)
-	M68(184)
-	M478(1344)
-	M68(188)
-	M497(64, 32, 0)
-	M69(192, 196)
-	M477(1408)
-	M67(236)
-	M68(200)
-	M477(1472)
-	M68(204)
-	M477(1536)
-	M68(208)
-	M477(1600)
-	M68(212)
-	M478(1408)
-	M68(216)
-	M478(1472)
-	M68(220)
-	M478(1536)
-	M68(224)
-	M478(1600)
-	M68(228)
-	M498(64, 32, 0)
-	M69(232, 236)
+	M266(1152); M66(196); M67(160); M266(1216); M67(164); M266(1280); M67(168); M266(1344); M67(172); M267(1152); M67(176); M267(1216); M67(180); M267(1280); M67(184); M267(1344); M67(188); M278(64, 32, 0); M68(192, 196)
+	M266(1408); M66(236); M67(200); M266(1472); M67(204); M266(1536); M67(208); M266(1600); M67(212); M267(1408); M67(216); M267(1472); M67(220); M267(1536); M67(224); M267(1600); M67(228); M279(64, 32, 0); M68(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18699,44 +10435,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M477(1664)
-	M67(276)
-	M68(240)
-	M477(1728)
-	M68(244)
-	M477(1792)
-	M68(248)
-	M477(1856)
-	M68(252)
-	M478(1664)
-	M68(256)
-	M478(1728)
-	M68(260)
-	M478(1792)
-	M68(264)
-	M478(1856)
-	M68(268)
-	M499(64, 32, 0)
-	M69(272, 276)
-	M477(1920)
-	M67(316)
-	M68(280)
-	M477(1984)
-	M68(284)
-	M477(2048)
-	M68(288)
-	M477(2112)
-	M68(292)
-	M478(1920)
-	M68(296)
-	M478(1984)
-	M68(300)
-	M478(2048)
-	M68(304)
-	M478(2112)
-	M68(308)
-	M500(64, 32, 0)
-	M69(312, 316)
+	M266(1664); M66(276); M67(240); M266(1728); M67(244); M266(1792); M67(248); M266(1856); M67(252); M267(1664); M67(256); M267(1728); M67(260); M267(1792); M67(264); M267(1856); M67(268); M280(64, 32, 0); M68(272, 276)
+	M266(1920); M66(316); M67(280); M266(1984); M67(284); M266(2048); M67(288); M266(2112); M67(292); M267(1920); M67(296); M267(1984); M67(300); M267(2048); M67(304); M267(2112); M67(308); M281(64, 32, 0); M68(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18745,16 +10445,15 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z8
-	VMOVUPS constants<>+512(SB), Z7
-	VMOVUPS constants<>+896(SB), Z9
-	VMOVUPS constants<>+1088(SB), Z10
-	VMOVUPS constants<>+1152(SB), Z11
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
@@ -18791,44 +10490,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M479(128)
-	M71(36)
-	M72(0)
-	M479(192)
-	M72(4)
-	M479(256)
-	M72(8)
-	M479(320)
-	M72(12)
-	M480(128)
-	M72(16)
-	M480(192)
-	M72(20)
-	M480(256)
-	M72(24)
-	M480(320)
-	M72(28)
-	M501(64, 32, 0)
-	M73(32, 36)
-	M479(384)
-	M71(76)
-	M72(40)
-	M479(448)
-	M72(44)
-	M479(512)
-	M72(48)
-	M479(576)
-	M72(52)
-	M480(384)
-	M72(56)
-	M480(448)
-	M72(60)
-	M480(512)
-	M72(64)
-	M480(576)
-	M72(68)
-	M502(64, 32, 0)
-	M73(72, 76)
+	M268(128); M69(36); M70(0); M268(192); M70(4); M268(256); M70(8); M268(320); M70(12); M269(128); M70(16); M269(192); M70(20); M269(256); M70(24); M269(320); M70(28); M274(64, 32, 0); M71(32, 36)
+	M268(384); M69(76); M70(40); M268(448); M70(44); M268(512); M70(48); M268(576); M70(52); M269(384); M70(56); M269(448); M70(60); M269(512); M70(64); M269(576); M70(68); M275(64, 32, 0); M71(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18836,44 +10499,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M479(640)
-	M71(116)
-	M72(80)
-	M479(704)
-	M72(84)
-	M479(768)
-	M72(88)
-	M479(832)
-	M72(92)
-	M480(640)
-	M72(96)
-	M480(704)
-	M72(100)
-	M480(768)
-	M72(104)
-	M480(832)
-	M72(108)
-	M503(64, 32, 0)
-	M73(112, 116)
-	M479(896)
-	M71(156)
-	M72(120)
-	M479(960)
-	M72(124)
-	M479(1024)
-	M72(128)
-	M479(1088)
-	M72(132)
-	M480(896)
-	M72(136)
-	M480(960)
-	M72(140)
-	M480(1024)
-	M72(144)
-	M480(1088)
-	M72(148)
-	M504(64, 32, 0)
-	M73(152, 156)
+	M268(640); M69(116); M70(80); M268(704); M70(84); M268(768); M70(88); M268(832); M70(92); M269(640); M70(96); M269(704); M70(100); M269(768); M70(104); M269(832); M70(108); M276(64, 32, 0); M71(112, 116)
+	M268(896); M69(156); M70(120); M268(960); M70(124); M268(1024); M70(128); M268(1088); M70(132); M269(896); M70(136); M269(960); M70(140); M269(1024); M70(144); M269(1088); M70(148); M277(64, 32, 0); M71(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18881,44 +10508,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M479(1152)
-	M71(196)
-	M72(160)
-	M479(1216)
-	M72(164)
-	M479(1280)
-	M72(168)
-	M479(1344)
-	M72(172)
-	M480(1152)
-	M72(176)
-	M480(1216)
-	M72(180)
-	M480(1280)
-	M72(184)
-	M480(1344)
-	M72(188)
-	M505(64, 32, 0)
-	M73(192, 196)
-	M479(1408)
-	M71(236)
-	M72(200)
-	M479(1472)
-	M72(204)
-	M479(1536)
-	M72(208)
-	M479(1600)
-	M72(212)
-	M480(1408)
-	M72(216)
-	M480(1472)
-	M72(220)
-	M480(1536)
-	M72(224)
-	M480(1600)
-	M72(228)
-	M506(64, 32, 0)
-	M73(232, 236)
+	M268(1152); M69(196); M70(160); M268(1216); M70(164); M268(1280); M70(168); M268(1344); M70(172); M269(1152); M70(176); M269(1216); M70(180); M269(1280); M70(184); M269(1344); M70(188); M278(64, 32, 0); M71(192, 196)
+	M268(1408); M69(236); M70(200); M268(1472); M70(204); M268(1536); M70(208); M268(1600); M70(212); M269(1408); M70(216); M269(1472); M70(220); M269(1536); M70(224); M269(1600); M70(228); M279(64, 32, 0); M71(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18926,44 +10517,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M479(1664)
-	M71(276)
-	M72(240)
-	M479(1728)
-	M72(244)
-	M479(1792)
-	M72(248)
-	M479(1856)
-	M72(252)
-	M480(1664)
-	M72(256)
-	M480(1728)
-	M72(260)
-	M480(1792)
-	M72(264)
-	M480(1856)
-	M72(268)
-	M507(64, 32, 0)
-	M73(272, 276)
-	M479(1920)
-	M71(316)
-	M72(280)
-	M479(1984)
-	M72(284)
-	M479(2048)
-	M72(288)
-	M479(2112)
-	M72(292)
-	M480(1920)
-	M72(296)
-	M480(1984)
-	M72(300)
-	M480(2048)
-	M72(304)
-	M480(2112)
-	M72(308)
-	M508(64, 32, 0)
-	M73(312, 316)
+	M268(1664); M69(276); M70(240); M268(1728); M70(244); M268(1792); M70(248); M268(1856); M70(252); M269(1664); M70(256); M269(1728); M70(260); M269(1792); M70(264); M269(1856); M70(268); M280(64, 32, 0); M71(272, 276)
+	M268(1920); M69(316); M70(280); M268(1984); M70(284); M268(2048); M70(288); M268(2112); M70(292); M269(1920); M70(296); M269(1984); M70(300); M269(2048); M70(304); M269(2112); M70(308); M281(64, 32, 0); M71(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18972,16 +10527,15 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z9
-	VMOVUPS constants<>+512(SB), Z8
-	VMOVUPS constants<>+896(SB), Z10
-	VMOVUPS constants<>+1088(SB), Z11
-	VMOVUPS constants<>+1152(SB), Z12
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X7
 	MOVQ $0x7159453526190d01, AX
@@ -19026,44 +10580,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M481(128)
-	M75(36)
-	M76(0)
-	M481(192)
-	M76(4)
-	M481(256)
-	M76(8)
-	M481(320)
-	M76(12)
-	M482(128)
-	M76(16)
-	M482(192)
-	M76(20)
-	M482(256)
-	M76(24)
-	M482(320)
-	M76(28)
-	M509(64, 32, 0)
-	M77(32, 36)
-	M481(384)
-	M75(76)
-	M76(40)
-	M481(448)
-	M76(44)
-	M481(512)
-	M76(48)
-	M481(576)
-	M76(52)
-	M482(384)
-	M76(56)
-	M482(448)
-	M76(60)
-	M482(512)
-	M76(64)
-	M482(576)
-	M76(68)
-	M510(64, 32, 0)
-	M77(72, 76)
+	M270(128); M72(36); M73(0); M270(192); M73(4); M270(256); M73(8); M270(320); M73(12); M271(128); M73(16); M271(192); M73(20); M271(256); M73(24); M271(320); M73(28); M274(64, 32, 0); M74(32, 36)
+	M270(384); M72(76); M73(40); M270(448); M73(44); M270(512); M73(48); M270(576); M73(52); M271(384); M73(56); M271(448); M73(60); M271(512); M73(64); M271(576); M73(68); M275(64, 32, 0); M74(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19071,44 +10589,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M481(640)
-	M75(116)
-	M76(80)
-	M481(704)
-	M76(84)
-	M481(768)
-	M76(88)
-	M481(832)
-	M76(92)
-	M482(640)
-	M76(96)
-	M482(704)
-	M76(100)
-	M482(768)
-	M76(104)
-	M482(832)
-	M76(108)
-	M511(64, 32, 0)
-	M77(112, 116)
-	M481(896)
-	M75(156)
-	M76(120)
-	M481(960)
-	M76(124)
-	M481(1024)
-	M76(128)
-	M481(1088)
-	M76(132)
-	M482(896)
-	M76(136)
-	M482(960)
-	M76(140)
-	M482(1024)
-	M76(144)
-	M482(1088)
-	M76(148)
-	M512(64, 32, 0)
-	M77(152, 156)
+	M270(640); M72(116); M73(80); M270(704); M73(84); M270(768); M73(88); M270(832); M73(92); M271(640); M73(96); M271(704); M73(100); M271(768); M73(104); M271(832); M73(108); M276(64, 32, 0); M74(112, 116)
+	M270(896); M72(156); M73(120); M270(960); M73(124); M270(1024); M73(128); M270(1088); M73(132); M271(896); M73(136); M271(960); M73(140); M271(1024); M73(144); M271(1088); M73(148); M277(64, 32, 0); M74(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19116,44 +10598,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M481(1152)
-	M75(196)
-	M76(160)
-	M481(1216)
-	M76(164)
-	M481(1280)
-	M76(168)
-	M481(1344)
-	M76(172)
-	M482(1152)
-	M76(176)
-	M482(1216)
-	M76(180)
-	M482(1280)
-	M76(184)
-	M482(1344)
-	M76(188)
-	M513(64, 32, 0)
-	M77(192, 196)
-	M481(1408)
-	M75(236)
-	M76(200)
-	M481(1472)
-	M76(204)
-	M481(1536)
-	M76(208)
-	M481(1600)
-	M76(212)
-	M482(1408)
-	M76(216)
-	M482(1472)
-	M76(220)
-	M482(1536)
-	M76(224)
-	M482(1600)
-	M76(228)
-	M514(64, 32, 0)
-	M77(232, 236)
+	M270(1152); M72(196); M73(160); M270(1216); M73(164); M270(1280); M73(168); M270(1344); M73(172); M271(1152); M73(176); M271(1216); M73(180); M271(1280); M73(184); M271(1344); M73(188); M278(64, 32, 0); M74(192, 196)
+	M270(1408); M72(236); M73(200); M270(1472); M73(204); M270(1536); M73(208); M270(1600); M73(212); M271(1408); M73(216); M271(1472); M73(220); M271(1536); M73(224); M271(1600); M73(228); M279(64, 32, 0); M74(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19161,44 +10607,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M481(1664)
-	M75(276)
-	M76(240)
-	M481(1728)
-	M76(244)
-	M481(1792)
-	M76(248)
-	M481(1856)
-	M76(252)
-	M482(1664)
-	M76(256)
-	M482(1728)
-	M76(260)
-	M482(1792)
-	M76(264)
-	M482(1856)
-	M76(268)
-	M515(64, 32, 0)
-	M77(272, 276)
-	M481(1920)
-	M75(316)
-	M76(280)
-	M481(1984)
-	M76(284)
-	M481(2048)
-	M76(288)
-	M481(2112)
-	M76(292)
-	M482(1920)
-	M76(296)
-	M482(1984)
-	M76(300)
-	M482(2048)
-	M76(304)
-	M482(2112)
-	M76(308)
-	M516(64, 32, 0)
-	M77(312, 316)
+	M270(1664); M72(276); M73(240); M270(1728); M73(244); M270(1792); M73(248); M270(1856); M73(252); M271(1664); M73(256); M271(1728); M73(260); M271(1792); M73(264); M271(1856); M73(268); M280(64, 32, 0); M74(272, 276)
+	M270(1920); M72(316); M73(280); M270(1984); M73(284); M270(2048); M73(288); M270(2112); M73(292); M271(1920); M73(296); M271(1984); M73(300); M271(2048); M73(304); M271(2112); M73(308); M281(64, 32, 0); M74(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19207,16 +10617,15 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Z5
-	VMOVUPS constants<>+512(SB), Z4
-	VMOVUPS constants<>+896(SB), Z6
-	VMOVUPS constants<>+1088(SB), Z7
-	VMOVUPS constants<>+1152(SB), Z8
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+896(SB), Z29
+	VMOVUPS constants<>+1088(SB), Z28
+	VMOVUPS constants<>+1152(SB), Z27
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X3
 	MOVQ $0x7159453526190d01, AX
@@ -19227,191 +10636,20 @@ TEXT ·unpackIQ4_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	M483(128)
-	M79(0)
-	M483(192)
-	M79(64)
-	M483(256)
-	M79(128)
-	M483(320)
-	M79(192)
-	M484(128)
-	M79(256)
-	M484(192)
-	M79(320)
-	M484(256)
-	M79(384)
-	M484(320)
-	M79(448)
-	M517(64, 32, 0)
-	M79(512)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	M483(384)
-	M79(576)
-	M483(448)
-	M79(640)
-	M483(512)
-	M79(704)
-	M483(576)
-	M79(768)
-	M484(384)
-	M79(832)
-	M484(448)
-	M79(896)
-	M484(512)
-	M79(960)
-	M484(576)
-	M79(1024)
-	M518(64, 32, 0)
-	M79(1088)
-	PREFETCHT0 512(AX)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	M483(640)
-	M79(1152)
-	M483(704)
-	M79(1216)
-	M483(768)
-	M79(1280)
-	M483(832)
-	M79(1344)
-	M484(640)
-	M79(1408)
-	M484(704)
-	M79(1472)
-	M484(768)
-	M79(1536)
-	M484(832)
-	M79(1600)
-	M519(64, 32, 0)
-	M79(1664)
-	PREFETCHT0 768(AX)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	PREFETCHT0 1024(AX)
-	M483(896)
-	M79(1728)
-	M483(960)
-	M79(1792)
-	M483(1024)
-	M79(1856)
-	M483(1088)
-	M79(1920)
-	M484(896)
-	M79(1984)
-	M484(960)
-	M79(2048)
-	M484(1024)
-	M79(2112)
-	M484(1088)
-	M79(2176)
-	M520(64, 32, 0)
-	M79(2240)
-	PREFETCHT0 1088(AX)
-	PREFETCHT0 1152(AX)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	M483(1152)
-	M79(2304)
-	M483(1216)
-	M79(2368)
-	M483(1280)
-	M79(2432)
-	M483(1344)
-	M79(2496)
-	M484(1152)
-	M79(2560)
-	M484(1216)
-	M79(2624)
-	M484(1280)
-	M79(2688)
-	M484(1344)
-	M79(2752)
-	M521(64, 32, 0)
-	M79(2816)
-	PREFETCHT0 1344(AX)
-	PREFETCHT0 1408(AX)
-	PREFETCHT0 1472(AX)
-	PREFETCHT0 1536(AX)
-	M483(1408)
-	M79(2880)
-	M483(1472)
-	M79(2944)
-	M483(1536)
-	M79(3008)
-	M483(1600)
-	M79(3072)
-	M484(1408)
-	M79(3136)
-	M484(1472)
-	M79(3200)
-	M484(1536)
-	M79(3264)
-	M484(1600)
-	M79(3328)
-	M522(64, 32, 0)
-	M79(3392)
-	PREFETCHT0 1600(AX)
-	PREFETCHT0 1664(AX)
-	PREFETCHT0 1728(AX)
-	PREFETCHT0 1792(AX)
-	M483(1664)
-	M79(3456)
-	M483(1728)
-	M79(3520)
-	M483(1792)
-	M79(3584)
-	M483(1856)
-	M79(3648)
-	M484(1664)
-	M79(3712)
-	M484(1728)
-	M79(3776)
-	M484(1792)
-	M79(3840)
-	M484(1856)
-	M79(3904)
-	M523(64, 32, 0)
-	M79(3968)
-	PREFETCHT0 1856(AX)
-	PREFETCHT0 1920(AX)
-	PREFETCHT0 1984(AX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	M483(1920)
-	M79(4032)
-	M483(1984)
-	M79(4096)
-	M483(2048)
-	M79(4160)
-	M483(2112)
-	M79(4224)
-	M484(1920)
-	M79(4288)
-	M484(1984)
-	M79(4352)
-	M484(2048)
-	M79(4416)
-	M484(2112)
-	M79(4480)
-	M524(64, 32, 0)
-	M79(4544)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M272(128); M75(0); M272(192); M75(64); M272(256); M75(128); M272(320); M75(192); M273(128); M75(256); M273(192); M75(320); M273(256); M75(384); M273(320); M75(448); M274(64, 32, 0); M75(512)
+	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M272(384); M75(576); M272(448); M75(640); M272(512); M75(704); M272(576); M75(768); M273(384); M75(832); M273(448); M75(896); M273(512); M75(960); M273(576); M75(1024); M275(64, 32, 0); M75(1088)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M272(640); M75(1152); M272(704); M75(1216); M272(768); M75(1280); M272(832); M75(1344); M273(640); M75(1408); M273(704); M75(1472); M273(768); M75(1536); M273(832); M75(1600); M276(64, 32, 0); M75(1664)
+	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M272(896); M75(1728); M272(960); M75(1792); M272(1024); M75(1856); M272(1088); M75(1920); M273(896); M75(1984); M273(960); M75(2048); M273(1024); M75(2112); M273(1088); M75(2176); M277(64, 32, 0); M75(2240)
+	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M272(1152); M75(2304); M272(1216); M75(2368); M272(1280); M75(2432); M272(1344); M75(2496); M273(1152); M75(2560); M273(1216); M75(2624); M273(1280); M75(2688); M273(1344); M75(2752); M278(64, 32, 0); M75(2816)
+	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M272(1408); M75(2880); M272(1472); M75(2944); M272(1536); M75(3008); M272(1600); M75(3072); M273(1408); M75(3136); M273(1472); M75(3200); M273(1536); M75(3264); M273(1600); M75(3328); M279(64, 32, 0); M75(3392)
+	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M272(1664); M75(3456); M272(1728); M75(3520); M272(1792); M75(3584); M272(1856); M75(3648); M273(1664); M75(3712); M273(1728); M75(3776); M273(1792); M75(3840); M273(1856); M75(3904); M280(64, 32, 0); M75(3968)
+	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M272(1920); M75(4032); M272(1984); M75(4096); M272(2048); M75(4160); M272(2112); M75(4224); M273(1920); M75(4288); M273(1984); M75(4352); M273(2048); M75(4416); M273(2112); M75(4480); M281(64, 32, 0); M75(4544)
 	ADDQ $2176, SI
 	ADDQ $2176, AX
 	ADDQ $4608, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -19494,10 +10732,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -19507,31 +10745,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M82(36)
-	M83(0)
+	M78(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M83(16)
+	M79(16)
 	VMOVUPS 320(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 384(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 448(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 512(SI), Z0
-	M84(32, 36)
+	M80(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -19542,8 +10780,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareMXFP4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -19570,13 +10807,12 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z5
-	VMOVUPS constants<>+1536(SB), Z6
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1536(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
@@ -19597,27 +10833,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M525(16)
-	M62(36)
-	M63(0)
-	M525(80)
-	M63(4)
-	M525(144)
-	M63(8)
-	M525(208)
-	M63(12)
-	M526(16)
-	M63(16)
-	M526(80)
-	M63(20)
-	M526(144)
-	M63(24)
-	M526(208)
-	M63(28)
-	VPMOVZXBD 0(SI), Z0
-	VPSLLD $23, Z0, Z0
-	VMULPS Z6, Z0, Z0
-	M65(32, 36)
+	M282(16); M62(36); M63(0); M282(80); M63(4); M282(144); M63(8); M282(208); M63(12); M283(16); M63(16); M283(80); M63(20); M283(144); M63(24); M283(208); M63(28); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M65(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19626,13 +10842,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z6
-	VMOVUPS constants<>+1536(SB), Z7
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1536(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X5
 	MOVQ $0x00040608090a0b0c, AX
@@ -19661,27 +10876,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M527(16)
-	M67(36)
-	M68(0)
-	M527(80)
-	M68(4)
-	M527(144)
-	M68(8)
-	M527(208)
-	M68(12)
-	M528(16)
-	M68(16)
-	M528(80)
-	M68(20)
-	M528(144)
-	M68(24)
-	M528(208)
-	M68(28)
-	VPMOVZXBD 0(SI), Z0
-	VPSLLD $23, Z0, Z0
-	VMULPS Z7, Z0, Z0
-	M69(32, 36)
+	M284(16); M66(36); M67(0); M284(80); M67(4); M284(144); M67(8); M284(208); M67(12); M285(16); M67(16); M285(80); M67(20); M285(144); M67(24); M285(208); M67(28); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M68(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19690,13 +10885,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z7
-	VMOVUPS constants<>+1536(SB), Z8
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1536(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X6
 	MOVQ $0x00040608090a0b0c, AX
@@ -19733,27 +10927,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M529(16)
-	M71(36)
-	M72(0)
-	M529(80)
-	M72(4)
-	M529(144)
-	M72(8)
-	M529(208)
-	M72(12)
-	M530(16)
-	M72(16)
-	M530(80)
-	M72(20)
-	M530(144)
-	M72(24)
-	M530(208)
-	M72(28)
-	VPMOVZXBD 0(SI), Z0
-	VPSLLD $23, Z0, Z0
-	VMULPS Z8, Z0, Z0
-	M73(32, 36)
+	M286(16); M69(36); M70(0); M286(80); M70(4); M286(144); M70(8); M286(208); M70(12); M287(16); M70(16); M287(80); M70(20); M287(144); M70(24); M287(208); M70(28); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M71(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19762,13 +10936,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z8
-	VMOVUPS constants<>+1536(SB), Z9
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1536(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X7
 	MOVQ $0x00040608090a0b0c, AX
@@ -19813,27 +10986,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M531(16)
-	M75(36)
-	M76(0)
-	M531(80)
-	M76(4)
-	M531(144)
-	M76(8)
-	M531(208)
-	M76(12)
-	M532(16)
-	M76(16)
-	M532(80)
-	M76(20)
-	M532(144)
-	M76(24)
-	M532(208)
-	M76(28)
-	VPMOVZXBD 0(SI), Z0
-	VPSLLD $23, Z0, Z0
-	VMULPS Z9, Z0, Z0
-	M77(32, 36)
+	M288(16); M72(36); M73(0); M288(80); M73(4); M288(144); M73(8); M288(208); M73(12); M289(16); M73(16); M289(80); M73(20); M289(144); M73(24); M289(208); M73(28); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M74(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19842,13 +10995,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackMXFP4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+512(SB), Z4
-	VMOVUPS constants<>+1536(SB), Z5
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1536(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X3
 	MOVQ $0x00040608090a0b0c, AX
@@ -19859,38 +11011,13 @@ TEXT ·unpackMXFP4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M533(16)
-	M79(0)
-	M533(80)
-	M79(64)
-	M533(144)
-	M79(128)
-	M533(208)
-	M79(192)
-	M534(16)
-	M79(256)
-	M534(80)
-	M79(320)
-	M534(144)
-	M79(384)
-	M534(208)
-	M79(448)
-	VPMOVZXBD 0(SI), Z0
-	VPSLLD $23, Z0, Z0
-	VMULPS Z5, Z0, Z0
-	M79(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M290(16); M75(0); M290(80); M75(64); M290(144); M75(128); M290(208); M75(192); M291(16); M75(256); M291(80); M75(320); M291(144); M75(384); M291(208); M75(448); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M75(512)
 	ADDQ $272, SI
 	ADDQ $272, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -19973,10 +11100,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M80()
+	M76()
 	JMP start
 resume:
-	M81()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -19986,31 +11113,31 @@ start:
 block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Z0
-	M82(36)
-	M83(0)
+	M78(36)
+	M79(0)
 	VMOVUPS 64(SI), Z0
-	M83(4)
+	M79(4)
 	VMOVUPS 128(SI), Z0
-	M83(8)
+	M79(8)
 	VMOVUPS 192(SI), Z0
-	M83(12)
+	M79(12)
 	VMOVUPS 256(SI), Z0
-	M83(16)
+	M79(16)
 	VMOVUPS 320(SI), Z0
-	M83(20)
+	M79(20)
 	VMOVUPS 384(SI), Z0
-	M83(24)
+	M79(24)
 	VMOVUPS 448(SI), Z0
-	M83(28)
+	M79(28)
 	VMOVUPS 512(SI), Z0
-	M84(32, 36)
+	M80(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M85()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -20021,5 +11148,4 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET

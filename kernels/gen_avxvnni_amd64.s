@@ -695,9 +695,9 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 
 #define M49(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPXOR Y6, Y0, Y0; \
+	VPXOR Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR Y6, Y1, Y1
+	VPXOR Y15, Y1, Y1
 
 #define M50(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
@@ -724,18 +724,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMOVUPS Y5, 32(R12)(AX*1)
 
 #define M54(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPXOR Y8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR Y8, Y1, Y1
-
-#define M55(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M56(o0) \
+#define M55(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -743,7 +737,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507de2c4; BYTE $0xf2; \
 	LONG $0x5075e2c4; BYTE $0xfa
 
-#define M57(o0, o1) \
+#define M56(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
@@ -763,13 +757,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M58(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPXOR Y10, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR Y10, Y1, Y1
-
-#define M59(o0) \
+#define M57(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -777,7 +765,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M60(o0) \
+#define M58(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -788,7 +776,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507d62c4; BYTE $0xc2; \
 	LONG $0x507562c4; BYTE $0xca
 
-#define M61(o0, o1) \
+#define M59(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
@@ -817,13 +805,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M62(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPXOR Y12, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR Y12, Y1, Y1
-
-#define M63(o0) \
+#define M60(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -833,7 +815,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M64(o0) \
+#define M61(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -847,7 +829,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507d62c4; BYTE $0xd2; \
 	LONG $0x507562c4; BYTE $0xda
 
-#define M65(o0, o1) \
+#define M62(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
@@ -885,17 +867,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M66(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPXOR Y4, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR Y4, Y1, Y1
-
-#define M67(o0) \
+#define M63(o0) \
 	VMOVUPS Y0, o0(DI); \
 	VMOVUPS Y1, (o0+32)(DI)
 
-#define M68() \
+#define M64() \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
 	VMOVUPS Y2, (call_totals+64)(BX); \
@@ -909,7 +885,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMOVUPS Y2, (call_totals+320)(BX); \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M69() \
+#define M65() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
@@ -941,7 +917,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMOVUPS 32(DI), Y2; \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M70(o0) \
+#define M66(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -955,7 +931,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M71(o0) \
+#define M67(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -975,7 +951,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507d62c4; BYTE $0xf2; \
 	LONG $0x507562c4; BYTE $0xfa
 
-#define M72(o0, o1) \
+#define M68(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
@@ -1031,7 +1007,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M73() \
+#define M69() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
@@ -1063,85 +1039,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMOVUPS (call_totals+352)(BX), Y2; \
 	VMOVUPS Y2, 32(DI)
 
-#define M74(o0) \
+#define M70(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1
+	VPAND Y15, Y1, Y1
 
-#define M75(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1
-
-#define M76(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1
-
-#define M77(o0) \
+#define M71(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1
+	VPAND Y15, Y1, Y1
 
-#define M78(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y10, Y1, Y1
-
-#define M79(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1
-
-#define M80(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1
-
-#define M81(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1
-
-#define M82(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1
-
-#define M83(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1
-
-#define M84(o0) \
+#define M72(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5
 
-#define M85(o0) \
+#define M73(o0) \
 	VCVTPH2PS o0(SI), Y6; \
 	VCVTPH2PS (o0+16)(SI), Y7
 
-#define M86(o0, o1) \
+#define M74(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1155,17 +1075,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M87(o0) \
+#define M75(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7
 
-#define M88(o0) \
+#define M76(o0) \
 	VCVTPH2PS o0(SI), Y8; \
 	VCVTPH2PS (o0+16)(SI), Y9
 
-#define M89(o0, o1) \
+#define M77(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1191,7 +1111,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M90(o0) \
+#define M78(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1199,11 +1119,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M91(o0) \
+#define M79(o0) \
 	VCVTPH2PS o0(SI), Y10; \
 	VCVTPH2PS (o0+16)(SI), Y11
 
-#define M92(o0, o1) \
+#define M80(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1241,13 +1161,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M93(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M94(o0) \
+#define M81(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1257,19 +1171,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11
 
-#define M95(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M96(o0) \
+#define M82(o0) \
 	VCVTPH2PS o0(SI), Y12; \
 	VCVTPH2PS (o0+16)(SI), Y13
 
-#define M97(o0, o1) \
+#define M83(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1319,15 +1225,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M98(o0) \
+#define M84(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M99(o0) \
+#define M85(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
-#define M100(o0) \
+#define M86(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1341,7 +1247,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M101(o0, o1) \
+#define M87(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1415,715 +1321,125 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M102(o0, o1) \
+#define M88(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M103(o0, o1) \
+#define M89(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M104(o0, o1) \
+#define M90(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M105(o0, o1) \
+#define M91(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M106(o0, o1) \
+#define M92(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M107(o0, o1) \
+#define M93(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M108(o0, o1) \
+#define M94(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M109(o0, o1) \
+#define M95(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M110(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M111(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M112(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M113(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M114(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M115(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M116(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M117(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M118(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M119(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M120(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M121(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M122(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M123(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M124(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M125(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M126(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M127(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M128(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M129(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M130(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M131(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M132(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M133(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M134(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M135(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M136(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M137(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M138(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M139(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M140(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M141(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M142(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M143(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M144(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M145(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M146(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M147(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M148(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M149(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M150(o0, o1) \
+#define M96(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2197,7 +1513,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M151(o0, o1) \
+#define M97(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2271,33 +1587,33 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M152(o0, o1) \
+#define M98(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M153(o0, o1) \
+#define M99(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M154(o0, o1) \
+#define M100(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2311,133 +1627,121 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M155(o0, o1) \
+#define M101(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M156(o0, o1) \
+#define M102(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M157(o0) \
+#define M103(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $2, Y1, Y1; \
-	VPAND Y8, Y1, Y1
+	VPAND Y15, Y1, Y1
 
-#define M158(o0, o1) \
+#define M104(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M159(o0, o1) \
+#define M105(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M160(o0, o1) \
+#define M106(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M161(o0, o1) \
+#define M107(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M162(o0) \
+#define M108(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $6, Y1, Y1; \
-	VPAND Y8, Y1, Y1
+	VPAND Y15, Y1, Y1
 
-#define M163(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M164(o0, o1) \
+#define M109(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M165(o0, o1) \
+#define M110(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2463,133 +1767,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M166(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M167(o0, o1) \
+#define M111(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M168(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y10, Y1, Y1
-
-#define M169(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M170(o0, o1) \
+#define M112(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M171(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M172(o0, o1) \
+#define M113(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M173(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y10, Y1, Y1
-
-#define M174(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M175(o0, o1) \
+#define M114(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y10, Y10; \
 	VCVTPH2PS (o1+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M176(o0, o1) \
+#define M115(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2627,133 +1861,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M177(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M178(o0, o1) \
+#define M116(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y10, Y10; \
 	VCVTPH2PS (o1+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M179(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y12, Y1, Y1
-
-#define M180(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M181(o0, o1) \
+#define M117(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y10, Y10; \
 	VCVTPH2PS (o1+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M182(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M183(o0, o1) \
+#define M118(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y10, Y10; \
 	VCVTPH2PS (o1+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M184(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y12, Y1, Y1
-
-#define M185(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M186(o0, o1) \
+#define M119(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y12, Y12; \
 	VCVTPH2PS (o1+16)(SI), Y13; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M187(o0, o1) \
+#define M120(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2803,233 +1967,105 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M188(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M189(o0, o1) \
+#define M121(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y12, Y12; \
 	VCVTPH2PS (o1+16)(SI), Y13; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M190(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M191(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M192(o0, o1) \
+#define M122(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y12, Y12; \
 	VCVTPH2PS (o1+16)(SI), Y13; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M193(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M194(o0, o1) \
+#define M123(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y12, Y12; \
 	VCVTPH2PS (o1+16)(SI), Y13; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M195(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M196(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M197(o0, o1) \
+#define M124(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M198(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M199(o0, o1) \
+#define M125(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M200(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y6, Y1, Y1
-
-#define M201(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M202(o0, o1) \
+#define M126(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M203(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M204(o0, o1) \
+#define M127(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M205(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y6, Y1, Y1
-
-#define M206(o0, o1) \
+#define M128(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -3103,7 +2139,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M207(o0, o1) \
+#define M129(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -3177,3507 +2213,1739 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M208(o0, o1, o2) \
+#define M130(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M209(o0, o1, o2) \
+#define M131(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
+
+#define M132(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M133(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $12, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $12, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M134(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $20, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $20, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M135(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M136(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M137(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M138(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M139(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $22, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $22, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M140(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M141(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M142(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M143(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M144(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M145(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M146(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M147(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M148(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M149(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M150(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M151(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M152(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M153(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M154(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $12, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $12, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M155(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $20, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $20, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M156(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M157(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M158(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M159(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $22, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $22, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M160(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M161(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M162(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M163(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M164(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M165(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M166(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M167(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M168(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M169(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M170(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M171(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M172(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M173(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M174(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M175(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M176(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M177(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M178(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M179(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M180(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M181(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M182(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M183(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M184(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M185(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M186(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M187(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M188(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M189(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M190(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M191(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M192(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M193(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M194(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M195(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M196(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M197(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M198(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M199(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M200(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M201(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M202(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M203(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M204(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M205(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M206(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M207(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M208(o0, o1) \
+	VCVTPH2PS o1(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o1+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
+#define M209(o0, o1) \
+	VCVTPH2PS o1(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o1+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
 
 #define M210(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M211(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y5, Y5
+
+#define M211(o0, o1) \
+	VCVTPH2PS o1(SI), Y4; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o1+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
 
 #define M212(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y5, Y5
 
 #define M213(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y5, Y5
 
 #define M214(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M215(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M216(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M217(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M218(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M219(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M220(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M221(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M222(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M223(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M224(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M225(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M226(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M227(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M228(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M229(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y10, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M230(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M231(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M232(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M233(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M234(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M235(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M236(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M237(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M238(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M239(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M240(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M241(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M242(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M243(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M244(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M245(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M246(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M247(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M248(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M249(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M250(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M251(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M252(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M253(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M254(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M255(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M256(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M257(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M258(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M259(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M260(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M261(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M262(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M263(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M264(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M265(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M266(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M267(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M268(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M269(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M270(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M271(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M272(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M273(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M274(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M275(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M276(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M277(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M278(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M279(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M280(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M281(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M282(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M283(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M284(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M285(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M286(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M287(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M288(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M289(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M290(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M291(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M292(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M293(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M294(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M295(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M296(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M297(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M298(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M299(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M300(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M301(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M302(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M303(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M304(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M305(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M306(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M307(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M308(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M309(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M310(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M311(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M312(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M313(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M314(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M315(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y4, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y4, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y5, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M316(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M317(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M318(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M319(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M320(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M321(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M322(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M323(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M324(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M325(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M326(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M327(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M328(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M329(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M330(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M331(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M332(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M333(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M334(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M335(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M336(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M337(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M338(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M339(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M340(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M341(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M342(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M343(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M344(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M345(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M346(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M347(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M348(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M349(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M350(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M351(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M352(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M353(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M354(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M355(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M356(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M357(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M358(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M359(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M360(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M361(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M362(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M363(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M364(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M365(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M366(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M367(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M368(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M369(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M370(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M371(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M372(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M373(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M374(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M375(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M376(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M377(o0, o1, o2) \
+#define M215(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M378(o0, o1) \
+#define M216(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -6751,814 +4019,532 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M379(o0, o1) \
+#define M217(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M380(o0, o1) \
+#define M218(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M381(o0, o1) \
+#define M219(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M382(o0, o1) \
+#define M220(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M383(o0, o1) \
+#define M221(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M384(o0, o1) \
+#define M222(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M385(o0, o1) \
+#define M223(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M386(o0, o1) \
+#define M224(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M387(o0, o1) \
+#define M225(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M388(o0, o1) \
+#define M226(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M389(o0, o1) \
+#define M227(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y9, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M390(o0, o1, o2) \
+#define M228(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M391(o0, o1, o2) \
+#define M229(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M392(o0, o1, o2) \
+#define M230(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M393(o0, o1, o2) \
+#define M231(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M394(o0, o1, o2) \
+#define M232(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M395(o0, o1, o2) \
+#define M233(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M396(o0, o1, o2) \
+#define M234(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M397(o0, o1, o2) \
+#define M235(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M398(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M399(o0, o1) \
+#define M236(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M400(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M401(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M402(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M403(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M404(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M405(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M406(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M407(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M408(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M409(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y9, Y9
 
-#define M410(o0, o1, o2) \
+#define M237(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M238(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M239(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M240(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M411(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M412(o0, o1, o2) \
+#define M241(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M413(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M414(o0, o1, o2) \
+#define M242(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M415(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M416(o0, o1, o2) \
+#define M243(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y8, Y8; \
 	VCVTPH2PS (o2+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M417(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M418(o0, o1) \
+#define M244(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y10, Y10; \
 	VCVTPH2PS (o1+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M419(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M420(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M421(o0, o1) \
+#define M245(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y10, Y10; \
 	VCVTPH2PS (o1+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M422(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M423(o0, o1) \
+#define M246(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y10, Y10; \
 	VCVTPH2PS (o1+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M424(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M425(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M426(o0, o1) \
+#define M247(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y10, Y10; \
 	VCVTPH2PS (o1+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M427(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M428(o0, o1, o2) \
+#define M248(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7567,7 +4553,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7575,11 +4561,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M429(o0, o1, o2) \
+#define M249(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7589,7 +4575,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7597,11 +4583,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M430(o0, o1, o2) \
+#define M250(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7611,7 +4597,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7619,11 +4605,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M431(o0, o1, o2) \
+#define M251(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7633,7 +4619,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7641,11 +4627,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M432(o0, o1, o2) \
+#define M252(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7655,7 +4641,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7663,11 +4649,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M433(o0, o1, o2) \
+#define M253(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7677,7 +4663,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7685,11 +4671,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M434(o0, o1, o2) \
+#define M254(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7699,7 +4685,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7707,11 +4693,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M435(o0, o1, o2) \
+#define M255(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7721,7 +4707,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y11; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -7729,7 +4715,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M436(o0, o1) \
+#define M256(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND constants<>+608(SB), Y2, Y2; \
@@ -7741,7 +4727,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M437(o0, o1) \
+#define M257(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND constants<>+608(SB), Y2, Y2; \
@@ -7753,23 +4739,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M438(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M439(o0, o1) \
+#define M258(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -7783,7 +4753,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M440(o0, o1) \
+#define M259(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -7797,7 +4767,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M441(o0, o1) \
+#define M260(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -7811,7 +4781,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M442(o0, o1) \
+#define M261(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -7825,23 +4795,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M443(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M444(o0, o1) \
+#define M262(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -7855,7 +4809,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M445(o0, o1) \
+#define M263(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -7869,449 +4823,169 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M446(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M447(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y14, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y15, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M448(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M449(o0, o1) \
+#define M264(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M450(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M451(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M452(o0, o1) \
+#define M265(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M453(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M454(o0, o1) \
+#define M266(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M455(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M456(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M457(o0, o1) \
+#define M267(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o1+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M458(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y6, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y6, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y7, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M459(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y9, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y9, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M460(o0, o1, o2) \
+#define M268(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M461(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M462(o0, o1, o2) \
+#define M269(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M463(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M464(o0, o1, o2) \
+#define M270(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M465(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M466(o0, o1, o2) \
+#define M271(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y4, Y4; \
 	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M467(o0, o1) \
+#define M272(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPSLLD $24, Y2, Y2; \
 	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPSLLD $24, Y2, Y2; \
 	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M468(o0, o1) \
+#define M273(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M469(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M470(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M471(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y10, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M472(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPSLLD $24, Y2, Y2; \
 	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
@@ -8319,87 +4993,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPSLLD $24, Y2, Y2; \
 	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M473(o0, o1) \
+#define M274(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M474(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M475(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M476(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M477(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPSLLD $24, Y2, Y2; \
 	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
@@ -8407,87 +5011,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPSLLD $24, Y2, Y2; \
 	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M478(o0, o1) \
+#define M275(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M479(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M480(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M481(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M482(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPSLLD $24, Y2, Y2; \
 	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
@@ -8495,577 +5029,131 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPSLLD $24, Y2, Y2; \
 	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M483(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y6, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y6, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M484(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M485(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M486(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y6, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M487(o0) \
+#define M276(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
-	VPXOR Y8, Y0, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1; \
-	VPXOR Y8, Y1, Y1
+	VPXOR Y14, Y1, Y1
 
-#define M488(o0) \
+#define M277(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
-	VPXOR Y8, Y0, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1; \
-	VPXOR Y8, Y1, Y1
+	VPXOR Y14, Y1, Y1
 
-#define M489(o0) \
+#define M278(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y9, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
-	VPXOR Y10, Y0, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y9, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1; \
-	VPXOR Y10, Y1, Y1
+	VPXOR Y14, Y1, Y1
 
-#define M490(o0) \
+#define M279(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y9, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
-	VPXOR Y10, Y0, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y9, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1; \
-	VPXOR Y10, Y1, Y1
+	VPXOR Y14, Y1, Y1
 
-#define M491(o0) \
+#define M280(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y11, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
-	VPXOR Y12, Y0, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y11, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1; \
-	VPXOR Y12, Y1, Y1
+	VPXOR Y14, Y1, Y1
 
-#define M492(o0) \
+#define M281(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
-	VPXOR Y12, Y0, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1; \
-	VPXOR Y12, Y1, Y1
+	VPXOR Y14, Y1, Y1
 
-#define M493(o0) \
+#define M282(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y13, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y13, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M494(o0) \
+#define M283(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y13, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y13, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M495(o0) \
+#define M284(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
-	VPXOR Y6, Y0, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1; \
-	VPXOR Y6, Y1, Y1
+	VPXOR Y14, Y1, Y1
 
-#define M496(o0) \
+#define M285(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
-	VPXOR Y6, Y0, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1; \
-	VPXOR Y6, Y1, Y1
+	VPXOR Y14, Y1, Y1
 
-#define M497(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M498(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M499(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M500(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M501(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M502(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M503(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M504(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y9, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M505(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M506(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M507(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M508(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M509(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M510(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M511(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M512(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M513(o0, o1, o2) \
+#define M286(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -9073,22 +5161,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M514(o0, o1, o2) \
+#define M287(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -9097,21 +5185,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M515(o0, o1, o2) \
+#define M288(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -9119,22 +5207,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M516(o0, o1, o2) \
+#define M289(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -9143,22 +5231,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M517(o0, o1, o2) \
+#define M290(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -9167,22 +5255,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M518(o0, o1, o2) \
+#define M291(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -9191,22 +5279,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M519(o0, o1, o2) \
+#define M292(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -9215,22 +5303,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M520(o0, o1, o2) \
+#define M293(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -9239,16 +5327,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y15, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M521(o0, o1, o2) \
+#define M294(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9258,7 +5346,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9267,11 +5355,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M522(o0, o1, o2) \
+#define M295(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9282,7 +5370,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9291,11 +5379,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M523(o0, o1, o2) \
+#define M296(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
@@ -9305,7 +5393,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
@@ -9313,11 +5401,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M524(o0, o1, o2) \
+#define M297(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9328,7 +5416,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9337,11 +5425,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M525(o0, o1, o2) \
+#define M298(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9352,7 +5440,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9361,11 +5449,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M526(o0, o1, o2) \
+#define M299(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9376,7 +5464,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9385,11 +5473,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M527(o0, o1, o2) \
+#define M300(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9400,7 +5488,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9409,11 +5497,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M528(o0, o1, o2) \
+#define M301(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9424,7 +5512,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND constants<>+544(SB), Y3, Y3; \
@@ -9433,282 +5521,94 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M529(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M530(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M531(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M532(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M533(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M534(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M535(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M536(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y7, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y9, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M537(o0) \
+#define M302(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M538(o0) \
+#define M303(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M539(o0) \
+#define M304(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y9, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y9, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M540(o0) \
+#define M305(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y9, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y9, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M541(o0) \
+#define M306(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y11, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y11, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M542(o0) \
+#define M307(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M543(o0) \
+#define M308(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y13, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y13, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M544(o0) \
+#define M309(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y13, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y13, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M545(o0) \
+#define M310(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND Y5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M546(o0) \
+#define M311(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND Y5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND Y5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
 TEXT ·productF32_1x1_AVXVNNI(SB), NOSPLIT, $0-8
@@ -9766,8 +5666,7 @@ block:
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -9834,8 +5733,7 @@ block:
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -9912,8 +5810,7 @@ block:
 	ADDQ $64, (call_outs+16)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10000,8 +5897,7 @@ block:
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10098,8 +5994,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10206,8 +6101,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10273,8 +6167,7 @@ block:
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF32_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10350,8 +6243,7 @@ block:
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10404,8 +6296,7 @@ block:
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10468,8 +6359,7 @@ block:
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10542,8 +6432,7 @@ block:
 	ADDQ $64, (call_outs+16)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10626,8 +6515,7 @@ block:
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10720,8 +6608,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10824,8 +6711,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10883,8 +6769,7 @@ block:
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productF16_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -10952,8 +6837,7 @@ block:
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11006,8 +6890,7 @@ block:
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11070,8 +6953,7 @@ block:
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11144,8 +7026,7 @@ block:
 	ADDQ $64, (call_outs+16)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11228,8 +7109,7 @@ block:
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11322,8 +7202,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11426,8 +7305,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11485,8 +7363,7 @@ block:
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productBF16_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11554,8 +7431,7 @@ block:
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11582,12 +7458,11 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y6
+	VMOVUPS constants<>+192(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -11603,25 +7478,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M49(32)
-	M50(36)
-	M51(0)
-	M49(96)
-	M51(4)
-	M49(160)
-	M51(8)
-	M49(224)
-	M51(12)
-	M49(288)
-	M51(16)
-	M49(352)
-	M51(20)
-	M49(416)
-	M51(24)
-	M49(480)
-	M51(28)
-	M52(0)
-	M53(32, 36)
+	M49(32); M50(36); M51(0); M49(96); M51(4); M49(160); M51(8); M49(224); M51(12); M49(288); M51(16); M49(352); M51(20); M49(416); M51(24); M49(480); M51(28); M52(0); M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11630,12 +7487,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y8
+	VMOVUPS constants<>+192(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -11659,25 +7515,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M54(32)
-	M55(36)
-	M56(0)
-	M54(96)
-	M56(4)
-	M54(160)
-	M56(8)
-	M54(224)
-	M56(12)
-	M54(288)
-	M56(16)
-	M54(352)
-	M56(20)
-	M54(416)
-	M56(24)
-	M54(480)
-	M56(28)
-	M52(0)
-	M57(32, 36)
+	M49(32); M54(36); M55(0); M49(96); M55(4); M49(160); M55(8); M49(224); M55(12); M49(288); M55(16); M49(352); M55(20); M49(416); M55(24); M49(480); M55(28); M52(0); M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11686,12 +7524,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y10
+	VMOVUPS constants<>+192(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -11723,25 +7560,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M58(32)
-	M59(36)
-	M60(0)
-	M58(96)
-	M60(4)
-	M58(160)
-	M60(8)
-	M58(224)
-	M60(12)
-	M58(288)
-	M60(16)
-	M58(352)
-	M60(20)
-	M58(416)
-	M60(24)
-	M58(480)
-	M60(28)
-	M52(0)
-	M61(32, 36)
+	M49(32); M57(36); M58(0); M49(96); M58(4); M49(160); M58(8); M49(224); M58(12); M49(288); M58(16); M49(352); M58(20); M49(416); M58(24); M49(480); M58(28); M52(0); M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11750,12 +7569,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y12
+	VMOVUPS constants<>+192(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -11795,25 +7613,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M62(32)
-	M63(36)
-	M64(0)
-	M62(96)
-	M64(4)
-	M62(160)
-	M64(8)
-	M62(224)
-	M64(12)
-	M62(288)
-	M64(16)
-	M62(352)
-	M64(20)
-	M62(416)
-	M64(24)
-	M62(480)
-	M64(28)
-	M52(0)
-	M65(32, 36)
+	M49(32); M60(36); M61(0); M49(96); M61(4); M49(160); M61(8); M49(224); M61(12); M49(288); M61(16); M49(352); M61(20); M49(416); M61(24); M49(480); M61(28); M52(0); M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11822,51 +7622,23 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y4
+	VMOVUPS constants<>+192(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M66(32)
-	M67(0)
-	M66(96)
-	M67(64)
-	M66(160)
-	M67(128)
-	M66(224)
-	M67(192)
-	M66(288)
-	M67(256)
-	M66(352)
-	M67(320)
-	M66(416)
-	M67(384)
-	M66(480)
-	M67(448)
-	M52(0)
-	M67(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M49(32); M63(0); M49(96); M63(64); M49(160); M63(128); M49(224); M63(192); M49(288); M63(256); M49(352); M63(320); M49(416); M63(384); M49(480); M63(448); M52(0); M63(512)
 	ADDQ $544, SI
 	ADDQ $544, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -11931,10 +7703,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11945,39 +7717,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M70(36)
-	M71(0)
+	M66(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M71(16)
+	M67(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M72(32, 36)
+	M68(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11986,8 +7758,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -12014,12 +7785,11 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y6
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12035,25 +7805,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M74(32)
-	M50(36)
-	M51(0)
-	M74(96)
-	M51(4)
-	M74(160)
-	M51(8)
-	M74(224)
-	M51(12)
-	M75(32)
-	M51(16)
-	M75(96)
-	M51(20)
-	M75(160)
-	M51(24)
-	M75(224)
-	M51(28)
-	M52(0)
-	M53(32, 36)
+	M70(32); M50(36); M51(0); M70(96); M51(4); M70(160); M51(8); M70(224); M51(12); M71(32); M51(16); M71(96); M51(20); M71(160); M51(24); M71(224); M51(28); M52(0); M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12062,12 +7814,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y8
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12091,25 +7842,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M76(32)
-	M55(36)
-	M56(0)
-	M76(96)
-	M56(4)
-	M76(160)
-	M56(8)
-	M76(224)
-	M56(12)
-	M77(32)
-	M56(16)
-	M77(96)
-	M56(20)
-	M77(160)
-	M56(24)
-	M77(224)
-	M56(28)
-	M52(0)
-	M57(32, 36)
+	M70(32); M54(36); M55(0); M70(96); M55(4); M70(160); M55(8); M70(224); M55(12); M71(32); M55(16); M71(96); M55(20); M71(160); M55(24); M71(224); M55(28); M52(0); M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12118,12 +7851,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y10
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12155,25 +7887,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M78(32)
-	M59(36)
-	M60(0)
-	M78(96)
-	M60(4)
-	M78(160)
-	M60(8)
-	M78(224)
-	M60(12)
-	M79(32)
-	M60(16)
-	M79(96)
-	M60(20)
-	M79(160)
-	M60(24)
-	M79(224)
-	M60(28)
-	M52(0)
-	M61(32, 36)
+	M70(32); M57(36); M58(0); M70(96); M58(4); M70(160); M58(8); M70(224); M58(12); M71(32); M58(16); M71(96); M58(20); M71(160); M58(24); M71(224); M58(28); M52(0); M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12182,12 +7896,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12227,25 +7940,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M80(32)
-	M63(36)
-	M64(0)
-	M80(96)
-	M64(4)
-	M80(160)
-	M64(8)
-	M80(224)
-	M64(12)
-	M81(32)
-	M64(16)
-	M81(96)
-	M64(20)
-	M81(160)
-	M64(24)
-	M81(224)
-	M64(28)
-	M52(0)
-	M65(32, 36)
+	M70(32); M60(36); M61(0); M70(96); M61(4); M70(160); M61(8); M70(224); M61(12); M71(32); M61(16); M71(96); M61(20); M71(160); M61(24); M71(224); M61(28); M52(0); M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12254,47 +7949,23 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y4
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M82(32)
-	M67(0)
-	M82(96)
-	M67(64)
-	M82(160)
-	M67(128)
-	M82(224)
-	M67(192)
-	M83(32)
-	M67(256)
-	M83(96)
-	M67(320)
-	M83(160)
-	M67(384)
-	M83(224)
-	M67(448)
-	M52(0)
-	M67(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M70(32); M63(0); M70(96); M63(64); M70(160); M63(128); M70(224); M63(192); M71(32); M63(256); M71(96); M63(320); M71(160); M63(384); M71(224); M63(448); M52(0); M63(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -12359,10 +8030,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12373,39 +8044,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M70(36)
-	M71(0)
+	M66(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M71(16)
+	M67(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M72(32, 36)
+	M68(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12414,8 +8085,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -12443,12 +8113,11 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y8
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12464,26 +8133,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M76(64)
-	M84(36)
-	M51(0)
-	M76(128)
-	M51(4)
-	M76(192)
-	M51(8)
-	M76(256)
-	M51(12)
-	M77(64)
-	M51(16)
-	M77(128)
-	M51(20)
-	M77(192)
-	M51(24)
-	M77(256)
-	M51(28)
-	M52(0)
-	M85(32)
-	M86(32, 36)
+	M70(64); M72(36); M51(0); M70(128); M51(4); M70(192); M51(8); M70(256); M51(12); M71(64); M51(16); M71(128); M51(20); M71(192); M51(24); M71(256); M51(28); M52(0); M73(32); M74(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12492,12 +8142,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y10
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12521,26 +8170,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M78(64)
-	M87(36)
-	M56(0)
-	M78(128)
-	M56(4)
-	M78(192)
-	M56(8)
-	M78(256)
-	M56(12)
-	M79(64)
-	M56(16)
-	M79(128)
-	M56(20)
-	M79(192)
-	M56(24)
-	M79(256)
-	M56(28)
-	M52(0)
-	M88(32)
-	M89(32, 36)
+	M70(64); M75(36); M55(0); M70(128); M55(4); M70(192); M55(8); M70(256); M55(12); M71(64); M55(16); M71(128); M55(20); M71(192); M55(24); M71(256); M55(28); M52(0); M76(32); M77(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12549,12 +8179,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12586,26 +8215,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M80(64)
-	M90(36)
-	M60(0)
-	M80(128)
-	M60(4)
-	M80(192)
-	M60(8)
-	M80(256)
-	M60(12)
-	M81(64)
-	M60(16)
-	M81(128)
-	M60(20)
-	M81(192)
-	M60(24)
-	M81(256)
-	M60(28)
-	M52(0)
-	M91(32)
-	M92(32, 36)
+	M70(64); M78(36); M58(0); M70(128); M58(4); M70(192); M58(8); M70(256); M58(12); M71(64); M58(16); M71(128); M58(20); M71(192); M58(24); M71(256); M58(28); M52(0); M79(32); M80(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12614,12 +8224,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12659,26 +8268,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M93(64)
-	M94(36)
-	M64(0)
-	M93(128)
-	M64(4)
-	M93(192)
-	M64(8)
-	M93(256)
-	M64(12)
-	M95(64)
-	M64(16)
-	M95(128)
-	M64(20)
-	M95(192)
-	M64(24)
-	M95(256)
-	M64(28)
-	M52(0)
-	M96(32)
-	M97(32, 36)
+	M70(64); M81(36); M61(0); M70(128); M61(4); M70(192); M61(8); M70(256); M61(12); M71(64); M61(16); M71(128); M61(20); M71(192); M61(24); M71(256); M61(28); M52(0); M82(32); M83(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12687,49 +8277,23 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y6
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M74(64)
-	M67(0)
-	M74(128)
-	M67(64)
-	M74(192)
-	M67(128)
-	M74(256)
-	M67(192)
-	M75(64)
-	M67(256)
-	M75(128)
-	M67(320)
-	M75(192)
-	M67(384)
-	M75(256)
-	M67(448)
-	M52(0)
-	M98(32)
-	M67(512)
-	M99(576)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M70(64); M63(0); M70(128); M63(64); M70(192); M63(128); M70(256); M63(192); M71(64); M63(256); M71(128); M63(320); M71(192); M63(384); M71(256); M63(448); M52(0); M84(32); M63(512); M85(576)
 	ADDQ $320, SI
 	ADDQ $320, AX
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -12794,10 +8358,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12808,39 +8372,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M100(36)
-	M71(0)
+	M86(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M71(16)
+	M67(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M101(32, 36)
+	M87(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12849,8 +8413,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -12877,13 +8440,12 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y6
-	VMOVUPS constants<>+384(SB), Y7
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12899,25 +8461,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M102(96, 32)
-	M50(36)
-	M51(0)
-	M103(160, 32)
-	M51(4)
-	M104(224, 32)
-	M51(8)
-	M105(288, 32)
-	M51(12)
-	M106(96, 32)
-	M51(16)
-	M107(160, 32)
-	M51(20)
-	M108(224, 32)
-	M51(24)
-	M109(288, 32)
-	M51(28)
-	M52(0)
-	M53(32, 36)
+	M88(96, 32); M50(36); M51(0); M89(160, 32); M51(4); M90(224, 32); M51(8); M91(288, 32); M51(12); M92(96, 32); M51(16); M93(160, 32); M51(20); M94(224, 32); M51(24); M95(288, 32); M51(28); M52(0); M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12926,13 +8470,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y8
-	VMOVUPS constants<>+384(SB), Y9
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12956,25 +8499,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M110(96, 32)
-	M55(36)
-	M56(0)
-	M111(160, 32)
-	M56(4)
-	M112(224, 32)
-	M56(8)
-	M113(288, 32)
-	M56(12)
-	M114(96, 32)
-	M56(16)
-	M115(160, 32)
-	M56(20)
-	M116(224, 32)
-	M56(24)
-	M117(288, 32)
-	M56(28)
-	M52(0)
-	M57(32, 36)
+	M88(96, 32); M54(36); M55(0); M89(160, 32); M55(4); M90(224, 32); M55(8); M91(288, 32); M55(12); M92(96, 32); M55(16); M93(160, 32); M55(20); M94(224, 32); M55(24); M95(288, 32); M55(28); M52(0); M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12983,13 +8508,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y10
-	VMOVUPS constants<>+384(SB), Y11
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13021,25 +8545,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M118(96, 32)
-	M59(36)
-	M60(0)
-	M119(160, 32)
-	M60(4)
-	M120(224, 32)
-	M60(8)
-	M121(288, 32)
-	M60(12)
-	M122(96, 32)
-	M60(16)
-	M123(160, 32)
-	M60(20)
-	M124(224, 32)
-	M60(24)
-	M125(288, 32)
-	M60(28)
-	M52(0)
-	M61(32, 36)
+	M88(96, 32); M57(36); M58(0); M89(160, 32); M58(4); M90(224, 32); M58(8); M91(288, 32); M58(12); M92(96, 32); M58(16); M93(160, 32); M58(20); M94(224, 32); M58(24); M95(288, 32); M58(28); M52(0); M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13048,13 +8554,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
-	VMOVUPS constants<>+384(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13094,25 +8599,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M126(96, 32)
-	M63(36)
-	M64(0)
-	M127(160, 32)
-	M64(4)
-	M128(224, 32)
-	M64(8)
-	M129(288, 32)
-	M64(12)
-	M130(96, 32)
-	M64(16)
-	M131(160, 32)
-	M64(20)
-	M132(224, 32)
-	M64(24)
-	M133(288, 32)
-	M64(28)
-	M52(0)
-	M65(32, 36)
+	M88(96, 32); M60(36); M61(0); M89(160, 32); M61(4); M90(224, 32); M61(8); M91(288, 32); M61(12); M92(96, 32); M61(16); M93(160, 32); M61(20); M94(224, 32); M61(24); M95(288, 32); M61(28); M52(0); M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13121,49 +8608,24 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y4
-	VMOVUPS constants<>+384(SB), Y5
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	M134(96, 32)
-	M67(0)
-	M135(160, 32)
-	M67(64)
-	M136(224, 32)
-	M67(128)
-	M137(288, 32)
-	M67(192)
-	M138(96, 32)
-	M67(256)
-	M139(160, 32)
-	M67(320)
-	M140(224, 32)
-	M67(384)
-	M141(288, 32)
-	M67(448)
-	M52(0)
-	M67(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M88(96, 32); M63(0); M89(160, 32); M63(64); M90(224, 32); M63(128); M91(288, 32); M63(192); M92(96, 32); M63(256); M93(160, 32); M63(320); M94(224, 32); M63(384); M95(288, 32); M63(448); M52(0); M63(512)
 	ADDQ $352, SI
 	ADDQ $352, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -13228,10 +8690,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13242,39 +8704,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M70(36)
-	M71(0)
+	M66(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M71(16)
+	M67(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M72(32, 36)
+	M68(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13283,8 +8745,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -13312,13 +8773,12 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y8
-	VMOVUPS constants<>+384(SB), Y9
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13334,30 +8794,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M110(128, 64)
-	M84(36)
-	M51(0)
-	M111(192, 64)
-	M51(4)
-	M112(256, 64)
-	M51(8)
-	M113(320, 64)
-	M51(12)
-	M52(0)
-	M85(32)
-	M86(32, 36)
-	M114(128, 64)
-	M84(40)
-	M51(16)
-	M115(192, 64)
-	M51(20)
-	M116(256, 64)
-	M51(24)
-	M117(320, 64)
-	M51(28)
-	M52(0)
-	M85(32)
-	M86(32, 40)
+	M88(128, 64); M72(36); M51(0); M89(192, 64); M51(4); M90(256, 64); M51(8); M91(320, 64); M51(12); M52(0); M73(32); M74(32, 36)
+	M92(128, 64); M72(40); M51(16); M93(192, 64); M51(20); M94(256, 64); M51(24); M95(320, 64); M51(28); M52(0); M73(32); M74(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13366,13 +8804,12 @@ stream0:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y10
-	VMOVUPS constants<>+384(SB), Y11
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13396,30 +8833,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M118(128, 64)
-	M87(36)
-	M56(0)
-	M119(192, 64)
-	M56(4)
-	M120(256, 64)
-	M56(8)
-	M121(320, 64)
-	M56(12)
-	M52(0)
-	M88(32)
-	M89(32, 36)
-	M122(128, 64)
-	M87(40)
-	M56(16)
-	M123(192, 64)
-	M56(20)
-	M124(256, 64)
-	M56(24)
-	M125(320, 64)
-	M56(28)
-	M52(0)
-	M88(32)
-	M89(32, 40)
+	M88(128, 64); M75(36); M55(0); M89(192, 64); M55(4); M90(256, 64); M55(8); M91(320, 64); M55(12); M52(0); M76(32); M77(32, 36)
+	M92(128, 64); M75(40); M55(16); M93(192, 64); M55(20); M94(256, 64); M55(24); M95(320, 64); M55(28); M52(0); M76(32); M77(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13428,13 +8843,12 @@ stream0:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
-	VMOVUPS constants<>+384(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13466,30 +8880,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M126(128, 64)
-	M90(36)
-	M60(0)
-	M127(192, 64)
-	M60(4)
-	M128(256, 64)
-	M60(8)
-	M129(320, 64)
-	M60(12)
-	M52(0)
-	M91(32)
-	M92(32, 36)
-	M130(128, 64)
-	M90(40)
-	M60(16)
-	M131(192, 64)
-	M60(20)
-	M132(256, 64)
-	M60(24)
-	M133(320, 64)
-	M60(28)
-	M52(0)
-	M91(32)
-	M92(32, 40)
+	M88(128, 64); M78(36); M58(0); M89(192, 64); M58(4); M90(256, 64); M58(8); M91(320, 64); M58(12); M52(0); M79(32); M80(32, 36)
+	M92(128, 64); M78(40); M58(16); M93(192, 64); M58(20); M94(256, 64); M58(24); M95(320, 64); M58(28); M52(0); M79(32); M80(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13498,13 +8890,12 @@ stream0:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13544,30 +8935,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M142(128, 64)
-	M94(36)
-	M64(0)
-	M143(192, 64)
-	M64(4)
-	M144(256, 64)
-	M64(8)
-	M145(320, 64)
-	M64(12)
-	M52(0)
-	M96(32)
-	M97(32, 36)
-	M146(128, 64)
-	M94(40)
-	M64(16)
-	M147(192, 64)
-	M64(20)
-	M148(256, 64)
-	M64(24)
-	M149(320, 64)
-	M64(28)
-	M52(0)
-	M96(32)
-	M97(32, 40)
+	M88(128, 64); M81(36); M61(0); M89(192, 64); M61(4); M90(256, 64); M61(8); M91(320, 64); M61(12); M52(0); M82(32); M83(32, 36)
+	M92(128, 64); M81(40); M61(16); M93(192, 64); M61(20); M94(256, 64); M61(24); M95(320, 64); M61(28); M52(0); M82(32); M83(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13576,55 +8945,25 @@ stream0:
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y6
-	VMOVUPS constants<>+384(SB), Y7
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	M102(128, 64)
-	M67(0)
-	M103(192, 64)
-	M67(64)
-	M104(256, 64)
-	M67(128)
-	M105(320, 64)
-	M67(192)
-	M52(0)
-	M98(32)
-	M67(256)
-	M99(320)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	M106(128, 64)
-	M67(384)
-	M107(192, 64)
-	M67(448)
-	M108(256, 64)
-	M67(512)
-	M109(320, 64)
-	M67(576)
-	M52(0)
-	M98(32)
-	M67(640)
-	M99(704)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M88(128, 64); M63(0); M89(192, 64); M63(64); M90(256, 64); M63(128); M91(320, 64); M63(192); M52(0); M84(32); M63(256); M85(320)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M92(128, 64); M63(384); M93(192, 64); M63(448); M94(256, 64); M63(512); M95(320, 64); M63(576); M52(0); M84(32); M63(640); M85(704)
 	ADDQ $384, SI
 	ADDQ $384, AX
 	ADDQ $768, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -13689,10 +9028,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13703,43 +9042,43 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M100(36)
-	M71(0)
+	M86(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M150(32, 36)
+	M96(32, 36)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M100(40)
-	M71(16)
+	M86(40)
+	M67(16)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 576(SI), Y0
 	VMOVUPS 608(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 640(SI), Y0
 	VMOVUPS 672(SI), Y1
-	M151(32, 40)
+	M97(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13748,8 +9087,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -13777,13 +9115,12 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y8
-	VMOVUPS constants<>+448(SB), Y9
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13799,59 +9136,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI)
-	M76(256)
-	M84(36)
-	M51(0)
-	M76(320)
-	M51(4)
-	M76(384)
-	M51(8)
-	M76(448)
-	M51(12)
-	M152(0, 1280)
-	M153(0, 1312)
-	M154(32, 36)
-	PREFETCHT0 1408(SI)
-	M76(512)
-	M84(40)
-	M51(16)
-	M76(576)
-	M51(20)
-	M76(640)
-	M51(24)
-	M76(704)
-	M51(28)
-	M155(0, 1280)
-	M156(0, 1312)
-	M154(32, 40)
-	PREFETCHT0 1472(SI)
-	M157(256)
-	M84(80)
-	M51(44)
-	M157(320)
-	M51(48)
-	M157(384)
-	M51(52)
-	M157(448)
-	M51(56)
-	M158(0, 1280)
-	M159(0, 1312)
-	M154(76, 80)
-	PREFETCHT0 1536(SI)
-	PREFETCHT0 1600(SI)
-	M157(512)
-	M84(84)
-	M51(60)
-	M157(576)
-	M51(64)
-	M157(640)
-	M51(68)
-	M157(704)
-	M51(72)
-	M160(0, 1280)
-	M161(0, 1312)
-	M154(76, 84)
+	PREFETCHT0 1344(SI); M70(256); M72(36); M51(0); M70(320); M51(4); M70(384); M51(8); M70(448); M51(12); M98(0, 1280); M99(0, 1312); M100(32, 36)
+	PREFETCHT0 1408(SI); M70(512); M72(40); M51(16); M70(576); M51(20); M70(640); M51(24); M70(704); M51(28); M101(0, 1280); M102(0, 1312); M100(32, 40)
+	PREFETCHT0 1472(SI); M103(256); M72(80); M51(44); M103(320); M51(48); M103(384); M51(52); M103(448); M51(56); M104(0, 1280); M105(0, 1312); M100(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M103(512); M72(84); M51(60); M103(576); M51(64); M103(640); M51(68); M103(704); M51(72); M106(0, 1280); M107(0, 1312); M100(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13859,59 +9147,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI)
-	M77(256)
-	M84(124)
-	M51(88)
-	M77(320)
-	M51(92)
-	M77(384)
-	M51(96)
-	M77(448)
-	M51(100)
-	M152(64, 1280)
-	M153(64, 1312)
-	M154(120, 124)
-	PREFETCHT0 1728(SI)
-	M77(512)
-	M84(128)
-	M51(104)
-	M77(576)
-	M51(108)
-	M77(640)
-	M51(112)
-	M77(704)
-	M51(116)
-	M155(64, 1280)
-	M156(64, 1312)
-	M154(120, 128)
-	PREFETCHT0 1792(SI)
-	PREFETCHT0 1856(SI)
-	M162(256)
-	M84(168)
-	M51(132)
-	M162(320)
-	M51(136)
-	M162(384)
-	M51(140)
-	M162(448)
-	M51(144)
-	M158(64, 1280)
-	M159(64, 1312)
-	M154(164, 168)
-	PREFETCHT0 1920(SI)
-	M162(512)
-	M84(172)
-	M51(148)
-	M162(576)
-	M51(152)
-	M162(640)
-	M51(156)
-	M162(704)
-	M51(160)
-	M160(64, 1280)
-	M161(64, 1312)
-	M154(164, 172)
+	PREFETCHT0 1664(SI); M71(256); M72(124); M51(88); M71(320); M51(92); M71(384); M51(96); M71(448); M51(100); M98(64, 1280); M99(64, 1312); M100(120, 124)
+	PREFETCHT0 1728(SI); M71(512); M72(128); M51(104); M71(576); M51(108); M71(640); M51(112); M71(704); M51(116); M101(64, 1280); M102(64, 1312); M100(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M108(256); M72(168); M51(132); M108(320); M51(136); M108(384); M51(140); M108(448); M51(144); M104(64, 1280); M105(64, 1312); M100(164, 168)
+	PREFETCHT0 1920(SI); M108(512); M72(172); M51(148); M108(576); M51(152); M108(640); M51(156); M108(704); M51(160); M106(64, 1280); M107(64, 1312); M100(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13919,59 +9158,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI)
-	M76(768)
-	M84(212)
-	M51(176)
-	M76(832)
-	M51(180)
-	M76(896)
-	M51(184)
-	M76(960)
-	M51(188)
-	M152(128, 1280)
-	M153(128, 1312)
-	M154(208, 212)
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	M76(1024)
-	M84(216)
-	M51(192)
-	M76(1088)
-	M51(196)
-	M76(1152)
-	M51(200)
-	M76(1216)
-	M51(204)
-	M155(128, 1280)
-	M156(128, 1312)
-	M154(208, 216)
-	PREFETCHT0 2176(SI)
-	M157(768)
-	M84(256)
-	M51(220)
-	M157(832)
-	M51(224)
-	M157(896)
-	M51(228)
-	M157(960)
-	M51(232)
-	M158(128, 1280)
-	M159(128, 1312)
-	M154(252, 256)
-	PREFETCHT0 2240(SI)
-	M157(1024)
-	M84(260)
-	M51(236)
-	M157(1088)
-	M51(240)
-	M157(1152)
-	M51(244)
-	M157(1216)
-	M51(248)
-	M160(128, 1280)
-	M161(128, 1312)
-	M154(252, 260)
+	PREFETCHT0 1984(SI); M70(768); M72(212); M51(176); M70(832); M51(180); M70(896); M51(184); M70(960); M51(188); M98(128, 1280); M99(128, 1312); M100(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M70(1024); M72(216); M51(192); M70(1088); M51(196); M70(1152); M51(200); M70(1216); M51(204); M101(128, 1280); M102(128, 1312); M100(208, 216)
+	PREFETCHT0 2176(SI); M103(768); M72(256); M51(220); M103(832); M51(224); M103(896); M51(228); M103(960); M51(232); M104(128, 1280); M105(128, 1312); M100(252, 256)
+	PREFETCHT0 2240(SI); M103(1024); M72(260); M51(236); M103(1088); M51(240); M103(1152); M51(244); M103(1216); M51(248); M106(128, 1280); M107(128, 1312); M100(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13979,60 +9169,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	M77(768)
-	M84(300)
-	M51(264)
-	M77(832)
-	M51(268)
-	M77(896)
-	M51(272)
-	M77(960)
-	M51(276)
-	M152(192, 1280)
-	M153(192, 1312)
-	M154(296, 300)
-	PREFETCHT0 2432(SI)
-	M77(1024)
-	M84(304)
-	M51(280)
-	M77(1088)
-	M51(284)
-	M77(1152)
-	M51(288)
-	M77(1216)
-	M51(292)
-	M155(192, 1280)
-	M156(192, 1312)
-	M154(296, 304)
-	PREFETCHT0 2496(SI)
-	M162(768)
-	M84(344)
-	M51(308)
-	M162(832)
-	M51(312)
-	M162(896)
-	M51(316)
-	M162(960)
-	M51(320)
-	M158(192, 1280)
-	M159(192, 1312)
-	M154(340, 344)
-	PREFETCHT0 2560(SI)
-	PREFETCHT0 2624(SI)
-	M162(1024)
-	M84(348)
-	M51(324)
-	M162(1088)
-	M51(328)
-	M162(1152)
-	M51(332)
-	M162(1216)
-	M51(336)
-	M160(192, 1280)
-	M161(192, 1312)
-	M154(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M71(768); M72(300); M51(264); M71(832); M51(268); M71(896); M51(272); M71(960); M51(276); M98(192, 1280); M99(192, 1312); M100(296, 300)
+	PREFETCHT0 2432(SI); M71(1024); M72(304); M51(280); M71(1088); M51(284); M71(1152); M51(288); M71(1216); M51(292); M101(192, 1280); M102(192, 1312); M100(296, 304)
+	PREFETCHT0 2496(SI); M108(768); M72(344); M51(308); M108(832); M51(312); M108(896); M51(316); M108(960); M51(320); M104(192, 1280); M105(192, 1312); M100(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M108(1024); M72(348); M51(324); M108(1088); M51(328); M108(1152); M51(332); M108(1216); M51(336); M106(192, 1280); M107(192, 1312); M100(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14041,13 +9181,12 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y10
-	VMOVUPS constants<>+448(SB), Y11
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14071,59 +9210,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI)
-	M78(256)
-	M87(36)
-	M56(0)
-	M78(320)
-	M56(4)
-	M78(384)
-	M56(8)
-	M78(448)
-	M56(12)
-	M163(0, 1280)
-	M164(0, 1312)
-	M165(32, 36)
-	PREFETCHT0 1408(SI)
-	M78(512)
-	M87(40)
-	M56(16)
-	M78(576)
-	M56(20)
-	M78(640)
-	M56(24)
-	M78(704)
-	M56(28)
-	M166(0, 1280)
-	M167(0, 1312)
-	M165(32, 40)
-	PREFETCHT0 1472(SI)
-	M168(256)
-	M87(80)
-	M56(44)
-	M168(320)
-	M56(48)
-	M168(384)
-	M56(52)
-	M168(448)
-	M56(56)
-	M169(0, 1280)
-	M170(0, 1312)
-	M165(76, 80)
-	PREFETCHT0 1536(SI)
-	PREFETCHT0 1600(SI)
-	M168(512)
-	M87(84)
-	M56(60)
-	M168(576)
-	M56(64)
-	M168(640)
-	M56(68)
-	M168(704)
-	M56(72)
-	M171(0, 1280)
-	M172(0, 1312)
-	M165(76, 84)
+	PREFETCHT0 1344(SI); M70(256); M75(36); M55(0); M70(320); M55(4); M70(384); M55(8); M70(448); M55(12); M98(0, 1280); M109(0, 1312); M110(32, 36)
+	PREFETCHT0 1408(SI); M70(512); M75(40); M55(16); M70(576); M55(20); M70(640); M55(24); M70(704); M55(28); M101(0, 1280); M111(0, 1312); M110(32, 40)
+	PREFETCHT0 1472(SI); M103(256); M75(80); M55(44); M103(320); M55(48); M103(384); M55(52); M103(448); M55(56); M104(0, 1280); M112(0, 1312); M110(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M103(512); M75(84); M55(60); M103(576); M55(64); M103(640); M55(68); M103(704); M55(72); M106(0, 1280); M113(0, 1312); M110(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14131,59 +9221,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI)
-	M79(256)
-	M87(124)
-	M56(88)
-	M79(320)
-	M56(92)
-	M79(384)
-	M56(96)
-	M79(448)
-	M56(100)
-	M163(64, 1280)
-	M164(64, 1312)
-	M165(120, 124)
-	PREFETCHT0 1728(SI)
-	M79(512)
-	M87(128)
-	M56(104)
-	M79(576)
-	M56(108)
-	M79(640)
-	M56(112)
-	M79(704)
-	M56(116)
-	M166(64, 1280)
-	M167(64, 1312)
-	M165(120, 128)
-	PREFETCHT0 1792(SI)
-	PREFETCHT0 1856(SI)
-	M173(256)
-	M87(168)
-	M56(132)
-	M173(320)
-	M56(136)
-	M173(384)
-	M56(140)
-	M173(448)
-	M56(144)
-	M169(64, 1280)
-	M170(64, 1312)
-	M165(164, 168)
-	PREFETCHT0 1920(SI)
-	M173(512)
-	M87(172)
-	M56(148)
-	M173(576)
-	M56(152)
-	M173(640)
-	M56(156)
-	M173(704)
-	M56(160)
-	M171(64, 1280)
-	M172(64, 1312)
-	M165(164, 172)
+	PREFETCHT0 1664(SI); M71(256); M75(124); M55(88); M71(320); M55(92); M71(384); M55(96); M71(448); M55(100); M98(64, 1280); M109(64, 1312); M110(120, 124)
+	PREFETCHT0 1728(SI); M71(512); M75(128); M55(104); M71(576); M55(108); M71(640); M55(112); M71(704); M55(116); M101(64, 1280); M111(64, 1312); M110(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M108(256); M75(168); M55(132); M108(320); M55(136); M108(384); M55(140); M108(448); M55(144); M104(64, 1280); M112(64, 1312); M110(164, 168)
+	PREFETCHT0 1920(SI); M108(512); M75(172); M55(148); M108(576); M55(152); M108(640); M55(156); M108(704); M55(160); M106(64, 1280); M113(64, 1312); M110(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14191,59 +9232,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI)
-	M78(768)
-	M87(212)
-	M56(176)
-	M78(832)
-	M56(180)
-	M78(896)
-	M56(184)
-	M78(960)
-	M56(188)
-	M163(128, 1280)
-	M164(128, 1312)
-	M165(208, 212)
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	M78(1024)
-	M87(216)
-	M56(192)
-	M78(1088)
-	M56(196)
-	M78(1152)
-	M56(200)
-	M78(1216)
-	M56(204)
-	M166(128, 1280)
-	M167(128, 1312)
-	M165(208, 216)
-	PREFETCHT0 2176(SI)
-	M168(768)
-	M87(256)
-	M56(220)
-	M168(832)
-	M56(224)
-	M168(896)
-	M56(228)
-	M168(960)
-	M56(232)
-	M169(128, 1280)
-	M170(128, 1312)
-	M165(252, 256)
-	PREFETCHT0 2240(SI)
-	M168(1024)
-	M87(260)
-	M56(236)
-	M168(1088)
-	M56(240)
-	M168(1152)
-	M56(244)
-	M168(1216)
-	M56(248)
-	M171(128, 1280)
-	M172(128, 1312)
-	M165(252, 260)
+	PREFETCHT0 1984(SI); M70(768); M75(212); M55(176); M70(832); M55(180); M70(896); M55(184); M70(960); M55(188); M98(128, 1280); M109(128, 1312); M110(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M70(1024); M75(216); M55(192); M70(1088); M55(196); M70(1152); M55(200); M70(1216); M55(204); M101(128, 1280); M111(128, 1312); M110(208, 216)
+	PREFETCHT0 2176(SI); M103(768); M75(256); M55(220); M103(832); M55(224); M103(896); M55(228); M103(960); M55(232); M104(128, 1280); M112(128, 1312); M110(252, 256)
+	PREFETCHT0 2240(SI); M103(1024); M75(260); M55(236); M103(1088); M55(240); M103(1152); M55(244); M103(1216); M55(248); M106(128, 1280); M113(128, 1312); M110(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14251,60 +9243,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	M79(768)
-	M87(300)
-	M56(264)
-	M79(832)
-	M56(268)
-	M79(896)
-	M56(272)
-	M79(960)
-	M56(276)
-	M163(192, 1280)
-	M164(192, 1312)
-	M165(296, 300)
-	PREFETCHT0 2432(SI)
-	M79(1024)
-	M87(304)
-	M56(280)
-	M79(1088)
-	M56(284)
-	M79(1152)
-	M56(288)
-	M79(1216)
-	M56(292)
-	M166(192, 1280)
-	M167(192, 1312)
-	M165(296, 304)
-	PREFETCHT0 2496(SI)
-	M173(768)
-	M87(344)
-	M56(308)
-	M173(832)
-	M56(312)
-	M173(896)
-	M56(316)
-	M173(960)
-	M56(320)
-	M169(192, 1280)
-	M170(192, 1312)
-	M165(340, 344)
-	PREFETCHT0 2560(SI)
-	PREFETCHT0 2624(SI)
-	M173(1024)
-	M87(348)
-	M56(324)
-	M173(1088)
-	M56(328)
-	M173(1152)
-	M56(332)
-	M173(1216)
-	M56(336)
-	M171(192, 1280)
-	M172(192, 1312)
-	M165(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M71(768); M75(300); M55(264); M71(832); M55(268); M71(896); M55(272); M71(960); M55(276); M98(192, 1280); M109(192, 1312); M110(296, 300)
+	PREFETCHT0 2432(SI); M71(1024); M75(304); M55(280); M71(1088); M55(284); M71(1152); M55(288); M71(1216); M55(292); M101(192, 1280); M111(192, 1312); M110(296, 304)
+	PREFETCHT0 2496(SI); M108(768); M75(344); M55(308); M108(832); M55(312); M108(896); M55(316); M108(960); M55(320); M104(192, 1280); M112(192, 1312); M110(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M108(1024); M75(348); M55(324); M108(1088); M55(328); M108(1152); M55(332); M108(1216); M55(336); M106(192, 1280); M113(192, 1312); M110(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14313,13 +9255,12 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y12
-	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14351,59 +9292,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI)
-	M80(256)
-	M90(36)
-	M60(0)
-	M80(320)
-	M60(4)
-	M80(384)
-	M60(8)
-	M80(448)
-	M60(12)
-	M174(0, 1280)
-	M175(0, 1312)
-	M176(32, 36)
-	PREFETCHT0 1408(SI)
-	M80(512)
-	M90(40)
-	M60(16)
-	M80(576)
-	M60(20)
-	M80(640)
-	M60(24)
-	M80(704)
-	M60(28)
-	M177(0, 1280)
-	M178(0, 1312)
-	M176(32, 40)
-	PREFETCHT0 1472(SI)
-	M179(256)
-	M90(80)
-	M60(44)
-	M179(320)
-	M60(48)
-	M179(384)
-	M60(52)
-	M179(448)
-	M60(56)
-	M180(0, 1280)
-	M181(0, 1312)
-	M176(76, 80)
-	PREFETCHT0 1536(SI)
-	PREFETCHT0 1600(SI)
-	M179(512)
-	M90(84)
-	M60(60)
-	M179(576)
-	M60(64)
-	M179(640)
-	M60(68)
-	M179(704)
-	M60(72)
-	M182(0, 1280)
-	M183(0, 1312)
-	M176(76, 84)
+	PREFETCHT0 1344(SI); M70(256); M78(36); M58(0); M70(320); M58(4); M70(384); M58(8); M70(448); M58(12); M98(0, 1280); M114(0, 1312); M115(32, 36)
+	PREFETCHT0 1408(SI); M70(512); M78(40); M58(16); M70(576); M58(20); M70(640); M58(24); M70(704); M58(28); M101(0, 1280); M116(0, 1312); M115(32, 40)
+	PREFETCHT0 1472(SI); M103(256); M78(80); M58(44); M103(320); M58(48); M103(384); M58(52); M103(448); M58(56); M104(0, 1280); M117(0, 1312); M115(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M103(512); M78(84); M58(60); M103(576); M58(64); M103(640); M58(68); M103(704); M58(72); M106(0, 1280); M118(0, 1312); M115(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14411,59 +9303,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI)
-	M81(256)
-	M90(124)
-	M60(88)
-	M81(320)
-	M60(92)
-	M81(384)
-	M60(96)
-	M81(448)
-	M60(100)
-	M174(64, 1280)
-	M175(64, 1312)
-	M176(120, 124)
-	PREFETCHT0 1728(SI)
-	M81(512)
-	M90(128)
-	M60(104)
-	M81(576)
-	M60(108)
-	M81(640)
-	M60(112)
-	M81(704)
-	M60(116)
-	M177(64, 1280)
-	M178(64, 1312)
-	M176(120, 128)
-	PREFETCHT0 1792(SI)
-	PREFETCHT0 1856(SI)
-	M184(256)
-	M90(168)
-	M60(132)
-	M184(320)
-	M60(136)
-	M184(384)
-	M60(140)
-	M184(448)
-	M60(144)
-	M180(64, 1280)
-	M181(64, 1312)
-	M176(164, 168)
-	PREFETCHT0 1920(SI)
-	M184(512)
-	M90(172)
-	M60(148)
-	M184(576)
-	M60(152)
-	M184(640)
-	M60(156)
-	M184(704)
-	M60(160)
-	M182(64, 1280)
-	M183(64, 1312)
-	M176(164, 172)
+	PREFETCHT0 1664(SI); M71(256); M78(124); M58(88); M71(320); M58(92); M71(384); M58(96); M71(448); M58(100); M98(64, 1280); M114(64, 1312); M115(120, 124)
+	PREFETCHT0 1728(SI); M71(512); M78(128); M58(104); M71(576); M58(108); M71(640); M58(112); M71(704); M58(116); M101(64, 1280); M116(64, 1312); M115(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M108(256); M78(168); M58(132); M108(320); M58(136); M108(384); M58(140); M108(448); M58(144); M104(64, 1280); M117(64, 1312); M115(164, 168)
+	PREFETCHT0 1920(SI); M108(512); M78(172); M58(148); M108(576); M58(152); M108(640); M58(156); M108(704); M58(160); M106(64, 1280); M118(64, 1312); M115(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14471,59 +9314,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI)
-	M80(768)
-	M90(212)
-	M60(176)
-	M80(832)
-	M60(180)
-	M80(896)
-	M60(184)
-	M80(960)
-	M60(188)
-	M174(128, 1280)
-	M175(128, 1312)
-	M176(208, 212)
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	M80(1024)
-	M90(216)
-	M60(192)
-	M80(1088)
-	M60(196)
-	M80(1152)
-	M60(200)
-	M80(1216)
-	M60(204)
-	M177(128, 1280)
-	M178(128, 1312)
-	M176(208, 216)
-	PREFETCHT0 2176(SI)
-	M179(768)
-	M90(256)
-	M60(220)
-	M179(832)
-	M60(224)
-	M179(896)
-	M60(228)
-	M179(960)
-	M60(232)
-	M180(128, 1280)
-	M181(128, 1312)
-	M176(252, 256)
-	PREFETCHT0 2240(SI)
-	M179(1024)
-	M90(260)
-	M60(236)
-	M179(1088)
-	M60(240)
-	M179(1152)
-	M60(244)
-	M179(1216)
-	M60(248)
-	M182(128, 1280)
-	M183(128, 1312)
-	M176(252, 260)
+	PREFETCHT0 1984(SI); M70(768); M78(212); M58(176); M70(832); M58(180); M70(896); M58(184); M70(960); M58(188); M98(128, 1280); M114(128, 1312); M115(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M70(1024); M78(216); M58(192); M70(1088); M58(196); M70(1152); M58(200); M70(1216); M58(204); M101(128, 1280); M116(128, 1312); M115(208, 216)
+	PREFETCHT0 2176(SI); M103(768); M78(256); M58(220); M103(832); M58(224); M103(896); M58(228); M103(960); M58(232); M104(128, 1280); M117(128, 1312); M115(252, 256)
+	PREFETCHT0 2240(SI); M103(1024); M78(260); M58(236); M103(1088); M58(240); M103(1152); M58(244); M103(1216); M58(248); M106(128, 1280); M118(128, 1312); M115(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14531,60 +9325,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	M81(768)
-	M90(300)
-	M60(264)
-	M81(832)
-	M60(268)
-	M81(896)
-	M60(272)
-	M81(960)
-	M60(276)
-	M174(192, 1280)
-	M175(192, 1312)
-	M176(296, 300)
-	PREFETCHT0 2432(SI)
-	M81(1024)
-	M90(304)
-	M60(280)
-	M81(1088)
-	M60(284)
-	M81(1152)
-	M60(288)
-	M81(1216)
-	M60(292)
-	M177(192, 1280)
-	M178(192, 1312)
-	M176(296, 304)
-	PREFETCHT0 2496(SI)
-	M184(768)
-	M90(344)
-	M60(308)
-	M184(832)
-	M60(312)
-	M184(896)
-	M60(316)
-	M184(960)
-	M60(320)
-	M180(192, 1280)
-	M181(192, 1312)
-	M176(340, 344)
-	PREFETCHT0 2560(SI)
-	PREFETCHT0 2624(SI)
-	M184(1024)
-	M90(348)
-	M60(324)
-	M184(1088)
-	M60(328)
-	M184(1152)
-	M60(332)
-	M184(1216)
-	M60(336)
-	M182(192, 1280)
-	M183(192, 1312)
-	M176(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M71(768); M78(300); M58(264); M71(832); M58(268); M71(896); M58(272); M71(960); M58(276); M98(192, 1280); M114(192, 1312); M115(296, 300)
+	PREFETCHT0 2432(SI); M71(1024); M78(304); M58(280); M71(1088); M58(284); M71(1152); M58(288); M71(1216); M58(292); M101(192, 1280); M116(192, 1312); M115(296, 304)
+	PREFETCHT0 2496(SI); M108(768); M78(344); M58(308); M108(832); M58(312); M108(896); M58(316); M108(960); M58(320); M104(192, 1280); M117(192, 1312); M115(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M108(1024); M78(348); M58(324); M108(1088); M58(328); M108(1152); M58(332); M108(1216); M58(336); M106(192, 1280); M118(192, 1312); M115(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14593,13 +9337,12 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y14
-	VMOVUPS constants<>+448(SB), Y15
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14639,59 +9382,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI)
-	M93(256)
-	M94(36)
-	M64(0)
-	M93(320)
-	M64(4)
-	M93(384)
-	M64(8)
-	M93(448)
-	M64(12)
-	M185(0, 1280)
-	M186(0, 1312)
-	M187(32, 36)
-	PREFETCHT0 1408(SI)
-	M93(512)
-	M94(40)
-	M64(16)
-	M93(576)
-	M64(20)
-	M93(640)
-	M64(24)
-	M93(704)
-	M64(28)
-	M188(0, 1280)
-	M189(0, 1312)
-	M187(32, 40)
-	PREFETCHT0 1472(SI)
-	M190(256)
-	M94(80)
-	M64(44)
-	M190(320)
-	M64(48)
-	M190(384)
-	M64(52)
-	M190(448)
-	M64(56)
-	M191(0, 1280)
-	M192(0, 1312)
-	M187(76, 80)
-	PREFETCHT0 1536(SI)
-	PREFETCHT0 1600(SI)
-	M190(512)
-	M94(84)
-	M64(60)
-	M190(576)
-	M64(64)
-	M190(640)
-	M64(68)
-	M190(704)
-	M64(72)
-	M193(0, 1280)
-	M194(0, 1312)
-	M187(76, 84)
+	PREFETCHT0 1344(SI); M70(256); M81(36); M61(0); M70(320); M61(4); M70(384); M61(8); M70(448); M61(12); M98(0, 1280); M119(0, 1312); M120(32, 36)
+	PREFETCHT0 1408(SI); M70(512); M81(40); M61(16); M70(576); M61(20); M70(640); M61(24); M70(704); M61(28); M101(0, 1280); M121(0, 1312); M120(32, 40)
+	PREFETCHT0 1472(SI); M103(256); M81(80); M61(44); M103(320); M61(48); M103(384); M61(52); M103(448); M61(56); M104(0, 1280); M122(0, 1312); M120(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M103(512); M81(84); M61(60); M103(576); M61(64); M103(640); M61(68); M103(704); M61(72); M106(0, 1280); M123(0, 1312); M120(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14699,59 +9393,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI)
-	M95(256)
-	M94(124)
-	M64(88)
-	M95(320)
-	M64(92)
-	M95(384)
-	M64(96)
-	M95(448)
-	M64(100)
-	M185(64, 1280)
-	M186(64, 1312)
-	M187(120, 124)
-	PREFETCHT0 1728(SI)
-	M95(512)
-	M94(128)
-	M64(104)
-	M95(576)
-	M64(108)
-	M95(640)
-	M64(112)
-	M95(704)
-	M64(116)
-	M188(64, 1280)
-	M189(64, 1312)
-	M187(120, 128)
-	PREFETCHT0 1792(SI)
-	PREFETCHT0 1856(SI)
-	M195(256)
-	M94(168)
-	M64(132)
-	M195(320)
-	M64(136)
-	M195(384)
-	M64(140)
-	M195(448)
-	M64(144)
-	M191(64, 1280)
-	M192(64, 1312)
-	M187(164, 168)
-	PREFETCHT0 1920(SI)
-	M195(512)
-	M94(172)
-	M64(148)
-	M195(576)
-	M64(152)
-	M195(640)
-	M64(156)
-	M195(704)
-	M64(160)
-	M193(64, 1280)
-	M194(64, 1312)
-	M187(164, 172)
+	PREFETCHT0 1664(SI); M71(256); M81(124); M61(88); M71(320); M61(92); M71(384); M61(96); M71(448); M61(100); M98(64, 1280); M119(64, 1312); M120(120, 124)
+	PREFETCHT0 1728(SI); M71(512); M81(128); M61(104); M71(576); M61(108); M71(640); M61(112); M71(704); M61(116); M101(64, 1280); M121(64, 1312); M120(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M108(256); M81(168); M61(132); M108(320); M61(136); M108(384); M61(140); M108(448); M61(144); M104(64, 1280); M122(64, 1312); M120(164, 168)
+	PREFETCHT0 1920(SI); M108(512); M81(172); M61(148); M108(576); M61(152); M108(640); M61(156); M108(704); M61(160); M106(64, 1280); M123(64, 1312); M120(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14759,59 +9404,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI)
-	M93(768)
-	M94(212)
-	M64(176)
-	M93(832)
-	M64(180)
-	M93(896)
-	M64(184)
-	M93(960)
-	M64(188)
-	M185(128, 1280)
-	M186(128, 1312)
-	M187(208, 212)
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	M93(1024)
-	M94(216)
-	M64(192)
-	M93(1088)
-	M64(196)
-	M93(1152)
-	M64(200)
-	M93(1216)
-	M64(204)
-	M188(128, 1280)
-	M189(128, 1312)
-	M187(208, 216)
-	PREFETCHT0 2176(SI)
-	M190(768)
-	M94(256)
-	M64(220)
-	M190(832)
-	M64(224)
-	M190(896)
-	M64(228)
-	M190(960)
-	M64(232)
-	M191(128, 1280)
-	M192(128, 1312)
-	M187(252, 256)
-	PREFETCHT0 2240(SI)
-	M190(1024)
-	M94(260)
-	M64(236)
-	M190(1088)
-	M64(240)
-	M190(1152)
-	M64(244)
-	M190(1216)
-	M64(248)
-	M193(128, 1280)
-	M194(128, 1312)
-	M187(252, 260)
+	PREFETCHT0 1984(SI); M70(768); M81(212); M61(176); M70(832); M61(180); M70(896); M61(184); M70(960); M61(188); M98(128, 1280); M119(128, 1312); M120(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M70(1024); M81(216); M61(192); M70(1088); M61(196); M70(1152); M61(200); M70(1216); M61(204); M101(128, 1280); M121(128, 1312); M120(208, 216)
+	PREFETCHT0 2176(SI); M103(768); M81(256); M61(220); M103(832); M61(224); M103(896); M61(228); M103(960); M61(232); M104(128, 1280); M122(128, 1312); M120(252, 256)
+	PREFETCHT0 2240(SI); M103(1024); M81(260); M61(236); M103(1088); M61(240); M103(1152); M61(244); M103(1216); M61(248); M106(128, 1280); M123(128, 1312); M120(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14819,60 +9415,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	M95(768)
-	M94(300)
-	M64(264)
-	M95(832)
-	M64(268)
-	M95(896)
-	M64(272)
-	M95(960)
-	M64(276)
-	M185(192, 1280)
-	M186(192, 1312)
-	M187(296, 300)
-	PREFETCHT0 2432(SI)
-	M95(1024)
-	M94(304)
-	M64(280)
-	M95(1088)
-	M64(284)
-	M95(1152)
-	M64(288)
-	M95(1216)
-	M64(292)
-	M188(192, 1280)
-	M189(192, 1312)
-	M187(296, 304)
-	PREFETCHT0 2496(SI)
-	M195(768)
-	M94(344)
-	M64(308)
-	M195(832)
-	M64(312)
-	M195(896)
-	M64(316)
-	M195(960)
-	M64(320)
-	M191(192, 1280)
-	M192(192, 1312)
-	M187(340, 344)
-	PREFETCHT0 2560(SI)
-	PREFETCHT0 2624(SI)
-	M195(1024)
-	M94(348)
-	M64(324)
-	M195(1088)
-	M64(328)
-	M195(1152)
-	M64(332)
-	M195(1216)
-	M64(336)
-	M193(192, 1280)
-	M194(192, 1312)
-	M187(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M71(768); M81(300); M61(264); M71(832); M61(268); M71(896); M61(272); M71(960); M61(276); M98(192, 1280); M119(192, 1312); M120(296, 300)
+	PREFETCHT0 2432(SI); M71(1024); M81(304); M61(280); M71(1088); M61(284); M71(1152); M61(288); M71(1216); M61(292); M101(192, 1280); M121(192, 1312); M120(296, 304)
+	PREFETCHT0 2496(SI); M108(768); M81(344); M61(308); M108(832); M61(312); M108(896); M61(316); M108(960); M61(320); M104(192, 1280); M122(192, 1312); M120(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M108(1024); M81(348); M61(324); M108(1088); M61(328); M108(1152); M61(332); M108(1216); M61(336); M106(192, 1280); M123(192, 1312); M120(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14881,238 +9427,39 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y6
-	VMOVUPS constants<>+448(SB), Y7
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	M74(256)
-	M67(0)
-	M74(320)
-	M67(64)
-	M74(384)
-	M67(128)
-	M74(448)
-	M67(192)
-	M196(0, 1280)
-	M197(0, 1312)
-	M67(256)
-	M99(320)
-	PREFETCHT0 64(AX)
-	M74(512)
-	M67(384)
-	M74(576)
-	M67(448)
-	M74(640)
-	M67(512)
-	M74(704)
-	M67(576)
-	M198(0, 1280)
-	M199(0, 1312)
-	M67(640)
-	M99(704)
-	PREFETCHT0 128(AX)
-	M200(256)
-	M67(768)
-	M200(320)
-	M67(832)
-	M200(384)
-	M67(896)
-	M200(448)
-	M67(960)
-	M201(0, 1280)
-	M202(0, 1312)
-	M67(1024)
-	M99(1088)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M200(512)
-	M67(1152)
-	M200(576)
-	M67(1216)
-	M200(640)
-	M67(1280)
-	M200(704)
-	M67(1344)
-	M203(0, 1280)
-	M204(0, 1312)
-	M67(1408)
-	M99(1472)
-	PREFETCHT0 320(AX)
-	M75(256)
-	M67(1536)
-	M75(320)
-	M67(1600)
-	M75(384)
-	M67(1664)
-	M75(448)
-	M67(1728)
-	M196(64, 1280)
-	M197(64, 1312)
-	M67(1792)
-	M99(1856)
-	PREFETCHT0 384(AX)
-	M75(512)
-	M67(1920)
-	M75(576)
-	M67(1984)
-	M75(640)
-	M67(2048)
-	M75(704)
-	M67(2112)
-	M198(64, 1280)
-	M199(64, 1312)
-	M67(2176)
-	M99(2240)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M205(256)
-	M67(2304)
-	M205(320)
-	M67(2368)
-	M205(384)
-	M67(2432)
-	M205(448)
-	M67(2496)
-	M201(64, 1280)
-	M202(64, 1312)
-	M67(2560)
-	M99(2624)
-	PREFETCHT0 576(AX)
-	M205(512)
-	M67(2688)
-	M205(576)
-	M67(2752)
-	M205(640)
-	M67(2816)
-	M205(704)
-	M67(2880)
-	M203(64, 1280)
-	M204(64, 1312)
-	M67(2944)
-	M99(3008)
-	PREFETCHT0 640(AX)
-	M74(768)
-	M67(3072)
-	M74(832)
-	M67(3136)
-	M74(896)
-	M67(3200)
-	M74(960)
-	M67(3264)
-	M196(128, 1280)
-	M197(128, 1312)
-	M67(3328)
-	M99(3392)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	M74(1024)
-	M67(3456)
-	M74(1088)
-	M67(3520)
-	M74(1152)
-	M67(3584)
-	M74(1216)
-	M67(3648)
-	M198(128, 1280)
-	M199(128, 1312)
-	M67(3712)
-	M99(3776)
-	PREFETCHT0 832(AX)
-	M200(768)
-	M67(3840)
-	M200(832)
-	M67(3904)
-	M200(896)
-	M67(3968)
-	M200(960)
-	M67(4032)
-	M201(128, 1280)
-	M202(128, 1312)
-	M67(4096)
-	M99(4160)
-	PREFETCHT0 896(AX)
-	M200(1024)
-	M67(4224)
-	M200(1088)
-	M67(4288)
-	M200(1152)
-	M67(4352)
-	M200(1216)
-	M67(4416)
-	M203(128, 1280)
-	M204(128, 1312)
-	M67(4480)
-	M99(4544)
-	PREFETCHT0 960(AX)
-	PREFETCHT0 1024(AX)
-	M75(768)
-	M67(4608)
-	M75(832)
-	M67(4672)
-	M75(896)
-	M67(4736)
-	M75(960)
-	M67(4800)
-	M196(192, 1280)
-	M197(192, 1312)
-	M67(4864)
-	M99(4928)
-	PREFETCHT0 1088(AX)
-	M75(1024)
-	M67(4992)
-	M75(1088)
-	M67(5056)
-	M75(1152)
-	M67(5120)
-	M75(1216)
-	M67(5184)
-	M198(192, 1280)
-	M199(192, 1312)
-	M67(5248)
-	M99(5312)
-	PREFETCHT0 1152(AX)
-	M205(768)
-	M67(5376)
-	M205(832)
-	M67(5440)
-	M205(896)
-	M67(5504)
-	M205(960)
-	M67(5568)
-	M201(192, 1280)
-	M202(192, 1312)
-	M67(5632)
-	M99(5696)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	M205(1024)
-	M67(5760)
-	M205(1088)
-	M67(5824)
-	M205(1152)
-	M67(5888)
-	M205(1216)
-	M67(5952)
-	M203(192, 1280)
-	M204(192, 1312)
-	M67(6016)
-	M99(6080)
+	PREFETCHT0 0(AX); M70(256); M63(0); M70(320); M63(64); M70(384); M63(128); M70(448); M63(192); M98(0, 1280); M124(0, 1312); M63(256); M85(320)
+	PREFETCHT0 64(AX); M70(512); M63(384); M70(576); M63(448); M70(640); M63(512); M70(704); M63(576); M101(0, 1280); M125(0, 1312); M63(640); M85(704)
+	PREFETCHT0 128(AX); M103(256); M63(768); M103(320); M63(832); M103(384); M63(896); M103(448); M63(960); M104(0, 1280); M126(0, 1312); M63(1024); M85(1088)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M103(512); M63(1152); M103(576); M63(1216); M103(640); M63(1280); M103(704); M63(1344); M106(0, 1280); M127(0, 1312); M63(1408); M85(1472)
+	PREFETCHT0 320(AX); M71(256); M63(1536); M71(320); M63(1600); M71(384); M63(1664); M71(448); M63(1728); M98(64, 1280); M124(64, 1312); M63(1792); M85(1856)
+	PREFETCHT0 384(AX); M71(512); M63(1920); M71(576); M63(1984); M71(640); M63(2048); M71(704); M63(2112); M101(64, 1280); M125(64, 1312); M63(2176); M85(2240)
+	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M108(256); M63(2304); M108(320); M63(2368); M108(384); M63(2432); M108(448); M63(2496); M104(64, 1280); M126(64, 1312); M63(2560); M85(2624)
+	PREFETCHT0 576(AX); M108(512); M63(2688); M108(576); M63(2752); M108(640); M63(2816); M108(704); M63(2880); M106(64, 1280); M127(64, 1312); M63(2944); M85(3008)
+	PREFETCHT0 640(AX); M70(768); M63(3072); M70(832); M63(3136); M70(896); M63(3200); M70(960); M63(3264); M98(128, 1280); M124(128, 1312); M63(3328); M85(3392)
+	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M70(1024); M63(3456); M70(1088); M63(3520); M70(1152); M63(3584); M70(1216); M63(3648); M101(128, 1280); M125(128, 1312); M63(3712); M85(3776)
+	PREFETCHT0 832(AX); M103(768); M63(3840); M103(832); M63(3904); M103(896); M63(3968); M103(960); M63(4032); M104(128, 1280); M126(128, 1312); M63(4096); M85(4160)
+	PREFETCHT0 896(AX); M103(1024); M63(4224); M103(1088); M63(4288); M103(1152); M63(4352); M103(1216); M63(4416); M106(128, 1280); M127(128, 1312); M63(4480); M85(4544)
+	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M71(768); M63(4608); M71(832); M63(4672); M71(896); M63(4736); M71(960); M63(4800); M98(192, 1280); M124(192, 1312); M63(4864); M85(4928)
+	PREFETCHT0 1088(AX); M71(1024); M63(4992); M71(1088); M63(5056); M71(1152); M63(5120); M71(1216); M63(5184); M101(192, 1280); M125(192, 1312); M63(5248); M85(5312)
+	PREFETCHT0 1152(AX); M108(768); M63(5376); M108(832); M63(5440); M108(896); M63(5504); M108(960); M63(5568); M104(192, 1280); M126(192, 1312); M63(5632); M85(5696)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M108(1024); M63(5760); M108(1088); M63(5824); M108(1152); M63(5888); M108(1216); M63(5952); M106(192, 1280); M127(192, 1312); M63(6016); M85(6080)
 	ADDQ $1344, SI
 	ADDQ $1344, AX
 	ADDQ $6144, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -15177,10 +9524,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15191,43 +9538,43 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M100(36)
-	M71(0)
+	M86(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M206(32, 36)
+	M128(32, 36)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M100(40)
-	M71(16)
+	M86(40)
+	M67(16)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 576(SI), Y0
 	VMOVUPS 608(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 640(SI), Y0
 	VMOVUPS 672(SI), Y1
-	M207(32, 40)
+	M129(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15236,8 +9583,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -15264,16 +9610,15 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y6
-	VMOVUPS constants<>+448(SB), Y8
-	VMOVUPS constants<>+512(SB), Y7
-	VMOVUPS constants<>+544(SB), Y9
-	VMOVUPS constants<>+576(SB), Y10
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+512(SB), Y14
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+576(SB), Y11
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -15289,57 +9634,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI)
-	M104(512, 0)
-	M50(36)
-	M51(0)
-	M104(576, 64)
-	M51(4)
-	M104(640, 128)
-	M51(8)
-	M104(704, 192)
-	M51(12)
-	M208(1536, 1664, 1728)
-	M53(32, 36)
-	PREFETCHT0 1824(SI)
-	PREFETCHT0 1888(SI)
-	M104(768, 256)
-	M50(40)
-	M51(16)
-	M104(832, 320)
-	M51(20)
-	M104(896, 384)
-	M51(24)
-	M104(960, 448)
-	M51(28)
-	M209(1536, 1664, 1728)
-	M53(32, 40)
-	PREFETCHT0 1952(SI)
-	PREFETCHT0 2016(SI)
-	M210(512, 0)
-	M50(80)
-	M51(44)
-	M210(576, 64)
-	M51(48)
-	M210(640, 128)
-	M51(52)
-	M210(704, 192)
-	M51(56)
-	M211(1536, 1664, 1728)
-	M53(76, 80)
-	PREFETCHT0 2080(SI)
-	PREFETCHT0 2144(SI)
-	M210(768, 256)
-	M50(84)
-	M51(60)
-	M210(832, 320)
-	M51(64)
-	M210(896, 384)
-	M51(68)
-	M210(960, 448)
-	M51(72)
-	M212(1536, 1664, 1728)
-	M53(76, 84)
+	PREFETCHT0 1760(SI); M90(512, 0); M50(36); M51(0); M90(576, 64); M51(4); M90(640, 128); M51(8); M90(704, 192); M51(12); M130(1536, 1664, 1728); M53(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M90(768, 256); M50(40); M51(16); M90(832, 320); M51(20); M90(896, 384); M51(24); M90(960, 448); M51(28); M131(1536, 1664, 1728); M53(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M132(512, 0); M50(80); M51(44); M132(576, 64); M51(48); M132(640, 128); M51(52); M132(704, 192); M51(56); M133(1536, 1664, 1728); M53(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(768, 256); M50(84); M51(60); M132(832, 320); M51(64); M132(896, 384); M51(68); M132(960, 448); M51(72); M134(1536, 1664, 1728); M53(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15347,57 +9645,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI)
-	M106(512, 0)
-	M50(124)
-	M51(88)
-	M106(576, 64)
-	M51(92)
-	M106(640, 128)
-	M51(96)
-	M106(704, 192)
-	M51(100)
-	M213(1600, 1664, 1728)
-	M53(120, 124)
-	PREFETCHT0 2272(SI)
-	PREFETCHT0 2336(SI)
-	M106(768, 256)
-	M50(128)
-	M51(104)
-	M106(832, 320)
-	M51(108)
-	M106(896, 384)
-	M51(112)
-	M106(960, 448)
-	M51(116)
-	M214(1600, 1664, 1728)
-	M53(120, 128)
-	PREFETCHT0 2400(SI)
-	PREFETCHT0 2464(SI)
-	M215(512, 0)
-	M50(168)
-	M51(132)
-	M215(576, 64)
-	M51(136)
-	M215(640, 128)
-	M51(140)
-	M215(704, 192)
-	M51(144)
-	M216(1600, 1664, 1728)
-	M53(164, 168)
-	PREFETCHT0 2528(SI)
-	PREFETCHT0 2592(SI)
-	M215(768, 256)
-	M50(172)
-	M51(148)
-	M215(832, 320)
-	M51(152)
-	M215(896, 384)
-	M51(156)
-	M215(960, 448)
-	M51(160)
-	M217(1600, 1664, 1728)
-	M53(164, 172)
+	PREFETCHT0 2208(SI); M92(512, 0); M50(124); M51(88); M92(576, 64); M51(92); M92(640, 128); M51(96); M92(704, 192); M51(100); M135(1600, 1664, 1728); M53(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M92(768, 256); M50(128); M51(104); M92(832, 320); M51(108); M92(896, 384); M51(112); M92(960, 448); M51(116); M136(1600, 1664, 1728); M53(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M137(512, 0); M50(168); M51(132); M137(576, 64); M51(136); M137(640, 128); M51(140); M137(704, 192); M51(144); M138(1600, 1664, 1728); M53(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M137(768, 256); M50(172); M51(148); M137(832, 320); M51(152); M137(896, 384); M51(156); M137(960, 448); M51(160); M139(1600, 1664, 1728); M53(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15405,57 +9656,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI)
-	M218(1024, 0)
-	M50(212)
-	M51(176)
-	M218(1088, 64)
-	M51(180)
-	M218(1152, 128)
-	M51(184)
-	M218(1216, 192)
-	M51(188)
-	M219(1536, 1664, 1728)
-	M53(208, 212)
-	PREFETCHT0 2720(SI)
-	PREFETCHT0 2784(SI)
-	M218(1280, 256)
-	M50(216)
-	M51(192)
-	M218(1344, 320)
-	M51(196)
-	M218(1408, 384)
-	M51(200)
-	M218(1472, 448)
-	M51(204)
-	M220(1536, 1664, 1728)
-	M53(208, 216)
-	PREFETCHT0 2848(SI)
-	PREFETCHT0 2912(SI)
-	M221(1024, 0)
-	M50(256)
-	M51(220)
-	M221(1088, 64)
-	M51(224)
-	M221(1152, 128)
-	M51(228)
-	M221(1216, 192)
-	M51(232)
-	M222(1536, 1664, 1728)
-	M53(252, 256)
-	PREFETCHT0 2976(SI)
-	PREFETCHT0 3040(SI)
-	M221(1280, 256)
-	M50(260)
-	M51(236)
-	M221(1344, 320)
-	M51(240)
-	M221(1408, 384)
-	M51(244)
-	M221(1472, 448)
-	M51(248)
-	M223(1536, 1664, 1728)
-	M53(252, 260)
+	PREFETCHT0 2656(SI); M140(1024, 0); M50(212); M51(176); M140(1088, 64); M51(180); M140(1152, 128); M51(184); M140(1216, 192); M51(188); M141(1536, 1664, 1728); M53(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M140(1280, 256); M50(216); M51(192); M140(1344, 320); M51(196); M140(1408, 384); M51(200); M140(1472, 448); M51(204); M142(1536, 1664, 1728); M53(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M143(1024, 0); M50(256); M51(220); M143(1088, 64); M51(224); M143(1152, 128); M51(228); M143(1216, 192); M51(232); M144(1536, 1664, 1728); M53(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M143(1280, 256); M50(260); M51(236); M143(1344, 320); M51(240); M143(1408, 384); M51(244); M143(1472, 448); M51(248); M145(1536, 1664, 1728); M53(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15463,57 +9667,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI)
-	M224(1024, 0)
-	M50(300)
-	M51(264)
-	M224(1088, 64)
-	M51(268)
-	M224(1152, 128)
-	M51(272)
-	M224(1216, 192)
-	M51(276)
-	M225(1600, 1664, 1728)
-	M53(296, 300)
-	PREFETCHT0 3168(SI)
-	PREFETCHT0 3232(SI)
-	M224(1280, 256)
-	M50(304)
-	M51(280)
-	M224(1344, 320)
-	M51(284)
-	M224(1408, 384)
-	M51(288)
-	M224(1472, 448)
-	M51(292)
-	M226(1600, 1664, 1728)
-	M53(296, 304)
-	PREFETCHT0 3296(SI)
-	PREFETCHT0 3360(SI)
-	M227(1024, 0)
-	M50(344)
-	M51(308)
-	M227(1088, 64)
-	M51(312)
-	M227(1152, 128)
-	M51(316)
-	M227(1216, 192)
-	M51(320)
-	M228(1600, 1664, 1728)
-	M53(340, 344)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M227(1280, 256)
-	M50(348)
-	M51(324)
-	M227(1344, 320)
-	M51(328)
-	M227(1408, 384)
-	M51(332)
-	M227(1472, 448)
-	M51(336)
-	M229(1600, 1664, 1728)
-	M53(340, 348)
+	PREFETCHT0 3104(SI); M146(1024, 0); M50(300); M51(264); M146(1088, 64); M51(268); M146(1152, 128); M51(272); M146(1216, 192); M51(276); M147(1600, 1664, 1728); M53(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M146(1280, 256); M50(304); M51(280); M146(1344, 320); M51(284); M146(1408, 384); M51(288); M146(1472, 448); M51(292); M148(1600, 1664, 1728); M53(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M149(1024, 0); M50(344); M51(308); M149(1088, 64); M51(312); M149(1152, 128); M51(316); M149(1216, 192); M51(320); M150(1600, 1664, 1728); M53(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M149(1280, 256); M50(348); M51(324); M149(1344, 320); M51(328); M149(1408, 384); M51(332); M149(1472, 448); M51(336); M151(1600, 1664, 1728); M53(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15522,16 +9679,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y8
-	VMOVUPS constants<>+448(SB), Y10
-	VMOVUPS constants<>+512(SB), Y9
-	VMOVUPS constants<>+544(SB), Y11
-	VMOVUPS constants<>+576(SB), Y12
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+512(SB), Y14
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+576(SB), Y11
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -15555,57 +9711,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI)
-	M112(512, 0)
-	M55(36)
-	M56(0)
-	M112(576, 64)
-	M56(4)
-	M112(640, 128)
-	M56(8)
-	M112(704, 192)
-	M56(12)
-	M230(1536, 1664, 1728)
-	M57(32, 36)
-	PREFETCHT0 1824(SI)
-	PREFETCHT0 1888(SI)
-	M112(768, 256)
-	M55(40)
-	M56(16)
-	M112(832, 320)
-	M56(20)
-	M112(896, 384)
-	M56(24)
-	M112(960, 448)
-	M56(28)
-	M231(1536, 1664, 1728)
-	M57(32, 40)
-	PREFETCHT0 1952(SI)
-	PREFETCHT0 2016(SI)
-	M232(512, 0)
-	M55(80)
-	M56(44)
-	M232(576, 64)
-	M56(48)
-	M232(640, 128)
-	M56(52)
-	M232(704, 192)
-	M56(56)
-	M233(1536, 1664, 1728)
-	M57(76, 80)
-	PREFETCHT0 2080(SI)
-	PREFETCHT0 2144(SI)
-	M232(768, 256)
-	M55(84)
-	M56(60)
-	M232(832, 320)
-	M56(64)
-	M232(896, 384)
-	M56(68)
-	M232(960, 448)
-	M56(72)
-	M234(1536, 1664, 1728)
-	M57(76, 84)
+	PREFETCHT0 1760(SI); M90(512, 0); M54(36); M55(0); M90(576, 64); M55(4); M90(640, 128); M55(8); M90(704, 192); M55(12); M130(1536, 1664, 1728); M56(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M90(768, 256); M54(40); M55(16); M90(832, 320); M55(20); M90(896, 384); M55(24); M90(960, 448); M55(28); M131(1536, 1664, 1728); M56(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M132(512, 0); M54(80); M55(44); M132(576, 64); M55(48); M132(640, 128); M55(52); M132(704, 192); M55(56); M133(1536, 1664, 1728); M56(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(768, 256); M54(84); M55(60); M132(832, 320); M55(64); M132(896, 384); M55(68); M132(960, 448); M55(72); M134(1536, 1664, 1728); M56(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15613,57 +9722,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI)
-	M114(512, 0)
-	M55(124)
-	M56(88)
-	M114(576, 64)
-	M56(92)
-	M114(640, 128)
-	M56(96)
-	M114(704, 192)
-	M56(100)
-	M235(1600, 1664, 1728)
-	M57(120, 124)
-	PREFETCHT0 2272(SI)
-	PREFETCHT0 2336(SI)
-	M114(768, 256)
-	M55(128)
-	M56(104)
-	M114(832, 320)
-	M56(108)
-	M114(896, 384)
-	M56(112)
-	M114(960, 448)
-	M56(116)
-	M236(1600, 1664, 1728)
-	M57(120, 128)
-	PREFETCHT0 2400(SI)
-	PREFETCHT0 2464(SI)
-	M237(512, 0)
-	M55(168)
-	M56(132)
-	M237(576, 64)
-	M56(136)
-	M237(640, 128)
-	M56(140)
-	M237(704, 192)
-	M56(144)
-	M238(1600, 1664, 1728)
-	M57(164, 168)
-	PREFETCHT0 2528(SI)
-	PREFETCHT0 2592(SI)
-	M237(768, 256)
-	M55(172)
-	M56(148)
-	M237(832, 320)
-	M56(152)
-	M237(896, 384)
-	M56(156)
-	M237(960, 448)
-	M56(160)
-	M239(1600, 1664, 1728)
-	M57(164, 172)
+	PREFETCHT0 2208(SI); M92(512, 0); M54(124); M55(88); M92(576, 64); M55(92); M92(640, 128); M55(96); M92(704, 192); M55(100); M135(1600, 1664, 1728); M56(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M92(768, 256); M54(128); M55(104); M92(832, 320); M55(108); M92(896, 384); M55(112); M92(960, 448); M55(116); M136(1600, 1664, 1728); M56(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M137(512, 0); M54(168); M55(132); M137(576, 64); M55(136); M137(640, 128); M55(140); M137(704, 192); M55(144); M138(1600, 1664, 1728); M56(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M137(768, 256); M54(172); M55(148); M137(832, 320); M55(152); M137(896, 384); M55(156); M137(960, 448); M55(160); M139(1600, 1664, 1728); M56(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15671,57 +9733,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI)
-	M240(1024, 0)
-	M55(212)
-	M56(176)
-	M240(1088, 64)
-	M56(180)
-	M240(1152, 128)
-	M56(184)
-	M240(1216, 192)
-	M56(188)
-	M241(1536, 1664, 1728)
-	M57(208, 212)
-	PREFETCHT0 2720(SI)
-	PREFETCHT0 2784(SI)
-	M240(1280, 256)
-	M55(216)
-	M56(192)
-	M240(1344, 320)
-	M56(196)
-	M240(1408, 384)
-	M56(200)
-	M240(1472, 448)
-	M56(204)
-	M242(1536, 1664, 1728)
-	M57(208, 216)
-	PREFETCHT0 2848(SI)
-	PREFETCHT0 2912(SI)
-	M243(1024, 0)
-	M55(256)
-	M56(220)
-	M243(1088, 64)
-	M56(224)
-	M243(1152, 128)
-	M56(228)
-	M243(1216, 192)
-	M56(232)
-	M244(1536, 1664, 1728)
-	M57(252, 256)
-	PREFETCHT0 2976(SI)
-	PREFETCHT0 3040(SI)
-	M243(1280, 256)
-	M55(260)
-	M56(236)
-	M243(1344, 320)
-	M56(240)
-	M243(1408, 384)
-	M56(244)
-	M243(1472, 448)
-	M56(248)
-	M245(1536, 1664, 1728)
-	M57(252, 260)
+	PREFETCHT0 2656(SI); M140(1024, 0); M54(212); M55(176); M140(1088, 64); M55(180); M140(1152, 128); M55(184); M140(1216, 192); M55(188); M141(1536, 1664, 1728); M56(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M140(1280, 256); M54(216); M55(192); M140(1344, 320); M55(196); M140(1408, 384); M55(200); M140(1472, 448); M55(204); M142(1536, 1664, 1728); M56(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M143(1024, 0); M54(256); M55(220); M143(1088, 64); M55(224); M143(1152, 128); M55(228); M143(1216, 192); M55(232); M144(1536, 1664, 1728); M56(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M143(1280, 256); M54(260); M55(236); M143(1344, 320); M55(240); M143(1408, 384); M55(244); M143(1472, 448); M55(248); M145(1536, 1664, 1728); M56(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15729,57 +9744,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI)
-	M246(1024, 0)
-	M55(300)
-	M56(264)
-	M246(1088, 64)
-	M56(268)
-	M246(1152, 128)
-	M56(272)
-	M246(1216, 192)
-	M56(276)
-	M247(1600, 1664, 1728)
-	M57(296, 300)
-	PREFETCHT0 3168(SI)
-	PREFETCHT0 3232(SI)
-	M246(1280, 256)
-	M55(304)
-	M56(280)
-	M246(1344, 320)
-	M56(284)
-	M246(1408, 384)
-	M56(288)
-	M246(1472, 448)
-	M56(292)
-	M248(1600, 1664, 1728)
-	M57(296, 304)
-	PREFETCHT0 3296(SI)
-	PREFETCHT0 3360(SI)
-	M249(1024, 0)
-	M55(344)
-	M56(308)
-	M249(1088, 64)
-	M56(312)
-	M249(1152, 128)
-	M56(316)
-	M249(1216, 192)
-	M56(320)
-	M250(1600, 1664, 1728)
-	M57(340, 344)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M249(1280, 256)
-	M55(348)
-	M56(324)
-	M249(1344, 320)
-	M56(328)
-	M249(1408, 384)
-	M56(332)
-	M249(1472, 448)
-	M56(336)
-	M251(1600, 1664, 1728)
-	M57(340, 348)
+	PREFETCHT0 3104(SI); M146(1024, 0); M54(300); M55(264); M146(1088, 64); M55(268); M146(1152, 128); M55(272); M146(1216, 192); M55(276); M147(1600, 1664, 1728); M56(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M146(1280, 256); M54(304); M55(280); M146(1344, 320); M55(284); M146(1408, 384); M55(288); M146(1472, 448); M55(292); M148(1600, 1664, 1728); M56(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M149(1024, 0); M54(344); M55(308); M149(1088, 64); M55(312); M149(1152, 128); M55(316); M149(1216, 192); M55(320); M150(1600, 1664, 1728); M56(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M149(1280, 256); M54(348); M55(324); M149(1344, 320); M55(328); M149(1408, 384); M55(332); M149(1472, 448); M55(336); M151(1600, 1664, 1728); M56(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15788,16 +9756,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y10
-	VMOVUPS constants<>+448(SB), Y12
-	VMOVUPS constants<>+512(SB), Y11
-	VMOVUPS constants<>+544(SB), Y13
-	VMOVUPS constants<>+576(SB), Y14
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+512(SB), Y14
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+576(SB), Y11
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -15829,57 +9796,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI)
-	M120(512, 0)
-	M59(36)
-	M60(0)
-	M120(576, 64)
-	M60(4)
-	M120(640, 128)
-	M60(8)
-	M120(704, 192)
-	M60(12)
-	M252(1536, 1664, 1728)
-	M61(32, 36)
-	PREFETCHT0 1824(SI)
-	PREFETCHT0 1888(SI)
-	M120(768, 256)
-	M59(40)
-	M60(16)
-	M120(832, 320)
-	M60(20)
-	M120(896, 384)
-	M60(24)
-	M120(960, 448)
-	M60(28)
-	M253(1536, 1664, 1728)
-	M61(32, 40)
-	PREFETCHT0 1952(SI)
-	PREFETCHT0 2016(SI)
-	M254(512, 0)
-	M59(80)
-	M60(44)
-	M254(576, 64)
-	M60(48)
-	M254(640, 128)
-	M60(52)
-	M254(704, 192)
-	M60(56)
-	M255(1536, 1664, 1728)
-	M61(76, 80)
-	PREFETCHT0 2080(SI)
-	PREFETCHT0 2144(SI)
-	M254(768, 256)
-	M59(84)
-	M60(60)
-	M254(832, 320)
-	M60(64)
-	M254(896, 384)
-	M60(68)
-	M254(960, 448)
-	M60(72)
-	M256(1536, 1664, 1728)
-	M61(76, 84)
+	PREFETCHT0 1760(SI); M90(512, 0); M57(36); M58(0); M90(576, 64); M58(4); M90(640, 128); M58(8); M90(704, 192); M58(12); M130(1536, 1664, 1728); M59(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M90(768, 256); M57(40); M58(16); M90(832, 320); M58(20); M90(896, 384); M58(24); M90(960, 448); M58(28); M131(1536, 1664, 1728); M59(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M132(512, 0); M57(80); M58(44); M132(576, 64); M58(48); M132(640, 128); M58(52); M132(704, 192); M58(56); M133(1536, 1664, 1728); M59(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(768, 256); M57(84); M58(60); M132(832, 320); M58(64); M132(896, 384); M58(68); M132(960, 448); M58(72); M134(1536, 1664, 1728); M59(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15887,57 +9807,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI)
-	M122(512, 0)
-	M59(124)
-	M60(88)
-	M122(576, 64)
-	M60(92)
-	M122(640, 128)
-	M60(96)
-	M122(704, 192)
-	M60(100)
-	M257(1600, 1664, 1728)
-	M61(120, 124)
-	PREFETCHT0 2272(SI)
-	PREFETCHT0 2336(SI)
-	M122(768, 256)
-	M59(128)
-	M60(104)
-	M122(832, 320)
-	M60(108)
-	M122(896, 384)
-	M60(112)
-	M122(960, 448)
-	M60(116)
-	M258(1600, 1664, 1728)
-	M61(120, 128)
-	PREFETCHT0 2400(SI)
-	PREFETCHT0 2464(SI)
-	M259(512, 0)
-	M59(168)
-	M60(132)
-	M259(576, 64)
-	M60(136)
-	M259(640, 128)
-	M60(140)
-	M259(704, 192)
-	M60(144)
-	M260(1600, 1664, 1728)
-	M61(164, 168)
-	PREFETCHT0 2528(SI)
-	PREFETCHT0 2592(SI)
-	M259(768, 256)
-	M59(172)
-	M60(148)
-	M259(832, 320)
-	M60(152)
-	M259(896, 384)
-	M60(156)
-	M259(960, 448)
-	M60(160)
-	M261(1600, 1664, 1728)
-	M61(164, 172)
+	PREFETCHT0 2208(SI); M92(512, 0); M57(124); M58(88); M92(576, 64); M58(92); M92(640, 128); M58(96); M92(704, 192); M58(100); M135(1600, 1664, 1728); M59(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M92(768, 256); M57(128); M58(104); M92(832, 320); M58(108); M92(896, 384); M58(112); M92(960, 448); M58(116); M136(1600, 1664, 1728); M59(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M137(512, 0); M57(168); M58(132); M137(576, 64); M58(136); M137(640, 128); M58(140); M137(704, 192); M58(144); M138(1600, 1664, 1728); M59(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M137(768, 256); M57(172); M58(148); M137(832, 320); M58(152); M137(896, 384); M58(156); M137(960, 448); M58(160); M139(1600, 1664, 1728); M59(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -15945,57 +9818,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI)
-	M262(1024, 0)
-	M59(212)
-	M60(176)
-	M262(1088, 64)
-	M60(180)
-	M262(1152, 128)
-	M60(184)
-	M262(1216, 192)
-	M60(188)
-	M263(1536, 1664, 1728)
-	M61(208, 212)
-	PREFETCHT0 2720(SI)
-	PREFETCHT0 2784(SI)
-	M262(1280, 256)
-	M59(216)
-	M60(192)
-	M262(1344, 320)
-	M60(196)
-	M262(1408, 384)
-	M60(200)
-	M262(1472, 448)
-	M60(204)
-	M264(1536, 1664, 1728)
-	M61(208, 216)
-	PREFETCHT0 2848(SI)
-	PREFETCHT0 2912(SI)
-	M265(1024, 0)
-	M59(256)
-	M60(220)
-	M265(1088, 64)
-	M60(224)
-	M265(1152, 128)
-	M60(228)
-	M265(1216, 192)
-	M60(232)
-	M266(1536, 1664, 1728)
-	M61(252, 256)
-	PREFETCHT0 2976(SI)
-	PREFETCHT0 3040(SI)
-	M265(1280, 256)
-	M59(260)
-	M60(236)
-	M265(1344, 320)
-	M60(240)
-	M265(1408, 384)
-	M60(244)
-	M265(1472, 448)
-	M60(248)
-	M267(1536, 1664, 1728)
-	M61(252, 260)
+	PREFETCHT0 2656(SI); M140(1024, 0); M57(212); M58(176); M140(1088, 64); M58(180); M140(1152, 128); M58(184); M140(1216, 192); M58(188); M141(1536, 1664, 1728); M59(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M140(1280, 256); M57(216); M58(192); M140(1344, 320); M58(196); M140(1408, 384); M58(200); M140(1472, 448); M58(204); M142(1536, 1664, 1728); M59(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M143(1024, 0); M57(256); M58(220); M143(1088, 64); M58(224); M143(1152, 128); M58(228); M143(1216, 192); M58(232); M144(1536, 1664, 1728); M59(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M143(1280, 256); M57(260); M58(236); M143(1344, 320); M58(240); M143(1408, 384); M58(244); M143(1472, 448); M58(248); M145(1536, 1664, 1728); M59(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16003,57 +9829,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI)
-	M268(1024, 0)
-	M59(300)
-	M60(264)
-	M268(1088, 64)
-	M60(268)
-	M268(1152, 128)
-	M60(272)
-	M268(1216, 192)
-	M60(276)
-	M269(1600, 1664, 1728)
-	M61(296, 300)
-	PREFETCHT0 3168(SI)
-	PREFETCHT0 3232(SI)
-	M268(1280, 256)
-	M59(304)
-	M60(280)
-	M268(1344, 320)
-	M60(284)
-	M268(1408, 384)
-	M60(288)
-	M268(1472, 448)
-	M60(292)
-	M270(1600, 1664, 1728)
-	M61(296, 304)
-	PREFETCHT0 3296(SI)
-	PREFETCHT0 3360(SI)
-	M271(1024, 0)
-	M59(344)
-	M60(308)
-	M271(1088, 64)
-	M60(312)
-	M271(1152, 128)
-	M60(316)
-	M271(1216, 192)
-	M60(320)
-	M272(1600, 1664, 1728)
-	M61(340, 344)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M271(1280, 256)
-	M59(348)
-	M60(324)
-	M271(1344, 320)
-	M60(328)
-	M271(1408, 384)
-	M60(332)
-	M271(1472, 448)
-	M60(336)
-	M273(1600, 1664, 1728)
-	M61(340, 348)
+	PREFETCHT0 3104(SI); M146(1024, 0); M57(300); M58(264); M146(1088, 64); M58(268); M146(1152, 128); M58(272); M146(1216, 192); M58(276); M147(1600, 1664, 1728); M59(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M146(1280, 256); M57(304); M58(280); M146(1344, 320); M58(284); M146(1408, 384); M58(288); M146(1472, 448); M58(292); M148(1600, 1664, 1728); M59(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M149(1024, 0); M57(344); M58(308); M149(1088, 64); M58(312); M149(1152, 128); M58(316); M149(1216, 192); M58(320); M150(1600, 1664, 1728); M59(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M149(1280, 256); M57(348); M58(324); M149(1344, 320); M58(328); M149(1408, 384); M58(332); M149(1472, 448); M58(336); M151(1600, 1664, 1728); M59(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16062,15 +9841,14 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y12
-	VMOVUPS constants<>+448(SB), Y14
-	VMOVUPS constants<>+512(SB), Y13
-	VMOVUPS constants<>+544(SB), Y15
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+512(SB), Y14
+	VMOVUPS constants<>+544(SB), Y12
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -16110,57 +9888,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI)
-	M128(512, 0)
-	M63(36)
-	M64(0)
-	M128(576, 64)
-	M64(4)
-	M128(640, 128)
-	M64(8)
-	M128(704, 192)
-	M64(12)
-	M274(1536, 1664, 1728)
-	M65(32, 36)
-	PREFETCHT0 1824(SI)
-	PREFETCHT0 1888(SI)
-	M128(768, 256)
-	M63(40)
-	M64(16)
-	M128(832, 320)
-	M64(20)
-	M128(896, 384)
-	M64(24)
-	M128(960, 448)
-	M64(28)
-	M275(1536, 1664, 1728)
-	M65(32, 40)
-	PREFETCHT0 1952(SI)
-	PREFETCHT0 2016(SI)
-	M276(512, 0)
-	M63(80)
-	M64(44)
-	M276(576, 64)
-	M64(48)
-	M276(640, 128)
-	M64(52)
-	M276(704, 192)
-	M64(56)
-	M277(1536, 1664, 1728)
-	M65(76, 80)
-	PREFETCHT0 2080(SI)
-	PREFETCHT0 2144(SI)
-	M276(768, 256)
-	M63(84)
-	M64(60)
-	M276(832, 320)
-	M64(64)
-	M276(896, 384)
-	M64(68)
-	M276(960, 448)
-	M64(72)
-	M278(1536, 1664, 1728)
-	M65(76, 84)
+	PREFETCHT0 1760(SI); M90(512, 0); M60(36); M61(0); M90(576, 64); M61(4); M90(640, 128); M61(8); M90(704, 192); M61(12); M152(1536, 1664, 1728); M62(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M90(768, 256); M60(40); M61(16); M90(832, 320); M61(20); M90(896, 384); M61(24); M90(960, 448); M61(28); M153(1536, 1664, 1728); M62(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M132(512, 0); M60(80); M61(44); M132(576, 64); M61(48); M132(640, 128); M61(52); M132(704, 192); M61(56); M154(1536, 1664, 1728); M62(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(768, 256); M60(84); M61(60); M132(832, 320); M61(64); M132(896, 384); M61(68); M132(960, 448); M61(72); M155(1536, 1664, 1728); M62(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16168,57 +9899,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI)
-	M130(512, 0)
-	M63(124)
-	M64(88)
-	M130(576, 64)
-	M64(92)
-	M130(640, 128)
-	M64(96)
-	M130(704, 192)
-	M64(100)
-	M279(1600, 1664, 1728)
-	M65(120, 124)
-	PREFETCHT0 2272(SI)
-	PREFETCHT0 2336(SI)
-	M130(768, 256)
-	M63(128)
-	M64(104)
-	M130(832, 320)
-	M64(108)
-	M130(896, 384)
-	M64(112)
-	M130(960, 448)
-	M64(116)
-	M280(1600, 1664, 1728)
-	M65(120, 128)
-	PREFETCHT0 2400(SI)
-	PREFETCHT0 2464(SI)
-	M281(512, 0)
-	M63(168)
-	M64(132)
-	M281(576, 64)
-	M64(136)
-	M281(640, 128)
-	M64(140)
-	M281(704, 192)
-	M64(144)
-	M282(1600, 1664, 1728)
-	M65(164, 168)
-	PREFETCHT0 2528(SI)
-	PREFETCHT0 2592(SI)
-	M281(768, 256)
-	M63(172)
-	M64(148)
-	M281(832, 320)
-	M64(152)
-	M281(896, 384)
-	M64(156)
-	M281(960, 448)
-	M64(160)
-	M283(1600, 1664, 1728)
-	M65(164, 172)
+	PREFETCHT0 2208(SI); M92(512, 0); M60(124); M61(88); M92(576, 64); M61(92); M92(640, 128); M61(96); M92(704, 192); M61(100); M156(1600, 1664, 1728); M62(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M92(768, 256); M60(128); M61(104); M92(832, 320); M61(108); M92(896, 384); M61(112); M92(960, 448); M61(116); M157(1600, 1664, 1728); M62(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M137(512, 0); M60(168); M61(132); M137(576, 64); M61(136); M137(640, 128); M61(140); M137(704, 192); M61(144); M158(1600, 1664, 1728); M62(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M137(768, 256); M60(172); M61(148); M137(832, 320); M61(152); M137(896, 384); M61(156); M137(960, 448); M61(160); M159(1600, 1664, 1728); M62(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16226,57 +9910,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI)
-	M284(1024, 0)
-	M63(212)
-	M64(176)
-	M284(1088, 64)
-	M64(180)
-	M284(1152, 128)
-	M64(184)
-	M284(1216, 192)
-	M64(188)
-	M285(1536, 1664, 1728)
-	M65(208, 212)
-	PREFETCHT0 2720(SI)
-	PREFETCHT0 2784(SI)
-	M284(1280, 256)
-	M63(216)
-	M64(192)
-	M284(1344, 320)
-	M64(196)
-	M284(1408, 384)
-	M64(200)
-	M284(1472, 448)
-	M64(204)
-	M286(1536, 1664, 1728)
-	M65(208, 216)
-	PREFETCHT0 2848(SI)
-	PREFETCHT0 2912(SI)
-	M287(1024, 0)
-	M63(256)
-	M64(220)
-	M287(1088, 64)
-	M64(224)
-	M287(1152, 128)
-	M64(228)
-	M287(1216, 192)
-	M64(232)
-	M288(1536, 1664, 1728)
-	M65(252, 256)
-	PREFETCHT0 2976(SI)
-	PREFETCHT0 3040(SI)
-	M287(1280, 256)
-	M63(260)
-	M64(236)
-	M287(1344, 320)
-	M64(240)
-	M287(1408, 384)
-	M64(244)
-	M287(1472, 448)
-	M64(248)
-	M289(1536, 1664, 1728)
-	M65(252, 260)
+	PREFETCHT0 2656(SI); M140(1024, 0); M60(212); M61(176); M140(1088, 64); M61(180); M140(1152, 128); M61(184); M140(1216, 192); M61(188); M160(1536, 1664, 1728); M62(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M140(1280, 256); M60(216); M61(192); M140(1344, 320); M61(196); M140(1408, 384); M61(200); M140(1472, 448); M61(204); M161(1536, 1664, 1728); M62(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M143(1024, 0); M60(256); M61(220); M143(1088, 64); M61(224); M143(1152, 128); M61(228); M143(1216, 192); M61(232); M162(1536, 1664, 1728); M62(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M143(1280, 256); M60(260); M61(236); M143(1344, 320); M61(240); M143(1408, 384); M61(244); M143(1472, 448); M61(248); M163(1536, 1664, 1728); M62(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16284,57 +9921,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI)
-	M290(1024, 0)
-	M63(300)
-	M64(264)
-	M290(1088, 64)
-	M64(268)
-	M290(1152, 128)
-	M64(272)
-	M290(1216, 192)
-	M64(276)
-	M291(1600, 1664, 1728)
-	M65(296, 300)
-	PREFETCHT0 3168(SI)
-	PREFETCHT0 3232(SI)
-	M290(1280, 256)
-	M63(304)
-	M64(280)
-	M290(1344, 320)
-	M64(284)
-	M290(1408, 384)
-	M64(288)
-	M290(1472, 448)
-	M64(292)
-	M292(1600, 1664, 1728)
-	M65(296, 304)
-	PREFETCHT0 3296(SI)
-	PREFETCHT0 3360(SI)
-	M293(1024, 0)
-	M63(344)
-	M64(308)
-	M293(1088, 64)
-	M64(312)
-	M293(1152, 128)
-	M64(316)
-	M293(1216, 192)
-	M64(320)
-	M294(1600, 1664, 1728)
-	M65(340, 344)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M293(1280, 256)
-	M63(348)
-	M64(324)
-	M293(1344, 320)
-	M64(328)
-	M293(1408, 384)
-	M64(332)
-	M293(1472, 448)
-	M64(336)
-	M295(1600, 1664, 1728)
-	M65(340, 348)
+	PREFETCHT0 3104(SI); M146(1024, 0); M60(300); M61(264); M146(1088, 64); M61(268); M146(1152, 128); M61(272); M146(1216, 192); M61(276); M164(1600, 1664, 1728); M62(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M146(1280, 256); M60(304); M61(280); M146(1344, 320); M61(284); M146(1408, 384); M61(288); M146(1472, 448); M61(292); M165(1600, 1664, 1728); M62(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M149(1024, 0); M60(344); M61(308); M149(1088, 64); M61(312); M149(1152, 128); M61(316); M149(1216, 192); M61(320); M166(1600, 1664, 1728); M62(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M149(1280, 256); M60(348); M61(324); M149(1344, 320); M61(328); M149(1408, 384); M61(332); M149(1472, 448); M61(336); M167(1600, 1664, 1728); M62(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16343,216 +9933,42 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y4
-	VMOVUPS constants<>+448(SB), Y6
-	VMOVUPS constants<>+512(SB), Y5
-	VMOVUPS constants<>+544(SB), Y7
-	VMOVUPS constants<>+576(SB), Y8
+	VMOVUPS constants<>+416(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+512(SB), Y14
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+576(SB), Y11
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	M136(512, 0)
-	M67(0)
-	M136(576, 64)
-	M67(64)
-	M136(640, 128)
-	M67(128)
-	M136(704, 192)
-	M67(192)
-	M296(1536, 1664, 1728)
-	M67(256)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	M136(768, 256)
-	M67(320)
-	M136(832, 320)
-	M67(384)
-	M136(896, 384)
-	M67(448)
-	M136(960, 448)
-	M67(512)
-	M297(1536, 1664, 1728)
-	M67(576)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M298(512, 0)
-	M67(640)
-	M298(576, 64)
-	M67(704)
-	M298(640, 128)
-	M67(768)
-	M298(704, 192)
-	M67(832)
-	M299(1536, 1664, 1728)
-	M67(896)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	M298(768, 256)
-	M67(960)
-	M298(832, 320)
-	M67(1024)
-	M298(896, 384)
-	M67(1088)
-	M298(960, 448)
-	M67(1152)
-	M300(1536, 1664, 1728)
-	M67(1216)
-	PREFETCHT0 448(AX)
-	M138(512, 0)
-	M67(1280)
-	M138(576, 64)
-	M67(1344)
-	M138(640, 128)
-	M67(1408)
-	M138(704, 192)
-	M67(1472)
-	M301(1600, 1664, 1728)
-	M67(1536)
-	PREFETCHT0 512(AX)
-	PREFETCHT0 576(AX)
-	M138(768, 256)
-	M67(1600)
-	M138(832, 320)
-	M67(1664)
-	M138(896, 384)
-	M67(1728)
-	M138(960, 448)
-	M67(1792)
-	M302(1600, 1664, 1728)
-	M67(1856)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	M303(512, 0)
-	M67(1920)
-	M303(576, 64)
-	M67(1984)
-	M303(640, 128)
-	M67(2048)
-	M303(704, 192)
-	M67(2112)
-	M304(1600, 1664, 1728)
-	M67(2176)
-	PREFETCHT0 768(AX)
-	PREFETCHT0 832(AX)
-	M303(768, 256)
-	M67(2240)
-	M303(832, 320)
-	M67(2304)
-	M303(896, 384)
-	M67(2368)
-	M303(960, 448)
-	M67(2432)
-	M305(1600, 1664, 1728)
-	M67(2496)
-	PREFETCHT0 896(AX)
-	M306(1024, 0)
-	M67(2560)
-	M306(1088, 64)
-	M67(2624)
-	M306(1152, 128)
-	M67(2688)
-	M306(1216, 192)
-	M67(2752)
-	M307(1536, 1664, 1728)
-	M67(2816)
-	PREFETCHT0 960(AX)
-	PREFETCHT0 1024(AX)
-	M306(1280, 256)
-	M67(2880)
-	M306(1344, 320)
-	M67(2944)
-	M306(1408, 384)
-	M67(3008)
-	M306(1472, 448)
-	M67(3072)
-	M308(1536, 1664, 1728)
-	M67(3136)
-	PREFETCHT0 1088(AX)
-	PREFETCHT0 1152(AX)
-	M309(1024, 0)
-	M67(3200)
-	M309(1088, 64)
-	M67(3264)
-	M309(1152, 128)
-	M67(3328)
-	M309(1216, 192)
-	M67(3392)
-	M310(1536, 1664, 1728)
-	M67(3456)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	M309(1280, 256)
-	M67(3520)
-	M309(1344, 320)
-	M67(3584)
-	M309(1408, 384)
-	M67(3648)
-	M309(1472, 448)
-	M67(3712)
-	M311(1536, 1664, 1728)
-	M67(3776)
-	PREFETCHT0 1344(AX)
-	M312(1024, 0)
-	M67(3840)
-	M312(1088, 64)
-	M67(3904)
-	M312(1152, 128)
-	M67(3968)
-	M312(1216, 192)
-	M67(4032)
-	M313(1600, 1664, 1728)
-	M67(4096)
-	PREFETCHT0 1408(AX)
-	PREFETCHT0 1472(AX)
-	M312(1280, 256)
-	M67(4160)
-	M312(1344, 320)
-	M67(4224)
-	M312(1408, 384)
-	M67(4288)
-	M312(1472, 448)
-	M67(4352)
-	M314(1600, 1664, 1728)
-	M67(4416)
-	PREFETCHT0 1536(AX)
-	PREFETCHT0 1600(AX)
-	M315(1024, 0)
-	M67(4480)
-	M315(1088, 64)
-	M67(4544)
-	M315(1152, 128)
-	M67(4608)
-	M315(1216, 192)
-	M67(4672)
-	M316(1600, 1664, 1728)
-	M67(4736)
-	PREFETCHT0 1664(AX)
-	PREFETCHT0 1728(AX)
-	M315(1280, 256)
-	M67(4800)
-	M315(1344, 320)
-	M67(4864)
-	M315(1408, 384)
-	M67(4928)
-	M315(1472, 448)
-	M67(4992)
-	M317(1600, 1664, 1728)
-	M67(5056)
+	PREFETCHT0 0(AX); M90(512, 0); M63(0); M90(576, 64); M63(64); M90(640, 128); M63(128); M90(704, 192); M63(192); M130(1536, 1664, 1728); M63(256)
+	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M90(768, 256); M63(320); M90(832, 320); M63(384); M90(896, 384); M63(448); M90(960, 448); M63(512); M131(1536, 1664, 1728); M63(576)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M132(512, 0); M63(640); M132(576, 64); M63(704); M132(640, 128); M63(768); M132(704, 192); M63(832); M133(1536, 1664, 1728); M63(896)
+	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M132(768, 256); M63(960); M132(832, 320); M63(1024); M132(896, 384); M63(1088); M132(960, 448); M63(1152); M134(1536, 1664, 1728); M63(1216)
+	PREFETCHT0 448(AX); M92(512, 0); M63(1280); M92(576, 64); M63(1344); M92(640, 128); M63(1408); M92(704, 192); M63(1472); M135(1600, 1664, 1728); M63(1536)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M92(768, 256); M63(1600); M92(832, 320); M63(1664); M92(896, 384); M63(1728); M92(960, 448); M63(1792); M136(1600, 1664, 1728); M63(1856)
+	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M137(512, 0); M63(1920); M137(576, 64); M63(1984); M137(640, 128); M63(2048); M137(704, 192); M63(2112); M138(1600, 1664, 1728); M63(2176)
+	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M137(768, 256); M63(2240); M137(832, 320); M63(2304); M137(896, 384); M63(2368); M137(960, 448); M63(2432); M139(1600, 1664, 1728); M63(2496)
+	PREFETCHT0 896(AX); M140(1024, 0); M63(2560); M140(1088, 64); M63(2624); M140(1152, 128); M63(2688); M140(1216, 192); M63(2752); M141(1536, 1664, 1728); M63(2816)
+	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M140(1280, 256); M63(2880); M140(1344, 320); M63(2944); M140(1408, 384); M63(3008); M140(1472, 448); M63(3072); M142(1536, 1664, 1728); M63(3136)
+	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M143(1024, 0); M63(3200); M143(1088, 64); M63(3264); M143(1152, 128); M63(3328); M143(1216, 192); M63(3392); M144(1536, 1664, 1728); M63(3456)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M143(1280, 256); M63(3520); M143(1344, 320); M63(3584); M143(1408, 384); M63(3648); M143(1472, 448); M63(3712); M145(1536, 1664, 1728); M63(3776)
+	PREFETCHT0 1344(AX); M146(1024, 0); M63(3840); M146(1088, 64); M63(3904); M146(1152, 128); M63(3968); M146(1216, 192); M63(4032); M147(1600, 1664, 1728); M63(4096)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M146(1280, 256); M63(4160); M146(1344, 320); M63(4224); M146(1408, 384); M63(4288); M146(1472, 448); M63(4352); M148(1600, 1664, 1728); M63(4416)
+	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M149(1024, 0); M63(4480); M149(1088, 64); M63(4544); M149(1152, 128); M63(4608); M149(1216, 192); M63(4672); M150(1600, 1664, 1728); M63(4736)
+	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M149(1280, 256); M63(4800); M149(1344, 320); M63(4864); M149(1408, 384); M63(4928); M149(1472, 448); M63(4992); M151(1600, 1664, 1728); M63(5056)
 	ADDQ $1760, SI
 	ADDQ $1760, AX
 	ADDQ $5120, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -16617,10 +10033,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16631,43 +10047,43 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M70(36)
-	M71(0)
+	M66(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M72(32, 36)
+	M68(32, 36)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M70(40)
-	M71(16)
+	M66(40)
+	M67(16)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 576(SI), Y0
 	VMOVUPS 608(SI), Y1
-	M72(32, 40)
+	M68(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16676,8 +10092,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -16705,15 +10120,14 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y8
-	VMOVUPS constants<>+448(SB), Y10
-	VMOVUPS constants<>+544(SB), Y11
-	VMOVUPS constants<>+608(SB), Y9
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+608(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -16729,46 +10143,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M76(256)
-	M84(36)
-	M51(0)
-	M76(320)
-	M51(4)
-	M76(384)
-	M51(8)
-	M76(448)
-	M51(12)
-	M76(512)
-	M51(16)
-	M76(576)
-	M51(20)
-	M76(640)
-	M51(24)
-	M76(704)
-	M51(28)
-	M152(64, 0)
-	M318(128, 32)
-	M154(32, 36)
-	M77(256)
-	M84(76)
-	M51(40)
-	M77(320)
-	M51(44)
-	M77(384)
-	M51(48)
-	M77(448)
-	M51(52)
-	M77(512)
-	M51(56)
-	M77(576)
-	M51(60)
-	M77(640)
-	M51(64)
-	M77(704)
-	M51(68)
-	M155(64, 0)
-	M319(128, 32)
-	M154(72, 76)
+	M70(256); M72(36); M51(0); M70(320); M51(4); M70(384); M51(8); M70(448); M51(12); M70(512); M51(16); M70(576); M51(20); M70(640); M51(24); M70(704); M51(28); M98(64, 0); M168(128, 32); M100(32, 36)
+	M71(256); M72(76); M51(40); M71(320); M51(44); M71(384); M51(48); M71(448); M51(52); M71(512); M51(56); M71(576); M51(60); M71(640); M51(64); M71(704); M51(68); M101(64, 0); M169(128, 32); M100(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16776,46 +10152,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M76(768)
-	M84(116)
-	M51(80)
-	M76(832)
-	M51(84)
-	M76(896)
-	M51(88)
-	M76(960)
-	M51(92)
-	M76(1024)
-	M51(96)
-	M76(1088)
-	M51(100)
-	M76(1152)
-	M51(104)
-	M76(1216)
-	M51(108)
-	M158(64, 0)
-	M320(128, 32)
-	M154(112, 116)
-	M77(768)
-	M84(156)
-	M51(120)
-	M77(832)
-	M51(124)
-	M77(896)
-	M51(128)
-	M77(960)
-	M51(132)
-	M77(1024)
-	M51(136)
-	M77(1088)
-	M51(140)
-	M77(1152)
-	M51(144)
-	M77(1216)
-	M51(148)
-	M160(64, 0)
-	M321(128, 32)
-	M154(152, 156)
+	M70(768); M72(116); M51(80); M70(832); M51(84); M70(896); M51(88); M70(960); M51(92); M70(1024); M51(96); M70(1088); M51(100); M70(1152); M51(104); M70(1216); M51(108); M104(64, 0); M170(128, 32); M100(112, 116)
+	M71(768); M72(156); M51(120); M71(832); M51(124); M71(896); M51(128); M71(960); M51(132); M71(1024); M51(136); M71(1088); M51(140); M71(1152); M51(144); M71(1216); M51(148); M106(64, 0); M171(128, 32); M100(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16823,46 +10161,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M76(1280)
-	M84(196)
-	M51(160)
-	M76(1344)
-	M51(164)
-	M76(1408)
-	M51(168)
-	M76(1472)
-	M51(172)
-	M76(1536)
-	M51(176)
-	M76(1600)
-	M51(180)
-	M76(1664)
-	M51(184)
-	M76(1728)
-	M51(188)
-	M322(192, 64, 0)
-	M323(192, 128, 32)
-	M154(192, 196)
-	M77(1280)
-	M84(236)
-	M51(200)
-	M77(1344)
-	M51(204)
-	M77(1408)
-	M51(208)
-	M77(1472)
-	M51(212)
-	M77(1536)
-	M51(216)
-	M77(1600)
-	M51(220)
-	M77(1664)
-	M51(224)
-	M77(1728)
-	M51(228)
-	M324(192, 64, 0)
-	M325(192, 128, 32)
-	M154(232, 236)
+	M70(1280); M72(196); M51(160); M70(1344); M51(164); M70(1408); M51(168); M70(1472); M51(172); M70(1536); M51(176); M70(1600); M51(180); M70(1664); M51(184); M70(1728); M51(188); M172(192, 64, 0); M173(192, 128, 32); M100(192, 196)
+	M71(1280); M72(236); M51(200); M71(1344); M51(204); M71(1408); M51(208); M71(1472); M51(212); M71(1536); M51(216); M71(1600); M51(220); M71(1664); M51(224); M71(1728); M51(228); M174(192, 64, 0); M175(192, 128, 32); M100(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16870,46 +10170,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M76(1792)
-	M84(276)
-	M51(240)
-	M76(1856)
-	M51(244)
-	M76(1920)
-	M51(248)
-	M76(1984)
-	M51(252)
-	M76(2048)
-	M51(256)
-	M76(2112)
-	M51(260)
-	M76(2176)
-	M51(264)
-	M76(2240)
-	M51(268)
-	M326(192, 64, 0)
-	M327(192, 128, 32)
-	M154(272, 276)
-	M77(1792)
-	M84(316)
-	M51(280)
-	M77(1856)
-	M51(284)
-	M77(1920)
-	M51(288)
-	M77(1984)
-	M51(292)
-	M77(2048)
-	M51(296)
-	M77(2112)
-	M51(300)
-	M77(2176)
-	M51(304)
-	M77(2240)
-	M51(308)
-	M328(192, 64, 0)
-	M329(192, 128, 32)
-	M154(312, 316)
+	M70(1792); M72(276); M51(240); M70(1856); M51(244); M70(1920); M51(248); M70(1984); M51(252); M70(2048); M51(256); M70(2112); M51(260); M70(2176); M51(264); M70(2240); M51(268); M176(192, 64, 0); M177(192, 128, 32); M100(272, 276)
+	M71(1792); M72(316); M51(280); M71(1856); M51(284); M71(1920); M51(288); M71(1984); M51(292); M71(2048); M51(296); M71(2112); M51(300); M71(2176); M51(304); M71(2240); M51(308); M178(192, 64, 0); M179(192, 128, 32); M100(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16918,15 +10180,14 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y10
-	VMOVUPS constants<>+448(SB), Y12
-	VMOVUPS constants<>+544(SB), Y13
-	VMOVUPS constants<>+608(SB), Y11
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+608(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -16950,46 +10211,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M78(256)
-	M87(36)
-	M56(0)
-	M78(320)
-	M56(4)
-	M78(384)
-	M56(8)
-	M78(448)
-	M56(12)
-	M78(512)
-	M56(16)
-	M78(576)
-	M56(20)
-	M78(640)
-	M56(24)
-	M78(704)
-	M56(28)
-	M163(64, 0)
-	M330(128, 32)
-	M165(32, 36)
-	M79(256)
-	M87(76)
-	M56(40)
-	M79(320)
-	M56(44)
-	M79(384)
-	M56(48)
-	M79(448)
-	M56(52)
-	M79(512)
-	M56(56)
-	M79(576)
-	M56(60)
-	M79(640)
-	M56(64)
-	M79(704)
-	M56(68)
-	M166(64, 0)
-	M331(128, 32)
-	M165(72, 76)
+	M70(256); M75(36); M55(0); M70(320); M55(4); M70(384); M55(8); M70(448); M55(12); M70(512); M55(16); M70(576); M55(20); M70(640); M55(24); M70(704); M55(28); M98(64, 0); M180(128, 32); M110(32, 36)
+	M71(256); M75(76); M55(40); M71(320); M55(44); M71(384); M55(48); M71(448); M55(52); M71(512); M55(56); M71(576); M55(60); M71(640); M55(64); M71(704); M55(68); M101(64, 0); M181(128, 32); M110(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -16997,46 +10220,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M78(768)
-	M87(116)
-	M56(80)
-	M78(832)
-	M56(84)
-	M78(896)
-	M56(88)
-	M78(960)
-	M56(92)
-	M78(1024)
-	M56(96)
-	M78(1088)
-	M56(100)
-	M78(1152)
-	M56(104)
-	M78(1216)
-	M56(108)
-	M169(64, 0)
-	M332(128, 32)
-	M165(112, 116)
-	M79(768)
-	M87(156)
-	M56(120)
-	M79(832)
-	M56(124)
-	M79(896)
-	M56(128)
-	M79(960)
-	M56(132)
-	M79(1024)
-	M56(136)
-	M79(1088)
-	M56(140)
-	M79(1152)
-	M56(144)
-	M79(1216)
-	M56(148)
-	M171(64, 0)
-	M333(128, 32)
-	M165(152, 156)
+	M70(768); M75(116); M55(80); M70(832); M55(84); M70(896); M55(88); M70(960); M55(92); M70(1024); M55(96); M70(1088); M55(100); M70(1152); M55(104); M70(1216); M55(108); M104(64, 0); M182(128, 32); M110(112, 116)
+	M71(768); M75(156); M55(120); M71(832); M55(124); M71(896); M55(128); M71(960); M55(132); M71(1024); M55(136); M71(1088); M55(140); M71(1152); M55(144); M71(1216); M55(148); M106(64, 0); M183(128, 32); M110(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17044,46 +10229,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M78(1280)
-	M87(196)
-	M56(160)
-	M78(1344)
-	M56(164)
-	M78(1408)
-	M56(168)
-	M78(1472)
-	M56(172)
-	M78(1536)
-	M56(176)
-	M78(1600)
-	M56(180)
-	M78(1664)
-	M56(184)
-	M78(1728)
-	M56(188)
-	M334(192, 64, 0)
-	M335(192, 128, 32)
-	M165(192, 196)
-	M79(1280)
-	M87(236)
-	M56(200)
-	M79(1344)
-	M56(204)
-	M79(1408)
-	M56(208)
-	M79(1472)
-	M56(212)
-	M79(1536)
-	M56(216)
-	M79(1600)
-	M56(220)
-	M79(1664)
-	M56(224)
-	M79(1728)
-	M56(228)
-	M336(192, 64, 0)
-	M337(192, 128, 32)
-	M165(232, 236)
+	M70(1280); M75(196); M55(160); M70(1344); M55(164); M70(1408); M55(168); M70(1472); M55(172); M70(1536); M55(176); M70(1600); M55(180); M70(1664); M55(184); M70(1728); M55(188); M172(192, 64, 0); M184(192, 128, 32); M110(192, 196)
+	M71(1280); M75(236); M55(200); M71(1344); M55(204); M71(1408); M55(208); M71(1472); M55(212); M71(1536); M55(216); M71(1600); M55(220); M71(1664); M55(224); M71(1728); M55(228); M174(192, 64, 0); M185(192, 128, 32); M110(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17091,46 +10238,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M78(1792)
-	M87(276)
-	M56(240)
-	M78(1856)
-	M56(244)
-	M78(1920)
-	M56(248)
-	M78(1984)
-	M56(252)
-	M78(2048)
-	M56(256)
-	M78(2112)
-	M56(260)
-	M78(2176)
-	M56(264)
-	M78(2240)
-	M56(268)
-	M338(192, 64, 0)
-	M339(192, 128, 32)
-	M165(272, 276)
-	M79(1792)
-	M87(316)
-	M56(280)
-	M79(1856)
-	M56(284)
-	M79(1920)
-	M56(288)
-	M79(1984)
-	M56(292)
-	M79(2048)
-	M56(296)
-	M79(2112)
-	M56(300)
-	M79(2176)
-	M56(304)
-	M79(2240)
-	M56(308)
-	M340(192, 64, 0)
-	M341(192, 128, 32)
-	M165(312, 316)
+	M70(1792); M75(276); M55(240); M70(1856); M55(244); M70(1920); M55(248); M70(1984); M55(252); M70(2048); M55(256); M70(2112); M55(260); M70(2176); M55(264); M70(2240); M55(268); M176(192, 64, 0); M186(192, 128, 32); M110(272, 276)
+	M71(1792); M75(316); M55(280); M71(1856); M55(284); M71(1920); M55(288); M71(1984); M55(292); M71(2048); M55(296); M71(2112); M55(300); M71(2176); M55(304); M71(2240); M55(308); M178(192, 64, 0); M187(192, 128, 32); M110(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17139,15 +10248,14 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
-	VMOVUPS constants<>+448(SB), Y14
-	VMOVUPS constants<>+544(SB), Y15
-	VMOVUPS constants<>+608(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+608(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -17179,46 +10287,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M80(256)
-	M90(36)
-	M60(0)
-	M80(320)
-	M60(4)
-	M80(384)
-	M60(8)
-	M80(448)
-	M60(12)
-	M80(512)
-	M60(16)
-	M80(576)
-	M60(20)
-	M80(640)
-	M60(24)
-	M80(704)
-	M60(28)
-	M174(64, 0)
-	M342(128, 32)
-	M176(32, 36)
-	M81(256)
-	M90(76)
-	M60(40)
-	M81(320)
-	M60(44)
-	M81(384)
-	M60(48)
-	M81(448)
-	M60(52)
-	M81(512)
-	M60(56)
-	M81(576)
-	M60(60)
-	M81(640)
-	M60(64)
-	M81(704)
-	M60(68)
-	M177(64, 0)
-	M343(128, 32)
-	M176(72, 76)
+	M70(256); M78(36); M58(0); M70(320); M58(4); M70(384); M58(8); M70(448); M58(12); M70(512); M58(16); M70(576); M58(20); M70(640); M58(24); M70(704); M58(28); M98(64, 0); M188(128, 32); M115(32, 36)
+	M71(256); M78(76); M58(40); M71(320); M58(44); M71(384); M58(48); M71(448); M58(52); M71(512); M58(56); M71(576); M58(60); M71(640); M58(64); M71(704); M58(68); M101(64, 0); M189(128, 32); M115(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17226,46 +10296,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M80(768)
-	M90(116)
-	M60(80)
-	M80(832)
-	M60(84)
-	M80(896)
-	M60(88)
-	M80(960)
-	M60(92)
-	M80(1024)
-	M60(96)
-	M80(1088)
-	M60(100)
-	M80(1152)
-	M60(104)
-	M80(1216)
-	M60(108)
-	M180(64, 0)
-	M344(128, 32)
-	M176(112, 116)
-	M81(768)
-	M90(156)
-	M60(120)
-	M81(832)
-	M60(124)
-	M81(896)
-	M60(128)
-	M81(960)
-	M60(132)
-	M81(1024)
-	M60(136)
-	M81(1088)
-	M60(140)
-	M81(1152)
-	M60(144)
-	M81(1216)
-	M60(148)
-	M182(64, 0)
-	M345(128, 32)
-	M176(152, 156)
+	M70(768); M78(116); M58(80); M70(832); M58(84); M70(896); M58(88); M70(960); M58(92); M70(1024); M58(96); M70(1088); M58(100); M70(1152); M58(104); M70(1216); M58(108); M104(64, 0); M190(128, 32); M115(112, 116)
+	M71(768); M78(156); M58(120); M71(832); M58(124); M71(896); M58(128); M71(960); M58(132); M71(1024); M58(136); M71(1088); M58(140); M71(1152); M58(144); M71(1216); M58(148); M106(64, 0); M191(128, 32); M115(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17273,46 +10305,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M80(1280)
-	M90(196)
-	M60(160)
-	M80(1344)
-	M60(164)
-	M80(1408)
-	M60(168)
-	M80(1472)
-	M60(172)
-	M80(1536)
-	M60(176)
-	M80(1600)
-	M60(180)
-	M80(1664)
-	M60(184)
-	M80(1728)
-	M60(188)
-	M346(192, 64, 0)
-	M347(192, 128, 32)
-	M176(192, 196)
-	M81(1280)
-	M90(236)
-	M60(200)
-	M81(1344)
-	M60(204)
-	M81(1408)
-	M60(208)
-	M81(1472)
-	M60(212)
-	M81(1536)
-	M60(216)
-	M81(1600)
-	M60(220)
-	M81(1664)
-	M60(224)
-	M81(1728)
-	M60(228)
-	M348(192, 64, 0)
-	M349(192, 128, 32)
-	M176(232, 236)
+	M70(1280); M78(196); M58(160); M70(1344); M58(164); M70(1408); M58(168); M70(1472); M58(172); M70(1536); M58(176); M70(1600); M58(180); M70(1664); M58(184); M70(1728); M58(188); M172(192, 64, 0); M192(192, 128, 32); M115(192, 196)
+	M71(1280); M78(236); M58(200); M71(1344); M58(204); M71(1408); M58(208); M71(1472); M58(212); M71(1536); M58(216); M71(1600); M58(220); M71(1664); M58(224); M71(1728); M58(228); M174(192, 64, 0); M193(192, 128, 32); M115(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17320,46 +10314,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M80(1792)
-	M90(276)
-	M60(240)
-	M80(1856)
-	M60(244)
-	M80(1920)
-	M60(248)
-	M80(1984)
-	M60(252)
-	M80(2048)
-	M60(256)
-	M80(2112)
-	M60(260)
-	M80(2176)
-	M60(264)
-	M80(2240)
-	M60(268)
-	M350(192, 64, 0)
-	M351(192, 128, 32)
-	M176(272, 276)
-	M81(1792)
-	M90(316)
-	M60(280)
-	M81(1856)
-	M60(284)
-	M81(1920)
-	M60(288)
-	M81(1984)
-	M60(292)
-	M81(2048)
-	M60(296)
-	M81(2112)
-	M60(300)
-	M81(2176)
-	M60(304)
-	M81(2240)
-	M60(308)
-	M352(192, 64, 0)
-	M353(192, 128, 32)
-	M176(312, 316)
+	M70(1792); M78(276); M58(240); M70(1856); M58(244); M70(1920); M58(248); M70(1984); M58(252); M70(2048); M58(256); M70(2112); M58(260); M70(2176); M58(264); M70(2240); M58(268); M176(192, 64, 0); M194(192, 128, 32); M115(272, 276)
+	M71(1792); M78(316); M58(280); M71(1856); M58(284); M71(1920); M58(288); M71(1984); M58(292); M71(2048); M58(296); M71(2112); M58(300); M71(2176); M58(304); M71(2240); M58(308); M178(192, 64, 0); M195(192, 128, 32); M115(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17368,13 +10324,12 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+608(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+608(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -17414,46 +10369,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M93(256)
-	M94(36)
-	M64(0)
-	M93(320)
-	M64(4)
-	M93(384)
-	M64(8)
-	M93(448)
-	M64(12)
-	M93(512)
-	M64(16)
-	M93(576)
-	M64(20)
-	M93(640)
-	M64(24)
-	M93(704)
-	M64(28)
-	M185(64, 0)
-	M354(128, 32)
-	M187(32, 36)
-	M95(256)
-	M94(76)
-	M64(40)
-	M95(320)
-	M64(44)
-	M95(384)
-	M64(48)
-	M95(448)
-	M64(52)
-	M95(512)
-	M64(56)
-	M95(576)
-	M64(60)
-	M95(640)
-	M64(64)
-	M95(704)
-	M64(68)
-	M188(64, 0)
-	M355(128, 32)
-	M187(72, 76)
+	M70(256); M81(36); M61(0); M70(320); M61(4); M70(384); M61(8); M70(448); M61(12); M70(512); M61(16); M70(576); M61(20); M70(640); M61(24); M70(704); M61(28); M98(64, 0); M196(128, 32); M120(32, 36)
+	M71(256); M81(76); M61(40); M71(320); M61(44); M71(384); M61(48); M71(448); M61(52); M71(512); M61(56); M71(576); M61(60); M71(640); M61(64); M71(704); M61(68); M101(64, 0); M197(128, 32); M120(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17461,46 +10378,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M93(768)
-	M94(116)
-	M64(80)
-	M93(832)
-	M64(84)
-	M93(896)
-	M64(88)
-	M93(960)
-	M64(92)
-	M93(1024)
-	M64(96)
-	M93(1088)
-	M64(100)
-	M93(1152)
-	M64(104)
-	M93(1216)
-	M64(108)
-	M191(64, 0)
-	M356(128, 32)
-	M187(112, 116)
-	M95(768)
-	M94(156)
-	M64(120)
-	M95(832)
-	M64(124)
-	M95(896)
-	M64(128)
-	M95(960)
-	M64(132)
-	M95(1024)
-	M64(136)
-	M95(1088)
-	M64(140)
-	M95(1152)
-	M64(144)
-	M95(1216)
-	M64(148)
-	M193(64, 0)
-	M357(128, 32)
-	M187(152, 156)
+	M70(768); M81(116); M61(80); M70(832); M61(84); M70(896); M61(88); M70(960); M61(92); M70(1024); M61(96); M70(1088); M61(100); M70(1152); M61(104); M70(1216); M61(108); M104(64, 0); M198(128, 32); M120(112, 116)
+	M71(768); M81(156); M61(120); M71(832); M61(124); M71(896); M61(128); M71(960); M61(132); M71(1024); M61(136); M71(1088); M61(140); M71(1152); M61(144); M71(1216); M61(148); M106(64, 0); M199(128, 32); M120(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17508,46 +10387,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M93(1280)
-	M94(196)
-	M64(160)
-	M93(1344)
-	M64(164)
-	M93(1408)
-	M64(168)
-	M93(1472)
-	M64(172)
-	M93(1536)
-	M64(176)
-	M93(1600)
-	M64(180)
-	M93(1664)
-	M64(184)
-	M93(1728)
-	M64(188)
-	M358(192, 64, 0)
-	M359(192, 128, 32)
-	M187(192, 196)
-	M95(1280)
-	M94(236)
-	M64(200)
-	M95(1344)
-	M64(204)
-	M95(1408)
-	M64(208)
-	M95(1472)
-	M64(212)
-	M95(1536)
-	M64(216)
-	M95(1600)
-	M64(220)
-	M95(1664)
-	M64(224)
-	M95(1728)
-	M64(228)
-	M360(192, 64, 0)
-	M361(192, 128, 32)
-	M187(232, 236)
+	M70(1280); M81(196); M61(160); M70(1344); M61(164); M70(1408); M61(168); M70(1472); M61(172); M70(1536); M61(176); M70(1600); M61(180); M70(1664); M61(184); M70(1728); M61(188); M200(192, 64, 0); M201(192, 128, 32); M120(192, 196)
+	M71(1280); M81(236); M61(200); M71(1344); M61(204); M71(1408); M61(208); M71(1472); M61(212); M71(1536); M61(216); M71(1600); M61(220); M71(1664); M61(224); M71(1728); M61(228); M202(192, 64, 0); M203(192, 128, 32); M120(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17555,46 +10396,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M93(1792)
-	M94(276)
-	M64(240)
-	M93(1856)
-	M64(244)
-	M93(1920)
-	M64(248)
-	M93(1984)
-	M64(252)
-	M93(2048)
-	M64(256)
-	M93(2112)
-	M64(260)
-	M93(2176)
-	M64(264)
-	M93(2240)
-	M64(268)
-	M362(192, 64, 0)
-	M363(192, 128, 32)
-	M187(272, 276)
-	M95(1792)
-	M94(316)
-	M64(280)
-	M95(1856)
-	M64(284)
-	M95(1920)
-	M64(288)
-	M95(1984)
-	M64(292)
-	M95(2048)
-	M64(296)
-	M95(2112)
-	M64(300)
-	M95(2176)
-	M64(304)
-	M95(2240)
-	M64(308)
-	M364(192, 64, 0)
-	M365(192, 128, 32)
-	M187(312, 316)
+	M70(1792); M81(276); M61(240); M70(1856); M61(244); M70(1920); M61(248); M70(1984); M61(252); M70(2048); M61(256); M70(2112); M61(260); M70(2176); M61(264); M70(2240); M61(268); M204(192, 64, 0); M205(192, 128, 32); M120(272, 276)
+	M71(1792); M81(316); M61(280); M71(1856); M61(284); M71(1920); M61(288); M71(1984); M61(292); M71(2048); M61(296); M71(2112); M61(300); M71(2176); M61(304); M71(2240); M61(308); M206(192, 64, 0); M207(192, 128, 32); M120(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -17603,223 +10406,33 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y6
-	VMOVUPS constants<>+448(SB), Y8
-	VMOVUPS constants<>+544(SB), Y9
-	VMOVUPS constants<>+608(SB), Y7
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+608(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	M74(256)
-	M67(0)
-	M74(320)
-	M67(64)
-	M74(384)
-	M67(128)
-	M74(448)
-	M67(192)
-	M74(512)
-	M67(256)
-	M74(576)
-	M67(320)
-	M74(640)
-	M67(384)
-	M74(704)
-	M67(448)
-	M196(64, 0)
-	M366(128, 32)
-	M67(512)
-	M99(576)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M75(256)
-	M67(640)
-	M75(320)
-	M67(704)
-	M75(384)
-	M67(768)
-	M75(448)
-	M67(832)
-	M75(512)
-	M67(896)
-	M75(576)
-	M67(960)
-	M75(640)
-	M67(1024)
-	M75(704)
-	M67(1088)
-	M198(64, 0)
-	M367(128, 32)
-	M67(1152)
-	M99(1216)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	M74(768)
-	M67(1280)
-	M74(832)
-	M67(1344)
-	M74(896)
-	M67(1408)
-	M74(960)
-	M67(1472)
-	M74(1024)
-	M67(1536)
-	M74(1088)
-	M67(1600)
-	M74(1152)
-	M67(1664)
-	M74(1216)
-	M67(1728)
-	M201(64, 0)
-	M368(128, 32)
-	M67(1792)
-	M99(1856)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	PREFETCHT0 1024(AX)
-	PREFETCHT0 1088(AX)
-	M75(768)
-	M67(1920)
-	M75(832)
-	M67(1984)
-	M75(896)
-	M67(2048)
-	M75(960)
-	M67(2112)
-	M75(1024)
-	M67(2176)
-	M75(1088)
-	M67(2240)
-	M75(1152)
-	M67(2304)
-	M75(1216)
-	M67(2368)
-	M203(64, 0)
-	M369(128, 32)
-	M67(2432)
-	M99(2496)
-	PREFETCHT0 1152(AX)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	PREFETCHT0 1344(AX)
-	M74(1280)
-	M67(2560)
-	M74(1344)
-	M67(2624)
-	M74(1408)
-	M67(2688)
-	M74(1472)
-	M67(2752)
-	M74(1536)
-	M67(2816)
-	M74(1600)
-	M67(2880)
-	M74(1664)
-	M67(2944)
-	M74(1728)
-	M67(3008)
-	M370(192, 64, 0)
-	M371(192, 128, 32)
-	M67(3072)
-	M99(3136)
-	PREFETCHT0 1408(AX)
-	PREFETCHT0 1472(AX)
-	PREFETCHT0 1536(AX)
-	PREFETCHT0 1600(AX)
-	PREFETCHT0 1664(AX)
-	M75(1280)
-	M67(3200)
-	M75(1344)
-	M67(3264)
-	M75(1408)
-	M67(3328)
-	M75(1472)
-	M67(3392)
-	M75(1536)
-	M67(3456)
-	M75(1600)
-	M67(3520)
-	M75(1664)
-	M67(3584)
-	M75(1728)
-	M67(3648)
-	M372(192, 64, 0)
-	M373(192, 128, 32)
-	M67(3712)
-	M99(3776)
-	PREFETCHT0 1728(AX)
-	PREFETCHT0 1792(AX)
-	PREFETCHT0 1856(AX)
-	PREFETCHT0 1920(AX)
-	M74(1792)
-	M67(3840)
-	M74(1856)
-	M67(3904)
-	M74(1920)
-	M67(3968)
-	M74(1984)
-	M67(4032)
-	M74(2048)
-	M67(4096)
-	M74(2112)
-	M67(4160)
-	M74(2176)
-	M67(4224)
-	M74(2240)
-	M67(4288)
-	M374(192, 64, 0)
-	M375(192, 128, 32)
-	M67(4352)
-	M99(4416)
-	PREFETCHT0 1984(AX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	M75(1792)
-	M67(4480)
-	M75(1856)
-	M67(4544)
-	M75(1920)
-	M67(4608)
-	M75(1984)
-	M67(4672)
-	M75(2048)
-	M67(4736)
-	M75(2112)
-	M67(4800)
-	M75(2176)
-	M67(4864)
-	M75(2240)
-	M67(4928)
-	M376(192, 64, 0)
-	M377(192, 128, 32)
-	M67(4992)
-	M99(5056)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M70(256); M63(0); M70(320); M63(64); M70(384); M63(128); M70(448); M63(192); M70(512); M63(256); M70(576); M63(320); M70(640); M63(384); M70(704); M63(448); M98(64, 0); M208(128, 32); M63(512); M85(576)
+	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M71(256); M63(640); M71(320); M63(704); M71(384); M63(768); M71(448); M63(832); M71(512); M63(896); M71(576); M63(960); M71(640); M63(1024); M71(704); M63(1088); M101(64, 0); M209(128, 32); M63(1152); M85(1216)
+	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M70(768); M63(1280); M70(832); M63(1344); M70(896); M63(1408); M70(960); M63(1472); M70(1024); M63(1536); M70(1088); M63(1600); M70(1152); M63(1664); M70(1216); M63(1728); M104(64, 0); M210(128, 32); M63(1792); M85(1856)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M71(768); M63(1920); M71(832); M63(1984); M71(896); M63(2048); M71(960); M63(2112); M71(1024); M63(2176); M71(1088); M63(2240); M71(1152); M63(2304); M71(1216); M63(2368); M106(64, 0); M211(128, 32); M63(2432); M85(2496)
+	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M70(1280); M63(2560); M70(1344); M63(2624); M70(1408); M63(2688); M70(1472); M63(2752); M70(1536); M63(2816); M70(1600); M63(2880); M70(1664); M63(2944); M70(1728); M63(3008); M172(192, 64, 0); M212(192, 128, 32); M63(3072); M85(3136)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M71(1280); M63(3200); M71(1344); M63(3264); M71(1408); M63(3328); M71(1472); M63(3392); M71(1536); M63(3456); M71(1600); M63(3520); M71(1664); M63(3584); M71(1728); M63(3648); M174(192, 64, 0); M213(192, 128, 32); M63(3712); M85(3776)
+	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M70(1792); M63(3840); M70(1856); M63(3904); M70(1920); M63(3968); M70(1984); M63(4032); M70(2048); M63(4096); M70(2112); M63(4160); M70(2176); M63(4224); M70(2240); M63(4288); M176(192, 64, 0); M214(192, 128, 32); M63(4352); M85(4416)
+	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M71(1792); M63(4480); M71(1856); M63(4544); M71(1920); M63(4608); M71(1984); M63(4672); M71(2048); M63(4736); M71(2112); M63(4800); M71(2176); M63(4864); M71(2240); M63(4928); M178(192, 64, 0); M215(192, 128, 32); M63(4992); M85(5056)
 	ADDQ $2304, SI
 	ADDQ $2304, AX
 	ADDQ $5120, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -17884,10 +10497,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17898,39 +10511,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M100(36)
-	M71(0)
+	M86(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M71(16)
+	M67(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M378(32, 36)
+	M216(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17939,8 +10552,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -17968,16 +10580,15 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y8
-	VMOVUPS constants<>+384(SB), Y9
-	VMOVUPS constants<>+448(SB), Y11
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+608(SB), Y10
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+448(SB), Y12
+	VMOVUPS constants<>+544(SB), Y11
+	VMOVUPS constants<>+608(SB), Y13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -17993,65 +10604,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI)
-	PREFETCHT0 2880(SI)
-	M110(768, 256)
-	M84(36)
-	M51(0)
-	M110(832, 320)
-	M51(4)
-	M110(896, 384)
-	M51(8)
-	M110(960, 448)
-	M51(12)
-	M379(64, 0)
-	M380(128, 32)
-	M154(32, 36)
-	PREFETCHT0 2944(SI)
-	PREFETCHT0 3008(SI)
-	PREFETCHT0 3072(SI)
-	M110(1024, 512)
-	M84(40)
-	M51(16)
-	M110(1088, 576)
-	M51(20)
-	M110(1152, 640)
-	M51(24)
-	M110(1216, 704)
-	M51(28)
-	M379(64, 0)
-	M380(128, 32)
-	M154(32, 40)
-	PREFETCHT0 3136(SI)
-	PREFETCHT0 3200(SI)
-	PREFETCHT0 3264(SI)
-	M381(768, 256)
-	M84(80)
-	M51(44)
-	M381(832, 320)
-	M51(48)
-	M381(896, 384)
-	M51(52)
-	M381(960, 448)
-	M51(56)
-	M382(64, 0)
-	M383(128, 32)
-	M154(76, 80)
-	PREFETCHT0 3328(SI)
-	PREFETCHT0 3392(SI)
-	PREFETCHT0 3456(SI)
-	M381(1024, 512)
-	M84(84)
-	M51(60)
-	M381(1088, 576)
-	M51(64)
-	M381(1152, 640)
-	M51(68)
-	M381(1216, 704)
-	M51(72)
-	M382(64, 0)
-	M383(128, 32)
-	M154(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M88(768, 256); M72(36); M51(0); M88(832, 320); M51(4); M88(896, 384); M51(8); M88(960, 448); M51(12); M217(64, 0); M218(128, 32); M100(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M88(1024, 512); M72(40); M51(16); M88(1088, 576); M51(20); M88(1152, 640); M51(24); M88(1216, 704); M51(28); M217(64, 0); M218(128, 32); M100(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M219(768, 256); M72(80); M51(44); M219(832, 320); M51(48); M219(896, 384); M51(52); M219(960, 448); M51(56); M220(64, 0); M221(128, 32); M100(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M219(1024, 512); M72(84); M51(60); M219(1088, 576); M51(64); M219(1152, 640); M51(68); M219(1216, 704); M51(72); M220(64, 0); M221(128, 32); M100(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18059,65 +10615,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI)
-	PREFETCHT0 3584(SI)
-	M112(1280, 256)
-	M84(124)
-	M51(88)
-	M112(1344, 320)
-	M51(92)
-	M112(1408, 384)
-	M51(96)
-	M112(1472, 448)
-	M51(100)
-	M384(64, 0)
-	M385(128, 32)
-	M154(120, 124)
-	PREFETCHT0 3648(SI)
-	PREFETCHT0 3712(SI)
-	PREFETCHT0 3776(SI)
-	M112(1536, 512)
-	M84(128)
-	M51(104)
-	M112(1600, 576)
-	M51(108)
-	M112(1664, 640)
-	M51(112)
-	M112(1728, 704)
-	M51(116)
-	M384(64, 0)
-	M385(128, 32)
-	M154(120, 128)
-	PREFETCHT0 3840(SI)
-	PREFETCHT0 3904(SI)
-	PREFETCHT0 3968(SI)
-	M386(1280, 256)
-	M84(168)
-	M51(132)
-	M386(1344, 320)
-	M51(136)
-	M386(1408, 384)
-	M51(140)
-	M386(1472, 448)
-	M51(144)
-	M387(64, 0)
-	M388(128, 32)
-	M154(164, 168)
-	PREFETCHT0 4032(SI)
-	PREFETCHT0 4096(SI)
-	PREFETCHT0 4160(SI)
-	M386(1536, 512)
-	M84(172)
-	M51(148)
-	M386(1600, 576)
-	M51(152)
-	M386(1664, 640)
-	M51(156)
-	M386(1728, 704)
-	M51(160)
-	M387(64, 0)
-	M388(128, 32)
-	M154(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M90(1280, 256); M72(124); M51(88); M90(1344, 320); M51(92); M90(1408, 384); M51(96); M90(1472, 448); M51(100); M222(64, 0); M223(128, 32); M100(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M90(1536, 512); M72(128); M51(104); M90(1600, 576); M51(108); M90(1664, 640); M51(112); M90(1728, 704); M51(116); M222(64, 0); M223(128, 32); M100(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M224(1280, 256); M72(168); M51(132); M224(1344, 320); M51(136); M224(1408, 384); M51(140); M224(1472, 448); M51(144); M225(64, 0); M226(128, 32); M100(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M224(1536, 512); M72(172); M51(148); M224(1600, 576); M51(152); M224(1664, 640); M51(156); M224(1728, 704); M51(160); M225(64, 0); M226(128, 32); M100(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18125,65 +10626,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI)
-	PREFETCHT0 4288(SI)
-	M389(1792, 256)
-	M84(212)
-	M51(176)
-	M389(1856, 320)
-	M51(180)
-	M389(1920, 384)
-	M51(184)
-	M389(1984, 448)
-	M51(188)
-	M390(192, 64, 0)
-	M391(192, 128, 32)
-	M154(208, 212)
-	PREFETCHT0 4352(SI)
-	PREFETCHT0 4416(SI)
-	PREFETCHT0 4480(SI)
-	M389(2048, 512)
-	M84(216)
-	M51(192)
-	M389(2112, 576)
-	M51(196)
-	M389(2176, 640)
-	M51(200)
-	M389(2240, 704)
-	M51(204)
-	M390(192, 64, 0)
-	M391(192, 128, 32)
-	M154(208, 216)
-	PREFETCHT0 4544(SI)
-	PREFETCHT0 4608(SI)
-	PREFETCHT0 4672(SI)
-	M115(1792, 256)
-	M84(256)
-	M51(220)
-	M115(1856, 320)
-	M51(224)
-	M115(1920, 384)
-	M51(228)
-	M115(1984, 448)
-	M51(232)
-	M392(192, 64, 0)
-	M393(192, 128, 32)
-	M154(252, 256)
-	PREFETCHT0 4736(SI)
-	PREFETCHT0 4800(SI)
-	PREFETCHT0 4864(SI)
-	M115(2048, 512)
-	M84(260)
-	M51(236)
-	M115(2112, 576)
-	M51(240)
-	M115(2176, 640)
-	M51(244)
-	M115(2240, 704)
-	M51(248)
-	M392(192, 64, 0)
-	M393(192, 128, 32)
-	M154(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M227(1792, 256); M72(212); M51(176); M227(1856, 320); M51(180); M227(1920, 384); M51(184); M227(1984, 448); M51(188); M228(192, 64, 0); M229(192, 128, 32); M100(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M227(2048, 512); M72(216); M51(192); M227(2112, 576); M51(196); M227(2176, 640); M51(200); M227(2240, 704); M51(204); M228(192, 64, 0); M229(192, 128, 32); M100(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M93(1792, 256); M72(256); M51(220); M93(1856, 320); M51(224); M93(1920, 384); M51(228); M93(1984, 448); M51(232); M230(192, 64, 0); M231(192, 128, 32); M100(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M93(2048, 512); M72(260); M51(236); M93(2112, 576); M51(240); M93(2176, 640); M51(244); M93(2240, 704); M51(248); M230(192, 64, 0); M231(192, 128, 32); M100(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18191,65 +10637,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI)
-	PREFETCHT0 4992(SI)
-	M240(2304, 256)
-	M84(300)
-	M51(264)
-	M240(2368, 320)
-	M51(268)
-	M240(2432, 384)
-	M51(272)
-	M240(2496, 448)
-	M51(276)
-	M394(192, 64, 0)
-	M395(192, 128, 32)
-	M154(296, 300)
-	PREFETCHT0 5056(SI)
-	PREFETCHT0 5120(SI)
-	PREFETCHT0 5184(SI)
-	M240(2560, 512)
-	M84(304)
-	M51(280)
-	M240(2624, 576)
-	M51(284)
-	M240(2688, 640)
-	M51(288)
-	M240(2752, 704)
-	M51(292)
-	M394(192, 64, 0)
-	M395(192, 128, 32)
-	M154(296, 304)
-	PREFETCHT0 5248(SI)
-	PREFETCHT0 5312(SI)
-	PREFETCHT0 5376(SI)
-	M117(2304, 256)
-	M84(344)
-	M51(308)
-	M117(2368, 320)
-	M51(312)
-	M117(2432, 384)
-	M51(316)
-	M117(2496, 448)
-	M51(320)
-	M396(192, 64, 0)
-	M397(192, 128, 32)
-	M154(340, 344)
-	PREFETCHT0 5440(SI)
-	PREFETCHT0 5504(SI)
-	PREFETCHT0 5568(SI)
-	M117(2560, 512)
-	M84(348)
-	M51(324)
-	M117(2624, 576)
-	M51(328)
-	M117(2688, 640)
-	M51(332)
-	M117(2752, 704)
-	M51(336)
-	M396(192, 64, 0)
-	M397(192, 128, 32)
-	M154(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M140(2304, 256); M72(300); M51(264); M140(2368, 320); M51(268); M140(2432, 384); M51(272); M140(2496, 448); M51(276); M232(192, 64, 0); M233(192, 128, 32); M100(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M140(2560, 512); M72(304); M51(280); M140(2624, 576); M51(284); M140(2688, 640); M51(288); M140(2752, 704); M51(292); M232(192, 64, 0); M233(192, 128, 32); M100(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M95(2304, 256); M72(344); M51(308); M95(2368, 320); M51(312); M95(2432, 384); M51(316); M95(2496, 448); M51(320); M234(192, 64, 0); M235(192, 128, 32); M100(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M95(2560, 512); M72(348); M51(324); M95(2624, 576); M51(328); M95(2688, 640); M51(332); M95(2752, 704); M51(336); M234(192, 64, 0); M235(192, 128, 32); M100(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18258,16 +10649,15 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y10
-	VMOVUPS constants<>+384(SB), Y11
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y14
-	VMOVUPS constants<>+608(SB), Y12
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+448(SB), Y12
+	VMOVUPS constants<>+544(SB), Y11
+	VMOVUPS constants<>+608(SB), Y13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -18291,65 +10681,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI)
-	PREFETCHT0 2880(SI)
-	M118(768, 256)
-	M87(36)
-	M56(0)
-	M118(832, 320)
-	M56(4)
-	M118(896, 384)
-	M56(8)
-	M118(960, 448)
-	M56(12)
-	M398(64, 0)
-	M399(128, 32)
-	M165(32, 36)
-	PREFETCHT0 2944(SI)
-	PREFETCHT0 3008(SI)
-	PREFETCHT0 3072(SI)
-	M118(1024, 512)
-	M87(40)
-	M56(16)
-	M118(1088, 576)
-	M56(20)
-	M118(1152, 640)
-	M56(24)
-	M118(1216, 704)
-	M56(28)
-	M398(64, 0)
-	M399(128, 32)
-	M165(32, 40)
-	PREFETCHT0 3136(SI)
-	PREFETCHT0 3200(SI)
-	PREFETCHT0 3264(SI)
-	M400(768, 256)
-	M87(80)
-	M56(44)
-	M400(832, 320)
-	M56(48)
-	M400(896, 384)
-	M56(52)
-	M400(960, 448)
-	M56(56)
-	M401(64, 0)
-	M402(128, 32)
-	M165(76, 80)
-	PREFETCHT0 3328(SI)
-	PREFETCHT0 3392(SI)
-	PREFETCHT0 3456(SI)
-	M400(1024, 512)
-	M87(84)
-	M56(60)
-	M400(1088, 576)
-	M56(64)
-	M400(1152, 640)
-	M56(68)
-	M400(1216, 704)
-	M56(72)
-	M401(64, 0)
-	M402(128, 32)
-	M165(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M88(768, 256); M75(36); M55(0); M88(832, 320); M55(4); M88(896, 384); M55(8); M88(960, 448); M55(12); M217(64, 0); M236(128, 32); M110(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M88(1024, 512); M75(40); M55(16); M88(1088, 576); M55(20); M88(1152, 640); M55(24); M88(1216, 704); M55(28); M217(64, 0); M236(128, 32); M110(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M219(768, 256); M75(80); M55(44); M219(832, 320); M55(48); M219(896, 384); M55(52); M219(960, 448); M55(56); M220(64, 0); M237(128, 32); M110(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M219(1024, 512); M75(84); M55(60); M219(1088, 576); M55(64); M219(1152, 640); M55(68); M219(1216, 704); M55(72); M220(64, 0); M237(128, 32); M110(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18357,65 +10692,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI)
-	PREFETCHT0 3584(SI)
-	M120(1280, 256)
-	M87(124)
-	M56(88)
-	M120(1344, 320)
-	M56(92)
-	M120(1408, 384)
-	M56(96)
-	M120(1472, 448)
-	M56(100)
-	M403(64, 0)
-	M404(128, 32)
-	M165(120, 124)
-	PREFETCHT0 3648(SI)
-	PREFETCHT0 3712(SI)
-	PREFETCHT0 3776(SI)
-	M120(1536, 512)
-	M87(128)
-	M56(104)
-	M120(1600, 576)
-	M56(108)
-	M120(1664, 640)
-	M56(112)
-	M120(1728, 704)
-	M56(116)
-	M403(64, 0)
-	M404(128, 32)
-	M165(120, 128)
-	PREFETCHT0 3840(SI)
-	PREFETCHT0 3904(SI)
-	PREFETCHT0 3968(SI)
-	M405(1280, 256)
-	M87(168)
-	M56(132)
-	M405(1344, 320)
-	M56(136)
-	M405(1408, 384)
-	M56(140)
-	M405(1472, 448)
-	M56(144)
-	M406(64, 0)
-	M407(128, 32)
-	M165(164, 168)
-	PREFETCHT0 4032(SI)
-	PREFETCHT0 4096(SI)
-	PREFETCHT0 4160(SI)
-	M405(1536, 512)
-	M87(172)
-	M56(148)
-	M405(1600, 576)
-	M56(152)
-	M405(1664, 640)
-	M56(156)
-	M405(1728, 704)
-	M56(160)
-	M406(64, 0)
-	M407(128, 32)
-	M165(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M90(1280, 256); M75(124); M55(88); M90(1344, 320); M55(92); M90(1408, 384); M55(96); M90(1472, 448); M55(100); M222(64, 0); M238(128, 32); M110(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M90(1536, 512); M75(128); M55(104); M90(1600, 576); M55(108); M90(1664, 640); M55(112); M90(1728, 704); M55(116); M222(64, 0); M238(128, 32); M110(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M224(1280, 256); M75(168); M55(132); M224(1344, 320); M55(136); M224(1408, 384); M55(140); M224(1472, 448); M55(144); M225(64, 0); M239(128, 32); M110(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M224(1536, 512); M75(172); M55(148); M224(1600, 576); M55(152); M224(1664, 640); M55(156); M224(1728, 704); M55(160); M225(64, 0); M239(128, 32); M110(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18423,65 +10703,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI)
-	PREFETCHT0 4288(SI)
-	M408(1792, 256)
-	M87(212)
-	M56(176)
-	M408(1856, 320)
-	M56(180)
-	M408(1920, 384)
-	M56(184)
-	M408(1984, 448)
-	M56(188)
-	M409(192, 64, 0)
-	M410(192, 128, 32)
-	M165(208, 212)
-	PREFETCHT0 4352(SI)
-	PREFETCHT0 4416(SI)
-	PREFETCHT0 4480(SI)
-	M408(2048, 512)
-	M87(216)
-	M56(192)
-	M408(2112, 576)
-	M56(196)
-	M408(2176, 640)
-	M56(200)
-	M408(2240, 704)
-	M56(204)
-	M409(192, 64, 0)
-	M410(192, 128, 32)
-	M165(208, 216)
-	PREFETCHT0 4544(SI)
-	PREFETCHT0 4608(SI)
-	PREFETCHT0 4672(SI)
-	M123(1792, 256)
-	M87(256)
-	M56(220)
-	M123(1856, 320)
-	M56(224)
-	M123(1920, 384)
-	M56(228)
-	M123(1984, 448)
-	M56(232)
-	M411(192, 64, 0)
-	M412(192, 128, 32)
-	M165(252, 256)
-	PREFETCHT0 4736(SI)
-	PREFETCHT0 4800(SI)
-	PREFETCHT0 4864(SI)
-	M123(2048, 512)
-	M87(260)
-	M56(236)
-	M123(2112, 576)
-	M56(240)
-	M123(2176, 640)
-	M56(244)
-	M123(2240, 704)
-	M56(248)
-	M411(192, 64, 0)
-	M412(192, 128, 32)
-	M165(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M227(1792, 256); M75(212); M55(176); M227(1856, 320); M55(180); M227(1920, 384); M55(184); M227(1984, 448); M55(188); M228(192, 64, 0); M240(192, 128, 32); M110(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M227(2048, 512); M75(216); M55(192); M227(2112, 576); M55(196); M227(2176, 640); M55(200); M227(2240, 704); M55(204); M228(192, 64, 0); M240(192, 128, 32); M110(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M93(1792, 256); M75(256); M55(220); M93(1856, 320); M55(224); M93(1920, 384); M55(228); M93(1984, 448); M55(232); M230(192, 64, 0); M241(192, 128, 32); M110(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M93(2048, 512); M75(260); M55(236); M93(2112, 576); M55(240); M93(2176, 640); M55(244); M93(2240, 704); M55(248); M230(192, 64, 0); M241(192, 128, 32); M110(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18489,65 +10714,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI)
-	PREFETCHT0 4992(SI)
-	M262(2304, 256)
-	M87(300)
-	M56(264)
-	M262(2368, 320)
-	M56(268)
-	M262(2432, 384)
-	M56(272)
-	M262(2496, 448)
-	M56(276)
-	M413(192, 64, 0)
-	M414(192, 128, 32)
-	M165(296, 300)
-	PREFETCHT0 5056(SI)
-	PREFETCHT0 5120(SI)
-	PREFETCHT0 5184(SI)
-	M262(2560, 512)
-	M87(304)
-	M56(280)
-	M262(2624, 576)
-	M56(284)
-	M262(2688, 640)
-	M56(288)
-	M262(2752, 704)
-	M56(292)
-	M413(192, 64, 0)
-	M414(192, 128, 32)
-	M165(296, 304)
-	PREFETCHT0 5248(SI)
-	PREFETCHT0 5312(SI)
-	PREFETCHT0 5376(SI)
-	M125(2304, 256)
-	M87(344)
-	M56(308)
-	M125(2368, 320)
-	M56(312)
-	M125(2432, 384)
-	M56(316)
-	M125(2496, 448)
-	M56(320)
-	M415(192, 64, 0)
-	M416(192, 128, 32)
-	M165(340, 344)
-	PREFETCHT0 5440(SI)
-	PREFETCHT0 5504(SI)
-	PREFETCHT0 5568(SI)
-	M125(2560, 512)
-	M87(348)
-	M56(324)
-	M125(2624, 576)
-	M56(328)
-	M125(2688, 640)
-	M56(332)
-	M125(2752, 704)
-	M56(336)
-	M415(192, 64, 0)
-	M416(192, 128, 32)
-	M165(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M140(2304, 256); M75(300); M55(264); M140(2368, 320); M55(268); M140(2432, 384); M55(272); M140(2496, 448); M55(276); M232(192, 64, 0); M242(192, 128, 32); M110(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M140(2560, 512); M75(304); M55(280); M140(2624, 576); M55(284); M140(2688, 640); M55(288); M140(2752, 704); M55(292); M232(192, 64, 0); M242(192, 128, 32); M110(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M95(2304, 256); M75(344); M55(308); M95(2368, 320); M55(312); M95(2432, 384); M55(316); M95(2496, 448); M55(320); M234(192, 64, 0); M243(192, 128, 32); M110(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M95(2560, 512); M75(348); M55(324); M95(2624, 576); M55(328); M95(2688, 640); M55(332); M95(2752, 704); M55(336); M234(192, 64, 0); M243(192, 128, 32); M110(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18556,15 +10726,14 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
-	VMOVUPS constants<>+384(SB), Y13
-	VMOVUPS constants<>+448(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+448(SB), Y12
+	VMOVUPS constants<>+608(SB), Y13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -18596,65 +10765,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI)
-	PREFETCHT0 2880(SI)
-	M126(768, 256)
-	M90(36)
-	M60(0)
-	M126(832, 320)
-	M60(4)
-	M126(896, 384)
-	M60(8)
-	M126(960, 448)
-	M60(12)
-	M417(64, 0)
-	M418(128, 32)
-	M176(32, 36)
-	PREFETCHT0 2944(SI)
-	PREFETCHT0 3008(SI)
-	PREFETCHT0 3072(SI)
-	M126(1024, 512)
-	M90(40)
-	M60(16)
-	M126(1088, 576)
-	M60(20)
-	M126(1152, 640)
-	M60(24)
-	M126(1216, 704)
-	M60(28)
-	M417(64, 0)
-	M418(128, 32)
-	M176(32, 40)
-	PREFETCHT0 3136(SI)
-	PREFETCHT0 3200(SI)
-	PREFETCHT0 3264(SI)
-	M419(768, 256)
-	M90(80)
-	M60(44)
-	M419(832, 320)
-	M60(48)
-	M419(896, 384)
-	M60(52)
-	M419(960, 448)
-	M60(56)
-	M420(64, 0)
-	M421(128, 32)
-	M176(76, 80)
-	PREFETCHT0 3328(SI)
-	PREFETCHT0 3392(SI)
-	PREFETCHT0 3456(SI)
-	M419(1024, 512)
-	M90(84)
-	M60(60)
-	M419(1088, 576)
-	M60(64)
-	M419(1152, 640)
-	M60(68)
-	M419(1216, 704)
-	M60(72)
-	M420(64, 0)
-	M421(128, 32)
-	M176(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M88(768, 256); M78(36); M58(0); M88(832, 320); M58(4); M88(896, 384); M58(8); M88(960, 448); M58(12); M217(64, 0); M244(128, 32); M115(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M88(1024, 512); M78(40); M58(16); M88(1088, 576); M58(20); M88(1152, 640); M58(24); M88(1216, 704); M58(28); M217(64, 0); M244(128, 32); M115(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M219(768, 256); M78(80); M58(44); M219(832, 320); M58(48); M219(896, 384); M58(52); M219(960, 448); M58(56); M220(64, 0); M245(128, 32); M115(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M219(1024, 512); M78(84); M58(60); M219(1088, 576); M58(64); M219(1152, 640); M58(68); M219(1216, 704); M58(72); M220(64, 0); M245(128, 32); M115(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18662,65 +10776,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI)
-	PREFETCHT0 3584(SI)
-	M128(1280, 256)
-	M90(124)
-	M60(88)
-	M128(1344, 320)
-	M60(92)
-	M128(1408, 384)
-	M60(96)
-	M128(1472, 448)
-	M60(100)
-	M422(64, 0)
-	M423(128, 32)
-	M176(120, 124)
-	PREFETCHT0 3648(SI)
-	PREFETCHT0 3712(SI)
-	PREFETCHT0 3776(SI)
-	M128(1536, 512)
-	M90(128)
-	M60(104)
-	M128(1600, 576)
-	M60(108)
-	M128(1664, 640)
-	M60(112)
-	M128(1728, 704)
-	M60(116)
-	M422(64, 0)
-	M423(128, 32)
-	M176(120, 128)
-	PREFETCHT0 3840(SI)
-	PREFETCHT0 3904(SI)
-	PREFETCHT0 3968(SI)
-	M424(1280, 256)
-	M90(168)
-	M60(132)
-	M424(1344, 320)
-	M60(136)
-	M424(1408, 384)
-	M60(140)
-	M424(1472, 448)
-	M60(144)
-	M425(64, 0)
-	M426(128, 32)
-	M176(164, 168)
-	PREFETCHT0 4032(SI)
-	PREFETCHT0 4096(SI)
-	PREFETCHT0 4160(SI)
-	M424(1536, 512)
-	M90(172)
-	M60(148)
-	M424(1600, 576)
-	M60(152)
-	M424(1664, 640)
-	M60(156)
-	M424(1728, 704)
-	M60(160)
-	M425(64, 0)
-	M426(128, 32)
-	M176(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M90(1280, 256); M78(124); M58(88); M90(1344, 320); M58(92); M90(1408, 384); M58(96); M90(1472, 448); M58(100); M222(64, 0); M246(128, 32); M115(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M90(1536, 512); M78(128); M58(104); M90(1600, 576); M58(108); M90(1664, 640); M58(112); M90(1728, 704); M58(116); M222(64, 0); M246(128, 32); M115(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M224(1280, 256); M78(168); M58(132); M224(1344, 320); M58(136); M224(1408, 384); M58(140); M224(1472, 448); M58(144); M225(64, 0); M247(128, 32); M115(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M224(1536, 512); M78(172); M58(148); M224(1600, 576); M58(152); M224(1664, 640); M58(156); M224(1728, 704); M58(160); M225(64, 0); M247(128, 32); M115(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18728,65 +10787,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI)
-	PREFETCHT0 4288(SI)
-	M427(1792, 256)
-	M90(212)
-	M60(176)
-	M427(1856, 320)
-	M60(180)
-	M427(1920, 384)
-	M60(184)
-	M427(1984, 448)
-	M60(188)
-	M428(192, 64, 0)
-	M429(192, 128, 32)
-	M176(208, 212)
-	PREFETCHT0 4352(SI)
-	PREFETCHT0 4416(SI)
-	PREFETCHT0 4480(SI)
-	M427(2048, 512)
-	M90(216)
-	M60(192)
-	M427(2112, 576)
-	M60(196)
-	M427(2176, 640)
-	M60(200)
-	M427(2240, 704)
-	M60(204)
-	M428(192, 64, 0)
-	M429(192, 128, 32)
-	M176(208, 216)
-	PREFETCHT0 4544(SI)
-	PREFETCHT0 4608(SI)
-	PREFETCHT0 4672(SI)
-	M131(1792, 256)
-	M90(256)
-	M60(220)
-	M131(1856, 320)
-	M60(224)
-	M131(1920, 384)
-	M60(228)
-	M131(1984, 448)
-	M60(232)
-	M430(192, 64, 0)
-	M431(192, 128, 32)
-	M176(252, 256)
-	PREFETCHT0 4736(SI)
-	PREFETCHT0 4800(SI)
-	PREFETCHT0 4864(SI)
-	M131(2048, 512)
-	M90(260)
-	M60(236)
-	M131(2112, 576)
-	M60(240)
-	M131(2176, 640)
-	M60(244)
-	M131(2240, 704)
-	M60(248)
-	M430(192, 64, 0)
-	M431(192, 128, 32)
-	M176(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M227(1792, 256); M78(212); M58(176); M227(1856, 320); M58(180); M227(1920, 384); M58(184); M227(1984, 448); M58(188); M248(192, 64, 0); M249(192, 128, 32); M115(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M227(2048, 512); M78(216); M58(192); M227(2112, 576); M58(196); M227(2176, 640); M58(200); M227(2240, 704); M58(204); M248(192, 64, 0); M249(192, 128, 32); M115(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M93(1792, 256); M78(256); M58(220); M93(1856, 320); M58(224); M93(1920, 384); M58(228); M93(1984, 448); M58(232); M250(192, 64, 0); M251(192, 128, 32); M115(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M93(2048, 512); M78(260); M58(236); M93(2112, 576); M58(240); M93(2176, 640); M58(244); M93(2240, 704); M58(248); M250(192, 64, 0); M251(192, 128, 32); M115(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18794,65 +10798,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI)
-	PREFETCHT0 4992(SI)
-	M284(2304, 256)
-	M90(300)
-	M60(264)
-	M284(2368, 320)
-	M60(268)
-	M284(2432, 384)
-	M60(272)
-	M284(2496, 448)
-	M60(276)
-	M432(192, 64, 0)
-	M433(192, 128, 32)
-	M176(296, 300)
-	PREFETCHT0 5056(SI)
-	PREFETCHT0 5120(SI)
-	PREFETCHT0 5184(SI)
-	M284(2560, 512)
-	M90(304)
-	M60(280)
-	M284(2624, 576)
-	M60(284)
-	M284(2688, 640)
-	M60(288)
-	M284(2752, 704)
-	M60(292)
-	M432(192, 64, 0)
-	M433(192, 128, 32)
-	M176(296, 304)
-	PREFETCHT0 5248(SI)
-	PREFETCHT0 5312(SI)
-	PREFETCHT0 5376(SI)
-	M133(2304, 256)
-	M90(344)
-	M60(308)
-	M133(2368, 320)
-	M60(312)
-	M133(2432, 384)
-	M60(316)
-	M133(2496, 448)
-	M60(320)
-	M434(192, 64, 0)
-	M435(192, 128, 32)
-	M176(340, 344)
-	PREFETCHT0 5440(SI)
-	PREFETCHT0 5504(SI)
-	PREFETCHT0 5568(SI)
-	M133(2560, 512)
-	M90(348)
-	M60(324)
-	M133(2624, 576)
-	M60(328)
-	M133(2688, 640)
-	M60(332)
-	M133(2752, 704)
-	M60(336)
-	M434(192, 64, 0)
-	M435(192, 128, 32)
-	M176(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M140(2304, 256); M78(300); M58(264); M140(2368, 320); M58(268); M140(2432, 384); M58(272); M140(2496, 448); M58(276); M252(192, 64, 0); M253(192, 128, 32); M115(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M140(2560, 512); M78(304); M58(280); M140(2624, 576); M58(284); M140(2688, 640); M58(288); M140(2752, 704); M58(292); M252(192, 64, 0); M253(192, 128, 32); M115(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M95(2304, 256); M78(344); M58(308); M95(2368, 320); M58(312); M95(2432, 384); M58(316); M95(2496, 448); M58(320); M254(192, 64, 0); M255(192, 128, 32); M115(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M95(2560, 512); M78(348); M58(324); M95(2624, 576); M58(328); M95(2688, 640); M58(332); M95(2752, 704); M58(336); M254(192, 64, 0); M255(192, 128, 32); M115(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18861,13 +10810,12 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -18907,65 +10855,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI)
-	PREFETCHT0 2880(SI)
-	M142(768, 256)
-	M94(36)
-	M64(0)
-	M142(832, 320)
-	M64(4)
-	M142(896, 384)
-	M64(8)
-	M142(960, 448)
-	M64(12)
-	M436(64, 0)
-	M437(128, 32)
-	M187(32, 36)
-	PREFETCHT0 2944(SI)
-	PREFETCHT0 3008(SI)
-	PREFETCHT0 3072(SI)
-	M142(1024, 512)
-	M94(40)
-	M64(16)
-	M142(1088, 576)
-	M64(20)
-	M142(1152, 640)
-	M64(24)
-	M142(1216, 704)
-	M64(28)
-	M436(64, 0)
-	M437(128, 32)
-	M187(32, 40)
-	PREFETCHT0 3136(SI)
-	PREFETCHT0 3200(SI)
-	PREFETCHT0 3264(SI)
-	M438(768, 256)
-	M94(80)
-	M64(44)
-	M438(832, 320)
-	M64(48)
-	M438(896, 384)
-	M64(52)
-	M438(960, 448)
-	M64(56)
-	M439(64, 0)
-	M440(128, 32)
-	M187(76, 80)
-	PREFETCHT0 3328(SI)
-	PREFETCHT0 3392(SI)
-	PREFETCHT0 3456(SI)
-	M438(1024, 512)
-	M94(84)
-	M64(60)
-	M438(1088, 576)
-	M64(64)
-	M438(1152, 640)
-	M64(68)
-	M438(1216, 704)
-	M64(72)
-	M439(64, 0)
-	M440(128, 32)
-	M187(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M88(768, 256); M81(36); M61(0); M88(832, 320); M61(4); M88(896, 384); M61(8); M88(960, 448); M61(12); M256(64, 0); M257(128, 32); M120(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M88(1024, 512); M81(40); M61(16); M88(1088, 576); M61(20); M88(1152, 640); M61(24); M88(1216, 704); M61(28); M256(64, 0); M257(128, 32); M120(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M219(768, 256); M81(80); M61(44); M219(832, 320); M61(48); M219(896, 384); M61(52); M219(960, 448); M61(56); M258(64, 0); M259(128, 32); M120(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M219(1024, 512); M81(84); M61(60); M219(1088, 576); M61(64); M219(1152, 640); M61(68); M219(1216, 704); M61(72); M258(64, 0); M259(128, 32); M120(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -18973,65 +10866,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI)
-	PREFETCHT0 3584(SI)
-	M144(1280, 256)
-	M94(124)
-	M64(88)
-	M144(1344, 320)
-	M64(92)
-	M144(1408, 384)
-	M64(96)
-	M144(1472, 448)
-	M64(100)
-	M441(64, 0)
-	M442(128, 32)
-	M187(120, 124)
-	PREFETCHT0 3648(SI)
-	PREFETCHT0 3712(SI)
-	PREFETCHT0 3776(SI)
-	M144(1536, 512)
-	M94(128)
-	M64(104)
-	M144(1600, 576)
-	M64(108)
-	M144(1664, 640)
-	M64(112)
-	M144(1728, 704)
-	M64(116)
-	M441(64, 0)
-	M442(128, 32)
-	M187(120, 128)
-	PREFETCHT0 3840(SI)
-	PREFETCHT0 3904(SI)
-	PREFETCHT0 3968(SI)
-	M443(1280, 256)
-	M94(168)
-	M64(132)
-	M443(1344, 320)
-	M64(136)
-	M443(1408, 384)
-	M64(140)
-	M443(1472, 448)
-	M64(144)
-	M444(64, 0)
-	M445(128, 32)
-	M187(164, 168)
-	PREFETCHT0 4032(SI)
-	PREFETCHT0 4096(SI)
-	PREFETCHT0 4160(SI)
-	M443(1536, 512)
-	M94(172)
-	M64(148)
-	M443(1600, 576)
-	M64(152)
-	M443(1664, 640)
-	M64(156)
-	M443(1728, 704)
-	M64(160)
-	M444(64, 0)
-	M445(128, 32)
-	M187(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M90(1280, 256); M81(124); M61(88); M90(1344, 320); M61(92); M90(1408, 384); M61(96); M90(1472, 448); M61(100); M260(64, 0); M261(128, 32); M120(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M90(1536, 512); M81(128); M61(104); M90(1600, 576); M61(108); M90(1664, 640); M61(112); M90(1728, 704); M61(116); M260(64, 0); M261(128, 32); M120(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M224(1280, 256); M81(168); M61(132); M224(1344, 320); M61(136); M224(1408, 384); M61(140); M224(1472, 448); M61(144); M262(64, 0); M263(128, 32); M120(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M224(1536, 512); M81(172); M61(148); M224(1600, 576); M61(152); M224(1664, 640); M61(156); M224(1728, 704); M61(160); M262(64, 0); M263(128, 32); M120(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19039,65 +10877,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI)
-	PREFETCHT0 4288(SI)
-	M446(1792, 256)
-	M94(212)
-	M64(176)
-	M446(1856, 320)
-	M64(180)
-	M446(1920, 384)
-	M64(184)
-	M446(1984, 448)
-	M64(188)
-	M358(192, 64, 0)
-	M359(192, 128, 32)
-	M187(208, 212)
-	PREFETCHT0 4352(SI)
-	PREFETCHT0 4416(SI)
-	PREFETCHT0 4480(SI)
-	M446(2048, 512)
-	M94(216)
-	M64(192)
-	M446(2112, 576)
-	M64(196)
-	M446(2176, 640)
-	M64(200)
-	M446(2240, 704)
-	M64(204)
-	M358(192, 64, 0)
-	M359(192, 128, 32)
-	M187(208, 216)
-	PREFETCHT0 4544(SI)
-	PREFETCHT0 4608(SI)
-	PREFETCHT0 4672(SI)
-	M147(1792, 256)
-	M94(256)
-	M64(220)
-	M147(1856, 320)
-	M64(224)
-	M147(1920, 384)
-	M64(228)
-	M147(1984, 448)
-	M64(232)
-	M360(192, 64, 0)
-	M361(192, 128, 32)
-	M187(252, 256)
-	PREFETCHT0 4736(SI)
-	PREFETCHT0 4800(SI)
-	PREFETCHT0 4864(SI)
-	M147(2048, 512)
-	M94(260)
-	M64(236)
-	M147(2112, 576)
-	M64(240)
-	M147(2176, 640)
-	M64(244)
-	M147(2240, 704)
-	M64(248)
-	M360(192, 64, 0)
-	M361(192, 128, 32)
-	M187(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M227(1792, 256); M81(212); M61(176); M227(1856, 320); M61(180); M227(1920, 384); M61(184); M227(1984, 448); M61(188); M200(192, 64, 0); M201(192, 128, 32); M120(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M227(2048, 512); M81(216); M61(192); M227(2112, 576); M61(196); M227(2176, 640); M61(200); M227(2240, 704); M61(204); M200(192, 64, 0); M201(192, 128, 32); M120(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M93(1792, 256); M81(256); M61(220); M93(1856, 320); M61(224); M93(1920, 384); M61(228); M93(1984, 448); M61(232); M202(192, 64, 0); M203(192, 128, 32); M120(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M93(2048, 512); M81(260); M61(236); M93(2112, 576); M61(240); M93(2176, 640); M61(244); M93(2240, 704); M61(248); M202(192, 64, 0); M203(192, 128, 32); M120(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19105,65 +10888,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI)
-	PREFETCHT0 4992(SI)
-	M447(2304, 256)
-	M94(300)
-	M64(264)
-	M447(2368, 320)
-	M64(268)
-	M447(2432, 384)
-	M64(272)
-	M447(2496, 448)
-	M64(276)
-	M362(192, 64, 0)
-	M363(192, 128, 32)
-	M187(296, 300)
-	PREFETCHT0 5056(SI)
-	PREFETCHT0 5120(SI)
-	PREFETCHT0 5184(SI)
-	M447(2560, 512)
-	M94(304)
-	M64(280)
-	M447(2624, 576)
-	M64(284)
-	M447(2688, 640)
-	M64(288)
-	M447(2752, 704)
-	M64(292)
-	M362(192, 64, 0)
-	M363(192, 128, 32)
-	M187(296, 304)
-	PREFETCHT0 5248(SI)
-	PREFETCHT0 5312(SI)
-	PREFETCHT0 5376(SI)
-	M149(2304, 256)
-	M94(344)
-	M64(308)
-	M149(2368, 320)
-	M64(312)
-	M149(2432, 384)
-	M64(316)
-	M149(2496, 448)
-	M64(320)
-	M364(192, 64, 0)
-	M365(192, 128, 32)
-	M187(340, 344)
-	PREFETCHT0 5440(SI)
-	PREFETCHT0 5504(SI)
-	PREFETCHT0 5568(SI)
-	M149(2560, 512)
-	M94(348)
-	M64(324)
-	M149(2624, 576)
-	M64(328)
-	M149(2688, 640)
-	M64(332)
-	M149(2752, 704)
-	M64(336)
-	M364(192, 64, 0)
-	M365(192, 128, 32)
-	M187(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M140(2304, 256); M81(300); M61(264); M140(2368, 320); M61(268); M140(2432, 384); M61(272); M140(2496, 448); M61(276); M204(192, 64, 0); M205(192, 128, 32); M120(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M140(2560, 512); M81(304); M61(280); M140(2624, 576); M61(284); M140(2688, 640); M61(288); M140(2752, 704); M61(292); M204(192, 64, 0); M205(192, 128, 32); M120(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M95(2304, 256); M81(344); M61(308); M95(2368, 320); M61(312); M95(2432, 384); M61(316); M95(2496, 448); M61(320); M206(192, 64, 0); M207(192, 128, 32); M120(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M95(2560, 512); M81(348); M61(324); M95(2624, 576); M61(328); M95(2688, 640); M61(332); M95(2752, 704); M61(336); M206(192, 64, 0); M207(192, 128, 32); M120(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19172,264 +10900,42 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y6
-	VMOVUPS constants<>+384(SB), Y7
-	VMOVUPS constants<>+448(SB), Y9
-	VMOVUPS constants<>+544(SB), Y10
-	VMOVUPS constants<>+608(SB), Y8
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+448(SB), Y12
+	VMOVUPS constants<>+544(SB), Y11
+	VMOVUPS constants<>+608(SB), Y13
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	M102(768, 256)
-	M67(0)
-	M102(832, 320)
-	M67(64)
-	M102(896, 384)
-	M67(128)
-	M102(960, 448)
-	M67(192)
-	M448(64, 0)
-	M449(128, 32)
-	M67(256)
-	M99(320)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M102(1024, 512)
-	M67(384)
-	M102(1088, 576)
-	M67(448)
-	M102(1152, 640)
-	M67(512)
-	M102(1216, 704)
-	M67(576)
-	M448(64, 0)
-	M449(128, 32)
-	M67(640)
-	M99(704)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	M450(768, 256)
-	M67(768)
-	M450(832, 320)
-	M67(832)
-	M450(896, 384)
-	M67(896)
-	M450(960, 448)
-	M67(960)
-	M451(64, 0)
-	M452(128, 32)
-	M67(1024)
-	M99(1088)
-	PREFETCHT0 512(AX)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	M450(1024, 512)
-	M67(1152)
-	M450(1088, 576)
-	M67(1216)
-	M450(1152, 640)
-	M67(1280)
-	M450(1216, 704)
-	M67(1344)
-	M451(64, 0)
-	M452(128, 32)
-	M67(1408)
-	M99(1472)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	M104(1280, 256)
-	M67(1536)
-	M104(1344, 320)
-	M67(1600)
-	M104(1408, 384)
-	M67(1664)
-	M104(1472, 448)
-	M67(1728)
-	M453(64, 0)
-	M454(128, 32)
-	M67(1792)
-	M99(1856)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	M104(1536, 512)
-	M67(1920)
-	M104(1600, 576)
-	M67(1984)
-	M104(1664, 640)
-	M67(2048)
-	M104(1728, 704)
-	M67(2112)
-	M453(64, 0)
-	M454(128, 32)
-	M67(2176)
-	M99(2240)
-	PREFETCHT0 1024(AX)
-	PREFETCHT0 1088(AX)
-	PREFETCHT0 1152(AX)
-	M455(1280, 256)
-	M67(2304)
-	M455(1344, 320)
-	M67(2368)
-	M455(1408, 384)
-	M67(2432)
-	M455(1472, 448)
-	M67(2496)
-	M456(64, 0)
-	M457(128, 32)
-	M67(2560)
-	M99(2624)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	PREFETCHT0 1344(AX)
-	M455(1536, 512)
-	M67(2688)
-	M455(1600, 576)
-	M67(2752)
-	M455(1664, 640)
-	M67(2816)
-	M455(1728, 704)
-	M67(2880)
-	M456(64, 0)
-	M457(128, 32)
-	M67(2944)
-	M99(3008)
-	PREFETCHT0 1408(AX)
-	PREFETCHT0 1472(AX)
-	M458(1792, 256)
-	M67(3072)
-	M458(1856, 320)
-	M67(3136)
-	M458(1920, 384)
-	M67(3200)
-	M458(1984, 448)
-	M67(3264)
-	M459(192, 64, 0)
-	M460(192, 128, 32)
-	M67(3328)
-	M99(3392)
-	PREFETCHT0 1536(AX)
-	PREFETCHT0 1600(AX)
-	PREFETCHT0 1664(AX)
-	M458(2048, 512)
-	M67(3456)
-	M458(2112, 576)
-	M67(3520)
-	M458(2176, 640)
-	M67(3584)
-	M458(2240, 704)
-	M67(3648)
-	M459(192, 64, 0)
-	M460(192, 128, 32)
-	M67(3712)
-	M99(3776)
-	PREFETCHT0 1728(AX)
-	PREFETCHT0 1792(AX)
-	PREFETCHT0 1856(AX)
-	M107(1792, 256)
-	M67(3840)
-	M107(1856, 320)
-	M67(3904)
-	M107(1920, 384)
-	M67(3968)
-	M107(1984, 448)
-	M67(4032)
-	M461(192, 64, 0)
-	M462(192, 128, 32)
-	M67(4096)
-	M99(4160)
-	PREFETCHT0 1920(AX)
-	PREFETCHT0 1984(AX)
-	PREFETCHT0 2048(AX)
-	M107(2048, 512)
-	M67(4224)
-	M107(2112, 576)
-	M67(4288)
-	M107(2176, 640)
-	M67(4352)
-	M107(2240, 704)
-	M67(4416)
-	M461(192, 64, 0)
-	M462(192, 128, 32)
-	M67(4480)
-	M99(4544)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	M218(2304, 256)
-	M67(4608)
-	M218(2368, 320)
-	M67(4672)
-	M218(2432, 384)
-	M67(4736)
-	M218(2496, 448)
-	M67(4800)
-	M463(192, 64, 0)
-	M464(192, 128, 32)
-	M67(4864)
-	M99(4928)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	M218(2560, 512)
-	M67(4992)
-	M218(2624, 576)
-	M67(5056)
-	M218(2688, 640)
-	M67(5120)
-	M218(2752, 704)
-	M67(5184)
-	M463(192, 64, 0)
-	M464(192, 128, 32)
-	M67(5248)
-	M99(5312)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	M109(2304, 256)
-	M67(5376)
-	M109(2368, 320)
-	M67(5440)
-	M109(2432, 384)
-	M67(5504)
-	M109(2496, 448)
-	M67(5568)
-	M465(192, 64, 0)
-	M466(192, 128, 32)
-	M67(5632)
-	M99(5696)
-	PREFETCHT0 2624(AX)
-	PREFETCHT0 2688(AX)
-	PREFETCHT0 2752(AX)
-	M109(2560, 512)
-	M67(5760)
-	M109(2624, 576)
-	M67(5824)
-	M109(2688, 640)
-	M67(5888)
-	M109(2752, 704)
-	M67(5952)
-	M465(192, 64, 0)
-	M466(192, 128, 32)
-	M67(6016)
-	M99(6080)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M88(768, 256); M63(0); M88(832, 320); M63(64); M88(896, 384); M63(128); M88(960, 448); M63(192); M217(64, 0); M264(128, 32); M63(256); M85(320)
+	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M88(1024, 512); M63(384); M88(1088, 576); M63(448); M88(1152, 640); M63(512); M88(1216, 704); M63(576); M217(64, 0); M264(128, 32); M63(640); M85(704)
+	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M219(768, 256); M63(768); M219(832, 320); M63(832); M219(896, 384); M63(896); M219(960, 448); M63(960); M220(64, 0); M265(128, 32); M63(1024); M85(1088)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M219(1024, 512); M63(1152); M219(1088, 576); M63(1216); M219(1152, 640); M63(1280); M219(1216, 704); M63(1344); M220(64, 0); M265(128, 32); M63(1408); M85(1472)
+	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M90(1280, 256); M63(1536); M90(1344, 320); M63(1600); M90(1408, 384); M63(1664); M90(1472, 448); M63(1728); M222(64, 0); M266(128, 32); M63(1792); M85(1856)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M90(1536, 512); M63(1920); M90(1600, 576); M63(1984); M90(1664, 640); M63(2048); M90(1728, 704); M63(2112); M222(64, 0); M266(128, 32); M63(2176); M85(2240)
+	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M224(1280, 256); M63(2304); M224(1344, 320); M63(2368); M224(1408, 384); M63(2432); M224(1472, 448); M63(2496); M225(64, 0); M267(128, 32); M63(2560); M85(2624)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M224(1536, 512); M63(2688); M224(1600, 576); M63(2752); M224(1664, 640); M63(2816); M224(1728, 704); M63(2880); M225(64, 0); M267(128, 32); M63(2944); M85(3008)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M227(1792, 256); M63(3072); M227(1856, 320); M63(3136); M227(1920, 384); M63(3200); M227(1984, 448); M63(3264); M228(192, 64, 0); M268(192, 128, 32); M63(3328); M85(3392)
+	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M227(2048, 512); M63(3456); M227(2112, 576); M63(3520); M227(2176, 640); M63(3584); M227(2240, 704); M63(3648); M228(192, 64, 0); M268(192, 128, 32); M63(3712); M85(3776)
+	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M93(1792, 256); M63(3840); M93(1856, 320); M63(3904); M93(1920, 384); M63(3968); M93(1984, 448); M63(4032); M230(192, 64, 0); M269(192, 128, 32); M63(4096); M85(4160)
+	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M93(2048, 512); M63(4224); M93(2112, 576); M63(4288); M93(2176, 640); M63(4352); M93(2240, 704); M63(4416); M230(192, 64, 0); M269(192, 128, 32); M63(4480); M85(4544)
+	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M140(2304, 256); M63(4608); M140(2368, 320); M63(4672); M140(2432, 384); M63(4736); M140(2496, 448); M63(4800); M232(192, 64, 0); M270(192, 128, 32); M63(4864); M85(4928)
+	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M140(2560, 512); M63(4992); M140(2624, 576); M63(5056); M140(2688, 640); M63(5120); M140(2752, 704); M63(5184); M232(192, 64, 0); M270(192, 128, 32); M63(5248); M85(5312)
+	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M95(2304, 256); M63(5376); M95(2368, 320); M63(5440); M95(2432, 384); M63(5504); M95(2496, 448); M63(5568); M234(192, 64, 0); M271(192, 128, 32); M63(5632); M85(5696)
+	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M95(2560, 512); M63(5760); M95(2624, 576); M63(5824); M95(2688, 640); M63(5888); M95(2752, 704); M63(5952); M234(192, 64, 0); M271(192, 128, 32); M63(6016); M85(6080)
 	ADDQ $2816, SI
 	ADDQ $2816, AX
 	ADDQ $6144, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -19494,10 +11000,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -19508,43 +11014,43 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M100(36)
-	M71(0)
+	M86(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M206(32, 36)
+	M128(32, 36)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M100(40)
-	M71(16)
+	M86(40)
+	M67(16)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 576(SI), Y0
 	VMOVUPS 608(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 640(SI), Y0
 	VMOVUPS 672(SI), Y1
-	M207(32, 40)
+	M129(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -19553,8 +11059,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -19581,14 +11086,13 @@ block:
 	ADDQ $44, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y6
-	VMOVUPS constants<>+672(SB), Y7
-	VMOVUPS constants<>+704(SB), Y8
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+704(SB), Y13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -19604,63 +11108,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M102(0, 2048)
-	M50(36)
-	M51(0)
-	M102(64, 2112)
-	M51(4)
-	M102(128, 2176)
-	M51(8)
-	M102(192, 2240)
-	M51(12)
-	M467(3072, 3328)
-	M53(32, 36)
-	PREFETCHT0 3552(SI)
-	PREFETCHT0 3616(SI)
-	PREFETCHT0 3680(SI)
-	M102(256, 2304)
-	M50(40)
-	M51(16)
-	M102(320, 2368)
-	M51(20)
-	M102(384, 2432)
-	M51(24)
-	M102(448, 2496)
-	M51(28)
-	M468(3072, 3328)
-	M53(32, 40)
-	PREFETCHT0 3744(SI)
-	PREFETCHT0 3808(SI)
-	PREFETCHT0 3872(SI)
-	M104(512, 2048)
-	M50(80)
-	M51(44)
-	M104(576, 2112)
-	M51(48)
-	M104(640, 2176)
-	M51(52)
-	M104(704, 2240)
-	M51(56)
-	M469(3072, 3328)
-	M53(76, 80)
-	PREFETCHT0 3936(SI)
-	PREFETCHT0 4000(SI)
-	PREFETCHT0 4064(SI)
-	PREFETCHT0 4128(SI)
-	M104(768, 2304)
-	M50(84)
-	M51(60)
-	M104(832, 2368)
-	M51(64)
-	M104(896, 2432)
-	M51(68)
-	M104(960, 2496)
-	M51(72)
-	M470(3072, 3328)
-	M53(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M88(0, 2048); M50(36); M51(0); M88(64, 2112); M51(4); M88(128, 2176); M51(8); M88(192, 2240); M51(12); M272(3072, 3328); M53(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M88(256, 2304); M50(40); M51(16); M88(320, 2368); M51(20); M88(384, 2432); M51(24); M88(448, 2496); M51(28); M273(3072, 3328); M53(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M90(512, 2048); M50(80); M51(44); M90(576, 2112); M51(48); M90(640, 2176); M51(52); M90(704, 2240); M51(56); M274(3072, 3328); M53(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M90(768, 2304); M50(84); M51(60); M90(832, 2368); M51(64); M90(896, 2432); M51(68); M90(960, 2496); M51(72); M275(3072, 3328); M53(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19668,63 +11119,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI)
-	PREFETCHT0 4256(SI)
-	PREFETCHT0 4320(SI)
-	M106(0, 2048)
-	M50(124)
-	M51(88)
-	M106(64, 2112)
-	M51(92)
-	M106(128, 2176)
-	M51(96)
-	M106(192, 2240)
-	M51(100)
-	M467(3136, 3328)
-	M53(120, 124)
-	PREFETCHT0 4384(SI)
-	PREFETCHT0 4448(SI)
-	PREFETCHT0 4512(SI)
-	M106(256, 2304)
-	M50(128)
-	M51(104)
-	M106(320, 2368)
-	M51(108)
-	M106(384, 2432)
-	M51(112)
-	M106(448, 2496)
-	M51(116)
-	M468(3136, 3328)
-	M53(120, 128)
-	PREFETCHT0 4576(SI)
-	PREFETCHT0 4640(SI)
-	PREFETCHT0 4704(SI)
-	PREFETCHT0 4768(SI)
-	M108(512, 2048)
-	M50(168)
-	M51(132)
-	M108(576, 2112)
-	M51(136)
-	M108(640, 2176)
-	M51(140)
-	M108(704, 2240)
-	M51(144)
-	M469(3136, 3328)
-	M53(164, 168)
-	PREFETCHT0 4832(SI)
-	PREFETCHT0 4896(SI)
-	PREFETCHT0 4960(SI)
-	M108(768, 2304)
-	M50(172)
-	M51(148)
-	M108(832, 2368)
-	M51(152)
-	M108(896, 2432)
-	M51(156)
-	M108(960, 2496)
-	M51(160)
-	M470(3136, 3328)
-	M53(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M92(0, 2048); M50(124); M51(88); M92(64, 2112); M51(92); M92(128, 2176); M51(96); M92(192, 2240); M51(100); M272(3136, 3328); M53(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M92(256, 2304); M50(128); M51(104); M92(320, 2368); M51(108); M92(384, 2432); M51(112); M92(448, 2496); M51(116); M273(3136, 3328); M53(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M94(512, 2048); M50(168); M51(132); M94(576, 2112); M51(136); M94(640, 2176); M51(140); M94(704, 2240); M51(144); M274(3136, 3328); M53(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M94(768, 2304); M50(172); M51(148); M94(832, 2368); M51(152); M94(896, 2432); M51(156); M94(960, 2496); M51(160); M275(3136, 3328); M53(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19732,63 +11130,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI)
-	PREFETCHT0 5088(SI)
-	PREFETCHT0 5152(SI)
-	M102(1024, 2560)
-	M50(212)
-	M51(176)
-	M102(1088, 2624)
-	M51(180)
-	M102(1152, 2688)
-	M51(184)
-	M102(1216, 2752)
-	M51(188)
-	M467(3200, 3328)
-	M53(208, 212)
-	PREFETCHT0 5216(SI)
-	PREFETCHT0 5280(SI)
-	PREFETCHT0 5344(SI)
-	PREFETCHT0 5408(SI)
-	M102(1280, 2816)
-	M50(216)
-	M51(192)
-	M102(1344, 2880)
-	M51(196)
-	M102(1408, 2944)
-	M51(200)
-	M102(1472, 3008)
-	M51(204)
-	M468(3200, 3328)
-	M53(208, 216)
-	PREFETCHT0 5472(SI)
-	PREFETCHT0 5536(SI)
-	PREFETCHT0 5600(SI)
-	M104(1536, 2560)
-	M50(256)
-	M51(220)
-	M104(1600, 2624)
-	M51(224)
-	M104(1664, 2688)
-	M51(228)
-	M104(1728, 2752)
-	M51(232)
-	M469(3200, 3328)
-	M53(252, 256)
-	PREFETCHT0 5664(SI)
-	PREFETCHT0 5728(SI)
-	PREFETCHT0 5792(SI)
-	M104(1792, 2816)
-	M50(260)
-	M51(236)
-	M104(1856, 2880)
-	M51(240)
-	M104(1920, 2944)
-	M51(244)
-	M104(1984, 3008)
-	M51(248)
-	M470(3200, 3328)
-	M53(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M88(1024, 2560); M50(212); M51(176); M88(1088, 2624); M51(180); M88(1152, 2688); M51(184); M88(1216, 2752); M51(188); M272(3200, 3328); M53(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M88(1280, 2816); M50(216); M51(192); M88(1344, 2880); M51(196); M88(1408, 2944); M51(200); M88(1472, 3008); M51(204); M273(3200, 3328); M53(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M90(1536, 2560); M50(256); M51(220); M90(1600, 2624); M51(224); M90(1664, 2688); M51(228); M90(1728, 2752); M51(232); M274(3200, 3328); M53(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M90(1792, 2816); M50(260); M51(236); M90(1856, 2880); M51(240); M90(1920, 2944); M51(244); M90(1984, 3008); M51(248); M275(3200, 3328); M53(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19796,64 +11141,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI)
-	PREFETCHT0 5920(SI)
-	PREFETCHT0 5984(SI)
-	PREFETCHT0 6048(SI)
-	M106(1024, 2560)
-	M50(300)
-	M51(264)
-	M106(1088, 2624)
-	M51(268)
-	M106(1152, 2688)
-	M51(272)
-	M106(1216, 2752)
-	M51(276)
-	M467(3264, 3328)
-	M53(296, 300)
-	PREFETCHT0 6112(SI)
-	PREFETCHT0 6176(SI)
-	PREFETCHT0 6240(SI)
-	M106(1280, 2816)
-	M50(304)
-	M51(280)
-	M106(1344, 2880)
-	M51(284)
-	M106(1408, 2944)
-	M51(288)
-	M106(1472, 3008)
-	M51(292)
-	M468(3264, 3328)
-	M53(296, 304)
-	PREFETCHT0 6304(SI)
-	PREFETCHT0 6368(SI)
-	PREFETCHT0 6432(SI)
-	M108(1536, 2560)
-	M50(344)
-	M51(308)
-	M108(1600, 2624)
-	M51(312)
-	M108(1664, 2688)
-	M51(316)
-	M108(1728, 2752)
-	M51(320)
-	M469(3264, 3328)
-	M53(340, 344)
-	PREFETCHT0 6496(SI)
-	PREFETCHT0 6560(SI)
-	PREFETCHT0 6624(SI)
-	PREFETCHT0 6688(SI)
-	M108(1792, 2816)
-	M50(348)
-	M51(324)
-	M108(1856, 2880)
-	M51(328)
-	M108(1920, 2944)
-	M51(332)
-	M108(1984, 3008)
-	M51(336)
-	M470(3264, 3328)
-	M53(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M92(1024, 2560); M50(300); M51(264); M92(1088, 2624); M51(268); M92(1152, 2688); M51(272); M92(1216, 2752); M51(276); M272(3264, 3328); M53(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M92(1280, 2816); M50(304); M51(280); M92(1344, 2880); M51(284); M92(1408, 2944); M51(288); M92(1472, 3008); M51(292); M273(3264, 3328); M53(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M94(1536, 2560); M50(344); M51(308); M94(1600, 2624); M51(312); M94(1664, 2688); M51(316); M94(1728, 2752); M51(320); M274(3264, 3328); M53(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M94(1792, 2816); M50(348); M51(324); M94(1856, 2880); M51(328); M94(1920, 2944); M51(332); M94(1984, 3008); M51(336); M275(3264, 3328); M53(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19862,14 +11153,13 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y8
-	VMOVUPS constants<>+672(SB), Y9
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+704(SB), Y13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -19893,63 +11183,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M110(0, 2048)
-	M55(36)
-	M56(0)
-	M110(64, 2112)
-	M56(4)
-	M110(128, 2176)
-	M56(8)
-	M110(192, 2240)
-	M56(12)
-	M471(3072, 3328)
-	M57(32, 36)
-	PREFETCHT0 3552(SI)
-	PREFETCHT0 3616(SI)
-	PREFETCHT0 3680(SI)
-	M110(256, 2304)
-	M55(40)
-	M56(16)
-	M110(320, 2368)
-	M56(20)
-	M110(384, 2432)
-	M56(24)
-	M110(448, 2496)
-	M56(28)
-	M472(3072, 3328)
-	M57(32, 40)
-	PREFETCHT0 3744(SI)
-	PREFETCHT0 3808(SI)
-	PREFETCHT0 3872(SI)
-	M112(512, 2048)
-	M55(80)
-	M56(44)
-	M112(576, 2112)
-	M56(48)
-	M112(640, 2176)
-	M56(52)
-	M112(704, 2240)
-	M56(56)
-	M473(3072, 3328)
-	M57(76, 80)
-	PREFETCHT0 3936(SI)
-	PREFETCHT0 4000(SI)
-	PREFETCHT0 4064(SI)
-	PREFETCHT0 4128(SI)
-	M112(768, 2304)
-	M55(84)
-	M56(60)
-	M112(832, 2368)
-	M56(64)
-	M112(896, 2432)
-	M56(68)
-	M112(960, 2496)
-	M56(72)
-	M474(3072, 3328)
-	M57(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M88(0, 2048); M54(36); M55(0); M88(64, 2112); M55(4); M88(128, 2176); M55(8); M88(192, 2240); M55(12); M272(3072, 3328); M56(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M88(256, 2304); M54(40); M55(16); M88(320, 2368); M55(20); M88(384, 2432); M55(24); M88(448, 2496); M55(28); M273(3072, 3328); M56(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M90(512, 2048); M54(80); M55(44); M90(576, 2112); M55(48); M90(640, 2176); M55(52); M90(704, 2240); M55(56); M274(3072, 3328); M56(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M90(768, 2304); M54(84); M55(60); M90(832, 2368); M55(64); M90(896, 2432); M55(68); M90(960, 2496); M55(72); M275(3072, 3328); M56(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -19957,63 +11194,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI)
-	PREFETCHT0 4256(SI)
-	PREFETCHT0 4320(SI)
-	M114(0, 2048)
-	M55(124)
-	M56(88)
-	M114(64, 2112)
-	M56(92)
-	M114(128, 2176)
-	M56(96)
-	M114(192, 2240)
-	M56(100)
-	M471(3136, 3328)
-	M57(120, 124)
-	PREFETCHT0 4384(SI)
-	PREFETCHT0 4448(SI)
-	PREFETCHT0 4512(SI)
-	M114(256, 2304)
-	M55(128)
-	M56(104)
-	M114(320, 2368)
-	M56(108)
-	M114(384, 2432)
-	M56(112)
-	M114(448, 2496)
-	M56(116)
-	M472(3136, 3328)
-	M57(120, 128)
-	PREFETCHT0 4576(SI)
-	PREFETCHT0 4640(SI)
-	PREFETCHT0 4704(SI)
-	PREFETCHT0 4768(SI)
-	M116(512, 2048)
-	M55(168)
-	M56(132)
-	M116(576, 2112)
-	M56(136)
-	M116(640, 2176)
-	M56(140)
-	M116(704, 2240)
-	M56(144)
-	M473(3136, 3328)
-	M57(164, 168)
-	PREFETCHT0 4832(SI)
-	PREFETCHT0 4896(SI)
-	PREFETCHT0 4960(SI)
-	M116(768, 2304)
-	M55(172)
-	M56(148)
-	M116(832, 2368)
-	M56(152)
-	M116(896, 2432)
-	M56(156)
-	M116(960, 2496)
-	M56(160)
-	M474(3136, 3328)
-	M57(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M92(0, 2048); M54(124); M55(88); M92(64, 2112); M55(92); M92(128, 2176); M55(96); M92(192, 2240); M55(100); M272(3136, 3328); M56(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M92(256, 2304); M54(128); M55(104); M92(320, 2368); M55(108); M92(384, 2432); M55(112); M92(448, 2496); M55(116); M273(3136, 3328); M56(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M94(512, 2048); M54(168); M55(132); M94(576, 2112); M55(136); M94(640, 2176); M55(140); M94(704, 2240); M55(144); M274(3136, 3328); M56(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M94(768, 2304); M54(172); M55(148); M94(832, 2368); M55(152); M94(896, 2432); M55(156); M94(960, 2496); M55(160); M275(3136, 3328); M56(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20021,63 +11205,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI)
-	PREFETCHT0 5088(SI)
-	PREFETCHT0 5152(SI)
-	M110(1024, 2560)
-	M55(212)
-	M56(176)
-	M110(1088, 2624)
-	M56(180)
-	M110(1152, 2688)
-	M56(184)
-	M110(1216, 2752)
-	M56(188)
-	M471(3200, 3328)
-	M57(208, 212)
-	PREFETCHT0 5216(SI)
-	PREFETCHT0 5280(SI)
-	PREFETCHT0 5344(SI)
-	PREFETCHT0 5408(SI)
-	M110(1280, 2816)
-	M55(216)
-	M56(192)
-	M110(1344, 2880)
-	M56(196)
-	M110(1408, 2944)
-	M56(200)
-	M110(1472, 3008)
-	M56(204)
-	M472(3200, 3328)
-	M57(208, 216)
-	PREFETCHT0 5472(SI)
-	PREFETCHT0 5536(SI)
-	PREFETCHT0 5600(SI)
-	M112(1536, 2560)
-	M55(256)
-	M56(220)
-	M112(1600, 2624)
-	M56(224)
-	M112(1664, 2688)
-	M56(228)
-	M112(1728, 2752)
-	M56(232)
-	M473(3200, 3328)
-	M57(252, 256)
-	PREFETCHT0 5664(SI)
-	PREFETCHT0 5728(SI)
-	PREFETCHT0 5792(SI)
-	M112(1792, 2816)
-	M55(260)
-	M56(236)
-	M112(1856, 2880)
-	M56(240)
-	M112(1920, 2944)
-	M56(244)
-	M112(1984, 3008)
-	M56(248)
-	M474(3200, 3328)
-	M57(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M88(1024, 2560); M54(212); M55(176); M88(1088, 2624); M55(180); M88(1152, 2688); M55(184); M88(1216, 2752); M55(188); M272(3200, 3328); M56(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M88(1280, 2816); M54(216); M55(192); M88(1344, 2880); M55(196); M88(1408, 2944); M55(200); M88(1472, 3008); M55(204); M273(3200, 3328); M56(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M90(1536, 2560); M54(256); M55(220); M90(1600, 2624); M55(224); M90(1664, 2688); M55(228); M90(1728, 2752); M55(232); M274(3200, 3328); M56(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M90(1792, 2816); M54(260); M55(236); M90(1856, 2880); M55(240); M90(1920, 2944); M55(244); M90(1984, 3008); M55(248); M275(3200, 3328); M56(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20085,64 +11216,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI)
-	PREFETCHT0 5920(SI)
-	PREFETCHT0 5984(SI)
-	PREFETCHT0 6048(SI)
-	M114(1024, 2560)
-	M55(300)
-	M56(264)
-	M114(1088, 2624)
-	M56(268)
-	M114(1152, 2688)
-	M56(272)
-	M114(1216, 2752)
-	M56(276)
-	M471(3264, 3328)
-	M57(296, 300)
-	PREFETCHT0 6112(SI)
-	PREFETCHT0 6176(SI)
-	PREFETCHT0 6240(SI)
-	M114(1280, 2816)
-	M55(304)
-	M56(280)
-	M114(1344, 2880)
-	M56(284)
-	M114(1408, 2944)
-	M56(288)
-	M114(1472, 3008)
-	M56(292)
-	M472(3264, 3328)
-	M57(296, 304)
-	PREFETCHT0 6304(SI)
-	PREFETCHT0 6368(SI)
-	PREFETCHT0 6432(SI)
-	M116(1536, 2560)
-	M55(344)
-	M56(308)
-	M116(1600, 2624)
-	M56(312)
-	M116(1664, 2688)
-	M56(316)
-	M116(1728, 2752)
-	M56(320)
-	M473(3264, 3328)
-	M57(340, 344)
-	PREFETCHT0 6496(SI)
-	PREFETCHT0 6560(SI)
-	PREFETCHT0 6624(SI)
-	PREFETCHT0 6688(SI)
-	M116(1792, 2816)
-	M55(348)
-	M56(324)
-	M116(1856, 2880)
-	M56(328)
-	M116(1920, 2944)
-	M56(332)
-	M116(1984, 3008)
-	M56(336)
-	M474(3264, 3328)
-	M57(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M92(1024, 2560); M54(300); M55(264); M92(1088, 2624); M55(268); M92(1152, 2688); M55(272); M92(1216, 2752); M55(276); M272(3264, 3328); M56(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M92(1280, 2816); M54(304); M55(280); M92(1344, 2880); M55(284); M92(1408, 2944); M55(288); M92(1472, 3008); M55(292); M273(3264, 3328); M56(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M94(1536, 2560); M54(344); M55(308); M94(1600, 2624); M55(312); M94(1664, 2688); M55(316); M94(1728, 2752); M55(320); M274(3264, 3328); M56(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M94(1792, 2816); M54(348); M55(324); M94(1856, 2880); M55(328); M94(1920, 2944); M55(332); M94(1984, 3008); M55(336); M275(3264, 3328); M56(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20151,14 +11228,13 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y10
-	VMOVUPS constants<>+672(SB), Y11
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+704(SB), Y13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -20190,63 +11266,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M118(0, 2048)
-	M59(36)
-	M60(0)
-	M118(64, 2112)
-	M60(4)
-	M118(128, 2176)
-	M60(8)
-	M118(192, 2240)
-	M60(12)
-	M475(3072, 3328)
-	M61(32, 36)
-	PREFETCHT0 3552(SI)
-	PREFETCHT0 3616(SI)
-	PREFETCHT0 3680(SI)
-	M118(256, 2304)
-	M59(40)
-	M60(16)
-	M118(320, 2368)
-	M60(20)
-	M118(384, 2432)
-	M60(24)
-	M118(448, 2496)
-	M60(28)
-	M476(3072, 3328)
-	M61(32, 40)
-	PREFETCHT0 3744(SI)
-	PREFETCHT0 3808(SI)
-	PREFETCHT0 3872(SI)
-	M120(512, 2048)
-	M59(80)
-	M60(44)
-	M120(576, 2112)
-	M60(48)
-	M120(640, 2176)
-	M60(52)
-	M120(704, 2240)
-	M60(56)
-	M477(3072, 3328)
-	M61(76, 80)
-	PREFETCHT0 3936(SI)
-	PREFETCHT0 4000(SI)
-	PREFETCHT0 4064(SI)
-	PREFETCHT0 4128(SI)
-	M120(768, 2304)
-	M59(84)
-	M60(60)
-	M120(832, 2368)
-	M60(64)
-	M120(896, 2432)
-	M60(68)
-	M120(960, 2496)
-	M60(72)
-	M478(3072, 3328)
-	M61(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M88(0, 2048); M57(36); M58(0); M88(64, 2112); M58(4); M88(128, 2176); M58(8); M88(192, 2240); M58(12); M272(3072, 3328); M59(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M88(256, 2304); M57(40); M58(16); M88(320, 2368); M58(20); M88(384, 2432); M58(24); M88(448, 2496); M58(28); M273(3072, 3328); M59(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M90(512, 2048); M57(80); M58(44); M90(576, 2112); M58(48); M90(640, 2176); M58(52); M90(704, 2240); M58(56); M274(3072, 3328); M59(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M90(768, 2304); M57(84); M58(60); M90(832, 2368); M58(64); M90(896, 2432); M58(68); M90(960, 2496); M58(72); M275(3072, 3328); M59(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20254,63 +11277,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI)
-	PREFETCHT0 4256(SI)
-	PREFETCHT0 4320(SI)
-	M122(0, 2048)
-	M59(124)
-	M60(88)
-	M122(64, 2112)
-	M60(92)
-	M122(128, 2176)
-	M60(96)
-	M122(192, 2240)
-	M60(100)
-	M475(3136, 3328)
-	M61(120, 124)
-	PREFETCHT0 4384(SI)
-	PREFETCHT0 4448(SI)
-	PREFETCHT0 4512(SI)
-	M122(256, 2304)
-	M59(128)
-	M60(104)
-	M122(320, 2368)
-	M60(108)
-	M122(384, 2432)
-	M60(112)
-	M122(448, 2496)
-	M60(116)
-	M476(3136, 3328)
-	M61(120, 128)
-	PREFETCHT0 4576(SI)
-	PREFETCHT0 4640(SI)
-	PREFETCHT0 4704(SI)
-	PREFETCHT0 4768(SI)
-	M124(512, 2048)
-	M59(168)
-	M60(132)
-	M124(576, 2112)
-	M60(136)
-	M124(640, 2176)
-	M60(140)
-	M124(704, 2240)
-	M60(144)
-	M477(3136, 3328)
-	M61(164, 168)
-	PREFETCHT0 4832(SI)
-	PREFETCHT0 4896(SI)
-	PREFETCHT0 4960(SI)
-	M124(768, 2304)
-	M59(172)
-	M60(148)
-	M124(832, 2368)
-	M60(152)
-	M124(896, 2432)
-	M60(156)
-	M124(960, 2496)
-	M60(160)
-	M478(3136, 3328)
-	M61(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M92(0, 2048); M57(124); M58(88); M92(64, 2112); M58(92); M92(128, 2176); M58(96); M92(192, 2240); M58(100); M272(3136, 3328); M59(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M92(256, 2304); M57(128); M58(104); M92(320, 2368); M58(108); M92(384, 2432); M58(112); M92(448, 2496); M58(116); M273(3136, 3328); M59(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M94(512, 2048); M57(168); M58(132); M94(576, 2112); M58(136); M94(640, 2176); M58(140); M94(704, 2240); M58(144); M274(3136, 3328); M59(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M94(768, 2304); M57(172); M58(148); M94(832, 2368); M58(152); M94(896, 2432); M58(156); M94(960, 2496); M58(160); M275(3136, 3328); M59(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20318,63 +11288,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI)
-	PREFETCHT0 5088(SI)
-	PREFETCHT0 5152(SI)
-	M118(1024, 2560)
-	M59(212)
-	M60(176)
-	M118(1088, 2624)
-	M60(180)
-	M118(1152, 2688)
-	M60(184)
-	M118(1216, 2752)
-	M60(188)
-	M475(3200, 3328)
-	M61(208, 212)
-	PREFETCHT0 5216(SI)
-	PREFETCHT0 5280(SI)
-	PREFETCHT0 5344(SI)
-	PREFETCHT0 5408(SI)
-	M118(1280, 2816)
-	M59(216)
-	M60(192)
-	M118(1344, 2880)
-	M60(196)
-	M118(1408, 2944)
-	M60(200)
-	M118(1472, 3008)
-	M60(204)
-	M476(3200, 3328)
-	M61(208, 216)
-	PREFETCHT0 5472(SI)
-	PREFETCHT0 5536(SI)
-	PREFETCHT0 5600(SI)
-	M120(1536, 2560)
-	M59(256)
-	M60(220)
-	M120(1600, 2624)
-	M60(224)
-	M120(1664, 2688)
-	M60(228)
-	M120(1728, 2752)
-	M60(232)
-	M477(3200, 3328)
-	M61(252, 256)
-	PREFETCHT0 5664(SI)
-	PREFETCHT0 5728(SI)
-	PREFETCHT0 5792(SI)
-	M120(1792, 2816)
-	M59(260)
-	M60(236)
-	M120(1856, 2880)
-	M60(240)
-	M120(1920, 2944)
-	M60(244)
-	M120(1984, 3008)
-	M60(248)
-	M478(3200, 3328)
-	M61(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M88(1024, 2560); M57(212); M58(176); M88(1088, 2624); M58(180); M88(1152, 2688); M58(184); M88(1216, 2752); M58(188); M272(3200, 3328); M59(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M88(1280, 2816); M57(216); M58(192); M88(1344, 2880); M58(196); M88(1408, 2944); M58(200); M88(1472, 3008); M58(204); M273(3200, 3328); M59(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M90(1536, 2560); M57(256); M58(220); M90(1600, 2624); M58(224); M90(1664, 2688); M58(228); M90(1728, 2752); M58(232); M274(3200, 3328); M59(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M90(1792, 2816); M57(260); M58(236); M90(1856, 2880); M58(240); M90(1920, 2944); M58(244); M90(1984, 3008); M58(248); M275(3200, 3328); M59(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20382,64 +11299,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI)
-	PREFETCHT0 5920(SI)
-	PREFETCHT0 5984(SI)
-	PREFETCHT0 6048(SI)
-	M122(1024, 2560)
-	M59(300)
-	M60(264)
-	M122(1088, 2624)
-	M60(268)
-	M122(1152, 2688)
-	M60(272)
-	M122(1216, 2752)
-	M60(276)
-	M475(3264, 3328)
-	M61(296, 300)
-	PREFETCHT0 6112(SI)
-	PREFETCHT0 6176(SI)
-	PREFETCHT0 6240(SI)
-	M122(1280, 2816)
-	M59(304)
-	M60(280)
-	M122(1344, 2880)
-	M60(284)
-	M122(1408, 2944)
-	M60(288)
-	M122(1472, 3008)
-	M60(292)
-	M476(3264, 3328)
-	M61(296, 304)
-	PREFETCHT0 6304(SI)
-	PREFETCHT0 6368(SI)
-	PREFETCHT0 6432(SI)
-	M124(1536, 2560)
-	M59(344)
-	M60(308)
-	M124(1600, 2624)
-	M60(312)
-	M124(1664, 2688)
-	M60(316)
-	M124(1728, 2752)
-	M60(320)
-	M477(3264, 3328)
-	M61(340, 344)
-	PREFETCHT0 6496(SI)
-	PREFETCHT0 6560(SI)
-	PREFETCHT0 6624(SI)
-	PREFETCHT0 6688(SI)
-	M124(1792, 2816)
-	M59(348)
-	M60(324)
-	M124(1856, 2880)
-	M60(328)
-	M124(1920, 2944)
-	M60(332)
-	M124(1984, 3008)
-	M60(336)
-	M478(3264, 3328)
-	M61(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M92(1024, 2560); M57(300); M58(264); M92(1088, 2624); M58(268); M92(1152, 2688); M58(272); M92(1216, 2752); M58(276); M272(3264, 3328); M59(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M92(1280, 2816); M57(304); M58(280); M92(1344, 2880); M58(284); M92(1408, 2944); M58(288); M92(1472, 3008); M58(292); M273(3264, 3328); M59(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M94(1536, 2560); M57(344); M58(308); M94(1600, 2624); M58(312); M94(1664, 2688); M58(316); M94(1728, 2752); M58(320); M274(3264, 3328); M59(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M94(1792, 2816); M57(348); M58(324); M94(1856, 2880); M58(328); M94(1920, 2944); M58(332); M94(1984, 3008); M58(336); M275(3264, 3328); M59(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20448,14 +11311,13 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y12
-	VMOVUPS constants<>+672(SB), Y13
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+704(SB), Y13
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -20495,63 +11357,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI)
-	PREFETCHT0 3424(SI)
-	PREFETCHT0 3488(SI)
-	M126(0, 2048)
-	M63(36)
-	M64(0)
-	M126(64, 2112)
-	M64(4)
-	M126(128, 2176)
-	M64(8)
-	M126(192, 2240)
-	M64(12)
-	M479(3072, 3328)
-	M65(32, 36)
-	PREFETCHT0 3552(SI)
-	PREFETCHT0 3616(SI)
-	PREFETCHT0 3680(SI)
-	M126(256, 2304)
-	M63(40)
-	M64(16)
-	M126(320, 2368)
-	M64(20)
-	M126(384, 2432)
-	M64(24)
-	M126(448, 2496)
-	M64(28)
-	M480(3072, 3328)
-	M65(32, 40)
-	PREFETCHT0 3744(SI)
-	PREFETCHT0 3808(SI)
-	PREFETCHT0 3872(SI)
-	M128(512, 2048)
-	M63(80)
-	M64(44)
-	M128(576, 2112)
-	M64(48)
-	M128(640, 2176)
-	M64(52)
-	M128(704, 2240)
-	M64(56)
-	M481(3072, 3328)
-	M65(76, 80)
-	PREFETCHT0 3936(SI)
-	PREFETCHT0 4000(SI)
-	PREFETCHT0 4064(SI)
-	PREFETCHT0 4128(SI)
-	M128(768, 2304)
-	M63(84)
-	M64(60)
-	M128(832, 2368)
-	M64(64)
-	M128(896, 2432)
-	M64(68)
-	M128(960, 2496)
-	M64(72)
-	M482(3072, 3328)
-	M65(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M88(0, 2048); M60(36); M61(0); M88(64, 2112); M61(4); M88(128, 2176); M61(8); M88(192, 2240); M61(12); M272(3072, 3328); M62(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M88(256, 2304); M60(40); M61(16); M88(320, 2368); M61(20); M88(384, 2432); M61(24); M88(448, 2496); M61(28); M273(3072, 3328); M62(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M90(512, 2048); M60(80); M61(44); M90(576, 2112); M61(48); M90(640, 2176); M61(52); M90(704, 2240); M61(56); M274(3072, 3328); M62(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M90(768, 2304); M60(84); M61(60); M90(832, 2368); M61(64); M90(896, 2432); M61(68); M90(960, 2496); M61(72); M275(3072, 3328); M62(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20559,63 +11368,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI)
-	PREFETCHT0 4256(SI)
-	PREFETCHT0 4320(SI)
-	M130(0, 2048)
-	M63(124)
-	M64(88)
-	M130(64, 2112)
-	M64(92)
-	M130(128, 2176)
-	M64(96)
-	M130(192, 2240)
-	M64(100)
-	M479(3136, 3328)
-	M65(120, 124)
-	PREFETCHT0 4384(SI)
-	PREFETCHT0 4448(SI)
-	PREFETCHT0 4512(SI)
-	M130(256, 2304)
-	M63(128)
-	M64(104)
-	M130(320, 2368)
-	M64(108)
-	M130(384, 2432)
-	M64(112)
-	M130(448, 2496)
-	M64(116)
-	M480(3136, 3328)
-	M65(120, 128)
-	PREFETCHT0 4576(SI)
-	PREFETCHT0 4640(SI)
-	PREFETCHT0 4704(SI)
-	PREFETCHT0 4768(SI)
-	M132(512, 2048)
-	M63(168)
-	M64(132)
-	M132(576, 2112)
-	M64(136)
-	M132(640, 2176)
-	M64(140)
-	M132(704, 2240)
-	M64(144)
-	M481(3136, 3328)
-	M65(164, 168)
-	PREFETCHT0 4832(SI)
-	PREFETCHT0 4896(SI)
-	PREFETCHT0 4960(SI)
-	M132(768, 2304)
-	M63(172)
-	M64(148)
-	M132(832, 2368)
-	M64(152)
-	M132(896, 2432)
-	M64(156)
-	M132(960, 2496)
-	M64(160)
-	M482(3136, 3328)
-	M65(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M92(0, 2048); M60(124); M61(88); M92(64, 2112); M61(92); M92(128, 2176); M61(96); M92(192, 2240); M61(100); M272(3136, 3328); M62(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M92(256, 2304); M60(128); M61(104); M92(320, 2368); M61(108); M92(384, 2432); M61(112); M92(448, 2496); M61(116); M273(3136, 3328); M62(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M94(512, 2048); M60(168); M61(132); M94(576, 2112); M61(136); M94(640, 2176); M61(140); M94(704, 2240); M61(144); M274(3136, 3328); M62(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M94(768, 2304); M60(172); M61(148); M94(832, 2368); M61(152); M94(896, 2432); M61(156); M94(960, 2496); M61(160); M275(3136, 3328); M62(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20623,63 +11379,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI)
-	PREFETCHT0 5088(SI)
-	PREFETCHT0 5152(SI)
-	M126(1024, 2560)
-	M63(212)
-	M64(176)
-	M126(1088, 2624)
-	M64(180)
-	M126(1152, 2688)
-	M64(184)
-	M126(1216, 2752)
-	M64(188)
-	M479(3200, 3328)
-	M65(208, 212)
-	PREFETCHT0 5216(SI)
-	PREFETCHT0 5280(SI)
-	PREFETCHT0 5344(SI)
-	PREFETCHT0 5408(SI)
-	M126(1280, 2816)
-	M63(216)
-	M64(192)
-	M126(1344, 2880)
-	M64(196)
-	M126(1408, 2944)
-	M64(200)
-	M126(1472, 3008)
-	M64(204)
-	M480(3200, 3328)
-	M65(208, 216)
-	PREFETCHT0 5472(SI)
-	PREFETCHT0 5536(SI)
-	PREFETCHT0 5600(SI)
-	M128(1536, 2560)
-	M63(256)
-	M64(220)
-	M128(1600, 2624)
-	M64(224)
-	M128(1664, 2688)
-	M64(228)
-	M128(1728, 2752)
-	M64(232)
-	M481(3200, 3328)
-	M65(252, 256)
-	PREFETCHT0 5664(SI)
-	PREFETCHT0 5728(SI)
-	PREFETCHT0 5792(SI)
-	M128(1792, 2816)
-	M63(260)
-	M64(236)
-	M128(1856, 2880)
-	M64(240)
-	M128(1920, 2944)
-	M64(244)
-	M128(1984, 3008)
-	M64(248)
-	M482(3200, 3328)
-	M65(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M88(1024, 2560); M60(212); M61(176); M88(1088, 2624); M61(180); M88(1152, 2688); M61(184); M88(1216, 2752); M61(188); M272(3200, 3328); M62(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M88(1280, 2816); M60(216); M61(192); M88(1344, 2880); M61(196); M88(1408, 2944); M61(200); M88(1472, 3008); M61(204); M273(3200, 3328); M62(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M90(1536, 2560); M60(256); M61(220); M90(1600, 2624); M61(224); M90(1664, 2688); M61(228); M90(1728, 2752); M61(232); M274(3200, 3328); M62(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M90(1792, 2816); M60(260); M61(236); M90(1856, 2880); M61(240); M90(1920, 2944); M61(244); M90(1984, 3008); M61(248); M275(3200, 3328); M62(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20687,64 +11390,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI)
-	PREFETCHT0 5920(SI)
-	PREFETCHT0 5984(SI)
-	PREFETCHT0 6048(SI)
-	M130(1024, 2560)
-	M63(300)
-	M64(264)
-	M130(1088, 2624)
-	M64(268)
-	M130(1152, 2688)
-	M64(272)
-	M130(1216, 2752)
-	M64(276)
-	M479(3264, 3328)
-	M65(296, 300)
-	PREFETCHT0 6112(SI)
-	PREFETCHT0 6176(SI)
-	PREFETCHT0 6240(SI)
-	M130(1280, 2816)
-	M63(304)
-	M64(280)
-	M130(1344, 2880)
-	M64(284)
-	M130(1408, 2944)
-	M64(288)
-	M130(1472, 3008)
-	M64(292)
-	M480(3264, 3328)
-	M65(296, 304)
-	PREFETCHT0 6304(SI)
-	PREFETCHT0 6368(SI)
-	PREFETCHT0 6432(SI)
-	M132(1536, 2560)
-	M63(344)
-	M64(308)
-	M132(1600, 2624)
-	M64(312)
-	M132(1664, 2688)
-	M64(316)
-	M132(1728, 2752)
-	M64(320)
-	M481(3264, 3328)
-	M65(340, 344)
-	PREFETCHT0 6496(SI)
-	PREFETCHT0 6560(SI)
-	PREFETCHT0 6624(SI)
-	PREFETCHT0 6688(SI)
-	M132(1792, 2816)
-	M63(348)
-	M64(324)
-	M132(1856, 2880)
-	M64(328)
-	M132(1920, 2944)
-	M64(332)
-	M132(1984, 3008)
-	M64(336)
-	M482(3264, 3328)
-	M65(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M92(1024, 2560); M60(300); M61(264); M92(1088, 2624); M61(268); M92(1152, 2688); M61(272); M92(1216, 2752); M61(276); M272(3264, 3328); M62(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M92(1280, 2816); M60(304); M61(280); M92(1344, 2880); M61(284); M92(1408, 2944); M61(288); M92(1472, 3008); M61(292); M273(3264, 3328); M62(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M94(1536, 2560); M60(344); M61(308); M94(1600, 2624); M61(312); M94(1664, 2688); M61(316); M94(1728, 2752); M61(320); M274(3264, 3328); M62(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M94(1792, 2816); M60(348); M61(324); M94(1856, 2880); M61(328); M94(1920, 2944); M61(332); M94(1984, 3008); M61(336); M275(3264, 3328); M62(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -20753,239 +11402,40 @@ stream192:
 	ADDQ $352, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y4
-	VMOVUPS constants<>+672(SB), Y5
-	VMOVUPS constants<>+704(SB), Y6
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+704(SB), Y13
 	MOVQ call_weights(BX), SI
 	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	M134(0, 2048)
-	M67(0)
-	M134(64, 2112)
-	M67(64)
-	M134(128, 2176)
-	M67(128)
-	M134(192, 2240)
-	M67(192)
-	M483(3072, 3328)
-	M67(256)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	M134(256, 2304)
-	M67(320)
-	M134(320, 2368)
-	M67(384)
-	M134(384, 2432)
-	M67(448)
-	M134(448, 2496)
-	M67(512)
-	M484(3072, 3328)
-	M67(576)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	PREFETCHT0 512(AX)
-	M136(512, 2048)
-	M67(640)
-	M136(576, 2112)
-	M67(704)
-	M136(640, 2176)
-	M67(768)
-	M136(704, 2240)
-	M67(832)
-	M485(3072, 3328)
-	M67(896)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	PREFETCHT0 768(AX)
-	M136(768, 2304)
-	M67(960)
-	M136(832, 2368)
-	M67(1024)
-	M136(896, 2432)
-	M67(1088)
-	M136(960, 2496)
-	M67(1152)
-	M486(3072, 3328)
-	M67(1216)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	M138(0, 2048)
-	M67(1280)
-	M138(64, 2112)
-	M67(1344)
-	M138(128, 2176)
-	M67(1408)
-	M138(192, 2240)
-	M67(1472)
-	M483(3136, 3328)
-	M67(1536)
-	PREFETCHT0 1024(AX)
-	PREFETCHT0 1088(AX)
-	PREFETCHT0 1152(AX)
-	M138(256, 2304)
-	M67(1600)
-	M138(320, 2368)
-	M67(1664)
-	M138(384, 2432)
-	M67(1728)
-	M138(448, 2496)
-	M67(1792)
-	M484(3136, 3328)
-	M67(1856)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	PREFETCHT0 1344(AX)
-	PREFETCHT0 1408(AX)
-	M140(512, 2048)
-	M67(1920)
-	M140(576, 2112)
-	M67(1984)
-	M140(640, 2176)
-	M67(2048)
-	M140(704, 2240)
-	M67(2112)
-	M485(3136, 3328)
-	M67(2176)
-	PREFETCHT0 1472(AX)
-	PREFETCHT0 1536(AX)
-	PREFETCHT0 1600(AX)
-	M140(768, 2304)
-	M67(2240)
-	M140(832, 2368)
-	M67(2304)
-	M140(896, 2432)
-	M67(2368)
-	M140(960, 2496)
-	M67(2432)
-	M486(3136, 3328)
-	M67(2496)
-	PREFETCHT0 1664(AX)
-	PREFETCHT0 1728(AX)
-	PREFETCHT0 1792(AX)
-	M134(1024, 2560)
-	M67(2560)
-	M134(1088, 2624)
-	M67(2624)
-	M134(1152, 2688)
-	M67(2688)
-	M134(1216, 2752)
-	M67(2752)
-	M483(3200, 3328)
-	M67(2816)
-	PREFETCHT0 1856(AX)
-	PREFETCHT0 1920(AX)
-	PREFETCHT0 1984(AX)
-	PREFETCHT0 2048(AX)
-	M134(1280, 2816)
-	M67(2880)
-	M134(1344, 2880)
-	M67(2944)
-	M134(1408, 2944)
-	M67(3008)
-	M134(1472, 3008)
-	M67(3072)
-	M484(3200, 3328)
-	M67(3136)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	M136(1536, 2560)
-	M67(3200)
-	M136(1600, 2624)
-	M67(3264)
-	M136(1664, 2688)
-	M67(3328)
-	M136(1728, 2752)
-	M67(3392)
-	M485(3200, 3328)
-	M67(3456)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	M136(1792, 2816)
-	M67(3520)
-	M136(1856, 2880)
-	M67(3584)
-	M136(1920, 2944)
-	M67(3648)
-	M136(1984, 3008)
-	M67(3712)
-	M486(3200, 3328)
-	M67(3776)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	PREFETCHT0 2624(AX)
-	PREFETCHT0 2688(AX)
-	M138(1024, 2560)
-	M67(3840)
-	M138(1088, 2624)
-	M67(3904)
-	M138(1152, 2688)
-	M67(3968)
-	M138(1216, 2752)
-	M67(4032)
-	M483(3264, 3328)
-	M67(4096)
-	PREFETCHT0 2752(AX)
-	PREFETCHT0 2816(AX)
-	PREFETCHT0 2880(AX)
-	M138(1280, 2816)
-	M67(4160)
-	M138(1344, 2880)
-	M67(4224)
-	M138(1408, 2944)
-	M67(4288)
-	M138(1472, 3008)
-	M67(4352)
-	M484(3264, 3328)
-	M67(4416)
-	PREFETCHT0 2944(AX)
-	PREFETCHT0 3008(AX)
-	PREFETCHT0 3072(AX)
-	M140(1536, 2560)
-	M67(4480)
-	M140(1600, 2624)
-	M67(4544)
-	M140(1664, 2688)
-	M67(4608)
-	M140(1728, 2752)
-	M67(4672)
-	M485(3264, 3328)
-	M67(4736)
-	PREFETCHT0 3136(AX)
-	PREFETCHT0 3200(AX)
-	PREFETCHT0 3264(AX)
-	PREFETCHT0 3328(AX)
-	M140(1792, 2816)
-	M67(4800)
-	M140(1856, 2880)
-	M67(4864)
-	M140(1920, 2944)
-	M67(4928)
-	M140(1984, 3008)
-	M67(4992)
-	M486(3264, 3328)
-	M67(5056)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M88(0, 2048); M63(0); M88(64, 2112); M63(64); M88(128, 2176); M63(128); M88(192, 2240); M63(192); M272(3072, 3328); M63(256)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M88(256, 2304); M63(320); M88(320, 2368); M63(384); M88(384, 2432); M63(448); M88(448, 2496); M63(512); M273(3072, 3328); M63(576)
+	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M90(512, 2048); M63(640); M90(576, 2112); M63(704); M90(640, 2176); M63(768); M90(704, 2240); M63(832); M274(3072, 3328); M63(896)
+	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M90(768, 2304); M63(960); M90(832, 2368); M63(1024); M90(896, 2432); M63(1088); M90(960, 2496); M63(1152); M275(3072, 3328); M63(1216)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M92(0, 2048); M63(1280); M92(64, 2112); M63(1344); M92(128, 2176); M63(1408); M92(192, 2240); M63(1472); M272(3136, 3328); M63(1536)
+	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M92(256, 2304); M63(1600); M92(320, 2368); M63(1664); M92(384, 2432); M63(1728); M92(448, 2496); M63(1792); M273(3136, 3328); M63(1856)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M94(512, 2048); M63(1920); M94(576, 2112); M63(1984); M94(640, 2176); M63(2048); M94(704, 2240); M63(2112); M274(3136, 3328); M63(2176)
+	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M94(768, 2304); M63(2240); M94(832, 2368); M63(2304); M94(896, 2432); M63(2368); M94(960, 2496); M63(2432); M275(3136, 3328); M63(2496)
+	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M88(1024, 2560); M63(2560); M88(1088, 2624); M63(2624); M88(1152, 2688); M63(2688); M88(1216, 2752); M63(2752); M272(3200, 3328); M63(2816)
+	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M88(1280, 2816); M63(2880); M88(1344, 2880); M63(2944); M88(1408, 2944); M63(3008); M88(1472, 3008); M63(3072); M273(3200, 3328); M63(3136)
+	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M90(1536, 2560); M63(3200); M90(1600, 2624); M63(3264); M90(1664, 2688); M63(3328); M90(1728, 2752); M63(3392); M274(3200, 3328); M63(3456)
+	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M90(1792, 2816); M63(3520); M90(1856, 2880); M63(3584); M90(1920, 2944); M63(3648); M90(1984, 3008); M63(3712); M275(3200, 3328); M63(3776)
+	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M92(1024, 2560); M63(3840); M92(1088, 2624); M63(3904); M92(1152, 2688); M63(3968); M92(1216, 2752); M63(4032); M272(3264, 3328); M63(4096)
+	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M92(1280, 2816); M63(4160); M92(1344, 2880); M63(4224); M92(1408, 2944); M63(4288); M92(1472, 3008); M63(4352); M273(3264, 3328); M63(4416)
+	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M94(1536, 2560); M63(4480); M94(1600, 2624); M63(4544); M94(1664, 2688); M63(4608); M94(1728, 2752); M63(4672); M274(3264, 3328); M63(4736)
+	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M94(1792, 2816); M63(4800); M94(1856, 2880); M63(4864); M94(1920, 2944); M63(4928); M94(1984, 3008); M63(4992); M275(3264, 3328); M63(5056)
 	ADDQ $3360, SI
 	ADDQ $3360, AX
 	ADDQ $5120, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -21050,10 +11500,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -21064,43 +11514,43 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M70(36)
-	M71(0)
+	M66(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M72(32, 36)
+	M68(32, 36)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M70(40)
-	M71(16)
+	M66(40)
+	M67(16)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 576(SI), Y0
 	VMOVUPS 608(SI), Y1
-	M72(32, 40)
+	M68(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -21109,8 +11559,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -21137,13 +11586,12 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y8
-	VMOVUPS constants<>+256(SB), Y7
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
@@ -21164,25 +11612,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M487(32)
-	M50(36)
-	M51(0)
-	M487(96)
-	M51(4)
-	M487(160)
-	M51(8)
-	M487(224)
-	M51(12)
-	M488(32)
-	M51(16)
-	M488(96)
-	M51(20)
-	M488(160)
-	M51(24)
-	M488(224)
-	M51(28)
-	M52(0)
-	M53(32, 36)
+	M276(32); M50(36); M51(0); M276(96); M51(4); M276(160); M51(8); M276(224); M51(12); M277(32); M51(16); M277(96); M51(20); M277(160); M51(24); M277(224); M51(28); M52(0); M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21191,13 +11621,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y10
-	VMOVUPS constants<>+256(SB), Y9
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X8
 	MOVQ $0x7159453526190d01, AX
@@ -21226,25 +11655,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M489(32)
-	M55(36)
-	M56(0)
-	M489(96)
-	M56(4)
-	M489(160)
-	M56(8)
-	M489(224)
-	M56(12)
-	M490(32)
-	M56(16)
-	M490(96)
-	M56(20)
-	M490(160)
-	M56(24)
-	M490(224)
-	M56(28)
-	M52(0)
-	M57(32, 36)
+	M278(32); M54(36); M55(0); M278(96); M55(4); M278(160); M55(8); M278(224); M55(12); M279(32); M55(16); M279(96); M55(20); M279(160); M55(24); M279(224); M55(28); M52(0); M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21253,13 +11664,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y12
-	VMOVUPS constants<>+256(SB), Y11
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X10
 	MOVQ $0x7159453526190d01, AX
@@ -21296,25 +11706,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M491(32)
-	M59(36)
-	M60(0)
-	M491(96)
-	M60(4)
-	M491(160)
-	M60(8)
-	M491(224)
-	M60(12)
-	M492(32)
-	M60(16)
-	M492(96)
-	M60(20)
-	M492(160)
-	M60(24)
-	M492(224)
-	M60(28)
-	M52(0)
-	M61(32, 36)
+	M280(32); M57(36); M58(0); M280(96); M58(4); M280(160); M58(8); M280(224); M58(12); M281(32); M58(16); M281(96); M58(20); M281(160); M58(24); M281(224); M58(28); M52(0); M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21323,13 +11715,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X12
 	MOVQ $0x7159453526190d01, AX
@@ -21374,25 +11765,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M493(32)
-	M63(36)
-	M64(0)
-	M493(96)
-	M64(4)
-	M493(160)
-	M64(8)
-	M493(224)
-	M64(12)
-	M494(32)
-	M64(16)
-	M494(96)
-	M64(20)
-	M494(160)
-	M64(24)
-	M494(224)
-	M64(28)
-	M52(0)
-	M65(32, 36)
+	M282(32); M60(36); M61(0); M282(96); M61(4); M282(160); M61(8); M282(224); M61(12); M283(32); M61(16); M283(96); M61(20); M283(160); M61(24); M283(224); M61(28); M52(0); M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21401,13 +11774,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y6
-	VMOVUPS constants<>+256(SB), Y5
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -21418,36 +11790,13 @@ TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M495(32)
-	M67(0)
-	M495(96)
-	M67(64)
-	M495(160)
-	M67(128)
-	M495(224)
-	M67(192)
-	M496(32)
-	M67(256)
-	M496(96)
-	M67(320)
-	M496(160)
-	M67(384)
-	M496(224)
-	M67(448)
-	M52(0)
-	M67(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M284(32); M63(0); M284(96); M63(64); M284(160); M63(128); M284(224); M63(192); M285(32); M63(256); M285(96); M63(320); M285(160); M63(384); M285(224); M63(448); M52(0); M63(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -21512,10 +11861,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -21526,39 +11875,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M70(36)
-	M71(0)
+	M66(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M71(16)
+	M67(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M72(32, 36)
+	M68(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -21567,8 +11916,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -21595,15 +11943,14 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y8
-	VMOVUPS constants<>+256(SB), Y7
-	VMOVUPS constants<>+448(SB), Y9
-	VMOVUPS constants<>+544(SB), Y10
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+544(SB), Y12
 	VMOVUPS constants<>+576(SB), Y11
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
@@ -21625,44 +11972,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M487(128)
-	M50(36)
-	M51(0)
-	M487(192)
-	M51(4)
-	M487(256)
-	M51(8)
-	M487(320)
-	M51(12)
-	M488(128)
-	M51(16)
-	M488(192)
-	M51(20)
-	M488(256)
-	M51(24)
-	M488(320)
-	M51(28)
-	M497(64, 32, 0)
-	M53(32, 36)
-	M487(384)
-	M50(76)
-	M51(40)
-	M487(448)
-	M51(44)
-	M487(512)
-	M51(48)
-	M487(576)
-	M51(52)
-	M488(384)
-	M51(56)
-	M488(448)
-	M51(60)
-	M488(512)
-	M51(64)
-	M488(576)
-	M51(68)
-	M498(64, 32, 0)
-	M53(72, 76)
+	M276(128); M50(36); M51(0); M276(192); M51(4); M276(256); M51(8); M276(320); M51(12); M277(128); M51(16); M277(192); M51(20); M277(256); M51(24); M277(320); M51(28); M286(64, 32, 0); M53(32, 36)
+	M276(384); M50(76); M51(40); M276(448); M51(44); M276(512); M51(48); M276(576); M51(52); M277(384); M51(56); M277(448); M51(60); M277(512); M51(64); M277(576); M51(68); M287(64, 32, 0); M53(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21670,44 +11981,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M487(640)
-	M50(116)
-	M51(80)
-	M487(704)
-	M51(84)
-	M487(768)
-	M51(88)
-	M487(832)
-	M51(92)
-	M488(640)
-	M51(96)
-	M488(704)
-	M51(100)
-	M488(768)
-	M51(104)
-	M488(832)
-	M51(108)
-	M499(64, 32, 0)
-	M53(112, 116)
-	M487(896)
-	M50(156)
-	M51(120)
-	M487(960)
-	M51(124)
-	M487(1024)
-	M51(128)
-	M487(1088)
-	M51(132)
-	M488(896)
-	M51(136)
-	M488(960)
-	M51(140)
-	M488(1024)
-	M51(144)
-	M488(1088)
-	M51(148)
-	M500(64, 32, 0)
-	M53(152, 156)
+	M276(640); M50(116); M51(80); M276(704); M51(84); M276(768); M51(88); M276(832); M51(92); M277(640); M51(96); M277(704); M51(100); M277(768); M51(104); M277(832); M51(108); M288(64, 32, 0); M53(112, 116)
+	M276(896); M50(156); M51(120); M276(960); M51(124); M276(1024); M51(128); M276(1088); M51(132); M277(896); M51(136); M277(960); M51(140); M277(1024); M51(144); M277(1088); M51(148); M289(64, 32, 0); M53(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21715,44 +11990,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M487(1152)
-	M50(196)
-	M51(160)
-	M487(1216)
-	M51(164)
-	M487(1280)
-	M51(168)
-	M487(1344)
-	M51(172)
-	M488(1152)
-	M51(176)
-	M488(1216)
-	M51(180)
-	M488(1280)
-	M51(184)
-	M488(1344)
-	M51(188)
-	M501(64, 32, 0)
-	M53(192, 196)
-	M487(1408)
-	M50(236)
-	M51(200)
-	M487(1472)
-	M51(204)
-	M487(1536)
-	M51(208)
-	M487(1600)
-	M51(212)
-	M488(1408)
-	M51(216)
-	M488(1472)
-	M51(220)
-	M488(1536)
-	M51(224)
-	M488(1600)
-	M51(228)
-	M502(64, 32, 0)
-	M53(232, 236)
+	M276(1152); M50(196); M51(160); M276(1216); M51(164); M276(1280); M51(168); M276(1344); M51(172); M277(1152); M51(176); M277(1216); M51(180); M277(1280); M51(184); M277(1344); M51(188); M290(64, 32, 0); M53(192, 196)
+	M276(1408); M50(236); M51(200); M276(1472); M51(204); M276(1536); M51(208); M276(1600); M51(212); M277(1408); M51(216); M277(1472); M51(220); M277(1536); M51(224); M277(1600); M51(228); M291(64, 32, 0); M53(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21760,44 +11999,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M487(1664)
-	M50(276)
-	M51(240)
-	M487(1728)
-	M51(244)
-	M487(1792)
-	M51(248)
-	M487(1856)
-	M51(252)
-	M488(1664)
-	M51(256)
-	M488(1728)
-	M51(260)
-	M488(1792)
-	M51(264)
-	M488(1856)
-	M51(268)
-	M503(64, 32, 0)
-	M53(272, 276)
-	M487(1920)
-	M50(316)
-	M51(280)
-	M487(1984)
-	M51(284)
-	M487(2048)
-	M51(288)
-	M487(2112)
-	M51(292)
-	M488(1920)
-	M51(296)
-	M488(1984)
-	M51(300)
-	M488(2048)
-	M51(304)
-	M488(2112)
-	M51(308)
-	M504(64, 32, 0)
-	M53(312, 316)
+	M276(1664); M50(276); M51(240); M276(1728); M51(244); M276(1792); M51(248); M276(1856); M51(252); M277(1664); M51(256); M277(1728); M51(260); M277(1792); M51(264); M277(1856); M51(268); M292(64, 32, 0); M53(272, 276)
+	M276(1920); M50(316); M51(280); M276(1984); M51(284); M276(2048); M51(288); M276(2112); M51(292); M277(1920); M51(296); M277(1984); M51(300); M277(2048); M51(304); M277(2112); M51(308); M293(64, 32, 0); M53(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21806,16 +12009,15 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y10
-	VMOVUPS constants<>+256(SB), Y9
-	VMOVUPS constants<>+448(SB), Y11
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
 	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y13
+	VMOVUPS constants<>+576(SB), Y11
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X8
 	MOVQ $0x7159453526190d01, AX
@@ -21844,44 +12046,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M489(128)
-	M55(36)
-	M56(0)
-	M489(192)
-	M56(4)
-	M489(256)
-	M56(8)
-	M489(320)
-	M56(12)
-	M490(128)
-	M56(16)
-	M490(192)
-	M56(20)
-	M490(256)
-	M56(24)
-	M490(320)
-	M56(28)
-	M505(64, 32, 0)
-	M57(32, 36)
-	M489(384)
-	M55(76)
-	M56(40)
-	M489(448)
-	M56(44)
-	M489(512)
-	M56(48)
-	M489(576)
-	M56(52)
-	M490(384)
-	M56(56)
-	M490(448)
-	M56(60)
-	M490(512)
-	M56(64)
-	M490(576)
-	M56(68)
-	M506(64, 32, 0)
-	M57(72, 76)
+	M278(128); M54(36); M55(0); M278(192); M55(4); M278(256); M55(8); M278(320); M55(12); M279(128); M55(16); M279(192); M55(20); M279(256); M55(24); M279(320); M55(28); M286(64, 32, 0); M56(32, 36)
+	M278(384); M54(76); M55(40); M278(448); M55(44); M278(512); M55(48); M278(576); M55(52); M279(384); M55(56); M279(448); M55(60); M279(512); M55(64); M279(576); M55(68); M287(64, 32, 0); M56(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21889,44 +12055,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M489(640)
-	M55(116)
-	M56(80)
-	M489(704)
-	M56(84)
-	M489(768)
-	M56(88)
-	M489(832)
-	M56(92)
-	M490(640)
-	M56(96)
-	M490(704)
-	M56(100)
-	M490(768)
-	M56(104)
-	M490(832)
-	M56(108)
-	M507(64, 32, 0)
-	M57(112, 116)
-	M489(896)
-	M55(156)
-	M56(120)
-	M489(960)
-	M56(124)
-	M489(1024)
-	M56(128)
-	M489(1088)
-	M56(132)
-	M490(896)
-	M56(136)
-	M490(960)
-	M56(140)
-	M490(1024)
-	M56(144)
-	M490(1088)
-	M56(148)
-	M508(64, 32, 0)
-	M57(152, 156)
+	M278(640); M54(116); M55(80); M278(704); M55(84); M278(768); M55(88); M278(832); M55(92); M279(640); M55(96); M279(704); M55(100); M279(768); M55(104); M279(832); M55(108); M288(64, 32, 0); M56(112, 116)
+	M278(896); M54(156); M55(120); M278(960); M55(124); M278(1024); M55(128); M278(1088); M55(132); M279(896); M55(136); M279(960); M55(140); M279(1024); M55(144); M279(1088); M55(148); M289(64, 32, 0); M56(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21934,44 +12064,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M489(1152)
-	M55(196)
-	M56(160)
-	M489(1216)
-	M56(164)
-	M489(1280)
-	M56(168)
-	M489(1344)
-	M56(172)
-	M490(1152)
-	M56(176)
-	M490(1216)
-	M56(180)
-	M490(1280)
-	M56(184)
-	M490(1344)
-	M56(188)
-	M509(64, 32, 0)
-	M57(192, 196)
-	M489(1408)
-	M55(236)
-	M56(200)
-	M489(1472)
-	M56(204)
-	M489(1536)
-	M56(208)
-	M489(1600)
-	M56(212)
-	M490(1408)
-	M56(216)
-	M490(1472)
-	M56(220)
-	M490(1536)
-	M56(224)
-	M490(1600)
-	M56(228)
-	M510(64, 32, 0)
-	M57(232, 236)
+	M278(1152); M54(196); M55(160); M278(1216); M55(164); M278(1280); M55(168); M278(1344); M55(172); M279(1152); M55(176); M279(1216); M55(180); M279(1280); M55(184); M279(1344); M55(188); M290(64, 32, 0); M56(192, 196)
+	M278(1408); M54(236); M55(200); M278(1472); M55(204); M278(1536); M55(208); M278(1600); M55(212); M279(1408); M55(216); M279(1472); M55(220); M279(1536); M55(224); M279(1600); M55(228); M291(64, 32, 0); M56(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -21979,44 +12073,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M489(1664)
-	M55(276)
-	M56(240)
-	M489(1728)
-	M56(244)
-	M489(1792)
-	M56(248)
-	M489(1856)
-	M56(252)
-	M490(1664)
-	M56(256)
-	M490(1728)
-	M56(260)
-	M490(1792)
-	M56(264)
-	M490(1856)
-	M56(268)
-	M511(64, 32, 0)
-	M57(272, 276)
-	M489(1920)
-	M55(316)
-	M56(280)
-	M489(1984)
-	M56(284)
-	M489(2048)
-	M56(288)
-	M489(2112)
-	M56(292)
-	M490(1920)
-	M56(296)
-	M490(1984)
-	M56(300)
-	M490(2048)
-	M56(304)
-	M490(2112)
-	M56(308)
-	M512(64, 32, 0)
-	M57(312, 316)
+	M278(1664); M54(276); M55(240); M278(1728); M55(244); M278(1792); M55(248); M278(1856); M55(252); M279(1664); M55(256); M279(1728); M55(260); M279(1792); M55(264); M279(1856); M55(268); M292(64, 32, 0); M56(272, 276)
+	M278(1920); M54(316); M55(280); M278(1984); M55(284); M278(2048); M55(288); M278(2112); M55(292); M279(1920); M55(296); M279(1984); M55(300); M279(2048); M55(304); M279(2112); M55(308); M293(64, 32, 0); M56(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22025,16 +12083,15 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y12
-	VMOVUPS constants<>+256(SB), Y11
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
 	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y14
-	VMOVUPS constants<>+576(SB), Y15
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+576(SB), Y11
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X10
 	MOVQ $0x7159453526190d01, AX
@@ -22071,44 +12128,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M491(128)
-	M59(36)
-	M60(0)
-	M491(192)
-	M60(4)
-	M491(256)
-	M60(8)
-	M491(320)
-	M60(12)
-	M492(128)
-	M60(16)
-	M492(192)
-	M60(20)
-	M492(256)
-	M60(24)
-	M492(320)
-	M60(28)
-	M513(64, 32, 0)
-	M61(32, 36)
-	M491(384)
-	M59(76)
-	M60(40)
-	M491(448)
-	M60(44)
-	M491(512)
-	M60(48)
-	M491(576)
-	M60(52)
-	M492(384)
-	M60(56)
-	M492(448)
-	M60(60)
-	M492(512)
-	M60(64)
-	M492(576)
-	M60(68)
-	M514(64, 32, 0)
-	M61(72, 76)
+	M280(128); M57(36); M58(0); M280(192); M58(4); M280(256); M58(8); M280(320); M58(12); M281(128); M58(16); M281(192); M58(20); M281(256); M58(24); M281(320); M58(28); M286(64, 32, 0); M59(32, 36)
+	M280(384); M57(76); M58(40); M280(448); M58(44); M280(512); M58(48); M280(576); M58(52); M281(384); M58(56); M281(448); M58(60); M281(512); M58(64); M281(576); M58(68); M287(64, 32, 0); M59(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22116,44 +12137,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M491(640)
-	M59(116)
-	M60(80)
-	M491(704)
-	M60(84)
-	M491(768)
-	M60(88)
-	M491(832)
-	M60(92)
-	M492(640)
-	M60(96)
-	M492(704)
-	M60(100)
-	M492(768)
-	M60(104)
-	M492(832)
-	M60(108)
-	M515(64, 32, 0)
-	M61(112, 116)
-	M491(896)
-	M59(156)
-	M60(120)
-	M491(960)
-	M60(124)
-	M491(1024)
-	M60(128)
-	M491(1088)
-	M60(132)
-	M492(896)
-	M60(136)
-	M492(960)
-	M60(140)
-	M492(1024)
-	M60(144)
-	M492(1088)
-	M60(148)
-	M516(64, 32, 0)
-	M61(152, 156)
+	M280(640); M57(116); M58(80); M280(704); M58(84); M280(768); M58(88); M280(832); M58(92); M281(640); M58(96); M281(704); M58(100); M281(768); M58(104); M281(832); M58(108); M288(64, 32, 0); M59(112, 116)
+	M280(896); M57(156); M58(120); M280(960); M58(124); M280(1024); M58(128); M280(1088); M58(132); M281(896); M58(136); M281(960); M58(140); M281(1024); M58(144); M281(1088); M58(148); M289(64, 32, 0); M59(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22161,44 +12146,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M491(1152)
-	M59(196)
-	M60(160)
-	M491(1216)
-	M60(164)
-	M491(1280)
-	M60(168)
-	M491(1344)
-	M60(172)
-	M492(1152)
-	M60(176)
-	M492(1216)
-	M60(180)
-	M492(1280)
-	M60(184)
-	M492(1344)
-	M60(188)
-	M517(64, 32, 0)
-	M61(192, 196)
-	M491(1408)
-	M59(236)
-	M60(200)
-	M491(1472)
-	M60(204)
-	M491(1536)
-	M60(208)
-	M491(1600)
-	M60(212)
-	M492(1408)
-	M60(216)
-	M492(1472)
-	M60(220)
-	M492(1536)
-	M60(224)
-	M492(1600)
-	M60(228)
-	M518(64, 32, 0)
-	M61(232, 236)
+	M280(1152); M57(196); M58(160); M280(1216); M58(164); M280(1280); M58(168); M280(1344); M58(172); M281(1152); M58(176); M281(1216); M58(180); M281(1280); M58(184); M281(1344); M58(188); M290(64, 32, 0); M59(192, 196)
+	M280(1408); M57(236); M58(200); M280(1472); M58(204); M280(1536); M58(208); M280(1600); M58(212); M281(1408); M58(216); M281(1472); M58(220); M281(1536); M58(224); M281(1600); M58(228); M291(64, 32, 0); M59(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22206,44 +12155,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M491(1664)
-	M59(276)
-	M60(240)
-	M491(1728)
-	M60(244)
-	M491(1792)
-	M60(248)
-	M491(1856)
-	M60(252)
-	M492(1664)
-	M60(256)
-	M492(1728)
-	M60(260)
-	M492(1792)
-	M60(264)
-	M492(1856)
-	M60(268)
-	M519(64, 32, 0)
-	M61(272, 276)
-	M491(1920)
-	M59(316)
-	M60(280)
-	M491(1984)
-	M60(284)
-	M491(2048)
-	M60(288)
-	M491(2112)
-	M60(292)
-	M492(1920)
-	M60(296)
-	M492(1984)
-	M60(300)
-	M492(2048)
-	M60(304)
-	M492(2112)
-	M60(308)
-	M520(64, 32, 0)
-	M61(312, 316)
+	M280(1664); M57(276); M58(240); M280(1728); M58(244); M280(1792); M58(248); M280(1856); M58(252); M281(1664); M58(256); M281(1728); M58(260); M281(1792); M58(264); M281(1856); M58(268); M292(64, 32, 0); M59(272, 276)
+	M280(1920); M57(316); M58(280); M280(1984); M58(284); M280(2048); M58(288); M280(2112); M58(292); M281(1920); M58(296); M281(1984); M58(300); M281(2048); M58(304); M281(2112); M58(308); M293(64, 32, 0); M59(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22252,14 +12165,13 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y13
-	VMOVUPS constants<>+448(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X12
 	MOVQ $0x7159453526190d01, AX
@@ -22304,44 +12216,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M493(128)
-	M63(36)
-	M64(0)
-	M493(192)
-	M64(4)
-	M493(256)
-	M64(8)
-	M493(320)
-	M64(12)
-	M494(128)
-	M64(16)
-	M494(192)
-	M64(20)
-	M494(256)
-	M64(24)
-	M494(320)
-	M64(28)
-	M521(64, 32, 0)
-	M65(32, 36)
-	M493(384)
-	M63(76)
-	M64(40)
-	M493(448)
-	M64(44)
-	M493(512)
-	M64(48)
-	M493(576)
-	M64(52)
-	M494(384)
-	M64(56)
-	M494(448)
-	M64(60)
-	M494(512)
-	M64(64)
-	M494(576)
-	M64(68)
-	M522(64, 32, 0)
-	M65(72, 76)
+	M282(128); M60(36); M61(0); M282(192); M61(4); M282(256); M61(8); M282(320); M61(12); M283(128); M61(16); M283(192); M61(20); M283(256); M61(24); M283(320); M61(28); M294(64, 32, 0); M62(32, 36)
+	M282(384); M60(76); M61(40); M282(448); M61(44); M282(512); M61(48); M282(576); M61(52); M283(384); M61(56); M283(448); M61(60); M283(512); M61(64); M283(576); M61(68); M295(64, 32, 0); M62(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22349,44 +12225,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M493(640)
-	M63(116)
-	M64(80)
-	M493(704)
-	M64(84)
-	M493(768)
-	M64(88)
-	M493(832)
-	M64(92)
-	M494(640)
-	M64(96)
-	M494(704)
-	M64(100)
-	M494(768)
-	M64(104)
-	M494(832)
-	M64(108)
-	M523(64, 32, 0)
-	M65(112, 116)
-	M493(896)
-	M63(156)
-	M64(120)
-	M493(960)
-	M64(124)
-	M493(1024)
-	M64(128)
-	M493(1088)
-	M64(132)
-	M494(896)
-	M64(136)
-	M494(960)
-	M64(140)
-	M494(1024)
-	M64(144)
-	M494(1088)
-	M64(148)
-	M524(64, 32, 0)
-	M65(152, 156)
+	M282(640); M60(116); M61(80); M282(704); M61(84); M282(768); M61(88); M282(832); M61(92); M283(640); M61(96); M283(704); M61(100); M283(768); M61(104); M283(832); M61(108); M296(64, 32, 0); M62(112, 116)
+	M282(896); M60(156); M61(120); M282(960); M61(124); M282(1024); M61(128); M282(1088); M61(132); M283(896); M61(136); M283(960); M61(140); M283(1024); M61(144); M283(1088); M61(148); M297(64, 32, 0); M62(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22394,44 +12234,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M493(1152)
-	M63(196)
-	M64(160)
-	M493(1216)
-	M64(164)
-	M493(1280)
-	M64(168)
-	M493(1344)
-	M64(172)
-	M494(1152)
-	M64(176)
-	M494(1216)
-	M64(180)
-	M494(1280)
-	M64(184)
-	M494(1344)
-	M64(188)
-	M525(64, 32, 0)
-	M65(192, 196)
-	M493(1408)
-	M63(236)
-	M64(200)
-	M493(1472)
-	M64(204)
-	M493(1536)
-	M64(208)
-	M493(1600)
-	M64(212)
-	M494(1408)
-	M64(216)
-	M494(1472)
-	M64(220)
-	M494(1536)
-	M64(224)
-	M494(1600)
-	M64(228)
-	M526(64, 32, 0)
-	M65(232, 236)
+	M282(1152); M60(196); M61(160); M282(1216); M61(164); M282(1280); M61(168); M282(1344); M61(172); M283(1152); M61(176); M283(1216); M61(180); M283(1280); M61(184); M283(1344); M61(188); M298(64, 32, 0); M62(192, 196)
+	M282(1408); M60(236); M61(200); M282(1472); M61(204); M282(1536); M61(208); M282(1600); M61(212); M283(1408); M61(216); M283(1472); M61(220); M283(1536); M61(224); M283(1600); M61(228); M299(64, 32, 0); M62(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22439,44 +12243,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M493(1664)
-	M63(276)
-	M64(240)
-	M493(1728)
-	M64(244)
-	M493(1792)
-	M64(248)
-	M493(1856)
-	M64(252)
-	M494(1664)
-	M64(256)
-	M494(1728)
-	M64(260)
-	M494(1792)
-	M64(264)
-	M494(1856)
-	M64(268)
-	M527(64, 32, 0)
-	M65(272, 276)
-	M493(1920)
-	M63(316)
-	M64(280)
-	M493(1984)
-	M64(284)
-	M493(2048)
-	M64(288)
-	M493(2112)
-	M64(292)
-	M494(1920)
-	M64(296)
-	M494(1984)
-	M64(300)
-	M494(2048)
-	M64(304)
-	M494(2112)
-	M64(308)
-	M528(64, 32, 0)
-	M65(312, 316)
+	M282(1664); M60(276); M61(240); M282(1728); M61(244); M282(1792); M61(248); M282(1856); M61(252); M283(1664); M61(256); M283(1728); M61(260); M283(1792); M61(264); M283(1856); M61(268); M300(64, 32, 0); M62(272, 276)
+	M282(1920); M60(316); M61(280); M282(1984); M61(284); M282(2048); M61(288); M282(2112); M61(292); M283(1920); M61(296); M283(1984); M61(300); M283(2048); M61(304); M283(2112); M61(308); M301(64, 32, 0); M62(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22485,16 +12253,15 @@ stream192:
 	ADDQ $320, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y6
-	VMOVUPS constants<>+256(SB), Y5
-	VMOVUPS constants<>+448(SB), Y7
-	VMOVUPS constants<>+544(SB), Y8
-	VMOVUPS constants<>+576(SB), Y9
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+544(SB), Y12
+	VMOVUPS constants<>+576(SB), Y11
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -22505,191 +12272,20 @@ TEXT ·unpackIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	M495(128)
-	M67(0)
-	M495(192)
-	M67(64)
-	M495(256)
-	M67(128)
-	M495(320)
-	M67(192)
-	M496(128)
-	M67(256)
-	M496(192)
-	M67(320)
-	M496(256)
-	M67(384)
-	M496(320)
-	M67(448)
-	M529(64, 32, 0)
-	M67(512)
-	PREFETCHT0 256(AX)
-	PREFETCHT0 320(AX)
-	PREFETCHT0 384(AX)
-	PREFETCHT0 448(AX)
-	M495(384)
-	M67(576)
-	M495(448)
-	M67(640)
-	M495(512)
-	M67(704)
-	M495(576)
-	M67(768)
-	M496(384)
-	M67(832)
-	M496(448)
-	M67(896)
-	M496(512)
-	M67(960)
-	M496(576)
-	M67(1024)
-	M530(64, 32, 0)
-	M67(1088)
-	PREFETCHT0 512(AX)
-	PREFETCHT0 576(AX)
-	PREFETCHT0 640(AX)
-	PREFETCHT0 704(AX)
-	M495(640)
-	M67(1152)
-	M495(704)
-	M67(1216)
-	M495(768)
-	M67(1280)
-	M495(832)
-	M67(1344)
-	M496(640)
-	M67(1408)
-	M496(704)
-	M67(1472)
-	M496(768)
-	M67(1536)
-	M496(832)
-	M67(1600)
-	M531(64, 32, 0)
-	M67(1664)
-	PREFETCHT0 768(AX)
-	PREFETCHT0 832(AX)
-	PREFETCHT0 896(AX)
-	PREFETCHT0 960(AX)
-	PREFETCHT0 1024(AX)
-	M495(896)
-	M67(1728)
-	M495(960)
-	M67(1792)
-	M495(1024)
-	M67(1856)
-	M495(1088)
-	M67(1920)
-	M496(896)
-	M67(1984)
-	M496(960)
-	M67(2048)
-	M496(1024)
-	M67(2112)
-	M496(1088)
-	M67(2176)
-	M532(64, 32, 0)
-	M67(2240)
-	PREFETCHT0 1088(AX)
-	PREFETCHT0 1152(AX)
-	PREFETCHT0 1216(AX)
-	PREFETCHT0 1280(AX)
-	M495(1152)
-	M67(2304)
-	M495(1216)
-	M67(2368)
-	M495(1280)
-	M67(2432)
-	M495(1344)
-	M67(2496)
-	M496(1152)
-	M67(2560)
-	M496(1216)
-	M67(2624)
-	M496(1280)
-	M67(2688)
-	M496(1344)
-	M67(2752)
-	M533(64, 32, 0)
-	M67(2816)
-	PREFETCHT0 1344(AX)
-	PREFETCHT0 1408(AX)
-	PREFETCHT0 1472(AX)
-	PREFETCHT0 1536(AX)
-	M495(1408)
-	M67(2880)
-	M495(1472)
-	M67(2944)
-	M495(1536)
-	M67(3008)
-	M495(1600)
-	M67(3072)
-	M496(1408)
-	M67(3136)
-	M496(1472)
-	M67(3200)
-	M496(1536)
-	M67(3264)
-	M496(1600)
-	M67(3328)
-	M534(64, 32, 0)
-	M67(3392)
-	PREFETCHT0 1600(AX)
-	PREFETCHT0 1664(AX)
-	PREFETCHT0 1728(AX)
-	PREFETCHT0 1792(AX)
-	M495(1664)
-	M67(3456)
-	M495(1728)
-	M67(3520)
-	M495(1792)
-	M67(3584)
-	M495(1856)
-	M67(3648)
-	M496(1664)
-	M67(3712)
-	M496(1728)
-	M67(3776)
-	M496(1792)
-	M67(3840)
-	M496(1856)
-	M67(3904)
-	M535(64, 32, 0)
-	M67(3968)
-	PREFETCHT0 1856(AX)
-	PREFETCHT0 1920(AX)
-	PREFETCHT0 1984(AX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	M495(1920)
-	M67(4032)
-	M495(1984)
-	M67(4096)
-	M495(2048)
-	M67(4160)
-	M495(2112)
-	M67(4224)
-	M496(1920)
-	M67(4288)
-	M496(1984)
-	M67(4352)
-	M496(2048)
-	M67(4416)
-	M496(2112)
-	M67(4480)
-	M536(64, 32, 0)
-	M67(4544)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M284(128); M63(0); M284(192); M63(64); M284(256); M63(128); M284(320); M63(192); M285(128); M63(256); M285(192); M63(320); M285(256); M63(384); M285(320); M63(448); M286(64, 32, 0); M63(512)
+	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M284(384); M63(576); M284(448); M63(640); M284(512); M63(704); M284(576); M63(768); M285(384); M63(832); M285(448); M63(896); M285(512); M63(960); M285(576); M63(1024); M287(64, 32, 0); M63(1088)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M284(640); M63(1152); M284(704); M63(1216); M284(768); M63(1280); M284(832); M63(1344); M285(640); M63(1408); M285(704); M63(1472); M285(768); M63(1536); M285(832); M63(1600); M288(64, 32, 0); M63(1664)
+	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M284(896); M63(1728); M284(960); M63(1792); M284(1024); M63(1856); M284(1088); M63(1920); M285(896); M63(1984); M285(960); M63(2048); M285(1024); M63(2112); M285(1088); M63(2176); M289(64, 32, 0); M63(2240)
+	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M284(1152); M63(2304); M284(1216); M63(2368); M284(1280); M63(2432); M284(1344); M63(2496); M285(1152); M63(2560); M285(1216); M63(2624); M285(1280); M63(2688); M285(1344); M63(2752); M290(64, 32, 0); M63(2816)
+	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M284(1408); M63(2880); M284(1472); M63(2944); M284(1536); M63(3008); M284(1600); M63(3072); M285(1408); M63(3136); M285(1472); M63(3200); M285(1536); M63(3264); M285(1600); M63(3328); M291(64, 32, 0); M63(3392)
+	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M284(1664); M63(3456); M284(1728); M63(3520); M284(1792); M63(3584); M284(1856); M63(3648); M285(1664); M63(3712); M285(1728); M63(3776); M285(1792); M63(3840); M285(1856); M63(3904); M292(64, 32, 0); M63(3968)
+	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M284(1920); M63(4032); M284(1984); M63(4096); M284(2048); M63(4160); M284(2112); M63(4224); M285(1920); M63(4288); M285(1984); M63(4352); M285(2048); M63(4416); M285(2112); M63(4480); M293(64, 32, 0); M63(4544)
 	ADDQ $2176, SI
 	ADDQ $2176, AX
 	ADDQ $4608, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -22754,10 +12350,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -22768,39 +12364,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M70(36)
-	M71(0)
+	M66(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M71(16)
+	M67(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M72(32, 36)
+	M68(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -22809,8 +12405,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·prepareMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -22837,13 +12432,12 @@ block:
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y7
-	VMOVUPS constants<>+768(SB), Y8
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X6
 	MOVQ $0x00040608090a0b0c, AX
@@ -22864,30 +12458,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M537(16)
-	M50(36)
-	M51(0)
-	M537(80)
-	M51(4)
-	M537(144)
-	M51(8)
-	M537(208)
-	M51(12)
-	M538(16)
-	M51(16)
-	M538(80)
-	M51(20)
-	M538(144)
-	M51(24)
-	M538(208)
-	M51(28)
-	VPMOVZXBD 0(SI), Y0
-	VPSLLD $23, Y0, Y0
-	VMULPS Y8, Y0, Y0
-	VPMOVZXBD (0+8)(SI), Y1
-	VPSLLD $23, Y1, Y1
-	VMULPS Y8, Y1, Y1
-	M53(32, 36)
+	M302(16); M50(36); M51(0); M302(80); M51(4); M302(144); M51(8); M302(208); M51(12); M303(16); M51(16); M303(80); M51(20); M303(144); M51(24); M303(208); M51(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22896,13 +12467,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y9
-	VMOVUPS constants<>+768(SB), Y10
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X8
 	MOVQ $0x00040608090a0b0c, AX
@@ -22931,30 +12501,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M539(16)
-	M55(36)
-	M56(0)
-	M539(80)
-	M56(4)
-	M539(144)
-	M56(8)
-	M539(208)
-	M56(12)
-	M540(16)
-	M56(16)
-	M540(80)
-	M56(20)
-	M540(144)
-	M56(24)
-	M540(208)
-	M56(28)
-	VPMOVZXBD 0(SI), Y0
-	VPSLLD $23, Y0, Y0
-	VMULPS Y10, Y0, Y0
-	VPMOVZXBD (0+8)(SI), Y1
-	VPSLLD $23, Y1, Y1
-	VMULPS Y10, Y1, Y1
-	M57(32, 36)
+	M304(16); M54(36); M55(0); M304(80); M55(4); M304(144); M55(8); M304(208); M55(12); M305(16); M55(16); M305(80); M55(20); M305(144); M55(24); M305(208); M55(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -22963,13 +12510,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y11
-	VMOVUPS constants<>+768(SB), Y12
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X10
 	MOVQ $0x00040608090a0b0c, AX
@@ -23006,30 +12552,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M541(16)
-	M59(36)
-	M60(0)
-	M541(80)
-	M60(4)
-	M541(144)
-	M60(8)
-	M541(208)
-	M60(12)
-	M542(16)
-	M60(16)
-	M542(80)
-	M60(20)
-	M542(144)
-	M60(24)
-	M542(208)
-	M60(28)
-	VPMOVZXBD 0(SI), Y0
-	VPSLLD $23, Y0, Y0
-	VMULPS Y12, Y0, Y0
-	VPMOVZXBD (0+8)(SI), Y1
-	VPSLLD $23, Y1, Y1
-	VMULPS Y12, Y1, Y1
-	M61(32, 36)
+	M306(16); M57(36); M58(0); M306(80); M58(4); M306(144); M58(8); M306(208); M58(12); M307(16); M58(16); M307(80); M58(20); M307(144); M58(24); M307(208); M58(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -23038,12 +12561,11 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
 	VMOVUPS constants<>+768(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X12
@@ -23089,30 +12611,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M543(16)
-	M63(36)
-	M64(0)
-	M543(80)
-	M64(4)
-	M543(144)
-	M64(8)
-	M543(208)
-	M64(12)
-	M544(16)
-	M64(16)
-	M544(80)
-	M64(20)
-	M544(144)
-	M64(24)
-	M544(208)
-	M64(28)
-	VPMOVZXBD 0(SI), Y0
-	VPSLLD $23, Y0, Y0
-	VMULPS Y14, Y0, Y0
-	VPMOVZXBD (0+8)(SI), Y1
-	VPSLLD $23, Y1, Y1
-	VMULPS Y14, Y1, Y1
-	M65(32, 36)
+	M308(16); M60(36); M61(0); M308(80); M61(4); M308(144); M61(8); M308(208); M61(12); M309(16); M61(16); M309(80); M61(20); M309(144); M61(24); M309(208); M61(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -23121,13 +12620,12 @@ stream0:
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·unpackMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y5
-	VMOVUPS constants<>+768(SB), Y6
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
@@ -23138,41 +12636,13 @@ TEXT ·unpackMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
-	PREFETCHT0 192(AX)
-	PREFETCHT0 256(AX)
-	M545(16)
-	M67(0)
-	M545(80)
-	M67(64)
-	M545(144)
-	M67(128)
-	M545(208)
-	M67(192)
-	M546(16)
-	M67(256)
-	M546(80)
-	M67(320)
-	M546(144)
-	M67(384)
-	M546(208)
-	M67(448)
-	VPMOVZXBD 0(SI), Y0
-	VPSLLD $23, Y0, Y0
-	VMULPS Y6, Y0, Y0
-	VPMOVZXBD (0+8)(SI), Y1
-	VPSLLD $23, Y1, Y1
-	VMULPS Y6, Y1, Y1
-	M67(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M310(16); M63(0); M310(80); M63(64); M310(144); M63(128); M310(208); M63(192); M311(16); M63(256); M311(80); M63(320); M311(144); M63(384); M311(208); M63(448); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M63(512)
 	ADDQ $272, SI
 	ADDQ $272, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -23237,10 +12707,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M68()
+	M64()
 	JMP start
 resume:
-	M69()
+	M65()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -23251,39 +12721,39 @@ block:
 	PREFETCHT1 (AX)
 	VMOVUPS 0(SI), Y0
 	VMOVUPS 32(SI), Y1
-	M70(36)
-	M71(0)
+	M66(36)
+	M67(0)
 	VMOVUPS 64(SI), Y0
 	VMOVUPS 96(SI), Y1
-	M71(4)
+	M67(4)
 	VMOVUPS 128(SI), Y0
 	VMOVUPS 160(SI), Y1
-	M71(8)
+	M67(8)
 	VMOVUPS 192(SI), Y0
 	VMOVUPS 224(SI), Y1
-	M71(12)
+	M67(12)
 	VMOVUPS 256(SI), Y0
 	VMOVUPS 288(SI), Y1
-	M71(16)
+	M67(16)
 	VMOVUPS 320(SI), Y0
 	VMOVUPS 352(SI), Y1
-	M71(20)
+	M67(20)
 	VMOVUPS 384(SI), Y0
 	VMOVUPS 416(SI), Y1
-	M71(24)
+	M67(24)
 	VMOVUPS 448(SI), Y0
 	VMOVUPS 480(SI), Y1
-	M71(28)
+	M67(28)
 	VMOVUPS 512(SI), Y0
 	VMOVUPS 544(SI), Y1
-	M72(32, 36)
+	M68(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M73()
+	M69()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -23292,5 +12762,4 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
-	VZEROUPPER
-	RET
+	VZEROUPPER; RET

@@ -1,4 +1,4 @@
-//go:build !amd64
+//go:build !amd64 && !arm64
 
 package kernels
 
@@ -18,5 +18,3 @@ func expSumVector(_ []float32, _, _ float32) float32 { panic(noVectors) }
 func swiGLUVector(_, _ []float32)                    { panic(noVectors) }
 func halvesVector([]uint16, []float32)               { panic(noVectors) }
 func rotateVector(_, _ []float32)                    { panic(noVectors) }
-func interleaveHalvesVector(_, _ *byte, _ int)       { panic(noVectors) }
-func interleaveVector(_, _ *byte, _, _, _, _ int)    { panic(noVectors) }

@@ -35,19 +35,23 @@ func (f *file) op(name string, operands ...string) {
 
 func (f *file) label(name string) { f.lines = append(f.lines, name+":") }
 
-// function writes a routine whose body finds its *call in BX, and returns its name.
+// function writes a routine whose body finds its *call in BX or R0, and returns its name.
 func (f *file) function(name string, body func()) string {
 	name += "_" + f.name
 	f.functions = append(f.functions, name)
 	f.lines, f.taken, f.pinned = nil, 0, map[uint32]string{}
 	body()
-	fmt.Fprintf(&f.text, "\nTEXT ·%s(SB), NOSPLIT, $0-8\n\tMOVQ arg+0(FP), BX\n", name)
+	enter, leave := "MOVQ arg+0(FP), BX", "VZEROUPPER; RET"
+	if f.isNEON() {
+		enter, leave = "MOVD arg+0(FP), R0", "RET"
+	}
+	fmt.Fprintf(&f.text, "\nTEXT ·%s(SB), NOSPLIT, $0-8\n\t%s\n", name, enter)
 	for _, value := range f.constants {
 		if register, ok := f.pinned[value]; ok {
 			fmt.Fprintf(&f.text, "\tVMOVUPS %s, %s\n", f.inMemory(value), register)
 		}
 	}
-	for _, line := range append(f.lines, "VZEROUPPER", "RET") {
+	for _, line := range append(f.lines, leave) {
 		if !strings.HasSuffix(line, ":") {
 			line = "\t" + line
 		}
@@ -69,6 +73,13 @@ func (f *file) macro(body func(offsets []string), offsets ...int) {
 	f.lines = append(f.lines[:start], fmt.Sprintf("M%d(%s)", intern(&f.macros, text), strings.Join(arguments, ", ")))
 }
 
+// oneLine joins what body writes, so that an unrolled block has a line for each group.
+func (f *file) oneLine(body func()) {
+	start := len(f.lines)
+	body()
+	f.lines = append(f.lines[:start], strings.Join(f.lines[start:], "; "))
+}
+
 func intern[T comparable](list *[]T, value T) int {
 	if !slices.Contains(*list, value) {
 		*list = append(*list, value)
@@ -79,7 +90,11 @@ func intern[T comparable](list *[]T, value T) int {
 // parts is the number of vectors that cover a tile's rows.
 func (f *file) parts() int { return tileVectorBytes / f.vectorBytes }
 
-func (f *file) free() int { return f.registers - f.taken }
+func (f *file) free() int { return f.registers - f.taken - len(f.pinned) }
+
+func (f *file) register(number int) string {
+	return map[int]string{32: "Y", 64: "Z"}[f.vectorBytes] + strconv.Itoa(number)
+}
 
 // take reserves n vector registers for the rest of the function.
 func (f *file) take(n int) []string {
@@ -88,7 +103,7 @@ func (f *file) take(n int) []string {
 	}
 	names := make([]string, n)
 	for i := range names {
-		names[i] = map[int]string{32: "Y", 64: "Z"}[f.vectorBytes] + strconv.Itoa(f.taken)
+		names[i] = f.register(f.taken)
 		f.taken++
 	}
 	return names
@@ -101,7 +116,7 @@ func (f *file) constant(value uint32) string {
 		if f.free() == 0 {
 			return memory
 		}
-		f.pinned[value] = f.take(1)[0]
+		f.pinned[value] = f.register(f.registers - 1 - len(f.pinned)) // from the top, so that kernels share macros
 	}
 	return f.pinned[value]
 }
@@ -122,6 +137,18 @@ func (f *file) zero(register string) { f.logic("VPXOR", register, register, regi
 
 func (f *file) bytes() []byte {
 	out := bytes.NewBufferString(header + "#include \"go_asm.h\"\n#include \"textflag.h\"\n\n")
+	if f.isNEON() {
+		out.WriteString("#include \"neon_arm64.h\"\n")
+	} else {
+		f.writeConstants(out)
+	}
+	for i, text := range f.macros {
+		fmt.Fprintf(out, "\n#define M%d%s\n", i, text)
+	}
+	return append(out.Bytes(), f.text.Bytes()...)
+}
+
+func (f *file) writeConstants(out *bytes.Buffer) {
 	out.WriteString("#define SPLAT(at, twice)")
 	for i := 0; i < f.vectorBytes; i += 8 {
 		fmt.Fprintf(out, " \\\n\tDATA constants<>+(at+%d)(SB)/8, $twice;", i)
@@ -131,10 +158,6 @@ func (f *file) bytes() []byte {
 		fmt.Fprintf(out, "SPLAT(%d, 0x%08x%08x)\n", i*f.vectorBytes, value, value)
 	}
 	fmt.Fprintf(out, "GLOBL constants<>(SB), RODATA|NOPTR, $%d\n", len(f.constants)*f.vectorBytes)
-	for i, text := range f.macros {
-		fmt.Fprintf(out, "\n#define M%d%s\n", i, text)
-	}
-	return append(out.Bytes(), f.text.Bytes()...)
 }
 
 func immediate(n int) string { return "$" + strconv.Itoa(n) }

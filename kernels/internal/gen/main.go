@@ -1,4 +1,4 @@
-// Gen writes the amd64 matrix kernels of package kernels, for every weight type and instruction set.
+// Gen writes the matrix kernels of package kernels, for every weight type and instruction set.
 // Run it with `go generate ./kernels`.
 package main
 
@@ -25,13 +25,19 @@ type target struct {
 	manyTokens  int // what a kernel takes when it has nothing to unpack
 }
 
-func targets() []target {
-	return []target{
-		{name: "AVX2", vectorBytes: 32, registers: 16, dot: layout.Pairs, fewTokens: 4, manyTokens: 6},
-		{name: "AVXVNNI", vectorBytes: 32, registers: 16, dot: layout.Quads, fewTokens: 4, manyTokens: 6},
-		{name: "AVX512VNNI", vectorBytes: 64, registers: 32, dot: layout.Quads, fewTokens: 4, manyTokens: 8},
+// targets lists the instruction sets by architecture.
+func targets() map[string][]target {
+	return map[string][]target{
+		"amd64": {
+			{name: "AVX2", vectorBytes: 32, registers: 16, dot: layout.Pairs, fewTokens: 4, manyTokens: 6},
+			{name: "AVXVNNI", vectorBytes: 32, registers: 16, dot: layout.Quads, fewTokens: 4, manyTokens: 6},
+			{name: "AVX512VNNI", vectorBytes: 64, registers: 32, dot: layout.Quads, fewTokens: 4, manyTokens: 8},
+		},
+		"arm64": {{name: "NEON", vectorBytes: neonBytes, dot: layout.SignedQuads, fewTokens: 4}},
 	}
 }
+
+func (t target) isNEON() bool { return t.dot == layout.SignedQuads }
 
 func main() {
 	files, err := generate()
@@ -48,8 +54,17 @@ func main() {
 // generate returns the content of each file by name.
 func generate() (map[string][]byte, error) {
 	files := map[string][]byte{}
+	for arch, targets := range targets() {
+		if err := generateArch(files, arch, targets); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+func generateArch(files map[string][]byte, arch string, targets []target) error {
 	var declarations, table bytes.Buffer
-	for _, target := range targets() {
+	for _, target := range targets {
 		f := newFile(target)
 		fmt.Fprintf(&table, "case %s:\nreturn []routines{\n", target.name)
 		for _, t := range layout.Types() {
@@ -59,7 +74,7 @@ func generate() (map[string][]byte, error) {
 		for _, name := range f.functions {
 			fmt.Fprintf(&declarations, "func %s(*call)\n", name)
 		}
-		files["gen_"+strings.ToLower(target.name)+"_amd64.s"] = f.bytes()
+		files["gen_"+strings.ToLower(target.name)+"_"+arch+".s"] = f.bytes()
 	}
 	source, err := format.Source(fmt.Appendf(nil, `%spackage kernels
 
@@ -71,8 +86,8 @@ func generate() (map[string][]byte, error) {
 		}
 
 		%s`, header, &table, &declarations))
-	files["gen_amd64.go"] = source
-	return files, err
+	files["gen_"+arch+".go"] = source
+	return err
 }
 
 // routines writes one type's kernels, and returns the fields of its entry in the table.
@@ -84,7 +99,12 @@ func (f *file) routines(t *layout.Type) string {
 		}
 		return "[]routine{" + strings.Join(names, ", ") + "}"
 	}
-	if t.Float != layout.Quantized {
+	switch isFloat := t.Float != layout.Quantized; {
+	case f.isNEON() && isFloat:
+		return fmt.Sprintf("few: %s,\n", series(f.fewTokens, func(n int) string { return f.neonFloatProduct(t, n) }))
+	case f.isNEON():
+		return fmt.Sprintf("prepare: %s,\nfew: %s,\n", f.neonPrepare(t), series(f.fewTokens, func(n int) string { return f.neonProduct(t, n) }))
+	case isFloat:
 		return fmt.Sprintf("few: %s,\ntwoTiles: %s,\n",
 			series(f.manyTokens, func(n int) string { return f.floatProduct(t, 1, n) }),
 			series(2, func(n int) string { return f.floatProduct(t, 2, n) }))

@@ -99,3 +99,49 @@ func (f *file) storeGroupSums(t *layout.Type, in layout.Input) {
 		f.op("VMOVSS", "X0", at(strconv.Itoa(in.Sums+4), 0, "DI"))
 	}
 }
+
+// neonPrepare is prepare for arm64.
+func (f *file) neonPrepare(t *layout.Type) string {
+	return f.function("prepare"+t.Name, func() {
+		in := t.Input(f.dot)
+		f.asm("MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2")
+		f.neonConstant(math.Float32bits(layout.LeastMagnitude), 16)
+		f.neonConstant(math.Float32bits(1.0/127), 17)
+		f.neonConstant(math.Float32bits(127), 18)
+		f.neonConstant(uint32(-t.Zero), 19)
+		f.neonConstant(0x01010101, 20)
+		f.label("block")
+		f.macro(func(o []string) { f.neonQuantizeBlock(o[0]) }, in.Scale)
+		for group := 0; in.Sums != 0 && group < layout.InputCols/t.GroupCols; group++ {
+			f.asm("VMOVI $0, V2.B16")
+			for half := group * t.GroupCols / neonBytes; half < (group+1)*t.GroupCols/neonBytes; half++ {
+				f.asm("SDOT_LANE(20, 0, %d, 2)", half)
+			}
+			f.asm("VADDV V2.S4, V2")
+			if t.HasMin() {
+				f.asm("SCVTF(2, 2)")
+			} else {
+				f.asm("IMUL(19, 2, 2)")
+			}
+			f.asm("FMOVS F2, %d(R4)", in.Sums+4*group)
+		}
+		f.asm("ADD $%d, R4; SUB $1, R2; CBNZ R2, block", in.Bytes)
+	})
+}
+
+// neonQuantizeBlock stores the scale and the quants, and leaves those in V0 and V1.
+func (f *file) neonQuantizeBlock(scaleOffset string) {
+	f.asm("VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]")
+	f.asm("VMOV V16.B16, V8.B16")
+	for v := range 8 {
+		f.asm("FABS(%d, 9); VUMAX V9.S4, V8.S4, V8.S4", v)
+	}
+	f.asm("UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, %s(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4", scaleOffset)
+	for v := range 8 {
+		f.asm("FMUL(8, %d, %[1]d); FCVTNS(%[1]d, %[1]d)", v)
+	}
+	for v := range 4 {
+		f.asm("VUZP1 V%d.H8, V%d.H8, V%d.H8", 2*v+1, 2*v, v)
+	}
+	f.asm("VUZP1 V1.B16, V0.B16, V0.B16; VUZP1 V3.B16, V2.B16, V1.B16; VST1 [V0.B16, V1.B16], (R4)")
+}

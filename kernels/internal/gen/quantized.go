@@ -212,12 +212,14 @@ func (f *file) fewProduct(t *layout.Type, tokens int) string {
 			f.op("XORL", "AX", "AX")
 			f.label(fmt.Sprint("stream", col))
 			for group := col / t.GroupCols; group < min(groups, (col+visitCols)/t.GroupCols); group++ {
-				// The processor foresees a block that is read front to back better than any hint does.
-				if len(t.Quant(0)) > 1 && groups > 2 || t.D > 0 {
-					f.prefetch("SI", blockBytes, blockBytes, group, groups)
-				}
-				q.unpackGroup(group, mins, q.multiply)
-				q.finish(group, mins)
+				f.oneLine(func() {
+					// The processor foresees a block that is read front to back better than any hint does.
+					if len(t.Quant(0)) > 1 && groups > 2 || t.D > 0 {
+						f.prefetch("SI", blockBytes, blockBytes, group, groups)
+					}
+					q.unpackGroup(group, mins, q.multiply)
+					q.finish(group, mins)
+				})
 			}
 			f.op("ADDQ", field("streamBytes", 0), "SI")
 			f.op("ADDQ", field("streamOutBytes", 0), "AX")
@@ -252,12 +254,14 @@ func (f *file) unpack(t *layout.Type) string {
 		f.op("MOVQ", field("blocks", 0), "CX")
 		f.label("block")
 		for group := range t.BlockCols / t.GroupCols {
-			f.prefetch("AX", 0, t.BlockBytes*layout.TileRows, group, t.BlockCols/t.GroupCols)
-			q.unpackGroup(group, mins, func(step) { store(q.weights) })
-			store(q.weights)
-			if mins != nil {
-				store(mins)
-			}
+			f.oneLine(func() {
+				f.prefetch("AX", 0, t.BlockBytes*layout.TileRows, group, t.BlockCols/t.GroupCols)
+				q.unpackGroup(group, mins, func(step) { store(q.weights) })
+				store(q.weights)
+				if mins != nil {
+					store(mins)
+				}
+			})
 		}
 		f.op("ADDQ", immediate(t.BlockBytes*layout.TileRows), "SI")
 		f.op("ADDQ", immediate(t.BlockBytes*layout.TileRows), "AX")

@@ -1,0 +1,9 @@
+package kernels
+
+func canPackVectors() bool { return len(vectorISAs()) > 0 }
+
+//go:noescape
+func interleaveVector(dst, src *byte, rowBytes, blockBytes, blocks, quads int)
+
+//go:noescape
+func interleaveHalvesVector(dst, src *byte, rowBytes int)

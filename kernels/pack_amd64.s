@@ -1,0 +1,107 @@
+#include "textflag.h"
+
+// AVX2 twins of interleavePlain.
+
+// TRANSPOSE turns four 32-bit units of the eight rows from R10 on into four vectors at to(R12), and
+// moves R10 past those rows. R8 is a row's size, and R9 three times that.
+#define TRANSPOSE(to) \
+	LEAQ        (R10)(R8*4), R11;          \
+	VMOVDQU     (R10), X0;                 \
+	VMOVDQU     (R10)(R8*1), X1;           \
+	VMOVDQU     (R10)(R8*2), X2;           \
+	VMOVDQU     (R10)(R9*1), X3;           \
+	VINSERTI128 $1, (R11), Y0, Y0;         \
+	VINSERTI128 $1, (R11)(R8*1), Y1, Y1;   \
+	VINSERTI128 $1, (R11)(R8*2), Y2, Y2;   \
+	VINSERTI128 $1, (R11)(R9*1), Y3, Y3;   \
+	LEAQ        (R11)(R8*4), R10;          \
+	VPUNPCKLDQ  Y1, Y0, Y4;                \
+	VPUNPCKHDQ  Y1, Y0, Y5;                \
+	VPUNPCKLDQ  Y3, Y2, Y6;                \
+	VPUNPCKHDQ  Y3, Y2, Y7;                \
+	VPUNPCKLQDQ Y6, Y4, Y0;                \
+	VPUNPCKHQDQ Y6, Y4, Y1;                \
+	VPUNPCKLQDQ Y7, Y5, Y2;                \
+	VPUNPCKHQDQ Y7, Y5, Y3;                \
+	VMOVDQU     Y0, to(R12);               \
+	VMOVDQU     Y1, (to+64)(R12);          \
+	VMOVDQU     Y2, (to+128)(R12);         \
+	VMOVDQU     Y3, (to+192)(R12)
+
+// func interleaveVector(dst, src *byte, rowBytes, blockBytes, blocks, quads int)
+TEXT ·interleaveVector(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ rowBytes+16(FP), R8
+	LEAQ (R8)(R8*2), R9
+	MOVQ blocks+32(FP), CX
+	XORL BX, BX // the block's offset in a row
+block:
+	MOVQ BX, AX
+	MOVQ quads+40(FP), DX
+quad:
+	LEAQ (SI)(AX*1), R10
+	LEAQ (DI)(AX*8), R12
+	LEAQ (R12)(AX*8), R12
+	TRANSPOSE(0)
+	TRANSPOSE(32)
+	ADDQ $16, AX
+	DECQ DX
+	JNZ  quad
+	ADDQ blockBytes+24(FP), BX
+	DECQ CX
+	JNZ  block
+	VZEROUPPER
+	RET
+
+// ROWS loads eight halves of the row at R10, and of the row eight further down, and moves to the next.
+#define ROWS(x, y) \
+	VMOVDQU     (R10), x;              \
+	VINSERTI128 $1, (R10)(R8*8), y, y; \
+	ADDQ        R8, R10
+
+// ZIP interleaves the low halves of a and b into low, and the high halves into high.
+#define ZIP(lows, highs, a, b, low, high) \
+	lows  b, a, low; \
+	highs b, a, high
+
+// COLUMNS finishes two columns, and stores them at to(DI).
+#define COLUMNS(a, b, to) \
+	ZIP(VPUNPCKLQDQ, VPUNPCKHQDQ, a, b, Y8, Y9); \
+	VMOVDQU Y8, to(DI);                          \
+	VMOVDQU Y9, (to+32)(DI)
+
+// func interleaveHalvesVector(dst, src *byte, rowBytes int)
+TEXT ·interleaveHalvesVector(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ rowBytes+16(FP), R8
+	LEAQ (SI)(R8*1), CX
+loop:
+	MOVQ SI, R10
+	ROWS(X0, Y0)
+	ROWS(X1, Y1)
+	ROWS(X2, Y2)
+	ROWS(X3, Y3)
+	ROWS(X4, Y4)
+	ROWS(X5, Y5)
+	ROWS(X6, Y6)
+	ROWS(X7, Y7)
+	ZIP(VPUNPCKLWD, VPUNPCKHWD, Y0, Y1, Y8, Y9)
+	ZIP(VPUNPCKLWD, VPUNPCKHWD, Y2, Y3, Y10, Y11)
+	ZIP(VPUNPCKLWD, VPUNPCKHWD, Y4, Y5, Y12, Y13)
+	ZIP(VPUNPCKLWD, VPUNPCKHWD, Y6, Y7, Y14, Y15)
+	ZIP(VPUNPCKLDQ, VPUNPCKHDQ, Y8, Y10, Y0, Y1)
+	ZIP(VPUNPCKLDQ, VPUNPCKHDQ, Y9, Y11, Y2, Y3)
+	ZIP(VPUNPCKLDQ, VPUNPCKHDQ, Y12, Y14, Y4, Y5)
+	ZIP(VPUNPCKLDQ, VPUNPCKHDQ, Y13, Y15, Y6, Y7)
+	COLUMNS(Y0, Y4, 0)
+	COLUMNS(Y1, Y5, 64)
+	COLUMNS(Y2, Y6, 128)
+	COLUMNS(Y3, Y7, 192)
+	ADDQ $256, DI
+	ADDQ $16, SI
+	CMPQ SI, CX
+	JLT  loop
+	VZEROUPPER
+	RET

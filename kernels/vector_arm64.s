@@ -1,0 +1,207 @@
+#include "textflag.h"
+#include "neon_arm64.h"
+
+// NEON twins of the loops in vector.go. Each turn takes eight values of x from R0 into V0 and V1, and
+// R1 counts those that are left. V4 and V5 are the eight lanes of a reduction.
+
+#define SPLAT(bits, v) MOVD $bits, R9; VDUP R9, v
+#define LOAD VLD1.P 32(R0), [V0.S4, V1.S4]
+#define LOAD_OTHER VLD1.P 32(R2), [V2.S4, V3.S4]
+#define STORE VST1.P [V0.S4, V1.S4], 32(R3)
+#define NEXT SUB $8, R1; CBNZ R1, loop
+#define BOTH(op, m) op(m, 0, 0); op(m, 1, 1)
+
+// FOLD adds the lanes into F4, in the order of fold.
+#define FOLD \
+	FADD(5, 4, 4);                      \
+	VEXT $8, V4.B16, V4.B16, V5.B16;    \
+	FADD(5, 4, 4);                      \
+	VDUP V4.S[1], V5.S4;                \
+	FADDS F5, F4
+
+#define EXP_CONSTANTS \
+	SPLAT(0xc2a00000, V16.S4); /* -expLimit */        \
+	SPLAT(0x42a00000, V17.S4); /* expLimit */         \
+	SPLAT(0x3fb8aa3b, V18.S4); /* log2(e) */          \
+	SPLAT(0xbf318000, V19.S4); /* -ln2High */         \
+	SPLAT(0x395e8083, V20.S4); /* ln2High - ln(2) */  \
+	SPLAT(0x3ab60b61, V21.S4); /* 1/720 */            \
+	SPLAT(0x3c088889, V22.S4); /* 1/120 */            \
+	SPLAT(0x3d2aaaab, V23.S4); /* 1/24 */             \
+	SPLAT(0x3e2aaaab, V24.S4); /* 1/6 */              \
+	SPLAT(0x3f000000, V25.S4); /* 1/2 */              \
+	SPLAT(0x3f800000, V26.S4)  /* 1, and the exponent's bias */
+
+// TERMS adds two terms to the series in V10, whose argument is in V8.
+#define TERMS(first, second) \
+	VMOV first, V11.B16; VFMLA V8.S4, V10.S4, V11.S4; \
+	VMOV second, V10.B16; VFMLA V8.S4, V11.S4, V10.S4
+
+// EXP puts e to the power of register x into register result, and overwrites V8 to V11.
+#define EXP(x, result) \
+	FMIN(17, x, 8); FMAX(16, 8, 8);                               \
+	FMUL(18, 8, 9); FRINTN(9, 9);                                 \
+	VFMLA V19.S4, V9.S4, V8.S4; VFMLA V20.S4, V9.S4, V8.S4;       \
+	VMOV V21.B16, V10.B16;                                        \
+	TERMS(V22.B16, V23.B16);                                      \
+	TERMS(V24.B16, V25.B16);                                      \
+	TERMS(V26.B16, V26.B16);                                      \
+	FCVTNS(9, 9); VSHL $23, V9.S4, V9.S4; VADD V26.S4, V9.S4, V9.S4; \
+	FMUL(9, 10, result)
+
+// func sumSquaresVector(x []float32) float32
+TEXT ·sumSquaresVector(SB), NOSPLIT, $0-28
+	MOVD  x_base+0(FP), R0
+	MOVD  x_len+8(FP), R1
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+loop:
+	LOAD
+	VFMLA V0.S4, V0.S4, V4.S4
+	VFMLA V1.S4, V1.S4, V5.S4
+	NEXT
+	FOLD
+	FMOVS F4, ret+24(FP)
+	RET
+
+// func scaleByVector(dst, x, weights []float32, factor float32)
+TEXT ·scaleByVector(SB), NOSPLIT, $0-76
+	MOVD  dst_base+0(FP), R3
+	MOVD  x_base+24(FP), R0
+	MOVD  x_len+32(FP), R1
+	MOVD  weights_base+48(FP), R2
+	FMOVS factor+72(FP), F6
+	VDUP  V6.S[0], V6.S4
+loop:
+	LOAD
+	LOAD_OTHER
+	BOTH(FMUL, 6)
+	FMUL(2, 0, 0)
+	FMUL(3, 1, 1)
+	STORE
+	NEXT
+	RET
+
+// func addScaledVector(dst, x []float32, factor float32)
+TEXT ·addScaledVector(SB), NOSPLIT, $0-52
+	MOVD  dst_base+0(FP), R0
+	MOVD  R0, R3
+	MOVD  x_base+24(FP), R2
+	MOVD  x_len+32(FP), R1
+	FMOVS factor+48(FP), F6
+loop:
+	LOAD
+	LOAD_OTHER
+	FMLA_LANE(6, 0, 2, 0)
+	FMLA_LANE(6, 0, 3, 1)
+	STORE
+	NEXT
+	RET
+
+// func scaleVector(x []float32, factor float32)
+TEXT ·scaleVector(SB), NOSPLIT, $0-28
+	MOVD  x_base+0(FP), R0
+	MOVD  R0, R3
+	MOVD  x_len+8(FP), R1
+	FMOVS factor+24(FP), F6
+	VDUP  V6.S[0], V6.S4
+loop:
+	LOAD
+	BOTH(FMUL, 6)
+	STORE
+	NEXT
+	RET
+
+// func maxVector(x []float32) float32
+TEXT ·maxVector(SB), NOSPLIT, $0-28
+	MOVD x_base+0(FP), R0
+	MOVD x_len+8(FP), R1
+	VLD1 (R0), [V4.S4]
+loop:
+	LOAD
+	FMAX(1, 0, 0)
+	FMAX(0, 4, 4)
+	NEXT
+	FMAXV(4, 4)
+	FMOVS F4, ret+24(FP)
+	RET
+
+// SOFTMAX_TERM replaces register x with its term, and adds that to register sum.
+#define SOFTMAX_TERM(x, sum) FCMGT(x, 27, 12); EXP(x, x); AND_NOT(12, x, x); FADD(x, sum, sum)
+
+// func expSumVector(x []float32, peak, factor float32) float32
+TEXT ·expSumVector(SB), NOSPLIT, $0-36
+	MOVD  x_base+0(FP), R0
+	MOVD  R0, R3
+	MOVD  x_len+8(FP), R1
+	FMOVS peak+24(FP), F6
+	VDUP  V6.S[0], V6.S4
+	FMOVS factor+28(FP), F7
+	VDUP  V7.S[0], V7.S4
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	EXP_CONSTANTS
+	SPLAT(0xc2700000, V27.S4) // leastExponent
+loop:
+	LOAD
+	BOTH(FSUB, 6)
+	BOTH(FMUL, 7)
+	SOFTMAX_TERM(0, 4)
+	SOFTMAX_TERM(1, 5)
+	STORE
+	NEXT
+	FOLD
+	FMOVS F4, ret+32(FP)
+	RET
+
+#define SWIGLU(gate, up) FNEG(gate, 6); EXP(6, 6); FADD(26, 6, 6); FMUL(up, gate, gate); FDIV(6, gate, gate)
+
+// func swiGLUVector(gate, up []float32)
+TEXT ·swiGLUVector(SB), NOSPLIT, $0-48
+	MOVD gate_base+0(FP), R0
+	MOVD R0, R3
+	MOVD gate_len+8(FP), R1
+	MOVD up_base+24(FP), R2
+	EXP_CONSTANTS
+loop:
+	LOAD
+	LOAD_OTHER
+	SWIGLU(0, 2)
+	SWIGLU(1, 3)
+	STORE
+	NEXT
+	RET
+
+// func halvesVector(dst []uint16, x []float32)
+TEXT ·halvesVector(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R3
+	MOVD x_base+24(FP), R0
+	MOVD x_len+32(FP), R1
+	SPLAT(0x477fe000, V6.S4) // largestHalf
+	FNEG(6, 7)
+loop:
+	LOAD
+	BOTH(FMIN, 6)
+	BOTH(FMAX, 7)
+	FCVTN_LOW(0, 0)
+	FCVTN_HIGH(1, 0)
+	VST1.P [V0.H8], 16(R3)
+	NEXT
+	RET
+
+// func rotateVector(x, angles []float32)
+TEXT ·rotateVector(SB), NOSPLIT, $0-48
+	MOVD x_base+0(FP), R0
+	MOVD x_len+8(FP), R1
+	MOVD angles_base+24(FP), R2
+loop:
+	VLD2   (R0), [V0.S4, V1.S4]
+	VLD2.P 32(R2), [V2.S4, V3.S4] // cosines and sines
+	FMUL(3, 1, 4)
+	FNEG(4, 4)
+	FMUL(3, 0, 5)
+	VFMLA  V2.S4, V0.S4, V4.S4
+	VFMLA  V2.S4, V1.S4, V5.S4
+	VST2.P [V4.S4, V5.S4], 32(R0)
+	NEXT
+	RET

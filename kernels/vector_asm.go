@@ -1,0 +1,32 @@
+//go:build amd64 || arm64
+
+package kernels
+
+// Lengths are positive multiples of lanes.
+
+//go:noescape
+func sumSquaresVector(x []float32) float32
+
+//go:noescape
+func scaleByVector(dst, x, weights []float32, factor float32)
+
+//go:noescape
+func addScaledVector(dst, x []float32, factor float32)
+
+//go:noescape
+func scaleVector(x []float32, factor float32)
+
+//go:noescape
+func maxVector(x []float32) float32
+
+//go:noescape
+func expSumVector(x []float32, peak, factor float32) float32
+
+//go:noescape
+func swiGLUVector(gate, up []float32)
+
+//go:noescape
+func halvesVector(dst []uint16, x []float32)
+
+//go:noescape
+func rotateVector(x, angles []float32)
