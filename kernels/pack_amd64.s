@@ -39,6 +39,18 @@ TEXT ·interleaveVector(SB), NOSPLIT, $0-48
 block:
 	MOVQ BX, AX
 	MOVQ quads+40(FP), DX
+
+	// Fetch this block's share of the next tile, in order. The processor cannot foresee 16 strided rows,
+	// and both an expert that has just been read and its slot are out of cache.
+	LEAQ (BX)(R8*1), R10
+	SHLQ $4, R10
+	MOVQ blockBytes+24(FP), R12
+ahead:
+	PREFETCHT0 (SI)(R10*1)
+	PREFETCHT0 (DI)(R10*1)
+	ADDQ       $64, R10
+	SUBQ       $4, R12
+	JG         ahead
 quad:
 	LEAQ (SI)(AX*1), R10
 	LEAQ (DI)(AX*8), R12
