@@ -2,12 +2,16 @@ package orchestrator_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/broker"
@@ -46,6 +50,7 @@ func TestFaults(t *testing.T) {
 		"a worker stalls":                 aWorkerStalls,
 		"every attempt stalls":            everyAttemptStalls,
 		"a worker is busy":                aBusyWorkerLives,
+		"a hand-off is read slowly":       aSlowReaderIsNotALoss,
 		"a job kills its workers":         aJobKillsItsWorkers,
 		"no worker":                       noWorker,
 		"models differ":                   modelsDiffer,
@@ -122,10 +127,7 @@ func prefillDiesWhenDone(r *rig) {
 	kill := r.mortal(stages.Config{Replica: "doomed"}, model.specs()[0])
 	r.worker(stages.Config{}, model.specs()[1:]...)
 	done := r.startUntil(o, toyJob("x", 8), 5)
-	announcements, err := r.conn.SubscribeSync("sluice.internal.workers")
-	for seen := 0; seen < 6 && err == nil; seen++ {
-		_, err = announcements.NextMsgWithContext(r.ctx)
-	}
+	r.awaitAnnouncements(6)
 	kill()
 	r.eventually("it is missed", func() bool { return !o.Ready() })
 	g.open()
@@ -196,6 +198,36 @@ func aBusyWorkerLives(r *rig) {
 	g.open()
 	r.succeeded(receive(r, first))
 	r.succeeded(receive(r, second))
+}
+
+// Decode is like this when it waits for memory in mid-import: all else of the job waits too.
+func aSlowReaderIsNotALoss(r *rig) {
+	r.orchestrator(orchestrator.Config{Stages: streaming("writer", "reader")})
+	g := newGate()
+	r.worker(stages.Config{}, stage("writer", func(ctx context.Context, task *stages.Task) error {
+		return task.Stream(ctx, func(w io.Writer) error { _, err := io.WriteString(w, "kv"); return err })
+	}), stage("reader", func(ctx context.Context, task *stages.Task) error {
+		var group errgroup.Group
+		group.Go(func() error { return relay(ctx, task) })
+		handoff, err := task.Handoff(ctx)
+		if err == nil && g.pass(ctx) == nil {
+			_, err = io.ReadAll(handoff)
+		}
+		return errors.Join(err, group.Wait())
+	}))
+	done := r.start(prompt("x"))
+	r.awaitAnnouncements(11)
+	g.open()
+	if r.succeeded(receive(r, done)); len(g.reached) != 1 {
+		r.t.Errorf("the job took %d attempts", len(g.reached))
+	}
+}
+
+func (r *rig) awaitAnnouncements(count int) {
+	announcements, err := r.conn.SubscribeSync("sluice.internal.workers")
+	for ; count > 0 && err == nil; count-- {
+		_, err = announcements.NextMsgWithContext(r.ctx)
+	}
 }
 
 func aJobKillsItsWorkers(r *rig) {

@@ -35,8 +35,8 @@ type Report struct {
 
 // account gathers a task's report. Task.mu guards it.
 type account struct {
-	report    wire.Report
-	lastOutNS int64
+	report                wire.Report
+	lastOutNS, lastWaitNS int64
 	// The streamed hand-off ran from streamFromNS to streamToNS.
 	streamFromNS, streamToNS int64
 }
@@ -110,6 +110,12 @@ func (a *account) begin(nowNS int64, queued bool) {
 	if queued {
 		a.span(wholeSpan(metrics.LedgerQueue, a.report.StartedNS, nowNS))
 	}
+}
+
+// noteWait counts a wait for input that ends now, less what another goroutine's wait may have covered.
+func (a *account) noteWait(waitedNS, nowNS int64) {
+	a.report.InputWaitMS += milliseconds(min(waitedNS, nowNS-a.lastWaitNS))
+	a.lastWaitNS = nowNS
 }
 
 func (a *account) noteOutput(chunk *Chunk, nowNS int64) {

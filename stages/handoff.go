@@ -143,6 +143,7 @@ type Handoff struct {
 	task   *Task
 	loan   *transfer.Loan
 	reader *transfer.Reader
+	asked  bool // the stage has called Handoff; Task.mu guards it
 	// claimed says that the stage has taken the loan's value, or has read the whole stream.
 	claimed        bool
 	readingSinceNS int64
@@ -159,6 +160,7 @@ func (t *Task) Handoff(ctx context.Context) (*Handoff, error) {
 	if t.input.handoff == nil {
 		return nil, io.EOF
 	}
+	t.input.handoff.asked = true
 	return t.input.handoff, nil
 }
 
@@ -188,7 +190,7 @@ func (h *Handoff) Read(p []byte) (int, error) {
 		defer t.mu.Unlock()
 		now := t.now()
 		t.account.report.Received = t.transferEnd(timing)
-		t.account.report.InputWaitMS += milliseconds(now - h.readingSinceNS - int64(timing.Busy))
+		t.account.noteWait(int64(timing.Waited), now)
 		t.account.wake(wire.Wake{AtNS: now, ReadingSinceNS: h.readingSinceNS})
 	}
 	return n, err

@@ -62,7 +62,7 @@ func (t *Task) awaitInput(ctx context.Context, ready func() bool) error {
 		wake := wire.Wake{AtNS: t.now(), SentNS: t.input.lastNS}
 		t.account.wake(wake)
 		if !t.input.unwanted {
-			t.account.report.InputWaitMS += milliseconds(wake.AtNS - since)
+			t.account.noteWait(wake.AtNS-since, wake.AtNS)
 		}
 	}
 	return err

@@ -218,9 +218,10 @@ func (t *Task) activity() (progress int64, waiting bool) {
 	if t.watched != nil {
 		progress += t.watched()
 	}
-	if h := t.input.handoff; h != nil && h.reader != nil {
+	if h := t.input.handoff; h != nil && h.reader != nil && h.asked && t.account.report.Received == nil {
+		// Between two reads the stage is at work, even if another of its goroutines waits for chunks.
 		pieces, blocked := h.reader.Activity()
-		progress, waiting = progress+pieces, waiting || blocked
+		progress, waiting = progress+pieces, blocked
 	}
 	if t.sending.writer != nil {
 		pieces, blocked := t.sending.writer.Activity()

@@ -90,7 +90,10 @@ func (e *end) receive() ([]byte, error) {
 	e.blocked.Store(true)
 	defer e.blocked.Store(false)
 	since := time.Now()
-	defer func() { e.timing.Busy -= time.Since(since) }()
+	defer func() {
+		waited := time.Since(since)
+		e.timing.Busy, e.timing.Waited = e.timing.Busy-waited, e.timing.Waited+waited
+	}()
 	select {
 	case message := <-e.messages:
 		return message.Data, nil

@@ -87,8 +87,8 @@ func (e *Endpoint) creditSubject(id string) string {
 type Timing struct {
 	Transport string
 	SizeBytes int64
-	// Busy leaves out the time spent waiting for the other end.
-	Busy time.Duration
+	// Busy and Waited, for the other end, add up to the time spent in this package.
+	Busy, Waited time.Duration
 	// Last is when the last piece left, or was taken up.
 	Last time.Time
 }
