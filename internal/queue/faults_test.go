@@ -180,3 +180,20 @@ func startCluster(t *testing.T) (nodes []*server.Server) {
 	}
 	return nodes
 }
+
+func TestANewOrchestratorFindsTheBacklogByID(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{}).close()
+	for _, id := range []string{"gone", "a", "b", "a"} {
+		r.enqueue(id, "hello")
+	}
+	m := r.orchestrate(Config{})
+	r.expect("sluice.cancel", "gone", `"cancelled"`)
+	r.expect("sluice.result", "b", `"pending"`)
+	r.work()
+	r.settled(3)
+	if runs := r.runsOf("a"); runs != 1 {
+		t.Errorf("it ran %d times", runs)
+	}
+	r.eventually("the index forgets", func() bool { return len(m.index.of("a")) == 0 })
+}

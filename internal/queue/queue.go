@@ -59,6 +59,7 @@ type Queue struct {
 
 	storage  atomic.Pointer[storage] // nil until JetStream has answered
 	index    index
+	echo     *nats.Subscription
 	held     *heldJobs
 	suspect  chan struct{} // holds a token while a job that has seen several crashes runs
 	unstored atomic.Int32  // results that wait for space, or for NATS
@@ -92,6 +93,9 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 	intake, stopIntake := context.WithCancel(q.ctx)
 	q.stopIntake = stopIntake
 	router, err := q.newRouter(&subscriber{q, intake})
+	if err == nil {
+		q.echo, err = conn.Subscribe(q.echoSubject(), q.index.hear)
+	}
 	if err != nil {
 		q.stop()
 		return nil, err
@@ -122,6 +126,7 @@ func (q *Queue) Drain(ctx context.Context) {
 // Close hands the unfinished jobs back to the queue. Call it before closing the pipeline.
 func (q *Queue) Close() {
 	q.stop()
+	_ = q.echo.Unsubscribe() // fails only if the connection is closed
 	q.running.Wait()
 	if q.conn.IsConnected() {
 		_ = q.conn.FlushTimeout(time.Second) // or the jobs come back after AckWait

@@ -45,6 +45,7 @@ func (q *Queue) prepareStorage(ctx context.Context) (err error) {
 	s.jobs, err = q.makeStream(ctx, jetstream.StreamConfig{
 		Name: q.prefix.Bucket("queue"), Subjects: []string{q.prefix.Queue()},
 		Retention: jetstream.WorkQueuePolicy, MaxBytes: q.config.QueueBytes, Discard: jetstream.DiscardNew,
+		RePublish: &jetstream.RePublish{Source: q.prefix.Queue(), Destination: q.echoSubject()},
 	})
 	if err != nil {
 		return err
@@ -101,5 +102,8 @@ func (q *Queue) replicas() int {
 func (q *Queue) resultSubject(id string) string {
 	return "$KV." + q.prefix.Bucket("results") + "." + id
 }
+
+// echoSubject carries each job once it is stored, with its sequence.
+func (q *Queue) echoSubject() string { return q.prefix.Internal("queued") }
 
 func (q *Queue) poisonSubject() string { return q.prefix.Internal("poison") }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -17,6 +18,7 @@ import (
 
 const (
 	senders      = 16
+	longRun      = 16 * senders
 	pollInterval = 2 * time.Second // in case an announcement is lost
 )
 
@@ -41,6 +43,8 @@ type Submitter struct {
 	log    *slog.Logger
 	sent   map[string]chan struct{} // by id; closed once the job is known to the queue
 	warned sync.Map
+
+	newInARow atomic.Int64 // jobs since the last that the queue knew
 }
 
 // Submit starts to send jobs, which have distinct ids, as fast as the queue takes them. It runs
@@ -56,18 +60,7 @@ func Submit(ctx context.Context, conn *nats.Conn, prefix string, jobs []*wire.Jo
 	close(todo)
 	var sending sync.WaitGroup
 	for range senders {
-		sending.Go(func() {
-			for job := range todo {
-				if ctx.Err() != nil {
-					return
-				}
-				// Without an answer it is sent all the same, since sending twice does no harm.
-				if known, err := s.lookUp(ctx, job.ID); err != nil || known.needsSending(*job) {
-					_ = s.send(ctx, *job) // Wait meets the same error
-				}
-				close(s.sent[job.ID])
-			}
-		})
+		sending.Go(func() { s.sendAll(ctx, todo) })
 	}
 	done := make(chan struct{})
 	go func() {
@@ -75,6 +68,28 @@ func Submit(ctx context.Context, conn *nats.Conn, prefix string, jobs []*wire.Jo
 		close(done)
 	}()
 	return s, done
+}
+
+// sendAll sends the jobs that the queue lacks. Sending one twice wastes only a little storage, so
+// a job is sent when its look-up fails, and in a long run of new jobs most are not looked up.
+func (s *Submitter) sendAll(ctx context.Context, todo <-chan *wire.Job) {
+	for job := range todo {
+		if ctx.Err() != nil {
+			return
+		}
+		if run := s.newInARow.Add(1); run > longRun && run%senders != 0 {
+			_ = s.send(ctx, *job) // Wait meets the same error
+		} else {
+			known, err := s.lookUp(ctx, job.ID)
+			if err == nil && known.status != wire.StatusNotFound {
+				s.newInARow.Store(0)
+			}
+			if err != nil || known.needsSending(*job) {
+				_ = s.send(ctx, *job)
+			}
+		}
+		close(s.sent[job.ID])
+	}
 }
 
 // Wait returns the result of one of the submitted jobs. Its error is ctx's, or says that the job
