@@ -116,7 +116,7 @@ func (c *Console) Chat(ctx context.Context, in io.Reader, base wire.Job) error {
 			case err == nil:
 				history = append(job.Messages, wire.Message{Role: "assistant", Content: result.Text})
 			case ctx.Err() != nil:
-				return nil
+				return nil //nolint:nilerr // Ctrl-C is a way to end a chat
 			case result.Error == nil:
 				return err
 			default:

@@ -155,17 +155,19 @@ func TestCancelledJobsReleaseTheirKV(t *testing.T) {
 		local := oneThread()
 		local.Worker.Transfer = transfer
 		n := start(t, testmodel.GGUF(t, "moe", "q8_0"), local)
-		for deltas := range 3 {
+		for try, cancelled := 0, 0; cancelled < 3; try++ { // on a busy machine a job may end before its caller is heard
 			ctx, cancel := context.WithCancel(t.Context())
 			seen := 0
 			result := n.Orchestrator.Run(ctx, parse(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`), func(wire.Delta) error {
-				if seen++; seen > deltas {
+				if seen++; seen > cancelled {
 					cancel()
 				}
 				return ctx.Err()
 			})
-			if cancel(); seen > deltas && !errors.Is(result.Err(), wire.ErrCancelled) {
-				t.Errorf("%s: got %v", transfer, result.Err())
+			if cancel(); errors.Is(result.Err(), wire.ErrCancelled) {
+				cancelled++
+			} else if result.Error != nil || try == 20 {
+				t.Fatalf("%s: got %v", transfer, result.Err())
 			}
 		}
 	}

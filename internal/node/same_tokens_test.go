@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -129,8 +130,8 @@ func withLeastMemory(transfer string) setting {
 		}
 		config.MemoryBytes = little.LeastBytes
 		n := start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
-		for try := 0; n.Model.Engine.Snapshot().Preemptions == 0; try++ { // the jobs have to overlap
-			if results = runTogether(t, n, jobs); try == 50 {
+		for began := time.Now(); n.Model.Engine.Snapshot().Preemptions == 0; { // the jobs have to overlap
+			if results = runTogether(t, n, jobs); time.Since(began) > time.Minute {
 				t.Fatal("no job gave up its pages")
 			}
 		}

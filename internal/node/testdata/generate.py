@@ -16,9 +16,7 @@ MAX_TOKENS = 32
 
 def answer(model: Any, tokenizer: Any, prompt: str) -> dict[str, object]:
     messages = [{"role": "user", "content": prompt}]
-    text = tokenizer.apply_chat_template(
-        messages, add_generation_prompt=True, tokenize=False, strftime_now=DATE.strftime
-    )
+    text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, strftime_now=DATE.strftime)
     ids = tokenizer.encode(text, add_special_tokens=False)
     output = model.generate(
         torch.tensor([ids]), do_sample=False, max_new_tokens=MAX_TOKENS, output_logits=True, return_dict_in_generate=True
