@@ -58,6 +58,14 @@ func TestReportsMergeByRule(t *testing.T) {
 	}, s)
 }
 
+func TestAFigureMayBeABareNumber(t *testing.T) {
+	var got Figures
+	if err := json.Unmarshal([]byte(`{"frames": 3, "rate": {"value": 8000, "merge": "first"}}`), &got); err != nil {
+		t.Fatal(err)
+	}
+	same(t, Figures{"frames": {Value: 3}, "rate": {8000, First}}, got)
+}
+
 func TestAStageRecordIsBounded(t *testing.T) {
 	var s Stage
 	s.Figures.Add(strings.Repeat("n", maxFigureNameBytes+1), Figure{Value: 1})

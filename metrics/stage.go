@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"cmp"
+	"encoding/json"
 	"math"
 	"slices"
 )
@@ -103,6 +104,15 @@ const (
 type Figure struct {
 	Value float64 `json:"value"`
 	Merge Rule    `json:"merge,omitempty"`
+}
+
+// UnmarshalJSON also takes a bare number, as a figure to sum.
+func (f *Figure) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, &f.Value) == nil {
+		return nil
+	}
+	type fields Figure
+	return json.Unmarshal(data, (*fields)(f))
 }
 
 // Figures are a stage's own numbers by name.

@@ -79,9 +79,11 @@ Timing: 1000.0 ms = prefill 700.0 + queue 200.0 + x 99.0 + other 1.0
 func TestStatusTablesShowWorkersAndBacklog(t *testing.T) {
 	_, summary := finished([]string{"prefill", "decode"}, "x")
 	summary.Backlog = &metrics.Backlog{Pending: 4000, FinishSeconds: 90}
+	summary.Workers = summary.Workers[1:]
+	summary.Workers[0].Engine = &metrics.Engine{KVBytes: 99}
 	tables := StatusTables(summary)
 	for _, row := range []string{
-		`e2e_requests +│ +1 `, `latency_p99_ms +│ +1,000.000`, `queue +│ +200.000 │ +200.000 │ 20.0%`, `rx +│ +decode │`,
+		`e2e_requests +│ +1 `, `latency_p99_ms +│ +1,000.000`, `queue +│ +200.000 │ +200.000 │ 20.0%`, `rx +│ +decode │`, `prefill │.* no worker`,
 		`kv_used +│ +99 B`, `backlog_pending +│ +4,000`, `backlog_estimated_finish +│ +1m30s`, `Advice: The bottleneck is prefill`,
 	} {
 		if !regexp.MustCompile(row).MatchString(tables) {

@@ -19,7 +19,7 @@ func SummaryTables(s metrics.Summary) string {
 // StatusTables renders what [SummaryTables] does, and the workers.
 func StatusTables(s metrics.Summary) string {
 	return render(s, overallGrid(s), ledgerGrid(s), stageSummaryGrid(s.Stages), edgeGrid(s.Edges),
-		workerGrid(s.Workers), engineGrid(s.Workers))
+		workerGrid(s), engineGrid(s.Workers))
 }
 
 func render(s metrics.Summary, grids ...*grid) string {
@@ -105,10 +105,15 @@ func stageSummaryGrid(stages []metrics.StageSummary) *grid {
 	return g
 }
 
-func workerGrid(workers []metrics.Worker) *grid {
+func workerGrid(s metrics.Summary) *grid {
 	g := &grid{title: "Workers", heads: []string{"stage", "host", "model", "jobs", "state"}}
-	for _, w := range workers {
+	for _, w := range s.Workers {
 		g.add(w.Replica, w.Stage, w.Host, w.Model, fmt.Sprint(w.Running, " / ", w.Capacity), cmp.Or(w.State, "ready"))
+	}
+	for _, stage := range s.Stages {
+		if !slices.ContainsFunc(s.Workers, func(w metrics.Worker) bool { return w.Stage == stage.Name }) {
+			g.add("-", stage.Name, "", "", "", "no worker")
+		}
 	}
 	return g
 }

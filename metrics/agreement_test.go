@@ -1,0 +1,223 @@
+package metrics_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/orchestrator/httpapi"
+	"github.com/sluice/sluice/stages"
+)
+
+// mixedRun gives two orchestrators a failover, jobs that succeed, and failures of five kinds.
+func mixedRun(t *testing.T) (p *pipeline, fronts []front, results []wire.Result) {
+	p = newPipeline(t, experts.Options{CacheShare: 0.5})
+	p.decode = around(p.decode, func(ctx context.Context, task *stages.Task, inner process) error {
+		switch task.Job().ID {
+		case "broken":
+			return errors.New("broken")
+		case "late", "unwanted":
+			return hangAfterFirstToken(ctx, task, inner)
+		}
+		return inner(ctx, task)
+	})
+	results = append(results, p.runWithFailover(func() {}).Result)
+	fronts = []front{p.front, p.startOrchestrator()}
+	p.await(fronts[1].Ready)
+
+	late, invalid, long := shortJob("late"), shortJob("invalid"), shortJob("long")
+	late.TimeoutSeconds, invalid.MaxTokens, long.Prompt = new(0.02), new(-1), wire.Prompt{Tokens: make([]int32, 3000)}
+	jobs := []wire.Job{late, invalid, long, shortJob("broken")}
+	for i := range 12 {
+		job := shortJob(fmt.Sprint("ok", i))
+		job.MaxTokens, job.Prompt.Text = new(1+i), strings.Repeat("Why? ", 1+i)
+		jobs = append(jobs, job)
+	}
+	calls := []<-chan call{p.start(t.Context(), shortJob("unwanted"), func(wire.Delta) error { return errors.New("hung up") })}
+	for i, job := range jobs {
+		calls = append(calls, fronts[i%2].start(t.Context(), job, nil))
+	}
+	for _, c := range calls {
+		results = append(results, (<-c).Result)
+	}
+	return p, fronts, results
+}
+
+func (f front) serveHTTP(t *testing.T) (get func(path string) *http.Response) {
+	server := must(httpapi.Listen(httpapi.Config{Address: "127.0.0.1:0", Summary: f.Summary, Collector: f.aggregator}))(t)
+	done := make(chan error)
+	go func() { done <- server.Serve(t.Context()) }()
+	t.Cleanup(func() { <-done })
+	return func(path string) *http.Response {
+		response := must(http.Get("http://" + server.Addr().String() + path))(t)
+		t.Cleanup(func() { response.Body.Close() })
+		return response
+	}
+}
+
+// addScrape adds each sample under its name, and under its name and each of its labels.
+func addScrape(t *testing.T, sums map[string]float64, response *http.Response) {
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	for _, family := range must(parser.TextToMetricFamilies(response.Body))(t) {
+		for _, sample := range must(expfmt.ExtractSamples(&expfmt.DecodeOptions{}, family))(t) {
+			name := strings.TrimPrefix(string(sample.Metric["__name__"]), "sluice_")
+			sums[name] += float64(sample.Value)
+			for label, value := range sample.Metric {
+				sums[fmt.Sprintf("%s{%s=%s}", name, label, value)] += float64(sample.Value)
+			}
+		}
+	}
+}
+
+// cell reads the number in a column of the first row of this label.
+func cell(t *testing.T, tables, label string, column int) float64 {
+	t.Helper()
+	row := regexp.MustCompile(`(?m)^│ ` + regexp.QuoteMeta(label) + ` +│(.*)`).FindStringSubmatch(tables)
+	if row == nil {
+		return 0 // rows of zeros are hidden
+	}
+	text := strings.NewReplacer(",", "", " ", "").Replace(strings.Split(row[1], "│")[column])
+	if text == "-" {
+		return 0
+	}
+	return must(strconv.ParseFloat(text, 64))(t)
+}
+
+func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
+	p, fronts, results := mixedRun(t)
+
+	// Ask on NATS, and each orchestrator by HTTP, until they have heard of each other.
+	var s metrics.Summary
+	scraped, answers := map[string]float64{}, map[string]bool{}
+	note := func(summary metrics.Summary) bool {
+		if summary.Orchestrators == 2 {
+			s, answers[report.SummaryTables(summary)] = summary, true
+		}
+		return summary.Orchestrators == 2
+	}
+	c := client.New(p.connect(), "sluice")
+	p.await(func() bool { return note(must(c.Stats(t.Context()))(t)) })
+	for _, f := range fronts {
+		get := f.serveHTTP(t)
+		p.await(func() bool {
+			var summary metrics.Summary
+			return json.NewDecoder(get("/v1/stats").Body).Decode(&summary) == nil && note(summary)
+		})
+		addScrape(t, scraped, get("/metrics"))
+	}
+	tables := report.SummaryTables(s)
+	if len(answers) != 1 {
+		t.Errorf("the summaries differ: %v", answers)
+	}
+
+	agree := func(label string, column int, inResults func(wire.Result) float64, inSummary, inPrometheus float64) {
+		t.Helper()
+		want := 0.0
+		for _, r := range results {
+			if r.Error == nil {
+				want += inResults(r)
+			}
+		}
+		if inTable := cell(t, tables, label, column); max(math.Abs(inTable-want), math.Abs(inSummary-want), math.Abs(inPrometheus-want)) > 0.001 {
+			t.Errorf("%s: results %v, table %v, summary %v, Prometheus %v", label, want, inTable, inSummary, inPrometheus)
+		}
+	}
+	type result = wire.Result
+	one := func(result) float64 { return 1 }
+	agree("e2e_requests", 0, one, float64(s.Requests), scraped["request_success_total"])
+	agree("e2e_requests", 0, one, 13, scraped["e2e_request_latency_seconds_count"])
+	agree("latency_mean_ms", 0, func(r result) float64 { return r.Stats.E2E.TotalMS / 13 }, s.Latency.MeanMS, scraped["e2e_request_latency_seconds_sum"]*1000/13)
+	agree("ttft_mean_ms", 0, func(r result) float64 { return r.Stats.E2E.TTFTMS / 13 }, s.TTFT.MeanMS, scraped["time_to_first_token_seconds_sum"]*1000/13)
+	agree("prompt_tokens", 0, func(r result) float64 { return float64(r.Usage.PromptTokens) }, float64(s.PromptTokens), scraped["prompt_tokens_total"])
+	agree("completion_tokens", 0, func(r result) float64 { return float64(len(r.Tokens)) }, float64(s.CompletionTokens), scraped["generation_tokens_total"])
+	totalTokens := scraped["stage_input_tokens_total{stage=prefill}"] + scraped["stage_output_tokens_total"]
+	agree("e2e_total_tokens", 0, func(r result) float64 { return float64(r.Stats.E2E.TotalTokens) }, float64(s.TotalTokens), totalTokens)
+	agree("e2e_total_tokens", 0, func(r result) float64 { return float64(r.Usage.PromptTokens + len(r.Tokens)) }, float64(s.TotalTokens), totalTokens)
+	agree("retried.worker_left", 0, func(r result) float64 { return float64(r.Stats.E2E.Retries) }, float64(s.Retried["worker_left"]), scraped["request_retries_total"])
+	agree("expert_hits", 0, func(r result) float64 { return float64(r.Stats.Experts.Hits) }, float64(s.Experts.Hits), scraped["request_expert_hits_total"])
+	agree("expert_misses", 0, func(r result) float64 { return float64(r.Stats.Experts.Misses) }, float64(s.Experts.Misses), scraped["request_expert_misses_total"])
+	agree("expert_bytes_read", 0, func(r result) float64 { return float64(r.Stats.Experts.BytesRead) }, float64(s.Experts.BytesRead), scraped["request_expert_read_bytes_total"])
+	for entry, ms := range s.Ledger {
+		agree(entry, 0, func(r result) float64 { return r.Stats.Ledger[entry] }, ms, 1000*scraped["ledger_seconds_total{entry="+entry+"}"])
+	}
+	for i, stage := range s.Stages {
+		of := "{stage=" + stage.Name + "}"
+		agree("num_tokens_in", i, func(r result) float64 { return float64(r.Stats.Stages[i].TokensIn) }, float64(stage.TokensIn), scraped["stage_input_tokens_total"+of])
+		agree("num_tokens_out", i, func(r result) float64 { return float64(r.Stats.Stages[i].TokensOut) }, float64(stage.TokensOut), scraped["stage_output_tokens_total"+of])
+		agree("stage_gen_time_ms", i, func(r result) float64 { return r.Stats.Stages[i].GenMS }, stage.GenMS, 1000*scraped["stage_gen_time_seconds_sum"+of])
+	}
+	handoffs := func(field func(metrics.Edge) float64) func(result) float64 {
+		return func(r result) (sum float64) {
+			for _, e := range r.Stats.Edges {
+				if e.FromStage == 0 {
+					sum += field(e)
+				}
+			}
+			return sum
+		}
+	}
+	for label, c := range map[string]struct {
+		field  func(metrics.Edge) float64
+		metric string
+		scale  float64
+	}{
+		"transfers":         {func(e metrics.Edge) float64 { return float64(e.Transfers) }, "size_bytes_count", 1},
+		"size_bytes":        {func(e metrics.Edge) float64 { return float64(e.SizeBytes) }, "size_bytes_sum", 1},
+		"tx_time_ms":        {func(e metrics.Edge) float64 { return e.TxMS }, "tx_seconds_sum", 1000},
+		"in_flight_time_ms": {func(e metrics.Edge) float64 { return e.InFlightMS }, "in_flight_seconds_sum", 1000},
+		"rx_decode_time_ms": {func(e metrics.Edge) float64 { return e.RxMS }, "rx_seconds_sum", 1000},
+	} {
+		agree(label, 0, handoffs(c.field), c.field(s.Edges[0]), c.scale*scraped["transfer_"+c.metric+"{from_stage=prefill}"])
+	}
+
+	failed := map[string]float64{}
+	for _, r := range results {
+		if r.Error != nil {
+			failed[r.Error.Code]++
+		}
+	}
+	for _, code := range []string{"cancelled", "context_exceeded", "deadline", "invalid_job", "stage_failed"} {
+		got := [4]float64{failed[code], cell(t, tables, "failed."+code, 0), float64(s.Failed[code]), scraped["request_failure_total{reason="+code+"}"]}
+		if got != [4]float64{1, 1, 1, 1} {
+			t.Errorf("%s in results, table, summary and Prometheus: %v", code, got)
+		}
+	}
+	if open := float64(s.Running+s.Waiting) + scraped["num_requests_running"] + scraped["num_requests_waiting"]; open != 0 || results[0].Stats.E2E.Retries == 0 {
+		t.Errorf("%v jobs are open, and the failover took %d retries", open, results[0].Stats.E2E.Retries)
+	}
+}
+
+func TestStreamingCallersGetRunningSnapshots(t *testing.T) {
+	p := newPipeline(t, experts.Options{})
+	p.startAll()
+	job := shortJob("a")
+	job.StreamStats, job.MaxTokens = true, new(20)
+	var before metrics.E2E
+	tokens := 0
+	result := p.Run(t.Context(), job, func(d wire.Delta) error {
+		tokens += len(d.Tokens)
+		if d.Stats == nil || len(d.Stats.Stages) != 3 || d.Stats.E2E.TotalMS < before.TotalMS || d.Stats.E2E.TTFTMS == 0 || d.Stats.Stages[2].OutputUnits < tokens {
+			return fmt.Errorf("after %d tokens and %+v came %+v", tokens, before, d.Stats)
+		}
+		before = d.Stats.E2E
+		return nil
+	})
+	if result.Error != nil || tokens != 20 || before.TotalMS > result.Stats.E2E.TotalMS || before.TotalTokens > result.Stats.E2E.TotalTokens {
+		t.Errorf("%d tokens, the last snapshot %+v, and the result %+v", tokens, before, result)
+	}
+}
