@@ -43,6 +43,8 @@ func (e *Engine) sweep() {
 		case c.ctx.Err() != nil:
 			e.prefill.drop(c)
 			c.end(context.Cause(c.ctx))
+		case c.makesPrivate && c.pending() == 0:
+			c.end(e.privatize(s))
 		case c.consume == nil && kv.PagesFor(c.wanted) <= e.pool.Free():
 			c.end(e.grow(s, kv.PagesFor(c.wanted)))
 		case c.consume == nil:
@@ -96,7 +98,7 @@ func (e *Engine) fillChunk() {
 	isFull := false
 	for age, s := range e.sequences {
 		c := s.call
-		if c == nil || c.consume == nil || e.isDecoding(c) {
+		if c == nil || c.consume == nil || c.pending() == 0 || e.isDecoding(c) {
 			continue
 		}
 		// A prompt that cannot start soon would only take its pages from the expert cache early.

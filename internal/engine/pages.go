@@ -15,8 +15,13 @@ func (e *Engine) reserve(age int) bool {
 	if missing <= 0 {
 		return true
 	}
+	if pages > e.pool.Limit-e.privatePages(s) {
+		s.call.end(ErrNoRoom)
+		return false
+	}
 	mayYield := func(other int) bool {
-		return other > age || e.sequences[other].call == nil && !s.call.isFirst
+		victim := e.sequences[other]
+		return !victim.isPrivate && (other > age || victim.call == nil && !s.call.isFirst)
 	}
 	reachable := e.pool.Free()
 	for other, victim := range e.sequences {

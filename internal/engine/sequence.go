@@ -23,6 +23,7 @@ type Sequence struct {
 	pages       [][]byte
 	preemptions int
 	call        *call // the one in progress
+	isPrivate   bool
 	isReleased  bool
 }
 
@@ -46,6 +47,8 @@ type call struct {
 	wanted   int
 	isFirst  bool // nothing was computed or imported before this call
 	isDecode bool
+
+	makesPrivate bool
 
 	usage Usage
 	err   error
