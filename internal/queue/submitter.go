@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -155,7 +156,7 @@ func readAnswer(body []byte) (answer, error) {
 		return answer{}, err
 	}
 	if reply.Status == "" && reply.Queue == nil { // the look-up failed, not the job
-		return answer{}, fmt.Errorf("the look-up failed: %v", reply.Error)
+		return answer{}, cmp.Or(reply.Err(), errors.New("the answer is neither a result nor a status"))
 	}
 	return answer{reply.Status, reply.Result}, nil
 }
