@@ -52,8 +52,11 @@ type Attention struct {
 	// Queries has Dim values in each row. Out takes the results, in the same rows.
 	Queries Rows[float32]
 	Out     []float32
-	// Lengths says how many positions each query sees.
+	// Query i sees the positions below Lengths[i]: the last Window of them, or all if that is 0.
 	Lengths []int32
+	Window  int
+	// Sinks is empty, or has for each query the scaled score of one more position, whose value is zero.
+	Sinks []float32
 	// The head lies at Offset in each of Pages. Slots that were never stored must be zero.
 	Pages       [][]byte
 	Offset, Dim int
@@ -72,26 +75,47 @@ func (c *Core) Attend(a *Attention) {
 	out.requireWidth(a.Dim)
 
 	var states [MaxQueries]softmax
+	for i := range a.Lengths {
+		states[i].peak = float32(math.Inf(-1))
+		clear(out.row(i)[:a.Dim])
+	}
 	length := int(slices.Max(a.Lengths))
 	scores := Rows[float32]{c.scores[:], scoreStride, c.queryRows[:len(a.Lengths)]}
-	for from := 0; from < length; from += spanPositions {
-		to := min(from+spanPositions, length)
+	for from := a.first(slices.Min(a.Lengths)) / PagePositions * PagePositions; from < length; {
+		to := min(roundUp(from+1, spanPositions), length)
 		c.score(a, scores, from, to, length)
-		for i, seen := range a.Lengths {
+		for i, end := range a.Lengths {
 			terms := scores.row(i)[:roundUp(to-from, lanes)]
-			if int(seen) <= from {
+			if int(end) <= from || a.first(end) >= to {
 				clear(terms)
 				continue
 			}
-			for j := int(seen) - from; j < len(terms); j++ {
-				terms[j] = float32(math.Inf(-1))
-			}
-			c.update(&states[i], terms, out.row(i)[:a.Dim], a.Scale, from == 0)
+			mask(terms[:max(0, a.first(end)-from)])
+			mask(terms[min(len(terms), int(end)-from):])
+			c.update(&states[i], terms, out.row(i)[:a.Dim], a.Scale)
 		}
 		c.mix(a, out, scores, from, to, length)
+		from = to
 	}
-	for i := range a.Lengths {
-		c.Scale(out.row(i)[:a.Dim], 1/states[i].sum)
+	for i, state := range states[:len(a.Lengths)] {
+		if len(a.Sinks) > 0 {
+			state.sum += softmaxTerm(fma(-state.peak, a.Scale, a.Sinks[i]))
+		}
+		c.Scale(out.row(i)[:a.Dim], 1/state.sum)
+	}
+}
+
+// first returns the first position that a query sees.
+func (a *Attention) first(length int32) int {
+	if a.Window == 0 {
+		return 0
+	}
+	return max(0, int(length)-a.Window)
+}
+
+func mask(scores []float32) {
+	for i := range scores {
+		scores[i] = float32(math.Inf(-1))
 	}
 }
 
@@ -109,11 +133,8 @@ func (c *Core) score(a *Attention, scores Rows[float32], from, to, length int) {
 }
 
 // update turns a span's scores into softmax terms, and rescales what earlier spans gave.
-func (c *Core) update(state *softmax, terms, out []float32, scale float32, isFirst bool) {
-	peak := c.max(terms)
-	if isFirst {
-		state.peak = peak
-	} else if peak > state.peak {
+func (c *Core) update(state *softmax, terms, out []float32, scale float32) {
+	if peak := c.max(terms); peak > state.peak {
 		correction := softmaxTerm((state.peak - peak) * scale)
 		c.Scale(out, correction)
 		state.peak, state.sum = peak, float32(state.sum*correction)
@@ -129,7 +150,7 @@ func (c *Core) mix(a *Attention, out, terms Rows[float32], from, to, length int)
 			next = a.values(position + PagePositions)
 		}
 		cols := roundUp(min(PagePositions, to-position), lanes)
-		values := strip{c.half, a.values(position), 2 * TileRows * PagePositions, a.Dim / TileRows, cols, position > 0}
+		values := strip{c.half, a.values(position), 2 * TileRows * PagePositions, a.Dim / TileRows, cols, true}
 		c.multiply(out, values, Rows[byte]{asBytes(terms.Data[position-from:]), 4 * terms.Stride, terms.Index}, address(next, 0))
 	}
 }

@@ -66,10 +66,13 @@ func TestRotateMultipliesComplexNumbers(t *testing.T) {
 	}
 }
 
+const sink = 5
+
 // head is one KV head's cache.
 type head struct {
 	dim          int
 	keys, values []float32
+	window       int // with sinks
 }
 
 func (h head) pages(c *Core) (pages [][]byte) {
@@ -84,14 +87,22 @@ func (h head) pages(c *Core) (pages [][]byte) {
 
 func (h head) attend(c *Core, pages [][]byte, queries []float32, lengths []int32) []float32 {
 	out := slices.Repeat([]float32{canary}, len(queries))
-	c.Attend(&Attention{Rows[float32]{queries, h.dim, indexes(len(lengths))}, out, lengths, pages, 64, h.dim, 0.4})
+	var sinks []float32
+	if h.window > 0 {
+		sinks = slices.Repeat([]float32{sink}, len(lengths))
+	}
+	c.Attend(&Attention{Rows[float32]{queries, h.dim, indexes(len(lengths))}, out, lengths, h.window, sinks, pages, 64, h.dim, 0.4})
 	return out
 }
 
 func (h head) reference(query []float32, length int) []float64 {
 	half := func(v float32) float64 { return float64(float16.Fromfloat32(v).Float32()) }
 	out, sum := make([]float64, h.dim), 0.0
-	for position := range length {
+	first := 0
+	if h.window > 0 {
+		first, sum = max(0, length-h.window), math.Exp(sink)
+	}
+	for position := first; position < length; position++ {
 		score := 0.0
 		for i, q := range query {
 			score += float64(q) * half(h.keys[position*h.dim+i])
@@ -110,9 +121,9 @@ func (h head) reference(query []float32, length int) []float64 {
 
 func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 	lengths := []int32{1, 2, 15, 16, 17, 63, 64, 65, 511, 512, 513, 1024, 1100}
-	for _, dim := range []int{16, 48, 64} {
+	for dim, window := range map[int]int{16: 0, 32: 100, 48: 600, 64: 0} {
 		rng := rand.New(rand.NewPCG(7, 7))
-		h := head{dim, randomFloats(rng, 1100*dim), randomFloats(rng, 1100*dim)}
+		h := head{dim, randomFloats(rng, 1100*dim), randomFloats(rng, 1100*dim), window}
 		queries := randomFloats(rng, len(lengths)*dim)
 		twin := h.attend(NewCore(Plain), h.pages(NewCore(Plain)), queries, lengths)
 		for i, length := range lengths {
@@ -134,7 +145,7 @@ func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 }
 
 func TestAHugeLaterValueDoesNotSpoilEarlierQueries(t *testing.T) {
-	h := head{16, make([]float32, 32), append(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9}, 16)...)}
+	h := head{16, make([]float32, 32), append(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9}, 16)...), 0}
 	for _, isa := range Supported() {
 		c := NewCore(isa)
 		if got := h.attend(c, h.pages(c), make([]float32, 16), []int32{1})[0]; got != 2 {

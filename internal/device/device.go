@@ -42,13 +42,24 @@ type Segment struct {
 type Heads struct {
 	Queries, KVs, Dim int
 	Scale             float32
-	PageOffset        int // where this layer's heads start in each page
+	PageOffset        int    // where this layer's heads start in each page
+	Window            int    // the most positions that a row sees, its own included; 0 is all
+	Sinks             Buffer // if not nil, each query head's score for a position without a value
 }
 
 // Expert is a feed-forward network, and the rows that go through it.
 type Expert struct {
 	Gate, Up, Down Matrix
+	Index          int     // its row of the biases
 	In, Out        []int32 // row In[i] of the input becomes row Out[i] of the output
+}
+
+// Activation is what a feed-forward network does besides its products.
+type Activation struct {
+	GateBias, UpBias, DownBias Buffer // each may be nil
+	// GateLimit, if not 0, selects gpt-oss's form: gate * sigmoid(1.702 * gate) * (up + 1), with gate
+	// held below the limit and up within it on both sides.
+	GateLimit float32
 }
 
 // Limits bounds the work of one operation, so that a device can set its scratch memory aside at once.
@@ -73,9 +84,10 @@ type Device interface {
 	Gather(dst, src Buffer, rows []int32)
 
 	Embed(dst Buffer, table Matrix, tokens []int32, scale float32)
-	// RMSNorm multiplies by the one row of weights.
+	// RMSNorm normalizes each run of values that is as long as the one row of weights, and multiplies by it.
 	RMSNorm(dst, src, weights Buffer, rows int, epsilon float32)
 	MatMul(in Buffer, rows int, products ...Product)
+	AddBias(x, bias Buffer, rows int)
 	// Rotate turns each pair of neighbouring values in every head. A row of angles holds a cosine and a
 	// sine for each pair of a head.
 	Rotate(x, angles Buffer, rows int)
@@ -83,7 +95,7 @@ type Device interface {
 	// Attend lets each row see its sequence up to its own position.
 	Attend(dst, queries Buffer, segments []Segment, heads Heads)
 	// FeedForward computes Down · (silu(Gate · x) * (Up · x)). All experts have the same shapes and types.
-	FeedForward(dst, in Buffer, rows int, experts []Expert)
+	FeedForward(dst, in Buffer, rows int, experts []Expert, activation Activation)
 	// AddWeighted adds to each row of dst its count rows of src, times their weights, in order.
 	AddWeighted(dst, src Buffer, count int, weights []float32)
 }

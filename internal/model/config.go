@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -26,35 +27,40 @@ type Config struct {
 	Hidden, FeedForward     int
 	Heads, KVHeads, HeadDim int
 	Experts, TopK           int // zero for a dense model
+	SharedFeedForward       int // the size of an expert that every token uses, behind a gate
 
 	NormEpsilon float32
 	RopeBase    float64
+	Yarn        *Yarn
 
 	EmbeddingScale, AttentionScale, ResidualScale, LogitScale float32
+
+	RotatesHalves   bool // value i of a head turns with value i + HeadDim/2, and not with its neighbour
+	QKNorm          qkNorm
+	HasQKVBias      bool
+	HasOtherBiases  bool // on attention's output, the router and the experts
+	HasSinks        bool
+	EvenLayerWindow int     // positions that a query sees in layers 0, 2, ...; 0 is all
+	SoftmaxOverAll  bool    // the chosen experts' weights do not add up to 1
+	GateLimit       float32 // see device.Activation
+
+	FeedForwardNormName string
 }
 
-// families gives, for each architecture, what it reads beyond the settings that all share.
-func families() map[string]func(*Config, *settings) {
-	return map[string]func(*Config, *settings){
-		"llama": func(_ *Config, s *settings) { s.require("expert_count", 0) },
-		"granitemoe": func(c *Config, s *settings) {
-			c.Experts = s.count("expert_count", required, maxExperts)
-			c.TopK = s.count("expert_used_count", required, c.Experts)
-			c.EmbeddingScale = s.factor("embedding_scale", 1)
-			c.AttentionScale = s.factor("attention.scale", c.AttentionScale)
-			c.ResidualScale = s.factor("residual_scale", 1)
-			c.LogitScale = 1 / s.factor("logit_scale", 1)
-			s.require("expert_shared_feed_forward_length", 0)
-		},
-	}
-}
+// qkNorm says over which values queries and keys are normalized before they are rotated.
+type qkNorm int
+
+const (
+	normEachHead qkNorm = iota + 1
+	normAllHeads
+)
 
 func readConfig(metadata gguf.Metadata) (Config, error) {
 	architecture, _ := metadata.Text("general.architecture")
 	family, ok := families()[architecture]
 	if !ok {
-		return Config{}, fmt.Errorf("architecture %q is not supported; choose a model of %s",
-			architecture, strings.Join(slices.Sorted(maps.Keys(families())), " or "))
+		return Config{}, fmt.Errorf("architecture %q is not supported; choose one of %s",
+			architecture, strings.Join(slices.Sorted(maps.Keys(families())), ", "))
 	}
 	s := &settings{metadata: metadata, prefix: architecture + "."}
 	c := Config{
@@ -67,17 +73,13 @@ func readConfig(metadata gguf.Metadata) (Config, error) {
 		NormEpsilon:  s.factor("attention.layer_norm_rms_epsilon", required),
 		RopeBase:     float64(s.factor("rope.freq_base", 10000)),
 
-		EmbeddingScale: 1, ResidualScale: 1, LogitScale: 1,
+		EmbeddingScale: 1, ResidualScale: 1, LogitScale: 1, FeedForwardNormName: "ffn_norm",
 	}
 	c.KVHeads = s.count("attention.head_count_kv", c.Heads, c.Heads)
 	c.HeadDim = s.count("attention.key_length", c.Hidden/c.Heads, kernels.MaxHeadDim)
 	c.AttentionScale = float32(1 / math.Sqrt(float64(c.HeadDim)))
 	s.require("attention.value_length", c.HeadDim)
 	s.require("rope.dimension_count", c.HeadDim)
-	s.require("attention.sliding_window", 0)
-	if scaling, ok := metadata.Text(s.prefix + "rope.scaling.type"); ok && scaling != "none" {
-		s.fail("rope scaling %q is not supported", scaling)
-	}
 	if c.HeadDim%kernels.TileRows != 0 || c.HeadDim > kernels.MaxHeadDim {
 		s.fail("head size %d is not supported; it must be a multiple of %d, up to %d", c.HeadDim, kernels.TileRows, kernels.MaxHeadDim)
 	}
@@ -85,6 +87,17 @@ func readConfig(metadata gguf.Metadata) (Config, error) {
 		s.fail("%d heads cannot share %d KV heads evenly", c.Heads, c.KVHeads)
 	}
 	family(&c, s)
+	if window, _ := metadata.Int(s.prefix + "attention.sliding_window"); window < c.Context {
+		s.require("attention.sliding_window", c.EvenLayerWindow)
+	}
+	if scaling := s.ropeScaling(); scaling != "none" && c.Yarn == nil {
+		s.fail("rope scaling %q is not supported for this architecture", scaling)
+	}
+	for _, key := range []string{"attention.clamp_kqv", "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_ext_factor"} {
+		if s.has(key) {
+			s.fail("setting %s is not supported", s.prefix+key)
+		}
+	}
 	return c, s.err
 }
 
@@ -108,6 +121,11 @@ func (s *settings) fail(format string, args ...any) {
 func (s *settings) has(key string) bool {
 	_, ok := s.metadata[s.prefix+key]
 	return ok
+}
+
+func (s *settings) ropeScaling() string {
+	scaling, _ := s.metadata.Text(s.prefix + "rope.scaling.type")
+	return cmp.Or(scaling, "none")
 }
 
 func (s *settings) count(key string, fallback, most int) int {

@@ -7,7 +7,6 @@ package model
 import (
 	"context"
 	"fmt"
-	"math"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/experts"
@@ -22,8 +21,8 @@ type Model struct {
 	ExpertShape experts.Shape
 
 	weights
-	file        *gguf.File
 	frequencies []float64 // radians per position, for each pair of a head
+	ropeGain    float64
 
 	device device.Device
 	cache  *experts.Cache // nil for a dense model
@@ -52,7 +51,7 @@ type scratch struct {
 
 // Describe checks that file is a model that can run, and names what stands in the way if not.
 func Describe(file *gguf.File) (*Model, error) {
-	m := &Model{file: file}
+	m := &Model{}
 	var err error
 	if m.Config, err = readConfig(file.Metadata); err == nil {
 		m.weights, m.ExpertShape, err = bind(file, &m.Config)
@@ -60,9 +59,7 @@ func Describe(file *gguf.File) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
 	}
-	for pair := range m.HeadDim / 2 {
-		m.frequencies = append(m.frequencies, math.Pow(m.RopeBase, -2*float64(pair)/float64(m.HeadDim)))
-	}
+	m.frequencies, m.ropeGain = m.rope()
 	return m, nil
 }
 
@@ -70,20 +67,27 @@ func Describe(file *gguf.File) (*Model, error) {
 func (m *Model) WeightBytes() int64 { return m.weights.bytes() }
 
 // PageBytes is the size of the keys and values of kernels.PagePositions positions, in all layers.
-func (m *Model) PageBytes() int { return m.heads(m.Layers).PageOffset }
+func (m *Model) PageBytes() int { return m.Layers * m.layerPageBytes() }
+
+func (m *Model) layerPageBytes() int { return m.KVHeads * kernels.HeadBytes(m.HeadDim) }
 
 func (m *Model) heads(layer int) device.Heads {
-	return device.Heads{
+	heads := device.Heads{
 		Queries: m.Heads, KVs: m.KVHeads, Dim: m.HeadDim, Scale: m.AttentionScale,
-		PageOffset: layer * m.KVHeads * kernels.HeadBytes(m.HeadDim),
+		PageOffset: layer * m.layerPageBytes(), Sinks: m.layers[layer].sinks.buffer(),
 	}
+	if layer%2 == 0 {
+		heads.Window = m.EvenLayerWindow
+	}
+	return heads
 }
 
 // Limits tells a device what the forward pass will ask of it.
 func (m *Model) Limits(c Capacity) device.Limits {
 	return device.Limits{
 		InputRows: c.rows(), InputCols: max(m.Hidden, m.Heads*m.HeadDim),
-		ExpertRows: c.rows() * max(1, m.TopK), ExpertCols: m.FeedForward,
+		ExpertRows: c.rows() * max(1, m.TopK),
+		ExpertCols: max(m.FeedForward, m.SharedFeedForward/max(1, m.TopK)+1), // the shared expert has a row for each token
 	}
 }
 
@@ -132,5 +136,5 @@ func (m *Model) Load(ctx context.Context, d device.Device, cache *experts.Cache,
 	if err := m.allocate(m.scratchShapes(c)); err != nil {
 		return err
 	}
-	return m.weights.load(ctx, m.file, d)
+	return m.weights.load(ctx, d)
 }

@@ -47,11 +47,12 @@ func TestDescribeRefusesByName(t *testing.T) {
 func TestChooseExperts(t *testing.T) {
 	logits := []float32{1, 5, 1, 5, 0}
 	chosen, weights := make([]int32, 3), make([]float32, 3)
-	chooseExperts(chosen, weights, logits, nil)
+	chooseExperts(chosen, logits, nil)
+	weigh(weights, chosen, logits, false)
 	if !slices.Equal(chosen, []int32{1, 3, 0}) || weights[0] != weights[1] || weights[2] < 0.009 || weights[2] > 0.0091 {
 		t.Errorf("chose %v with weights %v", chosen, weights)
 	}
-	chooseExperts(chosen, weights, logits, []bool{true, true, false, false, false})
+	chooseExperts(chosen, logits, []bool{true, true, false, false, false})
 	if !slices.Equal(chosen, []int32{3, 2, 4}) {
 		t.Errorf("with 0 and 1 absent, chose %v", chosen)
 	}

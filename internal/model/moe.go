@@ -25,8 +25,8 @@ func newRouting(count int) routing {
 // mixExperts computes each expert into rows of its own as soon as the cache has it, and sums them
 // afterwards in the router's order. So the result does not depend on the order of their arrival.
 func (p *Pass) mixExperts(index int) (waited time.Duration, err error) {
-	m, rows := p.model, len(p.rows)
-	m.multiply(m.normed, rows, product{m.routerLogits, m.layers[index].router})
+	m, l, rows := p.model, &p.model.layers[index], len(p.rows)
+	m.multiply(m.normed, rows, product{m.routerLogits, l.router})
 	isSkipping := m.cache.Mask(index, m.absent)
 	p.route(&m.chosen, index, isSkipping)
 	m.groupByExpert()
@@ -40,6 +40,13 @@ func (p *Pass) mixExperts(index int) (waited time.Duration, err error) {
 	if index+1 < m.Layers && m.cache.WantsLookahead() {
 		p.lookAhead(index + 1)
 	}
+	if l.dense != nil {
+		p.addSharedExpert(l) // while the others arrive
+	}
+	activation := device.Activation{
+		GateBias: l.expertBiases[0].buffer(), UpBias: l.expertBiases[1].buffer(), DownBias: l.expertBiases[2].buffer(),
+		GateLimit: m.GateLimit,
+	}
 	for {
 		handles, err := fetch.Next()
 		if err != nil {
@@ -52,10 +59,10 @@ func (p *Pass) mixExperts(index int) (waited time.Duration, err error) {
 		for _, h := range handles {
 			m.ready = append(m.ready, device.Expert{
 				Gate: m.borrow(index, h, 0), Up: m.borrow(index, h, 1), Down: m.borrow(index, h, 2),
-				In: m.in[h.Expert], Out: m.out[h.Expert],
+				Index: h.Expert, In: m.in[h.Expert], Out: m.out[h.Expert],
 			})
 		}
-		m.device.FeedForward(m.expertOutputs, m.normed, rows, m.ready)
+		m.device.FeedForward(m.expertOutputs, m.normed, rows, m.ready, activation)
 	}
 	m.shares = m.shares[:0]
 	for _, weight := range m.chosen.Weights {
@@ -63,6 +70,16 @@ func (p *Pass) mixExperts(index int) (waited time.Duration, err error) {
 	}
 	m.device.AddWeighted(p.x, m.expertOutputs, m.TopK, m.shares)
 	return 0, nil
+}
+
+func (p *Pass) addSharedExpert(l *layer) {
+	m := p.model
+	m.multiply(m.normed, len(p.rows), product{m.routerLogits, l.denseGate})
+	m.shares = m.shares[:0]
+	for row := range p.rows {
+		m.shares = append(m.shares, float32(1/(1+math.Exp(-float64(m.device.Read(m.routerLogits, row)[0])))))
+	}
+	p.addDense(l, m.shares)
 }
 
 func (m *Model) borrow(layer int, h experts.Handle, i int) device.Matrix {
@@ -91,13 +108,15 @@ func (p *Pass) route(r *experts.Routing, index int, isSkipping bool) {
 		if isSkipping && row.Decode {
 			absent = m.absent
 		}
-		chooseExperts(r.Experts[i*m.TopK:][:m.TopK], r.Weights[i*m.TopK:][:m.TopK], m.device.Read(m.routerLogits, i), absent)
+		chosen, logits := r.Experts[i*m.TopK:][:m.TopK], m.device.Read(m.routerLogits, i)
+		chooseExperts(chosen, logits, absent)
+		weigh(r.Weights[i*m.TopK:][:m.TopK], chosen, logits, m.SoftmaxOverAll)
 	}
 }
 
-// chooseExperts finds the experts with the highest logits, best first and ties to the lower number, and
-// weighs them by their softmax. Absent ones come last, and are chosen only if too few are present.
-func chooseExperts(chosen []int32, weights, logits []float32, absent []bool) {
+// chooseExperts finds the experts with the highest logits, best first and ties to the lower number.
+// Absent ones come last, and are chosen only if too few are present.
+func chooseExperts(chosen []int32, logits []float32, absent []bool) {
 	isBetter := func(a, b int32) bool {
 		if absent != nil && absent[a] != absent[b] {
 			return absent[b]
@@ -115,13 +134,24 @@ func chooseExperts(chosen []int32, weights, logits []float32, absent []bool) {
 			chosen[rank] = expert
 		}
 	}
+}
+
+// weigh gives the chosen experts their softmax, among themselves or among all.
+func weigh(weights []float32, chosen []int32, logits []float32, overAll bool) {
 	peak, sum := logits[chosen[0]], float32(0)
 	for _, expert := range chosen {
 		peak = max(peak, logits[expert])
 	}
+	term := func(logit float32) float32 { return float32(math.Exp(float64(logit - peak))) }
 	for i, expert := range chosen {
-		weights[i] = float32(math.Exp(float64(logits[expert] - peak)))
+		weights[i] = term(logits[expert])
 		sum += weights[i]
+	}
+	if overAll {
+		sum = 0
+		for _, logit := range logits {
+			sum += term(logit)
+		}
 	}
 	for i := range weights {
 		weights[i] /= sum

@@ -56,7 +56,7 @@ func (p *Pass) Begin(parts []Part) {
 			p.rows = append(p.rows, experts.Row{Job: part.Job, Decode: part.IsDecode, Token: token, Position: part.Position + i})
 			for _, frequency := range m.frequencies {
 				sin, cos := math.Sincos(float64(part.Position+i) * frequency)
-				p.turns = append(p.turns, float32(cos), float32(sin))
+				p.turns = append(p.turns, float32(cos*m.ropeGain), float32(sin*m.ropeGain))
 			}
 		}
 	}
@@ -89,6 +89,10 @@ func (p *Pass) attend(index int) {
 	m, d, l, rows := p.model, p.model.device, &p.model.layers[index], len(p.rows)
 	d.RMSNorm(m.normed, p.x, l.attentionNorm.loaded, rows, m.NormEpsilon)
 	m.multiply(m.normed, rows, product{m.queries, l.query}, product{m.keys, l.key}, product{m.values, l.value})
+	if l.queryNorm != nil {
+		d.RMSNorm(m.queries, m.queries, l.queryNorm.loaded, rows, m.NormEpsilon)
+		d.RMSNorm(m.keys, m.keys, l.keyNorm.loaded, rows, m.NormEpsilon)
+	}
 	d.Rotate(m.queries, p.angles, rows)
 	d.Rotate(m.keys, p.angles, rows)
 	d.StoreKV(m.keys, m.values, p.segments, m.heads(index))
@@ -110,11 +114,16 @@ func (p *Pass) feedForward(index int) (waited time.Duration, err error) {
 	if l.router != nil {
 		return p.mixExperts(index)
 	}
-	all := m.counting[:rows]
-	m.ready = append(m.ready[:0], device.Expert{Gate: l.gate.loaded, Up: l.up.loaded, Down: l.down.loaded, In: all, Out: all})
-	d.FeedForward(m.expertOutputs, m.normed, rows, m.ready)
-	d.AddWeighted(p.x, m.expertOutputs, 1, m.residuals[:rows])
+	p.addDense(l, m.residuals[:rows])
 	return 0, nil
+}
+
+// addDense adds the output of the layer's resident feed-forward network, times each row's weight.
+func (p *Pass) addDense(l *layer, weights []float32) {
+	m, all := p.model, p.model.counting[:len(weights)]
+	m.ready = append(m.ready[:0], device.Expert{Gate: l.dense.gate.loaded, Up: l.dense.up.loaded, Down: l.dense.down.loaded, In: all, Out: all})
+	m.device.FeedForward(m.projected, m.normed, len(all), m.ready, device.Activation{})
+	m.device.AddWeighted(p.x, m.projected, 1, weights)
 }
 
 // Drop takes a part out of the batch, between two layers. Its pages and job are not touched again.
@@ -172,11 +181,16 @@ type product struct {
 	weights *matrix
 }
 
-// multiply passes the device a slice that the model keeps, since a new one would escape to the heap.
+// multiply adds biases too. It passes the device a slice that the model keeps, since a new one would escape to the heap.
 func (m *Model) multiply(in device.Buffer, rows int, products ...product) {
 	m.products = m.products[:0]
 	for _, p := range products {
 		m.products = append(m.products, device.Product{Out: p.out, Weights: p.weights.loaded})
 	}
 	m.device.MatMul(in, rows, m.products...)
+	for _, p := range products {
+		if p.weights.bias != nil {
+			m.device.AddBias(p.out, p.weights.bias.loaded, rows)
+		}
+	}
 }

@@ -3,6 +3,7 @@ package model
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -23,25 +24,28 @@ type weights struct {
 	vectors  []*vector
 }
 
-type layer struct {
-	attentionNorm, feedForwardNorm *vector
-	query, key, value, output      *matrix
-	router                         *matrix // nil in a dense layer,
-	gate, up, down                 *matrix // and these are nil in a layer of experts
-}
-
 // A matrix or vector is known from the header first, and loaded later.
 type (
 	matrix struct {
 		source device.Source
+		bias   *vector
 		loaded device.Matrix
 	}
 	vector struct {
+		file   io.ReaderAt
 		tensor gguf.Tensor
 		scale  float32 // applied as it is loaded
 		loaded device.Buffer
 	}
 )
+
+// buffer is nil for a vector that the model lacks.
+func (v *vector) buffer() device.Buffer {
+	if v == nil {
+		return nil
+	}
+	return v.loaded
+}
 
 // binder finds a model's tensors, and checks their shapes and types. It keeps the first error.
 type binder struct {
@@ -49,6 +53,9 @@ type binder struct {
 	file   *gguf.File
 	unused map[string]gguf.Tensor
 	err    error
+
+	prefix        string // of the names
+	pairedHeadDim int    // if not 0, tensors are read through pairedRows
 }
 
 func bind(file *gguf.File, c *Config) (weights, experts.Shape, error) {
@@ -59,36 +66,16 @@ func bind(file *gguf.File, c *Config) (weights, experts.Shape, error) {
 	if t := b.unused["token_embd.weight"]; len(t.Shape) == 2 {
 		c.Vocab = t.Shape[1]
 	}
-	b.embedding = b.matrix("token_embd", c.Vocab, c.Hidden)
-	shape := experts.Shape{Experts: c.Experts, TopK: c.TopK, Layers: make([][]experts.Matrix, c.Layers)}
+	b.embedding = b.matrix("token_embd", c.Vocab, c.Hidden, false)
+	shape := experts.Shape{Experts: c.Experts, TopK: c.TopK}
 	for i := range c.Layers {
-		name := fmt.Sprintf("blk.%d.", i)
-		l := layer{
-			attentionNorm:   b.vector(name+"attn_norm", c.Hidden),
-			query:           b.matrix(name+"attn_q", c.Heads*c.HeadDim, c.Hidden),
-			key:             b.matrix(name+"attn_k", c.KVHeads*c.HeadDim, c.Hidden),
-			value:           b.matrix(name+"attn_v", c.KVHeads*c.HeadDim, c.Hidden),
-			output:          b.matrix(name+"attn_output", c.Hidden, c.Heads*c.HeadDim),
-			feedForwardNorm: b.vector(name+"ffn_norm", c.Hidden),
-		}
-		if c.Experts == 0 {
-			l.gate = b.matrix(name+"ffn_gate", c.FeedForward, c.Hidden)
-			l.up = b.matrix(name+"ffn_up", c.FeedForward, c.Hidden)
-			l.down = b.matrix(name+"ffn_down", c.Hidden, c.FeedForward)
-		} else {
-			l.router = b.matrix(name+"ffn_gate_inp", c.Experts, c.Hidden)
-			shape.Layers[i] = []experts.Matrix{
-				b.experts(name+"ffn_gate_exps", c.Experts, c.FeedForward, c.Hidden),
-				b.experts(name+"ffn_up_exps", c.Experts, c.FeedForward, c.Hidden),
-				b.experts(name+"ffn_down_exps", c.Experts, c.Hidden, c.FeedForward),
-			}
-		}
-		b.layers = append(b.layers, l)
+		l, routed := b.bindLayer(c, i)
+		b.layers, shape.Layers = append(b.layers, l), append(shape.Layers, routed)
 	}
-	b.outputNorm, b.head = b.vector("output_norm", c.Hidden), b.embedding
+	b.outputNorm, b.head = b.vector("output_norm.weight", c.Hidden), b.embedding
 	b.outputNorm.scale = c.LogitScale // the head is linear, so this scales the logits
 	if _, ok := b.unused["output.weight"]; ok {
-		b.head = b.matrix("output", c.Vocab, c.Hidden)
+		b.head = b.matrix("output", c.Vocab, c.Hidden, false)
 	}
 	// A tensor that nothing reads, such as a bias, is a feature that the output would silently lack.
 	for _, t := range file.Tensors {
@@ -105,42 +92,60 @@ func (b *binder) fail(format string, args ...any) {
 	}
 }
 
-// take returns a tensor whose shape, columns first, is as given.
-func (b *binder) take(name string, shape ...int) (gguf.Tensor, *kernels.Format) {
-	name += ".weight"
+// take returns a tensor whose shape, columns first, is as given. Files may leave out a last size of 1.
+func (b *binder) take(name string, shape ...int) gguf.Tensor {
+	name = b.prefix + name
 	t, isPresent := b.unused[name]
 	delete(b.unused, name)
-	format, isSupported := kernels.FormatOf(uint32(t.Type))
-	switch {
-	case !isPresent:
+	if !isPresent {
 		b.fail("tensor %s is missing", name)
-	case !slices.Equal(t.Shape, shape):
+	} else if !slices.Equal(t.Shape, shape) && !slices.Equal(append(slices.Clip(t.Shape), 1), shape) {
 		b.fail("tensor %s has shape %v, but the model's settings call for %v", name, t.Shape, shape)
-	case !isSupported:
+	}
+	return t
+}
+
+func (b *binder) takeMatrix(name string, shape ...int) (gguf.Tensor, *kernels.Format) {
+	t := b.take(name+".weight", shape...)
+	format, isSupported := kernels.FormatOf(uint32(t.Type))
+	if !isSupported {
 		b.fail("tensor %s has weight type %s, which is not supported; choose a file made of %s",
-			name, t.Type, strings.Join(kernels.FormatNames(), ", "))
-	case shape[0]%kernels.ColsMultiple != 0:
-		b.fail("tensor %s has %d columns, and only multiples of %d are supported", name, shape[0], kernels.ColsMultiple)
+			t.Name, t.Type, strings.Join(kernels.FormatNames(), ", "))
+	} else if shape[0]%kernels.ColsMultiple != 0 {
+		b.fail("tensor %s has %d columns, and only multiples of %d are supported", t.Name, shape[0], kernels.ColsMultiple)
 	}
 	return t, format
 }
 
-func (b *binder) matrix(name string, rows, cols int) *matrix {
-	t, format := b.take(name, cols, rows)
-	m := &matrix{source: device.Source{File: b.file, Offset: t.Offset, Format: format, Rows: rows, Cols: cols}}
+func (b *binder) reader(t gguf.Tensor, rows int) io.ReaderAt {
+	if b.pairedHeadDim == 0 || b.err != nil {
+		return b.file
+	}
+	return pairedRows{b.file, t.Offset, int(t.Bytes) / rows, b.pairedHeadDim}
+}
+
+func (b *binder) matrix(name string, rows, cols int, hasBias bool) *matrix {
+	t, format := b.takeMatrix(name, cols, rows)
+	m := &matrix{source: device.Source{File: b.reader(t, rows), Offset: t.Offset, Format: format, Rows: rows, Cols: cols}}
+	if hasBias {
+		m.bias = b.vector(name+".bias", rows)
+	}
 	b.matrices = append(b.matrices, m)
 	return m
 }
 
-func (b *binder) vector(name string, size int) *vector {
-	t, _ := b.take(name, size)
-	v := &vector{tensor: t, scale: 1}
+func (b *binder) vector(name string, shape ...int) *vector {
+	t := b.take(name, shape...)
+	if t.Type != gguf.F32 && t.Type != gguf.F16 && t.Type != gguf.BF16 {
+		b.fail("tensor %s has weight type %s, and must have F32, F16 or BF16", t.Name, t.Type)
+	}
+	v := &vector{file: b.reader(t, shape[0]), tensor: t, scale: 1}
 	b.vectors = append(b.vectors, v)
 	return v
 }
 
 func (b *binder) experts(name string, count, rows, cols int) experts.Matrix {
-	t, format := b.take(name, cols, rows, count)
+	t, format := b.takeMatrix(name, cols, rows, count)
 	return experts.Matrix{Offset: t.Offset, Bytes: int(t.Bytes / int64(count)), Format: format, Rows: rows, Cols: cols}
 }
 
@@ -154,7 +159,7 @@ func (w *weights) bytes() (total int64) {
 	return total
 }
 
-func (w *weights) load(ctx context.Context, file *gguf.File, d device.Device) error {
+func (w *weights) load(ctx context.Context, d device.Device) error {
 	sources := make([]device.Source, len(w.matrices))
 	for i, m := range w.matrices {
 		sources[i] = m.source
@@ -167,22 +172,22 @@ func (w *weights) load(ctx context.Context, file *gguf.File, d device.Device) er
 		m.loaded = loaded[i]
 	}
 	for _, v := range w.vectors {
-		if err := v.load(file, d); err != nil {
+		if err := v.load(d); err != nil {
 			return fmt.Errorf("read tensor %s: %w", v.tensor.Name, err)
 		}
 	}
 	return nil
 }
 
-func (v *vector) load(file *gguf.File, d device.Device) (err error) {
+func (v *vector) load(d device.Device) (err error) {
 	raw, values := make([]byte, v.tensor.Bytes), make([]float32, v.tensor.Values())
-	if _, err := file.ReadAt(raw, v.tensor.Offset); err != nil {
+	if _, err := v.file.ReadAt(raw, v.tensor.Offset); err != nil {
 		return err
 	}
 	if err := quant.Dequantize(v.tensor.Type, values, raw); err != nil {
 		return err
 	}
-	if v.loaded, err = d.NewBuffer(1, len(values)); err != nil {
+	if v.loaded, err = d.NewBuffer(len(values)/v.tensor.Shape[0], v.tensor.Shape[0]); err != nil {
 		return err
 	}
 	for i := range values {

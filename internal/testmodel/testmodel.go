@@ -22,7 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint"
 )
 
-//go:embed testdata/moe testdata/dense testdata/*.json testdata/*.f32
+//go:embed testdata/moe testdata/dense testdata/families testdata/*.json testdata/*.f32
 var files embed.FS
 
 // Dir returns a copy of the named checkpoint, which the test may change.
@@ -61,13 +61,19 @@ func Expected(t testing.TB, name string) Reference {
 	data, err := files.ReadFile("testdata/" + name + ".json")
 	must(t, err)
 	must(t, json.Unmarshal(data, &r))
-	data, err = files.ReadFile("testdata/" + name + ".f32")
-	must(t, err)
-	logits := make([]float32, len(data)/4)
-	_, err = binary.Decode(data, binary.LittleEndian, logits)
-	must(t, err)
+	logits := readFloats(t, name)
 	r.Logits = slices.Collect(slices.Chunk(logits, len(logits)/len(r.Tokens)))
 	return r
+}
+
+func readFloats(t testing.TB, name string) []float32 {
+	t.Helper()
+	data, err := files.ReadFile("testdata/" + name + ".f32")
+	must(t, err)
+	floats := make([]float32, len(data)/4)
+	_, err = binary.Decode(data, binary.LittleEndian, floats)
+	must(t, err)
+	return floats
 }
 
 func must(t testing.TB, err error) {

@@ -70,14 +70,17 @@ func (j *attentionJob) run(t *thread, from, to int) {
 
 func (j *attentionJob) runOne(t *thread, task int) {
 	s, head, h := j.spans[task%len(j.spans)], task/len(j.spans), j.heads
-	sharing := h.Queries / h.KVs
+	sharing, sinks := h.Queries/h.KVs, t.sinks[:0]
 	for query := s.from; query < s.to; query++ {
 		t.queries[query-s.from] = int32((s.firstRow+query/sharing)*h.Queries + head*sharing + query%sharing)
 		t.lengths[query-s.from] = int32(s.Position + query/sharing + 1)
+		if h.Sinks != nil {
+			sinks = append(sinks, h.Sinks.(*buffer).data[head*sharing+query%sharing])
+		}
 	}
 	t.Attend(&kernels.Attention{
 		Queries: kernels.Rows[float32]{Data: j.queries.data, Stride: h.Dim, Index: t.queries[:s.to-s.from]},
-		Out:     j.out.data, Lengths: t.lengths[:s.to-s.from],
+		Out:     j.out.data, Lengths: t.lengths[:s.to-s.from], Window: h.Window, Sinks: sinks,
 		Pages: s.Pages, Offset: h.PageOffset + head*kernels.HeadBytes(h.Dim), Dim: h.Dim, Scale: h.Scale,
 	})
 }

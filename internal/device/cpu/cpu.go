@@ -43,6 +43,7 @@ type thread struct {
 	share
 	gate, up         [2 * taskRows * hiddenTaskCols]float32
 	queries, lengths [kernels.MaxQueries]int32
+	sinks            [kernels.MaxQueries]float32
 }
 
 // ScratchBytes is the memory that New sets aside.

@@ -11,11 +11,13 @@ const hiddenTaskCols = kernels.ColsMultiple
 // group is an expert with at most taskRows of its rows.
 type group struct {
 	gate, up, down  kernels.Matrix
+	index           int
 	in, hidden, out []int32
 }
 
 // gateUpJob computes the hidden rows, and prepares them for the down matrices while they are in cache.
 type gateUpJob struct {
+	device.Activation
 	groups       []group
 	gateIn, upIn *input
 	hidden       kernels.Rows[byte]
@@ -33,12 +35,32 @@ func (j *gateUpJob) run(t *thread, from, to int) {
 		up := kernels.Rows[float32]{Data: t.up[:], Stride: cols, Index: gate.Index}
 		t.MatMul(gate, slice(g.gate, hiddenTaskCols, piece, count), j.gateIn.pick(g.in))
 		t.MatMul(up, slice(g.up, hiddenTaskCols, piece, count), j.upIn.pick(g.in))
+		t.addBias(gate, j.GateBias, g.index, piece*hiddenTaskCols, cols)
+		t.addBias(up, j.UpBias, g.index, piece*hiddenTaskCols, cols)
+		if j.GateLimit != 0 {
+			limitGate(gate.Data, up.Data, j.GateLimit)
+		}
 		t.SwiGLU(gate.Data, up.Data)
 		hidden := j.hidden.Data[t.InputBytes(g.down.Format, piece*hiddenTaskCols):]
 		for i, row := range g.hidden {
 			t.Prepare(g.down.Format, hidden[int(row)*j.hidden.Stride:], gate.Data[i*cols:][:cols])
 		}
 		from += count
+	}
+}
+
+// addBias adds cols values of an expert's bias, from the given one on, to each row.
+func (t *thread) addBias(rows kernels.Rows[float32], bias device.Buffer, expert, from, cols int) {
+	for i := 0; bias != nil && i < len(rows.Index); i++ {
+		t.AddScaled(rows.Data[int(rows.Index[i])*rows.Stride:], bias.(*buffer).row(expert)[from:][:cols], 1)
+	}
+}
+
+// limitGate changes gate and up so that SwiGLU gives the form of device.Activation.GateLimit.
+func limitGate(gate, up []float32, limit float32) {
+	const steepness = 1.702
+	for i, g := range gate {
+		gate[i], up[i] = min(g, limit)*steepness, (max(-limit, min(up[i], limit))+1)*(1/steepness)
 	}
 }
 
@@ -53,22 +75,24 @@ func (j *downJob) run(t *thread, from, to int) {
 		g, piece := &j.groups[from/j.pieces], from%j.pieces
 		count := min(to-from, j.pieces-piece)
 		hidden := kernels.Rows[byte]{Data: j.hidden.Data, Stride: j.hidden.Stride, Index: g.hidden}
-		t.MatMul(j.out.rows(piece*j.step, g.out), slice(g.down, j.step, piece, count), hidden)
+		out, weights := j.out.rows(piece*j.step, g.out), slice(g.down, j.step, piece, count)
+		t.MatMul(out, weights, hidden)
+		t.addBias(out, j.DownBias, g.index, piece*j.step, weights.Rows)
 		from += count
 	}
 }
 
 // FeedForward implements device.Device.
-func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert) {
+func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation) {
 	j := &d.gateUp
-	j.groups, j.counting = j.groups[:0], d.counting
+	j.Activation, j.groups, j.counting = activation, j.groups[:0], d.counting
 	hidden := d.counting
 	for _, e := range experts {
 		for from := 0; from < len(e.In); from += taskRows {
 			to := min(from+taskRows, len(e.In))
 			j.groups = append(j.groups, group{
 				e.Gate.(*matrix).Matrix, e.Up.(*matrix).Matrix, e.Down.(*matrix).Matrix,
-				e.In[from:to], hidden[:to-from], e.Out[from:to],
+				e.Index, e.In[from:to], hidden[:to-from], e.Out[from:to],
 			})
 			hidden = hidden[to-from:]
 		}

@@ -63,7 +63,17 @@ func (d *Device) Embed(dst device.Buffer, table device.Matrix, tokens []int32, s
 // RMSNorm implements device.Device.
 func (d *Device) RMSNorm(dst, src, weights device.Buffer, rows int, epsilon float32) {
 	d.eachRow(rowJob{rows: rows, dst: d.written(dst), src: src.(*buffer), weights: weights.(*buffer).row(0), factor: epsilon},
-		func(j *rowJob, t *thread, row int) { t.RMSNorm(j.dst.row(row), j.src.row(row), j.weights, j.factor) })
+		func(j *rowJob, t *thread, row int) {
+			for col := 0; col < j.src.cols; col += len(j.weights) {
+				t.RMSNorm(j.dst.row(row)[col:], j.src.row(row)[col:][:len(j.weights)], j.weights, j.factor)
+			}
+		})
+}
+
+// AddBias implements device.Device.
+func (d *Device) AddBias(x, bias device.Buffer, rows int) {
+	d.eachRow(rowJob{rows: rows, dst: d.written(x), src: bias.(*buffer)},
+		func(j *rowJob, t *thread, row int) { t.AddScaled(j.dst.data[row*j.dst.stride:], j.src.data, 1) })
 }
 
 // Rotate implements device.Device.

@@ -1,0 +1,26 @@
+package testmodel
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+)
+
+// Families lists the tiny models of the further families, by transformers' names. testdata/families.py
+// made them. They share the tokenizer of "moe".
+func Families() []string {
+	return []string{"qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "olmoe", "mixtral", "gpt_oss"}
+}
+
+// Family returns the GGUF file that llama.cpp's converter made of a family's model, a prompt, and
+// transformers' logits after its last few tokens.
+func Family(t testing.TB, name string) (path string, tokens []int32, logits [][]float32) {
+	t.Helper()
+	data, err := files.ReadFile("testdata/families/" + name + ".gguf")
+	must(t, err)
+	path = filepath.Join(t.TempDir(), name+".gguf")
+	must(t, os.WriteFile(path, data, 0o600))
+	moe := Expected(t, "moe")
+	return path, moe.Tokens, slices.Collect(slices.Chunk(readFloats(t, "families/"+name), len(moe.Logits[0])))
+}
