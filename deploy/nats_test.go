@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -58,7 +61,11 @@ func startAccounts(t *testing.T) (pipeline, submitter *nats.Conn) {
 		return errors.Join(err, task.Send(ctx, stages.Chunk{Text: "one "}), task.Send(ctx, stages.Chunk{Text: "two"}))
 	})
 	t.Cleanup(must(stages.Start(pipeline, stages.Config{Transfer: "nats"}, stages.Spec{Name: "first", Stage: first}, stages.Spec{Name: "second", Stage: second})).Close)
-	t.Cleanup(must(orchestrator.Start(pipeline, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "first"}, {Name: "second", Stream: true}}})).Close)
+	o := must(orchestrator.Start(pipeline, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "first"}, {Name: "second", Stream: true}}}))
+	t.Cleanup(o.Close)
+	q := must(queue.Start(pipeline, o, queue.Config{QueueBytes: 8 << 20, ResultBytes: 8 << 20}))
+	t.Cleanup(q.Close)
+	o.SetBacklog(q)
 	return pipeline, submitter
 }
 
@@ -100,10 +107,16 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 		}
 	})
 
-	t.Run("they cannot overwrite a result", func(t *testing.T) {
+	t.Run("they queue a job, and cannot overwrite its result", func(t *testing.T) {
 		const key = "$KV.sluice-results.a1"
-		results := must(must(jetstream.New(pipeline)).CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "sluice-results", History: 8}))
-		must(results.PutString(ctx, "a1", "stored"))
+		job := wire.Job{ID: "a1", Prompt: wire.Prompt{Text: "x"}}
+		submitting, stop := context.WithCancel(ctx)
+		queued, stopped := queue.Submit(submitting, submitter, "", []*wire.Job{&job}, slog.New(slog.DiscardHandler))
+		defer func() { stop(); <-stopped }()
+		if result, err := queued.Wait(ctx, job); err != nil || result.Text != "one two" {
+			t.Fatalf("%+v, %v", result, err)
+		}
+		results := must(must(jetstream.New(pipeline)).KeyValue(ctx, "sluice-results"))
 		// forge names the stored result as the reply subject, and returns what is stored after the answer.
 		forge := func(conn *nats.Conn) string {
 			answers := must(conn.SubscribeSync(key))
@@ -114,7 +127,7 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 			return string(must(results.Get(ctx, "a1")).Value())
 		}
 		_ = submitter.Publish(key, []byte("direct"))
-		if stored := forge(submitter); stored != "stored" {
+		if stored := forge(submitter); !strings.Contains(stored, "one two") {
 			t.Errorf("a submitter stored %q", stored)
 		}
 		if stored := forge(pipeline); !strings.Contains(stored, "forged") {
