@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -152,6 +153,7 @@ func parseStage(entry any) (Stage, error) {
 		}
 		err := cmp.Or(checkKeys(entry, "name", "output", "stream"), field(entry, "name", "text", &stage.Name),
 			field(entry, "output", "text", &stage.Output), field(entry, "stream", "true or false", &stage.Stream))
+		stage.Output = strings.ToLower(stage.Output)
 		return stage, err
 	default:
 		return stage, errors.New("expected a name, or the keys name, output and stream")
@@ -171,7 +173,7 @@ func field[T any](entry map[string]any, key, kind string, target *T) error {
 }
 
 func checkKeys(entry map[string]any, known ...string) error {
-	for key := range entry {
+	for _, key := range slices.Sorted(maps.Keys(entry)) {
 		if !slices.Contains(known, key) {
 			return fmt.Errorf("unknown key %q: the nearest known one is %q", wire.Clip(key, 64), spelling.Nearest(key, known))
 		}

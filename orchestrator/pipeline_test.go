@@ -27,7 +27,7 @@ func TestPipelineSpellings(t *testing.T) {
 		samplePipeline, utf16, "\uFEFF" + samplePipeline, "---\n" + samplePipeline + "...\n",
 		strings.ReplaceAll(samplePipeline, "\n", "\r\n"), strings.Replace(samplePipeline, "false", "no", 1),
 		`{"stages": [{"name": "decode"}, {"name": "speak", "output": "audio", "stream": false}]}`,
-		"[decode, {name: speak, output: audio, stream: false}]",
+		"[decode, {name: speak, output: Audio, stream: false}]",
 	} {
 		if got, err := readText(t, text); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%q: got %v, %v", text, got, err)
