@@ -171,14 +171,14 @@ function drawExperts(stats) {
   const canvas = byId("heat");
   canvas.width = canvas.clientWidth * devicePixelRatio;
   const width = canvas.width / Math.max(1, ...heat.map((row) => row.length));
-  const height = Math.round(Math.min(16, Math.max(3, 220 / heat.length)) * devicePixelRatio);
+  const height = Math.round(Math.min(16, Math.max(3, 170 / heat.length)) * devicePixelRatio);
   const gap = width > 6 && height > 6 ? 1 : 0;
   canvas.height = height * heat.length;
   const pen = canvas.getContext("2d");
   pen.fillStyle = ENTRY_COLOURS.get("expert_wait");
   heat.forEach((row, layer) => row.forEach((uses, expert) => {
     const [left, right] = [Math.round(expert * width), Math.round((expert + 1) * width)];
-    pen.globalAlpha = 0.05 + 0.95 * (uses / hottest) ** 0.8;
+    pen.globalAlpha = 0.05 + 0.95 * uses / hottest;
     pen.fillRect(left, layer * height, right - left - gap, height - gap);
   }));
   byId("cache").textContent = caches.map((cache) =>

@@ -1,0 +1,201 @@
+//go:build integration
+
+package deploy
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/goccy/go-yaml"
+
+	"github.com/sluice/sluice/internal/testmodel"
+)
+
+const token = "s3cret"
+
+func freeAddress(t *testing.T) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+// background runs a server until the test ends, and shows its log if the test failed.
+func background(t *testing.T, program string, args ...string) {
+	t.Helper()
+	cmd := exec.Command(program, args...)
+	var log strings.Builder
+	cmd.Stdout, cmd.Stderr = &log, &log
+	if err := cmd.Start(); err != nil {
+		t.Fatalf("%v (.ci/needs-deploy.sh installs Prometheus)", err)
+	}
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		if _ = cmd.Wait(); t.Failed() {
+			t.Logf("%s\n%s", cmd, &log)
+		}
+	})
+}
+
+// fetch returns the body, or the error's text while the server is not up.
+func fetch(method, address, body string) string {
+	request, _ := http.NewRequest(method, "http://"+address, strings.NewReader(body))
+	request.Header.Set("Authorization", "Bearer "+token)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	answer, _ := io.ReadAll(response.Body)
+	return string(answer)
+}
+
+// await polls until missing has nothing to say.
+func await(t *testing.T, missing func() string) {
+	t.Helper()
+	for tick, end := time.Tick(100*time.Millisecond), time.Now().Add(90*time.Second); ; <-tick {
+		if what := missing(); what == "" {
+			return
+		} else if time.Now().After(end) {
+			t.Fatal(what)
+		}
+	}
+}
+
+// startStack runs the Compose file's two Sluice commands as processes, on the tiny model.
+func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
+	var stack struct {
+		Services map[string]struct{ Command []string }
+	}
+	if err := yaml.Unmarshal([]byte(read(t, "compose.yaml")), &stack); err != nil {
+		t.Fatal(err)
+	}
+	sluice, httpAddress = filepath.Join(t.TempDir(), "sluice"), freeAddress(t)
+	natsAddress := freeAddress(t)
+	output(t, exec.Command("go", "build", "-o", sluice, "../cmd/sluice"))
+	t.Setenv("SLUICE_TOKEN", token)
+	t.Setenv("SLUICE_NATS_TOKEN", token)
+	t.Setenv("SLUICE_DATA_DIR", t.TempDir())
+	t.Setenv("SLUICE_CACHE_DIR", t.TempDir())
+	// Of a flag that is given twice, the later holds.
+	background(t, sluice, append(stack.Services["orchestrator"].Command, "--listen", httpAddress, "--nats-listen", natsAddress)...)
+	background(t, sluice, append(stack.Services["worker"].Command, "--nats", "nats://"+natsAddress,
+		"--model", testmodel.GGUF(t, "moe", "q8_0"), "--expert-cache", "40%", "--threads", "1")...)
+	await(t, func() string {
+		if health := fetch("GET", httpAddress+"/health", ""); !strings.Contains(health, `"serving"`) {
+			return health
+		}
+		return ""
+	})
+	return sluice, httpAddress, "nats://" + natsAddress
+}
+
+// startPrometheus runs our own configuration, with the target's address and a shorter interval.
+func startPrometheus(t *testing.T, target string, flags ...string) (address string) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "sluice_token"), []byte(token), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	copyWith(t, "prometheus/alerts.yml", dir)
+	config := copyWith(t, "prometheus/prometheus.yml", dir, "orchestrator:8000", target, "/run/secrets", dir, "scrape_interval: 5s", "scrape_interval: 1s")
+	output(t, exec.Command("promtool", "check", "config", config))
+	address = freeAddress(t)
+	background(t, "prometheus", append(flags, "--config.file", config, "--storage.tsdb.path", filepath.Join(dir, "data"), "--web.listen-address", address)...)
+	return address
+}
+
+// hasData reports whether a query gives at least one number.
+func hasData(prometheus, query string) bool {
+	var answer struct {
+		Data struct{ Result []struct{ Value [2]any } }
+	}
+	_ = json.Unmarshal([]byte(fetch("GET", prometheus+"/api/v1/query?query="+url.QueryEscape(query), "")), &answer) // no answer is no data
+	for _, series := range answer.Data.Result {
+		if value := fmt.Sprint(series.Value[1]); value != "NaN" && value != "+Inf" && value != "<nil>" {
+			return true
+		}
+	}
+	return false
+}
+
+// dashboardQueries returns every panel's queries, with the variables as Grafana would fill them in.
+func dashboardQueries(t *testing.T, instance string) (queries []string) {
+	var board struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	text := read(t, "grafana/dashboards/sluice.json")
+	if err := json.Unmarshal([]byte(text), &board); err != nil {
+		t.Fatal(err)
+	}
+	for _, panel := range board.Panels {
+		for _, target := range panel.Targets {
+			queries = append(queries, strings.NewReplacer("$instance", instance, "$__rate_interval", "1m").Replace(target.Expr))
+		}
+	}
+	if len(queries) == 0 || len(queries) != strings.Count(text, `"expr"`) {
+		t.Fatalf("found only %d queries", len(queries))
+	}
+	variable := regexp.MustCompile(`label_values\((\w+), instance\)`).FindStringSubmatch(text)
+	return append(queries, fmt.Sprintf("%s{instance=%q}", variable[1], instance))
+}
+
+func TestPrometheusScrapesARun(t *testing.T) {
+	sluice, server, natsURL := startStack(t)
+	classic := startPrometheus(t, server)
+	native := startPrometheus(t, server, "--enable-feature=native-histograms")
+
+	dashboard := dashboardQueries(t, server)
+	t.Logf("%d dashboard queries", len(dashboard))
+	alertMetrics := regexp.MustCompile(`sluice_\w+`).FindAllString(read(t, "prometheus/alerts.yml"), -1)
+	pending, jobs := slices.Concat(dashboard, alertMetrics), 0
+	await(t, func() string {
+		if result := fetch("POST", server+"/v1/jobs", `{"prompt": "Why?", "max_tokens": 8, "ignore_eos": true}`); !strings.Contains(result, `"ledger_ms"`) {
+			t.Fatal(result)
+		}
+		jobs++
+		fetch("POST", server+"/v1/jobs", `{"max_tokens": "many"}`)
+		if !hasData(classic, "rate(sluice_generation_tokens_total[1m]) > 0") {
+			return "Prometheus has not seen the jobs"
+		}
+		if !hasData(native, "histogram_quantile(0.5, sluice_e2e_request_latency_seconds) > 0") {
+			return "there is no native histogram"
+		}
+		pending = slices.DeleteFunc(pending, func(query string) bool { return hasData(classic, query) })
+		return strings.Join(pending, " has no data\n")
+	})
+
+	await(t, func() string {
+		query := fmt.Sprintf("sluice_generation_tokens_total == %d and sluice_e2e_request_latency_seconds_count == %d", 8*jobs, jobs)
+		if !hasData(classic, query) {
+			return "never true: " + query
+		}
+		return ""
+	})
+	tables := output(t, exec.Command(sluice, "stats", "--nats", natsURL))
+	for _, row := range []string{fmt.Sprintf(`e2e_requests +│ +%d `, jobs), fmt.Sprintf(`failed.invalid_job +│ +%d `, jobs), `decode │.* ready`, `Advice: `} {
+		if !regexp.MustCompile(row).MatchString(tables) {
+			t.Errorf("sluice stats has no %q:\n%s", row, tables)
+		}
+	}
+
+	lint := exec.Command("promtool", "check", "metrics")
+	lint.Stdin = strings.NewReader(fetch("GET", server+"/metrics", ""))
+	if problems := output(t, lint); problems != "" {
+		t.Error(problems)
+	}
+}
