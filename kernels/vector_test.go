@@ -125,7 +125,8 @@ func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 		rng := rand.New(rand.NewPCG(7, 7))
 		h := head{dim, randomFloats(rng, 1100*dim), randomFloats(rng, 1100*dim), window}
 		queries := randomFloats(rng, len(lengths)*dim)
-		twin := h.attend(NewCore(Plain), h.pages(NewCore(Plain)), queries, lengths)
+		pages := h.pages(NewCore(Plain))
+		twin := h.attend(NewCore(Plain), pages, queries, lengths)
 		for i, length := range lengths {
 			for j, want := range h.reference(queries[i*dim:][:dim], int(length)) {
 				requireClose(t, twin[i*dim+j], want, 1e-5)
@@ -133,12 +134,25 @@ func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 		}
 		for _, isa := range Supported() {
 			c := NewCore(isa)
-			pages := h.pages(c)
 			for _, group := range []int{1, 2, 5, len(lengths)} {
 				for i := 0; i+group <= len(lengths); i += group {
 					got := h.attend(c, pages, queries[i*dim:][:group*dim], lengths[i:][:group])
 					requireSameBits(t, fmt.Sprint(isa, " at lengths ", lengths[i:][:group]), got, twin[i*dim:][:group*dim])
 				}
+			}
+		}
+	}
+}
+
+func TestStoreKVGivesTheTwinsBytes(t *testing.T) {
+	rng := rand.New(rand.NewPCG(9, 9))
+	for _, dim := range []int{16, 48, 64} {
+		h := head{dim: dim, keys: randomFloats(rng, 200*dim), values: randomFloats(rng, 200*dim)}
+		h.values[0], h.values[1] = 1+1.0/2048, 1+3.0/2048 // halfway between two halves
+		want := h.pages(NewCore(Plain))
+		for _, isa := range Supported()[1:] {
+			if !slices.EqualFunc(h.pages(NewCore(isa)), want, slices.Equal) {
+				t.Errorf("%s stores other bytes for heads of %d", isa, dim)
 			}
 		}
 	}
