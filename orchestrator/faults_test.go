@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/client"
@@ -279,8 +280,11 @@ func modelsDiffer(r *rig) {
 }
 
 func anotherWireVersion(r *rig) {
-	r.orchestrator(orchestrator.Config{Stages: streaming("new"), NoWorkerTimeout: time.Millisecond})
-	_ = r.conn.Publish("sluice.internal.workers", []byte(`{"v":2,"inbox":"w","replica":"future","now_ns":"late","stages":[{"stage":"new"}]}`))
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("new"), NoWorkerTimeout: time.Millisecond})
+	_, _ = r.conn.Subscribe("sluice.internal.orchestrators", func(*nats.Msg) {
+		_ = r.conn.Publish("sluice.internal.workers", []byte(`{"v":2,"inbox":"w","replica":"future","now_ns":"late","stages":[{"stage":"new"}]}`))
+	})
+	r.awaitWorkers(o, 1)
 	r.failed(r.run(prompt("x")), client.ErrNoWorker, "future: wire version 2, not 1")
 }
 

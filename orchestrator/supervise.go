@@ -107,7 +107,8 @@ func (o *Orchestrator) check(a *attempt) {
 	case o.ticks-a.workedTick >= lostTicks:
 		if i := slices.IndexFunc(a.route, func(r *replica) bool { return r.worker.lost != "" }); i >= 0 {
 			o.retry(a, a.route[i].worker.lost, a.route[i])
-		} else {
+		} else if !slices.ContainsFunc(a.route, func(r *replica) bool { return r.worker.heardTick < a.workedTick+lostTicks-1 }) {
+			// Only once every worker has said so itself: a silent one may have died of the job.
 			o.retry(a, messageLost, a.route[a.reached])
 		}
 	case o.ticks-a.progressTick > ticksIn(o.config.StallTimeout):

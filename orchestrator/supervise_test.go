@@ -1,0 +1,36 @@
+package orchestrator
+
+import (
+	"testing"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// A worker may die of a job before it has listed it. That must count as a death, not as a lost message.
+func TestAMessageIsLostOnlyOnTheWordOfEveryWorker(t *testing.T) {
+	conn := brokertest.Connect(t, brokertest.Start(t, broker.Config{}))
+	o, err := Start(conn, Config{Stages: []Stage{{Name: "a"}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer o.Close()
+	o.hearWorker([]byte(`{"v":1,"inbox":"w","stages":[{"stage":"a"}]}`))
+	j, err := o.admit(Job{Prompt: wire.Prompt{Text: "x"}}, false, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	a, w := j.attempt, o.workers[0]
+	o.ticks = a.workedTick + lostTicks
+	w.heardTick = o.ticks - 4
+	if o.check(a); j.losses != 0 {
+		t.Error("a message was taken for lost while its worker was silent")
+	}
+	w.heardTick = o.ticks - 1
+	if o.check(a); j.losses != 1 {
+		t.Error("a live worker that does not have the job showed no loss")
+	}
+}
