@@ -41,7 +41,7 @@ func BenchmarkMillionRequests(b *testing.B) {
 	const tenth = 100_000
 	for b.Loop() {
 		f := newFixture()
-		f.Aggregator.now = func() time.Time { _ = time.Now(); return f.clock } // pay for the real clock
+		f.now = func() time.Time { _ = time.Now(); return f.clock } // pay for the real clock
 		var took [10]time.Duration
 		var heapAfterFirst int64
 		for i := range took {
