@@ -13,9 +13,10 @@ import (
 
 // Limits on config.json, which keep a damaged one from exhausting memory.
 const (
-	maxLayers = 1 << 10
-	maxVocab  = 1 << 21
-	maxSize   = 1 << 26 // of any other dimension
+	maxLayers  = 1 << 10
+	maxExperts = 1 << 12
+	maxVocab   = 1 << 21
+	maxSize    = 1 << 26 // of any other dimension
 )
 
 // config is what conversion reads of config.json.
@@ -32,6 +33,9 @@ type config struct {
 	KVHeads     int     `json:"num_key_value_heads"`
 	HeadSize    int     `json:"head_dim"`
 	Experts     int     `json:"num_local_experts"`
+	NumExperts  int     `json:"num_experts"` // another name for it
+	ExpertSize  int     `json:"moe_intermediate_size"`
+	SharedSize  int     `json:"shared_expert_intermediate_size"`
 	TopK        int     `json:"num_experts_per_tok"`
 	NormEpsilon float32 `json:"rms_norm_eps"`
 	TiedHead    bool    `json:"tie_word_embeddings"`
@@ -54,6 +58,9 @@ type config struct {
 	MLPBias         bool   `json:"mlp_bias"`
 	RopeInterleaved bool   `json:"rope_interleaved"`
 	SlidingWindow   int    `json:"sliding_window"`
+	UsesWindow      *bool  `json:"use_sliding_window"`
+	WeighsChosen    bool   `json:"norm_topk_prob"`
+	Clip            any    `json:"clip_qkv"`
 	Quantization    any    `json:"quantization_config"`
 
 	family family
@@ -81,7 +88,7 @@ func readConfig(dir string) (*config, error) {
 	family, ok := families()[head.ModelType]
 	if !ok {
 		return nil, fmt.Errorf("the architecture %q is not supported; use a model of type %s",
-			head.ModelType, strings.Join(slices.Sorted(maps.Keys(families())), " or "))
+			head.ModelType, strings.Join(slices.Sorted(maps.Keys(families())), ", "))
 	}
 	c := &config{ // with transformers' defaults
 		family: family, Context: 2048, NormEpsilon: 1e-6, Activation: "silu",
@@ -94,6 +101,7 @@ func readConfig(dir string) (*config, error) {
 		return nil, fmt.Errorf("%s sets %s, which is not supported; use a model without it", configFile, setting)
 	}
 	c.Theta = cmp.Or(c.RopeParameters.Theta, c.Theta, 10000)
+	c.Experts, c.ExpertSize = cmp.Or(c.Experts, c.NumExperts), cmp.Or(c.ExpertSize, c.FeedForward)
 	c.KVHeads = cmp.Or(c.KVHeads, c.Heads)
 	c.HeadSize = cmp.Or(c.HeadSize, c.Hidden/max(c.Heads, 1))
 	if err := c.checkSizes(); err != nil {
@@ -123,8 +131,12 @@ func (c *config) unsupported() string {
 		return "mlp_bias"
 	case c.RopeInterleaved:
 		return "rope_interleaved"
-	case c.SlidingWindow > 0 && c.SlidingWindow < c.Context:
+	case c.SlidingWindow > 0 && c.SlidingWindow < c.Context && (c.UsesWindow == nil || *c.UsesWindow):
 		return "sliding_window"
+	case c.family.weighsChosen != nil && *c.family.weighsChosen != c.WeighsChosen:
+		return fmt.Sprintf("norm_topk_prob to %v", c.WeighsChosen)
+	case c.Clip != nil:
+		return "clip_qkv"
 	case c.Quantization != nil:
 		return "quantization_config"
 	}
@@ -143,7 +155,7 @@ func (c *config) checkSizes() error {
 		{"num_key_value_heads", c.KVHeads, c.Heads}, {"head_dim", c.HeadSize, maxSize},
 	}
 	if c.family.hasExperts {
-		sizes = append(sizes, size{"num_local_experts", c.Experts, maxSize}, size{"num_experts_per_tok", c.TopK, c.Experts})
+		sizes = append(sizes, size{"num_local_experts", c.Experts, maxExperts}, size{"num_experts_per_tok", c.TopK, c.Experts})
 	}
 	for _, s := range sizes {
 		if s.value < 1 || s.value > s.limit {

@@ -85,23 +85,14 @@ func plan(c *config, w *weights, r recipe) ([]tensorCopy, error) {
 	unused := maps.Clone(w.tensors)
 	var copies []tensorCopy
 	for _, m := range c.mappings() {
-		i := slices.IndexFunc(m.sources, func(name string) bool { return w.tensors[name].file != nil })
-		if i < 0 {
-			return nil, fmt.Errorf("tensor %s is missing; check that the weights belong to this %s", m.sources[0], configFile)
+		from, err := m.find(w.tensors, unused)
+		if err != nil {
+			return nil, err
 		}
-		name, want := m.sources[i], m.shape
-		from := w.tensors[name]
-		delete(unused, name)
-		if m.sourceShape != nil {
-			want = m.sourceShape
+		to := gguf.Tensor{Name: m.name, Shape: slices.Clone(m.shape), Type: r.typeOf(m, from.kind, c.Layers)}
+		if !strings.HasSuffix(to.Name, ".bias") {
+			to.Name += ".weight"
 		}
-		if !from.isFloat {
-			return nil, fmt.Errorf("tensor %s has the type %q, which is not supported; use a checkpoint in BF16, F16 or F32", name, from.dtype)
-		}
-		if !slices.Equal(from.shape, want) {
-			return nil, fmt.Errorf("tensor %s has the shape %v, but %s implies %v; check that they belong together", name, from.shape, configFile, want)
-		}
-		to := gguf.Tensor{Name: m.name + ".weight", Shape: slices.Clone(m.shape), Type: r.typeOf(m, from.kind, c.Layers)}
 		slices.Reverse(to.Shape)
 		copies = append(copies, tensorCopy{from: from, to: to, sourceRow: m.sourceRow})
 	}
@@ -112,4 +103,56 @@ func plan(c *config, w *weights, r recipe) ([]tensorCopy, error) {
 		}
 	}
 	return copies, nil
+}
+
+// find returns the mapping's source, and takes it out of unused.
+func (m mapping) find(tensors, unused map[string]stored) (stored, error) {
+	if !m.isStacked {
+		i := slices.IndexFunc(m.sources, func(name string) bool { return tensors[name].file != nil })
+		shape := m.shape
+		if m.sourceShape != nil {
+			shape = m.sourceShape
+		}
+		return take(tensors, unused, m.sources[max(0, i)], shape)
+	}
+	var parts stack
+	for expert := range m.shape[0] {
+		name := fmt.Sprintf(m.sources[0], expert)
+		part, err := take(tensors, unused, name, m.shape[1:])
+		if err != nil {
+			return stored{}, err
+		}
+		if parts = append(parts, part); part.kind != parts[0].kind {
+			return stored{}, fmt.Errorf("tensor %s has another type than the other experts; use a checkpoint with one type", name)
+		}
+	}
+	return stored{file: parts, kind: parts[0].kind}, nil
+}
+
+func take(tensors, unused map[string]stored, name string, shape []int) (stored, error) {
+	t, ok := tensors[name]
+	delete(unused, name)
+	switch {
+	case !ok:
+		return t, fmt.Errorf("tensor %s is missing; check that the weights belong to this %s", name, configFile)
+	case !t.isFloat:
+		return t, fmt.Errorf("tensor %s has the type %q, which is not supported; use a checkpoint in BF16, F16 or F32", name, t.dtype)
+	case !slices.Equal(t.shape, shape):
+		return t, fmt.Errorf("tensor %s has the shape %v, but %s implies %v; check that they belong together", name, t.shape, configFile, shape)
+	}
+	return t, nil
+}
+
+// stack reads matrices of one shape and type as if they lay behind each other.
+type stack []stored
+
+func (s stack) ReadAt(p []byte, offset int64) (n int, err error) {
+	size := int64(s[0].kind.RowBytes(s[0].shape[0] * s[0].shape[1]))
+	for n < len(p) && err == nil {
+		part, within := s[(offset+int64(n))/size], (offset+int64(n))%size
+		var read int
+		read, err = part.file.ReadAt(p[n:][:min(int64(len(p)-n), size-within)], part.offset+within)
+		n += read
+	}
+	return n, err
 }

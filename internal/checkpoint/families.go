@@ -11,6 +11,7 @@ import (
 type family struct {
 	architecture string // llama.cpp's name
 	hasExperts   bool
+	weighsChosen *bool                       // what llama.cpp takes norm_topk_prob to be, since GGUF has no key for it
 	metadata     func(*config) gguf.Metadata // beyond the common keys, without the architecture's prefix
 	layer        func(*config) []mapping     // with names relative to the layer
 }
@@ -20,12 +21,12 @@ func families() map[string]family {
 	return map[string]family{
 		"llama": {
 			architecture: "llama",
-			layer:        func(c *config) []mapping { return slices.Concat(attention(c), denseFeedForward(c)) },
+			layer:        func(c *config) []mapping { return slices.Concat(pairedAttention(c), denseFeedForward(c)) },
 		},
 		"granitemoe": {
 			architecture: "granitemoe",
 			hasExperts:   true,
-			layer:        func(c *config) []mapping { return slices.Concat(attention(c), graniteExperts(c)) },
+			layer:        func(c *config) []mapping { return slices.Concat(pairedAttention(c), graniteExperts(c)) },
 			metadata: func(c *config) gguf.Metadata {
 				return gguf.Metadata{
 					"attention.scale": c.AttentionMultiplier, "embedding_scale": c.EmbeddingMultiplier,
@@ -33,16 +34,51 @@ func families() map[string]family {
 				}
 			},
 		},
+		"qwen2": {
+			architecture: "qwen2",
+			layer:        func(c *config) []mapping { return slices.Concat(attention(c), qkvBiases(c), denseFeedForward(c)) },
+		},
+		"qwen2_moe": {
+			architecture: "qwen2moe", hasExperts: true, weighsChosen: new(false),
+			layer: func(c *config) []mapping {
+				return slices.Concat(attention(c), qkvBiases(c), separateExperts(c), sharedExpert(c))
+			},
+			metadata: func(c *config) gguf.Metadata {
+				return gguf.Metadata{"expert_feed_forward_length": uint32(c.ExpertSize), "expert_shared_feed_forward_length": uint32(c.SharedSize)}
+			},
+		},
+		"qwen3": {
+			architecture: "qwen3",
+			layer: func(c *config) []mapping {
+				return slices.Concat(attention(c), qkNorms(c.HeadSize, c.HeadSize), denseFeedForward(c))
+			},
+		},
+		"qwen3_moe": {
+			architecture: "qwen3moe", hasExperts: true, weighsChosen: new(true),
+			layer: func(c *config) []mapping {
+				return slices.Concat(attention(c), qkNorms(c.HeadSize, c.HeadSize), separateExperts(c))
+			},
+			metadata: func(c *config) gguf.Metadata {
+				return gguf.Metadata{"expert_feed_forward_length": uint32(c.ExpertSize)}
+			},
+		},
+		"olmoe": {
+			architecture: "olmoe", hasExperts: true, weighsChosen: new(false),
+			layer: func(c *config) []mapping {
+				return slices.Concat(attention(c), qkNorms(c.Heads*c.HeadSize, c.KVHeads*c.HeadSize), separateExperts(c))
+			},
+		},
 	}
 }
 
 // mapping says where a GGUF tensor comes from. Shapes are in PyTorch's order: columns last.
 type mapping struct {
-	name    string   // in the GGUF, less ".weight"
+	name    string   // in the GGUF, less ".weight" but with ".bias"
 	sources []string // its names in checkpoints, old and new
 	shape   []int
 	role    role
 
+	isStacked   bool              // each expert has a source of its own, with its number in place of %d
 	sourceShape []int             // if it differs from shape
 	sourceRow   func(row int) int // if rows are picked or reordered
 
@@ -83,19 +119,61 @@ func attention(c *config) []mapping {
 	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
 	return []mapping{
 		tensor("attn_norm", exact, []int{c.Hidden}, "input_layernorm.weight"),
-		tensor("attn_q", plainMatrix, []int{queries, c.Hidden}, "self_attn.q_proj.weight").pairedForRope(c.HeadSize),
-		tensor("attn_k", plainMatrix, []int{keys, c.Hidden}, "self_attn.k_proj.weight").pairedForRope(c.HeadSize),
+		tensor("attn_q", plainMatrix, []int{queries, c.Hidden}, "self_attn.q_proj.weight"),
+		tensor("attn_k", plainMatrix, []int{keys, c.Hidden}, "self_attn.k_proj.weight"),
 		tensor("attn_v", sensitiveMatrix, []int{keys, c.Hidden}, "self_attn.v_proj.weight"),
 		tensor("attn_output", plainMatrix, []int{c.Hidden, queries}, "self_attn.o_proj.weight"),
 		tensor("ffn_norm", exact, []int{c.Hidden}, "post_attention_layernorm.weight"),
 	}
 }
 
-func denseFeedForward(c *config) []mapping {
+// pairedAttention is attention for the architectures whose queries and keys llama.cpp reorders.
+func pairedAttention(c *config) []mapping {
+	all := attention(c)
+	for i, m := range all {
+		if m.name == "attn_q" || m.name == "attn_k" {
+			all[i] = m.pairedForRope(c.HeadSize)
+		}
+	}
+	return all
+}
+
+func qkvBiases(c *config) []mapping {
+	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
 	return []mapping{
-		tensor("ffn_gate", plainMatrix, []int{c.FeedForward, c.Hidden}, "mlp.gate_proj.weight"),
-		tensor("ffn_up", plainMatrix, []int{c.FeedForward, c.Hidden}, "mlp.up_proj.weight"),
-		tensor("ffn_down", sensitiveMatrix, []int{c.Hidden, c.FeedForward}, "mlp.down_proj.weight"),
+		tensor("attn_q.bias", exact, []int{queries}, "self_attn.q_proj.bias"),
+		tensor("attn_k.bias", exact, []int{keys}, "self_attn.k_proj.bias"),
+		tensor("attn_v.bias", exact, []int{keys}, "self_attn.v_proj.bias"),
+	}
+}
+
+func qkNorms(queries, keys int) []mapping {
+	return []mapping{
+		tensor("attn_q_norm", exact, []int{queries}, "self_attn.q_norm.weight"),
+		tensor("attn_k_norm", exact, []int{keys}, "self_attn.k_norm.weight"),
+	}
+}
+
+func separateExperts(c *config) []mapping {
+	all := feedForward("_exps", "mlp.experts.%d.", c.ExpertSize, c.Hidden)
+	for i := range all {
+		all[i].shape, all[i].isStacked = append([]int{c.Experts}, all[i].shape...), true
+	}
+	return append(all, tensor("ffn_gate_inp", exact, []int{c.Experts, c.Hidden}, "mlp.gate.weight"))
+}
+
+func sharedExpert(c *config) []mapping {
+	return append(feedForward("_shexp", "mlp.shared_expert.", c.SharedSize, c.Hidden),
+		tensor("ffn_gate_inp_shexp", exact, []int{1, c.Hidden}, "mlp.shared_expert_gate.weight"))
+}
+
+func denseFeedForward(c *config) []mapping { return feedForward("", "mlp.", c.FeedForward, c.Hidden) }
+
+func feedForward(suffix, source string, size, hidden int) []mapping {
+	return []mapping{
+		tensor("ffn_gate"+suffix, plainMatrix, []int{size, hidden}, source+"gate_proj.weight"),
+		tensor("ffn_up"+suffix, plainMatrix, []int{size, hidden}, source+"up_proj.weight"),
+		tensor("ffn_down"+suffix, sensitiveMatrix, []int{hidden, size}, source+"down_proj.weight"),
 	}
 }
 

@@ -70,6 +70,8 @@ func (v *vocabulary) preTokenizerName() (string, error) {
 	switch description {
 	case "ByteLevel(use_regex)":
 		return "gpt-2", nil
+	case "NFC, ByteLevel(use_regex)":
+		return "olmo", nil
 	case "Digits(individual_digits), ByteLevel(use_regex)":
 		return "smollm", nil
 	case words(`\p{N}{1,3}`) + ", ByteLevel, ignore_merges":

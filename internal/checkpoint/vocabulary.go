@@ -66,7 +66,7 @@ func readVocabulary(dir string, size int, m gguf.Metadata) (*vocabulary, error) 
 		return nil, fmt.Errorf("there is no %s; save the tokenizer beside the weights with transformers", tokenizerFile)
 	}
 	if v.Model.Type != "BPE" || v.Model.ByteFallback {
-		return nil, errors.New("the tokenizer is not byte-level BPE (SentencePiece is not supported); use another model")
+		return nil, errors.New("the tokenizer is not byte-level BPE (SentencePiece is read from GGUF only); use a GGUF file of this model")
 	}
 	pre, err := v.preTokenizerName()
 	if err == nil {

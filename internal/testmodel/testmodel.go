@@ -25,10 +25,10 @@ import (
 //go:embed testdata/moe testdata/dense testdata/families testdata/*.json testdata/*.f32
 var files embed.FS
 
-// Dir returns a copy of the named checkpoint, which the test may change.
+// Dir returns a copy of the named checkpoint, which the test may change. Further ones are "families/NAME".
 func Dir(t testing.TB, name string) string {
 	t.Helper()
-	dir := filepath.Join(t.TempDir(), name)
+	dir := filepath.Join(t.TempDir(), filepath.Base(name))
 	source, err := fs.Sub(files, "testdata/"+name)
 	must(t, err)
 	must(t, os.CopyFS(dir, source))

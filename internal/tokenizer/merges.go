@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -10,6 +11,7 @@ import (
 type merges struct {
 	byteTokens [256]int32 // noToken for a byte that the vocabulary lacks
 	rules      map[[2]int32]rule
+	tokens     map[string]int32 // by spelling
 }
 
 type rule struct {
@@ -17,14 +19,24 @@ type rule struct {
 	merged int32
 }
 
-func newMerges(v *Vocabulary, lines []string) (*merges, error) {
-	m := &merges{rules: make(map[[2]int32]rule, len(lines))}
+// newEmptyMerges knows the tokens of the given kinds, and no rule.
+func newEmptyMerges(v *Vocabulary, kinds ...int) *merges {
+	m := &merges{rules: make(map[[2]int32]rule, v.Size()), tokens: make(map[string]int32, v.Size())}
 	for b := range m.byteTokens {
 		m.byteTokens[b] = noToken
 	}
-	tokens := make(map[string]int32, v.Size())
 	for token, spelling := range v.spellings {
-		tokens[spelling] = int32(token)
+		if slices.Contains(kinds, v.kinds[token]) {
+			m.tokens[spelling] = int32(token)
+		}
+	}
+	return m
+}
+
+func newMerges(v *Vocabulary, lines []string) (*merges, error) {
+	m := newEmptyMerges(v, kindNormal, kindControl, kindUserDefined)
+	tokens := m.tokens
+	for token, spelling := range v.spellings {
 		if letter, size := utf8.DecodeRuneInString(spelling); size > 0 && size == len(spelling) && v.kinds[token] == kindNormal {
 			m.byteTokens[byteOf(letter)] = int32(token)
 		}
@@ -57,11 +69,19 @@ type symbol struct {
 func (m *merger) appendWord(tokens []int32, word string) []int32 {
 	m.symbols = m.symbols[:0]
 	for i := range len(word) {
-		// A byte with no token is dropped, as Hugging Face's tokenizers do.
-		if token, at := m.byteTokens[word[i]], int32(len(m.symbols)); token != noToken {
-			m.symbols = append(m.symbols, symbol{token, at - 1, at + 1})
-		}
+		m.push(m.byteTokens[word[i]])
 	}
+	return m.appendMerged(tokens)
+}
+
+// push adds a symbol. A byte with no token is dropped, as Hugging Face's tokenizers do.
+func (m *merger) push(token int32) {
+	if at := int32(len(m.symbols)); token != noToken {
+		m.symbols = append(m.symbols, symbol{token, at - 1, at + 1})
+	}
+}
+
+func (m *merger) appendMerged(tokens []int32) []int32 {
 	end := int32(len(m.symbols))
 	for left := range end {
 		m.offer(left)

@@ -1,6 +1,7 @@
-// Package tokenizer turns text into tokens and back, by byte-level BPE read from a GGUF file's metadata.
+// Package tokenizer turns text into tokens and back, by the BPE in a GGUF file's metadata.
 //
 // Text is cut at added tokens, the rest is cut into words by the pre-tokenizer, and each word's bytes are merged.
+// SentencePiece has no words, and merges characters.
 package tokenizer
 
 import (
@@ -8,16 +9,19 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/sluice/sluice/internal/gguf"
 )
 
 // Tokenizer is safe for concurrent use.
 type Tokenizer struct {
 	*Vocabulary
-	words  preTokenizer
-	merges *merges
-	added  addedTokens
-	start  []int32 // what the model wants before a raw prompt
+	words        preTokenizer
+	leadingSpace string // what SentencePiece puts before each run of text
+	merges       *merges
+	added        addedTokens
+	start        []int32 // what the model wants before a raw prompt
 }
 
 // New reads the tokenizer from llama.cpp's keys.
@@ -27,23 +31,44 @@ func New(metadata gguf.Metadata) (*Tokenizer, error) {
 		return nil, err
 	}
 	t := &Tokenizer{Vocabulary: vocabulary, added: newAddedTokens(vocabulary)}
-	name, _ := metadata.Text("tokenizer.ggml.pre")
-	if t.words, err = newPreTokenizer(name); err != nil {
+	// SentencePiece files that say nothing want a start token and a leading space.
+	wants := func(key string) bool {
+		value, ok := metadata.Bool("tokenizer.ggml." + key)
+		return value || !ok && vocabulary.isPieces
+	}
+	if wants("add_space_prefix") {
+		t.leadingSpace = " "
+	}
+	if err := t.readMerges(metadata); err != nil {
 		return nil, err
 	}
-	rules, ok := metadata.Texts("tokenizer.ggml.merges")
-	if !ok {
-		return nil, errors.New("the model file has no tokenizer.ggml.merges; convert it again")
-	}
-	if t.merges, err = newMerges(vocabulary, rules); err != nil {
-		return nil, fmt.Errorf("the model's tokenizer is corrupt: %w", err)
-	}
-	if addBOS, _ := metadata.Bool("tokenizer.ggml.add_bos_token"); addBOS {
+	if wants("add_bos_token") {
 		if bos, ok := vocabulary.Named(metadata, "bos"); ok {
 			t.start = []int32{bos}
 		}
 	}
 	return t, nil
+}
+
+func (t *Tokenizer) readMerges(metadata gguf.Metadata) (err error) {
+	if t.isPieces {
+		scores, _ := metadata.Floats("tokenizer.ggml.scores")
+		t.merges, err = newPieceMerges(t.Vocabulary, scores)
+	} else {
+		name, _ := metadata.Text("tokenizer.ggml.pre")
+		if t.words, err = newPreTokenizer(name); err != nil {
+			return err
+		}
+		rules, ok := metadata.Texts("tokenizer.ggml.merges")
+		if !ok {
+			return errors.New("the model file has no tokenizer.ggml.merges; convert it again")
+		}
+		t.merges, err = newMerges(t.Vocabulary, rules)
+	}
+	if err != nil {
+		return fmt.Errorf("the model's tokenizer is corrupt: %w", err)
+	}
+	return nil
 }
 
 // Encode reads special tokens in text, and adds none. Invalid UTF-8 counts as U+FFFD.
@@ -66,11 +91,44 @@ func (t *Tokenizer) encode(text string, escaped bool) []int32 {
 	merger := merger{merges: t.merges}
 	for text != "" {
 		plain, added, rest := t.added.cut(text, escaped)
-		t.words.split([]rune(plain), func(word string) { tokens = merger.appendWord(tokens, word) })
+		if !t.isPieces {
+			tokens = t.appendWords(tokens, plain, &merger)
+		} else if plain != "" {
+			tokens = merger.appendPieces(tokens, t.leadingSpace+plain)
+		}
 		if added != noToken {
 			tokens = append(tokens, added)
 		}
 		text = rest
 	}
 	return tokens
+}
+
+func (t *Tokenizer) appendWords(tokens []int32, text string, merger *merger) []int32 {
+	if t.words.composes {
+		text = norm.NFC.String(text)
+	}
+	t.words.split([]rune(text), func(word string) {
+		if token, ok := t.wholeToken(word); ok {
+			tokens = append(tokens, token)
+		} else {
+			tokens = merger.appendWord(tokens, word)
+		}
+	})
+	return tokens
+}
+
+func (t *Tokenizer) wholeToken(word string) (token int32, ok bool) {
+	if !t.words.wholeTokens {
+		return noToken, false
+	}
+	var spelling []byte
+	for _, b := range []byte(word) {
+		if t.merges.byteTokens[b] == noToken {
+			return noToken, false
+		}
+		spelling = append(spelling, t.spellings[t.merges.byteTokens[b]]...)
+	}
+	token, ok = t.merges.tokens[string(spelling)]
+	return token, ok && t.kinds[token] == kindNormal
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sluice/sluice/internal/gguf"
 )
@@ -15,6 +16,7 @@ const (
 	kindNormal      = 1
 	kindControl     = 3 // a special token, such as the end of a turn
 	kindUserDefined = 4 // added to the vocabulary, but ordinary text
+	kindByte        = 6 // SentencePiece's, for characters that have no token
 )
 
 // Vocabulary is the part of a tokenizer that turns tokens into text. It is cheaper to load than the whole.
@@ -22,14 +24,16 @@ type Vocabulary struct {
 	spellings []string // as the file has them: normal tokens in the byte-level alphabet
 	kinds     []int
 	ends      []int32
+	isPieces  bool // SentencePiece's
 }
 
 // NewVocabulary reads the vocabulary from llama.cpp's keys.
 func NewVocabulary(metadata gguf.Metadata) (*Vocabulary, error) {
-	if model, _ := metadata.Text("tokenizer.ggml.model"); model != "gpt2" {
-		return nil, fmt.Errorf("the tokenizer %.40q is not supported; use a model with byte-level BPE (\"gpt2\")", model)
+	model, _ := metadata.Text("tokenizer.ggml.model")
+	if model != "gpt2" && model != "llama" {
+		return nil, fmt.Errorf("the tokenizer %.40q is not supported; use a model with byte-level BPE (\"gpt2\") or SentencePiece (\"llama\")", model)
 	}
-	v := &Vocabulary{}
+	v := &Vocabulary{isPieces: model == "llama"}
 	v.spellings, _ = metadata.Texts("tokenizer.ggml.tokens")
 	v.kinds, _ = metadata.Ints("tokenizer.ggml.token_type")
 	if len(v.spellings) == 0 || len(v.kinds) != len(v.spellings) {
@@ -38,6 +42,11 @@ func NewVocabulary(metadata gguf.Metadata) (*Vocabulary, error) {
 	for _, name := range []string{"eos", "eot", "eom"} {
 		if token, ok := v.Named(metadata, name); ok {
 			v.ends = append(v.ends, token)
+		}
+	}
+	for token, spelling := range v.spellings { // llama.cpp's files name one end token, and leave these to be known
+		if v.kinds[token] == kindControl && (spelling == "<|eot_id|>" || spelling == "<|return|>" || spelling == "<|call|>") {
+			v.ends = append(v.ends, int32(token))
 		}
 	}
 	more, _ := metadata.Ints("tokenizer.ggml.eos_token_ids")
@@ -71,7 +80,13 @@ func (v *Vocabulary) AppendText(text []byte, token int32) []byte {
 	switch spelling := v.spellings[token]; v.kinds[token] {
 	case kindUserDefined:
 		text = append(text, spelling...)
+	case kindByte:
+		b, _ := pieceByte(spelling)
+		text = append(text, b)
 	case kindNormal:
+		if v.isPieces {
+			return append(text, strings.ReplaceAll(spelling, pieceSpace, " ")...)
+		}
 		for _, letter := range spelling {
 			text = append(text, byteOf(letter))
 		}

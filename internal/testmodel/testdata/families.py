@@ -76,7 +76,7 @@ def main() -> None:
         with torch.no_grad():
             loaded(torch.tensor([tokens])).logits[0, -POSITIONS:].numpy().astype("<f4").tofile(f"{folder}.f32")
         convert(folder)
-        if name == "gpt_oss":  # it is read from GGUF only
+        if name in ("mixtral", "gpt_oss"):  # these are read from GGUF only
             shutil.rmtree(folder)
 
 

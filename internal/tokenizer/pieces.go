@@ -1,0 +1,62 @@
+package tokenizer
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// pieceSpace is how SentencePiece spells a space.
+const pieceSpace = "▁"
+
+// newPieceMerges restates SentencePiece's BPE as rules: any two tokens merge into the token that they spell
+// together, and the higher that one's score, the sooner.
+func newPieceMerges(v *Vocabulary, scores []float64) (*merges, error) {
+	if len(scores) != v.Size() {
+		return nil, errors.New("it lacks a score for each token")
+	}
+	m := newEmptyMerges(v, kindNormal)
+	for token, spelling := range v.spellings {
+		if b, ok := pieceByte(spelling); ok && v.kinds[token] == kindByte {
+			m.byteTokens[b] = int32(token)
+		}
+	}
+	descending := func(a, b float64) int { return cmp.Compare(b, a) }
+	ranks := slices.SortedFunc(slices.Values(scores), descending)
+	for spelling, token := range m.tokens {
+		rank, _ := slices.BinarySearchFunc(ranks, scores[token], descending)
+		for cut := range spelling[:min(len(spelling), maxPieceBytes)] {
+			left, leftOK := m.tokens[spelling[:cut]]
+			if right, rightOK := m.tokens[spelling[cut:]]; leftOK && rightOK {
+				m.rules[[2]int32{left, right}] = rule{int32(rank), token}
+			}
+		}
+	}
+	return m, nil
+}
+
+// maxPieceBytes keeps a corrupt vocabulary from taking quadratic time. Real pieces have at most 16 characters.
+const maxPieceBytes = 256
+
+// pieceByte reads a spelling such as <0x0A>.
+func pieceByte(spelling string) (byte, bool) {
+	b, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(spelling, "<0x"), ">"), 16, 8)
+	return byte(b), err == nil
+}
+
+// appendPieces encodes a whole text, which starts as its characters, or as the bytes of those that have no token.
+func (m *merger) appendPieces(tokens []int32, text string) []int32 {
+	m.symbols = m.symbols[:0]
+	for _, character := range strings.ReplaceAll(text, " ", pieceSpace) {
+		if token, ok := m.tokens[string(character)]; ok {
+			m.push(token)
+			continue
+		}
+		for _, b := range []byte(string(character)) {
+			m.push(m.byteTokens[b])
+		}
+	}
+	return m.appendMerged(tokens)
+}
