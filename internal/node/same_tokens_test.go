@@ -62,11 +62,22 @@ func TestSameJobSameTokens(t *testing.T) {
 		parse(t, `{"prompt":"日本 🙂","max_tokens":20,"seed":3,"repetition_penalty":1.3,"presence_penalty":0.5,"frequency_penalty":0.5,%s}`, common),
 		parse(t, `{"prompt":"Stop","max_tokens":20,"seed":4,"stop":["e ","th"],%s}`, common),
 	}
-	for _, c := range []struct {
-		model, quant string
-		settings     map[string]setting
-	}{{"moe", "q8_0", anyModel}, {"moe", "q8_0", withExperts}, {"dense", "bf16", anyModel}} {
-		path := testmodel.GGUF(t, c.model, c.quant)
+	type trial struct {
+		model, path string
+		settings    map[string]setting
+	}
+	moe := testmodel.GGUF(t, "moe", "q8_0")
+	trials := []trial{{"moe", moe, anyModel}, {"moe", moe, withExperts}, {"dense", testmodel.GGUF(t, "dense", "bf16"), anyModel}}
+	for _, family := range testmodel.Families() {
+		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
+		if family != "qwen2" && family != "qwen3" { // the dense ones
+			settings["least cache"], settings["worker's death"] = withExperts["least cache"], withDeath
+		}
+		path, _, _ := testmodel.Family(t, family)
+		trials = append(trials, trial{family, path, settings})
+	}
+	for _, c := range trials {
+		path := c.path
 		alone := start(t, path, oneThread())
 		var want []wire.Result
 		for _, job := range jobs {

@@ -108,7 +108,7 @@ func TestUnusableTokenizerIsRefusedByName(t *testing.T) {
 		value any
 		want  string
 	}{
-		{"model", "bert", `"llama" is not supported`},
+		{"model", "bert", `"bert" is not supported`},
 		{"pre", "tekken", `"tekken" is not supported`},
 		{"token_type", []int32{1}, "their types"},
 		{"merges", []string{"no such"}, `"no such"`},
