@@ -24,7 +24,7 @@ func (f *expertFlags) register(flags *pflag.FlagSet) {
 	f.onMiss = newChoice(experts.OnMissModes()...)
 	flags.Var(&f.size, "expert-cache", "memory for experts, such as 6GiB, or a share of them all, such as 40% (default: what the budget leaves)")
 	flags.Var(f.policy, "expert-policy", "which experts the cache keeps")
-	flags.Var(f.prefetch, "prefetch", "read experts ahead: those of the next layer, those that a job's prompt foretells, or both")
+	flags.Var(f.prefetch, "prefetch", "read experts ahead: those of the next layer (as auto does), those that a prompt foretells, or both")
 	flags.Var(f.onMiss, "on-miss", "wait for an absent expert, or skip it, which is faster and changes the answer")
 	flags.StringVar(&f.profile, "expert-profile", experts.Auto, "`file` of use counts that warms the cache at start; auto keeps it in --cache-dir, off keeps none")
 	flags.StringVar(&f.pack, "pack", experts.Auto, "`file` made by 'sluice experts pack'; auto looks in --cache-dir and beside the model, off uses none")

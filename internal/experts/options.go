@@ -70,8 +70,7 @@ func oneOf(what, word string, known []string) error {
 	return fmt.Errorf("there is no %s %q: use one of %s", what, word, strings.Join(known, ", "))
 }
 
-func (o Options) prefetchesLayers() bool {
-	return o.Prefetch == PrefetchLayer || o.Prefetch == PrefetchAll
-}
+// prefetchesLayers is the one kind that Auto turns on, since the other has not measured faster.
+func (o Options) prefetchesLayers() bool { return o.Prefetch != Off && o.Prefetch != PrefetchJob }
 
 func (o Options) prefetchesJobs() bool { return o.Prefetch == PrefetchJob || o.Prefetch == PrefetchAll }

@@ -5,7 +5,7 @@ import "github.com/sluice/sluice/internal/experts/policy"
 // WantsLookahead tells whether applying the next layer's router early would pay.
 func (c *Cache) WantsLookahead() bool {
 	// Only the engine loop changes what is read here. A tiny cache has no slots to spare for guesses.
-	return c.opts.prefetchesLayers() && !c.fits && c.opts.OnMiss == OnMissWait && c.slots() >= 4*c.shape.TopK
+	return c.opts.prefetchesLayers() && !c.fits && c.slots() >= 4*c.shape.TopK
 }
 
 // Lookahead takes a guess at the next layer's routing. Those of its experts that
