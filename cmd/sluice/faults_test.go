@@ -91,6 +91,7 @@ func TestQueueUnderFaults(t *testing.T) {
 	eventually(t, "every job has a result", func() bool { return storedResults(t, js) >= len(jobs) })
 	t.Logf("%4.1f s: all results are stored", time.Since(began).Seconds())
 	eventually(t, "the queue is empty", func() bool { backlog := f.summary().Backlog; return backlog != nil && backlog.Pending == 0 })
+	t.Logf("%4.1f s: the queue is empty", time.Since(began).Seconds())
 
 	if writes := storedResults(t, js); writes != len(jobs) {
 		t.Errorf("%d results were stored for %d jobs", writes, len(jobs))
@@ -113,8 +114,9 @@ func TestQueueUnderFaults(t *testing.T) {
 			t.Errorf("%s was announced with another result than the stored one", job.ID)
 		}
 	}
-	t.Logf("%d jobs were moved to another worker", retried)
+	t.Logf("%4.1f s: all results are read; %d jobs were moved to another worker", time.Since(began).Seconds(), retried)
 	f.awaitNothingLeft()
+	t.Logf("%4.1f s: nothing is left", time.Since(began).Seconds())
 }
 
 func enqueue(t *testing.T, js jetstream.JetStream, job wire.Job) {
@@ -193,6 +195,9 @@ func startCluster(t *testing.T) *cluster {
 			i, clients[i], t.TempDir(), routes[i], strings.Join(routes, `", "nats://`))))
 		c.restart(i)
 	}
+	eventually(t, "the cluster has a leader", func() bool {
+		return !slices.ContainsFunc(c.nodes, func(node *process) bool { return !strings.Contains(node.wholeLog(), "metadata leader") })
+	})
 	return c
 }
 
