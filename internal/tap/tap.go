@@ -79,7 +79,7 @@ func (s *Server) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	s.end(s.current)
+	_ = s.end(s.current) // Its recorder learns from the silence.
 }
 
 func (s *Server) end(r *recording) (err error) {

@@ -6,10 +6,10 @@ import "math"
 // with a half-life in tokens and a weight. They were chosen on routing traces of
 // three models, on which values near these do as well.
 const (
-	burstHalfLife, burstWeight   = 2, 0.1   // the phrase being written
-	topicHalfLife, topicWeight   = 16, 1.0  // the passage
-	habitHalfLife, habitWeight   = 256, 0.5 // the workload
-	promptHalfLife, promptWeight = 64, 0.3  // what the latest prompts foretold
+	burstHalfLife, burstWeight   = 2, 0.2    // the phrase being written
+	topicHalfLife, topicWeight   = 16, 1.0   // the passage
+	habitHalfLife, habitWeight   = 256, 0.15 // the workload
+	promptHalfLife, promptWeight = 16, 0.3   // what the latest prompts foretold
 
 	// A prompt of this many tokens counts as much as what earlier prompts foretold.
 	promptTrustTokens = 8
