@@ -1,0 +1,166 @@
+package constrain
+
+import (
+	"regexp/syntax"
+	"slices"
+	"unicode"
+	"unicode/utf8"
+)
+
+const maxPatternBytes = 1024
+
+// formatPattern returns a pattern that only strings of the format match, or "".
+func formatPattern(format string) string {
+	const (
+		leapYear = `[1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00`
+		date     = `([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|(` + leapYear + `)-02-29)`
+		minute   = `([01]\d|2[0-3]):[0-5]\d`
+		time     = minute + `:[0-5]\d(\.\d{1,6})?(Z|[+-]` + minute + `)`
+		octet    = `(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
+		host     = `([a-z0-9]{1,20}(-[a-z0-9]{1,20})?\.){1,4}[a-z]{2,12}`
+	)
+	return map[string]string{
+		"date": date, "time": time, "date-time": date + "T" + time,
+		"duration": `P(\d{1,4}[YMWD]|(\d{1,4}D)?T(\d{1,4}H(\d{1,4}M)?|\d{1,4}M(\d{1,4}S)?|\d{1,4}S))`,
+		"uuid":     `[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`,
+		"ipv4":     octet + `(\.` + octet + `){3}`,
+		"ipv6":     `[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}`,
+		"hostname": host,
+		"email":    `[\w+-]{1,20}(\.[\w+-]{1,20}){0,2}@` + host,
+		"uri":      `https?://` + host + `(/[\w.~-]*)*(\?[\w.~=&-]+)?`,
+	}[format]
+}
+
+func (s schema) string(next Node) Node {
+	var pattern, format string
+	keyword := "pattern"
+	switch {
+	case s.read("format", &format):
+		if keyword, pattern = "format", "^("+formatPattern(format)+")$"; formatPattern(format) == "" {
+			return s.refuse(`the "format" %.40q is not supported`, format)
+		}
+	case !s.read("pattern", &pattern):
+		return s.quoted(s.count("minLength", 0), s.count("maxLength", Unbounded), next)
+	case len(pattern) > maxPatternBytes:
+		return s.refuse(`a "pattern" may have %d bytes at most`, maxPatternBytes)
+	}
+	for _, other := range []string{"pattern", "minLength", "maxLength"} {
+		if other != keyword && s.keywords[other] != nil {
+			return s.refuse("the keyword %q is not supported beside %q", other, keyword)
+		}
+	}
+	expression, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return s.refuse(`the "pattern" is not supported: %v`, err)
+	}
+	build := func(next Node) Node { return s.search(expression, true, true, next) }
+	return s.Text(`"`, s.share("pattern "+pattern, build, s.Text(`"`, next)))
+}
+
+// quoted matches a string of least to most characters.
+func (b *Builder) quoted(least, most int, next Node) Node {
+	return b.Text(`"`, b.Repeat(least, most, b.anyCharacter, b.Text(`"`, next)))
+}
+
+func (b *Builder) anyCharacter(next Node) Node {
+	return b.share("character", func(next Node) Node { return b.characters([]rune{0, unicode.MaxRune}, next) }, next)
+}
+
+// search matches a part of a pattern. One that is first or last in it may have an anchor there, and otherwise any
+// text may come before or after it.
+func (s schema) search(e *syntax.Regexp, first, last bool, next Node) Node {
+	anything := func(next Node) Node { return s.Repeat(0, Unbounded, s.anyCharacter, next) }
+	switch {
+	case e.Op == syntax.OpCapture:
+		return s.search(e.Sub[0], first, last, next)
+	case e.Op == syntax.OpAlternate:
+		choices := make([]Node, len(e.Sub))
+		for i, sub := range e.Sub {
+			choices[i] = s.search(sub, first, last, next)
+		}
+		return s.Either(choices...)
+	case e.Op == syntax.OpConcat:
+		for i, sub := range slices.Backward(e.Sub) {
+			next = s.search(sub, first && i == 0, last && i == len(e.Sub)-1, next)
+		}
+		return next
+	case e.Op == syntax.OpBeginText && first, e.Op == syntax.OpEndText && last:
+		return next
+	case first:
+		return anything(s.search(e, false, last, next))
+	case last:
+		return s.match(e, anything(next))
+	}
+	return s.match(e, next)
+}
+
+func (s schema) match(e *syntax.Regexp, next Node) Node {
+	sub := func(next Node) Node { return s.search(e.Sub[0], false, false, next) }
+	switch e.Op {
+	case syntax.OpEmptyMatch:
+		return next
+	case syntax.OpLiteral:
+		for _, r := range slices.Backward(e.Rune) {
+			ranges := []rune{r, r}
+			for other := unicode.SimpleFold(r); e.Flags&syntax.FoldCase != 0 && other != r; other = unicode.SimpleFold(other) {
+				ranges = append(ranges, other, other)
+			}
+			next = s.characters(ranges, next)
+		}
+		return next
+	case syntax.OpCharClass:
+		return s.characters(e.Rune, next)
+	case syntax.OpAnyChar:
+		return s.anyCharacter(next)
+	case syntax.OpAnyCharNotNL: // without any of what JavaScript counts as the end of a line
+		return s.characters([]rune{'\t', '\t', ' ', 0x2027, 0x202a, unicode.MaxRune}, next)
+	case syntax.OpStar:
+		return s.Repeat(0, Unbounded, sub, next)
+	case syntax.OpPlus:
+		return s.Repeat(1, Unbounded, sub, next)
+	case syntax.OpQuest:
+		return s.Either(sub(next), next)
+	case syntax.OpRepeat:
+		return s.Repeat(e.Min, e.Max, sub, next)
+	}
+	return s.refuse(`%.40q is not supported at this place in a "pattern"`, e)
+}
+
+// characters matches one character of a JSON string, out of ranges given as pairs of first and last. Of the control
+// characters, only those with a short escape are matched.
+func (b *Builder) characters(ranges []rune, next Node) Node {
+	const escaped, escapes = "\"\\\b\f\n\r\t", `"\bfnrt`
+	// Within each of these, all characters need no escape and have equally many bytes.
+	plain := [][2]rune{{' ', '!'}, {'#', '['}, {']', 0x7f}, {0x80, 0x7ff}, {0x800, 0xd7ff}, {0xe000, 0xffff}, {0x10000, unicode.MaxRune}}
+	here := b.Either()
+	for pair := range slices.Chunk(ranges, 2) {
+		for i, r := range escaped {
+			if pair[0] <= r && r <= pair[1] {
+				b.offer(here, b.Text(`\`+escapes[i:i+1], next))
+			}
+		}
+		for _, span := range plain {
+			if low, high := max(pair[0], span[0]), min(pair[1], span[1]); low <= high && b.err == nil {
+				b.offer(here, b.encodings(utf8.AppendRune(nil, low), utf8.AppendRune(nil, high), next))
+			}
+		}
+	}
+	return here
+}
+
+// encodings matches the UTF-8 sequences from low to high, which are equally long.
+func (b *Builder) encodings(low, high []byte, next Node) Node {
+	if len(low) == 1 {
+		return b.byteRange(low[0], high[0], next)
+	}
+	first, last := low[0], high[0]
+	least, most := slices.Repeat([]byte{0x80}, len(low)-1), slices.Repeat([]byte{0xbf}, len(low)-1)
+	if first == last || slices.Equal(low[1:], least) && slices.Equal(high[1:], most) {
+		return b.byteRange(first, last, b.encodings(low[1:], high[1:], next))
+	}
+	here := b.Either(b.byteRange(first, first, b.encodings(low[1:], most, next)), b.byteRange(last, last, b.encodings(least, high[1:], next)))
+	if first+1 < last {
+		b.offer(here, b.byteRange(first+1, last-1, b.encodings(least, most, next)))
+	}
+	return here
+}
