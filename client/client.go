@@ -27,6 +27,14 @@ type (
 	Delta = wire.Delta
 	// Result is how a job ended.
 	Result = wire.Result
+	// ToolCall is the model's call of a tool.
+	ToolCall = wire.ToolCall
+	// ToolChoice says whether the model may or must call a tool.
+	ToolChoice = wire.ToolChoice
+	// ResponseFormat constrains an answer to JSON.
+	ResponseFormat = wire.ResponseFormat
+	// JSONSchema is the schema of a ResponseFormat.
+	JSONSchema = wire.JSONSchema
 	// Logprob is a token's log-probability.
 	Logprob = wire.Logprob
 	// Usage counts a job's tokens.

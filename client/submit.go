@@ -140,14 +140,17 @@ func (c *Client) isPending(ctx context.Context, id string) bool {
 }
 
 // progress is how much of the output the caller has been given.
-type progress struct{ deltas, text, tokens, logprobs, data int }
+type progress struct{ deltas, text, tokens, logprobs, data, reasoning, calls int }
 
 // pass hands on a delta, unless one before it is missing.
 func (p *progress) pass(delta Delta, onDelta func(Delta) error) error {
 	if delta.Seq != p.deltas {
 		return nil
 	}
-	*p = progress{p.deltas + 1, p.text + len(delta.Text), p.tokens + len(delta.Tokens), p.logprobs + len(delta.Logprobs), p.data + len(delta.Data)}
+	*p = progress{
+		p.deltas + 1, p.text + len(delta.Text), p.tokens + len(delta.Tokens), p.logprobs + len(delta.Logprobs), p.data + len(delta.Data),
+		p.reasoning + len(delta.Reasoning), p.calls + len(delta.ToolCalls),
+	}
 	return onDelta(delta)
 }
 
@@ -156,8 +159,9 @@ func (p *progress) passRest(result Result, onDelta func(Delta) error) error {
 		Type: wire.TypeDelta, ID: result.ID, Seq: p.deltas,
 		Text: result.Text[min(p.text, len(result.Text)):], Tokens: result.Tokens[min(p.tokens, len(result.Tokens)):],
 		Logprobs: result.Logprobs[min(p.logprobs, len(result.Logprobs)):], Data: result.Data[min(p.data, len(result.Data)):],
+		Reasoning: result.Reasoning[min(p.reasoning, len(result.Reasoning)):], ToolCalls: result.ToolCalls[min(p.calls, len(result.ToolCalls)):],
 	}
-	if rest.Text == "" && len(rest.Tokens) == 0 && len(rest.Data) == 0 {
+	if rest.Text == "" && len(rest.Tokens) == 0 && len(rest.Data) == 0 && rest.Reasoning == "" && len(rest.ToolCalls) == 0 {
 		return nil
 	}
 	return onDelta(rest)

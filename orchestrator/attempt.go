@@ -236,7 +236,10 @@ func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) 
 func (o *Orchestrator) stream(a *attempt, fresh wire.Chunk, reports []json.RawMessage) {
 	j := a.job
 	for piece := range fresh.Split() {
-		delta := Delta{Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq, Text: piece.Text, Tokens: piece.Tokens, Logprobs: piece.Logprobs, Data: piece.Data}
+		delta := Delta{
+			Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq, Text: piece.Text, Tokens: piece.Tokens, Logprobs: piece.Logprobs, Data: piece.Data,
+			Reasoning: piece.Reasoning, ToolCalls: piece.ToolCalls,
+		}
 		if j.StreamStats {
 			delta.Stats = o.snapshot(a, reports)
 		}

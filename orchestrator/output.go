@@ -10,9 +10,12 @@ type output struct {
 	text, data []byte
 	tokens     []int32
 	logprobs   []wire.Logprob
+	reasoning  []byte
+	calls      []wire.ToolCall
 	// How far the running attempt has come.
-	textAt, dataAt, tokensAt int
-	logprobBytes             int
+	textAt, dataAt, tokensAt, reasoningAt, callsAt int
+	// otherBytes is the size of logprobs and calls.
+	otherBytes int
 }
 
 var errDiverged = &wire.Error{
@@ -20,7 +23,7 @@ var errDiverged = &wire.Error{
 	Message: "after a failover the output differed from what had been streamed: a stage is not deterministic",
 }
 
-func (o *output) rewind() { o.textAt, o.dataAt, o.tokensAt = 0, 0, 0 }
+func (o *output) rewind() { o.textAt, o.dataAt, o.tokensAt, o.reasoningAt, o.callsAt = 0, 0, 0, 0, 0 }
 
 // add returns the part of chunk that is new. Output that differs from an earlier attempt's replaces
 // it, unless that was streamed.
@@ -28,24 +31,31 @@ func (o *output) add(chunk wire.Chunk, streamed bool) (fresh wire.Chunk, err *wi
 	text, textDiffers := extend(&o.text, &o.textAt, []byte(chunk.Text))
 	data, dataDiffers := extend(&o.data, &o.dataAt, chunk.Data)
 	tokens, tokensDiffer := extend(&o.tokens, &o.tokensAt, chunk.Tokens)
-	if streamed && (textDiffers || dataDiffers || tokensDiffer) {
+	reasoning, reasoningDiffers := extend(&o.reasoning, &o.reasoningAt, []byte(chunk.Reasoning))
+	calls, callsDiffer := extend(&o.calls, &o.callsAt, chunk.ToolCalls)
+	if streamed && (textDiffers || dataDiffers || tokensDiffer || reasoningDiffers || callsDiffer) {
 		return fresh, errDiverged
 	}
 	logprobs := chunk.Logprobs[max(0, len(chunk.Logprobs)-len(tokens)):]
 	o.logprobs = append(o.logprobs[:min(len(o.logprobs), len(o.tokens)-len(tokens))], logprobs...)
-	o.logprobBytes += (&wire.Chunk{Logprobs: logprobs}).SizeBytes()
-	if len(o.text)+len(o.data)+4*len(o.tokens)+o.logprobBytes > wire.MaxOutputBytes {
+	o.otherBytes += (&wire.Chunk{Logprobs: logprobs, ToolCalls: calls}).SizeBytes()
+	if len(o.text)+len(o.data)+4*len(o.tokens)+len(o.reasoning)+o.otherBytes > wire.MaxOutputBytes {
 		return fresh, wire.ErrStageFailed.Withf("the output is over the limit of %d bytes", wire.MaxOutputBytes)
 	}
-	return wire.Chunk{Text: chunk.Text[len(chunk.Text)-len(text):], Tokens: tokens, Logprobs: logprobs, Data: data}, nil
+	return wire.Chunk{
+		Text: chunk.Text[len(chunk.Text)-len(text):], Tokens: tokens, Logprobs: logprobs, Data: data,
+		Reasoning: string(reasoning), ToolCalls: calls,
+	}, nil
 }
 
 // close drops what only an earlier attempt put out.
 func (o *output) close(streamed bool) *wire.Error {
-	if streamed && (o.textAt < len(o.text) || o.dataAt < len(o.data) || o.tokensAt < len(o.tokens)) {
+	if streamed && (o.textAt < len(o.text) || o.dataAt < len(o.data) || o.tokensAt < len(o.tokens) ||
+		o.reasoningAt < len(o.reasoning) || o.callsAt < len(o.calls)) {
 		return errDiverged
 	}
 	o.text, o.data, o.tokens = o.text[:o.textAt], o.data[:o.dataAt], o.tokens[:o.tokensAt]
+	o.reasoning, o.calls = o.reasoning[:o.reasoningAt], o.calls[:o.callsAt]
 	o.logprobs = o.logprobs[:min(len(o.logprobs), o.tokensAt)]
 	return nil
 }

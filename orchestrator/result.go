@@ -47,6 +47,7 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	result := Result{
 		Type: wire.TypeResult, ID: j.ID, Seed: j.Seed, Date: j.Date, Lossy: j.lossy, FinishReason: wire.FinishStop,
 		Text: string(j.output.text), Tokens: j.output.tokens, Logprobs: j.output.logprobs, Data: j.output.data,
+		Reasoning: string(j.output.reasoning), ToolCalls: j.output.calls,
 	}
 	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {
 		result.OutputType = outputType

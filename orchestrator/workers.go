@@ -58,6 +58,24 @@ func (w *worker) state() string {
 	return ""
 }
 
+// Model returns the model that a job would run on, and the context in tokens that every worker of it
+// has. The name is empty while no worker has a model.
+func (o *Orchestrator) Model() (name string, context int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, w := range o.workers {
+		for _, r := range w.replicas {
+			if w.state() != "" || r.unpaired || r.Model == "" || name != "" && r.Model != name {
+				continue
+			}
+			if name = r.Model; r.Context > 0 && (context == 0 || r.Context < context) {
+				context = r.Context
+			}
+		}
+	}
+	return name, context
+}
+
 func (o *Orchestrator) hearWorker(message []byte) {
 	var announcement wire.Announcement
 	// Of another version's announcement, the fields that still fit are enough to name the worker.

@@ -37,7 +37,7 @@ func (w *Worker) announce() {
 func (w *Worker) stateOf(p *pool) wire.StageState {
 	state := wire.StageState{
 		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency,
-		Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic,
+		Model: p.Model, Context: p.Context, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic,
 		Flow:    metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
 		Working: make(map[string]int64, p.held),
 	}

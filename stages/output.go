@@ -65,7 +65,7 @@ func (t *Task) hold(chunk Chunk) error {
 		return fmt.Errorf("the output is over the limit of %d bytes", wire.MaxOutputBytes)
 	}
 	chunk.Tokens, chunk.Data = slices.Clone(chunk.Tokens), slices.Clone(chunk.Data)
-	chunk.Logprobs = slices.Clone(chunk.Logprobs)
+	chunk.Logprobs, chunk.ToolCalls = slices.Clone(chunk.Logprobs), slices.Clone(chunk.ToolCalls)
 	for i := range chunk.Logprobs {
 		chunk.Logprobs[i].Top = slices.Clone(chunk.Logprobs[i].Top)
 	}

@@ -42,6 +42,8 @@ type Spec struct {
 
 	// Model is the name that results give.
 	Model string
+	// Context is how many tokens a prompt and its answer may have together. Zero is no limit.
+	Context int
 	// Fingerprint identifies the weights. Stages whose fingerprints differ never share a job.
 	Fingerprint string
 	// Arithmetic names the device and instruction set. A job that meets two is marked lossy.

@@ -18,7 +18,11 @@ type Conversation struct {
 	Messages json.RawMessage // an array of objects
 	Tools    json.RawMessage // an array, or empty
 	Kwargs   json.RawMessage // an object of further variables, or empty
-	Date     time.Time       // what strftime_now formats
+	// ReasoningEffort, if set, gives the variables reasoning_effort and enable_thinking, unless Kwargs does.
+	ReasoningEffort string
+	// Adapt puts what the template would drop or refuse, such as tools or a later system message, into words that it renders.
+	Adapt bool
+	Date  time.Time // what strftime_now formats
 }
 
 // Template is safe for concurrent use.
@@ -26,6 +30,8 @@ type Template struct {
 	compiled  *jinja.Template
 	tokenizer *tokenizer.Tokenizer
 	named     map[string]string // bos_token and its like
+	calls     CallForm
+	can       abilities
 }
 
 // New compiles the model's template. After an error the model can still serve raw prompts.
@@ -38,12 +44,13 @@ func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the model's chat template cannot be read: %w", err)
 	}
-	t := &Template{compiled: compiled, tokenizer: tok, named: map[string]string{}}
+	t := &Template{compiled: compiled, tokenizer: tok, named: map[string]string{}, calls: ReadDialect(metadata).Calls}
 	for variable, role := range map[string]string{"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"} {
 		if token, ok := tok.Named(metadata, role); ok {
 			t.named[variable] = tok.Spelling(token)
 		}
 	}
+	t.learnAbilities(source)
 	return t, nil
 }
 
@@ -60,6 +67,10 @@ func (t *Template) Encode(c Conversation) ([]int32, error) {
 func (t *Template) render(c Conversation) (prompt string, err error) {
 	defer recoverAsError(&err)
 	variables := map[string]jinja.Value{"add_generation_prompt": jinja.NewBool(true), "documents": jinja.None()}
+	if c.ReasoningEffort != "" {
+		variables["reasoning_effort"] = jinja.NewString(t.tokenizer.Escape(c.ReasoningEffort))
+		variables["enable_thinking"] = jinja.NewBool(c.ReasoningEffort != "none")
+	}
 	kwargs, err := parseJSON(c.Kwargs, t.tokenizer.Escape)
 	if err != nil {
 		return "", fmt.Errorf("chat_template_kwargs: %w", err)
@@ -74,6 +85,9 @@ func (t *Template) render(c Conversation) (prompt string, err error) {
 	}
 	if variables["tools"], err = parseJSON(c.Tools, t.tokenizer.Escape); err != nil {
 		return "", fmt.Errorf("tools: %w", err)
+	}
+	if c.Adapt {
+		variables["messages"] = t.adapt(variables["messages"], variables["tools"])
 	}
 	for name, text := range t.named {
 		variables[name] = jinja.NewString(text)

@@ -5,9 +5,9 @@ package generation
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/sluice/sluice/internal/constrain"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/sampling"
 	"github.com/sluice/sluice/internal/tokenizer"
@@ -16,13 +16,15 @@ import (
 
 // Plan is what prefill has worked out for a job. It travels with the first tokens.
 type Plan struct {
-	PromptTokens int `json:"prompt_tokens"`
-	MaxTokens    int `json:"max_tokens"` // the job's, lowered to the rest of the context
+	PromptTokens int      `json:"prompt_tokens"`
+	MaxTokens    int      `json:"max_tokens"` // the job's, lowered to the rest of the context
+	Thinking     Thinking `json:"thinking,omitempty"`
 }
 
 // Meta encodes the plan for a chunk.
 func (p Plan) Meta() json.RawMessage {
-	return fmt.Appendf(nil, `{"prompt_tokens":%d,"max_tokens":%d}`, p.PromptTokens, p.MaxTokens)
+	meta, _ := wire.AppendJSON(nil, p) // numbers cannot fail
+	return meta
 }
 
 // TakePlan reads the plan from the first chunk's Meta. Later chunks change nothing.
@@ -44,6 +46,7 @@ type Answer struct {
 	Job        *wire.Job
 	Vocabulary *tokenizer.Vocabulary
 	Tokens     []int32
+	matcher    *constrain.Matcher // nil for a free answer
 }
 
 // FinishReason says why the answer is complete, and is empty while it is not. Stop strings are postprocess's matter.
@@ -59,7 +62,7 @@ func (a *Answer) FinishReason() string {
 
 // Sample adds a token to the answer, and appends its log-probability to logprobs if the job asks for them.
 func (a *Answer) Sample(sampler *sampling.Sampler, logits []float32, logprobs []wire.Logprob) ([]wire.Logprob, error) {
-	choice, err := sampler.Next(logits)
+	choice, err := a.choose(sampler, logits)
 	if err != nil {
 		return logprobs, err
 	}
@@ -72,6 +75,21 @@ func (a *Answer) Sample(sampler *sampling.Sampler, logits []float32, logprobs []
 		logprob.Top = append(logprob.Top, wire.Logprob{Token: alternative.Token, Logprob: alternative.Score})
 	}
 	return append(logprobs, logprob), nil
+}
+
+func (a *Answer) choose(sampler *sampling.Sampler, logits []float32) (sampling.Choice, error) {
+	if a.matcher == nil {
+		return sampler.Next(logits)
+	}
+	allowed, err := a.matcher.Allowed()
+	if err != nil {
+		return sampling.Choice{}, wire.ErrInvalidJob.Withf("%v", err)
+	}
+	choice, err := sampler.NextOf(logits, allowed)
+	if err != nil {
+		return choice, err
+	}
+	return choice, a.matcher.Accept(choice.Token)
 }
 
 // Defaults are the sampling settings of a job that sets none.
@@ -106,6 +124,7 @@ func (d Defaults) Sampler(prompt []int32, answer *Answer) *sampling.Sampler {
 		RepetitionPenalty: valueOr(job.RepetitionPenalty, d.RepetitionPenalty),
 		PresencePenalty:   job.PresencePenalty,
 		FrequencyPenalty:  job.FrequencyPenalty,
+		Bias:              job.LogitBias,
 		Logprobs:          job.Logprobs != nil,
 		Alternatives:      valueOr(job.Logprobs, 0),
 	}, prompt, answer.Tokens)

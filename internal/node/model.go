@@ -75,14 +75,14 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 		info = m.Engine.Info()
 	}
 	for _, stage := range names {
-		spec := stages.Spec{Name: stage, Model: name, Fingerprint: fingerprint, Concurrency: info.MaxBatch, Arithmetic: info.ISA}
+		spec := stages.Spec{Name: stage, Model: name, Context: info.Context, Fingerprint: fingerprint, Concurrency: info.MaxBatch, Arithmetic: info.ISA}
 		switch stage {
 		case prefill.Name:
 			spec.Stage, spec.Queue = prefill.New(m.Engine, tok, file.Metadata), manyJobs
 		case decode.Name:
 			spec.Stage, spec.Queue = decode.New(m.Engine, tok.Vocabulary, file.Metadata), -1
 		case postprocess.Name:
-			spec.Stage, spec.Concurrency, spec.Arithmetic = postprocess.New(tok.Vocabulary), manyJobs, ""
+			spec.Stage, spec.Concurrency, spec.Arithmetic = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
 		}
 		m.specs = append(m.specs, spec)
 	}

@@ -24,6 +24,8 @@ type Settings struct {
 	PresencePenalty   float64 // on tokens of the answer
 	FrequencyPenalty  float64 // on tokens of the answer
 
+	Bias map[int32]float64 // added to logits, by token
+
 	Logprobs     bool
 	Alternatives int // how many of the likeliest tokens come with Logprobs
 }
@@ -48,6 +50,7 @@ type Sampler struct {
 	penalties *penalties
 
 	candidates, alternatives ranking
+	restricted               []float32 // reused
 }
 
 // New returns the sampler for the token after prompt and answer.
@@ -60,10 +63,14 @@ func New(settings Settings, prompt, answer []int32) *Sampler {
 }
 
 // Next chooses a token and adds it to the answer. It changes logits while it runs, and then restores them.
-func (s *Sampler) Next(logits []float32) (Choice, error) {
-	s.penalties.apply(logits)
-	token, err := s.choose(logits)
-	s.penalties.undo(logits)
+func (s *Sampler) Next(logits []float32) (Choice, error) { return s.NextOf(logits, nil) }
+
+// NextOf is Next among the allowed tokens, each of which is bit token%64 of word token/64. Nil allows all.
+func (s *Sampler) NextOf(logits []float32, allowed []uint64) (Choice, error) {
+	candidates := s.restrict(logits, allowed)
+	s.penalties.apply(candidates)
+	token, err := s.choose(candidates)
+	s.penalties.undo(candidates)
 	if err != nil {
 		return Choice{}, err
 	}

@@ -77,3 +77,8 @@ func (a *addedTokens) mayBeginSpecial(text string, visible int) bool {
 	}
 	return false
 }
+
+// Unescape undoes Escape.
+func (t *Tokenizer) Unescape(text string) string {
+	return strings.NewReplacer(EscapeMark+EscapeMark, EscapeMark, EscapeMark, "").Replace(text)
+}

@@ -63,13 +63,18 @@ type Chunk struct {
 	Tokens []int32 `json:"tokens,omitempty"`
 	// Logprobs belong to the last len(Logprobs) of Tokens.
 	Logprobs []Logprob `json:"logprobs,omitempty"`
+	// Reasoning and ToolCalls are what a model said apart from Text.
+	Reasoning string     `json:"reasoning_content,omitempty"`
+	ToolCalls []ToolCall `json:"tool_calls,omitempty"`
 	// Meta is JSON for the next stage alone.
 	Meta json.RawMessage `json:"meta,omitempty"`
 	Data []byte          `json:"-"`
 }
 
 // HasOutput reports whether the chunk holds anything for the caller.
-func (c *Chunk) HasOutput() bool { return c.Text != "" || len(c.Tokens) > 0 || len(c.Data) > 0 }
+func (c *Chunk) HasOutput() bool {
+	return c.Text != "" || len(c.Tokens) > 0 || len(c.Data) > 0 || c.Reasoning != "" || len(c.ToolCalls) > 0
+}
 
 // Task is one attempt at a job.
 type Task struct {

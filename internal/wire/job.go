@@ -27,6 +27,8 @@ type Job struct {
 	FrequencyPenalty  float64  `json:"frequency_penalty,omitempty"`
 	Stop              Strings  `json:"stop,omitempty"`
 	IgnoreEOS         bool     `json:"ignore_eos,omitempty"`
+	// LogitBias is added to the logits of some tokens, by id.
+	LogitBias map[int32]float64 `json:"logit_bias,omitempty"`
 	// Logprobs asks for each token's log-probability and for this many alternatives.
 	Logprobs *int `json:"logprobs,omitempty"`
 	// Seed and Date (YYYY-MM-DD, for the chat template) are set in every admitted job.
@@ -37,6 +39,14 @@ type Job struct {
 	// reaches the prompt.
 	Tools              json.RawMessage `json:"tools,omitempty"`
 	ChatTemplateKwargs json.RawMessage `json:"chat_template_kwargs,omitempty"`
+	ToolChoice         *ToolChoice     `json:"tool_choice,omitempty"`
+	ParallelToolCalls  *bool           `json:"parallel_tool_calls,omitempty"`
+	ResponseFormat     *ResponseFormat `json:"response_format,omitempty"`
+	// ReasoningEffort goes to the chat template. "none" turns reasoning off.
+	ReasoningEffort string `json:"reasoning_effort,omitempty"`
+
+	// CacheSalt keeps the job's KV from jobs with another salt.
+	CacheSalt string `json:"cache_salt,omitempty"`
 
 	Stream bool `json:"stream,omitempty"`
 	// StreamStats puts the figures so far in each delta.

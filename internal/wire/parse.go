@@ -45,7 +45,7 @@ func decodeJob(body []byte) (job Job, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(trimmed))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&job); err != nil {
-		return job, explain(err)
+		return job, ExplainJSON(err)
 	}
 	if end := decoder.InputOffset(); end < int64(len(trimmed)) {
 		return job, ErrInvalidJob.Withf("bad JSON: text follows the job at byte %d; send one job at a time", end)
@@ -80,8 +80,8 @@ func salvageID(body []byte) string {
 	return job.ID
 }
 
-// explain puts an error of encoding/json in the user's terms.
-func explain(err error) *Error {
+// ExplainJSON puts an error of encoding/json in the user's terms.
+func ExplainJSON(err error) *Error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return ErrInvalidJob.Withf("bad JSON at byte %d: %v", syntax.Offset, syntax)
 	}
@@ -122,7 +122,7 @@ func jsonKind(t reflect.Type) string {
 	switch t.Kind() {
 	case reflect.Bool:
 		return "true or false"
-	case reflect.Int, reflect.Int64:
+	case reflect.Int, reflect.Int32, reflect.Int64:
 		return "a whole number"
 	case reflect.Float64:
 		return "a number"

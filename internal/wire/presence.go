@@ -40,6 +40,8 @@ type StageState struct {
 	Capacity    int    `json:"capacity"`
 	Concurrency int    `json:"concurrency,omitempty"`
 	Model       string `json:"model,omitempty"`
+	// Context is how many tokens a prompt and its answer may have together, if the stage has a limit.
+	Context int `json:"context,omitempty"`
 	// Fingerprint identifies the weights. A stage with none pairs with any.
 	Fingerprint string `json:"fingerprint,omitempty"`
 	// Arithmetic names the device and instruction set. Two that differ may compute different bits.

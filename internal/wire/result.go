@@ -10,8 +10,9 @@ const (
 
 // The values of finish_reason.
 const (
-	FinishStop   = "stop"
-	FinishLength = "length"
+	FinishStop      = "stop"
+	FinishLength    = "length"
+	FinishToolCalls = "tool_calls"
 )
 
 // Result is how a job ended: with output, or with Error.
@@ -21,6 +22,9 @@ type Result struct {
 	Model  string  `json:"model,omitempty"`
 	Text   string  `json:"text"`
 	Tokens []int32 `json:"tokens,omitempty"`
+	// Reasoning and ToolCalls are what the model said apart from Text.
+	Reasoning string     `json:"reasoning_content,omitempty"`
+	ToolCalls []ToolCall `json:"tool_calls,omitempty"`
 	// Data is the output of a stage that makes audio, images or bytes, as OutputType says.
 	Data         []byte    `json:"data,omitempty"`
 	OutputType   string    `json:"output_type,omitempty"`
@@ -32,7 +36,7 @@ type Result struct {
 	// Lossy names whatever may have made the tokens differ from another run of the same job.
 	Lossy []string       `json:"lossy,omitempty"`
 	Stats *metrics.Stats `json:"stats,omitempty"`
-	// Ref stands in for Text, Tokens, Data and Logprobs when they do not fit in a message.
+	// Ref stands in for all of the output when that does not fit in a message.
 	Ref   *Ref   `json:"ref,omitempty"`
 	Error *Error `json:"error,omitempty"`
 	// Queue is set in the result of a queued job.
@@ -66,20 +70,23 @@ func (r Result) MarshalJSON() ([]byte, error) {
 
 // Delta is the next piece of a streamed answer. The pieces, joined in order, are the result's output.
 type Delta struct {
-	Type     string         `json:"type"`
-	ID       string         `json:"id"`
-	Seq      int            `json:"seq"` // from 0
-	Text     string         `json:"text"`
-	Tokens   []int32        `json:"tokens,omitempty"`
-	Logprobs []Logprob      `json:"logprobs,omitempty"`
-	Data     []byte         `json:"data,omitempty"`
-	Stats    *metrics.Stats `json:"stats,omitempty"` // for a job with StreamStats
+	Type      string         `json:"type"`
+	ID        string         `json:"id"`
+	Seq       int            `json:"seq"` // from 0
+	Text      string         `json:"text"`
+	Tokens    []int32        `json:"tokens,omitempty"`
+	Reasoning string         `json:"reasoning_content,omitempty"`
+	ToolCalls []ToolCall     `json:"tool_calls,omitempty"`
+	Logprobs  []Logprob      `json:"logprobs,omitempty"`
+	Data      []byte         `json:"data,omitempty"`
+	Stats     *metrics.Stats `json:"stats,omitempty"` // for a job with StreamStats
 }
 
 // Logprob is a token's natural log-probability, with the likeliest alternatives in Top.
 type Logprob struct {
 	Token   int32     `json:"token"`
 	Logprob float32   `json:"logprob"`
+	Bytes   []byte    `json:"bytes,omitempty"` // the token's text, which may be part of a character
 	Top     []Logprob `json:"top,omitempty"`
 }
 

@@ -19,10 +19,16 @@ const (
 
 // SizeBytes is about how much memory the chunk holds.
 func (c *Chunk) SizeBytes() int {
-	const logprobBytes = 32
-	size := len(c.Text) + 4*len(c.Tokens) + len(c.Meta) + len(c.Data)
-	for _, logprob := range c.Logprobs {
-		size += logprobBytes * (1 + len(logprob.Top))
+	size := len(c.Text) + len(c.Reasoning) + 4*len(c.Tokens) + len(c.Meta) + len(c.Data) + logprobBytes(c.Logprobs)
+	for _, call := range c.ToolCalls {
+		size += call.SizeBytes()
+	}
+	return size
+}
+
+func logprobBytes(logprobs []Logprob) (size int) {
+	for _, logprob := range logprobs {
+		size += 56 + len(logprob.Bytes) + logprobBytes(logprob.Top)
 	}
 	return size
 }
@@ -31,16 +37,32 @@ func (c *Chunk) SizeBytes() int {
 func (c Chunk) Split() iter.Seq[Chunk] {
 	return func(yield func(Chunk) bool) {
 		for {
-			text, data, tokens := min(len(c.Text), pieceTextBytes), min(len(c.Data), pieceDataBytes), min(len(c.Tokens), pieceTokens)
-			for text < len(c.Text) && text > pieceTextBytes-utf8.UTFMax && !utf8.RuneStart(c.Text[text]) {
-				text--
+			reasoning, text := wholeCharacters(c.Reasoning), 0
+			if reasoning == len(c.Reasoning) {
+				text = wholeCharacters(c.Text)
 			}
+			data, tokens, calls := min(len(c.Data), pieceDataBytes), min(len(c.Tokens), pieceTokens), min(len(c.ToolCalls), 1)
 			logprobs := max(0, len(c.Logprobs)-(len(c.Tokens)-tokens))
-			piece := Chunk{Text: c.Text[:text], Tokens: c.Tokens[:tokens], Logprobs: c.Logprobs[:logprobs], Meta: c.Meta, Data: c.Data[:data]}
-			c = Chunk{Text: c.Text[text:], Tokens: c.Tokens[tokens:], Logprobs: c.Logprobs[logprobs:], Data: c.Data[data:]}
+			piece := Chunk{
+				Text: c.Text[:text], Tokens: c.Tokens[:tokens], Logprobs: c.Logprobs[:logprobs], Meta: c.Meta, Data: c.Data[:data],
+				Reasoning: c.Reasoning[:reasoning], ToolCalls: c.ToolCalls[:calls],
+			}
+			c = Chunk{
+				Text: c.Text[text:], Tokens: c.Tokens[tokens:], Logprobs: c.Logprobs[logprobs:], Data: c.Data[data:],
+				Reasoning: c.Reasoning[reasoning:], ToolCalls: c.ToolCalls[calls:],
+			}
 			if !yield(piece) || !c.HasOutput() {
 				return
 			}
 		}
 	}
+}
+
+// wholeCharacters returns how many bytes of text go into one piece.
+func wholeCharacters(text string) int {
+	n := min(len(text), pieceTextBytes)
+	for n < len(text) && n > pieceTextBytes-utf8.UTFMax && !utf8.RuneStart(text[n]) {
+		n--
+	}
+	return n
 }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"math"
 	"slices"
@@ -19,6 +20,7 @@ const (
 	MaxStops          = 16
 	MaxStopBytes      = 256
 	MaxLogprobs       = 20
+	MaxLogitBiases    = 1024
 	MaxTimeoutSeconds = 7 * 24 * 3600
 	maxJSONDepth      = 64
 )
@@ -52,6 +54,10 @@ func (j *Job) Validate() error {
 		positive("timeout_s", j.TimeoutSeconds, MaxTimeoutSeconds),
 		checkJSON("tools", j.Tools, '[', "an array"),
 		checkJSON("chat_template_kwargs", j.ChatTemplateKwargs, '{', "an object"),
+		j.checkTools(),
+		j.checkFormat(),
+		j.checkLogitBias(),
+		oneOf("reasoning_effort", cmp.Or(j.ReasoningEffort, "none"), "none", "minimal", "low", "medium", "high", "xhigh", "max"),
 	} {
 		if err != nil {
 			return err
@@ -72,6 +78,25 @@ func positive(field string, value *float64, high float64) *Error {
 		return nil
 	}
 	return ErrInvalidJob.Withf("%s must be above 0 and at most %v (found %v)", field, high, *value)
+}
+
+func oneOf(field, value string, allowed ...string) *Error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	return ErrInvalidJob.Withf("%s must be one of %s (found %q)", field, strings.Join(allowed, ", "), Clip(value, 40))
+}
+
+func (j *Job) checkLogitBias() *Error {
+	if len(j.LogitBias) > MaxLogitBiases {
+		return ErrInvalidJob.Withf("logit_bias has %d tokens, and the limit is %d", len(j.LogitBias), MaxLogitBiases)
+	}
+	for token, bias := range j.LogitBias {
+		if token < 0 || !(math.Abs(bias) <= 100) {
+			return ErrInvalidJob.Withf("logit_bias must map token ids to numbers from -100 to 100 (found %d: %v)", token, bias)
+		}
+	}
+	return nil
 }
 
 func (j *Job) checkID() *Error {

@@ -24,11 +24,12 @@ type stage struct {
 	engine     *engine.Engine
 	vocabulary *tokenizer.Vocabulary
 	defaults   generation.Defaults
+	language   *generation.Language
 }
 
 // New returns the stage for the model that all three arguments come from.
 func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata) stages.Stage {
-	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata)}
+	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), language: generation.NewLanguage(vocabulary, metadata)}
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
@@ -113,6 +114,9 @@ func (s *stage) receiveSequence(ctx context.Context, task *stages.Task) (*engine
 
 // generate samples on the engine's threads, and sends from another goroutine, so that a slow reader holds up nobody.
 func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engine.Sequence, answer *generation.Answer) error {
+	if err := s.language.Constrain(answer); err != nil {
+		return err
+	}
 	sampler := s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer)
 	box := newOutbox()
 	group, ctx := errgroup.WithContext(ctx)

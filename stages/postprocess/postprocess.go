@@ -1,13 +1,15 @@
-// Package postprocess is the stage that turns tokens into text. It finds stop strings, and so decides an answer's
-// final tokens and usage, which decode may have overrun.
+// Package postprocess is the stage that turns tokens into text, reasoning and tool calls. It finds stop strings, and so
+// decides an answer's final tokens and usage, which decode may have overrun.
 package postprocess
 
 import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/sluice/sluice/internal/generation"
+	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
@@ -16,10 +18,15 @@ import (
 // Name is the stage's name in a pipeline.
 const Name = "postprocess"
 
-type stage struct{ vocabulary *tokenizer.Vocabulary }
+type stage struct {
+	vocabulary *tokenizer.Vocabulary
+	language   *generation.Language
+}
 
-// New returns the stage. It needs no weights.
-func New(vocabulary *tokenizer.Vocabulary) stages.Stage { return stage{vocabulary} }
+// New returns the stage for the model that both arguments come from. It needs no weights.
+func New(vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata) stages.Stage {
+	return stage{vocabulary, generation.NewLanguage(vocabulary, metadata)}
+}
 
 func (s stage) Process(ctx context.Context, task *stages.Task) error {
 	w := writer{
@@ -32,21 +39,26 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 	}()
 	for {
 		chunk, err := task.Recv(ctx)
+		ended := errors.Is(err, io.EOF)
 		switch {
-		case errors.Is(err, io.EOF) && w.finishReason != "":
+		case ended && w.finishReason != "":
 			return nil
-		case errors.Is(err, io.EOF): // decode's context is shorter than prefill's
-			w.text = w.text[:0]
-			w.finish(wire.FinishLength)
-			return task.Send(ctx, stages.Chunk{Text: string(w.text)})
-		case err != nil:
+		case err != nil && !ended:
 			return err
 		}
 		if err := w.answer.TakePlan(chunk.Meta); err != nil {
 			return err
 		}
-		if err := task.Send(ctx, w.write(chunk)); err != nil || w.stopped {
-			return err // returning early stops decode
+		if w.parts == nil {
+			w.begin(s.language)
+		}
+		if ended { // decode's context is shorter than prefill's
+			return task.Send(ctx, w.finish(wire.FinishLength))
+		}
+		for len(chunk.Tokens) > 0 && w.finishReason == "" {
+			if err := task.Send(ctx, w.write(&chunk)); err != nil || w.stopped {
+				return err // returning early stops decode
+			}
 		}
 	}
 }
@@ -54,38 +66,70 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 // writer holds the state of one answer.
 type writer struct {
 	answer       generation.Answer
+	appendText   func(text []byte, token int32) []byte
 	stream       *textStream
+	parts        *splitter
 	piece, text  []byte // reused
 	finishReason string
 	stopped      bool // by a stop string
 }
 
-// write returns the chunk's text, with its tokens up to the one that ends the answer.
-func (w *writer) write(in stages.Chunk) stages.Chunk {
-	w.text = w.text[:0]
-	kept := 0
-	for ; kept < len(in.Tokens) && w.finishReason == ""; kept++ {
-		w.answer.Tokens = append(w.answer.Tokens, in.Tokens[kept])
-		reason := w.answer.FinishReason()
-		if reason != wire.FinishStop { // an end token is never text, even if it is not marked special
-			w.piece = w.answer.Vocabulary.AppendText(w.piece[:0], in.Tokens[kept])
-			w.text, w.stopped = w.stream.add(w.text, w.piece)
-		}
-		if reason != "" || w.stopped {
-			w.finish(reason)
-		}
+// begin needs the plan.
+func (w *writer) begin(language *generation.Language) {
+	job, thinking := w.answer.Job, w.answer.Thinking
+	w.parts, w.appendText = newSplitter(&language.Dialect, job, thinking), w.answer.Vocabulary.AppendText
+	if thinking != generation.ThinkingOff || job.ToolMode() != wire.ToolsNone || job.Schema() != nil {
+		w.appendText = language.AppendText
 	}
-	// Log-probabilities belong to the last tokens: those from before a failover have none.
-	dropped := len(in.Tokens) - kept
-	return stages.Chunk{Text: string(w.text), Tokens: in.Tokens[:kept], Logprobs: in.Logprobs[:max(0, len(in.Logprobs)-dropped)]}
 }
 
-// finish releases the text that was held back.
-func (w *writer) finish(reason string) {
-	if !w.stopped {
-		w.text, w.stopped = w.stream.end(w.text)
+// write takes tokens out of in, up to the one that ends the answer, and returns them with their text. For a job that
+// streams it takes one, so that each token has a delta of its own even if several arrived together.
+func (w *writer) write(in *stages.Chunk) stages.Chunk {
+	taken, reason := 0, ""
+	for taken < len(in.Tokens) && reason == "" && !w.stopped && (taken == 0 || !w.answer.Job.Stream) {
+		token := in.Tokens[taken]
+		w.answer.Tokens, taken = append(w.answer.Tokens, token), taken+1
+		if reason = w.answer.FinishReason(); reason != wire.FinishStop { // an end token is never text, even if it is not marked special
+			w.piece = w.appendText(w.piece[:0], token)
+			w.text, w.stopped = w.stream.add(w.text[:0], w.piece)
+			w.parts.add(w.text)
+		}
 	}
+	var out stages.Chunk
+	if reason != "" || w.stopped {
+		out = w.finish(reason)
+	} else {
+		out = w.parts.take()
+	}
+	// Log-probabilities belong to the last tokens: those from before a failover have none.
+	scored := max(0, len(in.Logprobs)-(len(in.Tokens)-taken))
+	out.Tokens, out.Logprobs = in.Tokens[:taken], w.spell(in.Logprobs[:scored])
+	in.Tokens, in.Logprobs = in.Tokens[taken:], in.Logprobs[scored:]
+	return out
+}
+
+// spell returns logprobs with the text of each token.
+func (w *writer) spell(logprobs []stages.Logprob) []stages.Logprob {
+	logprobs = slices.Clone(logprobs)
+	for i, logprob := range logprobs {
+		logprobs[i].Bytes, logprobs[i].Top = w.appendText(nil, logprob.Token), w.spell(logprob.Top)
+	}
+	return logprobs
+}
+
+// finish returns all that is left, with what was held back.
+func (w *writer) finish(reason string) stages.Chunk {
+	if !w.stopped {
+		w.text, w.stopped = w.stream.end(w.text[:0])
+		w.parts.add(w.text)
+	}
+	w.parts.end()
 	if w.finishReason = reason; w.stopped {
 		w.finishReason = wire.FinishStop
 	}
+	if w.finishReason == wire.FinishStop && len(w.parts.calls) > 0 {
+		w.finishReason = wire.FinishToolCalls
+	}
+	return w.parts.take()
 }

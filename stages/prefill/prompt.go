@@ -20,10 +20,11 @@ type prompts struct {
 	template    *chat.Template
 	templateErr error // why there is no template
 	model       engine.Info
+	language    *generation.Language
 }
 
 func newPrompts(tok *tokenizer.Tokenizer, metadata gguf.Metadata, model engine.Info) *prompts {
-	p := &prompts{tokenizer: tok, model: model}
+	p := &prompts{tokenizer: tok, model: model, language: generation.NewLanguage(tok.Vocabulary, metadata)}
 	p.template, p.templateErr = chat.New(metadata, tok)
 	return p
 }
@@ -47,13 +48,19 @@ func (p *prompts) prepare(job *wire.Job, resumed []int32) ([]int32, *generation.
 	case generation.OutOfRange(resumed, p.model.Vocab) >= 0:
 		return nil, nil, errors.New("the tokens to resume from are not this model's")
 	}
+	for token := range job.LogitBias {
+		if int(token) >= p.model.Vocab {
+			return nil, nil, wire.ErrInvalidJob.Withf("logit_bias has the token %d, and the model's token ids end at %d", token, p.model.Vocab-1)
+		}
+	}
 	if job.MaxTokens != nil {
 		room = min(room, *job.MaxTokens)
 	}
-	return prompt, &generation.Answer{
-		Plan: generation.Plan{PromptTokens: len(prompt), MaxTokens: max(room, len(resumed))},
+	answer := &generation.Answer{
+		Plan: generation.Plan{PromptTokens: len(prompt), MaxTokens: max(room, len(resumed)), Thinking: p.language.Thinking(job, prompt)},
 		Job:  job, Vocabulary: p.tokenizer.Vocabulary, Tokens: slices.Clone(resumed),
-	}, nil
+	}
+	return prompt, answer, p.language.Constrain(answer)
 }
 
 func (p *prompts) encode(job *wire.Job) ([]int32, error) {
@@ -77,5 +84,9 @@ func (p *prompts) encode(job *wire.Job) ([]int32, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.template.Encode(chat.Conversation{Messages: encoded, Tools: job.Tools, Kwargs: job.ChatTemplateKwargs, Date: date})
+	conversation := chat.Conversation{Messages: encoded, Kwargs: job.ChatTemplateKwargs, ReasoningEffort: job.ReasoningEffort, Adapt: true, Date: date}
+	if job.ToolMode() != wire.ToolsNone {
+		conversation.Tools = job.Tools
+	}
+	return p.template.Encode(conversation)
 }

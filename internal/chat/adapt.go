@@ -1,0 +1,111 @@
+package chat
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// abilities are what a template renders by itself. Whatever else a conversation holds is put into words that it does
+// render, since a template drops what it does not know in silence.
+type abilities struct {
+	developer, laterSystem, tools, toolCalls bool
+}
+
+func (t *Template) learnAbilities(source string) {
+	t.can = abilities{
+		developer: strings.Contains(source, "developer"), laterSystem: true,
+		tools: strings.Contains(source, "tools"), toolCalls: strings.Contains(source, "tool_calls"),
+	}
+	prompt, err := t.render(Conversation{Messages: json.RawMessage(`[{"role":"user","content":"a"},{"role":"assistant","content":"b"},
+		{"role":"system","content":"a later instruction"},{"role":"user","content":"c"}]`)})
+	t.can.laterSystem = err == nil && strings.Contains(prompt, "a later instruction")
+}
+
+// adapt rewrites messages for the template.
+func (t *Template) adapt(messages, tools jinja.Value) jinja.Value {
+	if !messages.IsList() || slices.ContainsFunc(messages.AsList().Items, func(m jinja.Value) bool { return !m.IsDict() }) {
+		return messages
+	}
+	var adapted []jinja.Value
+	merging := false // the last message holds an instruction, which the user's next words join
+	for i, message := range messages.AsList().Items {
+		if text(message, "role") == "developer" && !t.can.developer {
+			set(message, "role", "system")
+		}
+		t.adaptCalls(message)
+		instruction := i > 0 && text(message, "role") == "system" && !t.can.laterSystem
+		if instruction || merging && text(message, "role") == "user" {
+			last := adapted[len(adapted)-1]
+			if role := text(last, "role"); role == "user" || role == "system" {
+				set(last, "content", text(last, "content")+"\n\n"+text(message, "content"))
+				merging = role == "user"
+				continue
+			}
+			set(message, "role", "user")
+		}
+		adapted, merging = append(adapted, message), instruction
+	}
+	if tools.IsTruthy() && !t.can.tools {
+		if len(adapted) == 0 || text(adapted[0], "role") != "system" {
+			adapted = slices.Insert(adapted, 0, jinja.NewDict())
+			set(adapted[0], "role", "system")
+		}
+		set(adapted[0], "content", strings.TrimSpace(text(adapted[0], "content")+"\n\nYou may call these tools:\n"+asJSON(tools)+
+			"\nTo call one, write "+t.calls.write([]string{`{"name": NAME, "arguments": {…}}`})))
+	}
+	return jinja.NewList(adapted)
+}
+
+// adaptCalls turns the arguments of earlier calls from JSON text into the objects that templates expect.
+func (t *Template) adaptCalls(message jinja.Value) {
+	calls := message.AsDict().Data["tool_calls"]
+	if !calls.IsList() {
+		return
+	}
+	var written []string
+	for _, call := range calls.AsList().Items {
+		if !call.IsDict() || !call.AsDict().Data["function"].IsDict() {
+			continue
+		}
+		function := call.AsDict().Data["function"]
+		// Escaping is done anew, because JSON's own escapes may hide a special token.
+		source := t.tokenizer.Unescape(text(function, "arguments"))
+		if arguments, err := parseJSON([]byte(source), t.tokenizer.Escape); err == nil && arguments.IsDict() {
+			function.AsDict().Set("arguments", arguments)
+		}
+		fields := function.AsDict().Data
+		written = append(written, `{"name": `+asJSON(fields["name"])+`, "arguments": `+asJSON(fields["arguments"])+`}`)
+	}
+	if !t.can.toolCalls && len(written) > 0 && len(t.calls.Opens) > 0 {
+		set(message, "content", text(message, "content")+t.calls.write(written))
+	}
+}
+
+// write spells calls, each of which is JSON, as the model would.
+func (f CallForm) write(calls []string) string {
+	opening, closing := f.Opens[0]+f.Gap, f.Gap+f.Close
+	if f.List {
+		return opening + "[" + strings.Join(calls, ", ") + "]" + closing
+	}
+	return opening + strings.Join(calls, closing+f.Gap+opening) + closing
+}
+
+func text(object jinja.Value, key string) string {
+	if value := object.AsDict().Data[key]; value.IsString() {
+		return value.AsString()
+	}
+	return ""
+}
+
+func set(object jinja.Value, key, value string) { object.AsDict().Set(key, jinja.NewString(value)) }
+
+func asJSON(value jinja.Value) string {
+	encoded, err := toJSON([]jinja.Value{value}, nil)
+	if err != nil {
+		return "null" // the value is absent
+	}
+	return encoded.AsString()
+}

@@ -1,0 +1,63 @@
+package chat
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/gguf"
+)
+
+// Dialect is how a model marks the parts of an answer that are not plain text.
+type Dialect struct {
+	// Calls has no Opens if the template takes tools in a form that is not known here.
+	Calls CallForm
+	// ThinkOpen and ThinkClose enclose reasoning. They are empty for a model that does not reason.
+	ThinkOpen, ThinkClose string
+}
+
+// CallForm is how a model writes tool calls. Each call is JSON: {"name": …, "arguments": {…}}.
+type CallForm struct {
+	// Opens are the markers that may start calls. The first is the one that Sluice writes.
+	Opens []string
+	Close string
+	// List says that one marker is followed by an array of all calls. Otherwise each has its own markers.
+	List bool
+	// Gap is the white space that the model is used to inside the markers.
+	Gap string
+}
+
+func taggedCalls() CallForm {
+	return CallForm{Opens: []string{"<tool_call>"}, Close: "</tool_call>", Gap: "\n"}
+}
+
+// ReadDialect tells the dialect from the text of the model's chat template. A new family adds a row here.
+func ReadDialect(metadata gguf.Metadata) (d Dialect) {
+	source, _ := metadata.Text("tokenizer.chat_template")
+	for _, row := range []struct {
+		sign string // the first row whose sign is in the template counts
+		form CallForm
+	}{
+		{"<|tool_call|>", CallForm{Opens: []string{"<|tool_call|>", "<tool_call>"}, List: true}}, // Granite 3 writes either
+		{"<function=", CallForm{}}, // these two have XML between the tags
+		{"<arg_key>", CallForm{}},
+		{"<tool_call>", taggedCalls()},
+		{"tools", CallForm{}},
+		{"", taggedCalls()}, // a template without tools is taught this form
+	} {
+		if strings.Contains(source, row.sign) {
+			d.Calls = row.form
+			break
+		}
+	}
+	for _, pair := range [][2]string{{"<think>", "</think>"}} {
+		if strings.Contains(source, pair[0]) || strings.Contains(source, pair[1]) {
+			d.ThinkOpen, d.ThinkClose = pair[0], pair[1]
+		}
+	}
+	return d
+}
+
+// IsMarker reports whether text is one of the dialect's markers.
+func (d *Dialect) IsMarker(text string) bool {
+	return text != "" && (text == d.ThinkOpen || text == d.ThinkClose || text == d.Calls.Close || slices.Contains(d.Calls.Opens, text))
+}

@@ -1,0 +1,191 @@
+package wire
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+)
+
+// The limits of tools.
+const (
+	MaxTools = 512
+	// MaxToolCallBytes keeps a call within one message.
+	MaxToolCallBytes = 128 << 10
+)
+
+// ToolCall is the model's call of a tool, in the shape that a later message's tool_calls takes.
+type ToolCall struct {
+	ID       string       `json:"id"`
+	Type     string       `json:"type"` // "function"
+	Function FunctionCall `json:"function"`
+}
+
+// FunctionCall names a function. Arguments is a JSON object, as text.
+type FunctionCall struct {
+	Name      string `json:"name"`
+	Arguments string `json:"arguments"`
+}
+
+// SizeBytes is about how much memory the call holds.
+func (c ToolCall) SizeBytes() int {
+	return len(c.ID) + len(c.Function.Name) + len(c.Function.Arguments)
+}
+
+// The modes of a ToolChoice.
+const (
+	ToolsAuto     = "auto"
+	ToolsNone     = "none"
+	ToolsRequired = "required"
+)
+
+// ToolChoice says whether the model may or must call a tool. In JSON it is a mode, or
+// {"type": "function", "function": {"name": …}}.
+type ToolChoice struct {
+	Mode string
+	// Function is the one tool to call. It implies ToolsRequired.
+	Function string
+}
+
+type namedChoice struct {
+	Type     string `json:"type"`
+	Function struct {
+		Name string `json:"name"`
+	} `json:"function"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (c ToolChoice) MarshalJSON() ([]byte, error) {
+	if c.Function == "" {
+		return Marshal(c.Mode)
+	}
+	named := namedChoice{Type: "function"}
+	named.Function.Name = c.Function
+	return Marshal(named)
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (c *ToolChoice) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, &c.Mode) == nil {
+		return nil
+	}
+	var named namedChoice
+	if json.Unmarshal(data, &named) != nil || named.Type != "function" || named.Function.Name == "" {
+		return errors.New(`tool_choice must be auto, none, required or {"type": "function", "function": {"name": …}}`)
+	}
+	*c = ToolChoice{Mode: ToolsRequired, Function: named.Function.Name}
+	return nil
+}
+
+// ToolMode is what the job does with tools: ToolsNone if it has none.
+func (j *Job) ToolMode() string {
+	switch {
+	case strings.Trim(string(j.Tools), "[] \t\r\n") == "":
+		return ToolsNone
+	case j.ToolChoice == nil:
+		return ToolsAuto
+	case j.ToolChoice.Function != "":
+		return ToolsRequired
+	}
+	return j.ToolChoice.Mode
+}
+
+// OneToolCall reports whether an answer may hold no more than one call.
+func (j *Job) OneToolCall() bool {
+	return j.ParallelToolCalls != nil && !*j.ParallelToolCalls || j.ToolChoice != nil && j.ToolChoice.Function != ""
+}
+
+// Function is what the pipeline itself reads of a tool.
+type Function struct {
+	Name       string          `json:"name"`
+	Parameters json.RawMessage `json:"parameters"`
+	// Strict asks that arguments follow Parameters, even where the call is not forced.
+	Strict bool `json:"strict"`
+}
+
+// Functions reads the job's tools. An error is ErrInvalidJob.
+func (j *Job) Functions() ([]Function, *Error) {
+	var tools []struct {
+		Type     string
+		Function Function
+	}
+	if len(j.Tools) > 0 && json.Unmarshal(j.Tools, &tools) != nil {
+		return nil, ErrInvalidJob.Withf(`tools must be an array of {"type": "function", "function": {"name", "parameters"}}`)
+	}
+	if len(tools) > MaxTools {
+		return nil, ErrInvalidJob.Withf("tools has %d entries, and the limit is %d", len(tools), MaxTools)
+	}
+	functions := make([]Function, len(tools))
+	for i, tool := range tools {
+		if tool.Type != "function" && tool.Type != "" || tool.Function.Name == "" {
+			return nil, ErrInvalidJob.Withf(`tools[%d] must have the type "function", and a function with a name`, i)
+		}
+		functions[i] = tool.Function
+		functions[i].Parameters = nullToNil(tool.Function.Parameters)
+	}
+	return functions, nil
+}
+
+func (j *Job) checkTools() *Error {
+	functions, err := j.Functions()
+	choice := j.ToolChoice
+	switch {
+	case err != nil || choice == nil:
+		return err
+	case choice.Function != "":
+		if !slices.ContainsFunc(functions, func(f Function) bool { return f.Name == choice.Function }) {
+			return ErrInvalidJob.Withf("tool_choice names the function %q, which is not in tools", Clip(choice.Function, 80))
+		}
+	case choice.Mode == ToolsRequired && len(functions) == 0:
+		return ErrInvalidJob.Withf("tool_choice is required, and there are no tools")
+	default:
+		return oneOf("tool_choice", choice.Mode, ToolsAuto, ToolsNone, ToolsRequired)
+	}
+	return nil
+}
+
+// The types of ResponseFormat.
+const (
+	FormatText       = "text"
+	FormatJSONObject = "json_object"
+	FormatJSONSchema = "json_schema"
+)
+
+// ResponseFormat constrains the answer's text.
+type ResponseFormat struct {
+	Type       string      `json:"type"`
+	JSONSchema *JSONSchema `json:"json_schema,omitempty"`
+}
+
+// JSONSchema is the schema of a FormatJSONSchema. It is always enforced, and only Schema is read.
+type JSONSchema struct {
+	Name        string          `json:"name,omitempty"`
+	Description string          `json:"description,omitempty"`
+	Schema      json.RawMessage `json:"schema,omitempty"`
+	Strict      bool            `json:"strict,omitempty"`
+}
+
+// Schema returns the JSON Schema that the answer's text must follow, or nil.
+func (j *Job) Schema() json.RawMessage {
+	switch format := j.ResponseFormat; {
+	case format == nil || format.Type == FormatText:
+		return nil
+	case format.Type == FormatJSONSchema && format.JSONSchema != nil && nullToNil(format.JSONSchema.Schema) != nil:
+		return format.JSONSchema.Schema
+	}
+	return json.RawMessage(`{"type":"object"}`)
+}
+
+func (j *Job) checkFormat() *Error {
+	switch format := j.ResponseFormat; {
+	case j.IgnoreEOS && (j.Schema() != nil || j.ToolMode() == ToolsRequired):
+		return ErrInvalidJob.Withf("ignore_eos cannot go with response_format or a forced tool_choice: nothing may follow such an answer")
+	case format == nil:
+		return nil
+	case format.Type != FormatJSONSchema:
+		return oneOf("response_format.type", format.Type, FormatText, FormatJSONObject, FormatJSONSchema)
+	case format.JSONSchema == nil:
+		return ErrInvalidJob.Withf(`response_format.json_schema is missing: give {"name", "schema"}`)
+	}
+	return checkJSON("response_format.json_schema.schema", j.Schema(), '{', "an object")
+}

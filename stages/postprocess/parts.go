@@ -1,0 +1,178 @@
+package postprocess
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/generation"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages"
+)
+
+const whiteSpace = " \t\r\n"
+
+// The places in an answer, in their order.
+type place int
+
+const (
+	beforeReasoning place = iota
+	inReasoning
+	inText
+	inCalls
+)
+
+// splitter sorts an answer's text into reasoning, text and tool calls. It holds back what may be the start of a marker,
+// and drops the white space around markers. How the text is cut into pieces makes no difference.
+type splitter struct {
+	dialect *chat.Dialect
+	job     *wire.Job
+	opens   [][]byte // the markers that may yet start calls
+	// jsonText says that the text is JSON. Calls then come instead of it, and a marker within it is part of a string.
+	jsonText bool
+
+	place       place
+	afterMarker bool
+	held        []byte
+
+	reasoning, text []byte // not yet taken
+	calls           []wire.ToolCall
+}
+
+func newSplitter(dialect *chat.Dialect, job *wire.Job, thinking generation.Thinking) *splitter {
+	s := &splitter{dialect: dialect, job: job, place: inText, jsonText: job.Schema() != nil}
+	switch thinking {
+	case generation.ThinkingPossible:
+		s.place = beforeReasoning
+	case generation.ThinkingOpen:
+		s.place, s.afterMarker = inReasoning, true
+	}
+	if job.ToolMode() != wire.ToolsNone {
+		for _, marker := range dialect.Calls.Opens {
+			s.opens = append(s.opens, []byte(marker))
+		}
+	}
+	return s
+}
+
+// add takes whole characters.
+func (s *splitter) add(piece []byte) {
+	s.held = append(s.held, piece...)
+	if s.place == beforeReasoning {
+		start, open := bytes.TrimLeft(s.held, whiteSpace), []byte(s.dialect.ThinkOpen)
+		if rest, found := bytes.CutPrefix(start, open); found {
+			s.place, s.held, s.afterMarker = inReasoning, rest, true
+		} else if !bytes.HasPrefix(open, start) {
+			s.place = inText
+		}
+	}
+	if s.place == inReasoning && s.moveUntil(&s.reasoning, [][]byte{[]byte(s.dialect.ThinkClose)}) {
+		s.place, s.held, s.afterMarker = inText, bytes.TrimLeft(s.held, whiteSpace)[len(s.dialect.ThinkClose):], true
+	}
+	if s.place != inText {
+		return
+	}
+	if start := bytes.TrimLeft(s.held, whiteSpace); s.jsonText && len(start) > 0 && len(s.opens) > 0 && start[0] != s.opens[0][0] {
+		s.opens = nil
+	}
+	if s.moveUntil(&s.text, s.opens) {
+		s.place = inCalls
+	}
+}
+
+// moveUntil moves held text to part, up to the white space before a marker, and reports whether it found one.
+func (s *splitter) moveUntil(part *[]byte, markers [][]byte) (found bool) {
+	if s.afterMarker {
+		s.held = bytes.TrimLeft(s.held, whiteSpace)
+		s.afterMarker = len(s.held) == 0
+	}
+	end := firstStop(s.held, markers)
+	if found = end >= 0; !found {
+		end = len(s.held) - longestStopStart(s.held, markers)
+	}
+	if len(markers) > 0 {
+		end = len(bytes.TrimRight(s.held[:end], whiteSpace))
+	}
+	*part, s.held = append(*part, s.held[:end]...), s.held[end:]
+	return found
+}
+
+// end releases all that was held back. What looks like a call and is not one stays text.
+func (s *splitter) end() {
+	switch s.place {
+	case inReasoning:
+		s.reasoning = append(s.reasoning, s.held...)
+	case inCalls:
+		s.readCalls(string(s.held))
+	default:
+		s.text = append(s.text, s.held...)
+	}
+	s.held = nil
+}
+
+func (s *splitter) readCalls(rest string) {
+	for {
+		at := firstStop([]byte(rest), s.opens)
+		if at < 0 {
+			break
+		}
+		marker := s.opens[slices.IndexFunc(s.opens, func(marker []byte) bool { return strings.HasPrefix(rest[at:], string(marker)) })]
+		calls, after := decodeCalls(rest[at+len(marker):])
+		if calls == nil {
+			break
+		}
+		s.text = append(s.text, strings.TrimRight(rest[:at], whiteSpace)...)
+		for _, call := range calls {
+			// The id must be the same after a failover.
+			id := fmt.Sprintf("call_%016x", xxh3.HashStringSeed(s.job.ID, uint64(len(s.calls))))
+			s.calls = append(s.calls, wire.ToolCall{ID: id, Type: "function", Function: call})
+		}
+		rest = strings.TrimLeft(strings.TrimPrefix(strings.TrimLeft(after, whiteSpace), s.dialect.Calls.Close), whiteSpace)
+	}
+	s.text = append(s.text, rest...)
+	if s.job.OneToolCall() {
+		s.calls = s.calls[:min(len(s.calls), 1)]
+	}
+}
+
+// decodeCalls reads one call, or an array of them, from the start of text. It returns nil if there is none.
+func decodeCalls(text string) (calls []wire.FunctionCall, rest string) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	var value json.RawMessage
+	if decoder.Decode(&value) != nil {
+		return nil, ""
+	}
+	if value[0] != '[' {
+		value = slices.Concat([]byte("["), value, []byte("]"))
+	}
+	var written []struct {
+		Name      string
+		Arguments json.RawMessage
+	}
+	if json.Unmarshal(value, &written) != nil {
+		return nil, ""
+	}
+	for _, call := range written {
+		arguments := "{}"
+		if call.Arguments != nil && json.Unmarshal(call.Arguments, &arguments) != nil { // some models quote them
+			arguments = string(call.Arguments)
+		}
+		if call.Name == "" || !json.Valid([]byte(arguments)) || len(call.Name)+len(arguments) > wire.MaxToolCallBytes {
+			return nil, ""
+		}
+		calls = append(calls, wire.FunctionCall{Name: call.Name, Arguments: arguments})
+	}
+	return calls, text[decoder.InputOffset():]
+}
+
+// take returns what has been sorted since the last call.
+func (s *splitter) take() stages.Chunk {
+	chunk := stages.Chunk{Reasoning: string(s.reasoning), Text: string(s.text), ToolCalls: s.calls}
+	s.reasoning, s.text, s.calls = s.reasoning[:0], s.text[:0], nil
+	return chunk
+}

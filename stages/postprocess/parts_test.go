@@ -1,0 +1,73 @@
+package postprocess
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/generation"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// split returns "reasoning|text|calls" for an answer that comes in pieces.
+func split(template, fields string, thinking generation.Thinking, pieces ...string) string {
+	dialect := chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": template})
+	job, _ := wire.ParseJob([]byte(`{"prompt":"x","tools":[{"function":{"name":"f"}}]` + fields + `}`))
+	s := newSplitter(&dialect, &job, thinking)
+	for _, piece := range pieces {
+		s.add([]byte(piece))
+	}
+	s.end()
+	got := s.take()
+	var calls []string
+	for _, call := range got.ToolCalls {
+		calls = append(calls, call.Function.Name+call.Function.Arguments)
+	}
+	return fmt.Sprint(got.Reasoning, "|", got.Text, "|", strings.Join(calls, " "))
+}
+
+const (
+	tagged  = "<tool_call> <think>"
+	callF   = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": \"</tool_call>\"}}\n</tool_call>"
+	calledF = `f{"a": "</tool_call>"}`
+)
+
+func TestAnAnswerIsSortedIntoItsParts(t *testing.T) {
+	const off, possible, open = generation.ThinkingOff, generation.ThinkingPossible, generation.ThinkingOpen
+	for _, c := range []struct {
+		template, fields string
+		thinking         generation.Thinking
+		answer, want     string
+	}{
+		{tagged, "", possible, "<think>\nHm. <b\n</think>\n\nYes <t \n", "Hm. <b|Yes <t \n|"},
+		{tagged, "", possible, " <thin air <think>", "| <thin air <think>|"},
+		{tagged, "", open, "\ncut sho", "cut sho||"},
+		{tagged, "", open, callF + "</think>One moment.\n" + callF + "\n" + callF + "\n", callF + "|One moment.|" + calledF + " " + calledF},
+		{tagged, `,"parallel_tool_calls":false`, off, callF + callF, "||" + calledF},
+		{tagged, `,"tool_choice":"none"`, off, callF, "|" + callF + "|"},
+		{tagged, "", off, `So <tool_call>{"name": "f", "argu`, `|So <tool_call>{"name": "f", "argu|`},
+		{tagged, `,"response_format":{"type":"json_object"}`, off, `{"a": "` + callF, `|{"a": "` + callF + "|"},
+		{tagged, `,"response_format":{"type":"json_object"}`, off, callF, "||" + calledF},
+		{"<|tool_call|>", "", off, `<|tool_call|>[{"arguments": "{\"a\":1}", "name": "f"}, {"name": "g"}]`, `||f{"a":1} g{}`},
+		{"<|tool_call|>", "", off, `<tool_call>[{"name": "f", "arguments": null}] Done`, "|Done|f{}"},
+		{"<|tool_call|>", "", off, `<|tool_call|>[]`, "|<|tool_call|>[]|"},
+	} {
+		for _, pieces := range [][]string{{c.answer}, strings.Split(c.answer, "")} {
+			if got := split(c.template, c.fields, c.thinking, pieces...); got != c.want {
+				t.Errorf("%q in %d pieces: got %q, want %q", c.answer, len(pieces), got, c.want)
+			}
+		}
+	}
+}
+
+func FuzzPiecesMakeNoDifference(f *testing.F) {
+	f.Add("<think>a </think> b "+callF+" c", uint8(1))
+	f.Fuzz(func(t *testing.T, answer string, how uint8) {
+		thinking := generation.Thinking(how % 3)
+		if whole, cut := split(tagged, "", thinking, answer), split(tagged, "", thinking, strings.Split(answer, "")...); whole != cut {
+			t.Errorf("%q whole, and %q in pieces", whole, cut)
+		}
+	})
+}
