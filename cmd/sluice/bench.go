@@ -27,6 +27,9 @@ type benchFlags struct {
 	engine   engineFlags
 	nats     natsFlags
 	transfer *choice
+
+	url, apiKey, servedModel string
+	prompts                  string
 }
 
 func benchCommand(a *app) *cobra.Command {
@@ -34,13 +37,20 @@ func benchCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: "Measure prefill and decode as a client sees them",
-		Long:  "Measure a pipeline that is started in this process, or with --nats one that is running.",
+		Long:  "Measure a pipeline that is started in this process, with --nats one that is running, or with --url any server with OpenAI's API.",
 		Example: `  sluice bench --concurrency 1,2,4,8
-  sluice bench --nats nats://127.0.0.1:4222 --prompt-tokens 4096 --json`,
+  sluice bench --nats nats://127.0.0.1:4222 --prompt-tokens 4096 --json
+  sluice bench --url http://127.0.0.1:8000 --prompts chats.jsonl`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.check(); err != nil {
 				return err
+			}
+			if err := f.readPrompts(); err != nil {
+				return err
+			}
+			if f.url != "" {
+				return f.measureServer(cmd.Context(), a, cmd.Flags().Changed("model"))
 			}
 			if f.nats.remote.URL != "" {
 				return f.measureRemote(cmd.Context(), a, cmd.Flags().Changed("model"))
@@ -57,6 +67,11 @@ func benchCommand(a *app) *cobra.Command {
 	flags.BoolVar(&f.config.Warmup, "warmup", true, "run a short job first, and do not count it")
 	flags.BoolVar(&f.json, "json", false, "print one JSON line for each row")
 	flags.StringVar(&f.nats.remote.URL, "nats", "", "`URL` of a running pipeline's NATS server")
+	flags.StringVar(&f.url, "url", "", "`URL` of a server with OpenAI's API")
+	flags.StringVar(&f.apiKey, "api-key", "", "bearer `token` for --url")
+	flags.StringVar(&f.servedModel, "served-model", "", "the model's `name` at --url (default: the first that it lists)")
+	flags.StringVar(&f.prompts, "prompts", "", "JSON Lines `file` of jobs to use in turn, instead of made-up prompts")
+	flags.BoolVar(&f.config.Greedy, "greedy", false, "take the likeliest token, instead of sampling as the checkpoint says")
 	f.nats.registerAccess(flags)
 	f.model.register(flags)
 	f.engine.register(flags)

@@ -21,6 +21,11 @@ type Config struct {
 	Encode func(text string) []int32
 	// PeakMemory returns the most bytes that the pipeline has held. It is nil for a remote one.
 	PeakMemory func() (bytes int64, ok bool)
+	// TellsCache reports whether results say how many tokens were cached. Nil means that they do.
+	TellsCache func() bool
+	// Prompts, if there are any, are used in turn instead of made-up ones.
+	Prompts []wire.Job
+	Greedy  bool
 
 	PromptTokens, Tokens int   // of each stream
 	Concurrency          []int // one Row for each
@@ -37,9 +42,9 @@ type bench struct {
 
 // Measure runs the sweep, and hands over each row as soon as it is known.
 func Measure(ctx context.Context, config Config, emit func(Row) error) error {
-	b := &bench{Config: config}
+	b := &bench{Config: config, tokensPerWord: 1}
 	b.Log = cmp.Or(b.Log, slog.New(slog.DiscardHandler))
-	if b.Encode == nil {
+	if b.Encode == nil && b.Prompts == nil {
 		if err := b.calibrate(ctx); err != nil {
 			return err
 		}
@@ -64,6 +69,9 @@ func Measure(ctx context.Context, config Config, emit func(Row) error) error {
 			}
 		}
 		row := summarize(rounds, b.Tokens)
+		if b.TellsCache != nil && !b.TellsCache() {
+			row.CachedTokens = nil
+		}
 		if row.ShortStreams > 0 {
 			b.Log.Warn("streams ended early, so these figures cover fewer tokens than asked; is the context too short?",
 				"streams", row.ShortStreams, "asked", b.Tokens, "mean", row.Tokens)
@@ -89,14 +97,21 @@ func (b *bench) calibrate(ctx context.Context) error {
 	return err
 }
 
-// job samples, because greedy text soon loops, and a loop needs fewer experts than real text.
+// job samples unless told otherwise, because greedy text soon loops, and a loop needs fewer experts than real text.
+// Number 0 is the warm-up, which must not put a measured prompt in the prefix cache.
 func (b *bench) job(number, promptTokens, tokens int) wire.Job {
-	number += b.Seed * 1_000_000
-	seed, temperature := int64(number), 1.0
-	return wire.Job{
-		Prompt: b.prompt(number, promptTokens), Raw: true, MaxTokens: &tokens, IgnoreEOS: true,
-		Seed: &seed, Temperature: &temperature, Stream: true,
+	seed := number + b.Seed*1_000_000
+	var job wire.Job
+	if number > 0 && b.Prompts != nil {
+		job = b.Prompts[(number-1)%len(b.Prompts)]
+	} else {
+		job = wire.Job{Prompt: b.prompt(seed, promptTokens), Raw: true}
 	}
+	job.ID, job.MaxTokens, job.IgnoreEOS, job.Seed, job.Stream = "", &tokens, true, new(int64(seed)), true
+	if b.Greedy {
+		job.Temperature = new(0.0)
+	}
+	return job
 }
 
 // round is streams that were sent at the same time.
@@ -123,8 +138,12 @@ func (b *bench) round(ctx context.Context, jobs []wire.Job) (round, error) {
 
 func (b *bench) stream(ctx context.Context, job wire.Job) (stream, error) {
 	s := stream{arrivals: make([]time.Time, 0, min(*job.MaxTokens, 1<<12)), sent: time.Now()}
+	var pieces []time.Time // of text that came without its tokens
 	s.result = b.Run(ctx, job, func(delta wire.Delta) error {
 		now := time.Now()
+		if len(delta.Tokens) == 0 {
+			pieces = append(pieces, now)
+		}
 		for range delta.Tokens {
 			s.arrivals = append(s.arrivals, now)
 		}
@@ -132,6 +151,12 @@ func (b *bench) stream(ctx context.Context, job wire.Job) (stream, error) {
 	})
 	if err := cmp.Or(ctx.Err(), s.result.Err()); err != nil {
 		return s, err
+	}
+	if usage := s.result.Usage; len(s.arrivals) == 0 && len(pieces) > 0 && usage != nil {
+		// A piece may hold several tokens. Those that the server counted are spread evenly over the pieces.
+		for i := range min(usage.CompletionTokens, *job.MaxTokens) {
+			s.arrivals = append(s.arrivals, pieces[i*len(pieces)/min(usage.CompletionTokens, *job.MaxTokens)])
+		}
 	}
 	if len(s.arrivals) == 0 || s.result.Usage == nil {
 		return s, fmt.Errorf("job %s streamed no tokens: the pipeline must end in a stage that streams a model's tokens", s.result.ID)

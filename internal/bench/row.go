@@ -20,6 +20,8 @@ type Row struct {
 	Repeats      int     `json:"repeats"`
 	PromptTokens float64 `json:"prompt_tokens"` // mean of a stream
 	Tokens       float64 `json:"tokens"`        // mean of a stream
+	// CachedTokens is the mean of a stream's prompt tokens that came from the prefix cache.
+	CachedTokens *float64 `json:"cached_tokens,omitempty"`
 
 	Prefill         *float64 `json:"prefill_tokens_per_s,omitempty"`
 	Decode          *float64 `json:"decode_tokens_per_s,omitempty"` // of all streams together
@@ -37,7 +39,7 @@ type Row struct {
 }
 
 func summarize(rounds []round, askedTokens int) Row {
-	row := Row{Model: rounds[0][0].result.Model, Concurrency: len(rounds[0]), Repeats: len(rounds)}
+	row := Row{Model: rounds[0][0].result.Model, Concurrency: len(rounds[0]), Repeats: len(rounds), CachedTokens: new(0.0)}
 	var prefill, decode, perStream, firstTokens, gaps []float64
 	for _, r := range rounds {
 		prefill, decode = r.appendPrefillSpeed(prefill), r.appendDecodeSpeed(decode)
@@ -46,12 +48,15 @@ func summarize(rounds []round, askedTokens int) Row {
 	hash, streams := xxh3.New(), slices.Concat(rounds...)
 	for _, s := range streams {
 		row.PromptTokens += float64(s.result.Usage.PromptTokens)
+		*row.CachedTokens += float64(s.result.Usage.CachedTokens) / float64(len(streams))
 		row.Tokens += float64(len(s.arrivals))
 		if len(s.arrivals) < askedTokens {
 			row.ShortStreams++
 		}
 		row.Lossy = append(row.Lossy, s.result.Lossy...)
-		fmt.Fprintln(hash, s.result.Tokens)
+		if fmt.Fprintln(hash, s.result.Tokens); s.result.Tokens == nil {
+			fmt.Fprintln(hash, s.result.Text)
+		}
 		perStream = round{s}.appendDecodeSpeed(perStream)
 		firstTokens = append(firstTokens, milliseconds(s.arrivals[0].Sub(s.sent)))
 		for i, at := range s.arrivals[1:] {
@@ -129,11 +134,11 @@ func WriteTable(out io.Writer, rows []Row) error {
 	t.SetStyle(table.StyleLight)
 	t.Style().Format.Header = text.FormatDefault
 	t.AppendHeader(table.Row{
-		"streams", "prompt\ntokens", "new\ntokens", "prefill\ntok/s", "decode\ntok/s", "a stream\ntok/s",
+		"streams", "prompt\ntokens", "cached\ntokens", "new\ntokens", "prefill\ntok/s", "decode\ntok/s", "a stream\ntok/s",
 		"first\ntoken ms", "gap ms\np50", "gap ms\np99", "expert\nhits %", "peak\nmemory", "output\nhash",
 	})
 	var columns []table.ColumnConfig
-	for number := range 11 {
+	for number := range 12 {
 		columns = append(columns, table.ColumnConfig{Number: number + 1, Align: text.AlignRight, AlignHeader: text.AlignRight})
 	}
 	t.SetColumnConfigs(columns)
@@ -150,7 +155,7 @@ func WriteTable(out io.Writer, rows []Row) error {
 			memory = humanize.IBytes(uint64(r.PeakMemoryBytes))
 		}
 		t.AppendRow(table.Row{
-			r.Concurrency, fmt.Sprintf("%.0f", r.PromptTokens), fmt.Sprintf("%.0f", r.Tokens),
+			r.Concurrency, fmt.Sprintf("%.0f", r.PromptTokens), figure(r.CachedTokens, 1), fmt.Sprintf("%.0f", r.Tokens),
 			figure(r.Prefill, 1), figure(r.Decode, 1), figure(r.DecodePerStream, 1), figure(r.FirstTokenP50, 1),
 			figure(r.GapP50, 1), figure(r.GapP99, 1), figure(r.ExpertHitRate, 100), memory, r.OutputHash,
 		})
