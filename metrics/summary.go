@@ -43,6 +43,7 @@ type Summary struct {
 
 	Orchestrators int             `json:"orchestrators"`
 	Workers       []Worker        `json:"workers"`
+	VRAMBytes     int64           `json:"vram_bytes"` // of all workers
 	Backlog       *Backlog        `json:"backlog,omitempty"`
 	Recent        []RecentRequest `json:"recent"` // newest first
 	Advice        []string        `json:"advice"`
@@ -105,6 +106,11 @@ func (a *Aggregator) Summary(peers ...[]byte) Summary {
 		s.Backlog = new(*a.backlog)
 	}
 	a.mu.Unlock()
+	for _, w := range s.Workers {
+		if w.Engine != nil {
+			s.VRAMBytes += w.Engine.VRAMBytes
+		}
+	}
 	s.Advice = advise(&s)
 	return s
 }

@@ -19,6 +19,7 @@ type modelFlags struct {
 	model    string
 	quant    *choice
 	cacheDir string
+	watch    func(status string) // of a download or a conversion; may be nil
 }
 
 func (f *modelFlags) register(flags *pflag.FlagSet) {
@@ -29,7 +30,9 @@ func (f *modelFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *modelFlags) options(a *app) checkpoint.Options {
-	return checkpoint.Options{Quant: f.quant.value, CacheDir: f.cacheDir, Progress: progress.To(os.Stderr, a.log), Log: a.log}
+	reporter := progress.To(os.Stderr, a.log)
+	reporter.Watch = f.watch
+	return checkpoint.Options{Quant: f.quant.value, CacheDir: f.cacheDir, Progress: reporter, Log: a.log}
 }
 
 // open downloads and converts the model if it has to.

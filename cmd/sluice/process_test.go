@@ -65,7 +65,7 @@ func command(t testing.TB, args ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SLUICE_") || strings.HasPrefix(v, "HF_") })
 	cmd.Env = append(cmd.Env, "RUN_AS_SLUICE=1", "HF_HUB_OFFLINE=1", "HF_HOME="+cmd.Dir, "GORACE=atexit_sleep_ms=0",
 		"SLUICE_CACHE_DIR="+cmd.Dir, "SLUICE_DATA_DIR="+cmd.Dir, "SLUICE_THREADS=1",
-		"SLUICE_LISTEN=127.0.0.1:0", "SLUICE_NATS_LISTEN=127.0.0.1:0")
+		"SLUICE_FAILURE_LINGER=0s", "SLUICE_LISTEN=127.0.0.1:0", "SLUICE_NATS_LISTEN=127.0.0.1:0")
 	return cmd
 }
 

@@ -44,9 +44,10 @@ type server struct {
 	orchestrator *orchestratorFlags // nil for a worker alone
 	worker       *workerFlags       // nil for an orchestrator alone
 
-	nats         natsFlags
-	http         httpapi.Config
-	drainTimeout time.Duration
+	nats          natsFlags
+	http          httpapi.Config
+	drainTimeout  time.Duration
+	failureLinger time.Duration
 }
 
 func serverCommand(a *app, s *server, cmd *cobra.Command) *cobra.Command {
@@ -71,6 +72,7 @@ func (s *server) register(flags *pflag.FlagSet) {
 	}
 	if s.worker != nil {
 		s.worker.register(flags)
+		flags.DurationVar(&s.failureLinger, "failure-linger", 3*time.Second, "how long /health shows why the model did not load, before the process ends")
 	}
 	flags.StringVar(&s.http.Token, "token", "", "bearer `token` that HTTP requires; SLUICE_TOKEN keeps it out of the process list")
 	flags.Var(duration(&s.drainTimeout, 30*time.Second), "drain-timeout", "how long running jobs may go on after SIGTERM")
@@ -106,7 +108,10 @@ func (s *server) run(ctx context.Context, a *app) error {
 	a.log.Info("listening", "nats", n.URL(), "http", cmp.Or(httpURL, "none"), "prefix", config.Prefix)
 
 	if len(stages) > 0 {
-		if err := s.worker.start(ctx, a, n, stages); err != nil && ctx.Err() == nil {
+		if err := s.worker.start(ctx, a, n, stages, state.setProgress); err != nil && ctx.Err() == nil {
+			if httpURL != "" {
+				state.showFailure(ctx, err, s.failureLinger)
+			}
 			return err
 		}
 	}

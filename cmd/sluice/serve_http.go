@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -15,6 +17,20 @@ import (
 type serverState struct {
 	node             *node.Node
 	loaded, draining atomic.Bool
+	loading          atomic.Pointer[httpapi.Health] // the progress, or why loading failed
+}
+
+func (s *serverState) setProgress(status string) {
+	s.loading.Store(&httpapi.Health{Status: "loading", Message: status})
+}
+
+// showFailure keeps /health answering for a while, so that whoever waits for the server learns why it will not come.
+func (s *serverState) showFailure(ctx context.Context, err error, linger time.Duration) {
+	s.loading.Store(&httpapi.Health{Status: "error", Message: err.Error()})
+	select {
+	case <-ctx.Done():
+	case <-time.After(linger):
+	}
 }
 
 func (s *serverState) health() httpapi.Health {
@@ -22,7 +38,7 @@ func (s *serverState) health() httpapi.Health {
 	case s.draining.Load():
 		return httpapi.Health{Status: "ok", Message: "draining"}
 	case !s.loaded.Load():
-		return httpapi.Health{Status: "loading"}
+		return *cmp.Or(s.loading.Load(), &httpapi.Health{Status: "loading"})
 	case !s.node.Conn.IsConnected():
 		return httpapi.Health{Status: "error", Message: "no connection to NATS"}
 	case s.node.Orchestrator != nil && !s.node.Orchestrator.Ready():
@@ -40,6 +56,7 @@ func serveHTTP(a *app, config httpapi.Config, state *serverState, onFailure func
 	config.Collector = prometheus.NewRegistry() // a worker has the runtime's series; the orchestrator has its others
 	if n := state.node; n.Orchestrator != nil {
 		config.Summary, config.Submit, config.Collector = n.Orchestrator.Summary, n.Orchestrator.Submit, n.Metrics
+		config.Pipeline = n.Orchestrator
 	}
 	server, err := httpapi.Listen(config)
 	if err != nil {

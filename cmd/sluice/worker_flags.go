@@ -45,12 +45,15 @@ func (f *workerFlags) chosenStages(builtIn []string) (chosen []string, err error
 	return chosen, nil
 }
 
-// start loads the model, and runs the named stages on the node.
-func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []string) error {
+// start loads the model, and runs the named stages on the node. It tells watch how far it has come.
+func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []string, watch func(status string)) error {
+	watch("finding the model")
+	f.model.watch = watch
 	file, err := f.model.open(ctx, a)
 	if err != nil {
 		return err
 	}
+	watch("loading the weights")
 	model, err := node.Load(ctx, file, names, f.engine.config(a, &f.model))
 	if err != nil {
 		return err

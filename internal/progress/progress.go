@@ -22,6 +22,8 @@ const logInterval = 5 * time.Second
 type Reporter struct {
 	terminal io.Writer
 	log      *slog.Logger
+	// Watch, if set, is told each step in words.
+	Watch func(status string)
 }
 
 // To returns a reporter that draws on out if that is a terminal, and otherwise writes to log.
@@ -36,6 +38,7 @@ func To(out io.Writer, log *slog.Logger) Reporter {
 type Task struct {
 	bar    *progressbar.ProgressBar
 	log    *slog.Logger
+	watch  func(status string)
 	label  string
 	total  int64
 	format func(int64) string
@@ -57,7 +60,7 @@ func (r Reporter) Count(label string, total int64) *Task {
 }
 
 func (r Reporter) start(label string, total int64, format func(int64) string, rate progressbar.Option) *Task {
-	t := &Task{log: r.log, label: label, total: total, format: format}
+	t := &Task{log: r.log, watch: r.Watch, label: label, total: total, format: format}
 	if r.terminal != nil && total > 0 {
 		t.bar = progressbar.NewOptions64(total, rate,
 			progressbar.OptionSetWriter(r.terminal),
@@ -74,6 +77,9 @@ func (r Reporter) start(label string, total int64, format func(int64) string, ra
 func (t *Task) Set(done int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.watch != nil {
+		t.watch(t.label + ": " + t.format(done) + " of " + t.format(t.total))
+	}
 	switch {
 	case t.bar != nil:
 		_ = t.bar.Set64(done) // a bar that cannot be drawn is no reason to stop the work

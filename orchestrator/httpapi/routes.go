@@ -10,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/sluice/sluice/internal/openai"
 )
 
 //go:embed page
@@ -32,9 +34,12 @@ func (s *Server) routes() (http.Handler, error) {
 	if s.config.Submit != nil {
 		private.HandleFunc("POST /v1/jobs", s.submit)
 	}
+	if s.config.Pipeline != nil {
+		openai.Front{Pipeline: s.config.Pipeline, WriteTimeout: s.limits.write, KeepAlive: s.limits.keepAlive}.Register(private)
+	}
 
 	public := http.NewServeMux()
-	public.Handle("/", s.requireToken(private))
+	public.Handle("/", s.requireToken(withJSONErrors(private)))
 	if s.config.Health != nil {
 		public.HandleFunc("GET /health", s.health)
 	}
@@ -45,6 +50,28 @@ func (s *Server) routes() (http.Handler, error) {
 		public.Handle("GET /page.js", pageFile("page.js", "text/javascript"))
 	}
 	return public, nil
+}
+
+// withJSONErrors answers a request that has no route in the shape of all other errors.
+func withJSONErrors(mux *http.ServeMux) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		has := func(method string) bool {
+			_, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL, Host: r.Host})
+			return pattern != ""
+		}
+		if has(r.Method) {
+			mux.ServeHTTP(w, r)
+			return
+		}
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			if has(method) {
+				w.Header().Set("Allow", method)
+				writeError(w, http.StatusMethodNotAllowed, "method_not_allowed", "this route takes "+method)
+				return
+			}
+		}
+		writeError(w, http.StatusNotFound, "not_found", "there is no such route; a client's base URL must end in /v1")
+	})
 }
 
 // Health is the state of the process.
@@ -110,5 +137,5 @@ func writeJSON(w http.ResponseWriter, status int, body any) {
 }
 
 func writeError(w http.ResponseWriter, status int, code, message string) {
-	writeJSON(w, status, map[string]map[string]string{"error": {"code": code, "message": message}})
+	openai.WriteError(w, status, code, message)
 }

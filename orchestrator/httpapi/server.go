@@ -1,5 +1,5 @@
-// Package httpapi is the HTTP front of an orchestrator: health, Prometheus, the
-// summary, and a page that shows it. It is closed by default: it binds to
+// Package httpapi is the HTTP front of an orchestrator: OpenAI's API, health,
+// Prometheus, the summary, and a page that shows it. It is closed by default: it binds to
 // loopback unless it has a token, and refuses web pages of other origins.
 package httpapi
 
@@ -16,6 +16,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -35,9 +36,14 @@ type Config struct {
 	Collector prometheus.Collector
 	// Submit runs a job, and emits each of its deltas and then its result, as JSON.
 	Submit func(ctx context.Context, job []byte, emit func(event []byte) error) error
+	// Pipeline runs the jobs of OpenAI's routes.
+	Pipeline Pipeline
 
 	Log *slog.Logger
 }
+
+// Pipeline is what OpenAI's routes need of an orchestrator.
+type Pipeline = openai.Pipeline
 
 // limits bound what one client can hold.
 type limits struct {
@@ -45,6 +51,7 @@ type limits struct {
 	bodyBytes                int64
 	header, body             time.Duration // to send each
 	write                    time.Duration // to take an answer, or one event of a stream
+	keepAlive                time.Duration // of silence in a stream
 	idle, shutdown           time.Duration
 }
 
@@ -52,7 +59,7 @@ func defaultLimits() limits {
 	return limits{
 		headerBytes: 32 << 10, connections: 4096, bodyBytes: 1 << 20,
 		header: 10 * time.Second, body: 30 * time.Second, write: 30 * time.Second,
-		idle: 2 * time.Minute, shutdown: 2 * time.Second,
+		keepAlive: 2 * time.Second, idle: 2 * time.Minute, shutdown: 2 * time.Second,
 	}
 }
 
