@@ -915,13 +915,266 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VMOVUPS Y2, (call_totals+128)(BX); \
 	VMOVUPS Y2, (call_totals+160)(BX); \
 	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX)
+
+#define M66() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX)
+
+#define M67(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VMOVUPS (o0+32)(SI), Y1
+
+#define M68(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M69() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(DI)
+
+#define M70() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX)
+
+#define M71() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX)
+
+#define M72(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y4; \
+	VPMADDWD Y2, Y1, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y6; \
+	VPMADDWD Y2, Y1, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y8; \
+	VPMADDWD Y2, Y1, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y10; \
+	VPMADDWD Y2, Y1, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y12; \
+	VPMADDWD Y2, Y1, Y13
+
+#define M73(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y4, Y4; \
+	VPADDD Y2, Y5, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y6, Y6; \
+	VPADDD Y2, Y7, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y8, Y8; \
+	VPADDD Y2, Y9, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y10, Y10; \
+	VPADDD Y2, Y11, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y12, Y12; \
+	VPADDD Y2, Y13, Y13
+
+#define M74(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M75() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(DI)
+
+#define M76() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
 	VMOVUPS Y2, (call_totals+224)(BX); \
 	VMOVUPS Y2, (call_totals+256)(BX); \
 	VMOVUPS Y2, (call_totals+288)(BX); \
 	VMOVUPS Y2, (call_totals+320)(BX); \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M66() \
+#define M77() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
@@ -953,7 +1206,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VMOVUPS 32(DI), Y2; \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M67(o0) \
+#define M78(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -973,7 +1226,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDWD Y2, Y0, Y14; \
 	VPMADDWD Y2, Y1, Y15
 
-#define M68(o0) \
+#define M79(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -1005,7 +1258,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDD Y3, Y14, Y14; \
 	VPADDD Y2, Y15, Y15
 
-#define M69(o0, o1) \
+#define M80(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
@@ -1061,7 +1314,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M70() \
+#define M81() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
@@ -1093,24 +1346,24 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VMOVUPS (call_totals+352)(BX), Y2; \
 	VMOVUPS Y2, 32(DI)
 
-#define M71(o0) \
+#define M82(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M72(o0) \
+#define M83(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5
 
-#define M73(o0) \
+#define M84(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
 	VPADDW Y3, Y4, Y4; \
 	VPADDW Y2, Y5, Y5
 
-#define M74(o0) \
+#define M85(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1118,7 +1371,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M75(o0, o1) \
+#define M86(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y14, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1131,13 +1384,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M76(o0) \
+#define M87(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M77(o0) \
+#define M88(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1149,7 +1402,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y6, Y6; \
 	VPADDW Y2, Y7, Y7
 
-#define M78(o0, o1) \
+#define M89(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y14, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1173,7 +1426,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M79(o0) \
+#define M90(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1181,7 +1434,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M80(o0) \
+#define M91(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1198,7 +1451,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y8, Y8; \
 	VPADDW Y2, Y9, Y9
 
-#define M81(o0, o1) \
+#define M92(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y14, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1233,7 +1486,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M82(o0) \
+#define M93(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1243,7 +1496,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M83(o0) \
+#define M94(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1265,7 +1518,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y10, Y10; \
 	VPADDW Y2, Y11, Y11
 
-#define M84(o0, o1) \
+#define M95(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y14, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1311,7 +1564,149 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M85(o0) \
+#define M96(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M97(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y4; \
+	VBROADCASTSS o0(R8)(DX*1), Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y6; \
+	VBROADCASTSS o0(R9)(DX*1), Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y8; \
+	VBROADCASTSS o0(R10)(DX*1), Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y10; \
+	VBROADCASTSS o0(R11)(DX*1), Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y12; \
+	VBROADCASTSS o0(R12)(DX*1), Y13
+
+#define M98(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y3; \
+	VPMADDUBSW Y2, Y1, Y2; \
+	VPADDW Y3, Y4, Y4; \
+	VPADDW Y2, Y5, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y3; \
+	VPMADDUBSW Y2, Y1, Y2; \
+	VPADDW Y3, Y6, Y6; \
+	VPADDW Y2, Y7, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y3; \
+	VPMADDUBSW Y2, Y1, Y2; \
+	VPADDW Y3, Y8, Y8; \
+	VPADDW Y2, Y9, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y3; \
+	VPMADDUBSW Y2, Y1, Y2; \
+	VPADDW Y3, Y10, Y10; \
+	VPADDW Y2, Y11, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y3; \
+	VPMADDUBSW Y2, Y1, Y2; \
+	VPADDW Y3, Y12, Y12; \
+	VPADDW Y2, Y13, Y13
+
+#define M99(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDWD Y15, Y12, Y12; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VPMADDWD Y15, Y13, Y13; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M100(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1325,7 +1720,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M86(o0) \
+#define M101(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1357,7 +1752,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y14, Y14; \
 	VPADDW Y2, Y15, Y15
 
-#define M87(o0, o1) \
+#define M102(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1425,16 +1820,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M88(o0) \
+#define M103(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5
 
-#define M89(o0) \
+#define M104(o0) \
 	VCVTPH2PS o0(SI), Y6; \
 	VCVTPH2PS (o0+16)(SI), Y7
 
-#define M90(o0, o1) \
+#define M105(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y14, Y4, Y4; \
@@ -1450,7 +1845,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M91(o0) \
+#define M106(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -1458,11 +1853,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y6; \
 	VPMADDUBSW Y2, Y1, Y7
 
-#define M92(o0) \
+#define M107(o0) \
 	VCVTPH2PS o0(SI), Y8; \
 	VCVTPH2PS (o0+16)(SI), Y9
 
-#define M93(o0, o1) \
+#define M108(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y14, Y4, Y4; \
@@ -1492,7 +1887,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M94(o0) \
+#define M109(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -1503,11 +1898,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y8; \
 	VPMADDUBSW Y2, Y1, Y9
 
-#define M95(o0) \
+#define M110(o0) \
 	VCVTPH2PS o0(SI), Y10; \
 	VCVTPH2PS (o0+16)(SI), Y11
 
-#define M96(o0, o1) \
+#define M111(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y14, Y4, Y4; \
@@ -1551,7 +1946,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M97(o0) \
+#define M112(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -1565,11 +1960,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y10; \
 	VPMADDUBSW Y2, Y1, Y11
 
-#define M98(o0) \
+#define M113(o0) \
 	VCVTPH2PS o0(SI), Y12; \
 	VCVTPH2PS (o0+16)(SI), Y13
 
-#define M99(o0, o1) \
+#define M114(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y14, Y4, Y4; \
@@ -1627,15 +2022,162 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M100(o0) \
+#define M115(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M101(o0) \
+#define M116(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
-#define M102(o0) \
+#define M117(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 576(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 608(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 576(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 608(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 576(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 608(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 576(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 608(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M118(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y4; \
+	VPMADDUBSW Y2, Y1, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y6; \
+	VPMADDUBSW Y2, Y1, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y8; \
+	VPMADDUBSW Y2, Y1, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y10; \
+	VPMADDUBSW Y2, Y1, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y0, Y12; \
+	VPMADDUBSW Y2, Y1, Y13
+
+#define M119(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 576(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 608(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 576(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 608(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 576(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 608(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 576(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 608(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VPMADDWD Y15, Y12, Y12; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD231PS 576(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VPMADDWD Y15, Y13, Y13; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD231PS 608(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M120(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -1655,7 +2197,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y14; \
 	VPMADDUBSW Y2, Y1, Y15
 
-#define M103(o0, o1) \
+#define M121(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -1741,7 +2283,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M104(o0, o1) \
+#define M122(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -1755,7 +2297,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M105(o0, o1) \
+#define M123(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -1769,7 +2311,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M106(o0, o1) \
+#define M124(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -1783,7 +2325,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M107(o0, o1) \
+#define M125(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -1797,7 +2339,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M108(o0, o1) \
+#define M126(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1811,7 +2353,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M109(o0, o1) \
+#define M127(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1827,7 +2369,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M110(o0, o1) \
+#define M128(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1843,7 +2385,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M111(o0, o1) \
+#define M129(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1859,7 +2401,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M112(o0, o1) \
+#define M130(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y13, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1872,7 +2414,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M113(o0, o1) \
+#define M131(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y13, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1896,7 +2438,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M114(o0, o1) \
+#define M132(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y13, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1931,7 +2473,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M115(o0, o1) \
+#define M133(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y13, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1977,7 +2519,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M116(o0, o1) \
+#define M134(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y13, Y4, Y4; \
@@ -1993,7 +2535,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M117(o0, o1) \
+#define M135(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y13, Y4, Y4; \
@@ -2023,7 +2565,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M118(o0, o1) \
+#define M136(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y13, Y4, Y4; \
@@ -2067,7 +2609,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M119(o0, o1) \
+#define M137(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -2125,7 +2667,267 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M120(o0, o1) \
+#define M138(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 320(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 352(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 320(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 352(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 320(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 352(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 320(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 352(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M139(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 704(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 736(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 704(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 736(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 704(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 736(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 704(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 736(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M140(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 320(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 352(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 320(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 352(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 320(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 352(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 320(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 352(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VPMADDWD Y15, Y12, Y12; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD231PS 320(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VPMADDWD Y15, Y13, Y13; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD231PS 352(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M141(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 704(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 736(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 704(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 736(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 704(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 736(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 704(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 736(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VPMADDWD Y15, Y12, Y12; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD231PS 704(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VPMADDWD Y15, Y13, Y13; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD231PS 736(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M142(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -2211,7 +3013,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M121(o0, o1) \
+#define M143(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -2297,7 +3099,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M122(o0, o1) \
+#define M144(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y14, Y2, Y2; \
@@ -2309,7 +3111,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M123(o0, o1) \
+#define M145(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2323,7 +3125,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M124(o0, o1) \
+#define M146(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y13, Y4, Y4; \
@@ -2339,7 +3141,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M125(o0, o1) \
+#define M147(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2353,7 +3155,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M126(o0, o1) \
+#define M148(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2367,7 +3169,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M127(o0) \
+#define M149(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2375,7 +3177,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSRLD $2, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M128(o0, o1) \
+#define M150(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2389,7 +3191,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M129(o0, o1) \
+#define M151(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2403,7 +3205,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M130(o0, o1) \
+#define M152(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2417,7 +3219,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M131(o0, o1) \
+#define M153(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2431,7 +3233,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M132(o0) \
+#define M154(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2439,7 +3241,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSRLD $6, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M133(o0, o1) \
+#define M155(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2453,7 +3255,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M134(o0, o1) \
+#define M156(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y13, Y4, Y4; \
@@ -2483,7 +3285,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M135(o0, o1) \
+#define M157(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2497,7 +3299,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M136(o0, o1) \
+#define M158(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2511,7 +3313,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M137(o0, o1) \
+#define M159(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2525,7 +3327,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M138(o0, o1) \
+#define M160(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2539,7 +3341,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M139(o0, o1) \
+#define M161(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y13, Y4, Y4; \
@@ -2583,7 +3385,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M140(o0, o1) \
+#define M162(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2597,7 +3399,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M141(o0, o1) \
+#define M163(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2611,7 +3413,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M142(o0, o1) \
+#define M164(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2625,7 +3427,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M143(o0, o1) \
+#define M165(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2639,7 +3441,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M144(o0, o1) \
+#define M166(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -2697,7 +3499,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M145(o0, o1) \
+#define M167(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2711,7 +3513,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M146(o0, o1) \
+#define M168(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2725,7 +3527,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M147(o0, o1) \
+#define M169(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2739,7 +3541,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M148(o0, o1) \
+#define M170(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2753,7 +3555,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M149(o0, o1) \
+#define M171(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2767,7 +3569,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M150(o0, o1) \
+#define M172(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2781,7 +3583,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M151(o0, o1) \
+#define M173(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2795,7 +3597,267 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M152(o0, o1) \
+#define M174(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 320(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 352(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 320(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 352(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 320(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 352(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 320(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 352(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M175(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 704(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 736(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 704(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 736(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 704(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 736(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 704(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 736(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M176(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 320(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 352(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 320(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 352(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 320(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 352(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 320(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 352(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VPMADDWD Y15, Y12, Y12; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFNMADD231PS 320(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VPMADDWD Y15, Y13, Y13; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFNMADD231PS 352(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M177(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 704(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 736(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 704(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 736(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 704(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 736(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 704(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 736(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VPMADDWD Y15, Y12, Y12; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFNMADD231PS 704(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VPMADDWD Y15, Y13, Y13; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFNMADD231PS 736(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M178(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -2881,7 +3943,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M153(o0, o1) \
+#define M179(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -2967,7 +4029,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M154(o0, o1, o2) \
+#define M180(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -2989,7 +4051,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M155(o0, o1) \
+#define M181(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y10, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -3002,7 +4064,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M156(o0, o1, o2) \
+#define M182(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -3026,7 +4088,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M157(o0, o1) \
+#define M183(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3042,7 +4104,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M158(o0, o1, o2) \
+#define M184(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -3066,7 +4128,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M159(o0, o1, o2) \
+#define M185(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -3090,7 +4152,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M160(o0, o1, o2) \
+#define M186(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -3112,7 +4174,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M161(o0, o1, o2) \
+#define M187(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -3136,7 +4198,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M162(o0, o1) \
+#define M188(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3152,7 +4214,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M163(o0, o1, o2) \
+#define M189(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -3176,7 +4238,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M164(o0, o1, o2) \
+#define M190(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -3200,7 +4262,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M165(o0, o1) \
+#define M191(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -3214,7 +4276,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M166(o0, o1, o2) \
+#define M192(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -3236,7 +4298,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M167(o0, o1, o2) \
+#define M193(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -3260,7 +4322,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M168(o0, o1) \
+#define M194(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3276,7 +4338,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M169(o0, o1, o2) \
+#define M195(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -3300,7 +4362,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M170(o0, o1, o2) \
+#define M196(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -3324,7 +4386,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M171(o0, o1) \
+#define M197(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3340,7 +4402,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M172(o0, o1, o2) \
+#define M198(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -3364,7 +4426,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M173(o0, o1, o2) \
+#define M199(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -3388,7 +4450,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M174(o0, o1) \
+#define M200(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3404,7 +4466,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M175(o0, o1, o2) \
+#define M201(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -3428,7 +4490,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M176(o0, o1, o2) \
+#define M202(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -3452,7 +4514,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M177(o0, o1) \
+#define M203(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y10, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -3476,7 +4538,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M178(o0, o1) \
+#define M204(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y10, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -3511,7 +4573,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M179(o0, o1, o2) \
+#define M205(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -3533,7 +4595,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M180(o0, o1) \
+#define M206(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -3579,939 +4641,939 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M181(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M182(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M183(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M184(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M185(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M186(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M187(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M188(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M189(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M190(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M191(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M192(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M193(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M194(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M195(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M196(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M197(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M198(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M199(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M200(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M201(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M202(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M203(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M204(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M205(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M206(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
 #define M207(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
+	VMULPS Y2, Y1, Y1
 
-#define M208(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M209(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M210(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
+#define M208(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $12, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $12, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+	VMULPS Y2, Y1, Y1
 
-#define M211(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
+#define M209(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $20, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $20, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+	VMULPS Y2, Y1, Y1
+
+#define M210(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M211(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
 
 #define M212(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPSRLD $14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPSRLD $14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+	VMULPS Y2, Y1, Y1
 
 #define M213(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPSRLD $22, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPSRLD $22, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+	VMULPS Y2, Y1, Y1
 
 #define M214(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+	VMULPS Y2, Y1, Y1
 
 #define M215(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M216(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M217(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+	VMULPS Y2, Y1, Y1
 
-#define M216(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
+#define M218(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y1, Y1
 
-#define M217(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
+#define M219(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M218(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M219(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y1, Y1
 
 #define M220(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
 #define M221(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M222(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M222(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M223(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M223(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y7, Y7
 
-#define M224(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+#define M224(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y7, Y7
 
-#define M225(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
+#define M225(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y7, Y7
 
 #define M226(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
 	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
 	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
 #define M227(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M228(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M229(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M230(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M231(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M232(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M233(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M234(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M235(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M236(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M237(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M238(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M239(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M240(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M241(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M242(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M243(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M244(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M245(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M246(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M247(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M248(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M249(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M250(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M251(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M252(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+480(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M253(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -4533,7 +5595,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M228(o0, o1) \
+#define M254(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y14, Y2, Y2; \
@@ -4545,7 +5607,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M229(o0, o1) \
+#define M255(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -4559,7 +5621,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M230(o0, o1) \
+#define M256(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -4573,7 +5635,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M231(o0, o1) \
+#define M257(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -4587,7 +5649,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M232(o0, o1, o2) \
+#define M258(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND constants<>+384(SB), Y2, Y2; \
@@ -4607,7 +5669,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M233(o0, o1, o2) \
+#define M259(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -4629,7 +5691,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M234(o0, o1, o2) \
+#define M260(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -4651,7 +5713,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M235(o0, o1, o2) \
+#define M261(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -4673,7 +5735,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M236(o0, o1, o2) \
+#define M262(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -4695,7 +5757,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M237(o0, o1, o2) \
+#define M263(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -4717,7 +5779,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M238(o0, o1, o2) \
+#define M264(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -4739,7 +5801,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M239(o0, o1, o2) \
+#define M265(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -4761,7 +5823,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M240(o0, o1) \
+#define M266(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y14, Y2, Y2; \
@@ -4773,7 +5835,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M241(o0, o1) \
+#define M267(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -4787,7 +5849,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M242(o0, o1) \
+#define M268(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -4801,7 +5863,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M243(o0, o1) \
+#define M269(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -4815,7 +5877,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M244(o0, o1, o2) \
+#define M270(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -4835,7 +5897,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M245(o0, o1, o2) \
+#define M271(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -4857,7 +5919,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M246(o0, o1, o2) \
+#define M272(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -4879,7 +5941,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M247(o0, o1, o2) \
+#define M273(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -4901,7 +5963,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M248(o0, o1, o2) \
+#define M274(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -4923,7 +5985,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M249(o0, o1, o2) \
+#define M275(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -4945,7 +6007,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M250(o0, o1, o2) \
+#define M276(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -4967,7 +6029,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M251(o0, o1, o2) \
+#define M277(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -4989,7 +6051,137 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M252(o0, o1) \
+#define M278(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 576(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 608(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 576(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 608(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 576(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 608(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 576(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 608(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M279(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VPMADDWD Y15, Y4, Y4; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 576(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VPMADDWD Y15, Y5, Y5; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 608(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VPMADDWD Y15, Y6, Y6; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 576(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VPMADDWD Y15, Y7, Y7; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 608(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VPMADDWD Y15, Y8, Y8; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 576(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VPMADDWD Y15, Y9, Y9; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 608(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VPMADDWD Y15, Y10, Y10; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 576(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VPMADDWD Y15, Y11, Y11; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 608(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VPMADDWD Y15, Y12, Y12; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFNMADD231PS 576(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VPMADDWD Y15, Y13, Y13; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFNMADD231PS 608(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M280(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD constants<>+224(SB), Y4, Y4; \
@@ -5075,7 +6267,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M253(o0, o1) \
+#define M281(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -5087,7 +6279,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M254(o0, o1) \
+#define M282(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -5099,7 +6291,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M255(o0, o1) \
+#define M283(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y12, Y4, Y4; \
@@ -5115,7 +6307,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M256(o0, o1) \
+#define M284(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5131,7 +6323,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M257(o0, o1) \
+#define M285(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -5145,7 +6337,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M258(o0, o1) \
+#define M286(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -5159,7 +6351,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M259(o0, o1) \
+#define M287(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -5173,7 +6365,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M260(o0, o1) \
+#define M288(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -5187,7 +6379,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M261(o0, o1) \
+#define M289(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5203,7 +6395,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M262(o0, o1) \
+#define M290(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -5217,7 +6409,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M263(o0, o1) \
+#define M291(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -5231,7 +6423,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M264(o0, o1) \
+#define M292(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -5243,7 +6435,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M265(o0, o1, o2) \
+#define M293(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y11, Y2, Y2; \
@@ -5263,7 +6455,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M266(o0, o1, o2) \
+#define M294(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -5285,7 +6477,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M267(o0, o1, o2) \
+#define M295(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -5307,7 +6499,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M268(o0, o1, o2) \
+#define M296(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -5329,7 +6521,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M269(o0, o1, o2) \
+#define M297(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -5351,7 +6543,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M270(o0, o1, o2) \
+#define M298(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -5373,7 +6565,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M271(o0, o1, o2) \
+#define M299(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -5395,7 +6587,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M272(o0, o1, o2) \
+#define M300(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -5417,7 +6609,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M273(o0, o1) \
+#define M301(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -5429,7 +6621,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M274(o0, o1) \
+#define M302(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y12, Y4, Y4; \
@@ -5459,7 +6651,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M275(o0, o1) \
+#define M303(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -5473,7 +6665,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M276(o0, o1) \
+#define M304(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -5487,7 +6679,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M277(o0, o1) \
+#define M305(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -5501,7 +6693,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M278(o0, o1, o2) \
+#define M306(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -5523,7 +6715,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M279(o0, o1, o2) \
+#define M307(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -5545,7 +6737,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M280(o0, o1, o2) \
+#define M308(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -5567,7 +6759,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M281(o0, o1, o2) \
+#define M309(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -5589,7 +6781,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M282(o0, o1) \
+#define M310(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -5601,7 +6793,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M283(o0, o1) \
+#define M311(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VPMADDWD Y12, Y4, Y4; \
@@ -5645,7 +6837,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M284(o0, o1) \
+#define M312(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -5659,7 +6851,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M285(o0, o1) \
+#define M313(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -5673,7 +6865,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M286(o0, o1) \
+#define M314(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -5687,7 +6879,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M287(o0, o1, o2) \
+#define M315(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -5709,7 +6901,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M288(o0, o1, o2) \
+#define M316(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -5731,7 +6923,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M289(o0, o1, o2) \
+#define M317(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -5753,7 +6945,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M290(o0, o1, o2) \
+#define M318(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -5775,7 +6967,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M291(o0, o1) \
+#define M319(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND constants<>+544(SB), Y2, Y2; \
@@ -5787,7 +6979,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M292(o0, o1) \
+#define M320(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND constants<>+544(SB), Y2, Y2; \
@@ -5799,7 +6991,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M293(o0, o1) \
+#define M321(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -5813,7 +7005,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M294(o0, o1) \
+#define M322(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -5827,7 +7019,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M295(o0, o1) \
+#define M323(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -5841,7 +7033,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M296(o0, o1) \
+#define M324(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -5855,7 +7047,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M297(o0, o1) \
+#define M325(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -5869,7 +7061,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M298(o0, o1) \
+#define M326(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -5883,7 +7075,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M299(o0, o1) \
+#define M327(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -5895,7 +7087,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M300(o0, o1) \
+#define M328(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -5909,7 +7101,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M301(o0, o1) \
+#define M329(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -5923,7 +7115,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M302(o0, o1) \
+#define M330(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -5937,7 +7129,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M303(o0, o1, o2) \
+#define M331(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -5959,7 +7151,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M304(o0, o1, o2) \
+#define M332(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -5981,7 +7173,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M305(o0, o1, o2) \
+#define M333(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -6003,7 +7195,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M306(o0, o1, o2) \
+#define M334(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -6025,7 +7217,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M307(o0, o1) \
+#define M335(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -6041,7 +7233,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M308(o0, o1) \
+#define M336(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y12, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -6054,7 +7246,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M309(o0, o1) \
+#define M337(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -6072,7 +7264,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M310(o0, o1) \
+#define M338(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -6090,7 +7282,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M311(o0, o1) \
+#define M339(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -6108,7 +7300,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M312(o0, o1) \
+#define M340(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y12, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -6132,7 +7324,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M313(o0, o1) \
+#define M341(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y12, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -6167,7 +7359,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M314(o0, o1) \
+#define M342(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y12, Y4, Y4; \
 	VCVTDQ2PS Y4, Y4; \
@@ -6213,7 +7405,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M315(o0) \
+#define M343(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
@@ -6225,7 +7417,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y1, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M316(o0) \
+#define M344(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
@@ -6235,7 +7427,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSHUFB Y1, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M317(o0) \
+#define M345(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6249,7 +7441,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y1, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M318(o0) \
+#define M346(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6261,7 +7453,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSHUFB Y1, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M319(o0) \
+#define M347(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
@@ -6273,7 +7465,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y1, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M320(o0) \
+#define M348(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
@@ -6283,7 +7475,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSHUFB Y1, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M321(o0) \
+#define M349(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6297,7 +7489,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y1, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M322(o0) \
+#define M350(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6308,600 +7500,600 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
-
-#define M323(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VPSLLW $8, Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1; \
-	VPSLLW $8, Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M324(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M325(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VPSLLW $8, Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1; \
-	VPSLLW $8, Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M326(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M327(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VPSLLW $8, Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1; \
-	VPSLLW $8, Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M328(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M329(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VPSLLW $8, Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1; \
-	VPSLLW $8, Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M330(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M331(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y4, Y0; \
-	VPSLLW $8, Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y4, Y1; \
-	VPSLLW $8, Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M332(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y4, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y4, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M333(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y4, Y0; \
-	VPSLLW $8, Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y4, Y1; \
-	VPSLLW $8, Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M334(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y4, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y4, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M335(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M336(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M337(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M338(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M339(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M340(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M341(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M342(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M343(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M344(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M345(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M346(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M347(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M348(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M349(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M350(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
 
 #define M351(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1
+	VPSHUFB Y1, Y10, Y1; \
+	VPSLLW $8, Y1, Y1; \
+	VPSRAW $8, Y1, Y1
 
 #define M352(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1
+	VPSHUFB Y1, Y10, Y1; \
+	VPSRAW $8, Y1, Y1
 
 #define M353(o0) \
 	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y8, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y8, Y1
+	VPSHUFB Y1, Y10, Y1; \
+	VPSLLW $8, Y1, Y1; \
+	VPSRAW $8, Y1, Y1
 
 #define M354(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y8, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y8, Y1
+	VPSHUFB Y1, Y10, Y1; \
+	VPSRAW $8, Y1, Y1
 
 #define M355(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1
+	VPSHUFB Y1, Y12, Y1; \
+	VPSLLW $8, Y1, Y1; \
+	VPSRAW $8, Y1, Y1
 
 #define M356(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1
+	VPSHUFB Y1, Y12, Y1; \
+	VPSRAW $8, Y1, Y1
 
 #define M357(o0) \
 	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1
+	VPSHUFB Y1, Y12, Y1; \
+	VPSLLW $8, Y1, Y1; \
+	VPSRAW $8, Y1, Y1
 
 #define M358(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M359(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1; \
+	VPSLLW $8, Y1, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M360(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M361(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1; \
+	VPSLLW $8, Y1, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M362(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M363(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M364(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M365(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M366(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M367(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M368(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M369(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M370(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y12, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M371(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M372(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M373(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M374(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M375(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M376(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M377(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M378(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+512(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M379(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M380(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M381(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M382(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M383(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M384(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M385(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M386(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M359(o0) \
+#define M387(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
@@ -6909,7 +8101,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M360(o0) \
+#define M388(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8937,7 +10129,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ8_0_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ8_0_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M61(0); M67(64); M62(32); M67(128); M62(4); M67(192); M62(36); M67(256); M62(8); M67(320); M62(40); M67(384); M62(12); M67(448); M62(44); M67(512); M62(16); M67(576); M62(48); M67(640); M62(20); M67(704); M62(52); M67(768); M62(24); M67(832); M62(56); M67(896); M62(28); M67(960); M62(60)
+	M67(1024)
+	M68(64, 0)
+	ADDQ $64, AX
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M72(0); M67(64); M73(32); M67(128); M73(4); M67(192); M73(36); M67(256); M73(8); M67(320); M73(40); M67(384); M73(12); M67(448); M73(44); M67(512); M73(16); M67(576); M73(48); M67(640); M73(20); M67(704); M73(52); M67(768); M73(24); M67(832); M73(56); M67(896); M73(28); M67(960); M73(60)
+	M67(1024)
+	M74(64, 0)
+	ADDQ $64, AX
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -9000,10 +10352,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9012,64 +10364,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M68(32)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M68(4)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M68(36)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M68(8)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M68(40)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M68(12)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M68(44)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(16)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M68(48)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M68(20)
-	VMOVUPS 704(SI), Y0
-	VMOVUPS 736(SI), Y1
-	M68(52)
-	VMOVUPS 768(SI), Y0
-	VMOVUPS 800(SI), Y1
-	M68(24)
-	VMOVUPS 832(SI), Y0
-	VMOVUPS 864(SI), Y1
-	M68(56)
-	VMOVUPS 896(SI), Y0
-	VMOVUPS 928(SI), Y1
-	M68(28)
-	VMOVUPS 960(SI), Y0
-	VMOVUPS 992(SI), Y1
-	M68(60)
-	VMOVUPS 1024(SI), Y0
-	VMOVUPS 1056(SI), Y1
-	M69(64, 0)
+	M67(0); M78(0); M67(64); M79(32); M67(128); M79(4); M67(192); M79(36); M67(256); M79(8); M67(320); M79(40); M67(384); M79(12); M67(448); M79(44); M67(512); M79(16); M67(576); M79(48); M67(640); M79(20); M67(704); M79(52); M67(768); M79(24); M67(832); M79(56); M67(896); M79(28); M67(960); M79(60)
+	M67(1024)
+	M80(64, 0)
 	ADDQ $64, AX
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9126,7 +10430,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(32); M72(36); M73(0); M71(96); M73(4); M71(160); M73(8); M71(224); M73(12); M74(32); M73(16); M74(96); M73(20); M74(160); M73(24); M74(224); M73(28); M53(0); M75(32, 36)
+	M82(32); M83(36); M84(0); M82(96); M84(4); M82(160); M84(8); M82(224); M84(12); M85(32); M84(16); M85(96); M84(20); M85(160); M84(24); M85(224); M84(28); M53(0); M86(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9164,7 +10468,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(32); M76(36); M77(0); M71(96); M77(4); M71(160); M77(8); M71(224); M77(12); M74(32); M77(16); M74(96); M77(20); M74(160); M77(24); M74(224); M77(28); M53(0); M78(32, 36)
+	M82(32); M87(36); M88(0); M82(96); M88(4); M82(160); M88(8); M82(224); M88(12); M85(32); M88(16); M85(96); M88(20); M85(160); M88(24); M85(224); M88(28); M53(0); M89(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9210,7 +10514,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(32); M79(36); M80(0); M71(96); M80(4); M71(160); M80(8); M71(224); M80(12); M74(32); M80(16); M74(96); M80(20); M74(160); M80(24); M74(224); M80(28); M53(0); M81(32, 36)
+	M82(32); M90(36); M91(0); M82(96); M91(4); M82(160); M91(8); M82(224); M91(12); M85(32); M91(16); M85(96); M91(20); M85(160); M91(24); M85(224); M91(28); M53(0); M92(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9264,7 +10568,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(32); M82(36); M83(0); M71(96); M83(4); M71(160); M83(8); M71(224); M83(12); M74(32); M83(16); M74(96); M83(20); M74(160); M83(24); M74(224); M83(28); M53(0); M84(32, 36)
+	M82(32); M93(36); M94(0); M82(96); M94(4); M82(160); M94(8); M82(224); M94(12); M85(32); M94(16); M85(96); M94(20); M85(160); M94(24); M85(224); M94(28); M53(0); M95(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9283,7 +10587,7 @@ TEXT ·unpackQ4_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M71(32); M64(0); M71(96); M64(64); M71(160); M64(128); M71(224); M64(192); M74(32); M64(256); M74(96); M64(320); M74(160); M64(384); M74(224); M64(448); M53(0); M64(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M82(32); M64(0); M82(96); M64(64); M82(160); M64(128); M82(224); M64(192); M85(32); M64(256); M85(96); M64(320); M85(160); M64(384); M85(224); M64(448); M53(0); M64(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
@@ -9291,7 +10595,169 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_0_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_0_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
+	M67(512)
+	M96(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
+	M67(512)
+	M99(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -9354,10 +10820,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9366,41 +10832,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M85(36)
-	M86(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M86(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M86(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M87(32, 36)
+	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
+	M67(512)
+	M102(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9458,7 +10899,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(64); M88(0); M71(128); M73(4); M71(192); M73(8); M71(256); M73(12); M74(64); M73(16); M74(128); M73(20); M74(192); M73(24); M74(256); M73(28); M53(0); M89(32); M90(32, 36)
+	M82(64); M103(0); M82(128); M84(4); M82(192); M84(8); M82(256); M84(12); M85(64); M84(16); M85(128); M84(20); M85(192); M84(24); M85(256); M84(28); M53(0); M104(32); M105(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9496,7 +10937,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(64); M91(0); M71(128); M77(4); M71(192); M77(8); M71(256); M77(12); M74(64); M77(16); M74(128); M77(20); M74(192); M77(24); M74(256); M77(28); M53(0); M92(32); M93(32, 36)
+	M82(64); M106(0); M82(128); M88(4); M82(192); M88(8); M82(256); M88(12); M85(64); M88(16); M85(128); M88(20); M85(192); M88(24); M85(256); M88(28); M53(0); M107(32); M108(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9542,7 +10983,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(64); M94(0); M71(128); M80(4); M71(192); M80(8); M71(256); M80(12); M74(64); M80(16); M74(128); M80(20); M74(192); M80(24); M74(256); M80(28); M53(0); M95(32); M96(32, 36)
+	M82(64); M109(0); M82(128); M91(4); M82(192); M91(8); M82(256); M91(12); M85(64); M91(16); M85(128); M91(20); M85(192); M91(24); M85(256); M91(28); M53(0); M110(32); M111(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9596,7 +11037,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(64); M97(0); M71(128); M83(4); M71(192); M83(8); M71(256); M83(12); M74(64); M83(16); M74(128); M83(20); M74(192); M83(24); M74(256); M83(28); M53(0); M98(32); M99(32, 36)
+	M82(64); M112(0); M82(128); M94(4); M82(192); M94(8); M82(256); M94(12); M85(64); M94(16); M85(128); M94(20); M85(192); M94(24); M85(256); M94(28); M53(0); M113(32); M114(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9615,7 +11056,7 @@ TEXT ·unpackQ4_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M71(64); M64(0); M71(128); M64(64); M71(192); M64(128); M71(256); M64(192); M74(64); M64(256); M74(128); M64(320); M74(192); M64(384); M74(256); M64(448); M53(0); M100(32); M64(512); M101(576)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M82(64); M64(0); M82(128); M64(64); M82(192); M64(128); M82(256); M64(192); M85(64); M64(256); M85(128); M64(320); M85(192); M64(384); M85(256); M64(448); M53(0); M115(32); M64(512); M116(576)
 	ADDQ $320, SI
 	ADDQ $320, AX
 	ADDQ $640, DI
@@ -9623,7 +11064,169 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_1_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_1_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
+	M67(512)
+	M117(32, 36)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
+	M67(512)
+	M119(32, 36)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -9686,10 +11289,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9698,40 +11301,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M102(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M86(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M86(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M103(32, 36)
+	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
+	M67(512)
+	M121(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9789,7 +11368,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M104(96, 32); M72(36); M73(0); M105(160, 32); M73(4); M106(224, 32); M73(8); M107(288, 32); M73(12); M108(96, 32); M73(16); M109(160, 32); M73(20); M110(224, 32); M73(24); M111(288, 32); M73(28); M53(0); M112(32, 36)
+	M122(96, 32); M83(36); M84(0); M123(160, 32); M84(4); M124(224, 32); M84(8); M125(288, 32); M84(12); M126(96, 32); M84(16); M127(160, 32); M84(20); M128(224, 32); M84(24); M129(288, 32); M84(28); M53(0); M130(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9828,7 +11407,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M104(96, 32); M76(36); M77(0); M105(160, 32); M77(4); M106(224, 32); M77(8); M107(288, 32); M77(12); M108(96, 32); M77(16); M109(160, 32); M77(20); M110(224, 32); M77(24); M111(288, 32); M77(28); M53(0); M113(32, 36)
+	M122(96, 32); M87(36); M88(0); M123(160, 32); M88(4); M124(224, 32); M88(8); M125(288, 32); M88(12); M126(96, 32); M88(16); M127(160, 32); M88(20); M128(224, 32); M88(24); M129(288, 32); M88(28); M53(0); M131(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9875,7 +11454,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M104(96, 32); M79(36); M80(0); M105(160, 32); M80(4); M106(224, 32); M80(8); M107(288, 32); M80(12); M108(96, 32); M80(16); M109(160, 32); M80(20); M110(224, 32); M80(24); M111(288, 32); M80(28); M53(0); M114(32, 36)
+	M122(96, 32); M90(36); M91(0); M123(160, 32); M91(4); M124(224, 32); M91(8); M125(288, 32); M91(12); M126(96, 32); M91(16); M127(160, 32); M91(20); M128(224, 32); M91(24); M129(288, 32); M91(28); M53(0); M132(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9930,7 +11509,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M104(96, 32); M82(36); M83(0); M105(160, 32); M83(4); M106(224, 32); M83(8); M107(288, 32); M83(12); M108(96, 32); M83(16); M109(160, 32); M83(20); M110(224, 32); M83(24); M111(288, 32); M83(28); M53(0); M115(32, 36)
+	M122(96, 32); M93(36); M94(0); M123(160, 32); M94(4); M124(224, 32); M94(8); M125(288, 32); M94(12); M126(96, 32); M94(16); M127(160, 32); M94(20); M128(224, 32); M94(24); M129(288, 32); M94(28); M53(0); M133(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9950,7 +11529,7 @@ TEXT ·unpackQ5_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M104(96, 32); M64(0); M105(160, 32); M64(64); M106(224, 32); M64(128); M107(288, 32); M64(192); M108(96, 32); M64(256); M109(160, 32); M64(320); M110(224, 32); M64(384); M111(288, 32); M64(448); M53(0); M64(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M122(96, 32); M64(0); M123(160, 32); M64(64); M124(224, 32); M64(128); M125(288, 32); M64(192); M126(96, 32); M64(256); M127(160, 32); M64(320); M128(224, 32); M64(384); M129(288, 32); M64(448); M53(0); M64(512)
 	ADDQ $352, SI
 	ADDQ $352, AX
 	ADDQ $576, DI
@@ -9958,7 +11537,169 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_0_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_0_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
+	M67(512)
+	M96(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
+	M67(512)
+	M99(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -10021,10 +11762,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10033,41 +11774,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M85(36)
-	M86(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M86(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M86(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M87(32, 36)
+	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
+	M67(512)
+	M102(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10126,8 +11842,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M104(128, 64); M88(0); M105(192, 64); M73(4); M106(256, 64); M73(8); M107(320, 64); M73(12); M53(0); M89(32); M116(32, 36)
-	M108(128, 64); M88(16); M109(192, 64); M73(20); M110(256, 64); M73(24); M111(320, 64); M73(28); M53(0); M89(32); M116(32, 40)
+	M122(128, 64); M103(0); M123(192, 64); M84(4); M124(256, 64); M84(8); M125(320, 64); M84(12); M53(0); M104(32); M134(32, 36)
+	M126(128, 64); M103(16); M127(192, 64); M84(20); M128(256, 64); M84(24); M129(320, 64); M84(28); M53(0); M104(32); M134(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10166,8 +11882,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M104(128, 64); M91(0); M105(192, 64); M77(4); M106(256, 64); M77(8); M107(320, 64); M77(12); M53(0); M92(32); M117(32, 36)
-	M108(128, 64); M91(16); M109(192, 64); M77(20); M110(256, 64); M77(24); M111(320, 64); M77(28); M53(0); M92(32); M117(32, 40)
+	M122(128, 64); M106(0); M123(192, 64); M88(4); M124(256, 64); M88(8); M125(320, 64); M88(12); M53(0); M107(32); M135(32, 36)
+	M126(128, 64); M106(16); M127(192, 64); M88(20); M128(256, 64); M88(24); M129(320, 64); M88(28); M53(0); M107(32); M135(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10214,8 +11930,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M104(128, 64); M94(0); M105(192, 64); M80(4); M106(256, 64); M80(8); M107(320, 64); M80(12); M53(0); M95(32); M118(32, 36)
-	M108(128, 64); M94(16); M109(192, 64); M80(20); M110(256, 64); M80(24); M111(320, 64); M80(28); M53(0); M95(32); M118(32, 40)
+	M122(128, 64); M109(0); M123(192, 64); M91(4); M124(256, 64); M91(8); M125(320, 64); M91(12); M53(0); M110(32); M136(32, 36)
+	M126(128, 64); M109(16); M127(192, 64); M91(20); M128(256, 64); M91(24); M129(320, 64); M91(28); M53(0); M110(32); M136(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10269,8 +11985,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M104(128, 64); M97(0); M105(192, 64); M83(4); M106(256, 64); M83(8); M107(320, 64); M83(12); M53(0); M98(32); M119(32, 36)
-	M108(128, 64); M97(16); M109(192, 64); M83(20); M110(256, 64); M83(24); M111(320, 64); M83(28); M53(0); M98(32); M119(32, 40)
+	M122(128, 64); M112(0); M123(192, 64); M94(4); M124(256, 64); M94(8); M125(320, 64); M94(12); M53(0); M113(32); M137(32, 36)
+	M126(128, 64); M112(16); M127(192, 64); M94(20); M128(256, 64); M94(24); M129(320, 64); M94(28); M53(0); M113(32); M137(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10290,8 +12006,8 @@ TEXT ·unpackQ5_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M104(128, 64); M64(0); M105(192, 64); M64(64); M106(256, 64); M64(128); M107(320, 64); M64(192); M53(0); M100(32); M64(256); M101(320)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M108(128, 64); M64(384); M109(192, 64); M64(448); M110(256, 64); M64(512); M111(320, 64); M64(576); M53(0); M100(32); M64(640); M101(704)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M122(128, 64); M64(0); M123(192, 64); M64(64); M124(256, 64); M64(128); M125(320, 64); M64(192); M53(0); M115(32); M64(256); M116(320)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M126(128, 64); M64(384); M127(192, 64); M64(448); M128(256, 64); M64(512); M129(320, 64); M64(576); M53(0); M115(32); M64(640); M116(704)
 	ADDQ $384, SI
 	ADDQ $384, AX
 	ADDQ $768, DI
@@ -10299,7 +12015,175 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_1_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_1_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
+	M67(256)
+	M138(32, 36)
+	M67(384); M112(16); M67(448); M94(20); M67(512); M94(24); M67(576); M94(28)
+	M67(640)
+	M139(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
+	M67(256)
+	M140(32, 36)
+	M67(384); M118(16); M67(448); M98(20); M67(512); M98(24); M67(576); M98(28)
+	M67(640)
+	M141(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -10362,10 +12246,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10374,43 +12258,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M102(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M120(32, 36)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M102(16)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(20)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M86(24)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M86(28)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M121(32, 40)
+	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
+	M67(256)
+	M142(32, 36)
+	M67(384); M120(16); M67(448); M101(20); M67(512); M101(24); M67(576); M101(28)
+	M67(640)
+	M143(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10469,10 +12329,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI); M71(256); M88(0); M71(320); M73(4); M71(384); M73(8); M71(448); M73(12); M122(0, 1280); M123(0, 1312); M124(32, 36)
-	PREFETCHT0 1408(SI); M71(512); M88(16); M71(576); M73(20); M71(640); M73(24); M71(704); M73(28); M125(0, 1280); M126(0, 1312); M124(32, 40)
-	PREFETCHT0 1472(SI); M127(256); M88(44); M127(320); M73(48); M127(384); M73(52); M127(448); M73(56); M128(0, 1280); M129(0, 1312); M124(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M127(512); M88(60); M127(576); M73(64); M127(640); M73(68); M127(704); M73(72); M130(0, 1280); M131(0, 1312); M124(76, 84)
+	PREFETCHT0 1344(SI); M82(256); M103(0); M82(320); M84(4); M82(384); M84(8); M82(448); M84(12); M144(0, 1280); M145(0, 1312); M146(32, 36)
+	PREFETCHT0 1408(SI); M82(512); M103(16); M82(576); M84(20); M82(640); M84(24); M82(704); M84(28); M147(0, 1280); M148(0, 1312); M146(32, 40)
+	PREFETCHT0 1472(SI); M149(256); M103(44); M149(320); M84(48); M149(384); M84(52); M149(448); M84(56); M150(0, 1280); M151(0, 1312); M146(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M149(512); M103(60); M149(576); M84(64); M149(640); M84(68); M149(704); M84(72); M152(0, 1280); M153(0, 1312); M146(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10480,10 +12340,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI); M74(256); M88(88); M74(320); M73(92); M74(384); M73(96); M74(448); M73(100); M122(64, 1280); M123(64, 1312); M124(120, 124)
-	PREFETCHT0 1728(SI); M74(512); M88(104); M74(576); M73(108); M74(640); M73(112); M74(704); M73(116); M125(64, 1280); M126(64, 1312); M124(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M132(256); M88(132); M132(320); M73(136); M132(384); M73(140); M132(448); M73(144); M128(64, 1280); M129(64, 1312); M124(164, 168)
-	PREFETCHT0 1920(SI); M132(512); M88(148); M132(576); M73(152); M132(640); M73(156); M132(704); M73(160); M130(64, 1280); M131(64, 1312); M124(164, 172)
+	PREFETCHT0 1664(SI); M85(256); M103(88); M85(320); M84(92); M85(384); M84(96); M85(448); M84(100); M144(64, 1280); M145(64, 1312); M146(120, 124)
+	PREFETCHT0 1728(SI); M85(512); M103(104); M85(576); M84(108); M85(640); M84(112); M85(704); M84(116); M147(64, 1280); M148(64, 1312); M146(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M154(256); M103(132); M154(320); M84(136); M154(384); M84(140); M154(448); M84(144); M150(64, 1280); M151(64, 1312); M146(164, 168)
+	PREFETCHT0 1920(SI); M154(512); M103(148); M154(576); M84(152); M154(640); M84(156); M154(704); M84(160); M152(64, 1280); M153(64, 1312); M146(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10491,10 +12351,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI); M71(768); M88(176); M71(832); M73(180); M71(896); M73(184); M71(960); M73(188); M122(128, 1280); M123(128, 1312); M124(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M71(1024); M88(192); M71(1088); M73(196); M71(1152); M73(200); M71(1216); M73(204); M125(128, 1280); M126(128, 1312); M124(208, 216)
-	PREFETCHT0 2176(SI); M127(768); M88(220); M127(832); M73(224); M127(896); M73(228); M127(960); M73(232); M128(128, 1280); M129(128, 1312); M124(252, 256)
-	PREFETCHT0 2240(SI); M127(1024); M88(236); M127(1088); M73(240); M127(1152); M73(244); M127(1216); M73(248); M130(128, 1280); M131(128, 1312); M124(252, 260)
+	PREFETCHT0 1984(SI); M82(768); M103(176); M82(832); M84(180); M82(896); M84(184); M82(960); M84(188); M144(128, 1280); M145(128, 1312); M146(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M103(192); M82(1088); M84(196); M82(1152); M84(200); M82(1216); M84(204); M147(128, 1280); M148(128, 1312); M146(208, 216)
+	PREFETCHT0 2176(SI); M149(768); M103(220); M149(832); M84(224); M149(896); M84(228); M149(960); M84(232); M150(128, 1280); M151(128, 1312); M146(252, 256)
+	PREFETCHT0 2240(SI); M149(1024); M103(236); M149(1088); M84(240); M149(1152); M84(244); M149(1216); M84(248); M152(128, 1280); M153(128, 1312); M146(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10502,10 +12362,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M74(768); M88(264); M74(832); M73(268); M74(896); M73(272); M74(960); M73(276); M122(192, 1280); M123(192, 1312); M124(296, 300)
-	PREFETCHT0 2432(SI); M74(1024); M88(280); M74(1088); M73(284); M74(1152); M73(288); M74(1216); M73(292); M125(192, 1280); M126(192, 1312); M124(296, 304)
-	PREFETCHT0 2496(SI); M132(768); M88(308); M132(832); M73(312); M132(896); M73(316); M132(960); M73(320); M128(192, 1280); M129(192, 1312); M124(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M132(1024); M88(324); M132(1088); M73(328); M132(1152); M73(332); M132(1216); M73(336); M130(192, 1280); M131(192, 1312); M124(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M85(768); M103(264); M85(832); M84(268); M85(896); M84(272); M85(960); M84(276); M144(192, 1280); M145(192, 1312); M146(296, 300)
+	PREFETCHT0 2432(SI); M85(1024); M103(280); M85(1088); M84(284); M85(1152); M84(288); M85(1216); M84(292); M147(192, 1280); M148(192, 1312); M146(296, 304)
+	PREFETCHT0 2496(SI); M154(768); M103(308); M154(832); M84(312); M154(896); M84(316); M154(960); M84(320); M150(192, 1280); M151(192, 1312); M146(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M154(1024); M103(324); M154(1088); M84(328); M154(1152); M84(332); M154(1216); M84(336); M152(192, 1280); M153(192, 1312); M146(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10544,10 +12404,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI); M71(256); M91(0); M71(320); M77(4); M71(384); M77(8); M71(448); M77(12); M122(0, 1280); M133(0, 1312); M134(32, 36)
-	PREFETCHT0 1408(SI); M71(512); M91(16); M71(576); M77(20); M71(640); M77(24); M71(704); M77(28); M125(0, 1280); M135(0, 1312); M134(32, 40)
-	PREFETCHT0 1472(SI); M127(256); M91(44); M127(320); M77(48); M127(384); M77(52); M127(448); M77(56); M128(0, 1280); M136(0, 1312); M134(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M127(512); M91(60); M127(576); M77(64); M127(640); M77(68); M127(704); M77(72); M130(0, 1280); M137(0, 1312); M134(76, 84)
+	PREFETCHT0 1344(SI); M82(256); M106(0); M82(320); M88(4); M82(384); M88(8); M82(448); M88(12); M144(0, 1280); M155(0, 1312); M156(32, 36)
+	PREFETCHT0 1408(SI); M82(512); M106(16); M82(576); M88(20); M82(640); M88(24); M82(704); M88(28); M147(0, 1280); M157(0, 1312); M156(32, 40)
+	PREFETCHT0 1472(SI); M149(256); M106(44); M149(320); M88(48); M149(384); M88(52); M149(448); M88(56); M150(0, 1280); M158(0, 1312); M156(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M149(512); M106(60); M149(576); M88(64); M149(640); M88(68); M149(704); M88(72); M152(0, 1280); M159(0, 1312); M156(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10555,10 +12415,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI); M74(256); M91(88); M74(320); M77(92); M74(384); M77(96); M74(448); M77(100); M122(64, 1280); M133(64, 1312); M134(120, 124)
-	PREFETCHT0 1728(SI); M74(512); M91(104); M74(576); M77(108); M74(640); M77(112); M74(704); M77(116); M125(64, 1280); M135(64, 1312); M134(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M132(256); M91(132); M132(320); M77(136); M132(384); M77(140); M132(448); M77(144); M128(64, 1280); M136(64, 1312); M134(164, 168)
-	PREFETCHT0 1920(SI); M132(512); M91(148); M132(576); M77(152); M132(640); M77(156); M132(704); M77(160); M130(64, 1280); M137(64, 1312); M134(164, 172)
+	PREFETCHT0 1664(SI); M85(256); M106(88); M85(320); M88(92); M85(384); M88(96); M85(448); M88(100); M144(64, 1280); M155(64, 1312); M156(120, 124)
+	PREFETCHT0 1728(SI); M85(512); M106(104); M85(576); M88(108); M85(640); M88(112); M85(704); M88(116); M147(64, 1280); M157(64, 1312); M156(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M154(256); M106(132); M154(320); M88(136); M154(384); M88(140); M154(448); M88(144); M150(64, 1280); M158(64, 1312); M156(164, 168)
+	PREFETCHT0 1920(SI); M154(512); M106(148); M154(576); M88(152); M154(640); M88(156); M154(704); M88(160); M152(64, 1280); M159(64, 1312); M156(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10566,10 +12426,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI); M71(768); M91(176); M71(832); M77(180); M71(896); M77(184); M71(960); M77(188); M122(128, 1280); M133(128, 1312); M134(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M71(1024); M91(192); M71(1088); M77(196); M71(1152); M77(200); M71(1216); M77(204); M125(128, 1280); M135(128, 1312); M134(208, 216)
-	PREFETCHT0 2176(SI); M127(768); M91(220); M127(832); M77(224); M127(896); M77(228); M127(960); M77(232); M128(128, 1280); M136(128, 1312); M134(252, 256)
-	PREFETCHT0 2240(SI); M127(1024); M91(236); M127(1088); M77(240); M127(1152); M77(244); M127(1216); M77(248); M130(128, 1280); M137(128, 1312); M134(252, 260)
+	PREFETCHT0 1984(SI); M82(768); M106(176); M82(832); M88(180); M82(896); M88(184); M82(960); M88(188); M144(128, 1280); M155(128, 1312); M156(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M106(192); M82(1088); M88(196); M82(1152); M88(200); M82(1216); M88(204); M147(128, 1280); M157(128, 1312); M156(208, 216)
+	PREFETCHT0 2176(SI); M149(768); M106(220); M149(832); M88(224); M149(896); M88(228); M149(960); M88(232); M150(128, 1280); M158(128, 1312); M156(252, 256)
+	PREFETCHT0 2240(SI); M149(1024); M106(236); M149(1088); M88(240); M149(1152); M88(244); M149(1216); M88(248); M152(128, 1280); M159(128, 1312); M156(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10577,10 +12437,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M74(768); M91(264); M74(832); M77(268); M74(896); M77(272); M74(960); M77(276); M122(192, 1280); M133(192, 1312); M134(296, 300)
-	PREFETCHT0 2432(SI); M74(1024); M91(280); M74(1088); M77(284); M74(1152); M77(288); M74(1216); M77(292); M125(192, 1280); M135(192, 1312); M134(296, 304)
-	PREFETCHT0 2496(SI); M132(768); M91(308); M132(832); M77(312); M132(896); M77(316); M132(960); M77(320); M128(192, 1280); M136(192, 1312); M134(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M132(1024); M91(324); M132(1088); M77(328); M132(1152); M77(332); M132(1216); M77(336); M130(192, 1280); M137(192, 1312); M134(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M85(768); M106(264); M85(832); M88(268); M85(896); M88(272); M85(960); M88(276); M144(192, 1280); M155(192, 1312); M156(296, 300)
+	PREFETCHT0 2432(SI); M85(1024); M106(280); M85(1088); M88(284); M85(1152); M88(288); M85(1216); M88(292); M147(192, 1280); M157(192, 1312); M156(296, 304)
+	PREFETCHT0 2496(SI); M154(768); M106(308); M154(832); M88(312); M154(896); M88(316); M154(960); M88(320); M150(192, 1280); M158(192, 1312); M156(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M154(1024); M106(324); M154(1088); M88(328); M154(1152); M88(332); M154(1216); M88(336); M152(192, 1280); M159(192, 1312); M156(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10627,10 +12487,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI); M71(256); M94(0); M71(320); M80(4); M71(384); M80(8); M71(448); M80(12); M122(0, 1280); M138(0, 1312); M139(32, 36)
-	PREFETCHT0 1408(SI); M71(512); M94(16); M71(576); M80(20); M71(640); M80(24); M71(704); M80(28); M125(0, 1280); M140(0, 1312); M139(32, 40)
-	PREFETCHT0 1472(SI); M127(256); M94(44); M127(320); M80(48); M127(384); M80(52); M127(448); M80(56); M128(0, 1280); M141(0, 1312); M139(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M127(512); M94(60); M127(576); M80(64); M127(640); M80(68); M127(704); M80(72); M130(0, 1280); M142(0, 1312); M139(76, 84)
+	PREFETCHT0 1344(SI); M82(256); M109(0); M82(320); M91(4); M82(384); M91(8); M82(448); M91(12); M144(0, 1280); M160(0, 1312); M161(32, 36)
+	PREFETCHT0 1408(SI); M82(512); M109(16); M82(576); M91(20); M82(640); M91(24); M82(704); M91(28); M147(0, 1280); M162(0, 1312); M161(32, 40)
+	PREFETCHT0 1472(SI); M149(256); M109(44); M149(320); M91(48); M149(384); M91(52); M149(448); M91(56); M150(0, 1280); M163(0, 1312); M161(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M149(512); M109(60); M149(576); M91(64); M149(640); M91(68); M149(704); M91(72); M152(0, 1280); M164(0, 1312); M161(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10638,10 +12498,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI); M74(256); M94(88); M74(320); M80(92); M74(384); M80(96); M74(448); M80(100); M122(64, 1280); M138(64, 1312); M139(120, 124)
-	PREFETCHT0 1728(SI); M74(512); M94(104); M74(576); M80(108); M74(640); M80(112); M74(704); M80(116); M125(64, 1280); M140(64, 1312); M139(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M132(256); M94(132); M132(320); M80(136); M132(384); M80(140); M132(448); M80(144); M128(64, 1280); M141(64, 1312); M139(164, 168)
-	PREFETCHT0 1920(SI); M132(512); M94(148); M132(576); M80(152); M132(640); M80(156); M132(704); M80(160); M130(64, 1280); M142(64, 1312); M139(164, 172)
+	PREFETCHT0 1664(SI); M85(256); M109(88); M85(320); M91(92); M85(384); M91(96); M85(448); M91(100); M144(64, 1280); M160(64, 1312); M161(120, 124)
+	PREFETCHT0 1728(SI); M85(512); M109(104); M85(576); M91(108); M85(640); M91(112); M85(704); M91(116); M147(64, 1280); M162(64, 1312); M161(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M154(256); M109(132); M154(320); M91(136); M154(384); M91(140); M154(448); M91(144); M150(64, 1280); M163(64, 1312); M161(164, 168)
+	PREFETCHT0 1920(SI); M154(512); M109(148); M154(576); M91(152); M154(640); M91(156); M154(704); M91(160); M152(64, 1280); M164(64, 1312); M161(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10649,10 +12509,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI); M71(768); M94(176); M71(832); M80(180); M71(896); M80(184); M71(960); M80(188); M122(128, 1280); M138(128, 1312); M139(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M71(1024); M94(192); M71(1088); M80(196); M71(1152); M80(200); M71(1216); M80(204); M125(128, 1280); M140(128, 1312); M139(208, 216)
-	PREFETCHT0 2176(SI); M127(768); M94(220); M127(832); M80(224); M127(896); M80(228); M127(960); M80(232); M128(128, 1280); M141(128, 1312); M139(252, 256)
-	PREFETCHT0 2240(SI); M127(1024); M94(236); M127(1088); M80(240); M127(1152); M80(244); M127(1216); M80(248); M130(128, 1280); M142(128, 1312); M139(252, 260)
+	PREFETCHT0 1984(SI); M82(768); M109(176); M82(832); M91(180); M82(896); M91(184); M82(960); M91(188); M144(128, 1280); M160(128, 1312); M161(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M109(192); M82(1088); M91(196); M82(1152); M91(200); M82(1216); M91(204); M147(128, 1280); M162(128, 1312); M161(208, 216)
+	PREFETCHT0 2176(SI); M149(768); M109(220); M149(832); M91(224); M149(896); M91(228); M149(960); M91(232); M150(128, 1280); M163(128, 1312); M161(252, 256)
+	PREFETCHT0 2240(SI); M149(1024); M109(236); M149(1088); M91(240); M149(1152); M91(244); M149(1216); M91(248); M152(128, 1280); M164(128, 1312); M161(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10660,10 +12520,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M74(768); M94(264); M74(832); M80(268); M74(896); M80(272); M74(960); M80(276); M122(192, 1280); M138(192, 1312); M139(296, 300)
-	PREFETCHT0 2432(SI); M74(1024); M94(280); M74(1088); M80(284); M74(1152); M80(288); M74(1216); M80(292); M125(192, 1280); M140(192, 1312); M139(296, 304)
-	PREFETCHT0 2496(SI); M132(768); M94(308); M132(832); M80(312); M132(896); M80(316); M132(960); M80(320); M128(192, 1280); M141(192, 1312); M139(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M132(1024); M94(324); M132(1088); M80(328); M132(1152); M80(332); M132(1216); M80(336); M130(192, 1280); M142(192, 1312); M139(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M85(768); M109(264); M85(832); M91(268); M85(896); M91(272); M85(960); M91(276); M144(192, 1280); M160(192, 1312); M161(296, 300)
+	PREFETCHT0 2432(SI); M85(1024); M109(280); M85(1088); M91(284); M85(1152); M91(288); M85(1216); M91(292); M147(192, 1280); M162(192, 1312); M161(296, 304)
+	PREFETCHT0 2496(SI); M154(768); M109(308); M154(832); M91(312); M154(896); M91(316); M154(960); M91(320); M150(192, 1280); M163(192, 1312); M161(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M154(1024); M109(324); M154(1088); M91(328); M154(1152); M91(332); M154(1216); M91(336); M152(192, 1280); M164(192, 1312); M161(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10717,10 +12577,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI); M71(256); M97(0); M71(320); M83(4); M71(384); M83(8); M71(448); M83(12); M122(0, 1280); M143(0, 1312); M144(32, 36)
-	PREFETCHT0 1408(SI); M71(512); M97(16); M71(576); M83(20); M71(640); M83(24); M71(704); M83(28); M125(0, 1280); M145(0, 1312); M144(32, 40)
-	PREFETCHT0 1472(SI); M127(256); M97(44); M127(320); M83(48); M127(384); M83(52); M127(448); M83(56); M128(0, 1280); M146(0, 1312); M144(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M127(512); M97(60); M127(576); M83(64); M127(640); M83(68); M127(704); M83(72); M130(0, 1280); M147(0, 1312); M144(76, 84)
+	PREFETCHT0 1344(SI); M82(256); M112(0); M82(320); M94(4); M82(384); M94(8); M82(448); M94(12); M144(0, 1280); M165(0, 1312); M166(32, 36)
+	PREFETCHT0 1408(SI); M82(512); M112(16); M82(576); M94(20); M82(640); M94(24); M82(704); M94(28); M147(0, 1280); M167(0, 1312); M166(32, 40)
+	PREFETCHT0 1472(SI); M149(256); M112(44); M149(320); M94(48); M149(384); M94(52); M149(448); M94(56); M150(0, 1280); M168(0, 1312); M166(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M149(512); M112(60); M149(576); M94(64); M149(640); M94(68); M149(704); M94(72); M152(0, 1280); M169(0, 1312); M166(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10728,10 +12588,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI); M74(256); M97(88); M74(320); M83(92); M74(384); M83(96); M74(448); M83(100); M122(64, 1280); M143(64, 1312); M144(120, 124)
-	PREFETCHT0 1728(SI); M74(512); M97(104); M74(576); M83(108); M74(640); M83(112); M74(704); M83(116); M125(64, 1280); M145(64, 1312); M144(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M132(256); M97(132); M132(320); M83(136); M132(384); M83(140); M132(448); M83(144); M128(64, 1280); M146(64, 1312); M144(164, 168)
-	PREFETCHT0 1920(SI); M132(512); M97(148); M132(576); M83(152); M132(640); M83(156); M132(704); M83(160); M130(64, 1280); M147(64, 1312); M144(164, 172)
+	PREFETCHT0 1664(SI); M85(256); M112(88); M85(320); M94(92); M85(384); M94(96); M85(448); M94(100); M144(64, 1280); M165(64, 1312); M166(120, 124)
+	PREFETCHT0 1728(SI); M85(512); M112(104); M85(576); M94(108); M85(640); M94(112); M85(704); M94(116); M147(64, 1280); M167(64, 1312); M166(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M154(256); M112(132); M154(320); M94(136); M154(384); M94(140); M154(448); M94(144); M150(64, 1280); M168(64, 1312); M166(164, 168)
+	PREFETCHT0 1920(SI); M154(512); M112(148); M154(576); M94(152); M154(640); M94(156); M154(704); M94(160); M152(64, 1280); M169(64, 1312); M166(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10739,10 +12599,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI); M71(768); M97(176); M71(832); M83(180); M71(896); M83(184); M71(960); M83(188); M122(128, 1280); M143(128, 1312); M144(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M71(1024); M97(192); M71(1088); M83(196); M71(1152); M83(200); M71(1216); M83(204); M125(128, 1280); M145(128, 1312); M144(208, 216)
-	PREFETCHT0 2176(SI); M127(768); M97(220); M127(832); M83(224); M127(896); M83(228); M127(960); M83(232); M128(128, 1280); M146(128, 1312); M144(252, 256)
-	PREFETCHT0 2240(SI); M127(1024); M97(236); M127(1088); M83(240); M127(1152); M83(244); M127(1216); M83(248); M130(128, 1280); M147(128, 1312); M144(252, 260)
+	PREFETCHT0 1984(SI); M82(768); M112(176); M82(832); M94(180); M82(896); M94(184); M82(960); M94(188); M144(128, 1280); M165(128, 1312); M166(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M112(192); M82(1088); M94(196); M82(1152); M94(200); M82(1216); M94(204); M147(128, 1280); M167(128, 1312); M166(208, 216)
+	PREFETCHT0 2176(SI); M149(768); M112(220); M149(832); M94(224); M149(896); M94(228); M149(960); M94(232); M150(128, 1280); M168(128, 1312); M166(252, 256)
+	PREFETCHT0 2240(SI); M149(1024); M112(236); M149(1088); M94(240); M149(1152); M94(244); M149(1216); M94(248); M152(128, 1280); M169(128, 1312); M166(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10750,10 +12610,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M74(768); M97(264); M74(832); M83(268); M74(896); M83(272); M74(960); M83(276); M122(192, 1280); M143(192, 1312); M144(296, 300)
-	PREFETCHT0 2432(SI); M74(1024); M97(280); M74(1088); M83(284); M74(1152); M83(288); M74(1216); M83(292); M125(192, 1280); M145(192, 1312); M144(296, 304)
-	PREFETCHT0 2496(SI); M132(768); M97(308); M132(832); M83(312); M132(896); M83(316); M132(960); M83(320); M128(192, 1280); M146(192, 1312); M144(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M132(1024); M97(324); M132(1088); M83(328); M132(1152); M83(332); M132(1216); M83(336); M130(192, 1280); M147(192, 1312); M144(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M85(768); M112(264); M85(832); M94(268); M85(896); M94(272); M85(960); M94(276); M144(192, 1280); M165(192, 1312); M166(296, 300)
+	PREFETCHT0 2432(SI); M85(1024); M112(280); M85(1088); M94(284); M85(1152); M94(288); M85(1216); M94(292); M147(192, 1280); M167(192, 1312); M166(296, 304)
+	PREFETCHT0 2496(SI); M154(768); M112(308); M154(832); M94(312); M154(896); M94(316); M154(960); M94(320); M150(192, 1280); M168(192, 1312); M166(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M154(1024); M112(324); M154(1088); M94(328); M154(1152); M94(332); M154(1216); M94(336); M152(192, 1280); M169(192, 1312); M166(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10773,22 +12633,22 @@ TEXT ·unpackQ2_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M71(256); M64(0); M71(320); M64(64); M71(384); M64(128); M71(448); M64(192); M122(0, 1280); M148(0, 1312); M64(256); M101(320)
-	PREFETCHT0 64(AX); M71(512); M64(384); M71(576); M64(448); M71(640); M64(512); M71(704); M64(576); M125(0, 1280); M149(0, 1312); M64(640); M101(704)
-	PREFETCHT0 128(AX); M127(256); M64(768); M127(320); M64(832); M127(384); M64(896); M127(448); M64(960); M128(0, 1280); M150(0, 1312); M64(1024); M101(1088)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M127(512); M64(1152); M127(576); M64(1216); M127(640); M64(1280); M127(704); M64(1344); M130(0, 1280); M151(0, 1312); M64(1408); M101(1472)
-	PREFETCHT0 320(AX); M74(256); M64(1536); M74(320); M64(1600); M74(384); M64(1664); M74(448); M64(1728); M122(64, 1280); M148(64, 1312); M64(1792); M101(1856)
-	PREFETCHT0 384(AX); M74(512); M64(1920); M74(576); M64(1984); M74(640); M64(2048); M74(704); M64(2112); M125(64, 1280); M149(64, 1312); M64(2176); M101(2240)
-	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M132(256); M64(2304); M132(320); M64(2368); M132(384); M64(2432); M132(448); M64(2496); M128(64, 1280); M150(64, 1312); M64(2560); M101(2624)
-	PREFETCHT0 576(AX); M132(512); M64(2688); M132(576); M64(2752); M132(640); M64(2816); M132(704); M64(2880); M130(64, 1280); M151(64, 1312); M64(2944); M101(3008)
-	PREFETCHT0 640(AX); M71(768); M64(3072); M71(832); M64(3136); M71(896); M64(3200); M71(960); M64(3264); M122(128, 1280); M148(128, 1312); M64(3328); M101(3392)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M71(1024); M64(3456); M71(1088); M64(3520); M71(1152); M64(3584); M71(1216); M64(3648); M125(128, 1280); M149(128, 1312); M64(3712); M101(3776)
-	PREFETCHT0 832(AX); M127(768); M64(3840); M127(832); M64(3904); M127(896); M64(3968); M127(960); M64(4032); M128(128, 1280); M150(128, 1312); M64(4096); M101(4160)
-	PREFETCHT0 896(AX); M127(1024); M64(4224); M127(1088); M64(4288); M127(1152); M64(4352); M127(1216); M64(4416); M130(128, 1280); M151(128, 1312); M64(4480); M101(4544)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M74(768); M64(4608); M74(832); M64(4672); M74(896); M64(4736); M74(960); M64(4800); M122(192, 1280); M148(192, 1312); M64(4864); M101(4928)
-	PREFETCHT0 1088(AX); M74(1024); M64(4992); M74(1088); M64(5056); M74(1152); M64(5120); M74(1216); M64(5184); M125(192, 1280); M149(192, 1312); M64(5248); M101(5312)
-	PREFETCHT0 1152(AX); M132(768); M64(5376); M132(832); M64(5440); M132(896); M64(5504); M132(960); M64(5568); M128(192, 1280); M150(192, 1312); M64(5632); M101(5696)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M132(1024); M64(5760); M132(1088); M64(5824); M132(1152); M64(5888); M132(1216); M64(5952); M130(192, 1280); M151(192, 1312); M64(6016); M101(6080)
+	PREFETCHT0 0(AX); M82(256); M64(0); M82(320); M64(64); M82(384); M64(128); M82(448); M64(192); M144(0, 1280); M170(0, 1312); M64(256); M116(320)
+	PREFETCHT0 64(AX); M82(512); M64(384); M82(576); M64(448); M82(640); M64(512); M82(704); M64(576); M147(0, 1280); M171(0, 1312); M64(640); M116(704)
+	PREFETCHT0 128(AX); M149(256); M64(768); M149(320); M64(832); M149(384); M64(896); M149(448); M64(960); M150(0, 1280); M172(0, 1312); M64(1024); M116(1088)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M149(512); M64(1152); M149(576); M64(1216); M149(640); M64(1280); M149(704); M64(1344); M152(0, 1280); M173(0, 1312); M64(1408); M116(1472)
+	PREFETCHT0 320(AX); M85(256); M64(1536); M85(320); M64(1600); M85(384); M64(1664); M85(448); M64(1728); M144(64, 1280); M170(64, 1312); M64(1792); M116(1856)
+	PREFETCHT0 384(AX); M85(512); M64(1920); M85(576); M64(1984); M85(640); M64(2048); M85(704); M64(2112); M147(64, 1280); M171(64, 1312); M64(2176); M116(2240)
+	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M154(256); M64(2304); M154(320); M64(2368); M154(384); M64(2432); M154(448); M64(2496); M150(64, 1280); M172(64, 1312); M64(2560); M116(2624)
+	PREFETCHT0 576(AX); M154(512); M64(2688); M154(576); M64(2752); M154(640); M64(2816); M154(704); M64(2880); M152(64, 1280); M173(64, 1312); M64(2944); M116(3008)
+	PREFETCHT0 640(AX); M82(768); M64(3072); M82(832); M64(3136); M82(896); M64(3200); M82(960); M64(3264); M144(128, 1280); M170(128, 1312); M64(3328); M116(3392)
+	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M82(1024); M64(3456); M82(1088); M64(3520); M82(1152); M64(3584); M82(1216); M64(3648); M147(128, 1280); M171(128, 1312); M64(3712); M116(3776)
+	PREFETCHT0 832(AX); M149(768); M64(3840); M149(832); M64(3904); M149(896); M64(3968); M149(960); M64(4032); M150(128, 1280); M172(128, 1312); M64(4096); M116(4160)
+	PREFETCHT0 896(AX); M149(1024); M64(4224); M149(1088); M64(4288); M149(1152); M64(4352); M149(1216); M64(4416); M152(128, 1280); M173(128, 1312); M64(4480); M116(4544)
+	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M85(768); M64(4608); M85(832); M64(4672); M85(896); M64(4736); M85(960); M64(4800); M144(192, 1280); M170(192, 1312); M64(4864); M116(4928)
+	PREFETCHT0 1088(AX); M85(1024); M64(4992); M85(1088); M64(5056); M85(1152); M64(5120); M85(1216); M64(5184); M147(192, 1280); M171(192, 1312); M64(5248); M116(5312)
+	PREFETCHT0 1152(AX); M154(768); M64(5376); M154(832); M64(5440); M154(896); M64(5504); M154(960); M64(5568); M150(192, 1280); M172(192, 1312); M64(5632); M116(5696)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M154(1024); M64(5760); M154(1088); M64(5824); M154(1152); M64(5888); M154(1216); M64(5952); M152(192, 1280); M173(192, 1312); M64(6016); M116(6080)
 	ADDQ $1344, SI
 	ADDQ $1344, AX
 	ADDQ $6144, DI
@@ -10796,7 +12656,175 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ2_K_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ2_K_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
+	M67(256)
+	M174(32, 36)
+	M67(384); M112(16); M67(448); M94(20); M67(512); M94(24); M67(576); M94(28)
+	M67(640)
+	M175(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_K_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
+	M67(256)
+	M176(32, 36)
+	M67(384); M118(16); M67(448); M98(20); M67(512); M98(24); M67(576); M98(28)
+	M67(640)
+	M177(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_K_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -10859,10 +12887,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10871,43 +12899,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M102(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M152(32, 36)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M102(16)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(20)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M86(24)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M86(28)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M153(32, 40)
+	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
+	M67(256)
+	M178(32, 36)
+	M67(384); M120(16); M67(448); M101(20); M67(512); M101(24); M67(576); M101(28)
+	M67(640)
+	M179(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10968,10 +12972,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI); M106(512, 0); M72(36); M73(0); M106(576, 64); M73(4); M106(640, 128); M73(8); M106(704, 192); M73(12); M154(1536, 1664, 1728); M155(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M106(768, 256); M72(40); M73(16); M106(832, 320); M73(20); M106(896, 384); M73(24); M106(960, 448); M73(28); M156(1536, 1664, 1728); M155(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M157(512, 0); M72(80); M73(44); M157(576, 64); M73(48); M157(640, 128); M73(52); M157(704, 192); M73(56); M158(1536, 1664, 1728); M155(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M157(768, 256); M72(84); M73(60); M157(832, 320); M73(64); M157(896, 384); M73(68); M157(960, 448); M73(72); M159(1536, 1664, 1728); M155(76, 84)
+	PREFETCHT0 1760(SI); M124(512, 0); M83(36); M84(0); M124(576, 64); M84(4); M124(640, 128); M84(8); M124(704, 192); M84(12); M180(1536, 1664, 1728); M181(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(768, 256); M83(40); M84(16); M124(832, 320); M84(20); M124(896, 384); M84(24); M124(960, 448); M84(28); M182(1536, 1664, 1728); M181(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M183(512, 0); M83(80); M84(44); M183(576, 64); M84(48); M183(640, 128); M84(52); M183(704, 192); M84(56); M184(1536, 1664, 1728); M181(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M183(768, 256); M83(84); M84(60); M183(832, 320); M84(64); M183(896, 384); M84(68); M183(960, 448); M84(72); M185(1536, 1664, 1728); M181(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10979,10 +12983,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI); M108(512, 0); M72(124); M73(88); M108(576, 64); M73(92); M108(640, 128); M73(96); M108(704, 192); M73(100); M160(1600, 1664, 1728); M155(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M108(768, 256); M72(128); M73(104); M108(832, 320); M73(108); M108(896, 384); M73(112); M108(960, 448); M73(116); M161(1600, 1664, 1728); M155(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M162(512, 0); M72(168); M73(132); M162(576, 64); M73(136); M162(640, 128); M73(140); M162(704, 192); M73(144); M163(1600, 1664, 1728); M155(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M162(768, 256); M72(172); M73(148); M162(832, 320); M73(152); M162(896, 384); M73(156); M162(960, 448); M73(160); M164(1600, 1664, 1728); M155(164, 172)
+	PREFETCHT0 2208(SI); M126(512, 0); M83(124); M84(88); M126(576, 64); M84(92); M126(640, 128); M84(96); M126(704, 192); M84(100); M186(1600, 1664, 1728); M181(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M126(768, 256); M83(128); M84(104); M126(832, 320); M84(108); M126(896, 384); M84(112); M126(960, 448); M84(116); M187(1600, 1664, 1728); M181(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M188(512, 0); M83(168); M84(132); M188(576, 64); M84(136); M188(640, 128); M84(140); M188(704, 192); M84(144); M189(1600, 1664, 1728); M181(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M188(768, 256); M83(172); M84(148); M188(832, 320); M84(152); M188(896, 384); M84(156); M188(960, 448); M84(160); M190(1600, 1664, 1728); M181(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10990,10 +12994,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI); M165(1024, 0); M72(212); M73(176); M165(1088, 64); M73(180); M165(1152, 128); M73(184); M165(1216, 192); M73(188); M166(1536, 1664, 1728); M155(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M165(1280, 256); M72(216); M73(192); M165(1344, 320); M73(196); M165(1408, 384); M73(200); M165(1472, 448); M73(204); M167(1536, 1664, 1728); M155(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M168(1024, 0); M72(256); M73(220); M168(1088, 64); M73(224); M168(1152, 128); M73(228); M168(1216, 192); M73(232); M169(1536, 1664, 1728); M155(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M168(1280, 256); M72(260); M73(236); M168(1344, 320); M73(240); M168(1408, 384); M73(244); M168(1472, 448); M73(248); M170(1536, 1664, 1728); M155(252, 260)
+	PREFETCHT0 2656(SI); M191(1024, 0); M83(212); M84(176); M191(1088, 64); M84(180); M191(1152, 128); M84(184); M191(1216, 192); M84(188); M192(1536, 1664, 1728); M181(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M191(1280, 256); M83(216); M84(192); M191(1344, 320); M84(196); M191(1408, 384); M84(200); M191(1472, 448); M84(204); M193(1536, 1664, 1728); M181(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M194(1024, 0); M83(256); M84(220); M194(1088, 64); M84(224); M194(1152, 128); M84(228); M194(1216, 192); M84(232); M195(1536, 1664, 1728); M181(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M194(1280, 256); M83(260); M84(236); M194(1344, 320); M84(240); M194(1408, 384); M84(244); M194(1472, 448); M84(248); M196(1536, 1664, 1728); M181(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11001,10 +13005,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI); M171(1024, 0); M72(300); M73(264); M171(1088, 64); M73(268); M171(1152, 128); M73(272); M171(1216, 192); M73(276); M172(1600, 1664, 1728); M155(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M171(1280, 256); M72(304); M73(280); M171(1344, 320); M73(284); M171(1408, 384); M73(288); M171(1472, 448); M73(292); M173(1600, 1664, 1728); M155(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M174(1024, 0); M72(344); M73(308); M174(1088, 64); M73(312); M174(1152, 128); M73(316); M174(1216, 192); M73(320); M175(1600, 1664, 1728); M155(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M174(1280, 256); M72(348); M73(324); M174(1344, 320); M73(328); M174(1408, 384); M73(332); M174(1472, 448); M73(336); M176(1600, 1664, 1728); M155(340, 348)
+	PREFETCHT0 3104(SI); M197(1024, 0); M83(300); M84(264); M197(1088, 64); M84(268); M197(1152, 128); M84(272); M197(1216, 192); M84(276); M198(1600, 1664, 1728); M181(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M197(1280, 256); M83(304); M84(280); M197(1344, 320); M84(284); M197(1408, 384); M84(288); M197(1472, 448); M84(292); M199(1600, 1664, 1728); M181(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M200(1024, 0); M83(344); M84(308); M200(1088, 64); M84(312); M200(1152, 128); M84(316); M200(1216, 192); M84(320); M201(1600, 1664, 1728); M181(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M200(1280, 256); M83(348); M84(324); M200(1344, 320); M84(328); M200(1408, 384); M84(332); M200(1472, 448); M84(336); M202(1600, 1664, 1728); M181(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11046,10 +13050,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI); M106(512, 0); M76(36); M77(0); M106(576, 64); M77(4); M106(640, 128); M77(8); M106(704, 192); M77(12); M154(1536, 1664, 1728); M177(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M106(768, 256); M76(40); M77(16); M106(832, 320); M77(20); M106(896, 384); M77(24); M106(960, 448); M77(28); M156(1536, 1664, 1728); M177(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M157(512, 0); M76(80); M77(44); M157(576, 64); M77(48); M157(640, 128); M77(52); M157(704, 192); M77(56); M158(1536, 1664, 1728); M177(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M157(768, 256); M76(84); M77(60); M157(832, 320); M77(64); M157(896, 384); M77(68); M157(960, 448); M77(72); M159(1536, 1664, 1728); M177(76, 84)
+	PREFETCHT0 1760(SI); M124(512, 0); M87(36); M88(0); M124(576, 64); M88(4); M124(640, 128); M88(8); M124(704, 192); M88(12); M180(1536, 1664, 1728); M203(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(768, 256); M87(40); M88(16); M124(832, 320); M88(20); M124(896, 384); M88(24); M124(960, 448); M88(28); M182(1536, 1664, 1728); M203(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M183(512, 0); M87(80); M88(44); M183(576, 64); M88(48); M183(640, 128); M88(52); M183(704, 192); M88(56); M184(1536, 1664, 1728); M203(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M183(768, 256); M87(84); M88(60); M183(832, 320); M88(64); M183(896, 384); M88(68); M183(960, 448); M88(72); M185(1536, 1664, 1728); M203(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11057,10 +13061,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI); M108(512, 0); M76(124); M77(88); M108(576, 64); M77(92); M108(640, 128); M77(96); M108(704, 192); M77(100); M160(1600, 1664, 1728); M177(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M108(768, 256); M76(128); M77(104); M108(832, 320); M77(108); M108(896, 384); M77(112); M108(960, 448); M77(116); M161(1600, 1664, 1728); M177(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M162(512, 0); M76(168); M77(132); M162(576, 64); M77(136); M162(640, 128); M77(140); M162(704, 192); M77(144); M163(1600, 1664, 1728); M177(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M162(768, 256); M76(172); M77(148); M162(832, 320); M77(152); M162(896, 384); M77(156); M162(960, 448); M77(160); M164(1600, 1664, 1728); M177(164, 172)
+	PREFETCHT0 2208(SI); M126(512, 0); M87(124); M88(88); M126(576, 64); M88(92); M126(640, 128); M88(96); M126(704, 192); M88(100); M186(1600, 1664, 1728); M203(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M126(768, 256); M87(128); M88(104); M126(832, 320); M88(108); M126(896, 384); M88(112); M126(960, 448); M88(116); M187(1600, 1664, 1728); M203(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M188(512, 0); M87(168); M88(132); M188(576, 64); M88(136); M188(640, 128); M88(140); M188(704, 192); M88(144); M189(1600, 1664, 1728); M203(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M188(768, 256); M87(172); M88(148); M188(832, 320); M88(152); M188(896, 384); M88(156); M188(960, 448); M88(160); M190(1600, 1664, 1728); M203(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11068,10 +13072,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI); M165(1024, 0); M76(212); M77(176); M165(1088, 64); M77(180); M165(1152, 128); M77(184); M165(1216, 192); M77(188); M166(1536, 1664, 1728); M177(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M165(1280, 256); M76(216); M77(192); M165(1344, 320); M77(196); M165(1408, 384); M77(200); M165(1472, 448); M77(204); M167(1536, 1664, 1728); M177(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M168(1024, 0); M76(256); M77(220); M168(1088, 64); M77(224); M168(1152, 128); M77(228); M168(1216, 192); M77(232); M169(1536, 1664, 1728); M177(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M168(1280, 256); M76(260); M77(236); M168(1344, 320); M77(240); M168(1408, 384); M77(244); M168(1472, 448); M77(248); M170(1536, 1664, 1728); M177(252, 260)
+	PREFETCHT0 2656(SI); M191(1024, 0); M87(212); M88(176); M191(1088, 64); M88(180); M191(1152, 128); M88(184); M191(1216, 192); M88(188); M192(1536, 1664, 1728); M203(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M191(1280, 256); M87(216); M88(192); M191(1344, 320); M88(196); M191(1408, 384); M88(200); M191(1472, 448); M88(204); M193(1536, 1664, 1728); M203(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M194(1024, 0); M87(256); M88(220); M194(1088, 64); M88(224); M194(1152, 128); M88(228); M194(1216, 192); M88(232); M195(1536, 1664, 1728); M203(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M194(1280, 256); M87(260); M88(236); M194(1344, 320); M88(240); M194(1408, 384); M88(244); M194(1472, 448); M88(248); M196(1536, 1664, 1728); M203(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11079,10 +13083,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI); M171(1024, 0); M76(300); M77(264); M171(1088, 64); M77(268); M171(1152, 128); M77(272); M171(1216, 192); M77(276); M172(1600, 1664, 1728); M177(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M171(1280, 256); M76(304); M77(280); M171(1344, 320); M77(284); M171(1408, 384); M77(288); M171(1472, 448); M77(292); M173(1600, 1664, 1728); M177(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M174(1024, 0); M76(344); M77(308); M174(1088, 64); M77(312); M174(1152, 128); M77(316); M174(1216, 192); M77(320); M175(1600, 1664, 1728); M177(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M174(1280, 256); M76(348); M77(324); M174(1344, 320); M77(328); M174(1408, 384); M77(332); M174(1472, 448); M77(336); M176(1600, 1664, 1728); M177(340, 348)
+	PREFETCHT0 3104(SI); M197(1024, 0); M87(300); M88(264); M197(1088, 64); M88(268); M197(1152, 128); M88(272); M197(1216, 192); M88(276); M198(1600, 1664, 1728); M203(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M197(1280, 256); M87(304); M88(280); M197(1344, 320); M88(284); M197(1408, 384); M88(288); M197(1472, 448); M88(292); M199(1600, 1664, 1728); M203(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M200(1024, 0); M87(344); M88(308); M200(1088, 64); M88(312); M200(1152, 128); M88(316); M200(1216, 192); M88(320); M201(1600, 1664, 1728); M203(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M200(1280, 256); M87(348); M88(324); M200(1344, 320); M88(328); M200(1408, 384); M88(332); M200(1472, 448); M88(336); M202(1600, 1664, 1728); M203(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11132,10 +13136,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI); M106(512, 0); M79(36); M80(0); M106(576, 64); M80(4); M106(640, 128); M80(8); M106(704, 192); M80(12); M154(1536, 1664, 1728); M178(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M106(768, 256); M79(40); M80(16); M106(832, 320); M80(20); M106(896, 384); M80(24); M106(960, 448); M80(28); M156(1536, 1664, 1728); M178(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M157(512, 0); M79(80); M80(44); M157(576, 64); M80(48); M157(640, 128); M80(52); M157(704, 192); M80(56); M158(1536, 1664, 1728); M178(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M157(768, 256); M79(84); M80(60); M157(832, 320); M80(64); M157(896, 384); M80(68); M157(960, 448); M80(72); M159(1536, 1664, 1728); M178(76, 84)
+	PREFETCHT0 1760(SI); M124(512, 0); M90(36); M91(0); M124(576, 64); M91(4); M124(640, 128); M91(8); M124(704, 192); M91(12); M180(1536, 1664, 1728); M204(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(768, 256); M90(40); M91(16); M124(832, 320); M91(20); M124(896, 384); M91(24); M124(960, 448); M91(28); M182(1536, 1664, 1728); M204(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M183(512, 0); M90(80); M91(44); M183(576, 64); M91(48); M183(640, 128); M91(52); M183(704, 192); M91(56); M184(1536, 1664, 1728); M204(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M183(768, 256); M90(84); M91(60); M183(832, 320); M91(64); M183(896, 384); M91(68); M183(960, 448); M91(72); M185(1536, 1664, 1728); M204(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11143,10 +13147,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI); M108(512, 0); M79(124); M80(88); M108(576, 64); M80(92); M108(640, 128); M80(96); M108(704, 192); M80(100); M160(1600, 1664, 1728); M178(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M108(768, 256); M79(128); M80(104); M108(832, 320); M80(108); M108(896, 384); M80(112); M108(960, 448); M80(116); M161(1600, 1664, 1728); M178(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M162(512, 0); M79(168); M80(132); M162(576, 64); M80(136); M162(640, 128); M80(140); M162(704, 192); M80(144); M163(1600, 1664, 1728); M178(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M162(768, 256); M79(172); M80(148); M162(832, 320); M80(152); M162(896, 384); M80(156); M162(960, 448); M80(160); M164(1600, 1664, 1728); M178(164, 172)
+	PREFETCHT0 2208(SI); M126(512, 0); M90(124); M91(88); M126(576, 64); M91(92); M126(640, 128); M91(96); M126(704, 192); M91(100); M186(1600, 1664, 1728); M204(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M126(768, 256); M90(128); M91(104); M126(832, 320); M91(108); M126(896, 384); M91(112); M126(960, 448); M91(116); M187(1600, 1664, 1728); M204(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M188(512, 0); M90(168); M91(132); M188(576, 64); M91(136); M188(640, 128); M91(140); M188(704, 192); M91(144); M189(1600, 1664, 1728); M204(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M188(768, 256); M90(172); M91(148); M188(832, 320); M91(152); M188(896, 384); M91(156); M188(960, 448); M91(160); M190(1600, 1664, 1728); M204(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11154,10 +13158,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI); M165(1024, 0); M79(212); M80(176); M165(1088, 64); M80(180); M165(1152, 128); M80(184); M165(1216, 192); M80(188); M166(1536, 1664, 1728); M178(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M165(1280, 256); M79(216); M80(192); M165(1344, 320); M80(196); M165(1408, 384); M80(200); M165(1472, 448); M80(204); M167(1536, 1664, 1728); M178(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M168(1024, 0); M79(256); M80(220); M168(1088, 64); M80(224); M168(1152, 128); M80(228); M168(1216, 192); M80(232); M169(1536, 1664, 1728); M178(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M168(1280, 256); M79(260); M80(236); M168(1344, 320); M80(240); M168(1408, 384); M80(244); M168(1472, 448); M80(248); M170(1536, 1664, 1728); M178(252, 260)
+	PREFETCHT0 2656(SI); M191(1024, 0); M90(212); M91(176); M191(1088, 64); M91(180); M191(1152, 128); M91(184); M191(1216, 192); M91(188); M192(1536, 1664, 1728); M204(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M191(1280, 256); M90(216); M91(192); M191(1344, 320); M91(196); M191(1408, 384); M91(200); M191(1472, 448); M91(204); M193(1536, 1664, 1728); M204(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M194(1024, 0); M90(256); M91(220); M194(1088, 64); M91(224); M194(1152, 128); M91(228); M194(1216, 192); M91(232); M195(1536, 1664, 1728); M204(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M194(1280, 256); M90(260); M91(236); M194(1344, 320); M91(240); M194(1408, 384); M91(244); M194(1472, 448); M91(248); M196(1536, 1664, 1728); M204(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11165,10 +13169,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI); M171(1024, 0); M79(300); M80(264); M171(1088, 64); M80(268); M171(1152, 128); M80(272); M171(1216, 192); M80(276); M172(1600, 1664, 1728); M178(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M171(1280, 256); M79(304); M80(280); M171(1344, 320); M80(284); M171(1408, 384); M80(288); M171(1472, 448); M80(292); M173(1600, 1664, 1728); M178(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M174(1024, 0); M79(344); M80(308); M174(1088, 64); M80(312); M174(1152, 128); M80(316); M174(1216, 192); M80(320); M175(1600, 1664, 1728); M178(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M174(1280, 256); M79(348); M80(324); M174(1344, 320); M80(328); M174(1408, 384); M80(332); M174(1472, 448); M80(336); M176(1600, 1664, 1728); M178(340, 348)
+	PREFETCHT0 3104(SI); M197(1024, 0); M90(300); M91(264); M197(1088, 64); M91(268); M197(1152, 128); M91(272); M197(1216, 192); M91(276); M198(1600, 1664, 1728); M204(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M197(1280, 256); M90(304); M91(280); M197(1344, 320); M91(284); M197(1408, 384); M91(288); M197(1472, 448); M91(292); M199(1600, 1664, 1728); M204(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M200(1024, 0); M90(344); M91(308); M200(1088, 64); M91(312); M200(1152, 128); M91(316); M200(1216, 192); M91(320); M201(1600, 1664, 1728); M204(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M200(1280, 256); M90(348); M91(324); M200(1344, 320); M91(328); M200(1408, 384); M91(332); M200(1472, 448); M91(336); M202(1600, 1664, 1728); M204(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11224,10 +13228,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI); M106(512, 0); M82(36); M83(0); M106(576, 64); M83(4); M106(640, 128); M83(8); M106(704, 192); M83(12); M179(1536, 1664, 1728); M180(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M106(768, 256); M82(40); M83(16); M106(832, 320); M83(20); M106(896, 384); M83(24); M106(960, 448); M83(28); M181(1536, 1664, 1728); M180(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M157(512, 0); M82(80); M83(44); M157(576, 64); M83(48); M157(640, 128); M83(52); M157(704, 192); M83(56); M182(1536, 1664, 1728); M180(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M157(768, 256); M82(84); M83(60); M157(832, 320); M83(64); M157(896, 384); M83(68); M157(960, 448); M83(72); M183(1536, 1664, 1728); M180(76, 84)
+	PREFETCHT0 1760(SI); M124(512, 0); M93(36); M94(0); M124(576, 64); M94(4); M124(640, 128); M94(8); M124(704, 192); M94(12); M205(1536, 1664, 1728); M206(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(768, 256); M93(40); M94(16); M124(832, 320); M94(20); M124(896, 384); M94(24); M124(960, 448); M94(28); M207(1536, 1664, 1728); M206(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M183(512, 0); M93(80); M94(44); M183(576, 64); M94(48); M183(640, 128); M94(52); M183(704, 192); M94(56); M208(1536, 1664, 1728); M206(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M183(768, 256); M93(84); M94(60); M183(832, 320); M94(64); M183(896, 384); M94(68); M183(960, 448); M94(72); M209(1536, 1664, 1728); M206(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11235,10 +13239,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI); M108(512, 0); M82(124); M83(88); M108(576, 64); M83(92); M108(640, 128); M83(96); M108(704, 192); M83(100); M184(1600, 1664, 1728); M180(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M108(768, 256); M82(128); M83(104); M108(832, 320); M83(108); M108(896, 384); M83(112); M108(960, 448); M83(116); M185(1600, 1664, 1728); M180(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M162(512, 0); M82(168); M83(132); M162(576, 64); M83(136); M162(640, 128); M83(140); M162(704, 192); M83(144); M186(1600, 1664, 1728); M180(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M162(768, 256); M82(172); M83(148); M162(832, 320); M83(152); M162(896, 384); M83(156); M162(960, 448); M83(160); M187(1600, 1664, 1728); M180(164, 172)
+	PREFETCHT0 2208(SI); M126(512, 0); M93(124); M94(88); M126(576, 64); M94(92); M126(640, 128); M94(96); M126(704, 192); M94(100); M210(1600, 1664, 1728); M206(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M126(768, 256); M93(128); M94(104); M126(832, 320); M94(108); M126(896, 384); M94(112); M126(960, 448); M94(116); M211(1600, 1664, 1728); M206(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M188(512, 0); M93(168); M94(132); M188(576, 64); M94(136); M188(640, 128); M94(140); M188(704, 192); M94(144); M212(1600, 1664, 1728); M206(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M188(768, 256); M93(172); M94(148); M188(832, 320); M94(152); M188(896, 384); M94(156); M188(960, 448); M94(160); M213(1600, 1664, 1728); M206(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11246,10 +13250,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI); M165(1024, 0); M82(212); M83(176); M165(1088, 64); M83(180); M165(1152, 128); M83(184); M165(1216, 192); M83(188); M188(1536, 1664, 1728); M180(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M165(1280, 256); M82(216); M83(192); M165(1344, 320); M83(196); M165(1408, 384); M83(200); M165(1472, 448); M83(204); M189(1536, 1664, 1728); M180(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M168(1024, 0); M82(256); M83(220); M168(1088, 64); M83(224); M168(1152, 128); M83(228); M168(1216, 192); M83(232); M190(1536, 1664, 1728); M180(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M168(1280, 256); M82(260); M83(236); M168(1344, 320); M83(240); M168(1408, 384); M83(244); M168(1472, 448); M83(248); M191(1536, 1664, 1728); M180(252, 260)
+	PREFETCHT0 2656(SI); M191(1024, 0); M93(212); M94(176); M191(1088, 64); M94(180); M191(1152, 128); M94(184); M191(1216, 192); M94(188); M214(1536, 1664, 1728); M206(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M191(1280, 256); M93(216); M94(192); M191(1344, 320); M94(196); M191(1408, 384); M94(200); M191(1472, 448); M94(204); M215(1536, 1664, 1728); M206(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M194(1024, 0); M93(256); M94(220); M194(1088, 64); M94(224); M194(1152, 128); M94(228); M194(1216, 192); M94(232); M216(1536, 1664, 1728); M206(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M194(1280, 256); M93(260); M94(236); M194(1344, 320); M94(240); M194(1408, 384); M94(244); M194(1472, 448); M94(248); M217(1536, 1664, 1728); M206(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11257,10 +13261,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI); M171(1024, 0); M82(300); M83(264); M171(1088, 64); M83(268); M171(1152, 128); M83(272); M171(1216, 192); M83(276); M192(1600, 1664, 1728); M180(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M171(1280, 256); M82(304); M83(280); M171(1344, 320); M83(284); M171(1408, 384); M83(288); M171(1472, 448); M83(292); M193(1600, 1664, 1728); M180(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M174(1024, 0); M82(344); M83(308); M174(1088, 64); M83(312); M174(1152, 128); M83(316); M174(1216, 192); M83(320); M194(1600, 1664, 1728); M180(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M174(1280, 256); M82(348); M83(324); M174(1344, 320); M83(328); M174(1408, 384); M83(332); M174(1472, 448); M83(336); M195(1600, 1664, 1728); M180(340, 348)
+	PREFETCHT0 3104(SI); M197(1024, 0); M93(300); M94(264); M197(1088, 64); M94(268); M197(1152, 128); M94(272); M197(1216, 192); M94(276); M218(1600, 1664, 1728); M206(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M197(1280, 256); M93(304); M94(280); M197(1344, 320); M94(284); M197(1408, 384); M94(288); M197(1472, 448); M94(292); M219(1600, 1664, 1728); M206(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M200(1024, 0); M93(344); M94(308); M200(1088, 64); M94(312); M200(1152, 128); M94(316); M200(1216, 192); M94(320); M220(1600, 1664, 1728); M206(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M200(1280, 256); M93(348); M94(324); M200(1344, 320); M94(328); M200(1408, 384); M94(332); M200(1472, 448); M94(336); M221(1600, 1664, 1728); M206(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11283,22 +13287,22 @@ TEXT ·unpackQ3_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M106(512, 0); M64(0); M106(576, 64); M64(64); M106(640, 128); M64(128); M106(704, 192); M64(192); M154(1536, 1664, 1728); M64(256)
-	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M106(768, 256); M64(320); M106(832, 320); M64(384); M106(896, 384); M64(448); M106(960, 448); M64(512); M156(1536, 1664, 1728); M64(576)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M157(512, 0); M64(640); M157(576, 64); M64(704); M157(640, 128); M64(768); M157(704, 192); M64(832); M158(1536, 1664, 1728); M64(896)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M157(768, 256); M64(960); M157(832, 320); M64(1024); M157(896, 384); M64(1088); M157(960, 448); M64(1152); M159(1536, 1664, 1728); M64(1216)
-	PREFETCHT0 448(AX); M108(512, 0); M64(1280); M108(576, 64); M64(1344); M108(640, 128); M64(1408); M108(704, 192); M64(1472); M160(1600, 1664, 1728); M64(1536)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M108(768, 256); M64(1600); M108(832, 320); M64(1664); M108(896, 384); M64(1728); M108(960, 448); M64(1792); M161(1600, 1664, 1728); M64(1856)
-	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M162(512, 0); M64(1920); M162(576, 64); M64(1984); M162(640, 128); M64(2048); M162(704, 192); M64(2112); M163(1600, 1664, 1728); M64(2176)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M162(768, 256); M64(2240); M162(832, 320); M64(2304); M162(896, 384); M64(2368); M162(960, 448); M64(2432); M164(1600, 1664, 1728); M64(2496)
-	PREFETCHT0 896(AX); M165(1024, 0); M64(2560); M165(1088, 64); M64(2624); M165(1152, 128); M64(2688); M165(1216, 192); M64(2752); M166(1536, 1664, 1728); M64(2816)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M165(1280, 256); M64(2880); M165(1344, 320); M64(2944); M165(1408, 384); M64(3008); M165(1472, 448); M64(3072); M167(1536, 1664, 1728); M64(3136)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M168(1024, 0); M64(3200); M168(1088, 64); M64(3264); M168(1152, 128); M64(3328); M168(1216, 192); M64(3392); M169(1536, 1664, 1728); M64(3456)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M168(1280, 256); M64(3520); M168(1344, 320); M64(3584); M168(1408, 384); M64(3648); M168(1472, 448); M64(3712); M170(1536, 1664, 1728); M64(3776)
-	PREFETCHT0 1344(AX); M171(1024, 0); M64(3840); M171(1088, 64); M64(3904); M171(1152, 128); M64(3968); M171(1216, 192); M64(4032); M172(1600, 1664, 1728); M64(4096)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M171(1280, 256); M64(4160); M171(1344, 320); M64(4224); M171(1408, 384); M64(4288); M171(1472, 448); M64(4352); M173(1600, 1664, 1728); M64(4416)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M174(1024, 0); M64(4480); M174(1088, 64); M64(4544); M174(1152, 128); M64(4608); M174(1216, 192); M64(4672); M175(1600, 1664, 1728); M64(4736)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M174(1280, 256); M64(4800); M174(1344, 320); M64(4864); M174(1408, 384); M64(4928); M174(1472, 448); M64(4992); M176(1600, 1664, 1728); M64(5056)
+	PREFETCHT0 0(AX); M124(512, 0); M64(0); M124(576, 64); M64(64); M124(640, 128); M64(128); M124(704, 192); M64(192); M180(1536, 1664, 1728); M64(256)
+	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M124(768, 256); M64(320); M124(832, 320); M64(384); M124(896, 384); M64(448); M124(960, 448); M64(512); M182(1536, 1664, 1728); M64(576)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M183(512, 0); M64(640); M183(576, 64); M64(704); M183(640, 128); M64(768); M183(704, 192); M64(832); M184(1536, 1664, 1728); M64(896)
+	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M183(768, 256); M64(960); M183(832, 320); M64(1024); M183(896, 384); M64(1088); M183(960, 448); M64(1152); M185(1536, 1664, 1728); M64(1216)
+	PREFETCHT0 448(AX); M126(512, 0); M64(1280); M126(576, 64); M64(1344); M126(640, 128); M64(1408); M126(704, 192); M64(1472); M186(1600, 1664, 1728); M64(1536)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M126(768, 256); M64(1600); M126(832, 320); M64(1664); M126(896, 384); M64(1728); M126(960, 448); M64(1792); M187(1600, 1664, 1728); M64(1856)
+	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M188(512, 0); M64(1920); M188(576, 64); M64(1984); M188(640, 128); M64(2048); M188(704, 192); M64(2112); M189(1600, 1664, 1728); M64(2176)
+	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M188(768, 256); M64(2240); M188(832, 320); M64(2304); M188(896, 384); M64(2368); M188(960, 448); M64(2432); M190(1600, 1664, 1728); M64(2496)
+	PREFETCHT0 896(AX); M191(1024, 0); M64(2560); M191(1088, 64); M64(2624); M191(1152, 128); M64(2688); M191(1216, 192); M64(2752); M192(1536, 1664, 1728); M64(2816)
+	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M191(1280, 256); M64(2880); M191(1344, 320); M64(2944); M191(1408, 384); M64(3008); M191(1472, 448); M64(3072); M193(1536, 1664, 1728); M64(3136)
+	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M194(1024, 0); M64(3200); M194(1088, 64); M64(3264); M194(1152, 128); M64(3328); M194(1216, 192); M64(3392); M195(1536, 1664, 1728); M64(3456)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M194(1280, 256); M64(3520); M194(1344, 320); M64(3584); M194(1408, 384); M64(3648); M194(1472, 448); M64(3712); M196(1536, 1664, 1728); M64(3776)
+	PREFETCHT0 1344(AX); M197(1024, 0); M64(3840); M197(1088, 64); M64(3904); M197(1152, 128); M64(3968); M197(1216, 192); M64(4032); M198(1600, 1664, 1728); M64(4096)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M197(1280, 256); M64(4160); M197(1344, 320); M64(4224); M197(1408, 384); M64(4288); M197(1472, 448); M64(4352); M199(1600, 1664, 1728); M64(4416)
+	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M200(1024, 0); M64(4480); M200(1088, 64); M64(4544); M200(1152, 128); M64(4608); M200(1216, 192); M64(4672); M201(1600, 1664, 1728); M64(4736)
+	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M200(1280, 256); M64(4800); M200(1344, 320); M64(4864); M200(1408, 384); M64(4928); M200(1472, 448); M64(4992); M202(1600, 1664, 1728); M64(5056)
 	ADDQ $1760, SI
 	ADDQ $1760, AX
 	ADDQ $5120, DI
@@ -11306,7 +13310,175 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ3_K_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ3_K_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
+	M67(256)
+	M96(32, 36)
+	M67(320); M93(40); M94(16); M67(384); M94(20); M67(448); M94(24); M67(512); M94(28)
+	M67(576)
+	M96(32, 40)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ3_K_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
+	M67(256)
+	M99(32, 36)
+	M67(320); M97(40); M98(16); M67(384); M98(20); M67(448); M98(24); M67(512); M98(28)
+	M67(576)
+	M99(32, 40)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ3_K_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -11369,10 +13541,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11381,45 +13553,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M85(36)
-	M86(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M87(32, 36)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M85(40)
-	M86(16)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(20)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(24)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M86(28)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M87(32, 40)
+	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
+	M67(256)
+	M102(32, 36)
+	M67(320); M100(40); M101(16); M67(384); M101(20); M67(448); M101(24); M67(512); M101(28)
+	M67(576)
+	M102(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11480,8 +13626,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(256); M88(0); M71(320); M73(4); M71(384); M73(8); M71(448); M73(12); M71(512); M73(16); M71(576); M73(20); M71(640); M73(24); M71(704); M73(28); M122(64, 0); M196(128, 32); M124(32, 36)
-	M74(256); M88(40); M74(320); M73(44); M74(384); M73(48); M74(448); M73(52); M74(512); M73(56); M74(576); M73(60); M74(640); M73(64); M74(704); M73(68); M125(64, 0); M197(128, 32); M124(72, 76)
+	M82(256); M103(0); M82(320); M84(4); M82(384); M84(8); M82(448); M84(12); M82(512); M84(16); M82(576); M84(20); M82(640); M84(24); M82(704); M84(28); M144(64, 0); M222(128, 32); M146(32, 36)
+	M85(256); M103(40); M85(320); M84(44); M85(384); M84(48); M85(448); M84(52); M85(512); M84(56); M85(576); M84(60); M85(640); M84(64); M85(704); M84(68); M147(64, 0); M223(128, 32); M146(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11489,8 +13635,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M71(768); M88(80); M71(832); M73(84); M71(896); M73(88); M71(960); M73(92); M71(1024); M73(96); M71(1088); M73(100); M71(1152); M73(104); M71(1216); M73(108); M128(64, 0); M198(128, 32); M124(112, 116)
-	M74(768); M88(120); M74(832); M73(124); M74(896); M73(128); M74(960); M73(132); M74(1024); M73(136); M74(1088); M73(140); M74(1152); M73(144); M74(1216); M73(148); M130(64, 0); M199(128, 32); M124(152, 156)
+	M82(768); M103(80); M82(832); M84(84); M82(896); M84(88); M82(960); M84(92); M82(1024); M84(96); M82(1088); M84(100); M82(1152); M84(104); M82(1216); M84(108); M150(64, 0); M224(128, 32); M146(112, 116)
+	M85(768); M103(120); M85(832); M84(124); M85(896); M84(128); M85(960); M84(132); M85(1024); M84(136); M85(1088); M84(140); M85(1152); M84(144); M85(1216); M84(148); M152(64, 0); M225(128, 32); M146(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11498,8 +13644,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M71(1280); M88(160); M71(1344); M73(164); M71(1408); M73(168); M71(1472); M73(172); M71(1536); M73(176); M71(1600); M73(180); M71(1664); M73(184); M71(1728); M73(188); M200(192, 64, 0); M201(192, 128, 32); M124(192, 196)
-	M74(1280); M88(200); M74(1344); M73(204); M74(1408); M73(208); M74(1472); M73(212); M74(1536); M73(216); M74(1600); M73(220); M74(1664); M73(224); M74(1728); M73(228); M202(192, 64, 0); M203(192, 128, 32); M124(232, 236)
+	M82(1280); M103(160); M82(1344); M84(164); M82(1408); M84(168); M82(1472); M84(172); M82(1536); M84(176); M82(1600); M84(180); M82(1664); M84(184); M82(1728); M84(188); M226(192, 64, 0); M227(192, 128, 32); M146(192, 196)
+	M85(1280); M103(200); M85(1344); M84(204); M85(1408); M84(208); M85(1472); M84(212); M85(1536); M84(216); M85(1600); M84(220); M85(1664); M84(224); M85(1728); M84(228); M228(192, 64, 0); M229(192, 128, 32); M146(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11507,8 +13653,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M71(1792); M88(240); M71(1856); M73(244); M71(1920); M73(248); M71(1984); M73(252); M71(2048); M73(256); M71(2112); M73(260); M71(2176); M73(264); M71(2240); M73(268); M204(192, 64, 0); M205(192, 128, 32); M124(272, 276)
-	M74(1792); M88(280); M74(1856); M73(284); M74(1920); M73(288); M74(1984); M73(292); M74(2048); M73(296); M74(2112); M73(300); M74(2176); M73(304); M74(2240); M73(308); M206(192, 64, 0); M207(192, 128, 32); M124(312, 316)
+	M82(1792); M103(240); M82(1856); M84(244); M82(1920); M84(248); M82(1984); M84(252); M82(2048); M84(256); M82(2112); M84(260); M82(2176); M84(264); M82(2240); M84(268); M230(192, 64, 0); M231(192, 128, 32); M146(272, 276)
+	M85(1792); M103(280); M85(1856); M84(284); M85(1920); M84(288); M85(1984); M84(292); M85(2048); M84(296); M85(2112); M84(300); M85(2176); M84(304); M85(2240); M84(308); M232(192, 64, 0); M233(192, 128, 32); M146(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11549,8 +13695,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(256); M91(0); M71(320); M77(4); M71(384); M77(8); M71(448); M77(12); M71(512); M77(16); M71(576); M77(20); M71(640); M77(24); M71(704); M77(28); M122(64, 0); M208(128, 32); M134(32, 36)
-	M74(256); M91(40); M74(320); M77(44); M74(384); M77(48); M74(448); M77(52); M74(512); M77(56); M74(576); M77(60); M74(640); M77(64); M74(704); M77(68); M125(64, 0); M209(128, 32); M134(72, 76)
+	M82(256); M106(0); M82(320); M88(4); M82(384); M88(8); M82(448); M88(12); M82(512); M88(16); M82(576); M88(20); M82(640); M88(24); M82(704); M88(28); M144(64, 0); M234(128, 32); M156(32, 36)
+	M85(256); M106(40); M85(320); M88(44); M85(384); M88(48); M85(448); M88(52); M85(512); M88(56); M85(576); M88(60); M85(640); M88(64); M85(704); M88(68); M147(64, 0); M235(128, 32); M156(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11558,8 +13704,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M71(768); M91(80); M71(832); M77(84); M71(896); M77(88); M71(960); M77(92); M71(1024); M77(96); M71(1088); M77(100); M71(1152); M77(104); M71(1216); M77(108); M128(64, 0); M210(128, 32); M134(112, 116)
-	M74(768); M91(120); M74(832); M77(124); M74(896); M77(128); M74(960); M77(132); M74(1024); M77(136); M74(1088); M77(140); M74(1152); M77(144); M74(1216); M77(148); M130(64, 0); M211(128, 32); M134(152, 156)
+	M82(768); M106(80); M82(832); M88(84); M82(896); M88(88); M82(960); M88(92); M82(1024); M88(96); M82(1088); M88(100); M82(1152); M88(104); M82(1216); M88(108); M150(64, 0); M236(128, 32); M156(112, 116)
+	M85(768); M106(120); M85(832); M88(124); M85(896); M88(128); M85(960); M88(132); M85(1024); M88(136); M85(1088); M88(140); M85(1152); M88(144); M85(1216); M88(148); M152(64, 0); M237(128, 32); M156(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11567,8 +13713,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M71(1280); M91(160); M71(1344); M77(164); M71(1408); M77(168); M71(1472); M77(172); M71(1536); M77(176); M71(1600); M77(180); M71(1664); M77(184); M71(1728); M77(188); M200(192, 64, 0); M212(192, 128, 32); M134(192, 196)
-	M74(1280); M91(200); M74(1344); M77(204); M74(1408); M77(208); M74(1472); M77(212); M74(1536); M77(216); M74(1600); M77(220); M74(1664); M77(224); M74(1728); M77(228); M202(192, 64, 0); M213(192, 128, 32); M134(232, 236)
+	M82(1280); M106(160); M82(1344); M88(164); M82(1408); M88(168); M82(1472); M88(172); M82(1536); M88(176); M82(1600); M88(180); M82(1664); M88(184); M82(1728); M88(188); M226(192, 64, 0); M238(192, 128, 32); M156(192, 196)
+	M85(1280); M106(200); M85(1344); M88(204); M85(1408); M88(208); M85(1472); M88(212); M85(1536); M88(216); M85(1600); M88(220); M85(1664); M88(224); M85(1728); M88(228); M228(192, 64, 0); M239(192, 128, 32); M156(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11576,8 +13722,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M71(1792); M91(240); M71(1856); M77(244); M71(1920); M77(248); M71(1984); M77(252); M71(2048); M77(256); M71(2112); M77(260); M71(2176); M77(264); M71(2240); M77(268); M204(192, 64, 0); M214(192, 128, 32); M134(272, 276)
-	M74(1792); M91(280); M74(1856); M77(284); M74(1920); M77(288); M74(1984); M77(292); M74(2048); M77(296); M74(2112); M77(300); M74(2176); M77(304); M74(2240); M77(308); M206(192, 64, 0); M215(192, 128, 32); M134(312, 316)
+	M82(1792); M106(240); M82(1856); M88(244); M82(1920); M88(248); M82(1984); M88(252); M82(2048); M88(256); M82(2112); M88(260); M82(2176); M88(264); M82(2240); M88(268); M230(192, 64, 0); M240(192, 128, 32); M156(272, 276)
+	M85(1792); M106(280); M85(1856); M88(284); M85(1920); M88(288); M85(1984); M88(292); M85(2048); M88(296); M85(2112); M88(300); M85(2176); M88(304); M85(2240); M88(308); M232(192, 64, 0); M241(192, 128, 32); M156(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11625,8 +13771,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(256); M94(0); M71(320); M80(4); M71(384); M80(8); M71(448); M80(12); M71(512); M80(16); M71(576); M80(20); M71(640); M80(24); M71(704); M80(28); M122(64, 0); M216(128, 32); M139(32, 36)
-	M74(256); M94(40); M74(320); M80(44); M74(384); M80(48); M74(448); M80(52); M74(512); M80(56); M74(576); M80(60); M74(640); M80(64); M74(704); M80(68); M125(64, 0); M217(128, 32); M139(72, 76)
+	M82(256); M109(0); M82(320); M91(4); M82(384); M91(8); M82(448); M91(12); M82(512); M91(16); M82(576); M91(20); M82(640); M91(24); M82(704); M91(28); M144(64, 0); M242(128, 32); M161(32, 36)
+	M85(256); M109(40); M85(320); M91(44); M85(384); M91(48); M85(448); M91(52); M85(512); M91(56); M85(576); M91(60); M85(640); M91(64); M85(704); M91(68); M147(64, 0); M243(128, 32); M161(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11634,8 +13780,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M71(768); M94(80); M71(832); M80(84); M71(896); M80(88); M71(960); M80(92); M71(1024); M80(96); M71(1088); M80(100); M71(1152); M80(104); M71(1216); M80(108); M128(64, 0); M218(128, 32); M139(112, 116)
-	M74(768); M94(120); M74(832); M80(124); M74(896); M80(128); M74(960); M80(132); M74(1024); M80(136); M74(1088); M80(140); M74(1152); M80(144); M74(1216); M80(148); M130(64, 0); M219(128, 32); M139(152, 156)
+	M82(768); M109(80); M82(832); M91(84); M82(896); M91(88); M82(960); M91(92); M82(1024); M91(96); M82(1088); M91(100); M82(1152); M91(104); M82(1216); M91(108); M150(64, 0); M244(128, 32); M161(112, 116)
+	M85(768); M109(120); M85(832); M91(124); M85(896); M91(128); M85(960); M91(132); M85(1024); M91(136); M85(1088); M91(140); M85(1152); M91(144); M85(1216); M91(148); M152(64, 0); M245(128, 32); M161(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11643,8 +13789,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M71(1280); M94(160); M71(1344); M80(164); M71(1408); M80(168); M71(1472); M80(172); M71(1536); M80(176); M71(1600); M80(180); M71(1664); M80(184); M71(1728); M80(188); M220(192, 64, 0); M221(192, 128, 32); M139(192, 196)
-	M74(1280); M94(200); M74(1344); M80(204); M74(1408); M80(208); M74(1472); M80(212); M74(1536); M80(216); M74(1600); M80(220); M74(1664); M80(224); M74(1728); M80(228); M222(192, 64, 0); M223(192, 128, 32); M139(232, 236)
+	M82(1280); M109(160); M82(1344); M91(164); M82(1408); M91(168); M82(1472); M91(172); M82(1536); M91(176); M82(1600); M91(180); M82(1664); M91(184); M82(1728); M91(188); M246(192, 64, 0); M247(192, 128, 32); M161(192, 196)
+	M85(1280); M109(200); M85(1344); M91(204); M85(1408); M91(208); M85(1472); M91(212); M85(1536); M91(216); M85(1600); M91(220); M85(1664); M91(224); M85(1728); M91(228); M248(192, 64, 0); M249(192, 128, 32); M161(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11652,8 +13798,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M71(1792); M94(240); M71(1856); M80(244); M71(1920); M80(248); M71(1984); M80(252); M71(2048); M80(256); M71(2112); M80(260); M71(2176); M80(264); M71(2240); M80(268); M224(192, 64, 0); M225(192, 128, 32); M139(272, 276)
-	M74(1792); M94(280); M74(1856); M80(284); M74(1920); M80(288); M74(1984); M80(292); M74(2048); M80(296); M74(2112); M80(300); M74(2176); M80(304); M74(2240); M80(308); M226(192, 64, 0); M227(192, 128, 32); M139(312, 316)
+	M82(1792); M109(240); M82(1856); M91(244); M82(1920); M91(248); M82(1984); M91(252); M82(2048); M91(256); M82(2112); M91(260); M82(2176); M91(264); M82(2240); M91(268); M250(192, 64, 0); M251(192, 128, 32); M161(272, 276)
+	M85(1792); M109(280); M85(1856); M91(284); M85(1920); M91(288); M85(1984); M91(292); M85(2048); M91(296); M85(2112); M91(300); M85(2176); M91(304); M85(2240); M91(308); M252(192, 64, 0); M253(192, 128, 32); M161(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11707,8 +13853,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M71(256); M97(0); M71(320); M83(4); M71(384); M83(8); M71(448); M83(12); M71(512); M83(16); M71(576); M83(20); M71(640); M83(24); M71(704); M83(28); M122(64, 0); M228(128, 32); M144(32, 36)
-	M74(256); M97(40); M74(320); M83(44); M74(384); M83(48); M74(448); M83(52); M74(512); M83(56); M74(576); M83(60); M74(640); M83(64); M74(704); M83(68); M125(64, 0); M229(128, 32); M144(72, 76)
+	M82(256); M112(0); M82(320); M94(4); M82(384); M94(8); M82(448); M94(12); M82(512); M94(16); M82(576); M94(20); M82(640); M94(24); M82(704); M94(28); M144(64, 0); M254(128, 32); M166(32, 36)
+	M85(256); M112(40); M85(320); M94(44); M85(384); M94(48); M85(448); M94(52); M85(512); M94(56); M85(576); M94(60); M85(640); M94(64); M85(704); M94(68); M147(64, 0); M255(128, 32); M166(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11716,8 +13862,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M71(768); M97(80); M71(832); M83(84); M71(896); M83(88); M71(960); M83(92); M71(1024); M83(96); M71(1088); M83(100); M71(1152); M83(104); M71(1216); M83(108); M128(64, 0); M230(128, 32); M144(112, 116)
-	M74(768); M97(120); M74(832); M83(124); M74(896); M83(128); M74(960); M83(132); M74(1024); M83(136); M74(1088); M83(140); M74(1152); M83(144); M74(1216); M83(148); M130(64, 0); M231(128, 32); M144(152, 156)
+	M82(768); M112(80); M82(832); M94(84); M82(896); M94(88); M82(960); M94(92); M82(1024); M94(96); M82(1088); M94(100); M82(1152); M94(104); M82(1216); M94(108); M150(64, 0); M256(128, 32); M166(112, 116)
+	M85(768); M112(120); M85(832); M94(124); M85(896); M94(128); M85(960); M94(132); M85(1024); M94(136); M85(1088); M94(140); M85(1152); M94(144); M85(1216); M94(148); M152(64, 0); M257(128, 32); M166(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11725,8 +13871,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M71(1280); M97(160); M71(1344); M83(164); M71(1408); M83(168); M71(1472); M83(172); M71(1536); M83(176); M71(1600); M83(180); M71(1664); M83(184); M71(1728); M83(188); M232(192, 64, 0); M233(192, 128, 32); M144(192, 196)
-	M74(1280); M97(200); M74(1344); M83(204); M74(1408); M83(208); M74(1472); M83(212); M74(1536); M83(216); M74(1600); M83(220); M74(1664); M83(224); M74(1728); M83(228); M234(192, 64, 0); M235(192, 128, 32); M144(232, 236)
+	M82(1280); M112(160); M82(1344); M94(164); M82(1408); M94(168); M82(1472); M94(172); M82(1536); M94(176); M82(1600); M94(180); M82(1664); M94(184); M82(1728); M94(188); M258(192, 64, 0); M259(192, 128, 32); M166(192, 196)
+	M85(1280); M112(200); M85(1344); M94(204); M85(1408); M94(208); M85(1472); M94(212); M85(1536); M94(216); M85(1600); M94(220); M85(1664); M94(224); M85(1728); M94(228); M260(192, 64, 0); M261(192, 128, 32); M166(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11734,8 +13880,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M71(1792); M97(240); M71(1856); M83(244); M71(1920); M83(248); M71(1984); M83(252); M71(2048); M83(256); M71(2112); M83(260); M71(2176); M83(264); M71(2240); M83(268); M236(192, 64, 0); M237(192, 128, 32); M144(272, 276)
-	M74(1792); M97(280); M74(1856); M83(284); M74(1920); M83(288); M74(1984); M83(292); M74(2048); M83(296); M74(2112); M83(300); M74(2176); M83(304); M74(2240); M83(308); M238(192, 64, 0); M239(192, 128, 32); M144(312, 316)
+	M82(1792); M112(240); M82(1856); M94(244); M82(1920); M94(248); M82(1984); M94(252); M82(2048); M94(256); M82(2112); M94(260); M82(2176); M94(264); M82(2240); M94(268); M262(192, 64, 0); M263(192, 128, 32); M166(272, 276)
+	M85(1792); M112(280); M85(1856); M94(284); M85(1920); M94(288); M85(1984); M94(292); M85(2048); M94(296); M85(2112); M94(300); M85(2176); M94(304); M85(2240); M94(308); M264(192, 64, 0); M265(192, 128, 32); M166(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11757,14 +13903,14 @@ TEXT ·unpackQ4_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M71(256); M64(0); M71(320); M64(64); M71(384); M64(128); M71(448); M64(192); M71(512); M64(256); M71(576); M64(320); M71(640); M64(384); M71(704); M64(448); M122(64, 0); M240(128, 32); M64(512); M101(576)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M74(256); M64(640); M74(320); M64(704); M74(384); M64(768); M74(448); M64(832); M74(512); M64(896); M74(576); M64(960); M74(640); M64(1024); M74(704); M64(1088); M125(64, 0); M241(128, 32); M64(1152); M101(1216)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M71(768); M64(1280); M71(832); M64(1344); M71(896); M64(1408); M71(960); M64(1472); M71(1024); M64(1536); M71(1088); M64(1600); M71(1152); M64(1664); M71(1216); M64(1728); M128(64, 0); M242(128, 32); M64(1792); M101(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M74(768); M64(1920); M74(832); M64(1984); M74(896); M64(2048); M74(960); M64(2112); M74(1024); M64(2176); M74(1088); M64(2240); M74(1152); M64(2304); M74(1216); M64(2368); M130(64, 0); M243(128, 32); M64(2432); M101(2496)
-	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M71(1280); M64(2560); M71(1344); M64(2624); M71(1408); M64(2688); M71(1472); M64(2752); M71(1536); M64(2816); M71(1600); M64(2880); M71(1664); M64(2944); M71(1728); M64(3008); M244(192, 64, 0); M245(192, 128, 32); M64(3072); M101(3136)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M74(1280); M64(3200); M74(1344); M64(3264); M74(1408); M64(3328); M74(1472); M64(3392); M74(1536); M64(3456); M74(1600); M64(3520); M74(1664); M64(3584); M74(1728); M64(3648); M246(192, 64, 0); M247(192, 128, 32); M64(3712); M101(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M71(1792); M64(3840); M71(1856); M64(3904); M71(1920); M64(3968); M71(1984); M64(4032); M71(2048); M64(4096); M71(2112); M64(4160); M71(2176); M64(4224); M71(2240); M64(4288); M248(192, 64, 0); M249(192, 128, 32); M64(4352); M101(4416)
-	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M74(1792); M64(4480); M74(1856); M64(4544); M74(1920); M64(4608); M74(1984); M64(4672); M74(2048); M64(4736); M74(2112); M64(4800); M74(2176); M64(4864); M74(2240); M64(4928); M250(192, 64, 0); M251(192, 128, 32); M64(4992); M101(5056)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M82(256); M64(0); M82(320); M64(64); M82(384); M64(128); M82(448); M64(192); M82(512); M64(256); M82(576); M64(320); M82(640); M64(384); M82(704); M64(448); M144(64, 0); M266(128, 32); M64(512); M116(576)
+	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M85(256); M64(640); M85(320); M64(704); M85(384); M64(768); M85(448); M64(832); M85(512); M64(896); M85(576); M64(960); M85(640); M64(1024); M85(704); M64(1088); M147(64, 0); M267(128, 32); M64(1152); M116(1216)
+	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M82(768); M64(1280); M82(832); M64(1344); M82(896); M64(1408); M82(960); M64(1472); M82(1024); M64(1536); M82(1088); M64(1600); M82(1152); M64(1664); M82(1216); M64(1728); M150(64, 0); M268(128, 32); M64(1792); M116(1856)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M85(768); M64(1920); M85(832); M64(1984); M85(896); M64(2048); M85(960); M64(2112); M85(1024); M64(2176); M85(1088); M64(2240); M85(1152); M64(2304); M85(1216); M64(2368); M152(64, 0); M269(128, 32); M64(2432); M116(2496)
+	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M82(1280); M64(2560); M82(1344); M64(2624); M82(1408); M64(2688); M82(1472); M64(2752); M82(1536); M64(2816); M82(1600); M64(2880); M82(1664); M64(2944); M82(1728); M64(3008); M270(192, 64, 0); M271(192, 128, 32); M64(3072); M116(3136)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M85(1280); M64(3200); M85(1344); M64(3264); M85(1408); M64(3328); M85(1472); M64(3392); M85(1536); M64(3456); M85(1600); M64(3520); M85(1664); M64(3584); M85(1728); M64(3648); M272(192, 64, 0); M273(192, 128, 32); M64(3712); M116(3776)
+	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M82(1792); M64(3840); M82(1856); M64(3904); M82(1920); M64(3968); M82(1984); M64(4032); M82(2048); M64(4096); M82(2112); M64(4160); M82(2176); M64(4224); M82(2240); M64(4288); M274(192, 64, 0); M275(192, 128, 32); M64(4352); M116(4416)
+	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M85(1792); M64(4480); M85(1856); M64(4544); M85(1920); M64(4608); M85(1984); M64(4672); M85(2048); M64(4736); M85(2112); M64(4800); M85(2176); M64(4864); M85(2240); M64(4928); M276(192, 64, 0); M277(192, 128, 32); M64(4992); M116(5056)
 	ADDQ $2304, SI
 	ADDQ $2304, AX
 	ADDQ $5120, DI
@@ -11772,7 +13918,169 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_K_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_K_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
+	M67(512)
+	M278(32, 36)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_K_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
+	M67(512)
+	M279(32, 36)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_K_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -11835,10 +14143,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11847,40 +14155,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M102(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M86(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M86(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M252(32, 36)
+	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
+	M67(512)
+	M280(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11942,10 +14226,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M104(768, 256); M88(0); M104(832, 320); M73(4); M104(896, 384); M73(8); M104(960, 448); M73(12); M253(64, 0); M254(128, 32); M255(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M104(1024, 512); M88(16); M104(1088, 576); M73(20); M104(1152, 640); M73(24); M104(1216, 704); M73(28); M253(64, 0); M254(128, 32); M255(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M256(768, 256); M88(44); M256(832, 320); M73(48); M256(896, 384); M73(52); M256(960, 448); M73(56); M257(64, 0); M258(128, 32); M255(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M256(1024, 512); M88(60); M256(1088, 576); M73(64); M256(1152, 640); M73(68); M256(1216, 704); M73(72); M257(64, 0); M258(128, 32); M255(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M122(768, 256); M103(0); M122(832, 320); M84(4); M122(896, 384); M84(8); M122(960, 448); M84(12); M281(64, 0); M282(128, 32); M283(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M122(1024, 512); M103(16); M122(1088, 576); M84(20); M122(1152, 640); M84(24); M122(1216, 704); M84(28); M281(64, 0); M282(128, 32); M283(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M284(768, 256); M103(44); M284(832, 320); M84(48); M284(896, 384); M84(52); M284(960, 448); M84(56); M285(64, 0); M286(128, 32); M283(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M284(1024, 512); M103(60); M284(1088, 576); M84(64); M284(1152, 640); M84(68); M284(1216, 704); M84(72); M285(64, 0); M286(128, 32); M283(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11953,10 +14237,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M106(1280, 256); M88(88); M106(1344, 320); M73(92); M106(1408, 384); M73(96); M106(1472, 448); M73(100); M259(64, 0); M260(128, 32); M255(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M106(1536, 512); M88(104); M106(1600, 576); M73(108); M106(1664, 640); M73(112); M106(1728, 704); M73(116); M259(64, 0); M260(128, 32); M255(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M261(1280, 256); M88(132); M261(1344, 320); M73(136); M261(1408, 384); M73(140); M261(1472, 448); M73(144); M262(64, 0); M263(128, 32); M255(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M261(1536, 512); M88(148); M261(1600, 576); M73(152); M261(1664, 640); M73(156); M261(1728, 704); M73(160); M262(64, 0); M263(128, 32); M255(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M124(1280, 256); M103(88); M124(1344, 320); M84(92); M124(1408, 384); M84(96); M124(1472, 448); M84(100); M287(64, 0); M288(128, 32); M283(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M124(1536, 512); M103(104); M124(1600, 576); M84(108); M124(1664, 640); M84(112); M124(1728, 704); M84(116); M287(64, 0); M288(128, 32); M283(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M289(1280, 256); M103(132); M289(1344, 320); M84(136); M289(1408, 384); M84(140); M289(1472, 448); M84(144); M290(64, 0); M291(128, 32); M283(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M289(1536, 512); M103(148); M289(1600, 576); M84(152); M289(1664, 640); M84(156); M289(1728, 704); M84(160); M290(64, 0); M291(128, 32); M283(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11964,10 +14248,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M264(1792, 256); M88(176); M264(1856, 320); M73(180); M264(1920, 384); M73(184); M264(1984, 448); M73(188); M265(192, 64, 0); M266(192, 128, 32); M255(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M264(2048, 512); M88(192); M264(2112, 576); M73(196); M264(2176, 640); M73(200); M264(2240, 704); M73(204); M265(192, 64, 0); M266(192, 128, 32); M255(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M109(1792, 256); M88(220); M109(1856, 320); M73(224); M109(1920, 384); M73(228); M109(1984, 448); M73(232); M267(192, 64, 0); M268(192, 128, 32); M255(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M109(2048, 512); M88(236); M109(2112, 576); M73(240); M109(2176, 640); M73(244); M109(2240, 704); M73(248); M267(192, 64, 0); M268(192, 128, 32); M255(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M292(1792, 256); M103(176); M292(1856, 320); M84(180); M292(1920, 384); M84(184); M292(1984, 448); M84(188); M293(192, 64, 0); M294(192, 128, 32); M283(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M292(2048, 512); M103(192); M292(2112, 576); M84(196); M292(2176, 640); M84(200); M292(2240, 704); M84(204); M293(192, 64, 0); M294(192, 128, 32); M283(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M127(1792, 256); M103(220); M127(1856, 320); M84(224); M127(1920, 384); M84(228); M127(1984, 448); M84(232); M295(192, 64, 0); M296(192, 128, 32); M283(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M127(2048, 512); M103(236); M127(2112, 576); M84(240); M127(2176, 640); M84(244); M127(2240, 704); M84(248); M295(192, 64, 0); M296(192, 128, 32); M283(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11975,10 +14259,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M165(2304, 256); M88(264); M165(2368, 320); M73(268); M165(2432, 384); M73(272); M165(2496, 448); M73(276); M269(192, 64, 0); M270(192, 128, 32); M255(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M165(2560, 512); M88(280); M165(2624, 576); M73(284); M165(2688, 640); M73(288); M165(2752, 704); M73(292); M269(192, 64, 0); M270(192, 128, 32); M255(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M111(2304, 256); M88(308); M111(2368, 320); M73(312); M111(2432, 384); M73(316); M111(2496, 448); M73(320); M271(192, 64, 0); M272(192, 128, 32); M255(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M111(2560, 512); M88(324); M111(2624, 576); M73(328); M111(2688, 640); M73(332); M111(2752, 704); M73(336); M271(192, 64, 0); M272(192, 128, 32); M255(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M191(2304, 256); M103(264); M191(2368, 320); M84(268); M191(2432, 384); M84(272); M191(2496, 448); M84(276); M297(192, 64, 0); M298(192, 128, 32); M283(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M191(2560, 512); M103(280); M191(2624, 576); M84(284); M191(2688, 640); M84(288); M191(2752, 704); M84(292); M297(192, 64, 0); M298(192, 128, 32); M283(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M129(2304, 256); M103(308); M129(2368, 320); M84(312); M129(2432, 384); M84(316); M129(2496, 448); M84(320); M299(192, 64, 0); M300(192, 128, 32); M283(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M129(2560, 512); M103(324); M129(2624, 576); M84(328); M129(2688, 640); M84(332); M129(2752, 704); M84(336); M299(192, 64, 0); M300(192, 128, 32); M283(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12020,10 +14304,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M104(768, 256); M91(0); M104(832, 320); M77(4); M104(896, 384); M77(8); M104(960, 448); M77(12); M253(64, 0); M273(128, 32); M274(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M104(1024, 512); M91(16); M104(1088, 576); M77(20); M104(1152, 640); M77(24); M104(1216, 704); M77(28); M253(64, 0); M273(128, 32); M274(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M256(768, 256); M91(44); M256(832, 320); M77(48); M256(896, 384); M77(52); M256(960, 448); M77(56); M257(64, 0); M275(128, 32); M274(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M256(1024, 512); M91(60); M256(1088, 576); M77(64); M256(1152, 640); M77(68); M256(1216, 704); M77(72); M257(64, 0); M275(128, 32); M274(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M122(768, 256); M106(0); M122(832, 320); M88(4); M122(896, 384); M88(8); M122(960, 448); M88(12); M281(64, 0); M301(128, 32); M302(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M122(1024, 512); M106(16); M122(1088, 576); M88(20); M122(1152, 640); M88(24); M122(1216, 704); M88(28); M281(64, 0); M301(128, 32); M302(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M284(768, 256); M106(44); M284(832, 320); M88(48); M284(896, 384); M88(52); M284(960, 448); M88(56); M285(64, 0); M303(128, 32); M302(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M284(1024, 512); M106(60); M284(1088, 576); M88(64); M284(1152, 640); M88(68); M284(1216, 704); M88(72); M285(64, 0); M303(128, 32); M302(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12031,10 +14315,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M106(1280, 256); M91(88); M106(1344, 320); M77(92); M106(1408, 384); M77(96); M106(1472, 448); M77(100); M259(64, 0); M276(128, 32); M274(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M106(1536, 512); M91(104); M106(1600, 576); M77(108); M106(1664, 640); M77(112); M106(1728, 704); M77(116); M259(64, 0); M276(128, 32); M274(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M261(1280, 256); M91(132); M261(1344, 320); M77(136); M261(1408, 384); M77(140); M261(1472, 448); M77(144); M262(64, 0); M277(128, 32); M274(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M261(1536, 512); M91(148); M261(1600, 576); M77(152); M261(1664, 640); M77(156); M261(1728, 704); M77(160); M262(64, 0); M277(128, 32); M274(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M124(1280, 256); M106(88); M124(1344, 320); M88(92); M124(1408, 384); M88(96); M124(1472, 448); M88(100); M287(64, 0); M304(128, 32); M302(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M124(1536, 512); M106(104); M124(1600, 576); M88(108); M124(1664, 640); M88(112); M124(1728, 704); M88(116); M287(64, 0); M304(128, 32); M302(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M289(1280, 256); M106(132); M289(1344, 320); M88(136); M289(1408, 384); M88(140); M289(1472, 448); M88(144); M290(64, 0); M305(128, 32); M302(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M289(1536, 512); M106(148); M289(1600, 576); M88(152); M289(1664, 640); M88(156); M289(1728, 704); M88(160); M290(64, 0); M305(128, 32); M302(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12042,10 +14326,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M264(1792, 256); M91(176); M264(1856, 320); M77(180); M264(1920, 384); M77(184); M264(1984, 448); M77(188); M265(192, 64, 0); M278(192, 128, 32); M274(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M264(2048, 512); M91(192); M264(2112, 576); M77(196); M264(2176, 640); M77(200); M264(2240, 704); M77(204); M265(192, 64, 0); M278(192, 128, 32); M274(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M109(1792, 256); M91(220); M109(1856, 320); M77(224); M109(1920, 384); M77(228); M109(1984, 448); M77(232); M267(192, 64, 0); M279(192, 128, 32); M274(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M109(2048, 512); M91(236); M109(2112, 576); M77(240); M109(2176, 640); M77(244); M109(2240, 704); M77(248); M267(192, 64, 0); M279(192, 128, 32); M274(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M292(1792, 256); M106(176); M292(1856, 320); M88(180); M292(1920, 384); M88(184); M292(1984, 448); M88(188); M293(192, 64, 0); M306(192, 128, 32); M302(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M292(2048, 512); M106(192); M292(2112, 576); M88(196); M292(2176, 640); M88(200); M292(2240, 704); M88(204); M293(192, 64, 0); M306(192, 128, 32); M302(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M127(1792, 256); M106(220); M127(1856, 320); M88(224); M127(1920, 384); M88(228); M127(1984, 448); M88(232); M295(192, 64, 0); M307(192, 128, 32); M302(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M127(2048, 512); M106(236); M127(2112, 576); M88(240); M127(2176, 640); M88(244); M127(2240, 704); M88(248); M295(192, 64, 0); M307(192, 128, 32); M302(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12053,10 +14337,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M165(2304, 256); M91(264); M165(2368, 320); M77(268); M165(2432, 384); M77(272); M165(2496, 448); M77(276); M269(192, 64, 0); M280(192, 128, 32); M274(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M165(2560, 512); M91(280); M165(2624, 576); M77(284); M165(2688, 640); M77(288); M165(2752, 704); M77(292); M269(192, 64, 0); M280(192, 128, 32); M274(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M111(2304, 256); M91(308); M111(2368, 320); M77(312); M111(2432, 384); M77(316); M111(2496, 448); M77(320); M271(192, 64, 0); M281(192, 128, 32); M274(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M111(2560, 512); M91(324); M111(2624, 576); M77(328); M111(2688, 640); M77(332); M111(2752, 704); M77(336); M271(192, 64, 0); M281(192, 128, 32); M274(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M191(2304, 256); M106(264); M191(2368, 320); M88(268); M191(2432, 384); M88(272); M191(2496, 448); M88(276); M297(192, 64, 0); M308(192, 128, 32); M302(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M191(2560, 512); M106(280); M191(2624, 576); M88(284); M191(2688, 640); M88(288); M191(2752, 704); M88(292); M297(192, 64, 0); M308(192, 128, 32); M302(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M129(2304, 256); M106(308); M129(2368, 320); M88(312); M129(2432, 384); M88(316); M129(2496, 448); M88(320); M299(192, 64, 0); M309(192, 128, 32); M302(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M129(2560, 512); M106(324); M129(2624, 576); M88(328); M129(2688, 640); M88(332); M129(2752, 704); M88(336); M299(192, 64, 0); M309(192, 128, 32); M302(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12104,10 +14388,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M104(768, 256); M94(0); M104(832, 320); M80(4); M104(896, 384); M80(8); M104(960, 448); M80(12); M253(64, 0); M282(128, 32); M283(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M104(1024, 512); M94(16); M104(1088, 576); M80(20); M104(1152, 640); M80(24); M104(1216, 704); M80(28); M253(64, 0); M282(128, 32); M283(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M256(768, 256); M94(44); M256(832, 320); M80(48); M256(896, 384); M80(52); M256(960, 448); M80(56); M257(64, 0); M284(128, 32); M283(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M256(1024, 512); M94(60); M256(1088, 576); M80(64); M256(1152, 640); M80(68); M256(1216, 704); M80(72); M257(64, 0); M284(128, 32); M283(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M122(768, 256); M109(0); M122(832, 320); M91(4); M122(896, 384); M91(8); M122(960, 448); M91(12); M281(64, 0); M310(128, 32); M311(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M122(1024, 512); M109(16); M122(1088, 576); M91(20); M122(1152, 640); M91(24); M122(1216, 704); M91(28); M281(64, 0); M310(128, 32); M311(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M284(768, 256); M109(44); M284(832, 320); M91(48); M284(896, 384); M91(52); M284(960, 448); M91(56); M285(64, 0); M312(128, 32); M311(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M284(1024, 512); M109(60); M284(1088, 576); M91(64); M284(1152, 640); M91(68); M284(1216, 704); M91(72); M285(64, 0); M312(128, 32); M311(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12115,10 +14399,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M106(1280, 256); M94(88); M106(1344, 320); M80(92); M106(1408, 384); M80(96); M106(1472, 448); M80(100); M259(64, 0); M285(128, 32); M283(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M106(1536, 512); M94(104); M106(1600, 576); M80(108); M106(1664, 640); M80(112); M106(1728, 704); M80(116); M259(64, 0); M285(128, 32); M283(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M261(1280, 256); M94(132); M261(1344, 320); M80(136); M261(1408, 384); M80(140); M261(1472, 448); M80(144); M262(64, 0); M286(128, 32); M283(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M261(1536, 512); M94(148); M261(1600, 576); M80(152); M261(1664, 640); M80(156); M261(1728, 704); M80(160); M262(64, 0); M286(128, 32); M283(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M124(1280, 256); M109(88); M124(1344, 320); M91(92); M124(1408, 384); M91(96); M124(1472, 448); M91(100); M287(64, 0); M313(128, 32); M311(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M124(1536, 512); M109(104); M124(1600, 576); M91(108); M124(1664, 640); M91(112); M124(1728, 704); M91(116); M287(64, 0); M313(128, 32); M311(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M289(1280, 256); M109(132); M289(1344, 320); M91(136); M289(1408, 384); M91(140); M289(1472, 448); M91(144); M290(64, 0); M314(128, 32); M311(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M289(1536, 512); M109(148); M289(1600, 576); M91(152); M289(1664, 640); M91(156); M289(1728, 704); M91(160); M290(64, 0); M314(128, 32); M311(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12126,10 +14410,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M264(1792, 256); M94(176); M264(1856, 320); M80(180); M264(1920, 384); M80(184); M264(1984, 448); M80(188); M232(192, 64, 0); M287(192, 128, 32); M283(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M264(2048, 512); M94(192); M264(2112, 576); M80(196); M264(2176, 640); M80(200); M264(2240, 704); M80(204); M232(192, 64, 0); M287(192, 128, 32); M283(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M109(1792, 256); M94(220); M109(1856, 320); M80(224); M109(1920, 384); M80(228); M109(1984, 448); M80(232); M234(192, 64, 0); M288(192, 128, 32); M283(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M109(2048, 512); M94(236); M109(2112, 576); M80(240); M109(2176, 640); M80(244); M109(2240, 704); M80(248); M234(192, 64, 0); M288(192, 128, 32); M283(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M292(1792, 256); M109(176); M292(1856, 320); M91(180); M292(1920, 384); M91(184); M292(1984, 448); M91(188); M258(192, 64, 0); M315(192, 128, 32); M311(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M292(2048, 512); M109(192); M292(2112, 576); M91(196); M292(2176, 640); M91(200); M292(2240, 704); M91(204); M258(192, 64, 0); M315(192, 128, 32); M311(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M127(1792, 256); M109(220); M127(1856, 320); M91(224); M127(1920, 384); M91(228); M127(1984, 448); M91(232); M260(192, 64, 0); M316(192, 128, 32); M311(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M127(2048, 512); M109(236); M127(2112, 576); M91(240); M127(2176, 640); M91(244); M127(2240, 704); M91(248); M260(192, 64, 0); M316(192, 128, 32); M311(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12137,10 +14421,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M165(2304, 256); M94(264); M165(2368, 320); M80(268); M165(2432, 384); M80(272); M165(2496, 448); M80(276); M236(192, 64, 0); M289(192, 128, 32); M283(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M165(2560, 512); M94(280); M165(2624, 576); M80(284); M165(2688, 640); M80(288); M165(2752, 704); M80(292); M236(192, 64, 0); M289(192, 128, 32); M283(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M111(2304, 256); M94(308); M111(2368, 320); M80(312); M111(2432, 384); M80(316); M111(2496, 448); M80(320); M238(192, 64, 0); M290(192, 128, 32); M283(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M111(2560, 512); M94(324); M111(2624, 576); M80(328); M111(2688, 640); M80(332); M111(2752, 704); M80(336); M238(192, 64, 0); M290(192, 128, 32); M283(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M191(2304, 256); M109(264); M191(2368, 320); M91(268); M191(2432, 384); M91(272); M191(2496, 448); M91(276); M262(192, 64, 0); M317(192, 128, 32); M311(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M191(2560, 512); M109(280); M191(2624, 576); M91(284); M191(2688, 640); M91(288); M191(2752, 704); M91(292); M262(192, 64, 0); M317(192, 128, 32); M311(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M129(2304, 256); M109(308); M129(2368, 320); M91(312); M129(2432, 384); M91(316); M129(2496, 448); M91(320); M264(192, 64, 0); M318(192, 128, 32); M311(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M129(2560, 512); M109(324); M129(2624, 576); M91(328); M129(2688, 640); M91(332); M129(2752, 704); M91(336); M264(192, 64, 0); M318(192, 128, 32); M311(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12194,10 +14478,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M104(768, 256); M97(0); M104(832, 320); M83(4); M104(896, 384); M83(8); M104(960, 448); M83(12); M291(64, 0); M292(128, 32); M144(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M104(1024, 512); M97(16); M104(1088, 576); M83(20); M104(1152, 640); M83(24); M104(1216, 704); M83(28); M291(64, 0); M292(128, 32); M144(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M256(768, 256); M97(44); M256(832, 320); M83(48); M256(896, 384); M83(52); M256(960, 448); M83(56); M293(64, 0); M294(128, 32); M144(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M256(1024, 512); M97(60); M256(1088, 576); M83(64); M256(1152, 640); M83(68); M256(1216, 704); M83(72); M293(64, 0); M294(128, 32); M144(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M122(768, 256); M112(0); M122(832, 320); M94(4); M122(896, 384); M94(8); M122(960, 448); M94(12); M319(64, 0); M320(128, 32); M166(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M122(1024, 512); M112(16); M122(1088, 576); M94(20); M122(1152, 640); M94(24); M122(1216, 704); M94(28); M319(64, 0); M320(128, 32); M166(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M284(768, 256); M112(44); M284(832, 320); M94(48); M284(896, 384); M94(52); M284(960, 448); M94(56); M321(64, 0); M322(128, 32); M166(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M284(1024, 512); M112(60); M284(1088, 576); M94(64); M284(1152, 640); M94(68); M284(1216, 704); M94(72); M321(64, 0); M322(128, 32); M166(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12205,10 +14489,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M106(1280, 256); M97(88); M106(1344, 320); M83(92); M106(1408, 384); M83(96); M106(1472, 448); M83(100); M295(64, 0); M296(128, 32); M144(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M106(1536, 512); M97(104); M106(1600, 576); M83(108); M106(1664, 640); M83(112); M106(1728, 704); M83(116); M295(64, 0); M296(128, 32); M144(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M261(1280, 256); M97(132); M261(1344, 320); M83(136); M261(1408, 384); M83(140); M261(1472, 448); M83(144); M297(64, 0); M298(128, 32); M144(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M261(1536, 512); M97(148); M261(1600, 576); M83(152); M261(1664, 640); M83(156); M261(1728, 704); M83(160); M297(64, 0); M298(128, 32); M144(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M124(1280, 256); M112(88); M124(1344, 320); M94(92); M124(1408, 384); M94(96); M124(1472, 448); M94(100); M323(64, 0); M324(128, 32); M166(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M124(1536, 512); M112(104); M124(1600, 576); M94(108); M124(1664, 640); M94(112); M124(1728, 704); M94(116); M323(64, 0); M324(128, 32); M166(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M289(1280, 256); M112(132); M289(1344, 320); M94(136); M289(1408, 384); M94(140); M289(1472, 448); M94(144); M325(64, 0); M326(128, 32); M166(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M289(1536, 512); M112(148); M289(1600, 576); M94(152); M289(1664, 640); M94(156); M289(1728, 704); M94(160); M325(64, 0); M326(128, 32); M166(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12216,10 +14500,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M264(1792, 256); M97(176); M264(1856, 320); M83(180); M264(1920, 384); M83(184); M264(1984, 448); M83(188); M232(192, 64, 0); M233(192, 128, 32); M144(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M264(2048, 512); M97(192); M264(2112, 576); M83(196); M264(2176, 640); M83(200); M264(2240, 704); M83(204); M232(192, 64, 0); M233(192, 128, 32); M144(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M109(1792, 256); M97(220); M109(1856, 320); M83(224); M109(1920, 384); M83(228); M109(1984, 448); M83(232); M234(192, 64, 0); M235(192, 128, 32); M144(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M109(2048, 512); M97(236); M109(2112, 576); M83(240); M109(2176, 640); M83(244); M109(2240, 704); M83(248); M234(192, 64, 0); M235(192, 128, 32); M144(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M292(1792, 256); M112(176); M292(1856, 320); M94(180); M292(1920, 384); M94(184); M292(1984, 448); M94(188); M258(192, 64, 0); M259(192, 128, 32); M166(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M292(2048, 512); M112(192); M292(2112, 576); M94(196); M292(2176, 640); M94(200); M292(2240, 704); M94(204); M258(192, 64, 0); M259(192, 128, 32); M166(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M127(1792, 256); M112(220); M127(1856, 320); M94(224); M127(1920, 384); M94(228); M127(1984, 448); M94(232); M260(192, 64, 0); M261(192, 128, 32); M166(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M127(2048, 512); M112(236); M127(2112, 576); M94(240); M127(2176, 640); M94(244); M127(2240, 704); M94(248); M260(192, 64, 0); M261(192, 128, 32); M166(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12227,10 +14511,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M165(2304, 256); M97(264); M165(2368, 320); M83(268); M165(2432, 384); M83(272); M165(2496, 448); M83(276); M236(192, 64, 0); M237(192, 128, 32); M144(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M165(2560, 512); M97(280); M165(2624, 576); M83(284); M165(2688, 640); M83(288); M165(2752, 704); M83(292); M236(192, 64, 0); M237(192, 128, 32); M144(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M111(2304, 256); M97(308); M111(2368, 320); M83(312); M111(2432, 384); M83(316); M111(2496, 448); M83(320); M238(192, 64, 0); M239(192, 128, 32); M144(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M111(2560, 512); M97(324); M111(2624, 576); M83(328); M111(2688, 640); M83(332); M111(2752, 704); M83(336); M238(192, 64, 0); M239(192, 128, 32); M144(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M191(2304, 256); M112(264); M191(2368, 320); M94(268); M191(2432, 384); M94(272); M191(2496, 448); M94(276); M262(192, 64, 0); M263(192, 128, 32); M166(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M191(2560, 512); M112(280); M191(2624, 576); M94(284); M191(2688, 640); M94(288); M191(2752, 704); M94(292); M262(192, 64, 0); M263(192, 128, 32); M166(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M129(2304, 256); M112(308); M129(2368, 320); M94(312); M129(2432, 384); M94(316); M129(2496, 448); M94(320); M264(192, 64, 0); M265(192, 128, 32); M166(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M129(2560, 512); M112(324); M129(2624, 576); M94(328); M129(2688, 640); M94(332); M129(2752, 704); M94(336); M264(192, 64, 0); M265(192, 128, 32); M166(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12253,22 +14537,22 @@ TEXT ·unpackQ5_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M104(768, 256); M64(0); M104(832, 320); M64(64); M104(896, 384); M64(128); M104(960, 448); M64(192); M253(64, 0); M299(128, 32); M64(256); M101(320)
-	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M104(1024, 512); M64(384); M104(1088, 576); M64(448); M104(1152, 640); M64(512); M104(1216, 704); M64(576); M253(64, 0); M299(128, 32); M64(640); M101(704)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M256(768, 256); M64(768); M256(832, 320); M64(832); M256(896, 384); M64(896); M256(960, 448); M64(960); M257(64, 0); M300(128, 32); M64(1024); M101(1088)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M256(1024, 512); M64(1152); M256(1088, 576); M64(1216); M256(1152, 640); M64(1280); M256(1216, 704); M64(1344); M257(64, 0); M300(128, 32); M64(1408); M101(1472)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M106(1280, 256); M64(1536); M106(1344, 320); M64(1600); M106(1408, 384); M64(1664); M106(1472, 448); M64(1728); M259(64, 0); M301(128, 32); M64(1792); M101(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M106(1536, 512); M64(1920); M106(1600, 576); M64(1984); M106(1664, 640); M64(2048); M106(1728, 704); M64(2112); M259(64, 0); M301(128, 32); M64(2176); M101(2240)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M261(1280, 256); M64(2304); M261(1344, 320); M64(2368); M261(1408, 384); M64(2432); M261(1472, 448); M64(2496); M262(64, 0); M302(128, 32); M64(2560); M101(2624)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M261(1536, 512); M64(2688); M261(1600, 576); M64(2752); M261(1664, 640); M64(2816); M261(1728, 704); M64(2880); M262(64, 0); M302(128, 32); M64(2944); M101(3008)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M264(1792, 256); M64(3072); M264(1856, 320); M64(3136); M264(1920, 384); M64(3200); M264(1984, 448); M64(3264); M200(192, 64, 0); M303(192, 128, 32); M64(3328); M101(3392)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M264(2048, 512); M64(3456); M264(2112, 576); M64(3520); M264(2176, 640); M64(3584); M264(2240, 704); M64(3648); M200(192, 64, 0); M303(192, 128, 32); M64(3712); M101(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M109(1792, 256); M64(3840); M109(1856, 320); M64(3904); M109(1920, 384); M64(3968); M109(1984, 448); M64(4032); M202(192, 64, 0); M304(192, 128, 32); M64(4096); M101(4160)
-	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M109(2048, 512); M64(4224); M109(2112, 576); M64(4288); M109(2176, 640); M64(4352); M109(2240, 704); M64(4416); M202(192, 64, 0); M304(192, 128, 32); M64(4480); M101(4544)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M165(2304, 256); M64(4608); M165(2368, 320); M64(4672); M165(2432, 384); M64(4736); M165(2496, 448); M64(4800); M204(192, 64, 0); M305(192, 128, 32); M64(4864); M101(4928)
-	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M165(2560, 512); M64(4992); M165(2624, 576); M64(5056); M165(2688, 640); M64(5120); M165(2752, 704); M64(5184); M204(192, 64, 0); M305(192, 128, 32); M64(5248); M101(5312)
-	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M111(2304, 256); M64(5376); M111(2368, 320); M64(5440); M111(2432, 384); M64(5504); M111(2496, 448); M64(5568); M206(192, 64, 0); M306(192, 128, 32); M64(5632); M101(5696)
-	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M111(2560, 512); M64(5760); M111(2624, 576); M64(5824); M111(2688, 640); M64(5888); M111(2752, 704); M64(5952); M206(192, 64, 0); M306(192, 128, 32); M64(6016); M101(6080)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M122(768, 256); M64(0); M122(832, 320); M64(64); M122(896, 384); M64(128); M122(960, 448); M64(192); M281(64, 0); M327(128, 32); M64(256); M116(320)
+	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M122(1024, 512); M64(384); M122(1088, 576); M64(448); M122(1152, 640); M64(512); M122(1216, 704); M64(576); M281(64, 0); M327(128, 32); M64(640); M116(704)
+	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M284(768, 256); M64(768); M284(832, 320); M64(832); M284(896, 384); M64(896); M284(960, 448); M64(960); M285(64, 0); M328(128, 32); M64(1024); M116(1088)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M284(1024, 512); M64(1152); M284(1088, 576); M64(1216); M284(1152, 640); M64(1280); M284(1216, 704); M64(1344); M285(64, 0); M328(128, 32); M64(1408); M116(1472)
+	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M124(1280, 256); M64(1536); M124(1344, 320); M64(1600); M124(1408, 384); M64(1664); M124(1472, 448); M64(1728); M287(64, 0); M329(128, 32); M64(1792); M116(1856)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M124(1536, 512); M64(1920); M124(1600, 576); M64(1984); M124(1664, 640); M64(2048); M124(1728, 704); M64(2112); M287(64, 0); M329(128, 32); M64(2176); M116(2240)
+	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M289(1280, 256); M64(2304); M289(1344, 320); M64(2368); M289(1408, 384); M64(2432); M289(1472, 448); M64(2496); M290(64, 0); M330(128, 32); M64(2560); M116(2624)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M289(1536, 512); M64(2688); M289(1600, 576); M64(2752); M289(1664, 640); M64(2816); M289(1728, 704); M64(2880); M290(64, 0); M330(128, 32); M64(2944); M116(3008)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M292(1792, 256); M64(3072); M292(1856, 320); M64(3136); M292(1920, 384); M64(3200); M292(1984, 448); M64(3264); M226(192, 64, 0); M331(192, 128, 32); M64(3328); M116(3392)
+	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M292(2048, 512); M64(3456); M292(2112, 576); M64(3520); M292(2176, 640); M64(3584); M292(2240, 704); M64(3648); M226(192, 64, 0); M331(192, 128, 32); M64(3712); M116(3776)
+	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M127(1792, 256); M64(3840); M127(1856, 320); M64(3904); M127(1920, 384); M64(3968); M127(1984, 448); M64(4032); M228(192, 64, 0); M332(192, 128, 32); M64(4096); M116(4160)
+	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M127(2048, 512); M64(4224); M127(2112, 576); M64(4288); M127(2176, 640); M64(4352); M127(2240, 704); M64(4416); M228(192, 64, 0); M332(192, 128, 32); M64(4480); M116(4544)
+	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M191(2304, 256); M64(4608); M191(2368, 320); M64(4672); M191(2432, 384); M64(4736); M191(2496, 448); M64(4800); M230(192, 64, 0); M333(192, 128, 32); M64(4864); M116(4928)
+	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M191(2560, 512); M64(4992); M191(2624, 576); M64(5056); M191(2688, 640); M64(5120); M191(2752, 704); M64(5184); M230(192, 64, 0); M333(192, 128, 32); M64(5248); M116(5312)
+	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M129(2304, 256); M64(5376); M129(2368, 320); M64(5440); M129(2432, 384); M64(5504); M129(2496, 448); M64(5568); M232(192, 64, 0); M334(192, 128, 32); M64(5632); M116(5696)
+	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M129(2560, 512); M64(5760); M129(2624, 576); M64(5824); M129(2688, 640); M64(5888); M129(2752, 704); M64(5952); M232(192, 64, 0); M334(192, 128, 32); M64(6016); M116(6080)
 	ADDQ $2816, SI
 	ADDQ $2816, AX
 	ADDQ $6144, DI
@@ -12276,7 +14560,175 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_K_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_K_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
+	M67(256)
+	M174(32, 36)
+	M67(384); M112(16); M67(448); M94(20); M67(512); M94(24); M67(576); M94(28)
+	M67(640)
+	M175(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_K_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
+	M67(256)
+	M176(32, 36)
+	M67(384); M118(16); M67(448); M98(20); M67(512); M98(24); M67(576); M98(28)
+	M67(640)
+	M177(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_K_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -12339,10 +14791,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12351,43 +14803,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M102(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M152(32, 36)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M102(16)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(20)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M86(24)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M86(28)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M153(32, 40)
+	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
+	M67(256)
+	M178(32, 36)
+	M67(384); M120(16); M67(448); M101(20); M67(512); M101(24); M67(576); M101(28)
+	M67(640)
+	M179(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12446,10 +14874,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M104(0, 2048); M72(36); M73(0); M104(64, 2112); M73(4); M104(128, 2176); M73(8); M104(192, 2240); M73(12); M307(3072, 3328); M308(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M104(256, 2304); M72(40); M73(16); M104(320, 2368); M73(20); M104(384, 2432); M73(24); M104(448, 2496); M73(28); M309(3072, 3328); M308(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M106(512, 2048); M72(80); M73(44); M106(576, 2112); M73(48); M106(640, 2176); M73(52); M106(704, 2240); M73(56); M310(3072, 3328); M308(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M106(768, 2304); M72(84); M73(60); M106(832, 2368); M73(64); M106(896, 2432); M73(68); M106(960, 2496); M73(72); M311(3072, 3328); M308(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M122(0, 2048); M83(36); M84(0); M122(64, 2112); M84(4); M122(128, 2176); M84(8); M122(192, 2240); M84(12); M335(3072, 3328); M336(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M122(256, 2304); M83(40); M84(16); M122(320, 2368); M84(20); M122(384, 2432); M84(24); M122(448, 2496); M84(28); M337(3072, 3328); M336(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M124(512, 2048); M83(80); M84(44); M124(576, 2112); M84(48); M124(640, 2176); M84(52); M124(704, 2240); M84(56); M338(3072, 3328); M336(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(768, 2304); M83(84); M84(60); M124(832, 2368); M84(64); M124(896, 2432); M84(68); M124(960, 2496); M84(72); M339(3072, 3328); M336(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12457,10 +14885,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M108(0, 2048); M72(124); M73(88); M108(64, 2112); M73(92); M108(128, 2176); M73(96); M108(192, 2240); M73(100); M307(3136, 3328); M308(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M108(256, 2304); M72(128); M73(104); M108(320, 2368); M73(108); M108(384, 2432); M73(112); M108(448, 2496); M73(116); M309(3136, 3328); M308(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M110(512, 2048); M72(168); M73(132); M110(576, 2112); M73(136); M110(640, 2176); M73(140); M110(704, 2240); M73(144); M310(3136, 3328); M308(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M110(768, 2304); M72(172); M73(148); M110(832, 2368); M73(152); M110(896, 2432); M73(156); M110(960, 2496); M73(160); M311(3136, 3328); M308(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M126(0, 2048); M83(124); M84(88); M126(64, 2112); M84(92); M126(128, 2176); M84(96); M126(192, 2240); M84(100); M335(3136, 3328); M336(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M126(256, 2304); M83(128); M84(104); M126(320, 2368); M84(108); M126(384, 2432); M84(112); M126(448, 2496); M84(116); M337(3136, 3328); M336(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M128(512, 2048); M83(168); M84(132); M128(576, 2112); M84(136); M128(640, 2176); M84(140); M128(704, 2240); M84(144); M338(3136, 3328); M336(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M128(768, 2304); M83(172); M84(148); M128(832, 2368); M84(152); M128(896, 2432); M84(156); M128(960, 2496); M84(160); M339(3136, 3328); M336(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12468,10 +14896,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M104(1024, 2560); M72(212); M73(176); M104(1088, 2624); M73(180); M104(1152, 2688); M73(184); M104(1216, 2752); M73(188); M307(3200, 3328); M308(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M104(1280, 2816); M72(216); M73(192); M104(1344, 2880); M73(196); M104(1408, 2944); M73(200); M104(1472, 3008); M73(204); M309(3200, 3328); M308(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M106(1536, 2560); M72(256); M73(220); M106(1600, 2624); M73(224); M106(1664, 2688); M73(228); M106(1728, 2752); M73(232); M310(3200, 3328); M308(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M106(1792, 2816); M72(260); M73(236); M106(1856, 2880); M73(240); M106(1920, 2944); M73(244); M106(1984, 3008); M73(248); M311(3200, 3328); M308(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M122(1024, 2560); M83(212); M84(176); M122(1088, 2624); M84(180); M122(1152, 2688); M84(184); M122(1216, 2752); M84(188); M335(3200, 3328); M336(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M122(1280, 2816); M83(216); M84(192); M122(1344, 2880); M84(196); M122(1408, 2944); M84(200); M122(1472, 3008); M84(204); M337(3200, 3328); M336(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M124(1536, 2560); M83(256); M84(220); M124(1600, 2624); M84(224); M124(1664, 2688); M84(228); M124(1728, 2752); M84(232); M338(3200, 3328); M336(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(1792, 2816); M83(260); M84(236); M124(1856, 2880); M84(240); M124(1920, 2944); M84(244); M124(1984, 3008); M84(248); M339(3200, 3328); M336(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12479,10 +14907,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M108(1024, 2560); M72(300); M73(264); M108(1088, 2624); M73(268); M108(1152, 2688); M73(272); M108(1216, 2752); M73(276); M307(3264, 3328); M308(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M108(1280, 2816); M72(304); M73(280); M108(1344, 2880); M73(284); M108(1408, 2944); M73(288); M108(1472, 3008); M73(292); M309(3264, 3328); M308(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M110(1536, 2560); M72(344); M73(308); M110(1600, 2624); M73(312); M110(1664, 2688); M73(316); M110(1728, 2752); M73(320); M310(3264, 3328); M308(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M110(1792, 2816); M72(348); M73(324); M110(1856, 2880); M73(328); M110(1920, 2944); M73(332); M110(1984, 3008); M73(336); M311(3264, 3328); M308(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M126(1024, 2560); M83(300); M84(264); M126(1088, 2624); M84(268); M126(1152, 2688); M84(272); M126(1216, 2752); M84(276); M335(3264, 3328); M336(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M126(1280, 2816); M83(304); M84(280); M126(1344, 2880); M84(284); M126(1408, 2944); M84(288); M126(1472, 3008); M84(292); M337(3264, 3328); M336(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M128(1536, 2560); M83(344); M84(308); M128(1600, 2624); M84(312); M128(1664, 2688); M84(316); M128(1728, 2752); M84(320); M338(3264, 3328); M336(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M128(1792, 2816); M83(348); M84(324); M128(1856, 2880); M84(328); M128(1920, 2944); M84(332); M128(1984, 3008); M84(336); M339(3264, 3328); M336(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12522,10 +14950,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M104(0, 2048); M76(36); M77(0); M104(64, 2112); M77(4); M104(128, 2176); M77(8); M104(192, 2240); M77(12); M307(3072, 3328); M312(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M104(256, 2304); M76(40); M77(16); M104(320, 2368); M77(20); M104(384, 2432); M77(24); M104(448, 2496); M77(28); M309(3072, 3328); M312(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M106(512, 2048); M76(80); M77(44); M106(576, 2112); M77(48); M106(640, 2176); M77(52); M106(704, 2240); M77(56); M310(3072, 3328); M312(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M106(768, 2304); M76(84); M77(60); M106(832, 2368); M77(64); M106(896, 2432); M77(68); M106(960, 2496); M77(72); M311(3072, 3328); M312(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M122(0, 2048); M87(36); M88(0); M122(64, 2112); M88(4); M122(128, 2176); M88(8); M122(192, 2240); M88(12); M335(3072, 3328); M340(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M122(256, 2304); M87(40); M88(16); M122(320, 2368); M88(20); M122(384, 2432); M88(24); M122(448, 2496); M88(28); M337(3072, 3328); M340(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M124(512, 2048); M87(80); M88(44); M124(576, 2112); M88(48); M124(640, 2176); M88(52); M124(704, 2240); M88(56); M338(3072, 3328); M340(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(768, 2304); M87(84); M88(60); M124(832, 2368); M88(64); M124(896, 2432); M88(68); M124(960, 2496); M88(72); M339(3072, 3328); M340(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12533,10 +14961,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M108(0, 2048); M76(124); M77(88); M108(64, 2112); M77(92); M108(128, 2176); M77(96); M108(192, 2240); M77(100); M307(3136, 3328); M312(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M108(256, 2304); M76(128); M77(104); M108(320, 2368); M77(108); M108(384, 2432); M77(112); M108(448, 2496); M77(116); M309(3136, 3328); M312(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M110(512, 2048); M76(168); M77(132); M110(576, 2112); M77(136); M110(640, 2176); M77(140); M110(704, 2240); M77(144); M310(3136, 3328); M312(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M110(768, 2304); M76(172); M77(148); M110(832, 2368); M77(152); M110(896, 2432); M77(156); M110(960, 2496); M77(160); M311(3136, 3328); M312(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M126(0, 2048); M87(124); M88(88); M126(64, 2112); M88(92); M126(128, 2176); M88(96); M126(192, 2240); M88(100); M335(3136, 3328); M340(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M126(256, 2304); M87(128); M88(104); M126(320, 2368); M88(108); M126(384, 2432); M88(112); M126(448, 2496); M88(116); M337(3136, 3328); M340(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M128(512, 2048); M87(168); M88(132); M128(576, 2112); M88(136); M128(640, 2176); M88(140); M128(704, 2240); M88(144); M338(3136, 3328); M340(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M128(768, 2304); M87(172); M88(148); M128(832, 2368); M88(152); M128(896, 2432); M88(156); M128(960, 2496); M88(160); M339(3136, 3328); M340(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12544,10 +14972,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M104(1024, 2560); M76(212); M77(176); M104(1088, 2624); M77(180); M104(1152, 2688); M77(184); M104(1216, 2752); M77(188); M307(3200, 3328); M312(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M104(1280, 2816); M76(216); M77(192); M104(1344, 2880); M77(196); M104(1408, 2944); M77(200); M104(1472, 3008); M77(204); M309(3200, 3328); M312(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M106(1536, 2560); M76(256); M77(220); M106(1600, 2624); M77(224); M106(1664, 2688); M77(228); M106(1728, 2752); M77(232); M310(3200, 3328); M312(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M106(1792, 2816); M76(260); M77(236); M106(1856, 2880); M77(240); M106(1920, 2944); M77(244); M106(1984, 3008); M77(248); M311(3200, 3328); M312(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M122(1024, 2560); M87(212); M88(176); M122(1088, 2624); M88(180); M122(1152, 2688); M88(184); M122(1216, 2752); M88(188); M335(3200, 3328); M340(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M122(1280, 2816); M87(216); M88(192); M122(1344, 2880); M88(196); M122(1408, 2944); M88(200); M122(1472, 3008); M88(204); M337(3200, 3328); M340(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M124(1536, 2560); M87(256); M88(220); M124(1600, 2624); M88(224); M124(1664, 2688); M88(228); M124(1728, 2752); M88(232); M338(3200, 3328); M340(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(1792, 2816); M87(260); M88(236); M124(1856, 2880); M88(240); M124(1920, 2944); M88(244); M124(1984, 3008); M88(248); M339(3200, 3328); M340(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12555,10 +14983,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M108(1024, 2560); M76(300); M77(264); M108(1088, 2624); M77(268); M108(1152, 2688); M77(272); M108(1216, 2752); M77(276); M307(3264, 3328); M312(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M108(1280, 2816); M76(304); M77(280); M108(1344, 2880); M77(284); M108(1408, 2944); M77(288); M108(1472, 3008); M77(292); M309(3264, 3328); M312(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M110(1536, 2560); M76(344); M77(308); M110(1600, 2624); M77(312); M110(1664, 2688); M77(316); M110(1728, 2752); M77(320); M310(3264, 3328); M312(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M110(1792, 2816); M76(348); M77(324); M110(1856, 2880); M77(328); M110(1920, 2944); M77(332); M110(1984, 3008); M77(336); M311(3264, 3328); M312(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M126(1024, 2560); M87(300); M88(264); M126(1088, 2624); M88(268); M126(1152, 2688); M88(272); M126(1216, 2752); M88(276); M335(3264, 3328); M340(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M126(1280, 2816); M87(304); M88(280); M126(1344, 2880); M88(284); M126(1408, 2944); M88(288); M126(1472, 3008); M88(292); M337(3264, 3328); M340(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M128(1536, 2560); M87(344); M88(308); M128(1600, 2624); M88(312); M128(1664, 2688); M88(316); M128(1728, 2752); M88(320); M338(3264, 3328); M340(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M128(1792, 2816); M87(348); M88(324); M128(1856, 2880); M88(328); M128(1920, 2944); M88(332); M128(1984, 3008); M88(336); M339(3264, 3328); M340(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12606,10 +15034,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M104(0, 2048); M79(36); M80(0); M104(64, 2112); M80(4); M104(128, 2176); M80(8); M104(192, 2240); M80(12); M307(3072, 3328); M313(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M104(256, 2304); M79(40); M80(16); M104(320, 2368); M80(20); M104(384, 2432); M80(24); M104(448, 2496); M80(28); M309(3072, 3328); M313(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M106(512, 2048); M79(80); M80(44); M106(576, 2112); M80(48); M106(640, 2176); M80(52); M106(704, 2240); M80(56); M310(3072, 3328); M313(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M106(768, 2304); M79(84); M80(60); M106(832, 2368); M80(64); M106(896, 2432); M80(68); M106(960, 2496); M80(72); M311(3072, 3328); M313(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M122(0, 2048); M90(36); M91(0); M122(64, 2112); M91(4); M122(128, 2176); M91(8); M122(192, 2240); M91(12); M335(3072, 3328); M341(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M122(256, 2304); M90(40); M91(16); M122(320, 2368); M91(20); M122(384, 2432); M91(24); M122(448, 2496); M91(28); M337(3072, 3328); M341(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M124(512, 2048); M90(80); M91(44); M124(576, 2112); M91(48); M124(640, 2176); M91(52); M124(704, 2240); M91(56); M338(3072, 3328); M341(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(768, 2304); M90(84); M91(60); M124(832, 2368); M91(64); M124(896, 2432); M91(68); M124(960, 2496); M91(72); M339(3072, 3328); M341(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12617,10 +15045,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M108(0, 2048); M79(124); M80(88); M108(64, 2112); M80(92); M108(128, 2176); M80(96); M108(192, 2240); M80(100); M307(3136, 3328); M313(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M108(256, 2304); M79(128); M80(104); M108(320, 2368); M80(108); M108(384, 2432); M80(112); M108(448, 2496); M80(116); M309(3136, 3328); M313(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M110(512, 2048); M79(168); M80(132); M110(576, 2112); M80(136); M110(640, 2176); M80(140); M110(704, 2240); M80(144); M310(3136, 3328); M313(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M110(768, 2304); M79(172); M80(148); M110(832, 2368); M80(152); M110(896, 2432); M80(156); M110(960, 2496); M80(160); M311(3136, 3328); M313(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M126(0, 2048); M90(124); M91(88); M126(64, 2112); M91(92); M126(128, 2176); M91(96); M126(192, 2240); M91(100); M335(3136, 3328); M341(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M126(256, 2304); M90(128); M91(104); M126(320, 2368); M91(108); M126(384, 2432); M91(112); M126(448, 2496); M91(116); M337(3136, 3328); M341(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M128(512, 2048); M90(168); M91(132); M128(576, 2112); M91(136); M128(640, 2176); M91(140); M128(704, 2240); M91(144); M338(3136, 3328); M341(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M128(768, 2304); M90(172); M91(148); M128(832, 2368); M91(152); M128(896, 2432); M91(156); M128(960, 2496); M91(160); M339(3136, 3328); M341(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12628,10 +15056,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M104(1024, 2560); M79(212); M80(176); M104(1088, 2624); M80(180); M104(1152, 2688); M80(184); M104(1216, 2752); M80(188); M307(3200, 3328); M313(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M104(1280, 2816); M79(216); M80(192); M104(1344, 2880); M80(196); M104(1408, 2944); M80(200); M104(1472, 3008); M80(204); M309(3200, 3328); M313(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M106(1536, 2560); M79(256); M80(220); M106(1600, 2624); M80(224); M106(1664, 2688); M80(228); M106(1728, 2752); M80(232); M310(3200, 3328); M313(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M106(1792, 2816); M79(260); M80(236); M106(1856, 2880); M80(240); M106(1920, 2944); M80(244); M106(1984, 3008); M80(248); M311(3200, 3328); M313(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M122(1024, 2560); M90(212); M91(176); M122(1088, 2624); M91(180); M122(1152, 2688); M91(184); M122(1216, 2752); M91(188); M335(3200, 3328); M341(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M122(1280, 2816); M90(216); M91(192); M122(1344, 2880); M91(196); M122(1408, 2944); M91(200); M122(1472, 3008); M91(204); M337(3200, 3328); M341(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M124(1536, 2560); M90(256); M91(220); M124(1600, 2624); M91(224); M124(1664, 2688); M91(228); M124(1728, 2752); M91(232); M338(3200, 3328); M341(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(1792, 2816); M90(260); M91(236); M124(1856, 2880); M91(240); M124(1920, 2944); M91(244); M124(1984, 3008); M91(248); M339(3200, 3328); M341(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12639,10 +15067,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M108(1024, 2560); M79(300); M80(264); M108(1088, 2624); M80(268); M108(1152, 2688); M80(272); M108(1216, 2752); M80(276); M307(3264, 3328); M313(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M108(1280, 2816); M79(304); M80(280); M108(1344, 2880); M80(284); M108(1408, 2944); M80(288); M108(1472, 3008); M80(292); M309(3264, 3328); M313(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M110(1536, 2560); M79(344); M80(308); M110(1600, 2624); M80(312); M110(1664, 2688); M80(316); M110(1728, 2752); M80(320); M310(3264, 3328); M313(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M110(1792, 2816); M79(348); M80(324); M110(1856, 2880); M80(328); M110(1920, 2944); M80(332); M110(1984, 3008); M80(336); M311(3264, 3328); M313(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M126(1024, 2560); M90(300); M91(264); M126(1088, 2624); M91(268); M126(1152, 2688); M91(272); M126(1216, 2752); M91(276); M335(3264, 3328); M341(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M126(1280, 2816); M90(304); M91(280); M126(1344, 2880); M91(284); M126(1408, 2944); M91(288); M126(1472, 3008); M91(292); M337(3264, 3328); M341(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M128(1536, 2560); M90(344); M91(308); M128(1600, 2624); M91(312); M128(1664, 2688); M91(316); M128(1728, 2752); M91(320); M338(3264, 3328); M341(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M128(1792, 2816); M90(348); M91(324); M128(1856, 2880); M91(328); M128(1920, 2944); M91(332); M128(1984, 3008); M91(336); M339(3264, 3328); M341(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12698,10 +15126,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M104(0, 2048); M82(36); M83(0); M104(64, 2112); M83(4); M104(128, 2176); M83(8); M104(192, 2240); M83(12); M307(3072, 3328); M314(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M104(256, 2304); M82(40); M83(16); M104(320, 2368); M83(20); M104(384, 2432); M83(24); M104(448, 2496); M83(28); M309(3072, 3328); M314(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M106(512, 2048); M82(80); M83(44); M106(576, 2112); M83(48); M106(640, 2176); M83(52); M106(704, 2240); M83(56); M310(3072, 3328); M314(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M106(768, 2304); M82(84); M83(60); M106(832, 2368); M83(64); M106(896, 2432); M83(68); M106(960, 2496); M83(72); M311(3072, 3328); M314(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M122(0, 2048); M93(36); M94(0); M122(64, 2112); M94(4); M122(128, 2176); M94(8); M122(192, 2240); M94(12); M335(3072, 3328); M342(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M122(256, 2304); M93(40); M94(16); M122(320, 2368); M94(20); M122(384, 2432); M94(24); M122(448, 2496); M94(28); M337(3072, 3328); M342(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M124(512, 2048); M93(80); M94(44); M124(576, 2112); M94(48); M124(640, 2176); M94(52); M124(704, 2240); M94(56); M338(3072, 3328); M342(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(768, 2304); M93(84); M94(60); M124(832, 2368); M94(64); M124(896, 2432); M94(68); M124(960, 2496); M94(72); M339(3072, 3328); M342(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12709,10 +15137,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M108(0, 2048); M82(124); M83(88); M108(64, 2112); M83(92); M108(128, 2176); M83(96); M108(192, 2240); M83(100); M307(3136, 3328); M314(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M108(256, 2304); M82(128); M83(104); M108(320, 2368); M83(108); M108(384, 2432); M83(112); M108(448, 2496); M83(116); M309(3136, 3328); M314(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M110(512, 2048); M82(168); M83(132); M110(576, 2112); M83(136); M110(640, 2176); M83(140); M110(704, 2240); M83(144); M310(3136, 3328); M314(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M110(768, 2304); M82(172); M83(148); M110(832, 2368); M83(152); M110(896, 2432); M83(156); M110(960, 2496); M83(160); M311(3136, 3328); M314(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M126(0, 2048); M93(124); M94(88); M126(64, 2112); M94(92); M126(128, 2176); M94(96); M126(192, 2240); M94(100); M335(3136, 3328); M342(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M126(256, 2304); M93(128); M94(104); M126(320, 2368); M94(108); M126(384, 2432); M94(112); M126(448, 2496); M94(116); M337(3136, 3328); M342(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M128(512, 2048); M93(168); M94(132); M128(576, 2112); M94(136); M128(640, 2176); M94(140); M128(704, 2240); M94(144); M338(3136, 3328); M342(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M128(768, 2304); M93(172); M94(148); M128(832, 2368); M94(152); M128(896, 2432); M94(156); M128(960, 2496); M94(160); M339(3136, 3328); M342(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12720,10 +15148,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M104(1024, 2560); M82(212); M83(176); M104(1088, 2624); M83(180); M104(1152, 2688); M83(184); M104(1216, 2752); M83(188); M307(3200, 3328); M314(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M104(1280, 2816); M82(216); M83(192); M104(1344, 2880); M83(196); M104(1408, 2944); M83(200); M104(1472, 3008); M83(204); M309(3200, 3328); M314(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M106(1536, 2560); M82(256); M83(220); M106(1600, 2624); M83(224); M106(1664, 2688); M83(228); M106(1728, 2752); M83(232); M310(3200, 3328); M314(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M106(1792, 2816); M82(260); M83(236); M106(1856, 2880); M83(240); M106(1920, 2944); M83(244); M106(1984, 3008); M83(248); M311(3200, 3328); M314(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M122(1024, 2560); M93(212); M94(176); M122(1088, 2624); M94(180); M122(1152, 2688); M94(184); M122(1216, 2752); M94(188); M335(3200, 3328); M342(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M122(1280, 2816); M93(216); M94(192); M122(1344, 2880); M94(196); M122(1408, 2944); M94(200); M122(1472, 3008); M94(204); M337(3200, 3328); M342(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M124(1536, 2560); M93(256); M94(220); M124(1600, 2624); M94(224); M124(1664, 2688); M94(228); M124(1728, 2752); M94(232); M338(3200, 3328); M342(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(1792, 2816); M93(260); M94(236); M124(1856, 2880); M94(240); M124(1920, 2944); M94(244); M124(1984, 3008); M94(248); M339(3200, 3328); M342(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12731,10 +15159,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M108(1024, 2560); M82(300); M83(264); M108(1088, 2624); M83(268); M108(1152, 2688); M83(272); M108(1216, 2752); M83(276); M307(3264, 3328); M314(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M108(1280, 2816); M82(304); M83(280); M108(1344, 2880); M83(284); M108(1408, 2944); M83(288); M108(1472, 3008); M83(292); M309(3264, 3328); M314(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M110(1536, 2560); M82(344); M83(308); M110(1600, 2624); M83(312); M110(1664, 2688); M83(316); M110(1728, 2752); M83(320); M310(3264, 3328); M314(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M110(1792, 2816); M82(348); M83(324); M110(1856, 2880); M83(328); M110(1920, 2944); M83(332); M110(1984, 3008); M83(336); M311(3264, 3328); M314(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M126(1024, 2560); M93(300); M94(264); M126(1088, 2624); M94(268); M126(1152, 2688); M94(272); M126(1216, 2752); M94(276); M335(3264, 3328); M342(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M126(1280, 2816); M93(304); M94(280); M126(1344, 2880); M94(284); M126(1408, 2944); M94(288); M126(1472, 3008); M94(292); M337(3264, 3328); M342(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M128(1536, 2560); M93(344); M94(308); M128(1600, 2624); M94(312); M128(1664, 2688); M94(316); M128(1728, 2752); M94(320); M338(3264, 3328); M342(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M128(1792, 2816); M93(348); M94(324); M128(1856, 2880); M94(328); M128(1920, 2944); M94(332); M128(1984, 3008); M94(336); M339(3264, 3328); M342(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12755,22 +15183,22 @@ TEXT ·unpackQ6_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M104(0, 2048); M64(0); M104(64, 2112); M64(64); M104(128, 2176); M64(128); M104(192, 2240); M64(192); M307(3072, 3328); M64(256)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M104(256, 2304); M64(320); M104(320, 2368); M64(384); M104(384, 2432); M64(448); M104(448, 2496); M64(512); M309(3072, 3328); M64(576)
-	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M106(512, 2048); M64(640); M106(576, 2112); M64(704); M106(640, 2176); M64(768); M106(704, 2240); M64(832); M310(3072, 3328); M64(896)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M106(768, 2304); M64(960); M106(832, 2368); M64(1024); M106(896, 2432); M64(1088); M106(960, 2496); M64(1152); M311(3072, 3328); M64(1216)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M108(0, 2048); M64(1280); M108(64, 2112); M64(1344); M108(128, 2176); M64(1408); M108(192, 2240); M64(1472); M307(3136, 3328); M64(1536)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M108(256, 2304); M64(1600); M108(320, 2368); M64(1664); M108(384, 2432); M64(1728); M108(448, 2496); M64(1792); M309(3136, 3328); M64(1856)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M110(512, 2048); M64(1920); M110(576, 2112); M64(1984); M110(640, 2176); M64(2048); M110(704, 2240); M64(2112); M310(3136, 3328); M64(2176)
-	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M110(768, 2304); M64(2240); M110(832, 2368); M64(2304); M110(896, 2432); M64(2368); M110(960, 2496); M64(2432); M311(3136, 3328); M64(2496)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M104(1024, 2560); M64(2560); M104(1088, 2624); M64(2624); M104(1152, 2688); M64(2688); M104(1216, 2752); M64(2752); M307(3200, 3328); M64(2816)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M104(1280, 2816); M64(2880); M104(1344, 2880); M64(2944); M104(1408, 2944); M64(3008); M104(1472, 3008); M64(3072); M309(3200, 3328); M64(3136)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M106(1536, 2560); M64(3200); M106(1600, 2624); M64(3264); M106(1664, 2688); M64(3328); M106(1728, 2752); M64(3392); M310(3200, 3328); M64(3456)
-	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M106(1792, 2816); M64(3520); M106(1856, 2880); M64(3584); M106(1920, 2944); M64(3648); M106(1984, 3008); M64(3712); M311(3200, 3328); M64(3776)
-	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M108(1024, 2560); M64(3840); M108(1088, 2624); M64(3904); M108(1152, 2688); M64(3968); M108(1216, 2752); M64(4032); M307(3264, 3328); M64(4096)
-	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M108(1280, 2816); M64(4160); M108(1344, 2880); M64(4224); M108(1408, 2944); M64(4288); M108(1472, 3008); M64(4352); M309(3264, 3328); M64(4416)
-	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M110(1536, 2560); M64(4480); M110(1600, 2624); M64(4544); M110(1664, 2688); M64(4608); M110(1728, 2752); M64(4672); M310(3264, 3328); M64(4736)
-	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M110(1792, 2816); M64(4800); M110(1856, 2880); M64(4864); M110(1920, 2944); M64(4928); M110(1984, 3008); M64(4992); M311(3264, 3328); M64(5056)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M122(0, 2048); M64(0); M122(64, 2112); M64(64); M122(128, 2176); M64(128); M122(192, 2240); M64(192); M335(3072, 3328); M64(256)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M122(256, 2304); M64(320); M122(320, 2368); M64(384); M122(384, 2432); M64(448); M122(448, 2496); M64(512); M337(3072, 3328); M64(576)
+	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M124(512, 2048); M64(640); M124(576, 2112); M64(704); M124(640, 2176); M64(768); M124(704, 2240); M64(832); M338(3072, 3328); M64(896)
+	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M124(768, 2304); M64(960); M124(832, 2368); M64(1024); M124(896, 2432); M64(1088); M124(960, 2496); M64(1152); M339(3072, 3328); M64(1216)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M126(0, 2048); M64(1280); M126(64, 2112); M64(1344); M126(128, 2176); M64(1408); M126(192, 2240); M64(1472); M335(3136, 3328); M64(1536)
+	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M126(256, 2304); M64(1600); M126(320, 2368); M64(1664); M126(384, 2432); M64(1728); M126(448, 2496); M64(1792); M337(3136, 3328); M64(1856)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M128(512, 2048); M64(1920); M128(576, 2112); M64(1984); M128(640, 2176); M64(2048); M128(704, 2240); M64(2112); M338(3136, 3328); M64(2176)
+	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M128(768, 2304); M64(2240); M128(832, 2368); M64(2304); M128(896, 2432); M64(2368); M128(960, 2496); M64(2432); M339(3136, 3328); M64(2496)
+	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M122(1024, 2560); M64(2560); M122(1088, 2624); M64(2624); M122(1152, 2688); M64(2688); M122(1216, 2752); M64(2752); M335(3200, 3328); M64(2816)
+	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M122(1280, 2816); M64(2880); M122(1344, 2880); M64(2944); M122(1408, 2944); M64(3008); M122(1472, 3008); M64(3072); M337(3200, 3328); M64(3136)
+	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M124(1536, 2560); M64(3200); M124(1600, 2624); M64(3264); M124(1664, 2688); M64(3328); M124(1728, 2752); M64(3392); M338(3200, 3328); M64(3456)
+	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M124(1792, 2816); M64(3520); M124(1856, 2880); M64(3584); M124(1920, 2944); M64(3648); M124(1984, 3008); M64(3712); M339(3200, 3328); M64(3776)
+	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M126(1024, 2560); M64(3840); M126(1088, 2624); M64(3904); M126(1152, 2688); M64(3968); M126(1216, 2752); M64(4032); M335(3264, 3328); M64(4096)
+	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M126(1280, 2816); M64(4160); M126(1344, 2880); M64(4224); M126(1408, 2944); M64(4288); M126(1472, 3008); M64(4352); M337(3264, 3328); M64(4416)
+	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M128(1536, 2560); M64(4480); M128(1600, 2624); M64(4544); M128(1664, 2688); M64(4608); M128(1728, 2752); M64(4672); M338(3264, 3328); M64(4736)
+	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M128(1792, 2816); M64(4800); M128(1856, 2880); M64(4864); M128(1920, 2944); M64(4928); M128(1984, 3008); M64(4992); M339(3264, 3328); M64(5056)
 	ADDQ $3360, SI
 	ADDQ $3360, AX
 	ADDQ $5120, DI
@@ -12778,7 +15206,175 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ6_K_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ6_K_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
+	M67(256)
+	M96(32, 36)
+	M67(320); M93(40); M94(16); M67(384); M94(20); M67(448); M94(24); M67(512); M94(28)
+	M67(576)
+	M96(32, 40)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ6_K_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
+	M67(256)
+	M99(32, 36)
+	M67(320); M97(40); M98(16); M67(384); M98(20); M67(448); M98(24); M67(512); M98(28)
+	M67(576)
+	M99(32, 40)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ6_K_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -12841,10 +15437,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12853,45 +15449,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M85(36)
-	M86(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M87(32, 36)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M85(40)
-	M86(16)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(20)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(24)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M86(28)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M87(32, 40)
+	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
+	M67(256)
+	M102(32, 36)
+	M67(320); M100(40); M101(16); M67(384); M101(20); M67(448); M101(24); M67(512); M101(28)
+	M67(576)
+	M102(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12946,7 +15516,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M315(32); M50(0); M316(32); M52(32); M315(96); M52(4); M316(96); M52(36); M315(160); M52(8); M316(160); M52(40); M315(224); M52(12); M316(224); M52(44); M317(32); M52(16); M318(32); M52(48); M317(96); M52(20); M318(96); M52(52); M317(160); M52(24); M318(160); M52(56); M317(224); M52(28); M318(224); M52(60); M53(0); M54(64, 0)
+	M343(32); M50(0); M344(32); M52(32); M343(96); M52(4); M344(96); M52(36); M343(160); M52(8); M344(160); M52(40); M343(224); M52(12); M344(224); M52(44); M345(32); M52(16); M346(32); M52(48); M345(96); M52(20); M346(96); M52(52); M345(160); M52(24); M346(160); M52(56); M345(224); M52(28); M346(224); M52(60); M53(0); M54(64, 0)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12988,7 +15558,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M319(32); M55(0); M320(32); M56(32); M319(96); M56(4); M320(96); M56(36); M319(160); M56(8); M320(160); M56(40); M319(224); M56(12); M320(224); M56(44); M321(32); M56(16); M322(32); M56(48); M321(96); M56(20); M322(96); M56(52); M321(160); M56(24); M322(160); M56(56); M321(224); M56(28); M322(224); M56(60); M53(0); M57(64, 0)
+	M347(32); M55(0); M348(32); M56(32); M347(96); M56(4); M348(96); M56(36); M347(160); M56(8); M348(160); M56(40); M347(224); M56(12); M348(224); M56(44); M349(32); M56(16); M350(32); M56(48); M349(96); M56(20); M350(96); M56(52); M349(160); M56(24); M350(160); M56(56); M349(224); M56(28); M350(224); M56(60); M53(0); M57(64, 0)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13038,7 +15608,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M323(32); M58(0); M324(32); M59(32); M323(96); M59(4); M324(96); M59(36); M323(160); M59(8); M324(160); M59(40); M323(224); M59(12); M324(224); M59(44); M325(32); M59(16); M326(32); M59(48); M325(96); M59(20); M326(96); M59(52); M325(160); M59(24); M326(160); M59(56); M325(224); M59(28); M326(224); M59(60); M53(0); M60(64, 0)
+	M351(32); M58(0); M352(32); M59(32); M351(96); M59(4); M352(96); M59(36); M351(160); M59(8); M352(160); M59(40); M351(224); M59(12); M352(224); M59(44); M353(32); M59(16); M354(32); M59(48); M353(96); M59(20); M354(96); M59(52); M353(160); M59(24); M354(160); M59(56); M353(224); M59(28); M354(224); M59(60); M53(0); M60(64, 0)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13096,7 +15666,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M327(32); M61(0); M328(32); M62(32); M327(96); M62(4); M328(96); M62(36); M327(160); M62(8); M328(160); M62(40); M327(224); M62(12); M328(224); M62(44); M329(32); M62(16); M330(32); M62(48); M329(96); M62(20); M330(96); M62(52); M329(160); M62(24); M330(160); M62(56); M329(224); M62(28); M330(224); M62(60); M53(0); M63(64, 0)
+	M355(32); M61(0); M356(32); M62(32); M355(96); M62(4); M356(96); M62(36); M355(160); M62(8); M356(160); M62(40); M355(224); M62(12); M356(224); M62(44); M357(32); M62(16); M358(32); M62(48); M357(96); M62(20); M358(96); M62(52); M357(160); M62(24); M358(160); M62(56); M357(224); M62(28); M358(224); M62(60); M53(0); M63(64, 0)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13120,7 +15690,7 @@ TEXT ·unpackIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M331(32); M64(0); M332(32); M64(64); M331(96); M64(128); M332(96); M64(192); M331(160); M64(256); M332(160); M64(320); M331(224); M64(384); M332(224); M64(448); M333(32); M64(512); M334(32); M64(576); M333(96); M64(640); M334(96); M64(704); M333(160); M64(768); M334(160); M64(832); M333(224); M64(896); M334(224); M64(960); M53(0); M64(1024)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M359(32); M64(0); M360(32); M64(64); M359(96); M64(128); M360(96); M64(192); M359(160); M64(256); M360(160); M64(320); M359(224); M64(384); M360(224); M64(448); M361(32); M64(512); M362(32); M64(576); M361(96); M64(640); M362(96); M64(704); M361(160); M64(768); M362(160); M64(832); M361(224); M64(896); M362(224); M64(960); M53(0); M64(1024)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $1088, DI
@@ -13128,7 +15698,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_NL_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelIQ4_NL_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M61(0); M67(64); M62(32); M67(128); M62(4); M67(192); M62(36); M67(256); M62(8); M67(320); M62(40); M67(384); M62(12); M67(448); M62(44); M67(512); M62(16); M67(576); M62(48); M67(640); M62(20); M67(704); M62(52); M67(768); M62(24); M67(832); M62(56); M67(896); M62(28); M67(960); M62(60)
+	M67(1024)
+	M68(64, 0)
+	ADDQ $64, AX
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M72(0); M67(64); M73(32); M67(128); M73(4); M67(192); M73(36); M67(256); M73(8); M67(320); M73(40); M67(384); M73(12); M67(448); M73(44); M67(512); M73(16); M67(576); M73(48); M67(640); M73(20); M67(704); M73(52); M67(768); M73(24); M67(832); M73(56); M67(896); M73(28); M67(960); M73(60)
+	M67(1024)
+	M74(64, 0)
+	ADDQ $64, AX
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -13191,10 +15921,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13203,64 +15933,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M68(32)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M68(4)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M68(36)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M68(8)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M68(40)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M68(12)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M68(44)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(16)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M68(48)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M68(20)
-	VMOVUPS 704(SI), Y0
-	VMOVUPS 736(SI), Y1
-	M68(52)
-	VMOVUPS 768(SI), Y0
-	VMOVUPS 800(SI), Y1
-	M68(24)
-	VMOVUPS 832(SI), Y0
-	VMOVUPS 864(SI), Y1
-	M68(56)
-	VMOVUPS 896(SI), Y0
-	VMOVUPS 928(SI), Y1
-	M68(28)
-	VMOVUPS 960(SI), Y0
-	VMOVUPS 992(SI), Y1
-	M68(60)
-	VMOVUPS 1024(SI), Y0
-	VMOVUPS 1056(SI), Y1
-	M69(64, 0)
+	M67(0); M78(0); M67(64); M79(32); M67(128); M79(4); M67(192); M79(36); M67(256); M79(8); M67(320); M79(40); M67(384); M79(12); M67(448); M79(44); M67(512); M79(16); M67(576); M79(48); M67(640); M79(20); M67(704); M79(52); M67(768); M79(24); M67(832); M79(56); M67(896); M79(28); M67(960); M79(60)
+	M67(1024)
+	M80(64, 0)
 	ADDQ $64, AX
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13318,8 +16000,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M315(128); M50(0); M316(128); M52(32); M315(192); M52(4); M316(192); M52(36); M315(256); M52(8); M316(256); M52(40); M315(320); M52(12); M316(320); M52(44); M317(128); M52(16); M318(128); M52(48); M317(192); M52(20); M318(192); M52(52); M317(256); M52(24); M318(256); M52(56); M317(320); M52(28); M318(320); M52(60); M335(64, 32, 0); M54(64, 0)
-	M315(384); M50(68); M316(384); M52(100); M315(448); M52(72); M316(448); M52(104); M315(512); M52(76); M316(512); M52(108); M315(576); M52(80); M316(576); M52(112); M317(384); M52(84); M318(384); M52(116); M317(448); M52(88); M318(448); M52(120); M317(512); M52(92); M318(512); M52(124); M317(576); M52(96); M318(576); M52(128); M336(64, 32, 0); M54(132, 68)
+	M343(128); M50(0); M344(128); M52(32); M343(192); M52(4); M344(192); M52(36); M343(256); M52(8); M344(256); M52(40); M343(320); M52(12); M344(320); M52(44); M345(128); M52(16); M346(128); M52(48); M345(192); M52(20); M346(192); M52(52); M345(256); M52(24); M346(256); M52(56); M345(320); M52(28); M346(320); M52(60); M363(64, 32, 0); M54(64, 0)
+	M343(384); M50(68); M344(384); M52(100); M343(448); M52(72); M344(448); M52(104); M343(512); M52(76); M344(512); M52(108); M343(576); M52(80); M344(576); M52(112); M345(384); M52(84); M346(384); M52(116); M345(448); M52(88); M346(448); M52(120); M345(512); M52(92); M346(512); M52(124); M345(576); M52(96); M346(576); M52(128); M364(64, 32, 0); M54(132, 68)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13327,8 +16009,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M315(640); M50(136); M316(640); M52(168); M315(704); M52(140); M316(704); M52(172); M315(768); M52(144); M316(768); M52(176); M315(832); M52(148); M316(832); M52(180); M317(640); M52(152); M318(640); M52(184); M317(704); M52(156); M318(704); M52(188); M317(768); M52(160); M318(768); M52(192); M317(832); M52(164); M318(832); M52(196); M337(64, 32, 0); M54(200, 136)
-	M315(896); M50(204); M316(896); M52(236); M315(960); M52(208); M316(960); M52(240); M315(1024); M52(212); M316(1024); M52(244); M315(1088); M52(216); M316(1088); M52(248); M317(896); M52(220); M318(896); M52(252); M317(960); M52(224); M318(960); M52(256); M317(1024); M52(228); M318(1024); M52(260); M317(1088); M52(232); M318(1088); M52(264); M338(64, 32, 0); M54(268, 204)
+	M343(640); M50(136); M344(640); M52(168); M343(704); M52(140); M344(704); M52(172); M343(768); M52(144); M344(768); M52(176); M343(832); M52(148); M344(832); M52(180); M345(640); M52(152); M346(640); M52(184); M345(704); M52(156); M346(704); M52(188); M345(768); M52(160); M346(768); M52(192); M345(832); M52(164); M346(832); M52(196); M365(64, 32, 0); M54(200, 136)
+	M343(896); M50(204); M344(896); M52(236); M343(960); M52(208); M344(960); M52(240); M343(1024); M52(212); M344(1024); M52(244); M343(1088); M52(216); M344(1088); M52(248); M345(896); M52(220); M346(896); M52(252); M345(960); M52(224); M346(960); M52(256); M345(1024); M52(228); M346(1024); M52(260); M345(1088); M52(232); M346(1088); M52(264); M366(64, 32, 0); M54(268, 204)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13336,8 +16018,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M315(1152); M50(272); M316(1152); M52(304); M315(1216); M52(276); M316(1216); M52(308); M315(1280); M52(280); M316(1280); M52(312); M315(1344); M52(284); M316(1344); M52(316); M317(1152); M52(288); M318(1152); M52(320); M317(1216); M52(292); M318(1216); M52(324); M317(1280); M52(296); M318(1280); M52(328); M317(1344); M52(300); M318(1344); M52(332); M339(64, 32, 0); M54(336, 272)
-	M315(1408); M50(340); M316(1408); M52(372); M315(1472); M52(344); M316(1472); M52(376); M315(1536); M52(348); M316(1536); M52(380); M315(1600); M52(352); M316(1600); M52(384); M317(1408); M52(356); M318(1408); M52(388); M317(1472); M52(360); M318(1472); M52(392); M317(1536); M52(364); M318(1536); M52(396); M317(1600); M52(368); M318(1600); M52(400); M340(64, 32, 0); M54(404, 340)
+	M343(1152); M50(272); M344(1152); M52(304); M343(1216); M52(276); M344(1216); M52(308); M343(1280); M52(280); M344(1280); M52(312); M343(1344); M52(284); M344(1344); M52(316); M345(1152); M52(288); M346(1152); M52(320); M345(1216); M52(292); M346(1216); M52(324); M345(1280); M52(296); M346(1280); M52(328); M345(1344); M52(300); M346(1344); M52(332); M367(64, 32, 0); M54(336, 272)
+	M343(1408); M50(340); M344(1408); M52(372); M343(1472); M52(344); M344(1472); M52(376); M343(1536); M52(348); M344(1536); M52(380); M343(1600); M52(352); M344(1600); M52(384); M345(1408); M52(356); M346(1408); M52(388); M345(1472); M52(360); M346(1472); M52(392); M345(1536); M52(364); M346(1536); M52(396); M345(1600); M52(368); M346(1600); M52(400); M368(64, 32, 0); M54(404, 340)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13345,8 +16027,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M315(1664); M50(408); M316(1664); M52(440); M315(1728); M52(412); M316(1728); M52(444); M315(1792); M52(416); M316(1792); M52(448); M315(1856); M52(420); M316(1856); M52(452); M317(1664); M52(424); M318(1664); M52(456); M317(1728); M52(428); M318(1728); M52(460); M317(1792); M52(432); M318(1792); M52(464); M317(1856); M52(436); M318(1856); M52(468); M341(64, 32, 0); M54(472, 408)
-	M315(1920); M50(476); M316(1920); M52(508); M315(1984); M52(480); M316(1984); M52(512); M315(2048); M52(484); M316(2048); M52(516); M315(2112); M52(488); M316(2112); M52(520); M317(1920); M52(492); M318(1920); M52(524); M317(1984); M52(496); M318(1984); M52(528); M317(2048); M52(500); M318(2048); M52(532); M317(2112); M52(504); M318(2112); M52(536); M342(64, 32, 0); M54(540, 476)
+	M343(1664); M50(408); M344(1664); M52(440); M343(1728); M52(412); M344(1728); M52(444); M343(1792); M52(416); M344(1792); M52(448); M343(1856); M52(420); M344(1856); M52(452); M345(1664); M52(424); M346(1664); M52(456); M345(1728); M52(428); M346(1728); M52(460); M345(1792); M52(432); M346(1792); M52(464); M345(1856); M52(436); M346(1856); M52(468); M369(64, 32, 0); M54(472, 408)
+	M343(1920); M50(476); M344(1920); M52(508); M343(1984); M52(480); M344(1984); M52(512); M343(2048); M52(484); M344(2048); M52(516); M343(2112); M52(488); M344(2112); M52(520); M345(1920); M52(492); M346(1920); M52(524); M345(1984); M52(496); M346(1984); M52(528); M345(2048); M52(500); M346(2048); M52(532); M345(2112); M52(504); M346(2112); M52(536); M370(64, 32, 0); M54(540, 476)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13391,8 +16073,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M319(128); M55(0); M320(128); M56(32); M319(192); M56(4); M320(192); M56(36); M319(256); M56(8); M320(256); M56(40); M319(320); M56(12); M320(320); M56(44); M321(128); M56(16); M322(128); M56(48); M321(192); M56(20); M322(192); M56(52); M321(256); M56(24); M322(256); M56(56); M321(320); M56(28); M322(320); M56(60); M335(64, 32, 0); M57(64, 0)
-	M319(384); M55(68); M320(384); M56(100); M319(448); M56(72); M320(448); M56(104); M319(512); M56(76); M320(512); M56(108); M319(576); M56(80); M320(576); M56(112); M321(384); M56(84); M322(384); M56(116); M321(448); M56(88); M322(448); M56(120); M321(512); M56(92); M322(512); M56(124); M321(576); M56(96); M322(576); M56(128); M336(64, 32, 0); M57(132, 68)
+	M347(128); M55(0); M348(128); M56(32); M347(192); M56(4); M348(192); M56(36); M347(256); M56(8); M348(256); M56(40); M347(320); M56(12); M348(320); M56(44); M349(128); M56(16); M350(128); M56(48); M349(192); M56(20); M350(192); M56(52); M349(256); M56(24); M350(256); M56(56); M349(320); M56(28); M350(320); M56(60); M363(64, 32, 0); M57(64, 0)
+	M347(384); M55(68); M348(384); M56(100); M347(448); M56(72); M348(448); M56(104); M347(512); M56(76); M348(512); M56(108); M347(576); M56(80); M348(576); M56(112); M349(384); M56(84); M350(384); M56(116); M349(448); M56(88); M350(448); M56(120); M349(512); M56(92); M350(512); M56(124); M349(576); M56(96); M350(576); M56(128); M364(64, 32, 0); M57(132, 68)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13400,8 +16082,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M319(640); M55(136); M320(640); M56(168); M319(704); M56(140); M320(704); M56(172); M319(768); M56(144); M320(768); M56(176); M319(832); M56(148); M320(832); M56(180); M321(640); M56(152); M322(640); M56(184); M321(704); M56(156); M322(704); M56(188); M321(768); M56(160); M322(768); M56(192); M321(832); M56(164); M322(832); M56(196); M337(64, 32, 0); M57(200, 136)
-	M319(896); M55(204); M320(896); M56(236); M319(960); M56(208); M320(960); M56(240); M319(1024); M56(212); M320(1024); M56(244); M319(1088); M56(216); M320(1088); M56(248); M321(896); M56(220); M322(896); M56(252); M321(960); M56(224); M322(960); M56(256); M321(1024); M56(228); M322(1024); M56(260); M321(1088); M56(232); M322(1088); M56(264); M338(64, 32, 0); M57(268, 204)
+	M347(640); M55(136); M348(640); M56(168); M347(704); M56(140); M348(704); M56(172); M347(768); M56(144); M348(768); M56(176); M347(832); M56(148); M348(832); M56(180); M349(640); M56(152); M350(640); M56(184); M349(704); M56(156); M350(704); M56(188); M349(768); M56(160); M350(768); M56(192); M349(832); M56(164); M350(832); M56(196); M365(64, 32, 0); M57(200, 136)
+	M347(896); M55(204); M348(896); M56(236); M347(960); M56(208); M348(960); M56(240); M347(1024); M56(212); M348(1024); M56(244); M347(1088); M56(216); M348(1088); M56(248); M349(896); M56(220); M350(896); M56(252); M349(960); M56(224); M350(960); M56(256); M349(1024); M56(228); M350(1024); M56(260); M349(1088); M56(232); M350(1088); M56(264); M366(64, 32, 0); M57(268, 204)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13409,8 +16091,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M319(1152); M55(272); M320(1152); M56(304); M319(1216); M56(276); M320(1216); M56(308); M319(1280); M56(280); M320(1280); M56(312); M319(1344); M56(284); M320(1344); M56(316); M321(1152); M56(288); M322(1152); M56(320); M321(1216); M56(292); M322(1216); M56(324); M321(1280); M56(296); M322(1280); M56(328); M321(1344); M56(300); M322(1344); M56(332); M339(64, 32, 0); M57(336, 272)
-	M319(1408); M55(340); M320(1408); M56(372); M319(1472); M56(344); M320(1472); M56(376); M319(1536); M56(348); M320(1536); M56(380); M319(1600); M56(352); M320(1600); M56(384); M321(1408); M56(356); M322(1408); M56(388); M321(1472); M56(360); M322(1472); M56(392); M321(1536); M56(364); M322(1536); M56(396); M321(1600); M56(368); M322(1600); M56(400); M340(64, 32, 0); M57(404, 340)
+	M347(1152); M55(272); M348(1152); M56(304); M347(1216); M56(276); M348(1216); M56(308); M347(1280); M56(280); M348(1280); M56(312); M347(1344); M56(284); M348(1344); M56(316); M349(1152); M56(288); M350(1152); M56(320); M349(1216); M56(292); M350(1216); M56(324); M349(1280); M56(296); M350(1280); M56(328); M349(1344); M56(300); M350(1344); M56(332); M367(64, 32, 0); M57(336, 272)
+	M347(1408); M55(340); M348(1408); M56(372); M347(1472); M56(344); M348(1472); M56(376); M347(1536); M56(348); M348(1536); M56(380); M347(1600); M56(352); M348(1600); M56(384); M349(1408); M56(356); M350(1408); M56(388); M349(1472); M56(360); M350(1472); M56(392); M349(1536); M56(364); M350(1536); M56(396); M349(1600); M56(368); M350(1600); M56(400); M368(64, 32, 0); M57(404, 340)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13418,8 +16100,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M319(1664); M55(408); M320(1664); M56(440); M319(1728); M56(412); M320(1728); M56(444); M319(1792); M56(416); M320(1792); M56(448); M319(1856); M56(420); M320(1856); M56(452); M321(1664); M56(424); M322(1664); M56(456); M321(1728); M56(428); M322(1728); M56(460); M321(1792); M56(432); M322(1792); M56(464); M321(1856); M56(436); M322(1856); M56(468); M341(64, 32, 0); M57(472, 408)
-	M319(1920); M55(476); M320(1920); M56(508); M319(1984); M56(480); M320(1984); M56(512); M319(2048); M56(484); M320(2048); M56(516); M319(2112); M56(488); M320(2112); M56(520); M321(1920); M56(492); M322(1920); M56(524); M321(1984); M56(496); M322(1984); M56(528); M321(2048); M56(500); M322(2048); M56(532); M321(2112); M56(504); M322(2112); M56(536); M342(64, 32, 0); M57(540, 476)
+	M347(1664); M55(408); M348(1664); M56(440); M347(1728); M56(412); M348(1728); M56(444); M347(1792); M56(416); M348(1792); M56(448); M347(1856); M56(420); M348(1856); M56(452); M349(1664); M56(424); M350(1664); M56(456); M349(1728); M56(428); M350(1728); M56(460); M349(1792); M56(432); M350(1792); M56(464); M349(1856); M56(436); M350(1856); M56(468); M369(64, 32, 0); M57(472, 408)
+	M347(1920); M55(476); M348(1920); M56(508); M347(1984); M56(480); M348(1984); M56(512); M347(2048); M56(484); M348(2048); M56(516); M347(2112); M56(488); M348(2112); M56(520); M349(1920); M56(492); M350(1920); M56(524); M349(1984); M56(496); M350(1984); M56(528); M349(2048); M56(500); M350(2048); M56(532); M349(2112); M56(504); M350(2112); M56(536); M370(64, 32, 0); M57(540, 476)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13472,8 +16154,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M323(128); M58(0); M324(128); M59(32); M323(192); M59(4); M324(192); M59(36); M323(256); M59(8); M324(256); M59(40); M323(320); M59(12); M324(320); M59(44); M325(128); M59(16); M326(128); M59(48); M325(192); M59(20); M326(192); M59(52); M325(256); M59(24); M326(256); M59(56); M325(320); M59(28); M326(320); M59(60); M335(64, 32, 0); M60(64, 0)
-	M323(384); M58(68); M324(384); M59(100); M323(448); M59(72); M324(448); M59(104); M323(512); M59(76); M324(512); M59(108); M323(576); M59(80); M324(576); M59(112); M325(384); M59(84); M326(384); M59(116); M325(448); M59(88); M326(448); M59(120); M325(512); M59(92); M326(512); M59(124); M325(576); M59(96); M326(576); M59(128); M336(64, 32, 0); M60(132, 68)
+	M351(128); M58(0); M352(128); M59(32); M351(192); M59(4); M352(192); M59(36); M351(256); M59(8); M352(256); M59(40); M351(320); M59(12); M352(320); M59(44); M353(128); M59(16); M354(128); M59(48); M353(192); M59(20); M354(192); M59(52); M353(256); M59(24); M354(256); M59(56); M353(320); M59(28); M354(320); M59(60); M363(64, 32, 0); M60(64, 0)
+	M351(384); M58(68); M352(384); M59(100); M351(448); M59(72); M352(448); M59(104); M351(512); M59(76); M352(512); M59(108); M351(576); M59(80); M352(576); M59(112); M353(384); M59(84); M354(384); M59(116); M353(448); M59(88); M354(448); M59(120); M353(512); M59(92); M354(512); M59(124); M353(576); M59(96); M354(576); M59(128); M364(64, 32, 0); M60(132, 68)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13481,8 +16163,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M323(640); M58(136); M324(640); M59(168); M323(704); M59(140); M324(704); M59(172); M323(768); M59(144); M324(768); M59(176); M323(832); M59(148); M324(832); M59(180); M325(640); M59(152); M326(640); M59(184); M325(704); M59(156); M326(704); M59(188); M325(768); M59(160); M326(768); M59(192); M325(832); M59(164); M326(832); M59(196); M337(64, 32, 0); M60(200, 136)
-	M323(896); M58(204); M324(896); M59(236); M323(960); M59(208); M324(960); M59(240); M323(1024); M59(212); M324(1024); M59(244); M323(1088); M59(216); M324(1088); M59(248); M325(896); M59(220); M326(896); M59(252); M325(960); M59(224); M326(960); M59(256); M325(1024); M59(228); M326(1024); M59(260); M325(1088); M59(232); M326(1088); M59(264); M338(64, 32, 0); M60(268, 204)
+	M351(640); M58(136); M352(640); M59(168); M351(704); M59(140); M352(704); M59(172); M351(768); M59(144); M352(768); M59(176); M351(832); M59(148); M352(832); M59(180); M353(640); M59(152); M354(640); M59(184); M353(704); M59(156); M354(704); M59(188); M353(768); M59(160); M354(768); M59(192); M353(832); M59(164); M354(832); M59(196); M365(64, 32, 0); M60(200, 136)
+	M351(896); M58(204); M352(896); M59(236); M351(960); M59(208); M352(960); M59(240); M351(1024); M59(212); M352(1024); M59(244); M351(1088); M59(216); M352(1088); M59(248); M353(896); M59(220); M354(896); M59(252); M353(960); M59(224); M354(960); M59(256); M353(1024); M59(228); M354(1024); M59(260); M353(1088); M59(232); M354(1088); M59(264); M366(64, 32, 0); M60(268, 204)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13490,8 +16172,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M323(1152); M58(272); M324(1152); M59(304); M323(1216); M59(276); M324(1216); M59(308); M323(1280); M59(280); M324(1280); M59(312); M323(1344); M59(284); M324(1344); M59(316); M325(1152); M59(288); M326(1152); M59(320); M325(1216); M59(292); M326(1216); M59(324); M325(1280); M59(296); M326(1280); M59(328); M325(1344); M59(300); M326(1344); M59(332); M339(64, 32, 0); M60(336, 272)
-	M323(1408); M58(340); M324(1408); M59(372); M323(1472); M59(344); M324(1472); M59(376); M323(1536); M59(348); M324(1536); M59(380); M323(1600); M59(352); M324(1600); M59(384); M325(1408); M59(356); M326(1408); M59(388); M325(1472); M59(360); M326(1472); M59(392); M325(1536); M59(364); M326(1536); M59(396); M325(1600); M59(368); M326(1600); M59(400); M340(64, 32, 0); M60(404, 340)
+	M351(1152); M58(272); M352(1152); M59(304); M351(1216); M59(276); M352(1216); M59(308); M351(1280); M59(280); M352(1280); M59(312); M351(1344); M59(284); M352(1344); M59(316); M353(1152); M59(288); M354(1152); M59(320); M353(1216); M59(292); M354(1216); M59(324); M353(1280); M59(296); M354(1280); M59(328); M353(1344); M59(300); M354(1344); M59(332); M367(64, 32, 0); M60(336, 272)
+	M351(1408); M58(340); M352(1408); M59(372); M351(1472); M59(344); M352(1472); M59(376); M351(1536); M59(348); M352(1536); M59(380); M351(1600); M59(352); M352(1600); M59(384); M353(1408); M59(356); M354(1408); M59(388); M353(1472); M59(360); M354(1472); M59(392); M353(1536); M59(364); M354(1536); M59(396); M353(1600); M59(368); M354(1600); M59(400); M368(64, 32, 0); M60(404, 340)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13499,8 +16181,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M323(1664); M58(408); M324(1664); M59(440); M323(1728); M59(412); M324(1728); M59(444); M323(1792); M59(416); M324(1792); M59(448); M323(1856); M59(420); M324(1856); M59(452); M325(1664); M59(424); M326(1664); M59(456); M325(1728); M59(428); M326(1728); M59(460); M325(1792); M59(432); M326(1792); M59(464); M325(1856); M59(436); M326(1856); M59(468); M341(64, 32, 0); M60(472, 408)
-	M323(1920); M58(476); M324(1920); M59(508); M323(1984); M59(480); M324(1984); M59(512); M323(2048); M59(484); M324(2048); M59(516); M323(2112); M59(488); M324(2112); M59(520); M325(1920); M59(492); M326(1920); M59(524); M325(1984); M59(496); M326(1984); M59(528); M325(2048); M59(500); M326(2048); M59(532); M325(2112); M59(504); M326(2112); M59(536); M342(64, 32, 0); M60(540, 476)
+	M351(1664); M58(408); M352(1664); M59(440); M351(1728); M59(412); M352(1728); M59(444); M351(1792); M59(416); M352(1792); M59(448); M351(1856); M59(420); M352(1856); M59(452); M353(1664); M59(424); M354(1664); M59(456); M353(1728); M59(428); M354(1728); M59(460); M353(1792); M59(432); M354(1792); M59(464); M353(1856); M59(436); M354(1856); M59(468); M369(64, 32, 0); M60(472, 408)
+	M351(1920); M58(476); M352(1920); M59(508); M351(1984); M59(480); M352(1984); M59(512); M351(2048); M59(484); M352(2048); M59(516); M351(2112); M59(488); M352(2112); M59(520); M353(1920); M59(492); M354(1920); M59(524); M353(1984); M59(496); M354(1984); M59(528); M353(2048); M59(500); M354(2048); M59(532); M353(2112); M59(504); M354(2112); M59(536); M370(64, 32, 0); M60(540, 476)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13560,8 +16242,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M327(128); M61(0); M328(128); M62(32); M327(192); M62(4); M328(192); M62(36); M327(256); M62(8); M328(256); M62(40); M327(320); M62(12); M328(320); M62(44); M329(128); M62(16); M330(128); M62(48); M329(192); M62(20); M330(192); M62(52); M329(256); M62(24); M330(256); M62(56); M329(320); M62(28); M330(320); M62(60); M343(64, 32, 0); M63(64, 0)
-	M327(384); M61(68); M328(384); M62(100); M327(448); M62(72); M328(448); M62(104); M327(512); M62(76); M328(512); M62(108); M327(576); M62(80); M328(576); M62(112); M329(384); M62(84); M330(384); M62(116); M329(448); M62(88); M330(448); M62(120); M329(512); M62(92); M330(512); M62(124); M329(576); M62(96); M330(576); M62(128); M344(64, 32, 0); M63(132, 68)
+	M355(128); M61(0); M356(128); M62(32); M355(192); M62(4); M356(192); M62(36); M355(256); M62(8); M356(256); M62(40); M355(320); M62(12); M356(320); M62(44); M357(128); M62(16); M358(128); M62(48); M357(192); M62(20); M358(192); M62(52); M357(256); M62(24); M358(256); M62(56); M357(320); M62(28); M358(320); M62(60); M371(64, 32, 0); M63(64, 0)
+	M355(384); M61(68); M356(384); M62(100); M355(448); M62(72); M356(448); M62(104); M355(512); M62(76); M356(512); M62(108); M355(576); M62(80); M356(576); M62(112); M357(384); M62(84); M358(384); M62(116); M357(448); M62(88); M358(448); M62(120); M357(512); M62(92); M358(512); M62(124); M357(576); M62(96); M358(576); M62(128); M372(64, 32, 0); M63(132, 68)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13569,8 +16251,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M327(640); M61(136); M328(640); M62(168); M327(704); M62(140); M328(704); M62(172); M327(768); M62(144); M328(768); M62(176); M327(832); M62(148); M328(832); M62(180); M329(640); M62(152); M330(640); M62(184); M329(704); M62(156); M330(704); M62(188); M329(768); M62(160); M330(768); M62(192); M329(832); M62(164); M330(832); M62(196); M345(64, 32, 0); M63(200, 136)
-	M327(896); M61(204); M328(896); M62(236); M327(960); M62(208); M328(960); M62(240); M327(1024); M62(212); M328(1024); M62(244); M327(1088); M62(216); M328(1088); M62(248); M329(896); M62(220); M330(896); M62(252); M329(960); M62(224); M330(960); M62(256); M329(1024); M62(228); M330(1024); M62(260); M329(1088); M62(232); M330(1088); M62(264); M346(64, 32, 0); M63(268, 204)
+	M355(640); M61(136); M356(640); M62(168); M355(704); M62(140); M356(704); M62(172); M355(768); M62(144); M356(768); M62(176); M355(832); M62(148); M356(832); M62(180); M357(640); M62(152); M358(640); M62(184); M357(704); M62(156); M358(704); M62(188); M357(768); M62(160); M358(768); M62(192); M357(832); M62(164); M358(832); M62(196); M373(64, 32, 0); M63(200, 136)
+	M355(896); M61(204); M356(896); M62(236); M355(960); M62(208); M356(960); M62(240); M355(1024); M62(212); M356(1024); M62(244); M355(1088); M62(216); M356(1088); M62(248); M357(896); M62(220); M358(896); M62(252); M357(960); M62(224); M358(960); M62(256); M357(1024); M62(228); M358(1024); M62(260); M357(1088); M62(232); M358(1088); M62(264); M374(64, 32, 0); M63(268, 204)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13578,8 +16260,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M327(1152); M61(272); M328(1152); M62(304); M327(1216); M62(276); M328(1216); M62(308); M327(1280); M62(280); M328(1280); M62(312); M327(1344); M62(284); M328(1344); M62(316); M329(1152); M62(288); M330(1152); M62(320); M329(1216); M62(292); M330(1216); M62(324); M329(1280); M62(296); M330(1280); M62(328); M329(1344); M62(300); M330(1344); M62(332); M347(64, 32, 0); M63(336, 272)
-	M327(1408); M61(340); M328(1408); M62(372); M327(1472); M62(344); M328(1472); M62(376); M327(1536); M62(348); M328(1536); M62(380); M327(1600); M62(352); M328(1600); M62(384); M329(1408); M62(356); M330(1408); M62(388); M329(1472); M62(360); M330(1472); M62(392); M329(1536); M62(364); M330(1536); M62(396); M329(1600); M62(368); M330(1600); M62(400); M348(64, 32, 0); M63(404, 340)
+	M355(1152); M61(272); M356(1152); M62(304); M355(1216); M62(276); M356(1216); M62(308); M355(1280); M62(280); M356(1280); M62(312); M355(1344); M62(284); M356(1344); M62(316); M357(1152); M62(288); M358(1152); M62(320); M357(1216); M62(292); M358(1216); M62(324); M357(1280); M62(296); M358(1280); M62(328); M357(1344); M62(300); M358(1344); M62(332); M375(64, 32, 0); M63(336, 272)
+	M355(1408); M61(340); M356(1408); M62(372); M355(1472); M62(344); M356(1472); M62(376); M355(1536); M62(348); M356(1536); M62(380); M355(1600); M62(352); M356(1600); M62(384); M357(1408); M62(356); M358(1408); M62(388); M357(1472); M62(360); M358(1472); M62(392); M357(1536); M62(364); M358(1536); M62(396); M357(1600); M62(368); M358(1600); M62(400); M376(64, 32, 0); M63(404, 340)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13587,8 +16269,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M327(1664); M61(408); M328(1664); M62(440); M327(1728); M62(412); M328(1728); M62(444); M327(1792); M62(416); M328(1792); M62(448); M327(1856); M62(420); M328(1856); M62(452); M329(1664); M62(424); M330(1664); M62(456); M329(1728); M62(428); M330(1728); M62(460); M329(1792); M62(432); M330(1792); M62(464); M329(1856); M62(436); M330(1856); M62(468); M349(64, 32, 0); M63(472, 408)
-	M327(1920); M61(476); M328(1920); M62(508); M327(1984); M62(480); M328(1984); M62(512); M327(2048); M62(484); M328(2048); M62(516); M327(2112); M62(488); M328(2112); M62(520); M329(1920); M62(492); M330(1920); M62(524); M329(1984); M62(496); M330(1984); M62(528); M329(2048); M62(500); M330(2048); M62(532); M329(2112); M62(504); M330(2112); M62(536); M350(64, 32, 0); M63(540, 476)
+	M355(1664); M61(408); M356(1664); M62(440); M355(1728); M62(412); M356(1728); M62(444); M355(1792); M62(416); M356(1792); M62(448); M355(1856); M62(420); M356(1856); M62(452); M357(1664); M62(424); M358(1664); M62(456); M357(1728); M62(428); M358(1728); M62(460); M357(1792); M62(432); M358(1792); M62(464); M357(1856); M62(436); M358(1856); M62(468); M377(64, 32, 0); M63(472, 408)
+	M355(1920); M61(476); M356(1920); M62(508); M355(1984); M62(480); M356(1984); M62(512); M355(2048); M62(484); M356(2048); M62(516); M355(2112); M62(488); M356(2112); M62(520); M357(1920); M62(492); M358(1920); M62(524); M357(1984); M62(496); M358(1984); M62(528); M357(2048); M62(500); M358(2048); M62(532); M357(2112); M62(504); M358(2112); M62(536); M378(64, 32, 0); M63(540, 476)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13615,14 +16297,14 @@ TEXT ·unpackIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M331(128); M64(0); M332(128); M64(64); M331(192); M64(128); M332(192); M64(192); M331(256); M64(256); M332(256); M64(320); M331(320); M64(384); M332(320); M64(448); M333(128); M64(512); M334(128); M64(576); M333(192); M64(640); M334(192); M64(704); M333(256); M64(768); M334(256); M64(832); M333(320); M64(896); M334(320); M64(960); M335(64, 32, 0); M64(1024)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M331(384); M64(1088); M332(384); M64(1152); M331(448); M64(1216); M332(448); M64(1280); M331(512); M64(1344); M332(512); M64(1408); M331(576); M64(1472); M332(576); M64(1536); M333(384); M64(1600); M334(384); M64(1664); M333(448); M64(1728); M334(448); M64(1792); M333(512); M64(1856); M334(512); M64(1920); M333(576); M64(1984); M334(576); M64(2048); M336(64, 32, 0); M64(2112)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M331(640); M64(2176); M332(640); M64(2240); M331(704); M64(2304); M332(704); M64(2368); M331(768); M64(2432); M332(768); M64(2496); M331(832); M64(2560); M332(832); M64(2624); M333(640); M64(2688); M334(640); M64(2752); M333(704); M64(2816); M334(704); M64(2880); M333(768); M64(2944); M334(768); M64(3008); M333(832); M64(3072); M334(832); M64(3136); M337(64, 32, 0); M64(3200)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M331(896); M64(3264); M332(896); M64(3328); M331(960); M64(3392); M332(960); M64(3456); M331(1024); M64(3520); M332(1024); M64(3584); M331(1088); M64(3648); M332(1088); M64(3712); M333(896); M64(3776); M334(896); M64(3840); M333(960); M64(3904); M334(960); M64(3968); M333(1024); M64(4032); M334(1024); M64(4096); M333(1088); M64(4160); M334(1088); M64(4224); M338(64, 32, 0); M64(4288)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M331(1152); M64(4352); M332(1152); M64(4416); M331(1216); M64(4480); M332(1216); M64(4544); M331(1280); M64(4608); M332(1280); M64(4672); M331(1344); M64(4736); M332(1344); M64(4800); M333(1152); M64(4864); M334(1152); M64(4928); M333(1216); M64(4992); M334(1216); M64(5056); M333(1280); M64(5120); M334(1280); M64(5184); M333(1344); M64(5248); M334(1344); M64(5312); M339(64, 32, 0); M64(5376)
-	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M331(1408); M64(5440); M332(1408); M64(5504); M331(1472); M64(5568); M332(1472); M64(5632); M331(1536); M64(5696); M332(1536); M64(5760); M331(1600); M64(5824); M332(1600); M64(5888); M333(1408); M64(5952); M334(1408); M64(6016); M333(1472); M64(6080); M334(1472); M64(6144); M333(1536); M64(6208); M334(1536); M64(6272); M333(1600); M64(6336); M334(1600); M64(6400); M340(64, 32, 0); M64(6464)
-	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M331(1664); M64(6528); M332(1664); M64(6592); M331(1728); M64(6656); M332(1728); M64(6720); M331(1792); M64(6784); M332(1792); M64(6848); M331(1856); M64(6912); M332(1856); M64(6976); M333(1664); M64(7040); M334(1664); M64(7104); M333(1728); M64(7168); M334(1728); M64(7232); M333(1792); M64(7296); M334(1792); M64(7360); M333(1856); M64(7424); M334(1856); M64(7488); M341(64, 32, 0); M64(7552)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M331(1920); M64(7616); M332(1920); M64(7680); M331(1984); M64(7744); M332(1984); M64(7808); M331(2048); M64(7872); M332(2048); M64(7936); M331(2112); M64(8000); M332(2112); M64(8064); M333(1920); M64(8128); M334(1920); M64(8192); M333(1984); M64(8256); M334(1984); M64(8320); M333(2048); M64(8384); M334(2048); M64(8448); M333(2112); M64(8512); M334(2112); M64(8576); M342(64, 32, 0); M64(8640)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M359(128); M64(0); M360(128); M64(64); M359(192); M64(128); M360(192); M64(192); M359(256); M64(256); M360(256); M64(320); M359(320); M64(384); M360(320); M64(448); M361(128); M64(512); M362(128); M64(576); M361(192); M64(640); M362(192); M64(704); M361(256); M64(768); M362(256); M64(832); M361(320); M64(896); M362(320); M64(960); M363(64, 32, 0); M64(1024)
+	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M359(384); M64(1088); M360(384); M64(1152); M359(448); M64(1216); M360(448); M64(1280); M359(512); M64(1344); M360(512); M64(1408); M359(576); M64(1472); M360(576); M64(1536); M361(384); M64(1600); M362(384); M64(1664); M361(448); M64(1728); M362(448); M64(1792); M361(512); M64(1856); M362(512); M64(1920); M361(576); M64(1984); M362(576); M64(2048); M364(64, 32, 0); M64(2112)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M359(640); M64(2176); M360(640); M64(2240); M359(704); M64(2304); M360(704); M64(2368); M359(768); M64(2432); M360(768); M64(2496); M359(832); M64(2560); M360(832); M64(2624); M361(640); M64(2688); M362(640); M64(2752); M361(704); M64(2816); M362(704); M64(2880); M361(768); M64(2944); M362(768); M64(3008); M361(832); M64(3072); M362(832); M64(3136); M365(64, 32, 0); M64(3200)
+	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M359(896); M64(3264); M360(896); M64(3328); M359(960); M64(3392); M360(960); M64(3456); M359(1024); M64(3520); M360(1024); M64(3584); M359(1088); M64(3648); M360(1088); M64(3712); M361(896); M64(3776); M362(896); M64(3840); M361(960); M64(3904); M362(960); M64(3968); M361(1024); M64(4032); M362(1024); M64(4096); M361(1088); M64(4160); M362(1088); M64(4224); M366(64, 32, 0); M64(4288)
+	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M359(1152); M64(4352); M360(1152); M64(4416); M359(1216); M64(4480); M360(1216); M64(4544); M359(1280); M64(4608); M360(1280); M64(4672); M359(1344); M64(4736); M360(1344); M64(4800); M361(1152); M64(4864); M362(1152); M64(4928); M361(1216); M64(4992); M362(1216); M64(5056); M361(1280); M64(5120); M362(1280); M64(5184); M361(1344); M64(5248); M362(1344); M64(5312); M367(64, 32, 0); M64(5376)
+	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M359(1408); M64(5440); M360(1408); M64(5504); M359(1472); M64(5568); M360(1472); M64(5632); M359(1536); M64(5696); M360(1536); M64(5760); M359(1600); M64(5824); M360(1600); M64(5888); M361(1408); M64(5952); M362(1408); M64(6016); M361(1472); M64(6080); M362(1472); M64(6144); M361(1536); M64(6208); M362(1536); M64(6272); M361(1600); M64(6336); M362(1600); M64(6400); M368(64, 32, 0); M64(6464)
+	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M359(1664); M64(6528); M360(1664); M64(6592); M359(1728); M64(6656); M360(1728); M64(6720); M359(1792); M64(6784); M360(1792); M64(6848); M359(1856); M64(6912); M360(1856); M64(6976); M361(1664); M64(7040); M362(1664); M64(7104); M361(1728); M64(7168); M362(1728); M64(7232); M361(1792); M64(7296); M362(1792); M64(7360); M361(1856); M64(7424); M362(1856); M64(7488); M369(64, 32, 0); M64(7552)
+	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M359(1920); M64(7616); M360(1920); M64(7680); M359(1984); M64(7744); M360(1984); M64(7808); M359(2048); M64(7872); M360(2048); M64(7936); M359(2112); M64(8000); M360(2112); M64(8064); M361(1920); M64(8128); M362(1920); M64(8192); M361(1984); M64(8256); M362(1984); M64(8320); M361(2048); M64(8384); M362(2048); M64(8448); M361(2112); M64(8512); M362(2112); M64(8576); M370(64, 32, 0); M64(8640)
 	ADDQ $2176, SI
 	ADDQ $2176, AX
 	ADDQ $8704, DI
@@ -13630,7 +16312,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_XS_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelIQ4_XS_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M61(0); M67(64); M62(32); M67(128); M62(4); M67(192); M62(36); M67(256); M62(8); M67(320); M62(40); M67(384); M62(12); M67(448); M62(44); M67(512); M62(16); M67(576); M62(48); M67(640); M62(20); M67(704); M62(52); M67(768); M62(24); M67(832); M62(56); M67(896); M62(28); M67(960); M62(60)
+	M67(1024)
+	M68(64, 0)
+	ADDQ $64, AX
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M72(0); M67(64); M73(32); M67(128); M73(4); M67(192); M73(36); M67(256); M73(8); M67(320); M73(40); M67(384); M73(12); M67(448); M73(44); M67(512); M73(16); M67(576); M73(48); M67(640); M73(20); M67(704); M73(52); M67(768); M73(24); M67(832); M73(56); M67(896); M73(28); M67(960); M73(60)
+	M67(1024)
+	M74(64, 0)
+	ADDQ $64, AX
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -13693,10 +16535,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13705,64 +16547,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M68(32)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M68(4)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M68(36)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M68(8)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M68(40)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M68(12)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M68(44)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(16)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M68(48)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M68(20)
-	VMOVUPS 704(SI), Y0
-	VMOVUPS 736(SI), Y1
-	M68(52)
-	VMOVUPS 768(SI), Y0
-	VMOVUPS 800(SI), Y1
-	M68(24)
-	VMOVUPS 832(SI), Y0
-	VMOVUPS 864(SI), Y1
-	M68(56)
-	VMOVUPS 896(SI), Y0
-	VMOVUPS 928(SI), Y1
-	M68(28)
-	VMOVUPS 960(SI), Y0
-	VMOVUPS 992(SI), Y1
-	M68(60)
-	VMOVUPS 1024(SI), Y0
-	VMOVUPS 1056(SI), Y1
-	M69(64, 0)
+	M67(0); M78(0); M67(64); M79(32); M67(128); M79(4); M67(192); M79(36); M67(256); M79(8); M67(320); M79(40); M67(384); M79(12); M67(448); M79(44); M67(512); M79(16); M67(576); M79(48); M67(640); M79(20); M67(704); M79(52); M67(768); M79(24); M67(832); M79(56); M67(896); M79(28); M67(960); M79(60)
+	M67(1024)
+	M80(64, 0)
 	ADDQ $64, AX
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13825,7 +16619,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M351(16); M72(36); M73(0); M351(80); M73(4); M351(144); M73(8); M351(208); M73(12); M352(16); M73(16); M352(80); M73(20); M352(144); M73(24); M352(208); M73(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M112(32, 36)
+	M379(16); M83(36); M84(0); M379(80); M84(4); M379(144); M84(8); M379(208); M84(12); M380(16); M84(16); M380(80); M84(20); M380(144); M84(24); M380(208); M84(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M130(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13869,7 +16663,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M353(16); M76(36); M77(0); M353(80); M77(4); M353(144); M77(8); M353(208); M77(12); M354(16); M77(16); M354(80); M77(20); M354(144); M77(24); M354(208); M77(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M113(32, 36)
+	M381(16); M87(36); M88(0); M381(80); M88(4); M381(144); M88(8); M381(208); M88(12); M382(16); M88(16); M382(80); M88(20); M382(144); M88(24); M382(208); M88(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M131(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13921,7 +16715,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M355(16); M79(36); M80(0); M355(80); M80(4); M355(144); M80(8); M355(208); M80(12); M356(16); M80(16); M356(80); M80(20); M356(144); M80(24); M356(208); M80(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M114(32, 36)
+	M383(16); M90(36); M91(0); M383(80); M91(4); M383(144); M91(8); M383(208); M91(12); M384(16); M91(16); M384(80); M91(20); M384(144); M91(24); M384(208); M91(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M132(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -13981,7 +16775,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M357(16); M82(36); M83(0); M357(80); M83(4); M357(144); M83(8); M357(208); M83(12); M358(16); M83(16); M358(80); M83(20); M358(144); M83(24); M358(208); M83(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M115(32, 36)
+	M385(16); M93(36); M94(0); M385(80); M94(4); M385(144); M94(8); M385(208); M94(12); M386(16); M94(16); M386(80); M94(20); M386(144); M94(24); M386(208); M94(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M133(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -14006,7 +16800,7 @@ TEXT ·unpackMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M359(16); M64(0); M359(80); M64(64); M359(144); M64(128); M359(208); M64(192); M360(16); M64(256); M360(80); M64(320); M360(144); M64(384); M360(208); M64(448); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M64(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M387(16); M64(0); M387(80); M64(64); M387(144); M64(128); M387(208); M64(192); M388(16); M64(256); M388(80); M64(320); M388(144); M64(384); M388(208); M64(448); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M64(512)
 	ADDQ $272, SI
 	ADDQ $272, AX
 	ADDQ $576, DI
@@ -14014,7 +16808,169 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelMXFP4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelMXFP4_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M65()
+	JMP start
+resume:
+	M66()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
+	M67(512)
+	M96(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M69()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M70()
+	JMP start
+resume:
+	M71()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
+	M67(512)
+	M99(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M75()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -14077,10 +17033,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M76()
 	JMP start
 resume:
-	M66()
+	M77()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14089,41 +17045,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M85(36)
-	M86(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M86(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M86(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M86(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M86(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M86(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M86(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M87(32, 36)
+	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
+	M67(512)
+	M102(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M70()
+	M81()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)

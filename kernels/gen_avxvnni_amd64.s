@@ -879,13 +879,251 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMOVUPS Y2, (call_totals+128)(BX); \
 	VMOVUPS Y2, (call_totals+160)(BX); \
 	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX)
+
+#define M65() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX)
+
+#define M66(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VMOVUPS (o0+32)(SI), Y1
+
+#define M67(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M68() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(DI)
+
+#define M69() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX)
+
+#define M70() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX)
+
+#define M71(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y4; \
+	VBROADCASTSS o0(R8)(DX*1), Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y6; \
+	VBROADCASTSS o0(R9)(DX*1), Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y8; \
+	VBROADCASTSS o0(R10)(DX*1), Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y10; \
+	VBROADCASTSS o0(R11)(DX*1), Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y12; \
+	VBROADCASTSS o0(R12)(DX*1), Y13
+
+#define M72(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	LONG $0x507de2c4; BYTE $0xe2; \
+	LONG $0x5075e2c4; BYTE $0xea; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	LONG $0x507de2c4; BYTE $0xf2; \
+	LONG $0x5075e2c4; BYTE $0xfa; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	LONG $0x507d62c4; BYTE $0xc2; \
+	LONG $0x507562c4; BYTE $0xca; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	LONG $0x507d62c4; BYTE $0xd2; \
+	LONG $0x507562c4; BYTE $0xda; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	LONG $0x507d62c4; BYTE $0xe2; \
+	LONG $0x507562c4; BYTE $0xea
+
+#define M73(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M74() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(DI)
+
+#define M75() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
 	VMOVUPS Y2, (call_totals+224)(BX); \
 	VMOVUPS Y2, (call_totals+256)(BX); \
 	VMOVUPS Y2, (call_totals+288)(BX); \
 	VMOVUPS Y2, (call_totals+320)(BX); \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M65() \
+#define M76() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
@@ -917,7 +1155,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMOVUPS 32(DI), Y2; \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M66(o0) \
+#define M77(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -931,7 +1169,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M67(o0) \
+#define M78(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -951,7 +1189,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507d62c4; BYTE $0xf2; \
 	LONG $0x507562c4; BYTE $0xfa
 
-#define M68(o0, o1) \
+#define M79(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
@@ -1007,7 +1245,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M69() \
+#define M80() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
@@ -1039,13 +1277,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMOVUPS (call_totals+352)(BX), Y2; \
 	VMOVUPS Y2, 32(DI)
 
-#define M70(o0) \
+#define M81(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M71(o0) \
+#define M82(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1053,15 +1291,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M72(o0) \
+#define M83(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5
 
-#define M73(o0) \
+#define M84(o0) \
 	VCVTPH2PS o0(SI), Y6; \
 	VCVTPH2PS (o0+16)(SI), Y7
 
-#define M74(o0, o1) \
+#define M85(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1075,17 +1313,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M75(o0) \
+#define M86(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7
 
-#define M76(o0) \
+#define M87(o0) \
 	VCVTPH2PS o0(SI), Y8; \
 	VCVTPH2PS (o0+16)(SI), Y9
 
-#define M77(o0, o1) \
+#define M88(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1111,7 +1349,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M78(o0) \
+#define M89(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1119,11 +1357,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M79(o0) \
+#define M90(o0) \
 	VCVTPH2PS o0(SI), Y10; \
 	VCVTPH2PS (o0+16)(SI), Y11
 
-#define M80(o0, o1) \
+#define M91(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1161,7 +1399,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M81(o0) \
+#define M92(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1171,11 +1409,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11
 
-#define M82(o0) \
+#define M93(o0) \
 	VCVTPH2PS o0(SI), Y12; \
 	VCVTPH2PS (o0+16)(SI), Y13
 
-#define M83(o0, o1) \
+#define M94(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1225,15 +1463,139 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M84(o0) \
+#define M95(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M85(o0) \
+#define M96(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
-#define M86(o0) \
+#define M97(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 576(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 608(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 576(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 608(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 576(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 608(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 576(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 608(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M98(o0) \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12; \
+	VPXOR Y13, Y13, Y13
+
+#define M99(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 576(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 608(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 576(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 608(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 576(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 608(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 576(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 608(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD231PS 576(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD231PS 608(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M100(o0) \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1247,7 +1609,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M87(o0, o1) \
+#define M101(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1321,7 +1683,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M88(o0, o1) \
+#define M102(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -1335,7 +1697,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M89(o0, o1) \
+#define M103(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -1349,7 +1711,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M90(o0, o1) \
+#define M104(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -1363,7 +1725,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M91(o0, o1) \
+#define M105(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -1377,7 +1739,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M92(o0, o1) \
+#define M106(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1391,7 +1753,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M93(o0, o1) \
+#define M107(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1407,7 +1769,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M94(o0, o1) \
+#define M108(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1423,7 +1785,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M95(o0, o1) \
+#define M109(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1439,7 +1801,231 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M96(o0, o1) \
+#define M110(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 320(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 352(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 320(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 352(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 320(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 352(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 320(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 352(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M111(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 704(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 736(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 704(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 736(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 704(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 736(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 704(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 736(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M112(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 320(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 352(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 320(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 352(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 320(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 352(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 320(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 352(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD231PS 320(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD231PS 352(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M113(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFMADD231PS 704(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFMADD231PS 736(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFMADD231PS 704(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFMADD231PS 736(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFMADD231PS 704(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFMADD231PS 736(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFMADD231PS 704(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFMADD231PS 736(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFMADD231PS 704(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFMADD231PS 736(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M114(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1513,7 +2099,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M97(o0, o1) \
+#define M115(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1587,7 +2173,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M98(o0, o1) \
+#define M116(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y14, Y2, Y2; \
@@ -1599,7 +2185,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M99(o0, o1) \
+#define M117(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -1613,7 +2199,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M100(o0, o1) \
+#define M118(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1627,7 +2213,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, 32(R12)(AX*1)
 
-#define M101(o0, o1) \
+#define M119(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -1641,7 +2227,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M102(o0, o1) \
+#define M120(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -1655,7 +2241,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M103(o0) \
+#define M121(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1663,7 +2249,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $2, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M104(o0, o1) \
+#define M122(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -1677,7 +2263,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M105(o0, o1) \
+#define M123(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -1691,7 +2277,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M106(o0, o1) \
+#define M124(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -1705,7 +2291,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M107(o0, o1) \
+#define M125(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -1719,7 +2305,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M108(o0) \
+#define M126(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1727,7 +2313,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $6, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M109(o0, o1) \
+#define M127(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -1741,7 +2327,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M110(o0, o1) \
+#define M128(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1767,7 +2353,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, 32(R13)(AX*1)
 
-#define M111(o0, o1) \
+#define M129(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -1781,7 +2367,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M112(o0, o1) \
+#define M130(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -1795,7 +2381,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M113(o0, o1) \
+#define M131(o0, o1) \
 	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -1809,7 +2395,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y9, Y9
 
-#define M114(o0, o1) \
+#define M132(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -1823,7 +2409,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M115(o0, o1) \
+#define M133(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1861,7 +2447,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, 32(R14)(AX*1)
 
-#define M116(o0, o1) \
+#define M134(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -1875,7 +2461,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M117(o0, o1) \
+#define M135(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -1889,7 +2475,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M118(o0, o1) \
+#define M136(o0, o1) \
 	VCVTPH2PS o1(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -1903,7 +2489,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M119(o0, o1) \
+#define M137(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -1917,7 +2503,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M120(o0, o1) \
+#define M138(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -1967,7 +2553,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, 32(R15)(AX*1)
 
-#define M121(o0, o1) \
+#define M139(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -1981,7 +2567,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M122(o0, o1) \
+#define M140(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -1995,7 +2581,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M123(o0, o1) \
+#define M141(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2009,7 +2595,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M124(o0, o1) \
+#define M142(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2023,7 +2609,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M125(o0, o1) \
+#define M143(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2037,7 +2623,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M126(o0, o1) \
+#define M144(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2051,7 +2637,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M127(o0, o1) \
+#define M145(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2065,7 +2651,231 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M128(o0, o1) \
+#define M146(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 320(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 352(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 320(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 352(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 320(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 352(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 320(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 352(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M147(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 704(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 736(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 704(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 736(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 704(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 736(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 704(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 736(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M148(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 320(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 352(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 320(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 352(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 320(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 352(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 320(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 352(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFNMADD231PS 320(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFNMADD231PS 352(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M149(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 704(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 736(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 704(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 736(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 704(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 736(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 704(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 736(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFNMADD231PS 704(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFNMADD231PS 736(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M150(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2139,7 +2949,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M129(o0, o1) \
+#define M151(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -2213,7 +3023,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M130(o0, o1, o2) \
+#define M152(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -2235,7 +3045,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M131(o0, o1, o2) \
+#define M153(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2259,7 +3069,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M132(o0, o1) \
+#define M154(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2275,7 +3085,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M133(o0, o1, o2) \
+#define M155(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2299,7 +3109,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M134(o0, o1, o2) \
+#define M156(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2323,7 +3133,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M135(o0, o1, o2) \
+#define M157(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -2345,7 +3155,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M136(o0, o1, o2) \
+#define M158(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -2369,7 +3179,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M137(o0, o1) \
+#define M159(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2385,7 +3195,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M138(o0, o1, o2) \
+#define M160(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -2409,7 +3219,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M139(o0, o1, o2) \
+#define M161(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -2433,7 +3243,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M140(o0, o1) \
+#define M162(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -2447,7 +3257,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M141(o0, o1, o2) \
+#define M163(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2469,7 +3279,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M142(o0, o1, o2) \
+#define M164(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2493,7 +3303,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M143(o0, o1) \
+#define M165(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2509,7 +3319,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M144(o0, o1, o2) \
+#define M166(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -2533,7 +3343,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M145(o0, o1, o2) \
+#define M167(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -2557,7 +3367,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M146(o0, o1) \
+#define M168(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2573,7 +3383,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M147(o0, o1, o2) \
+#define M169(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -2597,7 +3407,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M148(o0, o1, o2) \
+#define M170(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -2621,7 +3431,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M149(o0, o1) \
+#define M171(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2637,537 +3447,86 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M150(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M151(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M152(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M153(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M154(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M155(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M156(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M157(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M158(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M159(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M160(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M161(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M162(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M163(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M164(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M165(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M166(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M167(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M168(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M169(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M170(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M171(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
 #define M172(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
+	VPSRLD $18, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
+	VPSRLD $18, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
 #define M173(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
+	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
+	VPSRLD $28, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
+	VPSRLD $26, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
+	VPSRLD $28, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
+	VPSRLD $26, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
+	VMULPS Y2, Y1, Y1
 
 #define M174(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M175(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
+	VPSRLD $4, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -3175,33 +3534,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
+	VPSRLD $4, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
-
-#define M175(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
 
 #define M176(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
@@ -3209,9 +3547,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $16, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
+	VPSRLD $12, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -3219,43 +3558,23 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $16, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
+	VPSRLD $12, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
 #define M177(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M178(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
+	VPSRLD $20, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
@@ -3263,503 +3582,994 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $24, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $20, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M178(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M179(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M180(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $14, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M181(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $22, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $22, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M182(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M183(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M184(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M185(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M186(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M187(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M188(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M189(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M190(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M191(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M192(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M193(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M194(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M179(o0, o1, o2) \
+#define M195(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y6, Y6; \
 	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M180(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M181(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M182(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M183(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M184(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M185(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M186(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M187(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M188(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M189(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M190(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M191(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M192(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M193(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M194(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M195(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M196(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M197(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M198(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M199(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M200(o0, o1, o2) \
+#define M196(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M197(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M198(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M199(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M200(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
 #define M201(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
+	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
+	VMULPS Y2, Y7, Y7
 
-#define M202(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+#define M202(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M203(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y9, Y9
 
-#define M203(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M204(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+#define M204(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y9, Y9
 
-#define M205(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
+#define M205(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
+	VMULPS Y2, Y9, Y9
 
 #define M206(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M207(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M208(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M209(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M210(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M211(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M212(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M213(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M214(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M215(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M216(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M217(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M218(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M219(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M220(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M221(o0, o1) \
+	VCVTPH2PS o1(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o1+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M222(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M223(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M224(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M225(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M226(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M227(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y12; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y12, Y12; \
+	VCVTPH2PS (o2+16)(SI), Y13; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND constants<>+448(SB), Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y13, Y13
+
+#define M228(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -3781,7 +4591,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M207(o0, o1, o2) \
+#define M229(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -3803,7 +4613,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M208(o0, o1) \
+#define M230(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y14, Y2, Y2; \
@@ -3815,7 +4625,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M209(o0, o1) \
+#define M231(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -3829,7 +4639,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M210(o0, o1) \
+#define M232(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -3843,7 +4653,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M211(o0, o1) \
+#define M233(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -3857,7 +4667,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M212(o0, o1, o2) \
+#define M234(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $4, Y2, Y2; \
@@ -3879,7 +4689,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M213(o0, o1, o2) \
+#define M235(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $12, Y2, Y2; \
@@ -3901,7 +4711,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M214(o0, o1, o2) \
+#define M236(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $20, Y2, Y2; \
@@ -3923,7 +4733,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M215(o0, o1, o2) \
+#define M237(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -3945,7 +4755,119 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M216(o0, o1) \
+#define M238(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 576(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 608(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 576(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 608(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 576(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 608(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 576(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 608(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
+
+#define M239(o0, o1) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VBROADCASTSS o1(R8)(DX*1), Y3; \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VFNMADD231PS 576(SI), Y3, Y4; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VFNMADD231PS 608(SI), Y3, Y5; \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VBROADCASTSS o1(R9)(DX*1), Y3; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VFNMADD231PS 576(SI), Y3, Y6; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VFNMADD231PS 608(SI), Y3, Y7; \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VBROADCASTSS o1(R10)(DX*1), Y3; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VFNMADD231PS 576(SI), Y3, Y8; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VFNMADD231PS 608(SI), Y3, Y9; \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VBROADCASTSS o1(R11)(DX*1), Y3; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VFNMADD231PS 576(SI), Y3, Y10; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VFNMADD231PS 608(SI), Y3, Y11; \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VBROADCASTSS o1(R12)(DX*1), Y3; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VFNMADD231PS 576(SI), Y3, Y12; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VFNMADD231PS 608(SI), Y3, Y13; \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M240(o0, o1) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VBROADCASTSS o1(R8)(DX*1), Y3; \
 	VCVTDQ2PS Y4, Y4; \
@@ -4019,7 +4941,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M217(o0, o1) \
+#define M241(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -4031,7 +4953,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M218(o0, o1) \
+#define M242(o0, o1) \
 	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -4043,7 +4965,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y7, Y7
 
-#define M219(o0, o1) \
+#define M243(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4058,642 +4980,642 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSLLD $3, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
-
-#define M220(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M221(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M222(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M223(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M224(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M225(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M226(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M227(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M228(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M229(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M230(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M231(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M232(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M233(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M234(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M235(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M236(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M237(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M238(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M239(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M240(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M241(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M242(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M243(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
 
 #define M244(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
+	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y1, Y1
 
 #define M245(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
+	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y7, Y7
 
 #define M246(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
+	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y1, Y1
 
 #define M247(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
+	VCVTPH2PS o1(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M248(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M249(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M248(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M249(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
+#define M250(o0, o1) \
+	VCVTPH2PS o1(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o1+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y7, Y7
 
-#define M250(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+#define M251(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M251(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M252(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
 	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
 	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
 #define M253(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
+	VCVTPH2PS o2(SI), Y6; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
 	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
+	VPSRLD $4, Y2, Y2; \
 	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMULPS Y2, Y7, Y7
 
 #define M254(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
+	VPSRLD $8, Y2, Y2; \
 	VPAND Y12, Y2, Y2; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
 	VCVTPH2PS (o2+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
+	VPSRLD $8, Y2, Y2; \
 	VPAND Y12, Y2, Y2; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
 #define M255(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M256(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M257(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M258(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M259(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y6; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y6, Y6; \
+	VCVTPH2PS (o2+16)(SI), Y7; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y7, Y7
+
+#define M260(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M261(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M262(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M263(o0, o1) \
+	VCVTPH2PS o1(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o1+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M264(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M265(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M266(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M267(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y8; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y8, Y8; \
+	VCVTPH2PS (o2+16)(SI), Y9; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y9, Y9
+
+#define M268(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M269(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M270(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M271(o0, o1) \
+	VCVTPH2PS o1(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o1+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M272(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M273(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M274(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M275(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M276(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M277(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y10; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y10, Y10; \
+	VCVTPH2PS (o2+16)(SI), Y11; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y11, Y11
+
+#define M278(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M279(o0, o1, o2) \
 	VCVTPH2PS o2(SI), Y10; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $28, Y2, Y2; \
@@ -4715,7 +5637,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y11, Y11
 
-#define M256(o0, o1) \
+#define M280(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND constants<>+608(SB), Y2, Y2; \
@@ -4727,7 +5649,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M257(o0, o1) \
+#define M281(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND constants<>+608(SB), Y2, Y2; \
@@ -4739,7 +5661,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M258(o0, o1) \
+#define M282(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -4753,7 +5675,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M259(o0, o1) \
+#define M283(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -4767,7 +5689,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M260(o0, o1) \
+#define M284(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -4781,7 +5703,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M261(o0, o1) \
+#define M285(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -4795,7 +5717,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M262(o0, o1) \
+#define M286(o0, o1) \
 	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -4809,7 +5731,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M263(o0, o1) \
+#define M287(o0, o1) \
 	VCVTPH2PS o1(SI), Y12; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -4823,7 +5745,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y13, Y13
 
-#define M264(o0, o1) \
+#define M288(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPAND Y13, Y2, Y2; \
@@ -4835,7 +5757,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M265(o0, o1) \
+#define M289(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
@@ -4849,7 +5771,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M266(o0, o1) \
+#define M290(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
@@ -4863,7 +5785,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
 
-#define M267(o0, o1) \
+#define M291(o0, o1) \
 	VCVTPH2PS o1(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
@@ -4876,670 +5798,670 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y13, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y5, Y5
-
-#define M268(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M269(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M270(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M271(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M272(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M273(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M274(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M275(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M276(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M277(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M278(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y8, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y8, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M279(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y8, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y8, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M280(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M281(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M282(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M283(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M284(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y4, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y4, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M285(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y4, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y4, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M286(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M287(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M288(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M289(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M290(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M291(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
 
 #define M292(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y5, Y5
 
 #define M293(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y5, Y5
 
 #define M294(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $18, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS Y2, Y5, Y5
 
 #define M295(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+	VCVTPH2PS o2(SI), Y4; \
 	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y4, Y4; \
+	VCVTPH2PS (o2+16)(SI), Y5; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y12, Y2, Y2; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $26, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y5, Y5
+
+#define M296(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPSLLD $24, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VPSLLD $24, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M296(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+#define M297(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VPSLLD $24, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $8, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VPSLLD $24, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M297(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M298(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+#define M298(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VPSLLD $24, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $16, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VPSLLD $24, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M299(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M300(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
+#define M299(o0, o1) \
+	VCVTPH2PS o1(SI), Y0; \
 	VMOVUPS o0(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VPSLLD $24, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
+	VCVTPH2PS (o1+16)(SI), Y1; \
 	VMOVUPS (o0+32)(SI), Y2; \
 	VPSRLD $24, Y2, Y2; \
 	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VPSLLD $24, Y2, Y2; \
+	VPSRAD $24, Y2, Y2; \
 	VCVTDQ2PS Y2, Y2; \
 	VMULPS Y2, Y1, Y1
 
-#define M301(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M300(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M301(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1; \
+	VPXOR Y14, Y1, Y1
 
 #define M302(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1
+	VPSHUFB Y1, Y8, Y1; \
+	VPXOR Y14, Y1, Y1
 
 #define M303(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M304(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M305(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M306(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M307(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M308(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M309(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M310(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M311(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M312(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M313(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M314(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M315(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M316(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M317(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD Y11, Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M318(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M319(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $4, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M320(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M321(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $12, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M322(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $16, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M323(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $20, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M324(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $24, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M325(o0, o1, o2) \
+	VCVTPH2PS o2(SI), Y0; \
+	VMOVUPS o0(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y0, Y0; \
+	VCVTPH2PS (o2+16)(SI), Y1; \
+	VMOVUPS (o0+32)(SI), Y2; \
+	VPSRLD $28, Y2, Y2; \
+	VPAND Y13, Y2, Y2; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+544(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSUBD constants<>+576(SB), Y2, Y2; \
+	VCVTDQ2PS Y2, Y2; \
+	VMULPS Y2, Y1, Y1
+
+#define M326(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M327(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M304(o0) \
+#define M328(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
@@ -5547,7 +6469,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M305(o0) \
+#define M329(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5557,7 +6479,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M306(o0) \
+#define M330(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
@@ -5565,7 +6487,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M307(o0) \
+#define M331(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5575,7 +6497,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M308(o0) \
+#define M332(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
@@ -5583,7 +6505,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M309(o0) \
+#define M333(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5593,7 +6515,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M310(o0) \
+#define M334(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
@@ -5601,7 +6523,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M311(o0) \
+#define M335(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -7640,7 +8562,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ8_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
+	M66(512)
+	M67(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
+	M66(512)
+	M73(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -7703,10 +8785,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -7715,41 +8797,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M66(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M67(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M67(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(32, 36)
+	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
+	M66(512)
+	M79(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7805,7 +8862,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(32); M50(36); M51(0); M70(96); M51(4); M70(160); M51(8); M70(224); M51(12); M71(32); M51(16); M71(96); M51(20); M71(160); M51(24); M71(224); M51(28); M52(0); M53(32, 36)
+	M81(32); M50(36); M51(0); M81(96); M51(4); M81(160); M51(8); M81(224); M51(12); M82(32); M51(16); M82(96); M51(20); M82(160); M51(24); M82(224); M51(28); M52(0); M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -7842,7 +8899,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(32); M54(36); M55(0); M70(96); M55(4); M70(160); M55(8); M70(224); M55(12); M71(32); M55(16); M71(96); M55(20); M71(160); M55(24); M71(224); M55(28); M52(0); M56(32, 36)
+	M81(32); M54(36); M55(0); M81(96); M55(4); M81(160); M55(8); M81(224); M55(12); M82(32); M55(16); M82(96); M55(20); M82(160); M55(24); M82(224); M55(28); M52(0); M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -7887,7 +8944,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(32); M57(36); M58(0); M70(96); M58(4); M70(160); M58(8); M70(224); M58(12); M71(32); M58(16); M71(96); M58(20); M71(160); M58(24); M71(224); M58(28); M52(0); M59(32, 36)
+	M81(32); M57(36); M58(0); M81(96); M58(4); M81(160); M58(8); M81(224); M58(12); M82(32); M58(16); M82(96); M58(20); M82(160); M58(24); M82(224); M58(28); M52(0); M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -7940,7 +8997,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(32); M60(36); M61(0); M70(96); M61(4); M70(160); M61(8); M70(224); M61(12); M71(32); M61(16); M71(96); M61(20); M71(160); M61(24); M71(224); M61(28); M52(0); M62(32, 36)
+	M81(32); M60(36); M61(0); M81(96); M61(4); M81(160); M61(8); M81(224); M61(12); M82(32); M61(16); M82(96); M61(20); M82(160); M61(24); M82(224); M61(28); M52(0); M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -7959,7 +9016,7 @@ TEXT ·unpackQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M70(32); M63(0); M70(96); M63(64); M70(160); M63(128); M70(224); M63(192); M71(32); M63(256); M71(96); M63(320); M71(160); M63(384); M71(224); M63(448); M52(0); M63(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M81(32); M63(0); M81(96); M63(64); M81(160); M63(128); M81(224); M63(192); M82(32); M63(256); M82(96); M63(320); M82(160); M63(384); M82(224); M63(448); M52(0); M63(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
@@ -7967,7 +9024,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
+	M66(512)
+	M67(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
+	M66(512)
+	M73(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -8030,10 +9247,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8042,41 +9259,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M66(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M67(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M67(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(32, 36)
+	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
+	M66(512)
+	M79(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -8133,7 +9325,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(64); M72(36); M51(0); M70(128); M51(4); M70(192); M51(8); M70(256); M51(12); M71(64); M51(16); M71(128); M51(20); M71(192); M51(24); M71(256); M51(28); M52(0); M73(32); M74(32, 36)
+	M81(64); M83(36); M51(0); M81(128); M51(4); M81(192); M51(8); M81(256); M51(12); M82(64); M51(16); M82(128); M51(20); M82(192); M51(24); M82(256); M51(28); M52(0); M84(32); M85(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8170,7 +9362,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(64); M75(36); M55(0); M70(128); M55(4); M70(192); M55(8); M70(256); M55(12); M71(64); M55(16); M71(128); M55(20); M71(192); M55(24); M71(256); M55(28); M52(0); M76(32); M77(32, 36)
+	M81(64); M86(36); M55(0); M81(128); M55(4); M81(192); M55(8); M81(256); M55(12); M82(64); M55(16); M82(128); M55(20); M82(192); M55(24); M82(256); M55(28); M52(0); M87(32); M88(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8215,7 +9407,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(64); M78(36); M58(0); M70(128); M58(4); M70(192); M58(8); M70(256); M58(12); M71(64); M58(16); M71(128); M58(20); M71(192); M58(24); M71(256); M58(28); M52(0); M79(32); M80(32, 36)
+	M81(64); M89(36); M58(0); M81(128); M58(4); M81(192); M58(8); M81(256); M58(12); M82(64); M58(16); M82(128); M58(20); M82(192); M58(24); M82(256); M58(28); M52(0); M90(32); M91(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8268,7 +9460,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(64); M81(36); M61(0); M70(128); M61(4); M70(192); M61(8); M70(256); M61(12); M71(64); M61(16); M71(128); M61(20); M71(192); M61(24); M71(256); M61(28); M52(0); M82(32); M83(32, 36)
+	M81(64); M92(36); M61(0); M81(128); M61(4); M81(192); M61(8); M81(256); M61(12); M82(64); M61(16); M82(128); M61(20); M82(192); M61(24); M82(256); M61(28); M52(0); M93(32); M94(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8287,7 +9479,7 @@ TEXT ·unpackQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M70(64); M63(0); M70(128); M63(64); M70(192); M63(128); M70(256); M63(192); M71(64); M63(256); M71(128); M63(320); M71(192); M63(384); M71(256); M63(448); M52(0); M84(32); M63(512); M85(576)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M81(64); M63(0); M81(128); M63(64); M81(192); M63(128); M81(256); M63(192); M82(64); M63(256); M82(128); M63(320); M82(192); M63(384); M82(256); M63(448); M52(0); M95(32); M63(512); M96(576)
 	ADDQ $320, SI
 	ADDQ $320, AX
 	ADDQ $640, DI
@@ -8295,7 +9487,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_1_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
+	M66(512)
+	M97(32, 36)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
+	M66(512)
+	M99(32, 36)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -8358,10 +9710,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8370,41 +9722,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M86(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M67(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M67(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M87(32, 36)
+	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
+	M66(512)
+	M101(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -8461,7 +9788,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(96, 32); M50(36); M51(0); M89(160, 32); M51(4); M90(224, 32); M51(8); M91(288, 32); M51(12); M92(96, 32); M51(16); M93(160, 32); M51(20); M94(224, 32); M51(24); M95(288, 32); M51(28); M52(0); M53(32, 36)
+	M102(96, 32); M50(36); M51(0); M103(160, 32); M51(4); M104(224, 32); M51(8); M105(288, 32); M51(12); M106(96, 32); M51(16); M107(160, 32); M51(20); M108(224, 32); M51(24); M109(288, 32); M51(28); M52(0); M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8499,7 +9826,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(96, 32); M54(36); M55(0); M89(160, 32); M55(4); M90(224, 32); M55(8); M91(288, 32); M55(12); M92(96, 32); M55(16); M93(160, 32); M55(20); M94(224, 32); M55(24); M95(288, 32); M55(28); M52(0); M56(32, 36)
+	M102(96, 32); M54(36); M55(0); M103(160, 32); M55(4); M104(224, 32); M55(8); M105(288, 32); M55(12); M106(96, 32); M55(16); M107(160, 32); M55(20); M108(224, 32); M55(24); M109(288, 32); M55(28); M52(0); M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8545,7 +9872,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(96, 32); M57(36); M58(0); M89(160, 32); M58(4); M90(224, 32); M58(8); M91(288, 32); M58(12); M92(96, 32); M58(16); M93(160, 32); M58(20); M94(224, 32); M58(24); M95(288, 32); M58(28); M52(0); M59(32, 36)
+	M102(96, 32); M57(36); M58(0); M103(160, 32); M58(4); M104(224, 32); M58(8); M105(288, 32); M58(12); M106(96, 32); M58(16); M107(160, 32); M58(20); M108(224, 32); M58(24); M109(288, 32); M58(28); M52(0); M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8599,7 +9926,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(96, 32); M60(36); M61(0); M89(160, 32); M61(4); M90(224, 32); M61(8); M91(288, 32); M61(12); M92(96, 32); M61(16); M93(160, 32); M61(20); M94(224, 32); M61(24); M95(288, 32); M61(28); M52(0); M62(32, 36)
+	M102(96, 32); M60(36); M61(0); M103(160, 32); M61(4); M104(224, 32); M61(8); M105(288, 32); M61(12); M106(96, 32); M61(16); M107(160, 32); M61(20); M108(224, 32); M61(24); M109(288, 32); M61(28); M52(0); M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8619,7 +9946,7 @@ TEXT ·unpackQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M88(96, 32); M63(0); M89(160, 32); M63(64); M90(224, 32); M63(128); M91(288, 32); M63(192); M92(96, 32); M63(256); M93(160, 32); M63(320); M94(224, 32); M63(384); M95(288, 32); M63(448); M52(0); M63(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M102(96, 32); M63(0); M103(160, 32); M63(64); M104(224, 32); M63(128); M105(288, 32); M63(192); M106(96, 32); M63(256); M107(160, 32); M63(320); M108(224, 32); M63(384); M109(288, 32); M63(448); M52(0); M63(512)
 	ADDQ $352, SI
 	ADDQ $352, AX
 	ADDQ $576, DI
@@ -8627,7 +9954,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
+	M66(512)
+	M67(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
+	M66(512)
+	M73(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -8690,10 +10177,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8702,41 +10189,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M66(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M67(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M67(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(32, 36)
+	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
+	M66(512)
+	M79(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -8794,8 +10256,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(128, 64); M72(36); M51(0); M89(192, 64); M51(4); M90(256, 64); M51(8); M91(320, 64); M51(12); M52(0); M73(32); M74(32, 36)
-	M92(128, 64); M72(40); M51(16); M93(192, 64); M51(20); M94(256, 64); M51(24); M95(320, 64); M51(28); M52(0); M73(32); M74(32, 40)
+	M102(128, 64); M83(36); M51(0); M103(192, 64); M51(4); M104(256, 64); M51(8); M105(320, 64); M51(12); M52(0); M84(32); M85(32, 36)
+	M106(128, 64); M83(40); M51(16); M107(192, 64); M51(20); M108(256, 64); M51(24); M109(320, 64); M51(28); M52(0); M84(32); M85(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8833,8 +10295,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(128, 64); M75(36); M55(0); M89(192, 64); M55(4); M90(256, 64); M55(8); M91(320, 64); M55(12); M52(0); M76(32); M77(32, 36)
-	M92(128, 64); M75(40); M55(16); M93(192, 64); M55(20); M94(256, 64); M55(24); M95(320, 64); M55(28); M52(0); M76(32); M77(32, 40)
+	M102(128, 64); M86(36); M55(0); M103(192, 64); M55(4); M104(256, 64); M55(8); M105(320, 64); M55(12); M52(0); M87(32); M88(32, 36)
+	M106(128, 64); M86(40); M55(16); M107(192, 64); M55(20); M108(256, 64); M55(24); M109(320, 64); M55(28); M52(0); M87(32); M88(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8880,8 +10342,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(128, 64); M78(36); M58(0); M89(192, 64); M58(4); M90(256, 64); M58(8); M91(320, 64); M58(12); M52(0); M79(32); M80(32, 36)
-	M92(128, 64); M78(40); M58(16); M93(192, 64); M58(20); M94(256, 64); M58(24); M95(320, 64); M58(28); M52(0); M79(32); M80(32, 40)
+	M102(128, 64); M89(36); M58(0); M103(192, 64); M58(4); M104(256, 64); M58(8); M105(320, 64); M58(12); M52(0); M90(32); M91(32, 36)
+	M106(128, 64); M89(40); M58(16); M107(192, 64); M58(20); M108(256, 64); M58(24); M109(320, 64); M58(28); M52(0); M90(32); M91(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8935,8 +10397,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M88(128, 64); M81(36); M61(0); M89(192, 64); M61(4); M90(256, 64); M61(8); M91(320, 64); M61(12); M52(0); M82(32); M83(32, 36)
-	M92(128, 64); M81(40); M61(16); M93(192, 64); M61(20); M94(256, 64); M61(24); M95(320, 64); M61(28); M52(0); M82(32); M83(32, 40)
+	M102(128, 64); M92(36); M61(0); M103(192, 64); M61(4); M104(256, 64); M61(8); M105(320, 64); M61(12); M52(0); M93(32); M94(32, 36)
+	M106(128, 64); M92(40); M61(16); M107(192, 64); M61(20); M108(256, 64); M61(24); M109(320, 64); M61(28); M52(0); M93(32); M94(32, 40)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -8956,8 +10418,8 @@ TEXT ·unpackQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M88(128, 64); M63(0); M89(192, 64); M63(64); M90(256, 64); M63(128); M91(320, 64); M63(192); M52(0); M84(32); M63(256); M85(320)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M92(128, 64); M63(384); M93(192, 64); M63(448); M94(256, 64); M63(512); M95(320, 64); M63(576); M52(0); M84(32); M63(640); M85(704)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M102(128, 64); M63(0); M103(192, 64); M63(64); M104(256, 64); M63(128); M105(320, 64); M63(192); M52(0); M95(32); M63(256); M96(320)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M106(128, 64); M63(384); M107(192, 64); M63(448); M108(256, 64); M63(512); M109(320, 64); M63(576); M52(0); M95(32); M63(640); M96(704)
 	ADDQ $384, SI
 	ADDQ $384, AX
 	ADDQ $768, DI
@@ -8965,7 +10427,173 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_1_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
+	M66(256)
+	M110(32, 36)
+	M66(384); M92(40); M61(16); M66(448); M61(20); M66(512); M61(24); M66(576); M61(28)
+	M66(640)
+	M111(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
+	M66(256)
+	M112(32, 36)
+	M66(384); M98(40); M72(16); M66(448); M72(20); M66(512); M72(24); M66(576); M72(28)
+	M66(640)
+	M113(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -9028,10 +10656,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9040,45 +10668,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M86(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M96(32, 36)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(40)
-	M67(16)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(20)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M67(24)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M67(28)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M97(32, 40)
+	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
+	M66(256)
+	M114(32, 36)
+	M66(384); M100(40); M78(16); M66(448); M78(20); M66(512); M78(24); M66(576); M78(28)
+	M66(640)
+	M115(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9136,10 +10738,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI); M70(256); M72(36); M51(0); M70(320); M51(4); M70(384); M51(8); M70(448); M51(12); M98(0, 1280); M99(0, 1312); M100(32, 36)
-	PREFETCHT0 1408(SI); M70(512); M72(40); M51(16); M70(576); M51(20); M70(640); M51(24); M70(704); M51(28); M101(0, 1280); M102(0, 1312); M100(32, 40)
-	PREFETCHT0 1472(SI); M103(256); M72(80); M51(44); M103(320); M51(48); M103(384); M51(52); M103(448); M51(56); M104(0, 1280); M105(0, 1312); M100(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M103(512); M72(84); M51(60); M103(576); M51(64); M103(640); M51(68); M103(704); M51(72); M106(0, 1280); M107(0, 1312); M100(76, 84)
+	PREFETCHT0 1344(SI); M81(256); M83(36); M51(0); M81(320); M51(4); M81(384); M51(8); M81(448); M51(12); M116(0, 1280); M117(0, 1312); M118(32, 36)
+	PREFETCHT0 1408(SI); M81(512); M83(40); M51(16); M81(576); M51(20); M81(640); M51(24); M81(704); M51(28); M119(0, 1280); M120(0, 1312); M118(32, 40)
+	PREFETCHT0 1472(SI); M121(256); M83(80); M51(44); M121(320); M51(48); M121(384); M51(52); M121(448); M51(56); M122(0, 1280); M123(0, 1312); M118(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M121(512); M83(84); M51(60); M121(576); M51(64); M121(640); M51(68); M121(704); M51(72); M124(0, 1280); M125(0, 1312); M118(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9147,10 +10749,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI); M71(256); M72(124); M51(88); M71(320); M51(92); M71(384); M51(96); M71(448); M51(100); M98(64, 1280); M99(64, 1312); M100(120, 124)
-	PREFETCHT0 1728(SI); M71(512); M72(128); M51(104); M71(576); M51(108); M71(640); M51(112); M71(704); M51(116); M101(64, 1280); M102(64, 1312); M100(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M108(256); M72(168); M51(132); M108(320); M51(136); M108(384); M51(140); M108(448); M51(144); M104(64, 1280); M105(64, 1312); M100(164, 168)
-	PREFETCHT0 1920(SI); M108(512); M72(172); M51(148); M108(576); M51(152); M108(640); M51(156); M108(704); M51(160); M106(64, 1280); M107(64, 1312); M100(164, 172)
+	PREFETCHT0 1664(SI); M82(256); M83(124); M51(88); M82(320); M51(92); M82(384); M51(96); M82(448); M51(100); M116(64, 1280); M117(64, 1312); M118(120, 124)
+	PREFETCHT0 1728(SI); M82(512); M83(128); M51(104); M82(576); M51(108); M82(640); M51(112); M82(704); M51(116); M119(64, 1280); M120(64, 1312); M118(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M126(256); M83(168); M51(132); M126(320); M51(136); M126(384); M51(140); M126(448); M51(144); M122(64, 1280); M123(64, 1312); M118(164, 168)
+	PREFETCHT0 1920(SI); M126(512); M83(172); M51(148); M126(576); M51(152); M126(640); M51(156); M126(704); M51(160); M124(64, 1280); M125(64, 1312); M118(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9158,10 +10760,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI); M70(768); M72(212); M51(176); M70(832); M51(180); M70(896); M51(184); M70(960); M51(188); M98(128, 1280); M99(128, 1312); M100(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M70(1024); M72(216); M51(192); M70(1088); M51(196); M70(1152); M51(200); M70(1216); M51(204); M101(128, 1280); M102(128, 1312); M100(208, 216)
-	PREFETCHT0 2176(SI); M103(768); M72(256); M51(220); M103(832); M51(224); M103(896); M51(228); M103(960); M51(232); M104(128, 1280); M105(128, 1312); M100(252, 256)
-	PREFETCHT0 2240(SI); M103(1024); M72(260); M51(236); M103(1088); M51(240); M103(1152); M51(244); M103(1216); M51(248); M106(128, 1280); M107(128, 1312); M100(252, 260)
+	PREFETCHT0 1984(SI); M81(768); M83(212); M51(176); M81(832); M51(180); M81(896); M51(184); M81(960); M51(188); M116(128, 1280); M117(128, 1312); M118(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M81(1024); M83(216); M51(192); M81(1088); M51(196); M81(1152); M51(200); M81(1216); M51(204); M119(128, 1280); M120(128, 1312); M118(208, 216)
+	PREFETCHT0 2176(SI); M121(768); M83(256); M51(220); M121(832); M51(224); M121(896); M51(228); M121(960); M51(232); M122(128, 1280); M123(128, 1312); M118(252, 256)
+	PREFETCHT0 2240(SI); M121(1024); M83(260); M51(236); M121(1088); M51(240); M121(1152); M51(244); M121(1216); M51(248); M124(128, 1280); M125(128, 1312); M118(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9169,10 +10771,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M71(768); M72(300); M51(264); M71(832); M51(268); M71(896); M51(272); M71(960); M51(276); M98(192, 1280); M99(192, 1312); M100(296, 300)
-	PREFETCHT0 2432(SI); M71(1024); M72(304); M51(280); M71(1088); M51(284); M71(1152); M51(288); M71(1216); M51(292); M101(192, 1280); M102(192, 1312); M100(296, 304)
-	PREFETCHT0 2496(SI); M108(768); M72(344); M51(308); M108(832); M51(312); M108(896); M51(316); M108(960); M51(320); M104(192, 1280); M105(192, 1312); M100(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M108(1024); M72(348); M51(324); M108(1088); M51(328); M108(1152); M51(332); M108(1216); M51(336); M106(192, 1280); M107(192, 1312); M100(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M82(768); M83(300); M51(264); M82(832); M51(268); M82(896); M51(272); M82(960); M51(276); M116(192, 1280); M117(192, 1312); M118(296, 300)
+	PREFETCHT0 2432(SI); M82(1024); M83(304); M51(280); M82(1088); M51(284); M82(1152); M51(288); M82(1216); M51(292); M119(192, 1280); M120(192, 1312); M118(296, 304)
+	PREFETCHT0 2496(SI); M126(768); M83(344); M51(308); M126(832); M51(312); M126(896); M51(316); M126(960); M51(320); M122(192, 1280); M123(192, 1312); M118(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M126(1024); M83(348); M51(324); M126(1088); M51(328); M126(1152); M51(332); M126(1216); M51(336); M124(192, 1280); M125(192, 1312); M118(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9210,10 +10812,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI); M70(256); M75(36); M55(0); M70(320); M55(4); M70(384); M55(8); M70(448); M55(12); M98(0, 1280); M109(0, 1312); M110(32, 36)
-	PREFETCHT0 1408(SI); M70(512); M75(40); M55(16); M70(576); M55(20); M70(640); M55(24); M70(704); M55(28); M101(0, 1280); M111(0, 1312); M110(32, 40)
-	PREFETCHT0 1472(SI); M103(256); M75(80); M55(44); M103(320); M55(48); M103(384); M55(52); M103(448); M55(56); M104(0, 1280); M112(0, 1312); M110(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M103(512); M75(84); M55(60); M103(576); M55(64); M103(640); M55(68); M103(704); M55(72); M106(0, 1280); M113(0, 1312); M110(76, 84)
+	PREFETCHT0 1344(SI); M81(256); M86(36); M55(0); M81(320); M55(4); M81(384); M55(8); M81(448); M55(12); M116(0, 1280); M127(0, 1312); M128(32, 36)
+	PREFETCHT0 1408(SI); M81(512); M86(40); M55(16); M81(576); M55(20); M81(640); M55(24); M81(704); M55(28); M119(0, 1280); M129(0, 1312); M128(32, 40)
+	PREFETCHT0 1472(SI); M121(256); M86(80); M55(44); M121(320); M55(48); M121(384); M55(52); M121(448); M55(56); M122(0, 1280); M130(0, 1312); M128(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M121(512); M86(84); M55(60); M121(576); M55(64); M121(640); M55(68); M121(704); M55(72); M124(0, 1280); M131(0, 1312); M128(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9221,10 +10823,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI); M71(256); M75(124); M55(88); M71(320); M55(92); M71(384); M55(96); M71(448); M55(100); M98(64, 1280); M109(64, 1312); M110(120, 124)
-	PREFETCHT0 1728(SI); M71(512); M75(128); M55(104); M71(576); M55(108); M71(640); M55(112); M71(704); M55(116); M101(64, 1280); M111(64, 1312); M110(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M108(256); M75(168); M55(132); M108(320); M55(136); M108(384); M55(140); M108(448); M55(144); M104(64, 1280); M112(64, 1312); M110(164, 168)
-	PREFETCHT0 1920(SI); M108(512); M75(172); M55(148); M108(576); M55(152); M108(640); M55(156); M108(704); M55(160); M106(64, 1280); M113(64, 1312); M110(164, 172)
+	PREFETCHT0 1664(SI); M82(256); M86(124); M55(88); M82(320); M55(92); M82(384); M55(96); M82(448); M55(100); M116(64, 1280); M127(64, 1312); M128(120, 124)
+	PREFETCHT0 1728(SI); M82(512); M86(128); M55(104); M82(576); M55(108); M82(640); M55(112); M82(704); M55(116); M119(64, 1280); M129(64, 1312); M128(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M126(256); M86(168); M55(132); M126(320); M55(136); M126(384); M55(140); M126(448); M55(144); M122(64, 1280); M130(64, 1312); M128(164, 168)
+	PREFETCHT0 1920(SI); M126(512); M86(172); M55(148); M126(576); M55(152); M126(640); M55(156); M126(704); M55(160); M124(64, 1280); M131(64, 1312); M128(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9232,10 +10834,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI); M70(768); M75(212); M55(176); M70(832); M55(180); M70(896); M55(184); M70(960); M55(188); M98(128, 1280); M109(128, 1312); M110(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M70(1024); M75(216); M55(192); M70(1088); M55(196); M70(1152); M55(200); M70(1216); M55(204); M101(128, 1280); M111(128, 1312); M110(208, 216)
-	PREFETCHT0 2176(SI); M103(768); M75(256); M55(220); M103(832); M55(224); M103(896); M55(228); M103(960); M55(232); M104(128, 1280); M112(128, 1312); M110(252, 256)
-	PREFETCHT0 2240(SI); M103(1024); M75(260); M55(236); M103(1088); M55(240); M103(1152); M55(244); M103(1216); M55(248); M106(128, 1280); M113(128, 1312); M110(252, 260)
+	PREFETCHT0 1984(SI); M81(768); M86(212); M55(176); M81(832); M55(180); M81(896); M55(184); M81(960); M55(188); M116(128, 1280); M127(128, 1312); M128(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M81(1024); M86(216); M55(192); M81(1088); M55(196); M81(1152); M55(200); M81(1216); M55(204); M119(128, 1280); M129(128, 1312); M128(208, 216)
+	PREFETCHT0 2176(SI); M121(768); M86(256); M55(220); M121(832); M55(224); M121(896); M55(228); M121(960); M55(232); M122(128, 1280); M130(128, 1312); M128(252, 256)
+	PREFETCHT0 2240(SI); M121(1024); M86(260); M55(236); M121(1088); M55(240); M121(1152); M55(244); M121(1216); M55(248); M124(128, 1280); M131(128, 1312); M128(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9243,10 +10845,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M71(768); M75(300); M55(264); M71(832); M55(268); M71(896); M55(272); M71(960); M55(276); M98(192, 1280); M109(192, 1312); M110(296, 300)
-	PREFETCHT0 2432(SI); M71(1024); M75(304); M55(280); M71(1088); M55(284); M71(1152); M55(288); M71(1216); M55(292); M101(192, 1280); M111(192, 1312); M110(296, 304)
-	PREFETCHT0 2496(SI); M108(768); M75(344); M55(308); M108(832); M55(312); M108(896); M55(316); M108(960); M55(320); M104(192, 1280); M112(192, 1312); M110(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M108(1024); M75(348); M55(324); M108(1088); M55(328); M108(1152); M55(332); M108(1216); M55(336); M106(192, 1280); M113(192, 1312); M110(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M82(768); M86(300); M55(264); M82(832); M55(268); M82(896); M55(272); M82(960); M55(276); M116(192, 1280); M127(192, 1312); M128(296, 300)
+	PREFETCHT0 2432(SI); M82(1024); M86(304); M55(280); M82(1088); M55(284); M82(1152); M55(288); M82(1216); M55(292); M119(192, 1280); M129(192, 1312); M128(296, 304)
+	PREFETCHT0 2496(SI); M126(768); M86(344); M55(308); M126(832); M55(312); M126(896); M55(316); M126(960); M55(320); M122(192, 1280); M130(192, 1312); M128(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M126(1024); M86(348); M55(324); M126(1088); M55(328); M126(1152); M55(332); M126(1216); M55(336); M124(192, 1280); M131(192, 1312); M128(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9292,10 +10894,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI); M70(256); M78(36); M58(0); M70(320); M58(4); M70(384); M58(8); M70(448); M58(12); M98(0, 1280); M114(0, 1312); M115(32, 36)
-	PREFETCHT0 1408(SI); M70(512); M78(40); M58(16); M70(576); M58(20); M70(640); M58(24); M70(704); M58(28); M101(0, 1280); M116(0, 1312); M115(32, 40)
-	PREFETCHT0 1472(SI); M103(256); M78(80); M58(44); M103(320); M58(48); M103(384); M58(52); M103(448); M58(56); M104(0, 1280); M117(0, 1312); M115(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M103(512); M78(84); M58(60); M103(576); M58(64); M103(640); M58(68); M103(704); M58(72); M106(0, 1280); M118(0, 1312); M115(76, 84)
+	PREFETCHT0 1344(SI); M81(256); M89(36); M58(0); M81(320); M58(4); M81(384); M58(8); M81(448); M58(12); M116(0, 1280); M132(0, 1312); M133(32, 36)
+	PREFETCHT0 1408(SI); M81(512); M89(40); M58(16); M81(576); M58(20); M81(640); M58(24); M81(704); M58(28); M119(0, 1280); M134(0, 1312); M133(32, 40)
+	PREFETCHT0 1472(SI); M121(256); M89(80); M58(44); M121(320); M58(48); M121(384); M58(52); M121(448); M58(56); M122(0, 1280); M135(0, 1312); M133(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M121(512); M89(84); M58(60); M121(576); M58(64); M121(640); M58(68); M121(704); M58(72); M124(0, 1280); M136(0, 1312); M133(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9303,10 +10905,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI); M71(256); M78(124); M58(88); M71(320); M58(92); M71(384); M58(96); M71(448); M58(100); M98(64, 1280); M114(64, 1312); M115(120, 124)
-	PREFETCHT0 1728(SI); M71(512); M78(128); M58(104); M71(576); M58(108); M71(640); M58(112); M71(704); M58(116); M101(64, 1280); M116(64, 1312); M115(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M108(256); M78(168); M58(132); M108(320); M58(136); M108(384); M58(140); M108(448); M58(144); M104(64, 1280); M117(64, 1312); M115(164, 168)
-	PREFETCHT0 1920(SI); M108(512); M78(172); M58(148); M108(576); M58(152); M108(640); M58(156); M108(704); M58(160); M106(64, 1280); M118(64, 1312); M115(164, 172)
+	PREFETCHT0 1664(SI); M82(256); M89(124); M58(88); M82(320); M58(92); M82(384); M58(96); M82(448); M58(100); M116(64, 1280); M132(64, 1312); M133(120, 124)
+	PREFETCHT0 1728(SI); M82(512); M89(128); M58(104); M82(576); M58(108); M82(640); M58(112); M82(704); M58(116); M119(64, 1280); M134(64, 1312); M133(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M126(256); M89(168); M58(132); M126(320); M58(136); M126(384); M58(140); M126(448); M58(144); M122(64, 1280); M135(64, 1312); M133(164, 168)
+	PREFETCHT0 1920(SI); M126(512); M89(172); M58(148); M126(576); M58(152); M126(640); M58(156); M126(704); M58(160); M124(64, 1280); M136(64, 1312); M133(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9314,10 +10916,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI); M70(768); M78(212); M58(176); M70(832); M58(180); M70(896); M58(184); M70(960); M58(188); M98(128, 1280); M114(128, 1312); M115(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M70(1024); M78(216); M58(192); M70(1088); M58(196); M70(1152); M58(200); M70(1216); M58(204); M101(128, 1280); M116(128, 1312); M115(208, 216)
-	PREFETCHT0 2176(SI); M103(768); M78(256); M58(220); M103(832); M58(224); M103(896); M58(228); M103(960); M58(232); M104(128, 1280); M117(128, 1312); M115(252, 256)
-	PREFETCHT0 2240(SI); M103(1024); M78(260); M58(236); M103(1088); M58(240); M103(1152); M58(244); M103(1216); M58(248); M106(128, 1280); M118(128, 1312); M115(252, 260)
+	PREFETCHT0 1984(SI); M81(768); M89(212); M58(176); M81(832); M58(180); M81(896); M58(184); M81(960); M58(188); M116(128, 1280); M132(128, 1312); M133(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M81(1024); M89(216); M58(192); M81(1088); M58(196); M81(1152); M58(200); M81(1216); M58(204); M119(128, 1280); M134(128, 1312); M133(208, 216)
+	PREFETCHT0 2176(SI); M121(768); M89(256); M58(220); M121(832); M58(224); M121(896); M58(228); M121(960); M58(232); M122(128, 1280); M135(128, 1312); M133(252, 256)
+	PREFETCHT0 2240(SI); M121(1024); M89(260); M58(236); M121(1088); M58(240); M121(1152); M58(244); M121(1216); M58(248); M124(128, 1280); M136(128, 1312); M133(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9325,10 +10927,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M71(768); M78(300); M58(264); M71(832); M58(268); M71(896); M58(272); M71(960); M58(276); M98(192, 1280); M114(192, 1312); M115(296, 300)
-	PREFETCHT0 2432(SI); M71(1024); M78(304); M58(280); M71(1088); M58(284); M71(1152); M58(288); M71(1216); M58(292); M101(192, 1280); M116(192, 1312); M115(296, 304)
-	PREFETCHT0 2496(SI); M108(768); M78(344); M58(308); M108(832); M58(312); M108(896); M58(316); M108(960); M58(320); M104(192, 1280); M117(192, 1312); M115(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M108(1024); M78(348); M58(324); M108(1088); M58(328); M108(1152); M58(332); M108(1216); M58(336); M106(192, 1280); M118(192, 1312); M115(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M82(768); M89(300); M58(264); M82(832); M58(268); M82(896); M58(272); M82(960); M58(276); M116(192, 1280); M132(192, 1312); M133(296, 300)
+	PREFETCHT0 2432(SI); M82(1024); M89(304); M58(280); M82(1088); M58(284); M82(1152); M58(288); M82(1216); M58(292); M119(192, 1280); M134(192, 1312); M133(296, 304)
+	PREFETCHT0 2496(SI); M126(768); M89(344); M58(308); M126(832); M58(312); M126(896); M58(316); M126(960); M58(320); M122(192, 1280); M135(192, 1312); M133(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M126(1024); M89(348); M58(324); M126(1088); M58(328); M126(1152); M58(332); M126(1216); M58(336); M124(192, 1280); M136(192, 1312); M133(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9382,10 +10984,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1344(SI); M70(256); M81(36); M61(0); M70(320); M61(4); M70(384); M61(8); M70(448); M61(12); M98(0, 1280); M119(0, 1312); M120(32, 36)
-	PREFETCHT0 1408(SI); M70(512); M81(40); M61(16); M70(576); M61(20); M70(640); M61(24); M70(704); M61(28); M101(0, 1280); M121(0, 1312); M120(32, 40)
-	PREFETCHT0 1472(SI); M103(256); M81(80); M61(44); M103(320); M61(48); M103(384); M61(52); M103(448); M61(56); M104(0, 1280); M122(0, 1312); M120(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M103(512); M81(84); M61(60); M103(576); M61(64); M103(640); M61(68); M103(704); M61(72); M106(0, 1280); M123(0, 1312); M120(76, 84)
+	PREFETCHT0 1344(SI); M81(256); M92(36); M61(0); M81(320); M61(4); M81(384); M61(8); M81(448); M61(12); M116(0, 1280); M137(0, 1312); M138(32, 36)
+	PREFETCHT0 1408(SI); M81(512); M92(40); M61(16); M81(576); M61(20); M81(640); M61(24); M81(704); M61(28); M119(0, 1280); M139(0, 1312); M138(32, 40)
+	PREFETCHT0 1472(SI); M121(256); M92(80); M61(44); M121(320); M61(48); M121(384); M61(52); M121(448); M61(56); M122(0, 1280); M140(0, 1312); M138(76, 80)
+	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M121(512); M92(84); M61(60); M121(576); M61(64); M121(640); M61(68); M121(704); M61(72); M124(0, 1280); M141(0, 1312); M138(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9393,10 +10995,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 1664(SI); M71(256); M81(124); M61(88); M71(320); M61(92); M71(384); M61(96); M71(448); M61(100); M98(64, 1280); M119(64, 1312); M120(120, 124)
-	PREFETCHT0 1728(SI); M71(512); M81(128); M61(104); M71(576); M61(108); M71(640); M61(112); M71(704); M61(116); M101(64, 1280); M121(64, 1312); M120(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M108(256); M81(168); M61(132); M108(320); M61(136); M108(384); M61(140); M108(448); M61(144); M104(64, 1280); M122(64, 1312); M120(164, 168)
-	PREFETCHT0 1920(SI); M108(512); M81(172); M61(148); M108(576); M61(152); M108(640); M61(156); M108(704); M61(160); M106(64, 1280); M123(64, 1312); M120(164, 172)
+	PREFETCHT0 1664(SI); M82(256); M92(124); M61(88); M82(320); M61(92); M82(384); M61(96); M82(448); M61(100); M116(64, 1280); M137(64, 1312); M138(120, 124)
+	PREFETCHT0 1728(SI); M82(512); M92(128); M61(104); M82(576); M61(108); M82(640); M61(112); M82(704); M61(116); M119(64, 1280); M139(64, 1312); M138(120, 128)
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M126(256); M92(168); M61(132); M126(320); M61(136); M126(384); M61(140); M126(448); M61(144); M122(64, 1280); M140(64, 1312); M138(164, 168)
+	PREFETCHT0 1920(SI); M126(512); M92(172); M61(148); M126(576); M61(152); M126(640); M61(156); M126(704); M61(160); M124(64, 1280); M141(64, 1312); M138(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9404,10 +11006,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 1984(SI); M70(768); M81(212); M61(176); M70(832); M61(180); M70(896); M61(184); M70(960); M61(188); M98(128, 1280); M119(128, 1312); M120(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M70(1024); M81(216); M61(192); M70(1088); M61(196); M70(1152); M61(200); M70(1216); M61(204); M101(128, 1280); M121(128, 1312); M120(208, 216)
-	PREFETCHT0 2176(SI); M103(768); M81(256); M61(220); M103(832); M61(224); M103(896); M61(228); M103(960); M61(232); M104(128, 1280); M122(128, 1312); M120(252, 256)
-	PREFETCHT0 2240(SI); M103(1024); M81(260); M61(236); M103(1088); M61(240); M103(1152); M61(244); M103(1216); M61(248); M106(128, 1280); M123(128, 1312); M120(252, 260)
+	PREFETCHT0 1984(SI); M81(768); M92(212); M61(176); M81(832); M61(180); M81(896); M61(184); M81(960); M61(188); M116(128, 1280); M137(128, 1312); M138(208, 212)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M81(1024); M92(216); M61(192); M81(1088); M61(196); M81(1152); M61(200); M81(1216); M61(204); M119(128, 1280); M139(128, 1312); M138(208, 216)
+	PREFETCHT0 2176(SI); M121(768); M92(256); M61(220); M121(832); M61(224); M121(896); M61(228); M121(960); M61(232); M122(128, 1280); M140(128, 1312); M138(252, 256)
+	PREFETCHT0 2240(SI); M121(1024); M92(260); M61(236); M121(1088); M61(240); M121(1152); M61(244); M121(1216); M61(248); M124(128, 1280); M141(128, 1312); M138(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9415,10 +11017,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M71(768); M81(300); M61(264); M71(832); M61(268); M71(896); M61(272); M71(960); M61(276); M98(192, 1280); M119(192, 1312); M120(296, 300)
-	PREFETCHT0 2432(SI); M71(1024); M81(304); M61(280); M71(1088); M61(284); M71(1152); M61(288); M71(1216); M61(292); M101(192, 1280); M121(192, 1312); M120(296, 304)
-	PREFETCHT0 2496(SI); M108(768); M81(344); M61(308); M108(832); M61(312); M108(896); M61(316); M108(960); M61(320); M104(192, 1280); M122(192, 1312); M120(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M108(1024); M81(348); M61(324); M108(1088); M61(328); M108(1152); M61(332); M108(1216); M61(336); M106(192, 1280); M123(192, 1312); M120(340, 348)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M82(768); M92(300); M61(264); M82(832); M61(268); M82(896); M61(272); M82(960); M61(276); M116(192, 1280); M137(192, 1312); M138(296, 300)
+	PREFETCHT0 2432(SI); M82(1024); M92(304); M61(280); M82(1088); M61(284); M82(1152); M61(288); M82(1216); M61(292); M119(192, 1280); M139(192, 1312); M138(296, 304)
+	PREFETCHT0 2496(SI); M126(768); M92(344); M61(308); M126(832); M61(312); M126(896); M61(316); M126(960); M61(320); M122(192, 1280); M140(192, 1312); M138(340, 344)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M126(1024); M92(348); M61(324); M126(1088); M61(328); M126(1152); M61(332); M126(1216); M61(336); M124(192, 1280); M141(192, 1312); M138(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9438,22 +11040,22 @@ TEXT ·unpackQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M70(256); M63(0); M70(320); M63(64); M70(384); M63(128); M70(448); M63(192); M98(0, 1280); M124(0, 1312); M63(256); M85(320)
-	PREFETCHT0 64(AX); M70(512); M63(384); M70(576); M63(448); M70(640); M63(512); M70(704); M63(576); M101(0, 1280); M125(0, 1312); M63(640); M85(704)
-	PREFETCHT0 128(AX); M103(256); M63(768); M103(320); M63(832); M103(384); M63(896); M103(448); M63(960); M104(0, 1280); M126(0, 1312); M63(1024); M85(1088)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M103(512); M63(1152); M103(576); M63(1216); M103(640); M63(1280); M103(704); M63(1344); M106(0, 1280); M127(0, 1312); M63(1408); M85(1472)
-	PREFETCHT0 320(AX); M71(256); M63(1536); M71(320); M63(1600); M71(384); M63(1664); M71(448); M63(1728); M98(64, 1280); M124(64, 1312); M63(1792); M85(1856)
-	PREFETCHT0 384(AX); M71(512); M63(1920); M71(576); M63(1984); M71(640); M63(2048); M71(704); M63(2112); M101(64, 1280); M125(64, 1312); M63(2176); M85(2240)
-	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M108(256); M63(2304); M108(320); M63(2368); M108(384); M63(2432); M108(448); M63(2496); M104(64, 1280); M126(64, 1312); M63(2560); M85(2624)
-	PREFETCHT0 576(AX); M108(512); M63(2688); M108(576); M63(2752); M108(640); M63(2816); M108(704); M63(2880); M106(64, 1280); M127(64, 1312); M63(2944); M85(3008)
-	PREFETCHT0 640(AX); M70(768); M63(3072); M70(832); M63(3136); M70(896); M63(3200); M70(960); M63(3264); M98(128, 1280); M124(128, 1312); M63(3328); M85(3392)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M70(1024); M63(3456); M70(1088); M63(3520); M70(1152); M63(3584); M70(1216); M63(3648); M101(128, 1280); M125(128, 1312); M63(3712); M85(3776)
-	PREFETCHT0 832(AX); M103(768); M63(3840); M103(832); M63(3904); M103(896); M63(3968); M103(960); M63(4032); M104(128, 1280); M126(128, 1312); M63(4096); M85(4160)
-	PREFETCHT0 896(AX); M103(1024); M63(4224); M103(1088); M63(4288); M103(1152); M63(4352); M103(1216); M63(4416); M106(128, 1280); M127(128, 1312); M63(4480); M85(4544)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M71(768); M63(4608); M71(832); M63(4672); M71(896); M63(4736); M71(960); M63(4800); M98(192, 1280); M124(192, 1312); M63(4864); M85(4928)
-	PREFETCHT0 1088(AX); M71(1024); M63(4992); M71(1088); M63(5056); M71(1152); M63(5120); M71(1216); M63(5184); M101(192, 1280); M125(192, 1312); M63(5248); M85(5312)
-	PREFETCHT0 1152(AX); M108(768); M63(5376); M108(832); M63(5440); M108(896); M63(5504); M108(960); M63(5568); M104(192, 1280); M126(192, 1312); M63(5632); M85(5696)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M108(1024); M63(5760); M108(1088); M63(5824); M108(1152); M63(5888); M108(1216); M63(5952); M106(192, 1280); M127(192, 1312); M63(6016); M85(6080)
+	PREFETCHT0 0(AX); M81(256); M63(0); M81(320); M63(64); M81(384); M63(128); M81(448); M63(192); M116(0, 1280); M142(0, 1312); M63(256); M96(320)
+	PREFETCHT0 64(AX); M81(512); M63(384); M81(576); M63(448); M81(640); M63(512); M81(704); M63(576); M119(0, 1280); M143(0, 1312); M63(640); M96(704)
+	PREFETCHT0 128(AX); M121(256); M63(768); M121(320); M63(832); M121(384); M63(896); M121(448); M63(960); M122(0, 1280); M144(0, 1312); M63(1024); M96(1088)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M121(512); M63(1152); M121(576); M63(1216); M121(640); M63(1280); M121(704); M63(1344); M124(0, 1280); M145(0, 1312); M63(1408); M96(1472)
+	PREFETCHT0 320(AX); M82(256); M63(1536); M82(320); M63(1600); M82(384); M63(1664); M82(448); M63(1728); M116(64, 1280); M142(64, 1312); M63(1792); M96(1856)
+	PREFETCHT0 384(AX); M82(512); M63(1920); M82(576); M63(1984); M82(640); M63(2048); M82(704); M63(2112); M119(64, 1280); M143(64, 1312); M63(2176); M96(2240)
+	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M126(256); M63(2304); M126(320); M63(2368); M126(384); M63(2432); M126(448); M63(2496); M122(64, 1280); M144(64, 1312); M63(2560); M96(2624)
+	PREFETCHT0 576(AX); M126(512); M63(2688); M126(576); M63(2752); M126(640); M63(2816); M126(704); M63(2880); M124(64, 1280); M145(64, 1312); M63(2944); M96(3008)
+	PREFETCHT0 640(AX); M81(768); M63(3072); M81(832); M63(3136); M81(896); M63(3200); M81(960); M63(3264); M116(128, 1280); M142(128, 1312); M63(3328); M96(3392)
+	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M81(1024); M63(3456); M81(1088); M63(3520); M81(1152); M63(3584); M81(1216); M63(3648); M119(128, 1280); M143(128, 1312); M63(3712); M96(3776)
+	PREFETCHT0 832(AX); M121(768); M63(3840); M121(832); M63(3904); M121(896); M63(3968); M121(960); M63(4032); M122(128, 1280); M144(128, 1312); M63(4096); M96(4160)
+	PREFETCHT0 896(AX); M121(1024); M63(4224); M121(1088); M63(4288); M121(1152); M63(4352); M121(1216); M63(4416); M124(128, 1280); M145(128, 1312); M63(4480); M96(4544)
+	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M82(768); M63(4608); M82(832); M63(4672); M82(896); M63(4736); M82(960); M63(4800); M116(192, 1280); M142(192, 1312); M63(4864); M96(4928)
+	PREFETCHT0 1088(AX); M82(1024); M63(4992); M82(1088); M63(5056); M82(1152); M63(5120); M82(1216); M63(5184); M119(192, 1280); M143(192, 1312); M63(5248); M96(5312)
+	PREFETCHT0 1152(AX); M126(768); M63(5376); M126(832); M63(5440); M126(896); M63(5504); M126(960); M63(5568); M122(192, 1280); M144(192, 1312); M63(5632); M96(5696)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M126(1024); M63(5760); M126(1088); M63(5824); M126(1152); M63(5888); M126(1216); M63(5952); M124(192, 1280); M145(192, 1312); M63(6016); M96(6080)
 	ADDQ $1344, SI
 	ADDQ $1344, AX
 	ADDQ $6144, DI
@@ -9461,7 +11063,173 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ2_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
+	M66(256)
+	M146(32, 36)
+	M66(384); M92(40); M61(16); M66(448); M61(20); M66(512); M61(24); M66(576); M61(28)
+	M66(640)
+	M147(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_K_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
+	M66(256)
+	M148(32, 36)
+	M66(384); M98(40); M72(16); M66(448); M72(20); M66(512); M72(24); M66(576); M72(28)
+	M66(640)
+	M149(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -9524,10 +11292,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9536,45 +11304,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M86(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M128(32, 36)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(40)
-	M67(16)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(20)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M67(24)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M67(28)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M129(32, 40)
+	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
+	M66(256)
+	M150(32, 36)
+	M66(384); M100(40); M78(16); M66(448); M78(20); M66(512); M78(24); M66(576); M78(28)
+	M66(640)
+	M151(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9634,10 +11376,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI); M90(512, 0); M50(36); M51(0); M90(576, 64); M51(4); M90(640, 128); M51(8); M90(704, 192); M51(12); M130(1536, 1664, 1728); M53(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M90(768, 256); M50(40); M51(16); M90(832, 320); M51(20); M90(896, 384); M51(24); M90(960, 448); M51(28); M131(1536, 1664, 1728); M53(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M132(512, 0); M50(80); M51(44); M132(576, 64); M51(48); M132(640, 128); M51(52); M132(704, 192); M51(56); M133(1536, 1664, 1728); M53(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(768, 256); M50(84); M51(60); M132(832, 320); M51(64); M132(896, 384); M51(68); M132(960, 448); M51(72); M134(1536, 1664, 1728); M53(76, 84)
+	PREFETCHT0 1760(SI); M104(512, 0); M50(36); M51(0); M104(576, 64); M51(4); M104(640, 128); M51(8); M104(704, 192); M51(12); M152(1536, 1664, 1728); M53(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M104(768, 256); M50(40); M51(16); M104(832, 320); M51(20); M104(896, 384); M51(24); M104(960, 448); M51(28); M153(1536, 1664, 1728); M53(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M154(512, 0); M50(80); M51(44); M154(576, 64); M51(48); M154(640, 128); M51(52); M154(704, 192); M51(56); M155(1536, 1664, 1728); M53(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M154(768, 256); M50(84); M51(60); M154(832, 320); M51(64); M154(896, 384); M51(68); M154(960, 448); M51(72); M156(1536, 1664, 1728); M53(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9645,10 +11387,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI); M92(512, 0); M50(124); M51(88); M92(576, 64); M51(92); M92(640, 128); M51(96); M92(704, 192); M51(100); M135(1600, 1664, 1728); M53(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M92(768, 256); M50(128); M51(104); M92(832, 320); M51(108); M92(896, 384); M51(112); M92(960, 448); M51(116); M136(1600, 1664, 1728); M53(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M137(512, 0); M50(168); M51(132); M137(576, 64); M51(136); M137(640, 128); M51(140); M137(704, 192); M51(144); M138(1600, 1664, 1728); M53(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M137(768, 256); M50(172); M51(148); M137(832, 320); M51(152); M137(896, 384); M51(156); M137(960, 448); M51(160); M139(1600, 1664, 1728); M53(164, 172)
+	PREFETCHT0 2208(SI); M106(512, 0); M50(124); M51(88); M106(576, 64); M51(92); M106(640, 128); M51(96); M106(704, 192); M51(100); M157(1600, 1664, 1728); M53(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M106(768, 256); M50(128); M51(104); M106(832, 320); M51(108); M106(896, 384); M51(112); M106(960, 448); M51(116); M158(1600, 1664, 1728); M53(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M159(512, 0); M50(168); M51(132); M159(576, 64); M51(136); M159(640, 128); M51(140); M159(704, 192); M51(144); M160(1600, 1664, 1728); M53(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M159(768, 256); M50(172); M51(148); M159(832, 320); M51(152); M159(896, 384); M51(156); M159(960, 448); M51(160); M161(1600, 1664, 1728); M53(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9656,10 +11398,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI); M140(1024, 0); M50(212); M51(176); M140(1088, 64); M51(180); M140(1152, 128); M51(184); M140(1216, 192); M51(188); M141(1536, 1664, 1728); M53(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M140(1280, 256); M50(216); M51(192); M140(1344, 320); M51(196); M140(1408, 384); M51(200); M140(1472, 448); M51(204); M142(1536, 1664, 1728); M53(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M143(1024, 0); M50(256); M51(220); M143(1088, 64); M51(224); M143(1152, 128); M51(228); M143(1216, 192); M51(232); M144(1536, 1664, 1728); M53(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M143(1280, 256); M50(260); M51(236); M143(1344, 320); M51(240); M143(1408, 384); M51(244); M143(1472, 448); M51(248); M145(1536, 1664, 1728); M53(252, 260)
+	PREFETCHT0 2656(SI); M162(1024, 0); M50(212); M51(176); M162(1088, 64); M51(180); M162(1152, 128); M51(184); M162(1216, 192); M51(188); M163(1536, 1664, 1728); M53(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M162(1280, 256); M50(216); M51(192); M162(1344, 320); M51(196); M162(1408, 384); M51(200); M162(1472, 448); M51(204); M164(1536, 1664, 1728); M53(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M165(1024, 0); M50(256); M51(220); M165(1088, 64); M51(224); M165(1152, 128); M51(228); M165(1216, 192); M51(232); M166(1536, 1664, 1728); M53(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M165(1280, 256); M50(260); M51(236); M165(1344, 320); M51(240); M165(1408, 384); M51(244); M165(1472, 448); M51(248); M167(1536, 1664, 1728); M53(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9667,10 +11409,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI); M146(1024, 0); M50(300); M51(264); M146(1088, 64); M51(268); M146(1152, 128); M51(272); M146(1216, 192); M51(276); M147(1600, 1664, 1728); M53(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M146(1280, 256); M50(304); M51(280); M146(1344, 320); M51(284); M146(1408, 384); M51(288); M146(1472, 448); M51(292); M148(1600, 1664, 1728); M53(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M149(1024, 0); M50(344); M51(308); M149(1088, 64); M51(312); M149(1152, 128); M51(316); M149(1216, 192); M51(320); M150(1600, 1664, 1728); M53(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M149(1280, 256); M50(348); M51(324); M149(1344, 320); M51(328); M149(1408, 384); M51(332); M149(1472, 448); M51(336); M151(1600, 1664, 1728); M53(340, 348)
+	PREFETCHT0 3104(SI); M168(1024, 0); M50(300); M51(264); M168(1088, 64); M51(268); M168(1152, 128); M51(272); M168(1216, 192); M51(276); M169(1600, 1664, 1728); M53(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M168(1280, 256); M50(304); M51(280); M168(1344, 320); M51(284); M168(1408, 384); M51(288); M168(1472, 448); M51(292); M170(1600, 1664, 1728); M53(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M171(1024, 0); M50(344); M51(308); M171(1088, 64); M51(312); M171(1152, 128); M51(316); M171(1216, 192); M51(320); M172(1600, 1664, 1728); M53(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M171(1280, 256); M50(348); M51(324); M171(1344, 320); M51(328); M171(1408, 384); M51(332); M171(1472, 448); M51(336); M173(1600, 1664, 1728); M53(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9711,10 +11453,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI); M90(512, 0); M54(36); M55(0); M90(576, 64); M55(4); M90(640, 128); M55(8); M90(704, 192); M55(12); M130(1536, 1664, 1728); M56(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M90(768, 256); M54(40); M55(16); M90(832, 320); M55(20); M90(896, 384); M55(24); M90(960, 448); M55(28); M131(1536, 1664, 1728); M56(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M132(512, 0); M54(80); M55(44); M132(576, 64); M55(48); M132(640, 128); M55(52); M132(704, 192); M55(56); M133(1536, 1664, 1728); M56(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(768, 256); M54(84); M55(60); M132(832, 320); M55(64); M132(896, 384); M55(68); M132(960, 448); M55(72); M134(1536, 1664, 1728); M56(76, 84)
+	PREFETCHT0 1760(SI); M104(512, 0); M54(36); M55(0); M104(576, 64); M55(4); M104(640, 128); M55(8); M104(704, 192); M55(12); M152(1536, 1664, 1728); M56(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M104(768, 256); M54(40); M55(16); M104(832, 320); M55(20); M104(896, 384); M55(24); M104(960, 448); M55(28); M153(1536, 1664, 1728); M56(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M154(512, 0); M54(80); M55(44); M154(576, 64); M55(48); M154(640, 128); M55(52); M154(704, 192); M55(56); M155(1536, 1664, 1728); M56(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M154(768, 256); M54(84); M55(60); M154(832, 320); M55(64); M154(896, 384); M55(68); M154(960, 448); M55(72); M156(1536, 1664, 1728); M56(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9722,10 +11464,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI); M92(512, 0); M54(124); M55(88); M92(576, 64); M55(92); M92(640, 128); M55(96); M92(704, 192); M55(100); M135(1600, 1664, 1728); M56(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M92(768, 256); M54(128); M55(104); M92(832, 320); M55(108); M92(896, 384); M55(112); M92(960, 448); M55(116); M136(1600, 1664, 1728); M56(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M137(512, 0); M54(168); M55(132); M137(576, 64); M55(136); M137(640, 128); M55(140); M137(704, 192); M55(144); M138(1600, 1664, 1728); M56(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M137(768, 256); M54(172); M55(148); M137(832, 320); M55(152); M137(896, 384); M55(156); M137(960, 448); M55(160); M139(1600, 1664, 1728); M56(164, 172)
+	PREFETCHT0 2208(SI); M106(512, 0); M54(124); M55(88); M106(576, 64); M55(92); M106(640, 128); M55(96); M106(704, 192); M55(100); M157(1600, 1664, 1728); M56(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M106(768, 256); M54(128); M55(104); M106(832, 320); M55(108); M106(896, 384); M55(112); M106(960, 448); M55(116); M158(1600, 1664, 1728); M56(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M159(512, 0); M54(168); M55(132); M159(576, 64); M55(136); M159(640, 128); M55(140); M159(704, 192); M55(144); M160(1600, 1664, 1728); M56(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M159(768, 256); M54(172); M55(148); M159(832, 320); M55(152); M159(896, 384); M55(156); M159(960, 448); M55(160); M161(1600, 1664, 1728); M56(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9733,10 +11475,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI); M140(1024, 0); M54(212); M55(176); M140(1088, 64); M55(180); M140(1152, 128); M55(184); M140(1216, 192); M55(188); M141(1536, 1664, 1728); M56(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M140(1280, 256); M54(216); M55(192); M140(1344, 320); M55(196); M140(1408, 384); M55(200); M140(1472, 448); M55(204); M142(1536, 1664, 1728); M56(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M143(1024, 0); M54(256); M55(220); M143(1088, 64); M55(224); M143(1152, 128); M55(228); M143(1216, 192); M55(232); M144(1536, 1664, 1728); M56(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M143(1280, 256); M54(260); M55(236); M143(1344, 320); M55(240); M143(1408, 384); M55(244); M143(1472, 448); M55(248); M145(1536, 1664, 1728); M56(252, 260)
+	PREFETCHT0 2656(SI); M162(1024, 0); M54(212); M55(176); M162(1088, 64); M55(180); M162(1152, 128); M55(184); M162(1216, 192); M55(188); M163(1536, 1664, 1728); M56(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M162(1280, 256); M54(216); M55(192); M162(1344, 320); M55(196); M162(1408, 384); M55(200); M162(1472, 448); M55(204); M164(1536, 1664, 1728); M56(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M165(1024, 0); M54(256); M55(220); M165(1088, 64); M55(224); M165(1152, 128); M55(228); M165(1216, 192); M55(232); M166(1536, 1664, 1728); M56(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M165(1280, 256); M54(260); M55(236); M165(1344, 320); M55(240); M165(1408, 384); M55(244); M165(1472, 448); M55(248); M167(1536, 1664, 1728); M56(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9744,10 +11486,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI); M146(1024, 0); M54(300); M55(264); M146(1088, 64); M55(268); M146(1152, 128); M55(272); M146(1216, 192); M55(276); M147(1600, 1664, 1728); M56(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M146(1280, 256); M54(304); M55(280); M146(1344, 320); M55(284); M146(1408, 384); M55(288); M146(1472, 448); M55(292); M148(1600, 1664, 1728); M56(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M149(1024, 0); M54(344); M55(308); M149(1088, 64); M55(312); M149(1152, 128); M55(316); M149(1216, 192); M55(320); M150(1600, 1664, 1728); M56(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M149(1280, 256); M54(348); M55(324); M149(1344, 320); M55(328); M149(1408, 384); M55(332); M149(1472, 448); M55(336); M151(1600, 1664, 1728); M56(340, 348)
+	PREFETCHT0 3104(SI); M168(1024, 0); M54(300); M55(264); M168(1088, 64); M55(268); M168(1152, 128); M55(272); M168(1216, 192); M55(276); M169(1600, 1664, 1728); M56(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M168(1280, 256); M54(304); M55(280); M168(1344, 320); M55(284); M168(1408, 384); M55(288); M168(1472, 448); M55(292); M170(1600, 1664, 1728); M56(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M171(1024, 0); M54(344); M55(308); M171(1088, 64); M55(312); M171(1152, 128); M55(316); M171(1216, 192); M55(320); M172(1600, 1664, 1728); M56(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M171(1280, 256); M54(348); M55(324); M171(1344, 320); M55(328); M171(1408, 384); M55(332); M171(1472, 448); M55(336); M173(1600, 1664, 1728); M56(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9796,10 +11538,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI); M90(512, 0); M57(36); M58(0); M90(576, 64); M58(4); M90(640, 128); M58(8); M90(704, 192); M58(12); M130(1536, 1664, 1728); M59(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M90(768, 256); M57(40); M58(16); M90(832, 320); M58(20); M90(896, 384); M58(24); M90(960, 448); M58(28); M131(1536, 1664, 1728); M59(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M132(512, 0); M57(80); M58(44); M132(576, 64); M58(48); M132(640, 128); M58(52); M132(704, 192); M58(56); M133(1536, 1664, 1728); M59(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(768, 256); M57(84); M58(60); M132(832, 320); M58(64); M132(896, 384); M58(68); M132(960, 448); M58(72); M134(1536, 1664, 1728); M59(76, 84)
+	PREFETCHT0 1760(SI); M104(512, 0); M57(36); M58(0); M104(576, 64); M58(4); M104(640, 128); M58(8); M104(704, 192); M58(12); M152(1536, 1664, 1728); M59(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M104(768, 256); M57(40); M58(16); M104(832, 320); M58(20); M104(896, 384); M58(24); M104(960, 448); M58(28); M153(1536, 1664, 1728); M59(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M154(512, 0); M57(80); M58(44); M154(576, 64); M58(48); M154(640, 128); M58(52); M154(704, 192); M58(56); M155(1536, 1664, 1728); M59(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M154(768, 256); M57(84); M58(60); M154(832, 320); M58(64); M154(896, 384); M58(68); M154(960, 448); M58(72); M156(1536, 1664, 1728); M59(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9807,10 +11549,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI); M92(512, 0); M57(124); M58(88); M92(576, 64); M58(92); M92(640, 128); M58(96); M92(704, 192); M58(100); M135(1600, 1664, 1728); M59(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M92(768, 256); M57(128); M58(104); M92(832, 320); M58(108); M92(896, 384); M58(112); M92(960, 448); M58(116); M136(1600, 1664, 1728); M59(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M137(512, 0); M57(168); M58(132); M137(576, 64); M58(136); M137(640, 128); M58(140); M137(704, 192); M58(144); M138(1600, 1664, 1728); M59(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M137(768, 256); M57(172); M58(148); M137(832, 320); M58(152); M137(896, 384); M58(156); M137(960, 448); M58(160); M139(1600, 1664, 1728); M59(164, 172)
+	PREFETCHT0 2208(SI); M106(512, 0); M57(124); M58(88); M106(576, 64); M58(92); M106(640, 128); M58(96); M106(704, 192); M58(100); M157(1600, 1664, 1728); M59(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M106(768, 256); M57(128); M58(104); M106(832, 320); M58(108); M106(896, 384); M58(112); M106(960, 448); M58(116); M158(1600, 1664, 1728); M59(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M159(512, 0); M57(168); M58(132); M159(576, 64); M58(136); M159(640, 128); M58(140); M159(704, 192); M58(144); M160(1600, 1664, 1728); M59(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M159(768, 256); M57(172); M58(148); M159(832, 320); M58(152); M159(896, 384); M58(156); M159(960, 448); M58(160); M161(1600, 1664, 1728); M59(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9818,10 +11560,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI); M140(1024, 0); M57(212); M58(176); M140(1088, 64); M58(180); M140(1152, 128); M58(184); M140(1216, 192); M58(188); M141(1536, 1664, 1728); M59(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M140(1280, 256); M57(216); M58(192); M140(1344, 320); M58(196); M140(1408, 384); M58(200); M140(1472, 448); M58(204); M142(1536, 1664, 1728); M59(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M143(1024, 0); M57(256); M58(220); M143(1088, 64); M58(224); M143(1152, 128); M58(228); M143(1216, 192); M58(232); M144(1536, 1664, 1728); M59(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M143(1280, 256); M57(260); M58(236); M143(1344, 320); M58(240); M143(1408, 384); M58(244); M143(1472, 448); M58(248); M145(1536, 1664, 1728); M59(252, 260)
+	PREFETCHT0 2656(SI); M162(1024, 0); M57(212); M58(176); M162(1088, 64); M58(180); M162(1152, 128); M58(184); M162(1216, 192); M58(188); M163(1536, 1664, 1728); M59(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M162(1280, 256); M57(216); M58(192); M162(1344, 320); M58(196); M162(1408, 384); M58(200); M162(1472, 448); M58(204); M164(1536, 1664, 1728); M59(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M165(1024, 0); M57(256); M58(220); M165(1088, 64); M58(224); M165(1152, 128); M58(228); M165(1216, 192); M58(232); M166(1536, 1664, 1728); M59(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M165(1280, 256); M57(260); M58(236); M165(1344, 320); M58(240); M165(1408, 384); M58(244); M165(1472, 448); M58(248); M167(1536, 1664, 1728); M59(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9829,10 +11571,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI); M146(1024, 0); M57(300); M58(264); M146(1088, 64); M58(268); M146(1152, 128); M58(272); M146(1216, 192); M58(276); M147(1600, 1664, 1728); M59(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M146(1280, 256); M57(304); M58(280); M146(1344, 320); M58(284); M146(1408, 384); M58(288); M146(1472, 448); M58(292); M148(1600, 1664, 1728); M59(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M149(1024, 0); M57(344); M58(308); M149(1088, 64); M58(312); M149(1152, 128); M58(316); M149(1216, 192); M58(320); M150(1600, 1664, 1728); M59(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M149(1280, 256); M57(348); M58(324); M149(1344, 320); M58(328); M149(1408, 384); M58(332); M149(1472, 448); M58(336); M151(1600, 1664, 1728); M59(340, 348)
+	PREFETCHT0 3104(SI); M168(1024, 0); M57(300); M58(264); M168(1088, 64); M58(268); M168(1152, 128); M58(272); M168(1216, 192); M58(276); M169(1600, 1664, 1728); M59(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M168(1280, 256); M57(304); M58(280); M168(1344, 320); M58(284); M168(1408, 384); M58(288); M168(1472, 448); M58(292); M170(1600, 1664, 1728); M59(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M171(1024, 0); M57(344); M58(308); M171(1088, 64); M58(312); M171(1152, 128); M58(316); M171(1216, 192); M58(320); M172(1600, 1664, 1728); M59(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M171(1280, 256); M57(348); M58(324); M171(1344, 320); M58(328); M171(1408, 384); M58(332); M171(1472, 448); M58(336); M173(1600, 1664, 1728); M59(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9888,10 +11630,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 1760(SI); M90(512, 0); M60(36); M61(0); M90(576, 64); M61(4); M90(640, 128); M61(8); M90(704, 192); M61(12); M152(1536, 1664, 1728); M62(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M90(768, 256); M60(40); M61(16); M90(832, 320); M61(20); M90(896, 384); M61(24); M90(960, 448); M61(28); M153(1536, 1664, 1728); M62(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M132(512, 0); M60(80); M61(44); M132(576, 64); M61(48); M132(640, 128); M61(52); M132(704, 192); M61(56); M154(1536, 1664, 1728); M62(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(768, 256); M60(84); M61(60); M132(832, 320); M61(64); M132(896, 384); M61(68); M132(960, 448); M61(72); M155(1536, 1664, 1728); M62(76, 84)
+	PREFETCHT0 1760(SI); M104(512, 0); M60(36); M61(0); M104(576, 64); M61(4); M104(640, 128); M61(8); M104(704, 192); M61(12); M174(1536, 1664, 1728); M62(32, 36)
+	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M104(768, 256); M60(40); M61(16); M104(832, 320); M61(20); M104(896, 384); M61(24); M104(960, 448); M61(28); M175(1536, 1664, 1728); M62(32, 40)
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M154(512, 0); M60(80); M61(44); M154(576, 64); M61(48); M154(640, 128); M61(52); M154(704, 192); M61(56); M176(1536, 1664, 1728); M62(76, 80)
+	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M154(768, 256); M60(84); M61(60); M154(832, 320); M61(64); M154(896, 384); M61(68); M154(960, 448); M61(72); M177(1536, 1664, 1728); M62(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9899,10 +11641,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 2208(SI); M92(512, 0); M60(124); M61(88); M92(576, 64); M61(92); M92(640, 128); M61(96); M92(704, 192); M61(100); M156(1600, 1664, 1728); M62(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M92(768, 256); M60(128); M61(104); M92(832, 320); M61(108); M92(896, 384); M61(112); M92(960, 448); M61(116); M157(1600, 1664, 1728); M62(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M137(512, 0); M60(168); M61(132); M137(576, 64); M61(136); M137(640, 128); M61(140); M137(704, 192); M61(144); M158(1600, 1664, 1728); M62(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M137(768, 256); M60(172); M61(148); M137(832, 320); M61(152); M137(896, 384); M61(156); M137(960, 448); M61(160); M159(1600, 1664, 1728); M62(164, 172)
+	PREFETCHT0 2208(SI); M106(512, 0); M60(124); M61(88); M106(576, 64); M61(92); M106(640, 128); M61(96); M106(704, 192); M61(100); M178(1600, 1664, 1728); M62(120, 124)
+	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M106(768, 256); M60(128); M61(104); M106(832, 320); M61(108); M106(896, 384); M61(112); M106(960, 448); M61(116); M179(1600, 1664, 1728); M62(120, 128)
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M159(512, 0); M60(168); M61(132); M159(576, 64); M61(136); M159(640, 128); M61(140); M159(704, 192); M61(144); M180(1600, 1664, 1728); M62(164, 168)
+	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M159(768, 256); M60(172); M61(148); M159(832, 320); M61(152); M159(896, 384); M61(156); M159(960, 448); M61(160); M181(1600, 1664, 1728); M62(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9910,10 +11652,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 2656(SI); M140(1024, 0); M60(212); M61(176); M140(1088, 64); M61(180); M140(1152, 128); M61(184); M140(1216, 192); M61(188); M160(1536, 1664, 1728); M62(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M140(1280, 256); M60(216); M61(192); M140(1344, 320); M61(196); M140(1408, 384); M61(200); M140(1472, 448); M61(204); M161(1536, 1664, 1728); M62(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M143(1024, 0); M60(256); M61(220); M143(1088, 64); M61(224); M143(1152, 128); M61(228); M143(1216, 192); M61(232); M162(1536, 1664, 1728); M62(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M143(1280, 256); M60(260); M61(236); M143(1344, 320); M61(240); M143(1408, 384); M61(244); M143(1472, 448); M61(248); M163(1536, 1664, 1728); M62(252, 260)
+	PREFETCHT0 2656(SI); M162(1024, 0); M60(212); M61(176); M162(1088, 64); M61(180); M162(1152, 128); M61(184); M162(1216, 192); M61(188); M182(1536, 1664, 1728); M62(208, 212)
+	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M162(1280, 256); M60(216); M61(192); M162(1344, 320); M61(196); M162(1408, 384); M61(200); M162(1472, 448); M61(204); M183(1536, 1664, 1728); M62(208, 216)
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M165(1024, 0); M60(256); M61(220); M165(1088, 64); M61(224); M165(1152, 128); M61(228); M165(1216, 192); M61(232); M184(1536, 1664, 1728); M62(252, 256)
+	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M165(1280, 256); M60(260); M61(236); M165(1344, 320); M61(240); M165(1408, 384); M61(244); M165(1472, 448); M61(248); M185(1536, 1664, 1728); M62(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9921,10 +11663,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 3104(SI); M146(1024, 0); M60(300); M61(264); M146(1088, 64); M61(268); M146(1152, 128); M61(272); M146(1216, 192); M61(276); M164(1600, 1664, 1728); M62(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M146(1280, 256); M60(304); M61(280); M146(1344, 320); M61(284); M146(1408, 384); M61(288); M146(1472, 448); M61(292); M165(1600, 1664, 1728); M62(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M149(1024, 0); M60(344); M61(308); M149(1088, 64); M61(312); M149(1152, 128); M61(316); M149(1216, 192); M61(320); M166(1600, 1664, 1728); M62(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M149(1280, 256); M60(348); M61(324); M149(1344, 320); M61(328); M149(1408, 384); M61(332); M149(1472, 448); M61(336); M167(1600, 1664, 1728); M62(340, 348)
+	PREFETCHT0 3104(SI); M168(1024, 0); M60(300); M61(264); M168(1088, 64); M61(268); M168(1152, 128); M61(272); M168(1216, 192); M61(276); M186(1600, 1664, 1728); M62(296, 300)
+	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M168(1280, 256); M60(304); M61(280); M168(1344, 320); M61(284); M168(1408, 384); M61(288); M168(1472, 448); M61(292); M187(1600, 1664, 1728); M62(296, 304)
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M171(1024, 0); M60(344); M61(308); M171(1088, 64); M61(312); M171(1152, 128); M61(316); M171(1216, 192); M61(320); M188(1600, 1664, 1728); M62(340, 344)
+	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M171(1280, 256); M60(348); M61(324); M171(1344, 320); M61(328); M171(1408, 384); M61(332); M171(1472, 448); M61(336); M189(1600, 1664, 1728); M62(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -9947,22 +11689,22 @@ TEXT ·unpackQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M90(512, 0); M63(0); M90(576, 64); M63(64); M90(640, 128); M63(128); M90(704, 192); M63(192); M130(1536, 1664, 1728); M63(256)
-	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M90(768, 256); M63(320); M90(832, 320); M63(384); M90(896, 384); M63(448); M90(960, 448); M63(512); M131(1536, 1664, 1728); M63(576)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M132(512, 0); M63(640); M132(576, 64); M63(704); M132(640, 128); M63(768); M132(704, 192); M63(832); M133(1536, 1664, 1728); M63(896)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M132(768, 256); M63(960); M132(832, 320); M63(1024); M132(896, 384); M63(1088); M132(960, 448); M63(1152); M134(1536, 1664, 1728); M63(1216)
-	PREFETCHT0 448(AX); M92(512, 0); M63(1280); M92(576, 64); M63(1344); M92(640, 128); M63(1408); M92(704, 192); M63(1472); M135(1600, 1664, 1728); M63(1536)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M92(768, 256); M63(1600); M92(832, 320); M63(1664); M92(896, 384); M63(1728); M92(960, 448); M63(1792); M136(1600, 1664, 1728); M63(1856)
-	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M137(512, 0); M63(1920); M137(576, 64); M63(1984); M137(640, 128); M63(2048); M137(704, 192); M63(2112); M138(1600, 1664, 1728); M63(2176)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M137(768, 256); M63(2240); M137(832, 320); M63(2304); M137(896, 384); M63(2368); M137(960, 448); M63(2432); M139(1600, 1664, 1728); M63(2496)
-	PREFETCHT0 896(AX); M140(1024, 0); M63(2560); M140(1088, 64); M63(2624); M140(1152, 128); M63(2688); M140(1216, 192); M63(2752); M141(1536, 1664, 1728); M63(2816)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M140(1280, 256); M63(2880); M140(1344, 320); M63(2944); M140(1408, 384); M63(3008); M140(1472, 448); M63(3072); M142(1536, 1664, 1728); M63(3136)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M143(1024, 0); M63(3200); M143(1088, 64); M63(3264); M143(1152, 128); M63(3328); M143(1216, 192); M63(3392); M144(1536, 1664, 1728); M63(3456)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M143(1280, 256); M63(3520); M143(1344, 320); M63(3584); M143(1408, 384); M63(3648); M143(1472, 448); M63(3712); M145(1536, 1664, 1728); M63(3776)
-	PREFETCHT0 1344(AX); M146(1024, 0); M63(3840); M146(1088, 64); M63(3904); M146(1152, 128); M63(3968); M146(1216, 192); M63(4032); M147(1600, 1664, 1728); M63(4096)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M146(1280, 256); M63(4160); M146(1344, 320); M63(4224); M146(1408, 384); M63(4288); M146(1472, 448); M63(4352); M148(1600, 1664, 1728); M63(4416)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M149(1024, 0); M63(4480); M149(1088, 64); M63(4544); M149(1152, 128); M63(4608); M149(1216, 192); M63(4672); M150(1600, 1664, 1728); M63(4736)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M149(1280, 256); M63(4800); M149(1344, 320); M63(4864); M149(1408, 384); M63(4928); M149(1472, 448); M63(4992); M151(1600, 1664, 1728); M63(5056)
+	PREFETCHT0 0(AX); M104(512, 0); M63(0); M104(576, 64); M63(64); M104(640, 128); M63(128); M104(704, 192); M63(192); M152(1536, 1664, 1728); M63(256)
+	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M104(768, 256); M63(320); M104(832, 320); M63(384); M104(896, 384); M63(448); M104(960, 448); M63(512); M153(1536, 1664, 1728); M63(576)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M154(512, 0); M63(640); M154(576, 64); M63(704); M154(640, 128); M63(768); M154(704, 192); M63(832); M155(1536, 1664, 1728); M63(896)
+	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M154(768, 256); M63(960); M154(832, 320); M63(1024); M154(896, 384); M63(1088); M154(960, 448); M63(1152); M156(1536, 1664, 1728); M63(1216)
+	PREFETCHT0 448(AX); M106(512, 0); M63(1280); M106(576, 64); M63(1344); M106(640, 128); M63(1408); M106(704, 192); M63(1472); M157(1600, 1664, 1728); M63(1536)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M106(768, 256); M63(1600); M106(832, 320); M63(1664); M106(896, 384); M63(1728); M106(960, 448); M63(1792); M158(1600, 1664, 1728); M63(1856)
+	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M159(512, 0); M63(1920); M159(576, 64); M63(1984); M159(640, 128); M63(2048); M159(704, 192); M63(2112); M160(1600, 1664, 1728); M63(2176)
+	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M159(768, 256); M63(2240); M159(832, 320); M63(2304); M159(896, 384); M63(2368); M159(960, 448); M63(2432); M161(1600, 1664, 1728); M63(2496)
+	PREFETCHT0 896(AX); M162(1024, 0); M63(2560); M162(1088, 64); M63(2624); M162(1152, 128); M63(2688); M162(1216, 192); M63(2752); M163(1536, 1664, 1728); M63(2816)
+	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M162(1280, 256); M63(2880); M162(1344, 320); M63(2944); M162(1408, 384); M63(3008); M162(1472, 448); M63(3072); M164(1536, 1664, 1728); M63(3136)
+	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M165(1024, 0); M63(3200); M165(1088, 64); M63(3264); M165(1152, 128); M63(3328); M165(1216, 192); M63(3392); M166(1536, 1664, 1728); M63(3456)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M165(1280, 256); M63(3520); M165(1344, 320); M63(3584); M165(1408, 384); M63(3648); M165(1472, 448); M63(3712); M167(1536, 1664, 1728); M63(3776)
+	PREFETCHT0 1344(AX); M168(1024, 0); M63(3840); M168(1088, 64); M63(3904); M168(1152, 128); M63(3968); M168(1216, 192); M63(4032); M169(1600, 1664, 1728); M63(4096)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M168(1280, 256); M63(4160); M168(1344, 320); M63(4224); M168(1408, 384); M63(4288); M168(1472, 448); M63(4352); M170(1600, 1664, 1728); M63(4416)
+	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M171(1024, 0); M63(4480); M171(1088, 64); M63(4544); M171(1152, 128); M63(4608); M171(1216, 192); M63(4672); M172(1600, 1664, 1728); M63(4736)
+	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M171(1280, 256); M63(4800); M171(1344, 320); M63(4864); M171(1408, 384); M63(4928); M171(1472, 448); M63(4992); M173(1600, 1664, 1728); M63(5056)
 	ADDQ $1760, SI
 	ADDQ $1760, AX
 	ADDQ $5120, DI
@@ -9970,7 +11712,173 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ3_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
+	M66(256)
+	M67(32, 36)
+	M66(320); M60(40); M61(16); M66(384); M61(20); M66(448); M61(24); M66(512); M61(28)
+	M66(576)
+	M67(32, 40)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ3_K_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
+	M66(256)
+	M73(32, 36)
+	M66(320); M71(40); M72(16); M66(384); M72(20); M66(448); M72(24); M66(512); M72(28)
+	M66(576)
+	M73(32, 40)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ3_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -10033,10 +11941,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10045,45 +11953,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M66(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M68(32, 36)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M66(40)
-	M67(16)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(20)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(24)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M67(28)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M68(32, 40)
+	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
+	M66(256)
+	M79(32, 36)
+	M66(320); M77(40); M78(16); M66(384); M78(20); M66(448); M78(24); M66(512); M78(28)
+	M66(576)
+	M79(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10143,8 +12025,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(256); M72(36); M51(0); M70(320); M51(4); M70(384); M51(8); M70(448); M51(12); M70(512); M51(16); M70(576); M51(20); M70(640); M51(24); M70(704); M51(28); M98(64, 0); M168(128, 32); M100(32, 36)
-	M71(256); M72(76); M51(40); M71(320); M51(44); M71(384); M51(48); M71(448); M51(52); M71(512); M51(56); M71(576); M51(60); M71(640); M51(64); M71(704); M51(68); M101(64, 0); M169(128, 32); M100(72, 76)
+	M81(256); M83(36); M51(0); M81(320); M51(4); M81(384); M51(8); M81(448); M51(12); M81(512); M51(16); M81(576); M51(20); M81(640); M51(24); M81(704); M51(28); M116(64, 0); M190(128, 32); M118(32, 36)
+	M82(256); M83(76); M51(40); M82(320); M51(44); M82(384); M51(48); M82(448); M51(52); M82(512); M51(56); M82(576); M51(60); M82(640); M51(64); M82(704); M51(68); M119(64, 0); M191(128, 32); M118(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10152,8 +12034,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M70(768); M72(116); M51(80); M70(832); M51(84); M70(896); M51(88); M70(960); M51(92); M70(1024); M51(96); M70(1088); M51(100); M70(1152); M51(104); M70(1216); M51(108); M104(64, 0); M170(128, 32); M100(112, 116)
-	M71(768); M72(156); M51(120); M71(832); M51(124); M71(896); M51(128); M71(960); M51(132); M71(1024); M51(136); M71(1088); M51(140); M71(1152); M51(144); M71(1216); M51(148); M106(64, 0); M171(128, 32); M100(152, 156)
+	M81(768); M83(116); M51(80); M81(832); M51(84); M81(896); M51(88); M81(960); M51(92); M81(1024); M51(96); M81(1088); M51(100); M81(1152); M51(104); M81(1216); M51(108); M122(64, 0); M192(128, 32); M118(112, 116)
+	M82(768); M83(156); M51(120); M82(832); M51(124); M82(896); M51(128); M82(960); M51(132); M82(1024); M51(136); M82(1088); M51(140); M82(1152); M51(144); M82(1216); M51(148); M124(64, 0); M193(128, 32); M118(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10161,8 +12043,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M70(1280); M72(196); M51(160); M70(1344); M51(164); M70(1408); M51(168); M70(1472); M51(172); M70(1536); M51(176); M70(1600); M51(180); M70(1664); M51(184); M70(1728); M51(188); M172(192, 64, 0); M173(192, 128, 32); M100(192, 196)
-	M71(1280); M72(236); M51(200); M71(1344); M51(204); M71(1408); M51(208); M71(1472); M51(212); M71(1536); M51(216); M71(1600); M51(220); M71(1664); M51(224); M71(1728); M51(228); M174(192, 64, 0); M175(192, 128, 32); M100(232, 236)
+	M81(1280); M83(196); M51(160); M81(1344); M51(164); M81(1408); M51(168); M81(1472); M51(172); M81(1536); M51(176); M81(1600); M51(180); M81(1664); M51(184); M81(1728); M51(188); M194(192, 64, 0); M195(192, 128, 32); M118(192, 196)
+	M82(1280); M83(236); M51(200); M82(1344); M51(204); M82(1408); M51(208); M82(1472); M51(212); M82(1536); M51(216); M82(1600); M51(220); M82(1664); M51(224); M82(1728); M51(228); M196(192, 64, 0); M197(192, 128, 32); M118(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10170,8 +12052,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M70(1792); M72(276); M51(240); M70(1856); M51(244); M70(1920); M51(248); M70(1984); M51(252); M70(2048); M51(256); M70(2112); M51(260); M70(2176); M51(264); M70(2240); M51(268); M176(192, 64, 0); M177(192, 128, 32); M100(272, 276)
-	M71(1792); M72(316); M51(280); M71(1856); M51(284); M71(1920); M51(288); M71(1984); M51(292); M71(2048); M51(296); M71(2112); M51(300); M71(2176); M51(304); M71(2240); M51(308); M178(192, 64, 0); M179(192, 128, 32); M100(312, 316)
+	M81(1792); M83(276); M51(240); M81(1856); M51(244); M81(1920); M51(248); M81(1984); M51(252); M81(2048); M51(256); M81(2112); M51(260); M81(2176); M51(264); M81(2240); M51(268); M198(192, 64, 0); M199(192, 128, 32); M118(272, 276)
+	M82(1792); M83(316); M51(280); M82(1856); M51(284); M82(1920); M51(288); M82(1984); M51(292); M82(2048); M51(296); M82(2112); M51(300); M82(2176); M51(304); M82(2240); M51(308); M200(192, 64, 0); M201(192, 128, 32); M118(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10211,8 +12093,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(256); M75(36); M55(0); M70(320); M55(4); M70(384); M55(8); M70(448); M55(12); M70(512); M55(16); M70(576); M55(20); M70(640); M55(24); M70(704); M55(28); M98(64, 0); M180(128, 32); M110(32, 36)
-	M71(256); M75(76); M55(40); M71(320); M55(44); M71(384); M55(48); M71(448); M55(52); M71(512); M55(56); M71(576); M55(60); M71(640); M55(64); M71(704); M55(68); M101(64, 0); M181(128, 32); M110(72, 76)
+	M81(256); M86(36); M55(0); M81(320); M55(4); M81(384); M55(8); M81(448); M55(12); M81(512); M55(16); M81(576); M55(20); M81(640); M55(24); M81(704); M55(28); M116(64, 0); M202(128, 32); M128(32, 36)
+	M82(256); M86(76); M55(40); M82(320); M55(44); M82(384); M55(48); M82(448); M55(52); M82(512); M55(56); M82(576); M55(60); M82(640); M55(64); M82(704); M55(68); M119(64, 0); M203(128, 32); M128(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10220,8 +12102,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M70(768); M75(116); M55(80); M70(832); M55(84); M70(896); M55(88); M70(960); M55(92); M70(1024); M55(96); M70(1088); M55(100); M70(1152); M55(104); M70(1216); M55(108); M104(64, 0); M182(128, 32); M110(112, 116)
-	M71(768); M75(156); M55(120); M71(832); M55(124); M71(896); M55(128); M71(960); M55(132); M71(1024); M55(136); M71(1088); M55(140); M71(1152); M55(144); M71(1216); M55(148); M106(64, 0); M183(128, 32); M110(152, 156)
+	M81(768); M86(116); M55(80); M81(832); M55(84); M81(896); M55(88); M81(960); M55(92); M81(1024); M55(96); M81(1088); M55(100); M81(1152); M55(104); M81(1216); M55(108); M122(64, 0); M204(128, 32); M128(112, 116)
+	M82(768); M86(156); M55(120); M82(832); M55(124); M82(896); M55(128); M82(960); M55(132); M82(1024); M55(136); M82(1088); M55(140); M82(1152); M55(144); M82(1216); M55(148); M124(64, 0); M205(128, 32); M128(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10229,8 +12111,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M70(1280); M75(196); M55(160); M70(1344); M55(164); M70(1408); M55(168); M70(1472); M55(172); M70(1536); M55(176); M70(1600); M55(180); M70(1664); M55(184); M70(1728); M55(188); M172(192, 64, 0); M184(192, 128, 32); M110(192, 196)
-	M71(1280); M75(236); M55(200); M71(1344); M55(204); M71(1408); M55(208); M71(1472); M55(212); M71(1536); M55(216); M71(1600); M55(220); M71(1664); M55(224); M71(1728); M55(228); M174(192, 64, 0); M185(192, 128, 32); M110(232, 236)
+	M81(1280); M86(196); M55(160); M81(1344); M55(164); M81(1408); M55(168); M81(1472); M55(172); M81(1536); M55(176); M81(1600); M55(180); M81(1664); M55(184); M81(1728); M55(188); M194(192, 64, 0); M206(192, 128, 32); M128(192, 196)
+	M82(1280); M86(236); M55(200); M82(1344); M55(204); M82(1408); M55(208); M82(1472); M55(212); M82(1536); M55(216); M82(1600); M55(220); M82(1664); M55(224); M82(1728); M55(228); M196(192, 64, 0); M207(192, 128, 32); M128(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10238,8 +12120,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M70(1792); M75(276); M55(240); M70(1856); M55(244); M70(1920); M55(248); M70(1984); M55(252); M70(2048); M55(256); M70(2112); M55(260); M70(2176); M55(264); M70(2240); M55(268); M176(192, 64, 0); M186(192, 128, 32); M110(272, 276)
-	M71(1792); M75(316); M55(280); M71(1856); M55(284); M71(1920); M55(288); M71(1984); M55(292); M71(2048); M55(296); M71(2112); M55(300); M71(2176); M55(304); M71(2240); M55(308); M178(192, 64, 0); M187(192, 128, 32); M110(312, 316)
+	M81(1792); M86(276); M55(240); M81(1856); M55(244); M81(1920); M55(248); M81(1984); M55(252); M81(2048); M55(256); M81(2112); M55(260); M81(2176); M55(264); M81(2240); M55(268); M198(192, 64, 0); M208(192, 128, 32); M128(272, 276)
+	M82(1792); M86(316); M55(280); M82(1856); M55(284); M82(1920); M55(288); M82(1984); M55(292); M82(2048); M55(296); M82(2112); M55(300); M82(2176); M55(304); M82(2240); M55(308); M200(192, 64, 0); M209(192, 128, 32); M128(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10287,8 +12169,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(256); M78(36); M58(0); M70(320); M58(4); M70(384); M58(8); M70(448); M58(12); M70(512); M58(16); M70(576); M58(20); M70(640); M58(24); M70(704); M58(28); M98(64, 0); M188(128, 32); M115(32, 36)
-	M71(256); M78(76); M58(40); M71(320); M58(44); M71(384); M58(48); M71(448); M58(52); M71(512); M58(56); M71(576); M58(60); M71(640); M58(64); M71(704); M58(68); M101(64, 0); M189(128, 32); M115(72, 76)
+	M81(256); M89(36); M58(0); M81(320); M58(4); M81(384); M58(8); M81(448); M58(12); M81(512); M58(16); M81(576); M58(20); M81(640); M58(24); M81(704); M58(28); M116(64, 0); M210(128, 32); M133(32, 36)
+	M82(256); M89(76); M58(40); M82(320); M58(44); M82(384); M58(48); M82(448); M58(52); M82(512); M58(56); M82(576); M58(60); M82(640); M58(64); M82(704); M58(68); M119(64, 0); M211(128, 32); M133(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10296,8 +12178,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M70(768); M78(116); M58(80); M70(832); M58(84); M70(896); M58(88); M70(960); M58(92); M70(1024); M58(96); M70(1088); M58(100); M70(1152); M58(104); M70(1216); M58(108); M104(64, 0); M190(128, 32); M115(112, 116)
-	M71(768); M78(156); M58(120); M71(832); M58(124); M71(896); M58(128); M71(960); M58(132); M71(1024); M58(136); M71(1088); M58(140); M71(1152); M58(144); M71(1216); M58(148); M106(64, 0); M191(128, 32); M115(152, 156)
+	M81(768); M89(116); M58(80); M81(832); M58(84); M81(896); M58(88); M81(960); M58(92); M81(1024); M58(96); M81(1088); M58(100); M81(1152); M58(104); M81(1216); M58(108); M122(64, 0); M212(128, 32); M133(112, 116)
+	M82(768); M89(156); M58(120); M82(832); M58(124); M82(896); M58(128); M82(960); M58(132); M82(1024); M58(136); M82(1088); M58(140); M82(1152); M58(144); M82(1216); M58(148); M124(64, 0); M213(128, 32); M133(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10305,8 +12187,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M70(1280); M78(196); M58(160); M70(1344); M58(164); M70(1408); M58(168); M70(1472); M58(172); M70(1536); M58(176); M70(1600); M58(180); M70(1664); M58(184); M70(1728); M58(188); M172(192, 64, 0); M192(192, 128, 32); M115(192, 196)
-	M71(1280); M78(236); M58(200); M71(1344); M58(204); M71(1408); M58(208); M71(1472); M58(212); M71(1536); M58(216); M71(1600); M58(220); M71(1664); M58(224); M71(1728); M58(228); M174(192, 64, 0); M193(192, 128, 32); M115(232, 236)
+	M81(1280); M89(196); M58(160); M81(1344); M58(164); M81(1408); M58(168); M81(1472); M58(172); M81(1536); M58(176); M81(1600); M58(180); M81(1664); M58(184); M81(1728); M58(188); M194(192, 64, 0); M214(192, 128, 32); M133(192, 196)
+	M82(1280); M89(236); M58(200); M82(1344); M58(204); M82(1408); M58(208); M82(1472); M58(212); M82(1536); M58(216); M82(1600); M58(220); M82(1664); M58(224); M82(1728); M58(228); M196(192, 64, 0); M215(192, 128, 32); M133(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10314,8 +12196,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M70(1792); M78(276); M58(240); M70(1856); M58(244); M70(1920); M58(248); M70(1984); M58(252); M70(2048); M58(256); M70(2112); M58(260); M70(2176); M58(264); M70(2240); M58(268); M176(192, 64, 0); M194(192, 128, 32); M115(272, 276)
-	M71(1792); M78(316); M58(280); M71(1856); M58(284); M71(1920); M58(288); M71(1984); M58(292); M71(2048); M58(296); M71(2112); M58(300); M71(2176); M58(304); M71(2240); M58(308); M178(192, 64, 0); M195(192, 128, 32); M115(312, 316)
+	M81(1792); M89(276); M58(240); M81(1856); M58(244); M81(1920); M58(248); M81(1984); M58(252); M81(2048); M58(256); M81(2112); M58(260); M81(2176); M58(264); M81(2240); M58(268); M198(192, 64, 0); M216(192, 128, 32); M133(272, 276)
+	M82(1792); M89(316); M58(280); M82(1856); M58(284); M82(1920); M58(288); M82(1984); M58(292); M82(2048); M58(296); M82(2112); M58(300); M82(2176); M58(304); M82(2240); M58(308); M200(192, 64, 0); M217(192, 128, 32); M133(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10369,8 +12251,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M70(256); M81(36); M61(0); M70(320); M61(4); M70(384); M61(8); M70(448); M61(12); M70(512); M61(16); M70(576); M61(20); M70(640); M61(24); M70(704); M61(28); M98(64, 0); M196(128, 32); M120(32, 36)
-	M71(256); M81(76); M61(40); M71(320); M61(44); M71(384); M61(48); M71(448); M61(52); M71(512); M61(56); M71(576); M61(60); M71(640); M61(64); M71(704); M61(68); M101(64, 0); M197(128, 32); M120(72, 76)
+	M81(256); M92(36); M61(0); M81(320); M61(4); M81(384); M61(8); M81(448); M61(12); M81(512); M61(16); M81(576); M61(20); M81(640); M61(24); M81(704); M61(28); M116(64, 0); M218(128, 32); M138(32, 36)
+	M82(256); M92(76); M61(40); M82(320); M61(44); M82(384); M61(48); M82(448); M61(52); M82(512); M61(56); M82(576); M61(60); M82(640); M61(64); M82(704); M61(68); M119(64, 0); M219(128, 32); M138(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10378,8 +12260,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M70(768); M81(116); M61(80); M70(832); M61(84); M70(896); M61(88); M70(960); M61(92); M70(1024); M61(96); M70(1088); M61(100); M70(1152); M61(104); M70(1216); M61(108); M104(64, 0); M198(128, 32); M120(112, 116)
-	M71(768); M81(156); M61(120); M71(832); M61(124); M71(896); M61(128); M71(960); M61(132); M71(1024); M61(136); M71(1088); M61(140); M71(1152); M61(144); M71(1216); M61(148); M106(64, 0); M199(128, 32); M120(152, 156)
+	M81(768); M92(116); M61(80); M81(832); M61(84); M81(896); M61(88); M81(960); M61(92); M81(1024); M61(96); M81(1088); M61(100); M81(1152); M61(104); M81(1216); M61(108); M122(64, 0); M220(128, 32); M138(112, 116)
+	M82(768); M92(156); M61(120); M82(832); M61(124); M82(896); M61(128); M82(960); M61(132); M82(1024); M61(136); M82(1088); M61(140); M82(1152); M61(144); M82(1216); M61(148); M124(64, 0); M221(128, 32); M138(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10387,8 +12269,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M70(1280); M81(196); M61(160); M70(1344); M61(164); M70(1408); M61(168); M70(1472); M61(172); M70(1536); M61(176); M70(1600); M61(180); M70(1664); M61(184); M70(1728); M61(188); M200(192, 64, 0); M201(192, 128, 32); M120(192, 196)
-	M71(1280); M81(236); M61(200); M71(1344); M61(204); M71(1408); M61(208); M71(1472); M61(212); M71(1536); M61(216); M71(1600); M61(220); M71(1664); M61(224); M71(1728); M61(228); M202(192, 64, 0); M203(192, 128, 32); M120(232, 236)
+	M81(1280); M92(196); M61(160); M81(1344); M61(164); M81(1408); M61(168); M81(1472); M61(172); M81(1536); M61(176); M81(1600); M61(180); M81(1664); M61(184); M81(1728); M61(188); M222(192, 64, 0); M223(192, 128, 32); M138(192, 196)
+	M82(1280); M92(236); M61(200); M82(1344); M61(204); M82(1408); M61(208); M82(1472); M61(212); M82(1536); M61(216); M82(1600); M61(220); M82(1664); M61(224); M82(1728); M61(228); M224(192, 64, 0); M225(192, 128, 32); M138(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10396,8 +12278,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M70(1792); M81(276); M61(240); M70(1856); M61(244); M70(1920); M61(248); M70(1984); M61(252); M70(2048); M61(256); M70(2112); M61(260); M70(2176); M61(264); M70(2240); M61(268); M204(192, 64, 0); M205(192, 128, 32); M120(272, 276)
-	M71(1792); M81(316); M61(280); M71(1856); M61(284); M71(1920); M61(288); M71(1984); M61(292); M71(2048); M61(296); M71(2112); M61(300); M71(2176); M61(304); M71(2240); M61(308); M206(192, 64, 0); M207(192, 128, 32); M120(312, 316)
+	M81(1792); M92(276); M61(240); M81(1856); M61(244); M81(1920); M61(248); M81(1984); M61(252); M81(2048); M61(256); M81(2112); M61(260); M81(2176); M61(264); M81(2240); M61(268); M226(192, 64, 0); M227(192, 128, 32); M138(272, 276)
+	M82(1792); M92(316); M61(280); M82(1856); M61(284); M82(1920); M61(288); M82(1984); M61(292); M82(2048); M61(296); M82(2112); M61(300); M82(2176); M61(304); M82(2240); M61(308); M228(192, 64, 0); M229(192, 128, 32); M138(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10419,14 +12301,14 @@ TEXT ·unpackQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M70(256); M63(0); M70(320); M63(64); M70(384); M63(128); M70(448); M63(192); M70(512); M63(256); M70(576); M63(320); M70(640); M63(384); M70(704); M63(448); M98(64, 0); M208(128, 32); M63(512); M85(576)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M71(256); M63(640); M71(320); M63(704); M71(384); M63(768); M71(448); M63(832); M71(512); M63(896); M71(576); M63(960); M71(640); M63(1024); M71(704); M63(1088); M101(64, 0); M209(128, 32); M63(1152); M85(1216)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M70(768); M63(1280); M70(832); M63(1344); M70(896); M63(1408); M70(960); M63(1472); M70(1024); M63(1536); M70(1088); M63(1600); M70(1152); M63(1664); M70(1216); M63(1728); M104(64, 0); M210(128, 32); M63(1792); M85(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M71(768); M63(1920); M71(832); M63(1984); M71(896); M63(2048); M71(960); M63(2112); M71(1024); M63(2176); M71(1088); M63(2240); M71(1152); M63(2304); M71(1216); M63(2368); M106(64, 0); M211(128, 32); M63(2432); M85(2496)
-	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M70(1280); M63(2560); M70(1344); M63(2624); M70(1408); M63(2688); M70(1472); M63(2752); M70(1536); M63(2816); M70(1600); M63(2880); M70(1664); M63(2944); M70(1728); M63(3008); M172(192, 64, 0); M212(192, 128, 32); M63(3072); M85(3136)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M71(1280); M63(3200); M71(1344); M63(3264); M71(1408); M63(3328); M71(1472); M63(3392); M71(1536); M63(3456); M71(1600); M63(3520); M71(1664); M63(3584); M71(1728); M63(3648); M174(192, 64, 0); M213(192, 128, 32); M63(3712); M85(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M70(1792); M63(3840); M70(1856); M63(3904); M70(1920); M63(3968); M70(1984); M63(4032); M70(2048); M63(4096); M70(2112); M63(4160); M70(2176); M63(4224); M70(2240); M63(4288); M176(192, 64, 0); M214(192, 128, 32); M63(4352); M85(4416)
-	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M71(1792); M63(4480); M71(1856); M63(4544); M71(1920); M63(4608); M71(1984); M63(4672); M71(2048); M63(4736); M71(2112); M63(4800); M71(2176); M63(4864); M71(2240); M63(4928); M178(192, 64, 0); M215(192, 128, 32); M63(4992); M85(5056)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M81(256); M63(0); M81(320); M63(64); M81(384); M63(128); M81(448); M63(192); M81(512); M63(256); M81(576); M63(320); M81(640); M63(384); M81(704); M63(448); M116(64, 0); M230(128, 32); M63(512); M96(576)
+	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M82(256); M63(640); M82(320); M63(704); M82(384); M63(768); M82(448); M63(832); M82(512); M63(896); M82(576); M63(960); M82(640); M63(1024); M82(704); M63(1088); M119(64, 0); M231(128, 32); M63(1152); M96(1216)
+	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M81(768); M63(1280); M81(832); M63(1344); M81(896); M63(1408); M81(960); M63(1472); M81(1024); M63(1536); M81(1088); M63(1600); M81(1152); M63(1664); M81(1216); M63(1728); M122(64, 0); M232(128, 32); M63(1792); M96(1856)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M82(768); M63(1920); M82(832); M63(1984); M82(896); M63(2048); M82(960); M63(2112); M82(1024); M63(2176); M82(1088); M63(2240); M82(1152); M63(2304); M82(1216); M63(2368); M124(64, 0); M233(128, 32); M63(2432); M96(2496)
+	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M81(1280); M63(2560); M81(1344); M63(2624); M81(1408); M63(2688); M81(1472); M63(2752); M81(1536); M63(2816); M81(1600); M63(2880); M81(1664); M63(2944); M81(1728); M63(3008); M194(192, 64, 0); M234(192, 128, 32); M63(3072); M96(3136)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M82(1280); M63(3200); M82(1344); M63(3264); M82(1408); M63(3328); M82(1472); M63(3392); M82(1536); M63(3456); M82(1600); M63(3520); M82(1664); M63(3584); M82(1728); M63(3648); M196(192, 64, 0); M235(192, 128, 32); M63(3712); M96(3776)
+	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M81(1792); M63(3840); M81(1856); M63(3904); M81(1920); M63(3968); M81(1984); M63(4032); M81(2048); M63(4096); M81(2112); M63(4160); M81(2176); M63(4224); M81(2240); M63(4288); M198(192, 64, 0); M236(192, 128, 32); M63(4352); M96(4416)
+	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M82(1792); M63(4480); M82(1856); M63(4544); M82(1920); M63(4608); M82(1984); M63(4672); M82(2048); M63(4736); M82(2112); M63(4800); M82(2176); M63(4864); M82(2240); M63(4928); M200(192, 64, 0); M237(192, 128, 32); M63(4992); M96(5056)
 	ADDQ $2304, SI
 	ADDQ $2304, AX
 	ADDQ $5120, DI
@@ -10434,7 +12316,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
+	M66(512)
+	M238(32, 36)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_K_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
+	M66(512)
+	M239(32, 36)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -10497,10 +12539,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10509,41 +12551,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M86(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M67(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M67(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M216(32, 36)
+	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
+	M66(512)
+	M240(32, 36)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10604,10 +12621,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M88(768, 256); M72(36); M51(0); M88(832, 320); M51(4); M88(896, 384); M51(8); M88(960, 448); M51(12); M217(64, 0); M218(128, 32); M100(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M88(1024, 512); M72(40); M51(16); M88(1088, 576); M51(20); M88(1152, 640); M51(24); M88(1216, 704); M51(28); M217(64, 0); M218(128, 32); M100(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M219(768, 256); M72(80); M51(44); M219(832, 320); M51(48); M219(896, 384); M51(52); M219(960, 448); M51(56); M220(64, 0); M221(128, 32); M100(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M219(1024, 512); M72(84); M51(60); M219(1088, 576); M51(64); M219(1152, 640); M51(68); M219(1216, 704); M51(72); M220(64, 0); M221(128, 32); M100(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M102(768, 256); M83(36); M51(0); M102(832, 320); M51(4); M102(896, 384); M51(8); M102(960, 448); M51(12); M241(64, 0); M242(128, 32); M118(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M102(1024, 512); M83(40); M51(16); M102(1088, 576); M51(20); M102(1152, 640); M51(24); M102(1216, 704); M51(28); M241(64, 0); M242(128, 32); M118(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M243(768, 256); M83(80); M51(44); M243(832, 320); M51(48); M243(896, 384); M51(52); M243(960, 448); M51(56); M244(64, 0); M245(128, 32); M118(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M243(1024, 512); M83(84); M51(60); M243(1088, 576); M51(64); M243(1152, 640); M51(68); M243(1216, 704); M51(72); M244(64, 0); M245(128, 32); M118(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10615,10 +12632,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M90(1280, 256); M72(124); M51(88); M90(1344, 320); M51(92); M90(1408, 384); M51(96); M90(1472, 448); M51(100); M222(64, 0); M223(128, 32); M100(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M90(1536, 512); M72(128); M51(104); M90(1600, 576); M51(108); M90(1664, 640); M51(112); M90(1728, 704); M51(116); M222(64, 0); M223(128, 32); M100(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M224(1280, 256); M72(168); M51(132); M224(1344, 320); M51(136); M224(1408, 384); M51(140); M224(1472, 448); M51(144); M225(64, 0); M226(128, 32); M100(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M224(1536, 512); M72(172); M51(148); M224(1600, 576); M51(152); M224(1664, 640); M51(156); M224(1728, 704); M51(160); M225(64, 0); M226(128, 32); M100(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M104(1280, 256); M83(124); M51(88); M104(1344, 320); M51(92); M104(1408, 384); M51(96); M104(1472, 448); M51(100); M246(64, 0); M247(128, 32); M118(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M104(1536, 512); M83(128); M51(104); M104(1600, 576); M51(108); M104(1664, 640); M51(112); M104(1728, 704); M51(116); M246(64, 0); M247(128, 32); M118(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M248(1280, 256); M83(168); M51(132); M248(1344, 320); M51(136); M248(1408, 384); M51(140); M248(1472, 448); M51(144); M249(64, 0); M250(128, 32); M118(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M248(1536, 512); M83(172); M51(148); M248(1600, 576); M51(152); M248(1664, 640); M51(156); M248(1728, 704); M51(160); M249(64, 0); M250(128, 32); M118(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10626,10 +12643,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M227(1792, 256); M72(212); M51(176); M227(1856, 320); M51(180); M227(1920, 384); M51(184); M227(1984, 448); M51(188); M228(192, 64, 0); M229(192, 128, 32); M100(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M227(2048, 512); M72(216); M51(192); M227(2112, 576); M51(196); M227(2176, 640); M51(200); M227(2240, 704); M51(204); M228(192, 64, 0); M229(192, 128, 32); M100(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M93(1792, 256); M72(256); M51(220); M93(1856, 320); M51(224); M93(1920, 384); M51(228); M93(1984, 448); M51(232); M230(192, 64, 0); M231(192, 128, 32); M100(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M93(2048, 512); M72(260); M51(236); M93(2112, 576); M51(240); M93(2176, 640); M51(244); M93(2240, 704); M51(248); M230(192, 64, 0); M231(192, 128, 32); M100(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M251(1792, 256); M83(212); M51(176); M251(1856, 320); M51(180); M251(1920, 384); M51(184); M251(1984, 448); M51(188); M252(192, 64, 0); M253(192, 128, 32); M118(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M251(2048, 512); M83(216); M51(192); M251(2112, 576); M51(196); M251(2176, 640); M51(200); M251(2240, 704); M51(204); M252(192, 64, 0); M253(192, 128, 32); M118(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M107(1792, 256); M83(256); M51(220); M107(1856, 320); M51(224); M107(1920, 384); M51(228); M107(1984, 448); M51(232); M254(192, 64, 0); M255(192, 128, 32); M118(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M107(2048, 512); M83(260); M51(236); M107(2112, 576); M51(240); M107(2176, 640); M51(244); M107(2240, 704); M51(248); M254(192, 64, 0); M255(192, 128, 32); M118(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10637,10 +12654,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M140(2304, 256); M72(300); M51(264); M140(2368, 320); M51(268); M140(2432, 384); M51(272); M140(2496, 448); M51(276); M232(192, 64, 0); M233(192, 128, 32); M100(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M140(2560, 512); M72(304); M51(280); M140(2624, 576); M51(284); M140(2688, 640); M51(288); M140(2752, 704); M51(292); M232(192, 64, 0); M233(192, 128, 32); M100(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M95(2304, 256); M72(344); M51(308); M95(2368, 320); M51(312); M95(2432, 384); M51(316); M95(2496, 448); M51(320); M234(192, 64, 0); M235(192, 128, 32); M100(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M95(2560, 512); M72(348); M51(324); M95(2624, 576); M51(328); M95(2688, 640); M51(332); M95(2752, 704); M51(336); M234(192, 64, 0); M235(192, 128, 32); M100(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M162(2304, 256); M83(300); M51(264); M162(2368, 320); M51(268); M162(2432, 384); M51(272); M162(2496, 448); M51(276); M256(192, 64, 0); M257(192, 128, 32); M118(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M162(2560, 512); M83(304); M51(280); M162(2624, 576); M51(284); M162(2688, 640); M51(288); M162(2752, 704); M51(292); M256(192, 64, 0); M257(192, 128, 32); M118(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M109(2304, 256); M83(344); M51(308); M109(2368, 320); M51(312); M109(2432, 384); M51(316); M109(2496, 448); M51(320); M258(192, 64, 0); M259(192, 128, 32); M118(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M109(2560, 512); M83(348); M51(324); M109(2624, 576); M51(328); M109(2688, 640); M51(332); M109(2752, 704); M51(336); M258(192, 64, 0); M259(192, 128, 32); M118(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10681,10 +12698,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M88(768, 256); M75(36); M55(0); M88(832, 320); M55(4); M88(896, 384); M55(8); M88(960, 448); M55(12); M217(64, 0); M236(128, 32); M110(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M88(1024, 512); M75(40); M55(16); M88(1088, 576); M55(20); M88(1152, 640); M55(24); M88(1216, 704); M55(28); M217(64, 0); M236(128, 32); M110(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M219(768, 256); M75(80); M55(44); M219(832, 320); M55(48); M219(896, 384); M55(52); M219(960, 448); M55(56); M220(64, 0); M237(128, 32); M110(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M219(1024, 512); M75(84); M55(60); M219(1088, 576); M55(64); M219(1152, 640); M55(68); M219(1216, 704); M55(72); M220(64, 0); M237(128, 32); M110(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M102(768, 256); M86(36); M55(0); M102(832, 320); M55(4); M102(896, 384); M55(8); M102(960, 448); M55(12); M241(64, 0); M260(128, 32); M128(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M102(1024, 512); M86(40); M55(16); M102(1088, 576); M55(20); M102(1152, 640); M55(24); M102(1216, 704); M55(28); M241(64, 0); M260(128, 32); M128(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M243(768, 256); M86(80); M55(44); M243(832, 320); M55(48); M243(896, 384); M55(52); M243(960, 448); M55(56); M244(64, 0); M261(128, 32); M128(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M243(1024, 512); M86(84); M55(60); M243(1088, 576); M55(64); M243(1152, 640); M55(68); M243(1216, 704); M55(72); M244(64, 0); M261(128, 32); M128(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10692,10 +12709,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M90(1280, 256); M75(124); M55(88); M90(1344, 320); M55(92); M90(1408, 384); M55(96); M90(1472, 448); M55(100); M222(64, 0); M238(128, 32); M110(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M90(1536, 512); M75(128); M55(104); M90(1600, 576); M55(108); M90(1664, 640); M55(112); M90(1728, 704); M55(116); M222(64, 0); M238(128, 32); M110(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M224(1280, 256); M75(168); M55(132); M224(1344, 320); M55(136); M224(1408, 384); M55(140); M224(1472, 448); M55(144); M225(64, 0); M239(128, 32); M110(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M224(1536, 512); M75(172); M55(148); M224(1600, 576); M55(152); M224(1664, 640); M55(156); M224(1728, 704); M55(160); M225(64, 0); M239(128, 32); M110(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M104(1280, 256); M86(124); M55(88); M104(1344, 320); M55(92); M104(1408, 384); M55(96); M104(1472, 448); M55(100); M246(64, 0); M262(128, 32); M128(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M104(1536, 512); M86(128); M55(104); M104(1600, 576); M55(108); M104(1664, 640); M55(112); M104(1728, 704); M55(116); M246(64, 0); M262(128, 32); M128(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M248(1280, 256); M86(168); M55(132); M248(1344, 320); M55(136); M248(1408, 384); M55(140); M248(1472, 448); M55(144); M249(64, 0); M263(128, 32); M128(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M248(1536, 512); M86(172); M55(148); M248(1600, 576); M55(152); M248(1664, 640); M55(156); M248(1728, 704); M55(160); M249(64, 0); M263(128, 32); M128(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10703,10 +12720,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M227(1792, 256); M75(212); M55(176); M227(1856, 320); M55(180); M227(1920, 384); M55(184); M227(1984, 448); M55(188); M228(192, 64, 0); M240(192, 128, 32); M110(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M227(2048, 512); M75(216); M55(192); M227(2112, 576); M55(196); M227(2176, 640); M55(200); M227(2240, 704); M55(204); M228(192, 64, 0); M240(192, 128, 32); M110(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M93(1792, 256); M75(256); M55(220); M93(1856, 320); M55(224); M93(1920, 384); M55(228); M93(1984, 448); M55(232); M230(192, 64, 0); M241(192, 128, 32); M110(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M93(2048, 512); M75(260); M55(236); M93(2112, 576); M55(240); M93(2176, 640); M55(244); M93(2240, 704); M55(248); M230(192, 64, 0); M241(192, 128, 32); M110(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M251(1792, 256); M86(212); M55(176); M251(1856, 320); M55(180); M251(1920, 384); M55(184); M251(1984, 448); M55(188); M252(192, 64, 0); M264(192, 128, 32); M128(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M251(2048, 512); M86(216); M55(192); M251(2112, 576); M55(196); M251(2176, 640); M55(200); M251(2240, 704); M55(204); M252(192, 64, 0); M264(192, 128, 32); M128(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M107(1792, 256); M86(256); M55(220); M107(1856, 320); M55(224); M107(1920, 384); M55(228); M107(1984, 448); M55(232); M254(192, 64, 0); M265(192, 128, 32); M128(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M107(2048, 512); M86(260); M55(236); M107(2112, 576); M55(240); M107(2176, 640); M55(244); M107(2240, 704); M55(248); M254(192, 64, 0); M265(192, 128, 32); M128(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10714,10 +12731,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M140(2304, 256); M75(300); M55(264); M140(2368, 320); M55(268); M140(2432, 384); M55(272); M140(2496, 448); M55(276); M232(192, 64, 0); M242(192, 128, 32); M110(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M140(2560, 512); M75(304); M55(280); M140(2624, 576); M55(284); M140(2688, 640); M55(288); M140(2752, 704); M55(292); M232(192, 64, 0); M242(192, 128, 32); M110(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M95(2304, 256); M75(344); M55(308); M95(2368, 320); M55(312); M95(2432, 384); M55(316); M95(2496, 448); M55(320); M234(192, 64, 0); M243(192, 128, 32); M110(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M95(2560, 512); M75(348); M55(324); M95(2624, 576); M55(328); M95(2688, 640); M55(332); M95(2752, 704); M55(336); M234(192, 64, 0); M243(192, 128, 32); M110(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M162(2304, 256); M86(300); M55(264); M162(2368, 320); M55(268); M162(2432, 384); M55(272); M162(2496, 448); M55(276); M256(192, 64, 0); M266(192, 128, 32); M128(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M162(2560, 512); M86(304); M55(280); M162(2624, 576); M55(284); M162(2688, 640); M55(288); M162(2752, 704); M55(292); M256(192, 64, 0); M266(192, 128, 32); M128(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M109(2304, 256); M86(344); M55(308); M109(2368, 320); M55(312); M109(2432, 384); M55(316); M109(2496, 448); M55(320); M258(192, 64, 0); M267(192, 128, 32); M128(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M109(2560, 512); M86(348); M55(324); M109(2624, 576); M55(328); M109(2688, 640); M55(332); M109(2752, 704); M55(336); M258(192, 64, 0); M267(192, 128, 32); M128(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10765,10 +12782,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M88(768, 256); M78(36); M58(0); M88(832, 320); M58(4); M88(896, 384); M58(8); M88(960, 448); M58(12); M217(64, 0); M244(128, 32); M115(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M88(1024, 512); M78(40); M58(16); M88(1088, 576); M58(20); M88(1152, 640); M58(24); M88(1216, 704); M58(28); M217(64, 0); M244(128, 32); M115(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M219(768, 256); M78(80); M58(44); M219(832, 320); M58(48); M219(896, 384); M58(52); M219(960, 448); M58(56); M220(64, 0); M245(128, 32); M115(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M219(1024, 512); M78(84); M58(60); M219(1088, 576); M58(64); M219(1152, 640); M58(68); M219(1216, 704); M58(72); M220(64, 0); M245(128, 32); M115(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M102(768, 256); M89(36); M58(0); M102(832, 320); M58(4); M102(896, 384); M58(8); M102(960, 448); M58(12); M241(64, 0); M268(128, 32); M133(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M102(1024, 512); M89(40); M58(16); M102(1088, 576); M58(20); M102(1152, 640); M58(24); M102(1216, 704); M58(28); M241(64, 0); M268(128, 32); M133(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M243(768, 256); M89(80); M58(44); M243(832, 320); M58(48); M243(896, 384); M58(52); M243(960, 448); M58(56); M244(64, 0); M269(128, 32); M133(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M243(1024, 512); M89(84); M58(60); M243(1088, 576); M58(64); M243(1152, 640); M58(68); M243(1216, 704); M58(72); M244(64, 0); M269(128, 32); M133(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10776,10 +12793,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M90(1280, 256); M78(124); M58(88); M90(1344, 320); M58(92); M90(1408, 384); M58(96); M90(1472, 448); M58(100); M222(64, 0); M246(128, 32); M115(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M90(1536, 512); M78(128); M58(104); M90(1600, 576); M58(108); M90(1664, 640); M58(112); M90(1728, 704); M58(116); M222(64, 0); M246(128, 32); M115(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M224(1280, 256); M78(168); M58(132); M224(1344, 320); M58(136); M224(1408, 384); M58(140); M224(1472, 448); M58(144); M225(64, 0); M247(128, 32); M115(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M224(1536, 512); M78(172); M58(148); M224(1600, 576); M58(152); M224(1664, 640); M58(156); M224(1728, 704); M58(160); M225(64, 0); M247(128, 32); M115(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M104(1280, 256); M89(124); M58(88); M104(1344, 320); M58(92); M104(1408, 384); M58(96); M104(1472, 448); M58(100); M246(64, 0); M270(128, 32); M133(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M104(1536, 512); M89(128); M58(104); M104(1600, 576); M58(108); M104(1664, 640); M58(112); M104(1728, 704); M58(116); M246(64, 0); M270(128, 32); M133(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M248(1280, 256); M89(168); M58(132); M248(1344, 320); M58(136); M248(1408, 384); M58(140); M248(1472, 448); M58(144); M249(64, 0); M271(128, 32); M133(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M248(1536, 512); M89(172); M58(148); M248(1600, 576); M58(152); M248(1664, 640); M58(156); M248(1728, 704); M58(160); M249(64, 0); M271(128, 32); M133(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10787,10 +12804,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M227(1792, 256); M78(212); M58(176); M227(1856, 320); M58(180); M227(1920, 384); M58(184); M227(1984, 448); M58(188); M248(192, 64, 0); M249(192, 128, 32); M115(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M227(2048, 512); M78(216); M58(192); M227(2112, 576); M58(196); M227(2176, 640); M58(200); M227(2240, 704); M58(204); M248(192, 64, 0); M249(192, 128, 32); M115(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M93(1792, 256); M78(256); M58(220); M93(1856, 320); M58(224); M93(1920, 384); M58(228); M93(1984, 448); M58(232); M250(192, 64, 0); M251(192, 128, 32); M115(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M93(2048, 512); M78(260); M58(236); M93(2112, 576); M58(240); M93(2176, 640); M58(244); M93(2240, 704); M58(248); M250(192, 64, 0); M251(192, 128, 32); M115(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M251(1792, 256); M89(212); M58(176); M251(1856, 320); M58(180); M251(1920, 384); M58(184); M251(1984, 448); M58(188); M272(192, 64, 0); M273(192, 128, 32); M133(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M251(2048, 512); M89(216); M58(192); M251(2112, 576); M58(196); M251(2176, 640); M58(200); M251(2240, 704); M58(204); M272(192, 64, 0); M273(192, 128, 32); M133(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M107(1792, 256); M89(256); M58(220); M107(1856, 320); M58(224); M107(1920, 384); M58(228); M107(1984, 448); M58(232); M274(192, 64, 0); M275(192, 128, 32); M133(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M107(2048, 512); M89(260); M58(236); M107(2112, 576); M58(240); M107(2176, 640); M58(244); M107(2240, 704); M58(248); M274(192, 64, 0); M275(192, 128, 32); M133(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10798,10 +12815,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M140(2304, 256); M78(300); M58(264); M140(2368, 320); M58(268); M140(2432, 384); M58(272); M140(2496, 448); M58(276); M252(192, 64, 0); M253(192, 128, 32); M115(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M140(2560, 512); M78(304); M58(280); M140(2624, 576); M58(284); M140(2688, 640); M58(288); M140(2752, 704); M58(292); M252(192, 64, 0); M253(192, 128, 32); M115(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M95(2304, 256); M78(344); M58(308); M95(2368, 320); M58(312); M95(2432, 384); M58(316); M95(2496, 448); M58(320); M254(192, 64, 0); M255(192, 128, 32); M115(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M95(2560, 512); M78(348); M58(324); M95(2624, 576); M58(328); M95(2688, 640); M58(332); M95(2752, 704); M58(336); M254(192, 64, 0); M255(192, 128, 32); M115(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M162(2304, 256); M89(300); M58(264); M162(2368, 320); M58(268); M162(2432, 384); M58(272); M162(2496, 448); M58(276); M276(192, 64, 0); M277(192, 128, 32); M133(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M162(2560, 512); M89(304); M58(280); M162(2624, 576); M58(284); M162(2688, 640); M58(288); M162(2752, 704); M58(292); M276(192, 64, 0); M277(192, 128, 32); M133(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M109(2304, 256); M89(344); M58(308); M109(2368, 320); M58(312); M109(2432, 384); M58(316); M109(2496, 448); M58(320); M278(192, 64, 0); M279(192, 128, 32); M133(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M109(2560, 512); M89(348); M58(324); M109(2624, 576); M58(328); M109(2688, 640); M58(332); M109(2752, 704); M58(336); M278(192, 64, 0); M279(192, 128, 32); M133(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10855,10 +12872,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M88(768, 256); M81(36); M61(0); M88(832, 320); M61(4); M88(896, 384); M61(8); M88(960, 448); M61(12); M256(64, 0); M257(128, 32); M120(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M88(1024, 512); M81(40); M61(16); M88(1088, 576); M61(20); M88(1152, 640); M61(24); M88(1216, 704); M61(28); M256(64, 0); M257(128, 32); M120(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M219(768, 256); M81(80); M61(44); M219(832, 320); M61(48); M219(896, 384); M61(52); M219(960, 448); M61(56); M258(64, 0); M259(128, 32); M120(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M219(1024, 512); M81(84); M61(60); M219(1088, 576); M61(64); M219(1152, 640); M61(68); M219(1216, 704); M61(72); M258(64, 0); M259(128, 32); M120(76, 84)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M102(768, 256); M92(36); M61(0); M102(832, 320); M61(4); M102(896, 384); M61(8); M102(960, 448); M61(12); M280(64, 0); M281(128, 32); M138(32, 36)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M102(1024, 512); M92(40); M61(16); M102(1088, 576); M61(20); M102(1152, 640); M61(24); M102(1216, 704); M61(28); M280(64, 0); M281(128, 32); M138(32, 40)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M243(768, 256); M92(80); M61(44); M243(832, 320); M61(48); M243(896, 384); M61(52); M243(960, 448); M61(56); M282(64, 0); M283(128, 32); M138(76, 80)
+	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M243(1024, 512); M92(84); M61(60); M243(1088, 576); M61(64); M243(1152, 640); M61(68); M243(1216, 704); M61(72); M282(64, 0); M283(128, 32); M138(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10866,10 +12883,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M90(1280, 256); M81(124); M61(88); M90(1344, 320); M61(92); M90(1408, 384); M61(96); M90(1472, 448); M61(100); M260(64, 0); M261(128, 32); M120(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M90(1536, 512); M81(128); M61(104); M90(1600, 576); M61(108); M90(1664, 640); M61(112); M90(1728, 704); M61(116); M260(64, 0); M261(128, 32); M120(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M224(1280, 256); M81(168); M61(132); M224(1344, 320); M61(136); M224(1408, 384); M61(140); M224(1472, 448); M61(144); M262(64, 0); M263(128, 32); M120(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M224(1536, 512); M81(172); M61(148); M224(1600, 576); M61(152); M224(1664, 640); M61(156); M224(1728, 704); M61(160); M262(64, 0); M263(128, 32); M120(164, 172)
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M104(1280, 256); M92(124); M61(88); M104(1344, 320); M61(92); M104(1408, 384); M61(96); M104(1472, 448); M61(100); M284(64, 0); M285(128, 32); M138(120, 124)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M104(1536, 512); M92(128); M61(104); M104(1600, 576); M61(108); M104(1664, 640); M61(112); M104(1728, 704); M61(116); M284(64, 0); M285(128, 32); M138(120, 128)
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M248(1280, 256); M92(168); M61(132); M248(1344, 320); M61(136); M248(1408, 384); M61(140); M248(1472, 448); M61(144); M286(64, 0); M287(128, 32); M138(164, 168)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M248(1536, 512); M92(172); M61(148); M248(1600, 576); M61(152); M248(1664, 640); M61(156); M248(1728, 704); M61(160); M286(64, 0); M287(128, 32); M138(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10877,10 +12894,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M227(1792, 256); M81(212); M61(176); M227(1856, 320); M61(180); M227(1920, 384); M61(184); M227(1984, 448); M61(188); M200(192, 64, 0); M201(192, 128, 32); M120(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M227(2048, 512); M81(216); M61(192); M227(2112, 576); M61(196); M227(2176, 640); M61(200); M227(2240, 704); M61(204); M200(192, 64, 0); M201(192, 128, 32); M120(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M93(1792, 256); M81(256); M61(220); M93(1856, 320); M61(224); M93(1920, 384); M61(228); M93(1984, 448); M61(232); M202(192, 64, 0); M203(192, 128, 32); M120(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M93(2048, 512); M81(260); M61(236); M93(2112, 576); M61(240); M93(2176, 640); M61(244); M93(2240, 704); M61(248); M202(192, 64, 0); M203(192, 128, 32); M120(252, 260)
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M251(1792, 256); M92(212); M61(176); M251(1856, 320); M61(180); M251(1920, 384); M61(184); M251(1984, 448); M61(188); M222(192, 64, 0); M223(192, 128, 32); M138(208, 212)
+	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M251(2048, 512); M92(216); M61(192); M251(2112, 576); M61(196); M251(2176, 640); M61(200); M251(2240, 704); M61(204); M222(192, 64, 0); M223(192, 128, 32); M138(208, 216)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M107(1792, 256); M92(256); M61(220); M107(1856, 320); M61(224); M107(1920, 384); M61(228); M107(1984, 448); M61(232); M224(192, 64, 0); M225(192, 128, 32); M138(252, 256)
+	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M107(2048, 512); M92(260); M61(236); M107(2112, 576); M61(240); M107(2176, 640); M61(244); M107(2240, 704); M61(248); M224(192, 64, 0); M225(192, 128, 32); M138(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10888,10 +12905,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M140(2304, 256); M81(300); M61(264); M140(2368, 320); M61(268); M140(2432, 384); M61(272); M140(2496, 448); M61(276); M204(192, 64, 0); M205(192, 128, 32); M120(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M140(2560, 512); M81(304); M61(280); M140(2624, 576); M61(284); M140(2688, 640); M61(288); M140(2752, 704); M61(292); M204(192, 64, 0); M205(192, 128, 32); M120(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M95(2304, 256); M81(344); M61(308); M95(2368, 320); M61(312); M95(2432, 384); M61(316); M95(2496, 448); M61(320); M206(192, 64, 0); M207(192, 128, 32); M120(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M95(2560, 512); M81(348); M61(324); M95(2624, 576); M61(328); M95(2688, 640); M61(332); M95(2752, 704); M61(336); M206(192, 64, 0); M207(192, 128, 32); M120(340, 348)
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M162(2304, 256); M92(300); M61(264); M162(2368, 320); M61(268); M162(2432, 384); M61(272); M162(2496, 448); M61(276); M226(192, 64, 0); M227(192, 128, 32); M138(296, 300)
+	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M162(2560, 512); M92(304); M61(280); M162(2624, 576); M61(284); M162(2688, 640); M61(288); M162(2752, 704); M61(292); M226(192, 64, 0); M227(192, 128, 32); M138(296, 304)
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M109(2304, 256); M92(344); M61(308); M109(2368, 320); M61(312); M109(2432, 384); M61(316); M109(2496, 448); M61(320); M228(192, 64, 0); M229(192, 128, 32); M138(340, 344)
+	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M109(2560, 512); M92(348); M61(324); M109(2624, 576); M61(328); M109(2688, 640); M61(332); M109(2752, 704); M61(336); M228(192, 64, 0); M229(192, 128, 32); M138(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -10914,22 +12931,22 @@ TEXT ·unpackQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M88(768, 256); M63(0); M88(832, 320); M63(64); M88(896, 384); M63(128); M88(960, 448); M63(192); M217(64, 0); M264(128, 32); M63(256); M85(320)
-	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M88(1024, 512); M63(384); M88(1088, 576); M63(448); M88(1152, 640); M63(512); M88(1216, 704); M63(576); M217(64, 0); M264(128, 32); M63(640); M85(704)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M219(768, 256); M63(768); M219(832, 320); M63(832); M219(896, 384); M63(896); M219(960, 448); M63(960); M220(64, 0); M265(128, 32); M63(1024); M85(1088)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M219(1024, 512); M63(1152); M219(1088, 576); M63(1216); M219(1152, 640); M63(1280); M219(1216, 704); M63(1344); M220(64, 0); M265(128, 32); M63(1408); M85(1472)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M90(1280, 256); M63(1536); M90(1344, 320); M63(1600); M90(1408, 384); M63(1664); M90(1472, 448); M63(1728); M222(64, 0); M266(128, 32); M63(1792); M85(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M90(1536, 512); M63(1920); M90(1600, 576); M63(1984); M90(1664, 640); M63(2048); M90(1728, 704); M63(2112); M222(64, 0); M266(128, 32); M63(2176); M85(2240)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M224(1280, 256); M63(2304); M224(1344, 320); M63(2368); M224(1408, 384); M63(2432); M224(1472, 448); M63(2496); M225(64, 0); M267(128, 32); M63(2560); M85(2624)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M224(1536, 512); M63(2688); M224(1600, 576); M63(2752); M224(1664, 640); M63(2816); M224(1728, 704); M63(2880); M225(64, 0); M267(128, 32); M63(2944); M85(3008)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M227(1792, 256); M63(3072); M227(1856, 320); M63(3136); M227(1920, 384); M63(3200); M227(1984, 448); M63(3264); M228(192, 64, 0); M268(192, 128, 32); M63(3328); M85(3392)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M227(2048, 512); M63(3456); M227(2112, 576); M63(3520); M227(2176, 640); M63(3584); M227(2240, 704); M63(3648); M228(192, 64, 0); M268(192, 128, 32); M63(3712); M85(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M93(1792, 256); M63(3840); M93(1856, 320); M63(3904); M93(1920, 384); M63(3968); M93(1984, 448); M63(4032); M230(192, 64, 0); M269(192, 128, 32); M63(4096); M85(4160)
-	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M93(2048, 512); M63(4224); M93(2112, 576); M63(4288); M93(2176, 640); M63(4352); M93(2240, 704); M63(4416); M230(192, 64, 0); M269(192, 128, 32); M63(4480); M85(4544)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M140(2304, 256); M63(4608); M140(2368, 320); M63(4672); M140(2432, 384); M63(4736); M140(2496, 448); M63(4800); M232(192, 64, 0); M270(192, 128, 32); M63(4864); M85(4928)
-	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M140(2560, 512); M63(4992); M140(2624, 576); M63(5056); M140(2688, 640); M63(5120); M140(2752, 704); M63(5184); M232(192, 64, 0); M270(192, 128, 32); M63(5248); M85(5312)
-	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M95(2304, 256); M63(5376); M95(2368, 320); M63(5440); M95(2432, 384); M63(5504); M95(2496, 448); M63(5568); M234(192, 64, 0); M271(192, 128, 32); M63(5632); M85(5696)
-	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M95(2560, 512); M63(5760); M95(2624, 576); M63(5824); M95(2688, 640); M63(5888); M95(2752, 704); M63(5952); M234(192, 64, 0); M271(192, 128, 32); M63(6016); M85(6080)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M102(768, 256); M63(0); M102(832, 320); M63(64); M102(896, 384); M63(128); M102(960, 448); M63(192); M241(64, 0); M288(128, 32); M63(256); M96(320)
+	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M102(1024, 512); M63(384); M102(1088, 576); M63(448); M102(1152, 640); M63(512); M102(1216, 704); M63(576); M241(64, 0); M288(128, 32); M63(640); M96(704)
+	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M243(768, 256); M63(768); M243(832, 320); M63(832); M243(896, 384); M63(896); M243(960, 448); M63(960); M244(64, 0); M289(128, 32); M63(1024); M96(1088)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M243(1024, 512); M63(1152); M243(1088, 576); M63(1216); M243(1152, 640); M63(1280); M243(1216, 704); M63(1344); M244(64, 0); M289(128, 32); M63(1408); M96(1472)
+	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M104(1280, 256); M63(1536); M104(1344, 320); M63(1600); M104(1408, 384); M63(1664); M104(1472, 448); M63(1728); M246(64, 0); M290(128, 32); M63(1792); M96(1856)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M104(1536, 512); M63(1920); M104(1600, 576); M63(1984); M104(1664, 640); M63(2048); M104(1728, 704); M63(2112); M246(64, 0); M290(128, 32); M63(2176); M96(2240)
+	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M248(1280, 256); M63(2304); M248(1344, 320); M63(2368); M248(1408, 384); M63(2432); M248(1472, 448); M63(2496); M249(64, 0); M291(128, 32); M63(2560); M96(2624)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M248(1536, 512); M63(2688); M248(1600, 576); M63(2752); M248(1664, 640); M63(2816); M248(1728, 704); M63(2880); M249(64, 0); M291(128, 32); M63(2944); M96(3008)
+	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M251(1792, 256); M63(3072); M251(1856, 320); M63(3136); M251(1920, 384); M63(3200); M251(1984, 448); M63(3264); M252(192, 64, 0); M292(192, 128, 32); M63(3328); M96(3392)
+	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M251(2048, 512); M63(3456); M251(2112, 576); M63(3520); M251(2176, 640); M63(3584); M251(2240, 704); M63(3648); M252(192, 64, 0); M292(192, 128, 32); M63(3712); M96(3776)
+	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M107(1792, 256); M63(3840); M107(1856, 320); M63(3904); M107(1920, 384); M63(3968); M107(1984, 448); M63(4032); M254(192, 64, 0); M293(192, 128, 32); M63(4096); M96(4160)
+	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M107(2048, 512); M63(4224); M107(2112, 576); M63(4288); M107(2176, 640); M63(4352); M107(2240, 704); M63(4416); M254(192, 64, 0); M293(192, 128, 32); M63(4480); M96(4544)
+	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M162(2304, 256); M63(4608); M162(2368, 320); M63(4672); M162(2432, 384); M63(4736); M162(2496, 448); M63(4800); M256(192, 64, 0); M294(192, 128, 32); M63(4864); M96(4928)
+	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M162(2560, 512); M63(4992); M162(2624, 576); M63(5056); M162(2688, 640); M63(5120); M162(2752, 704); M63(5184); M256(192, 64, 0); M294(192, 128, 32); M63(5248); M96(5312)
+	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M109(2304, 256); M63(5376); M109(2368, 320); M63(5440); M109(2432, 384); M63(5504); M109(2496, 448); M63(5568); M258(192, 64, 0); M295(192, 128, 32); M63(5632); M96(5696)
+	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M109(2560, 512); M63(5760); M109(2624, 576); M63(5824); M109(2688, 640); M63(5888); M109(2752, 704); M63(5952); M258(192, 64, 0); M295(192, 128, 32); M63(6016); M96(6080)
 	ADDQ $2816, SI
 	ADDQ $2816, AX
 	ADDQ $6144, DI
@@ -10937,7 +12954,173 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
+	M66(256)
+	M146(32, 36)
+	M66(384); M92(40); M61(16); M66(448); M61(20); M66(512); M61(24); M66(576); M61(28)
+	M66(640)
+	M147(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_K_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
+	M66(256)
+	M148(32, 36)
+	M66(384); M98(40); M72(16); M66(448); M72(20); M66(512); M72(24); M66(576); M72(28)
+	M66(640)
+	M149(32, 40)
+	ADDQ $64, AX
+	ADDQ $768, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -11000,10 +13183,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11012,45 +13195,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M86(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M128(32, 36)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M86(40)
-	M67(16)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(20)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M67(24)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M67(28)
-	VMOVUPS 640(SI), Y0
-	VMOVUPS 672(SI), Y1
-	M129(32, 40)
+	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
+	M66(256)
+	M150(32, 36)
+	M66(384); M100(40); M78(16); M66(448); M78(20); M66(512); M78(24); M66(576); M78(28)
+	M66(640)
+	M151(32, 40)
 	ADDQ $64, AX
 	ADDQ $768, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11108,10 +13265,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M88(0, 2048); M50(36); M51(0); M88(64, 2112); M51(4); M88(128, 2176); M51(8); M88(192, 2240); M51(12); M272(3072, 3328); M53(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M88(256, 2304); M50(40); M51(16); M88(320, 2368); M51(20); M88(384, 2432); M51(24); M88(448, 2496); M51(28); M273(3072, 3328); M53(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M90(512, 2048); M50(80); M51(44); M90(576, 2112); M51(48); M90(640, 2176); M51(52); M90(704, 2240); M51(56); M274(3072, 3328); M53(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M90(768, 2304); M50(84); M51(60); M90(832, 2368); M51(64); M90(896, 2432); M51(68); M90(960, 2496); M51(72); M275(3072, 3328); M53(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M102(0, 2048); M50(36); M51(0); M102(64, 2112); M51(4); M102(128, 2176); M51(8); M102(192, 2240); M51(12); M296(3072, 3328); M53(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M102(256, 2304); M50(40); M51(16); M102(320, 2368); M51(20); M102(384, 2432); M51(24); M102(448, 2496); M51(28); M297(3072, 3328); M53(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M104(512, 2048); M50(80); M51(44); M104(576, 2112); M51(48); M104(640, 2176); M51(52); M104(704, 2240); M51(56); M298(3072, 3328); M53(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M104(768, 2304); M50(84); M51(60); M104(832, 2368); M51(64); M104(896, 2432); M51(68); M104(960, 2496); M51(72); M299(3072, 3328); M53(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11119,10 +13276,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M92(0, 2048); M50(124); M51(88); M92(64, 2112); M51(92); M92(128, 2176); M51(96); M92(192, 2240); M51(100); M272(3136, 3328); M53(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M92(256, 2304); M50(128); M51(104); M92(320, 2368); M51(108); M92(384, 2432); M51(112); M92(448, 2496); M51(116); M273(3136, 3328); M53(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M94(512, 2048); M50(168); M51(132); M94(576, 2112); M51(136); M94(640, 2176); M51(140); M94(704, 2240); M51(144); M274(3136, 3328); M53(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M94(768, 2304); M50(172); M51(148); M94(832, 2368); M51(152); M94(896, 2432); M51(156); M94(960, 2496); M51(160); M275(3136, 3328); M53(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M106(0, 2048); M50(124); M51(88); M106(64, 2112); M51(92); M106(128, 2176); M51(96); M106(192, 2240); M51(100); M296(3136, 3328); M53(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M106(256, 2304); M50(128); M51(104); M106(320, 2368); M51(108); M106(384, 2432); M51(112); M106(448, 2496); M51(116); M297(3136, 3328); M53(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M108(512, 2048); M50(168); M51(132); M108(576, 2112); M51(136); M108(640, 2176); M51(140); M108(704, 2240); M51(144); M298(3136, 3328); M53(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M108(768, 2304); M50(172); M51(148); M108(832, 2368); M51(152); M108(896, 2432); M51(156); M108(960, 2496); M51(160); M299(3136, 3328); M53(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11130,10 +13287,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M88(1024, 2560); M50(212); M51(176); M88(1088, 2624); M51(180); M88(1152, 2688); M51(184); M88(1216, 2752); M51(188); M272(3200, 3328); M53(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M88(1280, 2816); M50(216); M51(192); M88(1344, 2880); M51(196); M88(1408, 2944); M51(200); M88(1472, 3008); M51(204); M273(3200, 3328); M53(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M90(1536, 2560); M50(256); M51(220); M90(1600, 2624); M51(224); M90(1664, 2688); M51(228); M90(1728, 2752); M51(232); M274(3200, 3328); M53(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M90(1792, 2816); M50(260); M51(236); M90(1856, 2880); M51(240); M90(1920, 2944); M51(244); M90(1984, 3008); M51(248); M275(3200, 3328); M53(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M102(1024, 2560); M50(212); M51(176); M102(1088, 2624); M51(180); M102(1152, 2688); M51(184); M102(1216, 2752); M51(188); M296(3200, 3328); M53(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M102(1280, 2816); M50(216); M51(192); M102(1344, 2880); M51(196); M102(1408, 2944); M51(200); M102(1472, 3008); M51(204); M297(3200, 3328); M53(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M104(1536, 2560); M50(256); M51(220); M104(1600, 2624); M51(224); M104(1664, 2688); M51(228); M104(1728, 2752); M51(232); M298(3200, 3328); M53(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M104(1792, 2816); M50(260); M51(236); M104(1856, 2880); M51(240); M104(1920, 2944); M51(244); M104(1984, 3008); M51(248); M299(3200, 3328); M53(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11141,10 +13298,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M92(1024, 2560); M50(300); M51(264); M92(1088, 2624); M51(268); M92(1152, 2688); M51(272); M92(1216, 2752); M51(276); M272(3264, 3328); M53(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M92(1280, 2816); M50(304); M51(280); M92(1344, 2880); M51(284); M92(1408, 2944); M51(288); M92(1472, 3008); M51(292); M273(3264, 3328); M53(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M94(1536, 2560); M50(344); M51(308); M94(1600, 2624); M51(312); M94(1664, 2688); M51(316); M94(1728, 2752); M51(320); M274(3264, 3328); M53(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M94(1792, 2816); M50(348); M51(324); M94(1856, 2880); M51(328); M94(1920, 2944); M51(332); M94(1984, 3008); M51(336); M275(3264, 3328); M53(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M106(1024, 2560); M50(300); M51(264); M106(1088, 2624); M51(268); M106(1152, 2688); M51(272); M106(1216, 2752); M51(276); M296(3264, 3328); M53(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M106(1280, 2816); M50(304); M51(280); M106(1344, 2880); M51(284); M106(1408, 2944); M51(288); M106(1472, 3008); M51(292); M297(3264, 3328); M53(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M108(1536, 2560); M50(344); M51(308); M108(1600, 2624); M51(312); M108(1664, 2688); M51(316); M108(1728, 2752); M51(320); M298(3264, 3328); M53(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M108(1792, 2816); M50(348); M51(324); M108(1856, 2880); M51(328); M108(1920, 2944); M51(332); M108(1984, 3008); M51(336); M299(3264, 3328); M53(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11183,10 +13340,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M88(0, 2048); M54(36); M55(0); M88(64, 2112); M55(4); M88(128, 2176); M55(8); M88(192, 2240); M55(12); M272(3072, 3328); M56(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M88(256, 2304); M54(40); M55(16); M88(320, 2368); M55(20); M88(384, 2432); M55(24); M88(448, 2496); M55(28); M273(3072, 3328); M56(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M90(512, 2048); M54(80); M55(44); M90(576, 2112); M55(48); M90(640, 2176); M55(52); M90(704, 2240); M55(56); M274(3072, 3328); M56(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M90(768, 2304); M54(84); M55(60); M90(832, 2368); M55(64); M90(896, 2432); M55(68); M90(960, 2496); M55(72); M275(3072, 3328); M56(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M102(0, 2048); M54(36); M55(0); M102(64, 2112); M55(4); M102(128, 2176); M55(8); M102(192, 2240); M55(12); M296(3072, 3328); M56(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M102(256, 2304); M54(40); M55(16); M102(320, 2368); M55(20); M102(384, 2432); M55(24); M102(448, 2496); M55(28); M297(3072, 3328); M56(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M104(512, 2048); M54(80); M55(44); M104(576, 2112); M55(48); M104(640, 2176); M55(52); M104(704, 2240); M55(56); M298(3072, 3328); M56(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M104(768, 2304); M54(84); M55(60); M104(832, 2368); M55(64); M104(896, 2432); M55(68); M104(960, 2496); M55(72); M299(3072, 3328); M56(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11194,10 +13351,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M92(0, 2048); M54(124); M55(88); M92(64, 2112); M55(92); M92(128, 2176); M55(96); M92(192, 2240); M55(100); M272(3136, 3328); M56(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M92(256, 2304); M54(128); M55(104); M92(320, 2368); M55(108); M92(384, 2432); M55(112); M92(448, 2496); M55(116); M273(3136, 3328); M56(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M94(512, 2048); M54(168); M55(132); M94(576, 2112); M55(136); M94(640, 2176); M55(140); M94(704, 2240); M55(144); M274(3136, 3328); M56(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M94(768, 2304); M54(172); M55(148); M94(832, 2368); M55(152); M94(896, 2432); M55(156); M94(960, 2496); M55(160); M275(3136, 3328); M56(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M106(0, 2048); M54(124); M55(88); M106(64, 2112); M55(92); M106(128, 2176); M55(96); M106(192, 2240); M55(100); M296(3136, 3328); M56(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M106(256, 2304); M54(128); M55(104); M106(320, 2368); M55(108); M106(384, 2432); M55(112); M106(448, 2496); M55(116); M297(3136, 3328); M56(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M108(512, 2048); M54(168); M55(132); M108(576, 2112); M55(136); M108(640, 2176); M55(140); M108(704, 2240); M55(144); M298(3136, 3328); M56(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M108(768, 2304); M54(172); M55(148); M108(832, 2368); M55(152); M108(896, 2432); M55(156); M108(960, 2496); M55(160); M299(3136, 3328); M56(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11205,10 +13362,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M88(1024, 2560); M54(212); M55(176); M88(1088, 2624); M55(180); M88(1152, 2688); M55(184); M88(1216, 2752); M55(188); M272(3200, 3328); M56(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M88(1280, 2816); M54(216); M55(192); M88(1344, 2880); M55(196); M88(1408, 2944); M55(200); M88(1472, 3008); M55(204); M273(3200, 3328); M56(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M90(1536, 2560); M54(256); M55(220); M90(1600, 2624); M55(224); M90(1664, 2688); M55(228); M90(1728, 2752); M55(232); M274(3200, 3328); M56(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M90(1792, 2816); M54(260); M55(236); M90(1856, 2880); M55(240); M90(1920, 2944); M55(244); M90(1984, 3008); M55(248); M275(3200, 3328); M56(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M102(1024, 2560); M54(212); M55(176); M102(1088, 2624); M55(180); M102(1152, 2688); M55(184); M102(1216, 2752); M55(188); M296(3200, 3328); M56(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M102(1280, 2816); M54(216); M55(192); M102(1344, 2880); M55(196); M102(1408, 2944); M55(200); M102(1472, 3008); M55(204); M297(3200, 3328); M56(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M104(1536, 2560); M54(256); M55(220); M104(1600, 2624); M55(224); M104(1664, 2688); M55(228); M104(1728, 2752); M55(232); M298(3200, 3328); M56(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M104(1792, 2816); M54(260); M55(236); M104(1856, 2880); M55(240); M104(1920, 2944); M55(244); M104(1984, 3008); M55(248); M299(3200, 3328); M56(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11216,10 +13373,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M92(1024, 2560); M54(300); M55(264); M92(1088, 2624); M55(268); M92(1152, 2688); M55(272); M92(1216, 2752); M55(276); M272(3264, 3328); M56(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M92(1280, 2816); M54(304); M55(280); M92(1344, 2880); M55(284); M92(1408, 2944); M55(288); M92(1472, 3008); M55(292); M273(3264, 3328); M56(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M94(1536, 2560); M54(344); M55(308); M94(1600, 2624); M55(312); M94(1664, 2688); M55(316); M94(1728, 2752); M55(320); M274(3264, 3328); M56(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M94(1792, 2816); M54(348); M55(324); M94(1856, 2880); M55(328); M94(1920, 2944); M55(332); M94(1984, 3008); M55(336); M275(3264, 3328); M56(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M106(1024, 2560); M54(300); M55(264); M106(1088, 2624); M55(268); M106(1152, 2688); M55(272); M106(1216, 2752); M55(276); M296(3264, 3328); M56(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M106(1280, 2816); M54(304); M55(280); M106(1344, 2880); M55(284); M106(1408, 2944); M55(288); M106(1472, 3008); M55(292); M297(3264, 3328); M56(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M108(1536, 2560); M54(344); M55(308); M108(1600, 2624); M55(312); M108(1664, 2688); M55(316); M108(1728, 2752); M55(320); M298(3264, 3328); M56(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M108(1792, 2816); M54(348); M55(324); M108(1856, 2880); M55(328); M108(1920, 2944); M55(332); M108(1984, 3008); M55(336); M299(3264, 3328); M56(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11266,10 +13423,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M88(0, 2048); M57(36); M58(0); M88(64, 2112); M58(4); M88(128, 2176); M58(8); M88(192, 2240); M58(12); M272(3072, 3328); M59(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M88(256, 2304); M57(40); M58(16); M88(320, 2368); M58(20); M88(384, 2432); M58(24); M88(448, 2496); M58(28); M273(3072, 3328); M59(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M90(512, 2048); M57(80); M58(44); M90(576, 2112); M58(48); M90(640, 2176); M58(52); M90(704, 2240); M58(56); M274(3072, 3328); M59(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M90(768, 2304); M57(84); M58(60); M90(832, 2368); M58(64); M90(896, 2432); M58(68); M90(960, 2496); M58(72); M275(3072, 3328); M59(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M102(0, 2048); M57(36); M58(0); M102(64, 2112); M58(4); M102(128, 2176); M58(8); M102(192, 2240); M58(12); M296(3072, 3328); M59(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M102(256, 2304); M57(40); M58(16); M102(320, 2368); M58(20); M102(384, 2432); M58(24); M102(448, 2496); M58(28); M297(3072, 3328); M59(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M104(512, 2048); M57(80); M58(44); M104(576, 2112); M58(48); M104(640, 2176); M58(52); M104(704, 2240); M58(56); M298(3072, 3328); M59(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M104(768, 2304); M57(84); M58(60); M104(832, 2368); M58(64); M104(896, 2432); M58(68); M104(960, 2496); M58(72); M299(3072, 3328); M59(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11277,10 +13434,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M92(0, 2048); M57(124); M58(88); M92(64, 2112); M58(92); M92(128, 2176); M58(96); M92(192, 2240); M58(100); M272(3136, 3328); M59(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M92(256, 2304); M57(128); M58(104); M92(320, 2368); M58(108); M92(384, 2432); M58(112); M92(448, 2496); M58(116); M273(3136, 3328); M59(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M94(512, 2048); M57(168); M58(132); M94(576, 2112); M58(136); M94(640, 2176); M58(140); M94(704, 2240); M58(144); M274(3136, 3328); M59(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M94(768, 2304); M57(172); M58(148); M94(832, 2368); M58(152); M94(896, 2432); M58(156); M94(960, 2496); M58(160); M275(3136, 3328); M59(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M106(0, 2048); M57(124); M58(88); M106(64, 2112); M58(92); M106(128, 2176); M58(96); M106(192, 2240); M58(100); M296(3136, 3328); M59(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M106(256, 2304); M57(128); M58(104); M106(320, 2368); M58(108); M106(384, 2432); M58(112); M106(448, 2496); M58(116); M297(3136, 3328); M59(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M108(512, 2048); M57(168); M58(132); M108(576, 2112); M58(136); M108(640, 2176); M58(140); M108(704, 2240); M58(144); M298(3136, 3328); M59(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M108(768, 2304); M57(172); M58(148); M108(832, 2368); M58(152); M108(896, 2432); M58(156); M108(960, 2496); M58(160); M299(3136, 3328); M59(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11288,10 +13445,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M88(1024, 2560); M57(212); M58(176); M88(1088, 2624); M58(180); M88(1152, 2688); M58(184); M88(1216, 2752); M58(188); M272(3200, 3328); M59(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M88(1280, 2816); M57(216); M58(192); M88(1344, 2880); M58(196); M88(1408, 2944); M58(200); M88(1472, 3008); M58(204); M273(3200, 3328); M59(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M90(1536, 2560); M57(256); M58(220); M90(1600, 2624); M58(224); M90(1664, 2688); M58(228); M90(1728, 2752); M58(232); M274(3200, 3328); M59(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M90(1792, 2816); M57(260); M58(236); M90(1856, 2880); M58(240); M90(1920, 2944); M58(244); M90(1984, 3008); M58(248); M275(3200, 3328); M59(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M102(1024, 2560); M57(212); M58(176); M102(1088, 2624); M58(180); M102(1152, 2688); M58(184); M102(1216, 2752); M58(188); M296(3200, 3328); M59(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M102(1280, 2816); M57(216); M58(192); M102(1344, 2880); M58(196); M102(1408, 2944); M58(200); M102(1472, 3008); M58(204); M297(3200, 3328); M59(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M104(1536, 2560); M57(256); M58(220); M104(1600, 2624); M58(224); M104(1664, 2688); M58(228); M104(1728, 2752); M58(232); M298(3200, 3328); M59(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M104(1792, 2816); M57(260); M58(236); M104(1856, 2880); M58(240); M104(1920, 2944); M58(244); M104(1984, 3008); M58(248); M299(3200, 3328); M59(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11299,10 +13456,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M92(1024, 2560); M57(300); M58(264); M92(1088, 2624); M58(268); M92(1152, 2688); M58(272); M92(1216, 2752); M58(276); M272(3264, 3328); M59(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M92(1280, 2816); M57(304); M58(280); M92(1344, 2880); M58(284); M92(1408, 2944); M58(288); M92(1472, 3008); M58(292); M273(3264, 3328); M59(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M94(1536, 2560); M57(344); M58(308); M94(1600, 2624); M58(312); M94(1664, 2688); M58(316); M94(1728, 2752); M58(320); M274(3264, 3328); M59(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M94(1792, 2816); M57(348); M58(324); M94(1856, 2880); M58(328); M94(1920, 2944); M58(332); M94(1984, 3008); M58(336); M275(3264, 3328); M59(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M106(1024, 2560); M57(300); M58(264); M106(1088, 2624); M58(268); M106(1152, 2688); M58(272); M106(1216, 2752); M58(276); M296(3264, 3328); M59(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M106(1280, 2816); M57(304); M58(280); M106(1344, 2880); M58(284); M106(1408, 2944); M58(288); M106(1472, 3008); M58(292); M297(3264, 3328); M59(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M108(1536, 2560); M57(344); M58(308); M108(1600, 2624); M58(312); M108(1664, 2688); M58(316); M108(1728, 2752); M58(320); M298(3264, 3328); M59(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M108(1792, 2816); M57(348); M58(324); M108(1856, 2880); M58(328); M108(1920, 2944); M58(332); M108(1984, 3008); M58(336); M299(3264, 3328); M59(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11357,10 +13514,10 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M88(0, 2048); M60(36); M61(0); M88(64, 2112); M61(4); M88(128, 2176); M61(8); M88(192, 2240); M61(12); M272(3072, 3328); M62(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M88(256, 2304); M60(40); M61(16); M88(320, 2368); M61(20); M88(384, 2432); M61(24); M88(448, 2496); M61(28); M273(3072, 3328); M62(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M90(512, 2048); M60(80); M61(44); M90(576, 2112); M61(48); M90(640, 2176); M61(52); M90(704, 2240); M61(56); M274(3072, 3328); M62(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M90(768, 2304); M60(84); M61(60); M90(832, 2368); M61(64); M90(896, 2432); M61(68); M90(960, 2496); M61(72); M275(3072, 3328); M62(76, 84)
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M102(0, 2048); M60(36); M61(0); M102(64, 2112); M61(4); M102(128, 2176); M61(8); M102(192, 2240); M61(12); M296(3072, 3328); M62(32, 36)
+	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M102(256, 2304); M60(40); M61(16); M102(320, 2368); M61(20); M102(384, 2432); M61(24); M102(448, 2496); M61(28); M297(3072, 3328); M62(32, 40)
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M104(512, 2048); M60(80); M61(44); M104(576, 2112); M61(48); M104(640, 2176); M61(52); M104(704, 2240); M61(56); M298(3072, 3328); M62(76, 80)
+	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M104(768, 2304); M60(84); M61(60); M104(832, 2368); M61(64); M104(896, 2432); M61(68); M104(960, 2496); M61(72); M299(3072, 3328); M62(76, 84)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11368,10 +13525,10 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M92(0, 2048); M60(124); M61(88); M92(64, 2112); M61(92); M92(128, 2176); M61(96); M92(192, 2240); M61(100); M272(3136, 3328); M62(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M92(256, 2304); M60(128); M61(104); M92(320, 2368); M61(108); M92(384, 2432); M61(112); M92(448, 2496); M61(116); M273(3136, 3328); M62(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M94(512, 2048); M60(168); M61(132); M94(576, 2112); M61(136); M94(640, 2176); M61(140); M94(704, 2240); M61(144); M274(3136, 3328); M62(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M94(768, 2304); M60(172); M61(148); M94(832, 2368); M61(152); M94(896, 2432); M61(156); M94(960, 2496); M61(160); M275(3136, 3328); M62(164, 172)
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M106(0, 2048); M60(124); M61(88); M106(64, 2112); M61(92); M106(128, 2176); M61(96); M106(192, 2240); M61(100); M296(3136, 3328); M62(120, 124)
+	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M106(256, 2304); M60(128); M61(104); M106(320, 2368); M61(108); M106(384, 2432); M61(112); M106(448, 2496); M61(116); M297(3136, 3328); M62(120, 128)
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M108(512, 2048); M60(168); M61(132); M108(576, 2112); M61(136); M108(640, 2176); M61(140); M108(704, 2240); M61(144); M298(3136, 3328); M62(164, 168)
+	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M108(768, 2304); M60(172); M61(148); M108(832, 2368); M61(152); M108(896, 2432); M61(156); M108(960, 2496); M61(160); M299(3136, 3328); M62(164, 172)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11379,10 +13536,10 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M88(1024, 2560); M60(212); M61(176); M88(1088, 2624); M61(180); M88(1152, 2688); M61(184); M88(1216, 2752); M61(188); M272(3200, 3328); M62(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M88(1280, 2816); M60(216); M61(192); M88(1344, 2880); M61(196); M88(1408, 2944); M61(200); M88(1472, 3008); M61(204); M273(3200, 3328); M62(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M90(1536, 2560); M60(256); M61(220); M90(1600, 2624); M61(224); M90(1664, 2688); M61(228); M90(1728, 2752); M61(232); M274(3200, 3328); M62(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M90(1792, 2816); M60(260); M61(236); M90(1856, 2880); M61(240); M90(1920, 2944); M61(244); M90(1984, 3008); M61(248); M275(3200, 3328); M62(252, 260)
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M102(1024, 2560); M60(212); M61(176); M102(1088, 2624); M61(180); M102(1152, 2688); M61(184); M102(1216, 2752); M61(188); M296(3200, 3328); M62(208, 212)
+	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M102(1280, 2816); M60(216); M61(192); M102(1344, 2880); M61(196); M102(1408, 2944); M61(200); M102(1472, 3008); M61(204); M297(3200, 3328); M62(208, 216)
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M104(1536, 2560); M60(256); M61(220); M104(1600, 2624); M61(224); M104(1664, 2688); M61(228); M104(1728, 2752); M61(232); M298(3200, 3328); M62(252, 256)
+	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M104(1792, 2816); M60(260); M61(236); M104(1856, 2880); M61(240); M104(1920, 2944); M61(244); M104(1984, 3008); M61(248); M299(3200, 3328); M62(252, 260)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11390,10 +13547,10 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M92(1024, 2560); M60(300); M61(264); M92(1088, 2624); M61(268); M92(1152, 2688); M61(272); M92(1216, 2752); M61(276); M272(3264, 3328); M62(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M92(1280, 2816); M60(304); M61(280); M92(1344, 2880); M61(284); M92(1408, 2944); M61(288); M92(1472, 3008); M61(292); M273(3264, 3328); M62(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M94(1536, 2560); M60(344); M61(308); M94(1600, 2624); M61(312); M94(1664, 2688); M61(316); M94(1728, 2752); M61(320); M274(3264, 3328); M62(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M94(1792, 2816); M60(348); M61(324); M94(1856, 2880); M61(328); M94(1920, 2944); M61(332); M94(1984, 3008); M61(336); M275(3264, 3328); M62(340, 348)
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M106(1024, 2560); M60(300); M61(264); M106(1088, 2624); M61(268); M106(1152, 2688); M61(272); M106(1216, 2752); M61(276); M296(3264, 3328); M62(296, 300)
+	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M106(1280, 2816); M60(304); M61(280); M106(1344, 2880); M61(284); M106(1408, 2944); M61(288); M106(1472, 3008); M61(292); M297(3264, 3328); M62(296, 304)
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M108(1536, 2560); M60(344); M61(308); M108(1600, 2624); M61(312); M108(1664, 2688); M61(316); M108(1728, 2752); M61(320); M298(3264, 3328); M62(340, 344)
+	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M108(1792, 2816); M60(348); M61(324); M108(1856, 2880); M61(328); M108(1920, 2944); M61(332); M108(1984, 3008); M61(336); M299(3264, 3328); M62(340, 348)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11414,22 +13571,22 @@ TEXT ·unpackQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M88(0, 2048); M63(0); M88(64, 2112); M63(64); M88(128, 2176); M63(128); M88(192, 2240); M63(192); M272(3072, 3328); M63(256)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M88(256, 2304); M63(320); M88(320, 2368); M63(384); M88(384, 2432); M63(448); M88(448, 2496); M63(512); M273(3072, 3328); M63(576)
-	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M90(512, 2048); M63(640); M90(576, 2112); M63(704); M90(640, 2176); M63(768); M90(704, 2240); M63(832); M274(3072, 3328); M63(896)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M90(768, 2304); M63(960); M90(832, 2368); M63(1024); M90(896, 2432); M63(1088); M90(960, 2496); M63(1152); M275(3072, 3328); M63(1216)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M92(0, 2048); M63(1280); M92(64, 2112); M63(1344); M92(128, 2176); M63(1408); M92(192, 2240); M63(1472); M272(3136, 3328); M63(1536)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M92(256, 2304); M63(1600); M92(320, 2368); M63(1664); M92(384, 2432); M63(1728); M92(448, 2496); M63(1792); M273(3136, 3328); M63(1856)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M94(512, 2048); M63(1920); M94(576, 2112); M63(1984); M94(640, 2176); M63(2048); M94(704, 2240); M63(2112); M274(3136, 3328); M63(2176)
-	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M94(768, 2304); M63(2240); M94(832, 2368); M63(2304); M94(896, 2432); M63(2368); M94(960, 2496); M63(2432); M275(3136, 3328); M63(2496)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M88(1024, 2560); M63(2560); M88(1088, 2624); M63(2624); M88(1152, 2688); M63(2688); M88(1216, 2752); M63(2752); M272(3200, 3328); M63(2816)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M88(1280, 2816); M63(2880); M88(1344, 2880); M63(2944); M88(1408, 2944); M63(3008); M88(1472, 3008); M63(3072); M273(3200, 3328); M63(3136)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M90(1536, 2560); M63(3200); M90(1600, 2624); M63(3264); M90(1664, 2688); M63(3328); M90(1728, 2752); M63(3392); M274(3200, 3328); M63(3456)
-	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M90(1792, 2816); M63(3520); M90(1856, 2880); M63(3584); M90(1920, 2944); M63(3648); M90(1984, 3008); M63(3712); M275(3200, 3328); M63(3776)
-	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M92(1024, 2560); M63(3840); M92(1088, 2624); M63(3904); M92(1152, 2688); M63(3968); M92(1216, 2752); M63(4032); M272(3264, 3328); M63(4096)
-	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M92(1280, 2816); M63(4160); M92(1344, 2880); M63(4224); M92(1408, 2944); M63(4288); M92(1472, 3008); M63(4352); M273(3264, 3328); M63(4416)
-	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M94(1536, 2560); M63(4480); M94(1600, 2624); M63(4544); M94(1664, 2688); M63(4608); M94(1728, 2752); M63(4672); M274(3264, 3328); M63(4736)
-	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M94(1792, 2816); M63(4800); M94(1856, 2880); M63(4864); M94(1920, 2944); M63(4928); M94(1984, 3008); M63(4992); M275(3264, 3328); M63(5056)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M102(0, 2048); M63(0); M102(64, 2112); M63(64); M102(128, 2176); M63(128); M102(192, 2240); M63(192); M296(3072, 3328); M63(256)
+	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M102(256, 2304); M63(320); M102(320, 2368); M63(384); M102(384, 2432); M63(448); M102(448, 2496); M63(512); M297(3072, 3328); M63(576)
+	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M104(512, 2048); M63(640); M104(576, 2112); M63(704); M104(640, 2176); M63(768); M104(704, 2240); M63(832); M298(3072, 3328); M63(896)
+	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M104(768, 2304); M63(960); M104(832, 2368); M63(1024); M104(896, 2432); M63(1088); M104(960, 2496); M63(1152); M299(3072, 3328); M63(1216)
+	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M106(0, 2048); M63(1280); M106(64, 2112); M63(1344); M106(128, 2176); M63(1408); M106(192, 2240); M63(1472); M296(3136, 3328); M63(1536)
+	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M106(256, 2304); M63(1600); M106(320, 2368); M63(1664); M106(384, 2432); M63(1728); M106(448, 2496); M63(1792); M297(3136, 3328); M63(1856)
+	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M108(512, 2048); M63(1920); M108(576, 2112); M63(1984); M108(640, 2176); M63(2048); M108(704, 2240); M63(2112); M298(3136, 3328); M63(2176)
+	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M108(768, 2304); M63(2240); M108(832, 2368); M63(2304); M108(896, 2432); M63(2368); M108(960, 2496); M63(2432); M299(3136, 3328); M63(2496)
+	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M102(1024, 2560); M63(2560); M102(1088, 2624); M63(2624); M102(1152, 2688); M63(2688); M102(1216, 2752); M63(2752); M296(3200, 3328); M63(2816)
+	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M102(1280, 2816); M63(2880); M102(1344, 2880); M63(2944); M102(1408, 2944); M63(3008); M102(1472, 3008); M63(3072); M297(3200, 3328); M63(3136)
+	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M104(1536, 2560); M63(3200); M104(1600, 2624); M63(3264); M104(1664, 2688); M63(3328); M104(1728, 2752); M63(3392); M298(3200, 3328); M63(3456)
+	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M104(1792, 2816); M63(3520); M104(1856, 2880); M63(3584); M104(1920, 2944); M63(3648); M104(1984, 3008); M63(3712); M299(3200, 3328); M63(3776)
+	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M106(1024, 2560); M63(3840); M106(1088, 2624); M63(3904); M106(1152, 2688); M63(3968); M106(1216, 2752); M63(4032); M296(3264, 3328); M63(4096)
+	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M106(1280, 2816); M63(4160); M106(1344, 2880); M63(4224); M106(1408, 2944); M63(4288); M106(1472, 3008); M63(4352); M297(3264, 3328); M63(4416)
+	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M108(1536, 2560); M63(4480); M108(1600, 2624); M63(4544); M108(1664, 2688); M63(4608); M108(1728, 2752); M63(4672); M298(3264, 3328); M63(4736)
+	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M108(1792, 2816); M63(4800); M108(1856, 2880); M63(4864); M108(1920, 2944); M63(4928); M108(1984, 3008); M63(4992); M299(3264, 3328); M63(5056)
 	ADDQ $3360, SI
 	ADDQ $3360, AX
 	ADDQ $5120, DI
@@ -11437,7 +13594,173 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ6_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
+	M66(256)
+	M67(32, 36)
+	M66(320); M60(40); M61(16); M66(384); M61(20); M66(448); M61(24); M66(512); M61(28)
+	M66(576)
+	M67(32, 40)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ6_K_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
+	M66(256)
+	M73(32, 36)
+	M66(320); M71(40); M72(16); M66(384); M72(20); M66(448); M72(24); M66(512); M72(28)
+	M66(576)
+	M73(32, 40)
+	ADDQ $64, AX
+	ADDQ $640, SI
+	ADDQ $44, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelQ6_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -11500,10 +13823,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11512,45 +13835,19 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M66(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M68(32, 36)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M66(40)
-	M67(16)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(20)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(24)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M67(28)
-	VMOVUPS 576(SI), Y0
-	VMOVUPS 608(SI), Y1
-	M68(32, 40)
+	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
+	M66(256)
+	M79(32, 36)
+	M66(320); M77(40); M78(16); M66(384); M78(20); M66(448); M78(24); M66(512); M78(28)
+	M66(576)
+	M79(32, 40)
 	ADDQ $64, AX
 	ADDQ $640, SI
 	ADDQ $44, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11612,7 +13909,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M276(32); M50(36); M51(0); M276(96); M51(4); M276(160); M51(8); M276(224); M51(12); M277(32); M51(16); M277(96); M51(20); M277(160); M51(24); M277(224); M51(28); M52(0); M53(32, 36)
+	M300(32); M50(36); M51(0); M300(96); M51(4); M300(160); M51(8); M300(224); M51(12); M301(32); M51(16); M301(96); M51(20); M301(160); M51(24); M301(224); M51(28); M52(0); M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11655,7 +13952,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M278(32); M54(36); M55(0); M278(96); M55(4); M278(160); M55(8); M278(224); M55(12); M279(32); M55(16); M279(96); M55(20); M279(160); M55(24); M279(224); M55(28); M52(0); M56(32, 36)
+	M302(32); M54(36); M55(0); M302(96); M55(4); M302(160); M55(8); M302(224); M55(12); M303(32); M55(16); M303(96); M55(20); M303(160); M55(24); M303(224); M55(28); M52(0); M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11706,7 +14003,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M280(32); M57(36); M58(0); M280(96); M58(4); M280(160); M58(8); M280(224); M58(12); M281(32); M58(16); M281(96); M58(20); M281(160); M58(24); M281(224); M58(28); M52(0); M59(32, 36)
+	M304(32); M57(36); M58(0); M304(96); M58(4); M304(160); M58(8); M304(224); M58(12); M305(32); M58(16); M305(96); M58(20); M305(160); M58(24); M305(224); M58(28); M52(0); M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11765,7 +14062,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M282(32); M60(36); M61(0); M282(96); M61(4); M282(160); M61(8); M282(224); M61(12); M283(32); M61(16); M283(96); M61(20); M283(160); M61(24); M283(224); M61(28); M52(0); M62(32, 36)
+	M306(32); M60(36); M61(0); M306(96); M61(4); M306(160); M61(8); M306(224); M61(12); M307(32); M61(16); M307(96); M61(20); M307(160); M61(24); M307(224); M61(28); M52(0); M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11790,7 +14087,7 @@ TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M284(32); M63(0); M284(96); M63(64); M284(160); M63(128); M284(224); M63(192); M285(32); M63(256); M285(96); M63(320); M285(160); M63(384); M285(224); M63(448); M52(0); M63(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M308(32); M63(0); M308(96); M63(64); M308(160); M63(128); M308(224); M63(192); M309(32); M63(256); M309(96); M63(320); M309(160); M63(384); M309(224); M63(448); M52(0); M63(512)
 	ADDQ $288, SI
 	ADDQ $288, AX
 	ADDQ $576, DI
@@ -11798,7 +14095,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelIQ4_NL_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
+	M66(512)
+	M67(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
+	M66(512)
+	M73(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -11861,10 +14318,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11873,41 +14330,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M66(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M67(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M67(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(32, 36)
+	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
+	M66(512)
+	M79(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11972,8 +14404,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M276(128); M50(36); M51(0); M276(192); M51(4); M276(256); M51(8); M276(320); M51(12); M277(128); M51(16); M277(192); M51(20); M277(256); M51(24); M277(320); M51(28); M286(64, 32, 0); M53(32, 36)
-	M276(384); M50(76); M51(40); M276(448); M51(44); M276(512); M51(48); M276(576); M51(52); M277(384); M51(56); M277(448); M51(60); M277(512); M51(64); M277(576); M51(68); M287(64, 32, 0); M53(72, 76)
+	M300(128); M50(36); M51(0); M300(192); M51(4); M300(256); M51(8); M300(320); M51(12); M301(128); M51(16); M301(192); M51(20); M301(256); M51(24); M301(320); M51(28); M310(64, 32, 0); M53(32, 36)
+	M300(384); M50(76); M51(40); M300(448); M51(44); M300(512); M51(48); M300(576); M51(52); M301(384); M51(56); M301(448); M51(60); M301(512); M51(64); M301(576); M51(68); M311(64, 32, 0); M53(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11981,8 +14413,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M276(640); M50(116); M51(80); M276(704); M51(84); M276(768); M51(88); M276(832); M51(92); M277(640); M51(96); M277(704); M51(100); M277(768); M51(104); M277(832); M51(108); M288(64, 32, 0); M53(112, 116)
-	M276(896); M50(156); M51(120); M276(960); M51(124); M276(1024); M51(128); M276(1088); M51(132); M277(896); M51(136); M277(960); M51(140); M277(1024); M51(144); M277(1088); M51(148); M289(64, 32, 0); M53(152, 156)
+	M300(640); M50(116); M51(80); M300(704); M51(84); M300(768); M51(88); M300(832); M51(92); M301(640); M51(96); M301(704); M51(100); M301(768); M51(104); M301(832); M51(108); M312(64, 32, 0); M53(112, 116)
+	M300(896); M50(156); M51(120); M300(960); M51(124); M300(1024); M51(128); M300(1088); M51(132); M301(896); M51(136); M301(960); M51(140); M301(1024); M51(144); M301(1088); M51(148); M313(64, 32, 0); M53(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11990,8 +14422,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M276(1152); M50(196); M51(160); M276(1216); M51(164); M276(1280); M51(168); M276(1344); M51(172); M277(1152); M51(176); M277(1216); M51(180); M277(1280); M51(184); M277(1344); M51(188); M290(64, 32, 0); M53(192, 196)
-	M276(1408); M50(236); M51(200); M276(1472); M51(204); M276(1536); M51(208); M276(1600); M51(212); M277(1408); M51(216); M277(1472); M51(220); M277(1536); M51(224); M277(1600); M51(228); M291(64, 32, 0); M53(232, 236)
+	M300(1152); M50(196); M51(160); M300(1216); M51(164); M300(1280); M51(168); M300(1344); M51(172); M301(1152); M51(176); M301(1216); M51(180); M301(1280); M51(184); M301(1344); M51(188); M314(64, 32, 0); M53(192, 196)
+	M300(1408); M50(236); M51(200); M300(1472); M51(204); M300(1536); M51(208); M300(1600); M51(212); M301(1408); M51(216); M301(1472); M51(220); M301(1536); M51(224); M301(1600); M51(228); M315(64, 32, 0); M53(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -11999,8 +14431,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M276(1664); M50(276); M51(240); M276(1728); M51(244); M276(1792); M51(248); M276(1856); M51(252); M277(1664); M51(256); M277(1728); M51(260); M277(1792); M51(264); M277(1856); M51(268); M292(64, 32, 0); M53(272, 276)
-	M276(1920); M50(316); M51(280); M276(1984); M51(284); M276(2048); M51(288); M276(2112); M51(292); M277(1920); M51(296); M277(1984); M51(300); M277(2048); M51(304); M277(2112); M51(308); M293(64, 32, 0); M53(312, 316)
+	M300(1664); M50(276); M51(240); M300(1728); M51(244); M300(1792); M51(248); M300(1856); M51(252); M301(1664); M51(256); M301(1728); M51(260); M301(1792); M51(264); M301(1856); M51(268); M316(64, 32, 0); M53(272, 276)
+	M300(1920); M50(316); M51(280); M300(1984); M51(284); M300(2048); M51(288); M300(2112); M51(292); M301(1920); M51(296); M301(1984); M51(300); M301(2048); M51(304); M301(2112); M51(308); M317(64, 32, 0); M53(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12046,8 +14478,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M278(128); M54(36); M55(0); M278(192); M55(4); M278(256); M55(8); M278(320); M55(12); M279(128); M55(16); M279(192); M55(20); M279(256); M55(24); M279(320); M55(28); M286(64, 32, 0); M56(32, 36)
-	M278(384); M54(76); M55(40); M278(448); M55(44); M278(512); M55(48); M278(576); M55(52); M279(384); M55(56); M279(448); M55(60); M279(512); M55(64); M279(576); M55(68); M287(64, 32, 0); M56(72, 76)
+	M302(128); M54(36); M55(0); M302(192); M55(4); M302(256); M55(8); M302(320); M55(12); M303(128); M55(16); M303(192); M55(20); M303(256); M55(24); M303(320); M55(28); M310(64, 32, 0); M56(32, 36)
+	M302(384); M54(76); M55(40); M302(448); M55(44); M302(512); M55(48); M302(576); M55(52); M303(384); M55(56); M303(448); M55(60); M303(512); M55(64); M303(576); M55(68); M311(64, 32, 0); M56(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12055,8 +14487,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M278(640); M54(116); M55(80); M278(704); M55(84); M278(768); M55(88); M278(832); M55(92); M279(640); M55(96); M279(704); M55(100); M279(768); M55(104); M279(832); M55(108); M288(64, 32, 0); M56(112, 116)
-	M278(896); M54(156); M55(120); M278(960); M55(124); M278(1024); M55(128); M278(1088); M55(132); M279(896); M55(136); M279(960); M55(140); M279(1024); M55(144); M279(1088); M55(148); M289(64, 32, 0); M56(152, 156)
+	M302(640); M54(116); M55(80); M302(704); M55(84); M302(768); M55(88); M302(832); M55(92); M303(640); M55(96); M303(704); M55(100); M303(768); M55(104); M303(832); M55(108); M312(64, 32, 0); M56(112, 116)
+	M302(896); M54(156); M55(120); M302(960); M55(124); M302(1024); M55(128); M302(1088); M55(132); M303(896); M55(136); M303(960); M55(140); M303(1024); M55(144); M303(1088); M55(148); M313(64, 32, 0); M56(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12064,8 +14496,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M278(1152); M54(196); M55(160); M278(1216); M55(164); M278(1280); M55(168); M278(1344); M55(172); M279(1152); M55(176); M279(1216); M55(180); M279(1280); M55(184); M279(1344); M55(188); M290(64, 32, 0); M56(192, 196)
-	M278(1408); M54(236); M55(200); M278(1472); M55(204); M278(1536); M55(208); M278(1600); M55(212); M279(1408); M55(216); M279(1472); M55(220); M279(1536); M55(224); M279(1600); M55(228); M291(64, 32, 0); M56(232, 236)
+	M302(1152); M54(196); M55(160); M302(1216); M55(164); M302(1280); M55(168); M302(1344); M55(172); M303(1152); M55(176); M303(1216); M55(180); M303(1280); M55(184); M303(1344); M55(188); M314(64, 32, 0); M56(192, 196)
+	M302(1408); M54(236); M55(200); M302(1472); M55(204); M302(1536); M55(208); M302(1600); M55(212); M303(1408); M55(216); M303(1472); M55(220); M303(1536); M55(224); M303(1600); M55(228); M315(64, 32, 0); M56(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12073,8 +14505,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M278(1664); M54(276); M55(240); M278(1728); M55(244); M278(1792); M55(248); M278(1856); M55(252); M279(1664); M55(256); M279(1728); M55(260); M279(1792); M55(264); M279(1856); M55(268); M292(64, 32, 0); M56(272, 276)
-	M278(1920); M54(316); M55(280); M278(1984); M55(284); M278(2048); M55(288); M278(2112); M55(292); M279(1920); M55(296); M279(1984); M55(300); M279(2048); M55(304); M279(2112); M55(308); M293(64, 32, 0); M56(312, 316)
+	M302(1664); M54(276); M55(240); M302(1728); M55(244); M302(1792); M55(248); M302(1856); M55(252); M303(1664); M55(256); M303(1728); M55(260); M303(1792); M55(264); M303(1856); M55(268); M316(64, 32, 0); M56(272, 276)
+	M302(1920); M54(316); M55(280); M302(1984); M55(284); M302(2048); M55(288); M302(2112); M55(292); M303(1920); M55(296); M303(1984); M55(300); M303(2048); M55(304); M303(2112); M55(308); M317(64, 32, 0); M56(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12128,8 +14560,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M280(128); M57(36); M58(0); M280(192); M58(4); M280(256); M58(8); M280(320); M58(12); M281(128); M58(16); M281(192); M58(20); M281(256); M58(24); M281(320); M58(28); M286(64, 32, 0); M59(32, 36)
-	M280(384); M57(76); M58(40); M280(448); M58(44); M280(512); M58(48); M280(576); M58(52); M281(384); M58(56); M281(448); M58(60); M281(512); M58(64); M281(576); M58(68); M287(64, 32, 0); M59(72, 76)
+	M304(128); M57(36); M58(0); M304(192); M58(4); M304(256); M58(8); M304(320); M58(12); M305(128); M58(16); M305(192); M58(20); M305(256); M58(24); M305(320); M58(28); M310(64, 32, 0); M59(32, 36)
+	M304(384); M57(76); M58(40); M304(448); M58(44); M304(512); M58(48); M304(576); M58(52); M305(384); M58(56); M305(448); M58(60); M305(512); M58(64); M305(576); M58(68); M311(64, 32, 0); M59(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12137,8 +14569,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M280(640); M57(116); M58(80); M280(704); M58(84); M280(768); M58(88); M280(832); M58(92); M281(640); M58(96); M281(704); M58(100); M281(768); M58(104); M281(832); M58(108); M288(64, 32, 0); M59(112, 116)
-	M280(896); M57(156); M58(120); M280(960); M58(124); M280(1024); M58(128); M280(1088); M58(132); M281(896); M58(136); M281(960); M58(140); M281(1024); M58(144); M281(1088); M58(148); M289(64, 32, 0); M59(152, 156)
+	M304(640); M57(116); M58(80); M304(704); M58(84); M304(768); M58(88); M304(832); M58(92); M305(640); M58(96); M305(704); M58(100); M305(768); M58(104); M305(832); M58(108); M312(64, 32, 0); M59(112, 116)
+	M304(896); M57(156); M58(120); M304(960); M58(124); M304(1024); M58(128); M304(1088); M58(132); M305(896); M58(136); M305(960); M58(140); M305(1024); M58(144); M305(1088); M58(148); M313(64, 32, 0); M59(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12146,8 +14578,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M280(1152); M57(196); M58(160); M280(1216); M58(164); M280(1280); M58(168); M280(1344); M58(172); M281(1152); M58(176); M281(1216); M58(180); M281(1280); M58(184); M281(1344); M58(188); M290(64, 32, 0); M59(192, 196)
-	M280(1408); M57(236); M58(200); M280(1472); M58(204); M280(1536); M58(208); M280(1600); M58(212); M281(1408); M58(216); M281(1472); M58(220); M281(1536); M58(224); M281(1600); M58(228); M291(64, 32, 0); M59(232, 236)
+	M304(1152); M57(196); M58(160); M304(1216); M58(164); M304(1280); M58(168); M304(1344); M58(172); M305(1152); M58(176); M305(1216); M58(180); M305(1280); M58(184); M305(1344); M58(188); M314(64, 32, 0); M59(192, 196)
+	M304(1408); M57(236); M58(200); M304(1472); M58(204); M304(1536); M58(208); M304(1600); M58(212); M305(1408); M58(216); M305(1472); M58(220); M305(1536); M58(224); M305(1600); M58(228); M315(64, 32, 0); M59(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12155,8 +14587,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M280(1664); M57(276); M58(240); M280(1728); M58(244); M280(1792); M58(248); M280(1856); M58(252); M281(1664); M58(256); M281(1728); M58(260); M281(1792); M58(264); M281(1856); M58(268); M292(64, 32, 0); M59(272, 276)
-	M280(1920); M57(316); M58(280); M280(1984); M58(284); M280(2048); M58(288); M280(2112); M58(292); M281(1920); M58(296); M281(1984); M58(300); M281(2048); M58(304); M281(2112); M58(308); M293(64, 32, 0); M59(312, 316)
+	M304(1664); M57(276); M58(240); M304(1728); M58(244); M304(1792); M58(248); M304(1856); M58(252); M305(1664); M58(256); M305(1728); M58(260); M305(1792); M58(264); M305(1856); M58(268); M316(64, 32, 0); M59(272, 276)
+	M304(1920); M57(316); M58(280); M304(1984); M58(284); M304(2048); M58(288); M304(2112); M58(292); M305(1920); M58(296); M305(1984); M58(300); M305(2048); M58(304); M305(2112); M58(308); M317(64, 32, 0); M59(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12216,8 +14648,8 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M282(128); M60(36); M61(0); M282(192); M61(4); M282(256); M61(8); M282(320); M61(12); M283(128); M61(16); M283(192); M61(20); M283(256); M61(24); M283(320); M61(28); M294(64, 32, 0); M62(32, 36)
-	M282(384); M60(76); M61(40); M282(448); M61(44); M282(512); M61(48); M282(576); M61(52); M283(384); M61(56); M283(448); M61(60); M283(512); M61(64); M283(576); M61(68); M295(64, 32, 0); M62(72, 76)
+	M306(128); M60(36); M61(0); M306(192); M61(4); M306(256); M61(8); M306(320); M61(12); M307(128); M61(16); M307(192); M61(20); M307(256); M61(24); M307(320); M61(28); M318(64, 32, 0); M62(32, 36)
+	M306(384); M60(76); M61(40); M306(448); M61(44); M306(512); M61(48); M306(576); M61(52); M307(384); M61(56); M307(448); M61(60); M307(512); M61(64); M307(576); M61(68); M319(64, 32, 0); M62(72, 76)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12225,8 +14657,8 @@ stream0:
 	MOVQ DI, SI
 	XORL AX, AX
 stream64:
-	M282(640); M60(116); M61(80); M282(704); M61(84); M282(768); M61(88); M282(832); M61(92); M283(640); M61(96); M283(704); M61(100); M283(768); M61(104); M283(832); M61(108); M296(64, 32, 0); M62(112, 116)
-	M282(896); M60(156); M61(120); M282(960); M61(124); M282(1024); M61(128); M282(1088); M61(132); M283(896); M61(136); M283(960); M61(140); M283(1024); M61(144); M283(1088); M61(148); M297(64, 32, 0); M62(152, 156)
+	M306(640); M60(116); M61(80); M306(704); M61(84); M306(768); M61(88); M306(832); M61(92); M307(640); M61(96); M307(704); M61(100); M307(768); M61(104); M307(832); M61(108); M320(64, 32, 0); M62(112, 116)
+	M306(896); M60(156); M61(120); M306(960); M61(124); M306(1024); M61(128); M306(1088); M61(132); M307(896); M61(136); M307(960); M61(140); M307(1024); M61(144); M307(1088); M61(148); M321(64, 32, 0); M62(152, 156)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12234,8 +14666,8 @@ stream64:
 	MOVQ DI, SI
 	XORL AX, AX
 stream128:
-	M282(1152); M60(196); M61(160); M282(1216); M61(164); M282(1280); M61(168); M282(1344); M61(172); M283(1152); M61(176); M283(1216); M61(180); M283(1280); M61(184); M283(1344); M61(188); M298(64, 32, 0); M62(192, 196)
-	M282(1408); M60(236); M61(200); M282(1472); M61(204); M282(1536); M61(208); M282(1600); M61(212); M283(1408); M61(216); M283(1472); M61(220); M283(1536); M61(224); M283(1600); M61(228); M299(64, 32, 0); M62(232, 236)
+	M306(1152); M60(196); M61(160); M306(1216); M61(164); M306(1280); M61(168); M306(1344); M61(172); M307(1152); M61(176); M307(1216); M61(180); M307(1280); M61(184); M307(1344); M61(188); M322(64, 32, 0); M62(192, 196)
+	M306(1408); M60(236); M61(200); M306(1472); M61(204); M306(1536); M61(208); M306(1600); M61(212); M307(1408); M61(216); M307(1472); M61(220); M307(1536); M61(224); M307(1600); M61(228); M323(64, 32, 0); M62(232, 236)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12243,8 +14675,8 @@ stream128:
 	MOVQ DI, SI
 	XORL AX, AX
 stream192:
-	M282(1664); M60(276); M61(240); M282(1728); M61(244); M282(1792); M61(248); M282(1856); M61(252); M283(1664); M61(256); M283(1728); M61(260); M283(1792); M61(264); M283(1856); M61(268); M300(64, 32, 0); M62(272, 276)
-	M282(1920); M60(316); M61(280); M282(1984); M61(284); M282(2048); M61(288); M282(2112); M61(292); M283(1920); M61(296); M283(1984); M61(300); M283(2048); M61(304); M283(2112); M61(308); M301(64, 32, 0); M62(312, 316)
+	M306(1664); M60(276); M61(240); M306(1728); M61(244); M306(1792); M61(248); M306(1856); M61(252); M307(1664); M61(256); M307(1728); M61(260); M307(1792); M61(264); M307(1856); M61(268); M324(64, 32, 0); M62(272, 276)
+	M306(1920); M60(316); M61(280); M306(1984); M61(284); M306(2048); M61(288); M306(2112); M61(292); M307(1920); M61(296); M307(1984); M61(300); M307(2048); M61(304); M307(2112); M61(308); M325(64, 32, 0); M62(312, 316)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12272,14 +14704,14 @@ TEXT ·unpackIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M284(128); M63(0); M284(192); M63(64); M284(256); M63(128); M284(320); M63(192); M285(128); M63(256); M285(192); M63(320); M285(256); M63(384); M285(320); M63(448); M286(64, 32, 0); M63(512)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M284(384); M63(576); M284(448); M63(640); M284(512); M63(704); M284(576); M63(768); M285(384); M63(832); M285(448); M63(896); M285(512); M63(960); M285(576); M63(1024); M287(64, 32, 0); M63(1088)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M284(640); M63(1152); M284(704); M63(1216); M284(768); M63(1280); M284(832); M63(1344); M285(640); M63(1408); M285(704); M63(1472); M285(768); M63(1536); M285(832); M63(1600); M288(64, 32, 0); M63(1664)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M284(896); M63(1728); M284(960); M63(1792); M284(1024); M63(1856); M284(1088); M63(1920); M285(896); M63(1984); M285(960); M63(2048); M285(1024); M63(2112); M285(1088); M63(2176); M289(64, 32, 0); M63(2240)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M284(1152); M63(2304); M284(1216); M63(2368); M284(1280); M63(2432); M284(1344); M63(2496); M285(1152); M63(2560); M285(1216); M63(2624); M285(1280); M63(2688); M285(1344); M63(2752); M290(64, 32, 0); M63(2816)
-	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M284(1408); M63(2880); M284(1472); M63(2944); M284(1536); M63(3008); M284(1600); M63(3072); M285(1408); M63(3136); M285(1472); M63(3200); M285(1536); M63(3264); M285(1600); M63(3328); M291(64, 32, 0); M63(3392)
-	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M284(1664); M63(3456); M284(1728); M63(3520); M284(1792); M63(3584); M284(1856); M63(3648); M285(1664); M63(3712); M285(1728); M63(3776); M285(1792); M63(3840); M285(1856); M63(3904); M292(64, 32, 0); M63(3968)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M284(1920); M63(4032); M284(1984); M63(4096); M284(2048); M63(4160); M284(2112); M63(4224); M285(1920); M63(4288); M285(1984); M63(4352); M285(2048); M63(4416); M285(2112); M63(4480); M293(64, 32, 0); M63(4544)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M308(128); M63(0); M308(192); M63(64); M308(256); M63(128); M308(320); M63(192); M309(128); M63(256); M309(192); M63(320); M309(256); M63(384); M309(320); M63(448); M310(64, 32, 0); M63(512)
+	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M308(384); M63(576); M308(448); M63(640); M308(512); M63(704); M308(576); M63(768); M309(384); M63(832); M309(448); M63(896); M309(512); M63(960); M309(576); M63(1024); M311(64, 32, 0); M63(1088)
+	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M308(640); M63(1152); M308(704); M63(1216); M308(768); M63(1280); M308(832); M63(1344); M309(640); M63(1408); M309(704); M63(1472); M309(768); M63(1536); M309(832); M63(1600); M312(64, 32, 0); M63(1664)
+	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M308(896); M63(1728); M308(960); M63(1792); M308(1024); M63(1856); M308(1088); M63(1920); M309(896); M63(1984); M309(960); M63(2048); M309(1024); M63(2112); M309(1088); M63(2176); M313(64, 32, 0); M63(2240)
+	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M308(1152); M63(2304); M308(1216); M63(2368); M308(1280); M63(2432); M308(1344); M63(2496); M309(1152); M63(2560); M309(1216); M63(2624); M309(1280); M63(2688); M309(1344); M63(2752); M314(64, 32, 0); M63(2816)
+	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M308(1408); M63(2880); M308(1472); M63(2944); M308(1536); M63(3008); M308(1600); M63(3072); M309(1408); M63(3136); M309(1472); M63(3200); M309(1536); M63(3264); M309(1600); M63(3328); M315(64, 32, 0); M63(3392)
+	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M308(1664); M63(3456); M308(1728); M63(3520); M308(1792); M63(3584); M308(1856); M63(3648); M309(1664); M63(3712); M309(1728); M63(3776); M309(1792); M63(3840); M309(1856); M63(3904); M316(64, 32, 0); M63(3968)
+	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M308(1920); M63(4032); M308(1984); M63(4096); M308(2048); M63(4160); M308(2112); M63(4224); M309(1920); M63(4288); M309(1984); M63(4352); M309(2048); M63(4416); M309(2112); M63(4480); M317(64, 32, 0); M63(4544)
 	ADDQ $2176, SI
 	ADDQ $2176, AX
 	ADDQ $4608, DI
@@ -12287,7 +14719,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelIQ4_XS_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
+	M66(512)
+	M67(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
+	M66(512)
+	M73(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -12350,10 +14942,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12362,41 +14954,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M66(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M67(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M67(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(32, 36)
+	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
+	M66(512)
+	M79(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12458,7 +15025,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M302(16); M50(36); M51(0); M302(80); M51(4); M302(144); M51(8); M302(208); M51(12); M303(16); M51(16); M303(80); M51(20); M303(144); M51(24); M303(208); M51(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M53(32, 36)
+	M326(16); M50(36); M51(0); M326(80); M51(4); M326(144); M51(8); M326(208); M51(12); M327(16); M51(16); M327(80); M51(20); M327(144); M51(24); M327(208); M51(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M53(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12501,7 +15068,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M304(16); M54(36); M55(0); M304(80); M55(4); M304(144); M55(8); M304(208); M55(12); M305(16); M55(16); M305(80); M55(20); M305(144); M55(24); M305(208); M55(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M56(32, 36)
+	M328(16); M54(36); M55(0); M328(80); M55(4); M328(144); M55(8); M328(208); M55(12); M329(16); M55(16); M329(80); M55(20); M329(144); M55(24); M329(208); M55(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M56(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12552,7 +15119,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M306(16); M57(36); M58(0); M306(80); M58(4); M306(144); M58(8); M306(208); M58(12); M307(16); M58(16); M307(80); M58(20); M307(144); M58(24); M307(208); M58(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M59(32, 36)
+	M330(16); M57(36); M58(0); M330(80); M58(4); M330(144); M58(8); M330(208); M58(12); M331(16); M58(16); M331(80); M58(20); M331(144); M58(24); M331(208); M58(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M59(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12611,7 +15178,7 @@ block:
 	MOVQ DI, SI
 	XORL AX, AX
 stream0:
-	M308(16); M60(36); M61(0); M308(80); M61(4); M308(144); M61(8); M308(208); M61(12); M309(16); M61(16); M309(80); M61(20); M309(144); M61(24); M309(208); M61(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M62(32, 36)
+	M332(16); M60(36); M61(0); M332(80); M61(4); M332(144); M61(8); M332(208); M61(12); M333(16); M61(16); M333(80); M61(20); M333(144); M61(24); M333(208); M61(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M62(32, 36)
 	ADDQ call_streamBytes(BX), SI
 	ADDQ call_streamOutBytes(BX), AX
 	CMPQ AX, call_streamsOutBytes(BX)
@@ -12636,7 +15203,7 @@ TEXT ·unpackMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M310(16); M63(0); M310(80); M63(64); M310(144); M63(128); M310(208); M63(192); M311(16); M63(256); M311(80); M63(320); M311(144); M63(384); M311(208); M63(448); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M63(512)
+	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M334(16); M63(0); M334(80); M63(64); M334(144); M63(128); M334(208); M63(192); M335(16); M63(256); M335(80); M63(320); M335(144); M63(384); M335(208); M63(448); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M63(512)
 	ADDQ $272, SI
 	ADDQ $272, AX
 	ADDQ $576, DI
@@ -12644,7 +15211,167 @@ block:
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelMXFP4_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M64()
+	JMP start
+resume:
+	M65()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
+	M66(512)
+	M67(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M68()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	CMPB call_add(BX), $0
+	JNE resume
+	VPXOR Y2, Y2, Y2
+	M69()
+	JMP start
+resume:
+	M70()
+start:
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	PREFETCHT1 (AX)
+	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
+	M66(512)
+	M73(32, 36)
+	ADDQ $64, AX
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	ADDQ DI, call_tile(BX)
+	M74()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
@@ -12707,10 +15434,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M75()
 	JMP start
 resume:
-	M65()
+	M76()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12719,41 +15446,16 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT1 (AX)
-	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	M66(36)
-	M67(0)
-	VMOVUPS 64(SI), Y0
-	VMOVUPS 96(SI), Y1
-	M67(4)
-	VMOVUPS 128(SI), Y0
-	VMOVUPS 160(SI), Y1
-	M67(8)
-	VMOVUPS 192(SI), Y0
-	VMOVUPS 224(SI), Y1
-	M67(12)
-	VMOVUPS 256(SI), Y0
-	VMOVUPS 288(SI), Y1
-	M67(16)
-	VMOVUPS 320(SI), Y0
-	VMOVUPS 352(SI), Y1
-	M67(20)
-	VMOVUPS 384(SI), Y0
-	VMOVUPS 416(SI), Y1
-	M67(24)
-	VMOVUPS 448(SI), Y0
-	VMOVUPS 480(SI), Y1
-	M67(28)
-	VMOVUPS 512(SI), Y0
-	VMOVUPS 544(SI), Y1
-	M68(32, 36)
+	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
+	M66(512)
+	M79(32, 36)
 	ADDQ $64, AX
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
 	ADDQ DI, call_tile(BX)
-	M69()
+	M80()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)

@@ -14,6 +14,8 @@ const (
 	panelBytes = panelCols * TileRows * 9 / 4
 	// panelTokens keeps the inputs that pass over a panel in the second-level cache.
 	panelTokens = 96
+	// leastPanelTokens repay the unpacking.
+	leastPanelTokens = 9
 	// streams is the number of places in a matrix that a product with few tokens reads at once.
 	streams = 4
 	// prefetchBytes is how far ahead of the arithmetic the weights are asked for.
@@ -75,12 +77,11 @@ type routine func(*call)
 
 // routines is the assembly for one weight type on one instruction set.
 type routines struct {
-	prepare    routine
-	few        []routine // [n-1] multiplies packed tiles with n tokens
-	twoTiles   []routine // the same for an even number of tiles
-	unpack     routine   // fills a panel
-	many       routine   // multiplies a panel with manyTokens tokens
-	manyTokens int
+	prepare  routine
+	few      []routine // [n-1] multiplies packed tiles with n tokens
+	twoTiles []routine // the same for an even number of tiles
+	unpack   routine   // fills a panel
+	many     []routine // [n-1] multiplies a panel with n tokens, from len(few) on
 }
 
 func (c *Core) input(f *Format) layout.Input {
@@ -157,15 +158,16 @@ func (c *Core) multiply(out Rows[float32], s strip, in Rows[byte], next uintptr)
 		c.multiplyFloats(r, out, s, in, next)
 		return
 	}
-	many := 0
-	if r.many != nil && tokens >= 2*r.manyTokens { // fewer would not repay the unpacking
-		many = tokens - tokens%r.manyTokens
-		for tile := range s.tiles {
-			c.multiplyPanels(r, out.slice(0, many), s, tile, in.slice(0, many))
-		}
+	leastTokens := leastPanelTokens
+	if c.input(s.format).Dot == layout.Words {
+		leastTokens = 16 // its panel is twice as large, and saves less
 	}
-	if many < tokens {
-		c.multiplyPacked(r, out.slice(many, tokens), s, in.slice(many, tokens))
+	if r.many == nil || tokens < leastTokens {
+		c.multiplyPacked(r, out, s, in)
+		return
+	}
+	for tile := range s.tiles {
+		c.multiplyPanels(r, out, s, tile, in)
 	}
 }
 
@@ -235,10 +237,10 @@ func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int,
 		call.blocks, call.add = cols/layout.InputCols, col > 0
 		call.ahead = address(packed, TileRows*f.rowBytes(cols))
 		inOffset := c.InputBytes(f, col)
-		for token := 0; token < len(in.Index); token += r.manyTokens {
-			c.aim(out, in, token, tile, inOffset)
+		for first, count := range passes(len(in.Index), len(r.many)) {
+			c.aim(out, in, first, tile, inOffset)
 			call.weights, call.tiles = &c.panel[0], 1
-			r.many(call)
+			r.many[count-1](call)
 			call.ahead += uintptr(64 * call.blocks) // the routine fetches a cache line for each block
 		}
 	}

@@ -22,16 +22,17 @@ type target struct {
 	registers   int
 	dot         layout.Dot
 	fewTokens   int // the most that a kernel takes when it unpacks in registers
-	manyTokens  int // what a kernel takes when it has nothing to unpack
+	manyTokens  int // the most when it has nothing to unpack
+	pairTokens  int // the most for two tiles of floats at once
 }
 
 // targets lists the instruction sets by architecture.
 func targets() map[string][]target {
 	return map[string][]target{
 		"amd64": {
-			{name: "AVX2", vectorBytes: 32, registers: 16, dot: layout.Pairs, fewTokens: 4, manyTokens: 6},
-			{name: "AVXVNNI", vectorBytes: 32, registers: 16, dot: layout.Quads, fewTokens: 4, manyTokens: 6},
-			{name: "AVX512VNNI", vectorBytes: 64, registers: 32, dot: layout.Quads, fewTokens: 4, manyTokens: 8},
+			{name: "AVX2", vectorBytes: 32, registers: 16, dot: layout.Pairs, fewTokens: 4, manyTokens: 6, pairTokens: 2},
+			{name: "AVXVNNI", vectorBytes: 32, registers: 16, dot: layout.Quads, fewTokens: 4, manyTokens: 6, pairTokens: 2},
+			{name: "AVX512VNNI", vectorBytes: 64, registers: 32, dot: layout.Quads, fewTokens: 4, manyTokens: 8, pairTokens: 8},
 		},
 		"arm64": {{name: "NEON", vectorBytes: neonBytes, dot: layout.SignedQuads, fewTokens: 4}},
 	}
@@ -107,9 +108,14 @@ func (f *file) routines(t *layout.Type) string {
 	case isFloat:
 		return fmt.Sprintf("few: %s,\ntwoTiles: %s,\n",
 			series(f.manyTokens, func(n int) string { return f.floatProduct(t, 1, n) }),
-			series(2, func(n int) string { return f.floatProduct(t, 2, n) }))
+			series(f.pairTokens, func(n int) string { return f.floatProduct(t, 2, n) }))
 	}
-	return fmt.Sprintf("prepare: %s,\nfew: %s,\nunpack: %s,\nmany: %s,\nmanyTokens: %d,\n",
+	return fmt.Sprintf("prepare: %s,\nfew: %s,\nunpack: %s,\nmany: %s,\n",
 		f.prepare(t), series(f.fewTokens, func(n int) string { return f.fewProduct(t, n) }),
-		f.unpack(t), f.manyProduct(t), f.manyTokens)
+		f.unpack(t), series(f.manyTokens, func(n int) string {
+			if n < f.fewTokens {
+				return "nil" // a panel's passes are never so short
+			}
+			return f.manyProduct(t, n)
+		}))
 }

@@ -123,7 +123,7 @@ func (f *file) takeEach(tokens, vectors int) [][]string {
 }
 
 // floatProduct multiplies unquantized weights: one fused multiply-add for each column, in order.
-// Two tiles at once give one or two tokens enough independent sums to hide that instruction's latency.
+// Two tiles at once give few tokens enough independent sums to hide that instruction's latency.
 func (f *file) floatProduct(t *layout.Type, tiles, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_%dx%d", t.Name, tiles, tokens), func() {
 		weights, x := f.take(tiles*f.parts()), f.take(1)[0]

@@ -272,9 +272,9 @@ func (f *file) unpack(t *layout.Type) string {
 }
 
 // manyProduct multiplies a panel. Its blocks have InputCols columns.
-func (f *file) manyProduct(t *layout.Type) string {
-	return f.function("panel"+t.Name, func() {
-		q := f.quantized(t, f.manyTokens)
+func (f *file) manyProduct(t *layout.Type, tokens int) string {
+	return f.function(fmt.Sprintf("panel%s_%d", t.Name, tokens), func() {
+		q := f.quantized(t, tokens)
 		groups := layout.InputCols / t.GroupCols
 		vectors := len(q.steps(0)) + 1
 		if t.HasMin() {
@@ -289,17 +289,22 @@ func (f *file) manyProduct(t *layout.Type) string {
 			return addresses
 		}
 		load := func() {
-			for i, address := range next() {
-				f.op("VMOVUPS", address, q.weights[i])
-			}
+			f.macro(func(o []string) {
+				for i, w := range q.weights {
+					f.op("VMOVUPS", at(o[0], i*f.vectorBytes, "SI"), w)
+				}
+			}, offset)
+			next()
 		}
 		f.product(q.frame(groups*vectors*tileVectorBytes), func() {
 			f.op("PREFETCHT1", "(AX)")
 			for group := range groups {
-				for _, s := range q.steps(group) {
-					load()
-					q.multiply(s)
-				}
+				f.oneLine(func() {
+					for _, s := range q.steps(group) {
+						load()
+						q.multiply(s)
+					}
+				})
 				load()
 				var mins []string
 				if t.HasMin() {
