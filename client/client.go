@@ -1,4 +1,7 @@
 // Package client sends jobs to a running pipeline over NATS.
+//
+// A [Client] runs single jobs. A [Batch] holds streams: sequences that stay on a worker, so that their KV can be
+// edited between a prefill and a decode.
 package client
 
 import (
@@ -125,12 +128,18 @@ func (c *Client) ask(ctx context.Context, subject string, query wire.Query) ([]b
 	if err != nil {
 		return nil, explain(subject, err)
 	}
-	if code := reply.Header.Get(wire.ErrorHeader); code != "" {
-		failure := Result{Error: &Error{Code: code}}
-		_ = json.Unmarshal(reply.Data, &failure) // the code alone will do
-		return nil, failure.Error
+	return reply.Data, failureOf(reply)
+}
+
+// failureOf returns nil unless a reply is marked as a failure.
+func failureOf(reply *nats.Msg) error {
+	code := reply.Header.Get(wire.ErrorHeader)
+	if code == "" {
+		return nil
 	}
-	return reply.Data, nil
+	failure := Result{Error: &Error{Code: code}}
+	_ = json.Unmarshal(reply.Data, &failure) // the code alone will do
+	return failure.Error
 }
 
 func explain(subject string, err error) error {

@@ -56,7 +56,7 @@ func newPipeline(t *testing.T, cache experts.Options) *pipeline {
 	p := &pipeline{
 		t: t, broker: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}),
 		prefill:     stages.Spec{Name: "prefill", Concurrency: 8, Stage: prefill.New(e, tok, file.Metadata)},
-		decode:      stages.Spec{Name: "decode", Concurrency: 8, Stage: decode.New(e, tok.Vocabulary, file.Metadata)},
+		decode:      stages.Spec{Name: "decode", Concurrency: 8, Stage: decode.New(e, tok.Vocabulary, file.Metadata, nil)},
 		postprocess: stages.Spec{Name: "postprocess", Concurrency: 8, Stage: postprocess.New(tok.Vocabulary, file.Metadata)},
 	}
 	p.front = p.startOrchestrator()

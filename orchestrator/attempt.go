@@ -60,6 +60,8 @@ func (o *Orchestrator) schedule() {
 		}
 		if outcome == routed {
 			o.begin(j, route)
+		} else {
+			o.endIfStreamIsLost(j)
 		}
 	}
 	o.notify()

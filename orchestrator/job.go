@@ -129,6 +129,9 @@ func (o *Orchestrator) newJob(request Job) (*job, error) {
 
 func (o *Orchestrator) admit(request Job, streaming, queued bool) (*job, error) {
 	j, err := o.newJob(request)
+	if err == nil {
+		err = o.bindLease(j, queued)
+	}
 	if err != nil {
 		return nil, err
 	}

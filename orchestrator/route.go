@@ -17,6 +17,7 @@ type needs struct {
 	stages int
 	prefix uint64 // a hash of the prompt's start, or 0 for a short prompt
 	avoid  *worker
+	holder string // the inbox of the worker that holds the job's stream
 	// fingerprint and arithmetic are those of the attempt that made the output so far.
 	fingerprint, arithmetic string
 }
@@ -84,7 +85,7 @@ func (o *Orchestrator) routeModel(n needs, fingerprint string) ([]*replica, rout
 		exists, least := false, 0.0
 		for _, w := range o.workers {
 			r := w.replica(o.config.Stages[position].Name)
-			if r == nil || w.state() != "" || r.Fingerprint != "" && r.Fingerprint != fingerprint {
+			if r == nil || !n.allows(r) || w.state() != "" || r.Fingerprint != "" && r.Fingerprint != fingerprint {
 				continue
 			}
 			exists = true

@@ -18,7 +18,7 @@ groups:
       # A caller's own mistakes and cancellations are not the pipeline's failures.
       - alert: SluiceJobsFail
         expr: |
-          sum by (job) (rate(sluice_request_failure_total{reason!~"invalid_job|context_exceeded|cancelled|id_conflict"}[5m]))
+          sum by (job) (rate(sluice_request_failure_total{reason!~"invalid_job|context_exceeded|cancelled|id_conflict|invalid_edit"}[5m]))
             > 0.05 * sum by (job) (rate(sluice_request_success_total[5m]))
         for: 5m
         labels: {severity: critical}

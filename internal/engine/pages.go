@@ -15,7 +15,7 @@ func (e *Engine) reserve(age int) bool {
 	if missing <= 0 {
 		return true
 	}
-	if pages > e.pool.Limit-e.privatePages(s) {
+	if total := pages + e.privatePages(s); total > e.pool.Limit || s.isPrivate && total > e.privateLimit() {
 		s.call.end(ErrNoRoom)
 		return false
 	}

@@ -17,15 +17,23 @@ func Extend(
 	ctx context.Context, task *stages.Task, sequence *engine.Sequence, tokens []int32,
 	next func(logits []float32) (token int32, more bool, err error),
 ) error {
+	return Account(task, sequence, func() (engine.Usage, error) {
+		var nextErr error
+		usage, err := sequence.Extend(ctx, tokens, func(logits []float32) (token int32, more bool) {
+			token, more, nextErr = next(logits)
+			return token, more && nextErr == nil
+		})
+		return usage, errors.Join(err, nextErr)
+	})
+}
+
+// Account makes a call of the sequence, and enters its usage in the task's ledger and report.
+func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.Usage, error)) error {
 	task.Watch(sequence.Progress)
 	defer task.Watch(nil) // the sequence may pass to another stage
 
-	var nextErr error
 	since := time.Now()
-	usage, err := sequence.Extend(ctx, tokens, func(logits []float32) (token int32, more bool) {
-		token, more, nextErr = next(logits)
-		return token, more && nextErr == nil
-	})
+	usage, err := call()
 	task.Account(since, map[string]time.Duration{
 		metrics.LedgerExpertWait: usage.ExpertWait,
 		metrics.LedgerBatchWait:  usage.BatchWait,
@@ -35,7 +43,7 @@ func Extend(
 		report.Experts = &usage.Experts
 	}
 	task.Report(report)
-	return Coded(errors.Join(err, nextErr))
+	return Coded(err)
 }
 
 // Coded gives an error of the engine the code that a caller knows it by.

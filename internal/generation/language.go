@@ -59,7 +59,7 @@ const (
 
 // Thinking tells from the end of a job's prompt how its answer starts.
 func (l *Language) Thinking(job *wire.Job, prompt []int32) Thinking {
-	if l.ThinkOpen == "" || job.Raw || len(job.Prompt.Tokens) > 0 {
+	if l.ThinkOpen == "" || job.Raw || len(job.Prompt.Tokens) > 0 || job.Lease != nil {
 		return ThinkingOff
 	}
 	var text []byte

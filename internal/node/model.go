@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/experts"
 	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
@@ -38,10 +39,11 @@ const manyJobs = 4096
 
 // Model is a loaded model with the stages that run on it.
 type Model struct {
-	Engine *engine.Engine // nil for postprocess alone
-	file   *gguf.File
-	specs  []stages.Spec
-	log    *slog.Logger
+	Engine  *engine.Engine // nil for postprocess alone
+	Streams *lease.Table   // nil without decode
+	file    *gguf.File
+	specs   []stages.Spec
+	log     *slog.Logger
 }
 
 // Load loads what the named stages need. It owns the file from now on, even after an error.
@@ -80,7 +82,8 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 		case prefill.Name:
 			spec.Stage, spec.Queue = prefill.New(m.Engine, tok, file.Metadata), manyJobs
 		case decode.Name:
-			spec.Stage, spec.Queue = decode.New(m.Engine, tok.Vocabulary, file.Metadata), -1
+			m.Streams = lease.New(m.Engine)
+			spec.Stage, spec.Queue = decode.New(m.Engine, tok.Vocabulary, file.Metadata, m.Streams), -1
 		case postprocess.Name:
 			spec.Stage, spec.Concurrency, spec.Arithmetic = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
 		}
@@ -103,6 +106,9 @@ func (m *Model) TuneRuntime() {
 
 // Close frees the engine and closes the file.
 func (m *Model) Close() {
+	if m.Streams != nil {
+		m.Streams.Close()
+	}
 	if m.Engine != nil {
 		if err := m.Engine.Close(); err != nil && m.log != nil {
 			m.log.Warn("the engine did not close cleanly", "error", err)

@@ -93,6 +93,9 @@ func (n *Node) RunQueue(config queue.Config) (err error) {
 // Work starts a worker with the model's stages. The node owns the model from now on, even after an error.
 func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	n.Model = model
+	if model.Streams != nil {
+		model.Streams.Serve(n.Conn, wire.Prefix(n.config.Prefix))
+	}
 	if model.Engine != nil && model.Engine.Experts() != nil {
 		if n.tap, err = tap.Serve(n.Conn, wire.Prefix(n.config.Prefix), model.Engine.Experts().RecordPart); err != nil {
 			return err

@@ -53,6 +53,8 @@ type Job struct {
 	StreamStats    bool     `json:"stream_stats,omitempty"`
 	TimeoutSeconds *float64 `json:"timeout_s,omitempty"`
 	FinalStage     StageRef `json:"final_stage,omitempty"`
+	// Lease makes the job a pass of a stream. Package client's Batch sets it.
+	Lease *Lease `json:"lease,omitempty"`
 }
 
 // Message is one turn of a chat.

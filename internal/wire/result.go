@@ -41,6 +41,8 @@ type Result struct {
 	Error *Error `json:"error,omitempty"`
 	// Queue is set in the result of a queued job.
 	Queue *Receipt `json:"queue,omitempty"`
+	// LeaseWorker holds the stream that the job has opened.
+	LeaseWorker string `json:"lease_worker,omitempty"`
 }
 
 // Failure is the result of a job that ended with err. An error with no code becomes stage_failed.

@@ -38,6 +38,7 @@ func notInID(r rune) bool {
 func (j *Job) Validate() error {
 	for _, err := range [...]*Error{
 		j.checkID(),
+		j.checkLease(),
 		j.checkInput(),
 		j.checkStop(),
 		j.checkDate(),
@@ -109,7 +110,7 @@ func (j *Job) checkID() *Error {
 func (j *Job) checkInput() *Error {
 	hasMessages := len(j.Messages) > 0
 	switch {
-	case j.Prompt.IsZero() && !hasMessages:
+	case j.Prompt.IsZero() && !hasMessages && !j.Lease.Is(PassModify):
 		return ErrInvalidJob.Withf("the prompt is empty: give prompt or messages")
 	case !j.Prompt.IsZero() && hasMessages:
 		return ErrInvalidJob.Withf("give prompt or messages, not both")

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/stages"
 )
@@ -24,15 +25,19 @@ type stage struct {
 	engine     *engine.Engine
 	vocabulary *tokenizer.Vocabulary
 	defaults   generation.Defaults
+	streams    *lease.Table
 	language   *generation.Language
 }
 
-// New returns the stage for the model that all three arguments come from.
-func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata) stages.Stage {
-	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), language: generation.NewLanguage(vocabulary, metadata)}
+// New returns the stage for the model that all its arguments come from.
+func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata, streams *lease.Table) stages.Stage {
+	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), streams: streams, language: generation.NewLanguage(vocabulary, metadata)}
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
+	if held := task.Job().Lease; held != nil {
+		return s.processStream(ctx, task, *held)
+	}
 	answer := &generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary}
 	var sequence *engine.Sequence
 

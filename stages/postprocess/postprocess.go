@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/gguf"
@@ -33,6 +34,7 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 		answer: generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary},
 		stream: newTextStream(task.Job().Stop),
 	}
+	w.resumeStream()
 	defer func() {
 		n := len(w.answer.Tokens)
 		task.Report(stages.Report{TokensIn: n, Usage: w.answer.Usage(n), FinishReason: w.finishReason})
@@ -72,6 +74,17 @@ type writer struct {
 	piece, text  []byte // reused
 	finishReason string
 	stopped      bool // by a stop string
+}
+
+// resumeStream takes up a character that a stream's earlier pass began.
+func (w *writer) resumeStream() {
+	if job := w.answer.Job; job.Lease.Is(wire.PassDecode) {
+		var end []byte
+		for _, token := range job.Prompt.Tokens[max(0, len(job.Prompt.Tokens)-utf8.UTFMax):] {
+			end = w.answer.Vocabulary.AppendText(end, token)
+		}
+		_, w.stream.partial = appendWhole(nil, end)
+	}
 }
 
 // begin needs the plan.
@@ -120,6 +133,9 @@ func (w *writer) spell(logprobs []stages.Logprob) []stages.Logprob {
 
 // finish returns all that is left, with what was held back.
 func (w *writer) finish(reason string) stages.Chunk {
+	if w.answer.Job.Lease != nil && reason == wire.FinishLength {
+		w.stream.partial = nil // the stream's next pass completes the character
+	}
 	if !w.stopped {
 		w.text, w.stopped = w.stream.end(w.text[:0])
 		w.parts.add(w.text)

@@ -34,8 +34,13 @@ func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata) sta
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
-	since := time.Now()
-	prompt, answer, err := s.prompts.prepare(task.Job(), task.Resume())
+	since, resumed, lease := time.Now(), task.Resume(), task.Job().Lease
+	if lease.IsOpen() {
+		return s.passOn(ctx, task)
+	} else if lease != nil {
+		resumed = nil // a stream needs its KV, even if an earlier attempt gave its token
+	}
+	prompt, answer, err := s.prompts.prepare(task.Job(), resumed)
 	if err != nil {
 		return err
 	}
@@ -50,7 +55,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 
 	run := run{task: task, answer: answer, sequence: s.engine.NewSequence(), tokens: slices.Concat(prompt, answer.Tokens)}
 	run.sampler = s.defaults.Sampler(prompt, answer)
-	decodeNeedsKV := len(answer.Tokens)+1 < answer.MaxTokens
+	decodeNeedsKV := len(answer.Tokens)+1 < answer.MaxTokens || lease != nil
 	if task.NextIsLocal() || !decodeNeedsKV {
 		return run.computeThenPass(ctx)
 	}
@@ -67,7 +72,7 @@ type run struct {
 }
 
 func (r *run) computeThenPass(ctx context.Context) error {
-	if err := r.compute(ctx); err != nil || r.answer.FinishReason() != "" {
+	if err := r.compute(ctx); err != nil || r.answer.FinishReason() != "" && r.task.Job().Lease == nil {
 		r.sequence.Release()
 		return err
 	}

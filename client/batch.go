@@ -1,0 +1,202 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// The ways in which a stream fails, beside those of a job.
+var (
+	// ErrStreamLost says that a stream's worker is gone, or that its lease has expired. Prefill starts it afresh.
+	ErrStreamLost = wire.ErrStreamLost
+	// ErrInvalidEdit says that an edit was refused, and that the stream is as it was.
+	ErrInvalidEdit = wire.ErrInvalidEdit
+	// ErrUnknownStream says that the batch has no stream with an id.
+	ErrUnknownStream = errors.New("the batch has no such stream")
+	// ErrNotPrefilled says that a pass needs KV, and the stream has none.
+	ErrNotPrefilled = errors.New("the stream has no KV: prefill it first")
+)
+
+const (
+	// maxJobs of a pass are with the pipeline at once, which is well below the limit of its queue.
+	maxJobs = 256
+	// maxTransfers of KV run at once. The worker holds a second copy of each stream that is being replaced.
+	maxTransfers = 4
+)
+
+// Batch holds streams by id. A stream is one sequence that stays on a worker from one pass to the next.
+//
+// A pass runs the chosen streams concurrently. Its error joins those of the streams that failed, each with its id.
+// Those are as they were before the pass, and the others have gone on. A Batch is safe for concurrent use, and its
+// methods take turns, so the function that a pass calls must not call them.
+type Batch struct {
+	client    *Client
+	life      context.Context // ends when nothing refers to the batch, so that its leases expire
+	transfers chan struct{}
+
+	mu      sync.Mutex
+	ids     []string // in the order of Add
+	streams map[string]*stream
+}
+
+// stream is for the one goroutine that runs its part of a pass.
+type stream struct {
+	Stream
+	job     Job
+	lease   *lease // nil before Prefill
+	seed    *int64
+	decoded bool
+}
+
+// Stream is what a stream had come to when [Batch.Stream] was called.
+type Stream struct {
+	ID string
+	// Text and Tokens are the output of Prefill and of every Decode since. Logprobs are those that were asked for.
+	Text         string
+	Tokens       []int32
+	Logprobs     []Logprob
+	FinishReason string
+	// Positions is how many tokens have KV: all that edits have left, but for the last one sampled.
+	Positions int
+	// Lossy names whatever may have made the tokens differ from a plain job's, such as "kv_edited".
+	Lossy []string
+	// Last is the result of the stream's last pass, with its usage and stats, or its error.
+	Last Result
+}
+
+// Selection chooses the streams of a pass. Its zero value chooses none.
+type Selection struct {
+	all bool
+	ids []string
+}
+
+// All chooses every stream.
+func All() Selection { return Selection{all: true} }
+
+// Only chooses the streams with these ids.
+func Only(ids ...string) Selection { return Selection{ids: slices.Clone(ids)} }
+
+// NewBatch returns an empty batch. Close it, or its streams hold their workers' memory until the batch is garbage
+// or the connection is closed, and a minute more.
+func (c *Client) NewBatch() *Batch {
+	life, abandon := context.WithCancel(context.Background())
+	b := &Batch{client: c, life: life, transfers: make(chan struct{}, maxTransfers), streams: map[string]*stream{}}
+	runtime.AddCleanup(b, func(abandon context.CancelFunc) { abandon() }, abandon)
+	return b
+}
+
+// Add adds a stream, and sends nothing. The job gives the prompt or the messages, and the sampling settings that a
+// pass leaves open. An id that the batch has already is ErrIDConflict.
+func (b *Batch) Add(id string, job Job) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.streams[id] != nil {
+		return ErrIDConflict.Withf("the batch has a stream %q already", id)
+	}
+	job.ID = "" // each pass is a job of its own
+	opening := Sampling{}.opening(job)
+	if err := cmp.Or(job.Validate(), opening.Validate()); err != nil {
+		return fmt.Errorf("stream %q: %w", id, err)
+	}
+	b.ids, b.streams[id] = append(b.ids, id), &stream{Stream: Stream{ID: id}, job: job}
+	return nil
+}
+
+// IDs returns the ids of the streams, in the order in which they were added.
+func (b *Batch) IDs() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.ids)
+}
+
+// Stream returns a stream's output and figures.
+func (b *Batch) Stream(id string) (Stream, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	chosen, err := b.choose(Only(id))
+	if err != nil {
+		return Stream{}, err
+	}
+	s := chosen[0].Stream
+	s.Tokens, s.Logprobs, s.Lossy = slices.Clone(s.Tokens), slices.Clone(s.Logprobs), slices.Clone(s.Lossy)
+	return s, nil
+}
+
+// Close frees the KV of all streams. Their output can still be read.
+func (b *Batch) Close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, s := range b.streams {
+		closing.Go(s.close)
+	}
+	closing.Wait()
+}
+
+func (s *stream) close() {
+	if s.lease != nil {
+		s.lease.close()
+	}
+	s.lease, s.Positions = nil, 0
+}
+
+func (b *Batch) choose(selection Selection) (chosen []*stream, _ error) {
+	if selection.all {
+		selection.ids = b.ids
+	}
+	seen := map[string]bool{}
+	for _, id := range selection.ids {
+		if b.streams[id] == nil {
+			return nil, fmt.Errorf("%w: %q", ErrUnknownStream, id)
+		}
+		if !seen[id] {
+			chosen, seen[id] = append(chosen, b.streams[id]), true
+		}
+	}
+	return chosen, nil
+}
+
+// run takes the chosen streams through a pass.
+func (b *Batch) run(ctx context.Context, pass string, selection Selection, each func(*stream) (Result, error)) (Report, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	chosen, err := b.choose(selection)
+	if err != nil {
+		return Report{Pass: pass}, err
+	}
+	start, errs, slots := time.Now(), make([]error, len(chosen)), make(chan struct{}, maxJobs)
+	var running sync.WaitGroup
+	for i, s := range chosen {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			err := ErrNotPrefilled
+			if s.lease != nil || pass == wire.PassPrefill {
+				s.Last, err = each(s)
+			}
+			if err != nil {
+				s.Last = Result{Type: wire.TypeResult, Error: codeFor(ctx, err)}
+				errs[i] = fmt.Errorf("stream %q: %w", s.ID, err)
+			}
+			s.note(s.Last.Lossy...)
+		})
+	}
+	running.Wait()
+	return newReport(pass, chosen, time.Since(start)), errors.Join(errs...)
+}
+
+func (s *stream) note(reasons ...string) {
+	for _, reason := range reasons {
+		if !slices.Contains(s.Lossy, reason) {
+			s.Lossy = append(s.Lossy, reason)
+		}
+	}
+}

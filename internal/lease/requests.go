@@ -1,0 +1,197 @@
+package lease
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// A client sends one request at a time, beside its renewals. NATS drops what is over these.
+const (
+	pendingRequests = 64
+	pendingBytes    = 4 * wire.LeasePieceBytes
+)
+
+var errNoTransfer = wire.ErrInvalidEdit.Withf("the stream has no such transfer under way")
+
+// transfer is KV on its way out or in. A goroutine has the stream's sequence and one end of a pipe, and
+// requests work the other end. An edit is applied when its pipe is closed, which only Commit does.
+type transfer struct {
+	op     string
+	turn   int
+	reader *io.PipeReader
+	writer *io.PipeWriter
+	done   chan struct{}
+	err    error // set before done is closed
+}
+
+// answer handles a request to one of a stream's subjects. Those of one stream come one at a time.
+func (t *Table) answer(id string, request *nats.Msg) {
+	data, err := t.handle(id, request.Subject[strings.LastIndexByte(request.Subject, '.')+1:], request.Data)
+	reply := &nats.Msg{Data: data}
+	if err != nil {
+		cause := wire.AsError(coded(err), wire.ErrStageFailed)
+		reply.Data, _ = wire.Marshal(map[string]*wire.Error{"error": cause}) // strings cannot fail
+		reply.Header = nats.Header{wire.ErrorHeader: {cause.Code}}
+	}
+	_ = request.RespondMsg(reply) // a renewal, or a client that is gone, needs no answer
+}
+
+func (t *Table) handle(id, op string, body []byte) ([]byte, error) {
+	t.mu.Lock()
+	s := t.streams[id]
+	if s == nil {
+		t.mu.Unlock()
+		return nil, errGone
+	}
+	s.heard = time.Now()
+	current := s.transfer
+	if op == wire.OpClose {
+		t.drop(id)
+	}
+	t.mu.Unlock()
+
+	switch op {
+	case wire.OpRenew, wire.OpClose:
+		return nil, nil
+	case wire.OpPull:
+		return current.pull()
+	case wire.OpPush:
+		return nil, current.push(body)
+	case wire.OpRead, wire.OpReplace, wire.OpKeep, wire.OpAbort:
+		var lease wire.Lease
+		if json.Unmarshal(body, &lease) != nil {
+			return nil, wire.ErrInvalidJob.Withf("%s takes a lease in JSON", op)
+		}
+		lease.ID = id
+		if err := t.begin(op, lease); err != nil {
+			return nil, err
+		}
+		return wire.Marshal(t.state(s))
+	}
+	return nil, wire.ErrInvalidJob.Withf("a stream has no subject %q", wire.Clip(op, 40))
+}
+
+func (t *Table) begin(op string, lease wire.Lease) error {
+	s, ctx, done, err := t.acquire(t.ctx, lease)
+	if err != nil {
+		return err
+	}
+	if op == wire.OpAbort {
+		done()
+		return nil
+	}
+	if err := t.rewind(s, lease); err != nil {
+		done()
+		return err
+	}
+	x := &transfer{op: op, turn: lease.Turn, done: make(chan struct{})}
+	x.reader, x.writer = io.Pipe()
+	// However the use ends, both ends of the pipe wake up, and neither sees it as the end of the data.
+	context.AfterFunc(ctx, func() { x.writer.CloseWithError(errSuperseded) })
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		done()
+		return errGone
+	}
+	s.transfer = x
+	t.goroutines.Go(func() {
+		if x.err = x.run(ctx, s.sequence); x.err == nil && op != wire.OpRead {
+			t.mu.Lock()
+			s.edits++
+			t.mu.Unlock()
+		}
+		close(x.done)
+		done()
+	})
+	return nil
+}
+
+func (x *transfer) run(ctx context.Context, sequence *engine.Sequence) error {
+	if x.op == wire.OpRead {
+		if err := binary.Write(x.writer, binary.LittleEndian, sequence.Tokens()); err != nil {
+			return err
+		}
+		return sequence.WriteKV(ctx, x.writer)
+	}
+	var count int32
+	if err := binary.Read(x.reader, binary.LittleEndian, &count); err != nil {
+		return cutShort(err)
+	}
+	if count < 1 || int(count) > sequence.Len() {
+		return fmt.Errorf("%w: it keeps %d positions, and must keep from 1 to %d", engine.ErrBadEdit, count, sequence.Len())
+	}
+	positions := make([]int32, count)
+	if err := binary.Read(x.reader, binary.LittleEndian, positions); err != nil {
+		return cutShort(err)
+	}
+	if x.op == wire.OpKeep {
+		if _, err := x.reader.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+			return errors.Join(err, fmt.Errorf("%w: it goes on after its positions", engine.ErrBadEdit))
+		}
+		return sequence.Keep(positions)
+	}
+	tokens := make([]int32, count)
+	if err := binary.Read(x.reader, binary.LittleEndian, tokens); err != nil {
+		return cutShort(err)
+	}
+	return sequence.Replace(ctx, tokens, positions, x.reader)
+}
+
+func cutShort(err error) error { return fmt.Errorf("%w: it is cut short: %w", engine.ErrBadEdit, err) }
+
+func (x *transfer) pull() ([]byte, error) {
+	if x == nil || x.op != wire.OpRead {
+		return nil, errNoTransfer
+	}
+	piece := make([]byte, wire.LeasePieceBytes)
+	n, err := io.ReadFull(x.reader, piece)
+	if err != nil {
+		if <-x.done; x.err != nil || n == 0 {
+			return nil, errors.Join(x.err, errNoTransfer)
+		}
+	}
+	return piece[:n], nil
+}
+
+func (x *transfer) push(piece []byte) error {
+	if x == nil || x.op == wire.OpRead {
+		return errNoTransfer
+	}
+	if _, err := x.writer.Write(piece); err != nil {
+		if <-x.done; x.err != nil {
+			return x.err
+		}
+		return errNoTransfer
+	}
+	return nil
+}
+
+// Commit applies the edit that was pushed in the lease's turn. A second call gives the same answer.
+func (t *Table) Commit(lease wire.Lease) error {
+	t.mu.Lock()
+	s := t.streams[lease.ID]
+	if s == nil {
+		t.mu.Unlock()
+		return errGone
+	}
+	x := s.transfer
+	t.mu.Unlock()
+	if x == nil || x.op == wire.OpRead || x.turn != lease.Turn {
+		return errNoTransfer
+	}
+	x.writer.CloseWithError(io.EOF)
+	<-x.done
+	return coded(x.err)
+}

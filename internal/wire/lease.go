@@ -1,0 +1,102 @@
+package wire
+
+import "time"
+
+// A stream is a sequence that lives over several jobs. A worker of LeaseStage holds it under a lease.
+// The client knows how far the stream has got, and says so in each job and request, and the worker first
+// goes back to there. So a pass that fails, is cancelled or runs twice leaves no trace.
+
+const (
+	// LeaseStage holds the streams.
+	LeaseStage = "decode"
+	// LeaseTTL is how long a stream lasts without a word from its client.
+	LeaseTTL = time.Minute
+	// LeasePieceBytes is the most that one OpPull or OpPush carries.
+	LeasePieceBytes = 512 << 10
+	// LossyEdited is in the lossy list of every job of a stream that was edited.
+	LossyEdited = "kv_edited"
+
+	minLeaseIDBytes = 16
+)
+
+// The values of Lease.Pass, with what the job's prompt is.
+const (
+	PassPrefill = "prefill" // the stream's prompt; it opens the stream
+	PassDecode  = "decode"  // the tokens sampled so far, of which the last has no KV yet
+	PassScore   = "score"   // the continuation
+	PassModify  = "modify"  // none; it applies the edit that was pushed in the same turn
+)
+
+// The last word of a stream's subjects. Numbers in what is pulled and pushed are little-endian.
+const (
+	// OpRead, OpReplace, OpKeep and OpAbort take a Lease and answer with a LeaseState.
+	OpRead    = "read"    // then pull the tokens (int32) and the rows of KV (see package engine)
+	OpReplace = "replace" // then push a count, as many old positions and tokens (all int32), and rows
+	OpKeep    = "keep"    // then push a count and as many positions (all int32)
+	OpAbort   = "abort"   // ends whatever an earlier turn began
+
+	OpPull  = "pull"
+	OpPush  = "push"
+	OpRenew = "renew"
+	OpClose = "close"
+)
+
+var (
+	// ErrStreamLost says that a stream has expired, or that its worker is gone.
+	ErrStreamLost = &Error{Code: "stream_lost"}
+	// ErrInvalidEdit says that an edit of KV was refused.
+	ErrInvalidEdit = &Error{Code: "invalid_edit"}
+)
+
+// Lease names a stream, and the state that its client knows it in.
+type Lease struct {
+	// ID is a secret, which no answer repeats: whoever has it can use the stream.
+	ID     string `json:"id"`
+	Worker string `json:"worker,omitempty"` // from the result of PassPrefill
+	Pass   string `json:"pass,omitempty"`
+	// Turn rises with each use, so that one that was given up cannot come after a later one.
+	Turn      int `json:"turn,omitempty"`
+	Positions int `json:"positions,omitempty"` // that have KV
+	Edits     int `json:"edits,omitempty"`
+	// After is for PassScore: a sampled token that comes between the KV and the continuation.
+	After *int32 `json:"after,omitempty"`
+}
+
+// LeaseState is what a worker knows of a stream.
+type LeaseState struct {
+	Layers int `json:"layers"`
+	Heads  int `json:"heads"`
+	Dim    int `json:"dim"`
+	Edits  int `json:"edits"`
+}
+
+// Stream is a subject of one stream.
+func (p Prefix) Stream(lease Lease, op string) string {
+	return p.String() + ".streams." + lease.Worker + "." + lease.ID + "." + op
+}
+
+// Is reports whether there is a lease, and the job is that pass of it.
+func (l *Lease) Is(pass string) bool { return l != nil && l.Pass == pass }
+
+// IsOpen reports whether there is a lease, and some worker should hold it already.
+func (l *Lease) IsOpen() bool { return l != nil && l.Pass != PassPrefill }
+
+func (j *Job) checkLease() *Error {
+	switch l := j.Lease; {
+	case l == nil:
+		return nil
+	case !ValidID(l.ID) || len(l.ID) < minLeaseIDBytes:
+		return ErrInvalidJob.Withf("lease.id must be %d to %d of A-Z, a-z, 0-9, _ and -", minLeaseIDBytes, MaxIDBytes)
+	case l.Pass != PassPrefill && l.Pass != PassDecode && l.Pass != PassScore && l.Pass != PassModify:
+		return ErrInvalidJob.Withf("lease.pass must be prefill, decode, score or modify")
+	case j.ToolMode() != ToolsNone || j.Schema() != nil:
+		return ErrInvalidJob.Withf("a stream's output is plain text: leave out response_format, and tools unless tool_choice is none")
+	case l.IsOpen() && !ValidID(l.Worker):
+		return ErrInvalidJob.Withf("lease.worker must be the lease_worker of the stream's prefill")
+	case l.Pass == PassPrefill && (j.MaxTokens == nil || *j.MaxTokens != 1):
+		return ErrInvalidJob.Withf("a stream's prefill must have max_tokens 1")
+	case l.Pass == PassDecode && len(j.Prompt.Tokens) == 0:
+		return ErrInvalidJob.Withf("a stream's decode must have the tokens sampled so far as its prompt")
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package decode
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/generation"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages"
+)
+
+// processStream runs one pass of a stream, which this worker holds between its jobs.
+func (s *stage) processStream(ctx context.Context, task *stages.Task, lease wire.Lease) error {
+	task.Report(stages.Report{Lossy: s.engine.Info().Lossy})
+	if lease.Edits > 0 || lease.Pass == wire.PassModify {
+		task.Report(stages.Report{Lossy: []string{wire.LossyEdited}})
+	}
+	pass := s.continueStream
+	switch lease.Pass {
+	case wire.PassPrefill:
+		return s.openStream(ctx, task, lease)
+	case wire.PassModify:
+		return s.streams.Commit(lease)
+	case wire.PassScore:
+		pass = s.scoreStream
+	}
+	return s.streams.Use(ctx, lease, func(ctx context.Context, sequence *engine.Sequence) error { return pass(ctx, task, sequence) })
+}
+
+func (s *stage) openStream(ctx context.Context, task *stages.Task, lease wire.Lease) error {
+	sequence, err := s.receiveSequence(ctx, task)
+	switch {
+	case err != nil && sequence != nil:
+		sequence.Release()
+		fallthrough
+	case err != nil:
+		return err
+	case sequence == nil:
+		return errors.New("the KV cache from prefill is missing")
+	}
+	lease.Worker = task.Worker()
+	task.Watch(sequence.Progress) // KV that found no room on its way is computed again
+	if err := s.streams.Open(ctx, lease, sequence); err != nil {
+		return err
+	}
+	// Only now, since a first token that is a stop string would end this stage's work.
+	return forwardInput(ctx, task, &generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary})
+}
+
+// continueStream samples as if the stream's earlier passes and this one were one job. To the next stage
+// and in the stats, it is a job whose prompt is the one token that had no KV.
+func (s *stage) continueStream(ctx context.Context, task *stages.Task, sequence *engine.Sequence) error {
+	job, info, length := task.Job(), s.engine.Info(), sequence.Len()+1
+	earlier := job.Prompt.Tokens[max(0, len(job.Prompt.Tokens)-length):] // an edit may have left fewer
+	if generation.OutOfRange(earlier, info.Vocab) >= 0 {
+		return wire.ErrInvalidJob.Withf("the stream's tokens are not this model's")
+	}
+	plan := generation.Plan{PromptTokens: 1, MaxTokens: info.Context - length}
+	if plan.MaxTokens < 1 {
+		return wire.ErrContextExceeded.Withf("the stream fills the context of %d tokens: drop some of its positions", info.Context)
+	}
+	if job.MaxTokens != nil {
+		plan.MaxTokens = min(plan.MaxTokens, *job.MaxTokens)
+	}
+	answer := &generation.Answer{
+		Plan: generation.Plan{PromptTokens: length - len(earlier), MaxTokens: len(earlier) + plan.MaxTokens},
+		Job:  job, Vocabulary: s.vocabulary, Tokens: slices.Clone(earlier),
+	}
+	if err := task.Send(ctx, stages.Chunk{Meta: plan.Meta()}); err != nil || answer.FinishReason() != "" {
+		return err
+	}
+	err := s.generate(ctx, task, sequence, answer)
+	made := len(answer.Tokens) - len(earlier)
+	task.Report(stages.Report{TokensIn: 1, TokensOut: made, Usage: plan.Usage(made), FinishReason: answer.FinishReason()})
+	return err
+}
+
+// scoreStream sends the continuation's tokens with their log-probabilities, and leaves the sequence as it was.
+func (s *stage) scoreStream(ctx context.Context, task *stages.Task, sequence *engine.Sequence) error {
+	var tokens []int32
+	for {
+		chunk, err := task.Recv(ctx)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		tokens = append(tokens, chunk.Tokens...)
+	}
+	lease, info := task.Job().Lease, s.engine.Info()
+	var inputs []int32
+	if lease.After != nil {
+		inputs = append(inputs, *lease.After)
+	}
+	inputs = append(inputs, tokens...)
+	if len(tokens) == 0 || generation.OutOfRange(inputs, info.Vocab) >= 0 {
+		return wire.ErrInvalidJob.Withf("the continuation must have at least one token, and the model's token ids end at %d", info.Vocab-1)
+	}
+	inputs = inputs[:len(inputs)-1]
+
+	logprobs := make([]stages.Logprob, 0, len(tokens))
+	note := func(logits []float32) {
+		token := tokens[len(logprobs)]
+		logprobs = append(logprobs, stages.Logprob{Token: token, Logprob: logprob(logits, token)})
+	}
+	var err error
+	if lease.After == nil {
+		err = generation.Account(task, sequence, func() (engine.Usage, error) { return sequence.Revisit(ctx, note) })
+	}
+	if err == nil && len(inputs) > 0 {
+		err = generation.Account(task, sequence, func() (engine.Usage, error) {
+			return sequence.Score(ctx, inputs, 0, func(_ int, logits []float32) { note(logits) })
+		})
+	}
+	if err := errors.Join(err, sequence.Rewind(lease.Positions)); err != nil {
+		return err
+	}
+	task.Report(stages.Report{TokensIn: len(tokens), Usage: &stages.Usage{PromptTokens: len(tokens)}})
+	return task.Send(ctx, stages.Chunk{Tokens: tokens, Logprobs: logprobs})
+}
+
+func logprob(logits []float32, token int32) float32 {
+	peak, sum := slices.Max(logits), 0.0
+	for _, logit := range logits {
+		sum += math.Exp(float64(logit - peak))
+	}
+	return logits[token] - peak - float32(math.Log(sum))
+}
