@@ -87,7 +87,7 @@ func readConfig(dir string) (*config, error) {
 	}
 	family, ok := families()[head.ModelType]
 	if !ok {
-		return nil, fmt.Errorf("the architecture %q is not supported; use a model of type %s",
+		return nil, fmt.Errorf("the architecture %q is not supported; use a model of type %s, or a GGUF file of Mixtral or gpt-oss",
 			head.ModelType, strings.Join(slices.Sorted(maps.Keys(families())), ", "))
 	}
 	c := &config{ // with transformers' defaults

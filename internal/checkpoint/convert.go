@@ -71,6 +71,9 @@ func (r *resolver) convert(ctx context.Context, from source, path string) (err e
 		for _, t := range header.Tensors {
 			total += t.Bytes
 		}
+		if err := wholefile.CheckSpace(filepath.Dir(path), total); err != nil {
+			return err
+		}
 		task := r.Progress.Bytes(fmt.Sprintf("converting %s to %s", filepath.Base(from.name), r.recipe.name), total)
 		defer task.End()
 		if err := copyTensors(ctx, out, copies, task); err != nil {

@@ -13,8 +13,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/sluice/sluice/internal/hub"
 )
+
+// largeCheckpointBytes is the download above which a GGUF file is worth suggesting.
+const largeCheckpointBytes = 10e9
 
 // locateRepo finds a repository's model in the caches, or else downloads it.
 func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, error) {
@@ -90,6 +95,10 @@ func (r *resolver) downloadCheckpoint(ctx context.Context, revision *hub.Revisio
 	shards, err := shardNames(dir)
 	if err != nil {
 		return location{}, fmt.Errorf("%s: %w", revision.Repo, err)
+	}
+	if bytes := r.Hub.MissingBytes(revision, shards...); bytes > largeCheckpointBytes {
+		r.Log.Warn("this checkpoint is large, and its conversion takes more space; a GGUF file of the model is smaller and needs none: name it as org/repo:Q4_K_M",
+			"model", revision.Repo, "download", humanize.Bytes(uint64(bytes)))
 	}
 	_, err = r.Hub.Download(ctx, revision, shards...)
 	return found, err

@@ -3,6 +3,10 @@ package checkpoint_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -78,6 +82,31 @@ func TestAnUnsupportedModelsWeightsAreNotFetched(t *testing.T) {
 	_, err := checkpoint.Resolve(t.Context(), hubtest.Repo, checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t)})
 	if err == nil || !strings.Contains(err.Error(), `"bert" is not supported`) || server.Downloads() != 1 {
 		t.Errorf("got %v after %d downloads", err, server.Downloads())
+	}
+}
+
+func TestAHugeCheckpointIsRefusedBeforeItsDownload(t *testing.T) {
+	dir := testmodel.Dir(t, "moe")
+	honest := hubtest.Start(t, os.DirFS(dir), nil)
+	size := fmt.Sprintf(`"size":%d`, must(os.Stat(filepath.Join(dir, "model.safetensors"))).Size())
+	server := hubtest.Start(t, os.DirFS(dir), func(w http.ResponseWriter, r *http.Request) bool {
+		if strings.HasSuffix(r.URL.Path, ".safetensors") {
+			t.Error("the weights were asked for")
+		}
+		answer := httptest.NewRecorder()
+		honest.Config.Handler.ServeHTTP(answer, r)
+		w.Header().Set("Link", answer.Header().Get("Link"))
+		fmt.Fprint(w, strings.Replace(answer.Body.String(), size, `"size":900000000000000000`, 1))
+		return true
+	})
+	var log strings.Builder
+	options := checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t), Log: slog.New(slog.NewTextHandler(&log, nil))}
+	_, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options)
+	if err == nil || !strings.Contains(err.Error(), "900 PB are needed") || !strings.Contains(err.Error(), "HF_HOME") {
+		t.Errorf("got %v", err)
+	}
+	if !strings.Contains(log.String(), "GGUF") || !strings.Contains(log.String(), "900 PB") {
+		t.Errorf("the log has %q", &log)
 	}
 }
 

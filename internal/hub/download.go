@@ -21,10 +21,15 @@ import (
 // Smaller files arrive too fast for their progress to be worth a line.
 const minProgressBytes = 8 << 20
 
+const incompleteSuffix = ".incomplete"
+
 // Download fetches those of the named files that the cache lacks, in order, and returns the folder
 // that holds them. A file appears there only once its checksum is right.
 func (c *Client) Download(ctx context.Context, r *Revision, names ...string) (dir string, err error) {
 	dir = c.path(r.Repo, "snapshots", r.Commit)
+	if err := wholefile.CheckSpace(c.path(r.Repo, "blobs"), c.MissingBytes(r, names...)); err != nil {
+		return "", fmt.Errorf("download %s: %w with HF_HOME", r.Repo, err)
+	}
 	for _, name := range names {
 		if err := c.download(ctx, r, name, filepath.Join(dir, name)); err != nil {
 			return "", fmt.Errorf("download %s of %s: %w", name, r.Repo, wholefile.Explain(err))
@@ -37,6 +42,22 @@ func (c *Client) Download(ctx context.Context, r *Revision, names ...string) (di
 		_, err := io.WriteString(w, r.Commit)
 		return err
 	})
+}
+
+// MissingBytes returns how much of the named files is yet to be fetched.
+func (c *Client) MissingBytes(r *Revision, names ...string) (total int64) {
+	for _, name := range names {
+		file := r.Files[name]
+		blob := c.path(r.Repo, "blobs", file.Hash)
+		if hasSize(c.path(r.Repo, "snapshots", r.Commit, name), file.Bytes) || hasSize(blob, file.Bytes) {
+			continue
+		}
+		total += file.Bytes
+		if begun, err := os.Stat(blob + incompleteSuffix); err == nil {
+			total -= min(begun.Size(), file.Bytes)
+		}
+	}
+	return total
 }
 
 func (c *Client) download(ctx context.Context, r *Revision, name, link string) error {
@@ -93,7 +114,7 @@ func (c *Client) fetchBlob(ctx context.Context, address, name string, file File,
 	if err := os.MkdirAll(filepath.Dir(blob), 0o755); err != nil {
 		return err
 	}
-	out, err := os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, 0o644)
+	out, err := os.OpenFile(blob+incompleteSuffix, os.O_RDWR|os.O_CREATE, 0o644)
 	if err != nil {
 		return err
 	}

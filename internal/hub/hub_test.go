@@ -70,6 +70,24 @@ func sendPart(w http.ResponseWriter, r *http.Request, n int) {
 	w.(http.Flusher).Flush()
 }
 
+func TestWhatIsPresentNeedsNoSpace(t *testing.T) {
+	_, c := start(t, nil)
+	revision, err := c.List(t.Context(), hubtest.Repo)
+	if err != nil {
+		t.Fatal(err)
+	}
+	begun := filepath.Join(c.CacheDir, "models--org--repo", "blobs", revision.Files[weights].Hash+".incomplete")
+	absent := c.MissingBytes(revision, weights, "hello.txt")
+	if err := errors.Join(os.MkdirAll(filepath.Dir(begun), 0o755), os.WriteFile(begun, content()[:4000], 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	resumed := c.MissingBytes(revision, weights, "hello.txt")
+	mustFetch(t, c)
+	if fetched := c.MissingBytes(revision, weights, "hello.txt"); absent != 10006 || resumed != 6006 || fetched != 6 {
+		t.Errorf("got %d, %d and %d bytes", absent, resumed, fetched)
+	}
+}
+
 func TestSharesTheCacheWithHuggingFaceTools(t *testing.T) {
 	server, c := start(t, nil)
 	// As `hf download` leaves it. The name is from `git hash-object`.
