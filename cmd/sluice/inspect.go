@@ -11,13 +11,15 @@ import (
 func inspectCommand(a *app) *cobra.Command {
 	var (
 		model       modelFlags
+		sizes       engineFlags
 		all, asJSON bool
 	)
 	cmd := &cobra.Command{
-		Use:     "inspect [MODEL]",
-		Short:   "Print a model's shape, weight types and sizes",
-		Example: `  sluice inspect model.gguf --all`,
-		Args:    cobra.MaximumNArgs(1),
+		Use:   "inspect [MODEL]",
+		Short: "Print a model's shape, weight types and sizes, and how it would run here",
+		Example: `  sluice inspect model.gguf --all
+  sluice inspect model.gguf --memory 768M`,
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			model.model = model.named(args)
 			file, err := model.open(cmd.Context(), a)
@@ -25,7 +27,7 @@ func inspectCommand(a *app) *cobra.Command {
 				return err
 			}
 			defer file.Close()
-			description, err := inspect.Describe(file, all)
+			description, err := inspect.Describe(file, sizes.config(a, &model), all)
 			if err != nil {
 				return err
 			}
@@ -36,6 +38,7 @@ func inspectCommand(a *app) *cobra.Command {
 		},
 	}
 	model.register(cmd.Flags())
+	sizes.register(cmd.Flags())
 	cmd.Flags().BoolVar(&all, "all", false, "also list the metadata and every tensor")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON instead of tables")
 	return cmd

@@ -15,7 +15,9 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/jedib0t/go-pretty/v6/text"
 
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/memory"
 )
 
 // Description is what `sluice inspect` prints. What a file does not say is left out.
@@ -40,6 +42,8 @@ type Description struct {
 	OtherBytes  int64            `json:"other_bytes"`  // of the weights that stay in memory
 	TypeBytes   map[string]int64 `json:"bytes_by_type"`
 
+	Fit Fit `json:"fit"`
+
 	Metadata map[string]any `json:"metadata,omitempty"`
 	Tensors  []Tensor       `json:"tensors,omitempty"`
 }
@@ -52,13 +56,14 @@ type Tensor struct {
 	Bytes int64  `json:"bytes"`
 }
 
-// Describe summarizes file. With all, it adds the metadata and the tensors.
-func Describe(file *gguf.File, all bool) (*Description, error) {
+// Describe summarizes file, and how an engine with config would run it. With all, it adds the metadata and the tensors.
+func Describe(file *gguf.File, config engine.Config, all bool) (*Description, error) {
 	fingerprint, err := file.Fingerprint()
 	if err != nil {
 		return nil, err
 	}
 	d := &Description{Path: file.Path, Fingerprint: fingerprint, FileBytes: file.Info().Size(), TypeBytes: map[string]int64{}}
+	d.Fit = fit(file, config)
 	d.Name, _ = file.Metadata.Text("general.name")
 	d.Architecture, _ = file.Metadata.Text("general.architecture")
 	for key, field := range map[string]*int{
@@ -117,7 +122,8 @@ func (d *Description) WriteTables(out io.Writer) error {
 			summary.AppendRow(table.Row{label, printable(value)})
 		}
 	}
-	size := func(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+	size := memory.FormatSize
+	summary.SetColumnConfigs([]table.ColumnConfig{{Number: 2, WidthMax: 100, WidthMaxEnforcer: text.WrapSoft}})
 	add("file", d.Path)
 	add("name", d.Name)
 	add("architecture", d.Architecture)
@@ -140,6 +146,8 @@ func (d *Description) WriteTables(out io.Writer) error {
 	for _, kind := range slices.Sorted(maps.Keys(d.TypeBytes)) {
 		add(kind+" weights", size(d.TypeBytes[kind]))
 	}
+	summary.AppendSeparator()
+	d.Fit.addRows(add)
 	metadata, tensors := newTable("key", "value"), newTable("tensor", "type", "shape", "size")
 	for _, key := range slices.Sorted(maps.Keys(d.Metadata)) {
 		metadata.AppendRow(table.Row{printable(key), text.Snip(printable(d.Metadata[key]), 60, "…")})

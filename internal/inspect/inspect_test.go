@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/testmodel"
 )
@@ -18,7 +19,7 @@ func TestDescribe(t *testing.T) {
 	defer file.Close()
 	file.Metadata["general.name"] = "two\nlines\x1b[2J"
 	file.Metadata["odd"] = []float64{math.NaN()}
-	d, err := Describe(file, true)
+	d, err := Describe(file, engine.Config{}, true)
 	if err != nil {
 		t.Fatal(err)
 	}

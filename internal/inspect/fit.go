@@ -1,0 +1,58 @@
+package inspect
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/tokenizer"
+)
+
+// Fit says whether and how a model would run on this machine, as it is now.
+type Fit struct {
+	Runs   bool   `json:"runs"`
+	Reason string `json:"reason,omitempty"` // why it does not run, or takes only raw prompts
+
+	LeastMemoryBytes int64   `json:"least_memory_bytes,omitempty"`
+	MemoryBytes      int64   `json:"memory_bytes,omitempty"`
+	MemorySource     string  `json:"memory_from,omitempty"`
+	Context          int     `json:"context,omitempty"`
+	CacheBytes       int64   `json:"expert_cache_bytes,omitempty"`
+	CacheShare       float64 `json:"expert_cache_share,omitempty"`
+}
+
+func fit(file *gguf.File, config engine.Config) Fit {
+	budget, leastBytes, err := engine.Plan(file, config)
+	if err != nil {
+		return Fit{Reason: err.Error(), LeastMemoryBytes: leastBytes}
+	}
+	tok, err := tokenizer.New(file.Metadata)
+	if err != nil {
+		return Fit{Reason: err.Error()}
+	}
+	f := Fit{Runs: true, LeastMemoryBytes: leastBytes, MemoryBytes: budget.TotalBytes, MemorySource: budget.Source, Context: budget.Context}
+	if budget.ExpertBytes > 0 {
+		f.CacheBytes, f.CacheShare = budget.CacheBytes, float64(budget.CacheBytes)/float64(budget.ExpertBytes)
+	}
+	if _, err := chat.New(file.Metadata, tok); err != nil {
+		f.Reason = "only raw prompts work: " + err.Error()
+	}
+	return f
+}
+
+func (f Fit) addRows(add func(label string, value any)) {
+	add("runs here", map[bool]string{true: "yes", false: "no"}[f.Runs])
+	add("reason", f.Reason)
+	if f.LeastMemoryBytes > 0 {
+		add("least memory", fmt.Sprintf("%d MiB", (f.LeastMemoryBytes+1<<20-1)>>20)) // rounded up, so that --memory takes it
+	}
+	if f.Runs {
+		add("memory budget", fmt.Sprintf("%s (from %s)", memory.FormatSize(f.MemoryBytes), f.MemorySource))
+		add("context here", f.Context)
+	}
+	if f.CacheBytes > 0 {
+		add("expert cache", fmt.Sprintf("%s, %d%% of the experts", memory.FormatSize(f.CacheBytes), int(100*f.CacheShare)))
+	}
+}
