@@ -82,10 +82,13 @@ func (r *Reader) nextPiece() error {
 		return fmt.Errorf("%w: piece %d is missing", ErrDamaged, r.received)
 	}
 	piece := message[headerBytes:]
-	if r.segment != nil {
+	switch {
+	case r.segment != nil && len(piece) == 0:
 		piece = r.segment.slot(h.seq)[:h.size]
-	} else if len(piece) != int(h.size) || xxh3.Hash(piece) != h.checksum {
+	case len(piece) != int(h.size) || xxh3.Hash(piece) != h.checksum:
 		return fmt.Errorf("%w: piece %d fails its checksum", ErrDamaged, h.seq)
+	default:
+		r.timing.Transport = NATS // also when the segment's folder filled up on the way
 	}
 	r.unread, r.sawLast = piece, h.last
 	r.received++

@@ -6,7 +6,7 @@ import "os"
 
 func defaultSegmentDir() string { return os.TempDir() }
 
-func reserve(file *os.File, sizeBytes int64) error {
-	_, err := file.Write(make([]byte, sizeBytes))
+func reserve(file *os.File, offset, sizeBytes int64) error {
+	_, err := file.WriteAt(make([]byte, sizeBytes), offset)
 	return err
 }

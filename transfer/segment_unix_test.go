@@ -3,6 +3,9 @@
 package transfer
 
 import (
+	"bytes"
+	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"testing"
@@ -55,5 +58,23 @@ func TestAnOfferCannotChooseAFile(t *testing.T) {
 	}
 	if _, err := os.Stat(s.file.Name()); err == nil {
 		t.Error("the segment kept its name after it was opened")
+	}
+}
+
+func TestAFolderThatFillsUpLeavesTheRestToNATS(t *testing.T) {
+	data := make([]byte, 2*windowPieces*pieceBytes+1)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	config := Config{SegmentDir: t.TempDir()}
+	from, to := pair(t, config, config)
+	for size, transport := range map[int]string{pieceBytes: SHM, len(data): NATS} {
+		writer, reader := connect(t, t.Context(), from, to)
+		writer.segment.file.Close() // no more can be reserved
+		done := send(writer, 100_003, data[:size])
+		got, err := io.ReadAll(reader)
+		received, _ := reader.Timing()
+		reader.Close()
+		if sent := <-done; err != nil || !bytes.Equal(got, data[:size]) || sent.Transport != transport || received.Transport != transport {
+			t.Errorf("got %d bytes of %d, sent by %s and received by %s, %v", len(got), size, sent.Transport, received.Transport, err)
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -18,12 +19,13 @@ type Writer struct {
 	sent, consumed uint32
 	message        []byte // a header, and by NATS room for a piece
 	piece          []byte // being filled; nil between pieces
+	inSegment      bool   // piece is a slot, and no part of message
 }
 
 // Open starts a stream that lasts no longer than ctx. The caller must Close it.
 func (e *Endpoint) Open(ctx context.Context) (*Writer, Offer, error) {
 	offer := Offer{ID: wire.NewID(), Transport: NATS}
-	w := &Writer{end: end{ctx: ctx, conn: e.conn, peer: e.pieceSubject(offer.ID)}}
+	w := &Writer{end: end{ctx: ctx, conn: e.conn, peer: e.pieceSubject(offer.ID)}, message: make([]byte, headerBytes)}
 	defer w.busySince(time.Now())
 	if err := w.listen(e.creditSubject(offer.ID)); err != nil {
 		return nil, offer, err
@@ -33,6 +35,7 @@ func (e *Endpoint) Open(ctx context.Context) (*Writer, Offer, error) {
 		// A folder that is full or missing is no fault: NATS carries the stream.
 		if segment, err := createSegment(e.segmentDir, offer.ID, proof); err == nil {
 			w.segment, offer.Transport, offer.Proof = segment, SHM, proof
+			w.timing.Transport = SHM // until a piece goes by NATS
 		}
 	}
 	return w, offer, nil
@@ -82,11 +85,12 @@ func (w *Writer) startPiece() error {
 			return err
 		}
 	}
-	if w.segment != nil {
+	if w.inSegment = w.segment != nil && w.segment.reserveSlot(w.sent); w.inSegment {
 		w.piece = w.segment.slot(w.sent)[:0]
-	} else {
-		w.piece = w.message[headerBytes:headerBytes]
+		return nil
 	}
+	w.timing.Transport, w.message = NATS, slices.Grow(w.message, pieceBytes)
+	w.piece = w.message[headerBytes:headerBytes]
 	return nil
 }
 
@@ -100,13 +104,8 @@ func (w *Writer) takeCredit() error {
 		return fmt.Errorf("%w: the receiver's answer makes no sense", ErrDamaged)
 	}
 	w.consumed = max(w.consumed, credit.consumed)
-	switch {
-	case w.accepted:
-	case credit.shared:
-		w.timing.Transport, w.message = SHM, make([]byte, headerBytes)
-	default:
+	if !w.accepted && !credit.shared {
 		w.dropSegment()
-		w.timing.Transport, w.message = NATS, make([]byte, headerBytes+pieceBytes)
 	}
 	w.accepted = true
 	return nil
@@ -114,7 +113,7 @@ func (w *Writer) takeCredit() error {
 
 func (w *Writer) sendPiece(last bool) error {
 	h, length := header{seq: w.sent, size: uint32(len(w.piece)), last: last}, headerBytes
-	if w.segment == nil {
+	if !w.inSegment {
 		h.checksum, length = xxh3.Hash(w.piece), headerBytes+len(w.piece)
 	}
 	h.put(w.message)
