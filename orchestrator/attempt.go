@@ -220,7 +220,7 @@ func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) 
 		return
 	}
 	if fresh.HasOutput() {
-		if j.timeline.firstOutputNS == 0 {
+		if j.needs.fingerprint == "" {
 			j.needs.fingerprint = fingerprintOf(a.route) // no other model may finish the answer
 		}
 		j.timeline.output(arrivedNS)

@@ -55,6 +55,7 @@ func TestFaults(t *testing.T) {
 		"a job kills its workers":         aJobKillsItsWorkers,
 		"no worker":                       noWorker,
 		"models differ":                   modelsDiffer,
+		"a queued job outlives its model": aQueuedJobOutlivesItsModel,
 		"another wire version":            anotherWireVersion,
 		"the orchestrator dies":           theOrchestratorDies,
 		"NATS restarts":                   natsRestarts,
@@ -276,6 +277,32 @@ func modelsDiffer(r *rig) {
 	r.awaitWorkers(o, 4)
 	if result := r.answered(toyJob("x", 2), r.run(toyJob("x", 2))); result.Stats.Stages[1].Replica != "matching" {
 		r.t.Errorf("decode ran on %s", result.Stats.Stages[1].Replica)
+	}
+}
+
+func aQueuedJobOutlivesItsModel(r *rig) {
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("write")})
+	sent := make(chan struct{}, 1)
+	old := stage("write", func(ctx context.Context, task *stages.Task) error {
+		if err := task.Send(ctx, stages.Chunk{Tokens: []int32{1}}); err != nil {
+			return err
+		}
+		sent <- struct{}{}
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	next := stage("write", func(ctx context.Context, task *stages.Task) error {
+		return task.Send(ctx, stages.Chunk{Tokens: append(task.Resume(), 2)})
+	})
+	old.Fingerprint, next.Fingerprint = "old", "next"
+	w := r.worker(stages.Config{}, old)
+	done := make(chan client.Result, 1)
+	go func() { done <- o.RunQueued(r.ctx, prompt("x")) }()
+	receive(r, sent)
+	w.Close()
+	r.worker(stages.Config{}, next)
+	if result := r.succeeded(receive(r, done)); !slices.Equal(result.Tokens, []int32{2}) {
+		r.t.Errorf("two models made the answer %v", result.Tokens)
 	}
 }
 

@@ -125,6 +125,7 @@ func (o *Orchestrator) expireUnroutable() {
 		j := place.Value.(*job)
 		place = place.Next()
 		if j.queued {
+			o.freeFromLostModel(j)
 			continue
 		}
 		if _, outcome := o.route(j.needs); outcome != noWorker {
@@ -132,5 +133,18 @@ func (o *Orchestrator) expireUnroutable() {
 		} else if j.noWorkerTicks++; j.noWorkerTicks >= ticksIn(o.config.NoWorkerTimeout) {
 			o.end(j, wire.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.whyNoRoute(j.needs)))
 		}
+	}
+}
+
+// freeFromLostModel starts a queued job afresh if only workers of another model are left. It would
+// otherwise wait for ever, with the whole queue behind it, and nobody has seen its output so far.
+func (o *Orchestrator) freeFromLostModel(j *job) {
+	if _, outcome := o.route(j.needs); outcome != noWorker || j.needs.fingerprint == "" {
+		return
+	}
+	afresh := needs{stages: j.needs.stages, prefix: j.needs.prefix}
+	if _, outcome := o.route(afresh); outcome != noWorker {
+		o.config.Log.Info("starting a job afresh: no workers have the model that began it", "job", j.ID)
+		j.needs, j.output, j.lossy = afresh, output{}, nil
 	}
 }
