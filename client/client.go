@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -66,13 +67,14 @@ var ErrNoPipeline = errors.New("no orchestrator is listening")
 
 // Client talks to one pipeline. It is safe for concurrent use.
 type Client struct {
-	conn   *nats.Conn
-	prefix wire.Prefix
+	conn       *nats.Conn
+	prefix     wire.Prefix
+	quietSpell time.Duration
 }
 
 // New returns a client of the pipeline under prefix. Empty means "sluice".
 func New(conn *nats.Conn, prefix string) *Client {
-	return &Client{conn: conn, prefix: wire.Prefix(prefix)}
+	return &Client{conn: conn, prefix: wire.Prefix(prefix), quietSpell: quietSpell}
 }
 
 // Cancel cancels a job, and returns "cancelled", "finished" or "not_found".

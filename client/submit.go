@@ -112,7 +112,7 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscription) ([]byte, error) {
 	// One miss is not enough: the result may be on its way, or being stored.
 	for misses := 0; misses < 3; {
-		spell, cancel := context.WithTimeout(ctx, quietSpell)
+		spell, cancel := context.WithTimeout(ctx, c.quietSpell)
 		reply, err := replies.NextMsgWithContext(spell)
 		cancel()
 		switch {

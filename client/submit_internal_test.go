@@ -1,0 +1,51 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/orchestrator"
+)
+
+func TestACallerWaitsForAsLongAsItsOrchestratorLives(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	server := brokertest.Start(t, broker.Config{})
+	doomed, conn := brokertest.Connect(t, server), brokertest.Connect(t, server)
+	o, err := orchestrator.Start(doomed, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "absent"}}, NoWorkerTimeout: time.Hour})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer o.Close()
+	c := New(conn, "")
+	c.quietSpell = time.Millisecond
+	go o.Run(ctx, Job{ID: "a", Prompt: Prompt{Text: "x"}}, nil)
+	for ctx.Err() == nil && !c.isPending(ctx, "a") {
+	}
+
+	questions, err1 := conn.SubscribeSync(c.prefix.Result())
+	replies, err2 := conn.SubscribeSync(conn.NewInbox())
+	if err := errors.Join(err1, err2); err != nil {
+		t.Fatal(err)
+	}
+	asking, gaveUp := context.WithCancelCause(ctx)
+	go func() {
+		_, err := c.nextReply(ctx, "a", replies)
+		gaveUp(err)
+	}()
+	for range 10 {
+		if _, err := questions.NextMsgWithContext(asking); err != nil {
+			t.Fatalf("the caller gave up on a job that waits: %v", context.Cause(asking))
+		}
+	}
+	_ = questions.Unsubscribe() // or it would count as a responder
+	doomed.Close()
+	<-asking.Done()
+	if err := context.Cause(asking); !errors.Is(err, ErrShutdown) {
+		t.Errorf("the wait for a dead orchestrator ended with %v", err)
+	}
+}
