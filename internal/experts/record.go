@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"slices"
 
 	"github.com/sluice/sluice/internal/experts/trace"
@@ -37,10 +36,7 @@ func (c *Cache) addRecorder(out io.Writer, alone bool) (stop func() error, err e
 	if len(c.entries) == 0 {
 		return nil, errors.New("the model has no experts, so there is no routing to trace")
 	}
-	header := trace.Header{Layers: len(c.layout.Layers), Experts: c.shape.Experts, TopK: c.shape.TopK}
-	if header.Model, _ = c.model.Metadata.Text("general.name"); header.Model == "" {
-		header.Model = filepath.Base(c.model.Path)
-	}
+	header := trace.Header{Layers: len(c.layout.Layers), Experts: c.shape.Experts, TopK: c.shape.TopK, Model: c.model.ModelName()}
 	for _, layer := range c.layout.Layers {
 		header.ExpertBytes = append(header.ExpertBytes, layer.FileBytes)
 	}

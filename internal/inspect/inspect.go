@@ -64,7 +64,7 @@ func Describe(file *gguf.File, config engine.Config, all bool) (*Description, er
 	}
 	d := &Description{Path: file.Path, Fingerprint: fingerprint, FileBytes: file.Info().Size(), TypeBytes: map[string]int64{}}
 	d.Fit = fit(file, config)
-	d.Name, _ = file.Metadata.Text("general.name")
+	d.Name = file.ModelName()
 	d.Architecture, _ = file.Metadata.Text("general.architecture")
 	for key, field := range map[string]*int{
 		"block_count": &d.Layers, "embedding_length": &d.Hidden, "context_length": &d.Context,

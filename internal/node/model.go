@@ -1,15 +1,12 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -70,8 +67,7 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 		return nil, err
 	}
 
-	name, _ := file.Metadata.Text("general.name")
-	name = cmp.Or(name, strings.TrimSuffix(filepath.Base(file.Path), ".gguf"))
+	name := file.ModelName()
 	var info engine.Info
 	if m.Engine != nil {
 		info = m.Engine.Info()
