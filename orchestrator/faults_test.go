@@ -260,6 +260,9 @@ func noWorker(r *rig) {
 	if len(expired) > 0 {
 		r.t.Error("a queued job's timeout ran before it had workers")
 	}
+	if summary, err := o.Summary(r.ctx); err != nil || summary.Recent[0].Ledger.Bottleneck() != "queue" {
+		r.t.Errorf("the wait for a worker shows as %+v, %v", summary.Recent, err)
+	}
 	r.worker(stages.Config{}, model.specs()[1])
 	r.answered(toyJob("x", 2), receive(r, queued))
 	r.failed(receive(r, expired), client.ErrDeadline, "1ms")

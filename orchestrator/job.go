@@ -224,12 +224,14 @@ func (o *Orchestrator) end(j *job, cause *wire.Error) {
 	if j.result != nil {
 		return
 	}
+	nowNS := o.clock.Now()
+	ledger := j.timeline.fail(j.attempt != nil, nowNS)
 	if j.attempt != nil {
 		o.cancelAttempt(j.attempt)
 	} else {
 		o.dequeue(j)
 	}
-	j.record.Finish(metrics.Outcome{ErrorCode: cause.Code, Total: time.Duration(o.clock.Now() - j.timeline.admittedNS)})
+	j.record.Finish(metrics.Outcome{ErrorCode: cause.Code, Total: time.Duration(nowNS - j.timeline.admittedNS), Ledger: ledger})
 	o.settle(j, wire.Failure(j.ID, cause))
 }
 

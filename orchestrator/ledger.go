@@ -59,6 +59,18 @@ func (t *timeline) interrupt(workerWasFull bool) {
 	t.recovering = t.recovering || !workerWasFull
 }
 
+// fail returns what is known of the time of a job that fails now, while it is running or else waiting.
+func (t *timeline) fail(running bool, nowNS int64) metrics.Ledger {
+	if t.recovering {
+		t.charge(&t.retryNS, nowNS)
+	} else if !running {
+		t.charge(&t.queueNS, nowNS)
+	}
+	return metrics.Ledger{
+		metrics.LedgerQueue: metrics.Milliseconds(time.Duration(t.queueNS)), metrics.LedgerRetry: metrics.Milliseconds(time.Duration(t.retryNS)),
+	}
+}
+
 // close returns the ledger of a job whose last frame arrived at endNS.
 func (t *timeline) close(stages []pathStage, endNS int64) metrics.Ledger {
 	if t.recovering {

@@ -1,7 +1,6 @@
 package orchestrator
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -108,15 +107,17 @@ func parsePipeline(text []byte) ([]Stage, error) {
 	if len(text) > maxPipelineBytes {
 		return nil, fmt.Errorf("a pipeline file may have %d bytes at most", maxPipelineBytes)
 	}
+	// Text that was copied from a web page may have no-break spaces.
+	plain := strings.NewReplacer("\r\n", "\n", "\u00a0", " ").Replace(string(text))
 	var document any
-	if err := yaml.Unmarshal(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), &document); err != nil {
+	if err := yaml.Unmarshal([]byte(plain), &document); err != nil {
 		return nil, fmt.Errorf("bad YAML: %s", yaml.FormatError(err, false, false))
 	}
 	if top, ok := document.(map[string]any); ok {
 		if err := checkKeys(top, "version", "stages"); err != nil {
 			return nil, err
 		}
-		if version := top["version"]; version != nil && version != any(uint64(pipelineVersion)) {
+		if version := top["version"]; version != nil && version != any(uint64(pipelineVersion)) && version != any(strconv.Itoa(pipelineVersion)) {
 			return nil, fmt.Errorf("version must be %d, the one that this program reads", pipelineVersion)
 		}
 		document = top["stages"]

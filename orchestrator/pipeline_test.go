@@ -27,6 +27,7 @@ func TestPipelineSpellings(t *testing.T) {
 		samplePipeline, utf16, "\uFEFF" + samplePipeline, "---\n" + samplePipeline + "...\n",
 		strings.ReplaceAll(samplePipeline, "\n", "\r\n"), strings.Replace(samplePipeline, "false", "no", 1),
 		`{"stages": [{"name": "decode"}, {"name": "speak", "output": "audio", "stream": false}]}`,
+		strings.ReplaceAll(samplePipeline, ": ", ":\u00a0"), strings.Replace(samplePipeline, "1", `"1"`, 1),
 		"[decode, {name: speak, output: Audio, stream: false}]",
 	} {
 		if got, err := readText(t, text); err != nil || !slices.Equal(got, want) {

@@ -17,6 +17,7 @@ type worker struct {
 	heardTick int
 	lost      setback // why it is no longer there; empty while it is
 	clock     remoteClock
+	namesake  bool // a later worker has its name, and the log has said so
 }
 
 // replica is one stage of a worker.
@@ -110,6 +111,7 @@ func (o *Orchestrator) hearWorker(message []byte) {
 		r.StageState, r.full = state, false
 		o.review(r, position)
 	}
+	o.noteNamesake(w)
 	o.publishWorker(w)
 	o.schedule()
 }
@@ -133,6 +135,21 @@ func (o *Orchestrator) meet(announcement wire.Announcement) *worker {
 	}
 	o.askTime(w)
 	return w
+}
+
+// noteNamesake warns, once, of a worker that still speaks after another has joined under its name. One
+// that was restarted does not.
+func (o *Orchestrator) noteNamesake(w *worker) {
+	if w.namesake || w.Draining {
+		return
+	}
+	for _, later := range o.workers[slices.Index(o.workers, w)+1:] {
+		if later.Replica == w.Replica && slices.ContainsFunc(w.replicas, func(r *replica) bool { return later.replica(r.Stage) != nil }) {
+			w.namesake = true
+			o.config.Log.Warn("two workers of a stage have one name, so stats show them as one: give each its own --replica", "replica", w.Replica)
+			return
+		}
+	}
 }
 
 func (o *Orchestrator) askTime(w *worker) {
