@@ -20,7 +20,8 @@ const (
 type Config struct {
 	// Stages are the names of the pipeline's stages, in order.
 	Stages []string
-	// OnFinish, if set, is called by [Job.Finish] with each job that ends.
+	// OnFinish, if set, is called by [Job.Finish] with each job that ends. It must not
+	// block: an orchestrator finishes jobs under its lock.
 	OnFinish func(Request)
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/sluice/sluice/internal/memory"
 )
 
@@ -95,4 +97,15 @@ func (d durationValue) Set(text string) error {
 	}
 	*d.value = parsed
 	return nil
+}
+
+// nonZero is a count or a duration for which 0 could be taken to mean "none" or "no limit", and means neither.
+type nonZero struct{ pflag.Value }
+
+func (v nonZero) Set(text string) error {
+	err := v.Value.Set(text)
+	if err == nil && v.String() == "0" {
+		return errors.New("use a value above 0: this limit cannot be turned off")
+	}
+	return err
 }

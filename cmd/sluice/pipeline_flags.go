@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os"
-
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/report"
@@ -23,7 +21,7 @@ func logStatsFlag(flags *pflag.FlagSet) *choice {
 }
 
 func (a *app) statsLogger(mode string) *report.Logger {
-	options := report.Options{Mode: report.Mode(mode), Out: os.Stderr}
+	options := report.Options{Mode: report.Mode(mode), Out: a.logOut}
 	if a.logJSON {
 		options.Records = a.log
 	}

@@ -3,21 +3,26 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/spelling"
+	"github.com/sluice/sluice/internal/spool"
 )
 
 // app is what all subcommands share. Its fields are set by the time a command's RunE is called.
 type app struct {
-	log     *slog.Logger // writes to stderr
-	logJSON bool
-	started bool // the command line and the settings were accepted
+	log      *slog.Logger
+	logOut   io.Writer // stderr, or a spool in front of it
+	logLevel slog.Level
+	logJSON  bool
+	started  bool // the command line and the settings were accepted
 }
 
 func rootCommand(a *app) *cobra.Command {
@@ -67,17 +72,28 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 }
 
 func (a *app) start(logFormat, logLevel string) error {
-	var level slog.Level
-	if err := level.UnmarshalText([]byte(logLevel)); err != nil {
+	if err := a.logLevel.UnmarshalText([]byte(logLevel)); err != nil {
 		return err
 	}
-	options := &slog.HandlerOptions{Level: level}
-	a.log = slog.New(slog.NewTextHandler(os.Stderr, options))
-	if a.logJSON = logFormat == "json"; a.logJSON {
-		a.log = slog.New(slog.NewJSONHandler(os.Stderr, options))
-	}
-	a.started = true
+	a.logJSON, a.started = logFormat == "json", true
+	a.logTo(os.Stderr)
 	return nil
+}
+
+func (a *app) logTo(out io.Writer) {
+	options := &slog.HandlerOptions{Level: a.logLevel}
+	a.logOut, a.log = out, slog.New(slog.NewTextHandler(out, options))
+	if a.logJSON {
+		a.log = slog.New(slog.NewJSONHandler(out, options))
+	}
+}
+
+// spooled returns an app whose log never blocks. A server logs while it holds locks, so a paused
+// terminal or a stuck collector would stop all its jobs. The caller must flush before it exits.
+func (a app) spooled() (_ *app, flush func()) {
+	out := spool.New(os.Stderr, func(writes int) { a.log.Warn("stderr was not read, so log entries were dropped", "entries", writes) })
+	a.logTo(out)
+	return &a, func() { out.Flush(5 * time.Second) }
 }
 
 // report prints the error that ends the process, on one line.

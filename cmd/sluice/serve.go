@@ -52,7 +52,11 @@ type server struct {
 
 func serverCommand(a *app, s *server, cmd *cobra.Command) *cobra.Command {
 	cmd.Args = cobra.NoArgs
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return s.run(cmd.Context(), a) }
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		a, flush := a.spooled()
+		defer flush()
+		return s.run(cmd.Context(), a)
+	}
 	s.register(cmd.Flags())
 	return cmd
 }
@@ -89,12 +93,11 @@ func (s *server) run(ctx context.Context, a *app) error {
 		return err
 	}
 	defer n.Close()
+	logLastStats := func() {}
 	if s.orchestrator != nil {
-		logLastStats, err := s.orchestrator.start(ctx, a, n)
-		if err != nil {
+		if logLastStats, err = s.orchestrator.start(ctx, a, n); err != nil {
 			return err
 		}
-		defer logLastStats()
 	}
 
 	state := &serverState{node: n}
@@ -126,6 +129,7 @@ func (s *server) run(ctx context.Context, a *app) error {
 	drainCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.drainTimeout)
 	defer cancel()
 	n.Drain(drainCtx)
+	logLastStats()
 	return stopHTTP()
 }
 
@@ -142,9 +146,18 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 	}
 	config.Embedded = s.orchestrator.embedded
 	config.Embedded.Token = s.nats.remote.Token
-	if err := s.orchestrator.readPipeline(); err != nil || s.worker == nil {
+	if err := s.orchestrator.readPipeline(); err != nil {
 		return config, nil, err
 	}
 	foreign := func(name string) bool { return !slices.Contains(builtIn, name) }
-	return config, slices.DeleteFunc(orchestrator.Names(s.orchestrator.config.Stages), foreign), nil
+	stages = slices.DeleteFunc(orchestrator.Names(s.orchestrator.config.Stages), foreign)
+	// Without the first of them, the other names are free for workers of the user's own.
+	if (s.worker != nil || slices.Contains(stages, builtIn[0])) && !slices.Equal(stages, builtIn[:len(stages)]) {
+		return config, nil, wrongCall("%s has %s: the built-in stages go in the order %s, and only the last ones may be left out",
+			s.orchestrator.pipelinePath, strings.Join(stages, ", "), strings.Join(builtIn, ", "))
+	}
+	if s.worker == nil {
+		stages = nil
+	}
+	return config, stages, nil
 }

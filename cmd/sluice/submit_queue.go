@@ -41,7 +41,7 @@ func (in *input) answerByQueue(ctx context.Context, a *app, conn *nats.Conn, pre
 			result, err = pipeline.Resolve(ctx, result)
 		}
 		if ctx.Err() != nil {
-			return wire.Failure(job.ID, wire.ErrShutdown.Withf("submit was stopped; the job stays queued, and the same command collects it"))
+			return wire.Failure(job.ID, wire.ErrShutdown.Withf("submit was stopped; what was sent stays queued, and the same command sends the rest and collects all"))
 		}
 		if err != nil && result.Error == nil {
 			return wire.Failure(job.ID, err)
