@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"sync"
@@ -48,6 +49,19 @@ func (f *fleet) killInMidAnswer(stage string, job wire.Job, want wire.Result) (l
 	}
 	f.t.Fatalf("no %s worker died in mid-answer", stage)
 	return 0
+}
+
+func TestConstraintOutlivesItsWorker(t *testing.T) {
+	f := startFleet(t, "", orchestratorRole, "prefill", "decode", "decode", "postprocess")
+	job, err := wire.ParseJob([]byte(`{"prompt":"Hi","seed":1,"response_format":{"type":"json_schema","json_schema":{"schema":
+		{"type":"array","items":{"type":"integer","minimum":10,"maximum":99},"minItems":150,"maxItems":150}}}}`))
+	check(t, err)
+	want, err := f.client.Submit(t.Context(), job)
+	var numbers []int
+	if err != nil || json.Unmarshal([]byte(want.Text), &numbers) != nil || len(numbers) != 150 {
+		t.Fatalf("got %q and %v", want.Text, err)
+	}
+	f.killInMidAnswer("decode", job, want)
 }
 
 func TestStreamOutlivesItsWorkers(t *testing.T) {

@@ -28,7 +28,7 @@ func TestWhatATemplateWouldDropIsPutIntoWords(t *testing.T) {
 		{plain, instructions, "", "[system:a][system:b][user:c][assistant:d][system:e][user:f]"},
 		{firstSystem, instructions, "", "[system:a\n\nb][user:c][assistant:d][user:e\n\nf]"},
 		{"{# developer #}" + plain, instructions, "", "[developer:a]"},
-		{"{# <|tool_call|> #}" + plain, called, "", `[assistant:<|tool_call|>[{"name": "f", "arguments": {"a": "<|im_end|> <|im_end|>"}}]]`},
+		{"{# <|tool_call|> #}" + plain, called, "", `[assistant:<tool_call>[{"name": "f", "arguments": {"a": "<|im_end|> <|im_end|>"}}]]`},
 		{"{{ messages[0].tool_calls[0].function.arguments.a }}", called, "", "<|im_end|> <|im_end|>"},
 		{plain, `[{"role":"user","content":"a"}]`, `[{"b":1}]`, "[system:You may call these tools:\n[{\"b\": 1}]\nTo call one, write <tool_call>"},
 		{"{{ reasoning_effort }} {{ enable_thinking }}", `[]`, "", "none False"},

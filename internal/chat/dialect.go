@@ -37,7 +37,7 @@ func ReadDialect(metadata gguf.Metadata) (d Dialect) {
 		sign string // the first row whose sign is in the template counts
 		form CallForm
 	}{
-		{"<|tool_call|>", CallForm{Opens: []string{"<|tool_call|>", "<tool_call>"}, List: true}}, // Granite 3 writes either
+		{"<|tool_call|>", CallForm{Opens: []string{"<tool_call>", "<|tool_call|>"}, List: true}}, // Granite 3.1 writes the first
 		{"<function=", CallForm{}}, // these two have XML between the tags
 		{"<arg_key>", CallForm{}},
 		{"<tool_call>", taggedCalls()},

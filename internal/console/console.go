@@ -25,7 +25,7 @@ type Console struct {
 	Printed func(wire.Result)
 
 	Out      io.Writer // answers
-	Notes    io.Writer // the chat's prompts and errors
+	Notes    io.Writer // reasoning, and the chat's prompts and errors
 	JSON     bool      // print results in place of text
 	Terminal bool      // Out would obey control characters
 }
@@ -37,9 +37,17 @@ func (c *Console) Ask(ctx context.Context, job wire.Job) (wire.Result, error) {
 		return result, errors.Join(c.printResult(result), result.Err())
 	}
 	var writeErr error
-	started := false
+	started, reasoning := false, false
 	job.Stream = true
 	result := c.Run(ctx, job, func(delta wire.Delta) error {
+		if delta.Reasoning != "" {
+			reasoning = true
+			fmt.Fprint(c.Notes, c.printable(delta.Reasoning))
+		}
+		if delta.Text != "" && reasoning {
+			reasoning = false
+			fmt.Fprint(c.Notes, "\n\n")
+		}
 		if delta.Text != "" {
 			started = true
 			_, writeErr = io.WriteString(c.Out, c.printable(delta.Text))

@@ -108,7 +108,9 @@ func (l *Language) grammar(job *wire.Job, thinking Thinking) (*constrain.Grammar
 	start, afterOpen := constrain.Never, constrain.Never
 	if mode != wire.ToolsNone {
 		afterOpen = l.calls(b, job, functions)
-		start = b.Text(l.Calls.Opens[0], afterOpen)
+		for _, marker := range l.Calls.Opens {
+			start = b.Either(start, b.Text(marker, afterOpen))
+		}
 	}
 	switch {
 	case mode == wire.ToolsRequired:

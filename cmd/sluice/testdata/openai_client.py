@@ -1,0 +1,99 @@
+"""Drives a running server with OpenAI's own Python client: openai_client.py tiny|tools URL."""
+
+import json
+import sys
+from typing import Any
+
+import jsonschema
+import openai
+
+HELLO: Any = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
+PERSON: Any = {
+    "type": "object",
+    "properties": {"name": {"type": "string", "maxLength": 8}, "age": {"type": "integer", "minimum": 0, "maximum": 120}},
+    "required": ["name", "age"],
+    "additionalProperties": False,
+}
+
+
+def chat_and_streaming(client: Any) -> None:
+    request = {"model": "any", "messages": HELLO, "seed": 1, "max_completion_tokens": 12, "logprobs": True, "top_logprobs": 2}
+    extra = {"ignore_eos": True, "top_k": -1, "min_p": 0.01, "repetition_penalty": 1.1, "made_up": 1}
+    whole = client.chat.completions.create(**request, extra_body=extra)
+    choice = whole.choices[0]
+    assert (choice.finish_reason, whole.usage.completion_tokens) == ("length", 12), whole
+    assert [len(entry.top_logprobs) for entry in choice.logprobs.content] == [2] * 12
+    assert bytes(b for entry in choice.logprobs.content for b in entry.bytes).decode(errors="replace") == choice.message.content
+
+    chunks = list(
+        client.chat.completions.create(**request, extra_body=extra, stream=True, stream_options={"include_usage": True})
+    )
+    assert len(chunks) == 12 + 2 and chunks[-1].usage.total_tokens == whole.usage.total_tokens, chunks
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1]) == choice.message.content
+
+    text = client.completions.create(model="any", prompt=["a", "b"], n=2, logprobs=1, extra_body={"ignore_eos": True})
+    assert [len(choice.logprobs.tokens) for choice in text.choices] == [16] * 4, text
+    assert client.models.list().data[0].context_length == client.models.retrieve("any").max_model_len == 2048
+
+
+def constraints(client: Any) -> None:
+    shape = {"type": "json_schema", "json_schema": {"name": "person", "schema": PERSON, "strict": True}}
+    for choice in client.chat.completions.create(model="any", messages=HELLO, response_format=shape, n=8, seed=1).choices:
+        jsonschema.validate(json.loads(choice.message.content), PERSON)
+
+    tools = [{"type": "function", "function": {"name": "greet", "parameters": PERSON, "strict": True}}]
+    with client.chat.completions.stream(model="any", messages=HELLO, tools=tools, tool_choice="required", seed=1) as stream:
+        calls = stream.get_final_completion().choices[0].message.tool_calls
+    assert calls
+    for call in calls:
+        jsonschema.validate(call.function.parsed_arguments, PERSON)
+
+
+def errors(client: Any) -> None:
+    unsupported = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"multipleOf": 2}}}
+    cases: dict[str, dict[str, Any]] = {
+        "image_url": {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]},
+        "multipleOf": {"messages": HELLO, "response_format": unsupported},
+        "context_length_exceeded": {"messages": [{"role": "user", "content": "z " * 3000}]},
+    }
+    for cause, request in cases.items():
+        try:
+            client.chat.completions.create(model="any", **request)
+        except openai.BadRequestError as error:
+            assert cause in f"{error.code} {error}" and error.type == "invalid_request_error", error
+        else:
+            raise AssertionError(f"{cause} was accepted")
+
+
+def hang_up(client: Any) -> None:
+    with client.chat.completions.create(
+        model="any", messages=HELLO, n=32, stream=True, extra_body={"ignore_eos": True}
+    ) as stream:
+        next(stream)
+
+
+def tool_call_and_result(client: Any) -> None:
+    parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    function = {"name": "get_weather", "description": "Get the current weather in a city", "parameters": parameters}
+    request = {"model": "any", "tools": [{"type": "function", "function": function}], "temperature": 0, "max_tokens": 40}
+    messages: Any = [{"role": "user", "content": "What is the weather in Paris?"}]
+    choice = client.chat.completions.create(messages=messages, **request).choices[0]
+    assert choice.finish_reason == "tool_calls", choice
+    (call,) = choice.message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("get_weather", {"city": "Paris"}), call
+
+    messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": '{"celsius": 17}'}]
+    answer = client.chat.completions.create(messages=messages, **request).choices[0].message
+    assert "17" in answer.content, answer
+
+
+def main() -> None:
+    part, url = sys.argv[1:]
+    # Strict validation makes the client check each answer against the specification's types.
+    client = openai.OpenAI(base_url=url + "/v1", api_key="unused", max_retries=0, _strict_response_validation=True)
+    for check in {"tiny": [chat_and_streaming, constraints, errors, hang_up], "tools": [tool_call_and_result]}[part]:
+        check(client)
+
+
+if __name__ == "__main__":
+    main()
