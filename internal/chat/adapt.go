@@ -48,7 +48,7 @@ func (t *Template) adapt(messages, tools jinja.Value) jinja.Value {
 		}
 		adapted, merging = append(adapted, message), instruction
 	}
-	if tools.IsTruthy() && !t.can.tools {
+	if tools.IsTruthy() && !t.can.tools && len(t.calls.Opens) > 0 {
 		if len(adapted) == 0 || text(adapted[0], "role") != "system" {
 			adapted = slices.Insert(adapted, 0, jinja.NewDict())
 			set(adapted[0], "role", "system")
@@ -64,6 +64,9 @@ func (t *Template) adaptCalls(message jinja.Value) {
 	calls := message.AsDict().Data["tool_calls"]
 	if !calls.IsList() {
 		return
+	}
+	if reasoning := text(message, "reasoning_content"); reasoning != "" && text(message, "content") == "" {
+		set(message, "thinking", reasoning) // gpt-oss's name for what led to a call; its template takes that or content
 	}
 	var written []string
 	for _, call := range calls.AsList().Items {

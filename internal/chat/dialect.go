@@ -13,9 +13,22 @@ type Dialect struct {
 	Calls CallForm
 	// ThinkOpen and ThinkClose enclose reasoning. They are empty for a model that does not reason.
 	ThinkOpen, ThinkClose string
+	// Harmony says that an answer is messages on channels, as gpt-oss writes them. The other fields are then empty.
+	Harmony bool
 }
 
-// CallForm is how a model writes tool calls. Each call is JSON: {"name": …, "arguments": {…}}.
+// The markers of Harmony. A message is a header, HarmonyMessage, its text, and HarmonyEnd or an end token.
+const (
+	HarmonyStart     = "<|start|>"
+	HarmonyChannel   = "<|channel|>"
+	HarmonyConstrain = "<|constrain|>"
+	HarmonyMessage   = "<|message|>"
+	HarmonyEnd       = "<|end|>"
+	// HarmonyRecipient comes before a function's name in the header of its call.
+	HarmonyRecipient = "to=functions."
+)
+
+// CallForm is how a model writes tool calls. Each call is JSON, {"name": …, "arguments": {…}}, or Qwen3-Coder's XML.
 type CallForm struct {
 	// Opens are the markers that may start calls. The first is the one that Sluice writes.
 	Opens []string
@@ -33,13 +46,15 @@ func taggedCalls() CallForm {
 // ReadDialect tells the dialect from the text of the model's chat template. A new family adds a row here.
 func ReadDialect(metadata gguf.Metadata) (d Dialect) {
 	source, _ := metadata.Text("tokenizer.chat_template")
+	if strings.Contains(source, HarmonyChannel) && strings.Contains(source, HarmonyMessage) {
+		return Dialect{Harmony: true}
+	}
 	for _, row := range []struct {
 		sign string // the first row whose sign is in the template counts
 		form CallForm
 	}{
 		{"<|tool_call|>", CallForm{Opens: []string{"<tool_call>", "<|tool_call|>"}, List: true}}, // Granite 3.1 writes the first
-		{"<function=", CallForm{}}, // these two have XML between the tags
-		{"<arg_key>", CallForm{}},
+		{"<arg_key>", CallForm{}}, // GLM has a form of its own between the same tags
 		{"<tool_call>", taggedCalls()},
 		{"tools", CallForm{}},
 		{"", taggedCalls()}, // a template without tools is taught this form
@@ -59,5 +74,8 @@ func ReadDialect(metadata gguf.Metadata) (d Dialect) {
 
 // IsMarker reports whether text is one of the dialect's markers.
 func (d *Dialect) IsMarker(text string) bool {
+	if d.Harmony {
+		return slices.Contains([]string{HarmonyStart, HarmonyChannel, HarmonyConstrain, HarmonyMessage, HarmonyEnd}, text)
+	}
 	return text != "" && (text == d.ThinkOpen || text == d.ThinkClose || text == d.Calls.Close || slices.Contains(d.Calls.Opens, text))
 }

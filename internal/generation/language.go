@@ -1,10 +1,6 @@
 package generation
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"sync"
 
@@ -59,7 +55,12 @@ const (
 
 // Thinking tells from the end of a job's prompt how its answer starts.
 func (l *Language) Thinking(job *wire.Job, prompt []int32) Thinking {
-	if l.ThinkOpen == "" || job.Raw || len(job.Prompt.Tokens) > 0 || job.Lease != nil {
+	switch {
+	case job.Raw || len(job.Prompt.Tokens) > 0 || job.Lease != nil:
+		return ThinkingOff
+	case l.Harmony:
+		return ThinkingPossible
+	case l.ThinkOpen == "":
 		return ThinkingOff
 	}
 	var text []byte
@@ -88,78 +89,4 @@ func (l *Language) Constrain(answer *Answer) error {
 		return wire.ErrInvalidJob.Withf("%v", err)
 	}
 	return nil
-}
-
-// grammar returns nil for a job whose answer is free.
-func (l *Language) grammar(job *wire.Job, thinking Thinking) (*constrain.Grammar, error) {
-	mode, schema := job.ToolMode(), job.Schema()
-	if mode == wire.ToolsNone && schema == nil {
-		return nil, nil
-	}
-	if mode != wire.ToolsNone && len(l.Calls.Opens) == 0 {
-		return nil, errors.New("tools: the form of this model's tool calls is not supported")
-	}
-	functions, _ := job.Functions() // the job is valid
-	if mode == wire.ToolsAuto && schema == nil && !slices.ContainsFunc(functions, func(f wire.Function) bool { return f.Strict }) {
-		return nil, nil
-	}
-
-	b := constrain.NewBuilder()
-	start, afterOpen := constrain.Never, constrain.Never
-	if mode != wire.ToolsNone {
-		afterOpen = l.calls(b, job, functions)
-		for _, marker := range l.Calls.Opens {
-			start = b.Either(start, b.Text(marker, afterOpen))
-		}
-	}
-	switch {
-	case mode == wire.ToolsRequired:
-	case schema != nil:
-		start = b.Either(start, b.Schema("response_format.json_schema.schema", schema, constrain.End))
-	default:
-		start = b.Until(l.Calls.Opens, afterOpen, constrain.End)
-	}
-	switch thinking {
-	case ThinkingOpen:
-		start = b.Until([]string{l.ThinkClose}, b.Space(start), constrain.Never)
-	case ThinkingPossible:
-		start = b.Either(start, b.Text(l.ThinkOpen, b.Until([]string{l.ThinkClose}, b.Space(start), constrain.Never)))
-	}
-	return b.Grammar(start)
-}
-
-// calls matches all that follows the first marker of an answer's tool calls.
-func (l *Language) calls(b *constrain.Builder, job *wire.Job, functions []wire.Function) constrain.Node {
-	call := func(next constrain.Node) constrain.Node {
-		next = b.Space(b.Text("}", next))
-		var choices []constrain.Node
-		for i, function := range functions {
-			if choice := job.ToolChoice; choice != nil && choice.Function != "" && choice.Function != function.Name {
-				continue
-			}
-			parameters := function.Parameters
-			switch {
-			case parameters == nil:
-				parameters = json.RawMessage(`{"properties":{}}`)
-			case !function.Strict && job.ToolMode() == wire.ToolsAuto:
-				parameters = json.RawMessage(`{}`)
-			}
-			arguments := b.ObjectSchema(fmt.Sprintf("tools[%d].function.parameters", i), parameters, next)
-			choices = append(choices, b.Text(constrain.Quote(function.Name), b.Comma(b.Key("arguments", arguments))))
-		}
-		return b.Text("{", b.Space(b.Key("name", b.Either(choices...))))
-	}
-	most := constrain.Unbounded
-	if job.OneToolCall() {
-		most = 1
-	}
-	form := l.Calls
-	end := b.Text(form.Gap+form.Close, constrain.End)
-	if form.List {
-		return b.Space(b.Text("[", b.Space(b.List(1, most, call, b.Comma, b.Space(b.Text("]", end))))))
-	}
-	between := func(next constrain.Node) constrain.Node {
-		return b.Text(form.Gap+form.Close, b.Space(b.Text(form.Opens[0], b.Space(next))))
-	}
-	return b.Space(b.List(1, most, call, between, end))
 }

@@ -30,20 +30,23 @@ func checkPerson(t *testing.T, text string) {
 // The model's weights are random, so only the constraint can make these answers valid.
 func TestConstrainedAnswersInEveryDialect(t *testing.T) {
 	const turns = `{% for m in messages %}{{ m.content }}{% endfor %}`
-	for template, reasons := range map[string]bool{turns: false, turns + "{# <|tool_call|> #}": false, turns + "{# <tool_call> #}<think>\n": true} {
+	for template, endOfReasoning := range map[string]string{
+		turns: "", turns + "{# <|tool_call|> #}": "", turns + "{# <tool_call> #}<think>\n": "</think>", turns + "{# <|channel|> <|message|> #}": "<|end|>",
+	} {
+		reasons := endOfReasoning != ""
 		file := open(t, testmodel.GGUF(t, "moe", "q8_0"))
 		file.Metadata["tokenizer.chat_template"] = template
 		var bias string
 		if reasons { // the model gets a token that ends reasoning, and a liking for it
 			tokens, _ := file.Metadata.Texts("tokenizer.ggml.tokens")
-			tokens[0] = "</think>"
+			tokens[0] = endOfReasoning
 			file.Metadata["tokenizer.ggml.tokens"], bias = tokens, `"0":5`
 		}
 		n, err := node.StartLocal(t.Context(), file, oneThread())
 		check(t, err)
 		defer n.Close()
 		reasoning := ""
-		for seed := range 4 {
+		for seed := range 8 {
 			got := run(t, n, parse(t, `{"prompt":"Hi","seed":%d,"logit_bias":{%s},"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`,
 				seed, bias, personSchema))
 			checkPerson(t, got.Text)

@@ -25,6 +25,7 @@ const (
 	inReasoning
 	inText
 	inCalls
+	inHeader // of a Harmony message, which any of the three before may follow
 )
 
 // splitter sorts an answer's text into reasoning, text and tool calls. It holds back what may be the start of a marker,
@@ -35,6 +36,9 @@ type splitter struct {
 	opens   [][]byte // the markers that may yet start calls
 	// jsonText says that the text is JSON. Calls then come instead of it, and a marker within it is part of a string.
 	jsonText bool
+
+	harmony bool
+	callee  string // of a Harmony call
 
 	place       place
 	afterMarker bool
@@ -52,6 +56,9 @@ func newSplitter(dialect *chat.Dialect, job *wire.Job, thinking generation.Think
 	case generation.ThinkingOpen:
 		s.place, s.afterMarker = inReasoning, true
 	}
+	if s.harmony = dialect.Harmony && thinking != generation.ThinkingOff; s.harmony {
+		s.place = inHeader
+	}
 	if job.ToolMode() != wire.ToolsNone {
 		for _, marker := range dialect.Calls.Opens {
 			s.opens = append(s.opens, []byte(marker))
@@ -63,6 +70,10 @@ func newSplitter(dialect *chat.Dialect, job *wire.Job, thinking generation.Think
 // add takes whole characters.
 func (s *splitter) add(piece []byte) {
 	s.held = append(s.held, piece...)
+	if s.harmony {
+		s.sortChannels()
+		return
+	}
 	if s.place == beforeReasoning {
 		start, open := bytes.TrimLeft(s.held, whiteSpace), []byte(s.dialect.ThinkOpen)
 		if rest, found := bytes.CutPrefix(start, open); found {
@@ -104,10 +115,12 @@ func (s *splitter) moveUntil(part *[]byte, markers [][]byte) (found bool) {
 
 // end releases all that was held back. What looks like a call and is not one stays text.
 func (s *splitter) end() {
-	switch s.place {
-	case inReasoning:
+	switch {
+	case s.place == inReasoning:
 		s.reasoning = append(s.reasoning, s.held...)
-	case inCalls:
+	case s.harmony:
+		s.endChannel()
+	case s.place == inCalls:
 		s.readCalls(string(s.held))
 	default:
 		s.text = append(s.text, s.held...)
@@ -124,13 +137,14 @@ func (s *splitter) readCalls(rest string) {
 		marker := s.opens[slices.IndexFunc(s.opens, func(marker []byte) bool { return strings.HasPrefix(rest[at:], string(marker)) })]
 		calls, after := decodeCalls(rest[at+len(marker):])
 		if calls == nil {
+			calls, after = decodeXMLCall(rest[at+len(marker):], s.job)
+		}
+		if calls == nil {
 			break
 		}
 		s.text = append(s.text, strings.TrimRight(rest[:at], whiteSpace)...)
 		for _, call := range calls {
-			// The id must be the same after a failover.
-			id := fmt.Sprintf("call_%016x", xxh3.HashStringSeed(s.job.ID, uint64(len(s.calls))))
-			s.calls = append(s.calls, wire.ToolCall{ID: id, Type: "function", Function: call})
+			s.addCall(call)
 		}
 		rest = strings.TrimLeft(strings.TrimPrefix(strings.TrimLeft(after, whiteSpace), s.dialect.Calls.Close), whiteSpace)
 	}
@@ -138,6 +152,12 @@ func (s *splitter) readCalls(rest string) {
 	if s.job.OneToolCall() {
 		s.calls = s.calls[:min(len(s.calls), 1)]
 	}
+}
+
+// addCall gives the call an id that is the same after a failover.
+func (s *splitter) addCall(call wire.FunctionCall) {
+	id := fmt.Sprintf("call_%016x", xxh3.HashStringSeed(s.job.ID, uint64(len(s.calls))))
+	s.calls = append(s.calls, wire.ToolCall{ID: id, Type: "function", Function: call})
 }
 
 // decodeCalls reads one call, or an array of them, from the start of text. It returns nil if there is none.

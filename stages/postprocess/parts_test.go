@@ -14,7 +14,7 @@ import (
 // split returns "reasoning|text|calls" for an answer that comes in pieces.
 func split(template, fields string, thinking generation.Thinking, pieces ...string) string {
 	dialect := chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": template})
-	job, _ := wire.ParseJob([]byte(`{"prompt":"x","tools":[{"function":{"name":"f"}}]` + fields + `}`))
+	job, _ := wire.ParseJob([]byte(`{"prompt":"x","tools":[{"function":{"name":"f","parameters":{"properties":{"s":{"type":"string"}}}}}]` + fields + `}`))
 	s := newSplitter(&dialect, &job, thinking)
 	for _, piece := range pieces {
 		s.add([]byte(piece))
@@ -31,6 +31,9 @@ func split(template, fields string, thinking generation.Thinking, pieces ...stri
 const (
 	tagged  = "<tool_call> <think>"
 	callF   = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": \"</tool_call>\"}}\n</tool_call>"
+	harmony = "<|channel|> <|message|>"
+	thought = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+	xmlCall = "<tool_call>\n<function=f>\n<parameter=s>\n1\n</parameter>\n<parameter=b>\nTrue\n</parameter>\n</function>\n</tool_call>"
 	calledF = `f{"a": "</tool_call>"}`
 )
 
@@ -52,6 +55,11 @@ func TestAnAnswerIsSortedIntoItsParts(t *testing.T) {
 		{tagged, `,"response_format":{"type":"json_object"}`, off, callF, "||" + calledF},
 		{"<|tool_call|>", "", off, `<|tool_call|>[{"arguments": "{\"a\":1}", "name": "f"}, {"name": "g"}]`, `||f{"a":1} g{}`},
 		{"<|tool_call|>", "", off, `<tool_call>[{"name": "f", "arguments": null}] Done`, "|Done|f{}"},
+		{tagged, "", off, xmlCall + "\n" + xmlCall[:40], "|" + xmlCall[:40] + `|f{"s": "1", "b": true}`},
+		{harmony, "", possible, thought + "<|channel|>final<|message|>Yes <", "Hm.|Yes <|"},
+		{harmony, "", possible, thought + "<|channel|>fin", "Hm.||"},
+		{harmony, "", possible, thought + `<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"a":1}`, `Hm.||f{"a":1}`},
+		{harmony, "", possible, ` to=functions.f<|channel|>commentary json<|message|>{}`, `||f{}`},
 		{"<|tool_call|>", "", off, `<|tool_call|>[]`, "|<|tool_call|>[]|"},
 	} {
 		for _, pieces := range [][]string{{c.answer}, strings.Split(c.answer, "")} {
@@ -64,9 +72,11 @@ func TestAnAnswerIsSortedIntoItsParts(t *testing.T) {
 
 func FuzzPiecesMakeNoDifference(f *testing.F) {
 	f.Add("<think>a </think> b "+callF+" c", uint8(1))
+	f.Add(xmlCall, uint8(0))
+	f.Add(thought+"<|message|> a", uint8(4))
 	f.Fuzz(func(t *testing.T, answer string, how uint8) {
-		thinking := generation.Thinking(how % 3)
-		if whole, cut := split(tagged, "", thinking, answer), split(tagged, "", thinking, strings.Split(answer, "")...); whole != cut {
+		thinking, template := generation.Thinking(how%3), []string{tagged, harmony}[how/3%2]
+		if whole, cut := split(template, "", thinking, answer), split(template, "", thinking, strings.Split(answer, "")...); whole != cut {
 			t.Errorf("%q whole, and %q in pieces", whole, cut)
 		}
 	})

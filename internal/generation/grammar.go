@@ -1,0 +1,124 @@
+package generation
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/constrain"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const schemaName = "response_format.json_schema.schema"
+
+// grammar returns nil for a job whose answer is free.
+func (l *Language) grammar(job *wire.Job, thinking Thinking) (*constrain.Grammar, error) {
+	mode, schema := job.ToolMode(), job.Schema()
+	if mode == wire.ToolsNone && schema == nil {
+		return nil, nil
+	}
+	harmony := l.Harmony && thinking != ThinkingOff
+	if mode != wire.ToolsNone && len(l.Calls.Opens) == 0 && !harmony {
+		return nil, errors.New("tools: the form of this model's tool calls is not supported")
+	}
+	functions, _ := job.Functions() // the job is valid
+	if mode == wire.ToolsAuto && schema == nil && !slices.ContainsFunc(functions, func(f wire.Function) bool { return f.Strict }) {
+		return nil, nil
+	}
+
+	b := constrain.NewBuilder()
+	if harmony {
+		return b.Grammar(harmonyAnswer(b, job, functions))
+	}
+	start, afterOpen := constrain.Never, constrain.Never
+	if mode != wire.ToolsNone {
+		afterOpen = l.calls(b, job, functions)
+		for _, marker := range l.Calls.Opens {
+			start = b.Either(start, b.Text(marker, afterOpen))
+		}
+	}
+	switch {
+	case mode == wire.ToolsRequired:
+	case schema != nil:
+		start = b.Either(start, b.Schema(schemaName, schema, constrain.End))
+	default:
+		start = b.Until(l.Calls.Opens, afterOpen, constrain.End)
+	}
+	switch thinking {
+	case ThinkingOpen:
+		start = b.Until([]string{l.ThinkClose}, b.Space(start), constrain.Never)
+	case ThinkingPossible:
+		start = b.Either(start, b.Text(l.ThinkOpen, b.Until([]string{l.ThinkClose}, b.Space(start), constrain.Never)))
+	}
+	return b.Grammar(start)
+}
+
+// calls matches all that follows the first marker of an answer's tool calls.
+func (l *Language) calls(b *constrain.Builder, job *wire.Job, functions []wire.Function) constrain.Node {
+	call := func(next constrain.Node) constrain.Node {
+		named := func(name string, arguments constrain.Node) constrain.Node {
+			return b.Text(constrain.Quote(name), b.Comma(b.Key("arguments", arguments)))
+		}
+		return b.Text("{", b.Space(b.Key("name", anyFunction(b, job, functions, named, b.Space(b.Text("}", next))))))
+	}
+	most := constrain.Unbounded
+	if job.OneToolCall() {
+		most = 1
+	}
+	form := l.Calls
+	end := b.Text(form.Gap+form.Close, constrain.End)
+	if form.List {
+		return b.Space(b.Text("[", b.Space(b.List(1, most, call, b.Comma, b.Space(b.Text("]", end))))))
+	}
+	between := func(next constrain.Node) constrain.Node {
+		return b.Text(form.Gap+form.Close, b.Space(b.Text(form.Opens[0], b.Space(next))))
+	}
+	return b.Space(b.List(1, most, call, between, end))
+}
+
+// anyFunction matches the arguments of a function that the job may call, after what named puts before them.
+func anyFunction(
+	b *constrain.Builder, job *wire.Job, functions []wire.Function,
+	named func(name string, arguments constrain.Node) constrain.Node, next constrain.Node,
+) constrain.Node {
+	var choices []constrain.Node
+	mayBeLoose := job.ToolMode() == wire.ToolsAuto
+	for i, function := range functions {
+		if choice := job.ToolChoice; choice != nil && choice.Function != "" && choice.Function != function.Name {
+			continue
+		}
+		parameters := function.Parameters
+		switch {
+		case parameters == nil:
+			parameters = json.RawMessage(`{"properties":{}}`)
+		case mayBeLoose && !function.Strict:
+			parameters = json.RawMessage(`{}`)
+		}
+		choices = append(choices, named(function.Name, b.ObjectSchema(fmt.Sprintf("tools[%d].function.parameters", i), parameters, next)))
+	}
+	return b.Either(choices...)
+}
+
+// harmonyAnswer matches reasoning, if there is any, and then one call or the final message.
+func harmonyAnswer(b *constrain.Builder, job *wire.Job, functions []wire.Function) constrain.Node {
+	body := func(next constrain.Node) constrain.Node { // from the end of a header
+		next = b.Text(chat.HarmonyMessage, next)
+		return b.Either(next, b.Text(" json", next), b.Text(" "+chat.HarmonyConstrain+"json", next))
+	}
+	last, ends := constrain.Never, []string{chat.HarmonyEnd}
+	if job.ToolMode() != wire.ToolsNone {
+		named := func(name string, arguments constrain.Node) constrain.Node { return b.Text(name, body(arguments)) }
+		last = b.Text("commentary "+chat.HarmonyRecipient, anyFunction(b, job, functions, named, constrain.End))
+	}
+	switch schema := job.Schema(); {
+	case job.ToolMode() == wire.ToolsRequired:
+	case schema != nil:
+		last = b.Either(last, b.Text("final", body(b.Schema(schemaName, schema, constrain.End))))
+	default:
+		last = b.Either(last, b.Text("final"+chat.HarmonyMessage, b.Until(ends, constrain.Never, constrain.End)))
+	}
+	afterReasoning := b.Text(chat.HarmonyStart+"assistant"+chat.HarmonyChannel, last)
+	return b.Text(chat.HarmonyChannel, b.Either(last, b.Text("analysis"+chat.HarmonyMessage, b.Until(ends, afterReasoning, constrain.Never))))
+}

@@ -1,0 +1,61 @@
+package postprocess
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+
+	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// sortChannels sorts an answer in gpt-oss's Harmony form: messages, each of which has a header that says what it is.
+func (s *splitter) sortChannels() {
+	for {
+		if s.place == inHeader {
+			header, rest, found := bytes.Cut(s.held, []byte(chat.HarmonyMessage))
+			if !found {
+				return
+			}
+			s.held = rest
+			s.openChannel(string(header))
+		}
+		part := &s.text
+		if s.place == inReasoning {
+			part = &s.reasoning
+		}
+		// A call ends with an end token, and so with the answer. In JSON text, a marker is part of a string.
+		ends := [][]byte{[]byte(chat.HarmonyEnd)}
+		if s.place == inText && s.jsonText {
+			ends = nil
+		}
+		if s.place == inCalls || !s.moveUntil(part, ends) {
+			return
+		}
+		s.place = inHeader
+	}
+}
+
+func (s *splitter) openChannel(header string) {
+	_, recipient, isCall := strings.Cut(header, chat.HarmonyRecipient)
+	switch {
+	case isCall && s.job.ToolMode() != wire.ToolsNone:
+		s.place, s.callee = inCalls, recipient[:strings.IndexAny(recipient+" ", " <")]
+	case strings.Contains(header, chat.HarmonyChannel+"analysis"):
+		s.place = inReasoning
+	default:
+		s.place = inText
+	}
+}
+
+// endChannel takes what is held at the end of an answer: a call's arguments, or a header that was cut off.
+func (s *splitter) endChannel() {
+	rest := strings.Trim(string(s.held), whiteSpace)
+	switch {
+	case s.place == inHeader && strings.Contains(rest, "<|"):
+	case s.place == inCalls && s.callee != "" && json.Valid([]byte(rest)) && len(s.callee)+len(rest) <= wire.MaxToolCallBytes:
+		s.addCall(wire.FunctionCall{Name: s.callee, Arguments: rest})
+	default:
+		s.text = append(s.text, s.held...)
+	}
+}
