@@ -102,6 +102,27 @@ func TestTwoHundredStreamsOfWhichAThirdHangUp(t *testing.T) {
 	}
 }
 
+func TestHangingUpFreesAJobThatWaits(t *testing.T) {
+	t.Parallel()
+	url := background(t, command(t, "orchestrator", "--no-worker-timeout", "1h")).url("http")
+	ctx, hangUp := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	for _, stream := range []bool{false, true} {
+		running.Go(func() {
+			_, _, _ = streamChat(ctx, url, fmt.Sprintf(`{"messages":[{"role":"user"}],"stream":%v}`, stream), 0)
+		})
+	}
+	eventually(t, "both jobs wait", func() bool {
+		_, body := get(t, url+"/v1/stats", "")
+		return strings.Contains(body, `"waiting":2,`)
+	})
+	hangUp()
+	running.Wait()
+	if failed := awaitIdle(t, url).Failed; failed["cancelled"] != 2 {
+		t.Errorf("these failed: %v", failed)
+	}
+}
+
 func TestBenchMeasuresOverHTTP(t *testing.T) {
 	t.Parallel()
 	url := serveModel(t, testmodel.GGUF(t, "moe", "q8_0"))

@@ -59,9 +59,10 @@ type Grammar struct {
 // Builder makes a grammar from its end to its start: each method takes the node that follows its text. The first
 // error is kept for [Builder.Grammar].
 type Builder struct {
-	nodes  []node
-	shared map[string]Node // bodies, by name
-	err    error
+	nodes     []node
+	shared    map[string]Node // bodies, by name
+	readBytes int             // of schemas
+	err       error
 }
 
 // NewBuilder returns an empty builder.

@@ -17,6 +17,8 @@ const (
 	MaxSchemaBytes = 128 << 10
 	// MaxSchemaDepth counts schemas within schemas, through $ref too.
 	MaxSchemaDepth = 64
+	// maxReadBytes bounds the time to compile: each level, and each new reference to it, reads a schema again.
+	maxReadBytes = 16 << 20
 )
 
 // The keywords that are understood, each between spaces. Annotations say nothing of which values are valid.
@@ -107,6 +109,9 @@ func (s schema) compile(source json.RawMessage, next Node) Node {
 		return s.share("value", func(next Node) Node { return schema{Builder: s.Builder}.typed(next) }, next)
 	case s.depth > MaxSchemaDepth:
 		return s.refuse("schemas are nested deeper than %d levels", MaxSchemaDepth)
+	}
+	if s.readBytes += len(source); s.readBytes > maxReadBytes {
+		return s.refuse("the schema is too large for how deeply it is nested, or how often it is referred to")
 	}
 	var all map[string]json.RawMessage
 	if json.Unmarshal(source, &all) != nil || all == nil {
