@@ -47,6 +47,20 @@ func (c *Core) StoreKV(head []byte, slot int, key, value []float32) {
 	}
 }
 
+// ClearKV zeroes the slots of a head's page from first on.
+func ClearKV(head []byte, first, dim int) {
+	requireHead(head, dim)
+	require(first >= 0 && first <= PagePositions, "slot is out of range")
+	halves := unsafe.Slice((*uint16)(unsafe.Pointer(&head[0])), HeadBytes(dim)/2)
+	keys, values := halves[:PagePositions*dim], halves[PagePositions*dim:]
+	for row := first / TileRows * dim; row < PagePositions/TileRows*dim; row++ {
+		clear(keys[row*TileRows:][max(0, first-row/dim*TileRows):TileRows])
+	}
+	for i := 0; i < dim; i += TileRows {
+		clear(values[i*PagePositions:][first*TileRows : PagePositions*TileRows])
+	}
+}
+
 // Attention is the work of one KV head for some queries of one sequence.
 type Attention struct {
 	// Queries has Dim values in each row. Out takes the results, in the same rows.

@@ -195,6 +195,7 @@ func (j *Job) Finish(outcome Outcome) Stats {
 	}
 	j.finished = true
 	j.stats.derive(outcome.Total)
+	j.stats.E2E.CachedTokens = outcome.CachedTokens
 	j.stats.closeLedger(outcome.Ledger)
 	j.aggregator.finish(j, outcome)
 	j.transfers = nil

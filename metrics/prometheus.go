@@ -138,6 +138,7 @@ func readyWorkers(workers []Worker, stage string) int {
 func (s *scrape) addEngine(e *Engine, labels ...string) {
 	s.gauge("kv_sequences", "Sequences that hold KV.", float64(e.Sequences), labels...)
 	s.gauge("kv_used_bytes", "KV in use.", float64(e.KVBytes), labels...)
+	s.gauge("kv_idle_bytes", "KV that only the prefix cache holds.", float64(e.KVIdleBytes), labels...)
 	s.gauge("kv_limit_bytes", "The most KV that the memory budget allows.", float64(e.KVLimitBytes), labels...)
 	if cache := e.ExpertCache; cache != nil {
 		s.addExperts("expert_cache_", " by a worker, for all its jobs.", cache.Experts, labels...)

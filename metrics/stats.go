@@ -16,6 +16,7 @@ type E2E struct {
 	TotalMS float64 `json:"e2e_total_ms"`
 	// TotalTokens is the first stage's input plus every stage's output tokens.
 	TotalTokens    int     `json:"e2e_total_tokens"`
+	CachedTokens   int     `json:"cached_tokens,omitempty"` // of the prompt, from the prefix cache
 	TimePerTokenMS float64 `json:"e2e_time_per_token_ms,omitempty"`
 	TTFTMS         float64 `json:"ttft_ms,omitempty"`
 	TransfersMS    float64 `json:"transfers_total_time_ms"`

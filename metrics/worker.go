@@ -29,6 +29,7 @@ type Engine struct {
 	Sequences    int          `json:"sequences"`
 	KVBytes      int64        `json:"kv_bytes"`
 	KVLimitBytes int64        `json:"kv_limit_bytes"`
+	KVIdleBytes  int64        `json:"kv_idle_bytes"`          // in the prefix cache, and not in KVBytes
 	VRAMBytes    int64        `json:"vram_bytes"`             // 0 on a CPU
 	ExpertCache  *ExpertCache `json:"expert_cache,omitempty"` // absent for a dense model
 }

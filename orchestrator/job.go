@@ -124,7 +124,7 @@ func (o *Orchestrator) newJob(request Job) (*job, error) {
 	if len(encoded) > wire.MaxJobBytes+admissionBytes {
 		return nil, wire.JobTooLarge(len(encoded))
 	}
-	return &job{Job: request, encoded: encoded, needs: needs{stages: stages, prefix: prefixHash(&request)}, wake: make(chan struct{}, 1)}, nil
+	return &job{Job: request, encoded: encoded, needs: needs{stages: stages, marks: prefixMarks(&request)}, wake: make(chan struct{}, 1)}, nil
 }
 
 func (o *Orchestrator) admit(request Job, streaming, queued bool) (*job, error) {

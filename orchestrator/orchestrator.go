@@ -96,8 +96,8 @@ type Orchestrator struct {
 	finished     recentIDs
 
 	workers  []*worker
-	prefixes map[uint64]*worker // which worker last saw a prompt that starts alike
-	peers    map[string]int     // the tick at which each other orchestrator was last heard
+	prefixes prefixes
+	peers    map[string]int // the tick at which each other orchestrator was last heard
 	// ticks counts the orchestrator's own beats that came back through NATS. Silence is measured in
 	// ticks, so an outage of NATS or a pause of this process is not taken for the workers' death.
 	ticks    int
@@ -116,7 +116,7 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	o := &Orchestrator{
 		conn: conn, config: config, prefix: prefix, inbox: wire.NewID(), clock: wire.NewClock(0),
 		store: &store{conn: conn, prefix: prefix, resultTTL: config.ResultTTL}, querySlots: make(chan struct{}, maxQueries),
-		jobs: map[string]*job{}, attempts: map[string]*attempt{}, prefixes: map[uint64]*worker{}, peers: map[string]int{},
+		jobs: map[string]*job{}, attempts: map[string]*attempt{}, prefixes: prefixes{}, peers: map[string]int{},
 	}
 	o.ctx, o.stop = context.WithCancel(context.Background())
 	// One channel keeps the order between subjects: a worker's last frame comes before its farewell.

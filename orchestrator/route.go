@@ -2,12 +2,9 @@ package orchestrator
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -15,7 +12,7 @@ import (
 // needs is what routing must know of a job.
 type needs struct {
 	stages int
-	prefix uint64 // a hash of the prompt's start, or 0 for a short prompt
+	marks  []uint64 // of the prompt's starts
 	avoid  *worker
 	holder string // the inbox of the worker that holds the job's stream
 	// fingerprint and arithmetic are those of the attempt that made the output so far.
@@ -41,8 +38,6 @@ const (
 	prefixWorthJobs = 2.5
 
 	overdueTicks = 3
-	prefixBytes  = 256
-	maxPrefixes  = 4096
 	// lossyArithmetic is the entry in a result's lossy list.
 	lossyArithmetic = "mixed_instruction_sets"
 )
@@ -81,6 +76,7 @@ func (o *Orchestrator) fingerprints(n needs) []string {
 func (o *Orchestrator) routeModel(n needs, fingerprint string) ([]*replica, routing) {
 	route, outcome := make([]*replica, n.stages), routed
 	var previous *replica
+	holders := o.prefixes.holders(n.marks)
 	for position := range route {
 		exists, least := false, 0.0
 		for _, w := range o.workers {
@@ -89,7 +85,8 @@ func (o *Orchestrator) routeModel(n needs, fingerprint string) ([]*replica, rout
 				continue
 			}
 			exists = true
-			if cost := o.cost(r, previous, n); o.hasRoom(r) && (route[position] == nil || cost < least) {
+			holdsPrefix := position < len(holders) && holders[position] == w
+			if cost := o.cost(r, previous, n, holdsPrefix); o.hasRoom(r) && (route[position] == nil || cost < least) {
 				route[position], least = r, cost
 			}
 		}
@@ -111,7 +108,7 @@ func (o *Orchestrator) hasRoom(r *replica) bool {
 	return !r.full && (r.bound+r.foreign < capacity || r.bound < max(1, capacity/(len(o.peers)+1)))
 }
 
-func (o *Orchestrator) cost(r, previous *replica, n needs) float64 {
+func (o *Orchestrator) cost(r, previous *replica, n needs, holdsPrefix bool) float64 {
 	w, jobs := r.worker, float64(r.bound+r.foreign)
 	cost := 0.0
 	if w == n.avoid || o.ticks-w.heardTick >= overdueTicks {
@@ -123,11 +120,11 @@ func (o *Orchestrator) cost(r, previous *replica, n needs) float64 {
 	if jobs >= float64(cmp.Or(r.Concurrency, r.Capacity)) {
 		cost += costAllSlotsBusy
 	}
+	if holdsPrefix && (previous == nil || r.Fingerprint != "") {
+		jobs -= prefixWorthJobs
+	}
 	switch {
 	case previous == nil:
-		if n.prefix != 0 && o.prefixes[n.prefix] == w {
-			jobs -= prefixWorthJobs
-		}
 	case previous.Fingerprint == "" || r.Fingerprint == "" || previous.worker == w:
 	case previous.worker.Host == w.Host:
 		cost += costOtherProcess
@@ -148,12 +145,7 @@ func (o *Orchestrator) pin(j *job, route []*replica) {
 			j.lossy = []string{lossyArithmetic}
 		}
 	}
-	if j.needs.prefix != 0 {
-		if len(o.prefixes) >= maxPrefixes {
-			clear(o.prefixes)
-		}
-		o.prefixes[j.needs.prefix] = route[0].worker
-	}
+	o.prefixes.note(j.needs.marks, route)
 }
 
 func fingerprintOf(route []*replica) (fingerprint string) {
@@ -161,22 +153,6 @@ func fingerprintOf(route []*replica) (fingerprint string) {
 		fingerprint = cmp.Or(fingerprint, r.Fingerprint)
 	}
 	return fingerprint
-}
-
-func prefixHash(job *Job) uint64 {
-	start := make([]byte, 0, prefixBytes)
-	add := func(text string) { start = append(start, text[:min(len(text), prefixBytes-len(start))]...) }
-	add(job.Prompt.Text)
-	for _, message := range job.Messages {
-		add(message.Content)
-	}
-	for _, token := range job.Prompt.Tokens[:min(len(job.Prompt.Tokens), (prefixBytes-len(start))/4)] {
-		start = binary.LittleEndian.AppendUint32(start, uint32(token))
-	}
-	if len(start) < prefixBytes {
-		return 0
-	}
-	return xxh3.Hash(start)
 }
 
 // whyNoRoute explains an outcome of noWorker.

@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,8 +33,8 @@ func TestRouting(t *testing.T) {
 		"none that is draining":       {[]*worker{on("a", "h", 7, "p", "d"), draining}, 0, "aa"},
 		"none that is full":           {[]*worker{on("a", "h", 0, "p"), on("b", "h", 8, "d")}, 0, ""},
 	} {
-		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}}, workers: test.workers, prefixes: map[uint64]*worker{1: test.workers[0]}}
-		route, _ := o.route(needs{stages: 2, prefix: test.prefix})
+		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}}, workers: test.workers, prefixes: prefixes{1: {test.workers[0], test.workers[0]}}}
+		route, _ := o.route(needs{stages: 2, marks: []uint64{test.prefix}})
 		got := ""
 		for _, r := range route {
 			got += r.worker.Replica
@@ -44,12 +45,31 @@ func TestRouting(t *testing.T) {
 	}
 }
 
-func TestPromptsThatStartAlikeShareAHash(t *testing.T) {
-	hash := func(system, user string) uint64 {
-		return prefixHash(&Job{Messages: []wire.Message{{Content: system}, {Content: user}}})
+func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
+	system := strings.Repeat("x", 5000)
+	marks := func(salt string, contents ...string) []uint64 {
+		job := &Job{CacheSalt: salt}
+		for _, content := range contents {
+			job.Messages = append(job.Messages, wire.Message{Content: content})
+		}
+		return prefixMarks(job)
 	}
-	long := strings.Repeat("x", prefixBytes)
-	if hash(long, "a") != hash(long, "b") || hash(long, "a") == hash("y"+long, "a") || hash("short", "a") != 0 {
-		t.Error("the hash does not follow the first 256 bytes")
+	a, b, known := &worker{}, &worker{}, prefixes{}
+	known.note(marks("", system, "first"), []*replica{{worker: a}})
+	known.note(marks("", system, "second"), []*replica{{worker: b}})
+	known.note(marks("", "short"), []*replica{{worker: a}})
+	for name, test := range map[string]struct {
+		marks []uint64
+		want  []*worker
+	}{
+		"the next turn":       {marks("", system, "first", "answer", "more"), []*worker{a}},
+		"the system prompt":   {marks("", system, "third"), []*worker{b}},
+		"part of that prompt": {marks("", system[:600]+"y"), []*worker{b}},
+		"another salt":        {marks("salt", system, "first"), nil},
+		"a short prompt":      {marks("", "short"), nil},
+	} {
+		if !slices.Equal(known.holders(test.marks), test.want) {
+			t.Errorf("%s goes to the wrong worker", name)
+		}
 	}
 }

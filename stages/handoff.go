@@ -196,6 +196,13 @@ func (h *Handoff) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// Answer replies to the sender of a Stream, whose writer is a *transfer.Writer: see its Ask.
+func (h *Handoff) Answer(answer uint32) {
+	if h.reader != nil {
+		h.reader.Answer(answer)
+	}
+}
+
 // acceptHandoff takes charge of a hand-off as soon as its offer arrives. The caller holds t.mu.
 func (t *Task) acceptHandoff(frame *wire.Frame) (err error) {
 	if t.input.handoff != nil {

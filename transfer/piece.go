@@ -16,7 +16,7 @@ const (
 	windowPieces = 8
 
 	headerBytes = 17
-	creditBytes = 5
+	creditBytes = 9
 )
 
 // header starts each message to the receiver. By NATS the piece follows it; by shared memory the
@@ -46,17 +46,19 @@ func parseHeader(b []byte) (h header, ok bool) {
 type credit struct {
 	consumed uint32 // pieces so far, so that a later credit makes up for a lost one
 	shared   bool
+	answer   uint32 // for Writer.Ask
 }
 
 func (c credit) encode() []byte {
-	return append(binary.LittleEndian.AppendUint32(make([]byte, 0, creditBytes), c.consumed), flag(c.shared))
+	b := append(binary.LittleEndian.AppendUint32(make([]byte, 0, creditBytes), c.consumed), flag(c.shared))
+	return binary.LittleEndian.AppendUint32(b, c.answer)
 }
 
 func parseCredit(b []byte) (c credit, ok bool) {
 	if len(b) != creditBytes {
 		return c, false
 	}
-	return credit{binary.LittleEndian.Uint32(b), b[4] != 0}, true
+	return credit{binary.LittleEndian.Uint32(b), b[4] != 0, binary.LittleEndian.Uint32(b[5:])}, true
 }
 
 func flag(set bool) byte {

@@ -14,6 +14,7 @@ type Reader struct {
 	end
 	subject  string
 	received uint32
+	answer   uint32
 	unread   []byte // of the current piece
 	sawLast  bool
 }
@@ -51,6 +52,9 @@ func (r *Reader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// Answer sets what the writer's Ask returns. Call it before reading past what was written before that Ask.
+func (r *Reader) Answer(answer uint32) { r.answer = answer }
+
 // Timing returns the stream's figures, and whether all of it has been read.
 func (r *Reader) Timing() (Timing, bool) { return r.timing, r.sawLast && len(r.unread) == 0 }
 
@@ -69,7 +73,7 @@ func (r *Reader) nextPiece() error {
 			return err
 		}
 	}
-	if err := r.conn.Publish(r.peer, credit{consumed: r.received, shared: r.segment != nil}.encode()); err != nil {
+	if err := r.conn.Publish(r.peer, credit{consumed: r.received, shared: r.segment != nil, answer: r.answer}.encode()); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	message, err := r.receive()

@@ -17,6 +17,7 @@ type Writer struct {
 	end
 	accepted       bool
 	sent, consumed uint32
+	answer         uint32 // in the latest credit
 	message        []byte // a header, and by NATS room for a piece
 	piece          []byte // being filled; nil between pieces
 	inSegment      bool   // piece is a slot, and no part of message
@@ -58,6 +59,21 @@ func (w *Writer) Write(p []byte) (written int, err error) {
 		}
 	}
 	return written, w.err
+}
+
+// Ask waits until the reader wants more than has been written, and returns its Answer, or zero if it gave none.
+func (w *Writer) Ask() (uint32, error) {
+	defer w.busySince(time.Now())
+	if w.err == nil && w.piece == nil {
+		w.err = w.startPiece()
+	}
+	if w.err == nil {
+		w.err = w.sendPiece(false)
+	}
+	for w.err == nil && w.consumed < w.sent {
+		w.err = w.takeCredit()
+	}
+	return w.answer, w.err
 }
 
 // Finish ends the stream. Without it the reader never sees the end, so a part is never taken for the whole.
@@ -103,7 +119,7 @@ func (w *Writer) takeCredit() error {
 	if !ok || credit.consumed > w.sent || credit.shared && w.segment == nil {
 		return fmt.Errorf("%w: the receiver's answer makes no sense", ErrDamaged)
 	}
-	w.consumed = max(w.consumed, credit.consumed)
+	w.consumed, w.answer = max(w.consumed, credit.consumed), credit.answer
 	if !w.accepted && !credit.shared {
 		w.dropSegment()
 	}

@@ -12,6 +12,7 @@ import (
 type engineFlags struct {
 	engine  engine.Config
 	experts expertFlags
+	prefix  prefixFlags
 }
 
 func (f *engineFlags) register(flags *pflag.FlagSet) {
@@ -22,12 +23,14 @@ func (f *engineFlags) register(flags *pflag.FlagSet) {
 	flags.Var(count{&c.PrefillChunk, engine.MaxPrefillChunk}, "prefill-chunk", "most prompt tokens computed together (default: automatic)")
 	flags.StringVar(&c.ISA, "isa", "", "instruction set of the kernels (default: the best that the CPU has)")
 	flags.Var(byteSize{&c.MemoryBytes}, "memory", "the whole memory budget, such as 6GiB or 6G (default: a safe share of what is free)")
+	f.prefix.register(flags)
 	f.experts.register(flags)
 }
 
 func (f *engineFlags) config(a *app, model *modelFlags) engine.Config {
 	config := f.engine
 	config.Experts, config.Log = f.experts.options(model.cacheDir), a.log
+	config.Prefix = f.prefix.options(model.cacheDir)
 	config.Threads = cmp.Or(config.Threads, engine.DefaultThreads()) // before GOMAXPROCS is raised
 	return config
 }

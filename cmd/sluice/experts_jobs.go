@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/console"
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/node"
@@ -66,7 +67,9 @@ func (f *routingFlags) readJobs(ctx context.Context) ([]jobsfile.Entry, error) {
 
 // record runs the jobs on the model in file, which it closes, and writes their routing to out.
 func (f *routingFlags) record(ctx context.Context, a *app, file *gguf.File, jobs []jobsfile.Entry, concurrency int, out io.Writer) error {
-	n, err := node.StartLocal(ctx, file, node.Local{Engine: f.engine.config(a, &f.model), Log: a.log})
+	config := f.engine.config(a, &f.model)
+	config.Prefix = engine.PrefixOptions{IsOff: true} // a cached token has no routing
+	n, err := node.StartLocal(ctx, file, node.Local{Engine: config, Log: a.log})
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/model"
 )
 
@@ -122,6 +123,7 @@ func (c *call) settle(rows int, a answer, passErr error) {
 		return
 	}
 	s.computed += rows
+	s.share(kv.PagePositions)
 	s.changed.Broadcast()
 	c.wanted = max(c.wanted, s.computed)
 	switch {

@@ -16,7 +16,7 @@ func BenchmarkEngine(b *testing.B) {
 	if path == "" {
 		b.Fatal("set BENCH_MODEL to a GGUF file")
 	}
-	e := open(b, path, Config{ISA: os.Getenv("BENCH_ISA")})
+	e := open(b, path, Config{ISA: os.Getenv("BENCH_ISA"), Prefix: noPrefixes()})
 	generateAlone(b, e, randomTokens(0, 512), 1) // loads the experts
 
 	b.Run("prefill512", func(b *testing.B) {

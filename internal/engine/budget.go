@@ -24,6 +24,11 @@ const (
 	residentChunk, offloadChunk, leastChunk = 512, 2048, 32
 	// Activations may take one part in scratchShare of the budget.
 	scratchShare = 12
+	// Unless the user sizes it, the prefix cache may keep one part in prefixShare of the budget idle, and
+	// take one part in prefixFloorShare of what KV and experts share from the experts.
+	prefixShare, prefixFloorShare = 4, 10
+	// maxIdlePages bounds the prefix cache's index, and the search for a page to evict.
+	maxIdlePages = 16384
 )
 
 // Budget divides the process's memory. KV and the expert cache share what the rest leaves.
@@ -40,6 +45,9 @@ type Budget struct {
 	KVLimitBytes int64
 	CacheBytes   int64 // while KV leaves it room
 	ExpertBytes  int64 // of all experts
+
+	PrefixBytes      int64 // the most in idle pages; zero if no pages are shared
+	PrefixFloorBytes int64 // of those, what stays even at the expert cache's cost
 }
 
 // TooLittleMemoryError says that a model cannot run within a budget.
@@ -100,7 +108,21 @@ func planBudget(m *model.Model, config Config) (Budget, error) {
 	pages := (b.SharedBytes - sizes.Floor) / pageBytes
 	b.KVLimitBytes = pages * pageBytes
 	b.Context = int(min(int64(cmp.Or(config.Context, m.Context)), pages*kv.PagePositions))
+	b.fitPrefixCache(config, pageBytes)
 	return b, nil
+}
+
+func (b *Budget) fitPrefixCache(config Config, pageBytes int64) {
+	// Lossy KV depends on more than its tokens, and a trace must see every token's routing.
+	if config.Prefix.IsOff || len(config.Experts.Lossy()) > 0 || config.Experts.Trace != "" {
+		return
+	}
+	bounded := func(bytes int64) int64 { return min(max(bytes, pageBytes), b.KVLimitBytes, maxIdlePages*pageBytes) }
+	b.PrefixFloorBytes = bounded(cmp.Or(config.Prefix.IdleBytes, b.SharedBytes/prefixFloorShare))
+	b.PrefixBytes = b.PrefixFloorBytes
+	if config.Prefix.IdleBytes == 0 {
+		b.PrefixBytes = bounded(max(b.PrefixFloorBytes, min(b.TotalBytes/prefixShare, b.SharedBytes-b.CacheBytes)))
+	}
 }
 
 // fitBatches halves the batches that the user left open until their activations fit in roomBytes.
@@ -119,6 +141,7 @@ func (b Budget) logAttrs() []any {
 	attrs := []any{
 		"memory", memory.FormatSize(b.TotalBytes), "memory_from", b.Source, "weights", memory.FormatSize(b.WeightBytes),
 		"context", b.Context, "max_batch", b.DecodeRows, "prefill_chunk", b.PrefillRows,
+		"prefix_cache", memory.FormatSize(b.PrefixBytes),
 	}
 	if b.ExpertBytes > 0 {
 		attrs = append(attrs, "expert_cache", fmt.Sprintf("%s, %d%% of the experts", memory.FormatSize(b.CacheBytes), 100*b.CacheBytes/b.ExpertBytes))

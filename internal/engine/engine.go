@@ -48,6 +48,7 @@ type Config struct {
 	ISA          string
 	MemoryBytes  int64
 	Experts      experts.Options
+	Prefix       PrefixOptions
 	Log          *slog.Logger
 }
 
@@ -59,6 +60,9 @@ func (c Config) validate() error {
 		if s.value < 0 || s.value > s.most {
 			return fmt.Errorf("--%s is %d; it must be from 1 to %d, or 0 for automatic", s.name, s.value, s.most)
 		}
+	}
+	if c.Prefix.DiskBytes > 0 && (c.Prefix.IsOff || c.Prefix.Dir == "") {
+		return errors.New("--prefix-cache-disk needs a --cache-dir, and a --prefix-cache that is not off")
 	}
 	return nil
 }
@@ -77,18 +81,21 @@ type Info struct {
 // Snapshot is an engine's state at one moment.
 type Snapshot struct {
 	Sequences             int
-	KVBytes, KVLimitBytes int64
+	KVBytes, KVLimitBytes int64             // in use by sequences, and the most that may be
+	KVIdleBytes           int64             // that only the prefix cache holds
 	Preemptions           int64             // times that a sequence gave up its pages
 	Experts               *experts.Snapshot // nil for a dense model
 }
 
 // Engine is a loaded model. It is safe for concurrent use.
 type Engine struct {
-	info   Info
-	log    *slog.Logger
-	model  *model.Model
-	device device.Device
-	cache  *experts.Cache // nil for a dense model
+	info    Info
+	log     *slog.Logger
+	model   *model.Model
+	device  device.Device
+	cache   *experts.Cache // nil for a dense model
+	disk    *disk          // nil without a store for the prefix cache
+	release string
 
 	wakeUp  chan struct{}
 	stopped chan struct{}
@@ -99,11 +106,13 @@ type Engine struct {
 	isClosed    bool
 	sequences   []*Sequence // oldest first
 	pool        kv.Pool
+	prefixes    *kv.Cache
 	preemptions int64
 
 	// Only the loop uses these.
 	prefill, decode batch
-	ready           []*call // scratch
+	ready           []*call                // scratch
+	counted         map[*kv.Entry]struct{} // scratch
 	batches         int
 	cacheBytes      int64
 }
@@ -131,12 +140,16 @@ func Open(ctx context.Context, file *gguf.File, config Config) (*Engine, error) 
 			Context: budget.Context, Vocab: m.Vocab, Threads: config.Threads, MaxBatch: budget.DecodeRows,
 			ISA: string(isa), Budget: budget,
 		},
-		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), model: m,
+		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), model: m, release: release(), counted: map[*kv.Entry]struct{}{},
 		wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
 		pool: kv.Pool{PageBytes: m.PageBytes(), Limit: int(budget.KVLimitBytes / int64(m.PageBytes()))},
 	}
+	e.prefixes = kv.NewCache(&e.pool)
 	e.log.Info("engine", append([]any{"threads", config.Threads, "isa", isa}, budget.logAttrs()...)...)
 	if err := e.load(ctx, file, isa, config.Experts); err != nil {
+		return nil, errors.Join(err, e.free())
+	}
+	if err := e.openDisk(ctx, file, config.Prefix); err != nil {
 		return nil, errors.Join(err, e.free())
 	}
 	go e.loop()
@@ -181,6 +194,10 @@ func (e *Engine) Close() error {
 }
 
 func (e *Engine) free() (err error) {
+	e.disk.close()
+	e.mu.Lock()
+	e.prefixes.Evict(e.prefixes.Idle())
+	e.mu.Unlock()
 	if e.cache != nil {
 		err = e.cache.Close()
 	}
@@ -206,7 +223,11 @@ func (e *Engine) Experts() *experts.Cache { return e.cache }
 // Snapshot returns the engine's present state.
 func (e *Engine) Snapshot() Snapshot {
 	e.mu.Lock()
-	s := Snapshot{Sequences: len(e.sequences), KVBytes: e.kvBytes(e.pool.Used()), KVLimitBytes: e.info.Budget.KVLimitBytes, Preemptions: e.preemptions}
+	idle := e.prefixes.Idle()
+	s := Snapshot{
+		Sequences: len(e.sequences), Preemptions: e.preemptions,
+		KVBytes: e.kvBytes(e.pool.Used() - idle), KVIdleBytes: e.kvBytes(idle), KVLimitBytes: e.info.Budget.KVLimitBytes,
+	}
 	e.mu.Unlock()
 	if e.cache != nil {
 		s.Experts = new(e.cache.Snapshot())

@@ -65,6 +65,9 @@ func withPages(t testing.TB, path string, config Config, pages int) Config {
 	return config
 }
 
+// noPrefixes is for tests that need a repeated prompt to be computed again.
+func noPrefixes() PrefixOptions { return PrefixOptions{IsOff: true} }
+
 func randomTokens(seed uint64, n int) []int32 {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	tokens := make([]int32, n)
@@ -139,7 +142,7 @@ func TestSettingsAndBatchMatesChangeNoBit(t *testing.T) {
 	const steps = 8
 	for name, path := range paths {
 		t.Run(name, func(t *testing.T) {
-			reference := open(t, path, Config{Threads: 1, PrefillChunk: 1})
+			reference := open(t, path, Config{Threads: 1, PrefillChunk: 1, Prefix: noPrefixes()})
 			var want [][]float32
 			for _, prompt := range prompts {
 				want = append(want, generateAlone(t, reference, prompt, steps))
@@ -230,7 +233,7 @@ func TestDecodeGoesOnDuringALongPrefill(t *testing.T) {
 }
 
 func TestCancellingInMidChunkLeavesItsMatesWhole(t *testing.T) {
-	e := open(t, testmodel.GGUF(t, "moe", "q8_0"), Config{PrefillChunk: 2048})
+	e := open(t, testmodel.GGUF(t, "moe", "q8_0"), Config{PrefillChunk: 2048, Prefix: noPrefixes()})
 	want := generateAlone(t, e, randomTokens(2, 900), 1)
 
 	doomed, mate := e.NewSequence(), e.NewSequence()

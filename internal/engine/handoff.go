@@ -6,49 +6,65 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/sluice/sluice/internal/kv"
 )
 
-// A hand-off is, in little-endian order: a handoffHeader, whole pages, the number of positions whose KV
-// is valid (uint32), the tokens (int32 each), and the expert cache's summary of the job.
+// A hand-off is, in little-endian order: a handoffHeader, the tokens (int32 each), the number of pages
+// that are left out because the receiver holds them (uint32), the other pages whole, the number of
+// positions whose KV is valid (uint32), and the expert cache's summary of the job.
 //
 // Neither side ever waits for memory. A sender that lost its pages sends zeros, a receiver without room
-// drops what it reads, and the receiver computes the missing positions again.
+// drops what it reads, and the receiver computes the missing positions again. For a private sequence
+// that would be wrong, so there the receiver fails.
 
 const (
-	handoffVersion = 1
+	handoffVersion = 2
 	// handoffPieceBytes is copied at a time, under the engine's lock.
 	handoffPieceBytes = 128 << 10
 )
 
+type handoffFormat struct {
+	Magic     [4]byte
+	Version   uint32
+	PageBytes uint64
+}
+
 type handoffHeader struct {
-	Magic              [4]byte
-	Version, Positions uint32
-	PageBytes          uint64
+	Format    handoffFormat
+	Positions uint32
+	IsPrivate bool
+	Root      kv.Key // the receiver shares the pages only if its own is the same
 }
 
-func (e *Engine) handoffHeader(positions int) handoffHeader {
-	return handoffHeader{[4]byte{'S', 'L', 'K', 'V'}, handoffVersion, uint32(positions), uint64(e.pool.PageBytes)}
+// A stream with a way back lets the receiver say how many pages it holds.
+type (
+	asker    interface{ Ask() (uint32, error) }
+	answerer interface{ Answer(uint32) }
+)
+
+func (e *Engine) handoffFormat() handoffFormat {
+	return handoffFormat{[4]byte{'S', 'L', 'K', 'V'}, handoffVersion, uint64(e.pool.PageBytes)}
 }
 
-func (s *Sequence) trailerBytes(positions int) int {
-	size := 4 + 4*positions
-	if s.job != nil {
-		size += s.job.SummaryBytes()
+func (s *Sequence) trailerBytes() int {
+	if s.job == nil {
+		return 4
 	}
-	return size
+	return 4 + s.job.SummaryBytes()
 }
 
-// ExportBytes is the size of what Export writes.
+// ExportBytes is the size of what Export writes if it leaves no page out.
 func (s *Sequence) ExportBytes(positions int) int64 {
-	return int64(binary.Size(handoffHeader{})+s.trailerBytes(positions)) + s.engine.kvBytes(kv.PagesFor(positions))
+	return int64(binary.Size(handoffHeader{})+4*positions+4+s.trailerBytes()) + s.engine.kvBytes(kv.PagesFor(positions))
 }
 
-// eachPiece visits the pieces of the pages of so many positions, with a buffer of each piece's size.
-func (e *Engine) eachPiece(positions int, visit func(page, offset int, piece []byte) error) error {
+// eachPiece visits the pieces of the pages of so many positions, from page first on, with a buffer of
+// each piece's size.
+func (e *Engine) eachPiece(first, positions int, visit func(page, offset int, piece []byte) error) error {
 	buffer := make([]byte, min(handoffPieceBytes, e.pool.PageBytes))
-	for page := range kv.PagesFor(positions) {
+	for page := first; page < kv.PagesFor(positions); page++ {
 		for offset := 0; offset < e.pool.PageBytes; offset += len(buffer) {
 			if err := visit(page, offset, buffer[:min(len(buffer), e.pool.PageBytes-offset)]); err != nil {
 				return err
@@ -60,6 +76,8 @@ func (e *Engine) eachPiece(positions int, visit func(page, offset int, piece []b
 
 // Export writes the state of the first positions. It may run beside the Extend that computes them, and
 // writes each page as soon as it is complete. If that Extend fails, cancel ctx.
+//
+// If w can Ask and Import's reader can Answer, the pages in the receiver's prefix cache are left out.
 func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error {
 	e := s.engine
 	defer context.AfterFunc(ctx, func() {
@@ -67,11 +85,12 @@ func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error
 		defer e.mu.Unlock()
 		s.changed.Broadcast()
 	})()
-	if err := binary.Write(w, binary.LittleEndian, e.handoffHeader(positions)); err != nil {
+	skipped, err := s.exportStart(ctx, w, positions)
+	if err != nil {
 		return err
 	}
 	valid := positions
-	err := e.eachPiece(positions, func(page, offset int, piece []byte) error {
+	err = e.eachPiece(skipped, positions, func(page, offset int, piece []byte) error {
 		end := min(positions, (page+1)*kv.PagePositions)
 		err := s.when(ctx, func() bool { return s.computed >= end || s.preemptions > 0 && s.call == nil }, func() {
 			if s.computed >= end {
@@ -90,18 +109,40 @@ func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error
 		return err
 	}
 	trailer := binary.LittleEndian.AppendUint32(nil, uint32(valid))
-	err = s.when(ctx, func() bool { return len(s.tokens) >= positions }, func() {
-		for _, token := range s.tokens[:positions] {
-			trailer = binary.LittleEndian.AppendUint32(trailer, uint32(token))
-		}
+	err = s.locked(func() error {
 		if s.job != nil {
 			trailer = s.job.AppendSummary(trailer)
 		}
+		return nil
 	})
 	if err == nil {
 		_, err = w.Write(trailer)
 	}
 	return err
+}
+
+// exportStart writes all that comes before the pages, and returns how many of those to leave out.
+func (s *Sequence) exportStart(ctx context.Context, w io.Writer, positions int) (int, error) {
+	var header handoffHeader
+	var tokens []int32
+	err := s.when(ctx, func() bool { return len(s.tokens) >= positions }, func() {
+		header = handoffHeader{s.engine.handoffFormat(), uint32(positions), s.isPrivate, s.root}
+		tokens = slices.Clone(s.tokens[:positions])
+	})
+	if err != nil {
+		return 0, err
+	}
+	if err := errors.Join(binary.Write(w, binary.LittleEndian, header), binary.Write(w, binary.LittleEndian, tokens)); err != nil {
+		return 0, err
+	}
+	var skipped uint32
+	if w, ok := w.(asker); ok && positions >= kv.PagePositions {
+		if skipped, err = w.Ask(); err != nil {
+			return 0, err
+		}
+	}
+	skipped = min(skipped, uint32(positions/kv.PagePositions))
+	return int(skipped), binary.Write(w, binary.LittleEndian, skipped)
 }
 
 // when waits for a condition, and then acts while it still holds.
@@ -131,37 +172,33 @@ func (s *Sequence) Import(ctx context.Context, r io.Reader) error {
 }
 
 func (s *Sequence) readHandoff(ctx context.Context, r io.Reader) error {
-	e := s.engine
-	var header handoffHeader
-	if err := binary.Read(r, binary.LittleEndian, &header); err != nil {
-		return err
-	}
-	positions := int(header.Positions)
-	if header != e.handoffHeader(positions) {
-		return errors.New("it is not a hand-off of this model and version")
-	}
-	if positions > e.info.Context {
-		return fmt.Errorf("%w: %d tokens, and there is room for %d", ErrContextExceeded, positions, e.info.Context)
-	}
-	err := s.submit(&call{ctx: ctx, wanted: positions}, func() error {
-		if len(s.tokens) > 0 || len(s.pages) > 0 {
-			return errors.New("the sequence is not empty")
-		}
-		return nil
-	})
+	positions, err := s.importTokens(r)
 	if err != nil {
 		return err
 	}
-	now := func() bool { return true }
-	err = e.eachPiece(positions, func(page, offset int, piece []byte) error {
+	held, err := s.takePages(ctx, positions)
+	if err != nil {
+		return err
+	}
+	if r, ok := r.(answerer); ok {
+		r.Answer(uint32(held))
+	}
+	var skipped uint32
+	if err := binary.Read(r, binary.LittleEndian, &skipped); err != nil {
+		return err
+	}
+	if skipped > uint32(held) {
+		return errors.New("it leaves out pages that this worker lacks")
+	}
+	err = s.engine.eachPiece(int(skipped), positions, func(page, offset int, piece []byte) error {
 		if _, err := io.ReadFull(r, piece); err != nil {
 			return err
 		}
 		if !kv.IsFinite(piece) {
 			return errors.New("it holds a value that is not finite")
 		}
-		return s.when(ctx, now, func() {
-			if page < len(s.pages) {
+		return s.when(ctx, func() bool { return true }, func() {
+			if page >= held && page < len(s.pages) {
 				copy(s.pages[page][offset:], piece)
 			}
 		})
@@ -169,25 +206,44 @@ func (s *Sequence) readHandoff(ctx context.Context, r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	trailer := make([]byte, s.trailerBytes(positions))
+	trailer := make([]byte, s.trailerBytes())
 	if _, err := io.ReadFull(r, trailer); err != nil {
 		return err
 	}
-	waitErr := s.when(ctx, now, func() { err = s.adopt(trailer, positions) })
-	return errors.Join(waitErr, err)
+	return s.locked(func() error {
+		valid := int(min(binary.LittleEndian.Uint32(trailer), uint32(positions)))
+		s.computed = max(s.computed, min(valid, len(s.pages)*kv.PagePositions))
+		if s.share(kv.PagePositions); s.job == nil {
+			return nil
+		}
+		return s.job.ReadSummary(trailer[4:])
+	})
 }
 
-func (s *Sequence) adopt(trailer []byte, positions int) error {
-	tokens := make([]int32, positions)
-	for i := range tokens {
-		tokens[i] = int32(binary.LittleEndian.Uint32(trailer[4+4*i:]))
+// importTokens reads the header and the tokens, and returns their number.
+func (s *Sequence) importTokens(r io.Reader) (int, error) {
+	e := s.engine
+	var header handoffHeader
+	if err := binary.Read(r, binary.LittleEndian, &header); err != nil {
+		return 0, err
 	}
-	if err := s.append(tokens...); err != nil {
-		return err
+	if header.Format != e.handoffFormat() {
+		return 0, errors.New("it is not a hand-off of this model and version")
 	}
-	s.computed = min(int(binary.LittleEndian.Uint32(trailer)), positions, len(s.pages)*kv.PagePositions)
-	if s.job == nil {
-		return nil
+	if header.Positions > uint32(e.info.Context) {
+		return 0, fmt.Errorf("%w: %d tokens, and there is room for %d", ErrContextExceeded, header.Positions, e.info.Context)
 	}
-	return s.job.ReadSummary(trailer[4+4*positions:])
+	tokens := make([]int32, header.Positions)
+	if err := binary.Read(r, binary.LittleEndian, tokens); err != nil {
+		return 0, err
+	}
+	return len(tokens), s.locked(func() error {
+		if len(s.tokens) > 0 || len(s.pages) > 0 {
+			return errors.New("the sequence is not empty")
+		}
+		if s.isPrivate = s.isPrivate || header.IsPrivate; s.isPrivate || header.Root != s.root {
+			s.root = kv.Key{}
+		}
+		return s.append(tokens...)
+	})
 }

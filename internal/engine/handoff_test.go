@@ -29,7 +29,7 @@ func handOff(t testing.TB, e *Engine) []byte {
 
 func TestImportedSequenceGoesOnWithTheSameBits(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
-	e := open(t, path, withPages(t, path, Config{}, 3))
+	e := open(t, path, withPages(t, path, Config{Prefix: noPrefixes()}, 3))
 	want := generateAlone(t, e, append(randomTokens(1, handoffTokens), 7), 5)
 	whole := handOff(t, e)
 
@@ -65,6 +65,7 @@ func TestImportedSequenceGoesOnWithTheSameBits(t *testing.T) {
 func TestImportRefusesWhatItCannotTrust(t *testing.T) {
 	e := open(t, testmodel.GGUF(t, "dense", "q8_0"), Config{})
 	good := handOff(t, e)
+	tokensAt := binary.Size(handoffHeader{})
 	patched := func(offset int, value uint32) []byte {
 		bad := slices.Clone(good)
 		binary.LittleEndian.PutUint32(bad[offset:], value)
@@ -73,9 +74,10 @@ func TestImportRefusesWhatItCannotTrust(t *testing.T) {
 	for want, handoff := range map[string][]byte{
 		"EOF":                    good[:len(good)/2],
 		"not a hand-off":         patched(4, handoffVersion+1),
-		"context exceeded":       patched(8, 1<<31-1),
-		"not finite":             patched(100, 0xfc00_0000),
-		"outside the vocabulary": patched(len(good)-4, 1<<20),
+		"context exceeded":       patched(16, 1<<31-1),
+		"not finite":             patched(tokensAt+4*handoffTokens+4, 0xfc00_0000),
+		"outside the vocabulary": patched(tokensAt, 1<<20),
+		"this worker lacks":      patched(tokensAt+4*handoffTokens, 3),
 	} {
 		s := e.NewSequence()
 		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err == nil || !strings.Contains(err.Error(), want) {

@@ -3,8 +3,6 @@ package engine
 import (
 	"context"
 	"time"
-
-	"github.com/sluice/sluice/internal/kv"
 )
 
 func (e *Engine) loop() {
@@ -13,7 +11,7 @@ func (e *Engine) loop() {
 	defer e.mu.Unlock()
 	for e.sweep(); !e.isClosed; e.sweep() {
 		before := e.layers.Load()
-		e.resizeCache(e.pool.Used())
+		e.makeRoom(0)
 		e.runPrefill(e.runDecode())
 		if e.layers.Load() == before {
 			e.unlocked(func() { <-e.wakeUp })
@@ -45,10 +43,8 @@ func (e *Engine) sweep() {
 			c.end(context.Cause(c.ctx))
 		case c.makesPrivate && c.pending() == 0:
 			c.end(e.privatize(s))
-		case c.consume == nil && kv.PagesFor(c.wanted) <= e.pool.Free():
-			c.end(e.grow(s, kv.PagesFor(c.wanted)))
 		case c.consume == nil:
-			c.end(nil)
+			c.end(e.givePages(s, c.wanted))
 		}
 	}
 }
@@ -102,10 +98,10 @@ func (e *Engine) fillChunk() {
 			continue
 		}
 		// A prompt that cannot start soon would only take its pages from the expert cache early.
-		if len(s.pages) == 0 && (isFull || len(e.ready) >= e.info.MaxBatch || len(e.ready) > 0 && c.pending() > size) {
+		if len(s.pages) == 0 && (isFull || len(e.ready) >= e.info.MaxBatch || len(e.ready) > 0 && c.pendingAfterReuse() > size) {
 			continue
 		}
-		if e.reserve(age) {
+		if e.reservePrompt(age) {
 			e.ready = append(e.ready, c)
 		} else {
 			isFull = true

@@ -1,10 +1,14 @@
 package engine
 
-import "github.com/sluice/sluice/internal/kv"
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/kv"
+)
 
 // reserve gives the sequence of that age pages for all its tokens, and reports whether its call can go
-// on. When the pool is short, newer sequences give up theirs, the newest first. If that would not be
-// enough, it takes nothing and the call waits.
+// on. When the pool is short, idle pages of the prefix cache go first. Then newer sequences give up
+// theirs, the newest first. If that would not be enough, it takes nothing and the call waits.
 //
 // A sequence in mid-job may also take the pages of older ones that are idle. They may be waiting for a
 // place in the very stage that this one occupies.
@@ -23,16 +27,10 @@ func (e *Engine) reserve(age int) bool {
 		victim := e.sequences[other]
 		return !victim.isPrivate && (other > age || victim.call == nil && !s.call.isFirst)
 	}
-	reachable := e.pool.Free()
-	for other, victim := range e.sequences {
-		if mayYield(other) {
-			reachable += len(victim.pages)
-		}
-	}
-	if reachable < missing {
+	if e.available() < missing && e.pool.Limit-e.pagesKept(mayYield) < missing {
 		return false
 	}
-	for other := len(e.sequences) - 1; e.pool.Free() < missing; other-- {
+	for other := len(e.sequences) - 1; e.available() < missing; other-- {
 		if victim := e.sequences[other]; mayYield(other) && len(victim.pages) > 0 {
 			e.log.Debug("a sequence gives up its KV, and will be computed again", "tokens", len(victim.tokens))
 			e.prefill.drop(victim.call)
@@ -48,17 +46,79 @@ func (e *Engine) reserve(age int) bool {
 	return true
 }
 
-// grow borrows the memory from the expert cache before it takes the pages.
+// reservePrompt is reserve with the help of the prefix cache.
+func (e *Engine) reservePrompt(age int) bool {
+	s := e.sequences[age]
+	end, isStarting := s.call.reusable(), len(s.pages) == 0 || s.call.isFirst
+	s.reusePages(end)
+	if e.reserve(age) {
+		s.reusePart(end)
+		return true
+	}
+	if isStarting { // it must not keep memory from those that it waits for
+		s.forgetPages()
+		s.cached = 0
+	}
+	return false
+}
+
+// available returns the number of pages that can be had at no sequence's cost.
+func (e *Engine) available() int { return e.pool.Free() + e.prefixes.Idle() }
+
+// pagesKept counts the pages of the sequences that do not yield, a shared one once.
+func (e *Engine) pagesKept(mayYield func(age int) bool) (own int) {
+	defer clear(e.counted)
+	for age, s := range e.sequences {
+		if !mayYield(age) {
+			own += len(s.pages) - len(s.shared)
+			for _, entry := range s.shared {
+				e.counted[entry] = struct{}{}
+			}
+		}
+	}
+	return own + len(e.counted)
+}
+
+// takePages gives a sequence pages up to position end, for KV that comes from elsewhere. It returns how
+// many the prefix cache had. It never waits for memory, so the others may be missing.
+func (s *Sequence) takePages(ctx context.Context, end int) (shared int, err error) {
+	if err := s.submit(&call{ctx: ctx, wanted: end}, func() error { return nil }); err != nil {
+		return 0, err
+	}
+	err = s.locked(func() error {
+		shared = len(s.shared)
+		return nil
+	})
+	return shared, err
+}
+
+// givePages is the loop's side of takePages.
+func (e *Engine) givePages(s *Sequence, end int) error {
+	s.reusePages(end)
+	switch pages := kv.PagesFor(end); {
+	case pages-len(s.pages) <= e.available():
+		return e.grow(s, pages)
+	case s.isPrivate:
+		return ErrNoRoom
+	}
+	s.forgetPages()
+	s.cached = 0
+	return nil
+}
+
+// grow takes pages that must be available.
 func (e *Engine) grow(s *Sequence, pages int) (err error) {
-	e.resizeCache(e.pool.Used() + pages - len(s.pages))
+	e.makeRoom(pages - len(s.pages))
 	s.pages, err = e.pool.Grow(s.pages, pages)
 	return err
 }
 
-// resizeCache gives the expert cache what so many KV pages leave.
-func (e *Engine) resizeCache(kvPages int) {
+// makeRoom takes the memory for so many more pages from the two caches, and gives the expert cache what is left.
+func (e *Engine) makeRoom(pages int) {
+	e.trimIdle(pages)
+	e.prefixes.Evict(pages - e.pool.Free())
 	budget := &e.info.Budget
-	if bytes := min(budget.CacheBytes, budget.SharedBytes-e.kvBytes(kvPages)); e.cache != nil && bytes != e.cacheBytes {
+	if bytes := min(budget.CacheBytes, budget.SharedBytes-e.kvBytes(e.pool.Used()+pages)); e.cache != nil && bytes != e.cacheBytes {
 		e.cacheBytes = bytes
 		e.cache.Resize(bytes)
 	}

@@ -3,10 +3,14 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
+
+	"github.com/sluice/sluice/internal/kv"
 )
 
-// ErrNoRoom says that private sequences hold the memory that a call needs.
-var ErrNoRoom = errors.New("edited KV fills the memory; close some streams, or raise --memory")
+// ErrNoRoom says that there is no memory for a private sequence's pages, or that private sequences hold
+// what a call needs.
+var ErrNoRoom = errors.New("edited KV leaves too little memory; close some streams, or raise --memory")
 
 // MakePrivate prepares a sequence for KV that its tokens do not explain. When it returns, every token is
 // computed and every page is the sequence's own. From then on its pages are never shared, taken away or
@@ -30,7 +34,26 @@ func (s *Sequence) MakePrivate(ctx context.Context) error {
 
 // privatize runs on the loop, once every token is computed.
 func (e *Engine) privatize(s *Sequence) error {
-	s.isPrivate = true
+	e.prefixes.Touch(s.shared)
+	// From the last page back, so that a failure leaves a path from the root.
+	for i, entry := range slices.Backward(s.shared) {
+		switch {
+		case e.pool.Free() == 0 && e.prefixes.Take(entry):
+		case e.available() == 0:
+			return ErrNoRoom
+		default:
+			e.makeRoom(1)
+			own, err := e.pool.Grow(nil, 1)
+			if err != nil {
+				return err
+			}
+			copy(own[0], entry.Page)
+			s.pages[i] = own[0]
+			e.prefixes.Release(entry)
+		}
+		s.shared = s.shared[:i]
+	}
+	s.isPrivate, s.root = true, kv.Key{}
 	return nil
 }
 

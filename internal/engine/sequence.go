@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/kv"
 )
 
 // Sequence is a run of tokens, and the KV of those that were computed. When memory is short, the engine
@@ -21,6 +22,9 @@ type Sequence struct {
 	tokens      []int32
 	computed    int // positions whose KV is in pages
 	pages       [][]byte
+	shared      []*kv.Entry // the first pages, which are the prefix cache's and must not be written to
+	root        kv.Key      // zero if the sequence shares nothing
+	cached      int         // positions that came from the prefix cache
 	preemptions int
 	call        *call // the one in progress
 	isPrivate   bool
@@ -31,7 +35,7 @@ type Sequence struct {
 type Usage struct {
 	Compute    time.Duration // in passes that held the sequence; a shared pass counts whole
 	ExpertWait time.Duration // in those passes, idle for an expert
-	BatchWait  time.Duration // while other passes ran, or for memory
+	BatchWait  time.Duration // while other passes ran, or for memory or the prefix cache's disk
 
 	BatchID, BatchSize int // the first pass, and the most sequences in any
 	Experts            experts.Usage
@@ -56,10 +60,14 @@ type call struct {
 }
 
 // NewSequence returns an empty sequence. The caller must Release it.
-func (e *Engine) NewSequence() *Sequence {
+func (e *Engine) NewSequence() *Sequence { return e.NewSaltedSequence("") }
+
+// NewSaltedSequence returns an empty sequence that shares pages only with those of the same salt.
+func (e *Engine) NewSaltedSequence(salt string) *Sequence {
+	root := e.root(salt)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s := &Sequence{engine: e, changed: sync.Cond{L: &e.mu}, isReleased: e.isClosed}
+	s := &Sequence{engine: e, root: root, changed: sync.Cond{L: &e.mu}, isReleased: e.isClosed}
 	if !s.isReleased {
 		if e.cache != nil {
 			s.job = e.cache.NewJob()
@@ -82,6 +90,8 @@ func (s *Sequence) Release() {
 	if i := slices.Index(e.sequences, s); i >= 0 {
 		e.sequences = slices.Delete(e.sequences, i, i+1)
 		s.free()
+		e.trimIdle(0)
+		e.wake()
 	}
 }
 
@@ -91,12 +101,6 @@ func (s *Sequence) free() {
 	if s.job != nil {
 		s.job.Close()
 	}
-}
-
-func (s *Sequence) dropPages() {
-	s.engine.pool.Release(s.pages)
-	s.pages, s.computed = nil, 0
-	s.changed.Broadcast()
 }
 
 // Len returns the number of tokens.
@@ -111,6 +115,13 @@ func (s *Sequence) Tokens() []int32 {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	return slices.Clone(s.tokens)
+}
+
+// CachedTokens returns the number of tokens whose KV came from the prefix cache.
+func (s *Sequence) CachedTokens() int {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	return s.cached
 }
 
 // Progress grows as long as the engine works, which tells a sequence that waits its turn from one that
@@ -140,7 +151,9 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, consum
 	}
 	start := time.Now()
 	c := &call{ctx: ctx, consume: consume}
-	err := s.submit(c, func() error {
+	canRestore := false
+	err := s.whileIdle(func() error {
+		canRestore = len(s.tokens) == 0 && s.isSharing() && s.engine.disk != nil
 		c.isFirst, c.wanted = len(s.tokens) == 0, len(s.tokens)+from
 		c.isDecode = !c.isFirst && len(tokens) == 1
 		if err := s.append(tokens...); err != nil {
@@ -151,6 +164,12 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, consum
 		}
 		return nil
 	})
+	if err == nil {
+		if canRestore {
+			s.engine.disk.restore(ctx, s, tokens[:from])
+		}
+		err = s.submit(c, func() error { return nil })
+	}
 	u := c.usage
 	u.BatchWait, u.Lossy = time.Since(start)-u.Compute-u.ExpertWait, s.engine.info.Lossy
 	if s.job != nil {
@@ -160,22 +179,37 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, consum
 	return u, err
 }
 
+// locked acts under the engine's lock, unless the sequence was released.
+func (s *Sequence) locked(act func() error) error {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	if s.isReleased {
+		return ErrClosed
+	}
+	return act()
+}
+
+// whileIdle is locked for a sequence that must have no call.
+func (s *Sequence) whileIdle(act func() error) error {
+	return s.locked(func() error {
+		if s.call != nil {
+			return errors.New("the sequence is busy with another call")
+		}
+		return act()
+	})
+}
+
 // submit runs prepare under the lock, hands c to the loop, and waits for its end.
-func (s *Sequence) submit(c *call, prepare func() error) (err error) {
+func (s *Sequence) submit(c *call, prepare func() error) error {
 	e := s.engine
 	c.sequence, c.done = s, make(chan struct{})
-	e.mu.Lock()
-	switch {
-	case s.isReleased:
-		err = ErrClosed
-	case s.call != nil:
-		err = errors.New("the sequence is busy with another call")
-	default:
-		if err = prepare(); err == nil {
-			s.call = c
+	err := s.whileIdle(func() error {
+		if err := prepare(); err != nil {
+			return err
 		}
-	}
-	e.mu.Unlock()
+		s.call = c
+		return nil
+	})
 	if err != nil {
 		return err
 	}

@@ -51,6 +51,9 @@ func Coded(err error) error {
 	if errors.Is(err, engine.ErrContextExceeded) {
 		return wire.ErrContextExceeded.Withf("%v", err)
 	}
+	if errors.Is(err, engine.ErrNoRoom) {
+		return wire.ErrOverloaded.Withf("%v", err)
+	}
 	return err
 }
 

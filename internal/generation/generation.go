@@ -18,6 +18,7 @@ import (
 type Plan struct {
 	PromptTokens int      `json:"prompt_tokens"`
 	MaxTokens    int      `json:"max_tokens"` // the job's, lowered to the rest of the context
+	CachedTokens int      `json:"cached_tokens,omitempty"`
 	Thinking     Thinking `json:"thinking,omitempty"`
 }
 
@@ -37,7 +38,7 @@ func (p *Plan) TakePlan(meta json.RawMessage) error {
 
 // Usage is the usage of a job that has answered with some tokens.
 func (p Plan) Usage(tokens int) *wire.Usage {
-	return &wire.Usage{PromptTokens: p.PromptTokens, CompletionTokens: tokens}
+	return &wire.Usage{PromptTokens: p.PromptTokens, CompletionTokens: tokens, CachedTokens: p.CachedTokens}
 }
 
 // Answer is the tokens of one job so far.

@@ -1,4 +1,5 @@
-// Package kv owns the memory of sequences' keys and values, in pages of equal size.
+// Package kv owns the memory of sequences' keys and values, in pages of equal size. A [Cache] finds
+// pages again by their tokens, and a [Store] keeps them on disk.
 package kv
 
 import (

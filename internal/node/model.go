@@ -119,6 +119,7 @@ func (m *Model) figures() *metrics.Engine {
 	}
 	snapshot := m.Engine.Snapshot()
 	return &metrics.Engine{
-		Sequences: snapshot.Sequences, KVBytes: snapshot.KVBytes, KVLimitBytes: snapshot.KVLimitBytes, ExpertCache: snapshot.Experts,
+		Sequences: snapshot.Sequences, KVBytes: snapshot.KVBytes, KVLimitBytes: snapshot.KVLimitBytes,
+		KVIdleBytes: snapshot.KVIdleBytes, ExpertCache: snapshot.Experts,
 	}
 }

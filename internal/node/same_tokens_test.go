@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/experts"
 	"github.com/sluice/sluice/internal/experts/policy"
 	"github.com/sluice/sluice/internal/experts/profile"
+	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/model"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/progress"
@@ -41,6 +42,9 @@ func TestSameJobSameTokens(t *testing.T) {
 		"chunks of 7 by nats": with(engine.Config{Threads: 2, PrefillChunk: 7}, "nats"),
 		"recomputing":         withLeastMemory("auto"),
 		"recomputing by nats": withLeastMemory("nats"),
+		"prefix hits":         withPrefixHits("auto"),
+		"prefix hits by nats": withPrefixHits("nats"),
+		"prefix hits on disk": withPrefixesOnDisk,
 	}
 	withExperts := map[string]setting{
 		"least cache":    withCache(experts.Options{CacheShare: 0.01}),
@@ -78,7 +82,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	}
 	for _, c := range trials {
 		path := c.path
-		alone := start(t, path, oneThread())
+		alone := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}}})
 		var want []wire.Result
 		for _, job := range jobs {
 			want = append(want, run(t, alone, job))
@@ -89,6 +93,9 @@ func TestSameJobSameTokens(t *testing.T) {
 				for i, got := range setting(t, path, jobs) {
 					want := want[i]
 					got.ID, got.Stats, got.Seed = want.ID, want.Stats, want.Seed // the greedy job has any seed
+					if got.Usage != nil {
+						got.Usage.CachedTokens = 0
+					}
 					if diff := cmp.Diff(want, got); diff != "" {
 						t.Errorf("job %d differs from its run alone:\n%.2000s", i, diff)
 					}
@@ -106,6 +113,36 @@ func with(config engine.Config, transfer string) setting {
 		}
 		return results
 	}
+}
+
+// withPrefixHits runs the jobs a second time, when all but each prompt's last token is cached.
+func withPrefixHits(transfer string) setting {
+	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+		n := start(t, path, node.Local{Engine: engine.Config{Threads: 1}, Worker: stages.Config{Transfer: transfer}})
+		runTogether(t, n, jobs)
+		waitUntilIdle(t, n)
+		results := runTogether(t, n, jobs)
+		for i, r := range results {
+			if r.Usage == nil || r.Usage.CachedTokens != r.Usage.PromptTokens-1 {
+				t.Errorf("job %d has usage %+v", i, r.Usage)
+			}
+		}
+		return results
+	}
+}
+
+// withPrefixesOnDisk runs the jobs again after a restart.
+func withPrefixesOnDisk(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+	local := node.Local{Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{DiskBytes: 64 << 20, Dir: t.TempDir()}}}
+	before, err := node.StartLocal(t.Context(), open(t, path), local)
+	check(t, err)
+	runTogether(t, before, jobs)
+	before.Close()
+	results := runTogether(t, start(t, path, local), jobs)
+	if long := results[1].Usage; long == nil || long.CachedTokens < kv.PagePositions {
+		t.Errorf("the long prompt has usage %+v", long)
+	}
+	return results
 }
 
 func withCache(options experts.Options) setting {

@@ -19,6 +19,7 @@ func RequestTables(r metrics.Request) string {
 	g.add("error", r.ErrorCode)
 	g.add("e2e_total_ms", decimal(s.E2E.TotalMS))
 	g.add("e2e_total_tokens", count(s.E2E.TotalTokens))
+	g.add("cached_tokens", count(s.E2E.CachedTokens))
 	g.add("e2e_time_per_token_ms", decimal(s.E2E.TimePerTokenMS))
 	g.add("ttft_ms", decimal(s.E2E.TTFTMS))
 	g.add("transfers_total_time_ms", decimal(s.E2E.TransfersMS))

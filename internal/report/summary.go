@@ -124,6 +124,7 @@ func engineGrid(all []metrics.Worker) *grid {
 	g := &grid{title: "Memory", heads: each(workers, func(w worker) string { return w.Replica })}
 	addEach(g, workers, "kv_sequences", func(w worker) string { return count(w.Engine.Sequences) })
 	addEach(g, workers, "kv_used", func(w worker) string { return byteSize(w.Engine.KVBytes) })
+	addEach(g, workers, "kv_idle", func(w worker) string { return byteSize(w.Engine.KVIdleBytes) })
 	addEach(g, workers, "kv_limit", func(w worker) string { return byteSize(w.Engine.KVLimitBytes) })
 
 	type cache = metrics.ExpertCache

@@ -19,6 +19,7 @@ const (
 	MaxSeed           = 1<<53 - 1 // the largest integer that every JSON reader keeps
 	MaxStops          = 16
 	MaxStopBytes      = 256
+	MaxSaltBytes      = 1024
 	MaxLogprobs       = 20
 	MaxLogitBiases    = 1024
 	MaxTimeoutSeconds = 7 * 24 * 3600
@@ -42,6 +43,7 @@ func (j *Job) Validate() error {
 		j.checkInput(),
 		j.checkStop(),
 		j.checkDate(),
+		between("the length of cache_salt", new(len(j.CacheSalt)), 0, MaxSaltBytes),
 		between("max_tokens", j.MaxTokens, 1, math.MaxInt32),
 		between("temperature", j.Temperature, 0, 100),
 		positive("top_p", j.TopP, 1),

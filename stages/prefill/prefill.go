@@ -53,7 +53,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		return send(ctx, task, answer, nil) // an earlier attempt failed after its last token
 	}
 
-	run := run{task: task, answer: answer, sequence: s.engine.NewSequence(), tokens: slices.Concat(prompt, answer.Tokens)}
+	run := run{task: task, answer: answer, sequence: s.engine.NewSaltedSequence(task.Job().CacheSalt), tokens: slices.Concat(prompt, answer.Tokens)}
 	run.sampler = s.defaults.Sampler(prompt, answer)
 	decodeNeedsKV := len(answer.Tokens)+1 < answer.MaxTokens || lease != nil
 	if task.NextIsLocal() || !decodeNeedsKV {
@@ -99,6 +99,7 @@ func (r *run) compute(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.answer.CachedTokens = min(r.sequence.CachedTokens(), r.answer.PromptTokens)
 	r.task.Report(stages.Report{TokensOut: 1})
 	return send(ctx, r.task, r.answer, logprobs)
 }

@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"runtime/debug"
+
+	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/kernels"
+)
+
+// PrefixOptions size the prefix cache. The zero value is an automatic size in memory, and nothing on disk.
+type PrefixOptions struct {
+	IsOff     bool
+	IdleBytes int64 // the most memory in pages that no sequence uses
+	DiskBytes int64
+	Dir       string // of the store on disk
+}
+
+// root returns the key under which sequences with a salt share pages, or zero if they must not. Another
+// instruction set, or another release, may compute other bits.
+func (e *Engine) root(salt string) kv.Key {
+	if e.info.Budget.PrefixBytes == 0 {
+		return kv.Key{}
+	}
+	return kv.Root(e.release, e.info.ISA, salt)
+}
+
+func release() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return ""
+	}
+	return info.Main.Version
+}
+
+func (s *Sequence) isSharing() bool { return s.root != kv.Key{} }
+
+// unshared returns the key of the shared pages, and the tokens between them and position end.
+func (s *Sequence) unshared(end int) (kv.Key, []int32) {
+	key, from := s.root, len(s.shared)*kv.PagePositions
+	if from > 0 {
+		key = s.shared[len(s.shared)-1].Key
+	}
+	return key, s.tokens[from:max(from, end)]
+}
+
+// reusable returns the position up to which the cache may stand in: logits come only from computing, and
+// a pass needs a token.
+func (c *call) reusable() int { return min(c.wanted, len(c.sequence.tokens)-1) }
+
+// pendingAfterReuse returns how many tokens would be left to compute if the call started now.
+func (c *call) pendingAfterReuse() int {
+	s := c.sequence
+	return len(s.tokens) - max(s.computed, s.engine.prefixes.Match(s.root, s.tokens[:c.reusable()]))
+}
+
+// reusePages shares the cache's next whole pages, up to position end. The sequence must not be in a pass.
+func (s *Sequence) reusePages(end int) {
+	e := s.engine
+	for {
+		entry, positions := e.prefixes.Closest(s.unshared(end))
+		if positions < kv.PagePositions {
+			return
+		}
+		e.prefixes.Hold(entry)
+		if i := len(s.shared); i < len(s.pages) {
+			e.pool.Release(s.pages[i : i+1])
+			s.pages[i] = entry.Page
+		} else {
+			s.pages = append(s.pages, entry.Page)
+		}
+		s.shared = append(s.shared, entry)
+		s.skipTo(len(s.shared) * kv.PagePositions)
+	}
+}
+
+// reusePart copies what the cache has of the first page that is the sequence's own, up to position end.
+func (s *Sequence) reusePart(end int) {
+	e, index := s.engine, len(s.shared)
+	entry, positions := e.prefixes.Closest(s.unshared(end))
+	if index*kv.PagePositions+positions <= s.computed {
+		return
+	}
+	page, dim := s.pages[index], e.model.HeadDim
+	copy(page, entry.Page)
+	for offset := 0; offset < len(page); offset += kernels.HeadBytes(dim) {
+		kernels.ClearKV(page[offset:], positions, dim)
+	}
+	s.skipTo(index*kv.PagePositions + positions)
+}
+
+func (s *Sequence) skipTo(position int) {
+	if position <= s.computed {
+		return
+	}
+	if s.preemptions == 0 {
+		s.cached += position - s.computed
+	}
+	s.computed = position
+	s.changed.Broadcast()
+}
+
+// share offers other sequences the pages with at least so many computed positions. Nothing may be
+// written to those again. The sequence must not be in a pass that goes on.
+func (s *Sequence) share(leastPositions int) {
+	for s.isSharing() && s.computed-len(s.shared)*kv.PagePositions >= leastPositions {
+		index := len(s.shared)
+		parent, tokens := s.unshared(min(s.computed, (index+1)*kv.PagePositions))
+		entry := s.engine.prefixes.Add(parent, tokens, s.pages[index])
+		s.shared, s.pages[index] = append(s.shared, entry), entry.Page
+	}
+}
+
+// dropPages leaves what was computed to the cache, and frees the rest.
+func (s *Sequence) dropPages() {
+	e := s.engine
+	wholePages := s.computed / kv.PagePositions
+	if s.share(1); len(s.shared) > 0 {
+		e.prefixes.Touch(s.shared)
+		e.disk.enqueue(s.shared[:wholePages])
+	}
+	s.forgetPages()
+}
+
+func (s *Sequence) forgetPages() {
+	s.engine.prefixes.Release(s.shared...)
+	s.engine.pool.Release(s.pages[len(s.shared):])
+	s.pages, s.shared, s.computed = nil, nil, 0
+	s.changed.Broadcast()
+}
+
+// trimIdle bounds the idle pages, given that so many more pages are about to be used.
+func (e *Engine) trimIdle(morePages int) {
+	b := &e.info.Budget
+	spareBytes := b.SharedBytes - b.CacheBytes - e.kvBytes(e.pool.Used()-e.prefixes.Idle()+morePages)
+	e.prefixes.Trim(int(min(b.PrefixBytes, max(b.PrefixFloorBytes, spareBytes)) / e.kvBytes(1)))
+}

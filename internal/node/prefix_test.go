@@ -1,0 +1,71 @@
+package node_test
+
+import (
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
+)
+
+// waitUntilIdle waits for the stages to release their sequences, which they may do after the result.
+func waitUntilIdle(t testing.TB, n *node.Node) {
+	for n.Model.Engine.Snapshot().Sequences > 0 && t.Context().Err() == nil {
+		runtime.Gosched()
+	}
+}
+
+func tokenJob(salt string, parts ...[]int32) wire.Job {
+	return wire.Job{Prompt: wire.Prompt{Tokens: slices.Concat(parts...)}, CacheSalt: salt, MaxTokens: new(20), IgnoreEOS: true, Seed: new(int64(1))}
+}
+
+func TestNextTurnReusesPromptAndAnswerUnderItsSalt(t *testing.T) {
+	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), oneThread())
+	history := slices.Repeat([]int32{5, 6, 7}, 50)
+	answer := run(t, n, tokenJob("a", history)).Tokens
+	waitUntilIdle(t, n)
+	cold, warm := run(t, n, tokenJob("b", history, answer, []int32{9})), run(t, n, tokenJob("a", history, answer, []int32{9}))
+	want := len(history) + len(answer) - 1 // an answer's last token is never computed
+	if cold.Usage.CachedTokens != 0 || warm.Usage.CachedTokens != want || warm.Stats.E2E.CachedTokens != want {
+		t.Errorf("%d tokens were cached under another salt, and %d under the same; want 0 and %d", cold.Usage.CachedTokens, warm.Usage.CachedTokens, want)
+	}
+	if !slices.Equal(cold.Tokens, warm.Tokens) {
+		t.Errorf("got %v, and cold %v", warm.Tokens, cold.Tokens)
+	}
+}
+
+func TestHandoffLeavesOutThePagesThatDecodeHolds(t *testing.T) {
+	for _, transfer := range []string{"shm", "nats"} {
+		t.Run(transfer, func(t *testing.T) {
+			hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
+			check(t, err)
+			defer hub.Close()
+			check(t, hub.Orchestrate(orchestrator.Config{}, nil))
+			for _, names := range [][]string{{"prefill"}, {"decode", "postprocess"}} {
+				n, err := node.Connect(node.Config{Remote: broker.Remote{URL: hub.URL()}})
+				check(t, err)
+				defer n.Close()
+				loaded, err := node.Load(t.Context(), open(t, testmodel.GGUF(t, "moe", "q8_0")), names, engine.Config{Threads: 1})
+				check(t, err)
+				check(t, n.Work(loaded, stages.Config{Transfer: transfer}))
+			}
+			check(t, hub.Orchestrator.WaitForRoom(t.Context()))
+
+			job := tokenJob("", slices.Repeat([]int32{5, 6, 7}, 70)) // three whole pages and a part
+			first, second := run(t, hub, job), run(t, hub, job)
+			if t.Failed() {
+				return
+			}
+			whole, rest := first.Stats.Edges[0].SizeBytes, second.Stats.Edges[0].SizeBytes
+			if rest > whole/3 || !slices.Equal(first.Tokens, second.Tokens) {
+				t.Errorf("%d bytes gave %v, and then %d bytes gave %v", whole, first.Tokens, rest, second.Tokens)
+			}
+		})
+	}
+}

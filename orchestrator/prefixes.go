@@ -1,0 +1,72 @@
+package orchestrator
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+)
+
+const (
+	// prefixBytes is the shortest start of a prompt that is worth following.
+	prefixBytes = 256
+	maxMarks    = 32
+	maxPrefixes = 1 << 16
+)
+
+// prefixes remembers the workers, by stage, that last had a prompt with some start, and so probably hold
+// its KV. It is only a hint: a wrong one costs the time to compute the prompt.
+type prefixes map[uint64][]*worker
+
+// prefixMarks hashes ever longer starts of a job's prompt: where its length doubles, and where a message
+// ends. So a later turn repeats the marks of the one before.
+func prefixMarks(job *Job) (marks []uint64) {
+	hash := xxh3.NewSeed(xxh3.HashString(job.CacheSalt))
+	length, next := 0, prefixBytes
+	add := func(text string) {
+		for len(text) > 0 {
+			n, _ := hash.WriteString(text[:min(len(text), next-length)])
+			if text, length = text[n:], length+n; length == next {
+				marks, next = append(marks, hash.Sum64()), 2*next
+			}
+		}
+		if length >= prefixBytes {
+			marks = append(marks, hash.Sum64())
+		}
+	}
+	var tokens []byte
+	for _, token := range job.Prompt.Tokens {
+		tokens = binary.LittleEndian.AppendUint32(tokens, uint32(token))
+	}
+	add(job.Prompt.Text + string(tokens))
+	for _, message := range job.Messages {
+		add(message.Content)
+	}
+	return slices.Clone(marks[max(0, len(marks)-maxMarks):])
+}
+
+// holders returns the workers that had the longest start of a prompt, or nil.
+func (p prefixes) holders(marks []uint64) []*worker {
+	for _, mark := range slices.Backward(marks) {
+		if workers, found := p[mark]; found {
+			return workers
+		}
+	}
+	return nil
+}
+
+func (p prefixes) note(marks []uint64, route []*replica) {
+	if len(marks) == 0 {
+		return
+	}
+	if len(p) >= maxPrefixes {
+		clear(p)
+	}
+	workers := make([]*worker, len(route))
+	for position, r := range route {
+		workers[position] = r.worker
+	}
+	for _, mark := range marks {
+		p[mark] = workers
+	}
+}
