@@ -15,7 +15,7 @@ func (o *Orchestrator) bindLease(j *job, queued bool) error {
 	case !slices.Contains(Names(o.config.Stages[:j.needs.stages]), wire.LeaseStage):
 		return wire.ErrInvalidJob.Withf("a stream's job must go through the stage %s", wire.LeaseStage)
 	case j.Lease.IsOpen():
-		j.needs.holder, j.needs.prefix = j.Lease.Worker, 0
+		j.needs.holder, j.needs.marks = j.Lease.Worker, nil
 	}
 	return nil
 }

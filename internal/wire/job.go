@@ -48,9 +48,6 @@ type Job struct {
 	// CacheSalt keeps the job's KV from jobs with another salt.
 	CacheSalt string `json:"cache_salt,omitempty"`
 
-	// CacheSalt keeps the job's KV from jobs with another salt.
-	CacheSalt string `json:"cache_salt,omitempty"`
-
 	Stream bool `json:"stream,omitempty"`
 	// StreamStats puts the figures so far in each delta.
 	StreamStats    bool     `json:"stream_stats,omitempty"`
