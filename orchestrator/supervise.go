@@ -142,7 +142,7 @@ func (o *Orchestrator) freeFromLostModel(j *job) {
 	if _, outcome := o.route(j.needs); outcome != noWorker || j.needs.fingerprint == "" {
 		return
 	}
-	afresh := needs{stages: j.needs.stages, prefix: j.needs.prefix}
+	afresh := needs{stages: j.needs.stages, marks: j.needs.marks}
 	if _, outcome := o.route(afresh); outcome != noWorker {
 		o.config.Log.Info("starting a job afresh: no workers have the model that began it", "job", j.ID)
 		j.needs, j.output, j.lossy = afresh, output{}, nil
