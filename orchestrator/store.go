@@ -33,6 +33,7 @@ const (
 	// headerRoomBytes is left in a message for the headers with which a result is stored.
 	headerRoomBytes = 4 << 10
 	storeTimeout    = time.Minute
+	cleanupTimeout  = 5 * time.Second
 )
 
 // Encode returns a queued job's result as JSON that fits in a message. The bulk of a larger one goes
@@ -87,9 +88,11 @@ func (s *store) put(ctx context.Context, where shelf, whole []byte) (*wire.Ref, 
 	}
 	for i, piece := range pieces {
 		if _, err := objects.PutBytes(ctx, objectName(ref.Name, i), piece); err != nil {
+			cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout) // ctx may be the cause
 			for stored := range i {
-				_ = objects.Delete(ctx, objectName(ref.Name, stored)) // or else it expires
+				_ = objects.Delete(cleanup, objectName(ref.Name, stored)) // or else it expires
 			}
+			cancel()
 			return nil, err
 		}
 	}

@@ -77,8 +77,8 @@ func TestAResultThatWasStoredButNotAckedIsAnnouncedAgain(t *testing.T) {
 	r.ask("sluice.queue", body)
 	j := readJob(1, []byte(body))
 	// Even a retryable error stands, since it answers this very message. The loser gets the winner's.
-	must(m.store(t.Context(), j, wire.Failure("a", wire.ErrOverloaded), stored{}))
-	if standing := must(m.store(t.Context(), j, wire.Result{ID: "a"}, stored{})); standing.Error == nil {
+	must(m.store(t.Context(), j, must(m.encode(t.Context(), j, wire.Failure("a", wire.ErrOverloaded))), stored{}))
+	if standing := must(m.store(t.Context(), j, must(m.encode(t.Context(), j, wire.Result{ID: "a"})), stored{})); standing.Error == nil {
 		t.Error("a second result replaced the first")
 	}
 	r.work()

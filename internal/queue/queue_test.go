@@ -143,6 +143,11 @@ func TestAFullBucketPausesTheQueue(t *testing.T) {
 	if runs := r.runsOf("b"); runs != 1 {
 		t.Errorf("it ran %d times", runs)
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.encodings != 2 {
+		t.Errorf("two results were encoded %d times", r.encodings)
+	}
 }
 
 func TestALargeResultIsStoredByReference(t *testing.T) {

@@ -35,8 +35,11 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 		return "", err
 	}
 	if waiting != nil {
-		result := wire.Failure(id, wire.ErrCancelled.Withf("the job was cancelled in the queue"))
-		if current, err = q.store(ctx, *waiting, result, current); err != nil {
+		cancelled, err := q.encode(ctx, *waiting, wire.Failure(id, wire.ErrCancelled.Withf("the job was cancelled in the queue")))
+		if err != nil {
+			return "", err
+		}
+		if current, err = q.store(ctx, *waiting, cancelled, current); err != nil {
 			return "", err
 		}
 		// If either step fails, the job's delivery does both.

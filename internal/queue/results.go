@@ -46,19 +46,21 @@ func (q *Queue) readResult(ctx context.Context, id string) (stored, error) {
 	return result, nil
 }
 
+// encode makes j's result ready to store. The bulk of a large one goes to the object store at once.
+func (q *Queue) encode(ctx context.Context, j queued, result wire.Result) (stored, error) {
+	result.Queue = &j.receipt
+	body, err := q.pipeline.Encode(ctx, result)
+	if err != nil {
+		return stored{}, err
+	}
+	return stored{body: body, Queue: j.receipt, Error: result.Error}, nil
+}
+
 // store sets j's result, unless one that settles j comes first. It returns whichever stands.
 // current is the last that the caller saw.
-func (q *Queue) store(ctx context.Context, j queued, result wire.Result, current stored) (stored, error) {
-	result.Queue = &j.receipt
-	mine := stored{Queue: j.receipt, Error: result.Error}
+func (q *Queue) store(ctx context.Context, j queued, mine, current stored) (stored, error) {
 	for !current.settles(j) {
-		var err error
-		if mine.body == nil {
-			if mine.body, err = q.pipeline.Encode(ctx, result); err != nil {
-				return stored{}, err
-			}
-		}
-		_, err = q.js.Publish(ctx, q.resultSubject(j.job.ID), mine.body, jetstream.WithExpectLastSequencePerSubject(current.revision))
+		_, err := q.js.Publish(ctx, q.resultSubject(j.job.ID), mine.body, jetstream.WithExpectLastSequencePerSubject(current.revision))
 		if !hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWrongLastInGroup) {
 			return mine, err
 		}
@@ -71,9 +73,15 @@ func (q *Queue) store(ctx context.Context, j queued, result wire.Result, current
 
 // settle stores and announces j's result. While it cannot store, no new job is taken.
 func (q *Queue) settle(ctx context.Context, j queued, result wire.Result, current stored) error {
-	var standing stored
-	try := func(ctx context.Context) (err error) {
-		standing, err = q.store(ctx, j, result, current)
+	var mine, standing stored
+	try := func(tryCtx context.Context) (err error) {
+		// Once, or each try would leave a copy of the bulk. That may take longer than a try, too.
+		if mine.body == nil {
+			if mine, err = q.encode(ctx, j, result); err != nil {
+				return err
+			}
+		}
+		standing, err = q.store(tryCtx, j, mine, current)
 		return err
 	}
 	first, cancel := context.WithTimeout(ctx, requestTimeout)

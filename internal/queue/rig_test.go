@@ -34,10 +34,11 @@ type rig struct {
 	conn      *nats.Conn
 	announced *nats.Subscription
 
-	gate    chan struct{} // jobs with the prompt "wait" end once it is closed
-	started chan string   // the ids of those jobs
-	mu      sync.Mutex
-	runs    map[string]int // by id
+	gate      chan struct{} // jobs with the prompt "wait" end once it is closed
+	started   chan string   // the ids of those jobs
+	mu        sync.Mutex
+	runs      map[string]int // by id
+	encodings int            // of results, each of which may write to the object store
 }
 
 func newRig(t *testing.T) *rig {
@@ -121,6 +122,13 @@ func (p faulty) RunQueued(ctx context.Context, job wire.Job) wire.Result {
 		return wire.Failure(job.ID, &wire.Error{Code: "busy", Retryable: true})
 	}
 	return p.Pipeline.RunQueued(ctx, job)
+}
+
+func (p faulty) Encode(ctx context.Context, result wire.Result) ([]byte, error) {
+	p.rig.mu.Lock()
+	p.rig.encodings++
+	p.rig.mu.Unlock()
+	return p.Pipeline.Encode(ctx, result)
 }
 
 func (r *rig) orchestrate(config Config) member {
