@@ -14,7 +14,7 @@ func advise(s *Summary) []string {
 	advice := []string{}
 	for _, stage := range s.Stages {
 		if s.Waiting+int(s.Failed["no_worker"]) > 0 && readyWorkers(s.Workers, stage.Name) == 0 {
-			advice = append(advice, fmt.Sprintf("Stage %s has no worker that takes jobs: start one with `sluice worker --stage %[1]s`.", stage.Name))
+			advice = append(advice, fmt.Sprintf("Stage %s has no worker that takes jobs: start %s.", stage.Name, workerOf(stage.Name)))
 		}
 	}
 	recent := sumRecent(s.Recent)
@@ -75,7 +75,15 @@ func remedy(bottleneck string, s *Summary) string {
 	case "decode":
 		return "It is bound by memory bandwidth: choose a smaller --quant, or raise --threads if cores are free."
 	}
-	return fmt.Sprintf("If jobs wait for each other there, add replicas with `sluice worker --stage %s`.", bottleneck)
+	return fmt.Sprintf("If jobs wait for each other there, start %s beside those that run.", workerOf(bottleneck))
+}
+
+// workerOf says what to start for a stage. `sluice worker` has only the built-in ones.
+func workerOf(stage string) string {
+	if slices.Contains([]string{"prefill", "decode", "postprocess"}, stage) {
+		return "`sluice worker --stage " + stage + "`"
+	}
+	return "your program for " + stage
 }
 
 // adviseOnExperts looks at the worker that has waited longest for experts.

@@ -60,3 +60,9 @@ func TestAdviceOnWorkers(t *testing.T) {
 		t.Errorf("%q", advice)
 	}
 }
+
+func TestAdviceOnACustomStageNamesNoCommandThatLacksIt(t *testing.T) {
+	a := NewAggregator(Config{Stages: []string{"speak"}})
+	a.Admit("waits")
+	same(t, "Stage speak has no worker that takes jobs: start your program for speak.", strings.Join(a.Summary().Advice, "\n"))
+}

@@ -32,6 +32,7 @@ func TestStartRefusesBadSettings(t *testing.T) {
 		"name must":         {specs: []Spec{{Name: "a.b", Stage: good.Stage}}},
 		"no Stage":          {specs: []Spec{{Name: "a"}}},
 		"prefix must":       {Config{Prefix: "a b"}, []Spec{good}},
+		"128 bytes":         {Config{Replica: strings.Repeat("x", 129)}, []Spec{good}},
 		"auto, shm or nats": {Config{Transfer: "rdma"}, []Spec{good}},
 	} {
 		if _, err := Start(nil, test.config, test.specs...); err == nil || !strings.Contains(err.Error(), mention) {

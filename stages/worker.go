@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 
@@ -39,6 +40,8 @@ type Config struct {
 
 const (
 	defaultQueue = 64
+	// maxReplicaBytes is the longest name that the stats take.
+	maxReplicaBytes = 128
 	// inboxMessages may wait for the worker's loop. NATS drops more, and the attempts concerned are repeated.
 	inboxMessages = 1 << 15
 	flushTimeout  = time.Second
@@ -90,7 +93,7 @@ type taskKey struct {
 // Start starts a worker on conn, which need not be connected yet. The caller must Close it.
 func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 	host, _ := os.Hostname() // without a name, the worker only loses a hint for routing
-	config.Replica = cmp.Or(config.Replica, cmp.Or(host, "worker")+"-"+strconv.Itoa(os.Getpid()))
+	config.Replica = cmp.Or(config.Replica, cmp.Or(wire.Clip(host, 100), "worker")+"-"+strconv.Itoa(os.Getpid()))
 	config.Transfer = cmp.Or(config.Transfer, "auto")
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	w := &Worker{
@@ -106,6 +109,9 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 	}
 	if !slices.Contains([]string{"auto", transfer.SHM, transfer.NATS}, config.Transfer) {
 		return nil, fmt.Errorf("the transfer must be auto, shm or nats (found %q)", config.Transfer)
+	}
+	if len(config.Replica) > maxReplicaBytes || !utf8.ValidString(config.Replica) {
+		return nil, fmt.Errorf("a replica's name must be up to %d bytes of UTF-8 (found %q)", maxReplicaBytes, wire.Clip(config.Replica, 40))
 	}
 	if err := w.addPools(specs); err != nil {
 		return nil, err
