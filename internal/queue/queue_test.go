@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
@@ -155,8 +155,15 @@ func TestALargeResultIsStoredByReference(t *testing.T) {
 	r.orchestrate(Config{})
 	r.work()
 	_, collect := r.submit(jobsOf("large"))
-	if result := must(client.New(r.conn, "").Resolve(t.Context(), collect()[0])); len(result.Text) != 2<<20 {
-		t.Errorf("got %d bytes, %v", len(result.Text), result.Error)
+	ref := collect()[0].Ref
+	var whole []byte
+	for piece := range ref.Pieces {
+		query := must(json.Marshal(wire.Query{Ref: ref.Name, Piece: piece}))
+		whole = append(whole, must(r.conn.Request("sluice.result", query, patience)).Data...)
+	}
+	var result wire.Result
+	if err := json.Unmarshal(whole, &result); err != nil || len(result.Text) != 2<<20 {
+		t.Errorf("got %d bytes, %v", len(result.Text), err)
 	}
 }
 
