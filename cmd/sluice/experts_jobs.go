@@ -69,12 +69,11 @@ func (f *routingFlags) readJobs(ctx context.Context) ([]jobsfile.Entry, error) {
 func (f *routingFlags) record(ctx context.Context, a *app, file *gguf.File, jobs []jobsfile.Entry, concurrency int, out io.Writer) error {
 	config := f.engine.config(a, &f.model)
 	config.Prefix = engine.PrefixOptions{IsOff: true} // a cached token has no routing
-	n, err := node.StartLocal(ctx, file, node.Local{Engine: config, Log: a.log})
+	n, err := startLocal(ctx, file, jobs, node.Local{Engine: config, Log: a.log})
 	if err != nil {
 		return err
 	}
 	defer n.Close()
-	n.Model.TuneRuntime()
 	stop, err := n.Model.Engine.Experts().Record(out)
 	if err != nil {
 		return err

@@ -49,7 +49,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		return err
 	}
 
-	n, err := node.StartLocal(ctx, file, node.Local{
+	n, err := startLocal(ctx, file, input.entries, node.Local{
 		Engine:       f.engine.config(a, &f.model),
 		Orchestrator: orchestrator.Config{QueueLimit: 1 + f.input.concurrency},
 		Worker:       stages.Config{Transfer: f.transfer.value},
@@ -59,7 +59,6 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		return err
 	}
 	defer n.Close()
-	n.Model.TuneRuntime()
 
 	stats := a.statsLogger(f.logStats.value)
 	input.printed = func(result wire.Result) { // or a job's tables would cut into its text

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"unsafe"
 
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -17,6 +18,16 @@ type Entry struct {
 	Line int // where it starts, from 1
 	Job  wire.Job
 	Err  error // wire.ErrInvalidJob, which names the line. Job then holds at most an ID.
+
+	textBytes int
+}
+
+// HeapBytes estimates the memory that entries hold.
+func HeapBytes(entries []Entry) (total int64) {
+	for _, entry := range entries {
+		total += int64(unsafe.Sizeof(entry)) + int64(entry.textBytes)
+	}
+	return total
 }
 
 // Read returns a file's jobs in order. A bad job spoils only its own entry.
@@ -25,7 +36,9 @@ func Read(r io.Reader) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	if bytes.ContainsRune(text, '\r') { // replacing copies the text even if it finds nothing
+		text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	}
 	records := split(text)
 	if len(records) == 0 {
 		return nil, errors.New("it holds no job; write one JSON object or one prompt to a line")
@@ -42,7 +55,7 @@ func Read(r io.Reader) ([]Entry, error) {
 		} else if job.ID != "" {
 			lineOfID[job.ID] = record.line
 		}
-		entries[i] = Entry{record.line, job, err}
+		entries[i] = Entry{record.line, job, err, len(record.text)}
 	}
 	return entries, nil
 }

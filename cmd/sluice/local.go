@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/node"
+)
+
+// spareHeapBytes of jobs fit in the engine's share of the heap.
+const spareHeapBytes = 4 << 20
+
+// startLocal starts a pipeline that has this process to itself, but for the jobs that were read from a file. The
+// engine's share of the heap has no room for many of those, and without more the collector would never rest.
+func startLocal(ctx context.Context, file *gguf.File, jobs []jobsfile.Entry, local node.Local) (*node.Node, error) {
+	jobsBytes := jobsfile.HeapBytes(jobs)
+	jobsBytes += jobsBytes / 4 // so that a larger heap is collected less often
+	if jobsBytes < spareHeapBytes {
+		jobsBytes = 0
+	} else {
+		debug.FreeOSMemory() // an automatic budget then finds the jobs in use, and not the file's text
+	}
+	if local.Engine.MemoryBytes > 0 {
+		local.Engine.MemoryBytes = max(1, local.Engine.MemoryBytes-jobsBytes)
+	}
+	n, err := node.StartLocal(ctx, file, local)
+	if jobsBytes > 0 && errors.As(err, new(*engine.TooLittleMemoryError)) {
+		err = fmt.Errorf("%w, besides the %s that the jobs file takes; add that, or split the file", err, memory.FormatSize(jobsBytes))
+	}
+	if err != nil {
+		return nil, err
+	}
+	n.Model.TuneRuntime()
+	debug.SetMemoryLimit(n.Model.Engine.Info().Budget.HeapBytes + jobsBytes)
+	return n, nil
+}
