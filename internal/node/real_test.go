@@ -42,7 +42,7 @@ func TestRealGreedyTokensAreThoseOfTransformers(t *testing.T) {
 func compareGreedy(t *testing.T, n *node.Node, want greedyAnswer) {
 	const (
 		tolerance = 0.1
-		// KV is f16, and where that tips a near tie in a router, a log-probability jumps.
+		// An empirical bound. Our KV is f16 and the reference's is float32, but no difference has been traced to its cause.
 		logprobTolerance = 0.3
 	)
 	job := wire.Job{Prompt: wire.Prompt{Text: want.Prompt}, Date: want.Date, Temperature: new(0.0), Logprobs: new(0)}
