@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
 const (
@@ -48,7 +50,7 @@ func main() {
 	if err == nil {
 		return
 	}
-	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, wire.ErrCancelled)) {
 		err = errors.New("interrupted")
 	}
 	if !a.started || errors.As(err, new(wrongCallError)) {

@@ -10,6 +10,17 @@ import (
 	"github.com/sluice/sluice/internal/testmodel"
 )
 
+func TestPerplexityWarnsOfLineEndsThatChangeIt(t *testing.T) {
+	t.Parallel()
+	for end, warns := range map[string]bool{"\n": false, "\r\n": true} {
+		text := writeFile(t, "text.txt", strings.Repeat("Why is the sky blue?"+end, 3))
+		got := sluice(t, "perplexity", text, "--model", testmodel.GGUF(t, "moe", "q8_0"), "--window", "8", "--windows", "2")
+		if !strings.HasSuffix(got.stdout, "over 6 tokens\n") || strings.Contains(got.stderr, "CRLF") != warns {
+			t.Errorf("%q: got %+v", end, got)
+		}
+	}
+}
+
 func TestPullConvertAndInspect(t *testing.T) {
 	t.Parallel()
 	checkpoint := testmodel.Dir(t, "moe")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -31,6 +32,9 @@ func perplexityCommand(a *app) *cobra.Command {
 			text, err := readTextFile(args[0], maxPerplexityBytes)
 			if err != nil {
 				return err
+			}
+			if strings.Contains(text, "\r") {
+				a.log.Warn("the text has CR or CRLF line ends; they are scored as they are, so a copy with LF gives another figure")
 			}
 			file, err := model.open(cmd.Context(), a)
 			if err != nil {

@@ -60,6 +60,17 @@ func TestFlagsBeatVariablesWhichBeatTheConfigFile(t *testing.T) {
 	}
 }
 
+func TestATildeIsTheHomeFolder(t *testing.T) {
+	t.Parallel()
+	config := writeFile(t, "sluice.yaml", "cache-dir: ~/cache")
+	home := filepath.Dir(config)
+	cmd := command(t, "convert", testmodel.Dir(t, "moe"), "--config=~/sluice.yaml")
+	cmd.Env = append(cmd.Env, "HOME="+home, "USERPROFILE="+home, "SLUICE_CACHE_DIR=")
+	if got := finish(t, cmd, ""); !strings.HasPrefix(got.stdout, filepath.Join(home, "cache", "models")) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 // badJobs are each refused with a code and a message that names the cause. The model's context is 256.
 func badJobs() []struct{ body, code, cause string } {
 	return []struct{ body, code, cause string }{
@@ -145,6 +156,7 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 		{[]string{"run", "Hi", "--model", "org/gated"}, 1, "HF_TOKEN"},
 		{[]string{"run", "Hi", "--model", "org/missing"}, 1, "org/missing"},
 		{[]string{"run", "Hi", "--model", model, "--memory", "1M"}, 1, "--memory"},
+		{[]string{"run", "--model", model, "--memory", "100M", "--jobs", writeFile(t, "large.txt", strings.Repeat(strings.Repeat("x", 500_000)+"\n", 48))}, 1, "29 MiB that the jobs file takes"},
 		{[]string{"serve", "--model", model, "--listen", taken.Addr().String()}, 1, "--listen"},
 		{[]string{"serve", "--model", model, "--nats-listen", taken.Addr().String()}, 1, "--nats-listen"},
 		{[]string{"orchestrator", "--listen", "0.0.0.0:0"}, 1, "--token"},

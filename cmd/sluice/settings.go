@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -32,14 +33,30 @@ func applySettings(cmd *cobra.Command) error {
 			}
 		}
 	}
-	path := flags.Lookup("config").Value.String()
-	if path == "" {
-		return nil
+	if path := flags.Lookup("config").Value.String(); path != "" {
+		if err := applyConfig(cmd, expandHome(path)); err != nil {
+			return fmt.Errorf("config file %s: %w", path, err)
+		}
 	}
-	if err := applyConfig(cmd, path); err != nil {
-		return fmt.Errorf("config file %s: %w", path, err)
+	for _, name := range settableFlags(flags) {
+		flag := flags.Lookup(name)
+		kind, _ := pflag.UnquoteUsage(flag)
+		if path := flag.Value.String(); (kind == "file" || kind == "folder" || name == "model") && path != expandHome(path) {
+			if err := flags.Set(name, expandHome(path)); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
+}
+
+// expandHome does what a shell does not do in a file, or after an equals sign.
+func expandHome(path string) string {
+	rest, ok := strings.CutPrefix(filepath.ToSlash(path), "~/")
+	if home, err := os.UserHomeDir(); ok && err == nil {
+		return filepath.Join(home, rest)
+	}
+	return path
 }
 
 // applyConfig accepts the keys of every command, so that one file can serve them all.

@@ -94,6 +94,9 @@ func (r *resolver) locate(ctx context.Context, model string) (location, error) {
 	case err == nil && (filepath.Ext(model) == ".safetensors" || filepath.Base(model) == configFile):
 		return r.locateFolder(filepath.Dir(model))
 	case err == nil:
+		if r.recipe.name != Quants()[0] && !r.needsCheckpoint {
+			r.Log.Warn("--quant does not apply to a GGUF file, which is used as it is", "model", model)
+		}
 		return location{gguf: model}, nil
 	case errors.Is(err, fs.ErrPermission):
 		return location{}, err

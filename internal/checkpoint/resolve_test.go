@@ -110,6 +110,17 @@ func TestAHugeCheckpointIsRefusedBeforeItsDownload(t *testing.T) {
 	}
 }
 
+func TestAQuantThatChangesNothingIsReported(t *testing.T) {
+	path := testmodel.GGUF(t, "moe", "q8_0")
+	for quant, isReported := range map[string]bool{"": false, "q4_0": true} {
+		var log strings.Builder
+		got := must(checkpoint.Resolve(t.Context(), path, checkpoint.Options{Quant: quant, Log: slog.New(slog.NewTextHandler(&log, nil))}))
+		if got != path || strings.Contains(log.String(), "--quant") != isReported {
+			t.Errorf("%q: got %s, and the log %q", quant, got, &log)
+		}
+	}
+}
+
 func TestNamesAndTags(t *testing.T) {
 	files := fstest.MapFS{}
 	for _, name := range []string{
