@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path/filepath"
 	"slices"
 
 	"github.com/sluice/sluice/internal/experts/profile"
@@ -30,7 +31,11 @@ func WritePack(ctx context.Context, model *gguf.File, shape Shape, path string, 
 	}
 	defer unlock()
 	wholefile.RemoveLeftovers(path)
-	task := reporter.Bytes("packing experts", shape.Sizes(Options{}).All)
+	bytes := shape.Sizes(Options{}).All
+	if err := wholefile.CheckSpace(filepath.Dir(path), bytes); err != nil {
+		return err
+	}
+	task := reporter.Bytes("packing experts", bytes)
 	defer task.End()
 	return wholefile.Write(path, func(out io.Writer) error {
 		return store.ModelSource(model, shape.layout()).WritePack(ctx, out, fingerprint, clusters, task.Set)
