@@ -152,6 +152,7 @@ func TestAStreamFailsPlainlyWithItsWorker(t *testing.T) {
 	r.work(engine.Config{}, "prefill", "postprocess")
 	holder := r.work(engine.Config{}, "decode")
 	batch := r.prefilled(tokens, "a")
+	defer batch.Close() // while its second worker is still there
 	check(t, r.modify(batch, "a", zeroValues))
 	r.work(engine.Config{}, "decode")
 	holder.Conn.Close() // with no farewell
