@@ -22,7 +22,7 @@ var (
 	// ErrUnknownStream says that the batch has no stream with an id.
 	ErrUnknownStream = errors.New("the batch has no such stream")
 	// ErrNotPrefilled says that a pass needs KV, and the stream has none.
-	ErrNotPrefilled = errors.New("the stream has no KV: prefill it first")
+	ErrNotPrefilled = &Error{Code: "not_prefilled", Message: "the stream has no KV: prefill it first"}
 )
 
 const (
@@ -36,7 +36,7 @@ const (
 //
 // A pass runs the chosen streams concurrently. Its error joins those of the streams that failed, each with its id.
 // Those are as they were before the pass, and the others have gone on. A Batch is safe for concurrent use, and its
-// methods take turns, so the function that a pass calls must not call them.
+// methods take turns, so the function that a pass calls for its streams, concurrently, must not call them.
 type Batch struct {
 	client    *Client
 	life      context.Context // ends when nothing refers to the batch, so that its leases expire
@@ -178,7 +178,7 @@ func (b *Batch) run(ctx context.Context, pass string, selection Selection, each 
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
-			err := ErrNotPrefilled
+			var err error = ErrNotPrefilled
 			if s.lease != nil || pass == wire.PassPrefill {
 				s.Last, err = each(s)
 			}
