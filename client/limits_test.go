@@ -15,11 +15,28 @@ import (
 	"github.com/sluice/sluice/internal/testmodel"
 )
 
-func TestKVLargerThanAMessageGoesBothWays(t *testing.T) {
+// startWide runs a model with 1 KiB of KV for each position and layer.
+func startWide(t testing.TB, layers int) *rig {
 	r, model := newRig(t), synth.Small(gguf.Q8_0)
-	model.Layers, model.KVHeads, r.path = 9, 4, filepath.Join(t.TempDir(), "wide.gguf")
+	model.Layers, model.KVHeads, r.path = layers, 4, filepath.Join(t.TempDir(), "wide.gguf")
 	check(t, model.Write(t.Context(), r.path, progress.Reporter{}))
 	r.work(engine.Config{}, "prefill", "decode", "postprocess")
+	return r
+}
+
+// BenchmarkModify counts the KV once, though it goes to the caller and back.
+func BenchmarkModify(b *testing.B) {
+	const layers, positions = 32, 1024
+	r := startWide(b, layers)
+	batch := r.prefilled(prompt(positions, 0), "a")
+	b.SetBytes(layers * positions << 10)
+	for b.Loop() {
+		check(b, r.modify(batch, "a", func(kv client.KV) client.KV { return kv }))
+	}
+}
+
+func TestKVLargerThanAMessageGoesBothWays(t *testing.T) {
+	r := startWide(t, 9)
 	batch := r.prefilled(prompt(301, 0), "a")
 	var sent client.KV
 	check(t, r.modify(batch, "a", func(kv client.KV) client.KV {

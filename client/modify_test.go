@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/testmodel"
 )
 
 func zeroValues(kv client.KV) client.KV {
@@ -54,7 +55,11 @@ func TestZeroedValuesChangeOnlyTheirStream(t *testing.T) {
 		t.Errorf("its twin gave %v, want %v", twin.Tokens, want.Tokens)
 	}
 	for _, when := range []string{"beside the stream", "after it"} {
-		if fresh := r.plain(tokens, 25); !sameOutput(client.Stream{Tokens: fresh.Tokens, Logprobs: fresh.Logprobs}, want) || fresh.Lossy != nil {
+		fresh := r.plain(tokens, 25)
+		if fresh.Usage.CachedTokens == 0 {
+			t.Errorf("a fresh job %s does not use the prefix cache, so this shows nothing", when)
+		}
+		if !sameOutput(client.Stream{Tokens: fresh.Tokens, Logprobs: fresh.Logprobs}, want) || fresh.Lossy != nil {
 			t.Errorf("a fresh job %s gave %v, want %v", when, fresh.Tokens, want.Tokens)
 		}
 		batch.Close()
@@ -63,7 +68,21 @@ func TestZeroedValuesChangeOnlyTheirStream(t *testing.T) {
 
 // In the first layer a key depends on its token and its position alone, so a prefill of the kept tokens is a reference.
 func TestMovedKeysAreThoseOfTheirNewPositions(t *testing.T) {
-	r, _ := start(t)
+	paths := map[string]string{"granite": testmodel.GGUF(t, "moe", "bf16")}
+	for _, family := range testmodel.Families() {
+		paths[family], _, _ = testmodel.Family(t, family)
+	}
+	for name, path := range paths {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.path = path
+			r.work(engine.Config{}, "prefill", "decode", "postprocess")
+			checkMovedKeys(t, r)
+		})
+	}
+}
+
+func checkMovedKeys(t *testing.T, r *rig) {
 	rising := slices.Concat(between(0, 5), between(70, 100), []int{120, 140}, between(150, 200))
 	shuffled := slices.Concat(between(100, 200), between(0, 50))
 	batch := r.prefilled(prompt(200, 0), "kept", "selected", "shuffled")

@@ -27,7 +27,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -37,12 +37,12 @@ func check(t *testing.T, err error) {
 // rig is an orchestrator on a NATS server, and a client of it.
 type rig struct {
 	*client.Client
-	t    *testing.T
+	t    testing.TB
 	head *node.Node
 	path string
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t testing.TB) *rig {
 	head := must(node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}}))
 	t.Cleanup(head.Close)
 	check(t, head.Orchestrate(orchestrator.Config{}, nil))
@@ -50,7 +50,7 @@ func newRig(t *testing.T) *rig {
 }
 
 // start is a rig with one worker for all stages.
-func start(t *testing.T) (*rig, *node.Model) {
+func start(t testing.TB) (*rig, *node.Model) {
 	r := newRig(t)
 	return r, r.work(engine.Config{}, "prefill", "decode", "postprocess").Model
 }
