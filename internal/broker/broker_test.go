@@ -1,8 +1,11 @@
 package broker_test
 
 import (
+	"bufio"
 	"crypto/tls"
 	"encoding/pem"
+	"io"
+	"log/slog"
 	"net"
 	"net/http/httptest"
 	"os"
@@ -77,14 +80,34 @@ func TestToken(t *testing.T) {
 	refused(t, err, "must look like")
 }
 
-func TestConnectWaitsForTheServer(t *testing.T) {
-	// The port stays ours while it is "down": the listener hangs up on everyone.
+// down stands for a server that is down, and keeps its port: the listener hangs up on everyone.
+func down() net.Listener {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			conn.Close()
 		}
 	}()
+	return listener
+}
+
+func TestALoginThatIsRefusedLaterIsLogged(t *testing.T) {
+	listener := down()
+	reader, writer := io.Pipe()
+	defer reader.Close()
+	defer time.AfterFunc(patience, func() { writer.Close() }).Stop()
+	log := slog.New(slog.NewTextHandler(writer, &slog.HandlerOptions{Level: slog.LevelError}))
+	conn := must(broker.Connect(broker.Remote{URL: listener.Addr().String(), Token: "secret", Log: log}))
+	defer conn.Close()
+	listener.Close()
+	brokertest.Start(t, broker.Config{Listen: listener.Addr().String(), Token: "right"})
+	if line, _ := bufio.NewReader(reader).ReadString('\n'); !strings.Contains(line, "check the token") || strings.Contains(line, "secret") {
+		t.Errorf("the log has %q", line)
+	}
+}
+
+func TestConnectWaitsForTheServer(t *testing.T) {
+	listener := down()
 	address := listener.Addr().String()
 	_, err := broker.Connect(broker.Remote{URL: address, FailFast: true})
 	refused(t, err, "no NATS server answers")

@@ -42,7 +42,7 @@ func Connect(remote Remote) (*nats.Conn, error) {
 	conn, err := nats.Connect(remote.URL, options...)
 	if isDown(err) && !remote.FailFast {
 		remote.Log.Warn("NATS is not reachable yet; trying until it is", "url", address)
-		conn, err = nats.Connect(remote.URL, append(options, nats.RetryOnFailedConnect(true))...)
+		conn, err = nats.Connect(remote.URL, append(options, nats.RetryOnFailedConnect(true), nats.ConnectHandler(logConnected(remote.Log)))...)
 	}
 	switch {
 	case err == nil:
@@ -84,6 +84,7 @@ func (r Remote) options() ([]nats.Option, error) {
 }
 
 func commonOptions(name string, log *slog.Logger) []nats.Option {
+	refused := false // since the connection was lost; nats.go calls one handler at a time
 	return []nats.Option{
 		nats.Name(name),
 		nats.MaxReconnects(-1),
@@ -94,13 +95,27 @@ func commonOptions(name string, log *slog.Logger) []nats.Option {
 		nats.PingInterval(5 * time.Second),
 		nats.MaxPingsOutstanding(3),
 		nats.DisconnectErrHandler(func(conn *nats.Conn, err error) {
-			if !conn.IsClosed() {
+			if refused = false; !conn.IsClosed() {
 				log.Warn("lost the connection to NATS; trying until it is back", "error", err)
 			}
 		}),
-		nats.ReconnectHandler(func(conn *nats.Conn) { log.Info("connected to NATS", "url", Redact(conn.ConnectedUrl())) }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("NATS", "error", err) }),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) {
+			if !refused && !isDown(err) && !errors.Is(err, nats.ErrTimeout) {
+				refused = true
+				log.Error("NATS is up, and does not let this process in: check the token, the credentials and TLS; trying on", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(logConnected(log)),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if !refused || !errors.Is(err, nats.ErrAuthorization) {
+				log.Warn("NATS", "error", err)
+			}
+		}),
 	}
+}
+
+func logConnected(log *slog.Logger) nats.ConnHandler {
+	return func(conn *nats.Conn) { log.Info("connected to NATS", "url", Redact(conn.ConnectedUrl())) }
 }
 
 // Redact removes users, passwords and tokens from a list of server URLs.
