@@ -3,10 +3,13 @@
 
     bench/compare.py --sluice ./sluice --llama LLAMA/bin --ik IK/build/bin granite-q8_0.gguf
 
-With --cap it measures under memory limits instead. The command gets {mib} and {model} filled in, and must
-start what follows it with that much memory and with the model out of the page cache:
+With --cap it measures under memory limits instead. The command gets {mib} filled in, and must start what
+follows it with that much memory, page cache included:
 
     bench/compare.py ... --cap 'systemd-run --user --scope -q -p MemoryMax={mib}M'
+
+ik_llama.cpp's llama-batched-bench gives every stream token 0, so that all choose the same experts. For a
+fair figure, change it to draw random tokens as llama.cpp's does.
 
 Figures are tokens per second, as medians over rounds in which the engines take turns.
 """
@@ -131,6 +134,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--sluice", type=Path, required=True, help="the binary")
     parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
+    parser.add_argument("--rtr", type=int, nargs="+", choices=[0, 1], default=[0, 1], help="ik_llama.cpp's settings to try")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
@@ -149,14 +153,13 @@ def main() -> None:
     if args.llama:
         engines["llama.cpp"] = Peer(args.llama, args.threads, is_ik=False)
     if args.ik:
-        engines["ik_llama.cpp"] = Peer(args.ik, args.threads, is_ik=True)
-    if args.ik and not args.cap:  # repacking needs the whole model in memory
-        engines["ik_llama.cpp -rtr 1"] = Peer(args.ik, args.threads, is_ik=True, repack=True)
+        for rtr in [0] if args.cap else args.rtr:  # repacking needs the whole model in memory
+            engines[f"ik_llama.cpp -rtr {rtr}"] = Peer(args.ik, args.threads, is_ik=True, repack=bool(rtr))
 
     for model in args.models:
         for case in args.caps if args.cap else args.work:
             if args.cap:
-                cap = [word.format(mib=case, model=model) for word in shlex.split(args.cap)]
+                cap = [word.format(mib=case) for word in shlex.split(args.cap)]
                 measures: dict[str, Measure] = {name: partial(e.capped, model, cap, args.tokens) for name, e in engines.items()}
             else:
                 measures = {name: partial(e.in_memory, model, WORK[case]) for name, e in engines.items()}
