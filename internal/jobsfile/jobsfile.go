@@ -105,7 +105,10 @@ func split(text []byte) (records []record) {
 		case line[0] == '{' || opensArray(line) || inArray && !isComment(line):
 			anyJSON = true
 			end := endOfValue(lines, i, line)
-			value := bytes.Join(append([][]byte{line}, lines[i+1:end]...), []byte("\n"))
+			value := line
+			if end > i+1 { // or a file of JSON Lines would be held twice
+				value = bytes.Join(append([][]byte{line}, lines[i+1:end]...), []byte("\n"))
+			}
 			records = append(records, values(bytes.TrimRight(value, ", \t\n"), number)...)
 			i = end - 1
 		default:
