@@ -79,7 +79,8 @@ func TestExpertsTraceOfALiveServer(t *testing.T) {
 	t.Parallel()
 	url := background(t, command(t, "serve", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--transfer", "nats")).url("nats")
 	submit := func() int {
-		return sluice(t, "submit", "--nats", url, "--json", "--max-tokens", "5", "--ignore-eos", "Hi").results(t, 0)[0].Usage.PromptTokens
+		usage := sluice(t, "submit", "--nats", url, "--json", "--max-tokens", "5", "--ignore-eos", "Hi").results(t, 0)[0].Usage
+		return usage.PromptTokens - usage.CachedTokens // a cached token is not routed
 	}
 	submit() // Now the worker is surely up.
 	path := filepath.Join(t.TempDir(), "trace.jsonl")
