@@ -1,8 +1,8 @@
 """A stage that speaks its input with espeak-ng, each sentence as soon as it is whole.
 
-    sluice serve --pipeline examples/speak/pipeline.yaml
-    python3 examples/speak/speak.py
-    sluice submit --json "Why is the sky blue?" | jq -r .data | base64 -d > answer.wav
+sluice serve --pipeline examples/speak/pipeline.yaml
+python3 examples/speak/speak.py
+sluice submit --json "Why is the sky blue?" | jq -r .data | base64 -d > answer.wav
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Writes public.json: hashes of what transformers renders with real templates, which are not copied here.
 
-    python public.py PATH/TO/llama.cpp/models/templates
+python public.py PATH/TO/llama.cpp/models/templates
 """
 
 import hashlib

@@ -22,10 +22,7 @@ CORPUS = """A sluice is a gate that lets the water through, a little at a time. 
 question and the assistant answers it. Why is the sky blue? The light of the sun is scattered by
 the air, and blue light is scattered more than red light. The river runs down to the sea, where
 the system of tides lifts the boats and lowers them again. There are 12 gates in 2024 meters."""
-MESSAGE = (
-    "Why is the sky blue, and why does the river run to the sea? "
-    "Count 12 gates, naïve café 日本 🙂, then stop."
-)
+MESSAGE = "Why is the sky blue, and why does the river run to the sea? Count 12 gates, naïve café 日本 🙂, then stop."
 COMMON: dict[str, Any] = {
     "max_position_embeddings": 2048,
     "num_key_value_heads": 2,
@@ -75,12 +72,8 @@ def save(name: str, model: Any, tokenizer: Any, sharded: bool) -> None:
     model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="400KB" if sharded else "1GB")
     tokenizer.save_pretrained(folder, save_jinja_files=sharded)
 
-    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
-    )
-    prompt = tokenizer.apply_chat_template(
-        [{"role": "user", "content": MESSAGE}], tokenize=False, add_generation_prompt=True
-    )
+    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": MESSAGE}], tokenize=False, add_generation_prompt=True)
     tokens = tokenizer.encode(prompt)
     greedy: list[int] = []
     with torch.no_grad():
@@ -130,9 +123,7 @@ def main() -> None:
             **COMMON,
         )
     )
-    dense.generation_config.update(
-        eos_token_id=[2, 0], do_sample=True, temperature=0.75, top_k=40, top_p=0.9
-    )
+    dense.generation_config.update(eos_token_id=[2, 0], do_sample=True, temperature=0.75, top_k=40, top_p=0.9)
     randomize(dense, gain=1.0)
     save("dense", dense, train_tokenizer(split_digits=True), sharded=True)
 
