@@ -46,7 +46,7 @@ async def ask(conn: Client, subject: str, body: Json) -> bytes:
         if problem == "not_found":
             sys.exit(f"{body} has expired")
         if not problem:
-            return reply.data
+            return bytes(reply.data)
         print(f"{subject}: {problem}; trying again", file=sys.stderr)
         await asyncio.sleep(1)
 
