@@ -53,6 +53,8 @@ func (r Rows[T]) requireWidth(width int) {
 }
 
 // call holds the arguments of a generated routine, which may change tiles.
+//
+//nolint:unused // the first three fields are the assembly's own scratch
 type call struct {
 	totals [6 * TileRows]float32 // for sums that get no register
 	outs   [8]uintptr            // each token's place in the output

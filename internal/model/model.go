@@ -64,7 +64,7 @@ func Describe(file *gguf.File) (*Model, error) {
 }
 
 // WeightBytes is the size of the weights that every token needs.
-func (m *Model) WeightBytes() int64 { return m.weights.bytes() }
+func (m *Model) WeightBytes() int64 { return m.bytes() }
 
 // PageBytes is the size of the keys and values of kernels.PagePositions positions, in all layers.
 func (m *Model) PageBytes() int { return m.Layers * m.layerPageBytes() }
@@ -136,5 +136,5 @@ func (m *Model) Load(ctx context.Context, d device.Device, cache *experts.Cache,
 	if err := m.allocate(m.scratchShapes(c)); err != nil {
 		return err
 	}
-	return m.weights.load(ctx, d)
+	return m.load(ctx, d)
 }
