@@ -28,13 +28,15 @@ func (b *Batch) Modify(
 		if err != nil {
 			return Result{}, err
 		}
-		if kv, err = callWithin(ctx, func() (KV, error) { return edit(ctx, s.ID, kv) }); err != nil {
+		id := s.ID // edit may outlive the pass
+		edited, err := callWithin(ctx, func() (KV, error) { return edit(ctx, id, kv) })
+		if err != nil {
 			return Result{}, err
 		}
-		if err := kv.checkShape(model); err != nil {
+		if err := edited.checkShape(model); err != nil {
 			return Result{}, err
 		}
-		return b.upload(ctx, s, wire.OpReplace, kv.Positions, kv.write)
+		return b.upload(ctx, s, wire.OpReplace, edited.Positions, edited.write)
 	})
 }
 
