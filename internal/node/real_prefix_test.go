@@ -18,7 +18,7 @@ func BenchmarkRealNextTurn(b *testing.B) {
 	n := start(b, testmodel.Real(b, "granite", "q8_0"), node.Local{})
 	n.Model.TuneRuntime()
 	var log strings.Builder
-	for day := range 92 {
+	for day := range 107 {
 		fmt.Fprintf(&log, "On day %d the river stood at %d centimetres. ", day+1, 100+day*37%90)
 	}
 	turn := func(salt string, messages ...wire.Message) wire.Result {
