@@ -21,12 +21,12 @@ const gridColumns = 24
 
 func main() {
 	source := common.DataSourceRef{Type: new("prometheus"), Uid: new("${datasource}")}
-	board := dashboard.NewDashboardBuilder("Sluice").Uid("sluice").Tags([]string{"sluice"}).
-		Refresh("10s").Time("now-30m", "now").Tooltip(dashboard.DashboardCursorSyncCrosshair).
-		WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
-		WithVariable(dashboard.NewQueryVariableBuilder("instance").Label("Orchestrator").Datasource(source).
-			Query(dashboard.StringOrMap{String: new("label_values(sluice_num_requests_running, instance)")}).
-			Refresh(dashboard.VariableRefreshOnTimeRangeChanged).Multi(true).IncludeAll(true).AllValue(".*"))
+	board := dashboard.NewDashboardBuilder("Sluice").Uid("sluice").Tags([]string{"sluice"}). //nolint:staticcheck // older Grafana reads only this schema
+													Refresh("10s").Time("now-30m", "now").Tooltip(dashboard.DashboardCursorSyncCrosshair).
+													WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
+													WithVariable(dashboard.NewQueryVariableBuilder("instance").Label("Orchestrator").Datasource(source).
+														Query(dashboard.StringOrMap{String: new("label_values(sluice_num_requests_running, instance)")}).
+														Refresh(dashboard.VariableRefreshOnTimeRangeChanged).Multi(true).IncludeAll(true).AllValue(".*"))
 
 	id := uint32(0)
 	for _, row := range rows() {
