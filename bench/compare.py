@@ -22,6 +22,7 @@ import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,7 +55,8 @@ Measure = Callable[[int], float]  # takes the round's number
 
 def run(*command: object) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
-    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False)
+    with tempfile.TemporaryDirectory() as folder:  # ik_llama.cpp leaves logs where it runs
+        done = subprocess.run(words, cwd=folder, input="", capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         sys.exit(f"{shlex.join(words)} ended with status {done.returncode}:\n{done.stderr[-2000:]}")
     return done
@@ -128,12 +130,16 @@ def compare(title: str, engines: dict[str, Measure], rounds: int) -> None:
         print(f"  {name:22} {median:8.1f}  ({min(figures):.1f} to {max(figures):.1f})  {ratio}", flush=True)
 
 
+def absolute(path: str) -> Path:
+    return Path(path).resolve()
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", type=Path, nargs="+", metavar="GGUF")
-    parser.add_argument("--sluice", type=Path, required=True, help="the binary")
-    parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
-    parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
+    parser.add_argument("models", type=absolute, nargs="+", metavar="GGUF")
+    parser.add_argument("--sluice", type=absolute, required=True, help="the binary")
+    parser.add_argument("--llama", type=absolute, help="the folder of llama.cpp's programs")
+    parser.add_argument("--ik", type=absolute, help="the folder of ik_llama.cpp's programs")
     parser.add_argument("--rtr", type=int, nargs="+", choices=[0, 1], default=[0, 1], help="ik_llama.cpp's settings to try")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
@@ -148,7 +154,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     engines: dict[str, Sluice | Peer] = {
-        "sluice": Sluice(args.sluice.resolve(), ["--threads", str(args.threads), *shlex.split(args.flags)])
+        "sluice": Sluice(args.sluice, ["--threads", str(args.threads), *shlex.split(args.flags)])
     }
     if args.llama:
         engines["llama.cpp"] = Peer(args.llama, args.threads, is_ik=False)

@@ -9,8 +9,9 @@ import (
 	"github.com/klauspost/cpuid/v2"
 )
 
-// spinTime outlasts the gaps between the operations of a forward pass, and sampling between two passes.
-const spinTime = 300 * time.Microsecond
+// spinTime outlasts the gaps between the operations of a forward pass. It is shorter than a read from
+// disk, which needs the core more than a thread that waits for it.
+const spinTime = 50 * time.Microsecond
 
 // DefaultThreads is the number of physical cores that the process may use. A core's second hardware
 // thread adds nothing to kernels that already fill its vector units.
