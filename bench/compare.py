@@ -145,6 +145,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--flags", default="", help="more flags for Sluice, as in --flags='--isa avx2'")
+    parser.add_argument("--pack", type=absolute, help="also run Sluice with this pack of the one model")
     parser.add_argument("--cap", help="the command that limits memory")
     parser.add_argument("--caps", type=int, nargs="+", default=[512, 768, 1024], metavar="MIB")
     parser.add_argument("--tokens", type=int, default=96, help="to generate under a limit")
@@ -153,9 +154,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    engines: dict[str, Sluice | Peer] = {
-        "sluice": Sluice(args.sluice, ["--threads", str(args.threads), *shlex.split(args.flags)])
-    }
+    flags = ["--threads", str(args.threads), *shlex.split(args.flags)]
+    engines: dict[str, Sluice | Peer] = {"sluice": Sluice(args.sluice, [*flags, "--pack", "off"])}
+    if args.pack:
+        engines["sluice with a pack"] = Sluice(args.sluice, [*flags, "--pack", str(args.pack)])
     if args.llama:
         engines["llama.cpp"] = Peer(args.llama, args.threads, is_ik=False)
     if args.ik:

@@ -139,7 +139,10 @@ func undisturbed(t testing.TB, model string, n, maxTokens int) (jobs []wire.Job,
 func sameAnswer(t testing.TB, got, want wire.Result) {
 	t.Helper()
 	sameLogprob := func(a, b wire.Logprob) bool { return a.Token == b.Token && a.Logprob == b.Logprob }
-	if got.Error != nil || got.Text != want.Text || !slices.Equal(got.Tokens, want.Tokens) || *got.Usage != *want.Usage ||
+	sameUsage := func(a, b *wire.Usage) bool { // how much was cached depends on what ran before
+		return a.PromptTokens == b.PromptTokens && a.CompletionTokens == b.CompletionTokens && a.CachedTokens <= a.PromptTokens
+	}
+	if got.Error != nil || got.Text != want.Text || !slices.Equal(got.Tokens, want.Tokens) || !sameUsage(got.Usage, want.Usage) ||
 		!slices.EqualFunc(got.Logprobs, want.Logprobs, sameLogprob) || got.FinishReason != want.FinishReason || got.Lossy != nil {
 		t.Errorf("%s: got %d tokens, %d log-probabilities, error %v and text %.60q; want %d tokens and text %.60q",
 			want.ID, len(got.Tokens), len(got.Logprobs), got.Err(), got.Text, len(want.Tokens), want.Text)
