@@ -44,23 +44,30 @@ func (b *Batch) Modify(
 // stream's positions, and returns those to keep, in rising order.
 func (b *Batch) Keep(ctx context.Context, selection Selection, choose func(id string, positions int) []int) (Report, error) {
 	return b.run(ctx, wire.PassModify, selection, func(s *stream) (Result, error) {
-		return b.upload(ctx, s, wire.OpKeep, choose(s.ID, s.Positions), func(io.Writer) error { return nil })
+		var positions []int
+		if err := catchPanic(func() error { positions = choose(s.ID, s.Positions); return nil }); err != nil {
+			return Result{}, err
+		}
+		return b.upload(ctx, s, wire.OpKeep, positions, func(io.Writer) error { return nil })
 	})
 }
 
-// callWithin gives up on edit when ctx ends, and makes its panic the error of one stream.
+// catchPanic makes a panic of the caller's function the error of one stream. The caller cannot recover in our goroutine.
+func catchPanic(call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the pass's function panicked: %v", cause)
+		}
+	}()
+	return call()
+}
+
+// callWithin gives up on edit when ctx ends.
 func callWithin(ctx context.Context, edit func() (KV, error)) (KV, error) {
 	var kv KV
 	done := make(chan error, 1)
 	go func() {
-		var err error
-		defer func() {
-			if cause := recover(); cause != nil {
-				err = fmt.Errorf("the edit panicked: %v", cause)
-			}
-			done <- err
-		}()
-		kv, err = edit()
+		done <- catchPanic(func() (err error) { kv, err = edit(); return err })
 	}()
 	select {
 	case err := <-done:

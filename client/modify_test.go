@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -181,5 +182,35 @@ func TestAStreamFailsPlainlyWithItsWorker(t *testing.T) {
 	must(batch.Prefill(ctx, client.All(), client.Sampling{}))
 	if got := r.decode(batch, "a", 5); !sameOutput(got, r.plain(tokens, 6)) || got.Lossy != nil {
 		t.Errorf("after a new prefill: %+v", got)
+	}
+}
+
+// The functions run in the batch's goroutines, where the caller could not recover.
+func TestAPanicInKeepOrScoreFailsOneStream(t *testing.T) {
+	r, _ := start(t)
+	ctx, tokens := t.Context(), prompt(20, 0)
+	batch := r.prefilled(tokens, "bad", "good")
+	kept, keepErr := batch.Keep(ctx, client.All(), func(id string, positions int) []int {
+		if id == "bad" {
+			panic("oops")
+		}
+		return between(0, positions-1)
+	})
+	scored, scoreErr := batch.Score(ctx, client.All(), func(id string) client.Prompt {
+		if id == "bad" {
+			panic("oops")
+		}
+		return client.Prompt{Tokens: tokens[:3]}
+	})
+	for _, err := range []error{keepErr, scoreErr} {
+		if err == nil || !strings.Contains(err.Error(), `stream "bad"`) || !strings.Contains(err.Error(), "oops") {
+			t.Errorf("got %v", err)
+		}
+	}
+	if len(kept.Failed) != 1 || len(scored.Failed) != 1 {
+		t.Errorf("Keep failed for %v, and Score for %v", kept.Failed, scored.Failed)
+	}
+	if got := r.decode(batch, "bad", 5); !sameOutput(got, r.plain(tokens, 6)) || got.Lossy != nil {
+		t.Errorf("the stream has changed: %+v", got)
 	}
 }
