@@ -34,16 +34,12 @@ type storeKVJob struct {
 
 func (j *storeKVJob) run(t *thread, from, to int) {
 	for task := from; task < to; task++ {
-		j.runOne(t, task)
-	}
-}
-
-func (j *storeKVJob) runOne(t *thread, task int) {
-	s, head, dim := j.spans[task%len(j.spans)], task/len(j.spans), j.heads.Dim
-	for i := s.from; i < s.to; i++ {
-		position, row := s.Position+i, s.firstRow+i
-		page := s.Pages[position/kernels.PagePositions][j.heads.PageOffset+head*kernels.HeadBytes(dim):]
-		t.StoreKV(page, position%kernels.PagePositions, j.keys.row(row)[head*dim:][:dim], j.values.row(row)[head*dim:][:dim])
+		s, head, dim := j.spans[task%len(j.spans)], task/len(j.spans), j.heads.Dim
+		for i := s.from; i < s.to; i++ {
+			position, row := s.Position+i, s.firstRow+i
+			page := s.Pages[position/kernels.PagePositions][j.heads.PageOffset+head*kernels.HeadBytes(dim):]
+			t.StoreKV(page, position%kernels.PagePositions, j.keys.row(row)[head*dim:][:dim], j.values.row(row)[head*dim:][:dim])
+		}
 	}
 }
 
@@ -64,25 +60,21 @@ type attentionJob struct {
 
 func (j *attentionJob) run(t *thread, from, to int) {
 	for task := from; task < to; task++ {
-		j.runOne(t, task)
-	}
-}
-
-func (j *attentionJob) runOne(t *thread, task int) {
-	s, head, h := j.spans[task%len(j.spans)], task/len(j.spans), j.heads
-	sharing, sinks := h.Queries/h.KVs, t.sinks[:0]
-	for query := s.from; query < s.to; query++ {
-		t.queries[query-s.from] = int32((s.firstRow+query/sharing)*h.Queries + head*sharing + query%sharing)
-		t.lengths[query-s.from] = int32(s.Position + query/sharing + 1)
-		if h.Sinks != nil {
-			sinks = append(sinks, h.Sinks.(*buffer).data[head*sharing+query%sharing])
+		s, head, h := j.spans[task%len(j.spans)], task/len(j.spans), j.heads
+		sharing, sinks := h.Queries/h.KVs, t.sinks[:0]
+		for query := s.from; query < s.to; query++ {
+			t.queries[query-s.from] = int32((s.firstRow+query/sharing)*h.Queries + head*sharing + query%sharing)
+			t.lengths[query-s.from] = int32(s.Position + query/sharing + 1)
+			if h.Sinks != nil {
+				sinks = append(sinks, h.Sinks.(*buffer).data[head*sharing+query%sharing])
+			}
 		}
+		t.Attend(&kernels.Attention{
+			Queries: kernels.Rows[float32]{Data: j.queries.data, Stride: h.Dim, Index: t.queries[:s.to-s.from]},
+			Out:     j.out.data, Lengths: t.lengths[:s.to-s.from], Window: h.Window, Sinks: sinks,
+			Pages: s.Pages, Offset: h.PageOffset + head*kernels.HeadBytes(h.Dim), Dim: h.Dim, Scale: h.Scale,
+		})
 	}
-	t.Attend(&kernels.Attention{
-		Queries: kernels.Rows[float32]{Data: j.queries.data, Stride: h.Dim, Index: t.queries[:s.to-s.from]},
-		Out:     j.out.data, Lengths: t.lengths[:s.to-s.from], Window: h.Window, Sinks: sinks,
-		Pages: s.Pages, Offset: h.PageOffset + head*kernels.HeadBytes(h.Dim), Dim: h.Dim, Scale: h.Scale,
-	})
 }
 
 // Attend implements device.Device.
