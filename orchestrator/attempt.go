@@ -101,7 +101,8 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 	j.record.Start()
 
 	hopsJSON, _ := wire.AppendJSON(nil, append(hops, wire.Hop{Inbox: o.inbox})) // strings and booleans cannot fail
-	task := slices.Concat([]byte(`{"job":`), j.encoded, []byte(`,"route":`), hopsJSON, []byte(`}`))
+	originJSON, _ := wire.AppendJSON(nil, wire.Origin{Queued: j.queued})
+	task := slices.Concat([]byte(`{"job":`), j.encoded, []byte(`,"route":`), hopsJSON, []byte(`,"origin":`), originJSON, []byte(`}`))
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
 	resume := j.output.tokens[:min(len(j.output.tokens), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
 	err := o.send(route[0].worker.Inbox, wire.Frame{Kind: wire.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})

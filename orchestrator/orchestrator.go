@@ -46,7 +46,9 @@ type Config struct {
 	MaxAttempts int
 	// ResultTTL is how long the bulk of a queued job's result is kept.
 	ResultTTL time.Duration
-	Log       *slog.Logger
+	// MemoryBytes bounds the memory of all that requests bring or produce here. Zero means 256 MiB.
+	MemoryBytes int64
+	Log         *slog.Logger
 
 	// Metrics and Hooks are for the sluice program. Leave them nil.
 	Metrics *aggregate.Aggregator
@@ -67,6 +69,8 @@ const (
 	// inboxMessages may wait for the loop. NATS drops more, and the attempts concerned are repeated.
 	inboxMessages = 1 << 16
 	flushTimeout  = time.Second
+
+	defaultMemoryBytes = 256 << 20
 )
 
 // Orchestrator runs jobs on the workers of one pipeline. It is safe for concurrent use.
@@ -149,6 +153,7 @@ func (c *Config) setDefaults() error {
 	c.StallTimeout = cmp.Or(c.StallTimeout, DefaultStallTimeout)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, DefaultMaxAttempts)
 	c.ResultTTL = cmp.Or(c.ResultTTL, DefaultResultTTL)
+	c.MemoryBytes = cmp.Or(c.MemoryBytes, defaultMemoryBytes)
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	if c.Metrics == nil {
 		c.Metrics = aggregate.New(aggregate.Config{Stages: stageNames(c.Stages)})

@@ -53,7 +53,7 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {
 		result.OutputType = outputType
 	}
-	result.LeaseWorker = a.leaseWorker()
+	result.Fingerprint, result.LeaseWorker = fingerprintOf(a.route), a.leaseWorker()
 	reports := o.readReports(a, encoded)
 	path := make([]pathStage, len(reports))
 	for position := range reports {

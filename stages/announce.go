@@ -20,7 +20,7 @@ func (w *Worker) announce() {
 	defer w.mu.Unlock()
 	announcement := wire.Announcement{
 		Version: wire.Version, Inbox: w.inbox, Replica: w.config.Replica, Host: w.host, NowNS: w.clock.Now(),
-		Draining: w.draining, Gone: w.ctx.Err() != nil, Engine: w.engine.Swap(nil),
+		Draining: w.draining, Gone: w.ctx.Err() != nil, Engine: w.engine.Swap(nil), MemoryBytes: w.config.MemoryBytes,
 	}
 	if err := w.fault(); err != nil {
 		announcement.Fault = wire.Clip(err.Error(), 500)
@@ -46,7 +46,7 @@ func (w *Worker) fault() error {
 
 func (w *Worker) stateOf(p *pool) wire.StageState {
 	state := wire.StageState{
-		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency,
+		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency, Ranked: p.Ranked,
 		Model: p.Model, Context: p.Context, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic,
 		Flow:    metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
 		Working: make(map[string]int64, p.held),

@@ -69,7 +69,7 @@ func (w *Worker) hold(task *Task) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// Orchestrators keep to the capacity as they last saw it, so several together may overshoot.
-	if task.pool.held >= 2*task.pool.capacity()+2 {
+	if task.pool.held >= 2*task.pool.capacity()+2+task.pool.pausable() {
 		return false
 	}
 	task.pool.held++

@@ -39,6 +39,9 @@ type Spec struct {
 	// Queue is how many more jobs may be bound to the stage. A job is bound to all its stages from its
 	// start to its end, so a brief stage needs a long queue. Zero means 64, and less than zero none.
 	Queue int
+	// Ranked says that the stage itself works on the Concurrency jobs of best rank, and pauses the others. Process is
+	// then called at once for every job, and a job that outranks another is bound even when the stage is full.
+	Ranked bool
 
 	// Model is the name that results give.
 	Model string
@@ -55,6 +58,8 @@ type Spec struct {
 type (
 	// Job is a request.
 	Job = wire.Job
+	// Origin says which request a job is part of, and whose it is.
+	Origin = wire.Origin
 	// Message is one turn of a chat.
 	Message = wire.Message
 	// Chunk is a piece of a stage's output: Text, Tokens with their Logprobs and Hidden states, or Data.

@@ -67,6 +67,9 @@ func promptOf(job *Job) (string, []int32) {
 // Job is the job as it was admitted, with its id, seed and date. It must not be changed.
 func (t *Task) Job() *Job { return &t.task.Job }
 
+// Origin says where the job came from.
+func (t *Task) Origin() Origin { return t.task.Origin }
+
 // Resume gives the first stage the tokens that the caller has from earlier attempts. A stage that
 // makes tokens should take them as made, and send them again before its new ones.
 func (t *Task) Resume() []int32 { return t.resume }

@@ -30,13 +30,17 @@ type Config struct {
 	Transfer string
 	// SegmentDir holds shared memory. Empty means /dev/shm on Linux, and the temporary folder elsewhere.
 	SegmentDir string
-	Log        *slog.Logger
+	// MemoryBytes bounds the memory of the jobs that orchestrators bind to the worker. Zero is no limit.
+	MemoryBytes int64
+	Log         *slog.Logger
 	// Hooks is for the sluice program. Leave it nil.
 	Hooks *hooks.Worker
 }
 
 const (
 	defaultQueue = 64
+	// maxPausedJobs may be bound to a ranked stage beyond its capacity.
+	maxPausedJobs = 4096
 	// inboxMessages may wait for the worker's loop. NATS drops more, and the attempts concerned are repeated.
 	inboxMessages = 1 << 15
 	flushTimeout  = time.Second
@@ -79,6 +83,14 @@ type pool struct {
 }
 
 func (p *pool) capacity() int { return p.Concurrency + p.Queue }
+
+// pausable is how many jobs the stage takes beyond its slots and its capacity.
+func (p *pool) pausable() int {
+	if p.Ranked {
+		return maxPausedJobs
+	}
+	return 0
+}
 
 type taskKey struct {
 	attempt  string
@@ -142,7 +154,9 @@ func (w *Worker) addPools(specs []Spec) error {
 			return fmt.Errorf("stage %s has no Stage to run", spec.Name)
 		}
 		spec.Concurrency, spec.Queue = max(spec.Concurrency, 1), max(cmp.Or(spec.Queue, defaultQueue), 0)
-		w.pools = append(w.pools, &pool{Spec: spec, slots: make(chan struct{}, spec.Concurrency)})
+		p := &pool{Spec: spec}
+		p.slots = make(chan struct{}, p.Concurrency+p.pausable())
+		w.pools = append(w.pools, p)
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Orchestrator.Trouble Orchestrator.WaitForRoom ReadPipeline Result Stage Start`,
 		"orchestrator/httpapi": `Config Health Listen Pipeline Server Server.Addr Server.Close Server.Serve`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Read Handoff.Value Job Logprob
-			Message Report Spec Stage Start Task Task.Account Task.Handoff Task.Job Task.Last Task.NextIsLocal
+			Message Origin Report Spec Stage Start Task Task.Account Task.Handoff Task.Job Task.Last Task.NextIsLocal Task.Origin
 			Task.Pass Task.Recv Task.Report Task.Resume Task.Send Task.SendsHidden Task.Stream Task.Watch Usage
 			Worker Worker.Close Worker.Drain`,
 		"stages/decode":      `New`,

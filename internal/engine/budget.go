@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/experts"
 	"github.com/sluice/sluice/internal/gpu"
@@ -13,8 +14,9 @@ import (
 )
 
 const (
-	// The Go heap holds NATS, jobs, hand-offs in flight and the tokenizer, which grows with the vocabulary.
-	baseHeapBytes     = 48 << 20
+	// Beside the requests' allowance, the Go heap holds NATS, hand-offs in flight and the tokenizer, which grows with
+	// the vocabulary.
+	baseHeapBytes     = 24 << 20
 	heapBytesPerToken = 400
 	// programBytes is the binary's own pages, and the kernel's tables for the process.
 	programBytes = 24 << 20
@@ -43,6 +45,7 @@ type Budget struct {
 	WeightBytes  int64  // of those that every token needs
 	ScratchBytes int64
 	HeapBytes    int64 // the Go heap's share, for debug.SetMemoryLimit
+	RequestBytes int64 // the part of the heap for all that requests bring or produce
 	SharedBytes  int64 // for KV and the expert cache
 	KVLimitBytes int64
 	CacheBytes   int64 // in RAM, while KV leaves it room
@@ -113,10 +116,7 @@ func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card gpu.Card) 
 	if config.Context < 0 || config.Context > m.Context {
 		return Budget{}, fmt.Errorf("--context is %d; it must be from 1 to this model's %d, or 0 for automatic", config.Context, m.Context)
 	}
-	b := Budget{
-		TotalBytes: config.MemoryBytes, Source: "--memory",
-		WeightBytes: m.WeightBytes(), HeapBytes: baseHeapBytes + heapBytesPerToken*int64(m.Vocab),
-	}
+	b := Budget{TotalBytes: config.MemoryBytes, Source: "--memory", WeightBytes: m.WeightBytes()}
 	var err error
 	if b.TotalBytes == 0 {
 		if b.TotalBytes, b.Source, err = memory.Available(); err != nil {
@@ -124,6 +124,8 @@ func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card gpu.Card) 
 		}
 		b.TotalBytes = safeShare(b.TotalBytes, b.Source)
 	}
+	b.RequestBytes = allowance.Of(b.TotalBytes)
+	b.HeapBytes = baseHeapBytes + heapBytesPerToken*int64(m.Vocab) + allowance.HeapBytes(b.RequestBytes)
 	pageBytes := kvSizes.UnitBytes()
 	kvBytes := func(context int) int64 { return int64(kv.PagesFor(context)+kvSizes.StatePages) * pageBytes }
 	neededContext := cmp.Or(config.Context, min(m.Context, leastContext))
@@ -147,7 +149,7 @@ func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card gpu.Card) 
 		return Budget{}, &TooLittleVRAMError{b.GPU, b.WeightBytes, beside, device.kv, device.leastExpertBytes(), neededContext}
 	}
 	if least := ram.leastBytes(b.Capacity); least > ram.total {
-		return Budget{}, &TooLittleMemoryError{b.TotalBytes, least, b.Source, neededContext}
+		return Budget{}, &TooLittleMemoryError{b.TotalBytes, withOwnAllowance(least, b.RequestBytes), b.Source, neededContext}
 	}
 	b.SharedBytes = device.sharedBytes(b.Capacity)
 	pages := (b.SharedBytes - device.experts.Floor) / pageBytes
@@ -160,6 +162,15 @@ func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card gpu.Card) 
 	b.HeapBytes += ram.heap(b.Capacity)
 	b.fitPrefixCache(config, device.total, pageBytes)
 	return b, nil
+}
+
+// withOwnAllowance corrects a budget that was summed with the allowance of a smaller one.
+func withOwnAllowance(totalBytes, requestBytes int64) int64 {
+	for own := allowance.Of(totalBytes); own > requestBytes; own = allowance.Of(totalBytes) {
+		totalBytes += allowance.HeapBytes(own) - allowance.HeapBytes(requestBytes)
+		requestBytes = own
+	}
+	return totalBytes
 }
 
 // sharingBytes is the size of the experts' tier that shares its memory with KV, while KV leaves it room.
@@ -215,7 +226,7 @@ func (b Budget) logAttrs() []any {
 	attrs := []any{
 		"memory", memory.FormatSize(b.TotalBytes), "memory_from", b.Source, "weights", memory.FormatSize(b.WeightBytes),
 		"context", b.Context, "max_batch", b.DecodeRows, "prefill_chunk", b.PrefillRows,
-		"prefix_cache", memory.FormatSize(b.PrefixBytes),
+		"prefix_cache", memory.FormatSize(b.PrefixBytes), "requests", memory.FormatSize(b.RequestBytes),
 	}
 	ofExperts := func(bytes int64) string {
 		return fmt.Sprintf("%s, %d%% of the experts", memory.FormatSize(bytes), 100*bytes/b.ExpertBytes)

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/release"
 	"github.com/sluice/sluice/internal/round"
 )
 
@@ -164,7 +165,7 @@ func Open(ctx context.Context, file *gguf.File, config Config) (*Engine, error) 
 		info: Info{
 			Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: config.Threads, ISA: h.arithmetic(), Budget: budget,
 		},
-		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), model: m, hardware: h, release: release(), counted: map[*kv.Entry]struct{}{},
+		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), model: m, hardware: h, release: release.Name(), counted: map[*kv.Entry]struct{}{},
 		wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
 		pool: kv.Pool{Sizes: sizes}, decode: batch{isDecode: true}, isChunkSet: config.PrefillChunk > 0,
 	}

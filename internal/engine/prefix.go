@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"runtime/debug"
-
 	"github.com/sluice/sluice/internal/kv"
 )
 
@@ -12,14 +10,6 @@ type PrefixOptions struct {
 	IdleBytes int64 // the most memory in pages that no sequence uses
 	DiskBytes int64
 	Dir       string // of the store on disk
-}
-
-func release() string {
-	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		return ""
-	}
-	return info.Main.Version
 }
 
 func (s *Sequence) isSharing() bool { return s.root != kv.Key{} }

@@ -61,11 +61,11 @@ type call struct {
 }
 
 // NewSequence returns an empty sequence. The caller must Release it.
-func (e *Engine) NewSequence() *Sequence { return e.NewSaltedSequence("") }
+func (e *Engine) NewSequence() *Sequence { return e.NewSequenceFor(Owner{}) }
 
-// NewSaltedSequence returns an empty sequence that shares pages only with those of the same salt.
-func (e *Engine) NewSaltedSequence(salt string) *Sequence {
-	root := kv.Root(e.release, e.info.ISA, salt) // another release or instruction set may compute other bits
+// NewSequenceFor returns an empty sequence of that owner.
+func (e *Engine) NewSequenceFor(owner Owner) *Sequence {
+	root := kv.Root(e.release, e.info.ISA, owner.Tenant) // another release or instruction set may compute other bits
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.sequenceCount++

@@ -86,7 +86,18 @@ func (c *Chunk) HasOutput() bool {
 type Task struct {
 	Job Job `json:"job"`
 	// Route has a hop for each stage, and then one for the orchestrator.
-	Route []Hop `json:"route"`
+	Route  []Hop  `json:"route"`
+	Origin Origin `json:"origin"`
+}
+
+// Origin is what the orchestrator knows of where a job came from. No field of a job can set it.
+type Origin struct {
+	// Request is the same for jobs that take their turns as one, such as the choices of a chat.
+	Request string `json:"request,omitempty"`
+	// Credential is a hash of how the caller logged in. Nothing that is cached may pass from one to another.
+	Credential string `json:"credential,omitempty"`
+	// Queued says that the job is from the durable queue, and so goes after direct ones.
+	Queued bool `json:"queued,omitempty"`
 }
 
 // Hop is one stop on a route.

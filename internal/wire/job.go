@@ -45,8 +45,11 @@ type Job struct {
 	// ReasoningEffort goes to the chat template. "none" turns reasoning off.
 	ReasoningEffort string `json:"reasoning_effort,omitempty"`
 
-	// CacheSalt keeps the job's KV from jobs with another salt.
+	// User and CacheSalt each keep the job's KV from jobs with another.
+	User      string `json:"user,omitempty"`
 	CacheSalt string `json:"cache_salt,omitempty"`
+	// Priority ranks the job among others. A lower one goes first.
+	Priority int `json:"priority,omitempty"`
 
 	Stream bool `json:"stream,omitempty"`
 	// StreamStats puts the figures so far in each delta.

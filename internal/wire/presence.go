@@ -48,6 +48,8 @@ type Announcement struct {
 	Draining bool            `json:"draining,omitempty"`
 	Gone     bool            `json:"gone,omitempty"`
 	Engine   *metrics.Engine `json:"engine,omitempty"`
+	// MemoryBytes bounds the footprints of the jobs that are bound to the worker, together. Zero is no limit.
+	MemoryBytes int64 `json:"memory_bytes,omitempty"`
 	// Fault says why the worker can run no jobs at present.
 	Fault string `json:"fault,omitempty"`
 }
@@ -56,9 +58,11 @@ type Announcement struct {
 type StageState struct {
 	Stage string `json:"stage"`
 	// Capacity is how many jobs may be bound to it, and Concurrency how many of them run at once.
-	Capacity    int    `json:"capacity"`
-	Concurrency int    `json:"concurrency,omitempty"`
-	Model       string `json:"model,omitempty"`
+	Capacity    int `json:"capacity"`
+	Concurrency int `json:"concurrency,omitempty"`
+	// Ranked says that the stage pauses a job for one that outranks it, which may so be bound beyond Capacity.
+	Ranked bool   `json:"ranked,omitempty"`
+	Model  string `json:"model,omitempty"`
 	// Context is how many tokens a prompt and its answer may have together, if the stage has a limit.
 	Context int `json:"context,omitempty"`
 	// Fingerprint identifies the weights. A stage with none pairs with any.

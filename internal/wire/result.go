@@ -17,11 +17,13 @@ const (
 
 // Result is how a job ended: with output, or with Error.
 type Result struct {
-	Type   string  `json:"type"`
-	ID     string  `json:"id"`
-	Model  string  `json:"model,omitempty"`
-	Text   string  `json:"text"`
-	Tokens []int32 `json:"tokens,omitempty"`
+	Type  string `json:"type"`
+	ID    string `json:"id"`
+	Model string `json:"model,omitempty"`
+	// Fingerprint identifies the weights that Model names.
+	Fingerprint string  `json:"fingerprint,omitempty"`
+	Text        string  `json:"text"`
+	Tokens      []int32 `json:"tokens,omitempty"`
 	// Reasoning and ToolCalls are what the model said apart from Text.
 	Reasoning string     `json:"reasoning_content,omitempty"`
 	ToolCalls []ToolCall `json:"tool_calls,omitempty"`

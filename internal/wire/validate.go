@@ -44,6 +44,8 @@ func (j *Job) Validate() error {
 		j.checkStop(),
 		j.checkDate(),
 		between("the length of cache_salt", new(len(j.CacheSalt)), 0, MaxSaltBytes),
+		between("the length of user", new(len(j.User)), 0, MaxSaltBytes),
+		between("priority", &j.Priority, -MaxSeed, MaxSeed),
 		between("max_tokens", j.MaxTokens, 1, math.MaxInt32),
 		between("temperature", j.Temperature, 0, 100),
 		positive("top_p", j.TopP, 1),

@@ -105,7 +105,7 @@ func (s *stage) receiveSequence(ctx context.Context, task *stages.Task) (*engine
 	if sequence, ok := handoff.Value().(*engine.Sequence); ok {
 		return sequence, nil
 	}
-	sequence := s.engine.NewSaltedSequence(task.Job().CacheSalt)
+	sequence := s.engine.NewSequenceFor(generation.Owner(task))
 	if err := sequence.Import(ctx, handoff); err != nil {
 		return sequence, generation.Coded(fmt.Errorf("cannot take over the KV cache: %w", err))
 	}

@@ -63,7 +63,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		return send(ctx, task, answer, stages.Chunk{}) // an earlier attempt failed after its last token
 	}
 
-	run := run{task: task, answer: answer, sequence: s.engine.NewSaltedSequence(task.Job().CacheSalt), tokens: slices.Concat(prompt, answer.Tokens)}
+	run := run{task: task, answer: answer, sequence: s.engine.NewSequenceFor(generation.Owner(task)), tokens: slices.Concat(prompt, answer.Tokens)}
 	run.sampler = s.defaults.Sampler(prompt, answer)
 	decodeNeedsKV := len(answer.Tokens)+1 < answer.MaxTokens || lease != nil
 	if task.NextIsLocal() || !decodeNeedsKV {
