@@ -55,3 +55,11 @@ func (j *Job) GrammarBytes() int64 {
 	}
 	return grammarBaseBytes + grammarBytesPerByte*int64(len(j.Schema())+len(j.Tools))
 }
+
+// MatcherBytes is the most memory that one answer's place in its grammar takes.
+func (j *Job) MatcherBytes() int64 {
+	if j.GrammarBytes() == 0 {
+		return 0
+	}
+	return 32 << 10
+}

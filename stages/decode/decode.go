@@ -31,8 +31,9 @@ type stage struct {
 }
 
 // New returns the stage for the model that all its arguments come from.
-func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata, streams *lease.Table) stages.Stage {
-	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), streams: streams, language: generation.NewLanguage(vocabulary, metadata)}
+func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata, streams *lease.Table, language ...*generation.Language) stages.Stage {
+	language = append(language, generation.NewLanguage(vocabulary, metadata))
+	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), streams: streams, language: language[0]}
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {

@@ -29,12 +29,14 @@ const maxResumedStates = 1024
 type stage struct {
 	engine   *engine.Engine
 	prompts  *prompts
+	language *generation.Language
 	defaults generation.Defaults
 }
 
-// New returns the stage for the model that all three arguments come from.
-func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata) stages.Stage {
-	return &stage{engine: e, prompts: newPrompts(tok, metadata), defaults: generation.ReadDefaults(metadata)}
+// New returns the stage for the model that all its arguments come from.
+func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata, language ...*generation.Language) stages.Stage {
+	language = append(language, generation.NewLanguage(tok.Vocabulary, metadata))
+	return &stage{engine: e, prompts: newPrompts(tok, metadata), language: language[0], defaults: generation.ReadDefaults(metadata)}
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
@@ -50,7 +52,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		// A whole answer would need no pass, and only a pass gives the states.
 		resumed = resumed[:min(max(0, len(resumed)-1), maxResumedStates)]
 	}
-	prompt, answer, err := s.prompts.prepare(task.Job(), resumed, s.engine.Info())
+	prompt, answer, err := s.prepare(task.Job(), resumed)
 	if err != nil {
 		return err
 	}
