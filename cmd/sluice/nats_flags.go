@@ -27,6 +27,7 @@ func (f *natsFlags) registerAccess(flags *pflag.FlagSet) {
 	f.prefix = "sluice"
 	flags.Var(&f.prefix, "prefix", "starts every subject, stream and bucket name")
 	flags.StringVar(&f.remote.Token, "nats-token", "", "`token` for NATS; SLUICE_NATS_TOKEN keeps it out of the process list")
+	flags.StringVar(&f.remote.Owner, "nats-owner", "", "another `user` whose NATS server on this machine may see your prompts, or \""+broker.AnyOwner+"\"")
 	flags.StringVar(&f.remote.CredentialsFile, "nats-creds", "", "NATS credentials `file`")
 	flags.StringVar(&f.remote.CAFile, "nats-ca", "", "`file` with the authority that signed the NATS server's certificate")
 	flags.StringVar(&f.remote.CertFile, "nats-cert", "", "`file` with a client certificate for NATS")

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -17,11 +15,23 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
+// The server shares the Go heap with the rest of the process, so its buffers are smaller than NATS's defaults.
+const (
+	maxConnections = 512
+	// maxPendingBytes may wait to be sent to one connection. The server drops a connection that falls further behind.
+	maxPendingBytes = 16 << 20
+	// maxUnstoredBytes may wait to be written to one stream. The server answers a further publish with status 429.
+	maxUnstoredBytes = 16 << 20
+	// loginTimeout is how long a connection may hold its place before it says who it is.
+	loginTimeout = 5 * time.Second
+)
+
 // Config describes an embedded server. The zero value opens no port and touches no file.
 type Config struct {
 	// Listen is HOST:PORT, where port 0 is any free one. Only loopback may go without Token.
 	Listen string
-	Token  string
+	// Token is what every connection by the port must give. Without one, only this process's user may connect.
+	Token string
 	// DataDir turns JetStream on. It is locked while the server runs.
 	DataDir string
 	Log     *slog.Logger
@@ -45,7 +55,7 @@ func Start(config Config) (*Server, error) {
 	}
 	s := &Server{config: config}
 	if config.DataDir != "" {
-		if s.lock, err = lockFolder(config.DataDir); err != nil {
+		if s.lock, err = openFolder(config.DataDir); err != nil {
 			return nil, err
 		}
 	}
@@ -58,12 +68,16 @@ func Start(config Config) (*Server, error) {
 
 func (c Config) options() (*server.Options, error) {
 	options := &server.Options{
-		NoSigs:        true,
-		DontListen:    c.Listen == "",
-		Authorization: c.Token,
-		JetStream:     c.DataDir != "",
-		StoreDir:      c.DataDir,
-		SyncAlways:    true, // an acknowledged job must survive a power cut
+		NoSigs:     true,
+		DontListen: c.Listen == "",
+		JetStream:  c.DataDir != "",
+		StoreDir:   c.DataDir,
+		SyncAlways: true, // an acknowledged job must survive a power cut
+
+		AuthTimeout:           loginTimeout.Seconds(),
+		MaxConn:               maxConnections,
+		MaxPending:            maxPendingBytes,
+		StreamMaxBufferedSize: maxUnstoredBytes,
 	}
 	if c.Listen == "" {
 		return options, nil
@@ -83,27 +97,13 @@ func (c Config) options() (*server.Options, error) {
 	return options, nil
 }
 
-// lockFolder is needed because two servers open one store without complaint, and then lose messages.
-func lockFolder(dir string) (*flock.Flock, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("cannot make the data folder (choose another with --data-dir): %w", err)
-	}
-	lock := flock.New(filepath.Join(dir, "lock"))
-	locked, err := lock.TryLock()
-	if err != nil {
-		return nil, fmt.Errorf("cannot lock the data folder (choose another with --data-dir): %w", err)
-	}
-	if !locked {
-		return nil, fmt.Errorf("another process is using the data folder %s: stop it, or choose another with --data-dir", dir)
-	}
-	return lock, nil
-}
-
 func (s *Server) start(options *server.Options) (err error) {
+	log := &limitedLog{log: s.config.Log}
+	options.CustomClientAuthentication = &admission{token: s.config.Token, listener: func() net.Addr { return s.nats.Addr() }, log: log}
 	if s.nats, err = server.NewServer(options); err != nil {
 		return fmt.Errorf("cannot start NATS: %w", err)
 	}
-	logger := &serverLog{log: s.config.Log, fatal: make(chan string, 1)}
+	logger := &serverLog{log: log, fatal: make(chan string, 1)}
 	s.nats.SetLogger(logger, false, false)
 	s.nats.Start()
 	for {
@@ -132,7 +132,7 @@ func (s *Server) explain(message string) error {
 
 // Connect returns a connection that does not go through the network.
 func (s *Server) Connect(name string) (*nats.Conn, error) {
-	options := append(commonOptions(name, s.config.Log), nats.InProcessServer(s.nats), nats.Token(s.config.Token))
+	options := append(commonOptions(name, s.config.Log), nats.InProcessServer(s.nats))
 	return nats.Connect("", options...)
 }
 
@@ -152,30 +152,5 @@ func (s *Server) Close() {
 	}
 	if s.lock != nil {
 		_ = s.lock.Unlock() // the lock ends with the process in any case
-	}
-}
-
-// serverLog implements server.Logger.
-type serverLog struct {
-	log   *slog.Logger
-	fatal chan string
-}
-
-func (*serverLog) Noticef(string, ...any) {}
-func (*serverLog) Debugf(string, ...any)  {}
-func (*serverLog) Tracef(string, ...any)  {}
-
-func (l *serverLog) Warnf(format string, args ...any) {
-	l.log.Debug("NATS server", "warning", fmt.Sprintf(format, args...))
-}
-
-func (l *serverLog) Errorf(format string, args ...any) {
-	l.log.Warn("NATS server", "error", fmt.Sprintf(format, args...))
-}
-
-func (l *serverLog) Fatalf(format string, args ...any) {
-	select {
-	case l.fatal <- fmt.Sprintf(format, args...):
-	default:
 	}
 }

@@ -21,6 +21,9 @@ type Remote struct {
 	CredentialsFile string
 	// CAFile verifies the server. CertFile and KeyFile identify this client.
 	CAFile, CertFile, KeyFile string
+	// Owner is the name or id of a user who may run the server, if that is on this machine, or AnyOwner. This process's
+	// user and root always may. If Owner is empty, a login or TLS lifts the check.
+	Owner string
 
 	Name string // shown by the server's monitoring
 	// FailFast makes a server that is down at the start an error, as a command for a person should.
@@ -50,7 +53,7 @@ func Connect(remote Remote) (*nats.Conn, error) {
 	case isDown(err):
 		return nil, fmt.Errorf("no NATS server answers at %s: start `sluice serve`, or name a server with --nats", address)
 	case errors.Is(err, nats.ErrAuthorization):
-		return nil, fmt.Errorf("NATS at %s refused the login: check the token, the password or the credentials file", address)
+		return nil, fmt.Errorf("NATS at %s refused the login: check the token, the password or the credentials file (a Sluice without --nats-token admits only its own user)", address)
 	case strings.HasPrefix(err.Error(), "parse "): // such an error repeats the URL, with its password
 		return nil, fmt.Errorf("the NATS address %q must look like nats://HOST:4222", address)
 	default:
@@ -64,7 +67,12 @@ func isDown(err error) bool {
 }
 
 func (r Remote) options() ([]nats.Option, error) {
-	options := append(commonOptions(r.Name, r.Log), nats.Token(r.Token))
+	options, err := r.ownerOptions()
+	if err != nil {
+		return nil, err
+	}
+	options = append(options, commonOptions(r.Name, r.Log)...)
+	options = append(options, nats.Token(r.Token))
 	if r.CredentialsFile != "" {
 		if _, err := os.Stat(r.CredentialsFile); err != nil {
 			return nil, fmt.Errorf("cannot read the NATS credentials: %w", err)
@@ -85,6 +93,7 @@ func (r Remote) options() ([]nats.Option, error) {
 
 func commonOptions(name string, log *slog.Logger) []nats.Option {
 	refused := false // since the connection was lost; nats.go calls one handler at a time
+	limited := &limitedLog{log: log}
 	return []nats.Option{
 		nats.Name(name),
 		nats.MaxReconnects(-1),
@@ -95,20 +104,26 @@ func commonOptions(name string, log *slog.Logger) []nats.Option {
 		nats.PingInterval(5 * time.Second),
 		nats.MaxPingsOutstanding(3),
 		nats.DisconnectErrHandler(func(conn *nats.Conn, err error) {
-			if refused = false; !conn.IsClosed() {
+			refused = false
+			if !conn.IsClosed() {
 				log.Warn("lost the connection to NATS; trying until it is back", "error", err)
 			}
 		}),
 		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) {
-			if !refused && !isDown(err) && !errors.Is(err, nats.ErrTimeout) {
-				refused = true
+			if refused || isDown(err) || errors.Is(err, nats.ErrTimeout) {
+				return
+			}
+			refused = true
+			if _, untrusted := errors.AsType[untrustedError](err); untrusted {
+				log.Error("a server that is not trusted has NATS's port; trying on", "error", err)
+			} else {
 				log.Error("NATS is up, and does not let this process in: check the token, the credentials and TLS; trying on", "error", err)
 			}
 		}),
 		nats.ReconnectHandler(logConnected(log)),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		nats.ErrorHandler(func(_ *nats.Conn, subscription *nats.Subscription, err error) {
 			if !refused || !errors.Is(err, nats.ErrAuthorization) {
-				log.Warn("NATS", "error", err)
+				limited.clientError(subscription, err)
 			}
 		}),
 	}
