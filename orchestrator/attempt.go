@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -44,53 +45,20 @@ const (
 	payloadBytes = 1 << 20
 	// tokenJSONBytes is the most that a token id takes in a JSON array.
 	tokenJSONBytes = 11
+	// eventBytes is the memory of an event beside its output, and statsBytes that of the figures in it.
+	eventBytes, statsBytes = 320, 2 << 10
 )
 
-// schedule starts waiting jobs, oldest first, until one finds its workers full.
-func (o *Orchestrator) schedule() {
-	for place := o.waiting.Front(); place != nil && o.ctx.Err() == nil; {
-		j := place.Value.(*job)
-		place = place.Next()
-		if o.isSuspect(j) && o.suspectIsRunning() {
-			continue
-		}
-		route, outcome := o.route(j.needs)
-		if outcome == noRoom {
-			return
-		}
-		if outcome == routed {
-			o.begin(j, route)
-		} else {
-			o.endIfStreamIsLost(j)
-		}
-	}
-	o.notify()
-}
-
-// isSuspect reports whether a job may be what kills the workers. Suspects run one at a time, so that
-// the others do not use up their last attempts beside the culprit.
-func (o *Orchestrator) isSuspect(j *job) bool { return j.failures >= max(1, o.config.MaxAttempts-2) }
-
-func (o *Orchestrator) suspectIsRunning() bool {
-	for _, a := range o.attempts {
-		if o.isSuspect(a.job) {
-			return true
-		}
-	}
-	return false
-}
-
 func (o *Orchestrator) begin(j *job, route []*replica) {
-	o.dequeue(j)
+	o.line.remove(j)
 	o.attemptCount++
 	a := &attempt{
 		id: o.inbox + "-" + strconv.Itoa(o.attemptCount), job: j, route: route,
 		progress: make([]int64, len(route)), passed: make([]bool, len(route)), workedTick: o.ticks, progressTick: o.ticks,
 	}
-	j.attempt, o.attempts[a.id] = a, a
+	o.bind(a)
 	hops := make([]wire.Hop, 0, len(route)+1)
 	for i, r := range route {
-		r.bound++
 		hidden := slices.ContainsFunc(o.config.Stages[i+1:len(route)], func(later Stage) bool { return later.HiddenStates })
 		hops = append(hops, wire.Hop{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream, Hidden: hidden})
 	}
@@ -100,24 +68,13 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 	j.timeline.begin(o.clock.Now())
 	j.record.Start()
 
-	hopsJSON, _ := wire.AppendJSON(nil, append(hops, wire.Hop{Inbox: o.inbox})) // strings and booleans cannot fail
-	originJSON, _ := wire.AppendJSON(nil, wire.Origin{Queued: j.queued})
-	task := slices.Concat([]byte(`{"job":`), j.encoded, []byte(`,"route":`), hopsJSON, []byte(`,"origin":`), originJSON, []byte(`}`))
+	task := j.task(append(hops, wire.Hop{Inbox: o.inbox}))
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
 	resume := j.output.tokens[:min(len(j.output.tokens), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
 	err := o.send(route[0].worker.Inbox, wire.Frame{Kind: wire.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
 	if errors.Is(err, nats.ErrMaxPayload) {
 		o.end(j, wire.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
 	}
-}
-
-// unbind frees the attempt's places on its workers.
-func (o *Orchestrator) unbind(a *attempt) {
-	for _, r := range a.route {
-		r.bound--
-	}
-	delete(o.attempts, a.id)
-	a.job.attempt = nil
 }
 
 func (o *Orchestrator) cancelAttempt(a *attempt) {
@@ -151,7 +108,7 @@ func (o *Orchestrator) retry(a *attempt, why setback, culprit *replica) {
 		o.cancelAttempt(a)
 		j.record.Retry(string(why))
 		j.timeline.interrupt(why == workerBusy)
-		o.enqueue(j)
+		o.line.add(j)
 	}
 }
 
@@ -210,7 +167,7 @@ func (o *Orchestrator) takeFailure(a *attempt, frame *wire.Frame) {
 // takeFault moves a job off a worker that has failed. If there is no other, a caller who waits hears the cause at once.
 func (o *Orchestrator) takeFault(a *attempt, sender *replica, fault string) {
 	sender.worker.Fault = cmp.Or(fault, "has failed") // as its next announcement will say
-	if _, outcome := o.route(a.job.needs); outcome != noWorker || a.job.queued {
+	if _, outcome := o.route(a.job.needs); outcome != noWorker || a.job.request.origin.Queued {
 		o.retry(a, workerDied, sender)
 		return
 	}
@@ -232,42 +189,63 @@ func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) 
 	if frame.Ack {
 		_ = o.send(a.route[last].worker.Inbox, wire.Frame{Kind: wire.KindAck, Job: j.ID, Attempt: a.id, To: last, Seq: frame.Seq}) // the next makes up for it
 	}
-	fresh, err := j.output.add(frame.Chunk, j.streaming)
-	if err == nil && frame.End {
-		err = j.output.close(j.streaming)
-	}
+	fresh, err := o.takeOutput(a, frame)
 	if err != nil {
-		o.end(j, err)
+		if !errors.Is(err, wire.ErrOverloaded) || !err.Retryable || !o.putBack(a) {
+			o.end(j, err)
+		}
 		return
 	}
 	if fresh.HasOutput() {
-		if j.needs.fingerprint == "" {
-			j.needs.fingerprint = fingerprintOf(a.route) // no other model may finish the answer
-		}
+		j.request.hasOutput = true // no other model may finish the answer
 		j.timeline.output(arrivedNS)
 		j.record.Output(len(fresh.Tokens))
-		if j.streaming {
-			o.stream(a, fresh, frame.Reports)
-		}
 	}
 	if frame.End {
 		o.unbind(a)
-		o.settle(j, o.assemble(a, frame.Reports, arrivedNS))
+		o.settle(j, intake.Answer{Result: o.assemble(a, frame.Reports, arrivedNS), Packed: j.output.logprobs})
 	}
 }
 
-func (o *Orchestrator) stream(a *attempt, fresh wire.Chunk, reports []json.RawMessage) {
-	j := a.job
+// takeOutput adds a frame to the job's output, within the allowance, and returns the part that is new.
+func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame) (fresh wire.Chunk, err *wire.Error) {
+	j, r := a.job, a.job.request
+	fresh, err = j.output.add(frame.Chunk, r.streaming)
+	if r.streaming && r.keepsPacked {
+		j.output.logprobs.Truncate(0) // the caller has them from the events
+	}
+	if err == nil && frame.End {
+		err = j.output.close(r.streaming)
+	}
+	if err == nil {
+		err = j.claimOutput(j.output.memoryBytes(r.keepsPacked))
+	}
+	if err == nil && r.streaming && fresh.HasOutput() {
+		err = o.stream(a, fresh, frame.Reports)
+	}
+	return fresh, err
+}
+
+// stream leaves output for the caller to take.
+func (o *Orchestrator) stream(a *attempt, fresh wire.Chunk, reports []json.RawMessage) *wire.Error {
+	j, r := a.job, a.job.request
 	for piece := range fresh.Split() {
 		delta := Delta{
 			Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq, Text: piece.Text, Tokens: piece.Tokens, Logprobs: piece.Logprobs, Data: piece.Data,
 			Reasoning: piece.Reasoning, ToolCalls: piece.ToolCalls,
 		}
-		if j.StreamStats {
+		bytes := int64(eventBytes + piece.SizeBytes())
+		if j.streamStats {
 			delta.Stats = o.snapshot(a, reports)
+			bytes += statsBytes
 		}
-		j.deltas = append(j.deltas, delta)
+		if err := r.claim.Produce(bytes); err != nil {
+			return err
+		}
+		r.events = append(r.events, intake.Event{Job: j.index, Model: modelOf(a.route), Delta: delta})
+		r.eventBytes += bytes
 		j.nextSeq++
 	}
-	j.wakeCaller()
+	r.wakeCaller()
+	return nil
 }

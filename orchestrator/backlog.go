@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/internal/hooks"
+	"github.com/sluice/sluice/internal/intake"
 )
 
 // forQueue is a hooks.Pipeline. Its methods are not the Orchestrator's own, which are public.
@@ -16,11 +17,10 @@ func (o forQueue) SetBacklog(backlog hooks.Backlog) {
 }
 
 func (o forQueue) RunQueued(ctx context.Context, job Job) Result {
-	j, err := o.admit(job, false, true)
-	if err != nil {
-		return o.refuse(job.ID, err)
-	}
-	return o.follow(ctx, j, nil)
+	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
+	defer r.claim.Release()
+	r.origin.Queued = true
+	return o.runJob(ctx, r, job, nil)
 }
 
 func (o forQueue) Encode(ctx context.Context, result Result) ([]byte, error) {

@@ -7,15 +7,15 @@ import (
 )
 
 // bindLease ties a job of an open stream to the worker that holds it.
-func (o *Orchestrator) bindLease(j *job, queued bool) error {
+func (o *Orchestrator) bindLease(n *needs, lease *wire.Lease) error {
 	switch {
-	case j.Lease == nil:
-	case queued:
+	case lease == nil:
+	case n.request.origin.Queued:
 		return wire.ErrInvalidJob.Withf("a stream's job cannot be queued")
-	case !slices.Contains(stageNames(o.config.Stages[:j.needs.stages]), wire.LeaseStage):
+	case !slices.Contains(stageNames(o.config.Stages[:n.stages]), wire.LeaseStage):
 		return wire.ErrInvalidJob.Withf("a stream's job must go through the stage %s", wire.LeaseStage)
-	case j.Lease.IsOpen():
-		j.needs.holder, j.needs.marks = j.Lease.Worker, nil
+	case lease.IsOpen():
+		n.holder, n.marks = lease.Worker, nil
 	}
 	return nil
 }
@@ -36,7 +36,7 @@ func (o *Orchestrator) endIfStreamIsLost(j *job) {
 // leaseWorker names the worker that holds the stream which an attempt has opened, if it has.
 func (a *attempt) leaseWorker() string {
 	for _, r := range a.route {
-		if r.Stage == wire.LeaseStage && a.job.Lease.Is(wire.PassPrefill) {
+		if r.Stage == wire.LeaseStage && a.job.opensStream {
 			return r.worker.Inbox
 		}
 	}

@@ -7,17 +7,18 @@ package orchestrator
 
 import (
 	"cmp"
-	"container/list"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/aggregate"
+	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -71,20 +72,24 @@ const (
 	flushTimeout  = time.Second
 
 	defaultMemoryBytes = 256 << 20
+	// maxQueuedInLine jobs from the durable queue may wait for a model or for memory before the queue waits too.
+	maxQueuedInLine = 4
 )
 
 // Orchestrator runs jobs on the workers of one pipeline. It is safe for concurrent use.
 type Orchestrator struct {
-	conn   *nats.Conn
-	config Config
-	prefix wire.Prefix
-	inbox  string
-	clock  wire.Clock
-	store  *store
+	conn      *nats.Conn
+	config    Config
+	prefix    wire.Prefix
+	inbox     string
+	clock     wire.Clock
+	store     *store
+	allowance *allowance.Allowance
 
 	ctx           context.Context
 	stop          context.CancelFunc
-	intake        *nats.Subscription // of new jobs
+	intake        *nats.Subscription            // of new jobs
+	lastAdmitted  atomic.Pointer[chan struct{}] // closed when the latest job from intake is admitted or refused
 	subscriptions []*nats.Subscription
 	querySlots    chan struct{}
 	goroutines    sync.WaitGroup
@@ -96,8 +101,8 @@ type Orchestrator struct {
 	changed  chan struct{} // closed when room or the last job's end may have come; nil while nobody waits
 
 	jobs         map[string]*job // admitted and not ended, by id
-	waiting      list.List       // of *job, oldest first
-	waitingBytes int
+	line         line
+	requestCount int
 	attempts     map[string]*attempt
 	attemptCount int
 	finished     recentIDs
@@ -124,8 +129,12 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	o := &Orchestrator{
 		conn: conn, config: config, prefix: prefix, inbox: wire.NewID(), clock: wire.NewClock(0),
 		store: &store{conn: conn, prefix: prefix, resultTTL: config.ResultTTL}, querySlots: make(chan struct{}, maxQueries),
-		jobs: map[string]*job{}, attempts: map[string]*attempt{}, prefixes: prefixes{}, peers: map[string]int{},
+		jobs: map[string]*job{}, attempts: map[string]*attempt{}, prefixes: newPrefixes(), peers: map[string]int{},
+		allowance: allowance.New(config.MemoryBytes),
 	}
+	nothingToAdmit := make(chan struct{})
+	close(nothingToAdmit)
+	o.lastAdmitted.Store(&nothingToAdmit)
 	o.ctx, o.stop = context.WithCancel(context.Background())
 	// One channel keeps the order between subjects: a worker's last frame comes before its farewell.
 	messages := make(chan *nats.Msg, inboxMessages)
@@ -210,7 +219,7 @@ func (o *Orchestrator) Trouble() string {
 	return o.faultsOfParts()
 }
 
-// WaitForRoom returns when a job would start at once. It reserves nothing. It fails if ctx ends or
+// WaitForRoom returns when workers and memory have room for a job. It reserves nothing. It fails if ctx ends or
 // the orchestrator stops taking jobs.
 func (o *Orchestrator) WaitForRoom(ctx context.Context) error {
 	stopped := false
@@ -219,7 +228,8 @@ func (o *Orchestrator) WaitForRoom(ctx context.Context) error {
 			return true
 		}
 		_, outcome := o.route(o.wholePipeline())
-		return outcome == routed && o.waiting.Len() == 0
+		usedBytes, limitBytes := o.allowance.Bytes()
+		return outcome == routed && o.line.queued < maxQueuedInLine && usedBytes < limitBytes/2
 	})
 	if stopped {
 		return errShutdown
@@ -266,6 +276,7 @@ func (o *Orchestrator) Drain(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+	<-*o.lastAdmitted.Load()
 	o.mu.Lock()
 	o.draining = true
 	o.notify()

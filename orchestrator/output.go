@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -9,13 +10,13 @@ import (
 type output struct {
 	text, data []byte
 	tokens     []int32
-	logprobs   []wire.Logprob
+	logprobs   intake.Logprobs
 	reasoning  []byte
 	calls      []wire.ToolCall
 	// How far the running attempt has come.
 	textAt, dataAt, tokensAt, reasoningAt, callsAt int
-	// otherBytes is the size of logprobs and calls.
-	otherBytes int
+	// callBytes is the size of calls, and unpackedBytes that of logprobs as a slice.
+	callBytes, unpackedBytes int
 }
 
 var errDiverged = &wire.Error{
@@ -37,15 +38,30 @@ func (o *output) add(chunk wire.Chunk, streamed bool) (fresh wire.Chunk, err *wi
 		return fresh, errDiverged
 	}
 	logprobs := chunk.Logprobs[max(0, len(chunk.Logprobs)-len(tokens)):]
-	o.logprobs = append(o.logprobs[:min(len(o.logprobs), len(o.tokens)-len(tokens))], logprobs...)
-	o.otherBytes += (&wire.Chunk{Logprobs: logprobs, ToolCalls: calls}).SizeBytes()
-	if len(o.text)+len(o.data)+4*len(o.tokens)+len(o.reasoning)+o.otherBytes > wire.MaxOutputBytes {
+	o.logprobs.Truncate(len(o.tokens) - len(tokens))
+	o.logprobs.Append(logprobs)
+	o.callBytes += (&wire.Chunk{ToolCalls: calls}).SizeBytes()
+	o.unpackedBytes += (&wire.Chunk{Logprobs: logprobs}).SizeBytes()
+	if o.plainBytes()+o.unpackedBytes > wire.MaxOutputBytes {
 		return fresh, wire.ErrStageFailed.Withf("the output is over the limit of %d bytes", wire.MaxOutputBytes)
 	}
 	return wire.Chunk{
 		Text: chunk.Text[len(chunk.Text)-len(text):], Tokens: tokens, Logprobs: logprobs, Data: data,
 		Reasoning: string(reasoning), ToolCalls: calls,
 	}, nil
+}
+
+func (o *output) plainBytes() int {
+	return len(o.text) + len(o.data) + 4*len(o.tokens) + len(o.reasoning) + o.callBytes
+}
+
+// memoryBytes is what the output takes until the caller has it: as it is here, as a result, and as JSON.
+func (o *output) memoryBytes(keepsPacked bool) int64 {
+	bytes := 3*o.plainBytes() + o.logprobs.SizeBytes()
+	if !keepsPacked {
+		bytes += 2 * o.unpackedBytes
+	}
+	return int64(bytes)
 }
 
 // close drops what only an earlier attempt put out.
@@ -56,7 +72,7 @@ func (o *output) close(streamed bool) *wire.Error {
 	}
 	o.text, o.data, o.tokens = o.text[:o.textAt], o.data[:o.dataAt], o.tokens[:o.tokensAt]
 	o.reasoning, o.calls = o.reasoning[:o.reasoningAt], o.calls[:o.callsAt]
-	o.logprobs = o.logprobs[:min(len(o.logprobs), o.tokensAt)]
+	o.logprobs.Truncate(o.tokensAt)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/zeebo/xxh3"
 )
 
@@ -11,17 +12,24 @@ const (
 	// prefixBytes is the shortest start of a prompt that is worth following.
 	prefixBytes = 256
 	maxMarks    = 32
-	maxPrefixes = 1 << 16
+	maxPrefixes = 1 << 14 // about 2 MiB
 )
 
 // prefixes remembers the workers, by stage, that last had a prompt with some start, and so probably hold
 // its KV. It is only a hint: a wrong one costs the time to compute the prompt.
-type prefixes map[uint64][]*worker
+type prefixes struct {
+	recent *simplelru.LRU[uint64, []*worker]
+}
+
+func newPrefixes() prefixes {
+	recent, _ := simplelru.NewLRU[uint64, []*worker](maxPrefixes, nil) // fails only for a size below 1
+	return prefixes{recent}
+}
 
 // prefixMarks hashes ever longer starts of a job's prompt: where its length doubles, and where a message
 // ends. So a later turn repeats the marks of the one before.
-func prefixMarks(job *Job) (marks []uint64) {
-	hash := xxh3.NewSeed(xxh3.HashString(job.CacheSalt))
+func prefixMarks(job *Job, credential string) (marks []uint64) {
+	hash := xxh3.NewSeed(xxh3.HashString(credential + "\x00" + job.User + "\x00" + job.CacheSalt))
 	length, next := 0, prefixBytes
 	add := func(text string) {
 		for len(text) > 0 {
@@ -34,6 +42,7 @@ func prefixMarks(job *Job) (marks []uint64) {
 			marks = append(marks, hash.Sum64())
 		}
 	}
+	add(string(job.Tools)) // templates put them first
 	var tokens []byte
 	for _, token := range job.Prompt.Tokens {
 		tokens = binary.LittleEndian.AppendUint32(tokens, uint32(token))
@@ -48,7 +57,7 @@ func prefixMarks(job *Job) (marks []uint64) {
 // holders returns the workers that had the longest start of a prompt, or nil.
 func (p prefixes) holders(marks []uint64) []*worker {
 	for _, mark := range slices.Backward(marks) {
-		if workers, found := p[mark]; found {
+		if workers, found := p.recent.Peek(mark); found {
 			return workers
 		}
 	}
@@ -59,14 +68,11 @@ func (p prefixes) note(marks []uint64, route []*replica) {
 	if len(marks) == 0 {
 		return
 	}
-	if len(p) >= maxPrefixes {
-		clear(p)
-	}
 	workers := make([]*worker, len(route))
 	for position, r := range route {
 		workers[position] = r.worker
 	}
 	for _, mark := range marks {
-		p[mark] = workers
+		p.recent.Add(mark, workers)
 	}
 }

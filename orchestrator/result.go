@@ -42,12 +42,12 @@ func (o *Orchestrator) snapshot(a *attempt, encoded []json.RawMessage) *metrics.
 	return new(a.job.record.Snapshot(stages...))
 }
 
-// assemble makes the result of an attempt whose last frame has arrived.
+// assemble makes the result of an attempt whose last frame has arrived. Its log-probabilities stay in the output.
 func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS int64) Result {
 	j := a.job
 	result := Result{
-		Type: wire.TypeResult, ID: j.ID, Seed: j.Seed, Date: j.Date, Lossy: j.lossy, FinishReason: wire.FinishStop,
-		Text: string(j.output.text), Tokens: j.output.tokens, Logprobs: j.output.logprobs, Data: j.output.data,
+		Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date, Lossy: j.lossy, FinishReason: wire.FinishStop,
+		Text: string(j.output.text), Tokens: j.output.tokens, Data: j.output.data,
 		Reasoning: string(j.output.reasoning), ToolCalls: j.output.calls,
 	}
 	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {
@@ -59,7 +59,6 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	for position := range reports {
 		report, r := &reports[position], a.route[position]
 		path[position] = pathStage{Report: report, clock: r.worker.clock}
-		result.Model = cmp.Or(result.Model, r.Model)
 		result.Usage = cmp.Or(report.Usage, result.Usage)
 		result.FinishReason = cmp.Or(report.FinishReason, result.FinishReason)
 		for _, reason := range report.Lossy {

@@ -11,18 +11,38 @@ import (
 
 // needs is what routing must know of a job.
 type needs struct {
-	stages int
-	marks  []uint64 // of the prompt's starts
-	avoid  *worker
-	holder string // the inbox of the worker that holds the job's stream
-	// fingerprint and arithmetic are those of the attempt that made the output so far.
-	fingerprint, arithmetic string
+	request *request // nil when asking whether any job could run
+	stages  int
+	marks   []uint64 // of the prompt's starts
+	avoid   *worker
+	holder  string // the inbox of the worker that holds the job's stream
+	// arithmetic is that of the attempt that made the output so far.
+	arithmetic     string
+	footprintBytes int64 // in each of its workers
+	// mayPreempt allows a full replica, if that would pause another job for this one.
+	mayPreempt bool
 }
 
+// fingerprint is that of the model which the job must use, if it must.
+func (n needs) fingerprint() string {
+	if n.request == nil {
+		return ""
+	}
+	return n.request.fingerprint
+}
+
+// fits reports whether a replica has a model that the job may use.
+func (n needs) fits(r *replica) bool { return n.fingerprint() == "" || r.fits(n.fingerprint()) }
+
+// isPinned reports whether the job is tied to some workers, so that others may be free while it waits.
+func (n needs) isPinned() bool { return n.holder != "" || n.fingerprint() != "" }
+
+// routing is the outcome of a search for workers, the best first.
 type routing int
 
 const (
 	routed   routing = iota
+	noMemory         // some stage's workers that have a place lack the memory
 	noRoom           // there are workers, and some stage's are all full
 	noWorker         // some stage has none that fits
 )
@@ -62,13 +82,13 @@ func (o *Orchestrator) fingerprints(n needs) []string {
 	var all []string
 	for _, w := range o.workers {
 		for _, r := range w.replicas {
-			if r.Fingerprint != "" && n.fingerprint == "" && !slices.Contains(all, r.Fingerprint) {
+			if r.Fingerprint != "" && n.fingerprint() == "" && !slices.Contains(all, r.Fingerprint) {
 				all = append(all, r.Fingerprint)
 			}
 		}
 	}
 	if len(all) == 0 {
-		return []string{n.fingerprint}
+		return []string{n.fingerprint()}
 	}
 	return slices.DeleteFunc(slices.Clone(all), func(start string) bool { // the start of another is no model of its own
 		return slices.ContainsFunc(all, func(whole string) bool { return strings.HasPrefix(whole, start+"+") })
@@ -95,7 +115,7 @@ func (o *Orchestrator) routeThrough(leader *worker, n needs, fingerprint string)
 	var previous *replica
 	holders := o.prefixes.holders(n.marks)
 	for position := range route {
-		exists, least := false, 0.0
+		best, least := noWorker, 0.0
 		stage := o.config.Stages[position].Name
 		ring := leader.ringOf(stage)
 		for _, w := range o.workers {
@@ -103,29 +123,40 @@ func (o *Orchestrator) routeThrough(leader *worker, n needs, fingerprint string)
 			if r == nil || r.Part != ring || !n.allows(r) || r.state() != "" || !r.fits(fingerprint) {
 				continue
 			}
-			exists = true
+			room := o.roomOn(r, n)
+			best = min(best, room)
 			holdsPrefix := position < len(holders) && holders[position] == w
-			if cost := o.cost(r, previous, n, holdsPrefix); o.hasRoom(r) && (route[position] == nil || cost < least) {
+			if cost := o.cost(r, previous, n, holdsPrefix); room == routed && (route[position] == nil || cost < least) {
 				route[position], least = r, cost
 			}
 		}
-		if !exists {
+		if best == noWorker {
 			return nil, 0, noWorker
 		}
-		total += least
-		if previous = route[position]; previous == nil {
-			outcome = noRoom
-		} else {
+		total, outcome, previous = total+least, max(outcome, best), route[position]
+		if previous != nil {
 			n.arithmetic = cmp.Or(n.arithmetic, previous.Arithmetic)
 		}
 	}
 	return route, total, outcome
 }
 
-// hasRoom always allows this orchestrator its share, or a busy peer that refills each place at once would starve it.
-func (o *Orchestrator) hasRoom(r *replica) bool {
+// roomOn says whether a replica can take the job now.
+func (o *Orchestrator) roomOn(r *replica, n needs) routing {
+	switch {
+	case r.full || !o.hasPlace(r, r.bound) && (!n.mayPreempt || !r.Ranked || !o.hasPlace(r, r.jobsAhead(n.request))):
+		return noRoom
+	case !o.hasMemory(r.worker, n):
+		return noMemory
+	}
+	return routed
+}
+
+// hasPlace reports whether a replica has a place beside so many of our jobs. It always allows this orchestrator its
+// share, or a busy peer that refills each place at once would starve it.
+func (o *Orchestrator) hasPlace(r *replica, jobs int) bool {
 	capacity := max(1, r.Capacity)
-	return !r.full && (r.bound+r.foreign < capacity || r.bound < max(1, capacity/(len(o.peers)+1)))
+	return jobs+r.foreign < capacity || jobs < max(1, capacity/(len(o.peers)+1))
 }
 
 func (o *Orchestrator) cost(r, previous *replica, n needs, holdsPrefix bool) float64 {
@@ -184,6 +215,14 @@ func fingerprintOf(route []*replica) (fingerprint string) {
 	return fingerprint
 }
 
+// modelOf names the model on a route.
+func modelOf(route []*replica) (name string) {
+	for _, r := range route {
+		name = cmp.Or(name, r.Model)
+	}
+	return name
+}
+
 // whyNoRoute explains an outcome of noWorker.
 func (o *Orchestrator) whyNoRoute(n needs) string {
 	var models []string
@@ -207,7 +246,7 @@ func (o *Orchestrator) whyNoRoute(n needs) string {
 			return fmt.Sprintf("stage %s has no worker%s: start one", stage.Name, unusable)
 		}
 	}
-	if n.fingerprint != "" {
+	if n.fingerprint() != "" {
 		return "no workers have the model that began this job: " + strings.Join(models, ", ")
 	}
 	return "the workers' models differ: " + strings.Join(models, ", ")

@@ -48,7 +48,8 @@ func TestRouting(t *testing.T) {
 		"another ring that has room":  {[]*worker{fullRing, leads(on("b", "h", 7, "p", "d"), "")}, 0, "bb"},
 		"none that is full":           {[]*worker{on("a", "h", 0, "p"), on("b", "h", 8, "d")}, 0, ""},
 	} {
-		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}}, workers: test.workers, prefixes: prefixes{1: {test.workers[0], test.workers[0]}}}
+		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}}, workers: test.workers, prefixes: newPrefixes()}
+		o.prefixes.recent.Add(1, []*worker{test.workers[0], test.workers[0]})
 		route, _ := o.route(needs{stages: 2, marks: []uint64{test.prefix}})
 		got := ""
 		for _, r := range route {
@@ -83,9 +84,9 @@ func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
 		for _, content := range contents {
 			job.Messages = append(job.Messages, wire.Message{Content: content})
 		}
-		return prefixMarks(job)
+		return prefixMarks(job, "")
 	}
-	a, b, known := &worker{}, &worker{}, prefixes{}
+	a, b, known := &worker{}, &worker{}, newPrefixes()
 	known.note(marks("", system, "first"), []*replica{{worker: a}})
 	known.note(marks("", system, "second"), []*replica{{worker: b}})
 	known.note(marks("", "short"), []*replica{{worker: a}})

@@ -52,43 +52,6 @@ func (o *Orchestrator) hold() bool {
 	return true
 }
 
-// takeJob admits in the subscription's goroutine, so that jobs keep their order.
-func (o *Orchestrator) takeJob(message *nats.Msg) {
-	if message.Reply == "" {
-		o.query(o.enqueueJob)(message)
-		return
-	}
-	request, err := wire.ParseJob(message.Data)
-	if !o.hold() {
-		_ = emitJSON(message.Respond, o.refuse(request.ID, errShutdown))
-		return
-	}
-	var j *job
-	if err == nil {
-		j, err = o.admit(request, request.Stream, false)
-	}
-	if err != nil {
-		_ = emitJSON(message.Respond, o.refuse(request.ID, err)) // a caller that is gone needs no answer
-		o.goroutines.Done()
-		return
-	}
-	go func() {
-		defer o.goroutines.Done()
-		o.reply(message, o.follow(context.Background(), j, func(delta Delta) error { return emitJSON(message.Respond, delta) }))
-	}()
-}
-
-func (o *Orchestrator) reply(message *nats.Msg, result Result) {
-	// Not o.ctx: a job that ends just before Close still gets its answer.
-	encoded, err := o.encode(context.Background(), result, shelfDirect)
-	if err != nil {
-		encoded, _ = wire.Marshal(wire.Failure(result.ID, wire.ErrOverloaded.Withf("%v", err))) // strings cannot fail
-	}
-	if err := message.Respond(encoded); err != nil {
-		o.config.Log.Warn("cannot send a result", "job", result.ID, "error", err)
-	}
-}
-
 // query makes a handler that answers in a goroutine of its own. An error is sent as a failure.
 func (o *Orchestrator) query(answer func(ctx context.Context, body []byte) ([]byte, error)) nats.MsgHandler {
 	return func(message *nats.Msg) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -17,10 +18,11 @@ func TestAMessageIsLostOnlyOnTheWordOfEveryWorker(t *testing.T) {
 	}
 	defer o.Close()
 	o.hearWorker([]byte(`{"v":1,"inbox":"w","stages":[{"stage":"a"}]}`))
-	j, err := o.admit(Job{Prompt: wire.Prompt{Text: "x"}}, false, false)
-	if err != nil {
+	r := newRequest(intake.Caller{Claim: o.allowance.Claim()}, false)
+	if err := o.admitJob(r, Job{Prompt: wire.Prompt{Text: "x"}}); err != nil {
 		t.Fatal(err)
 	}
+	j := r.jobs[0]
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	a, w := j.attempt, o.workers[0]

@@ -1,33 +1,35 @@
 package orchestrator
 
-import "github.com/sluice/sluice/internal/wire"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/wire"
+)
 
 // expireUnroutable ends the jobs that have waited too long for a stage to have any worker.
 func (o *Orchestrator) expireUnroutable() {
-	for place := o.waiting.Front(); place != nil; {
-		j := place.Value.(*job)
-		place = place.Next()
-		if j.queued {
-			o.freeFromLostModel(j)
-			continue
-		}
-		if _, outcome := o.route(j.needs); outcome != noWorker {
+	for _, r := range slices.Clone(o.line.requests) {
+		j := r.waiting[0]
+		_, outcome := o.route(j.needs)
+		switch {
+		case outcome != noWorker:
 			j.noWorkerTicks = 0
-		} else if j.noWorkerTicks++; j.noWorkerTicks >= ticksIn(o.config.NoWorkerTimeout) {
-			o.end(j, wire.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.whyNoRoute(j.needs)))
+		case r.origin.Queued:
+			o.freeFromLostModel(j)
+		default:
+			j.noWorkerTicks++
+			if j.noWorkerTicks >= ticksIn(o.config.NoWorkerTimeout) {
+				o.end(j, wire.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.whyNoRoute(j.needs)))
+			}
 		}
 	}
 }
 
 // freeFromLostModel starts a queued job afresh if only workers of another model are left. It would
-// otherwise wait for ever, with the whole queue behind it, and nobody has seen its output so far.
+// otherwise wait for ever, and nobody has seen its output so far.
 func (o *Orchestrator) freeFromLostModel(j *job) {
-	if _, outcome := o.route(j.needs); outcome != noWorker || j.needs.fingerprint == "" {
-		return
-	}
-	afresh := needs{stages: j.needs.stages, marks: j.needs.marks}
-	if _, outcome := o.route(afresh); outcome != noWorker {
+	if _, outcome := o.route(needs{stages: j.needs.stages}); outcome != noWorker {
 		o.config.Log.Info("starting a job afresh: no workers have the model that began it", "job", j.ID)
-		j.needs, j.output, j.lossy = afresh, output{}, nil
+		j.dropOutput()
 	}
 }

@@ -17,6 +17,7 @@ type worker struct {
 	heardTick int
 	lost      setback // why it is no longer there; empty while it is
 	clock     wire.RemoteClock
+	held      heldMemory
 	namesake  bool // a later worker has its name, and the log has said so
 }
 
@@ -27,8 +28,9 @@ type replica struct {
 	part   *part // that the stage names, once it is heard
 	// bound counts this orchestrator's attempts, and foreign those of the others as last announced.
 	bound, foreign int
-	full           bool // it has refused a task since its last announcement
-	unpaired       bool // no route has its model, and the log has said so
+	requests       jobCounts // of the bound attempts
+	full           bool      // it has refused a task since its last announcement
+	unpaired       bool      // no route has its model, and the log has said so
 }
 
 func (o *Orchestrator) worker(inbox string) *worker {

@@ -23,8 +23,8 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS Milliseconds Part Prediction RecentRequest Request Rule Stage StageSummary Stats
 			Summary Summary.MarshalJSON VRAMCache Worker`,
-		"orchestrator": `Config Delta Job Orchestrator Orchestrator.Cancel Orchestrator.Close Orchestrator.Drain
-			Orchestrator.Model Orchestrator.Ready Orchestrator.Run Orchestrator.Submit Orchestrator.Summary
+		"orchestrator": `Config Delta Job Orchestrator Orchestrator.Allowance Orchestrator.Cancel Orchestrator.Close Orchestrator.Drain
+			Orchestrator.Model Orchestrator.Ready Orchestrator.Run Orchestrator.RunRequest Orchestrator.Submit Orchestrator.Summary
 			Orchestrator.Trouble Orchestrator.WaitForRoom ReadPipeline Result Stage Start`,
 		"orchestrator/httpapi": `Config Health Listen Pipeline Server Server.Addr Server.Close Server.Serve`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Read Handoff.Value Job Logprob

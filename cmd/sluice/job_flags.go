@@ -14,7 +14,7 @@ type jobFlags struct {
 	flags  *pflag.FlagSet
 	system string
 
-	maxTokens, topK, logprobs           int
+	maxTokens, topK, logprobs, priority int
 	temperature, topP, minP, repetition float64
 	presence, frequency                 float64
 	seed                                int64
@@ -42,6 +42,7 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.logprobs, "logprobs", 0, "put log-probabilities in the result, with this many alternatives")
 	flags.StringVar(&f.date, "date", "", "the chat template's date, as `YYYY-MM-DD` (default: today)")
 	flags.StringVar(&f.finalStage, "final-stage", "", "end the job after this `stage`")
+	flags.IntVar(&f.priority, "priority", 0, "jobs with a lower one go first")
 	flags.Var(duration(&f.timeout, 0), "timeout", "fail a job that takes longer (default: none)")
 }
 
@@ -72,6 +73,7 @@ func (f *jobFlags) fill(job wire.Job) wire.Job {
 	}
 	job.PresencePenalty = cmp.Or(job.PresencePenalty, f.presence)
 	job.FrequencyPenalty = cmp.Or(job.FrequencyPenalty, f.frequency)
+	job.Priority = cmp.Or(job.Priority, f.priority)
 	job.IgnoreEOS = job.IgnoreEOS || f.ignoreEOS
 	job.Raw = job.Raw || f.raw && job.Messages == nil
 	job.Date = cmp.Or(job.Date, f.date)

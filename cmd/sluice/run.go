@@ -67,7 +67,11 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 			stats.Request(metrics.Request{ID: result.ID, ErrorCode: code, Stats: *result.Stats})
 		}
 	}
-	err = input.answer(ctx, n.Orchestrator.Run)
+	run := n.Orchestrator.Run
+	if f.input.jobsPath != "" {
+		run = patiently(run)
+	}
+	err = input.answer(ctx, run)
 	stats.Summary(n.Metrics.Summary())
 	return err
 }

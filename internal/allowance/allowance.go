@@ -1,16 +1,107 @@
 // Package allowance admits what requests bring and produce against a share of the memory budget.
+//
+// The larger a claim, the more it must leave free. So large requests never crowd out a short chat, and new requests
+// never crowd out the answers that are under way.
 package allowance
 
-const (
-	// LeastBytes holds a job of the largest size in both the orchestrator and a worker.
-	LeastBytes  = 24 << 20
-	mostBytes   = 512 << 20
-	budgetParts = 24
+import (
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
-// Of returns the allowance of a process with that memory budget.
-func Of(budgetBytes int64) int64 { return min(max(budgetBytes/budgetParts, LeastBytes), mostBytes) }
+// Allowance is a number of bytes that claims share. It and its claims are safe for concurrent use.
+type Allowance struct {
+	mu                    sync.Mutex
+	limitBytes, usedBytes int64
+}
 
-// HeapBytes is what an allowance needs of the Go heap. The rest is room for garbage, so that the collector rests
-// while the allowance is used up.
-func HeapBytes(allowanceBytes int64) int64 { return allowanceBytes + allowanceBytes/2 }
+// New returns an allowance of that size.
+func New(limitBytes int64) *Allowance { return &Allowance{limitBytes: limitBytes} }
+
+// Resize changes the size. Claims keep what they have.
+func (a *Allowance) Resize(limitBytes int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.limitBytes = limitBytes
+}
+
+// Bytes returns how much is claimed, and the size.
+func (a *Allowance) Bytes() (used, limit int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.usedBytes, a.limitBytes
+}
+
+// Claim is the memory of one request or connection. Its owner must Release it.
+type Claim struct {
+	allowance *Allowance
+	bytes     int64
+}
+
+// Claim returns an empty claim.
+func (a *Allowance) Claim() *Claim { return &Claim{allowance: a} }
+
+// Bring adds memory for what a caller sends. The error is ErrOverloaded, and retryable unless it could never fit.
+func (c *Claim) Bring(bytes int64) *wire.Error {
+	return c.grow(bytes, "the request", "send less at a time", func(size, limit int64) int64 {
+		return limit/8 + min(limit/4, 32*size)
+	})
+}
+
+// Produce is Bring for an answer.
+func (c *Claim) Produce(bytes int64) *wire.Error {
+	return c.grow(bytes, "the answer", "ask for fewer tokens, choices or log-probabilities", func(size, limit int64) int64 {
+		return min(limit/4, 8*size)
+	})
+}
+
+// grow adds bytes if that leaves the headroom free.
+func (c *Claim) grow(bytes int64, what, advice string, headroom func(size, limit int64) int64) *wire.Error {
+	a := c.allowance
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	size := c.bytes + bytes
+	ceiling := a.limitBytes - headroom(size, a.limitBytes)
+	if size > ceiling {
+		return TooLarge(what, ceiling, advice)
+	}
+	if a.usedBytes+bytes > ceiling {
+		return wire.ErrOverloaded.Withf("other requests leave no memory for %s: try again later, or use the durable queue", what)
+	}
+	c.bytes, a.usedBytes = size, a.usedBytes+bytes
+	return nil
+}
+
+// TooLarge is the error for what would not fit even on an idle server.
+func TooLarge(what string, mostBytes int64, advice string) *wire.Error {
+	err := wire.ErrOverloaded.Withf("%s needs more than the %s of memory that it may take: %s, or raise --memory",
+		what, humanize.IBytes(uint64(mostBytes)), advice)
+	err.Retryable = false
+	return err
+}
+
+// Adjust changes the claim without a check: to give memory back, or to count what cannot be refused.
+func (c *Claim) Adjust(bytes int64) {
+	c.allowance.mu.Lock()
+	defer c.allowance.mu.Unlock()
+	c.bytes += bytes
+	c.allowance.usedBytes += bytes
+}
+
+// Bytes is the claim's size.
+func (c *Claim) Bytes() int64 {
+	c.allowance.mu.Lock()
+	defer c.allowance.mu.Unlock()
+	return c.bytes
+}
+
+// Release gives everything back.
+func (c *Claim) Release() {
+	c.allowance.mu.Lock()
+	defer c.allowance.mu.Unlock()
+	c.allowance.usedBytes -= c.bytes
+	c.bytes = 0
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/model"
@@ -68,14 +69,18 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 	if m.Engine != nil {
 		info = m.Engine.Info()
 	}
+	var language *generation.Language
+	if tok != nil {
+		language = generation.NewLanguage(tok.Vocabulary, file.Metadata)
+	}
 	for _, stage := range names {
 		spec := stages.Spec{Name: stage, Model: m.name, Context: info.Context, Fingerprint: m.fingerprint, Concurrency: info.MaxBatch, Arithmetic: info.ISA}
 		switch stage {
 		case prefill.Name:
-			spec.Stage, spec.Queue = prefill.New(m.Engine, tok, file.Metadata), manyJobs
+			spec.Stage, spec.Queue, spec.Ranked = prefill.New(m.Engine, tok, file.Metadata, language), manyJobs, true
 		case decode.Name:
 			m.Streams = lease.New(m.Engine)
-			spec.Stage, spec.Queue = decode.New(m.Engine, tok.Vocabulary, file.Metadata, m.Streams), -1
+			spec.Stage, spec.Queue, spec.Ranked = decode.New(m.Engine, tok.Vocabulary, file.Metadata, m.Streams, language), -1, true
 		case postprocess.Name:
 			spec.Stage, spec.Concurrency, spec.Arithmetic = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
 		}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/aggregate"
+	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
@@ -82,6 +83,7 @@ func (n *Node) Orchestrate(config orchestrator.Config, onFinish func(metrics.Req
 	}
 	n.Metrics = aggregate.New(aggregate.Config{Stages: StageNames(config.Stages), OnFinish: onFinish})
 	config.Prefix, config.Log, config.Metrics, config.Hooks = n.config.Prefix, n.config.Log, n.Metrics, &n.hooks
+	config.MemoryBytes = cmp.Or(config.MemoryBytes, allowance.WithoutWeights(freeBytes()))
 	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
 	return err
 }
@@ -96,6 +98,7 @@ func (n *Node) RunQueue(config queue.Config) (err error) {
 // Work starts a worker with the model's stages. The node owns the model from now on, even after an error.
 func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	n.Model = model
+	config.MemoryBytes = n.divide(model.allowanceBytes())
 	inbox := wire.NewID()
 	if model.Streams != nil {
 		model.Streams.Serve(n.Conn, wire.Prefix(n.config.Prefix), inbox)

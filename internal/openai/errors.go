@@ -1,18 +1,51 @@
 package openai
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
+	"maps"
 	"net/http"
+	"strconv"
 
 	"github.com/sluice/sluice/internal/wire"
 )
 
 // WriteError answers with an error in OpenAI's shape.
 func WriteError(w http.ResponseWriter, status int, code, message string) {
-	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "1")
+	writeResponse(w, errorResponse(status, code, message, true))
+}
+
+// WriteFailure answers with why a job or a request failed.
+func WriteFailure(w http.ResponseWriter, err error) { writeResponse(w, FailureResponse(err)) }
+
+// FailureResponse is what WriteFailure sends.
+func FailureResponse(err error) *http.Response {
+	status, code, message := describe(err)
+	return errorResponse(status, code, message, wire.AsError(err, wire.ErrCancelled).Retryable)
+}
+
+func errorResponse(status int, code, message string, retryable bool) *http.Response {
+	body, _ := json.Marshal(errorBody(status, code, message)) // strings cannot fail
+	body = append(body, '\n')
+	header := http.Header{"Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(body))}}
+	switch {
+	case status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable:
+	case retryable:
+		header.Set("Retry-After", "1")
+	default:
+		header.Set("X-Should-Retry", "false") // OpenAI's clients would otherwise go by the status
 	}
-	writeJSON(w, status, errorBody(status, code, message))
+	return &http.Response{
+		StatusCode: status, ProtoMajor: 1, ProtoMinor: 1, Header: header, Close: true,
+		ContentLength: int64(len(body)), Body: io.NopCloser(bytes.NewReader(body)),
+	}
+}
+
+func writeResponse(w http.ResponseWriter, response *http.Response) {
+	maps.Copy(w.Header(), response.Header)
+	w.WriteHeader(response.StatusCode)
+	_, _ = io.Copy(w, response.Body) // fails only if the client has gone
 }
 
 func errorBody(status int, code, message string) object {
@@ -24,11 +57,6 @@ func errorBody(status int, code, message string) object {
 		kind = "server_error"
 	}
 	return object{"error": object{"message": message, "type": kind, "param": nil, "code": code}}
-}
-
-func writeFailure(w http.ResponseWriter, err error) {
-	status, code, message := describe(err)
-	WriteError(w, status, code, message)
 }
 
 // describe gives the status for why a job failed.
@@ -50,15 +78,4 @@ func describe(err error) (status int, code, message string) {
 		status = 499 // as nginx has it; clients do not retry it
 	}
 	return status, code, failure.Message
-}
-
-func writeJSON(w http.ResponseWriter, status int, body object) {
-	encoded, err := json.Marshal(body)
-	if err != nil {
-		WriteError(w, http.StatusInternalServerError, "internal", err.Error())
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_, _ = w.Write(append(encoded, '\n')) // fails only if the client has gone
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/allowance"
+	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -18,8 +20,24 @@ type emit = func(wire.Delta) error
 // script is a pipeline whose answers a test writes.
 type script func(ctx context.Context, job wire.Job, onDelta emit) wire.Result
 
-func (s script) Run(ctx context.Context, job wire.Job, onDelta emit) wire.Result {
-	return s(ctx, job, onDelta)
+func (s script) RunRequest(ctx context.Context, request *intake.Request, onEvent func(intake.Event) error) (answers []intake.Answer, err error) {
+	for i := range len(request.Prompts) * request.Choices {
+		result := s(ctx, request.Prompts[i/request.Choices], func(delta wire.Delta) error { return onEvent(intake.Event{Job: i, Delta: delta}) })
+		if result.Error != nil {
+			return nil, result.Error
+		}
+		answers = append(answers, intake.Answer{Result: result})
+	}
+	return answers, nil
+}
+
+func (script) Allowance() *allowance.Allowance { return nil }
+
+func withBody(next BodyHandler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		next(w, r, body)
+	})
 }
 
 func (script) Model() (string, int) { return "m", 99 }
@@ -27,7 +45,7 @@ func (script) Model() (string, int) { return "m", 99 }
 func post(t *testing.T, keepAlive time.Duration, run script, path, body string) *http.Response {
 	t.Helper()
 	mux := http.NewServeMux()
-	Front{Pipeline: run, WriteTimeout: time.Minute, KeepAlive: keepAlive}.Register(mux)
+	Front{Pipeline: run, WithBody: withBody, WriteTimeout: time.Minute, KeepAlive: keepAlive}.Register(mux)
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	response, err := http.Post(server.URL+"/v1/"+path, "application/json", strings.NewReader(body))
@@ -49,7 +67,7 @@ func TestRequestsBecomeJobs(t *testing.T) {
 	for body, want := range map[string]string{
 		`{"model":"any","made_up":1,"tools":null,"stop":null,"n":null,"audio":null,"modalities":["text"],"response_format":null,"tool_choice":null,
 		  "messages":[{"role":"developer","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]},{"role":"assistant","content":null}]}`: `{"messages":[{"role":"developer","content":"a\nb"},{"role":"assistant","content":""}]}`,
-		chat(`,"n":2,"seed":-2,"max_tokens":1,"max_completion_tokens":2,"top_k":-1,"stop":["","x"],"logprobs":true,"cache_salt":"s"`): `"max_tokens":2,"top_k":-1,"stop":["x"],"logprobs":0,"seed":9007199254740991,"cache_salt":"s"}`,
+		chat(`,"n":2,"seed":-2,"max_tokens":1,"max_completion_tokens":2,"top_k":-1,"stop":["","x"],"logprobs":true,"cache_salt":"s","user":"u","priority":-3`): `"max_tokens":2,"top_k":-1,"stop":["x"],"logprobs":0,"seed":9007199254740990,"user":"u","cache_salt":"s","priority":-3}`,
 		`{"prompt":["a","b"]}`:                                            `{"prompt":"b","raw":true,"max_tokens":16}`,
 		`{"prompt":[[1],[2,3]]}`:                                          `{"prompt":[2,3],`,
 		`{"prompt":[1,2]}`:                                                `{"prompt":[1,2],`,
@@ -77,9 +95,7 @@ func TestRequestsBecomeJobs(t *testing.T) {
 		if r, err := parse([]byte(body)); err != nil {
 			got = []byte(err.Error())
 		} else {
-			last := r.jobs[len(r.jobs)-1]
-			last.ID = ""
-			got, _ = wire.Marshal(last)
+			got, _ = wire.Marshal(r.Prompts[len(r.Prompts)-1])
 		}
 		if !strings.Contains(string(got), want) {
 			t.Errorf("%s:\n got %s\nwant %s", body, got, want)
@@ -148,8 +164,8 @@ func FuzzRequest(f *testing.F) {
 				if status, _, _ := describe(err); status != http.StatusBadRequest {
 					t.Errorf("%v has the status %d", err, status)
 				}
-			} else if len(r.jobs) > maxChoices || r.jobs[len(r.jobs)-1].Validate() != nil {
-				t.Errorf("%d jobs, the last with %v", len(r.jobs), r.jobs[len(r.jobs)-1].Validate())
+			} else if jobs := len(r.Prompts) * r.Choices; jobs > maxChoices || r.Prompts[0].Validate() != nil {
+				t.Errorf("%d jobs, the first with %v", jobs, r.Prompts[0].Validate())
 			}
 		}
 	})

@@ -1,23 +1,20 @@
 package openai
 
 import (
-	"fmt"
-	"sync"
+	"cmp"
+	"iter"
+	"slices"
 	"time"
-	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
 )
-
-// object is a JSON object. The specification tells null from absent in many places, which a map says most plainly.
-type object = map[string]any
 
 // reply spells the answers to one request.
 type reply struct {
 	*request
-	created   int64
-	modelName func() string
-	choices   []progress
+	created int64
+	choices []progress
 }
 
 // progress is how much of a choice has been sent.
@@ -26,72 +23,86 @@ type progress struct {
 	calls, characters int
 }
 
-// newReply asks for the model's name only when there is output, since the model may be loading until then.
-func newReply(r *request, modelName func() string) *reply {
-	return &reply{request: r, created: time.Now().Unix(), modelName: sync.OnceValue(modelName), choices: make([]progress, len(r.jobs))}
+func newReply(r *request) *reply {
+	return &reply{request: r, created: time.Now().Unix(), choices: make([]progress, len(r.Prompts)*r.Choices)}
 }
 
-func (r *reply) envelope(choices []object) object {
+// envelope takes the name of the model that wrote the choices. Only a pipeline without a model has none.
+func (r *reply) envelope(model string, choices array) object {
 	kind := "text_completion"
 	if r.chat && r.stream {
 		kind = "chat.completion.chunk"
 	} else if r.chat {
 		kind = "chat.completion"
 	}
-	return object{"id": r.id, "object": kind, "created": r.created, "model": r.modelName(), "choices": choices}
+	return object{"id": r.ID, "object": kind, "created": r.created, "model": cmp.Or(model, r.model), "choices": choices}
 }
 
-func (r *reply) whole(results []wire.Result) object {
-	choices := make([]object, len(results))
-	for i, result := range results {
-		all := wire.Delta{Text: result.Text, Logprobs: result.Logprobs}
-		if choices[i] = r.choice(event{i, all, result.FinishReason}); !r.chat {
-			continue
-		}
-		message := object{"role": "assistant", "content": result.Text, "refusal": nil}
-		if result.Reasoning != "" {
-			message["reasoning_content"] = result.Reasoning
-		}
-		if len(result.ToolCalls) > 0 {
-			if message["tool_calls"] = result.ToolCalls; result.Text == "" {
-				message["content"] = nil
+func (r *reply) whole(answers []intake.Answer) object {
+	body := r.envelope(answers[0].Model, func(yield func(any) bool) {
+		for i := range answers {
+			if !yield(r.wholeChoice(i, &answers[i])) {
+				return
 			}
 		}
-		choices[i]["message"] = message
-	}
-	body := r.envelope(choices)
-	body["usage"] = r.usage(results)
+	})
+	body["usage"] = r.usage(answers)
 	return body
 }
 
-func (r *reply) chunk(e event) object {
-	first := !r.choices[e.choice].begun
+func (r *reply) wholeChoice(index int, answer *intake.Answer) object {
+	choice := r.choice(intake.Event{Job: index, Delta: wire.Delta{Text: answer.Text}, FinishReason: answer.FinishReason})
+	if answer.Packed.Len() > 0 {
+		choice["logprobs"] = r.logprobs(index, answer.Packed.All())
+	}
+	if !r.chat {
+		return choice
+	}
+	message := object{"role": "assistant", "content": answer.Text, "refusal": nil}
+	if answer.Reasoning != "" {
+		message["reasoning_content"] = answer.Reasoning
+	}
+	if len(answer.ToolCalls) > 0 {
+		message["tool_calls"] = answer.ToolCalls
+		if answer.Text == "" {
+			message["content"] = nil
+		}
+	}
+	choice["message"] = message
+	return choice
+}
+
+func (r *reply) chunk(e intake.Event) object {
+	first := !r.choices[e.Job].begun
 	choice := r.choice(e)
+	if len(e.Delta.Logprobs) > 0 {
+		choice["logprobs"] = r.logprobs(e.Job, slices.Values(e.Delta.Logprobs))
+	}
 	if r.chat {
 		choice["delta"] = r.delta(e, first)
 	}
-	body := r.envelope([]object{choice})
+	body := r.envelope(e.Model, func(yield func(any) bool) { yield(choice) })
 	if r.includeUsage {
 		body["usage"] = nil
 	}
 	return body
 }
 
-func (r *reply) delta(e event, first bool) object {
+func (r *reply) delta(e intake.Event, first bool) object {
 	delta := object{}
 	if first {
 		delta["role"] = "assistant"
 	}
 	// Text that is held back may turn out to be a call, whose message has no content at all.
-	if e.delta.Text != "" || first && r.jobs[e.choice].ToolMode() == wire.ToolsNone {
-		delta["content"] = e.delta.Text
+	if e.Delta.Text != "" || first && !r.hasTools {
+		delta["content"] = e.Delta.Text
 	}
-	if e.delta.Reasoning != "" {
-		delta["reasoning_content"] = e.delta.Reasoning
+	if e.Delta.Reasoning != "" {
+		delta["reasoning_content"] = e.Delta.Reasoning
 	}
 	var calls []object
-	for _, call := range e.delta.ToolCalls {
-		sent := &r.choices[e.choice].calls
+	for _, call := range e.Delta.ToolCalls {
+		sent := &r.choices[e.Job].calls
 		calls = append(calls, object{"index": *sent, "id": call.ID, "type": call.Type, "function": call.Function})
 		delta["tool_calls"] = calls
 		*sent++
@@ -99,99 +110,52 @@ func (r *reply) delta(e event, first bool) object {
 	return delta
 }
 
-func (r *reply) usageChunk(results []wire.Result) object {
-	body := r.envelope([]object{})
-	body["usage"] = r.usage(results)
+func (r *reply) usageChunk(answers []intake.Answer) object {
+	body := r.envelope(answers[0].Model, func(func(any) bool) {})
+	body["usage"] = r.usage(answers)
 	return body
 }
 
-// choice has all but a chat's message or delta.
-func (r *reply) choice(e event) object {
-	choice := object{"index": e.choice, "finish_reason": nil, "logprobs": nil}
-	if e.finishReason != "" {
-		choice["finish_reason"] = e.finishReason
+// choice has all but the log-probabilities, and a chat's message or delta.
+func (r *reply) choice(e intake.Event) object {
+	choice := object{"index": e.Job, "finish_reason": nil, "logprobs": nil}
+	if e.FinishReason != "" {
+		choice["finish_reason"] = e.FinishReason
 	}
-	sent := &r.choices[e.choice]
-	if !r.chat {
-		if choice["text"] = e.delta.Text; r.echo && !sent.begun {
-			choice["text"] = r.jobs[e.choice].Prompt.Text + e.delta.Text
-		}
+	sent := &r.choices[e.Job]
+	if r.echoes != nil && !sent.begun {
+		choice["text"] = r.echoes[e.Job/r.Choices] + e.Delta.Text
+	} else if !r.chat {
+		choice["text"] = e.Delta.Text
 	}
-	switch sent.begun = true; {
-	case len(e.delta.Logprobs) == 0:
-	case r.chat:
-		choice["logprobs"] = object{"content": chatLogprobs(e.delta.Logprobs), "refusal": nil}
-	default:
-		choice["logprobs"] = sent.textLogprobs(e.delta.Logprobs)
-	}
+	sent.begun = true
 	return choice
 }
 
-// usage counts each prompt once, however many choices it has.
-func (r *reply) usage(results []wire.Result) object {
+func (r *reply) logprobs(choice int, logprobs iter.Seq[wire.Logprob]) object {
+	if r.chat {
+		return chatLogprobs(logprobs)
+	}
+	return r.choices[choice].textLogprobs(logprobs)
+}
+
+// usage counts each prompt once. What its choices took from each other does not count as cached.
+func (r *reply) usage(answers []intake.Answer) object {
 	var prompt, cached, completion int
-	for i, result := range results {
-		if result.Usage == nil { // a pipeline without a model
-			continue
+	for choices := range slices.Chunk(answers, r.Choices) {
+		var none wire.Usage // from a pipeline without a model
+		first := cmp.Or(choices[0].Usage, &none)
+		leastCached := first.CachedTokens
+		for _, choice := range choices {
+			usage := cmp.Or(choice.Usage, &none)
+			completion += usage.CompletionTokens
+			leastCached = min(leastCached, usage.CachedTokens)
 		}
-		if completion += result.Usage.CompletionTokens; i%r.perPrompt == 0 {
-			prompt, cached = prompt+result.Usage.PromptTokens, cached+result.Usage.CachedTokens
-		}
+		prompt += first.PromptTokens
+		cached += leastCached
 	}
 	return object{
 		"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion,
 		"prompt_tokens_details": object{"cached_tokens": cached},
 	}
-}
-
-func chatLogprobs(logprobs []wire.Logprob) []object {
-	entry := func(logprob wire.Logprob) object {
-		numbers := make([]int, len(logprob.Bytes))
-		for i, b := range logprob.Bytes {
-			numbers[i] = int(b)
-		}
-		return object{"token": tokenName(logprob), "logprob": logprob.Logprob, "bytes": numbers}
-	}
-	entries := make([]object, len(logprobs))
-	for i, logprob := range logprobs {
-		top := make([]object, len(logprob.Top))
-		for j, alternative := range logprob.Top {
-			top[j] = entry(alternative)
-		}
-		entries[i] = entry(logprob)
-		entries[i]["top_logprobs"] = top
-	}
-	return entries
-}
-
-func (p *progress) textLogprobs(logprobs []wire.Logprob) object {
-	var tokens, scores, tops, offsets []any
-	for _, logprob := range logprobs {
-		top := object{tokenName(logprob): logprob.Logprob}
-		for _, alternative := range logprob.Top {
-			if _, taken := top[tokenName(alternative)]; !taken { // special tokens all have the empty name
-				top[tokenName(alternative)] = alternative.Logprob
-			}
-		}
-		tokens, scores = append(tokens, tokenName(logprob)), append(scores, logprob.Logprob)
-		tops, offsets = append(tops, top), append(offsets, p.characters)
-		for _, b := range logprob.Bytes {
-			if utf8.RuneStart(b) {
-				p.characters++
-			}
-		}
-	}
-	return object{"tokens": tokens, "token_logprobs": scores, "top_logprobs": tops, "text_offset": offsets}
-}
-
-// tokenName is a token's text, or its bytes written out if it holds part of a character.
-func tokenName(logprob wire.Logprob) string {
-	if utf8.Valid(logprob.Bytes) {
-		return string(logprob.Bytes)
-	}
-	name := "bytes:"
-	for _, b := range logprob.Bytes {
-		name += fmt.Sprintf(`\x%02x`, b)
-	}
-	return name
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -22,12 +23,11 @@ const (
 
 // request is what either route asks for.
 type request struct {
-	id, model            string
-	chat                 bool
+	intake.Request
+	model                string
+	chat, hasTools       bool
 	stream, includeUsage bool
-	echo                 bool
-	jobs                 []wire.Job // one for each choice
-	perPrompt            int
+	echoes               []string // the prompts, if the answers are to repeat them
 }
 
 // sharedFields are those of both routes. Fields that are not listed are ignored.
@@ -52,6 +52,8 @@ type sharedFields struct {
 	Seed                *int64            `json:"seed"`
 	IgnoreEOS           bool              `json:"ignore_eos"`
 	CacheSalt           string            `json:"cache_salt"`
+	User                string            `json:"user"`
+	Priority            int               `json:"priority"`
 
 	ResponseFormat *wire.ResponseFormat `json:"response_format"`
 }
@@ -101,13 +103,13 @@ func refuseUnsupported(fields map[string]json.RawMessage) error {
 	return nil
 }
 
-// request makes n jobs of each prompt, which is a job with the fields of its own route.
+// request completes each prompt, which is a job with the fields of its own route.
 func (f *sharedFields) request(idPrefix string, prompts ...wire.Job) (*request, error) {
 	r := &request{
-		id: idPrefix + wire.NewID(), model: f.Model, stream: f.Stream, includeUsage: f.StreamOptions.IncludeUsage,
-		perPrompt: *cmp.Or(f.N, new(1)),
+		Request: intake.Request{ID: idPrefix + wire.NewID(), Choices: *cmp.Or(f.N, new(1))},
+		model:   f.Model, stream: f.Stream, includeUsage: f.StreamOptions.IncludeUsage,
 	}
-	if r.perPrompt < 1 || r.perPrompt > maxChoices/len(prompts) {
+	if r.Choices < 1 || r.Choices > maxChoices/len(prompts) {
 		return nil, wire.ErrInvalidJob.Withf("n must be at least 1, and n times the number of prompts at most %d", maxChoices)
 	}
 	if n := f.MaxCompletionTokens; n != nil && (*n < 1 || *n > math.MaxInt32) { // the job would call it max_tokens
@@ -122,19 +124,14 @@ func (f *sharedFields) request(idPrefix string, prompts ...wire.Job) (*request, 
 		job.Temperature, job.TopP, job.TopK, job.MinP = f.Temperature, f.TopP, f.TopK, f.MinP
 		job.RepetitionPenalty, job.PresencePenalty, job.FrequencyPenalty = f.RepetitionPenalty, f.PresencePenalty, f.FrequencyPenalty
 		job.LogitBias, job.Stop, job.IgnoreEOS, job.ResponseFormat = f.LogitBias, stops, f.IgnoreEOS, f.ResponseFormat
-		job.Stream, job.CacheSalt = f.Stream, f.CacheSalt
-		if err := job.Validate(); err != nil {
-			return nil, err
+		job.Stream, job.CacheSalt, job.User, job.Priority = f.Stream, f.CacheSalt, f.User, f.Priority
+		if f.Seed != nil {
+			job.Seed = new(*f.Seed & wire.MaxSeed)
 		}
-		for i := range int64(r.perPrompt) {
-			if job.ID = r.id; len(r.jobs) > 0 {
-				job.ID += fmt.Sprint("-", len(r.jobs))
-			}
-			if f.Seed != nil {
-				job.Seed = new((*f.Seed + i) & wire.MaxSeed)
-			}
-			r.jobs = append(r.jobs, job)
-		}
+		r.Prompts = append(r.Prompts, job)
+	}
+	if err := r.Prompts[0].Validate(); err != nil { // admission checks the others
+		return nil, err
 	}
 	return r, nil
 }
@@ -193,14 +190,14 @@ func parseChat(body []byte) (*request, error) {
 	}
 	r, err := shared.request("chatcmpl-", job)
 	if err == nil {
-		r.chat = true
+		r.chat, r.hasTools = true, job.ToolMode() != wire.ToolsNone
 	}
 	return r, err
 }
 
 // present returns nil for null and for an empty array.
 func present(value json.RawMessage) json.RawMessage {
-	if string(value) == "null" || strings.Join(strings.Fields(string(value)), "") == "[]" {
+	if string(value) == "null" || bytes.HasPrefix(value, []byte("[")) && len(bytes.TrimSpace(value[1:])) == len("]") {
 		return nil
 	}
 	return value
@@ -251,8 +248,12 @@ func parseCompletion(body []byte) (*request, error) {
 		jobs[i] = wire.Job{Prompt: prompts[i], Raw: true, Logprobs: f.Logprobs, MaxTokens: new(completionTokens)}
 	}
 	r, err := shared.request("cmpl-", jobs...)
-	if err == nil {
-		r.echo = f.Echo
+	if err != nil || !f.Echo {
+		return r, err
 	}
-	return r, err
+	for _, prompt := range prompts {
+		r.echoes = append(r.echoes, prompt.Text)
+		r.KeptBytes += 4 * int64(len(prompt.Text)) // with the copies that writing a choice makes
+	}
+	return r, nil
 }

@@ -3,29 +3,18 @@ package httpapi
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 )
 
 // submit runs the body as a job, and answers with what its reply subject would
 // get, one message to a line. A client that hangs up cancels the job.
-func (s *Server) submit(w http.ResponseWriter, r *http.Request) {
-	job, err := io.ReadAll(r.Body)
-	if errors.As(err, new(*http.MaxBytesError)) {
-		s.writeTooLarge(w)
-		return
-	}
-	if err != nil {
-		writeError(w, http.StatusBadRequest, "invalid_job", "the body did not arrive whole")
-		return
-	}
-
+func (s *Server) submit(w http.ResponseWriter, r *http.Request, job []byte) {
 	// A job may take any time. Only each write has a limit.
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Time{})
 	started := false
-	err = s.config.Submit(r.Context(), job, func(event []byte) error {
+	err := s.config.Submit(r.Context(), job, func(event []byte) error {
 		if !started {
 			w.Header().Set("Content-Type", "application/x-ndjson")
 			started = true
@@ -44,9 +33,4 @@ func (s *Server) submit(w http.ResponseWriter, r *http.Request) {
 	default:
 		writeError(w, http.StatusServiceUnavailable, "unavailable", err.Error())
 	}
-}
-
-func (s *Server) writeTooLarge(w http.ResponseWriter) {
-	w.Header().Set("Connection", "close")
-	writeError(w, http.StatusRequestEntityTooLarge, "too_large", fmt.Sprintf("a body may have %d bytes at most", s.limits.bodyBytes))
 }

@@ -32,10 +32,10 @@ func (s *Server) routes() (http.Handler, error) {
 		}))
 	}
 	if s.config.Submit != nil {
-		private.HandleFunc("POST /v1/jobs", s.submit)
+		private.Handle("POST /v1/jobs", s.withBody(s.submit))
 	}
 	if s.config.Pipeline != nil {
-		openai.Front{Pipeline: s.config.Pipeline, WriteTimeout: s.limits.write, KeepAlive: s.limits.keepAlive}.Register(private)
+		openai.Front{Pipeline: s.config.Pipeline, WithBody: s.withBody, WriteTimeout: s.limits.write, KeepAlive: s.limits.keepAlive}.Register(private)
 	}
 
 	public := http.NewServeMux()

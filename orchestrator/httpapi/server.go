@@ -11,11 +11,11 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/metrics"
 )
@@ -45,6 +45,9 @@ type Config struct {
 // Pipeline is what OpenAI's routes need of an orchestrator.
 type Pipeline = openai.Pipeline
 
+// ownAllowanceBytes is for a server without a pipeline, such as a worker's for /health.
+const ownAllowanceBytes = 4 << 20
+
 // limits bound what one client can hold.
 type limits struct {
 	headerBytes, connections int
@@ -65,11 +68,11 @@ func defaultLimits() limits {
 
 // Server is an HTTP server that holds its port.
 type Server struct {
-	config      Config
-	limits      limits
-	listener    net.Listener
-	handler     http.Handler
-	connections atomic.Int64
+	config    Config
+	limits    limits
+	listener  *net.TCPListener
+	handler   http.Handler
+	allowance *allowance.Allowance
 }
 
 // Listen checks the configuration and takes the port. Call [Server.Serve] or
@@ -88,7 +91,10 @@ func Listen(config Config) (*Server, error) {
 	if !address.IP.IsLoopback() && config.Token == "" {
 		return nil, fmt.Errorf("other machines can reach %s: set --token, or listen on 127.0.0.1", config.Address)
 	}
-	s := &Server{config: config, limits: defaultLimits()}
+	s := &Server{config: config, limits: defaultLimits(), allowance: allowance.New(ownAllowanceBytes)}
+	if config.Pipeline != nil {
+		s.allowance = config.Pipeline.Allowance()
+	}
 	routes, err := s.routes()
 	if err != nil {
 		return nil, err
@@ -109,6 +115,9 @@ func (s *Server) Close() error { return s.listener.Close() }
 // Serve answers requests until ctx ends, gives those under way two seconds, and
 // returns nil. So drain the orchestrator first.
 func (s *Server) Serve(ctx context.Context) error {
+	listener := &listener{
+		TCPListener: s.listener, allowance: s.allowance, most: s.limits.connections, lingering: make(chan struct{}, maxLingering),
+	}
 	server := &http.Server{
 		Handler:           s.handler,
 		MaxHeaderBytes:    s.limits.headerBytes,
@@ -116,7 +125,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		ReadTimeout:       s.limits.body,
 		WriteTimeout:      s.limits.write,
 		IdleTimeout:       s.limits.idle,
-		ConnState:         s.limitConnections,
+		ConnState:         listener.noteState,
 		ErrorLog:          slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
 	}
 	stopped := make(chan struct{})
@@ -128,20 +137,9 @@ func (s *Server) Serve(ctx context.Context) error {
 			server.Close()
 		}
 	})()
-	if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serve HTTP: %w", err)
 	}
 	<-stopped
 	return nil
-}
-
-func (s *Server) limitConnections(conn net.Conn, state http.ConnState) {
-	switch state {
-	case http.StateNew:
-		if s.connections.Add(1) > int64(s.limits.connections) {
-			conn.Close()
-		}
-	case http.StateClosed, http.StateHijacked:
-		s.connections.Add(-1)
-	}
 }

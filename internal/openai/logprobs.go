@@ -1,0 +1,75 @@
+package openai
+
+import (
+	"fmt"
+	"iter"
+	"unicode/utf8"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// scoredToken is an entry of a chat's top_logprobs.
+type scoredToken struct {
+	Bytes   []int   `json:"bytes"`
+	Logprob float32 `json:"logprob"`
+	Token   string  `json:"token"`
+}
+
+func newScoredToken(logprob wire.Logprob) scoredToken {
+	numbers := make([]int, len(logprob.Bytes))
+	for i, b := range logprob.Bytes {
+		numbers[i] = int(b)
+	}
+	return scoredToken{Bytes: numbers, Logprob: logprob.Logprob, Token: tokenName(logprob)}
+}
+
+func chatLogprobs(logprobs iter.Seq[wire.Logprob]) object {
+	return object{"refusal": nil, "content": arrayOf(logprobs, func(logprob wire.Logprob) any {
+		top := make([]scoredToken, len(logprob.Top))
+		for i, alternative := range logprob.Top {
+			top[i] = newScoredToken(alternative)
+		}
+		return struct {
+			scoredToken
+			Top []scoredToken `json:"top_logprobs"`
+		}{newScoredToken(logprob), top}
+	})}
+}
+
+// textLogprobs counts the choice's characters as its offsets are written.
+func (p *progress) textLogprobs(logprobs iter.Seq[wire.Logprob]) object {
+	return object{
+		"tokens":         arrayOf(logprobs, func(logprob wire.Logprob) any { return tokenName(logprob) }),
+		"token_logprobs": arrayOf(logprobs, func(logprob wire.Logprob) any { return logprob.Logprob }),
+		"top_logprobs": arrayOf(logprobs, func(logprob wire.Logprob) any {
+			top := map[string]float32{tokenName(logprob): logprob.Logprob}
+			for _, alternative := range logprob.Top {
+				if _, taken := top[tokenName(alternative)]; !taken { // special tokens all have the empty name
+					top[tokenName(alternative)] = alternative.Logprob
+				}
+			}
+			return top
+		}),
+		"text_offset": arrayOf(logprobs, func(logprob wire.Logprob) any {
+			offset := p.characters
+			for _, b := range logprob.Bytes {
+				if utf8.RuneStart(b) {
+					p.characters++
+				}
+			}
+			return offset
+		}),
+	}
+}
+
+// tokenName is a token's text, or its bytes written out if it holds part of a character.
+func tokenName(logprob wire.Logprob) string {
+	if utf8.Valid(logprob.Bytes) {
+		return string(logprob.Bytes)
+	}
+	name := "bytes:"
+	for _, b := range logprob.Bytes {
+		name += fmt.Sprintf(`\x%02x`, b)
+	}
+	return name
+}

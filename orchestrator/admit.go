@@ -1,0 +1,141 @@
+package orchestrator
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const (
+	// admissionBytes is room for what admission adds to a job: its id, seed and date.
+	admissionBytes = 256
+	// jobBytes is the memory of a job here beside its prompt and its output: its records, and a caller's goroutine.
+	jobBytes = 8 << 10
+	// queuedCopies of a queued job exist while it runs: the queue's message, the parsed job, and ours.
+	queuedCopies = 3
+)
+
+var errShutdown = wire.ErrShutdown.Withf("the orchestrator is stopping: send the job again")
+
+func (o *Orchestrator) refuse(id string, err error) Result {
+	if !wire.ValidID(id) {
+		id = ""
+	}
+	result := wire.Failure(id, err)
+	o.config.Metrics.Refuse(result.Error.Code)
+	return result
+}
+
+func (o *Orchestrator) admitJob(r *request, job Job) error {
+	return o.admit(r, &intake.Request{ID: job.ID, Prompts: []Job{job}, Choices: 1})
+}
+
+// admit puts all of a request's jobs in line, or none. The claim then holds the jobs in place of the body.
+func (o *Orchestrator) admit(r *request, given *intake.Request) error {
+	bodyBytes := r.claim.Bytes()
+	id := cmp.Or(given.ID, wire.NewID())
+	for _, prompt := range given.Prompts {
+		if err := o.addChoices(r, id, prompt, given.Choices); err != nil {
+			return err
+		}
+	}
+	given.Prompts = nil
+	r.claim.Adjust(given.KeptBytes - bodyBytes)
+
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err := o.checkAdmission(r); err != nil {
+		return err
+	}
+	o.requestCount++
+	r.number, r.open = o.requestCount, len(r.jobs)
+	for _, j := range r.jobs {
+		o.jobs[j.ID] = j
+		j.timeline.admit(o.clock.Now())
+		j.record = o.config.Metrics.Admit(j.ID)
+		if !r.origin.Queued {
+			o.startTimeout(j)
+		}
+		o.line.add(j)
+	}
+	o.schedule()
+	return nil
+}
+
+func (o *Orchestrator) checkAdmission(r *request) error {
+	if o.draining {
+		return errShutdown
+	}
+	for _, j := range r.jobs {
+		if o.jobs[j.ID] != nil {
+			return wire.ErrIDConflict.Withf("a job with the id %s is running", j.ID)
+		}
+	}
+	if r.origin.Queued || o.line.jobs < o.config.QueueLimit {
+		return nil
+	}
+	if _, outcome := o.routeJob(r.jobs[0]); outcome == routed && len(r.jobs) == 1 {
+		return nil // it outranks the jobs that wait, and will not join them
+	}
+	return wire.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.line.jobs)
+}
+
+// addChoices makes the jobs of one prompt, which share its encoding. It fixes all that must be the same in every attempt.
+func (o *Orchestrator) addChoices(r *request, id string, prompt Job, choices int) error {
+	prompt.ID = id
+	needs, err := o.needsOf(&prompt, r)
+	if err != nil {
+		return err
+	}
+	seed := prompt.Seed
+	prompt.ID, prompt.Seed = "", nil
+	prompt.Date = cmp.Or(prompt.Date, time.Now().Format(time.DateOnly))
+	encoded, err := wire.Marshal(&prompt)
+	if err != nil {
+		return wire.ErrInvalidJob.Withf("%v", err)
+	}
+	if len(encoded) > wire.MaxJobBytes+admissionBytes {
+		return wire.JobTooLarge(len(encoded))
+	}
+	if r.origin.Queued { // the queue waited for room before it took the job
+		r.claim.Adjust(int64(queuedCopies*len(encoded) + jobBytes))
+	} else if err := r.claim.Bring(int64(cap(encoded) + choices*jobBytes)); err != nil {
+		return err
+	}
+	needs.footprintBytes = taskBytes + wire.Footprint(encoded) + prompt.MatcherBytes()
+	r.priority, r.grammarBytes = prompt.Priority, prompt.GrammarBytes()
+
+	for choice := range int64(choices) {
+		j := &job{
+			ID: id, request: r, index: len(r.jobs), encoded: encoded, needs: needs, seed: rand.Int64N(wire.MaxSeed + 1),
+			date: prompt.Date, timeoutSeconds: prompt.TimeoutSeconds, streamStats: prompt.StreamStats,
+			opensStream: prompt.Lease.Is(wire.PassPrefill),
+		}
+		if j.index > 0 {
+			j.ID += "-" + strconv.Itoa(j.index)
+		}
+		if seed != nil {
+			j.seed = (*seed + choice) & wire.MaxSeed
+		}
+		r.jobs = append(r.jobs, j)
+	}
+	return nil
+}
+
+// needsOf checks a job, and works out what routing must know of it.
+func (o *Orchestrator) needsOf(job *Job, r *request) (needs, error) {
+	if err := job.Validate(); err != nil {
+		return needs{}, err
+	}
+	stages, err := stageCount(o.config.Stages, job.FinalStage)
+	if err != nil {
+		return needs{}, err
+	}
+	n := needs{request: r, stages: stages, marks: prefixMarks(job, r.origin.Credential)}
+	err = o.bindLease(&n, job.Lease)
+	return n, err
+}

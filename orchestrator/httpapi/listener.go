@@ -1,0 +1,181 @@
+package httpapi
+
+import (
+	"container/list"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/allowance"
+	"github.com/sluice/sluice/internal/openai"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const (
+	// connectionBytes is the memory of a connection: two goroutines, two buffers, and headers of usualHeaderBytes.
+	connectionBytes, usualHeaderBytes = 24 << 10, 4 << 10
+	// Each further byte of headers may take this much once it is parsed.
+	bytesPerHeaderByte = 8
+
+	// A connection that was refused stays open for lingerTime, if no more than maxLingering do.
+	lingerTime   = 2 * time.Second
+	maxLingering = 256
+)
+
+// listener admits connections against the allowance. To make room it closes those that are idle.
+type listener struct {
+	*net.TCPListener
+	allowance *allowance.Allowance
+	most      int
+
+	lingering chan struct{}
+
+	mu   sync.Mutex
+	open int
+	idle list.List // of *connection, the longest idle first
+}
+
+// connection holds its claim until it is closed.
+type connection struct {
+	*net.TCPConn
+	listener *listener
+	claim    *allowance.Claim
+	// headerBytes counts what was read of the next request's headers, and is below zero while a request is served.
+	headerBytes atomic.Int64
+
+	// The listener's lock guards these.
+	isOpen    bool
+	idlePlace *list.Element
+}
+
+// Accept answers the connections that find no room itself.
+func (l *listener) Accept() (net.Conn, error) {
+	for {
+		tcp, err := l.AcceptTCP()
+		if err != nil {
+			return nil, err
+		}
+		c := &connection{TCPConn: tcp, listener: l, claim: l.allowance.Claim()}
+		refusal := l.admit(c)
+		for refusal != nil && l.closeIdle() {
+			refusal = l.admit(c)
+		}
+		if refusal == nil {
+			return c, nil
+		}
+		c.refuse(refusal)
+	}
+}
+
+func (l *listener) admit(c *connection) *wire.Error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open >= l.most {
+		return wire.ErrOverloaded.Withf("%d connections are open already: try again later", l.open)
+	}
+	if err := c.claim.Bring(connectionBytes); err != nil {
+		return err
+	}
+	c.isOpen = true
+	l.open++
+	return nil
+}
+
+// closeIdle closes the connection that has been idle longest, and reports whether there was one.
+func (l *listener) closeIdle() bool {
+	l.mu.Lock()
+	oldest := l.idle.Front()
+	l.mu.Unlock()
+	if oldest != nil {
+		oldest.Value.(*connection).Close()
+	}
+	return oldest != nil
+}
+
+// noteState is the server's ConnState.
+func (l *listener) noteState(conn net.Conn, state http.ConnState) {
+	c := conn.(*connection)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c.leaveIdle()
+	switch {
+	case state == http.StateActive:
+		c.headerBytes.Store(-1)
+	case state == http.StateIdle && c.isOpen:
+		c.headerBytes.Store(0)
+		c.claim.Adjust(connectionBytes - c.claim.Bytes())
+		c.idlePlace = l.idle.PushBack(c)
+	}
+}
+
+func (c *connection) leaveIdle() {
+	if c.idlePlace != nil {
+		c.listener.idle.Remove(c.idlePlace)
+		c.idlePlace = nil
+	}
+}
+
+// Read claims memory for long headers.
+func (c *connection) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	if c.headerBytes.Load() < 0 || c.headerBytes.Add(int64(n)) <= usualHeaderBytes {
+		return n, err
+	}
+	if refusal := c.claim.Bring(bytesPerHeaderByte * int64(n)); refusal != nil {
+		c.answer(refusal)
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+// Close gives the connection's memory back.
+func (c *connection) Close() error {
+	c.release()
+	return c.TCPConn.Close()
+}
+
+func (c *connection) release() {
+	l := c.listener
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c.leaveIdle()
+	c.claim.Release()
+	if c.isOpen {
+		c.isOpen = false
+		l.open--
+	}
+}
+
+func (c *connection) refuse(cause *wire.Error) {
+	c.answer(cause)
+	c.linger()
+}
+
+// answer writes a refusal past net/http. It is short enough for any socket's buffer.
+func (c *connection) answer(cause *wire.Error) {
+	_ = c.SetWriteDeadline(time.Now().Add(lingerTime))
+	_ = openai.FailureResponse(cause).Write(c.TCPConn) // fails only if the client has gone
+	_ = c.CloseWrite()
+}
+
+// linger drops what the client still sends, and then closes. To close at once would reset the connection, and a
+// client that is still writing would never see its answer.
+func (c *connection) linger() {
+	c.release()
+	select {
+	case c.listener.lingering <- struct{}{}:
+	default:
+		c.Close()
+		return
+	}
+	go func() {
+		defer func() { <-c.listener.lingering }()
+		defer c.Close()
+		_ = c.CloseWrite()
+		_ = c.SetReadDeadline(time.Now().Add(lingerTime))
+		_, _ = io.Copy(io.Discard, c.TCPConn) // any end will do
+	}()
+}

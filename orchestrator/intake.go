@@ -1,0 +1,72 @@
+package orchestrator
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/caller"
+	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// takeJob handles a message on the jobs subject. It only claims the message's memory or refuses it, since whatever
+// waits in NATS's own buffer meanwhile is outside the allowance.
+func (o *Orchestrator) takeJob(message *nats.Msg) {
+	if message.Reply == "" {
+		o.query(o.enqueueJob)(message)
+		return
+	}
+	claim := o.allowance.Claim()
+	refusal := claim.Bring(jobBytes + intake.ParseBytes(message.Data))
+	if refusal == nil && !o.hold() {
+		refusal = errShutdown
+	}
+	if refusal != nil {
+		claim.Release()
+		var job struct {
+			ID string `json:"id"`
+		}
+		_ = wire.DecodeJSON(message.Data, &job)                  // plain text has no id
+		_ = emitJSON(message.Respond, o.refuse(job.ID, refusal)) // a caller that is gone needs no answer
+		return
+	}
+
+	// Each job is admitted after the one before it, so that jobs keep their order.
+	admitted := make(chan struct{})
+	previous := *o.lastAdmitted.Swap(&admitted)
+	go func() {
+		defer o.goroutines.Done()
+		defer claim.Release()
+		<-previous
+		r, id, err := o.admitMessage(message, intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim})
+		close(admitted)
+		if err != nil {
+			o.reply(message, o.refuse(id, err))
+			return
+		}
+		o.reply(message, o.followJob(context.Background(), r, func(delta Delta) error { return emitJSON(message.Respond, delta) }))
+	}()
+}
+
+// admitMessage takes the job out of the message, which is then only good for replies.
+func (o *Orchestrator) admitMessage(message *nats.Msg, from intake.Caller) (r *request, id string, err error) {
+	job, err := wire.ParseJob(message.Data)
+	message.Data = nil
+	if err != nil {
+		return nil, job.ID, err
+	}
+	r = newRequest(from, job.Stream)
+	return r, job.ID, o.admitJob(r, job)
+}
+
+func (o *Orchestrator) reply(message *nats.Msg, result Result) {
+	// Not o.ctx: a job that ends just before Close still gets its answer.
+	encoded, err := o.encode(context.Background(), result, shelfDirect)
+	if err != nil {
+		encoded, _ = wire.Marshal(wire.Failure(result.ID, wire.ErrOverloaded.Withf("%v", err))) // strings cannot fail
+	}
+	if err := message.Respond(encoded); err != nil {
+		o.config.Log.Warn("cannot send a result", "job", result.ID, "error", err)
+	}
+}

@@ -1,0 +1,129 @@
+package orchestrator
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/allowance"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const (
+	// taskBytes is a job's memory in a worker beside its footprint: goroutines, reports and sampler.
+	taskBytes = 32 << 10
+	// Jobs over smallJobBytes leave a quarter of a worker's memory to the others.
+	smallJobBytes = 128 << 10
+	// claimStepBytes is the least by which an output's claim grows.
+	claimStepBytes = 2 << 10
+)
+
+// heldMemory is what this orchestrator's jobs hold of one worker's memory.
+type heldMemory struct {
+	bytes, largeBytes int64
+	requests          jobCounts
+}
+
+func (n needs) isLarge() bool { return n.footprintBytes+n.request.grammarBytes > smallJobBytes }
+
+// extraBytes is what one more job would take. The jobs of a request share their grammar.
+func (h *heldMemory) extraBytes(n needs) int64 {
+	if h.requests[n.request] > 0 {
+		return n.footprintBytes
+	}
+	return n.footprintBytes + n.request.grammarBytes
+}
+
+// count enters a job, or with a change of -1 takes it out.
+func (h *heldMemory) count(n needs, change int) {
+	bytes := int64(change) * n.footprintBytes
+	before := len(h.requests)
+	h.requests.add(n.request, change)
+	grammarBytes := int64(len(h.requests)-before) * n.request.grammarBytes
+	h.bytes += bytes + grammarBytes
+	if n.isLarge() {
+		h.largeBytes += bytes
+	}
+	if n.request.grammarBytes > smallJobBytes {
+		h.largeBytes += grammarBytes
+	}
+}
+
+// mostJobBytes is what a job may take of a worker that has a limit.
+func (w *worker) mostJobBytes() int64 { return w.MemoryBytes - w.MemoryBytes/4 }
+
+// hasMemory reports whether a worker can hold one more job. Orchestrators divide its memory evenly.
+func (o *Orchestrator) hasMemory(w *worker, n needs) bool {
+	if w.MemoryBytes == 0 || n.request == nil {
+		return true
+	}
+	held, extra := &w.held, w.held.extraBytes(n)
+	limit := w.MemoryBytes / int64(len(o.peers)+1)
+	switch {
+	case extra > w.mostJobBytes():
+		return false
+	case held.bytes == 0:
+		return true
+	case held.largeBytes > 0 && (n.request.origin.Queued || held.requests[n.request] > 0) && n.isLarge():
+		return held.bytes+extra <= limit/2 // a batch leaves room for a large job that someone waits for
+	case n.isLarge() && held.largeBytes > 0 && held.largeBytes+extra > limit-limit/4:
+		return false
+	}
+	return held.bytes+extra <= limit
+}
+
+// endIfTooLarge fails a job if some stage has no worker that could ever hold it.
+func (o *Orchestrator) endIfTooLarge(j *job) {
+	bytes := j.needs.footprintBytes + j.request.grammarBytes
+	for _, stage := range o.config.Stages[:j.needs.stages] {
+		var mostBytes int64
+		if !slices.ContainsFunc(o.workers, func(w *worker) bool {
+			if r := w.replica(stage.Name); r == nil || !j.needs.allows(r) || !j.needs.fits(r) {
+				return false
+			}
+			mostBytes = max(mostBytes, w.mostJobBytes())
+			return w.MemoryBytes == 0 || bytes <= mostBytes
+		}) {
+			o.end(j, allowance.TooLarge("in stage "+stage.Name+", the job", mostBytes, "send fewer messages or tools, or a smaller schema"))
+			return
+		}
+	}
+}
+
+// claimOutput makes the request's claim cover so many bytes of the job's output.
+func (j *job) claimOutput(bytes int64) *wire.Error {
+	if bytes <= j.claimedBytes {
+		return nil
+	}
+	more := max(bytes-j.claimedBytes, claimStepBytes)
+	err := j.request.claim.Produce(more)
+	if err == nil {
+		j.claimedBytes += more
+	}
+	return err
+}
+
+// reserve claims the memory for an output that found none in an earlier attempt.
+func (j *job) reserve() bool { return j.claimOutput(j.reserveBytes) == nil }
+
+// putBack makes a job wait whose output has no room beside the others, and reports whether it could. Nobody may have
+// seen that output, and its request must hold no other, or two requests could wait for each other.
+func (o *Orchestrator) putBack(a *attempt) bool {
+	j, r := a.job, a.job.request
+	_, limit := o.allowance.Bytes()
+	if r.streaming || len(r.jobs) > 1 || j.reserveBytes >= limit/2 {
+		return false
+	}
+	j.reserveBytes = min(2*j.output.memoryBytes(r.keepsPacked), limit/2)
+	o.cancelAttempt(a)
+	j.timeline.interrupt(true)
+	j.dropOutput()
+	o.line.add(j)
+	return true
+}
+
+// dropOutput starts a job afresh.
+func (j *job) dropOutput() {
+	r := j.request
+	r.claim.Adjust(-j.claimedBytes)
+	j.output, j.claimedBytes, j.lossy, j.needs.arithmetic = output{}, 0, nil, ""
+	r.fingerprint, r.hasOutput = "", false
+}

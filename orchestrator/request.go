@@ -1,0 +1,170 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sluice/sluice/internal/allowance"
+	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// request is the jobs that one caller waits for. Orchestrator.mu guards all that changes in it.
+type request struct {
+	origin   wire.Origin
+	priority int
+	number   int // in order of admission
+	claim    *allowance.Claim
+	// keepsPacked says that the caller takes log-probabilities as they are packed, or as they are streamed.
+	streaming, keepsPacked bool
+	// grammarBytes is what a worker needs once for all the jobs.
+	grammarBytes int64
+
+	jobs    []*job
+	waiting []*job // in the order of jobs
+	bound   int    // jobs that have an attempt
+	open    int    // jobs that have no result
+	failure *wire.Error
+
+	// fingerprint names the one model that writes all the answers. It may change while none has begun.
+	fingerprint string
+	hasOutput   bool
+
+	events     []intake.Event // that the caller has yet to take
+	eventBytes int64
+	wake       chan struct{} // tells the caller of events or results
+}
+
+func newRequest(caller intake.Caller, streaming bool) *request {
+	return &request{
+		origin: wire.Origin{Request: wire.NewID(), Credential: caller.Credential},
+		claim:  caller.Claim, streaming: streaming, wake: make(chan struct{}, 1),
+	}
+}
+
+// Allowance is the memory for all that requests bring or produce in this orchestrator.
+func (o *Orchestrator) Allowance() *allowance.Allowance { return o.allowance }
+
+// callerOf returns the caller that a front put in ctx, or else one for the program itself.
+func (o *Orchestrator) callerOf(ctx context.Context) (caller intake.Caller, release func()) {
+	caller = intake.CallerOf(ctx)
+	if caller.Claim != nil {
+		return caller, func() {}
+	}
+	caller.Claim = o.allowance.Claim()
+	return caller, caller.Claim.Release
+}
+
+// Run runs a job, and returns its result, which need not fit in a message. If onDelta is not nil it
+// first gets the output piece by piece. The job is cancelled if ctx ends or onDelta fails.
+func (o *Orchestrator) Run(ctx context.Context, job Job, onDelta func(Delta) error) Result {
+	caller, release := o.callerOf(ctx)
+	defer release()
+	return o.runJob(ctx, newRequest(caller, onDelta != nil), job, onDelta)
+}
+
+func (o *Orchestrator) runJob(ctx context.Context, r *request, job Job, onDelta func(Delta) error) Result {
+	if err := o.admitJob(r, job); err != nil {
+		return o.refuse(job.ID, err)
+	}
+	return o.followJob(ctx, r, onDelta)
+}
+
+// RunRequest is Run for several jobs. The first that fails ends the others.
+func (o *Orchestrator) RunRequest(ctx context.Context, given *intake.Request, onEvent func(intake.Event) error) ([]intake.Answer, error) {
+	caller, release := o.callerOf(ctx)
+	defer release()
+	r := newRequest(caller, onEvent != nil)
+	r.keepsPacked = true
+	if err := o.admit(r, given); err != nil {
+		return nil, o.refuse("", err).Error
+	}
+	o.follow(ctx, r, onEvent)
+	if r.failure != nil {
+		return nil, r.failure
+	}
+	answers := make([]intake.Answer, len(r.jobs))
+	for i, j := range r.jobs {
+		answers[i] = *j.answer
+	}
+	return answers, nil
+}
+
+// Submit runs a job given as on the jobs subject, and emits the same JSON messages: any deltas, then
+// the result. It fails only if emit does.
+func (o *Orchestrator) Submit(ctx context.Context, body []byte, emit func(event []byte) error) error {
+	job, err := wire.ParseJob(body)
+	if err != nil {
+		return emitJSON(emit, o.refuse(job.ID, err))
+	}
+	var onDelta func(Delta) error
+	if job.Stream {
+		onDelta = func(delta Delta) error { return emitJSON(emit, delta) }
+	}
+	return emitJSON(emit, o.Run(ctx, job, onDelta))
+}
+
+func emitJSON(emit func([]byte) error, event any) error {
+	encoded, err := wire.Marshal(event)
+	if err != nil {
+		return err
+	}
+	return emit(encoded)
+}
+
+// followJob is follow for a request of one job, and returns its result.
+func (o *Orchestrator) followJob(ctx context.Context, r *request, onDelta func(Delta) error) Result {
+	o.follow(ctx, r, func(event intake.Event) error {
+		if event.FinishReason != "" {
+			return nil
+		}
+		return onDelta(event.Delta)
+	})
+	answer := r.jobs[0].answer
+	answer.Logprobs = slices.AppendSeq(slices.Grow(answer.Logprobs, answer.Packed.Len()), answer.Packed.All())
+	return answer.Result
+}
+
+// follow hands the caller a request's events, and returns when all its jobs have ended.
+func (o *Orchestrator) follow(ctx context.Context, r *request, onEvent func(intake.Event) error) {
+	// This works while onEvent blocks, too.
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			o.abandon(r, wire.ErrDeadline.Withf("the caller's deadline passed"))
+		} else {
+			o.abandon(r, wire.ErrCancelled.Withf("the caller gave up"))
+		}
+	})()
+	for open := true; open; {
+		<-r.wake
+		o.mu.Lock()
+		events, eventBytes := r.events, r.eventBytes
+		r.events, r.eventBytes, open = nil, 0, r.open > 0
+		o.mu.Unlock()
+		for i := 0; i < len(events) && onEvent != nil; i++ {
+			if err := onEvent(events[i]); err != nil {
+				o.abandon(r, wire.ErrCancelled.Withf("the caller stopped reading: %v", err))
+				onEvent = nil
+			}
+		}
+		r.claim.Adjust(-eventBytes)
+	}
+}
+
+func (r *request) wakeCaller() {
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// abandon ends a request's jobs from outside the lock, unless they have ended.
+func (o *Orchestrator) abandon(r *request, cause *wire.Error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, j := range r.jobs {
+		o.end(j, cause)
+	}
+	o.schedule()
+}

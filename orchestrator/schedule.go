@@ -1,0 +1,119 @@
+package orchestrator
+
+import (
+	"slices"
+)
+
+// schedule starts the waiting jobs in the line's order. One that waits for something of its own holds up no other.
+func (o *Orchestrator) schedule() {
+	defer o.notify()
+	// Once a large job waits for a worker's memory, only small ones pass it. So it gets that memory in the end.
+	onlySmall := false
+	for i := 0; i < len(o.line.requests) && o.ctx.Err() == nil; {
+		j := o.line.requests[i].waiting[0]
+		if o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() {
+			i++
+			continue
+		}
+		route, outcome := o.routeJob(j)
+		switch {
+		case outcome == routed && j.reserve():
+			o.begin(j, route)
+		case outcome == noRoom && !j.needs.isPinned():
+			return // the jobs behind it rank lower, and would find no room either
+		case outcome == noMemory:
+			o.endIfTooLarge(j)
+			onlySmall = onlySmall || j.answer == nil
+		case outcome == noWorker:
+			o.endIfStreamIsLost(j)
+		}
+		if j.attempt == nil && j.answer == nil {
+			i++
+		}
+	}
+}
+
+// routeJob looks for free places first, and then for those of jobs that this one outranks.
+func (o *Orchestrator) routeJob(j *job) ([]*replica, routing) {
+	n := j.needs
+	route, outcome := o.route(n)
+	if outcome == noRoom {
+		n.mayPreempt = true
+		return o.route(n)
+	}
+	return route, outcome
+}
+
+// jobsAhead counts the jobs on a replica that go before a request's next one. The stage orders them as the line does.
+func (r *replica) jobsAhead(next *request) (ahead int) {
+	turn := r.requests[next]
+	for other, jobs := range r.requests {
+		switch rank := compareRank(other, next); {
+		case rank < 0:
+			ahead += jobs
+		case rank == 0:
+			ahead += min(jobs, turn+1)
+		}
+	}
+	return ahead
+}
+
+// isSuspect reports whether a job may be what kills the workers. Suspects run one at a time, so that
+// the others do not use up their last attempts beside the culprit.
+func (o *Orchestrator) isSuspect(j *job) bool { return j.failures >= max(1, o.config.MaxAttempts-2) }
+
+func (o *Orchestrator) suspectIsRunning() bool {
+	for _, a := range o.attempts {
+		if o.isSuspect(a.job) {
+			return true
+		}
+	}
+	return false
+}
+
+// bind takes an attempt's places and memory on its workers.
+func (o *Orchestrator) bind(a *attempt) {
+	j, r := a.job, a.job.request
+	j.attempt, o.attempts[a.id] = a, a
+	o.count(a, +1)
+	if r.fingerprint == "" {
+		r.fingerprint = fingerprintOf(a.route)
+	}
+}
+
+// unbind frees them.
+func (o *Orchestrator) unbind(a *attempt) {
+	j, r := a.job, a.job.request
+	j.attempt = nil
+	delete(o.attempts, a.id)
+	o.count(a, -1)
+	if r.bound == 0 && !r.hasOutput {
+		r.fingerprint = ""
+	}
+}
+
+// count enters an attempt in the books of its request, replicas and workers, or with a change of -1 takes it out.
+func (o *Orchestrator) count(a *attempt, change int) {
+	r := a.job.request
+	o.line.update(r, func() { r.bound += change })
+	for position, stage := range a.route {
+		stage.bound += change
+		stage.requests.add(r, change)
+		if !slices.ContainsFunc(a.route[:position], func(earlier *replica) bool { return earlier.worker == stage.worker }) {
+			stage.worker.held.count(a.job.needs, change)
+		}
+	}
+}
+
+// jobCounts counts bound jobs by request.
+type jobCounts map[*request]int
+
+func (c *jobCounts) add(r *request, change int) {
+	if *c == nil {
+		*c = jobCounts{}
+	}
+	(*c)[r] += change
+	if (*c)[r] == 0 {
+		delete(*c, r)
+	}
+}
