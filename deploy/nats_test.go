@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/caller"
 	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/wire"
@@ -29,11 +31,15 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// startAccounts runs a pipeline with a hand-off on a server that has read nats.conf.
-func startAccounts(t *testing.T) (pipeline, submitter *nats.Conn) {
+// startServer returns the URL of a server that has read nats.conf, with a second submitter added.
+func startServer(t *testing.T) string {
 	t.Setenv("PIPELINE_PASSWORD", "inside")
 	t.Setenv("SUBMITTER_PASSWORD", "outside")
-	options := must(server.ProcessConfigFile("nats.conf"))
+	config := strings.Replace(string(must(os.ReadFile("nats.conf"))), "{user: submitter,", "{user: second, password: outside}, {user: submitter,", 1)
+	options := &server.Options{}
+	if err := options.ProcessConfigString(config); err != nil {
+		t.Fatal(err)
+	}
 	if !options.SyncAlways || options.Host != "127.0.0.1" {
 		t.Errorf("the server listens on %s, and syncs every write: %v", options.Host, options.SyncAlways)
 	}
@@ -44,12 +50,19 @@ func startAccounts(t *testing.T) (pipeline, submitter *nats.Conn) {
 	if !s.ReadyForConnections(time.Minute) {
 		t.Fatal("the server did not start")
 	}
-	login := func(user string) *nats.Conn {
-		conn := must(broker.Connect(broker.Remote{URL: strings.Replace(s.ClientURL(), "//", "//"+user+"@", 1)}))
-		t.Cleanup(conn.Close)
-		return conn
-	}
-	pipeline, submitter = login("pipeline:inside"), login("submitter:outside")
+	return s.ClientURL()
+}
+
+func login(t *testing.T, url, user string) *nats.Conn {
+	conn := must(broker.Connect(broker.Remote{URL: strings.Replace(url, "//", "//"+user+"@", 1)}))
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+// startAccounts runs a pipeline with a hand-off on a server that has read nats.conf.
+func startAccounts(t *testing.T) (pipeline, submitter *nats.Conn) {
+	url := startServer(t)
+	pipeline, submitter = login(t, url, "pipeline:inside"), login(t, url, "submitter:outside")
 
 	first := stages.Func(func(ctx context.Context, task *stages.Task) error {
 		return task.Stream(ctx, func(w io.Writer) error { _, err := io.WriteString(w, "activations"); return err })
@@ -138,4 +151,31 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 			t.Error("a submitter opened the bucket")
 		}
 	})
+}
+
+func TestSubmittersAreToldApart(t *testing.T) {
+	url := startServer(t)
+	pipeline, first, second := login(t, url, "pipeline:inside"), login(t, url, "submitter:outside"), login(t, url, "second:outside")
+	arrived, overheard := must(pipeline.SubscribeSync("sluice.*")), must(second.SubscribeSync(">"))
+	must(pipeline.RTT())
+	must(second.RTT())
+	identity := func(conn *nats.Conn, subject string) string {
+		_ = conn.Publish(subject, []byte("a prompt"))
+		return caller.Of(must(arrived.NextMsg(time.Minute)))
+	}
+	if one, other := identity(first, "sluice.jobs"), identity(second, "sluice.jobs"); one == other || one != identity(first, "sluice.jobs") {
+		t.Errorf("the submitters are %q and %q", one, other)
+	}
+
+	identity(first, "sluice.queue")
+	_ = first.Publish("end", nil)
+	if heard := must(overheard.NextMsg(time.Minute)); heard.Subject != "end" {
+		t.Errorf("a submitter overheard %q on %s", heard.Data, heard.Subject)
+	}
+
+	claimName := nats.Nkey("submitter", func(nonce []byte) ([]byte, error) { return nonce, nil })
+	if conn, err := nats.Connect(url, nats.UserInfo("second", "outside"), claimName); !errors.Is(err, nats.ErrAuthorization) {
+		conn.Close()
+		t.Errorf("a login with another's name as its nkey gave %v", err)
+	}
 }
