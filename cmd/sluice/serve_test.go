@@ -106,6 +106,9 @@ func TestServe(t *testing.T) {
 	if log := server.wholeLog(); strings.Contains(log, secret) || strings.Contains(log, "Hi é") {
 		t.Error("the log holds a secret or a prompt")
 	}
+	if !strings.Contains(server.wholeLog(), "--nats-token is the same as --token") {
+		t.Error("one secret for HTTP and NATS passed without a word")
+	}
 }
 
 func TestHealthAnswersWhileTheModelLoads(t *testing.T) {

@@ -93,7 +93,7 @@ func TestOnlyItsOwnUserReachesEmbeddedNATS(t *testing.T) {
 	front.awaitServing()
 
 	owner.sluice("submit", "--nats", url, "-n", "2", "Hi").expect(t, 0, "")
-	owner.sluice("submit", "--nats", url, "-n", "2", "--queue", "Hi").expect(t, 0, "")
+	finish(t, owner.command("submit", "--nats", url, "-n", "2", "--queue", "--jobs", "-"), "Hi\n").expect(t, 0, "")
 	owner.sluice("stats", "--nats", url).expect(t, 0, "")
 	const subscribe = "CONNECT {}\r\nSUB > 1\r\n"
 	if got := owner.say(url, subscribe); !strings.Contains(got, "PONG") {
@@ -120,6 +120,23 @@ func TestOnlyItsOwnUserReachesEmbeddedNATS(t *testing.T) {
 	}
 	if own, others := search(owner), search(stranger); !strings.Contains(own, ".blk") || others != "" {
 		t.Errorf("the owner can read\n%s\nand a stranger\n%s", own, others)
+	}
+}
+
+// A user namespace shows all the users that it does not map as 65534, which may be the server's own id there.
+func TestAUserNamespaceMakesNoStrangerTheOwner(t *testing.T) {
+	owner, stranger, ok := twoAccounts(t)
+	if !ok {
+		return
+	}
+	cmd := owner.command("orchestrator")
+	mapping := []syscall.SysProcIDMap{{ContainerID: 65534, HostID: owner.uid, Size: 1}}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: syscall.CLONE_NEWUSER, UidMappings: mapping, GidMappings: mapping,
+		Credential: &syscall.Credential{Uid: 65534, Gid: 65534, NoSetGroups: true},
+	}
+	if got := stranger.say(background(t, cmd).url("nats"), "CONNECT {}\r\n"); !strings.Contains(got, "Authorization Violation") {
+		t.Errorf("a stranger got %q", got)
 	}
 }
 
@@ -159,7 +176,7 @@ func TestClientsSendNothingToAStrangersServer(t *testing.T) {
 	eventually(t, "the stranger's server is ready", func() bool { return traced("Server is ready") })
 
 	worker.await("a server that is not trusted has NATS's port; trying on")
-	for _, args := range [][]string{{"submit", "Hi"}, {"submit", "--queue", "Hi"}, {"stats"}, {"worker", "--stage", "postprocess"}, {"orchestrator"}} {
+	for _, args := range [][]string{{"submit", "Hi"}, {"stats"}, {"worker", "--stage", "postprocess"}, {"orchestrator"}} {
 		user.sluice(append(args, "--nats", url)...).expect(t, 1, "--nats-owner 20002")
 	}
 	if traced("CONNECT") {

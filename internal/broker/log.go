@@ -21,6 +21,7 @@ const (
 	linesPerKind = 5  // in a period
 	maxKinds     = 32 // in a period
 	maxLineBytes = 400
+	kindBytes    = 40 // lines of the server that start alike are of one kind
 )
 
 // limitedLog writes warnings at a bounded rate. Each kind has its own share, so that a flood of one hides no other.
@@ -87,7 +88,7 @@ var (
 	aboutConnection = regexp.MustCompile(`^(\S+) - cid:\d+`)
 	// connectionFault matches what is passed on of such a line. The rest can quote the connection's login and messages.
 	connectionFault = regexp.MustCompile(`Slow Consumer (Detected|State): (MaxPending of \d+ Exceeded|WriteDeadline of \S+ exceeded)|` +
-		`maximum (payload|connections|subscriptions|control line) exceeded|Invalid JetStream request`)
+		`maximum (payload|connections|subscriptions|control line) exceeded`)
 	// routine matches what a busy machine causes without harm, and refused logins, which admission reports itself.
 	routine = regexp.MustCompile(`authentication error|Slow Consumer Recovered|Producer was stalled|Readloop processing time| took `)
 )
@@ -121,9 +122,12 @@ func (l *serverLog) Warnf(format string, args ...any) {
 	if routine.MatchString(line) {
 		return
 	}
+	if strings.HasPrefix(line, "Invalid JetStream request") { // its reason quotes the request
+		line, _, _ = strings.Cut(line, ": ")
+	}
 	connection := aboutConnection.FindStringSubmatch(line)
 	if connection == nil {
-		l.log.warn(format, "NATS server", "warning", wire.Clip(line, maxLineBytes))
+		l.log.warn(wire.Clip(line, kindBytes), "NATS server", "warning", wire.Clip(line, maxLineBytes))
 		return
 	}
 	fault := cmp.Or(connectionFault.FindString(line), "a client broke the protocol")

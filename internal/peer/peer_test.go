@@ -14,7 +14,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func connectedPair(t *testing.T, listenAddress, host string) (client, server net.Conn) {
+func connectedPair(t testing.TB, listenAddress, host string) (client, server net.Conn) {
 	listener, err := net.Listen("tcp", listenAddress)
 	if err != nil && host == "::1" {
 		t.Skip("this machine has no IPv6 loopback:", err)
@@ -59,5 +59,13 @@ func TestLookup(t *testing.T) {
 		if got, err := Lookup(name); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q is %q (%v), want %q", name, got, err, want)
 		}
+	}
+}
+
+// BenchmarkOwner is what the check adds to each end of a new connection.
+func BenchmarkOwner(b *testing.B) {
+	client, _ := connectedPair(b, "127.0.0.1:0", "127.0.0.1")
+	for b.Loop() {
+		must(Owner(client.LocalAddr(), client.RemoteAddr()))
 	}
 }
