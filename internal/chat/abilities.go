@@ -19,6 +19,8 @@ type abilities struct {
 	userAfterResult bool
 	// anyOrder is false for Mistral's templates, in which the user speaks first and the two then take turns.
 	anyOrder bool
+	// earlierTurns is false for a template that shows only the end of a conversation.
+	earlierTurns bool
 }
 
 func (t *Template) learnAbilities(source string) {
@@ -48,4 +50,7 @@ func (t *Template) learnAbilities(source string) {
 	learn(&t.can.firstSystem, "an instruction", system+round)
 	learn(&t.can.userAfterResult, "more words", round+`,{"role":"user","content":"more words"}`)
 	learn(&t.can.anyOrder, "a greeting", `{"role":"assistant","content":"a greeting"},`+user+","+user)
+	answer := `,{"role":"assistant","content":"b"},`
+	earlier := system + `{"role":"user","content":"a question"}` + answer + round + answer + user
+	t.can.earlierTurns = shows("an instruction", earlier) && shows("a question", earlier) && shows("a result", earlier)
 }

@@ -11,25 +11,27 @@ import (
 )
 
 // adapt rewrites messages for the template.
-func (t *Template) adapt(messages, tools jinja.Value) jinja.Value {
+func (t *Template) adapt(messages, tools jinja.Value, input *parser) jinja.Value {
 	if !messages.IsList() || slices.ContainsFunc(messages.AsList().Items, func(m jinja.Value) bool { return !m.IsDict() }) {
 		return messages
 	}
 	var adapted []jinja.Value
+	var joined joiner
+	var results responses
 	merging := false // the last message holds an instruction, which the user's next words join
 	for i, message := range messages.AsList().Items {
 		if text(message, "role") == "developer" && !t.can.developer {
 			set(message, "role", "system")
 		}
-		t.adaptCalls(message)
-		if i > 0 && !t.can.toolMessages && joinCalls(adapted[len(adapted)-1], message) {
+		t.adaptCalls(message, input)
+		if i > 0 && !t.can.toolMessages && results.join(adapted[len(adapted)-1], message) {
 			continue
 		}
 		instruction := i > 0 && isInstruction(message) && !t.can.laterSystem
 		if instruction || merging && text(message, "role") == "user" {
 			last := adapted[len(adapted)-1]
 			if role := text(last, "role"); role == "user" || isInstruction(last) {
-				set(last, "content", text(last, "content")+"\n\n"+text(message, "content"))
+				set(last, "content", joined.join(text(last, "content"), "\n\n", text(message, "content")))
 				merging = role == "user"
 				continue
 			}
@@ -71,7 +73,7 @@ func isInstruction(message jinja.Value) bool {
 }
 
 // adaptCalls turns the arguments of earlier calls from JSON text into the objects that templates expect.
-func (t *Template) adaptCalls(message jinja.Value) {
+func (t *Template) adaptCalls(message jinja.Value, input *parser) {
 	calls := message.AsDict().Data["tool_calls"]
 	if !calls.IsTruthy() { // some clients send null or [], which Llama's and Mistral's templates take for calls
 		fields := message.AsDict()
@@ -95,19 +97,52 @@ func (t *Template) adaptCalls(message jinja.Value) {
 		if source == "" && !function.AsDict().Data["arguments"].IsDict() { // as some clients send a call without any
 			source = "{}"
 		}
-		if arguments, err := parseJSON([]byte(source), t.tokenizer.Escape); err == nil && arguments.IsDict() {
+		if arguments, err := input.parse([]byte(source)); err == nil && arguments.IsDict() {
 			function.AsDict().Set("arguments", arguments)
 		}
-		fields := function.AsDict().Data
-		written = append(written, `{"name": `+asJSON(fields["name"])+`, "arguments": `+asJSON(fields["arguments"])+`}`)
+		if !t.can.toolCalls && len(t.calls.Opens) > 0 {
+			fields := function.AsDict().Data
+			written = append(written, `{"name": `+asJSON(fields["name"])+`, "arguments": `+asJSON(fields["arguments"])+`}`)
+		}
 	}
-	if !t.can.toolCalls && len(written) > 0 && len(t.calls.Opens) > 0 {
+	if len(written) > 0 {
 		set(message, "content", text(message, "content")+t.calls.write(written))
 	}
 }
 
-// joinCalls moves a tool's result, or the answer after the results, into the message with the calls.
-func joinCalls(caller, message jinja.Value) (joined bool) {
+// responses puts results where Gemma 4's first templates look for them.
+type responses struct {
+	caller *jinja.Dict
+	names  map[string]string // of its functions, by the id of the call
+}
+
+// name returns the function of the caller's call that has the id, or without one the index.
+func (r *responses) name(caller jinja.Value, id string, index int) (name string, ok bool) {
+	nameOf := func(call jinja.Value) (string, bool) {
+		if !call.IsDict() || !call.AsDict().Data["function"].IsDict() {
+			return "", false
+		}
+		return text(call.AsDict().Data["function"], "name"), true
+	}
+	calls := caller.AsDict().Data["tool_calls"].AsList().Items
+	if id == "" {
+		call, _ := at(calls, int64(index))
+		return nameOf(call)
+	}
+	if r.caller != caller.AsDict() {
+		r.caller, r.names = caller.AsDict(), map[string]string{}
+		for _, call := range calls {
+			if name, ok := nameOf(call); ok {
+				r.names[text(call, "id")] = name
+			}
+		}
+	}
+	name, ok = r.names[id]
+	return name, ok
+}
+
+// join moves a tool's result, or the answer after the results, into the message with the calls.
+func (r *responses) join(caller, message jinja.Value) (joined bool) {
 	calls, results := caller.AsDict().Data["tool_calls"], caller.AsDict().Data["tool_responses"]
 	var earlier []jinja.Value
 	if results.IsList() {
@@ -118,11 +153,8 @@ func joinCalls(caller, message jinja.Value) (joined bool) {
 		result := jinja.NewDict()
 		set(result, "response", text(message, "content"))
 		set(result, "name", cmp.Or(text(message, "name"), "unknown"))
-		for i, call := range calls.AsList().Items {
-			id := text(message, "tool_call_id")
-			if call.IsDict() && call.AsDict().Data["function"].IsDict() && (id == "" && i == len(earlier) || id != "" && id == text(call, "id")) {
-				set(result, "name", text(call.AsDict().Data["function"], "name"))
-			}
+		if name, ok := r.name(caller, text(message, "tool_call_id"), len(earlier)); ok {
+			set(result, "name", name)
 		}
 		caller.AsDict().Set("tool_responses", jinja.NewList(append(earlier, result)))
 	case role == "assistant" && earlier != nil && text(caller, "content") == "" && !message.AsDict().Data["tool_calls"].IsTruthy():
@@ -160,7 +192,8 @@ func text(object jinja.Value, key string) string {
 func set(object jinja.Value, key, value string) { object.AsDict().Set(key, jinja.NewString(value)) }
 
 func asJSON(value jinja.Value) string {
-	encoded, err := toJSON([]jinja.Value{value}, nil)
+	w := jsonWriter{comma: ", ", colon: ": "}
+	encoded, err := w.write(value)
 	if err != nil {
 		return "null" // the value is absent
 	}

@@ -2,6 +2,7 @@
 package chat
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,7 +24,11 @@ type Conversation struct {
 	// Adapt puts what the template would drop or refuse, such as tools or a later system message, into words that it renders.
 	Adapt bool
 	Date  time.Time // what strftime_now formats
+	// MaxTokens, if set, is the length beyond which the prompt is given up with tokenizer.ErrTooLong.
+	MaxTokens int
 }
+
+func (c Conversation) maxTokens() int { return cmp.Or(c.MaxTokens, tokenizer.NoLimit) }
 
 // Template is safe for concurrent use.
 type Template struct {
@@ -56,16 +61,23 @@ func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 
 // Encode returns the prompt for the assistant's next turn. Only the template can put special tokens into it.
 func (t *Template) Encode(c Conversation) ([]int32, error) {
+	limit, adapt := c.maxTokens(), c.Adapt // so that the JSON can be collected
 	prompt, err := t.render(c)
 	if err != nil {
 		return nil, err
 	}
-	tokens := t.tokenizer.EncodeEscaped(prompt)
-	if c.Adapt { // some exporters cut the start token out of the template, since llama.cpp adds it
+	tokens, err := t.tokenizer.EncodeEscapedAtMost(prompt, limit)
+	if err != nil {
+		return nil, err
+	}
+	if adapt { // some exporters cut the start token out of the template, since llama.cpp adds it
 		tokens = t.tokenizer.WithStart(tokens)
 	}
 	return tokens, nil
 }
+
+// ShowsEarlierTurns reports whether all that others than the assistant have said comes into the prompt.
+func (t *Template) ShowsEarlierTurns() bool { return t.can.earlierTurns }
 
 // render returns the prompt, with all of the caller's text escaped.
 func (t *Template) render(c Conversation) (prompt string, err error) {
@@ -75,7 +87,8 @@ func (t *Template) render(c Conversation) (prompt string, err error) {
 		variables["reasoning_effort"] = jinja.NewString(t.tokenizer.Escape(c.ReasoningEffort))
 		variables["enable_thinking"] = jinja.NewBool(c.ReasoningEffort != "none")
 	}
-	kwargs, err := parseJSON(c.Kwargs, t.tokenizer.Escape)
+	input := parser{tokenizer: t.tokenizer}
+	kwargs, err := input.parse(c.Kwargs)
 	if err != nil {
 		return "", fmt.Errorf("chat_template_kwargs: %w", err)
 	}
@@ -84,14 +97,14 @@ func (t *Template) render(c Conversation) (prompt string, err error) {
 			variables[name] = value
 		}
 	}
-	if variables["messages"], err = parseJSON(c.Messages, t.tokenizer.Escape); err != nil {
+	if variables["messages"], err = input.parse(c.Messages); err != nil {
 		return "", fmt.Errorf("messages: %w", err)
 	}
-	if variables["tools"], err = parseJSON(c.Tools, t.tokenizer.Escape); err != nil {
+	if variables["tools"], err = input.parse(c.Tools); err != nil {
 		return "", fmt.Errorf("tools: %w", err)
 	}
 	if c.Adapt {
-		variables["messages"] = t.adapt(variables["messages"], variables["tools"])
+		variables["messages"] = t.adapt(variables["messages"], variables["tools"], &input)
 	}
 	for name, text := range t.named {
 		variables[name] = jinja.NewString(text)
@@ -102,7 +115,8 @@ func (t *Template) render(c Conversation) (prompt string, err error) {
 		}
 		return jinja.NewString(strftime(c.Date, args[0].AsString())), nil
 	})
-	if prompt, err = t.compiled.RenderValues(addFilters(variables)); err != nil {
+	meter := newMeter(input.bytes, c.maxTokens(), t.tokenizer)
+	if prompt, err = t.compiled.RenderValues(meter.addFilters(variables)); err != nil {
 		return "", fmt.Errorf("the chat template refused the messages: %w", err)
 	}
 	if c.Adapt && variables["add_generation_prompt"].IsTruthy() {

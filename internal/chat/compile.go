@@ -22,25 +22,27 @@ const (
 	loopNamesPattern = `^\s*for\s*\([\w\s,]+\)`
 )
 
+var (
+	tags        = regexp.MustCompile(tagPattern)
+	differences = regexp.MustCompile(`(?s)` + stringPattern + `|` + ownFilterPattern + `|` + dictMethodPattern + `|` + loopNamesPattern)
+	codeTokens  = regexp.MustCompile(tokenPattern)
+	pairLoop    = regexp.MustCompile(pairLoopPattern)
+)
+
 // compile rewrites source where the library differs from Jinja as transformers sets it up, and then compiles it.
 //
 // The library's white space control reaches across tags, so trim_blocks, lstrip_blocks and "-" are applied here, and
 // it is handed the remaining text as string literals. Some of its filters, its subscripts and its printing give way to ours.
+// Calls of a meter are put in wherever a template can repeat or grow.
 func compile(source string) (compiled *jinja.Template, err error) {
 	defer recoverAsError(&err)
 	if len(source) > maxTemplateBytes {
 		return nil, fmt.Errorf("it is longer than %d bytes", maxTemplateBytes)
 	}
 	source = strings.TrimSuffix(strings.ReplaceAll(source, "\r\n", "\n"), "\n")
-	differences := regexp.MustCompile(`(?s)` + stringPattern + `|` + ownFilterPattern + `|` + dictMethodPattern + `|` + loopNamesPattern)
-	token, pairLoop := regexp.MustCompile(tokenPattern), regexp.MustCompile(pairLoopPattern)
-	mendAll := func(code string) []string {
-		return mendSubscripts(token.FindAllString(differences.ReplaceAllStringFunc(code, mend), -1))
-	}
-
 	var out strings.Builder
 	done, previous := 0, ""
-	for _, match := range regexp.MustCompile(tagPattern).FindAllStringSubmatchIndex(source, -1) {
+	for _, match := range tags.FindAllStringSubmatchIndex(source, -1) {
 		tag := source[match[0]:match[1]]
 		writeText(&out, trimBetween(previous, source[done:match[0]], tag))
 		done, previous = match[1], tag
@@ -53,14 +55,11 @@ func compile(source string) (compiled *jinja.Template, err error) {
 		case tag[1] == '#':
 		case tag[1] == '%' && (keyword == "generation" || keyword == "endgeneration"): // they matter only in training
 		case tag[1] == '{':
-			fmt.Fprintf(&out, "{{ (%s) | %sstring }}", strings.Join(mendAll(body), ""), ownFilterPrefix)
+			fmt.Fprintf(&out, "{{ (%s) | %sprint }}", strings.Join(mendAll(body), ""), ownFilterPrefix)
 		case keyword == "endmacro":
-			fmt.Fprintf(&out, "{{ %snest(-1) }}{%% endmacro %%}", ownFilterPrefix)
+			fmt.Fprintf(&out, "{{ %sleave() }}{%% endmacro %%}", ownFilterPrefix)
 		default:
-			writeStatement(&out, mendAll(body), pairLoop)
-			if token.FindString(keyword) == "macro" {
-				fmt.Fprintf(&out, "{{ %snest(1) }}", ownFilterPrefix)
-			}
+			writeStatement(&out, mendAll(body))
 		}
 	}
 	if rest := source[done:]; strings.Contains(rest, "{{") || strings.Contains(rest, "{%") {
@@ -68,6 +67,10 @@ func compile(source string) (compiled *jinja.Template, err error) {
 	}
 	writeText(&out, trimBetween(previous, source[done:], ""))
 	return jinja.Compile(out.String())
+}
+
+func mendAll(code string) []string {
+	return mendSubscripts(meterOperators(codeTokens.FindAllString(differences.ReplaceAllStringFunc(code, mend), -1)))
 }
 
 // mend takes a filter, a dictionary's method, the start of a loop, or a string literal, in which the library would
@@ -108,6 +111,6 @@ func trimBetween(before, text, after string) string {
 
 func writeText(out *strings.Builder, text string) {
 	if text != "" {
-		fmt.Fprintf(out, "{{ '%s' }}", strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text))
+		fmt.Fprintf(out, "{{ '%s' | %sprint }}", strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text), ownFilterPrefix)
 	}
 }

@@ -16,60 +16,51 @@ const (
 	ownFilterPattern = `\|\s*(?:(?:tojson|dictsort|string)\b|map\(\s*(?:` + stringPattern + `))`
 )
 
-// addFilters adds the renamed filters to a template's variables.
-func addFilters(variables map[string]jinja.Value) map[string]jinja.Value {
-	for name, filter := range map[string]func([]jinja.Value, map[string]jinja.Value) (jinja.Value, error){
-		"tojson": toJSON, "dictsort": dictSort, "string": toString, "map": mapFilter, "item": item, "nest": newNest(),
+// addFilters adds the renamed filters, and the meter's own, to a template's variables.
+func (m *meter) addFilters(variables map[string]jinja.Value) map[string]jinja.Value {
+	for name, filter := range map[string]function{
+		"tojson": m.toJSON, "dictsort": dictSort, "string": m.toString, "map": m.mapFilter, "item": m.item,
+		"print": m.print, "weigh": m.weigh, "step": m.step, "enter": m.enter, "leave": m.leave, "left": m.leftFactor, "right": m.rightFactor,
 	} {
 		variables[ownFilterPrefix+name] = jinja.NewCallable(name, filter)
 	}
+	variables["range"] = jinja.NewCallable("range", m.makeRange)
 	return variables
 }
 
-// newNest returns the function that counts how deep one rendering is in macros. The library has no limit, and a stack
-// overflow ends the process. Hermes' templates recurse without end on a parameter that may be null.
-func newNest() func([]jinja.Value, map[string]jinja.Value) (jinja.Value, error) {
-	const most = 4 * maxDepth // a template may take several macros to a level of JSON
-	var depth int64
-	return func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-		if depth += args[0].AsInt(); depth > most {
-			return jinja.Undefined(), fmt.Errorf("its macros call each other more than %d deep", most)
-		}
-		return jinja.NewString(""), nil
-	}
-}
-
 // toString is Python's str, which also prints every {{ value }}.
-func toString(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+func (m *meter) toString(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 	switch value := args[0]; {
 	case value.IsString():
 		return value, nil
 	case value.IsUndefined() || value.IsCallable():
 		return jinja.NewString(""), nil
 	}
-	w := jsonWriter{comma: ", ", colon: ": ", python: true}
-	err := w.value(args[0], 0)
-	return jinja.NewString(w.String()), err
+	w := jsonWriter{comma: ", ", colon: ": ", python: true, meter: m}
+	return w.write(args[0])
 }
 
 // item is x[key]. Only a number indexes a list or a string.
-func item(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+func (m *meter) item(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 	if len(args) != 2 {
 		return jinja.Undefined(), errors.New("a subscript takes one key")
 	}
 	value, found := jinja.Undefined(), false
 	switch x, key := args[0], args[1]; {
 	case x.IsDict():
-		name, _ := toString(args[1:], nil) // the library's dictionaries have only strings as keys
+		name, _ := m.toString(args[1:], nil) // the library's dictionaries have only strings as keys
 		value, found = x.AsDict().Get(name.AsString())
 	case key.IsBool():
 		index := map[bool]int64{false: 0, true: 1}[key.IsTruthy()]
-		return item([]jinja.Value{x, jinja.NewInt(index)}, nil)
+		return m.item([]jinja.Value{x, jinja.NewInt(index)}, nil)
 	case key.IsFloat():
 		return value, fmt.Errorf("the index %s is no integer", key)
 	case x.IsList() && key.IsInt():
 		value, found = at(x.AsList().Items, key.AsInt())
 	case x.IsString() && key.IsInt():
+		if err := m.spend(len(x.AsString())); err != nil {
+			return value, err
+		}
 		letter, ok := at([]rune(x.AsString()), key.AsInt())
 		value, found = jinja.NewString(string(letter)), ok
 	}
@@ -114,10 +105,16 @@ func dictSort(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, e
 	return jinja.NewList(pairs), nil
 }
 
+var filterName = regexp.MustCompile(`^\w+$`)
+
 // mapFilter is map with the name of a filter, which the library would not apply. Only a template can reach its filters.
-func mapFilter(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-	if len(args) != 2 || len(kwargs) > 0 || !regexp.MustCompile(`^\w+$`).MatchString(args[1].AsString()) {
+func (m *meter) mapFilter(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+	if len(args) != 2 || len(kwargs) > 0 || !filterName.MatchString(args[1].AsString()) {
 		return jinja.Undefined(), errors.New("map is supported only with an attribute, or a filter without arguments")
+	}
+	const compileSteps = 32
+	if err := m.spend(compileSteps * stepWork); err != nil {
+		return jinja.Undefined(), err
 	}
 	loop, err := compile(fmt.Sprintf("{%% for item in items %%}{{ keep(item | %s) }}{%% endfor %%}", args[1].AsString()))
 	if err != nil {
@@ -128,6 +125,6 @@ func mapFilter(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, 
 		mapped = append(mapped, kept[0])
 		return jinja.Undefined(), nil
 	})
-	_, err = loop.RenderValues(addFilters(map[string]jinja.Value{"items": args[0], "keep": keep}))
+	_, err = loop.RenderValues(m.addFilters(map[string]jinja.Value{"items": args[0], "keep": keep}))
 	return jinja.NewList(mapped), err
 }

@@ -4,12 +4,26 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ardanlabs/jinja"
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/internal/constrain"
 )
+
+// joiner joins texts. If the first is what it returned last, it is not copied, so a run of messages takes linear time.
+type joiner struct{ last strings.Builder }
+
+func (j *joiner) join(first, separator, second string) string {
+	if first != j.last.String() { // quick for the very same string
+		j.last.Reset()
+		j.last.WriteString(first)
+	}
+	j.last.WriteString(separator)
+	j.last.WriteString(second)
+	return j.last.String()
+}
 
 // callsOf returns a message's calls, less any that is no object.
 func callsOf(message jinja.Value) []jinja.Value {
@@ -28,19 +42,25 @@ func shortenIDs(messages []jinja.Value) {
 		}
 		return fmt.Sprintf("%016x", xxh3.HashString(id))[:constrain.MistralIDLength]
 	}
-	var unanswered []jinja.Value
+	var calls []jinja.Value
+	var answered map[string]bool
 	for i, message := range messages {
 		if text(message, "role") == "tool" {
 			id := text(message, "tool_call_id")
-			if id == "" && len(unanswered) > 0 {
-				id = text(unanswered[0], "id")
+			for len(calls) > 0 && answered[text(calls[0], "id")] {
+				calls = calls[1:]
+			}
+			if id == "" && len(calls) > 0 {
+				id = text(calls[0], "id")
 			}
 			set(message, "tool_call_id", short(id))
-			unanswered = slices.DeleteFunc(unanswered, func(call jinja.Value) bool { return text(call, "id") == short(id) })
+			if len(calls) > 0 {
+				answered[short(id)] = true
+			}
 			continue
 		}
-		unanswered = callsOf(message)
-		for j, call := range unanswered {
+		calls, answered = callsOf(message), map[string]bool{}
+		for j, call := range calls {
 			set(call, "id", short(cmp.Or(text(call, "id"), fmt.Sprint(i, ".", j))))
 		}
 	}
@@ -50,33 +70,41 @@ func shortenIDs(messages []jinja.Value) {
 func separateCalls(messages []jinja.Value) (separated []jinja.Value) {
 	for len(messages) > 0 {
 		message, calls := messages[0], callsOf(messages[0])
-		if messages = messages[1:]; len(calls) < 2 {
+		messages = messages[1:]
+		if len(calls) < 2 {
 			separated = append(separated, message)
 			continue
 		}
 		var results []jinja.Value
+		waiting := map[string][]int{} // indexes of results, by the id of their call
 		for ; len(messages) > 0 && text(messages[0], "role") == "tool"; messages = messages[1:] {
+			id := text(messages[0], "tool_call_id")
+			waiting[id] = append(waiting[id], len(results))
 			results = append(results, messages[0])
 		}
 		for _, call := range calls {
 			single := newMessage("assistant", "")
 			single.AsDict().Set("tool_calls", jinja.NewList([]jinja.Value{call}))
 			separated = append(separated, single)
-			if i := slices.IndexFunc(results, func(result jinja.Value) bool {
-				id := text(result, "tool_call_id")
-				return id == "" || id == text(call, "id")
-			}); i >= 0 {
+			// Its result is the first that has its id or none.
+			id := text(call, "id")
+			if len(waiting[id]) == 0 || len(waiting[""]) > 0 && waiting[""][0] < waiting[id][0] {
+				id = ""
+			}
+			if len(waiting[id]) > 0 {
+				i := waiting[id][0]
 				separated = append(separated, results[i])
-				results = slices.Delete(results, i, i+1)
+				waiting[id], results[i] = waiting[id][1:], jinja.Undefined()
 			}
 		}
-		separated = append(separated, results...)
+		separated = append(separated, slices.DeleteFunc(results, jinja.Value.IsUndefined)...)
 	}
 	return separated
 }
 
 // takeTurns lets the user speak first, and joins what either says twice in a row.
 func takeTurns(messages []jinja.Value) (turns []jinja.Value) {
+	var joined joiner
 	isText := func(message jinja.Value) bool { return message.AsDict().Data["content"].IsString() }
 	for i, message := range messages {
 		role, isFirst := text(message, "role"), i == 0 || i == 1 && isInstruction(messages[0])
@@ -85,7 +113,8 @@ func takeTurns(messages []jinja.Value) (turns []jinja.Value) {
 			turns = append(turns, newMessage("user", "Hello."))
 		case i == 0 || role != "user" && role != "assistant":
 		case text(messages[i-1], "role") == role && isText(messages[i-1]) && isText(message) && callsOf(messages[i-1]) == nil:
-			set(message, "content", text(messages[i-1], "content")+"\n\n"+text(message, "content"))
+			set(message, "content", joined.join(text(messages[i-1], "content"), "\n\n", text(message, "content")))
+			set(messages[i-1], "content", "") // its copy can be collected
 			turns = turns[:len(turns)-1]
 		}
 		turns = append(turns, message)
@@ -106,6 +135,7 @@ func foldSystem(messages []jinja.Value) []jinja.Value {
 
 // quoteResults turns the results of each round of calls into one message of the user, since roles may have to alternate.
 func quoteResults(messages []jinja.Value) (quoted []jinja.Value) {
+	var joined joiner
 	afterResult := false
 	for _, message := range messages {
 		role, content := text(message, "role"), text(message, "content")
@@ -115,7 +145,7 @@ func quoteResults(messages []jinja.Value) (quoted []jinja.Value) {
 		}
 		if afterResult && text(message, "role") == "user" {
 			last := quoted[len(quoted)-1]
-			set(last, "content", text(last, "content")+"\n"+content)
+			set(last, "content", joined.join(text(last, "content"), "\n", content))
 		} else {
 			quoted = append(quoted, message)
 		}

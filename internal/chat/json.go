@@ -1,8 +1,8 @@
 package chat
 
 import (
-	"bytes"
-	"encoding/json"
+	stdjson "encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -11,6 +11,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/ardanlabs/jinja"
+	"github.com/segmentio/encoding/json"
 
 	"github.com/sluice/sluice/internal/tokenizer"
 )
@@ -19,75 +20,112 @@ const maxDepth = 64
 
 var errTooDeep = fmt.Errorf("nested more than %d deep", maxDepth)
 
-// parseJSON keeps the order of keys, and passes every string through escape. No text at all is none.
-func parseJSON(text []byte, escape func(string) string) (jinja.Value, error) {
+// parser reads the JSON of one conversation. It keeps the order of keys, and escapes every string.
+type parser struct {
+	tokenizer *tokenizer.Tokenizer
+	bytes     int // of all that it has read, as a meter counts them
+}
+
+// parse takes no text at all for none.
+func (p *parser) parse(text []byte) (jinja.Value, error) {
 	if len(text) == 0 {
 		return jinja.None(), nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	return parseValue(decoder, escape, 0)
+	if !stdjson.Valid(text) { // which the tokenizer, chosen because it copies nothing, leaves to its caller
+		return jinja.None(), errors.New("it is not JSON")
+	}
+	tokens := json.NewTokenizer(text)
+	tokens.Next()
+	return p.value(tokens, 0)
 }
 
-func parseValue(decoder *json.Decoder, escape func(string) string, depth int) (jinja.Value, error) {
-	token, err := decoder.Token()
-	if err != nil {
-		return jinja.None(), err
-	}
-	switch token := token.(type) {
-	case string:
-		return jinja.NewString(escape(token)), nil
-	case json.Number:
-		if n, err := token.Int64(); err == nil {
+// value reads the value that begins at the current token, and stops at its last.
+func (p *parser) value(tokens *json.Tokenizer, depth int) (jinja.Value, error) {
+	p.bytes += valueBytes
+	switch value := tokens.Value; {
+	case value.String():
+		return jinja.NewString(p.text(tokens)), nil
+	case value.Number():
+		if n, err := strconv.ParseInt(string(value), 10, 64); err == nil {
 			return jinja.NewInt(n), nil
 		}
-		f, err := token.Float64()
+		f, err := strconv.ParseFloat(string(value), 64)
 		return jinja.NewFloat(f), err
-	case json.Delim:
-		if depth == maxDepth {
-			return jinja.None(), errTooDeep
-		}
-		var items []jinja.Value // of an object, keys and values in turn
-		for decoder.More() {
-			item, err := parseValue(decoder, escape, depth+1)
-			if err != nil {
-				return item, err
-			}
-			items = append(items, item)
-		}
-		if _, err := decoder.Token(); err != nil || token == '[' {
-			return jinja.NewList(items), err
-		}
-		object := jinja.NewDict()
-		for pair := range slices.Chunk(items, 2) {
-			object.AsDict().Set(pair[0].AsString(), pair[1])
-		}
-		return object, nil
+	case value.Null():
+		return jinja.None(), nil
+	case tokens.Delim == 0:
+		return jinja.NewBool(tokens.Bool()), nil
+	case depth == maxDepth:
+		return jinja.None(), errTooDeep
 	}
-	return jinja.FromGoValue(token), nil
+	container := jinja.NewList(nil)
+	if tokens.Delim == '{' {
+		container = jinja.NewDict()
+	}
+	for tokens.Next() && tokens.Delim != ']' && tokens.Delim != '}' {
+		if tokens.Delim == ',' {
+			continue
+		}
+		var key string
+		if container.IsDict() {
+			key = p.text(tokens)
+			tokens.Next() // the colon
+			tokens.Next()
+		}
+		item, err := p.value(tokens, depth+1)
+		switch {
+		case err != nil:
+			return item, err
+		case container.IsDict():
+			container.AsDict().Set(key, item)
+		default:
+			container.AsList().Append(item)
+		}
+	}
+	return container, tokens.Err
+}
+
+func (p *parser) text(tokens *json.Tokenizer) string {
+	text := p.tokenizer.Escape(string(tokens.String()))
+	p.bytes += len(text)
+	return text
 }
 
 // toJSON is transformers' tojson filter, which is Python's json.dumps with ensure_ascii off.
-func toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-	w := jsonWriter{comma: ", ", colon: ": ", sortKeys: kwargs["sort_keys"].IsTruthy(), ascii: kwargs["ensure_ascii"].IsTruthy()}
+func (m *meter) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+	w := jsonWriter{meter: m, comma: ", ", colon: ": ", sortKeys: kwargs["sort_keys"].IsTruthy(), ascii: kwargs["ensure_ascii"].IsTruthy()}
 	if indent := kwargs["indent"]; indent.IsInt() {
 		w.comma, w.newline, w.indent = ",", "\n", strings.Repeat(" ", int(min(max(indent.AsInt(), 0), 64)))
 	}
 	if pair := kwargs["separators"]; pair.IsList() && pair.AsList().Len() == 2 {
 		w.comma, w.colon = pair.AsList().Get(0).AsString(), pair.AsList().Get(1).AsString()
 	}
-	err := w.value(args[0], 0)
-	return jinja.NewString(w.String()), err
+	return w.write(args[0])
 }
 
 type jsonWriter struct {
 	strings.Builder
+	meter                         *meter // nil for what comes straight from the input
 	comma, colon, newline, indent string
 	sortKeys, ascii               bool
 	python                        bool // writes Python's repr, in which only strings and constants differ
 }
 
+func (w *jsonWriter) write(v jinja.Value) (jinja.Value, error) {
+	err := w.value(v, 0)
+	if err == nil && w.meter != nil {
+		const workPerByte = 8 // quoting is slower than copying
+		err = w.meter.spend(workPerByte * w.Len())
+	}
+	return jinja.NewString(w.String()), err
+}
+
 func (w *jsonWriter) value(v jinja.Value, depth int) error {
+	if w.meter != nil { // a list may hold another many times over
+		if err := w.meter.allow(float64(w.Len())); err != nil {
+			return err
+		}
+	}
 	switch {
 	case depth > 2*maxDepth:
 		return errTooDeep
@@ -137,8 +175,9 @@ func (w *jsonWriter) container(brackets string, items, depth int, item func(i in
 }
 
 func (w *jsonWriter) quote(text string) {
+	w.Grow(len(text) + 2)
 	if w.python {
-		w.WriteString(pythonString(text))
+		w.quotePython(text)
 		return
 	}
 	const special, letters = "\"\\\n\r\t\b\f", `"\nrtbf`
@@ -158,25 +197,25 @@ func (w *jsonWriter) quote(text string) {
 	w.WriteByte('"')
 }
 
-func pythonString(text string) string {
+func (w *jsonWriter) quotePython(text string) {
 	quote := "'"
 	if strings.Contains(text, "'") && !strings.Contains(text, `"`) {
 		quote = `"`
 	}
-	var quoted strings.Builder
+	w.WriteString(quote)
 	for _, r := range text {
 		switch character := string(r); {
 		case character == quote || r == '\\':
-			quoted.WriteString(`\` + character)
+			w.WriteString(`\` + character)
 		case strconv.IsPrint(r) || character == tokenizer.EscapeMark:
-			quoted.WriteString(character)
+			w.WriteString(character)
 		case r <= 0xff && !strings.ContainsRune("\n\r\t", r):
-			fmt.Fprintf(&quoted, `\x%02x`, r)
+			fmt.Fprintf(w, `\x%02x`, r)
 		default:
-			quoted.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+			w.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		}
 	}
-	return quote + quoted.String() + quote
+	w.WriteString(quote)
 }
 
 func pythonFloat(f float64) string {

@@ -6,12 +6,12 @@ import (
 )
 
 // restrict returns the logits with the bias added, and with -Inf for each token that is not allowed. It changes a copy.
-func (s *Sampler) restrict(logits []float32, allowed []uint64) []float32 {
+func (s *Sampler) restrict(logits []float32, allowed []uint64, room *scratch) []float32 {
 	if allowed == nil && len(s.settings.Bias) == 0 {
 		return logits
 	}
-	s.restricted = append(s.restricted[:0], logits...)
-	logits = s.restricted
+	room.restricted = append(room.restricted[:0], logits...)
+	logits = room.restricted
 	for token, bias := range s.settings.Bias {
 		if int(token) < len(logits) {
 			logits[token] += float32(bias)

@@ -7,6 +7,7 @@ package sampling
 import (
 	"errors"
 	"math"
+	"sync"
 )
 
 // ErrNotFinite means that the logits hold NaN or +Inf, or nothing but -Inf.
@@ -49,9 +50,17 @@ type Sampler struct {
 	position  int
 	penalties *penalties
 
-	candidates, alternatives ranking
-	restricted               []float32 // reused
+	alternatives ranking
 }
+
+// scratch is the memory of one choice, which may be several times that of the logits. Samplers share it, since there may be
+// hundreds, of which few run at once.
+type scratch struct {
+	restricted []float32
+	candidates ranking
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // New returns the sampler for the token after prompt and answer.
 func New(settings Settings, prompt, answer []int32) *Sampler {
@@ -67,9 +76,11 @@ func (s *Sampler) Next(logits []float32) (Choice, error) { return s.NextOf(logit
 
 // NextOf is Next among the allowed tokens, each of which is bit token%64 of word token/64. Nil allows all.
 func (s *Sampler) NextOf(logits []float32, allowed []uint64) (Choice, error) {
-	candidates := s.restrict(logits, allowed)
+	room := scratches.Get().(*scratch)
+	defer scratches.Put(room)
+	candidates := s.restrict(logits, allowed, room)
 	s.penalties.apply(candidates)
-	token, err := s.choose(candidates)
+	token, err := s.choose(candidates, &room.candidates)
 	s.penalties.undo(candidates)
 	if err != nil {
 		return Choice{}, err
@@ -96,7 +107,7 @@ func (s *Sampler) withLogprobs(token int32, logits []float32) (Choice, error) {
 	return Choice{token, logprob(logits[token]), top[:min(len(top), s.settings.Alternatives)]}, nil
 }
 
-func (s *Sampler) choose(logits []float32) (int32, error) {
+func (s *Sampler) choose(logits []float32, candidates *ranking) (int32, error) {
 	const firstGuess = 64 // tokens that usually hold the nucleus
 	set := &s.settings
 	greedy := set.Temperature < minTemperature
@@ -109,7 +120,7 @@ func (s *Sampler) choose(logits []float32) (int32, error) {
 	case set.TopP < 1:
 		k = firstGuess
 	}
-	ranked, err := s.candidates.best(logits, k)
+	ranked, err := candidates.best(logits, k)
 	if err != nil {
 		return 0, err
 	}
@@ -135,7 +146,7 @@ func (s *Sampler) choose(logits []float32) (int32, error) {
 			return weights.drawRanked(nucleus, random*mass), nil
 		}
 		k *= 8
-		if ranked, err = s.candidates.best(logits, k); err != nil {
+		if ranked, err = candidates.best(logits, k); err != nil {
 			return 0, err
 		}
 	}

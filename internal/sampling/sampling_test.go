@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -200,4 +201,28 @@ func BenchmarkNext(b *testing.B) {
 			})
 		}
 	}
+}
+
+func TestAWaitingSamplerHoldsNothingOfTheVocabularysSize(t *testing.T) {
+	live := func() int {
+		runtime.GC()
+		runtime.GC() // empties the pool
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	logits := make([]float32, 20_000) // all equal, so the nucleus is most of them
+	samplers := make([]*Sampler, 20)
+	before := live()
+	for i := range samplers {
+		samplers[i] = New(Settings{Temperature: 1, TopP: 0.9, Bias: map[int32]float64{1: 1}, Logprobs: true, Alternatives: 20}, nil, nil)
+		if _, err := samplers[i].Next(logits); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if each := (live() - before) / len(samplers); each > 4<<10 {
+		t.Errorf("each sampler holds %d bytes", each)
+	}
+	runtime.KeepAlive(samplers)
+	runtime.KeepAlive(logits)
 }

@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -11,46 +10,87 @@ import (
 // It stands inside a special token's text, not before it, where a template that cuts the text out would leave it behind.
 const EscapeMark = "\ufdd0"
 
-// addedTokens are matched in text as a whole, before any merge. They are listed by first byte, longest first.
-type addedTokens [256][]addedToken
+// addedTokens are matched in text as a whole, before any merge. They form a tree by their bytes, since a vocabulary may
+// have thousands that begin alike.
+type addedTokens [256]*addedNode
 
-type addedToken struct {
-	text    string
-	token   int32
-	special bool
+type addedNode struct {
+	next           map[byte]*addedNode
+	token          int32 // the one that ends here, or noToken
+	isSpecial      bool  // that token
+	leadsToSpecial bool  // here or farther on
 }
 
 func newAddedTokens(v *Vocabulary) (added addedTokens) {
 	for token, text := range v.spellings {
 		if kind := v.kinds[token]; text != "" && (kind == kindControl || kind == kindUserDefined) {
-			added[text[0]] = append(added[text[0]], addedToken{text, int32(token), kind == kindControl})
+			added.insert(text, int32(token), kind == kindControl)
 		}
-	}
-	for _, list := range added {
-		slices.SortStableFunc(list, func(a, b addedToken) int { return len(b.text) - len(a.text) })
 	}
 	return added
 }
 
-// cut splits text around its first added token. With none, token is noToken and plain is all of it.
-func (a *addedTokens) cut(text string, escaped bool) (plain string, token int32, rest string) {
-	var unescaped strings.Builder
-	from := 0
-	for i, next := 0, 0; i < len(text); i = next {
-		_, size := utf8.DecodeRuneInString(text[i:])
-		if next = i + size; escaped && strings.HasPrefix(text[next:], EscapeMark) {
-			unescaped.WriteString(text[from:next])
-			next += len(EscapeMark)
-			from = next
-			continue
+func (a *addedTokens) insert(text string, token int32, isSpecial bool) {
+	if a[text[0]] == nil {
+		a[text[0]] = &addedNode{token: noToken}
+	}
+	node := a[text[0]]
+	for _, b := range []byte(text[1:]) {
+		node.leadsToSpecial = node.leadsToSpecial || isSpecial
+		if node.next == nil {
+			node.next = map[byte]*addedNode{}
 		}
-		for _, added := range a[text[i]] {
-			if strings.HasPrefix(text[i:], added.text) {
-				return unescaped.String() + text[from:i], added.token, text[i+len(added.text):]
-			}
+		if node.next[b] == nil {
+			node.next[b] = &addedNode{token: noToken}
+		}
+		node = node.next[b]
+	}
+	if node.token == noToken {
+		node.token, node.isSpecial = token, isSpecial
+		node.leadsToSpecial = node.leadsToSpecial || isSpecial
+	}
+}
+
+// longest returns the longest added token that text starts with, and its length. With none, that is 0.
+func (a *addedTokens) longest(text string) (token int32, length int) {
+	for node, read := a[text[0]], 1; node != nil; node, read = node.next[text[read]], read+1 {
+		if node.token != noToken {
+			token, length = node.token, read
+		}
+		if read == len(text) {
+			break
 		}
 	}
-	return unescaped.String() + text[from:], noToken, ""
+	return token, length
+}
+
+// mayBeginSpecial reports whether text starts with a special token, or its first visible bytes are a token's start.
+func (a *addedTokens) mayBeginSpecial(text string, visible int) bool {
+	for node, read := a[text[0]], 1; node != nil && node.leadsToSpecial; node, read = node.next[text[read]], read+1 {
+		if node.isSpecial || read == visible {
+			return true
+		}
+		if read == len(text) {
+			break
+		}
+	}
+	return false
+}
+
+// cut splits text around its first added token. With none, token is noToken and plain is all of it.
+func (a *addedTokens) cut(text string, escaped bool) (plain string, token int32, rest string) {
+	for i := 0; i < len(text); {
+		_, size := utf8.DecodeRuneInString(text[i:])
+		if escaped && strings.HasPrefix(text[i+size:], EscapeMark) {
+			i += size + len(EscapeMark)
+			continue
+		}
+		if token, length := a.longest(text[i:]); length > 0 {
+			return text[:i], token, text[i+length:]
+		}
+		i += size
+	}
+	return text, noToken, ""
 }
 
 // Escape marks text so that EncodeEscaped finds no special token that begins in it, even if it is trimmed or joined
@@ -68,20 +108,24 @@ func (t *Tokenizer) Escape(text string) string {
 			from = next
 		}
 	}
-	return escaped.String() + text[from:]
-}
-
-// mayBeginSpecial reports whether text starts with a special token, or its first visible bytes are a token's start.
-func (a *addedTokens) mayBeginSpecial(text string, visible int) bool {
-	for _, added := range a[text[0]] {
-		if added.special && (strings.HasPrefix(text, added.text) || visible > 0 && strings.HasPrefix(added.text, text[:visible])) {
-			return true
-		}
+	if from == 0 {
+		return text
 	}
-	return false
+	escaped.WriteString(text[from:])
+	return escaped.String()
 }
 
 // Unescape undoes Escape.
 func (t *Tokenizer) Unescape(text string) string {
-	return strings.NewReplacer(EscapeMark+EscapeMark, EscapeMark, EscapeMark, "").Replace(text)
+	if !strings.Contains(text, EscapeMark) {
+		return text
+	}
+	var plain strings.Builder
+	plain.Grow(len(text))
+	for text != "" {
+		_, size := utf8.DecodeRuneInString(text)
+		plain.WriteString(text[:size])
+		text = strings.TrimPrefix(text[size:], EscapeMark)
+	}
+	return plain.String()
 }

@@ -67,31 +67,110 @@ func newMerges(v *Vocabulary, lines []string) (*merges, error) {
 // merger applies the rules to one word after another, in n log n time, and reuses its memory.
 type merger struct {
 	*merges
+	pieces  bool // a word starts as its characters, and not as its bytes
+	window  int  // bytes that are merged at once
 	symbols []symbol
 	queue   minHeap // of rank<<32 | index of the left symbol, so that the leftmost wins a tie
+	starts  []int32 // of the word's unsettled tokens, in its bytes
 }
 
 // symbol is a link of the word's chain. Its token is noToken once its left neighbour has absorbed it.
 type symbol struct {
 	token, previous, next int32
+	start                 int32 // in the word's bytes
 }
 
-func (m *merger) appendWord(tokens []int32, word string) []int32 {
-	m.symbols = m.symbols[:0]
-	for i := range len(word) {
-		m.push(m.byteTokens[word[i]])
+// maxUnsettled is how many of a word's last tokens may yet change with the text after them. Each change needs a rule of
+// lower rank than the one before it, so in real vocabularies they are a handful.
+const maxUnsettled = 4096
+
+// appendWord merges a word, which may be of any length, a window at a time. It stops once tokens are well over most.
+//
+// The result is that of merging all at once. Tokens are a text's encoding if each two neighbours are the encoding of their
+// own text, so two encodings that overlap in one token can be joined there.
+func (m *merger) appendWord(tokens []int32, word string, most int) []int32 {
+	if len(word) > m.window && slices.Contains(m.byteTokens[:], noToken) {
+		word = m.withoutUnknown(word) // or one token could span any number of windows
 	}
-	return m.appendMerged(tokens)
+	first := len(tokens)
+	m.starts = m.starts[:0]
+	for end := 0; end < len(word) && len(tokens)-maxUnsettled <= most; {
+		end = min(end+m.window, len(word))
+		if m.pieces {
+			end = characterEnd(word, end)
+		}
+		kept := m.mergeTail(tokens[first:], word[:end])
+		tokens, m.starts = tokens[:first+kept], m.starts[:kept]
+		for at := int32(0); int(at) < len(m.symbols); at = m.symbols[at].next {
+			tokens, m.starts = append(tokens, m.symbols[at].token), append(m.starts, m.symbols[at].start)
+		}
+		if settled := len(m.starts) - maxUnsettled; settled > 0 {
+			first, m.starts = first+settled, slices.Delete(m.starts, 0, settled)
+		}
+	}
+	return tokens
+}
+
+// withoutUnknown drops the bytes, or the characters, that give no symbol.
+func (m *merger) withoutUnknown(word string) string {
+	if !m.pieces {
+		return string(slices.DeleteFunc([]byte(word), func(b byte) bool { return m.byteTokens[b] == noToken }))
+	}
+	return strings.Map(func(character rune) rune {
+		m.symbols = m.symbols[:0]
+		m.pushCharacters(string(character), 0)
+		if len(m.symbols) == 0 {
+			return -1
+		}
+		return character
+	}, word)
+}
+
+// mergeTail merges the end of a word whose unsettled tokens so far are given, and returns how many of those come before the
+// symbols. It takes up more and more of them, until the first comes out as it was.
+func (m *merger) mergeTail(soFar []int32, word string) (kept int) {
+	if len(soFar) == 0 {
+		m.merge(word, 0)
+		return 0
+	}
+	for again := 1; ; again *= 2 {
+		kept = max(0, len(soFar)-again)
+		for kept > 0 && m.starts[kept-1] == m.starts[kept] { // the bytes of one character
+			kept--
+		}
+		m.merge(word, int(m.starts[kept]))
+		if kept == 0 || m.symbols[0].token == soFar[kept] {
+			return kept
+		}
+	}
+}
+
+// characterEnd returns the first place from at on that is not inside a character.
+func characterEnd(text string, at int) int {
+	for at < len(text) && !utf8.RuneStart(text[at]) {
+		at++
+	}
+	return min(at, len(text))
 }
 
 // push adds a symbol. A byte with no token is dropped, as Hugging Face's tokenizers do.
-func (m *merger) push(token int32) {
-	if at := int32(len(m.symbols)); token != noToken {
-		m.symbols = append(m.symbols, symbol{token, at - 1, at + 1})
+func (m *merger) push(token int32, start int) {
+	if token != noToken {
+		at := int32(len(m.symbols))
+		m.symbols = append(m.symbols, symbol{token, at - 1, at + 1, int32(start)})
 	}
 }
 
-func (m *merger) appendMerged(tokens []int32) []int32 {
+// merge leaves the tokens of word[from:] in the chain of symbols.
+func (m *merger) merge(word string, from int) {
+	m.symbols = m.symbols[:0]
+	if m.pieces {
+		m.pushCharacters(word, from)
+	} else {
+		for i := from; i < len(word); i++ {
+			m.push(m.byteTokens[word[i]], i)
+		}
+	}
 	end := int32(len(m.symbols))
 	for left := range end {
 		m.offer(left)
@@ -112,10 +191,6 @@ func (m *merger) appendMerged(tokens []int32) []int32 {
 		m.offer(kept.previous)
 		m.offer(left)
 	}
-	for at := int32(0); at < end; at = m.symbols[at].next {
-		tokens = append(tokens, m.symbols[at].token)
-	}
-	return tokens
 }
 
 // ruleAt finds the rule for a symbol and its right neighbour.

@@ -41,17 +41,19 @@ func pieceByte(spelling string) (byte, bool) {
 	return byte(b), err == nil
 }
 
-// appendPieces encodes a whole text, which starts as its characters, or as the bytes of those that have no token.
-func (m *merger) appendPieces(tokens []int32, text string) []int32 {
-	m.symbols = m.symbols[:0]
-	for _, character := range strings.ReplaceAll(text, " ", pieceSpace) {
-		if token, ok := m.tokens[string(character)]; ok {
-			m.push(token)
+// pushCharacters starts word[from:] as its characters, or as the bytes of those that have no token.
+func (m *merger) pushCharacters(word string, from int) {
+	for i, character := range word[from:] {
+		spelling := string(character)
+		if character == ' ' {
+			spelling = pieceSpace
+		}
+		if token, ok := m.tokens[spelling]; ok {
+			m.push(token, from+i)
 			continue
 		}
-		for _, b := range []byte(string(character)) {
-			m.push(m.byteTokens[b])
+		for _, b := range []byte(spelling) {
+			m.push(m.byteTokens[b], from+i)
 		}
 	}
-	return m.appendMerged(tokens)
 }

@@ -29,6 +29,7 @@ func TestPublicVocabularies(t *testing.T) {
 			metadata["tokenizer.ggml.pre"] = "olmo"
 		}
 		tok := must(New(metadata))
+		t.Run(name, func(t *testing.T) { checkWindowsAndLimits(t, tok) })
 		if name == "qwen35" { // these ids are llama.cpp's, which leaves out the checkpoint's NFC
 			tok.words.composes = false
 		}

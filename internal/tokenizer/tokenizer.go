@@ -5,12 +5,10 @@
 package tokenizer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/sluice/sluice/internal/gguf"
 )
@@ -26,6 +24,8 @@ type Tokenizer struct {
 	merges      *merges
 	added       addedTokens
 	start       []int32 // what the model wants before a raw prompt
+	longest     int     // no token stands for more bytes
+	window      int     // bytes of text that are split or merged at once
 }
 
 // New reads the tokenizer from llama.cpp's keys.
@@ -34,7 +34,12 @@ func New(metadata gguf.Metadata) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{Vocabulary: vocabulary, added: newAddedTokens(vocabulary)}
+	t := &Tokenizer{Vocabulary: vocabulary, added: newAddedTokens(vocabulary), window: 4096}
+	var text []byte
+	for token, spelling := range t.spellings {
+		text = t.AppendText(text[:0], int32(token))
+		t.longest = max(t.longest, cmp.Or(len(text), len(spelling)))
+	}
 	// SentencePiece files that say nothing want a start token and a leading space.
 	wants := func(key string) bool {
 		value, ok := metadata.Bool("tokenizer.ggml." + key)
@@ -78,73 +83,10 @@ func (t *Tokenizer) readMerges(metadata gguf.Metadata) (err error) {
 	return nil
 }
 
-// Encode reads special tokens in text, and adds none. Invalid UTF-8 counts as U+FFFD.
-func (t *Tokenizer) Encode(text string) []int32 { return t.encode(text, false) }
-
-// EncodeRaw is Encode for a whole prompt: it begins with the start token if the model wants one.
-func (t *Tokenizer) EncodeRaw(text string) []int32 { return t.WithStart(t.Encode(text)) }
-
 // WithStart puts the start token before a prompt that lacks it, if the model wants one.
 func (t *Tokenizer) WithStart(tokens []int32) []int32 {
 	if len(t.start) == 0 || len(tokens) > 0 && tokens[0] == t.start[0] {
 		return tokens
 	}
 	return slices.Concat(t.start, tokens)
-}
-
-// EncodeEscaped is Encode for text of which some parts went through Escape.
-func (t *Tokenizer) EncodeEscaped(text string) []int32 { return t.encode(text, true) }
-
-func (t *Tokenizer) encode(text string, escaped bool) []int32 {
-	tokens := make([]int32, 0, len(text)/3+1)
-	merger := merger{merges: t.merges}
-	for text != "" {
-		plain, added, rest := t.added.cut(text, escaped)
-		if !t.isPieces() {
-			tokens = t.appendWords(tokens, plain, &merger)
-		} else if plain != "" {
-			tokens = merger.appendPieces(tokens, t.spaceBefore(plain, len(tokens) == 0)+plain)
-		}
-		if added != noToken {
-			tokens = append(tokens, added)
-		}
-		text = rest
-	}
-	return tokens
-}
-
-func (t *Tokenizer) spaceBefore(run string, isFirst bool) string {
-	if t.spaceScheme != "" && (run[0] == ' ' || strings.HasPrefix(run, pieceSpace)) || t.spaceScheme == "first" && !isFirst {
-		return ""
-	}
-	return t.leadingSpace
-}
-
-func (t *Tokenizer) appendWords(tokens []int32, text string, merger *merger) []int32 {
-	if t.words.composes {
-		text = norm.NFC.String(text)
-	}
-	t.words.split([]rune(text), func(word string) {
-		if token, ok := t.wholeToken(word); ok {
-			tokens = append(tokens, token)
-		} else {
-			tokens = merger.appendWord(tokens, word)
-		}
-	})
-	return tokens
-}
-
-func (t *Tokenizer) wholeToken(word string) (token int32, ok bool) {
-	if !t.words.wholeTokens {
-		return noToken, false
-	}
-	var spelling []byte
-	for _, b := range []byte(word) {
-		if t.merges.byteTokens[b] == noToken {
-			return noToken, false
-		}
-		spelling = append(spelling, t.spellings[t.merges.byteTokens[b]]...)
-	}
-	token, ok = t.merges.tokens[string(spelling)]
-	return token, ok && t.kinds[token] == kindNormal
 }

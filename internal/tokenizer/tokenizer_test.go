@@ -144,16 +144,3 @@ func TestUnusableTokenizerIsRefusedByName(t *testing.T) {
 		}
 	}
 }
-
-func BenchmarkEncode(b *testing.B) {
-	tok := tiny(b)
-	for name, unit := range map[string]string{"prose": "The sky is blue, isn't it? ", "one_word": "the", "spaces": " "} {
-		b.Run(name, func(b *testing.B) {
-			text := strings.Repeat(unit, 500_000/len(unit))
-			b.SetBytes(int64(len(text)))
-			for b.Loop() {
-				tok.Encode(text)
-			}
-		})
-	}
-}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/dlclark/regexp2/v2"
 )
@@ -59,21 +60,26 @@ func newPreTokenizer(name string) (preTokenizer, error) {
 	return p, nil
 }
 
-// split yields each match, and each gap between matches.
-func (p patterns) split(text []rune, yield func(word string)) {
-	if len(text) == 0 {
-		return
+// appendLengths appends the length in bytes of each match, and of each gap between matches, until there are most.
+func (p patterns) appendLengths(lengths []int, text []rune, most int) []int {
+	if len(text) == 0 || len(lengths) == most {
+		return lengths
 	}
 	if len(p) == 0 {
-		yield(string(text))
-		return
+		length := 0
+		for _, character := range text {
+			length += utf8.RuneLen(character)
+		}
+		return append(lengths, length)
 	}
-	matches, _ := p[0].FindAllRunesIndex(text, -1) // the only error is a time-out, and none is set
 	done := 0
-	for _, match := range matches {
-		p[1:].split(text[done:match[0]], yield)
-		p[1:].split(text[match[0]:match[1]], yield)
-		done = match[1]
-	}
-	p[1:].split(text[done:], yield)
+	// There is no time-out, and the patterns repeat only single characters, which takes no room on the stack.
+	_ = p[0].FindRunesMatches(text, 0, func(match regexp2.MatchView) bool {
+		start, length, _ := match.GroupRange(0)
+		lengths = p[1:].appendLengths(lengths, text[done:start], most)
+		done = start + length
+		lengths = p[1:].appendLengths(lengths, text[start:done], most)
+		return len(lengths) < most
+	})
+	return p[1:].appendLengths(lengths, text[done:], most)
 }

@@ -11,7 +11,7 @@ import (
 // prepare returns the job's prompt, and its answer so far.
 func (s *stage) prepare(job *wire.Job, resumed []int32) ([]int32, *generation.Answer, error) {
 	model := s.engine.Info()
-	prompt, err := s.prompts.encode(job)
+	prompt, err := s.prompts.encode(job, model.Context)
 	if coded, ok := errors.AsType[*wire.Error](err); ok {
 		return nil, nil, coded
 	}

@@ -14,9 +14,13 @@ func (s *stage) passOn(ctx context.Context, task *stages.Task) error {
 	if !job.Lease.Is(wire.PassScore) {
 		return nil
 	}
-	tokens := job.Prompt.Tokens
-	if len(tokens) == 0 {
-		tokens = s.prompts.tokenizer.Encode(job.Prompt.Text)
+	if len(job.Prompt.Tokens) > 0 {
+		return task.Send(ctx, stages.Chunk{Tokens: job.Prompt.Tokens})
+	}
+	contextTokens := s.engine.Info().Context
+	tokens, err := s.prompts.tokenizer.EncodeAtMost(job.Prompt.Text, countLimit(contextTokens))
+	if err != nil {
+		return asContextError(err, contextTokens)
 	}
 	return task.Send(ctx, stages.Chunk{Tokens: tokens})
 }

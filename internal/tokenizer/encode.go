@@ -1,0 +1,186 @@
+package tokenizer
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// ErrTooLong means that a text has more tokens than its limit. They were not counted to the end.
+var ErrTooLong = errors.New("the text has too many tokens")
+
+// NoLimit is a limit that no text reaches.
+const NoLimit = math.MaxInt32
+
+// Encode reads special tokens in text, and adds none. Invalid UTF-8 counts as U+FFFD.
+func (t *Tokenizer) Encode(text string) []int32 {
+	tokens, _ := t.EncodeAtMost(text, NoLimit)
+	return tokens
+}
+
+// EncodeRaw is Encode for a whole prompt: it begins with the start token if the model wants one.
+func (t *Tokenizer) EncodeRaw(text string) []int32 { return t.WithStart(t.Encode(text)) }
+
+// EncodeEscaped is Encode for text of which some parts went through Escape.
+func (t *Tokenizer) EncodeEscaped(text string) []int32 {
+	tokens, _ := t.EncodeEscapedAtMost(text, NoLimit)
+	return tokens
+}
+
+// EncodeAtMost is Encode, but gives up with ErrTooLong. Its time and memory are bounded by the limit, whatever the text.
+func (t *Tokenizer) EncodeAtMost(text string, limit int) ([]int32, error) {
+	return t.encode(text, limit, false)
+}
+
+// EncodeEscapedAtMost is EncodeAtMost for text of which some parts went through Escape.
+func (t *Tokenizer) EncodeEscapedAtMost(text string, limit int) ([]int32, error) {
+	return t.encode(text, limit, true)
+}
+
+// MostBytes is the length beyond which a text, escaped or not, has more than so many tokens, if each byte has one.
+func (t *Tokenizer) MostBytes(tokens int) int {
+	const mostShrinkage = 4 // by NFC, by unescaping, or from pieceSpace to a space
+	return tokens * t.longest * mostShrinkage
+}
+
+// encoder is the state of one text's encoding.
+type encoder struct {
+	*Tokenizer
+	merger merger
+	limit  int
+	tokens []int32
+	most   int // what tokens can grow to
+
+	characters []rune // reused, as are the next two
+	lengths    []int
+	spelling   []byte
+}
+
+func (t *Tokenizer) encode(text string, limit int, escaped bool) ([]int32, error) {
+	if len(text) > t.MostBytes(limit) {
+		return nil, ErrTooLong
+	}
+	e := encoder{
+		Tokenizer: t, merger: merger{merges: t.merges, pieces: t.isPieces(), window: t.window},
+		limit: limit, most: min(len(text)+1, limit+maxUnsettled+2*t.window), tokens: make([]int32, 0, min(len(text)/3+1, limit)),
+	}
+	e.characters = make([]rune, 0, min(len(text), t.window))
+	for text != "" {
+		plain, added, rest := t.added.cut(text, escaped)
+		if escaped {
+			plain = t.Unescape(plain)
+		}
+		if !e.appendPlain(plain) {
+			return nil, ErrTooLong
+		}
+		if added != noToken {
+			e.tokens = append(e.tokens, added)
+		}
+		if len(e.tokens) > limit {
+			return nil, ErrTooLong
+		}
+		text = rest
+	}
+	if cap(e.tokens) > 2*len(e.tokens) {
+		return slices.Clone(e.tokens), nil
+	}
+	return e.tokens, nil
+}
+
+// reserve makes room for the tokens of a word. A text that may outgrow the first guess gets room for all at once, since
+// growing step by step holds two large copies.
+func (e *encoder) reserve(word string) {
+	if len(e.tokens)+len(word) > cap(e.tokens) && cap(e.tokens) < e.most {
+		e.tokens = append(make([]int32, 0, e.most), e.tokens...)
+	}
+}
+
+// appendPlain encodes a run of text between added tokens. It may give up, and return false, if that is over the limit.
+func (e *encoder) appendPlain(text string) bool {
+	if text == "" {
+		return true
+	}
+	if !utf8.ValidString(text) {
+		text = strings.Map(func(character rune) rune { return character }, text)
+	}
+	if e.words.composes {
+		text = norm.NFC.String(text)
+	}
+	if e.isPieces() {
+		e.reserve(text)
+		e.tokens = e.merger.appendWord(e.tokens, e.spaceBefore(text)+text, e.limit)
+		return true
+	}
+	for text != "" {
+		lengths := e.nextWords(text)
+		if len(lengths) == 0 {
+			return false
+		}
+		for _, length := range lengths {
+			e.appendWord(text[:length])
+			text = text[length:]
+		}
+	}
+	return true
+}
+
+func (e *encoder) spaceBefore(run string) string {
+	startsWithSpace := run[0] == ' ' || strings.HasPrefix(run, pieceSpace)
+	if e.spaceScheme != "" && startsWithSpace || e.spaceScheme == "first" && len(e.tokens) > 0 {
+		return ""
+	}
+	return e.leadingSpace
+}
+
+// nextWords returns the lengths of some of the first words of text, or none if the rest of the limit cannot hold it.
+func (e *encoder) nextWords(text string) []int {
+	const unsettled = 3 // of a window's last words, which the text after it may change
+	if len(text) > (e.limit-len(e.tokens))*e.longest {
+		return nil
+	}
+	for size := e.window; ; size *= 2 {
+		window := text[:characterEnd(text, size)]
+		characters := e.characters[:0]
+		if size > e.window { // not kept, since a long word's tokens need the room
+			characters = make([]rune, 0, utf8.RuneCountInString(window))
+		}
+		for _, character := range window {
+			characters = append(characters, character)
+		}
+		e.lengths = e.words.appendLengths(e.lengths[:0], characters, e.window+unsettled)
+		if len(window) == len(text) && len(e.lengths) < e.window+unsettled {
+			return e.lengths
+		}
+		if len(e.lengths) > unsettled {
+			return e.lengths[:len(e.lengths)-unsettled]
+		}
+	}
+}
+
+func (e *encoder) appendWord(word string) {
+	e.reserve(word)
+	if token, ok := e.wholeToken(word); ok {
+		e.tokens = append(e.tokens, token)
+	} else {
+		e.tokens = e.merger.appendWord(e.tokens, word, e.limit)
+	}
+}
+
+func (e *encoder) wholeToken(word string) (token int32, ok bool) {
+	if !e.words.wholeTokens || len(word) > e.longest {
+		return noToken, false
+	}
+	e.spelling = e.spelling[:0]
+	for _, b := range []byte(word) {
+		if e.merges.byteTokens[b] == noToken {
+			return noToken, false
+		}
+		e.spelling = append(e.spelling, e.spellings[e.merges.byteTokens[b]]...)
+	}
+	token, ok = e.merges.tokens[string(e.spelling)]
+	return token, ok && e.kinds[token] == kindNormal
+}

@@ -1,0 +1,159 @@
+package prefill
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+func promptsOf(t testing.TB, path string) *prompts {
+	file, err := gguf.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	tok, err := tokenizer.New(file.Metadata)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return newPrompts(tok, file.Metadata)
+}
+
+// largeTexts returns jobs of about size bytes whose bulk is text for the model.
+func largeTexts(size int) map[string]string {
+	jobs := map[string]string{}
+	for name, unit := range map[string]string{
+		"prose": "The sky is blue, isn't it? ", "word": "the", "spaces": " ", "lines": `\n `, "digits": "1", "marks": "e\u0301", "specials": "<|im_end|>",
+	} {
+		text := "a" + strings.Repeat(unit, size/len(unit)) + "a"
+		jobs["raw_"+name] = `{"raw":true,"prompt":"` + text + `"}`
+		jobs["chat_"+name] = `{"prompt":"` + text + `"}`
+	}
+	const turn = `{"role":"user","content":"a"},{"role":"assistant","content":""},`
+	jobs["turns"] = `{"messages":[` + strings.Repeat(turn, size/len(turn)) + `{"role":"user","content":"a"}]}`
+	return jobs
+}
+
+// largeJobs adds those whose bulk only the template can tell the tokens of.
+func largeJobs(size int) map[string]string {
+	repeat := func(unit string) string { return strings.Repeat(unit, size/len(unit)) }
+	const user = `{"role":"user","content":"a"}`
+	called := func(arguments string) string {
+		return `{"messages":[` + user + `,{"role":"assistant","content":"","tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"` +
+			arguments + `"}}]},{"role":"tool","tool_call_id":"1","content":"a"}]}`
+	}
+	jobs := largeTexts(size)
+	jobs["answer"] = `{"messages":[` + user + `,{"role":"assistant","content":"` + repeat("<|im_end|>") + `"},` + user + `]}`
+	jobs["instructions"] = `{"messages":[` + user + repeat(`,{"role":"system","content":"a"}`) + `]}`
+	jobs["kwargs"] = `{"prompt":"a","chat_template_kwargs":{"a":[` + repeat(`{"a":{"a":0}},`) + `0]}}`
+	jobs["enum"] = `{"prompt":"a","tools":[{"type":"function","function":{"name":"f","description":"","parameters":{"type":"object","properties":{"a":{"enum":[` +
+		repeat(`"a",`) + `"a"]}}}}}]}`
+	jobs["description"] = `{"prompt":"a","tools":[{"type":"function","function":{"name":"f","description":"` + repeat(`a \"`) + `"}}]}`
+	jobs["arguments"] = called(`{\"a\":\"` + repeat("word ") + `\"}`)
+	return jobs
+}
+
+func decodeJob(t testing.TB, body string) *wire.Job {
+	job := &wire.Job{Date: "2025-01-31"}
+	if err := wire.DecodeJSON([]byte(body), job); err != nil {
+		t.Fatal(err)
+	}
+	return job
+}
+
+func TestAPromptFarPastTheContextIsRefusedCheaply(t *testing.T) {
+	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
+	for _, size := range []int{720_000, 4 << 20} {
+		for name, body := range largeTexts(size) {
+			job := decodeJob(t, body)
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			_, err := p.encode(job, 256)
+			runtime.ReadMemStats(&after)
+			if !errors.Is(err, wire.ErrContextExceeded) || !strings.Contains(err.Error(), "more tokens than the context of 256") {
+				t.Errorf("%s: got %v", name, err)
+			}
+			if bytes := after.TotalAlloc - before.TotalAlloc; bytes > 1<<20 {
+				t.Errorf("%d bytes of %s: allocated %d bytes", size, name, bytes)
+			}
+		}
+	}
+}
+
+func TestReasoningThatTheTemplateDropsTakesNoContext(t *testing.T) {
+	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
+	body := fmt.Sprintf(`{"messages":[{"role":"user","content":"a"},{"role":"assistant","content":"b","reasoning_content":%q},{"role":"user","content":"c"}]}`,
+		strings.Repeat("Hm. ", 150_000))
+	if tokens, err := p.encode(decodeJob(t, body), 256); err != nil || len(tokens) > 256 {
+		t.Errorf("got %d tokens and %v", len(tokens), err)
+	}
+}
+
+// peakLive returns the most that the collector found alive while work ran, beyond what was before.
+func peakLive(work func()) int64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	live := func() int64 {
+		metrics.Read(sample)
+		return int64(sample[0].Value.Uint64())
+	}
+	defer debug.SetGCPercent(debug.SetGCPercent(10))
+	runtime.GC()
+	before, peak := live(), int64(0)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	for {
+		select {
+		case <-done:
+			return max(peak, live()-before)
+		case <-time.After(100 * time.Microsecond):
+			peak = max(peak, live()-before)
+		}
+	}
+}
+
+// The context is so long that nothing stops early.
+func TestAPromptTakesNoMoreThanItsFootprint(t *testing.T) {
+	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
+	for name, body := range largeJobs(300_000) {
+		job := decodeJob(t, body)
+		var err error
+		allowed, peak := wire.Footprint([]byte(body)), int64(math.MaxInt64)
+		for try := 0; try < 10 && peak > allowed; try++ { // a collection that is held up counts garbage as alive
+			peak = peakLive(func() { _, err = p.encode(job, 1<<20) })
+		}
+		if err != nil || peak > allowed {
+			t.Errorf("%s: took %d bytes of %d, and got %v", name, peak, allowed, err)
+		}
+	}
+}
+
+func BenchmarkLargePrompts(b *testing.B) {
+	p := promptsOf(b, testmodel.GGUF(b, "moe", "q8_0"))
+	for _, size := range []int{720_000, 32 << 20} {
+		for name, body := range largeJobs(size) {
+			b.Run(fmt.Sprint(name, "/", size), func(b *testing.B) {
+				job := decodeJob(b, body)
+				b.ReportAllocs()
+				for b.Loop() {
+					if _, err := p.encode(job, 8192); err != nil && !errors.Is(err, wire.ErrContextExceeded) {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+	}
+}
