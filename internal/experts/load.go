@@ -185,7 +185,7 @@ func (t *tier) abandon(key int) {
 func (t *tier) settle(key int, err error) {
 	e, l := &t.entries[key], &t.loads
 	if err != nil && e.err == nil {
-		t.cache.noteIfChanged(err)
+		t.cache.noteFault(err, e.cause)
 		e.err, e.unissued, l.open = err, 0, remove(l.open, key)
 	}
 	if e.reading > 0 || e.unissued > 0 {

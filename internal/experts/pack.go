@@ -49,8 +49,12 @@ func (c *Cache) findSource() (*store.Source, error) {
 		paths = append(paths, c.model.Path+".pack")
 	}
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
-		switch pack, err := store.PackSource(path, c.learned.files.Model.Fingerprint, c.layout); {
+		pack, err := store.PackSource(path, c.learned.files.Model.Fingerprint, c.model.Digest(), c.layout)
+		switch {
 		case err == nil:
+			if pack.IsUncheckedPack() {
+				c.log.Info("the pack has no checksums: run 'sluice experts pack' again to add them", "path", path)
+			}
 			return pack, nil
 		case !errors.Is(err, fs.ErrNotExist):
 			c.log.Warn("ignoring the pack: run 'sluice experts pack' again", "path", path, "reason", err)

@@ -7,6 +7,9 @@ import (
 	"os"
 	"sort"
 	"sync"
+
+	"github.com/sluice/sluice/internal/checksum"
+	"github.com/sluice/sluice/internal/round"
 )
 
 // File is an open model: one GGUF file, or all parts of a split one. It is safe for concurrent use.
@@ -25,6 +28,7 @@ type Part struct {
 	Info         os.FileInfo // as it was when it was opened; nil if it is not on this machine
 
 	content    io.ReaderAt
+	checked    *checksum.File // content, if it is on this machine
 	headerHash uint64
 }
 
@@ -55,31 +59,26 @@ func openLocal(path string) (io.ReaderAt, int64, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, 0, fmt.Errorf("%s: %w: it is not a regular file", path, ErrNotGGUF)
 	}
-	file, err := os.Open(path)
+	file, err := checksum.Open(path, checksum.Reconvert)
+	if errors.Is(err, checksum.ErrDamaged) {
+		return nil, 0, fmt.Errorf("%s: %w", path, err)
+	}
 	if err != nil {
 		return nil, 0, err
 	}
-	info, err := file.Stat()
-	if err != nil {
-		file.Close()
-		return nil, 0, err
-	}
-	return localFile{file, info}, info.Size(), nil
+	return localFile{file}, file.Info.Size(), nil
 }
 
-type localFile struct {
-	*os.File
-	info os.FileInfo
-}
+// localFile marks content that is whole and on this machine.
+type localFile struct{ *checksum.File }
 
 func openPart(open Opener, path string) (Part, *Header, error) {
 	content, bytes, err := open(path)
 	if err != nil {
 		return Part{}, nil, err
 	}
-	local, _ := content.(localFile)
-	part := Part{Path: path, Bytes: bytes, Info: local.info, content: content}
-	header, headerHash, err := readHeader(content, bytes)
+	part := Part{Path: path, Bytes: bytes, content: content}
+	header, err := part.readHeader()
 	if err != nil {
 		part.close()
 		if part.Info != nil && (errors.Is(err, ErrTruncated) || errors.Is(err, ErrCorrupt)) {
@@ -87,8 +86,31 @@ func openPart(open Opener, path string) (Part, *Header, error) {
 		}
 		return Part{}, nil, fmt.Errorf("%s: %w", path, err)
 	}
-	part.headerHash = headerHash
 	return part, header, nil
+}
+
+func (p *Part) readHeader() (header *Header, err error) {
+	local, isLocal := p.content.(localFile)
+	contentBytes := p.Bytes
+	if isLocal {
+		p.Info, p.checked, contentBytes = local.Info, local.File, local.ContentBytes()
+	}
+	header, p.headerHash, err = readHeader(p.content, contentBytes)
+	if err == nil && isLocal && !local.HasTable() && hasRoomForTable(header, p.Bytes) {
+		return nil, checksum.Reconvert.Damaged("its checksums are unreadable")
+	}
+	return header, err
+}
+
+// hasRoomForTable reports whether exactly a table of checksums fits behind the tensors. It tells a file
+// whose end was overwritten from one that never had a table.
+func hasRoomForTable(h *Header, fileBytes int64) bool {
+	alignment, _ := h.Metadata.alignment() // the header was checked
+	var end int64
+	for _, t := range h.Tensors {
+		end = max(end, round.Up(t.Offset+t.Bytes, alignment))
+	}
+	return fileBytes == end+checksum.TableBytes(end)
 }
 
 func (p Part) close() {
@@ -114,9 +136,14 @@ func PartAt(parts []Part, offset int64) int {
 }
 
 // ReadAt reads as [io.ReaderAt] does. A read ends with the part that it starts in, as every tensor does.
+// It fails with [checksum.ErrDamaged] if the part has checksums, and they do not match.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 	part := &f.Parts[PartAt(f.Parts, offset)]
-	return part.content.ReadAt(p, offset-part.Start)
+	n, err := part.content.ReadAt(p, offset-part.Start)
+	if errors.Is(err, checksum.ErrDamaged) {
+		err = fmt.Errorf("%s: %w", part.Path, err)
+	}
+	return n, err
 }
 
 // Close closes the parts. The header stays valid.

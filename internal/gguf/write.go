@@ -9,15 +9,18 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/round"
 )
 
-// Writer streams a GGUF file: the header at once, then the tensors' bytes as they are written.
+// Writer streams a GGUF file: the header at once, then the tensors' bytes as they are written, and last
+// a table of checksums, which other readers of GGUF pass over.
 type Writer struct {
 	out           io.Writer
+	checksums     checksum.Builder
 	alignment     int64
 	pending       []Tensor // the first is being written
-	offset, bytes int64
+	offset, bytes int64    // both without the table
 }
 
 // NewWriter writes the header to out, and fills in Offset and Bytes of its tensors.
@@ -61,7 +64,7 @@ func NewWriter(out io.Writer, h *Header) (*Writer, error) {
 }
 
 // Bytes is the size that the file will have.
-func (w *Writer) Bytes() int64 { return w.bytes }
+func (w *Writer) Bytes() int64 { return w.bytes + checksum.TableBytes(w.bytes) }
 
 // Write takes the bytes of the tensors in the header's order, in pieces of any size.
 func (w *Writer) Write(p []byte) (written int, err error) {
@@ -85,16 +88,18 @@ func (w *Writer) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// Close checks that every tensor was written. It does not close the underlying writer.
+// Close checks that every tensor was written, and writes the checksums. It does not close the underlying writer.
 func (w *Writer) Close() error {
 	if len(w.pending) > 0 {
 		return fmt.Errorf("tensor %q was not written whole", w.pending[0].Name)
 	}
-	return nil
+	_, err := w.out.Write(w.checksums.Finish())
+	return err
 }
 
 func (w *Writer) emit(p []byte) error {
 	n, err := w.out.Write(p)
+	_, _ = w.checksums.Write(p[:n]) // never fails
 	w.offset += int64(n)
 	return err
 }

@@ -59,10 +59,14 @@ func (f *file) check(handle *os.File) error {
 	if err != nil {
 		return err
 	}
-	if !os.SameFile(now, f.version) || now.Size() != f.version.Size() || !now.ModTime().Equal(f.version.ModTime()) {
+	if !isSameVersion(now, f.version) {
 		return ErrChanged
 	}
 	return nil
+}
+
+func isSameVersion(a, b os.FileInfo) bool {
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
 }
 
 // read fills at least the first need bytes of blocks, which like offset is aligned.

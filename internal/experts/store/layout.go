@@ -5,6 +5,7 @@
 package store
 
 import (
+	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/memory"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
@@ -12,7 +13,8 @@ import (
 
 const (
 	// blockBytes is the alignment of address, offset and length that direct reads need.
-	blockBytes = 4096
+	// Each such block has a checksum of its own.
+	blockBytes = checksum.BlockBytes
 	// matrixAlignBytes starts each matrix on a cache line.
 	matrixAlignBytes = 64
 	// pieceBytes bounds one read. Disks need about this much to reach their speed,

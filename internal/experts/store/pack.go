@@ -12,6 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/memory"
 	"github.com/sluice/sluice/internal/round"
@@ -19,11 +20,12 @@ import (
 )
 
 // A pack is the magic, the manifest's length and hash (8 bytes each, little
-// endian), the manifest as JSON, and from the next block on the experts' slots.
+// endian), the manifest as JSON, from the next block on the experts' slots, and
+// a table of checksums. Version 1 has no table.
 const (
 	packMagic        = "SLUICEXP"
 	packPrefixBytes  = len(packMagic) + 16
-	packVersion      = 1
+	packVersion      = 2
 	maxManifestBytes = 16 << 20
 )
 
@@ -31,6 +33,8 @@ type manifest struct {
 	Version int    `json:"version"`
 	Layout  int    `json:"kernel_layout"`
 	Model   string `json:"model_fingerprint"`
+	// Digest is that of the checksums which the model's experts passed, or "" if it had none.
+	Digest string `json:"model_digest,omitempty"`
 	// SlotBytes is the size of one expert, by layer.
 	SlotBytes []int `json:"expert_bytes"`
 	// Clusters lists, by layer, groups of experts in the order in which they are stored.
@@ -47,8 +51,8 @@ func (l Layout) slotBytes() []int {
 
 // WritePack writes the source's experts as a pack for the model with that
 // fingerprint. Each layer's clusters must name each of its experts once.
-func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint string, clusters [][][]int, progress func(bytes int64)) error {
-	m := manifest{packVersion, kernels.LayoutVersion, fingerprint, s.layout.slotBytes(), clusters}
+func (s *Source) WritePack(ctx context.Context, file io.Writer, fingerprint string, clusters [][][]int, progress func(bytes int64)) error {
+	m := manifest{packVersion, kernels.LayoutVersion, fingerprint, s.digest, s.layout.slotBytes(), clusters}
 	if _, _, err := m.offsets(s.layout, 0); err != nil {
 		return err
 	}
@@ -56,6 +60,8 @@ func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint strin
 	if err != nil {
 		return err
 	}
+	var checksums checksum.Builder
+	out := io.MultiWriter(file, &checksums)
 	if _, err := out.Write(packHead(text)); err != nil {
 		return err
 	}
@@ -72,7 +78,8 @@ func (s *Source) WritePack(ctx context.Context, out io.Writer, fingerprint strin
 		written += int64(s.layout.Experts) * int64(m.SlotBytes[layer])
 		progress(written)
 	}
-	return nil
+	_, err = file.Write(checksums.Finish())
+	return err
 }
 
 // packHead returns all that comes before the first expert.
@@ -105,7 +112,7 @@ func (r *Reader) copyLayer(ctx context.Context, out io.Writer, layer int, order 
 	return nil
 }
 
-// MayReplace tells whether path is free, empty, or a pack of any model.
+// MayReplace tells whether path is free, empty, or a pack of any model, even a damaged one.
 func MayReplace(path string) bool {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {
@@ -117,12 +124,23 @@ func MayReplace(path string) bool {
 	}
 	defer f.Close()
 	start, err := io.ReadAll(io.LimitReader(f, int64(len(packMagic))))
-	return err == nil && (len(start) == 0 || string(start) == packMagic)
+	return err == nil && (len(start) == 0 || string(start) == packMagic || hasDamagedStart(path))
+}
+
+// hasDamagedStart tells whether the checksums of a file show that it has lost its first block.
+func hasDamagedStart(path string) bool {
+	f, err := checksum.Open(path, checksum.Repack)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	_, err = f.ReadAt(make([]byte, 1), 0)
+	return errors.Is(err, checksum.ErrDamaged)
 }
 
 // PackSource opens the pack at path, if it was made from the model with that
-// fingerprint and for these kernels. Otherwise the error says what differs.
-func PackSource(path, fingerprint string, layout Layout) (*Source, error) {
+// fingerprint and digest, and for these kernels. Otherwise the error says what differs.
+func PackSource(path, fingerprint, digest string, layout Layout) (*Source, error) {
 	version, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -130,42 +148,53 @@ func PackSource(path, fingerprint string, layout Layout) (*Source, error) {
 	if !version.Mode().IsRegular() {
 		return nil, errors.New("it is not a regular file")
 	}
-	f, err := os.Open(path)
+	f, err := checksum.Open(path, checksum.Repack)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	offsets, err := readManifest(f, version.Size(), fingerprint, layout)
+	m, offsets, err := readManifest(io.NewSectionReader(f, 0, f.ContentBytes()), f.ContentBytes(), fingerprint, layout)
 	if err != nil {
 		return nil, err
 	}
-	return &Source{Path: path, layout: layout, parts: []gguf.Part{{Path: path, Info: version}}, offsets: offsets}, nil
+	isOld := m.Version == 1
+	if !isOld && !f.HasTable() {
+		return nil, errors.New("it is cut off: its checksums are missing")
+	}
+	// The fingerprint would not tell that the model was damaged when it was packed, and has been mended since.
+	if !isOld && digest != "" && m.Digest != digest {
+		return nil, errors.New("it is stale: it was made from a copy of the model with other checksums, or with none")
+	}
+	return &Source{Path: path, layout: layout, parts: []gguf.Part{{Path: path, Info: f.Info}}, offsets: offsets, isOld: isOld}, nil
 }
 
-func readManifest(in io.Reader, fileBytes int64, fingerprint string, layout Layout) (offsets []int64, err error) {
+func readManifest(in io.Reader, fileBytes int64, fingerprint string, layout Layout) (m manifest, offsets []int64, err error) {
 	var prefix [packPrefixBytes]byte
-	if _, err := io.ReadFull(in, prefix[:]); err != nil || string(prefix[:len(packMagic)]) != packMagic {
-		return nil, errors.New("it is not a pack")
+	_, err = io.ReadFull(in, prefix[:])
+	if errors.Is(err, checksum.ErrDamaged) {
+		return m, nil, err
+	}
+	if err != nil || string(prefix[:len(packMagic)]) != packMagic {
+		return m, nil, errors.New("it is not a pack")
 	}
 	length, hash := binary.LittleEndian.Uint64(prefix[8:]), binary.LittleEndian.Uint64(prefix[16:])
 	text, err := io.ReadAll(io.LimitReader(in, int64(min(length, maxManifestBytes))))
 	if err != nil {
-		return nil, err
+		return m, nil, err
 	}
-	var m manifest
 	switch {
 	case xxh3.Hash(text) != hash || json.Unmarshal(text, &m) != nil:
-		return nil, errors.New("its manifest is damaged")
-	case m.Version != packVersion || m.Layout != kernels.LayoutVersion:
-		return nil, errors.New("it is stale: another version of Sluice made it")
+		return m, nil, errors.New("its manifest is damaged")
+	case m.Version < 1 || m.Version > packVersion || m.Layout != kernels.LayoutVersion:
+		return m, nil, errors.New("it is stale: another version of Sluice made it")
 	case m.Model != fingerprint || !slices.Equal(m.SlotBytes, layout.slotBytes()):
-		return nil, errors.New("it is stale: it was made from another model")
+		return m, nil, errors.New("it is stale: it was made from another model")
 	}
 	offsets, end, err := m.offsets(layout, int64(round.Up(packPrefixBytes+len(text), blockBytes)))
 	if err == nil && end != fileBytes {
-		return nil, fmt.Errorf("it has %d bytes, and should have %d", fileBytes, end)
+		return m, nil, fmt.Errorf("it has %d bytes, and should have %d", fileBytes, end)
 	}
-	return offsets, err
+	return m, offsets, err
 }
 
 // offsets places the experts one after another from start.

@@ -18,15 +18,20 @@ type Source struct {
 	layout  Layout
 	parts   []gguf.Part // a pack is one
 	offsets []int64     // of each expert in a pack, by key; nil for the model file
+	digest  string      // of the model file; see [gguf.File.Digest]
+	isOld   bool        // a pack without checksums
 }
 
 // ModelSource reads experts from the model file, and repacks each one.
 func ModelSource(model *gguf.File, layout Layout) *Source {
-	return &Source{Path: model.Path, layout: layout, parts: model.Parts}
+	return &Source{Path: model.Path, layout: layout, parts: model.Parts, digest: model.Digest()}
 }
 
 // Packed tells whether the source is a pack.
 func (s *Source) Packed() bool { return s.offsets != nil }
+
+// IsUncheckedPack tells whether the source is a pack of the version that had no checksums.
+func (s *Source) IsUncheckedPack() bool { return s.isOld }
 
 // Pieces is the number of reads that load one expert of a layer. They may run at once.
 func (s *Source) Pieces(layer int) int {
@@ -42,12 +47,14 @@ type Reader struct {
 	source *Source
 	files  []*file // by part
 	buffer []byte
+	checks *checks
 }
 
 // Readers are a source's readers, and the memory that their buffers share.
 type Readers struct {
 	All    []*Reader
 	memory []byte
+	checks checks
 }
 
 // NewReaders opens the source count times. wrap may be nil.
@@ -57,11 +64,14 @@ func (s *Source) NewReaders(count int, wrap Wrap) (*Readers, error) {
 	if rs.memory, err = memory.Map(max(count*size+memory.HugePageBytes, memory.HugeFromBytes)); err != nil {
 		return nil, err
 	}
+	if err := rs.checks.open(s); err != nil {
+		return nil, errors.Join(err, rs.Close())
+	}
 	// The buffers lie in huge pages, and a pack leaves them untouched. A direct read into
 	// small pages is scattered over hundreds of segments, which slows virtual disks severalfold.
 	buffers := rs.memory[-uintptr(unsafe.Pointer(&rs.memory[0]))%memory.HugePageBytes:]
 	for i := range count {
-		r := &Reader{source: s, buffer: buffers[i*size:][:size]}
+		r := &Reader{source: s, buffer: buffers[i*size:][:size], checks: &rs.checks}
 		rs.All = append(rs.All, r)
 		for _, part := range s.parts {
 			f, err := openFile(part.Path, part.Info, wrap)
@@ -81,6 +91,7 @@ func (rs *Readers) Close() error {
 			f.close()
 		}
 	}
+	rs.checks.close()
 	return memory.Unmap(rs.memory)
 }
 
@@ -90,27 +101,33 @@ func (r *Reader) Direct() bool {
 }
 
 // Read puts one piece of an expert in its place in slot, which must be aligned
-// to 4 KiB, and returns the piece's size in the file.
+// to 4 KiB, and returns the piece's size in the file. The first read of a piece
+// is checked, and fails with [checksum.ErrDamaged] for as long as it is wrong.
 func (r *Reader) Read(key, piece int, slot []byte, bypassCache bool) (bytes int, err error) {
 	layer, expert := key/r.source.layout.Experts, key%r.source.layout.Experts
+	passed := &r.checks.passed[key][piece]
+	how := readMode{bypassCache: bypassCache, check: !passed.Load()}
 	if r.source.Packed() {
 		step := round.Up(round.Pieces(len(slot), r.source.Pieces(layer)), blockBytes)
 		blocks := slot[piece*step : min((piece+1)*step, len(slot))]
-		bytes, err = len(blocks), r.read(blocks, r.source.offsets[key]+int64(piece*step), len(blocks), bypassCache)
+		bytes, err = len(blocks), r.read(blocks, r.source.offsets[key]+int64(piece*step), len(blocks), how)
 	} else {
-		bytes, err = r.repack(r.source.layout.Layers[layer].pieces[piece], expert, slot, bypassCache)
+		bytes, err = r.repack(r.source.layout.Layers[layer].pieces[piece], expert, slot, how)
 	}
 	if err != nil {
 		return 0, fmt.Errorf("read expert %d of layer %d from %w", expert, layer, err)
 	}
+	passed.Store(true)
 	return bytes, nil
 }
 
-func (r *Reader) repack(p piece, expert int, slot []byte, bypassCache bool) (int, error) {
+type readMode struct{ bypassCache, check bool }
+
+func (r *Reader) repack(p piece, expert int, slot []byte, how readMode) (int, error) {
 	offset := p.Offset + int64(expert)*cmp.Or(p.Stride, int64(p.Bytes)) + int64(p.firstRow*p.rowBytes())
 	start := int(offset % blockBytes)
 	end := start + p.rows*p.rowBytes()
-	if err := r.read(r.buffer[:round.Up(end, blockBytes)], offset-int64(start), end, bypassCache); err != nil {
+	if err := r.read(r.buffer[:round.Up(end, blockBytes)], offset-int64(start), end, how); err != nil {
 		return 0, err
 	}
 	p.Format.Pack(slot[p.slot.Start:p.slot.End], r.buffer[start:end], p.rows, p.Cols)
@@ -118,10 +135,20 @@ func (r *Reader) repack(p piece, expert int, slot []byte, bypassCache bool) (int
 }
 
 // read takes an offset in the source, and its error starts with the part's name. No matrix spans two parts.
-func (r *Reader) read(blocks []byte, offset int64, need int, bypassCache bool) error {
+func (r *Reader) read(blocks []byte, offset int64, need int, how readMode) error {
 	i := gguf.PartAt(r.source.parts, offset)
-	if err := r.files[i].read(blocks, offset-r.source.parts[i].Start, need, bypassCache); err != nil {
-		return fmt.Errorf("%s: %w", r.source.parts[i].Path, err)
+	part, table := &r.source.parts[i], r.checks.tables[i]
+	offset -= part.Start
+	check := how.check && table.HasTable()
+	if check { // A checksum covers its whole block.
+		need = max(need, int(min(int64(len(blocks)), table.ContentBytes()-offset)))
+	}
+	err := r.files[i].read(blocks, offset, need, how.bypassCache)
+	if err == nil && check {
+		err = table.Check(blocks[:need], offset)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", part.Path, err)
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func TestLargeExpertArrivesInPieces(t *testing.T) {
 	want := make([]byte, m.Format.PackedBytes(m.Rows, m.Cols))
 	m.Format.Pack(want, content[len(content)-m.Bytes:], m.Rows, m.Cols)
 	must(t, os.WriteFile(model.Path+".pack", packOf(t, model), 0o600))
-	pack, err := PackSource(model.Path+".pack", "model", model.layout)
+	pack, err := PackSource(model.Path+".pack", "model", "", model.layout)
 	must(t, err)
 	for _, source := range []*Source{model, pack} {
 		for _, mode := range []string{"buffered", "direct", "no direct reads"} {
@@ -75,9 +75,10 @@ func TestLargeExpertArrivesInPieces(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	source, _, _ := rawSource(f, 1)
 	pack := packOf(f, source)
+	pack = pack[:len(pack)/blockBytes*blockBytes] // without the checksums
 	f.Add(pack[packPrefixBytes : bytes.IndexByte(pack[packPrefixBytes:], 0)+packPrefixBytes])
 	f.Fuzz(func(t *testing.T, text []byte) {
-		offsets, err := readManifest(bytes.NewReader(packHead(text)), int64(len(pack)), "model", source.layout)
+		_, offsets, err := readManifest(bytes.NewReader(packHead(text)), int64(len(pack)), "model", source.layout)
 		slot := int64(source.layout.Layers[0].SlotBytes)
 		if err == nil && (offsets[0] == offsets[1] || max(offsets[0], offsets[1])+slot != int64(len(pack))) {
 			t.Errorf("the offsets %v were accepted", offsets)

@@ -1,0 +1,95 @@
+// Package checksum finds damage in the large files that Sluice writes or downloads, as they are read.
+//
+// A table holds one checksum for each block of a file's content. It follows the content of a file that
+// Sluice writes, where readers of GGUF do not look, and lies in a sidecar for a download, which must not change:
+//
+//	4 bytes for each block   the low half of its XXH3; the last block may be short
+//	8 bytes                  "SLUICSUM"
+//	8 bytes                  the version
+//	8 bytes                  the content's size
+//	8 bytes                  the digest: XXH3 of the blocks' checksums
+//
+// Numbers are little endian. A block is what direct reads are aligned to, so that checking one takes no
+// more of the content. The table is a thousandth of the content, too much to hold, and is read as needed.
+package checksum
+
+import (
+	"encoding/binary"
+
+	"github.com/zeebo/xxh3"
+)
+
+// BlockBytes is the size of what one checksum covers.
+const BlockBytes = 4096
+
+const (
+	sumBytes    = 4
+	magic       = "SLUICSUM"
+	version     = 1
+	footerBytes = 32
+)
+
+// TableBytes is the size of the table for so much content.
+func TableBytes(contentBytes int64) int64 {
+	return (contentBytes+BlockBytes-1)/BlockBytes*sumBytes + footerBytes
+}
+
+func sum(block []byte) uint32 { return uint32(xxh3.Hash(block)) }
+
+// Builder makes the table of what is written to it. Its zero value is ready for use.
+type Builder struct {
+	sums    []byte
+	partial []byte // the start of a block
+	bytes   int64
+}
+
+// Write never fails.
+func (b *Builder) Write(p []byte) (int, error) {
+	b.bytes += int64(len(p))
+	for rest := p; len(rest) > 0; {
+		n := min(len(rest), BlockBytes-len(b.partial))
+		block := rest[:n]
+		rest = rest[n:]
+		if n < BlockBytes {
+			b.partial = append(b.partial, block...)
+			block = b.partial
+		}
+		if len(block) == BlockBytes {
+			b.endBlock(block)
+		}
+	}
+	return len(p), nil
+}
+
+func (b *Builder) endBlock(block []byte) {
+	b.sums = binary.LittleEndian.AppendUint32(b.sums, sum(block))
+	b.partial = b.partial[:0]
+}
+
+// Finish returns the table. Nothing may be written afterwards.
+func (b *Builder) Finish() []byte {
+	if len(b.partial) > 0 {
+		b.endBlock(b.partial)
+	}
+	return footer{version, b.bytes, xxh3.Hash(b.sums)}.appendTo(b.sums)
+}
+
+// footer ends a table.
+type footer struct {
+	version      uint64
+	contentBytes int64
+	digest       uint64
+}
+
+func (f footer) appendTo(b []byte) []byte {
+	b = append(b, magic...)
+	for _, n := range []uint64{f.version, uint64(f.contentBytes), f.digest} {
+		b = binary.LittleEndian.AppendUint64(b, n)
+	}
+	return b
+}
+
+func parseFooter(b [footerBytes]byte) (f footer, ok bool) {
+	le := binary.LittleEndian
+	return footer{le.Uint64(b[8:]), int64(le.Uint64(b[16:])), le.Uint64(b[24:])}, string(b[:len(magic)]) == magic
+}
