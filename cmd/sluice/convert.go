@@ -21,11 +21,13 @@ func convertCommand(a *app) *cobra.Command {
 		Example: `  sluice convert ./checkpoint --quant q4_k_m --output model.gguf`,
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			options := model.options(a)
+			options.Verify = true
 			switch {
 			case output == "":
-				output, err = checkpoint.Resolve(cmd.Context(), model.named(args), model.options(a))
+				output, err = checkpoint.Resolve(cmd.Context(), model.named(args), options)
 			case strings.EqualFold(filepath.Ext(output), ".gguf"):
-				err = checkpoint.Convert(cmd.Context(), model.named(args), output, model.options(a))
+				err = checkpoint.Convert(cmd.Context(), model.named(args), output, options)
 			default: // a slip could replace the checkpoint itself
 				err = wrongCall("--output must name a file that ends in .gguf")
 			}

@@ -13,18 +13,18 @@ func pullCommand(a *app) *cobra.Command {
 	var model modelFlags
 	cmd := &cobra.Command{
 		Use:   "pull [MODEL]",
-		Short: "Download or update a model, convert it, and print the path of its GGUF file",
+		Short: "Download, update or repair a model, convert it, and print the path of its GGUF file",
 		Example: `  sluice pull
   sluice pull HuggingFaceTB/SmolLM2-135M-Instruct --quant bf16`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options := model.options(a)
-			options.Update = true
+			options.Update, options.Verify = true, true
 			path, err := checkpoint.Resolve(cmd.Context(), model.named(args), options)
 			if err != nil {
 				return err
 			}
-			file, err := gguf.Open(path) // so that no damaged file is reported as ready
+			file, err := gguf.Open(path) // so that no file that cannot be used is reported as ready
 			if err != nil {
 				return err
 			}

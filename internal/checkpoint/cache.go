@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/url"
@@ -73,26 +72,20 @@ func folderRevision(dir string) string {
 	return fmt.Sprintf("%016x", hash.Sum64())
 }
 
-// convertOnce fills the checkpoint's place in the cache, unless some process has or is about to.
-func (r *resolver) convertOnce(ctx context.Context, l location) (path string, err error) {
-	if r.CacheDir == "" {
-		return "", errors.New("there is no folder for converted models; set --cache-dir")
-	}
-	if exists(l.converted) {
-		return l.converted, nil
-	}
+// convertOnce fills the checkpoint's place in the cache, unless another process has or is about to.
+// outdated is the file to replace, or nil.
+func (r *resolver) convertOnce(ctx context.Context, l location, outdated os.FileInfo) error {
 	unlock, err := wholefile.Lock(ctx, l.converted+".lock", func() {
 		r.Log.Info("waiting for another process that converts the same model", "model", l.name)
 	})
 	if err != nil {
-		return "", fmt.Errorf("cannot write to --cache-dir: %w", err)
+		return fmt.Errorf("cannot write to --cache-dir: %w", err)
 	}
 	defer unlock()
-	if !exists(l.converted) {
-		wholefile.RemoveLeftovers(l.converted)
-		if err := r.convert(ctx, l.source, l.converted); err != nil {
-			return "", err
-		}
+	present, err := os.Stat(l.converted)
+	if err == nil && (outdated == nil || !present.ModTime().Equal(outdated.ModTime())) {
+		return nil
 	}
-	return l.converted, nil
+	wholefile.RemoveLeftovers(l.converted)
+	return r.convert(ctx, l.source, l.converted)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/wholefile"
 )
 
-// conversionVersion is part of a converted model's file name. Raise it when the output changes.
+// conversionVersion is part of a converted model's file name. Raise it when the header or the tensors change.
 const conversionVersion = 1
 
 // source is a checkpoint folder, and what the model is called.
@@ -75,6 +75,9 @@ func (r *resolver) convert(ctx context.Context, from source, path string) (err e
 			err = fmt.Errorf("convert %s: %w", from.dir, err)
 		}
 	}()
+	if err := r.verifyCheckpoint(ctx, from.dir); err != nil {
+		return err
+	}
 	c, err := r.prepare(from, openIn(from.dir))
 	if err != nil {
 		return err
@@ -89,7 +92,7 @@ func (r *resolver) convert(ctx context.Context, from source, path string) (err e
 		for _, t := range c.header.Tensors {
 			total += t.Bytes
 		}
-		if err := wholefile.CheckSpace(filepath.Dir(path), total); err != nil {
+		if err := wholefile.CheckSpace(filepath.Dir(path), out.Bytes()); err != nil {
 			return err
 		}
 		task := r.Progress.Bytes(fmt.Sprintf("converting %s to %s", filepath.Base(from.name), r.recipe.name), total)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/hub"
 )
@@ -29,7 +30,7 @@ func Peek(ctx context.Context, model string, options Options) (file *gguf.File, 
 	if err != nil {
 		return nil, 0, err
 	}
-	if found.revision != nil {
+	if found.revision != nil && !exists(found.converted) {
 		missingBytes = r.Hub.MissingBytes(found.revision, found.weights...)
 	}
 	file, err = r.peek(ctx, found)
@@ -48,13 +49,16 @@ func (r *resolver) peek(ctx context.Context, l location) (*gguf.File, error) {
 	case exists(l.converted):
 		return gguf.Open(l.converted)
 	}
+	if err := r.verifySettings(ctx, l.dir); err != nil {
+		return nil, fmt.Errorf("%s: %w", l.dir, err)
+	}
 	open := openIn(l.dir)
 	if l.revision != nil {
 		open = func(name string) (io.ReaderAt, int64, error) { return r.Hub.Peek(ctx, l.revision, name) }
 	}
 	c, err := r.prepare(l.source, open)
 	if err != nil {
-		if err = fmt.Errorf("%s: %w", l.name, err); !errors.Is(err, hub.ErrFetch) {
+		if err = fmt.Errorf("%s: %w", l.name, err); !errors.Is(err, hub.ErrFetch) && !errors.Is(err, checksum.ErrDamaged) {
 			err = Refusal{err}
 		}
 		return nil, err

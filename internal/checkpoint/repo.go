@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -19,13 +20,22 @@ import (
 // largeCheckpointBytes is the download above which a GGUF file is worth suggesting.
 const largeCheckpointBytes = 10e9
 
+// guessTimeout bounds the wait for the hub when a file that is present will do.
+const guessTimeout = 30 * time.Second
+
 // locateRepo finds a repository's model in the caches, or else on the hub. It fetches no weights.
 func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, error) {
 	cached, isCached := r.cachedRepo(repo, tag)
 	if isCached && (r.Hub.Offline || !r.Update && !cached.isGuess) {
 		return cached, nil
 	}
-	revision, err := r.Hub.List(ctx, repo)
+	listCtx := ctx
+	if isCached && !r.Update {
+		var cancel context.CancelFunc
+		listCtx, cancel = context.WithTimeout(ctx, guessTimeout)
+		defer cancel()
+	}
+	revision, err := r.Hub.List(listCtx, repo)
 	if err != nil && isCached && !r.Update && ctx.Err() == nil {
 		r.Log.Warn("using the file that is present, since the hub cannot say whether another fits better", "file", cached.gguf, "reason", err)
 		return cached, nil
@@ -72,18 +82,43 @@ func (r *resolver) choose(models []ggufModel, tag string) []ggufModel {
 	return fitting(models, cmp.Or(tag, r.recipe.name))
 }
 
-func (r *resolver) cachedRepo(repo, tag string) (location, bool) {
-	commit, dir, hasSnapshot := r.Hub.Cached(repo)
-	if tag == "" && hasSnapshot && isWhole(dir) {
-		return location{source: source{dir, repo}, converted: r.cachePath(repo, commit)}, true
+// cachedRepo finds a repository's model in the latest snapshot that has all of it.
+func (r *resolver) cachedRepo(repo, tag string) (found location, ok bool) {
+	snapshots := r.Hub.Snapshots(repo)
+	if tag == "" {
+		found, ok = r.cachedCheckpoint(repo, snapshots)
+		if ok {
+			return found, true
+		}
 	}
-	// The checkpoint may have been deleted to save space.
-	if converted := r.newestConversion(repo); tag == "" && converted != "" && r.output == "" {
-		return location{gguf: converted}, true
+	for _, snapshot := range snapshots {
+		candidate, fits := r.cachedGGUF(repo, tag, snapshot.Dir)
+		if fits && !candidate.isGuess {
+			return candidate, true
+		}
+		if fits && !ok {
+			found, ok = candidate, true
+		}
 	}
-	if !hasSnapshot {
-		return location{}, false
+	return found, ok
+}
+
+// cachedCheckpoint prefers the head of main, then the latest conversion, then an earlier checkpoint.
+func (r *resolver) cachedCheckpoint(repo string, snapshots []hub.Snapshot) (location, bool) {
+	newest := ""
+	if r.output == "" {
+		newest = r.newestConversion(repo)
 	}
+	for _, snapshot := range snapshots {
+		converted := r.cachePath(repo, snapshot.Commit)
+		if (snapshot.IsMain || newest == "" || converted == newest) && isWhole(snapshot.Dir) {
+			return location{source: source{snapshot.Dir, repo}, converted: converted}, true
+		}
+	}
+	return location{gguf: newest}, newest != "" // The checkpoint may have been deleted to save space.
+}
+
+func (r *resolver) cachedGGUF(repo, tag, dir string) (location, bool) {
 	var names []string
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, _ fs.DirEntry, _ error) error {
 		names = append(names, name)
@@ -102,6 +137,9 @@ func (r *resolver) cachedRepo(repo, tag string) (location, bool) {
 // weights are fetched, and a snapshot that has its weights has everything.
 func (r *resolver) locateCheckpoint(ctx context.Context, revision *hub.Revision) (location, error) {
 	present := slices.DeleteFunc(settingsFiles(), func(name string) bool { return revision.Files[name] == hub.File{} })
+	if err := r.Hub.DiscardDamaged(ctx, revision, present...); err != nil {
+		return location{}, err
+	}
 	dir, err := r.Hub.Download(ctx, revision, present[:min(1, len(present))]...) // config.json, and not yet a large tokenizer
 	if err != nil {
 		return location{}, err
@@ -113,9 +151,6 @@ func (r *resolver) locateCheckpoint(ctx context.Context, revision *hub.Revision)
 		return location{}, err
 	}
 	found := location{source: source{dir, revision.Repo}, converted: r.cachePath(revision.Repo, revision.Commit)}
-	if exists(found.converted) && r.output == "" {
-		return found, nil
-	}
 	if found.weights, err = shardNames(dir); err != nil {
 		return location{}, fmt.Errorf("%s: %w", revision.Repo, err)
 	}
@@ -123,11 +158,14 @@ func (r *resolver) locateCheckpoint(ctx context.Context, revision *hub.Revision)
 	return found, nil
 }
 
-// fetch downloads the weights that a location lacks, unless their header shows that they would be of no use,
-// or that there is no room to convert them.
+// fetch downloads the weights that a location lacks or holds damaged, unless their header shows that they would
+// be of no use, or that there is no room to convert them.
 func (r *resolver) fetch(ctx context.Context, l location) error {
 	if l.revision == nil {
 		return nil
+	}
+	if err := r.Hub.DiscardDamaged(ctx, l.revision, l.weights...); err != nil {
+		return err
 	}
 	bytes := r.Hub.MissingBytes(l.revision, l.weights...)
 	if l.gguf == "" && bytes > largeCheckpointBytes {
@@ -148,7 +186,9 @@ func (r *resolver) vet(ctx context.Context, l location, downloadBytes int64) err
 	if r.Check == nil && !converts {
 		return nil
 	}
-	file, err := r.peek(ctx, l)
+	anew := l
+	anew.converted = "" // one that is present is about to be replaced
+	file, err := r.peek(ctx, anew)
 	if err != nil {
 		return err
 	}

@@ -112,7 +112,7 @@ func TestASplitDownloadResumes(t *testing.T) {
 	}
 	isBroken.Store(false)
 	got := open(t, must(checkpoint.Resolve(t.Context(), hubtest.Repo, options)))
-	if want := []string{"m-Q8_0-00002-of-00003.ggufbytes=1000-", "m-Q8_0-00003-of-00003.gguf"}; !slices.Equal(spans, want) {
+	if want := []string{fmt.Sprint("m-Q8_0-00002-of-00003.ggufbytes=1000-", len(second)-1), "m-Q8_0-00003-of-00003.gguf"}; !slices.Equal(spans, want) {
 		t.Errorf("the second run asked for %q", spans)
 	}
 	if must(got.Fingerprint()) != must(open(t, parts[0]).Fingerprint()) {

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/gguf"
@@ -25,6 +26,7 @@ type Options struct {
 	Quant    string // one of Quants; empty is the first
 	CacheDir string // converted models go in its folder "models"
 	Update   bool   // ask the hub for a newer revision even if one is present
+	Verify   bool   // check all of a model that is present, and replace what is damaged
 	Progress progress.Reporter
 	Log      *slog.Logger // nil is silent
 	Hub      *hub.Client  // nil is the environment's
@@ -43,13 +45,44 @@ func Resolve(ctx context.Context, model string, options Options) (path string, e
 	if err != nil {
 		return "", err
 	}
-	if err := r.fetch(ctx, found); err != nil {
+	path, provide := found.converted, r.provideConversion
+	if found.gguf != "" {
+		path, provide = found.gguf, r.provideGGUF
+	}
+	if err := provide(ctx, found); err != nil {
 		return "", err
 	}
-	if found.gguf != "" {
-		return found.gguf, nil
+	return path, nil
+}
+
+func (r *resolver) provideGGUF(ctx context.Context, l location) error {
+	if l.revision != nil {
+		return r.fetch(ctx, l) // which checks what is present
 	}
-	return r.convertOnce(ctx, found)
+	if !r.Verify {
+		return nil
+	}
+	_, err := r.verifyGGUF(ctx, l.gguf)
+	return err
+}
+
+func (r *resolver) provideConversion(ctx context.Context, l location) error {
+	if r.CacheDir == "" {
+		return errors.New("there is no folder for converted models; set --cache-dir")
+	}
+	outdated, _ := os.Stat(l.converted) // nil if there is none
+	isNeeded, err := r.needsConversion(ctx, l)
+	if err != nil {
+		return err
+	}
+	if !isNeeded { // The checkpoint may have been deleted to save space. What is left of it is only checked.
+		l.weights = slices.DeleteFunc(l.weights, func(name string) bool { return !exists(filepath.Join(l.dir, name)) })
+		return r.fetch(ctx, l)
+	}
+	if err := r.fetch(ctx, l); err != nil {
+		return err
+	}
+	return r.convertOnce(ctx, l, outdated)
 }
 
 // Convert writes model, a checkpoint folder or org/repo, to a GGUF file at path.

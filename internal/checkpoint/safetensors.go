@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/gguf"
 )
 
@@ -48,7 +49,7 @@ func openWeights(dir string, open gguf.Opener) (*weights, error) {
 	return w, nil
 }
 
-// openIn opens the files of a folder by their names.
+// openIn opens the files of a folder by their names. Reads of a download are checked.
 func openIn(dir string) gguf.Opener {
 	return func(name string) (io.ReaderAt, int64, error) {
 		path := filepath.Join(dir, name)
@@ -59,9 +60,23 @@ func openIn(dir string) gguf.Opener {
 		if !info.Mode().IsRegular() {
 			return nil, 0, errors.New("it is not a regular file")
 		}
-		file, err := os.Open(path)
+		file, err := checksum.Open(path, checksum.Refetch)
 		return file, info.Size(), err
 	}
+}
+
+// namedShard adds its name to errors.
+type namedShard struct {
+	file io.ReaderAt
+	name string
+}
+
+func (s namedShard) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := s.file.ReadAt(p, offset)
+	if err != nil {
+		err = fmt.Errorf("%s: %w", s.name, err)
+	}
+	return n, err
 }
 
 func (w *weights) add(open gguf.Opener, shard string) error {
@@ -77,6 +92,7 @@ func (w *weights) add(open gguf.Opener, shard string) error {
 		if _, seen := w.tensors[name]; seen {
 			return fmt.Errorf("tensor %q is in another shard too; download the checkpoint again", name)
 		}
+		tensor.file = namedShard{file, shard}
 		w.tensors[name] = tensor
 	}
 	return err

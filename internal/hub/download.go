@@ -1,25 +1,27 @@
 package hub
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha1"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
 
+	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/progress"
 	"github.com/sluice/sluice/internal/wholefile"
 )
 
 // Smaller files arrive too fast for their progress to be worth a line.
 const minProgressBytes = 8 << 20
+
+// The hub's CDN refuses a request for more than 50 GB, so large files are fetched in ranges. Each is one request
+// against the rate limit.
+const defaultRangeBytes = 4 << 30
 
 const incompleteSuffix = ".incomplete"
 
@@ -35,7 +37,7 @@ func (c *Client) Download(ctx context.Context, r *Revision, names ...string) (di
 			return "", fmt.Errorf("download %s of %s: %w", name, r.Repo, wholefile.Explain(err))
 		}
 	}
-	if commit, _, _ := c.Cached(r.Repo); commit == r.Commit {
+	if c.ref(r.Repo, "main") == r.Commit {
 		return dir, nil
 	}
 	return dir, wholefile.Write(c.path(r.Repo, "refs", "main"), func(w io.Writer) error {
@@ -75,7 +77,7 @@ func (c *Client) download(ctx context.Context, r *Revision, name, link string) e
 	if hasSize(link, file.Bytes) {
 		return nil
 	}
-	if !sha1Pattern.MatchString(file.Hash) && !sha256Pattern.MatchString(file.Hash) {
+	if !isHash(file.Hash) {
 		// The hub masks the checksums of a gated repository.
 		return errors.New("the hub gave no checksum; if the repository is gated, accept its terms and set HF_TOKEN")
 	}
@@ -112,7 +114,16 @@ func linkBlob(blob, link string) error {
 	if err == nil && os.Symlink(relative, link) == nil {
 		return nil
 	}
-	return os.Rename(blob, link) // Windows lets few users make links
+	// Windows lets few users make links.
+	_ = checksum.MoveSidecar(blob, link) // a file without one is read unchecked
+	return os.Rename(blob, link)
+}
+
+func (c *Client) startTask(label string, bytes int64) *progress.Task {
+	if bytes < minProgressBytes {
+		return progress.Reporter{}.Bytes(label, bytes)
+	}
+	return c.Progress.Bytes(label, bytes)
 }
 
 // fetchBlob downloads to blob, carrying on from what an earlier run left.
@@ -125,23 +136,20 @@ func (c *Client) fetchBlob(ctx context.Context, address, name string, file File,
 		return err
 	}
 	defer out.Close()
-	reporter := c.Progress
-	if file.Bytes < minProgressBytes {
-		reporter = progress.Reporter{}
-	}
-	p := &partial{out: out, want: file, task: reporter.Bytes("downloading "+name, file.Bytes)}
+	p := &partial{out: out, want: file, hashes: newHashes(file), task: c.startTask("downloading "+name, file.Bytes)}
 	defer p.task.End()
-	p.resetHash()
-	if p.bytes, err = io.Copy(p.hash, out); err != nil {
+	if p.bytes, err = io.Copy(p.hashes, out); err != nil {
 		return err
 	}
 	// A wrong checksum earns one fresh start, since the earlier run's bytes may have been the cause.
 	for range 2 {
-		if err := c.retry(ctx, func() error { return c.fetchRest(ctx, address, p) }); err != nil {
-			return err
+		for p.bytes < file.Bytes {
+			if err := c.retry(ctx, func() error { return c.fetchNext(ctx, address, p) }); err != nil {
+				return err
+			}
 		}
-		if hex.EncodeToString(p.hash.Sum(nil)) == file.Hash {
-			if err := errors.Join(out.Sync(), out.Close()); err != nil {
+		if p.hashes.match() {
+			if err := errors.Join(out.Sync(), out.Close(), checksum.WriteSidecar(blob, p.hashes.blocks.Finish())); err != nil {
 				return err
 			}
 			return os.Rename(out.Name(), blob)
@@ -153,23 +161,23 @@ func (c *Client) fetchBlob(ctx context.Context, address, name string, file File,
 	return errors.New("its checksum was wrong twice; check HF_ENDPOINT and any proxy, then run again")
 }
 
-func (c *Client) fetchRest(ctx context.Context, address string, p *partial) error {
-	if p.bytes >= p.want.Bytes {
-		return nil
-	}
+// fetchNext makes one request, for the next range of the file.
+func (c *Client) fetchNext(ctx context.Context, address string, p *partial) error {
 	furthest := max(p.furthest, p.bytes)
+	end := min(p.bytes+cmp.Or(c.RangeBytes, defaultRangeBytes), p.want.Bytes)
 	span := ""
-	if p.bytes > 0 {
-		span = fmt.Sprintf("%d-", p.bytes)
+	if p.bytes > 0 || end < p.want.Bytes {
+		span = fmt.Sprintf("%d-%d", p.bytes, end-1)
 	}
 	err := c.get(ctx, address, span, func(response *http.Response) error {
 		if response.StatusCode != http.StatusPartialContent { // the server sends it all
+			end = p.want.Bytes
 			if err := p.restart(); err != nil {
 				return err
 			}
 		}
-		_, err := io.CopyBuffer(p, io.LimitReader(response.Body, p.want.Bytes-p.bytes), make([]byte, 1<<20))
-		if err == nil && p.bytes < p.want.Bytes {
+		_, err := io.CopyBuffer(p, io.LimitReader(response.Body, end-p.bytes), make([]byte, 1<<20))
+		if err == nil && p.bytes < end {
 			return transientError{error: io.ErrUnexpectedEOF}
 		}
 		return err
@@ -182,18 +190,18 @@ func (c *Client) fetchRest(ctx context.Context, address string, p *partial) erro
 	return err
 }
 
-// partial is a file being downloaded, with the hash of what it holds so far.
+// partial is a file being downloaded, with the hashes of what it holds so far.
 type partial struct {
 	out             *os.File
 	want            File
-	hash            hash.Hash
+	hashes          *hashes
 	bytes, furthest int64
 	task            *progress.Task
 }
 
 func (p *partial) Write(data []byte) (int, error) {
 	n, err := p.out.WriteAt(data, p.bytes)
-	p.hash.Write(data[:n])
+	_, _ = p.hashes.Write(data[:n]) // never fails
 	p.bytes += int64(n)
 	p.task.Set(p.bytes)
 	return n, err
@@ -201,15 +209,6 @@ func (p *partial) Write(data []byte) (int, error) {
 
 func (p *partial) restart() error {
 	p.bytes = 0
-	p.resetHash()
+	p.hashes = newHashes(p.want)
 	return p.out.Truncate(0)
-}
-
-func (p *partial) resetHash() {
-	if sha256Pattern.MatchString(p.want.Hash) {
-		p.hash = sha256.New()
-		return
-	}
-	p.hash = sha1.New()
-	fmt.Fprintf(p.hash, "blob %d\x00", p.want.Bytes)
 }

@@ -27,6 +27,7 @@ type Client struct {
 
 	RetryWait    time.Duration // before the first retry; it doubles with each
 	StallTimeout time.Duration // without a byte, after which a request is given up and retried
+	RangeBytes   int64         // the most that one request asks for; 0 is 4 GiB
 }
 
 // FromEnvironment returns a client that is set up by the variables that Hugging Face's tools read.
@@ -66,17 +67,6 @@ var (
 // IsRepo reports whether name has the form org/repo.
 func IsRepo(name string) bool {
 	return repoPattern.MatchString(name) && !strings.Contains(name, "--") && !strings.Contains(name, "..")
-}
-
-// Cached returns the commit of repo's main branch that was last fetched, and the folder with those
-// of its files that are present. It uses no network.
-func (c *Client) Cached(repo string) (commit, dir string, ok bool) {
-	ref, _ := os.ReadFile(c.path(repo, "refs", "main"))
-	commit = strings.TrimSpace(string(ref))
-	if !sha1Pattern.MatchString(commit) {
-		return "", "", false
-	}
-	return commit, c.path(repo, "snapshots", commit), true
 }
 
 func (c *Client) path(repo string, elements ...string) string {

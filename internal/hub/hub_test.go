@@ -44,6 +44,9 @@ func fetch(ctx context.Context, c *hub.Client, name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.DiscardDamaged(ctx, revision, name); err != nil {
+		return nil, err
+	}
 	dir, err := c.Download(ctx, revision, name)
 	if err != nil {
 		return nil, err
@@ -193,7 +196,7 @@ func TestALaterRunResumes(t *testing.T) {
 		t.Fatal("the first run succeeded")
 	}
 	mustFetch(t, c)
-	if resumedAt.Load() != "bytes=4000-" {
+	if resumedAt.Load() != "bytes=4000-9999" {
 		t.Errorf("resumed with %q", resumedAt.Load())
 	}
 }

@@ -7,10 +7,11 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/sluice/sluice/internal/checksum"
 )
 
 // A header is read from start to end in small steps, so each request asks for more than the last.
@@ -22,15 +23,15 @@ const (
 // ErrFetch marks a read that failed for the hub's or the network's sake, whatever the file holds.
 var ErrFetch = errors.New("cannot fetch it")
 
-// Peek returns a reader and the size of a file, of which only what is read is fetched. Nothing is kept, and no
-// checksum is checked. The reader is for headers, and works as long as ctx does. If it is an [io.Closer], close it.
+// Peek returns a reader and the size of a file, of which only what is read is fetched. That is neither kept
+// nor checked. The reader is for headers, and works as long as ctx does. If it is an [io.Closer], close it.
 func (c *Client) Peek(ctx context.Context, r *Revision, name string) (io.ReaderAt, int64, error) {
 	file, ok := r.Files[name]
 	if !ok {
 		return nil, 0, &fs.PathError{Op: "fetch", Path: name, Err: fs.ErrNotExist}
 	}
 	if path := filepath.Join(c.Dir(r), name); hasSize(path, file.Bytes) {
-		local, err := os.Open(path)
+		local, err := checksum.Open(path, checksum.Refetch)
 		return local, file.Bytes, err
 	}
 	fetch := func(window []byte, offset int64) error {

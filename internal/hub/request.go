@@ -7,14 +7,12 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 )
 
 const (
-	maxFailures   = 5 // in a row, with no progress between them
-	maxRedirects  = 10
-	maxRetryAfter = time.Minute
+	maxFailures  = 5 // in a row, with no progress between them
+	maxRedirects = 10
 )
 
 // transientError is a failure that another try may not meet.
@@ -55,7 +53,7 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 	}
 }
 
-// get requests a span of bytes such as "10-" or "0-99", or with "" all, and hands a successful response to read.
+// get requests a span of bytes such as "0-99", or with "" all, and hands a successful response to read.
 func (c *Client) get(ctx context.Context, address, span string, read func(*http.Response) error) error {
 	hub, err := url.Parse(c.Endpoint)
 	if err != nil || hub.Host == "" || hub.Scheme != "http" && hub.Scheme != "https" {
@@ -134,9 +132,11 @@ func (c *Client) statusError(response *http.Response) error {
 		return err
 	}
 	err := fmt.Errorf("the hub answered HTTP %d %s", status, http.StatusText(status))
+	if status == http.StatusTooManyRequests && c.Token == "" {
+		err = fmt.Errorf("%w; its limit is higher with HF_TOKEN", err)
+	}
 	if status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {
-		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		return transientError{error: err, wait: min(time.Duration(seconds)*time.Second, maxRetryAfter)}
+		return transientError{error: err, wait: serverWait(response)}
 	}
 	return err
 }

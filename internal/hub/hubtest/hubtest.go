@@ -50,6 +50,11 @@ type Server struct {
 
 // Start serves files until the test ends. intercept may be nil.
 func Start(t testing.TB, files fs.FS, intercept Intercept) *Server {
+	return StartAt(t, Commit, files, intercept)
+}
+
+// StartAt is Start for a main branch that has moved to another commit.
+func StartAt(t testing.TB, commit string, files fs.FS, intercept Intercept) *Server {
 	entries, err := list(files)
 	if err != nil {
 		t.Fatal(err)
@@ -57,16 +62,16 @@ func Start(t testing.TB, files fs.FS, intercept Intercept) *Server {
 	s := &Server{}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/api/models/"+Repo+"/revision/main", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `{"sha": %q}`, Commit)
+		fmt.Fprintf(w, `{"sha": %q}`, commit)
 	})
-	mux.HandleFunc("/api/models/"+Repo+"/tree/"+Commit, func(w http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc("/api/models/"+Repo+"/tree/"+commit, func(w http.ResponseWriter, r *http.Request) {
 		page, _ := strconv.Atoi(r.FormValue("cursor")) // one file to a page
 		if page+1 < len(entries) {
 			w.Header().Set("Link", fmt.Sprintf(`<http://%s%s?cursor=%d>; rel="next"`, r.Host, r.URL.Path, page+1))
 		}
 		_ = json.NewEncoder(w).Encode(entries[page : page+1])
 	})
-	mux.HandleFunc("/"+Repo+"/resolve/"+Commit+"/{name...}", func(w http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc("/"+Repo+"/resolve/"+commit+"/{name...}", func(w http.ResponseWriter, r *http.Request) {
 		s.downloads.Add(1)
 		http.ServeFileFS(w, r, files, r.PathValue("name"))
 	})

@@ -1,0 +1,73 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/sluice/sluice/internal/gguf"
+)
+
+// verifyGGUF checks all of a model, and reports whether it had checksums for that.
+func (r *resolver) verifyGGUF(ctx context.Context, path string) (hasChecksums bool, err error) {
+	file, err := gguf.Open(path)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	if file.Digest() == "" {
+		return false, nil
+	}
+	task := r.Progress.Bytes("checking "+filepath.Base(path), file.Bytes())
+	defer task.End()
+	return true, file.Verify(ctx, task.Set)
+}
+
+// needsConversion reports whether a checkpoint's conversion is absent. To [Options.Verify], so is one that is
+// damaged, and one without checksums that can be made again with no download.
+func (r *resolver) needsConversion(ctx context.Context, l location) (bool, error) {
+	if !exists(l.converted) {
+		return true, nil
+	}
+	if !r.Verify {
+		return false, nil
+	}
+	hasChecksums, err := r.verifyGGUF(ctx, l.converted)
+	if ctx.Err() != nil {
+		return false, ctx.Err()
+	}
+	if err != nil {
+		r.Log.Warn("converting the model again, since its file is damaged or unreadable", "file", l.converted)
+		return true, nil
+	}
+	return !hasChecksums && isWhole(l.dir), nil
+}
+
+// verifySettings checks a checkpoint's small files, if they were downloaded.
+func (r *resolver) verifySettings(ctx context.Context, dir string) error {
+	return forPresent(ctx, dir, settingsFiles(), r.Hub.Verify)
+}
+
+// verifyCheckpoint sees to it that a conversion reads nothing unchecked that was downloaded.
+func (r *resolver) verifyCheckpoint(ctx context.Context, dir string) error {
+	if err := r.verifySettings(ctx, dir); err != nil {
+		return err
+	}
+	shards, err := shardNames(dir)
+	if err != nil {
+		return err
+	}
+	return forPresent(ctx, dir, shards, r.Hub.Adopt)
+}
+
+func forPresent(ctx context.Context, dir string, names []string, check func(ctx context.Context, path string) error) error {
+	for _, name := range names {
+		err := check(ctx, filepath.Join(dir, name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
