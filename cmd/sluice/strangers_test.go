@@ -60,7 +60,7 @@ func (a account) sluice(args ...string) outcome { return finish(a.t, a.command(a
 
 // say is a NATS client that is not Sluice's. It returns what the server sends up to the answer to a PING.
 func (a account) say(url, text string) string {
-	const script = `exec 3<>/dev/tcp/$0; printf '%sPING\r\n' "$1" >&3; sed '/^PONG/q' <&3`
+	const script = `exec 3<>/dev/tcp/$0; read -r greeting <&3; echo "$greeting"; trap '' PIPE; printf '%sPING\r\n' "$1" >&3; sed '/^PONG/q' <&3`
 	address := strings.Replace(strings.TrimPrefix(url, "nats://"), ":", "/", 1)
 	return finish(a.t, a.adopt(exec.Command("bash", "-c", script, address, text)), "").stdout
 }
@@ -135,7 +135,7 @@ func TestAUserNamespaceMakesNoStrangerTheOwner(t *testing.T) {
 		Cloneflags: syscall.CLONE_NEWUSER, UidMappings: mapping, GidMappings: mapping,
 		Credential: &syscall.Credential{Uid: 65534, Gid: 65534, NoSetGroups: true},
 	}
-	if got := stranger.say(background(t, cmd).url("nats"), "CONNECT {}\r\n"); !strings.Contains(got, "Authorization Violation") {
+	if got := stranger.say(background(t, cmd).url("nats"), "CONNECT {}\r\n"); strings.Contains(got, "PONG") || !strings.Contains(got, "INFO") {
 		t.Errorf("a stranger got %q", got)
 	}
 }
