@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sluice/sluice/internal/release"
 	"github.com/sluice/sluice/internal/spelling"
 	"github.com/sluice/sluice/internal/spool"
 )
@@ -38,7 +39,7 @@ func rootCommand(a *app) *cobra.Command {
 
 Each flag can also be a variable (--max-batch is SLUICE_MAX_BATCH) or a key in the --config file.`,
 		Example:       `  sluice run "Why is the sky blue?"`,
-		Version:       version(),
+		Version:       release.Name(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {

@@ -1,13 +1,89 @@
-// Package release names the code that this program was built from.
+// Package release names the code that this program was built from. KV on disk and the parts of a split model are
+// trusted only between programs of one name, so different code must never have the same.
 package release
 
-import "runtime/debug"
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"sync"
 
-// Name is what the go command derived from the repository's tag or commit.
-func Name() string {
-	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		return ""
+	"github.com/zeebo/xxh3"
+)
+
+// sourceHash is set with the linker's -X by a build that has no repository, as in deploy/Dockerfile, so that its
+// programs for different systems agree.
+var sourceHash string
+
+var name = sync.OnceValue(func() string {
+	var version string
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = info.Main.Version
 	}
-	return info.Main.Version
+	return nameOf(version, sourceHash, executableHash)
+})
+
+// Name is the version that the go command derived from a tag or a clean commit. For any other build, it ends in a
+// hash of the source or else of the executable, as in "devel+4f1c09a2be77d310".
+func Name() string { return name() }
+
+func nameOf(version, sourceHash string, executableHash func() string) string {
+	isUnknown, isDirty := version == "" || version == "(devel)", strings.HasSuffix(version, "+dirty")
+	if !isUnknown && !isDirty {
+		return version
+	}
+	hash := sourceHash
+	if hash == "" {
+		hash = executableHash()
+	}
+	if isDirty {
+		return version + "." + hash
+	}
+	return "devel+" + hash
+}
+
+// executableHash is random if the executable cannot be read, so that such a program agrees with no other.
+func executableHash() string {
+	path, _ := os.Executable() // Open fails on an empty path
+	if runtime.GOOS == "linux" {
+		path = "/proc/self/exe" // stays this program when an upgrade replaces its file
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return rand.Text()
+	}
+	defer file.Close()
+	hash, err := hashProgram(file)
+	if err != nil {
+		return rand.Text()
+	}
+	return hash
+}
+
+// The go command writes a build id near the start of a program. It is made of hashes of the inputs and the output.
+const (
+	buildIDPattern     = `[\w-]{20}(/[\w-]{20}){3}`
+	buildIDWithinBytes = 32 << 10
+)
+
+// hashProgram reads the whole program only if it has no build id.
+func hashProgram(program io.Reader) (string, error) {
+	start, err := io.ReadAll(io.LimitReader(program, buildIDWithinBytes))
+	if err != nil {
+		return "", err
+	}
+	content := io.MultiReader(bytes.NewReader(start), program)
+	id := regexp.MustCompile(buildIDPattern).Find(start)
+	if id != nil {
+		content = bytes.NewReader(id)
+	}
+	hash := xxh3.New()
+	_, err = io.Copy(hash, content)
+	return fmt.Sprintf("%016x", hash.Sum64()), err
 }
