@@ -1,0 +1,98 @@
+"""Puts a file of prompts on Sluice's durable queue, and prints one result to a line, in order.
+
+    pip install nats-py
+    python submit.py prompts.txt > results.jsonl
+
+It can be stopped and run again: ids come from the prompts, and an id runs once.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import hashlib
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import nats
+from nats.aio.client import Client
+
+Json = dict[str, Any]
+
+
+def read_jobs(path: Path, max_tokens: int) -> list[Json]:
+    seen: Counter[str] = Counter()
+    jobs = []
+    for line in path.read_text(encoding="utf-8-sig").split("\n"):
+        if prompt := line.strip():
+            digest = hashlib.sha256(f"{max_tokens} {prompt}".encode()).hexdigest()[:24]
+            seen[digest] += 1
+            name = f"py-{digest}-{seen[digest]}"
+            jobs.append({"id": name, "prompt": prompt, "max_tokens": max_tokens})
+    return jobs
+
+
+async def ask(conn: Client, subject: str, body: Json) -> bytes:
+    """Asks until the answer is no refusal, which waits out an outage and a full queue."""
+    while True:
+        try:
+            reply = await conn.request(subject, json.dumps(body).encode(), timeout=5)
+            problem = json.loads(reply.data).get("error") if subject.endswith(".queue") else None
+            problem = problem or (reply.headers or {}).get("Sluice-Error")
+        except (nats.errors.NoRespondersError, nats.errors.TimeoutError) as error:
+            problem = error
+        if problem == "not_found":
+            sys.exit(f"{body} has expired")
+        if not problem:
+            return bytes(reply.data)
+        print(f"{subject}: {problem}; trying again", file=sys.stderr)
+        await asyncio.sleep(1)
+
+
+async def send(conn: Client, prefix: str, job: Json) -> None:
+    known = json.loads(await ask(conn, f"{prefix}.result", {"id": job["id"]}))
+    if known.get("status") == "not_found" or known.get("error", {}).get("retryable"):
+        await ask(conn, f"{prefix}.queue", job)
+
+
+async def collect(conn: Client, prefix: str, job: Json) -> Json:
+    # The announcement only ends the wait. The stored result is what counts.
+    announcements = await conn.subscribe(f"{prefix}.results.{job['id']}")
+    while "status" in (result := json.loads(await ask(conn, f"{prefix}.result", {"id": job["id"]}))):
+        if result["status"] == "not_found":
+            await send(conn, prefix, job)
+        with contextlib.suppress(nats.errors.TimeoutError):
+            await announcements.next_msg(timeout=2)
+    await announcements.unsubscribe()
+    if ref := result.get("ref"):  # too large for one message
+        queries = [{"ref": ref["name"], "piece": piece} for piece in range(ref["pieces"])]
+        result = json.loads(b"".join([await ask(conn, f"{prefix}.result", q) for q in queries]))
+    return dict(result)
+
+
+async def main() -> int:
+    parser = argparse.ArgumentParser(description="Run one prompt to a line through the queue.")
+    parser.add_argument("prompts", type=Path)
+    parser.add_argument("--nats", default="nats://127.0.0.1:4222")
+    parser.add_argument("--prefix", default="sluice")
+    parser.add_argument("--max-tokens", type=int, default=128)
+    args = parser.parse_args()
+
+    jobs = read_jobs(args.prompts, args.max_tokens)
+    conn = await nats.connect(args.nats, max_reconnect_attempts=-1)
+    for job in jobs:
+        await send(conn, args.prefix, job)
+    failed = False
+    for done, job in enumerate(jobs, start=1):
+        result = await collect(conn, args.prefix, job)
+        failed |= "error" in result
+        print(json.dumps(result), flush=True)
+        print(f"{done} of {len(jobs)}", file=sys.stderr)
+    await conn.close()
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))

@@ -1,0 +1,5 @@
+# A pipeline needs no model. To shout a model's answer, list prefill, decode and postprocess first.
+stages:
+  - name: shout
+    output: text
+    stream: true

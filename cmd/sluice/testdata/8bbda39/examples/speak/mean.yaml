@@ -1,0 +1,7 @@
+stages:
+  - prefill
+  - decode
+  - postprocess
+  - name: mean
+    output: bytes
+    hidden_states: true

@@ -1,0 +1,7 @@
+stages:
+  - prefill
+  - decode
+  - postprocess
+  - name: speak
+    output: audio
+    stream: true

@@ -1,0 +1,103 @@
+"""The worker's side of Sluice's NATS protocol, as docs/stages.md describes it."""
+
+import asyncio
+import json
+import struct
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import nats
+from nats.aio.msg import Msg
+
+Frame = dict[str, Any]
+# A stage turns frames into pieces of text and data, and may fill in its figures.
+Stage = Callable[[AsyncIterator[Frame], Frame], AsyncIterator[tuple[str, bytes]]]
+
+
+def decode(message: bytes) -> Frame:
+    """Return a frame that has "text", "tokens" and "hidden", the tokens' hidden states if any."""
+    line, _, data = message.partition(b"\n")
+    frame: Frame = {"text": "", "tokens": [], "hidden": [], **json.loads(line)}
+    if size := frame.get("hidden_size"):
+        frame["hidden"] = list(struct.iter_unpack(f"<{size}f", data[: 4 * size * len(frame["tokens"])]))
+    return frame
+
+
+async def serve(url: str, name: str, stage: Stage, prefix: str = "sluice") -> None:
+    """Run a stage until the process ends."""
+    nc = await nats.connect(url, max_reconnect_attempts=-1, reconnect_time_wait=1)
+    inbox = uuid.uuid4().hex
+    attempts: dict[str, tuple[asyncio.Task[None], asyncio.Queue[Frame]]] = {}
+    working: dict[str, int] = {}  # those that do not wait for input, with their progress
+    heard: dict[str, float] = {}  # when each orchestrator last spoke
+
+    async def send(to: str, frame: Frame, data: bytes = b"") -> None:
+        line = json.dumps({"v": 1, "sent_ns": time.time_ns(), **frame})
+        await nc.publish(f"{prefix}.internal.inbox.{to}", line.encode() + b"\n" + data)
+
+    async def run(first: Frame, frames: asyncio.Queue[Frame]) -> None:
+        attempt, me, task = first["attempt"], first["to"], first["task"]
+        route = [hop["inbox"] for hop in task["route"]]
+        ids = {"job": first["job"], "attempt": attempt}
+        report: Frame = {"stage_id": me, "started_ns": time.time_ns(), "figures": {}}
+        reports: list[Frame] = []
+
+        async def inputs() -> AsyncIterator[Frame]:
+            for seq in range(2**31):
+                working.pop(attempt, None)
+                frame = await frames.get()
+                working[attempt] = time.time_ns()
+                if frame["seq"] != seq:
+                    raise ConnectionError("a frame is missing")
+                if frame.get("ack"):
+                    await send(route[me - 1], {**ids, "kind": "ack", "to": me - 1, "seq": seq})
+                yield frame if me else {**frame, "text": task["job"].get("prompt", "")}
+                if frame.get("end"):
+                    reports.extend(frame.get("reports", []))
+                    return
+
+        out: Frame = {**ids, "kind": "data", "to": me + 1, "seq": 0, "task": task}
+        try:
+            async for text, data in stage(inputs(), report["figures"]):
+                await send(route[me + 1], {**out, "text": text}, data)
+                out.update(seq=out["seq"] + 1, task=None)
+                working[attempt] = time.time_ns()
+            report.update(ended_ns=time.time_ns(), output_units=out["seq"])
+            await send(route[me + 1], {**out, "end": True, "reports": [*reports, report]})
+        except Exception as error:  # noqa: BLE001 - whatever it is, only this job fails
+            code = "lost" if isinstance(error, ConnectionError) else "stage_failed"
+            failure = {"code": code, "message": f"{name}: {error}"}
+            await send(route[-1], {**ids, "kind": "fail", "to": me, "error": failure})
+
+    async def on_frame(message: Msg) -> None:
+        frame = decode(message.data)
+        kind, attempt = frame["kind"], frame.get("attempt", "")
+        if kind == "clock":
+            await send(frame["from"], {"kind": "clock", "from": inbox, "echo_ns": frame["sent_ns"]})
+        if kind == "data" and frame["seq"] == 0:
+            frames: asyncio.Queue[Frame] = asyncio.Queue()
+            attempts[attempt] = asyncio.create_task(run(frame, frames)), frames
+            heard[attempt.partition("-")[0]] = time.monotonic()
+        if kind == "data" and attempt in attempts:
+            attempts[attempt][1].put_nowait(frame)
+        if kind == "cancel" and attempt in attempts:
+            attempts[attempt][0].cancel()
+
+    async def on_beat(message: Msg) -> None:
+        heard[json.loads(message.data)["inbox"]] = time.monotonic()
+
+    await nc.subscribe(f"{prefix}.internal.inbox.{inbox}", cb=on_frame)
+    await nc.subscribe(f"{prefix}.internal.orchestrators", cb=on_beat)
+    while True:
+        for attempt, (running, _) in list(attempts.items()):
+            if running.done() or time.monotonic() - heard[attempt.partition("-")[0]] > 5:
+                running.cancel()
+                del attempts[attempt]
+                working.pop(attempt, None)
+        waiting = [attempt for attempt in attempts if attempt not in working]
+        state = {"stage": name, "capacity": 16, "working": working, "waiting": waiting}
+        hello = {"v": 1, "inbox": inbox, "replica": f"{name}-{inbox[:6]}", "stages": [state]}
+        await nc.publish(f"{prefix}.internal.workers", json.dumps(hello).encode())
+        await asyncio.sleep(0.4)
