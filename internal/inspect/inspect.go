@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/model"
 )
 
 // Description is what `sluice inspect` prints. What a file does not say is left out.
@@ -42,6 +43,7 @@ type Description struct {
 	DownloadBytes int64            `json:"download_bytes,omitempty"` // that are yet to be fetched
 	ExpertBytes   int64            `json:"expert_bytes,omitempty"`   // of all routed experts
 	OtherBytes    int64            `json:"other_bytes,omitempty"`    // of the weights that stay in memory
+	BundledBytes  int64            `json:"bundled_bytes,omitempty"`  // of encoders and draft heads, which are not read
 	TypeBytes     map[string]int64 `json:"bytes_by_type,omitempty"`
 
 	Fit Fit `json:"fit"`
@@ -87,9 +89,12 @@ func Describe(file *gguf.File, config engine.Config, all bool) (*Description, er
 	for _, t := range file.Tensors {
 		d.Parameters += int64(t.Values())
 		d.TypeBytes[t.Type.String()] += t.Bytes
-		if strings.HasSuffix(t.Name, "_exps.weight") {
+		switch {
+		case model.IsBundled(t.Name):
+			d.BundledBytes += t.Bytes
+		case strings.HasSuffix(t.Name, "_exps.weight"):
 			d.ExpertBytes += t.Bytes
-		} else {
+		default:
 			d.OtherBytes += t.Bytes
 		}
 		if all {
@@ -161,6 +166,7 @@ func (d *Description) WriteTables(out io.Writer) error {
 		add("expert weights", size(d.ExpertBytes))
 		add("other weights", size(d.OtherBytes))
 	}
+	addSize("bundled, not read", d.BundledBytes)
 	for _, kind := range slices.Sorted(maps.Keys(d.TypeBytes)) {
 		add(kind+" weights", size(d.TypeBytes[kind]))
 	}

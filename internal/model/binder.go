@@ -25,9 +25,9 @@ type binder struct {
 	rowOrder func(row int) int // if not nil, tensors are read through pickedRows
 }
 
-func bind(file *gguf.File, c *Config) (weights, experts.Shape, error) {
+func bind(file *gguf.File, tensors []gguf.Tensor, c *Config) (weights, experts.Shape, error) {
 	b := &binder{file: file, tensors: map[string]gguf.Tensor{}}
-	for _, t := range file.Tensors {
+	for _, t := range tensors {
 		b.tensors[t.Name] = t
 	}
 	b.unused = maps.Clone(b.tensors)
@@ -46,7 +46,7 @@ func bind(file *gguf.File, c *Config) (weights, experts.Shape, error) {
 		b.head = b.matrix("output", c.Vocab, c.Hidden, false)
 	}
 	// A tensor that nothing reads, such as a bias, is a feature that the output would silently lack.
-	for _, t := range file.Tensors {
+	for _, t := range tensors {
 		if _, ok := b.unused[t.Name]; ok && !c.isInDraftLayer(t.Name) {
 			b.fail("tensor %q belongs to a feature that is not supported", t.Name)
 		}

@@ -102,6 +102,9 @@ func (c *Config) readExperts(s *settings) {
 	c.Experts = s.count("expert_count", required, maxExperts)
 	c.TopK = s.count("expert_used_count", required, c.Experts)
 	c.FeedForward = s.count("expert_feed_forward_length", c.FeedForward, maxWidth)
+	if addsUpToOne, ok := s.metadata.Bool(s.prefix + "norm_top_k_prob"); ok { // only Ollama writes it
+		c.SoftmaxOverAll = !addsUpToOne
+	}
 }
 
 func (c *Config) readYarn(s *settings, roundsOutward bool) {

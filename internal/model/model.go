@@ -59,9 +59,12 @@ type scratch struct {
 // Describe checks that file is a model that can run, and names what stands in the way if not.
 func Describe(file *gguf.File) (*Model, error) {
 	m := &Model{}
-	var err error
-	if m.Config, err = readConfig(file.Metadata); err == nil {
-		m.weights, m.ExpertShape, err = bind(file, &m.Config)
+	header, err := fromOllama(gguf.Header{Metadata: file.Metadata, Tensors: file.Tensors})
+	if err == nil {
+		m.Config, err = readConfig(header.Metadata)
+	}
+	if err == nil {
+		m.weights, m.ExpertShape, err = bind(file, header.Tensors, &m.Config)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
