@@ -11,13 +11,21 @@ import (
 	"github.com/sluice/sluice/internal/model"
 )
 
+type passKind int
+
+const (
+	chunkPass passKind = iota
+	decodePass
+	expressPass
+)
+
 // batch is the calls in one forward pass.
 type batch struct {
-	pass     *model.Pass
-	isDecode bool
-	calls    []*call // by part; nil where one was dropped, and empty between passes
-	parts    []model.Part
-	answers  []answer
+	pass    *model.Pass
+	kind    passKind
+	calls   []*call // by part; nil where one was dropped, and empty between passes
+	parts   []model.Part
+	answers []answer
 }
 
 // answer is what a call made of its last logits.
@@ -33,14 +41,14 @@ func (b *batch) add(c *call, rows int) int {
 	start := s.computed + s.inPasses
 	part := model.Part{
 		Tokens: s.tokens[start:][:rows], Position: start, Pages: s.pages[:kv.PagesFor(start+rows)], State: s.state,
-		WantsHidden: s.onHidden != nil, IsDecode: b.isDecode, Job: s.job,
+		WantsHidden: s.onHidden != nil, IsDecode: b.kind == decodePass, Job: s.job,
 	}
-	if !b.isDecode {
+	if !part.IsDecode {
 		c.saveDuring(&part)
 		rows = len(part.Tokens)
 	}
 	part.Logits = min(rows, max(0, start+rows-c.wanted))
-	s.inPasses, s.stateAt = s.inPasses+rows, start+rows
+	s.inPasses, s.stateAt, c.lastPass = s.inPasses+rows, start+rows, b.kind
 	b.calls, b.parts, b.answers = append(b.calls, c), append(b.parts, part), append(b.answers, answer{})
 	return rows
 }
@@ -83,32 +91,37 @@ func (b *batch) charge(start time.Time, waited time.Duration) {
 	}
 }
 
-// step computes one layer. After this engine's last, or after a fault, it clears the batch: its calls are
-// settled, or go on to the next part.
-func (e *Engine) step(b *batch) {
+// step computes one layer, and returns how long that took. After this engine's last, or after a fault, it clears
+// the batch: its calls are settled, or go on to the next part.
+func (e *Engine) step(b *batch) (elapsed time.Duration) {
 	var waited time.Duration
 	var err error
 	start, leader := time.Now(), e.leader
-	e.unlocked(func() {
-		switch waited, err = e.stepLayer(b.pass, b.isDecode); {
-		case err != nil || !b.pass.IsDone():
-		case leader != nil:
-			leader.hidden, err = b.pass.AppendHidden(leader.hidden[:0])
-		default:
-			err = b.pass.Logits(b.deliver)
-		}
-	})
+	e.unlocked(func() { waited, err = e.stepLayer(b.pass, b.kind == decodePass) })
+	switch {
+	case err != nil || !b.pass.IsDone():
+	case leader != nil:
+		e.unlocked(func() { leader.hidden, err = b.pass.AppendHidden(leader.hidden[:0]) })
+	default:
+		e.gatherTwins(b)
+		e.unlocked(func() { err = b.pass.Logits(b.deliver) })
+	}
 	e.layers.Add(1)
 	b.charge(start, waited)
+	elapsed = time.Since(start)
+	if e.layerTime != nil {
+		elapsed = e.layerTime(b)
+	}
 	switch {
 	case err == nil && !b.pass.IsDone():
-		return
+		return elapsed
 	case err == nil && leader != nil:
 		leader.launch(b)
 	default:
 		b.settle(err)
 	}
 	b.clear()
+	return elapsed
 }
 
 func (b *batch) settle(err error) {
@@ -119,16 +132,32 @@ func (b *batch) settle(err error) {
 	}
 }
 
-// deliver hands logits to their call. A panic there fails that call alone.
+// deliver hands logits to their call and its twins.
 func (b *batch) deliver(o model.Output) {
-	c, a := b.calls[o.Part], &b.answers[o.Part]
+	c := b.calls[o.Part]
+	if c == nil {
+		return
+	}
+	if len(c.twins) > 0 {
+		copied := o
+		copied.Logits = make([]float32, len(o.Logits))
+		for i := range c.twins {
+			copy(copied.Logits, o.Logits) // each may change them
+			c.twins[i].call.take(copied, &c.twins[i].answer)
+		}
+	}
+	c.take(o, &b.answers[o.Part])
+}
+
+// take consumes logits. A panic there fails this call alone.
+func (c *call) take(o model.Output, a *answer) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			a.err = fmt.Errorf("panic while using logits: %v", cause)
 		}
 	}()
 	switch {
-	case c == nil || a.err != nil:
+	case a.err != nil:
 	case math.IsNaN(float64(o.Logits[0])):
 		a.err = errors.New("the model computed NaN; its file is probably corrupt, so download or convert it again")
 	default:
@@ -143,6 +172,7 @@ func (b *batch) deliver(o model.Output) {
 func (c *call) settle(rows int, a answer, passErr error) {
 	s := c.sequence
 	if err := errors.Join(passErr, a.err); err != nil {
+		c.settleTwins(passErr, a.err)
 		c.abandon(err)
 		return
 	}
@@ -150,14 +180,20 @@ func (c *call) settle(rows int, a answer, passErr error) {
 	s.share(kv.PagePositions)
 	s.changed.Broadcast()
 	c.wanted = max(c.wanted, s.computed)
-	switch {
-	case !s.isComputed():
-	case !a.more:
+	if s.isComputed() {
+		c.settleTwins(nil, nil)
+		c.proceed(a)
+	}
+}
+
+// proceed ends a call that has had its last logits, or has it decode the token that it chose.
+func (c *call) proceed(a answer) {
+	if !a.more {
 		c.end(nil)
-	default:
-		c.isDecode, c.isFirst = true, false
-		if err := s.append(a.token); err != nil {
-			c.end(err)
-		}
+		return
+	}
+	c.isDecode, c.isFirst = true, false
+	if err := c.sequence.append(a.token); err != nil {
+		c.end(err)
 	}
 }

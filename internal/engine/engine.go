@@ -1,8 +1,8 @@
 // Package engine runs one model for all the sequences of a process.
 //
 // One loop owns the compute threads, the weights, the expert cache and the KV pool. It alternates between
-// a decode step, which takes every decoding sequence one token further, and a few layers of a prefill
-// chunk. A sequence's bits never depend on what it shared a batch with.
+// a decode step and a few layers of a prefill chunk. rank.go says who goes first, schedule.go how the time is
+// divided, and preempt.go who gives up pages. A sequence's bits never depend on what it shared a batch with.
 package engine
 
 import (
@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice/internal/cores"
 	"github.com/sluice/sluice/internal/experts"
@@ -106,7 +107,7 @@ type Snapshot struct {
 	Sequences             int
 	KVBytes, KVLimitBytes int64             // in use by sequences, and the most that may be
 	KVIdleBytes           int64             // that only the prefix cache holds
-	Preemptions           int64             // times that a sequence gave up its pages
+	Preemptions           int64             // times that a sequence gave up pages
 	VRAMBytes             int64             // all that it holds on a GPU
 	Experts               *experts.Snapshot // nil for a dense model
 }
@@ -122,6 +123,7 @@ type Engine struct {
 
 	ownLossy   []string
 	isChunkSet bool // by the user
+	isTracing  bool // so every token must be routed
 
 	wakeUp  chan struct{}
 	stopped chan struct{}
@@ -130,7 +132,8 @@ type Engine struct {
 	// mu guards these and the sequences. The loop holds it except while it computes.
 	mu          sync.Mutex
 	isClosed    bool
-	sequences   []*Sequence // oldest first
+	sequences   []*Sequence         // oldest first
+	requests    map[string]*request // those with a name
 	pool        kv.Pool
 	prefixes    *kv.Cache
 	preemptions int64
@@ -144,14 +147,29 @@ type Engine struct {
 	follower      *follower
 
 	// Only the loop uses these.
-	prefill, decode batch
-	ready           []*call                // scratch
-	counted         map[*kv.Entry]struct{} // scratch
-	batches         int
+	prefill, decode, express batch // the last two share a model.Pass
+	batches                  int
+	owedToDecode             time.Duration              // below zero, decode is ahead of the chunk
+	isStuck                  bool                       // no call could go on, so the rules for taking pages are looser
+	layerTime                func(*batch) time.Duration // stands in for the clock in tests
+
+	// The loop's scratch.
+	ranked, ready []*call
+	counted       map[*kv.Entry]struct{}
+	makers        map[kv.Key]*Sequence // by prompt
 }
 
 // Open loads the model in file, which must stay open as long as the engine.
 func Open(ctx context.Context, file *gguf.File, config Config) (*Engine, error) {
+	e, err := newEngine(ctx, file, config)
+	if err == nil {
+		go e.loop()
+	}
+	return e, err
+}
+
+// newEngine returns an engine whose loop has not started.
+func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, error) {
 	m, sizes, err := describe(file, config)
 	if err != nil {
 		return nil, err
@@ -165,9 +183,11 @@ func Open(ctx context.Context, file *gguf.File, config Config) (*Engine, error) 
 		info: Info{
 			Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: config.Threads, ISA: h.arithmetic(), Budget: budget,
 		},
-		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), model: m, hardware: h, release: release.Name(), counted: map[*kv.Entry]struct{}{},
+		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), model: m, hardware: h, release: release.Name(),
+		requests: map[string]*request{}, counted: map[*kv.Entry]struct{}{}, makers: map[kv.Key]*Sequence{},
 		wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
-		pool: kv.Pool{Sizes: sizes}, decode: batch{isDecode: true}, isChunkSet: config.PrefillChunk > 0,
+		pool: kv.Pool{Sizes: sizes}, decode: batch{kind: decodePass}, express: batch{kind: expressPass},
+		isChunkSet: config.PrefillChunk > 0, isTracing: config.Experts.Trace != "",
 	}
 	e.prefixes = kv.NewCache(&e.pool)
 	e.log.Info("engine", append([]any{"layers", m.Range.String(), "threads", config.Threads, "isa", h.isa}, budget.logAttrs()...)...)
@@ -177,7 +197,6 @@ func Open(ctx context.Context, file *gguf.File, config Config) (*Engine, error) 
 	if err := e.openDisk(ctx, file, config.Prefix); err != nil {
 		return nil, errors.Join(err, e.free())
 	}
-	go e.loop()
 	return e, nil
 }
 
@@ -191,7 +210,8 @@ func (e *Engine) load(ctx context.Context, file *gguf.File, config Config) (err 
 	if e.prefill.pass, err = m.NewPass(budget.PrefillRows); err != nil {
 		return err
 	}
-	e.decode.pass, err = m.NewPass(budget.DecodeRows)
+	e.decode.pass, err = m.NewPass(budget.UnbrokenRows())
+	e.express.pass = e.decode.pass
 	return err
 }
 
@@ -212,7 +232,7 @@ func (e *Engine) Close() error {
 func (e *Engine) free() error {
 	e.disk.close()
 	e.mu.Lock()
-	e.prefixes.Evict(e.prefixes.Idle())
+	e.prefixes.Clear()
 	e.mu.Unlock()
 	return e.closeHardware()
 }

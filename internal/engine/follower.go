@@ -17,8 +17,8 @@ type follower struct {
 	*Link
 	pages, states   map[uint64]device.Page
 	jobs            map[uint64]*experts.Job // by sequence; nil for a dense model
-	prefill, decode lane
-	hidden          []float32 // scratch
+	prefill, decode lane                    // express passes go with decode steps
+	hidden          []float32               // scratch
 }
 
 // lane is the passes of one kind, in the order of their arrival. The first may have begun.
@@ -42,7 +42,7 @@ func newFollower(l *Link) *follower {
 	return &follower{
 		Link: l, pages: map[uint64]device.Page{}, states: map[uint64]device.Page{}, jobs: map[uint64]*experts.Job{},
 		prefill: lane{pass: e.prefill.pass, maxRows: e.info.Budget.PrefillRows},
-		decode:  lane{pass: e.decode.pass, maxRows: e.info.Budget.DecodeRows},
+		decode:  lane{pass: e.decode.pass, maxRows: e.info.Budget.UnbrokenRows()},
 	}
 }
 
@@ -78,12 +78,12 @@ func (f *follower) admit(m *message) error {
 		return nil
 	}
 	l := &f.prefill
-	if m.Pass.IsDecode {
+	if m.Pass.Kind != chunkPass {
 		l = &f.decode
 	}
 	g, rows := &guest{message: m}, 0
 	for _, s := range m.Pass.Shares {
-		part, err := f.partOf(s, m.Pass.IsDecode)
+		part, err := f.partOf(s, m.Pass.Kind == decodePass)
 		if err != nil {
 			return err
 		}
@@ -219,7 +219,7 @@ func (f *follower) step(l *lane) (hasMore bool) {
 	}
 	f.engine.layers.Add(1)
 	if g.Pass.Error == "" && !l.pass.IsDone() {
-		if !g.Pass.IsDecode {
+		if g.Pass.Kind != decodePass {
 			f.forward(header{IsProgress: true}, nil)
 		}
 		return true
@@ -238,7 +238,7 @@ func (f *follower) compute(g *guest, pass *model.Pass) (waited time.Duration, er
 		}
 		g.hasBegun, g.hidden = true, nil
 	}
-	if waited, err = f.engine.stepLayer(pass, g.Pass.IsDecode); err == nil && pass.IsDone() {
+	if waited, err = f.engine.stepLayer(pass, g.Pass.Kind == decodePass); err == nil && pass.IsDone() {
 		f.hidden, err = pass.AppendHidden(f.hidden[:0])
 	}
 	return waited, err

@@ -224,7 +224,7 @@ func (s *Sequence) readHandoff(ctx context.Context, r io.Reader) error {
 		if _, err := io.ReadFull(r, piece); err != nil {
 			return err
 		}
-		if page == statePage && !kv.IsFiniteState(piece) || page != statePage && !kv.IsFinite(piece) {
+		if page == statePage && !s.engine.model.IsFiniteState(piece, offset) || page != statePage && !kv.IsFinite(piece) {
 			return errors.New("it holds a value that is not finite")
 		}
 		return s.when(ctx, func() bool { return true }, func() {
@@ -244,7 +244,7 @@ func (s *Sequence) readHandoff(ctx context.Context, r io.Reader) error {
 		valid := int(min(binary.LittleEndian.Uint32(trailer), uint32(positions)))
 		s.computed = max(s.computed, min(valid, len(s.pages)*kv.PagePositions))
 		s.share(kv.PagePositions)
-		s.trustState(valid == positions)
+		s.trustState(valid == positions && s.isComputed())
 		if s.job == nil {
 			return nil
 		}
@@ -276,6 +276,7 @@ func (s *Sequence) importTokens(r io.Reader) (int, error) {
 		if s.isPrivate = s.isPrivate || header.IsPrivate; s.isPrivate || header.Root != s.root {
 			s.stopSharing()
 		}
+		s.promptTokens = len(tokens)
 		return s.append(tokens...)
 	})
 }

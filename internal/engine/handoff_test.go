@@ -59,7 +59,7 @@ func TestImportedSequenceGoesOnWithTheSameBits(t *testing.T) {
 	}
 	older.Release()
 	sender.Release()
-	check("sender that lost its pages", empty.Bytes(), 0, func() {})
+	check("sender that lost its last page", empty.Bytes(), 128, func() {})
 }
 
 func TestImportRefusesWhatItCannotTrust(t *testing.T) {

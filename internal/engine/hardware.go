@@ -153,7 +153,7 @@ func (e *Engine) openExperts(file *gguf.File, config Config) (_ *moe.Backend, er
 }
 
 // leaveToKV gives the expert cache what so many bytes of KV leave of the memory that the two share. Only
-// the loop calls it, between layers.
+// the loop calls it, between layers. It gives up the lock, since shrinking waits for the disk.
 func (e *Engine) leaveToKV(kvBytes int64) {
 	budget := &e.info.Budget
 	if e.cacheBytes == 0 {
@@ -162,9 +162,15 @@ func (e *Engine) leaveToKV(kvBytes int64) {
 	if e.card != nil { // A slab is held until the last of its pages is free.
 		kvBytes = max(kvBytes, e.card.PagesBytes()-e.slackBytes)
 	}
-	if bytes := max(min(budget.sharingBytes(), budget.SharedBytes-kvBytes), 1); bytes != e.cacheBytes && e.cache.Resize(bytes) {
-		e.cacheBytes = bytes
+	bytes := max(min(budget.sharingBytes(), budget.SharedBytes-kvBytes), 1)
+	if bytes == e.cacheBytes {
+		return
 	}
+	e.unlocked(func() {
+		if e.cache.Resize(bytes) {
+			e.cacheBytes = bytes
+		}
+	})
 }
 
 // stepLayer computes a pass's next layer. A GPU ends a prompt's layer before it returns, or the decode step that

@@ -9,10 +9,14 @@ import (
 // withRoom returns settings whose memory holds all experts, and so many pages beside them.
 func withRoom(t *testing.T, path string, config Config, pages int) Config {
 	config.PrefillChunk, config.MaxBatch = 64, 4
-	e := open(t, path, config)
-	b := e.Info().Budget
-	config.MemoryBytes = b.TotalBytes - b.PrefixRoomBytes + e.kvBytes(pages)
-	return config
+	for { // the requests' allowance shrinks with the memory, which leaves room again
+		e := open(t, path, config)
+		b := e.Info().Budget
+		if b.PrefixRoomBytes/e.kvBytes(1) == int64(pages) {
+			return config
+		}
+		config.MemoryBytes = b.TotalBytes - b.PrefixRoomBytes + e.kvBytes(pages)
+	}
 }
 
 func TestOnlyAJobThatOutgrowsTheRoomLetsIdlePagesPushOutExperts(t *testing.T) {

@@ -68,7 +68,6 @@ func (l *leader) ended(s *Sequence) {
 	}
 }
 
-// partCount is also how many passes of each kind may be on their way: one for each part to work on.
 func (l *leader) partCount() int {
 	if l == nil {
 		return 1
@@ -76,15 +75,25 @@ func (l *leader) partCount() int {
 	return len(l.parts)
 }
 
-func (l *leader) hasRoom(isDecode bool) bool {
-	room := l.partCount()
-	for i := 0; l != nil && i < len(l.flights); i++ {
-		if l.flights[i].isDecode == isDecode {
+// hasRoom reports whether a pass may leave. Each of a follower's two lanes takes one for each part to work on. Of
+// express passes, which go in the lane of decode steps, one at a time is on its way.
+func (l *leader) hasRoom(kind passKind) bool {
+	if l == nil {
+		return true
+	}
+	room := len(l.parts)
+	for _, f := range l.flights {
+		if kind == expressPass && f.kind == expressPass {
+			return false
+		}
+		if (f.kind == chunkPass) == (kind == chunkPass) {
 			room--
 		}
 	}
 	return room > 0
 }
+
+func (l *leader) hasFlights() bool { return l != nil && len(l.flights) > 0 }
 
 func (l *leader) newUsages() (usages []PartUsage) {
 	for i := 0; l != nil && i < len(l.parts); i++ {
@@ -96,8 +105,8 @@ func (l *leader) newUsages() (usages []PartUsage) {
 // launch sends on a batch that has been through this part's layers, and left its rows in l.hidden.
 func (l *leader) launch(b *batch) {
 	l.counter++
-	f := &flight{batch{isDecode: b.isDecode, calls: slices.Clone(b.calls), parts: slices.Clone(b.parts), answers: slices.Clone(b.answers)}, l.counter}
-	p := &pass{ID: f.id, IsDecode: b.isDecode, Shares: make([]share, len(b.parts))}
+	f := &flight{batch{kind: b.kind, calls: slices.Clone(b.calls), parts: slices.Clone(b.parts), answers: slices.Clone(b.answers)}, l.counter}
+	p := &pass{ID: f.id, Kind: b.kind, Shares: make([]share, len(b.parts))}
 	for i, part := range b.parts {
 		if b.calls[i] == nil {
 			continue
@@ -157,6 +166,7 @@ func (l *leader) land(m *message) (err error) {
 	if m.Pass.Error != "" {
 		err = errors.New(m.Pass.Error)
 	} else {
+		e.gatherTwins(&f.batch)
 		e.unlocked(func() {
 			l.hidden = m.floats(l.hidden)
 			err = e.model.Logits(f.parts, l.hidden, f.deliver)

@@ -50,12 +50,12 @@ const (
 )
 
 type pass struct {
-	ID       uint64
-	IsDecode bool
-	Shares   []share
-	Error    string  `json:",omitempty"` // of a part; those after it only pass it on
-	Hops     []Hop   `json:",omitempty"` // so far
-	Visits   []visit `json:",omitempty"` // of the followers so far
+	ID     uint64
+	Kind   passKind
+	Shares []share
+	Error  string  `json:",omitempty"` // of a part; those after it only pass it on
+	Hops   []Hop   `json:",omitempty"` // so far
+	Visits []visit `json:",omitempty"` // of the followers so far
 }
 
 // share is a model.Part with numbers for its pages. A dropped one is all zero.

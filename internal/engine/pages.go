@@ -6,38 +6,36 @@ import (
 	"github.com/sluice/sluice/internal/kv"
 )
 
-// reserve gives the sequence of that age pages for all its tokens, and reports whether its call can go
-// on. When the pool is short, idle pages of the prefix cache go first. Then newer sequences give up
-// theirs, the newest first. If that would not be enough, it takes nothing and the call waits.
-//
-// A sequence in mid-job may also take the pages of older ones that are idle. They may be waiting for a
-// place in the very stage that this one occupies.
-func (e *Engine) reserve(age int) bool {
-	s := e.sequences[age]
+// reserve gives a sequence pages for its tokens, and reports whether its call can go on. A prompt starts only with
+// all its pages, unless it is overdue. One that has lost its end goes on with those that are left.
+func (e *Engine) reserve(s *Sequence) bool {
 	pages := kv.PagesFor(len(s.tokens))
-	missing := pages - len(s.pages) + s.missingStatePages()
+	missing := s.missingPages(pages)
 	if missing <= 0 {
 		return true
 	}
-	if total := pages + e.pool.StatePages + e.privatePages(s); total > e.pool.Limit || s.isPrivate && total > e.privateLimit() {
+	total := pages + e.pool.StatePages + e.privatePages(s)
+	if total > e.pool.Limit || s.isPrivate && total > e.privateLimit() {
 		s.call.end(ErrNoRoom)
 		return false
 	}
-	mayYield := func(other int) bool {
-		victim := e.sequences[other]
-		return !victim.isPrivate && (other > age || victim.call == nil && !s.call.isFirst)
-	}
-	if e.available() < missing && e.pool.Limit-e.pagesKept(mayYield) < missing {
+	switch {
+	case missing <= e.available():
+	case s.room() > 0 && s.missingStatePages() == 0:
+		return true
+	case e.reclaim(s, missing, e.keptByRank):
+	case !s.isOverdue():
 		return false
-	}
-	for other := len(e.sequences) - 1; e.available() < missing; other-- {
-		if victim := e.sequences[other]; mayYield(other) && len(victim.pages) > 0 {
-			e.log.Debug("a sequence gives up its KV, and will be computed again", "tokens", len(victim.tokens))
-			victim.leavePasses()
-			victim.dropPages()
-			victim.preemptions++
-			e.preemptions++
+	default:
+		if !s.owner.IsStream { // two streams that each held a part would wait for ever
+			pages = len(s.pages) + max(1, e.available()-s.missingStatePages())
 		}
+		if !e.reclaim(s, s.missingPages(pages), keptByAge) {
+			return false
+		}
+	}
+	if s.owner.IsStream {
+		s.setbacks = 0 // it may live for days
 	}
 	if err := e.grow(s, pages); err != nil {
 		s.call.end(err)
@@ -47,17 +45,18 @@ func (e *Engine) reserve(age int) bool {
 }
 
 // reservePrompt is reserve with the help of the prefix cache.
-func (e *Engine) reservePrompt(age int) bool {
-	s := e.sequences[age]
+func (e *Engine) reservePrompt(s *Sequence) bool {
+	c := s.call
 	if s.inPasses > 0 {
 		return true
 	}
 	if len(s.pages) == 0 {
-		s.call.noteBranch()
+		c.noteBranch()
 	}
-	end, isStarting := s.cachedEnd(s.call.reusable()), len(s.pages) == 0 || s.call.isFirst
+	end := s.cachedEnd(c.reusable())
+	isStarting := len(s.pages) == 0 || c.isFirst && c.usage.BatchID == 0
 	s.reusePages(end)
-	if !e.reserve(age) {
+	if !e.reserve(s) {
 		if isStarting || s.isStateStale() { // it must not keep memory from those that it waits for
 			s.forgetPages()
 			s.cached = 0
@@ -65,29 +64,23 @@ func (e *Engine) reservePrompt(age int) bool {
 		return false
 	}
 	s.reusePart(end)
-	if s.restoreState(); s.isStateStale() { // the state made room for the pages
+	s.reuseTwinsPart(c.reusable())
+	s.restoreState()
+	if s.isStateStale() { // the state made room for the pages
 		s.restartIfStale()
-		return e.reservePrompt(age)
+		return e.reservePrompt(s)
 	}
 	return true
 }
 
+// missingPages returns how many more the sequence must take, to have so many pages and its state.
+func (s *Sequence) missingPages(pages int) int { return pages - len(s.pages) + s.missingStatePages() }
+
+// room returns how many more positions passes can take up in the pages that the sequence has.
+func (s *Sequence) room() int { return len(s.pages)*kv.PagePositions - s.computed - s.inPasses }
+
 // available returns the number of pages that can be had at no sequence's cost.
 func (e *Engine) available() int { return e.pool.Free() + e.prefixes.Idle() }
-
-// pagesKept counts the pages of the sequences that do not yield, a shared one once.
-func (e *Engine) pagesKept(mayYield func(age int) bool) (own int) {
-	defer clear(e.counted)
-	for age, s := range e.sequences {
-		if !mayYield(age) {
-			own += len(s.pages) - len(s.shared) + s.statePages()
-			for _, entry := range s.shared {
-				e.counted[entry] = struct{}{}
-			}
-		}
-	}
-	return own + len(e.counted)
-}
 
 // takePages gives a sequence pages up to position end, for KV that comes from elsewhere. It returns how
 // many the prefix cache had. It never waits for memory, so the others may be missing.
@@ -105,8 +98,10 @@ func (s *Sequence) takePages(ctx context.Context, end int) (shared int, err erro
 // givePages is the loop's side of takePages.
 func (e *Engine) givePages(s *Sequence, end int) error {
 	s.reusePages(end)
-	switch pages := kv.PagesFor(end); {
-	case pages-len(s.pages)+s.missingStatePages() <= e.available():
+	pages := kv.PagesFor(end)
+	missing := s.missingPages(pages)
+	switch {
+	case missing <= e.available(), !s.isPrivate && e.reclaim(s, missing, e.keptByRank):
 		return e.grow(s, pages)
 	case s.isPrivate:
 		return ErrNoRoom
@@ -126,6 +121,7 @@ func (e *Engine) grow(s *Sequence, pages int) (err error) {
 }
 
 // makeRoom takes the memory for so many more pages from the two caches, and gives the expert cache what is left.
+// It may give up the lock. Only the loop takes pages, so none stop being available meanwhile.
 func (e *Engine) makeRoom(pages int) {
 	e.trimIdle(pages)
 	e.prefixes.Evict(pages - e.pool.Free())

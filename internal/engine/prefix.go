@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/kv"
 )
 
@@ -12,9 +13,22 @@ type PrefixOptions struct {
 	Dir       string // of the store on disk
 }
 
+// rootFor returns the key under which an owner's sequences share pages, or zero if they share none. Without a prefix
+// cache, those of one request still share while they run.
+func (e *Engine) rootFor(owner Owner) kv.Key {
+	switch {
+	case e.isWaitingForRing():
+	case e.idle.Most > 0:
+		return kv.Root(e.release, e.info.ISA, owner.Tenant) // another release or instruction set may compute other bits
+	case owner.Request != "" && len(e.info.Lossy) == 0 && !e.isTracing:
+		return kv.Root(e.release, e.info.ISA, owner.Tenant, owner.Request)
+	}
+	return kv.Key{}
+}
+
 func (s *Sequence) isSharing() bool { return s.root != kv.Key{} }
 
-func (s *Sequence) stopSharing() { s.root = kv.Key{} }
+func (s *Sequence) stopSharing() { s.root, s.promptKey = kv.Key{}, kv.Key{} }
 
 // unshared returns the key of the shared pages, and the tokens between them and position end.
 func (s *Sequence) unshared(end int) (kv.Key, []int32) {
@@ -33,7 +47,7 @@ func (c *call) reusable() int { return min(c.wanted, len(c.sequence.tokens)-1) }
 func (s *Sequence) cachedEnd(end int) int {
 	e := s.engine
 	if !e.isRecurrent() {
-		return e.prefixes.Match(s.root, s.tokens[:end])
+		return min(end, e.prefixes.Match(s.root, s.tokens))
 	}
 	_, positions := e.prefixes.LastState(s.root, s.tokens[:end])
 	return positions
@@ -67,13 +81,19 @@ func (s *Sequence) reusePages(end int) {
 
 // reusePart copies what the cache has of the first page that is the sequence's own, up to position end.
 func (s *Sequence) reusePart(end int) {
-	e, index := s.engine, len(s.shared)
-	entry, positions := e.prefixes.Closest(s.unshared(end))
-	if index*kv.PagePositions+positions <= s.computed {
-		return
+	start := len(s.shared) * kv.PagePositions
+	entry, positions := s.engine.prefixes.Closest(s.unshared(len(s.tokens)))
+	positions = min(positions, end-start)
+	if start+positions > s.computed {
+		s.copyPart(entry.Page, positions)
 	}
-	e.model.CopyPositions(s.pages[index], entry.Page, positions)
-	e.leader.copied(copyPositions, s.pages[index], entry.Page, positions)
+}
+
+// copyPart fills the first positions of the first page that is the sequence's own.
+func (s *Sequence) copyPart(source device.Page, positions int) {
+	e, index := s.engine, len(s.shared)
+	e.model.CopyPositions(s.pages[index], source, positions)
+	e.leader.copied(copyPositions, s.pages[index], source, positions)
 	s.skipTo(index*kv.PagePositions + positions)
 }
 
@@ -94,22 +114,40 @@ func (s *Sequence) share(leastPositions int) {
 	for s.isSharing() && s.computed-len(s.shared)*kv.PagePositions >= leastPositions {
 		index := len(s.shared)
 		parent, tokens := s.unshared(min(s.computed, (index+1)*kv.PagePositions))
-		if _, known := s.engine.prefixes.Closest(parent, tokens); known == len(tokens) && s.inPasses > 0 {
+		if s.inPasses > 0 && s.engine.prefixes.Has(parent, tokens) {
 			break // the cache's page would replace one that a pass still reads
 		}
 		entry := s.engine.prefixes.Add(parent, tokens, s.pages[index])
+		if len(tokens) < kv.PagePositions {
+			entry.EndTurn(len(tokens))
+		}
+		if index == s.promptTokens/kv.PagePositions {
+			entry.EndTurn(s.promptTokens % kv.PagePositions)
+		}
 		s.shared, s.pages[index] = append(s.shared, entry), entry.Page
 	}
 	s.shareStates()
+}
+
+// hasEndedTurn reports whether the sequence is over, with its whole prompt and answer computed but for the last token.
+// The end of a chunk or a preemption does not count, since other callers can move those.
+func (s *Sequence) hasEndedTurn() bool {
+	return s.isReleased && s.computed >= max(s.promptTokens, len(s.tokens)-1)
 }
 
 // dropPages leaves what was computed to the cache, and frees the rest.
 func (s *Sequence) dropPages() {
 	e := s.engine
 	wholePages := s.computed / kv.PagePositions
-	if s.share(1); len(s.shared) > 0 {
+	if s.hasEndedTurn() {
+		s.share(1)
+	} else {
+		s.share(kv.PagePositions)
+	}
+	if len(s.shared) > 0 {
 		s.leaveState()
-		if e.prefixes.Touch(s.shared); s.turningPoint != nil {
+		e.prefixes.Touch(s.shared)
+		if s.turningPoint != nil {
 			e.prefixes.TouchState(s.turningPoint)
 		}
 		e.disk.enqueue(s.shared[:wholePages])

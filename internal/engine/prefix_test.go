@@ -42,7 +42,7 @@ func TestPromptsThatBranchAnywhereKeepTheirBitsInLittleMemory(t *testing.T) {
 func TestCopiedPageHoldsNothingBeyondTheMatch(t *testing.T) {
 	path := testmodel.GGUF(t, "dense", "q8_0")
 	cold, warm := open(t, path, Config{Prefix: noPrefixes()}), open(t, path, Config{})
-	wantCached(t, warm, randomTokens(1, 64), 0)
+	generateAlone(t, warm, randomTokens(1, 21), 30)
 	a, b := cold.NewSequence(), warm.NewSequence()
 	defer a.Release()
 	defer b.Release()
@@ -56,7 +56,7 @@ func TestCopiedPageHoldsNothingBeyondTheMatch(t *testing.T) {
 	}
 }
 
-func TestCancelledPrefillKeepsItsFinishedChunks(t *testing.T) {
+func TestCancelledPrefillKeepsTheWholePagesOfItsFinishedChunks(t *testing.T) {
 	e := open(t, testmodel.GGUF(t, "moe", "q8_0"), Config{PrefillChunk: 100})
 	prompt, s := randomTokens(1, 300), e.NewSequence()
 	ctx, cancel := context.WithCancel(t.Context())
@@ -65,7 +65,7 @@ func TestCancelledPrefillKeepsItsFinishedChunks(t *testing.T) {
 		t.Errorf("the cancelled call gives %v", err)
 	}
 	s.Release()
-	wantCached(t, e, prompt, 200)
+	wantCached(t, e, prompt, 192)
 }
 
 func TestScoreDeliversEveryPositionOfACachedText(t *testing.T) {

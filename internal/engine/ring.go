@@ -220,7 +220,8 @@ func (e *Engine) leaveBrokenRing() {
 		s.stopSharing()
 	}
 	e.prefill.clear()
-	e.prefixes.Evict(e.prefixes.Idle())
+	e.express.clear()
+	e.prefixes.Clear()
 	e.link, e.leader, e.follower, e.pool.Mirror, l.inbox = nil, nil, nil, nil, nil
 	e.fitTo(nil)
 	close(l.done)

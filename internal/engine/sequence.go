@@ -20,19 +20,26 @@ type Sequence struct {
 	job     *experts.Job // nil for a dense model
 	changed sync.Cond    // tokens, computed or pages
 
-	id          uint64 // from 1
-	tokens      []int32
-	computed    int // positions whose KV is in pages
-	inPasses    int // the positions after those, which are being computed
-	pages       []device.Page
-	shared      []*kv.Entry // the first pages, which are the prefix cache's and must not be written to
-	root        kv.Key      // zero if the sequence shares nothing
-	cached      int         // positions that came from the prefix cache
-	preemptions int
-	onHidden    func([]float32)
-	call        *call // the one in progress
-	isPrivate   bool
-	isReleased  bool
+	id       uint64 // from 1
+	owner    Owner
+	request  *request
+	turn     int // its place in the request
+	setbacks int // see patience
+
+	promptTokens int    // those of the first call, or of the hand-off
+	promptKey    kv.Key // the same for twins; zero if it can have none
+	tokens       []int32
+	computed     int // positions whose KV is in pages
+	inPasses     int // the positions after those, which are being computed
+	pages        []device.Page
+	shared       []*kv.Entry // the first pages, which are the prefix cache's and must not be written to
+	root         kv.Key      // zero if the sequence shares nothing
+	cached       int         // positions that came from the prefix cache
+	preemptions  int
+	onHidden     func([]float32)
+	call         *call // the one in progress
+	isPrivate    bool
+	isReleased   bool
 
 	// Of a recurrent model:
 	state        device.Page
@@ -50,6 +57,10 @@ type call struct {
 	wanted   int
 	isFirst  bool // nothing was computed or imported before this call
 	isDecode bool
+	lastPass passKind
+
+	twins      []twin // that take the logits of the pass that is ending
+	isGathered bool   // into another call's twins
 
 	makesPrivate bool
 	branch       int // see noteBranch
@@ -65,17 +76,14 @@ func (e *Engine) NewSequence() *Sequence { return e.NewSequenceFor(Owner{}) }
 
 // NewSequenceFor returns an empty sequence of that owner.
 func (e *Engine) NewSequenceFor(owner Owner) *Sequence {
-	root := kv.Root(e.release, e.info.ISA, owner.Tenant) // another release or instruction set may compute other bits
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.sequenceCount++
-	s := &Sequence{engine: e, id: e.sequenceCount, root: root, changed: sync.Cond{L: &e.mu}, isReleased: e.isClosed}
-	if e.idle.Most == 0 || e.isWaitingForRing() {
-		s.stopSharing()
-	}
+	s := &Sequence{engine: e, id: e.sequenceCount, owner: owner, root: e.rootFor(owner), changed: sync.Cond{L: &e.mu}, isReleased: e.isClosed}
 	if !s.isReleased {
 		s.job = e.newJob()
 		e.sequences = append(e.sequences, s)
+		e.enrol(s)
 	}
 	return s
 }
@@ -107,6 +115,8 @@ func (s *Sequence) Release() {
 
 func (s *Sequence) free() {
 	s.isReleased = true
+	s.engine.withdraw(s)
+	s.engine.noteOvertaking(s)
 	s.engine.noteEnded(s)
 	s.dropPages()
 	s.engine.leader.ended(s)
@@ -172,6 +182,7 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, consum
 	start := time.Now()
 	c := &call{ctx: ctx, consume: consume}
 	canRestore := false
+	var root kv.Key // stays zero unless the call can be a twin
 	err := s.whileIdle(func() error {
 		canRestore = len(s.tokens) == 0 && s.isSharing() && s.engine.disk != nil
 		c.isFirst, c.wanted = len(s.tokens) == 0, len(s.tokens)+from
@@ -180,7 +191,14 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, consum
 		if err := s.append(tokens...); err != nil {
 			return err
 		}
-		if c.isFirst && s.job != nil {
+		if !c.isFirst {
+			return nil
+		}
+		s.promptTokens = len(tokens)
+		if from == len(tokens)-1 && s.onHidden == nil && !s.owner.IsStream {
+			root = s.root
+		}
+		if s.job != nil {
 			s.job.Prompt(tokens)
 		}
 		return nil
@@ -189,7 +207,13 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, consum
 		if canRestore {
 			s.engine.disk.restore(ctx, s, tokens[:from])
 		}
-		err = s.submit(c, func() error { return nil })
+		key := promptKey(root, tokens)
+		err = s.submit(c, func() error {
+			if c.isFirst && s.isSharing() {
+				s.promptKey = key
+			}
+			return nil
+		})
 	}
 	return c.usage.total(time.Since(start), s.job), err
 }
@@ -269,6 +293,7 @@ func (c *call) abandon(err error) {
 func (s *Sequence) leavePasses() {
 	if s.inPasses > 0 {
 		s.engine.prefill.drop(s.call)
+		s.engine.express.drop(s.call)
 		s.engine.leader.drop(s.call)
 		s.inPasses = 0
 		s.restartIfStale()

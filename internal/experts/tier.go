@@ -1,6 +1,8 @@
 package experts
 
 import (
+	"cmp"
+	"slices"
 	"sync"
 
 	"github.com/sluice/sluice/internal/experts/policy"
@@ -42,6 +44,7 @@ type medium interface {
 	load(loader, key, piece int) error
 	// place says where a slot is.
 	place(p *pool, slot int) place
+	// move is called without the lock, while no load runs.
 	move(p *pool, to, from int) error
 	// setSlots takes or gives back memory at the end of p, and returns how many slots then have some.
 	setSlots(p *pool, slots int) int
@@ -118,9 +121,12 @@ func (t *tier) shrink(p *pool, slots int) (hasShrunk bool) {
 	if t.awaitLoads() != nil {
 		return false // No pass can use the memory meanwhile, since every Fetch fails.
 	}
-	for len(p.owners)-len(p.free) > slots {
-		t.vacate(t.victim(p, true))
-	}
+	t.loads.paused = true
+	defer func() {
+		t.loads.paused = false
+		t.work.Signal()
+	}()
+	t.keepBest(p, slots)
 	hole := 0
 	for from := slots; from < len(p.owners); from++ {
 		key := p.owners[from]
@@ -130,7 +136,10 @@ func (t *tier) shrink(p *pool, slots int) (hasShrunk bool) {
 		for p.owners[hole] != nobody {
 			hole++
 		}
-		if t.medium.move(p, hole, from) != nil {
+		t.cache.mu.Unlock() // Moves can add up to seconds, and the worker's heartbeat needs the lock.
+		err := t.medium.move(p, hole, from)
+		t.cache.mu.Lock()
+		if err != nil {
 			t.vacate(key)
 			continue
 		}
@@ -138,6 +147,16 @@ func (t *tier) shrink(p *pool, slots int) (hasShrunk bool) {
 	}
 	p.setSlots(t.medium.setSlots(p, slots))
 	return true
+}
+
+// keepBest evicts all but so many of p's experts. None may be loading or pinned.
+func (t *tier) keepBest(p *pool, count int) {
+	worth := t.policy.Worth()
+	keys := remove(slices.Clone(p.owners), nobody)
+	slices.SortStableFunc(keys, func(a, b int) int { return cmp.Compare(worth[a], worth[b]) })
+	for _, key := range keys[:max(0, len(keys)-count)] {
+		t.vacate(key)
+	}
 }
 
 func (t *tier) slots() (total int) {

@@ -3,6 +3,7 @@ package kv
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"math/bits"
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
@@ -41,86 +42,121 @@ type Entry struct {
 	Unsaved int
 
 	parent Key
+	place  int     // among the parent's children
 	tokens []int32 // fewer than PagePositions at the end of a sequence
+	turns  uint64  // bit n says that a turn ended after n of the tokens
 	users  int
 	// Of the last sequence that used it: when that ended by the cache's clock, and its length in pages.
 	usedAt, length int
 	stateUsedAt    int
 }
 
+// EndTurn lets the page be reused up to so many of its positions, where a prompt or a whole sequence ended.
+func (e *Entry) EndTurn(positions int) { e.turns |= 1 << positions }
+
+// reusable returns how many of the page's positions may stand in for tokens: all, or up to the end of a turn.
+func (e *Entry) reusable(tokens []int32) int {
+	n := 0
+	for n < len(tokens) && n < len(e.tokens) && tokens[n] == e.tokens[n] {
+		n++
+	}
+	if n == PagePositions {
+		return n
+	}
+	return max(0, bits.Len64(e.turns&(2<<n-1))-1)
+}
+
 // Cache finds pages by the tokens that led to them. They form trees, in which a sequence holds one path
 // from a root. A page that nobody holds is idle, and stays until its memory is wanted. The caller does
 // the locking.
+//
+// A hit shows, so a match that could end anywhere would let a caller guess another's tokens one by one. Hence
+// only whole pages and whole turns match, and a page never stands for a shorter one that starts alike.
 type Cache struct {
 	pool     *Pool
+	entries  map[Key]*Entry
 	children map[Key][]*Entry
-	idle     map[*Entry]struct{}
+	idle     int                 // pages
+	leaves   map[*Entry]struct{} // idle, and without children
 	states   map[*Entry]struct{}
 	clock    int // sequences that have ended
 }
 
 // NewCache returns an empty cache for pages of pool.
 func NewCache(pool *Pool) *Cache {
-	return &Cache{pool: pool, children: map[Key][]*Entry{}, idle: map[*Entry]struct{}{}, states: map[*Entry]struct{}{}}
+	return &Cache{
+		pool: pool, entries: map[Key]*Entry{}, children: map[Key][]*Entry{},
+		leaves: map[*Entry]struct{}{}, states: map[*Entry]struct{}{},
+	}
 }
 
 // Idle returns the number of pages that nobody holds, with the states'. The pool counts them as used.
-func (c *Cache) Idle() int { return len(c.idle) + len(c.states)*c.pool.StatePages }
+func (c *Cache) Idle() int { return c.idle + len(c.states)*c.pool.StatePages }
 
-// Closest returns the page after parent that starts with most of tokens, and with how many. It may be nil.
+// Closest returns the page after parent that can stand in for most of tokens, and for how many. It may be nil.
 func (c *Cache) Closest(parent Key, tokens []int32) (closest *Entry, positions int) {
 	for _, e := range c.children[parent] {
-		n := 0
-		for n < len(tokens) && n < len(e.tokens) && tokens[n] == e.tokens[n] {
-			n++
-		}
-		if n > positions {
+		if n := e.reusable(tokens); n > positions {
 			closest, positions = e, n
 		}
 	}
 	return closest, positions
 }
 
-// Match returns how many of the first tokens have their KV in the cache.
+// Match returns for how many of the first tokens the cache can stand in.
 func (c *Cache) Match(root Key, tokens []int32) (positions int) {
 	for key := root; ; {
 		e, n := c.Closest(key, tokens[positions:])
-		if positions += n; n < PagePositions {
+		positions += n
+		if n < PagePositions {
 			return positions
 		}
 		key = e.Key
 	}
 }
 
+// Has reports whether there is a page of exactly these tokens after parent.
+func (c *Cache) Has(parent Key, tokens []int32) bool { return c.entries[parent.Next(tokens)] != nil }
+
 // Add takes over the page with the KV of tokens, which follow parent. It returns a held entry for them,
 // whose page is another if the cache had them already.
 func (c *Cache) Add(parent Key, tokens []int32, page device.Page) *Entry {
-	e, n := c.Closest(parent, tokens)
-	if n == len(tokens) {
+	key := parent.Next(tokens)
+	if known := c.entries[key]; known != nil {
 		c.pool.Release([]device.Page{page})
-		c.Hold(e)
-		return e
+		c.Hold(known)
+		return known
 	}
-	if e != nil && n == len(e.tokens) && e.users == 0 && e.State == nil {
-		c.discard(e) // the same page, from when it was less full
-	}
-	e = &Entry{Key: parent.Next(tokens), Page: page, parent: parent, tokens: slices.Clone(tokens), users: 1}
-	c.children[parent] = append(c.children[parent], e)
+	e := &Entry{Key: key, Page: page, parent: parent, place: len(c.children[parent]), tokens: slices.Clone(tokens), users: 1}
+	c.entries[key], c.children[parent] = e, append(c.children[parent], e)
+	delete(c.leaves, c.entries[parent])
 	return e
 }
 
 // Hold keeps a page in the cache until Release.
 func (c *Cache) Hold(e *Entry) {
+	if e.users == 0 {
+		c.idle--
+		delete(c.leaves, e)
+	}
 	e.users++
-	delete(c.idle, e)
 }
 
 // Release ends one Hold or Add of each entry.
 func (c *Cache) Release(entries ...*Entry) {
 	for _, e := range entries {
-		if e.users--; e.users == 0 {
-			c.idle[e] = struct{}{}
+		e.users--
+		if e.users == 0 {
+			c.idle++
+			c.noteIfLeaf(e)
 		}
+	}
+}
+
+// noteIfLeaf takes a nil entry too.
+func (c *Cache) noteIfLeaf(e *Entry) {
+	if e != nil && e.users == 0 && len(c.children[e.Key]) == 0 {
+		c.leaves[e] = struct{}{}
 	}
 }
 
@@ -141,62 +177,26 @@ func (c *Cache) Take(e *Entry) bool {
 	return true
 }
 
-// Evict frees so many idle pages, or all if there are fewer.
-func (c *Cache) Evict(pages int) {
-	for limit := max(0, c.Idle()-pages); c.Idle() > limit; {
-		c.evict(c.victim())
-	}
-}
-
-// Trim frees idle pages until there are at most limit, or the next to go is unsaved.
-func (c *Cache) Trim(limit int) {
-	for c.Idle() > limit {
-		e, isState := c.victim()
-		if e.Unsaved > 0 {
-			return
-		}
-		c.evict(e, isState)
-	}
-}
-
-// victim is the last page of the sequence that has been idle longest in proportion to its length. So
-// short requests make room for each other before a long conversation does, and that still goes in the end.
-// A state goes on its own if it has been idle longer than that, as those of earlier turns have.
-func (c *Cache) victim() (victim *Entry, isState bool) {
-	worst := -1.0
-	staleness := func(e *Entry, usedAt int) float64 { return float64(c.clock-usedAt+1) / float64(max(1, e.length)) }
-	for e := range c.idle {
-		if s := staleness(e, e.usedAt); s > worst && len(c.children[e.Key]) == 0 {
-			victim, worst = e, s
-		}
-	}
-	for e := range c.states {
-		if s := staleness(e, e.stateUsedAt); s > worst {
-			victim, isState, worst = e, true, s
-		}
-	}
-	return victim, isState
-}
-
-func (c *Cache) evict(e *Entry, isState bool) {
-	if isState {
-		c.discardState(e)
-	} else {
-		c.discard(e)
-	}
-}
-
+// discard frees an idle page.
 func (c *Cache) discard(e *Entry) {
 	c.pool.Release([]device.Page{e.Page})
+	c.idle--
 	c.remove(e)
 }
 
 func (c *Cache) remove(e *Entry) {
-	c.children[e.parent] = slices.DeleteFunc(c.children[e.parent], func(other *Entry) bool { return other == e })
-	if len(c.children[e.parent]) == 0 {
+	siblings := c.children[e.parent]
+	last := len(siblings) - 1
+	siblings[last].place = e.place
+	siblings[e.place] = siblings[last]
+	siblings[last] = nil
+	c.children[e.parent] = siblings[:last]
+	if last == 0 {
 		delete(c.children, e.parent)
+		c.noteIfLeaf(c.entries[e.parent])
 	}
-	delete(c.idle, e)
+	delete(c.entries, e.Key)
+	delete(c.leaves, e)
 	c.discardState(e)
 	e.Page = nil
 }

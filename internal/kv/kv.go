@@ -99,14 +99,14 @@ func (p *Pool) free(page device.Page, count int) {
 	page.Free()
 }
 
-// IsFinite reports whether a piece of a page, a multiple of 8 bytes long, holds no infinity and no NaN.
+// IsFinite reports whether a run of half-precision values holds no infinity and no NaN.
 func IsFinite(piece []byte) bool {
 	const exponents, ones, signs = 0x7c00_7c00_7c00_7c00, 0x0400_0400_0400_0400, 0x8000_8000_8000_8000
 	return exponentCarries(piece, exponents, ones)&signs == 0
 }
 
-// IsFiniteState is IsFinite for a piece of a state.
-func IsFiniteState(piece []byte) bool {
+// IsFinite32 is IsFinite for single precision.
+func IsFinite32(piece []byte) bool {
 	const exponents, ones, signs = 0x7f80_0000_7f80_0000, 0x0080_0000_0080_0000, 0x8000_0000_8000_0000
 	return exponentCarries(piece, exponents, ones)&signs == 0
 }
@@ -116,5 +116,7 @@ func exponentCarries(piece []byte, exponents, ones uint64) (carries uint64) {
 	for ; len(piece) >= 8; piece = piece[8:] {
 		carries |= binary.LittleEndian.Uint64(piece)&exponents + ones
 	}
-	return carries
+	var rest [8]byte
+	copy(rest[:], piece)
+	return carries | (binary.LittleEndian.Uint64(rest[:])&exponents + ones)
 }

@@ -54,7 +54,7 @@ func push(table *Table, lease wire.Lease, op string, body []byte) error {
 	if err := table.begin(op, lease); err != nil {
 		return err
 	}
-	_, current := table.hear(lease.ID, wire.OpPush)
+	_, current := table.hear(lease.ID)
 	return coded(current.push(body))
 }
 

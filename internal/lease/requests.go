@@ -36,15 +36,18 @@ type transfer struct {
 	err    error // set before done is closed
 }
 
-// answer takes a request to one of a stream's subjects. It never waits: a push may, for memory, and the stream's
+// answer takes a request to one of a stream's subjects. Only a close waits here: a push may, for memory, and the stream's
 // renewals, or the abort that ends that wait, come after it.
 func (t *Table) answer(id string, request *nats.Msg) {
 	op := request.Subject[strings.LastIndexByte(request.Subject, '.')+1:]
-	s, current := t.hear(id, op)
+	s, current := t.hear(id)
 	switch {
 	case s == nil:
 		respond(request, nil, errGone)
-	case op == wire.OpRenew || op == wire.OpClose:
+	case op == wire.OpRenew:
+		respond(request, nil, nil)
+	case op == wire.OpClose:
+		t.drop(id)
 		respond(request, nil, nil)
 	case s.requests.TryGo(func() error {
 		data, err := t.handle(s, id, current, op, request.Data)
@@ -56,18 +59,16 @@ func (t *Table) answer(id string, request *nats.Msg) {
 	}
 }
 
-// hear renews or closes a stream. It returns the transfer of this moment, so that a piece which was given up cannot
+// hear renews a stream. It returns the transfer of this moment, so that a piece which was given up cannot
 // land in a later one.
-func (t *Table) hear(id, op string) (*stream, *transfer) {
+func (t *Table) hear(id string) (*stream, *transfer) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.streams[id]
 	if s == nil {
 		return nil, nil
 	}
-	if s.heard = time.Now(); op == wire.OpClose {
-		t.drop(id)
-	}
+	s.heard = time.Now()
 	return s, s.transfer
 }
 

@@ -78,11 +78,7 @@ func (t *Table) Serve(conn *nats.Conn, prefix wire.Prefix, worker string) {
 
 // Open takes over a sequence, even after an error, as the stream that lease names.
 func (t *Table) Open(ctx context.Context, lease wire.Lease, sequence *engine.Sequence) (err error) {
-	t.mu.Lock()
-	if earlier := t.streams[lease.ID]; earlier != nil {
-		t.drop(lease.ID) // of an attempt that failed in a later stage
-	}
-	t.mu.Unlock()
+	t.drop(lease.ID) // of an attempt that failed in a later stage
 	defer func() {
 		if err != nil {
 			sequence.Release()
@@ -172,32 +168,36 @@ func (t *Table) state(s *stream) (state wire.LeaseState) {
 
 // Expire drops the streams whose clients, at that time, have been silent for too long.
 func (t *Table) Expire(now time.Time) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for id, s := range t.streams {
-		if now.Sub(s.heard) > wire.LeaseTTL {
-			t.drop(id)
-		}
-	}
+	t.dropWhere(func(_ string, s *stream) bool { return now.Sub(s.heard) > wire.LeaseTTL })
 }
 
-// drop frees a stream. The caller holds t.mu.
+// drop frees a stream, if there is one of that id.
 func (t *Table) drop(id string) {
-	s := t.streams[id]
-	delete(t.streams, id)
-	s.interrupt(errGone)
-	_ = s.subscription.Unsubscribe() // fails only on a closed connection
-	s.sequence.Release()
+	t.dropWhere(func(other string, _ *stream) bool { return other == id })
+}
+
+// dropWhere frees streams. It releases their sequences without t.mu, since that waits for the engine's loop.
+func (t *Table) dropWhere(isDropped func(id string, s *stream) bool) {
+	var dropped []*stream
+	t.mu.Lock()
+	for id, s := range t.streams {
+		if isDropped(id, s) {
+			delete(t.streams, id)
+			s.interrupt(errGone)
+			dropped = append(dropped, s)
+		}
+	}
+	t.mu.Unlock()
+	for _, s := range dropped {
+		_ = s.subscription.Unsubscribe() // fails only on a closed connection
+		s.sequence.Release()
+	}
 }
 
 // Close drops every stream.
 func (t *Table) Close() {
-	t.mu.Lock()
 	t.stop()
-	for id := range t.streams {
-		t.drop(id)
-	}
-	t.mu.Unlock()
+	t.dropWhere(func(string, *stream) bool { return true })
 	t.goroutines.Wait()
 }
 

@@ -133,7 +133,7 @@ func (m *Model) scratchShapes(c Capacity) []bufferShape {
 
 // ScratchBytes is the size of the activations: the shared ones, and those of one pass of each kind.
 func (m *Model) ScratchBytes(c Capacity) (total int64) {
-	shapes := append(m.scratchShapes(c), m.emptyPass().shapes(c.PrefillRows+c.DecodeRows)...)
+	shapes := append(m.scratchShapes(c), m.emptyPass().shapes(c.PrefillRows+c.UnbrokenRows())...)
 	for _, s := range shapes {
 		total += 4 * int64(s.rows) * int64(s.cols)
 	}

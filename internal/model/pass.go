@@ -40,6 +40,12 @@ type Pass struct {
 	turn         []device.Segment // see attendInTurns
 }
 
+// ShortPrompt is the most tokens in an express pass, which overtakes a prefill chunk that is under way.
+const ShortPrompt = 256
+
+// UnbrokenRows is the size of the pass that never rests between layers: a decode step, or an express pass.
+func (c Capacity) UnbrokenRows() int { return max(c.DecodeRows, min(c.PrefillRows, ShortPrompt)) }
+
 func (m *Model) emptyPass() *Pass {
 	return &Pass{model: m, angles: make([]device.Buffer, len(m.rotations))}
 }
@@ -183,14 +189,19 @@ func (m *Model) norm(dst, src device.Buffer, weights *vector, rows int) {
 }
 
 // Drop takes a part out of the batch, between two layers. Its pages, state and job are not touched again.
-func (p *Pass) Drop(dropped int) {
-	p.parts[dropped].Logits = 0
-	p.keepLast(func(part int) int {
-		if part == dropped {
-			return 0
+func (p *Pass) Drop(dropped int) { p.Shorten(dropped, Part{}) }
+
+// Shorten replaces a part with one that has only its first tokens, between two layers. A part with a state, which
+// has seen the other tokens already, can only be dropped.
+func (p *Pass) Shorten(index int, shorter Part) {
+	p.parts[index] = shorter
+	p.keepRows(func(part int) (from, to int) {
+		if part == index {
+			return 0, len(shorter.Tokens)
 		}
-		return p.segments[part].Rows
+		return 0, p.segments[part].Rows
 	}, p.angles...)
+	p.segments[index].Pages = shorter.Pages
 	p.started = append(p.started[:0], p.rows...)
 }
 
@@ -198,29 +209,34 @@ func (p *Pass) Drop(dropped int) {
 // keeps of each sequence.
 func (p *Pass) keepNeeded(index int, others ...device.Buffer) {
 	if index == p.model.Layers-1 {
-		p.keepLast(func(part int) int { return p.parts[part].Logits }, others...)
+		p.keepRows(func(part int) (from, to int) {
+			return p.segments[part].Rows - p.parts[part].Logits, p.segments[part].Rows
+		}, others...)
 	}
 }
 
-// keepLast shrinks each part to its last rows, in the hidden states and in those others that are not nil.
-func (p *Pass) keepLast(count func(part int) int, others ...device.Buffer) {
+// keepRows shrinks each part to a span of its rows, in the hidden states and in those others that are not nil.
+func (p *Pass) keepRows(span func(part int) (from, to int), others ...device.Buffer) {
 	p.kept = p.kept[:0]
 	end := 0
 	for part := range p.segments {
-		s, keep := &p.segments[part], count(part)
-		end += s.Rows
-		for row := end - keep; row < end; row++ {
+		s := &p.segments[part]
+		from, to := span(part)
+		for row := end + from; row < end+to; row++ {
 			p.rows[len(p.kept)] = p.rows[row]
 			p.kept = append(p.kept, int32(row))
 		}
-		s.Position, s.Rows = s.Position+s.Rows-keep, keep
+		end += s.Rows
+		s.Position, s.Rows = s.Position+from, to-from
 	}
-	if p.rows = p.rows[:len(p.kept)]; len(p.kept) < end {
-		p.model.device.Gather(p.x, p.x, p.kept)
-		for _, other := range others {
-			if other != nil {
-				p.model.device.Gather(other, other, p.kept)
-			}
+	p.rows = p.rows[:len(p.kept)]
+	if len(p.kept) == end {
+		return
+	}
+	p.model.device.Gather(p.x, p.x, p.kept)
+	for _, other := range others {
+		if other != nil {
+			p.model.device.Gather(other, other, p.kept)
 		}
 	}
 }

@@ -40,8 +40,10 @@ func TestSameJobSameTokens(t *testing.T) {
 		"three threads":       with(engine.Config{Threads: 3}, "auto"),
 		"chunks of 1 by shm":  with(engine.Config{Threads: 1, PrefillChunk: 1}, "shm"),
 		"chunks of 7 by nats": with(engine.Config{Threads: 2, PrefillChunk: 7}, "nats"),
-		"recomputing":         withLeastMemory("auto"),
-		"recomputing by nats": withLeastMemory("nats"),
+		"preemption by nats":  withPreemption("nats", 5),
+		"preemption by rank":  withPreemption("auto", 4),
+		"partial preemption":  withPartialPreemption,
+		"twins":               withTwins,
 		"prefix hits":         withPrefixHits("auto"),
 		"prefix hits by nats": withPrefixHits("nats"),
 		"prefix hits on disk": withPrefixesOnDisk,
@@ -75,7 +77,8 @@ func TestSameJobSameTokens(t *testing.T) {
 	for _, family := range testmodel.Families() {
 		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
 		if family == "qwen3_5_moe" || family == "gemma4_moe" { // these have a state beside their pages
-			settings["batch mates"], settings["recomputing"] = anyModel["batch mates"], anyModel["recomputing by nats"]
+			settings["batch mates"], settings["preemption by rank"] = anyModel["batch mates"], anyModel["preemption by nats"]
+			settings["partial preemption"], settings["twins"] = withPartialPreemption, withTwins
 			settings["saved states"], settings["saved states by nats"] = withSavedStates("auto"), withSavedStates("nats")
 			settings["saved states on disk"], settings["prefetch"] = withPrefixesOnDisk, withExperts["prefetch "+experts.PrefetchLayer]
 		}
@@ -188,24 +191,82 @@ func withPack(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 	return withCache(experts.Options{CacheShare: 0.4, Pack: pack})(t, path, jobs)
 }
 
-// withLeastMemory has KV for one job at a time, so that the others give up their pages and are computed again.
-func withLeastMemory(transfer string) setting {
-	return func(t *testing.T, path string, jobs []wire.Job) (results []wire.Result) {
-		config := engine.Config{Threads: 1, MaxBatch: len(jobs), Context: 192, MemoryBytes: 1}
-		_, err := node.StartLocal(t.Context(), open(t, path), node.Local{Engine: config})
-		little, ok := errors.AsType[*engine.TooLittleMemoryError](err)
-		if !ok {
-			t.Fatalf("one byte of memory gives %v", err)
-		}
-		config.MemoryBytes = little.LeastBytes
-		n := start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
-		for began := time.Now(); n.Model.Engine.Snapshot().Preemptions == 0; { // the jobs have to overlap
-			if results = runTogether(t, n, jobs); time.Since(began) > time.Minute {
-				t.Fatal("no job gave up its pages")
-			}
-		}
-		return results
+// startWithLeastMemory returns a node whose KV has three pages.
+func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *node.Node {
+	config := engine.Config{Threads: 1, MaxBatch: maxBatch, Context: 3 * kv.PagePositions, MemoryBytes: 1}
+	_, err := node.StartLocal(t.Context(), open(t, path), node.Local{Engine: config})
+	little, ok := errors.AsType[*engine.TooLittleMemoryError](err)
+	if !ok {
+		t.Fatalf("one byte of memory gives %v", err)
 	}
+	config.MemoryBytes = little.LeastBytes
+	return start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
+}
+
+// runUntilPreempted repeats the jobs until they have overlapped so that one gave up pages.
+func runUntilPreempted(t *testing.T, n *node.Node, jobs []wire.Job) (results []wire.Result) {
+	for began := time.Now(); n.Model.Engine.Snapshot().Preemptions == 0; {
+		results = runTogether(t, n, jobs)
+		if time.Since(began) > time.Minute {
+			t.Fatal("no job gave up its pages")
+		}
+	}
+	return results
+}
+
+// withPreemption has KV for one job at a time. Each job goes before all earlier ones, which give up their pages.
+func withPreemption(transfer string, maxBatch int) setting {
+	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+		jobs = slices.Clone(jobs)
+		for i := range jobs {
+			jobs[i].Priority = -i
+		}
+		return runUntilPreempted(t, startWithLeastMemory(t, path, transfer, maxBatch), jobs)
+	}
+}
+
+// withPartialPreemption runs each job while sequences of a better rank keep taking one page.
+func withPartialPreemption(t *testing.T, path string, jobs []wire.Job) (results []wire.Result) {
+	n := startWithLeastMemory(t, path, "auto", 2)
+	ctx, stop := context.WithCancel(t.Context())
+	var intruders sync.WaitGroup
+	defer intruders.Wait()
+	defer stop()
+	for range 2 { // which leaves one page to a job that needs two
+		intruders.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+				s, steps := n.Model.Engine.NewSequenceFor(engine.Owner{Priority: -1}), 0
+				_, err := s.Extend(ctx, []int32{1}, func([]float32) (int32, bool) { steps++; return 1, steps < 3 })
+				s.Release()
+				if err != nil && ctx.Err() == nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	for _, job := range jobs {
+		results = append(results, run(t, n, job))
+	}
+	if again := runUntilPreempted(t, n, jobs[1:2]); again != nil {
+		results[1] = again[0]
+	}
+	return results
+}
+
+// withTwins sends each job three times at once, and returns the results of those that computed least.
+func withTwins(t *testing.T, path string, jobs []wire.Job) (results []wire.Result) {
+	n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, PrefillChunk: 7}})
+	for _, job := range jobs {
+		copies := runTogether(t, n, []wire.Job{job, job, job})
+		if t.Failed() {
+			t.FailNow()
+		}
+		results = append(results, slices.MaxFunc(copies, func(a, b wire.Result) int { return a.Usage.CachedTokens - b.Usage.CachedTokens }))
+	}
+	if long := results[1].Usage; long.CachedTokens == 0 {
+		t.Errorf("the long prompt has usage %+v", long)
+	}
+	return results
 }
 
 // withDeath cuts a worker off, without a word, while its jobs are in mid-answer.
