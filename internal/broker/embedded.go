@@ -21,7 +21,7 @@ const (
 	// maxPendingBytes may wait to be sent to one connection. The server drops a connection that falls further behind.
 	maxPendingBytes = 16 << 20
 	// maxUnstoredBytes may wait to be written to one stream. The server answers a further publish with status 429.
-	maxUnstoredBytes = 16 << 20
+	maxUnstoredBytes = 4 << 20
 	// loginTimeout is how long a connection may hold its place before it says who it is.
 	loginTimeout = 5 * time.Second
 )
@@ -39,9 +39,10 @@ type Config struct {
 
 // Server is an embedded NATS server.
 type Server struct {
-	nats   *server.Server
-	config Config
-	lock   *flock.Flock // nil without a data folder
+	nats    *server.Server
+	config  Config
+	lock    *flock.Flock // nil without a data folder
+	storage storageWatch
 }
 
 // Start returns once the server takes connections.
@@ -63,6 +64,9 @@ func Start(config Config) (*Server, error) {
 		s.Close()
 		return nil, err
 	}
+	if config.DataDir != "" {
+		s.watchStorage()
+	}
 	return s, nil
 }
 
@@ -78,6 +82,7 @@ func (c Config) options() (*server.Options, error) {
 		MaxConn:               maxConnections,
 		MaxPending:            maxPendingBytes,
 		StreamMaxBufferedSize: maxUnstoredBytes,
+		JetStreamMaxStore:     anyStoreBytes,
 	}
 	if c.Listen == "" {
 		return options, nil
@@ -103,7 +108,7 @@ func (s *Server) start(options *server.Options) (err error) {
 	if s.nats, err = server.NewServer(options); err != nil {
 		return fmt.Errorf("cannot start NATS: %w", err)
 	}
-	logger := &serverLog{log: log, fatal: make(chan string, 1)}
+	logger := &serverLog{log: log, onError: s.storage.hear, fatal: make(chan string, 1)}
 	s.nats.SetLogger(logger, false, false)
 	s.nats.Start()
 	for {
@@ -146,6 +151,7 @@ func (s *Server) URL() string {
 
 // Close stops the server and unlocks its folder. Close its connections first, or they try to reconnect.
 func (s *Server) Close() {
+	s.storage.close()
 	if s.nats != nil {
 		s.nats.Shutdown()
 		s.nats.WaitForShutdown()

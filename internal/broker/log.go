@@ -95,8 +95,9 @@ var (
 
 // serverLog implements server.Logger. It passes on what tells of lost messages, damaged storage and broken limits.
 type serverLog struct {
-	log   *limitedLog
-	fatal chan string
+	log     *limitedLog
+	onError func(line string)
+	fatal   chan string
 }
 
 func (*serverLog) Debugf(string, ...any) {}
@@ -109,7 +110,10 @@ func (l *serverLog) Noticef(format string, args ...any) {
 	}
 }
 
-func (l *serverLog) Errorf(format string, args ...any) { l.Warnf(format, args...) }
+func (l *serverLog) Errorf(format string, args ...any) {
+	l.onError(fmt.Sprintf(format, args...))
+	l.Warnf(format, args...)
+}
 
 func (l *serverLog) Warnf(format string, args ...any) {
 	args = slices.Clone(args)
