@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"syscall"
@@ -19,6 +20,7 @@ import (
 const (
 	exitFailed    = 1 // a job, or the command's work, failed
 	exitWrongCall = 2
+	exitNoReader  = 128 + int(syscall.SIGPIPE) // what a shell shows for a process that SIGPIPE has ended
 )
 
 func commands(a *app) []*cobra.Command {
@@ -49,6 +51,9 @@ func main() {
 	cmd, err := rootCommand(a).ExecuteContextC(ctx)
 	if err == nil {
 		return
+	}
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == os.Stdout.Name() && errors.Is(failed, syscall.EPIPE) {
+		os.Exit(exitNoReader)
 	}
 	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, wire.ErrCancelled)) {
 		err = errors.New("interrupted")

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,20 +37,32 @@ func submitCommand(a *app) *cobra.Command {
 				return err
 			}
 			defer conn.Close()
+			ctx, stop := outlivingItsReader(cmd.Context())
+			defer stop()
 			if queued {
-				return input.answerByQueue(cmd.Context(), a, conn, string(nats.prefix))
+				return input.answerByQueue(ctx, a, conn, string(nats.prefix))
 			}
 			run := remoteRun(client.New(conn, string(nats.prefix)))
 			if inputs.jobsPath != "" {
 				run = patiently(run)
 			}
-			return input.answer(cmd.Context(), run)
+			return input.answer(ctx, run)
 		},
 	}
 	inputs.register(cmd.Flags())
 	nats.register(cmd.Flags())
 	cmd.Flags().BoolVar(&queued, "queue", false, "use the durable queue, so that the command can be stopped and run again")
 	return cmd
+}
+
+// outlivingItsReader lets the process cancel its jobs when its output is closed, as by "| head", or its terminal is.
+// Either would end it at once. Now a write fails, or the context ends.
+func outlivingItsReader(ctx context.Context) (context.Context, context.CancelFunc) {
+	signal.Ignore(syscall.SIGPIPE)
+	if signal.Ignored(syscall.SIGHUP) { // by nohup
+		return context.WithCancel(ctx)
+	}
+	return signal.NotifyContext(ctx, syscall.SIGHUP)
 }
 
 func remoteRun(c *client.Client) console.RunFunc {
@@ -71,7 +85,7 @@ func patiently(run console.RunFunc) console.RunFunc {
 	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
 		for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 			result := run(ctx, job, onDelta)
-			if !errors.Is(result.Err(), wire.ErrOverloaded) {
+			if !errors.Is(result.Err(), wire.ErrOverloaded) || !result.Error.Retryable {
 				return result
 			}
 			select {

@@ -21,7 +21,7 @@ type RunFunc func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) er
 // Console sends jobs and prints their answers.
 type Console struct {
 	Run RunFunc
-	// Printed, if set, is called with each result once it is on the screen.
+	// Printed, if set, is called with each result once it is on the screen. Its output may be left out.
 	Printed func(wire.Result)
 
 	Out      io.Writer // answers
@@ -34,7 +34,7 @@ type Console struct {
 func (c *Console) Ask(ctx context.Context, job wire.Job) (wire.Result, error) {
 	if c.JSON {
 		result := c.Run(ctx, job, nil)
-		return result, errors.Join(c.printResult(result), result.Err())
+		return result, errors.Join(c.print(finish(result)), result.Err())
 	}
 	var writeErr error
 	started, reasoning := false, false
@@ -76,12 +76,12 @@ func (c *Console) printable(text string) string {
 	}, text)
 }
 
-func (c *Console) printResult(result wire.Result) error {
-	line, err := wire.Marshal(result)
+func (c *Console) print(done finished) error {
+	err := done.err
 	if err == nil {
-		_, err = c.Out.Write(append(line, '\n'))
+		_, err = c.Out.Write(done.line)
 	}
-	c.printed(result)
+	c.printed(done.summary)
 	return err
 }
 

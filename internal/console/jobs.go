@@ -1,16 +1,59 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// maxHeldResults bounds the results that wait in memory for an earlier, slower job.
-const maxHeldResults = 1024
+// No job starts while this many results, or bytes of them, wait in memory for an earlier, slower job.
+const (
+	maxHeldResults = 1024
+	maxHeldBytes   = 4 << 20
+)
+
+// finished is a result that waits to be printed.
+type finished struct {
+	line    []byte
+	err     error       // of encoding
+	summary wire.Result // without the output
+}
+
+func finish(result wire.Result) finished {
+	line, err := wire.Marshal(result)
+	result.Text, result.Reasoning, result.Tokens, result.Logprobs, result.Data, result.ToolCalls = "", "", nil, nil, nil, nil
+	return finished{append(line, '\n'), err, result}
+}
+
+// heldBytes counts the lines that wait to be printed. One goroutine waits for room.
+type heldBytes struct {
+	count atomic.Int64
+	freed chan struct{}
+}
+
+func (h *heldBytes) free(bytes int) {
+	h.count.Add(-int64(bytes))
+	select {
+	case h.freed <- struct{}{}:
+	default:
+	}
+}
+
+// waitForRoom reports false once ctx has ended.
+func (h *heldBytes) waitForRoom(ctx context.Context) bool {
+	for h.count.Load() >= maxHeldBytes && ctx.Err() == nil {
+		select {
+		case <-h.freed:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
 
 // Jobs runs up to concurrency entries at once, and prints one result to a line in their order. It returns an error if
 // any failed. When ctx ends it starts no more, so the output stays a prefix of the whole.
@@ -20,17 +63,20 @@ func (c *Console) Jobs(ctx context.Context, entries []jobsfile.Entry, concurrenc
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	inOrder := make(chan chan wire.Result, concurrency+maxHeldResults)
+	inOrder := make(chan chan finished, concurrency+maxHeldResults)
+	held := heldBytes{freed: make(chan struct{}, 1)}
 	slots := make(chan struct{}, concurrency)
 	running.Go(func() {
 		defer close(inOrder)
 		for _, entry := range entries {
-			result := make(chan wire.Result, 1)
-			if !send(ctx, slots, struct{}{}) || ctx.Err() != nil || !send(ctx, inOrder, result) {
+			result := make(chan finished, 1)
+			if !send(ctx, slots, struct{}{}) || !held.waitForRoom(ctx) || !send(ctx, inOrder, result) {
 				return
 			}
 			running.Go(func() {
-				result <- c.runEntry(ctx, entry)
+				done := finish(c.runEntry(ctx, entry))
+				held.count.Add(int64(len(done.line)))
+				result <- done
 				<-slots
 			})
 		}
@@ -39,14 +85,14 @@ func (c *Console) Jobs(ctx context.Context, entries []jobsfile.Entry, concurrenc
 	failed := 0
 	var firstErr error
 	for pending := range inOrder {
-		result := <-pending
-		if err := c.printResult(result); err != nil {
+		done := <-pending
+		if err := c.print(done); err != nil {
 			return err
 		}
-		if result.Error != nil {
-			if failed++; failed == 1 {
-				firstErr = result.Error
-			}
+		held.free(len(done.line))
+		if done.summary.Error != nil {
+			failed++
+			firstErr = cmp.Or(firstErr, done.summary.Err())
 		}
 	}
 	if failed > 0 && ctx.Err() == nil {
