@@ -13,10 +13,6 @@ import (
 // takeJob handles a message on the jobs subject. It only claims the message's memory or refuses it, since whatever
 // waits in NATS's own buffer meanwhile is outside the allowance.
 func (o *Orchestrator) takeJob(message *nats.Msg) {
-	if message.Reply == "" {
-		o.query(o.enqueueJob)(message)
-		return
-	}
 	claim := o.allowance.Claim()
 	refusal := claim.Bring(jobBytes + intake.ParseBytes(message.Data))
 	if refusal == nil && !o.hold() {

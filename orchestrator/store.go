@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -22,18 +23,24 @@ type shelf string
 const (
 	shelfDirect shelf = "outputs"        // an object store, for an hour
 	shelfQueued shelf = "queued-outputs" // an object store, for as long as queued results
-	shelfMemory shelf = "memory"         // this process, where NATS has no JetStream
+	shelfMemory shelf = "memory"         // this process, for a direct job whose result JetStream cannot take
 )
 
 const (
-	directTTL     = time.Hour
-	shelfBytes    = 1 << 30
-	memoryBytes   = 64 << 20 // but the newest result is kept whatever its size
+	directTTL = time.Hour
+	// An object store is made with room for shelfBytes, or for less where the server cannot promise that.
+	shelfBytes, leastShelfBytes = 1 << 30, 4 << 20
+	// memoryShare is the part of the allowance that results in memory may take.
+	memoryShare   = 4
 	refPieceBytes = 512 << 10
 	// headerRoomBytes is left in a message for the headers with which a result is stored.
 	headerRoomBytes = 4 << 10
 	storeTimeout    = time.Minute
+	pieceTimeout    = 10 * time.Second
 	cleanupTimeout  = 5 * time.Second
+
+	codeCannotReserve   jetstream.ErrorCode = 10047
+	codeTooManyRequests jetstream.ErrorCode = 10167
 )
 
 // encode returns a result as JSON that fits in a message. The bulk of a larger one is stored, and a Ref takes its place.
@@ -44,7 +51,11 @@ func (o *Orchestrator) encode(ctx context.Context, result Result, where shelf) (
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	if result.Ref, err = o.store.put(ctx, where, whole); err != nil {
+	result.Ref, err = o.store.put(ctx, where, whole)
+	if err != nil && where == shelfDirect {
+		result.Ref, err = o.store.keep(whole, forQueue{o}.MemoryBytes()/memoryShare, err)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot store a result of %d bytes: %w", len(whole), err)
 	}
 	result.Text, result.Tokens, result.Logprobs, result.Data = "", nil, nil, nil
@@ -59,6 +70,9 @@ type store struct {
 	prefix    wire.Prefix
 	resultTTL time.Duration
 
+	// One piece at a time is written, and one is read, since JetStream makes several copies of each.
+	writing, reading sync.Mutex
+
 	mu       sync.Mutex
 	inMemory []keptResult // oldest first
 }
@@ -69,20 +83,18 @@ type keptResult struct {
 	stored time.Time
 }
 
+func newRef(where shelf, sizeBytes int) *wire.Ref {
+	return &wire.Ref{Name: string(where) + "_" + wire.NewID(), Pieces: (sizeBytes + refPieceBytes - 1) / refPieceBytes, SizeBytes: sizeBytes}
+}
+
 func (s *store) put(ctx context.Context, where shelf, whole []byte) (*wire.Ref, error) {
-	pieces := slices.Collect(slices.Chunk(whole, refPieceBytes))
-	ref := &wire.Ref{Name: string(where) + "_" + wire.NewID(), Pieces: len(pieces), SizeBytes: len(whole)}
 	objects, err := s.create(ctx, where)
-	if where == shelfDirect && lacksJetStream(err) {
-		ref.Name = string(shelfMemory) + "_" + wire.NewID()
-		s.keep(keptResult{ref.Name, whole, time.Now()})
-		return ref, nil
-	}
 	if err != nil {
 		return nil, err
 	}
-	for i, piece := range pieces {
-		if _, err := objects.PutBytes(ctx, objectName(ref.Name, i), piece); err != nil {
+	ref := newRef(where, len(whole))
+	for i, piece := range slices.Collect(slices.Chunk(whole, refPieceBytes)) {
+		if err := s.putPiece(ctx, objects, objectName(ref.Name, i), piece); err != nil {
 			cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout) // ctx may be the cause
 			for stored := range i {
 				_ = objects.Delete(cleanup, objectName(ref.Name, stored)) // or else it expires
@@ -92,6 +104,24 @@ func (s *store) put(ctx context.Context, where shelf, whole []byte) (*wire.Ref, 
 		}
 	}
 	return ref, nil
+}
+
+func (s *store) putPiece(ctx context.Context, objects jetstream.ObjectStore, name string, piece []byte) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, pieceTimeout)
+	defer cancel()
+	for {
+		_, err := objects.PutBytes(ctx, name, piece)
+		if !hasCode(err, codeTooManyRequests) || ctx.Err() != nil { // other orchestrators write too
+			return err
+		}
+	}
+}
+
+func hasCode(err error, code jetstream.ErrorCode) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && api.ErrorCode == code
 }
 
 func objectName(ref string, piece int) string { return ref + "." + strconv.Itoa(piece) }
@@ -114,22 +144,40 @@ func (s *store) create(ctx context.Context, where shelf) (jetstream.ObjectStore,
 	if where == shelfQueued {
 		config.TTL = s.resultTTL
 	}
-	if s.conn.ConnectedClusterName() != "" {
-		config.Replicas = 3
+	// As many copies as the queue keeps. The server's cluster name would mislead: a lone leaf node has one.
+	if results, err := js.Stream(ctx, "KV_"+s.prefix.Bucket("results")); err == nil {
+		config.Replicas = results.CachedInfo().Config.Replicas
 	}
-	return js.CreateObjectStore(ctx, config)
+	for {
+		objects, err := js.CreateObjectStore(ctx, config)
+		if errors.Is(err, jetstream.ErrBucketExists) { // made just now, with another size
+			return js.ObjectStore(ctx, config.Bucket)
+		}
+		config.MaxBytes /= 2
+		if !hasCode(err, codeCannotReserve) || config.MaxBytes < leastShelfBytes {
+			return objects, err
+		}
+	}
 }
 
-func (s *store) keep(newest keptResult) {
+// keep holds a result that JetStream refused with cause, and drops the oldest ones to stay within limitBytes.
+func (s *store) keep(whole []byte, limitBytes int64, cause error) (*wire.Ref, error) {
+	total := int64(len(whole))
+	if total > limitBytes {
+		return nil, fmt.Errorf("only %d bytes may be kept in memory, and JetStream failed: %w", limitBytes, cause)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	total, first := len(newest.whole), len(s.inMemory)
+	first := len(s.inMemory)
 	for ; first > 0 && time.Since(s.inMemory[first-1].stored) < directTTL; first-- {
-		if total += len(s.inMemory[first-1].whole); total > memoryBytes {
+		total += int64(len(s.inMemory[first-1].whole))
+		if total > limitBytes {
 			break
 		}
 	}
-	s.inMemory = append(slices.Delete(s.inMemory, 0, first), newest)
+	ref := newRef(shelfMemory, len(whole))
+	s.inMemory = append(slices.Delete(s.inMemory, 0, first), keptResult{ref.Name, bytes.Clone(whole), time.Now()}) // without its spare room
+	return ref, nil
 }
 
 func (s *store) get(ctx context.Context, ref string, piece int) ([]byte, error) {
@@ -157,6 +205,10 @@ func (s *store) getObject(ctx context.Context, bucket, name string) ([]byte, err
 	if err != nil {
 		return nil, err
 	}
+	s.reading.Lock()
+	defer s.reading.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, pieceTimeout)
+	defer cancel()
 	objects, err := js.ObjectStore(ctx, bucket)
 	if err != nil {
 		return nil, err

@@ -15,8 +15,9 @@ const (
 	// group makes NATS give each request to one of the orchestrators.
 	group = "orchestrators"
 	// maxQueries are answered at once. More wait in NATS's bounded buffer.
-	maxQueries   = 64
-	queryTimeout = 30 * time.Second
+	maxQueries    = 64
+	queryTimeout  = 30 * time.Second
+	intakeTimeout = time.Second
 )
 
 func (o *Orchestrator) subscribe(messages chan *nats.Msg) (err error) {
@@ -37,7 +38,14 @@ func (o *Orchestrator) subscribe(messages chan *nats.Msg) (err error) {
 	keep(o.conn.QueueSubscribe(o.prefix.Cancel(), group, o.query(o.answerCancel)))
 	keep(o.conn.QueueSubscribe(o.prefix.Result(), group, o.query(o.answerResult)))
 	keep(o.conn.QueueSubscribe(o.prefix.Stats(), group, o.query(o.answerStats)))
-	o.intake = keep(o.conn.QueueSubscribe(o.prefix.Jobs(), group, o.takeJob))
+	toQueue := &unanswered{o: o}
+	o.intake = keep(o.conn.QueueSubscribe(o.prefix.Jobs(), group, func(message *nats.Msg) {
+		if message.Reply == "" {
+			toQueue.take(message.Data)
+		} else {
+			o.takeJob(message)
+		}
+	}))
 	return err
 }
 
@@ -83,14 +91,6 @@ func replyOf(data []byte, err error) *nats.Msg {
 	return &nats.Msg{Data: data, Header: nats.Header{wire.ErrorHeader: {cause.Code}}}
 }
 
-func (o *Orchestrator) enqueueJob(ctx context.Context, body []byte) ([]byte, error) {
-	backlog := o.currentBacklog()
-	if backlog == nil {
-		return nil, wire.ErrInvalidJob.Withf("there is no durable queue here, so a job needs a reply subject")
-	}
-	return nil, backlog.Enqueue(ctx, body)
-}
-
 // parseQuery also takes a bare id, which is easier to type.
 func parseQuery(body []byte) (query wire.Query, err error) {
 	if body = bytes.TrimSpace(body); wire.ValidID(string(body)) {
@@ -110,10 +110,32 @@ func (o *Orchestrator) answerCancel(ctx context.Context, body []byte) ([]byte, e
 		return nil, err
 	}
 	status, err := o.Cancel(ctx, query.ID)
+	if status == wire.StatusNotFound { // it may have overtaken its job, which came by another subscription
+		o.awaitIntake(ctx)
+		status, err = o.Cancel(ctx, query.ID)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return wire.Marshal(wire.Status{ID: query.ID, Status: status})
+}
+
+// awaitIntake returns when the jobs that have arrived are admitted or refused, or else after intakeTimeout.
+func (o *Orchestrator) awaitIntake(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, intakeTimeout)
+	defer cancel()
+	taken := make(chan struct{})
+	if o.conn.Barrier(func() { close(taken) }) != nil {
+		return
+	}
+	select {
+	case <-taken:
+	case <-ctx.Done():
+	}
+	select {
+	case <-*o.lastAdmitted.Load():
+	case <-ctx.Done():
+	}
 }
 
 func (o *Orchestrator) answerResult(ctx context.Context, body []byte) ([]byte, error) {

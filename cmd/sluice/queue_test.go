@@ -3,14 +3,18 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -19,13 +23,16 @@ var queuedJobs = flag.Int("queued-jobs", 200, "how many jobs TestQueueSurvivesIt
 // echoPipeline is an orchestrator process, and three do-nothing stages in the test's own.
 type echoPipeline struct {
 	*process
-	runs []atomic.Int32 // by the number that is the job's prompt
+	runs    []atomic.Int32 // by the number that is the job's prompt
+	gates   sync.Map       // by that number, a channel that holds one job back in place of release
+	running atomic.Int32
 }
 
 // startEchoPipeline holds back the jobs from the number hold on, until release is closed.
-func startEchoPipeline(t *testing.T, jobs, hold int, release <-chan struct{}) *echoPipeline {
+func startEchoPipeline(t *testing.T, jobs, hold int, release chan struct{}, flags ...string) *echoPipeline {
 	pipeline := writeFile(t, "pipeline.yaml", "stages: [{name: first}, {name: second}, {name: third}]\n")
-	p := &echoPipeline{background(t, command(t, "orchestrator", "--pipeline", pipeline, "--log-stats", "off")), make([]atomic.Int32, jobs)}
+	orchestrator := command(t, append([]string{"orchestrator", "--pipeline", pipeline, "--log-stats", "off"}, flags...)...)
+	p := &echoPipeline{process: background(t, orchestrator), runs: make([]atomic.Int32, jobs)}
 	nothing := stages.Func(func(context.Context, *stages.Task) error { return nil })
 	echo := stages.Func(func(ctx context.Context, task *stages.Task) error {
 		number, err := strconv.Atoi(task.Job().Prompt.Text)
@@ -33,9 +40,12 @@ func startEchoPipeline(t *testing.T, jobs, hold int, release <-chan struct{}) *e
 			return err
 		}
 		p.runs[number].Add(1)
+		p.running.Add(1)
+		defer p.running.Add(-1)
 		if number >= hold {
+			gate, _ := p.gates.LoadOrStore(number, release)
 			select {
-			case <-release:
+			case <-gate.(chan struct{}):
 			case <-ctx.Done():
 			}
 		}
@@ -102,4 +112,29 @@ func TestQueueSurvivesItsSubmitter(t *testing.T) {
 	_ = again.Run() // not finish, whose patience the long form would outlast; the status tells
 	p.expectEachOnce(t, outcome{again.ProcessState.ExitCode(), output.String(), log.String()})
 	t.Logf("%d jobs in %v", jobs, time.Since(start))
+}
+
+func TestQueueRunsAJobAgainForAnotherModelOrContext(t *testing.T) {
+	t.Parallel()
+	data := t.TempDir()
+	jobs := writeFile(t, "jobs.jsonl", `{"prompt": "Hi", "raw": true, "max_tokens": 2}`+"\n"+`{"prompt": [`+strings.Repeat("5,", 99)+`5], "max_tokens": 2}`)
+	submit := func(status int, flags ...string) []wire.Result {
+		server := background(t, command(t, append([]string{"serve", "--data-dir", data}, flags...)...))
+		defer server.kill()
+		return sluice(t, "submit", "--nats", server.url("nats"), "--queue", "--jobs", jobs).results(t, status) // while the model loads
+	}
+	dense, moe := testmodel.GGUF(t, "dense", "q8_0"), testmodel.GGUF(t, "moe", "q8_0")
+	short := submit(exitFailed, "--model", dense, "--context", "64")
+	if !errors.Is(short[1].Err(), wire.ErrContextExceeded) {
+		t.Fatalf("got %+v", short[1])
+	}
+	raised := submit(0, "--model", dense, "--context", "128")
+	if *raised[0].Seed != *short[0].Seed {
+		t.Error("a job that had its result ran again")
+	}
+	for i, result := range submit(0, "--model", moe, "--context", "128") {
+		if result.Fingerprint == raised[i].Fingerprint {
+			t.Errorf("job %d has the answer of %s", i, result.Model)
+		}
+	}
 }

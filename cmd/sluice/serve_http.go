@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,13 +48,23 @@ func (s *serverState) health() httpapi.Health {
 	case !s.node.Conn.IsConnected():
 		return httpapi.Health{Status: "error", Message: "no connection to NATS"}
 	case s.node.Orchestrator != nil:
-		return httpapi.Health{Status: "ok", Serving: s.node.Orchestrator.Ready(), Message: s.node.Orchestrator.Trouble()}
+		return s.orchestratorHealth()
 	case s.node.Part != nil:
 		// A spare is ready, or whoever replaces a part would wait for ever to stop the old one.
 		state := s.node.Part.Said().State
 		return httpapi.Health{Status: "ok", Serving: state == "" || state == wire.PartSpare, Message: state}
 	}
 	return httpapi.Health{Status: "ok", Serving: true}
+}
+
+// orchestratorHealth does not make a fault of the queue an error: direct jobs go on, and a restart would not mend it.
+func (s *serverState) orchestratorHealth() httpapi.Health {
+	health := httpapi.Health{Status: "ok", Serving: s.node.Orchestrator.Ready(), Message: s.node.Orchestrator.Trouble()}
+	if fault := s.node.QueueErr(); fault != nil {
+		health.Status = "degraded"
+		health.Message = strings.TrimPrefix(health.Message+"; "+fault.Error(), "; ")
+	}
+	return health
 }
 
 // serveHTTP serves in the background, if config has an address. If that fails it calls onFailure, and stop says why.

@@ -15,11 +15,18 @@ type Orchestrator struct {
 type Pipeline interface {
 	// SetBacklog attaches the queue.
 	SetBacklog(backlog Backlog)
-	// WaitForRoom returns once every stage has a worker with room.
+	// WaitForRoom returns once workers and memory have room for a job.
 	WaitForRoom(ctx context.Context) error
-	// RunQueued waits for workers without limit, so the caller must bound how many jobs it starts.
-	// A result with the code "shutdown" means that the job did not run to its end.
+	// AdmitQueued takes a job whether or not there is room, and counts its memory and its result's until release.
+	// wait waits for workers without limit. A result with the code "shutdown" means that the job did not run to its end.
+	AdmitQueued(job wire.Job) (wait func(context.Context) wire.Result, release func())
+	// RunQueued is AdmitQueued, wait and release in one call.
 	RunQueued(ctx context.Context, job wire.Job) wire.Result
+	// Serves reports whether a job could now run on a model, which is told by its fingerprint, or by
+	// its name if that is empty. That is not known while no job could run at all.
+	Serves(model, fingerprint string) (serves, known bool)
+	// MemoryBytes is the allowance for all that requests bring or produce.
+	MemoryBytes() int64
 	// Encode returns a result as JSON that fits in a message. The bulk of a larger one goes to
 	// JetStream's object store, and a Ref takes its place.
 	Encode(ctx context.Context, result wire.Result) ([]byte, error)

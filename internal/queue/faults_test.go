@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"net/url"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/broker/brokertest"
@@ -76,7 +78,7 @@ func TestAResultThatWasStoredButNotAckedIsAnnouncedAgain(t *testing.T) {
 	body := `{"id": "a", "prompt": "hello"}`
 	r.ask("sluice.queue", body)
 	j := readJob(1, []byte(body))
-	// Even a retryable error stands, since it answers this very message. The loser gets the winner's.
+	// Even an error stands, since it answers this very message. The loser gets the winner's.
 	must(m.store(t.Context(), j, must(m.encode(t.Context(), j, wire.Failure("a", wire.ErrOverloaded))), stored{}))
 	if standing := must(m.store(t.Context(), j, must(m.encode(t.Context(), j, wire.Result{ID: "a"})), stored{})); standing.Error == nil {
 		t.Error("a second result replaced the first")
@@ -122,6 +124,9 @@ func throughFault(r *rig, fault func()) {
 		}
 	}
 	r.settled(uint64(len(jobs)))
+	if strings.Contains(r.log.String(), "job_lost") {
+		r.Error("a loss was reported")
+	}
 }
 
 func TestJobsOutliveARestartOfNATS(t *testing.T) {
@@ -148,6 +153,9 @@ func TestJobsOutliveTheLeaderOfACluster(t *testing.T) {
 		return slices.ContainsFunc(nodes, func(s *server.Server) bool { return len(s.JetStreamClusterPeers()) == len(nodes) })
 	})
 	throughFault(r, func() {
+		if replicas := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue")).CachedInfo().Config.Replicas; replicas != 3 {
+			t.Errorf("the queue has %d replicas", replicas)
+		}
 		r.eventually("the queue has a leader", func() bool {
 			i := slices.IndexFunc(nodes, func(s *server.Server) bool { return s.JetStreamIsStreamLeader("$G", "sluice-queue") })
 			if i >= 0 {
@@ -195,5 +203,5 @@ func TestANewOrchestratorFindsTheBacklogByID(t *testing.T) {
 	if runs := r.runsOf("a"); runs != 1 {
 		t.Errorf("it ran %d times", runs)
 	}
-	r.eventually("the index forgets", func() bool { return len(m.index.of("a")) == 0 })
+	r.eventually("the index forgets", func() bool { return len(m.index.of("a", math.MaxUint64)) == 0 })
 }

@@ -19,11 +19,17 @@ const (
 // handle takes a job to its announced result. After nil the job is acked, after errLater it is
 // delivered again, and after any other error it is retried or poisoned.
 func (q *Queue) handle(ctx context.Context, d delivery) error {
+	q.index.add(d.receipt.Sequence, d.job.ID)
+	reaching, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if q.index.reach(reaching, d.receipt.Sequence) != nil {
+		return errLater
+	}
 	var current stored
 	var hasTwin bool
 	if err := q.patiently(ctx, "read its state", func(ctx context.Context) (err error) {
 		// In this order: a twin leaves the queue only after its result is stored.
-		if _, hasTwin, err = q.firstWaiting(ctx, d.job.ID, 1, d.receipt.Sequence-1); err == nil {
+		if _, hasTwin, err = q.firstWaiting(ctx, q.index.of(d.job.ID, d.receipt.Sequence-1)); err == nil {
 			current, err = q.readResult(ctx, d.job.ID)
 		}
 		return err
@@ -35,6 +41,8 @@ func (q *Queue) handle(ctx context.Context, d delivery) error {
 		return q.announce(d.queued, current)
 	case hasTwin: // the id was sent twice, and belongs to the first
 		return errLater
+	case current.modelUnknown: // the workers have just left, and the next may have the result's model
+		return errLater
 	case d.invalid != nil:
 		return d.invalid
 	}
@@ -45,7 +53,10 @@ func (q *Queue) handle(ctx context.Context, d delivery) error {
 		}
 		defer survived()
 	}
-	result := q.pipeline.RunQueued(ctx, d.job)
+	wait, release := q.pipeline.AdmitQueued(d.job)
+	defer release()
+	d.admitted()
+	result := wait(ctx)
 	// id_conflict here means that a job from outside the queue has the id for now.
 	if err := result.Err(); ctx.Err() != nil || errors.Is(err, wire.ErrShutdown) || errors.Is(err, wire.ErrIDConflict) {
 		return errLater
@@ -75,6 +86,7 @@ func (q *Queue) countStart(ctx context.Context, d delivery) (survived func(), er
 	}
 	isSuspect := crashes >= suspectCrashes
 	if isSuspect {
+		d.admitted() // the jobs behind it need not wait for its turn
 		select {
 		case q.suspect <- struct{}{}:
 		case <-ctx.Done():

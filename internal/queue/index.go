@@ -1,141 +1,217 @@
 package queue
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"hash/crc32"
 	"slices"
-	"strconv"
 	"sync"
-	"sync/atomic"
-
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // index finds waiting jobs by id, which JetStream cannot, since they all have one subject. Each
-// process keeps its own, from the stream's echo, and reads from the stream what it has missed.
-// A list of ids in JetStream was rejected: it would cost two more synced writes for each job, and
-// lag behind the ack that says a job is stored.
+// process keeps its own. It is searched from end to end, because a map would take twice the memory.
 type index struct {
-	turn  chan struct{} // holds a token while someone reads the stream
-	reads atomic.Uint64 // how many reads have begun
-	atEnd uint64        // the number of the last read that found nothing more; guarded by turn
-
-	mu        sync.Mutex
-	last      uint64              // all up to this sequence have been seen
-	sequences map[string][]uint64 // by id, rising; some may have been acked since
+	mu       sync.Mutex
+	entries  []entry       // by rising sequence
+	position uint64        // every job up to this sequence has been seen
+	missed   uint64        // no echo will come of the jobs up to this sequence
+	recorded uint64        // the journal has every job up to this sequence
+	changed  chan struct{} // closed at the next change; nil while nobody waits
 }
 
-// hear takes the stream's echo of a job.
-func (x *index) hear(msg *nats.Msg) {
-	if sequence, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64); err == nil && sequence == x.position()+1 {
-		x.add(readJob(sequence, msg.Data), sequence)
+// entry is a job that was in the queue, and is not known to have a result.
+type entry struct {
+	sequence uint64
+	id       string
+	idSum    uint32
+	seen     bool // in the stream as it is now, and not only in the journal or before an outage
+	recorded bool // in the journal
+	ended    bool // it is dropped at the next sweep
+}
+
+// entryBytes is the memory of an entry with a usual id, in a slice that has room to grow.
+const entryBytes = 80
+
+func sumOf(id string) uint32 { return crc32.ChecksumIEEE([]byte(id)) }
+
+// search returns where the entries from sequence on begin. The caller holds mu.
+func (x *index) search(sequence uint64) int {
+	i, _ := slices.BinarySearchFunc(x.entries, sequence, func(e entry, target uint64) int { return cmp.Compare(e.sequence, target) })
+	return i
+}
+
+// entryOf finds or makes a job's entry. Two jobs can have one sequence, because a stream that has
+// lost its end counts on from what is left. The caller holds mu.
+func (x *index) entryOf(sequence uint64, id string) *entry {
+	i := x.search(sequence)
+	for ; i < len(x.entries) && x.entries[i].sequence == sequence; i++ {
+		if x.entries[i].id == id {
+			return &x.entries[i]
+		}
+	}
+	x.entries = slices.Insert(x.entries, i, entry{sequence: sequence, id: id, idSum: sumOf(id)})
+	return &x.entries[i]
+}
+
+// update makes a change under the lock, and wakes all who wait.
+func (x *index) update(change func()) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	change()
+	for _, e := range x.entries[x.search(x.position+1):] {
+		if e.sequence > x.position+1 {
+			break
+		}
+		if e.seen {
+			x.position = e.sequence
+		}
+	}
+	if x.changed != nil {
+		close(x.changed)
+		x.changed = nil
 	}
 }
 
-// catchUp reads the stream up to sequence, or to its end. It gives up its turn after each
-// message, so that a job at the front need not wait for the whole backlog to be read.
-func (x *index) catchUp(ctx context.Context, jobs jetstream.Stream, subject string, sequence uint64) (err error) {
-	before := x.reads.Load()
-	for done := false; !done && err == nil && x.position() < sequence; {
+// await blocks until ready, which it calls with mu held.
+func (x *index) await(ctx context.Context, ready func() bool) error {
+	for {
+		x.mu.Lock()
+		if ready() {
+			x.mu.Unlock()
+			return nil
+		}
+		if x.changed == nil {
+			x.changed = make(chan struct{})
+		}
+		changed := x.changed
+		x.mu.Unlock()
 		select {
-		case x.turn <- struct{}{}:
+		case <-changed:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if next := x.position() + 1; x.atEnd <= before && next <= sequence {
-			err = x.read(ctx, jobs, subject, next)
+	}
+}
+
+// add takes a job that is in the stream.
+func (x *index) add(sequence uint64, id string) {
+	x.update(func() {
+		if sequence > x.position {
+			x.entryOf(sequence, id).seen = true
 		}
-		done = x.atEnd > before // any read that began after this call will do
-		<-x.turn
-	}
-	return err
+	})
 }
 
-// read adds the first job at or after from. The caller has the turn.
-func (x *index) read(ctx context.Context, jobs jetstream.Stream, subject string, from uint64) error {
-	number := x.reads.Add(1)
-	msg, err := jobs.GetMsg(ctx, from, jetstream.WithGetMsgSubject(subject))
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		x.atEnd = number
-		return nil
-	}
-	if err == nil {
-		x.add(readJob(msg.Sequence, msg.Data), from)
-	}
-	return err
+// miss notes that no echo will come of the jobs up to sequence.
+func (x *index) miss(sequence uint64) {
+	x.update(func() { x.missed = max(x.missed, sequence) })
 }
 
-func (x *index) position() uint64 {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return x.last
+// awaitGap returns the next sequences that must be read from the stream.
+func (x *index) awaitGap(ctx context.Context) (first, last uint64, err error) {
+	err = x.await(ctx, func() bool {
+		first, last = x.position+1, x.missed
+		return first <= last
+	})
+	return first, last, err
 }
 
-// add takes the first job at or after from, unless it is known or would leave a gap.
-func (x *index) add(j queued, from uint64) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if j.receipt.Sequence <= x.last || from > x.last+1 {
-		return
-	}
-	if x.sequences == nil {
-		x.sequences = map[string][]uint64{}
-	}
-	x.last = j.receipt.Sequence
-	x.sequences[j.job.ID] = append(x.sequences[j.job.ID], x.last)
-}
-
-// forgetBefore drops the sequences that the stream no longer starts with.
-func (x *index) forgetBefore(first uint64) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	for id, sequences := range x.sequences {
-		switch gone, _ := slices.BinarySearch(sequences, first); {
-		case gone == len(sequences):
-			delete(x.sequences, id)
-		case gone > 0:
-			x.sequences[id] = sequences[gone:]
+// skip notes that the stream has no job from first to last.
+func (x *index) skip(first, last uint64) {
+	x.update(func() {
+		if first <= x.position+1 { // or the index was reset meanwhile
+			x.position = max(x.position, last)
 		}
-	}
+	})
 }
 
-// reset starts again, for a stream that may have been made anew.
+// reach returns once every job up to sequence has been seen.
+func (x *index) reach(ctx context.Context, sequence uint64) error {
+	return x.await(ctx, func() bool { return x.position >= sequence })
+}
+
+func (x *index) reached() uint64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.position
+}
+
+// reset starts again after an outage, in which the stream may have lost jobs or been made anew.
 func (x *index) reset() {
-	x.turn <- struct{}{}
-	defer func() { <-x.turn }()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.last, x.sequences = 0, nil
+	x.update(func() {
+		x.position, x.missed, x.recorded = 0, 0, 0
+		x.entries = slices.DeleteFunc(x.entries, func(e entry) bool { return e.ended })
+		for i := range x.entries {
+			x.entries[i].seen, x.entries[i].recorded = false, false
+		}
+	})
 }
 
-func (x *index) of(id string) []uint64 {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return slices.Clone(x.sequences[id])
+// end notes that a job has its result.
+func (x *index) end(sequence uint64, id string) {
+	x.update(func() { x.entryOf(sequence, id).ended = true })
 }
 
-// firstWaiting returns the first job with id that is still in the queue, among the sequences from
-// low to high.
-func (q *Queue) firstWaiting(ctx context.Context, id string, low, high uint64) (j queued, found bool, err error) {
-	s := q.storage.Load()
-	if s == nil {
-		return j, false, errNoStorage
-	}
-	if err := q.index.catchUp(ctx, s.jobs, q.prefix.Queue(), high); err != nil {
-		return j, false, err
-	}
-	for _, sequence := range q.index.of(id) {
-		if sequence < low || sequence > high {
-			continue
-		}
-		msg, err := s.jobs.GetMsg(ctx, sequence)
-		if err == nil {
-			return readJob(sequence, msg.Data), true, nil
-		}
-		if !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return j, false, err
+// of returns the entries with id, up to the sequence last.
+func (x *index) of(id string, last uint64) (found []entry) {
+	sum := sumOf(id)
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for i := 0; i < len(x.entries) && x.entries[i].sequence <= last; i++ {
+		if e := &x.entries[i]; e.idSum == sum && e.id == id && !e.ended {
+			found = append(found, *e)
 		}
 	}
-	return j, false, nil
+	return found
+}
+
+// sweep drops the entries that have ended. It returns how many are left, and their lowest sequence.
+func (x *index) sweep() (left int, lowest uint64) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.entries = slices.DeleteFunc(x.entries, func(e entry) bool { return e.ended })
+	if len(x.entries) == 0 {
+		x.entries = nil
+		return 0, 0
+	}
+	return len(x.entries), x.entries[0].sequence
+}
+
+// pick returns the first entries that match, up to limit.
+func (x *index) pick(limit int, matches func(entry) bool) []entry {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return pick(x.entries, limit, matches)
+}
+
+func pick(entries []entry, limit int, matches func(entry) bool) (picked []entry) {
+	for i := 0; i < len(entries) && len(picked) < limit; i++ {
+		if e := entries[i]; !e.ended && matches(e) {
+			picked = append(picked, e)
+		}
+	}
+	return picked
+}
+
+// awaitUnrecorded returns up to limit jobs that the journal lacks.
+func (x *index) awaitUnrecorded(ctx context.Context, limit int) (picked []entry, err error) {
+	err = x.await(ctx, func() bool {
+		picked = pick(x.entries[x.search(x.recorded+1):], limit, isUnrecorded)
+		if len(picked) == 0 {
+			x.recorded = x.position
+		}
+		return len(picked) > 0
+	})
+	return picked, err
+}
+
+func isUnrecorded(e entry) bool { return e.seen && !e.recorded }
+
+// record notes that the journal has these jobs.
+func (x *index) record(jobs []journalEntry) {
+	x.update(func() {
+		for _, job := range jobs {
+			x.entryOf(job.Sequence, job.ID).recorded = true
+		}
+	})
 }

@@ -24,15 +24,21 @@ func readJob(sequence uint64, body []byte) queued {
 	} else {
 		j.receipt.JobHash = hashBytes(body)
 	}
-	if job.ID == "" {
-		j.job.ID = fmt.Sprintf("q-%d", sequence)
-	}
+	j.job.ID = idOf(sequence, body)
 	return j
 }
 
-// hashJob is the same for jobs that differ only in id, spacing, order of fields or streaming.
+// idOf returns the id under which a message's result is stored.
+func idOf(sequence uint64, body []byte) string {
+	if id := wire.LeadingID(body); id != "" {
+		return id
+	}
+	return fmt.Sprintf("q-%d", sequence)
+}
+
+// hashJob is the same for jobs that differ only in id, priority, spacing, order of fields or streaming.
 func hashJob(job wire.Job) string {
-	job.ID, job.Stream, job.StreamStats = "", false, false
+	job.ID, job.Priority, job.Stream, job.StreamStats = "", 0, false, false
 	body, _ := wire.Marshal(job) // a valid job always encodes
 	return hashBytes(body)
 }

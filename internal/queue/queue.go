@@ -5,6 +5,9 @@
 // runs it, stores its result by compare-and-set, and announces it. Only then is it acked. Whoever
 // gets the job again after a crash finds the result, and only announces and acks.
 //
+// Beside that way, the index knows the waiting jobs by id, the journal keeps those ids on disk, and
+// the upkeep compares both with the stream, so that no job vanishes in silence.
+//
 // [Submitter] is the other side: it needs nothing but the public subjects.
 package queue
 
@@ -12,6 +15,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -20,6 +24,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/wire"
@@ -36,6 +41,8 @@ type Config struct {
 	Concurrency int           // most jobs that this process holds; 128 if zero
 	AckWait     time.Duration // after which a silent orchestrator's jobs go to another; 10 s if zero
 
+	// FreeBytes tells the room on JetStream's disk, if that is known. It may be nil.
+	FreeBytes func() (bytes int64, known bool)
 	OnBacklog func(metrics.Backlog) // called every second; may be nil
 	Log       *slog.Logger
 }
@@ -50,10 +57,13 @@ type Queue struct {
 
 	storage  atomic.Pointer[storage] // nil until JetStream has answered
 	index    index
+	journal  journal
 	echo     *nats.Subscription
 	held     *heldJobs
-	suspect  chan struct{} // holds a token while a job that has seen several crashes runs
-	unstored atomic.Int32  // results that wait for space, or for NATS
+	reading  *semaphore.Weighted // of results
+	suspect  chan struct{}       // holds a token while a job that has seen several crashes runs
+	unstored atomic.Int32        // results that wait for space, or for NATS
+	troubles sync.Map            // the errors of the operations that keep failing
 
 	ctx        context.Context // ends at Close
 	stop       context.CancelFunc
@@ -78,21 +88,21 @@ func Start(conn *nats.Conn, pipeline hooks.Pipeline, config Config) (*Queue, err
 	q := &Queue{
 		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: js, pipeline: pipeline,
 		held: newHeldJobs(), suspect: make(chan struct{}, 1), intakeDone: make(chan struct{}),
-		index: index{turn: make(chan struct{}, 1)},
+		reading: semaphore.NewWeighted(resultReads),
 	}
 	q.ctx, q.stop = context.WithCancel(context.Background())
 	intake, stopIntake := context.WithCancel(q.ctx)
 	q.stopIntake = stopIntake
 	router, err := q.newRouter(&subscriber{q, intake})
 	if err == nil {
-		q.echo, err = conn.Subscribe(q.echoSubject(), q.index.hear)
+		err = q.subscribeToEcho()
 	}
 	if err != nil {
 		q.stop()
 		return nil, err
 	}
 	if conn.IsConnected() {
-		_ = q.prepareStorage(q.ctx) // a job sent before this is lost; the subscriber retries and reports
+		_ = q.prepareStorage(q.ctx) // a job sent before this is lost; the upkeep retries and reports
 	}
 	q.running.Go(func() {
 		if err := router.Run(q.ctx); err != nil {
@@ -100,7 +110,9 @@ func Start(conn *nats.Conn, pipeline hooks.Pipeline, config Config) (*Queue, err
 		}
 	})
 	<-router.Running()
-	q.running.Go(q.watchBacklog)
+	q.running.Go((&upkeep{Queue: q}).run)
+	q.running.Go(q.readMissed)
+	q.running.Go(q.keepJournal)
 	pipeline.SetBacklog(q)
 	return q, nil
 }
@@ -121,21 +133,51 @@ func (q *Queue) Close() {
 	_ = q.echo.Unsubscribe() // fails only if the connection is closed
 	q.running.Wait()
 	if q.conn.IsConnected() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		q.flushJournal(ctx)
 		_ = q.conn.FlushTimeout(time.Second) // or the jobs come back after AckWait
 	}
 }
 
+// Err says why the queue cannot work at present, if it cannot.
+func (q *Queue) Err() (err error) {
+	for _, trouble := range q.troubles.Range {
+		return trouble.(error)
+	}
+	if q.storage.Load() == nil {
+		return errNoStorage
+	}
+	return nil
+}
+
+const (
+	firstPause = 20 * time.Millisecond
+	// An operation that has failed for troubleAfter is logged, again at each reminder, and shown by Err.
+	troubleAfter    = 500 * time.Millisecond
+	troubleReminder = 10 * time.Minute
+)
+
 // patiently repeats an operation on JetStream until it succeeds or ctx ends, so that an outage
 // delays a job and never fails it.
 func (q *Queue) patiently(ctx context.Context, what string, try func(context.Context) error) error {
-	for failures, pause := 1, 20*time.Millisecond; ; failures, pause = failures+1, min(2*pause, time.Second) {
+	key := &what
+	defer q.troubles.Delete(key)
+	troubled := time.Now().Add(troubleAfter)
+	nextWarning := troubled
+	for pause := firstPause; ; pause = min(2*pause, time.Second) {
 		tryCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 		err := try(tryCtx)
 		cancel()
 		if err == nil {
 			return nil
 		}
-		if ctx.Err() == nil && failures%600 == 5 {
+		now := time.Now()
+		if now.After(troubled) {
+			q.troubles.Store(key, fmt.Errorf("the queue cannot %s: %w", what, err))
+		}
+		if now.After(nextWarning) && ctx.Err() == nil {
+			nextWarning = now.Add(troubleReminder)
 			q.config.Log.Warn("the queue cannot "+what+", and keeps trying", "error", err)
 		}
 		if err := sleep(ctx, pause); err != nil {
@@ -157,6 +199,8 @@ func sleep(ctx context.Context, pause time.Duration) error {
 const (
 	codeStoreFailed      jetstream.ErrorCode = 10077 // a stream is full
 	codeNoResources      jetstream.ErrorCode = 10023 // the server's disk is
+	codeNotClustered     jetstream.ErrorCode = 10074 // so a stream can have only one replica
+	codeTooManyRequests  jetstream.ErrorCode = 10167 // messages come faster than the disk takes them
 	codeWrongLastInGroup jetstream.ErrorCode = 10164 // a cluster's form of a failed compare-and-set
 )
 

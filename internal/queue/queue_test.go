@@ -61,13 +61,13 @@ func TestAnIDRunsOnce(t *testing.T) {
 	}
 }
 
-func TestOnlyARetryableErrorRunsAgain(t *testing.T) {
+func TestAFailedJobRunsAgain(t *testing.T) {
 	r := newRig(t)
 	r.orchestrate(Config{})
 	r.work()
 	r.enqueue("a", "fail once")
-	r.await("a", "busy")
-	r.expect("sluice.result", "a", `"code":"busy"`)
+	r.await("a", "context_exceeded")
+	r.expect("sluice.result", "a", `"rerun":true`)
 	r.enqueue("a", "another job")
 	r.await("a", "id_conflict")
 	r.enqueue("a", "fail once")
@@ -79,7 +79,7 @@ func TestPoisonedJobsGetAResult(t *testing.T) {
 	r := newRig(t)
 	r.orchestrate(Config{})
 	r.work()
-	r.ask("sluice.queue", `{"id": "a", "prompt`)
+	r.ask("sluice.queue", `{"prompt`)
 	r.await("q-1", "invalid_job")
 	r.ask("sluice.queue", `{"id": "b", "promt": "hi"}`)
 	r.await("b", "invalid_job")
@@ -114,6 +114,28 @@ func TestCancel(t *testing.T) {
 	}
 }
 
+func TestACancelledJobRunsAgainOnlyIfItIsSentAgain(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{})
+	for range 2 {
+		r.enqueue("waiting", "hello")
+		r.enqueue("running", "wait")
+	}
+	r.expect("sluice.cancel", "waiting", `"cancelled"`)
+	r.work()
+	<-r.started
+	r.expect("sluice.cancel", "running", `"cancelled"`)
+	r.settled(2)
+	if waiting, running := r.runsOf("waiting"), r.runsOf("running"); waiting != 0 || running != 1 {
+		t.Errorf("the jobs ran %d and %d times", waiting, running)
+	}
+	close(r.gate)
+	_, collect := r.submit([]*wire.Job{{ID: "waiting", Prompt: wire.Prompt{Text: "hello"}}, {ID: "running", Prompt: wire.Prompt{Text: "wait"}}})
+	if results := collect(); results[0].Text != "hello" || results[1].Text != "wait" {
+		t.Errorf("got %+v", results)
+	}
+}
+
 func TestAFullQueueRefusesNewJobsAndKeepsOldOnes(t *testing.T) {
 	r := newRig(t)
 	r.orchestrate(Config{QueueBytes: 2000})
@@ -129,24 +151,23 @@ func TestAFullQueueRefusesNewJobsAndKeepsOldOnes(t *testing.T) {
 
 func TestAFullBucketPausesTheQueue(t *testing.T) {
 	r := newRig(t)
-	m := r.orchestrate(Config{ResultBytes: 20_000})
+	m := r.orchestrate(Config{ResultBytes: 100_000})
 	r.work()
-	long := strings.Repeat("x", 12_000)
-	r.enqueue("a", long)
-	r.await("a", "")
-	r.enqueue("b", long)
-	r.eventually("intake pauses", func() bool { return m.unstored.Load() == 1 })
+	must(must(jetstream.New(r.conn)).Publish(t.Context(), m.resultSubject("a"), make([]byte, 99_000)))
+	r.enqueue("b", strings.Repeat("x", 2000))
+	r.eventually("the queue says why it has paused", func() bool { return strings.Contains(fmt.Sprint(m.Err()), "--result-storage") })
 	r.expect("sluice.result", "b", `"pending"`)
 	must(0, must(must(jetstream.New(r.conn)).Stream(t.Context(), "KV_sluice-results")).Purge(t.Context())) // as the TTL would
 	r.await("b", "")
 	r.settled(2)
+	r.eventually("the queue is well", func() bool { return m.Err() == nil })
 	if runs := r.runsOf("b"); runs != 1 {
 		t.Errorf("it ran %d times", runs)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.encodings != 2 {
-		t.Errorf("two results were encoded %d times", r.encodings)
+	if r.encodings != 1 {
+		t.Errorf("the result was encoded %d times", r.encodings)
 	}
 }
 

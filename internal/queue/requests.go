@@ -1,29 +1,49 @@
 package queue
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/sluice/sluice/internal/wire"
 )
 
 // Enqueue stores a job that came with no reply subject.
 func (q *Queue) Enqueue(ctx context.Context, body []byte) error {
-	_, err := q.js.Publish(ctx, q.prefix.Queue(), body)
-	return err
+	for {
+		_, err := q.js.Publish(ctx, q.prefix.Queue(), body)
+		if !hasCode(err, codeTooManyRequests) || sleep(ctx, firstPause) != nil {
+			return err
+		}
+	}
 }
 
-// Lookup returns the reply to a request for a job's result: the result, or else a status.
+// pending is the status of a job that waits or runs.
+type pending struct {
+	wire.Status
+	// Sequence is the job's place in the queue. It is set if an earlier try has left a result.
+	Sequence uint64 `json:"sequence,omitempty"`
+}
+
+// Lookup returns the reply to a request for a job's result: the result, or else a status. A result
+// that would not answer the same job if that were sent now has the field "rerun".
 func (q *Queue) Lookup(ctx context.Context, id string) (reply []byte, err error) {
 	current, waiting, err := q.find(ctx, id)
 	switch {
 	case err != nil:
 		return nil, err
-	case waiting != nil:
-		return wire.Marshal(wire.Status{ID: id, Status: wire.StatusPending})
+	case len(waiting) > 0:
+		status := pending{Status: wire.Status{ID: id, Status: wire.StatusPending}}
+		if current.body != nil {
+			status.Sequence = waiting[0].sequence
+		}
+		return wire.Marshal(status)
 	case current.body == nil:
 		return wire.Marshal(wire.Status{ID: id, Status: wire.StatusNotFound})
+	case !current.final:
+		return append(bytes.TrimSuffix(bytes.TrimSpace(current.body), []byte("}")), `,"rerun":true}`...), nil
 	}
 	return current.body, nil
 }
@@ -34,18 +54,16 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 	if err != nil {
 		return "", err
 	}
-	if waiting != nil {
-		cancelled, err := q.encode(ctx, *waiting, wire.Failure(id, wire.ErrCancelled.Withf("the job was cancelled in the queue")))
-		if err != nil {
-			return "", err
-		}
-		if current, err = q.store(ctx, *waiting, cancelled, current); err != nil {
-			return "", err
-		}
-		// If either step fails, the job's delivery does both.
-		if q.announce(*waiting, current) == nil {
-			_ = q.storage.Load().jobs.DeleteMsg(ctx, waiting.receipt.Sequence)
-		}
+	j, found, err := q.firstWaiting(ctx, waiting)
+	switch {
+	case err != nil:
+	case found && !current.settles(j):
+		current, err = q.cancelWaiting(ctx, j, current)
+	case len(waiting) > 0: // it may have ended just now
+		current, err = q.readResult(ctx, id)
+	}
+	if err != nil {
+		return "", err
 	}
 	switch {
 	case current.body == nil:
@@ -56,21 +74,42 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 	return wire.StatusFinished, nil
 }
 
-// find returns the result that is stored for id, and the job that is yet to give it one, if any.
-func (q *Queue) find(ctx context.Context, id string) (current stored, waiting *queued, err error) {
+func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (standing stored, err error) {
+	cancelled, err := q.encode(ctx, j, wire.Failure(j.job.ID, wire.ErrCancelled.Withf("the job was cancelled in the queue")))
+	if err != nil {
+		return stored{}, err
+	}
+	if standing, err = q.store(ctx, j, cancelled, current); err != nil {
+		return stored{}, err
+	}
+	// If either step fails, the job's delivery does both.
+	if q.announce(j, standing) == nil && q.storage.Load().jobs.DeleteMsg(ctx, j.receipt.Sequence) == nil {
+		q.index.end(j.receipt.Sequence, j.job.ID)
+	}
+	return standing, nil
+}
+
+// find returns the result that is stored for id, and the jobs that may yet give it one. It reads no job.
+func (q *Queue) find(ctx context.Context, id string) (current stored, waiting []entry, err error) {
 	if !wire.ValidID(id) { // it becomes part of a subject
 		return stored{}, nil, nil
 	}
-	if current, err = q.readResult(ctx, id); err != nil || current.isFinal() {
+	if current, err = q.readResult(ctx, id); err != nil || current.final {
 		return current, nil, err
 	}
-	j, found, err := q.firstWaiting(ctx, id, current.Queue.Sequence+1, math.MaxUint64)
+	state, err := q.streamState(ctx, false)
+	if err == nil {
+		err = q.index.reach(ctx, state.LastSeq)
+	}
 	if err != nil {
 		return current, nil, err
 	}
-	if found && !current.settles(j) {
-		return current, &j, nil
+	waiting = slices.DeleteFunc(q.index.of(id, math.MaxUint64), func(e entry) bool {
+		// A job that is not seen in the stream is about to be reported as lost, unless it has a result.
+		return current.answers(e.sequence) || !e.seen && current.revision > 0
+	})
+	if len(waiting) == 0 {
+		current, err = q.readResult(ctx, id) // the job may have ended since the first read
 	}
-	current, err = q.readResult(ctx, id) // the job may have ended between the two reads
-	return current, nil, err
+	return current, waiting, err
 }

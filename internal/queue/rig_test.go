@@ -31,15 +31,39 @@ const patience = time.Minute
 // rig is a NATS server with JetStream, and a client of it.
 type rig struct {
 	*testing.T
-	url       string
-	conn      *nats.Conn
-	announced *nats.Subscription
+	url         string
+	conn        *nats.Conn
+	announced   *nats.Subscription
+	log         logText // of orchestrators and submitters
+	memoryBytes int64   // of each orchestrator
 
 	gate      chan struct{} // jobs with the prompt "wait" end once it is closed
 	started   chan string   // the ids of those jobs
 	mu        sync.Mutex
 	runs      map[string]int // by id
 	encodings int            // of results, each of which may write to the object store
+}
+
+type logText struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logText) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *logText) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+func (r *rig) awaitLog(text string) {
+	r.Helper()
+	r.eventually("the log has "+text, func() bool { return strings.Contains(r.log.String(), text) })
 }
 
 func newRig(t *testing.T) *rig {
@@ -49,6 +73,11 @@ func newRig(t *testing.T) *rig {
 
 func rigOn(t *testing.T, url string) *rig {
 	r := &rig{T: t, url: url, gate: make(chan struct{}), started: make(chan string, 100), runs: map[string]int{}}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(r.log.String())
+		}
+	})
 	r.conn = r.connect()
 	r.announced = must(r.conn.SubscribeSync("sluice.results.*"))
 	return r
@@ -68,7 +97,10 @@ func (r *rig) connect() *nats.Conn {
 }
 
 // work starts a worker whose stage echoes the prompt, unless the prompt tells it otherwise.
-func (r *rig) work() {
+func (r *rig) work() { r.workAs("", "") }
+
+// workAs is work with a model, whose fingerprint follows the prompt in each answer.
+func (r *rig) workAs(model, fingerprint string) *stages.Worker {
 	echo := func(ctx context.Context, task *stages.Task) error {
 		job := task.Job()
 		r.countRun(job.ID)
@@ -84,10 +116,13 @@ func (r *rig) work() {
 		case "large":
 			text = strings.Repeat("x", 2<<20)
 		}
-		return task.Send(ctx, stages.Chunk{Text: text})
+		return task.Send(ctx, stages.Chunk{Text: text + fingerprint})
 	}
-	worker := must(stages.Start(r.connect(), stages.Config{}, stages.Spec{Name: "echo", Stage: stages.Func(echo), Concurrency: 64}))
+	worker := must(stages.Start(r.connect(), stages.Config{}, stages.Spec{
+		Name: "echo", Stage: stages.Func(echo), Concurrency: 64, Model: model, Fingerprint: fingerprint,
+	}))
 	r.Cleanup(worker.Close)
+	return worker
 }
 
 func (r *rig) countRun(id string) int {
@@ -115,14 +150,14 @@ type faulty struct {
 	rig *rig
 }
 
-func (p faulty) RunQueued(ctx context.Context, job wire.Job) wire.Result {
+func (p faulty) AdmitQueued(job wire.Job) (wait func(context.Context) wire.Result, release func()) {
 	if job.Prompt.Text == "panic" {
 		panic("a bug")
 	}
 	if job.Prompt.Text == "fail once" && p.rig.countRun(job.ID) == 1 {
-		return wire.Failure(job.ID, &wire.Error{Code: "busy", Retryable: true})
+		return func(context.Context) wire.Result { return wire.Failure(job.ID, wire.ErrContextExceeded) }, func() {}
 	}
-	return p.Pipeline.RunQueued(ctx, job)
+	return p.Pipeline.AdmitQueued(job)
 }
 
 func (p faulty) Encode(ctx context.Context, result wire.Result) ([]byte, error) {
@@ -134,9 +169,10 @@ func (p faulty) Encode(ctx context.Context, result wire.Result) ([]byte, error) 
 
 func (r *rig) orchestrate(config Config) member {
 	conn := r.connect()
+	config.Log = slog.New(slog.NewTextHandler(&r.log, nil))
 	config.QueueBytes, config.ResultBytes = cmp.Or(config.QueueBytes, 64<<20), cmp.Or(config.ResultBytes, 64<<20)
 	var h hooks.Orchestrator
-	o := must(orchestrator.Start(conn, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "echo"}}, Hooks: &h}))
+	o := must(orchestrator.Start(conn, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "echo"}}, Hooks: &h, MemoryBytes: r.memoryBytes, Log: config.Log}))
 	m := member{must(Start(conn, faulty{h.Pipeline, r}, config)), o}
 	r.Cleanup(m.close)
 	return m
@@ -226,7 +262,7 @@ func (r *rig) settled(writes uint64) {
 func (r *rig) submit(jobs []*wire.Job) (sent <-chan struct{}, collect func() []wire.Result) {
 	ctx, cancel := context.WithTimeout(r.Context(), patience)
 	NameJobs(jobs)
-	s, sent := Submit(ctx, r.conn, "", jobs, slog.New(slog.DiscardHandler))
+	s, sent := Submit(ctx, r.conn, "", jobs, slog.New(slog.NewTextHandler(&r.log, nil)))
 	r.Cleanup(func() {
 		cancel()
 		<-sent

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -15,6 +16,7 @@ const (
 	versionKey     = "sluice.version"
 	requestTimeout = 5 * time.Second
 	sideBytes      = 32 << 20 // of the poison queue, and of the crash counts
+	consumerName   = "orchestrators"
 )
 
 // storage is the queue's state in JetStream.
@@ -22,65 +24,127 @@ type storage struct {
 	jobs     jetstream.Stream
 	consumer jetstream.Consumer
 	results  jetstream.Stream // behind the bucket of results
+	journal  jetstream.Stream
 	crashes  jetstream.KeyValue
+
+	replicas   int
+	reconnects uint64 // of the connection, when this was prepared
+
+	// The upkeep owns these.
+	limits     limits // that this process last asked for
+	overLimits bool   // the backlog is larger
 }
 
 var errNoStorage = wire.ErrOverloaded.Withf("the queue is not ready: NATS needs JetStream (see the orchestrator's log)")
 
-// prepareStorage makes what is missing, and brings the limits up to date.
-func (q *Queue) prepareStorage(ctx context.Context) (err error) {
+// prepareStorage makes what is missing, brings the limits up to date, and starts the index afresh.
+func (q *Queue) prepareStorage(ctx context.Context) error {
+	s := &storage{replicas: q.config.Replicas, reconnects: q.conn.Stats().Reconnects}
+	err := q.makeStorage(ctx, s)
+	if err != nil {
+		return err
+	}
+	q.index.reset()
+	if err := q.readJournal(ctx, s.journal); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	state, err := q.streamState(ctx, false)
+	if err != nil {
+		return err
+	}
+	if q.storage.Swap(s) == nil && s.journal.CachedInfo().State.LastSeq == 0 {
+		q.reportUnnamedLosses(s.jobs.CachedInfo().State, s.consumer.CachedInfo())
+	}
+	q.index.miss(state.LastSeq)
+	return nil
+}
+
+func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()
-	s := &storage{}
 	// The bucket is made as a stream, to leave out direct reads: a follower may answer those, and
 	// a result that it has not seen yet would let a job run again.
-	s.results, err = q.makeStream(ctx, jetstream.StreamConfig{
+	results := jetstream.StreamConfig{
 		Name: "KV_" + q.prefix.Bucket("results"), Subjects: []string{q.resultSubject(">")},
 		MaxMsgsPerSubject: 1, MaxBytes: q.config.ResultBytes, MaxAge: q.config.ResultTTL,
 		Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
-	})
+	}
+	if s.replicas == 0 {
+		s.replicas = q.guessReplicas()
+	}
+	s.results, err = q.makeStream(ctx, s, results)
+	if q.config.Replicas == 0 && hasCode(err, codeNotClustered) {
+		s.replicas = 1
+		s.results, err = q.makeStream(ctx, s, results)
+	}
 	if err != nil {
 		return err
 	}
-	s.jobs, err = q.makeStream(ctx, jetstream.StreamConfig{
-		Name: q.prefix.Bucket("queue"), Subjects: []string{q.prefix.Queue()},
-		Retention: jetstream.WorkQueuePolicy, MaxBytes: q.config.QueueBytes, Discard: jetstream.DiscardNew,
-		RePublish: &jetstream.RePublish{Source: q.prefix.Queue(), Destination: q.echoSubject()},
-	})
-	if err != nil {
+	// A page expires before the results of its jobs do, so an expired result is not taken for a loss.
+	if s.journal, err = q.makeStream(ctx, s, jetstream.StreamConfig{
+		Name: q.prefix.Bucket("journal"), Subjects: []string{q.journalSubject()},
+		MaxBytes: journalBytes, MaxAge: q.config.ResultTTL, Discard: jetstream.DiscardOld,
+	}); err != nil {
 		return err
 	}
-	if _, err = q.makeStream(ctx, jetstream.StreamConfig{
+	state, err := q.streamState(ctx, false)
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return err
+	}
+	s.limits = q.limitsFor(state)
+	if s.jobs, err = q.makeStream(ctx, s, q.jobsConfig(s.limits)); err != nil {
+		return err
+	}
+	if _, err = q.makeStream(ctx, s, jetstream.StreamConfig{
 		Name: q.prefix.Bucket("poison"), Subjects: []string{q.poisonSubject()},
 		MaxBytes: sideBytes, MaxAge: q.config.ResultTTL, Discard: jetstream.DiscardOld,
 	}); err != nil {
 		return err
 	}
 	if s.crashes, err = q.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
-		Bucket: q.prefix.Bucket("crashes"), MaxBytes: sideBytes, TTL: 24 * time.Hour, Replicas: q.replicas(),
+		Bucket: q.prefix.Bucket("crashes"), MaxBytes: sideBytes, TTL: 24 * time.Hour, Replicas: s.replicas,
 	}); err != nil {
 		return err
 	}
 	// No MaxDeliver: it would strand a job in the stream with no result.
-	if s.consumer, err = s.jobs.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable: "orchestrators", AckPolicy: jetstream.AckExplicitPolicy, AckWait: q.config.AckWait, MaxAckPending: 1 << 16,
-	}); err != nil {
-		return err
-	}
-	q.storage.Store(s)
-	return nil
+	s.consumer, err = s.jobs.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
+		Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: q.config.AckWait, MaxAckPending: 1 << 16,
+	})
+	return err
 }
 
-func (q *Queue) makeStream(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
-	config.Replicas = q.replicas()
+// guessReplicas may say 3 where JetStream then refuses it: a leaf node on its own has a cluster's name too.
+func (q *Queue) guessReplicas() int {
+	if q.conn.ConnectedClusterName() != "" {
+		return 3
+	}
+	return 1
+}
+
+func (q *Queue) jobsConfig(l limits) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: q.jobsStream(), Subjects: []string{q.prefix.Queue()},
+		Retention: jetstream.WorkQueuePolicy, MaxBytes: l.bytes, MaxMsgs: l.jobs, Discard: jetstream.DiscardNew,
+		RePublish: &jetstream.RePublish{Source: q.prefix.Queue(), Destination: q.echoSubject()},
+	}
+}
+
+func (q *Queue) makeStream(ctx context.Context, s *storage, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	config.Replicas = s.replicas
 	config.Metadata = map[string]string{versionKey: storageVersion}
 	// JetStream acks and drops a message whose Nats-Msg-Id it has seen, whatever its body. This is
 	// the shortest memory that it allows.
 	config.Duplicates = 100 * time.Millisecond
-	if old, err := q.js.Stream(ctx, config.Name); err == nil {
+	old, err := q.js.Stream(ctx, config.Name)
+	if err == nil {
 		if version := old.CachedInfo().Config.Metadata[versionKey]; version != storageVersion {
 			return nil, fmt.Errorf("the stream %s has format %q, not %q: choose another --prefix", config.Name, version, storageVersion)
 		}
+		keepContents(&config, old.CachedInfo())
+	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, fmt.Errorf("look for the stream %s: %w", config.Name, err)
 	}
 	stream, err := q.js.CreateOrUpdateStream(ctx, config)
 	if err != nil {
@@ -89,15 +153,7 @@ func (q *Queue) makeStream(ctx context.Context, config jetstream.StreamConfig) (
 	return stream, nil
 }
 
-func (q *Queue) replicas() int {
-	switch {
-	case q.config.Replicas > 0:
-		return q.config.Replicas
-	case q.conn.ConnectedClusterName() != "":
-		return 3
-	}
-	return 1
-}
+func (q *Queue) jobsStream() string { return q.prefix.Bucket("queue") }
 
 func (q *Queue) resultSubject(id string) string {
 	return "$KV." + q.prefix.Bucket("results") + "." + id
@@ -107,3 +163,5 @@ func (q *Queue) resultSubject(id string) string {
 func (q *Queue) echoSubject() string { return q.prefix.Internal("queued") }
 
 func (q *Queue) poisonSubject() string { return q.prefix.Internal("poison") }
+
+func (q *Queue) journalSubject() string { return q.prefix.Internal("journal") }

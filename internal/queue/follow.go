@@ -1,0 +1,82 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// The index follows the stream by its echo, and reads from the stream only what will never be echoed.
+// Reading a job that has just come is costly: JetStream then keeps its whole block of 8 MiB in memory
+// for ten seconds, so a fast sender would fill the heap.
+
+// echoBytes of jobs may wait to be indexed. NATS drops more, which are then read from the stream.
+const echoBytes = 4 << 20
+
+func (q *Queue) subscribeToEcho() (err error) {
+	if q.echo, err = q.conn.Subscribe(q.echoSubject(), q.hearEcho); err != nil {
+		return err
+	}
+	return q.echo.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, echoBytes)
+}
+
+func (q *Queue) hearEcho(msg *nats.Msg) {
+	sequence, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
+	if err != nil {
+		return
+	}
+	q.index.add(sequence, idOf(sequence, msg.Data))
+	q.index.miss(sequence) // echoes come in order
+}
+
+// readMissed fills the index's gaps, until the queue closes.
+func (q *Queue) readMissed() {
+	for {
+		first, last, err := q.index.awaitGap(q.ctx)
+		if err == nil {
+			err = q.patiently(q.ctx, "read its jobs", func(ctx context.Context) error { return q.readFirstOf(ctx, first, last) })
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// readFirstOf indexes the first job from the sequence first on, or notes that there is none up to last.
+func (q *Queue) readFirstOf(ctx context.Context, first, last uint64) error {
+	s := q.storage.Load()
+	if s == nil {
+		return errNoStorage
+	}
+	msg, err := s.jobs.GetMsg(ctx, first, jetstream.WithGetMsgSubject(q.prefix.Queue()))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		q.index.skip(first, last)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	q.index.add(msg.Sequence, idOf(msg.Sequence, msg.Data))
+	q.index.skip(first, msg.Sequence-1)
+	return nil
+}
+
+// firstWaiting reads the first of these jobs that is still in the queue.
+func (q *Queue) firstWaiting(ctx context.Context, entries []entry) (j queued, found bool, err error) {
+	for _, e := range entries {
+		if !e.seen {
+			continue
+		}
+		msg, err := q.storage.Load().jobs.GetMsg(ctx, e.sequence)
+		if err == nil {
+			return readJob(e.sequence, msg.Data), true, nil
+		}
+		if !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return j, false, err
+		}
+	}
+	return j, false, nil
+}

@@ -1,0 +1,70 @@
+package queue
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/internal/property"
+)
+
+// Whichever echoes are lost, and whenever the gaps are read, the index ends up with the stream's jobs.
+func TestTheIndexFindsWhatTheStreamHolds(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		var x index
+		stream := map[uint64]string{}
+		var last uint64
+		readGap := func() {
+			first := x.position + 1
+			for sequence := first; sequence <= last; sequence++ {
+				if id, found := stream[sequence]; found {
+					x.add(sequence, id)
+					x.skip(first, sequence-1)
+					return
+				}
+			}
+			x.skip(first, last)
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"send": func(t *rapid.T) {
+				last++
+				stream[last] = fmt.Sprint(rapid.IntRange(0, 3).Draw(t, "id"))
+				if rapid.Bool().Draw(t, "echo") {
+					x.add(last, stream[last])
+				}
+			},
+			"finish": func(t *rapid.T) {
+				sequence := rapid.Uint64Range(0, last).Draw(t, "sequence")
+				if id, found := stream[sequence]; found {
+					delete(stream, sequence)
+					x.end(sequence, id)
+				}
+			},
+			"read":   func(*rapid.T) { readGap() },
+			"sweep":  func(*rapid.T) { x.sweep() },
+			"outage": func(*rapid.T) { x.reset() },
+		})
+		for x.position < last {
+			readGap()
+		}
+		for _, id := range []string{"0", "1", "2", "3"} {
+			var got, want []uint64
+			for _, e := range x.of(id, math.MaxUint64) {
+				if e.seen {
+					got = append(got, e.sequence)
+				}
+			}
+			for sequence := range last + 1 {
+				if stream[sequence] == id {
+					want = append(want, sequence)
+				}
+			}
+			if !slices.Equal(got, want) {
+				t.Fatalf("id %s: got %v, want %v", id, got, want)
+			}
+		}
+	})
+}

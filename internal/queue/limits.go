@@ -1,0 +1,67 @@
+package queue
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// limits are the most that may wait in the queue.
+type limits struct{ bytes, jobs int64 }
+
+// leastQueueBytes holds a job of any size.
+const leastQueueBytes = 2 << 20
+
+// limitsFor fits the queue to the disk and the memory. Jobs take at most half of the disk's room,
+// since a disk that they had filled could take no results, and so would never empty. Their ids take
+// at most half as much memory as requests may.
+func (q *Queue) limitsFor(state jetstream.StreamState) limits {
+	l := limits{bytes: q.config.QueueBytes, jobs: q.pipeline.MemoryBytes() / 2 / entryBytes}
+	if q.config.FreeBytes == nil {
+		return l
+	}
+	if free, known := q.config.FreeBytes(); known {
+		l.bytes = min(l.bytes, max(leastQueueBytes, (free+int64(state.Bytes))/2))
+	}
+	return l
+}
+
+// refit sets the limits again if the disk's room or the allowance has changed by much, or if a
+// backlog that was over them has shrunk to fit.
+func (q *Queue) refit(ctx context.Context, s *storage, state jetstream.StreamState) error {
+	wanted := q.limitsFor(state)
+	isFar := func(a, b int64) bool { return max(a, b)-min(a, b) > max(a, b)/8 }
+	wasOver := s.overLimits
+	s.overLimits = int64(state.Bytes) > wanted.bytes || int64(state.Msgs) > wanted.jobs
+	if !isFar(wanted.bytes, s.limits.bytes) && !isFar(wanted.jobs, s.limits.jobs) && (!wasOver || s.overLimits) {
+		return nil
+	}
+	s.limits = wanted
+	_, err := q.makeStream(ctx, s, q.jobsConfig(wanted))
+	return err
+}
+
+// What may arrive between a look at a stream and a change of its limits.
+const (
+	marginBytes    = 4 << 20
+	marginMessages = 4096
+)
+
+// keepContents raises a stream's new limits to what it holds. JetStream would drop its oldest
+// messages to fit, even where it is told to refuse new ones instead.
+func keepContents(config *jetstream.StreamConfig, old *jetstream.StreamInfo) {
+	if config.Discard != jetstream.DiscardNew {
+		return
+	}
+	raise := func(wanted, oldLimit int64, held uint64, margin int64) int64 {
+		floor := int64(held) + margin
+		if oldLimit > 0 {
+			floor = min(floor, oldLimit)
+		}
+		return max(wanted, floor)
+	}
+	config.MaxBytes = raise(config.MaxBytes, old.Config.MaxBytes, old.State.Bytes, marginBytes)
+	if config.MaxMsgs > 0 {
+		config.MaxMsgs = raise(config.MaxMsgs, old.Config.MaxMsgs, old.State.Msgs, marginMessages)
+	}
+}

@@ -1,0 +1,157 @@
+package queue
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// outsideRig is a rig on a stock server.
+func outsideRig(t *testing.T, options server.Options) *rig {
+	t.Parallel()
+	options.Host, options.Port, options.NoSigs, options.JetStream, options.StoreDir = "127.0.0.1", server.RANDOM_PORT, true, true, t.TempDir()
+	return rigOn(t, startServer(t, &options).ClientURL())
+}
+
+func startServer(t *testing.T, options *server.Options) *server.Server {
+	s := must(server.NewServer(options))
+	s.Start()
+	t.Cleanup(s.WaitForShutdown)
+	t.Cleanup(s.Shutdown)
+	if !s.ReadyForConnections(patience) {
+		t.Fatal("NATS did not start")
+	}
+	return s
+}
+
+func TestALeafNodeIsNoCluster(t *testing.T) {
+	hub := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, LeafNode: server.LeafNodeOpts{Host: "127.0.0.1", Port: server.RANDOM_PORT}}
+	startServer(t, hub)
+	remote := &url.URL{Scheme: "nats", Host: fmt.Sprint("127.0.0.1:", hub.LeafNode.Port)}
+	r := outsideRig(t, server.Options{ServerName: "leaf", LeafNode: server.LeafNodeOpts{Remotes: []*server.RemoteLeafOpts{{URLs: []*url.URL{remote}}}}})
+	if r.conn.ConnectedClusterName() == "" {
+		t.Fatal("the leaf node names no cluster, so this tests nothing")
+	}
+	r.orchestrate(Config{})
+	r.work()
+	_, collect := r.submit(jobsOf("large"))
+	if result := collect()[0]; result.Ref == nil {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestNoResultBlocksTheOthers(t *testing.T) {
+	const reserved = 2*64<<20 + 2*sideBytes + journalBytes
+	for name, c := range map[string]struct {
+		storeBytes, resultBytes int64
+		prompt                  string
+		fits                    bool
+	}{
+		"little room for the bulk": {reserved + 9<<20, 0, "large", true},
+		"no room for the bulk":     {reserved + 1<<20, 0, "large", false},
+		"larger than the bucket":   {1 << 30, 20_000, strings.Repeat("x", 30_000), false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := outsideRig(t, server.Options{JetStreamMaxStore: c.storeBytes})
+			r.orchestrate(Config{ResultBytes: c.resultBytes, Concurrency: 1})
+			r.work()
+			r.enqueue("a", c.prompt)
+			r.enqueue("b", "hello")
+			if c.fits {
+				r.await("a", "")
+			} else if result := r.await("a", "overloaded"); !strings.Contains(result.Error.Message, "no room for its result") {
+				t.Errorf("got %v", result.Error)
+			}
+			r.await("b", "")
+		})
+	}
+}
+
+func TestLowerLimitsDropNothing(t *testing.T) {
+	r := newRig(t)
+	r.orchestrate(Config{}).close()
+	for i := range 12 {
+		r.enqueue(fmt.Sprint(i), strings.Repeat("x", 500_000))
+	}
+	r.orchestrate(Config{QueueBytes: 1 << 20})
+	r.work()
+	r.settled(12)
+	stream := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue"))
+	r.eventually("the limit has come down", func() bool { return must(stream.Info(t.Context())).Config.MaxBytes <= 1<<20+marginBytes })
+}
+
+func TestTheQueueFitsTheDiskAndTheMemory(t *testing.T) {
+	r := newRig(t)
+	var free atomic.Int64
+	free.Store(1 << 30)
+	r.memoryBytes = 16 << 20
+	r.orchestrate(Config{FreeBytes: func() (int64, bool) { return free.Load(), true }})
+	stream := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue"))
+	if config := stream.CachedInfo().Config; config.MaxBytes != 64<<20 || config.MaxMsgs != 104_857 {
+		t.Errorf("the limits are %d bytes and %d jobs", config.MaxBytes, config.MaxMsgs)
+	}
+	free.Store(20 << 20)
+	r.eventually("jobs may take half of the disk", func() bool { return must(stream.Info(t.Context())).Config.MaxBytes == 10<<20 })
+}
+
+func TestLargeJobsStayInJetStreamUntilThereIsRoom(t *testing.T) {
+	r := newRig(t)
+	r.memoryBytes = 12 << 20
+	m := r.orchestrate(Config{})
+	r.work()
+	jobs := jobsOf(slices.Repeat([]string{"wait"}, 24)...)
+	for _, job := range jobs {
+		job.Tools = fmt.Appendf(nil, `[{"type": "function", "function": {"name": "f", "description": %q}}]`, strings.Repeat("x", 500_000))
+	}
+	sent, collect := r.submit(jobs)
+	<-sent
+	r.expect("sluice.result", jobs[len(jobs)-1].ID, `"pending"`)
+	// Each counts three times, and none is taken once half of the allowance is used.
+	const most = 5
+	for range most {
+		<-r.started
+	}
+	consumer := must(must(jetstream.New(r.conn)).Consumer(t.Context(), "sluice-queue", consumerName))
+	if taken := consumer.CachedInfo().NumAckPending; taken != most {
+		t.Errorf("%d jobs were taken", taken)
+	}
+	close(r.gate)
+	for _, result := range collect() {
+		if result.Error != nil {
+			t.Error(result.Error)
+		}
+	}
+	r.eventually("all memory is given back", func() bool {
+		used, _ := m.orchestrator.Allowance().Bytes()
+		return used == 0
+	})
+}
+
+func TestEveryJobOfAFloodIsQueuedOrRefused(t *testing.T) {
+	r := newRig(t)
+	r.memoryBytes = 4 << 20
+	r.orchestrate(Config{})
+	const jobs = 24
+	for i := range jobs {
+		must(0, r.conn.Publish("sluice.jobs", fmt.Appendf(nil, `{"id": "j%d", "prompt": "%s"}`, i, strings.Repeat("x", 400_000))))
+	}
+	refused := 0
+	r.eventually("all are accounted for", func() bool {
+		for msg, err := r.announced.NextMsg(1); err == nil; msg, err = r.announced.NextMsg(1) {
+			if strings.Contains(string(msg.Data), `"code":"overloaded"`) {
+				refused++
+			}
+		}
+		return refused+int(r.state("sluice-queue").Msgs) == jobs
+	})
+	if refused > 0 {
+		r.awaitLog("dropped jobs that had no reply subject")
+	}
+	t.Logf("%d were refused", refused)
+}

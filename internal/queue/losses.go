@@ -1,0 +1,86 @@
+package queue
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// A job leaves the stream only after its result is stored. So one that is in the index, is not in
+// the stream, and has no result, was lost.
+
+// namedLosses is how many ids a line of the log lists.
+const namedLosses = 10
+
+// findLosses ends the entries of jobs that have left the stream, and gives the lost ones a result.
+// The index had reached the sequence reached before state was asked for.
+func (q *Queue) findLosses(state jetstream.StreamState, reached uint64) error {
+	hasLeft := func(e entry) bool {
+		if !e.seen {
+			return e.sequence <= reached || e.sequence > state.LastSeq && reached == state.LastSeq
+		}
+		_, deleted := slices.BinarySearch(state.Deleted, e.sequence)
+		return e.sequence <= reached && (e.sequence < state.FirstSeq || deleted)
+	}
+	var count int
+	var ids []string
+	defer func() {
+		if count > 0 {
+			q.config.Log.Error("the queue has lost acknowledged jobs; their result is the error job_lost, so send them again", "jobs", count, "first_ids", ids)
+		}
+	}()
+	for {
+		entries := q.index.pick(pageEntries, hasLeft)
+		if len(entries) == 0 {
+			return nil
+		}
+		for _, e := range entries {
+			lost, err := q.accountFor(e)
+			if err != nil {
+				return err
+			}
+			q.index.end(e.sequence, e.id)
+			if lost {
+				count++
+				ids = append(ids, e.id)[:min(count, namedLosses)]
+			}
+		}
+	}
+}
+
+// accountFor reports whether a job that has left the stream was lost, and if so tells its callers.
+func (q *Queue) accountFor(e entry) (lost bool, err error) {
+	ctx, cancel := context.WithTimeout(q.ctx, requestTimeout)
+	defer cancel()
+	current, err := q.readResult(ctx, e.id)
+	if err != nil || current.revision > 0 { // a result that its user has deleted counts too
+		return false, err
+	}
+	sentAgain := slices.ContainsFunc(q.index.of(e.id, math.MaxUint64), func(other entry) bool { return other.seen && other.sequence != e.sequence })
+	if sentAgain {
+		return true, nil
+	}
+	result := wire.Failure(e.id, wire.ErrJobLost.Withf("NATS acknowledged the job and then lost it, as when its files are damaged or its stream is purged: send it again"))
+	result.Queue = &wire.Receipt{Sequence: e.sequence}
+	body, err := wire.Marshal(result)
+	if err != nil {
+		return false, err
+	}
+	stored, err := q.compareAndSet(ctx, e.id, body, 0)
+	if stored {
+		_ = q.conn.Publish(q.prefix.Results(e.id), body) // the stored result is what counts
+	}
+	return stored, err
+}
+
+// reportUnnamedLosses covers a stream that has had no journal yet, as far as counting can.
+func (q *Queue) reportUnnamedLosses(state jetstream.StreamState, consumer *jetstream.ConsumerInfo) {
+	delivered := min(consumer.Delivered.Stream, state.LastSeq)
+	if missing := int64(state.LastSeq-delivered) - int64(consumer.NumPending); missing > 0 {
+		q.config.Log.Warn("acknowledged jobs have left the queue without running; they were cancelled, or else lost and must be sent again", "jobs", missing)
+	}
+}

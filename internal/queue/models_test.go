@@ -1,0 +1,66 @@
+package queue
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+func TestAResultBelongsToItsModel(t *testing.T) {
+	r := newRig(t)
+	m := r.orchestrate(Config{})
+	jobs := jobsOf("by ")
+	for _, step := range []struct {
+		name, fingerprint string
+		runs              int
+	}{{"m", "h+1", 1}, {"m", "h+1", 1}, {"renamed", "h+1", 1}, {"m", "h+2", 2}, {"other", "g+1", 3}} {
+		// The submitter comes first, as it does while a model loads.
+		sent, collect := r.submit(jobs)
+		<-sent
+		r.expect("sluice.result", jobs[0].ID, `"pending"`)
+		worker := r.workAs(step.name, step.fingerprint)
+		if result := collect()[0]; result.Text != "by "+step.fingerprint || r.runsOf(jobs[0].ID) != step.runs {
+			t.Fatalf("%+v: after %d runs, got %+v", step, r.runsOf(jobs[0].ID), result)
+		}
+		r.settled(uint64(step.runs))
+		worker.Close()
+		r.eventually("the worker is gone", func() bool { return !m.orchestrator.Ready() })
+	}
+	r.expect("sluice.result", jobs[0].ID, `"text":"by g+1"`) // whoever asks by id still gets what is stored
+	r.expect("sluice.result", jobs[0].ID, `"rerun":true`)
+}
+
+func TestAResultWithNoFingerprintIsJudgedByName(t *testing.T) {
+	r := newRig(t)
+	m := r.orchestrate(Config{})
+	jobs := jobsOf("one", "two")
+	NameJobs(jobs)
+	for i, model := range []string{"m", "other"} {
+		old := fmt.Sprintf(`{"type":"result","id":%q,"model":%q,"text":"old","queue":{"sequence":9,"job_hash":%q}}`, jobs[i].ID, model, hashJob(*jobs[i]))
+		must(must(jetstream.New(r.conn)).Publish(t.Context(), m.resultSubject(jobs[i].ID), []byte(old)))
+	}
+	r.workAs("m", "h+1")
+	_, collect := r.submit(jobs)
+	if results := collect(); results[0].Text != "old" || results[1].Text != "twoh+1" {
+		t.Errorf("got %+v", results)
+	}
+}
+
+// Stored results hold these hashes, and the ids of jobs that have none are made from them.
+func TestJobHashesNeverChange(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"id": "a", "prompt": "Hi", "max_tokens": 3, "seed": 1, "cache_salt": "s"}`:                 "557122ba249930efef22ef162ec84444",
+		`{"id": "a", "prompt": "Hi", "max_tokens": 3, "seed": 1, "cache_salt": "s", "priority": -2}`: "557122ba249930efef22ef162ec84444",
+		`{"id": "b", "messages": [{"role": "user", "content": "<Hi>"}], "stop": "x"}`:                "06fa94540f2f1922e149f492e380ab60",
+	} {
+		if got := readJob(1, []byte(body)).receipt.JobHash; got != want {
+			t.Errorf("%s: got %s, want %s", body, got, want)
+		}
+	}
+	if hashJob(wire.Job{User: "a"}) == hashJob(wire.Job{User: "b"}) {
+		t.Error("two users would share a result")
+	}
+}

@@ -1,0 +1,112 @@
+package orchestrator
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const (
+	// unansweredShare is the part of the allowance's size that may wait to be queued.
+	unansweredShare = 4
+	// messageBytes is the memory of a message beside its body.
+	messageBytes = 64
+	// lastWrites is how long Close lets those that wait be queued.
+	lastWrites   = 2 * time.Second
+	warningPause = time.Second
+)
+
+// unanswered are the jobs that came with no reply subject, on their way to the durable queue. Nothing slows
+// their senders, so those that find no room are dropped, with a warning and an announcement.
+type unanswered struct {
+	o *Orchestrator
+
+	mu      sync.Mutex
+	bodies  [][]byte // oldest first; a goroutine writes them while there are any
+	bytes   int64
+	dropped int         // since the last warning
+	warning *time.Timer // set while one is due
+}
+
+func (u *unanswered) take(body []byte) {
+	if err := u.add(body); err != nil {
+		u.drop(body, err)
+	}
+}
+
+func (u *unanswered) add(body []byte) error {
+	_, limitBytes := u.o.allowance.Bytes()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	switch {
+	case len(u.bodies) > 0 && u.bytes+int64(len(body)) > limitBytes/unansweredShare:
+		return wire.ErrOverloaded.Withf("jobs come faster than the queue stores them: send each as a request to %s, and wait for its ack", u.o.prefix.Queue())
+	case len(u.bodies) > 0:
+	case u.o.hold():
+		go u.write()
+	default:
+		return errShutdown
+	}
+	u.bodies = append(u.bodies, body)
+	u.bytes += messageBytes + int64(len(body))
+	return nil
+}
+
+func (u *unanswered) write() {
+	defer u.o.goroutines.Done()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer context.AfterFunc(u.o.ctx, func() { time.AfterFunc(lastWrites, cancel) })()
+	for more := true; more; {
+		u.mu.Lock()
+		body := u.bodies[0]
+		u.mu.Unlock()
+		if err := u.enqueue(ctx, body); err != nil {
+			u.drop(body, err)
+		}
+		u.mu.Lock()
+		u.bodies[0], u.bodies = nil, u.bodies[1:]
+		u.bytes -= messageBytes + int64(len(body))
+		more = len(u.bodies) > 0
+		u.mu.Unlock()
+	}
+}
+
+func (u *unanswered) enqueue(ctx context.Context, body []byte) error {
+	backlog := u.o.currentBacklog()
+	if backlog == nil {
+		return wire.ErrInvalidJob.Withf("there is no durable queue here, so a job needs a reply subject")
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return backlog.Enqueue(ctx, body)
+}
+
+// drop announces the refusal of a job that has an id. It warns of the first of a run at once, and sums up the rest.
+func (u *unanswered) drop(body []byte, cause error) {
+	result := u.o.refuse(wire.LeadingID(body), wire.AsError(cause, wire.ErrOverloaded))
+	if result.ID != "" {
+		_ = emitJSON(func(event []byte) error { return u.o.conn.Publish(u.o.prefix.Results(result.ID), event) }, result) // the log tells too
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.dropped++
+	if u.warning != nil {
+		return
+	}
+	warn := func() {
+		if u.dropped > 0 {
+			u.o.config.Log.Warn("dropped jobs that had no reply subject", "jobs", u.dropped, "error", cause)
+		}
+		u.dropped = 0
+	}
+	warn()
+	u.warning = time.AfterFunc(warningPause, func() {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		warn()
+		u.warning = nil
+	})
+}
