@@ -16,6 +16,8 @@ const (
 	claimStepBytes = 2 << 10
 )
 
+const noRoomForOutput setback = "no_memory"
+
 // heldMemory is what this orchestrator's jobs hold of one worker's memory.
 type heldMemory struct {
 	bytes, largeBytes int64
@@ -114,6 +116,7 @@ func (o *Orchestrator) putBack(a *attempt) bool {
 	}
 	j.reserveBytes = min(2*j.output.memoryBytes(r.keepsPacked), limit/2)
 	o.cancelAttempt(a)
+	j.record.Retry(string(noRoomForOutput))
 	j.timeline.interrupt(true)
 	j.dropOutput()
 	o.line.add(j)

@@ -98,10 +98,22 @@ func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
 		"the system prompt":   {marks("", system, "third"), []*worker{b}},
 		"part of that prompt": {marks("", system[:600]+"y"), []*worker{b}},
 		"another salt":        {marks("salt", system, "first"), nil},
+		"other tools":         {prefixMarks(&Job{Tools: []byte("[1]"), Messages: []wire.Message{{Content: system}}}, ""), nil},
+		"another credential":  {prefixMarks(&Job{Messages: []wire.Message{{Content: system}}}, "c"), nil},
 		"a short prompt":      {marks("", "short"), nil},
 	} {
 		if !slices.Equal(known.holders(test.marks), test.want) {
 			t.Errorf("%s goes to the wrong worker", name)
 		}
+	}
+}
+
+func TestOnlyTheOldestPrefixesAreForgotten(t *testing.T) {
+	known, route := newPrefixes(), []*replica{{worker: &worker{}}}
+	for mark := range uint64(maxPrefixes + 1) {
+		known.note([]uint64{mark}, route)
+	}
+	if known.holders([]uint64{0}) != nil || known.holders([]uint64{1}) == nil {
+		t.Error("the first mark should be gone, and the second kept")
 	}
 }

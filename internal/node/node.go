@@ -5,6 +5,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 
@@ -198,11 +199,26 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 		err = n.Work(model, local.Worker)
 	}
 	if err == nil {
-		err = n.Orchestrator.WaitForRoom(ctx)
+		err = n.awaitRoom(ctx)
 	}
 	if err != nil {
 		n.Close()
 		return nil, err
 	}
 	return n, nil
+}
+
+// awaitRoom waits until a job would run, which it never will if the model has failed.
+func (n *Node) awaitRoom(ctx context.Context) error {
+	for {
+		look, cancel := context.WithTimeout(ctx, wire.BeatInterval)
+		err := n.Orchestrator.WaitForRoom(look)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+		if fault := n.Model.Err(); fault != nil {
+			return fault
+		}
+	}
 }

@@ -87,6 +87,6 @@ func hangUp(w http.ResponseWriter) {
 		return
 	}
 	if conn, _, err := control.Hijack(); err == nil {
-		conn.(*connection).linger()
+		conn.(*connection).linger(nil)
 	}
 }

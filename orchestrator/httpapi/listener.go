@@ -66,7 +66,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		if refusal == nil {
 			return c, nil
 		}
-		c.refuse(refusal)
+		c.linger(refusal)
 	}
 }
 
@@ -149,11 +149,6 @@ func (c *connection) release() {
 	}
 }
 
-func (c *connection) refuse(cause *wire.Error) {
-	c.answer(cause)
-	c.linger()
-}
-
 // answer writes a refusal past net/http. It is short enough for any socket's buffer.
 func (c *connection) answer(cause *wire.Error) {
 	_ = c.SetWriteDeadline(time.Now().Add(lingerTime))
@@ -162,20 +157,28 @@ func (c *connection) answer(cause *wire.Error) {
 }
 
 // linger drops what the client still sends, and then closes. To close at once would reset the connection, and a
-// client that is still writing would never see its answer.
-func (c *connection) linger() {
+// client that is still writing would never see its answer. A refusal, if there is one, goes out when the
+// request begins, since clients take an earlier answer for a fault.
+func (c *connection) linger(refusal *wire.Error) {
 	c.release()
 	select {
 	case c.listener.lingering <- struct{}{}:
 	default:
+		if refusal != nil {
+			c.answer(refusal)
+		}
 		c.Close()
 		return
 	}
 	go func() {
 		defer func() { <-c.listener.lingering }()
 		defer c.Close()
-		_ = c.CloseWrite()
 		_ = c.SetReadDeadline(time.Now().Add(lingerTime))
+		if refusal != nil {
+			_, _ = c.TCPConn.Read(make([]byte, 1))
+			c.answer(refusal)
+		}
+		_ = c.CloseWrite()
 		_, _ = io.Copy(io.Discard, c.TCPConn) // any end will do
 	}()
 }

@@ -23,6 +23,7 @@ func (s *Server) routes() (http.Handler, error) {
 	if s.config.Collector != nil {
 		registry := prometheus.NewRegistry()
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		registry.MustRegister(s.memoryGauges()...)
 		if err := registry.Register(s.config.Collector); err != nil {
 			return nil, fmt.Errorf("register the metrics: %w", err)
 		}
@@ -50,6 +51,21 @@ func (s *Server) routes() (http.Handler, error) {
 		public.Handle("GET /page.js", pageFile("page.js", "text/javascript"))
 	}
 	return public, nil
+}
+
+// memoryGauges show the allowance of this process's orchestrator, if it has one.
+func (s *Server) memoryGauges() []prometheus.Collector {
+	if s.config.Pipeline == nil {
+		return nil
+	}
+	return []prometheus.Collector{
+		prometheus.NewGaugeFunc(
+			prometheus.GaugeOpts{Name: "sluice_request_memory_used_bytes", Help: "Memory that connections, bodies, jobs and answers have claimed."},
+			func() float64 { used, _ := s.allowance.Bytes(); return float64(used) }),
+		prometheus.NewGaugeFunc(
+			prometheus.GaugeOpts{Name: "sluice_request_memory_limit_bytes", Help: "The most that they may claim."},
+			func() float64 { _, limit := s.allowance.Bytes(); return float64(limit) }),
+	}
 }
 
 // withJSONErrors answers a request that has no route in the shape of all other errors.

@@ -1,0 +1,94 @@
+package httpapi
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/internal/intake"
+)
+
+func upload(announced, sent int) string {
+	return fmt.Sprintf("POST /v1/jobs HTTP/1.1\nHost: localhost\nContent-Length: %d\n\n%s", announced, strings.Repeat("x", sent))
+}
+
+// answerOf waits for the answer on a connection.
+func answerOf(t *testing.T, conn io.Reader) (*http.Response, string) {
+	t.Helper()
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(response.Body)
+	return response, string(body)
+}
+
+func TestUnfinishedUploadsAreRefusedBeforeAChatIs(t *testing.T) {
+	address := serve(t, testConfig())
+	const uploads, held = 20, ownAllowanceBytes / (512 << 10)
+	statuses := make(chan int, uploads)
+	for range uploads {
+		conn := dial(t, address, upload(512<<10, 512<<10-1))
+		go func() {
+			if response, err := http.ReadResponse(bufio.NewReader(conn), nil); err == nil {
+				response.Body.Close()
+				statuses <- response.StatusCode
+			}
+		}()
+	}
+	for range uploads - held {
+		if status := <-statuses; status != http.StatusTooManyRequests {
+			t.Fatalf("an upload got %d", status)
+		}
+	}
+	exchange{line: "POST /v1/jobs", body: "Hi", status: 200}.check(t, address)
+}
+
+func TestALengthThatIsOnlyAnnouncedTakesNoMemory(t *testing.T) {
+	address := serve(t, testConfig())
+	for range 20 {
+		dial(t, address, upload(1<<20, 1))
+	}
+	exchange{line: "POST /v1/jobs", body: strings.Repeat("x", 200<<10), status: 200}.check(t, address)
+}
+
+func TestABodyThatCanNeverFitIsNotToBeSentAgain(t *testing.T) {
+	exchange{line: "POST /v1/jobs", body: strings.Repeat("{},", 100_000), status: 429, contains: "X-Should-Retry: false"}.check(t, serve(t, testConfig()))
+}
+
+func TestConnectionsCountAndIdleOnesMakeRoom(t *testing.T) {
+	const tooMany = ownAllowanceBytes/connectionBytes + 1
+	address := serve(t, testConfig())
+	for range tooMany {
+		if response, body := answerOf(t, dial(t, address, upload(2, 2))); response.StatusCode != http.StatusOK {
+			t.Fatalf("beside idle connections: %s", body)
+		}
+	}
+	for range tooMany {
+		dial(t, address, "GET /health HTTP/1.1\nHo")
+	}
+	response, body := answerOf(t, dial(t, address, upload(2, 2)))
+	if response.StatusCode != http.StatusTooManyRequests || !strings.Contains(body, `"code":"overloaded"`) {
+		t.Errorf("beside busy connections: %d %s", response.StatusCode, body)
+	}
+}
+
+func TestEachKeyIsACredentialOfItsOwn(t *testing.T) {
+	config := testConfig()
+	config.Submit = func(ctx context.Context, _ []byte, emit emitter) error {
+		return emit([]byte(intake.CallerOf(ctx).Credential))
+	}
+	address, seen := serve(t, config), map[string]bool{}
+	for _, header := range []string{"Authorization: Bearer one", "Authorization: bearer  one", "Authorization: Bearer two", "Accept: */*"} {
+		_, credential := answerOf(t, dial(t, address, "POST /v1/jobs HTTP/1.1\nHost: localhost\n"+header+"\n\n"))
+		seen[credential] = true
+	}
+	if len(seen) != 3 {
+		t.Errorf("the credentials are %v", seen)
+	}
+}
