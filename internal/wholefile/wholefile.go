@@ -37,7 +37,16 @@ func Lock(ctx context.Context, path string, waiting func()) (unlock func(), err 
 
 // Write fills a temporary file beside path, syncs it, and renames it to path. A failure leaves
 // path as it was. Only a process that is killed leaves its temporary file; see RemoveLeftovers.
-func Write(path string, fill func(io.Writer) error) (err error) {
+func Write(path string, fill func(io.Writer) error) error { return WriteMode(path, Public, fill) }
+
+// The modes of a file that anyone may read, and of one that tells of its owner's prompts.
+const (
+	Public  os.FileMode = 0o644
+	Private os.FileMode = 0o600
+)
+
+// WriteMode is Write for a file of the given mode.
+func WriteMode(path string, mode os.FileMode, fill func(io.Writer) error) (err error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s exists and is not a regular file; name a file to write", path)
 	}
@@ -62,7 +71,7 @@ func Write(path string, fill func(io.Writer) error) (err error) {
 	if err := buffered.Flush(); err != nil {
 		return err
 	}
-	_ = file.Chmod(0o644) // some file systems have no modes
+	_ = file.Chmod(mode) // some file systems have no modes
 	if err := file.Sync(); err != nil {
 		return err
 	}

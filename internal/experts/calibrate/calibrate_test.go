@@ -3,7 +3,9 @@ package calibrate
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -54,6 +56,10 @@ func TestClassifierLearnsTheTopics(t *testing.T) {
 	path, model := filepath.Join(t.TempDir(), "classifier"), profile.Model{Fingerprint: "a", Keys: 12}
 	if err := trained.Save(path, model); err != nil {
 		t.Fatal(err)
+	}
+	info, err := os.Stat(path)
+	if err != nil || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
+		t.Errorf("others may read the prompts' tokens: %v, %v", info, err)
 	}
 	classifier, err := profile.LoadClassifier(path, model)
 	if err != nil {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"math"
 	"slices"
+
+	"github.com/sluice/sluice/internal/wholefile"
 )
 
 // MinConfidence is the least at which a prediction is used instead of the running counts.
@@ -64,9 +66,9 @@ func (c *Classifier) Predict(prompt []int32) (class int, confidence float64) {
 
 func distinct(tokens []int32) []int32 { return slices.Compact(slices.Sorted(slices.Values(tokens))) }
 
-// Save replaces the file at path.
+// Save replaces the file at path. It holds tokens of prompts, so only its owner may read it.
 func (c *Classifier) Save(path string, model Model) error {
-	return save(path, classifierFormat, model, c)
+	return save(path, wholefile.Private, classifierFormat, model, c)
 }
 
 // LoadClassifier reads what [Classifier.Save] wrote for the same model.

@@ -1,5 +1,7 @@
 package profile
 
+import "github.com/sluice/sluice/internal/wholefile"
+
 const clustersFormat = "sluice-expert-clusters"
 
 // Clusters are, by layer, groups of experts that tend to be chosen together.
@@ -20,7 +22,9 @@ func Unclustered(layers, experts int) Clusters {
 }
 
 // Save replaces the file at path.
-func (c Clusters) Save(path string, model Model) error { return save(path, clustersFormat, model, c) }
+func (c Clusters) Save(path string, model Model) error {
+	return save(path, wholefile.Public, clustersFormat, model, c)
+}
 
 // LoadClusters reads what [Clusters.Save] wrote for the same model.
 func LoadClusters(path string, model Model) (Clusters, error) {

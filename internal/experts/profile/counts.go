@@ -1,6 +1,10 @@
 package profile
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/sluice/sluice/internal/wholefile"
+)
 
 const (
 	countsFormat = "sluice-expert-profile"
@@ -38,7 +42,9 @@ func (c *Counts) Rates() []float64 {
 }
 
 // Save replaces the file at path.
-func (c *Counts) Save(path string, model Model) error { return save(path, countsFormat, model, c) }
+func (c *Counts) Save(path string, model Model) error {
+	return save(path, wholefile.Public, countsFormat, model, c)
+}
 
 // LoadCounts reads what [Counts.Save] wrote for the same model.
 func LoadCounts(path string, model Model) (*Counts, error) {

@@ -56,8 +56,8 @@ func load[T any](path, format string, model Model) (*T, error) {
 	return &e.Data, nil
 }
 
-func save[T any](path, format string, model Model, data T) error {
-	return wholefile.Write(path, func(out io.Writer) error {
+func save[T any](path string, mode os.FileMode, format string, model Model, data T) error {
+	return wholefile.WriteMode(path, mode, func(out io.Writer) error {
 		return json.NewEncoder(out).Encode(envelope[T]{format, version, model, data})
 	})
 }

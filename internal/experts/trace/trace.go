@@ -5,8 +5,10 @@ package trace
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 )
 
@@ -87,6 +89,14 @@ func Create(path string) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("create the trace: %w", err)
+	}
+	info, err := file.Stat()
+	if err == nil && info.Mode().IsRegular() && info.Mode().Perm()&0o077 != 0 { // A file that existed has kept its mode.
+		err = file.Chmod(0o600)
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		file.Close()
+		return nil, fmt.Errorf("other users could read the prompts in the trace (%w): name a file of your own", err)
 	}
 	return file, nil
 }

@@ -1,6 +1,10 @@
 package trace
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -73,4 +77,20 @@ func FuzzRead(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnOverwrittenTraceBecomesPrivate(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "trace.jsonl")
+	if err := errors.Join(os.WriteFile(path, []byte(sample), 0o600), os.Chmod(path, 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	file, err := Create(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || info.Size() != 0 || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
+		t.Errorf("got %v, %v", info, err)
+	}
 }
