@@ -17,6 +17,9 @@ import (
 	"github.com/sluice/sluice/internal/round"
 )
 
+// earlyOllamaMXFP4 is a retired type's number, which Ollama's first gpt-oss files took for a layout of their own.
+const earlyOllamaMXFP4 Type = 4
+
 // ReadHeader reads and checks the header of a GGUF file of size bytes.
 func ReadHeader(r io.ReaderAt, size int64) (*Header, error) {
 	header, _, err := readHeader(r, size)
@@ -232,6 +235,9 @@ func (d *decoder) tensors(n int) []Tensor {
 		if d.err == nil && t.Type.BlockValues() == 0 {
 			// More likely a newer or forked ggml than damage.
 			d.err = fmt.Errorf("tensor %q has the unknown %v; use another quantization of this model", t.Name, t.Type)
+			if t.Type == earlyOllamaMXFP4 {
+				d.err = fmt.Errorf("%w, or if Ollama fetched it, pull it again", d.err)
+			}
 		}
 		var err error
 		if t.Bytes, err = t.size(); err != nil {
