@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/experts/profile"
@@ -20,6 +21,7 @@ func (f *fixture) rewrite(t *testing.T, path string, change func([]byte) []byte)
 	t.Helper()
 	content, err := os.ReadFile(path)
 	must(t, errors.Join(err, f.file.Close(), os.WriteFile(path, change(content), 0o600)))
+	must(t, os.Chtimes(path, time.Time{}, f.file.Parts[0].Info.ModTime().Add(time.Minute))) // as if some time had passed
 	file, err := gguf.Open(f.file.Path)
 	must(t, err)
 	t.Cleanup(func() { file.Close() })
@@ -77,12 +79,14 @@ func TestAPackDoesNotHideItsModelsDamage(t *testing.T) {
 	last := f.file.Tensors[len(f.file.Tensors)-1]
 	f.rewrite(t, f.file.Path, func(content []byte) []byte { return content[:last.Offset+last.Bytes] })
 	f.pack(t, path)
-	f.rewrite(t, f.file.Path, func([]byte) []byte { return sound })
-	var log bytes.Buffer
-	c := f.openLogging(t, 3*f.slot, Options{Pack: path}, &log)
-	f.step(t, c, route(c.NewJob(), true, 0, 2, 5))
-	if !strings.Contains(log.String(), "other checksums") {
-		t.Errorf("the log has %q", &log)
+	for want, mended := range map[string][]byte{"other checksums": sound, "has changed": sound[:last.Offset+last.Bytes]} {
+		f.rewrite(t, f.file.Path, func([]byte) []byte { return mended })
+		var log bytes.Buffer
+		c := f.openLogging(t, 3*f.slot, Options{Pack: path}, &log)
+		f.step(t, c, route(c.NewJob(), true, 0, 2, 5))
+		if !strings.Contains(log.String(), want) {
+			t.Errorf("want %q, and the log has %q", want, &log)
+		}
 	}
 }
 

@@ -44,12 +44,13 @@ func WritePack(ctx context.Context, model *gguf.File, shape Shape, path string, 
 
 // findSource returns the first pack that suits the model, or else the model file.
 func (c *Cache) findSource() (*store.Source, error) {
+	model := store.ModelSource(c.model, c.layout)
 	paths := []string{c.learned.files.Pack}
 	if c.opts.Pack == Auto {
 		paths = append(paths, c.model.Path+".pack")
 	}
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
-		pack, err := store.PackSource(path, c.learned.files.Model.Fingerprint, c.model.Digest(), c.layout)
+		pack, err := model.OpenPack(path, c.learned.files.Model.Fingerprint)
 		switch {
 		case err == nil:
 			if pack.IsUncheckedPack() {
@@ -62,5 +63,5 @@ func (c *Cache) findSource() (*store.Source, error) {
 			return nil, fmt.Errorf("the pack %s does not exist: make it with 'sluice experts pack'", path)
 		}
 	}
-	return store.ModelSource(c.model, c.layout), nil
+	return model, nil
 }

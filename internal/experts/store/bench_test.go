@@ -13,7 +13,7 @@ func BenchmarkRead(b *testing.B) {
 	model, _, content := rawSource(b, 8192)
 	addChecksums(b, model, content)
 	must(b, os.WriteFile(model.Path+".pack", packOf(b, model), 0o600))
-	pack, err := PackSource(model.Path+".pack", "model", "", model.layout)
+	pack, err := model.OpenPack(model.Path+".pack", "model")
 	must(b, err)
 	slot, err := memory.Map(model.layout.Layers[0].SlotBytes)
 	must(b, err)

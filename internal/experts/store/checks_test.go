@@ -64,7 +64,8 @@ func TestAPackOfVersion1Opens(t *testing.T) {
 	text, err := json.Marshal(m)
 	must(t, err)
 	must(t, os.WriteFile(model.Path+".pack", slices.Concat(packHead(text), current[blockBytes:][:2*slotBytes]), 0o600))
-	pack, err := PackSource(model.Path+".pack", "model", "a digest that it does not know", model.layout)
+	model.digest = "of checksums that the model got later"
+	pack, err := model.OpenPack(model.Path+".pack", "model")
 	must(t, err)
 	got, errPack := readExpert(t, pack, 0)
 	want, errModel := readExpert(t, model, 0)

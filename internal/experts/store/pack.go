@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/zeebo/xxh3"
@@ -35,6 +36,8 @@ type manifest struct {
 	Model   string `json:"model_fingerprint"`
 	// Digest is that of the checksums which the model's experts passed, or "" if it had none.
 	Digest string `json:"model_digest,omitempty"`
+	// Modified has the Unix time of each of the model's files, by its absolute path, if it had no checksums.
+	Modified map[string]int64 `json:"model_modified,omitempty"`
 	// SlotBytes is the size of one expert, by layer.
 	SlotBytes []int `json:"expert_bytes"`
 	// Clusters lists, by layer, groups of experts in the order in which they are stored.
@@ -52,7 +55,7 @@ func (l Layout) slotBytes() []int {
 // WritePack writes the source's experts as a pack for the model with that
 // fingerprint. Each layer's clusters must name each of its experts once.
 func (s *Source) WritePack(ctx context.Context, file io.Writer, fingerprint string, clusters [][][]int, progress func(bytes int64)) error {
-	m := manifest{packVersion, kernels.LayoutVersion, fingerprint, s.digest, s.layout.slotBytes(), clusters}
+	m := manifest{packVersion, kernels.LayoutVersion, fingerprint, s.digest, s.modified(), s.layout.slotBytes(), clusters}
 	if _, _, err := m.offsets(s.layout, 0); err != nil {
 		return err
 	}
@@ -138,9 +141,37 @@ func hasDamagedStart(path string) bool {
 	return errors.Is(err, checksum.ErrDamaged)
 }
 
-// PackSource opens the pack at path, if it was made from the model with that
-// fingerprint and digest, and for these kernels. Otherwise the error says what differs.
-func PackSource(path, fingerprint, digest string, layout Layout) (*Source, error) {
+// modified stands in for the digest of a model that has no checksums.
+func (s *Source) modified() map[string]int64 {
+	if s.digest != "" {
+		return nil
+	}
+	times := map[string]int64{}
+	for _, part := range s.parts {
+		path, _ := filepath.Abs(part.Path) // fails only without a working folder
+		times[path] = part.Info.ModTime().Unix()
+	}
+	return times
+}
+
+// checkOrigin sees what a fingerprint's samples miss: a model that was patched, or that was damaged
+// when it was packed and has been mended since.
+func (s *Source) checkOrigin(m manifest) error {
+	if s.digest != "" && s.digest != m.Digest {
+		return errors.New("it is stale: it was made from a copy of the model with other checksums, or with none")
+	}
+	for path, now := range s.modified() {
+		then, ok := m.Modified[path]
+		if ok && then != now {
+			return fmt.Errorf("it is stale: %s has changed since", path)
+		}
+	}
+	return nil
+}
+
+// OpenPack opens the pack at path, if it was made from this source, whose model has
+// that fingerprint, and for these kernels. Otherwise the error says what differs.
+func (s *Source) OpenPack(path, fingerprint string) (*Source, error) {
 	version, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -153,19 +184,21 @@ func PackSource(path, fingerprint, digest string, layout Layout) (*Source, error
 		return nil, err
 	}
 	defer f.Close()
-	m, offsets, err := readManifest(io.NewSectionReader(f, 0, f.ContentBytes()), f.ContentBytes(), fingerprint, layout)
+	m, offsets, err := readManifest(io.NewSectionReader(f, 0, f.ContentBytes()), f.ContentBytes(), fingerprint, s.layout)
 	if err != nil {
 		return nil, err
 	}
-	isOld := m.Version == 1
-	if !isOld && !f.HasTable() {
-		return nil, errors.New("it is cut off: its checksums are missing")
+	pack := &Source{Path: path, layout: s.layout, parts: []gguf.Part{{Path: path, Info: f.Info}}, offsets: offsets, isOld: m.Version == 1}
+	if pack.isOld {
+		return pack, nil
 	}
-	// The fingerprint would not tell that the model was damaged when it was packed, and has been mended since.
-	if !isOld && digest != "" && m.Digest != digest {
-		return nil, errors.New("it is stale: it was made from a copy of the model with other checksums, or with none")
+	if !f.HasTable() {
+		return nil, errors.New("its end is damaged: the checksums are missing")
 	}
-	return &Source{Path: path, layout: layout, parts: []gguf.Part{{Path: path, Info: f.Info}}, offsets: offsets, isOld: isOld}, nil
+	if err := s.checkOrigin(m); err != nil {
+		return nil, err
+	}
+	return pack, nil
 }
 
 func readManifest(in io.Reader, fileBytes int64, fingerprint string, layout Layout) (m manifest, offsets []int64, err error) {

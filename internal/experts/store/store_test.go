@@ -46,7 +46,7 @@ func TestLargeExpertArrivesInPieces(t *testing.T) {
 	want := make([]byte, m.Format.PackedBytes(m.Rows, m.Cols))
 	m.Format.Pack(want, content[len(content)-m.Bytes:], m.Rows, m.Cols)
 	must(t, os.WriteFile(model.Path+".pack", packOf(t, model), 0o600))
-	pack, err := PackSource(model.Path+".pack", "model", "", model.layout)
+	pack, err := model.OpenPack(model.Path+".pack", "model")
 	must(t, err)
 	for _, source := range []*Source{model, pack} {
 		for _, mode := range []string{"buffered", "direct", "no direct reads"} {
