@@ -26,6 +26,8 @@ type attempt struct {
 	reached  int    // the furthest stage that has had it
 	// The ticks at which some stage was last at work on it, and last made progress.
 	workedTick, progressTick int
+	unsent                   bool  // the first frame waits for its link
+	askedNS                  int64 // when the round trip began that the next quiet tick waits for
 }
 
 // setback is why an attempt is repeated. Its value labels the retry in the metrics.
@@ -68,10 +70,17 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 	j.timeline.begin(o.clock.Now())
 	j.record.Start()
 
-	task := j.task(append(hops, wire.Hop{Inbox: o.inbox}))
+	hops = append(hops, wire.Hop{Inbox: o.inbox})
+	o.sendInTurn(a, len(j.encoded), func() { o.sendTask(a, hops) })
+}
+
+// sendTask sends an attempt's first frame.
+func (o *Orchestrator) sendTask(a *attempt, hops []wire.Hop) {
+	j := a.job
+	task := j.task(hops)
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
 	resume := j.output.tokens[:min(len(j.output.tokens), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
-	err := o.send(route[0].worker.Inbox, wire.Frame{Kind: wire.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
+	err := o.send(a.route[0].worker.Inbox, wire.Frame{Kind: wire.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
 	if errors.Is(err, nats.ErrMaxPayload) {
 		o.end(j, wire.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
 	}
@@ -125,9 +134,7 @@ func (o *Orchestrator) hearFrame(message []byte) {
 	a := o.attempts[frame.Attempt]
 	switch {
 	case frame.Kind == wire.KindClock:
-		if w := o.worker(frame.From); w != nil {
-			w.clock.Sample(frame.EchoNS, frame.SentNS, arrivedNS)
-		}
+		o.hearClock(frame, arrivedNS)
 		return
 	case a == nil: // of an attempt that is over
 		return

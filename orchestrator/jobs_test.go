@@ -237,7 +237,7 @@ func TestASlowStageHoldsBackItsInput(t *testing.T) {
 		})
 	}))
 	done := r.start(prompt("x"))
-	r.eventually("the window is full", func() bool { return sent.Load() >= 16 })
+	r.eventually("the window is full", func() bool { return sent.Load() >= 4 })
 	g.open()
 	r.succeeded(receive(r, done))
 }

@@ -14,6 +14,9 @@ import (
 const (
 	// deadTicks of silence (2 to 2.4 s) make a worker or another orchestrator count as dead.
 	deadTicks = 6
+	// quietTicks in which no stage works on an attempt may be chance. After them, a tick counts only with a round trip
+	// to each of its workers.
+	quietTicks = 2
 	// lostTicks in which no stage works on an attempt show that all wait for a message that will not come.
 	lostTicks = deadTicks + 1
 	// clockTicks (10 s) pass between two looks at a worker's clock.
@@ -53,16 +56,19 @@ func (o *Orchestrator) hearBeat(message []byte) {
 	}
 }
 
-// tick looks for all that shows by not happening.
+// tick checks the timeouts of peers, workers, attempts and waiting jobs.
 func (o *Orchestrator) tick() {
 	o.ticks++
 	maps.DeleteFunc(o.peers, func(_ string, heardTick int) bool { return o.ticks-heardTick >= deadTicks })
 	for _, w := range slices.Clone(o.workers) {
 		if o.ticks-w.heardTick >= deadTicks {
 			o.lose(w, workerDied)
-		} else if w.clock.WantsSample() || o.ticks%clockTicks == 0 {
+			continue
+		}
+		if w.clock.WantsSample() || o.ticks%clockTicks == 0 {
 			o.askTime(w)
 		}
+		o.retryUnsent(w)
 	}
 	o.expireParts()
 	for _, a := range o.attempts {
@@ -104,7 +110,12 @@ func (o *Orchestrator) review(r *replica, position int) {
 
 // check repeats an attempt that nobody works on, or that does not progress.
 func (o *Orchestrator) check(a *attempt) {
+	if o.ticks-a.workedTick >= quietTicks && !o.madeRoundTrip(a) {
+		a.workedTick++ // this tick does not count: what the stages wait for may be on a slow link
+	}
 	switch {
+	case a.unsent:
+		a.workedTick, a.progressTick = o.ticks, o.ticks
 	case o.ticks-a.workedTick >= lostTicks:
 		if i := slices.IndexFunc(a.route, func(r *replica) bool { return r.worker.lost != "" }); i >= 0 {
 			o.retry(a, a.route[i].worker.lost, a.route[i])

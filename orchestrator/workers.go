@@ -17,6 +17,7 @@ type worker struct {
 	heardTick int
 	lost      setback // why it is no longer there; empty while it is
 	clock     wire.RemoteClock
+	link      link
 	held      heldMemory
 	namesake  bool // a later worker has its name, and the log has said so
 }

@@ -16,9 +16,7 @@ func (w *Worker) dispatch(message []byte) {
 		return
 	}
 	if frame.Kind == wire.KindClock {
-		if wire.ValidID(frame.From) {
-			w.signal(frame.From, wire.Frame{Kind: wire.KindClock, From: w.inbox, EchoNS: frame.SentNS})
-		}
+		w.hearClock(frame)
 		return
 	}
 	w.mu.Lock()

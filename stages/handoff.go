@@ -155,6 +155,8 @@ type Handoff struct {
 func (t *Task) Handoff(ctx context.Context) (*Handoff, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.input.handoffWanted = true
+	t.acknowledgeBeforeHandoff()
 	if err := t.awaitInput(ctx, func() bool { return t.input.handoff != nil }); err != nil {
 		return nil, err
 	}

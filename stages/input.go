@@ -4,23 +4,29 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"slices"
 
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// frameCostBytes is charged for each frame beside its content, so that many small ones are bounded too.
-const frameCostBytes = 256
+const (
+	// frameCostBytes is charged for each frame beside its content, so that many small ones are bounded too.
+	frameCostBytes = 256
+	// inputBytes is the room that the inputs of all a worker's tasks share.
+	inputBytes = 2 << 20
+)
 
 // input is what has come from the previous stage. Task.mu guards it.
 type input struct {
-	frames    []*wire.Frame // with chunks that Recv has yet to return
-	heldBytes int
-	nextSeq   int
-	ended     bool
-	lastNS    int64 // when the latest frame was sent
-	unwanted  bool  // Process has returned
-	handoff   *Handoff
-	reports   []json.RawMessage
+	frames        []*wire.Frame // with chunks that Recv has yet to return
+	heldBytes     int
+	nextSeq       int
+	ended         bool
+	lastNS        int64 // when the latest frame was sent
+	unwanted      bool  // Process has returned
+	handoff       *Handoff
+	handoffWanted bool // the stage has called Handoff
+	reports       []json.RawMessage
 }
 
 // Recv returns the previous stage's next chunk, or io.EOF after its last. The first stage gets one
@@ -43,9 +49,56 @@ func (t *Task) takeFrame() *wire.Frame {
 	in := &t.input
 	frame := in.frames[0]
 	in.frames[0], in.frames = nil, in.frames[1:]
-	in.heldBytes -= frameCostBytes + frame.SizeBytes()
+	t.countInput(frame, -1)
 	t.acknowledge(frame)
 	return frame
+}
+
+// countInput adds a frame to what is held, or with a sign of -1 takes it off. It returns what the whole worker holds.
+func (t *Task) countInput(frame *wire.Frame, sign int) (workerBytes int) {
+	if t.key.position == 0 {
+		return 0 // its one chunk is a part of the job
+	}
+	sizeBytes := sign * (frameCostBytes + frame.SizeBytes())
+	t.input.heldBytes += sizeBytes
+	return t.worker.room.Add(sizeBytes)
+}
+
+// keepFrame holds a frame for Recv. Only a sender that asks for no acks comes near the limits.
+func (t *Task) keepFrame(frame *wire.Frame) {
+	in := &t.input
+	in.frames = append(in.frames, frame)
+	workerBytes := t.countInput(frame, +1)
+	switch {
+	case in.heldBytes > wire.MaxOutputBytes:
+		t.abort(wire.ErrStageFailed.Withf("over %d bytes are waiting for stage %s", wire.MaxOutputBytes, t.pool.Name))
+	case workerBytes > wire.MaxOutputBytes && in.heldBytes > 2*maxUnackedBytes && workerBytes-in.heldBytes > inputBytes:
+		t.abort(wire.ErrBusy.Withf("over %d bytes are waiting for the stages of %s", wire.MaxOutputBytes, t.worker.config.Replica))
+	}
+	t.acknowledgeBeforeHandoff()
+}
+
+// acknowledgeBeforeHandoff lets chunks pile up, to a limit, while the stage waits for a hand-off that is behind them.
+func (t *Task) acknowledgeBeforeHandoff() {
+	in := &t.input
+	if !in.handoffWanted || t.account.report.Received != nil || in.heldBytes > maxUnackedBytes {
+		return
+	}
+	for _, frame := range slices.Backward(in.frames) {
+		if frame.Ack {
+			t.acknowledge(frame) // and so all before it
+			frame.Ack = false
+			return
+		}
+	}
+}
+
+// dropFrames frees the chunks that the stage left. No more can arrive: the input or the task has ended.
+func (t *Task) dropFrames() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.worker.room.Add(-t.input.heldBytes)
+	t.input.frames, t.input.heldBytes = nil, 0
 }
 
 func (t *Task) acknowledge(frame *wire.Frame) {
@@ -91,10 +144,7 @@ func (t *Task) deliver(frame *wire.Frame) {
 		}
 	}
 	if !in.unwanted && (frame.HasOutput() || len(frame.Meta) > 0) {
-		in.frames = append(in.frames, frame)
-		if in.heldBytes += frameCostBytes + frame.SizeBytes(); in.heldBytes > wire.MaxOutputBytes {
-			t.abort(wire.ErrStageFailed.Withf("over %d bytes are waiting for stage %s", wire.MaxOutputBytes, t.pool.Name))
-		}
+		t.keepFrame(frame)
 	} else {
 		t.acknowledge(frame)
 	}

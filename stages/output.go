@@ -10,17 +10,19 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// A sender asks for an ack after each ackBytes, and waits while maxUnacked are due.
-const (
-	ackBytes   = 1 << 20
-	maxUnacked = 4
-)
+// maxUnackedBytes of one task may wait at the next hop, if that has the room.
+const maxUnackedBytes = 4 << 20
+
+// dueAck is a frame that has asked for an ack, with the bytes sent since the one before.
+type dueAck struct{ seq, sizeBytes int }
 
 // output is the state of what goes to the next hop. Task.sendMu guards it.
 type output struct {
+	task          json.RawMessage // for the next stage, until the first frame has taken it there
 	nextSeq       int
 	bytesSinceAck int
 	held          []Chunk // of a stage that does not stream
@@ -28,7 +30,7 @@ type output struct {
 }
 
 // Send passes a chunk to the next stage, or to the caller. It keeps none of the chunk's memory.
-// It blocks while the next stage is several megabytes behind. It leaves out Hidden, unless SendsHidden.
+// It blocks while the next stage or the link to it is behind. It leaves out Hidden, unless SendsHidden.
 func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 	if !t.SendsHidden() {
 		chunk.Hidden = nil
@@ -110,58 +112,127 @@ func (t *Task) sendChunk(ctx context.Context, chunk Chunk) (err error) {
 	return nil
 }
 
-// sendFrame numbers and sends a data frame. The caller holds t.sendMu.
+// sendFrame sends a data frame, in several parts if the link is slow or the next hop is short of room. The caller
+// holds t.sendMu.
 func (t *Task) sendFrame(ctx context.Context, frame *wire.Frame) error {
-	if t.life.Err() != nil {
-		return context.Cause(t.life)
-	}
-	t.mu.Lock()
-	_, err := t.await(ctx, func() bool { return len(t.unacked) < maxUnacked })
-	t.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	since := t.now()
-	err = t.publishData(frame)
-	if errors.Is(err, nats.ErrMaxPayload) && frame.Task != nil {
-		// A large job and a large chunk do not fit in one message.
-		if err = t.publishData(&wire.Frame{}); err == nil {
-			err = t.publishData(frame)
+	for {
+		rest, err := t.sendPart(ctx, frame)
+		if errors.Is(err, nats.ErrMaxPayload) && frame.Task != nil {
+			// A large job and a large chunk do not fit in one message.
+			if _, err = t.sendPart(ctx, &wire.Frame{}); err == nil {
+				continue
+			}
 		}
+		if errors.Is(err, wire.ErrLost) {
+			t.abort(err) // the attempt is repeated, whatever the stage makes of the error
+		}
+		if err != nil || !rest.HasOutput() {
+			return err
+		}
+		frame.Chunk = rest
 	}
+}
+
+// sendPart waits for its turn, numbers and sends as much of a frame as fits, and returns the rest of its chunk.
+func (t *Task) sendPart(ctx context.Context, frame *wire.Frame) (rest Chunk, err error) {
+	if t.life.Err() != nil {
+		return rest, context.Cause(t.life)
+	}
+	out, inbox := &t.output, t.task.Route[t.key.position+1].Inbox
+	if err := t.awaitAcks(ctx, allowanceOf(t.worker.windows.To(inbox))); err != nil {
+		return rest, err
+	}
+	window := t.worker.windows.To(inbox)
+	acquiredBytes := frameCostBytes + len(out.task) + min(frame.SizeBytes(), window.PieceBytes())
+	if err := t.awaitTurn(ctx, window, acquiredBytes); err != nil {
+		return rest, err
+	}
+	since, whole := t.now(), frame.Chunk
+	frame.Chunk, rest = cut(whole, window.PieceBytes())
+	frame.Kind, frame.Job, frame.Attempt = wire.KindData, t.task.Job.ID, t.key.attempt
+	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
+	t.askForAck(frame, allowanceOf(window)/4)
+	err = t.worker.publishInTurn(window, acquiredBytes, inbox, frame)
+	frame.Chunk = whole
+
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.account.report.PostprocessMS += milliseconds(t.now() - since)
-	if errors.Is(err, wire.ErrLost) {
-		t.abort(err) // the attempt is repeated, whatever the stage makes of the error
+	if err != nil {
+		t.unacked = slices.DeleteFunc(t.unacked, func(due dueAck) bool { return due.seq == frame.Seq })
+		return rest, err
 	}
+	t.events++
+	out.task = nil
+	out.nextSeq++
+	return rest, nil
+}
+
+// allowanceOf is how much of one task's output may wait at the next hop. That hop's room shrinks by what waits there,
+// so a task that is not read stops at two thirds of what was free.
+func allowanceOf(window *pace.Window) int {
+	return min(max(2*window.RoomBytes(), pace.MinPieceBytes), maxUnackedBytes)
+}
+
+func (t *Task) askForAck(frame *wire.Frame, everyBytes int) {
+	out := &t.output
+	out.bytesSinceAck += frameCostBytes + frame.SizeBytes()
+	frame.Ack = out.bytesSinceAck >= everyBytes
+	if frame.Ack {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.unacked = append(t.unacked, dueAck{frame.Seq, out.bytesSinceAck})
+		out.bytesSinceAck = 0
+	}
+}
+
+// awaitAcks waits until acks are due for less than allowedBytes.
+func (t *Task) awaitAcks(ctx context.Context, allowedBytes int) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, err := t.await(ctx, func() bool {
+		dueBytes := 0
+		for _, due := range t.unacked {
+			dueBytes += due.sizeBytes
+		}
+		return dueBytes < allowedBytes
+	})
 	return err
 }
 
-func (t *Task) publishData(frame *wire.Frame) error {
-	out := &t.output
-	frame.Kind, frame.Job, frame.Attempt = wire.KindData, t.task.Job.ID, t.key.attempt
-	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, nil
-	if frame.Seq == 0 && !t.Last() {
-		frame.Task = t.encoded
+// awaitTurn acquires a part of the window. Meanwhile the task counts as working, since no message of it is missing.
+func (t *Task) awaitTurn(ctx context.Context, window *pace.Window, sizeBytes int) error {
+	if window.TryAcquire(sizeBytes) {
+		return nil
 	}
-	out.bytesSinceAck += frameCostBytes + frame.SizeBytes()
-	if frame.Ack = out.bytesSinceAck >= ackBytes; frame.Ack {
-		out.bytesSinceAck = 0
-		t.mu.Lock()
-		t.unacked = append(t.unacked, frame.Seq)
-		t.mu.Unlock()
+	t.queued.Store(true)
+	defer t.queued.Store(false)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(t.life, func() { cancel(context.Cause(t.life)) })()
+	return window.Acquire(ctx, sizeBytes)
+}
+
+// cut divides a chunk so that the hidden states and data of the first part have at most sizeBytes, or one row.
+func cut(c Chunk, sizeBytes int) (first, rest Chunk) {
+	first = c
+	if len(c.Hidden) > 0 {
+		rowBytes := 4 * len(c.Hidden[0])
+		rows := min(max(sizeBytes/rowBytes, 1), len(c.Hidden))
+		logprobs := max(0, len(c.Logprobs)-(len(c.Tokens)-rows))
+		first.Tokens, rest.Tokens = c.Tokens[:rows], c.Tokens[rows:]
+		first.Hidden, rest.Hidden = c.Hidden[:rows], c.Hidden[rows:]
+		first.Logprobs, rest.Logprobs = c.Logprobs[:logprobs], c.Logprobs[logprobs:]
+		sizeBytes = max(0, sizeBytes-rows*rowBytes)
 	}
-	err := t.worker.publish(t.task.Route[frame.To].Inbox, frame)
-	if err == nil {
-		out.nextSeq++
-	}
-	return err
+	data := min(len(c.Data), sizeBytes)
+	first.Data, rest.Data = c.Data[:data], c.Data[data:]
+	return first, rest
 }
 
 func (t *Task) acknowledged(seq int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.unacked = slices.DeleteFunc(t.unacked, func(due int) bool { return due <= seq })
+	t.unacked = slices.DeleteFunc(t.unacked, func(due dueAck) bool { return due.seq <= seq })
 	t.notify()
 }

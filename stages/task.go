@@ -1,8 +1,8 @@
 package stages
 
 import (
+	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -18,9 +18,9 @@ type Task struct {
 	pool    *pool
 	key     taskKey
 	task    wire.Task
-	encoded json.RawMessage // task, for the next stage
 	resume  []int32
-	running atomic.Bool // no longer queued
+	running atomic.Bool // has its slot
+	queued  atomic.Bool // a frame waits for its turn on the link
 
 	// life ends when the attempt is over. work is for Process, and also ends when the next stage says stop.
 	life, work  context.Context
@@ -33,7 +33,7 @@ type Task struct {
 	changed chan struct{} // closed at the next change; nil while nobody waits
 	waiters int
 	input   input
-	unacked []int // the frames whose acks are due
+	unacked []dueAck
 	sending sending
 	account account
 	// events counts frames in and out, and watched is the stage's own measure of progress.
@@ -46,7 +46,11 @@ func (w *Worker) newTask(first *wire.Frame) (*Task, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Task{worker: w, pool: p, key: taskKey{first.Attempt, first.To}, task: task, encoded: first.Task, resume: first.Resume}
+	t := &Task{worker: w, pool: p, key: taskKey{first.Attempt, first.To}, task: task, resume: first.Resume}
+	if !t.Last() {
+		t.output.task = first.Task
+	}
+	detach(first, &t.task.Job)
 	t.life, t.abort = context.WithCancelCause(w.ctx)
 	t.work, t.stop = context.WithCancelCause(t.life)
 	t.account.report.StartedNS = w.clock.Now()
@@ -55,6 +59,21 @@ func (w *Worker) newTask(first *wire.Frame) (*Task, error) {
 		first.Text, first.Tokens = promptOf(&task.Job)
 	}
 	return t, nil
+}
+
+// detach copies what a first frame and its job share with their message, so that the encoded job is freed once it is passed on.
+func detach(first *wire.Frame, job *Job) {
+	first.Task, first.Meta, first.Data = nil, bytes.Clone(first.Meta), bytes.Clone(first.Data)
+	for i, report := range first.Reports {
+		first.Reports[i] = bytes.Clone(report)
+	}
+	job.Tools, job.ChatTemplateKwargs = bytes.Clone(job.Tools), bytes.Clone(job.ChatTemplateKwargs)
+	for i := range job.Messages {
+		job.Messages[i].ToolCalls = bytes.Clone(job.Messages[i].ToolCalls)
+	}
+	if format := job.ResponseFormat; format != nil && format.JSONSchema != nil {
+		format.JSONSchema.Schema = bytes.Clone(format.JSONSchema.Schema)
+	}
 }
 
 func promptOf(job *Job) (string, []int32) {
@@ -113,6 +132,7 @@ func (t *Task) run() {
 		t.abort(err)
 		t.fail(err)
 	}
+	t.dropFrames()
 	t.releaseInput()
 	t.settleLoan()
 }
@@ -233,11 +253,12 @@ func (t *Task) activity() (progress int64, waiting bool) {
 		pieces, blocked := h.reader.Activity()
 		progress, waiting = progress+pieces, blocked
 	}
-	if t.sending.writer != nil {
-		pieces, blocked := t.sending.writer.Activity()
-		progress, waiting = progress+pieces, waiting || blocked
+	queued := t.queued.Load()
+	if writer := t.sending.writer; writer != nil {
+		pieces, blocked := writer.Activity()
+		progress, waiting, queued = progress+pieces, waiting || blocked, queued || writer.Queued()
 	}
-	waiting = waiting && progress == t.announced
+	waiting = waiting && !queued && progress == t.announced
 	t.announced = progress
 	return progress, waiting
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/hooks"
+	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
@@ -42,6 +43,7 @@ const (
 	// maxPausedJobs may be bound to a ranked stage beyond its capacity.
 	maxPausedJobs = 4096
 	// inboxMessages may wait for the worker's loop. NATS drops more, and the attempts concerned are repeated.
+	// The senders' windows bound their bytes, since the loop answers the probes.
 	inboxMessages = 1 << 15
 	flushTimeout  = time.Second
 )
@@ -57,6 +59,10 @@ type Worker struct {
 	transfers *transport.Endpoint
 	pools     []*pool
 	engine    atomic.Pointer[metrics.Engine] // not yet announced
+
+	windows *pace.Windows // for data frames, by inbox
+	room    *pace.Room    // for the input of all tasks
+	longMu  sync.Mutex    // keeps a long frame and the announcement behind it together
 
 	ctx           context.Context
 	stop          context.CancelCauseFunc
@@ -115,6 +121,7 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 		}),
 		loopDone: make(chan struct{}), tasks: map[taskKey]*Task{}, heard: map[string]int{},
 	}
+	w.windows, w.room = pace.NewWindows(w.sendProbe), pace.NewRoom(inputBytes)
 	if err := w.prefix.Validate(); err != nil {
 		return nil, err
 	}
@@ -125,7 +132,7 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 		return nil, err
 	}
 	messages := make(chan *nats.Msg, inboxMessages)
-	for _, subject := range []string{w.prefix.Inbox(w.inbox), w.prefix.Orchestrators()} {
+	for _, subject := range []string{w.prefix.Inbox(w.inbox), w.prefix.Orchestrators(), w.echoSubject()} {
 		subscription, err := conn.ChanSubscribe(subject, messages)
 		if err != nil {
 			w.unsubscribe()
@@ -175,17 +182,26 @@ func (w *Worker) loop(messages <-chan *nats.Msg) {
 	defer close(w.loopDone)
 	ticker := time.NewTicker(wire.BeatInterval)
 	defer ticker.Stop()
-	beats := w.prefix.Orchestrators()
+	beats, echoes := w.prefix.Orchestrators(), w.echoSubject()
+	echoed := true
 	for {
 		select {
 		case message := <-messages:
-			if message.Subject == beats {
+			switch message.Subject {
+			case beats:
 				w.hearOrchestrator(message.Data)
-			} else {
+			case echoes:
+				echoed = true
+			default:
 				w.dispatch(message.Data)
 			}
 		case <-ticker.C:
-			w.dropOrphans()
+			// While the worker's own echo is held up on the link, so are the orchestrators' beats.
+			if echoed || !w.conn.IsConnected() {
+				w.dropOrphans()
+			}
+			echoed = false
+			w.sendEcho()
 			w.announce()
 		case <-w.ctx.Done():
 			return
@@ -246,6 +262,7 @@ func (w *Worker) Close() {
 			_ = w.conn.FlushTimeout(flushTimeout) // if it is not heard, silence says the same
 		}
 		w.goroutines.Wait()
+		w.transfers.Close()
 	})
 }
 
@@ -255,19 +272,22 @@ func (w *Worker) unsubscribe() {
 	}
 }
 
-// publish sends a frame to an inbox.
-func (w *Worker) publish(inbox string, frame *wire.Frame) error {
+// publish sends a frame to an inbox, and returns the message's size.
+func (w *Worker) publish(inbox string, frame *wire.Frame) (sizeBytes int, err error) {
 	frame.SentNS = w.clock.Now()
 	message, err := frame.Encode()
 	if err != nil {
-		return fmt.Errorf("cannot encode the output: %w", err)
+		return 0, fmt.Errorf("cannot encode the output: %w", err)
 	}
 	err = w.conn.Publish(w.prefix.Inbox(inbox), message)
-	if err != nil && !errors.Is(err, nats.ErrMaxPayload) {
-		return wire.ErrLost.Withf("%v", err)
+	switch {
+	case errors.Is(err, nats.ErrMaxPayload):
+		return 0, err
+	case err != nil:
+		return 0, wire.ErrLost.Withf("%v", err)
 	}
-	return err
+	return len(message), nil
 }
 
 // signal sends a frame whose loss the announcements bring to light.
-func (w *Worker) signal(inbox string, frame wire.Frame) { _ = w.publish(inbox, &frame) }
+func (w *Worker) signal(inbox string, frame wire.Frame) { _, _ = w.publish(inbox, &frame) }

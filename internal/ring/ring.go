@@ -151,6 +151,7 @@ func (p *Part) Drain(ctx context.Context) {
 func (p *Part) Close() {
 	p.stop()
 	p.goroutines.Wait()
+	p.links.endpoint.Close()
 }
 
 func (p *Part) loop(messages <-chan *nats.Msg) {

@@ -6,43 +6,60 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/pace"
 )
 
 const (
-	// pieceBytes fits NATS's default payload limit of 1 MiB with its header.
-	pieceBytes = 512 << 10
-	// windowPieces may be under way at once. That bounds the memory of a transfer at either end and
-	// in the server, which drops a consumer that falls 64 MiB behind.
+	// windowPieces of one stream may be written and not yet read.
 	windowPieces = 8
 
 	headerBytes = 17
+	placeBytes  = 8
 	creditBytes = 9
+
+	lastFlag, sharedFlag = 1, 2
 )
 
-// header starts each message to the receiver. By NATS the piece follows it; by shared memory the
-// piece is in slot seq modulo windowPieces.
+// header starts each message to the receiver. By NATS the piece follows it, and by shared memory its place does.
 type header struct {
-	seq, size uint32
-	checksum  uint64 // XXH3 of a piece that goes by NATS
-	last      bool
+	seq, size    uint32
+	checksum     uint64 // XXH3 of a piece that goes by NATS
+	last, shared bool
+	// The place of a shared piece: where it starts in the segment, and how much memory the segment has.
+	offset, reserved uint32
 }
 
 func (h header) put(b []byte) {
 	binary.LittleEndian.PutUint32(b, h.seq)
 	binary.LittleEndian.PutUint32(b[4:], h.size)
 	binary.LittleEndian.PutUint64(b[8:], h.checksum)
-	b[16] = flag(h.last)
+	b[16] = lastFlag*flag(h.last) | sharedFlag*flag(h.shared)
+	if h.shared {
+		binary.LittleEndian.PutUint32(b[headerBytes:], h.offset)
+		binary.LittleEndian.PutUint32(b[headerBytes+4:], h.reserved)
+	}
 }
 
 func parseHeader(b []byte) (h header, ok bool) {
 	if len(b) < headerBytes {
 		return h, false
 	}
-	h = header{binary.LittleEndian.Uint32(b), binary.LittleEndian.Uint32(b[4:]), binary.LittleEndian.Uint64(b[8:]), b[16] != 0}
-	return h, h.size <= pieceBytes
+	h = header{
+		seq: binary.LittleEndian.Uint32(b), size: binary.LittleEndian.Uint32(b[4:]), checksum: binary.LittleEndian.Uint64(b[8:]),
+		last: b[16]&lastFlag != 0, shared: b[16]&sharedFlag != 0,
+	}
+	if h.shared {
+		if len(b) != headerBytes+placeBytes {
+			return h, false
+		}
+		h.offset, h.reserved = binary.LittleEndian.Uint32(b[headerBytes:]), binary.LittleEndian.Uint32(b[headerBytes+4:])
+	}
+	return h, h.size <= pace.MaxPieceBytes && h.offset <= maxRingBytes-h.size && h.reserved <= maxRingBytes
 }
 
-// credit is each message to the sender. The first, with nothing consumed, accepts the offer.
+// credit is each message to the sender. The first, with nothing consumed, accepts the offer. Its reply subject
+// names the receiver's endpoint.
 type credit struct {
 	consumed uint32 // pieces so far, so that a later credit makes up for a lost one
 	shared   bool
@@ -72,36 +89,38 @@ func flag(set bool) byte {
 type end struct {
 	activity
 	ctx          context.Context
-	conn         *nats.Conn
+	endpoint     *Endpoint
 	peer         string // the subject of the other end
 	subscription *nats.Subscription
-	messages     chan *nats.Msg
 	segment      *segment // nil by NATS
 	timing       Timing
 	err          error // the first, which every later call returns
 }
 
-func (e *end) listen(subject string) (err error) {
-	e.messages = make(chan *nats.Msg, 2*windowPieces)
-	e.subscription, err = e.conn.ChanSubscribe(subject, e.messages)
+func (e *end) listen(subject string, hear nats.MsgHandler) (err error) {
+	if err = e.endpoint.listen(); err == nil {
+		e.subscription, err = e.endpoint.conn.Subscribe(subject, hear)
+	}
 	return err
 }
 
-// receive waits for a message from the other end. The wait does not count as busy.
-func (e *end) receive() ([]byte, error) {
+// receive waits for word from the other end.
+func receive[T any](e *end, from <-chan T) (word T, err error) {
 	e.blocked.Store(true)
 	defer e.blocked.Store(false)
-	since := time.Now()
-	defer func() {
-		waited := time.Since(since)
-		e.timing.Busy, e.timing.Waited = e.timing.Busy-waited, e.timing.Waited+waited
-	}()
+	defer e.waitedSince(time.Now())
 	select {
-	case message := <-e.messages:
-		return message.Data, nil
+	case word = <-from:
+		return word, nil
 	case <-e.ctx.Done():
-		return nil, context.Cause(e.ctx)
+		return word, context.Cause(e.ctx)
 	}
+}
+
+// waitedSince keeps a wait from counting as busy.
+func (e *end) waitedSince(start time.Time) {
+	waited := time.Since(start)
+	e.timing.Busy, e.timing.Waited = e.timing.Busy-waited, e.timing.Waited+waited
 }
 
 func (e *end) busySince(start time.Time) { e.timing.Busy += time.Since(start) }

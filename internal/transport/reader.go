@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/transfer"
@@ -17,8 +19,15 @@ type Reader struct {
 	subject  string
 	received uint32
 	answer   uint32
+	messages chan []byte
 	unread   []byte // of the current piece
-	sawLast  bool
+	// currentBytes is what the current piece holds of the endpoint's room.
+	currentBytes int
+	sawLast      bool
+
+	mu        sync.Mutex
+	heldBytes int  // of the endpoint's room, by all the pieces that have arrived and are not yet read
+	released  bool // no more pieces are taken
 }
 
 // Accept takes up the offer of a stream, for no longer than ctx. It opens the segment and removes its
@@ -28,7 +37,10 @@ func (e *Endpoint) Accept(ctx context.Context, offer Offer) (*Reader, error) {
 	if err := offer.validate(); err != nil {
 		return nil, err
 	}
-	r := &Reader{end: end{ctx: ctx, conn: e.conn, peer: e.creditSubject(offer.ID)}, subject: e.pieceSubject(offer.ID)}
+	r := &Reader{
+		end:     end{ctx: ctx, endpoint: e, peer: e.creditSubject(offer.ID)},
+		subject: e.pieceSubject(offer.ID), messages: make(chan []byte, 2*windowPieces),
+	}
 	defer r.busySince(time.Now())
 	r.timing.Transport = transfer.NATS
 	if offer.Transport == transfer.SHM && e.segmentDir != "" {
@@ -51,6 +63,9 @@ func (r *Reader) Read(p []byte) (int, error) {
 	}
 	n := copy(p, r.unread)
 	r.unread = r.unread[n:]
+	if len(r.unread) == 0 {
+		r.dropPiece()
+	}
 	return n, nil
 }
 
@@ -63,7 +78,53 @@ func (r *Reader) Timing() (Timing, bool) { return r.timing, r.sawLast && len(r.u
 // Close frees the stream's resources.
 func (r *Reader) Close() {
 	r.err, r.unread = io.ErrClosedPipe, nil
+	r.free()
+}
+
+func (r *Reader) free() {
 	r.release()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endpoint.room.Add(-r.heldBytes)
+	r.heldBytes, r.currentBytes, r.released = 0, 0, true
+	for len(r.messages) > 0 {
+		<-r.messages
+	}
+}
+
+// dropPiece frees a piece that has been read, and after the last one the stream: its stage may go on for long.
+func (r *Reader) dropPiece() {
+	r.unread = nil
+	if r.sawLast {
+		r.free()
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endpoint.room.Add(-r.currentBytes)
+	r.heldBytes, r.currentBytes = r.heldBytes-r.currentBytes, 0
+}
+
+// hearPiece runs in the subscription's goroutine. A piece that the sender had no credit for is dropped.
+func (r *Reader) hearPiece(message *nats.Msg) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.released || len(r.messages) == cap(r.messages) {
+		return
+	}
+	sizeBytes := memoryOf(message.Data)
+	r.heldBytes += sizeBytes
+	r.endpoint.room.Add(sizeBytes)
+	r.messages <- message.Data
+}
+
+// memoryOf is how much of the receiver's room a message takes until its piece is read. A segment counts against its
+// sender until the last piece, after which only the receiver keeps it.
+func memoryOf(message []byte) int {
+	if h, ok := parseHeader(message); ok && h.shared && h.last {
+		return int(h.reserved)
+	}
+	return len(message)
 }
 
 func (r *Reader) nextPiece() error {
@@ -71,34 +132,38 @@ func (r *Reader) nextPiece() error {
 		return io.EOF
 	}
 	if r.subscription == nil {
-		if err := r.listen(r.subject); err != nil {
+		if err := r.listen(r.subject, r.hearPiece); err != nil {
 			return err
 		}
 	}
-	if err := r.conn.Publish(r.peer, credit{consumed: r.received, shared: r.segment != nil, answer: r.answer}.encode()); err != nil {
+	granted := credit{consumed: r.received, shared: r.segment != nil, answer: r.answer}
+	if err := r.endpoint.conn.PublishRequest(r.peer, r.endpoint.subject, granted.encode()); err != nil {
 		return fmt.Errorf("%w: %w", transfer.ErrDamaged, err)
 	}
-	message, err := r.receive()
+	message, err := receive(&r.end, r.messages)
 	if err != nil {
 		return err
 	}
 	r.timing.Last = time.Now()
 	h, ok := parseHeader(message)
-	if !ok || h.seq != r.received {
+	if !ok || h.seq != r.received || h.shared && r.segment == nil {
 		return fmt.Errorf("%w: piece %d is missing", transfer.ErrDamaged, r.received)
 	}
 	piece := message[headerBytes:]
 	switch {
-	case r.segment != nil && len(piece) == 0:
-		piece = r.segment.slot(h.seq)[:h.size]
+	case h.shared:
+		piece = r.segment.at(int(h.offset), int(h.size))
 	case len(piece) != int(h.size) || xxh3.Hash(piece) != h.checksum:
 		return fmt.Errorf("%w: piece %d fails its checksum", transfer.ErrDamaged, h.seq)
 	default:
 		r.timing.Transport = transfer.NATS // also when the segment's folder filled up on the way
 	}
-	r.unread, r.sawLast = piece, h.last
+	r.unread, r.currentBytes, r.sawLast = piece, memoryOf(message), h.last
 	r.received++
 	r.pieces.Add(1)
 	r.timing.SizeBytes += int64(h.size)
+	if len(piece) == 0 {
+		r.dropPiece()
+	}
 	return nil
 }

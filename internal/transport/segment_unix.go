@@ -16,8 +16,8 @@ func createSegment(dir, id, proof string) (*segment, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &segment{file: file, reserved: 1}
-	if err = errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), file.Truncate(segmentBytes), reserve(file, 0, proofBytes+pieceBytes)); err == nil {
+	s := &segment{file: file}
+	if err = errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), file.Truncate(segmentBytes), reserve(file, 0, proofBytes)); err == nil {
 		s.memory, err = unix.Mmap(int(file.Fd()), 0, segmentBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {

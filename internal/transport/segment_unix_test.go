@@ -68,15 +68,16 @@ func TestAFolderThatFillsUpLeavesTheRestToNATS(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	config := Config{SegmentDir: t.TempDir()}
 	from, to := pair(t, config, config)
-	for size, transport := range map[int]string{pieceBytes: transfer.SHM, len(data): transfer.NATS} {
-		writer, reader := connect(t, t.Context(), from, to)
-		writer.segment.file.Close() // no more can be reserved
-		done := send(writer, 100_003, data[:size])
-		got, err := io.ReadAll(reader)
-		received, _ := reader.Timing()
-		reader.Close()
-		if sent := <-done; err != nil || !bytes.Equal(got, data[:size]) || sent.Transport != transport || received.Transport != transport {
-			t.Errorf("got %d bytes of %d, sent by %s and received by %s, %v", len(got), size, sent.Transport, received.Transport, err)
-		}
+	writer, reader := connect(t, t.Context(), from, to)
+	defer reader.Close()
+	if err := writer.segment.reshape(maxRingBytes, 0); err != nil || !writer.segment.reserveSlot(0) {
+		t.Fatal("no first slot", err)
+	}
+	writer.segment.file.Close() // no more can be reserved
+	done := send(writer, 100_003, data)
+	got, err := io.ReadAll(reader)
+	received, _ := reader.Timing()
+	if sent := <-done; err != nil || !bytes.Equal(got, data) || sent.Transport != transfer.NATS || received.Transport != transfer.NATS {
+		t.Errorf("got %d bytes of %d, sent by %s and received by %s, %v", len(got), len(data), sent.Transport, received.Transport, err)
 	}
 }

@@ -4,9 +4,14 @@
 // lends a value by reference. Otherwise a stream goes in numbered pieces, a few at a time, from a
 // [Writer] to a [Reader]: through shared memory if the receiver can open the sender's segment, and
 // inside NATS messages if it cannot.
+//
+// All the streams to one endpoint share a window of package pace, which opens as their pieces arrive. Each stream also
+// has an allowance of bytes that are written and not yet read, which opens as its reader's credits come. The
+// allowances share the memory of both endpoints.
 package transport
 
 import (
+	"encoding/binary"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -14,6 +19,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/transfer"
 )
@@ -33,14 +39,26 @@ type Endpoint struct {
 	conn       *nats.Conn
 	prefix     wire.Prefix
 	segmentDir string // empty without shared memory
+	// subject takes the probes of other endpoints, and their answers to ours. It also names the endpoint to them.
+	subject string
+	clock   wire.Clock
+	windows *pace.Windows
+	room    *pace.Room
+	buffers buffers
 
-	mu    sync.Mutex
-	loans map[string]*Loan
+	mu           sync.Mutex
+	subscription *nats.Subscription // to subject, from the first stream on
+	loans        map[string]*Loan
+	writtenBytes int // the sum of the writers' charges
 }
 
-// New returns an endpoint.
+// New returns an endpoint. The caller must Close it.
 func New(conn *nats.Conn, config Config) *Endpoint {
-	e := &Endpoint{conn: conn, prefix: wire.Prefix(config.Prefix), segmentDir: config.SegmentDir, loans: map[string]*Loan{}}
+	e := &Endpoint{
+		conn: conn, prefix: wire.Prefix(config.Prefix), segmentDir: config.SegmentDir, clock: wire.NewClock(0),
+		room: pace.NewRoom(receivingBytes), loans: map[string]*Loan{},
+	}
+	e.subject, e.windows = e.prefix.Internal("transfer."+wire.NewID()+".probe"), pace.NewWindows(e.sendProbe)
 	if e.segmentDir == "" {
 		e.segmentDir = defaultSegmentDir()
 	}
@@ -48,6 +66,43 @@ func New(conn *nats.Conn, config Config) *Endpoint {
 		e.segmentDir = ""
 	}
 	return e
+}
+
+// Close stops answering other endpoints. Close the streams first.
+func (e *Endpoint) Close() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.subscription != nil {
+		_ = e.subscription.Unsubscribe() // fails only on a closed connection
+	}
+}
+
+func (e *Endpoint) listen() (err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.subscription == nil {
+		e.subscription, err = e.conn.Subscribe(e.subject, e.hearProbe)
+	}
+	return err
+}
+
+// A probe is a stamp, and its answer is that stamp and the room. The reply subject of both names their sender.
+const probeBytes, answerBytes = 8, 12
+
+func (e *Endpoint) sendProbe(receiver string) (stamp int64) {
+	stamp = e.clock.Now()
+	_ = e.conn.PublishRequest(receiver, e.subject, binary.LittleEndian.AppendUint64(nil, uint64(stamp))) // it is sent again
+	return stamp
+}
+
+func (e *Endpoint) hearProbe(message *nats.Msg) {
+	switch data := message.Data; len(data) {
+	case probeBytes:
+		answer := binary.LittleEndian.AppendUint32(data, uint32(e.room.Share(message.Reply)))
+		_ = e.conn.PublishRequest(message.Reply, e.subject, answer) // as above
+	case answerBytes:
+		e.windows.To(message.Reply).Answered(int64(binary.LittleEndian.Uint64(data)), int(binary.LittleEndian.Uint32(data[probeBytes:])))
+	}
 }
 
 // Offer tells a receiver how to get a transfer. It holds no path: names derive from the ID.
@@ -77,7 +132,7 @@ func (e *Endpoint) creditSubject(id string) string {
 type Timing struct {
 	Transport string
 	SizeBytes int64
-	// Busy and Waited, for the other end, add up to the time spent in this package.
+	// Busy and Waited, for the other end or the link, add up to the time spent in this package.
 	Busy, Waited time.Duration
 	// Last is when the last piece left, or was taken up.
 	Last time.Time

@@ -17,10 +17,13 @@ import (
 
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/transfer"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const pieceBytes = pace.MaxPieceBytes
 
 func pair(t testing.TB, sending, receiving Config) (from, to *Endpoint) {
 	server := brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"})
@@ -103,11 +106,11 @@ func TestTheSenderWaitsForTheReceiver(t *testing.T) {
 	if _, err := reader.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
-	for pieces, blocked := writer.Activity(); pieces < windowPieces || !blocked; pieces, blocked = writer.Activity() {
+	for pieces, blocked := writer.Activity(); pieces == 0 || !blocked; pieces, blocked = writer.Activity() {
 		runtime.Gosched()
 	}
 	cancel()
-	if sent := (<-done).SizeBytes; sent != windowPieces*pieceBytes {
+	if sent := (<-done).SizeBytes; sent > sendingBytes {
 		t.Errorf("%d bytes left while the receiver read none", sent)
 	}
 	if _, err := io.ReadAll(reader); !errors.Is(err, context.Canceled) {
@@ -122,13 +125,17 @@ func TestDamageIsNoticed(t *testing.T) {
 		"changed bytes": {size: 3, checksum: xxh3.Hash([]byte("abd"))},
 		"a wrong size":  {size: 4, checksum: xxh3.Hash(body)},
 		"a huge size":   {size: 1 << 31},
+		"no segment":    {size: 3, shared: true},
 	} {
 		_, to := pair(t, Config{}, Config{})
 		reader, err := to.Accept(t.Context(), Offer{ID: "x", Transport: transfer.NATS})
-		if err = errors.Join(err, reader.listen(reader.subject)); err != nil {
+		if err = errors.Join(err, reader.listen(reader.subject, reader.hearPiece)); err != nil {
 			t.Fatal(err)
 		}
 		message := append(make([]byte, headerBytes), body...)
+		if h.shared {
+			message = make([]byte, headerBytes+placeBytes)
+		}
 		h.put(message)
 		_ = to.conn.Publish(reader.subject, message)
 		if n, err := reader.Read(make([]byte, 8)); n != 0 || !errors.Is(err, transfer.ErrDamaged) {

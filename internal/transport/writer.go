@@ -4,24 +4,45 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/transfer"
 )
 
-// Writer is the sending end of a stream, for one goroutine. It blocks while the receiver is behind.
+// A writer whose stage is busy elsewhere must not keep what other streams could use.
+const (
+	// lingerTime passes before a piece is sent although it is not full.
+	lingerTime = 10 * time.Millisecond
+	// idleTime passes before a segment's memory is given back.
+	idleTime = 250 * time.Millisecond
+)
+
+// Writer is the sending end of a stream, for one goroutine. It blocks while the receiver or the link is behind.
 type Writer struct {
+	credits  credits
+	credited chan struct{} // has a value if a credit may have come
+	queued   atomic.Bool
+
+	// mu guards the rest, against the timer.
+	mu sync.Mutex
 	end
-	accepted       bool
-	sent, consumed uint32
-	answer         uint32 // in the latest credit
-	message        []byte // a header, and by NATS room for a piece
-	piece          []byte // being filled; nil between pieces
-	inSegment      bool   // piece is a slot, and no part of message
+	timer   *time.Timer
+	sent    uint32
+	started time.Time // the latest piece
+	// piece is being filled, and is nil between pieces. It has acquiredBytes of window.
+	piece         []byte
+	window        *pace.Window
+	acquiredBytes int
+	message       *[]byte // that has the piece, unless the segment does
+	// heldBack is the last byte written, if the timer has sent those before it. It starts the next piece. So a reader
+	// that has every byte also has the end of the stream.
+	heldBack []byte
 }
 
 var _ transfer.Writer = (*Writer)(nil)
@@ -29,9 +50,9 @@ var _ transfer.Writer = (*Writer)(nil)
 // Open starts a stream that lasts no longer than ctx. The caller must Close it.
 func (e *Endpoint) Open(ctx context.Context) (*Writer, Offer, error) {
 	offer := Offer{ID: wire.NewID(), Transport: transfer.NATS}
-	w := &Writer{end: end{ctx: ctx, conn: e.conn, peer: e.pieceSubject(offer.ID)}, message: make([]byte, headerBytes)}
+	w := &Writer{end: end{ctx: ctx, endpoint: e, peer: e.pieceSubject(offer.ID)}, credited: make(chan struct{}, 1)}
 	defer w.busySince(time.Now())
-	if err := w.listen(e.creditSubject(offer.ID)); err != nil {
+	if err := w.listen(e.creditSubject(offer.ID), w.hearCredit); err != nil {
 		return nil, offer, err
 	}
 	if e.segmentDir != "" {
@@ -47,16 +68,18 @@ func (e *Endpoint) Open(ctx context.Context) (*Writer, Offer, error) {
 
 // Write implements io.Writer.
 func (w *Writer) Write(p []byte) (written int, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	defer w.busySince(time.Now())
 	for written < len(p) && w.err == nil {
 		switch {
 		case w.piece == nil:
 			w.err = w.startPiece()
-		case len(w.piece) == pieceBytes:
+		case len(w.piece) == cap(w.piece):
 			// A full piece waits for the next byte, since it may turn out to be the last.
 			w.err = w.sendPiece(false)
 		default:
-			n := copy(w.piece[len(w.piece):pieceBytes], p[written:])
+			n := copy(w.piece[len(w.piece):cap(w.piece)], p[written:])
 			w.piece = w.piece[:len(w.piece)+n]
 			written += n
 		}
@@ -66,96 +89,177 @@ func (w *Writer) Write(p []byte) (written int, err error) {
 
 // Flush sends what has been written, without waiting for a piece to fill.
 func (w *Writer) Flush() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	defer w.busySince(time.Now())
-	if w.err == nil && w.piece != nil {
-		w.err = w.sendPiece(false)
+	if w.piece != nil || len(w.heldBack) > 0 {
+		w.sendRest(false)
 	}
 	return w.err
 }
 
 // Ask waits until the reader wants more than has been written, and returns its Answer, or zero if it gave none.
 func (w *Writer) Ask() (uint32, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	defer w.busySince(time.Now())
-	if w.err == nil && w.piece == nil {
-		w.err = w.startPiece()
+	w.sendRest(false)
+	if w.err != nil {
+		return 0, w.err
 	}
-	if w.err == nil {
-		w.err = w.sendPiece(false)
-	}
-	for w.err == nil && w.consumed != w.sent {
-		w.err = w.takeCredit()
-	}
-	return w.answer, w.err
+	var heard credits
+	heard, w.err = w.awaitCredits(func(c *credits) bool { return c.unread() == 0 })
+	return heard.latest.answer, w.err
 }
 
 // Finish ends the stream. Without it the reader never sees the end, so a part is never taken for the whole.
 func (w *Writer) Finish() (Timing, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	start := time.Now()
-	if w.err == nil && w.piece == nil {
-		w.err = w.startPiece()
-	}
-	if w.err == nil {
-		w.err = w.sendPiece(true)
-	}
+	w.sendRest(true)
 	w.busySince(start)
 	return w.timing, w.err
 }
 
+// Queued reports whether the writer is waiting for its turn on the link. Any goroutine may call it.
+func (w *Writer) Queued() bool { return w.queued.Load() }
+
 // Close frees the stream's resources.
 func (w *Writer) Close() {
-	w.err, w.piece = io.ErrClosedPipe, nil
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.err = io.ErrClosedPipe
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	if w.piece != nil {
+		w.endPiece(0)
+	}
 	w.release()
+	w.endpoint.mu.Lock()
+	defer w.endpoint.mu.Unlock()
+	w.charge(0, 0)
+	w.credits.closed = true
 }
 
-func (w *Writer) startPiece() error {
-	for !w.accepted || w.sent-w.consumed >= windowPieces || len(w.messages) > 0 {
-		if err := w.takeCredit(); err != nil {
-			return err
-		}
+// sendRest sends all that has been written, in a piece that may be empty.
+func (w *Writer) sendRest(last bool) {
+	if w.err == nil && w.piece == nil {
+		w.err = w.startPiece()
 	}
-	if w.inSegment = w.segment != nil && w.segment.reserveSlot(w.sent); w.inSegment {
-		w.piece = w.segment.slot(w.sent)[:0]
-		return nil
+	if w.err == nil {
+		w.err = w.sendPiece(last)
 	}
-	w.timing.Transport, w.message = transfer.NATS, slices.Grow(w.message, pieceBytes)
-	w.piece = w.message[headerBytes:headerBytes]
-	return nil
 }
 
-func (w *Writer) takeCredit() error {
-	message, err := w.receive()
+// awaitReader waits until the offer is accepted, and finds the window to the reader's endpoint.
+func (w *Writer) awaitReader() error {
+	heard, err := w.awaitCredits(func(c *credits) bool { return c.accepted })
 	if err != nil {
 		return err
 	}
-	credit, ok := parseCredit(message)
-	if !ok || isAfter(credit.consumed, w.sent) || credit.shared && w.segment == nil {
-		return fmt.Errorf("%w: the receiver's answer makes no sense", transfer.ErrDamaged)
-	}
-	if w.answer = credit.answer; isAfter(credit.consumed, w.consumed) {
-		w.consumed = credit.consumed
-	}
-	if !w.accepted && !credit.shared {
+	if w.sent == 0 && !heard.latest.shared {
 		w.dropSegment()
 	}
-	w.accepted = true
+	w.window = w.endpoint.windows.To(heard.receiver)
 	return nil
 }
 
-// isAfter compares counts of pieces, which wrap around in a stream that lasts for weeks.
-func isAfter(a, b uint32) bool { return int32(a-b) > 0 }
+// startPiece waits for memory, and then for a turn on the link.
+func (w *Writer) startPiece() (err error) {
+	if err := w.awaitReader(); err != nil {
+		return err
+	}
+	inSegment := false
+	if w.segment != nil {
+		if inSegment, err = w.takeSlot(); err != nil {
+			return err
+		}
+	}
+	if inSegment {
+		if err := w.awaitTurn(headerBytes + placeBytes); err != nil {
+			return err
+		}
+		w.piece = w.segment.at(w.segment.offset(w.sent), w.segment.slotBytes)[:0]
+	} else if err := w.startMessage(); err != nil {
+		return err
+	}
+	w.piece, w.heldBack = append(w.piece, w.heldBack...), w.heldBack[:0]
+	w.started = time.Now()
+	if w.timer == nil {
+		w.timer = time.AfterFunc(lingerTime, w.tidy)
+	} else {
+		w.timer.Reset(lingerTime)
+	}
+	return nil
+}
+
+func (w *Writer) startMessage() error {
+	pieceBytes, err := w.takeMessage()
+	if err != nil {
+		return err
+	}
+	if err := w.awaitTurn(pieceBytes); err != nil {
+		return err
+	}
+	w.timing.Transport, w.message = transfer.NATS, w.endpoint.buffers.get(pieceBytes)
+	w.piece = (*w.message)[headerBytes:headerBytes]
+	return nil
+}
+
+func (w *Writer) awaitTurn(sizeBytes int) error {
+	w.acquiredBytes = sizeBytes
+	w.queued.Store(true)
+	defer w.queued.Store(false)
+	defer w.waitedSince(time.Now())
+	return w.window.Acquire(w.ctx, sizeBytes)
+}
 
 func (w *Writer) sendPiece(last bool) error {
-	h, length := header{seq: w.sent, size: uint32(len(w.piece)), last: last}, headerBytes
-	if !w.inSegment {
-		h.checksum, length = xxh3.Hash(w.piece), headerBytes+len(w.piece)
+	h := header{seq: w.sent, size: uint32(len(w.piece)), last: last, shared: w.message == nil}
+	var message []byte
+	if h.shared {
+		h.offset, h.reserved = uint32(w.segment.offset(w.sent)), uint32(w.segment.reservedBytes)
+		message = make([]byte, headerBytes+placeBytes)
+	} else {
+		h.checksum, message = xxh3.Hash(w.piece), (*w.message)[:headerBytes+len(w.piece)]
 	}
-	h.put(w.message)
+	h.put(message)
 	w.timing.SizeBytes += int64(len(w.piece))
-	w.sent, w.piece = w.sent+1, nil
+	w.sent++
 	w.pieces.Add(1)
-	if err := w.conn.Publish(w.peer, w.message[:length]); err != nil {
+	err := w.endpoint.conn.Publish(w.peer, message)
+	w.timing.Last = time.Now()
+	w.endPiece(memoryOf(message))
+	if err != nil {
 		return fmt.Errorf("%w: %w", transfer.ErrDamaged, err)
 	}
-	w.timing.Last = time.Now()
 	return nil
+}
+
+func (w *Writer) endPiece(sentBytes int) {
+	w.window.Sent(w.acquiredBytes, sentBytes)
+	if w.message != nil {
+		w.endpoint.buffers.put(w.message)
+	}
+	w.piece, w.message = nil, nil
+}
+
+// tidy runs on the timer. It sends a piece that has lingered, and later empties a segment that is idle.
+func (w *Writer) tidy() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.err != nil:
+	case w.piece != nil && time.Since(w.started) < lingerTime:
+		// This call waited for the lock while a new piece was started, which has set the timer again.
+	case w.piece != nil:
+		last := len(w.piece) - 1
+		w.piece, w.heldBack = w.piece[:last], append(w.heldBack, w.piece[last])
+		w.err = w.sendPiece(false)
+		w.timer.Reset(idleTime)
+	case time.Since(w.timing.Last) < idleTime || !w.emptySegment():
+		w.timer.Reset(idleTime)
+	}
 }

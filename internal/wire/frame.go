@@ -16,7 +16,7 @@ const (
 	KindStop   = "stop"   // to the previous hop: no more input is wanted, so end now
 	KindCancel = "cancel" // to a worker: forget the attempt
 	KindFail   = "fail"   // to the orchestrator: the attempt ended with Error
-	KindClock  = "clock"  // to a worker, and back with the time of arrival
+	KindClock  = "clock"  // to any inbox, and back with the time of arrival; also probes the link
 )
 
 // Errors of a KindFail frame that end an attempt but not its job. Callers never see them.
@@ -59,6 +59,8 @@ type Frame struct {
 	// From and EchoNS are for KindClock: the sender's inbox, and in the answer the question's SentNS.
 	From   string `json:"from,omitempty"`
 	EchoNS int64  `json:"echo_ns,omitempty"`
+	// RoomBytes, in such an answer, is how much more input the worker would hold for the asker. Nil is no limit.
+	RoomBytes *int `json:"room_bytes,omitempty"`
 }
 
 // Chunk is a piece of a stage's output. Only the order of pieces has meaning: a large one is split.

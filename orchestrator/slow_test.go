@@ -1,0 +1,246 @@
+package orchestrator_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
+)
+
+// The ways in which a load's bytes travel.
+const (
+	asHandoff = "hand-offs"
+	asChunks  = "chunks"
+	asJob     = "large jobs"
+	asOutput  = "output"
+)
+
+// The members whose link may be slow.
+const (
+	senderUp         = "sender"
+	receiverDown     = "receiver"
+	orchestratorUp   = "orchestrator sending"
+	orchestratorDown = "orchestrator receiving"
+)
+
+// load is jobs that all at once move bytes from the stage "source" to the stage "sink", past one slow link.
+type load struct {
+	way, slow               string
+	senders, jobs, jobBytes int
+	bytesPerSecond          int
+}
+
+func (l load) String() string {
+	return fmt.Sprintf("%s/slow %s/%d senders/%.2f MBps", l.way, l.slow, l.senders, float64(l.bytesPerSecond)/1e6)
+}
+
+func (l load) dataTime() time.Duration {
+	return time.Duration(l.jobs*l.jobBytes) * time.Second / time.Duration(l.bytesPerSecond)
+}
+
+// slowRig is a pipeline for a load.
+type slowRig struct {
+	*rig
+	load
+	o     *orchestrator.Orchestrator
+	link  brokertest.Link
+	conns []*nats.Conn
+	begun atomic.Int64 // calls of source
+}
+
+func newSlowRig(r *rig, l load) *slowRig {
+	s := &slowRig{rig: r, load: l}
+	s.o = r.orchestratorOn(s.connect(orchestratorUp, orchestratorDown), orchestrator.Config{Stages: streaming("source", "sink"), MemoryBytes: 2 << 30})
+	config := stages.Config{Transfer: "nats"}
+	for i := range l.senders {
+		config.Replica = fmt.Sprint("source", i)
+		r.workerOn(s.connect(senderUp, ""), config, stages.Spec{Name: "source", Stage: stages.Func(s.source), Concurrency: l.jobs/l.senders + 1})
+	}
+	r.workerOn(s.connect("", receiverDown), config, stages.Spec{Name: "sink", Stage: stages.Func(s.sink), Concurrency: l.jobs + 1})
+	r.awaitWorkers(s.o, l.senders+1)
+	return s
+}
+
+func (s *slowRig) connect(up, down string) *nats.Conn {
+	var conn *nats.Conn
+	switch s.slow {
+	case up:
+		s.link.UpBytesPerSecond = s.bytesPerSecond
+		conn = brokertest.ConnectSlow(s.t, s.server, &s.link)
+	case down:
+		s.link.DownBytesPerSecond = s.bytesPerSecond
+		conn = brokertest.ConnectSlow(s.t, s.server, &s.link)
+	default:
+		conn = brokertest.Connect(s.t, s.server)
+	}
+	s.conns = append(s.conns, conn)
+	return conn
+}
+
+var zeros = make([]byte, 128<<10)
+
+// source sends as many bytes as the job's max_tokens says.
+func (s *slowRig) source(ctx context.Context, task *stages.Task) error {
+	s.begun.Add(1)
+	each := func(send func([]byte) error) (err error) {
+		for left := *task.Job().MaxTokens; left > 0 && err == nil; left -= len(zeros) {
+			err = send(zeros[:min(left, len(zeros))])
+		}
+		return err
+	}
+	switch s.way {
+	case asHandoff:
+		return task.Stream(ctx, func(w io.Writer) error {
+			return each(func(data []byte) error { _, err := w.Write(data); return err })
+		})
+	case asJob:
+		return nil
+	}
+	return each(func(data []byte) error { return task.Send(ctx, stages.Chunk{Data: data}) })
+}
+
+// sink answers with the number of bytes that it got.
+func (s *slowRig) sink(ctx context.Context, task *stages.Task) (err error) {
+	var got int64
+	switch s.way {
+	case asHandoff:
+		var handoff *stages.Handoff
+		if handoff, err = task.Handoff(ctx); err == nil {
+			got, err = io.Copy(io.Discard, handoff)
+		}
+	case asJob:
+		got = int64(len(task.Job().Prompt.Text))
+	default:
+		err = eachChunk(ctx, task, func(chunk stages.Chunk) error {
+			got += int64(len(chunk.Data))
+			if s.way == asOutput {
+				return task.Send(ctx, chunk)
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return task.Send(ctx, stages.Chunk{Text: strconv.FormatInt(got, 10)})
+}
+
+// submit starts jobs of one size, and returns a function that waits for them and counts their retries.
+func (s *slowRig) submit(jobs, sizeBytes int) (wait func() (retries int)) {
+	results := make(chan client.Result, jobs)
+	for i := range jobs {
+		job := prompt(strconv.Itoa(i)) // so that they spread over the senders
+		job.MaxTokens = &sizeBytes
+		if s.way == asJob {
+			job.Prompt.Text += strings.Repeat("x", sizeBytes-len(job.Prompt.Text))
+		}
+		go func() { results <- s.o.Run(s.ctx, job, nil) }()
+	}
+	return func() (retries int) {
+		for range jobs {
+			result := s.succeeded(receive(s.rig, results))
+			if result.Text != strconv.Itoa(sizeBytes) {
+				s.t.Errorf("%s bytes of %d arrived", result.Text, sizeBytes)
+			}
+			retries += result.Stats.E2E.Retries
+		}
+		return retries
+	}
+}
+
+func (s *slowRig) reconnects() (count int) {
+	for _, conn := range s.conns {
+		count += int(conn.Stats().Reconnects)
+	}
+	return count
+}
+
+// Each load is over 3 s of data, which is longer than the silence that counts as a death or a loss.
+func TestASlowLinkCausesNoRetry(t *testing.T) {
+	const rate, small, large = 1_250_000, 160 << 10, 700_000
+	tests := map[string]func(*rig){}
+	for _, l := range []load{
+		{asHandoff, senderUp, 1, 32, small, rate},
+		{asHandoff, receiverDown, 4, 32, small, rate},
+		{asChunks, senderUp, 1, 32, small, rate},
+		{asChunks, receiverDown, 4, 32, small, rate},
+		{asOutput, orchestratorDown, 1, 32, small, rate},
+		{asJob, orchestratorUp, 1, 10, large, rate},
+		{asJob, senderUp, 1, 8, large, rate},
+		{asJob, receiverDown, 2, 8, large, rate},
+	} {
+		tests[l.String()] = func(r *rig) {
+			s := newSlowRig(r, l)
+			if retries := s.submit(l.jobs, l.jobBytes)(); retries > 0 || s.reconnects() > 0 {
+				r.t.Errorf("%d retries and %d reconnects", retries, s.reconnects())
+			}
+			if backlog := s.link.BacklogBytes(); backlog > 2<<20 {
+				r.t.Errorf("%d bytes waited for the link", backlog)
+			}
+		}
+	}
+	// Each sender has one job on the way, and together they take longer than it takes to miss an orchestrator.
+	crowd := load{asJob, receiverDown, 12, 12, large, rate}
+	tests[crowd.String()] = func(r *rig) {
+		if retries := newSlowRig(r, crowd).submit(crowd.jobs, crowd.jobBytes)(); retries > 0 {
+			r.t.Errorf("%d retries", retries)
+		}
+	}
+	for _, way := range []string{asHandoff, asChunks} {
+		tests[way+"/a short job overtakes"] = aShortJobOvertakes(load{way, receiverDown, 1, 16, 64 << 20, rate})
+	}
+	tests["large jobs/a short job overtakes"] = aShortJobOvertakes(load{asJob, orchestratorUp, 1, 32, large, rate / 4})
+	together(t, tests)
+}
+
+// The long jobs need over a minute, and are never waited for.
+func aShortJobOvertakes(l load) func(*rig) {
+	return func(r *rig) {
+		s := newSlowRig(r, l)
+		s.submit(l.jobs, l.jobBytes)
+		r.eventually("the long jobs are under way", func() bool { return s.begun.Load() > 0 })
+		s.submit(1, 20_000)()
+		if summary, err := s.o.Summary(r.ctx); err != nil || summary.Requests > 8 {
+			r.t.Errorf("the short job ended after %d others, %v", summary.Requests-1, err)
+		}
+	}
+}
+
+// BenchmarkSlowLink reports the time of 32 jobs as a multiple of their data's time on the link.
+func BenchmarkSlowLink(b *testing.B) {
+	for _, l := range []load{
+		{asHandoff, receiverDown, 1, 32, 6_250_000, 12_500_000},
+		{asHandoff, senderUp, 1, 32, 6_250_000, 12_500_000},
+		{asHandoff, receiverDown, 4, 32, 6_250_000, 12_500_000},
+		{asHandoff, receiverDown, 4, 32, 625_000, 1_250_000},
+		{asChunks, receiverDown, 4, 32, 6_250_000, 12_500_000},
+		{asJob, orchestratorUp, 1, 32, 700_000, 1_250_000},
+	} {
+		b.Run(l.String(), func(b *testing.B) {
+			var retries, reconnects, backlog int
+			var took time.Duration
+			for b.Loop() {
+				s := newSlowRig(newRig(b), l)
+				start := time.Now()
+				retries += s.submit(l.jobs, l.jobBytes)()
+				took += time.Since(start)
+				reconnects, backlog = reconnects+s.reconnects(), max(backlog, s.link.BacklogBytes())
+			}
+			b.ReportMetric(took.Seconds()/l.dataTime().Seconds()/float64(b.N), "x-data-time")
+			b.ReportMetric(float64(retries), "retries")
+			b.ReportMetric(float64(reconnects), "reconnects")
+			b.ReportMetric(float64(backlog)/(1<<20), "backlog-MiB")
+		})
+	}
+}

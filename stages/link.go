@@ -1,0 +1,57 @@
+package stages
+
+import (
+	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// sendProbe probes the link to an inbox with a clock frame, which every worker and orchestrator answers.
+func (w *Worker) sendProbe(inbox string) (stamp int64) {
+	probe := wire.Frame{Kind: wire.KindClock, From: w.inbox}
+	_, _ = w.publish(inbox, &probe) // it is sent again
+	return probe.SentNS
+}
+
+// hearClock answers a clock frame, or takes the answer to one of the worker's own.
+func (w *Worker) hearClock(frame *wire.Frame) {
+	if !wire.ValidID(frame.From) {
+		return
+	}
+	if frame.EchoNS != 0 {
+		roomBytes := pace.Unlimited
+		if frame.RoomBytes != nil {
+			roomBytes = *frame.RoomBytes
+		}
+		w.windows.To(frame.From).Answered(frame.EchoNS, roomBytes)
+		return
+	}
+	answer := wire.Frame{Kind: wire.KindClock, From: w.inbox, EchoNS: frame.SentNS}
+	w.mu.Lock()
+	_, isOrchestrator := w.heard[frame.From]
+	w.mu.Unlock()
+	if !isOrchestrator { // which sends only jobs, and counts their memory itself
+		answer.RoomBytes = new(w.room.Share(frame.From))
+	}
+	w.signal(frame.From, answer)
+}
+
+// publishInTurn publishes a frame for which acquiredBytes of window were acquired.
+func (w *Worker) publishInTurn(window *pace.Window, acquiredBytes int, inbox string, frame *wire.Frame) error {
+	if window.IsLong(acquiredBytes) {
+		// Several long frames in a row, each to another worker, would look like this one's death.
+		w.longMu.Lock()
+		defer w.longMu.Unlock()
+		defer w.announce()
+	}
+	sizeBytes, err := w.publish(inbox, frame)
+	window.Sent(acquiredBytes, sizeBytes)
+	return err
+}
+
+func (w *Worker) echoSubject() string { return w.prefix.Internal("echo." + w.inbox) }
+
+func (w *Worker) sendEcho() {
+	if w.conn.IsConnected() {
+		_ = w.conn.Publish(w.echoSubject(), nil) // the next follows soon
+	}
+}
