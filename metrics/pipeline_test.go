@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/broker/brokertest"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/testmodel"
@@ -58,10 +59,11 @@ func newPipelineOn(t *testing.T, config engine.Config) *pipeline {
 	e := must(engine.Open(t.Context(), file, config))(t)
 	t.Cleanup(func() { e.Close() })
 	tok := must(tokenizer.New(file.Metadata))(t)
+	language := generation.NewLanguage(tok.Vocabulary, file.Metadata)
 	p := &pipeline{
 		t: t, broker: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}),
-		prefill:     stages.Spec{Name: "prefill", Concurrency: 8, Stage: prefill.New(e, tok, file.Metadata)},
-		decode:      stages.Spec{Name: "decode", Concurrency: 8, Stage: decode.New(e, tok.Vocabulary, file.Metadata, nil)},
+		prefill:     stages.Spec{Name: "prefill", Concurrency: 8, Stage: prefill.New(e, tok, file.Metadata, language)},
+		decode:      stages.Spec{Name: "decode", Concurrency: 8, Stage: decode.New(e, tok.Vocabulary, file.Metadata, nil, language)},
 		postprocess: stages.Spec{Name: "postprocess", Concurrency: 8, Stage: postprocess.New(tok.Vocabulary, file.Metadata)},
 	}
 	p.front = p.startOrchestrator()

@@ -15,7 +15,10 @@ import (
 	"github.com/sluice/sluice/internal/property"
 )
 
-const endToken = 256
+const (
+	endToken  = 256
+	testNodes = 1 << 15
+)
 
 // testVocabulary has each byte as the token of its value, an end token, and tokens that cross JSON's boundaries.
 func testVocabulary() *Vocabulary {
@@ -29,7 +32,7 @@ func testVocabulary() *Vocabulary {
 }
 
 func compile(source string) (*Grammar, error) {
-	b := NewBuilder()
+	b := NewBuilder(testNodes)
 	return b.Grammar(b.Schema("schema", []byte(source), End))
 }
 
@@ -88,13 +91,14 @@ func validator(source string) (func(text string) error, error) {
 }
 
 func matches(grammar *Grammar, vocabulary *Vocabulary, text string) bool {
-	m, _ := NewMatcher(grammar, vocabulary)
+	m := NewMatcher(grammar, vocabulary)
 	for _, c := range []byte(text) {
 		if m.Accept(int32(c)) != nil {
 			return false
 		}
 	}
-	return m.at.mayEnd
+	allowed, err := m.Allowed()
+	return err == nil && has(allowed, endToken)
 }
 
 // examples are schemas, each with a value that the grammar must not rule out.
@@ -113,6 +117,7 @@ func examples() map[string]string {
 		`{"type":"string","pattern":"^[A-Zα-ω]{2}-\\d+(x|\"y)?$"}`:                                               `"Aβ-12\"y"`,
 		`{"type":"string","pattern":"^a|b.$"}`:                                                                   `"xxbc"`,
 		`{"type":"number","exclusiveMinimum":-0.25,"maximum":10.5}`:                                              `-0.2`,
+		`{"anyOf":[{"$ref":"#"},{"type":"null"}]}`:                                                               `null`,
 		`{"type":"integer","minimum":1}`:                                                                         `1000000`,
 		`{"anyOf":[{"properties":{"a":{"const":1}},"required":["a"]},{"properties":{"a":{"type":"string"}}}]}`:   `{"a":"b"}`,
 		`{"$defs":{"a/b":{"type":"array","items":{"$ref":"#"},"maxItems":2}},"allOf":[{"$ref":"#/$defs/a~1b"}]}`: `[[],[[]]]`,
@@ -140,7 +145,7 @@ func TestAnswersAreValidUnderAnotherImplementation(t *testing.T) {
 		}
 		whole := 0
 		for seed := range uint64(40) {
-			m, _ := NewMatcher(grammar, vocabulary)
+			m := NewMatcher(grammar, vocabulary)
 			text, ended, err := wander(m, rand.New(rand.NewPCG(seed, 0)))
 			if ended {
 				whole, err = whole+1, validate(text)
@@ -191,16 +196,12 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		`{"minItems":"2"}`:                                               `"minItems"`,
 		`{"$ref":"other.json"}`:                                          `"$ref"`,
 		`{"$ref":"#"}`:                                                   "no JSON value",
-		`{"anyOf":[{"$ref":"#"},{"type":"null"}]}`:                       "too many readings",
 		`{"type":"integer","minimum":1,"maximum":0}`:                     "no JSON value",
 		`{"const":"` + strings.Repeat("a", 1<<17) + `"}`:                 "the limit is",
 		`{"pattern":"` + strings.Repeat(`\\pL`, 300) + `"}`:              "too large",
 		strings.Repeat(`{"items":`, 70) + "{}" + strings.Repeat("}", 70): "deeper than",
 	} {
-		grammar, err := compile(source)
-		if err == nil {
-			_, err = NewMatcher(grammar, testVocabulary())
-		}
+		_, err := compile(source)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80s: got %v, want %s", source, err, want)
 		}
@@ -208,7 +209,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 }
 
 func TestUntilStopsAtTheFirstMarker(t *testing.T) {
-	b := NewBuilder()
+	b := NewBuilder(testNodes)
 	grammar, _ := b.Grammar(b.Until([]string{"</a>", "<b>"}, b.Text("!", End), Never))
 	for text, want := range map[string]bool{"x<</a>!": true, "</<b>!": true, "</a>x</a>!": false, "!": false} {
 		if matches(grammar, testVocabulary(), text) != want {
@@ -217,11 +218,11 @@ func TestUntilStopsAtTheFirstMarker(t *testing.T) {
 	}
 }
 
-// A failover rebuilds a matcher from the tokens alone. This one is long enough for the first to forget its states.
+// A failover rebuilds a matcher from the tokens alone.
 func TestARebuiltMatcherAllowsTheSame(t *testing.T) {
 	grammar, _ := compile(`{"type":"string","minLength":700,"maxLength":700}`)
-	first, _ := NewMatcher(grammar, testVocabulary())
-	rebuilt, _ := NewMatcher(grammar, testVocabulary())
+	first := NewMatcher(grammar, testVocabulary())
+	rebuilt := NewMatcher(grammar, testVocabulary())
 	for _, c := range []byte(`"` + strings.Repeat("a", 698)) {
 		_, err := first.Allowed()
 		if err := errors.Join(err, first.Accept(int32(c)), rebuilt.Accept(int32(c))); err != nil {
@@ -231,8 +232,8 @@ func TestARebuiltMatcherAllowsTheSame(t *testing.T) {
 	got, _ := rebuilt.Allowed()
 	want, _ := first.Allowed()
 	texts := first.vocabulary.texts
-	if !slices.Equal(got, want) || !has(got, slices.Index(texts, "ab")) || has(got, slices.Index(texts, "abc")) || first.cacheBytes > 2*maxCacheBytes {
-		t.Errorf("got %x and %x, with %d bytes held", got, want, first.cacheBytes)
+	if !slices.Equal(got, want) || !has(got, slices.Index(texts, "ab")) || has(got, slices.Index(texts, "abc")) {
+		t.Errorf("got %x and %x", got, want)
 	}
 }
 
@@ -246,11 +247,7 @@ func FuzzSchema(f *testing.F) {
 		if err != nil {
 			return
 		}
-		m, err := NewMatcher(grammar, vocabulary)
-		if err != nil {
-			return
-		}
-		text, ended, err := wander(m, rand.New(rand.NewPCG(seed, 0)))
+		text, ended, err := wander(NewMatcher(grammar, vocabulary), rand.New(rand.NewPCG(seed, 0)))
 		if validate, invalid := validator(source); ended && invalid == nil {
 			err = validate(text)
 		}
@@ -277,7 +274,8 @@ func BenchmarkAllowed(b *testing.B) {
 			const answer = `{"name": "Ada Lovelace", "age": 36, "city": "London, England"}`
 			b.Run(fmt.Sprint(size, "/", name), func(b *testing.B) {
 				for b.Loop() {
-					m, _ := NewMatcher(grammar, vocabulary)
+					vocabulary.masks.Purge()
+					m := NewMatcher(grammar, vocabulary)
 					for _, c := range []byte(answer) {
 						if allowed, err := m.Allowed(); err != nil || !has(allowed, int(c)) || m.Accept(int32(c)) != nil {
 							b.Fatal(err)

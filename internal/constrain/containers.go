@@ -1,10 +1,12 @@
 package constrain
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // Comma matches what stands between two items.
@@ -19,7 +21,7 @@ func (b *Builder) colon(next Node) Node { return b.Text(":", b.Either(next, b.Te
 type properties struct {
 	names      []string // in the order in which they are written
 	isRequired map[string]bool
-	listed     map[string]json.RawMessage
+	listed     object
 	additional json.RawMessage
 	isOpen     bool // the names are free
 }
@@ -27,26 +29,40 @@ type properties struct {
 func (s schema) properties() properties {
 	p := properties{isRequired: map[string]bool{}, additional: s.keywords["additionalProperties"]}
 	var required []string
-	if s.read("properties", &p.listed) {
-		p.names = keysInOrder(s.keywords["properties"])
+	if source := s.container("properties", '{'); source != nil {
+		p.listed = readObject(source)
+		p.names = p.listed.names()
 	}
 	s.read("required", &required)
 	for _, name := range required {
-		if p.listed[name] == nil && !p.isRequired[name] {
+		if p.listed.get(name) == nil && !p.isRequired[name] {
 			p.names = append(p.names, name)
 		}
 		p.isRequired[name] = true
 	}
 	if s.notation == gemmaValue { // its template sorts them, in the declaration as in earlier calls
-		slices.SortStableFunc(p.names, func(a, b string) int { return strings.Compare(strings.ToLower(a), strings.ToLower(b)) })
+		slices.SortStableFunc(p.names, func(a, b string) int { return compareLowered(a, b) })
 	}
 	p.isOpen = len(p.names) == 0 && (p.listed == nil || p.additional != nil)
 	return p
 }
 
+// compareLowered compares as if both were in lower case. It reads only up to their first difference.
+func compareLowered(a, b string) int {
+	for a != "" && b != "" {
+		x, xSize := utf8.DecodeRuneInString(a)
+		y, ySize := utf8.DecodeRuneInString(b)
+		if order := cmp.Compare(unicode.ToLower(x), unicode.ToLower(y)); order != 0 {
+			return order
+		}
+		a, b = a[xSize:], b[ySize:]
+	}
+	return len(a) - len(b)
+}
+
 // schemaOf returns the schema of a member, and the step to it.
 func (p properties) schemaOf(name string) (step string, source json.RawMessage) {
-	if source := p.listed[name]; source != nil {
+	if source := p.listed.get(name); source != nil {
 		return "properties." + name, source
 	}
 	return "additionalProperties", p.additional
@@ -62,32 +78,46 @@ func (s schema) object(next Node) Node {
 	p, closing := s.properties(), s.Text("}", next)
 	value := func(name string, next Node) Node {
 		step, source := p.schemaOf(name)
-		if p.listed[name] != nil {
-			return s.below(step, source, next)
-		}
-		return s.share(fmt.Sprint("additional of ", closing), func(next Node) Node { return s.below(step, source, next) }, next)
+		return s.below(step, source, next)
 	}
 	if p.isOpen {
 		member := func(next Node) Node { return s.anyName(s.colon(value("", next))) }
 		return s.Text("{", s.Either(closing, s.Space(s.List(1, Unbounded, member, s.Comma, s.Space(closing)))))
 	}
 
-	// From the last property to the first: what may follow if none has been written yet, and if one has.
-	first, later := closing, s.Space(closing)
-	for _, name := range slices.Backward(p.names) {
-		if member := s.name(name, value(name, later)); p.isRequired[name] {
-			first, later = member, s.Comma(member)
-		} else {
-			first, later = s.Either(member, first), s.Either(s.Comma(member), later)
-		}
+	// The quote that all names start with stands before the choice between them, so that the white space before it has
+	// one reading.
+	quote, member := "", func(name string, next Node) Node { return s.name(name, value(name, next)) }
+	if s.notation == JSON {
+		quote, member = `"`, func(name string, next Node) Node { return s.inString(Quote(name)[1:], s.colon(value(name, next))) }
+	}
+	separator := func(next Node) Node { return s.Comma(s.Text(quote, next)) }
+	first := s.Text(quote, s.members(p, member, separator, s.Space(closing)))
+	if len(p.isRequired) == 0 {
+		first = s.Either(first, closing)
 	}
 	return s.Text("{", s.Space(first))
 }
 
+// members matches one or more of the named properties in their order, with all that are required.
+func (b *Builder) members(p properties, member func(name string, next Node) Node, separator Part, end Node) Node {
+	// From the last property to the first: which may come next, and the end while all after this one are optional.
+	offered := Never
+	for _, name := range slices.Backward(p.names) {
+		this := member(name, b.Either(separator(offered), end))
+		if p.isRequired[name] {
+			offered, end = this, Never
+		} else {
+			offered = b.Either(this, offered)
+		}
+	}
+	return offered
+}
+
 func (s schema) array(next Node) Node {
 	least, most := s.count("minItems", 0), s.count("maxItems", Unbounded)
-	var leading []json.RawMessage
-	if s.read("prefixItems", &leading); most != Unbounded {
+	leading := itemsOf(s.container("prefixItems", '['))
+	if most != Unbounded {
 		if most < least {
 			return Never
 		}

@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	maxNodes = 1 << 18
 	// Unbounded is the upper count of a Repeat that has none.
 	Unbounded = -1
+	// BytesPerNode is what a builder takes for each node of its limit. Half is the node. The other half is for reading
+	// schemas, and later for finishing the grammar.
+	BytesPerNode = 24
 )
 
 // Node is a place in a grammar. It stands for all text that may follow from there.
@@ -26,28 +28,32 @@ const (
 	Never Node = iota
 	// End is where the answer may end.
 	End
-	// back ends a body, and goes back to the repeat that entered it.
+	// back ends a body, and goes back to the call or repeat that entered it.
 	back
 )
 
 type kind uint8
 
 const (
-	kindEither kind = iota
-	kindByte
-	kindRepeat
+	kindEither kind = iota // goes on at next or at other
+	kindByte               // takes a byte from low to high
+	kindCall               // matches the body at other once
+	kindRepeat             // matches the body at other as often as the node before it says
+	kindCounts             // holds that least in next, and most in other
 	kindEnd
 	kindBack
 )
 
+// node is kept small and free of pointers, since a grammar has one for each byte of its texts.
 type node struct {
 	kind        kind
-	low, high   byte   // of kindByte
-	isContent   bool   // of kindByte: it is within a string, and so cannot complete the grammar's stringEnd
-	least, most int32  // of kindRepeat
-	body        Node   // of kindRepeat
-	next        Node   // of kindByte and kindRepeat
-	choices     []Node // of kindEither
+	low, high   byte
+	isContent   bool // the byte is within a string, and so cannot complete the grammar's stringEnd
+	next, other Node
+}
+
+func countsOf(nodes []node, repeat Node) (least, most int32) {
+	return int32(nodes[repeat-1].next), int32(nodes[repeat-1].other)
 }
 
 // Grammar is safe for concurrent use. Each of its nodes that can be reached leads to an end.
@@ -61,16 +67,17 @@ type Grammar struct {
 // Builder makes a grammar from its end to its start: each method takes the node that follows its text. The first
 // error is kept for [Builder.Grammar].
 type Builder struct {
-	nodes     []node
+	nodes     []node          // its capacity is the limit
 	shared    map[string]Node // bodies, by name
 	readBytes int             // of schemas
 	stringEnd string
 	err       error
 }
 
-// NewBuilder returns an empty builder.
-func NewBuilder() *Builder {
-	return &Builder{nodes: []node{Never: {}, End: {kind: kindEnd}, back: {kind: kindBack}}, shared: map[string]Node{}}
+// NewBuilder returns an empty builder, for a grammar of up to maxNodes.
+func NewBuilder(maxNodes int) *Builder {
+	first := []node{Never: {}, End: {kind: kindEnd}, back: {kind: kindBack}}
+	return &Builder{nodes: append(make([]node, 0, maxNodes), first...), shared: map[string]Node{}}
 }
 
 func (b *Builder) fail(format string, args ...any) Node {
@@ -78,9 +85,13 @@ func (b *Builder) fail(format string, args ...any) Node {
 	return Never
 }
 
+func (b *Builder) failAsTooLarge() Node {
+	return b.fail("the schema is too large: its grammar has over %d states, which is the limit for its size and keywords", cap(b.nodes))
+}
+
 func (b *Builder) add(n node) Node {
-	if len(b.nodes) == maxNodes && b.err == nil {
-		b.fail("the schema is too large: its grammar has over %d states", maxNodes)
+	if len(b.nodes) == cap(b.nodes) && b.err == nil {
+		b.failAsTooLarge()
 	}
 	if b.err != nil {
 		return Never
@@ -102,12 +113,25 @@ func (b *Builder) Text(text string, next Node) Node {
 }
 
 // Either matches any of the choices.
-func (b *Builder) Either(choices ...Node) Node { return b.add(node{choices: choices}) }
+func (b *Builder) Either(choices ...Node) Node {
+	either := b.add(node{kind: kindEither})
+	for _, choice := range choices {
+		b.offer(either, choice)
+	}
+	return either
+}
 
 // offer adds a choice to an Either, which is how a grammar comes to refer to itself.
 func (b *Builder) offer(either, choice Node) {
-	if either != Never {
-		b.nodes[either].choices = append(b.nodes[either].choices, choice)
+	n := &b.nodes[either] // nodes never move
+	switch {
+	case either == Never || choice == Never:
+	case n.next == Never:
+		n.next = choice
+	case n.other == Never:
+		n.other = choice
+	default:
+		n.other = b.add(node{kind: kindEither, next: choice, other: n.other})
 	}
 }
 
@@ -119,24 +143,41 @@ func (b *Builder) Repeat(least, most int, part Part, next Node) Node {
 	if most != Unbounded && most < least {
 		return Never
 	}
-	return b.add(node{kind: kindRepeat, least: int32(least), most: int32(most), body: part(back), next: next})
+	body := part(back)
+	b.add(node{kind: kindCounts, next: Node(least), other: Node(most)})
+	return b.add(node{kind: kindRepeat, next: next, other: body})
+}
+
+// call matches a body, which is a part that was built before back.
+func (b *Builder) call(body, next Node) Node {
+	return b.add(node{kind: kindCall, next: next, other: body})
 }
 
 // share matches part, which is built once under its name and may refer to itself.
 func (b *Builder) share(name string, part Part, next Node) Node {
-	body, ok := b.shared[name]
+	return b.call(bodyOnce(b, b.shared, name, part), next)
+}
+
+// bodyOnce returns the body under key, and builds it from part if there is none.
+func bodyOnce[K comparable](b *Builder, bodies map[K]Node, key K, part Part) Node {
+	body, ok := bodies[key]
 	if !ok {
 		body = b.Either()
-		b.shared[name] = body
+		bodies[key] = body
 		b.offer(body, part(back))
 	}
-	return b.add(node{kind: kindRepeat, least: 1, most: 1, body: body, next: next})
+	return body
+}
+
+// phrase is Text for one that a grammar has in many places.
+func (b *Builder) phrase(text string, next Node) Node {
+	return b.share("phrase "+text, func(next Node) Node { return b.Text(text, next) }, next)
 }
 
 // List matches from least to most items, with separator between them.
 func (b *Builder) List(least, most int, item, separator Part, next Node) Node {
 	body := item(back)
-	once := func(next Node) Node { return b.add(node{kind: kindRepeat, least: 1, most: 1, body: body, next: next}) }
+	once := func(next Node) Node { return b.call(body, next) }
 	some := Never
 	if most != 0 {
 		more := func(next Node) Node { return separator(once(next)) }
@@ -161,36 +202,14 @@ func (b *Builder) Grammar(start Node) (*Grammar, error) {
 	if b.err != nil {
 		return nil, b.err
 	}
-	live := b.liveNodes()
-	if !live[start] {
+	isLive := liveNodes(b.nodes)
+	if !isLive(start) {
 		return nil, errors.New("no JSON value satisfies the schema")
 	}
-	for i := range b.nodes {
-		if !live[i] {
+	for i, n := range b.nodes {
+		if !isLive(Node(i)) && n.kind != kindCounts {
 			b.nodes[i] = node{} // so that an answer never enters a dead end
 		}
 	}
-	return &Grammar{nodes: b.nodes, start: start, stringEnd: b.stringEnd}, nil
-}
-
-// liveNodes finds the nodes from which some text leads to an end.
-func (b *Builder) liveNodes() []bool {
-	users := make([][]Node, len(b.nodes))
-	for i, n := range b.nodes {
-		for _, used := range slices.Concat(n.choices, []Node{n.next, n.body}) {
-			if used != Never {
-				users[used] = append(users[used], Node(i))
-			}
-		}
-	}
-	live := make([]bool, len(b.nodes))
-	live[End], live[back] = true, true
-	for found := []Node{End, back}; len(found) > 0; found = found[1:] {
-		for _, user := range users[found[0]] {
-			if n := &b.nodes[user]; !live[user] && (n.kind != kindRepeat || live[n.next] && (n.least == 0 || live[n.body])) {
-				live[user], found = true, append(found, user)
-			}
-		}
-	}
-	return live
+	return &Grammar{nodes: slices.Clone(b.nodes), start: start, stringEnd: b.stringEnd}, nil
 }

@@ -1,251 +1,156 @@
 package constrain
 
 import (
-	"encoding/binary"
+	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
+	"weak"
 )
 
-const (
-	// maxWork bounds the nodes visited for one token, because other jobs wait meanwhile.
-	maxWork = 1 << 20
-	// maxWays bounds the nodes that one byte may lead to.
-	maxWays = 1 << 14
-	// maxCacheBytes is where a matcher forgets the states that it has met.
-	maxCacheBytes = 4 << 20
-)
+// MaxPlaceBytes bounds all that a matcher holds between two tokens.
+const MaxPlaceBytes = 32 << 10
 
-// ErrAmbiguous means that an answer can be read in too many ways at once.
-var ErrAmbiguous = errors.New("the schema allows too many readings of one answer: look for a $ref that leads straight " +
-	"back to itself, or give the choices of anyOf distinct starts")
+// ErrAmbiguous means that an answer can be read in too many ways at once, or is nested too deeply.
+var ErrAmbiguous = errors.New("the schema allows too many readings of this answer, or the answer is nested too deeply: " +
+	"give the choices of anyOf distinct starts, anchor patterns with ^, or limit the nesting")
 
-// thread is one reading of the text so far.
-type thread struct {
-	node  Node
-	count int32 // of a repeat: the rounds done
-	stack *frame
-}
-
-// frame is where a body goes back to. Equal frames are one object.
-type frame struct {
-	thread
-	id uint32
-}
-
-// state is all readings of the text so far. States and their transitions are found when first needed, which turns
-// the grammar into a table as far as this answer explores it.
-type state struct {
-	next    [256]*state // nil is not yet known
-	threads []thread    // each at a kindByte
-	mayEnd  bool
-	matched uint8 // the bytes of the grammar's stringEnd that the text ends with
-	allowed []uint64
-}
-
-// Matcher follows one answer. It is not safe for concurrent use.
+// Matcher follows one answer. It is not safe for concurrent use. After an error it is of no more use.
+//
+// Work on a token is quick or slow. Slow work runs for one matcher of a vocabulary at a time, which bounds its memory.
+// A caller that must not wait asks IsReady after each token, and if need be has Prepare called elsewhere.
 type Matcher struct {
-	nodes      []node
-	stringEnd  string
+	grammar    *Grammar
 	vocabulary *Vocabulary
-	at, dead   *state
+	place      []byte  // see place.go
+	deferred   []int32 // the token after place, if taking it is slow work
+	isSlow     bool    // quick work was not enough for the next mask
+	err        error
+}
 
-	states     map[string]*state
-	frames     map[thread]*frame
-	frameCount uint32
-	cacheBytes int
-
-	work    int // done for the current token
-	seen    map[thread]bool
-	pending []thread
-	path    []*state
+// maskKey names a place in a grammar, and keeps neither in memory.
+type maskKey struct {
+	grammar weak.Pointer[Grammar]
+	place   [sha256.Size]byte
 }
 
 // NewMatcher returns a matcher at the start of an answer.
-func NewMatcher(grammar *Grammar, vocabulary *Vocabulary) (*Matcher, error) {
-	m := &Matcher{
-		nodes: grammar.nodes, stringEnd: grammar.stringEnd, vocabulary: vocabulary, dead: &state{}, path: make([]*state, vocabulary.longest+1),
-		states: map[string]*state{}, frames: map[thread]*frame{}, seen: map[thread]bool{}, pending: []thread{{node: grammar.start}},
-	}
-	if m.at = m.settle(0); m.work > maxWork {
-		return nil, ErrAmbiguous
-	}
-	return m, nil
+func NewMatcher(grammar *Grammar, vocabulary *Vocabulary) *Matcher {
+	return &Matcher{grammar: grammar, vocabulary: vocabulary, place: firstPlace(grammar)}
+}
+
+// Grammar returns the grammar that the matcher follows.
+func (m *Matcher) Grammar() *Grammar { return m.grammar }
+
+// IsReady does quick work on the next mask, and reports whether that was enough.
+func (m *Matcher) IsReady() bool { return m.quickMask() != nil || m.err != nil }
+
+// Prepare makes the next mask, so that Allowed finds it. It fails only if ctx ends.
+func (m *Matcher) Prepare(ctx context.Context) error {
+	_, err := m.mask(ctx)
+	return err
 }
 
 // Allowed returns the tokens that may come next, as bit token%64 of word token/64. The caller must not change it.
 func (m *Matcher) Allowed() ([]uint64, error) {
-	if m.at.allowed != nil {
-		return m.at.allowed, nil
-	}
-	m.work = 0
-	allowed := make([]uint64, (len(m.vocabulary.texts)+63)/64)
-	trie, path, dead := m.vocabulary.trie, m.path, m.dead
-	path[0] = m.at
-	for i := 0; i < len(trie); {
-		branch := &trie[i]
-		from := path[branch.depth]
-		to := from.next[branch.label]
-		if to == nil {
-			to = m.step(from, branch.label)
-		}
-		if to == dead {
-			i = int(branch.skip)
-			continue
-		}
-		if path[branch.depth+1] = to; branch.token >= 0 {
-			allowed[branch.token>>6] |= 1 << (branch.token & 63)
-		}
-		i++
-	}
-	for _, token := range m.vocabulary.ends {
-		if m.at.mayEnd {
-			allowed[token>>6] |= 1 << (token & 63)
-		}
-	}
-	switch {
-	case m.work > maxWork:
-		return nil, ErrAmbiguous
-	case !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }):
-		return nil, errors.New("the model has no token for what the schema needs next")
-	}
-	m.at.allowed = allowed
-	m.cacheBytes += 8 * len(allowed)
-	return allowed, nil
+	allowed, _ := m.mask(context.Background())
+	return allowed, m.err
 }
 
-// Accept adds a token to the answer. After an error the matcher is of no more use.
+// Accept adds a token to the answer. If that is slow work it is put off, and its error comes from the next call.
 func (m *Matcher) Accept(token int32) error {
-	if m.at.mayEnd && slices.Contains(m.vocabulary.ends, token) {
-		return nil
-	}
 	if token < 0 || int(token) >= len(m.vocabulary.texts) {
 		return fmt.Errorf("there is no token %d", token)
 	}
-	m.work = 0
-	for _, c := range []byte(m.vocabulary.texts[token]) {
-		m.at = m.step(m.at, c)
+	if m.deferred != nil {
+		_ = m.workSlowly(context.Background(), func() {})
 	}
-	switch {
-	case m.work > maxWork:
-		return ErrAmbiguous
-	case m.at == m.dead:
-		return fmt.Errorf("token %d breaks the grammar", token)
-	case m.cacheBytes > maxCacheBytes:
-		clear(m.states)
-		clear(m.frames)
-		clear(m.path)
-		m.at, m.cacheBytes = &state{threads: m.at.threads, mayEnd: m.at.mayEnd, matched: m.at.matched}, 0
+	if m.err == nil && !m.advance(token, quick()) {
+		m.deferred = []int32{token}
+	}
+	m.isSlow = m.deferred != nil
+	return m.err
+}
+
+func (m *Matcher) mask(ctx context.Context) (allowed []uint64, err error) {
+	allowed = m.quickMask()
+	if allowed == nil && m.err == nil {
+		err = m.workSlowly(ctx, func() { allowed = m.maskWithin(slow()) })
+	}
+	return allowed, err
+}
+
+func (m *Matcher) quickMask() []uint64 {
+	if m.isSlow || m.err != nil {
+		return nil
+	}
+	allowed := m.maskWithin(quick())
+	m.isSlow = allowed == nil
+	return allowed
+}
+
+// workSlowly waits for its turn, takes the deferred token, and then calls work.
+func (m *Matcher) workSlowly(ctx context.Context, work func()) error {
+	if err := m.vocabulary.slowWork.Acquire(ctx, 1); err != nil {
+		return context.Cause(ctx)
+	}
+	defer m.vocabulary.slowWork.Release(1)
+	for _, token := range m.deferred {
+		m.advance(token, slow())
+	}
+	m.deferred, m.isSlow = nil, false
+	if m.err == nil {
+		work()
 	}
 	return nil
 }
 
-func (m *Matcher) step(from *state, c byte) *state {
-	if from.next[c] == nil {
-		if m.work += 1 + len(from.threads)/16; m.work > maxWork {
-			return m.dead
-		}
-		matched, endsString := m.watchStringEnd(from.matched, c)
-		for _, t := range from.threads {
-			if n := &m.nodes[t.node]; n.low <= c && c <= n.high && (!endsString || !n.isContent) {
-				m.pending = append(m.pending, thread{node: n.next, stack: t.stack})
-			}
-		}
-		from.next[c] = m.settle(matched)
+// passed reports whether work kept within its limits. Beyond those of slow work, the answer has failed.
+func (m *Matcher) passed(a *automaton) bool {
+	if a.isOverLimit && a.limits == slow() {
+		m.err = ErrAmbiguous
 	}
-	return from.next[c]
+	return !a.isOverLimit
 }
 
-// watchStringEnd counts how much of stringEnd the text ends with after c.
-func (m *Matcher) watchStringEnd(before uint8, c byte) (matched uint8, isWhole bool) {
-	switch {
-	case m.stringEnd == "":
-	case c == m.stringEnd[before]:
-		return (before + 1) % uint8(len(m.stringEnd)), int(before)+1 == len(m.stringEnd)
-	case c == m.stringEnd[0]:
-		return 1, false
+// advance moves the place past a token, unless that is beyond the limits.
+func (m *Matcher) advance(token int32, limits limits) (isDone bool) {
+	a := newAutomaton(m.grammar, limits)
+	at := a.load(m.place)
+	if !slices.Contains(m.vocabulary.ends, token) || !a.mayEnd(at) {
+		for _, c := range []byte(m.vocabulary.texts[token]) {
+			at = a.transitions(at)[c]
+		}
 	}
-	return 0, false
+	if !m.passed(a) {
+		return false
+	}
+	if at == dead {
+		m.err = fmt.Errorf("token %d breaks the grammar", token)
+	} else if place := a.save(at); len(place) > MaxPlaceBytes {
+		m.err = ErrAmbiguous
+	} else {
+		m.place = slices.Clone(place) // without spare room
+	}
+	return true
 }
 
-// settle moves the pending threads on until each needs a byte, and returns their state.
-func (m *Matcher) settle(matched uint8) *state {
-	if len(m.pending) == 0 {
-		return m.dead
+// maskWithin returns nil after an error, or if the mask is beyond the limits.
+func (m *Matcher) maskWithin(limits limits) []uint64 {
+	key := maskKey{weak.Make(m.grammar), sha256.Sum256(m.place)}
+	if allowed, ok := m.vocabulary.masks.Get(key); ok {
+		return allowed
 	}
-	var threads []thread
-	mayEnd := false
-	clear(m.seen)
-	for len(m.pending) > 0 {
-		t := m.pending[len(m.pending)-1]
-		if m.pending = m.pending[:len(m.pending)-1]; m.seen[t] {
-			continue
-		}
-		if m.seen[t] = true; len(m.seen) > maxWays {
-			m.work, m.pending = maxWork+1, nil
-			return m.dead
-		}
-		switch n := &m.nodes[t.node]; n.kind {
-		case kindByte:
-			threads = append(threads, t)
-		case kindEnd:
-			mayEnd = true
-		case kindBack:
-			m.pending = append(m.pending, t.stack.thread)
-		case kindEither:
-			for _, choice := range n.choices {
-				m.pending = append(m.pending, thread{node: choice, stack: t.stack})
-			}
-		case kindRepeat:
-			m.repeat(t, n)
-		}
+	a := newAutomaton(m.grammar, limits)
+	allowed := m.vocabulary.walk(a, m.place)
+	if !m.passed(a) {
+		return nil
 	}
-	m.work += len(m.seen)
-	return m.intern(threads, mayEnd, matched)
-}
-
-func (m *Matcher) repeat(t thread, n *node) {
-	if t.count >= n.least {
-		m.pending = append(m.pending, thread{node: n.next, stack: t.stack})
+	if !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }) {
+		m.err = errors.New("the model has no token for what the schema needs next")
+		return nil
 	}
-	if t.count == n.most {
-		return
-	}
-	if t.count++; n.most == Unbounded {
-		t.count = min(t.count, n.least) // further rounds are all alike, and so share their states
-	}
-	if m.frames[t] == nil {
-		m.frameCount++
-		m.frames[t] = &frame{t, m.frameCount}
-		m.cacheBytes += 64
-	}
-	m.pending = append(m.pending, thread{node: n.body, stack: m.frames[t]})
-}
-
-func (m *Matcher) intern(threads []thread, mayEnd bool, matched uint8) *state {
-	if len(threads) == 0 && !mayEnd {
-		return m.dead
-	}
-	ids := make([]uint64, len(threads))
-	for i, t := range threads {
-		if ids[i] = uint64(t.node) << 32; t.stack != nil {
-			ids[i] |= uint64(t.stack.id)
-		}
-	}
-	slices.Sort(ids)
-	key := make([]byte, 0, 8*len(ids)+2)
-	for _, id := range ids {
-		key = binary.LittleEndian.AppendUint64(key, id)
-	}
-	if key = append(key, matched); mayEnd {
-		key = append(key, 1)
-	}
-	s := m.states[string(key)]
-	if s == nil {
-		s = &state{threads: threads, mayEnd: mayEnd, matched: matched}
-		m.states[string(key)] = s
-		m.cacheBytes += 8*len(s.next) + 3*len(key)
-		m.work += 64 // for its memory
-	}
-	return s
+	m.vocabulary.masks.Add(key, allowed)
+	return allowed
 }

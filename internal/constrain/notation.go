@@ -80,7 +80,15 @@ func (n Notation) has(typeName string) bool {
 	return true
 }
 
-func (n Notation) quote() string { return map[Notation]string{JSON: `"`, gemmaValue: GemmaQuote}[n] }
+func (n Notation) quote() string {
+	switch n {
+	case JSON:
+		return `"`
+	case gemmaValue:
+		return GemmaQuote
+	}
+	return ""
+}
 
 // literal matches one value.
 func (s schema) literal(value json.RawMessage, next Node) Node {
@@ -105,13 +113,15 @@ func (s schema) gemmaContainer(value json.RawMessage, next Node) Node {
 		return s.refuse("a value is nested deeper than %d levels", MaxSchemaDepth)
 	}
 	var items []json.RawMessage
-	var members map[string]json.RawMessage
 	var names []string
-	if json.Unmarshal(value, &items) != nil && json.Unmarshal(value, &members) == nil {
-		names = keysInOrder(value)
-	}
-	for _, name := range names {
-		items = append(items, members[name])
+	if value[0] == '[' {
+		items = itemsOf(value)
+	} else {
+		members := readObject(value)
+		names = members.names()
+		for _, name := range names {
+			items = append(items, members.get(name))
+		}
 	}
 	next = s.Text(string(value[len(value)-1:]), next)
 	for i, item := range slices.Backward(items) {
@@ -142,7 +152,7 @@ func (s schema) anyName(next Node) Node {
 		return s.quoted(0, Unbounded, next)
 	}
 	letter := func(next Node) Node {
-		return s.characters([]rune{'#', '$', '-', '9', '@', 'Z', '_', '_', 'a', 'z', 0xa1, unicode.MaxRune}, next)
+		return s.sharedCharacters("letter", []rune{'#', '$', '-', '9', '@', 'Z', '_', '_', 'a', 'z', 0xa1, unicode.MaxRune}, next)
 	}
 	return s.Repeat(1, Unbounded, letter, next)
 }
@@ -160,20 +170,21 @@ func (s schema) xmlParameters(p properties, next Node) Node {
 		if inner.notation = JSON; source == nil || string(source) == "true" || types.isText() {
 			inner.notation = xmlText
 		}
-		return s.Text(">\n", inner.below(step, source, s.Text("\n"+xmlParameterEnd+"\n", next)))
+		return s.Text(">\n", inner.below(step, source, s.phrase("\n"+xmlParameterEnd+"\n", next)))
 	}
 	if p.isOpen {
 		return s.Repeat(0, Unbounded, func(next Node) Node { return s.Text(xmlParameter, s.anyName(value("", next))) }, next)
 	}
-	for _, name := range slices.Backward(p.names) {
+	member := func(name string, next Node) Node {
 		if name == "" || strings.ContainsAny(name, "<>") {
 			return s.refuse("this model cannot write a parameter with the name %.60q", name)
 		}
-		if member := s.Text(xmlParameter+name, value(name, next)); p.isRequired[name] {
-			next = member
-		} else {
-			next = s.Either(member, next)
-		}
+		return s.Text(name, value(name, next))
 	}
-	return next
+	opening := func(next Node) Node { return s.phrase(xmlParameter, next) }
+	some := opening(s.members(p, member, opening, next))
+	if len(p.isRequired) > 0 {
+		return some
+	}
+	return s.Either(some, next)
 }

@@ -8,12 +8,12 @@ import (
 )
 
 func compileCall(notation Notation, parameters string) (*Grammar, error) {
-	b := NewBuilder()
+	b := NewBuilder(testNodes)
 	return b.Grammar(b.Call(notation, "f", "schema", []byte(parameters), End))
 }
 
 func readCall(notation Notation, parameters, text string) (arguments string, ok bool) {
-	function, arguments, rest, ok := notation.ReadCall(text, func(string) json.RawMessage { return []byte(parameters) })
+	function, arguments, rest, ok := NewCallReader(notation, func(string) json.RawMessage { return []byte(parameters) }).Read(text)
 	return arguments, ok && function == "f" && rest == ""
 }
 
@@ -41,7 +41,7 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 				t.Fatal(notation, source, err, otherErr)
 			}
 			for seed := range uint64(12) {
-				m, _ := NewMatcher(grammar, vocabulary)
+				m := NewMatcher(grammar, vocabulary)
 				text, ended, err := wander(m, rand.New(rand.NewPCG(seed, 0)))
 				arguments, ok := readCall(notation, source, text)
 				if ended && ok {

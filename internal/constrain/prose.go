@@ -13,31 +13,55 @@ func (b *Builder) Until(markers []string, next, otherwise Node) Node {
 // UntilUnless is Until for text that, without its white space, begins with none of starts.
 func (b *Builder) UntilUnless(starts, markers []string, next, otherwise Node) Node {
 	free := b.prose(markers, next, otherwise)
-	var state func(rests []string) Node // by what is left of the starts that the text may yet begin with
-	state = func(rests []string) Node {
-		if slices.Contains(rests, "") {
-			return Never
-		}
-		byFirst := map[byte][]string{}
-		for _, rest := range rests {
-			byFirst[rest[0]] = append(byFirst[rest[0]], rest[1:])
-		}
-		here := b.Either(otherwise)
-		b.offerBytes(here, func(c byte) Node {
-			switch {
-			case strings.IndexByte(whiteSpace, c) >= 0:
-				return here
-			case byFirst[c] != nil:
-				return state(byFirst[c])
-			}
-			return free(string([]byte{c}))
-		})
-		return here
-	}
 	if len(starts) == 0 {
 		return free("")
 	}
-	return state(starts)
+	spaces := b.Either()
+	for _, c := range []byte(whiteSpace) {
+		b.offer(spaces, b.byteRange(c, c, back))
+	}
+	departures := map[string]Node{} // the ways into free text, by the bytes that stay within a start
+	depart := func(staying string) Node {
+		if departures[staying] == Never {
+			departures[staying] = b.Either(otherwise)
+			b.offerBytes(departures[staying], func(c byte) Node {
+				if strings.IndexByte(whiteSpace, c) >= 0 || strings.IndexByte(staying, c) >= 0 {
+					return Never
+				}
+				return free(string([]byte{c}))
+			})
+		}
+		return departures[staying]
+	}
+
+	// A prefix is a node of the trie of the starts. There is no recursion, since a start may be very long.
+	type prefix struct {
+		node   Node
+		length int
+		starts []string // that have it, sorted
+	}
+	root := b.Either()
+	pending := []prefix{{root, 0, slices.Sorted(slices.Values(starts))}}
+	for len(pending) > 0 && b.err == nil {
+		p := pending[len(pending)-1]
+		pending = pending[:len(pending)-1]
+		if len(p.starts[0]) == p.length {
+			continue // a whole start leads nowhere
+		}
+		var staying []byte
+		for rest := p.starts; len(rest) > 0; {
+			c, count := rest[0][p.length], 1
+			for count < len(rest) && rest[count][p.length] == c {
+				count++
+			}
+			longer := prefix{b.Either(), p.length + 1, rest[:count]}
+			b.offer(p.node, b.byteRange(c, c, longer.node))
+			pending, staying, rest = append(pending, longer), append(staying, c), rest[count:]
+		}
+		b.offer(p.node, b.call(spaces, p.node))
+		b.offer(p.node, depart(string(staying)))
+	}
+	return root
 }
 
 // prose returns a function that gives the node of Until after some text.
@@ -69,7 +93,9 @@ func (b *Builder) offerBytes(either Node, target func(c byte) Node) {
 	low := 0
 	for high, next := range targets {
 		if high == 255 || targets[high+1] != next {
-			b.offer(either, b.byteRange(byte(low), byte(high), next))
+			if next != Never {
+				b.offer(either, b.byteRange(byte(low), byte(high), next))
+			}
 			low = high + 1
 		}
 	}

@@ -15,18 +15,32 @@ const (
 	maxTypeBytes = 2 * MaxSchemaBytes
 )
 
-// ReadCall reads a call that is not JSON from the start of text, constrained or not, and gives its arguments
-// as JSON. parameters returns a function's schema, or nil.
-func (n Notation) ReadCall(text string, parameters func(function string) json.RawMessage) (function, arguments, rest string, ok bool) {
+// CallReader reads the calls of one answer that are not JSON, constrained or not.
+type CallReader struct {
+	notation   Notation
+	parameters func(function string) json.RawMessage
+	schemas    map[string]*document // of the functions that were called
+}
+
+// NewCallReader returns a reader. parameters returns a function's schema, or nil.
+func NewCallReader(notation Notation, parameters func(function string) json.RawMessage) *CallReader {
+	return &CallReader{notation: notation, parameters: parameters, schemas: map[string]*document{}}
+}
+
+// Read reads a call from the start of text, and gives its arguments as JSON.
+func (c *CallReader) Read(text string) (function, arguments, rest string, ok bool) {
 	r := reader{rest: text}
 	switch {
-	case n == XML && r.skip(XMLFunction):
+	case c.notation == XML && r.skip(XMLFunction):
 		function = r.until(">")
-		r.xmlParameters(newDocument("", parameters(function)))
-	case n == Gemma && r.skip(gemmaCall):
+		if c.schemas[function] == nil {
+			c.schemas[function] = newDocument("", c.parameters(function))
+		}
+		r.xmlParameters(c.schemas[function])
+	case c.notation == Gemma && r.skip(gemmaCall):
 		function = strings.TrimSpace(r.until("{"))
 		r.container("{", "}", 0)
-	case n == Mistral:
+	case c.notation == Mistral:
 		function = r.mistralCall()
 	}
 	return function, r.json.String(), r.rest, function != "" && !r.failed
@@ -57,7 +71,11 @@ func (r *reader) xmlParameters(schema *document) {
 	for r.skip(xmlParameter) {
 		name := r.until(">")
 		value := strings.TrimSuffix(strings.TrimPrefix(r.until(xmlParameterEnd), "\n"), "\n")
-		types, _ := schema.parameterTypes(name)
+		types, known := schema.types[name]
+		if !known {
+			types, _ = schema.parameterTypes(name)
+			schema.types[name] = types
+		}
 		members = append(members, Quote(name)+": "+types.asJSON(value))
 	}
 	r.json.WriteString("{" + strings.Join(members, ", ") + "}")
@@ -162,7 +180,7 @@ func (d *document) parameterTypes(name string) (types valueTypes, readBytes int)
 			if s.Enum != nil {
 				isDeclared = (isDeclared || s.Type == nil) && slices.ContainsFunc(s.Enum, func(value json.RawMessage) bool { return hasType(value, name) })
 			}
-			if isDeclared {
+			if isDeclared && !slices.Contains(types, name) {
 				types = append(types, name)
 			}
 		}

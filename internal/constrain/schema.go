@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +16,10 @@ const (
 	MaxSchemaBytes = 128 << 10
 	// MaxSchemaDepth counts schemas within schemas, through $ref too.
 	MaxSchemaDepth = 64
-	// maxReadBytes bounds the time to compile: each level, and each new reference to it, reads a schema again.
+	// maxReadBytes bounds the time to compile: each level reads a schema again.
 	maxReadBytes = 16 << 20
+	// maxPathBytes is how much of the way to a schema an error shows.
+	maxPathBytes = 300
 )
 
 // The keywords that are understood, each between spaces. Annotations say nothing of which values are valid.
@@ -54,17 +55,6 @@ func (b *Builder) schema(name string, source json.RawMessage, defaultType string
 	return schema{Builder: b, root: root, path: name, defaultType: defaultType, notation: notation}.compile(root.source, next)
 }
 
-// document is a whole schema, which references point into.
-type document struct {
-	name    string
-	source  json.RawMessage
-	members map[string]map[string]json.RawMessage // of the objects that references have passed through, by pointer
-}
-
-func newDocument(name string, source json.RawMessage) *document {
-	return &document{name: name, source: bytes.TrimSpace(source), members: map[string]map[string]json.RawMessage{}}
-}
-
 // schema is one level of a document.
 type schema struct {
 	*Builder
@@ -82,17 +72,31 @@ func (s schema) share(name string, part Part, next Node) Node {
 }
 
 func (s schema) refuse(format string, args ...any) Node {
-	return s.fail("%.300s: %s", s.path, fmt.Sprintf(format, args...))
+	return s.fail("%s: %s", strings.ToValidUTF8(s.path, ""), fmt.Sprintf(format, args...))
 }
 
 // read decodes a keyword, and reports whether it is there.
 func (s schema) read(keyword string, target any) bool {
 	source, ok := s.keywords[keyword]
 	if ok && json.Unmarshal(source, target) != nil {
-		s.refuse("the keyword %q cannot have the value %.40s", keyword, source)
+		s.refuseValue(keyword)
 		return false
 	}
 	return ok
+}
+
+// container returns a keyword's array or object, by its opening bracket, or nil.
+func (s schema) container(keyword string, opening byte) json.RawMessage {
+	source := s.keywords[keyword]
+	if source != nil && source[0] != opening {
+		s.refuseValue(keyword)
+		return nil
+	}
+	return source
+}
+
+func (s schema) refuseValue(keyword string) {
+	s.refuse("the keyword %q cannot have the value %.40s", keyword, s.keywords[keyword])
 }
 
 func (s schema) count(keyword string, otherwise int) int {
@@ -106,32 +110,47 @@ func (s schema) count(keyword string, otherwise int) int {
 	return int(min(max(n, 0), 1<<30))
 }
 
-// below compiles a schema within this one. An absent one allows any value.
+// below matches a schema within this one. An absent one allows any value. Each is compiled once, however many ways
+// lead to it.
 func (s schema) below(step string, source json.RawMessage, next Node) Node {
-	return schema{Builder: s.Builder, root: s.root, path: s.path + "." + step, depth: s.depth + 1, notation: s.notation}.compile(source, next)
+	if source == nil {
+		return s.anyValue(next)
+	}
+	build := func(next Node) Node {
+		path := s.path + "." + step[:min(len(step), maxPathBytes)]
+		inner := schema{Builder: s.Builder, root: s.root, path: path[:min(len(path), maxPathBytes)], depth: s.depth + 1, notation: s.notation}
+		return inner.compile(source, next)
+	}
+	return s.call(bodyOnce(s.Builder, s.root.bodies, compiled{&source[0], s.notation}, build), next)
+}
+
+func (s schema) anyValue(next Node) Node {
+	return s.share("value", func(next Node) Node {
+		return schema{Builder: s.Builder, root: newDocument("", nil), notation: s.notation}.typed(next)
+	}, next)
 }
 
 func (s schema) compile(source json.RawMessage, next Node) Node {
 	switch {
 	case s.err != nil || string(source) == "false":
 		return Never
-	case source == nil || string(source) == "true":
-		return s.share("value", func(next Node) Node {
-			return schema{Builder: s.Builder, root: newDocument("", nil), notation: s.notation}.typed(next)
-		}, next)
+	case string(source) == "true":
+		return s.anyValue(next)
 	case s.depth > MaxSchemaDepth:
 		return s.refuse("schemas are nested deeper than %d levels", MaxSchemaDepth)
 	}
-	if s.readBytes += len(source); s.readBytes > maxReadBytes {
+	s.readBytes += len(source)
+	if s.readBytes > maxReadBytes {
 		return s.refuse("the schema is too large for how deeply it is nested, or how often it is referred to")
 	}
-	var all map[string]json.RawMessage
-	if json.Unmarshal(source, &all) != nil || all == nil {
+	if source[0] != '{' {
 		return s.refuse("a schema must be an object, true or false")
 	}
+	all := readObject(source)
 	s.keywords = map[string]json.RawMessage{}
-	for _, keyword := range keysInOrder(source) {
-		switch value := all[keyword]; {
+	for _, keyword := range all.names() {
+		value := all.get(keyword)
+		switch {
 		case keyword == "$id" && s.depth > 0: // it would change what references mean
 			return s.refuse(`the keyword "$id" is supported only at the top`)
 		case listed(annotations, keyword) || strings.HasPrefix(keyword, "x-"):
@@ -143,6 +162,8 @@ func (s schema) compile(source json.RawMessage, next Node) Node {
 		}
 	}
 	switch {
+	case len(s.keywords) == 0 && s.defaultType == "":
+		return s.anyValue(next)
 	case s.stands("$ref"):
 		return s.reference(next)
 	case s.stands("anyOf"):
@@ -169,15 +190,16 @@ func (s schema) stands(keyword string, companions ...string) bool {
 }
 
 func (s schema) choice(keyword string, next Node) Node {
-	var sources []json.RawMessage
-	if s.read(keyword, &sources); keyword == "allOf" && len(sources) != 1 {
+	sources := s.container(keyword, '[')
+	if keyword == "allOf" && countPieces(sources) != 1 {
 		return s.refuse(`the keyword "allOf" is supported only with one schema`)
 	}
-	choices := make([]Node, len(sources))
-	for i, source := range sources {
-		choices[i] = s.below(fmt.Sprintf("%s[%d]", keyword, i), source, next)
+	either, index := s.Either(), 0
+	for source := range pieces(sources) {
+		s.offer(either, s.below(fmt.Sprintf("%s[%d]", keyword, index), source, next))
+		index++
 	}
-	return s.Either(choices...)
+	return either
 }
 
 func (s schema) reference(next Node) Node {
@@ -188,33 +210,7 @@ func (s schema) reference(next Node) Node {
 		return s.refuse(`"$ref" must point into this schema, like #/$defs/name (found %.80q)`, reference)
 	}
 	s.path = s.root.name
-	return s.share(s.root.name+reference, func(next Node) Node { return s.below(reference, target, next) }, next)
-}
-
-// find follows a JSON Pointer in a URL's fragment, and returns nil if it leads nowhere.
-func (d *document) find(reference string) json.RawMessage {
-	pointer, err := url.PathUnescape(reference)
-	steps := strings.Split(pointer, "/")
-	if err != nil || steps[0] != "#" || len(steps) > 2*MaxSchemaDepth {
-		return nil
-	}
-	at := d.source
-	for i, step := range steps[1:] {
-		parent := strings.Join(steps[:i+1], "/")
-		members, ok := d.members[parent]
-		if !ok {
-			var items []json.RawMessage
-			if json.Unmarshal(at, &members) != nil && json.Unmarshal(at, &items) == nil {
-				members = map[string]json.RawMessage{}
-				for index, item := range items {
-					members[strconv.Itoa(index)] = item
-				}
-			}
-			d.members[parent] = members
-		}
-		at = members[strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")]
-	}
-	return at
+	return s.below(reference, target, next)
 }
 
 // types returns the types that the schema names, or nil.
@@ -229,22 +225,29 @@ func (s schema) types() (types []string) {
 }
 
 func (s schema) literals(next Node) Node {
-	var values []json.RawMessage
-	hasEnum := s.read("enum", &values)
+	values := pieces(s.container("enum", '['))
 	if only := s.keywords["const"]; only != nil {
-		if hasEnum && !slices.ContainsFunc(values, func(value json.RawMessage) bool { return bytes.Equal(value, only) }) {
+		isListed := s.keywords["enum"] == nil
+		for value := range values {
+			isListed = isListed || bytes.Equal(value, only)
+		}
+		if !isListed {
 			return Never
 		}
-		values = []json.RawMessage{only}
+		values = slices.Values([]json.RawMessage{only})
 	}
-	types := s.types()
+	types := typeNames()
+	if named := s.types(); named != nil {
+		types = slices.DeleteFunc(types, func(name string) bool { return !slices.Contains(named, name) })
+	}
+	lastShared := Node(len(s.nodes) - 1)
 	var choices []Node
-	for _, value := range values {
-		if types == nil || slices.ContainsFunc(types, func(name string) bool { return hasType(value, name) }) {
+	for value := range values {
+		if slices.ContainsFunc(types, func(name string) bool { return hasType(value, name) }) {
 			choices = append(choices, s.literal(value, next))
 		}
 	}
-	return s.Either(choices...)
+	return s.eitherByPrefix(choices, lastShared)
 }
 
 func typeNames() []string {
@@ -252,10 +255,20 @@ func typeNames() []string {
 }
 
 func hasType(value json.RawMessage, name string) bool {
-	if number, err := strconv.ParseFloat(string(value), 64); err == nil {
-		return name == "number" || name == "integer" && number == math.Trunc(number)
+	switch value[0] {
+	case '"':
+		return name == "string"
+	case '{':
+		return name == "object"
+	case '[':
+		return name == "array"
+	case 't', 'f':
+		return name == "boolean"
+	case 'n':
+		return name == "null"
 	}
-	return name == map[byte]string{'"': "string", '{': "object", '[': "array", 't': "boolean", 'f': "boolean", 'n': "null"}[value[0]]
+	number, err := strconv.ParseFloat(string(value), 64)
+	return err == nil && (name == "number" || name == "integer" && number == math.Trunc(number))
 }
 
 // spell writes a value as a model would: a string with no more escapes than it needs.
@@ -309,17 +322,4 @@ func (s schema) typed(next Node) Node {
 		}
 	}
 	return s.Either(choices...)
-}
-
-// keysInOrder returns the distinct keys of a valid JSON object.
-func keysInOrder(object json.RawMessage) (keys []string) {
-	decoder := json.NewDecoder(bytes.NewReader(object))
-	_, err := decoder.Token()
-	for seen := map[string]bool{}; err == nil && decoder.More(); err = decoder.Decode(new(json.RawMessage)) {
-		token, _ := decoder.Token()
-		if key, _ := token.(string); !seen[key] {
-			keys, seen[key] = append(keys, key), true
-		}
-	}
-	return keys
 }

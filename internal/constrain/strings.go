@@ -8,7 +8,11 @@ import (
 	"unicode/utf8"
 )
 
-const maxPatternBytes = 1024
+const (
+	maxPatternBytes = 1024
+	// unicodeClassNodes is the least room that a class such as \pL needs. Parsing one takes memory before any node is made.
+	unicodeClassNodes = 512
+)
 
 // formatPattern returns a pattern that only strings of the format match, or "".
 func formatPattern(format string) string {
@@ -50,11 +54,16 @@ func (s schema) string(next Node) Node {
 			return s.refuse("the keyword %q is not supported beside %q", other, keyword)
 		}
 	}
-	expression, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil {
-		return s.refuse(`the "pattern" is not supported: %v`, err)
+	build := func(next Node) Node {
+		if unicodeClassNodes*strings.Count(strings.ToLower(pattern), `\p`) > cap(s.nodes) {
+			return s.failAsTooLarge()
+		}
+		expression, err := syntax.Parse(pattern, syntax.Perl)
+		if err != nil {
+			return s.refuse(`the "pattern" is not supported: %v`, err)
+		}
+		return s.search(expression, true, true, next)
 	}
-	build := func(next Node) Node { return s.search(expression, true, true, next) }
 	return s.Text(s.notation.quote(), s.share("pattern "+pattern, build, s.Text(s.notation.quote(), next)))
 }
 
@@ -64,7 +73,12 @@ func (s schema) quoted(least, most int, next Node) Node {
 }
 
 func (s schema) anyCharacter(next Node) Node {
-	return s.share("character", func(next Node) Node { return s.characters([]rune{0, unicode.MaxRune}, next) }, next)
+	return s.sharedCharacters("character", []rune{0, unicode.MaxRune}, next)
+}
+
+// sharedCharacters is characters for ranges that a grammar has in many places.
+func (s schema) sharedCharacters(name string, ranges []rune, next Node) Node {
+	return s.share(name, func(next Node) Node { return s.characters(ranges, next) }, next)
 }
 
 // search matches a part of a pattern. One that is first or last in it may have an anchor there, and otherwise any
@@ -87,6 +101,10 @@ func (s schema) search(e *syntax.Regexp, first, last bool, next Node) Node {
 		return next
 	case e.Op == syntax.OpBeginText && first, e.Op == syntax.OpEndText && last:
 		return next
+	case (first || last) && e.Op == syntax.OpRepeat && e.Max != e.Min: // any text covers the further rounds
+		fewest := *e
+		fewest.Max = e.Min
+		return s.search(&fewest, first, last, next)
 	case first:
 		return anything(s.search(e, false, last, next))
 	case last:
@@ -114,7 +132,7 @@ func (s schema) match(e *syntax.Regexp, next Node) Node {
 	case syntax.OpAnyChar:
 		return s.anyCharacter(next)
 	case syntax.OpAnyCharNotNL: // without any of what JavaScript counts as the end of a line
-		return s.characters([]rune{'\t', '\t', ' ', 0x2027, 0x202a, unicode.MaxRune}, next)
+		return s.sharedCharacters("dot", []rune{'\t', '\t', ' ', 0x2027, 0x202a, unicode.MaxRune}, next)
 	case syntax.OpStar:
 		return s.Repeat(0, Unbounded, sub, next)
 	case syntax.OpPlus:

@@ -3,15 +3,21 @@ package constrain
 import (
 	"slices"
 	"strings"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 )
 
 // Vocabulary is a model's tokens as a trie, so that one step of the grammar rules out all tokens with the same start.
-// It is safe for concurrent use.
+// It also has what all matchers of a process share. It is safe for concurrent use.
 type Vocabulary struct {
 	texts   []string
 	ends    []int32
 	trie    []branch // in preorder
 	longest int
+
+	masks    *lru.Cache[maskKey, []uint64]
+	slowWork *semaphore.Weighted
 }
 
 type branch struct {
@@ -21,12 +27,17 @@ type branch struct {
 	label byte
 }
 
-// maxTokenBytes is far above any real token's length.
-const maxTokenBytes = 1 << 12
+const (
+	// maxTokenBytes is far above any real token's length.
+	maxTokenBytes = 1 << 12
+	// cachedMasks take a bit for each token. A job needs one at a time, and comes back to few.
+	cachedMasks = 256
+)
 
 // NewVocabulary takes the text of each token, and the tokens that end an answer. A token without text is never allowed.
 func NewVocabulary(texts []string, ends []int32) *Vocabulary {
-	v := &Vocabulary{texts: texts, ends: ends}
+	v := &Vocabulary{texts: texts, ends: ends, slowWork: semaphore.NewWeighted(1)}
+	v.masks, _ = lru.New[maskKey, []uint64](cachedMasks) // only a size below 1 fails
 	var sorted []int32
 	for token, text := range texts {
 		if text != "" && len(text) <= maxTokenBytes && !slices.Contains(ends, int32(token)) {
@@ -56,5 +67,51 @@ func NewVocabulary(texts []string, ends []int32) *Vocabulary {
 		v.trie[len(v.trie)-1].token = token
 	}
 	leave(0)
+	v.trie = slices.Clone(v.trie) // without spare room
 	return v
+}
+
+// walk tries every token from a place, and returns those that are allowed. That is of no use if a passes its limits.
+func (v *Vocabulary) walk(a *automaton, place []byte) (allowed []uint64) {
+	allowed = make([]uint64, (len(v.texts)+63)/64)
+	// By depth: the transitions from the text so far, and the byte that was taken.
+	path, text := make([]*table, v.longest+1), make([]byte, v.longest)
+	// restart leaves the automaton with only the states along the first bytes of text, and returns the last.
+	restart := func(length int) stateID {
+		at := a.load(place)
+		for depth, c := range text[:length] {
+			path[depth] = a.transitions(at)
+			at = path[depth][c]
+		}
+		return at
+	}
+	start := restart(0)
+	path[0] = a.transitions(start)
+	if a.mayEnd(start) {
+		for _, token := range v.ends {
+			allowed[token>>6] |= 1 << (token & 63)
+		}
+	}
+	for i := 0; i < len(v.trie) && !a.isOverLimit; {
+		branch := &v.trie[i]
+		to := path[branch.depth][branch.label]
+		if to == dead {
+			i = int(branch.skip)
+			continue
+		}
+		if branch.token >= 0 {
+			allowed[branch.token>>6] |= 1 << (branch.token & 63)
+		}
+		i++
+		text[branch.depth] = branch.label
+		next := a.states[to].next
+		if next == nil && i < int(branch.skip) { // a leaf needs no transitions
+			if a.sizeBytes > a.flushBytes {
+				to = restart(int(branch.depth) + 1)
+			}
+			next = a.transitions(to)
+		}
+		path[branch.depth+1] = next
+	}
+	return allowed
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/constrain"
@@ -13,27 +12,25 @@ import (
 
 const schemaName = "response_format.json_schema.schema"
 
-// IsConstrained reports whether a valid job holds its answer to a schema or to calls.
-func IsConstrained(job *wire.Job) bool {
-	functions, _ := job.Functions()
-	isStrict := job.ToolMode() == wire.ToolsAuto && slices.ContainsFunc(functions, func(f wire.Function) bool { return f.Strict })
-	return isStrict || job.ToolMode() == wire.ToolsRequired || job.Schema() != nil
-}
-
-// grammar returns nil for a job whose answer is free.
-func (l *Language) grammar(job *wire.Job, thinking Thinking) (*constrain.Grammar, error) {
-	mode, schema := job.ToolMode(), job.Schema()
-	harmony := l.Harmony && thinking != ThinkingOff
-	if mode != wire.ToolsNone && len(l.Calls.Opens) == 0 && !harmony {
+// grammar returns nil for a job whose answer is free. A tenant's jobs with the same constraint get the same grammar.
+func (l *Language) grammar(job *wire.Job, thinking Thinking, tenant string) (*constrain.Grammar, error) {
+	if job.ToolMode() != wire.ToolsNone && len(l.Calls.Opens) == 0 && !l.writesHarmony(thinking) {
 		return nil, errors.New("tools: the form of this model's tool calls is not supported")
 	}
-	if !IsConstrained(job) {
+	if !job.IsConstrained() {
 		return nil, nil
 	}
+	constraint := &wire.Job{Tools: job.Tools, ToolChoice: job.ToolChoice, ParallelToolCalls: job.ParallelToolCalls, ResponseFormat: job.ResponseFormat}
+	return l.grammars.Get([]any{tenant, thinking, constraint}, func() (*constrain.Grammar, error) { return l.buildGrammar(constraint, thinking) })
+}
 
+func (l *Language) writesHarmony(thinking Thinking) bool { return l.Harmony && thinking != ThinkingOff }
+
+func (l *Language) buildGrammar(job *wire.Job, thinking Thinking) (*constrain.Grammar, error) {
+	mode, schema := job.ToolMode(), job.Schema()
 	functions, _ := job.Functions() // the job is valid
-	b := constrain.NewBuilder()
-	if harmony {
+	b := constrain.NewBuilder(job.GrammarStates())
+	if l.writesHarmony(thinking) {
 		return b.Grammar(harmonyAnswer(b, job, functions))
 	}
 	start, afterOpen := constrain.Never, constrain.Never

@@ -20,20 +20,18 @@ func allows(t *testing.T, template, fields, answer string) bool {
 	job, _ := wire.ParseJob([]byte(`{"prompt":"x","tools":[{"function":{"name":"f","strict":true,
 		"parameters":{"properties":{"n":{"type":"integer"}},"required":["n"]}}}]` + fields + `}`))
 	language := Language{Dialect: chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": template})}
-	grammar, err := language.grammar(&job, ThinkingOff)
+	grammar, err := language.grammar(&job, ThinkingOff, "")
 	if err != nil {
 		t.Fatal(err)
 	}
-	matcher, err := constrain.NewMatcher(grammar, constrain.NewVocabulary(texts, []int32{end}))
-	if err != nil {
-		t.Fatal(err)
-	}
+	matcher := constrain.NewMatcher(grammar, constrain.NewVocabulary(texts, []int32{end}))
 	for _, c := range []byte(answer) {
 		if matcher.Accept(int32(c)) != nil {
 			return false
 		}
 	}
-	return matcher.Accept(end) == nil
+	allowed, err := matcher.Allowed()
+	return err == nil && allowed[end/64]&1 != 0
 }
 
 func TestWhatAConstraintLetsLlamaAndMistralWrite(t *testing.T) {

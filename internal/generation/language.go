@@ -12,11 +12,12 @@ import (
 )
 
 // Language is how a model's answers are written: its tokens, and its markers for reasoning and tool calls. It is safe
-// for concurrent use.
+// for concurrent use, and the stages of a process should share one.
 type Language struct {
 	chat.Dialect
 	vocabulary *tokenizer.Vocabulary
 	trie       func() *constrain.Vocabulary // made for the first job that needs it
+	grammars   Shared[constrain.Grammar]
 }
 
 // NewLanguage returns the language of the model that both arguments come from.
@@ -78,10 +79,10 @@ func (l *Language) Thinking(job *wire.Job, prompt []int32) Thinking {
 }
 
 // Constrain makes the rest of the answer follow its job's response_format and tool_choice, if it has any.
-func (l *Language) Constrain(answer *Answer) error {
-	grammar, err := l.grammar(answer.Job, answer.Thinking)
-	if err == nil && grammar != nil {
-		answer.matcher, err = constrain.NewMatcher(grammar, l.trie())
+func (l *Language) Constrain(answer *Answer, tenant string) error {
+	grammar, err := l.grammar(answer.Job, answer.Thinking, tenant)
+	if grammar != nil {
+		answer.matcher = constrain.NewMatcher(grammar, l.trie())
 	}
 	for i := 0; answer.matcher != nil && err == nil && i < len(answer.Tokens); i++ {
 		err = answer.matcher.Accept(answer.Tokens[i])

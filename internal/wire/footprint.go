@@ -1,14 +1,39 @@
 package wire
 
+import (
+	"bytes"
+	"slices"
+)
+
 // What a job may take in memory, by its size and shape. Jobs are admitted by these figures, so parsing, rendering,
 // tokenizing and grammars must keep within them.
 const (
 	// bytesPerByte covers the copies of a job in three stages, or those that rendering and tokenizing make.
-	bytesPerByte = 10
-	// bytesPerValue covers a JSON value as a message, or as a template sees it.
+	bytesPerByte = 11
+	// bytesPerValue covers a JSON value as a message, or as a template sees it. An object counts twice.
 	bytesPerValue = 300
 
-	grammarBaseBytes, grammarBytesPerByte = 256 << 10, 40
+	// bytesPerState covers a grammar while it is built, which is when it takes most.
+	bytesPerState    = 24
+	grammarBaseBytes = 16 << 10
+	maxSchemaBytes   = 128 << 10
+	matcherBytes     = 32 << 10
+)
+
+// The states that a grammar may have for what its schemas hold.
+const (
+	// MaxGrammarStates holds whatever the schemas are.
+	MaxGrammarStates = 5 << 16
+
+	baseStates = 768  // for any value, and for the markers of reasoning
+	callStates = 1280 // for the markers of calls
+	// Beside one for each byte:
+	statesPerValue, statesPerObject = 12, 80
+	statesPerBound                  = 640
+	statesPerFormat, mostFormats    = 768, 8 // each format is built once
+	statesPerPatternByte            = 40
+	statesPerUnicodeClass           = 6144
+	statesPerNameByte               = 5 // Llama's free text must not begin as the call of any tool does
 )
 
 // Footprint is the most memory that it takes to parse a job or a request in JSON, or to run it, grammar and answer
@@ -17,49 +42,148 @@ func Footprint(body []byte) int64 {
 	return bytesPerByte*int64(len(body)) + bytesPerValue*int64(countValues(body))
 }
 
-// countValues counts the values in JSON, but for the numbers under the top key "prompt", which are token ids.
+// countValues counts the values in JSON that become objects in memory, and adds one for each object and each empty
+// container. It includes those in the arguments of a call, which templates parse. It leaves out the numbers under the
+// top key "prompt", which are token ids, and what is in the top key "response_format", which stays JSON.
 func countValues(body []byte) (values int) {
-	depth, inPrompt := 0, false
+	var lastString, key, topKey []byte
+	depth := 0
 	for i := 0; i < len(body); i++ {
-		switch body[i] {
+		c := body[i]
+		switch c {
 		case '"':
-			start := i + 1
-			for i = start; i < len(body) && body[i] != '"'; i++ {
-				if body[i] == '\\' {
-					i++
-				}
-			}
+			lastString = stringAt(body, i)
+			i += len(lastString) + 1
+		case ':':
+			key = lastString
 			if depth == 1 {
-				inPrompt = string(body[start:min(i, len(body))]) == "prompt"
-			} else if inPrompt {
-				values++
+				topKey = key
 			}
-		case '{', '[':
-			depth++
-			values++
+			continue
 		case '}', ']':
 			depth--
-		case ',':
-			if !inPrompt {
-				values++
-			}
+			continue
+		case '{', '[', ',':
+		default:
+			continue
 		}
+		inPrompt := depth > 1 && string(topKey) == "prompt"
+		switch {
+		case depth > 1 && string(topKey) == "response_format":
+		case c == '"' && inPrompt, c == ',' && !inPrompt, c == '[':
+			values++
+		case c == '{':
+			values += 2
+		case c == '"' && (bytes.EqualFold(key, []byte("arguments")) || bytes.IndexByte(key, '\\') >= 0):
+			values += countQuotedValues(lastString)
+		}
+		if c == '{' || c == '[' {
+			depth++
+		}
+		key = nil
 	}
 	return values
 }
 
-// GrammarBytes is the most memory that a valid job's grammar takes. The choices of a request share it.
-func (j *Job) GrammarBytes() int64 {
-	if j.Schema() == nil && j.ToolMode() == ToolsNone {
-		return 0
-	}
-	return grammarBaseBytes + grammarBytesPerByte*int64(len(j.Schema())+len(j.Tools))
+// countQuotedValues bounds countValues for JSON in a string, where a bracket or a comma may also be an escape.
+func countQuotedValues(text []byte) int {
+	count := func(part string) int { return bytes.Count(text, []byte(part)) }
+	return count(",") + count(`\u002`) + count("[") + count(`\u005`) + 2*(count("{")+count(`\u007`))
 }
 
-// MatcherBytes is the most memory that one answer's place in its grammar takes.
-func (j *Job) MatcherBytes() int64 {
-	if j.GrammarBytes() == 0 {
+// stringAt returns what stands between the quote at text[start] and the one that closes it, or the end of text.
+func stringAt(text []byte, start int) []byte {
+	end := start + 1
+	for ; end < len(text) && text[end] != '"'; end++ {
+		if text[end] == '\\' {
+			end++
+		}
+	}
+	return text[start+1 : min(end, len(text))]
+}
+
+// IsConstrained reports whether a valid job holds its answer to a schema or to calls.
+func (j *Job) IsConstrained() bool {
+	mode := j.ToolMode()
+	if mode == ToolsRequired || j.Schema() != nil {
+		return true
+	}
+	if mode == ToolsNone || !bytes.Contains(j.Tools, []byte("true")) { // which spares most jobs the parsing
+		return false
+	}
+	functions, _ := j.Functions()
+	return slices.ContainsFunc(functions, func(f Function) bool { return f.Strict })
+}
+
+// GrammarStates is the most states that a valid job's grammar may have. A worker refuses one with more.
+func (j *Job) GrammarStates() int {
+	if !j.IsConstrained() {
 		return 0
 	}
-	return 32 << 10
+	states := baseStates + countStates(j.Schema())
+	if j.ToolMode() != ToolsNone {
+		states += callStates + countStates(j.Tools)
+	}
+	return min(states, MaxGrammarStates)
+}
+
+// countStates bounds the states for a schema, or for tools.
+func countStates(source []byte) int {
+	var lastString, key []byte
+	states, formats := len(source), 0
+	for i := 0; i < len(source) && states < MaxGrammarStates; i++ {
+		switch source[i] {
+		case '"':
+			lastString = stringAt(source, i)
+			i += len(lastString) + 1
+			states += statesOfString(key, lastString)
+			key = nil
+		case ':':
+			key = lastString
+			states += statesPerValue
+			switch string(key) {
+			case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum":
+				states += statesPerBound
+			case "format":
+				formats++
+			}
+		case ',':
+			states, key = states+statesPerValue, nil
+		case '{':
+			states, key = states+statesPerObject, nil
+		}
+	}
+	return states + statesPerFormat*min(formats, mostFormats)
+}
+
+// statesOfString is what a string may take beside a state for each byte. key is nil if it is no member's value.
+func statesOfString(key, text []byte) int {
+	count := func(part string) int { return bytes.Count(text, []byte(part)) }
+	states := 3 * count("\xe2\x80") // U+2028 and U+2029 are written as escapes
+	switch {
+	case string(key) == "pattern":
+		states += statesPerPatternByte*len(text) + statesPerUnicodeClass*(count(`\\p`)+count(`\\P`))
+	case bytes.EqualFold(key, []byte("name")):
+		states += statesPerNameByte * len(text)
+	}
+	return states
+}
+
+// GrammarBytes is the most memory that a valid job's grammar takes. The choices of a request share it.
+func (j *Job) GrammarBytes() int64 {
+	states := j.GrammarStates()
+	if states == 0 {
+		return 0
+	}
+	// Building also holds a copy of the tools, and the buffer in which it spells a schema's longest text.
+	spellingBytes := 3 * min(len(j.Schema())+len(j.Tools), maxSchemaBytes)
+	return int64(grammarBaseBytes + bytesPerState*states + len(j.Tools) + spellingBytes)
+}
+
+// MatcherBytes is the most memory that it takes to follow one answer through a valid job's grammar.
+func (j *Job) MatcherBytes() int64 {
+	if !j.IsConstrained() {
+		return 0
+	}
+	return matcherBytes
 }

@@ -31,9 +31,8 @@ type stage struct {
 }
 
 // New returns the stage for the model that all its arguments come from.
-func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata, streams *lease.Table, language ...*generation.Language) stages.Stage {
-	language = append(language, generation.NewLanguage(vocabulary, metadata))
-	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), streams: streams, language: language[0]}
+func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata, streams *lease.Table, language *generation.Language) stages.Stage {
+	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), streams: streams, language: language}
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
@@ -103,8 +102,8 @@ func (s *stage) receiveSequence(ctx context.Context, task *stages.Task) (*engine
 	if err != nil {
 		return nil, err
 	}
-	if sequence, ok := handoff.Value().(*engine.Sequence); ok {
-		return sequence, nil
+	if passed, ok := handoff.Value().(generation.Handoff); ok {
+		return passed.Sequence, nil
 	}
 	sequence := s.engine.NewSequenceFor(generation.Owner(task))
 	if err := sequence.Import(ctx, handoff); err != nil {
@@ -121,7 +120,7 @@ func (s *stage) receiveSequence(ctx context.Context, task *stages.Task) (*engine
 
 // generate samples on the engine's threads, and sends from another goroutine, so that a slow reader holds up nobody.
 func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engine.Sequence, answer *generation.Answer) error {
-	if err := s.language.Constrain(answer); err != nil {
+	if err := s.language.Constrain(answer, generation.Owner(task).Tenant); err != nil {
 		return err
 	}
 	sampler := s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer)
@@ -136,6 +135,9 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 			if err := box.awaitEmpty(ctx); err != nil {
 				return err
 			}
+			if err := answer.PrepareMask(ctx); err != nil {
+				return err
+			}
 			if err := fill(ctx, task, sequence, sampler, answer, box); err != nil {
 				return err
 			}
@@ -145,7 +147,7 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 	return group.Wait()
 }
 
-// fill samples until the answer is complete or the outbox is full.
+// fill samples until the answer is complete, the outbox is full, or the next mask would hold up the engine.
 func fill(ctx context.Context, task *stages.Task, sequence *engine.Sequence, sampler *sampling.Sampler, answer *generation.Answer, box *outbox) error {
 	var logprobs []stages.Logprob
 	var hidden []float32
@@ -162,7 +164,7 @@ func fill(ctx context.Context, task *stages.Task, sequence *engine.Sequence, sam
 			}
 			token = answer.Tokens[len(answer.Tokens)-1]
 			hasRoom := box.put(token, logprobs, hidden)
-			return token, hasRoom && answer.FinishReason() == ""
+			return token, hasRoom && answer.FinishReason() == "" && answer.IsMaskReady()
 		})
 		return usage, errors.Join(err, sampleErr)
 	})

@@ -7,15 +7,19 @@ import (
 	"github.com/sluice/sluice/stages"
 )
 
-// maxWaitingHiddenBytes makes a sequence pause for a slow stage. Tokens alone are small, and never make it.
-const maxWaitingHiddenBytes = 1 << 20
+// A sequence pauses for a slow stage when this much waits.
+const (
+	maxWaitingHiddenBytes = 128 << 10
+	maxWaitingBytes       = 8 << 10 // of tokens and their log-probabilities
+)
 
-// outbox carries tokens from a thread that must not block to a goroutine that may. The job's max_tokens bounds it.
+// outbox carries tokens from a thread that must not block to a goroutine that may.
 type outbox struct {
-	mu      sync.Mutex
-	waiting stages.Chunk
-	filled  chan struct{} // closed after the last put
-	emptied chan struct{}
+	mu           sync.Mutex
+	waiting      stages.Chunk
+	waitingBytes int           // without the hidden states
+	filled       chan struct{} // closed after the last put
+	emptied      chan struct{}
 }
 
 func newOutbox() *outbox {
@@ -39,7 +43,8 @@ func (o *outbox) put(token int32, logprobs []stages.Logprob, hidden []float32) (
 	if hidden != nil {
 		o.waiting.Hidden = append(o.waiting.Hidden, hidden)
 	}
-	return 4*len(hidden)*len(o.waiting.Hidden) < maxWaitingHiddenBytes
+	o.waitingBytes += (&stages.Chunk{Tokens: []int32{token}, Logprobs: logprobs}).SizeBytes()
+	return o.waitingBytes < maxWaitingBytes && 4*len(hidden)*len(o.waiting.Hidden) < maxWaitingHiddenBytes
 }
 
 func (o *outbox) awaitEmpty(ctx context.Context) error {
@@ -66,6 +71,7 @@ func (o *outbox) drain(send func(stages.Chunk) error) error {
 	for range o.filled {
 		o.mu.Lock()
 		chunk, o.waiting = o.waiting, stages.Chunk{Tokens: chunk.Tokens[:0], Logprobs: chunk.Logprobs[:0]}
+		o.waitingBytes = 0
 		o.mu.Unlock()
 		signal(o.emptied)
 		if len(chunk.Tokens) == 0 {

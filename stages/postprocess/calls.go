@@ -15,11 +15,10 @@ import (
 // readCalls sorts the end of an answer into calls and text.
 func (s *splitter) readCalls(rest string) {
 	for {
-		at := firstStop([]byte(rest), s.opens)
-		if at < 0 {
+		at, marker := s.nextOpen(rest)
+		if marker == nil {
 			break
 		}
-		marker := s.opens[slices.IndexFunc(s.opens, func(marker []byte) bool { return strings.HasPrefix(rest[at:], string(marker)) })]
 		body := rest[at:]
 		if string(marker) != constrain.XMLFunction {
 			body = body[len(marker):]
@@ -38,6 +37,18 @@ func (s *splitter) readCalls(rest string) {
 	if s.job.OneToolCall() {
 		s.calls = s.calls[:min(len(s.calls), 1)]
 	}
+}
+
+// nextOpen finds the first marker that starts calls, and reads no further. It returns nil if there is none.
+func (s *splitter) nextOpen(text string) (at int, marker []byte) {
+	for at := range len(text) {
+		for _, marker := range s.opens {
+			if text[at] == marker[0] && strings.HasPrefix(text[at:], string(marker)) {
+				return at, marker
+			}
+		}
+	}
+	return 0, nil
 }
 
 // addCall gives the call an id that is the same after a failover.
@@ -87,7 +98,10 @@ func (s *splitter) decode(text string) (calls []wire.FunctionCall, rest string) 
 	if calls, rest = decodeCalls(text); calls != nil {
 		return calls, rest
 	}
-	name, arguments, rest, ok := s.dialect.Calls.Notation.ReadCall(text, func(name string) json.RawMessage { return s.function(name).Parameters })
+	if s.callReader == nil {
+		s.callReader = constrain.NewCallReader(s.dialect.Calls.Notation, func(name string) json.RawMessage { return s.function(name).Parameters })
+	}
+	name, arguments, rest, ok := s.callReader.Read(text)
 	if !ok || len(name)+len(arguments) > wire.MaxToolCallBytes {
 		return nil, ""
 	}
@@ -96,9 +110,12 @@ func (s *splitter) decode(text string) (calls []wire.FunctionCall, rest string) 
 
 // function returns the job's function of that name, or one without a name.
 func (s *splitter) function(name string) wire.Function {
-	functions, _ := s.job.Functions() // the job is valid
-	if i := slices.IndexFunc(functions, func(f wire.Function) bool { return f.Name == name }); i >= 0 {
-		return functions[i]
+	if s.functions == nil {
+		functions, _ := s.job.Functions() // the job is valid
+		s.functions = make(map[string]wire.Function, len(functions))
+		for _, function := range slices.Backward(functions) { // the first of a name counts
+			s.functions[function.Name] = function
+		}
 	}
-	return wire.Function{}
+	return s.functions[name]
 }

@@ -15,6 +15,7 @@ func (s *splitter) sortChannels() {
 		if s.place == inHeader {
 			header, rest, found := bytes.Cut(s.held, []byte(chat.HarmonyMessage))
 			if !found {
+				s.awaited = []byte(chat.HarmonyMessage)
 				return
 			}
 			s.held = rest

@@ -15,13 +15,19 @@ func (s *splitter) holdsBare() bool {
 	if s.bareStarts == nil {
 		return false
 	}
-	text := generation.WithoutSpace(string(s.held))
-	switch {
-	case slices.ContainsFunc(s.bareStarts, func(start string) bool { return strings.HasPrefix(text, start) }):
-		s.place = inCalls
-	case !slices.ContainsFunc(s.bareStarts, func(start string) bool { return strings.HasPrefix(start, text) }):
-		s.bareStarts = nil
+	text := generation.WithoutSpace(string(s.held[s.bareRead:]))
+	s.bareRead = len(s.held)
+	var rests []string
+	for _, start := range s.bareStarts {
+		if strings.HasPrefix(text, start) {
+			s.place = inCalls
+			return true
+		}
+		if rest, found := strings.CutPrefix(start, text); found {
+			rests = append(rests, rest)
+		}
 	}
+	s.bareStarts = rests
 	return s.bareStarts != nil
 }
 

@@ -31,8 +31,10 @@ type splitter struct {
 	job     *wire.Job
 	opens   [][]byte // the markers that may yet start calls
 	thinks  [][]byte // the markers of reasoning, where they may come after text
-	// bareStarts are how calls without a marker begin, until the text has begun otherwise.
+	// bareStarts are how calls without a marker begin, until the text has begun otherwise. They lack what the
+	// first bareRead bytes of held have matched.
 	bareStarts []string
+	bareRead   int
 	// jsonText says that the text is JSON. Calls then come instead of it, and a marker within it is part of a string.
 	jsonText bool
 	// forgives takes two slips of the models that write XML: a call without its opening tag, and one that ends the answer
@@ -45,6 +47,11 @@ type splitter struct {
 	place       place
 	afterMarker bool
 	held        []byte
+	// awaited, if set, is the one marker that can release what is held.
+	awaited []byte
+
+	functions  map[string]wire.Function // read for the first call
+	callReader *constrain.CallReader
 
 	reasoning, text []byte // not yet taken
 	calls           []wire.ToolCall
@@ -69,7 +76,7 @@ func newSplitter(dialect *chat.Dialect, job *wire.Job, thinking generation.Think
 			s.opens = append(s.opens, []byte(marker))
 		}
 	}
-	s.forgives = dialect.Calls.Notation == constrain.XML && job.ToolMode() == wire.ToolsAuto && !generation.IsConstrained(job)
+	s.forgives = dialect.Calls.Notation == constrain.XML && job.ToolMode() == wire.ToolsAuto && !job.IsConstrained()
 	if s.forgives {
 		s.opens = append(s.opens, []byte(constrain.XMLFunction))
 	}
@@ -78,7 +85,12 @@ func newSplitter(dialect *chat.Dialect, job *wire.Job, thinking generation.Think
 
 // add takes whole characters.
 func (s *splitter) add(piece []byte) {
+	before := len(s.held)
 	s.held = append(s.held, piece...)
+	if !s.mayRelease(before) {
+		return
+	}
+	s.awaited = nil
 	if s.harmony {
 		s.sortChannels()
 		return
@@ -95,11 +107,26 @@ func (s *splitter) add(piece []byte) {
 	}
 }
 
+// mayRelease reports whether the held text from before on can make a difference. It looks at no more than the new text
+// and a marker's length, so that long text that is held back is not searched again for each token.
+func (s *splitter) mayRelease(before int) bool {
+	switch {
+	case s.awaited != nil:
+		return bytes.Contains(s.held[max(0, before-len(s.awaited)):], s.awaited)
+	case before == len(s.held):
+		return false
+	}
+	// No marker has white space, so more of that changes nothing.
+	return before == 0 || len(bytes.TrimLeft(s.held[before-1:], whiteSpace)) > 0
+}
+
 // sortNext sorts held text up to the next marker of reasoning after text, and reports whether it met one.
 func (s *splitter) sortNext() bool {
 	closing := []byte(s.dialect.ThinkClose)
 	if s.place == inReasoning && s.forgives && !bytes.Contains(s.held, closing) {
-		s.moveUntil(&s.reasoning, [][]byte{closing, s.opens[0]}) // a call waits, and is reasoning if that closes after it
+		if s.moveUntil(&s.reasoning, [][]byte{closing, s.opens[0]}) {
+			s.awaited = closing // a call waits, and is reasoning if that closes after it
+		}
 	} else if s.place == inReasoning && s.moveUntil(&s.reasoning, [][]byte{closing}) {
 		s.place, s.held, s.afterMarker = inText, bytes.TrimLeft(s.held, whiteSpace)[len(s.dialect.ThinkClose):], true
 	}

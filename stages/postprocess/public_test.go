@@ -76,8 +76,8 @@ func TestPublicTemplatesWriteCallsThatAreReadBack(t *testing.T) {
 		job, _ := wire.ParseJob([]byte(`{"prompt":"x","stream":true,"tool_choice":"required","tools":` + tools + `}`))
 		answer := generation.Answer{Job: &job, Vocabulary: tok.Vocabulary, Plan: generation.Plan{MaxTokens: 999, Thinking: language.Thinking(&job, prompt)}}
 		w := writer{answer: answer, stream: newTextStream(nil)}
-		if answer.Tokens = tokens; language.Constrain(&answer) != nil {
-			t.Errorf("%s: %v", name, language.Constrain(&answer))
+		if answer.Tokens = tokens; language.Constrain(&answer, "") != nil {
+			t.Errorf("%s: %v", name, language.Constrain(&answer, ""))
 		}
 		w.begin(language)
 		var got stages.Chunk

@@ -14,7 +14,6 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/sampling"
 	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
@@ -29,14 +28,14 @@ const maxResumedStates = 1024
 type stage struct {
 	engine   *engine.Engine
 	prompts  *prompts
+	encoded  generation.Shared[[]int32]
 	language *generation.Language
 	defaults generation.Defaults
 }
 
 // New returns the stage for the model that all its arguments come from.
-func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata, language ...*generation.Language) stages.Stage {
-	language = append(language, generation.NewLanguage(tok.Vocabulary, metadata))
-	return &stage{engine: e, prompts: newPrompts(tok, metadata), language: language[0], defaults: generation.ReadDefaults(metadata)}
+func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata, language *generation.Language) stages.Stage {
+	return &stage{engine: e, prompts: newPrompts(tok, metadata), language: language, defaults: generation.ReadDefaults(metadata)}
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
@@ -52,7 +51,8 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		// A whole answer would need no pass, and only a pass gives the states.
 		resumed = resumed[:min(max(0, len(resumed)-1), maxResumedStates)]
 	}
-	prompt, answer, err := s.prepare(task.Job(), resumed)
+	owner := generation.Owner(task)
+	prompt, answer, err := s.prepare(task.Job(), owner, resumed)
 	if err != nil {
 		return err
 	}
@@ -60,13 +60,15 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		answer.MaxTokens = 1
 	}
 	task.Account(since, map[string]time.Duration{metrics.LedgerPreprocess: time.Since(since)})
-	task.Report(stages.Report{TokensIn: len(prompt) + len(answer.Tokens), Lossy: s.engine.Info().Lossy})
+	task.Report(stages.Report{TokensIn: len(*prompt) + len(answer.Tokens), Lossy: s.engine.Info().Lossy})
 	if answer.FinishReason() != "" {
 		return send(ctx, task, answer, stages.Chunk{}) // an earlier attempt failed after its last token
 	}
 
-	run := run{task: task, answer: answer, sequence: s.engine.NewSequenceFor(generation.Owner(task)), tokens: slices.Concat(prompt, answer.Tokens)}
-	run.sampler = s.defaults.Sampler(prompt, answer)
+	run := run{task: task, answer: answer, defaults: s.defaults, sequence: s.engine.NewSequenceFor(owner), prompt: prompt, tokens: *prompt}
+	if len(answer.Tokens) > 0 {
+		run.tokens = slices.Concat(*prompt, answer.Tokens)
+	}
 	decodeNeedsKV := len(answer.Tokens)+1 < answer.MaxTokens || lease != nil
 	if task.NextIsLocal() || !decodeNeedsKV {
 		return run.computeThenPass(ctx)
@@ -78,9 +80,10 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 type run struct {
 	task     *stages.Task
 	answer   *generation.Answer
-	sampler  *sampling.Sampler
+	defaults generation.Defaults
 	sequence *engine.Sequence
-	tokens   []int32 // the prompt, and after a failover the answer so far
+	prompt   *[]int32 // shared with the other choices
+	tokens   []int32  // the prompt, and after a failover the answer so far
 }
 
 func (r *run) computeThenPass(ctx context.Context) error {
@@ -88,7 +91,8 @@ func (r *run) computeThenPass(ctx context.Context) error {
 		r.sequence.Release()
 		return err
 	}
-	return r.task.Pass(ctx, r.sequence, r.sequence.ExportBytes(len(r.tokens)), r.sequence.Release)
+	handoff := generation.Handoff{Sequence: r.sequence, Prompt: r.prompt, Grammar: r.answer.Grammar()}
+	return r.task.Pass(ctx, handoff, r.sequence.ExportBytes(len(r.tokens)), r.sequence.Release)
 }
 
 func (r *run) computeWhileStreaming(ctx context.Context) error {
@@ -103,6 +107,9 @@ func (r *run) computeWhileStreaming(ctx context.Context) error {
 
 // compute samples one token, and sends the answer so far.
 func (r *run) compute(ctx context.Context) error {
+	if err := r.answer.PrepareMask(ctx); err != nil {
+		return err
+	}
 	var chunk stages.Chunk
 	last := len(r.tokens) - 1
 	from := last
@@ -115,7 +122,8 @@ func (r *run) compute(ctx context.Context) error {
 		var sampleErr error
 		usage, err := r.sequence.Score(ctx, r.tokens, from, func(index int, logits []float32) {
 			if index == last {
-				chunk.Logprobs, sampleErr = r.answer.Sample(r.sampler, logits, nil)
+				sampler := r.defaults.Sampler(*r.prompt, r.answer) // only now, so that a job that waits holds none
+				chunk.Logprobs, sampleErr = r.answer.Sample(sampler, logits, nil)
 			}
 		})
 		return usage, errors.Join(err, sampleErr)

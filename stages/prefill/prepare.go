@@ -4,20 +4,34 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/wire"
 )
 
+// sharedPrompt renders and tokenizes once for all choices of a request, as long as one of them holds the result.
+func (s *stage) sharedPrompt(job *wire.Job, owner engine.Owner, contextTokens int) (*[]int32, error) {
+	choice := *job
+	choice.ID, choice.Seed, choice.TimeoutSeconds = "", nil, nil
+	choice.Temperature, choice.TopP, choice.TopK, choice.MinP, choice.LogitBias = nil, nil, nil, nil, nil
+	choice.RepetitionPenalty, choice.PresencePenalty, choice.FrequencyPenalty = nil, 0, 0
+	return s.encoded.Get([]any{owner.Tenant, owner.Request, contextTokens, &choice}, func() (*[]int32, error) {
+		prompt, err := s.prompts.encode(job, contextTokens)
+		return &prompt, err
+	})
+}
+
 // prepare returns the job's prompt, and its answer so far.
-func (s *stage) prepare(job *wire.Job, resumed []int32) ([]int32, *generation.Answer, error) {
+func (s *stage) prepare(job *wire.Job, owner engine.Owner, resumed []int32) (*[]int32, *generation.Answer, error) {
 	model := s.engine.Info()
-	prompt, err := s.prompts.encode(job, model.Context)
+	shared, err := s.sharedPrompt(job, owner, model.Context)
 	if coded, ok := errors.AsType[*wire.Error](err); ok {
 		return nil, nil, coded
 	}
 	if err != nil {
 		return nil, nil, wire.ErrInvalidJob.Withf("%v", err)
 	}
+	prompt := *shared
 	room := model.Context - len(prompt)
 	switch bad := generation.OutOfRange(prompt, model.Vocab); {
 	case len(prompt) == 0:
@@ -43,5 +57,5 @@ func (s *stage) prepare(job *wire.Job, resumed []int32) ([]int32, *generation.An
 		Plan: generation.Plan{PromptTokens: len(prompt), MaxTokens: max(room, len(resumed)), Thinking: s.language.Thinking(job, prompt)},
 		Job:  job, Vocabulary: s.prompts.tokenizer.Vocabulary, Tokens: slices.Clone(resumed),
 	}
-	return prompt, answer, s.language.Constrain(answer)
+	return shared, answer, s.language.Constrain(answer, owner.Tenant)
 }

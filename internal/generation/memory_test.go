@@ -1,0 +1,215 @@
+package generation
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"runtime/metrics"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/constrain"
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// list joins n copies of item with commas. Each @ becomes the copy's number in base 36, and each % in decimal.
+func list(n int, item string) string {
+	items := make([]string, n)
+	for i := range items {
+		items[i] = strings.ReplaceAll(strings.ReplaceAll(item, "@", strconv.FormatInt(int64(i), 36)), "%", strconv.Itoa(i))
+	}
+	return strings.Join(items, ",")
+}
+
+func nested(depth int, opening, inner, closing string) string {
+	return strings.Repeat(opening, depth) + inner + strings.Repeat(closing, depth)
+}
+
+// costlySchemas have the shapes that take most for their size. At scale 10 most are near a limit.
+func costlySchemas(scale int) map[string]string {
+	formats := strings.Fields("date time date-time duration uuid ipv4 ipv6 hostname email uri")[:scale]
+	return map[string]string{
+		"enum":                `{"enum":[` + list(450*scale, `"the value @"`) + `]}`,
+		"enum of digits":      `{"enum":[` + list(6500*scale, `1`) + `]}`,
+		"enum of short texts": `{"enum":[` + list(1900*scale, `"@"`) + `]}`,
+		"enum of objects":     `{"enum":[` + list(800*scale, `{"@:":""}`) + `]}`,
+		"long constants":      `{"enum":[` + list(2, `"`+strings.Repeat("a", 6500*scale)+`@"`) + `]}`,
+		"line separators":     `{"const":"` + strings.Repeat("\u2028", 4000*scale) + `"}`,
+		"nested constant":     `{"const":` + nested(50, "[", list(6000*scale, "1"), "]") + `}`,
+		"optional properties": `{"properties":{` + list(1400*scale, `"@":{}`) + `}}`,
+		"required names":      `{"required":[` + list(2000*scale, `"@"`) + `]}`,
+		"untyped properties":  `{"properties":{` + list(300*scale, `"@":{"items":{}}`) + `}}`,
+		"small objects":       `{"anyOf":[` + list(150*scale, `{"properties":{"@":{}}}`) + `]}`,
+		"empty choices":       `{"anyOf":[` + list(4300*scale, `{}`) + `]}`,
+		"leading items":       `{"prefixItems":[` + list(2500*scale, `true`) + `]}`,
+		"nested enum":         nested(50, `{"items":`, `{"enum":[`+list(1800*scale, `"@"`)+`]}`, `}`),
+		"long path":           `{"properties":{"` + strings.Repeat("a", 6000*scale) + `":{"properties":{` + list(700*scale, `"@":{}`) + `}}}}`,
+		"references":          `{"$defs":{` + list(200*scale, `"@":{"type":"null"}`) + `},"anyOf":[` + list(200*scale, `{"$ref":"#/$defs/@"}`) + `]}`,
+		"aliases":             `{"$defs":{"a/b":{"enum":[` + list(1800*scale, `"@"`) + `]}},"anyOf":[{"$ref":"#/$defs/a~1b"},{"$ref":"#/$defs/%61~1b"},{"$ref":"#/%24defs/a~1b"}]}`,
+		"reference to a list": `{"x-list":[` + list(6000*scale, `1`) + `,{}],"$ref":"#/x-list/` + strconv.Itoa(6000*scale) + `"}`,
+		"references to depths": `{"x-a":[` + list(30*scale, nested(40, `{"a":`, `{}`, `}`)) + `],"anyOf":[` +
+			list(30*scale, `{"$ref":"#/x-a/%`+strings.Repeat("/a", 40)+`"}`) + `]}`,
+		"counts":          `{"anyOf":[` + list(100*scale, `{"minItems":%,"maxItems":999999999,"maxLength":99%}`) + `]}`,
+		"one bound":       `{"anyOf":[` + list(40*scale, `{"type":"number","minimum":-1234567%.123456}`) + `]}`,
+		"two bounds":      `{"anyOf":[` + list(25*scale, `{"minimum":-123456789012%.123,"maximum":123456789012%.123}`) + `]}`,
+		"formats":         `{"anyOf":[{"format":"` + strings.Join(formats, `"},{"format":"`) + `"}]}`,
+		"longest format":  `{"anyOf":[` + list(300*scale, `{"format":"date-time"}`) + `]}`,
+		"negated classes": `{"anyOf":[` + list(scale, `{"pattern":"@`+strings.Repeat(`\\W`, 300)+`"}`) + `]}`,
+		"Unicode classes": `{"pattern":"` + strings.Repeat(`\\pL\\PC`, 2*scale) + `"}`,
+	}
+}
+
+// forms are templates with the signs of each way to write calls.
+func forms() map[string]string {
+	return map[string]string{
+		"JSON": "<tool_call> <think>", "XML": "<tool_call> <function= <parameter=", "Gemma": "<|tool_call> <channel|>",
+		"Llama": `<|start_header_id|> ipython "parameters":`, "Mixtral": "[TOOL_CALLS]", "Mistral": "[TOOL_CALLS] [ARGS]", "Harmony": "<|channel|> <|message|>",
+	}
+}
+
+func languageOf(template string) *Language {
+	return &Language{Dialect: chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": template})}
+}
+
+func jobWith(t *testing.T, fields string) *wire.Job {
+	t.Helper()
+	job, err := wire.ParseJob([]byte(`{"prompt":"x",` + fields + `}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &job
+}
+
+func asFormat(schema string) string {
+	return `"response_format":{"type":"json_schema","json_schema":{"schema":` + schema + `}}`
+}
+
+type costlyJob struct{ template, fields string }
+
+func costlyJobs(scale int) map[string]costlyJob {
+	jobs := map[string]costlyJob{}
+	for name, schema := range costlySchemas(scale) {
+		jobs[name] = costlyJob{"", asFormat(schema)}
+		if !strings.Contains(schema, "$ref") && !strings.Contains(name, "properties") && name != "required names" {
+			schema = `{"properties":{"v":` + schema + `}}`
+		}
+		for _, form := range []string{"XML", "Gemma"} {
+			if !strings.Contains(schema, "$ref") {
+				jobs[name+" in "+form] = costlyJob{forms()[form], `"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]`}
+			}
+		}
+	}
+	for form, template := range forms() {
+		jobs["tools in "+form] = costlyJob{template, `"tools":[` + list(51*scale, `{"function":{"name":"@_has_a_name_of_thirty_bytes","strict":true}}`) + `]`}
+		jobs["long name in "+form] = costlyJob{template, `"tools":[{"function":{"strict":true,"name":"` + strings.Repeat("a", 5000*scale) + `"}}]`}
+		jobs["any object in "+form] = costlyJob{template, `"response_format":{"type":"json_object"},"tools":[{"function":{"name":"f"}}]`}
+	}
+	return jobs
+}
+
+func liveBytes() int64 {
+	runtime.GC()
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	metrics.Read(samples)
+	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+}
+
+// measure samples the live heap and the stacks while work runs, and also counts all that it allocates.
+func measure(work func()) (peakBytes, allocatedBytes int64) {
+	var before, after runtime.MemStats
+	liveBytes() // pools take two collections to empty
+	base, done := liveBytes(), make(chan struct{})
+	runtime.ReadMemStats(&before)
+	go func() {
+		defer close(done)
+		work()
+	}()
+	for {
+		select {
+		case <-done:
+			runtime.ReadMemStats(&after)
+			return peakBytes, int64(after.TotalAlloc - before.TotalAlloc)
+		case <-time.After(2 * time.Millisecond):
+			peakBytes = max(peakBytes, liveBytes()-base)
+		}
+	}
+}
+
+// inExactProcess runs the test again in a process whose collector stops the world, unless this is that process. A
+// collector that runs beside the program counts as live all that is allocated meanwhile.
+func inExactProcess(t *testing.T) (isThisOne bool) {
+	const setting = "gcstoptheworld=1"
+	if os.Getenv("GODEBUG") == setting {
+		return true
+	}
+	command := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
+	command.Env = append(os.Environ(), "GODEBUG="+setting)
+	output, err := command.CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
+		t.Errorf("%v\n%s", err, output)
+	}
+	return false
+}
+
+func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
+	if !inExactProcess(t) {
+		return
+	}
+	allocated := map[string]int64{}
+	for _, scale := range []int{1, 10} {
+		for name, c := range costlyJobs(scale) {
+			job, language := jobWith(t, c.fields), languageOf(c.template)
+			var err error
+			peakBytes, allocatedBytes := measure(func() { _, err = language.buildGrammar(job, ThinkingPossible) })
+			t.Logf("%s at %d: %d of %d bytes", name, scale, peakBytes, job.GrammarBytes())
+			if err != nil || peakBytes > job.GrammarBytes() {
+				t.Errorf("%s at scale %d took %d bytes, and the estimate is %d: %v", name, scale, peakBytes, job.GrammarBytes(), err)
+			}
+			if scale == 10 && allocatedBytes > 20*allocated[name] {
+				t.Errorf("%s allocated %d bytes, and %d at ten times the size", name, allocated[name], allocatedBytes)
+			}
+			allocated[name] = allocatedBytes
+		}
+	}
+}
+
+func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
+	const person = `{"type":"object","required":["name","age"],"additionalProperties":false,"properties":{
+		"name":{"type":"string","maxLength":80},"age":{"type":"integer","minimum":0,"maximum":150},"born":{"type":"string","format":"date"},
+		"mood":{"enum":["glad","sad"]},"tags":{"type":"array","items":{"type":"string","pattern":"^[a-z]+$"}}}}`
+	cost := func(fields string) int64 {
+		job := jobWith(t, fields)
+		return wire.Footprint([]byte(`{"prompt":"x",`+fields+`}`)) + job.GrammarBytes() + job.MatcherBytes()
+	}
+	mostBytes := map[string]int64{
+		`"response_format":{"type":"json_object"}`: 80 << 10, asFormat(person): 200 << 10, asFormat(costlySchemas(10)["enum"]): 4 << 20,
+	}
+	for _, schema := range costlySchemas(10) {
+		if fields := asFormat(schema); mostBytes[fields] == 0 {
+			mostBytes[fields] = 10 << 20
+		}
+	}
+	for fields, most := range mostBytes {
+		if cost(fields) > most {
+			t.Errorf("%.120s costs %d bytes, which is over %d", fields, cost(fields), most)
+		}
+	}
+	job := jobWith(t, asFormat(person))
+	if job.MatcherBytes() < constrain.MaxPlaceBytes || job.GrammarBytes() < int64(constrain.BytesPerNode*job.GrammarStates()) {
+		t.Error("jobs are admitted by smaller figures than those that grammars and matchers keep to")
+	}
+}
+
+func TestAGrammarBeyondItsEstimateIsRefused(t *testing.T) {
+	job := jobWith(t, asFormat(`{"\u0070attern":"`+strings.Repeat(`\\pL`, 300)+`"}`))
+	var err error
+	_, allocatedBytes := measure(func() { _, err = languageOf("").grammar(job, ThinkingOff, "") })
+	if want := fmt.Sprintf("over %d states", job.GrammarStates()); err == nil || !strings.Contains(err.Error(), want) || allocatedBytes > 2*job.GrammarBytes() {
+		t.Errorf("got %v after %d bytes, want %q", err, allocatedBytes, want)
+	}
+}
