@@ -111,3 +111,18 @@ func TestRecurrentModelRefusesEdits(t *testing.T) {
 		t.Errorf("pinning gives %v", err)
 	}
 }
+
+func TestHandoffRefusesAnInfinityInARing(t *testing.T) {
+	path, _, _ := testmodel.Family(t, "gemma4_moe")
+	e := open(t, path, Config{Threads: 1, Prefix: noPrefixes()})
+	good := handOff(t, e)
+	const halfInfinity = 0x7c00
+	for _, back := range []int{2, 4, e.pool.StateBytes} { // each half of a float32's place, and the first value
+		s, bad := e.NewSequence(), slices.Clone(good)
+		binary.LittleEndian.PutUint16(bad[len(bad)-s.trailerBytes()-back:], halfInfinity)
+		if err := s.Import(t.Context(), bytes.NewReader(bad)); err == nil || !strings.Contains(err.Error(), "not finite") {
+			t.Errorf("an infinity %d bytes before the state's end gives %v", back, err)
+		}
+		s.Release()
+	}
+}

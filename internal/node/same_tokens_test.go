@@ -203,15 +203,21 @@ func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *no
 	return start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
 }
 
-// runUntilPreempted repeats the jobs until they have overlapped so that one gave up pages.
-func runUntilPreempted(t *testing.T, n *node.Node, jobs []wire.Job) (results []wire.Result) {
-	for began := time.Now(); n.Model.Engine.Snapshot().Preemptions == 0; {
-		results = runTogether(t, n, jobs)
-		if time.Since(began) > time.Minute {
-			t.Fatal("no job gave up its pages")
+// runUntilPreempted repeats the jobs until one has given up pages. The first two get a head start.
+func runUntilPreempted(t *testing.T, n *node.Node, jobs []wire.Job) []wire.Result {
+	for began := time.Now(); time.Since(began) < time.Minute; {
+		first := make(chan []wire.Result, 1)
+		go func() { first <- runTogether(t, n, jobs[:2]) }()
+		for len(first) == 0 && n.Model.Engine.Snapshot().KVBytes == 0 {
+			time.Sleep(100 * time.Microsecond)
+		}
+		rest := runTogether(t, n, jobs[2:])
+		if results := append(<-first, rest...); n.Model.Engine.Snapshot().Preemptions > 0 {
+			return results
 		}
 	}
-	return results
+	t.Fatal("no job gave up its pages")
+	return nil
 }
 
 // withPreemption has KV for one job at a time. Each job goes before all earlier ones, which give up their pages.
@@ -225,8 +231,8 @@ func withPreemption(transfer string, maxBatch int) setting {
 	}
 }
 
-// withPartialPreemption runs each job while sequences of a better rank keep taking one page.
-func withPartialPreemption(t *testing.T, path string, jobs []wire.Job) (results []wire.Result) {
+// withPartialPreemption runs the jobs while sequences of a better rank keep taking one page.
+func withPartialPreemption(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 	n := startWithLeastMemory(t, path, "auto", 2)
 	ctx, stop := context.WithCancel(t.Context())
 	var intruders sync.WaitGroup
@@ -244,13 +250,7 @@ func withPartialPreemption(t *testing.T, path string, jobs []wire.Job) (results 
 			}
 		})
 	}
-	for _, job := range jobs {
-		results = append(results, run(t, n, job))
-	}
-	if again := runUntilPreempted(t, n, jobs[1:2]); again != nil {
-		results[1] = again[0]
-	}
-	return results
+	return runUntilPreempted(t, n, jobs)
 }
 
 // withTwins sends each job three times at once, and returns the results of those that computed least.
