@@ -9,8 +9,11 @@ import (
 	"weak"
 )
 
-// MaxPlaceBytes bounds all that a matcher holds between two tokens.
-const MaxPlaceBytes = 32 << 10
+const (
+	// MatcherBytes bounds all that a matcher holds: its place, and the next mask if that fits beside it.
+	MatcherBytes  = 48 << 10
+	maxPlaceBytes = 32 << 10
+)
 
 // ErrAmbiguous means that an answer can be read in too many ways at once, or is nested too deeply.
 var ErrAmbiguous = errors.New("the schema allows too many readings of this answer, or the answer is nested too deeply: " +
@@ -23,9 +26,10 @@ var ErrAmbiguous = errors.New("the schema allows too many readings of this answe
 type Matcher struct {
 	grammar    *Grammar
 	vocabulary *Vocabulary
-	place      []byte  // see place.go
-	deferred   []int32 // the token after place, if taking it is slow work
-	isSlow     bool    // quick work was not enough for the next mask
+	place      []byte   // see place.go
+	deferred   []int32  // the token after place, if taking it is slow work
+	allowed    []uint64 // the next mask, which the cache may drop while the job waits
+	isSlow     bool     // quick work was not enough for the next mask
 	err        error
 }
 
@@ -69,7 +73,7 @@ func (m *Matcher) Accept(token int32) error {
 	if m.err == nil && !m.advance(token, quick()) {
 		m.deferred = []int32{token}
 	}
-	m.isSlow = m.deferred != nil
+	m.allowed, m.isSlow = nil, m.deferred != nil
 	return m.err
 }
 
@@ -128,7 +132,7 @@ func (m *Matcher) advance(token int32, limits limits) (isDone bool) {
 	}
 	if at == dead {
 		m.err = fmt.Errorf("token %d breaks the grammar", token)
-	} else if place := a.save(at); len(place) > MaxPlaceBytes {
+	} else if place := a.save(at); len(place) > maxPlaceBytes {
 		m.err = ErrAmbiguous
 	} else {
 		m.place = slices.Clone(place) // without spare room
@@ -138,19 +142,25 @@ func (m *Matcher) advance(token int32, limits limits) (isDone bool) {
 
 // maskWithin returns nil after an error, or if the mask is beyond the limits.
 func (m *Matcher) maskWithin(limits limits) []uint64 {
+	if m.allowed != nil {
+		return m.allowed
+	}
 	key := maskKey{weak.Make(m.grammar), sha256.Sum256(m.place)}
-	if allowed, ok := m.vocabulary.masks.Get(key); ok {
-		return allowed
+	allowed, isCached := m.vocabulary.masks.Get(key)
+	if !isCached {
+		a := newAutomaton(m.grammar, limits)
+		allowed = m.vocabulary.walk(a, m.place)
+		if !m.passed(a) {
+			return nil
+		}
+		if !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }) {
+			m.err = errors.New("the model has no token for what the schema needs next")
+			return nil
+		}
+		m.vocabulary.masks.Add(key, allowed)
 	}
-	a := newAutomaton(m.grammar, limits)
-	allowed := m.vocabulary.walk(a, m.place)
-	if !m.passed(a) {
-		return nil
+	if cap(m.place)+8*len(allowed) <= MatcherBytes {
+		m.allowed = allowed
 	}
-	if !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }) {
-		m.err = errors.New("the model has no token for what the schema needs next")
-		return nil
-	}
-	m.vocabulary.masks.Add(key, allowed)
 	return allowed
 }

@@ -187,7 +187,7 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 		return wire.Footprint([]byte(`{"prompt":"x",`+fields+`}`)) + job.GrammarBytes() + job.MatcherBytes()
 	}
 	mostBytes := map[string]int64{
-		`"response_format":{"type":"json_object"}`: 80 << 10, asFormat(person): 200 << 10, asFormat(costlySchemas(10)["enum"]): 4 << 20,
+		`"response_format":{"type":"json_object"}`: 90 << 10, asFormat(person): 220 << 10, asFormat(costlySchemas(10)["enum"]): 4 << 20,
 	}
 	for _, schema := range costlySchemas(10) {
 		if fields := asFormat(schema); mostBytes[fields] == 0 {
@@ -200,7 +200,7 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 		}
 	}
 	job := jobWith(t, asFormat(person))
-	if job.MatcherBytes() < constrain.MaxPlaceBytes || job.GrammarBytes() < int64(constrain.BytesPerNode*job.GrammarStates()) {
+	if job.MatcherBytes() < constrain.MatcherBytes || job.GrammarBytes() < int64(constrain.BytesPerNode*job.GrammarStates()) {
 		t.Error("jobs are admitted by smaller figures than those that grammars and matchers keep to")
 	}
 }

@@ -37,3 +37,16 @@ func TestAFullOutboxPausesUntilItIsEmptied(t *testing.T) {
 		t.Errorf("sent %v: %v", sent, err)
 	}
 }
+
+func TestLogProbabilitiesFillAnOutbox(t *testing.T) {
+	box, logprobs := newOutbox(), []stages.Logprob{{Top: make([]stages.Logprob, wire.MaxLogprobs)}}
+	for box.put(0, logprobs, nil) {
+		if box.waiting.SizeBytes() >= maxWaitingBytes {
+			t.Fatalf("there is room beside %d bytes", box.waiting.SizeBytes())
+		}
+	}
+	box.close()
+	if err := box.drain(func(stages.Chunk) error { return nil }); err != nil || box.waitingBytes != 0 {
+		t.Errorf("%d bytes count after sending: %v", box.waitingBytes, err)
+	}
+}
