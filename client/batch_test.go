@@ -74,6 +74,25 @@ func TestAStreamGoesOnFromAStopString(t *testing.T) {
 	}
 }
 
+func TestAStopStringMaySpanPasses(t *testing.T) {
+	r, _ := start(t)
+	ctx, whole := t.Context(), []rune(r.plain(prompt(20, 0), 40).Text)
+	for from := 0; from < 24; from += 6 {
+		stopping := job(prompt(20, 0))
+		stopping.MaxTokens, stopping.Stop = new(40), []string{string(whole[from : from+8])}
+		want, batch := must(r.Submit(ctx, stopping)), r.NewBatch()
+		defer batch.Close()
+		check(t, batch.Add("a", stopping))
+		must(batch.Prefill(ctx, client.All(), client.Sampling{}))
+		for range len(want.Tokens) - 1 {
+			must(batch.Decode(ctx, client.All(), client.Sampling{MaxTokens: 1}))
+		}
+		if got := must(batch.Stream("a")); got.FinishReason != "stop" || got.Text != want.Text || !slices.Equal(got.Tokens, want.Tokens) {
+			t.Errorf("with the stop %q, passes give %q and %q, and a job gives %q", stopping.Stop, got.Text, got.FinishReason, want.Text)
+		}
+	}
+}
+
 func TestSelections(t *testing.T) {
 	r, _ := start(t)
 	ctx, batch := t.Context(), r.prefilled(prompt(5, 0), "a", "b")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"strings"
 
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -74,10 +75,28 @@ func (b *Batch) Decode(ctx context.Context, selection Selection, sampling Sampli
 		result, err := b.client.Submit(ctx, job)
 		if err == nil && len(result.Tokens) > 0 {
 			s.decoded = true
+			s.cutSpanningStop(&result, job.Stop)
 			s.advance(result, len(result.Tokens))
 		}
 		return result, err
 	})
+}
+
+// cutSpanningStop removes a stop string that an earlier pass began. The text of the result is then the rest of it.
+func (s *stream) cutSpanningStop(result *Result, stops []string) {
+	if result.FinishReason != wire.FinishStop || result.Text == "" {
+		return
+	}
+	shown := 0
+	for _, stop := range stops {
+		start, isRest := strings.CutSuffix(stop, result.Text)
+		if isRest && strings.HasSuffix(s.Text, start) {
+			shown = max(shown, len(start))
+		}
+	}
+	if shown > 0 {
+		s.Text, result.Text = s.Text[:len(s.Text)-shown], ""
+	}
 }
 
 func (s *stream) advance(result Result, positions int) {

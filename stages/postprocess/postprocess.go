@@ -76,9 +76,13 @@ type writer struct {
 	stopped      bool // by a stop string
 }
 
-// resumeStream takes up a character that a stream's earlier pass began.
+// resumeStream takes up a stop string or a character that a stream's earlier pass began.
 func (w *writer) resumeStream() {
 	if job := w.answer.Job; job.Lease.Is(wire.PassDecode) {
+		for _, token := range job.Prompt.Tokens {
+			w.piece = w.answer.Vocabulary.AppendText(w.piece[:0], token)
+			w.stream.resume(w.piece)
+		}
 		var end []byte
 		for _, token := range job.Prompt.Tokens[max(0, len(job.Prompt.Tokens)-utf8.UTFMax):] {
 			end = w.answer.Vocabulary.AppendText(end, token)

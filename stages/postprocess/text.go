@@ -2,6 +2,7 @@ package postprocess
 
 import (
 	"bytes"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -10,6 +11,7 @@ type textStream struct {
 	stops   [][]byte
 	partial []byte // the start of a character
 	held    []byte // whole characters that may be the start of a stop string
+	shown   int    // the first bytes of held, which a stream's earlier pass has released as it ended
 }
 
 func newTextStream(stops []string) *textStream {
@@ -26,24 +28,35 @@ func (s *textStream) add(out, piece []byte) (_ []byte, stopped bool) {
 	return s.release(out)
 }
 
+// resume takes the bytes of a token from a stream's earlier pass, so that a stop string may begin in it.
+func (s *textStream) resume(piece []byte) {
+	s.add(nil, piece)
+	s.shown = len(s.held)
+}
+
 // end appends all that was held back, since no more text will come.
 func (s *textStream) end(out []byte) (_ []byte, stopped bool) {
 	if len(s.partial) > 0 {
 		s.held = utf8.AppendRune(s.held, utf8.RuneError)
 	}
 	out, stopped = s.release(out)
-	return append(out, s.held...), stopped
+	return append(out, s.held[s.shown:]...), stopped
 }
 
 func (s *textStream) release(out []byte) (_ []byte, stopped bool) {
 	if at := firstStop(s.held, s.stops); at >= 0 {
-		out = append(out, s.held[:at]...)
-		s.held, s.partial = nil, nil
+		end := at
+		if at < s.shown { // The client has the start of the stop string. It gets the rest, and cuts off the whole.
+			found := slices.IndexFunc(s.stops, func(stop []byte) bool { return bytes.HasPrefix(s.held[at:], stop) })
+			end += len(s.stops[found])
+		}
+		out = append(out, s.held[s.shown:end]...)
+		s.held, s.partial, s.shown = nil, nil, 0
 		return out, true
 	}
 	safe := len(s.held) - longestStopStart(s.held, s.stops)
-	out = append(out, s.held[:safe]...)
-	s.held = append(s.held[:0], s.held[safe:]...)
+	out = append(out, s.held[min(s.shown, safe):safe]...)
+	s.held, s.shown = append(s.held[:0], s.held[safe:]...), max(0, s.shown-safe)
 	return out, false
 }
 

@@ -63,3 +63,36 @@ func TestAnyCutOfTheBytesGivesTheTextBeforeTheStop(t *testing.T) {
 		}
 	})
 }
+
+func TestAPassTakesUpAStopStringThatAnEarlierOneBegan(t *testing.T) {
+	for _, c := range []struct {
+		stop            string
+		earlier, pieces []string
+		want            string
+		stopped         bool
+	}{
+		{"END", []string{"aE", "N"}, []string{"Dx"}, "D", true},
+		{"END", []string{"aE"}, []string{"N", "x"}, "Nx", false},
+		{"END", []string{"aE"}, []string{"N"}, "N", false},
+		{"END", []string{"aE"}, []string{"xEND"}, "x", true},
+		{"END", []string{"aE"}, []string{"END"}, "", true},
+		{"aab", []string{"aa"}, []string{"a", "b"}, "ab", true},
+		{"aa", []string{"a", "a"}, []string{"a", "b"}, "ab", false}, // the earlier pass ended at the stop
+	} {
+		s := newTextStream([]string{c.stop})
+		for _, piece := range c.earlier {
+			s.resume([]byte(piece))
+		}
+		var got []byte
+		var stopped bool
+		for _, piece := range c.pieces {
+			got, stopped = s.add(got, []byte(piece))
+		}
+		if !stopped {
+			got, stopped = s.end(got)
+		}
+		if string(got) != c.want || stopped != c.stopped {
+			t.Errorf("%q after %q with the stop %q: got %q and %v", c.pieces, c.earlier, c.stop, got, stopped)
+		}
+	}
+}
