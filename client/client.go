@@ -70,11 +70,12 @@ type Client struct {
 	conn       *nats.Conn
 	prefix     wire.Prefix
 	quietSpell time.Duration
+	pieces     chan struct{} // has a value for each piece of KV that is on its way
 }
 
 // New returns a client of the pipeline under prefix. Empty means "sluice".
 func New(conn *nats.Conn, prefix string) *Client {
-	return &Client{conn: conn, prefix: wire.Prefix(prefix), quietSpell: quietSpell}
+	return &Client{conn: conn, prefix: wire.Prefix(prefix), quietSpell: quietSpell, pieces: make(chan struct{}, maxPieces)}
 }
 
 // Cancel cancels a job, and returns "cancelled", "finished" or "not_found".

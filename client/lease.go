@@ -12,8 +12,14 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// requestTimeout bounds one request to a stream's worker, which may have died with it.
-const requestTimeout = 30 * time.Second
+const (
+	// requestTimeout bounds one request to a stream's worker, which may have died with it.
+	requestTimeout = 30 * time.Second
+	// maxPieces of KV may be on their way for all of a client's batches. More would only queue up in NATS.
+	maxPieces = 4
+	// pieceTimeout is how long a piece counts as on its way. After that it has probably arrived, and waits for memory.
+	pieceTimeout = 5 * time.Second
+)
 
 // lease is a stream's place on a worker. It is renewed until it is closed or abandoned.
 type lease struct {
@@ -79,6 +85,13 @@ func (l *lease) abort(ctx context.Context) (wire.LeaseState, error) {
 
 // ask keeps the subject, which is a secret, out of its errors.
 func (l *lease) ask(ctx context.Context, op string, body []byte) ([]byte, error) {
+	if op == wire.OpPull || op == wire.OpPush {
+		done, err := l.client.awaitLink(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer done()
+	}
 	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	reply, err := l.client.conn.RequestWithContext(bounded, l.client.prefix.Stream(l.Lease, op), body)
@@ -91,6 +104,22 @@ func (l *lease) ask(ctx context.Context, op string, body []byte) ([]byte, error)
 		return nil, fmt.Errorf("the stream's worker does not answer: %w", err)
 	}
 	return reply.Data, failureOf(reply)
+}
+
+// awaitLink waits for a piece's turn. The caller must call done.
+func (c *Client) awaitLink(ctx context.Context) (done func(), _ error) {
+	select {
+	case c.pieces <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	release := func() { <-c.pieces }
+	timer := time.AfterFunc(pieceTimeout, release)
+	return func() {
+		if timer.Stop() {
+			release()
+		}
+	}, nil
 }
 
 // puller reads what a worker sends after OpRead.

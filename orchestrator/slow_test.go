@@ -36,13 +36,13 @@ const (
 
 // load is jobs that all at once move bytes from the stage "source" to the stage "sink", past one slow link.
 type load struct {
-	way, slow               string
-	senders, jobs, jobBytes int
-	bytesPerSecond          int
+	way, slow                          string
+	senders, receivers, jobs, jobBytes int
+	bytesPerSecond                     int
 }
 
 func (l load) String() string {
-	return fmt.Sprintf("%s/slow %s/%d senders/%.2f MBps", l.way, l.slow, l.senders, float64(l.bytesPerSecond)/1e6)
+	return fmt.Sprintf("%s/slow %s/%d to %d/%.2f MBps", l.way, l.slow, l.senders, l.receivers, float64(l.bytesPerSecond)/1e6)
 }
 
 func (l load) dataTime() time.Duration {
@@ -67,8 +67,11 @@ func newSlowRig(r *rig, l load) *slowRig {
 		config.Replica = fmt.Sprint("source", i)
 		r.workerOn(s.connect(senderUp, ""), config, stages.Spec{Name: "source", Stage: stages.Func(s.source), Concurrency: l.jobs/l.senders + 1})
 	}
-	r.workerOn(s.connect("", receiverDown), config, stages.Spec{Name: "sink", Stage: stages.Func(s.sink), Concurrency: l.jobs + 1})
-	r.awaitWorkers(s.o, l.senders+1)
+	for i := range l.receivers {
+		config.Replica = fmt.Sprint("sink", i)
+		r.workerOn(s.connect("", receiverDown), config, stages.Spec{Name: "sink", Stage: stages.Func(s.sink), Concurrency: l.jobs + 1})
+	}
+	r.awaitWorkers(s.o, l.senders+l.receivers)
 	return s
 }
 
@@ -171,14 +174,14 @@ func TestASlowLinkCausesNoRetry(t *testing.T) {
 	const rate, small, large = 1_250_000, 160 << 10, 700_000
 	tests := map[string]func(*rig){}
 	for _, l := range []load{
-		{asHandoff, senderUp, 1, 32, small, rate},
-		{asHandoff, receiverDown, 4, 32, small, rate},
-		{asChunks, senderUp, 1, 32, small, rate},
-		{asChunks, receiverDown, 4, 32, small, rate},
-		{asOutput, orchestratorDown, 1, 32, small, rate},
-		{asJob, orchestratorUp, 1, 10, large, rate},
-		{asJob, senderUp, 1, 8, large, rate},
-		{asJob, receiverDown, 2, 8, large, rate},
+		{asHandoff, senderUp, 1, 1, 32, small, rate},
+		{asHandoff, receiverDown, 4, 1, 32, small, rate},
+		{asChunks, senderUp, 1, 1, 32, small, rate},
+		{asChunks, receiverDown, 4, 1, 32, small, rate},
+		{asOutput, orchestratorDown, 1, 1, 32, small, rate},
+		{asJob, orchestratorUp, 1, 1, 10, large, rate},
+		{asJob, senderUp, 1, 1, 8, large, rate},
+		{asJob, receiverDown, 2, 1, 8, large, rate},
 	} {
 		tests[l.String()] = func(r *rig) {
 			s := newSlowRig(r, l)
@@ -190,17 +193,22 @@ func TestASlowLinkCausesNoRetry(t *testing.T) {
 			}
 		}
 	}
-	// Each sender has one job on the way, and together they take longer than it takes to miss an orchestrator.
-	crowd := load{asJob, receiverDown, 12, 12, large, rate}
-	tests[crowd.String()] = func(r *rig) {
-		if retries := newSlowRig(r, crowd).submit(crowd.jobs, crowd.jobBytes)(); retries > 0 {
-			r.t.Errorf("%d retries", retries)
+	// Each window lets one job through, and together they take longer than it takes to miss a worker or an orchestrator.
+	for _, crowd := range []load{
+		{asJob, receiverDown, 12, 1, 12, large, rate},
+		{asJob, senderUp, 1, 8, 8, large, rate},
+		{asJob, orchestratorUp, 12, 1, 12, large, rate},
+	} {
+		tests[crowd.String()] = func(r *rig) {
+			if retries := newSlowRig(r, crowd).submit(crowd.jobs, crowd.jobBytes)(); retries > 0 {
+				r.t.Errorf("%d retries", retries)
+			}
 		}
 	}
 	for _, way := range []string{asHandoff, asChunks} {
-		tests[way+"/a short job overtakes"] = aShortJobOvertakes(load{way, receiverDown, 1, 16, 64 << 20, rate})
+		tests[way+"/a short job overtakes"] = aShortJobOvertakes(load{way, receiverDown, 1, 1, 16, 64 << 20, rate})
 	}
-	tests["large jobs/a short job overtakes"] = aShortJobOvertakes(load{asJob, orchestratorUp, 1, 32, large, rate / 4})
+	tests["large jobs/a short job overtakes"] = aShortJobOvertakes(load{asJob, orchestratorUp, 1, 1, 32, large, rate / 4})
 	together(t, tests)
 }
 
@@ -220,12 +228,12 @@ func aShortJobOvertakes(l load) func(*rig) {
 // BenchmarkSlowLink reports the time of 32 jobs as a multiple of their data's time on the link.
 func BenchmarkSlowLink(b *testing.B) {
 	for _, l := range []load{
-		{asHandoff, receiverDown, 1, 32, 6_250_000, 12_500_000},
-		{asHandoff, senderUp, 1, 32, 6_250_000, 12_500_000},
-		{asHandoff, receiverDown, 4, 32, 6_250_000, 12_500_000},
-		{asHandoff, receiverDown, 4, 32, 625_000, 1_250_000},
-		{asChunks, receiverDown, 4, 32, 6_250_000, 12_500_000},
-		{asJob, orchestratorUp, 1, 32, 700_000, 1_250_000},
+		{asHandoff, receiverDown, 1, 1, 32, 6_250_000, 12_500_000},
+		{asHandoff, senderUp, 1, 1, 32, 6_250_000, 12_500_000},
+		{asHandoff, receiverDown, 4, 1, 32, 6_250_000, 12_500_000},
+		{asHandoff, receiverDown, 4, 1, 32, 625_000, 1_250_000},
+		{asChunks, receiverDown, 4, 1, 32, 6_250_000, 12_500_000},
+		{asJob, orchestratorUp, 1, 1, 32, 700_000, 1_250_000},
 	} {
 		b.Run(l.String(), func(b *testing.B) {
 			var retries, reconnects, backlog int

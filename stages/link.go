@@ -45,6 +45,7 @@ func (w *Worker) publishInTurn(window *pace.Window, acquiredBytes int, inbox str
 	}
 	sizeBytes, err := w.publish(inbox, frame)
 	window.Sent(acquiredBytes, sizeBytes)
+	w.framesSent.Add(1)
 	return err
 }
 

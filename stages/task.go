@@ -254,6 +254,9 @@ func (t *Task) activity() (progress int64, waiting bool) {
 		progress, waiting = progress+pieces, blocked
 	}
 	queued := t.queued.Load()
+	if queued {
+		progress += t.worker.framesSent.Load() // a queue that moves is no stall
+	}
 	if writer := t.sending.writer; writer != nil {
 		pieces, blocked := writer.Activity()
 		progress, waiting, queued = progress+pieces, waiting || blocked, queued || writer.Queued()

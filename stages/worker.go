@@ -60,9 +60,10 @@ type Worker struct {
 	pools     []*pool
 	engine    atomic.Pointer[metrics.Engine] // not yet announced
 
-	windows *pace.Windows // for data frames, by inbox
-	room    *pace.Room    // for the input of all tasks
-	longMu  sync.Mutex    // keeps a long frame and the announcement behind it together
+	windows    *pace.Windows // for data frames, by inbox
+	room       *pace.Room    // for the input of all tasks
+	framesSent atomic.Int64
+	longMu     sync.Mutex // keeps a long frame and the announcement behind it together
 
 	ctx           context.Context
 	stop          context.CancelCauseFunc

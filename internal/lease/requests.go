@@ -23,6 +23,9 @@ const (
 	pendingBytes    = 4 * wire.LeasePieceBytes
 )
 
+// pieceTimeout is how long one piece may keep the others off the link.
+const pieceTimeout = 5 * time.Second
+
 var errNoTransfer = wire.ErrInvalidEdit.Withf("the stream has no such transfer under way")
 
 // transfer is KV on its way out or in. A goroutine has the stream's sequence and one end of a pipe, and
@@ -51,7 +54,11 @@ func (t *Table) answer(id string, request *nats.Msg) {
 		respond(request, nil, nil)
 	case s.requests.TryGo(func() error {
 		data, err := t.handle(s, id, current, op, request.Data)
-		respond(request, data, err)
+		if op == wire.OpPull && err == nil {
+			t.sendPiece(request, data)
+		} else {
+			respond(request, data, err)
+		}
 		return nil
 	}):
 	default:
@@ -70,6 +77,17 @@ func (t *Table) hear(id string) (*stream, *transfer) {
 	}
 	s.heard = time.Now()
 	return s, s.transfer
+}
+
+// sendPiece answers a pull. The pieces of all streams leave one at a time, so that on a slow link the worker's
+// announcements wait behind one at most.
+func (t *Table) sendPiece(request *nats.Msg, piece []byte) {
+	t.sendMu.Lock()
+	defer t.sendMu.Unlock()
+	respond(request, piece, nil)
+	ctx, cancel := context.WithTimeout(t.ctx, pieceTimeout)
+	defer cancel()
+	_ = t.conn.FlushWithContext(ctx) // the client notices a piece that is lost
 }
 
 func respond(request *nats.Msg, data []byte, err error) {

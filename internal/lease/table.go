@@ -35,6 +35,8 @@ type Table struct {
 	stop       context.CancelFunc
 	goroutines sync.WaitGroup
 
+	sendMu sync.Mutex // held while a pulled piece is on the link
+
 	mu      sync.Mutex
 	streams map[string]*stream
 }

@@ -108,6 +108,7 @@ type rig struct {
 	transport transport.Config
 	skew      time.Duration // each part's clock is so far ahead of the one before
 	started   int
+	link      *brokertest.Link // of the next part to start, if it is slow
 }
 
 func newRig(t *testing.T) *rig {
@@ -121,6 +122,9 @@ func (r *rig) start(name string, first, last int) *toy {
 		drop := e.drop.Load()
 		return drop != nil && (*drop)(subject)
 	})
+	if r.link != nil {
+		conn, r.link = brokertest.ConnectSlow(r, r.server, r.link), nil
+	}
 	r.started++
 	var err error
 	e.Part, err = Start(conn, Config{
@@ -221,6 +225,18 @@ func TestMessagesGoRoundInOrder(t *testing.T) {
 				t.Errorf("the links left %v", left)
 			}
 		})
+	}
+}
+
+func TestALongHopOnASlowLinkLeavesRoomForAnnouncements(t *testing.T) {
+	r, link := newRig(t), &brokertest.Link{UpBytesPerSecond: 1_250_000}
+	r.transport.NoSharedMemory, r.link = true, link
+	leader := r.start("a", 0, 2)
+	r.start("b", 3, 5)
+	r.wantFollowers(leader, "b")
+	leader.pass(make([]byte, 4<<20))
+	if got := receive(r, leader.returned); len(got.message) != 4<<20+1 || len(leader.causes) > 0 || link.BacklogBytes() > 1<<20 {
+		t.Errorf("%d bytes came back, %d waited for the link, and the ring ended %d times", len(got.message), link.BacklogBytes(), len(leader.causes))
 	}
 }
 

@@ -26,16 +26,26 @@ func Record(ctx context.Context, conn *nats.Conn, prefix wire.Prefix, out io.Wri
 	}
 	defer func() { _ = sub.Unsubscribe() }()
 	m := &merger{out: out, started: started, streams: map[string]*stream{}}
-	for last := false; !last; {
-		request, wait := pollMore, pollEvery
-		if last = ctx.Err() != nil; last {
-			request, wait = pollLast, lease
-		}
-		if err := conn.PublishRequest(subject(prefix), inbox, []byte(request)); err != nil {
+	for ctx.Err() == nil {
+		if err := conn.PublishRequest(subject(prefix), inbox, []byte(pollMore)); err != nil {
 			return m.tokens, err
 		}
-		if err := m.receive(sub, time.Now().Add(wait)); err != nil {
+		deadline := time.Now().Add(pollEvery)
+		if err := m.receive(sub, func() time.Duration { return time.Until(deadline) }); err != nil {
 			return m.tokens, err
+		}
+	}
+	if err := conn.PublishRequest(subject(prefix), inbox, []byte(pollLast)); err != nil {
+		return m.tokens, err
+	}
+	// The rest takes as long as it takes, while pieces keep coming.
+	m.ending = true
+	if err := m.receive(sub, func() time.Duration { return lease }); err != nil {
+		return m.tokens, err
+	}
+	for _, s := range m.streams {
+		if s.owesEnd {
+			return m.tokens, errLost
 		}
 	}
 	if m.header == nil {
@@ -44,13 +54,17 @@ func Record(ctx context.Context, conn *nats.Conn, prefix wire.Prefix, out io.Wri
 	return m.tokens, nil
 }
 
-var errNoWorker = errors.New("no worker with a mixture-of-experts model answers: check --nats and --prefix")
+var (
+	errNoWorker = errors.New("no worker with a mixture-of-experts model answers: check --nats and --prefix")
+	errLost     = errors.New("a part of the routing was lost on its way; the trace is whole up to there")
+)
 
 type merger struct {
 	out     io.Writer
 	started func()
 	header  []byte
 	streams map[string]*stream // by worker
+	ending  bool               // the last poll is out
 	ended   int
 	tokens  int
 }
@@ -58,13 +72,14 @@ type merger struct {
 type stream struct {
 	sequence   int
 	pastHeader bool
+	owesEnd    bool   // it has spoken since the last poll, and not yet ended
 	partial    []byte // a line that lacks its end
 }
 
-// receive takes answers until the deadline, or until every worker has sent its last.
-func (m *merger) receive(sub *nats.Subscription, deadline time.Time) error {
+// receive takes answers until none comes within timeout, or every worker has sent its last.
+func (m *merger) receive(sub *nats.Subscription, timeout func() time.Duration) error {
 	for m.ended == 0 || m.ended < len(m.streams) {
-		answer, err := sub.NextMsg(time.Until(deadline))
+		answer, err := sub.NextMsg(timeout())
 		switch {
 		case errors.Is(err, nats.ErrTimeout):
 			return nil
@@ -74,6 +89,9 @@ func (m *merger) receive(sub *nats.Subscription, deadline time.Time) error {
 			return err
 		}
 		if err := m.add(answer); err != nil {
+			return err
+		}
+		if err := answer.Respond([]byte(answer.Header.Get(workerHeader) + " " + answer.Header.Get(sequenceHeader))); err != nil {
 			return err
 		}
 	}
@@ -91,12 +109,14 @@ func (m *merger) add(answer *nats.Msg) error {
 		m.streams[worker] = s
 	}
 	if answer.Header.Get(sequenceHeader) != strconv.Itoa(s.sequence) {
-		return errors.New("a part of the routing was lost on its way; the trace is whole up to there")
+		return errLost
 	}
 	s.sequence++
-	if answer.Header.Get(lastHeader) == "true" {
+	isLast := answer.Header.Get(lastHeader) == "true"
+	if isLast {
 		m.ended++
 	}
+	s.owesEnd = m.ending && !isLast
 	text := append(s.partial, answer.Data...)
 	whole := bytes.LastIndexByte(text, '\n') + 1
 	s.partial = bytes.Clone(text[whole:])

@@ -3,13 +3,15 @@
 // The recorder polls, and every worker that has experts answers with the lines
 // that it has buffered since the last poll. So a slow recorder never holds up an
 // engine, and one that vanishes costs a worker only until its lease runs out.
+// The lines go in pieces, each when the recorder has acknowledged the one before,
+// so they never pile up in front of a slow link.
 package tap
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,11 +23,12 @@ import (
 
 // A poll's reply subject names the recording, and its body is one of these.
 const (
-	pollMore = "v1 more"
-	pollLast = "v1 last"
+	pollMore = "v2 more"
+	pollLast = "v2 last"
 )
 
-// The headers of an answer, whose body is a piece of the worker's trace.
+// The headers of an answer, whose body is a piece of the worker's trace. The body of its acknowledgement is
+// the first two, with a space between them.
 const (
 	workerHeader   = "Worker"
 	sequenceHeader = "Sequence"
@@ -46,9 +49,9 @@ type Source func(out io.Writer) (stop func() error, err error)
 
 // Server answers one recorder at a time.
 type Server struct {
-	conn   *nats.Conn
-	sub    *nats.Subscription
-	source Source
+	conn        *nats.Conn
+	polls, acks *nats.Subscription
+	source      Source
 
 	mu      sync.Mutex
 	current *recording
@@ -60,14 +63,21 @@ type recording struct {
 	worker   string // new for each recording, so that a lapsed lease starts a new stream
 	sequence int
 	buffer   buffer
-	stop     func() error
-	expiry   *time.Timer
+	stop     func() error // nil once the source has stopped
+	// unsent is what has been taken from the buffer, and awaited the number of the piece whose ack is due, or -1.
+	unsent  []byte
+	awaited int
+	expiry  *time.Timer
 }
 
 // Serve offers the source's routing to recorders until Close.
 func Serve(conn *nats.Conn, prefix wire.Prefix, source Source) (s *Server, err error) {
 	s = &Server{conn: conn, source: source}
-	if s.sub, err = conn.Subscribe(subject(prefix), s.answer); err != nil {
+	if s.acks, err = conn.Subscribe(prefix.Internal("trace."+wire.NewID()), s.hearAck); err != nil {
+		return nil, err
+	}
+	if s.polls, err = conn.Subscribe(subject(prefix), s.hearPoll); err != nil {
+		_ = s.acks.Unsubscribe() // It fails only once the connection is gone.
 		return nil, err
 	}
 	return s, nil
@@ -75,33 +85,61 @@ func Serve(conn *nats.Conn, prefix wire.Prefix, source Source) (s *Server, err e
 
 // Close ends the recording under way, if any.
 func (s *Server) Close() {
-	_ = s.sub.Unsubscribe() // It fails only once the connection is gone.
+	_, _ = s.polls.Unsubscribe(), s.acks.Unsubscribe() // They fail only once the connection is gone.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	_ = s.end(s.current) // Its recorder learns from the silence.
+	s.end(s.current) // Its recorder learns from the silence.
 }
 
-func (s *Server) end(r *recording) (err error) {
+func (s *Server) end(r *recording) {
 	if r != nil && r == s.current {
 		r.expiry.Stop()
-		s.current, err = nil, r.stop()
+		_ = r.stopSource() // Nobody is left to tell.
+		s.current = nil
 	}
-	return err
 }
 
-func (s *Server) answer(poll *nats.Msg) {
+func (r *recording) stopSource() error {
+	stop := r.stop
+	if stop == nil {
+		return nil
+	}
+	r.stop = nil
+	return stop()
+}
+
+func (s *Server) hearPoll(poll *nats.Msg) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || poll.Reply == "" {
-		return
-	}
-	if err := s.send(poll.Reply, string(poll.Data)); err != nil {
-		_ = s.conn.PublishMsg(&nats.Msg{Subject: poll.Reply, Header: nats.Header{errorHeader: {err.Error()}}})
+	if !s.closed && poll.Reply != "" {
+		s.report(poll.Reply, s.answer(poll.Reply, string(poll.Data)))
 	}
 }
 
-func (s *Server) send(inbox, request string) error {
+func (s *Server) hearAck(ack *nats.Msg) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.current
+	worker, number, _ := strings.Cut(string(ack.Data), " ")
+	sequence, err := strconv.Atoi(number)
+	if err != nil || r == nil || worker != r.worker || r.awaited < 0 || sequence < r.awaited {
+		return
+	}
+	r.expiry.Reset(lease)
+	r.awaited = -1
+	if len(r.unsent) > 0 || r.stop == nil {
+		s.report(r.inbox, s.sendNext(r))
+	}
+}
+
+func (s *Server) report(inbox string, err error) {
+	if err != nil {
+		_ = s.conn.PublishMsg(&nats.Msg{Subject: inbox, Header: nats.Header{errorHeader: {err.Error()}}})
+	}
+}
+
+func (s *Server) answer(inbox, request string) error {
 	if request != pollMore && request != pollLast {
 		return errors.New("it runs another version of Sluice")
 	}
@@ -111,20 +149,38 @@ func (s *Server) send(inbox, request string) error {
 	}
 	r.expiry.Reset(lease)
 	if request == pollLast {
-		if err := s.end(r); err != nil {
+		if err := r.stopSource(); err != nil {
+			s.end(r)
 			return err
 		}
 	}
-	text, err := r.buffer.take()
-	for more := true; more && err == nil; r.sequence++ {
-		piece := text.Next(min(pieceBytes, int(s.conn.MaxPayload())/2))
-		more = text.Len() > 0
-		err = s.conn.PublishMsg(&nats.Msg{Subject: inbox, Data: piece, Header: nats.Header{
-			workerHeader: {r.worker}, sequenceHeader: {strconv.Itoa(r.sequence)},
-			lastHeader: {strconv.FormatBool(request == pollLast && !more)},
-		}})
+	if r.awaited >= 0 {
+		return s.send(r, nil, false) // It shows a piece that was lost, and its ack makes up for one that was.
 	}
-	return err
+	return s.sendNext(r)
+}
+
+func (s *Server) sendNext(r *recording) (err error) {
+	if len(r.unsent) == 0 {
+		if r.unsent, err = r.buffer.take(); err != nil {
+			s.end(r)
+			return err
+		}
+	}
+	n := min(len(r.unsent), pieceBytes, int(s.conn.MaxPayload())/2)
+	piece := r.unsent[:n]
+	r.unsent, r.awaited = r.unsent[n:], r.sequence
+	isLast := r.stop == nil && len(piece) == 0
+	if isLast {
+		s.end(r)
+	}
+	return s.send(r, piece, isLast)
+}
+
+func (s *Server) send(r *recording, piece []byte, isLast bool) error {
+	header := nats.Header{workerHeader: {r.worker}, sequenceHeader: {strconv.Itoa(r.sequence)}, lastHeader: {strconv.FormatBool(isLast)}}
+	r.sequence++
+	return s.conn.PublishMsg(&nats.Msg{Subject: r.inbox, Reply: s.acks.Subject, Data: piece, Header: header})
 }
 
 func (s *Server) recordingFor(inbox string) (r *recording, err error) {
@@ -134,14 +190,14 @@ func (s *Server) recordingFor(inbox string) (r *recording, err error) {
 		}
 		return s.current, nil
 	}
-	r = &recording{inbox: inbox, worker: nuid.Next()}
+	r = &recording{inbox: inbox, worker: nuid.Next(), awaited: -1}
 	if r.stop, err = s.source(&r.buffer); err != nil {
 		return nil, err
 	}
 	r.expiry = time.AfterFunc(lease, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		_ = s.end(r) // Nobody is left to tell.
+		s.end(r)
 	})
 	s.current = r
 	return r, nil
@@ -165,10 +221,10 @@ func (b *buffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (b *buffer) take() (*bytes.Buffer, error) {
+func (b *buffer) take() ([]byte, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	text := bytes.NewBuffer(b.text)
+	text := b.text
 	b.text = nil
 	return text, b.err
 }

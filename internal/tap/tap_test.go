@@ -3,6 +3,7 @@ package tap
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/broker/brokertest"
 )
 
 func connect(t *testing.T) *nats.Conn {
@@ -66,6 +68,31 @@ func TestMergesWorkersInWholeLines(t *testing.T) {
 	}
 	if a.Load() || b.Load() {
 		t.Error("a worker still records")
+	}
+}
+
+func TestATraceDoesNotPileUpBeforeASlowLink(t *testing.T) {
+	server, link := brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}), &brokertest.Link{UpBytesPerSecond: 5e6}
+	worker, lines := brokertest.ConnectSlow(t, server, link), strings.Repeat("a line of routing\n", 100_000)
+	serve(t, worker, "head\n"+lines, lines)
+	if err := worker.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	text, err := record(brokertest.Connect(t, server), func() {})
+	if err != nil || text != "head\n"+lines+lines || link.BacklogBytes() > 2*pieceBytes {
+		t.Errorf("got %d bytes, with %d before the link, %v", len(text), link.BacklogBytes(), err)
+	}
+}
+
+func TestALostPieceIsReported(t *testing.T) {
+	server := brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"})
+	worker := brokertest.ConnectLossy(t, server, func(_ string, message []byte) bool { return bytes.Contains(message, []byte("head")) })
+	serve(t, worker, "head\n", "")
+	if err := worker.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := record(brokertest.Connect(t, server), func() {}); !errors.Is(err, errLost) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -30,6 +30,17 @@ func (l *Link) BacklogBytes() int { return int(l.mostBytes.Load()) }
 // ConnectSlow returns a connection through a TCP relay that acts as link. The server must listen.
 func ConnectSlow(t testing.TB, server *broker.Server, link *Link) *nats.Conn {
 	t.Helper()
+	conn, err := broker.Connect(broker.Remote{URL: link.Relay(t, server.URL()), Name: t.Name()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+// Relay returns a URL that leads through the link to the server at url. Its clients must close before the test ends.
+func (l *Link) Relay(t testing.TB, url string) string {
+	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -45,21 +56,16 @@ func ConnectSlow(t testing.TB, server *broker.Server, link *Link) *nats.Conn {
 			if err != nil {
 				return
 			}
-			far, err := net.Dial("tcp", strings.TrimPrefix(server.URL(), "nats://"))
+			far, err := net.Dial("tcp", strings.TrimPrefix(url, "nats://"))
 			if err != nil {
 				near.Close()
 				continue
 			}
-			relays.Go(func() { link.carry(far, near, link.UpBytesPerSecond) })
-			relays.Go(func() { link.carry(near, far, link.DownBytesPerSecond) })
+			relays.Go(func() { l.carry(far, near, l.UpBytesPerSecond) })
+			relays.Go(func() { l.carry(near, far, l.DownBytesPerSecond) })
 		}
 	})
-	conn, err := broker.Connect(broker.Remote{URL: "nats://" + listener.Addr().String(), Name: t.Name()})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(conn.Close)
-	return conn
+	return "nats://" + listener.Addr().String()
 }
 
 // carry relays one direction until either end closes.
