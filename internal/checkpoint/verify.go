@@ -40,7 +40,7 @@ func (r *resolver) needsConversion(ctx context.Context, l location) (bool, error
 	}
 	if err != nil {
 		r.Log.Warn("converting the model again, since its file is damaged or unreadable", "file", l.converted)
-		return true, nil
+		return true, nil //nolint:nilerr // a new conversion is the remedy
 	}
 	return !hasChecksums && isWhole(l.dir), nil
 }

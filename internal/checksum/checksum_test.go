@@ -140,7 +140,7 @@ func FuzzOpen(f *testing.F) {
 		if verify(t, path) != nil {
 			return
 		}
-		for n := range len(data) {
+		for n := range data {
 			if int64(n)+TableBytes(int64(n)) == int64(len(data)) && bytes.Equal(data[n:], tableOf(data[:n], BlockBytes)) {
 				return
 			}
