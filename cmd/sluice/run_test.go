@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -116,7 +117,10 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 	model := testmodel.GGUF(t, "moe", "q8_0")
 	data, err := os.ReadFile(model)
 	check(t, err)
-	whole := string(data)
+	file, err := checksum.Open(model, checksum.Reconvert)
+	check(t, err)
+	check(t, file.Close())
+	whole := string(data[:file.ContentBytes()]) // as other tools write it, with no checksums
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.URL.Path, "gated") {
 			w.Header().Set("X-Error-Code", "GatedRepo")
