@@ -92,6 +92,9 @@ func (n *Node) Orchestrate(config orchestrator.Config, onFinish func(metrics.Req
 // RunQueue makes the node's orchestrator take part in running the durable queue.
 func (n *Node) RunQueue(config queue.Config) (err error) {
 	config.Prefix, config.Log, config.OnBacklog = n.config.Prefix, n.config.Log, n.Metrics.SetBacklog
+	if n.server != nil {
+		config.FreeBytes = n.server.FreeBytes
+	}
 	n.queue, err = queue.Start(n.Conn, n.hooks.Pipeline, config)
 	return err
 }
