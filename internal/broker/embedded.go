@@ -60,12 +60,13 @@ func Start(config Config) (*Server, error) {
 			return nil, err
 		}
 	}
-	if err := s.start(options); err != nil {
+	err = s.start(options)
+	if err == nil && config.DataDir != "" {
+		err = s.watchStorage()
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
-	}
-	if config.DataDir != "" {
-		s.watchStorage()
 	}
 	return s, nil
 }

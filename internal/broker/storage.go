@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/wholefile"
 )
@@ -30,6 +31,7 @@ type storageWatch struct {
 	fault   atomic.Pointer[string] // the server's words; nil while all is well
 	stop    context.CancelFunc     // nil until it is started
 	running sync.WaitGroup
+	conn    *nats.Conn // hears of new streams
 }
 
 // hear takes an error from the server's log, which is its only notice of a failed write.
@@ -39,7 +41,7 @@ func (w *storageWatch) hear(line string) {
 	}
 }
 
-func (s *Server) watchStorage() {
+func (s *Server) watchStorage() error {
 	config := *s.nats.JetStreamConfig()
 	config.StoreDir = s.config.DataDir // the server adds its subfolder
 	var ctx context.Context
@@ -56,12 +58,16 @@ func (s *Server) watchStorage() {
 			}
 		}
 	})
+	return s.keepBlocksSmall()
 }
 
 func (w *storageWatch) close() {
 	if w.stop != nil {
 		w.stop()
 		w.running.Wait()
+	}
+	if w.conn != nil {
+		w.conn.Close()
 	}
 }
 
@@ -88,6 +94,7 @@ func (s *Server) reopenStorage(config server.JetStreamConfig) {
 		s.storage.fault.Store(new(err.Error()))
 		return
 	}
+	s.shrinkBlocks()
 	s.config.Log.Info("the data folder can be written again", "folder", s.config.DataDir)
 }
 

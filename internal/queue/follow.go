@@ -10,7 +10,7 @@ import (
 )
 
 // The index follows the stream by its echo, and reads from the stream only what will never be echoed.
-// Reading a job that has just come is costly: JetStream then keeps its whole block of 8 MiB in memory
+// Reading a job that has just come is costly: JetStream then keeps the whole file that holds it in memory
 // for ten seconds, so a fast sender would fill the heap.
 
 // echoBytes of jobs may wait to be indexed. NATS drops more, which are then read from the stream.

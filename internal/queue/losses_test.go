@@ -58,7 +58,7 @@ func TestLostJobsAreReported(t *testing.T) {
 		"cut in half":         {100, 10, 50, 50, nothing, cut},
 		"cut after a crash":   {100, 10, 50, 50, nothing, cutAfterACrash},
 		"cut after delivery":  {100, 10, 50, 50, deliverAll, cutAfterACrash},
-		"an earlier file cut": {20, 500_000, 8, 8, nothing, cut},
+		"an earlier file cut": {30, 100_000, 5, 5, nothing, cut},
 		"deleted":             {10, 10, 0, 10, nothing, func(folder string) { must(0, os.RemoveAll(folder)) }},
 	} {
 		t.Run(name, func(t *testing.T) {
