@@ -9,7 +9,8 @@ import (
 )
 
 // Queue runs a job through the durable queue, and waits for its result through any outage. If ctx ends, the job
-// stays queued, and another call with the same job waits for it again, or returns its stored result. A job without
+// stays queued, and another call with the same job waits for it again, or returns its stored result. It runs
+// again if it failed, was cancelled, or was answered by a model that the pipeline no longer has. A job without
 // an ID gets one that is made from its content. The Result has the ID even after an error.
 func (c *Client) Queue(ctx context.Context, job Job) (Result, error) {
 	jobs := []*Job{&job}

@@ -18,13 +18,6 @@ func (o forQueue) SetBacklog(backlog hooks.Backlog) {
 	o.backlog = backlog
 }
 
-func (o forQueue) RunQueued(ctx context.Context, job Job) Result {
-	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
-	defer r.claim.Release()
-	r.origin.Queued = true
-	return o.runJob(ctx, r, job, nil)
-}
-
 func (o forQueue) AdmitQueued(job Job) (wait func(context.Context) Result, release func()) {
 	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
 	r.origin.Queued = true

@@ -251,10 +251,10 @@ func noWorker(r *rig) {
 	r.worker(stages.Config{}, model.specs()[0], model.specs()[2])
 	r.awaitWorkers(o, 2)
 	queued := make(chan client.Result)
-	go func() { queued <- o.ForQueue().RunQueued(r.ctx, toyJob("x", 2)) }()
+	go func() { queued <- o.RunQueued(r.ctx, toyJob("x", 2)) }()
 	hasty, expired := toyJob("x", 1<<30), make(chan client.Result, 1)
 	hasty.TimeoutSeconds = new(0.001)
-	go func() { expired <- o.ForQueue().RunQueued(r.ctx, hasty) }()
+	go func() { expired <- o.RunQueued(r.ctx, hasty) }()
 	for range 2 {
 		r.failed(r.run(toyJob("x", 2)), client.ErrNoWorker, "stage decode has no worker")
 	}
@@ -301,7 +301,7 @@ func aQueuedJobOutlivesItsModel(r *rig) {
 	old.Fingerprint, next.Fingerprint = "old", "next"
 	w := r.worker(stages.Config{}, old)
 	done := make(chan client.Result, 1)
-	go func() { done <- o.ForQueue().RunQueued(r.ctx, prompt("x")) }()
+	go func() { done <- o.RunQueued(r.ctx, prompt("x")) }()
 	receive(r, sent)
 	w.Close()
 	r.worker(stages.Config{}, next)

@@ -194,7 +194,7 @@ func TestTheQueueIsBounded(t *testing.T) {
 	if cancel(); o.WaitForRoom(over) == nil {
 		t.Error("there is room in a full pipeline")
 	}
-	go func() { results <- o.ForQueue().RunQueued(r.ctx, prompt("x")) }()
+	go func() { results <- o.RunQueued(r.ctx, prompt("x")) }()
 	r.eventually("the queued job waits too", func() bool { summary, _ := o.Summary(r.ctx); return summary.Waiting == 3 })
 	g.open()
 	for range 4 {

@@ -119,7 +119,7 @@ func TestAnAnswerThatFindsNoMemoryWaitsIfItCan(t *testing.T) {
 	r.worker(stages.Config{}, writes(&calls, g))
 	results := make(chan client.Result, 4)
 	for range cap(results) {
-		go func() { results <- o.ForQueue().RunQueued(r.ctx, toyJob("x", 1536)) }()
+		go func() { results <- o.RunQueued(r.ctx, toyJob("x", 1536)) }()
 	}
 	r.eventually("a job is put back", func() bool {
 		summary, _ := o.Summary(r.ctx)

@@ -54,7 +54,7 @@ func (r *rig) admitChoices(o *orchestrator.Orchestrator, id string, job client.J
 func (r *rig) admitQueued(o *orchestrator.Orchestrator, id string, job client.Job) {
 	r.t.Helper()
 	job.ID = id
-	r.admitted(o, 1, func() { o.ForQueue().RunQueued(r.ctx, job) })
+	r.admitted(o, 1, func() { o.RunQueued(r.ctx, job) })
 }
 
 func (r *rig) startedAre(s turnstile, want ...string) {

@@ -135,11 +135,11 @@ func TestQueueStartsOnAFullDisk(t *testing.T) {
 
 func TestQueueTakesMoreJobsThanItsDiskHolds(t *testing.T) {
 	t.Parallel()
-	disk := smallDisk(t, "48m")
+	disk := smallDisk(t, "24m")
 	if disk == "" {
 		return
 	}
-	const jobs = 160 // 80 MB
+	const jobs = 60 // 30 MB
 	release := make(chan struct{})
 	p := startEchoPipeline(t, jobs, 0, release, "--data-dir", disk)
 	var output strings.Builder

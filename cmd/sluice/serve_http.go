@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -11,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/httpapi"
 )
@@ -61,7 +63,9 @@ func (s *serverState) health() httpapi.Health {
 func (s *serverState) orchestratorHealth() httpapi.Health {
 	health := httpapi.Health{Status: "ok", Serving: s.node.Orchestrator.Ready(), Message: s.node.Orchestrator.Trouble()}
 	if fault := s.node.QueueErr(); fault != nil {
-		health.Status = "degraded"
+		if !errors.Is(fault, queue.ErrNoJetStream) {
+			health.Status = "degraded"
+		}
 		health.Message = strings.TrimPrefix(health.Message+"; "+fault.Error(), "; ")
 	}
 	return health

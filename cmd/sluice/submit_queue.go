@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -34,11 +35,14 @@ func (in *input) answerByQueue(ctx context.Context, a *app, conn *nats.Conn, pre
 	defer task.End()
 	task.Set(0)
 	var collected atomic.Int64
+	var resolving sync.Mutex // many pieces at once would overflow the connection
 	pipeline := client.New(conn, prefix)
 	return in.answer(ctx, func(ctx context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {
 		result, err := submitter.Wait(ctx, job)
-		if err == nil {
+		if err == nil && result.Ref != nil {
+			resolving.Lock()
 			result, err = pipeline.Resolve(ctx, result)
+			resolving.Unlock()
 		}
 		if ctx.Err() != nil {
 			return wire.Failure(job.ID, wire.ErrShutdown.Withf("submit was stopped; what was sent stays queued, and the same command sends the rest and collects all"))

@@ -3,7 +3,8 @@
     pip install nats-py
     python submit.py prompts.txt > results.jsonl
 
-It can be stopped and run again: ids come from the prompts, and an id runs once.
+It can be stopped and run again: ids come from the prompts, and a job that has its answer does
+not run again. One that failed does, and so does one that another model answered.
 """
 
 import argparse
@@ -51,18 +52,31 @@ async def ask(conn: Client, subject: str, body: Json) -> bytes:
         await asyncio.sleep(1)
 
 
-async def send(conn: Client, prefix: str, job: Json) -> None:
+async def send(conn: Client, prefix: str, job: Json) -> int:
+    """Sends the job if it has to run, and returns the sequence of the try to wait for."""
     known = json.loads(await ask(conn, f"{prefix}.result", {"id": job["id"]}))
-    if known.get("status") == "not_found" or known.get("error", {}).get("retryable"):
-        await ask(conn, f"{prefix}.queue", job)
+    if known.get("status") == "not_found" or known.get("rerun"):
+        return int(json.loads(await ask(conn, f"{prefix}.queue", job))["seq"])
+    return int(known.get("sequence", 0))
 
 
-async def collect(conn: Client, prefix: str, job: Json) -> Json:
+def needs_sending(reply: Json, since: int) -> bool:
+    if reply.get("status") == "not_found" or reply.get("error", {}).get("code") == "job_lost":
+        return True
+    receipt = reply.get("queue", {})
+    return bool(reply.get("rerun") and receipt.get("through", receipt["sequence"]) < since)
+
+
+async def collect(conn: Client, prefix: str, job: Json, since: int) -> Json:
     # The announcement only ends the wait. The stored result is what counts.
     announcements = await conn.subscribe(f"{prefix}.results.{job['id']}")
-    while "status" in (result := json.loads(await ask(conn, f"{prefix}.result", {"id": job["id"]}))):
-        if result["status"] == "not_found":
-            await send(conn, prefix, job)
+    while True:
+        result = json.loads(await ask(conn, f"{prefix}.result", {"id": job["id"]}))
+        if needs_sending(result, since):
+            print(f"{job['id']} was lost or has expired; sending it again", file=sys.stderr)
+            since = await send(conn, prefix, job)
+        elif "status" not in result:
+            break
         with contextlib.suppress(nats.errors.TimeoutError):
             await announcements.next_msg(timeout=2)
     await announcements.unsubscribe()
@@ -82,11 +96,10 @@ async def main() -> int:
 
     jobs = read_jobs(args.prompts, args.max_tokens)
     conn = await nats.connect(args.nats, max_reconnect_attempts=-1)
-    for job in jobs:
-        await send(conn, args.prefix, job)
+    tries = [await send(conn, args.prefix, job) for job in jobs]
     failed = False
     for done, job in enumerate(jobs, start=1):
-        result = await collect(conn, args.prefix, job)
+        result = await collect(conn, args.prefix, job, tries[done - 1])
         failed |= "error" in result
         print(json.dumps(result), flush=True)
         print(f"{done} of {len(jobs)}", file=sys.stderr)

@@ -7,7 +7,9 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/sluice/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/wire"
@@ -65,4 +67,32 @@ func TestJobsRunTogetherAndPrintInOrder(t *testing.T) {
 			t.Errorf("result %d is %s, want %q in it", i, lines[i], want)
 		}
 	}
+}
+
+func TestResultsThatWaitForASlowJobAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		entries, err := jobsfile.Read(strings.NewReader("slow\n" + strings.Repeat("large\n", 20)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var started atomic.Int32
+		gate := make(chan struct{})
+		c := Console{Out: io.Discard, Run: func(_ context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {
+			started.Add(1)
+			if job.Prompt.Text == "slow" {
+				<-gate
+			}
+			return wire.Result{Text: strings.Repeat("x", 1<<20)}
+		}}
+		done := make(chan error)
+		go func() { done <- c.Jobs(t.Context(), entries, 2) }()
+		synctest.Wait()
+		if n := started.Load(); n != 1+4 {
+			t.Errorf("%d jobs have started", n)
+		}
+		close(gate)
+		if err := <-done; err != nil || started.Load() != 21 {
+			t.Errorf("%d jobs ran, with error %v", started.Load(), err)
+		}
+	})
 }

@@ -20,8 +20,6 @@ type Pipeline interface {
 	// AdmitQueued takes a job whether or not there is room, and counts its memory and its result's until release.
 	// wait waits for workers without limit. A result with the code "shutdown" means that the job did not run to its end.
 	AdmitQueued(job wire.Job) (wait func(context.Context) wire.Result, release func())
-	// RunQueued is AdmitQueued, wait and release in one call.
-	RunQueued(ctx context.Context, job wire.Job) wire.Result
 	// Serves reports whether a job could now run on a model, which is told by its fingerprint, or by
 	// its name if that is empty. That is not known while no job could run at all.
 	Serves(model, fingerprint string) (serves, known bool)

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -10,6 +11,9 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/broker/brokertest"
 )
 
 // outsideRig is a rig on a stock server.
@@ -154,4 +158,12 @@ func TestEveryJobOfAFloodIsQueuedOrRefused(t *testing.T) {
 		r.awaitLog("dropped jobs that had no reply subject")
 	}
 	t.Logf("%d were refused", refused)
+}
+
+func TestAServerWithoutJetStreamIsToldApart(t *testing.T) {
+	t.Parallel()
+	r := rigOn(t, brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}).URL())
+	if err := r.orchestrate(Config{}).Err(); !errors.Is(err, ErrNoJetStream) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -55,15 +55,16 @@ type Queue struct {
 	js       jetstream.JetStream
 	pipeline hooks.Pipeline
 
-	storage  atomic.Pointer[storage] // nil until JetStream has answered
-	index    index
-	journal  journal
-	echo     *nats.Subscription
-	held     *heldJobs
-	reading  *semaphore.Weighted // of results
-	suspect  chan struct{}       // holds a token while a job that has seen several crashes runs
-	unstored atomic.Int32        // results that wait for space, or for NATS
-	troubles sync.Map            // the errors of the operations that keep failing
+	storage     atomic.Pointer[storage] // nil until JetStream has answered
+	noJetStream atomic.Bool             // as of the last try to prepare the storage
+	index       index
+	journal     journal
+	echo        *nats.Subscription
+	held        *heldJobs
+	reading     *semaphore.Weighted // of results
+	suspect     chan struct{}       // holds a token while a job that has seen several crashes runs
+	unstored    atomic.Int32        // results that wait for space, or for NATS
+	troubles    sync.Map            // the errors of the operations that keep failing
 
 	ctx        context.Context // ends at Close
 	stop       context.CancelFunc
@@ -140,8 +141,14 @@ func (q *Queue) Close() {
 	}
 }
 
+// ErrNoJetStream says that NATS has never offered JetStream, as where the queue is not wanted.
+var ErrNoJetStream = errors.New("there is no durable queue, because NATS has no JetStream")
+
 // Err says why the queue cannot work at present, if it cannot.
-func (q *Queue) Err() (err error) {
+func (q *Queue) Err() error {
+	if q.storage.Load() == nil && q.noJetStream.Load() {
+		return ErrNoJetStream
+	}
 	for _, trouble := range q.troubles.Range {
 		return trouble.(error)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire"
@@ -41,6 +42,7 @@ var errNoStorage = wire.ErrOverloaded.Withf("the queue is not ready: NATS needs 
 func (q *Queue) prepareStorage(ctx context.Context) error {
 	s := &storage{replicas: q.config.Replicas, reconnects: q.conn.Stats().Reconnects}
 	err := q.makeStorage(ctx, s)
+	q.noJetStream.Store(errors.Is(err, nats.ErrNoResponders) || hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount))
 	if err != nil {
 		return err
 	}

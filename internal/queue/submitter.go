@@ -22,6 +22,7 @@ const (
 	senders      = 16
 	longRun      = 16 * senders
 	windowBytes  = 1 << 20         // of jobs that are sent and not yet acked
+	lookUps      = 8               // at once, since each answer may have 1 MiB, and NATS drops a connection that falls behind
 	pollInterval = 2 * time.Second // in case an announcement is lost
 )
 
@@ -46,6 +47,7 @@ type Submitter struct {
 	log    *slog.Logger
 	jobs   map[string]*submission // by id
 	window *semaphore.Weighted
+	asking *semaphore.Weighted
 	warned sync.Map
 
 	newInARow atomic.Int64 // jobs since the last that the queue knew
@@ -65,7 +67,7 @@ type submission struct {
 func Submit(ctx context.Context, conn *nats.Conn, prefix string, jobs []*wire.Job, log *slog.Logger) (*Submitter, <-chan struct{}) {
 	s := &Submitter{
 		conn: conn, prefix: wire.Prefix(prefix), log: log,
-		jobs: make(map[string]*submission, len(jobs)), window: semaphore.NewWeighted(windowBytes),
+		jobs: make(map[string]*submission, len(jobs)), window: semaphore.NewWeighted(windowBytes), asking: semaphore.NewWeighted(lookUps),
 	}
 	todo := make(chan *wire.Job, len(jobs))
 	for _, job := range jobs {
@@ -203,6 +205,10 @@ func readAnswer(body []byte) (answer, error) {
 }
 
 func (s *Submitter) lookUp(ctx context.Context, id string) (answer, error) {
+	if err := s.asking.Acquire(ctx, 1); err != nil {
+		return answer{}, err
+	}
+	defer s.asking.Release(1)
 	query, _ := wire.Marshal(wire.Query{ID: id}) // a string cannot fail
 	reply, err := s.request(ctx, s.prefix.Result(), query)
 	if err != nil {
