@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"time"
 )
 
 func (e *Engine) loop() {
@@ -17,13 +18,27 @@ func (e *Engine) loop() {
 			e.lead()
 		}
 		if e.layers.Load() == before {
-			e.unlocked(func() { <-e.wakeUp })
+			e.sleep()
 		}
 	}
 	for _, s := range e.sequences {
 		s.free()
 	}
 	e.sequences = nil
+}
+
+// sleep waits for news. A call that waits for pages may also get them once an idle sequence's grace is over.
+func (e *Engine) sleep() {
+	var graceOver <-chan time.Time
+	if e.oldestCaller() != nil && !e.leader.hasFlights() {
+		graceOver = time.After(idleGrace)
+	}
+	e.unlocked(func() {
+		select {
+		case <-e.wakeUp:
+		case <-graceOver:
+		}
+	})
 }
 
 // lead is one round of an engine that has the sequences.

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/kv"
 )
@@ -13,6 +14,9 @@ import (
 // patience is how many setbacks make a sequence overdue. A setback is a page of its work that was lost, or a younger
 // sequence that ended while it waited for pages. Only the oldest sequence counts them, and each is that in its time.
 const patience = 8
+
+// idleGrace is how long a sequence without a call is taken to be on its way from one stage to the next.
+const idleGrace = 250 * time.Millisecond
 
 // isOverdue reports whether the sequence goes before all younger ones for pages, whatever their rank.
 func (s *Sequence) isOverdue() bool { return s.setbacks >= patience }
@@ -46,12 +50,8 @@ func isMuchSmaller(s *Sequence, pages, others int) bool { return !s.owner.Queued
 
 // yields reports whether victim gives way to taker, which lacks so many pages.
 func (e *Engine) yields(victim, taker *Sequence, missing int) bool {
-	if e.isStuck {
-		// A call in mid-job may hold the very place in a stage that an idle sequence waits for.
-		isIdle := victim.call == nil
-		if isIdle && !taker.call.isFirst || compareOrder(taker, victim) < 0 && !(isIdle && victim.isOverdue()) {
-			return true
-		}
+	if e.isStuck && yieldsWhenStuck(victim, taker) {
+		return true
 	}
 	if order := compareRank(taker, victim); order != 0 {
 		return order < 0
@@ -62,6 +62,19 @@ func (e *Engine) yields(victim, taker *Sequence, missing int) bool {
 	}
 	// Otherwise the older goes on decoding, and a prompt waits.
 	return taker.call.isDecoding() && taker.id < victim.id && (victim.isStalled() || !isMuchSmaller(victim, held, wanted))
+}
+
+// yieldsWhenStuck lets the first in the order of service go on, when otherwise nobody could.
+func yieldsWhenStuck(victim, taker *Sequence) bool {
+	goesFirst := compareOrder(taker, victim) < 0
+	switch {
+	case victim.call != nil:
+		return goesFirst
+	case time.Since(victim.idleSince) < idleGrace:
+		return false
+	}
+	// A call in mid-job may hold the very place in a stage that an idle sequence waits for.
+	return !taker.call.isFirst || goesFirst && !victim.isOverdue()
 }
 
 // keptByRank returns how many of its pages victim keeps from taker, which lacks so many.

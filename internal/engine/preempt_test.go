@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/kv"
 	"github.com/sluice/sluice/internal/testmodel"
@@ -84,6 +85,24 @@ func TestAChatTakesOnlyTheEndOfAPromptThatFillsMemory(t *testing.T) {
 			wantBits(t, cold, long, chat)
 		})
 	}
+}
+
+func TestASequenceBetweenStagesKeepsItsPagesForAWhile(t *testing.T) {
+	path, cold := tinyMoE(t)
+	r := tightRig(t, path, Config{}, 3)
+	long := r.start(Owner{Queued: true}, randomTokens(1, 150), 10)
+	r.untilToken(long, 2)
+	chat := r.start(Owner{}, []int32{1, 2}, 1)
+	r.jobs = r.jobs[:1] // so that the chat stays after its call
+	r.untilToken(chat, 1)
+	chat.idleSince = time.Now().Add(time.Hour)
+	r.round()
+	if chat.preemptions > 0 {
+		t.Error("the chat lost its page as soon as its call had ended")
+	}
+	chat.idleSince = time.Now().Add(-idleGrace)
+	r.finish()
+	wantBits(t, cold, long)
 }
 
 func TestALongPromptFinishesUnderEndlessChats(t *testing.T) {

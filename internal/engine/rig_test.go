@@ -29,6 +29,8 @@ func (l rigLayer) cost() time.Duration { return time.Duration(4 + l.rows) }
 // rigJob decodes greedily as the stages do: in one call for the first token, and another for the rest.
 type rigJob struct {
 	*Sequence
+	ctx          context.Context
+	cancel       context.CancelFunc
 	prompt       []int32
 	steps, taken int
 	logits       []float32
@@ -68,6 +70,7 @@ func newRig(t testing.TB, path string, config Config) *rig {
 
 func (r *rig) start(owner Owner, prompt []int32, steps int) *rigJob {
 	j := &rigJob{Sequence: r.NewSequenceFor(owner), prompt: prompt, steps: steps, result: make(chan error, 1)}
+	j.ctx, j.cancel = context.WithCancel(r.t.Context())
 	r.jobs = append(r.jobs, j)
 	r.submit(j, prompt)
 	return j
@@ -75,7 +78,7 @@ func (r *rig) start(owner Owner, prompt []int32, steps int) *rigJob {
 
 func (r *rig) submit(j *rigJob, tokens []int32) {
 	go func() {
-		_, err := j.Extend(context.Background(), tokens, func(logits []float32) (int32, bool) {
+		_, err := j.Extend(j.ctx, tokens, func(logits []float32) (int32, bool) {
 			j.logits, j.last = append(j.logits, logits...), best(logits)
 			clear(logits) // as a sampler may
 			j.taken++

@@ -37,7 +37,7 @@ func TestAStepTakesTheBestSequences(t *testing.T) {
 	}
 }
 
-func TestAChatWaitsForAtMostOneStep(t *testing.T) {
+func TestAChatOvertakesOtherWork(t *testing.T) {
 	path, cold := tinyMoE(t)
 	for name, load := range map[string]func(r *rig){
 		"choices": func(r *rig) {
@@ -122,7 +122,7 @@ func TestExpressPassesDoNotStarveAChunk(t *testing.T) {
 }
 
 func TestAWaitingSequenceHoldsLittleHeap(t *testing.T) {
-	const count, mostBytes = 500, 2 << 10
+	const count, mostBytes = 500, 3 << 10
 	path, _ := tinyMoE(t)
 	r := newRig(t, path, Config{})
 	heap := func() int64 {
@@ -135,7 +135,7 @@ func TestAWaitingSequenceHoldsLittleHeap(t *testing.T) {
 	for range count {
 		r.start(Owner{Request: "many"}, []int32{1, 2, 3}, 1)
 	}
-	if each := (heap() - before) / count; each > mostBytes+1<<10 { // the rig's job and goroutine take the rest
+	if each := (heap() - before) / count; each > mostBytes { // with the rig's job and goroutine
 		t.Errorf("a waiting sequence takes %d bytes", each)
 	}
 }

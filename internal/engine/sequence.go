@@ -37,7 +37,8 @@ type Sequence struct {
 	cached       int         // positions that came from the prefix cache
 	preemptions  int
 	onHidden     func([]float32)
-	call         *call // the one in progress
+	call         *call     // the one in progress
+	idleSince    time.Time // when the last one ended
 	isPrivate    bool
 	isReleased   bool
 
@@ -278,7 +279,7 @@ func (s *Sequence) append(tokens ...int32) error {
 
 // end wakes the caller. The call must not be in a pass that goes on.
 func (c *call) end(err error) {
-	c.err, c.sequence.call = err, nil
+	c.err, c.sequence.call, c.sequence.idleSince = err, nil, time.Now()
 	c.sequence.changed.Broadcast()
 	close(c.done)
 }

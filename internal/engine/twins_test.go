@@ -68,9 +68,7 @@ func TestATwinTakesOverFromACancelledMaker(t *testing.T) {
 	r := newRig(t, path, Config{PrefillChunk: 64})
 	maker, twin := r.start(Owner{}, randomTokens(1, 200), 2), r.start(Owner{}, randomTokens(1, 200), 2)
 	r.until(func() bool { return maker.computed == 128 })
-	cancelled, cancel := context.WithCancel(t.Context())
-	cancel()
-	maker.call.ctx = cancelled
+	maker.cancel()
 	r.finish()
 	if !errors.Is(maker.err, context.Canceled) || r.prefilledRows() != 200 {
 		t.Errorf("%d rows were computed, and the maker ended with %v", r.prefilledRows(), maker.err)
