@@ -55,6 +55,7 @@ type tokenizerConfig struct {
 // generationConfig is what conversion reads of generation_config.json.
 type generationConfig struct {
 	EOS               tokenIDs `json:"eos_token_id"`
+	Suppressed        tokenIDs `json:"suppress_tokens"`
 	DoSample          *bool    `json:"do_sample"`
 	Temperature       *float32 `json:"temperature"`
 	TopK              *int32   `json:"top_k"`
@@ -101,6 +102,9 @@ func (g generationConfig) describeSampling(m gguf.Metadata) {
 		if value != nil {
 			m["general.sampling."+key] = *value
 		}
+	}
+	if len(g.Suppressed) > 0 {
+		m["tokenizer.ggml.suppress_tokens"] = []int32(g.Suppressed)
 	}
 	if g.TopK != nil {
 		m["general.sampling.top_k"] = *g.TopK

@@ -5,6 +5,7 @@ import "math"
 // penalties lowers the logits of tokens that were seen. A nil one does nothing.
 type penalties struct {
 	repetition, presence, frequency float64
+	window, added                   int32 // tokens: the last that repetition counts, or 0, and all so far
 
 	seen  []seenToken
 	index map[int32]int // into seen
@@ -13,13 +14,14 @@ type penalties struct {
 type seenToken struct {
 	token    int32
 	answered int32   // times in the answer
+	last     int32   // its latest place among the added tokens, from 1
 	logit    float32 // as it was before apply
 }
 
 func newPenalties(settings Settings, prompt, answer []int32) *penalties {
 	p := &penalties{
 		repetition: settings.RepetitionPenalty, presence: settings.PresencePenalty, frequency: settings.FrequencyPenalty,
-		index: map[int32]int{},
+		window: int32(settings.RepetitionWindow), index: map[int32]int{},
 	}
 	if p.repetition == 0 {
 		p.repetition = 1
@@ -48,7 +50,9 @@ func (p *penalties) add(token, answered int32) {
 		p.index[token] = i
 		p.seen = append(p.seen, seenToken{token: token})
 	}
+	p.added++
 	p.seen[i].answered += answered
+	p.seen[i].last = p.added
 }
 
 func (p *penalties) apply(logits []float32) {
@@ -62,9 +66,11 @@ func (p *penalties) apply(logits []float32) {
 		if math.IsInf(logit, 0) {
 			continue
 		}
-		if logit > 0 {
+		switch {
+		case p.window > 0 && p.added-seen.last >= p.window:
+		case logit > 0:
 			logit /= p.repetition
-		} else {
+		default:
 			logit *= p.repetition
 		}
 		if seen.answered > 0 {

@@ -5,9 +5,10 @@ import (
 	"math/bits"
 )
 
-// restrict returns the logits with the bias added, and with -Inf for each token that is not allowed. It changes a copy.
+// restrict returns the logits with the bias added, and with -Inf for each token that is suppressed or not allowed.
+// It changes a copy.
 func (s *Sampler) restrict(logits []float32, allowed []uint64, room *scratch) []float32 {
-	if allowed == nil && len(s.settings.Bias) == 0 {
+	if allowed == nil && len(s.settings.Bias) == 0 && len(s.settings.Suppressed) == 0 {
 		return logits
 	}
 	room.restricted = append(room.restricted[:0], logits...)
@@ -18,6 +19,11 @@ func (s *Sampler) restrict(logits []float32, allowed []uint64, room *scratch) []
 		}
 	}
 	never := float32(math.Inf(-1))
+	for _, token := range s.settings.Suppressed {
+		if int(token) < len(logits) {
+			logits[token] = never
+		}
+	}
 	for from := 0; allowed != nil && from < len(logits); from += 64 {
 		var word uint64 // a model may have more logits than tokens
 		if from/64 < len(allowed) {

@@ -22,10 +22,12 @@ type Settings struct {
 	MinP        float64 // 0 keeps all
 
 	RepetitionPenalty float64 // on tokens of prompt and answer; 0 and 1 are none
+	RepetitionWindow  int     // how many of the last tokens it counts; 0 is all
 	PresencePenalty   float64 // on tokens of the answer
 	FrequencyPenalty  float64 // on tokens of the answer
 
-	Bias map[int32]float64 // added to logits, by token
+	Bias       map[int32]float64 // added to logits, by token
+	Suppressed []int32           // never chosen
 
 	Logprobs     bool
 	Alternatives int // how many of the likeliest tokens come with Logprobs

@@ -79,6 +79,9 @@ func (t *Tokenizer) encode(text string, limit int, escaped bool) ([]int32, error
 		}
 		if added != noToken {
 			e.tokens = append(e.tokens, added)
+			if t.stripsAfterAdded && !slices.Contains([]string{"<unk>", "<s>", "<|endoftext|>"}, t.spellings[added]) {
+				rest = strings.TrimLeft(rest, " \t\n\v\f\r")
+			}
 		}
 		if len(e.tokens) > limit {
 			return nil, ErrTooLong

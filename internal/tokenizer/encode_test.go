@@ -54,7 +54,7 @@ func checkWindowsAndLimits(t *testing.T, tok *Tokenizer) {
 func everyKind(t testing.TB) map[string]*Tokenizer {
 	kinds := map[string]*Tokenizer{"pieces": must(New(smallPieces()))}
 	metadata := maps.Clone(metadataOf(testmodel.GGUF(t, "moe", "bf16")))
-	for _, name := range []string{"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "gpt-4o"} {
+	for _, name := range []string{"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "gpt-4o", "default"} {
 		metadata["tokenizer.ggml.pre"] = name
 		kinds[name] = must(New(metadata))
 	}
@@ -64,7 +64,7 @@ func everyKind(t testing.TB) map[string]*Tokenizer {
 // smallPieces has a byte for "é" and none for other characters that it lacks.
 func smallPieces() gguf.Metadata {
 	tokens := []string{"<unk>", "<s>", "</s>", "<0xC3>", "<0xA9>", "▁", "a", "t", "h", "e", "1", "ea", "aa", "he", "th", "the", "▁▁", "▁a", "aaa", "▁the", "▁▁▁▁"}
-	kinds := append([]int32{2, kindControl, kindControl, kindByte, kindByte}, slices.Repeat([]int32{kindNormal}, len(tokens)-5)...)
+	kinds := append([]int32{kindUnknown, kindControl, kindControl, kindByte, kindByte}, slices.Repeat([]int32{kindNormal}, len(tokens)-5)...)
 	scores := make([]float32, len(tokens))
 	for i := range scores {
 		scores[i] = float32(i % 7)

@@ -43,7 +43,7 @@ func (v *Vocabulary) singleByte(token int) (b byte, ok bool) {
 		return pieceByte(spelling)
 	}
 	letter, size := utf8.DecodeRuneInString(spelling)
-	return byteOf(letter), kind == kindNormal && !v.isPieces() && size > 0 && size == len(spelling)
+	return byteOf(letter), kind == kindNormal && !v.isPieces() && size == len(spelling) && letter < alphabetEnd
 }
 
 func newMerges(v *Vocabulary, lines []string) (*merges, error) {

@@ -14,7 +14,7 @@ const pieceSpace = "▁"
 // newPieceMerges restates SentencePiece's BPE as rules: any two tokens merge into the token that they spell
 // together, and the higher that one's score, the sooner.
 func newPieceMerges(v *Vocabulary, scores []float64) (*merges, error) {
-	if len(scores) != v.Size() {
+	if len(scores) < v.Size() {
 		return nil, errors.New("it lacks a score for each token")
 	}
 	m := newEmptyMerges(v, kindNormal)

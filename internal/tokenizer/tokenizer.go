@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sluice/sluice/internal/gguf"
 )
@@ -26,6 +27,8 @@ type Tokenizer struct {
 	start       []int32 // what the model wants before a raw prompt
 	longest     int     // no token stands for more bytes
 	window      int     // bytes of text that are split or merged at once
+	// stripsAfterAdded is for Phi-3, whose markers take the white space after them. No key says so.
+	stripsAfterAdded bool
 }
 
 // New reads the tokenizer from llama.cpp's keys.
@@ -40,35 +43,41 @@ func New(metadata gguf.Metadata) (*Tokenizer, error) {
 		text = t.AppendText(text[:0], int32(token))
 		t.longest = max(t.longest, cmp.Or(len(text), len(spelling)))
 	}
-	// SentencePiece files that say nothing want a start token and a leading space.
-	wants := func(key string) bool {
-		value, ok := metadata.Bool("tokenizer.ggml." + key)
-		return value || !ok && vocabulary.model == piecesModel
-	}
-	if wants("add_space_prefix") {
-		t.leadingSpace = " "
-		t.spaceScheme, _ = metadata.Text("tokenizer.ggml.space_prefix_scheme")
-	}
 	if err := t.readMerges(metadata); err != nil {
 		return nil, err
 	}
-	if wants("add_bos_token") || vocabulary.model == gemmaModel { // early files of Gemma 4 wrongly say that it wants none
+	wants := func(key string, otherwise bool) bool {
+		value, ok := metadata.Bool("tokenizer.ggml." + key)
+		return value || !ok && otherwise
+	}
+	if t.model == piecesModel && wants("add_space_prefix", true) {
+		t.leadingSpace = " "
+		t.spaceScheme, _ = metadata.Text("tokenizer.ggml.space_prefix_scheme")
+	}
+	// Early files of Gemma 4 wrongly say that it wants no start token.
+	if wants("add_bos_token", t.model == piecesModel || t.words.addsStart) || t.model == gemmaModel {
 		if bos, ok := vocabulary.Named(metadata, "bos"); ok {
 			t.start = []int32{bos}
 		}
 	}
+	name, _ := metadata.Text("general.name")
+	name = strings.ToLower(name)
+	t.stripsAfterAdded = t.model == piecesModel && (strings.Contains(name, "phi-3") || strings.Contains(name, "phi3"))
 	return t, nil
 }
 
 func (t *Tokenizer) readMerges(metadata gguf.Metadata) (err error) {
 	if t.model == byteLevelModel {
-		name, _ := metadata.Text("tokenizer.ggml.pre")
+		name, _ := t.PreTokenizer(metadata)
 		if t.words, err = newPreTokenizer(name); err != nil {
 			return err
 		}
 	}
 	if t.model == piecesModel {
-		scores, _ := metadata.Floats("tokenizer.ggml.scores")
+		scores, ok := metadata.Floats("tokenizer.ggml.scores")
+		if !ok {
+			scores = make([]float64, t.Size())
+		}
 		t.merges, err = newPieceMerges(t.Vocabulary, scores)
 	} else {
 		rules, ok := metadata.Texts("tokenizer.ggml.merges")

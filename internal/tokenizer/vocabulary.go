@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/gguf"
 )
@@ -14,6 +15,7 @@ const noToken int32 = -1
 // The values of tokenizer.ggml.token_type.
 const (
 	kindNormal      = 1
+	kindUnknown     = 2
 	kindControl     = 3 // a special token, such as the end of a turn
 	kindUserDefined = 4 // added to the vocabulary, but ordinary text
 	kindByte        = 6 // SentencePiece's, for characters that have no token
@@ -28,10 +30,11 @@ const (
 
 // Vocabulary is the part of a tokenizer that turns tokens into text. It is cheaper to load than the whole.
 type Vocabulary struct {
-	spellings []string // as the file has them: normal tokens in the byte-level alphabet
-	kinds     []int
-	ends      []int32
-	model     string
+	spellings  []string // as the file has them: normal tokens in the byte-level alphabet
+	kinds      []int
+	ends       []int32
+	suppressed []int32
+	model      string
 }
 
 // NewVocabulary reads the vocabulary from llama.cpp's keys.
@@ -40,59 +43,27 @@ func NewVocabulary(metadata gguf.Metadata) (*Vocabulary, error) {
 	if known := []string{byteLevelModel, piecesModel, gemmaModel}; !slices.Contains(known, model) {
 		return nil, fmt.Errorf("the tokenizer %.40q is not supported; use a model with one of %s", model, strings.Join(known, ", "))
 	}
+	pre, _ := metadata.Text("tokenizer.ggml.pre")
+	architecture, _ := metadata.Text("general.architecture")
+	if _, hasMerges := metadata["tokenizer.ggml.merges"]; pre == gemmaModel || architecture == gemmaModel && model == piecesModel && hasMerges {
+		model = gemmaModel // Ollama's files take it for SentencePiece
+	}
 	v := &Vocabulary{model: model}
 	v.spellings, _ = metadata.Texts("tokenizer.ggml.tokens")
-	v.kinds, _ = metadata.Ints("tokenizer.ggml.token_type")
-	if len(v.spellings) == 0 || len(v.kinds) != len(v.spellings) {
+	if kinds, areTyped := metadata.Ints("tokenizer.ggml.token_type"); v.Size() == 0 || areTyped && len(kinds) < v.Size() {
 		return nil, errors.New("the model file lacks its tokens or their types; convert it again")
 	}
-	for token, spelling := range v.spellings {
-		// Gemma's markers and <eos> are special in its checkpoint. Published files make them text, which a message could
-		// forge, and which would end no answer.
-		isMarker := v.kinds[token] == kindUserDefined && (strings.HasPrefix(spelling, "<|") || strings.HasSuffix(spelling, "|>"))
-		if model == gemmaModel && (isMarker || spelling == "<eos>") {
-			v.kinds[token] = kindControl
-		}
-	}
+	v.readKinds(metadata)
 	v.readEnds(metadata)
+	v.suppressed = v.listed(metadata, "suppress_tokens")
 	return v, nil
-}
-
-func (v *Vocabulary) readEnds(metadata gguf.Metadata) {
-	for _, name := range []string{"eos", "eot", "eom"} {
-		if token, ok := v.Named(metadata, name); ok {
-			v.ends = append(v.ends, token)
-		}
-	}
-	listed, isListed := metadata.Ints("tokenizer.ggml.eos_token_ids")
-	for _, token := range listed {
-		v.ends = append(v.ends, int32(token))
-	}
-	known := []string{"<|eot_id|>", "<|eom_id|>", "<|return|>", "<|call|>", "<turn|>", "<|tool_response>"}
-	if !isListed { // llama.cpp's files name one end token, and leave the others to be known
-		known = append(known, "<|im_end|>", "<|endoftext|>", "<eos>")
-	}
-	for token, spelling := range v.spellings {
-		if v.kinds[token] == kindControl && slices.Contains(known, spelling) {
-			v.ends = append(v.ends, int32(token))
-		}
-	}
 }
 
 // isPieces reports whether tokens are spelled as SentencePiece spells them.
 func (v *Vocabulary) isPieces() bool { return v.model != byteLevelModel }
 
-// Named returns the token that has a role such as "bos" or "eos".
-func (v *Vocabulary) Named(metadata gguf.Metadata, role string) (token int32, ok bool) {
-	id, ok := metadata.Int("tokenizer.ggml." + role + "_token_id")
-	return int32(id), ok && 0 <= id && id < v.Size()
-}
-
 // Size is the number of tokens.
 func (v *Vocabulary) Size() int { return len(v.spellings) }
-
-// IsEnd reports whether the model ends its answer with token.
-func (v *Vocabulary) IsEnd(token int32) bool { return slices.Contains(v.ends, token) }
 
 // Spelling returns the name of a token, special ones included.
 func (v *Vocabulary) Spelling(token int32) string { return v.spellings[token] }
@@ -114,11 +85,18 @@ func (v *Vocabulary) AppendText(text []byte, token int32) []byte {
 			return append(text, strings.ReplaceAll(spelling, pieceSpace, " ")...)
 		}
 		for _, letter := range spelling {
-			text = append(text, byteOf(letter))
+			if letter < alphabetEnd {
+				text = append(text, byteOf(letter))
+			} else {
+				text = utf8.AppendRune(text, letter)
+			}
 		}
 	}
 	return text
 }
+
+// alphabetEnd follows the last letter of GPT-2's alphabet. Some vocabularies have tokens with others, which stand for themselves.
+const alphabetEnd = 0x100 + 68
 
 // byteOf undoes GPT-2's alphabet, in which visible Latin-1 stands for itself and other bytes are numbered from U+0100.
 func byteOf(letter rune) byte {

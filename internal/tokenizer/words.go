@@ -2,12 +2,13 @@ package tokenizer
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/dlclark/regexp2/v2"
+
+	"github.com/sluice/sluice/internal/gguf"
 )
 
 // preTokenizer prepares text for byte-level BPE.
@@ -15,12 +16,14 @@ type preTokenizer struct {
 	patterns
 	composes    bool // into Unicode's NFC first
 	wholeTokens bool // a word that is a token stays one, whatever the merges would make of it
+	addsStart   bool // unless the file says otherwise
 }
 
 // patterns cut text into the words that merges never cross. Each cuts the pieces of the one before.
 type patterns []*regexp2.Regexp
 
-// newPreTokenizer takes a name from tokenizer.ggml.pre. The patterns are those of the families' tokenizer.json.
+// newPreTokenizer takes a name from tokenizer.ggml.pre. The first name of a row has the steps of that family's
+// tokenizer.json, and the others are those that llama.cpp treats alike.
 func newPreTokenizer(name string) (preTokenizer, error) {
 	const (
 		gpt2        = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
@@ -35,29 +38,66 @@ func newPreTokenizer(name string) (preTokenizer, error) {
 		gpt4o       = lead + upper + `*` + lower + `+` + contraction + `?|` + lead + upper + `+` + lower + `*` + contraction +
 			`?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + spaces
 	)
-	known := map[string]struct {
+	digit, digits := []string{letters + `\p{N}` + others}, []string{letters + `\p{N}{1,3}` + others}
+	var known []string
+	for _, row := range []struct {
+		names    string
 		patterns []string
 		preTokenizer
 	}{
-		"gpt-2":     {patterns: []string{gpt2}},
-		"refact":    {patterns: []string{gpt2}}, // llama.cpp's name for Granite's, whose digits it isolates although the checkpoint does not
-		"smollm":    {patterns: []string{`\p{N}`, gpt2}},
-		"olmo":      {[]string{gpt2}, preTokenizer{composes: true}},
-		"qwen2":     {[]string{letters + `\p{N}` + others}, preTokenizer{composes: true}},
-		"qwen35":    {[]string{marked}, preTokenizer{composes: true}},
-		"llama-bpe": {[]string{letters + `\p{N}{1,3}` + others}, preTokenizer{wholeTokens: true}},
-		"gpt-4o":    {[]string{gpt4o}, preTokenizer{wholeTokens: true}},
+		// "refact" is llama.cpp's name for Granite's, whose digits it isolates although the checkpoint does not.
+		{"gpt-2 refact mpt phi-2 gigachat a.x-4.0 mellum exaone4 jais trillion granite-docling modern-bert roberta-bpe " +
+			"jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code", []string{gpt2}, preTokenizer{}},
+		{"olmo", []string{gpt2}, preTokenizer{composes: true}},
+		{"smollm starcoder command-r codeshell exaone minerva-7b mellum2", []string{`\p{N}`, gpt2}, preTokenizer{}},
+		{"qwen2 deepseek-r1-qwen", digit, preTokenizer{composes: true}},
+		{"stablelm2 megrez kormo f2llmv2 domyn-edge hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe", digit, preTokenizer{}},
+		{"qwen35", []string{marked}, preTokenizer{composes: true}},
+		{"llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano", digits, preTokenizer{wholeTokens: true, addsStart: true}},
+		{"glm4 glm5", digits, preTokenizer{wholeTokens: true}},
+		{"dbrx smaug-bpe chatglm-bpe", digits, preTokenizer{}},
+		{"gpt-4o inkling2 granite-embed-multi-97m", []string{gpt4o}, preTokenizer{wholeTokens: true}},
+		{"llama4 kanana2 talkie minimax-m2", []string{gpt4o}, preTokenizer{}},
+		{defaultPreTokenizer, []string{`[\p{P}$+<=>^~|]+`, gpt2, `\p{N}+`, `[0-9][0-9][0-9]`}, preTokenizer{}},
+	} {
+		names := strings.Fields(row.names)
+		known = append(known, names[0])
+		if !slices.Contains(names, name) {
+			continue
+		}
+		p := row.preTokenizer
+		for _, pattern := range row.patterns {
+			p.patterns = append(p.patterns, regexp2.MustCompile(pattern))
+		}
+		return p, nil
 	}
-	found, ok := known[name]
-	if !ok {
-		return preTokenizer{}, fmt.Errorf("the pre-tokenizer %.40q is not supported; use a model with one of %s",
-			name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+	return preTokenizer{}, fmt.Errorf("the pre-tokenizer %.40q is not supported; use a model with one of %s, or one that splits text as they do",
+		name, strings.Join(known, ", "))
+}
+
+// defaultPreTokenizer is llama.cpp's for a file that names none. It is few models' own.
+const defaultPreTokenizer = "default"
+
+// PreTokenizer returns the name of the way in which text is split into words, and whether that is only a guess. Old files
+// and some of Ollama's name none, so the best known vocabularies are told by their tokens.
+func (v *Vocabulary) PreTokenizer(metadata gguf.Metadata) (name string, isGuess bool) {
+	name, _ = metadata.Text("tokenizer.ggml.pre")
+	if v.isPieces() || name != "" && name != defaultPreTokenizer {
+		return name, false
 	}
-	p := found.preTokenizer
-	for _, pattern := range found.patterns {
-		p.patterns = append(p.patterns, regexp2.MustCompile(pattern))
+	architecture, _ := metadata.Text("general.architecture")
+	has := func(token int, spelling string) bool { return token < v.Size() && v.spellings[token] == spelling }
+	switch {
+	case architecture == "gpt-oss" || architecture == "gptoss":
+		return "gpt-4o", false
+	case has(128009, "<|eot_id|>"):
+		return "llama-bpe", false
+	case has(151645, "<|im_end|>"):
+		return "qwen2", false
+	case strings.HasPrefix(architecture, "qwen35"):
+		return "qwen35", false
 	}
-	return p, nil
+	return defaultPreTokenizer, true
 }
 
 // appendLengths appends the length in bytes of each match, and of each gap between matches, until there are most.

@@ -1,0 +1,38 @@
+package generation
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+func TestNegativeDefaultsMeanWhatTheyDoInLlamaCpp(t *testing.T) {
+	got := ReadDefaults(gguf.Metadata{"general.sampling.top_k": int32(-1), "general.sampling.temp": float32(-1)})
+	if got.TopK != 0 || got.Temperature != 0 || got.TopP != 0.95 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheCheckpointsPenaltyCountsItsLastTokens(t *testing.T) {
+	for _, c := range []struct {
+		last int32
+		job  wire.Job
+		want int32 // the likeliest token that has no penalty
+	}{{0, wire.Job{}, 0}, {1, wire.Job{}, 1}, {2, wire.Job{}, 1}, {3, wire.Job{}, 2}, {-1, wire.Job{}, 3}, {1, wire.Job{RepetitionPenalty: new(9.0)}, 3}} {
+		defaults := ReadDefaults(gguf.Metadata{"general.sampling.temp": 0, "general.sampling.penalty_repeat": 9, "general.sampling.penalty_last_n": c.last})
+		sampler := defaults.Sampler([]int32{2, 1, 0}, &Answer{Job: &c.job, Vocabulary: new(tokenizer.Vocabulary), Tokens: []int32{0}})
+		if got, err := sampler.Next([]float32{4, 3, 2, 1}); err != nil || got.Token != c.want {
+			t.Errorf("the last %d: got %d and %v, want %d", c.last, got.Token, err, c.want)
+		}
+	}
+}
+
+func TestSamplersThatAreOnAndIgnoredAreNamed(t *testing.T) {
+	got := IgnoredDefaults(gguf.Metadata{"general.sampling.mirostat": int32(2), "general.sampling.xtc_probability": float32(0)})
+	if !slices.Equal(got, []string{"general.sampling.mirostat"}) {
+		t.Errorf("got %v", got)
+	}
+}
