@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/pflag"
 
+	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/inspect"
@@ -21,6 +23,7 @@ type modelFlags struct {
 	model    string
 	quant    *choice
 	cacheDir string
+	template string              // a file that replaces the chat template, if set
 	watch    func(status string) // of a download or a conversion; may be nil
 }
 
@@ -31,6 +34,11 @@ func (f *modelFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.cacheDir, "cache-dir", defaultCacheDir(), "`folder` for converted models, packs and profiles")
 }
 
+// registerChat is for a command that runs chats.
+func (f *modelFlags) registerChat(flags *pflag.FlagSet) {
+	flags.StringVar(&f.template, "chat-template", "", "a Jinja `file` to use in place of the model's chat template")
+}
+
 func (f *modelFlags) options(a *app) checkpoint.Options {
 	reporter := progress.To(os.Stderr, a.log)
 	reporter.Watch = f.watch
@@ -39,11 +47,30 @@ func (f *modelFlags) options(a *app) checkpoint.Options {
 
 // open downloads and converts the model if it has to.
 func (f *modelFlags) open(ctx context.Context, a *app) (*gguf.File, error) {
-	path, err := checkpoint.Resolve(ctx, f.model, f.options(a))
+	return f.withTemplate(func() (*gguf.File, error) {
+		path, err := checkpoint.Resolve(ctx, f.model, f.options(a))
+		if err != nil {
+			return nil, err
+		}
+		return gguf.Open(path)
+	})
+}
+
+// withTemplate gives a model the template of --chat-template. It reads that first, since a download may take hours.
+func (f *modelFlags) withTemplate(open func() (*gguf.File, error)) (*gguf.File, error) {
+	if f.template == "" {
+		return open()
+	}
+	source, err := chat.ReadFile(f.template)
+	if err != nil {
+		return nil, fmt.Errorf("--chat-template: %w", err)
+	}
+	file, err := open()
 	if err != nil {
 		return nil, err
 	}
-	return gguf.Open(path)
+	chat.Override(file.Metadata, source)
+	return file, nil
 }
 
 // openWithTokenizer is open for a command that turns text into tokens itself.
@@ -62,8 +89,10 @@ func (f *modelFlags) openWithTokenizer(ctx context.Context, a *app) (*gguf.File,
 
 // openHeader is enough for the tokenizer. It downloads and converts no weights.
 func (f *modelFlags) openHeader(ctx context.Context, a *app) (*gguf.File, error) {
-	file, _, err := checkpoint.Peek(ctx, f.model, f.options(a))
-	return file, err
+	return f.withTemplate(func() (*gguf.File, error) {
+		file, _, err := checkpoint.Peek(ctx, f.model, f.options(a))
+		return file, err
+	})
 }
 
 // tokenizer is for a command that does not run the model.

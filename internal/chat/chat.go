@@ -39,12 +39,9 @@ type Template struct {
 	can       abilities
 }
 
-// New compiles the model's template. After an error the model can still serve raw prompts.
+// New compiles the model's template, or ChatML if it has none. After an error the model can still serve raw prompts.
 func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
-	source, _ := metadata.Text("tokenizer.chat_template")
-	if source == "" {
-		return nil, errors.New("the model has no chat template")
-	}
+	source := sourceOf(metadata)
 	compiled, err := compile(source)
 	if err != nil {
 		return nil, fmt.Errorf("the model's chat template cannot be read: %w", err)

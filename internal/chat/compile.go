@@ -22,6 +22,8 @@ const (
 	loopNamesPattern = `^\s*for\s*\([\w\s,]+\)`
 )
 
+var errTemplateTooLong = fmt.Errorf("it is longer than %d bytes", maxTemplateBytes)
+
 var (
 	tags        = regexp.MustCompile(tagPattern)
 	differences = regexp.MustCompile(`(?s)` + stringPattern + `|` + ownFilterPattern + `|` + dictMethodPattern + `|` + loopNamesPattern)
@@ -37,9 +39,9 @@ var (
 func compile(source string) (compiled *jinja.Template, err error) {
 	defer recoverAsError(&err)
 	if len(source) > maxTemplateBytes {
-		return nil, fmt.Errorf("it is longer than %d bytes", maxTemplateBytes)
+		return nil, errTemplateTooLong
 	}
-	source = strings.TrimSuffix(strings.ReplaceAll(source, "\r\n", "\n"), "\n")
+	source = normalize(source)
 	var out strings.Builder
 	done, previous := 0, ""
 	for _, match := range tags.FindAllStringSubmatchIndex(source, -1) {

@@ -18,6 +18,8 @@ type Dialect struct {
 	ThinksAnywhere bool
 	// Harmony says that an answer is messages on channels, as gpt-oss writes them. The other fields are then empty.
 	Harmony bool
+	// ChatML says that a turn ends with ChatMLEnd.
+	ChatML bool
 }
 
 // The markers of Harmony. A message is a header, HarmonyMessage, its text, and HarmonyEnd or an end token.
@@ -50,10 +52,11 @@ func taggedCalls(notation constrain.Notation) CallForm {
 
 // ReadDialect tells the dialect from the text of the model's chat template. A new family adds a row here.
 func ReadDialect(metadata gguf.Metadata) (d Dialect) {
-	source, _ := metadata.Text("tokenizer.chat_template")
+	source := sourceOf(metadata)
 	if strings.Contains(source, HarmonyChannel) && strings.Contains(source, HarmonyMessage) {
 		return Dialect{Harmony: true}
 	}
+	d.ChatML = strings.Contains(source, ChatMLEnd)
 	for _, row := range []struct {
 		signs string // the first row with all of its signs in the template counts
 		form  CallForm

@@ -70,7 +70,7 @@ func TestFitNamesTheObstacle(t *testing.T) {
 	}{
 		{"general.architecture", "bert", `"bert" is not supported`, false},
 		{"tokenizer.ggml.pre", "falcon", `"falcon" is not supported`, false},
-		{"tokenizer.chat_template", "", "only raw prompts", true},
+		{"tokenizer.chat_template", "{% if %", "only raw prompts", true},
 	} {
 		file.Metadata = maps.Clone(sound)
 		file.Metadata[c.key] = c.value
