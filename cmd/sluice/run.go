@@ -34,6 +34,7 @@ to stderr. With no prompt it reads stdin, or chats on a terminal.`,
 	}
 	f.input.register(cmd.Flags())
 	f.model.register(cmd.Flags())
+	f.model.registerChat(cmd.Flags())
 	f.engine.register(cmd.Flags())
 	f.transfer, f.logStats = transferFlag(cmd.Flags()), logStatsFlag(cmd.Flags())
 	return cmd

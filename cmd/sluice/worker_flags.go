@@ -25,6 +25,7 @@ type workerFlags struct {
 
 func (f *workerFlags) register(flags *pflag.FlagSet) {
 	f.model.register(flags)
+	f.model.registerChat(flags)
 	f.engine.register(flags)
 	flags.Var(&f.layers, "layers", "hold only these layers, such as 0-11, or a part, such as 1/2; other workers hold the rest")
 	f.transfer = transferFlag(flags)

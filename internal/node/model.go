@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/experts"
 	"github.com/sluice/sluice/internal/generation"
@@ -69,6 +70,8 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 	if m.Engine != nil {
 		info = m.Engine.Info()
 	}
+	m.fingerprint = chat.Fingerprint(m.fingerprint, file.Metadata)
+	m.logAssumptions(tok, names)
 	var language *generation.Language
 	if tok != nil {
 		language = generation.NewLanguage(tok.Vocabulary, file.Metadata)

@@ -173,9 +173,9 @@ func TestCancelledJobsReleaseTheirKV(t *testing.T) {
 	}
 }
 
-func TestModelWithoutTemplateServesRawPrompts(t *testing.T) {
+func TestModelWithABrokenTemplateServesRawPrompts(t *testing.T) {
 	file := open(t, testmodel.GGUF(t, "dense", "q8_0"))
-	delete(file.Metadata, "tokenizer.chat_template")
+	file.Metadata["tokenizer.chat_template"] = "{% if %"
 	n, err := node.StartLocal(t.Context(), file, oneThread())
 	check(t, err)
 	defer n.Close()

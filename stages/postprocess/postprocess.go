@@ -32,7 +32,7 @@ func New(vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata) stages.Stage 
 func (s stage) Process(ctx context.Context, task *stages.Task) error {
 	w := writer{
 		answer: generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary},
-		stream: newTextStream(task.Job().Stop),
+		stream: newTextStream(s.language.Stops(task.Job())),
 	}
 	w.resumeStream()
 	defer func() {
