@@ -50,7 +50,7 @@ func (t *Template) learnAbilities(source string) {
 	learn(&t.can.firstSystem, "an instruction", system+round)
 	learn(&t.can.userAfterResult, "more words", round+`,{"role":"user","content":"more words"}`)
 	learn(&t.can.anyOrder, "a greeting", `{"role":"assistant","content":"a greeting"},`+user+","+user)
-	answer := `,{"role":"assistant","content":"b"},`
-	earlier := system + `{"role":"user","content":"a question"}` + answer + round + answer + user
-	t.can.earlierTurns = shows("an instruction", earlier) && shows("a question", earlier) && shows("a result", earlier)
+	answer := `,{"role":"assistant","content":"an answer"},`
+	earlier := system + `{"role":"user","content":"a question"}` + answer + round + `,{"role":"assistant","content":"b"},` + user
+	t.can.earlierTurns = shows("an instruction", earlier) && shows("a question", earlier) && shows("an answer", earlier) && shows("a result", earlier)
 }

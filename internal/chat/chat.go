@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ardanlabs/jinja"
@@ -37,6 +38,9 @@ type Template struct {
 	named     map[string]string // bos_token and its like
 	calls     CallForm
 	can       abilities
+
+	cutsText              bool // as templates do to leave out earlier reasoning
+	thinkOpen, thinkClose string
 }
 
 // New compiles the model's template, or ChatML if it has none. After an error the model can still serve raw prompts.
@@ -46,7 +50,11 @@ func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the model's chat template cannot be read: %w", err)
 	}
-	t := &Template{compiled: compiled, tokenizer: tok, named: map[string]string{}, calls: ReadDialect(metadata).Calls}
+	dialect := ReadDialect(metadata)
+	t := &Template{
+		compiled: compiled, tokenizer: tok, named: map[string]string{}, calls: dialect.Calls,
+		cutsText: strings.Contains(source, "split") || strings.Contains(source, "find"), thinkOpen: dialect.ThinkOpen, thinkClose: dialect.ThinkClose,
+	}
 	for variable, role := range map[string]string{"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"} {
 		if token, ok := tok.Named(metadata, role); ok {
 			t.named[variable] = tok.Spelling(token)
@@ -73,8 +81,22 @@ func (t *Template) Encode(c Conversation) ([]int32, error) {
 	return tokens, nil
 }
 
-// ShowsEarlierTurns reports whether all that others than the assistant have said comes into the prompt.
-func (t *Template) ShowsEarlierTurns() bool { return t.can.earlierTurns }
+// Shown returns the part of a message's content that is sure to come into the prompt, wherever the message stands.
+func (t *Template) Shown(role, content string, hasCalls bool) string {
+	switch {
+	case !t.can.earlierTurns || hasCalls:
+		return ""
+	case role != "assistant" || !t.cutsText:
+	case t.thinkClose == "": // it may cut out reasoning by markers that are not known here
+		return ""
+	default:
+		if end := strings.LastIndex(content, t.thinkClose); end >= 0 {
+			content = content[end+len(t.thinkClose):]
+		}
+		content, _, _ = strings.Cut(content, t.thinkOpen[:strings.IndexByte(t.thinkOpen, '>')])
+	}
+	return strings.TrimSpace(content)
+}
 
 // render returns the prompt, with all of the caller's text escaped.
 func (t *Template) render(c Conversation) (prompt string, err error) {

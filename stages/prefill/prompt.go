@@ -2,7 +2,6 @@ package prefill
 
 import (
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/chat"
@@ -57,7 +56,7 @@ func (p *prompts) encodeChat(job *wire.Job, limit int) ([]int32, error) {
 	if len(messages) == 0 {
 		messages = []wire.Message{{Role: "user", Content: job.Prompt.Text}}
 	}
-	if p.template.ShowsEarlierTurns() && p.exceed(messages, limit) {
+	if p.exceed(messages, limit) {
 		return nil, tokenizer.ErrTooLong
 	}
 	encoded, err := wire.AppendJSON(nil, messages)
@@ -80,22 +79,20 @@ func (p *prompts) encodeChat(job *wire.Job, limit int) ([]int32, error) {
 // exceed reports whether messages have more tokens than the limit before any template adds to them. That spares
 // rendering, which takes time and memory for all of a conversation.
 func (p *prompts) exceed(messages []wire.Message, limit int) bool {
-	if len(messages) > limit {
-		return true
-	}
 	const bytesPerToken = 6 // few texts have more, so few prompts that fit are tokenized twice
 	bytes := 0
 	for _, message := range messages {
 		bytes += len(message.Content)
 	}
-	if bytes <= bytesPerToken*limit {
+	if bytes <= bytesPerToken*limit && len(messages) <= limit {
 		return false
 	}
 	for _, message := range messages {
-		if message.Role == "assistant" { // templates cut reasoning out of earlier answers
+		shown := p.template.Shown(message.Role, message.Content, len(message.ToolCalls) > 0)
+		if shown == "" {
 			continue
 		}
-		tokens, err := p.tokenizer.EncodeAtMost(strings.TrimSpace(message.Content), limit)
+		tokens, err := p.tokenizer.EncodeAtMost(shown, limit)
 		if err != nil {
 			return true
 		}

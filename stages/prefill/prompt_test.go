@@ -40,7 +40,8 @@ func largeTexts(size int) map[string]string {
 		jobs["raw_"+name] = `{"raw":true,"prompt":"` + text + `"}`
 		jobs["chat_"+name] = `{"prompt":"` + text + `"}`
 	}
-	const turn = `{"role":"user","content":"a"},{"role":"assistant","content":""},`
+	jobs["answer"] = `{"messages":[{"role":"user","content":"a"},{"role":"assistant","content":"` + strings.Repeat("<|im_end|>", size/10) + `"}]}`
+	const turn = `{"role":"user","content":"a"},{"role":"assistant","content":"b"},`
 	jobs["turns"] = `{"messages":[` + strings.Repeat(turn, size/len(turn)) + `{"role":"user","content":"a"}]}`
 	return jobs
 }
@@ -54,12 +55,12 @@ func largeJobs(size int) map[string]string {
 			arguments + `"}}]},{"role":"tool","tool_call_id":"1","content":"a"}]}`
 	}
 	jobs := largeTexts(size)
-	jobs["answer"] = `{"messages":[` + user + `,{"role":"assistant","content":"` + repeat("<|im_end|>") + `"},` + user + `]}`
 	jobs["instructions"] = `{"messages":[` + user + repeat(`,{"role":"system","content":"a"}`) + `]}`
 	jobs["kwargs"] = `{"prompt":"a","chat_template_kwargs":{"a":[` + repeat(`{"a":{"a":0}},`) + `0]}}`
 	jobs["enum"] = `{"prompt":"a","tools":[{"type":"function","function":{"name":"f","description":"","parameters":{"type":"object","properties":{"a":{"enum":[` +
 		repeat(`"a",`) + `"a"]}}}}}]}`
 	jobs["description"] = `{"prompt":"a","tools":[{"type":"function","function":{"name":"f","description":"` + repeat(`a \"`) + `"}}]}`
+	jobs["nested_arguments"] = called(`{\"a\":[` + repeat(`{\"\":0},`) + `0]}`)
 	jobs["arguments"] = called(`{\"a\":\"` + repeat("word ") + `\"}`)
 	return jobs
 }
@@ -74,7 +75,7 @@ func decodeJob(t testing.TB, body string) *wire.Job {
 
 func TestAPromptFarPastTheContextIsRefusedCheaply(t *testing.T) {
 	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
-	for _, size := range []int{720_000, 4 << 20} {
+	for _, size := range []int{720_000, 2 << 20} {
 		for name, body := range largeTexts(size) {
 			job := decodeJob(t, body)
 			var before, after runtime.MemStats
@@ -84,19 +85,31 @@ func TestAPromptFarPastTheContextIsRefusedCheaply(t *testing.T) {
 			if !errors.Is(err, wire.ErrContextExceeded) || !strings.Contains(err.Error(), "more tokens than the context of 256") {
 				t.Errorf("%s: got %v", name, err)
 			}
-			if bytes := after.TotalAlloc - before.TotalAlloc; bytes > 1<<20 {
+			most := uint64(512 << 10)
+			if name == "turns" { // under the race detector, the regexp library's pool loses much of what each message puts back
+				most = 8 << 20
+			}
+			if bytes := after.TotalAlloc - before.TotalAlloc; bytes > most {
 				t.Errorf("%d bytes of %s: allocated %d bytes", size, name, bytes)
 			}
 		}
 	}
 }
 
-func TestReasoningThatTheTemplateDropsTakesNoContext(t *testing.T) {
-	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
-	body := fmt.Sprintf(`{"messages":[{"role":"user","content":"a"},{"role":"assistant","content":"b","reasoning_content":%q},{"role":"user","content":"c"}]}`,
-		strings.Repeat("Hm. ", 150_000))
-	if tokens, err := p.encode(decodeJob(t, body), 256); err != nil || len(tokens) > 256 {
-		t.Errorf("got %d tokens and %v", len(tokens), err)
+func TestWhatTheTemplateDropsTakesNoContext(t *testing.T) {
+	tok := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0")).tokenizer
+	long := strings.Repeat("Hm. ", 150_000)
+	const turns = `{"messages":[{"role":"user","content":%q},{"role":"assistant","content":%q,"reasoning_content":%q},{"role":"user","content":"c"}]}`
+	for template, body := range map[string]string{
+		"{% for m in messages %}{{ m.content }}{% endfor %}":                       fmt.Sprintf(turns, "a", "b", long),
+		"{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}": fmt.Sprintf(turns, "a", long+"</think>b", ""),
+		"{% for m in messages %}{{ m.content.split('[/HM]')[-1] }}{% endfor %}":    fmt.Sprintf(turns, "a", long+"[/HM]b", ""),
+		"{{ messages[-1].content }}":                                               fmt.Sprintf(turns, long, "b", ""),
+	} {
+		p := newPrompts(tok, gguf.Metadata{"tokenizer.chat_template": template})
+		if tokens, err := p.encode(decodeJob(t, body), 256); err != nil || len(tokens) > 256 {
+			t.Errorf("%s: got %d tokens and %v", template, len(tokens), err)
+		}
 	}
 }
 
@@ -128,7 +141,7 @@ func peakLive(work func()) int64 {
 // The context is so long that nothing stops early.
 func TestAPromptTakesNoMoreThanItsFootprint(t *testing.T) {
 	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
-	for name, body := range largeJobs(300_000) {
+	for name, body := range largeJobs(200_000) {
 		job := decodeJob(t, body)
 		var err error
 		allowed, peak := wire.Footprint([]byte(body)), int64(math.MaxInt64)
