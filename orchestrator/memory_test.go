@@ -8,14 +8,14 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/memory"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
 
 // leastBytes is what an orchestrator and a worker each have in the smallest process.
-const leastBytes = allowance.LeastBytes / 2
+const leastBytes = memory.LeastAllowanceBytes / 2
 
 func (r *rig) awaitNothingClaimed(o *orchestrator.Orchestrator) {
 	r.t.Helper()

@@ -5,13 +5,14 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/internal/memory"
 	"github.com/sluice/sluice/internal/property"
 	"github.com/sluice/sluice/internal/wire"
 )
 
 func TestClaimsStayWithinTheAllowanceAndGiveItBack(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
-		a := New(LeastBytes / 2)
+		a := New(memory.LeastAllowanceBytes / 2)
 		claims := []*Claim{a.Claim(), a.Claim(), a.Claim(), a.Claim(), a.Claim()}
 		for range rapid.IntRange(1, 60).Draw(t, "steps") {
 			c, bytes := claims[rapid.IntRange(0, 4).Draw(t, "claim")], int64(1)<<rapid.IntRange(0, 24).Draw(t, "size")
@@ -46,7 +47,7 @@ func fill(a *Allowance, grow func(*Claim, int64) *wire.Error, bytes int64) *wire
 func TestLargeClaimsLeaveRoomForAChat(t *testing.T) {
 	for _, grow := range []func(*Claim, int64) *wire.Error{(*Claim).Bring, (*Claim).Produce} {
 		for bytes := int64(512 << 10); bytes <= 4<<20; bytes *= 2 {
-			a := New(LeastBytes / 2)
+			a := New(memory.LeastAllowanceBytes / 2)
 			if err := fill(a, grow, bytes); !err.Retryable {
 				t.Errorf("claims of %d bytes ended with %v", bytes, err)
 			}
@@ -58,7 +59,7 @@ func TestLargeClaimsLeaveRoomForAChat(t *testing.T) {
 }
 
 func TestNewRequestsLeaveRoomForAnswers(t *testing.T) {
-	a := New(LeastBytes / 2)
+	a := New(memory.LeastAllowanceBytes / 2)
 	_ = fill(a, (*Claim).Bring, 1<<10)
 	for i := range 32 {
 		if err := a.Claim().Produce(32 << 10); err != nil {
@@ -68,7 +69,7 @@ func TestNewRequestsLeaveRoomForAnswers(t *testing.T) {
 }
 
 func TestWhatCanNeverFitIsNotRetryable(t *testing.T) {
-	if err := New(LeastBytes).Claim().Bring(LeastBytes); err == nil || err.Retryable {
+	if err := New(memory.LeastAllowanceBytes).Claim().Bring(memory.LeastAllowanceBytes); err == nil || err.Retryable {
 		t.Errorf("got %v", err)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/experts"
 	"github.com/sluice/sluice/internal/gpu"
@@ -124,8 +123,8 @@ func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card gpu.Card) 
 		}
 		b.TotalBytes = safeShare(b.TotalBytes, b.Source)
 	}
-	b.RequestBytes = allowance.Of(b.TotalBytes)
-	b.HeapBytes = baseHeapBytes + heapBytesPerToken*int64(m.Vocab) + allowance.HeapBytes(b.RequestBytes)
+	b.RequestBytes = memory.Allowance(b.TotalBytes)
+	b.HeapBytes = baseHeapBytes + heapBytesPerToken*int64(m.Vocab) + memory.HeapForAllowance(b.RequestBytes)
 	pageBytes := kvSizes.UnitBytes()
 	kvBytes := func(context int) int64 { return int64(kv.PagesFor(context)+kvSizes.StatePages) * pageBytes }
 	neededContext := cmp.Or(config.Context, min(m.Context, leastContext))
@@ -166,8 +165,8 @@ func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card gpu.Card) 
 
 // withOwnAllowance corrects a budget that was summed with the allowance of a smaller one.
 func withOwnAllowance(totalBytes, requestBytes int64) int64 {
-	for own := allowance.Of(totalBytes); own > requestBytes; own = allowance.Of(totalBytes) {
-		totalBytes += allowance.HeapBytes(own) - allowance.HeapBytes(requestBytes)
+	for own := memory.Allowance(totalBytes); own > requestBytes; own = memory.Allowance(totalBytes) {
+		totalBytes += memory.HeapForAllowance(own) - memory.HeapForAllowance(requestBytes)
 		requestBytes = own
 	}
 	return totalBytes

@@ -3,13 +3,12 @@ package node
 import (
 	"cmp"
 
-	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/memory"
 )
 
 // ExpectModel keeps the orchestrator to its part of a memory budget while the model loads. Zero is the free memory.
 func (n *Node) ExpectModel(budgetBytes int64) {
-	n.divide(allowance.Of(cmp.Or(budgetBytes, freeBytes())))
+	n.divide(memory.Allowance(cmp.Or(budgetBytes, freeBytes())))
 }
 
 // divide gives the orchestrator, if there is one, half of the process's allowance, and returns the worker's part.
@@ -24,7 +23,7 @@ func (n *Node) divide(allowanceBytes int64) (workerBytes int64) {
 
 func (m *Model) allowanceBytes() int64 {
 	if m.Engine == nil {
-		return allowance.WithoutWeights(freeBytes())
+		return memory.AllowanceWithoutWeights(freeBytes())
 	}
 	return m.Engine.Info().Budget.RequestBytes
 }

@@ -13,11 +13,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/aggregate"
-	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/hooks"
+	"github.com/sluice/sluice/internal/memory"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/ring"
 	"github.com/sluice/sluice/internal/tap"
@@ -84,7 +84,7 @@ func (n *Node) Orchestrate(config orchestrator.Config, onFinish func(metrics.Req
 	}
 	n.Metrics = aggregate.New(aggregate.Config{Stages: StageNames(config.Stages), OnFinish: onFinish})
 	config.Prefix, config.Log, config.Metrics, config.Hooks = n.config.Prefix, n.config.Log, n.Metrics, &n.hooks
-	config.MemoryBytes = cmp.Or(config.MemoryBytes, allowance.WithoutWeights(freeBytes()))
+	config.MemoryBytes = cmp.Or(config.MemoryBytes, memory.AllowanceWithoutWeights(freeBytes()))
 	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
 	return err
 }
