@@ -56,11 +56,12 @@ type slowRig struct {
 	o     *orchestrator.Orchestrator
 	link  brokertest.Link
 	conns []*nats.Conn
+	held  *gate        // of a job without max_tokens, in sink
 	begun atomic.Int64 // calls of source
 }
 
 func newSlowRig(r *rig, l load) *slowRig {
-	s := &slowRig{rig: r, load: l}
+	s := &slowRig{rig: r, load: l, held: newGate()}
 	s.o = r.orchestratorOn(s.connect(orchestratorUp, orchestratorDown), orchestrator.Config{Stages: streaming("source", "sink"), MemoryBytes: 2 << 30})
 	config := stages.Config{Transfer: "nats"}
 	for i := range l.senders {
@@ -95,6 +96,9 @@ var zeros = make([]byte, 128<<10)
 
 // source sends as many bytes as the job's max_tokens says.
 func (s *slowRig) source(ctx context.Context, task *stages.Task) error {
+	if task.Job().MaxTokens == nil {
+		return relay(ctx, task)
+	}
 	s.begun.Add(1)
 	each := func(send func([]byte) error) (err error) {
 		for left := *task.Job().MaxTokens; left > 0 && err == nil; left -= len(zeros) {
@@ -115,6 +119,9 @@ func (s *slowRig) source(ctx context.Context, task *stages.Task) error {
 
 // sink answers with the number of bytes that it got.
 func (s *slowRig) sink(ctx context.Context, task *stages.Task) (err error) {
+	if task.Job().MaxTokens == nil {
+		return s.held.Process(ctx, task)
+	}
 	var got int64
 	switch s.way {
 	case asHandoff:
@@ -200,7 +207,14 @@ func TestASlowLinkCausesNoRetry(t *testing.T) {
 		{asJob, orchestratorUp, 12, 1, 12, large, rate},
 	} {
 		tests[crowd.String()] = func(r *rig) {
-			if retries := newSlowRig(r, crowd).submit(crowd.jobs, crowd.jobBytes)(); retries > 0 {
+			s := newSlowRig(r, crowd)
+			bystander := make(chan client.Result, 1)
+			go func() { bystander <- s.o.Run(r.ctx, prompt("x"), nil) }()
+			receive(r, s.held.reached)
+			retries := s.submit(crowd.jobs, crowd.jobBytes)()
+			s.held.open()
+			retries += r.succeeded(receive(r, bystander)).Stats.E2E.Retries
+			if retries > 0 {
 				r.t.Errorf("%d retries", retries)
 			}
 		}
