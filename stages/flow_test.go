@@ -11,6 +11,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -186,6 +188,71 @@ func TestATaskKeepsOneCopyOfItsJob(t *testing.T) {
 	}
 	if copies := float64(heapBytes()-before) / jobs / promptBytes; copies > 2.7 {
 		t.Errorf("two stages hold %.1f copies of each job", copies)
+	}
+}
+
+func TestAnAnnouncementFollowsEachLongFrame(t *testing.T) {
+	conn := brokertest.Connect(t, brokertest.Start(t, broker.Config{}))
+	all, err := conn.SubscribeSync("sluice.internal.>")
+	if err != nil {
+		t.Fatal(err)
+	}
+	w, err := Start(conn, Config{}, Spec{Name: "a", Stage: Func(untilCancelled)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer w.Close()
+	const receivers, frameBytes = 8, 700_000
+	var group sync.WaitGroup
+	for i := range receivers {
+		group.Go(func() {
+			inbox := fmt.Sprint("receiver", i)
+			if window := w.windows.To(inbox); window.TryAcquire(frameBytes) {
+				_ = w.publishInTurn(window, frameBytes, inbox, &wire.Frame{Chunk: Chunk{Data: make([]byte, frameBytes)}})
+			}
+		})
+	}
+	group.Wait()
+	for frames, announced := 0, true; frames < receivers; {
+		message, err := all.NextMsg(time.Minute)
+		switch {
+		case err != nil:
+			t.Fatal(err)
+		case message.Subject == w.prefix.Workers():
+			announced = true
+		case len(message.Data) >= frameBytes && !announced:
+			t.Fatal("two long frames left in a row")
+		case len(message.Data) >= frameBytes:
+			frames, announced = frames+1, false
+		}
+	}
+}
+
+// A link that holds up the orchestrator's beats holds up the worker's own echoes too.
+func TestAWorkerThatHearsNothingMissesNoOrchestrator(t *testing.T) {
+	t.Parallel()
+	server := brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"})
+	var heldUp atomic.Int64
+	conn := brokertest.ConnectLossy(t, server, func(subject string, _ []byte) bool {
+		return strings.Contains(subject, ".echo.") && heldUp.Add(1) <= orphanBeats+3
+	})
+	dropped := make(chan int64, 1)
+	w, err := Start(conn, Config{}, Spec{Name: "a", Stage: Func(func(ctx context.Context, task *Task) error {
+		defer func() { dropped <- heldUp.Load() }()
+		return untilCancelled(ctx, task)
+	})})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer w.Close()
+	_ = conn.Publish(w.prefix.Inbox(w.inbox), []byte(`{"v":1,"kind":"data","attempt":"o-1","task":{"job":{},"route":[{"inbox":"w","stage":"a"},{"inbox":"o"}]}}`))
+	select {
+	case echoes := <-dropped:
+		if echoes < 2*orphanBeats {
+			t.Errorf("the job was dropped after %d beats, of which the first %d were held up", echoes, orphanBeats+3)
+		}
+	case <-time.After(time.Minute):
+		t.Error("the job was never dropped")
 	}
 }
 

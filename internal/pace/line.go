@@ -2,17 +2,18 @@ package pace
 
 import "slices"
 
-// Line orders the messages that wait for a link, by self-clocked fair queueing: a message goes after about as many
-// bytes of each other sender as it has itself. So small ones overtake large ones, and none starves.
+// Line orders the messages that wait for a link, by fair queueing: they leave in the order in which they would end
+// if all shared the link evenly. So small ones overtake large ones, and none starves.
 // The zero value is empty. It is for one goroutine at a time.
 type Line[T any] struct {
 	places []place[T] // by finish
-	clock  int64      // the finish of the message that left last
+	clock  int64      // the bytes of a waiting message that such a link would have carried so far
 }
 
 type place[T any] struct {
-	message T
-	finish  int64
+	message   T
+	sizeBytes int
+	finish    int64
 }
 
 // Len is how many messages wait.
@@ -25,13 +26,14 @@ func (l *Line[T]) Join(message T, sizeBytes int) {
 	for at > 0 && l.places[at-1].finish > finish {
 		at--
 	}
-	l.places = slices.Insert(l.places, at, place[T]{message, finish})
+	l.places = slices.Insert(l.places, at, place[T]{message, sizeBytes, finish})
 }
 
 // Next removes the message whose turn it is. The line must not be empty.
 func (l *Line[T]) Next() T {
 	first := l.places[0]
-	l.places, l.clock = slices.Delete(l.places, 0, 1), first.finish
+	l.clock += int64(max(first.sizeBytes/len(l.places), 1))
+	l.places = slices.Delete(l.places, 0, 1)
 	return first.message
 }
 

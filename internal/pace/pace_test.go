@@ -117,13 +117,25 @@ func TestASenderThatGivesUpHoldsNothing(t *testing.T) {
 
 func TestSmallMessagesOvertakeAndLargeOnesDoNotStarve(t *testing.T) {
 	var line Line[string]
-	line.Join("large", 1000)
-	overtakers := 0
-	for line.Join("small", 100); line.Next() == "small"; line.Join("small", 100) {
-		overtakers++
+	for range 32 {
+		line.Join("large", 1000)
 	}
-	if overtakers != 9 {
-		t.Errorf("%d messages of a tenth of its size went first", overtakers)
+	for left := 32; left > 16; left-- {
+		line.Join("small", 100)
+		if first, second := line.Next(), line.Next(); first != "small" || second != "large" {
+			t.Fatalf("with %d large ones left, %s and then %s had their turn", left, first, second)
+		}
+	}
+	line = Line[string]{}
+	line.Join("large", 1000)
+	for overtakers := 0; ; overtakers++ {
+		line.Join("small", 100)
+		if line.Next() == "large" {
+			break
+		}
+		if overtakers > 20 {
+			t.Fatal("small messages keep a large one waiting")
+		}
 	}
 }
 
