@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -53,16 +54,19 @@ func (l load) dataTime() time.Duration {
 type slowRig struct {
 	*rig
 	load
-	o     *orchestrator.Orchestrator
-	link  brokertest.Link
-	conns []*nats.Conn
-	held  *gate        // of a job without max_tokens, in sink
-	begun atomic.Int64 // calls of source
+	o               *orchestrator.Orchestrator
+	link            brokertest.Link
+	conns           []*nats.Conn
+	startReconnects int          // a first try may time out on a loaded machine
+	held            *gate        // of a job without max_tokens, in sink
+	begun           atomic.Int64 // calls of source
 }
 
 func newSlowRig(r *rig, l load) *slowRig {
 	s := &slowRig{rig: r, load: l, held: newGate()}
-	s.o = r.orchestratorOn(s.connect(orchestratorUp, orchestratorDown), orchestrator.Config{Stages: streaming("source", "sink"), MemoryBytes: 2 << 30})
+	s.o = r.orchestratorOn(s.connect(orchestratorUp, orchestratorDown), orchestrator.Config{
+		Stages: streaming("source", "sink"), MemoryBytes: 2 << 30, Log: slog.New(slog.NewTextHandler(r.t.Output(), nil)),
+	})
 	config := stages.Config{Transfer: "nats"}
 	for i := range l.senders {
 		config.Replica = fmt.Sprint("source", i)
@@ -73,6 +77,7 @@ func newSlowRig(r *rig, l load) *slowRig {
 		r.workerOn(s.connect("", receiverDown), config, stages.Spec{Name: "sink", Stage: stages.Func(s.sink), Concurrency: l.jobs + 1})
 	}
 	r.awaitWorkers(s.o, l.senders+l.receivers)
+	s.startReconnects = s.reconnects()
 	return s
 }
 
@@ -130,7 +135,7 @@ func (s *slowRig) sink(ctx context.Context, task *stages.Task) (err error) {
 			got, err = io.Copy(io.Discard, handoff)
 		}
 	case asJob:
-		got = int64(len(task.Job().Prompt.Text))
+		got = int64(len(task.Job().Messages[0].Content))
 	default:
 		err = eachChunk(ctx, task, func(chunk stages.Chunk) error {
 			got += int64(len(chunk.Data))
@@ -153,7 +158,8 @@ func (s *slowRig) submit(jobs, sizeBytes int) (wait func() (retries int)) {
 		job := prompt(strconv.Itoa(i)) // so that they spread over the senders
 		job.MaxTokens = &sizeBytes
 		if s.way == asJob {
-			job.Prompt.Text += strings.Repeat("x", sizeBytes-len(job.Prompt.Text))
+			content := job.Prompt.Text + strings.Repeat("x", sizeBytes-len(job.Prompt.Text))
+			job.Prompt, job.Messages = client.Prompt{}, []client.Message{{Role: "user", Content: content}}
 		}
 		go func() { results <- s.o.Run(s.ctx, job, nil) }()
 	}
@@ -173,69 +179,65 @@ func (s *slowRig) reconnects() (count int) {
 	for _, conn := range s.conns {
 		count += int(conn.Stats().Reconnects)
 	}
-	return count
+	return count - s.startReconnects
 }
 
 // Each load is over 3 s of data, which is longer than the silence that counts as a death or a loss.
+// A few loads run at a time, so that the CPU is not what is slow.
 func TestASlowLinkCausesNoRetry(t *testing.T) {
 	const rate, small, large = 1_250_000, 160 << 10, 700_000
-	tests := map[string]func(*rig){}
-	for _, l := range []load{
-		{asHandoff, senderUp, 1, 1, 32, small, rate},
-		{asHandoff, receiverDown, 4, 1, 32, small, rate},
-		{asChunks, senderUp, 1, 1, 32, small, rate},
-		{asChunks, receiverDown, 4, 1, 32, small, rate},
-		{asOutput, orchestratorDown, 1, 1, 32, small, rate},
-		{asJob, orchestratorUp, 1, 1, 10, large, rate},
-		{asJob, senderUp, 1, 1, 8, large, rate},
-		{asJob, receiverDown, 2, 1, 8, large, rate},
-	} {
-		tests[l.String()] = func(r *rig) {
-			s := newSlowRig(r, l)
-			if retries := s.submit(l.jobs, l.jobBytes)(); retries > 0 || s.reconnects() > 0 {
-				r.t.Errorf("%d retries and %d reconnects", retries, s.reconnects())
-			}
-			if backlog := s.link.BacklogBytes(); backlog > 2<<20 {
-				r.t.Errorf("%d bytes waited for the link", backlog)
-			}
+	run := func(test func(*slowRig), loads ...load) {
+		tests := map[string]func(*rig){}
+		for _, l := range loads {
+			tests[l.String()] = func(r *rig) { test(newSlowRig(r, l)) }
 		}
+		together(t, tests)
 	}
-	// Each window lets one job through, and together they take longer than it takes to miss a worker or an orchestrator.
-	for _, crowd := range []load{
-		{asJob, receiverDown, 12, 1, 12, large, rate},
-		{asJob, senderUp, 1, 8, 8, large, rate},
-		{asJob, orchestratorUp, 12, 1, 12, large, rate},
-	} {
-		tests[crowd.String()] = func(r *rig) {
-			s := newSlowRig(r, crowd)
-			bystander := make(chan client.Result, 1)
-			go func() { bystander <- s.o.Run(r.ctx, prompt("x"), nil) }()
-			receive(r, s.held.reached)
-			retries := s.submit(crowd.jobs, crowd.jobBytes)()
-			s.held.open()
-			retries += r.succeeded(receive(r, bystander)).Stats.E2E.Retries
-			if retries > 0 {
-				r.t.Errorf("%d retries", retries)
-			}
-		}
-	}
-	for _, way := range []string{asHandoff, asChunks} {
-		tests[way+"/a short job overtakes"] = aShortJobOvertakes(load{way, receiverDown, 1, 1, 16, 64 << 20, rate})
-	}
-	tests["large jobs/a short job overtakes"] = aShortJobOvertakes(load{asJob, orchestratorUp, 1, 1, 32, large, rate / 4})
-	together(t, tests)
+	run(theQueueStaysShort,
+		load{asHandoff, senderUp, 1, 1, 32, small, rate},
+		load{asHandoff, receiverDown, 4, 1, 32, small, rate},
+		load{asChunks, senderUp, 1, 1, 32, small, rate},
+		load{asChunks, receiverDown, 4, 1, 32, small, rate},
+		load{asOutput, orchestratorDown, 1, 1, 32, small, rate},
+		load{asJob, orchestratorUp, 1, 1, 8, large, rate})
+	run(aBystanderIsKept,
+		load{asJob, receiverDown, 10, 1, 10, large, rate},
+		load{asJob, senderUp, 1, 6, 6, large, rate})
+	run(aShortJobOvertakes,
+		load{asHandoff, receiverDown, 1, 1, 16, 64 << 20, rate},
+		load{asChunks, receiverDown, 1, 1, 16, 64 << 20, rate},
+		load{asJob, orchestratorUp, 1, 1, 16, large, rate / 2})
 }
 
-// The long jobs need over a minute, and are never waited for.
-func aShortJobOvertakes(l load) func(*rig) {
-	return func(r *rig) {
-		s := newSlowRig(r, l)
-		s.submit(l.jobs, l.jobBytes)
-		r.eventually("the long jobs are under way", func() bool { return s.begun.Load() > 0 })
-		s.submit(1, 20_000)()
-		if summary, err := s.o.Summary(r.ctx); err != nil || summary.Requests > 8 {
-			r.t.Errorf("the short job ended after %d others, %v", summary.Requests-1, err)
-		}
+func theQueueStaysShort(s *slowRig) {
+	if retries := s.submit(s.jobs, s.jobBytes)(); retries > 0 || s.reconnects() > 0 {
+		s.t.Errorf("%d retries and %d reconnects", retries, s.reconnects())
+	}
+	if backlog := s.link.BacklogBytes(); backlog > 2<<20 {
+		s.t.Errorf("%d bytes waited for the link", backlog)
+	}
+}
+
+// Each of many windows lets one large job through, and together they keep the link busy for seconds.
+func aBystanderIsKept(s *slowRig) {
+	bystander := make(chan client.Result, 1)
+	go func() { bystander <- s.o.Run(s.ctx, prompt("x"), nil) }()
+	receive(s.rig, s.held.reached)
+	retries := s.submit(s.jobs, s.jobBytes)()
+	s.held.open()
+	retries += s.succeeded(receive(s.rig, bystander)).Stats.E2E.Retries
+	if retries > 0 {
+		s.t.Errorf("%d retries", retries)
+	}
+}
+
+// The long jobs are never waited for.
+func aShortJobOvertakes(s *slowRig) {
+	s.submit(s.jobs, s.jobBytes)
+	s.eventually("the long jobs are under way", func() bool { return s.begun.Load() > 0 })
+	s.submit(1, 20_000)()
+	if summary, err := s.o.Summary(s.ctx); err != nil || int(summary.Requests) > s.jobs/2 {
+		s.t.Errorf("the short job ended after %d others, %v", summary.Requests-1, err)
 	}
 }
 

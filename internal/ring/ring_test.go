@@ -376,6 +376,7 @@ func TestDraining(t *testing.T) {
 		parts := []*toy{r.start("a", 0, 2), r.start("b", 3, 5)}
 		leader, drained = parts[0], make(chan struct{})
 		r.wantFollowers(leader, "b")
+		r.awaitState(parts[1], "") // a follower that has not heard that the ring is whole leaves at once
 		leader.busy.Store(true)
 		go func() {
 			parts[leaving].Drain(r.Context())
