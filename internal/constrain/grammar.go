@@ -67,11 +67,12 @@ type Grammar struct {
 // Builder makes a grammar from its end to its start: each method takes the node that follows its text. The first
 // error is kept for [Builder.Grammar].
 type Builder struct {
-	nodes     []node          // its capacity is the limit
-	shared    map[string]Node // bodies, by name
-	readBytes int             // of schemas
-	stringEnd string
-	err       error
+	nodes        []node          // its capacity is the limit
+	shared       map[string]Node // bodies, by name
+	readBytes    int             // of schemas
+	foldedRanges int             // of patterns
+	stringEnd    string
+	err          error
 }
 
 // NewBuilder returns an empty builder, for a grammar of up to maxNodes.

@@ -1,6 +1,7 @@
 package constrain
 
 import (
+	"regexp"
 	"regexp/syntax"
 	"slices"
 	"strings"
@@ -12,6 +13,8 @@ const (
 	maxPatternBytes = 1024
 	// unicodeClassNodes is the least room that a class such as \pL needs. Parsing one takes memory before any node is made.
 	unicodeClassNodes = 512
+	// maxFoldedRanges bounds the time to parse: a range that ignores case is read character by character.
+	maxFoldedRanges = 256
 )
 
 // formatPattern returns a pattern that only strings of the format match, or "".
@@ -58,6 +61,10 @@ func (s schema) string(next Node) Node {
 		if unicodeClassNodes*strings.Count(strings.ToLower(pattern), `\p`) > cap(s.nodes) {
 			return s.failAsTooLarge()
 		}
+		s.foldedRanges += countFoldedRanges(pattern)
+		if s.foldedRanges > maxFoldedRanges {
+			return s.refuse(`patterns with the flag "i" may have %d ranges beyond ASCII in all`, maxFoldedRanges)
+		}
 		expression, err := syntax.Parse(pattern, syntax.Perl)
 		if err != nil {
 			return s.refuse(`the "pattern" is not supported: %v`, err)
@@ -65,6 +72,18 @@ func (s schema) string(next Node) Node {
 		return s.search(expression, true, true, next)
 	}
 	return s.Text(s.notation.quote(), s.share("pattern "+pattern, build, s.Text(s.notation.quote(), next)))
+}
+
+var (
+	foldFlag  = regexp.MustCompile(`\(\?[msU]*i`)
+	wideRange = regexp.MustCompile(`-(\\x\{|[^[:ascii:]])`)
+)
+
+func countFoldedRanges(pattern string) int {
+	if !foldFlag.MatchString(pattern) {
+		return 0
+	}
+	return len(wideRange.FindAllStringIndex(pattern, -1))
 }
 
 // quoted matches a string of least to most characters.

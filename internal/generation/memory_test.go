@@ -213,3 +213,20 @@ func TestAGrammarBeyondItsEstimateIsRefused(t *testing.T) {
 		t.Errorf("got %v after %d bytes, want %q", err, allocatedBytes, want)
 	}
 }
+
+// FuzzEstimate looks for a small schema whose grammar has more states than its job was admitted for.
+func FuzzEstimate(f *testing.F) {
+	f.Add(`{"properties":{"a":{"format":"uri"},"b":{"pattern":"(?i)^[ɐ-ʯ]\\S.\\p{Lu}"},"c":{"enum":[[{"":""}],"é"]}},"required":["d"]}`)
+	f.Add(`{"additionalProperties":{"prefixItems":[{"minimum":0.1},{"$ref":"#"}]}}`)
+	f.Fuzz(func(t *testing.T, schema string) {
+		job, err := wire.ParseJob([]byte(`{"prompt":"x",` + asFormat(schema) + `,"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]}`))
+		if err != nil || strings.Contains(schema, `\u00`) || job.GrammarStates() == wire.MaxGrammarStates {
+			return
+		}
+		for form, template := range forms() {
+			if _, err := languageOf(template).buildGrammar(&job, ThinkingPossible); err != nil && strings.Contains(err.Error(), "states, which") {
+				t.Errorf("%s: %v", form, err)
+			}
+		}
+	})
+}
