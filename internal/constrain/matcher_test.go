@@ -209,8 +209,8 @@ func TestAnAnswerBeyondTheLimitsEndsWithAnError(t *testing.T) {
 	if !errors.Is(err, ErrAmbiguous) || depth < 2000 || cap(m.place) > maxPlaceBytes {
 		t.Errorf("at a depth of %d, with %d bytes held: %v", depth, cap(m.place), err)
 	}
-	m = NewMatcher(mustCompile(t, `{"anyOf":[`+eachWord(40, `{"pattern":"e.{999}@"}`)+`]}`), wordVocabulary(20_000))
-	if err := accept(m, `"`+strings.Repeat("e", 10)); !errors.Is(err, ErrAmbiguous) || !m.IsReady() {
+	m = NewMatcher(mustCompile(t, `{"anyOf":[`+eachWord(1000, `{"pattern":"@.{9}"}`)+`]}`), wordVocabulary(20_000))
+	if err := accept(m, `"`); !errors.Is(err, ErrAmbiguous) || !m.IsReady() {
 		t.Errorf("got %v", err)
 	}
 }
