@@ -4,6 +4,8 @@ package main
 
 import (
 	"bufio"
+	"os"
+	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -11,6 +13,9 @@ import (
 
 func TestSubmitCancelsItsJobsWhenNobodyReads(t *testing.T) {
 	t.Parallel()
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP) // under nohup, the submitter would inherit that it is ignored
+	defer signal.Stop(hangUps)
 	for _, end := range []string{"closed pipe", "hang-up"} {
 		t.Run(end, func(t *testing.T) {
 			const jobs = 100

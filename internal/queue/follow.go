@@ -16,9 +16,23 @@ import (
 // echoBytes of jobs may wait to be indexed. NATS drops more, which are then read from the stream.
 const echoBytes = 4 << 20
 
+// subscribeToEcho uses a connection of its own. A flood of jobs can make the server drop it, which
+// the index gets over, and the jobs on the orchestrator's connection would not.
 func (q *Queue) subscribeToEcho() (err error) {
-	if q.echo, err = q.conn.Subscribe(q.echoSubject(), q.hearEcho); err != nil {
+	options := q.conn.Opts
+	options.Name += " (queue index)"
+	options.RetryOnFailedConnect = true
+	options.ConnectedCB, options.DisconnectedErrCB, options.ReconnectedCB, options.ReconnectErrCB, options.ClosedCB = nil, nil, nil, nil, nil
+	options.AsyncErrorCB = func(*nats.Conn, *nats.Subscription, error) {}
+	if q.echoConn, err = options.Connect(); err != nil {
 		return err
+	}
+	if q.echo, err = q.echoConn.Subscribe(q.echoSubject(), q.hearEcho); err != nil {
+		q.echoConn.Close()
+		return err
+	}
+	if q.echoConn.IsConnected() {
+		_ = q.echoConn.FlushTimeout(requestTimeout) // or the first jobs are read from the stream
 	}
 	return q.echo.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, echoBytes)
 }

@@ -60,6 +60,7 @@ type Queue struct {
 	index       index
 	journal     journal
 	echo        *nats.Subscription
+	echoConn    *nats.Conn
 	held        *heldJobs
 	reading     *semaphore.Weighted // of results
 	suspect     chan struct{}       // holds a token while a job that has seen several crashes runs
@@ -131,7 +132,7 @@ func (q *Queue) Drain(ctx context.Context) {
 // Close hands the unfinished jobs back to the queue. Call it before closing the pipeline.
 func (q *Queue) Close() {
 	q.stop()
-	_ = q.echo.Unsubscribe() // fails only if the connection is closed
+	q.echoConn.Close()
 	q.running.Wait()
 	if q.conn.IsConnected() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)

@@ -186,6 +186,13 @@ func TestALargeResultIsStoredByReference(t *testing.T) {
 	if err := json.Unmarshal(whole, &result); err != nil || len(result.Text) != 2<<20 {
 		t.Errorf("got %d bytes, %v", len(result.Text), err)
 	}
+	for _, ttl := range []time.Duration{30 * 24 * time.Hour, time.Minute} {
+		r.orchestrate(Config{ResultTTL: ttl})
+		bulk := must(must(jetstream.New(r.conn)).Stream(t.Context(), "OBJ_sluice-queued-outputs"))
+		if got := bulk.CachedInfo().Config.MaxAge; got != ttl {
+			t.Errorf("results last for %v, and their bulk for %v", ttl, got)
+		}
+	}
 }
 
 func TestASecondSubmitterRepeatsNoWork(t *testing.T) {

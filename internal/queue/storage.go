@@ -110,10 +110,31 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 	}); err != nil {
 		return err
 	}
+	if err = q.updateBulkTTL(ctx); err != nil {
+		return err
+	}
 	// No MaxDeliver: it would strand a job in the stream with no result.
 	s.consumer, err = s.jobs.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 		Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: q.config.AckWait, MaxAckPending: 1 << 16,
 	})
+	return err
+}
+
+// updateBulkTTL makes the bulk of large results last as long as the results do. The orchestrator makes that
+// object store when it first needs it.
+func (q *Queue) updateBulkTTL(ctx context.Context) error {
+	stream, err := q.js.Stream(ctx, "OBJ_"+q.prefix.Bucket("queued-outputs"))
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	config := stream.CachedInfo().Config
+	if config.MaxAge != q.config.ResultTTL {
+		config.MaxAge, config.Duplicates = q.config.ResultTTL, min(config.Duplicates, q.config.ResultTTL)
+		_, err = q.js.UpdateStream(ctx, config)
+	}
 	return err
 }
 
