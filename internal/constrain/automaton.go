@@ -191,7 +191,8 @@ func (a *automaton) findWaiters(s *state) (mayEnd bool) {
 		a.pending = a.pending[:len(a.pending)-1]
 		n := a.nodes[t.node]
 		if n.kind == kindByte {
-			a.waiters = append(a.waiters, waiter{n.low, n.high, n.isContent, n.next, t.stack})
+			next, stack := a.leaveBodies(n.next, t.stack)
+			a.waiters = append(a.waiters, waiter{n.low, n.high, n.isContent, next, stack})
 			continue
 		}
 		before := len(a.seen)
@@ -202,6 +203,15 @@ func (a *automaton) findWaiters(s *state) (mayEnd bool) {
 		}
 	}
 	return mayEnd
+}
+
+// leaveBodies goes back from the bodies that end at a node, as far as a kernel can say where to. That makes one state
+// of a string's start and the place after any of its characters.
+func (a *automaton) leaveBodies(at Node, stack int32) (Node, int32) {
+	for at == back && a.frames[stack].node != Never && a.frames[stack].count == 0 {
+		at, stack = a.frames[stack].node, a.frames[stack].stack
+	}
+	return at, stack
 }
 
 // enterBodies makes one pending thread of all that are about to enter the same body.

@@ -92,8 +92,9 @@ func (v *Vocabulary) walk(a *automaton, place []byte) (allowed []uint64) {
 			allowed[token>>6] |= 1 << (token & 63)
 		}
 	}
-	for i := 0; i < len(v.trie) && !a.isOverLimit; {
-		branch := &v.trie[i]
+	trie := v.trie
+	for i := 0; i < len(trie); {
+		branch := &trie[i]
 		to := path[branch.depth][branch.label]
 		if to == dead {
 			i = int(branch.skip)
@@ -110,6 +111,9 @@ func (v *Vocabulary) walk(a *automaton, place []byte) (allowed []uint64) {
 				to = restart(int(branch.depth) + 1)
 			}
 			next = a.transitions(to)
+			if a.isOverLimit {
+				break
+			}
 		}
 		path[branch.depth+1] = next
 	}
