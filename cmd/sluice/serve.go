@@ -178,5 +178,8 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 	if s.worker == nil {
 		stages = nil
 	}
+	if len(stages) > 0 {
+		config.ExpectsModel, config.MemoryBytes = true, s.worker.engine.engine.MemoryBytes
+	}
 	return config, stages, nil
 }

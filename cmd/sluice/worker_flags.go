@@ -67,7 +67,6 @@ func (f *workerFlags) checkLayers(stages []string) error {
 
 // start loads the model, and runs the named stages on the node. It tells watch how far it has come.
 func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []string, watch func(status string)) error {
-	n.ExpectModel(f.engine.engine.MemoryBytes)
 	watch("finding the model")
 	f.model.watch = watch
 	open := f.model.open

@@ -15,13 +15,11 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// The server shares the Go heap with the rest of the process, so its buffers are smaller than NATS's defaults.
 const (
 	maxConnections = 512
-	// maxPendingBytes may wait to be sent to one connection. The server drops a connection that falls further behind.
-	maxPendingBytes = 16 << 20
-	// maxUnstoredBytes may wait to be written to one stream. The server answers a further publish with status 429.
-	maxUnstoredBytes = 4 << 20
+	// The server shares the Go heap with the rest of the process. So its buffers follow the allowance, from these
+	// sizes up to NATS's defaults.
+	leastPendingBytes, leastUnstoredBytes = 16 << 20, 4 << 20
 	// loginTimeout is how long a connection may hold its place before it says who it is.
 	loginTimeout = 5 * time.Second
 )
@@ -34,7 +32,9 @@ type Config struct {
 	Token string
 	// DataDir turns JetStream on. It is locked while the server runs.
 	DataDir string
-	Log     *slog.Logger
+	// AllowanceBytes is the process's memory for requests.
+	AllowanceBytes int64
+	Log            *slog.Logger
 }
 
 // Server is an embedded NATS server.
@@ -79,10 +79,12 @@ func (c Config) options() (*server.Options, error) {
 		StoreDir:   c.DataDir,
 		SyncAlways: true, // an acknowledged job must survive a power cut
 
-		AuthTimeout:           loginTimeout.Seconds(),
-		MaxConn:               maxConnections,
-		MaxPending:            maxPendingBytes,
-		StreamMaxBufferedSize: maxUnstoredBytes,
+		AuthTimeout: loginTimeout.Seconds(),
+		MaxConn:     maxConnections,
+		// The server drops a connection that falls further behind.
+		MaxPending: max(leastPendingBytes, c.AllowanceBytes/8),
+		// When so much waits to be written to one stream, it answers a further publish with status 429.
+		StreamMaxBufferedSize: max(leastUnstoredBytes, c.AllowanceBytes/4),
 		JetStreamMaxStore:     anyStoreBytes,
 	}
 	if c.Listen == "" {

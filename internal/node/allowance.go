@@ -6,9 +6,12 @@ import (
 	"github.com/sluice/sluice/internal/memory"
 )
 
-// ExpectModel keeps the orchestrator to its part of a memory budget while the model loads. Zero is the free memory.
-func (n *Node) ExpectModel(budgetBytes int64) {
-	n.divide(memory.Allowance(cmp.Or(budgetBytes, freeBytes())))
+// allowanceBytes is the process's memory for requests, until a loaded model's budget says it exactly.
+func (c Config) allowanceBytes() int64 {
+	if c.ExpectsModel {
+		return memory.Allowance(cmp.Or(c.MemoryBytes, freeBytes()))
+	}
+	return memory.AllowanceWithoutWeights(freeBytes())
 }
 
 // divide gives the orchestrator, if there is one, half of the process's allowance, and returns the worker's part.

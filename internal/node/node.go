@@ -17,7 +17,6 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/hooks"
-	"github.com/sluice/sluice/internal/memory"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/ring"
 	"github.com/sluice/sluice/internal/tap"
@@ -32,7 +31,10 @@ type Config struct {
 	Remote   broker.Remote // used if it has a URL
 	Embedded broker.Config
 	Prefix   string
-	Log      *slog.Logger
+	// ExpectsModel says that a model will share the process, and its budget of MemoryBytes. Zero is the free memory.
+	ExpectsModel bool
+	MemoryBytes  int64
+	Log          *slog.Logger
 }
 
 // Node owns all its parts. Its fields are nil until the part is started.
@@ -56,6 +58,7 @@ func Connect(config Config) (n *Node, err error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	config.Remote.Log, config.Embedded.Log = config.Log, config.Log
 	config.Remote.Name = cmp.Or(config.Remote.Name, "sluice")
+	config.Embedded.AllowanceBytes = config.allowanceBytes()
 	n = &Node{config: config}
 	if config.Remote.URL != "" {
 		n.Conn, err = broker.Connect(config.Remote)
@@ -84,7 +87,10 @@ func (n *Node) Orchestrate(config orchestrator.Config, onFinish func(metrics.Req
 	}
 	n.Metrics = aggregate.New(aggregate.Config{Stages: StageNames(config.Stages), OnFinish: onFinish})
 	config.Prefix, config.Log, config.Metrics, config.Hooks = n.config.Prefix, n.config.Log, n.Metrics, &n.hooks
-	config.MemoryBytes = cmp.Or(config.MemoryBytes, memory.AllowanceWithoutWeights(freeBytes()))
+	config.MemoryBytes = n.config.allowanceBytes()
+	if n.config.ExpectsModel {
+		config.MemoryBytes /= 2 // as divide will
+	}
 	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
 	return err
 }
@@ -190,7 +196,7 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 		return err
 	})
 	starting.Go(func() (err error) {
-		if n, err = Connect(Config{Log: local.Log}); err != nil {
+		if n, err = Connect(Config{ExpectsModel: true, MemoryBytes: local.Engine.MemoryBytes, Log: local.Log}); err != nil {
 			return err
 		}
 		return n.Orchestrate(local.Orchestrator, local.OnFinish)

@@ -92,7 +92,7 @@ func withJSONErrors(mux *http.ServeMux) http.Handler {
 
 // Health is the state of the process.
 type Health struct {
-	// Status is loading, ok or error.
+	// Status is loading, ok, degraded or error.
 	Status string
 	// Serving says that a job would run now.
 	Serving bool
