@@ -33,6 +33,23 @@ func TestAResultBelongsToItsModel(t *testing.T) {
 	r.expect("sluice.result", jobs[0].ID, `"rerun":true`)
 }
 
+func TestAStreamThatIsMadeAgainDoesNotMatchOldResults(t *testing.T) {
+	r := newRig(t)
+	jobs := jobsOf("by ")
+	for _, fingerprint := range []string{"h+1", "g+1"} {
+		m, worker := r.orchestrate(Config{}), r.workAs("m", fingerprint)
+		_, collect := r.submit(jobs)
+		if result := collect()[0]; result.Text != "by "+fingerprint {
+			t.Fatalf("model %s gave %+v", fingerprint, result)
+		}
+		worker.Close()
+		m.close()
+		if err := must(jetstream.New(r.connect())).DeleteStream(t.Context(), "sluice-queue"); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestAResultWithNoFingerprintIsJudgedByName(t *testing.T) {
 	r := newRig(t)
 	m := r.orchestrate(Config{})

@@ -96,7 +96,12 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 		return err
 	}
 	s.limits = q.limitsFor(state)
-	if s.jobs, err = q.makeStream(ctx, s, q.jobsConfig(s.limits)); err != nil {
+	jobs := q.jobsConfig(s.limits)
+	if s.results.CachedInfo().State.LastSeq > 0 {
+		// Results name their jobs by sequence, so a stream that is made again must not count from 1.
+		jobs.FirstSeq = uint64(time.Now().UnixMicro())
+	}
+	if s.jobs, err = q.makeStream(ctx, s, jobs); err != nil {
 		return err
 	}
 	if _, err = q.makeStream(ctx, s, jetstream.StreamConfig{
@@ -166,6 +171,7 @@ func (q *Queue) makeStream(ctx context.Context, s *storage, config jetstream.Str
 			return nil, fmt.Errorf("the stream %s has format %q, not %q: choose another --prefix", config.Name, version, storageVersion)
 		}
 		keepContents(&config, old.CachedInfo())
+		config.FirstSeq = old.CachedInfo().Config.FirstSeq
 	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, fmt.Errorf("look for the stream %s: %w", config.Name, err)
 	}
