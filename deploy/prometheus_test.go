@@ -93,7 +93,7 @@ func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 	natsAddress := freeAddress(t)
 	output(t, exec.Command("go", "build", "-o", sluice, "../cmd/sluice"))
 	t.Setenv("SLUICE_TOKEN", token)
-	t.Setenv("SLUICE_NATS_TOKEN", token)
+	t.Setenv("SLUICE_NATS_TOKEN", "nats-"+token)
 	t.Setenv("SLUICE_DATA_DIR", t.TempDir())
 	t.Setenv("SLUICE_CACHE_DIR", t.TempDir())
 	// Of a flag that is given twice, the later holds.
@@ -114,7 +114,7 @@ func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 
 // announceGPU stands in for a worker on a GPU, which a test machine lacks. It takes no jobs, and its counters rise.
 func announceGPU(t *testing.T, natsURL string) (again func()) {
-	conn, err := nats.Connect(natsURL, nats.Token(token))
+	conn, err := nats.Connect(natsURL, nats.Token("nats-"+token))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -163,7 +163,7 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 	config.Embedded = s.orchestrator.embedded
 	config.Embedded.Token = s.nats.remote.Token
 	if s.http.Token != "" && s.http.Token == s.nats.remote.Token {
-		a.log.Warn("--nats-token is the same as --token, so every HTTP caller can read all prompts by NATS: choose another")
+		return config, nil, wrongCall("--nats-token is the same as --token, so every HTTP caller could read all prompts by NATS: choose another")
 	}
 	if err := s.orchestrator.readPipeline(); err != nil {
 		return config, nil, err

@@ -67,8 +67,8 @@ func request(t testing.TB, conn *nats.Conn, body string) (result wire.Result) {
 
 func TestServe(t *testing.T) {
 	t.Parallel()
-	const secret = "s3cret-word"
-	server := background(t, command(t, "serve", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--context", "256", "--token", secret, "--nats-token", secret))
+	const secret, httpSecret = "s3cret-word", "s3cret-word-for-http"
+	server := background(t, command(t, "serve", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--context", "256", "--token", httpSecret, "--nats-token", secret))
 	server.awaitServing()
 	conn := connect(t, server.url("nats"), nats.Token(secret))
 
@@ -97,7 +97,7 @@ func TestServe(t *testing.T) {
 	if status, _ := get(t, server.url("http")+"/metrics", "wrong"); status != http.StatusUnauthorized {
 		t.Errorf("/metrics with a wrong token has status %d", status)
 	}
-	_, series := get(t, server.url("http")+"/metrics", secret)
+	_, series := get(t, server.url("http")+"/metrics", httpSecret)
 	for _, name := range []string{"e2e_request_latency_seconds", "time_to_first_token_seconds", "stage_gen_time_seconds", "transfer_size_bytes"} {
 		if !strings.Contains(series, "sluice_"+name+"_bucket") {
 			t.Errorf("/metrics lacks the histogram %s", name)
@@ -106,8 +106,8 @@ func TestServe(t *testing.T) {
 	if log := server.wholeLog(); strings.Contains(log, secret) || strings.Contains(log, "Hi é") {
 		t.Error("the log holds a secret or a prompt")
 	}
-	if !strings.Contains(server.wholeLog(), "--nats-token is the same as --token") {
-		t.Error("one secret for HTTP and NATS passed without a word")
+	if got := sluice(t, "orchestrator", "--token", secret, "--nats-token", secret); got.status != 2 || !strings.Contains(got.stderr, "the same as --token") {
+		t.Errorf("one secret for HTTP and NATS gave %+v", got)
 	}
 }
 
