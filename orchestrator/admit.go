@@ -75,11 +75,18 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 			return wire.ErrIDConflict.Withf("a job with the id %s is running", j.ID)
 		}
 	}
-	if r.origin.Queued || o.line.jobs < o.config.QueueLimit {
+	// Jobs that wait leave the rest of the memory to connections, to answers, and to jobs that need not wait.
+	usedBytes, limitBytes := o.allowance.Bytes()
+	hasPlace, hasMemory := o.line.jobs < o.config.QueueLimit, usedBytes <= limitBytes/8*5
+	if r.origin.Queued || hasPlace && hasMemory {
 		return nil
 	}
-	if _, outcome := o.routeJob(r.jobs[0]); outcome == routed && len(r.jobs) == 1 {
-		return nil // it outranks the jobs that wait, and will not join them
+	_, outcome := o.routeJob(r.jobs[0])
+	switch {
+	case outcome == routed && len(r.jobs) == 1:
+		return nil
+	case hasPlace:
+		return wire.ErrOverloaded.Withf("other requests leave no memory for a job that must wait: try again later, or use the durable queue")
 	}
 	return wire.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.line.jobs)
 }

@@ -20,11 +20,7 @@ func (o *Orchestrator) takeJob(message *nats.Msg) {
 	}
 	if refusal != nil {
 		claim.Release()
-		var job struct {
-			ID string `json:"id"`
-		}
-		_ = wire.DecodeJSON(message.Data, &job)                  // plain text has no id
-		_ = emitJSON(message.Respond, o.refuse(job.ID, refusal)) // a caller that is gone needs no answer
+		_ = emitJSON(message.Respond, o.refuse(wire.LeadingID(message.Data), refusal)) // a caller that is gone needs no answer
 		return
 	}
 

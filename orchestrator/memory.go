@@ -59,12 +59,13 @@ func (o *Orchestrator) hasMemory(w *worker, n needs) bool {
 	}
 	held, extra := &w.held, w.held.extraBytes(n)
 	limit := w.MemoryBytes / int64(len(o.peers)+1)
+	isOfBatch := n.request.origin.Queued || n.request.priority > 0 || held.requests[n.request] > 0
 	switch {
 	case extra > w.mostJobBytes():
 		return false
 	case held.bytes == 0:
 		return true
-	case held.largeBytes > 0 && (n.request.origin.Queued || held.requests[n.request] > 0) && n.isLarge():
+	case held.largeBytes > 0 && isOfBatch && n.isLarge():
 		return held.bytes+extra <= limit/2 // a batch leaves room for a large job that someone waits for
 	case n.isLarge() && held.largeBytes > 0 && held.largeBytes+extra > limit-limit/4:
 		return false
@@ -103,8 +104,21 @@ func (j *job) claimOutput(bytes int64) *wire.Error {
 	return err
 }
 
-// reserve claims the memory for an output that found none in an earlier attempt.
-func (j *job) reserve() bool { return j.claimOutput(j.reserveBytes) == nil }
+// reserve claims the memory for an output that found none in an earlier attempt. If only jobs that wait and streams
+// hold the rest, no end of another output would free any, so this one goes into the heap's room for garbage.
+func (o *Orchestrator) reserve(j *job) bool {
+	if j.claimOutput(j.reserveBytes) == nil {
+		return true
+	}
+	for _, a := range o.attempts {
+		if !a.job.request.streaming {
+			return false
+		}
+	}
+	j.request.claim.Adjust(j.reserveBytes - j.claimedBytes)
+	j.claimedBytes = j.reserveBytes
+	return true
+}
 
 // putBack makes a job wait whose output has no room beside the others, and reports whether it could. Nobody may have
 // seen that output, and its request must hold no other, or two requests could wait for each other.

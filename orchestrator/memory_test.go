@@ -160,3 +160,44 @@ func TestManyChoicesWithLogprobsFitTheLeastAllowance(t *testing.T) {
 	}
 	r.awaitNothingClaimed(o)
 }
+
+// The jobs that wait hold so much that no output which was put back can claim twice its size.
+func TestJobsThatWerePutBackFinishBesideAFullLine(t *testing.T) {
+	r, g := newRig(t), newGate()
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("only"), MemoryBytes: leastBytes})
+	const jobs = 12
+	results := make(chan client.Result, jobs)
+	for range jobs {
+		r.admitted(o, 1, func() { results <- o.Run(r.ctx, toyJob(strings.Repeat("x", 400_000), 1024), nil) })
+	}
+	g.open()
+	r.worker(stages.Config{}, writes(new(atomic.Int64), g))
+	for range jobs {
+		r.succeeded(receive(r, results))
+	}
+	r.awaitNothingClaimed(o)
+}
+
+func TestALineOfSmallJobsLeavesRoomForOneThatOutranksThem(t *testing.T) {
+	r, s := newRig(t), newTurnstile()
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("only"), MemoryBytes: leastBytes})
+	r.worker(stages.Config{}, stages.Spec{Name: "only", Stage: s, Queue: -1, Ranked: true})
+	batch := sized(8000)
+	batch.ID, batch.Priority = "first", 1
+	r.admitted(o, 1, func() { o.Run(r.ctx, batch, nil) })
+	r.startedAre(s, "first")
+	batch.ID = ""
+	results := make(chan client.Result, 1000)
+	for range cap(results) {
+		go func() { results <- o.Run(r.ctx, batch, nil) }()
+	}
+	r.eventually("each job waits or is refused", func() bool {
+		summary, _ := o.Summary(r.ctx)
+		return summary.Waiting+len(results) == cap(results)
+	})
+	if used, limit := o.Allowance().Bytes(); used > limit/8*5 || len(results) == 0 {
+		t.Errorf("%d of %d bytes are used, and %d jobs were refused", used, limit, len(results))
+	}
+	r.admitChoices(o, "chat", prompt("Hi"), 1)
+	r.startedAre(s, "chat")
+}

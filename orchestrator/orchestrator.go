@@ -132,6 +132,7 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		jobs: map[string]*job{}, attempts: map[string]*attempt{}, prefixes: newPrefixes(), peers: map[string]int{},
 		allowance: allowance.New(config.MemoryBytes),
 	}
+	o.store.claim = o.allowance.Claim()
 	nothingToAdmit := make(chan struct{})
 	close(nothingToAdmit)
 	o.lastAdmitted.Store(&nothingToAdmit)

@@ -7,18 +7,21 @@ import (
 // schedule starts the waiting jobs in the line's order. One that waits for something of its own holds up no other.
 func (o *Orchestrator) schedule() {
 	defer o.notify()
-	// Once a large job waits for a worker's memory, only small ones pass it. So it gets that memory in the end.
-	onlySmall := false
+	// A job that waits for memory is passed only by those that need little of it: by small jobs if it is a worker's
+	// memory, and by streams if it is that for its output.
+	onlySmall, onlyStreams := false, false
 	for i := 0; i < len(o.line.requests) && o.ctx.Err() == nil; {
 		j := o.line.requests[i].waiting[0]
-		if o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() {
+		if o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() || onlyStreams && !j.request.streaming {
 			i++
 			continue
 		}
 		route, outcome := o.routeJob(j)
 		switch {
-		case outcome == routed && j.reserve():
+		case outcome == routed && o.reserve(j):
 			o.begin(j, route)
+		case outcome == routed:
+			onlyStreams = true
 		case outcome == noRoom && !j.needs.isPinned():
 			return // the jobs behind it rank lower, and would find no room either
 		case outcome == noMemory:

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -31,7 +32,9 @@ const (
 	// An object store is made with room for shelfBytes, or for less where the server cannot promise that.
 	shelfBytes, leastShelfBytes = 1 << 30, 4 << 20
 	// memoryShare is the part of the allowance that results in memory may take.
-	memoryShare   = 4
+	memoryShare = 4
+	// fetchTime is how long a result in memory that nobody has fetched keeps its room.
+	fetchTime     = 30 * time.Second
 	refPieceBytes = 512 << 10
 	// headerRoomBytes is left in a message for the headers with which a result is stored.
 	headerRoomBytes = 4 << 10
@@ -74,13 +77,15 @@ type store struct {
 	writing, reading sync.Mutex
 
 	mu       sync.Mutex
-	inMemory []keptResult // oldest first
+	inMemory []keptResult     // oldest first
+	claim    *allowance.Claim // for those
 }
 
 type keptResult struct {
-	name   string
-	whole  []byte
-	stored time.Time
+	name      string
+	whole     []byte
+	stored    time.Time
+	isFetched bool
 }
 
 func newRef(where shelf, sizeBytes int) *wire.Ref {
@@ -160,23 +165,26 @@ func (s *store) create(ctx context.Context, where shelf) (jetstream.ObjectStore,
 	}
 }
 
-// keep holds a result that JetStream refused with cause, and drops the oldest ones to stay within limitBytes.
+// keep holds a result that JetStream refused with cause. To stay within limitBytes it drops the oldest ones whose
+// callers have had their chance.
 func (s *store) keep(whole []byte, limitBytes int64, cause error) (*wire.Ref, error) {
-	total := int64(len(whole))
-	if total > limitBytes {
-		return nil, fmt.Errorf("only %d bytes may be kept in memory, and JetStream failed: %w", limitBytes, cause)
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	first := len(s.inMemory)
-	for ; first > 0 && time.Since(s.inMemory[first-1].stored) < directTTL; first-- {
-		total += int64(len(s.inMemory[first-1].whole))
-		if total > limitBytes {
-			break
+	isFull := func() bool { return s.claim.Bytes()+int64(len(whole)) > limitBytes }
+	s.inMemory = slices.DeleteFunc(s.inMemory, func(kept keptResult) bool {
+		age := time.Since(kept.stored)
+		goes := age > directTTL || isFull() && (kept.isFetched || age > fetchTime)
+		if goes {
+			s.claim.Adjust(-int64(len(kept.whole)))
 		}
+		return goes
+	})
+	if isFull() {
+		return nil, fmt.Errorf("only %d bytes of results may be kept in memory, and JetStream failed: %w", limitBytes, cause)
 	}
 	ref := newRef(shelfMemory, len(whole))
-	s.inMemory = append(slices.Delete(s.inMemory, 0, first), keptResult{ref.Name, bytes.Clone(whole), time.Now()}) // without its spare room
+	s.claim.Adjust(int64(len(whole)))
+	s.inMemory = append(s.inMemory, keptResult{name: ref.Name, whole: bytes.Clone(whole), stored: time.Now()}) // without its spare room
 	return ref, nil
 }
 
@@ -186,8 +194,10 @@ func (s *store) get(ctx context.Context, ref string, piece int) ([]byte, error) 
 	case shelfMemory:
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		for _, kept := range s.inMemory {
-			if kept.name == ref && piece >= 0 && piece <= (len(kept.whole)-1)/refPieceBytes {
+		for i, kept := range s.inMemory {
+			lastPiece := (len(kept.whole) - 1) / refPieceBytes
+			if kept.name == ref && piece >= 0 && piece <= lastPiece {
+				s.inMemory[i].isFetched = kept.isFetched || piece == lastPiece
 				return kept.whole[piece*refPieceBytes : min(len(kept.whole), (piece+1)*refPieceBytes)], nil
 			}
 		}

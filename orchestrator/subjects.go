@@ -38,7 +38,7 @@ func (o *Orchestrator) subscribe(messages chan *nats.Msg) (err error) {
 	keep(o.conn.QueueSubscribe(o.prefix.Cancel(), group, o.query(o.answerCancel)))
 	keep(o.conn.QueueSubscribe(o.prefix.Result(), group, o.query(o.answerResult)))
 	keep(o.conn.QueueSubscribe(o.prefix.Stats(), group, o.query(o.answerStats)))
-	toQueue := &unanswered{o: o}
+	toQueue := &unanswered{o: o, claim: o.allowance.Claim()}
 	o.intake = keep(o.conn.QueueSubscribe(o.prefix.Jobs(), group, func(message *nats.Msg) {
 		if message.Reply == "" {
 			toQueue.take(message.Data)

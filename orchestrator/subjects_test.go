@@ -36,18 +36,20 @@ func TestResultsInMemoryTakeAQuarterOfTheAllowance(t *testing.T) {
 		return task.Send(ctx, stages.Chunk{Text: strings.Repeat("x", 1500<<10)})
 	}))
 	r.awaitWorkers(o, 1)
-	var results []client.Result
-	for range 3 {
-		var result client.Result
+	ask := func() (result client.Result) {
 		reply, err := r.conn.RequestWithContext(r.ctx, "sluice.jobs", []byte("Hi"))
-		if err != nil || wire.DecodeJSON(reply.Data, &result) != nil || result.Ref == nil {
+		if err != nil || wire.DecodeJSON(reply.Data, &result) != nil {
 			t.Fatalf("got %+v, %v", result, err)
 		}
-		results = append(results, result)
+		return result
 	}
-	for i, result := range results {
-		if _, err := r.client.Resolve(r.ctx, result); (err == nil) != (i > 0) {
-			t.Errorf("result %d: %v", i, err)
-		}
+	isKept := func(result client.Result) bool {
+		_, err := r.client.Resolve(r.ctx, result)
+		return result.Ref != nil && err == nil
+	}
+	first, second := ask(), ask()
+	r.failed(ask(), client.ErrOverloaded, "kept in memory") // nobody has fetched the others yet
+	if !isKept(first) || !isKept(ask()) || !isKept(second) || isKept(first) {
+		t.Error("a new result should take the place of the one that was fetched, and of no other")
 	}
 }

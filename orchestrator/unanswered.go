@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -21,11 +22,11 @@ const (
 // unanswered are the jobs that came with no reply subject, on their way to the durable queue. Nothing slows
 // their senders, so those that find no room are dropped, with a warning and an announcement.
 type unanswered struct {
-	o *Orchestrator
+	o     *Orchestrator
+	claim *allowance.Claim
 
 	mu      sync.Mutex
-	bodies  [][]byte // oldest first; a goroutine writes them while there are any
-	bytes   int64
+	bodies  [][]byte    // oldest first; a goroutine writes them while there are any
 	dropped int         // since the last warning
 	warning *time.Timer // set while one is due
 }
@@ -41,7 +42,7 @@ func (u *unanswered) add(body []byte) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	switch {
-	case len(u.bodies) > 0 && u.bytes+int64(len(body)) > limitBytes/unansweredShare:
+	case len(u.bodies) > 0 && u.claim.Bytes()+int64(len(body)) > limitBytes/unansweredShare:
 		return wire.ErrOverloaded.Withf("jobs come faster than the queue stores them: send each as a request to %s, and wait for its ack", u.o.prefix.Queue())
 	case len(u.bodies) > 0:
 	case u.o.hold():
@@ -50,7 +51,7 @@ func (u *unanswered) add(body []byte) error {
 		return errShutdown
 	}
 	u.bodies = append(u.bodies, body)
-	u.bytes += messageBytes + int64(len(body))
+	u.claim.Adjust(messageBytes + int64(len(body)))
 	return nil
 }
 
@@ -68,7 +69,7 @@ func (u *unanswered) write() {
 		}
 		u.mu.Lock()
 		u.bodies[0], u.bodies = nil, u.bodies[1:]
-		u.bytes -= messageBytes + int64(len(body))
+		u.claim.Adjust(-messageBytes - int64(len(body)))
 		more = len(u.bodies) > 0
 		u.mu.Unlock()
 	}

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"container/list"
 	"io"
 	"net"
 	"net/http"
@@ -25,7 +24,7 @@ const (
 	maxLingering = 256
 )
 
-// listener admits connections against the allowance. To make room it closes those that are idle.
+// listener admits connections against the allowance.
 type listener struct {
 	*net.TCPListener
 	allowance *allowance.Allowance
@@ -35,7 +34,6 @@ type listener struct {
 
 	mu   sync.Mutex
 	open int
-	idle list.List // of *connection, the longest idle first
 }
 
 // connection holds its claim until it is closed.
@@ -46,9 +44,7 @@ type connection struct {
 	// headerBytes counts what was read of the next request's headers, and is below zero while a request is served.
 	headerBytes atomic.Int64
 
-	// The listener's lock guards these.
-	isOpen    bool
-	idlePlace *list.Element
+	isOpen bool // the listener's lock guards it
 }
 
 // Accept answers the connections that find no room itself.
@@ -60,9 +56,6 @@ func (l *listener) Accept() (net.Conn, error) {
 		}
 		c := &connection{TCPConn: tcp, listener: l, claim: l.allowance.Claim()}
 		refusal := l.admit(c)
-		for refusal != nil && l.closeIdle() {
-			refusal = l.admit(c)
-		}
 		if refusal == nil {
 			return c, nil
 		}
@@ -84,37 +77,30 @@ func (l *listener) admit(c *connection) *wire.Error {
 	return nil
 }
 
-// closeIdle closes the connection that has been idle longest, and reports whether there was one.
-func (l *listener) closeIdle() bool {
-	l.mu.Lock()
-	oldest := l.idle.Front()
-	l.mu.Unlock()
-	if oldest != nil {
-		oldest.Value.(*connection).Close()
-	}
-	return oldest != nil
+// limitKeepAlive has a connection closed after its answer while many are open. So idle ones never hold more than an
+// eighth of the allowance, or half of the places.
+func (l *listener) limitKeepAlive(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, limitBytes := l.allowance.Bytes()
+		l.mu.Lock()
+		isCrowded := l.open > min(int(limitBytes/8/connectionBytes), l.most/2)
+		l.mu.Unlock()
+		if isCrowded {
+			w.Header().Set("Connection", "close")
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 // noteState is the server's ConnState.
-func (l *listener) noteState(conn net.Conn, state http.ConnState) {
+func noteState(conn net.Conn, state http.ConnState) {
 	c := conn.(*connection)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	c.leaveIdle()
-	switch {
-	case state == http.StateActive:
+	switch state {
+	case http.StateActive:
 		c.headerBytes.Store(-1)
-	case state == http.StateIdle && c.isOpen:
+	case http.StateIdle:
 		c.headerBytes.Store(0)
 		c.claim.Adjust(connectionBytes - c.claim.Bytes())
-		c.idlePlace = l.idle.PushBack(c)
-	}
-}
-
-func (c *connection) leaveIdle() {
-	if c.idlePlace != nil {
-		c.listener.idle.Remove(c.idlePlace)
-		c.idlePlace = nil
 	}
 }
 
@@ -141,7 +127,6 @@ func (c *connection) release() {
 	l := c.listener
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	c.leaveIdle()
 	c.claim.Release()
 	if c.isOpen {
 		c.isOpen = false

@@ -61,7 +61,7 @@ func TestABodyThatCanNeverFitIsNotToBeSentAgain(t *testing.T) {
 	exchange{line: "POST /v1/jobs", body: strings.Repeat("{},", 100_000), status: 429, contains: "X-Should-Retry: false"}.check(t, serve(t, testConfig()))
 }
 
-func TestConnectionsCountAndIdleOnesMakeRoom(t *testing.T) {
+func TestConnectionsCountAndIdleOnesLeaveRoom(t *testing.T) {
 	const tooMany = ownAllowanceBytes/connectionBytes + 1
 	address := serve(t, testConfig())
 	for range tooMany {
@@ -69,6 +69,7 @@ func TestConnectionsCountAndIdleOnesMakeRoom(t *testing.T) {
 			t.Fatalf("beside idle connections: %s", body)
 		}
 	}
+	exchange{line: "POST /v1/jobs", body: strings.Repeat("x", 300<<10), status: 200}.check(t, address)
 	for range tooMany {
 		dial(t, address, "GET /health HTTP/1.1\nHo")
 	}

@@ -119,13 +119,13 @@ func (s *Server) Serve(ctx context.Context) error {
 		TCPListener: s.listener, allowance: s.allowance, most: s.limits.connections, lingering: make(chan struct{}, maxLingering),
 	}
 	server := &http.Server{
-		Handler:           s.handler,
+		Handler:           listener.limitKeepAlive(s.handler),
 		MaxHeaderBytes:    s.limits.headerBytes,
 		ReadHeaderTimeout: s.limits.header,
 		ReadTimeout:       s.limits.body,
 		WriteTimeout:      s.limits.write,
 		IdleTimeout:       s.limits.idle,
-		ConnState:         listener.noteState,
+		ConnState:         noteState,
 		ErrorLog:          slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
 	}
 	stopped := make(chan struct{})
