@@ -168,10 +168,12 @@ func TestJobsThatWerePutBackFinishBesideAFullLine(t *testing.T) {
 	const jobs = 12
 	results := make(chan client.Result, jobs)
 	for range jobs {
-		r.admitted(o, 1, func() { results <- o.Run(r.ctx, toyJob(strings.Repeat("x", 400_000), 1024), nil) })
+		r.admitted(o, 1, func() { results <- o.Run(r.ctx, toyJob(strings.Repeat("x", 400_000), 1536), nil) })
 	}
 	g.open()
-	r.worker(stages.Config{}, writes(new(atomic.Int64), g))
+	oneAtATime := writes(new(atomic.Int64), g)
+	oneAtATime.Concurrency, oneAtATime.Queue = 1, -1
+	r.worker(stages.Config{}, oneAtATime)
 	for range jobs {
 		r.succeeded(receive(r, results))
 	}
