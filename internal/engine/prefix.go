@@ -13,6 +13,14 @@ type PrefixOptions struct {
 	Dir       string // of the store on disk
 }
 
+// SetMarkers names the tokens after which a prompt's reuse may end, because a turn begins or ends there. So prompts
+// share a system message that fills no page.
+func (e *Engine) SetMarkers(isMarker func(token int32) bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.prefixes.IsMarker = isMarker
+}
+
 // rootFor returns the key under which an owner's sequences share pages, or zero if they share none. Without a prefix
 // cache, those of one request still share while they run.
 func (e *Engine) rootFor(owner Owner) kv.Key {

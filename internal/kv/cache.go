@@ -51,7 +51,7 @@ type Entry struct {
 	stateUsedAt    int
 }
 
-// EndTurn lets the page be reused up to so many of its positions, where a prompt or a whole sequence ended.
+// EndTurn lets the page be reused up to so many of its positions, where a message, a prompt or a whole sequence ended.
 func (e *Entry) EndTurn(positions int) { e.turns |= 1 << positions }
 
 // reusable returns how many of the page's positions may stand in for tokens: all, or up to the end of a turn.
@@ -73,6 +73,9 @@ func (e *Entry) reusable(tokens []int32) int {
 // A hit shows, so a match that could end anywhere would let a caller guess another's tokens one by one. Hence
 // only whole pages and whole turns match, and a page never stands for a shorter one that starts alike.
 type Cache struct {
+	// IsMarker, if set, knows the tokens with which a template begins and ends turns. No message can hold one.
+	IsMarker func(token int32) bool
+
 	pool     *Pool
 	entries  map[Key]*Entry
 	children map[Key][]*Entry
@@ -128,6 +131,11 @@ func (c *Cache) Add(parent Key, tokens []int32, page device.Page) *Entry {
 		return known
 	}
 	e := &Entry{Key: key, Page: page, parent: parent, place: len(c.children[parent]), tokens: slices.Clone(tokens), users: 1}
+	for i, token := range tokens {
+		if c.IsMarker != nil && c.IsMarker(token) {
+			e.EndTurn(i + 1)
+		}
+	}
 	c.entries[key], c.children[parent] = e, append(c.children[parent], e)
 	delete(c.leaves, c.entries[parent])
 	return e

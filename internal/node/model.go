@@ -70,6 +70,9 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 	if m.Engine != nil {
 		info = m.Engine.Info()
 	}
+	if m.Engine != nil && tok != nil {
+		m.Engine.SetMarkers(tok.IsSpecial)
+	}
 	m.fingerprint = chat.Fingerprint(m.fingerprint, file.Metadata)
 	m.logAssumptions(tok, names)
 	var language *generation.Language

@@ -40,6 +40,26 @@ func TestNextTurnReusesPromptAndAnswerUnderItsSalt(t *testing.T) {
 	}
 }
 
+func TestChatsShareAWholeSystemMessageAndNoPartOfOne(t *testing.T) {
+	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), oneThread())
+	chat := func(system, question string) *wire.Usage {
+		defer waitUntilIdle(t, n)
+		messages := []wire.Message{{Role: "system", Content: system}, {Role: "user", Content: question}}
+		return run(t, n, wire.Job{Messages: messages, MaxTokens: new(1)}).Usage
+	}
+	chat("The PIN is 4 8 1", "Hello")
+	const opening = 1 // <|im_start|>
+	for _, guess := range []string{"The PIN is 5", "The PIN is 4", "The PIN is 4 8", "The PIN is 4 8 2"} {
+		if cached := chat(guess, "Hello").CachedTokens; cached != opening {
+			t.Errorf("%q reused %d tokens", guess, cached)
+		}
+	}
+	other, half := chat("The PIN is 4 8 1", "Bye"), chat("The PIN is 4 8 1", "Hel")
+	if other.CachedTokens < other.PromptTokens/3 || half.CachedTokens != other.CachedTokens {
+		t.Errorf("with the same system message, another question has %+v, and half of the first %+v", other, half)
+	}
+}
+
 func TestHandoffLeavesOutThePagesThatDecodeHolds(t *testing.T) {
 	for _, transfer := range []string{"shm", "nats"} {
 		t.Run(transfer, func(t *testing.T) {

@@ -131,6 +131,11 @@ func (v *Vocabulary) Named(metadata gguf.Metadata, role string) (token int32, ok
 // IsEnd reports whether the model ends its answer with token.
 func (v *Vocabulary) IsEnd(token int32) bool { return slices.Contains(v.ends, token) }
 
+// IsSpecial reports whether a token is one that only a template or a raw prompt can write.
+func (v *Vocabulary) IsSpecial(token int32) bool {
+	return int(token) < len(v.kinds) && v.kinds[token] == kindControl
+}
+
 // HasEnd reports whether a token with this spelling ends an answer.
 func (v *Vocabulary) HasEnd(spelling string) bool {
 	return slices.ContainsFunc(v.ends, func(token int32) bool { return v.spellings[token] == spelling })
