@@ -196,17 +196,11 @@ func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) 
 	if frame.Ack {
 		_ = o.send(a.route[last].worker.Inbox, wire.Frame{Kind: wire.KindAck, Job: j.ID, Attempt: a.id, To: last, Seq: frame.Seq}) // the next makes up for it
 	}
-	fresh, err := o.takeOutput(a, frame)
-	if err != nil {
+	if err := o.takeOutput(a, frame, arrivedNS); err != nil {
 		if !errors.Is(err, wire.ErrOverloaded) || !err.Retryable || !o.putBack(a) {
 			o.end(j, err)
 		}
 		return
-	}
-	if fresh.HasOutput() {
-		j.request.hasOutput = true // no other model may finish the answer
-		j.timeline.output(arrivedNS)
-		j.record.Output(len(fresh.Tokens))
 	}
 	if frame.End {
 		o.unbind(a)
@@ -214,10 +208,10 @@ func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) 
 	}
 }
 
-// takeOutput adds a frame to the job's output, within the allowance, and returns the part that is new.
-func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame) (fresh wire.Chunk, err *wire.Error) {
+// takeOutput adds a frame to the job's output, within the allowance, and streams the part that is new.
+func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame, arrivedNS int64) *wire.Error {
 	j, r := a.job, a.job.request
-	fresh, err = j.output.add(frame.Chunk, r.streaming)
+	fresh, err := j.output.add(frame.Chunk, r.streaming)
 	if r.streaming && r.keepsPacked {
 		j.output.logprobs.Truncate(0) // the caller has them from the events
 	}
@@ -227,10 +221,16 @@ func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame) (fresh wire.Chu
 	if err == nil {
 		err = j.claimOutput(j.output.memoryBytes(r.keepsPacked))
 	}
-	if err == nil && r.streaming && fresh.HasOutput() {
-		err = o.stream(a, fresh, frame.Reports)
+	if err != nil || !fresh.HasOutput() {
+		return err
 	}
-	return fresh, err
+	r.hasOutput = true // no other model may finish the answer
+	j.timeline.output(arrivedNS)
+	j.record.Output(len(fresh.Tokens))
+	if r.streaming {
+		return o.stream(a, fresh, frame.Reports)
+	}
+	return nil
 }
 
 // stream leaves output for the caller to take.
