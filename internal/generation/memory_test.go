@@ -160,6 +160,8 @@ func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
 	if !inExactProcess(t) {
 		return
 	}
+	// Stacks are counted in spans of 32 KiB, and the measuring itself may begin one for its goroutine and one for a thread.
+	const stackSpansBytes = 2 * 32 << 10
 	allocated := map[string]int64{}
 	for _, scale := range []int{1, 10} {
 		for name, c := range costlyJobs(scale) {
@@ -167,7 +169,7 @@ func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
 			var err error
 			peakBytes, allocatedBytes := measure(func() { _, err = language.buildGrammar(job, ThinkingPossible) })
 			t.Logf("%s at %d: %d of %d bytes", name, scale, peakBytes, job.GrammarBytes())
-			if err != nil || peakBytes > job.GrammarBytes() {
+			if err != nil || peakBytes > job.GrammarBytes()+stackSpansBytes {
 				t.Errorf("%s at scale %d took %d bytes, and the estimate is %d: %v", name, scale, peakBytes, job.GrammarBytes(), err)
 			}
 			if scale == 10 && allocatedBytes > 20*allocated[name] {
