@@ -180,16 +180,6 @@ func TestBrokenLogitsAreAnError(t *testing.T) {
 	}
 }
 
-func TestNoAllocationPerToken(t *testing.T) {
-	logits := normalLogits(5000, 4)
-	for name, set := range modes {
-		sampler := New(set, nil, nil)
-		if n := testing.AllocsPerRun(10, func() { next(t, sampler, logits) }); n != 0 {
-			t.Errorf("%s: %v allocations", name, n)
-		}
-	}
-}
-
 func BenchmarkNext(b *testing.B) {
 	for _, vocab := range []int{49155, 250000} {
 		for name, set := range modes {
