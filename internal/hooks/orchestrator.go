@@ -23,6 +23,8 @@ type Pipeline interface {
 	// Serves reports whether a job could now run on a model, which is told by its fingerprint, or by
 	// its name if that is empty. That is not known while no job could run at all.
 	Serves(model, fingerprint string) (serves, known bool)
+	// Model returns the name of the model that is served, and its context in tokens. Either is zero if unknown.
+	Model() (name string, context int)
 	// MemoryBytes is the allowance for all that requests bring or produce.
 	MemoryBytes() int64
 	// Encode returns a result as JSON that fits in a message. The bulk of a larger one goes to

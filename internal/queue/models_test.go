@@ -1,12 +1,15 @@
 package queue
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages"
 )
 
 func TestAResultBelongsToItsModel(t *testing.T) {
@@ -79,5 +82,31 @@ func TestJobHashesNeverChange(t *testing.T) {
 	}
 	if hashJob(wire.Job{User: "a"}) == hashJob(wire.Job{User: "b"}) {
 		t.Error("two users would share a result")
+	}
+}
+
+func TestAnAnswerThatRanOutOfContextRunsAgainInALargerOne(t *testing.T) {
+	r := newRig(t)
+	m := r.orchestrate(Config{})
+	jobs := jobsOf("unlimited", "limited")
+	jobs[1].MaxTokens = new(5)
+	for _, step := range []struct{ context, tokens, runs int }{{10, 9, 1}, {10, 9, 1}, {20, 19, 2}, {10, 19, 2}} {
+		fill := func(_ context.Context, task *stages.Task) error {
+			job := task.Job()
+			r.countRun(job.ID)
+			usage := stages.Usage{PromptTokens: 1, CompletionTokens: *cmp.Or(job.MaxTokens, new(step.context-1))}
+			task.Report(stages.Report{Usage: &usage, FinishReason: wire.FinishLength})
+			return nil
+		}
+		worker := must(stages.Start(r.connect(), stages.Config{}, stages.Spec{
+			Name: "echo", Stage: stages.Func(fill), Model: "m", Fingerprint: "h+1", Context: step.context,
+		}))
+		r.eventually("the worker is up", m.orchestrator.Ready)
+		_, collect := r.submit(jobs)
+		if result := collect()[0]; result.Usage.CompletionTokens != step.tokens || r.runsOf(jobs[0].ID) != step.runs || r.runsOf(jobs[1].ID) != 1 {
+			t.Fatalf("%+v: after %d and %d runs, got %+v", step, r.runsOf(jobs[0].ID), r.runsOf(jobs[1].ID), result)
+		}
+		worker.Close()
+		r.eventually("the worker is gone", func() bool { return !m.orchestrator.Ready() })
 	}
 }

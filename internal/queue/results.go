@@ -27,7 +27,8 @@ type stored struct {
 	revision uint64 // to compare when setting
 
 	// final says that the result stands, whatever is sent under its id: it is an answer, from a model
-	// that the pipeline still has. modelUnknown says that there are no workers to tell.
+	// that the pipeline still has, and a larger context would not make it longer. modelUnknown says that
+	// there are no workers to tell.
 	final, modelUnknown bool
 
 	Model, Fingerprint string
@@ -80,8 +81,16 @@ func (q *Queue) judge(result *stored) {
 		result.final = true
 	default:
 		serves, known := q.pipeline.Serves(result.Model, result.Fingerprint)
-		result.final, result.modelUnknown = serves, !known
+		_, context := q.pipeline.Model()
+		canGoFurther := result.Queue.Context > 0 && context > result.Queue.Context
+		result.final, result.modelUnknown = serves && !canGoFurther, !known
 	}
+}
+
+// isCutByContext reports whether an answer ended for length before the job's own limit.
+func isCutByContext(job wire.Job, result wire.Result) bool {
+	return result.FinishReason == wire.FinishLength && job.FinalStage == "" &&
+		(job.MaxTokens == nil || result.Usage.CompletionTokens < *job.MaxTokens)
 }
 
 // encode makes j's result ready to store. The bulk of a large one goes to the object store at once.
@@ -93,6 +102,10 @@ func (q *Queue) encode(ctx context.Context, j queued, result wire.Result) (store
 				receipt.Through = twin.sequence
 			}
 		}
+	}
+	if isCutByContext(j.job, result) {
+		_, context := q.pipeline.Model()
+		receipt.Context = max(context, result.Usage.PromptTokens+result.Usage.CompletionTokens)
 	}
 	result.Queue = &receipt
 	body, err := q.pipeline.Encode(ctx, result)

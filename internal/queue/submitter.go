@@ -115,7 +115,7 @@ func (s *Submitter) sendIfNeeded(ctx context.Context, job wire.Job) (since uint6
 	case !known.rerun || !known.isOf(hashJob(job)):
 		return known.sequence, nil
 	case known.result.Error == nil:
-		s.warnOnce("stored results are from another model, or no worker is up to tell; their jobs wait for a worker, and run again if its model differs")
+		s.warnOnce("some stored results may be out of date; their jobs run again if the workers have another model, or a larger context for an answer that was cut short")
 	}
 	return s.send(ctx, job)
 }

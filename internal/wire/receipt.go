@@ -8,6 +8,8 @@ type Receipt struct {
 	Through uint64 `json:"through,omitempty"`
 	// JobHash tells apart different jobs that have the same id. A lost job has none.
 	JobHash string `json:"job_hash"`
+	// Context is the context, in tokens, that cut the answer short, if one did.
+	Context int `json:"context,omitempty"`
 }
 
 // ErrJobLost is the result of a job that NATS acknowledged, and then lost from its storage.
