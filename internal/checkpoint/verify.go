@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"github.com/sluice/sluice/internal/checksum"
 	"github.com/sluice/sluice/internal/gguf"
 )
 
@@ -32,6 +33,7 @@ func (r *resolver) needsConversion(ctx context.Context, l location) (bool, error
 		return true, nil
 	}
 	if !r.Verify {
+		r.warnIfUnchecked(l.converted)
 		return false, nil
 	}
 	hasChecksums, err := r.verifyGGUF(ctx, l.converted)
@@ -43,6 +45,18 @@ func (r *resolver) needsConversion(ctx context.Context, l location) (bool, error
 		return true, nil //nolint:nilerr // a new conversion is the remedy
 	}
 	return !hasChecksums && isWhole(l.dir), nil
+}
+
+// warnIfUnchecked tells of a conversion in which damage would go unnoticed.
+func (r *resolver) warnIfUnchecked(path string) {
+	file, err := checksum.Open(path, checksum.Reconvert)
+	if err != nil {
+		return // whoever opens the model reports it
+	}
+	defer file.Close()
+	if !file.HasTable() {
+		r.Log.Warn("the converted model has no checksums; 'sluice pull' adds them if the checkpoint is still here", "file", path)
+	}
 }
 
 // verifySettings checks a checkpoint's small files, if they were downloaded.

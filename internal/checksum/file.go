@@ -115,6 +115,18 @@ func (f *File) readFooter(file *os.File) (found bool, err error) {
 // HasTable reports whether reads are checked.
 func (f *File) HasTable() bool { return f.table != nil }
 
+// HasRemainsOfTable reports whether a file that ends with no table has one at offset, which was overwritten,
+// cut short or added to.
+func (f *File) HasRemainsOfTable(offset int64) bool {
+	if f.Info.Size() == offset+TableBytes(offset) {
+		return true
+	}
+	block, first := make([]byte, min(BlockBytes, offset)), make([]byte, sumBytes)
+	_, blockErr := f.content.ReadAt(block, 0)
+	_, sumErr := f.content.ReadAt(first, offset)
+	return blockErr == nil && sumErr == nil && sum(block) == binary.LittleEndian.Uint32(first)
+}
+
 // Digest stands for all of the content. It is 0 without a table.
 func (f *File) Digest() uint64 { return f.footer.digest }
 

@@ -96,21 +96,20 @@ func (p *Part) readHeader() (header *Header, err error) {
 		p.Info, p.checked, contentBytes = local.Info, local.File, local.ContentBytes()
 	}
 	header, p.headerHash, err = readHeader(p.content, contentBytes)
-	if err == nil && isLocal && !local.HasTable() && hasRoomForTable(header, p.Bytes) {
+	if err == nil && isLocal && !local.HasTable() && local.HasRemainsOfTable(header.tensorsEnd()) {
 		return nil, checksum.Reconvert.Damaged("its checksums are unreadable")
 	}
 	return header, err
 }
 
-// hasRoomForTable reports whether exactly a table of checksums fits behind the tensors. It tells a file
-// whose end was overwritten from one that never had a table.
-func hasRoomForTable(h *Header, fileBytes int64) bool {
+// tensorsEnd is the aligned offset behind the last tensor.
+func (h *Header) tensorsEnd() int64 {
 	alignment, _ := h.Metadata.alignment() // the header was checked
 	var end int64
 	for _, t := range h.Tensors {
 		end = max(end, round.Up(t.Offset+t.Bytes, alignment))
 	}
-	return fileBytes == end+checksum.TableBytes(end)
+	return end
 }
 
 func (p Part) close() {

@@ -66,6 +66,16 @@ func TestZeroesAnywhereAreFound(t *testing.T) {
 	}
 }
 
+func TestAChangeOfLengthIsDamage(t *testing.T) {
+	data, _ := written(t)
+	path := filepath.Join(t.TempDir(), "model.gguf")
+	for _, changed := range [][]byte{data[:len(data)-1], data[:len(data)-32], append(slices.Clone(data), '\n')} {
+		if _, _, err := load(t, path, changed); !errors.Is(err, checksum.ErrDamaged) {
+			t.Errorf("%d bytes of %d: got %v", len(changed), len(data), err)
+		}
+	}
+}
+
 func TestChecksumsLeaveTheFingerprintAlone(t *testing.T) {
 	data, contentBytes := written(t)
 	path := filepath.Join(t.TempDir(), "model.gguf")
