@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"container/list"
 	"io"
 	"net"
 	"net/http"
@@ -28,12 +29,13 @@ const (
 type listener struct {
 	*net.TCPListener
 	allowance *allowance.Allowance
-	most      int
+	limits    limits
 
 	lingering chan struct{}
 
-	mu   sync.Mutex
-	open int
+	mu     sync.Mutex
+	open   int
+	silent list.List // of the *connection that have sent no request yet, oldest first
 }
 
 // connection holds its claim until it is closed.
@@ -44,7 +46,11 @@ type connection struct {
 	// headerBytes counts what was read of the next request's headers, and is below zero while a request is served.
 	headerBytes atomic.Int64
 
-	isOpen bool // the listener's lock guards it
+	accepted time.Time
+
+	// The listener's lock guards these.
+	isOpen   bool
+	inSilent *list.Element
 }
 
 // Accept answers the connections that find no room itself.
@@ -54,7 +60,11 @@ func (l *listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		c := &connection{TCPConn: tcp, listener: l, claim: l.allowance.Claim()}
+		for old := l.takeSilent(); old != nil; old = l.takeSilent() {
+			old.answer(wire.ErrOverloaded.Withf("many connections are open, and this one sent no request: try again"))
+			old.Close()
+		}
+		c := &connection{TCPConn: tcp, listener: l, claim: l.allowance.Claim(), accepted: time.Now()}
 		refusal := l.admit(c)
 		if refusal == nil {
 			return c, nil
@@ -66,24 +76,41 @@ func (l *listener) Accept() (net.Conn, error) {
 func (l *listener) admit(c *connection) *wire.Error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.open >= l.most {
+	if l.open >= l.limits.connections {
 		return wire.ErrOverloaded.Withf("%d connections are open already: try again later", l.open)
 	}
 	if err := c.claim.Bring(connectionBytes); err != nil {
 		return err
 	}
 	c.isOpen = true
+	c.inSilent = l.silent.PushBack(c)
 	l.open++
 	return nil
 }
 
-// limitKeepAlive has a connection closed after its answer while many are open. So idle ones never hold more than an
-// eighth of the allowance, or half of the places.
+// isCrowded reports whether connections hold over an eighth of the allowance, or half of the places.
+// The caller holds the lock.
+func (l *listener) isCrowded() bool {
+	_, limitBytes := l.allowance.Bytes()
+	return l.open > min(int(limitBytes/8/connectionBytes), l.limits.connections/2)
+}
+
+// takeSilent returns a connection that should make room for others, or nil.
+func (l *listener) takeSilent() *connection {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	oldest := l.silent.Front()
+	if oldest == nil || !l.isCrowded() || time.Since(oldest.Value.(*connection).accepted) < l.limits.crowdedHeader {
+		return nil
+	}
+	return l.silent.Remove(oldest).(*connection)
+}
+
+// limitKeepAlive has a connection closed after its answer while many are open, so that idle ones never crowd others out.
 func (l *listener) limitKeepAlive(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, limitBytes := l.allowance.Bytes()
 		l.mu.Lock()
-		isCrowded := l.open > min(int(limitBytes/8/connectionBytes), l.most/2)
+		isCrowded := l.isCrowded()
 		l.mu.Unlock()
 		if isCrowded {
 			w.Header().Set("Connection", "close")
@@ -98,6 +125,9 @@ func noteState(conn net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateActive:
 		c.headerBytes.Store(-1)
+		c.listener.mu.Lock()
+		c.listener.silent.Remove(c.inSilent) // harmless if it was removed before
+		c.listener.mu.Unlock()
 	case http.StateIdle:
 		c.headerBytes.Store(0)
 		c.claim.Adjust(connectionBytes - c.claim.Bytes())
@@ -130,6 +160,7 @@ func (c *connection) release() {
 	c.claim.Release()
 	if c.isOpen {
 		c.isOpen = false
+		l.silent.Remove(c.inSilent)
 		l.open--
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/intake"
 )
@@ -63,7 +64,7 @@ func TestABodyThatCanNeverFitIsNotToBeSentAgain(t *testing.T) {
 
 func TestConnectionsCountAndIdleOnesLeaveRoom(t *testing.T) {
 	const tooMany = ownAllowanceBytes/connectionBytes + 1
-	address := serve(t, testConfig())
+	address := serve(t, testConfig(), func(l *limits) { l.crowdedHeader = time.Hour })
 	for range tooMany {
 		if response, body := answerOf(t, dial(t, address, upload(2, 2))); response.StatusCode != http.StatusOK {
 			t.Fatalf("beside idle connections: %s", body)
@@ -76,6 +77,18 @@ func TestConnectionsCountAndIdleOnesLeaveRoom(t *testing.T) {
 	response, body := answerOf(t, dial(t, address, upload(2, 2)))
 	if response.StatusCode != http.StatusTooManyRequests || !strings.Contains(body, `"code":"overloaded"`) {
 		t.Errorf("beside busy connections: %d %s", response.StatusCode, body)
+	}
+}
+
+func TestSilentConnectionsMakeRoom(t *testing.T) {
+	address := serve(t, testConfig(), func(l *limits) { l.header, l.crowdedHeader = time.Hour, 0 })
+	oldest := dial(t, address, "")
+	for range ownAllowanceBytes / connectionBytes {
+		dial(t, address, "")
+	}
+	exchange{line: "POST /v1/jobs", body: strings.Repeat("x", 300<<10), status: 200}.check(t, address)
+	if response, body := answerOf(t, oldest); response.StatusCode != http.StatusTooManyRequests {
+		t.Errorf("the oldest connection got %d %s", response.StatusCode, body)
 	}
 }
 

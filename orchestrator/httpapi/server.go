@@ -55,6 +55,7 @@ type limits struct {
 	header, body             time.Duration // to send each
 	write                    time.Duration // to take an answer, or one event of a stream
 	keepAlive                time.Duration // of silence in a stream
+	crowdedHeader            time.Duration // to send the first header while many connections are open
 	idle, shutdown           time.Duration
 }
 
@@ -62,7 +63,7 @@ func defaultLimits() limits {
 	return limits{
 		headerBytes: 32 << 10, connections: 4096, bodyBytes: 1 << 20,
 		header: 10 * time.Second, body: 30 * time.Second, write: 30 * time.Second,
-		keepAlive: 2 * time.Second, idle: 2 * time.Minute, shutdown: 2 * time.Second,
+		keepAlive: 2 * time.Second, crowdedHeader: time.Second, idle: 2 * time.Minute, shutdown: 2 * time.Second,
 	}
 }
 
@@ -116,7 +117,7 @@ func (s *Server) Close() error { return s.listener.Close() }
 // returns nil. So drain the orchestrator first.
 func (s *Server) Serve(ctx context.Context) error {
 	listener := &listener{
-		TCPListener: s.listener, allowance: s.allowance, most: s.limits.connections, lingering: make(chan struct{}, maxLingering),
+		TCPListener: s.listener, allowance: s.allowance, limits: s.limits, lingering: make(chan struct{}, maxLingering),
 	}
 	server := &http.Server{
 		Handler:           listener.limitKeepAlive(s.handler),

@@ -197,7 +197,7 @@ func TestSlowSendersAreDropped(t *testing.T) {
 }
 
 func TestConnectionsBeyondTheLimitAreClosed(t *testing.T) {
-	address := serve(t, testConfig(), func(l *limits) { l.connections, l.header = 1, time.Hour })
+	address := serve(t, testConfig(), func(l *limits) { l.connections, l.header, l.crowdedHeader = 1, time.Hour, time.Hour })
 	first := dial(t, address, "")
 	wantClosed(t, dial(t, address, ""))
 	_, _ = io.WriteString(first, "GET /health HTTP/1.1\nHost: localhost\nConnection: close\n\n")
