@@ -53,6 +53,7 @@ type sharedFields struct {
 	IgnoreEOS           bool              `json:"ignore_eos"`
 	CacheSalt           string            `json:"cache_salt"`
 	User                string            `json:"user"`
+	SafetyIdentifier    string            `json:"safety_identifier"`
 	Priority            int               `json:"priority"`
 
 	ResponseFormat *wire.ResponseFormat `json:"response_format"`
@@ -124,7 +125,7 @@ func (f *sharedFields) request(idPrefix string, prompts ...wire.Job) (*request, 
 		job.Temperature, job.TopP, job.TopK, job.MinP = f.Temperature, f.TopP, f.TopK, f.MinP
 		job.RepetitionPenalty, job.PresencePenalty, job.FrequencyPenalty = f.RepetitionPenalty, f.PresencePenalty, f.FrequencyPenalty
 		job.LogitBias, job.Stop, job.IgnoreEOS, job.ResponseFormat = f.LogitBias, stops, f.IgnoreEOS, f.ResponseFormat
-		job.Stream, job.CacheSalt, job.User, job.Priority = f.Stream, f.CacheSalt, f.User, f.Priority
+		job.Stream, job.CacheSalt, job.User, job.Priority = f.Stream, f.CacheSalt, cmp.Or(f.SafetyIdentifier, f.User), f.Priority
 		if f.Seed != nil {
 			job.Seed = new(*f.Seed & wire.MaxSeed)
 		}
