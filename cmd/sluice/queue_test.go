@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,7 +23,6 @@ var queuedJobs = flag.Int("queued-jobs", 200, "how many jobs TestQueueSurvivesIt
 type echoPipeline struct {
 	*process
 	runs    []atomic.Int32 // by the number that is the job's prompt
-	gates   sync.Map       // by that number, a channel that holds one job back in place of release
 	running atomic.Int32
 }
 
@@ -43,9 +41,8 @@ func startEchoPipeline(t *testing.T, jobs, hold int, release chan struct{}, flag
 		p.running.Add(1)
 		defer p.running.Add(-1)
 		if number >= hold {
-			gate, _ := p.gates.LoadOrStore(number, release)
 			select {
-			case <-gate.(chan struct{}):
+			case <-release:
 			case <-ctx.Done():
 			}
 		}

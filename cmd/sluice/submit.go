@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"os/signal"
 	"syscall"
 	"time"
@@ -24,7 +26,7 @@ func submitCommand(a *app) *cobra.Command {
 		Use:   "submit [PROMPT]",
 		Short: "Send a prompt or a file of jobs to a running pipeline",
 		Long:  "Send a prompt or a file of jobs to a running pipeline. Input and output are those of 'sluice run'.",
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if queued && inputs.jobsPath == "" {
 				return wrongCall("--queue needs --jobs FILE")
 			}
@@ -39,6 +41,11 @@ func submitCommand(a *app) *cobra.Command {
 			defer conn.Close()
 			ctx, stop := outlivingItsReader(cmd.Context())
 			defer stop()
+			defer func() {
+				if cause := context.Cause(ctx); err != nil && errors.Is(cause, syscall.EPIPE) {
+					err = cause
+				}
+			}()
 			if queued {
 				return input.answerByQueue(ctx, a, conn, string(nats.prefix))
 			}
@@ -56,9 +63,15 @@ func submitCommand(a *app) *cobra.Command {
 }
 
 // outlivingItsReader lets the process cancel its jobs when its output is closed, as by "| head", or its terminal is.
-// Either would end it at once. Now a write fails, or the context ends.
+// Either would end it at once. Now the context ends, in the first case with the error that a write would give.
 func outlivingItsReader(ctx context.Context) (context.Context, context.CancelFunc) {
 	signal.Ignore(syscall.SIGPIPE)
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		if waitForClosedOutput() {
+			cancel(&fs.PathError{Op: "write", Path: os.Stdout.Name(), Err: syscall.EPIPE})
+		}
+	}()
 	if signal.Ignored(syscall.SIGHUP) { // by nohup
 		return context.WithCancel(ctx)
 	}

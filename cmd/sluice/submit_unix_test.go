@@ -19,9 +19,7 @@ func TestSubmitCancelsItsJobsWhenNobodyReads(t *testing.T) {
 	for _, end := range []string{"closed pipe", "hang-up"} {
 		t.Run(end, func(t *testing.T) {
 			const jobs = 100
-			second := make(chan struct{})
 			p := startEchoPipeline(t, jobs, 1, nil)
-			p.gates.Store(1, second)
 			cmd := command(t, "submit", "--nats", p.url("nats"), "--jobs", numberedPrompts(t, jobs))
 			stdout, err := cmd.StdoutPipe()
 			check(t, err)
@@ -34,7 +32,6 @@ func TestSubmitCancelsItsJobsWhenNobodyReads(t *testing.T) {
 			if end == "closed pipe" {
 				want = 141
 				check(t, stdout.Close())
-				close(second)
 			} else {
 				check(t, cmd.Process.Signal(syscall.SIGHUP))
 			}
