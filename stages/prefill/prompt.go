@@ -73,7 +73,11 @@ func (p *prompts) encodeChat(job *wire.Job, limit int) ([]int32, error) {
 	if job.ToolMode() != wire.ToolsNone {
 		conversation.Tools = job.Tools
 	}
-	return p.template.Encode(conversation)
+	tokens, err := p.template.Encode(conversation)
+	if err == nil && len(tokens) == 0 {
+		return nil, errors.New("the chat template makes an empty prompt of these messages; give the worker another with --chat-template")
+	}
+	return tokens, err
 }
 
 // exceed reports whether messages have more tokens than the limit before any template adds to them. That spares
