@@ -143,12 +143,14 @@ func (t *Task) sendPart(ctx context.Context, frame *wire.Frame) (rest Chunk, err
 		return rest, err
 	}
 	window := t.worker.windows.To(inbox)
-	acquiredBytes := frameCostBytes + len(out.task) + min(frame.SizeBytes(), window.PieceBytes())
+	pieceBytes := window.PieceBytes()
+	acquiredBytes := frameCostBytes + len(out.task) + min(frame.SizeBytes(), pieceBytes)
 	if err := t.awaitTurn(ctx, window, acquiredBytes); err != nil {
 		return rest, err
 	}
 	since, whole := t.now(), frame.Chunk
-	frame.Chunk, rest = cut(whole, window.PieceBytes())
+	// The window may have shrunk meanwhile. If it has grown, others were admitted to the new room.
+	frame.Chunk, rest = cut(whole, min(pieceBytes, window.PieceBytes()))
 	frame.Kind, frame.Job, frame.Attempt = wire.KindData, t.task.Job.ID, t.key.attempt
 	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
 	t.askForAck(frame, allowanceOf(window)/4)
