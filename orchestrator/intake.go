@@ -10,17 +10,40 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
+const (
+	// unreadShare is the part of the allowance's size that may wait in the buffer of one subscription.
+	unreadShare = 4
+	// headBytes of a message can be looked at faster than any message arrives.
+	headBytes = 8 << 10
+)
+
+var errFlood = wire.ErrOverloaded.Withf("large jobs come faster than they can be read: try again later")
+
+// readable returns as much of a job as there is time to look at. Large ones can arrive faster than they are scanned,
+// and an outside NATS server does not slow their sender.
+func (o *Orchestrator) readable(message *nats.Msg) []byte {
+	_, limitBytes := o.allowance.Bytes()
+	_, unreadBytes, _ := message.Sub.Pending() // zero once the subscription has ended
+	if int64(unreadBytes) > limitBytes/unreadShare {
+		return message.Data[:min(len(message.Data), headBytes)]
+	}
+	return message.Data
+}
+
 // takeJob handles a message on the jobs subject. It only claims the message's memory or refuses it, since whatever
 // waits in NATS's own buffer meanwhile is outside the allowance.
 func (o *Orchestrator) takeJob(message *nats.Msg) {
 	claim := o.allowance.Claim()
-	refusal := claim.Bring(jobBytes + intake.ParseBytes(message.Data))
+	body, refusal := o.readable(message), errFlood
+	if len(body) == len(message.Data) {
+		refusal = claim.Bring(jobBytes + intake.ParseBytes(body))
+	}
 	if refusal == nil && !o.hold() {
 		refusal = errShutdown
 	}
 	if refusal != nil {
 		claim.Release()
-		_ = emitJSON(message.Respond, o.refuse(wire.LeadingID(message.Data), refusal)) // a caller that is gone needs no answer
+		_ = emitJSON(message.Respond, o.refuse(wire.LeadingID(body), refusal)) // a caller that is gone needs no answer
 		return
 	}
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -35,13 +36,18 @@ func (o *Orchestrator) subscribe(messages chan *nats.Msg) (err error) {
 	keep(o.conn.Subscribe(o.prefix.Internal(askCancel), o.answerPeerCancel))
 	keep(o.conn.Subscribe(o.prefix.Internal(askRunning), o.answerPeerRunning))
 	keep(o.conn.Subscribe(o.prefix.Internal(askStats), o.answerPeerStats))
-	keep(o.conn.QueueSubscribe(o.prefix.Cancel(), group, o.query(o.answerCancel)))
-	keep(o.conn.QueueSubscribe(o.prefix.Result(), group, o.query(o.answerResult)))
-	keep(o.conn.QueueSubscribe(o.prefix.Stats(), group, o.query(o.answerStats)))
+	_, limitBytes := o.allowance.Bytes()
+	for subject, handler := range map[string]nats.MsgHandler{
+		o.prefix.Cancel(): o.query(o.answerCancel), o.prefix.Result(): o.query(o.answerResult), o.prefix.Stats(): o.query(o.answerStats),
+	} {
+		if queries := keep(o.conn.QueueSubscribe(subject, group, handler)); queries != nil {
+			err = errors.Join(err, queries.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, int(limitBytes/unreadShare)))
+		}
+	}
 	toQueue := &unanswered{o: o, claim: o.allowance.Claim()}
 	o.intake = keep(o.conn.QueueSubscribe(o.prefix.Jobs(), group, func(message *nats.Msg) {
 		if message.Reply == "" {
-			toQueue.take(message.Data)
+			toQueue.take(message)
 		} else {
 			o.takeJob(message)
 		}

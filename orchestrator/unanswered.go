@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -19,8 +21,8 @@ const (
 	warningPause = time.Second
 )
 
-// unanswered are the jobs that came with no reply subject, on their way to the durable queue. Nothing slows
-// their senders, so those that find no room are dropped, with a warning and an announcement.
+// unanswered are the jobs that came with no reply subject, on their way to the durable queue. Their senders
+// do not wait for the disk, so those that find no room are dropped, with a warning and an announcement.
 type unanswered struct {
 	o     *Orchestrator
 	claim *allowance.Claim
@@ -31,9 +33,9 @@ type unanswered struct {
 	warning *time.Timer // set while one is due
 }
 
-func (u *unanswered) take(body []byte) {
-	if err := u.add(body); err != nil {
-		u.drop(body, err)
+func (u *unanswered) take(message *nats.Msg) {
+	if err := u.add(message.Data); err != nil {
+		u.drop(u.o.readable(message), err)
 	}
 }
 
