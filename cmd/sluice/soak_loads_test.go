@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -52,6 +53,7 @@ func (s *soak) loads() []load {
 		{"callers that hang up or do not read", func(string) { s.abandon(chatBody("Hi", `"n":8,"stream":true,"logprobs":true,"top_logprobs":20`)) }},
 		{"300 jobs of 58 KB on NATS", func(name string) { s.publish(name, 300, strings.Repeat("a1 ", 58_000/3)) }},
 		{"200 jobs of 700 KB on NATS", func(name string) { s.publish(name, 200, words(700_000)) }},
+		{"200 jobs of 700 KB that wait for no ack", func(name string) { s.flood(name, 200, words(700_000), "sluice.jobs", "sluice.queue") }},
 		{"200 queued jobs of 500 KB", func(name string) { s.queue(name, 200, words(500_000)) }},
 	}
 }
@@ -215,6 +217,22 @@ func (s *soak) publish(name string, count int, prompt string) {
 	}
 	if err != nil {
 		s.t.Errorf("%s: %v", name, err)
+	}
+}
+
+// flood publishes jobs to each subject as fast as NATS takes them, with no reply subject.
+func (s *soak) flood(name string, count int, prompt string, subjects ...string) {
+	conn := connect(s.t, s.natsURL)
+	defer conn.Close()
+	body := []byte(`{"max_tokens":1,"prompt":"` + prompt + `"}`)
+	for _, subject := range subjects {
+		var err error
+		for i := 0; i < count && err == nil; i++ {
+			err = conn.Publish(subject, body)
+		}
+		if err = errors.Join(err, conn.Flush()); err != nil {
+			s.t.Errorf("%s: %v", name, err)
+		}
 	}
 }
 

@@ -71,7 +71,7 @@ func runSoak(t *testing.T, model string, capBytes int64, tokens int) {
 	awaitIdle(t, s.url)
 	http.DefaultClient.CloseIdleConnections()
 	eventually(t, "only this connection has a claim", func() bool { return s.metric("sluice_request_memory_used_bytes") <= 32<<10 })
-	const cachesBytes = 8 << 20 // what fills once: the grammars' trie, routing hints, stats and NATS's own
+	const cachesBytes = 12 << 20 // what fills once: the grammars' trie, the prefix index, stats and NATS's buffers
 	var afterBytes float64
 	eventually(t, "the heap is back at its level", func() bool {
 		afterBytes = s.liveHeapBytes()

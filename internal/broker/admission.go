@@ -2,6 +2,7 @@ package broker
 
 import (
 	"crypto/subtle"
+	"fmt"
 	"net"
 	"sync"
 
@@ -15,39 +16,41 @@ import (
 //
 // An account for each stranger was rejected: it would let strangers submit jobs past HTTP's token.
 type admission struct {
-	token    string
-	listener func() net.Addr
-	log      *limitedLog
+	token, ownToken string
+	port            *port
+	log             *limitedLog
 
 	lookups sync.Mutex // one at a time, so that a flood of logins takes one core at most
 }
 
 // Check implements server.Authentication. Those it admits are in the global account, where the queue's data is.
 func (a *admission) Check(client server.ClientAuthentication) bool {
-	address := client.RemoteAddress()
+	token, address := client.GetOpts().Token, a.port.peer(client.GetID())
 	switch {
-	case address == nil: // it has hung up
-		return false
-	case address.Network() == "pipe": // from Server.Connect
+	case isToken(token, a.ownToken):
 		return true
 	case a.token != "":
-		return a.checkToken(address, client.GetOpts().Token)
+		return a.checkToken(address, token)
 	default:
-		return a.checkUser(address)
+		return address != nil && a.checkUser(address) // nil once it has hung up
 	}
 }
 
+func isToken(given, right string) bool {
+	return subtle.ConstantTimeCompare([]byte(given), []byte(right)) == 1
+}
+
 func (a *admission) checkToken(address net.Addr, token string) bool {
-	right := subtle.ConstantTimeCompare([]byte(token), []byte(a.token)) == 1
+	right := isToken(token, a.token)
 	if !right {
-		a.log.warn("token", "NATS refused a connection without the right --nats-token", "from", address.String())
+		a.log.warn("token", "NATS refused a connection without the right --nats-token", "from", fmt.Sprint(address))
 	}
 	return right
 }
 
 func (a *admission) checkUser(address net.Addr) bool {
 	a.lookups.Lock()
-	owner, err := peer.Owner(a.listener(), address)
+	owner, err := peer.Owner(a.port.listener.Addr(), address)
 	a.lookups.Unlock()
 	switch {
 	case err != nil:

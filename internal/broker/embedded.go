@@ -2,12 +2,10 @@
 package broker
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -43,6 +41,9 @@ type Server struct {
 	config  Config
 	lock    *flock.Flock // nil without a data folder
 	storage storageWatch
+	port    port
+	// ownToken is what this process's connections give. To the server they look like those that the port relays.
+	ownToken string
 }
 
 // Start returns once the server takes connections.
@@ -50,31 +51,38 @@ func Start(config Config) (*Server, error) {
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
-	options, err := config.options()
-	if err != nil {
-		return nil, err
-	}
-	s := &Server{config: config}
-	if config.DataDir != "" {
-		if s.lock, err = openFolder(config.DataDir); err != nil {
-			return nil, err
-		}
-	}
-	err = s.start(options)
-	if err == nil && config.DataDir != "" {
-		err = s.watchStorage()
-	}
-	if err != nil {
+	s := &Server{config: config, ownToken: rand.Text()}
+	if err := s.open(); err != nil {
 		s.Close()
 		return nil, err
+	}
+	if config.Listen != "" {
+		go s.port.serve(s.nats)
 	}
 	return s, nil
 }
 
-func (c Config) options() (*server.Options, error) {
-	options := &server.Options{
+func (s *Server) open() (err error) {
+	if s.config.DataDir != "" {
+		if s.lock, err = openFolder(s.config.DataDir); err != nil {
+			return err
+		}
+	}
+	if s.config.Listen != "" {
+		if s.port.listener, err = listen(s.config); err != nil {
+			return err
+		}
+	}
+	if err := s.start(s.config.options()); err != nil || s.config.DataDir == "" {
+		return err
+	}
+	return s.watchStorage()
+}
+
+func (c Config) options() *server.Options {
+	return &server.Options{
 		NoSigs:     true,
-		DontListen: c.Listen == "",
+		DontListen: true,
 		JetStream:  c.DataDir != "",
 		StoreDir:   c.DataDir,
 		SyncAlways: true, // an acknowledged job must survive a power cut
@@ -84,40 +92,24 @@ func (c Config) options() (*server.Options, error) {
 		// The server drops a connection that falls further behind.
 		MaxPending: max(leastPendingBytes, c.AllowanceBytes/8),
 		// When so much waits to be written to one stream, it answers a further publish with status 429.
-		StreamMaxBufferedSize: max(leastUnstoredBytes, c.AllowanceBytes/4),
+		StreamMaxBufferedSize: max(leastUnstoredBytes, c.AllowanceBytes/8),
 		JetStreamMaxStore:     anyStoreBytes,
 	}
-	if c.Listen == "" {
-		return options, nil
-	}
-	host, portText, err := net.SplitHostPort(c.Listen)
-	port, portErr := strconv.ParseUint(portText, 10, 16)
-	if err != nil || portErr != nil {
-		return nil, fmt.Errorf("the NATS address %q must be HOST:PORT, such as 127.0.0.1:4222", c.Listen)
-	}
-	if c.Token == "" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
-		return nil, fmt.Errorf("NATS on %s would be open to other machines: set --nats-token, or listen on 127.0.0.1", c.Listen)
-	}
-	options.Host, options.Port = host, int(port)
-	if port == 0 {
-		options.Port = server.RANDOM_PORT
-	}
-	return options, nil
 }
 
 func (s *Server) start(options *server.Options) (err error) {
 	log := &limitedLog{log: s.config.Log}
-	options.CustomClientAuthentication = &admission{token: s.config.Token, listener: func() net.Addr { return s.nats.Addr() }, log: log}
+	options.CustomClientAuthentication = &admission{token: s.config.Token, ownToken: s.ownToken, port: &s.port, log: log}
 	if s.nats, err = server.NewServer(options); err != nil {
 		return fmt.Errorf("cannot start NATS: %w", err)
 	}
-	logger := &serverLog{log: log, onError: s.storage.hear, fatal: make(chan string, 1)}
+	logger := &serverLog{log: log, peer: s.port.peer, onError: s.storage.hear, fatal: make(chan string, 1)}
 	s.nats.SetLogger(logger, false, false)
 	s.nats.Start()
 	for {
 		select {
 		case message := <-logger.fatal:
-			return s.explain(message)
+			return fmt.Errorf("cannot start NATS: %s", message) // its log is the only way in which it tells
 		default:
 		}
 		if s.nats.ReadyForConnections(50 * time.Millisecond) {
@@ -129,19 +121,14 @@ func (s *Server) start(options *server.Options) (err error) {
 	}
 }
 
-// explain rewords the server's last log line, which is the only way in which it reports a failed start.
-func (s *Server) explain(message string) error {
-	if _, cause, found := strings.Cut(message, "bind: "); found {
-		return fmt.Errorf("NATS cannot listen on %s (%s): choose another address with --nats-listen, or use a running server with --nats",
-			s.config.Listen, strings.Trim(cause, `".`))
-	}
-	return fmt.Errorf("cannot start NATS: %s", message)
-}
-
 // Connect returns a connection that does not go through the network.
 func (s *Server) Connect(name string) (*nats.Conn, error) {
-	options := append(commonOptions(name, s.config.Log), nats.InProcessServer(s.nats))
-	return nats.Connect("", options...)
+	options := append(commonOptions(name, s.config.Log), nats.InProcessServer(s.nats), nats.Token(s.ownToken))
+	conn, err := nats.Connect("", options...)
+	if err == nil {
+		s.port.backpressure.watch(conn)
+	}
+	return conn, err
 }
 
 // URL is where other processes connect, and empty if the server does not listen.
@@ -149,11 +136,14 @@ func (s *Server) URL() string {
 	if s.config.Listen == "" {
 		return ""
 	}
-	return "nats://" + s.nats.Addr().String()
+	return "nats://" + s.port.listener.Addr().String()
 }
 
 // Close stops the server and unlocks its folder. Close its connections first, or they try to reconnect.
 func (s *Server) Close() {
+	if s.port.listener != nil {
+		s.port.listener.Close()
+	}
 	s.storage.close()
 	if s.nats != nil {
 		s.nats.Shutdown()

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -85,7 +87,7 @@ var (
 	// subjectWord matches the words of our subjects and JetStream's, but no random id.
 	subjectWord = regexp.MustCompile(`^([a-z]{1,14}|[A-Z]{1,8}|>)$`)
 	// aboutConnection matches how the server starts a line about one connection.
-	aboutConnection = regexp.MustCompile(`^(\S+) - cid:\d+`)
+	aboutConnection = regexp.MustCompile(`^\S+ - cid:(\d+)`)
 	// connectionFault matches what is passed on of such a line. The rest can quote the connection's login and messages.
 	connectionFault = regexp.MustCompile(`Slow Consumer (Detected|State): (MaxPending of \d+ Exceeded|WriteDeadline of \S+ exceeded)|` +
 		`maximum (payload|connections|subscriptions|control line) exceeded`)
@@ -96,6 +98,7 @@ var (
 // serverLog implements server.Logger. It passes on what tells of lost messages, damaged storage and broken limits.
 type serverLog struct {
 	log     *limitedLog
+	peer    func(clientID uint64) net.Addr
 	onError func(line string)
 	fatal   chan string
 }
@@ -135,7 +138,11 @@ func (l *serverLog) Warnf(format string, args ...any) {
 		return
 	}
 	fault := cmp.Or(connectionFault.FindString(line), "a client broke the protocol")
-	from := strings.Replace(connection[1], "pipe", "this process", 1)
+	clientID, _ := strconv.ParseUint(connection[1], 10, 64)
+	from := "this process, or one that has gone"
+	if address := l.peer(clientID); address != nil {
+		from = address.String()
+	}
 	l.log.warn(fault, "NATS server", "warning", fault, "connection", from)
 }
 

@@ -71,7 +71,7 @@ func startLogged(t *testing.T, config Config) (*Server, *nats.Conn, *recorder) {
 
 // say writes to the server's port, and returns once the server has answered a PING or hung up.
 func say(t *testing.T, s *Server, text string) (answer string) {
-	conn := must(net.Dial("tcp", s.nats.Addr().String()))
+	conn := must(net.Dial("tcp", s.port.listener.Addr().String()))
 	t.Cleanup(func() { conn.Close() })
 	must(io.WriteString(conn, text+"PING\r\n"))
 	for lines := bufio.NewScanner(conn); lines.Scan() && lines.Text() != "PONG"; {
