@@ -67,7 +67,8 @@ func TestRequestsBecomeJobs(t *testing.T) {
 	for body, want := range map[string]string{
 		`{"model":"any","made_up":1,"tools":null,"stop":null,"n":null,"audio":null,"modalities":["text"],"response_format":null,"tool_choice":null,
 		  "messages":[{"role":"developer","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]},{"role":"assistant","content":null}]}`: `{"messages":[{"role":"developer","content":"a\nb"},{"role":"assistant","content":""}]}`,
-		chat(`,"user":"u","safety_identifier":"v"`): `"user":"v"}`,
+		chat(`,"user":"u","safety_identifier":"v"`): `"user":"1:u:v"}`,
+		chat(`,"safety_identifier":"v"`):            `"user":"v"}`,
 		chat(`,"n":2,"seed":-2,"max_tokens":1,"max_completion_tokens":2,"top_k":-1,"stop":["","x"],"logprobs":true,"cache_salt":"s","user":"u","priority":-3`): `"max_tokens":2,"top_k":-1,"stop":["x"],"logprobs":0,"seed":9007199254740990,"user":"u","cache_salt":"s","priority":-3}`,
 		`{"prompt":["a","b"]}`:                                            `{"prompt":"b","raw":true,"max_tokens":16}`,
 		`{"prompt":[[1],[2,3]]}`:                                          `{"prompt":[2,3],`,

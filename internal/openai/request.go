@@ -59,6 +59,14 @@ type sharedFields struct {
 	ResponseFormat *wire.ResponseFormat `json:"response_format"`
 }
 
+// user tells callers apart by both fields, since a gateway may set one and pass the other on.
+func (f *sharedFields) user() string {
+	if f.User == "" || f.SafetyIdentifier == "" {
+		return f.User + f.SafetyIdentifier
+	}
+	return fmt.Sprintf("%d:%s:%s", len(f.User), f.User, f.SafetyIdentifier)
+}
+
 // decode reads the body into each of the targets.
 func decode(body []byte, targets ...any) error {
 	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
@@ -125,7 +133,7 @@ func (f *sharedFields) request(idPrefix string, prompts ...wire.Job) (*request, 
 		job.Temperature, job.TopP, job.TopK, job.MinP = f.Temperature, f.TopP, f.TopK, f.MinP
 		job.RepetitionPenalty, job.PresencePenalty, job.FrequencyPenalty = f.RepetitionPenalty, f.PresencePenalty, f.FrequencyPenalty
 		job.LogitBias, job.Stop, job.IgnoreEOS, job.ResponseFormat = f.LogitBias, stops, f.IgnoreEOS, f.ResponseFormat
-		job.Stream, job.CacheSalt, job.User, job.Priority = f.Stream, f.CacheSalt, cmp.Or(f.SafetyIdentifier, f.User), f.Priority
+		job.Stream, job.CacheSalt, job.User, job.Priority = f.Stream, f.CacheSalt, f.user(), f.Priority
 		if f.Seed != nil {
 			job.Seed = new(*f.Seed & wire.MaxSeed)
 		}
