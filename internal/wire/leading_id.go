@@ -6,21 +6,30 @@ import (
 	"strings"
 )
 
-// LeadingID returns the valid id of a job in JSON, or else "". Where that comes first it reads no further, so it
-// keeps up with a flood of large jobs.
+// LeadingID returns the valid id of a job in JSON, or else "". It reads no further than the id, so the start of a job
+// may be enough.
 func LeadingID(body []byte) string {
 	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimSpace(trimBOM(body))))
 	if brace, _ := decoder.Token(); brace != json.Delim('{') {
 		return ""
 	}
-	key, _ := decoder.Token()
-	name, _ := key.(string)
-	if !strings.EqualFold(name, "id") {
-		return salvageID(body)
-	}
-	value, _ := decoder.Token()
-	if id, _ := value.(string); ValidID(id) {
-		return id
+	for decoder.More() {
+		key, _ := decoder.Token()
+		if name, _ := key.(string); strings.EqualFold(name, "id") {
+			var id string
+			if decoder.Decode(&id) != nil || !ValidID(id) {
+				return ""
+			}
+			return id
+		}
+		if decoder.Decode(&skipped{}) != nil {
+			break
+		}
 	}
 	return ""
 }
+
+// skipped takes any JSON value, and keeps nothing.
+type skipped struct{}
+
+func (skipped) UnmarshalJSON([]byte) error { return nil }
