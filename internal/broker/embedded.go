@@ -99,6 +99,7 @@ func (c Config) options() *server.Options {
 
 func (s *Server) start(options *server.Options) (err error) {
 	log := &limitedLog{log: s.config.Log}
+	s.port.log = log
 	options.CustomClientAuthentication = &admission{token: s.config.Token, ownToken: s.ownToken, port: &s.port, log: log}
 	if s.nats, err = server.NewServer(options); err != nil {
 		return fmt.Errorf("cannot start NATS: %w", err)

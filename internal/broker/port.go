@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,7 +19,10 @@ const (
 	// A relay holds smallReadBytes while it is idle, and borrows largeReadBytes while there is more to read.
 	smallReadBytes, largeReadBytes = 2 << 10, 32 << 10
 	writeTimeout                   = 10 * time.Second
-	acceptPause                    = 50 * time.Millisecond
+	// lastReplies is how long the server may still answer a client that has closed its side. It is short, since
+	// a client that has gone is sent its share of a queue group's messages until then.
+	lastReplies = 5 * time.Millisecond
+	acceptPause = 50 * time.Millisecond
 )
 
 var largeBuffers = sync.Pool{New: func() any { return new([largeReadBytes]byte) }}
@@ -28,6 +32,7 @@ var largeBuffers = sync.Pool{New: func() any { return new([largeReadBytes]byte) 
 type port struct {
 	listener     net.Listener // nil if the server is for this process alone
 	backpressure backpressure
+	log          *limitedLog
 
 	peers sync.Map // the net.Addr of each connection, by the server's client id
 }
@@ -93,18 +98,22 @@ func (p *port) relay(outside net.Conn, server nats.InProcessConnProvider) {
 	toClient := func(data []byte) error {
 		_ = outside.SetWriteDeadline(time.Now().Add(writeTimeout))
 		_, err := outside.Write(data)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			p.log.warn("write deadline", "NATS dropped a slow consumer", "connection", outside.RemoteAddr().String())
+		}
 		return err
 	}
 	if toClient([]byte(greeting)) != nil {
 		return
 	}
 	go func() {
-		defer inside.Close()
 		forward(outside.Read, func(data []byte) error {
 			p.backpressure.admit(len(data))
 			_, err := inside.Write(data)
 			return err
 		})
+		_, _ = inside.Write(nil) // returns once the server has handled all that came before
+		_ = inside.SetReadDeadline(time.Now().Add(lastReplies))
 	}()
 	forward(fromServer.Read, toClient)
 }

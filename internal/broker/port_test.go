@@ -64,6 +64,23 @@ func TestThePortRelaysMessagesOfAnySize(t *testing.T) {
 	}
 }
 
+func TestWhatAClientSentBeforeClosingItsSideArrives(t *testing.T) {
+	s, own, _ := startLogged(t, Config{})
+	heard := must(own.SubscribeSync("jobs"))
+	conn := must(net.DialTCP("tcp", nil, s.port.listener.Addr().(*net.TCPAddr)))
+	defer conn.Close()
+	if err := own.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	must(io.WriteString(conn, "CONNECT {}\r\nPUB jobs 2\r\nHi\r\n"))
+	if err := conn.CloseWrite(); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := heard.NextMsg(10 * time.Second); err != nil {
+		t.Error(err)
+	}
+}
+
 // By the time the server reads such a login, the port may have forgotten the connection.
 func TestAClientThatHangsUpAtOnceIsNotTakenForThisProcess(t *testing.T) {
 	s, own, _ := startLogged(t, Config{Token: "right"})
