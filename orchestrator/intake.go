@@ -17,7 +17,7 @@ const (
 	headBytes = 8 << 10
 )
 
-var errFlood = wire.ErrOverloaded.Withf("large jobs come faster than they can be read: try again later")
+var errFlood = wire.ErrOverloaded.Withf("large jobs come faster than they can be read, and there is no memory to hold them: try again later")
 
 // readable returns as much of a job as there is time to look at. Large ones can arrive faster than they are scanned,
 // and an outside NATS server does not slow their sender.
