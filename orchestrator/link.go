@@ -65,10 +65,9 @@ func (o *Orchestrator) retryUnsent(w *worker) {
 }
 
 func (o *Orchestrator) sendProbe(w *worker) (stamp int64) {
-	probe := wire.Frame{Kind: wire.KindClock, From: o.inbox, SentNS: o.clock.Now()}
-	message, _ := probe.Encode()                         // strings and numbers cannot fail
-	_ = o.conn.Publish(o.prefix.Inbox(w.Inbox), message) // it is sent again
-	return probe.SentNS
+	stamp = o.clock.Now()
+	_ = o.send(w.Inbox, wire.Frame{Kind: wire.KindClock, From: o.inbox, SentNS: stamp}) // it is sent again
+	return stamp
 }
 
 // hearClock answers a worker's clock frame, or takes the answer to one of the orchestrator's own.

@@ -307,9 +307,9 @@ func (o *Orchestrator) Close() {
 	})
 }
 
-// send publishes a frame. Announcements bring its loss to light.
+// send publishes a frame, with the time unless it has one. Announcements bring its loss to light.
 func (o *Orchestrator) send(inbox string, frame wire.Frame) error {
-	frame.SentNS = o.clock.Now()
+	frame.SentNS = cmp.Or(frame.SentNS, o.clock.Now())
 	message, err := frame.Encode()
 	if err != nil {
 		return err

@@ -61,10 +61,7 @@ func (o *Orchestrator) callerOf(ctx context.Context) (caller intake.Caller, rele
 func (o *Orchestrator) Run(ctx context.Context, job Job, onDelta func(Delta) error) Result {
 	caller, release := o.callerOf(ctx)
 	defer release()
-	return o.runJob(ctx, newRequest(caller, onDelta != nil), job, onDelta)
-}
-
-func (o *Orchestrator) runJob(ctx context.Context, r *request, job Job, onDelta func(Delta) error) Result {
+	r := newRequest(caller, onDelta != nil)
 	if err := o.admitJob(r, job); err != nil {
 		return o.refuse(job.ID, err)
 	}

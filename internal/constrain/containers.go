@@ -41,7 +41,7 @@ func (s schema) properties() properties {
 		p.isRequired[name] = true
 	}
 	if s.notation == gemmaValue { // its template sorts them, in the declaration as in earlier calls
-		slices.SortStableFunc(p.names, func(a, b string) int { return compareLowered(a, b) })
+		slices.SortStableFunc(p.names, compareLowered)
 	}
 	p.isOpen = len(p.names) == 0 && (p.listed == nil || p.additional != nil)
 	return p

@@ -81,10 +81,14 @@ func (q *Queue) judge(result *stored) {
 		result.final = true
 	default:
 		serves, known := q.pipeline.Serves(result.Model, result.Fingerprint)
-		_, context := q.pipeline.Model()
-		canGoFurther := result.Queue.Context > 0 && context > result.Queue.Context
+		canGoFurther := result.Queue.Context > 0 && q.contextTokens() > result.Queue.Context
 		result.final, result.modelUnknown = serves && !canGoFurther, !known
 	}
+}
+
+func (q *Queue) contextTokens() int {
+	_, tokens := q.pipeline.Model()
+	return tokens
 }
 
 // isCutByContext reports whether an answer ended for length before the job's own limit.
@@ -104,8 +108,7 @@ func (q *Queue) encode(ctx context.Context, j queued, result wire.Result) (store
 		}
 	}
 	if isCutByContext(j.job, result) {
-		_, context := q.pipeline.Model()
-		receipt.Context = max(context, result.Usage.PromptTokens+result.Usage.CompletionTokens)
+		receipt.Context = max(q.contextTokens(), result.Usage.PromptTokens+result.Usage.CompletionTokens)
 	}
 	result.Queue = &receipt
 	body, err := q.pipeline.Encode(ctx, result)
