@@ -16,7 +16,7 @@ require (
 	github.com/klauspost/cpuid/v2 v2.4.2
 	github.com/mattn/go-runewidth v0.0.16
 	github.com/nats-io/jwt/v2 v2.8.3
-	github.com/nats-io/nats-server/v2 v2.15.3 // on an upgrade, check internal/broker/blocks.go against its source
+	github.com/nats-io/nats-server/v2 v2.15.3 // on an upgrade, check internal/node/broker/blocks.go against its source
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.17
 	github.com/nats-io/nuid v1.0.1

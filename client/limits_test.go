@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/progress"
-	"github.com/sluice/sluice/internal/synth"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // startWide runs a model with 1 KiB of KV for each position and layer.

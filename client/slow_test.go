@@ -7,13 +7,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/progress"
-	"github.com/sluice/sluice/internal/synth"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 )

@@ -9,7 +9,7 @@ SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 # There is no repository here to name the release. A hash of the source does, and is the same for every platform.
 RUN hash=$(find . -type f \( -name '*.go' -o -name '*.s' -o -name go.mod \) -exec sha256sum {} + | LC_ALL=C sort | sha256sum | cut -c-16) && \
     CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -o /out/sluice \
-      -ldflags "-X $(go list ./internal/release).sourceHash=$hash" ./cmd/sluice && \
+      -ldflags "-X $(go list ./internal/host/release).sourceHash=$hash" ./cmd/sluice && \
     mkdir /out/data
 
 FROM gcr.io/distroless/static-debian12:nonroot

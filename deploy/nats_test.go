@@ -15,11 +15,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/caller"
 	"github.com/sluice/sluice/internal/hooks"
+	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/caller"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )

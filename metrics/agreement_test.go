@@ -16,10 +16,10 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/tables"
 	"github.com/sluice/sluice/orchestrator/httpapi"
 	"github.com/sluice/sluice/stages"
 )
@@ -106,7 +106,7 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 	scraped, answers := map[string]float64{}, map[string]bool{}
 	note := func(summary metrics.Summary) bool {
 		if summary.Orchestrators == 2 {
-			s, answers[report.SummaryTables(summary)] = summary, true
+			s, answers[tables.SummaryTables(summary)] = summary, true
 		}
 		return summary.Orchestrators == 2
 	}
@@ -120,7 +120,7 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 		})
 		addScrape(t, scraped, get("/metrics"))
 	}
-	tables := report.SummaryTables(s)
+	tables := tables.SummaryTables(s)
 	if len(answers) != 1 {
 		t.Errorf("the summaries differ: %v", answers)
 	}

@@ -6,17 +6,17 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/devicetest"
+	"github.com/sluice/sluice/internal/device/gpu"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/gpu"
-	"github.com/sluice/sluice/internal/gpu/gputest"
-	"github.com/sluice/sluice/internal/moe"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/moe"
 	"github.com/sluice/sluice/stages"
 )
 
 // slowCard calls beforeCopy for each copy from RAM.
 type slowCard struct {
-	*gputest.Card
+	*devicetest.Card
 	beforeCopy func()
 }
 
@@ -41,7 +41,7 @@ func (b slowBlock) Write(offset int, src []byte) error {
 
 func delayOnTheWayToVRAM(t *testing.T, d *delay) call {
 	var armed atomic.Bool
-	card := slowCard{gputest.New(t, 1<<30), func() {
+	card := slowCard{devicetest.New(t, 1<<30), func() {
 		if armed.Load() {
 			d.strike()
 		}

@@ -10,13 +10,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )

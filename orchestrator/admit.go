@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/hooks"
-	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // forQueue is a hooks.Pipeline. Its methods are not the Orchestrator's own, which are public.

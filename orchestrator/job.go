@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/aggregate"
-	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics/aggregate"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // job is an admitted job. Until it ends, it is in the line or has an attempt. Orchestrator.mu guards all that

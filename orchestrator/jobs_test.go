@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"

@@ -1,8 +1,8 @@
 package orchestrator
 
 import (
-	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/pace"
 )
 
 // taskCostBytes is about what a first frame has beside its job.

@@ -3,8 +3,8 @@ package orchestrator
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
 const (

@@ -17,10 +17,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice/sluice/internal/aggregate"
-	"github.com/sluice/sluice/internal/allowance"
 	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics/aggregate"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
 // The defaults of Config.

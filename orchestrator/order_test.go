@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 	"github.com/sluice/sluice/stages"
 )
 

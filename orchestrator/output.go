@@ -1,8 +1,8 @@
 package orchestrator
 
 import (
-	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // output is all that a job has put out. Each attempt sends its output from the start, so the part

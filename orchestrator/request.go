@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/sluice/sluice/internal/allowance"
-	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // request is the jobs that one caller waits for. Orchestrator.mu guards all that changes in it.

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/aggregate"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/aggregate"
 )
 
 // readReports returns a report for each stage of the route. That of a stage that gave none is empty.

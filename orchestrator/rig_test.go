@@ -15,8 +15,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"

@@ -3,10 +3,10 @@ package orchestrator
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/broker/brokertest"
-	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // A worker may die of a job before it has listed it. That must count as a death, not as a lost message.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/node/broker/brokertest"
 )
 
 func TestTwoWorkersWithOneNameAreToldFromARestart(t *testing.T) {

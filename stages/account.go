@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/aggregate"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/aggregate"
 )
 
 // These keep a report small however long the job runs.

@@ -18,10 +18,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/broker/brokertest"
-	"github.com/sluice/sluice/internal/pace"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/pace"
 )
 
 // twoStages runs the stages "source" and "sink" in workers of their own, and acts as their orchestrator.

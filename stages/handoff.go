@@ -8,7 +8,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/transfer"
 )
@@ -18,8 +17,8 @@ var errSecondHandoff = errors.New("a task makes one hand-off at most")
 // sending is the hand-off that a task makes. Task.mu guards it.
 type sending struct {
 	begun    bool
-	writer   *transport.Writer // while Stream runs
-	loan     *transport.Offer
+	writer   *transfer.Writer // while Stream runs
+	loan     *transfer.Offer
 	settling bool // waiting for the loan to be taken
 }
 
@@ -40,11 +39,11 @@ func (t *Task) Pass(ctx context.Context, value any, sizeBytes int64, release fun
 		release()
 		return err
 	}
-	offer := t.worker.transfers.Lend(transport.Loan{Value: value, SizeBytes: sizeBytes, Release: release})
+	offer := t.worker.transfers.Lend(transfer.Loan{Value: value, SizeBytes: sizeBytes, Release: release})
 	t.mu.Lock()
 	t.sending.loan = &offer
 	t.pool.sentBytes.Add(sizeBytes)
-	t.account.report.Sent = t.transferEnd(transport.Timing{Transport: transfer.Local, SizeBytes: sizeBytes, Busy: time.Since(since), Last: time.Now()})
+	t.account.report.Sent = t.transferEnd(transfer.Timing{Transport: transfer.Local, SizeBytes: sizeBytes, Busy: time.Since(since), Last: time.Now()})
 	t.mu.Unlock()
 	if err := t.sendOffer(ctx, offer); err != nil {
 		t.revokeLoan(offer)
@@ -73,7 +72,7 @@ func (t *Task) Stream(ctx context.Context, write func(io.Writer) error) error {
 	t.sending.writer = writer
 	t.mu.Unlock()
 
-	var timing transport.Timing
+	var timing transfer.Timing
 	if err = t.sendOffer(ctx, offer); err == nil {
 		if err = write(writer); err == nil {
 			timing, err = writer.Finish()
@@ -101,7 +100,7 @@ func (t *Task) beginHandoff() error {
 	return nil
 }
 
-func (t *Task) sendOffer(ctx context.Context, offer transport.Offer) error {
+func (t *Task) sendOffer(ctx context.Context, offer transfer.Offer) error {
 	encoded, err := json.Marshal(offer)
 	if err != nil {
 		return err
@@ -111,7 +110,7 @@ func (t *Task) sendOffer(ctx context.Context, offer transport.Offer) error {
 	return t.sendFrame(ctx, &wire.Frame{Handoff: encoded})
 }
 
-func (t *Task) revokeLoan(offer transport.Offer) {
+func (t *Task) revokeLoan(offer transfer.Offer) {
 	if loan, ours := t.worker.transfers.Take(offer); ours {
 		loan.Release()
 	}
@@ -134,7 +133,7 @@ func (t *Task) repeatIfDamaged(err error) {
 	}
 }
 
-func (t *Task) transferEnd(timing transport.Timing) *wire.TransferEnd {
+func (t *Task) transferEnd(timing transfer.Timing) *wire.TransferEnd {
 	return &wire.TransferEnd{Transport: timing.Transport, SizeBytes: timing.SizeBytes, BusyNS: int64(timing.Busy), LastNS: t.worker.clock.At(timing.Last)}
 }
 
@@ -142,8 +141,8 @@ func (t *Task) transferEnd(timing transport.Timing) *wire.TransferEnd {
 // It is for one goroutine, and lasts until Process returns.
 type Handoff struct {
 	task   *Task
-	loan   *transport.Loan
-	reader *transport.Reader
+	loan   *transfer.Loan
+	reader *transfer.Reader
 	asked  bool // the stage has called Handoff; Task.mu guards it
 	// claimed says that the stage has taken the loan's value, or has read the whole stream.
 	claimed        bool
@@ -211,7 +210,7 @@ func (t *Task) acceptHandoff(frame *wire.Frame) (err error) {
 	if t.input.handoff != nil {
 		return errSecondHandoff
 	}
-	var offer transport.Offer
+	var offer transfer.Offer
 	if err := json.Unmarshal(frame.Handoff, &offer); err != nil {
 		return fmt.Errorf("the offer of a hand-off is unreadable: %w", err)
 	}
@@ -221,7 +220,7 @@ func (t *Task) acceptHandoff(frame *wire.Frame) (err error) {
 		if h.loan, found = t.worker.transfers.Take(offer); !found {
 			return errDropped // only a sender that gave up takes a loan back
 		}
-		t.account.report.Received = t.transferEnd(transport.Timing{
+		t.account.report.Received = t.transferEnd(transfer.Timing{
 			Transport: transfer.Local, SizeBytes: h.loan.SizeBytes, Busy: time.Since(arrived), Last: arrived,
 		})
 	} else if h.reader, err = t.worker.transfers.Accept(t.work, offer); err != nil {

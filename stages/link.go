@@ -1,8 +1,8 @@
 package stages
 
 import (
-	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/pace"
 )
 
 // sendProbe probes the link to an inbox with a clock frame, which every worker and orchestrator answers.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice/sluice/internal/pace"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/pace"
 )
 
 // maxUnackedBytes of one task may wait at the next hop, if that has the room.

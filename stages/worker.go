@@ -14,9 +14,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/hooks"
-	"github.com/sluice/sluice/internal/pace"
-	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/pace"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
 )
@@ -56,7 +55,7 @@ type Worker struct {
 	inbox     string
 	host      string
 	clock     wire.Clock
-	transfers *transport.Endpoint
+	transfers *transfer.Endpoint
 	pools     []*pool
 	engine    atomic.Pointer[metrics.Engine] // not yet announced
 
@@ -117,7 +116,7 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 	w := &Worker{
 		conn: conn, config: config, prefix: wire.Prefix(config.Prefix), inbox: cmp.Or(config.Hooks.Inbox, wire.NewID()), host: host,
 		clock: wire.NewClock(config.Hooks.ClockSkew),
-		transfers: transport.New(conn, transport.Config{
+		transfers: transfer.New(conn, transfer.Config{
 			Prefix: config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir,
 		}),
 		loopDone: make(chan struct{}), tasks: map[taskKey]*Task{}, heard: map[string]int{},

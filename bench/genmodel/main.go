@@ -17,9 +17,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/progress"
-	"github.com/sluice/sluice/internal/synth"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/synth"
+	"github.com/sluice/sluice/internal/host/progress"
 )
 
 func main() {

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/moe"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/node/broker"
 )
 
 // backendList is bench's --moe-backend. It takes several names, and makes cuda the default device.

@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/cuda/cudatest"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func benchRows(t *testing.T, status int, more ...string) (rows []bench.Row, stderr string) {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // holdFreshServer stands for bench --moe-backend, which needs a GPU. It runs until it is killed.

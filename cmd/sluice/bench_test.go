@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func TestBenchGivesTheSameOutputHereAndThroughNATS(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 )
 
 // measureServer measures over HTTP. Like measureRemote, it reads a tokenizer only if a model is named.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/cores"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/host/cores"
 )
 
 // engineFlags size the engine. Zero is automatic.

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/experts/trace"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/experts/trace"
+	"github.com/sluice/sluice/internal/engine/model"
 )
 
 func expertsCommand(a *app) *cobra.Command {

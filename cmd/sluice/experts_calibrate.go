@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/experts/calibrate"
-	"github.com/sluice/sluice/internal/experts/profile"
-	"github.com/sluice/sluice/internal/experts/trace"
-	"github.com/sluice/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/experts/calibrate"
+	"github.com/sluice/sluice/internal/engine/experts/profile"
+	"github.com/sluice/sluice/internal/engine/experts/trace"
 )
 
 // calibrationBatch jobs run together, and so share their reads.

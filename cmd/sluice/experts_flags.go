@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/experts/policy"
-	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/experts/policy"
+	"github.com/sluice/sluice/internal/host/memory"
 )
 
 // expertFlags tune the expert cache.

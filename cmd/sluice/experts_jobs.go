@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/console"
+	"github.com/sluice/sluice/cmd/sluice/internal/console"
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/progress"
 	"github.com/sluice/sluice/internal/wire"
 )
 

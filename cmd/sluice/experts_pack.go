@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/experts/calibrate"
-	"github.com/sluice/sluice/internal/experts/profile"
-	"github.com/sluice/sluice/internal/progress"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/experts/calibrate"
+	"github.com/sluice/sluice/internal/engine/experts/profile"
+	"github.com/sluice/sluice/internal/host/progress"
 )
 
 type packFlags struct {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/experts/simulate"
-	"github.com/sluice/sluice/internal/wholefile"
+	"github.com/sluice/sluice/internal/engine/experts/simulate"
+	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
 func expertsSimulateCommand() *cobra.Command {

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/experts/simulate"
-	"github.com/sluice/sluice/internal/experts/trace"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/engine/experts/simulate"
+	"github.com/sluice/sluice/internal/engine/experts/trace"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func (o outcome) succeeded(t *testing.T) string {

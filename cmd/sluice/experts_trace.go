@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/experts/trace"
-	"github.com/sluice/sluice/internal/tap"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/experts/trace"
+	"github.com/sluice/sluice/internal/node/tap"
 	"github.com/sluice/sluice/internal/wire"
 )
 

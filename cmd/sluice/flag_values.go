@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/host/memory"
 )
 
 // choice is a flag that takes one of a few words.

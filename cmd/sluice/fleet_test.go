@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )

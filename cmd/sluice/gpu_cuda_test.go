@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/cuda/cudatest"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/sluice/sluice/internal/device/gpu"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/gpu"
-	"github.com/sluice/sluice/internal/moe"
+	"github.com/sluice/sluice/internal/engine/moe"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func TestAnOverwrittenModelShowsInHealthAndAnotherWorkerTakesOver(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 const hostsToken = "between-hosts"

@@ -13,22 +13,22 @@ func TestImportsPointOneWay(t *testing.T) {
 	t.Parallel()
 	const (
 		module   = "github.com/sluice/sluice/"
-		models   = "kernels|internal/(engine|model|moe|gpu|cuda|device|kv|experts|gguf|quant|hub|checkpoint|tokenizer|chat|sampling)"
-		pipeline = "orchestrator|client|transfer|stages$|internal/(wire|broker|transport|ring)"
-		builtIn  = "stages/(prefill|decode|postprocess)|internal/generation"
+		models   = "kernels|internal/(engine|device|checkpoint|text/(tokenizer|chat|constrain|sampling))"
+		pipeline = "orchestrator|client|transfer|stages$|internal/(wire|split|node/broker)"
+		builtIn  = "stages/(prefill|decode|postprocess|internal)|internal/generation"
 	)
 	rules := []struct{ from, never, because string }{
-		{pipeline + "|metrics|internal/aggregate", models + "|" + builtIn, "the pipeline knows no stage by name, and needs no model"},
+		{pipeline + "|metrics", models + "|" + builtIn, "the pipeline knows no stage by name, and needs no model"},
 		{models, pipeline + "|" + builtIn + "|github.com/nats-io", "the engine knows nothing of jobs and messages"},
-		{"stages|transfer|internal/transport|client", "orchestrator", "workers and clients reach the orchestrator by NATS alone"},
-		{"orchestrator|client|transfer|internal/transport", "stages", "only workers run stages"},
-		{"metrics|internal/(wire|aggregate|hooks)", "orchestrator|client|transfer|stages", "records are shared by all"},
+		{"stages|transfer|client", "orchestrator", "workers and clients reach the orchestrator by NATS alone"},
+		{"orchestrator|client|transfer", "stages", "only workers run stages"},
+		{"metrics|internal/wire", "orchestrator|client|transfer|stages", "records are shared by all"},
 		{"kernels", "internal|metrics", "arithmetic stands alone"},
-		{"internal/cuda", "kernels|internal/(device|gpu)", "the driver knows nothing of models"},
-		{"internal/(model|moe|gpu|experts|kv|device)", "internal/engine", "the engine owns its parts"},
-		{"internal/(model|moe|experts)", "internal/(device/cpu|gpu)", "the forward pass is written once, for any device"},
-		{pipeline + "|" + models + "|" + builtIn, "internal/(node|console)", "wiring comes last"},
-		{"cmd", "testing|internal/(testmodel|property)", "test helpers stay out of the binary"},
+		{"internal/device/cuda/driver$", "kernels|internal/device$", "the driver knows nothing of models"},
+		{"internal/(engine/[a-z]+|device)", "internal/engine$", "the engine owns its parts"},
+		{"internal/engine/(model|moe|experts)", "internal/device/(cpu|cuda)", "the forward pass is written once, for any device"},
+		{pipeline + "|" + models + "|" + builtIn, "internal/node$", "wiring comes last"},
+		{"cmd", "testing|internal/test", "test helpers stay out of the binary"},
 	}
 
 	listing, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, module+"...").Output()

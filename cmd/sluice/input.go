@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"github.com/sluice/sluice/internal/console"
-	"github.com/sluice/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/cmd/sluice/internal/console"
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/inspect"
 	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/inspect"
 )
 
 func inspectCommand(a *app) *cobra.Command {

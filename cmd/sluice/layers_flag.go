@@ -1,6 +1,6 @@
 package main
 
-import "github.com/sluice/sluice/internal/model"
+import "github.com/sluice/sluice/internal/engine/model"
 
 // layersFlag is a worker's share of a model's layers. Empty is all of them.
 type layersFlag struct {

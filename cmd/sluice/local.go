@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"runtime/debug"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/jobsfile"
-	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node"
 )
 

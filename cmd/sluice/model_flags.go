@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/cmd/sluice/internal/inspect"
 	"github.com/sluice/sluice/internal/checkpoint"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/inspect"
-	"github.com/sluice/sluice/internal/progress"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 )
 
 const defaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct"

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/sluice/sluice/internal/hub/hubtest"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/checkpoint/hub/hubtest"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func TestPerplexityWarnsOfLineEndsThatChangeIt(t *testing.T) {

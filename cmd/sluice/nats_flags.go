@@ -4,7 +4,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/inspect"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/cmd/sluice/internal/inspect"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func TestAnOllamaBlobRunsLikeItsModel(t *testing.T) {

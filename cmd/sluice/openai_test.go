@@ -13,8 +13,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/cmd/sluice/internal/perplexity"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/jobsfile"
-	"github.com/sluice/sluice/internal/perplexity"
-	"github.com/sluice/sluice/internal/progress"
+	"github.com/sluice/sluice/internal/host/progress"
 )
 
 const maxPerplexityBytes = 64 << 20

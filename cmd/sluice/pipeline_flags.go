@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/metrics/tables"
 )
 
 // transferFlag adds --transfer.
@@ -15,15 +15,15 @@ func transferFlag(flags *pflag.FlagSet) *choice {
 
 // logStatsFlag adds --log-stats.
 func logStatsFlag(flags *pflag.FlagSet) *choice {
-	mode := newChoice(string(report.Summary), string(report.Request), string(report.Off))
+	mode := newChoice(string(tables.Summary), string(tables.Request), string(tables.Off))
 	flags.Var(mode, "log-stats", "which tables go to the log; request adds those of each job")
 	return mode
 }
 
-func (a *app) statsLogger(mode string) *report.Logger {
-	options := report.Options{Mode: report.Mode(mode), Out: a.logOut}
+func (a *app) statsLogger(mode string) *tables.Logger {
+	options := tables.Options{Mode: tables.Mode(mode), Out: a.logOut}
 	if a.logJSON {
 		options.Records = a.log
 	}
-	return report.NewLogger(options)
+	return tables.NewLogger(options)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/host/memory"
 )
 
 // prefixFlags size the prefix cache.

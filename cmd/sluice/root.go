@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/release"
-	"github.com/sluice/sluice/internal/spelling"
-	"github.com/sluice/sluice/internal/spool"
+	"github.com/sluice/sluice/cmd/sluice/internal/spool"
+	"github.com/sluice/sluice/internal/host/release"
+	"github.com/sluice/sluice/internal/text/spelling"
 )
 
 // app is what all subcommands share. Its fields are set by the time a command's RunE is called.

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/sluice/sluice/internal/checksum"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func TestALogThatNobodyReadsStopsNoJob(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/sluice/sluice/internal/spelling"
+	"github.com/sluice/sluice/internal/text/spelling"
 )
 
 const maxConfigBytes = 64 << 10

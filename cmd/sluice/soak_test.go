@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/cgroup"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/host/cgroup"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 var (

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/metrics/tables"
 )
 
 // statsTimeout ends the wait for an orchestrator that is connected and does not answer.
@@ -40,7 +40,7 @@ func statsCommand(a *app) *cobra.Command {
 			if asJSON {
 				return json.NewEncoder(cmd.OutOrStdout()).Encode(summary)
 			}
-			_, err = io.WriteString(cmd.OutOrStdout(), report.StatusTables(summary))
+			_, err = io.WriteString(cmd.OutOrStdout(), tables.StatusTables(summary))
 			return err
 		},
 	}

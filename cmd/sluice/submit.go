@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/console"
+	"github.com/sluice/sluice/cmd/sluice/internal/console"
 	"github.com/sluice/sluice/internal/wire"
 )
 

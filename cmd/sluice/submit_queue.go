@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/progress"
+	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/wire"
 )

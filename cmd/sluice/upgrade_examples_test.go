@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // TestTheLastReleasesExamplesRun runs each as its own first lines say, against today's server.

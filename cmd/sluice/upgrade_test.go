@@ -17,7 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/experts/profile"
+	"github.com/sluice/sluice/internal/engine/experts/profile"
 	"github.com/sluice/sluice/internal/wire"
 )
 

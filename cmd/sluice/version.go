@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/release"
+	"github.com/sluice/sluice/internal/host/release"
 )
 
 func versionCommand() *cobra.Command {

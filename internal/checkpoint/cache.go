@@ -12,7 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/sluice/sluice/internal/wholefile"
+	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
 // cachePath names the conversion of one revision of a model.

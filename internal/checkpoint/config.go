@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
 // Limits on config.json, which keep a damaged one from exhausting memory.

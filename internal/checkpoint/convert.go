@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/wholefile"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
 // conversionVersion is part of a converted model's file name. Raise it when the header or the tensors change.

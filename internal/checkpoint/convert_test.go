@@ -13,8 +13,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sluice/sluice/internal/checkpoint"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func must[T any](value T, err error) T {

@@ -16,12 +16,12 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/sluice/sluice/internal/checkpoint"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/hub/hubtest"
-	"github.com/sluice/sluice/internal/model"
-	"github.com/sluice/sluice/internal/quant"
-	"github.com/sluice/sluice/internal/testmodel"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/hub/hubtest"
+	"github.com/sluice/sluice/internal/checkpoint/quant"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 )
 
 func compareWithLlamaCpp(t *testing.T, name string, got, want *gguf.File) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
 func TestQ4KMGivesMoreBitsToTheLayersThatLlamaQuantizeDoes(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 	"io"
 	"strings"
 
-	"github.com/sluice/sluice/internal/checksum"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/hub"
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/hub"
 )
 
 // Refusal says why a checkpoint that could be read cannot be converted.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sluice/sluice/internal/hub"
-	"github.com/sluice/sluice/internal/wholefile"
+	"github.com/sluice/sluice/internal/checkpoint/hub"
+	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
 // largeCheckpointBytes is the download above which a GGUF file is worth suggesting.

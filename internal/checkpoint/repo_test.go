@@ -16,9 +16,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sluice/sluice/internal/checkpoint"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/hub/hubtest"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/hub/hubtest"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // namedRepo serves files that hold their own names.

@@ -16,9 +16,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/hub"
-	"github.com/sluice/sluice/internal/progress"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/hub"
+	"github.com/sluice/sluice/internal/host/progress"
 )
 
 // Options say how a model is fetched and converted.

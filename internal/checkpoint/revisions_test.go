@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/checkpoint"
-	"github.com/sluice/sluice/internal/hub/hubtest"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/checkpoint/hub/hubtest"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func setRef(options checkpoint.Options, name, commit string) {

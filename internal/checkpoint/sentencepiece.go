@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
 // addedScore is llama.cpp's score for a token that no merge makes.

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/progress"
-	"github.com/sluice/sluice/internal/quant"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/quant"
+	"github.com/sluice/sluice/internal/host/progress"
 )
 
 // A worker holds a chunk three times, in at most 1 MiB each, so 64 workers need under 200 MB.

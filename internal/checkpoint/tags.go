@@ -11,7 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
 const maxListedModels = 40

@@ -7,8 +7,8 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"github.com/sluice/sluice/internal/checksum"
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
 // verifyGGUF checks all of a model, and reports whether it had checksums for that.

@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/checkpoint"
-	"github.com/sluice/sluice/internal/checksum"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/hub/hubtest"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/hub/hubtest"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // damages change a file's content.

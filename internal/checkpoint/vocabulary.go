@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
 // llama.cpp's kinds of token.

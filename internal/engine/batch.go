@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/kv"
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
 )
 
 type passKind int

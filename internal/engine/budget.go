@@ -5,11 +5,11 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/gpu"
-	"github.com/sluice/sluice/internal/kv"
-	"github.com/sluice/sluice/internal/memory"
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/device/gpu"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/host/memory"
 )
 
 const (

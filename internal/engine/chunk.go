@@ -1,6 +1,6 @@
 package engine
 
-import "github.com/sluice/sluice/internal/kv"
+import "github.com/sluice/sluice/internal/engine/kv"
 
 // fill chooses up to size tokens of prompts for a chunk or an express pass. Half goes to the prompts of the best
 // class that it can finish, so that a short one need not wait for the whole of a long one.

@@ -11,12 +11,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/cuda"
-	"github.com/sluice/sluice/internal/cuda/cudatest"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/gpu"
-	"github.com/sluice/sluice/internal/moe"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
+	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
+	"github.com/sluice/sluice/internal/device/gpu"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // cudaTolerance bounds the root mean square of the logits' difference from the CPU's, as a share of their own.
@@ -184,7 +184,7 @@ func TestCUDAOutOfMemoryIsNamedAndFreesAll(t *testing.T) {
 			if sound++; err != nil {
 				sound = 0
 			}
-			if err != nil && !errors.Is(err, cuda.ErrOutOfMemory) || err == nil && nth == 2 {
+			if err != nil && !errors.Is(err, driver.ErrOutOfMemory) || err == nil && nth == 2 {
 				t.Errorf("allocation %d gives %v", nth, err)
 			}
 		})

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 const (

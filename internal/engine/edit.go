@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 // The methods in this file are for a private sequence that has no call in progress.

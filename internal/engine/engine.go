@@ -15,12 +15,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/cores"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/kv"
-	"github.com/sluice/sluice/internal/model"
-	"github.com/sluice/sluice/internal/release"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/host/cores"
+	"github.com/sluice/sluice/internal/host/release"
 	"github.com/sluice/sluice/internal/round"
 )
 

@@ -14,11 +14,11 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/progress"
-	"github.com/sluice/sluice/internal/synth"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/synth"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/kernels"
 )
 

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/kv"
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
 )
 
 // follower computes its layers for the passes that arrive, and does to its pages what the leader orders.

@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/gpu"
-	"github.com/sluice/sluice/internal/memory"
-	"github.com/sluice/sluice/internal/model"
-	"github.com/sluice/sluice/internal/moe"
+	"github.com/sluice/sluice/internal/device/gpu"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/host/memory"
 )
 
 // DefaultVRAMRatio leaves the rest to the driver's rounding, and to a desktop.

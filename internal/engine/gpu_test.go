@@ -10,12 +10,12 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/experts/policy"
-	"github.com/sluice/sluice/internal/gpu"
-	"github.com/sluice/sluice/internal/gpu/gputest"
-	"github.com/sluice/sluice/internal/moe"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/device/devicetest"
+	"github.com/sluice/sluice/internal/device/gpu"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/experts/policy"
+	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -23,7 +23,7 @@ import (
 
 const plentyOfVRAM = 1 << 30
 
-func onCard(card *gputest.Card, config Config) Config {
+func onCard(card *devicetest.Card, config Config) Config {
 	config.GPU.Open = card.Open
 	return config
 }
@@ -70,7 +70,7 @@ func TestBackEndsChangeNoBit(t *testing.T) {
 		want := generateTogether(t, open(t, path, Config{}), prompts, 6)
 		for _, config := range gpuConfigs() {
 			t.Run(name+"/"+label(config), func(t *testing.T) {
-				e := open(t, path, onCard(gputest.New(t, plentyOfVRAM), config))
+				e := open(t, path, onCard(devicetest.New(t, plentyOfVRAM), config))
 				if !slices.EqualFunc(generateTogether(t, e, prompts, 6), want, slices.Equal) {
 					t.Error("the logits differ from the CPU's")
 				}
@@ -97,7 +97,7 @@ func TestEachBackEndCountsWhereItComputed(t *testing.T) {
 			return u.MissesCopied == 0 && u.MissesOnCPU > 0
 		}},
 	} {
-		card := gputest.New(t, plentyOfVRAM)
+		card := devicetest.New(t, plentyOfVRAM)
 		e := open(t, path, onCard(card, Config{GPU: c.options}))
 		s, left := e.NewSequence(), steps
 		usage, err := s.Extend(t.Context(), randomTokens(1, 10), func(logits []float32) (int32, bool) {
@@ -123,7 +123,7 @@ func TestEachBackEndCountsWhereItComputed(t *testing.T) {
 
 func TestAutoSaysWhatItChose(t *testing.T) {
 	var log bytes.Buffer
-	config := onCard(gputest.New(t, plentyOfVRAM), Config{Log: slog.New(slog.NewTextHandler(&log, nil))})
+	config := onCard(devicetest.New(t, plentyOfVRAM), Config{Log: slog.New(slog.NewTextHandler(&log, nil))})
 	e := open(t, testmodel.GGUF(t, "moe", "q8_0"), config)
 	if b := e.Info().Budget; b.GPU.Backend != moe.Offload || b.GPU.CacheBytes != b.ExpertBytes || b.CacheBytes > b.ExpertBytes/4 {
 		t.Errorf("with room for all experts in VRAM, the budget is %+v", b)
@@ -136,7 +136,7 @@ func TestAutoSaysWhatItChose(t *testing.T) {
 // leastVRAM returns what a refusal asks for.
 func leastVRAM(t *testing.T, path string, config Config) int64 {
 	t.Helper()
-	_, err := Open(t.Context(), openFile(t, path), onCard(gputest.New(t, 1000), config))
+	_, err := Open(t.Context(), openFile(t, path), onCard(devicetest.New(t, 1000), config))
 	e, ok := errors.AsType[*TooLittleVRAMError](err)
 	if !ok || !strings.Contains(err.Error(), "1000 B that are free") {
 		t.Fatalf("1000 bytes of VRAM give %v", err)
@@ -148,7 +148,7 @@ func TestKVBorrowsFromTheSlotsInVRAM(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	want := generateAlone(t, open(t, path, Config{}), randomTokens(1, 500), 3)
 	config := Config{Context: 512, Prefix: noPrefixes(), GPU: GPUOptions{Backend: moe.Offload, VRAMRatio: 1}}
-	card := gputest.New(t, leastVRAM(t, path, config))
+	card := devicetest.New(t, leastVRAM(t, path, config))
 	e := open(t, path, onCard(card, config))
 	before := e.Snapshot()
 
@@ -169,7 +169,7 @@ func TestKVBorrowsFromTheSlotsInVRAM(t *testing.T) {
 }
 
 func TestFailedCopyFailsItsJobAlone(t *testing.T) {
-	card, broken := gputest.New(t, plentyOfVRAM), errors.New("the link is down")
+	card, broken := devicetest.New(t, plentyOfVRAM), errors.New("the link is down")
 	e := open(t, testmodel.GGUF(t, "moe", "q8_0"), onCard(card, Config{Prefix: noPrefixes(), GPU: GPUOptions{Backend: moe.Offload, Slots: 2}}))
 	want := generateAlone(t, e, randomTokens(1, 5), 2)
 	card.FailCopies(broken)
@@ -197,7 +197,7 @@ func TestGPUSettingsThatAreRefused(t *testing.T) {
 		{withExperts, "no-such.pack does not exist", Config{Experts: experts.Options{Pack: "no-such.pack"}}},
 		{dense, "the model has no experts", Config{GPU: GPUOptions{Backend: moe.Hybrid}}},
 	} {
-		c.config.GPU.Open = func() (gpu.Card, error) { return gputest.New(t, plentyOfVRAM), nil }
+		c.config.GPU.Open = func() (gpu.Card, error) { return devicetest.New(t, plentyOfVRAM), nil }
 		if _, err := Open(t.Context(), openFile(t, c.path), c.config); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}

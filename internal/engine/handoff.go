@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 // A hand-off is, in little-endian order: a handoffHeader, the tokens (int32 each), the number of pages

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // gatedReader reads once its gate is closed.

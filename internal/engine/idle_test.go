@@ -3,7 +3,7 @@ package engine
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // withRoom returns settings whose memory holds all experts, and so many pages beside them.

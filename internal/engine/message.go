@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/experts"
+	"github.com/sluice/sluice/internal/engine/experts"
 )
 
 // A message between parts is the size of its header (uint32), the header as JSON, and the hidden states

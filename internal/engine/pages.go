@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 // reserve gives a sequence pages for its tokens, and reports whether its call can go on. A prompt starts only with

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 
-	"github.com/sluice/sluice/internal/cores"
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/host/cores"
 )
 
 // Plan returns the budget that Open would choose now, or why it would refuse, and the least memory

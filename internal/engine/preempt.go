@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 // When the pool is short, idle pages of the prefix cache go first. Then sequences give up pages from their ends, and

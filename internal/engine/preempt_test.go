@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/kv"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // eachKindOfModel runs a test on a model with only pages, one with recurrent layers, and one with windowed layers.

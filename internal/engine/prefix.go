@@ -2,7 +2,7 @@ package engine
 
 import (
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 // PrefixOptions size the prefix cache. The zero value is an automatic size in memory, and nothing on disk.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // cachedAndLogits runs a prompt in a new sequence.

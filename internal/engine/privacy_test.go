@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 // A caller who knows all of a prompt but a PIN guesses it digit by digit. A right digit must look like a wrong one.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/engine/model"
 )
 
 // The engines of a model that is split by layers form a ring. The one with the first layer leads: it has

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/kv"
-	"github.com/sluice/sluice/internal/model"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 // testRing is the parts of one model in this process, the leader first.

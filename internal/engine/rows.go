@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/sluice/sluice/internal/kv"
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/kernels"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/round"
 )
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 // Sequence is a run of tokens, and the KV of those that were computed. When memory is short, the engine

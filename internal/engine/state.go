@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/kv"
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
 )
 
 // A recurrent layer's state cannot be cut back as keys and values can. So such a model reuses a prefix

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 // Twins are first calls with the same tenant and prompt, such as the choices of a chat. One, the maker, computes the

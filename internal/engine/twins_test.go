@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sluice/sluice/internal/kv"
+	"github.com/sluice/sluice/internal/engine/kv"
 )
 
 func TestChoicesComputeTheirPromptOnce(t *testing.T) {

@@ -3,8 +3,8 @@ package engine
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/metrics"
 )
 

@@ -3,8 +3,8 @@ package generation
 import (
 	"strings"
 
-	"github.com/sluice/sluice/internal/chat"
-	"github.com/sluice/sluice/internal/constrain"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire"
 )
 

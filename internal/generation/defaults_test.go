@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 )
 

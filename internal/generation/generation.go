@@ -8,10 +8,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/sluice/sluice/internal/constrain"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/sampling"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/text/sampling"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 )
 

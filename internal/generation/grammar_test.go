@@ -3,9 +3,9 @@ package generation
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/chat"
-	"github.com/sluice/sluice/internal/constrain"
-	"github.com/sluice/sluice/internal/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -4,10 +4,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sluice/sluice/internal/chat"
-	"github.com/sluice/sluice/internal/constrain"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -3,7 +3,7 @@ package generation
 import (
 	"context"
 
-	"github.com/sluice/sluice/internal/constrain"
+	"github.com/sluice/sluice/internal/text/constrain"
 )
 
 // Grammar returns nil for a free answer.

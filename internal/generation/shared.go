@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/sluice/sluice/internal/constrain"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/text/constrain"
 )
 
 // Handoff is what prefill passes to a decode stage in the same process.

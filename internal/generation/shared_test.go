@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/constrain"
+	"github.com/sluice/sluice/internal/text/constrain"
 )
 
 func TestJobsThatComeTogetherWaitForOneValueOrFailure(t *testing.T) {

@@ -3,7 +3,7 @@ package generation
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -9,11 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/broker/brokertest"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -3,7 +3,7 @@ package node
 import (
 	"cmp"
 
-	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/host/memory"
 )
 
 // allowanceBytes is the process's memory for requests, until a loaded model's budget says it exactly.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -12,16 +12,16 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sluice/sluice/internal/aggregate"
-	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/hooks"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/node/tap"
 	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/ring"
-	"github.com/sluice/sluice/internal/tap"
+	"github.com/sluice/sluice/internal/split"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -43,7 +43,7 @@ type Node struct {
 	Orchestrator *orchestrator.Orchestrator
 	Metrics      *aggregate.Aggregator
 	Model        *Model
-	Part         *ring.Part // if the model is split
+	Part         *split.Part // if the model is split
 
 	config Config
 	server *broker.Server

@@ -3,9 +3,9 @@ package node
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/generation"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/stages/prefill"
 )
 

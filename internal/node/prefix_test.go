@@ -5,10 +5,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"

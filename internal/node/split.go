@@ -9,8 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/ring"
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/split"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
@@ -57,9 +56,9 @@ func (n *Node) startPart(config *stages.Config) (err error) {
 		return err
 	}
 	e := &ringEngine{model: m}
-	n.Part, err = ring.Start(n.Conn, ring.Config{
+	n.Part, err = split.Start(n.Conn, split.Config{
 		Self: self, Engine: e, Clock: wire.NewClock(config.Hooks.ClockSkew), Log: n.config.Log,
-		Transport: transport.Config{Prefix: n.config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir},
+		Transport: transfer.Config{Prefix: n.config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir},
 	})
 	if err != nil {
 		return err
@@ -76,7 +75,7 @@ func (n *Node) startPart(config *stages.Config) (err error) {
 // ringStage is a stage whose engine leads a ring. When the ring breaks, its jobs are tried again.
 type ringStage struct {
 	stage  stages.Stage
-	part   *ring.Part
+	part   *split.Part
 	engine *ringEngine
 }
 
@@ -113,7 +112,7 @@ func (e *ringEngine) IsBusy() bool             { return e.calls.Load() > 0 }
 func (e *ringEngine) Err() error               { return e.model.Err() }
 func (e *ringEngine) Figures() *metrics.Engine { return e.model.figures() }
 
-func (e *ringEngine) Join(members []wire.Part, send func([]byte)) (ring.Link, error) {
+func (e *ringEngine) Join(members []wire.Part, send func([]byte)) (split.Link, error) {
 	parts := make([]engine.PartInfo, len(members))
 	for i, member := range members {
 		if err := json.Unmarshal(member.Detail, &parts[i]); err != nil {
@@ -129,6 +128,6 @@ func (e *ringEngine) Join(members []wire.Part, send func([]byte)) (ring.Link, er
 
 type ringLink struct{ *engine.Link }
 
-func (l ringLink) Deliver(message []byte, hop ring.Hop) error {
+func (l ringLink) Deliver(message []byte, hop split.Hop) error {
 	return l.Link.Deliver(message, engine.Hop(hop))
 }

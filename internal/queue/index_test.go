@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sluice/sluice/internal/property"
+	"github.com/sluice/sluice/internal/test/property"
 )
 
 // Whichever echoes are lost, and whenever the gaps are read, the index ends up with the stream's jobs.

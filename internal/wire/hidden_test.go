@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sluice/sluice/internal/property"
+	"github.com/sluice/sluice/internal/test/property"
 )
 
 func TestHiddenStatesStayWithTheirTokens(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/sluice/sluice/internal/spelling"
+	"github.com/sluice/sluice/internal/text/spelling"
 )
 
 // ParseJob reads and validates a job: JSON if body starts with "{", and otherwise one user message.

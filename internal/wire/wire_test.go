@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
-	"github.com/sluice/sluice/internal/property"
+	"github.com/sluice/sluice/internal/test/property"
 )
 
 const everyField = `{"id":"a-1_B","messages":[{"role":"user","content":"<hi>"},{"role":"assistant","content":"","tool_calls":[{"z":1,"a":2}]}],` +

@@ -7,10 +7,10 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/sluice/sluice/internal/allowance"
-	"github.com/sluice/sluice/internal/intake"
-	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
+	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 const firstBufferBytes = 4 << 10

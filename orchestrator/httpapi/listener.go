@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/allowance"
-	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 const (

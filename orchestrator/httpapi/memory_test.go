@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/intake"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 func upload(announced, sent int) string {

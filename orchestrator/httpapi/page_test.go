@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/aggregate"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/aggregate"
 )
 
 const markup = `<img src=x onerror="window.forged=1"><script>window.forged=1</script>`

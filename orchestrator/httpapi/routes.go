@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/sluice/sluice/internal/openai"
+	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 //go:embed page

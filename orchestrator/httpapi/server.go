@@ -15,9 +15,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/sluice/sluice/internal/allowance"
-	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 // Config says where to listen and what to serve. A route whose source is nil is absent.

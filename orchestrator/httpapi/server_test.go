@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/aggregate"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/aggregate"
 )
 
 type emitter = func(event []byte) error

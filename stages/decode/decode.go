@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/generation"
-	"github.com/sluice/sluice/internal/gguf"
 	"github.com/sluice/sluice/internal/lease"
-	"github.com/sluice/sluice/internal/sampling"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/text/sampling"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/stages"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/sluice/sluice/internal/constrain"
+	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire"
 )
 

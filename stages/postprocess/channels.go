@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"strings"
 
-	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/wire"
 )
 

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/sluice/sluice/internal/chat"
-	"github.com/sluice/sluice/internal/constrain"
 	"github.com/sluice/sluice/internal/generation"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 )

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/generation"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 )

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/generation"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 )

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sluice/sluice/internal/property"
+	"github.com/sluice/sluice/internal/test/property"
 )
 
 // stream returns what is released after each piece, and at the end.

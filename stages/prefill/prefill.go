@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/generation"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )

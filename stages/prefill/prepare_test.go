@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func TestOnlyTheChoicesOfARequestShareAPrompt(t *testing.T) {

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sluice/sluice/internal/chat"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 )
 

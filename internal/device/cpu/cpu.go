@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
 )

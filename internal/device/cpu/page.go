@@ -2,7 +2,7 @@ package cpu
 
 import (
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/memory"
+	"github.com/sluice/sluice/internal/host/memory"
 )
 
 // page is a mapping of its own, so it comes zeroed, holds nothing of an earlier job, and goes back to

@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	driver "github.com/sluice/sluice/internal/cuda"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
 )

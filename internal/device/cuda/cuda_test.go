@@ -10,9 +10,9 @@ import (
 	"sync"
 	"testing"
 
-	driver "github.com/sluice/sluice/internal/cuda"
-	"github.com/sluice/sluice/internal/cuda/cudatest"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
+	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
 	"github.com/sluice/sluice/kernels"
 )
 

@@ -5,7 +5,7 @@ package cuda
 import (
 	"cmp"
 
-	driver "github.com/sluice/sluice/internal/cuda"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
 	compiled "github.com/sluice/sluice/kernels/cuda"

@@ -3,8 +3,8 @@
 package cuda
 
 import (
-	driver "github.com/sluice/sluice/internal/cuda"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
 )

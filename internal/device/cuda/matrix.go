@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	driver "github.com/sluice/sluice/internal/cuda"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
 )

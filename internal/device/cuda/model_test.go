@@ -8,14 +8,14 @@ import (
 	"slices"
 	"testing"
 
-	driver "github.com/sluice/sluice/internal/cuda"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/experts"
-	"github.com/sluice/sluice/internal/gguf"
-	"github.com/sluice/sluice/internal/model"
-	"github.com/sluice/sluice/internal/moe"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/moe"
 	"github.com/sluice/sluice/internal/round"
-	"github.com/sluice/sluice/internal/testmodel"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/kernels"
 )
 

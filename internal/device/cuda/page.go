@@ -9,8 +9,8 @@ import (
 	"slices"
 	"sync"
 
-	driver "github.com/sluice/sluice/internal/cuda"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
 )
 

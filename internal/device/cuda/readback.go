@@ -5,8 +5,8 @@ package cuda
 import (
 	"fmt"
 
-	driver "github.com/sluice/sluice/internal/cuda"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 )
 
 // readbackBytes is the most that one round trip brings: the logits of eight rows of the largest vocabularies.

@@ -5,8 +5,8 @@ package cuda
 import (
 	"math"
 
-	driver "github.com/sluice/sluice/internal/cuda"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
 )

@@ -5,8 +5,8 @@ package cuda
 import (
 	"slices"
 
-	driver "github.com/sluice/sluice/internal/cuda"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 )
 
 // Gather implements device.Device.

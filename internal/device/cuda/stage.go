@@ -8,8 +8,8 @@ import (
 	"runtime"
 	"slices"
 
-	driver "github.com/sluice/sluice/internal/cuda"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
 )
 

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/cuda/cudatest"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
 	"github.com/sluice/sluice/kernels"
 )
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 HERE = Path(__file__).parent
-MODELS = HERE / "../../testmodel/testdata"
+MODELS = HERE / "../../test/testmodel/testdata"
 
 reference = json.loads((MODELS / "moe.json").read_text())
 model: Any = transformers.AutoModel.from_pretrained(MODELS / "moe", dtype=torch.float32, attn_implementation="eager")

@@ -1,0 +1,98 @@
+package console
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+func TestChatKeepsTheTurnsThatSucceeded(t *testing.T) {
+	var out strings.Builder
+	var sent []string
+	c := Console{Out: &out, Notes: io.Discard, Terminal: true}
+	c.Run = func(_ context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+		var turns []string
+		for _, message := range job.Messages {
+			turns = append(turns, message.Content)
+		}
+		sent = append(sent, strings.Join(turns, " "))
+		last := turns[len(turns)-1]
+		if last == "long" {
+			return wire.Failure("", wire.ErrContextExceeded)
+		}
+		if err := onDelta(wire.Delta{Text: "\x1b" + strings.ToUpper(last)}); err != nil {
+			t.Error(err)
+		}
+		return wire.Result{Text: strings.ToUpper(last)}
+	}
+	base := wire.Job{Messages: []wire.Message{{Role: "system", Content: "s"}}}
+	if err := c.Chat(t.Context(), strings.NewReader("a\n\nlong\nb\r\n/clear\nc\n/exit\nd\n"), base); err != nil {
+		t.Fatal(err)
+	}
+	if want := []string{"s a", "s a A long", "s a A b", "s c"}; !slices.Equal(sent, want) || out.String() != "A\nB\nC\n" {
+		t.Errorf("sent %q and printed %q", sent, out.String())
+	}
+}
+
+func TestJobsRunTogetherAndPrintInOrder(t *testing.T) {
+	entries, err := jobsfile.Read(strings.NewReader("slow\n{\nfast\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	fastRan := make(chan struct{})
+	c := Console{Out: &out, Run: func(_ context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {
+		if job.Prompt.Text == "slow" {
+			<-fastRan
+		} else {
+			close(fastRan)
+		}
+		return wire.Result{Text: job.Prompt.Text}
+	}}
+	if err = c.Jobs(t.Context(), entries, 2); !errors.Is(err, wire.ErrInvalidJob) || !strings.Contains(fmt.Sprint(err), "1 of 3") {
+		t.Errorf("got error %v", err)
+	}
+	lines := strings.Split(out.String(), "\n")
+	for i, want := range []string{"slow", "line 2", "fast"} {
+		if !strings.Contains(lines[i], want) {
+			t.Errorf("result %d is %s, want %q in it", i, lines[i], want)
+		}
+	}
+}
+
+func TestResultsThatWaitForASlowJobAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		entries, err := jobsfile.Read(strings.NewReader("slow\n" + strings.Repeat("large\n", 20)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var started atomic.Int32
+		gate := make(chan struct{})
+		c := Console{Out: io.Discard, Run: func(_ context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {
+			started.Add(1)
+			if job.Prompt.Text == "slow" {
+				<-gate
+			}
+			return wire.Result{Text: strings.Repeat("x", 1<<20)}
+		}}
+		done := make(chan error)
+		go func() { done <- c.Jobs(t.Context(), entries, 2) }()
+		synctest.Wait()
+		if n := started.Load(); n != 1+4 {
+			t.Errorf("%d jobs have started", n)
+		}
+		close(gate)
+		if err := <-done; err != nil || started.Load() != 21 {
+			t.Errorf("%d jobs ran, with error %v", started.Load(), err)
+		}
+	})
+}

@@ -1,0 +1,109 @@
+package inspect
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/host/memory"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/tokenizer"
+)
+
+// Fit says whether and how a model would run on this machine, as it is now.
+type Fit struct {
+	Supported bool   `json:"supported"` // on a machine with enough memory
+	Runs      bool   `json:"runs"`
+	Reason    string `json:"reason,omitempty"` // why it does not run, or takes only raw prompts
+
+	Layers           string  `json:"layers_held,omitempty"` // of a part, which the sizes below are for
+	LeastMemoryBytes int64   `json:"least_memory_bytes,omitempty"`
+	MemoryBytes      int64   `json:"memory_bytes,omitempty"`
+	MemorySource     string  `json:"memory_from,omitempty"`
+	Context          int     `json:"context,omitempty"`
+	CacheBytes       int64   `json:"expert_cache_bytes,omitempty"`
+	CacheShare       float64 `json:"expert_cache_share,omitempty"`
+
+	GPU              string  `json:"gpu,omitempty"`
+	VRAMBytes        int64   `json:"vram_bytes,omitempty"`
+	VRAMExpertsBytes int64   `json:"vram_experts_bytes,omitempty"`
+	VRAMExpertsShare float64 `json:"vram_experts_share,omitempty"`
+}
+
+// Supported says why no machine could run file, from its header alone.
+func Supported(file *gguf.File) error {
+	_, _, err := supportedModel(file)
+	return err
+}
+
+func supportedModel(file *gguf.File) (*model.Model, *tokenizer.Tokenizer, error) {
+	m, err := model.Describe(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	tok, err := tokenizer.New(file.Metadata)
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
+	}
+	return m, tok, nil
+}
+
+func fit(file *gguf.File, config engine.Config) Fit {
+	m, tok, err := supportedModel(file)
+	if err != nil {
+		return Fit{Reason: err.Error()}
+	}
+	layers := heldLayers(m, config.Layers)
+	budget, leastBytes, err := engine.Plan(file, config)
+	if err != nil {
+		return Fit{Supported: true, Reason: err.Error(), Layers: layers, LeastMemoryBytes: leastBytes}
+	}
+	f := Fit{
+		Supported: true, Runs: true, Layers: layers, LeastMemoryBytes: leastBytes,
+		MemoryBytes: budget.TotalBytes, MemorySource: budget.Source, Context: budget.Context,
+		GPU: budget.GPU.Name, VRAMBytes: budget.GPU.TotalBytes,
+	}
+	if budget.ExpertBytes > 0 {
+		f.CacheBytes, f.CacheShare = budget.CacheBytes, float64(budget.CacheBytes)/float64(budget.ExpertBytes)
+		f.VRAMExpertsBytes, f.VRAMExpertsShare = budget.GPU.CacheBytes, float64(budget.GPU.CacheBytes)/float64(budget.ExpertBytes)
+	}
+	if _, err := chat.New(file.Metadata, tok); err != nil {
+		f.Reason = "only raw prompts work: " + err.Error()
+	}
+	return f
+}
+
+// heldLayers is empty for the whole model, and for a selection that Plan refuses.
+func heldLayers(m *model.Model, selection model.Selection) string {
+	if m.Select(selection) != nil || !m.IsSplit() {
+		return ""
+	}
+	return m.Range.String()
+}
+
+func (f Fit) addRows(add func(label string, value any)) {
+	answers := map[bool]string{true: "yes", false: "no"}
+	add("supported", answers[f.Supported])
+	add("runs here", answers[f.Runs])
+	add("reason", f.Reason)
+	add("layers held", f.Layers)
+	if f.LeastMemoryBytes > 0 {
+		add("least memory", fmt.Sprintf("%d MiB", (f.LeastMemoryBytes+1<<20-1)>>20)) // rounded up, so that --memory takes it
+	}
+	if f.Runs {
+		add("memory budget", fmt.Sprintf("%s (from %s)", memory.FormatSize(f.MemoryBytes), f.MemorySource))
+		add("context here", f.Context)
+	}
+	addExperts := func(label string, bytes int64, share float64) {
+		if bytes > 0 {
+			add(label, fmt.Sprintf("%s, %d%% of the experts", memory.FormatSize(bytes), int(100*share)))
+		}
+	}
+	addExperts("expert cache", f.CacheBytes, f.CacheShare)
+	if f.VRAMBytes > 0 {
+		add("GPU", f.GPU)
+		add("VRAM budget", memory.FormatSize(f.VRAMBytes))
+		addExperts("experts in VRAM", f.VRAMExpertsBytes, f.VRAMExpertsShare)
+	}
+}

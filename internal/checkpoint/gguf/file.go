@@ -1,0 +1,154 @@
+package gguf
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sort"
+	"sync"
+
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/round"
+)
+
+// File is an open model: one GGUF file, or all parts of a split one. It is safe for concurrent use.
+type File struct {
+	Header
+	Path  string // of the first part
+	Parts []Part
+
+	fingerprint func() (string, error)
+}
+
+// Part is one file of a model. The model's offsets count as if its parts lay behind each other.
+type Part struct {
+	Path         string
+	Start, Bytes int64       // Start is aligned for direct reads
+	Info         os.FileInfo // as it was when it was opened; nil if it is not on this machine
+
+	content    io.ReaderAt
+	checked    *checksum.File // content, if it is on this machine
+	headerHash uint64
+}
+
+// Opener gives the content and the size of a file. A [File] closes content that is an [io.Closer].
+type Opener func(path string) (content io.ReaderAt, bytes int64, err error)
+
+// Open opens the model at path, which may name any of its parts, and reads its header.
+func Open(path string) (*File, error) { return OpenWith(openLocal, path) }
+
+// OpenWith is [Open] for files that may lie elsewhere. It reads little more than their headers.
+func OpenWith(open Opener, path string) (*File, error) {
+	part, header, err := openPart(open, path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{Header: *header, Path: path, Parts: []Part{part}}
+	if splitOf(header).count > 1 {
+		if f, err = openSplit(open, part, header); err != nil {
+			return nil, err
+		}
+	}
+	f.fingerprint = sync.OnceValues(f.hash)
+	return f, nil
+}
+
+func openLocal(path string) (io.ReaderAt, int64, error) {
+	// Opening a pipe would block, so look first.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, 0, fmt.Errorf("%s: %w: it is not a regular file", path, ErrNotGGUF)
+	}
+	file, err := checksum.Open(path, checksum.Reconvert)
+	if errors.Is(err, checksum.ErrDamaged) {
+		return nil, 0, fmt.Errorf("%s: %w", path, err)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	return localFile{file}, file.Info.Size(), nil
+}
+
+// localFile marks content that is whole and on this machine.
+type localFile struct{ *checksum.File }
+
+func openPart(open Opener, path string) (Part, *Header, error) {
+	content, bytes, err := open(path)
+	if err != nil {
+		return Part{}, nil, err
+	}
+	part := Part{Path: path, Bytes: bytes, content: content}
+	header, err := part.readHeader()
+	if err != nil {
+		part.close()
+		if part.Info != nil && (errors.Is(err, ErrTruncated) || errors.Is(err, ErrCorrupt)) {
+			return Part{}, nil, fmt.Errorf("%s: %w; delete it, then download or convert it again", path, err)
+		}
+		return Part{}, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return part, header, nil
+}
+
+func (p *Part) readHeader() (header *Header, err error) {
+	local, isLocal := p.content.(localFile)
+	contentBytes := p.Bytes
+	if isLocal {
+		p.Info, p.checked, contentBytes = local.Info, local.File, local.ContentBytes()
+	}
+	header, p.headerHash, err = readHeader(p.content, contentBytes)
+	if err == nil && isLocal && !local.HasTable() && local.HasRemainsOfTable(header.tensorsEnd()) {
+		return nil, checksum.Reconvert.Damaged("its checksums are unreadable")
+	}
+	return header, err
+}
+
+// tensorsEnd is the aligned offset behind the last tensor.
+func (h *Header) tensorsEnd() int64 {
+	alignment, _ := h.Metadata.alignment() // the header was checked
+	var end int64
+	for _, t := range h.Tensors {
+		end = max(end, round.Up(t.Offset+t.Bytes, alignment))
+	}
+	return end
+}
+
+func (p Part) close() {
+	if closer, ok := p.content.(io.Closer); ok {
+		closer.Close() // it was only read
+	}
+}
+
+// IsLocal reports whether the model is on this machine. If not, only its header should be used.
+func (f *File) IsLocal() bool { return f.Parts[0].Info != nil }
+
+// Bytes is the size of all parts.
+func (f *File) Bytes() (total int64) {
+	for _, part := range f.Parts {
+		total += part.Bytes
+	}
+	return total
+}
+
+// PartAt returns the index of the part that an offset lies in.
+func PartAt(parts []Part, offset int64) int {
+	return sort.Search(len(parts)-1, func(i int) bool { return offset < parts[i+1].Start })
+}
+
+// ReadAt reads as [io.ReaderAt] does. A read ends with the part that it starts in, as every tensor does.
+// It fails with [checksum.ErrDamaged] if the part has checksums, and they do not match.
+func (f *File) ReadAt(p []byte, offset int64) (int, error) {
+	part := &f.Parts[PartAt(f.Parts, offset)]
+	n, err := part.content.ReadAt(p, offset-part.Start)
+	if errors.Is(err, checksum.ErrDamaged) {
+		err = fmt.Errorf("%s: %w", part.Path, err)
+	}
+	return n, err
+}
+
+// Close closes the parts. The header stays valid.
+func (f *File) Close() error {
+	for _, part := range f.Parts {
+		part.close()
+	}
+	return nil
+}

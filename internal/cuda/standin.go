@@ -1,4 +1,0 @@
-package cuda
-
-// StandInName is the name of the tests' imitation of a GPU, whose speed means nothing.
-const StandInName = "Sluice test stand-in"

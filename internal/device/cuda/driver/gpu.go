@@ -1,0 +1,101 @@
+//go:build cuda
+
+package driver
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"gorgonia.org/cu"
+)
+
+// Info describes a GPU.
+type Info struct {
+	Index           int // in the driver's order, which CUDA_VISIBLE_DEVICES and CUDA_DEVICE_ORDER change
+	Name            string
+	UUID            string // as nvidia-smi -L prints it
+	TotalBytes      int
+	Multiprocessors int
+	Major, Minor    int // compute capability
+	DriverVersion   int // the newest CUDA that the driver runs: 12040 is 12.4
+}
+
+// StandIn reports whether this is no real GPU.
+func (i Info) StandIn() bool { return i.Name == StandInName }
+
+func listGPUs() ([]Info, error) {
+	if err := loadDriver(); err != nil {
+		return nil, err
+	}
+	count, err := cu.NumDevices()
+	if err != nil {
+		return nil, named("cuDeviceGetCount", err)
+	}
+	if count == 0 {
+		return nil, ErrNoGPU
+	}
+	gpus := make([]Info, count)
+	for i := range gpus {
+		if gpus[i], err = describe(i); err != nil {
+			return nil, fmt.Errorf("GPU %d: %w", i, err)
+		}
+	}
+	return gpus, nil
+}
+
+func describe(index int) (Info, error) {
+	info := Info{Index: index, DriverVersion: cu.Version()}
+	device, err := cu.GetDevice(index)
+	if err != nil {
+		return info, named("cuDeviceGet", err)
+	}
+	if info.Name, err = device.Name(); err != nil {
+		return info, named("cuDeviceGetName", err)
+	}
+	uuid, err := device.UUID()
+	if err != nil {
+		return info, named("cuDeviceGetUuid", err)
+	}
+	total, err := device.TotalMem()
+	if err != nil {
+		return info, named("cuDeviceTotalMem", err)
+	}
+	info.UUID, info.TotalBytes = "GPU-"+uuid.String(), int(total)
+	for attribute, field := range map[cu.DeviceAttribute]*int{
+		cu.MultiprocessorCount:    &info.Multiprocessors,
+		cu.ComputeCapabilityMajor: &info.Major,
+		cu.ComputeCapabilityMinor: &info.Minor,
+	} {
+		if *field, err = device.Attribute(attribute); err != nil {
+			return info, named("cuDeviceGetAttribute", err)
+		}
+	}
+	return info, nil
+}
+
+// choose finds the GPU that Open describes.
+func choose(gpus []Info, wanted string) (Info, error) {
+	if wanted == "" {
+		return gpus[0], nil
+	}
+	uuid := strings.ToLower(wanted)
+	if len(uuid) >= 36 && !strings.HasPrefix(uuid, "gpu-") {
+		uuid = "gpu-" + uuid
+	}
+	var found []Info
+	var all []string
+	for _, gpu := range gpus {
+		if wanted == strconv.Itoa(gpu.Index) || len(uuid) > len("gpu-") && strings.HasPrefix(strings.ToLower(gpu.UUID), uuid) {
+			found = append(found, gpu)
+		}
+		all = append(all, fmt.Sprintf("%d is %s (%s)", gpu.Index, gpu.Name, gpu.UUID))
+	}
+	switch len(found) {
+	case 1:
+		return found[0], nil
+	case 0:
+		return Info{}, fmt.Errorf("no GPU has the index or UUID %q: %s", wanted, strings.Join(all, ", "))
+	}
+	return Info{}, fmt.Errorf("several GPUs have a UUID that starts with %q: %s", wanted, strings.Join(all, ", "))
+}

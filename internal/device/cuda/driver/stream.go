@@ -1,0 +1,120 @@
+//go:build cuda
+
+package driver
+
+import (
+	"fmt"
+
+	"gorgonia.org/cu"
+)
+
+// Stream is a queue of work that the GPU does in order. Only events order the work of two streams.
+//
+// A copy reads or writes the host's memory when its turn comes, so the caller must keep that alive and leave it alone
+// until then. With memory that is not pinned the call may wait for the stream, but no driver promises to.
+type Stream struct {
+	context *Context
+	handle  cu.Stream
+}
+
+// NewStream makes a stream.
+func (c *Context) NewStream() (*Stream, error) {
+	s := &Stream{context: c}
+	err := c.do(func() (err error) {
+		if s.handle, err = cu.MakeStream(cu.NonBlocking); err != nil {
+			return named("cuStreamCreate", err)
+		}
+		handle := s.handle // Destroy would turn s into the default stream
+		c.own(s, func() error { return named("cuStreamDestroy", handle.Destroy()) })
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close frees the stream. Its queued work is still done.
+func (s *Stream) Close() error { return s.context.release("stream", s) }
+
+// ToDevice copies src to the start of dst.
+func (s *Stream) ToDevice(dst Memory, src []byte) {
+	s.move("cuMemcpyHtoDAsync", len(src), dst, func(bytes int64) error {
+		return cu.MemcpyHtoDAsync(dst.address, pointerTo(src), bytes, s.handle)
+	})
+}
+
+// ToHost fills dst from the start of src.
+func (s *Stream) ToHost(dst []byte, src Memory) {
+	s.move("cuMemcpyDtoHAsync", len(dst), src, func(bytes int64) error {
+		return cu.MemcpyDtoHAsync(pointerTo(dst), src.address, bytes, s.handle)
+	})
+}
+
+// Copy copies src to the start of dst. They may not overlap.
+func (s *Stream) Copy(dst, src Memory) {
+	s.move("cuMemcpyDtoDAsync", src.bytes, dst, func(bytes int64) error {
+		return cu.MemcpyDtoDAsync(dst.address, src.address, bytes, s.handle)
+	})
+}
+
+// Fill sets every byte of dst.
+func (s *Stream) Fill(dst Memory, value byte) {
+	s.move("cuMemsetD8Async", dst.bytes, dst, func(bytes int64) error {
+		return cu.MemsetD8Async(dst.address, value, bytes, s.handle)
+	})
+}
+
+func (s *Stream) move(call string, bytes int, within Memory, f func(bytes int64) error) {
+	if bytes > within.bytes {
+		s.context.fail(fmt.Errorf("%s: %d bytes do not fit in %d", call, bytes, within.bytes))
+	} else if bytes > 0 {
+		s.context.queue(func() error { return named(call, f(int64(bytes))) })
+	}
+}
+
+// Record makes e stand for the work that is queued on s now.
+func (s *Stream) Record(e *Event) {
+	s.context.queue(func() error { return named("cuEventRecord", e.handle.Record(s.handle)) })
+}
+
+// Wait holds the later work of s until what e stands for now is done. The caller does not wait.
+func (s *Stream) Wait(e *Event) {
+	s.context.queue(func() error { return named("cuStreamWaitEvent", s.handle.Wait(e.handle, 0)) })
+}
+
+// Sync waits for the queued work. It spins, to return sooner.
+func (s *Stream) Sync() error {
+	return s.context.await(func() error { return named("cuStreamSynchronize", s.handle.Synchronize()) })
+}
+
+// Event stands for the work that was queued on a stream at its latest Record, and before the first for none.
+type Event struct {
+	context *Context
+	handle  cu.Event
+}
+
+// NewEvent makes an event.
+func (c *Context) NewEvent() (*Event, error) {
+	e := &Event{context: c}
+	err := c.do(func() (err error) {
+		if e.handle, err = cu.MakeEvent(cu.DisableTiming | cu.BlockingSyncEvent); err != nil {
+			return named("cuEventCreate", err)
+		}
+		handle := e.handle
+		c.own(e, func() error { return named("cuEventDestroy", cu.DestroyEvent(&handle)) })
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// Close frees the event. Waits for it that are queued still hold.
+func (e *Event) Close() error { return e.context.release("event", e) }
+
+// Sync waits for the event's work. It sleeps, and so leaves its core to the threads that compute experts.
+func (e *Event) Sync() error {
+	return e.context.await(func() error { return named("cuEventSynchronize", e.handle.Synchronize()) })
+}

@@ -1,0 +1,206 @@
+// Package devicetest is a card that computes with the CPU's device, so that the logic around a GPU is tested
+// without CUDA. It fails the test when VRAM changes that the device may still be reading.
+package devicetest
+
+import (
+	"bytes"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/internal/device/gpu"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/kernels"
+)
+
+// ErrOutOfMemory is the error of an allocation beyond the card's size.
+var ErrOutOfMemory = errors.New("the test's card is out of memory")
+
+// Card implements gpu.Card. Only blocks take its VRAM.
+type Card struct {
+	t      testing.TB
+	device *cpu.Device
+
+	mu         sync.Mutex
+	size, held int64
+	pinned     map[*byte]bool
+	lent       []span // to the device, since it last finished
+	copyErr    error
+	isClosed   bool
+}
+
+type span struct {
+	block      *block
+	start, end int
+}
+
+// New returns a card with so much VRAM. When the test ends, it must be closed and hold nothing.
+func New(t testing.TB, vramBytes int64) *Card {
+	c := &Card{t: t, size: vramBytes, pinned: map[*byte]bool{}}
+	t.Cleanup(func() {
+		if !c.isClosed || c.held != 0 || len(c.pinned) != 0 {
+			t.Errorf("the card is left with closed=%t, %d bytes of VRAM and %d pinned ranges", c.isClosed, c.held, len(c.pinned))
+		}
+	})
+	return c
+}
+
+// Open suits the engine's options.
+func (c *Card) Open() (gpu.Card, error) { return c, nil }
+
+// FailCopies makes copies to VRAM fail with err, until it is nil again.
+func (c *Card) FailCopies(err error) { c.locked(func() { c.copyErr = err }) }
+
+// SetSize changes how much VRAM there is, as another program does.
+func (c *Card) SetSize(bytes int64) { c.locked(func() { c.size = bytes }) }
+
+func (c *Card) locked(do func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	do()
+}
+
+// Name implements gpu.Card.
+func (c *Card) Name() string { return "of a test" }
+
+// Needs implements gpu.Card.
+func (c *Card) Needs(device.Limits) gpu.Needs { return gpu.Needs{} }
+
+// Start implements gpu.Card.
+func (c *Card) Start(limits device.Limits) (device.Device, error) {
+	isa, err := kernels.ChooseISA("")
+	if err != nil {
+		return nil, err
+	}
+	d, err := cpu.New(isa, 1, limits)
+	if err != nil {
+		return nil, err
+	}
+	c.device = d
+	return c.device, nil
+}
+
+// FreeBytes implements gpu.Card.
+func (c *Card) FreeBytes() (free int64, _ error) {
+	c.locked(func() { free = c.size - c.held })
+	return free, nil
+}
+
+// HeldBytes implements gpu.Card.
+func (c *Card) HeldBytes() (held int64) {
+	c.locked(func() { held = c.held })
+	return held
+}
+
+// PagesBytes implements gpu.Card.
+func (c *Card) PagesBytes() int64 { return 0 }
+
+// Close implements gpu.Card.
+func (c *Card) Close() error {
+	c.isClosed = true
+	return nil
+}
+
+// take gives back if bytes is negative.
+func (c *Card) take(bytes int) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if bytes > 0 && c.held+int64(bytes) > c.size {
+		return ErrOutOfMemory
+	}
+	c.held += int64(bytes)
+	return nil
+}
+
+// Pin implements gpu.Card.
+func (c *Card) Pin(ram []byte) error {
+	c.locked(func() { c.pinned[&ram[0]] = true })
+	return nil
+}
+
+// Unpin implements gpu.Card.
+func (c *Card) Unpin(ram []byte) error {
+	c.locked(func() { delete(c.pinned, &ram[0]) })
+	return nil
+}
+
+// Finish implements gpu.Card.
+func (c *Card) Finish() error {
+	c.locked(func() { c.lent = c.lent[:0] })
+	return nil
+}
+
+// Read returns VRAM that the device may be reading from now until Finish.
+func (c *Card) Read(in experts.Block, offset, bytes int) []byte {
+	b := in.(*block)
+	c.locked(func() { c.lent = append(c.lent, span{b, offset, offset + bytes}) })
+	return b.data[offset:][:bytes]
+}
+
+// MatrixAt implements gpu.Card.
+func (c *Card) MatrixAt(shape experts.Matrix, in experts.Block, offset int) device.Matrix {
+	data := c.Read(in, offset, shape.Format.PackedBytes(shape.Rows, shape.Cols))
+	return c.device.Borrow(kernels.Matrix{Format: shape.Format, Rows: shape.Rows, Cols: shape.Cols, Data: data})
+}
+
+// ReadRows implements gpu.Card.
+func (c *Card) ReadRows(src device.Buffer, rows int, dst []float32) {
+	for row := range rows {
+		copy(dst[row*src.Cols():], c.device.Read(src, row))
+	}
+}
+
+// WriteRows implements gpu.Card. The CPU's Read returns the buffer's own memory.
+func (c *Card) WriteRows(dst device.Buffer, rows []int32, values []float32) {
+	for i, row := range rows {
+		copy(c.device.Read(dst, int(row)), values[i*dst.Cols():])
+	}
+}
+
+type block struct {
+	card *Card
+	data []byte
+}
+
+// Allocate implements gpu.Card.
+func (c *Card) Allocate(bytes int) (experts.Block, error) {
+	if err := c.take(bytes); err != nil {
+		return nil, err
+	}
+	return &block{c, make([]byte, bytes)}, nil
+}
+
+func (b *block) change(offset, bytes int) (err error) {
+	b.card.locked(func() {
+		if slices.ContainsFunc(b.card.lent, func(s span) bool { return s.block == b && s.start < offset+bytes && offset < s.end }) {
+			b.card.t.Error("VRAM changes while the device may be reading it")
+		}
+		err = b.card.copyErr
+	})
+	return err
+}
+
+func (b *block) Write(offset int, src []byte) error {
+	if err := b.change(offset, len(src)); err != nil {
+		return err
+	}
+	dst := b.data[offset:][:len(src)]
+	copy(dst, src)
+	if runtime.Gosched(); !bytes.Equal(dst, src) {
+		b.card.t.Error("the source or the target of a copy changes while it runs")
+	}
+	return nil
+}
+
+func (b *block) CopyFrom(offset int, src experts.Block, srcOffset, bytes int) error {
+	return b.Write(offset, src.(*block).data[srcOffset:][:bytes])
+}
+
+func (b *block) Free() error {
+	_ = b.change(0, len(b.data))
+	return b.card.take(-len(b.data))
+}

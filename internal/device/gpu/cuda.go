@@ -1,0 +1,143 @@
+//go:build cuda
+
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/sluice/sluice/internal/device"
+	cudadevice "github.com/sluice/sluice/internal/device/cuda"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
+	"github.com/sluice/sluice/internal/engine/experts"
+)
+
+// driverBytes is an allowance for the RAM that the driver takes for itself and for the kernels.
+const driverBytes = 256 << 20
+
+// Built returns nil if this program can open a GPU, and otherwise how to build one that can.
+func Built() error { return nil }
+
+type card struct {
+	context *driver.Context
+	device  *cudadevice.Device
+	events  chan *driver.Event // idle; each copy under way has one
+
+	mu     sync.Mutex // keeps latest in the stream's order
+	copies *driver.Stream
+	latest chan struct{} // is closed once the last copy has ended
+}
+
+// Open starts using the GPU with that index or UUID. "" is the first.
+func Open(which string) (Card, error) {
+	context, err := driver.Open(which)
+	if err != nil {
+		return nil, err
+	}
+	c := &card{context: context, events: make(chan *driver.Event, experts.Readers()), latest: make(chan struct{})}
+	close(c.latest)
+	c.copies, err = context.NewStream()
+	for err == nil && len(c.events) < cap(c.events) {
+		var event *driver.Event
+		event, err = context.NewEvent()
+		c.events <- event
+	}
+	if err != nil {
+		return nil, errors.Join(err, context.Close())
+	}
+	return c, nil
+}
+
+func (c *card) Close() error { return c.context.Close() }
+
+func (c *card) Name() string {
+	info := c.context.Info()
+	return fmt.Sprintf("%d: %s", info.Index, info.Name)
+}
+
+func (c *card) Needs(limits device.Limits) Needs {
+	return Needs{Scratch: cudadevice.ScratchBytes(limits), Slab: cudadevice.SlabBytes, RAM: cudadevice.PinnedBytes + driverBytes}
+}
+
+func (c *card) Start(limits device.Limits) (_ device.Device, err error) {
+	if c.device, err = cudadevice.New(c.context, limits); err != nil {
+		return nil, err
+	}
+	return c.device, nil
+}
+
+func (c *card) FreeBytes() (int64, error) {
+	free, err := c.context.FreeBytes()
+	return int64(free), err
+}
+
+func (c *card) HeldBytes() int64  { return int64(c.context.HeldBytes()) }
+func (c *card) PagesBytes() int64 { return c.device.SlabsBytes() }
+
+func (c *card) Pin(ram []byte) error   { return c.context.Pin(ram) }
+func (c *card) Unpin(ram []byte) error { return c.released(c.context.Unpin(ram)) }
+func (c *card) Finish() error          { return c.device.Stream().Sync() }
+
+func (c *card) MatrixAt(shape experts.Matrix, in experts.Block, offset int) device.Matrix {
+	return c.device.MatrixAt(shape.Format, shape.Rows, shape.Cols, in.(*block).at(offset, shape.Format.PackedBytes(shape.Rows, shape.Cols)))
+}
+
+func (c *card) ReadRows(src device.Buffer, rows int, dst []float32) {
+	c.device.ReadRows(src, rows, dst)
+}
+
+func (c *card) WriteRows(dst device.Buffer, rows []int32, values []float32) {
+	c.device.WriteRows(dst, rows, values)
+}
+
+// copy waits for the copy that queue asks for, and not for later ones. A wait in the driver holds a thread, and
+// the CPU may be computing experts, so only the copy at the head of the stream waits there.
+func (c *card) copy(queue func(*driver.Stream)) error {
+	event, ended := <-c.events, make(chan struct{})
+	defer func() {
+		close(ended)
+		c.events <- event
+	}()
+	c.mu.Lock()
+	queue(c.copies)
+	c.copies.Record(event)
+	earlier := c.latest
+	c.latest = ended
+	c.mu.Unlock()
+	<-earlier
+	return event.Sync()
+}
+
+type block struct {
+	card   *card
+	memory driver.Memory
+}
+
+func (c *card) Allocate(bytes int) (experts.Block, error) {
+	memory, err := c.context.Alloc(bytes)
+	if err != nil {
+		return nil, err
+	}
+	return &block{c, memory}, nil
+}
+
+func (b *block) at(offset, bytes int) driver.Memory { return b.memory.Slice(offset, offset+bytes) }
+
+func (b *block) Write(offset int, src []byte) error {
+	return b.card.copy(func(s *driver.Stream) { s.ToDevice(b.at(offset, len(src)), src) })
+}
+
+func (b *block) CopyFrom(offset int, src experts.Block, srcOffset, bytes int) error {
+	return b.card.copy(func(s *driver.Stream) { s.Copy(b.at(offset, bytes), src.(*block).at(srcOffset, bytes)) })
+}
+
+func (b *block) Free() error { return b.card.released(b.card.context.Free(b.memory)) }
+
+// released drops the error of a release after a fault. The driver refuses all then, and Close frees what is left.
+func (c *card) released(err error) error {
+	if c.context.Err() == nil {
+		return err
+	}
+	return nil
+}

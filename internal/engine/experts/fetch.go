@@ -1,0 +1,307 @@
+package experts
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine/experts/store"
+	"github.com/sluice/sluice/metrics"
+)
+
+// Row is one token of a forward pass.
+type Row struct {
+	Job      *Job
+	Decode   bool
+	Token    int32
+	Position int
+}
+
+// Routing is what the router of one layer chose.
+type Routing struct {
+	Layer   int // the model's, counting dense layers too
+	Rows    []Row
+	Experts []int32   // len(Rows) × TopK
+	Weights []float32 // likewise
+}
+
+// Handle is a pinned expert. It is valid until the next call of Next, Ready or Close, and
+// in VRAM also for the work that the device was given by then.
+type Handle struct {
+	Expert int
+	key    int
+	place  place
+	spans  []store.Span
+}
+
+// place is a slot's memory, in RAM or in a block of VRAM.
+type place struct {
+	ram    []byte
+	block  Block
+	offset int
+}
+
+// Matrix returns matrix i of an expert in RAM, as [Shape] orders them, in the kernels' layout.
+func (h Handle) Matrix(i int) []byte { return h.place.ram[h.spans[i].Start:h.spans[i].End] }
+
+// InVRAM says where that matrix is, for an expert in VRAM.
+func (h Handle) InVRAM(i int) (block Block, offset int) {
+	return h.place.block, h.place.offset + h.spans[i].Start
+}
+
+// Fetch hands out experts of one layer from one tier, each once, in the order in which they are ready.
+type Fetch struct {
+	tier    *tier
+	changed sync.Cond
+	jobs    []*Job // that wait for it
+
+	awaited []int // pinned, and not present yet
+	ready   []Handle
+	given   []Handle
+	err     error
+
+	waited, waitedForDisk time.Duration
+}
+
+// need is an expert that a layer chose, and the first job that did.
+type need struct {
+	key int
+	job *Job
+}
+
+// Fetch counts a layer's look-ups, pins the experts that are present, and starts to load
+// the others. They are in VRAM if the cache has that tier. The caller must Close the result.
+func (c *Cache) Fetch(r Routing) *Fetch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f := c.top().openFetch(r)
+	for _, n := range c.needed(r) {
+		f.pin(n.key, n.job)
+	}
+	c.observe(r)
+	return f
+}
+
+// Split is Fetch for a decode step that the GPU and the CPU compute together. Of the experts that
+// VRAM lacks, as many as [VRAM.Copies] allows come from inVRAM, the most recently used first.
+//
+// The caller must not wait in inVRAM.Next before inRAM has given all: it may hold the slots that copies need.
+func (c *Cache) Split(r Routing) (inVRAM, inRAM *Fetch) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	inVRAM, inRAM = c.vram.openFetch(r), c.ram.openFetch(r)
+	misses := slices.DeleteFunc(c.needed(r), func(n need) bool {
+		isHit := !c.vram.absent(n.key) // One that is on its way takes no more of the link.
+		if isHit {
+			inVRAM.pin(n.key, n.job)
+		}
+		return isHit
+	})
+	slices.SortStableFunc(misses, func(a, b need) int { return cmp.Compare(c.lastUse[b.key], c.lastUse[a.key]) })
+	copies := c.gpu.Copies(len(misses))
+	for i, n := range misses {
+		if i < copies {
+			inVRAM.pin(n.key, n.job)
+		} else {
+			inRAM.pin(n.key, n.job)
+		}
+	}
+	c.observe(r)
+	return inVRAM, inRAM
+}
+
+// needed lists each chosen expert once.
+func (c *Cache) needed(r Routing) []need {
+	first := c.firstKey(r.Layer)
+	c.needs = c.needs[:0]
+	clear(c.isNeeded)
+	for i, expert := range r.Experts {
+		if !c.isNeeded[expert] {
+			c.isNeeded[expert] = true
+			c.needs = append(c.needs, need{first + int(expert), r.Rows[i/c.shape.TopK].Job})
+		}
+	}
+	return c.needs
+}
+
+func (c *Cache) firstKey(modelLayer int) int { return c.layerOf[modelLayer] * c.shape.Experts }
+
+func (c *Cache) chosen(r Routing, row int) []int32 {
+	return r.Experts[row*c.shape.TopK:][:c.shape.TopK]
+}
+
+// openFetch opens the engine loop's Fetch.
+func (t *tier) openFetch(r Routing) *Fetch {
+	f := &t.fetch
+	f.err = t.medium.reclaim()
+	f.open()
+	for i, row := range r.Rows {
+		if i == 0 || row.Job != r.Rows[i-1].Job { // A job's rows are neighbours.
+			f.jobs = append(f.jobs, row.Job)
+		}
+	}
+	return f
+}
+
+func (f *Fetch) init(t *tier) { f.tier, f.changed.L = t, &t.cache.mu }
+
+func (f *Fetch) open() { f.tier.fetches, f.err = append(f.tier.fetches, f), cmp.Or(f.err, f.tier.hung) }
+
+func (f *Fetch) pin(key int, job *Job) {
+	t := f.tier
+	e := &t.entries[key]
+	if e.pins++; e.unused {
+		e.unused = false
+		t.cache.charge(e.payer, Usage{PrefetchUsed: 1})
+	}
+	if t.present[key] {
+		f.deliver(key)
+		return
+	}
+	f.awaited = append(f.awaited, key)
+	if !e.loading && !slices.Contains(t.loads.demanded, key) {
+		e.payer, t.loads.demanded = job, append(t.loads.demanded, key)
+	}
+	t.work.Broadcast()
+}
+
+func (f *Fetch) deliver(key int) {
+	t, c := f.tier, f.tier.cache
+	f.ready = append(f.ready, Handle{key % c.shape.Experts, key, t.place(key), c.layout.Layers[t.layer(key)].Spans})
+}
+
+// settle takes note that a load has ended.
+func (f *Fetch) settle(key int, err error) {
+	i := slices.Index(f.awaited, key)
+	switch {
+	case i < 0:
+		return
+	case err != nil:
+		f.err = err
+	default:
+		f.awaited = slices.Delete(f.awaited, i, i+1)
+		f.deliver(key)
+	}
+	f.changed.Signal()
+}
+
+// unpin gives up a load that nobody waits for any more.
+func (t *tier) unpin(key int) {
+	e, l := &t.entries[key], &t.loads
+	if e.pins--; e.pinned() {
+		return
+	}
+	t.endDemand(key)
+	if !t.present[key] {
+		l.demanded = remove(l.demanded, key)
+		t.abandon(key)
+	}
+	if len(l.demanded) > 0 {
+		t.work.Broadcast() // They may have lacked slots.
+	} else if l.pending() {
+		t.work.Signal()
+	}
+}
+
+// IsEmpty tells whether a Fetch that has given nothing yet has nothing to give.
+func (f *Fetch) IsEmpty() bool {
+	f.tier.cache.mu.Lock()
+	defer f.tier.cache.mu.Unlock()
+	return len(f.ready)+len(f.awaited) == 0
+}
+
+// Next releases the handles that it gave last, and gives all that are ready. It
+// blocks only if none is, and gives none once it has given all.
+func (f *Fetch) Next() ([]Handle, error) { return f.next(true) }
+
+// Ready is Next without the wait for a load, so it may give none before it has given all.
+func (f *Fetch) Ready() ([]Handle, error) { return f.next(false) }
+
+func (f *Fetch) next(mayWait bool) ([]Handle, error) {
+	t := f.tier
+	t.cache.mu.Lock()
+	defer t.cache.mu.Unlock()
+	f.releaseGiven()
+	// Loads may lack the slots that the device reads. And until it has finished, compute is not idle.
+	if f.blocked() && (mayWait || len(t.loads.demanded) > 0) {
+		err := t.medium.reclaim()
+		f.err = cmp.Or(f.err, err)
+	}
+	if mayWait {
+		f.await()
+	}
+	if f.err != nil {
+		return nil, f.err
+	}
+	f.given, f.ready = f.ready, f.given
+	return f.given, nil
+}
+
+func (f *Fetch) releaseGiven() {
+	for _, h := range f.given {
+		f.tier.medium.release(h.key)
+	}
+	f.given = f.given[:0]
+}
+
+func (f *Fetch) blocked() bool { return len(f.ready) == 0 && len(f.awaited) > 0 && f.err == nil }
+
+func (f *Fetch) await() {
+	if !f.blocked() {
+		return
+	}
+	stalls, diskStalls := &f.tier.stalls, &f.tier.cache.ram.stalls
+	stalls.start()
+	start, diskBefore := time.Now(), diskStalls.read()
+	for f.blocked() {
+		f.changed.Wait()
+	}
+	f.waitedForDisk += diskStalls.read() - diskBefore
+	f.waited += time.Since(start)
+	stalls.stop()
+}
+
+// ComputedOnCPU counts time that the CPU spent on these experts in a GPU's place.
+func (f *Fetch) ComputedOnCPU(elapsed time.Duration) {
+	f.tier.cache.mu.Lock()
+	defer f.tier.cache.mu.Unlock()
+	f.share(Usage{GPU: &metrics.GPUExperts{CPUMS: metrics.Milliseconds(elapsed)}})
+}
+
+// share charges time, which counts whole for each job in the batch.
+func (f *Fetch) share(usage Usage) {
+	f.tier.cache.totals.Add(usage)
+	for _, job := range f.jobs {
+		job.usage.Add(usage)
+	}
+}
+
+// Close releases every expert, also after an error, and returns how long Next blocked.
+func (f *Fetch) Close() (waited time.Duration) {
+	c := f.tier.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	waited = f.waited
+	c.totals.WaitMS += metrics.Milliseconds(waited)
+	if f.tier == c.vram && waited > f.waitedForDisk {
+		f.share(Usage{GPU: &metrics.GPUExperts{CopyWaitMS: metrics.Milliseconds(waited - f.waitedForDisk)}})
+	}
+	f.close()
+	return waited
+}
+
+func (f *Fetch) close() {
+	t := f.tier
+	t.fetches = slices.DeleteFunc(t.fetches, func(other *Fetch) bool { return other == f })
+	f.releaseGiven()
+	for _, h := range f.ready {
+		t.unpin(h.key)
+	}
+	for _, key := range f.awaited {
+		t.unpin(key)
+	}
+	clear(f.jobs)
+	f.jobs, f.awaited, f.ready = f.jobs[:0], f.awaited[:0], f.ready[:0]
+	f.err, f.waited, f.waitedForDisk = nil, 0, 0
+}

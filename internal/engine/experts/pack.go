@@ -1,0 +1,67 @@
+package experts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine/experts/profile"
+	"github.com/sluice/sluice/internal/engine/experts/store"
+	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/host/wholefile"
+)
+
+// WritePack makes a pack of the model's experts at path. It replaces no file but an earlier pack.
+func WritePack(ctx context.Context, model *gguf.File, shape Shape, path string, clusters profile.Clusters, reporter progress.Reporter) error {
+	if !store.MayReplace(path) {
+		return fmt.Errorf("%s exists and is not a pack: name another file, or delete it", path)
+	}
+	fingerprint, err := model.Fingerprint()
+	if err != nil {
+		return err
+	}
+	unlock, err := wholefile.Lock(ctx, path+".lock", func() {})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	wholefile.RemoveLeftovers(path)
+	bytes := shape.packBytes()
+	if err := wholefile.CheckSpace(filepath.Dir(path), bytes); err != nil {
+		return err
+	}
+	task := reporter.Bytes("packing experts", bytes)
+	defer task.End()
+	return wholefile.Write(path, func(out io.Writer) error {
+		return store.ModelSource(model, shape.layout()).WritePack(ctx, out, fingerprint, clusters, task.Set)
+	})
+}
+
+// findSource returns the first pack that suits the model, or else the model file.
+func (c *Cache) findSource() (*store.Source, error) {
+	model := store.ModelSource(c.model, c.layout)
+	paths := []string{c.learned.files.Pack}
+	if c.opts.Pack == Auto {
+		paths = append(paths, c.model.Path+".pack")
+	}
+	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
+		pack, err := model.OpenPack(path, c.learned.files.Model.Fingerprint)
+		switch {
+		case err == nil:
+			if pack.IsUncheckedPack() {
+				c.log.Info("the pack has no checksums: run 'sluice experts pack' again to add them", "path", path)
+			}
+			return pack, nil
+		case !errors.Is(err, fs.ErrNotExist):
+			c.log.Warn("ignoring the pack: run 'sluice experts pack' again", "path", path, "reason", err)
+		case c.opts.Pack != Auto:
+			return nil, fmt.Errorf("the pack %s does not exist: make it with 'sluice experts pack'", path)
+		}
+	}
+	return model, nil
+}

@@ -1,0 +1,118 @@
+package experts
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/engine/experts/policy"
+)
+
+// WantsLookahead tells whether applying the next layer's router early would pay, for a batch of these rows.
+func (c *Cache) WantsLookahead(rows []Row) bool { return c.lookaheadTier(rows) != nil }
+
+// lookaheadTier returns the tier to which guesses are loaded, or nil. Only the engine loop changes what is read here.
+func (c *Cache) lookaheadTier(rows []Row) *tier {
+	if !c.opts.prefetchesLayers() {
+		return nil
+	}
+	for _, t := range c.tiers {
+		switch {
+		case t.fits:
+			return nil
+		case t == c.vram && c.gpu.Copies != nil && rows[0].Decode: // The split alone decides what takes the link.
+		case t.slots() >= 4*c.shape.TopK: // A tiny tier has no slots to spare for guesses.
+			return t
+		}
+	}
+	return nil
+}
+
+// Lookahead takes a guess at the next layer's routing. Those of its experts that
+// are present stay so, and the others are loaded while nothing is on demand, the
+// likeliest first. The guess lapses at the next Fetch.
+func (c *Cache) Lookahead(r Routing) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dropLookahead()
+	t, first, weights := c.lookaheadTier(r.Rows), c.firstKey(r.Layer), c.rates
+	if t == nil || !c.own.has(first) {
+		return
+	}
+	l := &t.loads
+	clear(weights)
+	for i, expert := range r.Experts {
+		weights[expert] += float64(r.Weights[i])
+		key := first + int(expert)
+		if e := &t.entries[key]; !e.held {
+			e.held, l.expected = true, append(l.expected, key)
+			if t.absent(key) && c.top().absent(key) {
+				e.payer, l.lookahead = r.Rows[i/c.shape.TopK].Job, append(l.lookahead, int(expert))
+			}
+		}
+	}
+	if len(l.lookahead) == 0 {
+		return
+	}
+	most := t.window(t.pool(first))
+	if t == c.vram && !r.Rows[0].Decode { // The whole layer crosses the link while the GPU computes the one before.
+		most = max(most, len(t.pool(first).owners)/2)
+	}
+	policy.Rank(l.lookahead, weights)
+	l.lookahead = l.lookahead[:min(len(l.lookahead), most)]
+	for i := range l.lookahead {
+		l.lookahead[i] += first
+	}
+	t.work.Signal()
+}
+
+// dropLookahead forgets the last guess, and stops reading what it got wrong.
+func (c *Cache) dropLookahead() {
+	for _, t := range c.tiers {
+		l := &t.loads
+		for _, key := range l.expected {
+			e := &t.entries[key]
+			if e.held = false; e.cause == lookedFor && !e.pinned() && !c.top().entries[key].pinned() {
+				t.abandon(key)
+			}
+		}
+		l.expected, l.lookahead = l.expected[:0], l.lookahead[:0]
+	}
+}
+
+// enqueue has an absent expert loaded when nothing is on demand, if by then a slot is
+// free or holds an expert of less worth. payer is nil if no job asked for it.
+func (t *tier) enqueue(key int, payer *Job) {
+	if e := &t.entries[key]; t.absent(key) && !e.queued && !e.pinned() {
+		e.queued, e.payer = true, payer
+		t.loads.background = append(t.loads.background, key)
+		t.work.Signal()
+	}
+}
+
+// warm loads every expert if all fit, in the order in which the first prompt needs
+// them, and otherwise those that earlier runs used most and no tier above takes.
+func (c *Cache) warm(t *tier) {
+	if t.fits {
+		for key := c.own.first; key < c.own.end; key++ {
+			t.enqueue(key, nil)
+		}
+		return
+	}
+	uses := c.learned.counts.Uses
+	keys := c.own.ranked(uses)
+	if t != c.top() {
+		keys = keys[c.top().slots():]
+	}
+	for _, key := range keys[:min(t.slots(), len(keys))] {
+		if uses[key] > 0 {
+			t.enqueue(key, nil)
+		}
+	}
+}
+
+// isWarming tells whether the tier is being stocked. The swaps of a full one never end, so they do not count.
+func (t *tier) isWarming() bool {
+	if t.cache.ram.hung != nil || !t.fits && t.usedBytes() == t.capacityBytes() {
+		return false
+	}
+	return slices.ContainsFunc(t.entries, func(e entry) bool { return e.queued && e.payer == nil || e.loading && e.cause == stocked })
+}

@@ -1,0 +1,198 @@
+package experts
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/sluice/sluice/internal/engine/experts/profile"
+	"github.com/sluice/sluice/metrics"
+)
+
+func TestLookaheadTurnsMissesIntoHits(t *testing.T) {
+	f := newFixture(t, 1)
+	c := f.open(t, 12*f.slot, Options{Prefetch: PrefetchLayer})
+	job := c.NewJob()
+	if !c.WantsLookahead(nil) {
+		t.Fatal("the cache wants no lookahead")
+	}
+	c.Lookahead(route(job, true, 2, 4, 5))
+	awaitIdle(c)
+	f.step(t, c, route(job, true, 2, 4, 6))
+	if got := job.TakeUsage(); got.Hits != 1 || got.Misses != 1 || got.Prefetched != 2 || got.PrefetchUsed != 1 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestDemandDoesNotWaitForGuesses(t *testing.T) {
+	f := newFixture(t, 1)
+	guessedFrom, gate, started := f.shape.Layers[2][0].Offset-4096, make(chan struct{}), make(chan struct{}, 64)
+	c := f.open(t, 12*f.slot, Options{Prefetch: PrefetchLayer, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
+		if offset > guessedFrom {
+			started <- struct{}{}
+			<-gate
+		}
+		return file.ReadAt(p, offset)
+	})})
+	defer close(gate)
+	job := c.NewJob()
+	c.Lookahead(route(job, true, 2, 4, 5))
+	for range speculativeReads {
+		<-started
+	}
+	f.step(t, c, route(job, true, 0, 0, 1)) // It would hang behind the stuck guesses.
+}
+
+func TestGuessesWaitForDemand(t *testing.T) {
+	f := newFixture(t, 1)
+	var guessed atomic.Bool
+	guessedFrom, gate, started := f.shape.Layers[2][0].Offset-4096, make(chan struct{}), make(chan struct{}, 64)
+	c := f.open(t, 12*f.slot, Options{Prefetch: PrefetchLayer, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
+		if offset > guessedFrom {
+			guessed.Store(true)
+		} else {
+			started <- struct{}{}
+			<-gate
+		}
+		return file.ReadAt(p, offset)
+	})})
+	job := c.NewJob()
+	r := route(job, true, 0, 0, 1)
+	fetch := c.Fetch(r)
+	c.Lookahead(route(job, true, 2, 4, 5))
+	for range 6 {
+		<-started
+	}
+	for range 5 { // The readers come free one by one, while a demand read is still under way.
+		gate <- struct{}{}
+	}
+	c.mu.Lock()
+	next := c.ram.nextLoad()
+	c.mu.Unlock()
+	if next != nobody || guessed.Load() {
+		t.Error("a guess was read beside a demand read")
+	}
+	close(gate)
+	must(t, f.drain(t, fetch, r))
+}
+
+func TestSkipMasksAndLoadsBehind(t *testing.T) {
+	f := newFixture(t, 1).oneLayer()
+	c := f.open(t, 4*f.slot, Options{OnMiss: OnMissSkip})
+	job, absent := c.NewJob(), make([]bool, 8)
+	if c.Mask(0, absent) {
+		t.Fatal("a layer with no expert present was masked")
+	}
+	f.step(t, c, route(job, false, 0, 0, 1))
+	if !c.Mask(0, absent) || !slices.Equal(absent, []bool{false, false, true, true, true, true, true, true}) {
+		t.Fatalf("the mask is %v", absent)
+	}
+	c.Skipped(route(job, true, 0, 0, 7))
+	f.step(t, c, route(job, true, 0, 0, 1))
+	if got := job.TakeUsage(); got.Hits != 1 || got.Misses != 1 || got.Skipped != 1 {
+		t.Errorf("got %+v", got)
+	}
+	if got := presentKeys(c); !slices.Equal(got, []int{0, 1, 7}) {
+		t.Errorf("present: %v", got)
+	}
+	if f.open(t, 4*f.slot, Options{}).Mask(0, absent) {
+		t.Error("the default masks")
+	}
+}
+
+func TestProfileWarmsTheNextStart(t *testing.T) {
+	f, dir := newFixture(t, 1).oneLayer(), t.TempDir()
+	first := f.open(t, 3*f.slot, Options{CacheDir: dir})
+	f.step(t, first, route(first.NewJob(), true, 0, 3, 6))
+	must(t, first.Close())
+	if got := presentKeys(f.open(t, 3*f.slot, Options{CacheDir: dir})); !slices.Equal(got, []int{3, 6}) {
+		t.Errorf("the next start has %v", got)
+	}
+	if got := presentKeys(f.open(t, 3*f.slot, Options{CacheDir: dir, Profile: Off})); got != nil {
+		t.Errorf("a start without the profile has %v", got)
+	}
+	must(t, os.WriteFile(first.learned.files.Profile, []byte("{"), 0o600))
+	var log bytes.Buffer
+	if got := presentKeys(f.openLogging(t, 3*f.slot, Options{CacheDir: dir}, &log)); got != nil || !strings.Contains(log.String(), "WARN") {
+		t.Errorf("a start with a damaged profile has %v, and logs %s", got, &log)
+	}
+}
+
+func expectPrediction(t *testing.T, job *Job, want metrics.Prediction) {
+	t.Helper()
+	got := job.TakeUsage().Prediction
+	if got == nil {
+		t.Fatal("there is no prediction")
+	}
+	confident := got.Confidence >= profile.MinConfidence
+	if got.Confidence = 0; *got != want || confident == want.Fallback {
+		t.Errorf("got %+v (confident: %v), want %+v", *got, confident, want)
+	}
+}
+
+func TestPrefillRoutingTravelsWithTheHandOff(t *testing.T) {
+	f := newFixture(t, 1).oneLayer()
+	prefill, decode := f.open(t, 4*f.slot, Options{}), f.open(t, 4*f.slot, Options{Prefetch: PrefetchJob})
+	sender, receiver := prefill.NewJob(), decode.NewJob()
+	f.step(t, prefill, route(sender, false, 0, append(slices.Repeat([]int32{2, 5}, 20), 0, 1)...))
+	summary := sender.AppendSummary(nil)
+	for _, bad := range [][]byte{nil, summary[1:], append([]byte{9}, summary[1:]...)} {
+		if receiver.ReadSummary(bad) == nil {
+			t.Errorf("the summary %v was accepted", bad)
+		}
+	}
+	must(t, receiver.ReadSummary(summary))
+	if got := presentKeys(decode); !slices.Equal(got, []int{2, 5}) {
+		t.Errorf("the decode worker loaded %v", got)
+	}
+	f.step(t, decode, route(receiver, true, 0, 2, 3))
+	expectPrediction(t, receiver, metrics.Prediction{Source: "prefill", Size: 2, Used: 1})
+}
+
+func TestClassifierPredictsOrFallsBack(t *testing.T) {
+	f := newFixture(t, 1).oneLayer()
+	opts := Options{Prefetch: PrefetchJob, Profile: filepath.Join(t.TempDir(), "profile")}
+	files, err := opts.Files(f.file, f.shape)
+	must(t, err)
+	classifier := profile.Classifier{
+		Classes: []profile.Class{{Rates: []float64{1, 1, 0, 0, 0, 0, 0, 0}}, {Rates: []float64{0, 0, 0, 0, 0, 0, 1, 1}}},
+		Terms:   map[int32]profile.Term{10: {Rarity: 1, Weights: []float64{1, 0}}, 20: {Rarity: 1, Weights: []float64{0, 1}}},
+	}
+	must(t, classifier.Save(files.Classifier, files.Model))
+	c := f.open(t, 4*f.slot, opts)
+	known, unknown := c.NewJob(), c.NewJob()
+	known.Prompt([]int32{20})
+	if got := presentKeys(c); !slices.Equal(got, []int{6, 7}) {
+		t.Errorf("the prompt loaded %v", got)
+	}
+	f.step(t, c, route(known, true, 0, 6, 7))
+	expectPrediction(t, known, metrics.Prediction{Source: "classifier", Size: 2, Used: 2})
+	unknown.Prompt([]int32{99})
+	expectPrediction(t, unknown, metrics.Prediction{Source: "counts", Size: 2, Fallback: true})
+}
+
+func TestTraceOfAPausedPrefill(t *testing.T) {
+	f, path := newFixture(t, 1), filepath.Join(t.TempDir(), "trace.jsonl")
+	c := f.open(t, 6*f.slot, Options{Trace: path})
+	prompt, running := c.NewJob(), c.NewJob()
+	r := route(prompt, false, 0, 1, 2)
+	must(t, f.drain(t, c.Fetch(r), r))
+	f.step(t, c, route(running, true, 3, 7, 0))
+	f.step(t, c, route(prompt, false, 2, 3, 4))
+	must(t, c.Close())
+	text, err := os.ReadFile(path)
+	must(t, err)
+	_, got, _ := strings.Cut(string(text), `"layers":`)
+	want := `3,"experts":8,"top_k":2,"expert_bytes":[13056,13056,8704]}
+{"request":"r1","phase":"decode","token":100,"position":0,"experts":[[],[],[7,0]],"weights":[[],[],[0.75,0.25]]}
+{"request":"r0","phase":"prefill","token":100,"position":0,"experts":[[1,2],[3,4],[]],"weights":[[0.75,0.25],[0.75,0.25],[]]}
+`
+	if got != want {
+		t.Errorf("the trace is\n%s", text)
+	}
+}

@@ -1,0 +1,59 @@
+package profile
+
+import (
+	"errors"
+
+	"github.com/sluice/sluice/internal/host/wholefile"
+)
+
+const (
+	countsFormat = "sluice-expert-profile"
+	// Counts are halved at this many tokens, so that they follow a changing workload.
+	countsMemoryTokens = 8192
+)
+
+// Counts are the running counts of decode's look-ups.
+type Counts struct {
+	Tokens float64   `json:"tokens"`
+	Uses   []float64 `json:"uses"` // by key
+}
+
+// NewCounts returns counts of nothing.
+func NewCounts(keys int) *Counts { return &Counts{Uses: make([]float64, keys)} }
+
+// AddTokens records that the uses of so many more tokens were added.
+func (c *Counts) AddTokens(tokens int) {
+	c.Tokens += float64(tokens)
+	for c.Tokens > countsMemoryTokens {
+		c.Tokens /= 2
+		for key := range c.Uses {
+			c.Uses[key] /= 2
+		}
+	}
+}
+
+// Rates returns the uses per token, by key.
+func (c *Counts) Rates() []float64 {
+	rates := make([]float64, len(c.Uses))
+	for key, uses := range c.Uses {
+		rates[key] = min(uses/max(c.Tokens, 1), 1)
+	}
+	return rates
+}
+
+// Save replaces the file at path.
+func (c *Counts) Save(path string, model Model) error {
+	return save(path, wholefile.Public, countsFormat, model, c)
+}
+
+// LoadCounts reads what [Counts.Save] wrote for the same model.
+func LoadCounts(path string, model Model) (*Counts, error) {
+	c, err := load[Counts](path, countsFormat, model)
+	if err != nil {
+		return nil, err
+	}
+	if len(c.Uses) != model.Keys || !within(c.Uses, 0, 1<<31) || c.Tokens < 0 || c.Tokens > countsMemoryTokens {
+		return nil, errors.New("its counts are damaged")
+	}
+	return c, nil
+}

@@ -1,0 +1,96 @@
+package experts
+
+import (
+	"errors"
+
+	"github.com/sluice/sluice/internal/engine/experts/store"
+	"github.com/sluice/sluice/internal/host/memory"
+)
+
+// inRAM is the medium of the tier that is read from disk. Each pool is one mapping.
+type inRAM struct {
+	tier    *tier
+	source  *store.Source
+	readers *store.Readers
+	watches []watch  // by loader
+	gpu     GPU      // for which pinned is
+	pinned  [][]byte // of the pools' memory
+}
+
+// open acquires what close releases.
+func (m *inRAM) open() (err error) {
+	t := m.tier
+	if m.source, err = t.cache.findSource(); err != nil {
+		return err
+	}
+	readers, err := m.source.NewReaders(Readers(), t.cache.opts.WrapReader)
+	if err != nil {
+		return err
+	}
+	m.readers, m.watches = readers, make([]watch, len(readers.All))
+	for _, p := range t.pools {
+		if p.memory, err = memory.Map(t.pools.share(p, t.maxBytes) * p.slotBytes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pin lets the GPU copy straight from the slots. The tier must never shrink afterwards: the GPU would go
+// on reading the pages that were given back.
+func (m *inRAM) pin(gpu GPU) error {
+	m.gpu = gpu
+	for _, p := range m.tier.pools {
+		if err := gpu.Pin(p.memory); err != nil {
+			return err
+		}
+		m.pinned = append(m.pinned, p.memory)
+	}
+	return nil
+}
+
+func (m *inRAM) close() error {
+	err := m.readers.Close()
+	for _, pinned := range m.pinned {
+		err = errors.Join(err, m.gpu.Unpin(pinned))
+	}
+	for _, p := range m.tier.pools {
+		err = errors.Join(err, memory.Unmap(p.memory))
+	}
+	return err
+}
+
+func (m *inRAM) loaders() int         { return len(m.readers.All) }
+func (m *inRAM) pieces(layer int) int { return m.source.Pieces(layer) }
+
+func (m *inRAM) load(loader, key, piece int) error {
+	t, c := m.tier, m.tier.cache
+	// With room for all, each expert is read once, and may be in the page cache already.
+	slot, bypassCache := t.place(key).ram, !t.fits
+	m.startWatch(&m.watches[loader])
+	c.mu.Unlock()
+	bytes, err := m.readers.All[loader].Read(key, piece, slot, bypassCache)
+	c.mu.Lock()
+	m.endWatch(&m.watches[loader])
+	c.charge(t.entries[key].payer, Usage{BytesRead: int64(bytes)})
+	return err
+}
+
+func (m *inRAM) place(p *pool, slot int) place {
+	return place{ram: p.memory[slot*p.slotBytes:][:p.slotBytes:p.slotBytes]}
+}
+
+func (m *inRAM) move(p *pool, to, from int) error {
+	copy(m.place(p, to).ram, m.place(p, from).ram)
+	return nil
+}
+
+func (m *inRAM) setSlots(p *pool, slots int) int {
+	if slots < len(p.owners) {
+		memory.Discard(p.memory[slots*p.slotBytes:])
+	}
+	return slots
+}
+
+func (m *inRAM) release(key int) { m.tier.unpin(key) }
+func (m *inRAM) reclaim() error  { return nil }

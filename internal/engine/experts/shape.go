@@ -1,0 +1,101 @@
+package experts
+
+import (
+	"math"
+	"runtime"
+	"slices"
+	"sort"
+
+	"github.com/sluice/sluice/internal/engine/experts/store"
+	"github.com/sluice/sluice/internal/host/memory"
+)
+
+// Matrix locates one matrix of all the experts of a layer in the model file.
+type Matrix = store.Matrix
+
+// Shape describes a model's experts.
+type Shape struct {
+	Experts, TopK int
+	// Layers holds each layer's gate, up and down, and nothing for a dense layer.
+	Layers [][]Matrix
+
+	before, after int // layers at each end that other parts of the model hold
+}
+
+// Part returns the shape for a cache that serves only the layers from one up to, and without, another.
+// It still knows the rest, so that packs, profiles and traces are those of the whole model.
+func (s Shape) Part(from, to int) Shape {
+	s.before, s.after = from, len(s.Layers)-to
+	return s
+}
+
+// layersBefore counts the layers with experts before one of the model's.
+func (s Shape) layersBefore(layer int) (count int) {
+	for _, matrices := range s.Layers[:layer] {
+		count += min(len(matrices), 1)
+	}
+	return count
+}
+
+func (s Shape) own() keyRange {
+	return keyRange{s.layersBefore(s.before) * s.Experts, s.layersBefore(len(s.Layers)-s.after) * s.Experts}
+}
+
+// Typical returns the matrices of the first layer with experts that the cache serves, which must exist.
+func (s Shape) Typical() []Matrix {
+	layers := s.Layers[s.before:]
+	return layers[slices.IndexFunc(layers, func(matrices []Matrix) bool { return len(matrices) > 0 })]
+}
+
+// packBytes is the size of all experts of the whole model.
+func (s Shape) packBytes() int64 { return s.Part(0, len(s.Layers)).Sizes(Options{}).All }
+
+// BytesOf returns the size of a cache with at least so many slots, or with all experts.
+func (s Shape) BytesOf(slots int) int64 {
+	pools, _ := newPools(s.layout(), s.own())
+	floor, all := pools.floorBytes(), pools.allBytes()
+	return floor + int64(sort.Search(int(all-floor), func(above int) bool { return pools.slots(floor+int64(above)) >= slots }))
+}
+
+// Slots returns how many experts a cache of so many bytes holds.
+func (s Shape) Slots(bytes int64) int {
+	pools, _ := newPools(s.layout(), s.own())
+	return pools.slots(bytes)
+}
+
+// Sizes are amounts of memory in bytes.
+type Sizes struct {
+	All      int64 // the cache that holds every expert
+	Floor    int64 // the least cache that works
+	Wanted   int64 // the cache that the options ask for, from Floor to All; 0 leaves it to the budget
+	Overhead int64 // held beside the cache
+}
+
+// bookkeepingBytes is a generous bound on the heap that one expert costs.
+const bookkeepingBytes = 256
+
+// Readers is the number of goroutines that a cache reads with. They block in
+// system calls and must run the moment a read ends, so GOMAXPROCS should leave
+// room for them beside the compute threads.
+func Readers() int { return min(max(runtime.NumCPU(), 6), 16) }
+
+func (s Shape) layout() store.Layout { return store.NewLayout(s.Experts, s.Layers) }
+
+// Sizes tells the budget what a cache of this shape needs.
+func (s Shape) Sizes(opts Options) Sizes {
+	layout := s.layout()
+	if s.own().keys() == 0 {
+		return Sizes{}
+	}
+	pools, _ := newPools(layout, s.own())
+	sizes := Sizes{All: pools.allBytes(), Floor: pools.floorBytes(), Wanted: opts.CacheBytes}
+	if opts.CacheShare > 0 {
+		sizes.Wanted = int64(math.Ceil(opts.CacheShare * float64(sizes.All)))
+	}
+	if sizes.Wanted > 0 {
+		sizes.Wanted = min(max(sizes.Wanted, sizes.Floor), sizes.All)
+	}
+	sizes.Overhead = int64(layout.ReadersBytes(Readers()) + layout.Keys()*bookkeepingBytes)
+	sizes.Overhead += min(sizes.All, int64(len(pools))*memory.HugePageBytes) // A pool may end inside a huge page.
+	return sizes
+}

@@ -1,0 +1,138 @@
+package simulate
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/engine/experts/policy"
+	"github.com/sluice/sluice/internal/engine/experts/trace"
+)
+
+type tally struct {
+	hits, lookups       int
+	misses, missedBytes []float64 // by round
+}
+
+// replay is one cache's way through one run of tokens.
+type replay struct {
+	*simulation
+	policy policy.Policy
+	// choosy lets a miss stay out if it is worth less than all that is present. The
+	// live cache cannot be: an expert needs a slot to be computed.
+	choosy bool
+
+	span, slots int
+	sets        [][]int // the keys present, for each span of keys
+	present     []bool
+	prompted    map[int]bool // requests whose prefill the policy has been told of
+	missed      []int        // in this round
+	wasMissed   []bool       // by key, in this round
+}
+
+func (s *simulation) newReplay(run []trace.Token, name string, span, slots int) (r *replay, err error) {
+	keys := len(s.uses)
+	r = &replay{
+		simulation: s, choosy: s.Scope == Layer || name == Optimal, span: span, slots: slots,
+		sets: make([][]int, keys/span), present: make([]bool, keys), wasMissed: make([]bool, keys), prompted: map[int]bool{},
+	}
+	config := policy.Config{Layers: s.Layers, Experts: s.Experts, Adapt: s.Adapt}
+	if s.Scope == Layer {
+		config.Rates = s.ratesWithout(s.Requests[run[0].Request])
+		for _, key := range policy.Ranked(config.Rates) {
+			r.fill(key)
+		}
+	}
+	if name == Optimal {
+		r.policy = newBelady(run, keys)
+	} else {
+		r.policy, err = policy.New(name, config)
+	}
+	return r, err
+}
+
+// ratesWithout returns the uses per token of all other requests.
+func (s *simulation) ratesWithout(request trace.Request) []float64 {
+	own, rates := slices.Concat(request.Prefill, request.Decode), slices.Clone(s.uses)
+	for _, keys := range own {
+		for _, key := range keys {
+			rates[key]--
+		}
+	}
+	for key := range rates {
+		rates[key] /= float64(max(len(s.Tokens)-len(own), 1))
+	}
+	return rates
+}
+
+func (r *replay) play(round []trace.Token, total *tally) {
+	for _, token := range round {
+		if !r.prompted[token.Request] {
+			r.prompted[token.Request] = true
+			prompt := r.Requests[token.Request].Prefill
+			r.policy.Expect(0, r.Rates(prompt), len(prompt))
+		}
+		for _, key := range token.Keys {
+			if total.lookups++; r.lookUp(int(key)) {
+				total.hits++
+			}
+		}
+	}
+	for _, swap := range r.policy.EndRound(r.present) {
+		set := r.sets[swap.Out/r.span]
+		r.replace(&set[slices.Index(set, swap.Out)], swap.In)
+	}
+	bytes := 0.0
+	for _, key := range r.missed {
+		if r.Scope == Layer {
+			r.admit(key)
+		}
+		bytes += r.expertBytes[key/r.Experts]
+		r.wasMissed[key] = false
+	}
+	total.misses, total.missedBytes = append(total.misses, float64(len(r.missed))), append(total.missedBytes, bytes)
+	r.missed = r.missed[:0]
+}
+
+func (r *replay) lookUp(key int) (hit bool) {
+	r.policy.Use(key)
+	if r.present[key] {
+		return true
+	}
+	if !r.wasMissed[key] {
+		r.wasMissed[key], r.missed = true, append(r.missed, key)
+	}
+	if r.Scope == Global {
+		r.admit(key)
+	}
+	return false
+}
+
+// fill gives key a free slot, if there is one.
+func (r *replay) fill(key int) bool {
+	set := &r.sets[key/r.span]
+	if len(*set) == r.slots {
+		return false
+	}
+	*set, r.present[key] = append(*set, key), true
+	return true
+}
+
+func (r *replay) admit(key int) {
+	if r.fill(key) || r.slots == 0 || !r.policy.AdmitsMisses() {
+		return
+	}
+	set, worth := r.sets[key/r.span], r.policy.Worth()
+	victim, least := 0, worth[set[0]]
+	for i, present := range set {
+		if worth[present] < least {
+			victim, least = i, worth[present]
+		}
+	}
+	if !r.choosy || worth[key] > least {
+		r.replace(&set[victim], key)
+	}
+}
+
+func (r *replay) replace(slot *int, key int) {
+	r.present[*slot], r.present[key] = false, true
+	*slot = key
+}

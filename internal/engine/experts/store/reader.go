@@ -1,0 +1,154 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/host/memory"
+	"github.com/sluice/sluice/internal/round"
+)
+
+// Source is a file, or the parts of one, that holds a model's experts.
+type Source struct {
+	Path    string
+	layout  Layout
+	parts   []gguf.Part // a pack is one
+	offsets []int64     // of each expert in a pack, by key; nil for the model file
+	digest  string      // of the model file; see [gguf.File.Digest]
+	isOld   bool        // a pack without checksums
+}
+
+// ModelSource reads experts from the model file, and repacks each one.
+func ModelSource(model *gguf.File, layout Layout) *Source {
+	return &Source{Path: model.Path, layout: layout, parts: model.Parts, digest: model.Digest()}
+}
+
+// Packed tells whether the source is a pack.
+func (s *Source) Packed() bool { return s.offsets != nil }
+
+// IsUncheckedPack tells whether the source is a pack of the version that had no checksums.
+func (s *Source) IsUncheckedPack() bool { return s.isOld }
+
+// Pieces is the number of reads that load one expert of a layer. They may run at once.
+func (s *Source) Pieces(layer int) int {
+	if s.Packed() {
+		return round.Pieces(s.layout.Layers[layer].SlotBytes, pieceBytes)
+	}
+	return len(s.layout.Layers[layer].pieces)
+}
+
+// Reader reads from a source, for one goroutine. Each has handles of its own,
+// because Windows runs the reads on one handle in turn.
+type Reader struct {
+	source *Source
+	files  []*file // by part
+	buffer []byte
+	checks *checks
+}
+
+// Readers are a source's readers, and the memory that their buffers share.
+type Readers struct {
+	All    []*Reader
+	memory []byte
+	checks checks
+}
+
+// NewReaders opens the source count times. wrap may be nil.
+func (s *Source) NewReaders(count int, wrap Wrap) (*Readers, error) {
+	rs, size := &Readers{}, s.layout.bufferBytes()
+	var err error
+	if rs.memory, err = memory.Map(max(count*size+memory.HugePageBytes, memory.HugeFromBytes)); err != nil {
+		return nil, err
+	}
+	if err := rs.checks.open(s); err != nil {
+		return nil, errors.Join(err, rs.Close())
+	}
+	// The buffers lie in huge pages, and a pack leaves them untouched. A direct read into
+	// small pages is scattered over hundreds of segments, which slows virtual disks severalfold.
+	buffers := rs.memory[-uintptr(unsafe.Pointer(&rs.memory[0]))%memory.HugePageBytes:]
+	for i := range count {
+		r := &Reader{source: s, buffer: buffers[i*size:][:size], checks: &rs.checks}
+		rs.All = append(rs.All, r)
+		for _, part := range s.parts {
+			f, err := openFile(part.Path, part.Info, wrap)
+			if err != nil {
+				return nil, errors.Join(err, rs.Close())
+			}
+			r.files = append(r.files, f)
+		}
+	}
+	return rs, nil
+}
+
+// Close releases the handles and the buffers.
+func (rs *Readers) Close() error {
+	for _, r := range rs.All {
+		for _, f := range r.files {
+			f.close()
+		}
+	}
+	rs.checks.close()
+	return memory.Unmap(rs.memory)
+}
+
+// Direct tells whether the file system can read past the page cache.
+func (r *Reader) Direct() bool {
+	return !slices.ContainsFunc(r.files, func(f *file) bool { return f.direct == nil })
+}
+
+// Read puts one piece of an expert in its place in slot, which must be aligned
+// to 4 KiB, and returns the piece's size in the file. The first read of a piece
+// is checked, and fails with [checksum.ErrDamaged] for as long as it is wrong.
+func (r *Reader) Read(key, piece int, slot []byte, bypassCache bool) (bytes int, err error) {
+	layer, expert := key/r.source.layout.Experts, key%r.source.layout.Experts
+	passed := &r.checks.passed[key][piece]
+	how := readMode{bypassCache: bypassCache, check: !passed.Load()}
+	if r.source.Packed() {
+		step := round.Up(round.Pieces(len(slot), r.source.Pieces(layer)), blockBytes)
+		blocks := slot[piece*step : min((piece+1)*step, len(slot))]
+		bytes, err = len(blocks), r.read(blocks, r.source.offsets[key]+int64(piece*step), len(blocks), how)
+	} else {
+		bytes, err = r.repack(r.source.layout.Layers[layer].pieces[piece], expert, slot, how)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("read expert %d of layer %d from %w", expert, layer, err)
+	}
+	passed.Store(true)
+	return bytes, nil
+}
+
+type readMode struct{ bypassCache, check bool }
+
+func (r *Reader) repack(p piece, expert int, slot []byte, how readMode) (int, error) {
+	offset := p.Offset + int64(expert)*cmp.Or(p.Stride, int64(p.Bytes)) + int64(p.firstRow*p.rowBytes())
+	start := int(offset % blockBytes)
+	end := start + p.rows*p.rowBytes()
+	if err := r.read(r.buffer[:round.Up(end, blockBytes)], offset-int64(start), end, how); err != nil {
+		return 0, err
+	}
+	p.Format.Pack(slot[p.slot.Start:p.slot.End], r.buffer[start:end], p.rows, p.Cols)
+	return end - start, nil
+}
+
+// read takes an offset in the source, and its error starts with the part's name. No matrix spans two parts.
+func (r *Reader) read(blocks []byte, offset int64, need int, how readMode) error {
+	i := gguf.PartAt(r.source.parts, offset)
+	part, table := &r.source.parts[i], r.checks.tables[i]
+	offset -= part.Start
+	check := how.check && table.HasTable()
+	if check { // A checksum covers its whole block.
+		need = max(need, int(min(int64(len(blocks)), table.ContentBytes()-offset)))
+	}
+	err := r.files[i].read(blocks, offset, need, how.bypassCache)
+	if err == nil && check {
+		err = table.Check(blocks[:need], offset)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", part.Path, err)
+	}
+	return nil
+}

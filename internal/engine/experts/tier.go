@@ -1,0 +1,202 @@
+package experts
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/sluice/sluice/internal/engine/experts/policy"
+)
+
+// tier is one level of the cache: slots in one kind of memory, a policy that says who keeps them, and
+// loaders that fill them from the level below. The cache's lock guards it.
+type tier struct {
+	cache    *Cache
+	medium   medium
+	maxBytes int64
+
+	running sync.WaitGroup
+	work    sync.Cond // loaders wait for a piece to load
+	idle    sync.Cond // the engine loop waits for all loads to end
+	stopped bool
+	hung    error // while a read hangs; see watch
+
+	pools   pools
+	poolOf  []*pool // by layer
+	fits    bool    // there is a slot for every expert
+	entries []entry // by key
+	present []bool  // by key: whole in its slot
+	policy  policy.Policy
+
+	fetch   Fetch     // the engine loop's
+	fetches []*Fetch  // all that are open
+	stalls  stopwatch // runs while one of them waits
+	loads   loads
+}
+
+// medium is what differs between RAM, which is filled from disk, and VRAM, which is filled from RAM.
+// Its methods are called with the cache's lock held.
+type medium interface {
+	loaders() int
+	// pieces is the number of loads that bring one expert of a layer. They may run at once.
+	pieces(layer int) int
+	// load gives up the lock while it waits.
+	load(loader, key, piece int) error
+	// place says where a slot is.
+	place(p *pool, slot int) place
+	// move is called without the lock, while no load runs.
+	move(p *pool, to, from int) error
+	// setSlots takes or gives back memory at the end of p, and returns how many slots then have some.
+	setSlots(p *pool, slots int) int
+	// release ends the engine loop's use of an expert, and reclaim waits until all such are unpinned.
+	release(key int)
+	reclaim() error
+}
+
+// entry is the state of one expert in a tier. It is absent, loading, or present.
+type entry struct {
+	slot    int  // while loading or present
+	pins    int  // fetches that need it, and have not released it
+	loading bool // loaders own the slot
+	held    bool // lookahead expects it next, so it is evicted last
+	queued  bool // waits in the background queue
+	unused  bool // prefetched, and not needed since
+
+	// Of the latest load:
+	cause    cause
+	payer    *Job // is charged for it; may be nil
+	unissued int  // pieces that no loader has taken
+	reading  int  // pieces being loaded
+	err      error
+}
+
+func (e *entry) pinned() bool { return e.pins > 0 }
+
+// newTier returns a tier without a medium or slots. rates are the uses per token that it expects, by key.
+func (c *Cache) newTier(bytes int64, rates []float64) (t *tier, err error) {
+	t = &tier{cache: c, maxBytes: bytes, entries: make([]entry, len(rates)), present: make([]bool, len(rates))}
+	t.work.L, t.idle.L = &c.mu, &c.mu
+	t.fetch.init(t)
+	t.pools, t.poolOf = newPools(c.layout, c.own)
+	t.policy, err = policy.New(c.opts.Policy, policy.Config{
+		Layers: len(c.layout.Layers), Experts: c.shape.Experts, Rates: rates, Adapt: policy.DefaultAdaptation(),
+	})
+	return t, err
+}
+
+func (t *tier) startLoaders() {
+	for loader := range t.medium.loaders() {
+		t.running.Go(func() { t.serve(loader) })
+	}
+}
+
+// stop waits for the loads under way. It fails if one hangs, and the tier's memory must then never be freed.
+func (t *tier) stop() error {
+	t.cache.mu.Lock()
+	t.stopped = true
+	hung := t.awaitLoads()
+	t.cache.mu.Unlock()
+	if hung == nil {
+		t.running.Wait()
+	}
+	return hung
+}
+
+func (t *tier) setSize(bytes int64) (isSet bool) {
+	isSet = true
+	for _, p := range t.pools {
+		if slots := p.wholeBlocks(t.pools.share(p, bytes)); slots < len(p.owners) {
+			isSet = t.shrink(p, slots) && isSet
+		} else if slots > len(p.owners) {
+			p.setSlots(t.medium.setSlots(p, slots))
+		}
+	}
+	t.fits = t.slots() == t.cache.own.keys()
+	return isSet
+}
+
+// shrink evicts the experts of least worth, and moves the others out of the slots that go.
+func (t *tier) shrink(p *pool, slots int) (hasShrunk bool) {
+	_ = t.medium.reclaim() // A device that has failed tells the next pass so.
+	if t.awaitLoads() != nil {
+		return false // No pass can use the memory meanwhile, since every Fetch fails.
+	}
+	t.loads.paused = true
+	defer func() {
+		t.loads.paused = false
+		t.work.Signal()
+	}()
+	t.keepBest(p, slots)
+	hole := 0
+	for from := slots; from < len(p.owners); from++ {
+		key := p.owners[from]
+		if key == nobody {
+			continue
+		}
+		for p.owners[hole] != nobody {
+			hole++
+		}
+		t.cache.mu.Unlock() // Moves can add up to seconds, and the worker's heartbeat needs the lock.
+		err := t.medium.move(p, hole, from)
+		t.cache.mu.Lock()
+		if err != nil {
+			t.vacate(key)
+			continue
+		}
+		p.owners[hole], t.entries[key].slot = key, hole
+	}
+	p.setSlots(t.medium.setSlots(p, slots))
+	return true
+}
+
+// keepBest evicts all but so many of p's experts. None may be loading or pinned.
+func (t *tier) keepBest(p *pool, count int) {
+	worth := t.policy.Worth()
+	keys := remove(slices.Clone(p.owners), nobody)
+	slices.SortStableFunc(keys, func(a, b int) int { return cmp.Compare(worth[a], worth[b]) })
+	for _, key := range keys[:max(0, len(keys)-count)] {
+		t.vacate(key)
+	}
+}
+
+func (t *tier) slots() (total int) {
+	for _, p := range t.pools {
+		total += len(p.owners)
+	}
+	return total
+}
+
+func (t *tier) usedBytes() int64 {
+	return t.pools.bytes(func(p *pool) int { return len(p.owners) - len(p.free) })
+}
+
+func (t *tier) capacityBytes() int64 {
+	return t.pools.bytes(func(p *pool) int { return len(p.owners) })
+}
+
+func (t *tier) layer(key int) int  { return key / t.cache.shape.Experts }
+func (t *tier) pool(key int) *pool { return t.poolOf[t.layer(key)] }
+
+func (t *tier) place(key int) place { return t.medium.place(t.pool(key), t.entries[key].slot) }
+
+// victim returns the evictable expert of least worth in p, or nobody. A scan
+// takes microseconds beside a read's hundreds, and unlike a heap costs a hit nothing.
+func (t *tier) victim(p *pool, evenHeld bool) int {
+	worth, least := t.policy.Worth(), nobody
+	for _, key := range p.owners {
+		if key == nobody || least != nobody && worth[key] >= worth[least] {
+			continue
+		}
+		if e := &t.entries[key]; !e.loading && !e.pinned() && (evenHeld || !e.held) {
+			least = key
+		}
+	}
+	return least
+}
+
+// vacate frees the slot of an expert that no loader is writing to.
+func (t *tier) vacate(key int) {
+	p, e := t.pool(key), &t.entries[key]
+	p.owners[e.slot], p.free = nobody, append(p.free, e.slot)
+	t.present[key], e.unused = false, false
+}

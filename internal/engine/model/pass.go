@@ -1,0 +1,264 @@
+package model
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts"
+)
+
+// Part is one sequence's share of a pass.
+type Part struct {
+	Tokens   []int32
+	Position int           // of the first token
+	Pages    []device.Page // with room for the tokens
+	// State, Saved and SaveAfter are as in device.Segment.
+	State, Saved device.Page
+	SaveAfter    int
+
+	Logits      int // how many of the last tokens need theirs
+	WantsHidden bool
+	IsDecode    bool
+	Job         *experts.Job
+}
+
+// Pass is a batch on its way through the layers. It keeps its own hidden states, so it can rest between
+// two layers while another pass runs.
+type Pass struct {
+	model  *Model
+	x      device.Buffer
+	angles []device.Buffer // by rotation
+	layer  int             // the next one
+
+	parts    []Part
+	segments []device.Segment // by part
+	rows     []experts.Row    // those still being computed
+	started  []experts.Row
+
+	tokens, kept []int32
+	angleRows    []float32
+	turn         []device.Segment // see attendInTurns
+}
+
+// ShortPrompt is the most tokens in an express pass, which overtakes a prefill chunk that is under way.
+const ShortPrompt = 256
+
+// UnbrokenRows is the size of the pass that never rests between layers: a decode step, or an express pass.
+func (c Capacity) UnbrokenRows() int { return max(c.DecodeRows, min(c.PrefillRows, ShortPrompt)) }
+
+func (m *Model) emptyPass() *Pass {
+	return &Pass{model: m, angles: make([]device.Buffer, len(m.rotations))}
+}
+
+func (p *Pass) shapes(rows int) []bufferShape {
+	shapes := []bufferShape{{&p.x, rows, p.model.Hidden}}
+	for i, r := range p.model.rotations {
+		shapes = append(shapes, bufferShape{&p.angles[i], rows, r.headDim})
+	}
+	return shapes
+}
+
+// NewPass returns a pass for batches of up to rows tokens. It can be used again and again.
+func (m *Model) NewPass(rows int) (*Pass, error) {
+	p := m.emptyPass()
+	return p, m.allocate(p.shapes(rows))
+}
+
+// Begin starts on a new batch, in a range that has the first layer.
+func (p *Pass) Begin(parts []Part) {
+	p.setParts(parts)
+	p.model.device.Embed(p.x, p.model.embedding.loaded, p.tokens, p.model.EmbeddingScale)
+}
+
+// Continue takes over a batch from the range before this one. hidden is from its AppendHidden.
+func (p *Pass) Continue(parts []Part, hidden []float32) {
+	p.setParts(parts)
+	p.model.device.Write(p.x, hidden)
+}
+
+// AppendHidden appends the hidden states of a finished pass. After the model's last layer, only the rows
+// that need logits have any.
+func (p *Pass) AppendHidden(hidden []float32) ([]float32, error) {
+	for row := range p.rows {
+		hidden = append(hidden, p.model.device.Read(p.x, row)...)
+	}
+	return hidden, p.model.device.Err()
+}
+
+func (p *Pass) setParts(parts []Part) {
+	m := p.model
+	p.layer, p.parts, p.segments = m.Range.First, append(p.parts[:0], parts...), p.segments[:0]
+	p.rows, p.tokens = p.rows[:0], p.tokens[:0]
+	for _, part := range parts {
+		p.segments = append(p.segments, device.Segment{
+			Rows: len(part.Tokens), Position: part.Position, Pages: part.Pages,
+			State: part.State, Saved: part.Saved, SaveAfter: part.SaveAfter,
+		})
+		p.tokens = append(p.tokens, part.Tokens...)
+		for i, token := range part.Tokens {
+			p.rows = append(p.rows, experts.Row{Job: part.Job, Decode: part.IsDecode, Token: token, Position: part.Position + i})
+		}
+	}
+	p.started = append(p.started[:0], p.rows...)
+	for i, r := range m.rotations {
+		p.angleRows = p.angleRows[:0]
+		for _, row := range p.rows {
+			p.angleRows = r.appendAngles(p.angleRows, row.Position)
+		}
+		m.device.Write(p.angles[i], p.angleRows)
+	}
+}
+
+// IsDone reports whether the batch has been through every layer of the model's range.
+func (p *Pass) IsDone() bool { return p.layer == p.model.Range.End }
+
+// Step computes the next layer, and returns how long it stood idle for experts. After an error, the
+// batch is lost.
+func (p *Pass) Step() (waited time.Duration, err error) {
+	m, index := p.model, p.layer
+	p.layer++
+	if len(p.rows) > 0 {
+		p.mix(index)
+	}
+	if len(p.rows) > 0 {
+		waited, err = p.feedForward(index)
+	}
+	if err == nil {
+		err = m.device.Err()
+	}
+	if m.cache != nil && (p.IsDone() || err != nil) {
+		m.cache.EndStep(p.started)
+	}
+	return waited, err
+}
+
+// mix computes the first half of a layer.
+func (p *Pass) mix(index int) {
+	m, l := p.model, &p.model.layers[index]
+	m.norm(m.normed, p.x, l.mixerNorm, len(p.rows))
+	var heads device.Buffer
+	if m.Mixers[index].IsRecurrent {
+		heads = p.recur(index)
+	} else {
+		heads = p.attend(index)
+	}
+	if len(p.rows) > 0 {
+		m.multiply(heads, len(p.rows), product{m.projected, l.mixerOutput})
+		p.addProjected(l.mixerOutputNorm, 1)
+	}
+}
+
+// feedForward computes the second half.
+func (p *Pass) feedForward(index int) (waited time.Duration, err error) {
+	m, l := p.model, &p.model.layers[index]
+	if l.router != nil {
+		return p.mixExperts(index)
+	}
+	m.norm(m.normed, p.x, l.feedForwardNorm, len(p.rows))
+	m.computeDense(m.projected, m.normed, l.dense, len(p.rows))
+	p.addProjected(l.feedForwardOutputNorm, l.outputScale.at(0))
+	return 0, nil
+}
+
+// addProjected adds m.projected to the hidden states, through norm if there is one, and scales the sum.
+func (p *Pass) addProjected(norm *vector, scale float32) {
+	m := p.model
+	m.norm(m.projected, m.projected, norm, len(p.rows))
+	m.device.AddWeighted(p.x, m.projected, 1, m.equalShares(m.ResidualScale*scale, len(p.rows)), scale)
+}
+
+func (m *Model) equalShares(share float32, rows int) []float32 {
+	m.shares = m.shares[:0]
+	for range rows {
+		m.shares = append(m.shares, share)
+	}
+	return m.shares
+}
+
+func (m *Model) computeDense(dst, in device.Buffer, f *feedForward, rows int) {
+	all := m.counting[:rows]
+	m.ready = append(m.ready[:0], device.Expert{Gate: f.gate.loaded, Up: f.up.loaded, Down: f.down.loaded, In: all, Out: all})
+	m.device.FeedForward(dst, in, rows, m.ready, device.Activation{IsGELU: m.IsGELU})
+}
+
+// norm does nothing for weights that the model lacks.
+func (m *Model) norm(dst, src device.Buffer, weights *vector, rows int) {
+	if weights != nil {
+		m.device.RMSNorm(dst, src, weights.loaded, rows, m.NormEpsilon)
+	}
+}
+
+// Drop takes a part out of the batch, between two layers. Its pages, state and job are not touched again.
+func (p *Pass) Drop(dropped int) { p.Shorten(dropped, Part{}) }
+
+// Shorten replaces a part with one that has only its first tokens, between two layers. A part with a state, which
+// has seen the other tokens already, can only be dropped.
+func (p *Pass) Shorten(index int, shorter Part) {
+	p.parts[index] = shorter
+	p.keepRows(func(part int) (from, to int) {
+		if part == index {
+			return 0, len(shorter.Tokens)
+		}
+		return 0, p.segments[part].Rows
+	}, p.angles...)
+	p.segments[index].Pages = shorter.Pages
+	p.started = append(p.started[:0], p.rows...)
+}
+
+// keepNeeded drops the rows that need no logits from the last layer, which must have updated what it
+// keeps of each sequence.
+func (p *Pass) keepNeeded(index int, others ...device.Buffer) {
+	if index == p.model.Layers-1 {
+		p.keepRows(func(part int) (from, to int) {
+			return p.segments[part].Rows - p.parts[part].Logits, p.segments[part].Rows
+		}, others...)
+	}
+}
+
+// keepRows shrinks each part to a span of its rows, in the hidden states and in those others that are not nil.
+func (p *Pass) keepRows(span func(part int) (from, to int), others ...device.Buffer) {
+	p.kept = p.kept[:0]
+	end := 0
+	for part := range p.segments {
+		s := &p.segments[part]
+		from, to := span(part)
+		for row := end + from; row < end+to; row++ {
+			p.rows[len(p.kept)] = p.rows[row]
+			p.kept = append(p.kept, int32(row))
+		}
+		end += s.Rows
+		s.Position, s.Rows = s.Position+from, to-from
+	}
+	p.rows = p.rows[:len(p.kept)]
+	if len(p.kept) == end {
+		return
+	}
+	p.model.device.Gather(p.x, p.x, p.kept)
+	for _, other := range others {
+		if other != nil {
+			p.model.device.Gather(other, other, p.kept)
+		}
+	}
+}
+
+type product struct {
+	out     device.Buffer
+	weights *matrix
+}
+
+// multiply adds biases too, and leaves out weights that the model lacks. It passes the device a slice that
+// the model keeps, since a new one would escape to the heap.
+func (m *Model) multiply(in device.Buffer, rows int, products ...product) {
+	m.products = m.products[:0]
+	for _, p := range products {
+		if p.weights != nil {
+			m.products = append(m.products, device.Product{Out: p.out, Weights: p.weights.loaded})
+		}
+	}
+	m.device.MatMul(in, rows, m.products...)
+	for _, p := range products {
+		if p.weights != nil && p.weights.bias != nil {
+			m.device.AddBias(p.out, p.weights.bias.loaded, rows)
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package model
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/test/testmodel"
+)
+
+// eachMixedFamily gives test the families whose layers differ, with the logits of a prompt in one pass.
+func eachMixedFamily(t *testing.T, test func(t *testing.T, path string, tokens []int32, want []float32)) {
+	for _, family := range []string{"gpt_oss", "qwen3_5", "qwen3_5_moe", "gemma4_moe"} {
+		t.Run(family, func(t *testing.T) {
+			path, tokens, _ := testmodel.Family(t, family)
+			r := newRig(t, path, 1, unchanged)
+			test(t, path, tokens, r.run(r.newSequence().at(tokens, 0, len(tokens))))
+		})
+	}
+}
+
+func TestChunksThreadsAndBatchMatesChangeNoBit(t *testing.T) {
+	eachMixedFamily(t, func(t *testing.T, path string, tokens []int32, want []float32) {
+		r, others := newRig(t, path, 3, unchanged), slices.Repeat([]int32{7, 9}, len(tokens))
+		for _, chunk := range []int{1, 2, 19} {
+			var got []float32
+			sequence, mate := r.newSequence(), r.newSequence()
+			for from := 0; from < len(tokens); from += chunk {
+				to := min(from+chunk, len(tokens))
+				got = append(got, r.run(mate.at(others, from, to), sequence.at(tokens, from, to))...)
+			}
+			if !slices.Equal(got, want) {
+				t.Errorf("chunks of %d give other logits", chunk)
+			}
+		}
+	})
+}
+
+func TestADroppedPartLeavesTheOthersAlone(t *testing.T) {
+	eachMixedFamily(t, func(t *testing.T, path string, tokens []int32, want []float32) {
+		r := newRig(t, path, 1, unchanged)
+		dropped := r.newSequence().at(tokens, 0, 9)
+		dropped.Saved, dropped.SaveAfter = r.newPage(r.StateBytes()), 4
+		r.pass.Begin([]Part{dropped, r.newSequence().at(tokens, 0, len(tokens))})
+		must(r.pass.Step())
+		r.pass.Drop(0)
+		if !slices.Equal(r.logits(), want) {
+			t.Error("the logits differ")
+		}
+	})
+}
+
+func TestARangeForEachLayerChangesNoBit(t *testing.T) {
+	eachMixedFamily(t, func(t *testing.T, path string, tokens []int32, want []float32) {
+		var ranges []*rig
+		var sequences []Part
+		for layer := 0; layer == 0 || layer < ranges[0].Layers; layer++ {
+			r := newRig(t, path, 1, func(m *Model) { check(m.Select(Selection{exact: Range{layer, layer + 1}})) })
+			ranges, sequences = append(ranges, r), append(sequences, r.newSequence())
+		}
+		var got []float32
+		for _, chunk := range [][2]int{{0, 30}, {30, len(tokens)}} {
+			var parts []Part
+			var hidden []float32
+			for i, r := range ranges {
+				if parts = []Part{sequences[i].at(tokens, chunk[0], chunk[1])}; i == 0 {
+					r.pass.Begin(parts)
+				} else {
+					r.pass.Continue(parts, hidden)
+				}
+				r.finish()
+				hidden = must(r.pass.AppendHidden(nil))
+			}
+			check(ranges[0].Logits(parts, hidden, func(o Output) { got = append(got, o.Logits...) }))
+		}
+		if !slices.Equal(got, want) {
+			t.Error("the logits differ")
+		}
+	})
+}
+
+func randomTokens(count int) (tokens []int32) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for range count {
+		tokens = append(tokens, rng.Int32N(256))
+	}
+	return tokens
+}
+
+func TestARingGivesTheBitsOfPages(t *testing.T) {
+	path, _, _ := testmodel.Family(t, "gemma4_moe")
+	tokens := randomTokens(rigPositions)
+	for _, window := range []int{24, 65, 66} { // 65 is the most for three slots
+		rigWith := func(hasRing bool) *rig {
+			return newRig(t, path, 2, func(m *Model) {
+				for i := range m.Mixers {
+					m.Mixers[i].Window, m.Mixers[i].HasRing = window, hasRing
+				}
+			})
+		}
+		paged, r := rigWith(false), rigWith(true)
+		want := paged.run(paged.newSequence().at(tokens, 0, len(tokens)))
+		for _, chunk := range []int{5, 131, 301} {
+			var got []float32
+			sequence, mate := r.newSequence(), r.newSequence()
+			for from := 0; from < len(tokens); from += chunk {
+				to := min(from+chunk, len(tokens))
+				other := mate.at(tokens[1:], from, min(to, len(tokens)-1))
+				other.Logits = 0
+				got = append(got, r.run(other, sequence.at(tokens, from, to))...)
+			}
+			if !slices.Equal(got, want) {
+				t.Errorf("a window of %d gives other logits in chunks of %d", window, chunk)
+			}
+		}
+	}
+}
+
+func TestASavedStateResumesWithTheSameBits(t *testing.T) {
+	for _, family := range []string{"qwen3_5", "qwen3_5_moe", "gemma4_moe"} {
+		path, _, _ := testmodel.Family(t, family)
+		r, tokens := newRig(t, path, 2, unchanged), randomTokens(400)
+		for _, after := range []int{1, 37, ringRows, 301, len(tokens) - 1} {
+			first := r.newSequence().at(tokens, 0, len(tokens)-1)
+			first.Saved, first.SaveAfter = r.newPage(r.StateBytes()), after
+			want := r.run(r.newSequence().at(tokens, 0, 3), first)[after*r.Vocab:]
+			last := first.at(tokens, len(tokens)-1, len(tokens))
+			last.Saved = nil
+			resumed := last.at(tokens, after, len(tokens))
+			resumed.State = first.Saved
+			want = append(want, r.run(last)...)
+			if got := r.run(resumed); !slices.Equal(got, want) {
+				t.Errorf("%s differs when it resumes after %d tokens", family, after)
+			}
+		}
+	}
+}
+
+func TestADecodeStepAllocatesNothing(t *testing.T) {
+	for _, family := range []string{"qwen3_5", "qwen3_5_moe", "gemma4_moe"} {
+		path, tokens, _ := testmodel.Family(t, family)
+		r := newRig(t, path, 1, unchanged)
+		sequence := r.newSequence()
+		r.run(sequence.at(tokens, 0, len(tokens)-1))
+		parts := []Part{sequence.at(tokens, len(tokens)-1, len(tokens))}
+		parts[0].IsDecode = true
+		step := func() {
+			r.pass.Begin(parts)
+			r.finish()
+			check(r.pass.Logits(func(Output) {}))
+		}
+		if allocations := testing.AllocsPerRun(20, step); allocations > 0 {
+			t.Errorf("a step of %s allocates %v times", family, allocations)
+		}
+	}
+}
+
+func TestADeviceWithoutDeltaNetsIsRefused(t *testing.T) {
+	path, _, _ := testmodel.Family(t, "qwen3_5")
+	_, m := describe(t, path)
+	basic := struct{ device.Device }{newCPU(t, m, 1)}
+	if err := m.Load(t.Context(), basic, nil, rigCapacity()); err == nil || !strings.Contains(err.Error(), `"qwen35" has gated delta-net layers`) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,107 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+)
+
+// required, as a default, says that a setting has none.
+const required = 0
+
+// settings reads an architecture's metadata. It keeps the first error, and returns 1 for a bad value,
+// so that reading can go on.
+type settings struct {
+	metadata gguf.Metadata
+	prefix   string
+	blocks   int // the length of a list with an entry for each layer
+	err      error
+}
+
+func (s *settings) fail(format string, args ...any) {
+	if s.err == nil {
+		s.err = fmt.Errorf(format, args...)
+	}
+}
+
+func (s *settings) has(key string) bool {
+	_, ok := s.metadata[s.prefix+key]
+	return ok
+}
+
+// ropeScaling takes a factor that has no type as llama.cpp does.
+func (s *settings) ropeScaling() string {
+	scaling, _ := s.metadata.Text(s.prefix + "rope.scaling.type")
+	for _, key := range []string{"rope.scaling.factor", "rope.scale_linear"} {
+		if factor, _ := s.metadata.Float(s.prefix + key); factor != 0 && factor != 1 {
+			scaling = cmp.Or(scaling, "linear")
+		}
+	}
+	return cmp.Or(scaling, "none")
+}
+
+func (s *settings) count(key string, fallback, most int) int {
+	if !s.has(key) && fallback != required {
+		return fallback
+	}
+	value, _ := s.metadata.Int(s.prefix + key)
+	if value < 1 || value > most {
+		s.fail("setting %s must be one whole number from 1 to %d", s.prefix+key, most)
+		return 1
+	}
+	return value
+}
+
+// optional is count for a setting that may be absent or 0.
+func (s *settings) optional(key string, most int) int {
+	value, ok := s.metadata.Int(s.prefix + key)
+	if s.has(key) && (!ok || value < 0 || value > most) {
+		s.fail("setting %s must be one whole number from 0 to %d", s.prefix+key, most)
+		return 0
+	}
+	return value
+}
+
+// layerCount is count for a setting that may also be a list by layer.
+func (s *settings) layerCount(key string, layer, fallback, most int) int {
+	values, isList := s.metadata.Ints(s.prefix + key)
+	if !isList {
+		return s.count(key, fallback, most)
+	}
+	if len(values) != s.blocks || values[layer] < 1 || values[layer] > most {
+		s.fail("setting %s must list %d whole numbers from 1 to %d", s.prefix+key, s.blocks, most)
+		return 1
+	}
+	return values[layer]
+}
+
+// flag returns a layer's entry in a list of booleans.
+func (s *settings) flag(key string, layer int) bool {
+	flags, _ := s.metadata[s.prefix+key].([]bool)
+	if len(flags) != s.blocks {
+		s.fail("setting %s must list %d booleans", s.prefix+key, s.blocks)
+		return false
+	}
+	return flags[layer]
+}
+
+func (s *settings) factor(key string, fallback float32) float32 {
+	if !s.has(key) && fallback != required {
+		return fallback
+	}
+	value, _ := s.metadata.Float(s.prefix + key)
+	if !(value > 0 && value <= math.MaxFloat32) {
+		s.fail("setting %s must be a positive number", s.prefix+key)
+		return 1
+	}
+	return float32(value)
+}
+
+// require refuses a setting whose other values would need arithmetic that the forward pass lacks.
+func (s *settings) require(key string, want int) {
+	if value, ok := s.metadata.Int(s.prefix + key); s.has(key) && (!ok || value != want) {
+		s.fail("setting %s is not supported unless it is %d", s.prefix+key, want)
+	}
+}

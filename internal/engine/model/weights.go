@@ -1,0 +1,159 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/quant"
+	"github.com/sluice/sluice/internal/device"
+)
+
+// weights are the tensors that every token needs. Each is known from the header first, and loaded later.
+type weights struct {
+	embedding, head *matrix // the same where the model ties them
+	outputNorm      *vector
+	layers          []layer
+	rotations       []*rotation
+
+	matrices []*matrix
+	vectors  []*vector
+	onHost   []*numbers
+}
+
+type matrix struct {
+	source device.Source
+	layer  int // 0 for the embedding and the head too
+	bias   *vector
+	loaded device.Matrix
+}
+
+func (m *matrix) bytes() int64 {
+	return int64(m.source.Format.PackedBytes(m.source.Rows, m.source.Cols))
+}
+
+// floats is a small tensor that is read as float32.
+type floats struct {
+	file   io.ReaderAt // if nil, all are 1
+	tensor gguf.Tensor
+}
+
+func (f floats) read() ([]float32, error) {
+	values := slices.Repeat([]float32{1}, f.tensor.Values())
+	if f.file == nil {
+		return values, nil
+	}
+	raw := make([]byte, f.tensor.Bytes)
+	if _, err := f.file.ReadAt(raw, f.tensor.Offset); err != nil {
+		return nil, fmt.Errorf("read tensor %s: %w", f.tensor.Name, err)
+	}
+	return values, quant.Dequantize(f.tensor.Type, values, raw)
+}
+
+// vector is floats on the device, in rows of cols.
+type vector struct {
+	floats
+	layer, cols int
+	scale       float32             // applied as it is loaded
+	arrange     func(row []float32) // likewise, if not nil
+	loaded      device.Buffer
+}
+
+// buffer is nil for a vector that the model lacks.
+func (v *vector) buffer() device.Buffer {
+	if v == nil {
+		return nil
+	}
+	return v.loaded
+}
+
+func (v *vector) load(d device.Device) error {
+	values, err := v.read()
+	if err != nil {
+		return err
+	}
+	for i := range values {
+		values[i] *= v.scale
+	}
+	for from := 0; v.arrange != nil && from < len(values); from += v.cols {
+		v.arrange(values[from:][:v.cols])
+	}
+	if v.loaded, err = d.NewBuffer(len(values)/v.cols, v.cols); err != nil {
+		return err
+	}
+	d.Write(v.loaded, values)
+	return nil
+}
+
+// numbers is factors that stay on the host.
+type numbers struct {
+	floats
+	loaded []float32
+}
+
+// at is 1 for numbers that the model lacks.
+func (n *numbers) at(i int) float32 {
+	if n == nil {
+		return 1
+	}
+	return n.loaded[i]
+}
+
+// pickedRows reads a tensor as if its row i were row source(i) of the file's. Reads must cover whole rows.
+type pickedRows struct {
+	file     io.ReaderAt
+	start    int64 // of the tensor
+	rowBytes int
+	source   func(row int) int
+}
+
+func (r pickedRows) ReadAt(p []byte, offset int64) (n int, err error) {
+	for row := int(offset-r.start) / r.rowBytes; n < len(p); row, n = row+1, n+r.rowBytes {
+		if _, err := r.file.ReadAt(p[n:][:r.rowBytes], r.start+int64(r.source(row))*int64(r.rowBytes)); err != nil {
+			return n, err
+		}
+	}
+	return n, nil
+}
+
+func (w *weights) bytes() (total int64) {
+	for _, m := range w.matrices {
+		total += m.bytes()
+	}
+	for _, v := range w.vectors {
+		total += 4 * int64(v.tensor.Values())
+	}
+	return total
+}
+
+func (w *weights) load(ctx context.Context, d device.Device) (err error) {
+	for _, n := range w.onHost {
+		if n.loaded, err = n.read(); err != nil {
+			return err
+		}
+	}
+	for _, r := range w.rotations {
+		if err := r.tune(); err != nil {
+			return err
+		}
+	}
+	sources := make([]device.Source, len(w.matrices))
+	for i, m := range w.matrices {
+		sources[i] = m.source
+	}
+	loaded, err := d.Load(ctx, sources)
+	if err != nil {
+		return err
+	}
+	for i, m := range w.matrices {
+		m.loaded = loaded[i]
+	}
+	for _, v := range w.vectors {
+		if err := v.load(d); err != nil {
+			return err
+		}
+	}
+	return nil
+}

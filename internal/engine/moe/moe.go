@@ -1,0 +1,165 @@
+// Package moe computes the routed experts of a layer: on the device that runs the forward pass, on the
+// CPU beside a GPU, or on both at once. Each expert is computed into rows of its own, and both processors
+// give the same bits, so a result does not depend on where or when an expert was computed.
+package moe
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/kernels"
+)
+
+// The back ends for a model on a GPU.
+const (
+	Auto    = "auto"    // one of the others, as Choose says
+	Offload = "offload" // copies the experts that VRAM lacks
+	CPU     = "cpu"     // computes all experts on the CPU
+	Hybrid  = "hybrid"  // copies some of a decode step's misses, and computes the others on the CPU
+)
+
+// Names lists the back ends, the default first.
+func Names() []string { return []string{Auto, Offload, CPU, Hybrid} }
+
+// GPU is what the back ends need of a graphics card, beside the device that runs on it.
+type GPU interface {
+	experts.GPU
+	// MatrixAt lends the device a matrix in VRAM for the next FeedForward.
+	MatrixAt(shape experts.Matrix, block experts.Block, offset int) device.Matrix
+	// ReadRows waits for the device, and copies the first rows of src.
+	ReadRows(src device.Buffer, rows int, dst []float32)
+	// WriteRows puts values in the given rows of dst. It has done with both slices when it returns.
+	WriteRows(dst device.Buffer, rows []int32, values []float32)
+}
+
+// Layer is the work of one layer: row i of In goes through its TopK experts, into the rows of Out from i × TopK on.
+type Layer struct {
+	Routing    experts.Routing
+	In, Out    device.Buffer
+	Activation device.Activation
+}
+
+// Backend computes routed experts. Only the engine loop uses it.
+type Backend struct {
+	Cache  *experts.Cache
+	shape  experts.Shape
+	device device.Device
+	gpu    GPU   // nil if the device is the CPU
+	host   *Host // nil if the device computes all experts
+	name   string
+
+	layer   Layer
+	in, out [][]int32 // by expert: its rows of layer.In and layer.Out
+	ready   []device.Expert
+}
+
+// OnCPU returns the back end of a model that runs on the CPU alone.
+func OnCPU(d device.Device, cache *experts.Cache, shape experts.Shape) *Backend {
+	return &Backend{Cache: cache, shape: shape, device: d, in: make([][]int32, shape.Experts), out: make([][]int32, shape.Experts)}
+}
+
+// OnGPU returns the named back end, which must not be Auto. Offload needs no host.
+func OnGPU(name string, d device.Device, gpu GPU, host *Host, cache *experts.Cache, shape experts.Shape) *Backend {
+	b := OnCPU(d, cache, shape)
+	b.name, b.gpu, b.host = name, gpu, host
+	return b
+}
+
+// Compute takes the layer's rows through their experts, each as soon as the cache has it, and returns how long it
+// stood idle for them. meanwhile runs once the experts are asked for, and must leave the layer's work alone.
+func (b *Backend) Compute(l Layer, meanwhile func()) (waited time.Duration, err error) {
+	b.group(l)
+	var forDevice, forHost *experts.Fetch
+	switch {
+	case b.name == CPU:
+		forHost = b.Cache.Fetch(l.Routing)
+	case b.name == Hybrid && l.Routing.Rows[0].Decode: // A prompt's many rows would cost the CPU far more than a copy.
+		forDevice, forHost = b.Cache.Split(l.Routing)
+	default:
+		forDevice = b.Cache.Fetch(l.Routing)
+	}
+	if forDevice != nil {
+		defer func() { waited += forDevice.Close() }()
+	}
+	if forHost == nil {
+		meanwhile()
+	} else {
+		err = b.computeOnHost(forHost, forDevice, meanwhile)
+		waited = forHost.Close()
+	}
+	for more := forDevice != nil; more && err == nil; {
+		more, err = b.launch(forDevice.Next())
+	}
+	return waited, err
+}
+
+func (b *Backend) group(l Layer) {
+	b.layer = l
+	for expert := range b.in {
+		b.in[expert], b.out[expert] = b.in[expert][:0], b.out[expert][:0]
+	}
+	for slot, expert := range l.Routing.Experts {
+		b.in[expert] = append(b.in[expert], int32(slot/b.shape.TopK))
+		b.out[expert] = append(b.out[expert], int32(slot))
+	}
+}
+
+// launch gives the device what a fetch gave, and reports whether that was anything.
+func (b *Backend) launch(handles []experts.Handle, err error) (bool, error) {
+	if err != nil || len(handles) == 0 {
+		return false, err
+	}
+	l := &b.layer
+	b.device.FeedForward(l.Out, l.In, len(l.Routing.Rows), b.lend(b.device, handles, b.gpu != nil), l.Activation)
+	return true, nil
+}
+
+// computeOnHost has the CPU compute all of forHost. In between it keeps the GPU busy with forDevice, if there is one.
+func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile func()) error {
+	if forHost.IsEmpty() {
+		meanwhile()
+		return nil
+	}
+	// Reading waits for the GPU, so it comes before the GPU is given more.
+	if err := b.host.begin(b.gpu, b.layer); err != nil {
+		return err
+	}
+	meanwhile()
+	for {
+		if forDevice != nil {
+			if _, err := b.launch(forDevice.Ready()); err != nil {
+				return err
+			}
+		}
+		handles, err := forHost.Next()
+		if err != nil || len(handles) == 0 {
+			return err
+		}
+		forHost.ComputedOnCPU(b.host.compute(b.gpu, b.layer, b.lend(b.host.device, handles, false)))
+	}
+}
+
+// lend describes experts to the device that will compute them.
+func (b *Backend) lend(d device.Device, handles []experts.Handle, inVRAM bool) []device.Expert {
+	shapes := b.shape.Layers[b.layer.Routing.Layer]
+	matrix := func(h experts.Handle, i int) device.Matrix {
+		if inVRAM {
+			block, offset := h.InVRAM(i)
+			return b.gpu.MatrixAt(shapes[i], block, offset)
+		}
+		return borrow(d, shapes[i], h.Matrix(i))
+	}
+	b.ready = b.ready[:0]
+	for _, h := range handles {
+		b.ready = append(b.ready, device.Expert{
+			Gate: matrix(h, 0), Up: matrix(h, 1), Down: matrix(h, 2),
+			Index: h.Expert, In: b.in[h.Expert], Out: b.out[h.Expert],
+		})
+	}
+	return b.ready
+}
+
+func borrow(d device.Device, shape experts.Matrix, data []byte) device.Matrix {
+	return d.Borrow(kernels.Matrix{Format: shape.Format, Rows: shape.Rows, Cols: shape.Cols, Data: data})
+}

@@ -1,0 +1,149 @@
+package split
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// What counts against a hop. Each outweighs any number of those below it.
+const (
+	costOtherArithmetic = 1 << 20 // the ring's tokens would be no single worker's
+	costOtherHost       = 1 << 10
+	costHop             = 1
+)
+
+// mismatch says why other can share no ring with p, and is empty if it can.
+func mismatch(p, other *wire.Part) string {
+	switch {
+	case other.Version != p.Version:
+		return fmt.Sprintf("speaks wire version %d, not %d", other.Version, p.Version)
+	case other.Fault != "":
+		return "has failed: " + wire.Clip(other.Fault, maxFaultBytes)
+	case other.Fingerprint != p.Fingerprint || other.Layers != p.Layers:
+		return fmt.Sprintf("has another model, %s, not %s", modelOf(other), modelOf(p))
+	case other.Release != p.Release:
+		return fmt.Sprintf("runs release %q, not %q", wire.Clip(other.Release, 64), p.Release)
+	}
+	return ""
+}
+
+func modelOf(p *wire.Part) string {
+	return fmt.Sprintf("%s (%s)", wire.Clip(p.Model, 100), wire.Clip(p.Fingerprint, 40))
+}
+
+// usable returns those of parts that could share a ring with p, now or once they are free.
+func usable(p *wire.Part, parts []*wire.Part) []*wire.Part {
+	return slices.DeleteFunc(slices.Clone(parts), func(other *wire.Part) bool { return other.Draining || mismatch(p, other) != "" })
+}
+
+// continuation returns the cheapest run of parts that follows head without a gap, up to layer end.
+func continuation(head *wire.Part, end int, among []*wire.Part) (run []*wire.Part, found bool) {
+	hop := func(from, to *wire.Part) int {
+		cost := costHop
+		if to.Arithmetic != head.Arithmetic {
+			cost += costOtherArithmetic
+		}
+		if to.Host != from.Host {
+			cost += costOtherHost
+		}
+		return cost
+	}
+	type way struct {
+		found bool
+		cost  int
+		next  *wire.Part
+	}
+	ways := map[*wire.Part]way{}
+	var onward func(from *wire.Part) way
+	onward = func(from *wire.Part) way {
+		if from.End == end {
+			return way{found: true, cost: hop(from, head)}
+		}
+		best, known := ways[from]
+		if known {
+			return best
+		}
+		for _, to := range among {
+			if to.First != from.End {
+				continue
+			}
+			if rest := onward(to); rest.found && (!best.found || hop(from, to)+rest.cost < best.cost) {
+				best = way{true, hop(from, to) + rest.cost, to}
+			}
+		}
+		ways[from] = best
+		return best
+	}
+	found = onward(head).found
+	for next := ways[head].next; next != nil; next = ways[next].next {
+		run = append(run, next)
+	}
+	return run, found
+}
+
+// hasPlace reports whether p and some of the others hold each layer exactly once.
+func hasPlace(p *wire.Part, others []*wire.Part) bool {
+	_, before := continuation(&wire.Part{}, p.First, others)
+	_, after := continuation(p, p.Layers, others)
+	return before && after
+}
+
+// whyAlone is the State of a part that is in no ring.
+func whyAlone(p *wire.Part, peers []*wire.Part) string {
+	others := usable(p, peers)
+	isTaken := func(other *wire.Part) bool { return other.Seat.Joined && other.Seat.Ring != p.Left }
+	switch {
+	case hasPlace(p, slices.DeleteFunc(slices.Clone(others), isTaken)):
+		return wire.PartJoining
+	case hasPlace(p, others):
+		return wire.PartSpare
+	}
+	all := append([]*wire.Part{p}, others...)
+	if gap, found := firstGap(p.Layers, all); found {
+		return describeGap(p, gap, peers)
+	}
+	for _, a := range all {
+		for _, b := range all {
+			if overlap(a, b) && a.Range() != b.Range() {
+				if b.First < a.First || b.First == a.First && b.End < a.End {
+					a, b = b, a // so that both say the same
+				}
+				return fmt.Sprintf("layers %s of %s overlap layers %s of %s: each range must start right after another's last layer",
+					a.Range(), nameOf(a), b.Range(), nameOf(b))
+			}
+		}
+	}
+	return wire.PartJoining // not reached: ranges that cover the model and do not overlap make a ring
+}
+
+func overlap(a, b *wire.Part) bool { return a.First < b.End && b.First < a.End }
+
+func nameOf(p *wire.Part) string { return wire.Clip(p.Replica, 128) }
+
+// firstGap returns the first run of layers that no part holds.
+func firstGap(layers int, parts []*wire.Part) (gap *wire.Part, found bool) {
+	held := make([]bool, layers, layers+1)
+	for _, p := range parts {
+		for layer := p.First; layer < p.End; layer++ {
+			held[layer] = true
+		}
+	}
+	first := slices.Index(held, false)
+	if first < 0 {
+		return nil, false
+	}
+	return &wire.Part{First: first, End: first + slices.Index(append(held, true)[first:], true)}, true
+}
+
+// describeGap also names a part that was probably meant to fill it.
+func describeGap(p, gap *wire.Part, peers []*wire.Part) string {
+	text := fmt.Sprintf("layers %s have no worker", gap.Range())
+	for _, other := range peers {
+		if why := mismatch(p, other); why != "" && !other.Gone && !other.Seat.Joined && (overlap(other, gap) || other.Leads() != p.Leads()) {
+			return fmt.Sprintf("%s: %s, with layers %s, %s", text, nameOf(other), other.Range(), why)
+		}
+	}
+	return text
+}

@@ -1,0 +1,115 @@
+package split
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+const testLayers = 6
+
+func part(name string, first, last int, changes ...func(*wire.Part)) *wire.Part {
+	p := &wire.Part{
+		Version: wire.Version, Replica: name, Host: "here", Release: "v1", Model: "tiny", Fingerprint: "f1", Arithmetic: "avx2",
+		First: first, End: last + 1, Layers: testLayers,
+	}
+	for _, change := range changes {
+		change(p)
+	}
+	return p
+}
+
+func far(p *wire.Part)        { p.Host = "far" }
+func otherISA(p *wire.Part)   { p.Arithmetic = "neon" }
+func otherModel(p *wire.Part) { p.Model, p.Fingerprint = "large", "f2" }
+func taken(p *wire.Part)      { p.Seat = wire.Seat{Ring: "another", Joined: true} }
+
+func TestWhichFollowersALeaderPrefers(t *testing.T) {
+	for name, test := range map[string]struct {
+		among []*wire.Part
+		want  string
+	}{
+		"fewer hops":                    {[]*wire.Part{part("b", 2, 3), part("c", 4, 5), part("d", 2, 5)}, "d"},
+		"its own host before fewer":     {[]*wire.Part{part("b", 2, 5, far), part("c", 2, 3), part("d", 4, 5)}, "cd"},
+		"its instruction set above all": {[]*wire.Part{part("b", 2, 5, otherISA), part("c", 2, 3, far), part("d", 4, 5, far)}, "cd"},
+		"any that there is":             {[]*wire.Part{part("b", 2, 5, otherISA, far)}, "b"},
+		"no dead end":                   {[]*wire.Part{part("b", 2, 4), part("c", 2, 3, far), part("d", 4, 5)}, "cd"},
+	} {
+		run, _ := continuation(part("a", 0, 1), testLayers, test.among)
+		got := ""
+		for _, p := range run {
+			got += p.Replica
+		}
+		if got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestWhyAPartIsAlone(t *testing.T) {
+	for _, test := range []struct {
+		parts []*wire.Part // the first is asked
+		want  string
+	}{
+		{[]*wire.Part{part("a", 0, 2)}, "layers 3-5 have no worker"},
+		{[]*wire.Part{part("b", 3, 5)}, "layers 0-2 have no worker"},
+		{[]*wire.Part{part("a", 0, 1), part("b", 4, 5)}, "layers 2-3 have no worker"},
+		{[]*wire.Part{part("a", 0, 2), part("b", 3, 5, func(p *wire.Part) { p.Draining = true })}, "layers 3-5 have no worker"},
+		{
+			[]*wire.Part{part("a", 0, 2), part("b", 3, 5, otherModel)},
+			"layers 3-5 have no worker: b, with layers 3-5, has another model, large (f2), not tiny (f1)",
+		},
+		{[]*wire.Part{part("a", 0, 2), part("b", 3, 5, func(p *wire.Part) { p.Release = "v2" })}, `b, with layers 3-5, runs release "v2", not "v1"`},
+		{[]*wire.Part{part("a", 0, 2), part("b", 3, 5, func(p *wire.Part) { p.Version = 0 })}, "speaks wire version 0"},
+		{[]*wire.Part{part("b", 3, 5), part("a", 0, 3)}, "layers 0-3 of a overlap layers 3-5 of b"},
+		{[]*wire.Part{part("c", 4, 5), part("a", 0, 2, taken), part("b", 3, 5, taken)}, "layers 3-5 of b overlap layers 4-5 of c"},
+		{[]*wire.Part{part("c", 3, 5), part("a", 0, 2, taken), part("b", 3, 5, taken)}, wire.PartSpare},
+		{[]*wire.Part{part("a", 0, 2), part("b", 3, 5)}, wire.PartJoining},
+	} {
+		if got := whyAlone(test.parts[0], test.parts[1:]); !strings.Contains(got, test.want) {
+			t.Errorf("got %q, want %q", got, test.want)
+		}
+	}
+}
+
+// A part is told to wait exactly if some choice of the others holds every other layer once.
+func TestAPartHasAPlaceOrAReason(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		parts := make([]*wire.Part, rapid.IntRange(1, 7).Draw(t, "parts"))
+		for i := range parts {
+			first := rapid.IntRange(0, testLayers-1).Draw(t, "first")
+			parts[i] = part(fmt.Sprint(i), first, rapid.IntRange(first, testLayers-1).Draw(t, "last"))
+		}
+		isExact := func(chosen []*wire.Part) bool {
+			holders := make([]int, testLayers)
+			for _, p := range chosen {
+				for layer := p.First; layer < p.End; layer++ {
+					holders[layer]++
+				}
+			}
+			return slices.Min(holders) == 1 && slices.Max(holders) == 1
+		}
+		fits := false
+		for choice := 1; choice < 1<<len(parts); choice += 2 {
+			var chosen []*wire.Part
+			for i, p := range parts {
+				if choice>>i&1 == 1 {
+					chosen = append(chosen, p)
+				}
+			}
+			fits = fits || isExact(chosen)
+		}
+		if state := whyAlone(parts[0], parts[1:]); (state == wire.PartJoining) != fits {
+			t.Fatalf("the state is %q, and a place exists: %v", state, fits)
+		}
+		if run, found := continuation(parts[0], testLayers, parts[1:]); parts[0].Leads() && (found != fits || found && !isExact(append(run, parts[0]))) {
+			t.Fatalf("found: %v, with %d followers", found, len(run))
+		}
+	})
+}

@@ -1,0 +1,218 @@
+package split
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/transfer"
+)
+
+// A link carries messages from one part to the next, in order, on one transport stream that lasts as long as the ring.
+// Each message goes as its size, its bytes, and two times by the sender's clock: when it was queued, and when the last
+// of it left.
+const (
+	sizeBytes  = 4
+	timesBytes = 16
+
+	maxMessageBytes = 1 << 30
+	// queuedMessages may wait for a link. The engines keep far fewer passes in the ring.
+	queuedMessages = 4096
+	// clockInterval passes between two looks at the sender's clock.
+	clockInterval = 2 * time.Second
+)
+
+// Hop is a message's way from one engine to the next. Its three times add up to the whole of it.
+type Hop struct {
+	Transport string
+	Bytes     int64
+	// Send lasts until the last piece leaves, with any wait for earlier messages. InFlight is that piece's way.
+	Send, InFlight, Receive time.Duration
+}
+
+// links makes the ends of one part's links.
+type links struct {
+	conn     *nats.Conn
+	prefix   wire.Prefix
+	clock    wire.Clock
+	endpoint *transfer.Endpoint
+}
+
+func (l *links) clockSubject(offer transfer.Offer) string {
+	return l.prefix.Internal("transfer." + offer.ID + ".clock")
+}
+
+type sender struct {
+	ctx    context.Context
+	clock  wire.Clock
+	writer *transfer.Writer
+	asked  *nats.Subscription // for the time
+	queue  chan queued
+}
+
+type queued struct {
+	message []byte
+	sinceNS int64
+}
+
+// open starts a link that lasts no longer than ctx. The caller must run the sender, which frees it.
+func (l *links) open(ctx context.Context) (*sender, transfer.Offer, error) {
+	writer, offer, err := l.endpoint.Open(ctx)
+	if err != nil {
+		return nil, offer, err
+	}
+	asked, err := l.conn.Subscribe(l.clockSubject(offer), func(question *nats.Msg) {
+		_ = question.Respond(binary.LittleEndian.AppendUint64(nil, uint64(l.clock.Now()))) // it is asked again
+	})
+	if err != nil {
+		writer.Close()
+		return nil, offer, err
+	}
+	return &sender{ctx: ctx, clock: l.clock, writer: writer, asked: asked, queue: make(chan queued, queuedMessages)}, offer, nil
+}
+
+// send takes over a message. Any goroutine may call it. After the link's end it drops the message.
+func (s *sender) send(message []byte) {
+	select {
+	case s.queue <- queued{message, s.clock.Now()}:
+	case <-s.ctx.Done():
+	}
+}
+
+// run sends the queued messages, and returns why it cannot go on.
+func (s *sender) run() error {
+	defer s.writer.Close()
+	defer s.asked.Unsubscribe() //nolint:errcheck // fails only on a closed connection
+	for {
+		select {
+		case next := <-s.queue:
+			if err := s.write(next); err != nil {
+				return err
+			}
+		case <-s.ctx.Done():
+			return context.Cause(s.ctx)
+		}
+	}
+}
+
+func (s *sender) write(next queued) error {
+	if len(next.message) > maxMessageBytes {
+		return fmt.Errorf("a pass of %d bytes is over a link's limit of %d: lower --prefill-chunk", len(next.message), maxMessageBytes)
+	}
+	// The writer keeps its first error, so Flush reports that of any Write.
+	var scratch [timesBytes]byte
+	_, _ = s.writer.Write(binary.LittleEndian.AppendUint32(scratch[:0], uint32(len(next.message))))
+	_, _ = s.writer.Write(next.message)
+	binary.LittleEndian.PutUint64(scratch[:], uint64(next.sinceNS))
+	binary.LittleEndian.PutUint64(scratch[8:], uint64(s.clock.Now()))
+	_, _ = s.writer.Write(scratch[:])
+	return s.writer.Flush()
+}
+
+type receiver struct {
+	links  *links
+	ctx    context.Context
+	offer  transfer.Offer
+	reader *transfer.Reader
+
+	mu     sync.Mutex
+	theirs wire.RemoteClock
+}
+
+// accept takes up the offer of a link, for no longer than ctx. The caller must run the receiver, which frees it.
+func (l *links) accept(ctx context.Context, offer transfer.Offer) (*receiver, error) {
+	reader, err := l.endpoint.Accept(ctx, offer)
+	if err != nil {
+		return nil, err
+	}
+	timing, _ := reader.Timing()
+	return &receiver{links: l, ctx: ctx, offer: offer, reader: reader, theirs: wire.RemoteClock{Apart: timing.Transport != transfer.SHM}}, nil
+}
+
+// run hands over each message, and returns why it cannot go on.
+func (r *receiver) run(deliver func(message []byte, hop Hop) error) error {
+	defer r.reader.Close()
+	// Now, while nothing else is on the way, the round trips are shortest.
+	for r.theirs.WantsSample() {
+		if err := r.sampleClock(r.ctx); err != nil {
+			return fmt.Errorf("%w: the previous part does not tell its time: %w", transfer.ErrDamaged, err)
+		}
+	}
+	ctx, stop := context.WithCancel(r.ctx)
+	var sampling sync.WaitGroup
+	defer sampling.Wait()
+	defer stop()
+	sampling.Go(func() { r.followClock(ctx) })
+	for {
+		message, hop, err := r.read()
+		if err == nil {
+			err = deliver(message, hop)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (r *receiver) read() ([]byte, Hop, error) {
+	var scratch [timesBytes]byte
+	if _, err := io.ReadFull(r.reader, scratch[:sizeBytes]); err != nil {
+		return nil, Hop{}, err
+	}
+	size := binary.LittleEndian.Uint32(scratch[:])
+	if size > maxMessageBytes {
+		return nil, Hop{}, fmt.Errorf("%w: a message claims %d bytes", transfer.ErrDamaged, size)
+	}
+	message := make([]byte, size)
+	for _, into := range [][]byte{message, scratch[:]} {
+		if _, err := io.ReadFull(r.reader, into); err != nil {
+			return nil, Hop{}, err
+		}
+	}
+	queuedNS, leftNS := int64(binary.LittleEndian.Uint64(scratch[:])), int64(binary.LittleEndian.Uint64(scratch[8:]))
+	timing, _ := r.reader.Timing()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return message, Hop{
+		Transport: timing.Transport, Bytes: int64(size), Send: time.Duration(max(0, leftNS-queuedNS)),
+		InFlight: time.Duration(max(0, r.links.clock.At(timing.Last)-r.theirs.Ours(leftNS))), Receive: time.Since(timing.Last),
+	}, nil
+}
+
+// followClock keeps the estimate fresh, since clocks drift.
+func (r *receiver) followClock(ctx context.Context) {
+	ticker := time.NewTicker(clockInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			_ = r.sampleClock(ctx) // the estimate so far stays
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *receiver) sampleClock(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, clockInterval)
+	defer cancel()
+	askedNS := r.links.clock.Now()
+	answer, err := r.links.conn.RequestWithContext(ctx, r.links.clockSubject(r.offer), nil)
+	answeredNS := r.links.clock.Now()
+	if err != nil {
+		return err
+	}
+	if len(answer.Data) != 8 {
+		return fmt.Errorf("its answer has %d bytes", len(answer.Data))
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.theirs.Sample(askedNS, int64(binary.LittleEndian.Uint64(answer.Data)), answeredNS)
+	return nil
+}

@@ -1,0 +1,15 @@
+//go:build integration
+
+package chat
+
+import (
+	"testing"
+
+	"github.com/sluice/sluice/internal/test/testmodel"
+)
+
+func TestRealSamePromptsAsTransformers(t *testing.T) {
+	for _, name := range []string{"granite", "smol"} {
+		compareWithTransformers(t, name, testmodel.Real(t, name, "bf16"))
+	}
+}

@@ -1,0 +1,102 @@
+package chat
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+)
+
+// overrideKey holds the user's template in a model's metadata, so that all that reads the template agrees. It is never saved.
+const overrideKey = "sluice.chat_template"
+
+// The markers of ChatML.
+const (
+	ChatMLStart = "<|im_start|>"
+	ChatMLEnd   = "<|im_end|>"
+)
+
+// chatML is the template of a model that has none.
+const chatML = `{% for message in messages %}{{ '` + ChatMLStart + `' ~ message.role ~ '\n' }}{{ message.content }}{{ '` + ChatMLEnd + `\n' }}{% endfor %}` +
+	`{% if add_generation_prompt %}{{ '` + ChatMLStart + `assistant\n' }}{% endif %}`
+
+// sourceOf returns the template that is in force for a model.
+func sourceOf(metadata gguf.Metadata) string {
+	override, _ := metadata.Text(overrideKey)
+	return cmp.Or(override, ownSource(metadata))
+}
+
+func ownSource(metadata gguf.Metadata) string {
+	source, _ := metadata.Text("tokenizer.chat_template")
+	if source == "chatml" { // llama.cpp takes the name for the template
+		source = ""
+	}
+	forTools, _ := metadata.Text("tokenizer.chat_template.tool_use")
+	return cmp.Or(source, forTools, chatML)
+}
+
+// FallsBack reports whether a model chats in ChatML for want of a template.
+func FallsBack(metadata gguf.Metadata) bool { return sourceOf(metadata) == chatML }
+
+// Override puts a template from ReadFile in place of the model's.
+func Override(metadata gguf.Metadata, source string) { metadata[overrideKey] = source }
+
+// Fingerprint adds to a model's fingerprint, HEADER or HEADER+WEIGHTS, a template that is not the model's own.
+func Fingerprint(ofFile string, metadata gguf.Metadata) string {
+	source := normalize(sourceOf(metadata))
+	if source == normalize(ownSource(metadata)) {
+		return ofFile
+	}
+	header, _, _ := strings.Cut(ofFile, "+")
+	return fmt.Sprintf("%s-%016x%s", header, xxh3.HashString(source), ofFile[len(header):])
+}
+
+// normalize treats the ends of lines as Jinja does.
+func normalize(source string) string {
+	return strings.TrimSuffix(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source), "\n")
+}
+
+// ReadFile reads a Jinja template in UTF-8, or in UTF-16 with a byte order mark, and checks that it compiles.
+func ReadFile(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxTemplateBytes+1))
+	if err != nil {
+		return "", err
+	}
+	source := string(text)
+	if err := check(source); err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return source, nil
+}
+
+func check(source string) error {
+	switch {
+	case len(source) > maxTemplateBytes:
+		return errTemplateTooLong
+	case !utf8.ValidString(source) || strings.ContainsRune(source, 0):
+		return errors.New("it is not UTF-8 text; save it as UTF-8")
+	case json.Valid([]byte(source)):
+		return errors.New("it is JSON; save the text of its chat_template in a file of its own")
+	case !strings.Contains(source, "messages"):
+		return errors.New("it never reads the variable messages, so it is no Jinja chat template")
+	}
+	if _, err := compile(source); err != nil {
+		return fmt.Errorf("it cannot be read as Jinja: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+// Package tables shows stats to people: as tables that fit 100 columns, or as log
+// records with the same figures. No text from a job or a stage reaches a table
+// unescaped.
+package tables
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/metrics"
+)
+
+// Mode says how much is logged. It is the value of --log-stats.
+type Mode string
+
+// The modes, from least to most.
+const (
+	Off     Mode = "off"
+	Summary Mode = "summary"
+	Request Mode = "request" // each job, and the summary
+)
+
+// ParseMode reads the value of --log-stats.
+func ParseMode(s string) (Mode, error) {
+	if mode := Mode(s); mode == Off || mode == Summary || mode == Request {
+		return mode, nil
+	}
+	return Off, fmt.Errorf("%q is not one of off, summary and request", s)
+}
+
+// Options say what a [Logger] writes, and where.
+type Options struct {
+	Mode Mode
+	Out  io.Writer // takes the tables
+	// Records, if set, takes the figures as records, and Out takes nothing.
+	Records *slog.Logger
+}
+
+// Logger writes stats to the log. It is safe for concurrent use.
+type Logger struct {
+	options Options
+	mu      sync.Mutex // keeps each job's tables together
+}
+
+// NewLogger returns a logger.
+func NewLogger(options Options) *Logger { return &Logger{options: options} }
+
+// Request logs a job that has ended. It suits aggregate.Config.OnFinish.
+func (l *Logger) Request(r metrics.Request) {
+	switch {
+	case l.options.Mode != Request:
+	case l.options.Records != nil:
+		l.options.Records.Info("request stats", "request", r)
+	default:
+		l.write(RequestTables(r))
+	}
+}
+
+// Summary logs a summary.
+func (l *Logger) Summary(s metrics.Summary) {
+	switch {
+	case l.options.Mode == Off:
+	case l.options.Records != nil:
+		l.options.Records.Info("summary", "summary", withoutBulk(s))
+	default:
+		l.write(SummaryTables(s))
+	}
+}
+
+// withoutBulk drops what only the page draws.
+func withoutBulk(s metrics.Summary) metrics.Summary {
+	s.Recent, s.Workers = nil, slices.Clone(s.Workers)
+	for i, w := range s.Workers {
+		if w.Engine != nil && w.Engine.ExpertCache != nil {
+			engine := *w.Engine
+			engine.ExpertCache = new(*engine.ExpertCache)
+			engine.ExpertCache.Heat = nil
+			s.Workers[i].Engine = &engine
+		}
+	}
+	return s
+}
+
+func (l *Logger) write(tables string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, _ = io.WriteString(l.options.Out, tables) // a broken log has nowhere to complain
+}
+
+// Watch logs the summary after each interval in which there was work, until ctx
+// ends. An interval of zero logs nothing.
+func (l *Logger) Watch(ctx context.Context, interval time.Duration, summary func() metrics.Summary) {
+	if l.options.Mode == Off || interval <= 0 {
+		return
+	}
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	var endedBefore int64
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		s := summary()
+		ended := s.Requests
+		for _, failed := range s.Failed {
+			ended += failed
+		}
+		if ended != endedBefore || s.Running+s.Waiting > 0 {
+			l.Summary(s)
+		}
+		endedBefore = ended
+	}
+}
