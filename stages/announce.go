@@ -8,9 +8,6 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// orphanBeats of silence (5 s) make an orchestrator count as gone.
-const orphanBeats = 12
-
 func (w *Worker) announce() {
 	if !w.conn.IsConnected() {
 		return // it would be stale by the time it was sent
@@ -101,7 +98,7 @@ func (w *Worker) dropOrphans() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.beats++
-	maps.DeleteFunc(w.heard, func(_ string, beat int) bool { return w.beats-beat > orphanBeats })
+	maps.DeleteFunc(w.heard, func(_ string, beat int) bool { return wire.OrchestratorSilence.Reached(beat, w.beats) })
 	for _, task := range w.tasks {
 		if _, alive := w.heard[task.orchestrator()]; !alive {
 			task.abort(errDropped)

@@ -24,6 +24,9 @@ import (
 	"github.com/sluice/sluice/internal/wire/pace"
 )
 
+// orphanBeats is the longest silence of an orchestrator that a worker bears.
+const orphanBeats = int64(wire.OrchestratorSilence) - 1
+
 // twoStages runs the stages "source" and "sink" in workers of their own, and acts as their orchestrator.
 type twoStages struct {
 	*testing.T

@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -83,7 +84,7 @@ func TestSeriesOfDepartedReplicasExpire(t *testing.T) {
 	}
 	f.wantSamples(t, map[string]float64{"sluice_worker_up removed decode": 0, "sluice_worker_up silent decode": 1, "sluice_stage_ready_workers decode": 2})
 
-	f.clock = f.clock.Add(workerSilenceLimit)
+	f.clock = f.clock.Add(wire.StatsSilence)
 	f.announce("host-0")
 	f.wantSamples(t, map[string]float64{"sluice_worker_up silent decode": 0, "sluice_stage_gen_time_seconds_count removed decode": 1})
 	same(t, 3, len(f.Summary().Workers))

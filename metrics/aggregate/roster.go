@@ -6,12 +6,11 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
 
 const (
-	// workerSilenceLimit takes a worker for gone, should nobody call RemoveWorker.
-	workerSilenceLimit = time.Minute
 	// departedLifetime keeps the series of a worker that has gone long enough for
 	// its last observations to be scraped, and for an alert to see it down.
 	departedLifetime = 5 * time.Minute
@@ -77,7 +76,7 @@ func (r roster) expire(now time.Time) []workerKey {
 	var forgotten []workerKey
 	for key, m := range r {
 		silence := now.Sub(m.heard)
-		m.departed = m.departed || silence >= workerSilenceLimit
+		m.departed = m.departed || silence >= wire.StatsSilence
 		if silence >= departedLifetime {
 			delete(r, key)
 			forgotten = append(forgotten, key)
