@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/test/testmodel"
@@ -17,7 +16,7 @@ import (
 
 // startWide runs a model with 1 KiB of KV for each position and layer.
 func startWide(t testing.TB, layers int) *rig {
-	r, model := newRig(t), synth.Small(gguf.Q8_0)
+	r, model := newRig(t), testmodel.Small(gguf.Q8_0)
 	model.Layers, model.KVHeads, r.path = layers, 4, filepath.Join(t.TempDir(), "wide.gguf")
 	check(t, model.Write(t.Context(), r.path, progress.Reporter{}))
 	r.work(engine.Config{}, "prefill", "decode", "postprocess")

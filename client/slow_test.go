@@ -8,18 +8,18 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 )
 
 func TestEditsDoNotPileUpBeforeAWorkersSlowLink(t *testing.T) {
-	r, model := newRig(t), synth.Small(gguf.Q8_0)
+	r, model := newRig(t), testmodel.Small(gguf.Q8_0)
 	model.Layers, model.KVHeads, r.path = 9, 4, filepath.Join(t.TempDir(), "wide.gguf")
 	check(t, model.Write(t.Context(), r.path, progress.Reporter{}))
 	up, down := &brokertest.Link{UpBytesPerSecond: 10e6}, &brokertest.Link{DownBytesPerSecond: 10e6}

@@ -18,6 +18,7 @@ import (
 	"syscall"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/quant"
 	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/host/progress"
 )
@@ -36,7 +37,7 @@ func main() {
 	flag.IntVar(&model.Context, "context", 8192, "context length")
 	flag.Uint64Var(&model.Seed, "seed", 1, "seed of the weights")
 	flag.Func("type", "weight `type` (default Q8_0)", func(name string) (err error) {
-		model.Type, err = synth.TypeNamed(name)
+		model.Type, err = quant.TypeNamed(name)
 		return err
 	})
 	flag.Parse()

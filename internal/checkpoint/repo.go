@@ -62,16 +62,16 @@ func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, 
 		return location{}, fmt.Errorf("the tag %q fits several files; name it as %s:TAG with one of %s",
 			cmp.Or(tag, r.recipe.name), repo, listChoices(found, bytesOf))
 	}
-	parts := found[0].parts
-	for _, part := range parts {
-		if _, ok := revision.Files[part]; !ok {
-			return location{}, fmt.Errorf("%s lacks %s, which is a part of the model; use another quantization or repository", repo, part)
+	shards := found[0].shards
+	for _, shard := range shards {
+		if _, ok := revision.Files[shard]; !ok {
+			return location{}, fmt.Errorf("%s lacks %s, which is a shard of the model; use another quantization or repository", repo, shard)
 		}
 	}
 	if !found[0].is(cmp.Or(tag, r.recipe.name)) {
 		r.noteChoice(repo, tag, found[0].name)
 	}
-	return location{gguf: filepath.Join(r.Hub.Dir(revision), parts[0]), revision: revision, weights: parts}, nil
+	return location{gguf: filepath.Join(r.Hub.Dir(revision), shards[0]), revision: revision, weights: shards}, nil
 }
 
 // choose returns the models that tag fits. With no tag and no --quant, a repository's only model will do.
@@ -124,13 +124,13 @@ func (r *resolver) cachedGGUF(repo, tag, dir string) (location, bool) {
 		names = append(names, name)
 		return nil
 	})
-	// A download may have ended between two parts, and a link may have lost its file.
-	found := r.choose(slices.DeleteFunc(ggufModels(names), func(m ggufModel) bool { return !allExist(dir, m.parts) }), tag)
+	// A download may have ended between two shards, and a link may have lost its file.
+	found := r.choose(slices.DeleteFunc(ggufModels(names), func(m ggufModel) bool { return !allExist(dir, m.shards) }), tag)
 	if len(found) != 1 {
 		return location{}, false
 	}
 	isSure := found[0].is(cmp.Or(tag, r.recipe.name)) || r.notedChoice(repo, tag) == found[0].name
-	return location{gguf: filepath.Join(dir, found[0].parts[0]), isGuess: !isSure}, true
+	return location{gguf: filepath.Join(dir, found[0].shards[0]), isGuess: !isSure}, true
 }
 
 // locateCheckpoint fetches the small files, so that an unsupported model is refused before its
@@ -170,7 +170,7 @@ func (r *resolver) fetch(ctx context.Context, l location) error {
 	bytes := r.Hub.MissingBytes(l.revision, l.weights...)
 	if l.gguf == "" && bytes > largeCheckpointBytes {
 		r.Log.Warn("this checkpoint is large, and its conversion takes more space; a GGUF file of the model is smaller and needs none: name it as org/repo:Q4_K_M",
-			"model", l.name, "download", humanize.Bytes(uint64(bytes)))
+			"model", l.name, "download", humanize.IBytes(uint64(bytes)))
 	}
 	if bytes > 0 {
 		if err := r.vet(ctx, l, bytes); err != nil {

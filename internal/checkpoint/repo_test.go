@@ -91,11 +91,11 @@ func TestARepositorysOnlyModelNeedsNoTag(t *testing.T) {
 }
 
 func TestASplitDownloadResumes(t *testing.T) {
-	parts := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m-Q8_0", 3)
-	second := must(os.ReadFile(parts[1]))
+	shards := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m-Q8_0", 3)
+	second := must(os.ReadFile(shards[1]))
 	var isBroken atomic.Bool
 	var spans []string // asked for once the hub is whole again
-	server := hubtest.Start(t, os.DirFS(filepath.Dir(parts[0])), func(w http.ResponseWriter, r *http.Request) bool {
+	server := hubtest.Start(t, os.DirFS(filepath.Dir(shards[0])), func(w http.ResponseWriter, r *http.Request) bool {
 		switch {
 		case !isBroken.Load() && strings.HasSuffix(r.URL.Path, ".gguf"):
 			spans = append(spans, filepath.Base(r.URL.Path)+r.Header.Get("Range"))
@@ -115,7 +115,7 @@ func TestASplitDownloadResumes(t *testing.T) {
 	if want := []string{fmt.Sprint("m-Q8_0-00002-of-00003.ggufbytes=1000-", len(second)-1), "m-Q8_0-00003-of-00003.gguf"}; !slices.Equal(spans, want) {
 		t.Errorf("the second run asked for %q", spans)
 	}
-	if must(got.Fingerprint()) != must(open(t, parts[0]).Fingerprint()) {
+	if must(got.Fingerprint()) != must(open(t, shards[0]).Fingerprint()) {
 		t.Error("the download is another model")
 	}
 }
@@ -133,7 +133,7 @@ func TestPeekGivesTheHeaderThatResolveWill(t *testing.T) {
 	for name, dir := range map[string]string{
 		"safetensors": testmodel.Dir(t, "dense"),
 		"one file":    filepath.Dir(testmodel.Split(t, whole, "m", 1)[0]),
-		"parts":       filepath.Dir(testmodel.Split(t, whole, "m", 3)[0]),
+		"shards":      filepath.Dir(testmodel.Split(t, whole, "m", 3)[0]),
 	} {
 		var isAllowed atomic.Bool
 		options := weightsOnRequest(t, dir, &isAllowed)
@@ -164,10 +164,10 @@ func TestPeekGivesTheHeaderThatResolveWill(t *testing.T) {
 }
 
 func TestDamageOnTheHubIsRefusedBeforeTheDownload(t *testing.T) {
-	parts, mismatched := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m", 3), testmodel.Dir(t, "moe")
-	must(0, os.Truncate(parts[2], 5000))
+	shards, mismatched := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m", 3), testmodel.Dir(t, "moe")
+	must(0, os.Truncate(shards[2], 5000))
 	set("config.json", `{"num_hidden_layers": 4}`)(t, mismatched)
-	for want, dir := range map[string]string{"m-00003-of-00003.gguf: the file is cut off": filepath.Dir(parts[0]), "layers.3": mismatched} {
+	for want, dir := range map[string]string{"m-00003-of-00003.gguf: the file is cut off": filepath.Dir(shards[0]), "layers.3": mismatched} {
 		options := weightsOnRequest(t, dir, new(atomic.Bool))
 		options.Check = func(*gguf.File) error { return nil }
 		if _, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options); !strings.Contains(fmt.Sprint(err), want) {

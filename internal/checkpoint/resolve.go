@@ -176,7 +176,7 @@ func (r *resolver) locateFolder(dir string) (location, error) {
 			names = append(names, entry.Name())
 		}
 		if models := ggufModels(names); len(models) == 1 {
-			return location{gguf: filepath.Join(dir, models[0].parts[0])}, nil
+			return location{gguf: filepath.Join(dir, models[0].shards[0])}, nil
 		} else if len(models) > 1 {
 			return location{}, fmt.Errorf("%s holds %d GGUF models; name a file of one of them", dir, len(models))
 		}

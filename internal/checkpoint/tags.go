@@ -22,11 +22,11 @@ var (
 	companionPattern = regexp.MustCompile(`(?i)mmproj|^(?:imatrix|mtp|eagle3|dflash|dspark)[-._]`)
 )
 
-// ggufModel is one GGUF file, or the parts of a split one.
+// ggufModel is one GGUF file, or the shards of a split one.
 type ggufModel struct {
-	name  string   // without a part's number
-	tag   string   // the quantization that the name or its folder gives, or ""
-	parts []string // whether or not they are present
+	name   string   // without a shard's number
+	tag    string   // the quantization that the name or its folder gives, or ""
+	shards []string // whether or not they are present
 }
 
 func isGGUFName(name string) bool { return strings.EqualFold(path.Ext(name), ".gguf") }
@@ -36,7 +36,7 @@ func ggufModels(files []string) []ggufModel {
 	byName := map[string]ggufModel{}
 	for _, file := range files {
 		m := ggufModel{name: gguf.WholeName(file)}
-		if _, seen := byName[m.name]; seen && file != m.name { // a whole file wins over its parts
+		if _, seen := byName[m.name]; seen && file != m.name { // a whole file wins over its shards
 			continue
 		}
 		if tags := tagPattern.FindAllStringSubmatch(m.name, -1); tags != nil {
@@ -44,7 +44,7 @@ func ggufModels(files []string) []ggufModel {
 		}
 		base := strings.ToLower(path.Base(file))
 		if isGGUFName(file) && !companionPattern.MatchString(base) && (m.tag != "" || !strings.Contains(base, "imatrix")) {
-			m.parts = gguf.PartNames(file)
+			m.shards = gguf.ShardNames(file)
 			byName[m.name] = m
 		}
 	}
@@ -53,7 +53,7 @@ func ggufModels(files []string) []ggufModel {
 
 // is reports whether tag is the model's own, or the name of one of its files.
 func (m ggufModel) is(tag string) bool {
-	return strings.EqualFold(m.tag, tag) || slices.ContainsFunc(append([]string{m.name}, m.parts...), func(name string) bool {
+	return strings.EqualFold(m.tag, tag) || slices.ContainsFunc(append([]string{m.name}, m.shards...), func(name string) bool {
 		return strings.EqualFold(name, tag) || strings.EqualFold(path.Base(name), tag)
 	})
 }
@@ -82,10 +82,10 @@ func listChoices(models []ggufModel, bytesOf func(file string) int64) string {
 		if m.tag == "" || len(fitting(models, m.tag)) > 1 {
 			choice = fmt.Sprintf("%q", m.name)
 		}
-		for _, part := range m.parts {
-			bytes += bytesOf(part)
+		for _, shard := range m.shards {
+			bytes += bytesOf(shard)
 		}
-		choices = append(choices, fmt.Sprintf("%s (%s)", choice, humanize.Bytes(uint64(bytes))))
+		choices = append(choices, fmt.Sprintf("%s (%s)", choice, humanize.IBytes(uint64(bytes))))
 	}
 	if more := len(models) - len(choices); more > 0 {
 		choices = append(choices, fmt.Sprintf("and %d more", more))

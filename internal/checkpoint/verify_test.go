@@ -70,10 +70,10 @@ func asAnotherToolLeavesIt(options checkpoint.Options) {
 }
 
 func TestPullMendsADownload(t *testing.T) {
-	parts := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m-Q8_0", 2)
-	_, options := serve(t, filepath.Dir(parts[0]))
+	shards := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m-Q8_0", 2)
+	_, options := serve(t, filepath.Dir(shards[0]))
 	path := must(checkpoint.Resolve(t.Context(), hubtest.Repo, options))
-	second := snapshotFile(options, filepath.Base(parts[1]))
+	second := snapshotFile(options, filepath.Base(shards[1]))
 	for name, damage := range damages {
 		for _, hasChecksums := range []bool{true, false} {
 			changeFile(second, damage)
@@ -85,7 +85,7 @@ func TestPullMendsADownload(t *testing.T) {
 				asAnotherToolLeavesIt(options)
 			}
 			must(pull(t, hubtest.Repo, options))
-			if !bytes.Equal(must(os.ReadFile(second)), must(os.ReadFile(parts[1]))) || open(t, path).Digest() == "" {
+			if !bytes.Equal(must(os.ReadFile(second)), must(os.ReadFile(shards[1]))) || open(t, path).Digest() == "" {
 				t.Fatalf("%s: the pull left a wrong file, or one without checksums", name)
 			}
 		}

@@ -15,7 +15,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/test/testmodel"
@@ -129,7 +128,7 @@ func TestLogitsMatchTransformers(t *testing.T) {
 }
 
 func TestSettingsAndBatchMatesChangeNoBit(t *testing.T) {
-	mixed := synth.Small(gguf.Q4_K)
+	mixed := testmodel.Small(gguf.Q4_K)
 	mixed.DownType = gguf.Q6_K
 	paths := map[string]string{
 		"moe": testmodel.GGUF(t, "moe", "q8_0"), "dense": testmodel.GGUF(t, "dense", "bf16"),

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/host/progress"
@@ -165,7 +164,7 @@ func relativeError(got, want []float32) float64 {
 }
 
 func TestASlowReaderOfHiddenStatesPausesOnlyItsJob(t *testing.T) {
-	l, wide := newListener(t, node.ModelPipeline()[:2]), synth.Small(gguf.Q4_0)
+	l, wide := newListener(t, node.ModelPipeline()[:2]), testmodel.Small(gguf.Q4_0)
 	wide.Layers, wide.Hidden, wide.Heads, wide.KVHeads, wide.Experts, wide.TopK = 1, 1024, 8, 1, 2, 1
 	l.path = filepath.Join(t.TempDir(), "wide.gguf")
 	check(t, wide.Write(t.Context(), l.path, progress.Reporter{}))

@@ -114,7 +114,7 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 		model.Streams.Serve(n.Conn, wire.Prefix(n.config.Prefix), inbox)
 	}
 	if model.Engine != nil && model.Engine.Experts() != nil {
-		if n.tap, err = tap.Serve(n.Conn, wire.Prefix(n.config.Prefix), model.Engine.Experts().RecordPart); err != nil {
+		if n.tap, err = tap.Serve(n.Conn, wire.Prefix(n.config.Prefix), model.Engine.Experts().RecordForMerge); err != nil {
 			return err
 		}
 	}

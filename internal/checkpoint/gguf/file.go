@@ -12,17 +12,17 @@ import (
 	"github.com/sluice/sluice/internal/round"
 )
 
-// File is an open model: one GGUF file, or all parts of a split one. It is safe for concurrent use.
+// File is an open model: one GGUF file, or all shards of a split one. It is safe for concurrent use.
 type File struct {
 	Header
-	Path  string // of the first part
-	Parts []Part
+	Path   string // of the first shard
+	Shards []Shard
 
 	fingerprint func() (string, error)
 }
 
-// Part is one file of a model. The model's offsets count as if its parts lay behind each other.
-type Part struct {
+// Shard is one file of a model. The model's offsets count as if its shards lay behind each other.
+type Shard struct {
 	Path         string
 	Start, Bytes int64       // Start is aligned for direct reads
 	Info         os.FileInfo // as it was when it was opened; nil if it is not on this machine
@@ -35,18 +35,18 @@ type Part struct {
 // Opener gives the content and the size of a file. A [File] closes content that is an [io.Closer].
 type Opener func(path string) (content io.ReaderAt, bytes int64, err error)
 
-// Open opens the model at path, which may name any of its parts, and reads its header.
+// Open opens the model at path, which may name any of its shards, and reads its header.
 func Open(path string) (*File, error) { return OpenWith(openLocal, path) }
 
 // OpenWith is [Open] for files that may lie elsewhere. It reads little more than their headers.
 func OpenWith(open Opener, path string) (*File, error) {
-	part, header, err := openPart(open, path)
+	shard, header, err := openShard(open, path)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Header: *header, Path: path, Parts: []Part{part}}
+	f := &File{Header: *header, Path: path, Shards: []Shard{shard}}
 	if splitOf(header).count > 1 {
-		if f, err = openSplit(open, part, header); err != nil {
+		if f, err = openSplit(open, shard, header); err != nil {
 			return nil, err
 		}
 	}
@@ -72,24 +72,24 @@ func openLocal(path string) (io.ReaderAt, int64, error) {
 // localFile marks content that is whole and on this machine.
 type localFile struct{ *checksum.File }
 
-func openPart(open Opener, path string) (Part, *Header, error) {
+func openShard(open Opener, path string) (Shard, *Header, error) {
 	content, bytes, err := open(path)
 	if err != nil {
-		return Part{}, nil, err
+		return Shard{}, nil, err
 	}
-	part := Part{Path: path, Bytes: bytes, content: content}
-	header, err := part.readHeader()
+	shard := Shard{Path: path, Bytes: bytes, content: content}
+	header, err := shard.readHeader()
 	if err != nil {
-		part.close()
-		if part.Info != nil && (errors.Is(err, ErrTruncated) || errors.Is(err, ErrCorrupt)) {
-			return Part{}, nil, fmt.Errorf("%s: %w; delete it, then download or convert it again", path, err)
+		shard.close()
+		if shard.Info != nil && (errors.Is(err, ErrTruncated) || errors.Is(err, ErrCorrupt)) {
+			return Shard{}, nil, fmt.Errorf("%s: %w; delete it, then download or convert it again", path, err)
 		}
-		return Part{}, nil, fmt.Errorf("%s: %w", path, err)
+		return Shard{}, nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return part, header, nil
+	return shard, header, nil
 }
 
-func (p *Part) readHeader() (header *Header, err error) {
+func (p *Shard) readHeader() (header *Header, err error) {
 	local, isLocal := p.content.(localFile)
 	contentBytes := p.Bytes
 	if isLocal {
@@ -112,43 +112,43 @@ func (h *Header) tensorsEnd() int64 {
 	return end
 }
 
-func (p Part) close() {
+func (p Shard) close() {
 	if closer, ok := p.content.(io.Closer); ok {
 		closer.Close() // it was only read
 	}
 }
 
 // IsLocal reports whether the model is on this machine. If not, only its header should be used.
-func (f *File) IsLocal() bool { return f.Parts[0].Info != nil }
+func (f *File) IsLocal() bool { return f.Shards[0].Info != nil }
 
-// Bytes is the size of all parts.
+// Bytes is the size of all shards.
 func (f *File) Bytes() (total int64) {
-	for _, part := range f.Parts {
-		total += part.Bytes
+	for _, shard := range f.Shards {
+		total += shard.Bytes
 	}
 	return total
 }
 
-// PartAt returns the index of the part that an offset lies in.
-func PartAt(parts []Part, offset int64) int {
-	return sort.Search(len(parts)-1, func(i int) bool { return offset < parts[i+1].Start })
+// ShardAt returns the index of the shard that an offset lies in.
+func ShardAt(shards []Shard, offset int64) int {
+	return sort.Search(len(shards)-1, func(i int) bool { return offset < shards[i+1].Start })
 }
 
-// ReadAt reads as [io.ReaderAt] does. A read ends with the part that it starts in, as every tensor does.
-// It fails with [checksum.ErrDamaged] if the part has checksums, and they do not match.
+// ReadAt reads as [io.ReaderAt] does. A read ends with the shard that it starts in, as every tensor does.
+// It fails with [checksum.ErrDamaged] if the shard has checksums, and they do not match.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) {
-	part := &f.Parts[PartAt(f.Parts, offset)]
-	n, err := part.content.ReadAt(p, offset-part.Start)
+	shard := &f.Shards[ShardAt(f.Shards, offset)]
+	n, err := shard.content.ReadAt(p, offset-shard.Start)
 	if errors.Is(err, checksum.ErrDamaged) {
-		err = fmt.Errorf("%s: %w", part.Path, err)
+		err = fmt.Errorf("%s: %w", shard.Path, err)
 	}
 	return n, err
 }
 
-// Close closes the parts. The header stays valid.
+// Close closes the shards. The header stays valid.
 func (f *File) Close() error {
-	for _, part := range f.Parts {
-		part.close()
+	for _, shard := range f.Shards {
+		shard.close()
 	}
 	return nil
 }

@@ -16,8 +16,8 @@ func (f *File) Fingerprint() (string, error) { return f.fingerprint() }
 func (f *File) hash() (string, error) {
 	const sampleBytes = 256
 	hash := xxh3.New()
-	for _, part := range f.Parts {
-		fmt.Fprintln(hash, part.headerHash)
+	for _, shard := range f.Shards {
+		fmt.Fprintln(hash, shard.headerHash)
 	}
 	ofHeader := fmt.Sprintf("%08x", uint32(hash.Sum64()))
 	if !f.IsLocal() {
@@ -29,7 +29,7 @@ func (f *File) hash() (string, error) {
 		for _, at := range []int64{0, (t.Bytes - n) / 2, t.Bytes - n} {
 			if read, err := f.ReadAt(sample[:n], t.Offset+at); int64(read) < n {
 				if errors.Is(err, io.EOF) {
-					err = fmt.Errorf("%s: %w", f.Parts[PartAt(f.Parts, t.Offset)].Path, ErrTruncated)
+					err = fmt.Errorf("%s: %w", f.Shards[ShardAt(f.Shards, t.Offset)].Path, ErrTruncated)
 				}
 				return "", err
 			}

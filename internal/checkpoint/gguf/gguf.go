@@ -26,7 +26,7 @@ const (
 	maxDimensions  = 4
 	maxValues      = 1 << 48 // in one tensor
 	maxAlignment   = 1 << 24
-	maxParts       = 1 << 8 // each reader of experts opens them all
+	maxShards      = 1 << 8 // each reader of experts opens them all
 )
 
 // The causes for which a file is refused, for errors.Is.

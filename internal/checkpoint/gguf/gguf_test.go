@@ -27,7 +27,10 @@ func reference(t testing.TB) []byte {
 	return data
 }
 
-func parse(data []byte) (*Header, error) { return ReadHeader(bytes.NewReader(data), int64(len(data))) }
+func parse(data []byte) (*Header, error) {
+	header, _, err := readHeader(bytes.NewReader(data), int64(len(data)))
+	return header, err
+}
 
 func TestReadsWhatPythonWrote(t *testing.T) {
 	data := reference(t)

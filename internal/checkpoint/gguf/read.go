@@ -20,12 +20,7 @@ import (
 // earlyOllamaMXFP4 is a retired type's number, which Ollama's first gpt-oss files took for a layout of their own.
 const earlyOllamaMXFP4 Type = 4
 
-// ReadHeader reads and checks the header of a GGUF file of size bytes.
-func ReadHeader(r io.ReaderAt, size int64) (*Header, error) {
-	header, _, err := readHeader(r, size)
-	return header, err
-}
-
+// readHeader reads and checks the header of a GGUF file of size bytes.
 func readHeader(r io.ReaderAt, size int64) (header *Header, hash uint64, err error) {
 	d := &decoder{in: bufio.NewReaderSize(io.NewSectionReader(r, 0, size), 256<<10), size: size, hash: xxh3.New()}
 	if err := d.preamble(); err != nil {
@@ -109,7 +104,7 @@ func (d *decoder) preamble() error {
 	}
 }
 
-// fits reports whether n more bytes can be part of the header.
+// fits reports whether n more bytes can belong to the header.
 func (d *decoder) fits(n int64) bool {
 	if d.offset+n > d.size {
 		d.fail(ErrTruncated, "it ends inside its header, after %d bytes", d.size)

@@ -7,30 +7,30 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-func (p Part) hasChecksums() bool { return p.checked != nil && p.checked.HasTable() }
+func (p Shard) hasChecksums() bool { return p.checked != nil && p.checked.HasTable() }
 
-// Digest stands for every byte of the model, as its checksums have it. It is "" if a part has none.
+// Digest stands for every byte of the model, as its checksums have it. It is "" if a shard has none.
 func (f *File) Digest() string {
 	hash := xxh3.New()
-	for _, part := range f.Parts {
-		if !part.hasChecksums() {
+	for _, shard := range f.Shards {
+		if !shard.hasChecksums() {
 			return ""
 		}
-		fmt.Fprintln(hash, part.checked.Digest())
+		fmt.Fprintln(hash, shard.checked.Digest())
 	}
 	return fmt.Sprintf("%016x", hash.Sum64())
 }
 
-// Verify reads and checks all parts that have checksums. It tells progress how much of [File.Bytes] is done.
+// Verify reads and checks all shards that have checksums. It tells progress how much of [File.Bytes] is done.
 func (f *File) Verify(ctx context.Context, progress func(bytes int64)) error {
 	var done int64
-	for _, part := range f.Parts {
-		if part.hasChecksums() {
-			if err := part.checked.Verify(ctx, func(bytes int64) { progress(done + bytes) }); err != nil {
-				return fmt.Errorf("%s: %w", part.Path, err)
+	for _, shard := range f.Shards {
+		if shard.hasChecksums() {
+			if err := shard.checked.Verify(ctx, func(bytes int64) { progress(done + bytes) }); err != nil {
+				return fmt.Errorf("%s: %w", shard.Path, err)
 			}
 		}
-		done += part.Bytes
+		done += shard.Bytes
 		progress(done)
 	}
 	return nil

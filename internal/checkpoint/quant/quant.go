@@ -9,6 +9,7 @@ package quant
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
@@ -61,20 +62,19 @@ func blockwise(t gguf.Type, decode func([]float32, []byte), encode func([]byte, 
 	}
 }
 
-// Supports reports whether the package can convert t.
-func Supports(t gguf.Type) bool {
-	_, ok := codecOf(t)
-	return ok
-}
-
-// Types lists the types that the package can convert.
-func Types() (types []gguf.Type) {
+// TypeNamed finds a type that the package converts by its name, in any case.
+func TypeNamed(name string) (gguf.Type, error) {
+	var names []string
 	for t := range gguf.Type(256) {
-		if Supports(t) {
-			types = append(types, t)
+		if _, ok := codecOf(t); !ok {
+			continue
 		}
+		if strings.EqualFold(t.String(), name) {
+			return t, nil
+		}
+		names = append(names, t.String())
 	}
-	return types
+	return 0, fmt.Errorf("use one of %s", strings.Join(names, ", "))
 }
 
 // Dequantize decodes src, which must hold exactly len(dst) values of type t.

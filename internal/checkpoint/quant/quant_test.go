@@ -35,7 +35,7 @@ func TestAgreesWithThePythonPackage(t *testing.T) {
 		return values
 	}
 	encoded, _ := f.Metadata.Texts("encoded")
-	for _, kind := range Types() {
+	for _, kind := range types() {
 		name := kind.String()
 		want := floats(name + ".decoded")
 		got := make([]float32, len(want))
@@ -95,7 +95,7 @@ func TestAnyBlockSurvives(t *testing.T) {
 		// A short pattern, repeated, also gives constant, one-sided and all-zero groups.
 		pattern := rapid.SliceOfN(rapid.Float32Range(-100, 100), 1, 256).Draw(t, "pattern")
 		values := slices.Repeat(pattern, 256)[:256]
-		for _, kind := range Types() {
+		for _, kind := range types() {
 			limit := float64(abs(extreme(values))) / 8
 			if kind == gguf.MXFP4 {
 				limit *= 2 // its scale is a power of two, so the largest value can lose a quarter
@@ -130,7 +130,7 @@ func TestRefusals(t *testing.T) {
 
 func BenchmarkQuantize(b *testing.B) {
 	values := normal(1 << 16)
-	for _, kind := range Types() {
+	for _, kind := range types() {
 		b.Run(kind.String(), func(b *testing.B) {
 			for b.Loop() {
 				encode(b, kind, values)
@@ -138,4 +138,14 @@ func BenchmarkQuantize(b *testing.B) {
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(values)), "ns/value")
 		})
 	}
+}
+
+// types lists all that have a codec.
+func types() (all []gguf.Type) {
+	for t := range gguf.Type(256) {
+		if _, ok := codecOf(t); ok {
+			all = append(all, t)
+		}
+	}
+	return all
 }

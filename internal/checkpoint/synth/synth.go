@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/checkpoint/quant"
 	"github.com/sluice/sluice/internal/host/progress"
 )
 
@@ -30,26 +29,6 @@ type Model struct {
 	Type     gguf.Type // of all matrices but the routers
 	DownType gguf.Type // of the experts' down matrices, if it is not zero
 	Seed     uint64
-}
-
-// Small returns the least model whose rows fit every weight type.
-func Small(kind gguf.Type) Model {
-	return Model{
-		Layers: 2, Hidden: 256, FeedForward: 256, Heads: 4, KVHeads: 2,
-		Experts: 4, TopK: 2, Vocab: 300, Context: 2048, Type: kind,
-	}
-}
-
-// TypeNamed returns the weight type with the given name, in any case.
-func TypeNamed(name string) (gguf.Type, error) {
-	var names []string
-	for _, kind := range quant.Types() {
-		if strings.EqualFold(kind.String(), name) {
-			return kind, nil
-		}
-		names = append(names, kind.String())
-	}
-	return 0, fmt.Errorf("use one of %s", strings.Join(names, ", "))
 }
 
 // Write generates the model as a GGUF file at path.

@@ -26,7 +26,7 @@ func generate(t *testing.T, m Model) *gguf.File {
 }
 
 func TestEveryTensorKeepsTheSizeOfItsInput(t *testing.T) {
-	m := Small(gguf.Q4_K)
+	m := small(gguf.Q4_K)
 	m.DownType = gguf.Q8_0
 	f := generate(t, m)
 	for _, tensor := range f.Tensors {
@@ -52,7 +52,7 @@ func TestEveryTensorKeepsTheSizeOfItsInput(t *testing.T) {
 
 func TestTheSeedDecidesTheWeights(t *testing.T) {
 	fingerprint := func(seed uint64) string {
-		m := Small(gguf.Q8_0)
+		m := small(gguf.Q8_0)
 		m.Hidden, m.FeedForward, m.Seed = 32, 32, seed
 		id, err := generate(t, m).Fingerprint()
 		if err != nil {
@@ -72,11 +72,19 @@ func TestImpossibleShapesAreRefused(t *testing.T) {
 		"more experts":    func(m *Model) { m.TopK = 5 },
 		"vocabulary":      func(m *Model) { m.Vocab = 10 },
 	} {
-		m := Small(gguf.Q4_K)
+		m := small(gguf.Q4_K)
 		change(&m)
 		err := m.Write(t.Context(), filepath.Join(t.TempDir(), "m"), progress.Reporter{})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
+	}
+}
+
+// small is testmodel.Small, which imports this package.
+func small(kind gguf.Type) Model {
+	return Model{
+		Layers: 2, Hidden: 256, FeedForward: 256, Heads: 4, KVHeads: 2,
+		Experts: 4, TopK: 2, Vocab: 300, Context: 2048, Type: kind,
 	}
 }

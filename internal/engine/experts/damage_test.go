@@ -21,7 +21,7 @@ func (f *fixture) rewrite(t *testing.T, path string, change func([]byte) []byte)
 	t.Helper()
 	content, err := os.ReadFile(path)
 	must(t, errors.Join(err, f.file.Close(), os.WriteFile(path, change(content), 0o600)))
-	must(t, os.Chtimes(path, time.Time{}, f.file.Parts[0].Info.ModTime().Add(time.Minute))) // as if some time had passed
+	must(t, os.Chtimes(path, time.Time{}, f.file.Shards[0].Info.ModTime().Add(time.Minute))) // as if some time had passed
 	file, err := gguf.Open(f.file.Path)
 	must(t, err)
 	t.Cleanup(func() { file.Close() })

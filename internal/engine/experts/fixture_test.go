@@ -14,8 +14,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/checkpoint/synth"
 	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/kernels"
 )
 
@@ -32,7 +32,7 @@ type fixture struct {
 
 func newFixture(t testing.TB, seed uint64) *fixture {
 	t.Helper()
-	m := synth.Small(gguf.Q8_0)
+	m := testmodel.Small(gguf.Q8_0)
 	m.Layers, m.Experts, m.TopK, m.FeedForward, m.Hidden, m.Seed = 3, 8, 2, 32, 128, seed
 	path := filepath.Join(t.TempDir(), "model.gguf")
 	must(t, m.Write(context.Background(), path, progress.Reporter{}))

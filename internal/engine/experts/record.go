@@ -27,8 +27,8 @@ func (c *Cache) Record(out io.Writer) (stop func() error, err error) {
 	return c.addRecorder(out, true)
 }
 
-// RecordPart is Record for a trace that is merged with other workers': its names of requests are unique among them.
-func (c *Cache) RecordPart(out io.Writer) (stop func() error, err error) {
+// RecordForMerge is Record for a trace that is merged with other workers': its names of requests are unique among them.
+func (c *Cache) RecordForMerge(out io.Writer) (stop func() error, err error) {
 	return c.addRecorder(out, false)
 }
 

@@ -49,7 +49,7 @@ type Task struct {
 
 // Bytes starts a task that is measured in bytes.
 func (r Reporter) Bytes(label string, total int64) *Task {
-	format := func(n int64) string { return humanize.Bytes(uint64(n)) }
+	format := func(n int64) string { return humanize.IBytes(uint64(n)) }
 	return r.start(label, total, format, progressbar.OptionShowBytes(true))
 }
 
@@ -67,6 +67,7 @@ func (r Reporter) start(label string, total int64, format func(int64) string, ra
 			progressbar.OptionSetDescription(label),
 			progressbar.OptionSetWidth(20),
 			progressbar.OptionShowCount(),
+			progressbar.OptionUseIECUnits(true),
 			progressbar.OptionThrottle(100*time.Millisecond),
 			progressbar.OptionOnCompletion(func() { fmt.Fprintln(r.terminal) }))
 	}

@@ -35,10 +35,10 @@ func checkNeeds(diskOf func(dir string) disk, needs []Need) error {
 			continue
 		}
 		bytes[d.id] += uint64(need.Bytes)
-		claims[d.id] = append(claims[d.id], humanize.Bytes(uint64(need.Bytes))+" are needed in "+need.Dir)
+		claims[d.id] = append(claims[d.id], humanize.IBytes(uint64(need.Bytes))+" are needed in "+need.Dir)
 		if bytes[d.id] > d.freeBytes {
 			return fmt.Errorf("%s, and %s are free; free some space, or choose a folder on another disk",
-				strings.Join(claims[d.id], ", and on the same disk "), humanize.Bytes(d.freeBytes))
+				strings.Join(claims[d.id], ", and on the same disk "), humanize.IBytes(d.freeBytes))
 		}
 	}
 	return nil

@@ -44,7 +44,7 @@ const (
 
 func subject(prefix wire.Prefix) string { return prefix.Internal("trace") }
 
-// Source writes a trace to out until stop is called, as an expert cache's RecordPart does.
+// Source writes a trace to out until stop is called, as an expert cache's RecordForMerge does.
 type Source func(out io.Writer) (stop func() error, err error)
 
 // Server answers one recorder at a time.

@@ -20,6 +20,8 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/checkpoint"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/synth"
 )
 
 //go:embed testdata/moe testdata/dense testdata/families testdata/*.json testdata/*.f32
@@ -52,6 +54,14 @@ type Reference struct {
 	Tokens  []int32     // of Prompt
 	Logits  [][]float32 // after each of Tokens
 	Greedy  []int32     // the likeliest continuation, end tokens or not
+}
+
+// Small describes the least generated model whose rows fit every weight type.
+func Small(kind gguf.Type) synth.Model {
+	return synth.Model{
+		Layers: 2, Hidden: 256, FeedForward: 256, Heads: 4, KVHeads: 2,
+		Experts: 4, TopK: 2, Vocab: 300, Context: 2048, Type: kind,
+	}
 }
 
 // Expected returns the reference for the named checkpoint.

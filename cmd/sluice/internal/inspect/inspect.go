@@ -69,8 +69,8 @@ func Describe(file *gguf.File, config engine.Config, all bool) (*Description, er
 			return nil, err
 		}
 	}
-	if len(file.Parts) > 1 {
-		d.Parts = len(file.Parts)
+	if len(file.Shards) > 1 {
+		d.Parts = len(file.Shards)
 	}
 	d.Fit = fit(file, config)
 	d.Name = file.ModelName()

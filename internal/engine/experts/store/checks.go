@@ -9,7 +9,7 @@ import (
 
 // checks is what a source's readers share to check each piece once.
 type checks struct {
-	tables []*checksum.File // by part
+	tables []*checksum.File // by shard
 	passed [][]atomic.Bool  // by key and piece
 }
 
@@ -19,14 +19,14 @@ func (c *checks) open(s *Source) error {
 	if s.Packed() {
 		remedy = checksum.Repack
 	}
-	for _, part := range s.parts {
-		table, err := checksum.Open(part.Path, remedy)
+	for _, shard := range s.shards {
+		table, err := checksum.Open(shard.Path, remedy)
 		if err != nil {
-			return fmt.Errorf("%s: %w", part.Path, err)
+			return fmt.Errorf("%s: %w", shard.Path, err)
 		}
 		c.tables = append(c.tables, table)
-		if !isSameVersion(table.Info, part.Info) {
-			return fmt.Errorf("%s: %w", part.Path, ErrChanged)
+		if !isSameVersion(table.Info, shard.Info) {
+			return fmt.Errorf("%s: %w", shard.Path, ErrChanged)
 		}
 	}
 	c.passed = make([][]atomic.Bool, s.layout.Keys())

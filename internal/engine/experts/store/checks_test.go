@@ -23,7 +23,7 @@ func addChecksums(t testing.TB, s *Source, content []byte, flipped ...int) {
 	must(t, os.WriteFile(s.Path, file, 0o600))
 	info, err := os.Stat(s.Path)
 	must(t, err)
-	s.parts[0].Info = info
+	s.shards[0].Info = info
 }
 
 func readExpert(t *testing.T, s *Source, key int) ([]byte, error) {

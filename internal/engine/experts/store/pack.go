@@ -147,9 +147,9 @@ func (s *Source) modified() map[string]int64 {
 		return nil
 	}
 	times := map[string]int64{}
-	for _, part := range s.parts {
-		path, _ := filepath.Abs(part.Path) // fails only without a working folder
-		times[path] = part.Info.ModTime().Unix()
+	for _, shard := range s.shards {
+		path, _ := filepath.Abs(shard.Path) // fails only without a working folder
+		times[path] = shard.Info.ModTime().Unix()
 	}
 	return times
 }
@@ -188,7 +188,7 @@ func (s *Source) OpenPack(path, fingerprint string) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	pack := &Source{Path: path, layout: s.layout, parts: []gguf.Part{{Path: path, Info: f.Info}}, offsets: offsets, isOld: m.Version == 1}
+	pack := &Source{Path: path, layout: s.layout, shards: []gguf.Shard{{Path: path, Info: f.Info}}, offsets: offsets, isOld: m.Version == 1}
 	if pack.isOld {
 		return pack, nil
 	}

@@ -12,19 +12,19 @@ import (
 	"github.com/sluice/sluice/internal/round"
 )
 
-// Source is a file, or the parts of one, that holds a model's experts.
+// Source is a file, or the shards of one, that holds a model's experts.
 type Source struct {
 	Path    string
 	layout  Layout
-	parts   []gguf.Part // a pack is one
-	offsets []int64     // of each expert in a pack, by key; nil for the model file
-	digest  string      // of the model file; see [gguf.File.Digest]
-	isOld   bool        // a pack without checksums
+	shards  []gguf.Shard // a pack is one
+	offsets []int64      // of each expert in a pack, by key; nil for the model file
+	digest  string       // of the model file; see [gguf.File.Digest]
+	isOld   bool         // a pack without checksums
 }
 
 // ModelSource reads experts from the model file, and repacks each one.
 func ModelSource(model *gguf.File, layout Layout) *Source {
-	return &Source{Path: model.Path, layout: layout, parts: model.Parts, digest: model.Digest()}
+	return &Source{Path: model.Path, layout: layout, shards: model.Shards, digest: model.Digest()}
 }
 
 // Packed tells whether the source is a pack.
@@ -45,7 +45,7 @@ func (s *Source) Pieces(layer int) int {
 // because Windows runs the reads on one handle in turn.
 type Reader struct {
 	source *Source
-	files  []*file // by part
+	files  []*file // by shard
 	buffer []byte
 	checks *checks
 }
@@ -73,8 +73,8 @@ func (s *Source) NewReaders(count int, wrap Wrap) (*Readers, error) {
 	for i := range count {
 		r := &Reader{source: s, buffer: buffers[i*size:][:size], checks: &rs.checks}
 		rs.All = append(rs.All, r)
-		for _, part := range s.parts {
-			f, err := openFile(part.Path, part.Info, wrap)
+		for _, shard := range s.shards {
+			f, err := openFile(shard.Path, shard.Info, wrap)
 			if err != nil {
 				return nil, errors.Join(err, rs.Close())
 			}
@@ -134,11 +134,11 @@ func (r *Reader) repack(p piece, expert int, slot []byte, how readMode) (int, er
 	return end - start, nil
 }
 
-// read takes an offset in the source, and its error starts with the part's name. No matrix spans two parts.
+// read takes an offset in the source, and its error starts with the shard's name. No matrix spans two shards.
 func (r *Reader) read(blocks []byte, offset int64, need int, how readMode) error {
-	i := gguf.PartAt(r.source.parts, offset)
-	part, table := &r.source.parts[i], r.checks.tables[i]
-	offset -= part.Start
+	i := gguf.ShardAt(r.source.shards, offset)
+	shard, table := &r.source.shards[i], r.checks.tables[i]
+	offset -= shard.Start
 	check := how.check && table.HasTable()
 	if check { // A checksum covers its whole block.
 		need = max(need, int(min(int64(len(blocks)), table.ContentBytes()-offset)))
@@ -148,7 +148,7 @@ func (r *Reader) read(blocks []byte, offset int64, need int, how readMode) error
 		err = table.Check(blocks[:need], offset)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", part.Path, err)
+		return fmt.Errorf("%s: %w", shard.Path, err)
 	}
 	return nil
 }

@@ -32,7 +32,7 @@ func rawSource(t testing.TB, rows int) (*Source, Matrix, []byte) {
 	must(t, os.WriteFile(path, content, 0o600))
 	version, err := os.Stat(path)
 	must(t, err)
-	return &Source{Path: path, layout: NewLayout(2, [][]Matrix{{m}}), parts: []gguf.Part{{Path: path, Info: version}}}, m, content
+	return &Source{Path: path, layout: NewLayout(2, [][]Matrix{{m}}), shards: []gguf.Shard{{Path: path, Info: version}}}, m, content
 }
 
 func packOf(t testing.TB, s *Source) []byte {
@@ -86,12 +86,12 @@ func FuzzManifest(f *testing.F) {
 	})
 }
 
-func TestEachPartIsReadAndWatched(t *testing.T) {
+func TestEachShardIsReadAndWatched(t *testing.T) {
 	first, m, _ := rawSource(t, 8)
 	second, _, content := rawSource(t, 16)
-	second.parts[0].Start = 1 << 20
+	second.shards[0].Start = 1 << 20
 	far := Matrix{Offset: 1<<20 + 96, Stride: 2 * int64(m.Bytes), Bytes: m.Bytes, Format: m.Format, Rows: m.Rows, Cols: m.Cols}
-	source := &Source{layout: NewLayout(2, [][]Matrix{{m, far}}), parts: append(first.parts, second.parts...)}
+	source := &Source{layout: NewLayout(2, [][]Matrix{{m, far}}), shards: append(first.shards, second.shards...)}
 	readers, err := source.NewReaders(1, nil)
 	must(t, err)
 	defer readers.Close()
@@ -102,10 +102,10 @@ func TestEachPartIsReadAndWatched(t *testing.T) {
 	want := make([]byte, span.End-span.Start)
 	m.Format.Pack(want, content[96+far.Stride:][:m.Bytes], m.Rows, m.Cols)
 	if _, err := readers.All[0].Read(1, 1, slot, true); err != nil || !bytes.Equal(slot[span.Start:span.End], want) {
-		t.Errorf("the second part gave the wrong bytes, %v", err)
+		t.Errorf("the second shard gave the wrong bytes, %v", err)
 	}
 	must(t, os.Truncate(second.Path, 100))
 	if _, err := readers.All[0].Read(1, 1, slot, true); !errors.Is(err, ErrChanged) || !strings.Contains(err.Error(), second.Path) {
-		t.Errorf("a changed part gave %v", err)
+		t.Errorf("a changed shard gave %v", err)
 	}
 }
