@@ -75,9 +75,7 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 			return wire.ErrIDConflict.Withf("a job with the id %s is running", j.ID)
 		}
 	}
-	// Jobs that wait leave the rest of the memory to connections, to answers, and to jobs that need not wait.
-	usedBytes, limitBytes := o.allowance.Bytes()
-	hasPlace, hasMemory := o.line.jobs < o.config.QueueLimit, usedBytes <= limitBytes/8*5
+	hasPlace, hasMemory := o.line.jobs < o.config.QueueLimit, r.claim.MayWait()
 	if r.origin.Queued || hasPlace && hasMemory {
 		return nil
 	}

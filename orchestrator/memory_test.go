@@ -74,6 +74,19 @@ func TestWaitingJobsAreRefusedBeyondTheAllowanceAndAChatIsNot(t *testing.T) {
 	r.awaitNothingClaimed(o)
 }
 
+func TestAChatMayWaitBehindJobsThatFillTheAllowance(t *testing.T) {
+	r := newRig(t)
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("only"), MemoryBytes: leastBytes})
+	large := o.Allowance().Claim()
+	large.Adjust(leastBytes / 8 * 7)
+	r.admitChoices(o, "chat", prompt("Hi"), 1)
+	r.waitingAre(o, 1)
+	r.failed(o.Run(r.ctx, sized(58_000), nil), client.ErrOverloaded, "no memory")
+	large.Release()
+	_, _ = o.Cancel(r.ctx, "chat")
+	r.awaitNothingClaimed(o)
+}
+
 func TestAWorkerGetsOnlyTheJobsThatFitItsMemory(t *testing.T) {
 	r, s := newRig(t), newTurnstile()
 	o := r.orchestrator(orchestrator.Config{Stages: streaming("only")})

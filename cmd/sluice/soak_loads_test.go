@@ -84,27 +84,38 @@ func enumBody(i int) string {
 }
 
 func (s *soak) post(load, body string, allowed ...string) {
-	response, err := (&http.Client{Timeout: 3 * patience}).Post(s.url+"/v1/chat/completions", "application/json", strings.NewReader(body))
-	s.note(load, outcomeOf(response, err), allowed...)
+	outcome, _ := s.ask(body)
+	s.note(load, outcome, allowed...)
+}
+
+// ask returns the outcome of a chat, and the end of its answer.
+func (s *soak) ask(body string) (outcome, detail string) {
+	return readOutcome((&http.Client{Timeout: 3 * patience}).Post(s.url+"/v1/chat/completions", "application/json", strings.NewReader(body)))
 }
 
 // outcomeOf is "answered" for an answer that is whole, or else an error's code.
 func outcomeOf(response *http.Response, err error) string {
+	outcome, _ := readOutcome(response, err)
+	return outcome
+}
+
+func readOutcome(response *http.Response, err error) (outcome, detail string) {
 	if err != nil {
-		return err.Error()
+		return err.Error(), ""
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	end := body[max(0, len(body)-4096):]
+	outcome = response.Status
 	switch code := regexp.MustCompile(`\{"error":\{"code":"(\w+)"`).FindSubmatch(end); {
 	case err != nil:
-		return err.Error()
+		outcome = err.Error()
 	case code != nil:
-		return string(code[1])
+		outcome = string(code[1])
 	case response.StatusCode == http.StatusOK && (bytes.HasSuffix(end, []byte("data: [DONE]\n\n")) || json.Valid(body)):
-		return answered
+		outcome = answered
 	}
-	return response.Status
+	return outcome, string(end)
 }
 
 // tryLimits sends a request at each limit of docs/jobs.md and docs/http.md, and one beyond it.
@@ -211,7 +222,8 @@ func (s *soak) publish(name string, count int, prompt string) {
 	}
 	for i := 0; i < count && err == nil; i++ {
 		reply, failure := replies.NextMsg(patience)
-		if err = failure; err == nil {
+		err = failure
+		if err == nil {
 			s.noteResult(name, reply.Data, wire.ErrContextExceeded.Code, overloaded, wire.ErrDeadline.Code)
 		}
 	}

@@ -114,7 +114,11 @@ func (s *soak) runBesideChats(mix []load) {
 // chat demands an answer, and returns how long it took.
 func (s *soak) chat() time.Duration {
 	start := time.Now()
-	s.post("chat", chatBody("Hi", `"max_tokens":1`), "answered")
+	outcome, detail := s.ask(chatBody("Hi", `"max_tokens":1`))
+	if outcome != answered {
+		s.t.Log(detail)
+	}
+	s.note("chat", outcome, answered)
 	return time.Since(start)
 }
 

@@ -1,7 +1,8 @@
 // Package allowance admits what requests bring and produce against a share of the memory budget.
 //
 // The larger a claim, the more it must leave free. So large requests never crowd out a short chat, and new requests
-// never crowd out the answers that are under way.
+// never crowd out the answers that are under way. Small claims also have a reserve, which holds when bytes that could
+// not be refused have filled the rest.
 package allowance
 
 import (
@@ -12,10 +13,18 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
+const (
+	// smallClaimBytes holds a connection or a short chat.
+	smallClaimBytes = 48 << 10
+	// reserveDivisor of the allowance is for small claims alone.
+	reserveDivisor = 16
+)
+
 // Allowance is a number of bytes that claims share. It and its claims are safe for concurrent use.
 type Allowance struct {
 	mu                    sync.Mutex
 	limitBytes, usedBytes int64
+	smallBytes            int64 // the small claims' share of usedBytes
 }
 
 // New returns an allowance of that size.
@@ -65,14 +74,41 @@ func (c *Claim) grow(bytes int64, what, advice string, headroom func(size, limit
 	defer a.mu.Unlock()
 	size := c.bytes + bytes
 	ceiling := a.limitBytes - headroom(size, a.limitBytes)
+	isSmall, reserveBytes := size <= smallClaimBytes, a.limitBytes/reserveDivisor
+	if !isSmall {
+		ceiling = min(ceiling, a.limitBytes-reserveBytes)
+	}
 	if size > ceiling {
 		return TooLarge(what, ceiling, advice)
 	}
-	if a.usedBytes+bytes > ceiling {
+	fitsReserve := isSmall && a.smallBytes+bytes <= reserveBytes
+	if a.usedBytes+bytes > ceiling && !fitsReserve {
 		return wire.ErrOverloaded.Withf("other requests leave no memory for %s: try again later, or use the durable queue", what)
 	}
-	c.bytes, a.usedBytes = size, a.usedBytes+bytes
+	c.resize(size)
 	return nil
+}
+
+// resize needs the allowance's lock.
+func (c *Claim) resize(size int64) {
+	a := c.allowance
+	if c.bytes <= smallClaimBytes {
+		a.smallBytes -= c.bytes
+	}
+	if size <= smallClaimBytes {
+		a.smallBytes += size
+	}
+	a.usedBytes += size - c.bytes
+	c.bytes = size
+}
+
+// MayWait reports whether a request may keep its memory while it waits for a worker. Those that wait leave room for
+// connections, for answers and for requests that need not wait, and large ones leave room for small ones.
+func (c *Claim) MayWait() bool {
+	a := c.allowance
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.usedBytes <= a.limitBytes/8*5 || c.bytes <= smallClaimBytes && a.smallBytes <= a.limitBytes/4
 }
 
 // TooLarge is the error for what would not fit even on an idle server.
@@ -87,8 +123,7 @@ func TooLarge(what string, mostBytes int64, advice string) *wire.Error {
 func (c *Claim) Adjust(bytes int64) {
 	c.allowance.mu.Lock()
 	defer c.allowance.mu.Unlock()
-	c.bytes += bytes
-	c.allowance.usedBytes += bytes
+	c.resize(c.bytes + bytes)
 }
 
 // Bytes is the claim's size.
@@ -102,6 +137,5 @@ func (c *Claim) Bytes() int64 {
 func (c *Claim) Release() {
 	c.allowance.mu.Lock()
 	defer c.allowance.mu.Unlock()
-	c.allowance.usedBytes -= c.bytes
-	c.bytes = 0
+	c.resize(0)
 }

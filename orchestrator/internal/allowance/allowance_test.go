@@ -1,6 +1,7 @@
 package allowance
 
 import (
+	"cmp"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -71,5 +72,21 @@ func TestNewRequestsLeaveRoomForAnswers(t *testing.T) {
 func TestWhatCanNeverFitIsNotRetryable(t *testing.T) {
 	if err := New(memory.LeastAllowanceBytes).Claim().Bring(memory.LeastAllowanceBytes); err == nil || err.Retryable {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAChatIsAdmittedBesideBytesThatCouldNotBeRefused(t *testing.T) {
+	const limit = memory.LeastAllowanceBytes / 2
+	a := New(limit)
+	_ = fill(a, (*Claim).Bring, 700<<10)
+	a.Claim().Adjust(limit / 2)
+	connection, chat := a.Claim(), a.Claim()
+	if err := cmp.Or(connection.Bring(24<<10), chat.Bring(9<<10), chat.Produce(2<<10)); err != nil || !chat.MayWait() {
+		t.Errorf("the chat got %v, and may wait: %v", err, chat.MayWait())
+	}
+	before, _ := a.Bytes()
+	_ = fill(a, (*Claim).Bring, 1<<10)
+	if after, _ := a.Bytes(); after-before > limit/reserveDivisor {
+		t.Errorf("small claims took %d bytes of a full allowance", after-before)
 	}
 }
