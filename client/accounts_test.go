@@ -68,7 +68,7 @@ func TestSubmittersUseTheirOwnStreamsAlone(t *testing.T) {
 		t.Error("the stream has changed")
 	}
 
-	model.Streams.Close()
+	model.Leases.Close()
 	check(t, pipeline.Conn.Flush())
 	if err := r.modify(batch, "a", zeroValues); !errors.Is(err, client.ErrStreamLost) {
 		t.Errorf("editing a stream that is gone: %v", err)

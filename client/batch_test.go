@@ -15,7 +15,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -176,11 +175,11 @@ func TestStreamsAreFreed(t *testing.T) {
 	r, model := start(t)
 	closed, silent := r.prefilled(prompt(70, 0), "a"), r.prefilled(prompt(70, 1), "a")
 	closed.Close()
-	model.Streams.Expire(time.Now().Add(-time.Second))
+	model.Leases.Expire(time.Now().Add(-time.Second))
 	if held := model.Engine.Snapshot().Sequences; held != 1 {
 		t.Errorf("one stream of two is closed, and %d are held", held)
 	}
-	model.Streams.Expire(time.Now().Add(wire.LeaseTTL + time.Second))
+	model.Leases.Expire(time.Now().Add(wire.LeaseTTL + time.Second))
 	if held := model.Engine.Snapshot().Sequences; held != 0 {
 		t.Errorf("%d streams outlive their lease", held)
 	}
@@ -196,7 +195,7 @@ func TestStreamsAreBoundedInNumber(t *testing.T) {
 	r, _ := start(t)
 	batch := r.NewBatch()
 	defer batch.Close()
-	for i := range lease.MaxStreams + 3 {
+	for i := range wire.MaxLeases + 3 {
 		check(t, batch.Add(fmt.Sprint(i), job(prompt(1, i))))
 	}
 	if report, err := batch.Prefill(t.Context(), client.All(), client.Sampling{}); !errors.Is(err, client.ErrOverloaded) || len(report.Failed) != 3 {

@@ -10,7 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
@@ -20,9 +19,7 @@ import (
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
-	"github.com/sluice/sluice/stages/decode"
-	"github.com/sluice/sluice/stages/postprocess"
-	"github.com/sluice/sluice/stages/prefill"
+	"github.com/sluice/sluice/stages/builtin"
 )
 
 // pipeline is the real stages on the tiny model, a real broker, and no worker yet.
@@ -59,12 +56,13 @@ func newPipelineOn(t *testing.T, config engine.Config) *pipeline {
 	e := must(engine.Open(t.Context(), file, config))(t)
 	t.Cleanup(func() { e.Close() })
 	tok := must(tokenizer.New(file.Metadata))(t)
-	language := generation.NewLanguage(tok.Vocabulary, file.Metadata)
+	set := builtin.New(node.ModelStages(), e, tok, file, "")
+	t.Cleanup(set.Leases.Close)
+	spec := func(i int) stages.Spec {
+		return stages.Spec{Name: set.Specs[i].Name, Concurrency: 8, Stage: set.Specs[i].Stage}
+	}
 	p := &pipeline{
-		t: t, broker: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}),
-		prefill:     stages.Spec{Name: "prefill", Concurrency: 8, Stage: prefill.New(e, tok, file.Metadata, language)},
-		decode:      stages.Spec{Name: "decode", Concurrency: 8, Stage: decode.New(e, tok.Vocabulary, file.Metadata, nil, language)},
-		postprocess: stages.Spec{Name: "postprocess", Concurrency: 8, Stage: postprocess.New(tok.Vocabulary, file.Metadata)},
+		t: t, broker: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}), prefill: spec(0), decode: spec(1), postprocess: spec(2),
 	}
 	p.front = p.startOrchestrator()
 	return p

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
@@ -352,7 +351,7 @@ func natsRestarts(r *rig) {
 func aClockIsOff(r *rig) {
 	r.orchestrator(orchestrator.Config{})
 	for i, spec := range (&toy{}).specs() {
-		r.worker(stages.Config{Hooks: &hooks.Worker{ClockSkew: time.Duration(i%2) * time.Hour}, Transfer: "nats"}, spec)
+		r.worker(stages.Config{ClockOffset: time.Duration(i%2) * time.Hour, Transfer: "nats"}, spec)
 	}
 	stats := r.answered(toyJob("x", 5), r.run(toyJob("x", 5))).Stats
 	if limit := float64(patience.Milliseconds()); stats.Edges[0].InFlightMS > limit || stats.Stages[1].StartMS > limit {

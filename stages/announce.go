@@ -35,21 +35,18 @@ func (w *Worker) announce() {
 }
 
 func (w *Worker) fault() error {
-	if w.config.Hooks.Fault == nil {
+	if w.config.Status == nil {
 		return nil
 	}
-	return w.config.Hooks.Fault()
+	return w.config.Status()
 }
 
 func (w *Worker) stateOf(p *pool) wire.StageState {
 	state := wire.StageState{
 		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency, Ranked: p.Ranked,
-		Model: p.Model, Context: p.Context, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic,
+		Model: p.Model, Context: p.Context, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic, Part: wire.PartID(p.Part),
 		Flow:    metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
 		Working: make(map[string]int64, p.held),
-	}
-	if led, ok := p.Stage.(interface{ Part() wire.PartID }); ok {
-		state.Part = led.Part()
 	}
 	var queued []string
 	stageProgress := p.done

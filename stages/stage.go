@@ -52,6 +52,8 @@ type Spec struct {
 	Fingerprint string
 	// Arithmetic names the device and instruction set. A job that meets two is marked lossy.
 	Arithmetic string
+	// Part is the id of the first part of a split model, if the stage runs on it. A custom stage leaves it empty.
+	Part string
 }
 
 // The types that stages share with clients.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
 	"github.com/sluice/sluice/metrics"
@@ -33,8 +32,16 @@ type Config struct {
 	// MemoryBytes bounds the memory of the jobs that orchestrators bind to the worker. Zero is no limit.
 	MemoryBytes int64
 	Log         *slog.Logger
-	// Hooks is for the sluice program. Leave it nil.
-	Hooks *hooks.Worker
+
+	// ID names this run of the worker in subjects, and must be new at each start. Empty means a random one.
+	ID string
+	// Status, if set, is asked at each heartbeat, and must not block. While it returns an error the worker
+	// gets no new jobs, and the jobs that fail on it move to other workers.
+	Status func() error
+	// Engine, if set, is asked every two seconds for the memory figures that stats show for the worker.
+	Engine func() *metrics.Engine
+	// ClockOffset sets the worker's clock ahead of the host's, to test how a pipeline copes.
+	ClockOffset time.Duration
 }
 
 const (
@@ -112,10 +119,9 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 	config.Replica = replica
 	config.Transfer = cmp.Or(config.Transfer, "auto")
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	config.Hooks = cmp.Or(config.Hooks, &hooks.Worker{})
 	w := &Worker{
-		conn: conn, config: config, prefix: wire.Prefix(config.Prefix), inbox: cmp.Or(config.Hooks.Inbox, wire.NewID()), host: host,
-		clock: wire.NewClock(config.Hooks.ClockSkew),
+		conn: conn, config: config, prefix: wire.Prefix(config.Prefix), inbox: cmp.Or(config.ID, wire.NewID()), host: host,
+		clock: wire.NewClock(config.ClockOffset),
 		transfers: transfer.New(conn, transfer.Config{
 			Prefix: config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir,
 		}),
@@ -124,6 +130,9 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 	w.windows, w.room = pace.NewWindows(w.sendProbe), pace.NewRoom(inputBytes)
 	if err := w.prefix.Validate(); err != nil {
 		return nil, err
+	}
+	if !wire.ValidID(w.inbox) {
+		return nil, fmt.Errorf("a worker's ID must be 1 to %d of A-Z, a-z, 0-9, _ and - (found %q)", wire.MaxIDBytes, w.inbox)
 	}
 	if !slices.Contains([]string{"auto", transfer.SHM, transfer.NATS}, config.Transfer) {
 		return nil, fmt.Errorf("the transfer must be auto, shm or nats (found %q)", config.Transfer)
@@ -215,8 +224,8 @@ func (w *Worker) doChores() {
 	defer ticker.Stop()
 	for {
 		w.transfers.Sweep()
-		if w.config.Hooks.Engine != nil {
-			w.engine.Store(w.config.Hooks.Engine())
+		if w.config.Engine != nil {
+			w.engine.Store(w.config.Engine())
 		}
 		select {
 		case <-ticker.C:

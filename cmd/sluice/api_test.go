@@ -31,6 +31,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Message Origin Report Spec Stage Start Task Task.Account Task.Handoff Task.Job Task.Last Task.NextIsLocal Task.Origin
 			Task.Pass Task.Recv Task.Report Task.Resume Task.Send Task.SendsHidden Task.Stream Task.Watch Usage
 			Worker Worker.Close Worker.Drain`,
+		"stages/builtin":     `LogAssumptions New Set`,
 		"stages/decode":      `New`,
 		"stages/postprocess": `New`,
 		"stages/prefill":     `New`,

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/postprocess"
@@ -31,8 +30,7 @@ func (f *workerFlags) register(flags *pflag.FlagSet) {
 	f.transfer = transferFlag(flags)
 	flags.StringVar(&f.config.Replica, "replica", "", "this worker's `name` in stats (default: host and process id)")
 	flags.StringVar(&f.config.SegmentDir, "shm-dir", "", "`folder` for shared memory (default: /dev/shm, or the temporary folder)")
-	f.config.Hooks = &hooks.Worker{}
-	flags.DurationVar(&f.config.Hooks.ClockSkew, "clock-skew", 0, "set this worker's clock ahead, to test a pipeline")
+	flags.DurationVar(&f.config.ClockOffset, "clock-skew", 0, "set this worker's clock ahead, to test a pipeline")
 	flags.Lookup("clock-skew").Hidden = true
 }
 

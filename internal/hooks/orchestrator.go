@@ -1,3 +1,4 @@
+// Package hooks has the settings of public packages that only the sluice program and its tests may use.
 package hooks
 
 import (

@@ -14,13 +14,11 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/model"
-	"github.com/sluice/sluice/internal/generation"
-	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
-	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/builtin"
 	"github.com/sluice/sluice/stages/decode"
 	"github.com/sluice/sluice/stages/postprocess"
 	"github.com/sluice/sluice/stages/prefill"
@@ -44,17 +42,12 @@ func StageNames(pipeline []orchestrator.Stage) (names []string) {
 	return names
 }
 
-// manyJobs is the room of a stage that must never be the one that holds jobs back. That is decode's part, since it
-// holds their KV.
-const manyJobs = 4096
-
 // Model is a loaded model with the stages that run on it.
 type Model struct {
+	builtin.Set
 	Engine            *engine.Engine // nil for postprocess alone
-	Streams           *lease.Table   // nil without decode
 	file              *gguf.File
 	name, fingerprint string
-	specs             []stages.Spec
 	log               *slog.Logger
 }
 
@@ -66,32 +59,14 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 		m.Close()
 		return nil, err
 	}
-	var info engine.Info
-	if m.Engine != nil {
-		info = m.Engine.Info()
-	}
 	if m.Engine != nil && tok != nil {
 		m.Engine.SetMarkers(tok.IsSpecial)
 	}
 	m.fingerprint = chat.Fingerprint(m.fingerprint, file.Metadata)
-	m.logAssumptions(tok, names)
-	var language *generation.Language
-	if tok != nil {
-		language = generation.NewLanguage(tok.Vocabulary, file.Metadata)
+	if m.log != nil && slices.Contains(names, prefill.Name) {
+		builtin.LogAssumptions(m.log, tok, file.Metadata)
 	}
-	for _, stage := range names {
-		spec := stages.Spec{Name: stage, Model: m.name, Context: info.Context, Fingerprint: m.fingerprint, Concurrency: info.MaxBatch, Arithmetic: info.ISA}
-		switch stage {
-		case prefill.Name:
-			spec.Stage, spec.Queue, spec.Ranked = prefill.New(m.Engine, tok, file.Metadata, language), manyJobs, true
-		case decode.Name:
-			m.Streams = lease.New(m.Engine)
-			spec.Stage, spec.Queue, spec.Ranked = decode.New(m.Engine, tok.Vocabulary, file.Metadata, m.Streams, language), -1, true
-		case postprocess.Name:
-			spec.Stage, spec.Concurrency, spec.Arithmetic = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
-		}
-		m.specs = append(m.specs, spec)
-	}
+	m.Set = builtin.New(names, m.Engine, tok, file, m.fingerprint)
 	return m, nil
 }
 
@@ -125,7 +100,7 @@ func (m *Model) load(ctx context.Context, names []string, config engine.Config) 
 
 // Stages names the stages that run on the model.
 func (m *Model) Stages() (names []string) {
-	for _, spec := range m.specs {
+	for _, spec := range m.Specs {
 		names = append(names, spec.Name)
 	}
 	return names
@@ -153,8 +128,8 @@ func (m *Model) Err() error {
 
 // Close frees the engine and closes the file.
 func (m *Model) Close() {
-	if m.Streams != nil {
-		m.Streams.Close()
+	if m.Leases != nil {
+		m.Leases.Close()
 	}
 	if m.Engine != nil {
 		if err := m.Engine.Close(); err != nil && m.log != nil {

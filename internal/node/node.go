@@ -110,22 +110,22 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	n.Model = model
 	config.MemoryBytes = n.divide(model.allowanceBytes())
 	inbox := wire.NewID()
-	if model.Streams != nil {
-		model.Streams.Serve(n.Conn, wire.Prefix(n.config.Prefix), inbox)
+	if model.Leases != nil {
+		model.Leases.Serve(n.Conn, wire.Prefix(n.config.Prefix), inbox)
 	}
 	if model.Engine != nil && model.Engine.Experts() != nil {
 		if n.tap, err = tap.Serve(n.Conn, wire.Prefix(n.config.Prefix), model.Engine.Experts().RecordForMerge); err != nil {
 			return err
 		}
 	}
-	config.Prefix, config.Log, config.Hooks = n.config.Prefix, n.config.Log, new(*cmp.Or(config.Hooks, &hooks.Worker{}))
-	config.Hooks.Inbox, config.Hooks.Engine, config.Hooks.Fault = inbox, model.figures, model.Err
+	config.Prefix, config.Log = n.config.Prefix, n.config.Log
+	config.ID, config.Engine, config.Status = inbox, model.figures, model.Err
 	if model.isSplit() {
-		if err := n.startPart(&config); err != nil || len(model.specs) == 0 {
+		if err := n.startPart(&config); err != nil || len(model.Specs) == 0 {
 			return err
 		}
 	}
-	n.worker, err = stages.Start(n.Conn, config, model.specs...)
+	n.worker, err = stages.Start(n.Conn, config, model.Specs...)
 	return err
 }
 

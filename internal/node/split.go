@@ -57,16 +57,17 @@ func (n *Node) startPart(config *stages.Config) (err error) {
 	}
 	e := &ringEngine{model: m}
 	n.Part, err = split.Start(n.Conn, split.Config{
-		Self: self, Engine: e, Clock: wire.NewClock(config.Hooks.ClockSkew), Log: n.config.Log,
+		Self: self, Engine: e, Clock: wire.NewClock(config.ClockOffset), Log: n.config.Log,
 		Transport: transfer.Config{Prefix: n.config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir},
 	})
 	if err != nil {
 		return err
 	}
 	config.Transfer = "" // the KV is spread over the parts, so it passes from prefill to decode by reference
-	for i, spec := range m.specs {
+	for i, spec := range m.Specs {
 		if needsEngine(spec.Name) {
-			m.specs[i].Stage = &ringStage{stage: spec.Stage, part: n.Part, engine: e}
+			m.Specs[i].Stage = &ringStage{stage: spec.Stage, part: n.Part, engine: e}
+			m.Specs[i].Part = string(n.Part.Said().ID)
 		}
 	}
 	return nil
@@ -78,9 +79,6 @@ type ringStage struct {
 	part   *split.Part
 	engine *ringEngine
 }
-
-// Part is for the worker's announcements.
-func (s *ringStage) Part() wire.PartID { return s.part.Said().ID }
 
 func (s *ringStage) Process(ctx context.Context, task *stages.Task) error {
 	s.engine.calls.Add(1)

@@ -13,6 +13,8 @@ const (
 	LeaseTTL = time.Minute
 	// LeasePieceBytes is the most that one OpPull or OpPush carries.
 	LeasePieceBytes = 512 << 10
+	// MaxLeases is how many leases one worker holds. The engine bounds their memory.
+	MaxLeases = 1024
 	// LossyEdited is in the lossy list of every job of a stream that was edited.
 	LossyEdited = "kv_edited"
 

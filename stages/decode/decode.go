@@ -12,11 +12,11 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/generation"
-	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/text/sampling"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/internal/generation"
+	"github.com/sluice/sluice/stages/internal/lease"
 )
 
 // Name is the stage's name in a pipeline.

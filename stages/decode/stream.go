@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // processStream runs one pass of a stream, which this worker holds between its jobs.

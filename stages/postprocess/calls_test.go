@@ -7,8 +7,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // drawText draws text that is full of markers and JSON, and has no arguments.

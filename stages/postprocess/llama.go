@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // holdsBare reports whether the text so far may be a call without a marker. Any other JSON streams from the first

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // longAnswer is a start and then one piece again and again, all of which is held back.

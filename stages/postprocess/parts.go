@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 const whiteSpace = " \t\r\n"

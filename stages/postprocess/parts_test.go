@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 func splitterFor(template, fields string, thinking generation.Thinking) *splitter {

@@ -10,10 +10,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // Name is the stage's name in a pipeline.

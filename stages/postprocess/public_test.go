@@ -9,11 +9,11 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 func must[T any](value T, err error) T {

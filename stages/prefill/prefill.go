@@ -13,10 +13,10 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // Name is the stage's name in a pipeline.

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/generation"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // sharedPrompt renders and tokenizes once for all choices of a request, as long as one of them holds the result.

@@ -15,9 +15,6 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// MaxStreams is how many streams one worker holds. The engine bounds their memory.
-const MaxStreams = 1024
-
 var (
 	errGone       = wire.ErrStreamLost.Withf("the stream has expired or was closed: prefill it again")
 	errOutOfStep  = wire.ErrStreamLost.Withf("the worker's stream is not in the state that its client knows: prefill it again")
@@ -94,8 +91,8 @@ func (t *Table) Open(ctx context.Context, lease wire.Lease, sequence *engine.Seq
 	switch {
 	case t.ctx.Err() != nil || t.streams[lease.ID] != nil:
 		return errSuperseded
-	case len(t.streams) >= MaxStreams:
-		return wire.ErrOverloaded.Withf("the worker holds %d streams, which is its limit: close some", MaxStreams)
+	case len(t.streams) >= wire.MaxLeases:
+		return wire.ErrOverloaded.Withf("the worker holds %d streams, which is its limit: close some", wire.MaxLeases)
 	}
 	s := &stream{sequence: sequence, inUse: make(chan struct{}, 1), heard: time.Now(), interrupt: func(error) {}}
 	s.requests.SetLimit(maxRequests)

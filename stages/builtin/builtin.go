@@ -1,0 +1,54 @@
+// Package builtin puts together the stages that run a model: prefill, decode and postprocess.
+// It serves the sluice program, and is no promise to other programs.
+package builtin
+
+import (
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/text/tokenizer"
+	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/decode"
+	"github.com/sluice/sluice/stages/internal/generation"
+	"github.com/sluice/sluice/stages/internal/lease"
+	"github.com/sluice/sluice/stages/postprocess"
+	"github.com/sluice/sluice/stages/prefill"
+)
+
+// manyJobs is the capacity of prefill and postprocess. Only decode limits the jobs, since it holds their KV.
+const manyJobs = 4096
+
+// Set is the built-in stages of one process.
+type Set struct {
+	Specs []stages.Spec
+	// Leases is nil without decode. The caller must Serve it, and Close it before the engine.
+	Leases *lease.Table
+}
+
+// New makes the named stages of one model. Postprocess alone needs no engine.
+func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.File, fingerprint string) (set Set) {
+	if len(names) == 0 {
+		return set
+	}
+	var info engine.Info
+	if e != nil {
+		info = e.Info()
+	}
+	language := generation.NewLanguage(tok.Vocabulary, file.Metadata)
+	for _, name := range names {
+		spec := stages.Spec{
+			Name: name, Model: file.ModelName(), Context: info.Context, Fingerprint: fingerprint,
+			Concurrency: info.MaxBatch, Arithmetic: info.ISA,
+		}
+		switch name {
+		case prefill.Name:
+			spec.Stage, spec.Queue, spec.Ranked = prefill.New(e, tok, file.Metadata, language), manyJobs, true
+		case decode.Name:
+			set.Leases = lease.New(e)
+			spec.Stage, spec.Queue, spec.Ranked = decode.New(e, tok.Vocabulary, file.Metadata, set.Leases, language), -1, true
+		case postprocess.Name:
+			spec.Stage, spec.Concurrency, spec.Arithmetic = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
+		}
+		set.Specs = append(set.Specs, spec)
+	}
+	return set
+}
