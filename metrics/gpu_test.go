@@ -7,10 +7,10 @@ import (
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/devicetest"
-	"github.com/sluice/sluice/internal/device/gpu"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/kernels"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -21,17 +21,17 @@ type slowCard struct {
 }
 
 type slowBlock struct {
-	experts.Block
+	device.Block
 	beforeCopy func()
 }
 
-func (c slowCard) Allocate(bytes int) (experts.Block, error) {
+func (c slowCard) Allocate(bytes int) (device.Block, error) {
 	block, err := c.Card.Allocate(bytes)
 	return slowBlock{block, c.beforeCopy}, err
 }
 
-func (c slowCard) MatrixAt(shape experts.Matrix, in experts.Block, offset int) device.Matrix {
-	return c.Card.MatrixAt(shape, in.(slowBlock).Block, offset)
+func (c slowCard) MatrixAt(format *kernels.Format, rows, cols int, in device.Block, offset int) device.Matrix {
+	return c.Card.MatrixAt(format, rows, cols, in.(slowBlock).Block, offset)
 }
 
 func (b slowBlock) Write(offset int, src []byte) error {
@@ -48,7 +48,7 @@ func delayOnTheWayToVRAM(t *testing.T, d *delay) call {
 	}}
 	p := newPipelineOn(t, engine.Config{
 		Threads: 1, Experts: experts.Options{Prefetch: experts.Off},
-		GPU: engine.GPUOptions{Backend: moe.Offload, Slots: 1, Open: func() (gpu.Card, error) { return card, nil }},
+		GPU: engine.GPUOptions{Backend: moe.Offload, Slots: 1, Open: func() (device.Card, error) { return card, nil }},
 	})
 	p.prefill = around(p.prefill, func(ctx context.Context, task *stages.Task, inner process) error {
 		armed.Store(true)

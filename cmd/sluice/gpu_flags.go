@@ -8,8 +8,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/device/gpu"
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
 )
 
@@ -40,7 +42,7 @@ func (f *gpuFlags) register(flags *pflag.FlagSet) {
 
 func (f *gpuFlags) check() error {
 	if f.device.value == deviceCUDA {
-		return errors.Join(gpu.Built(), f.options().Validate())
+		return errors.Join(cuda.Built(), f.options().Validate())
 	}
 	for _, name := range []string{"gpu", "moe-backend", "hybrid-max-fetch", "vram-ratio", "vram-experts"} {
 		if f.flags.Changed(name) {
@@ -55,7 +57,7 @@ func (f *gpuFlags) options() engine.GPUOptions {
 		return engine.GPUOptions{}
 	}
 	options := engine.GPUOptions{
-		Open:    func() (gpu.Card, error) { return gpu.Open(f.which) },
+		Open:    func() (device.Card, error) { return cuda.Open(f.which, experts.Readers()) },
 		Backend: f.backend.value, VRAMRatio: float64(f.ratio), Slots: f.slots.count, SlotShare: f.slots.share,
 	}
 	if f.flags.Changed("hybrid-max-fetch") {

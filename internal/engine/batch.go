@@ -24,7 +24,7 @@ type batch struct {
 	pass    *model.Pass
 	kind    passKind
 	calls   []*call // by part; nil where one was dropped, and empty between passes
-	parts   []model.Part
+	parts   []model.Segment
 	answers []answer
 }
 
@@ -39,7 +39,7 @@ type answer struct {
 func (b *batch) add(c *call, rows int) int {
 	s := c.sequence
 	start := s.computed + s.inPasses
-	part := model.Part{
+	part := model.Segment{
 		Tokens: s.tokens[start:][:rows], Position: start, Pages: s.pages[:kv.PagesFor(start+rows)], State: s.state,
 		WantsHidden: s.onHidden != nil, IsDecode: b.kind == decodePass, Job: s.job,
 	}
@@ -134,7 +134,7 @@ func (b *batch) settle(err error) {
 
 // deliver hands logits to their call and its twins.
 func (b *batch) deliver(o model.Output) {
-	c := b.calls[o.Part]
+	c := b.calls[o.Segment]
 	if c == nil {
 		return
 	}
@@ -146,7 +146,7 @@ func (b *batch) deliver(o model.Output) {
 			c.twins[i].call.take(copied, &c.twins[i].answer)
 		}
 	}
-	c.take(o, &b.answers[o.Part])
+	c.take(o, &b.answers[o.Segment])
 }
 
 // take consumes logits. A panic there fails this call alone.

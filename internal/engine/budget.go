@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/device/gpu"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
@@ -111,7 +111,7 @@ func (r *room) holdsAllExperts() bool {
 }
 
 // planBudget takes a card for a model on a GPU.
-func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card gpu.Card) (Budget, error) {
+func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card device.Card) (Budget, error) {
 	if config.Context < 0 || config.Context > m.Context {
 		return Budget{}, fmt.Errorf("--context is %d; it must be from 1 to this model's %d, or 0 for automatic", config.Context, m.Context)
 	}

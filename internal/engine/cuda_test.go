@@ -11,9 +11,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda"
 	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
-	"github.com/sluice/sluice/internal/device/gpu"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
 	"github.com/sluice/sluice/internal/test/testmodel"
@@ -23,7 +24,7 @@ import (
 const cudaTolerance = 1e-3
 
 func onCUDA(config Config) Config {
-	config.GPU.Open = func() (gpu.Card, error) { return gpu.Open("") }
+	config.GPU.Open = func() (device.Card, error) { return cuda.Open("", experts.Readers()) }
 	config.PrefillChunk = cmp.Or(config.PrefillChunk, 64) // The stand-in fills all that it allocates.
 	return config
 }

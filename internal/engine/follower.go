@@ -31,7 +31,7 @@ type lane struct {
 // guest is a pass during its stay.
 type guest struct {
 	*message
-	parts    []model.Part
+	parts    []model.Segment
 	dropped  []int // before it began
 	hasBegun bool
 	visit    visit
@@ -139,15 +139,15 @@ func (f *follower) guests() []*guest { return slices.Concat(f.prefill.guests, f.
 
 func (f *follower) isInUse(page device.Page) bool {
 	return slices.ContainsFunc(f.guests(), func(g *guest) bool {
-		return slices.ContainsFunc(g.parts, func(p model.Part) bool {
+		return slices.ContainsFunc(g.parts, func(p model.Segment) bool {
 			return p.State == page || p.Saved == page || slices.Contains(p.Pages, page)
 		})
 	})
 }
 
-func (f *follower) partOf(s share, isDecode bool) (model.Part, error) {
+func (f *follower) partOf(s share, isDecode bool) (model.Segment, error) {
 	e, rows := f.engine, len(s.Tokens)
-	part := model.Part{
+	part := model.Segment{
 		Tokens: s.Tokens, Position: s.Position, Logits: s.Logits, IsDecode: isDecode,
 		State: f.states[s.State], Saved: f.states[s.Saved], SaveAfter: s.SaveAfter,
 	}
@@ -156,7 +156,7 @@ func (f *follower) partOf(s share, isDecode bool) (model.Part, error) {
 	}
 	switch {
 	case s.Sequence == 0 && rows == 0:
-		return model.Part{}, nil
+		return model.Segment{}, nil
 	case rows == 0, s.Position < 0, s.Position > len(s.Pages)*kv.PagePositions-rows, slices.Contains(part.Pages, nil),
 		s.Logits < 0, s.Logits > rows, (part.State != nil) != e.isRecurrent(),
 		(part.Saved != nil) != (s.Saved != 0), part.Saved != nil && (s.SaveAfter < 1 || s.SaveAfter > rows):
@@ -182,7 +182,7 @@ func (f *follower) drop(sequence uint64) {
 					g.dropped = append(g.dropped, i)
 				}
 				// The tokens stay, so that the rows of the hidden states can still be told apart.
-				g.Pass.Shares[i], g.parts[i] = share{}, model.Part{Tokens: s.Tokens}
+				g.Pass.Shares[i], g.parts[i] = share{}, model.Segment{Tokens: s.Tokens}
 			}
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/device/gpu"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/moe"
@@ -23,12 +23,12 @@ const stagingShare = 8
 
 // GPUOptions are the settings of a model on a GPU. Each one's zero value leaves it to the engine.
 type GPUOptions struct {
-	Open      func() (gpu.Card, error) // nil runs the model on the CPU
-	Backend   string                   // one of moe.Names
-	MaxFetch  *int                     // experts that the hybrid back end copies for a layer
-	VRAMRatio float64                  // of the free VRAM
-	Slots     int                      // experts in VRAM,
-	SlotShare float64                  // or their share of all, from 0 to 1
+	Open      func() (device.Card, error) // nil runs the model on the CPU
+	Backend   string                      // one of moe.Names
+	MaxFetch  *int                        // experts that the hybrid back end copies for a layer
+	VRAMRatio float64                     // of the free VRAM
+	Slots     int                         // experts in VRAM,
+	SlotShare float64                     // or their share of all, from 0 to 1
 }
 
 // Validate refuses settings that contradict each other.
@@ -71,7 +71,7 @@ func (e *TooLittleVRAMError) Error() string {
 }
 
 // openCard returns nil for a model on the CPU.
-func openCard(m *model.Model, o GPUOptions) (gpu.Card, error) {
+func openCard(m *model.Model, o GPUOptions) (device.Card, error) {
 	switch {
 	case o.Open == nil:
 		return nil, nil
@@ -82,7 +82,7 @@ func openCard(m *model.Model, o GPUOptions) (gpu.Card, error) {
 }
 
 // moveToGPU puts the weights, their activations and KV in a room of their own, and leaves in RAM what the back end needs there.
-func (b *Budget) moveToGPU(m *model.Model, config Config, card gpu.Card, ram *room) (vram *room, err error) {
+func (b *Budget) moveToGPU(m *model.Model, config Config, card device.Card, ram *room) (vram *room, err error) {
 	o := config.GPU
 	b.GPU.Name = card.Name()
 	if b.GPU.FreeBytes, err = card.FreeBytes(); err != nil {
@@ -127,7 +127,7 @@ func (b *Budget) moveToGPU(m *model.Model, config Config, card gpu.Card, ram *ro
 }
 
 // slackBytes is the VRAM that may lie unused in the last slab of each size of page.
-func slackBytes(m *model.Model, needs gpu.Needs) int64 {
+func slackBytes(m *model.Model, needs device.Needs) int64 {
 	if m.StateBytes() > 0 {
 		return 2 * needs.Slab
 	}

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/devicetest"
-	"github.com/sluice/sluice/internal/device/gpu"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/internal/engine/moe"
@@ -197,7 +197,7 @@ func TestGPUSettingsThatAreRefused(t *testing.T) {
 		{withExperts, "no-such.pack does not exist", Config{Experts: experts.Options{Pack: "no-such.pack"}}},
 		{dense, "the model has no experts", Config{GPU: GPUOptions{Backend: moe.Hybrid}}},
 	} {
-		c.config.GPU.Open = func() (gpu.Card, error) { return devicetest.New(t, plentyOfVRAM), nil }
+		c.config.GPU.Open = func() (device.Card, error) { return devicetest.New(t, plentyOfVRAM), nil }
 		if _, err := Open(t.Context(), openFile(t, c.path), c.config); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}

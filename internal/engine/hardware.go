@@ -12,7 +12,6 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/device/gpu"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
@@ -31,7 +30,7 @@ type hardware struct {
 	cache  *experts.Cache // nil for a dense model
 	isa    kernels.ISA
 
-	card       gpu.Card      // nil on the CPU
+	card       device.Card   // nil on the CPU
 	host       device.Device // the CPU, if it computes experts beside the card
 	speeds     moe.Speeds    // if the back end needs them
 	slackBytes int64         // of VRAM that the budget has set aside for pages that are not in use

@@ -58,7 +58,7 @@ type pass struct {
 	Visits []visit `json:",omitempty"` // of the followers so far
 }
 
-// share is a model.Part with numbers for its pages. A dropped one is all zero.
+// share is a model.Segment with numbers for its pages. A dropped one is all zero.
 type share struct {
 	Sequence         uint64
 	Tokens           []int32  `json:",omitempty"`

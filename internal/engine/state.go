@@ -93,7 +93,7 @@ func (c *call) noteBranch() {
 
 // saveDuring has a chunk save a state where later prompts may go on from, if there is memory to spare.
 // A pass saves one state, so the chunk may be cut short.
-func (c *call) saveDuring(part *model.Part) {
+func (c *call) saveDuring(part *model.Segment) {
 	s, e := c.sequence, c.sequence.engine
 	if !e.isRecurrent() || !s.isSharing() || e.available() < e.pool.StatePages {
 		return

@@ -58,7 +58,7 @@ func (d *Device) attend(dst, queries device.Buffer, segments []device.Segment, h
 func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, rows, spans int) {
 	wave := d.scratch.partials.Len() / (spans * bundleQueries * (heads.Dim + 2) * 4)
 	if wave == 0 {
-		d.Fail(fmt.Errorf("attention over %d positions is too long for a GPU's scratch memory", spans*spanPositions))
+		d.fail(fmt.Errorf("attention over %d positions is too long for a GPU's scratch memory", spans*spanPositions))
 		return
 	}
 	args := attentionArgs{

@@ -1,9 +1,5 @@
 //go:build cuda
 
-// Package cuda is the device that runs kernels/cuda on an NVIDIA GPU. Operations are queued on one stream,
-// and only those that return values wait for it.
-//
-// Results have the bits of package cpu's, but for attention over more than one span of positions.
 package cuda
 
 import (
@@ -20,8 +16,8 @@ import (
 )
 
 const (
-	// PinnedBytes is the host memory that New sets aside.
-	PinnedBytes = 2*stageBytes + readbackBytes
+	// pinnedBytes is the host memory that newDevice sets aside.
+	pinnedBytes = 2*stageBytes + readbackBytes
 	// alignment starts each piece of a larger allocation on a cache line.
 	alignment = 128
 	// maxCols lets a row through the stage in one piece.
@@ -73,16 +69,16 @@ func (s *scratch) parts(l device.Limits) []scratchPart {
 	}
 }
 
-// ScratchBytes is the VRAM that New sets aside.
-func ScratchBytes(limits device.Limits) (total int64) {
+// scratchBytes is the VRAM that newDevice sets aside.
+func scratchBytes(limits device.Limits) (total int64) {
 	for _, part := range new(scratch).parts(limits) {
 		total += int64(round.Up(part.bytes, alignment))
 	}
 	return total
 }
 
-// New starts a device on a GPU. The context must stay open until the device is closed.
-func New(context *driver.Context, limits device.Limits) (*Device, error) {
+// newDevice starts a device on a GPU. The context must stay open until the device is closed.
+func newDevice(context *driver.Context, limits device.Limits) (*Device, error) {
 	d := &Device{context: context}
 	if err := d.open(limits); err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -99,7 +95,7 @@ func (d *Device) open(limits device.Limits) (err error) {
 	}
 	d.frees = append(d.frees, d.stream.Close)
 
-	arena, err := d.allocate(int(ScratchBytes(limits)))
+	arena, err := d.allocate(int(scratchBytes(limits)))
 	if err != nil {
 		return fmt.Errorf("scratch memory: %w", err)
 	}
@@ -107,7 +103,7 @@ func (d *Device) open(limits device.Limits) (err error) {
 		*part.memory = cut(&arena, part.bytes)
 	}
 
-	pinned, err := d.context.AllocPinned(PinnedBytes)
+	pinned, err := d.context.AllocPinned(pinnedBytes)
 	if err != nil {
 		return err
 	}
@@ -127,7 +123,7 @@ func (d *Device) open(limits device.Limits) (err error) {
 // Close frees all that the device holds. After a fault the driver refuses that, and closing the context does it.
 func (d *Device) Close() error {
 	if d.stream != nil && d.frees != nil {
-		d.Fail(d.stream.Sync())
+		d.fail(d.stream.Sync())
 	}
 	err := d.slabs.close(d.context)
 	for _, free := range slices.Backward(d.frees) {
@@ -140,11 +136,11 @@ func (d *Device) Close() error {
 	return err
 }
 
-// Stream returns the stream on which each operation is queued before it returns.
-func (d *Device) Stream() *driver.Stream { return d.stream }
+// Finish implements device.Card.
+func (d *Device) Finish() error { return d.stream.Sync() }
 
-// Fail makes err, unless it is nil, what Err returns if nothing has failed yet. Any goroutine may call it.
-func (d *Device) Fail(err error) {
+// fail makes err, unless it is nil, what Err returns if nothing has failed yet. Any goroutine may call it.
+func (d *Device) fail(err error) {
 	if err != nil {
 		failure := err // so that err stays off the heap when it is nil
 		d.failure.CompareAndSwap(nil, &failure)
@@ -153,7 +149,7 @@ func (d *Device) Fail(err error) {
 
 // Err implements device.Device.
 func (d *Device) Err() error {
-	d.Fail(d.context.Err())
+	d.fail(d.context.Err())
 	if failure := d.failure.Load(); failure != nil {
 		return *failure
 	}

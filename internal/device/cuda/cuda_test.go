@@ -88,11 +88,11 @@ func TestPagesComeZeroedFromSharedSlabs(t *testing.T) {
 			})
 		}
 		users.Wait()
-		if held := d.SlabsBytes(); held != SlabBytes {
+		if held := d.PagesBytes(); held != slabBytes {
 			t.Errorf("%d bytes are held for a few pages", held)
 		}
-		if first.Free(); d.SlabsBytes() != 0 {
-			t.Errorf("%d bytes are held for no page", d.SlabsBytes())
+		if first.Free(); d.PagesBytes() != 0 {
+			t.Errorf("%d bytes are held for no page", d.PagesBytes())
 		}
 	})
 }
@@ -110,32 +110,32 @@ func TestAPageHasDoneWithWhatIsWrittenToIt(t *testing.T) {
 }
 
 func TestRunningOutOfVRAMLeavesTheDeviceUsable(t *testing.T) {
-	cudatest.Set(t, cudatest.Settings{VRAMBytes: int(ScratchBytes(testLimits())) + SlabBytes + 8<<20})
+	cudatest.Set(t, cudatest.Settings{VRAMBytes: int(scratchBytes(testLimits())) + slabBytes + 8<<20})
 	d := newGPU(t, testLimits())
-	held := must(d.NewPage(SlabBytes))
-	_, pageErr := d.NewPage(SlabBytes)
-	_, bufferErr := d.NewBuffer(SlabBytes/64, 16)
-	_, loadErr := d.Load(t.Context(), []device.Source{{Format: formatNamed("F32"), Rows: SlabBytes / 128, Cols: 32}})
+	held := must(d.NewPage(slabBytes))
+	_, pageErr := d.NewPage(slabBytes)
+	_, bufferErr := d.NewBuffer(slabBytes/64, 16)
+	_, loadErr := d.Load(t.Context(), []device.Source{{Format: formatNamed("F32"), Rows: slabBytes / 128, Cols: 32}})
 	for _, err := range []error{pageErr, bufferErr, loadErr} {
 		if !errors.Is(err, driver.ErrOutOfMemory) {
 			t.Errorf("got %v", err)
 		}
 	}
 	held.Free()
-	must(d.NewPage(SlabBytes)).Free()
+	must(d.NewPage(slabBytes)).Free()
 }
 
 func TestNothingIsHeldAfterCloseOrAFailedOpen(t *testing.T) {
 	for _, failing := range []int{1, 2, 99} { // the scratch, the stage, and none
 		cudatest.Set(t, cudatest.Settings{FailAlloc: failing})
 		context := cudatest.Open(t)
-		d, err := New(context, testLimits())
+		d, err := newDevice(context, testLimits())
 		if errors.Is(err, driver.ErrOutOfMemory) != (failing != 99) {
 			t.Fatalf("with allocation %d failing, got %v", failing, err)
 		}
 		if err == nil {
-			if held := int64(context.HeldBytes()); held != ScratchBytes(testLimits()) {
-				t.Errorf("%d bytes are held, and ScratchBytes is %d", held, ScratchBytes(testLimits()))
+			if held := int64(context.HeldBytes()); held != scratchBytes(testLimits()) {
+				t.Errorf("%d bytes are held, and scratchBytes is %d", held, scratchBytes(testLimits()))
 			}
 			newBench(t, d).matrix(formatNamed("Q8_0"), 3, 32)
 			must(d.NewBuffer(1, 1))
@@ -153,7 +153,7 @@ func TestNothingIsHeldAfterCloseOrAFailedOpen(t *testing.T) {
 func TestAFailedLaunchSticks(t *testing.T) {
 	cudatest.Set(t, cudatest.Settings{FailLaunch: 1})
 	cudatest.CheckLeaks(t)
-	d := must(New(cudatest.Open(t), testLimits()))
+	d := must(newDevice(cudatest.Open(t), testLimits()))
 	b, experts := newBench(t, d).buffer(1, 16), make([]int32, 2)
 	d.Softcap(b, 1, 1)
 	if row := d.Read(b, 0); d.Err() == nil || !slices.Equal(row, make([]float32, 16)) {
@@ -201,7 +201,7 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 			return d.Err()
 		},
 	} {
-		d := must(New(cudatest.Open(t), testLimits()))
+		d := must(newDevice(cudatest.Open(t), testLimits()))
 		if err := exceed(d); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -39,16 +39,16 @@ func (d *Device) newMatrix(format *kernels.Format, rows, cols int, memory driver
 	return matrix{d.kernels.formats[format.String()], rows, cols, memory.Slice(0, format.PackedBytes(rows, cols))}
 }
 
-// MatrixAt lends the device the packed matrix at the start of memory, which is aligned to 16 bytes, for the
-// next FeedForward. The memory is in use until the stream has done that.
-func (d *Device) MatrixAt(format *kernels.Format, rows, cols int, memory driver.Memory) device.Matrix {
+// MatrixAt implements device.Card. The block is in use until the stream has done the next FeedForward.
+func (d *Device) MatrixAt(format *kernels.Format, rows, cols int, in device.Block, offset int) device.Matrix {
+	memory := in.(*block).at(offset, format.PackedBytes(rows, cols))
 	d.borrowed = append(d.borrowed, d.newMatrix(format, rows, cols, memory))
 	return &d.borrowed[len(d.borrowed)-1]
 }
 
 // Borrow implements device.Device by failing, since kernels cannot read the cache in RAM. See MatrixAt.
 func (d *Device) Borrow(m kernels.Matrix) device.Matrix {
-	d.Fail(errors.New("the GPU was given an expert that is not in VRAM"))
+	d.fail(errors.New("the GPU was given an expert that is not in VRAM"))
 	return &matrix{kernels: d.kernels.formats[m.Format.String()], rows: m.Rows, cols: m.Cols}
 }
 
@@ -67,7 +67,7 @@ func (d *Device) Load(ctx context.Context, sources []device.Source) ([]device.Ma
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(min(loadThreads, runtime.GOMAXPROCS(0)))
-	buffers := sync.Pool{New: func() any { return new([]byte) }}
+	buffers := sync.Pool{newDevice: func() any { return new([]byte) }}
 	matrices := make([]device.Matrix, len(sources))
 	for i, s := range sources {
 		m := d.newMatrix(s.Format, s.Rows, s.Cols, cut(&arena, s.Format.PackedBytes(s.Rows, s.Cols)))

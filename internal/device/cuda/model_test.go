@@ -29,10 +29,10 @@ func (c copying) Borrow(m kernels.Matrix) device.Matrix {
 	memory, isCopied := c.copies[&m.Data[0]]
 	if !isCopied {
 		memory = must(c.allocate(len(m.Data)))
-		c.Fail(c.send(memory, m.Data))
+		c.fail(c.send(memory, m.Data))
 		c.copies[&m.Data[0]] = memory
 	}
-	return c.MatrixAt(m.Format, m.Rows, m.Cols, memory)
+	return c.MatrixAt(m.Format, m.Rows, m.Cols, &block{memory: memory}, 0)
 }
 
 func onGPU(t *testing.T, limits device.Limits) device.Device {
@@ -65,14 +65,14 @@ func lastLogits(t *testing.T, path string, open func(*testing.T, device.Limits) 
 		t.Cleanup(page.Free)
 		return page
 	}
-	pass, part := must(m.NewPass(len(tokens))), model.Part{State: newPage(m.StateBytes()), Job: job}
+	pass, part := must(m.NewPass(len(tokens))), model.Segment{State: newPage(m.StateBytes()), Job: job}
 	for range round.Pieces(len(tokens), kernels.PagePositions) {
 		part.Pages = append(part.Pages, newPage(m.PageBytes()))
 	}
 	for _, end := range ends {
 		part.Tokens = tokens[part.Position:end]
 		part.Logits = min(len(part.Tokens), max(0, end-len(tokens)+wanted))
-		for pass.Begin([]model.Part{part}); !pass.IsDone(); {
+		for pass.Begin([]model.Segment{part}); !pass.IsDone(); {
 			must(pass.Step())
 		}
 		if err := pass.Logits(func(o model.Output) { logits = append(logits, o.Logits...) }); err != nil {

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// SlabBytes is the most VRAM that is taken for pages at a time, unless one page is larger.
-	SlabBytes = 32 << 20
+	// slabBytes is the most VRAM that is taken for pages at a time, unless one page is larger.
+	slabBytes = 32 << 20
 	// granuleBytes is the unit in which the driver hands out large allocations.
 	granuleBytes = 2 << 20
 )
@@ -41,7 +41,7 @@ func (s *slabs) take(context *driver.Context, bytes int) (*slab, driver.Memory, 
 	i := slices.IndexFunc(s.all, func(from *slab) bool { return from.pageBytes == bytes && len(from.free) > 0 })
 	if i < 0 {
 		stride := round.Up(bytes, alignment)
-		memory, err := context.Alloc(round.Up(max(1, SlabBytes/stride)*stride, granuleBytes))
+		memory, err := context.Alloc(round.Up(max(1, slabBytes/stride)*stride, granuleBytes))
 		if err != nil {
 			return nil, driver.Memory{}, err
 		}
@@ -80,8 +80,8 @@ func (s *slabs) close(context *driver.Context) (err error) {
 	return err
 }
 
-// SlabsBytes is the VRAM that is held for pages now. Any goroutine may call it.
-func (d *Device) SlabsBytes() (total int64) {
+// PagesBytes implements device.Card.
+func (d *Device) PagesBytes() (total int64) {
 	d.slabs.mu.Lock()
 	defer d.slabs.mu.Unlock()
 	for _, held := range d.slabs.all {
@@ -111,11 +111,11 @@ func (d *Device) NewPage(bytes int) (device.Page, error) {
 func (p *page) Read(dst []byte, offset int) {
 	defer runtime.KeepAlive(dst)
 	p.device.stream.ToHost(dst, p.memory.Slice(offset, offset+len(dst)))
-	p.device.Fail(p.device.stream.Sync())
+	p.device.fail(p.device.stream.Sync())
 }
 
 func (p *page) Write(offset int, src []byte) {
-	p.device.Fail(p.device.send(p.memory.Slice(offset, offset+len(src)), src))
+	p.device.fail(p.device.send(p.memory.Slice(offset, offset+len(src)), src))
 }
 
 func (p *page) CopyFrom(src device.Page) { p.device.stream.Copy(p.memory, src.(*page).memory) }
@@ -124,6 +124,6 @@ func (p *page) Free() {
 	if p.slab == nil {
 		panic("cuda: a page was freed twice")
 	}
-	p.device.Fail(p.device.slabs.put(p.device.context, p.slab, p.memory))
+	p.device.fail(p.device.slabs.put(p.device.context, p.slab, p.memory))
 	p.slab, p.memory = nil, driver.Memory{}
 }

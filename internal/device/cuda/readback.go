@@ -24,7 +24,7 @@ func (d *Device) fetch(src driver.Memory) []byte {
 	d.readback.source = nil
 	host := d.readback.host[:src.Len()]
 	d.stream.ToHost(host, src)
-	if d.Fail(d.stream.Sync()); d.Err() != nil {
+	if d.fail(d.stream.Sync()); d.Err() != nil {
 		clear(host)
 	}
 	return host
@@ -46,7 +46,7 @@ func (d *Device) Read(src device.Buffer, row int) []float32 {
 	return d.read(src.(*buffer), row, src.(*buffer).filled)
 }
 
-// ReadRows waits for the device, and copies the first rows of src to dst.
+// ReadRows implements device.Card.
 func (d *Device) ReadRows(src device.Buffer, rows int, dst []float32) {
 	d.readback.source = nil // Read's caller may have changed it
 	for row := range rows {
@@ -58,7 +58,7 @@ func (d *Device) ReadRows(src device.Buffer, rows int, dst []float32) {
 func (d *Device) Route(experts []int32, weights []float32, logits device.Buffer, topK int, overAll bool) {
 	const choiceBytes = 8
 	if logits.Cols() > maxExperts {
-		d.Fail(fmt.Errorf("a GPU routes among at most %d experts, and the model has %d", maxExperts, logits.Cols()))
+		d.fail(fmt.Errorf("a GPU routes among at most %d experts, and the model has %d", maxExperts, logits.Cols()))
 	}
 	for first, step := 0, readbackBytes/(choiceBytes*topK); first < len(experts)/topK; first += step {
 		rows := min(step, len(experts)/topK-first)

@@ -46,7 +46,7 @@ func (d *Device) hold(content []byte) ([]byte, driver.Memory) {
 	if s.used+len(content) > stageBytes {
 		d.stream.Record(s.halves[s.current].read)
 		s.current, s.used, s.recent = 1-s.current, 0, s.recent[:0]
-		d.Fail(s.halves[s.current].read.Sync())
+		d.fail(s.halves[s.current].read.Sync())
 	}
 	half, from, to := &s.halves[s.current], s.used, s.used+len(content)
 	s.used = round.Up(to, alignment)
@@ -65,7 +65,7 @@ func (d *Device) send(dst driver.Memory, src []byte) error {
 func upload[T any](d *Device, entries []T) uint64 {
 	s, content := &d.stage, viewAs[byte](entries)
 	if len(content) > stageBytes {
-		d.Fail(fmt.Errorf("a batch needs a table of %d bytes on the GPU, and the limit is %d", len(content), stageBytes))
+		d.fail(fmt.Errorf("a batch needs a table of %d bytes on the GPU, and the limit is %d", len(content), stageBytes))
 		return 0
 	}
 	var t table
@@ -134,7 +134,7 @@ func (d *Device) Write(dst device.Buffer, values []float32) {
 	}
 }
 
-// WriteRows puts row i of values in row rows[i] of dst. Like Write, it has done with its slices when it returns.
+// WriteRows implements device.Card.
 func (d *Device) WriteRows(dst device.Buffer, rows []int32, values []float32) {
 	b := dst.(*buffer)
 	values = b.padded(values)

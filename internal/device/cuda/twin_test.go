@@ -28,7 +28,7 @@ func testLimits() device.Limits {
 
 // newGPU fails the test if the device does.
 func newGPU(t *testing.T, limits device.Limits) *Device {
-	d := must(New(cudatest.Open(t), limits))
+	d := must(newDevice(cudatest.Open(t), limits))
 	t.Cleanup(func() {
 		if err := d.Close(); err != nil || d.Err() != nil {
 			t.Errorf("closed with %v, and failed with %v", err, d.Err())

@@ -12,15 +12,13 @@ import (
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/device/gpu"
-	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/kernels"
 )
 
 // ErrOutOfMemory is the error of an allocation beyond the card's size.
 var ErrOutOfMemory = errors.New("the test's card is out of memory")
 
-// Card implements gpu.Card. Only blocks take its VRAM.
+// Card implements device.Card. Only blocks take its VRAM.
 type Card struct {
 	t      testing.TB
 	device *cpu.Device
@@ -50,7 +48,7 @@ func New(t testing.TB, vramBytes int64) *Card {
 }
 
 // Open suits the engine's options.
-func (c *Card) Open() (gpu.Card, error) { return c, nil }
+func (c *Card) Open() (device.Card, error) { return c, nil }
 
 // FailCopies makes copies to VRAM fail with err, until it is nil again.
 func (c *Card) FailCopies(err error) { c.locked(func() { c.copyErr = err }) }
@@ -64,13 +62,13 @@ func (c *Card) locked(do func()) {
 	do()
 }
 
-// Name implements gpu.Card.
+// Name implements device.Card.
 func (c *Card) Name() string { return "of a test" }
 
-// Needs implements gpu.Card.
-func (c *Card) Needs(device.Limits) gpu.Needs { return gpu.Needs{} }
+// Needs implements device.Card.
+func (c *Card) Needs(device.Limits) device.Needs { return device.Needs{} }
 
-// Start implements gpu.Card.
+// Start implements device.Card.
 func (c *Card) Start(limits device.Limits) (device.Device, error) {
 	isa, err := kernels.ChooseISA("")
 	if err != nil {
@@ -84,22 +82,22 @@ func (c *Card) Start(limits device.Limits) (device.Device, error) {
 	return c.device, nil
 }
 
-// FreeBytes implements gpu.Card.
+// FreeBytes implements device.Card.
 func (c *Card) FreeBytes() (free int64, _ error) {
 	c.locked(func() { free = c.size - c.held })
 	return free, nil
 }
 
-// HeldBytes implements gpu.Card.
+// HeldBytes implements device.Card.
 func (c *Card) HeldBytes() (held int64) {
 	c.locked(func() { held = c.held })
 	return held
 }
 
-// PagesBytes implements gpu.Card.
+// PagesBytes implements device.Card.
 func (c *Card) PagesBytes() int64 { return 0 }
 
-// Close implements gpu.Card.
+// Close implements device.Card.
 func (c *Card) Close() error {
 	c.isClosed = true
 	return nil
@@ -116,45 +114,45 @@ func (c *Card) take(bytes int) error {
 	return nil
 }
 
-// Pin implements gpu.Card.
+// Pin implements device.Card.
 func (c *Card) Pin(ram []byte) error {
 	c.locked(func() { c.pinned[&ram[0]] = true })
 	return nil
 }
 
-// Unpin implements gpu.Card.
+// Unpin implements device.Card.
 func (c *Card) Unpin(ram []byte) error {
 	c.locked(func() { delete(c.pinned, &ram[0]) })
 	return nil
 }
 
-// Finish implements gpu.Card.
+// Finish implements device.Card.
 func (c *Card) Finish() error {
 	c.locked(func() { c.lent = c.lent[:0] })
 	return nil
 }
 
 // Read returns VRAM that the device may be reading from now until Finish.
-func (c *Card) Read(in experts.Block, offset, bytes int) []byte {
+func (c *Card) Read(in device.Block, offset, bytes int) []byte {
 	b := in.(*block)
 	c.locked(func() { c.lent = append(c.lent, span{b, offset, offset + bytes}) })
 	return b.data[offset:][:bytes]
 }
 
-// MatrixAt implements gpu.Card.
-func (c *Card) MatrixAt(shape experts.Matrix, in experts.Block, offset int) device.Matrix {
-	data := c.Read(in, offset, shape.Format.PackedBytes(shape.Rows, shape.Cols))
-	return c.device.Borrow(kernels.Matrix{Format: shape.Format, Rows: shape.Rows, Cols: shape.Cols, Data: data})
+// MatrixAt implements device.Card.
+func (c *Card) MatrixAt(format *kernels.Format, rows, cols int, in device.Block, offset int) device.Matrix {
+	data := c.Read(in, offset, format.PackedBytes(rows, cols))
+	return c.device.Borrow(kernels.Matrix{Format: format, Rows: rows, Cols: cols, Data: data})
 }
 
-// ReadRows implements gpu.Card.
+// ReadRows implements device.Card.
 func (c *Card) ReadRows(src device.Buffer, rows int, dst []float32) {
 	for row := range rows {
 		copy(dst[row*src.Cols():], c.device.Read(src, row))
 	}
 }
 
-// WriteRows implements gpu.Card. The CPU's Read returns the buffer's own memory.
+// WriteRows implements device.Card. The CPU's Read returns the buffer's own memory.
 func (c *Card) WriteRows(dst device.Buffer, rows []int32, values []float32) {
 	for i, row := range rows {
 		copy(c.device.Read(dst, int(row)), values[i*dst.Cols():])
@@ -166,8 +164,8 @@ type block struct {
 	data []byte
 }
 
-// Allocate implements gpu.Card.
-func (c *Card) Allocate(bytes int) (experts.Block, error) {
+// Allocate implements device.Card.
+func (c *Card) Allocate(bytes int) (device.Block, error) {
 	if err := c.take(bytes); err != nil {
 		return nil, err
 	}
@@ -196,7 +194,7 @@ func (b *block) Write(offset int, src []byte) error {
 	return nil
 }
 
-func (b *block) CopyFrom(offset int, src experts.Block, srcOffset, bytes int) error {
+func (b *block) CopyFrom(offset int, src device.Block, srcOffset, bytes int) error {
 	return b.Write(offset, src.(*block).data[srcOffset:][:bytes])
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/experts/store"
 	"github.com/sluice/sluice/metrics"
 )
@@ -38,7 +39,7 @@ type Handle struct {
 // place is a slot's memory, in RAM or in a block of VRAM.
 type place struct {
 	ram    []byte
-	block  Block
+	block  device.Block
 	offset int
 }
 
@@ -46,7 +47,7 @@ type place struct {
 func (h Handle) Matrix(i int) []byte { return h.place.ram[h.spans[i].Start:h.spans[i].End] }
 
 // InVRAM says where that matrix is, for an expert in VRAM.
-func (h Handle) InVRAM(i int) (block Block, offset int) {
+func (h Handle) InVRAM(i int) (block device.Block, offset int) {
 	return h.place.block, h.place.offset + h.spans[i].Start
 }
 

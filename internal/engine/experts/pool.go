@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/experts/store"
 )
 
@@ -25,7 +26,7 @@ type pool struct {
 	memory []byte // in RAM: for the most slots that the pool will have
 
 	// VRAM is taken and given back in blocks. The first holds the floor, and the last may be short.
-	blocks                []Block
+	blocks                []device.Block
 	blockSlots, mostSlots int
 }
 

@@ -3,6 +3,7 @@ package experts
 import (
 	"errors"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/experts/store"
 	"github.com/sluice/sluice/internal/host/memory"
 )
@@ -12,9 +13,9 @@ type inRAM struct {
 	tier    *tier
 	source  *store.Source
 	readers *store.Readers
-	watches []watch  // by loader
-	gpu     GPU      // for which pinned is
-	pinned  [][]byte // of the pools' memory
+	watches []watch     // by loader
+	gpu     device.Card // for which pinned is
+	pinned  [][]byte    // of the pools' memory
 }
 
 // open acquires what close releases.
@@ -38,7 +39,7 @@ func (m *inRAM) open() (err error) {
 
 // pin lets the GPU copy straight from the slots. The tier must never shrink afterwards: the GPU would go
 // on reading the pages that were given back.
-func (m *inRAM) pin(gpu GPU) error {
+func (m *inRAM) pin(gpu device.Card) error {
 	m.gpu = gpu
 	for _, p := range m.tier.pools {
 		if err := gpu.Pin(p.memory); err != nil {

@@ -5,32 +5,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/metrics"
 )
 
-// GPU is what the cache needs of a graphics card.
-type GPU interface {
-	Allocate(bytes int) (Block, error)
-	// Pin locks RAM in place, so that copies from it run at the link's speed.
-	Pin(ram []byte) error
-	Unpin(ram []byte) error
-	// Finish returns once the device has done all the computing that it was given.
-	Finish() error
-}
-
-// Block is a piece of VRAM. Its copies run beside the device's computing, may be asked for by several
-// goroutines at once, and have ended when they return.
-type Block interface {
-	Write(offset int, src []byte) error
-	CopyFrom(offset int, src Block, srcOffset, bytes int) error
-	Free() error
-}
-
 // VRAM asks for a tier above the one in RAM.
 type VRAM struct {
-	GPU   GPU
+	GPU   device.Card
 	Bytes int64 // 0 if the CPU computes all experts: then there is no such tier, and only its figures
 	// Copies says how many of a decode step's misses in one layer go to VRAM. [Cache.Split] leaves the others
 	// in RAM. Nil copies all.
@@ -44,7 +27,7 @@ const blocksPerPool = 32
 // inVRAM is the medium of the tier that is copied from RAM.
 type inVRAM struct {
 	tier    *tier
-	gpu     GPU
+	gpu     device.Card
 	sources []Fetch // by loader: its hold on the tier in RAM
 	busy    []int   // released by the engine loop, and pinned until the device has finished with them
 	refusal error   // of the latest allocation

@@ -119,10 +119,10 @@ func (p *Pass) attend(index int) device.Buffer {
 		p.attendInTurns(s, heads)
 		p.keepNeeded(index, s.attended, s.gates)
 	} else {
-		d.StoreKV(s.keys, s.values, p.segments, heads)
+		d.StoreKV(s.keys, s.values, p.onDevice, heads)
 		p.keepNeeded(index, s.queries, s.gates)
 		if len(p.rows) > 0 {
-			d.Attend(s.attended, s.queries, p.segments, heads)
+			d.Attend(s.attended, s.queries, p.onDevice, heads)
 		}
 	}
 	if l.gate != nil && len(p.rows) > 0 {

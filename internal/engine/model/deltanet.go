@@ -51,7 +51,7 @@ func (p *Pass) recur(index int) device.Buffer {
 	m, l, s := p.model, &p.model.layers[index], &p.model.deltaScratch
 	m.multiply(m.normed, len(p.rows),
 		product{s.inputs.Mixed, l.mixed}, product{s.inputs.Gates, l.outputGate}, product{s.inputs.Decays, l.decay}, product{s.inputs.Rates, l.rate})
-	m.recurrent.DeltaNet(s.output, s.inputs, p.segments, device.DeltaLayer{
+	m.recurrent.DeltaNet(s.output, s.inputs, p.onDevice, device.DeltaLayer{
 		DeltaHeads: m.Delta, StateOffset: m.offset(index), Convolution: l.convolution.loaded,
 		DecayBias: l.decayBias.loaded, DecayScale: l.decayScale.loaded, Norm: l.headNorm.loaded, NormEpsilon: m.NormEpsilon,
 	})

@@ -2,29 +2,29 @@ package model
 
 // Output is what the model makes of one position. It is valid during the call that hands it over.
 type Output struct {
-	Part, Position int
-	Logits         []float32
-	Hidden         []float32 // after the last norm; nil unless the part wants it
+	Segment, Position int
+	Logits            []float32
+	Hidden            []float32 // after the last norm; nil unless the segment wants it
 }
 
-// Logits hands over, in order, the outputs that the parts of a finished pass asked for.
+// Logits hands over, in order, the outputs that the segments of a finished pass asked for.
 func (p *Pass) Logits(each func(Output)) error {
 	m := p.model
-	return m.conclude(p.parts, each, func(from, rows int) { m.device.Gather(m.normed, p.x, m.counting[from:from+rows]) })
+	return m.conclude(p.segments, each, func(from, rows int) { m.device.Gather(m.normed, p.x, m.counting[from:from+rows]) })
 }
 
 // Logits is Pass.Logits for a pass that another range has finished. hidden is from its AppendHidden.
-func (m *Model) Logits(parts []Part, hidden []float32, each func(Output)) error {
-	return m.conclude(parts, each, func(from, rows int) { m.device.Write(m.normed, hidden[from*m.Hidden:][:rows*m.Hidden]) })
+func (m *Model) Logits(segments []Segment, hidden []float32, each func(Output)) error {
+	return m.conclude(segments, each, func(from, rows int) { m.device.Write(m.normed, hidden[from*m.Hidden:][:rows*m.Hidden]) })
 }
 
 // conclude takes the last layer's rows through the head. fill puts some of them in m.normed.
-func (m *Model) conclude(parts []Part, each func(Output), fill func(from, rows int)) error {
+func (m *Model) conclude(segments []Segment, each func(Output), fill func(from, rows int)) error {
 	d := m.device
 	m.outputs = m.outputs[:0]
-	for i, part := range parts {
-		for end, back := part.Position+len(part.Tokens), part.Logits; back > 0; back-- {
-			m.outputs = append(m.outputs, Output{Part: i, Position: end - back})
+	for i, segment := range segments {
+		for end, back := segment.Position+len(segment.Tokens), segment.Logits; back > 0; back-- {
+			m.outputs = append(m.outputs, Output{Segment: i, Position: end - back})
 		}
 	}
 	for from := 0; from < len(m.outputs); from += m.logitRows {
@@ -32,7 +32,7 @@ func (m *Model) conclude(parts []Part, each func(Output), fill func(from, rows i
 		fill(from, len(outputs))
 		m.norm(m.normed, m.normed, m.outputNorm, len(outputs))
 		for row, output := range outputs {
-			if parts[output.Part].WantsHidden {
+			if segments[output.Segment].WantsHidden {
 				outputs[row].Hidden = m.lastHidden(row)
 			}
 		}

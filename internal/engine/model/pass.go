@@ -7,8 +7,8 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts"
 )
 
-// Part is one sequence's share of a pass.
-type Part struct {
+// Segment is one sequence's share of a pass.
+type Segment struct {
 	Tokens   []int32
 	Position int           // of the first token
 	Pages    []device.Page // with room for the tokens
@@ -30,8 +30,8 @@ type Pass struct {
 	angles []device.Buffer // by rotation
 	layer  int             // the next one
 
-	parts    []Part
-	segments []device.Segment // by part
+	segments []Segment
+	onDevice []device.Segment // by segment
 	rows     []experts.Row    // those still being computed
 	started  []experts.Row
 
@@ -65,14 +65,14 @@ func (m *Model) NewPass(rows int) (*Pass, error) {
 }
 
 // Begin starts on a new batch, in a range that has the first layer.
-func (p *Pass) Begin(parts []Part) {
-	p.setParts(parts)
+func (p *Pass) Begin(segments []Segment) {
+	p.setSegments(segments)
 	p.model.device.Embed(p.x, p.model.embedding.loaded, p.tokens, p.model.EmbeddingScale)
 }
 
 // Continue takes over a batch from the range before this one. hidden is from its AppendHidden.
-func (p *Pass) Continue(parts []Part, hidden []float32) {
-	p.setParts(parts)
+func (p *Pass) Continue(segments []Segment, hidden []float32) {
+	p.setSegments(segments)
 	p.model.device.Write(p.x, hidden)
 }
 
@@ -85,18 +85,18 @@ func (p *Pass) AppendHidden(hidden []float32) ([]float32, error) {
 	return hidden, p.model.device.Err()
 }
 
-func (p *Pass) setParts(parts []Part) {
+func (p *Pass) setSegments(segments []Segment) {
 	m := p.model
-	p.layer, p.parts, p.segments = m.Range.First, append(p.parts[:0], parts...), p.segments[:0]
+	p.layer, p.segments, p.onDevice = m.Range.First, append(p.segments[:0], segments...), p.onDevice[:0]
 	p.rows, p.tokens = p.rows[:0], p.tokens[:0]
-	for _, part := range parts {
-		p.segments = append(p.segments, device.Segment{
-			Rows: len(part.Tokens), Position: part.Position, Pages: part.Pages,
-			State: part.State, Saved: part.Saved, SaveAfter: part.SaveAfter,
+	for _, segment := range segments {
+		p.onDevice = append(p.onDevice, device.Segment{
+			Rows: len(segment.Tokens), Position: segment.Position, Pages: segment.Pages,
+			State: segment.State, Saved: segment.Saved, SaveAfter: segment.SaveAfter,
 		})
-		p.tokens = append(p.tokens, part.Tokens...)
-		for i, token := range part.Tokens {
-			p.rows = append(p.rows, experts.Row{Job: part.Job, Decode: part.IsDecode, Token: token, Position: part.Position + i})
+		p.tokens = append(p.tokens, segment.Tokens...)
+		for i, token := range segment.Tokens {
+			p.rows = append(p.rows, experts.Row{Job: segment.Job, Decode: segment.IsDecode, Token: token, Position: segment.Position + i})
 		}
 	}
 	p.started = append(p.started[:0], p.rows...)
@@ -188,20 +188,20 @@ func (m *Model) norm(dst, src device.Buffer, weights *vector, rows int) {
 	}
 }
 
-// Drop takes a part out of the batch, between two layers. Its pages, state and job are not touched again.
-func (p *Pass) Drop(dropped int) { p.Shorten(dropped, Part{}) }
+// Drop takes a segment out of the batch, between two layers. Its pages, state and job are not touched again.
+func (p *Pass) Drop(dropped int) { p.Shorten(dropped, Segment{}) }
 
-// Shorten replaces a part with one that has only its first tokens, between two layers. A part with a state, which
+// Shorten replaces a segment with one that has only its first tokens, between two layers. A segment with a state, which
 // has seen the other tokens already, can only be dropped.
-func (p *Pass) Shorten(index int, shorter Part) {
-	p.parts[index] = shorter
-	p.keepRows(func(part int) (from, to int) {
-		if part == index {
+func (p *Pass) Shorten(index int, shorter Segment) {
+	p.segments[index] = shorter
+	p.keepRows(func(segment int) (from, to int) {
+		if segment == index {
 			return 0, len(shorter.Tokens)
 		}
-		return 0, p.segments[part].Rows
+		return 0, p.onDevice[segment].Rows
 	}, p.angles...)
-	p.segments[index].Pages = shorter.Pages
+	p.onDevice[index].Pages = shorter.Pages
 	p.started = append(p.started[:0], p.rows...)
 }
 
@@ -209,19 +209,19 @@ func (p *Pass) Shorten(index int, shorter Part) {
 // keeps of each sequence.
 func (p *Pass) keepNeeded(index int, others ...device.Buffer) {
 	if index == p.model.Layers-1 {
-		p.keepRows(func(part int) (from, to int) {
-			return p.segments[part].Rows - p.parts[part].Logits, p.segments[part].Rows
+		p.keepRows(func(segment int) (from, to int) {
+			return p.onDevice[segment].Rows - p.segments[segment].Logits, p.onDevice[segment].Rows
 		}, others...)
 	}
 }
 
-// keepRows shrinks each part to a span of its rows, in the hidden states and in those others that are not nil.
-func (p *Pass) keepRows(span func(part int) (from, to int), others ...device.Buffer) {
+// keepRows shrinks each segment to a span of its rows, in the hidden states and in those others that are not nil.
+func (p *Pass) keepRows(span func(segment int) (from, to int), others ...device.Buffer) {
 	p.kept = p.kept[:0]
 	end := 0
-	for part := range p.segments {
-		s := &p.segments[part]
-		from, to := span(part)
+	for segment := range p.onDevice {
+		s := &p.onDevice[segment]
+		from, to := span(segment)
 		for row := end + from; row < end+to; row++ {
 			p.rows[len(p.kept)] = p.rows[row]
 			p.kept = append(p.kept, int32(row))

@@ -38,12 +38,12 @@ func TestChunksThreadsAndBatchMatesChangeNoBit(t *testing.T) {
 	})
 }
 
-func TestADroppedPartLeavesTheOthersAlone(t *testing.T) {
+func TestADroppedSegmentLeavesTheOthersAlone(t *testing.T) {
 	eachMixedFamily(t, func(t *testing.T, path string, tokens []int32, want []float32) {
 		r := newRig(t, path, 1, unchanged)
 		dropped := r.newSequence().at(tokens, 0, 9)
 		dropped.Saved, dropped.SaveAfter = r.newPage(r.StateBytes()), 4
-		r.pass.Begin([]Part{dropped, r.newSequence().at(tokens, 0, len(tokens))})
+		r.pass.Begin([]Segment{dropped, r.newSequence().at(tokens, 0, len(tokens))})
 		must(r.pass.Step())
 		r.pass.Drop(0)
 		if !slices.Equal(r.logits(), want) {
@@ -55,25 +55,25 @@ func TestADroppedPartLeavesTheOthersAlone(t *testing.T) {
 func TestARangeForEachLayerChangesNoBit(t *testing.T) {
 	eachMixedFamily(t, func(t *testing.T, path string, tokens []int32, want []float32) {
 		var ranges []*rig
-		var sequences []Part
+		var sequences []Segment
 		for layer := 0; layer == 0 || layer < ranges[0].Layers; layer++ {
 			r := newRig(t, path, 1, func(m *Model) { check(m.Select(Selection{exact: Range{layer, layer + 1}})) })
 			ranges, sequences = append(ranges, r), append(sequences, r.newSequence())
 		}
 		var got []float32
 		for _, chunk := range [][2]int{{0, 30}, {30, len(tokens)}} {
-			var parts []Part
+			var segments []Segment
 			var hidden []float32
 			for i, r := range ranges {
-				if parts = []Part{sequences[i].at(tokens, chunk[0], chunk[1])}; i == 0 {
-					r.pass.Begin(parts)
+				if segments = []Segment{sequences[i].at(tokens, chunk[0], chunk[1])}; i == 0 {
+					r.pass.Begin(segments)
 				} else {
-					r.pass.Continue(parts, hidden)
+					r.pass.Continue(segments, hidden)
 				}
 				r.finish()
 				hidden = must(r.pass.AppendHidden(nil))
 			}
-			check(ranges[0].Logits(parts, hidden, func(o Output) { got = append(got, o.Logits...) }))
+			check(ranges[0].Logits(segments, hidden, func(o Output) { got = append(got, o.Logits...) }))
 		}
 		if !slices.Equal(got, want) {
 			t.Error("the logits differ")
@@ -144,10 +144,10 @@ func TestADecodeStepAllocatesNothing(t *testing.T) {
 		r := newRig(t, path, 1, unchanged)
 		sequence := r.newSequence()
 		r.run(sequence.at(tokens, 0, len(tokens)-1))
-		parts := []Part{sequence.at(tokens, len(tokens)-1, len(tokens))}
-		parts[0].IsDecode = true
+		segments := []Segment{sequence.at(tokens, len(tokens)-1, len(tokens))}
+		segments[0].IsDecode = true
 		step := func() {
-			r.pass.Begin(parts)
+			r.pass.Begin(segments)
 			r.finish()
 			check(r.pass.Logits(func(Output) {}))
 		}

@@ -71,17 +71,17 @@ func (r *rig) newPage(bytes int) device.Page {
 	return page
 }
 
-// newSequence returns a part at position 0, which lacks only its tokens.
-func (r *rig) newSequence() Part {
-	part := Part{State: r.newPage(r.StateBytes()), Job: r.job}
+// newSequence returns a segment at position 0, which lacks only its tokens.
+func (r *rig) newSequence() Segment {
+	segment := Segment{State: r.newPage(r.StateBytes()), Job: r.job}
 	for range rigPositions / kernels.PagePositions {
-		part.Pages = append(part.Pages, r.newPage(r.PageBytes()))
+		segment.Pages = append(segment.Pages, r.newPage(r.PageBytes()))
 	}
-	return part
+	return segment
 }
 
-// at returns the part for some tokens, with the logits of all.
-func (p Part) at(tokens []int32, from, to int) Part {
+// at returns the segment for some tokens, with the logits of all.
+func (p Segment) at(tokens []int32, from, to int) Segment {
 	p.Tokens, p.Position, p.Logits = tokens[from:to], from, to-from
 	return p
 }
@@ -92,18 +92,18 @@ func (r *rig) finish() {
 	}
 }
 
-// logits finishes the pass, and returns the logits of its last part.
+// logits finishes the pass, and returns the logits of its last segment.
 func (r *rig) logits() (all []float32) {
 	r.finish()
 	check(r.pass.Logits(func(o Output) {
-		if o.Part == len(r.pass.parts)-1 {
+		if o.Segment == len(r.pass.segments)-1 {
 			all = append(all, o.Logits...)
 		}
 	}))
 	return slices.Clip(all)
 }
 
-func (r *rig) run(parts ...Part) []float32 {
-	r.pass.Begin(parts)
+func (r *rig) run(segments ...Segment) []float32 {
+	r.pass.Begin(segments)
 	return r.logits()
 }

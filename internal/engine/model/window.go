@@ -21,8 +21,8 @@ func (m Mixer) ringSlots() int {
 // attendInTurns stores and attends for a layer that has a ring. A turn ends where a state is to be saved.
 func (p *Pass) attendInTurns(s *attentionScratch, heads device.Heads) {
 	m, firstRow := p.model, 0
-	for i := range p.segments {
-		segment := &p.segments[i]
+	for i := range p.onDevice {
+		segment := &p.onDevice[i]
 		for from, to := 0, 0; from < segment.Rows; from = to {
 			to = min(from+ringRows, segment.Rows)
 			isSaving := segment.Saved != nil && from < segment.SaveAfter && segment.SaveAfter <= to

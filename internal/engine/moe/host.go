@@ -36,7 +36,7 @@ func NewHost(d device.Device, shape experts.Shape, rows, hidden int) (h *Host, e
 }
 
 // begin brings over what a layer's experts read.
-func (h *Host) begin(gpu GPU, l Layer) (err error) {
+func (h *Host) begin(gpu device.Card, l Layer) (err error) {
 	h.activation = l.Activation
 	for _, bias := range []*device.Buffer{&h.activation.GateBias, &h.activation.UpBias, &h.activation.DownBias} {
 		if *bias, err = h.copyOf(gpu, *bias); err != nil {
@@ -50,7 +50,7 @@ func (h *Host) begin(gpu GPU, l Layer) (err error) {
 	return nil
 }
 
-func (h *Host) copyOf(gpu GPU, bias device.Buffer) (device.Buffer, error) {
+func (h *Host) copyOf(gpu device.Card, bias device.Buffer) (device.Buffer, error) {
 	if known, ok := h.biases[bias]; ok || bias == nil {
 		return known, nil
 	}
@@ -66,7 +66,7 @@ func (h *Host) copyOf(gpu GPU, bias device.Buffer) (device.Buffer, error) {
 }
 
 // compute sends the experts' rows to the GPU, and returns how long the CPU took for them.
-func (h *Host) compute(gpu GPU, l Layer, ready []device.Expert) time.Duration {
+func (h *Host) compute(gpu device.Card, l Layer, ready []device.Expert) time.Duration {
 	start := time.Now()
 	h.device.FeedForward(h.out, h.in, len(l.Routing.Rows), ready, h.activation)
 	elapsed := time.Since(start)
@@ -82,7 +82,7 @@ func (h *Host) compute(gpu GPU, l Layer, ready []device.Expert) time.Duration {
 	return elapsed
 }
 
-func (h *Host) send(gpu GPU, dst device.Buffer) {
+func (h *Host) send(gpu device.Card, dst device.Buffer) {
 	if len(h.stagedRows) > 0 {
 		gpu.WriteRows(dst, h.stagedRows, h.staged[:len(h.stagedRows)*h.out.Cols()])
 		h.stagedRows = h.stagedRows[:0]

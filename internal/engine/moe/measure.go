@@ -36,7 +36,7 @@ func (s *sample) expert(i int) []byte { return s.memory[i%s.count*s.expertBytes:
 
 // Measure runs the link and the CPU's threads at the same time, since they share the RAM's bandwidth. It takes up to
 // ramBytes of RAM and two experts' VRAM while it runs. cpu must have room for one token.
-func Measure(gpu experts.GPU, cpu device.Device, threads int, shape experts.Shape, ramBytes int64) (speeds Speeds, err error) {
+func Measure(gpu device.Card, cpu device.Device, threads int, shape experts.Shape, ramBytes int64) (speeds Speeds, err error) {
 	s := sample{shapes: shape.Typical()}
 	for _, m := range s.shapes {
 		s.expertBytes += m.Format.PackedBytes(m.Rows, m.Cols)
@@ -90,7 +90,7 @@ func (s *sample) computer(cpu device.Device, topK int) (func() int, error) {
 	}, errors.Join(errIn, errOut)
 }
 
-func (s *sample) race(block experts.Block, compute func() int) (Speeds, error) {
+func (s *sample) race(block device.Block, compute func() int) (Speeds, error) {
 	compute() // The first of each pays for setting up.
 	if err := block.Write(0, s.expert(0)); err != nil {
 		return Speeds{}, fmt.Errorf("copy to VRAM: %w", err)

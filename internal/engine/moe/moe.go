@@ -22,17 +22,6 @@ const (
 // Names lists the back ends, the default first.
 func Names() []string { return []string{Auto, Offload, CPU, Hybrid} }
 
-// GPU is what the back ends need of a graphics card, beside the device that runs on it.
-type GPU interface {
-	experts.GPU
-	// MatrixAt lends the device a matrix in VRAM for the next FeedForward.
-	MatrixAt(shape experts.Matrix, block experts.Block, offset int) device.Matrix
-	// ReadRows waits for the device, and copies the first rows of src.
-	ReadRows(src device.Buffer, rows int, dst []float32)
-	// WriteRows puts values in the given rows of dst. It has done with both slices when it returns.
-	WriteRows(dst device.Buffer, rows []int32, values []float32)
-}
-
 // Layer is the work of one layer: row i of In goes through its TopK experts, into the rows of Out from i × TopK on.
 type Layer struct {
 	Routing    experts.Routing
@@ -45,8 +34,8 @@ type Backend struct {
 	Cache  *experts.Cache
 	shape  experts.Shape
 	device device.Device
-	gpu    GPU   // nil if the device is the CPU
-	host   *Host // nil if the device computes all experts
+	gpu    device.Card // nil if the device is the CPU
+	host   *Host       // nil if the device computes all experts
 	name   string
 
 	layer   Layer
@@ -60,7 +49,7 @@ func OnCPU(d device.Device, cache *experts.Cache, shape experts.Shape) *Backend 
 }
 
 // OnGPU returns the named back end, which must not be Auto. Offload needs no host.
-func OnGPU(name string, d device.Device, gpu GPU, host *Host, cache *experts.Cache, shape experts.Shape) *Backend {
+func OnGPU(name string, d device.Device, gpu device.Card, host *Host, cache *experts.Cache, shape experts.Shape) *Backend {
 	b := OnCPU(d, cache, shape)
 	b.name, b.gpu, b.host = name, gpu, host
 	return b
@@ -146,7 +135,7 @@ func (b *Backend) lend(d device.Device, handles []experts.Handle, inVRAM bool) [
 	matrix := func(h experts.Handle, i int) device.Matrix {
 		if inVRAM {
 			block, offset := h.InVRAM(i)
-			return b.gpu.MatrixAt(shapes[i], block, offset)
+			return b.gpu.MatrixAt(shapes[i].Format, shapes[i].Rows, shapes[i].Cols, block, offset)
 		}
 		return borrow(d, shapes[i], h.Matrix(i))
 	}

@@ -1,8 +1,12 @@
 //go:build !cuda
 
-package gpu
+package cuda
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/sluice/sluice/internal/device"
+)
 
 // Built returns nil if this program can open a GPU, and otherwise how to build one that can.
 func Built() error {
@@ -11,4 +15,4 @@ func Built() error {
 }
 
 // Open fails, since this build has no CUDA.
-func Open(string) (Card, error) { return nil, Built() }
+func Open(string, int) (device.Card, error) { return nil, Built() }

@@ -1,6 +1,6 @@
 //go:build cuda
 
-package gpu
+package cuda
 
 import (
 	"errors"
@@ -8,9 +8,7 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/internal/device"
-	cudadevice "github.com/sluice/sluice/internal/device/cuda"
 	"github.com/sluice/sluice/internal/device/cuda/driver"
-	"github.com/sluice/sluice/internal/engine/experts"
 )
 
 // driverBytes is an allowance for the RAM that the driver takes for itself and for the kernels.
@@ -19,9 +17,10 @@ const driverBytes = 256 << 20
 // Built returns nil if this program can open a GPU, and otherwise how to build one that can.
 func Built() error { return nil }
 
+// card implements device.Card.
 type card struct {
+	*Device // nil until Start
 	context *driver.Context
-	device  *cudadevice.Device
 	events  chan *driver.Event // idle; each copy under way has one
 
 	mu     sync.Mutex // keeps latest in the stream's order
@@ -29,13 +28,13 @@ type card struct {
 	latest chan struct{} // is closed once the last copy has ended
 }
 
-// Open starts using the GPU with that index or UUID. "" is the first.
-func Open(which string) (Card, error) {
+// Open starts using the GPU with that index or UUID. "" is the first. At most copiers goroutines copy at once.
+func Open(which string, copiers int) (device.Card, error) {
 	context, err := driver.Open(which)
 	if err != nil {
 		return nil, err
 	}
-	c := &card{context: context, events: make(chan *driver.Event, experts.Readers()), latest: make(chan struct{})}
+	c := &card{context: context, events: make(chan *driver.Event, copiers), latest: make(chan struct{})}
 	close(c.latest)
 	c.copies, err = context.NewStream()
 	for err == nil && len(c.events) < cap(c.events) {
@@ -56,15 +55,15 @@ func (c *card) Name() string {
 	return fmt.Sprintf("%d: %s", info.Index, info.Name)
 }
 
-func (c *card) Needs(limits device.Limits) Needs {
-	return Needs{Scratch: cudadevice.ScratchBytes(limits), Slab: cudadevice.SlabBytes, RAM: cudadevice.PinnedBytes + driverBytes}
+func (c *card) Needs(limits device.Limits) device.Needs {
+	return device.Needs{Scratch: scratchBytes(limits), Slab: slabBytes, RAM: pinnedBytes + driverBytes}
 }
 
 func (c *card) Start(limits device.Limits) (_ device.Device, err error) {
-	if c.device, err = cudadevice.New(c.context, limits); err != nil {
+	if c.Device, err = newDevice(c.context, limits); err != nil {
 		return nil, err
 	}
-	return c.device, nil
+	return c.Device, nil
 }
 
 func (c *card) FreeBytes() (int64, error) {
@@ -72,24 +71,10 @@ func (c *card) FreeBytes() (int64, error) {
 	return int64(free), err
 }
 
-func (c *card) HeldBytes() int64  { return int64(c.context.HeldBytes()) }
-func (c *card) PagesBytes() int64 { return c.device.SlabsBytes() }
+func (c *card) HeldBytes() int64 { return int64(c.context.HeldBytes()) }
 
 func (c *card) Pin(ram []byte) error   { return c.context.Pin(ram) }
 func (c *card) Unpin(ram []byte) error { return c.released(c.context.Unpin(ram)) }
-func (c *card) Finish() error          { return c.device.Stream().Sync() }
-
-func (c *card) MatrixAt(shape experts.Matrix, in experts.Block, offset int) device.Matrix {
-	return c.device.MatrixAt(shape.Format, shape.Rows, shape.Cols, in.(*block).at(offset, shape.Format.PackedBytes(shape.Rows, shape.Cols)))
-}
-
-func (c *card) ReadRows(src device.Buffer, rows int, dst []float32) {
-	c.device.ReadRows(src, rows, dst)
-}
-
-func (c *card) WriteRows(dst device.Buffer, rows []int32, values []float32) {
-	c.device.WriteRows(dst, rows, values)
-}
 
 // copy waits for the copy that queue asks for, and not for later ones. A wait in the driver holds a thread, and
 // the CPU may be computing experts, so only the copy at the head of the stream waits there.
@@ -114,7 +99,7 @@ type block struct {
 	memory driver.Memory
 }
 
-func (c *card) Allocate(bytes int) (experts.Block, error) {
+func (c *card) Allocate(bytes int) (device.Block, error) {
 	memory, err := c.context.Alloc(bytes)
 	if err != nil {
 		return nil, err
@@ -128,7 +113,7 @@ func (b *block) Write(offset int, src []byte) error {
 	return b.card.copy(func(s *driver.Stream) { s.ToDevice(b.at(offset, len(src)), src) })
 }
 
-func (b *block) CopyFrom(offset int, src experts.Block, srcOffset, bytes int) error {
+func (b *block) CopyFrom(offset int, src device.Block, srcOffset, bytes int) error {
 	return b.card.copy(func(s *driver.Stream) { s.Copy(b.at(offset, bytes), src.(*block).at(srcOffset, bytes)) })
 }
 

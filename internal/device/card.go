@@ -1,0 +1,46 @@
+package device
+
+import "github.com/sluice/sluice/kernels"
+
+// Card is an open GPU: memory to plan with, a Device for the forward pass, and the link that brings experts.
+type Card interface {
+	Name() string
+	// Needs says what a device with those limits takes, beside what is loaded on it.
+	Needs(limits Limits) Needs
+	// FreeBytes is the VRAM that no process holds, and HeldBytes is what this card has taken. Any goroutine may ask.
+	FreeBytes() (int64, error)
+	HeldBytes() int64
+	Allocate(bytes int) (Block, error)
+	// Pin locks RAM in place, so that copies from it run at the link's speed.
+	Pin(ram []byte) error
+	Unpin(ram []byte) error
+	Close() error
+
+	// Start makes the card's one device, which must be closed before the card. The methods below need it.
+	Start(limits Limits) (Device, error)
+	// PagesBytes is how much of HeldBytes is set aside for the device's pages. Any goroutine may ask.
+	PagesBytes() int64
+	// Finish returns once the device has done all the computing that it was given.
+	Finish() error
+	// MatrixAt lends the device a packed matrix in VRAM for the next FeedForward. offset is a multiple of 16.
+	MatrixAt(format *kernels.Format, rows, cols int, in Block, offset int) Matrix
+	// ReadRows waits for the device, and copies the first rows of src.
+	ReadRows(src Buffer, rows int, dst []float32)
+	// WriteRows puts row i of values in row rows[i] of dst. It keeps neither slice.
+	WriteRows(dst Buffer, rows []int32, values []float32)
+}
+
+// Block is a piece of VRAM. Its copies run beside the device's computing, may be asked for by several
+// goroutines at once, and have ended when they return.
+type Block interface {
+	Write(offset int, src []byte) error
+	CopyFrom(offset int, src Block, srcOffset, bytes int) error
+	Free() error
+}
+
+// Needs are amounts of memory in bytes.
+type Needs struct {
+	Scratch int64 // in VRAM
+	Slab    int64 // the VRAM for pages of one size is taken in steps of up to this
+	RAM     int64
+}
