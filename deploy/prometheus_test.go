@@ -123,8 +123,10 @@ func announceGPU(t *testing.T, natsURL string) (again func()) {
 	return func() {
 		cache.Add(metrics.Experts{GPU: &metrics.GPUExperts{VRAMHits: 1, VRAMMisses: 2, MissesCopied: 1, MissesOnCPU: 1, BytesCopied: 1, CopyMS: 1}})
 		message, _ := json.Marshal(wire.Announcement{
-			Version: wire.Version, Inbox: "gpu", Replica: "gpu", Draining: true,
-			Stages: []wire.StageState{{Stage: "decode"}}, Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache},
+			Member: wire.Member{
+				Version: wire.Version, Replica: "gpu", Draining: true, Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache},
+			},
+			Inbox: "gpu", Stages: []wire.StageState{{Stage: "decode"}},
 		})
 		if err := conn.Publish(wire.Prefix("").Workers(), message); err != nil {
 			t.Fatal(err)

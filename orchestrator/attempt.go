@@ -59,10 +59,10 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 		progress: make([]int64, len(route)), passed: make([]bool, len(route)), workedTick: o.ticks, progressTick: o.ticks,
 	}
 	o.bind(a)
-	hops := make([]wire.Hop, 0, len(route)+1)
+	hops := make([]wire.RouteStep, 0, len(route)+1)
 	for i, r := range route {
 		hidden := slices.ContainsFunc(o.config.Stages[i+1:len(route)], func(later Stage) bool { return later.HiddenStates })
-		hops = append(hops, wire.Hop{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream, Hidden: hidden})
+		hops = append(hops, wire.RouteStep{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream, Hidden: hidden})
 	}
 	o.pin(j, route)
 	o.startTimeout(j)
@@ -70,12 +70,12 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 	j.timeline.begin(o.clock.Now())
 	j.record.Start()
 
-	hops = append(hops, wire.Hop{Inbox: o.inbox})
+	hops = append(hops, wire.RouteStep{Inbox: o.inbox})
 	o.sendInTurn(a, len(j.encoded), func() { o.sendTask(a, hops) })
 }
 
 // sendTask sends an attempt's first frame.
-func (o *Orchestrator) sendTask(a *attempt, hops []wire.Hop) {
+func (o *Orchestrator) sendTask(a *attempt, hops []wire.RouteStep) {
 	j := a.job
 	task := j.task(hops)
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.

@@ -43,7 +43,7 @@ type job struct {
 }
 
 // task is a wire.Task in JSON.
-func (j *job) task(hops []wire.Hop) []byte {
+func (j *job) task(hops []wire.RouteStep) []byte {
 	task := fmt.Appendf(make([]byte, 0, len(j.encoded)+1024), `{"job":{"id":%q,"seed":%d,`, j.ID, j.seed)
 	task = append(task, j.encoded[1:]...)
 	task, _ = wire.AppendJSON(append(task, `,"route":`...), hops) // strings and booleans cannot fail

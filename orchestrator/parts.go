@@ -88,8 +88,8 @@ func (o *Orchestrator) updateStages(leader wire.PartID) {
 
 // follow gives a replica the limits of its whole ring, in place of those of the leader alone. leader may be nil.
 func (r *replica) follow(leader *part) {
-	if r.part = leader; leader != nil && leader.Seat.Joined {
-		r.Context, r.Arithmetic = leader.Seat.Context, strings.Join(leader.Seat.Arithmetics, "+")
+	if r.part = leader; leader != nil && leader.Membership.Joined {
+		r.Context, r.Arithmetic = leader.Membership.Context, strings.Join(leader.Membership.Arithmetics, "+")
 	}
 }
 
@@ -103,10 +103,10 @@ func (w *worker) ringOf(stage string) wire.PartID {
 
 // leaderOf names the leader of a part's ring, if that is whole.
 func (o *Orchestrator) leaderOf(p *part) string {
-	if len(p.Seat.Members) == 0 {
+	if len(p.Membership.Members) == 0 {
 		return ""
 	}
-	if leader := o.part(p.Seat.Members[0]); leader != nil && leader.Seat.Joined && leader.Seat.Ring == p.Seat.Ring {
+	if leader := o.part(p.Membership.Members[0]); leader != nil && leader.Membership.Joined && leader.Membership.Ring == p.Membership.Ring {
 		return leader.Replica
 	}
 	return ""

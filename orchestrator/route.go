@@ -192,7 +192,7 @@ func (o *Orchestrator) pin(j *job, route []*replica) {
 	}
 	for _, r := range route {
 		j.needs.arithmetic = cmp.Or(j.needs.arithmetic, r.Arithmetic)
-		if r.Arithmetic != "" && r.Arithmetic != j.needs.arithmetic || r.part != nil && len(r.part.Seat.Arithmetics) > 1 {
+		if r.Arithmetic != "" && r.Arithmetic != j.needs.arithmetic || r.part != nil && len(r.part.Membership.Arithmetics) > 1 {
 			j.lossy = []string{lossyArithmetic}
 		}
 	}

@@ -12,9 +12,9 @@ import (
 func TestRouting(t *testing.T) {
 	// on makes a worker of capacity 8 and concurrency 4, with so many jobs in each stage.
 	on := func(name, host string, jobs int, stages ...string) *worker {
-		w := &worker{Announcement: wire.Announcement{Version: wire.Version, Replica: name, Host: host}}
+		w := &worker{Announcement: wire.Announcement{Member: wire.Member{Version: wire.Version, Replica: name, Host: host}}}
 		for _, stage := range stages {
-			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, StageState: wire.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Fingerprint: "f"}})
+			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, StageState: wire.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Weights: wire.Weights{Fingerprint: "f"}}})
 		}
 		return w
 	}
@@ -64,8 +64,8 @@ func TestRouting(t *testing.T) {
 func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 	for fingerprint, pairs := range map[string]bool{"a": true, "a+1": true, "a+2": false, "a+": false, "b": false} {
 		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}, Log: slog.New(slog.DiscardHandler)}}
-		for _, state := range []wire.StageState{{Stage: "p", Fingerprint: fingerprint}, {Stage: "d", Fingerprint: "a+1"}} {
-			w := &worker{Announcement: wire.Announcement{Version: wire.Version}}
+		for _, state := range []wire.StageState{{Stage: "p", Weights: wire.Weights{Fingerprint: fingerprint}}, {Stage: "d", Weights: wire.Weights{Fingerprint: "a+1"}}} {
+			w := &worker{Announcement: wire.Announcement{Member: wire.Member{Version: wire.Version}}}
 			w.replicas = []*replica{{worker: w, StageState: state}}
 			o.workers = append(o.workers, w)
 		}

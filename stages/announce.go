@@ -16,8 +16,11 @@ func (w *Worker) announce() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	announcement := wire.Announcement{
-		Version: wire.Version, Inbox: w.inbox, Replica: w.config.Replica, Host: w.host, NowNS: w.clock.Now(),
-		Draining: w.draining, Gone: w.ctx.Err() != nil, Engine: w.engine.Swap(nil), MemoryBytes: w.config.MemoryBytes,
+		Member: wire.Member{
+			Version: wire.Version, Replica: w.config.Replica, Host: w.host,
+			Draining: w.draining, Gone: w.ctx.Err() != nil, Engine: w.engine.Swap(nil),
+		},
+		Inbox: w.inbox, NowNS: w.clock.Now(), MemoryBytes: w.config.MemoryBytes,
 	}
 	if err := w.fault(); err != nil {
 		announcement.Fault = wire.Clip(err.Error(), 500)
@@ -44,7 +47,7 @@ func (w *Worker) fault() error {
 func (w *Worker) stateOf(p *pool) wire.StageState {
 	state := wire.StageState{
 		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency, Ranked: p.Ranked,
-		Model: p.Model, Context: p.Context, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic, Part: wire.PartID(p.Part),
+		Weights: wire.Weights{Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic}, Context: p.Context, Part: wire.PartID(p.Part),
 		Flow:    metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
 		Working: make(map[string]int64, p.held),
 	}

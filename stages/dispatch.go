@@ -81,7 +81,7 @@ func (w *Worker) parseTask(frame *wire.Frame) (task wire.Task, p *pool, err erro
 		return task, nil, fmt.Errorf("the first frame has no readable task: %w", err)
 	}
 	if frame.To < 0 || frame.To >= len(task.Route)-1 ||
-		slices.ContainsFunc(task.Route, func(hop wire.Hop) bool { return !wire.ValidID(hop.Inbox) }) {
+		slices.ContainsFunc(task.Route, func(hop wire.RouteStep) bool { return !wire.ValidID(hop.Inbox) }) {
 		return task, nil, errors.New("the route is malformed")
 	}
 	if p = w.pool(task.Route[frame.To].Stage); p == nil {

@@ -159,10 +159,10 @@ func TestCUDAKVBorrowsFromTheSlots(t *testing.T) {
 	// The second page takes the last slots above the floor, when decode has filled them.
 	config.GPU.VRAMRatio = float64(little.WeightBytes+little.ScratchBytes+little.KVBytes+little.ExpertBytes+1) / float64(little.GPU.FreeBytes)
 	e := open(t, path, config)
-	before, s := e.Snapshot().Experts.VRAM.CapacityBytes, e.NewSequence()
+	before, s := e.Snapshot().ExpertCache.VRAM.CapacityBytes, e.NewSequence()
 	defer s.Release()
 	wantClose(t, follow(t, s, tokens, 10), want)
-	if after := e.Snapshot().Experts.VRAM.CapacityBytes; after != little.ExpertBytes || after >= before {
+	if after := e.Snapshot().ExpertCache.VRAM.CapacityBytes; after != little.ExpertBytes || after >= before {
 		t.Errorf("the slots went from %d to %d bytes, and their floor is %d", before, after, little.ExpertBytes)
 	}
 }

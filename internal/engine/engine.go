@@ -22,6 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/host/cores"
 	"github.com/sluice/sluice/internal/host/release"
 	"github.com/sluice/sluice/internal/round"
+	"github.com/sluice/sluice/metrics"
 )
 
 // Limits of the settings.
@@ -102,16 +103,6 @@ type Info struct {
 	Budget                            Budget
 }
 
-// Snapshot is an engine's state at one moment.
-type Snapshot struct {
-	Sequences             int
-	KVBytes, KVLimitBytes int64             // in use by sequences, and the most that may be
-	KVIdleBytes           int64             // that only the prefix cache holds
-	Preemptions           int64             // times that a sequence gave up pages
-	VRAMBytes             int64             // all that it holds on a GPU
-	Experts               *experts.Snapshot // nil for a dense model
-}
-
 // Engine is a loaded model. It is safe for concurrent use.
 type Engine struct {
 	info  Info // the lock guards what a ring changes
@@ -130,13 +121,12 @@ type Engine struct {
 	layers  atomic.Int64 // computed so far, in a ring also by the followers
 
 	// mu guards these and the sequences. The loop holds it except while it computes.
-	mu          sync.Mutex
-	isClosed    bool
-	sequences   []*Sequence         // oldest first
-	requests    map[string]*request // those with a name
-	pool        kv.Pool
-	prefixes    *kv.Cache
-	preemptions int64
+	mu        sync.Mutex
+	isClosed  bool
+	sequences []*Sequence         // oldest first
+	requests  map[string]*request // those with a name
+	pool      kv.Pool
+	prefixes  *kv.Cache
 
 	sequenceCount uint64
 	chunkRows     int // the most tokens in a chunk
@@ -255,19 +245,19 @@ func (e *Engine) Info() Info {
 func (e *Engine) Experts() *experts.Cache { return e.cache }
 
 // Snapshot returns the engine's present state.
-func (e *Engine) Snapshot() Snapshot {
+func (e *Engine) Snapshot() *metrics.Engine {
 	e.mu.Lock()
 	idle, sequences := e.prefixes.Idle(), len(e.sequences)
 	if f := e.follower; f != nil {
 		idle, sequences = min(f.idlePages, e.pool.Used()), len(f.jobs)
 	}
-	s := Snapshot{
-		Sequences: sequences, Preemptions: e.preemptions,
+	s := &metrics.Engine{
+		Sequences: sequences, GPU: e.info.Budget.GPU.Name,
 		KVBytes: e.kvBytes(e.pool.Used() - idle), KVIdleBytes: e.kvBytes(idle), KVLimitBytes: e.kvBytes(e.pool.Limit),
 	}
 	e.mu.Unlock()
 	if s.VRAMBytes = e.vramBytes(); e.cache != nil {
-		s.Experts = new(e.cache.Snapshot())
+		s.ExpertCache = new(e.cache.Snapshot())
 	}
 	return s
 }

@@ -183,8 +183,8 @@ func TestNewestSequenceGivesUpItsPagesAndIsRecomputed(t *testing.T) {
 	generate(t, newer, randomTokens(2, 10), 1)
 	generate(t, older, randomTokens(1, 60), 10)
 	older.Release()
-	if got := e.Snapshot(); got.Preemptions != 1 || got.KVBytes != 0 {
-		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", got.Preemptions, got.KVBytes)
+	if got := e.Snapshot(); newer.preemptions != 1 || older.preemptions != 0 || got.KVBytes != 0 {
+		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", newer.preemptions+older.preemptions, got.KVBytes)
 	}
 	if !slices.Equal(generate(t, newer, randomTokens(2, 11)[10:], 1), want) {
 		t.Error("the recomputed sequence has other logits")

@@ -113,7 +113,7 @@ func TestEachBackEndCountsWhereItComputed(t *testing.T) {
 			t.Errorf("%s counts %+v, and waited %v", c.options.Backend, u, usage.ExpertWait)
 		}
 		snapshot := e.Snapshot()
-		vram := snapshot.Experts.VRAM
+		vram := snapshot.ExpertCache.VRAM
 		if vram.Backend != c.options.Backend || vram.CapacityBytes != card.HeldBytes() || snapshot.VRAMBytes != card.HeldBytes() ||
 			(vram.LinkBytesPerSecond > 0 && vram.CPUBytesPerSecond > 0) != (vram.Backend == moe.Hybrid) {
 			t.Errorf("%s reports %+v", c.options.Backend, vram)
@@ -157,9 +157,9 @@ func TestKVBorrowsFromTheSlotsInVRAM(t *testing.T) {
 		t.Error("the logits differ from the CPU's")
 	}
 	full := e.Snapshot()
-	if full.VRAMBytes >= before.VRAMBytes || full.VRAMBytes+full.KVBytes > e.Info().Budget.SharedBytes || full.Experts.CapacityBytes != before.Experts.CapacityBytes {
+	if full.VRAMBytes >= before.VRAMBytes || full.VRAMBytes+full.KVBytes > e.Info().Budget.SharedBytes || full.ExpertCache.CapacityBytes != before.ExpertCache.CapacityBytes {
 		t.Errorf("%d bytes of KV take the slots from %d to %d bytes, and the pinned RAM from %d to %d",
-			full.KVBytes, before.VRAMBytes, full.VRAMBytes, before.Experts.CapacityBytes, full.Experts.CapacityBytes)
+			full.KVBytes, before.VRAMBytes, full.VRAMBytes, before.ExpertCache.CapacityBytes, full.ExpertCache.CapacityBytes)
 	}
 	s.Release()
 	generateAlone(t, e, []int32{1}, 1)

@@ -51,7 +51,7 @@ func TestOnlyAJobThatOutgrowsTheRoomLetsIdlePagesPushOutExperts(t *testing.T) {
 
 			short(0, 6)
 			wantIdle("after short jobs", room)
-			if x := tight.Snapshot().Experts; x.CapacityBytes < x.ModelBytes {
+			if x := tight.Snapshot().ExpertCache; x.CapacityBytes < x.ModelBytes {
 				t.Errorf("short jobs left the cache %d bytes of %d", x.CapacityBytes, x.ModelBytes)
 			}
 			wantCached(t, e, randomTokens(1, 250), 0)

@@ -184,7 +184,6 @@ func (e *Engine) preempt(v victim, missing int) {
 		v.setbacks += min(kv.PagesFor(lost), patience-1) // or it would take the pages back at once
 	}
 	v.preemptions++
-	e.preemptions++
 }
 
 // cutTo gives up all but the first pages. A state cannot be cut back, so if it has seen a position that goes, all

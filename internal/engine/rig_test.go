@@ -2,8 +2,10 @@ package engine
 
 import (
 	"context"
+	"log/slog"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -11,9 +13,10 @@ import (
 // rig runs an engine's loop round by round, with a clock that counts rows, so that a schedule is the same every time.
 type rig struct {
 	*Engine
-	t      testing.TB
-	jobs   []*rigJob // that have not ended
-	layers []rigLayer
+	t           testing.TB
+	jobs        []*rigJob // that have not ended
+	layers      []rigLayer
+	preemptions int64
 }
 
 // rigLayer is a layer that was computed.
@@ -41,13 +44,29 @@ type rigJob struct {
 	hasEnded     bool
 }
 
+// preemptionCounter counts the preemptions that an engine logs.
+type preemptionCounter struct {
+	slog.Handler
+	count *int64
+}
+
+func (preemptionCounter) Enabled(context.Context, slog.Level) bool { return true }
+
+func (c preemptionCounter) Handle(_ context.Context, record slog.Record) error {
+	if strings.Contains(record.Message, "gives up KV") {
+		*c.count++
+	}
+	return nil
+}
+
 func newRig(t testing.TB, path string, config Config) *rig {
-	config.Threads = 1
+	r := &rig{t: t}
+	config.Threads, config.Log = 1, slog.New(preemptionCounter{slog.DiscardHandler, &r.preemptions})
 	e, err := newEngine(t.Context(), openFile(t, path), config)
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &rig{Engine: e, t: t}
+	r.Engine = e
 	e.layerTime = func(b *batch) time.Duration {
 		layer := rigLayer{kind: b.kind}
 		for i, c := range b.calls {

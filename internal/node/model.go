@@ -143,9 +143,5 @@ func (m *Model) figures() *metrics.Engine {
 	if m.Engine == nil {
 		return nil
 	}
-	snapshot := m.Engine.Snapshot()
-	return &metrics.Engine{
-		Sequences: snapshot.Sequences, KVBytes: snapshot.KVBytes, KVLimitBytes: snapshot.KVLimitBytes,
-		KVIdleBytes: snapshot.KVIdleBytes, GPU: m.Engine.Info().Budget.GPU.Name, VRAMBytes: snapshot.VRAMBytes, ExpertCache: snapshot.Experts,
-	}
+	return m.Engine.Snapshot()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -173,7 +174,7 @@ func withCache(options experts.Options) setting {
 	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 		n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Experts: options}})
 		results := runTogether(t, n, jobs)
-		if cache := n.Model.Engine.Snapshot().Experts; cache.BytesRead <= cache.ModelBytes || cache.Packed != (options.Pack != "") {
+		if cache := n.Model.Engine.Snapshot().ExpertCache; cache.BytesRead <= cache.ModelBytes || cache.Packed != (options.Pack != "") {
 			t.Errorf("the setting had no effect: %+v, packed: %v", cache.Experts, cache.Packed)
 		}
 		return results
@@ -191,8 +192,21 @@ func withPack(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 	return withCache(experts.Options{CacheShare: 0.4, Pack: pack})(t, path, jobs)
 }
 
-// startWithLeastMemory returns a node whose KV has three pages.
-func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *node.Node {
+// tightNode is a node whose KV has three pages.
+type tightNode struct {
+	*node.Node
+	hasPreempted atomic.Bool
+}
+
+// Write takes the engine's log.
+func (n *tightNode) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), "gives up KV") {
+		n.hasPreempted.Store(true)
+	}
+	return len(line), nil
+}
+
+func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *tightNode {
 	config := engine.Config{Threads: 1, MaxBatch: maxBatch, Context: 3 * kv.PagePositions, MemoryBytes: 1}
 	_, err := node.StartLocal(t.Context(), open(t, path), node.Local{Engine: config})
 	little, ok := errors.AsType[*engine.TooLittleMemoryError](err)
@@ -200,19 +214,23 @@ func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *no
 		t.Fatalf("one byte of memory gives %v", err)
 	}
 	config.MemoryBytes = little.LeastBytes
-	return start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
+	n := &tightNode{}
+	config.Log = slog.New(slog.NewTextHandler(n, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	n.Node = start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
+	return n
 }
 
 // runUntilPreempted repeats the jobs until one has given up pages. The first two get a head start.
-func runUntilPreempted(t *testing.T, n *node.Node, jobs []wire.Job) []wire.Result {
+func runUntilPreempted(t *testing.T, n *tightNode, jobs []wire.Job) []wire.Result {
 	for began := time.Now(); time.Since(began) < time.Minute; {
 		first := make(chan []wire.Result, 1)
-		go func() { first <- runTogether(t, n, jobs[:2]) }()
+		go func() { first <- runTogether(t, n.Node, jobs[:2]) }()
 		for len(first) == 0 && n.Model.Engine.Snapshot().KVBytes == 0 {
 			time.Sleep(100 * time.Microsecond)
 		}
-		rest := runTogether(t, n, jobs[2:])
-		if results := append(<-first, rest...); n.Model.Engine.Snapshot().Preemptions > 0 {
+		rest := runTogether(t, n.Node, jobs[2:])
+		results := append(<-first, rest...)
+		if n.hasPreempted.Load() {
 			return results
 		}
 	}

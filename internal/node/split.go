@@ -45,7 +45,8 @@ func (m *Model) isSplit() bool {
 func (n *Node) startPart(config *stages.Config) (err error) {
 	m, info := n.Model, n.Model.Engine.Info()
 	self := wire.Part{
-		Model: m.name, Fingerprint: m.fingerprint, Arithmetic: info.ISA, First: info.Range.First, End: info.Range.End, Layers: info.Layers,
+		Weights: wire.Weights{Model: m.name, Fingerprint: m.fingerprint, Arithmetic: info.ISA},
+		First:   info.Range.First, End: info.Range.End, Layers: info.Layers,
 	}
 	if self.Replica, self.Host, err = wire.NameWorker(config.Replica); err != nil {
 		return err
@@ -93,7 +94,7 @@ func (s *ringStage) Process(ctx context.Context, task *stages.Task) error {
 	if cause, ok := errors.AsType[*wire.Error](err); ok {
 		return cause // that the ring's end was given
 	}
-	if s.part.Said().Seat.Joined {
+	if s.part.Said().Membership.Joined {
 		return wire.ErrPartLost.Withf("%v", err) // the engine was the first to know
 	}
 	return wire.ErrPartLeft.Withf("%v", err) // the job came after the end, so it was not the cause

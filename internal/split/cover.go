@@ -93,7 +93,7 @@ func hasPlace(p *wire.Part, others []*wire.Part) bool {
 // whyAlone is the State of a part that is in no ring.
 func whyAlone(p *wire.Part, peers []*wire.Part) string {
 	others := usable(p, peers)
-	isTaken := func(other *wire.Part) bool { return other.Seat.Joined && other.Seat.Ring != p.Left }
+	isTaken := func(other *wire.Part) bool { return other.Membership.Joined && other.Membership.Ring != p.Left }
 	switch {
 	case hasPlace(p, slices.DeleteFunc(slices.Clone(others), isTaken)):
 		return wire.PartJoining
@@ -141,7 +141,7 @@ func firstGap(layers int, parts []*wire.Part) (gap *wire.Part, found bool) {
 func describeGap(p, gap *wire.Part, peers []*wire.Part) string {
 	text := fmt.Sprintf("layers %s have no worker", gap.Range())
 	for _, other := range peers {
-		if why := mismatch(p, other); why != "" && !other.Gone && !other.Seat.Joined && (overlap(other, gap) || other.Leads() != p.Leads()) {
+		if why := mismatch(p, other); why != "" && !other.Gone && !other.Membership.Joined && (overlap(other, gap) || other.Leads() != p.Leads()) {
 			return fmt.Sprintf("%s: %s, with layers %s, %s", text, nameOf(other), other.Range(), why)
 		}
 	}

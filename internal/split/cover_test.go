@@ -16,8 +16,9 @@ const testLayers = 6
 
 func part(name string, first, last int, changes ...func(*wire.Part)) *wire.Part {
 	p := &wire.Part{
-		Version: wire.Version, Replica: name, Host: "here", Release: "v1", Model: "tiny", Fingerprint: "f1", Arithmetic: "avx2",
-		First: first, End: last + 1, Layers: testLayers,
+		Member:  wire.Member{Version: wire.Version, Replica: name, Host: "here"},
+		Weights: wire.Weights{Model: "tiny", Fingerprint: "f1", Arithmetic: "avx2"},
+		Release: "v1", First: first, End: last + 1, Layers: testLayers,
 	}
 	for _, change := range changes {
 		change(p)
@@ -28,7 +29,7 @@ func part(name string, first, last int, changes ...func(*wire.Part)) *wire.Part 
 func far(p *wire.Part)        { p.Host = "far" }
 func otherISA(p *wire.Part)   { p.Arithmetic = "neon" }
 func otherModel(p *wire.Part) { p.Model, p.Fingerprint = "large", "f2" }
-func taken(p *wire.Part)      { p.Seat = wire.Seat{Ring: "another", Joined: true} }
+func taken(p *wire.Part)      { p.Membership = wire.Membership{Ring: "another", Joined: true} }
 
 func TestWhichFollowersALeaderPrefers(t *testing.T) {
 	for name, test := range map[string]struct {

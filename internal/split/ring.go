@@ -205,7 +205,7 @@ func (p *Part) beat() {
 		p.leave(cause)
 	}
 	maps.DeleteFunc(p.peers, func(id wire.PartID, other *peer) bool {
-		return p.isSilent(other) && !slices.Contains(p.self.Seat.Members, id)
+		return p.isSilent(other) && !slices.Contains(p.self.Membership.Members, id)
 	})
 }
 
@@ -230,7 +230,7 @@ func (p *Part) act() (changed bool) {
 	if cause := p.whySeatIsLost(); cause != nil {
 		p.leave(cause)
 	}
-	before, state := p.self.Seat, p.self.State
+	before, state := p.self.Membership, p.self.State
 	switch {
 	case p.seat != nil || p.self.Draining || p.self.Fault != "":
 	case p.self.Leads():
@@ -242,7 +242,7 @@ func (p *Part) act() (changed bool) {
 		p.joinIfReady()
 	}
 	p.updateState()
-	return before.Ring != p.self.Seat.Ring || before.Joined != p.self.Seat.Joined || state != p.self.State
+	return before.Ring != p.self.Membership.Ring || before.Joined != p.self.Membership.Joined || state != p.self.State
 }
 
 func (p *Part) updateState() {
@@ -265,7 +265,7 @@ func (p *Part) state() string {
 		return p.self.Fault
 	case p.self.Draining || p.seat != nil && p.isDraining():
 		return wire.PartDraining
-	case p.seat != nil && p.member(0).Seat.Joined:
+	case p.seat != nil && p.member(0).Membership.Joined:
 		return ""
 	case p.seat != nil || p.beats == 0:
 		return cmp.Or(p.refusal, wire.PartJoining)
@@ -279,7 +279,7 @@ func (p *Part) state() string {
 
 func (p *Part) announce() {
 	if p.seat != nil {
-		p.self.Seat.Pieces, p.self.Seat.Blocked = p.seat.out.writer.Activity()
+		p.self.Membership.Pieces, p.self.Membership.Blocked = p.seat.out.writer.Activity()
 	}
 	p.said.Store(new(p.self))
 	if !p.conn.IsConnected() {

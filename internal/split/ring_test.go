@@ -420,8 +420,8 @@ func FuzzAnnouncement(f *testing.F) {
 		}
 		p := &Part{self: *part("b", 3, 5), peers: map[wire.PartID]*peer{said.ID: {Part: said}}}
 		p.self.ID = "me"
-		if p.isSound(&said) && !slices.Equal(said.Seat.Members, []wire.PartID{said.ID, "me"}) {
-			t.Errorf("a claim of %q is taken for sound", said.Seat.Members)
+		if p.isSound(&said) && !slices.Equal(said.Membership.Members, []wire.PartID{said.ID, "me"}) {
+			t.Errorf("a claim of %q is taken for sound", said.Membership.Members)
 		}
 		if whyAlone(&p.self, p.others()) == "" {
 			t.Error("a part that is alone serves")

@@ -17,7 +17,7 @@ import (
 // errRefused is the cause when an engine would not join. No job has begun then, so it reaches no orchestrator.
 var errRefused = &wire.Error{Code: "refused"}
 
-// seat is a part's place in one ring, from the claim to the ring's end. What the others must know is in wire.Seat.
+// seat is a part's place in one ring, from the claim to the ring's end. What the others must know is in wire.Membership.
 type seat struct {
 	position  int
 	sinceBeat int
@@ -56,11 +56,11 @@ func (p *Part) member(position int) *wire.Part {
 	if position == p.seat.position {
 		return &p.self
 	}
-	return &p.peers[p.self.Seat.Members[position]].Part
+	return &p.peers[p.self.Membership.Members[position]].Part
 }
 
 func (p *Part) members() []*wire.Part {
-	members := make([]*wire.Part, len(p.self.Seat.Members))
+	members := make([]*wire.Part, len(p.self.Membership.Members))
 	for position := range members {
 		members[position] = p.member(position)
 	}
@@ -68,11 +68,13 @@ func (p *Part) members() []*wire.Part {
 }
 
 func (p *Part) previous() *wire.Part {
-	size := len(p.self.Seat.Members)
+	size := len(p.self.Membership.Members)
 	return p.member((p.seat.position + size - 1) % size)
 }
 
-func (p *Part) isSeated(other *wire.Part) bool { return other.Seat.Ring == p.self.Seat.Ring }
+func (p *Part) isSeated(other *wire.Part) bool {
+	return other.Membership.Ring == p.self.Membership.Ring
+}
 
 func (p *Part) isDraining() bool {
 	return slices.ContainsFunc(p.members(), func(m *wire.Part) bool { return m.Draining })
@@ -91,7 +93,7 @@ func (p *Part) unclaimed(leader *wire.Part, ring string) []*wire.Part {
 	others := p.others()
 	return slices.DeleteFunc(usable(leader, others), func(part *wire.Part) bool {
 		return slices.ContainsFunc(others, func(other *wire.Part) bool {
-			return other.Seat.Ring != ring && (other == part || other.Leads()) && slices.Contains(other.Seat.Members, part.ID)
+			return other.Membership.Ring != ring && (other == part || other.Leads()) && slices.Contains(other.Membership.Members, part.ID)
 		})
 	})
 }
@@ -113,7 +115,7 @@ func (p *Part) claim() {
 // takeClaim lets a follower accept the first leader that lists it.
 func (p *Part) takeClaim() {
 	for _, leader := range usable(&p.self, p.others()) {
-		claim := leader.Seat
+		claim := leader.Membership
 		if leader.Leads() && !claim.Joined && claim.Ring != p.self.Left && slices.Index(claim.Members, p.self.ID) > 0 && p.isSound(leader) {
 			p.sit(claim.Ring, claim.Members)
 			return
@@ -124,7 +126,7 @@ func (p *Part) takeClaim() {
 // isSound reports whether a leader claims parts that we know, and whose ranges follow each other.
 func (p *Part) isSound(leader *wire.Part) bool {
 	end := 0
-	for _, id := range leader.Seat.Members {
+	for _, id := range leader.Membership.Members {
 		m := &p.self
 		if other := p.peers[id]; other != nil {
 			m = &other.Part
@@ -134,7 +136,7 @@ func (p *Part) isSound(leader *wire.Part) bool {
 		}
 		end = m.End
 	}
-	return end == p.self.Layers && leader.Seat.Members[0] == leader.ID && wire.ValidID(leader.Seat.Ring)
+	return end == p.self.Layers && leader.Membership.Members[0] == leader.ID && wire.ValidID(leader.Membership.Ring)
 }
 
 // sit takes a place in a ring, and offers the link to the next part.
@@ -149,13 +151,13 @@ func (p *Part) sit(ring string, members []wire.PartID) {
 	s.out = out
 	s.goroutines.Go(func() { s.fail(out.run()) })
 	encoded, _ := json.Marshal(offer) // strings cannot fail
-	p.seat, p.self.Seat = s, wire.Seat{Ring: ring, Members: members, Offer: encoded}
+	p.seat, p.self.Membership = s, wire.Membership{Ring: ring, Members: members, Offer: encoded}
 }
 
 // joinIfReady puts the engine in the ring: a follower's when the previous part has offered its link, and the leader's
 // when all followers' are.
 func (p *Part) joinIfReady() {
-	isBehind := func(m *wire.Part) bool { return m != &p.self && (!p.isSeated(m) || !m.Seat.Joined) }
+	isBehind := func(m *wire.Part) bool { return m != &p.self && (!p.isSeated(m) || !m.Membership.Joined) }
 	if !p.isSeated(p.previous()) || p.self.Leads() && slices.ContainsFunc(p.members(), isBehind) {
 		return
 	}
@@ -167,7 +169,7 @@ func (p *Part) joinIfReady() {
 func (p *Part) join() error {
 	s := p.seat
 	var offer transfer.Offer
-	if err := json.Unmarshal(p.previous().Seat.Offer, &offer); err != nil {
+	if err := json.Unmarshal(p.previous().Membership.Offer, &offer); err != nil {
 		return fmt.Errorf("the offer of a link is unreadable: %w", err)
 	}
 	var members []wire.Part
@@ -193,8 +195,8 @@ func (p *Part) join() error {
 		case <-s.ctx.Done():
 		}
 	})
-	if p.self.Seat.Joined = true; p.self.Leads() {
-		p.self.Seat.Context, p.self.Seat.Arithmetics = p.engine.Context(), slices.Compact(arithmetics)
+	if p.self.Membership.Joined = true; p.self.Leads() {
+		p.self.Membership.Context, p.self.Membership.Arithmetics = p.engine.Context(), slices.Compact(arithmetics)
 	}
 	return nil
 }
@@ -204,10 +206,10 @@ func (p *Part) whySeatIsLost() *wire.Error {
 	if p.seat == nil {
 		return nil
 	}
-	isWhole := p.member(0).Seat.Joined
+	isWhole := p.member(0).Membership.Joined
 	for _, m := range p.members() {
 		switch {
-		case m.Left == p.self.Seat.Ring && m.Why != nil:
+		case m.Left == p.self.Membership.Ring && m.Why != nil:
 			return m.Why
 		case m.Fault != "":
 			return wire.ErrPartLost.Withf("%s has failed: %s", nameOf(m), m.Fault)
@@ -229,17 +231,17 @@ func (p *Part) whySeatIsLost() *wire.Error {
 
 // hasBetterClaim settles which of two leaders gives way. Each may hold a follower that the other waits for.
 func (p *Part) hasBetterClaim(other *wire.Part) bool {
-	return other.Leads() && (other.Seat.Joined || other.ID < p.self.ID) &&
-		slices.ContainsFunc(other.Seat.Members, func(id wire.PartID) bool { return slices.Contains(p.self.Seat.Members, id) })
+	return other.Leads() && (other.Membership.Joined || other.ID < p.self.ID) &&
+		slices.ContainsFunc(other.Membership.Members, func(id wire.PartID) bool { return slices.Contains(p.self.Membership.Members, id) })
 }
 
 // hasSuccessor reports whether the end of a leader's ring would let a new one form.
 func (p *Part) hasSuccessor() bool {
 	return slices.ContainsFunc(usable(&p.self, append(p.others(), &p.self)), func(leader *wire.Part) bool {
-		if !leader.Leads() || leader != &p.self && leader.Seat.Ring != "" {
+		if !leader.Leads() || leader != &p.self && leader.Membership.Ring != "" {
 			return false
 		}
-		_, found := continuation(leader, leader.Layers, p.unclaimed(leader, p.self.Seat.Ring))
+		_, found := continuation(leader, leader.Layers, p.unclaimed(leader, p.self.Membership.Ring))
 		return found
 	})
 }
@@ -262,7 +264,7 @@ func (p *Part) checkPrevious() *wire.Error {
 	s, previous := p.seat, p.peers[p.previous().ID]
 	pieces, isWaiting := s.in.reader.Activity()
 	// A gap in a link shows at the next piece. This finds the loss of the last piece, or of the credit for it.
-	if s.overdueBeats++; !isWaiting || previous.Seat.Pieces <= pieces && !previous.Seat.Blocked {
+	if s.overdueBeats++; !isWaiting || previous.Membership.Pieces <= pieces && !previous.Membership.Blocked {
 		s.overdueBeats = 0
 	}
 	if pieces != s.pieces {
@@ -299,14 +301,14 @@ func (p *Part) leave(cause *wire.Error) {
 	switch {
 	case errors.Is(cause, errRefused):
 		p.refusal = cause.Message
-	case !p.member(0).Seat.Joined && p.self.State != "":
+	case !p.member(0).Membership.Joined && p.self.State != "":
 		p.log.Debug("a ring did not form", "reason", cause.Message)
 	case errors.Is(cause, wire.ErrPartLeft):
 		p.log.Info("the ring has ended", "reason", cause.Message)
 	default:
 		p.log.Warn("the ring broke", "reason", cause.Message)
 	}
-	p.seat, p.self.Seat, p.self.Left, p.self.Why = nil, wire.Seat{}, p.self.Seat.Ring, cause
+	p.seat, p.self.Membership, p.self.Left, p.self.Why = nil, wire.Membership{}, p.self.Membership.Ring, cause
 	p.claimBeat = p.beats + 1
 	// Orchestrators must hear of the end before the jobs fail, or they would send them straight back.
 	p.updateState()

@@ -52,7 +52,7 @@ func TestTheCodecAgreesWithEncodingJSON(t *testing.T) {
 	type result Result // without its MarshalJSON, which uses the codec
 	random := rand.New(rand.NewSource(1))
 	for range 100 {
-		for _, value := range []any{new(Frame), new(Report), new(result), new(Hop)} {
+		for _, value := range []any{new(Frame), new(Report), new(result), new(RouteStep)} {
 			fill(reflect.ValueOf(value).Elem(), random, 0)
 			want, _ := Marshal(value)
 			got, err := AppendJSON(nil, value)

@@ -87,9 +87,9 @@ func (c *Chunk) HasOutput() bool {
 // Task is one attempt at a job.
 type Task struct {
 	Job Job `json:"job"`
-	// Route has a hop for each stage, and then one for the orchestrator.
-	Route  []Hop  `json:"route"`
-	Origin Origin `json:"origin"`
+	// Route has a step for each stage, and then one for the orchestrator.
+	Route  []RouteStep `json:"route"`
+	Origin Origin      `json:"origin"`
 }
 
 // Origin is what the orchestrator knows of where a job came from. No field of a job can set it.
@@ -102,8 +102,8 @@ type Origin struct {
 	Queued bool `json:"queued,omitempty"`
 }
 
-// Hop is one stop on a route.
-type Hop struct {
+// RouteStep names who gets a job next.
+type RouteStep struct {
 	Inbox string `json:"inbox"` // the id for Prefix.Inbox
 	Stage string `json:"stage,omitempty"`
 	// Whole says that the stage does not stream: its output leaves when it ends.

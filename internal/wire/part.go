@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-
-	"github.com/sluice/sluice/metrics"
 )
 
 // PartID names one run of a part.
@@ -24,17 +22,13 @@ var (
 	ErrPartLeft = &Error{Code: "part_left", Retryable: true} // a part was stopped
 )
 
-// Part is the sign of life of a worker that holds some of a model's layers. It is all that other parts and
-// orchestrators know of it. Each says the whole state, so a later one makes up for one that was lost.
+// Part is the heartbeat of a worker that holds some of a model's layers. It is all that other parts and
+// orchestrators know of it. Each has the whole state, so a later one makes up for one that was lost.
 type Part struct {
-	Version     int    `json:"v"`
-	ID          PartID `json:"id"`
-	Replica     string `json:"replica"`
-	Host        string `json:"host,omitempty"`
-	Release     string `json:"release,omitempty"`
-	Model       string `json:"model"`
-	Fingerprint string `json:"fingerprint"`
-	Arithmetic  string `json:"arithmetic"`
+	Member
+	Weights
+	ID      PartID `json:"id"`
+	Release string `json:"release,omitempty"`
 	// The part has the layers from First up to End, of Layers in all.
 	First  int `json:"first"`
 	End    int `json:"end"`
@@ -43,29 +37,23 @@ type Part struct {
 	Detail json.RawMessage `json:"detail,omitempty"`
 
 	// Hello asks every part to announce itself at once.
-	Hello    bool `json:"hello,omitempty"`
-	Draining bool `json:"draining,omitempty"`
-	Gone     bool `json:"gone,omitempty"`
-	// Fault says why the part cannot compute. It joins no ring meanwhile.
-	Fault string `json:"fault,omitempty"`
+	Hello bool `json:"hello,omitempty"`
 	// State says why the part serves no new jobs, and is empty if it does.
 	State string `json:"state,omitempty"`
-	// Engine comes with some of the announcements.
-	Engine *metrics.Engine `json:"engine,omitempty"`
 
-	Seat Seat `json:"seat,omitzero"`
+	Membership Membership `json:"seat,omitzero"` // orchestrators of earlier releases read this key
 	// Left is the ring that the part was in last, and Why ended it.
 	Left string `json:"left,omitempty"`
 	Why  *Error `json:"why,omitempty"`
 }
 
-// Seat is a part's place in a ring. It is zero while the part is free.
-type Seat struct {
-	// Ring is new for each of a leader's tries.
+// Membership is a part's place in a ring. It is zero while the part is free.
+type Membership struct {
+	// Ring is new for each of a leader's attempts.
 	Ring string `json:"ring"`
 	// Members lists the ring's parts in order, the leader first. A leader claims its followers by listing them.
 	Members []PartID `json:"members"`
-	// Offer is a transport.Offer in JSON, of the link to the next part.
+	// Offer is a transfer.Offer in JSON, of the link to the next part.
 	Offer json.RawMessage `json:"offer"`
 	// Joined says that the part's engine is in the ring. The leader's joins last, which makes the ring whole.
 	Joined bool `json:"joined,omitempty"`
@@ -95,7 +83,7 @@ func (p *Part) Leads() bool { return p.First == 0 }
 // Range names the part's first and last layer, as --layers does.
 func (p *Part) Range() string { return fmt.Sprintf("%d-%d", p.First, p.End-1) }
 
-// IsFaulty reports whether State is something for a person to mend.
+// IsFaulty reports whether State is a fault that a person must fix.
 func (p *Part) IsFaulty() bool {
 	return p.State != "" && p.State != PartSpare && p.State != PartJoining && p.State != PartDraining
 }

@@ -54,23 +54,38 @@ type Beat struct {
 	Gone  bool `json:"gone,omitempty"`
 }
 
-// Announcement is a worker's sign of life, and all that orchestrators know of it.
-type Announcement struct {
+// Member is what every worker says of itself in its heartbeat, whether it runs stages or is a part of a split model.
+type Member struct {
 	Version int `json:"v"`
-	// Inbox is new at each start. Replica is a name for people, and may be used again.
-	Inbox   string       `json:"inbox"`
-	Replica string       `json:"replica"`
-	Host    string       `json:"host,omitempty"`
-	NowNS   int64        `json:"now_ns,omitempty"`
-	Stages  []StageState `json:"stages"`
+	// Replica is a name for people, and may be used again.
+	Replica string `json:"replica"`
+	Host    string `json:"host,omitempty"`
 	// Draining says that the worker wants no new jobs, and Gone that it has stopped.
-	Draining bool            `json:"draining,omitempty"`
-	Gone     bool            `json:"gone,omitempty"`
-	Engine   *metrics.Engine `json:"engine,omitempty"`
-	// MemoryBytes bounds the footprints of the jobs that are bound to the worker, together. Zero is no limit.
-	MemoryBytes int64 `json:"memory_bytes,omitempty"`
+	Draining bool `json:"draining,omitempty"`
+	Gone     bool `json:"gone,omitempty"`
 	// Fault says why the worker can run no jobs at present.
 	Fault string `json:"fault,omitempty"`
+	// Engine comes with some of the heartbeats.
+	Engine *metrics.Engine `json:"engine,omitempty"`
+}
+
+// Weights says which model a stage or a part computes, and with what.
+type Weights struct {
+	Model string `json:"model,omitempty"`
+	// Fingerprint identifies the weights. A stage with none pairs with any.
+	Fingerprint string `json:"fingerprint,omitempty"`
+	// Arithmetic names the device and instruction set. Two that differ may compute different bits.
+	Arithmetic string `json:"arithmetic,omitempty"`
+}
+
+// Announcement is a worker's heartbeat, and all that orchestrators know of it.
+type Announcement struct {
+	Member
+	Inbox  string       `json:"inbox"` // new at each start
+	NowNS  int64        `json:"now_ns,omitempty"`
+	Stages []StageState `json:"stages"`
+	// MemoryBytes bounds the footprints of the jobs that are bound to the worker, together. Zero is no limit.
+	MemoryBytes int64 `json:"memory_bytes,omitempty"`
 }
 
 // StageState is one stage of a worker.
@@ -80,15 +95,11 @@ type StageState struct {
 	Capacity    int `json:"capacity"`
 	Concurrency int `json:"concurrency,omitempty"`
 	// Ranked says that the stage pauses a job for one that outranks it, which may so be bound beyond Capacity.
-	Ranked bool   `json:"ranked,omitempty"`
-	Model  string `json:"model,omitempty"`
+	Ranked bool `json:"ranked,omitempty"`
+	Weights
 	// Context is how many tokens a prompt and its answer may have together, if the stage has a limit.
-	Context int `json:"context,omitempty"`
-	// Fingerprint identifies the weights. A stage with none pairs with any.
-	Fingerprint string `json:"fingerprint,omitempty"`
-	// Arithmetic names the device and instruction set. Two that differ may compute different bits.
-	Arithmetic string       `json:"arithmetic,omitempty"`
-	Flow       metrics.Flow `json:"flow,omitzero"`
+	Context int          `json:"context,omitempty"`
+	Flow    metrics.Flow `json:"flow,omitzero"`
 	// Part is set if the stage runs on the ring that this part leads. Such stages serve a job together or not at all.
 	Part PartID `json:"part,omitempty"`
 
