@@ -92,7 +92,7 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 		}
 		var delta Delta
 		if onDelta != nil && json.Unmarshal(data, &delta) == nil && delta.Type == wire.TypeDelta {
-			if err := seen.pass(delta, onDelta); err != nil {
+			if err := seen.deliver(delta, onDelta); err != nil {
 				return Result{}, err
 			}
 			continue
@@ -104,7 +104,7 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 		if result, err = c.Resolve(ctx, result); err != nil || onDelta == nil || result.Error != nil {
 			return result, err
 		}
-		return result, seen.passRest(result, onDelta)
+		return result, seen.deliverRest(result, onDelta)
 	}
 }
 
@@ -140,29 +140,29 @@ func (c *Client) isPending(ctx context.Context, id string) bool {
 }
 
 // progress is how much of the output the caller has been given.
-type progress struct{ deltas, text, tokens, logprobs, data, reasoning, calls int }
+type progress struct {
+	deltas int
+	given  wire.Offsets
+}
 
-// pass hands on a delta, unless one before it is missing.
-func (p *progress) pass(delta Delta, onDelta func(Delta) error) error {
+// deliver hands on a delta, unless one before it is missing.
+func (p *progress) deliver(delta Delta, onDelta func(Delta) error) error {
 	if delta.Seq != p.deltas {
 		return nil
 	}
-	*p = progress{
-		p.deltas + 1, p.text + len(delta.Text), p.tokens + len(delta.Tokens), p.logprobs + len(delta.Logprobs), p.data + len(delta.Data),
-		p.reasoning + len(delta.Reasoning), p.calls + len(delta.ToolCalls),
-	}
+	p.deltas++
+	p.given = p.given.After(delta.Output())
 	return onDelta(delta)
 }
 
-func (p *progress) passRest(result Result, onDelta func(Delta) error) error {
-	rest := Delta{
-		Type: wire.TypeDelta, ID: result.ID, Seq: p.deltas,
-		Text: result.Text[min(p.text, len(result.Text)):], Tokens: result.Tokens[min(p.tokens, len(result.Tokens)):],
-		Logprobs: result.Logprobs[min(p.logprobs, len(result.Logprobs)):], Data: result.Data[min(p.data, len(result.Data)):],
-		Reasoning: result.Reasoning[min(p.reasoning, len(result.Reasoning)):], ToolCalls: result.ToolCalls[min(p.calls, len(result.ToolCalls)):],
-	}
-	if rest.Text == "" && len(rest.Tokens) == 0 && len(rest.Data) == 0 && rest.Reasoning == "" && len(rest.ToolCalls) == 0 {
+// deliverRest hands on, as one last delta, what the deltas so far lack of the result.
+func (p *progress) deliverRest(result Result, onDelta func(Delta) error) error {
+	whole := result.Output()
+	_, rest := whole.Cut(p.given)
+	if rest.IsEmpty() {
 		return nil
 	}
-	return onDelta(rest)
+	delta := Delta{Type: wire.TypeDelta, ID: result.ID, Seq: p.deltas}
+	delta.SetOutput(rest)
+	return onDelta(delta)
 }

@@ -79,7 +79,8 @@ func (o *Orchestrator) sendTask(a *attempt, hops []wire.RouteStep) {
 	j := a.job
 	task := j.task(hops)
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
-	resume := j.output.tokens[:min(len(j.output.tokens), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
+	resume := j.output.expected.Tokens
+	resume = resume[:min(len(resume), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
 	err := o.send(a.route[0].worker.Inbox, wire.Frame{Kind: wire.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
 	if errors.Is(err, nats.ErrMaxPayload) {
 		o.end(j, wire.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
@@ -211,7 +212,7 @@ func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) 
 // takeOutput adds a frame to the job's output, within the allowance, and streams the part that is new.
 func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame, arrivedNS int64) *wire.Error {
 	j, r := a.job, a.job.request
-	fresh, err := j.output.add(frame.Chunk, r.streaming)
+	fresh, err := j.output.add(frame.Output, r.streaming)
 	if r.streaming && r.keepsPacked {
 		j.output.logprobs.Truncate(0) // the caller has them from the events
 	}
@@ -221,7 +222,7 @@ func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame, arrivedNS int64
 	if err == nil {
 		err = j.claimOutput(j.output.memoryBytes(r.keepsPacked))
 	}
-	if err != nil || !fresh.HasOutput() {
+	if err != nil || fresh.IsEmpty() {
 		return err
 	}
 	r.hasOutput = true // no other model may finish the answer
@@ -234,13 +235,11 @@ func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame, arrivedNS int64
 }
 
 // stream leaves output for the caller to take.
-func (o *Orchestrator) stream(a *attempt, fresh wire.Chunk, reports []json.RawMessage) *wire.Error {
+func (o *Orchestrator) stream(a *attempt, fresh wire.Output, reports []json.RawMessage) *wire.Error {
 	j, r := a.job, a.job.request
 	for piece := range fresh.Split() {
-		delta := Delta{
-			Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq, Text: piece.Text, Tokens: piece.Tokens, Logprobs: piece.Logprobs, Data: piece.Data,
-			Reasoning: piece.Reasoning, ToolCalls: piece.ToolCalls,
-		}
+		delta := Delta{Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq}
+		delta.SetOutput(piece)
 		bytes := int64(eventBytes + piece.SizeBytes())
 		if j.streamStats {
 			delta.Stats = o.snapshot(a, reports)

@@ -47,9 +47,8 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	j := a.job
 	result := Result{
 		Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date, Lossy: j.lossy, FinishReason: wire.FinishStop,
-		Text: string(j.output.text), Tokens: j.output.tokens, Data: j.output.data,
-		Reasoning: string(j.output.reasoning), ToolCalls: j.output.calls,
 	}
+	result.SetOutput(j.output.current.Output())
 	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {
 		result.OutputType = outputType
 	}

@@ -61,8 +61,7 @@ func (o *Orchestrator) encode(ctx context.Context, result Result, where shelf) (
 	if err != nil {
 		return nil, fmt.Errorf("cannot store a result of %d bytes: %w", len(whole), err)
 	}
-	result.Text, result.Tokens, result.Logprobs, result.Data = "", nil, nil, nil
-	result.Reasoning, result.ToolCalls = "", nil
+	result.SetOutput(wire.Output{})
 	return result.MarshalJSON()
 }
 

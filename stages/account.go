@@ -123,7 +123,7 @@ func (a *account) noteWait(waitedNS, nowNS int64) {
 }
 
 func (a *account) noteOutput(chunk *Chunk, nowNS int64) {
-	if !chunk.HasOutput() {
+	if chunk.IsEmpty() {
 		return
 	}
 	r := &a.report

@@ -211,7 +211,7 @@ func TestAnAnnouncementFollowsEachLongFrame(t *testing.T) {
 		group.Go(func() {
 			inbox := fmt.Sprint("receiver", i)
 			if window := w.windows.To(inbox); window.TryAcquire(frameBytes) {
-				_ = w.publishInTurn(window, frameBytes, inbox, &wire.Frame{Chunk: Chunk{Data: make([]byte, frameBytes)}})
+				_ = w.publishInTurn(window, frameBytes, inbox, &wire.Frame{Output: Chunk{Data: make([]byte, frameBytes)}})
 			}
 		})
 	}
@@ -274,7 +274,7 @@ func TestTheCutsOfAChunkAddUpToIt(t *testing.T) {
 			}
 		}
 		got, sizeBytes := Chunk{Data: []byte{}}, 1+random.IntN(50)
-		for rest := want; rest.HasOutput(); {
+		for rest := want; !rest.IsEmpty(); {
 			var part Chunk
 			part, rest = cut(rest, sizeBytes)
 			if n := len(part.Logprobs); n > 0 && part.Logprobs[n-1].Token != part.Tokens[len(part.Tokens)-1] ||

@@ -42,7 +42,7 @@ func (t *Task) Recv(ctx context.Context) (Chunk, error) {
 		return Chunk{}, io.EOF
 	}
 	t.events++
-	return t.takeFrame().Chunk, nil
+	return t.takeFrame().Output, nil
 }
 
 func (t *Task) takeFrame() *wire.Frame {
@@ -143,7 +143,7 @@ func (t *Task) deliver(frame *wire.Frame) {
 			return
 		}
 	}
-	if !in.unwanted && (frame.HasOutput() || len(frame.Meta) > 0) {
+	if !in.unwanted && (!frame.IsEmpty() || len(frame.Meta) > 0) {
 		t.keepFrame(frame)
 	} else {
 		t.acknowledge(frame)

@@ -72,16 +72,7 @@ func (t *Task) hold(chunk Chunk) error {
 	if t.output.heldBytes += chunk.SizeBytes(); t.output.heldBytes > wire.MaxOutputBytes {
 		return fmt.Errorf("the output is over the limit of %d bytes", wire.MaxOutputBytes)
 	}
-	chunk.Tokens, chunk.Data = slices.Clone(chunk.Tokens), slices.Clone(chunk.Data)
-	chunk.Logprobs, chunk.ToolCalls = slices.Clone(chunk.Logprobs), slices.Clone(chunk.ToolCalls)
-	for i := range chunk.Logprobs {
-		chunk.Logprobs[i].Top = slices.Clone(chunk.Logprobs[i].Top)
-	}
-	chunk.Hidden = slices.Clone(chunk.Hidden)
-	for i, row := range chunk.Hidden {
-		chunk.Hidden[i] = slices.Clone(row)
-	}
-	t.output.held = append(t.output.held, chunk)
+	t.output.held = append(t.output.held, chunk.Clone())
 	return nil
 }
 
@@ -99,7 +90,7 @@ func (t *Task) sendHeld() error {
 
 func (t *Task) sendChunk(ctx context.Context, chunk Chunk) (err error) {
 	for piece := range chunk.Split() {
-		frame := wire.Frame{Chunk: piece}
+		frame := wire.Frame{Output: piece}
 		if t.task.Job.StreamStats {
 			if frame.Reports, err = t.reports(false); err != nil {
 				return err
@@ -126,10 +117,10 @@ func (t *Task) sendFrame(ctx context.Context, frame *wire.Frame) error {
 		if errors.Is(err, wire.ErrLost) {
 			t.abort(err) // the attempt is repeated, whatever the stage makes of the error
 		}
-		if err != nil || !rest.HasOutput() {
+		if err != nil || rest.IsEmpty() {
 			return err
 		}
-		frame.Chunk = rest
+		frame.Output = rest
 	}
 }
 
@@ -148,14 +139,14 @@ func (t *Task) sendPart(ctx context.Context, frame *wire.Frame) (rest Chunk, err
 	if err := t.awaitTurn(ctx, window, acquiredBytes); err != nil {
 		return rest, err
 	}
-	since, whole := t.now(), frame.Chunk
+	since, whole := t.now(), frame.Output
 	// The window may have shrunk meanwhile. If it has grown, others were admitted to the new room.
-	frame.Chunk, rest = cut(whole, min(pieceBytes, window.PieceBytes()))
+	frame.Output, rest = cut(whole, min(pieceBytes, window.PieceBytes()))
 	frame.Kind, frame.Job, frame.Attempt = wire.KindData, t.task.Job.ID, t.key.attempt
 	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
 	t.askForAck(frame, allowanceOf(window)/4)
 	err = t.worker.publishInTurn(window, acquiredBytes, inbox, frame)
-	frame.Chunk = whole
+	frame.Output = whole
 
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -66,7 +66,7 @@ type (
 	Message = wire.Message
 	// Chunk is a piece of a stage's output: Text, Tokens with their Logprobs and Hidden states, or Data.
 	// Meta is JSON for the next stage alone. Only the order of the pieces has meaning, since a large one is split.
-	Chunk = wire.Chunk
+	Chunk = wire.Output
 	// Logprob is a token's log-probability.
 	Logprob = wire.Logprob
 	// Usage counts a job's tokens.

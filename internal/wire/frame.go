@@ -44,7 +44,7 @@ type Frame struct {
 	Task json.RawMessage `json:"task,omitempty"`
 	// Resume is for the first stage: the tokens that earlier attempts gave the caller.
 	Resume []int32 `json:"resume,omitempty"`
-	Chunk
+	Output
 	// HiddenSize is the length of each row of Hidden. Encode sets it.
 	HiddenSize int `json:"hidden_size,omitempty"`
 	// Handoff is a transport.Offer in JSON, for activations that travel outside the frames.
@@ -61,27 +61,6 @@ type Frame struct {
 	EchoNS int64  `json:"echo_ns,omitempty"`
 	// RoomBytes, in such an answer, is how much more input the worker would hold for the asker. Nil is no limit.
 	RoomBytes *int `json:"room_bytes,omitempty"`
-}
-
-// Chunk is a piece of a stage's output. Only the order of pieces has meaning: a large one is split.
-type Chunk struct {
-	Text   string  `json:"text,omitempty"` // whole UTF-8 characters
-	Tokens []int32 `json:"tokens,omitempty"`
-	// Logprobs belong to the last len(Logprobs) of Tokens.
-	Logprobs []Logprob `json:"logprobs,omitempty"`
-	// Hidden is empty, or has for each of Tokens the model's last hidden state, from which it was sampled.
-	Hidden [][]float32 `json:"-"`
-	// Reasoning and ToolCalls are what a model said apart from Text.
-	Reasoning string     `json:"reasoning_content,omitempty"`
-	ToolCalls []ToolCall `json:"tool_calls,omitempty"`
-	// Meta is JSON for the next stage alone.
-	Meta json.RawMessage `json:"meta,omitempty"`
-	Data []byte          `json:"-"`
-}
-
-// HasOutput reports whether the chunk holds anything for the caller.
-func (c *Chunk) HasOutput() bool {
-	return c.Text != "" || len(c.Tokens) > 0 || len(c.Data) > 0 || c.Reasoning != "" || len(c.ToolCalls) > 0
 }
 
 // Task is one attempt at a job.
@@ -114,8 +93,8 @@ type RouteStep struct {
 
 // Encode returns the frame's bytes, under the current Version.
 func (f *Frame) Encode() ([]byte, error) {
-	f.Version, f.HiddenSize = Version, f.hiddenSize()
-	sizeBytes := 256 + len(f.Task) + len(f.Text) + f.hiddenBytes() + len(f.Data)
+	f.Version, f.HiddenSize = Version, hiddenSize(&f.Output)
+	sizeBytes := 256 + len(f.Task) + len(f.Text) + 4*len(f.Hidden)*f.HiddenSize + len(f.Data)
 	for _, report := range f.Reports {
 		sizeBytes += len(report)
 	}

@@ -8,31 +8,29 @@ import (
 )
 
 // maxHiddenSize is the longest hidden state, which fills the binary part of one piece.
-const maxHiddenSize = pieceDataBytes / 4
+const maxHiddenSize = PieceDataBytes / 4
 
 // CheckHidden refuses hidden states that do not match the tokens, or each other.
-func CheckHidden(c *Chunk) error {
+func CheckHidden(c *Output) error {
 	if len(c.Hidden) == 0 {
 		return nil
 	}
 	if len(c.Hidden) != len(c.Tokens) {
 		return fmt.Errorf("a chunk has %d hidden states for %d tokens", len(c.Hidden), len(c.Tokens))
 	}
-	size := c.hiddenSize()
+	size := hiddenSize(c)
 	if size < 1 || size > maxHiddenSize || slices.ContainsFunc(c.Hidden, func(row []float32) bool { return len(row) != size }) {
 		return fmt.Errorf("a chunk's hidden states must all have one length, from 1 to %d", maxHiddenSize)
 	}
 	return nil
 }
 
-func (c *Chunk) hiddenSize() int {
+func hiddenSize(c *Output) int {
 	if len(c.Hidden) == 0 {
 		return 0
 	}
 	return len(c.Hidden[0])
 }
-
-func (c *Chunk) hiddenBytes() int { return 4 * len(c.Hidden) * c.hiddenSize() }
 
 func appendHidden(message []byte, hidden [][]float32) []byte {
 	for _, row := range hidden {

@@ -26,6 +26,15 @@ const (
 	maxJSONDepth      = 64
 )
 
+// The limits of output.
+const (
+	// MaxOutputBytes bounds what one job may hold in a stage's input, or in its result.
+	MaxOutputBytes = 256 << 20
+	MaxMetaBytes   = 64 << 10
+	// PieceDataBytes bounds the data and the hidden states in one message.
+	PieceDataBytes = 256 << 10
+)
+
 // ValidID reports whether id can name a job, a replica or a stage. Such a name is safe in a subject.
 func ValidID(id string) bool {
 	return len(id) > 0 && len(id) <= MaxIDBytes && !strings.ContainsFunc(id, notInID)

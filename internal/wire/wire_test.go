@@ -151,7 +151,7 @@ func TestSplitPiecesFitAndAddUp(t *testing.T) {
 	}
 	property.Check(t, func(t *rapid.T) {
 		unit := rapid.SampledFrom([]string{"\x01", "é", "a日", "😀a"}).Draw(t, "unit")
-		whole := Chunk{
+		whole := Output{
 			Text:   strings.Repeat(unit, rapid.IntRange(0, 17000).Draw(t, "repeats")),
 			Tokens: make([]int32, rapid.IntRange(0, 300).Draw(t, "tokens")),
 			Data:   make([]byte, rapid.IntRange(0, 600<<10).Draw(t, "data")),
@@ -160,9 +160,9 @@ func TestSplitPiecesFitAndAddUp(t *testing.T) {
 			whole.Tokens[i] = int32(i + 1)
 			whole.Logprobs = append(whole.Logprobs, Logprob{Token: int32(i + 1), Top: top})
 		}
-		var joined Chunk
+		var joined Output
 		for piece := range whole.Split() {
-			encoded, _ := (&Frame{Chunk: piece}).Encode()
+			encoded, _ := (&Frame{Output: piece}).Encode()
 			if len(encoded) > 600<<10 || !utf8.ValidString(piece.Text) {
 				t.Fatalf("a piece has %d bytes, or a split character", len(encoded))
 			}

@@ -26,7 +26,7 @@ type finished struct {
 
 func finish(result wire.Result) finished {
 	line, err := wire.Marshal(result)
-	result.Text, result.Reasoning, result.Tokens, result.Logprobs, result.Data, result.ToolCalls = "", "", nil, nil, nil, nil
+	result.SetOutput(wire.Output{})
 	return finished{append(line, '\n'), err, result}
 }
 
