@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )
@@ -32,6 +33,7 @@ type benchFlags struct {
 
 	url, apiKey, servedModel string
 	prompts                  string
+	encoding                 charset.Encoding
 }
 
 func benchCommand(a *app) *cobra.Command {
@@ -49,7 +51,7 @@ func benchCommand(a *app) *cobra.Command {
 			if err := f.check(); err != nil {
 				return err
 			}
-			if err := f.readPrompts(); err != nil {
+			if err := f.readPrompts(cmd.Context()); err != nil {
 				return err
 			}
 			if f.url != "" {
@@ -78,6 +80,7 @@ func benchCommand(a *app) *cobra.Command {
 	flags.StringVar(&f.servedModel, "served-model", "", "the model's `name` at --url (default: the first that it lists)")
 	flags.StringVar(&f.prompts, "prompts", "", "JSON Lines `file` of jobs to use in turn, instead of made-up prompts")
 	flags.BoolVar(&f.config.Greedy, "greedy", false, "take the likeliest token, instead of sampling as the checkpoint says")
+	encodingFlag(flags, &f.encoding)
 	f.nats.registerAccess(flags)
 	f.registerPipeline(flags)
 	f.backends.replace(flags)

@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/bench"
-	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 )
 
 // measureServer measures over HTTP. Like measureRemote, it reads a tokenizer only if a model is named.
@@ -25,21 +23,16 @@ func (f *benchFlags) measureServer(ctx context.Context, a *app, modelNamed bool)
 	return f.measure(ctx, a)
 }
 
-func (f *benchFlags) readPrompts() error {
+func (f *benchFlags) readPrompts(ctx context.Context) error {
 	if f.prompts == "" {
 		return nil
 	}
-	file, err := os.Open(f.prompts)
-	if err != nil {
-		return err
+	entries, err := readJobsFile(ctx, f.prompts, &f.encoding)
+	for _, entry := range entries {
+		if entry.Err != nil {
+			return fmt.Errorf("%s: %w", f.prompts, entry.Err)
+		}
+		f.config.Prompts = append(f.config.Prompts, entry.Job)
 	}
-	defer file.Close()
-	entries, err := jobsfile.Read(file)
-	for i := 0; err == nil && i < len(entries); i++ {
-		f.config.Prompts, err = append(f.config.Prompts, entries[i].Job), entries[i].Err
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", f.prompts, err)
-	}
-	return nil
+	return err
 }

@@ -31,6 +31,7 @@ type routingFlags struct {
 
 func (f *routingFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.input.jobsPath, "jobs", "", "`file` of jobs, or of one prompt to a line (- is stdin)")
+	encodingFlag(flags, &f.input.encoding)
 	f.input.job.register(flags)
 	flags.Lookup("max-tokens").Usage = fmt.Sprintf("most tokens of an answer (default %d)", sampleTokens)
 	f.model.register(flags)

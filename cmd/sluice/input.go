@@ -4,16 +4,15 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -21,12 +20,14 @@ import (
 type inputFlags struct {
 	job         jobFlags
 	jobsPath    string
+	encoding    charset.Encoding
 	concurrency int
 	json        bool
 }
 
 func (f *inputFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.jobsPath, "jobs", "", "run the jobs in this `file` (- is stdin), and print one result to a line")
+	encodingFlag(flags, &f.encoding)
 	f.concurrency = 32
 	flags.Var(count{&f.concurrency, 1 << 16}, "concurrency", "most jobs of the file that are under way at once")
 	flags.BoolVar(&f.json, "json", false, "print the result in place of the text")
@@ -62,12 +63,13 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 		in.chat, in.job = true, f.job.fill(wire.Job{})
 		return in, nil
 	case len(args) == 0 || prompt == "-":
-		text, err := readStdin(ctx, wire.MaxJobBytes)
+		text, err := readText(ctx, "-", &f.encoding, wire.MaxJobBytes)
 		if err != nil {
-			return nil, fmt.Errorf("the prompt on stdin: %w", err)
+			return nil, err
 		}
-		if prompt = text; !f.job.raw {
-			prompt = strings.TrimRight(text, "\r\n") // as the shell does in $(cat FILE)
+		prompt = string(text)
+		if !f.job.raw {
+			prompt = strings.TrimRight(prompt, "\r\n") // as the shell does in $(cat FILE)
 		}
 	}
 	in.job.Prompt.Text = prompt
@@ -82,20 +84,11 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 }
 
 func (in *input) readJobs(ctx context.Context) (err error) {
-	path, file := in.flags.jobsPath, os.Stdin
-	if path != "-" {
-		if file, err = os.Open(path); err != nil {
-			return wrongCall("--jobs: %w", err)
-		}
-		defer file.Close()
-	}
-	if in.entries, err = unlessInterrupted(ctx, func() ([]jobsfile.Entry, error) { return jobsfile.Read(file) }); err != nil {
-		return fmt.Errorf("jobs file %s: %w", path, err)
-	}
+	in.entries, err = readJobsFile(ctx, in.flags.jobsPath, &in.flags.encoding)
 	for i, entry := range in.entries {
 		in.entries[i].Job = in.flags.job.fill(entry.Job)
 	}
-	return nil
+	return err
 }
 
 // answer sends the input through run and prints what comes back.
@@ -105,39 +98,10 @@ func (in *input) answer(ctx context.Context, run console.RunFunc) error {
 	case in.entries != nil:
 		return c.Jobs(ctx, in.entries, max(1, in.flags.concurrency))
 	case in.chat:
-		return c.Chat(ctx, os.Stdin, in.job)
+		return c.Chat(ctx, os.Stdin, &in.flags.encoding, in.job)
 	}
 	_, err := c.Ask(ctx, in.job)
 	return err
-}
-
-func readStdin(ctx context.Context, limitBytes int) (string, error) {
-	text, err := unlessInterrupted(ctx, func() ([]byte, error) { return jobsfile.ReadText(os.Stdin, limitBytes) })
-	return string(text), err
-}
-
-func checkUTF8(text string) error {
-	if !utf8.ValidString(text) {
-		return errors.New("the text is not valid UTF-8; convert it first")
-	}
-	return nil
-}
-
-// unlessInterrupted abandons read when ctx ends, since a read from a pipe or a terminal cannot be cancelled.
-func unlessInterrupted[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
-	var value T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

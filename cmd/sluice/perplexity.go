@@ -1,18 +1,18 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/cmd/sluice/internal/perplexity"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/text/charset"
 )
 
 const maxPerplexityBytes = 64 << 20
@@ -20,6 +20,7 @@ const maxPerplexityBytes = 64 << 20
 func perplexityCommand(a *app) *cobra.Command {
 	var model modelFlags
 	var sizes engineFlags
+	var encoding charset.Encoding
 	var asJSON bool
 	options := perplexity.Options{Window: 512}
 	cmd := &cobra.Command{
@@ -27,11 +28,11 @@ func perplexityCommand(a *app) *cobra.Command {
 		Short: "Measure how well a model predicts a text, as llama-perplexity does",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			text, err := readTextFile(args[0], maxPerplexityBytes)
+			text, err := readText(cmd.Context(), args[0], &encoding, maxPerplexityBytes)
 			if err != nil {
 				return err
 			}
-			if strings.Contains(text, "\r") {
+			if bytes.ContainsRune(text, '\r') {
 				a.log.Warn("the text has CR or CRLF line ends; they are scored as they are, so a copy with LF gives another figure")
 			}
 			file, tok, err := model.openWithTokenizer(cmd.Context(), a)
@@ -46,7 +47,7 @@ func perplexityCommand(a *app) *cobra.Command {
 			defer func() { err = errors.Join(err, e.Close()) }()
 
 			options.Start, options.Decode = tok.EncodeRaw(""), len(e.Info().Lossy) > 0
-			tokens := append(tok.EncodeRaw(""), tok.EncodeEscaped(tok.Escape(text))...)
+			tokens := append(tok.EncodeRaw(""), tok.EncodeEscaped(tok.Escape(string(text)))...)
 			task := progress.To(os.Stderr, a.log).Count("windows", int64(options.Count(len(tokens))))
 			result, err := perplexity.Measure(cmd.Context(), e, tokens, options, func(done int) { task.Set(int64(done)) })
 			task.End()
@@ -62,24 +63,9 @@ func perplexityCommand(a *app) *cobra.Command {
 	}
 	model.register(cmd.Flags())
 	sizes.register(cmd.Flags())
+	encodingFlag(cmd.Flags(), &encoding)
 	cmd.Flags().Var(count{&options.Window, 1 << 24}, "window", "tokens computed together, of which the second half is scored")
 	cmd.Flags().Var(count{&options.Windows, 1 << 24}, "windows", "most windows to score (default: the whole text)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
 	return cmd
-}
-
-func readTextFile(path string, limitBytes int) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", wrongCall("%w", err)
-	}
-	defer file.Close()
-	text, err := jobsfile.ReadText(file, limitBytes)
-	if err == nil {
-		err = checkUTF8(string(text))
-	}
-	if err != nil {
-		return "", fmt.Errorf("%s: %w", path, err)
-	}
-	return string(text), nil
 }

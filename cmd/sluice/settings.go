@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -14,9 +13,8 @@ import (
 	"github.com/goccy/go-yaml/parser"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/text/spelling"
 )
 
@@ -89,13 +87,9 @@ func readConfig(path string) (map[string]ast.Node, error) {
 		return nil, err
 	}
 	defer file.Close()
-	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
-	text, err := io.ReadAll(io.LimitReader(decoded, maxConfigBytes+1))
+	text, err := charset.ReadAll(file, nil, maxConfigBytes)
 	if err != nil {
 		return nil, err
-	}
-	if len(text) > maxConfigBytes {
-		return nil, fmt.Errorf("larger than %d bytes", maxConfigBytes)
 	}
 	parsed, err := parser.ParseBytes([]byte(strings.ReplaceAll(string(text), "\r\n", "\n")), 0)
 	if err != nil {

@@ -2,37 +2,41 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/text/charset"
 )
 
 const maxTokenizeBytes = 16 << 20
 
 func tokenizeCommand(a *app) *cobra.Command {
 	var model modelFlags
+	var encoding charset.Encoding
 	cmd := &cobra.Command{
 		Use:   "tokenize [TEXT]",
 		Short: "Print the token ids of a text, or of stdin, as a JSON array",
 		Long:  "Print the token ids of a text, or of stdin, as a JSON array. Special tokens are read, and none is added.",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			text := strings.Join(args, " ")
+			text := []byte(strings.Join(args, " "))
 			if len(args) == 0 {
-				if text, err = readStdin(cmd.Context(), maxTokenizeBytes); err != nil {
-					return fmt.Errorf("the text on stdin: %w", err)
-				}
+				text, err = readText(cmd.Context(), "-", &encoding, maxTokenizeBytes)
+			} else if !charset.IsText(text) {
+				err = errors.New("the argument is not valid UTF-8; give the text on stdin, with --encoding")
 			}
-			if err := checkUTF8(text); err != nil {
+			if err != nil {
 				return err
 			}
 			tok, err := model.tokenizer(cmd.Context(), a)
 			if err != nil {
 				return err
 			}
-			return json.NewEncoder(cmd.OutOrStdout()).Encode(tok.Encode(text))
+			return json.NewEncoder(cmd.OutOrStdout()).Encode(tok.Encode(string(text)))
 		},
 	}
 	model.register(cmd.Flags())
+	encodingFlag(cmd.Flags(), &encoding)
 	return cmd
 }

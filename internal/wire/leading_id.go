@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"encoding/json"
 	"strings"
+
+	"github.com/sluice/sluice/internal/text/charset"
 )
 
 // LeadingID returns the valid id of a job in JSON, or else "". It reads no further than the id, so the start of a job
 // may be enough.
 func LeadingID(body []byte) string {
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimSpace(trimBOM(body))))
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimSpace(charset.TrimMark(body))))
 	if brace, _ := decoder.Token(); brace != json.Delim('{') {
 		return ""
 	}

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/text/spelling"
 )
 
@@ -32,9 +32,9 @@ func decodeJob(body []byte) (job Job, err error) {
 	if len(body) > MaxJobBytes {
 		return job, JobTooLarge(len(body))
 	}
-	body = trimBOM(body)
-	if !utf8.Valid(body) {
-		return job, ErrInvalidJob.Withf("the job is not valid UTF-8")
+	body = charset.TrimMark(body)
+	if !charset.IsText(body) {
+		return job, ErrInvalidJob.Withf("the job is not valid UTF-8 text")
 	}
 	trimmed := bytes.TrimSpace(body)
 	if len(trimmed) == 0 {
@@ -63,8 +63,6 @@ func JobTooLarge(sizeBytes int) *Error {
 	return ErrInvalidJob.Withf("the job has %d bytes, and the limit is %d", sizeBytes, MaxJobBytes)
 }
 
-func trimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\uFEFF")) }
-
 func nullToNil(raw json.RawMessage) json.RawMessage {
 	if string(raw) == "null" {
 		return nil
@@ -75,7 +73,7 @@ func nullToNil(raw json.RawMessage) json.RawMessage {
 // salvageID lets a caller tell which of its jobs was refused.
 func salvageID(body []byte) string {
 	var job struct{ ID string }
-	if json.Unmarshal(trimBOM(body), &job) != nil || !ValidID(job.ID) {
+	if json.Unmarshal(charset.TrimMark(body), &job) != nil || !ValidID(job.ID) {
 		return ""
 	}
 	return job.ID

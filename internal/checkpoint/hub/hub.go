@@ -4,7 +4,9 @@ package hub
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -14,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/text/charset"
 )
 
 // Client reaches one hub and one cache.
@@ -28,6 +31,8 @@ type Client struct {
 	RetryWait    time.Duration // before the first retry; it doubles with each
 	StallTimeout time.Duration // without a byte, after which a request is given up and retried
 	RangeBytes   int64         // the most that one request asks for; 0 is 4 GiB
+
+	tokenErr error // the token's file is not text, which fails every request
 }
 
 // FromEnvironment returns a client that is set up by the variables that Hugging Face's tools read.
@@ -42,7 +47,11 @@ func FromEnvironment() *Client {
 	}
 	caches := cmp.Or(path("XDG_CACHE_HOME"), filepath.Join(userHome, ".cache"))
 	home := cmp.Or(path("HF_HOME"), filepath.Join(caches, "huggingface"))
-	saved, _ := os.ReadFile(cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // by `hf auth login`
+	tokenPath := cmp.Or(path("HF_TOKEN_PATH"), filepath.Join(home, "token")) // written by `hf auth login`
+	saved, tokenErr := charset.ReadFile(tokenPath, nil, 64<<10)
+	if os.Getenv("HF_TOKEN") != "" || errors.As(tokenErr, new(*fs.PathError)) {
+		tokenErr = nil // the file is optional
+	}
 	stall, err := time.ParseDuration(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT") + "s")
 	if err != nil || stall <= 0 {
 		stall = 30 * time.Second
@@ -55,6 +64,7 @@ func FromEnvironment() *Client {
 		Log:          slog.New(slog.DiscardHandler),
 		RetryWait:    500 * time.Millisecond,
 		StallTimeout: stall,
+		tokenErr:     tokenErr,
 	}
 }
 

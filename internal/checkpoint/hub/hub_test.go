@@ -272,3 +272,18 @@ func TestEnvironment(t *testing.T) {
 		t.Errorf("the token is %q", token)
 	}
 }
+
+func TestATokenFileThatIsNotTextIsNamed(t *testing.T) {
+	home := t.TempDir()
+	for _, name := range []string{"HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE", "HF_HUB_CACHE"} {
+		t.Setenv(name, "")
+	}
+	t.Setenv("HF_HOME", home)
+	t.Setenv("HF_ENDPOINT", "unused")
+	if err := os.WriteFile(filepath.Join(home, "token"), []byte("h\x00f\x00"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := hub.FromEnvironment().List(t.Context(), hubtest.Repo); err == nil || !strings.Contains(err.Error(), "token: line 1") {
+		t.Errorf("got %v", err)
+	}
+}

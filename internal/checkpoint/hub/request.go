@@ -55,6 +55,9 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 
 // get requests a span of bytes such as "0-99", or with "" all, and hands a successful response to read.
 func (c *Client) get(ctx context.Context, address, span string, read func(*http.Response) error) error {
+	if c.tokenErr != nil {
+		return c.tokenErr
+	}
 	hub, err := url.Parse(c.Endpoint)
 	if err != nil || hub.Host == "" || hub.Scheme != "http" && hub.Scheme != "https" {
 		return errors.New("HF_ENDPOINT must be an http or https address")

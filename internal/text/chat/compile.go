@@ -22,8 +22,6 @@ const (
 	loopNamesPattern = `^\s*for\s*\([\w\s,]+\)`
 )
 
-var errTemplateTooLong = fmt.Errorf("it is longer than %d bytes", maxTemplateBytes)
-
 var (
 	tags        = regexp.MustCompile(tagPattern)
 	differences = regexp.MustCompile(`(?s)` + stringPattern + `|` + ownFilterPattern + `|` + dictMethodPattern + `|` + loopNamesPattern)
@@ -39,7 +37,7 @@ var (
 func compile(source string) (compiled *jinja.Template, err error) {
 	defer recoverAsError(&err)
 	if len(source) > maxTemplateBytes {
-		return nil, errTemplateTooLong
+		return nil, fmt.Errorf("it is longer than %d bytes", maxTemplateBytes)
 	}
 	source = normalize(source)
 	var out strings.Builder

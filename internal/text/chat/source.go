@@ -5,16 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/text/charset"
 )
 
 // overrideKey holds the user's template in a model's metadata, so that all that reads the template agrees. It is never saved.
@@ -66,14 +62,9 @@ func normalize(source string) string {
 	return strings.TrimSuffix(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source), "\n")
 }
 
-// ReadFile reads a Jinja template in UTF-8, or in UTF-16 with a byte order mark, and checks that it compiles.
+// ReadFile reads a Jinja template, and checks that it compiles.
 func ReadFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxTemplateBytes+1))
+	text, err := charset.ReadFile(path, nil, maxTemplateBytes)
 	if err != nil {
 		return "", err
 	}
@@ -86,10 +77,6 @@ func ReadFile(path string) (string, error) {
 
 func check(source string) error {
 	switch {
-	case len(source) > maxTemplateBytes:
-		return errTemplateTooLong
-	case !utf8.ValidString(source) || strings.ContainsRune(source, 0):
-		return errors.New("it is not UTF-8 text; save it as UTF-8")
 	case json.Valid([]byte(source)):
 		return errors.New("it is JSON; save the text of its chat_template in a file of its own")
 	case !strings.Contains(source, "messages"):

@@ -61,7 +61,7 @@ func TestAFileThatIsNoTemplateIsRefusedByName(t *testing.T) {
 		"caf\xe9 {{ messages }}":                       "not UTF-8",
 		"{\x00{\x00":                                   "not UTF-8",
 		"{% for m in messages %}":                      "cannot be read as Jinja",
-		strings.Repeat("é", maxTemplateBytes):          "longer than",
+		strings.Repeat("é", maxTemplateBytes):          "larger than the limit",
 	} {
 		if _, err := readSaved(t, content); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "template.jinja") {
 			t.Errorf("%.40q: got %v, want %q", content, err, want)

@@ -8,8 +8,8 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -69,8 +69,8 @@ func (f *sharedFields) user() string {
 
 // decode reads the body into each of the targets.
 func decode(body []byte, targets ...any) error {
-	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
-	if !utf8.Valid(body) || !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
+	body = charset.TrimMark(body)
+	if !charset.IsText(body) || !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
 		return wire.ErrInvalidJob.Withf("the body must be a JSON object in UTF-8")
 	}
 	var fields map[string]json.RawMessage

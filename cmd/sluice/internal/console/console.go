@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -92,7 +93,7 @@ func (c *Console) printed(result wire.Result) {
 }
 
 // Chat answers each line of in as a user's turn after base's messages, until in or ctx ends.
-func (c *Console) Chat(ctx context.Context, in io.Reader, base wire.Job) error {
+func (c *Console) Chat(ctx context.Context, in io.Reader, encoding *charset.Encoding, base wire.Job) error {
 	fmt.Fprintln(c.Notes, "Type a message. /clear forgets the chat, and /exit or Ctrl-D ends it.")
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, wire.MaxJobBytes)
@@ -111,7 +112,13 @@ func (c *Console) Chat(ctx context.Context, in io.Reader, base wire.Job) error {
 				return lines.Err()
 			}
 		}
-		switch line := strings.TrimSpace(lines.Text()); line {
+		// Lines are decoded one by one, so that a bad one does not end the chat.
+		text, err := charset.ReadAll(strings.NewReader(lines.Text()), encoding, wire.MaxJobBytes)
+		if err != nil {
+			fmt.Fprintln(c.Notes, "the message was not sent:", err)
+		}
+		line := strings.TrimSpace(string(text))
+		switch line {
 		case "":
 		case "/exit":
 			return nil

@@ -35,7 +35,7 @@ func TestChatKeepsTheTurnsThatSucceeded(t *testing.T) {
 		return wire.Result{Text: strings.ToUpper(last)}
 	}
 	base := wire.Job{Messages: []wire.Message{{Role: "system", Content: "s"}}}
-	if err := c.Chat(t.Context(), strings.NewReader("a\n\nlong\nb\r\n/clear\nc\n/exit\nd\n"), base); err != nil {
+	if err := c.Chat(t.Context(), strings.NewReader("a\n\nlong\ncaf\xe9\nb\r\n/clear\nc\n/exit\nd\n"), nil, base); err != nil {
 		t.Fatal(err)
 	}
 	if want := []string{"s a", "s a A long", "s a A b", "s c"}; !slices.Equal(sent, want) || out.String() != "A\nB\nC\n" {
@@ -44,10 +44,7 @@ func TestChatKeepsTheTurnsThatSucceeded(t *testing.T) {
 }
 
 func TestJobsRunTogetherAndPrintInOrder(t *testing.T) {
-	entries, err := jobsfile.Read(strings.NewReader("slow\n{\nfast\n"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	entries := jobsfile.Parse([]byte("slow\n{\nfast\n"))
 	var out strings.Builder
 	fastRan := make(chan struct{})
 	c := Console{Out: &out, Run: func(_ context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {
@@ -58,7 +55,7 @@ func TestJobsRunTogetherAndPrintInOrder(t *testing.T) {
 		}
 		return wire.Result{Text: job.Prompt.Text}
 	}}
-	if err = c.Jobs(t.Context(), entries, 2); !errors.Is(err, wire.ErrInvalidJob) || !strings.Contains(fmt.Sprint(err), "1 of 3") {
+	if err := c.Jobs(t.Context(), entries, 2); !errors.Is(err, wire.ErrInvalidJob) || !strings.Contains(fmt.Sprint(err), "1 of 3") {
 		t.Errorf("got error %v", err)
 	}
 	lines := strings.Split(out.String(), "\n")
@@ -71,10 +68,7 @@ func TestJobsRunTogetherAndPrintInOrder(t *testing.T) {
 
 func TestResultsThatWaitForASlowJobAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		entries, err := jobsfile.Read(strings.NewReader("slow\n" + strings.Repeat("large\n", 20)))
-		if err != nil {
-			t.Fatal(err)
-		}
+		entries := jobsfile.Parse([]byte("slow\n" + strings.Repeat("large\n", 20)))
 		var started atomic.Int32
 		gate := make(chan struct{})
 		c := Console{Out: io.Discard, Run: func(_ context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {

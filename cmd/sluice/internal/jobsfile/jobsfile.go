@@ -1,17 +1,19 @@
 // Package jobsfile reads a file of jobs in any of its usual spellings: JSON Lines, indented JSON objects, a JSON
-// array, or one plain prompt to a line; in UTF-8, UTF-16 or UTF-32; with any line ending.
+// array, or one plain prompt to a line, with any line ending.
 package jobsfile
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"slices"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/wire"
 )
+
+// MaxBytes is the size limit of a jobs file, which is held in memory.
+const MaxBytes = 256 << 20
 
 // Entry is one job of a file, or the error that stands in its place.
 type Entry struct {
@@ -30,19 +32,12 @@ func HeapBytes(entries []Entry) (total int64) {
 	return total
 }
 
-// Read returns a file's jobs in order. A bad job spoils only its own entry.
-func Read(r io.Reader) ([]Entry, error) {
-	text, err := ReadText(r, MaxBytes)
-	if err != nil {
-		return nil, err
-	}
+// Parse returns a file's jobs in order. A bad job spoils only its own entry.
+func Parse(text []byte) []Entry {
 	if bytes.ContainsRune(text, '\r') { // replacing copies the text even if it finds nothing
 		text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	}
 	records := split(text)
-	if len(records) == 0 {
-		return nil, errors.New("it holds no job; write one JSON object or one prompt to a line")
-	}
 	entries := make([]Entry, len(records))
 	lineOfID := map[string]int{}
 	for i, record := range records {
@@ -57,7 +52,7 @@ func Read(r io.Reader) ([]Entry, error) {
 		}
 		entries[i] = Entry{record.line, job, err, len(record.text)}
 	}
-	return entries, nil
+	return entries
 }
 
 // AtLine returns err with the line of its job in its message.

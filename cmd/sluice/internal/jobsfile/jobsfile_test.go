@@ -7,21 +7,13 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
-
 	"github.com/sluice/sluice/internal/wire"
 )
 
 // outline gives each entry's prompt, or "!" and its line.
 func outline(t *testing.T, text string) (got []string) {
 	t.Helper()
-	entries, err := Read(strings.NewReader(text))
-	if err != nil {
-		t.Fatalf("%q: %v", text, err)
-	}
-	for _, entry := range entries {
+	for _, entry := range Parse([]byte(text)) {
 		if entry.Err == nil {
 			got = append(got, entry.Job.Prompt.Text)
 			continue
@@ -47,18 +39,10 @@ func TestEverySpellingReadsAlike(t *testing.T) {
 		"[INST] café\n\n日本 🙂\n",
 		"[INST] café\n{\"prompt\":\"日本 🙂\"}",
 	}
-	encodings := []encoding.Encoding{
-		unicode.UTF8, unicode.UTF8BOM, utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
-		unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
-		unicode.UTF16(unicode.BigEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
-	}
 	for _, layout := range layouts {
 		for _, newline := range []string{"\n", "\r\n", "\r"} {
-			for _, encoding := range encodings {
-				text, err := encoding.NewEncoder().String(strings.ReplaceAll(layout, "\n", newline))
-				if got := outline(t, text); err != nil || !slices.Equal(got, want) {
-					t.Errorf("%q in %v with %q: got %q, %v", layout, encoding, newline, got, err)
-				}
+			if got := outline(t, strings.ReplaceAll(layout, "\n", newline)); !slices.Equal(got, want) {
+				t.Errorf("%q with %q: got %q", layout, newline, got)
 			}
 		}
 	}
@@ -82,20 +66,20 @@ func TestBadJobSpoilsOnlyItself(t *testing.T) {
 	}
 }
 
-func TestFileWithoutJobsIsRefused(t *testing.T) {
-	for _, text := range []string{"", "\ufeff\r\n\n", "[]", "\x1f\x8b\x08", "PK\x03\x04\x14\x00"} {
-		if entries, err := Read(strings.NewReader(text)); err == nil {
+func TestBlankFileHasNoJobs(t *testing.T) {
+	for _, text := range []string{"", "\ufeff\r\n\n", "[]"} {
+		if entries := Parse([]byte(text)); len(entries) > 0 {
 			t.Errorf("%q gave %v", text, entries)
 		}
 	}
 }
 
-func FuzzRead(f *testing.F) {
+func FuzzParse(f *testing.F) {
 	for _, seed := range []string{"{\"prompt\":\"a\"}\nb", "[\n{\n \"prompt\":[1]},\n\"x\",\n,\n]", "\xff\xfea\x00"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		entries, _ := Read(strings.NewReader(text))
+		entries := Parse([]byte(text))
 		for i, entry := range entries {
 			if entry.Err == nil && entry.Job.Validate() != nil || i > 0 && entry.Line < entries[i-1].Line {
 				t.Fatalf("entry %d is invalid or out of order: %+v", i, entry)
