@@ -40,7 +40,7 @@ func TestSubmittersUseTheirOwnStreamsAlone(t *testing.T) {
 	defer cancel()
 	pipeline, owner, other := login("pipeline:inside"), login("submitter:outside").Conn, login("submitter:outside").Conn
 	model := must(node.Load(ctx, must(gguf.Open(testmodel.GGUF(t, "moe", "q8_0"))), node.ModelStages(), engine.Config{Threads: 1}))
-	check(t, errors.Join(pipeline.Work(model, stages.Config{}), pipeline.Orchestrate(orchestrator.Config{}, nil)))
+	check(t, errors.Join(pipeline.Work(model, stages.Config{}), pipeline.Orchestrate(orchestrator.Config{})))
 	inside, overheard := must(pipeline.Conn.SubscribeSync("sluice.streams.>")), must(other.SubscribeSync(">"))
 	check(t, errors.Join(pipeline.Conn.Flush(), other.Flush()))
 

@@ -15,7 +15,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -205,7 +204,6 @@ func TestStreamsAreBoundedInNumber(t *testing.T) {
 
 func TestQueueReturnsTheStoredResult(t *testing.T) {
 	r, _ := start(t)
-	check(t, r.head.RunQueue(queue.Config{}))
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	j := job(prompt(5, 0))

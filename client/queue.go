@@ -1,10 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
+	"sync"
 
-	"github.com/sluice/sluice/internal/queue"
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -13,20 +17,55 @@ import (
 // again if it failed, was cancelled, or was answered by a model that the pipeline no longer has. A job without
 // an ID gets one that is made from its content. The Result has the ID even after an error.
 func (c *Client) Queue(ctx context.Context, job Job) (Result, error) {
-	jobs := []*Job{&job}
-	if err := job.Validate(); err != nil {
-		return wire.Failure(job.ID, err), err
-	}
-	queue.NameJobs(jobs)
 	ctx, cancel := context.WithCancel(ctx)
-	submitter, sent := queue.Submit(ctx, c.conn, string(c.prefix), jobs, slog.New(slog.DiscardHandler))
-	defer func() { cancel(); <-sent }()
-	result, err := submitter.Wait(ctx, job)
-	if err == nil {
-		result, err = c.Resolve(ctx, result)
+	submission := c.QueueAll(ctx, []*Job{&job}, nil)
+	result, err := submission.Wait(ctx, job.ID)
+	cancel()
+	<-submission.Sent()
+	return result, err
+}
+
+// QueueAll is Queue for many jobs. It returns at once, and sends them as fast as the queue takes them, until ctx ends.
+// The pipeline works on those that were sent whether or not anyone waits.
+//
+// It first gives each job that has no ID one that is made from its content, so the same jobs get the same IDs on
+// every run, in any order. If different jobs have one ID, none of them is sent. The jobs must not change afterwards.
+// log, which may be nil, hears once of each kind of delay, such as a full queue.
+func (c *Client) QueueAll(ctx context.Context, jobs []*Job, log *slog.Logger) *Submission {
+	s := &Submission{
+		client: c, log: cmp.Or(log, slog.New(slog.DiscardHandler)), jobs: make(map[string]*queuedJob, len(jobs)),
+		unacked: semaphore.NewWeighted(unackedBytes), lookUps: semaphore.NewWeighted(maxLookUps), sent: make(chan struct{}),
 	}
-	if err != nil {
-		return Result{Type: wire.TypeResult, ID: job.ID, Error: codeFor(ctx, err)}, err
+	assignIDs(jobs)
+	unsent := make(chan *queuedJob, len(jobs))
+	for _, job := range jobs {
+		first := s.jobs[job.ID]
+		if first == nil {
+			s.jobs[job.ID] = &queuedJob{Job: job, sent: make(chan struct{})}
+			unsent <- s.jobs[job.ID]
+		} else if first.Hash() != job.Hash() {
+			first.err = wire.IDConflict(job.ID)
+		}
 	}
-	return result, result.Err()
+	close(unsent)
+	go func() {
+		var sending sync.WaitGroup
+		for range senders {
+			sending.Go(func() { s.sendAll(ctx, unsent) })
+		}
+		sending.Wait()
+		close(s.sent)
+	}()
+	return s
+}
+
+func assignIDs(jobs []*Job) {
+	copies := map[string]int{}
+	for _, job := range jobs {
+		if job.ID == "" {
+			hash := job.Hash()[:24]
+			copies[hash]++
+			job.ID = fmt.Sprintf("j-%s-%d", hash, copies[hash])
+		}
+	}
 }

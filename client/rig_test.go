@@ -45,7 +45,7 @@ type rig struct {
 func newRig(t testing.TB) *rig {
 	head := must(node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}}))
 	t.Cleanup(head.Close)
-	check(t, head.Orchestrate(orchestrator.Config{}, nil))
+	check(t, head.Orchestrate(orchestrator.Config{Queue: &orchestrator.QueueConfig{QueueBytes: 8 << 20, ResultBytes: 8 << 20}}))
 	return &rig{Client: client.New(head.Conn, ""), t: t, head: head, path: testmodel.GGUF(t, "moe", "q8_0")}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"os"
 	"strings"
 	"testing"
@@ -15,9 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/node/broker"
-	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/caller"
 	"github.com/sluice/sluice/orchestrator"
@@ -75,11 +72,10 @@ func startAccounts(t *testing.T) (pipeline, submitter *nats.Conn) {
 		return errors.Join(err, task.Send(ctx, stages.Chunk{Text: "one "}), task.Send(ctx, stages.Chunk{Text: "two"}))
 	})
 	t.Cleanup(must(stages.Start(pipeline, stages.Config{Transfer: "nats"}, stages.Spec{Name: "first", Stage: first}, stages.Spec{Name: "second", Stage: second})).Close)
-	var h hooks.Orchestrator
-	o := must(orchestrator.Start(pipeline, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "first"}, {Name: "second", Stream: true}}, Hooks: &h}))
-	t.Cleanup(o.Close)
-	q := must(queue.Start(pipeline, h.Pipeline, queue.Config{QueueBytes: 8 << 20, ResultBytes: 8 << 20}))
-	t.Cleanup(q.Close)
+	t.Cleanup(must(orchestrator.Start(pipeline, orchestrator.Config{
+		Stages: []orchestrator.Stage{{Name: "first"}, {Name: "second", Stream: true}},
+		Queue:  &orchestrator.QueueConfig{QueueBytes: 8 << 20, ResultBytes: 8 << 20},
+	})).Close)
 	return pipeline, submitter
 }
 
@@ -124,10 +120,7 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 	t.Run("they queue a job, and cannot overwrite its result", func(t *testing.T) {
 		const key = "$KV.sluice-results.a1"
 		job := wire.Job{ID: "a1", Prompt: wire.Prompt{Text: "x"}}
-		submitting, stop := context.WithCancel(ctx)
-		queued, stopped := queue.Submit(submitting, submitter, "", []*wire.Job{&job}, slog.New(slog.DiscardHandler))
-		defer func() { stop(); <-stopped }()
-		if result, err := queued.Wait(ctx, job); err != nil || result.Text != "one two" {
+		if result, err := c.Queue(ctx, job); err != nil || result.Text != "one two" {
 			t.Fatalf("%+v, %v", result, err)
 		}
 		results := must(must(jetstream.New(pipeline)).KeyValue(ctx, "sluice-results"))

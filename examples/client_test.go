@@ -13,7 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
-	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
@@ -34,8 +33,7 @@ func TestClientExamples(t *testing.T) {
 	model, err := node.Load(t.Context(), file, node.ModelStages(), engine.Config{Threads: 1})
 	check(err)
 	check(n.Work(model, stages.Config{}))
-	check(n.Orchestrate(orchestrator.Config{}, nil))
-	check(n.RunQueue(queue.Config{QueueBytes: 8 << 20, ResultBytes: 8 << 20}))
+	check(n.Orchestrate(orchestrator.Config{Queue: &orchestrator.QueueConfig{QueueBytes: 8 << 20, ResultBytes: 8 << 20}}))
 	book := filepath.Join(t.TempDir(), "book.txt")
 	check(os.WriteFile(book, []byte(strings.Repeat("the river runs to the sea ", 60)), 0o600))
 

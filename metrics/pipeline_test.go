@@ -36,6 +36,8 @@ type front struct {
 	aggregator *aggregate.Aggregator
 }
 
+func (f front) Ready() bool { return f.Health().Serving }
+
 func must[T any](v T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
@@ -72,10 +74,9 @@ func (p *pipeline) connect() *nats.Conn { return brokertest.Connect(p.t, p.broke
 
 func (p *pipeline) startOrchestrator() front {
 	list := []orchestrator.Stage{{Name: "prefill", Stream: true}, {Name: "decode", Stream: true}, {Name: "postprocess", Stream: true}}
-	a := aggregate.New(aggregate.Config{Stages: node.StageNames(list)})
-	o := must(orchestrator.Start(p.connect(), orchestrator.Config{Stages: list, Metrics: a}))(p.t)
+	o := must(orchestrator.Start(p.connect(), orchestrator.Config{Stages: list}))(p.t)
 	p.t.Cleanup(o.Close)
-	return front{o, a}
+	return front{o, o.Metrics()}
 }
 
 func (p *pipeline) startWorker(conn *nats.Conn, replica string, specs ...stages.Spec) *stages.Worker {

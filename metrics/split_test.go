@@ -26,7 +26,7 @@ import (
 func startSplit(t *testing.T, cache experts.Options) front {
 	hub := must(node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}}))(t)
 	t.Cleanup(hub.Close)
-	if err := hub.Orchestrate(orchestrator.Config{}, nil); err != nil {
+	if err := hub.Orchestrate(orchestrator.Config{}); err != nil {
 		t.Fatal(err)
 	}
 	path := testmodel.GGUF(t, "moe", "q8_0")
@@ -41,10 +41,9 @@ func startSplit(t *testing.T, cache experts.Options) front {
 			t.Fatal(err)
 		}
 	}
-	if err := hub.Orchestrator.WaitForRoom(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	return front{hub.Orchestrator, hub.Metrics}
+	f := front{hub.Orchestrator, hub.Orchestrator.Metrics()}
+	(&pipeline{t: t}).await(f.Ready)
+	return f
 }
 
 func TestASplitModelAccountsForItsPartsAndHops(t *testing.T) {

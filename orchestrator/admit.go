@@ -26,7 +26,7 @@ func (o *Orchestrator) refuse(id string, err error) Result {
 		id = ""
 	}
 	result := wire.Failure(id, err)
-	o.config.Metrics.Refuse(result.Error.Code)
+	o.metrics.Refuse(result.Error.Code)
 	return result
 }
 
@@ -56,7 +56,7 @@ func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 	for _, j := range r.jobs {
 		o.jobs[j.ID] = j
 		j.timeline.admit(o.clock.Now())
-		j.record = o.config.Metrics.Admit(j.ID)
+		j.record = o.metrics.Admit(j.ID)
 		if !r.origin.Queued {
 			o.startTimeout(j)
 		}

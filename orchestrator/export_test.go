@@ -3,14 +3,16 @@ package orchestrator
 import (
 	"context"
 
-	"github.com/sluice/sluice/internal/hooks"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
-func (o *Orchestrator) ForQueue() hooks.Pipeline { return forQueue{o} }
+func (o *Orchestrator) ForQueue() queue.Pipeline { return forQueue{o} }
 
 // RunQueued runs a job as the durable queue does.
 func (o *Orchestrator) RunQueued(ctx context.Context, job Job) Result {
-	wait, release := o.ForQueue().AdmitQueued(job)
+	wait, release := o.ForQueue().Admit(job)
 	defer release()
 	return wait(ctx)
 }
+
+func (o *Orchestrator) Ready() bool { return o.Health().Serving }

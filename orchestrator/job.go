@@ -108,7 +108,7 @@ func (o *Orchestrator) settle(j *job, answer intake.Answer) {
 		r.events = append(r.events, intake.Event{Job: j.index, Model: answer.Model, FinishReason: answer.FinishReason})
 	}
 	r.wakeCaller()
-	o.notify()
+	o.changed.Broadcast()
 }
 
 func (o *Orchestrator) outputType(position int) string {

@@ -179,7 +179,7 @@ func TestTheQueueIsBounded(t *testing.T) {
 	r, g := newRig(t), newGate()
 	o := r.orchestrator(orchestrator.Config{Stages: streaming("only"), QueueLimit: 2})
 	r.worker(stages.Config{}, stages.Spec{Name: "only", Stage: g, Queue: -1})
-	if err := o.WaitForRoom(r.ctx); err != nil || !o.Ready() {
+	if err := o.ForQueue().WaitForRoom(r.ctx); err != nil || !o.Ready() {
 		t.Fatal(err)
 	}
 	results := make(chan client.Result, 5)
@@ -191,7 +191,7 @@ func TestTheQueueIsBounded(t *testing.T) {
 		t.Error("overloaded is not retryable")
 	}
 	over, cancel := context.WithCancel(r.ctx)
-	if cancel(); o.WaitForRoom(over) == nil {
+	if cancel(); o.ForQueue().WaitForRoom(over) == nil {
 		t.Error("there is room in a full pipeline")
 	}
 	go func() { results <- o.RunQueued(r.ctx, prompt("x")) }()

@@ -10,51 +10,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
-
-// The defaults of Config.
-const (
-	DefaultQueueLimit      = 1024
-	DefaultNoWorkerTimeout = 30 * time.Second
-	DefaultStallTimeout    = 2 * time.Minute
-	DefaultMaxAttempts     = 5
-	DefaultResultTTL       = 7 * 24 * time.Hour
-)
-
-// Config describes an orchestrator. Only Stages is needed.
-type Config struct {
-	// Prefix starts the pipeline's subjects. Empty means "sluice".
-	Prefix string
-	Stages []Stage
-	// QueueLimit is how many jobs may wait for a worker. The next is refused as overloaded.
-	QueueLimit int
-	// NoWorkerTimeout is how long a job waits while some stage has no worker at all.
-	NoWorkerTimeout time.Duration
-	// StallTimeout is how long an attempt may go without progress.
-	StallTimeout time.Duration
-	// MaxAttempts is how many of a job's attempts may end in a dead or stalled worker.
-	MaxAttempts int
-	// ResultTTL is how long the bulk of a queued job's result is kept.
-	ResultTTL time.Duration
-	// MemoryBytes bounds the memory of all that requests bring or produce here. Zero means 256 MiB.
-	MemoryBytes int64
-	Log         *slog.Logger
-
-	// Metrics and Hooks are for the sluice program. Leave them nil.
-	Metrics *aggregate.Aggregator
-	Hooks   *hooks.Orchestrator
-}
 
 // The types that callers share with package client.
 type (
@@ -70,10 +38,6 @@ const (
 	// inboxMessages may wait for the loop. NATS drops more, and the attempts concerned are repeated.
 	inboxMessages = 1 << 16
 	flushTimeout  = time.Second
-
-	defaultMemoryBytes = 256 << 20
-	// maxQueuedInLine jobs from the durable queue may wait for a model or for memory before the queue waits too.
-	maxQueuedInLine = 4
 )
 
 // Orchestrator runs jobs on the workers of one pipeline. It is safe for concurrent use.
@@ -85,6 +49,8 @@ type Orchestrator struct {
 	clock     wire.Clock
 	store     *store
 	allowance *allowance.Allowance
+	metrics   *aggregate.Aggregator
+	queue     *queue.Queue // nil without Config.Queue
 
 	ctx           context.Context
 	stop          context.CancelFunc
@@ -96,9 +62,8 @@ type Orchestrator struct {
 	closeOnce     sync.Once
 
 	mu       sync.Mutex
-	backlog  hooks.Backlog
 	draining bool
-	changed  chan struct{} // closed when room or the last job's end may have come; nil while nobody waits
+	changed  wait.Cond // room or the last job's end may have come
 
 	jobs         map[string]*job // admitted and not ended, by id
 	line         line
@@ -119,6 +84,21 @@ type Orchestrator struct {
 
 // Start starts an orchestrator on conn, which need not be connected yet. The caller must Close it.
 func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
+	o, err := newOrchestrator(conn, config)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.startQueue(); err != nil {
+		return nil, fmt.Errorf("cannot start the durable queue: %w", err)
+	}
+	if err := o.listen(); err != nil {
+		o.Close()
+		return nil, fmt.Errorf("cannot subscribe to the pipeline's subjects: %w", err)
+	}
+	return o, nil
+}
+
+func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	prefix := wire.Prefix(config.Prefix)
 	if err := cmp.Or(prefix.Validate(), validateStages(config.Stages), config.setDefaults()); err != nil {
 		return nil, err
@@ -131,42 +111,26 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		store: &store{conn: conn, prefix: prefix, resultTTL: config.ResultTTL}, querySlots: make(chan struct{}, maxQueries),
 		jobs: map[string]*job{}, attempts: map[string]*attempt{}, prefixes: newPrefixes(), peers: map[string]int{},
 		allowance: allowance.New(config.MemoryBytes),
+		metrics:   aggregate.New(aggregate.Config{Stages: stageNames(config.Stages), OnFinish: config.OnFinish}),
 	}
 	o.store.claim = o.allowance.Claim()
 	nothingToAdmit := make(chan struct{})
 	close(nothingToAdmit)
 	o.lastAdmitted.Store(&nothingToAdmit)
 	o.ctx, o.stop = context.WithCancel(context.Background())
-	// One channel keeps the order between subjects: a worker's last frame comes before its farewell.
-	messages := make(chan *nats.Msg, inboxMessages)
-	if err := o.subscribe(messages); err != nil {
-		o.Close()
-		return nil, fmt.Errorf("cannot subscribe to the pipeline's subjects: %w", err)
-	}
-	o.beat(wire.Beat{Hello: true})
-	o.goroutines.Go(func() { o.loop(messages) })
-	if conn.IsConnected() {
-		_ = conn.FlushTimeout(flushTimeout) // so that a job sent right after Start finds a listener
-	}
-	if config.Hooks != nil {
-		config.Hooks.Pipeline = forQueue{o}
-	}
 	return o, nil
 }
 
-func (c *Config) setDefaults() error {
-	if c.QueueLimit < 0 || c.NoWorkerTimeout < 0 || c.StallTimeout < 0 || c.MaxAttempts < 0 || c.ResultTTL < 0 {
-		return errors.New("the orchestrator's limits and timeouts cannot be negative")
+func (o *Orchestrator) listen() error {
+	// One channel keeps the order between subjects: a worker's last frame comes before the news that it has gone.
+	messages := make(chan *nats.Msg, inboxMessages)
+	if err := o.subscribe(messages); err != nil {
+		return err
 	}
-	c.QueueLimit = cmp.Or(c.QueueLimit, DefaultQueueLimit)
-	c.NoWorkerTimeout = cmp.Or(c.NoWorkerTimeout, DefaultNoWorkerTimeout)
-	c.StallTimeout = cmp.Or(c.StallTimeout, DefaultStallTimeout)
-	c.MaxAttempts = cmp.Or(c.MaxAttempts, DefaultMaxAttempts)
-	c.ResultTTL = cmp.Or(c.ResultTTL, DefaultResultTTL)
-	c.MemoryBytes = cmp.Or(c.MemoryBytes, defaultMemoryBytes)
-	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
-	if c.Metrics == nil {
-		c.Metrics = aggregate.New(aggregate.Config{Stages: stageNames(c.Stages)})
+	o.beat(wire.Beat{Hello: true})
+	o.goroutines.Go(func() { o.loop(messages) })
+	if o.conn.IsConnected() {
+		_ = o.conn.FlushTimeout(flushTimeout) // so that a job sent right after Start finds a listener
 	}
 	return nil
 }
@@ -202,73 +166,45 @@ func (o *Orchestrator) loop(messages <-chan *nats.Msg) {
 	}
 }
 
-// Ready reports whether every stage has a worker, so that a job would run.
-func (o *Orchestrator) Ready() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	_, outcome := o.route(o.wholePipeline())
-	return outcome != noWorker && !o.draining && o.conn.IsConnected()
+// Health is an orchestrator's state.
+type Health struct {
+	// Serving says that every stage has a worker, so that a job would run.
+	Serving bool
+	// Degraded says that the durable queue cannot work at present. Direct jobs go on.
+	Degraded bool
+	// Message says why no job would run, or which parts of a split model cannot serve, and what ails the queue.
+	Message string
 }
 
-// Trouble says why no job would run, or else which parts of a split model cannot serve. It is empty if all is well.
-func (o *Orchestrator) Trouble() string {
+// Health returns the present state.
+func (o *Orchestrator) Health() Health {
 	o.mu.Lock()
-	defer o.mu.Unlock()
+	health := Health{Serving: !o.draining && o.conn.IsConnected(), Message: o.faultsOfParts()}
 	if _, outcome := o.route(o.wholePipeline()); outcome == noWorker {
-		return o.whyNoRoute(o.wholePipeline())
+		health = Health{Message: o.whyNoRoute(o.wholePipeline())}
 	}
-	return o.faultsOfParts()
+	o.mu.Unlock()
+	if o.queue == nil {
+		return health
+	}
+	if fault := o.queue.Err(); fault != nil {
+		health.Degraded = !errors.Is(fault, queue.ErrNoJetStream)
+		health.Message = strings.TrimPrefix(health.Message+"; "+fault.Error(), "; ")
+	}
+	return health
 }
 
-// WaitForRoom returns when workers and memory have room for a job. It reserves nothing. It fails if ctx ends or
-// the orchestrator stops taking jobs.
-func (o *Orchestrator) WaitForRoom(ctx context.Context) error {
-	stopped := false
-	err := o.await(ctx, func() bool {
-		if stopped = o.draining; stopped {
-			return true
-		}
-		_, outcome := o.route(o.wholePipeline())
-		usedBytes, limitBytes := o.allowance.Bytes()
-		return outcome == routed && o.line.queued < maxQueuedInLine && usedBytes < limitBytes/2
-	})
-	if stopped {
-		return errShutdown
-	}
-	return err
-}
-
-// await blocks until ready, which it calls with o.mu held.
-func (o *Orchestrator) await(ctx context.Context, ready func() bool) error {
-	for {
-		o.mu.Lock()
-		if ready() {
-			o.mu.Unlock()
-			return nil
-		}
-		if o.changed == nil {
-			o.changed = make(chan struct{})
-		}
-		changed := o.changed
-		o.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-}
-
-func (o *Orchestrator) notify() {
-	if o.changed != nil {
-		close(o.changed)
-		o.changed = nil
-	}
-}
+// Metrics sums up this orchestrator's own jobs, and is its prometheus.Collector.
+func (o *Orchestrator) Metrics() *aggregate.Aggregator { return o.metrics }
 
 // Drain takes no new jobs, waits until its jobs or ctx end, and closes the orchestrator.
 func (o *Orchestrator) Drain(ctx context.Context) {
 	defer o.Close()
+	if o.queue != nil {
+		var draining sync.WaitGroup
+		draining.Go(func() { o.queue.Drain(ctx) })
+		defer draining.Wait()
+	}
 	// Jobs that NATS has already sent this way are still taken, since no other orchestrator gets them.
 	closed := o.intake.StatusChanged(nats.SubscriptionClosed)
 	if o.conn.IsConnected() && o.intake.Drain() == nil {
@@ -280,12 +216,12 @@ func (o *Orchestrator) Drain(ctx context.Context) {
 	<-*o.lastAdmitted.Load()
 	o.mu.Lock()
 	o.draining = true
-	o.notify()
+	o.changed.Broadcast()
 	o.mu.Unlock()
-	_ = o.await(ctx, func() bool { return len(o.jobs) == 0 }) // Close ends those that are left
+	_ = o.changed.Until(ctx, &o.mu, func() bool { return len(o.jobs) == 0 }) // Close ends those that are left
 }
 
-// Close ends every job with the retryable code "shutdown", and stops.
+// Close ends every job with the retryable code "shutdown", hands the queued ones back to the queue, and stops.
 func (o *Orchestrator) Close() {
 	o.closeOnce.Do(func() {
 		for _, subscription := range o.subscriptions {
@@ -297,9 +233,12 @@ func (o *Orchestrator) Close() {
 		for _, j := range o.jobs {
 			o.end(j, errShutdown)
 		}
-		o.notify()
+		o.changed.Broadcast()
 		o.mu.Unlock()
 		o.goroutines.Wait()
+		if o.queue != nil {
+			o.queue.Close()
+		}
 		if o.conn.IsConnected() {
 			o.beat(wire.Beat{Gone: true})
 			_ = o.conn.FlushTimeout(flushTimeout) // the last results

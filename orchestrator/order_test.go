@@ -136,7 +136,7 @@ func TestAJobThatWaitsForItsOwnWorkerHoldsUpNoOther(t *testing.T) {
 	r.admitChoices(o, "pinned", prompt("x"), 2) // the second choice needs the first one's model
 	r.startedAre(held, "pinned")
 	r.worker(stages.Config{}, stages.Spec{Name: "only", Stage: other, Queue: -1, Model: "b", Fingerprint: "b"})
-	if err := o.WaitForRoom(r.ctx); err != nil {
+	if err := o.ForQueue().WaitForRoom(r.ctx); err != nil {
 		t.Fatal(err)
 	}
 	r.admitQueued(o, "queued", prompt("x"))

@@ -50,7 +50,7 @@ func (o *Orchestrator) hearPart(message []byte) {
 		o.updateStages(p.ID)
 		o.schedule()
 	default:
-		o.config.Metrics.SetWorker(metrics.Worker{
+		o.metrics.SetWorker(metrics.Worker{
 			Stage: metrics.FollowerStage, Replica: p.Replica, Host: p.Host, Model: p.Model, State: p.State,
 			Layers: p.Range(), Leader: o.leaderOf(p), Engine: p.Engine,
 		})
@@ -70,7 +70,7 @@ func (o *Orchestrator) forget(p *part) {
 	o.updateStages(p.ID)
 	// A restart under the same name is often announced before the old process is missed.
 	if !slices.ContainsFunc(o.parts, func(other *part) bool { return other.Replica == p.Replica && !other.Leads() }) {
-		o.config.Metrics.RemoveWorker(metrics.FollowerStage, p.Replica)
+		o.metrics.RemoveWorker(metrics.FollowerStage, p.Replica)
 	}
 }
 

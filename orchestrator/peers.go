@@ -55,11 +55,11 @@ func (o *Orchestrator) Summary(ctx context.Context) (metrics.Summary, error) {
 	if err != nil {
 		return metrics.Summary{}, err
 	}
-	return o.config.Metrics.Summary(shares...), nil
+	return o.metrics.Summary(shares...), nil
 }
 
 func (o *Orchestrator) answerPeerStats(message *nats.Msg) {
-	_ = message.Respond(o.config.Metrics.Share()) // the summary says how many it covers
+	_ = message.Respond(o.metrics.Share()) // the summary says how many it covers
 }
 
 // Cancel cancels a job on any orchestrator or in the durable queue, and returns "cancelled",
@@ -83,8 +83,8 @@ func (o *Orchestrator) Cancel(ctx context.Context, id string) (status string, er
 			status = wire.StatusFinished
 		}
 	}
-	if backlog := o.currentBacklog(); backlog != nil {
-		if queued, err := backlog.Cancel(ctx, id); err != nil || queued != wire.StatusNotFound {
+	if o.queue != nil {
+		if queued, err := o.queue.Cancel(ctx, id); err != nil || queued != wire.StatusNotFound {
 			return queued, err
 		}
 	}

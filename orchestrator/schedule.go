@@ -6,7 +6,7 @@ import (
 
 // schedule starts the waiting jobs in the line's order. One that waits for something of its own holds up no other.
 func (o *Orchestrator) schedule() {
-	defer o.notify()
+	defer o.changed.Broadcast()
 	// A job that waits for memory is passed only by those that need little of it: by small jobs if it is a worker's
 	// memory, and by streams if it is that for its output.
 	onlySmall, onlyStreams := false, false

@@ -15,6 +15,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/jserror"
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
@@ -41,9 +43,6 @@ const (
 	storeTimeout    = time.Minute
 	pieceTimeout    = 10 * time.Second
 	cleanupTimeout  = 5 * time.Second
-
-	codeCannotReserve   jetstream.ErrorCode = 10047
-	codeTooManyRequests jetstream.ErrorCode = 10167
 )
 
 // encode returns a result as JSON that fits in a message. The bulk of a larger one is stored, and a Ref takes its place.
@@ -110,30 +109,19 @@ func (s *store) put(ctx context.Context, where shelf, whole []byte) (*wire.Ref, 
 	return ref, nil
 }
 
-func (s *store) putPiece(ctx context.Context, objects jetstream.ObjectStore, name string, piece []byte) error {
+func (s *store) putPiece(ctx context.Context, objects jetstream.ObjectStore, name string, piece []byte) (err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, pieceTimeout)
 	defer cancel()
-	for {
-		_, err := objects.PutBytes(ctx, name, piece)
-		if !hasCode(err, codeTooManyRequests) || ctx.Err() != nil { // other orchestrators write too
-			return err
-		}
-	}
-}
-
-func hasCode(err error, code jetstream.ErrorCode) bool {
-	api, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && api.ErrorCode == code
+	_ = wait.Retry(ctx, func() bool { // the last refusal says more than the context
+		_, err = objects.PutBytes(ctx, name, piece)
+		return !jserror.Is(err, jserror.TooManyRequests) // other orchestrators write too
+	})
+	return err
 }
 
 func objectName(ref string, piece int) string { return ref + "." + strconv.Itoa(piece) }
-
-func lacksJetStream(err error) bool {
-	return errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) ||
-		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount)
-}
 
 func (s *store) create(ctx context.Context, where shelf) (jetstream.ObjectStore, error) {
 	js, err := jetstream.New(s.conn)
@@ -158,7 +146,7 @@ func (s *store) create(ctx context.Context, where shelf) (jetstream.ObjectStore,
 			return js.ObjectStore(ctx, config.Bucket)
 		}
 		config.MaxBytes /= 2
-		if !hasCode(err, codeCannotReserve) || config.MaxBytes < leastShelfBytes {
+		if !jserror.Is(err, jserror.CannotReserve) || config.MaxBytes < leastShelfBytes {
 			return objects, err
 		}
 	}
@@ -202,7 +190,7 @@ func (s *store) get(ctx context.Context, ref string, piece int) ([]byte, error) 
 		}
 	case shelfDirect, shelfQueued:
 		data, err := s.getObject(ctx, s.prefix.Bucket(where), objectName(ref, piece))
-		if !errors.Is(err, jetstream.ErrObjectNotFound) && !errors.Is(err, jetstream.ErrBucketNotFound) && !lacksJetStream(err) {
+		if !errors.Is(err, jetstream.ErrObjectNotFound) && !errors.Is(err, jetstream.ErrBucketNotFound) && !jserror.IsDisabled(err) {
 			return data, err
 		}
 	}

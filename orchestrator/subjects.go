@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -44,7 +45,7 @@ func (o *Orchestrator) subscribe(messages chan *nats.Msg) (err error) {
 			err = errors.Join(err, queries.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, int(limitBytes/unreadShare)))
 		}
 	}
-	toQueue := &unanswered{o: o, claim: o.allowance.Claim()}
+	toQueue := &unanswered{o: o, claim: o.allowance.Claim(), log: limitlog.New(o.config.Log)}
 	o.intake = keep(o.conn.QueueSubscribe(o.prefix.Jobs(), group, func(message *nats.Msg) {
 		if message.Reply == "" {
 			toQueue.take(message)
@@ -157,8 +158,8 @@ func (o *Orchestrator) answerResult(ctx context.Context, body []byte) ([]byte, e
 		if o.runsAnywhere(ctx, query.ID) {
 			status.Status = wire.StatusPending
 		}
-	} else if backlog := o.currentBacklog(); backlog != nil {
-		return backlog.Lookup(ctx, query.ID)
+	} else if o.queue != nil {
+		return o.queue.Lookup(ctx, query.ID)
 	}
 	return wire.Marshal(status)
 }

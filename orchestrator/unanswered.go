@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
@@ -17,8 +18,7 @@ const (
 	// messageBytes is the memory of a message beside its body.
 	messageBytes = 64
 	// lastWrites is how long Close lets those that wait be queued.
-	lastWrites   = 2 * time.Second
-	warningPause = time.Second
+	lastWrites = 2 * time.Second
 )
 
 // unanswered are the jobs that came with no reply subject, on their way to the durable queue. Their senders
@@ -26,11 +26,10 @@ const (
 type unanswered struct {
 	o     *Orchestrator
 	claim *allowance.Claim
+	log   *limitlog.Log
 
-	mu      sync.Mutex
-	bodies  [][]byte    // oldest first; a goroutine writes them while there are any
-	dropped int         // since the last warning
-	warning *time.Timer // set while one is due
+	mu     sync.Mutex
+	bodies [][]byte // oldest first; a goroutine writes them while there are any
 }
 
 func (u *unanswered) take(message *nats.Msg) {
@@ -78,38 +77,19 @@ func (u *unanswered) write() {
 }
 
 func (u *unanswered) enqueue(ctx context.Context, body []byte) error {
-	backlog := u.o.currentBacklog()
-	if backlog == nil {
+	if u.o.queue == nil {
 		return wire.ErrInvalidJob.Withf("there is no durable queue here, so a job needs a reply subject")
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	return backlog.Enqueue(ctx, body)
+	return u.o.queue.Enqueue(ctx, body)
 }
 
-// drop announces the refusal of a job that has an id. It warns of the first of a run at once, and sums up the rest.
+// drop counts and logs a job that was not queued, and announces the refusal if the job has an id.
 func (u *unanswered) drop(body []byte, cause error) {
 	result := u.o.refuse(wire.LeadingID(body), wire.AsError(cause, wire.ErrOverloaded))
 	if result.ID != "" {
 		_ = emitJSON(func(event []byte) error { return u.o.conn.Publish(u.o.prefix.Results(result.ID), event) }, result) // the log tells too
 	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.dropped++
-	if u.warning != nil {
-		return
-	}
-	warn := func() {
-		if u.dropped > 0 {
-			u.o.config.Log.Warn("dropped jobs that had no reply subject", "jobs", u.dropped, "error", cause)
-		}
-		u.dropped = 0
-	}
-	warn()
-	u.warning = time.AfterFunc(warningPause, func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		warn()
-		u.warning = nil
-	})
+	u.log.Warn("dropped", "dropped a job that had no reply subject", "job", result.ID, "error", cause)
 }

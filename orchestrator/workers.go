@@ -188,7 +188,7 @@ func (o *Orchestrator) publishWorker(w *worker) {
 		if r.part != nil {
 			row.Layers, row.Leader = r.part.Range(), o.leaderOf(r.part)
 		}
-		o.config.Metrics.SetWorker(row)
+		o.metrics.SetWorker(row)
 	}
 }
 
@@ -202,7 +202,7 @@ func (o *Orchestrator) lose(w *worker, why setback) {
 	for _, r := range w.replicas {
 		// A restart under the same name is often announced before the old process is missed.
 		if !slices.ContainsFunc(o.workers, func(other *worker) bool { return other.Replica == w.Replica && other.replica(r.Stage) != nil }) {
-			o.config.Metrics.RemoveWorker(r.Stage, w.Replica)
+			o.metrics.RemoveWorker(r.Stage, w.Replica)
 		}
 	}
 	for _, a := range o.attempts {

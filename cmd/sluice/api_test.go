@@ -9,23 +9,23 @@ import (
 )
 
 // TestPublicNamesAreChosen lists the pipeline's exported types, functions and methods. Each is a promise, so
-// what only this project needs goes through internal/hooks.
+// what only this project needs stays in an internal package.
 func TestPublicNamesAreChosen(t *testing.T) {
 	t.Parallel()
 	declaration := regexp.MustCompile(`(?m)^(?:type |func (?:\(\w+ \*?(\w+)\) )?)(\w+)`)
 	for name, want := range map[string]string{
 		"client": `All Batch Batch.Add Batch.Close Batch.Decode Batch.IDs Batch.Keep Batch.Modify Batch.Prefill
-			Batch.Score Batch.Stream Client Client.Cancel Client.NewBatch Client.Queue Client.Resolve
+			Batch.Score Batch.Stream Client Client.Cancel Client.NewBatch Client.Queue Client.QueueAll Client.Resolve
 			Client.Stats Client.Stream Client.Submit Delta Error JSONSchema Job KV KV.Key KV.Select KV.Value
 			Logprob Message New Only Prompt Ref Report Report.String ResponseFormat Result Sampling Selection
-			StageRef Stream ToolCall ToolChoice Usage`,
+			StageRef Stream Submission Submission.Sent Submission.Wait ToolCall ToolChoice Usage`,
 		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS Milliseconds Part Prediction RecentRequest Request Rule Stage StageSummary Stats
 			Summary Summary.MarshalJSON VRAMCache Worker`,
-		"orchestrator": `Config Delta Job Orchestrator Orchestrator.Allowance Orchestrator.Cancel Orchestrator.Close Orchestrator.Drain
-			Orchestrator.Model Orchestrator.Ready Orchestrator.Run Orchestrator.RunRequest Orchestrator.Submit Orchestrator.Summary
-			Orchestrator.Trouble Orchestrator.WaitForRoom ReadPipeline Result Stage Start`,
+		"orchestrator": `Config DefaultConfig Delta Health Job Orchestrator Orchestrator.Allowance Orchestrator.Cancel
+			Orchestrator.Close Orchestrator.Drain Orchestrator.Health Orchestrator.Metrics Orchestrator.Model Orchestrator.Run
+			Orchestrator.RunRequest Orchestrator.Submit Orchestrator.Summary QueueConfig ReadPipeline Result Stage Start`,
 		"orchestrator/httpapi": `Config Health Listen Pipeline Server Server.Addr Server.Close Server.Serve`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Read Handoff.Value Job Logprob
 			Message Origin Report Spec Stage Start Task Task.Account Task.Handoff Task.Job Task.Last Task.NextIsLocal Task.Origin

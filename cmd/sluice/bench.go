@@ -128,7 +128,7 @@ func (f *benchFlags) measureLocal(ctx context.Context, a *app) error {
 		f.config.Warming = func(context.Context) bool { return cache.Snapshot().Warming }
 	}
 	if f.engine.gpu.device.value == deviceCUDA {
-		f.config.Stats = func(context.Context) (metrics.Summary, error) { return n.Metrics.Summary(), nil }
+		f.config.Stats = func(context.Context) (metrics.Summary, error) { return n.Orchestrator.Metrics().Summary(), nil }
 	}
 	return f.measure(ctx, a)
 }

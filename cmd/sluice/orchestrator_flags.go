@@ -12,7 +12,6 @@ import (
 
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
-	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 )
@@ -20,7 +19,7 @@ import (
 // orchestratorFlags describe the orchestrator of serve and orchestrator, and its embedded NATS.
 type orchestratorFlags struct {
 	config        orchestrator.Config
-	queue         queue.Config
+	queue         orchestrator.QueueConfig
 	embedded      broker.Config
 	pipelinePath  string
 	logStats      *choice
@@ -29,15 +28,15 @@ type orchestratorFlags struct {
 
 func (f *orchestratorFlags) register(flags *pflag.FlagSet) {
 	c := &f.config
-	c.QueueLimit, c.MaxAttempts = orchestrator.DefaultQueueLimit, orchestrator.DefaultMaxAttempts
+	*c = orchestrator.DefaultConfig()
 	flags.StringVar(&f.embedded.Listen, "nats-listen", localNATS, "`address` for embedded NATS; one that is not loopback needs --nats-token")
 	flags.StringVar(&f.embedded.DataDir, "data-dir", defaultDataDir(), "`folder` for embedded NATS's queue and results")
 	flags.StringVar(&f.pipelinePath, "pipeline", "", "`file` that lists the stages in order (default: prefill, decode, postprocess)")
 	flags.Var(nonZero{count{&c.QueueLimit, 1 << 20}}, "queue-limit", "most jobs that wait for a worker; more get overloaded")
 	flags.Var(nonZero{count{&c.MaxAttempts, 100}}, "max-attempts", "most workers that may die under one job")
-	flags.Var(nonZero{duration(&c.NoWorkerTimeout, orchestrator.DefaultNoWorkerTimeout)}, "no-worker-timeout", "how long a job waits while a stage has no worker")
-	flags.Var(nonZero{duration(&c.StallTimeout, orchestrator.DefaultStallTimeout)}, "stall-timeout", "how long a job may go without progress")
-	flags.Var(nonZero{duration(&c.ResultTTL, orchestrator.DefaultResultTTL)}, "result-ttl", "how long a queued job's result is kept")
+	flags.Var(nonZero{duration(&c.NoWorkerTimeout, c.NoWorkerTimeout)}, "no-worker-timeout", "how long a job waits while a stage has no worker")
+	flags.Var(nonZero{duration(&c.StallTimeout, c.StallTimeout)}, "stall-timeout", "how long a job may go without progress")
+	flags.Var(nonZero{duration(&c.ResultTTL, c.ResultTTL)}, "result-ttl", "how long a queued job's result is kept")
 	flags.Var(byteSize{&f.queue.QueueBytes}, "queue-storage", "most bytes of jobs in the durable queue (default 1GiB)")
 	flags.Var(byteSize{&f.queue.ResultBytes}, "result-storage", "most bytes of queued jobs' results (default 1GiB)")
 	flags.Var(count{&f.queue.Replicas, 5}, "queue-replicas", "copies of the durable queue (default: 3 on a NATS cluster, else 1)")
@@ -57,14 +56,11 @@ func (f *orchestratorFlags) readPipeline() (err error) {
 // start runs the orchestrator on the node. The caller calls logLastStats when the last job has ended.
 func (f *orchestratorFlags) start(ctx context.Context, a *app, n *node.Node) (logLastStats func(), err error) {
 	stats := a.statsLogger(f.logStats.value)
-	if err := n.Orchestrate(f.config, stats.Request); err != nil {
+	f.config.Queue, f.config.OnFinish = &f.queue, stats.Request
+	if err := n.Orchestrate(f.config); err != nil {
 		return nil, err
 	}
-	f.queue.ResultTTL = f.config.ResultTTL
-	if err := n.RunQueue(f.queue); err != nil {
-		return nil, err
-	}
-	summary := func() metrics.Summary { return n.Metrics.Summary() }
+	summary := func() metrics.Summary { return n.Orchestrator.Metrics().Summary() }
 	go stats.Watch(ctx, f.statsInterval, summary)
 	return func() { stats.Summary(summary()) }, nil
 }

@@ -70,9 +70,9 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	}
 	run := n.Orchestrator.Run
 	if f.input.jobsPath != "" {
-		run = patiently(run)
+		run = retryOverloaded(run)
 	}
 	err = input.answer(ctx, run)
-	stats.Summary(n.Metrics.Summary())
+	stats.Summary(n.Orchestrator.Metrics().Summary())
 	return err
 }

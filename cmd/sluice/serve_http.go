@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +10,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/httpapi"
 )
@@ -61,14 +58,11 @@ func (s *serverState) health() httpapi.Health {
 
 // orchestratorHealth does not make a fault of the queue an error: direct jobs go on, and a restart would not mend it.
 func (s *serverState) orchestratorHealth() httpapi.Health {
-	health := httpapi.Health{Status: "ok", Serving: s.node.Orchestrator.Ready(), Message: s.node.Orchestrator.Trouble()}
-	if fault := s.node.QueueErr(); fault != nil {
-		if !errors.Is(fault, queue.ErrNoJetStream) {
-			health.Status = "degraded"
-		}
-		health.Message = strings.TrimPrefix(health.Message+"; "+fault.Error(), "; ")
+	health := s.node.Orchestrator.Health()
+	if health.Degraded {
+		return httpapi.Health{Status: "degraded", Serving: health.Serving, Message: health.Message}
 	}
-	return health
+	return httpapi.Health{Status: "ok", Serving: health.Serving, Message: health.Message}
 }
 
 // serveHTTP serves in the background, if config has an address. If that fails it calls onFailure, and stop says why.
@@ -79,7 +73,7 @@ func serveHTTP(a *app, config httpapi.Config, state *serverState, onFailure func
 	config.Health, config.Log = state.health, a.log
 	config.Collector = prometheus.NewRegistry() // a worker has the runtime's series; the orchestrator has its others
 	if n := state.node; n.Orchestrator != nil {
-		config.Summary, config.Submit, config.Collector = n.Orchestrator.Summary, n.Orchestrator.Submit, n.Metrics
+		config.Summary, config.Submit, config.Collector = n.Orchestrator.Summary, n.Orchestrator.Submit, n.Orchestrator.Metrics()
 		config.Pipeline = n.Orchestrator
 	}
 	server, err := httpapi.Listen(config)

@@ -7,13 +7,13 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 func submitCommand(a *app) *cobra.Command {
@@ -39,19 +39,20 @@ func submitCommand(a *app) *cobra.Command {
 				return err
 			}
 			defer conn.Close()
-			ctx, stop := outlivingItsReader(cmd.Context())
+			ctx, stop := cancelOnClosedOutput(cmd.Context())
 			defer stop()
 			defer func() {
 				if cause := context.Cause(ctx); err != nil && errors.Is(cause, syscall.EPIPE) {
 					err = cause
 				}
 			}()
+			pipeline := client.New(conn, string(nats.prefix))
 			if queued {
-				return input.answerByQueue(ctx, a, conn, string(nats.prefix))
+				return input.answerByQueue(ctx, a, pipeline)
 			}
-			run := remoteRun(client.New(conn, string(nats.prefix)))
+			run := remoteRun(pipeline)
 			if inputs.jobsPath != "" {
-				run = patiently(run)
+				run = retryOverloaded(run)
 			}
 			return input.answer(ctx, run)
 		},
@@ -62,9 +63,9 @@ func submitCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// outlivingItsReader lets the process cancel its jobs when its output is closed, as by "| head", or its terminal is.
-// Either would end it at once. Now the context ends, in the first case with the error that a write would give.
-func outlivingItsReader(ctx context.Context) (context.Context, context.CancelFunc) {
+// cancelOnClosedOutput returns a context that ends when stdout is closed, as by "| head", or the terminal is. Either
+// would otherwise kill the process before it can cancel its jobs. A closed stdout gives the cause EPIPE.
+func cancelOnClosedOutput(ctx context.Context) (context.Context, context.CancelFunc) {
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
@@ -79,33 +80,19 @@ func outlivingItsReader(ctx context.Context) (context.Context, context.CancelFun
 }
 
 func remoteRun(c *client.Client) console.RunFunc {
-	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) (result wire.Result) {
-		var err error
-		if onDelta == nil {
-			result, err = c.Submit(ctx, job)
-		} else {
-			result, err = c.Stream(ctx, job, onDelta)
-		}
-		if err != nil && result.Error == nil {
-			return wire.Failure(job.ID, err)
-		}
+	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+		result, _ := c.Stream(ctx, job, onDelta) // the result has the error too
 		return result
 	}
 }
 
-// patiently sends a job again for as long as the pipeline's queue is full.
-func patiently(run console.RunFunc) console.RunFunc {
-	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
-		for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-			result := run(ctx, job, onDelta)
-			if !errors.Is(result.Err(), wire.ErrOverloaded) || !result.Error.Retryable {
-				return result
-			}
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-				return result
-			}
-		}
+// retryOverloaded sends a job again for as long as the pipeline has no room for it.
+func retryOverloaded(run console.RunFunc) console.RunFunc {
+	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) (result wire.Result) {
+		_ = wait.Retry(ctx, func() bool { // if ctx ends, the last refusal is the result
+			result = run(ctx, job, onDelta)
+			return !errors.Is(result.Err(), wire.ErrOverloaded) || !result.Error.Retryable
+		})
+		return result
 	}
 }

@@ -48,7 +48,7 @@ func TestAJobOutlivesItsWorkersFault(t *testing.T) {
 			hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
 			check(t, err)
 			t.Cleanup(hub.Close)
-			check(t, hub.Orchestrate(orchestrator.Config{}, nil))
+			check(t, hub.Orchestrate(orchestrator.Config{}))
 			workers := 0
 			work := func(path, layers string, cache experts.Options) {
 				config := engine.Config{Threads: 1, Experts: cache}
@@ -72,7 +72,7 @@ func TestAJobOutlivesItsWorkersFault(t *testing.T) {
 			for _, other := range layers[1:] {
 				work(path, other, experts.Options{})
 			}
-			eventually(t, "a job would run", hub.Orchestrator.Ready)
+			eventually(t, "a job would run", func() bool { return hub.Orchestrator.Health().Serving })
 
 			held.isHeld.Store(true)
 			done := make(chan struct{})
@@ -86,7 +86,7 @@ func TestAJobOutlivesItsWorkersFault(t *testing.T) {
 			<-held.reached
 			work(path, layers[0], experts.Options{})
 			eventually(t, "the spare is known", func() bool {
-				return slices.ContainsFunc(hub.Metrics.Summary().Workers, func(w metrics.Worker) bool { return w.Replica == fmt.Sprint("w", workers) })
+				return slices.ContainsFunc(hub.Orchestrator.Metrics().Summary().Workers, func(w metrics.Worker) bool { return w.Replica == fmt.Sprint("w", workers) })
 			})
 			same, err := os.ReadFile(doomed)
 			check(t, err)

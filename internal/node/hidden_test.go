@@ -44,7 +44,7 @@ func newListener(t *testing.T, before []orchestrator.Stage) *listener {
 	check(t, err)
 	t.Cleanup(hub.Close)
 	pipeline := append(before, orchestrator.Stage{Name: "listen", Stream: true, HiddenStates: true})
-	check(t, hub.Orchestrate(orchestrator.Config{Stages: pipeline}, nil))
+	check(t, hub.Orchestrate(orchestrator.Config{Stages: pipeline}))
 	l := &listener{t: t, hub: hub, path: testmodel.GGUF(t, "moe", "bf16")}
 	worker, err := stages.Start(hub.Conn, stages.Config{}, stages.Spec{Name: "listen", Stage: l})
 	check(t, err)

@@ -5,23 +5,20 @@ package node
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/tap"
-	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/split"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/metrics"
-	"github.com/sluice/sluice/metrics/aggregate"
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -41,14 +38,11 @@ type Config struct {
 type Node struct {
 	Conn         *nats.Conn
 	Orchestrator *orchestrator.Orchestrator
-	Metrics      *aggregate.Aggregator
 	Model        *Model
 	Part         *split.Part // if the model is split
 
 	config Config
 	server *broker.Server
-	queue  *queue.Queue
-	hooks  hooks.Orchestrator
 	worker *stages.Worker
 	tap    *tap.Server
 }
@@ -80,28 +74,20 @@ func (n *Node) URL() string {
 	return broker.Redact(n.config.Remote.URL)
 }
 
-// Orchestrate starts an orchestrator, by default of the built-in stages. onFinish may be nil.
-func (n *Node) Orchestrate(config orchestrator.Config, onFinish func(metrics.Request)) (err error) {
+// Orchestrate starts an orchestrator, by default of the built-in stages.
+func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 	if config.Stages == nil {
 		config.Stages = ModelPipeline()
 	}
-	n.Metrics = aggregate.New(aggregate.Config{Stages: StageNames(config.Stages), OnFinish: onFinish})
-	config.Prefix, config.Log, config.Metrics, config.Hooks = n.config.Prefix, n.config.Log, n.Metrics, &n.hooks
+	config.Prefix, config.Log = n.config.Prefix, n.config.Log
+	if config.Queue != nil && n.server != nil {
+		config.Queue.Disk = n.server
+	}
 	config.MemoryBytes = n.config.allowanceBytes()
 	if n.config.ExpectsModel {
 		config.MemoryBytes /= 2 // as divide will
 	}
 	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
-	return err
-}
-
-// RunQueue makes the node's orchestrator take part in running the durable queue.
-func (n *Node) RunQueue(config queue.Config) (err error) {
-	config.Prefix, config.Log, config.OnBacklog = n.config.Prefix, n.config.Log, n.Metrics.SetBacklog
-	if n.server != nil {
-		config.FreeBytes = n.server.FreeBytes
-	}
-	n.queue, err = queue.Start(n.Conn, n.hooks.Pipeline, config)
 	return err
 }
 
@@ -131,14 +117,10 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 
 // Drain takes no new jobs, and returns when those under way have ended, or ctx has.
 func (n *Node) Drain(ctx context.Context) {
-	var draining sync.WaitGroup
-	if n.queue != nil {
-		draining.Go(func() { n.queue.Drain(ctx) })
-	}
 	if n.Orchestrator != nil {
 		n.Orchestrator.Drain(ctx) // first, since its waiting jobs may need this worker
 	}
-	draining.Wait()
+	var draining sync.WaitGroup
 	if n.Part != nil {
 		draining.Go(func() { n.Part.Drain(ctx) })
 	}
@@ -150,9 +132,6 @@ func (n *Node) Drain(ctx context.Context) {
 
 // Close stops every part now.
 func (n *Node) Close() {
-	if n.queue != nil {
-		n.queue.Close()
-	}
 	if n.Orchestrator != nil {
 		n.Orchestrator.Close()
 	}
@@ -181,7 +160,6 @@ type Local struct {
 	Engine       engine.Config
 	Orchestrator orchestrator.Config
 	Worker       stages.Config
-	OnFinish     func(metrics.Request)
 	Log          *slog.Logger
 }
 
@@ -199,7 +177,7 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 		if n, err = Connect(Config{ExpectsModel: true, MemoryBytes: local.Engine.MemoryBytes, Log: local.Log}); err != nil {
 			return err
 		}
-		return n.Orchestrate(local.Orchestrator, local.OnFinish)
+		return n.Orchestrate(local.Orchestrator)
 	})
 	err := starting.Wait()
 	n = cmp.Or(n, &Node{})
@@ -208,7 +186,7 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 		err = n.Work(model, local.Worker)
 	}
 	if err == nil {
-		err = n.awaitRoom(ctx)
+		err = n.awaitServing(ctx)
 	}
 	if err != nil {
 		n.Close()
@@ -217,17 +195,13 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 	return n, nil
 }
 
-// awaitRoom waits until a job would run, which it never will if the model has failed.
-func (n *Node) awaitRoom(ctx context.Context) error {
-	for {
-		look, cancel := context.WithTimeout(ctx, wire.BeatInterval)
-		err := n.Orchestrator.WaitForRoom(look)
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+// awaitServing waits until a job would run, which it never will if the model has failed.
+func (n *Node) awaitServing(ctx context.Context) error {
+	for !n.Orchestrator.Health().Serving {
+		// The worker has just announced itself, so this is brief.
+		if err := cmp.Or(n.Model.Err(), wait.Sleep(ctx, time.Millisecond)); err != nil {
 			return err
 		}
-		if fault := n.Model.Err(); fault != nil {
-			return fault
-		}
 	}
+	return nil
 }

@@ -66,7 +66,7 @@ func TestHandoffLeavesOutThePagesThatDecodeHolds(t *testing.T) {
 			hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
 			check(t, err)
 			defer hub.Close()
-			check(t, hub.Orchestrate(orchestrator.Config{}, nil))
+			check(t, hub.Orchestrate(orchestrator.Config{}))
 			for _, names := range [][]string{{"prefill"}, {"decode", "postprocess"}} {
 				n, err := node.Connect(node.Config{Remote: broker.Remote{URL: hub.URL()}})
 				check(t, err)
@@ -75,7 +75,7 @@ func TestHandoffLeavesOutThePagesThatDecodeHolds(t *testing.T) {
 				check(t, err)
 				check(t, n.Work(loaded, stages.Config{Transfer: transfer}))
 			}
-			check(t, hub.Orchestrator.WaitForRoom(t.Context()))
+			eventually(t, "a job would run", func() bool { return hub.Orchestrator.Health().Serving })
 
 			job := tokenJob("", slices.Repeat([]int32{5, 6, 7}, 70)) // three whole pages and a part
 			first, second := run(t, hub, job), run(t, hub, job)

@@ -292,7 +292,7 @@ func withDeath(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 	hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
 	check(t, err)
 	defer hub.Close()
-	check(t, hub.Orchestrate(orchestrator.Config{}, nil))
+	check(t, hub.Orchestrate(orchestrator.Config{}))
 	work := func(options experts.Options) *node.Node {
 		n, err := node.Connect(node.Config{Remote: broker.Remote{URL: hub.URL()}})
 		check(t, err)

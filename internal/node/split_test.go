@@ -38,7 +38,7 @@ func startSplit(t *testing.T, path, transfer string, configs ...engine.Config) s
 	hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
 	check(t, err)
 	t.Cleanup(hub.Close)
-	check(t, hub.Orchestrate(orchestrator.Config{}, nil))
+	check(t, hub.Orchestrate(orchestrator.Config{}))
 	s, segments := split{Node: hub}, t.TempDir()
 	for i, config := range configs {
 		config.Threads = 1
@@ -52,7 +52,7 @@ func startSplit(t *testing.T, path, transfer string, configs ...engine.Config) s
 		check(t, n.Work(loaded, stages.Config{Replica: fmt.Sprint("part", i), Transfer: transfer, SegmentDir: segments}))
 		s.parts = append(s.parts, n)
 	}
-	eventually(t, "a job would run", hub.Orchestrator.Ready)
+	eventually(t, "a job would run", func() bool { return hub.Orchestrator.Health().Serving })
 	return s
 }
 
@@ -193,7 +193,7 @@ func TestSplitIsAsSmallAsItsSmallestPart(t *testing.T) {
 		t.Errorf("the follower runs %v", stages)
 	}
 	eventually(t, "the stats have the follower, with its memory", func() bool {
-		return slices.ContainsFunc(s.Metrics.Summary().Workers, func(w metrics.Worker) bool {
+		return slices.ContainsFunc(s.Orchestrator.Metrics().Summary().Workers, func(w metrics.Worker) bool {
 			return w.Replica == "part1" && w.Leader == "part0" && w.State == "" && w.Engine != nil && w.Engine.ExpertCache != nil
 		})
 	})

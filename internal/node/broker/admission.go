@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/node/broker/peer"
 )
 
@@ -18,7 +19,7 @@ import (
 type admission struct {
 	token, ownToken string
 	port            *port
-	log             *limitedLog
+	log             *limitlog.Log
 
 	lookups sync.Mutex // one at a time, so that a flood of logins takes one core at most
 }
@@ -43,7 +44,7 @@ func isToken(given, right string) bool {
 func (a *admission) checkToken(address net.Addr, token string) bool {
 	right := isToken(token, a.token)
 	if !right {
-		a.log.warn("token", "NATS refused a connection without the right --nats-token", "from", fmt.Sprint(address))
+		a.log.Warn("token", "NATS refused a connection without the right --nats-token", "from", fmt.Sprint(address))
 	}
 	return right
 }
@@ -54,10 +55,10 @@ func (a *admission) checkUser(address net.Addr) bool {
 	a.lookups.Unlock()
 	switch {
 	case err != nil:
-		a.log.warn("unknown user", "NATS refused a connection whose user it cannot tell; --nats-token admits by a token instead", "error", err)
+		a.log.Warn("unknown user", "NATS refused a connection whose user it cannot tell; --nats-token admits by a token instead", "error", err)
 		return false
 	case owner != peer.Self():
-		a.log.warn("stranger", "NATS refused a connection from another user; --nats-token admits whoever has the token", "user", string(owner))
+		a.log.Warn("stranger", "NATS refused a connection from another user; --nats-token admits whoever has the token", "user", string(owner))
 		return false
 	}
 	return true

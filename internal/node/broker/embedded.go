@@ -11,6 +11,8 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/host/limitlog"
 )
 
 const (
@@ -98,7 +100,7 @@ func (c Config) options() *server.Options {
 }
 
 func (s *Server) start(options *server.Options) (err error) {
-	log := &limitedLog{log: s.config.Log}
+	log := limitlog.New(s.config.Log)
 	s.port.log = log
 	options.CustomClientAuthentication = &admission{token: s.config.Token, ownToken: s.ownToken, port: &s.port, log: log}
 	if s.nats, err = server.NewServer(options); err != nil {

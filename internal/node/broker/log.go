@@ -4,72 +4,31 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
 )
 
 const (
-	logPeriod    = time.Minute
-	linesPerKind = 5  // in a period
-	maxKinds     = 32 // in a period
 	maxLineBytes = 400
 	kindBytes    = 40 // lines of the server that start alike are of one kind
 )
 
-// limitedLog writes warnings at a bounded rate. Each kind has its own share, so that a flood of one hides no other.
-type limitedLog struct {
-	log *slog.Logger
-
-	mu          sync.Mutex
-	periodStart time.Time
-	lines       map[string]int // in this period, by kind
-	suppressed  int            // since the last line
-}
-
-func (l *limitedLog) warn(kind, message string, attributes ...any) {
-	suppressed, allowed := l.take(kind)
-	if !allowed {
-		return
-	}
-	if suppressed > 0 {
-		attributes = append(attributes, "earlier_warnings_suppressed", suppressed)
-	}
-	l.log.Warn(message, attributes...)
-}
-
-func (l *limitedLog) take(kind string) (suppressed int, allowed bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if time.Since(l.periodStart) >= logPeriod {
-		l.periodStart, l.lines = time.Now(), map[string]int{}
-	}
-	if l.lines[kind] == linesPerKind || l.lines[kind] == 0 && len(l.lines) == maxKinds {
-		l.suppressed++
-		return 0, false
-	}
-	l.lines[kind]++
-	suppressed, l.suppressed = l.suppressed, 0
-	return suppressed, true
-}
-
-// clientError reports what nats.go met in the background.
-func (l *limitedLog) clientError(subscription *nats.Subscription, err error) {
+// logClientError reports what nats.go met in the background.
+func logClientError(l *limitlog.Log, subscription *nats.Subscription, err error) {
 	if subscription == nil || !errors.Is(err, nats.ErrSlowConsumer) {
-		l.warn("client", "NATS", "error", err)
+		l.Warn("client", "NATS", "error", err)
 		return
 	}
 	subject := subjectKind(subscription.Subject)
-	l.warn(subject, "slow consumer: this process reads too slowly, and NATS messages were dropped", "subject", subject)
+	l.Warn(subject, "slow consumer: this process reads too slowly, and NATS messages were dropped", "subject", subject)
 }
 
 // subjectKind replaces the ids in a subject by *. They differ for each job, and some are secrets.
@@ -97,7 +56,7 @@ var (
 
 // serverLog implements server.Logger. It passes on what tells of lost messages, damaged storage and broken limits.
 type serverLog struct {
-	log     *limitedLog
+	log     *limitlog.Log
 	peer    func(clientID uint64) net.Addr
 	onError func(line string)
 	fatal   chan string
@@ -134,7 +93,7 @@ func (l *serverLog) Warnf(format string, args ...any) {
 	}
 	connection := aboutConnection.FindStringSubmatch(line)
 	if connection == nil {
-		l.log.warn(wire.Clip(line, kindBytes), "NATS server", "warning", wire.Clip(line, maxLineBytes))
+		l.log.Warn(wire.Clip(line, kindBytes), "NATS server", "warning", wire.Clip(line, maxLineBytes))
 		return
 	}
 	fault := cmp.Or(connectionFault.FindString(line), "a client broke the protocol")
@@ -143,7 +102,7 @@ func (l *serverLog) Warnf(format string, args ...any) {
 	if address := l.peer(clientID); address != nil {
 		from = address.String()
 	}
-	l.log.warn(fault, "NATS server", "warning", fault, "connection", from)
+	l.log.Warn(fault, "NATS server", "warning", fault, "connection", from)
 }
 
 func (l *serverLog) Fatalf(format string, args ...any) {

@@ -2,8 +2,6 @@ package broker
 
 import (
 	"bufio"
-	"bytes"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -12,12 +10,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -143,7 +141,7 @@ func TestTheLogQuotesNoMessageAndNoLogin(t *testing.T) {
 		}
 	}
 	log := &recorder{}
-	(&serverLog{log: &limitedLog{log: log.logger()}}).Warnf("Malformed JetStream API Request: %q", []byte("secret"))
+	(&serverLog{log: limitlog.New(log.logger())}).Warnf("Malformed JetStream API Request: %q", []byte("secret"))
 	if !strings.Contains(log.String(), "6 bytes") {
 		t.Errorf("a message in a warning is logged as %s", log)
 	}
@@ -159,27 +157,4 @@ func TestConnectionsAreLimited(t *testing.T) {
 	if got := s.nats.NumClients(); got != maxConnections {
 		t.Errorf("the server has %d connections", got)
 	}
-}
-
-func TestAFloodOfWarningsIsCutAndCounted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var text bytes.Buffer
-		log := &limitedLog{log: slog.New(slog.NewTextHandler(&text, nil))}
-		for range 100 {
-			log.warn("flood", "flood")
-		}
-		log.warn("other", "other")
-		if strings.Count(text.String(), "msg=flood") != 5 || !strings.Contains(text.String(), "msg=other earlier_warnings_suppressed=95") {
-			t.Errorf("the log has:\n%s", &text)
-		}
-		time.Sleep(time.Minute)
-		text.Reset()
-		log.warn("flood", "flood")
-		for kind := range 100 {
-			log.warn(fmt.Sprint(kind), "varied")
-		}
-		if !strings.Contains(text.String(), "msg=flood") || strings.Count(text.String(), "\n") != 32 {
-			t.Errorf("a minute later the log has:\n%s", &text)
-		}
-	})
 }

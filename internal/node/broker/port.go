@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/host/limitlog"
 )
 
 const (
@@ -32,7 +34,7 @@ var largeBuffers = sync.Pool{New: func() any { return new([largeReadBytes]byte) 
 type port struct {
 	listener     net.Listener // nil if the server is for this process alone
 	backpressure backpressure
-	log          *limitedLog
+	log          *limitlog.Log
 
 	peers sync.Map // the net.Addr of each connection, by the server's client id
 }
@@ -99,7 +101,7 @@ func (p *port) relay(outside net.Conn, server nats.InProcessConnProvider) {
 		_ = outside.SetWriteDeadline(time.Now().Add(writeTimeout))
 		_, err := outside.Write(data)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			p.log.warn("write deadline", "NATS dropped a slow consumer", "connection", outside.RemoteAddr().String())
+			p.log.Warn("write deadline", "NATS dropped a slow consumer", "connection", outside.RemoteAddr().String())
 		}
 		return err
 	}

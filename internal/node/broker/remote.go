@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/host/limitlog"
 )
 
 // Remote describes a connection to an outside server.
@@ -93,7 +95,7 @@ func (r Remote) options() ([]nats.Option, error) {
 
 func commonOptions(name string, log *slog.Logger) []nats.Option {
 	refused := false // since the connection was lost; nats.go calls one handler at a time
-	limited := &limitedLog{log: log}
+	limited := limitlog.New(log)
 	return []nats.Option{
 		nats.Name(name),
 		nats.MaxReconnects(-1),
@@ -123,7 +125,7 @@ func commonOptions(name string, log *slog.Logger) []nats.Option {
 		nats.ReconnectHandler(logConnected(log)),
 		nats.ErrorHandler(func(_ *nats.Conn, subscription *nats.Subscription, err error) {
 			if !refused || !errors.Is(err, nats.ErrAuthorization) {
-				limited.clientError(subscription, err)
+				logClientError(limited, subscription, err)
 			}
 		}),
 	}

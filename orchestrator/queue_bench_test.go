@@ -1,4 +1,4 @@
-package queue
+package orchestrator
 
 import (
 	"fmt"
@@ -8,10 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/orchestrator"
 )
 
 func runtimeFigure(name string) float64 {
@@ -27,9 +25,7 @@ func BenchmarkBacklogMemory(b *testing.B) {
 	server := brokertest.Start(b, broker.Config{Listen: "127.0.0.1:0", DataDir: b.TempDir()})
 	conn := must(server.Connect("orchestrator"))
 	defer conn.Close()
-	var h hooks.Orchestrator
-	defer must(orchestrator.Start(conn, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "absent"}}, Hooks: &h})).Close()
-	defer must(Start(conn, h.Pipeline, Config{QueueBytes: 4 << 30})).Close()
+	defer must(Start(conn, Config{Stages: []Stage{{Name: "absent"}}, Queue: &QueueConfig{QueueBytes: 4 << 30}})).Close()
 	sender, prompt := brokertest.Connect(b, server), strings.Repeat("x", 500_000)
 	runtime.GC()
 	before, peak := runtimeFigure(liveHeap), 0.0

@@ -4,22 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/jserror"
 )
 
-const (
-	// resultReads may be under way at once. Each makes several copies of up to 1 MiB.
-	resultReads = 2
-	// encodeTries is how often a result's bulk may fail to be stored while JetStream answers.
-	encodeTries = 5
-	// A result that the bucket refuses waits for room only if the bucket could hold this many of its size.
-	leastResults = 8
-)
+// resultReads may be under way at once. Each makes several copies of up to 1 MiB.
+const resultReads = 2
 
 // stored is what the bucket holds for an id.
 type stored struct {
@@ -101,9 +95,9 @@ func isCutByContext(job wire.Job, result wire.Result) bool {
 func (q *Queue) encode(ctx context.Context, j queued, result wire.Result) (stored, error) {
 	receipt := j.receipt
 	if errors.Is(result.Err(), wire.ErrCancelled) { // or a copy that waits already would run in its place
-		for _, twin := range q.index.of(j.job.ID, math.MaxUint64) {
-			if twin.seen && twin.sequence > receipt.Sequence {
-				receipt.Through = twin.sequence
+		for _, duplicate := range q.index.of(j.job.ID, math.MaxUint64) {
+			if duplicate.seen && duplicate.sequence > receipt.Sequence {
+				receipt.Through = duplicate.sequence
 			}
 		}
 	}
@@ -135,78 +129,8 @@ func (q *Queue) store(ctx context.Context, j queued, mine, current stored) (stor
 
 func (q *Queue) compareAndSet(ctx context.Context, id string, body []byte, revision uint64) (done bool, err error) {
 	_, err = q.js.Publish(ctx, q.resultSubject(id), body, jetstream.WithExpectLastSequencePerSubject(revision))
-	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWrongLastInGroup) {
+	if jserror.Is(err, jetstream.JSErrCodeStreamWrongLastSequence, jserror.WrongLastInGroup) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// settle stores and announces j's result. While it cannot store, no new job is taken. So a result
-// that is refused for its own sake is replaced by an error.
-func (q *Queue) settle(ctx context.Context, j queued, result wire.Result, current stored) error {
-	var mine, standing stored
-	encodeFailures := 0
-	giveUp := func(cause error) {
-		q.config.Log.Warn("a queued job's result cannot be stored, so the job fails", "job", j.job.ID, "error", cause)
-		result = wire.Failure(j.job.ID, wire.ErrOverloaded.Withf("the job ran, but NATS has no room for its result: %v", cause))
-		mine = stored{}
-	}
-	try := func(tryCtx context.Context) (err error) {
-		// Once, or each try would leave a copy of the bulk. That may take longer than a try, too.
-		if mine.body == nil {
-			if mine, err = q.encode(ctx, j, result); err != nil {
-				if q.jetStreamAnswers(ctx) {
-					encodeFailures++
-				}
-				if encodeFailures >= encodeTries {
-					giveUp(err)
-				}
-				return err
-			}
-		}
-		standing, err = q.store(tryCtx, j, mine, current)
-		if !hasCode(err, codeStoreFailed) {
-			return err
-		}
-		err = fmt.Errorf("raise --result-storage or lower --result-ttl: %w", err)
-		if result.Error == nil && int64(len(mine.body)) > q.config.ResultBytes/leastResults {
-			giveUp(err)
-		}
-		return err
-	}
-	first, cancel := context.WithTimeout(ctx, requestTimeout)
-	err := try(first)
-	cancel()
-	if err != nil {
-		q.unstored.Add(1)
-		defer q.unstored.Add(-1)
-		err = q.patiently(ctx, "store a result", try)
-	}
-	if err != nil {
-		return err
-	}
-	return q.announce(j, standing)
-}
-
-func (q *Queue) jetStreamAnswers(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	_, err := q.streamState(ctx, false)
-	return err == nil
-}
-
-// announce publishes the result that stands for j's id, or id_conflict if that is another job's.
-func (q *Queue) announce(j queued, standing stored) (err error) {
-	body := standing.body
-	if standing.Queue.JobHash != j.receipt.JobHash {
-		refusal := conflict(j.job.ID)
-		refusal.Queue = &j.receipt
-		if body, err = wire.Marshal(refusal); err != nil {
-			return err
-		}
-	}
-	if err := q.conn.Publish(q.prefix.Results(j.job.ID), body); err != nil {
-		return errors.Join(errLater, err) // NATS has been away for long; the next delivery announces
-	}
-	return nil
 }

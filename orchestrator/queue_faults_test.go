@@ -1,13 +1,11 @@
-package queue
+package orchestrator
 
 import (
 	"context"
 	"fmt"
-	"math"
 	"net"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -17,21 +15,21 @@ import (
 
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
 const shortAckWait = 400 * time.Millisecond
 
 func TestAJobOutlivesItsOrchestrator(t *testing.T) {
-	for name, end := range map[string]func(member){"crash": member.crash, "shutdown": member.close} {
+	for name, end := range map[string]func(member){"crash": member.crash, "shutdown": member.Close} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			first := r.orchestrate(Config{AckWait: shortAckWait})
+			r := newQueueRig(t)
+			first := r.orchestrate(queue.Config{AckWait: shortAckWait})
 			r.work()
 			r.enqueue("a", "wait")
 			<-r.started
 			end(first)
-			r.orchestrate(Config{AckWait: shortAckWait})
+			r.orchestrate(queue.Config{AckWait: shortAckWait})
 			<-r.started
 			close(r.gate)
 			r.await("a", "")
@@ -41,24 +39,24 @@ func TestAJobOutlivesItsOrchestrator(t *testing.T) {
 }
 
 func TestDrainFinishesTheJobsInHand(t *testing.T) {
-	r := newRig(t)
-	m := r.orchestrate(Config{})
+	r := newQueueRig(t)
+	m := r.orchestrate(queue.Config{})
 	r.work()
 	r.enqueue("a", "wait")
 	<-r.started
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	m.Drain(ended) // stops the intake
+	m.queue.Drain(ended) // stops the intake
 	r.enqueue("b", "hello")
 	close(r.gate)
-	m.Drain(t.Context())
+	m.queue.Drain(t.Context())
 	r.expect("sluice.result", "a", `"text":"wait"`)
 	r.expect("sluice.result", "b", `"pending"`)
 }
 
 func TestALongJobKeepsItsDelivery(t *testing.T) {
-	r := newRig(t)
-	m := r.orchestrate(Config{AckWait: shortAckWait})
+	r := newQueueRig(t)
+	m := r.orchestrate(queue.Config{AckWait: shortAckWait})
 	heartbeats := must(r.conn.SubscribeSync("$JS.ACK.>"))
 	r.work()
 	r.enqueue("a", "wait")
@@ -68,34 +66,19 @@ func TestALongJobKeepsItsDelivery(t *testing.T) {
 		}
 	}
 	close(r.gate)
-	m.Drain(t.Context())
-	r.settled(1)
-}
-
-func TestAResultThatWasStoredButNotAckedIsAnnouncedAgain(t *testing.T) {
-	r := newRig(t)
-	m := r.orchestrate(Config{})
-	body := `{"id": "a", "prompt": "hello"}`
-	r.ask("sluice.queue", body)
-	j := readJob(1, []byte(body))
-	// Even an error stands, since it answers this very message. The loser gets the winner's.
-	must(m.store(t.Context(), j, must(m.encode(t.Context(), j, wire.Failure("a", wire.ErrOverloaded))), stored{}))
-	if standing := must(m.store(t.Context(), j, must(m.encode(t.Context(), j, wire.Result{ID: "a"})), stored{})); standing.Error == nil {
-		t.Error("a second result replaced the first")
-	}
-	r.work()
-	r.await("a", "overloaded")
+	m.queue.Drain(t.Context())
 	r.settled(1)
 }
 
 func TestAJobThatKeepsKillingOrchestratorsIsPoisoned(t *testing.T) {
-	r := newRig(t)
-	config := Config{AckWait: shortAckWait}
+	r := newQueueRig(t)
+	config := queue.Config{AckWait: shortAckWait}
 	m := r.orchestrate(config)
-	must(m.storage.Load().crashes.PutString(t.Context(), "1", strconv.Itoa(maxCrashes-1)))
+	crashes := must(must(jetstream.New(r.conn)).KeyValue(t.Context(), "sluice-crashes"))
+	must(crashes.PutString(t.Context(), "1", "7")) // one below the limit
 	r.work()
 	r.enqueue("a", "wait")
-	for _, end := range []func(member){member.crash, member.close, member.crash} { // only the last counts
+	for _, end := range []func(member){member.crash, member.Close, member.crash} { // only the last counts
 		<-r.started
 		end(m)
 		m = r.orchestrate(config)
@@ -105,8 +88,8 @@ func TestAJobThatKeepsKillingOrchestratorsIsPoisoned(t *testing.T) {
 }
 
 // throughFault runs jobs on two orchestrators, with a fault while some run and the rest wait.
-func throughFault(r *rig, fault func()) {
-	config := Config{Concurrency: 4, AckWait: 2 * time.Second}
+func throughFault(r *queueRig, fault func()) {
+	config := queue.Config{Concurrency: 4, AckWait: 2 * time.Second}
 	r.orchestrate(config)
 	r.orchestrate(config)
 	r.work()
@@ -133,7 +116,7 @@ func TestJobsOutliveARestartOfNATS(t *testing.T) {
 	t.Parallel()
 	config := broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}
 	first := brokertest.Start(t, config)
-	r := rigOn(t, first.URL())
+	r := queueRigOn(t, first.URL())
 	config.Listen = strings.TrimPrefix(first.URL(), "nats://")
 	throughFault(r, func() {
 		first.Close()
@@ -148,7 +131,7 @@ func TestJobsOutliveTheLeaderOfACluster(t *testing.T) {
 	for _, node := range nodes {
 		urls = append(urls, node.ClientURL())
 	}
-	r := rigOn(t, strings.Join(urls, ","))
+	r := queueRigOn(t, strings.Join(urls, ","))
 	r.eventually("the cluster has formed", func() bool {
 		return slices.ContainsFunc(nodes, func(s *server.Server) bool { return len(s.JetStreamClusterPeers()) == len(nodes) })
 	})
@@ -190,12 +173,12 @@ func startCluster(t *testing.T) (nodes []*server.Server) {
 }
 
 func TestANewOrchestratorFindsTheBacklogByID(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{}).close()
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{}).Close()
 	for _, id := range []string{"gone", "a", "b", "a"} {
 		r.enqueue(id, "hello")
 	}
-	m := r.orchestrate(Config{})
+	r.orchestrate(queue.Config{})
 	r.expect("sluice.cancel", "gone", `"cancelled"`)
 	r.expect("sluice.result", "b", `"pending"`)
 	r.work()
@@ -203,5 +186,5 @@ func TestANewOrchestratorFindsTheBacklogByID(t *testing.T) {
 	if runs := r.runsOf("a"); runs != 1 {
 		t.Errorf("it ran %d times", runs)
 	}
-	r.eventually("the index forgets", func() bool { return len(m.index.of("a", math.MaxUint64)) == 0 })
+	r.eventually("the index forgets, and so the journal", func() bool { return r.state("sluice-journal").Msgs == 0 })
 }

@@ -5,27 +5,48 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/hooks"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
-// forQueue is a hooks.Pipeline. Its methods are not the Orchestrator's own, which are public.
-type forQueue struct{ *Orchestrator }
+// maxQueuedWaiting jobs from the durable queue may wait for a model or for memory before the queue waits too.
+const maxQueuedWaiting = 4
 
-func (o forQueue) SetBacklog(backlog hooks.Backlog) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.backlog = backlog
+func (o *Orchestrator) startQueue() (err error) {
+	if sizes := o.config.Queue; sizes != nil {
+		o.queue, err = queue.Start(o.conn, forQueue{o}, queue.Config{
+			Prefix: o.config.Prefix, QueueBytes: sizes.QueueBytes, ResultBytes: sizes.ResultBytes, ResultTTL: o.config.ResultTTL,
+			Replicas: sizes.Replicas, Disk: sizes.Disk, OnBacklog: o.metrics.SetBacklog, Log: o.config.Log,
+		})
+	}
+	return err
 }
 
-func (o forQueue) AdmitQueued(job Job) (wait func(context.Context) Result, release func()) {
+// forQueue implements queue.Pipeline, and keeps those methods out of the public API.
+type forQueue struct{ *Orchestrator }
+
+func (o forQueue) WaitForRoom(ctx context.Context) error {
+	draining := false
+	err := o.changed.Until(ctx, &o.mu, func() bool {
+		draining = o.draining
+		_, outcome := o.route(o.wholePipeline())
+		usedBytes, limitBytes := o.allowance.Bytes()
+		return draining || outcome == routed && o.line.queued < maxQueuedWaiting && usedBytes < limitBytes/2
+	})
+	if draining {
+		return errShutdown
+	}
+	return err
+}
+
+func (o forQueue) Admit(job Job) (run func(context.Context) Result, release func()) {
 	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
 	r.origin.Queued = true
 	release = func() {
 		r.claim.Release()
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		o.notify() // for WaitForRoom
+		o.changed.Broadcast() // for WaitForRoom
 	}
 	if err := o.admitJob(r, job); err != nil {
 		refusal := o.refuse(job.ID, err)
@@ -65,10 +86,4 @@ func (o forQueue) MemoryBytes() int64 {
 
 func (o forQueue) Encode(ctx context.Context, result Result) ([]byte, error) {
 	return o.encode(ctx, result, shelfQueued)
-}
-
-func (o *Orchestrator) currentBacklog() hooks.Backlog {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.backlog
 }

@@ -1,4 +1,4 @@
-package queue
+package orchestrator
 
 import (
 	"fmt"
@@ -6,53 +6,57 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
+
+const lostWarning = "NATS has lost jobs that it had acknowledged"
 
 func cutInHalf(path string) { must(0, os.Truncate(path, must(os.Stat(path)).Size()/2)) }
 
 // damagedRig queues jobs of one size, stops NATS, lets damage change the stream's folder, and starts NATS again.
-func damagedRig(t *testing.T, count, promptBytes int, before func(*rig), damage func(folder string)) (*rig, []*wire.Job) {
+func damagedRig(t *testing.T, count, promptBytes int, before func(*queueRig), damage func(folder string)) (*queueRig, []*wire.Job) {
 	t.Parallel()
 	config := broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}
 	server := brokertest.Start(t, config)
-	r := rigOn(t, server.URL())
-	m := r.orchestrate(Config{})
+	r := queueRigOn(t, server.URL())
+	m := r.orchestrate(queue.Config{})
 	jobs := make([]*wire.Job, count)
 	for i := range jobs {
 		jobs[i] = &wire.Job{ID: fmt.Sprintf("job-%03d", i), Prompt: wire.Prompt{Text: strings.Repeat("x", promptBytes)}}
 		r.enqueue(jobs[i].ID, jobs[i].Prompt.Text)
 	}
 	r.expect("sluice.result", jobs[count-1].ID, `"pending"`)
-	m.close()
+	m.Close()
 	before(r)
 	server.Close()
 	damage(filepath.Join(config.DataDir, "jetstream", "$G", "streams", "sluice-queue"))
-	return rigOn(t, brokertest.Start(t, config).URL()), jobs
+	return queueRigOn(t, brokertest.Start(t, config).URL()), jobs
 }
 
 func TestLostJobsAreReported(t *testing.T) {
-	nothing := func(*rig) {}
+	nothing := func(*queueRig) {}
 	cut := func(folder string) { cutInHalf(filepath.Join(folder, "msgs", "1.blk")) }
 	cutAfterACrash := func(folder string) {
 		cut(folder)
 		must(0, os.Remove(filepath.Join(folder, "msgs", "index.db"))) // so the stream forgets how far it had counted
 	}
-	deliverAll := func(r *rig) {
-		consumer := must(must(jetstream.New(r.conn)).Consumer(r.Context(), "sluice-queue", consumerName))
+	deliverAll := func(r *queueRig) {
+		consumer := must(must(jetstream.New(r.conn)).Consumer(r.Context(), "sluice-queue", "orchestrators"))
 		for msg := range must(consumer.Fetch(100)).Messages() {
-			must(0, msg.NakWithDelay(laterPause))
+			must(0, msg.NakWithDelay(500*time.Millisecond))
 		}
 		must(consumer.Info(r.Context()))
 	}
 	for name, c := range map[string]struct {
 		count, promptBytes, firstLost, lost int
-		before                              func(*rig)
+		before                              func(*queueRig)
 		damage                              func(string)
 	}{
 		"cut in half":         {100, 10, 50, 50, nothing, cut},
@@ -63,7 +67,7 @@ func TestLostJobsAreReported(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, jobs := damagedRig(t, c.count, c.promptBytes, c.before, c.damage)
-			r.orchestrate(Config{AckWait: shortAckWait})
+			r.orchestrate(queue.Config{AckWait: shortAckWait})
 			r.await(jobs[c.firstLost].ID, "job_lost")
 			r.awaitLog(fmt.Sprintf("jobs=%d first_ids=\"[%s ", c.lost, jobs[c.firstLost].ID))
 			for i, job := range jobs {
@@ -88,15 +92,15 @@ func TestLostJobsAreReported(t *testing.T) {
 
 func TestALossFromAQueueWithNoJournalIsCounted(t *testing.T) {
 	r, _ := damagedRig(t, 100, 10,
-		func(r *rig) { must(0, must(jetstream.New(r.conn)).DeleteStream(r.Context(), "sluice-journal")) },
+		func(r *queueRig) { must(0, must(jetstream.New(r.conn)).DeleteStream(r.Context(), "sluice-journal")) },
 		func(folder string) { cutInHalf(filepath.Join(folder, "msgs", "1.blk")) })
-	r.orchestrate(Config{})
+	r.orchestrate(queue.Config{})
 	r.awaitLog("jobs=50")
 }
 
 func TestAWaitingSubmitterSendsALostJobAgain(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
 	jobs := jobsOf("one", "two", "three")
 	sent, collect := r.submit(jobs)
 	<-sent
@@ -108,23 +112,4 @@ func TestAWaitingSubmitterSendsALostJobAgain(t *testing.T) {
 		t.Errorf("got %+v", results)
 	}
 	r.awaitLog(lostWarning)
-}
-
-func TestJobsThatAnotherOrchestratorEndedAreNoLoss(t *testing.T) {
-	r := newRig(t)
-	idle := r.orchestrate(Config{})
-	idle.Drain(t.Context())
-	r.orchestrate(Config{})
-	r.work()
-	r.enqueue("first", "wait")
-	r.enqueue("a", "hello")
-	r.enqueue("a", "a conflict")
-	r.await("a", "id_conflict")
-	r.eventually("only the first is left", func() bool {
-		left, _ := idle.index.sweep()
-		return left == 1 && idle.index.reached() == 3
-	})
-	if strings.Contains(r.log.String(), "job_lost") {
-		t.Error("a loss was reported")
-	}
 }

@@ -1,4 +1,4 @@
-package queue
+package orchestrator
 
 import (
 	"errors"
@@ -14,13 +14,14 @@ import (
 
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
 // outsideRig is a rig on a stock server.
-func outsideRig(t *testing.T, options server.Options) *rig {
+func outsideRig(t *testing.T, options server.Options) *queueRig {
 	t.Parallel()
 	options.Host, options.Port, options.NoSigs, options.JetStream, options.StoreDir = "127.0.0.1", server.RANDOM_PORT, true, true, t.TempDir()
-	return rigOn(t, startServer(t, &options).ClientURL())
+	return queueRigOn(t, startServer(t, &options).ClientURL())
 }
 
 func startServer(t *testing.T, options *server.Options) *server.Server {
@@ -42,16 +43,16 @@ func TestALeafNodeIsNoCluster(t *testing.T) {
 	if r.conn.ConnectedClusterName() == "" {
 		t.Fatal("the leaf node names no cluster, so this tests nothing")
 	}
-	r.orchestrate(Config{})
+	r.orchestrate(queue.Config{})
 	r.work()
 	_, collect := r.submit(jobsOf("large"))
-	if result := collect()[0]; result.Ref == nil {
-		t.Errorf("got %+v", result)
+	if result := collect()[0]; len(result.Text) != 2<<20 {
+		t.Errorf("got %d bytes, %v", len(result.Text), result.Error)
 	}
 }
 
 func TestNoResultBlocksTheOthers(t *testing.T) {
-	const reserved = 2*64<<20 + 2*sideBytes + journalBytes
+	const reserved = 2*64<<20 + 2*32<<20 + 24<<20 // jobs and results, poison and crashes, journal
 	for name, c := range map[string]struct {
 		storeBytes, resultBytes int64
 		prompt                  string
@@ -63,7 +64,7 @@ func TestNoResultBlocksTheOthers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := outsideRig(t, server.Options{JetStreamMaxStore: c.storeBytes})
-			r.orchestrate(Config{ResultBytes: c.resultBytes, Concurrency: 1})
+			r.orchestrate(queue.Config{ResultBytes: c.resultBytes, Concurrency: 1})
 			r.work()
 			r.enqueue("a", c.prompt)
 			r.enqueue("b", "hello")
@@ -78,24 +79,30 @@ func TestNoResultBlocksTheOthers(t *testing.T) {
 }
 
 func TestLowerLimitsDropNothing(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{}).close()
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{}).Close()
 	for i := range 12 {
 		r.enqueue(fmt.Sprint(i), strings.Repeat("x", 500_000))
 	}
-	r.orchestrate(Config{QueueBytes: 1 << 20})
+	r.orchestrate(queue.Config{QueueBytes: 1 << 20})
 	r.work()
 	r.settled(12)
 	stream := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue"))
-	r.eventually("the limit has come down", func() bool { return must(stream.Info(t.Context())).Config.MaxBytes <= 1<<20+marginBytes })
+	r.eventually("the limit has come down", func() bool { return must(stream.Info(t.Context())).Config.MaxBytes <= 5<<20 })
 }
 
+// fakeDisk holds its free bytes.
+type fakeDisk struct{ atomic.Int64 }
+
+func (d *fakeDisk) FreeBytes() (int64, bool) { return d.Load(), true }
+func (*fakeDisk) StorageErr() error          { return nil }
+
 func TestTheQueueFitsTheDiskAndTheMemory(t *testing.T) {
-	r := newRig(t)
-	var free atomic.Int64
+	r := newQueueRig(t)
+	var free fakeDisk
 	free.Store(1 << 30)
 	r.memoryBytes = 16 << 20
-	r.orchestrate(Config{FreeBytes: func() (int64, bool) { return free.Load(), true }})
+	r.orchestrate(queue.Config{Disk: &free})
 	stream := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue"))
 	if config := stream.CachedInfo().Config; config.MaxBytes != 64<<20 || config.MaxMsgs != 104_857 {
 		t.Errorf("the limits are %d bytes and %d jobs", config.MaxBytes, config.MaxMsgs)
@@ -105,9 +112,9 @@ func TestTheQueueFitsTheDiskAndTheMemory(t *testing.T) {
 }
 
 func TestLargeJobsStayInJetStreamUntilThereIsRoom(t *testing.T) {
-	r := newRig(t)
+	r := newQueueRig(t)
 	r.memoryBytes = 12 << 20
-	m := r.orchestrate(Config{})
+	m := r.orchestrate(queue.Config{})
 	r.work()
 	jobs := jobsOf(slices.Repeat([]string{"wait"}, 24)...)
 	for _, job := range jobs {
@@ -121,7 +128,7 @@ func TestLargeJobsStayInJetStreamUntilThereIsRoom(t *testing.T) {
 	for range most {
 		<-r.started
 	}
-	consumer := must(must(jetstream.New(r.conn)).Consumer(t.Context(), "sluice-queue", consumerName))
+	consumer := must(must(jetstream.New(r.conn)).Consumer(t.Context(), "sluice-queue", "orchestrators"))
 	if taken := consumer.CachedInfo().NumAckPending; taken != most {
 		t.Errorf("%d jobs were taken", taken)
 	}
@@ -132,15 +139,15 @@ func TestLargeJobsStayInJetStreamUntilThereIsRoom(t *testing.T) {
 		}
 	}
 	r.eventually("all memory is given back", func() bool {
-		used, _ := m.orchestrator.Allowance().Bytes()
+		used, _ := m.Allowance().Bytes()
 		return used == 0
 	})
 }
 
 func TestEveryJobOfAFloodIsQueuedOrRefused(t *testing.T) {
-	r := newRig(t)
+	r := newQueueRig(t)
 	r.memoryBytes = 4 << 20
-	r.orchestrate(Config{})
+	r.orchestrate(queue.Config{})
 	const jobs = 24
 	for i := range jobs {
 		must(0, r.conn.Publish("sluice.jobs", fmt.Appendf(nil, `{"id": "j%d", "prompt": "%s"}`, i, strings.Repeat("x", 400_000))))
@@ -155,15 +162,15 @@ func TestEveryJobOfAFloodIsQueuedOrRefused(t *testing.T) {
 		return refused+int(r.state("sluice-queue").Msgs) == jobs
 	})
 	if refused > 0 {
-		r.awaitLog("dropped jobs that had no reply subject")
+		r.awaitLog("dropped a job that had no reply subject")
 	}
 	t.Logf("%d were refused", refused)
 }
 
 func TestAServerWithoutJetStreamIsToldApart(t *testing.T) {
 	t.Parallel()
-	r := rigOn(t, brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}).URL())
-	if err := r.orchestrate(Config{}).Err(); !errors.Is(err, ErrNoJetStream) {
+	r := queueRigOn(t, brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}).URL())
+	if err := r.orchestrate(queue.Config{}).queue.Err(); !errors.Is(err, queue.ErrNoJetStream) {
 		t.Errorf("got %v", err)
 	}
 }

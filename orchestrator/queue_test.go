@@ -1,4 +1,4 @@
-package queue
+package orchestrator
 
 import (
 	"encoding/json"
@@ -12,12 +12,13 @@ import (
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
 func TestAJobWaitsForAWorkerAndKeepsItsResult(t *testing.T) {
-	r := newRig(t)
+	r := newQueueRig(t)
 	backlogs := make(chan metrics.Backlog, 100)
-	r.orchestrate(Config{OnBacklog: func(b metrics.Backlog) { backlogs <- b }})
+	r.orchestrate(queue.Config{OnBacklog: func(b metrics.Backlog) { backlogs <- b }})
 	r.expect("sluice.result", `{"id": "a"}`, `"status":"not_found"`)
 	r.enqueue("a", "hello")
 	r.expect("sluice.result", `{"id": "a"}`, `"status":"pending"`)
@@ -40,15 +41,15 @@ func TestAJobWaitsForAWorkerAndKeepsItsResult(t *testing.T) {
 }
 
 func TestAnIDRunsOnce(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{})
-	r.orchestrate(Config{})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
+	r.orchestrate(queue.Config{})
 	r.work()
 	for _, prompt := range []string{"wait", "wait", "wait", "another job"} { // all while the first runs
 		r.enqueue("a", prompt)
 	}
 	<-r.started
-	r.enqueue("b", "overtakes the twins")
+	r.enqueue("b", "overtakes the duplicates")
 	r.await("b", "")
 	close(r.gate)
 	r.await("a", "id_conflict")
@@ -62,8 +63,8 @@ func TestAnIDRunsOnce(t *testing.T) {
 }
 
 func TestAFailedJobRunsAgain(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
 	r.work()
 	r.enqueue("a", "fail once")
 	r.await("a", "context_exceeded")
@@ -76,8 +77,8 @@ func TestAFailedJobRunsAgain(t *testing.T) {
 }
 
 func TestPoisonedJobsGetAResult(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
 	r.work()
 	r.ask("sluice.queue", `{"prompt`)
 	r.await("q-1", "invalid_job")
@@ -91,11 +92,16 @@ func TestPoisonedJobsGetAResult(t *testing.T) {
 	r.await("d", "")
 	r.settled(4)
 	r.eventually("the poison queue has three jobs", func() bool { return r.state("sluice-poison").Msgs == 3 })
+	poison := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-poison"))
+	header := must(poison.GetMsg(t.Context(), 3)).Header
+	if got := fmt.Sprint(header["Sluice-Id"], header["Sluice-Sequence"], header["Sluice-Code"]); got != "[c] [3] [stage_failed]" {
+		t.Errorf("the last copy has the headers %s", got)
+	}
 }
 
-func TestCancel(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{})
+func TestCancelInTheQueue(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
 	r.enqueue("waiting", "hello")
 	r.enqueue("running", "wait")
 	r.expect("sluice.cancel", "waiting", `"cancelled"`)
@@ -115,8 +121,8 @@ func TestCancel(t *testing.T) {
 }
 
 func TestACancelledJobRunsAgainOnlyIfItIsSentAgain(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
 	for range 2 {
 		r.enqueue("waiting", "hello")
 		r.enqueue("running", "wait")
@@ -137,8 +143,8 @@ func TestACancelledJobRunsAgainOnlyIfItIsSentAgain(t *testing.T) {
 }
 
 func TestAFullQueueRefusesNewJobsAndKeepsOldOnes(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{QueueBytes: 2000})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{QueueBytes: 2000})
 	long := strings.Repeat("x", 700)
 	r.enqueue("a", long)
 	r.enqueue("b", long)
@@ -150,17 +156,20 @@ func TestAFullQueueRefusesNewJobsAndKeepsOldOnes(t *testing.T) {
 }
 
 func TestAFullBucketPausesTheQueue(t *testing.T) {
-	r := newRig(t)
-	m := r.orchestrate(Config{ResultBytes: 100_000})
+	r := newQueueRig(t)
+	m := r.orchestrate(queue.Config{ResultBytes: 100_000})
 	r.work()
-	must(must(jetstream.New(r.conn)).Publish(t.Context(), m.resultSubject("a"), make([]byte, 99_000)))
+	must(must(jetstream.New(r.conn)).Publish(t.Context(), resultSubjects+"a", make([]byte, 99_000)))
 	r.enqueue("b", strings.Repeat("x", 2000))
-	r.eventually("the queue says why it has paused", func() bool { return strings.Contains(fmt.Sprint(m.Err()), "--result-storage") })
+	r.eventually("the queue says why it has paused", func() bool { return strings.Contains(fmt.Sprint(m.queue.Err()), "--result-storage") })
 	r.expect("sluice.result", "b", `"pending"`)
+	if used, _ := m.Allowance().Bytes(); used == 0 || !m.Health().Degraded {
+		t.Errorf("a result that waits for room claims %d bytes, and the health is %+v", used, m.Health())
+	}
 	must(0, must(must(jetstream.New(r.conn)).Stream(t.Context(), "KV_sluice-results")).Purge(t.Context())) // as the TTL would
 	r.await("b", "")
 	r.settled(2)
-	r.eventually("the queue is well", func() bool { return m.Err() == nil })
+	r.eventually("the queue is well", func() bool { return m.queue.Err() == nil })
 	if runs := r.runsOf("b"); runs != 1 {
 		t.Errorf("it ran %d times", runs)
 	}
@@ -172,11 +181,17 @@ func TestAFullBucketPausesTheQueue(t *testing.T) {
 }
 
 func TestALargeResultIsStoredByReference(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
 	r.work()
 	_, collect := r.submit(jobsOf("large"))
-	ref := collect()[0].Ref
+	collected := collect()[0]
+	if len(collected.Text) != 2<<20 {
+		t.Errorf("the client got %d bytes", len(collected.Text))
+	}
+	var stored wire.Result
+	must(0, json.Unmarshal([]byte(r.ask("sluice.result", collected.ID)), &stored))
+	ref := stored.Ref
 	var whole []byte
 	for piece := range ref.Pieces {
 		query := must(json.Marshal(wire.Query{Ref: ref.Name, Piece: piece}))
@@ -187,7 +202,7 @@ func TestALargeResultIsStoredByReference(t *testing.T) {
 		t.Errorf("got %d bytes, %v", len(result.Text), err)
 	}
 	for _, ttl := range []time.Duration{30 * 24 * time.Hour, time.Minute} {
-		r.orchestrate(Config{ResultTTL: ttl})
+		r.orchestrate(queue.Config{ResultTTL: ttl})
 		bulk := must(must(jetstream.New(r.conn)).Stream(t.Context(), "OBJ_sluice-queued-outputs"))
 		if got := bulk.CachedInfo().Config.MaxAge; got != ttl {
 			t.Errorf("results last for %v, and their bulk for %v", ttl, got)
@@ -196,8 +211,8 @@ func TestALargeResultIsStoredByReference(t *testing.T) {
 }
 
 func TestASecondSubmitterRepeatsNoWork(t *testing.T) {
-	r := newRig(t)
-	r.orchestrate(Config{})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
 	sent, _ := r.submit(jobsOf("one", "one", "fail once"))
 	<-sent
 	jobs := jobsOf("new", "one", "one", "fail once")
@@ -218,13 +233,17 @@ func TestASecondSubmitterRepeatsNoWork(t *testing.T) {
 	r.settled(5)
 }
 
-func TestTheRateLeavesOutIdleTime(t *testing.T) {
-	var meter rateMeter
-	var got []string
-	for second, state := range [][2]uint64{{0, 7}, {0, 7}, {100, 7}, {90, 17}, {60, 47}, {5, 0}} {
-		got = append(got, fmt.Sprint(meter.observe(time.Unix(int64(second), 0), state[0], state[1])))
+func TestASubmissionRefusesWhatItCannotSend(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
+	r.work()
+	jobs := jobsOf("one", "two", "same", "same", "")
+	jobs[0].ID, jobs[1].ID, jobs[2].ID, jobs[3].ID = "a", "a", "b", "b"
+	_, collect := r.submit(jobs)
+	for i, want := range []error{wire.ErrIDConflict, wire.ErrIDConflict, nil, nil, wire.ErrInvalidJob} {
+		if got := collect()[i].Err(); !errors.Is(got, want) {
+			t.Errorf("job %d: got %v, want %v", i, got, want)
+		}
 	}
-	if want := "[{0 0 0} {0 0 0} {100 0 0} {90 10 9} {60 20 3} {5 0 0}]"; fmt.Sprint(got) != want {
-		t.Errorf("got %v", got)
-	}
+	r.settled(1)
 }

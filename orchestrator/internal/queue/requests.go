@@ -8,16 +8,17 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/jserror"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 // Enqueue stores a job that came with no reply subject.
-func (q *Queue) Enqueue(ctx context.Context, body []byte) error {
-	for {
-		_, err := q.js.Publish(ctx, q.prefix.Queue(), body)
-		if !hasCode(err, codeTooManyRequests) || sleep(ctx, firstPause) != nil {
-			return err
-		}
-	}
+func (q *Queue) Enqueue(ctx context.Context, body []byte) (err error) {
+	_ = wait.Retry(ctx, func() bool { // the last refusal says more than the context
+		_, err = q.js.Publish(ctx, q.prefix.Queue(), body)
+		return !jserror.Is(err, jserror.TooManyRequests)
+	})
+	return err
 }
 
 // pending is the status of a job that waits or runs.

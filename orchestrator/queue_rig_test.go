@@ -1,4 +1,4 @@
-package queue
+package orchestrator
 
 import (
 	"cmp"
@@ -13,23 +13,23 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"go.uber.org/goleak"
 
-	"github.com/sluice/sluice/internal/hooks"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 	"github.com/sluice/sluice/stages"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// resultSubjects starts the subject of each key in the bucket of results.
+const resultSubjects = "$KV.sluice-results."
 
 // patience is how long a test waits for something that must happen.
 const patience = time.Minute
 
-// rig is a NATS server with JetStream, and a client of it.
-type rig struct {
+// queueRig is a NATS server with JetStream, and a client of it.
+type queueRig struct {
 	*testing.T
 	url         string
 	conn        *nats.Conn
@@ -61,18 +61,18 @@ func (l *logText) String() string {
 	return l.text.String()
 }
 
-func (r *rig) awaitLog(text string) {
+func (r *queueRig) awaitLog(text string) {
 	r.Helper()
 	r.eventually("the log has "+text, func() bool { return strings.Contains(r.log.String(), text) })
 }
 
-func newRig(t *testing.T) *rig {
+func newQueueRig(t *testing.T) *queueRig {
 	t.Parallel()
-	return rigOn(t, brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}).URL())
+	return queueRigOn(t, brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}).URL())
 }
 
-func rigOn(t *testing.T, url string) *rig {
-	r := &rig{T: t, url: url, gate: make(chan struct{}), started: make(chan string, 100), runs: map[string]int{}}
+func queueRigOn(t *testing.T, url string) *queueRig {
+	r := &queueRig{T: t, url: url, gate: make(chan struct{}), started: make(chan string, 100), runs: map[string]int{}}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(r.log.String())
@@ -90,17 +90,17 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (r *rig) connect() *nats.Conn {
+func (r *queueRig) connect() *nats.Conn {
 	conn := must(broker.Connect(broker.Remote{URL: r.url}))
 	r.Cleanup(conn.Close)
 	return conn
 }
 
 // work starts a worker whose stage echoes the prompt, unless the prompt tells it otherwise.
-func (r *rig) work() { r.workAs("", "") }
+func (r *queueRig) work() { r.workAs("", "") }
 
 // workAs is work with a model, whose fingerprint follows the prompt in each answer.
-func (r *rig) workAs(model, fingerprint string) *stages.Worker {
+func (r *queueRig) workAs(model, fingerprint string) *stages.Worker {
 	echo := func(ctx context.Context, task *stages.Task) error {
 		job := task.Job()
 		r.countRun(job.ID)
@@ -125,39 +125,36 @@ func (r *rig) workAs(model, fingerprint string) *stages.Worker {
 	return worker
 }
 
-func (r *rig) countRun(id string) int {
+func (r *queueRig) countRun(id string) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.runs[id]++
 	return r.runs[id]
 }
 
-func (r *rig) runsOf(id string) int {
+func (r *queueRig) runsOf(id string) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.runs[id]
 }
 
 // member is one orchestrator with its share of the queue.
-type member struct {
-	*Queue
-	orchestrator *orchestrator.Orchestrator
-}
+type member struct{ *Orchestrator }
 
 // faulty is a pipeline that fails on the prompts "panic" and "fail once".
 type faulty struct {
-	hooks.Pipeline
-	rig *rig
+	queue.Pipeline
+	rig *queueRig
 }
 
-func (p faulty) AdmitQueued(job wire.Job) (wait func(context.Context) wire.Result, release func()) {
+func (p faulty) Admit(job wire.Job) (wait func(context.Context) wire.Result, release func()) {
 	if job.Prompt.Text == "panic" {
 		panic("a bug")
 	}
 	if job.Prompt.Text == "fail once" && p.rig.countRun(job.ID) == 1 {
 		return func(context.Context) wire.Result { return wire.Failure(job.ID, wire.ErrContextExceeded) }, func() {}
 	}
-	return p.Pipeline.AdmitQueued(job)
+	return p.Pipeline.Admit(job)
 }
 
 func (p faulty) Encode(ctx context.Context, result wire.Result) ([]byte, error) {
@@ -167,29 +164,24 @@ func (p faulty) Encode(ctx context.Context, result wire.Result) ([]byte, error) 
 	return p.Pipeline.Encode(ctx, result)
 }
 
-func (r *rig) orchestrate(config Config) member {
+func (r *queueRig) orchestrate(config queue.Config) member {
 	conn := r.connect()
 	config.Log = slog.New(slog.NewTextHandler(&r.log, nil))
 	config.QueueBytes, config.ResultBytes = cmp.Or(config.QueueBytes, 64<<20), cmp.Or(config.ResultBytes, 64<<20)
-	var h hooks.Orchestrator
-	o := must(orchestrator.Start(conn, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "echo"}}, Hooks: &h, MemoryBytes: r.memoryBytes, Log: config.Log}))
-	m := member{must(Start(conn, faulty{h.Pipeline, r}, config)), o}
-	r.Cleanup(m.close)
-	return m
-}
-
-func (m member) close() {
-	m.Close()
-	m.orchestrator.Close()
+	o := must(newOrchestrator(conn, Config{Stages: []Stage{{Name: "echo"}}, MemoryBytes: r.memoryBytes, Log: config.Log}))
+	o.queue = must(queue.Start(conn, faulty{forQueue{o}, r}, config))
+	r.Cleanup(o.Close)
+	must(0, o.listen())
+	return member{o}
 }
 
 // crash stops the member without a word to anyone.
 func (m member) crash() {
 	m.conn.Close()
-	m.close()
+	m.Close()
 }
 
-func (r *rig) ask(subject, body string) string {
+func (r *queueRig) ask(subject, body string) string {
 	r.Helper()
 	reply, err := r.conn.Request(subject, []byte(body), patience)
 	if err != nil {
@@ -198,20 +190,20 @@ func (r *rig) ask(subject, body string) string {
 	return string(reply.Data)
 }
 
-func (r *rig) expect(subject, body, want string) {
+func (r *queueRig) expect(subject, body, want string) {
 	r.Helper()
 	if got := r.ask(subject, body); !strings.Contains(got, want) {
 		r.Fatalf("%s %s: want %s, got %s", subject, body, want, got)
 	}
 }
 
-func (r *rig) enqueue(id, prompt string) {
+func (r *queueRig) enqueue(id, prompt string) {
 	r.Helper()
 	r.expect("sluice.queue", fmt.Sprintf(`{"id": %q, "prompt": %q}`, id, prompt), `"seq":`)
 }
 
 // await returns the first announcement for id that has the error code, where "" is success.
-func (r *rig) await(id, code string) (result wire.Result) {
+func (r *queueRig) await(id, code string) (result wire.Result) {
 	r.Helper()
 	for {
 		msg, err := r.announced.NextMsg(patience)
@@ -226,7 +218,7 @@ func (r *rig) await(id, code string) (result wire.Result) {
 	}
 }
 
-func (r *rig) eventually(what string, holds func() bool) {
+func (r *queueRig) eventually(what string, holds func() bool) {
 	r.Helper()
 	ticker := time.NewTicker(10 * time.Millisecond)
 	defer ticker.Stop()
@@ -237,7 +229,7 @@ func (r *rig) eventually(what string, holds func() bool) {
 	}
 }
 
-func (r *rig) state(name string) (state jetstream.StreamState) {
+func (r *queueRig) state(name string) (state jetstream.StreamState) {
 	r.Helper()
 	r.eventually("the stream "+name+" answers", func() bool {
 		stream, err := must(jetstream.New(r.conn)).Stream(r.Context(), name)
@@ -250,7 +242,7 @@ func (r *rig) state(name string) (state jetstream.StreamState) {
 }
 
 // settled waits for an empty queue, and checks how many results were ever written.
-func (r *rig) settled(writes uint64) {
+func (r *queueRig) settled(writes uint64) {
 	r.Helper()
 	r.eventually("the queue is empty", func() bool { return r.state("sluice-queue").Msgs == 0 })
 	if got := r.state("KV_sluice-results").LastSeq; got != writes {
@@ -259,17 +251,19 @@ func (r *rig) settled(writes uint64) {
 }
 
 // submit sends jobs, and returns a function that collects their results.
-func (r *rig) submit(jobs []*wire.Job) (sent <-chan struct{}, collect func() []wire.Result) {
+func (r *queueRig) submit(jobs []*wire.Job) (sent <-chan struct{}, collect func() []wire.Result) {
 	ctx, cancel := context.WithTimeout(r.Context(), patience)
-	NameJobs(jobs)
-	s, sent := Submit(ctx, r.conn, "", jobs, slog.New(slog.NewTextHandler(&r.log, nil)))
+	s := client.New(r.conn, "").QueueAll(ctx, jobs, slog.New(slog.NewTextHandler(&r.log, nil)))
+	sent = s.Sent()
 	r.Cleanup(func() {
 		cancel()
 		<-sent
 	})
 	return sent, func() (results []wire.Result) {
 		for _, job := range jobs {
-			results = append(results, must(s.Wait(ctx, *job)))
+			result, _ := s.Wait(ctx, job.ID)
+			must(0, ctx.Err())
+			results = append(results, result)
 		}
 		return results
 	}

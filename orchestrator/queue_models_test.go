@@ -1,4 +1,4 @@
-package queue
+package orchestrator
 
 import (
 	"cmp"
@@ -9,12 +9,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/queue"
 	"github.com/sluice/sluice/stages"
 )
 
 func TestAResultBelongsToItsModel(t *testing.T) {
-	r := newRig(t)
-	m := r.orchestrate(Config{})
+	r := newQueueRig(t)
+	m := r.orchestrate(queue.Config{})
 	jobs := jobsOf("by ")
 	for _, step := range []struct {
 		name, fingerprint string
@@ -30,23 +31,23 @@ func TestAResultBelongsToItsModel(t *testing.T) {
 		}
 		r.settled(uint64(step.runs))
 		worker.Close()
-		r.eventually("the worker is gone", func() bool { return !m.orchestrator.Ready() })
+		r.eventually("the worker is gone", func() bool { return !m.Ready() })
 	}
 	r.expect("sluice.result", jobs[0].ID, `"text":"by g+1"`) // whoever asks by id still gets what is stored
 	r.expect("sluice.result", jobs[0].ID, `"rerun":true`)
 }
 
 func TestAStreamThatIsMadeAgainDoesNotMatchOldResults(t *testing.T) {
-	r := newRig(t)
+	r := newQueueRig(t)
 	jobs := jobsOf("by ")
 	for _, fingerprint := range []string{"h+1", "g+1"} {
-		m, worker := r.orchestrate(Config{}), r.workAs("m", fingerprint)
+		m, worker := r.orchestrate(queue.Config{}), r.workAs("m", fingerprint)
 		_, collect := r.submit(jobs)
 		if result := collect()[0]; result.Text != "by "+fingerprint {
 			t.Fatalf("model %s gave %+v", fingerprint, result)
 		}
 		worker.Close()
-		m.close()
+		m.Close()
 		if err := must(jetstream.New(r.connect())).DeleteStream(t.Context(), "sluice-queue"); err != nil {
 			t.Fatal(err)
 		}
@@ -54,13 +55,13 @@ func TestAStreamThatIsMadeAgainDoesNotMatchOldResults(t *testing.T) {
 }
 
 func TestAResultWithNoFingerprintIsJudgedByName(t *testing.T) {
-	r := newRig(t)
-	m := r.orchestrate(Config{})
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
 	jobs := jobsOf("one", "two")
-	NameJobs(jobs)
+	jobs[0].ID, jobs[1].ID = "a", "b"
 	for i, model := range []string{"m", "other"} {
-		old := fmt.Sprintf(`{"type":"result","id":%q,"model":%q,"text":"old","queue":{"sequence":9,"job_hash":%q}}`, jobs[i].ID, model, hashJob(*jobs[i]))
-		must(must(jetstream.New(r.conn)).Publish(t.Context(), m.resultSubject(jobs[i].ID), []byte(old)))
+		old := fmt.Sprintf(`{"type":"result","id":%q,"model":%q,"text":"old","queue":{"sequence":9,"job_hash":%q}}`, jobs[i].ID, model, jobs[i].Hash())
+		must(must(jetstream.New(r.conn)).Publish(t.Context(), resultSubjects+jobs[i].ID, []byte(old)))
 	}
 	r.workAs("m", "h+1")
 	_, collect := r.submit(jobs)
@@ -69,25 +70,9 @@ func TestAResultWithNoFingerprintIsJudgedByName(t *testing.T) {
 	}
 }
 
-// Stored results hold these hashes, and the ids of jobs that have none are made from them.
-func TestJobHashesNeverChange(t *testing.T) {
-	for body, want := range map[string]string{
-		`{"id": "a", "prompt": "Hi", "max_tokens": 3, "seed": 1, "cache_salt": "s"}`:                 "557122ba249930efef22ef162ec84444",
-		`{"id": "a", "prompt": "Hi", "max_tokens": 3, "seed": 1, "cache_salt": "s", "priority": -2}`: "557122ba249930efef22ef162ec84444",
-		`{"id": "b", "messages": [{"role": "user", "content": "<Hi>"}], "stop": "x"}`:                "06fa94540f2f1922e149f492e380ab60",
-	} {
-		if got := readJob(1, []byte(body)).receipt.JobHash; got != want {
-			t.Errorf("%s: got %s, want %s", body, got, want)
-		}
-	}
-	if hashJob(wire.Job{User: "a"}) == hashJob(wire.Job{User: "b"}) {
-		t.Error("two users would share a result")
-	}
-}
-
 func TestAnAnswerThatRanOutOfContextRunsAgainInALargerOne(t *testing.T) {
-	r := newRig(t)
-	m := r.orchestrate(Config{})
+	r := newQueueRig(t)
+	m := r.orchestrate(queue.Config{})
 	jobs := jobsOf("unlimited", "limited")
 	jobs[1].MaxTokens = new(5)
 	for _, step := range []struct{ context, tokens, runs int }{{10, 9, 1}, {10, 9, 1}, {20, 19, 2}, {10, 19, 2}} {
@@ -101,12 +86,12 @@ func TestAnAnswerThatRanOutOfContextRunsAgainInALargerOne(t *testing.T) {
 		worker := must(stages.Start(r.connect(), stages.Config{}, stages.Spec{
 			Name: "echo", Stage: stages.Func(fill), Model: "m", Fingerprint: "h+1", Context: step.context,
 		}))
-		r.eventually("the worker is up", m.orchestrator.Ready)
+		r.eventually("the worker is up", m.Ready)
 		_, collect := r.submit(jobs)
 		if result := collect()[0]; result.Usage.CompletionTokens != step.tokens || r.runsOf(jobs[0].ID) != step.runs || r.runsOf(jobs[1].ID) != 1 {
 			t.Fatalf("%+v: after %d and %d runs, got %+v", step, r.runsOf(jobs[0].ID), r.runsOf(jobs[1].ID), result)
 		}
 		worker.Close()
-		r.eventually("the worker is gone", func() bool { return !m.orchestrator.Ready() })
+		r.eventually("the worker is gone", func() bool { return !m.Ready() })
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 const (
@@ -39,10 +40,10 @@ type journalEntry struct {
 
 // keepJournal records new jobs, until the queue closes.
 func (q *Queue) keepJournal() {
-	for sleep(q.ctx, journalPause) == nil {
+	for wait.Sleep(q.ctx, journalPause) == nil {
 		entries, err := q.index.awaitUnrecorded(q.ctx, pageEntries)
 		if err == nil {
-			_ = q.patiently(q.ctx, "record its jobs' ids", func(ctx context.Context) error { return q.writePage(ctx, entries) })
+			_ = q.retry(q.ctx, "record its jobs' ids", func(ctx context.Context) error { return q.writePage(ctx, entries) })
 		}
 	}
 }

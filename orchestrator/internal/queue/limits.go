@@ -17,10 +17,10 @@ const leastQueueBytes = 2 << 20
 // at most half as much memory as requests may.
 func (q *Queue) limitsFor(state jetstream.StreamState) limits {
 	l := limits{bytes: q.config.QueueBytes, jobs: q.pipeline.MemoryBytes() / 2 / entryBytes}
-	if q.config.FreeBytes == nil {
+	if q.config.Disk == nil {
 		return l
 	}
-	if free, known := q.config.FreeBytes(); known {
+	if free, known := q.config.Disk.FreeBytes(); known {
 		l.bytes = min(l.bytes, max(leastQueueBytes, (free+int64(state.Bytes))/2))
 	}
 	return l

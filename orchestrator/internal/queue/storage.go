@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/jserror"
 )
 
 const (
@@ -31,7 +31,7 @@ type storage struct {
 	replicas   int
 	reconnects uint64 // of the connection, when this was prepared
 
-	// The upkeep owns these.
+	// The monitor owns these.
 	limits     limits // that this process last asked for
 	overLimits bool   // the backlog is larger
 }
@@ -42,7 +42,7 @@ var errNoStorage = wire.ErrOverloaded.Withf("the queue is not ready: NATS needs 
 func (q *Queue) prepareStorage(ctx context.Context) error {
 	s := &storage{replicas: q.config.Replicas, reconnects: q.conn.Stats().Reconnects}
 	err := q.makeStorage(ctx, s)
-	q.noJetStream.Store(errors.Is(err, nats.ErrNoResponders) || hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount))
+	q.noJetStream.Store(jserror.IsDisabled(err))
 	if err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 		s.replicas = q.guessReplicas()
 	}
 	s.results, err = q.makeStream(ctx, s, results)
-	if q.config.Replicas == 0 && hasCode(err, codeNotClustered) {
+	if q.config.Replicas == 0 && jserror.Is(err, jserror.NotClustered) {
 		s.replicas = 1
 		s.results, err = q.makeStream(ctx, s, results)
 	}

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 const (
@@ -23,25 +24,13 @@ type subscriber struct {
 	intake context.Context // ends when no more jobs are to be taken
 }
 
-// delivery is a job in the router. It travels in its message's context.
-type delivery struct {
-	queued
-	count uint64 // how often JetStream has delivered it
-	// admitted says that the orchestrator counts the job's memory, or never will. It may be called again.
-	admitted func()
-}
-
-type deliveryKey struct{}
-
-func deliveryOf(msg *message.Message) delivery { return msg.Context().Value(deliveryKey{}).(delivery) }
-
 // Subscribe implements message.Subscriber.
 func (s *subscriber) Subscribe(context.Context, string) (<-chan *message.Message, error) {
 	out := make(chan *message.Message)
 	s.running.Go(func() {
 		s.takeJobs(out)
 		close(s.intakeDone)
-		<-s.held.none()
+		s.held.awaitNone(context.Background())
 		close(out)
 	})
 	return out, nil
@@ -53,15 +42,15 @@ func (s *subscriber) Close() error { return nil }
 // takeJobs takes one job at a time, and only when the orchestrator has room for it.
 func (s *subscriber) takeJobs(out chan<- *message.Message) {
 	for s.intake.Err() == nil {
-		if s.storage.Load() == nil || s.unstored.Load() > 0 {
-			_ = sleep(s.intake, 100*time.Millisecond)
+		if s.storage.Load() == nil || s.storeFailures.Load() > 0 {
+			_ = wait.Sleep(s.intake, 100*time.Millisecond)
 			continue
 		}
-		if !s.held.waitForRoom(s.intake, s.config.Concurrency) || s.pipeline.WaitForRoom(s.intake) != nil {
+		if s.held.awaitRoom(s.intake, s.config.Concurrency) != nil || s.pipeline.WaitForRoom(s.intake) != nil {
 			return
 		}
 		if err := s.fetch(out); err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			_ = sleep(s.intake, 100*time.Millisecond) // the upkeep mends and reports an outage
+			_ = wait.Sleep(s.intake, 100*time.Millisecond) // the monitor mends and reports an outage
 		}
 	}
 }
@@ -85,21 +74,23 @@ func (s *subscriber) fetch(out chan<- *message.Message) error {
 func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, meta *jetstream.MsgMetadata) {
 	sequence := meta.Sequence.Stream
 	defer s.held.remove(sequence)
-	d := delivery{readJob(sequence, msg.Data()), meta.NumDelivered, func() { s.held.admit(sequence) }}
+	id := idOf(sequence, msg.Data())
+	ctx, cancel := context.WithCancel(s.ctx) // ends with the ack or the nack, as is Watermill's convention
+	defer cancel()
+	routed := message.NewMessage(strconv.FormatUint(sequence, 10), msg.Data())
+	routed.Metadata = message.Metadata{keyID: id, keyDeliveries: strconv.FormatUint(meta.NumDelivered, 10)}
+	routed.SetContext(ctx)
 	// An answer that is lost only means one more delivery.
-	if s.route(out, msg, d) {
+	if s.route(out, msg, routed) {
 		_ = msg.Ack()
-		s.index.end(sequence, d.job.ID)
+		s.index.end(sequence, id)
 	} else {
 		_ = msg.NakWithDelay(laterPause)
 	}
 }
 
 // route hands a job to the router, and keeps it from being delivered again until the router is done.
-func (s *subscriber) route(out chan<- *message.Message, msg jetstream.Msg, d delivery) (acked bool) {
-	routed := message.NewMessage(strconv.FormatUint(d.receipt.Sequence, 10), msg.Data())
-	routed.SetContext(context.WithValue(s.ctx, deliveryKey{}, d))
-	middleware.SetCorrelationID(d.job.ID, routed)
+func (s *subscriber) route(out chan<- *message.Message, msg jetstream.Msg, routed *message.Message) (acked bool) {
 	select {
 	case out <- routed:
 	case <-s.ctx.Done():

@@ -51,7 +51,7 @@ func (q *Queue) readMissed() {
 	for {
 		first, last, err := q.index.awaitGap(q.ctx)
 		if err == nil {
-			err = q.patiently(q.ctx, "read its jobs", func(ctx context.Context) error { return q.readFirstOf(ctx, first, last) })
+			err = q.retry(q.ctx, "read its jobs", func(ctx context.Context) error { return q.readFirstOf(ctx, first, last) })
 		}
 		if err != nil {
 			return

@@ -6,17 +6,19 @@ import (
 	"hash/crc32"
 	"slices"
 	"sync"
+
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 // index finds waiting jobs by id, which JetStream cannot, since they all have one subject. Each
 // process keeps its own. It is searched from end to end, because a map would take twice the memory.
 type index struct {
 	mu       sync.Mutex
-	entries  []entry       // by rising sequence
-	position uint64        // every job up to this sequence has been seen
-	missed   uint64        // no echo will come of the jobs up to this sequence
-	recorded uint64        // the journal has every job up to this sequence
-	changed  chan struct{} // closed at the next change; nil while nobody waits
+	entries  []entry // by rising sequence
+	position uint64  // every job up to this sequence has been seen
+	missed   uint64  // no echo will come of the jobs up to this sequence
+	recorded uint64  // the journal has every job up to this sequence
+	changed  wait.Cond
 }
 
 // entry is a job that was in the queue, and is not known to have a result.
@@ -66,31 +68,7 @@ func (x *index) update(change func()) {
 			x.position = e.sequence
 		}
 	}
-	if x.changed != nil {
-		close(x.changed)
-		x.changed = nil
-	}
-}
-
-// await blocks until ready, which it calls with mu held.
-func (x *index) await(ctx context.Context, ready func() bool) error {
-	for {
-		x.mu.Lock()
-		if ready() {
-			x.mu.Unlock()
-			return nil
-		}
-		if x.changed == nil {
-			x.changed = make(chan struct{})
-		}
-		changed := x.changed
-		x.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	x.changed.Broadcast()
 }
 
 // add takes a job that is in the stream.
@@ -109,7 +87,7 @@ func (x *index) miss(sequence uint64) {
 
 // awaitGap returns the next sequences that must be read from the stream.
 func (x *index) awaitGap(ctx context.Context) (first, last uint64, err error) {
-	err = x.await(ctx, func() bool {
+	err = x.changed.Until(ctx, &x.mu, func() bool {
 		first, last = x.position+1, x.missed
 		return first <= last
 	})
@@ -127,7 +105,7 @@ func (x *index) skip(first, last uint64) {
 
 // reach returns once every job up to sequence has been seen.
 func (x *index) reach(ctx context.Context, sequence uint64) error {
-	return x.await(ctx, func() bool { return x.position >= sequence })
+	return x.changed.Until(ctx, &x.mu, func() bool { return x.position >= sequence })
 }
 
 func (x *index) reached() uint64 {
@@ -195,7 +173,7 @@ func pick(entries []entry, limit int, matches func(entry) bool) (picked []entry)
 
 // awaitUnrecorded returns up to limit jobs that the journal lacks.
 func (x *index) awaitUnrecorded(ctx context.Context, limit int) (picked []entry, err error) {
-	err = x.await(ctx, func() bool {
+	err = x.changed.Until(ctx, &x.mu, func() bool {
 		picked = pick(x.entries[x.search(x.recorded+1):], limit, isUnrecorded)
 		if len(picked) == 0 {
 			x.recorded = x.position

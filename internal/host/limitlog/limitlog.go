@@ -1,0 +1,54 @@
+// Package limitlog writes warnings at a bounded rate.
+package limitlog
+
+import (
+	"log/slog"
+	"sync"
+	"time"
+)
+
+const (
+	period       = time.Minute
+	linesPerKind = 5  // in a period
+	maxKinds     = 32 // in a period
+)
+
+// Log gives each kind of warning its own limit, so that a flood of one hides no other.
+type Log struct {
+	log *slog.Logger
+
+	mu          sync.Mutex
+	periodStart time.Time
+	lines       map[string]int // in this period, by kind
+	suppressed  int            // since the last line
+}
+
+// New returns a Log that writes to log.
+func New(log *slog.Logger) *Log { return &Log{log: log} }
+
+// Warn logs a warning unless its kind has had its lines for now. The next line that is logged counts those left out.
+func (l *Log) Warn(kind, message string, attributes ...any) {
+	suppressed, allowed := l.take(kind)
+	if !allowed {
+		return
+	}
+	if suppressed > 0 {
+		attributes = append(attributes, "earlier_warnings_suppressed", suppressed)
+	}
+	l.log.Warn(message, attributes...)
+}
+
+func (l *Log) take(kind string) (suppressed int, allowed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.periodStart) >= period {
+		l.periodStart, l.lines = time.Now(), map[string]int{}
+	}
+	if l.lines[kind] == linesPerKind || l.lines[kind] == 0 && len(l.lines) == maxKinds {
+		l.suppressed++
+		return 0, false
+	}
+	l.lines[kind]++
+	suppressed, l.suppressed = l.suppressed, 0
+	return suppressed, true
+}

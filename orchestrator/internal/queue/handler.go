@@ -1,0 +1,117 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// A job's first start is not counted, which saves a write for nearly every job.
+const (
+	suspectCrashes = 2 // from here on it runs apart from other suspects, so that the guilty one is found
+	maxCrashes     = 8
+)
+
+// handle runs a job and produces its result, unless one is stored already. After errLater the job is delivered again,
+// and after any other error it is poisoned.
+func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
+	ctx, j := msg.Context(), readJob(number(msg.UUID), msg.Payload)
+	current, isDuplicate, err := q.stateOf(ctx, j)
+	switch {
+	case err != nil:
+		return nil, errLater
+	case current.settles(j):
+		return nil, q.announce(j, current)
+	case isDuplicate: // the id belongs to the job that was sent first
+		return nil, errLater
+	case current.modelUnknown: // the workers have just left, and the next may have the result's model
+		return nil, errLater
+	case j.invalid != nil:
+		return nil, j.invalid
+	}
+	if number(msg.Metadata[keyDeliveries]) > 1 {
+		survived, err := q.countStart(ctx, j.receipt.Sequence)
+		if err != nil {
+			return nil, err
+		}
+		defer survived()
+	}
+	run, release := q.pipeline.Admit(j.job)
+	defer context.AfterFunc(ctx, release) // the result takes memory until the publisher has stored it
+	q.held.admit(j.receipt.Sequence)
+	result := run(ctx)
+	// id_conflict here means that a job from outside the queue has the id for now.
+	if ctx.Err() != nil || errors.Is(result.Err(), wire.ErrShutdown) || errors.Is(result.Err(), wire.ErrIDConflict) {
+		return nil, errLater
+	}
+	return q.produce(ctx, j, result, current.revision)
+}
+
+// stateOf returns what is stored for a job's id, and whether an earlier job with that id is still in the queue.
+func (q *Queue) stateOf(ctx context.Context, j queued) (current stored, isDuplicate bool, err error) {
+	q.index.add(j.receipt.Sequence, j.job.ID)
+	indexing, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if err := q.index.reach(indexing, j.receipt.Sequence); err != nil {
+		return stored{}, false, err
+	}
+	err = q.retry(ctx, "read its state", func(ctx context.Context) (err error) {
+		// In this order: the earlier job leaves the queue only after its result is stored.
+		_, isDuplicate, err = q.firstWaiting(ctx, q.index.of(j.job.ID, j.receipt.Sequence-1))
+		if err == nil {
+			current, err = q.readResult(ctx, j.job.ID)
+		}
+		return err
+	})
+	return current, isDuplicate, err
+}
+
+// countStart records that a job starts again, and survived takes that back. What remains counts
+// the orchestrators that died with the job. JetStream's count of deliveries would not do, since
+// it also grows with each shutdown, duplicate and lost ack.
+func (q *Queue) countStart(ctx context.Context, sequence uint64) (survived func(), err error) {
+	counts, key := q.storage.Load().crashes, strconv.FormatUint(sequence, 10)
+	var crashes int
+	if err := q.retry(ctx, "read its state", func(ctx context.Context) error {
+		entry, err := counts.Get(ctx, key)
+		if err == nil {
+			crashes, _ = strconv.Atoi(string(entry.Value()))
+		} else if !errors.Is(err, jetstream.ErrKeyNotFound) {
+			return err
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	if crashes >= maxCrashes {
+		return nil, wire.ErrStageFailed.Withf(
+			"orchestrators died more than %d times while they ran this job, so it is not started again", maxCrashes)
+	}
+	isSuspect := crashes >= suspectCrashes
+	if isSuspect {
+		q.held.admit(sequence) // the jobs behind it need not wait for its turn
+		select {
+		case q.suspect <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	// A count that cannot be written must not stop the job. This also runs during a shutdown.
+	write := func(count int) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout/5)
+		defer cancel()
+		_, _ = counts.PutString(ctx, key, strconv.Itoa(count))
+	}
+	write(crashes + 1)
+	return func() {
+		write(crashes)
+		if isSuspect {
+			<-q.suspect
+		}
+	}, nil
+}

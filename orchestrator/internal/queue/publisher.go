@@ -1,0 +1,128 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/jserror"
+)
+
+// No new job is taken while a result cannot be stored. So one that is refused for its own sake is replaced by an error.
+const (
+	// encodeTries is how often a result's bulk may fail to be stored while JetStream answers.
+	encodeTries = 5
+	// A result that the bucket refuses waits for room only if the bucket could hold this many of its size.
+	leastResults = 8
+)
+
+// produce makes the message for the publisher. revision is that of the stored result which the caller saw.
+func (q *Queue) produce(ctx context.Context, j queued, result wire.Result, revision uint64) ([]*message.Message, error) {
+	var mine stored
+	failures := 0
+	err := q.retryStoring(ctx, func(context.Context) (err error) {
+		mine, err = q.encode(ctx, j, result) // storing the bulk may take longer than one try is given
+		if err != nil && q.jetStreamAnswers(ctx) {
+			failures++
+			if failures == encodeTries {
+				result = q.unstorable(j, err)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	msg := message.NewMessage(strconv.FormatUint(j.receipt.Sequence, 10), mine.body)
+	msg.Metadata = message.Metadata{keyID: j.job.ID, keyJobHash: j.receipt.JobHash, keyRevision: strconv.FormatUint(revision, 10)}
+	if result.Error != nil {
+		msg.Metadata.Set(keyErrorCode, result.Error.Code)
+	}
+	return []*message.Message{msg}, nil
+}
+
+// resultPublisher stores each result by compare-and-set, and announces whichever then stands.
+type resultPublisher struct{ *Queue }
+
+// Publish implements message.Publisher. It waits out an outage, since a nack would make the job run again.
+func (p resultPublisher) Publish(_ string, results ...*message.Message) error {
+	for _, msg := range results {
+		if err := p.publish(msg); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close implements message.Publisher.
+func (resultPublisher) Close() error { return nil }
+
+func (p resultPublisher) publish(msg *message.Message) error {
+	receipt := wire.Receipt{Sequence: number(msg.UUID), JobHash: msg.Metadata[keyJobHash]}
+	j := queued{job: wire.Job{ID: msg.Metadata[keyID]}, receipt: receipt}
+	mine, replaced := stored{body: msg.Payload, Queue: receipt}, stored{revision: number(msg.Metadata[keyRevision])}
+	mayWait := msg.Metadata[keyErrorCode] != "" || int64(len(mine.body)) <= p.config.ResultBytes/leastResults
+	var standing stored
+	err := p.retryStoring(p.ctx, func(ctx context.Context) (err error) {
+		standing, err = p.store(ctx, j, mine, replaced)
+		if !jserror.Is(err, jserror.StreamFull) {
+			return err
+		}
+		err = fmt.Errorf("raise --result-storage or lower --result-ttl: %w", err)
+		if !mayWait {
+			mine, _ = p.encode(ctx, j, p.unstorable(j, err)) // a failure has no bulk, so it always encodes
+			mayWait = true
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return p.announce(j, standing)
+}
+
+// retryStoring is retry, and pauses the intake from the first failure on.
+func (q *Queue) retryStoring(ctx context.Context, try func(context.Context) error) error {
+	var failures int32
+	defer func() { q.storeFailures.Add(-failures) }()
+	return q.retry(ctx, "store a result", func(ctx context.Context) error {
+		err := try(ctx)
+		if err != nil {
+			failures++
+			q.storeFailures.Add(1)
+		}
+		return err
+	})
+}
+
+func (q *Queue) unstorable(j queued, cause error) wire.Result {
+	q.config.Log.Warn("a queued job's result cannot be stored, so the job fails", "job", j.job.ID, "error", cause)
+	return wire.Failure(j.job.ID, wire.ErrOverloaded.Withf("the job ran, but NATS has no room for its result: %v", cause))
+}
+
+func (q *Queue) jetStreamAnswers(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := q.streamState(ctx, false)
+	return err == nil
+}
+
+// announce publishes the result that stands for j's id, or id_conflict if that is another job's.
+func (q *Queue) announce(j queued, standing stored) (err error) {
+	body := standing.body
+	if standing.Queue.JobHash != j.receipt.JobHash {
+		refusal := wire.Failure(j.job.ID, wire.IDConflict(j.job.ID))
+		refusal.Queue = &j.receipt
+		if body, err = wire.Marshal(refusal); err != nil {
+			return err
+		}
+	}
+	if err := q.conn.Publish(q.prefix.Results(j.job.ID), body); err != nil {
+		return errors.Join(errLater, err) // NATS has been away for long; the next delivery announces
+	}
+	return nil
+}

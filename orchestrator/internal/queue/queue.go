@@ -1,0 +1,212 @@
+// Package queue runs durable jobs: JetStream keeps each until it has exactly one stored result.
+//
+// Every orchestrator runs a Queue, and they share one consumer. A job passes through a Watermill router:
+//
+//	subscriber -> poison queue, retry, recovery -> handler -> publisher -> ack
+//
+// The handler runs the job and returns its result as a message. The publisher stores that by compare-and-set, and
+// announces it. Whoever gets the job again after a crash finds the result, and only announces and acks.
+//
+// Beside the router, the index knows the waiting jobs by id, the journal keeps those ids on disk, and
+// the monitor compares both with the stream, so that no job vanishes in silence.
+//
+// Package client has the submitting side.
+package queue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
+)
+
+// Pipeline is what the queue needs of its orchestrator.
+type Pipeline interface {
+	// WaitForRoom returns once workers and memory have room for a job. It fails once the orchestrator takes no jobs.
+	WaitForRoom(ctx context.Context) error
+	// Admit takes a job whether or not there is room, and counts its memory and its result's until release.
+	// run waits for workers without limit. A result with the code "shutdown" means that the job did not run to its end.
+	Admit(job wire.Job) (run func(context.Context) wire.Result, release func())
+	// Serves reports whether a job could now run on a model, which is told by its fingerprint, or by
+	// its name if that is empty. That is not known while no job could run at all.
+	Serves(model, fingerprint string) (serves, known bool)
+	// Model returns the name of the model that is served, and its context in tokens. Either is zero if unknown.
+	Model() (name string, context int)
+	// MemoryBytes is the allowance for all that requests bring or produce.
+	MemoryBytes() int64
+	// Encode returns a result as JSON that fits in a message. The bulk of a larger one goes to an object store.
+	Encode(ctx context.Context, result wire.Result) ([]byte, error)
+}
+
+// Disk is where JetStream keeps its files.
+type Disk interface {
+	FreeBytes() (bytes int64, known bool)
+	StorageErr() error
+}
+
+// Config sizes a queue. Orchestrators that share one should agree, since the last to start wins.
+type Config struct {
+	Prefix      string
+	QueueBytes  int64         // for waiting jobs; 1 GiB if zero
+	ResultBytes int64         // for stored results; 1 GiB if zero
+	ResultTTL   time.Duration // 7 days if zero
+	Replicas    int           // 3 on a cluster, else 1, if zero
+	Concurrency int           // most jobs that this process holds; 128 if zero
+	AckWait     time.Duration // after which a silent orchestrator's jobs go to another; 10 s if zero
+
+	Disk      Disk                  // may be nil
+	OnBacklog func(metrics.Backlog) // called every second; may be nil
+	Log       *slog.Logger
+}
+
+// Queue is one orchestrator's share in running the durable queue.
+type Queue struct {
+	config   Config
+	prefix   wire.Prefix
+	conn     *nats.Conn
+	js       jetstream.JetStream
+	pipeline Pipeline
+
+	storage       atomic.Pointer[storage] // nil until JetStream has answered
+	noJetStream   atomic.Bool             // as of the last try to prepare the storage
+	index         index
+	journal       journal
+	echo          *nats.Subscription
+	echoConn      *nats.Conn
+	held          heldJobs
+	reading       *semaphore.Weighted // of results
+	suspect       chan struct{}       // holds a token while a job that has seen several crashes runs
+	storeFailures atomic.Int32        // failed tries of the results that still wait for space, or for NATS
+	faults        sync.Map            // the errors of the operations that keep failing
+
+	ctx        context.Context // ends at Close
+	stop       context.CancelFunc
+	stopIntake context.CancelFunc
+	intakeDone chan struct{}
+	running    sync.WaitGroup
+}
+
+// Start makes the streams and takes jobs from them. If JetStream does not answer yet, the queue keeps trying.
+func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
+	config.QueueBytes = cmp.Or(config.QueueBytes, 1<<30)
+	config.ResultBytes = cmp.Or(config.ResultBytes, 1<<30)
+	config.ResultTTL = cmp.Or(config.ResultTTL, 7*24*time.Hour)
+	config.Concurrency = cmp.Or(config.Concurrency, 128)
+	config.AckWait = cmp.Or(config.AckWait, 10*time.Second)
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, err
+	}
+	q := &Queue{
+		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: js, pipeline: pipeline,
+		held:    heldJobs{sequences: map[uint64]bool{}, arriving: map[uint64]int{}},
+		suspect: make(chan struct{}, 1), intakeDone: make(chan struct{}), reading: semaphore.NewWeighted(resultReads),
+	}
+	q.ctx, q.stop = context.WithCancel(context.Background())
+	intake, stopIntake := context.WithCancel(q.ctx)
+	q.stopIntake = stopIntake
+	router, err := q.newRouter(&subscriber{q, intake})
+	if err == nil {
+		err = q.subscribeToEcho()
+	}
+	if err != nil {
+		q.stop()
+		return nil, err
+	}
+	if conn.IsConnected() {
+		_ = q.prepareStorage(q.ctx) // a job sent before this is lost; the monitor retries and reports
+	}
+	q.running.Go(func() {
+		if err := router.Run(q.ctx); err != nil {
+			config.Log.Error("the queue's router stopped", "error", err)
+		}
+	})
+	<-router.Running()
+	q.running.Go((&monitor{Queue: q}).run)
+	q.running.Go(q.readMissed)
+	q.running.Go(q.keepJournal)
+	return q, nil
+}
+
+// Drain takes no more jobs, and returns when those it holds are acked, or ctx has ended.
+func (q *Queue) Drain(ctx context.Context) {
+	q.stopIntake()
+	<-q.intakeDone
+	q.held.awaitNone(ctx)
+}
+
+// Close hands the unfinished jobs back to the queue.
+func (q *Queue) Close() {
+	q.stop()
+	q.echoConn.Close()
+	q.running.Wait()
+	if q.conn.IsConnected() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		q.flushJournal(ctx)
+		_ = q.conn.FlushTimeout(time.Second) // or the jobs come back after AckWait
+	}
+}
+
+// ErrNoJetStream says that NATS has never offered JetStream, as where the queue is not wanted.
+var ErrNoJetStream = errors.New("there is no durable queue, because NATS has no JetStream")
+
+// Err says why the queue cannot work at present, if it cannot.
+func (q *Queue) Err() error {
+	if q.config.Disk != nil {
+		if err := q.config.Disk.StorageErr(); err != nil {
+			return err
+		}
+	}
+	if q.storage.Load() == nil && q.noJetStream.Load() {
+		return ErrNoJetStream
+	}
+	for _, fault := range q.faults.Range {
+		return fault.(error)
+	}
+	if q.storage.Load() == nil {
+		return errNoStorage
+	}
+	return nil
+}
+
+// An operation that has failed for warnAfter is shown by Err, and logged then and at each warnInterval.
+const (
+	warnAfter    = 500 * time.Millisecond
+	warnInterval = 10 * time.Minute
+)
+
+// retry repeats an operation on JetStream until it succeeds or ctx ends, so that an outage delays a job and never fails it.
+func (q *Queue) retry(ctx context.Context, what string, try func(context.Context) error) error {
+	defer q.faults.Delete(&what)
+	firstWarning := time.Now().Add(warnAfter)
+	nextWarning := firstWarning
+	return wait.Retry(ctx, func() bool {
+		tryCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		err := try(tryCtx)
+		now := time.Now()
+		if err == nil || now.Before(firstWarning) {
+			return err == nil
+		}
+		q.faults.Store(&what, fmt.Errorf("the queue cannot %s: %w", what, err))
+		if now.After(nextWarning) && ctx.Err() == nil {
+			nextWarning = now.Add(warnInterval)
+			q.config.Log.Warn("the queue cannot "+what+", and keeps trying", "error", err)
+		}
+		return false
+	})
+}
