@@ -1,6 +1,20 @@
 package metrics
 
-import "encoding/json"
+import (
+	"cmp"
+	"encoding/json"
+	"math"
+	"slices"
+
+	"github.com/sluice/sluice/metrics/internal/values"
+)
+
+// What one stage's record of one job can hold. [Stage.Add] drops the rest.
+const (
+	maxGaps            = 8192
+	maxFigures         = 32
+	maxFigureNameBytes = 64
+)
 
 // Stage is one stage's work on one job.
 type Stage struct {
@@ -24,7 +38,7 @@ type Stage struct {
 	OutputUnits int    `json:"output_units,omitempty"` // tokens, chunks of audio, images
 	// FirstOutputMS runs from the first input to the first output.
 	FirstOutputMS float64 `json:"time_to_first_output_ms,omitempty"`
-	// GapsMS are the times between outputs, the first 8,192 of them.
+	// GapsMS are the times between outputs, the first 4,096 from a Go stage and at most 8,192.
 	GapsMS  []float64 `json:"output_gaps_ms,omitempty"`
 	Figures Figures   `json:"figures,omitempty"`
 
@@ -32,6 +46,50 @@ type Stage struct {
 	TokensPerSecond       float64 `json:"tokens_per_s,omitempty"` // out, in the time that it had input
 	TimePerUnitMS         float64 `json:"time_per_output_unit_ms,omitempty"`
 	ReceiveBytesPerSecond float64 `json:"rx_bytes_per_s,omitempty"`
+}
+
+// Add adds a later report of the same stage on the same job. Counts and times
+// add, gaps are joined, the start and the first output stay, and replica and batch are the
+// last that were named. s shares no memory with later afterwards.
+func (s *Stage) Add(later Stage) {
+	s.ID = later.ID
+	s.Name = cmp.Or(later.Name, s.Name)
+	s.Replica = cmp.Or(later.Replica, s.Replica)
+	s.BatchID = cmp.Or(later.BatchID, s.BatchID)
+	s.BatchSize = cmp.Or(later.BatchSize, s.BatchSize)
+	s.OutputType = cmp.Or(later.OutputType, s.OutputType)
+	s.StartMS = cmp.Or(s.StartMS, values.Measured(later.StartMS))
+	s.FirstOutputMS = cmp.Or(s.FirstOutputMS, values.Measured(later.FirstOutputMS))
+	s.TokensIn += values.Measured(later.TokensIn)
+	s.TokensOut += values.Measured(later.TokensOut)
+	s.OutputUnits += values.Measured(later.OutputUnits)
+	s.GenMS += values.Measured(later.GenMS)
+	s.InputWaitMS += values.Measured(later.InputWaitMS)
+	s.PostprocessMS += values.Measured(later.PostprocessMS)
+
+	gaps := later.GapsMS[:min(len(later.GapsMS), max(0, maxGaps-len(s.GapsMS)))]
+	s.GapsMS = slices.Grow(s.GapsMS, len(gaps))
+	for _, ms := range gaps {
+		s.GapsMS = append(s.GapsMS, math.Round(values.Measured(ms)*1000)/1000) // microseconds keep the JSON short
+	}
+	for name, figure := range later.Figures {
+		s.Figures.add(name, figure)
+	}
+}
+
+// deriveRates fills in the rates, from the stage's figures and the edges into it.
+func (s *Stage) deriveRates(edges []Edge) {
+	s.TokensPerSecond = values.PerSecond(float64(s.TokensOut), s.GenMS-s.InputWaitMS)
+	if s.OutputUnits > 1 && s.GenMS > s.FirstOutputMS && s.FirstOutputMS > 0 {
+		s.TimePerUnitMS = (s.GenMS - s.FirstOutputMS) / float64(s.OutputUnits-1)
+	}
+	var received Edge
+	for _, edge := range edges {
+		if edge.ToStage == s.ID && edge.FromLayers == "" {
+			received.Add(edge)
+		}
+	}
+	s.ReceiveBytesPerSecond = values.PerSecond(float64(received.SizeBytes), received.RxMS)
 }
 
 // Rule says how two reports of one figure become one.
@@ -61,3 +119,28 @@ func (f *Figure) UnmarshalJSON(data []byte) error {
 
 // Figures are a stage's own numbers by name: up to 32, with names of up to 64 bytes.
 type Figures map[string]Figure
+
+// add merges a figure in, by the rule of its first report. It drops what is not finite or is beyond the limits.
+func (f *Figures) add(name string, figure Figure) {
+	if !(math.Abs(figure.Value) <= values.Max) || name == "" || len(name) > maxFigureNameBytes {
+		return
+	}
+	held, known := (*f)[name]
+	switch {
+	case !known && len(*f) >= maxFigures:
+		return
+	case !known:
+		held = figure
+		if held.Merge != First && held.Merge != Last {
+			held.Merge = Sum
+		}
+	case held.Merge == Last:
+		held.Value = figure.Value
+	case held.Merge != First:
+		held.Value += figure.Value
+	}
+	if *f == nil {
+		*f = Figures{}
+	}
+	(*f)[name] = held
+}

@@ -1,6 +1,9 @@
 package metrics
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+)
 
 // Stats says where the time of one job went.
 type Stats struct {
@@ -12,13 +15,6 @@ type Stats struct {
 	// Ledger and Bottleneck are absent from a running snapshot.
 	Ledger     Ledger `json:"ledger_ms,omitempty"`
 	Bottleneck string `json:"bottleneck,omitempty"`
-}
-
-// Request is a job that has ended.
-type Request struct {
-	ID        string `json:"id"`
-	ErrorCode string `json:"error,omitempty"`
-	Stats     Stats  `json:"stats"`
 }
 
 // E2E is a job from admission to result.
@@ -54,6 +50,16 @@ type Edge struct {
 	Transfers int  `json:"transfers,omitempty"`
 }
 
+// Add adds other's transfers, and takes its transport.
+func (e *Edge) Add(other Edge) {
+	e.Transport = other.Transport
+	e.Transfers += other.Transfers
+	e.SizeBytes += other.SizeBytes
+	e.TxMS += other.TxMS
+	e.InFlightMS += other.InFlightMS
+	e.RxMS += other.RxMS
+}
+
 // TimeMS is the edge's send, in-flight and receive time together.
 func (e Edge) TimeMS() float64 { return e.TxMS + e.InFlightMS + e.RxMS }
 
@@ -67,88 +73,30 @@ type Part struct {
 	ExpertWaitMS float64  `json:"expert_wait_ms"`
 	QueueWaitMS  float64  `json:"queue_wait_ms"` // behind other passes
 	Experts      *Experts `json:"experts,omitempty"`
+	// Hop leads to the next part, or from the last to the first. Only a stage's report has it: in Stats it is an edge.
+	Hop *Edge `json:"hop,omitempty"`
 }
 
-// Experts is the use of the expert cache by a job, or by all jobs of a worker.
-type Experts struct {
-	Hits      int64   `json:"hits"`
-	Misses    int64   `json:"misses"`
-	BytesRead int64   `json:"bytes_read"`
-	WaitMS    float64 `json:"wait_ms"` // compute stood idle for an expert
-	// Skipped counts experts that were masked because they were absent.
-	Skipped      int64       `json:"skipped,omitempty"`
-	Prefetched   int64       `json:"prefetched,omitempty"`    // read ahead of demand
-	PrefetchUsed int64       `json:"prefetch_used,omitempty"` // of those, needed before their eviction
-	Prediction   *Prediction `json:"prediction,omitempty"`
-	// GPU is absent on a CPU. With it, a hit is an expert in VRAM or in RAM, and a miss is one on disk.
-	GPU *GPUExperts `json:"gpu,omitempty"`
-}
-
-// GPUExperts is the use of the tier of experts in VRAM. Its look-ups are those of decode.
-type GPUExperts struct {
-	// Backend is offload, cpu or hybrid: in a sum, the last that was named.
-	Backend string `json:"backend,omitempty"`
-
-	VRAMHits   int64 `json:"vram_hits"`
-	VRAMMisses int64 `json:"vram_misses"`
-	// MissesCopied and MissesOnCPU divide VRAMMisses by where the expert was computed.
-	MissesCopied int64 `json:"misses_copied"`
-	MissesOnCPU  int64 `json:"misses_on_cpu"`
-	// BytesCopied went from RAM to VRAM, for prefill and prefetch too, and kept the link busy for CopyMS.
-	BytesCopied int64   `json:"bytes_copied"`
-	CopyMS      float64 `json:"copy_ms"`
-	// CopyWaitMS is the part of the wait for experts that was for the link, and not for the disk.
-	CopyWaitMS float64 `json:"copy_wait_ms"`
-	// CPUMS is the time in which the CPU computed experts.
-	CPUMS float64 `json:"cpu_ms"`
-}
-
-func (g GPUExperts) plus(other GPUExperts) GPUExperts {
-	g.Backend = cmp.Or(other.Backend, g.Backend)
-	g.VRAMHits += other.VRAMHits
-	g.VRAMMisses += other.VRAMMisses
-	g.MissesCopied += other.MissesCopied
-	g.MissesOnCPU += other.MissesOnCPU
-	g.BytesCopied += other.BytesCopied
-	g.CopyMS += other.CopyMS
-	g.CopyWaitMS += other.CopyWaitMS
-	g.CPUMS += other.CPUMS
-	return g
-}
-
-// Prediction describes the experts that were foreseen for a job.
-type Prediction struct {
-	Source     string  `json:"source"` // such as classifier, prefill or counts
-	Size       int     `json:"size"`   // experts in the predicted set
-	Used       int     `json:"used"`   // of those, the ones that the job needed
-	Confidence float64 `json:"confidence,omitempty"`
-	Fallback   bool    `json:"fallback"` // no confident source was at hand
-}
-
-// Add adds other's counts and times, and takes its prediction if it has one. It writes through no
-// pointer, so earlier copies of e stay as they were.
-func (e *Experts) Add(other Experts) {
-	e.Hits += other.Hits
-	e.Misses += other.Misses
-	e.BytesRead += other.BytesRead
-	e.WaitMS += other.WaitMS
-	e.Skipped += other.Skipped
-	e.Prefetched += other.Prefetched
-	e.PrefetchUsed += other.PrefetchUsed
-	if other.Prediction != nil {
-		e.Prediction = other.Prediction
+// AddTo adds p to the entry of sums that has its stage, layers and replica, or else appends it.
+// It writes through no pointer, since other records may share them.
+func (p Part) AddTo(sums []Part) []Part {
+	i := slices.IndexFunc(sums, func(s Part) bool { return s.StageID == p.StageID && s.Layers == p.Layers && s.Replica == p.Replica })
+	if i < 0 {
+		return append(sums, p)
 	}
-	if other.GPU != nil {
-		e.GPU = new(cmp.Or(e.GPU, &GPUExperts{}).plus(*other.GPU))
+	sum := &sums[i]
+	sum.ComputeMS += p.ComputeMS
+	sum.ExpertWaitMS += p.ExpertWaitMS
+	sum.QueueWaitMS += p.QueueWaitMS
+	if p.Experts != nil {
+		sum.Experts = new(*cmp.Or(sum.Experts, &Experts{}))
+		sum.Experts.Add(*p.Experts)
 	}
-}
-
-// HitRate is the share of look-ups that hit, and false if there were none.
-func (e Experts) HitRate() (float64, bool) {
-	if e.Hits+e.Misses == 0 {
-		return 0, false
+	if p.Hop != nil && p.Hop.Transfers > 0 {
+		sum.Hop = new(*cmp.Or(sum.Hop, &Edge{}))
+		sum.Hop.Add(*p.Hop)
 	}
-	return float64(e.Hits) / float64(e.Hits+e.Misses), true
+	return sums
 }
 
 // Ledger divides a job's time along its critical path, in milliseconds. Each

@@ -31,7 +31,7 @@ type Summary struct {
 	Waiting int              `json:"waiting"`
 	Failed  map[string]int64 `json:"failed"`  // jobs by error code, cancelled ones too
 	Retried map[string]int64 `json:"retried"` // attempts by the reason of their failure
-	// Evicted counts jobs that stopped counting as open after an hour of silence.
+	// Evicted is always zero, since every job ends. It stays for the programs that read it.
 	Evicted int64 `json:"evicted,omitempty"`
 
 	Ledger     Ledger         `json:"ledger_ms"`
@@ -57,8 +57,6 @@ type StageSummary struct {
 	TokensIn  int64   `json:"num_tokens_in"`
 	TokensOut int64   `json:"num_tokens_out"`
 	GenMS     float64 `json:"stage_gen_time_ms"` // summed over jobs, which may overlap
-
-	// The rest covers all of the stage's work, also on jobs that later failed.
 
 	// WallMS runs from the stage's first input to its last output.
 	WallMS float64 `json:"wall_time_ms"`

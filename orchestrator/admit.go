@@ -56,7 +56,6 @@ func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 	for _, j := range r.jobs {
 		o.jobs[j.ID] = j
 		j.timeline.admit(o.clock.Now())
-		j.record = o.metrics.Admit(j.ID)
 		if !r.origin.Queued {
 			o.startTimeout(j)
 		}

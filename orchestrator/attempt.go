@@ -68,7 +68,6 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 	o.startTimeout(j)
 	j.output.rewind()
 	j.timeline.begin(o.clock.Now())
-	j.record.Start()
 
 	hops = append(hops, wire.RouteStep{Inbox: o.inbox})
 	o.sendInTurn(a, len(j.encoded), func() { o.sendTask(a, hops) })
@@ -116,7 +115,7 @@ func (o *Orchestrator) retry(a *attempt, why setback, culprit *replica) {
 			o.config.Log.Info("trying a job again", "job", j.ID, "reason", string(why), "stage", culprit.Stage, "replica", culprit.worker.Replica)
 		}
 		o.cancelAttempt(a)
-		j.record.Retry(string(why))
+		o.metrics.CountRetry(string(why))
 		j.timeline.interrupt(why == workerBusy)
 		o.line.add(j)
 	}
@@ -227,7 +226,7 @@ func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame, arrivedNS int64
 	}
 	r.hasOutput = true // no other model may finish the answer
 	j.timeline.output(arrivedNS)
-	j.record.Output(len(fresh.Tokens))
+	o.metrics.CountOutput(len(fresh.Tokens))
 	if r.streaming {
 		return o.stream(a, fresh, frame.Reports)
 	}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -23,9 +22,8 @@ type job struct {
 	timeoutSeconds           *float64
 	streamStats, opensStream bool
 
-	needs  needs
-	record *aggregate.Job
-	timer  *time.Timer // for timeout_s
+	needs needs
+	timer *time.Timer // for timeout_s
 
 	attempt       *attempt
 	noWorkerTicks int
@@ -77,14 +75,12 @@ func (o *Orchestrator) end(j *job, cause *wire.Error) {
 	if j.answer != nil {
 		return
 	}
-	nowNS := o.clock.Now()
-	ledger := j.timeline.fail(j.attempt != nil, nowNS)
+	o.observeFailure(j, cause.Code)
 	if j.attempt != nil {
 		o.cancelAttempt(j.attempt)
 	} else {
 		o.line.remove(j)
 	}
-	j.record.Finish(aggregate.Outcome{ErrorCode: cause.Code, Total: time.Duration(nowNS - j.timeline.admittedNS), Ledger: ledger})
 	o.settle(j, intake.Answer{Result: wire.Failure(j.ID, cause)})
 	if r := j.request; r.failure == nil {
 		r.failure = j.answer.Error

@@ -1,8 +1,6 @@
 package orchestrator
 
 import (
-	"time"
-
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
@@ -17,6 +15,7 @@ type timeline struct {
 	queueNS, retryNS, beforeOutputNS, duringOutputNS int64
 
 	firstOutputNS, lastOutputNS int64
+	retries                     int
 	// recovering lasts from a failure to the next attempt, or if the job had output, until it has more.
 	// That is the pause which the caller sees, and includes computing again what was lost.
 	recovering bool
@@ -54,6 +53,7 @@ func (t *timeline) output(nowNS int64) {
 
 // interrupt notes that an attempt is given up. A full worker is only more waiting.
 func (t *timeline) interrupt(workerWasFull bool) {
+	t.retries++
 	t.charge(&t.beforeOutputNS, t.firstOutputNS)
 	t.charge(&t.duringOutputNS, t.lastOutputNS)
 	t.recovering = t.recovering || !workerWasFull
@@ -66,9 +66,7 @@ func (t *timeline) fail(running bool, nowNS int64) metrics.Ledger {
 	} else if !running {
 		t.charge(&t.queueNS, nowNS)
 	}
-	return metrics.Ledger{
-		metrics.LedgerQueue: metrics.Milliseconds(time.Duration(t.queueNS)), metrics.LedgerRetry: metrics.Milliseconds(time.Duration(t.retryNS)),
-	}
+	return metrics.Ledger{metrics.LedgerQueue: milliseconds(t.queueNS), metrics.LedgerRetry: milliseconds(t.retryNS)}
 }
 
 // close returns the ledger of a job whose last frame arrived at endNS.
@@ -110,7 +108,7 @@ type criticalPath struct {
 }
 
 func (p *criticalPath) add(entry string, ns int64) {
-	p.ledger[entry] += metrics.Milliseconds(time.Duration(ns))
+	p.ledger[entry] += milliseconds(ns)
 }
 
 // back moves the cursor to toNS as far as it can, and returns the stretch passed. Its limits absorb
@@ -200,3 +198,5 @@ func isLedgerPart(entry string) bool {
 	}
 	return false
 }
+
+func milliseconds(ns int64) float64 { return float64(ns) / 1e6 }

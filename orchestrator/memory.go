@@ -130,7 +130,7 @@ func (o *Orchestrator) putBack(a *attempt) bool {
 	}
 	j.reserveBytes = min(2*j.output.memoryBytes(r.keepsPacked), limit/2)
 	o.cancelAttempt(a)
-	j.record.Retry(string(noRoomForOutput))
+	o.metrics.CountRetry(string(noRoomForOutput))
 	j.timeline.interrupt(true)
 	j.dropOutput()
 	o.line.add(j)

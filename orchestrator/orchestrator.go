@@ -111,8 +111,8 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		store: &store{conn: conn, prefix: prefix, resultTTL: config.ResultTTL}, querySlots: make(chan struct{}, maxQueries),
 		jobs: map[string]*job{}, attempts: map[string]*attempt{}, prefixes: newPrefixes(), peers: map[string]int{},
 		allowance: allowance.New(config.MemoryBytes),
-		metrics:   aggregate.New(aggregate.Config{Stages: stageNames(config.Stages), OnFinish: config.OnFinish}),
 	}
+	o.metrics = aggregate.New(aggregate.Config{Stages: stageNames(config.Stages), OpenJobs: o.openJobs, OnFinish: config.OnFinish})
 	o.store.claim = o.allowance.Claim()
 	nothingToAdmit := make(chan struct{})
 	close(nothingToAdmit)

@@ -59,7 +59,7 @@ func (o *Orchestrator) hearPart(message []byte) {
 
 func (o *Orchestrator) expireParts() {
 	for _, p := range slices.Clone(o.parts) {
-		if o.ticks-p.heardTick >= deadTicks {
+		if wire.MemberSilence.Reached(p.heardTick, o.ticks) {
 			o.forget(p)
 		}
 	}

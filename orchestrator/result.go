@@ -8,7 +8,6 @@ import (
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
-	"github.com/sluice/sluice/metrics/aggregate"
 )
 
 // readReports returns a report for each stage of the route. That of a stage that gave none is empty.
@@ -26,20 +25,49 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []wire
 		report := &reports[position]
 		report.ID, report.Name, report.Replica, report.OutputType = position, r.Stage, r.worker.Replica, o.outputType(position)
 		if beganNS := cmp.Or(report.BeganNS, report.StartedNS); beganNS > 0 {
-			report.StartMS = metrics.Milliseconds(time.Duration(max(0, r.worker.clock.Ours(beganNS)-a.job.timeline.admittedNS)))
-			report.GenMS = cmp.Or(report.GenMS, metrics.Milliseconds(time.Duration(max(0, report.EndedNS-beganNS))))
+			report.StartMS = milliseconds(max(0, r.worker.clock.Ours(beganNS)-a.job.timeline.admittedNS))
+			report.GenMS = cmp.Or(report.GenMS, milliseconds(max(0, report.EndedNS-beganNS)))
 		}
 	}
 	return reports
 }
 
+// newRecord starts a job's record with what the orchestrator has measured itself.
+func (j *job) newRecord() metrics.Request {
+	t := &j.timeline
+	e2e := metrics.E2E{TTFTMS: milliseconds(max(0, t.firstOutputNS-t.admittedNS)), Retries: t.retries}
+	return metrics.Request{ID: j.ID, Stats: metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}}
+}
+
+func (o *Orchestrator) sinceAdmission(j *job) time.Duration {
+	return time.Duration(o.clock.Now() - j.timeline.admittedNS)
+}
+
+// openJobs counts the jobs that are bound to workers, and those that wait.
+func (o *Orchestrator) openJobs() (running, waiting int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.attempts), len(o.jobs) - len(o.attempts)
+}
+
 // snapshot returns a running job's figures so far.
 func (o *Orchestrator) snapshot(a *attempt, encoded []json.RawMessage) *metrics.Stats {
-	var stages []metrics.Stage
+	record := a.job.newRecord()
 	for _, report := range o.readReports(a, encoded) {
-		stages = append(stages, report.Stage)
+		report.GapsMS = nil // they would make each delta longer than the one before
+		record.AddStage(report.Stage, nil, nil)
 	}
-	return new(a.job.record.Snapshot(stages...))
+	record.Finish(o.sinceAdmission(a.job), nil)
+	return &record.Stats
+}
+
+// observeFailure counts a job that fails now. Its attempt, if it has one, is still bound.
+func (o *Orchestrator) observeFailure(j *job, code string) {
+	record := j.newRecord()
+	record.ErrorCode = code
+	ledger := j.timeline.fail(j.attempt != nil, o.clock.Now())
+	record.Finish(o.sinceAdmission(j), ledger)
+	o.metrics.Observe(record)
 }
 
 // assemble makes the result of an attempt whose last frame has arrived. Its log-probabilities stay in the output.
@@ -54,6 +82,7 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	}
 	result.Fingerprint, result.LeaseWorker = fingerprintOf(a.route), a.leaseWorker()
 	reports := o.readReports(a, encoded)
+	record := j.newRecord()
 	path := make([]pathStage, len(reports))
 	for position := range reports {
 		report, r := &reports[position], a.route[position]
@@ -65,31 +94,29 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 				result.Lossy = append(result.Lossy, reason)
 			}
 		}
-		j.record.AddStage(report.Stage)
-		if report.Experts != nil {
-			j.record.AddExperts(*report.Experts)
-		}
-		j.record.AddParts(position, report.Parts)
+		record.AddStage(report.Stage, report.Experts, report.Parts)
 		if position > 0 && reports[position-1].Sent != nil && report.Received != nil {
-			j.record.AddTransfer(edgeBetween(path[position-1], path[position]))
+			record.AddEdge(edgeBetween(path[position-1], path[position]))
 		}
 	}
-	outcome := aggregate.Outcome{FinishReason: result.FinishReason, Ledger: j.timeline.close(path, arrivedNS)}
+	record.FinishReason = result.FinishReason
 	if usage := result.Usage; usage != nil {
-		outcome.PromptTokens, outcome.CompletionTokens, outcome.CachedTokens = usage.PromptTokens, usage.CompletionTokens, usage.CachedTokens
+		record.PromptTokens, record.CompletionTokens = usage.PromptTokens, usage.CompletionTokens
+		record.Stats.E2E.CachedTokens = usage.CachedTokens
 	}
-	outcome.Total = time.Duration(o.clock.Now() - j.timeline.admittedNS)
-	result.Stats = new(j.record.Finish(outcome))
+	ledger := j.timeline.close(path, arrivedNS)
+	record.Finish(o.sinceAdmission(j), ledger)
+	o.metrics.Observe(record)
+	result.Stats = &record.Stats
 	return result
 }
 
 func edgeBetween(from, to pathStage) metrics.Edge {
 	// What is left of the clocks' offset can exceed a short flight.
-	inFlight := time.Duration(max(0, to.clock.Ours(to.Received.LastNS)-from.clock.Ours(from.Sent.LastNS)))
+	inFlightNS := max(0, to.clock.Ours(to.Received.LastNS)-from.clock.Ours(from.Sent.LastNS))
 	return metrics.Edge{
 		FromStage: from.ID, ToStage: to.ID, FromReplica: from.Replica, ToReplica: to.Replica,
 		Transport: to.Received.Transport, SizeBytes: to.Received.SizeBytes,
-		TxMS: metrics.Milliseconds(time.Duration(from.Sent.BusyNS)), InFlightMS: metrics.Milliseconds(inFlight),
-		RxMS: metrics.Milliseconds(time.Duration(to.Received.BusyNS)),
+		TxMS: milliseconds(from.Sent.BusyNS), InFlightMS: milliseconds(inFlightNS), RxMS: milliseconds(to.Received.BusyNS),
 	}
 }

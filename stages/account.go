@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
-	"github.com/sluice/sluice/metrics/aggregate"
 )
 
 // These keep a report small however long the job runs.
@@ -28,7 +27,7 @@ type Report struct {
 	Figures metrics.Figures
 	Experts *metrics.Experts
 	// Parts is for the built-in stages, on a model that is split by layers.
-	Parts []wire.PartReport
+	Parts []metrics.Part
 
 	// The result has the Usage and FinishReason of the last stage that gives them, and all of Lossy.
 	Usage        *Usage
@@ -52,14 +51,16 @@ func (t *Task) Report(report Report) {
 	t.events++
 	t.pool.tokensIn.Add(int64(report.TokensIn))
 	r := &t.account.report
-	aggregate.MergeStage(&r.Stage, metrics.Stage{
+	r.Stage.Add(metrics.Stage{
 		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize, Figures: report.Figures,
 	})
 	if report.Experts != nil {
 		r.Experts = cmp.Or(r.Experts, &metrics.Experts{})
 		r.Experts.Add(*report.Experts)
 	}
-	r.Parts = aggregate.MergeParts(r.Parts, report.Parts)
+	for _, part := range report.Parts {
+		r.Parts = part.AddTo(r.Parts)
+	}
 	if report.Usage != nil {
 		r.Usage = new(*report.Usage)
 	}

@@ -19,10 +19,10 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Client.Stats Client.Stream Client.Submit Delta Error JSONSchema Job KV KV.Key KV.Select KV.Value
 			Logprob Message New Only Prompt Ref Report Report.String ResponseFormat Result Sampling Selection
 			StageRef Stream Submission Submission.Sent Submission.Wait ToolCall ToolChoice Usage`,
-		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.TimeMS Engine ExpertCache Experts Experts.Add
+		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck
-			Ledger.TotalMS Milliseconds Part Prediction RecentRequest Request Rule Stage StageSummary Stats
-			Summary Summary.MarshalJSON VRAMCache Worker`,
+			Ledger.TotalMS Milliseconds Part Part.AddTo Prediction RecentRequest Request Request.AddEdge Request.AddStage
+			Request.Finish Rule Stage Stage.Add StageSummary Stats Summary Summary.MarshalJSON VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Delta Health Job Orchestrator Orchestrator.Allowance Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.Health Orchestrator.Metrics Orchestrator.Model Orchestrator.Run
 			Orchestrator.RunRequest Orchestrator.Submit Orchestrator.Summary QueueConfig ReadPipeline Result Stage Start`,

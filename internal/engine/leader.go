@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/metrics"
 )
 
 // leader is the first part's side of a ring. An engine with all layers has a nil one, which tells nobody.
@@ -95,9 +96,11 @@ func (l *leader) hasRoom(kind passKind) bool {
 
 func (l *leader) hasFlights() bool { return l != nil && len(l.flights) > 0 }
 
-func (l *leader) newUsages() (usages []PartUsage) {
+func (l *leader) newUsages() (usages []metrics.Part) {
 	for i := 0; l != nil && i < len(l.parts); i++ {
-		usages = append(usages, PartUsage{Name: l.parts[i].Name, Layers: l.parts[i].Layers})
+		usages = append(usages, metrics.Part{
+			Replica: l.parts[i].Name, Layers: l.parts[i].Layers.String(), Experts: &metrics.Experts{}, Hop: &metrics.Edge{},
+		})
 	}
 	return usages
 }

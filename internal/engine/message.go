@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/metrics"
 )
 
 // A message between parts is the size of its header (uint32), the header as JSON, and the hidden states
@@ -53,9 +54,9 @@ type pass struct {
 	ID     uint64
 	Kind   passKind
 	Shares []share
-	Error  string  `json:",omitempty"` // of a part; those after it only pass it on
-	Hops   []Hop   `json:",omitempty"` // so far
-	Visits []visit `json:",omitempty"` // of the followers so far
+	Error  string         `json:",omitempty"` // of a part; those after it only pass it on
+	Hops   []metrics.Edge `json:",omitempty"` // so far
+	Visits []visit        `json:",omitempty"` // of the followers so far
 }
 
 // share is a model.Segment with numbers for its pages. A dropped one is all zero.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/metrics"
 )
 
 // The engines of a model that is split by layers form a ring. The one with the first layer leads: it has
@@ -137,7 +138,7 @@ func checkRing(parts []PartInfo, layers int) error {
 
 // Deliver hands over the next message from the previous part, and keeps data. It does not wait for the
 // engine. After an error the link closes.
-func (l *Link) Deliver(data []byte, hop Hop) error {
+func (l *Link) Deliver(data []byte, hop metrics.Edge) error {
 	m, err := decodeMessage(data)
 	l.engine.mu.Lock()
 	defer l.engine.mu.Unlock()

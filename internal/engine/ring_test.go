@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/metrics"
 )
 
 // testRing is the parts of one model in this process, the leader first.
@@ -65,7 +66,9 @@ func (r *testRing) join(t testing.TB) {
 			for message := range queue {
 				start := time.Now()
 				r.hop(from, message)
-				_ = r.links[(from+1)%len(queues)].Deliver(message, Hop{Bytes: int64(len(message)), InFlight: time.Since(start)})
+				_ = r.links[(from+1)%len(queues)].Deliver(message, metrics.Edge{
+					Transfers: 1, SizeBytes: int64(len(message)), InFlightMS: metrics.Milliseconds(time.Since(start)),
+				})
 			}
 		})
 	}
@@ -228,7 +231,8 @@ func TestUsageShowsEachPartAndHop(t *testing.T) {
 	}
 	for i, part := range u.Parts {
 		uses := int64((steps - 1) * (i + 1) * r.engines[0].model.TopK) // in decode
-		if part.Passes != steps || part.Compute <= 0 || part.Hop.InFlight < steps*delay || part.Experts.Hits+part.Experts.Misses != uses {
+		if part.Hop.Transfers != steps || part.ComputeMS <= 0 || part.Hop.InFlightMS < metrics.Milliseconds(steps*delay) ||
+			part.Experts.Hits+part.Experts.Misses != uses {
 			t.Errorf("part %d has %+v", i, part)
 		}
 	}
@@ -298,7 +302,7 @@ func FuzzDeliver(f *testing.F) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			_ = link.Deliver(message, Hop{})
+			_ = link.Deliver(message, metrics.Edge{})
 			for isBusy := true; isBusy; {
 				e.mu.Lock()
 				isBusy = link.err == nil && (len(link.inbox) > 0 || e.follower != nil && len(e.follower.guests()) > 0)

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/experts"
-	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -19,40 +18,18 @@ type Usage struct {
 	BatchID, BatchSize int           // the first pass, and the most sequences in any
 	Experts            experts.Usage // of all parts
 	Lossy              []string
-	Parts              []PartUsage // in the order of their layers; nil unless the model is split
-}
-
-// PartUsage is what one part of a split model did for a call, summed over its passes, overlapping or not.
-type PartUsage struct {
-	Name                string
-	Layers              model.Range
-	Passes              int
-	Compute, ExpertWait time.Duration
-	Wait                time.Duration // a pass had arrived, and another ran
-	Experts             experts.Usage
-	Hop                 Hop // to the next part, or from the last back to the first
-}
-
-// Hop is the way of messages from one part to the next.
-type Hop struct {
-	Transport               string
-	Bytes                   int64
-	Send, InFlight, Receive time.Duration
-}
-
-func (h Hop) total() time.Duration { return h.Send + h.InFlight + h.Receive }
-
-func (h *Hop) add(other Hop) {
-	*h = Hop{other.Transport, h.Bytes + other.Bytes, h.Send + other.Send, h.InFlight + other.InFlight, h.Receive + other.Receive}
+	// Parts is in the order of their layers, and nil unless the model is split. It sums all passes, overlapping or not.
+	Parts []metrics.Part
 }
 
 // charge enters work of this engine that has just ended.
 func (c *call) charge(elapsed, waited time.Duration, now time.Time) {
 	c.usage.Compute += elapsed - waited
 	c.usage.ExpertWait += waited
-	if c.chargedUntil = now; c.usage.Parts != nil {
-		c.usage.Parts[0].Compute += elapsed - waited
-		c.usage.Parts[0].ExpertWait += waited
+	c.chargedUntil = now
+	if c.usage.Parts != nil {
+		c.usage.Parts[0].ComputeMS += metrics.Milliseconds(elapsed - waited)
+		c.usage.Parts[0].ExpertWaitMS += metrics.Milliseconds(waited)
 	}
 }
 
@@ -68,15 +45,16 @@ func (c *call) chargeRound(m *message, share int) {
 	}
 	for from := len(u.Parts) - 1; from >= 0; from-- {
 		part := &u.Parts[from]
-		part.Passes++
-		part.Hop.add(m.Pass.Hops[from])
-		u.Transfer += take(m.Pass.Hops[from].total())
+		part.Hop.Add(m.Pass.Hops[from])
+		u.Transfer += take(time.Duration(m.Pass.Hops[from].TimeMS() * float64(time.Millisecond)))
 		if from == 0 {
-			part.Wait += time.Since(m.arrivedAt)
+			part.QueueWaitMS += metrics.Milliseconds(time.Since(m.arrivedAt))
 			break
 		}
 		v := m.Pass.Visits[from-1]
-		part.Compute, part.ExpertWait, part.Wait = part.Compute+v.Compute, part.ExpertWait+v.ExpertWait, part.Wait+v.Wait
+		part.ComputeMS += metrics.Milliseconds(v.Compute)
+		part.ExpertWaitMS += metrics.Milliseconds(v.ExpertWait)
+		part.QueueWaitMS += metrics.Milliseconds(v.Wait)
 		part.Experts.Add(v.Experts[share])
 		if worked := take(v.Compute + v.ExpertWait); worked > 0 {
 			waited := time.Duration(float64(worked) * float64(v.ExpertWait) / float64(v.Compute+v.ExpertWait))
@@ -89,17 +67,20 @@ func (c *call) chargeRound(m *message, share int) {
 // total completes the usage of a call that has ended, given what this engine's expert cache did for it.
 func (u Usage) total(elapsed time.Duration, own *experts.Job) Usage {
 	u.BatchWait = elapsed - u.Compute - u.ExpertWait - u.Transfer
-	if own == nil {
-		return u
+	if own != nil {
+		u.Experts = own.TakeUsage()
 	}
-	u.Experts = own.TakeUsage()
 	for i := range u.Parts {
+		part := &u.Parts[i]
 		if i == 0 {
-			u.Parts[i].Experts = u.Experts
+			*part.Experts = u.Experts
 		} else {
-			u.Experts.Add(u.Parts[i].Experts)
+			u.Experts.Add(*part.Experts)
 		}
-		u.Parts[i].Experts.WaitMS = metrics.Milliseconds(u.Parts[i].ExpertWait)
+		part.Experts.WaitMS = part.ExpertWaitMS
+		if *part.Experts == (metrics.Experts{}) { // a dense model has none
+			part.Experts = nil
+		}
 	}
 	u.Experts.WaitMS = metrics.Milliseconds(u.ExpertWait)
 	return u

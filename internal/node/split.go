@@ -122,11 +122,5 @@ func (e *ringEngine) Join(members []wire.Part, send func([]byte)) (split.Link, e
 	if err != nil {
 		return nil, err
 	}
-	return ringLink{link}, nil
-}
-
-type ringLink struct{ *engine.Link }
-
-func (l ringLink) Deliver(message []byte, hop split.Hop) error {
-	return l.Link.Deliver(message, engine.Hop(hop))
+	return link, nil
 }

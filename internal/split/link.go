@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
 )
 
@@ -27,14 +28,6 @@ const (
 	// clockInterval passes between two looks at the sender's clock.
 	clockInterval = 2 * time.Second
 )
-
-// Hop is a message's way from one engine to the next. Its three times add up to the whole of it.
-type Hop struct {
-	Transport string
-	Bytes     int64
-	// Send lasts until the last piece leaves, with any wait for earlier messages. InFlight is that piece's way.
-	Send, InFlight, Receive time.Duration
-}
 
 // links makes the ends of one part's links.
 type links struct {
@@ -136,7 +129,7 @@ func (l *links) accept(ctx context.Context, offer transfer.Offer) (*receiver, er
 }
 
 // run hands over each message, and returns why it cannot go on.
-func (r *receiver) run(deliver func(message []byte, hop Hop) error) error {
+func (r *receiver) run(deliver func(message []byte, hop metrics.Edge) error) error {
 	defer r.reader.Close()
 	// Now, while nothing else is on the way, the round trips are shortest.
 	for r.theirs.WantsSample() {
@@ -160,28 +153,31 @@ func (r *receiver) run(deliver func(message []byte, hop Hop) error) error {
 	}
 }
 
-func (r *receiver) read() ([]byte, Hop, error) {
+func (r *receiver) read() ([]byte, metrics.Edge, error) {
 	var scratch [timesBytes]byte
 	if _, err := io.ReadFull(r.reader, scratch[:sizeBytes]); err != nil {
-		return nil, Hop{}, err
+		return nil, metrics.Edge{}, err
 	}
 	size := binary.LittleEndian.Uint32(scratch[:])
 	if size > maxMessageBytes {
-		return nil, Hop{}, fmt.Errorf("%w: a message claims %d bytes", transfer.ErrDamaged, size)
+		return nil, metrics.Edge{}, fmt.Errorf("%w: a message claims %d bytes", transfer.ErrDamaged, size)
 	}
 	message := make([]byte, size)
 	for _, into := range [][]byte{message, scratch[:]} {
 		if _, err := io.ReadFull(r.reader, into); err != nil {
-			return nil, Hop{}, err
+			return nil, metrics.Edge{}, err
 		}
 	}
 	queuedNS, leftNS := int64(binary.LittleEndian.Uint64(scratch[:])), int64(binary.LittleEndian.Uint64(scratch[8:]))
 	timing, _ := r.reader.Timing()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return message, Hop{
-		Transport: timing.Transport, Bytes: int64(size), Send: time.Duration(max(0, leftNS-queuedNS)),
-		InFlight: time.Duration(max(0, r.links.clock.At(timing.Last)-r.theirs.Ours(leftNS))), Receive: time.Since(timing.Last),
+	// The three times add up to the whole way. Sending includes any wait for earlier messages.
+	return message, metrics.Edge{
+		Transport: timing.Transport, Transfers: 1, SizeBytes: int64(size),
+		TxMS:       metrics.Milliseconds(time.Duration(max(0, leftNS-queuedNS))),
+		InFlightMS: metrics.Milliseconds(time.Duration(max(0, r.links.clock.At(timing.Last)-r.theirs.Ours(leftNS)))),
+		RxMS:       metrics.Milliseconds(time.Since(timing.Last)),
 	}, nil
 }
 

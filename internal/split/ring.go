@@ -59,7 +59,7 @@ type Engine interface {
 // Link is an engine's place in one ring.
 type Link interface {
 	// Deliver takes over the previous part's next message. An error ends the ring.
-	Deliver(message []byte, hop Hop) error
+	Deliver(message []byte, hop metrics.Edge) error
 	// Done is closed if the engine gives up the ring, and Err then says why.
 	Done() <-chan struct{}
 	Err() error

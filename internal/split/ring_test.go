@@ -48,7 +48,7 @@ type toy struct {
 
 type delivery struct {
 	message []byte
-	hop     Hop
+	hop     metrics.Edge
 }
 
 func (e *toy) Join(members []wire.Part, send func([]byte)) (Link, error) {
@@ -82,7 +82,7 @@ func (e *toy) dropIf(drop func(subject string) bool) { e.drop.Store(&drop) }
 
 type toyLink struct{ *toy }
 
-func (l toyLink) Deliver(message []byte, hop Hop) error {
+func (l toyLink) Deliver(message []byte, hop metrics.Edge) error {
 	if l.isFirst {
 		l.returned <- delivery{message, hop}
 	} else {
@@ -213,7 +213,8 @@ func TestMessagesGoRoundInOrder(t *testing.T) {
 				}
 				// The clocks are hours apart, and the error of the estimate is far below a minute.
 				hop := got.hop
-				if hop.Transport != way || hop.Bytes != int64(size+2) || hop.Receive < 0 || hop.Send+hop.InFlight+hop.Receive > time.Since(began)+time.Minute {
+				if hop.Transport != way || hop.SizeBytes != int64(size+2) || hop.RxMS < 0 ||
+					hop.TimeMS() > metrics.Milliseconds(time.Since(began)+time.Minute) {
 					t.Errorf("a message of %d bytes has the hop %+v", size, hop)
 				}
 			}

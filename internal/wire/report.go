@@ -22,18 +22,12 @@ type Report struct {
 	Sent     *TransferEnd     `json:"sent,omitempty"`
 	Received *TransferEnd     `json:"received,omitempty"`
 	Experts  *metrics.Experts `json:"experts,omitempty"`
-	Parts    []PartReport     `json:"parts,omitempty"`
+	Parts    []metrics.Part   `json:"parts,omitempty"`
 
 	// The result takes Usage and FinishReason from the last stage that has them, and all of Lossy.
 	Usage        *Usage   `json:"usage,omitempty"`
 	FinishReason string   `json:"finish_reason,omitempty"`
 	Lossy        []string `json:"lossy,omitempty"`
-}
-
-// PartReport is a stage's use of one part of a split model, and of the hop from there to the next.
-type PartReport struct {
-	metrics.Part
-	Hop metrics.Edge `json:"hop"` // its transport, counts and times
 }
 
 // Wake is a moment at which a stage went on after waiting for the one before it.

@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // advise says what holds the pipeline back, and what to change. It looks at the
@@ -81,7 +82,7 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 		if len(sumNewestSplit(s.Recent)) > 0 {
 			return "Every token crosses each hop between the model's parts: use fewer parts, or a faster link between them and NATS."
 		}
-		if slices.ContainsFunc(s.Edges, func(e metrics.Edge) bool { return e.Transport == "nats" && e.FromStage == 0 && !isHop(e) }) {
+		if slices.ContainsFunc(s.Edges, func(e metrics.Edge) bool { return e.Transport == "nats" && e.FromStage == 0 && e.FromLayers == "" }) {
 			return "Hand-offs go through NATS: put the stages on one host or in one process, with --transfer auto and room in /dev/shm."
 		}
 		return "Hand-offs are copied between stages: run them in one process (--stage A,B), with --transfer auto."
@@ -153,7 +154,7 @@ func predictLargerCache(recent metrics.Decoding, cache *metrics.ExpertCache) (st
 	tokens, savedMS := float64(recent.Tokens), recent.ExpertWaitMS*(1-left)
 	return fmt.Sprintf("%s more (--expert-cache %.0fMiB): hits %.0f%% to %.0f%%, about %s to %s tokens/s.",
 		humanize.IBytes(uint64(size-cache.CapacityBytes)), math.Ceil(float64(size)/(1<<20)), 100*hitRate, 100*(1-(1-hitRate)*left),
-		roughly(perSecond(tokens, recent.TimeMS)), roughly(perSecond(tokens, recent.TimeMS-savedMS))), true
+		roughly(values.PerSecond(tokens, recent.TimeMS)), roughly(values.PerSecond(tokens, recent.TimeMS-savedMS))), true
 }
 
 // hitRateAt interpolates the curve, which starts at no hits for no room.

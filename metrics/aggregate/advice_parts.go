@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // adviseOnParts names the slowest part of a split model. Parts work at the same time, so that one sets the pace.
@@ -38,19 +39,16 @@ func busyMS(p metrics.Part) float64 { return p.ComputeMS + p.ExpertWaitMS }
 
 // sumNewestSplit adds up, over their stages, the jobs that ran on the same parts as the newest one that had any.
 func sumNewestSplit(recent []metrics.RecentRequest) (sums []metrics.Part) {
-	find := func(part metrics.Part) int {
-		return slices.IndexFunc(sums, func(sum metrics.Part) bool { return sum.Layers == part.Layers && sum.Replica == part.Replica })
+	isOther := func(part metrics.Part) bool {
+		return !slices.ContainsFunc(sums, func(sum metrics.Part) bool { return sum.Layers == part.Layers && sum.Replica == part.Replica })
 	}
 	for _, request := range recent {
-		if sums != nil && slices.ContainsFunc(request.Parts, func(part metrics.Part) bool { return find(part) < 0 }) {
+		if sums != nil && slices.ContainsFunc(request.Parts, isOther) {
 			continue
 		}
 		for _, part := range request.Parts {
-			if i := find(part); i >= 0 {
-				addPart(&sums[i], part)
-			} else {
-				sums = append(sums, part)
-			}
+			part.StageID = 0
+			sums = part.AddTo(sums)
 		}
 	}
 	return sums
@@ -59,22 +57,22 @@ func sumNewestSplit(recent []metrics.RecentRequest) (sums []metrics.Part) {
 // moveBoundary finds the split between two neighbours at which the slower is quickest. It takes a layer to cost what
 // the others in its new part do.
 func moveBoundary(slow, fast metrics.Part) string {
-	from, _ := parseLayers(slow.Layers)
-	to, _ := parseLayers(fast.Layers)
+	from, _ := values.ParseLayers(slow.Layers)
+	to, _ := values.ParseLayers(fast.Layers)
 	paceMS := func(moved int) float64 {
-		return max(busyMS(slow)*float64(from.count()-moved)/float64(from.count()), busyMS(fast)*float64(to.count()+moved)/float64(to.count()))
+		return max(busyMS(slow)*float64(from.Count()-moved)/float64(from.Count()), busyMS(fast)*float64(to.Count()+moved)/float64(to.Count()))
 	}
 	moved := 0
-	for moved+1 < from.count() && paceMS(moved+1) < paceMS(moved) {
+	for moved+1 < from.Count() && paceMS(moved+1) < paceMS(moved) {
 		moved++
 	}
 	if paceMS(moved) > 0.95*paceMS(0) {
 		return "Moving its boundary would gain little."
 	}
-	if from.first < to.first {
-		from.last, to.first = from.last-moved, to.first-moved
+	if from.First < to.First {
+		from.Last, to.First = from.Last-moved, to.First-moved
 	} else {
-		from.first, to.last = from.first+moved, to.last+moved
+		from.First, to.Last = from.First+moved, to.Last+moved
 	}
 	return fmt.Sprintf("Give it --layers %s, and give %s --layers %s if its memory allows.", from, fast.Replica, to)
 }

@@ -17,7 +17,7 @@ func TestAdviceNamesTheBottleneckAndItsFlag(t *testing.T) {
 		"prefill": "--threads", "decode": "--quant", "postprocess": "--stage postprocess", "retry": "--drain-timeout",
 	} {
 		for range maxRecent {
-			f.Admit("a").Finish(Outcome{Total: time.Second, Ledger: metrics.Ledger{entry: 700}})
+			f.finish(metrics.Request{}, time.Second, metrics.Ledger{entry: 700})
 		}
 		advice := f.Summary().Advice
 		if len(advice) != 1 || !strings.Contains(advice[0], "is "+entry+", with 70%") || !strings.Contains(advice[0], flag) {
@@ -33,12 +33,11 @@ func TestAdvicePredictsALargerExpertCache(t *testing.T) {
 		CapacityBytes: 3 * gib, ModelBytes: 8 * gib, Packed: true,
 		Curve: []metrics.CurvePoint{{Bytes: 2 * gib, HitRate: 0.5}, {Bytes: 4 * gib, HitRate: 0.7}, {Bytes: 5 * gib, HitRate: 0.9}, {Bytes: 8 * gib, HitRate: 1}},
 	}
-	job := f.Admit("a")
-	f.pass(1000)
-	job.Output(1)
-	job.AddExperts(metrics.Experts{WaitMS: 900}) // prefill's
-	job.AddExperts(metrics.Experts{Hits: 60, Misses: 40, WaitMS: 4000})
-	job.Finish(Outcome{Total: 6 * time.Second, CompletionTokens: 101, Ledger: metrics.Ledger{"prefill": 100, "decode": 1000, "expert_wait": 4900}})
+	job := metrics.Request{CompletionTokens: 101}
+	job.Stats.E2E.TTFTMS = 1000
+	job.AddStage(metrics.Stage{ID: 0}, &metrics.Experts{WaitMS: 900}, nil)
+	job.AddStage(metrics.Stage{ID: 1}, &metrics.Experts{Hits: 60, Misses: 40, WaitMS: 4000}, nil)
+	f.finish(job, 6*time.Second, metrics.Ledger{"prefill": 100, "decode": 1000, "expert_wait": 4900})
 	adviceFor := func(cache metrics.ExpertCache) string {
 		f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Engine: &metrics.Engine{ExpertCache: &cache}})
 		return strings.Join(f.Summary().Advice[1:], "\n")
@@ -56,7 +55,7 @@ func TestAdviceOnWorkers(t *testing.T) {
 	f := newFixture()
 	f.RemoveWorker("decode", "host-0")
 	f.SetWorker(metrics.Worker{Stage: "prefill", Replica: "host-0", Engine: &metrics.Engine{KVBytes: 95, KVLimitBytes: 100}})
-	f.Admit("waits")
+	f.waiting = 1
 	advice := f.Summary().Advice
 	if len(advice) != 2 || !strings.Contains(advice[0], "sluice worker --stage decode") || !strings.Contains(advice[1], "95% of its limit") {
 		t.Errorf("%q", advice)
@@ -64,7 +63,6 @@ func TestAdviceOnWorkers(t *testing.T) {
 }
 
 func TestAdviceOnACustomStageNamesNoCommandThatLacksIt(t *testing.T) {
-	a := New(Config{Stages: []string{"speak"}})
-	a.Admit("waits")
+	a := New(Config{Stages: []string{"speak"}, OpenJobs: func() (running, waiting int) { return 0, 1 }})
 	same(t, "Stage speak has no worker that takes jobs: start your program for speak.", strings.Join(a.Summary().Advice, "\n"))
 }

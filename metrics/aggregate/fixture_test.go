@@ -14,14 +14,16 @@ import (
 // fixture is an aggregator of the three model stages, on a clock that tests move.
 type fixture struct {
 	*Aggregator
-	clock time.Time
+	clock            time.Time
+	running, waiting int
 }
 
 func newFixture() *fixture { return newFixtureAt(time.Unix(1_700_000_000, 0)) }
 
 func newFixtureAt(start time.Time) *fixture {
 	f := &fixture{clock: start}
-	f.Aggregator = newAggregator(Config{Stages: []string{"prefill", "decode", "postprocess"}}, func() time.Time { return f.clock })
+	config := Config{Stages: []string{"prefill", "decode", "postprocess"}, OpenJobs: func() (int, int) { return f.running, f.waiting }}
+	f.Aggregator = newAggregator(config, func() time.Time { return f.clock })
 	f.announce("host-0")
 	return f
 }
@@ -36,20 +38,34 @@ func (f *fixture) pass(ms float64) { f.clock = f.clock.Add(time.Duration(nanosec
 
 // exampleJob runs a job of 67 tokens in and 41 out, which takes 1512.4 ms.
 func (f *fixture) exampleJob(id, replica string, gapsMS []float64) metrics.Stats {
-	job := f.Admit(id)
-	job.Start()
-	f.pass(190.2)
-	job.Output(1)
-	f.pass(1322.2)
-	job.AddStage(metrics.Stage{ID: 0, Replica: replica, BatchID: 7, BatchSize: 1, TokensIn: 67, TokensOut: 1, StartMS: 1, GenMS: 185, PostprocessMS: 0.2})
-	job.AddStage(metrics.Stage{ID: 1, Replica: replica, TokensIn: 1, TokensOut: 40, StartMS: 189, GenMS: 1320, OutputUnits: 40, FirstOutputMS: 33, GapsMS: gapsMS})
-	job.AddStage(metrics.Stage{ID: 2, Replica: replica, TokensIn: 41, StartMS: 189, GenMS: 1321, InputWaitMS: 1320})
-	job.AddTransfer(metrics.Edge{ToStage: 1, FromReplica: replica, ToReplica: replica, Transport: "shm", SizeBytes: 3293184, TxMS: 1.25, InFlightMS: 0.25, RxMS: 1})
-	job.AddExperts(metrics.Experts{Hits: 5100, Misses: 2580, BytesRead: 4311613440, WaitMS: 910})
-	return job.Finish(Outcome{
-		FinishReason: "stop", Total: 1512400 * time.Microsecond, PromptTokens: 67, CompletionTokens: 41,
-		Ledger: metrics.Ledger{"queue": 0.3, "preprocess": 1, "prefill": 120, "transfer": 2.5, "decode": 475, "expert_wait": 910, "postprocess": 0.4},
+	job := metrics.Request{ID: id, FinishReason: "stop", PromptTokens: 67, CompletionTokens: 41}
+	job.Stats.E2E.TTFTMS = 190.2
+	f.CountOutput(1)
+	f.pass(1512.4)
+	job.AddStage(metrics.Stage{
+		ID: 0, Name: "prefill", Replica: replica, BatchID: 7, BatchSize: 1, TokensIn: 67, TokensOut: 1, StartMS: 1, GenMS: 185,
+		PostprocessMS: 0.2,
+	}, nil, nil)
+	job.AddStage(metrics.Stage{
+		ID: 1, Name: "decode", Replica: replica, TokensIn: 1, TokensOut: 40, StartMS: 189, GenMS: 1320, OutputUnits: 40,
+		FirstOutputMS: 33, GapsMS: gapsMS,
+	}, &metrics.Experts{Hits: 5100, Misses: 2580, BytesRead: 4311613440, WaitMS: 910}, nil)
+	job.AddStage(metrics.Stage{
+		ID: 2, Name: "postprocess", Replica: replica, TokensIn: 41, StartMS: 189, GenMS: 1321, InputWaitMS: 1320,
+	}, nil, nil)
+	job.AddEdge(metrics.Edge{
+		ToStage: 1, FromReplica: replica, ToReplica: replica, Transport: "shm", SizeBytes: 3293184, TxMS: 1.25, InFlightMS: 0.25, RxMS: 1,
 	})
+	return f.finish(job, 1512400*time.Microsecond, metrics.Ledger{
+		"queue": 0.3, "preprocess": 1, "prefill": 120, "transfer": 2.5, "decode": 475, "expert_wait": 910, "postprocess": 0.4,
+	})
+}
+
+// finish ends a job now.
+func (f *fixture) finish(job metrics.Request, total time.Duration, ledger metrics.Ledger) metrics.Stats {
+	job.Finish(total, ledger)
+	f.Observe(job)
+	return job.Stats
 }
 
 // samples scrapes the aggregator. Keys are a name and its labels' values in the

@@ -22,9 +22,9 @@ func TestAGPUsFiguresAreSummedAndAdvisedOn(t *testing.T) {
 	}})
 	var results []metrics.Stats
 	for range 2 {
-		job := f.Admit("a")
-		job.AddExperts(used)
-		results = append(results, job.Finish(Outcome{Total: 500 * time.Millisecond, Ledger: metrics.Ledger{"expert_copy": 400, "decode": 100}}))
+		var job metrics.Request
+		job.AddStage(metrics.Stage{ID: 1}, &used, nil)
+		results = append(results, f.finish(job, 500*time.Millisecond, metrics.Ledger{"expert_copy": 400, "decode": 100}))
 	}
 	same(t, &used, results[0].Experts)
 	summary := f.Summary()

@@ -7,27 +7,26 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
 
 // splitJob decodes on parts of these layers, which compute for so many milliseconds. Each hop has 4 transfers.
 func (f *fixture) splitJob(layers []string, computeMS ...float64) metrics.Stats {
-	var parts []wire.PartReport
+	var parts []metrics.Part
 	for i, ms := range computeMS {
 		replica := fmt.Sprint("host-", i)
 		if i > 0 {
 			f.SetWorker(metrics.Worker{Stage: metrics.FollowerStage, Replica: replica, Layers: layers[i], Leader: "host-0"})
 		}
-		parts = append(parts, wire.PartReport{
-			Part: metrics.Part{Layers: layers[i], Replica: replica, ComputeMS: ms / 2, QueueWaitMS: 1},
-			Hop:  metrics.Edge{Transport: "nats", Transfers: 2, SizeBytes: 200, TxMS: 0.5, InFlightMS: float64(2 * (i + 1)), RxMS: 0.25},
-		})
+		part := metrics.Part{
+			Layers: layers[i], Replica: replica, ComputeMS: ms / 2, QueueWaitMS: 1,
+			Hop: &metrics.Edge{Transport: "nats", Transfers: 2, SizeBytes: 200, TxMS: 0.5, InFlightMS: float64(2 * (i + 1)), RxMS: 0.25},
+		}
+		parts = part.AddTo(part.AddTo(parts))
 	}
-	job := f.Admit("a")
-	job.AddStage(metrics.Stage{ID: 1, Replica: "host-0"})
-	job.AddParts(1, MergeParts(MergeParts(nil, parts), parts))
-	return job.Finish(Outcome{Total: time.Second, Ledger: metrics.Ledger{"decode": 1000}})
+	var job metrics.Request
+	job.AddStage(metrics.Stage{ID: 1, Replica: "host-0"}, nil, parts)
+	return f.finish(job, time.Second, metrics.Ledger{"decode": 1000})
 }
 
 func TestEachHopIsAnEdge(t *testing.T) {

@@ -16,9 +16,12 @@ func (a *Aggregator) Describe(chan<- *prometheus.Desc) {}
 // backlog. Counters are read from the totals that the summary is made of, so the
 // two cannot disagree.
 func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
+	running, waiting := a.openJobs() // takes the orchestrator's lock, which comes before ours
 	a.mu.Lock()
 	a.expire()
-	s := scrape(a.series.snapshot())
+	s := scrape(a.series.all())
+	s.gauge("num_requests_running", "Jobs that are bound to workers.", float64(running))
+	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(waiting))
 	s.addJobs(&a.totals)
 	s.addTime(&a.totals, a.entries)
 	s.addWorkers(a.roster, a.stages)
@@ -72,14 +75,12 @@ func (s *scrape) byReason(name, help, label string, c counts, expected ...string
 }
 
 func (s *scrape) addJobs(t *totals) {
-	s.gauge("num_requests_running", "Jobs that are bound to workers.", float64(t.Running))
-	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(t.Waiting))
 	s.byReason("request_success_total", "Jobs that succeeded.", "finished_reason", t.Succeeded, "stop", "length")
 	s.byReason("request_failure_total", "Jobs that failed, were refused or were cancelled, by error code.", "reason", t.Failed,
 		"invalid_job", "context_exceeded", "overloaded", "no_worker", "deadline", "cancelled", "stage_failed")
 	s.byReason("request_retries_total", "Attempts that failed and were made again.", "reason", t.Retried,
 		"worker_lost", "worker_stalled", "worker_left", "worker_busy", "message_lost")
-	s.counter("requests_evicted_total", "Jobs that stopped counting as open after an hour of silence.", float64(t.Evicted))
+	s.counter("requests_evicted_total", "Always 0, since every job ends.", 0)
 	s.counter("prompt_tokens_total", "Prompt tokens of jobs that succeeded.", float64(t.PromptTokens))
 	s.counter("prompt_tokens_cached_total", "Prompt tokens whose KV was reused.", float64(t.CachedTokens))
 	s.counter("generation_tokens_total", "Completion tokens of jobs that succeeded.", float64(t.CompletionTokens))

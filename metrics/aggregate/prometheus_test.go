@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
@@ -17,14 +18,16 @@ import (
 func TestSeriesOfAJob(t *testing.T) {
 	f := newFixture()
 	f.exampleJob("a", "host-0", []float64{30, 40})
-	failed := f.Admit("b")
-	failed.AddStage(metrics.Stage{ID: 1, Replica: "host-0", TokensOut: 9, GenMS: 5000, GapsMS: []float64{1}})
-	failed.Finish(Outcome{ErrorCode: "cancelled", Total: time.Minute, CompletionTokens: 9})
+	failed := metrics.Request{ErrorCode: "cancelled", CompletionTokens: 9}
+	failed.AddStage(metrics.Stage{ID: 1, Replica: "host-0", TokensOut: 9, GenMS: 5000, GapsMS: []float64{1}}, nil, nil)
+	f.finish(failed, time.Minute, metrics.Ledger{})
+	f.running, f.waiting = 3, 4
 	f.SetBacklog(metrics.Backlog{Pending: 12, FinishSeconds: 30})
 	f.wantSamples(t, map[string]float64{
 		"sluice_e2e_request_latency_seconds_count": 1, "sluice_e2e_request_latency_seconds_sum": 1.5124,
 		"sluice_time_to_first_token_seconds_sum": 0.1902, "sluice_request_queue_time_seconds_sum": 0.0003,
 		"sluice_inter_token_latency_seconds_count": 2, "sluice_inter_token_latency_seconds_sum": 0.07,
+		"sluice_num_requests_running": 3, "sluice_num_requests_waiting": 4, "sluice_requests_evicted_total": 0,
 		"sluice_prompt_tokens_total": 67, "sluice_generation_tokens_total": 41,
 		"sluice_request_success_total stop": 1, "sluice_request_failure_total cancelled": 1, "sluice_request_failure_total deadline": 0,
 		"sluice_stage_gen_time_seconds_sum host-0 decode": 1.32, "sluice_ledger_seconds_total expert_wait": 0.91,
@@ -38,25 +41,44 @@ func TestSeriesOfAJob(t *testing.T) {
 
 func TestEachPhysicalTransferIsOneObservation(t *testing.T) {
 	f := newFixture()
-	job := f.Admit("a")
-	for range 3 {
-		job.AddTransfer(metrics.Edge{ToStage: 1, FromReplica: "host-0", ToReplica: "host-0", Transport: "nats", RxMS: 2})
+	var job metrics.Request
+	job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: "host-0", ToReplica: "host-0", Transport: "nats", Transfers: 3, RxMS: 6})
+	job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: "host-0", ToReplica: "host-0", Transport: "shm", Transfers: 1e14, RxMS: 6})
+	f.finish(job, 0, metrics.Ledger{})
+	const count, sum, ends = "sluice_transfer_rx_seconds_count", "sluice_transfer_rx_seconds_sum", " host-0 prefill host-0 decode "
+	f.wantSamples(t, map[string]float64{
+		count + ends + "nats": 3, sum + ends + "nats": 0.006, count + ends + "shm": maxObservedTransfers, sum + ends + "shm": 0.006,
+	})
+}
+
+func TestBucketsResolveAHopAndALongJob(t *testing.T) {
+	h := durationHistogram("seconds", "Help.", nil)
+	for _, s := range []float64{0x1p-24, 20e-6, 40e-6, 300, 600, 1200, 1e15} {
+		h.Observe(s)
 	}
-	edges := job.Finish(Outcome{}).Edges
-	same(t, []float64{1, 3, 6}, []float64{float64(len(edges)), float64(edges[0].Transfers), edges[0].RxMS})
-	f.wantSamples(t, map[string]float64{"sluice_transfer_rx_seconds_count host-0 prefill host-0 decode nats": 3})
+	var m dto.Metric
+	if err := h.Write(&m); err != nil {
+		t.Fatal(err)
+	}
+	var below uint64
+	for _, bucket := range m.Histogram.Bucket {
+		if n := bucket.GetCumulativeCount() - below; n > 1 {
+			t.Errorf("the bucket up to %v holds %d of them", bucket.GetUpperBound(), n)
+		}
+		below = bucket.GetCumulativeCount()
+	}
+	same(t, []int{6, 3, 1}, []int{int(below), int(m.Histogram.GetSchema()), int(m.Histogram.GetZeroCount())})
 }
 
 func TestMadeUpNamesAddNoSeries(t *testing.T) {
 	f := newFixture()
 	run := func(name string) {
 		f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Model: name, Host: name})
-		job := f.Admit(name)
-		job.AddStage(metrics.Stage{ID: 1, Name: name, Replica: name, OutputType: name, Figures: metrics.Figures{name: {Value: 1}}})
-		job.AddTransfer(metrics.Edge{ToStage: 1, FromReplica: name, ToReplica: name, Transport: name})
-		job.Retry(name)
-		job.AddStage(metrics.Stage{ID: 1, Replica: name})
-		job.Finish(Outcome{FinishReason: name, Total: time.Second, Ledger: metrics.Ledger{name: 1000}})
+		job := metrics.Request{ID: name, FinishReason: name}
+		job.AddStage(metrics.Stage{ID: 1, Name: name, Replica: name, OutputType: name, Figures: metrics.Figures{name: {Value: 1}}}, nil, nil)
+		job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: name, ToReplica: name, Transport: name})
+		f.CountRetry(name)
+		f.finish(job, time.Second, metrics.Ledger{name: 1000})
 		f.Refuse(name)
 	}
 	run("made-up")

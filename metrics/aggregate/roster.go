@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 const (
@@ -102,7 +103,7 @@ func (r roster) alive(stages []string) []metrics.Worker {
 	order := append(slices.Clip(stages), metrics.FollowerStage)
 	slices.SortFunc(workers, func(a, b metrics.Worker) int {
 		return cmp.Or(slices.Index(order, a.Stage)-slices.Index(order, b.Stage),
-			cmp.Compare(a.Stage, b.Stage), compareLayers(a.Layers, b.Layers), cmp.Compare(a.Replica, b.Replica))
+			cmp.Compare(a.Stage, b.Stage), values.CompareLayers(a.Layers, b.Layers), cmp.Compare(a.Replica, b.Replica))
 	})
 	for i, w := range workers {
 		if m := newest[w.Replica]; m != nil && w.Engine != nil {

@@ -8,11 +8,14 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// series holds the histograms, under the aggregator's lock.
-type series struct {
-	latency, firstToken, interToken, queue *histogram
+// maxObservedTransfers bounds the time that one edge of a job takes to observe, whatever count a worker reports.
+const maxObservedTransfers = 1 << 17
 
-	stages map[stageReplica]*histogram
+// series holds the histograms. The aggregator's lock guards its maps.
+type series struct {
+	latency, firstToken, interToken, queue prometheus.Histogram
+
+	stages map[stageReplica]prometheus.Histogram
 	edges  map[route]*edgeSeries
 }
 
@@ -21,7 +24,7 @@ type stageReplica struct {
 	replica string
 }
 
-type edgeSeries struct{ size, tx, inFlight, rx *histogram }
+type edgeSeries struct{ size, tx, inFlight, rx prometheus.Histogram }
 
 func newSeries() *series {
 	return &series{
@@ -29,13 +32,21 @@ func newSeries() *series {
 		firstToken: durationHistogram("time_to_first_token_seconds", "Admission to first output.", nil),
 		interToken: durationHistogram("inter_token_latency_seconds", "Gaps between the outputs of the stage that generates tokens.", nil),
 		queue:      durationHistogram("request_queue_time_seconds", "Time that a job waited for workers with room.", nil),
-		stages:     map[stageReplica]*histogram{},
+		stages:     map[stageReplica]prometheus.Histogram{},
 		edges:      map[route]*edgeSeries{},
 	}
 }
 
+// newHistogram has classic buckets with these bounds, and native ones: eight to a doubling, from 2^-24 (60 ns) up.
+func newHistogram(name, help string, labels prometheus.Labels, bounds []float64) prometheus.Histogram {
+	return prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "sluice_" + name, Help: help, ConstLabels: labels, Buckets: bounds,
+		NativeHistogramBucketFactor: 1.1, NativeHistogramZeroThreshold: 0x1p-24,
+	})
+}
+
 // durationHistogram resolves a hop of 20 microseconds and a job of 10 minutes.
-func durationHistogram(name, help string, labels prometheus.Labels) *histogram {
+func durationHistogram(name, help string, labels prometheus.Labels) prometheus.Histogram {
 	return newHistogram(name, help, labels, []float64{
 		10e-6, 25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5,
 		1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280,
@@ -45,40 +56,42 @@ func durationHistogram(name, help string, labels prometheus.Labels) *histogram {
 func seconds(ms float64) float64 { return ms / float64(time.Second/time.Millisecond) }
 
 // observe adds a job that succeeded.
-func (h *series) observe(s *metrics.Stats, transfers []transfer, names []string, workers roster) {
-	h.latency.observe(seconds(s.E2E.TotalMS))
-	h.queue.observe(seconds(s.Ledger[metrics.LedgerQueue]))
+func (h *series) observe(s *metrics.Stats, names []string, workers roster) {
+	h.latency.Observe(seconds(s.E2E.TotalMS))
+	h.queue.Observe(seconds(s.Ledger[metrics.LedgerQueue]))
 	if s.E2E.TTFTMS > 0 {
-		h.firstToken.observe(seconds(s.E2E.TTFTMS))
+		h.firstToken.Observe(seconds(s.E2E.TTFTMS))
 	}
 
 	generator := &metrics.Stage{}
 	for i := range s.Stages {
 		stage := &s.Stages[i]
-		h.stage(stageReplica{stage.ID, workers.label(stage.Name, stage.Replica)}, stage.Name).observe(seconds(stage.GenMS))
+		name := names[stage.ID]
+		h.stage(stageReplica{stage.ID, workers.label(name, stage.Replica)}, name).Observe(seconds(stage.GenMS))
 		if stage.TokensOut > generator.TokensOut {
 			generator = stage
 		}
 	}
 	for _, ms := range generator.GapsMS {
-		h.interToken.observe(seconds(ms))
+		h.interToken.Observe(seconds(ms))
 	}
 
-	edges := make([]*edgeSeries, 0, 8)
 	for _, e := range s.Edges {
-		from, to := workers.label(names[e.FromStage], e.FromReplica), workers.label(names[e.ToStage], e.ToReplica)
-		edges = append(edges, h.edge(route{e.FromStage, e.ToStage, from, to, transportLabel(e.Transport), e.FromLayers, e.ToLayers}, names))
-	}
-	for _, t := range transfers {
-		edge := edges[t.edge]
-		edge.size.observeSum(float64(t.bytes), t.count)
-		edge.tx.observeSum(seconds(t.txMS), t.count)
-		edge.inFlight.observeSum(seconds(t.inFlightMS), t.count)
-		edge.rx.observeSum(seconds(t.rxMS), t.count)
+		r := routeOf(e)
+		r.fromReplica, r.toReplica = workers.label(names[r.from], r.fromReplica), workers.label(names[r.to], r.toReplica)
+		r.transport = transportLabel(r.transport)
+		// Only the sum of an edge's transfers is known, so each counts as their mean.
+		edge, n := h.edge(r, names), float64(min(e.Transfers, maxObservedTransfers))
+		for range int(n) {
+			edge.size.Observe(float64(e.SizeBytes) / n)
+			edge.tx.Observe(seconds(e.TxMS) / n)
+			edge.inFlight.Observe(seconds(e.InFlightMS) / n)
+			edge.rx.Observe(seconds(e.RxMS) / n)
+		}
 	}
 }
 
-func (h *series) stage(key stageReplica, name string) *histogram {
+func (h *series) stage(key stageReplica, name string) prometheus.Histogram {
 	if h.stages[key] == nil {
 		h.stages[key] = durationHistogram("stage_gen_time_seconds", "A stage's first input to its last output, for one job.",
 			prometheus.Labels{"stage": name, "replica": key.replica})
@@ -117,13 +130,13 @@ func (h *series) forget(stage int, replica string) {
 	}
 }
 
-func (h *series) snapshot() []prometheus.Metric {
-	all := []prometheus.Metric{h.latency.snapshot(), h.firstToken.snapshot(), h.interToken.snapshot(), h.queue.snapshot()}
+func (h *series) all() []prometheus.Metric {
+	all := []prometheus.Metric{h.latency, h.firstToken, h.interToken, h.queue}
 	for _, stage := range h.stages {
-		all = append(all, stage.snapshot())
+		all = append(all, stage)
 	}
 	for _, edge := range h.edges {
-		all = append(all, edge.size.snapshot(), edge.tx.snapshot(), edge.inFlight.snapshot(), edge.rx.snapshot())
+		all = append(all, edge.size, edge.tx, edge.inFlight, edge.rx)
 	}
 	return all
 }

@@ -32,13 +32,14 @@ type share struct {
 func (a *Aggregator) Share() []byte {
 	data, err := json.Marshal(a.share())
 	if err != nil {
-		panic(err) // every figure went through measured, so all are finite
+		panic(err) // every figure went through values.Measured, so all are finite
 	}
 	return data
 }
 
 // share returns a copy that the caller owns.
 func (a *Aggregator) share() *share {
+	running, waiting := a.openJobs() // takes the orchestrator's lock, which comes before ours
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expire()
@@ -47,6 +48,7 @@ func (a *Aggregator) share() *share {
 		Recent: a.recent.newestFirst(), OutputTokens: a.outputTokens.Load(),
 	}
 	s.Totals.merge(&a.totals, 0)
+	s.Totals.Running, s.Totals.Waiting = running, waiting
 	return s
 }
 
@@ -74,9 +76,6 @@ func (a *Aggregator) gather(peers [][]byte) []*share {
 
 func (a *Aggregator) canMerge(peer *share) bool {
 	sameName := func(stage stageTotals, name string) bool { return stage.Name == name }
-	strayEdge := func(e metrics.Edge) bool { return !a.hasStage(e.FromStage) || !a.hasStage(e.ToStage) }
-	strayPart := func(p metrics.Part) bool { return !a.hasStage(p.StageID) }
-	return peer.Version == shareVersion &&
-		slices.EqualFunc(peer.Totals.Stages, a.stages, sameName) && !slices.ContainsFunc(peer.Totals.Edges, strayEdge) &&
-		!slices.ContainsFunc(peer.Totals.Parts, strayPart)
+	t := &peer.Totals
+	return peer.Version == shareVersion && slices.EqualFunc(t.Stages, a.stages, sameName) && a.hasAll(t.Edges, t.Parts)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // instant is nanoseconds since 1970. Zero means none.
@@ -14,7 +15,7 @@ type instant int64
 // nanoseconds converts a reported time, of a year at most.
 func nanoseconds(ms float64) instant {
 	const yearMS = 365 * 24 * 3600e3
-	return instant(min(measured(ms), yearMS) * float64(time.Millisecond))
+	return instant(min(values.Measured(ms), yearMS) * float64(time.Millisecond))
 }
 
 // span is the time between two instants.

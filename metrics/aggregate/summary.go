@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // Summary sums up this orchestrator's jobs and those of its peers, each given as
@@ -40,22 +41,22 @@ func (a *Aggregator) Summary(peers ...[]byte) metrics.Summary {
 
 func setTotals(s *metrics.Summary, t *totals) {
 	s.Requests, s.WallMS, s.TotalTokens = t.Requests, t.Span.ms(), t.Tokens
-	s.TokensPerSecond = perSecond(float64(t.Tokens), s.WallMS)
+	s.TokensPerSecond = values.PerSecond(float64(t.Tokens), s.WallMS)
 	if t.Requests > 0 {
 		s.WallPerRequestMS = s.WallMS / float64(t.Requests)
 		s.PreprocessMS = t.Ledger[metrics.LedgerPreprocess] / float64(t.Requests)
 	}
 	s.Latency, s.TTFT = t.Latency.latency(), t.TTFT.latency()
 	s.PromptTokens, s.CompletionTokens, s.CachedTokens = t.PromptTokens, t.CompletionTokens, t.CachedTokens
-	s.Running, s.Waiting, s.Failed, s.Retried, s.Evicted = t.Running, t.Waiting, t.Failed, t.Retried, t.Evicted
+	s.Running, s.Waiting, s.Failed, s.Retried = t.Running, t.Waiting, t.Failed, t.Retried
 	s.Ledger, s.Bottleneck, s.Experts = t.Ledger, t.Ledger.Bottleneck(), t.Experts
 
 	s.Edges = append([]metrics.Edge{}, t.Edges...)
 	slices.SortFunc(s.Edges, func(a, b metrics.Edge) int {
-		return cmp.Or(a.FromStage-b.FromStage, a.ToStage-b.ToStage, compareLayers(a.FromLayers, b.FromLayers), cmp.Compare(a.Transport, b.Transport))
+		return cmp.Or(a.FromStage-b.FromStage, a.ToStage-b.ToStage, values.CompareLayers(a.FromLayers, b.FromLayers), cmp.Compare(a.Transport, b.Transport))
 	})
 	s.Parts = slices.SortedFunc(slices.Values(t.Parts), func(a, b metrics.Part) int {
-		return cmp.Or(a.StageID-b.StageID, compareLayers(a.Layers, b.Layers))
+		return cmp.Or(a.StageID-b.StageID, values.CompareLayers(a.Layers, b.Layers))
 	})
 	for id, stage := range t.Stages {
 		// Orchestrators cannot see where their jobs overlapped, so their sum may be too long.
@@ -63,8 +64,8 @@ func setTotals(s *metrics.Summary, t *totals) {
 		summary := metrics.StageSummary{
 			ID: id, Name: stage.Name, Requests: stage.Requests, TokensIn: stage.TokensIn, TokensOut: stage.TokensOut,
 			GenMS: stage.GenMS, WallMS: stage.Span.ms(),
-			TokensInPerSecond:  perSecond(float64(stage.WorkedIn), busyMS),
-			TokensOutPerSecond: perSecond(float64(stage.WorkedOut), busyMS),
+			TokensInPerSecond:  values.PerSecond(float64(stage.WorkedIn), busyMS),
+			TokensOutPerSecond: values.PerSecond(float64(stage.WorkedOut), busyMS),
 		}
 		if busyMS > 0 {
 			summary.BusyShare = busyMS / summary.WallMS

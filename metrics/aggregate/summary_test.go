@@ -2,7 +2,6 @@ package aggregate
 
 import (
 	"bytes"
-	"fmt"
 	"math"
 	"slices"
 	"testing"
@@ -17,20 +16,18 @@ import (
 func TestSummaryOfConcurrentJobs(t *testing.T) {
 	f := newFixture()
 	// Two jobs share one second of decode, and a third follows after two idle ones.
-	jobs := []*Job{f.Admit("a"), f.Admit("b")}
-	finish := func(job *Job) {
-		job.AddStage(metrics.Stage{ID: 0, TokensIn: 10, StartMS: 100, GenMS: 400})
-		job.AddStage(metrics.Stage{ID: 1, TokensOut: 20, StartMS: 500, GenMS: 1500, InputWaitMS: 500})
-		job.Finish(Outcome{Total: 2 * time.Second, Ledger: metrics.Ledger{"preprocess": 3, "decode": 1997}})
+	finish := func() {
+		var job metrics.Request
+		job.AddStage(metrics.Stage{ID: 0, TokensIn: 10, StartMS: 100, GenMS: 400}, nil, nil)
+		job.AddStage(metrics.Stage{ID: 1, TokensOut: 20, StartMS: 500, GenMS: 1500, InputWaitMS: 500}, nil, nil)
+		f.finish(job, 2*time.Second, metrics.Ledger{"preprocess": 3, "decode": 1997})
 	}
 	f.pass(2000)
-	finish(jobs[0])
-	finish(jobs[1])
-	f.pass(2000)
-	third := f.Admit("c")
-	f.pass(2000)
-	finish(third)
-	f.Admit("failed").Finish(Outcome{ErrorCode: "deadline", Total: time.Hour})
+	finish()
+	finish()
+	f.pass(4000)
+	finish()
+	f.finish(metrics.Request{ID: "failed", ErrorCode: "deadline"}, time.Hour, metrics.Ledger{})
 	f.Refuse("overloaded")
 
 	s := f.Summary()
@@ -96,7 +93,7 @@ func TestEveryOrchestratorGivesTheSameSummary(t *testing.T) {
 	b.pass(100)
 	b.exampleJob("b1", "host-0", nil)
 	b.Refuse("invalid_job")
-	b.Admit("open")
+	b.waiting = 1
 	b.clock = a.clock
 
 	otherPipeline := New(Config{Stages: []string{"speak"}}).Share()
@@ -127,22 +124,4 @@ func FuzzShare(f *testing.F) {
 			t.Fatalf("a share gave %d stages and %d recent jobs", len(s.Stages), len(s.Recent))
 		}
 	})
-}
-
-func TestJobsThatNeverEndAreEvicted(t *testing.T) {
-	f := newFixture()
-	alive, silent := f.Admit("alive"), f.Admit("silent")
-	for range 3 {
-		f.clock = f.clock.Add(jobSilenceLimit / 2)
-		alive.Output(1)
-	}
-	s := f.Summary()
-	same(t, []int{1, 0, 1}, []int{s.Running, s.Waiting, int(s.Evicted)})
-
-	silent.Finish(Outcome{Total: time.Hour})
-	for i := range maxOpenJobs + 10 {
-		f.Admit(fmt.Sprint(i))
-	}
-	s = f.Summary()
-	same(t, []int{1, 0, maxOpenJobs}, []int{int(s.Requests), s.Running, s.Waiting})
 }

@@ -4,15 +4,18 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
+
+// maxSums bounds the summary's parts and edges, which outlive the split that they come from.
+const maxSums = 512
 
 // totals is what an aggregator has counted. Orchestrators exchange it as JSON,
 // under shareVersion, and add it up. Sums cover the jobs that succeeded.
 type totals struct {
 	Requests, Tokens                             int64
 	PromptTokens, CompletionTokens, CachedTokens int64
-	Running, Waiting                             int
-	Evicted                                      int64
+	Running, Waiting                             int // only in a copy that is summed up
 
 	Succeeded, Failed, Retried, Bottlenecks counts
 
@@ -30,7 +33,7 @@ type stageTotals struct {
 	Requests, TokensIn, TokensOut int64
 	GenMS                         float64
 
-	// These cover all work, also that of jobs which are running or have failed.
+	// These cover every report, also that of a job which failed.
 	Span                span
 	BusyMS              float64
 	WorkedIn, WorkedOut int64
@@ -50,7 +53,8 @@ func newTotals(stages []string) totals {
 
 // addSuccess adds a job that ended at end. Ledger entries that are not among the
 // sorted entries count as other.
-func (t *totals) addSuccess(s *metrics.Stats, outcome Outcome, end instant, entries []string) {
+func (t *totals) addSuccess(r *metrics.Request, end instant, entries []string) {
+	s := &r.Stats
 	known := func(entry string) string {
 		if _, found := slices.BinarySearch(entries, entry); found {
 			return entry
@@ -58,11 +62,11 @@ func (t *totals) addSuccess(s *metrics.Stats, outcome Outcome, end instant, entr
 		return metrics.LedgerOther
 	}
 	t.Requests++
-	t.Succeeded.count(outcome.FinishReason)
+	t.Succeeded.count(r.FinishReason)
 	t.Tokens += int64(s.E2E.TotalTokens)
-	t.PromptTokens += int64(outcome.PromptTokens)
-	t.CompletionTokens += int64(outcome.CompletionTokens)
-	t.CachedTokens += int64(measured(outcome.CachedTokens))
+	t.PromptTokens += int64(r.PromptTokens)
+	t.CompletionTokens += int64(r.CompletionTokens)
+	t.CachedTokens += int64(values.Measured(s.E2E.CachedTokens))
 	t.Span.cover(span{end - nanoseconds(s.E2E.TotalMS), end})
 	t.Latency.add(s.E2E.TotalMS)
 	if s.E2E.TTFTMS > 0 {
@@ -84,16 +88,35 @@ func (t *totals) addSuccess(s *metrics.Stats, outcome Outcome, end instant, entr
 	t.addExperts(s.Experts)
 }
 
+// route is what the transfers of one edge have in common.
+type route struct {
+	from, to                          int
+	fromReplica, toReplica, transport string
+	fromLayers, toLayers              string
+}
+
+func routeOf(e metrics.Edge) route {
+	return route{e.FromStage, e.ToStage, e.FromReplica, e.ToReplica, e.Transport, e.FromLayers, e.ToLayers}
+}
+
 func (t *totals) addEdges(edges []metrics.Edge) {
 	for _, edge := range edges {
 		edge.FromReplica, edge.ToReplica, edge.Transport = "", "", transportLabel(edge.Transport)
 		i := slices.IndexFunc(t.Edges, func(held metrics.Edge) bool { return routeOf(held) == routeOf(edge) })
 		if i >= 0 {
-			addEdge(&t.Edges[i], edge)
+			t.Edges[i].Add(edge)
 		} else if len(t.Edges) < maxSums {
 			t.Edges = append(t.Edges, edge)
 		}
 	}
+}
+
+func (t *totals) addParts(parts []metrics.Part) {
+	for _, part := range parts {
+		part.Replica = ""
+		t.Parts = part.AddTo(t.Parts)
+	}
+	t.Parts = t.Parts[:min(len(t.Parts), maxSums)]
 }
 
 func (t *totals) addExperts(e *metrics.Experts) {
@@ -117,7 +140,6 @@ func (t *totals) merge(other *totals, skew instant) {
 	t.CachedTokens += other.CachedTokens
 	t.Running += other.Running
 	t.Waiting += other.Waiting
-	t.Evicted += other.Evicted
 	addAll(t.Succeeded, other.Succeeded)
 	addAll(t.Failed, other.Failed)
 	addAll(t.Retried, other.Retried)
@@ -176,7 +198,7 @@ func isIdentifier(s string) bool {
 
 func transportLabel(transport string) string {
 	switch transport {
-	case "local", "shm", "nats", "object":
+	case "local", "shm", "nats":
 		return transport
 	}
 	return otherLabel

@@ -19,24 +19,30 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/test/property"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
 )
 
 // finished runs one job in which every text that a job or a stage can choose is text.
 func finished(stages []string, text string) (request metrics.Request, summary metrics.Summary) {
-	a := aggregate.New(aggregate.Config{Stages: stages, OnFinish: func(r metrics.Request) { request = r }})
-	job := a.Admit(text)
+	a := aggregate.New(aggregate.Config{Stages: stages})
+	request.ID = text
 	for id, name := range stages {
 		a.SetWorker(metrics.Worker{Stage: name, Replica: "r" + text, Host: text, Model: text, State: text, Engine: &metrics.Engine{
 			KVBytes: 99, KVLimitBytes: 100, ExpertCache: &metrics.ExpertCache{Policy: text, Heat: [][]uint32{{1}}},
 		}})
-		job.AddStage(metrics.Stage{ID: id, Replica: text, OutputType: text, TokensIn: 1200, GenMS: 185, Figures: metrics.Figures{text: {Value: 3}}})
-		job.AddTransfer(metrics.Edge{FromStage: id, ToStage: id + 1, FromReplica: text, Transport: text, SizeBytes: 3293184})
+		var experts *metrics.Experts
+		if id == 0 {
+			experts = &metrics.Experts{Hits: 3, Misses: 1, Prediction: &metrics.Prediction{Source: text}}
+		} else {
+			request.AddEdge(metrics.Edge{FromStage: id - 1, ToStage: id, FromReplica: text, Transport: text, SizeBytes: 3293184})
+		}
+		request.AddStage(metrics.Stage{
+			ID: id, Name: name, Replica: text, OutputType: text, TokensIn: 1200, GenMS: 185, Figures: metrics.Figures{text: {Value: 3}},
+		}, experts, nil)
 	}
-	job.AddExperts(metrics.Experts{Hits: 3, Misses: 1, Prediction: &metrics.Prediction{Source: text}})
-	job.Finish(aggregate.Outcome{Total: time.Second, Ledger: metrics.Ledger{stages[0]: 700, "queue": 200, text: 99}})
+	request.Finish(time.Second, metrics.Ledger{stages[0]: 700, "queue": 200, text: 99})
+	a.Observe(request)
 	return request, a.Summary()
 }
 
@@ -103,10 +109,11 @@ func TestTablesShowPartsHopsAndTheGPU(t *testing.T) {
 		VRAMBytes: 2 << 30, ExpertCache: &metrics.ExpertCache{Experts: used, VRAM: &metrics.VRAMCache{Backend: "hybrid", CapacityBytes: 1 << 30}},
 	}})
 	a.SetWorker(metrics.Worker{Stage: metrics.FollowerStage, Replica: "b", Layers: "12-23", Leader: "a"})
-	job, hop := a.Admit("x"), metrics.Edge{Transport: "shm", Transfers: 7, InFlightMS: 1.5}
-	job.AddExperts(used)
-	job.AddParts(0, []wire.PartReport{{Part: metrics.Part{Layers: "0-11", ComputeMS: 30}, Hop: hop}, {Part: metrics.Part{Layers: "12-23", ComputeMS: 40}, Hop: hop}})
-	request := RequestTables(metrics.Request{Stats: job.Finish(aggregate.Outcome{Total: time.Second})})
+	job, hop := metrics.Request{}, &metrics.Edge{Transport: "shm", Transfers: 7, InFlightMS: 1.5}
+	job.AddStage(metrics.Stage{}, &used, []metrics.Part{{Layers: "0-11", ComputeMS: 30, Hop: hop}, {Layers: "12-23", ComputeMS: 40, Hop: hop}})
+	job.Finish(time.Second, metrics.Ledger{})
+	a.Observe(job)
+	request := RequestTables(job)
 	status := StatusTables(a.Summary())
 	ofJobs := []string{
 		`0: layers 0-11 │ 0: layers 12-23`, `compute_ms +│ +30.000 │ +40.000`, `0: 0-11 -> 12-23 │ 0: 12-23 -> 0-11`, `transfers +│ +7 │ +7 `,

@@ -60,7 +60,6 @@ func overallGrid(s metrics.Summary) *grid {
 	for _, reason := range slices.Sorted(maps.Keys(s.Retried)) {
 		g.add("retried."+reason, count(s.Retried[reason]))
 	}
-	g.add("evicted", count(s.Evicted))
 	addExperts(g, s.Experts)
 	g.add("vram", byteSize(s.VRAMBytes))
 	if s.Orchestrators > 1 {

@@ -56,13 +56,13 @@ func TestPage(t *testing.T) {
 			close(hungUp)
 			return ctx.Err()
 		}
-		record, hop := a.Admit(markup), metrics.Edge{Transport: "shm", Transfers: 4, SizeBytes: 2048, InFlightMS: 8}
-		record.AddParts(1, []wire.PartReport{
-			{Part: metrics.Part{Layers: "0-11", ComputeMS: 100}, Hop: hop}, {Part: metrics.Part{Layers: "12-23", ComputeMS: 200, ExpertWaitMS: 100}, Hop: hop},
-		})
-		record.AddExperts(metrics.Experts{Hits: 10, GPU: &metrics.GPUExperts{VRAMHits: 6, VRAMMisses: 4, MissesCopied: 3, MissesOnCPU: 1}})
-		stats := record.Finish(aggregate.Outcome{Total: time.Second, Ledger: metrics.Ledger{markup: 750, "queue": 250}})
-		return send(wire.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &wire.Usage{CompletionTokens: 7}, Stats: &stats})
+		record, hop := metrics.Request{ID: markup}, &metrics.Edge{Transport: "shm", Transfers: 4, SizeBytes: 2048, InFlightMS: 8}
+		record.AddStage(metrics.Stage{ID: 1, Name: stages[1]},
+			&metrics.Experts{Hits: 10, GPU: &metrics.GPUExperts{VRAMHits: 6, VRAMMisses: 4, MissesCopied: 3, MissesOnCPU: 1}},
+			[]metrics.Part{{Layers: "0-11", ComputeMS: 100, Hop: hop}, {Layers: "12-23", ComputeMS: 200, ExpertWaitMS: 100, Hop: hop}})
+		record.Finish(time.Second, metrics.Ledger{markup: 750, "queue": 250})
+		a.Observe(record)
+		return send(wire.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &wire.Usage{CompletionTokens: 7}, Stats: &record.Stats})
 	}
 
 	b := newBrowser(t)

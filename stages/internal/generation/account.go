@@ -19,33 +19,12 @@ func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.U
 	since := time.Now()
 	usage, err := call()
 	task.Account(since, ledgerParts(usage))
-	report := stages.Report{BatchID: usage.BatchID, BatchSize: usage.BatchSize, Lossy: usage.Lossy, Experts: ifUsed(usage.Experts)}
-	for _, part := range usage.Parts {
-		report.Parts = append(report.Parts, reportOf(part))
+	report := stages.Report{BatchID: usage.BatchID, BatchSize: usage.BatchSize, Lossy: usage.Lossy, Parts: usage.Parts}
+	if usage.Experts != (metrics.Experts{}) { // a dense model has none
+		report.Experts = new(usage.Experts)
 	}
 	task.Report(report)
 	return Coded(err)
-}
-
-// ifUsed is nil for a dense model.
-func ifUsed(experts metrics.Experts) *metrics.Experts {
-	if experts == (metrics.Experts{}) {
-		return nil
-	}
-	return &experts
-}
-
-func reportOf(part engine.PartUsage) wire.PartReport {
-	ms, hop := metrics.Milliseconds, part.Hop
-	return wire.PartReport{
-		Part: metrics.Part{
-			Layers: part.Layers.String(), Replica: part.Name, Experts: ifUsed(part.Experts),
-			ComputeMS: ms(part.Compute), ExpertWaitMS: ms(part.ExpertWait), QueueWaitMS: ms(part.Wait),
-		},
-		Hop: metrics.Edge{
-			Transport: hop.Transport, Transfers: part.Passes, SizeBytes: hop.Bytes, TxMS: ms(hop.Send), InFlightMS: ms(hop.InFlight), RxMS: ms(hop.Receive),
-		},
-	}
 }
 
 func ledgerParts(usage engine.Usage) map[string]time.Duration {

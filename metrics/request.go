@@ -1,0 +1,126 @@
+package metrics
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/metrics/internal/values"
+)
+
+// maxParts bounds the parts in one stage's report.
+const maxParts = 64
+
+// Request is the record of one job. An orchestrator builds it from the stages' reports with AddStage
+// and AddEdge, which turn impossible figures into zero, and completes it with Finish.
+type Request struct {
+	ID        string `json:"id"`
+	ErrorCode string `json:"error,omitempty"`
+	Stats     Stats  `json:"stats"`
+
+	// Only the summary needs the rest.
+	FinishReason     string `json:"-"`
+	PromptTokens     int    `json:"-"`
+	CompletionTokens int    `json:"-"`
+	// MissWaitMS is the wait for the disk that belongs to counted misses of the expert cache.
+	MissWaitMS float64 `json:"-"`
+}
+
+// AddStage adds the report of the job's next stage. experts and parts may be nil.
+func (r *Request) AddStage(report Stage, experts *Experts, parts []Part) {
+	var stage Stage
+	stage.Add(report)
+	r.Stats.Stages = append(r.Stats.Stages, stage)
+	r.addParts(stage.ID, parts)
+	if experts == nil {
+		return
+	}
+	used := experts.measured()
+	r.Stats.Experts = cmp.Or(r.Stats.Experts, &Experts{})
+	r.Stats.Experts.Add(used)
+	if used.Misses > 0 { // prefill reads experts too, and counts no look-ups
+		r.MissWaitMS += used.WaitMS - cmp.Or(used.GPU, &GPUExperts{}).CopyWaitMS
+	}
+}
+
+// addParts adds a stage's parts, which are in the order of their layers, and moves their hops to the edges.
+func (r *Request) addParts(stageID int, parts []Part) {
+	malformed := func(p Part) bool {
+		_, ok := values.ParseLayers(p.Layers)
+		return !ok
+	}
+	if len(parts) > maxParts || slices.ContainsFunc(parts, malformed) {
+		return
+	}
+	for i, from := range parts {
+		if from.Hop != nil && from.Hop.Transfers > 0 {
+			hop, to := *from.Hop, parts[(i+1)%len(parts)]
+			hop.FromStage, hop.FromReplica, hop.FromLayers = stageID, from.Replica, from.Layers
+			hop.ToStage, hop.ToReplica, hop.ToLayers = stageID, to.Replica, to.Layers
+			r.AddEdge(hop)
+		}
+		part := Part{
+			StageID: stageID, Layers: from.Layers, Replica: from.Replica, ComputeMS: values.Measured(from.ComputeMS),
+			ExpertWaitMS: values.Measured(from.ExpertWaitMS), QueueWaitMS: values.Measured(from.QueueWaitMS),
+		}
+		if from.Experts != nil {
+			part.Experts = new(from.Experts.measured())
+			part.Experts.Prediction = nil // the job's record has it
+		}
+		r.Stats.Parts = append(r.Stats.Parts, part)
+	}
+}
+
+// AddEdge adds one transfer, or the sum of e.Transfers of them.
+func (r *Request) AddEdge(e Edge) {
+	e.TxMS, e.InFlightMS, e.RxMS = values.Measured(e.TxMS), values.Measured(e.InFlightMS), values.Measured(e.RxMS)
+	e.SizeBytes, e.Transfers = values.Measured(e.SizeBytes), max(1, values.Measured(e.Transfers))
+	e.UsedSHM = e.Transport == "shm"
+	r.Stats.Edges = append(r.Stats.Edges, e)
+}
+
+// Finish derives the sums and rates of a job that took total from its admission. It keeps the ledger, and puts the
+// rest of total under "other". The ledger is nil for a snapshot of a running job.
+func (r *Request) Finish(total time.Duration, ledger Ledger) {
+	s := &r.Stats
+	r.PromptTokens, r.CompletionTokens = values.Measured(r.PromptTokens), values.Measured(r.CompletionTokens)
+	s.E2E.TotalMS = values.Measured(Milliseconds(total))
+	for i := range s.Stages {
+		stage := &s.Stages[i]
+		stage.deriveRates(s.Edges)
+		if stage.ID == 0 {
+			s.E2E.TotalTokens += stage.TokensIn
+		}
+		s.E2E.TotalTokens += stage.TokensOut
+	}
+	if s.E2E.TotalTokens > 0 {
+		s.E2E.TimePerTokenMS = s.E2E.TotalMS / float64(s.E2E.TotalTokens)
+	}
+	for _, edge := range s.Edges {
+		s.E2E.TransfersMS += edge.TimeMS()
+		s.E2E.TransfersBytes += edge.SizeBytes
+	}
+	if ledger == nil {
+		return
+	}
+	for name, ms := range ledger {
+		ledger[name] = values.Measured(ms)
+	}
+	ledger[LedgerOther] += max(0, s.E2E.TotalMS-ledger.TotalMS())
+	s.Ledger, s.Bottleneck = ledger, ledger.Bottleneck()
+}
+
+func (e Experts) measured() Experts {
+	count, ms := values.Measured[int64], values.Measured[float64]
+	e.Hits, e.Misses, e.BytesRead, e.WaitMS = count(e.Hits), count(e.Misses), count(e.BytesRead), ms(e.WaitMS)
+	e.Skipped, e.Prefetched, e.PrefetchUsed = count(e.Skipped), count(e.Prefetched), count(e.PrefetchUsed)
+	if g := e.GPU; g != nil {
+		e.GPU = &GPUExperts{
+			Backend: fmt.Sprintf("%.32s", g.Backend), VRAMHits: count(g.VRAMHits), VRAMMisses: count(g.VRAMMisses),
+			MissesCopied: count(g.MissesCopied), MissesOnCPU: count(g.MissesOnCPU), BytesCopied: count(g.BytesCopied),
+			CopyMS: ms(g.CopyMS), CopyWaitMS: min(ms(g.CopyWaitMS), e.WaitMS), CPUMS: ms(g.CPUMS),
+		}
+	}
+	return e
+}
