@@ -20,7 +20,7 @@ require (
 	github.com/nats-io/nats-server/v2 v2.15.3 // on an upgrade, check internal/node/broker/blocks.go against its source
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.17
-	github.com/nats-io/nuid v1.0.1
+	github.com/nats-io/nuid v1.0.1 // indirect
 	github.com/openai/openai-go/v3 v3.111.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/client_model v0.6.3

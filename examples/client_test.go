@@ -42,7 +42,8 @@ func TestClientExamples(t *testing.T) {
 		wants map[string]int
 	}{
 		{[]string{"./jobs"}, map[string]int{"submitted: ": 1, "queued as ": 1, "jobs completed: ": 1}},
-		{[]string{"./dropmiddle", "-streams", "2", "-words", "100", "-tail", "20", book}, map[string]int{"perplexity": 2, "output tokens/s": 2}},
+		{[]string{"./dropmiddle", "-streams", "2", "-words", "100", "-tail", "20", book},
+			map[string]int{"perplexity": 2, "output tokens/s": 2}},
 	} {
 		args := append([]string{"run", example.args[0], "-nats", n.URL()}, example.args[1:]...)
 		printed, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput()

@@ -73,7 +73,8 @@ func TestSpeak(t *testing.T) {
 		Name: "postprocess",
 		Stage: stages.Func(func(ctx context.Context, task *stages.Task) error {
 			// The empty data uses up the window, so that the answer needs the Python stage's acks.
-			err := errors.Join(task.Send(ctx, stages.Chunk{Data: make([]byte, 6<<20)}), task.Send(ctx, stages.Chunk{Text: first + rest[:3]}))
+			err := errors.Join(task.Send(ctx, stages.Chunk{Data: make([]byte, 6<<20)}),
+				task.Send(ctx, stages.Chunk{Text: first + rest[:3]}))
 			select {
 			case <-heard:
 			case <-ctx.Done():
@@ -112,7 +113,8 @@ func TestSpeak(t *testing.T) {
 		want = append(want, wav[min(i, 1)*44:]...)
 	}
 	if result.Text != first+rest || result.OutputType != "audio" || !bytes.Equal(result.Data, want) || !bytes.Equal(streamed, want) {
-		t.Errorf("got %q and %d bytes of %s, %d of them streamed; want %d", result.Text, len(result.Data), result.OutputType, len(streamed), len(want))
+		t.Errorf("got %q and %d bytes of %s, %d of them streamed; want %d", result.Text, len(result.Data), result.OutputType,
+			len(streamed), len(want))
 	}
 	figures := result.Stats.Stages[1].Figures
 	if figures["sample_rate"].Value != 22050 || int(figures["audio_frames"].Value) != (len(want)-44)/2 ||
@@ -127,7 +129,8 @@ func TestMeanOfHiddenStates(t *testing.T) {
 		Name: "postprocess",
 		Stage: stages.Func(func(ctx context.Context, task *stages.Task) error {
 			return errors.Join(
-				task.Send(ctx, stages.Chunk{Text: "a", Tokens: []int32{1, 2}, Hidden: [][]float32{{1, -2}, {2, 0.5}}, Data: []byte("not a state")}),
+				task.Send(ctx, stages.Chunk{Text: "a", Tokens: []int32{1, 2}, Hidden: [][]float32{{1, -2}, {2, 0.5}},
+					Data: []byte("not a state")}),
 				task.Send(ctx, stages.Chunk{Text: "b", Tokens: []int32{3}, Hidden: [][]float32{{6, 0}}}))
 		}),
 	})

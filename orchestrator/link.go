@@ -11,7 +11,7 @@ const taskCostBytes = 512
 // link is the way to one worker, which may be slow. Clock frames probe it.
 type link struct {
 	window *pace.Window // nil until the first task
-	unsent pace.Line[unsentTask]
+	unsent pace.FairQueue[unsentTask]
 	// echoNS is when the latest question was asked that the worker has answered. It is zero if it answers none.
 	echoNS    int64
 	askedTick int
@@ -32,14 +32,14 @@ func (o *Orchestrator) sendInTurn(a *attempt, jobBytes int, send func()) {
 		w.link.window = pace.NewWindow(func() int64 { return o.sendProbe(w) })
 	}
 	a.unsent = true
-	w.link.unsent.Join(unsentTask{a, taskCostBytes + jobBytes, send}, taskCostBytes+jobBytes)
+	w.link.unsent.Push(unsentTask{a, taskCostBytes + jobBytes, send}, taskCostBytes+jobBytes)
 	o.sendUnsent(w)
 }
 
 func (o *Orchestrator) sendUnsent(w *worker) {
 	l := &w.link
 	for l.unsent.Len() > 0 && l.window.TryAcquire(0) {
-		next := l.unsent.Next()
+		next := l.unsent.Pop()
 		if o.isOver(next) {
 			continue
 		}
@@ -59,7 +59,7 @@ func (o *Orchestrator) isOver(task unsentTask) bool { return o.attempts[task.att
 func (o *Orchestrator) retryUnsent(w *worker) {
 	w.link.unsent.Remove(o.isOver)
 	if w.link.unsent.Len() > 0 {
-		w.link.window.Remind()
+		w.link.window.Reprobe()
 		o.sendUnsent(w)
 	}
 }

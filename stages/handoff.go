@@ -123,7 +123,7 @@ func (t *Task) settleLoan() {
 	t.sending.settling = true
 	t.mu.Unlock()
 	if loan != nil {
-		t.worker.transfers.Settle(t.life, *loan)
+		t.worker.transfers.AwaitTaken(t.life, *loan)
 	}
 }
 

@@ -30,7 +30,7 @@ func (w *Worker) hearClock(frame *wire.Frame) {
 	_, isOrchestrator := w.heard[frame.From]
 	w.mu.Unlock()
 	if !isOrchestrator { // which sends only jobs, and counts their memory itself
-		answer.RoomBytes = new(w.room.Share(frame.From))
+		answer.RoomBytes = new(w.room.FreeFor(frame.From))
 	}
 	w.signal(frame.From, answer)
 }

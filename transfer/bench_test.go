@@ -16,8 +16,8 @@ const (
 	benchCallBytes = 64 << 10
 )
 
-// BenchmarkStream sends from one TCP connection to another through an embedded server.
-func BenchmarkStream(b *testing.B) {
+// BenchmarkTransfer sends from one TCP connection to another through an embedded server.
+func BenchmarkTransfer(b *testing.B) {
 	data, buffer := make([]byte, sourceBytes), make([]byte, benchCallBytes)
 	for i := range data {
 		data[i] = byte(i) // untouched memory would be one page of zeros, always in the cache
@@ -30,7 +30,8 @@ func BenchmarkStream(b *testing.B) {
 				writer, reader := connect(b, b.Context(), from, to)
 				done := send(writer, benchCallBytes, slices.Repeat([][]byte{data}, benchBytes/sourceBytes)...)
 				n, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, reader, buffer)
-				if reader.Close(); err != nil || n != benchBytes || (<-done).Transport != transport {
+				reader.Close()
+				if err != nil || n != benchBytes || (<-done).Transport != transport {
 					b.Fatalf("read %d bytes, %v", n, err)
 				}
 			}

@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/wire/pace"
 )
 
-// credits is what a Writer has heard from its reader, and what it holds of the endpoint's memory. Endpoint.mu guards
-// it, since credits free memory for other streams even while this one's goroutine is busy elsewhere.
+// credits is what a Writer has received from its reader, and what it holds of the endpoint's memory. Endpoint.mu guards
+// it, since credits free memory for other transfers even while this one's goroutine is busy elsewhere.
 type credits struct {
 	latest   credit
 	accepted bool
@@ -25,24 +25,25 @@ type credits struct {
 
 func (c *credits) unread() uint32 { return c.begun - c.latest.consumed }
 
-// isAfter compares counts of pieces, which wrap around in a stream that lasts for weeks.
+// isAfter compares counts of pieces, which wrap around in a transfer that lasts for weeks.
 func isAfter(a, b uint32) bool { return int32(a-b) > 0 }
 
-// hearCredit runs in the subscription's goroutine.
-func (w *Writer) hearCredit(message *nats.Msg) {
+// onCredit runs in the subscription's goroutine.
+func (w *Writer) onCredit(message *nats.Msg) {
 	w.endpoint.mu.Lock()
 	defer w.endpoint.mu.Unlock()
 	c := &w.credits
-	heard, ok := parseCredit(message.Data)
+	got, ok := parseCredit(message.Data)
 	switch {
 	case c.closed:
-	case !ok || isAfter(heard.consumed, c.begun):
+		return
+	case !ok || isAfter(got.consumed, c.begun):
 		c.err = fmt.Errorf("%w: the receiver's answer makes no sense", ErrDamaged)
-	case !isAfter(c.latest.consumed, heard.consumed):
-		for seq := c.latest.consumed; seq != heard.consumed; seq++ {
+	case !isAfter(c.latest.consumed, got.consumed):
+		for seq := c.latest.consumed; seq != got.consumed; seq++ {
 			w.charge(c.natsBytes-c.sizes[seq%windowPieces], c.segmentBytes)
 		}
-		c.latest, c.accepted, c.receiver = heard, true, message.Reply
+		c.latest, c.accepted, c.receiver = got, true, message.Reply
 	}
 	select {
 	case w.credited <- struct{}{}:
@@ -73,15 +74,15 @@ func (w *Writer) awaitCredits(ready func(*credits) bool) (credits, error) {
 	}
 }
 
-func (w *Writer) allowance(roomBytes int) int {
-	return allowance(w.endpoint.writtenBytes-w.credits.natsBytes-w.credits.segmentBytes, roomBytes)
+func (w *Writer) unreadLimit(roomBytes int) int {
+	return unreadLimit(w.endpoint.writtenBytes-w.credits.natsBytes-w.credits.segmentBytes, roomBytes)
 }
 
-// takeMessage waits until the stream may have another piece by NATS, and returns that piece's size.
-func (w *Writer) takeMessage() (pieceBytes int, err error) {
+// reserveMessage waits until the transfer may have another piece by NATS, and returns that piece's size.
+func (w *Writer) reserveMessage() (pieceBytes int, err error) {
 	mostBytes, roomBytes := w.window.PieceBytes(), w.window.RoomBytes()
 	_, err = w.awaitCredits(func(c *credits) bool {
-		allowed := w.allowance(roomBytes)
+		allowed := w.unreadLimit(roomBytes)
 		pieceBytes = floorPowerOfTwo(max(min(mostBytes, allowed/4), pace.MinPieceBytes))
 		if c.unread() >= windowPieces || c.natsBytes+pieceBytes > allowed {
 			return false
@@ -94,15 +95,15 @@ func (w *Writer) takeMessage() (pieceBytes int, err error) {
 	return pieceBytes, err
 }
 
-// takeSlot waits until the stream may have another piece in its segment, and reports whether there is memory for it.
-// A ring whose size no longer fits the allowance is emptied first, and started again.
-func (w *Writer) takeSlot() (ok bool, err error) {
+// reserveInSegment waits until the transfer may have another piece in its segment, and reports whether there is memory for it.
+// A ring whose size does not suit the limit is emptied first, and started again.
+func (w *Writer) reserveInSegment() (ok bool, err error) {
 	s := w.segment
-	w.window.Remind() // too little of a ring goes by NATS to prompt a probe for the room
+	w.window.Reprobe() // too little of a ring goes by NATS to prompt a probe for the room
 	roomBytes := w.window.RoomBytes()
 	var ringBytes int
 	_, err = w.awaitCredits(func(c *credits) bool {
-		ringBytes = floorPowerOfTwo(min(w.allowance(roomBytes), maxRingBytes))
+		ringBytes = floorPowerOfTwo(min(w.unreadLimit(roomBytes), maxRingBytes))
 		if ringBytes >= s.ringBytes && ringBytes < 4*s.ringBytes {
 			ringBytes = s.ringBytes
 			if c.unread() >= s.slots() {

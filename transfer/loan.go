@@ -16,7 +16,7 @@ type Loan struct {
 	taken chan struct{}
 }
 
-// Lend holds a loan until Take or Settle.
+// Lend holds a loan until Take. Each Lend needs an AwaitTaken.
 func (e *Endpoint) Lend(loan Loan) Offer {
 	offer := Offer{ID: wire.NewID(), Transport: Local}
 	loan.taken = make(chan struct{})
@@ -38,8 +38,8 @@ func (e *Endpoint) Take(offer Offer) (*Loan, bool) {
 	return loan, found
 }
 
-// Settle waits until the loan is taken, and releases it if ctx ends first. Every Lend needs one.
-func (e *Endpoint) Settle(ctx context.Context, offer Offer) {
+// AwaitTaken waits until the loan is taken, and releases it if ctx ends first.
+func (e *Endpoint) AwaitTaken(ctx context.Context, offer Offer) {
 	e.mu.Lock()
 	loan, found := e.loans[offer.ID]
 	e.mu.Unlock()

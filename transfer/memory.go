@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/pace"
 )
 
-// The memory that all the streams of an endpoint share. Beyond it, each may hold one piece of pace.MinPieceBytes.
+// The memory that all the transfers of an endpoint share. Beyond it, each may hold one piece of pace.MinPieceBytes.
 const (
 	// sendingBytes bounds the segments, and what was written for NATS and is not yet read.
 	sendingBytes = 3 << 20
@@ -15,17 +15,17 @@ const (
 	receivingBytes = 3 << 20
 )
 
-// allowance is how much a stream may have written and not yet read, when other streams have othersBytes and the
-// receiver has roomBytes. As in the shared buffer of a switch, a stream leaves free half as much as it takes, so one
+// unreadLimit is how much a transfer may have written and not yet read, when other transfers have othersBytes and the
+// receiver has roomBytes. As in the shared buffer of a switch, a transfer leaves free half as much as it takes, so one
 // that is not read never takes all.
-func allowance(othersBytes, roomBytes int) int {
+func unreadLimit(othersBytes, roomBytes int) int {
 	return max(min((sendingBytes-othersBytes)*2/3, 2*roomBytes), pace.MinPieceBytes)
 }
 
 // floorPowerOfTwo needs n > 0.
 func floorPowerOfTwo(n int) int { return 1 << (bits.Len(uint(n)) - 1) }
 
-// buffers lends the messages in which pieces go by NATS, so that a stream holds one only while it fills it.
+// buffers lends the messages in which pieces go by NATS, so that a transfer holds one only while it fills it.
 type buffers struct {
 	byLog2 [20]sync.Pool
 }

@@ -39,8 +39,8 @@ func (e *Endpoint) written() int {
 	return e.writtenBytes
 }
 
-func TestStreamsThatAreNotReadShareTheMemoryAndBlockNobody(t *testing.T) {
-	const streams, senderCount = 120, 4
+func TestTransfersThatAreNotReadShareTheMemoryAndBlockNobody(t *testing.T) {
+	const transfers, senderCount = 120, 4
 	data := make([]byte, 5<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	eachTransport(t, func(t *testing.T, config Config) {
@@ -53,7 +53,7 @@ func TestStreamsThatAreNotReadShareTheMemoryAndBlockNobody(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		var readers []*Reader
 		var ends []<-chan Timing
-		for i := range streams {
+		for i := range transfers {
 			writer, reader := connect(t, ctx, senders[i%senderCount], to)
 			// The short ones could end unread, and so leave their bytes with the receiver.
 			done := send(writer, 100_003, data[:[]int{len(data), 300_000, 300_000}[i%3]])
@@ -70,11 +70,12 @@ func TestStreamsThatAreNotReadShareTheMemoryAndBlockNobody(t *testing.T) {
 		writer, reader := connect(t, ctx, senders[0], to)
 		done := send(writer, 100_003, data[:1<<20])
 		got, err := io.ReadAll(reader)
-		if <-done; err != nil || !bytes.Equal(got, data[:1<<20]) {
-			t.Errorf("beside them, a stream got %d bytes, %v", len(got), err)
+		<-done
+		if err != nil || !bytes.Equal(got, data[:1<<20]) {
+			t.Errorf("beside them, a transfer got %d bytes, %v", len(got), err)
 		}
 		// A sender's word of the room is a moment old, so the receiver's limit is not exact.
-		const floorBytes = streams * (pace.MinPieceBytes + headerBytes)
+		const floorBytes = transfers * (pace.MinPieceBytes + headerBytes)
 		if held := to.room.Add(0); held > 2*receivingBytes+floorBytes {
 			t.Errorf("the receiver holds %d bytes", held)
 		}
@@ -98,7 +99,7 @@ func TestStreamsThatAreNotReadShareTheMemoryAndBlockNobody(t *testing.T) {
 }
 
 // Prefill is such a writer while it computes, and decode goes on for long after it has read.
-func TestAStreamAtRestHoldsNoMemory(t *testing.T) {
+func TestATransferAtRestHoldsNoMemory(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
 		from, to := pair(t, config, config)
 		writer, reader := connect(t, t.Context(), from, to)
@@ -123,8 +124,8 @@ func TestAStreamAtRestHoldsNoMemory(t *testing.T) {
 	})
 }
 
-// Streams that come and go make each other's rings and pieces change size.
-func TestStreamsOfAnyRhythmArriveWhole(t *testing.T) {
+// Transfers that come and go make each other's rings and pieces change size.
+func TestTransfersOfAnyRhythmArriveWhole(t *testing.T) {
 	data := make([]byte, 3<<20)
 	_, _ = rand.NewChaCha8([32]byte{1}).Read(data)
 	eachTransport(t, func(t *testing.T, config Config) {
@@ -167,8 +168,9 @@ func TestStreamsOfAnyRhythmArriveWhole(t *testing.T) {
 }
 
 func FuzzHeader(f *testing.F) {
-	for _, h := range []header{{size: 3}, {size: 3, shared: true, offset: maxRingBytes - 3}, {size: 4, shared: true, offset: maxRingBytes - 3}} {
-		message := make([]byte, headerBytes+placeBytes)
+	for _, h := range []header{{size: 3}, {size: 3, shared: true, offset: maxRingBytes - 3},
+		{size: 4, shared: true, offset: maxRingBytes - 3}} {
+		message := make([]byte, headerBytes+locationBytes)
 		h.put(message)
 		f.Add(message)
 	}

@@ -3,6 +3,7 @@ package transfer
 import (
 	"context"
 	"encoding/binary"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -11,22 +12,22 @@ import (
 )
 
 const (
-	// windowPieces of one stream may be written and not yet read.
+	// windowPieces of one transfer may be written and not yet read.
 	windowPieces = 8
 
-	headerBytes = 17
-	placeBytes  = 8
-	creditBytes = 9
+	headerBytes   = 17
+	locationBytes = 8
+	creditBytes   = 9
 
 	lastFlag, sharedFlag = 1, 2
 )
 
-// header starts each message to the receiver. By NATS the piece follows it, and by shared memory its place does.
+// header starts each message to the receiver. By NATS the piece follows it, and by shared memory its location does.
 type header struct {
 	seq, size    uint32
 	checksum     uint64 // XXH3 of a piece that goes by NATS
 	last, shared bool
-	// The place of a shared piece: where it starts in the segment, and how much memory the segment has.
+	// The location of a shared piece: where it starts in the segment, and how much memory the segment has.
 	offset, reserved uint32
 }
 
@@ -50,7 +51,7 @@ func parseHeader(b []byte) (h header, ok bool) {
 		last: b[16]&lastFlag != 0, shared: b[16]&sharedFlag != 0,
 	}
 	if h.shared {
-		if len(b) != headerBytes+placeBytes {
+		if len(b) != headerBytes+locationBytes {
 			return h, false
 		}
 		h.offset, h.reserved = binary.LittleEndian.Uint32(b[headerBytes:]), binary.LittleEndian.Uint32(b[headerBytes+4:])
@@ -87,7 +88,6 @@ func flag(set bool) byte {
 
 // end is what a Writer and a Reader have in common.
 type end struct {
-	activity
 	ctx          context.Context
 	endpoint     *Endpoint
 	peer         string // the subject of the other end
@@ -95,25 +95,31 @@ type end struct {
 	segment      *segment // nil by NATS
 	timing       Timing
 	err          error // the first, which every later call returns
+	pieces       atomic.Int64
+	blocked      atomic.Bool
 }
 
-func (e *end) listen(subject string, hear nats.MsgHandler) (err error) {
+// Activity returns how many pieces have moved, and whether this end is waiting for the other, which tells a slow
+// transfer from a stuck one. Unlike the other methods, any goroutine may call it.
+func (e *end) Activity() (pieces int64, blocked bool) { return e.pieces.Load(), e.blocked.Load() }
+
+func (e *end) listen(subject string, handle nats.MsgHandler) (err error) {
 	if err = e.endpoint.listen(); err == nil {
-		e.subscription, err = e.endpoint.conn.Subscribe(subject, hear)
+		e.subscription, err = e.endpoint.conn.Subscribe(subject, handle)
 	}
 	return err
 }
 
-// receive waits for word from the other end.
-func receive[T any](e *end, from <-chan T) (word T, err error) {
+// receive waits for a message from the other end.
+func receive[T any](e *end, from <-chan T) (message T, err error) {
 	e.blocked.Store(true)
 	defer e.blocked.Store(false)
 	defer e.waitedSince(time.Now())
 	select {
-	case word = <-from:
-		return word, nil
+	case message = <-from:
+		return message, nil
 	case <-e.ctx.Done():
-		return word, context.Cause(e.ctx)
+		return message, context.Cause(e.ctx)
 	}
 }
 

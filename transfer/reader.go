@@ -11,7 +11,7 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// Reader is the receiving end of a stream, for one goroutine.
+// Reader is the receiving end of a transfer, for one goroutine.
 type Reader struct {
 	end
 	subject  string
@@ -28,7 +28,7 @@ type Reader struct {
 	released  bool // no more pieces are taken
 }
 
-// Accept takes up the offer of a stream, for no longer than ctx. It opens the segment and removes its
+// Accept takes up the offer of a transfer, for no longer than ctx. It opens the segment and removes its
 // name at once, so that the memory ends with the processes however they end. The sender starts at
 // the first Read. The caller must Close the reader.
 func (e *Endpoint) Accept(ctx context.Context, offer Offer) (*Reader, error) {
@@ -36,8 +36,8 @@ func (e *Endpoint) Accept(ctx context.Context, offer Offer) (*Reader, error) {
 		return nil, err
 	}
 	r := &Reader{
-		end:     end{ctx: ctx, endpoint: e, peer: e.creditSubject(offer.ID)},
-		subject: e.pieceSubject(offer.ID), messages: make(chan []byte, 2*windowPieces),
+		end:     end{ctx: ctx, endpoint: e, peer: e.subjectOf(offer.ID, "credit")},
+		subject: e.subjectOf(offer.ID, "piece"), messages: make(chan []byte, 2*windowPieces),
 	}
 	defer r.busySince(time.Now())
 	r.timing.Transport = NATS
@@ -50,7 +50,7 @@ func (e *Endpoint) Accept(ctx context.Context, offer Offer) (*Reader, error) {
 	return r, nil
 }
 
-// Read implements io.Reader. It returns only bytes that passed their checks.
+// Read returns only bytes that passed their checks.
 func (r *Reader) Read(p []byte) (int, error) {
 	defer r.busySince(time.Now())
 	for len(r.unread) == 0 && r.err == nil {
@@ -70,10 +70,10 @@ func (r *Reader) Read(p []byte) (int, error) {
 // Answer sets what the writer's Ask returns. Call it before reading past what was written before that Ask.
 func (r *Reader) Answer(answer uint32) { r.answer = answer }
 
-// Timing returns the stream's figures, and whether all of it has been read.
+// Timing returns the transfer's figures, and whether all of it has been read.
 func (r *Reader) Timing() (Timing, bool) { return r.timing, r.sawLast && len(r.unread) == 0 }
 
-// Close frees the stream's resources.
+// Close frees the transfer's resources.
 func (r *Reader) Close() {
 	r.err, r.unread = io.ErrClosedPipe, nil
 	r.free()
@@ -90,7 +90,7 @@ func (r *Reader) free() {
 	}
 }
 
-// dropPiece frees a piece that has been read, and after the last one the stream: its stage may go on for long.
+// dropPiece frees a piece that has been read, and after the last one the transfer: its stage may go on for long.
 func (r *Reader) dropPiece() {
 	r.unread = nil
 	if r.sawLast {
@@ -103,8 +103,8 @@ func (r *Reader) dropPiece() {
 	r.heldBytes, r.currentBytes = r.heldBytes-r.currentBytes, 0
 }
 
-// hearPiece runs in the subscription's goroutine. A piece that the sender had no credit for is dropped.
-func (r *Reader) hearPiece(message *nats.Msg) {
+// onPiece runs in the subscription's goroutine. A piece that the sender had no credit for is dropped.
+func (r *Reader) onPiece(message *nats.Msg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.released || len(r.messages) == cap(r.messages) {
@@ -130,7 +130,7 @@ func (r *Reader) nextPiece() error {
 		return io.EOF
 	}
 	if r.subscription == nil {
-		if err := r.listen(r.subject, r.hearPiece); err != nil {
+		if err := r.listen(r.subject, r.onPiece); err != nil {
 			return err
 		}
 	}

@@ -17,7 +17,7 @@ const (
 	segmentBytes  = proofBytes + maxRingBytes
 )
 
-// segment is a ring of pieces in shared memory. It has a name only until the receiver opens it. Its file is sparse, and
+// segment is a ring buffer of pieces in shared memory. It has a name only until the receiver opens it. Its file is sparse, and
 // has memory only behind the slots that are in use.
 type segment struct {
 	memory []byte

@@ -7,7 +7,7 @@ import (
 	"os"
 )
 
-// Without shared memory, every stream goes by NATS.
+// Without shared memory, every transfer goes by NATS.
 
 func defaultSegmentDir() string                      { return "" }
 func createSegment(_, _, _ string) (*segment, error) { return nil, errors.ErrUnsupported }

@@ -17,7 +17,8 @@ func createSegment(dir, id, proof string) (*segment, error) {
 		return nil, err
 	}
 	s := &segment{file: file}
-	if err = errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), file.Truncate(segmentBytes), reserve(file, 0, proofBytes)); err == nil {
+	err = errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX), file.Truncate(segmentBytes), reserve(file, 0, proofBytes))
+	if err == nil {
 		s.memory, err = unix.Mmap(int(file.Fd()), 0, segmentBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {
@@ -52,7 +53,8 @@ func openSegment(dir, id, proof string) (*segment, error) {
 
 // openOwn opens a plain file of this user. The folder is everyone's, so a name there may be a link or a pipe.
 func openOwn(path string) (file *os.File, sizeBytes int64, err error) {
-	if file, err = os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0); err != nil {
+	file, err = os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
 		return nil, 0, err
 	}
 	info, err := file.Stat()
@@ -73,7 +75,7 @@ func (s *segment) close() {
 	}
 }
 
-// removeIfAbandoned can win against a sender that has yet to lock its file. That stream then goes by NATS.
+// removeIfAbandoned can win against a sender that has yet to lock its file. That transfer then goes by NATS.
 func removeIfAbandoned(path string) {
 	file, _, err := openOwn(path)
 	if err != nil {

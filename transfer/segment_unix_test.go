@@ -43,7 +43,8 @@ func TestAnOfferCannotChooseAFile(t *testing.T) {
 	if err := os.Symlink(s.file.Name(), segmentPath(dir, "link")); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := e.Accept(t.Context(), Offer{ID: "x/../" + filepath.Base(s.file.Name()), Transport: SHM, Proof: "proof"}); err == nil {
+	offer := Offer{ID: "x/../" + filepath.Base(s.file.Name()), Transport: SHM, Proof: "proof"}
+	if _, err := e.Accept(t.Context(), offer); err == nil {
 		t.Error("an id with a path was accepted")
 	}
 	for _, test := range [][3]string{{"link", "proof", NATS}, {"real", "proo", NATS}, {"real", "", NATS}, {"real", "proof", SHM}} {

@@ -1,21 +1,23 @@
-// Package transfer moves bytes from one stage to another, and times it.
+// Package transfer moves bulk data, such as a prompt's KV, from one stage to another, and times it. Stages use it
+// through the hand-offs of package stages, and the parts of a split model for their activations.
 //
-// The sender makes an [Offer], which the caller carries to the receiver. Inside one process the offer
-// lends a value by reference. Otherwise a stream goes in numbered pieces, a few at a time, from a
-// [Writer] to a [Reader]: through shared memory if the receiver can open the sender's segment, and
-// inside NATS messages if it cannot.
+// Each process has an [Endpoint]. The sender gets an [Offer] from it, and passes that to the receiver in a message
+// of its own. There are three transports:
 //
-// All the streams to one endpoint share a window of package pace, which opens as their pieces arrive. Each stream also
-// has an allowance of bytes that are written and not yet read, which opens as its reader's credits come. The
-// allowances share the memory of both endpoints.
+//   - [Local]: within one process, [Endpoint.Lend] and [Endpoint.Take] pass a value by reference.
+//   - [SHM]: on one host, a [Writer] and a [Reader] share a ring buffer in memory.
+//   - [NATS]: otherwise they send numbered pieces in messages.
+//
+// A writer blocks in two cases. All transfers to one endpoint share a congestion window, which follows the link's
+// speed. And each may have only so many bytes unread, until its reader sends a credit.
 package transfer
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -38,7 +40,7 @@ var ErrDamaged = errors.New("the transfer was damaged")
 type Config struct {
 	// Prefix starts the subjects. Empty means "sluice".
 	Prefix string
-	// NoSharedMemory makes every stream go by NATS.
+	// NoSharedMemory makes every transfer go by NATS.
 	NoSharedMemory bool
 	// SegmentDir holds shared segments. Empty means /dev/shm on Linux, and the temporary folder elsewhere.
 	SegmentDir string
@@ -57,7 +59,7 @@ type Endpoint struct {
 	buffers buffers
 
 	mu           sync.Mutex
-	subscription *nats.Subscription // to subject, from the first stream on
+	subscription *nats.Subscription // to subject, from the first transfer on
 	loans        map[string]*Loan
 	writtenBytes int // the sum of the writers' charges
 }
@@ -65,20 +67,17 @@ type Endpoint struct {
 // New returns an endpoint. The caller must Close it.
 func New(conn *nats.Conn, config Config) *Endpoint {
 	e := &Endpoint{
-		conn: conn, prefix: wire.Prefix(config.Prefix), segmentDir: config.SegmentDir, clock: wire.NewClock(0),
+		conn: conn, prefix: wire.Prefix(config.Prefix), clock: wire.NewClock(0),
 		room: pace.NewRoom(receivingBytes), loans: map[string]*Loan{},
 	}
 	e.subject, e.windows = e.prefix.Internal("transfer."+wire.NewID()+".probe"), pace.NewWindows(e.sendProbe)
-	if e.segmentDir == "" {
-		e.segmentDir = defaultSegmentDir()
-	}
-	if config.NoSharedMemory {
-		e.segmentDir = ""
+	if !config.NoSharedMemory {
+		e.segmentDir = cmp.Or(config.SegmentDir, defaultSegmentDir())
 	}
 	return e
 }
 
-// Close stops answering other endpoints. Close the streams first.
+// Close stops answering other endpoints. Close the transfers first.
 func (e *Endpoint) Close() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -91,27 +90,28 @@ func (e *Endpoint) listen() (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.subscription == nil {
-		e.subscription, err = e.conn.Subscribe(e.subject, e.hearProbe)
+		e.subscription, err = e.conn.Subscribe(e.subject, e.onProbe)
 	}
 	return err
 }
 
-// A probe is a stamp, and its answer is that stamp and the room. The reply subject of both names their sender.
+// A probe is a time, and its answer that time and the free room. Both name their sender in the reply subject.
 const probeBytes, answerBytes = 8, 12
 
 func (e *Endpoint) sendProbe(receiver string) (stamp int64) {
 	stamp = e.clock.Now()
-	_ = e.conn.PublishRequest(receiver, e.subject, binary.LittleEndian.AppendUint64(nil, uint64(stamp))) // it is sent again
+	_ = e.conn.PublishRequest(receiver, e.subject, binary.LittleEndian.AppendUint64(nil, uint64(stamp))) // a lost one is repeated
 	return stamp
 }
 
-func (e *Endpoint) hearProbe(message *nats.Msg) {
+func (e *Endpoint) onProbe(message *nats.Msg) {
 	switch data := message.Data; len(data) {
 	case probeBytes:
-		answer := binary.LittleEndian.AppendUint32(data, uint32(e.room.Share(message.Reply)))
-		_ = e.conn.PublishRequest(message.Reply, e.subject, answer) // as above
+		answer := binary.LittleEndian.AppendUint32(data, uint32(e.room.FreeFor(message.Reply)))
+		_ = e.conn.PublishRequest(message.Reply, e.subject, answer) // a lost one is asked for again
 	case answerBytes:
-		e.windows.To(message.Reply).Answered(int64(binary.LittleEndian.Uint64(data)), int(binary.LittleEndian.Uint32(data[probeBytes:])))
+		stamp, roomBytes := binary.LittleEndian.Uint64(data), binary.LittleEndian.Uint32(data[probeBytes:])
+		e.windows.To(message.Reply).Answered(int64(stamp), int(roomBytes))
 	}
 }
 
@@ -126,16 +126,14 @@ type Offer struct {
 
 func (o Offer) validate() error {
 	if !wire.ValidID(o.ID) || o.Transport != NATS && o.Transport != SHM {
-		return fmt.Errorf("the offer of a stream is malformed: id %q, transport %q", wire.Clip(o.ID, 80), wire.Clip(o.Transport, 20))
+		return fmt.Errorf("the offer of a transfer is malformed: id %q, transport %q", wire.Clip(o.ID, 80), wire.Clip(o.Transport, 20))
 	}
 	return nil
 }
 
-func (e *Endpoint) pieceSubject(id string) string {
-	return e.prefix.Internal("transfer." + id + ".piece")
-}
-func (e *Endpoint) creditSubject(id string) string {
-	return e.prefix.Internal("transfer." + id + ".credit")
+// subjectOf is where a transfer's messages of one kind go: "piece" to its reader, and "credit" to its writer.
+func (e *Endpoint) subjectOf(id, kind string) string {
+	return e.prefix.Internal("transfer." + id + "." + kind)
 }
 
 // Timing is a transfer as one of its ends saw it.
@@ -147,13 +145,3 @@ type Timing struct {
 	// Last is when the last piece left, or was taken up.
 	Last time.Time
 }
-
-// activity lets another goroutine tell a slow transfer from a stuck one.
-type activity struct {
-	pieces  atomic.Int64
-	blocked atomic.Bool
-}
-
-// Activity returns how many pieces have moved, and whether this end is waiting for the other.
-// Unlike the other methods, any goroutine may call it.
-func (a *activity) Activity() (pieces int64, blocked bool) { return a.pieces.Load(), a.blocked.Load() }

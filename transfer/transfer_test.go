@@ -29,7 +29,7 @@ func pair(t testing.TB, sending, receiving Config) (from, to *Endpoint) {
 	return New(brokertest.Connect(t, server), sending), New(brokertest.Connect(t, server), receiving)
 }
 
-// connect opens a stream, and carries its offer as a frame would: after the sender's subscription.
+// connect opens a transfer, and carries its offer as a frame would: after the sender's subscription.
 func connect(t testing.TB, ctx context.Context, from, to *Endpoint) (*Writer, *Reader) {
 	t.Helper()
 	writer, offer, err := from.Open(ctx)
@@ -58,7 +58,7 @@ func send(writer *Writer, writeBytes int, sources ...[]byte) <-chan Timing {
 	return done
 }
 
-func TestStream(t *testing.T) {
+func TestTransfer(t *testing.T) {
 	data := make([]byte, (windowPieces+2)*pieceBytes+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	dir, shared := t.TempDir(), SHM
@@ -113,7 +113,7 @@ func TestTheSenderWaitsForTheReceiver(t *testing.T) {
 		t.Errorf("%d bytes left while the receiver read none", sent)
 	}
 	if _, err := io.ReadAll(reader); !errors.Is(err, context.Canceled) {
-		t.Errorf("a stream that was cut off ended with %v", err)
+		t.Errorf("a transfer that was cut off ended with %v", err)
 	}
 }
 
@@ -128,12 +128,12 @@ func TestDamageIsNoticed(t *testing.T) {
 	} {
 		_, to := pair(t, Config{}, Config{})
 		reader, err := to.Accept(t.Context(), Offer{ID: "x", Transport: NATS})
-		if err = errors.Join(err, reader.listen(reader.subject, reader.hearPiece)); err != nil {
+		if err = errors.Join(err, reader.listen(reader.subject, reader.onPiece)); err != nil {
 			t.Fatal(err)
 		}
 		message := append(make([]byte, headerBytes), body...)
 		if h.shared {
-			message = make([]byte, headerBytes+placeBytes)
+			message = make([]byte, headerBytes+locationBytes)
 		}
 		h.put(message)
 		_ = to.conn.Publish(reader.subject, message)
@@ -152,11 +152,12 @@ func TestALoanHasOneOwner(t *testing.T) {
 
 	taken := e.Lend(loan)
 	got, ok := e.Take(taken)
-	if e.Settle(over, taken); !ok || got.Value != "kv" || released != 0 {
+	e.AwaitTaken(over, taken)
+	if !ok || got.Value != "kv" || released != 0 {
 		t.Errorf("took %v, %v, with %d releases", got, ok, released)
 	}
 	left := e.Lend(loan)
-	e.Settle(over, left)
+	e.AwaitTaken(over, left)
 	if _, ok := e.Take(left); ok || released != 1 {
 		t.Errorf("a settled loan was taken (%v), with %d releases", ok, released)
 	}

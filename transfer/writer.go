@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/pace"
 )
 
-// A writer whose stage is busy elsewhere must not keep what other streams could use.
+// A writer whose stage is busy elsewhere must not keep what other transfers could use.
 const (
 	// lingerTime passes before a piece is sent although it is not full.
 	lingerTime = 10 * time.Millisecond
@@ -22,7 +22,7 @@ const (
 	idleTime = 250 * time.Millisecond
 )
 
-// Writer is the sending end of a stream, for one goroutine. It blocks while the receiver or the link is behind.
+// Writer is the sending end of a transfer, for one goroutine. It blocks while the receiver or the link is behind.
 type Writer struct {
 	credits  credits
 	credited chan struct{} // has a value if a credit may have come
@@ -40,21 +40,21 @@ type Writer struct {
 	acquiredBytes int
 	message       *[]byte // that has the piece, unless the segment does
 	// heldBack is the last byte written, if the timer has sent those before it. It starts the next piece. So a reader
-	// that has every byte also has the end of the stream.
+	// that has every byte also has the end of the transfer.
 	heldBack []byte
 }
 
-// Open starts a stream that lasts no longer than ctx. The caller must Close it.
+// Open starts a transfer that lasts no longer than ctx. The caller must Close it.
 func (e *Endpoint) Open(ctx context.Context) (*Writer, Offer, error) {
 	offer := Offer{ID: wire.NewID(), Transport: NATS}
-	w := &Writer{end: end{ctx: ctx, endpoint: e, peer: e.pieceSubject(offer.ID)}, credited: make(chan struct{}, 1)}
+	w := &Writer{end: end{ctx: ctx, endpoint: e, peer: e.subjectOf(offer.ID, "piece")}, credited: make(chan struct{}, 1)}
 	defer w.busySince(time.Now())
-	if err := w.listen(e.creditSubject(offer.ID), w.hearCredit); err != nil {
+	if err := w.listen(e.subjectOf(offer.ID, "credit"), w.onCredit); err != nil {
 		return nil, offer, err
 	}
 	if e.segmentDir != "" {
 		proof := wire.NewID()
-		// A folder that is full or missing is no fault: NATS carries the stream.
+		// A folder that is full or missing is no fault: NATS carries the transfer.
 		if segment, err := createSegment(e.segmentDir, offer.ID, proof); err == nil {
 			w.segment, offer.Transport, offer.Proof = segment, SHM, proof
 			w.timing.Transport = SHM // until a piece goes by NATS
@@ -63,7 +63,7 @@ func (e *Endpoint) Open(ctx context.Context) (*Writer, Offer, error) {
 	return w, offer, nil
 }
 
-// Write implements io.Writer.
+// Write copies p into pieces, and sends those that are full.
 func (w *Writer) Write(p []byte) (written int, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -104,12 +104,12 @@ func (w *Writer) Ask() (uint32, error) {
 	if w.err != nil {
 		return 0, w.err
 	}
-	var heard credits
-	heard, w.err = w.awaitCredits(func(c *credits) bool { return c.unread() == 0 })
-	return heard.latest.answer, w.err
+	var got credits
+	got, w.err = w.awaitCredits(func(c *credits) bool { return c.unread() == 0 })
+	return got.latest.answer, w.err
 }
 
-// Finish ends the stream. Without it the reader never sees the end, so a part is never taken for the whole.
+// Finish ends the transfer. Without it the reader never sees the end, so it cannot take a prefix for the whole.
 func (w *Writer) Finish() (Timing, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -122,7 +122,7 @@ func (w *Writer) Finish() (Timing, error) {
 // Queued reports whether the writer is waiting for its turn on the link. Any goroutine may call it.
 func (w *Writer) Queued() bool { return w.queued.Load() }
 
-// Close frees the stream's resources.
+// Close frees the transfer's resources.
 func (w *Writer) Close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -152,14 +152,14 @@ func (w *Writer) sendRest(last bool) {
 
 // awaitReader waits until the offer is accepted, and finds the window to the reader's endpoint.
 func (w *Writer) awaitReader() error {
-	heard, err := w.awaitCredits(func(c *credits) bool { return c.accepted })
+	got, err := w.awaitCredits(func(c *credits) bool { return c.accepted })
 	if err != nil {
 		return err
 	}
-	if w.sent == 0 && !heard.latest.shared {
+	if w.sent == 0 && !got.latest.shared {
 		w.dropSegment()
 	}
-	w.window = w.endpoint.windows.To(heard.receiver)
+	w.window = w.endpoint.windows.To(got.receiver)
 	return nil
 }
 
@@ -170,12 +170,13 @@ func (w *Writer) startPiece() (err error) {
 	}
 	inSegment := false
 	if w.segment != nil {
-		if inSegment, err = w.takeSlot(); err != nil {
+		inSegment, err = w.reserveInSegment()
+		if err != nil {
 			return err
 		}
 	}
 	if inSegment {
-		if err := w.awaitTurn(headerBytes + placeBytes); err != nil {
+		if err := w.acquireWindow(headerBytes + locationBytes); err != nil {
 			return err
 		}
 		w.piece = w.segment.at(w.segment.offset(w.sent), w.segment.slotBytes)[:0]
@@ -185,7 +186,7 @@ func (w *Writer) startPiece() (err error) {
 	w.piece, w.heldBack = append(w.piece, w.heldBack...), w.heldBack[:0]
 	w.started = time.Now()
 	if w.timer == nil {
-		w.timer = time.AfterFunc(lingerTime, w.tidy)
+		w.timer = time.AfterFunc(lingerTime, w.onTimer)
 	} else {
 		w.timer.Reset(lingerTime)
 	}
@@ -193,11 +194,11 @@ func (w *Writer) startPiece() (err error) {
 }
 
 func (w *Writer) startMessage() error {
-	pieceBytes, err := w.takeMessage()
+	pieceBytes, err := w.reserveMessage()
 	if err != nil {
 		return err
 	}
-	if err := w.awaitTurn(pieceBytes); err != nil {
+	if err := w.acquireWindow(pieceBytes); err != nil {
 		return err
 	}
 	w.timing.Transport, w.message = NATS, w.endpoint.buffers.get(pieceBytes)
@@ -205,7 +206,7 @@ func (w *Writer) startMessage() error {
 	return nil
 }
 
-func (w *Writer) awaitTurn(sizeBytes int) error {
+func (w *Writer) acquireWindow(sizeBytes int) error {
 	w.acquiredBytes = sizeBytes
 	w.queued.Store(true)
 	defer w.queued.Store(false)
@@ -218,7 +219,7 @@ func (w *Writer) sendPiece(last bool) error {
 	var message []byte
 	if h.shared {
 		h.offset, h.reserved = uint32(w.segment.offset(w.sent)), uint32(w.segment.reservedBytes)
-		message = make([]byte, headerBytes+placeBytes)
+		message = make([]byte, headerBytes+locationBytes)
 	} else {
 		h.checksum, message = xxh3.Hash(w.piece), (*w.message)[:headerBytes+len(w.piece)]
 	}
@@ -243,14 +244,15 @@ func (w *Writer) endPiece(sentBytes int) {
 	w.piece, w.message = nil, nil
 }
 
-// tidy runs on the timer. It sends a piece that has lingered, and later empties a segment that is idle.
-func (w *Writer) tidy() {
+// onTimer runs on the timer. It sends a piece that has lingered, and later empties a segment that is idle.
+func (w *Writer) onTimer() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	// A piece that was started while this call waited for the lock has set the timer again.
+	if w.err != nil || w.piece != nil && time.Since(w.started) < lingerTime {
+		return
+	}
 	switch {
-	case w.err != nil:
-	case w.piece != nil && time.Since(w.started) < lingerTime:
-		// This call waited for the lock while a new piece was started, which has set the timer again.
 	case w.piece != nil:
 		last := len(w.piece) - 1
 		w.piece, w.heldBack = w.piece[:last], append(w.heldBack, w.piece[last])

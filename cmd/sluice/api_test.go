@@ -35,7 +35,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		"stages/decode":      `New`,
 		"stages/postprocess": `New`,
 		"stages/prefill":     `New`,
-		"transfer": `Config Endpoint Endpoint.Accept Endpoint.Close Endpoint.Lend Endpoint.Open Endpoint.Settle
+		"transfer": `Config Endpoint Endpoint.Accept Endpoint.AwaitTaken Endpoint.Close Endpoint.Lend Endpoint.Open
 			Endpoint.Sweep Endpoint.Take Loan New Offer Reader Reader.Activity Reader.Answer Reader.Close
 			Reader.Read Reader.Timing Timing Writer Writer.Activity Writer.Ask Writer.Close Writer.Finish
 			Writer.Flush Writer.Queued Writer.Write`,

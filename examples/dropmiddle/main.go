@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	headTokens        = 16 // models lean on the first few positions, whatever they hold
+	headTokens        = 16 // models attend heavily to the first few positions ("attention sinks")
 	continuationWords = 50
 	answerTokens      = 32
 )

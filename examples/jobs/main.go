@@ -1,4 +1,4 @@
-// Jobs uses each plain call of package client once. With `sluice serve` running:
+// Jobs makes each call of a client.Client for single jobs once. With `sluice serve` running:
 //
 //	go run ./examples/jobs
 package main
@@ -41,7 +41,8 @@ func run(url string) error {
 	}
 	fmt.Printf("submitted: %q\n", result.Text)
 
-	if result, err = pipeline.Queue(ctx, job); err != nil {
+	result, err = pipeline.Queue(ctx, job)
+	if err != nil {
 		return err
 	}
 	fmt.Printf("queued as %s: %q\n", result.ID, result.Text)
@@ -49,7 +50,8 @@ func run(url string) error {
 	// Any client that knows a job's id can cancel it. For one's own job, ending the context does too.
 	job.MaxTokens, job.IgnoreEOS = new(1000), true
 	_, err = pipeline.Stream(ctx, job, func(delta client.Delta) error {
-		if fmt.Printf("streamed: %q\n", delta.Text); delta.Seq == 3 {
+		fmt.Printf("streamed: %q\n", delta.Text)
+		if delta.Seq == 3 {
 			_, err := pipeline.Cancel(ctx, delta.ID)
 			return err
 		}

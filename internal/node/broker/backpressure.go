@@ -19,7 +19,7 @@ const (
 // backpressure keeps outside senders from getting far ahead of this process's subscriptions.
 type backpressure struct {
 	catchingUp    sync.Mutex
-	admittedBytes int // since the last catching up
+	admittedBytes int // since the last catchUp
 
 	mu    sync.Mutex
 	conns []*nats.Conn

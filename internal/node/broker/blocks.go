@@ -10,7 +10,7 @@ import (
 )
 
 // blockBytes is the size of a stream's files. JetStream reads and writes through whole files on the heap, and keeps
-// several at a time. It makes them 8 MiB for any stream of 32 MiB or more, so that one busy stream took 44 MiB.
+// several at a time. It makes them 8 MiB for any stream of 32 MiB or more, and one busy stream then takes 44 MiB.
 //
 // The server has a setting for that size, but no way to pass it, and works it out anew at each start. So it is
 // set here by reflection. It only decides when the next file is begun: any server opens files of any size.
@@ -18,7 +18,8 @@ const blockBytes = 1 << 20
 
 // keepBlocksSmall covers the streams that exist, and those that are made from now on.
 func (s *Server) keepBlocksSmall() (err error) {
-	if s.storage.conn, err = s.Connect("sluice storage"); err != nil {
+	s.storage.conn, err = s.Connect("sluice storage")
+	if err != nil {
 		return err
 	}
 	if _, err = s.storage.conn.Subscribe(server.JSAdvisoryStreamCreatedPre+".*", func(*nats.Msg) { s.shrinkBlocks() }); err != nil {

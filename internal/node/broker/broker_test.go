@@ -34,7 +34,8 @@ func must[T any](value T, err error) T {
 
 func refused(t *testing.T, err error, mention string) {
 	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), mention) || strings.ContainsAny(err.Error(), "\n") || strings.Contains(err.Error(), "secret") {
+	if err == nil || !strings.Contains(err.Error(), mention) || strings.ContainsAny(err.Error(), "\n") ||
+		strings.Contains(err.Error(), "secret") {
 		t.Errorf("got %v, want one line with %q and no secret", err, mention)
 	}
 }
@@ -101,7 +102,8 @@ func TestALoginThatIsRefusedLaterIsLogged(t *testing.T) {
 	defer conn.Close()
 	listener.Close()
 	brokertest.Start(t, broker.Config{Listen: listener.Addr().String(), Token: "right"})
-	if line, _ := bufio.NewReader(reader).ReadString('\n'); !strings.Contains(line, "check the token") || strings.Contains(line, "secret") {
+	if line, _ := bufio.NewReader(reader).ReadString('\n'); !strings.Contains(line, "check the token") ||
+		strings.Contains(line, "secret") {
 		t.Errorf("the log has %q", line)
 	}
 }
@@ -145,7 +147,8 @@ func write(t *testing.T, data []byte) string {
 func TestTLS(t *testing.T) {
 	lender := httptest.NewTLSServer(nil) // for its certificate, which covers 127.0.0.1
 	lender.Close()
-	url := startOutside(t, &server.Options{TLSConfig: &tls.Config{Certificates: lender.TLS.Certificates}, TLSTimeout: patience.Seconds()})
+	url := startOutside(t, &server.Options{TLSConfig: &tls.Config{Certificates: lender.TLS.Certificates},
+		TLSTimeout: patience.Seconds()})
 	authority := write(t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw}))
 	connects(t, broker.Remote{URL: url, CAFile: authority})
 	_, err := broker.Connect(broker.Remote{URL: url})

@@ -2,6 +2,7 @@
 package broker
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ const (
 	// The server shares the Go heap with the rest of the process. So its buffers follow the allowance, from these
 	// sizes up to NATS's defaults.
 	leastPendingBytes, leastUnstoredBytes = 16 << 20, 4 << 20
-	// loginTimeout is how long a connection may hold its place before it says who it is.
+	// loginTimeout is how long a connection may stay open without logging in.
 	loginTimeout = 5 * time.Second
 )
 
@@ -50,9 +51,7 @@ type Server struct {
 
 // Start returns once the server takes connections.
 func Start(config Config) (*Server, error) {
-	if config.Log == nil {
-		config.Log = slog.New(slog.DiscardHandler)
-	}
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	s := &Server{config: config, ownToken: rand.Text()}
 	if err := s.open(); err != nil {
 		s.Close()
@@ -66,12 +65,14 @@ func Start(config Config) (*Server, error) {
 
 func (s *Server) open() (err error) {
 	if s.config.DataDir != "" {
-		if s.lock, err = openFolder(s.config.DataDir); err != nil {
+		s.lock, err = openFolder(s.config.DataDir)
+		if err != nil {
 			return err
 		}
 	}
 	if s.config.Listen != "" {
-		if s.port.listener, err = listen(s.config); err != nil {
+		s.port.listener, err = listen(s.config)
+		if err != nil {
 			return err
 		}
 	}
@@ -102,17 +103,18 @@ func (c Config) options() *server.Options {
 func (s *Server) start(options *server.Options) (err error) {
 	log := limitlog.New(s.config.Log)
 	s.port.log = log
-	options.CustomClientAuthentication = &admission{token: s.config.Token, ownToken: s.ownToken, port: &s.port, log: log}
-	if s.nats, err = server.NewServer(options); err != nil {
+	options.CustomClientAuthentication = &authenticator{token: s.config.Token, ownToken: s.ownToken, port: &s.port, log: log}
+	s.nats, err = server.NewServer(options)
+	if err != nil {
 		return fmt.Errorf("cannot start NATS: %w", err)
 	}
-	logger := &serverLog{log: log, peer: s.port.peer, onError: s.storage.hear, fatal: make(chan string, 1)}
+	logger := &serverLog{log: log, peer: s.port.peer, onError: s.storage.onServerError, fatal: make(chan string, 1)}
 	s.nats.SetLogger(logger, false, false)
 	s.nats.Start()
 	for {
 		select {
 		case message := <-logger.fatal:
-			return fmt.Errorf("cannot start NATS: %s", message) // its log is the only way in which it tells
+			return fmt.Errorf("cannot start NATS: %s", message) // it reports this only in its log
 		default:
 		}
 		if s.nats.ReadyForConnections(50 * time.Millisecond) {

@@ -18,7 +18,7 @@ func openFolder(dir string) (*flock.Flock, error) {
 	if err := os.MkdirAll(store, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the data folder (choose another with --data-dir): %w", err)
 	}
-	if err := refuseSquatters(store); err != nil {
+	if err := checkPathOwners(store); err != nil {
 		return nil, err
 	}
 	_ = os.Chmod(store, 0o700) // some file systems have no modes
@@ -35,9 +35,9 @@ func openFolder(dir string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-// refuseSquatters fails if the path leads through something that another user has put into a folder like /tmp,
+// checkPathOwners fails if the path leads through something that another user has put into a folder like /tmp,
 // where anyone can take a name first. That user could swap the store for one that they can read.
-func refuseSquatters(path string) error {
+func checkPathOwners(path string) error {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return err
@@ -55,7 +55,8 @@ func refuseSquatters(path string) error {
 		folderOwner, _ := peer.FileOwner(folder)
 		anyoneWrites := folder.Mode().Perm()&0o002 != 0
 		if known && anyoneWrites && owner != peer.Self() && owner != peer.Root && owner != folderOwner {
-			return fmt.Errorf("%s belongs to user %s, who could read the queue in it: choose another folder with --data-dir", path, owner.Name())
+			return fmt.Errorf("%s belongs to user %s, who could read the queue in it: choose another folder with --data-dir", path,
+				owner.Name())
 		}
 	}
 	return nil

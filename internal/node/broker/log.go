@@ -48,9 +48,10 @@ var (
 	// aboutConnection matches how the server starts a line about one connection.
 	aboutConnection = regexp.MustCompile(`^\S+ - cid:(\d+)`)
 	// connectionFault matches what is passed on of such a line. The rest can quote the connection's login and messages.
-	connectionFault = regexp.MustCompile(`Slow Consumer (Detected|State): (MaxPending of \d+ Exceeded|WriteDeadline of \S+ exceeded)|` +
+	connectionFault = regexp.MustCompile(`Slow Consumer (Detected|State): ` +
+		`(MaxPending of \d+ Exceeded|WriteDeadline of \S+ exceeded)|` +
 		`maximum (payload|connections|subscriptions|control line) exceeded`)
-	// routine matches what a busy machine causes without harm, and refused logins, which admission reports itself.
+	// routine matches what a busy machine causes without harm, and refused logins, which authenticator reports itself.
 	routine = regexp.MustCompile(`authentication error|Slow Consumer Recovered|Producer was stalled|Readloop processing time| took `)
 )
 

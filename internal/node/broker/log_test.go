@@ -118,7 +118,8 @@ func TestDamagedStorageIsReportedAndSoundStorageIsNot(t *testing.T) {
 	if err := os.Truncate(block, must(os.Stat(block)).Size()/2); err != nil {
 		t.Fatal(err)
 	}
-	if _, _, log := startLogged(t, config); !strings.Contains(log.String(), "Filestore [jobs]") || strings.Contains(log.String(), "secret") {
+	if _, _, log := startLogged(t, config); !strings.Contains(log.String(), "Filestore [jobs]") ||
+		strings.Contains(log.String(), "secret") {
 		t.Errorf("the log has:\n%s", log)
 	}
 }

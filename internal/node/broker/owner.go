@@ -17,7 +17,7 @@ import (
 // AnyOwner, as Remote.Owner, trusts a server on this machine whoever runs it.
 const AnyOwner = "any"
 
-// ownerOptions keep a client from sending prompts to a stranger who took the server's port first.
+// ownerOptions keep a client from sending prompts to another user who took the server's port first.
 func (r Remote) ownerOptions() ([]nats.Option, error) {
 	if r.Owner == AnyOwner || r.Owner == "" && r.hasLoginOrTLS() {
 		return nil, nil
@@ -77,7 +77,8 @@ func (d ownerDialer) check(conn *peekedConn) error {
 	case err != nil:
 		return untrustedError{fmt.Sprintf("cannot tell who runs the server (%v); if you trust it, set --nats-owner %s", err, AnyOwner)}
 	case !slices.Contains(d.trusted, owner):
-		return untrustedError{fmt.Sprintf("user %s runs the server, and could read every prompt; if you trust it, give its --nats-token or set --nats-owner %[1]s", owner.Name())}
+		return untrustedError{fmt.Sprintf("user %s runs the server, and could read every prompt; "+
+			"if you trust it, give its --nats-token or set --nats-owner %[1]s", owner.Name())}
 	}
 	return nil
 }

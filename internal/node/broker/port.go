@@ -21,10 +21,10 @@ const (
 	// A relay holds smallReadBytes while it is idle, and borrows largeReadBytes while there is more to read.
 	smallReadBytes, largeReadBytes = 2 << 10, 32 << 10
 	writeTimeout                   = 10 * time.Second
-	// lastReplies is how long the server may still answer a client that has closed its side. It is short, since
+	// halfCloseGrace is how long the server may still answer a client that has closed its side. It is short, since
 	// a client that has gone is sent its share of a queue group's messages until then.
-	lastReplies = 5 * time.Millisecond
-	acceptPause = 50 * time.Millisecond
+	halfCloseGrace = 5 * time.Millisecond
+	acceptBackoff  = 50 * time.Millisecond
 )
 
 var largeBuffers = sync.Pool{New: func() any { return new([largeReadBytes]byte) }}
@@ -50,8 +50,8 @@ func listen(config Config) (net.Listener, error) {
 	}
 	listener, err := net.Listen("tcp", config.Listen)
 	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		return nil, fmt.Errorf("NATS cannot listen on %s (%w): choose another address with --nats-listen, or use a running server with --nats",
-			config.Listen, failure.Err)
+		return nil, fmt.Errorf("NATS cannot listen on %s (%w): choose another address with --nats-listen, "+
+			"or use a running server with --nats", config.Listen, failure.Err)
 	}
 	return listener, err
 }
@@ -71,7 +71,7 @@ func (p *port) serve(server nats.InProcessConnProvider) {
 			return
 		}
 		if err != nil { // out of file descriptors, until a connection ends
-			time.Sleep(acceptPause)
+			time.Sleep(acceptBackoff)
 			continue
 		}
 		go p.relay(outside, server)
@@ -115,14 +115,14 @@ func (p *port) relay(outside net.Conn, server nats.InProcessConnProvider) {
 			return err
 		})
 		_, _ = inside.Write(nil) // returns once the server has handled all that came before
-		_ = inside.SetReadDeadline(time.Now().Add(lastReplies))
+		_ = inside.SetReadDeadline(time.Now().Add(halfCloseGrace))
 	}()
 	forward(fromServer.Read, toClient)
 }
 
 // forward passes on all that read gives, until either function fails.
 func forward(read func([]byte) (int, error), write func([]byte) error) {
-	pass := func(buffer []byte) (n int, err error) {
+	copyOnce := func(buffer []byte) (n int, err error) {
 		n, err = read(buffer)
 		if n > 0 {
 			err = errors.Join(err, write(buffer[:n]))
@@ -131,11 +131,11 @@ func forward(read func([]byte) (int, error), write func([]byte) error) {
 	}
 	small := make([]byte, smallReadBytes)
 	for {
-		n, err := pass(small)
+		n, err := copyOnce(small)
 		if n == smallReadBytes {
 			large := largeBuffers.Get().(*[largeReadBytes]byte)
 			for err == nil && n >= smallReadBytes {
-				n, err = pass(large[:])
+				n, err = copyOnce(large[:])
 			}
 			largeBuffers.Put(large)
 		}

@@ -1,12 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -36,9 +38,7 @@ type Remote struct {
 // Connect returns a connection that reconnects without limit. A server that is not up yet is no
 // error, so that processes start in any order. One that refuses the credentials is.
 func Connect(remote Remote) (*nats.Conn, error) {
-	if remote.Log == nil {
-		remote.Log = slog.New(slog.DiscardHandler)
-	}
+	remote.Log = cmp.Or(remote.Log, slog.New(slog.DiscardHandler))
 	options, err := remote.options()
 	if err != nil {
 		return nil, err
@@ -47,7 +47,8 @@ func Connect(remote Remote) (*nats.Conn, error) {
 	conn, err := nats.Connect(remote.URL, options...)
 	if isDown(err) && !remote.FailFast {
 		remote.Log.Warn("NATS is not reachable yet; trying until it is", "url", address)
-		conn, err = nats.Connect(remote.URL, append(options, nats.RetryOnFailedConnect(true), nats.ConnectHandler(logConnected(remote.Log)))...)
+		options = append(options, nats.RetryOnFailedConnect(true), nats.ConnectHandler(logConnected(remote.Log)))
+		conn, err = nats.Connect(remote.URL, options...)
 	}
 	switch {
 	case err == nil:
@@ -55,7 +56,8 @@ func Connect(remote Remote) (*nats.Conn, error) {
 	case isDown(err):
 		return nil, fmt.Errorf("no NATS server answers at %s: start `sluice serve`, or name a server with --nats", address)
 	case errors.Is(err, nats.ErrAuthorization):
-		return nil, fmt.Errorf("NATS at %s refused the login: check the token, the password or the credentials file (a Sluice without --nats-token admits only its own user)", address)
+		return nil, fmt.Errorf("NATS at %s refused the login: check the token, the password or the credentials file "+
+			"(a Sluice without --nats-token admits only its own user)", address)
 	case strings.HasPrefix(err.Error(), "parse "): // such an error repeats the URL, with its password
 		return nil, fmt.Errorf("the NATS address %q must look like nats://HOST:4222", address)
 	default:
@@ -135,16 +137,14 @@ func logConnected(log *slog.Logger) nats.ConnHandler {
 	return func(conn *nats.Conn) { log.Info("connected to NATS", "url", Redact(conn.ConnectedUrl())) }
 }
 
+// login matches a URL up to its last @, with any scheme as group 1.
+var login = regexp.MustCompile(`(?s)^(.*?://)?.*@`)
+
 // Redact removes users, passwords and tokens from a list of server URLs.
 func Redact(urls string) string {
-	parts := strings.Split(urls, ",")
-	for i, part := range parts {
-		if at := strings.LastIndex(part, "@"); at >= 0 {
-			scheme, _, found := strings.Cut(part[:at], "://")
-			if parts[i] = part[at+1:]; found {
-				parts[i] = scheme + "://" + parts[i]
-			}
-		}
+	servers := strings.Split(urls, ",")
+	for i, server := range servers {
+		servers[i] = login.ReplaceAllString(server, "$1")
 	}
-	return strings.Join(parts, ",")
+	return strings.Join(servers, ",")
 }

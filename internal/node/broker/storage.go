@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// anyStoreBytes lifts JetStream's own limit. By default that is a part of what is free at the start, and a
+	// anyStoreBytes lifts JetStream's own limit. By default that is a share of what is free at the start, and a
 	// stream whose limit does not fit beside the others' is refused, however little they hold.
 	anyStoreBytes = 1 << 50
 	// leastFreeBytes must be free before JetStream is opened again.
@@ -31,11 +31,11 @@ type storageWatch struct {
 	fault   atomic.Pointer[string] // the server's words; nil while all is well
 	stop    context.CancelFunc     // nil until it is started
 	running sync.WaitGroup
-	conn    *nats.Conn // hears of new streams
+	conn    *nats.Conn // is told of new streams
 }
 
-// hear takes an error from the server's log, which is its only notice of a failed write.
-func (w *storageWatch) hear(line string) {
+// onServerError takes an error from the server's log, which is its only notice of a failed write.
+func (w *storageWatch) onServerError(line string) {
 	if _, cause, found := strings.Cut(line, "ritical write error: "); found {
 		w.fault.CompareAndSwap(nil, &cause)
 	}

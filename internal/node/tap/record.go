@@ -25,7 +25,7 @@ func Record(ctx context.Context, conn *nats.Conn, prefix wire.Prefix, out io.Wri
 		return 0, err
 	}
 	defer func() { _ = sub.Unsubscribe() }()
-	m := &merger{out: out, started: started, streams: map[string]*stream{}}
+	m := &merger{out: out, started: started, workers: map[string]*workerState{}}
 	for ctx.Err() == nil {
 		if err := conn.PublishRequest(subject(prefix), inbox, []byte(pollMore)); err != nil {
 			return m.tokens, err
@@ -38,12 +38,12 @@ func Record(ctx context.Context, conn *nats.Conn, prefix wire.Prefix, out io.Wri
 	if err := conn.PublishRequest(subject(prefix), inbox, []byte(pollLast)); err != nil {
 		return m.tokens, err
 	}
-	// The rest takes as long as it takes, while pieces keep coming.
+	// There is no deadline for the rest, only a limit on silence.
 	m.ending = true
-	if err := m.receive(sub, func() time.Duration { return lease }); err != nil {
+	if err := m.receive(sub, func() time.Duration { return silenceTimeout }); err != nil {
 		return m.tokens, err
 	}
-	for _, s := range m.streams {
+	for _, s := range m.workers {
 		if s.owesEnd {
 			return m.tokens, errLost
 		}
@@ -63,22 +63,22 @@ type merger struct {
 	out     io.Writer
 	started func()
 	header  []byte
-	streams map[string]*stream // by worker
-	ending  bool               // the last poll is out
+	workers map[string]*workerState // by worker
+	ending  bool                    // the last poll is out
 	ended   int
 	tokens  int
 }
 
-type stream struct {
+type workerState struct {
 	sequence   int
 	pastHeader bool
-	owesEnd    bool   // it has spoken since the last poll, and not yet ended
+	owesEnd    bool   // it has answered the last poll, and not yet sent its last piece
 	partial    []byte // a line that lacks its end
 }
 
 // receive takes answers until none comes within timeout, or every worker has sent its last.
 func (m *merger) receive(sub *nats.Subscription, timeout func() time.Duration) error {
-	for m.ended == 0 || m.ended < len(m.streams) {
+	for m.ended == 0 || m.ended < len(m.workers) {
 		answer, err := sub.NextMsg(timeout())
 		switch {
 		case errors.Is(err, nats.ErrTimeout):
@@ -103,10 +103,10 @@ func (m *merger) add(answer *nats.Msg) error {
 		return fmt.Errorf("a worker cannot record: %s", text)
 	}
 	worker := answer.Header.Get(workerHeader)
-	s := m.streams[worker]
+	s := m.workers[worker]
 	if s == nil {
-		s = &stream{}
-		m.streams[worker] = s
+		s = &workerState{}
+		m.workers[worker] = s
 	}
 	if answer.Header.Get(sequenceHeader) != strconv.Itoa(s.sequence) {
 		return errLost

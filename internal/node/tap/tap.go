@@ -2,7 +2,7 @@
 //
 // The recorder polls, and every worker that has experts answers with the lines
 // that it has buffered since the last poll. So a slow recorder never holds up an
-// engine, and one that vanishes costs a worker only until its lease runs out.
+// engine, and one that vanishes costs a worker only until a timeout.
 // The lines go in pieces, each when the recorder has acknowledged the one before,
 // so they never pile up in front of a slow link.
 package tap
@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nuid"
 
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -37,7 +36,7 @@ const (
 )
 
 const (
-	lease          = 5 * time.Second
+	silenceTimeout = 5 * time.Second
 	pieceBytes     = 256 << 10
 	maxBufferBytes = 16 << 20
 )
@@ -60,7 +59,7 @@ type Server struct {
 
 type recording struct {
 	inbox    string
-	worker   string // new for each recording, so that a lapsed lease starts a new stream
+	worker   string // new for each recording, so that one that follows a timeout has its own sequence
 	sequence int
 	buffer   buffer
 	stop     func() error // nil once the source has stopped
@@ -73,10 +72,12 @@ type recording struct {
 // Serve offers the source's routing to recorders until Close.
 func Serve(conn *nats.Conn, prefix wire.Prefix, source Source) (s *Server, err error) {
 	s = &Server{conn: conn, source: source}
-	if s.acks, err = conn.Subscribe(prefix.Internal("trace."+wire.NewID()), s.hearAck); err != nil {
+	s.acks, err = conn.Subscribe(prefix.Internal("trace."+wire.NewID()), s.onAck)
+	if err != nil {
 		return nil, err
 	}
-	if s.polls, err = conn.Subscribe(subject(prefix), s.hearPoll); err != nil {
+	s.polls, err = conn.Subscribe(subject(prefix), s.onPoll)
+	if err != nil {
 		_ = s.acks.Unsubscribe() // It fails only once the connection is gone.
 		return nil, err
 	}
@@ -89,7 +90,7 @@ func (s *Server) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	s.end(s.current) // Its recorder learns from the silence.
+	s.end(s.current) // Its recorder will time out.
 }
 
 func (s *Server) end(r *recording) {
@@ -109,15 +110,15 @@ func (r *recording) stopSource() error {
 	return stop()
 }
 
-func (s *Server) hearPoll(poll *nats.Msg) {
+func (s *Server) onPoll(poll *nats.Msg) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed && poll.Reply != "" {
-		s.report(poll.Reply, s.answer(poll.Reply, string(poll.Data)))
+		s.replyError(poll.Reply, s.answer(poll.Reply, string(poll.Data)))
 	}
 }
 
-func (s *Server) hearAck(ack *nats.Msg) {
+func (s *Server) onAck(ack *nats.Msg) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.current
@@ -126,14 +127,14 @@ func (s *Server) hearAck(ack *nats.Msg) {
 	if err != nil || r == nil || worker != r.worker || r.awaited < 0 || sequence < r.awaited {
 		return
 	}
-	r.expiry.Reset(lease)
+	r.expiry.Reset(silenceTimeout)
 	r.awaited = -1
 	if len(r.unsent) > 0 || r.stop == nil {
-		s.report(r.inbox, s.sendNext(r))
+		s.replyError(r.inbox, s.sendNext(r))
 	}
 }
 
-func (s *Server) report(inbox string, err error) {
+func (s *Server) replyError(inbox string, err error) {
 	if err != nil {
 		_ = s.conn.PublishMsg(&nats.Msg{Subject: inbox, Header: nats.Header{errorHeader: {err.Error()}}})
 	}
@@ -147,7 +148,7 @@ func (s *Server) answer(inbox, request string) error {
 	if err != nil {
 		return err
 	}
-	r.expiry.Reset(lease)
+	r.expiry.Reset(silenceTimeout)
 	if request == pollLast {
 		if err := r.stopSource(); err != nil {
 			s.end(r)
@@ -155,14 +156,15 @@ func (s *Server) answer(inbox, request string) error {
 		}
 	}
 	if r.awaited >= 0 {
-		return s.send(r, nil, false) // It shows a piece that was lost, and its ack makes up for one that was.
+		return s.send(r, nil, false) // An empty piece reveals a lost one, and its ack replaces a lost ack.
 	}
 	return s.sendNext(r)
 }
 
 func (s *Server) sendNext(r *recording) (err error) {
 	if len(r.unsent) == 0 {
-		if r.unsent, err = r.buffer.take(); err != nil {
+		r.unsent, err = r.buffer.take()
+		if err != nil {
 			s.end(r)
 			return err
 		}
@@ -178,23 +180,25 @@ func (s *Server) sendNext(r *recording) (err error) {
 }
 
 func (s *Server) send(r *recording, piece []byte, isLast bool) error {
-	header := nats.Header{workerHeader: {r.worker}, sequenceHeader: {strconv.Itoa(r.sequence)}, lastHeader: {strconv.FormatBool(isLast)}}
+	header := nats.Header{workerHeader: {r.worker}, sequenceHeader: {strconv.Itoa(r.sequence)}}
+	header.Set(lastHeader, strconv.FormatBool(isLast))
 	r.sequence++
 	return s.conn.PublishMsg(&nats.Msg{Subject: r.inbox, Reply: s.acks.Subject, Data: piece, Header: header})
 }
 
 func (s *Server) recordingFor(inbox string) (r *recording, err error) {
+	if s.current != nil && s.current.inbox != inbox {
+		return nil, errors.New("another recording is under way")
+	}
 	if s.current != nil {
-		if s.current.inbox != inbox {
-			return nil, errors.New("another recording is under way")
-		}
 		return s.current, nil
 	}
-	r = &recording{inbox: inbox, worker: nuid.Next(), awaited: -1}
-	if r.stop, err = s.source(&r.buffer); err != nil {
+	r = &recording{inbox: inbox, worker: wire.NewID(), awaited: -1}
+	r.stop, err = s.source(&r.buffer)
+	if err != nil {
 		return nil, err
 	}
-	r.expiry = time.AfterFunc(lease, func() {
+	r.expiry = time.AfterFunc(silenceTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.end(r)

@@ -63,7 +63,8 @@ func TestMergesWorkersInWholeLines(t *testing.T) {
 	a, b := serve(t, conn, "head\na1\na", "2\n"), serve(t, conn, "head\n", long+"\n")
 	text, err := record(conn, func() {})
 	lines := strings.Fields(text)
-	if err != nil || len(lines) != 4 || lines[0] != "head" || !slices.Equal(slices.Sorted(slices.Values(lines[1:])), []string{"a1", "a2", long}) {
+	if err != nil || len(lines) != 4 || lines[0] != "head" ||
+		!slices.Equal(slices.Sorted(slices.Values(lines[1:])), []string{"a1", "a2", long}) {
 		t.Errorf("got %.80q, %v", text, err)
 	}
 	if a.Load() || b.Load() {
@@ -86,7 +87,8 @@ func TestATraceDoesNotPileUpBeforeASlowLink(t *testing.T) {
 
 func TestALostPieceIsReported(t *testing.T) {
 	server := brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"})
-	worker := brokertest.ConnectLossy(t, server, func(_ string, message []byte) bool { return bytes.Contains(message, []byte("head")) })
+	worker := brokertest.ConnectLossy(t, server,
+		func(_ string, message []byte) bool { return bytes.Contains(message, []byte("head")) })
 	serve(t, worker, "head\n", "")
 	if err := worker.Flush(); err != nil {
 		t.Fatal(err)

@@ -21,7 +21,8 @@ const accounts = `
 listen: "127.0.0.1:-1"
 accounts {
   P { users: [{user: pipeline, password: p}], exports: [{service: jobs}] }
-  A { users: [{user: ann, password: p}, {user: amy, password: p}], imports: [{service: {account: P, subject: jobs}, share: true}] }
+  A { users: [{user: ann, password: p}, {user: amy, password: p}],
+	imports: [{service: {account: P, subject: jobs}, share: true}] }
   B { users: [{user: bob, password: p}], imports: [{service: {account: P, subject: jobs}, share: true}] }
   C { users: [{user: cy, password: p}], imports: [{service: {account: P, subject: jobs}}] }
 }`
@@ -79,7 +80,8 @@ func (r *rig) login(user string) (send func(header string) *nats.Msg) {
 
 func TestEachUserHasOneIdentity(t *testing.T) {
 	r := newRig(t)
-	for user, want := range map[string]string{"pipeline": "", "ann": `"A" "ann"`, "amy": `"A" "amy"`, "bob": `"B" "bob"`, "cy": `"C" ""`} {
+	for user, want := range map[string]string{"pipeline": "", "ann": `"A" "ann"`, "amy": `"A" "amy"`, "bob": `"B" "bob"`,
+		"cy": `"C" ""`} {
 		for _, lines := range []int{0, 1, 13} {
 			header := ""
 			if lines > 0 {

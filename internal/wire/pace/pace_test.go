@@ -72,7 +72,8 @@ func TestWindowsFillALinkAndKeepItsQueueShort(t *testing.T) {
 			}
 			group.Wait()
 			if took := l.freeAt.Sub(start); took > dataTime*110/100 || l.mostWait > 1500*time.Millisecond {
-				t.Errorf("seed %d: %d senders at %d bytes/s and %v took %v, with a queue of %v", seed, senders, l.bytesPerSecond, l.trip, took, l.mostWait)
+				t.Errorf("seed %d: %d senders at %d bytes/s and %v took %v, with a queue of %v", seed, senders, l.bytesPerSecond, l.trip,
+					took, l.mostWait)
 			}
 			time.Sleep(time.Minute) // for the last answers
 		})
@@ -109,28 +110,29 @@ func TestASenderThatGivesUpHoldsNothing(t *testing.T) {
 		if err := w.Acquire(ctx, 1<<20); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("a full window gave %v", err)
 		}
-		if w.Sent(1<<20, 0); !w.TryAcquire(1) {
+		w.Sent(1<<20, 0)
+		if !w.TryAcquire(1) {
 			t.Error("the window stays shut")
 		}
 	})
 }
 
 func TestSmallMessagesOvertakeAndLargeOnesDoNotStarve(t *testing.T) {
-	var line Line[string]
+	var line FairQueue[string]
 	for range 32 {
-		line.Join("large", 1000)
+		line.Push("large", 1000)
 	}
 	for left := 32; left > 16; left-- {
-		line.Join("small", 100)
-		if first, second := line.Next(), line.Next(); first != "small" || second != "large" {
+		line.Push("small", 100)
+		if first, second := line.Pop(), line.Pop(); first != "small" || second != "large" {
 			t.Fatalf("with %d large ones left, %s and then %s had their turn", left, first, second)
 		}
 	}
-	line = Line[string]{}
-	line.Join("large", 1000)
+	line = FairQueue[string]{}
+	line.Push("large", 1000)
 	for overtakers := 0; ; overtakers++ {
-		line.Join("small", 100)
-		if line.Next() == "large" {
+		line.Push("small", 100)
+		if line.Pop() == "large" {
 			break
 		}
 		if overtakers > 20 {
@@ -143,11 +145,11 @@ func TestSendersShareWhatIsFree(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		room := NewRoom(1000)
 		room.Add(400)
-		alone, second := room.Share("a"), room.Share("b")
+		alone, second := room.FreeFor("a"), room.FreeFor("b")
 		time.Sleep(2 * staleAfter)
-		later := room.Share("b")
+		later := room.FreeFor("b")
 		room.Add(700)
-		if full := room.Share("b"); alone != 600 || second != 300 || later != 600 || full != 0 {
+		if full := room.FreeFor("b"); alone != 600 || second != 300 || later != 600 || full != 0 {
 			t.Errorf("the shares are %d, %d, %d and %d", alone, second, later, full)
 		}
 	})

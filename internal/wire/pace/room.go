@@ -14,7 +14,7 @@ type Room struct {
 	heldBytes  atomic.Int64
 
 	mu    sync.Mutex
-	asked map[string]time.Time // by each sender, last
+	asked map[string]time.Time // when each sender last probed
 }
 
 // NewRoom returns an empty room.
@@ -25,8 +25,8 @@ func NewRoom(limitBytes int) *Room {
 // Add counts bytes that have arrived, or if negative, that were read. It returns how many are held then.
 func (r *Room) Add(sizeBytes int) int { return int(r.heldBytes.Add(int64(sizeBytes))) }
 
-// Share is the answer to a sender's probe: its part of what is free.
-func (r *Room) Share(sender string) int {
+// FreeFor is the answer to a sender's probe: the free bytes, divided among the recent senders.
+func (r *Room) FreeFor(sender string) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()

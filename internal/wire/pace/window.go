@@ -1,12 +1,13 @@
 // Package pace keeps what a process sends within what the link and the receiver can take.
 //
 // NATS takes all that is published, queues it in front of the slowest link, and drops a connection whose queue grows
-// too long. Signs of life wait in the same queue. So all that goes to one receiver shares a [Window], which follows the
-// link's speed and keeps that queue short. The receiver keeps a [Room], whose free part it tells its senders.
+// too long. Heartbeats wait in the same queue. So all that goes to one receiver shares a congestion [Window], which
+// follows the link's speed and keeps that queue short. The receiver tells its senders how much of its [Room] is free.
 package pace
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -27,13 +28,13 @@ const (
 	// maxGrowth bounds a window by what was in flight one round trip ago.
 	maxGrowth = 4
 
-	// probeAgain passes before a probe is sent again for senders that wait. It may have been lost.
-	probeAgain = 400 * time.Millisecond
+	// reprobeInterval passes before a probe is sent again for senders that wait. It may have been lost.
+	reprobeInterval = 400 * time.Millisecond
 	// staleAfter is how long what a probe has shown holds, for sender and receiver.
 	staleAfter = 10 * time.Second
-	// muteAfter is how long a receiver has for its first answer. One that gives none is not paced.
-	muteAfter = 5 * time.Second
-	maxProbes = 256
+	// firstAnswerTimeout is how long a receiver has for its first answer. One that gives none is not paced.
+	firstAnswerTimeout = 5 * time.Second
+	maxProbes          = 256
 )
 
 // Unlimited is the room of a receiver that names none.
@@ -59,15 +60,15 @@ type Window struct {
 	firstProbe, lastProbe time.Time
 	answered              bool
 
-	waiters Line[*waiter]
+	waiters FairQueue[*waiter]
 }
 
 type probe struct {
 	stamp     int64
 	at        time.Time
 	sentBytes int64
-	// flightBytes were ahead of the probe. It is zero for one that is sent again, whose trip says nothing of the speed.
-	flightBytes int
+	// inFlightBytes were ahead of the probe. It is zero for one that is sent again, whose trip says nothing of the speed.
+	inFlightBytes int
 }
 
 type waiter struct {
@@ -90,17 +91,17 @@ func (w *Window) Acquire(ctx context.Context, sizeBytes int) error {
 		return nil
 	}
 	self := &waiter{sizeBytes, make(chan struct{})}
-	w.waiters.Join(self, sizeBytes)
+	w.waiters.Push(self, sizeBytes)
 	w.mu.Unlock()
 
-	ticker := time.NewTicker(probeAgain)
+	ticker := time.NewTicker(reprobeInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-self.admitted:
 			return nil
 		case <-ticker.C:
-			w.Remind()
+			w.Reprobe()
 		case <-ctx.Done():
 			w.mu.Lock()
 			defer w.mu.Unlock()
@@ -113,7 +114,7 @@ func (w *Window) Acquire(ctx context.Context, sizeBytes int) error {
 	}
 }
 
-// TryAcquire is Acquire for a caller that cannot wait. While it fails, call Remind from time to time.
+// TryAcquire is Acquire for a caller that cannot wait. While it fails, call Reprobe from time to time.
 func (w *Window) TryAcquire(sizeBytes int) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -141,7 +142,7 @@ func (w *Window) Sent(acquiredBytes, sizeBytes int) {
 	w.advance()
 }
 
-// IsLong reports whether a message is more than the link is known to carry in a moment. It will hold up what follows it.
+// IsLong reports whether a message is larger than the window, and so will hold up what follows it.
 func (w *Window) IsLong(sizeBytes int) bool {
 	if sizeBytes <= firstWindowBytes {
 		return false
@@ -163,32 +164,32 @@ func (w *Window) Answered(stamp int64, roomBytes int) bool {
 	}
 	isOwn := !latest.at.IsZero() && latest.stamp == stamp
 	if isOwn {
-		w.adapt(latest.flightBytes, time.Since(latest.at))
+		w.adapt(latest.inFlightBytes, time.Since(latest.at))
 	}
 	w.advance()
 	return isOwn
 }
 
-// adapt sizes the window after flightBytes took one trip.
-func (w *Window) adapt(flightBytes int, trip time.Duration) {
+// adapt sizes the window after inFlightBytes took one trip.
+func (w *Window) adapt(inFlightBytes int, trip time.Duration) {
 	w.baseTrip = min(w.baseTrip, trip)
-	if flightBytes == 0 {
+	if inFlightBytes == 0 {
 		return
 	}
 	aim := w.baseTrip + queueTime
 	// The constant term evens out the shares of senders on one link.
-	fitting := minWindowBytes + int(float64(flightBytes)*min(maxGrowth, float64(aim)/float64(max(trip, 1))))
+	fitting := minWindowBytes + int(float64(inFlightBytes)*min(maxGrowth, float64(aim)/float64(max(trip, 1))))
 	if trip <= aim {
 		fitting = max(fitting, w.limitBytes) // a sender that had little to send has shown no limit
 	}
 	w.limitBytes = min(fitting, maxWindowBytes)
 }
 
-// Remind probes again, unless that was done a moment ago.
-func (w *Window) Remind() {
+// Reprobe probes again, unless that was done a moment ago.
+func (w *Window) Reprobe() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if time.Since(w.lastProbe) >= probeAgain {
+	if time.Since(w.lastProbe) >= reprobeInterval {
 		w.probe(0)
 	}
 	w.advance()
@@ -205,7 +206,7 @@ func (w *Window) RoomBytes() int {
 func (w *Window) PieceBytes() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.isMute() {
+	if w.neverAnswers() {
 		return MaxPieceBytes
 	}
 	return min(w.sizeBytes()/4, MaxPieceBytes)
@@ -213,29 +214,29 @@ func (w *Window) PieceBytes() int {
 
 func (w *Window) sizeBytes() int { return max(min(w.limitBytes, w.roomBytes), minWindowBytes) }
 
-func (w *Window) flightBytes() int { return int(w.sentBytes - w.arrivedBytes) }
+func (w *Window) inFlightBytes() int { return int(w.sentBytes - w.arrivedBytes) }
 
-func (w *Window) isMute() bool {
-	return !w.answered && !w.firstProbe.IsZero() && time.Since(w.firstProbe) > muteAfter
+func (w *Window) neverAnswers() bool {
+	return !w.answered && !w.firstProbe.IsZero() && time.Since(w.firstProbe) > firstAnswerTimeout
 }
 
 func (w *Window) isOpen() bool {
-	return w.reservedBytes+w.flightBytes() < w.sizeBytes() || w.isMute()
+	return w.reservedBytes+w.inFlightBytes() < w.sizeBytes() || w.neverAnswers()
 }
 
 // advance sends a probe if one is due, and admits the waiters that fit.
 func (w *Window) advance() {
 	if int(w.sentBytes-w.probedBytes) >= w.sizeBytes()/4 {
-		w.probe(w.flightBytes())
+		w.probe(w.inFlightBytes())
 	}
 	for w.waiters.Len() > 0 && w.isOpen() {
-		next := w.waiters.Next()
+		next := w.waiters.Pop()
 		w.reservedBytes += next.sizeBytes
 		close(next.admitted)
 	}
 }
 
-func (w *Window) probe(flightBytes int) {
+func (w *Window) probe(inFlightBytes int) {
 	w.lastProbe, w.probedBytes = time.Now(), w.sentBytes
 	if w.firstProbe.IsZero() {
 		w.firstProbe = w.lastProbe
@@ -243,12 +244,38 @@ func (w *Window) probe(flightBytes int) {
 	if len(w.probes) == maxProbes {
 		w.probes = slices.Delete(w.probes, 0, 1) // a later answer covers it
 	}
-	w.probes = append(w.probes, probe{w.sendProbe(), w.lastProbe, w.sentBytes, flightBytes})
+	w.probes = append(w.probes, probe{w.sendProbe(), w.lastProbe, w.sentBytes, inFlightBytes})
 }
 
-// isIdle reports whether nothing of the window is worth keeping.
+// isIdle reports whether the window is unused, and its measurements are out of date.
 func (w *Window) isIdle() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.reservedBytes == 0 && w.waiters.Len() == 0 && time.Since(w.lastProbe) > 6*staleAfter
+}
+
+// Windows holds one window for each receiver. It is safe for concurrent use.
+type Windows struct {
+	sendProbe func(receiver string) (stamp int64)
+
+	mu      sync.Mutex
+	windows map[string]*Window
+}
+
+// NewWindows returns an empty set. See NewWindow for sendProbe.
+func NewWindows(sendProbe func(receiver string) (stamp int64)) *Windows {
+	return &Windows{sendProbe: sendProbe, windows: map[string]*Window{}}
+}
+
+// To returns the window to a receiver. Ask again for each message, since a window that is idle for a minute is dropped.
+func (s *Windows) To(receiver string) *Window {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	window := s.windows[receiver]
+	if window == nil {
+		maps.DeleteFunc(s.windows, func(_ string, other *Window) bool { return other.isIdle() })
+		window = NewWindow(func() int64 { return s.sendProbe(receiver) })
+		s.windows[receiver] = window
+	}
+	return window
 }

@@ -23,14 +23,20 @@ func Start(t testing.TB, config broker.Config) *broker.Server {
 // Connect connects by TCP if the server listens, and otherwise in process.
 func Connect(t testing.TB, server *broker.Server) *nats.Conn {
 	t.Helper()
-	connect := server.Connect
-	if url := server.URL(); url != "" {
-		connect = func(name string) (*nats.Conn, error) { return broker.Connect(broker.Remote{URL: url, Name: name}) }
+	if server.URL() == "" {
+		return forTest(t)(server.Connect(t.Name()))
 	}
-	conn, err := connect(t.Name())
-	if err != nil {
-		t.Fatal(err)
+	return forTest(t)(broker.Connect(broker.Remote{URL: server.URL(), Name: t.Name()}))
+}
+
+// forTest takes what a connect call returns. It fails the test on an error, and closes the connection at its end.
+func forTest(t testing.TB) func(*nats.Conn, error) *nats.Conn {
+	return func(conn *nats.Conn, err error) *nats.Conn {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(conn.Close)
+		return conn
 	}
-	t.Cleanup(conn.Close)
-	return conn
 }

@@ -14,12 +14,7 @@ import (
 // ConnectLossy returns a connection whose messages vanish when drop says so. The server must listen.
 func ConnectLossy(t testing.TB, server *broker.Server, drop func(subject string, message []byte) bool) *nats.Conn {
 	t.Helper()
-	conn, err := nats.Connect(server.URL(), nats.SetCustomDialer(lossyDialer(drop)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(conn.Close)
-	return conn
+	return forTest(t)(nats.Connect(server.URL(), nats.SetCustomDialer(lossyDialer(drop))))
 }
 
 type lossyDialer func(string, []byte) bool
@@ -37,7 +32,8 @@ type lossyConn struct {
 }
 
 func (c *lossyConn) Write(p []byte) (int, error) {
-	for c.pending = append(c.pending, p...); ; {
+	c.pending = append(c.pending, p...)
+	for {
 		line, rest, whole := bytes.Cut(c.pending, []byte("\r\n"))
 		if !whole {
 			return len(p), nil

@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/node/broker"
 )
 
-// Link is a slow way between one client and the server. Like a router with a deep buffer, it takes all that it is
+// Link is a slow path between one client and the server. Like a router with a deep buffer, it takes all that it is
 // given, so its backlog shows how much the senders have let pile up.
 type Link struct {
 	// UpBytesPerSecond limits what the client sends, and DownBytesPerSecond what it receives. Zero is no limit.
@@ -30,12 +30,7 @@ func (l *Link) BacklogBytes() int { return int(l.mostBytes.Load()) }
 // ConnectSlow returns a connection through a TCP relay that acts as link. The server must listen.
 func ConnectSlow(t testing.TB, server *broker.Server, link *Link) *nats.Conn {
 	t.Helper()
-	conn, err := broker.Connect(broker.Remote{URL: link.Relay(t, server.URL()), Name: t.Name()})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(conn.Close)
-	return conn
+	return forTest(t)(broker.Connect(broker.Remote{URL: link.Relay(t, server.URL()), Name: t.Name()}))
 }
 
 // Relay returns a URL that leads through the link to the server at url. Its clients must close before the test ends.

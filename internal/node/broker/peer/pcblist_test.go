@@ -45,7 +45,8 @@ func between(local, remote string) ends {
 }
 
 func appendSocket(table []byte, socket ends, protocol, uid uint32) []byte {
-	pcb := xinpcb{Length: 104, Kind: 0x10, VersionFlags: 2, LocalAddress: socket.local.Addr().As16(), RemoteAddress: socket.remote.Addr().As16()}
+	pcb := xinpcb{Length: 104, Kind: 0x10, VersionFlags: 2, LocalAddress: socket.local.Addr().As16(),
+		RemoteAddress: socket.remote.Addr().As16()}
 	if socket.local.Addr().Is4() {
 		pcb.VersionFlags = 1
 		clear(pcb.LocalAddress[:12])

@@ -19,7 +19,8 @@ func TestAClosedSocketHasNoOwner(t *testing.T) {
 }
 
 func FuzzProcTable(f *testing.F) {
-	local, remote := procAddress(netip.MustParseAddrPort("127.0.0.1:4222"), 4), procAddress(netip.MustParseAddrPort("127.0.0.1:50000"), 4)
+	local, remote := procAddress(netip.MustParseAddrPort("127.0.0.1:4222"), 4),
+		procAddress(netip.MustParseAddrPort("127.0.0.1:50000"), 4)
 	f.Add("   1: 0100007F:107E 0100007F:C350 01 00000000:00000000 00:00000000 00000000  1000        0 320 1\n")
 	f.Add("   1: 0100007F:107E 0100007F:C350 01\n")
 	f.Add("   1: 0100007F:C350 0100007F:107E 01 00000000:00000000 00:00000000 00000000  1000        0 320 1\n")

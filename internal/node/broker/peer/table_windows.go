@@ -60,7 +60,8 @@ func (l rowLayout) readRows() ([]byte, error) {
 	// A call with too little room says how much it needs, and the table may grow before the next.
 	for sizeBytes := uint32(16 << 10); ; sizeBytes += sizeBytes / 4 {
 		table := make([]byte, sizeBytes)
-		status, _, _ := getTable.Call(uintptr(unsafe.Pointer(&table[0])), uintptr(unsafe.Pointer(&sizeBytes)), 0, l.family, ownerModuleConnections, 0)
+		status, _, _ := getTable.Call(uintptr(unsafe.Pointer(&table[0])), uintptr(unsafe.Pointer(&sizeBytes)), 0, l.family,
+			ownerModuleConnections, 0)
 		err := windows.Errno(status)
 		switch {
 		case status == 0:

@@ -12,11 +12,11 @@ import (
 	"github.com/sluice/sluice/internal/node/broker/peer"
 )
 
-// admission decides who may connect to the embedded server: with a token whoever has it, and without one the user of
+// authenticator decides who may connect to the embedded server: with a token whoever has it, and without one the user of
 // this process. Root is no exception, since port forwarders run as root and connect for anyone.
 //
-// An account for each stranger was rejected: it would let strangers submit jobs past HTTP's token.
-type admission struct {
+// An account for each other user was rejected: it would let them submit jobs past HTTP's token.
+type authenticator struct {
 	token, ownToken string
 	port            *port
 	log             *limitlog.Log
@@ -25,40 +25,36 @@ type admission struct {
 }
 
 // Check implements server.Authentication. Those it admits are in the global account, where the queue's data is.
-func (a *admission) Check(client server.ClientAuthentication) bool {
+func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	token, address := client.GetOpts().Token, a.port.peer(client.GetID())
 	switch {
 	case isToken(token, a.ownToken):
 		return true
-	case a.token != "":
-		return a.checkToken(address, token)
-	default:
+	case a.token == "":
 		return address != nil && a.checkUser(address) // nil once it has hung up
+	case isToken(token, a.token):
+		return true
 	}
+	a.log.Warn("token", "NATS refused a connection without the right --nats-token", "from", fmt.Sprint(address))
+	return false
 }
 
 func isToken(given, right string) bool {
 	return subtle.ConstantTimeCompare([]byte(given), []byte(right)) == 1
 }
 
-func (a *admission) checkToken(address net.Addr, token string) bool {
-	right := isToken(token, a.token)
-	if !right {
-		a.log.Warn("token", "NATS refused a connection without the right --nats-token", "from", fmt.Sprint(address))
-	}
-	return right
-}
-
-func (a *admission) checkUser(address net.Addr) bool {
+func (a *authenticator) checkUser(address net.Addr) bool {
 	a.lookups.Lock()
 	owner, err := peer.Owner(a.port.listener.Addr(), address)
 	a.lookups.Unlock()
 	switch {
 	case err != nil:
-		a.log.Warn("unknown user", "NATS refused a connection whose user it cannot tell; --nats-token admits by a token instead", "error", err)
+		a.log.Warn("unknown user", "NATS refused a connection whose user it cannot tell; --nats-token admits by a token instead",
+			"error", err)
 		return false
 	case owner != peer.Self():
-		a.log.Warn("stranger", "NATS refused a connection from another user; --nats-token admits whoever has the token", "user", string(owner))
+		a.log.Warn("other user", "NATS refused a connection from another user; --nats-token admits whoever has the token", "user",
+			string(owner))
 		return false
 	}
 	return true
