@@ -29,6 +29,7 @@ func TestPipelineSpellings(t *testing.T) {
 		`{"stages": [{"name": "decode"}, {"name": "speak", "output": "audio", "stream": false, "hidden_states": true}]}`,
 		strings.ReplaceAll(samplePipeline, ": ", ":\u00a0"), strings.Replace(samplePipeline, "1", `"1"`, 1),
 		"[decode, {name: speak, output: Audio, stream: false, hidden_states: yes}]",
+		"!!seq [&d {name: decode}, {<<: [*d, {output: audio}], name: speak, stream: off, hidden_states: on}]",
 	} {
 		if got, err := readText(t, text); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%q: got %v, %v", text, got, err)
@@ -48,10 +49,13 @@ func TestBadPipelines(t *testing.T) {
 		`["7"]`:                              "not a number",
 		"[queue]":                            "entry of the ledger",
 		"[{name: a, hidden_states: true}]":   "no stage comes before it",
-		"[[a]]":                              "stage 0: expected a name",
+		"[[a]]":                              "line 1: expected a name",
 		"[{name: a, output: video}]":         "text, audio, image or bytes",
 		"[{name: a, streams: true}]":         `nearest known one is "stream"`,
 		"[{name: a, stream: 3}]":             "true or false",
+		"- a\n- b\n- a":                      "line 3: stage a is listed twice",
+		"- name: a\n  outptu: text":          `line 1: unknown key "outptu"`,
+		"- b\n- name: a\n  stream: maybe":    "line 2: stream and hidden_states must be true or false",
 		"[a]\n" + strings.Repeat("#", 17000): "16384 bytes",
 	} {
 		if _, err := readText(t, text); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "\n") {
