@@ -61,11 +61,14 @@ func BenchmarkMatMul(b *testing.B) {
 func BenchmarkAttend(b *testing.B) {
 	const dim, length = 64, 4096
 	c, rng := fastestCore(), rand.New(rand.NewPCG(1, 1))
-	h := head{dim, randomFloats(rng, PagePositions*dim), randomFloats(rng, PagePositions*dim), 0}
-	pages := tiled(b, h.pages(c)[0][64:])
+	h := randomHead(rng, HeadDims{dim, dim}, PagePositions)
+	pages := tiled(b, h.pages(c)[0])
 	rng.Shuffle(len(pages), func(i, j int) { pages[i], pages[j] = pages[j], pages[i] })
 	for _, queries := range []int{2, MaxQueries} {
-		a := Attention{Rows[float32]{randomFloats(rng, queries*dim), dim, indexes(queries)}, make([]float32, queries*dim), nil, 0, nil, nil, 0, dim, 0.1}
+		a := Attention{
+			Queries: Rows[float32]{randomFloats(rng, queries*dim), dim, indexes(queries)},
+			Out:     make([]float32, queries*dim), Dims: h.dims, Scale: 0.1,
+		}
 		for range queries {
 			a.Lengths = append(a.Lengths, length)
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
@@ -81,7 +82,7 @@ func (f *Format) requireCols(cols int) {
 	require(cols > 0 && cols%ColsMultiple == 0 && cols%f.t.BlockCols == 0, "columns are not whole blocks")
 }
 
-func tiles(rows int) int { return (rows + TileRows - 1) / TileRows }
+func tiles(rows int) int { return round.Pieces(rows, TileRows) }
 
 // PackedBytes is the size of a packed matrix: that in the file, with the rows rounded up to whole tiles.
 func (f *Format) PackedBytes(rows, cols int) int { return tiles(rows) * TileRows * f.rowBytes(cols) }

@@ -6,6 +6,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
@@ -180,7 +181,7 @@ func (c *Core) multiply(out Rows[float32], s strip, in Rows[byte], next uintptr)
 // passes cuts tokens into runs of at most size. Runs of even length beat a full one and a nearly empty one.
 func passes(tokens, size int) iter.Seq2[int, int] {
 	return func(yield func(first, count int) bool) {
-		for first, left := 0, (tokens+size-1)/size; left > 0; left-- {
+		for first, left := 0, round.Pieces(tokens, size); left > 0; left-- {
 			count := (tokens - first) / left
 			if !yield(first, count) {
 				return

@@ -76,34 +76,39 @@ const sink = 5
 
 // head is one KV head's cache.
 type head struct {
-	dim          int
+	dims         HeadDims
 	keys, values []float32
 	window       int // with sinks
 }
 
+func randomHead(rng *rand.Rand, dims HeadDims, positions int) head {
+	return head{dims: dims, keys: randomFloats(rng, positions*dims.Key), values: randomFloats(rng, positions*dims.Value)}
+}
+
 func (h head) pages(c *Core) (pages [][]byte) {
-	for position := range len(h.keys) / h.dim {
+	for position := range len(h.keys) / h.dims.Key {
 		if position%PagePositions == 0 {
-			pages = append(pages, make([]byte, 64+HeadBytes(h.dim)))
+			pages = append(pages, make([]byte, h.dims.Bytes()))
 		}
-		c.StoreKV(pages[len(pages)-1][64:], position%PagePositions, h.keys[position*h.dim:][:h.dim], h.values[position*h.dim:][:h.dim])
+		key, value := h.keys[position*h.dims.Key:][:h.dims.Key], h.values[position*h.dims.Value:][:h.dims.Value]
+		c.StoreKV(pages[len(pages)-1], position%PagePositions, key, value)
 	}
 	return pages
 }
 
 func (h head) attend(c *Core, pages [][]byte, queries []float32, lengths []int32) []float32 {
-	out := slices.Repeat([]float32{canary}, len(queries))
+	out := slices.Repeat([]float32{canary}, len(lengths)*h.dims.Value)
 	var sinks []float32
 	if h.window > 0 {
 		sinks = slices.Repeat([]float32{sink}, len(lengths))
 	}
-	c.Attend(&Attention{Rows[float32]{queries, h.dim, indexes(len(lengths))}, out, lengths, h.window, sinks, pages, 64, h.dim, 0.4})
+	c.Attend(&Attention{Rows[float32]{queries, h.dims.Key, indexes(len(lengths))}, out, lengths, h.window, sinks, pages, h.dims, 0.4})
 	return out
 }
 
 func (h head) reference(query []float32, length int) []float64 {
 	half := func(v float32) float64 { return float64(float16.Fromfloat32(v).Float32()) }
-	out, sum := make([]float64, h.dim), 0.0
+	out, sum := make([]float64, h.dims.Value), 0.0
 	first := 0
 	if h.window > 0 {
 		first, sum = max(0, length-h.window), math.Exp(sink)
@@ -111,12 +116,12 @@ func (h head) reference(query []float32, length int) []float64 {
 	for position := first; position < length; position++ {
 		score := 0.0
 		for i, q := range query {
-			score += float64(q) * half(h.keys[position*h.dim+i])
+			score += float64(q) * half(h.keys[position*h.dims.Key+i])
 		}
 		term := math.Exp(0.4 * score)
 		sum += term
 		for i := range out {
-			out[i] += term * half(h.values[position*h.dim+i])
+			out[i] += term * half(h.values[position*h.dims.Value+i])
 		}
 	}
 	for i := range out {
@@ -127,23 +132,24 @@ func (h head) reference(query []float32, length int) []float64 {
 
 func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 	lengths := []int32{1, 2, 15, 16, 17, 63, 64, 65, 511, 512, 513, 1024, 1100}
-	for dim, window := range map[int]int{16: 0, 32: 100, 48: 600, 64: 0} {
+	for dims, window := range map[HeadDims]int{{16, 16}: 0, {32, 32}: 100, {48, 48}: 600, {64, 64}: 0, {48, 32}: 0, {16, 48}: 100} {
 		rng := rand.New(rand.NewPCG(7, 7))
-		h := head{dim, randomFloats(rng, 1100*dim), randomFloats(rng, 1100*dim), window}
-		queries := randomFloats(rng, len(lengths)*dim)
+		h := randomHead(rng, dims, 1100)
+		h.window = window
+		queries := randomFloats(rng, len(lengths)*dims.Key)
 		pages := h.pages(NewCore(Plain))
 		twin := h.attend(NewCore(Plain), pages, queries, lengths)
 		for i, length := range lengths {
-			for j, want := range h.reference(queries[i*dim:][:dim], int(length)) {
-				requireClose(t, twin[i*dim+j], want, 1e-5)
+			for j, want := range h.reference(queries[i*dims.Key:][:dims.Key], int(length)) {
+				requireClose(t, twin[i*dims.Value+j], want, 1e-5)
 			}
 		}
 		for _, isa := range Supported() {
 			c := NewCore(isa)
 			for _, group := range []int{1, 2, 5, len(lengths)} {
 				for i := 0; i+group <= len(lengths); i += group {
-					got := h.attend(c, pages, queries[i*dim:][:group*dim], lengths[i:][:group])
-					requireSameBits(t, fmt.Sprint(isa, " at lengths ", lengths[i:][:group]), got, twin[i*dim:][:group*dim])
+					got := h.attend(c, pages, queries[i*dims.Key:][:group*dims.Key], lengths[i:][:group])
+					requireSameBits(t, fmt.Sprint(isa, " at lengths ", lengths[i:][:group]), got, twin[i*dims.Value:][:group*dims.Value])
 				}
 			}
 		}
@@ -151,35 +157,36 @@ func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 }
 
 func TestAttentionTakesTheLargestHeads(t *testing.T) {
-	const dim, positions = MaxHeadDim, PagePositions + 3
-	rng := rand.New(rand.NewPCG(12, 12))
-	h := head{dim: dim, keys: randomFloats(rng, positions*dim), values: randomFloats(rng, positions*dim)}
-	query := randomFloats(rng, dim)
-	for _, isa := range Supported() {
-		c := NewCore(isa)
-		got := h.attend(c, h.pages(c), query, []int32{positions})
-		for i, want := range h.reference(query, positions) {
-			requireClose(t, got[i], want, 1e-4)
+	const positions = PagePositions + 3
+	for _, dims := range []HeadDims{{512, 512}, {576, 512}} {
+		rng := rand.New(rand.NewPCG(12, 12))
+		h, query := randomHead(rng, dims, positions), randomFloats(rng, dims.Key)
+		for _, isa := range Supported() {
+			c := NewCore(isa)
+			got := h.attend(c, h.pages(c), query, []int32{positions})
+			for i, want := range h.reference(query, positions) {
+				requireClose(t, got[i], want, 1e-4)
+			}
 		}
 	}
 }
 
 func TestStoreKVGivesTheTwinsBytes(t *testing.T) {
 	rng := rand.New(rand.NewPCG(9, 9))
-	for _, dim := range []int{16, 48, 64} {
-		h := head{dim: dim, keys: randomFloats(rng, 200*dim), values: randomFloats(rng, 200*dim)}
+	for _, dims := range []HeadDims{{16, 16}, {48, 48}, {64, 64}, {48, 16}} {
+		h := randomHead(rng, dims, 200)
 		h.values[0], h.values[1] = 1+1.0/2048, 1+3.0/2048 // halfway between two halves
 		want := h.pages(NewCore(Plain))
 		for _, isa := range Supported()[1:] {
 			if !slices.EqualFunc(h.pages(NewCore(isa)), want, slices.Equal) {
-				t.Errorf("%s stores other bytes for heads of %d", isa, dim)
+				t.Errorf("%s stores other bytes for heads of %d", isa, dims)
 			}
 		}
 	}
 }
 
 func TestAHugeLaterValueDoesNotSpoilEarlierQueries(t *testing.T) {
-	h := head{16, make([]float32, 32), append(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9}, 16)...), 0}
+	h := head{HeadDims{16, 16}, make([]float32, 32), append(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9}, 16)...), 0}
 	for _, isa := range Supported() {
 		c := NewCore(isa)
 		if got := h.attend(c, h.pages(c), make([]float32, 16), []int32{1})[0]; got != 2 {

@@ -25,7 +25,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"metrics|internal/wire", "orchestrator|client|transfer|stages", "records are shared by all"},
 		{"client|stages|transfer", "github.com/ThreeDotsLabs", "only the orchestrator's queue needs Watermill"},
 		{"stages", "metrics/(aggregate|tables)|github.com/(prometheus|DataDog)", "a custom worker only fills records"},
-		{"kernels", "internal|metrics", "arithmetic stands alone"},
+		{"kernels", "internal/(checkpoint|device|engine|host|node|split|text|wire)|metrics", "arithmetic stands alone"},
 		{"internal/device/cuda/driver$", "kernels|internal/device$", "the driver knows nothing of models"},
 		{"internal/engine/[a-z]+", "internal/engine$", "the engine owns its parts"},
 		{"internal/device", "internal/engine", "a device knows nothing of models and expert caches"},

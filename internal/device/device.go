@@ -1,4 +1,4 @@
-// Package device is the seam between the forward pass and the hardware that computes it.
+// Package device is the interface between the forward pass and the hardware that computes it.
 //
 // Operations work on whole batches of rows, and take effect in order. They may return before they have
 // run: only Read waits. One goroutine drives a device.
@@ -47,33 +47,34 @@ type Segment struct {
 	Rows     int
 	Position int    // of the first row
 	Pages    []Page // the sequence's KV
-	State    Page   // its recurrent state and rings before the first row, and then after the last
+	State    Page   // its recurrent state and ring buffers before the first row, and then after the last
 	// Saved, if not nil, takes the state as it was after SaveAfter rows, from 1 to Rows.
 	Saved     Page
 	SaveAfter int
 }
 
-// Heads describes one layer's attention.
+// Heads describes one layer's attention. A query has the size of a key, and its output that of a value.
 type Heads struct {
-	Queries, KVs, Dim int
-	Scale             float32
-	PageOffset        int    // where this layer's heads start in each page
-	Window            int    // the most positions that a row sees, its own included; 0 is all
-	Sinks             Buffer // if not nil, each query head's score for a position without a value
-	// Ring, if not 0, puts the layer's keys and values in the segment's State, from PageOffset on, as so
-	// many slots of a page's share. A position overwrites the one that is Ring pages before it.
+	Queries, KVs int
+	Dims         kernels.HeadDims
+	Scale        float32
+	Offset       int    // where this layer's heads start in each page
+	Window       int    // the most positions that a row sees, its own included; 0 is all
+	Sinks        Buffer // if not nil, each query head's score for a position without a value
+	// Ring, if not 0, puts the layer's keys and values in the segment's State, from Offset on, as a ring buffer
+	// with so many slots of Bytes each. A position overwrites the one that is Ring pages before it.
 	Ring int
 }
 
-// Bytes is the layer's share of a page.
-func (h Heads) Bytes() int { return h.KVs * kernels.HeadBytes(h.Dim) }
+// Bytes is what the layer has in a page.
+func (h Heads) Bytes() int { return h.KVs * h.Dims.Bytes() }
 
 // Locate returns where a layer's heads lie for the positions of the sequence's page with that index.
 func (s *Segment) Locate(h Heads, index int) (page Page, offset int) {
 	if h.Ring == 0 {
-		return s.Pages[index], h.PageOffset
+		return s.Pages[index], h.Offset
 	}
-	return s.State, h.PageOffset + index%h.Ring*h.Bytes()
+	return s.State, h.Offset + index%h.Ring*h.Bytes()
 }
 
 // Expert is a feed-forward network, and the rows that go through it.
@@ -129,6 +130,17 @@ type Device interface {
 	StoreKV(keys, values Buffer, segments []Segment, heads Heads)
 	// Attend lets each row see its sequence up to its own position.
 	Attend(dst, queries Buffer, segments []Segment, heads Heads)
+	// DeltaNet takes each segment's state through its rows, one position at a time, so that no result
+	// depends on where segments are cut. It may overwrite its inputs. For each position:
+	//
+	//  1. every head of in.Mixed goes through kernels.Core.Convolve;
+	//  2. keys are scaled to length 1, and queries to length 1/√Dim, both with LengthEpsilon;
+	//  3. value head h takes a kernels.DeltaStep with key head h % KeyHeads, whose LogDecay is
+	//     DecayScale * softplus(in.Decays + DecayBias), and whose RateLogit is in.Rates;
+	//  4. its output is normalized as by RMSNorm, and multiplied by silu(in.Gates).
+	DeltaNet(dst Buffer, in DeltaInputs, segments []Segment, layer DeltaLayer)
+	// Gate multiplies x by the sigmoid of gates.
+	Gate(x, gates Buffer, rows int)
 	// FeedForward computes Down · (silu(Gate · x) * (Up · x)). All experts have the same shapes and types.
 	FeedForward(dst, in Buffer, rows int, experts []Expert, activation Activation)
 	// AddWeighted multiplies each row of dst by keep, and adds its count rows of src, times their weights,

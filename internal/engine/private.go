@@ -19,8 +19,9 @@ func (e *Engine) CheckStreams() error {
 			ErrBadEdit, e.model.Architecture)
 	case e.model.IsSplit():
 		return fmt.Errorf("%w: the model is split by --layers, and each part keeps its own KV; serve it from one worker to edit KV", ErrBadEdit)
-	case !e.model.CanShift():
-		return fmt.Errorf("%w: the layers of %s differ in how they rotate their keys", ErrBadEdit, e.model.Architecture)
+	}
+	if err := e.model.CheckEditable(); err != nil {
+		return fmt.Errorf("%w: %w", ErrBadEdit, err)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func newPageRows(s *Sequence, layer model.LayerKV) *pageRows {
 }
 
 func (p *pageRows) head(index int) (stored []byte, row []uint16) {
-	return p.stored[index*kernels.HeadBytes(p.layer.Dim):], p.rows[index*2*p.layer.Dim:][:2*p.layer.Dim]
+	return p.stored[index*len(p.stored)/p.layer.Heads:], p.rows[index*2*p.layer.Dim:][:2*p.layer.Dim]
 }
 
 // load reads the page of a position.

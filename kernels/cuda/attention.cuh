@@ -10,10 +10,15 @@
 constexpr int pagePositions = 64;
 constexpr int spanPositions = 512;
 constexpr int bundleQueries = 8;
+constexpr int maxKeyDim = 576;  // a bundle's queries must fit in shared memory
 constexpr int spanThreads = spanPositions / 2;
 
-// A page here is one layer's share of it: a run of heads.
-DEVICE uint16_t *headOf(uint16_t *page, int head, int dim) { return page + head * 2 * pagePositions * dim; }
+struct HeadDims {
+  int key, value;
+};
+
+// A page here is one layer's bytes in it: a run of heads.
+DEVICE uint16_t *headOf(uint16_t *page, int head, HeadDims dims) { return page + head * pagePositions * (dims.key + dims.value); }
 
 DEVICE int keyIndex(int slot, int dim) { return slot / tileRows * tileRows * dim + slot % tileRows; }
 
@@ -28,19 +33,27 @@ struct Place {
 struct Storing {
   Rows keys, values;
   const Place *places;  // by row
-  int cols, dim;
+  int heads;
+  HeadDims dims;
 };
 
 KERNEL(blockThreads) storeKV(const Storing a) {
   int row = blockIdx.x, col = threadCol();
-  if (col >= a.cols || !a.places[row].page) return;
-  int slot = a.places[row].slot, i = col % a.dim;
-  uint16_t *keys = headOf(a.places[row].page, col / a.dim, a.dim), *values = keys + pagePositions * a.dim;
-  float4 key = load<float4>(a.keys[row] + col), value = load<float4>(a.values[row] + col);
+  Place place = a.places[row];
+  if (!place.page) return;
+  if (col < a.heads * a.dims.key) {
+    uint16_t *keys = headOf(place.page, col / a.dims.key, a.dims) + keyIndex(place.slot, a.dims.key);
+    float4 key = load<float4>(a.keys[row] + col);
 #pragma unroll
-  for (int j = 0; j < 4; j++) keys[keyIndex(slot, a.dim) + (i + j) * tileRows] = toHalf(element(key, j));
-  store(values + (i / tileRows * pagePositions + slot) * tileRows + i % tileRows,
-        make_uint2(toHalf(value.x) | toHalf(value.y) << 16, toHalf(value.z) | toHalf(value.w) << 16));
+    for (int j = 0; j < 4; j++) keys[(col % a.dims.key + j) * tileRows] = toHalf(element(key, j));
+  }
+  if (col < a.heads * a.dims.value) {
+    uint16_t *values = headOf(place.page, col / a.dims.value, a.dims) + pagePositions * a.dims.key;
+    float4 value = load<float4>(a.values[row] + col);
+    int i = col % a.dims.value;
+    store(values + (i / tileRows * pagePositions + place.slot) * tileRows + i % tileRows,
+          make_uint2(toHalf(value.x) | toHalf(value.y) << 16, toHalf(value.z) | toHalf(value.w) << 16));
+  }
 }
 
 // Bundle is queries of one sequence that share a KV head. They are numbered by row, and within it by head.
@@ -58,7 +71,9 @@ struct Attention {
   const float *sinks;  // by query head; may be null
   float *partials;     // by task, span and query: the weighted values, the largest score and the sum of terms
   int bundleCount, firstTask, spans;
-  int sharing, dim, window;
+  int sharing;
+  HeadDims dims;
+  int window;
   float scale;
 };
 
@@ -79,11 +94,11 @@ struct Task {
 
   DEVICE int firstSpan() const { return begin(0) / spanPositions; }
   DEVICE const uint16_t *keys(int position) const {
-    return headOf(a.pages[bundle.firstPage + position / pagePositions], head, a.dim);
+    return headOf(a.pages[bundle.firstPage + position / pagePositions], head, a.dims);
   }
   // partial counts spans from firstSpan.
   DEVICE float *partial(int span, int query) const {
-    return a.partials + ((int64_t(blockIdx.x) * a.spans + span) * bundleQueries + query) * (a.dim + 2);
+    return a.partials + ((int64_t(blockIdx.x) * a.spans + span) * bundleQueries + query) * (a.dims.value + 2);
   }
 };
 
@@ -96,9 +111,11 @@ using Scores = float[spanPositions][bundleQueries];
 
 // score multiplies the queries with the keys, two positions in each thread.
 DEVICE void score(const Task &t, Span span, Scores &scores, float *queries) {
-  int dim = t.a.dim, query = threadIdx.x % bundleQueries, own = 2 * threadIdx.x;
+  int dim = t.a.dims.key, query = threadIdx.x % bundleQueries, own = 2 * threadIdx.x;
   const float *source = t.a.queries[t.row(query)] + t.queryHead(query) * dim;
-  for (int i = threadIdx.x; i < dim * bundleQueries; i += spanThreads) queries[i] = query < t.bundle.count ? source[i / bundleQueries] : 0;
+  for (int i = threadIdx.x; i < dim * bundleQueries; i += spanThreads) {
+    queries[i] = query < t.bundle.count ? source[i / bundleQueries] : 0;
+  }
   __syncthreads();
   if (own + 1 >= span.from && own < span.to) {
     const uint16_t *keys = t.keys(span.start + own) + keyIndex(own % pagePositions, dim);
@@ -144,7 +161,7 @@ DEVICE void weigh(const Task &t, Span span, Scores &scores) {
     sums[slice][query] = sum;
   }
   __syncthreads();
-  if (slice == 0) store(t.partial(blockIdx.y, query) + t.a.dim, make_float2(peak, fold(&sums[0][query], bundleQueries)));
+  if (slice == 0) store(t.partial(blockIdx.y, query) + t.a.dims.value, make_float2(peak, fold(&sums[0][query], bundleQueries)));
 }
 
 // A page's values go through shared memory, mixTiles tiles at a time. Padding puts those in different banks.
@@ -155,14 +172,14 @@ constexpr int paddedTileWords = tileWords + 2;
 // mix sums the values from column firstCol on, times the terms. A thread has two columns of two queries.
 DEVICE void mix(const Task &t, Span span, const Scores &terms, uint4 *staged, int firstCol) {
   constexpr int threadLoads = mixTiles * tileWords / spanThreads, pairs = mixTiles * tileRows / 2;
-  int words = min(mixTiles, (t.a.dim - firstCol) / tileRows) * tileWords;
+  int words = min(mixTiles, (t.a.dims.value - firstCol) / tileRows) * tileWords;
   int col = threadIdx.x % pairs * 2, query = threadIdx.x / pairs * 2;
-  bool isNeeded = firstCol + col < t.a.dim && query < t.bundle.count;
+  bool isNeeded = firstCol + col < t.a.dims.value && query < t.bundle.count;
   const uint16_t *values = reinterpret_cast<const uint16_t *>(staged + col / tileRows * paddedTileWords) + col % tileRows;
 
   uint4 ahead[threadLoads] = {};
   auto readAhead = [&](int first) {
-    const uint4 *from = reinterpret_cast<const uint4 *>(t.keys(span.start + first) + pagePositions * (t.a.dim + firstCol));
+    const uint4 *from = reinterpret_cast<const uint4 *>(t.keys(span.start + first) + pagePositions * (t.a.dims.key + firstCol));
 #pragma unroll
     for (int i = 0; i < threadLoads; i++) {
       if (int word = i * spanThreads + threadIdx.x; word < words) ahead[i] = from[word];
@@ -197,8 +214,8 @@ DEVICE void mix(const Task &t, Span span, const Scores &terms, uint4 *staged, in
 // attendSpan has the task's spans in the grid's y.
 KERNEL(spanThreads) attendSpan(const Attention a) {
   __shared__ float4 scoreWords[sizeof(Scores) / sizeof(float4)];
-  __shared__ uint4 staged[mixTiles * paddedTileWords];  // the queries first, and then values
-  static_assert(sizeof(staged) >= maxHeadDim * bundleQueries * sizeof(float));
+  __shared__ uint4 staged[maxKeyDim * bundleQueries / 4];  // the queries first, and then values
+  static_assert(sizeof(staged) >= mixTiles * paddedTileWords * sizeof(uint4));
   Scores &scores = reinterpret_cast<Scores &>(scoreWords);
 
   Task t(a);
@@ -207,7 +224,7 @@ KERNEL(spanThreads) attendSpan(const Attention a) {
   if (span.to <= 0) return;
   score(t, span, scores, reinterpret_cast<float *>(staged));
   weigh(t, span, scores);
-  for (int col = 0; col < a.dim; col += mixTiles * tileRows) mix(t, span, scores, staged, col);
+  for (int col = 0; col < a.dims.value; col += mixTiles * tileRows) mix(t, span, scores, staged, col);
 }
 
 // mergeSpans has the task's queries in the grid's y.
@@ -216,16 +233,16 @@ KERNEL(blockThreads) mergeSpans(const Attention a) {
   int query = blockIdx.y;
   if (query >= t.bundle.count) return;
   int first = t.begin(query) / spanPositions - t.firstSpan(), last = (t.end(query) - 1) / spanPositions - t.firstSpan();
-  for (int col = threadIdx.x; col < a.dim; col += blockThreads) {
+  for (int col = threadIdx.x; col < a.dims.value; col += blockThreads) {
     float peak = -INFINITY, sum = 0, total = 0;
-    for (int span = first; span <= last; span++) peak = fmaxf(peak, t.partial(span, query)[a.dim]);
+    for (int span = first; span <= last; span++) peak = fmaxf(peak, t.partial(span, query)[a.dims.value]);
     for (int span = first; span <= last; span++) {
       const float *partial = t.partial(span, query);
-      float weight = softmaxTerm((partial[a.dim] - peak) * a.scale);
-      sum = fmaf(partial[a.dim + 1], weight, sum);
+      float weight = softmaxTerm((partial[a.dims.value] - peak) * a.scale);
+      sum = fmaf(partial[a.dims.value + 1], weight, sum);
       total = fmaf(partial[col], weight, total);
     }
     if (a.sinks) sum += softmaxTerm(fmaf(-peak, a.scale, a.sinks[t.queryHead(query)]));
-    a.out[t.row(query)][t.queryHead(query) * a.dim + col] = total * (1 / sum);
+    a.out[t.row(query)][t.queryHead(query) * a.dims.value + col] = total * (1 / sum);
   }
 }

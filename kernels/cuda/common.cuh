@@ -12,7 +12,6 @@ constexpr int blockThreads = 128;  // unless a kernel says otherwise
 constexpr int tileRows = 16;
 constexpr int tileQuads = tileRows / 4;  // a quad is four neighbouring rows, which one load covers
 constexpr int lanes = 8;                 // running sums in a reduction, as on the CPU
-constexpr int maxHeadDim = 512;
 constexpr unsigned wholeWarp = 0xffffffff;
 
 // Rows is a buffer of activations. Every row starts on 16 bytes.

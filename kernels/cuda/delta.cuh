@@ -4,6 +4,7 @@
 #include "rows.cuh"
 
 constexpr int convolutionTaps = 4;
+constexpr int maxDeltaDim = 512;
 constexpr int deltaCols = 32;  // of a strip of the state
 
 // Sequence is rows of the batch that take one state forward.
@@ -99,7 +100,7 @@ template <class Save> DEVICE void advance(const Delta &a, Sequence s, int col, f
 KERNEL(deltaCols) deltaRule(const Delta a) {
   constexpr int sharedDim = 128;  // a larger strip stays where it is
   __shared__ float cells[sharedDim * deltaCols];
-  __shared__ float2 keysAndQueries[maxHeadDim];
+  __shared__ float2 keysAndQueries[maxDeltaDim];
   Sequence s = a.sequences[blockIdx.x];
   int firstCol = blockIdx.y * deltaCols, col = firstCol + threadIdx.x;
   int64_t start = a.mixedCols() * (convolutionTaps - 1) + int64_t(firstCol) * a.dim + threadIdx.x;

@@ -13,10 +13,10 @@ type span struct {
 	from, to int
 }
 
-// head returns a KV head's part of the sequence's page with that index.
+// head returns a KV head's bytes in the sequence's page with that index.
 func (s span) head(heads *device.Heads, index, head int) []byte {
 	p, offset := s.Locate(*heads, index)
-	return p.(*page).data[offset+head*kernels.HeadBytes(heads.Dim):]
+	return p.(*page).data[offset+head*heads.Dims.Bytes():]
 }
 
 // split cuts each segment's perRow items for each row into spans of at most size.
@@ -42,11 +42,12 @@ type storeKVJob struct {
 
 func (j *storeKVJob) run(t *thread, from, to int) {
 	for task := from; task < to; task++ {
-		s, head, dim := j.spans[task%len(j.spans)], task/len(j.spans), j.heads.Dim
+		s, head, dims := j.spans[task%len(j.spans)], task/len(j.spans), j.heads.Dims
 		for i := s.from; i < s.to; i++ {
 			position, row := s.Position+i, s.firstRow+i
 			stored := s.head(&j.heads, position/kernels.PagePositions, head)
-			t.StoreKV(stored, position%kernels.PagePositions, j.keys.row(row)[head*dim:][:dim], j.values.row(row)[head*dim:][:dim])
+			key, value := j.keys.row(row)[head*dims.Key:][:dims.Key], j.values.row(row)[head*dims.Value:][:dims.Value]
+			t.StoreKV(stored, position%kernels.PagePositions, key, value)
 		}
 	}
 }
@@ -82,9 +83,9 @@ func (j *attentionJob) run(t *thread, from, to int) {
 			t.pages = append(t.pages, s.head(&h, index, head))
 		}
 		t.Attend(&kernels.Attention{
-			Queries: kernels.Rows[float32]{Data: j.queries.data, Stride: h.Dim, Index: t.queries[:s.to-s.from]},
+			Queries: kernels.Rows[float32]{Data: j.queries.data, Stride: h.Dims.Key, Index: t.queries[:s.to-s.from]},
 			Out:     j.out.data, Lengths: t.lengths[:s.to-s.from], Window: h.Window, Sinks: sinks,
-			Pages: t.pages, Dim: h.Dim, Scale: h.Scale,
+			Pages: t.pages, Dims: h.Dims, Scale: h.Scale,
 		})
 	}
 }

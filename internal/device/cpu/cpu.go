@@ -20,7 +20,7 @@ import (
 // loadPieceBytes is read and packed at a time, which keeps it in the second-level cache between the two.
 const loadPieceBytes = 256 << 10
 
-// Device implements device.Device and device.Recurrent.
+// Device implements device.Device.
 type Device struct {
 	pool
 	mappings [][]byte

@@ -120,3 +120,9 @@ func (d *Device) Softcap(x device.Buffer, rows int, limit float32) {
 	d.softcap = softcapJob{b.data[:rows*b.stride], limit}
 	d.run(&d.softcap, round.Pieces(rows*b.stride, softcapTaskCols))
 }
+
+// Gate implements device.Device.
+func (d *Device) Gate(x, gates device.Buffer, rows int) {
+	d.eachRow(rowJob{rows: rows, dst: d.written(x), src: gates.(*buffer)},
+		func(j *rowJob, t *thread, row int) { t.Gate(j.dst.row(row), j.src.row(row)) })
+}

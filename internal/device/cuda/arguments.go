@@ -18,6 +18,7 @@ const (
 	spanPositions = 512
 	spanThreads   = 256
 	bundleQueries = 8
+	maxKeyDim     = 576
 
 	maxExperts = 4096
 )
@@ -121,19 +122,19 @@ type place struct {
 }
 
 type storingArgs struct {
-	keys, values rowsArg
-	places       uint64
-	cols, dim    int32
+	keys, values            rowsArg
+	places                  uint64
+	heads, keyDim, valueDim int32
 }
 
 type bundle struct{ firstPage, row, position, first, count int32 }
 
 type attentionArgs struct {
-	out, queries                    rowsArg
-	pages, bundles, sinks, partials uint64
-	bundleCount, firstTask, spans   int32
-	sharing, dim, window            int32
-	scale                           float32
+	out, queries                      rowsArg
+	pages, bundles, sinks, partials   uint64
+	bundleCount, firstTask, spans     int32
+	sharing, keyDim, valueDim, window int32
+	scale                             float32
 }
 
 type sequence struct {

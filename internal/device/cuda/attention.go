@@ -12,7 +12,7 @@ import (
 )
 
 // partialBytes holds what spans give until they are merged. A larger batch goes through in waves. One bundle
-// must fit, which allows a million positions with the largest heads.
+// must fit, which allows a million positions with values of 512.
 const partialBytes = 34 << 20
 
 // tablePages fill the largest table. A batch can see more, since sequences that share a prefix each list its pages.
@@ -31,18 +31,23 @@ func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, 
 		s := &segments[i]
 		d.places = append(d.places, make([]place, s.Skip)...)
 		for position := s.Position; position < s.Position+s.Rows; position++ {
-			d.places = append(d.places, place{layerPage(s, heads, position/kernels.PagePositions), int64(position % kernels.PagePositions)})
+			address := layerPage(s, heads, position/kernels.PagePositions)
+			d.places = append(d.places, place{address, int64(position % kernels.PagePositions)})
 		}
 	}
-	rows, cols := len(d.places), heads.KVs*heads.Dim
+	rows, cols := len(d.places), heads.KVs*max(heads.Dims.Key, heads.Dims.Value)
 	launch(d, d.kernels.storeKV, overRows(rows, cols), &storingArgs{
 		keys: keys.(*buffer).first(rows), values: values.(*buffer).first(rows), places: upload(d, d.places),
-		cols: int32(cols), dim: int32(heads.Dim),
+		heads: int32(heads.KVs), keyDim: int32(heads.Dims.Key), valueDim: int32(heads.Dims.Value),
 	})
 }
 
 // Attend implements device.Device.
 func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
+	if heads.Dims.Key > maxKeyDim {
+		d.fail(fmt.Errorf("attention with a key size of %d is not supported on a GPU, which takes %d", heads.Dims.Key, maxKeyDim))
+		return
+	}
 	d.attend(dst, queries, segments, heads, tablePages)
 }
 
@@ -56,7 +61,7 @@ func (d *Device) attend(dst, queries device.Buffer, segments []device.Segment, h
 }
 
 func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, rows, spans int) {
-	wave := d.scratch.partials.Len() / (spans * bundleQueries * (heads.Dim + 2) * 4)
+	wave := d.scratch.partials.Len() / (spans * bundleQueries * (heads.Dims.Value + 2) * 4)
 	if wave == 0 {
 		d.fail(fmt.Errorf("attention over %d positions is too long for a GPU's scratch memory", spans*spanPositions))
 		return
@@ -65,7 +70,8 @@ func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, r
 		out: d.written(dst, rows), queries: queries.(*buffer).first(rows),
 		pages: upload(d, d.pages), bundles: upload(d, d.bundles), sinks: rowAddress(heads.Sinks, 0),
 		partials: d.scratch.partials.Address(), bundleCount: int32(len(d.bundles)), spans: int32(spans),
-		sharing: int32(heads.Queries / heads.KVs), dim: int32(heads.Dim), window: int32(heads.Window), scale: heads.Scale,
+		sharing: int32(heads.Queries / heads.KVs), keyDim: int32(heads.Dims.Key), valueDim: int32(heads.Dims.Value),
+		window: int32(heads.Window), scale: heads.Scale,
 	}
 	for first, tasks := 0, len(d.bundles)*heads.KVs; first < tasks; first += wave {
 		args.firstTask = int32(first)

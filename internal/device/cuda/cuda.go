@@ -24,7 +24,7 @@ const (
 	maxCols = stageBytes / 4
 )
 
-// Device implements device.Device, device.Router and device.Recurrent.
+// Device implements device.Device and device.Router.
 type Device struct {
 	context *driver.Context
 	stream  *driver.Stream

@@ -196,7 +196,7 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 		},
 		"attention over 512 positions": func(d *Device) error {
 			d.scratch.partials = driver.Memory{}
-			heads, b := device.Heads{Queries: 1, KVs: 1, Dim: 16}, must(d.NewBuffer(1, 16))
+			heads, b := device.Heads{Queries: 1, KVs: 1, Dims: dims(16, 16)}, must(d.NewBuffer(1, 16))
 			d.Attend(b, b, []device.Segment{{Rows: 1, Pages: []device.Page{must(d.NewPage(heads.Bytes()))}}}, heads)
 			return d.Err()
 		},

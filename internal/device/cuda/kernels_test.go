@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
 )
@@ -90,7 +92,7 @@ func TestRowOperationsMatchTheirTwins(t *testing.T) {
 		"norm":          inPlace(func(b *bench, x device.Buffer) { b.RMSNorm(b.buffer(rows, cols), x, b.buffer(1, cols), rows, 1e-5) }),
 		"norm of heads": inPlace(func(b *bench, x device.Buffer) { b.RMSNorm(x, x, b.buffer(1, head), rows, 1e-6) }),
 		"rotate":        inPlace(func(b *bench, x device.Buffer) { b.Rotate(x, b.buffer(rows, head), rows) }),
-		"gate":          inPlace(func(b *bench, x device.Buffer) { b.Device.(device.Recurrent).Gate(x, b.buffer(rows, cols), rows) }),
+		"gate":          inPlace(func(b *bench, x device.Buffer) { b.Gate(x, b.buffer(rows, cols), rows) }),
 		"gather": inPlace(func(b *bench, x device.Buffer) {
 			b.Gather(b.buffer(3, cols), x, []int32{4, 0, 4})
 			b.Gather(x, x, []int32{1, 2, 4})
@@ -113,6 +115,8 @@ func TestRowOperationsMatchTheirTwins(t *testing.T) {
 	}
 }
 
+func dims(key, value int) kernels.HeadDims { return kernels.HeadDims{Key: key, Value: value} }
+
 // attend stores the segments' keys and values after random ones, and attends to them.
 func (b *bench) attend(heads device.Heads, segments ...device.Segment) (out, queries device.Buffer) {
 	rows := 0
@@ -120,17 +124,17 @@ func (b *bench) attend(heads device.Heads, segments ...device.Segment) (out, que
 		s := &segments[i]
 		rows += s.Skip + s.Rows
 		if heads.Ring > 0 {
-			s.State = b.page(heads.PageOffset + heads.Ring*heads.Bytes())
+			s.State = b.page(heads.Offset + heads.Ring*heads.Bytes())
 			continue
 		}
 		for range round.Pieces(s.Position+s.Rows, kernels.PagePositions) {
-			s.Pages = append(s.Pages, b.page(heads.PageOffset+heads.Bytes()+64))
+			s.Pages = append(s.Pages, b.page(heads.Offset+heads.Bytes()+64))
 		}
 	}
-	keys, values := b.buffer(rows, heads.KVs*heads.Dim), b.buffer(rows, heads.KVs*heads.Dim)
+	keys, values := b.buffer(rows, heads.KVs*heads.Dims.Key), b.buffer(rows, heads.KVs*heads.Dims.Value)
 	b.Write(keys, append(b.floats(keys.Cols()-1), 1e-7))
 	b.StoreKV(keys, values, segments, heads)
-	out, queries = b.buffer(rows, heads.Queries*heads.Dim), b.buffer(rows, heads.Queries*heads.Dim)
+	out, queries = b.buffer(rows, heads.Queries*heads.Dims.Value), b.buffer(rows, heads.Queries*heads.Dims.Key)
 	b.Attend(out, queries, segments, heads)
 	return out, queries
 }
@@ -143,20 +147,38 @@ func TestAttentionMatchesItsTwin(t *testing.T) {
 		segments  segments
 		tolerance float64
 	}{
-		"batch":      {device.Heads{Queries: 6, KVs: 2, Dim: 48}, segments{{Rows: 11, Position: 59}, {Position: 9}, {Skip: 2, Rows: 1}}, 0},
-		"whole span": {device.Heads{Queries: 1, KVs: 1, Dim: 144}, segments{{Rows: 1, Position: 511}}, 0},
-		"largest":    {device.Heads{Queries: 9, KVs: 1, Dim: kernels.MaxHeadDim}, segments{{Rows: 1, Position: 66}}, 0},
-		"window":     {device.Heads{Queries: 2, KVs: 2, Dim: 16, Window: 5}, segments{{Rows: 9, Position: 1150}, {Rows: 7}}, 0},
-		"ring":       {device.Heads{Queries: 2, KVs: 1, Dim: 16, Window: 70, Ring: 3}, segments{{Rows: 9, Position: 380}}, 0},
-		"spans":      {device.Heads{Queries: 2, KVs: 1, Dim: 32}, segments{{Rows: 5, Position: 1021}, {Rows: 1, Position: 3}}, joinedSpans},
+		"batch": {
+			device.Heads{Queries: 6, KVs: 2, Dims: dims(48, 48)}, segments{{Rows: 11, Position: 59}, {Position: 9}, {Skip: 2, Rows: 1}}, 0,
+		},
+		"whole span": {
+			device.Heads{Queries: 1, KVs: 1, Dims: dims(144, 144)}, segments{{Rows: 1, Position: 511}}, 0,
+		},
+		"largest": {
+			device.Heads{Queries: 9, KVs: 1, Dims: dims(512, 512)}, segments{{Rows: 1, Position: 66}}, 0,
+		},
+		"window": {
+			device.Heads{Queries: 2, KVs: 2, Dims: dims(16, 16), Window: 5}, segments{{Rows: 9, Position: 1150}, {Rows: 7}}, 0,
+		},
+		"ring": {
+			device.Heads{Queries: 2, KVs: 1, Dims: dims(16, 16), Window: 70, Ring: 3}, segments{{Rows: 9, Position: 380}}, 0,
+		},
+		"spans": {
+			device.Heads{Queries: 2, KVs: 1, Dims: dims(32, 32)}, segments{{Rows: 5, Position: 1021}, {Rows: 1, Position: 3}}, joinedSpans,
+		},
+		"latent sizes": {
+			device.Heads{Queries: 2, KVs: 1, Dims: dims(maxKeyDim, 512)}, segments{{Rows: 2, Position: 63}}, 0,
+		},
+		"short keys": {
+			device.Heads{Queries: 4, KVs: 2, Dims: dims(16, 48)}, segments{{Rows: 3, Position: 62}}, 0,
+		},
 		"long window": {
-			device.Heads{Queries: 1, KVs: 1, Dim: 16, Window: 515}, segments{{Rows: 10, Position: 1020}}, joinedSpans,
+			device.Heads{Queries: 1, KVs: 1, Dims: dims(16, 16), Window: 515}, segments{{Rows: 10, Position: 1020}}, joinedSpans,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			twins(t, c.tolerance, func(b *bench) {
 				heads := c.heads
-				heads.Scale, heads.PageOffset = float32(2/math.Sqrt(float64(heads.Dim))), 4096
+				heads.Scale, heads.Offset = float32(2/math.Sqrt(float64(heads.Dims.Key))), 4096
 				b.attend(heads, slices.Clone(c.segments)...)
 				heads.Sinks = b.buffer(1, heads.Queries)
 				b.attend(heads, slices.Clone(c.segments)...)
@@ -165,9 +187,18 @@ func TestAttentionMatchesItsTwin(t *testing.T) {
 	}
 }
 
+func TestTooLargeKeysAreRefusedByName(t *testing.T) {
+	d := must(newDevice(cudatest.Open(t), testLimits()))
+	t.Cleanup(func() { d.Close() })
+	newBench(t, d).attend(device.Heads{Queries: 1, KVs: 1, Dims: dims(maxKeyDim+16, 16), Scale: 1}, device.Segment{Rows: 1})
+	if err := d.Err(); err == nil || !strings.Contains(err.Error(), "key size of 592") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestStoredValuesSaturate(t *testing.T) {
 	twins(t, 0, func(b *bench) {
-		heads, huge := device.Heads{Queries: 1, KVs: 1, Dim: 16}, b.buffer(1, 16)
+		heads, huge := device.Heads{Queries: 1, KVs: 1, Dims: dims(16, 16)}, b.buffer(1, 16)
 		b.Write(huge, slices.Repeat([]float32{1e9, -65520}, 8))
 		b.StoreKV(huge, huge, []device.Segment{{Rows: 1, Position: 63, Pages: []device.Page{b.page(heads.Bytes())}}}, heads)
 	})
@@ -176,8 +207,8 @@ func TestStoredValuesSaturate(t *testing.T) {
 func TestARowAttendsAloneAsInABatch(t *testing.T) {
 	for _, window := range []int{0, 515} {
 		d := newGPU(t, testLimits())
-		b, heads := newBench(t, d), device.Heads{Queries: 6, KVs: 2, Dim: 16, Scale: 0.5, Window: window}
-		d.scratch.partials = d.scratch.partials.Slice(0, 3*3*bundleQueries*(heads.Dim+2)*4) // waves of three tasks
+		b, heads := newBench(t, d), device.Heads{Queries: 6, KVs: 2, Dims: dims(16, 16), Scale: 0.5, Window: window}
+		d.scratch.partials = d.scratch.partials.Slice(0, 3*3*bundleQueries*(heads.Dims.Value+2)*4) // waves of three tasks
 		chunk := []device.Segment{{Rows: 10, Position: 1020}}
 		together, queries := b.attend(heads, chunk...)
 		alone, query := b.buffer(1, queries.Cols()), b.buffer(1, queries.Cols())
@@ -194,7 +225,7 @@ func TestARowAttendsAloneAsInABatch(t *testing.T) {
 func TestABatchThatSeesTooManyPagesAttendsInGroups(t *testing.T) {
 	const rows, mostPages = 9, 3
 	d := newGPU(t, testLimits())
-	b, heads := newBench(t, d), device.Heads{Queries: 2, KVs: 1, Dim: 16, Scale: 0.5}
+	b, heads := newBench(t, d), device.Heads{Queries: 2, KVs: 1, Dims: dims(16, 16), Scale: 0.5}
 	batch := []device.Segment{{Rows: 2, Position: 200}, {Position: 9}, {Skip: 1, Rows: 3}, {Rows: 1, Position: 70}, {Skip: 1, Rows: 1}}
 	together, queries := b.attend(heads, batch...)
 	grouped := b.buffer(rows, queries.Cols())
@@ -218,7 +249,7 @@ func TestDeltaNetMatchesItsTwin(t *testing.T) {
 				}
 				b.Write(layer.DecayScale, []float32{-0.1, -1, -100, -0.5}[:heads.ValueHeads])
 				state := func() device.Page { return b.page(offset + heads.StateBytes() + 64) }
-				b.Device.(device.Recurrent).DeltaNet(b.buffer(rows, heads.ValueHeads*heads.Dim), device.DeltaInputs{
+				b.DeltaNet(b.buffer(rows, heads.ValueHeads*heads.Dim), device.DeltaInputs{
 					Mixed: b.input(rows, heads.MixedHeads()*heads.Dim), Gates: b.input(rows, heads.ValueHeads*heads.Dim),
 					Decays: b.input(rows, heads.ValueHeads), Rates: b.input(rows, heads.ValueHeads),
 				}, []device.Segment{{Rows: 11, State: state(), Saved: state(), SaveAfter: 9}, {State: state()}, {Rows: 1, State: state()}}, layer)

@@ -69,3 +69,12 @@ func (d *Device) Rotate(x, angles device.Buffer, rows int) {
 func (d *Device) Softcap(x device.Buffer, rows int, limit float32) {
 	launch(d, d.kernels.softcap, overRows(rows, x.Cols()), &capArgs{x: d.written(x, rows), cols: int32(x.Cols()), limit: limit})
 }
+
+// Gate implements device.Device.
+func (d *Device) Gate(x, gates device.Buffer, rows int) { d.gate(x, gates, rows, false) }
+
+func (d *Device) gate(x, gates device.Buffer, rows int, isSilu bool) {
+	launch(d, d.kernels.gate, overRows(rows, x.Cols()), &gatingArgs{
+		x: d.written(x, rows), gates: gates.(*buffer).first(rows), cols: int32(x.Cols()), isSilu: flag(isSilu),
+	})
+}

@@ -13,51 +13,72 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-// binder finds a model's tensors, and checks their shapes and types. It keeps the first error.
+// binder finds a model's tensors by llama.cpp's names, and checks their shapes and types. It keeps the first error.
 type binder struct {
-	weights
+	*Config
+	*weights
 	file            *gguf.File
 	tensors, unused map[string]gguf.Tensor
 	err             error
 
 	layer    int
-	prefix   string            // of the names
+	prefix   string            // of the layer's names
 	rowOrder func(row int) int // if not nil, tensors are read through pickedRows
 }
 
-func bind(file *gguf.File, tensors []gguf.Tensor, c *Config) (weights, experts.Shape, error) {
-	b := &binder{file: file, tensors: map[string]gguf.Tensor{}}
+func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
+	b := &binder{Config: &m.Config, weights: &m.weights, file: file, tensors: map[string]gguf.Tensor{}}
 	for _, t := range tensors {
 		b.tensors[t.Name] = t
 	}
 	b.unused = maps.Clone(b.tensors)
 	if t := b.tensors["token_embd.weight"]; len(t.Shape) == 2 {
-		c.Vocab = t.Shape[1]
+		m.Vocab = t.Shape[1]
 	}
-	b.embedding = b.matrix("token_embd", c.Vocab, c.Hidden, false)
-	shape := experts.Shape{Experts: c.Experts, TopK: c.TopK}
-	for i := range c.Layers {
-		l, routed := b.bindLayer(c, i)
-		b.layers, shape.Layers = append(b.layers, l), append(shape.Layers, routed)
+	m.embedding = b.matrix("token_embd", m.Vocab, m.Hidden, false)
+	m.expertMatrices = make([][]experts.Matrix, m.Layers)
+	for i := range m.Layers {
+		b.layer, b.prefix = i, fmt.Sprintf("blk.%d.", i)
+		m.layers = append(m.layers, b.bindLayer(m.mixers[i], m.feedForwards[i]))
 	}
-	b.outputNorm, b.head = b.vector("output_norm.weight", c.Hidden), b.embedding
-	b.outputNorm.scale = c.LogitScale // the head is linear, so this scales the logits
+	b.layer, b.prefix = 0, ""
+	m.outputNorm = b.vector("output_norm.weight", m.Hidden)
+	m.outputNorm.scale = m.logitScale // the head is linear, so this scales the logits
+	m.head = m.embedding
 	if b.has("output.weight") {
-		b.head = b.matrix("output", c.Vocab, c.Hidden, false)
+		m.head = b.matrix("output", m.Vocab, m.Hidden, false)
 	}
 	// A tensor that nothing reads, such as a bias, is a feature that the output would silently lack.
 	for _, t := range tensors {
-		if _, ok := b.unused[t.Name]; ok && !c.isInDraftLayer(t.Name) {
+		if _, ok := b.unused[t.Name]; ok && !m.isInDraftLayer(t.Name) {
 			b.fail("tensor %q belongs to a feature that is not supported", t.Name)
 		}
 	}
-	return b.weights, shape, b.err
+	return b.err
+}
+
+func (b *binder) bindLayer(mixer mixerSpec, feedForward feedForwardSpec) *layer {
+	l, firstMatrix := &layer{}, len(b.matrices)
+	if mixer != nil {
+		l.mixerNorm = b.vector("attn_norm.weight", b.Hidden)
+		l.mixer = mixer.bind(b)
+		if b.hasOutputNorms {
+			l.mixerOutputNorm = b.vector("post_attention_norm.weight", b.Hidden)
+		}
+	}
+	for _, m := range b.matrices[firstMatrix:] {
+		b.mixerCols = max(b.mixerCols, m.source.Cols)
+	}
+	if feedForward != nil {
+		l.feedForward = feedForward.bind(b)
+	}
+	return l
 }
 
 func (c *Config) isInDraftLayer(name string) bool {
 	var layer int
 	_, err := fmt.Sscanf(name, "blk.%d.", &layer)
-	return err == nil && layer >= c.Layers && layer < c.Layers+c.DraftLayers
+	return err == nil && layer >= c.Layers && layer < c.Layers+c.draftLayers
 }
 
 func (b *binder) has(name string) bool {
@@ -112,7 +133,8 @@ func (b *binder) reader(t gguf.Tensor, rows int, order func(row int) int) io.Rea
 
 // pick makes a matrix of some rows of t: its row i is row order(i), or row i if order is nil.
 func (b *binder) pick(t fileMatrix, rows int, order func(row int) int) *matrix {
-	source := device.Source{File: b.reader(t.Tensor, t.rows, order), Offset: t.Offset, Format: t.format, Rows: rows, Cols: t.cols}
+	file := b.reader(t.Tensor, t.rows, order)
+	source := device.Source{File: file, Offset: t.Offset, Format: t.format, Rows: rows, Cols: t.cols}
 	m := &matrix{source: source, layer: b.layer}
 	b.matrices = append(b.matrices, m)
 	return m
@@ -124,11 +146,6 @@ func (b *binder) matrix(name string, rows, cols int, hasBias bool) *matrix {
 		m.bias = b.vector(name+".bias", rows)
 	}
 	return m
-}
-
-func (b *binder) experts(name string, count, rows, cols int) experts.Matrix {
-	t := b.takeMatrix(name, cols, rows, count)
-	return experts.Matrix{Offset: t.Offset, Bytes: int(t.Bytes / int64(count)), Format: t.format, Rows: rows, Cols: cols}
 }
 
 func (b *binder) takeFloats(name string, shape ...int) floats {

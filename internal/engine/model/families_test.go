@@ -13,9 +13,9 @@ import (
 func logitError(t *testing.T, family string, change func(*Model)) float64 {
 	path, tokens, want := testmodel.Family(t, family)
 	r := newRig(t, path, 1, change)
-	part := r.newSequence().at(tokens, 0, len(tokens))
-	part.Logits = len(want)
-	got := r.run(part)
+	segment := r.newSequence().at(tokens, 0, len(tokens))
+	segment.Logits = len(want)
+	got := r.run(segment)
 	var errors, squares float64
 	for i, expected := range slices.Concat(want...) {
 		errors += math.Pow(float64(got[i]-expected), 2)
@@ -35,85 +35,93 @@ func TestFamiliesMatchTransformers(t *testing.T) {
 	}
 }
 
-func TestEveryFeatureMovesTheLogits(t *testing.T) {
-	inLayers := func(change func(*layer)) func(*Model) {
-		return func(m *Model) {
-			for i := range m.layers {
-				change(&m.layers[i])
+// each returns a change to every layer, mixer or feed-forward half of one type, also where it is one of two branches.
+func each[T any](change func(T)) func(*Model) {
+	return func(m *Model) {
+		for _, l := range m.layers {
+			all := []any{l, l.mixer, l.feedForward}
+			if both, ok := l.feedForward.(*branches); ok {
+				all = append(all, both.dense, both.routed)
+			}
+			for _, one := range all {
+				if found, ok := one.(T); ok {
+					change(found)
+				}
 			}
 		}
 	}
-	// withOnes replaces a vector's values, in the layers that have it.
-	withOnes := func(pick func(*layer) *vector) func(*Model) {
-		return inLayers(func(l *layer) {
-			if v := pick(l); v != nil {
-				v.file = nil
-			}
-		})
+}
+
+func TestEveryFeatureMovesTheLogits(t *testing.T) {
+	longerWindow := func(m *Model) { m.layers[0].mixer.(*attention).window++ }
+	noDivisors := func(m *Model) { m.rotations[len(m.rotations)-1].slowdown = nil }
+	noQKNorm := each(func(a *attention) { a.queryNorm = nil })
+	softmax := func(rule softmaxRule) func(*Model) { return each(func(r *routed) { r.rule = rule }) }
+	inSecond := func(change func(*deltaNet)) func(*Model) {
+		return func(m *Model) { change(m.layers[1].mixer.(*deltaNet)) }
 	}
-	longerWindow := func(m *Model) { m.Mixers[0].Window++ }
-	noDivisors := func(m *Model) { m.rotations[len(m.rotations)-1].divisors = nil }
-	noQKNorm := inLayers(func(l *layer) { l.queryNorm = nil })
-	otherSoftmax := func(m *Model) { m.SoftmaxOverAll = !m.SoftmaxOverAll }
 	for _, c := range []struct {
 		family, feature string
 		switchOff       func(*Model)
 	}{
-		{"qwen2", "query bias", inLayers(func(l *layer) { l.query.bias = nil })},
-		{"qwen2", "key bias", inLayers(func(l *layer) { l.key.bias = nil })},
-		{"qwen2", "value bias", inLayers(func(l *layer) { l.value.bias = nil })},
-		{"qwen2_moe", "shared expert", inLayers(func(l *layer) { l.dense = nil })},
-		{"qwen2_moe", "softmax over all", otherSoftmax},
+		{"qwen2", "query bias", each(func(a *attention) { a.query.bias = nil })},
+		{"qwen2", "key bias", each(func(a *attention) { a.key.bias = nil })},
+		{"qwen2", "value bias", each(func(a *attention) { a.value.bias = nil })},
+		{"qwen2_moe", "shared expert", each(func(r *routed) { r.sharedGate = nil })},
+		{"qwen2_moe", "softmax over all", softmax(overChosen)},
 		{"qwen3", "norm of each head", noQKNorm},
-		{"qwen3_yarn", "rounding", func(m *Model) { m.rotations[0].Yarn.RoundsOutward = false }},
-		{"qwen3_moe", "softmax over the chosen", otherSoftmax},
-		{"qwen3_moe", "rotating halves", inLayers(func(l *layer) { l.key.source.File = l.value.source.File })},
+		{"qwen3_yarn", "rounding", func(m *Model) { m.rotations[0].yarn.roundsOutward = false }},
+		{"qwen3_moe", "softmax over the chosen", softmax(overAll)},
+		{"qwen3_moe", "rotating halves", each(func(a *attention) { a.key.source.File = a.value.source.File })},
 		{"olmoe", "norm of all heads", noQKNorm},
-		{"olmoe", "softmax over all", otherSoftmax},
-		{"mixtral", "softmax over the chosen", otherSoftmax},
-		{"gpt_oss", "sinks", inLayers(func(l *layer) { l.sinks = nil })},
+		{"olmoe", "softmax over all", softmax(overChosen)},
+		{"mixtral", "softmax over the chosen", softmax(overAll)},
+		{"gpt_oss", "sinks", each(func(a *attention) { a.sinks = nil })},
 		{"gpt_oss", "window", longerWindow},
 		{"gpt_oss", "YaRN's gain", func(m *Model) { m.rotations[0].gain = 1 }},
-		{"gpt_oss", "YaRN's frequencies", func(m *Model) { m.rotations[0].Yarn = Yarn{} }},
-		{"gpt_oss", "gate limit", func(m *Model) { m.GateLimit = 1000 }},
-		{"gpt_oss", "output bias", inLayers(func(l *layer) { l.mixerOutput.bias = nil })},
-		{"gpt_oss", "router bias", inLayers(func(l *layer) { l.router.bias = nil })},
-		{"gpt_oss", "gate bias", inLayers(func(l *layer) { l.expertBiases[0] = nil })},
-		{"gpt_oss", "up bias", inLayers(func(l *layer) { l.expertBiases[1] = nil })},
-		{"gpt_oss", "down bias", inLayers(func(l *layer) { l.expertBiases[2] = nil })},
+		{"gpt_oss", "YaRN's frequencies", func(m *Model) { m.rotations[0].yarn = yarn{} }},
+		{"gpt_oss", "gate limit", each(func(r *routed) { r.gateLimit = 1000 })},
+		{"gpt_oss", "output bias", each(func(a *attention) { a.output.bias = nil })},
+		{"gpt_oss", "router bias", each(func(r *routed) { r.router.bias = nil })},
+		{"gpt_oss", "gate bias", each(func(r *routed) { r.expertBiases[0] = nil })},
+		{"gpt_oss", "up bias", each(func(r *routed) { r.expertBiases[1] = nil })},
+		{"gpt_oss", "down bias", each(func(r *routed) { r.expertBiases[2] = nil })},
 		{"llama3", "divided frequencies", noDivisors},
-		{"qwen3_5_moe", "partial rotation", func(m *Model) { m.rotations[0].Dims = m.rotations[0].headDim }},
-		{"qwen3_5_moe", "attention gate", inLayers(func(l *layer) { l.gate = nil })},
+		{"qwen3_5_moe", "partial rotation", func(m *Model) { m.rotations[0].dims = m.rotations[0].headDim }},
+		{"qwen3_5_moe", "attention gate", each(func(a *attention) { a.gate = nil })},
 		{"qwen3_5_moe", "norm of each head", noQKNorm},
-		{"qwen3_5_moe", "shared expert", inLayers(func(l *layer) { l.dense = nil })},
-		{"qwen3_5_moe", "order of taps", func(m *Model) { m.layers[1].convolution.arrange = nil }},
-		{"qwen3_5_moe", "decay", func(m *Model) { m.layers[1].decayScale.scale = 0 }},
-		{"qwen3_5_moe", "decay's bias", func(m *Model) { m.layers[1].decayBias.scale = 0 }},
-		{"qwen3_5_moe", "decay's input", func(m *Model) { m.layers[1].decay = nil }},
-		{"qwen3_5_moe", "rate", func(m *Model) { m.layers[1].rate = nil }},
-		{"qwen3_5_moe", "output gate", func(m *Model) { m.layers[1].outputGate = nil }},
-		{"qwen3_5_moe", "delta heads' norm", withOnes(func(l *layer) *vector { return l.headNorm })},
-		{"gemma4", "GELU", func(m *Model) { m.IsGELU = false }},
-		{"gemma4", "layer scale", inLayers(func(l *layer) { l.outputScale = nil })},
-		{"gemma4", "feed-forward output norm", inLayers(func(l *layer) { l.feedForwardOutputNorm = nil })},
-		{"gemma4_moe", "embedding scale", func(m *Model) { m.EmbeddingScale = 1 }},
+		{"qwen3_5_moe", "shared expert", each(func(r *routed) { r.sharedGate = nil })},
+		{"qwen3_5_moe", "order of taps", inSecond(func(n *deltaNet) { n.convolution.arrange = nil })},
+		{"qwen3_5_moe", "decay", inSecond(func(n *deltaNet) { n.decayScale.scale = 0 })},
+		{"qwen3_5_moe", "decay's bias", inSecond(func(n *deltaNet) { n.decayBias.scale = 0 })},
+		{"qwen3_5_moe", "decay's input", inSecond(func(n *deltaNet) { n.decay = nil })},
+		{"qwen3_5_moe", "rate", inSecond(func(n *deltaNet) { n.rate = nil })},
+		{"qwen3_5_moe", "output gate", inSecond(func(n *deltaNet) { n.outputGate = nil })},
+		{"qwen3_5_moe", "delta heads' norm", each(func(n *deltaNet) { n.headNorm.file = nil })},
+		{"gemma4", "GELU", func(m *Model) { m.isGELU = false }},
+		{"gemma4", "layer scale", each(func(d *dense) { d.outputScale = nil })},
+		{"gemma4", "feed-forward output norm", each(func(d *dense) { d.outputNorm = nil })},
+		{"gemma4_moe", "embedding scale", func(m *Model) { m.embeddingScale = 1 }},
 		{"gemma4_moe", "window", longerWindow},
-		{"gemma4_moe", "windowed layers' rope", func(m *Model) { m.rotations[0].Base = m.rotations[1].Base }},
+		{"gemma4_moe", "windowed layers' rope", func(m *Model) { m.rotations[0].base = m.rotations[1].base }},
 		{"gemma4_moe", "pairs that do not turn", noDivisors},
 		{"gemma4_moe", "norm of each head", noQKNorm},
-		{"gemma4_moe", "value norm", inLayers(func(l *layer) { l.valueNorm = nil })},
-		{"gemma4_moe", "order of keys as values", func(m *Model) { m.layers[2].value = m.layers[2].key }},
-		{"gemma4_moe", "attention output norm", inLayers(func(l *layer) { l.mixerOutputNorm = nil })},
-		{"gemma4_moe", "GELU", func(m *Model) { m.IsGELU = false }},
-		{"gemma4_moe", "router norm", withOnes(func(l *layer) *vector { return l.routerNorm })},
-		{"gemma4_moe", "router scale", inLayers(func(l *layer) { l.routerNorm.scale = 1 })},
-		{"gemma4_moe", "experts' norm", inLayers(func(l *layer) { l.routedNorm = l.feedForwardNorm })},
-		{"gemma4_moe", "experts' scales", inLayers(func(l *layer) { l.expertScales = nil })},
-		{"gemma4_moe", "experts' output norm", inLayers(func(l *layer) { l.routedOutputNorm = nil })},
-		{"gemma4_moe", "shared output norm", inLayers(func(l *layer) { l.denseOutputNorm = nil })},
-		{"gemma4_moe", "feed-forward output norm", inLayers(func(l *layer) { l.feedForwardOutputNorm = nil })},
-		{"gemma4_moe", "layer scale", inLayers(func(l *layer) { l.outputScale = nil })},
-		{"gemma4_moe", "softcap", func(m *Model) { m.LogitLimit = 0 }},
+		{"gemma4_moe", "value norm", each(func(a *attention) { a.valueNorm = nil })},
+		{"gemma4_moe", "order of keys as values", func(m *Model) {
+			full := m.layers[2].mixer.(*attention)
+			full.value = full.key
+		}},
+		{"gemma4_moe", "attention output norm", each(func(l *layer) { l.mixerOutputNorm = nil })},
+		{"gemma4_moe", "GELU", func(m *Model) { m.isGELU = false }},
+		{"gemma4_moe", "router norm", each(func(r *routed) { r.routerNorm.file = nil })},
+		{"gemma4_moe", "router scale", each(func(r *routed) { r.routerNorm.scale = 1 })},
+		{"gemma4_moe", "experts' norm", each(func(f *branches) { f.routed.expertNorm = f.dense.norm })},
+		{"gemma4_moe", "experts' scales", each(func(r *routed) { r.expertScales = nil })},
+		{"gemma4_moe", "experts' output norm", each(func(f *branches) { f.routedOutputNorm = nil })},
+		{"gemma4_moe", "shared output norm", each(func(f *branches) { f.denseOutputNorm = nil })},
+		{"gemma4_moe", "feed-forward output norm", each(func(d *dense) { d.outputNorm = nil })},
+		{"gemma4_moe", "layer scale", each(func(d *dense) { d.outputScale = nil })},
+		{"gemma4_moe", "softcap", func(m *Model) { m.logitLimit = 0 }},
 	} {
 		t.Run(c.family+" without its "+c.feature, func(t *testing.T) {
 			if got := logitError(t, c.family, c.switchOff); !(got > 2*tolerance) {

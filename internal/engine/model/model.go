@@ -2,17 +2,19 @@
 //
 // Describe checks a file from its header alone, so that memory can be planned before anything is read.
 // Load then puts the weights on a device, and a Pass takes a batch through the layers one at a time.
+//
+// A layer is a mixer (mixer.go) and a feed-forward half (feedforward.go). A family (families.go) chooses them.
 package model
 
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/round"
 )
 
 // Model is a model file that the forward pass can run. One goroutine uses it.
@@ -25,12 +27,12 @@ type Model struct {
 
 	weights
 
-	device    device.Device
-	recurrent device.Recurrent // the same, if the model needs that
-	routed    *moe.Backend     // nil for a dense model
-	cache     *experts.Cache   // its cache
+	withMixers []*layer // of the range
+	end        offsets  // of their bytes
+
+	device  device.Device
+	backend *moe.Backend // nil for a dense model
 	scratch
-	routing
 }
 
 // Capacity is the size of the largest batches.
@@ -41,128 +43,62 @@ type Capacity struct {
 // Rows is the most that any batch has.
 func (c Capacity) Rows() int { return max(c.PrefillRows, c.DecodeRows) }
 
-// scratch holds a layer's activations. All passes share it, since they take turns only between layers.
+// scratch is what a layer works in, beside the buffers that its halves asked for.
 type scratch struct {
-	normed, projected, sharedOutput     device.Buffer
-	routerLogits, expertOutputs, logits device.Buffer
-	attentionScratch                    []*attentionScratch // by layer
-	deltaScratch                        deltaScratch
+	normed, projected, logits device.Buffer
+	logitRows                 int
 
-	ringSlot  []byte // on its way to a saved state
-	logitRows int
-	counting  []int32 // 0, 1, 2, ...
-	products  []device.Product
-	ready     []device.Expert
-	outputs   []Output
+	counting []int32 // 0, 1, 2, ...
+	absent   []bool  // by expert
+
+	// These are kept so that a step allocates nothing.
+	chosen, hint experts.Routing // hint is for the cache: the next layer's likely experts, or those skipped
+	factors      []float32
+	staging      []byte
+	products     []device.Product
+	oneExpert    [1]device.Expert
+	outputs      []Output
 }
 
 // Describe checks that file is a model that can run, and names what stands in the way if not.
-func Describe(file *gguf.File) (*Model, error) {
+func Describe(file *gguf.File) (*Model, error) { return describeAs(file, families()) }
+
+func describeAs(file *gguf.File, families map[string]family) (*Model, error) {
 	m := &Model{}
 	header, err := fromOllama(gguf.Header{Metadata: file.Metadata, Tensors: file.Tensors})
 	if err == nil {
-		m.Config, err = readConfig(header.Metadata)
+		m.Config, err = readConfig(header.Metadata, families)
 	}
 	if err == nil {
-		m.weights, m.ExpertShape, err = bind(file, header.Tensors, &m.Config)
+		err = m.bind(file, header.Tensors)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
 	}
 	m.Range = Range{0, m.Layers}
-	m.shareAttentionScratch()
+	m.ExpertShape = experts.Shape{Experts: m.Experts, TopK: m.TopK, Layers: m.expertMatrices}
+	m.placeMixers()
 	return m, nil
-}
-
-// WeightBytes is the size of the weights that every token needs.
-func (m *Model) WeightBytes() int64 { return m.bytes() }
-
-func (m *Model) shareAttentionScratch() {
-	for layer, mixer := range m.Mixers {
-		s := &attentionScratch{}
-		isAlike := func(other Mixer) bool { return other.KVHeads == mixer.KVHeads && other.HeadDim == mixer.HeadDim }
-		if earlier := slices.IndexFunc(m.Mixers[:layer], isAlike); earlier >= 0 {
-			s = m.attentionScratch[earlier]
-		}
-		m.attentionScratch = append(m.attentionScratch, s)
-	}
 }
 
 // Limits tells a device what the forward pass will ask of it.
 func (m *Model) Limits(c Capacity) device.Limits {
-	cols := max(m.Hidden, m.Delta.ValueHeads*m.Delta.Dim)
-	for _, mixer := range m.Mixers {
-		cols = max(cols, m.Heads*mixer.HeadDim)
-	}
+	topK := max(1, m.TopK)
 	return device.Limits{
-		InputRows: c.Rows(), InputCols: cols,
-		ExpertRows: c.Rows() * max(1, m.TopK),
-		ExpertCols: max(m.FeedForward, m.SharedFeedForward/max(1, m.TopK)+1), // the shared expert has a row for each token
+		InputRows: c.Rows(), InputCols: max(m.Hidden, m.mixerCols),
+		ExpertRows: c.Rows() * topK,
+		ExpertCols: max(m.expertCols, round.Pieces(m.mlpCols, topK)), // a dense network has only one row for each token
 	}
 }
 
-// bufferShape is a buffer that is yet to be made.
-type bufferShape struct {
-	buffer     *device.Buffer
-	rows, cols int
-}
-
-func (m *Model) scratchShapes(c Capacity) []bufferShape {
-	rows := c.Rows()
-	shapes := []bufferShape{
-		{&m.normed, rows, m.Hidden}, {&m.projected, rows, m.Hidden},
-		{&m.routerLogits, rows, max(1, m.Experts)}, {&m.expertOutputs, rows * max(1, m.TopK), m.Hidden},
-	}
-	if m.holds(0) {
-		shapes = append(shapes, bufferShape{&m.logits, c.DecodeRows, m.Vocab})
-	}
-	if m.NormsEachBranch {
-		shapes = append(shapes, bufferShape{&m.sharedOutput, rows, m.Hidden})
-	}
-	if slices.ContainsFunc(m.Mixers[m.Range.First:m.Range.End], func(mixer Mixer) bool { return mixer.IsRecurrent }) {
-		shapes = append(shapes, m.deltaScratch.shapes(m.Delta, rows)...)
-	}
-	for layer := m.Range.First; layer < m.Range.End; layer++ {
-		s, mixer := m.attentionScratch[layer], m.Mixers[layer]
-		if !mixer.IsRecurrent && !slices.Contains(m.attentionScratch[m.Range.First:layer], s) {
-			shapes = append(shapes, s.shapes(&m.Config, mixer, rows)...)
-		}
-	}
-	return shapes
-}
-
-// ScratchBytes is the size of the activations: the shared ones, and those of one pass of each kind.
-func (m *Model) ScratchBytes(c Capacity) (total int64) {
-	shapes := append(m.scratchShapes(c), m.emptyPass().shapes(c.PrefillRows+c.UnbrokenRows())...)
-	for _, s := range shapes {
-		total += 4 * int64(s.rows) * int64(s.cols)
-	}
-	return total
-}
-
-func (m *Model) allocate(shapes []bufferShape) (err error) {
-	for _, s := range shapes {
-		if *s.buffer, err = m.device.NewBuffer(s.rows, s.cols); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Load reads the weights onto d, which owns them from then on. routed is nil for a dense model.
-func (m *Model) Load(ctx context.Context, d device.Device, routed *moe.Backend, c Capacity) error {
-	if m.recurrent, _ = d.(device.Recurrent); m.recurrent == nil && m.Delta != (device.DeltaHeads{}) {
-		return fmt.Errorf("architecture %q has gated delta-net layers, which this device cannot compute; use the CPU", m.Architecture)
-	}
-	m.device, m.routed, m.logitRows = d, routed, c.DecodeRows
-	if routed != nil {
-		m.cache = routed.Cache
-	}
+// Load reads the weights onto d, which owns them from then on. backend is nil for a dense model.
+func (m *Model) Load(ctx context.Context, d device.Device, backend *moe.Backend, c Capacity) error {
+	m.device, m.backend, m.logitRows = d, backend, c.DecodeRows
+	m.absent = make([]bool, m.Experts)
 	for row := range c.Rows() {
 		m.counting = append(m.counting, int32(row))
 	}
-	m.routing = newRouting(m.Experts)
-	if err := m.allocate(m.scratchShapes(c)); err != nil {
+	if err := m.allocate(m.sharedBuffers(c)); err != nil {
 		return err
 	}
 	return m.load(ctx, d)

@@ -69,7 +69,9 @@ func TestDescribeRefusesByName(t *testing.T) {
 			"value_length_swa is not supported":                 set("gemma4.attention.value_length_swa", uint32(32)),
 			"rope_freqs.weight is missing":                      edit("rope_freqs.weight", hide),
 			"blk.0.attn_v.weight is missing":                    edit("blk.0.attn_v.weight", hide),
-			"blk.1.ffn_gate_up_exps.weight has shape":           edit("blk.1.ffn_gate_up_exps.weight", func(t *gguf.Tensor) { t.Shape[1] /= 2 }),
+			"blk.1.ffn_gate_up_exps.weight has shape": edit("blk.1.ffn_gate_up_exps.weight", func(t *gguf.Tensor) {
+				t.Shape[1] /= 2
+			}),
 		},
 	} {
 		for want, spoil := range cases {
@@ -88,8 +90,8 @@ func TestAnIntervalNamesTheRecurrentLayers(t *testing.T) {
 	file, listed := describe(t, path)
 	delete(file.Metadata, "qwen35moe.attention.recurrent_layers")
 	file.Metadata["qwen35moe.full_attention_interval"] = uint32(3)
-	if got := must(Describe(file)).Mixers; !slices.Equal(got, listed.Mixers) {
-		t.Errorf("got %+v, want %+v", got, listed.Mixers)
+	if got := must(Describe(file)).mixers; !slices.Equal(got, listed.mixers) {
+		t.Errorf("got %+v, want %+v", got, listed.mixers)
 	}
 }
 
@@ -98,19 +100,19 @@ func fuseQKV(t *testing.T, path string) string {
 	file, _ := describe(t, path)
 	header, data := gguf.Header{Metadata: file.Metadata}, []byte{}
 	for _, tensor := range file.Tensors {
-		parts := []string{tensor.Name}
+		names := []string{tensor.Name}
 		if before, after, isQuery := strings.Cut(tensor.Name, "attn_q."); isQuery {
-			parts = append(parts, before+"attn_k."+after, before+"attn_v."+after)
+			names = append(names, before+"attn_k."+after, before+"attn_v."+after)
 			tensor.Name = before + "attn_qkv." + after
 		} else if strings.Contains(tensor.Name, "attn_k.") || strings.Contains(tensor.Name, "attn_v.") {
 			continue
 		}
 		last := len(tensor.Shape) - 1
 		tensor.Shape = append(slices.Clone(tensor.Shape[:last]), 0)
-		for _, name := range parts {
-			edit(name, func(part *gguf.Tensor) {
-				tensor.Shape[last] += part.Shape[last]
-				data = append(data, must(io.ReadAll(io.NewSectionReader(file, part.Offset, part.Bytes)))...)
+		for _, name := range names {
+			edit(name, func(unfused *gguf.Tensor) {
+				tensor.Shape[last] += unfused.Shape[last]
+				data = append(data, must(io.ReadAll(io.NewSectionReader(file, unfused.Offset, unfused.Bytes)))...)
 			})(file)
 		}
 		header.Tensors = append(header.Tensors, tensor)
@@ -137,8 +139,7 @@ func TestFusedQKVGivesTheSameLogits(t *testing.T) {
 func TestChooseExperts(t *testing.T) {
 	logits := []float32{1, 5, 1, 5, 0}
 	chosen, weights := make([]int32, 3), make([]float32, 3)
-	chooseExperts(chosen, logits, nil)
-	weigh(weights, chosen, logits, false)
+	overChosen.route(chosen, weights, logits, nil)
 	if !slices.Equal(chosen, []int32{1, 3, 0}) || weights[0] != weights[1] || weights[2] < 0.009 || weights[2] > 0.0091 {
 		t.Errorf("chose %v with weights %v", chosen, weights)
 	}

@@ -21,8 +21,8 @@ func IsBundled(name string) bool {
 // name that only Ollama uses, or by a setting that only Ollama leaves out, so other files stay as they are.
 func fromOllama(header gguf.Header) (gguf.Header, error) {
 	architecture, _ := header.Metadata.Text("general.architecture")
-	h := ollamaHeader{gguf.Header{Metadata: maps.Clone(header.Metadata), Tensors: slices.Clone(header.Tensors)}, architecture + "."}
-	h.Tensors = slices.DeleteFunc(h.Tensors, func(t gguf.Tensor) bool { return IsBundled(t.Name) })
+	h := ollamaHeader{gguf.Header{Metadata: maps.Clone(header.Metadata)}, architecture + "."}
+	h.Tensors = slices.DeleteFunc(slices.Clone(header.Tensors), func(t gguf.Tensor) bool { return IsBundled(t.Name) })
 	var err error
 	switch architecture {
 	case "gptoss":

@@ -27,7 +27,8 @@ func TestOllamasBlobsGiveTheSameLogits(t *testing.T) {
 func TestOllamasSettingForTheRoutersWeightsIsHonoured(t *testing.T) {
 	file, normalized := describe(t, testmodel.OllamaBlob(t, "qwen3_moe"))
 	file.Metadata["qwen3moe.norm_top_k_prob"] = false
-	if normalized.SoftmaxOverAll || !must(Describe(file)).SoftmaxOverAll {
+	rule := func(m *Model) routingRule { return m.routedLayers[0].rule }
+	if rule(normalized) != overChosen || rule(must(Describe(file))) != overAll {
 		t.Error("the chosen experts' weights should add up to 1 only with norm_top_k_prob")
 	}
 }
@@ -36,8 +37,8 @@ func TestOllamasSettingForTheRoutersWeightsIsHonoured(t *testing.T) {
 func TestOllamasListOfKVHeadsMayLeaveOutTheDraftLayers(t *testing.T) {
 	file, plain := describe(t, testmodel.OllamaBlob(t, "qwen3_5_moe"))
 	file.Metadata["qwen35moe.block_count"], file.Metadata["qwen35moe.nextn_predict_layers"] = uint32(4), uint32(1)
-	if got := must(Describe(file)).Mixers; !slices.Equal(got, plain.Mixers) {
-		t.Errorf("got %+v, want %+v", got, plain.Mixers)
+	if got := must(Describe(file)).mixers; !slices.Equal(got, plain.mixers) {
+		t.Errorf("got %+v, want %+v", got, plain.mixers)
 	}
 }
 

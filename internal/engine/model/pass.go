@@ -1,13 +1,14 @@
 package model
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/experts"
 )
 
-// Segment is one sequence's share of a pass.
+// Segment is one sequence's rows in a batch.
 type Segment struct {
 	Tokens   []int32
 	Position int           // of the first token
@@ -22,52 +23,51 @@ type Segment struct {
 	Job         *experts.Job
 }
 
-// Pass is a batch on its way through the layers. It keeps its own hidden states, so it can rest between
+// Pass is a batch on its way through the layers. It keeps its own hidden states, so it can pause between
 // two layers while another pass runs.
 type Pass struct {
 	model  *Model
-	x      device.Buffer
+	x      device.Buffer   // the hidden states
 	angles []device.Buffer // by rotation
-	layer  int             // the next one
+	layer  int             // that is being computed, or is next
 
 	segments []Segment
 	onDevice []device.Segment // by segment
 	rows     []experts.Row    // those still being computed
-	started  []experts.Row
+	started  []experts.Row    // also those that the last layer has dropped
 
 	tokens, kept []int32
 	angleRows    []float32
-	turn         []device.Segment // see attendInTurns
 }
 
 // ShortPrompt is the most tokens in an express pass, which overtakes a prefill chunk that is under way.
 const ShortPrompt = 256
 
-// UnbrokenRows is the size of the pass that never rests between layers: a decode step, or an express pass.
+// UnbrokenRows is the size of the pass that never pauses between layers: a decode step, or an express pass.
 func (c Capacity) UnbrokenRows() int { return max(c.DecodeRows, min(c.PrefillRows, ShortPrompt)) }
 
 func (m *Model) emptyPass() *Pass {
 	return &Pass{model: m, angles: make([]device.Buffer, len(m.rotations))}
 }
 
-func (p *Pass) shapes(rows int) []bufferShape {
-	shapes := []bufferShape{{&p.x, rows, p.model.Hidden}}
+func (p *Pass) buffers(rows int) []bufferRequest {
+	all := []bufferRequest{request(&p.x, "hidden states", rows, p.model.Hidden)}
 	for i, r := range p.model.rotations {
-		shapes = append(shapes, bufferShape{&p.angles[i], rows, r.headDim})
+		all = append(all, request(&p.angles[i], fmt.Sprint("angles ", i), rows, r.headDim))
 	}
-	return shapes
+	return all
 }
 
 // NewPass returns a pass for batches of up to rows tokens. It can be used again and again.
 func (m *Model) NewPass(rows int) (*Pass, error) {
 	p := m.emptyPass()
-	return p, m.allocate(p.shapes(rows))
+	return p, m.allocate(p.buffers(rows))
 }
 
 // Begin starts on a new batch, in a range that has the first layer.
 func (p *Pass) Begin(segments []Segment) {
 	p.setSegments(segments)
-	p.model.device.Embed(p.x, p.model.embedding.loaded, p.tokens, p.model.EmbeddingScale)
+	p.model.device.Embed(p.x, p.model.embedding.loaded, p.tokens, p.model.embeddingScale)
 }
 
 // Continue takes over a batch from the range before this one. hidden is from its AppendHidden.
@@ -115,77 +115,26 @@ func (p *Pass) IsDone() bool { return p.layer == p.model.Range.End }
 // Step computes the next layer, and returns how long it stood idle for experts. After an error, the
 // batch is lost.
 func (p *Pass) Step() (waited time.Duration, err error) {
-	m, index := p.model, p.layer
+	m, l := p.model, p.model.layers[p.layer]
+	if l.mixer != nil && len(p.rows) > 0 {
+		p.norm(m.normed, p.x, l.mixerNorm)
+		l.mixer.forward(p, m.projected, m.normed, l.at)
+	}
+	p.keepNeeded(m.projected)
+	if l.mixer != nil && len(p.rows) > 0 {
+		p.addProjected(l.mixerOutputNorm, 1)
+	}
+	if l.feedForward != nil && len(p.rows) > 0 {
+		waited, err = l.feedForward.forward(p)
+	}
 	p.layer++
-	if len(p.rows) > 0 {
-		p.mix(index)
-	}
-	if len(p.rows) > 0 {
-		waited, err = p.feedForward(index)
-	}
 	if err == nil {
 		err = m.device.Err()
 	}
-	if m.cache != nil && (p.IsDone() || err != nil) {
-		m.cache.EndStep(p.started)
+	if m.backend != nil && (p.IsDone() || err != nil) {
+		m.backend.Cache.EndStep(p.started)
 	}
 	return waited, err
-}
-
-// mix computes the first half of a layer.
-func (p *Pass) mix(index int) {
-	m, l := p.model, &p.model.layers[index]
-	m.norm(m.normed, p.x, l.mixerNorm, len(p.rows))
-	var heads device.Buffer
-	if m.Mixers[index].IsRecurrent {
-		heads = p.recur(index)
-	} else {
-		heads = p.attend(index)
-	}
-	if len(p.rows) > 0 {
-		m.multiply(heads, len(p.rows), product{m.projected, l.mixerOutput})
-		p.addProjected(l.mixerOutputNorm, 1)
-	}
-}
-
-// feedForward computes the second half.
-func (p *Pass) feedForward(index int) (waited time.Duration, err error) {
-	m, l := p.model, &p.model.layers[index]
-	if l.router != nil {
-		return p.mixExperts(index)
-	}
-	m.norm(m.normed, p.x, l.feedForwardNorm, len(p.rows))
-	m.computeDense(m.projected, m.normed, l.dense, len(p.rows))
-	p.addProjected(l.feedForwardOutputNorm, l.outputScale.at(0))
-	return 0, nil
-}
-
-// addProjected adds m.projected to the hidden states, through norm if there is one, and scales the sum.
-func (p *Pass) addProjected(norm *vector, scale float32) {
-	m := p.model
-	m.norm(m.projected, m.projected, norm, len(p.rows))
-	m.device.AddWeighted(p.x, m.projected, 1, m.equalShares(m.ResidualScale*scale, len(p.rows)), scale)
-}
-
-func (m *Model) equalShares(share float32, rows int) []float32 {
-	m.shares = m.shares[:0]
-	for range rows {
-		m.shares = append(m.shares, share)
-	}
-	return m.shares
-}
-
-func (m *Model) computeDense(dst, in device.Buffer, f *feedForward, rows int) {
-	all := m.counting[:rows]
-	m.ready = append(m.ready[:0], device.Expert{Gate: f.gate.loaded, Up: f.up.loaded, Down: f.down.loaded, In: all, Out: all})
-	m.device.FeedForward(dst, in, rows, m.ready, device.Activation{IsGELU: m.IsGELU})
-}
-
-// norm does nothing for weights that the model lacks.
-func (m *Model) norm(dst, src device.Buffer, weights *vector, rows int) {
-	if weights != nil {
-		m.device.RMSNorm(dst, src, weights.loaded, rows, m.NormEpsilon)
-	}
 }
 
 // Drop takes a segment out of the batch, between two layers. Its pages, state and job are not touched again.
@@ -205,10 +154,10 @@ func (p *Pass) Shorten(index int, shorter Segment) {
 	p.started = append(p.started[:0], p.rows...)
 }
 
-// keepNeeded drops the rows that need no logits from the last layer, which must have updated what it
-// keeps of each sequence.
-func (p *Pass) keepNeeded(index int, others ...device.Buffer) {
-	if index == p.model.Layers-1 {
+// keepNeeded drops the rows that need no logits, in the model's last layer, from the hidden states and others.
+// A mixer may call it to save work, once it has updated the pages and states. No row may be left.
+func (p *Pass) keepNeeded(others ...device.Buffer) {
+	if p.layer == p.model.Layers-1 {
 		p.keepRows(func(segment int) (from, to int) {
 			return p.onDevice[segment].Rows - p.segments[segment].Logits, p.onDevice[segment].Rows
 		}, others...)
@@ -241,24 +190,51 @@ func (p *Pass) keepRows(span func(segment int) (from, to int), others ...device.
 	}
 }
 
+// addProjected adds m.projected to the hidden states, through norm if there is one, and scales the sum.
+func (p *Pass) addProjected(norm *vector, scale float32) {
+	m := p.model
+	p.norm(m.projected, m.projected, norm)
+	p.add(p.x, m.projected, m.residualScale*scale, scale)
+}
+
+// add makes each row of dst keep * dst + factor * src.
+func (p *Pass) add(dst, src device.Buffer, factor, keep float32) {
+	m := p.model
+	m.factors = m.factors[:0]
+	for range p.rows {
+		m.factors = append(m.factors, factor)
+	}
+	m.device.AddWeighted(dst, src, 1, m.factors, keep)
+}
+
+// norm does nothing for weights that the model lacks.
+func (p *Pass) norm(dst, src device.Buffer, weights *vector) {
+	if weights != nil {
+		p.model.device.RMSNorm(dst, src, weights.loaded, len(p.rows), p.model.normEpsilon)
+	}
+}
+
 type product struct {
 	out     device.Buffer
 	weights *matrix
 }
 
-// multiply adds biases too, and leaves out weights that the model lacks. It passes the device a slice that
-// the model keeps, since a new one would escape to the heap.
-func (m *Model) multiply(in device.Buffer, rows int, products ...product) {
+// multiply adds biases too, and leaves out weights that the model lacks.
+func (p *Pass) multiply(in device.Buffer, products ...product) {
+	m, rows := p.model, len(p.rows)
+	if rows == 0 {
+		return
+	}
 	m.products = m.products[:0]
-	for _, p := range products {
-		if p.weights != nil {
-			m.products = append(m.products, device.Product{Out: p.out, Weights: p.weights.loaded})
+	for _, one := range products {
+		if one.weights != nil {
+			m.products = append(m.products, device.Product{Out: one.out, Weights: one.weights.loaded})
 		}
 	}
 	m.device.MatMul(in, rows, m.products...)
-	for _, p := range products {
-		if p.weights != nil && p.weights.bias != nil {
-			m.device.AddBias(p.out, p.weights.bias.loaded, rows)
+	for _, one := range products {
+		if one.weights != nil && one.weights.bias != nil {
+			m.device.AddBias(one.out, one.weights.bias.loaded, rows)
 		}
 	}
 }

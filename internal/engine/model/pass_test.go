@@ -3,10 +3,8 @@ package model
 import (
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -95,9 +93,7 @@ func TestARingGivesTheBitsOfPages(t *testing.T) {
 	for _, window := range []int{24, 65, 66} { // 65 is the most for three slots
 		rigWith := func(hasRing bool) *rig {
 			return newRig(t, path, 2, func(m *Model) {
-				for i := range m.Mixers {
-					m.Mixers[i].Window, m.Mixers[i].HasRing = window, hasRing
-				}
+				each(func(a *attention) { a.window, a.hasRing = window, hasRing })(m)
 			})
 		}
 		paged, r := rigWith(false), rigWith(true)
@@ -154,14 +150,5 @@ func TestADecodeStepAllocatesNothing(t *testing.T) {
 		if allocations := testing.AllocsPerRun(20, step); allocations > 0 {
 			t.Errorf("a step of %s allocates %v times", family, allocations)
 		}
-	}
-}
-
-func TestADeviceWithoutDeltaNetsIsRefused(t *testing.T) {
-	path, _, _ := testmodel.Family(t, "qwen3_5")
-	_, m := describe(t, path)
-	basic := struct{ device.Device }{newCPU(t, m, 1)}
-	if err := m.Load(t.Context(), basic, nil, rigCapacity()); err == nil || !strings.Contains(err.Error(), `"qwen35" has gated delta-net layers`) {
-		t.Errorf("got %v", err)
 	}
 }

@@ -53,6 +53,11 @@ func newCPU(t *testing.T, m *Model, threads int) *cpu.Device {
 func newRig(t *testing.T, path string, threads int, change func(*Model)) *rig {
 	file, m := describe(t, path)
 	change(m)
+	m.placeMixers()
+	return loadRig(t, file, m, threads)
+}
+
+func loadRig(t *testing.T, file *gguf.File, m *Model, threads int) *rig {
 	d := newCPU(t, m, threads)
 	cache := must(experts.Open(file, m.ExpertShape, 1<<20, experts.Options{}, slog.New(slog.DiscardHandler)))
 	t.Cleanup(func() { cache.Close() })

@@ -3,14 +3,24 @@ package model
 import (
 	"fmt"
 	"math"
+	"slices"
 )
 
-// Rope says how queries and keys are rotated by their position.
-type Rope struct {
-	Dims     int // the first values of each head, which turn
-	Base     float64
-	Yarn     Yarn     // zero if there is none
-	Divisors presence // of the tensor rope_freqs, which slows each pair down
+// rope says how queries and keys are rotated by their position.
+type rope struct {
+	dims     int // the first values of each head, which turn
+	base     float64
+	yarn     yarn     // zero if there is none
+	divisors presence // of the tensor rope_freqs, which slows each pair down
+}
+
+// readRope reads the settings whose names end in suffix.
+func readRope(s *settings, suffix string, headDim int) rope {
+	dims := s.count("rope.dimension_count"+suffix, headDim, headDim)
+	if dims%2 != 0 {
+		s.fail("setting %srope.dimension_count%s must be even", s.prefix, suffix)
+	}
+	return rope{dims: dims, base: float64(s.factor("rope.freq_base"+suffix, 10000))}
 }
 
 // presence says whether a file has a tensor. The zero value is for one that is not looked for.
@@ -21,55 +31,84 @@ const (
 	mustBePresent
 )
 
-// Yarn stretches a model's positions beyond the context that it was trained on. Pairs that turn more
-// than FastTurns times in that context keep their frequency, those under SlowTurns are slowed by Factor,
+// yarn (YaRN) stretches a model's positions beyond the context that it was trained on. Pairs that turn more
+// than fastTurns times in that context keep their frequency, those under slowTurns are slowed by factor,
 // and those between are blended.
-type Yarn struct {
-	Factor, OriginalContext, FastTurns, SlowTurns float64
-	RoundsOutward                                 bool // the blend starts and ends at whole pairs
+type yarn struct {
+	factor, originalContext, fastTurns, slowTurns float64
+	roundsOutward                                 bool // the blend starts and ends at whole pairs
 }
 
-func (y Yarn) gain() float64 { return 1 + 0.1*math.Log(max(1, y.Factor)) }
+func readYarn(s *settings, roundsOutward bool) yarn {
+	if s.ropeScaling() != "yarn" {
+		return yarn{}
+	}
+	s.usesYarn = true
+	return yarn{
+		factor:          float64(s.factor("rope.scaling.factor", required)),
+		originalContext: float64(s.count("rope.scaling.original_context_length", required, maxContext)),
+		fastTurns:       float64(s.factor("rope.scaling.yarn_beta_fast", 32)),
+		slowTurns:       float64(s.factor("rope.scaling.yarn_beta_slow", 1)),
+		roundsOutward:   roundsOutward,
+	}
+}
 
 // stoppingDivisor is how a file says that a pair does not turn.
 const stoppingDivisor = 1e20
 
-// rotation is a Rope on heads of one size. Layers that have the same share one, and so their angles.
+// rotation is a rope on heads of one size. Layers that have the same share one, and so their angles.
 type rotation struct {
-	Rope
+	rope
 	headDim  int
 	gain     float64  // on the pairs that turn
-	divisors *numbers // may be nil
-	// frequencies are radians per position for each pair of a head, or 0. They are known once divisors is loaded.
+	slowdown *numbers // the divisors; may be nil
+	// frequencies are radians per position for each pair of a head, or 0. They are known once slowdown is loaded.
 	frequencies []float64
 }
 
-func (r *rotation) tune() error {
-	dims := float64(r.Dims)
+// rotation returns the index in Pass.angles for heads of that size.
+func (b *binder) rotation(spec rope, headDim int) int {
+	isSame := func(r *rotation) bool { return r.rope == spec && r.headDim == headDim }
+	if i := slices.IndexFunc(b.rotations, isSame); i >= 0 {
+		return i
+	}
+	r := &rotation{rope: spec, headDim: headDim, gain: 1 + 0.1*math.Log(max(1, spec.yarn.factor))}
+	layerPrefix := b.prefix
+	b.prefix = "" // all layers have the same divisors
+	if r.divisors == mustBePresent || r.divisors == mayBePresent && b.has("rope_freqs.weight") {
+		r.slowdown = b.numbers("rope_freqs.weight", r.dims/2)
+	}
+	b.prefix = layerPrefix
+	b.rotations = append(b.rotations, r)
+	return len(b.rotations) - 1
+}
+
+func (r *rotation) computeFrequencies() error {
+	dims := float64(r.dims)
 	r.frequencies = make([]float64, r.headDim/2)
-	for pair := range r.Dims / 2 {
-		divisor := float64(r.divisors.at(pair))
+	for pair := range r.dims / 2 {
+		divisor := float64(r.slowdown.at(pair))
 		if !(divisor > 0) {
-			return fmt.Errorf("tensor %s must hold positive numbers, and has %v", r.divisors.tensor.Name, divisor)
+			return fmt.Errorf("tensor %s must hold positive numbers, and has %v", r.slowdown.tensor.Name, divisor)
 		}
 		if divisor < stoppingDivisor {
-			r.frequencies[pair] = math.Pow(r.Base, -2*float64(pair)/dims) / divisor
+			r.frequencies[pair] = math.Pow(r.base, -2*float64(pair)/dims) / divisor
 		}
 	}
-	y := r.Yarn
-	if y == (Yarn{}) {
+	y := r.yarn
+	if y == (yarn{}) {
 		return nil
 	}
 	pairThatTurns := func(turns float64) float64 {
-		return dims * math.Log(y.OriginalContext/(2*math.Pi*turns)) / (2 * math.Log(r.Base))
+		return dims * math.Log(y.originalContext/(2*math.Pi*turns)) / (2 * math.Log(r.base))
 	}
-	fast, slow := max(0, pairThatTurns(y.FastTurns)), min(dims-1, pairThatTurns(y.SlowTurns))
-	if y.RoundsOutward {
+	fast, slow := max(0, pairThatTurns(y.fastTurns)), min(dims-1, pairThatTurns(y.slowTurns))
+	if y.roundsOutward {
 		fast, slow = math.Floor(fast), math.Ceil(slow)
 	}
 	for pair := range r.frequencies {
 		slowed := min(1, max(0, (float64(pair)-fast)/max(slow-fast, 0.001)))
-		r.frequencies[pair] *= 1 - slowed + slowed/y.Factor
+		r.frequencies[pair] *= 1 - slowed + slowed/y.factor
 	}
 	return nil
 }
@@ -85,14 +124,4 @@ func (r *rotation) appendAngles(angles []float32, position int) []float32 {
 		angles = append(angles, float32(cos*r.gain), float32(sin*r.gain))
 	}
 	return angles
-}
-
-// pairedRow orders the rows of queries or keys so that the two halves of what turns in each head are
-// interleaved. A family that rotates value i with value i + Dims/2 then rotates neighbours like the
-// others, and attention cannot tell, since it only multiplies queries with keys.
-func (m Mixer) pairedRow(row int) int {
-	if i := row % m.HeadDim; i < m.Rope.Dims {
-		return row - i + i%2*(m.Rope.Dims/2) + i/2
-	}
-	return row
 }

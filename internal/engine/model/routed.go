@@ -1,26 +1,185 @@
 package model
 
 import (
+	"math"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
 )
 
-// computeRouted takes the rows of m.normed through the experts in m.chosen, each as soon as the cache has
-// it, into m.expertOutputs. meanwhile runs once the experts are asked for, and must leave those three alone.
-func (m *Model) computeRouted(activation device.Activation, meanwhile func()) (waited time.Duration, err error) {
-	return m.routed.Compute(moe.Layer{Routing: m.chosen, In: m.normed, Out: m.expertOutputs, Activation: activation}, meanwhile)
+// routedSpec is the settings of a mixture of experts. All such layers of a model have Config.Experts of them.
+type routedSpec struct {
+	size       int // of an expert
+	sharedSize int // of one more that every token uses, behind a gate; 0 is none
+	rule       routingRule
+	hasBiases  bool    // on the router and the experts
+	gateLimit  float32 // see device.Activation
 }
 
-// ExpertBiasBytes is the part of WeightBytes that a CPU needs a copy of, to compute experts beside a GPU.
+func readRouted(s *settings, rule routingRule) routedSpec {
+	s.Experts = s.count("expert_count", required, maxExperts)
+	s.TopK = s.count("expert_used_count", required, s.Experts)
+	return routedSpec{size: s.count("expert_feed_forward_length", s.optional("feed_forward_length", maxWidth), maxWidth), rule: rule}
+}
+
+// routed is a feed-forward half of experts. Their matrices are not loaded with the model, but read through the expert cache.
+type routed struct {
+	routedSpec
+	layer int
+	next  *routed // the following layer of experts, or nil
+
+	router       *matrix
+	routerNorm   *vector
+	expertNorm   *vector    // nil if the experts share the router's input
+	expertBiases [3]*vector // of gate, up and down, with a row for each expert
+	expertScales *numbers
+	shared       mlp
+	sharedGate   *matrix
+
+	logits, outputs device.Buffer
+}
+
+func (s routedSpec) bind(b *binder) feedForward {
+	r := b.routed(s, b.vector(b.feedForwardNormName+".weight", b.Hidden))
+	if s.sharedSize > 0 {
+		r.shared = b.mlp("_shexp", s.sharedSize)
+		r.sharedGate = b.matrix("ffn_gate_inp_shexp", 1, b.Hidden, false)
+	}
+	return r
+}
+
+func (b *binder) routed(s routedSpec, routerNorm *vector) *routed {
+	r := &routed{routedSpec: s, layer: b.layer, routerNorm: routerNorm}
+	r.router = b.matrix("ffn_gate_inp", b.Experts, b.Hidden, s.hasBiases)
+	r.rule = s.rule.bind(b)
+	if s.hasBiases {
+		r.expertBiases[0] = b.vector("ffn_gate_exps.bias", s.size, b.Experts)
+		r.expertBiases[1] = b.vector("ffn_up_exps.bias", s.size, b.Experts)
+		r.expertBiases[2] = b.vector("ffn_down_exps.bias", b.Hidden, b.Experts)
+	}
+	b.expertMatrices[b.layer] = b.locateExperts(s.size)
+	b.expertCols = max(b.expertCols, s.size)
+	b.scratch(&r.logits, "router logits", 1, b.Experts)
+	b.scratch(&r.outputs, "expert outputs", b.TopK, b.Hidden)
+	if len(b.routedLayers) > 0 {
+		b.routedLayers[len(b.routedLayers)-1].next = r
+	}
+	b.routedLayers = append(b.routedLayers, r)
+	return r
+}
+
+// locateExperts returns gate, up and down. A file may have each expert's gate and up in one tensor.
+func (b *binder) locateExperts(size int) []experts.Matrix {
+	locate := func(name string, rows, cols int) experts.Matrix {
+		t := b.takeMatrix(name, cols, rows, b.Experts)
+		return experts.Matrix{Offset: t.Offset, Bytes: int(t.Bytes / int64(b.Experts)), Format: t.format, Rows: rows, Cols: cols}
+	}
+	var gate, up experts.Matrix
+	if b.has("ffn_gate_up_exps.weight") {
+		gate = locate("ffn_gate_up_exps", 2*size, b.Hidden)
+		gate.Stride, gate.Bytes, gate.Rows = int64(gate.Bytes), gate.Bytes/2, size
+		up = gate
+		up.Offset += int64(gate.Bytes)
+	} else {
+		gate, up = locate("ffn_gate_exps", size, b.Hidden), locate("ffn_up_exps", size, b.Hidden)
+	}
+	return []experts.Matrix{gate, up, locate("ffn_down_exps", b.Hidden, size)}
+}
+
+// ExpertBiasBytes is how much of WeightBytes a CPU needs a copy of, to compute experts beside a GPU.
 func (m *Model) ExpertBiasBytes() (total int64) {
-	for _, l := range m.layers[m.Range.First:m.Range.End] {
-		for _, bias := range l.expertBiases {
-			if bias != nil {
-				total += 4 * int64(bias.tensor.Values())
+	for _, r := range m.routedLayers {
+		for _, bias := range r.expertBiases {
+			if bias != nil && m.holds(r.layer) {
+				total += bias.bytes()
 			}
 		}
 	}
 	return total
+}
+
+func (r *routed) forward(p *Pass) (time.Duration, error) {
+	return r.addExperts(p, p.x, 1, func() {
+		if r.sharedGate != nil {
+			r.addShared(p)
+		}
+	})
+}
+
+// addExperts multiplies dst by keep, and adds the chosen experts. It computes each into rows of its own as soon
+// as the cache has it, and sums them in the router's order. So the result does not depend on their arrival.
+// meanwhile runs once the experts are asked for, and must leave m.normed alone.
+func (r *routed) addExperts(p *Pass, dst device.Buffer, keep float32, meanwhile func()) (time.Duration, error) {
+	m, cache := p.model, p.model.backend.Cache
+	p.norm(m.normed, p.x, r.routerNorm)
+	p.multiply(m.normed, product{r.logits, r.router})
+	p.norm(m.normed, p.x, r.expertNorm)
+	isSkipping := cache.Mask(r.layer, m.absent)
+	r.route(p, &m.chosen, isSkipping)
+	work := moe.Layer{Routing: m.chosen, In: m.normed, Out: r.outputs, Activation: device.Activation{
+		GateBias: r.expertBiases[0].buffer(), UpBias: r.expertBiases[1].buffer(), DownBias: r.expertBiases[2].buffer(),
+		GateLimit: r.gateLimit, IsGELU: m.isGELU,
+	}}
+	waited, err := m.backend.Compute(work, func() {
+		if isSkipping {
+			r.route(p, &m.hint, false)
+			cache.Skipped(m.hint)
+		}
+		if r.next != nil && m.holds(r.next.layer) && cache.WantsLookahead(p.rows) {
+			r.next.prefetch(p)
+		}
+		meanwhile()
+	})
+	if err != nil {
+		return waited, err
+	}
+	m.factors = m.factors[:0]
+	for i, weight := range m.chosen.Weights {
+		m.factors = append(m.factors, weight*m.residualScale*r.expertScales.at(int(m.chosen.Experts[i])))
+	}
+	m.device.AddWeighted(dst, r.outputs, m.TopK, m.factors, keep)
+	return waited, nil
+}
+
+func (r *routed) addShared(p *Pass) {
+	m := p.model
+	p.multiply(m.normed, product{r.logits, r.sharedGate})
+	m.factors = m.factors[:0]
+	for row := range p.rows {
+		gate := m.device.Read(r.logits, row)[0]
+		m.factors = append(m.factors, float32(1/(1+math.Exp(-float64(gate)))))
+	}
+	r.shared.compute(p, m.projected, m.normed)
+	m.device.AddWeighted(p.x, m.projected, 1, m.factors, 1)
+}
+
+// prefetch guesses the layer's experts from the hidden states of an earlier layer, and tells the cache.
+func (r *routed) prefetch(p *Pass) {
+	m := p.model
+	p.norm(m.projected, p.x, r.routerNorm)
+	p.multiply(m.projected, product{r.logits, r.router})
+	r.route(p, &m.hint, false)
+	m.backend.Cache.Lookahead(m.hint)
+}
+
+// route chooses each row's experts from r.logits. When skipping, decode rows avoid the absent ones.
+func (r *routed) route(p *Pass, dst *experts.Routing, isSkipping bool) {
+	m, size := p.model, len(p.rows)*p.model.TopK
+	*dst = experts.Routing{
+		Layer: r.layer, Rows: p.rows,
+		Experts: slices.Grow(dst.Experts[:0], size)[:size], Weights: slices.Grow(dst.Weights[:0], size)[:size],
+	}
+	if rule, ok := r.rule.(deviceRule); ok && !isSkipping && rule.routeOnDevice(m, dst, r.logits) {
+		return
+	}
+	for i, row := range p.rows {
+		var absent []bool
+		if isSkipping && row.Decode {
+			absent = m.absent
+		}
+		r.rule.route(dst.Experts[i*m.TopK:][:m.TopK], dst.Weights[i*m.TopK:][:m.TopK], m.device.Read(r.logits, i), absent)
+	}
 }

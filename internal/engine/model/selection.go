@@ -23,20 +23,21 @@ type Selection struct {
 
 // ParseSelection reads layers such as "0-11" or "7", or a part such as "1/2".
 func ParseSelection(text string) (Selection, error) {
-	left, right, isPart := strings.Cut(text, "/")
-	if !isPart {
-		var isRange bool
-		if left, right, isRange = strings.Cut(text, "-"); !isRange {
-			right = left
-		}
+	separator := "-"
+	if strings.Contains(text, "/") {
+		separator = "/"
+	}
+	left, right, hasTwo := strings.Cut(text, separator)
+	if !hasTwo {
+		right = left
 	}
 	a, errA := strconv.Atoi(strings.TrimSpace(left))
 	b, errB := strconv.Atoi(strings.TrimSpace(right))
-	switch {
-	case errA != nil || errB != nil || a < 0 || a > b || b > maxLayers:
-	case !isPart:
+	isValid := errA == nil && errB == nil && 0 <= a && a <= b && b <= maxLayers
+	if isValid && separator == "-" {
 		return Selection{exact: Range{a, b + 1}}, nil
-	case a > 0:
+	}
+	if isValid && a > 0 {
 		return Selection{part: a, parts: b}, nil
 	}
 	return Selection{}, fmt.Errorf("%q is neither a first and last layer, such as 0-11, nor a part, such as 1/2", text)
@@ -59,6 +60,7 @@ func (m *Model) Select(s Selection) error {
 		return fmt.Errorf("the model has no layers %s: its layers are %s", s.exact, m.Range)
 	}
 	m.Range = s.exact
+	m.placeMixers()
 	m.matrices = slices.DeleteFunc(m.matrices, func(w *matrix) bool { return !m.holds(w.layer) })
 	m.vectors = slices.DeleteFunc(m.vectors, func(w *vector) bool { return !m.holds(w.layer) })
 	m.ExpertShape = m.ExpertShape.Part(m.Range.First, m.Range.End)

@@ -11,13 +11,17 @@ import (
 // required, as a default, says that a setting has none.
 const required = 0
 
-// settings reads an architecture's metadata. It keeps the first error, and returns 1 for a bad value,
-// so that reading can go on.
+// settings reads an architecture's metadata into a Config. It keeps the first error, and returns 1 for a bad
+// value, so that reading can go on.
 type settings struct {
+	Config
 	metadata gguf.Metadata
 	prefix   string
 	blocks   int // the length of a list with an entry for each layer
+	layer    int // that is being read
 	err      error
+
+	usesWindow, usesYarn bool
 }
 
 func (s *settings) fail(format string, args ...any) {
@@ -40,6 +44,11 @@ func (s *settings) ropeScaling() string {
 		}
 	}
 	return cmp.Or(scaling, "none")
+}
+
+func (s *settings) slidingWindow() int {
+	s.usesWindow = true
+	return s.count("attention.sliding_window", required, maxContext)
 }
 
 func (s *settings) count(key string, fallback, most int) int {
@@ -65,26 +74,26 @@ func (s *settings) optional(key string, most int) int {
 }
 
 // layerCount is count for a setting that may also be a list by layer.
-func (s *settings) layerCount(key string, layer, fallback, most int) int {
+func (s *settings) layerCount(key string, fallback, most int) int {
 	values, isList := s.metadata.Ints(s.prefix + key)
 	if !isList {
 		return s.count(key, fallback, most)
 	}
-	if len(values) != s.blocks || values[layer] < 1 || values[layer] > most {
+	if len(values) != s.blocks || values[s.layer] < 1 || values[s.layer] > most {
 		s.fail("setting %s must list %d whole numbers from 1 to %d", s.prefix+key, s.blocks, most)
 		return 1
 	}
-	return values[layer]
+	return values[s.layer]
 }
 
-// flag returns a layer's entry in a list of booleans.
-func (s *settings) flag(key string, layer int) bool {
+// layerFlag returns the layer's entry in a list of booleans.
+func (s *settings) layerFlag(key string) bool {
 	flags, _ := s.metadata[s.prefix+key].([]bool)
 	if len(flags) != s.blocks {
 		s.fail("setting %s must list %d booleans", s.prefix+key, s.blocks)
 		return false
 	}
-	return flags[layer]
+	return flags[s.layer]
 }
 
 func (s *settings) factor(key string, fallback float32) float32 {

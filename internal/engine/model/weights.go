@@ -9,18 +9,33 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/quant"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts"
 )
 
 // weights are the tensors that every token needs. Each is known from the header first, and loaded later.
 type weights struct {
 	embedding, head *matrix // the same where the model ties them
 	outputNorm      *vector
-	layers          []layer
-	rotations       []*rotation
+	layers          []*layer
 
-	matrices []*matrix
-	vectors  []*vector
-	onHost   []*numbers
+	// What the layers asked for as they were bound.
+	matrices       []*matrix
+	vectors        []*vector
+	onHost         []*numbers
+	rotations      []*rotation
+	buffers        []bufferRequest // their rows are per token
+	routedLayers   []*routed
+	expertMatrices [][]experts.Matrix // by layer
+
+	mixerCols, mlpCols, expertCols int // the widest input of a mixer's matrix, and the widest networks
+}
+
+// layer has a mixer, a feed-forward half, or both.
+type layer struct {
+	mixer                      mixer
+	mixerNorm, mixerOutputNorm *vector
+	at                         offsets
+	feedForward                feedForward
 }
 
 type matrix struct {
@@ -68,6 +83,8 @@ func (v *vector) buffer() device.Buffer {
 	}
 	return v.loaded
 }
+
+func (v *vector) bytes() int64 { return 4 * int64(v.tensor.Values()) }
 
 func (v *vector) load(d device.Device) error {
 	values, err := v.read()
@@ -118,12 +135,13 @@ func (r pickedRows) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
-func (w *weights) bytes() (total int64) {
+// WeightBytes is the size of the weights that every token needs.
+func (w *weights) WeightBytes() (total int64) {
 	for _, m := range w.matrices {
 		total += m.bytes()
 	}
 	for _, v := range w.vectors {
-		total += 4 * int64(v.tensor.Values())
+		total += v.bytes()
 	}
 	return total
 }
@@ -135,7 +153,7 @@ func (w *weights) load(ctx context.Context, d device.Device) (err error) {
 		}
 	}
 	for _, r := range w.rotations {
-		if err := r.tune(); err != nil {
+		if err := r.computeFrequencies(); err != nil {
 			return err
 		}
 	}

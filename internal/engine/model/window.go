@@ -6,21 +6,22 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-// ringRows is how many of a sequence's rows a ring has room for, beside the window of the first. A longer
-// chunk is taken in turns, so the size of a state does not depend on that of a chunk.
+// ringRows is how many of a sequence's rows a ring buffer has room for, beside the sliding window of the first.
+// A longer segment is taken in pieces, so the size of a state does not depend on that of a chunk.
 const ringRows = 2 * kernels.PagePositions
 
 // ringSlots is device.Heads.Ring.
-func (m Mixer) ringSlots() int {
-	if !m.HasRing {
+func (s attentionSpec) ringSlots() int {
+	if !s.hasRing {
 		return 0
 	}
-	return round.Pieces(m.Window-1+ringRows, kernels.PagePositions)
+	return round.Pieces(s.window-1+ringRows, kernels.PagePositions)
 }
 
-// attendInTurns stores and attends for a layer that has a ring. A turn ends where a state is to be saved.
-func (p *Pass) attendInTurns(s *attentionScratch, heads device.Heads) {
-	m, firstRow := p.model, 0
+// attendInRing stores and attends for groups of neighbouring rows. A group ends where a segment's next rows
+// would overwrite what it still needs, and where a state is to be saved.
+func (a *attention) attendInRing(p *Pass, heads device.Heads) {
+	firstRow := 0
 	for i := range p.onDevice {
 		segment := &p.onDevice[i]
 		for from, to := 0, 0; from < segment.Rows; from = to {
@@ -29,43 +30,39 @@ func (p *Pass) attendInTurns(s *attentionScratch, heads device.Heads) {
 			if isSaving {
 				to = segment.SaveAfter
 			}
-			p.addToTurn(device.Segment{Rows: to - from, Position: segment.Position + from, State: segment.State}, firstRow+from)
+			piece := device.Segment{Rows: to - from, Position: segment.Position + from, State: segment.State}
+			if len(a.group) == 0 {
+				piece.Skip = firstRow + from
+			}
+			a.group = append(a.group, piece)
 			if isSaving || to < segment.Rows {
-				p.takeTurn(s, heads)
+				a.attendGroup(p.model.device, heads)
 			}
 			if isSaving {
-				m.saveRing(segment, heads)
+				p.model.saveRing(segment, heads)
 			}
 		}
 		firstRow += segment.Rows
 	}
-	p.takeTurn(s, heads)
+	a.attendGroup(p.model.device, heads)
 }
 
-// addToTurn takes neighbouring rows, of which the first of a turn can be anywhere in the batch.
-func (p *Pass) addToTurn(piece device.Segment, firstRow int) {
-	if len(p.turn) == 0 {
-		piece.Skip = firstRow
-	}
-	p.turn = append(p.turn, piece)
-}
-
-func (p *Pass) takeTurn(s *attentionScratch, heads device.Heads) {
-	if len(p.turn) > 0 {
-		p.model.device.StoreKV(s.keys, s.values, p.turn, heads)
-		p.model.device.Attend(s.attended, s.queries, p.turn, heads)
-		p.turn = p.turn[:0]
+func (a *attention) attendGroup(d device.Device, heads device.Heads) {
+	if len(a.group) > 0 {
+		d.StoreKV(a.keys, a.values, a.group, heads)
+		d.Attend(a.attended, a.queries, a.group, heads)
+		a.group = a.group[:0]
 	}
 }
 
 // saveRing copies the slots that the sequence has reached.
 func (m *Model) saveRing(segment *device.Segment, heads device.Heads) {
-	if len(m.ringSlot) != heads.Bytes() {
-		m.ringSlot = make([]byte, heads.Bytes())
+	if len(m.staging) != heads.Bytes() {
+		m.staging = make([]byte, heads.Bytes())
 	}
-	for slot := 0; slot < heads.Ring && slot*kernels.PagePositions < segment.Position+segment.SaveAfter; slot++ {
+	for slot := range min(heads.Ring, round.Pieces(segment.Position+segment.SaveAfter, kernels.PagePositions)) {
 		state, offset := segment.Locate(heads, slot)
-		state.Read(m.ringSlot, offset)
-		segment.Saved.Write(offset, m.ringSlot)
+		state.Read(m.staging, offset)
+		segment.Saved.Write(offset, m.staging)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
@@ -114,7 +115,7 @@ func (f *file) move(from, to, scratch string) {
 // prefetch writes share i of n of the prefetches that cover size bytes from base+offset.
 // Spread out, they do not stall.
 func (f *file) prefetch(instruction, base string, offset, size, i, n int) {
-	lines := (size + cacheLineBytes - 1) / cacheLineBytes
+	lines := round.Pieces(size, cacheLineBytes)
 	for line := i * lines / n; line < (i+1)*lines/n; line++ {
 		f.op(instruction, at(strconv.Itoa(offset+line*cacheLineBytes), 0, base))
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-// DeltaNet implements device.Recurrent.
+// DeltaNet implements device.Device.
 func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []device.Segment, layer device.DeltaLayer) {
 	state := func(p device.Page) uint64 {
 		if p == nil {
@@ -44,13 +44,4 @@ func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []d
 	launch(d, k.deltaRule, driver.Dim{X: count, Y: layer.ValueHeads * layer.Dim / kernels.DeltaCols}, &args)
 	d.RMSNorm(dst, dst, layer.Norm, rows, layer.NormEpsilon)
 	d.gate(dst, in.Gates, rows, true)
-}
-
-// Gate implements device.Recurrent.
-func (d *Device) Gate(x, gates device.Buffer, rows int) { d.gate(x, gates, rows, false) }
-
-func (d *Device) gate(x, gates device.Buffer, rows int, isSilu bool) {
-	launch(d, d.kernels.gate, overRows(rows, x.Cols()), &gatingArgs{
-		x: d.written(x, rows), gates: gates.(*buffer).first(rows), cols: int32(x.Cols()), isSilu: flag(isSilu),
-	})
 }

@@ -2,21 +2,6 @@ package device
 
 import "github.com/sluice/sluice/kernels"
 
-// Recurrent is what a device needs besides Device for models with gated delta-net layers.
-type Recurrent interface {
-	// DeltaNet takes each segment's state through its rows, one position at a time, so that no result
-	// depends on where segments are cut. It may overwrite its inputs. For each position:
-	//
-	//  1. every head of in.Mixed goes through kernels.Core.Convolve;
-	//  2. keys are scaled to length 1, and queries to length 1/√Dim, both with LengthEpsilon;
-	//  3. value head h takes a kernels.DeltaStep with key head h % KeyHeads, whose LogDecay is
-	//     DecayScale * softplus(in.Decays + DecayBias), and whose RateLogit is in.Rates;
-	//  4. its output is normalized as by RMSNorm, and multiplied by silu(in.Gates).
-	DeltaNet(dst Buffer, in DeltaInputs, segments []Segment, layer DeltaLayer)
-	// Gate multiplies x by the sigmoid of gates, as such models do to the output of their attention.
-	Gate(x, gates Buffer, rows int)
-}
-
 // LengthEpsilon is added to the squared length of a delta-net's queries and keys.
 const LengthEpsilon = 1e-6
 

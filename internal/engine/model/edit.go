@@ -1,10 +1,49 @@
 package model
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/x448/float16"
+
+	"github.com/sluice/sluice/kernels"
 )
+
+// editable is a mixer whose pages hold rotated keys and values, head by head, as package kernels lays them out.
+type editable interface {
+	editableKV() (heads int, dims kernels.HeadDims)
+}
+
+// LayerKV is where a layer keeps its heads in each page. Dim is the size of a key, and of a value.
+type LayerKV struct{ Offset, Heads, Dim int }
+
+// Bytes is what the layer has in a page.
+func (l LayerKV) Bytes() int { return l.Heads * kernels.HeadDims{Key: l.Dim, Value: l.Dim}.Bytes() }
+
+// PageLayout lists the layers of the model's range whose keys and values a client can read and write.
+func (m *Model) PageLayout() (layout []LayerKV) {
+	for _, l := range m.withMixers {
+		mixer, ok := l.mixer.(editable)
+		if !ok || l.mixer.pageBytes() == 0 {
+			continue
+		}
+		if heads, dims := mixer.editableKV(); dims.Key == dims.Value {
+			layout = append(layout, LayerKV{l.at.page, heads, dims.Key})
+		}
+	}
+	return layout
+}
+
+// CheckEditable returns nil if PageLayout has every mixer, and one Shifter serves them all.
+func (m *Model) CheckEditable() error {
+	if len(m.PageLayout()) != len(m.withMixers) {
+		return fmt.Errorf("some layers of %s keep something other than keys and values of one size", m.Architecture)
+	}
+	if len(m.rotations) != 1 {
+		return fmt.Errorf("the layers of %s differ in how they rotate their keys", m.Architecture)
+	}
+	return nil
+}
 
 // Shifter turns stored keys into those of another position.
 type Shifter struct {
@@ -13,11 +52,8 @@ type Shifter struct {
 	turns       []complex128 // for distance; neighbours mostly move together
 }
 
-// CanShift reports whether one Shifter serves every layer that has keys.
-func (m *Model) CanShift() bool { return len(m.rotations) == 1 }
-
 // NewShifter returns a shifter for one goroutine, which need not be the model's. The model must be
-// loaded, and CanShift must hold.
+// loaded, and CheckEditable must pass.
 func (m *Model) NewShifter() *Shifter {
 	frequencies := m.rotations[0].frequencies
 	return &Shifter{frequencies: frequencies, turns: make([]complex128, len(frequencies))}

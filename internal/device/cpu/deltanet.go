@@ -81,7 +81,7 @@ func softplus(x float32) float32 {
 	return max(x, 0) + float32(math.Log1p(math.Exp(-math.Abs(float64(x)))))
 }
 
-// DeltaNet implements device.Recurrent.
+// DeltaNet implements device.Device.
 func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []device.Segment, layer device.DeltaLayer) {
 	j := &d.delta
 	*j = deltaJob{
@@ -92,10 +92,4 @@ func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []d
 	d.run(j, len(j.spans)*layer.MixedHeads())
 	j.advance, j.stateStart, j.stateFloats = (*deltaJob).recur, layer.MixedHeads()*layer.HistoryFloats(), layer.Dim*layer.Dim
 	d.run(j, len(j.spans)*layer.ValueHeads)
-}
-
-// Gate implements device.Recurrent.
-func (d *Device) Gate(x, gates device.Buffer, rows int) {
-	d.eachRow(rowJob{rows: rows, dst: d.written(x), src: gates.(*buffer)},
-		func(j *rowJob, t *thread, row int) { t.Gate(j.dst.row(row), j.src.row(row)) })
 }

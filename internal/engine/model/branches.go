@@ -1,0 +1,51 @@
+package model
+
+import (
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/internal/device"
+)
+
+// branchesSpec is Gemma 4's feed-forward half: a dense network beside routed experts, each between norms of its own.
+type branchesSpec struct {
+	dense  denseSpec
+	routed routedSpec
+}
+
+type branches struct {
+	dense                             *dense
+	routed                            *routed
+	denseOutputNorm, routedOutputNorm *vector
+	denseOutput                       device.Buffer
+}
+
+func (s branchesSpec) bind(b *binder) feedForward {
+	f := &branches{
+		dense:            b.dense(s.dense.size),
+		routed:           b.routed(s.routed, b.vector("ffn_gate_inp.scale", b.Hidden)),
+		denseOutputNorm:  b.vector("post_ffw_norm_1.weight", b.Hidden),
+		routedOutputNorm: b.vector("post_ffw_norm_2.weight", b.Hidden),
+	}
+	f.routed.routerNorm.scale = float32(1 / math.Sqrt(float64(b.Hidden)))
+	f.routed.expertNorm = b.vector("pre_ffw_norm_2.weight", b.Hidden)
+	f.routed.expertScales = b.numbers("ffn_down_exps.scale", b.Experts)
+	b.scratch(&f.denseOutput, "dense output", 1, b.Hidden)
+	return f
+}
+
+func (f *branches) forward(p *Pass) (time.Duration, error) {
+	m := p.model
+	waited, err := f.routed.addExperts(p, m.projected, 0, func() {
+		p.norm(m.projected, p.x, f.dense.norm)
+		f.dense.compute(p, f.denseOutput, m.projected)
+	})
+	if err != nil {
+		return waited, err
+	}
+	p.norm(m.projected, m.projected, f.routedOutputNorm)
+	p.norm(f.denseOutput, f.denseOutput, f.denseOutputNorm)
+	p.add(m.projected, f.denseOutput, 1, 1)
+	p.addProjected(f.dense.outputNorm, f.dense.outputScale.at(0))
+	return waited, nil
+}

@@ -1,0 +1,84 @@
+package model
+
+import (
+	"cmp"
+
+	"github.com/sluice/sluice/internal/device"
+)
+
+// mixerSpec is a mixer's settings, as a family reads them.
+type mixerSpec interface {
+	// bind names the tensors and the scratch buffers that the mixer needs.
+	bind(b *binder) mixer
+}
+
+// mixer is the half of a layer that looks at earlier positions. What it remembers of a sequence lies in the
+// sequence's pages, which grow with it, or in its state, which has a fixed size. Both start as zeros.
+type mixer interface {
+	// pageBytes is what it keeps for kernels.PagePositions positions, all as half-precision numbers. It may be 0.
+	pageBytes() int
+	// clearPage zeroes the positions from first on in its bytes of a page.
+	clearPage(page []byte, first int)
+	// stateBytes is what it keeps in a state. It may be 0.
+	stateBytes() int
+	// isFiniteState reports whether a piece of those bytes holds no infinity and no NaN.
+	isFiniteState(piece []byte) bool
+	// forward computes a row of out from each row of in, and updates the pages and states of p.onDevice.
+	// A row's bits must not depend on the other segments, nor on where its own is cut.
+	forward(p *Pass, out, in device.Buffer, at offsets)
+}
+
+// offsets are where a mixer's bytes start in each page and in the state.
+type offsets struct{ page, state int }
+
+// placeMixers lays the bytes of the range's mixers one after the other.
+func (m *Model) placeMixers() {
+	m.withMixers, m.end = nil, offsets{}
+	for _, l := range m.layers[m.Range.First:m.Range.End] {
+		if l.mixer != nil {
+			l.at = m.end
+			m.end.page += l.mixer.pageBytes()
+			m.end.state += l.mixer.stateBytes()
+			m.withMixers = append(m.withMixers, l)
+		}
+	}
+}
+
+// emptyPageBytes is the size of a page that no layer uses.
+const emptyPageBytes = 4 << 10
+
+// PageBytes is the size of the keys and values of kernels.PagePositions positions. It is never zero.
+func (m *Model) PageBytes() int { return cmp.Or(m.end.page, emptyPageBytes) }
+
+// StateBytes is the size of a sequence's state, which recurrent layers and sliding windows keep. It may be zero.
+func (m *Model) StateBytes() int { return m.end.state }
+
+// CopyPositions gives dst the first positions of src, which may be the same page, and zeros after them.
+// Any goroutine may call it.
+func (m *Model) CopyPositions(dst, src device.Page, positions int) {
+	var piece []byte
+	for _, l := range m.withMixers {
+		size := l.mixer.pageBytes()
+		if size == 0 {
+			continue
+		}
+		if len(piece) != size {
+			piece = make([]byte, size)
+		}
+		src.Read(piece, l.at.page)
+		l.mixer.clearPage(piece, positions)
+		dst.Write(l.at.page, piece)
+	}
+}
+
+// IsFiniteState reports whether the piece of a sequence's state from offset on holds no infinity and no NaN.
+func (m *Model) IsFiniteState(piece []byte, offset int) bool {
+	for _, l := range m.withMixers {
+		start := l.at.state - offset
+		from, to := max(start, 0), min(start+l.mixer.stateBytes(), len(piece))
+		if from < to && !l.mixer.isFiniteState(piece[from:to]) {
+			return false
+		}
+	}
+	return true
+}

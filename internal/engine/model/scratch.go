@@ -1,0 +1,65 @@
+package model
+
+import "github.com/sluice/sluice/internal/device"
+
+// bufferRequest asks for a buffer of activations. Requests with equal keys get the same one, so a layer
+// cannot keep anything in it for later.
+type bufferRequest struct {
+	bufferKey
+	dst   *device.Buffer
+	layer int
+}
+
+type bufferKey struct {
+	name       string
+	rows, cols int
+}
+
+func request(dst *device.Buffer, name string, rows, cols int) bufferRequest {
+	return bufferRequest{bufferKey: bufferKey{name, rows, cols}, dst: dst}
+}
+
+// scratch has Load put a buffer in dst, with so many rows for each token of a batch.
+func (b *binder) scratch(dst *device.Buffer, name string, rowsPerToken, cols int) {
+	b.buffers = append(b.buffers, bufferRequest{bufferKey{name, rowsPerToken, cols}, dst, b.layer})
+}
+
+// sharedBuffers lists those that all passes use. They can, since they take turns only between layers.
+func (m *Model) sharedBuffers(c Capacity) []bufferRequest {
+	all := []bufferRequest{request(&m.normed, "normed", c.Rows(), m.Hidden), request(&m.projected, "projected", c.Rows(), m.Hidden)}
+	if m.holds(0) {
+		all = append(all, request(&m.logits, "logits", c.DecodeRows, m.Vocab))
+	}
+	for _, r := range m.buffers {
+		if m.holds(r.layer) {
+			all = append(all, request(r.dst, r.name, r.rows*c.Rows(), r.cols))
+		}
+	}
+	return all
+}
+
+// ScratchBytes is the size of the activations: the shared ones, and those of one pass of each kind.
+func (m *Model) ScratchBytes(c Capacity) (total int64) {
+	isCounted := map[bufferKey]bool{}
+	for _, r := range append(m.sharedBuffers(c), m.emptyPass().buffers(c.PrefillRows+c.UnbrokenRows())...) {
+		if !isCounted[r.bufferKey] {
+			isCounted[r.bufferKey] = true
+			total += 4 * int64(r.rows) * int64(r.cols)
+		}
+	}
+	return total
+}
+
+func (m *Model) allocate(requests []bufferRequest) (err error) {
+	made := map[bufferKey]device.Buffer{}
+	for _, r := range requests {
+		if made[r.bufferKey] == nil {
+			made[r.bufferKey], err = m.device.NewBuffer(r.rows, r.cols)
+		}
+		if err != nil {
+			return err
+		}
+		*r.dst = made[r.bufferKey]
+	}
+	return nil
+}
