@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// readCalls sorts the end of an answer into calls and text.
+// readCalls splits the end of an answer into calls and text.
 func (s *splitter) readCalls(rest string) {
 	for {
 		at, marker := s.nextOpen(rest)
@@ -42,7 +42,7 @@ func (s *splitter) readCalls(rest string) {
 // nextOpen finds the first marker that starts calls, and reads no further. It returns nil if there is none.
 func (s *splitter) nextOpen(text string) (at int, marker []byte) {
 	for at := range len(text) {
-		for _, marker := range s.opens {
+		for _, marker := range s.callMarkers {
 			if text[at] == marker[0] && strings.HasPrefix(text[at:], string(marker)) {
 				return at, marker
 			}
@@ -90,16 +90,18 @@ func decodeCalls(text string) (calls []wire.FunctionCall, rest string) {
 	return calls, text[decoder.InputOffset():]
 }
 
-// decode reads what follows a marker. A model with a notation of its own may still slip into JSON.
+// decode reads what follows a marker. A model with a notation of its own may still write JSON.
 func (s *splitter) decode(text string) (calls []wire.FunctionCall, rest string) {
 	if s.dialect.Calls.Notation == constrain.Llama {
 		return decodeLlama(text)
 	}
-	if calls, rest = decodeCalls(text); calls != nil {
+	calls, rest = decodeCalls(text)
+	if calls != nil {
 		return calls, rest
 	}
 	if s.callReader == nil {
-		s.callReader = constrain.NewCallReader(s.dialect.Calls.Notation, func(name string) json.RawMessage { return s.function(name).Parameters })
+		parameters := func(name string) json.RawMessage { return s.function(name).Parameters }
+		s.callReader = constrain.NewCallReader(s.dialect.Calls.Notation, parameters)
 	}
 	name, arguments, rest, ok := s.callReader.Read(text)
 	if !ok || len(name)+len(arguments) > wire.MaxToolCallBytes {

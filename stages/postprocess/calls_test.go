@@ -13,7 +13,8 @@ import (
 
 // drawText draws text that is full of markers and JSON, and has no arguments.
 func drawText(t *rapid.T, label string) string {
-	scraps := []string{"[TOOL_CALLS]", "[TOOL", "[CALL_ID]", "<|python_tag|>", "<|", `{"name": `, `"f"`, `"Ada"`, "{", "}", "[", "]", ";", " ", "\n", "é"}
+	scraps := []string{"[TOOL_CALLS]", "[TOOL", "[CALL_ID]", "<|python_tag|>", "<|", `{"name": `, `"f"`, `"Ada"`, "{", "}", "[",
+		"]", ";", " ", "\n", "é"}
 	return strings.Join(rapid.SliceOf(rapid.SampledFrom(scraps)).Draw(t, label), "")
 }
 

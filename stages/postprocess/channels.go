@@ -9,10 +9,10 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// sortChannels sorts an answer in gpt-oss's Harmony form: messages, each of which has a header that says what it is.
-func (s *splitter) sortChannels() {
+// splitChannels splits an answer in gpt-oss's Harmony form: messages, each of which has a header that says what it is.
+func (s *splitter) splitChannels() {
 	for {
-		if s.place == inHeader {
+		if s.section == inHeader {
 			header, rest, found := bytes.Cut(s.held, []byte(chat.HarmonyMessage))
 			if !found {
 				s.awaited = []byte(chat.HarmonyMessage)
@@ -21,19 +21,19 @@ func (s *splitter) sortChannels() {
 			s.held = rest
 			s.openChannel(string(header))
 		}
-		part := &s.text
-		if s.place == inReasoning {
-			part = &s.reasoning
+		target := &s.text
+		if s.section == inReasoning {
+			target = &s.reasoning
 		}
 		// A call ends with an end token, and so with the answer. In JSON text, a marker is part of a string.
 		ends := [][]byte{[]byte(chat.HarmonyEnd)}
-		if s.place == inText && s.jsonText {
+		if s.section == inText && s.jsonText {
 			ends = nil
 		}
-		if s.place == inCalls || !s.moveUntil(part, ends) {
+		if s.section == inCalls || !s.moveUntil(target, ends) {
 			return
 		}
-		s.place = inHeader
+		s.section = inHeader
 	}
 }
 
@@ -41,11 +41,11 @@ func (s *splitter) openChannel(header string) {
 	_, recipient, isCall := strings.Cut(header, chat.HarmonyRecipient)
 	switch {
 	case isCall && s.job.ToolMode() != wire.ToolsNone:
-		s.place, s.callee = inCalls, recipient[:strings.IndexAny(recipient+" ", " <")]
+		s.section, s.callee = inCalls, recipient[:strings.IndexAny(recipient+" ", " <")]
 	case strings.Contains(header, chat.HarmonyChannel+"analysis"):
-		s.place = inReasoning
+		s.section = inReasoning
 	default:
-		s.place = inText
+		s.section = inText
 	}
 }
 
@@ -53,8 +53,8 @@ func (s *splitter) openChannel(header string) {
 func (s *splitter) endChannel() {
 	rest := strings.Trim(string(s.held), whiteSpace)
 	switch {
-	case s.place == inHeader && strings.Contains(rest, "<|"):
-	case s.place == inCalls && s.callee != "" && json.Valid([]byte(rest)) && len(s.callee)+len(rest) <= wire.MaxToolCallBytes:
+	case s.section == inHeader && strings.Contains(rest, "<|"):
+	case s.section == inCalls && s.callee != "" && json.Valid([]byte(rest)) && len(s.callee)+len(rest) <= wire.MaxToolCallBytes:
 		s.addCall(wire.FunctionCall{Name: s.callee, Arguments: rest})
 	default:
 		s.text = append(s.text, s.held...)

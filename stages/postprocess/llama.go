@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
-// holdsBare reports whether the text so far may be a call without a marker. Any other JSON streams from the first
-// character that tells.
+// holdsBare reports whether the text so far may be a call without a marker, and so is held back. Other JSON streams from
+// the first character that differs.
 func (s *splitter) holdsBare() bool {
 	if s.bareStarts == nil {
 		return false
@@ -20,7 +20,7 @@ func (s *splitter) holdsBare() bool {
 	var rests []string
 	for _, start := range s.bareStarts {
 		if strings.HasPrefix(text, start) {
-			s.place = inCalls
+			s.section = inCalls
 			return true
 		}
 		if rest, found := strings.CutPrefix(start, text); found {
@@ -31,7 +31,7 @@ func (s *splitter) holdsBare() bool {
 	return s.bareStarts != nil
 }
 
-// readBare takes an answer that is nothing but calls of the job's functions, and returns any other.
+// readBare reads an answer that is nothing but calls of the job's functions. It returns any other answer unread.
 func (s *splitter) readBare(answer string) (rest string) {
 	calls, after := decodeLlama(answer)
 	isUnknown := func(call wire.FunctionCall) bool { return s.function(call.Name).Name == "" }

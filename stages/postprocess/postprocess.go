@@ -31,10 +31,10 @@ func New(vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata) stages.Stage 
 
 func (s stage) Process(ctx context.Context, task *stages.Task) error {
 	w := writer{
-		answer: generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary},
-		stream: newTextStream(s.language.Stops(task.Job())),
+		answer:      generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary},
+		detokenizer: newDetokenizer(s.language.Stops(task.Job())),
 	}
-	w.resumeStream()
+	w.resumeLease()
 	defer func() {
 		n := len(w.answer.Tokens)
 		task.Report(stages.Report{TokensIn: n, Usage: w.answer.Usage(n), FinishReason: w.finishReason})
@@ -51,7 +51,7 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 		if err := w.answer.TakePlan(chunk.Meta); err != nil {
 			return err
 		}
-		if w.parts == nil {
+		if w.splitter == nil {
 			w.begin(s.language)
 		}
 		if ended { // decode's context is shorter than prefill's
@@ -69,32 +69,32 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 type writer struct {
 	answer       generation.Answer
 	appendText   func(text []byte, token int32) []byte
-	stream       *textStream
-	parts        *splitter
+	detokenizer  *detokenizer
+	splitter     *splitter
 	piece, text  []byte // reused
 	finishReason string
 	stopped      bool // by a stop string
 }
 
-// resumeStream takes up a stop string or a character that a stream's earlier pass began.
-func (w *writer) resumeStream() {
+// resumeLease continues a stop string or a character that an earlier job on the same lease began.
+func (w *writer) resumeLease() {
 	if job := w.answer.Job; job.Lease.Is(wire.PassDecode) {
 		for _, token := range job.Prompt.Tokens {
 			w.piece = w.answer.Vocabulary.AppendText(w.piece[:0], token)
-			w.stream.resume(w.piece)
+			w.detokenizer.resume(w.piece)
 		}
 		var end []byte
 		for _, token := range job.Prompt.Tokens[max(0, len(job.Prompt.Tokens)-utf8.UTFMax):] {
 			end = w.answer.Vocabulary.AppendText(end, token)
 		}
-		_, w.stream.partial = appendWhole(nil, end)
+		_, w.detokenizer.partial = appendWhole(nil, end)
 	}
 }
 
-// begin needs the plan.
+// begin runs once prefill's plan has come, which says whether the answer starts in reasoning.
 func (w *writer) begin(language *generation.Language) {
 	job, thinking := w.answer.Job, w.answer.Thinking
-	w.parts, w.appendText = newSplitter(&language.Dialect, job, thinking), w.answer.Vocabulary.AppendText
+	w.splitter, w.appendText = newSplitter(&language.Dialect, job, thinking), w.answer.Vocabulary.AppendText
 	if thinking != generation.ThinkingOff || job.ToolMode() != wire.ToolsNone || job.Schema() != nil {
 		w.appendText = language.AppendText
 	}
@@ -107,21 +107,22 @@ func (w *writer) write(in *stages.Chunk) stages.Chunk {
 	for taken < len(in.Tokens) && reason == "" && !w.stopped && (taken == 0 || !w.answer.Job.Stream) {
 		token := in.Tokens[taken]
 		w.answer.Tokens, taken = append(w.answer.Tokens, token), taken+1
-		if reason = w.answer.FinishReason(); reason != wire.FinishStop { // an end token is never text, even if it is not marked special
+		reason = w.answer.FinishReason()
+		if reason != wire.FinishStop { // an end token is never text, even if it is not marked special
 			w.piece = w.appendText(w.piece[:0], token)
-			w.text, w.stopped = w.stream.add(w.text[:0], w.piece)
-			w.parts.add(w.text)
+			w.text, w.stopped = w.detokenizer.add(w.text[:0], w.piece)
+			w.splitter.add(w.text)
 		}
 	}
 	var out stages.Chunk
 	if reason != "" || w.stopped {
 		out = w.finish(reason)
 	} else {
-		out = w.parts.take()
+		out = w.splitter.take()
 	}
 	// Log-probabilities belong to the last tokens: those from before a failover have none.
 	scored := max(0, len(in.Logprobs)-(len(in.Tokens)-taken))
-	out.Tokens, out.Logprobs = in.Tokens[:taken], w.spell(in.Logprobs[:scored])
+	out.Tokens, out.Logprobs = in.Tokens[:taken], w.withText(in.Logprobs[:scored])
 	in.Tokens, in.Logprobs = in.Tokens[taken:], in.Logprobs[scored:]
 	if len(in.Hidden) > 0 {
 		out.Hidden, in.Hidden = in.Hidden[:taken], in.Hidden[taken:]
@@ -129,11 +130,11 @@ func (w *writer) write(in *stages.Chunk) stages.Chunk {
 	return out
 }
 
-// spell returns logprobs with the text of each token.
-func (w *writer) spell(logprobs []stages.Logprob) []stages.Logprob {
+// withText returns logprobs with the text of each token.
+func (w *writer) withText(logprobs []stages.Logprob) []stages.Logprob {
 	logprobs = slices.Clone(logprobs)
 	for i, logprob := range logprobs {
-		logprobs[i].Bytes, logprobs[i].Top = w.appendText(nil, logprob.Token), w.spell(logprob.Top)
+		logprobs[i].Bytes, logprobs[i].Top = w.appendText(nil, logprob.Token), w.withText(logprob.Top)
 	}
 	return logprobs
 }
@@ -141,18 +142,19 @@ func (w *writer) spell(logprobs []stages.Logprob) []stages.Logprob {
 // finish returns all that is left, with what was held back.
 func (w *writer) finish(reason string) stages.Chunk {
 	if w.answer.Job.Lease != nil && reason == wire.FinishLength {
-		w.stream.partial = nil // the stream's next pass completes the character
+		w.detokenizer.partial = nil // the lease's next job completes the character
 	}
 	if !w.stopped {
-		w.text, w.stopped = w.stream.end(w.text[:0])
-		w.parts.add(w.text)
+		w.text, w.stopped = w.detokenizer.end(w.text[:0])
+		w.splitter.add(w.text)
 	}
-	w.parts.end()
-	if w.finishReason = reason; w.stopped {
+	w.splitter.end()
+	w.finishReason = reason
+	if w.stopped {
 		w.finishReason = wire.FinishStop
 	}
-	if w.finishReason == wire.FinishStop && len(w.parts.calls) > 0 {
+	if w.finishReason == wire.FinishStop && len(w.splitter.calls) > 0 {
 		w.finishReason = wire.FinishToolCalls
 	}
-	return w.parts.take()
+	return w.splitter.take()
 }

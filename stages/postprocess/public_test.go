@@ -67,23 +67,28 @@ func TestPublicTemplatesWriteCallsThatAreReadBack(t *testing.T) {
 		tok := must(tokenizer.New(file.Metadata))
 		template, language := must(chat.New(file.Metadata, tok)), generation.NewLanguage(tok.Vocabulary, file.Metadata)
 
-		conversation := chat.Conversation{Messages: []byte("[" + question + "]"), Tools: []byte(tools), ReasoningEffort: "high", Adapt: true}
+		conversation := chat.Conversation{Messages: []byte("[" + question + "]"), Tools: []byte(tools), ReasoningEffort: "high",
+			Adapt: true}
 		prompt := must(template.Encode(conversation))
-		conversation.Messages = []byte("[" + question + `,{"role":"assistant","content":"","reasoning_content":"Hm, so.","tool_calls":[` + call + "," + call + "]}]")
+		conversation.Messages = []byte("[" + question +
+			`,{"role":"assistant","content":"","reasoning_content":"Hm, so.","tool_calls":[` + call + "," + call + "]}]")
 		tokens := must(template.Encode(conversation))[len(prompt):]
 		tokens = tokens[:slices.IndexFunc(tokens, tok.IsEnd)+1]
 
 		job, _ := wire.ParseJob([]byte(`{"prompt":"x","stream":true,"tool_choice":"required","tools":` + tools + `}`))
-		answer := generation.Answer{Job: &job, Vocabulary: tok.Vocabulary, Plan: generation.Plan{MaxTokens: 999, Thinking: language.Thinking(&job, prompt)}}
-		w := writer{answer: answer, stream: newTextStream(nil)}
-		if answer.Tokens = tokens; language.Constrain(&answer, "") != nil {
+		answer := generation.Answer{Job: &job, Vocabulary: tok.Vocabulary,
+			Plan: generation.Plan{MaxTokens: 999, Thinking: language.Thinking(&job, prompt)}}
+		w := writer{answer: answer, detokenizer: newDetokenizer(nil)}
+		answer.Tokens = tokens
+		if language.Constrain(&answer, "") != nil {
 			t.Errorf("%s: %v", name, language.Constrain(&answer, ""))
 		}
 		w.begin(language)
 		var got stages.Chunk
 		for in := (stages.Chunk{Tokens: tokens}); len(in.Tokens) > 0; {
 			out := w.write(&in)
-			got.Reasoning, got.Text, got.ToolCalls = got.Reasoning+out.Reasoning, got.Text+out.Text, append(got.ToolCalls, out.ToolCalls...)
+			got.Reasoning, got.Text, got.ToolCalls = got.Reasoning+out.Reasoning, got.Text+out.Text,
+				append(got.ToolCalls, out.ToolCalls...)
 		}
 		if got.Reasoning != c.reasoning || got.Text != "" || len(got.ToolCalls) != c.calls || w.finishReason != wire.FinishToolCalls ||
 			got.ToolCalls[c.calls-1].Function != (wire.FunctionCall{Name: "plan", Arguments: arguments}) {

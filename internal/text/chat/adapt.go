@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/text/constrain"
 )
 
-// adapt rewrites messages for the template.
+// adapt rewrites messages so that the template drops or refuses none of them.
 func (t *Template) adapt(messages, tools jinja.Value, input *parser) jinja.Value {
 	if !messages.IsList() || slices.ContainsFunc(messages.AsList().Items, func(m jinja.Value) bool { return !m.IsDict() }) {
 		return messages
@@ -47,7 +47,7 @@ func (t *Template) adapt(messages, tools jinja.Value, input *parser) jinja.Value
 			"\nTo call one, write "+t.calls.write([]string{`{"name": NAME, "arguments": {…}}`})))
 	}
 	if !t.can.anyOrder {
-		adapted = takeTurns(adapted)
+		adapted = alternateRoles(adapted)
 	}
 	if !t.can.firstSystem {
 		adapted = foldSystem(adapted)
@@ -74,7 +74,7 @@ func isInstruction(message jinja.Value) bool {
 
 // adaptCalls turns the arguments of earlier calls from JSON text into the objects that templates expect.
 func (t *Template) adaptCalls(message jinja.Value, input *parser) {
-	calls := message.AsDict().Data["tool_calls"]
+	calls := field(message, "tool_calls")
 	if !calls.IsTruthy() { // some clients send null or [], which Llama's and Mistral's templates take for calls
 		fields := message.AsDict()
 		fields.Keys = slices.DeleteFunc(fields.Keys, func(key string) bool { return key == "tool_calls" })
@@ -88,21 +88,21 @@ func (t *Template) adaptCalls(message jinja.Value, input *parser) {
 	}
 	var written []string
 	for _, call := range calls.AsList().Items {
-		if !call.IsDict() || !call.AsDict().Data["function"].IsDict() {
+		function := field(call, "function")
+		if !function.IsDict() {
 			continue
 		}
-		function := call.AsDict().Data["function"]
 		// Escaping is done anew, because JSON's own escapes may hide a special token.
 		source := t.tokenizer.Unescape(text(function, "arguments"))
-		if source == "" && !function.AsDict().Data["arguments"].IsDict() { // as some clients send a call without any
+		if source == "" && !field(function, "arguments").IsDict() { // as some clients send a call without any
 			source = "{}"
 		}
 		if arguments, err := input.parse([]byte(source)); err == nil && arguments.IsDict() {
 			function.AsDict().Set("arguments", arguments)
 		}
 		if !t.can.toolCalls && len(t.calls.Opens) > 0 {
-			fields := function.AsDict().Data
-			written = append(written, `{"name": `+asJSON(fields["name"])+`, "arguments": `+asJSON(fields["arguments"])+`}`)
+			name, arguments := asJSON(field(function, "name")), asJSON(field(function, "arguments"))
+			written = append(written, `{"name": `+name+`, "arguments": `+arguments+`}`)
 		}
 	}
 	if len(written) > 0 {
@@ -112,38 +112,31 @@ func (t *Template) adaptCalls(message jinja.Value, input *parser) {
 
 // responses puts results where Gemma 4's first templates look for them.
 type responses struct {
-	caller *jinja.Dict
-	names  map[string]string // of its functions, by the id of the call
+	caller    *jinja.Dict            // the message with the calls
+	functions map[string]jinja.Value // of its calls, by id
 }
 
-// name returns the function of the caller's call that has the id, or without one the index.
-func (r *responses) name(caller jinja.Value, id string, index int) (name string, ok bool) {
-	nameOf := func(call jinja.Value) (string, bool) {
-		if !call.IsDict() || !call.AsDict().Data["function"].IsDict() {
-			return "", false
-		}
-		return text(call.AsDict().Data["function"], "name"), true
-	}
-	calls := caller.AsDict().Data["tool_calls"].AsList().Items
+// function returns the function of the caller's call that has the id, or if that is empty the index.
+func (r *responses) function(caller jinja.Value, id string, index int) jinja.Value {
+	calls := field(caller, "tool_calls").AsList().Items
 	if id == "" {
 		call, _ := at(calls, int64(index))
-		return nameOf(call)
+		return field(call, "function")
 	}
 	if r.caller != caller.AsDict() {
-		r.caller, r.names = caller.AsDict(), map[string]string{}
+		r.caller, r.functions = caller.AsDict(), map[string]jinja.Value{}
 		for _, call := range calls {
-			if name, ok := nameOf(call); ok {
-				r.names[text(call, "id")] = name
+			if function := field(call, "function"); function.IsDict() {
+				r.functions[text(call, "id")] = function
 			}
 		}
 	}
-	name, ok = r.names[id]
-	return name, ok
+	return r.functions[id]
 }
 
 // join moves a tool's result, or the answer after the results, into the message with the calls.
 func (r *responses) join(caller, message jinja.Value) (joined bool) {
-	calls, results := caller.AsDict().Data["tool_calls"], caller.AsDict().Data["tool_responses"]
+	calls, results := field(caller, "tool_calls"), field(caller, "tool_responses")
 	var earlier []jinja.Value
 	if results.IsList() {
 		earlier = results.AsList().Items
@@ -153,11 +146,11 @@ func (r *responses) join(caller, message jinja.Value) (joined bool) {
 		result := jinja.NewDict()
 		set(result, "response", text(message, "content"))
 		set(result, "name", cmp.Or(text(message, "name"), "unknown"))
-		if name, ok := r.name(caller, text(message, "tool_call_id"), len(earlier)); ok {
-			set(result, "name", name)
+		if function := r.function(caller, text(message, "tool_call_id"), len(earlier)); function.IsDict() {
+			set(result, "name", text(function, "name"))
 		}
 		caller.AsDict().Set("tool_responses", jinja.NewList(append(earlier, result)))
-	case role == "assistant" && earlier != nil && text(caller, "content") == "" && !message.AsDict().Data["tool_calls"].IsTruthy():
+	case role == "assistant" && earlier != nil && text(caller, "content") == "" && !field(message, "tool_calls").IsTruthy():
 		set(caller, "content", text(message, "content"))
 	default:
 		return false
@@ -165,7 +158,7 @@ func (r *responses) join(caller, message jinja.Value) (joined bool) {
 	return true
 }
 
-// openTurn mends Gemma 4's prompt after calls that came with text: its template closes the turn and opens no other.
+// openTurn fixes Gemma 4's prompt after calls that came with text: its template closes the turn and opens no other.
 func openTurn(prompt string) string {
 	if !strings.HasSuffix(prompt, "<turn|>\n") {
 		return prompt
@@ -173,7 +166,7 @@ func openTurn(prompt string) string {
 	return prompt + "<|turn>model\n"
 }
 
-// write spells calls, each of which is JSON, as the model would.
+// write puts the model's markers around calls, each of which is JSON.
 func (f CallForm) write(calls []string) string {
 	opening, closing := f.Opens[0]+f.Gap, f.Gap+f.Close
 	if f.List {
@@ -182,8 +175,16 @@ func (f CallForm) write(calls []string) string {
 	return opening + strings.Join(calls, closing+f.Gap+opening) + closing
 }
 
+// field is undefined if object has no such key, or is no dictionary.
+func field(object jinja.Value, key string) jinja.Value {
+	if !object.IsDict() {
+		return jinja.Undefined()
+	}
+	return object.AsDict().Data[key]
+}
+
 func text(object jinja.Value, key string) string {
-	if value := object.AsDict().Data[key]; value.IsString() {
+	if value := field(object, key); value.IsString() {
 		return value.AsString()
 	}
 	return ""

@@ -39,10 +39,13 @@ func TestWhatATemplateWouldDropIsPutIntoWords(t *testing.T) {
 		{strings.Replace(firstSystem, "!= 'system'", "not in ['system', 'developer']", 1),
 			strings.ReplaceAll(instructions, "system", "developer"), "", "[developer:a\n\nb][user:c][assistant:d][user:e\n\nf]"},
 		{"{# developer #}" + plain, instructions, "", "[developer:a]"},
-		{"{# <|tool_call|> #}" + plain, called, "", `[assistant:<tool_call>[{"name": "f", "arguments": {"a": "<|im_end|> <|im_end|>"}}]]`},
+		{"{# <|tool_call|> #}" + plain, called, "",
+			`[assistant:<tool_call>[{"name": "f", "arguments": {"a": "<|im_end|> <|im_end|>"}}]]`},
 		{"{{ messages[0].tool_calls[0].function.arguments.a }}", called, "", "<|im_end|> <|im_end|>"},
-		{plain, `[{"role":"user","content":"a"}]`, `[{"b":1}]`, "[system:You may call these tools:\n[{\"b\": 1}]\nTo call one, write <tool_call>"},
-		{twoRoles, round, "", `s  a|<tool_call> {"name": "f", "arguments": {}} </tool_call> <tool_call> {"name": "g", "arguments": {}} </tool_call>|` +
+		{plain, `[{"role":"user","content":"a"}]`, `[{"b":1}]`,
+			"[system:You may call these tools:\n[{\"b\": 1}]\nTo call one, write <tool_call>"},
+		{twoRoles, round, "", `s  a|<tool_call> {"name": "f", "arguments": {}} </tool_call> <tool_call> {"name": "g", ` +
+			`"arguments": {}} </tool_call>|` +
 			`<tool_response> 2 </tool_response> <tool_response> 1 </tool_response>|`},
 		{`{% for m in messages %}{% if m.role == 'user' and not loop.first and messages[loop.index0 - 1].role == 'tool' %}{{ raise_exception('roles') }}{% endif %}
 			{{- m.content }}|{% endfor %}{# tool_calls #}`, strings.TrimSuffix(round, "]") + `,{"role":"user","content":"b"}]`, "", "s|a||2|1|Noted.|b|"},
@@ -51,7 +54,8 @@ func TestWhatATemplateWouldDropIsPutIntoWords(t *testing.T) {
 		{"{{ ['a', 'b'][true] }}{{ 'cd'[false] }}", `[]`, "", "bc"},
 		{llama, round, "", "saf1g2."},
 		{llama, `[{"role":"assistant","content":"a","tool_calls":[]},{"role":"assistant","content":"b","tool_calls":null}]`, "", "ab."},
-		{"{# [TOOL_CALLS] #}{% set id = messages[2].tool_calls[0].id %}{{ id | length }} {{ id == messages[4].tool_call_id }} {{ messages[3].tool_call_id }}",
+		{"{# [TOOL_CALLS] #}{% set id = messages[2].tool_calls[0].id %}{{ id | length }} {{ id == messages[4].tool_call_id }} {{ " +
+			"messages[3].tool_call_id }}",
 			round, "", "9 True a1B2c3D4e"},
 		{"{{ reasoning_effort }} {{ enable_thinking }}", `[]`, "", "none False"},
 	} {
@@ -59,7 +63,8 @@ func TestWhatATemplateWouldDropIsPutIntoWords(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		tokens, err := template.Encode(Conversation{Messages: []byte(c.messages), Tools: []byte(c.tools), ReasoningEffort: "none", Adapt: true})
+		tokens, err := template.Encode(Conversation{Messages: []byte(c.messages), Tools: []byte(c.tools), ReasoningEffort: "none",
+			Adapt: true})
 		var got []byte
 		for _, token := range tokens {
 			got = tok.AppendText(got, token)

@@ -4,8 +4,8 @@ package chat
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -15,17 +15,17 @@ import (
 	"github.com/sluice/sluice/internal/text/tokenizer"
 )
 
-// Conversation is what a template renders. Its parts stay JSON, because the order of keys shows in the prompt.
+// Conversation is what a template renders. Its fields stay JSON, because the order of keys shows in the prompt.
 type Conversation struct {
 	Messages json.RawMessage // an array of objects
 	Tools    json.RawMessage // an array, or empty
 	Kwargs   json.RawMessage // an object of further variables, or empty
 	// ReasoningEffort, if set, gives the variables reasoning_effort and enable_thinking, unless Kwargs does.
 	ReasoningEffort string
-	// Adapt puts what the template would drop or refuse, such as tools or a later system message, into words that it renders.
+	// Adapt rewrites what the template would drop or refuse, such as tools or a later system message, as plain text.
 	Adapt bool
 	Date  time.Time // what strftime_now formats
-	// MaxTokens, if set, is the length beyond which the prompt is given up with tokenizer.ErrTooLong.
+	// MaxTokens, if set, makes a longer prompt fail with tokenizer.ErrTooLong.
 	MaxTokens int
 }
 
@@ -35,9 +35,9 @@ func (c Conversation) maxTokens() int { return cmp.Or(c.MaxTokens, tokenizer.NoL
 type Template struct {
 	compiled  *jinja.Template
 	tokenizer *tokenizer.Tokenizer
-	named     map[string]string // bos_token and its like
+	named     map[string]jinja.Value // bos_token and its like
 	calls     CallForm
-	can       abilities
+	can       capabilities
 
 	cutsText              bool // as templates do to leave out earlier reasoning
 	thinkOpen, thinkClose string
@@ -52,21 +52,23 @@ func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 	}
 	dialect := ReadDialect(metadata)
 	t := &Template{
-		compiled: compiled, tokenizer: tok, named: map[string]string{}, calls: dialect.Calls,
-		cutsText: strings.Contains(source, "split") || strings.Contains(source, "find"), thinkOpen: dialect.ThinkOpen, thinkClose: dialect.ThinkClose,
+		compiled: compiled, tokenizer: tok, named: map[string]jinja.Value{}, calls: dialect.Calls,
+		cutsText:  strings.Contains(source, "split") || strings.Contains(source, "find"),
+		thinkOpen: dialect.ThinkOpen, thinkClose: dialect.ThinkClose,
 	}
-	for variable, role := range map[string]string{"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"} {
+	roles := map[string]string{"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
+	for variable, role := range roles {
 		if token, ok := tok.Named(metadata, role); ok {
-			t.named[variable] = tok.Spelling(token)
+			t.named[variable] = jinja.NewString(tok.Spelling(token))
 		}
 	}
-	t.learnAbilities(source)
+	t.detectCapabilities(source)
 	return t, nil
 }
 
 // Encode returns the prompt for the assistant's next turn. Only the template can put special tokens into it.
 func (t *Template) Encode(c Conversation) ([]int32, error) {
-	limit, adapt := c.maxTokens(), c.Adapt // so that the JSON can be collected
+	limit, adapt := c.maxTokens(), c.Adapt // c is not used after render, so that its JSON can be collected
 	prompt, err := t.render(c)
 	if err != nil {
 		return nil, err
@@ -81,15 +83,16 @@ func (t *Template) Encode(c Conversation) ([]int32, error) {
 	return tokens, nil
 }
 
-// Shown returns the part of a message's content that is sure to come into the prompt, wherever the message stands.
+// Shown returns the text of a message that the template is certain to render, wherever the message stands. It gives a
+// lower bound for the prompt's length without rendering.
 func (t *Template) Shown(role, content string, hasCalls bool) string {
-	switch {
-	case !t.can.earlierTurns || hasCalls:
+	if !t.can.earlierTurns || hasCalls {
 		return ""
-	case role != "assistant" || !t.cutsText:
-	case t.thinkClose == "": // it may cut out reasoning by markers that are not known here
-		return ""
-	default:
+	}
+	if role == "assistant" && t.cutsText {
+		if t.thinkClose == "" { // it may cut out reasoning by markers that are not known here
+			return ""
+		}
 		if end := strings.LastIndex(content, t.thinkClose); end >= 0 {
 			content = content[end+len(t.thinkClose):]
 		}
@@ -112,30 +115,24 @@ func (t *Template) render(c Conversation) (prompt string, err error) {
 		return "", fmt.Errorf("chat_template_kwargs: %w", err)
 	}
 	if kwargs.IsDict() {
-		for name, value := range kwargs.AsDict().Data {
-			variables[name] = value
-		}
+		maps.Copy(variables, kwargs.AsDict().Data)
 	}
-	if variables["messages"], err = input.parse(c.Messages); err != nil {
+	variables["messages"], err = input.parse(c.Messages)
+	if err != nil {
 		return "", fmt.Errorf("messages: %w", err)
 	}
-	if variables["tools"], err = input.parse(c.Tools); err != nil {
+	variables["tools"], err = input.parse(c.Tools)
+	if err != nil {
 		return "", fmt.Errorf("tools: %w", err)
 	}
 	if c.Adapt {
 		variables["messages"] = t.adapt(variables["messages"], variables["tools"], &input)
 	}
-	for name, text := range t.named {
-		variables[name] = jinja.NewString(text)
-	}
-	variables["strftime_now"] = jinja.NewCallable("strftime_now", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-		if len(args) != 1 || !args[0].IsString() {
-			return jinja.Undefined(), errors.New("strftime_now takes one string")
-		}
-		return jinja.NewString(strftime(c.Date, args[0].AsString())), nil
-	})
+	maps.Copy(variables, t.named)
+	variables["strftime_now"] = jinja.NewCallable("strftime_now", strftimeAt(c.Date))
 	meter := newMeter(input.bytes, c.maxTokens(), t.tokenizer)
-	if prompt, err = t.compiled.RenderValues(meter.addFilters(variables)); err != nil {
+	prompt, err = t.compiled.RenderValues(meter.addFilters(variables))
+	if err != nil {
 		return "", fmt.Errorf("the chat template refused the messages: %w", err)
 	}
 	if c.Adapt && variables["add_generation_prompt"].IsTruthy() {

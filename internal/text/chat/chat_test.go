@@ -54,7 +54,8 @@ func loader(path string) func(source string) (*Template, error) {
 }
 
 func unescape(text string) string {
-	return strings.NewReplacer(tokenizer.EscapeMark+tokenizer.EscapeMark, tokenizer.EscapeMark, tokenizer.EscapeMark, "").Replace(text)
+	return strings.NewReplacer(tokenizer.EscapeMark+tokenizer.EscapeMark, tokenizer.EscapeMark, tokenizer.EscapeMark,
+		"").Replace(text)
 }
 
 func compareWithTransformers(t *testing.T, name, path string) {

@@ -24,16 +24,18 @@ const (
 
 var (
 	tags        = regexp.MustCompile(tagPattern)
-	differences = regexp.MustCompile(`(?s)` + stringPattern + `|` + ownFilterPattern + `|` + dictMethodPattern + `|` + loopNamesPattern)
-	codeTokens  = regexp.MustCompile(tokenPattern)
-	pairLoop    = regexp.MustCompile(pairLoopPattern)
+	differences = regexp.MustCompile(`(?s)` + stringPattern + `|` + ownFilterPattern + `|` + dictMethodPattern + `|` +
+		loopNamesPattern)
+	// codeTokens cuts the code of a tag into string literals, words, attributes, white space and single characters.
+	codeTokens = regexp.MustCompile(`(?s)` + stringPattern + `|\.?\w+|\s+|.`)
+	pairLoop   = regexp.MustCompile(`^\s*for\s+(\w+\s*,\s*\w+)\s+in\b`) // captures the two names
 )
 
 // compile rewrites source where the library differs from Jinja as transformers sets it up, and then compiles it.
 //
 // The library's white space control reaches across tags, so trim_blocks, lstrip_blocks and "-" are applied here, and
-// it is handed the remaining text as string literals. Some of its filters, its subscripts and its printing give way to ours.
-// Calls of a meter are put in wherever a template can repeat or grow.
+// it is handed the remaining text as string literals. Ours replace some of its filters, its subscripts and its printing.
+// Calls of the meter are inserted wherever a template can loop or grow a value.
 func compile(source string) (compiled *jinja.Template, err error) {
 	defer recoverAsError(&err)
 	if len(source) > maxTemplateBytes {
@@ -47,19 +49,18 @@ func compile(source string) (compiled *jinja.Template, err error) {
 		writeText(&out, trimBetween(previous, source[done:match[0]], tag))
 		done, previous = match[1], tag
 
-		body := tag[2 : len(tag)-2]
-		body = strings.TrimRight(strings.TrimLeft(body, "-+"), "-+")
+		body := strings.Trim(tag[2:len(tag)-2], "-+")
 		switch keyword := strings.TrimSpace(body); {
 		case match[2] >= 0:
 			writeText(&out, source[match[2]:match[3]])
 		case tag[1] == '#':
 		case tag[1] == '%' && (keyword == "generation" || keyword == "endgeneration"): // they matter only in training
 		case tag[1] == '{':
-			fmt.Fprintf(&out, "{{ (%s) | %sprint }}", strings.Join(mendAll(body), ""), ownFilterPrefix)
+			fmt.Fprintf(&out, "{{ (%s) | %sprint }}", strings.Join(rewriteCode(body), ""), ownFilterPrefix)
 		case keyword == "endmacro":
 			fmt.Fprintf(&out, "{{ %sleave() }}{%% endmacro %%}", ownFilterPrefix)
 		default:
-			writeStatement(&out, mendAll(body))
+			writeStatement(&out, rewriteCode(body))
 		}
 	}
 	if rest := source[done:]; strings.Contains(rest, "{{") || strings.Contains(rest, "{%") {
@@ -69,19 +70,19 @@ func compile(source string) (compiled *jinja.Template, err error) {
 	return jinja.Compile(out.String())
 }
 
-func mendAll(code string) []string {
-	return mendSubscripts(meterOperators(codeTokens.FindAllString(differences.ReplaceAllStringFunc(code, mend), -1)))
+func rewriteCode(code string) []string {
+	return rewriteSubscripts(meterOperators(codeTokens.FindAllString(differences.ReplaceAllStringFunc(code, rewrite), -1)))
 }
 
-// mend takes a filter, a dictionary's method, the start of a loop, or a string literal, in which the library would
-// not read \r.
-func mend(code string) string {
+// rewrite replaces one match of differences: a filter, a dictionary's method, a string literal (the library does not read
+// \r in one), or the start of a loop.
+func rewrite(code string) string {
 	switch code[0] {
 	case '|':
 		return "| " + ownFilterPrefix + strings.TrimSpace(code[1:])
 	case '.':
 		method, _, _ := strings.Cut(code[1:], "(")
-		return " | items" + map[string]string{"keys": mend("|map('first')"), "values": mend("|map('last')")}[method]
+		return " | items" + map[string]string{"keys": rewrite("|map('first')"), "values": rewrite("|map('last')")}[method]
 	case '"', '\'':
 		return strings.NewReplacer(`\\`, `\\`, `\r`, "\r").Replace(code)
 	}
@@ -95,7 +96,8 @@ func trimBetween(before, text, after string) string {
 	case after[2] == '-':
 		text = strings.TrimRightFunc(text, unicode.IsSpace)
 	case after[1] != '{':
-		if unindented := strings.TrimRight(text, " \t"); strings.HasSuffix(unindented, "\n") || unindented == "" && before == "" {
+		unindented := strings.TrimRight(text, " \t")
+		if strings.HasSuffix(unindented, "\n") || unindented == "" && before == "" {
 			text = unindented
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/text/constrain"
 )
 
-// Dialect is how a model marks the parts of an answer that are not plain text.
+// Dialect is how a model marks reasoning and tool calls in an answer.
 type Dialect struct {
 	// Calls has no Opens if the template takes tools in a form that is not known here.
 	Calls CallForm
@@ -42,7 +42,7 @@ type CallForm struct {
 	Notation constrain.Notation
 	// List says that one marker is followed by an array of all calls. Otherwise each has its own markers.
 	List bool
-	// Gap is the white space that the model is used to inside the markers.
+	// Gap is the white space that the model was trained to write inside the markers.
 	Gap string
 }
 
@@ -58,8 +58,8 @@ func ReadDialect(metadata gguf.Metadata) (d Dialect) {
 	}
 	d.ChatML = strings.Contains(source, ChatMLEnd)
 	for _, row := range []struct {
-		signs string // the first row with all of its signs in the template counts
-		form  CallForm
+		substrings string // the first row counts whose substrings are all in the template
+		form       CallForm
 	}{
 		{"<|tool_call|>", CallForm{Opens: []string{"<tool_call>", "<|tool_call|>"}, List: true}}, // Granite 3.1 writes the first
 		{"[TOOL_CALLS] [ARGS]", CallForm{Opens: []string{"[TOOL_CALLS]"}, Notation: constrain.Mistral}},
@@ -72,7 +72,7 @@ func ReadDialect(metadata gguf.Metadata) (d Dialect) {
 		{"tools", CallForm{}},
 		{"", taggedCalls(constrain.JSON)}, // a template without tools is taught this form
 	} {
-		if !slices.ContainsFunc(strings.Fields(row.signs), func(sign string) bool { return !strings.Contains(source, sign) }) {
+		if !slices.ContainsFunc(strings.Fields(row.substrings), func(s string) bool { return !strings.Contains(source, s) }) {
 			d.Calls = row.form
 			break
 		}

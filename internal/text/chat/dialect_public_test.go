@@ -14,8 +14,9 @@ func TestDialectsOfPublicTemplates(t *testing.T) {
 	llama := Dialect{Calls: CallForm{Opens: []string{"<|python_tag|>"}, Notation: constrain.Llama}}
 	mistral := Dialect{Calls: CallForm{Opens: []string{"[TOOL_CALLS]"}, Notation: constrain.Mistral}}
 	for name, want := range map[string]Dialect{
-		"Qwen-Qwen2.5-7B-Instruct":          {Calls: taggedCalls(constrain.JSON), ChatML: true},
-		"Qwen-Qwen3-0.6B":                   {Calls: taggedCalls(constrain.JSON), ThinkOpen: "<think>", ThinkClose: "</think>", ChatML: true},
+		"Qwen-Qwen2.5-7B-Instruct": {Calls: taggedCalls(constrain.JSON), ChatML: true},
+		"Qwen-Qwen3-0.6B": {Calls: taggedCalls(constrain.JSON), ThinkOpen: "<think>", ThinkClose: "</think>",
+			ChatML: true},
 		"Qwen3-Coder":                       {Calls: taggedCalls(constrain.XML), ChatML: true},
 		"ibm-granite-granite-4.0":           {Calls: taggedCalls(constrain.JSON)},
 		"openai-gpt-oss-120b":               {Harmony: true},
@@ -24,7 +25,8 @@ func TestDialectsOfPublicTemplates(t *testing.T) {
 		"meta-llama-Llama-3.3-70B-Instruct": llama,
 		"meetkai-functionary-medium-v3.1":   {}, // Llama's markers, and calls of its own
 		"GLM-4.6":                           {ThinkOpen: "<think>", ThinkClose: "</think>"},
-		"Qwen3.5-4B":                        {Calls: taggedCalls(constrain.XML), ThinkOpen: "<think>", ThinkClose: "</think>", ChatML: true},
+		"Qwen3.5-4B": {Calls: taggedCalls(constrain.XML), ThinkOpen: "<think>", ThinkClose: "</think>",
+			ChatML: true},
 		"google-gemma-4-31B-it": {
 			Calls:     CallForm{Opens: []string{"<|tool_call>"}, Close: "<tool_call|>", Notation: constrain.Gemma},
 			ThinkOpen: "<|channel>thought", ThinkClose: "<channel|>", ThinksAnywhere: true,

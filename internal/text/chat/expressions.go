@@ -6,24 +6,21 @@ import (
 	"strings"
 )
 
-// tokenPattern cuts the code of a tag into string literals, words, attributes, white space and single characters.
-const tokenPattern = `(?s)` + stringPattern + `|\.?\w+|\s+|.`
-
-// mendSubscripts turns x[key] into a call of our item. The library takes any key of a string or a list for 0, so it
-// would give Gemma 4 a title's first letter as a parameter's description. A slice, which copies, is weighed.
-func mendSubscripts(tokens []string) []string {
+// rewriteSubscripts turns x[key] into a call of our item. The library takes any key of a string or a list for 0, so it
+// would give Gemma 4 a title's first letter as a parameter's description. A slice copies, so it is metered.
+func rewriteSubscripts(tokens []string) []string {
 	type bracket struct {
-		at, operand int // in mended: itself, and the start of the operand that it belongs to
+		at, operand int // indexes into out: of the bracket, and of the start of its operand
 		isSubscript bool
 		isSlice     bool
 	}
 	var open []bracket
-	var mended []string
+	var out []string
 	operand := -1 // the start of the operand that ends here, if one does
 	for _, token := range tokens {
 		switch {
 		case token == "(" || token == "[" || token == "{":
-			b := bracket{at: len(mended), operand: operand, isSubscript: token == "[" && operand >= 0}
+			b := bracket{at: len(out), operand: operand, isSubscript: token == "[" && operand >= 0}
 			if operand < 0 {
 				b.operand = b.at
 			}
@@ -32,21 +29,21 @@ func mendSubscripts(tokens []string) []string {
 			b := open[len(open)-1]
 			open, operand = open[:len(open)-1], b.operand
 			if b.isSlice {
-				token += weighed + "()"
+				token += measured + "()"
 			} else if b.isSubscript && token == "]" {
-				mended[operand], mended[b.at], token = " "+ownFilterPrefix+"item("+mended[operand], ", ", ")"
+				out[operand], out[b.at], token = " "+ownFilterPrefix+"item("+out[operand], ", ", ")"
 			}
 		case len(open) > 0 && token == ":":
 			open[len(open)-1].isSlice, operand = open[len(open)-1].isSubscript, -1
 		case token[0] == '.' || strings.TrimSpace(token) == "":
 		case startsOperand(token):
-			operand = len(mended)
+			operand = len(out)
 		default:
 			operand = -1
 		}
-		mended = append(mended, token)
+		out = append(out, token)
 	}
-	return mended
+	return out
 }
 
 func startsOperand(token string) bool {
@@ -54,8 +51,8 @@ func startsOperand(token string) bool {
 	return !strings.ContainsAny(token[:1], "+-*/%~|,:=!<>") && !slices.Contains(keywords, token)
 }
 
-// weighed passes an operand through the meter.
-const weighed = "|" + ownFilterPrefix + "weigh"
+// measured passes an operand through the meter.
+const measured = "|" + ownFilterPrefix + "measure"
 
 // meterOperators shows the meter both sides of each product, and the input of each filter that may read all of it.
 func meterOperators(tokens []string) []string {
@@ -68,7 +65,7 @@ func meterOperators(tokens []string) []string {
 		case token == "|":
 			name := slices.IndexFunc(tokens[i+1:], func(token string) bool { return strings.TrimSpace(token) != "" })
 			if name >= 0 && !slices.Contains([]string{"default", "d", "length", "count", "first", "last", "safe"}, tokens[i+1+name]) {
-				before[i] = weighed
+				before[i] = measured
 			}
 		case isProduct(i):
 			if before[i] == "" {
@@ -124,9 +121,6 @@ func cutCondition(tokens []string) (before, condition string) {
 	return strings.Join(tokens, ""), ""
 }
 
-// pairLoopPattern takes the names of a loop over pairs.
-const pairLoopPattern = `^\s*for\s+(\w+\s*,\s*\w+)\s+in\b`
-
 // writeStatement writes a tag, with the meter's calls.
 func writeStatement(out *strings.Builder, tokens []string) {
 	code := strings.TrimSpace(strings.Join(tokens, ""))
@@ -135,7 +129,7 @@ func writeStatement(out *strings.Builder, tokens []string) {
 	case keyword == "for":
 		writeLoop(out, tokens)
 	case keyword == "set" && assigns:
-		fmt.Fprintf(out, "{%% %s= (%s)%s %%}", target, value, weighed)
+		fmt.Fprintf(out, "{%% %s= (%s)%s %%}", target, value, measured)
 	case keyword == "macro":
 		fmt.Fprintf(out, "{%% %s %%}{{ %senter(%s) }}", code, ownFilterPrefix, strings.Join(parameters(code), ", "))
 	default:
@@ -165,15 +159,15 @@ func writeLoop(out *strings.Builder, tokens []string) {
 	const step = ownFilterPrefix + "step()"
 	loop, condition := cutCondition(tokens)
 	names := pairLoop.FindStringSubmatch(loop)
-	loop += weighed
+	loop += measured
 	switch {
 	case condition == "":
 		fmt.Fprintf(out, "{%% %s %%}", loop)
 	case names == nil:
 		fmt.Fprintf(out, "{%% %s if %s or %s %%}", loop, step, condition)
 	default:
-		fmt.Fprintf(out, "{%% set %[1]s = [] %%}{%% %[2]s %%}{%% if %[5]s or %[3]s %%}{%% set %[1]s_ = %[1]s.append([%[4]s]) %%}{%% endif %%}{%% endfor %%}"+
-			"{%% for %[4]s in %[1]s %%}", ownFilterPrefix+"pairs", loop, condition, names[1], step)
+		fmt.Fprintf(out, "{%% set %[1]s = [] %%}{%% %[2]s %%}{%% if %[5]s or %[3]s %%}{%% set %[1]s_ = %[1]s.append([%[4]s]) %%}"+
+			"{%% endif %%}{%% endfor %%}{%% for %[4]s in %[1]s %%}", ownFilterPrefix+"pairs", loop, condition, names[1], step)
 	}
 	fmt.Fprintf(out, "{{ %s }}", step)
 }

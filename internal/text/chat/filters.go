@@ -19,8 +19,8 @@ const (
 // addFilters adds the renamed filters, and the meter's own, to a template's variables.
 func (m *meter) addFilters(variables map[string]jinja.Value) map[string]jinja.Value {
 	for name, filter := range map[string]function{
-		"tojson": m.toJSON, "dictsort": dictSort, "string": m.toString, "map": m.mapFilter, "item": m.item,
-		"print": m.print, "weigh": m.weigh, "step": m.step, "enter": m.enter, "leave": m.leave, "left": m.leftFactor, "right": m.rightFactor,
+		"tojson": m.toJSON, "dictsort": dictSort, "string": m.toString, "map": m.mapFilter, "item": m.item, "print": m.print,
+		"measure": m.measure, "step": m.step, "enter": m.enter, "leave": m.leave, "left": m.leftFactor, "right": m.rightFactor,
 	} {
 		variables[ownFilterPrefix+name] = jinja.NewCallable(name, filter)
 	}
@@ -30,10 +30,10 @@ func (m *meter) addFilters(variables map[string]jinja.Value) map[string]jinja.Va
 
 // toString is Python's str, which also prints every {{ value }}.
 func (m *meter) toString(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-	switch value := args[0]; {
-	case value.IsString():
-		return value, nil
-	case value.IsUndefined() || value.IsCallable():
+	switch {
+	case args[0].IsString():
+		return args[0], nil
+	case args[0].IsUndefined() || args[0].IsCallable():
 		return jinja.NewString(""), nil
 	}
 	w := jsonWriter{comma: ", ", colon: ": ", python: true, meter: m}

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/text/constrain"
 )
 
-// joiner joins texts. If the first is what it returned last, it is not copied, so a run of messages takes linear time.
+// joiner concatenates texts. It appends to its last result without copying it, so joining many messages takes linear time.
 type joiner struct{ last strings.Builder }
 
 func (j *joiner) join(first, separator, second string) string {
@@ -27,14 +27,14 @@ func (j *joiner) join(first, separator, second string) string {
 
 // callsOf returns a message's calls, less any that is no object.
 func callsOf(message jinja.Value) []jinja.Value {
-	calls := message.AsDict().Data["tool_calls"]
+	calls := field(message, "tool_calls")
 	if !calls.IsList() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(calls.AsList().Items), func(call jinja.Value) bool { return !call.IsDict() })
 }
 
-// shortenIDs gives calls and their results ids that Mistral's templates take. A result without one goes by its order.
+// shortenIDs gives calls and their results ids that Mistral's templates take. A result without one answers the next open call.
 func shortenIDs(messages []jinja.Value) {
 	short := func(id string) string {
 		if constrain.IsMistralID(id) {
@@ -66,7 +66,7 @@ func shortenIDs(messages []jinja.Value) {
 	}
 }
 
-// separateCalls gives each call a message of its own, followed by its result. Llama's templates take no more.
+// separateCalls gives each call a message of its own, followed by its result. Llama's templates take one call at a time.
 func separateCalls(messages []jinja.Value) (separated []jinja.Value) {
 	for len(messages) > 0 {
 		message, calls := messages[0], callsOf(messages[0])
@@ -102,10 +102,10 @@ func separateCalls(messages []jinja.Value) (separated []jinja.Value) {
 	return separated
 }
 
-// takeTurns lets the user speak first, and joins what either says twice in a row.
-func takeTurns(messages []jinja.Value) (turns []jinja.Value) {
+// alternateRoles makes the first turn the user's, and joins consecutive messages of the same role.
+func alternateRoles(messages []jinja.Value) (turns []jinja.Value) {
 	var joined joiner
-	isText := func(message jinja.Value) bool { return message.AsDict().Data["content"].IsString() }
+	isText := func(message jinja.Value) bool { return field(message, "content").IsString() }
 	for i, message := range messages {
 		role, isFirst := text(message, "role"), i == 0 || i == 1 && isInstruction(messages[0])
 		switch {
@@ -122,7 +122,7 @@ func takeTurns(messages []jinja.Value) (turns []jinja.Value) {
 	return turns
 }
 
-// foldSystem puts the first instruction before the user's last words, which is where Mistral's models know it.
+// foldSystem moves the system message into the user's last message, where Mistral's models were trained to find it.
 func foldSystem(messages []jinja.Value) []jinja.Value {
 	for _, message := range slices.Backward(messages) {
 		if isInstruction(messages[0]) && text(message, "role") == "user" {
@@ -154,7 +154,7 @@ func quoteResults(messages []jinja.Value) (quoted []jinja.Value) {
 	return quoted
 }
 
-// acknowledgeResults gives the assistant a word wherever the user speaks right after a result.
+// acknowledgeResults inserts a short assistant message wherever a user's message directly follows a result.
 func acknowledgeResults(messages []jinja.Value) (acknowledged []jinja.Value) {
 	for i, message := range messages {
 		if i > 0 && text(messages[i-1], "role") == "tool" && text(message, "role") == "user" {

@@ -26,12 +26,12 @@ type parser struct {
 	bytes     int // of all that it has read, as a meter counts them
 }
 
-// parse takes no text at all for none.
+// parse returns None for empty text.
 func (p *parser) parse(text []byte) (jinja.Value, error) {
 	if len(text) == 0 {
 		return jinja.None(), nil
 	}
-	if !stdjson.Valid(text) { // which the tokenizer, chosen because it copies nothing, leaves to its caller
+	if !stdjson.Valid(text) { // segmentio's tokenizer copies nothing, but does not validate
 		return jinja.None(), errors.New("it is not JSON")
 	}
 	tokens := json.NewTokenizer(text)
@@ -93,7 +93,8 @@ func (p *parser) text(tokens *json.Tokenizer) string {
 
 // toJSON is transformers' tojson filter, which is Python's json.dumps with ensure_ascii off.
 func (m *meter) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-	w := jsonWriter{meter: m, comma: ", ", colon: ": ", sortKeys: kwargs["sort_keys"].IsTruthy(), ascii: kwargs["ensure_ascii"].IsTruthy()}
+	w := jsonWriter{meter: m, comma: ", ", colon: ": "}
+	w.sortKeys, w.ascii = kwargs["sort_keys"].IsTruthy(), kwargs["ensure_ascii"].IsTruthy()
 	if indent := kwargs["indent"]; indent.IsInt() {
 		w.comma, w.newline, w.indent = ",", "\n", strings.Repeat(" ", int(min(max(indent.AsInt(), 0), 64)))
 	}

@@ -31,10 +31,10 @@ type function = func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.V
 
 // meter keeps one rendering's time and memory in proportion to its input.
 type meter struct {
-	mostBytes    int // of any text
-	fittingBytes int // a longer prompt has too many tokens
-	work         int
-	mostWork     int
+	maxBytes       int // of any text
+	maxPromptBytes int // a longer prompt has too many tokens
+	work           int
+	maxWork        int
 
 	printed int       // bytes in the prompt and in the macros that are running
 	macros  []int     // what printed was when each began
@@ -44,25 +44,25 @@ type meter struct {
 func newMeter(inputBytes, maxTokens int, tok *tokenizer.Tokenizer) *meter {
 	const longestContext = 1 << 21 // stands in for no limit
 	return &meter{
-		mostBytes:    baseBytes + bytesPerByte*inputBytes,
-		fittingBytes: tok.MostBytes(maxTokens),
-		mostWork:     stepWork * (baseSteps + stepsPerToken*min(maxTokens, longestContext) + inputBytes/inputBytesPerStep),
+		maxBytes:       baseBytes + bytesPerByte*inputBytes,
+		maxPromptBytes: tok.MaxBytes(maxTokens),
+		maxWork:        stepWork * (baseSteps + stepsPerToken*min(maxTokens, longestContext) + inputBytes/inputBytesPerStep),
 	}
 }
 
-// allow says whether a text or a list may take so many bytes.
+// allow fails if a text or a list of this size is over the limit.
 func (m *meter) allow(bytes float64) error {
-	if bytes <= float64(m.mostBytes) {
+	if bytes <= float64(m.maxBytes) {
 		return nil
 	}
-	return fmt.Errorf("it makes more than %d bytes, which is the limit for a conversation of this size", m.mostBytes)
+	return fmt.Errorf("it makes more than %d bytes, which is the limit for a conversation of this size", m.maxBytes)
 }
 
 func (m *meter) spend(work int) error {
 	m.work += work
-	if m.work > m.mostWork {
-		return fmt.Errorf("it takes more than %d steps, which is the limit for a conversation of this size; send fewer messages or tools",
-			m.mostWork/stepWork)
+	if m.work > m.maxWork {
+		return fmt.Errorf("it takes more than %d steps, which is the limit for a conversation of this size; "+
+			"send fewer messages or tools", m.maxWork/stepWork)
 	}
 	return nil
 }
@@ -72,8 +72,8 @@ func (m *meter) step([]jinja.Value, map[string]jinja.Value) (jinja.Value, error)
 	return jinja.Undefined(), m.spend(stepWork)
 }
 
-// weigh is a filter that changes nothing. It follows what may have copied a value, and precedes what may read all of it.
-func (m *meter) weigh(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+// measure is a filter that counts its value and returns it. It goes after what may copy a value, and before what may read it.
+func (m *meter) measure(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 	bytes := size(args[0])
 	return args[0], cmp.Or(m.allow(float64(bytes)), m.spend(bytes))
 }
@@ -98,7 +98,7 @@ func (m *meter) print(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.
 		return text, err
 	}
 	m.printed += len(text.AsString())
-	if m.printed > m.fittingBytes {
+	if m.printed > m.maxPromptBytes {
 		return text, tokenizer.ErrTooLong
 	}
 	return text, cmp.Or(m.allow(float64(m.printed)), m.spend(len(text.AsString())))
@@ -159,7 +159,7 @@ func (m *meter) leftFactor(args []jinja.Value, _ map[string]jinja.Value) (jinja.
 	return args[0], nil
 }
 
-// rightFactor has an argument if the product goes on.
+// rightFactor gets a second argument if another factor follows.
 func (m *meter) rightFactor(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 	last := len(m.factors) - 1
 	var err error

@@ -58,8 +58,10 @@ func TestTheMeterChangesNoValue(t *testing.T) {
 }
 
 func TestRenderingStopsAtTheLimitOfTokens(t *testing.T) {
-	template := must(loader(testmodel.GGUF(t, "moe", "bf16"))("{% for i in range(n) %}Some words. {% endfor %}{{ n and raise_exception('the end') }}"))
-	if _, err := template.Encode(Conversation{Kwargs: []byte(`{"n":99999}`), MaxTokens: 100}); !errors.Is(err, tokenizer.ErrTooLong) {
+	const source = "{% for i in range(n) %}Some words. {% endfor %}{{ n and raise_exception('the end') }}"
+	template := must(loader(testmodel.GGUF(t, "moe", "bf16"))(source))
+	_, err := template.Encode(Conversation{Kwargs: []byte(`{"n":99999}`), MaxTokens: 100})
+	if !errors.Is(err, tokenizer.ErrTooLong) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -70,11 +72,13 @@ func TestJoiningMessagesCopiesEachAFewTimes(t *testing.T) {
 	const count = 4000
 	for role, source := range map[string]string{
 		"system": `{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}`,
-		"user":   `{% for m in messages %}{{ m.content if m.role == ['user', 'assistant'][loop.index0 % 2] else raise_exception('') }}{% endfor %}`,
-		"tool":   `{% for m in messages %}{{ m.content if m.role != 'tool' }}{% endfor %}`,
+		"user": `{% for m in messages %}{{ m.content if m.role == ['user', 'assistant'][loop.index0 % 2] else ` +
+			`raise_exception('') }}{% endfor %}`,
+		"tool": `{% for m in messages %}{{ m.content if m.role != 'tool' }}{% endfor %}`,
 	} {
 		template := must(load(source))
-		messages := []byte(`[{"role":"user","content":"a"}` + strings.Repeat(fmt.Sprintf(`,{"role":%q,"content":"%0100d"}`, role, 1), count) + "]")
+		messages := []byte(`[{"role":"user","content":"a"}` +
+			strings.Repeat(fmt.Sprintf(`,{"role":%q,"content":"%0100d"}`, role, 1), count) + "]")
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		prompt := must(template.render(Conversation{Messages: messages, Adapt: true}))

@@ -3,7 +3,6 @@ package chat
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -13,7 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/text/charset"
 )
 
-// overrideKey holds the user's template in a model's metadata, so that all that reads the template agrees. It is never saved.
+// overrideKey holds the user's template in a model's metadata, so that every reader sees the same one. It is never saved.
 const overrideKey = "sluice.chat_template"
 
 // The markers of ChatML.
@@ -23,8 +22,8 @@ const (
 )
 
 // chatML is the template of a model that has none.
-const chatML = `{% for message in messages %}{{ '` + ChatMLStart + `' ~ message.role ~ '\n' }}{{ message.content }}{{ '` + ChatMLEnd + `\n' }}{% endfor %}` +
-	`{% if add_generation_prompt %}{{ '` + ChatMLStart + `assistant\n' }}{% endif %}`
+const chatML = `{% for message in messages %}{{ '` + ChatMLStart + `' ~ message.role ~ '\n' }}{{ message.content }}` +
+	`{{ '` + ChatMLEnd + `\n' }}{% endfor %}{% if add_generation_prompt %}{{ '` + ChatMLStart + `assistant\n' }}{% endif %}`
 
 // sourceOf returns the template that is in force for a model.
 func sourceOf(metadata gguf.Metadata) string {
@@ -41,13 +40,13 @@ func ownSource(metadata gguf.Metadata) string {
 	return cmp.Or(source, forTools, chatML)
 }
 
-// FallsBack reports whether a model chats in ChatML for want of a template.
+// FallsBack reports whether a model chats in ChatML because it has no template.
 func FallsBack(metadata gguf.Metadata) bool { return sourceOf(metadata) == chatML }
 
 // Override puts a template from ReadFile in place of the model's.
 func Override(metadata gguf.Metadata, source string) { metadata[overrideKey] = source }
 
-// Fingerprint adds to a model's fingerprint, HEADER or HEADER+WEIGHTS, a template that is not the model's own.
+// Fingerprint adds the hash of an overriding template to a model's fingerprint, which is HEADER or HEADER+WEIGHTS.
 func Fingerprint(ofFile string, metadata gguf.Metadata) string {
 	source := normalize(sourceOf(metadata))
 	if source == normalize(ownSource(metadata)) {
@@ -69,21 +68,14 @@ func ReadFile(path string) (string, error) {
 		return "", err
 	}
 	source := string(text)
-	if err := check(source); err != nil {
-		return "", fmt.Errorf("%s: %w", path, err)
+	if json.Valid(text) {
+		return "", fmt.Errorf("%s: it is JSON; save the text of its chat_template in a file of its own", path)
 	}
-	return source, nil
-}
-
-func check(source string) error {
-	switch {
-	case json.Valid([]byte(source)):
-		return errors.New("it is JSON; save the text of its chat_template in a file of its own")
-	case !strings.Contains(source, "messages"):
-		return errors.New("it never reads the variable messages, so it is no Jinja chat template")
+	if !strings.Contains(source, "messages") {
+		return "", fmt.Errorf("%s: it never reads the variable messages, so it is no Jinja chat template", path)
 	}
 	if _, err := compile(source); err != nil {
-		return fmt.Errorf("it cannot be read as Jinja: %w", err)
+		return "", fmt.Errorf("%s: it cannot be read as Jinja: %w", path, err)
 	}
-	return nil
+	return source, nil
 }

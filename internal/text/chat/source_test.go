@@ -48,7 +48,8 @@ func TestOnlyAnotherTemplateChangesTheFingerprint(t *testing.T) {
 		return Fingerprint(ofFile, metadata)
 	}
 	// A worker that has only the header must still fit one that has the weights.
-	if with("own\r\n", "h+w") != "h+w" || with("a", "h+w") != with("a", "h")+"+w" || with("a", "h") == "h" || with("a", "h") == with("b", "h") {
+	if with("own\r\n", "h+w") != "h+w" || with("a", "h+w") != with("a", "h")+"+w" || with("a", "h") == "h" ||
+		with("a", "h") == with("b", "h") {
 		t.Errorf("got %s, %s, %s and %s", with("own\r\n", "h+w"), with("a", "h+w"), with("a", "h"), with("b", "h"))
 	}
 }
@@ -63,7 +64,8 @@ func TestAFileThatIsNoTemplateIsRefusedByName(t *testing.T) {
 		"{% for m in messages %}":                      "cannot be read as Jinja",
 		strings.Repeat("é", maxTemplateBytes):          "larger than the limit",
 	} {
-		if _, err := readSaved(t, content); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "template.jinja") {
+		if _, err := readSaved(t, content); err == nil || !strings.Contains(err.Error(), want) ||
+			!strings.Contains(err.Error(), "template.jinja") {
 			t.Errorf("%.40q: got %v, want %q", content, err, want)
 		}
 	}

@@ -6,29 +6,31 @@ import (
 	"slices"
 )
 
-// limits bound the work on one token. That depends on nothing but the grammar and the answer so far, so a job keeps
-// within them or not whatever its worker, its batch mates and the cache.
+// limits bound the work on one token. That work depends only on the grammar and the answer so far, so whether a job fails
+// does not depend on its worker, its batch or the cache.
 type limits struct {
 	maxWork    int // about the nodes visited
 	maxBytes   int
-	flushBytes int // where a walk forgets the states that it has left
+	flushBytes int // above this, a walk drops the states that are not on its path
 }
 
-func quick() limits { return limits{maxWork: 1 << 15, maxBytes: 640 << 10, flushBytes: 640 << 10} }
-func slow() limits  { return limits{maxWork: 1 << 21, maxBytes: 4 << 20, flushBytes: 2 << 20} }
+func quickLimits() limits {
+	return limits{maxWork: 1 << 15, maxBytes: 640 << 10, flushBytes: 640 << 10}
+}
+func slowLimits() limits { return limits{maxWork: 1 << 21, maxBytes: 4 << 20, flushBytes: 2 << 20} }
 
 // What each thing takes, with its entry in a map and the spare room of its slice.
 const stateBytes, tableBytes, frameBytes, visitBytes = 128, 512, 64, 64
 
-// thread is a reading of the text so far: a node, and where to go back to from its body.
+// thread is one parse of the text so far: a node, and the stack of where to return to.
 type thread struct {
 	node  Node
 	count int32 // of a repeat: the rounds done
 	stack int32 // an index of frames; 0 is the empty stack
 }
 
-// A frame is the thread that a body goes back to. One at Never is a fork: count and stack are both stacks. Readings
-// that meet at a node go on as one with a fork, or nested choices would double them at each level.
+// A frame is the thread that a body returns to. One at Never is a fork: count and stack are both stacks. Parses that meet
+// at a node go on as one with a fork (a graph-structured stack), or nested choices would double them at each level.
 type frame = thread
 
 // waiter is a thread that waits for a byte.
@@ -46,7 +48,7 @@ const dead stateID = 0
 
 type table [256]stateID
 
-// state is all readings of a text.
+// state is the set of all parses of a text.
 type state struct {
 	// kernel has the number of bytes of the grammar's stringEnd that the text ends with. Then come the threads that its
 	// last byte led to, by rising node, each as node and stack in four bytes.
@@ -55,7 +57,7 @@ type state struct {
 	mayEnd bool   // known with next
 }
 
-// automaton turns a grammar into tables, as far as the work on one token explores it.
+// automaton is a lazy DFA: it builds the states of a grammar only as far as the work on one token reaches them.
 type automaton struct {
 	*Grammar
 	limits
@@ -74,15 +76,15 @@ type automaton struct {
 	entering   []thread // at the start of a body
 	waiters    []waiter
 	kernel     []byte
-	mostVisits int
+	peakVisits int
 }
 
 func newAutomaton(grammar *Grammar, limits limits) *automaton {
 	return &automaton{Grammar: grammar, limits: limits, stateIDs: map[string]stateID{}, frameIDs: map[frame]int32{}}
 }
 
-// forget drops all states and frames.
-func (a *automaton) forget() {
+// reset drops all states and frames.
+func (a *automaton) reset() {
 	clear(a.states)
 	clear(a.stateIDs)
 	clear(a.frameIDs)
@@ -92,7 +94,7 @@ func (a *automaton) forget() {
 func (a *automaton) spend(work, sizeBytes int) {
 	a.work += work
 	a.sizeBytes += sizeBytes
-	if a.work > a.maxWork || a.sizeBytes+visitBytes*a.mostVisits > a.maxBytes {
+	if a.work > a.maxWork || a.sizeBytes+visitBytes*a.peakVisits > a.maxBytes {
 		a.isOverLimit = true
 	}
 }
@@ -185,7 +187,7 @@ func (a *automaton) findWaiters(s *state) (mayEnd bool) {
 		if len(a.pending) == 0 {
 			a.enterBodies()
 		}
-		a.mostVisits = max(a.mostVisits, len(a.seen)+(len(a.waiters)+len(a.pending)+len(a.entering))/2)
+		a.peakVisits = max(a.peakVisits, len(a.seen)+(len(a.waiters)+len(a.pending)+len(a.entering))/2)
 		a.spend(1, 0)
 		t := a.pending[len(a.pending)-1]
 		a.pending = a.pending[:len(a.pending)-1]
@@ -205,8 +207,8 @@ func (a *automaton) findWaiters(s *state) (mayEnd bool) {
 	return mayEnd
 }
 
-// leaveBodies goes back from the bodies that end at a node, as far as a kernel can say where to. That makes one state
-// of a string's start and the place after any of its characters.
+// leaveBodies pops the frames of the bodies that end at a node, up to a fork or a count, which a kernel cannot hold. So a
+// string's start and the position after each of its characters are one state.
 func (a *automaton) leaveBodies(at Node, stack int32) (Node, int32) {
 	for at == back && a.frames[stack].node != Never && a.frames[stack].count == 0 {
 		at, stack = a.frames[stack].node, a.frames[stack].stack
@@ -301,6 +303,7 @@ func (a *automaton) step(matchedBefore, c byte) stateID {
 func (g *Grammar) watchStringEnd(before, c byte) (matched byte, isWhole bool) {
 	switch {
 	case g.stringEnd == "":
+		return 0, false
 	case c == g.stringEnd[before]:
 		return (before + 1) % byte(len(g.stringEnd)), int(before)+1 == len(g.stringEnd)
 	case c == g.stringEnd[0]:

@@ -26,7 +26,8 @@ func testVocabulary() *Vocabulary {
 	for c := range 256 {
 		texts = append(texts, string([]byte{byte(c)}))
 	}
-	texts = append(texts, "", "", `{"`, `":`, `",`, `"}`, `"]`, `"`, `"`, `":"`, "}}", "],", "true", "null", "12", ".5", "é", "\xe2\x82", `\n`, "ab", "abc",
+	texts = append(texts, "", "", `{"`, `":`, `",`, `"}`, `"]`, `"`, `"`, `":"`, "}}", "],", "true", "null", "12", ".5", "é",
+		"\xe2\x82", `\n`, "ab", "abc",
 		GemmaQuote, xmlParameterEnd, "\n"+xmlParameterEnd+"\n", xmlFunctionEnd)
 	return NewVocabulary(texts, []int32{endToken})
 }
@@ -48,7 +49,8 @@ func wander(m *Matcher, random *rand.Rand) (text string, ended bool, err error) 
 		var choices, closers []int32
 		for token, piece := range m.vocabulary.texts {
 			if has(allowed, token) {
-				if choices = append(choices, int32(token)); strings.ContainsAny(piece, `"]}`) || strings.Contains(piece, "</") {
+				choices = append(choices, int32(token))
+				if strings.ContainsAny(piece, `"]}`) || strings.Contains(piece, "</") {
 					closers = append(closers, int32(token))
 				}
 			}
@@ -123,7 +125,8 @@ func examples() map[string]string {
 		`{"$defs":{"a/b":{"type":"array","items":{"$ref":"#"},"maxItems":2}},"allOf":[{"$ref":"#/$defs/a~1b"}]}`: `[[],[[]]]`,
 	}
 	for format, value := range map[string]string{
-		"date": "2024-02-29", "time": "23:59:01Z", "date-time": "1999-12-31T00:00:00.5+01:00", "duration": "P1DT2H", "ipv4": "10.0.0.255",
+		"date": "2024-02-29", "time": "23:59:01Z", "date-time": "1999-12-31T00:00:00.5+01:00", "duration": "P1DT2H",
+		"ipv4": "10.0.0.255",
 		"ipv6": "1:2:3:4:5:6:7:f", "hostname": "example.com", "email": "a.b@example.com", "uri": "https://example.com/a?b=c",
 		"uuid": "123e4567-e89b-12d3-a456-426614174000",
 	} {
@@ -169,7 +172,8 @@ func TestBoundsAllowExactlyTheNumbersWithin(t *testing.T) {
 		}
 		low := rapid.IntRange(-1200, 1200).Draw(t, "low")
 		high := low + rapid.IntRange(1, 1200).Draw(t, "span")
-		grammar, err := compile(fmt.Sprintf(`{"type":%q,"minimum":%v,"exclusiveMaximum":%v}`, kind, float64(low)/scale, float64(high)/scale))
+		grammar, err := compile(fmt.Sprintf(`{"type":%q,"minimum":%v,"exclusiveMaximum":%v}`, kind, float64(low)/scale,
+			float64(high)/scale))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -252,7 +256,7 @@ func FuzzSchema(f *testing.F) {
 		if validate, invalid := validator(source); ended && invalid == nil {
 			err = validate(text)
 		}
-		if err != nil && !errors.Is(err, ErrAmbiguous) {
+		if err != nil && !errors.Is(err, errAmbiguous) {
 			t.Fatalf("%q: %v", text, err)
 		}
 	})

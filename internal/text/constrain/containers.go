@@ -78,15 +78,14 @@ func (s schema) object(next Node) Node {
 	p, closing := s.properties(), s.Text("}", next)
 	value := func(name string, next Node) Node {
 		step, source := p.schemaOf(name)
-		return s.below(step, source, next)
+		return s.subschema(step, source, next)
 	}
 	if p.isOpen {
 		member := func(next Node) Node { return s.anyName(s.colon(value("", next))) }
 		return s.Text("{", s.Either(closing, s.Space(s.List(1, Unbounded, member, s.Comma, s.Space(closing)))))
 	}
 
-	// The quote that all names start with stands before the choice between them, so that the white space before it has
-	// one reading.
+	// The opening quote is matched before the choice between the names, so that the white space before it is matched once.
 	quote, member := "", func(name string, next Node) Node { return s.name(name, value(name, next)) }
 	if s.notation == JSON {
 		quote, member = `"`, func(name string, next Node) Node { return s.inString(Quote(name)[1:], s.colon(value(name, next))) }
@@ -100,8 +99,8 @@ func (s schema) object(next Node) Node {
 }
 
 // members matches one or more of the named properties in their order, with all that are required.
-func (b *Builder) members(p properties, member func(name string, next Node) Node, separator Part, end Node) Node {
-	// From the last property to the first: which may come next, and the end while all after this one are optional.
+func (b *Builder) members(p properties, member func(name string, next Node) Node, separator Fragment, end Node) Node {
+	// Built from the last property to the first. offered are those that may come next; end stays open while all are optional.
 	offered := Never
 	for _, name := range slices.Backward(p.names) {
 		this := member(name, b.Either(separator(offered), end))
@@ -124,7 +123,7 @@ func (s schema) array(next Node) Node {
 		leading = leading[:min(len(leading), most)]
 		most -= len(leading)
 	}
-	item := func(next Node) Node { return s.below("items", s.keywords["items"], next) }
+	item := func(next Node) Node { return s.subschema("items", s.keywords["items"], next) }
 	closing := s.Space(s.Text("]", next))
 
 	// From the last position to the first: what may follow from the item at that position on.
@@ -134,9 +133,10 @@ func (s schema) array(next Node) Node {
 		if i+1 >= least {
 			after = s.Either(after, closing)
 		}
-		rest = s.below(fmt.Sprintf("prefixItems[%d]", i), source, after)
+		rest = s.subschema(fmt.Sprintf("prefixItems[%d]", i), source, after)
 	}
-	if rest = s.Space(rest); least == 0 {
+	rest = s.Space(rest)
+	if least == 0 {
 		rest = s.Either(rest, s.Text("]", next))
 	}
 	return s.Text("[", rest)

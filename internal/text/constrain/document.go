@@ -35,8 +35,8 @@ func newDocument(name string, source json.RawMessage) *document {
 // find follows a JSON Pointer in a URL's fragment, and returns nil if it leads nowhere.
 func (d *document) find(reference string) json.RawMessage {
 	pointer, err := url.PathUnescape(reference)
-	steps := strings.SplitN(pointer, "/", 2*MaxSchemaDepth+1)
-	if err != nil || steps[0] != "#" || len(steps) > 2*MaxSchemaDepth {
+	steps := strings.SplitN(pointer, "/", 2*maxSchemaDepth+1)
+	if err != nil || steps[0] != "#" || len(steps) > 2*maxSchemaDepth {
 		return nil
 	}
 	at := d.source

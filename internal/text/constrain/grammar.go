@@ -19,7 +19,7 @@ const (
 	BytesPerNode = 24
 )
 
-// Node is a place in a grammar. It stands for all text that may follow from there.
+// Node is a position in a grammar. It stands for all text that may follow from there.
 type Node int32
 
 // The nodes that every grammar has.
@@ -39,7 +39,7 @@ const (
 	kindByte               // takes a byte from low to high
 	kindCall               // matches the body at other once
 	kindRepeat             // matches the body at other as often as the node before it says
-	kindCounts             // holds that least in next, and most in other
+	kindCounts             // holds the least count of the repeat after it in next, and the most in other
 	kindEnd
 	kindBack
 )
@@ -87,7 +87,8 @@ func (b *Builder) fail(format string, args ...any) Node {
 }
 
 func (b *Builder) failAsTooLarge() Node {
-	return b.fail("the schema is too large: its grammar has over %d states, which is the limit for its size and keywords", cap(b.nodes))
+	return b.fail("the schema is too large: its grammar has over %d states, which is the limit for its size and keywords",
+		cap(b.nodes))
 }
 
 func (b *Builder) add(n node) Node {
@@ -117,13 +118,13 @@ func (b *Builder) Text(text string, next Node) Node {
 func (b *Builder) Either(choices ...Node) Node {
 	either := b.add(node{kind: kindEither})
 	for _, choice := range choices {
-		b.offer(either, choice)
+		b.addChoice(either, choice)
 	}
 	return either
 }
 
-// offer adds a choice to an Either, which is how a grammar comes to refer to itself.
-func (b *Builder) offer(either, choice Node) {
+// addChoice adds a choice to an Either that exists, which lets a grammar refer to itself.
+func (b *Builder) addChoice(either, choice Node) {
 	n := &b.nodes[either] // nodes never move
 	switch {
 	case either == Never || choice == Never:
@@ -136,53 +137,53 @@ func (b *Builder) offer(either, choice Node) {
 	}
 }
 
-// Part builds a piece of grammar before next.
-type Part func(next Node) Node
+// Fragment builds a piece of grammar before next.
+type Fragment func(next Node) Node
 
-// Repeat matches part from least to most times.
-func (b *Builder) Repeat(least, most int, part Part, next Node) Node {
+// repeat matches a fragment from least to most times.
+func (b *Builder) repeat(least, most int, build Fragment, next Node) Node {
 	if most != Unbounded && most < least {
 		return Never
 	}
-	body := part(back)
+	body := build(back)
 	b.add(node{kind: kindCounts, next: Node(least), other: Node(most)})
 	return b.add(node{kind: kindRepeat, next: next, other: body})
 }
 
-// call matches a body, which is a part that was built before back.
+// call matches a body, which is a fragment that was built with back as its next.
 func (b *Builder) call(body, next Node) Node {
 	return b.add(node{kind: kindCall, next: next, other: body})
 }
 
-// share matches part, which is built once under its name and may refer to itself.
-func (b *Builder) share(name string, part Part, next Node) Node {
-	return b.call(bodyOnce(b, b.shared, name, part), next)
+// share matches a fragment, which is built once under its name and may refer to itself.
+func (b *Builder) share(name string, build Fragment, next Node) Node {
+	return b.call(bodyOnce(b, b.shared, name, build), next)
 }
 
-// bodyOnce returns the body under key, and builds it from part if there is none.
-func bodyOnce[K comparable](b *Builder, bodies map[K]Node, key K, part Part) Node {
+// bodyOnce returns the body under key, and builds it if there is none.
+func bodyOnce[K comparable](b *Builder, bodies map[K]Node, key K, build Fragment) Node {
 	body, ok := bodies[key]
 	if !ok {
 		body = b.Either()
 		bodies[key] = body
-		b.offer(body, part(back))
+		b.addChoice(body, build(back))
 	}
 	return body
 }
 
-// phrase is Text for one that a grammar has in many places.
-func (b *Builder) phrase(text string, next Node) Node {
+// sharedText is Text with its nodes built once, for a text that a grammar has many times.
+func (b *Builder) sharedText(text string, next Node) Node {
 	return b.share("phrase "+text, func(next Node) Node { return b.Text(text, next) }, next)
 }
 
 // List matches from least to most items, with separator between them.
-func (b *Builder) List(least, most int, item, separator Part, next Node) Node {
+func (b *Builder) List(least, most int, item, separator Fragment, next Node) Node {
 	body := item(back)
 	once := func(next Node) Node { return b.call(body, next) }
 	some := Never
 	if most != 0 {
 		more := func(next Node) Node { return separator(once(next)) }
-		some = once(b.Repeat(max(least-1, 0), max(most-1, Unbounded), more, next))
+		some = once(b.repeat(max(least-1, 0), max(most-1, Unbounded), more, next))
 	}
 	if least > 0 {
 		return some
@@ -193,7 +194,7 @@ func (b *Builder) List(least, most int, item, separator Part, next Node) Node {
 // Space matches the white space that JSON is usually laid out with. It is bounded, or a model could stay in it forever.
 func (b *Builder) Space(next Node) Node {
 	return b.share("space", func(next Node) Node {
-		indent := b.Repeat(0, 24, func(next Node) Node { return b.Either(b.Text(" ", next), b.Text("\t", next)) }, next)
+		indent := b.repeat(0, 24, func(next Node) Node { return b.Either(b.Text(" ", next), b.Text("\t", next)) }, next)
 		return b.Either(next, b.Text(" ", next), b.Text("\n", b.Either(indent, b.Text("\n", next))))
 	}, next)
 }

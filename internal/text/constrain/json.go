@@ -10,8 +10,8 @@ import (
 
 // This file takes valid JSON apart without copying it. encoding/json would copy a value once for each level above it.
 
-// pieces yields the items of an array, or the names and the values of an object in turn.
-func pieces(container json.RawMessage) iter.Seq[json.RawMessage] {
+// elements yields the items of an array, or the names and the values of an object in turn.
+func elements(container json.RawMessage) iter.Seq[json.RawMessage] {
 	return func(yield func(json.RawMessage) bool) {
 		start, depth, inString := 1, 0, false
 		for i := start; i < len(container); i++ {
@@ -36,15 +36,15 @@ func pieces(container json.RawMessage) iter.Seq[json.RawMessage] {
 	}
 }
 
-func countPieces(container json.RawMessage) (count int) {
-	for range pieces(container) {
+func countElements(container json.RawMessage) (count int) {
+	for range elements(container) {
 		count++
 	}
 	return count
 }
 
 func itemsOf(array json.RawMessage) []json.RawMessage {
-	return slices.AppendSeq(make([]json.RawMessage, 0, countPieces(array)), pieces(array))
+	return slices.AppendSeq(make([]json.RawMessage, 0, countElements(array)), elements(array))
 }
 
 type member struct {
@@ -57,9 +57,9 @@ type member struct {
 type object []member
 
 func readObject(source json.RawMessage) object {
-	members := make(object, 0, countPieces(source)/2)
+	members := make(object, 0, countElements(source)/2)
 	var quotedName json.RawMessage
-	for piece := range pieces(source) {
+	for piece := range elements(source) {
 		if quotedName == nil {
 			quotedName = piece
 			continue

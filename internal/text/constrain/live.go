@@ -1,6 +1,6 @@
 package constrain
 
-// edge is twice a node for its next, and one more for its other.
+// edge names a node's link: 2*node for its next, and 2*node+1 for its other.
 type edge int32
 
 // liveNodes finds the nodes from which some text leads to an end. Its lists are threaded through two arrays, so that

@@ -10,38 +10,39 @@ import (
 )
 
 const (
-	// MatcherBytes bounds all that a matcher holds: its place, and the next mask if that fits beside it.
-	MatcherBytes  = 48 << 10
-	maxPlaceBytes = 32 << 10
+	// MatcherBytes bounds all that a matcher holds: its snapshot, and the next mask if that fits beside it.
+	MatcherBytes     = 48 << 10
+	maxSnapshotBytes = 32 << 10
 )
 
-// ErrAmbiguous means that an answer can be read in too many ways at once, or is nested too deeply.
-var ErrAmbiguous = errors.New("the schema allows too many readings of this answer, or the answer is nested too deeply: " +
+// errAmbiguous means that an answer can be read in too many ways at once, or is nested too deeply.
+var errAmbiguous = errors.New("the schema allows too many readings of this answer, or the answer is nested too deeply: " +
 	"give the choices of anyOf distinct starts, anchor patterns with ^, or limit the nesting")
 
 // Matcher follows one answer. It is not safe for concurrent use. After an error it is of no more use.
 //
-// Work on a token is quick or slow. Slow work runs for one matcher of a vocabulary at a time, which bounds its memory.
-// A caller that must not wait asks IsReady after each token, and if need be has Prepare called elsewhere.
+// Work on a token is first tried within quickLimits, and then again within slowLimits. Such slow work runs for one matcher
+// of a vocabulary at a time, which bounds its memory. A caller that must not wait asks IsReady after each token, and if
+// that is false calls Prepare on another goroutine.
 type Matcher struct {
 	grammar    *Grammar
 	vocabulary *Vocabulary
-	place      []byte   // see place.go
-	deferred   []int32  // the token after place, if taking it is slow work
+	snapshot   []byte   // the state after the answer so far; see snapshot.go
+	deferred   []int32  // the token after snapshot, if taking it is slow work
 	allowed    []uint64 // the next mask, which the cache may drop while the job waits
 	isSlow     bool     // quick work was not enough for the next mask
 	err        error
 }
 
-// maskKey names a place in a grammar, and keeps neither in memory.
+// maskKey names a snapshot in a grammar, and keeps neither in memory.
 type maskKey struct {
-	grammar weak.Pointer[Grammar]
-	place   [sha256.Size]byte
+	grammar  weak.Pointer[Grammar]
+	snapshot [sha256.Size]byte
 }
 
 // NewMatcher returns a matcher at the start of an answer.
 func NewMatcher(grammar *Grammar, vocabulary *Vocabulary) *Matcher {
-	return &Matcher{grammar: grammar, vocabulary: vocabulary, place: firstPlace(grammar)}
+	return &Matcher{grammar: grammar, vocabulary: vocabulary, snapshot: firstSnapshot(grammar)}
 }
 
 // Grammar returns the grammar that the matcher follows.
@@ -62,7 +63,7 @@ func (m *Matcher) Allowed() ([]uint64, error) {
 	return allowed, m.err
 }
 
-// Accept adds a token to the answer. If that is slow work it is put off, and its error comes from the next call.
+// Accept adds a token to the answer. If that is slow work it is deferred, and its error comes from the next call.
 func (m *Matcher) Accept(token int32) error {
 	if token < 0 || int(token) >= len(m.vocabulary.texts) {
 		return fmt.Errorf("there is no token %d", token)
@@ -70,7 +71,7 @@ func (m *Matcher) Accept(token int32) error {
 	if m.deferred != nil {
 		_ = m.workSlowly(context.Background(), func() {})
 	}
-	if m.err == nil && !m.advance(token, quick()) {
+	if m.err == nil && !m.advance(token, quickLimits()) {
 		m.deferred = []int32{token}
 	}
 	m.allowed, m.isSlow = nil, m.deferred != nil
@@ -80,7 +81,7 @@ func (m *Matcher) Accept(token int32) error {
 func (m *Matcher) mask(ctx context.Context) (allowed []uint64, err error) {
 	allowed = m.quickMask()
 	if allowed == nil && m.err == nil {
-		err = m.workSlowly(ctx, func() { allowed = m.maskWithin(slow()) })
+		err = m.workSlowly(ctx, func() { allowed = m.maskWithin(slowLimits()) })
 	}
 	return allowed, err
 }
@@ -89,7 +90,7 @@ func (m *Matcher) quickMask() []uint64 {
 	if m.isSlow || m.err != nil {
 		return nil
 	}
-	allowed := m.maskWithin(quick())
+	allowed := m.maskWithin(quickLimits())
 	m.isSlow = allowed == nil
 	return allowed
 }
@@ -101,7 +102,7 @@ func (m *Matcher) workSlowly(ctx context.Context, work func()) error {
 	}
 	defer m.vocabulary.slowWork.Release(1)
 	for _, token := range m.deferred {
-		m.advance(token, slow())
+		m.advance(token, slowLimits())
 	}
 	m.deferred, m.isSlow = nil, false
 	if m.err == nil {
@@ -110,32 +111,32 @@ func (m *Matcher) workSlowly(ctx context.Context, work func()) error {
 	return nil
 }
 
-// passed reports whether work kept within its limits. Beyond those of slow work, the answer has failed.
-func (m *Matcher) passed(a *automaton) bool {
-	if a.isOverLimit && a.limits == slow() {
-		m.err = ErrAmbiguous
+// withinLimits reports whether work kept within its limits. Beyond those of slow work, the answer has failed.
+func (m *Matcher) withinLimits(a *automaton) bool {
+	if a.isOverLimit && a.limits == slowLimits() {
+		m.err = errAmbiguous
 	}
 	return !a.isOverLimit
 }
 
-// advance moves the place past a token, unless that is beyond the limits.
+// advance moves the snapshot past a token, unless that is beyond the limits.
 func (m *Matcher) advance(token int32, limits limits) (isDone bool) {
 	a := newAutomaton(m.grammar, limits)
-	at := a.load(m.place)
+	at := a.load(m.snapshot)
 	if !slices.Contains(m.vocabulary.ends, token) || !a.mayEnd(at) {
 		for _, c := range []byte(m.vocabulary.texts[token]) {
 			at = a.transitions(at)[c]
 		}
 	}
-	if !m.passed(a) {
+	if !m.withinLimits(a) {
 		return false
 	}
 	if at == dead {
 		m.err = fmt.Errorf("token %d breaks the grammar", token)
-	} else if place := a.save(at); len(place) > maxPlaceBytes {
-		m.err = ErrAmbiguous
+	} else if snapshot := a.save(at); len(snapshot) > maxSnapshotBytes {
+		m.err = errAmbiguous
 	} else {
-		m.place = slices.Clone(place) // without spare room
+		m.snapshot = slices.Clone(snapshot) // without spare room
 	}
 	return true
 }
@@ -145,12 +146,12 @@ func (m *Matcher) maskWithin(limits limits) []uint64 {
 	if m.allowed != nil {
 		return m.allowed
 	}
-	key := maskKey{weak.Make(m.grammar), sha256.Sum256(m.place)}
+	key := maskKey{weak.Make(m.grammar), sha256.Sum256(m.snapshot)}
 	allowed, isCached := m.vocabulary.masks.Get(key)
 	if !isCached {
 		a := newAutomaton(m.grammar, limits)
-		allowed = m.vocabulary.walk(a, m.place)
-		if !m.passed(a) {
+		allowed = m.vocabulary.walk(a, m.snapshot)
+		if !m.withinLimits(a) {
 			return nil
 		}
 		if !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }) {
@@ -159,7 +160,7 @@ func (m *Matcher) maskWithin(limits limits) []uint64 {
 		}
 		m.vocabulary.masks.Add(key, allowed)
 	}
-	if cap(m.place)+8*len(allowed) <= MatcherBytes {
+	if cap(m.snapshot)+8*len(allowed) <= MatcherBytes {
 		m.allowed = allowed
 	}
 	return allowed

@@ -81,8 +81,9 @@ func costlyAnswers(scale int) map[string][2]string {
 		"nested arrays":       {`{}`, strings.Repeat("[", 100*scale)},
 		"diamonds":            {`{"$defs":{` + chain + `},"$ref":"#/$defs/` + strconv.Itoa(3*scale) + `"}`, ``},
 		"long constant":       {`{"const":"` + strings.Repeat("ab", 6000*scale) + `"}`, `"abab`},
-		"counts":              {`{"minItems":` + strconv.Itoa(1e8*scale) + `,"items":{"maxLength":` + strconv.Itoa(1e8*scale) + `}}`, `[1,"a`},
-		"loose pattern":       {`{"pattern":"^(\\w+ ?){1,` + strconv.Itoa(20*scale) + `}$"}`, `"` + strings.Repeat("a", 20*scale)},
+		"counts": {`{"minItems":` + strconv.Itoa(1e8*scale) + `,"items":{"maxLength":` + strconv.Itoa(1e8*scale) + `}}`,
+			`[1,"a`},
+		"loose pattern": {`{"pattern":"^(\\w+ ?){1,` + strconv.Itoa(20*scale) + `}$"}`, `"` + strings.Repeat("a", 20*scale)},
 	}
 }
 
@@ -96,9 +97,9 @@ func TestWorkAndMemoryGrowNoFasterThanTheSchemaAndTheAnswer(t *testing.T) {
 			if err := accept(m, c[1]); err != nil {
 				t.Fatalf("%s at scale %d: %v", name, scale, err)
 			}
-			a := newAutomaton(m.grammar, slow())
-			vocabulary.walk(a, m.place)
-			now := cost{a.work, cap(m.place)}
+			a := newAutomaton(m.grammar, slowLimits())
+			vocabulary.walk(a, m.snapshot)
+			now := cost{a.work, cap(m.snapshot)}
 			if scale == 10 && (now.work > 15*before[name].work || now.placeBytes > 15*before[name].placeBytes) {
 				t.Errorf("%s takes %+v, and %+v at ten times the size", name, before[name], now)
 			}
@@ -122,9 +123,9 @@ func TestAnAutomatonTakesNoMoreThanItCounts(t *testing.T) {
 			t.Fatal(name, err)
 		}
 		const slackBytes = 16 << 10
-		for _, limits := range []limits{quick(), slow()} {
+		for _, limits := range []limits{quickLimits(), slowLimits()} {
 			a := newAutomaton(m.grammar, limits)
-			vocabulary.walk(a, m.place)
+			vocabulary.walk(a, m.snapshot)
 			withIt := liveBytes()
 			runtime.KeepAlive(a)
 			if took := withIt - liveBytes(); took > limits.maxBytes+slackBytes {
@@ -157,8 +158,8 @@ func TestAMaskIsRightAfterTheAutomatonHasForgottenStates(t *testing.T) {
 		t.Fatal(err)
 	}
 	unflushed := newAutomaton(m.grammar, limits{maxWork: 1 << 30, maxBytes: 7 << 20, flushBytes: 7 << 20})
-	vocabulary.walk(unflushed, m.place)
-	if unflushed.sizeBytes <= slow().flushBytes {
+	vocabulary.walk(unflushed, m.snapshot)
+	if unflushed.sizeBytes <= slowLimits().flushBytes {
 		t.Fatalf("%d bytes of states need no flush", unflushed.sizeBytes)
 	}
 	starts := map[string]bool{}
@@ -185,7 +186,8 @@ func TestOnlySlowWorkWaitsForOtherMatchers(t *testing.T) {
 	}
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if large.Accept('{') != nil || large.Accept(int32(slices.Index(vocabulary.texts, `"`))) != nil || large.IsReady() || large.Prepare(ended) == nil {
+	if large.Accept('{') != nil || large.Accept(int32(slices.Index(vocabulary.texts, `"`))) != nil || large.IsReady() ||
+		large.Prepare(ended) == nil {
 		t.Error("a large schema's mask was made out of turn")
 	}
 	vocabulary.slowWork.Release(1)
@@ -206,11 +208,11 @@ func TestAnAnswerBeyondTheLimitsEndsWithAnError(t *testing.T) {
 	for ; err == nil && depth < 1e5; depth += 100 {
 		err = m.Accept(0)
 	}
-	if !errors.Is(err, ErrAmbiguous) || depth < 2000 || cap(m.place) > maxPlaceBytes {
-		t.Errorf("at a depth of %d, with %d bytes held: %v", depth, cap(m.place), err)
+	if !errors.Is(err, errAmbiguous) || depth < 2000 || cap(m.snapshot) > maxSnapshotBytes {
+		t.Errorf("at a depth of %d, with %d bytes held: %v", depth, cap(m.snapshot), err)
 	}
 	m = NewMatcher(mustCompile(t, `{"anyOf":[`+eachWord(1000, `{"pattern":"@.{9}"}`)+`]}`), wordVocabulary(20_000))
-	if err := accept(m, `"`); !errors.Is(err, ErrAmbiguous) || !m.IsReady() {
+	if err := accept(m, `"`); !errors.Is(err, errAmbiguous) || !m.IsReady() {
 		t.Errorf("got %v", err)
 	}
 }

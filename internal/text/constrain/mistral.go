@@ -24,15 +24,15 @@ func IsMistralID(id string) bool {
 	})
 }
 
-// mistralID matches an id between two texts, or nothing. Sluice makes its own ids, but a model may be used to writing one.
+// mistralID matches an id between two texts, or nothing. Sluice makes its own ids, but a model may be trained to write one.
 func (b *Builder) mistralID(before, after string, next Node) Node {
 	letter := func(next Node) Node {
 		return b.Either(b.byteRange('0', '9', next), b.byteRange('A', 'Z', next), b.byteRange('a', 'z', next))
 	}
-	return b.Either(next, b.Text(before, b.Repeat(MistralIDLength, MistralIDLength, letter, b.Text(after, next))))
+	return b.Either(next, b.Text(before, b.repeat(MistralIDLength, MistralIDLength, letter, b.Text(after, next))))
 }
 
-func (b *Builder) mistralCall(function string, arguments Part, next Node) Node {
+func (b *Builder) mistralCall(function string, arguments Fragment, next Node) Node {
 	if strings.ContainsAny(function, notInMistralNames) {
 		return b.fail("this model cannot call a function with the name %.60q", function)
 	}

@@ -10,7 +10,6 @@ import (
 // Notation is how a model writes a call of a function.
 type Notation int
 
-// The notations.
 const (
 	// JSON is {"name": "f", "arguments": {"city": "Paris", "days": 2}}.
 	JSON Notation = iota
@@ -99,7 +98,7 @@ func (s schema) literal(value json.RawMessage, next Node) Node {
 	case s.notation == XML:
 		return s.refuse(`"enum" and "const" are not supported for the arguments as a whole in this model's calls`)
 	case s.notation == JSON:
-		return s.inString(spell(value), next)
+		return s.inString(minimalJSON(value), next)
 	case value[0] == '"' && json.Unmarshal(value, &text) == nil:
 		return s.Text(s.notation.quote(), s.inString(text, s.Text(s.notation.quote(), next)))
 	case value[0] == '{' || value[0] == '[':
@@ -109,8 +108,10 @@ func (s schema) literal(value json.RawMessage, next Node) Node {
 }
 
 func (s schema) gemmaContainer(value json.RawMessage, next Node) Node {
-	if s.notation, s.depth = gemmaValue, s.depth+1; s.depth > MaxSchemaDepth {
-		return s.refuse("a value is nested deeper than %d levels", MaxSchemaDepth)
+	s.notation = gemmaValue
+	s.depth++
+	if s.depth > maxSchemaDepth {
+		return s.refuse("a value is nested deeper than %d levels", maxSchemaDepth)
 	}
 	var items []json.RawMessage
 	var names []string
@@ -125,7 +126,8 @@ func (s schema) gemmaContainer(value json.RawMessage, next Node) Node {
 	}
 	next = s.Text(string(value[len(value)-1:]), next)
 	for i, item := range slices.Backward(items) {
-		if next = s.literal(item, next); names != nil {
+		next = s.literal(item, next)
+		if names != nil {
 			next = s.name(names[i], next)
 		}
 		if i > 0 {
@@ -154,7 +156,7 @@ func (s schema) anyName(next Node) Node {
 	letter := func(next Node) Node {
 		return s.sharedCharacters("letter", []rune{'#', '$', '-', '9', '@', 'Z', '_', '_', 'a', 'z', 0xa1, unicode.MaxRune}, next)
 	}
-	return s.Repeat(1, Unbounded, letter, next)
+	return s.repeat(1, Unbounded, letter, next)
 }
 
 // xmlParameters matches the members of the object of arguments.
@@ -167,13 +169,14 @@ func (s schema) xmlParameters(p properties, next Node) Node {
 		types, readBytes := s.root.parameterTypes(name)
 		s.readBytes += readBytes
 		inner := s
-		if inner.notation = JSON; source == nil || string(source) == "true" || types.isText() {
+		inner.notation = JSON
+		if source == nil || string(source) == "true" || types.isText() {
 			inner.notation = xmlText
 		}
-		return s.Text(">\n", inner.below(step, source, s.phrase("\n"+xmlParameterEnd+"\n", next)))
+		return s.Text(">\n", inner.subschema(step, source, s.sharedText("\n"+xmlParameterEnd+"\n", next)))
 	}
 	if p.isOpen {
-		return s.Repeat(0, Unbounded, func(next Node) Node { return s.Text(xmlParameter, s.anyName(value("", next))) }, next)
+		return s.repeat(0, Unbounded, func(next Node) Node { return s.Text(xmlParameter, s.anyName(value("", next))) }, next)
 	}
 	member := func(name string, next Node) Node {
 		if name == "" || strings.ContainsAny(name, "<>") {
@@ -181,7 +184,7 @@ func (s schema) xmlParameters(p properties, next Node) Node {
 		}
 		return s.Text(name, value(name, next))
 	}
-	opening := func(next Node) Node { return s.phrase(xmlParameter, next) }
+	opening := func(next Node) Node { return s.sharedText(xmlParameter, next) }
 	some := opening(s.members(p, member, opening, next))
 	if len(p.isRequired) > 0 {
 		return some

@@ -18,10 +18,12 @@ func readCall(notation Notation, parameters, text string) (arguments string, ok 
 }
 
 func TestCallsAreReadAsValidArguments(t *testing.T) {
-	schemas := []string{`{}`, `{"additionalProperties":{"type":"string","maxLength":2}}`, `{"properties":{"a:b}":{"const":{"":["<|\"|>"]}},"c d":{"const":{"":["x"]}}}}`}
+	schemas := []string{`{}`, `{"additionalProperties":{"type":"string","maxLength":2}}`,
+		`{"properties":{"a:b}":{"const":{"":["<|\"|>"]}},"c d":{"const":{"":["x"]}}}}`}
 	values := []string{
 		`{"enum":["1","None"]}`, `{"type":["string","null"],"maxLength":2}`, `{"type":["string","integer"],"minimum":7,"minLength":3}`,
-		`{"$ref":"#/$defs/digits"}`, `{"anyOf":[{"$ref":"#/$defs/digits"},{"type":"null"}]}`, `{"enum":["a</parameter>","b<|\"|>","c"]}`,
+		`{"$ref":"#/$defs/digits"}`, `{"anyOf":[{"$ref":"#/$defs/digits"},{"type":"null"}]}`,
+		`{"enum":["a</parameter>","b<|\"|>","c"]}`,
 	}
 	for source := range examples() {
 		if !strings.Contains(source, "$ref") {
@@ -29,7 +31,8 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 		}
 	}
 	for _, value := range values {
-		schemas = append(schemas, `{"$defs":{"digits":{"type":"string","pattern":"^\\d+$"}},"properties":{"v":`+value+`,"a":{"type":"boolean"}},"required":["v"]}`)
+		schemas = append(schemas, `{"$defs":{"digits":{"type":"string","pattern":"^\\d+$"}},"properties":{"v":`+value+
+			`,"a":{"type":"boolean"}},"required":["v"]}`)
 	}
 	vocabulary := testVocabulary()
 	for _, notation := range []Notation{XML, Gemma, Mistral} {
@@ -66,11 +69,13 @@ func TestCallsAsTheModelsWriteThem(t *testing.T) {
 		text, arguments string
 		isAllowed       bool
 	}{
-		{XML, "<function=f>\n<parameter=s>\n<a href=\"\\\">\n</p>\n</parameter>\n<parameter=L>\n[\"\\n\", 1]\n</parameter>\n</function>", `{"s": "<a href=\"\\\">\n</p>", "L": ["\n", 1]}`, true},
+		{XML, "<function=f>\n<parameter=s>\n<a href=\"\\\">\n</p>\n</parameter>\n<parameter=L>\n[\"\\n\", " +
+			"1]\n</parameter>\n</function>", `{"s": "<a href=\"\\\">\n</p>", "L": ["\n", 1]}`, true},
 		{XML, "<function=f>\n<parameter=s>\n1\n</parameter>\n<parameter=n>\n1\n</parameter>\n</function>", `{"s": "1", "n": 1}`, true},
 		{XML, "<function=f><parameter=n>many</parameter><parameter=x>None</parameter></function>", `{"n": "many", "x": null}`, false},
 		{XML, "<function=f>\n<parameter=s>\na</parameter>b\n</parameter>\n</function>", "", false},
-		{Gemma, "call:f{L:[<|\"|>a<|\"|>,{k:true}],n:1,s:<|\"|>\"<|\n\\<|\"|>}", `{"L": ["a", {"k": true}], "n": 1, "s": "\"<|\n\\"}`, true},
+		{Gemma, "call:f{L:[<|\"|>a<|\"|>,{k:true}],n:1,s:<|\"|>\"<|\n\\<|\"|>}", `{"L": ["a", {"k": true}], "n": 1, "s": "\"<|\n\\"}`,
+			true},
 		{Gemma, `call:f{ "s": "a,}" , <|"|>n<|"|>: None }`, `{"s": "a,}", "n": null}`, false},
 		{Gemma, `call:f{s:<|"|>a<|"|>b<|"|>}`, "", false},
 		{Mistral, `f[ARGS]{"s": "[ARGS]"}`, `{"s": "[ARGS]"}`, true},
@@ -92,7 +97,8 @@ func TestCallsAsTheModelsWriteThem(t *testing.T) {
 
 func FuzzReadCall(f *testing.F) {
 	f.Add(`call:f{a:[1,<|"|>b<|"|>,{"c":None}]}`, `{}`)
-	f.Add("<function=f><parameter=a>1</parameter></function>", `{"properties":{"a":{"anyOf":[{"$ref":"#/properties/a"},{"enum":["1"]}]}}}`)
+	f.Add("<function=f><parameter=a>1</parameter></function>",
+		`{"properties":{"a":{"anyOf":[{"$ref":"#/properties/a"},{"enum":["1"]}]}}}`)
 	f.Add(`f[CALL_ID]a1B2c3D4e[ARGS]{"a": "[ARGS]"}`, `{}`)
 	f.Fuzz(func(t *testing.T, text, parameters string) {
 		for _, notation := range []Notation{XML, Gemma, Mistral} {

@@ -46,12 +46,12 @@ func (s schema) number(whole bool, next Node) Node {
 func (b *Builder) anyNumber(whole bool, next Node) Node {
 	digit := func(next Node) Node { return b.byteRange('0', '9', next) }
 	if !whole {
-		exponent := b.Repeat(1, 2, digit, next)
+		exponent := b.repeat(1, 2, digit, next)
 		exponent = b.Either(exponent, b.Text("-", exponent), b.Text("+", exponent))
 		next = b.Either(next, b.Text("e", exponent), b.Text("E", exponent))
-		next = b.Either(next, b.Text(".", b.Repeat(1, 17, digit, next)))
+		next = b.Either(next, b.Text(".", b.repeat(1, 17, digit, next)))
 	}
-	unsigned := b.Either(b.Text("0", next), b.byteRange('1', '9', b.Repeat(0, maxWholeDigits-1, digit, next)))
+	unsigned := b.Either(b.Text("0", next), b.byteRange('1', '9', b.repeat(0, maxWholeDigits-1, digit, next)))
 	return b.Either(unsigned, b.Text("-", unsigned))
 }
 
@@ -116,7 +116,7 @@ func (r digitRange) between(low, high string) Node {
 	} else {
 		here = r.Either(r.byteRange(first, first, r.between(low[1:], nines)), r.byteRange(last, last, r.between(zeros, high[1:])))
 		if first+1 < last {
-			r.offer(here, r.byteRange(first+1, last-1, r.between(zeros, nines)))
+			r.addChoice(here, r.byteRange(first+1, last-1, r.between(zeros, nines)))
 		}
 	}
 	if len(low) == r.decimals {

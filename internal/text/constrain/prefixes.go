@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// eitherByPrefix is Either for many texts. It merges their common starts, so that a matcher follows one reading and not
+// eitherByPrefix is Either for many texts. It merges their common starts, so that a matcher follows one parse and not
 // one for each. The nodes after own must belong to one choice each, and are changed, as is choices.
 func (b *Builder) eitherByPrefix(choices []Node, own Node) Node {
 	const unmerged = -1
@@ -19,7 +19,7 @@ func (b *Builder) eitherByPrefix(choices []Node, own Node) Node {
 		}
 		return int(n.low)
 	}
-	// merge returns one node for choices with the same first byte. It loops while they agree, and recurses where they part.
+	// merge returns one node for choices with the same first byte. It loops while they agree, and recurses where they differ.
 	var either func(choices []Node) Node
 	merge := func(group []Node) Node {
 		first := group[0]
@@ -46,9 +46,9 @@ func (b *Builder) eitherByPrefix(choices []Node, own Node) Node {
 				count++
 			}
 			if count == 1 {
-				b.offer(here, choices[0])
+				b.addChoice(here, choices[0])
 			} else {
-				b.offer(here, merge(choices[:count]))
+				b.addChoice(here, merge(choices[:count]))
 			}
 			choices = choices[count:]
 		}

@@ -11,14 +11,13 @@ import (
 	"strings"
 )
 
-// The limits of a schema.
 const (
-	MaxSchemaBytes = 128 << 10
-	// MaxSchemaDepth counts schemas within schemas, through $ref too.
-	MaxSchemaDepth = 64
+	maxSchemaBytes = 128 << 10
+	// maxSchemaDepth counts schemas within schemas, through $ref too.
+	maxSchemaDepth = 64
 	// maxReadBytes bounds the time to compile: each level reads a schema again.
 	maxReadBytes = 16 << 20
-	// maxPathBytes is how much of the way to a schema an error shows.
+	// maxPathBytes is how much of a schema's path an error shows.
 	maxPathBytes = 300
 )
 
@@ -46,8 +45,8 @@ func (b *Builder) ObjectSchema(name string, source json.RawMessage, next Node) N
 
 func (b *Builder) schema(name string, source json.RawMessage, defaultType string, notation Notation, next Node) Node {
 	switch {
-	case len(source) > MaxSchemaBytes:
-		return b.fail("%s has %d bytes, and the limit is %d", name, len(source), MaxSchemaBytes)
+	case len(source) > maxSchemaBytes:
+		return b.fail("%s has %d bytes, and the limit is %d", name, len(source), maxSchemaBytes)
 	case !json.Valid(source):
 		return b.fail("%s is not JSON", name)
 	}
@@ -66,9 +65,9 @@ type schema struct {
 	keywords    map[string]json.RawMessage
 }
 
-// share is the builder's, with a part of its own for each notation.
-func (s schema) share(name string, part Part, next Node) Node {
-	return s.Builder.share(fmt.Sprint(s.notation, " ", name), part, next)
+// share is Builder.share, with a separate body for each notation.
+func (s schema) share(name string, build Fragment, next Node) Node {
+	return s.Builder.share(fmt.Sprint(s.notation, " ", name), build, next)
 }
 
 func (s schema) refuse(format string, args ...any) Node {
@@ -110,15 +109,15 @@ func (s schema) count(keyword string, otherwise int) int {
 	return int(min(max(n, 0), 1<<30))
 }
 
-// below matches a schema within this one. An absent one allows any value. Each is compiled once, however many ways
-// lead to it.
-func (s schema) below(step string, source json.RawMessage, next Node) Node {
+// subschema matches a schema within this one. An absent one allows any value. Each is compiled once, however often it is used.
+func (s schema) subschema(step string, source json.RawMessage, next Node) Node {
 	if source == nil {
 		return s.anyValue(next)
 	}
 	build := func(next Node) Node {
+		inner := schema{Builder: s.Builder, root: s.root, depth: s.depth + 1, notation: s.notation}
 		path := s.path + "." + step[:min(len(step), maxPathBytes)]
-		inner := schema{Builder: s.Builder, root: s.root, path: path[:min(len(path), maxPathBytes)], depth: s.depth + 1, notation: s.notation}
+		inner.path = path[:min(len(path), maxPathBytes)]
 		return inner.compile(source, next)
 	}
 	return s.call(bodyOnce(s.Builder, s.root.bodies, compiled{&source[0], s.notation}, build), next)
@@ -126,7 +125,7 @@ func (s schema) below(step string, source json.RawMessage, next Node) Node {
 
 func (s schema) anyValue(next Node) Node {
 	return s.share("value", func(next Node) Node {
-		return schema{Builder: s.Builder, root: newDocument("", nil), notation: s.notation}.typed(next)
+		return schema{Builder: s.Builder, root: newDocument("", nil), notation: s.notation}.anyOfTypes(next)
 	}, next)
 }
 
@@ -136,8 +135,8 @@ func (s schema) compile(source json.RawMessage, next Node) Node {
 		return Never
 	case string(source) == "true":
 		return s.anyValue(next)
-	case s.depth > MaxSchemaDepth:
-		return s.refuse("schemas are nested deeper than %d levels", MaxSchemaDepth)
+	case s.depth > maxSchemaDepth:
+		return s.refuse("schemas are nested deeper than %d levels", maxSchemaDepth)
 	}
 	s.readBytes += len(source)
 	if s.readBytes > maxReadBytes {
@@ -164,20 +163,20 @@ func (s schema) compile(source json.RawMessage, next Node) Node {
 	switch {
 	case len(s.keywords) == 0 && s.defaultType == "":
 		return s.anyValue(next)
-	case s.stands("$ref"):
+	case s.hasAlone("$ref"):
 		return s.reference(next)
-	case s.stands("anyOf"):
+	case s.hasAlone("anyOf"):
 		return s.choice("anyOf", next)
-	case s.stands("allOf"):
+	case s.hasAlone("allOf"):
 		return s.choice("allOf", next)
-	case s.stands("const", "type", "enum"), s.stands("enum", "type"):
+	case s.hasAlone("const", "type", "enum"), s.hasAlone("enum", "type"):
 		return s.literals(next)
 	}
-	return s.typed(next)
+	return s.anyOfTypes(next)
 }
 
-// stands reports whether the schema has keyword, and refuses all others beside it but its companions.
-func (s schema) stands(keyword string, companions ...string) bool {
+// hasAlone reports whether the schema has keyword. If so, it refuses every other keyword but the companions.
+func (s schema) hasAlone(keyword string, companions ...string) bool {
 	if s.keywords[keyword] == nil {
 		return false
 	}
@@ -191,12 +190,12 @@ func (s schema) stands(keyword string, companions ...string) bool {
 
 func (s schema) choice(keyword string, next Node) Node {
 	sources := s.container(keyword, '[')
-	if keyword == "allOf" && countPieces(sources) != 1 {
+	if keyword == "allOf" && countElements(sources) != 1 {
 		return s.refuse(`the keyword "allOf" is supported only with one schema`)
 	}
 	either, index := s.Either(), 0
-	for source := range pieces(sources) {
-		s.offer(either, s.below(fmt.Sprintf("%s[%d]", keyword, index), source, next))
+	for source := range elements(sources) {
+		s.addChoice(either, s.subschema(fmt.Sprintf("%s[%d]", keyword, index), source, next))
 		index++
 	}
 	return either
@@ -210,7 +209,7 @@ func (s schema) reference(next Node) Node {
 		return s.refuse(`"$ref" must point into this schema, like #/$defs/name (found %.80q)`, reference)
 	}
 	s.path = s.root.name
-	return s.below(reference, target, next)
+	return s.subschema(reference, target, next)
 }
 
 // types returns the types that the schema names, or nil.
@@ -225,7 +224,7 @@ func (s schema) types() (types []string) {
 }
 
 func (s schema) literals(next Node) Node {
-	values := pieces(s.container("enum", '['))
+	values := elements(s.container("enum", '['))
 	if only := s.keywords["const"]; only != nil {
 		isListed := s.keywords["enum"] == nil
 		for value := range values {
@@ -271,8 +270,8 @@ func hasType(value json.RawMessage, name string) bool {
 	return err == nil && (name == "number" || name == "integer" && number == math.Trunc(number))
 }
 
-// spell writes a value as a model would: a string with no more escapes than it needs.
-func spell(value json.RawMessage) string {
+// minimalJSON writes a value as a model would: a string with no more escapes than it needs.
+func minimalJSON(value json.RawMessage) string {
 	var text string
 	if value[0] == '"' && json.Unmarshal(value, &text) == nil {
 		return Quote(text)
@@ -291,7 +290,7 @@ func Quote(text string) string {
 	return strings.TrimSuffix(quoted.String(), "\n")
 }
 
-func (s schema) typed(next Node) Node {
+func (s schema) anyOfTypes(next Node) Node {
 	types := s.types()
 	if s.keywords["properties"] != nil {
 		s.defaultType = cmp.Or(s.defaultType, "object")

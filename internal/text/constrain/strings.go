@@ -21,11 +21,12 @@ const (
 func formatPattern(format string) string {
 	const (
 		leapYear = `[1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00`
-		date     = `([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|(` + leapYear + `)-02-29)`
-		minute   = `([01]\d|2[0-3]):[0-5]\d`
-		time     = minute + `:[0-5]\d(\.\d{1,6})?(Z|[+-]` + minute + `)`
-		octet    = `(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
-		host     = `([a-z0-9]{1,20}(-[a-z0-9]{1,20})?\.){1,4}[a-z]{2,12}`
+		date     = `([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|(` +
+			leapYear + `)-02-29)`
+		minute = `([01]\d|2[0-3]):[0-5]\d`
+		time   = minute + `:[0-5]\d(\.\d{1,6})?(Z|[+-]` + minute + `)`
+		octet  = `(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
+		host   = `([a-z0-9]{1,20}(-[a-z0-9]{1,20})?\.){1,4}[a-z]{2,12}`
 	)
 	return map[string]string{
 		"date": date, "time": time, "date-time": date + "T" + time,
@@ -44,9 +45,10 @@ func (s schema) string(next Node) Node {
 	keyword := "pattern"
 	switch {
 	case s.read("format", &format):
-		if keyword, pattern = "format", "^("+formatPattern(format)+")$"; formatPattern(format) == "" {
+		if formatPattern(format) == "" {
 			return s.refuse(`the "format" %.40q is not supported`, format)
 		}
+		keyword, pattern = "format", "^("+formatPattern(format)+")$"
 	case !s.read("pattern", &pattern):
 		return s.quoted(s.count("minLength", 0), s.count("maxLength", Unbounded), next)
 	case len(pattern) > maxPatternBytes:
@@ -88,7 +90,7 @@ func countFoldedRanges(pattern string) int {
 
 // quoted matches a string of least to most characters.
 func (s schema) quoted(least, most int, next Node) Node {
-	return s.Text(s.notation.quote(), s.Repeat(least, most, s.anyCharacter, s.Text(s.notation.quote(), next)))
+	return s.Text(s.notation.quote(), s.repeat(least, most, s.anyCharacter, s.Text(s.notation.quote(), next)))
 }
 
 func (s schema) anyCharacter(next Node) Node {
@@ -100,10 +102,10 @@ func (s schema) sharedCharacters(name string, ranges []rune, next Node) Node {
 	return s.share(name, func(next Node) Node { return s.characters(ranges, next) }, next)
 }
 
-// search matches a part of a pattern. One that is first or last in it may have an anchor there, and otherwise any
+// search matches a subexpression of a pattern. One that is first or last in it may have an anchor there, and otherwise any
 // text may come before or after it.
 func (s schema) search(e *syntax.Regexp, first, last bool, next Node) Node {
-	anything := func(next Node) Node { return s.Repeat(0, Unbounded, s.anyCharacter, next) }
+	anything := func(next Node) Node { return s.repeat(0, Unbounded, s.anyCharacter, next) }
 	switch {
 	case e.Op == syntax.OpCapture:
 		return s.search(e.Sub[0], first, last, next)
@@ -153,13 +155,13 @@ func (s schema) match(e *syntax.Regexp, next Node) Node {
 	case syntax.OpAnyCharNotNL: // without any of what JavaScript counts as the end of a line
 		return s.sharedCharacters("dot", []rune{'\t', '\t', ' ', 0x2027, 0x202a, unicode.MaxRune}, next)
 	case syntax.OpStar:
-		return s.Repeat(0, Unbounded, sub, next)
+		return s.repeat(0, Unbounded, sub, next)
 	case syntax.OpPlus:
-		return s.Repeat(1, Unbounded, sub, next)
+		return s.repeat(1, Unbounded, sub, next)
 	case syntax.OpQuest:
 		return s.Either(sub(next), next)
 	case syntax.OpRepeat:
-		return s.Repeat(e.Min, e.Max, sub, next)
+		return s.repeat(e.Min, e.Max, sub, next)
 	}
 	return s.refuse(`%.40q is not supported at this place in a "pattern"`, e)
 }
@@ -169,7 +171,9 @@ func (s schema) match(e *syntax.Regexp, next Node) Node {
 func (s schema) characters(ranges []rune, next Node) Node {
 	const escaped, escapes = "\"\\\b\f\n\r\t", `"\bfnrt`
 	// Within each of these, all characters need no escape and have equally many bytes.
-	plain := [][2]rune{{' ', '!'}, {'#', '['}, {']', 0x7f}, {0x80, 0x7ff}, {0x800, 0xd7ff}, {0xe000, 0xffff}, {0x10000, unicode.MaxRune}}
+	plain := [][2]rune{
+		{' ', '!'}, {'#', '['}, {']', 0x7f}, {0x80, 0x7ff}, {0x800, 0xd7ff}, {0xe000, 0xffff}, {0x10000, unicode.MaxRune},
+	}
 	here := s.Either()
 	for pair := range slices.Chunk(ranges, 2) {
 		for i, r := range escaped {
@@ -178,12 +182,12 @@ func (s schema) characters(ranges []rune, next Node) Node {
 				spelling = `\` + escapes[i:i+1]
 			}
 			if pair[0] <= r && r <= pair[1] {
-				s.offer(here, s.inString(spelling, next))
+				s.addChoice(here, s.inString(spelling, next))
 			}
 		}
 		for _, span := range plain {
 			if low, high := max(pair[0], span[0]), min(pair[1], span[1]); low <= high && s.err == nil {
-				s.offer(here, s.encodings(utf8.AppendRune(nil, low), utf8.AppendRune(nil, high), next))
+				s.addChoice(here, s.encodings(utf8.AppendRune(nil, low), utf8.AppendRune(nil, high), next))
 			}
 		}
 	}
@@ -211,9 +215,10 @@ func (b *Builder) encodings(low, high []byte, next Node) Node {
 	if first == last || slices.Equal(low[1:], least) && slices.Equal(high[1:], most) {
 		return b.byteRange(first, last, b.encodings(low[1:], high[1:], next))
 	}
-	here := b.Either(b.byteRange(first, first, b.encodings(low[1:], most, next)), b.byteRange(last, last, b.encodings(least, high[1:], next)))
+	here := b.Either(b.byteRange(first, first, b.encodings(low[1:], most, next)),
+		b.byteRange(last, last, b.encodings(least, high[1:], next)))
 	if first+1 < last {
-		b.offer(here, b.byteRange(first+1, last-1, b.encodings(least, most, next)))
+		b.addChoice(here, b.byteRange(first+1, last-1, b.encodings(least, most, next)))
 	}
 	return here
 }

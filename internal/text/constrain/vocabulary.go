@@ -13,16 +13,16 @@ import (
 type Vocabulary struct {
 	texts   []string
 	ends    []int32
-	trie    []branch // in preorder
+	trie    []trieNode // in preorder
 	longest int
 
 	masks    *lru.Cache[maskKey, []uint64]
 	slowWork *semaphore.Weighted
 }
 
-type branch struct {
+type trieNode struct {
 	token int32 // that ends here, or -1
-	skip  int32 // the first branch that is not below this one
+	skip  int32 // the first node that is not below this one
 	depth uint16
 	label byte
 }
@@ -46,7 +46,7 @@ func NewVocabulary(texts []string, ends []int32) *Vocabulary {
 	}
 	slices.SortFunc(sorted, func(a, b int32) int { return strings.Compare(texts[a], texts[b]) })
 
-	var path []int // the branches of the previous token
+	var path []int // the trie nodes of the previous token
 	leave := func(depth int) {
 		for _, i := range path[depth:] {
 			v.trie[i].skip = int32(len(v.trie))
@@ -55,14 +55,14 @@ func NewVocabulary(texts []string, ends []int32) *Vocabulary {
 	}
 	for _, token := range sorted {
 		text, common := texts[token], 0
-		// The last byte always gets a branch of its own, since two tokens may have the same text.
+		// The last byte always gets a node of its own, since two tokens may have the same text.
 		for common < min(len(path), len(text)-1) && v.trie[path[common]].label == text[common] {
 			common++
 		}
 		leave(common)
 		for depth := common; depth < len(text); depth++ {
 			path = append(path, len(v.trie))
-			v.trie = append(v.trie, branch{token: -1, depth: uint16(depth), label: text[depth]})
+			v.trie = append(v.trie, trieNode{token: -1, depth: uint16(depth), label: text[depth]})
 		}
 		v.trie[len(v.trie)-1].token = token
 	}
@@ -71,14 +71,14 @@ func NewVocabulary(texts []string, ends []int32) *Vocabulary {
 	return v
 }
 
-// walk tries every token from a place, and returns those that are allowed. That is of no use if a passes its limits.
-func (v *Vocabulary) walk(a *automaton, place []byte) (allowed []uint64) {
+// walk tries every token from a snapshot, and returns those that are allowed. The result is void if a goes over its limits.
+func (v *Vocabulary) walk(a *automaton, snapshot []byte) (allowed []uint64) {
 	allowed = make([]uint64, (len(v.texts)+63)/64)
 	// By depth: the transitions from the text so far, and the byte that was taken.
 	path, text := make([]*table, v.longest+1), make([]byte, v.longest)
 	// restart leaves the automaton with only the states along the first bytes of text, and returns the last.
 	restart := func(length int) stateID {
-		at := a.load(place)
+		at := a.load(snapshot)
 		for depth, c := range text[:length] {
 			path[depth] = a.transitions(at)
 			at = path[depth][c]
@@ -94,28 +94,28 @@ func (v *Vocabulary) walk(a *automaton, place []byte) (allowed []uint64) {
 	}
 	trie := v.trie
 	for i := 0; i < len(trie); {
-		branch := &trie[i]
-		to := path[branch.depth][branch.label]
+		at := &trie[i]
+		to := path[at.depth][at.label]
 		if to == dead {
-			i = int(branch.skip)
+			i = int(at.skip)
 			continue
 		}
-		if branch.token >= 0 {
-			allowed[branch.token>>6] |= 1 << (branch.token & 63)
+		if at.token >= 0 {
+			allowed[at.token>>6] |= 1 << (at.token & 63)
 		}
 		i++
-		text[branch.depth] = branch.label
+		text[at.depth] = at.label
 		next := a.states[to].next
-		if next == nil && i < int(branch.skip) { // a leaf needs no transitions
+		if next == nil && i < int(at.skip) { // a leaf needs no transitions
 			if a.sizeBytes > a.flushBytes {
-				to = restart(int(branch.depth) + 1)
+				to = restart(int(at.depth) + 1)
 			}
 			next = a.transitions(to)
 			if a.isOverLimit {
 				break
 			}
 		}
-		path[branch.depth+1] = next
+		path[at.depth+1] = next
 	}
 	return allowed
 }

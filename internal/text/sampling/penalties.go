@@ -1,11 +1,14 @@
 package sampling
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
-// penalties lowers the logits of tokens that were seen. A nil one does nothing.
+// penalties lowers the logits of tokens that were seen. The zero value does nothing.
 type penalties struct {
 	repetition, presence, frequency float64
-	window, added                   int32 // tokens: the last that repetition counts, or 0, and all so far
+	window, added                   int32 // how many of the last tokens repetition counts (0 is all), and tokens so far
 
 	seen  []seenToken
 	index map[int32]int // into seen
@@ -14,20 +17,17 @@ type penalties struct {
 type seenToken struct {
 	token    int32
 	answered int32   // times in the answer
-	last     int32   // its latest place among the added tokens, from 1
+	last     int32   // its latest position among the added tokens, from 1
 	logit    float32 // as it was before apply
 }
 
-func newPenalties(settings Settings, prompt, answer []int32) *penalties {
-	p := &penalties{
-		repetition: settings.RepetitionPenalty, presence: settings.PresencePenalty, frequency: settings.FrequencyPenalty,
+func newPenalties(settings Settings, prompt, answer []int32) penalties {
+	p := penalties{
+		repetition: cmp.Or(settings.RepetitionPenalty, 1), presence: settings.PresencePenalty, frequency: settings.FrequencyPenalty,
 		window: int32(settings.RepetitionWindow), index: map[int32]int{},
 	}
-	if p.repetition == 0 {
-		p.repetition = 1
-	}
 	if p.repetition == 1 && p.presence == 0 && p.frequency == 0 {
-		return nil
+		return penalties{}
 	}
 	if p.repetition != 1 {
 		for _, token := range prompt {
@@ -41,7 +41,7 @@ func newPenalties(settings Settings, prompt, answer []int32) *penalties {
 }
 
 func (p *penalties) add(token, answered int32) {
-	if p == nil {
+	if p.index == nil {
 		return
 	}
 	i, ok := p.index[token]
@@ -56,9 +56,6 @@ func (p *penalties) add(token, answered int32) {
 }
 
 func (p *penalties) apply(logits []float32) {
-	if p == nil {
-		return
-	}
 	for i := range p.seen {
 		seen := &p.seen[i]
 		seen.logit = logits[seen.token]
@@ -66,11 +63,10 @@ func (p *penalties) apply(logits []float32) {
 		if math.IsInf(logit, 0) {
 			continue
 		}
-		switch {
-		case p.window > 0 && p.added-seen.last >= p.window:
-		case logit > 0:
+		inWindow := p.window <= 0 || p.added-seen.last < p.window
+		if inWindow && logit > 0 {
 			logit /= p.repetition
-		default:
+		} else if inWindow {
 			logit *= p.repetition
 		}
 		if seen.answered > 0 {
@@ -82,9 +78,6 @@ func (p *penalties) apply(logits []float32) {
 }
 
 func (p *penalties) undo(logits []float32) {
-	if p == nil {
-		return
-	}
 	for _, seen := range p.seen {
 		logits[seen.token] = seen.logit
 	}

@@ -7,22 +7,22 @@ type ranking struct {
 	heap []Scored // the worst token is at the root
 }
 
-// best returns the k largest logits, largest first. Ties go to the lower token, and -Inf is left out.
-func (r *ranking) best(logits []float32, k int) ([]Scored, error) {
+// topK returns the k largest logits, largest first. Ties go to the lower token, and -Inf is left out.
+func (r *ranking) topK(logits []float32, k int) ([]Scored, error) {
 	heap := r.heap[:0]
-	bar := float32(math.Inf(-1)) // what a logit must beat
-	for i := nextAbove(logits, 0, bar); i < len(logits); i = nextAbove(logits, i+1, bar) {
+	threshold := float32(math.Inf(-1)) // the k-th largest logit so far
+	for i := nextAbove(logits, 0, threshold); i < len(logits); i = nextAbove(logits, i+1, threshold) {
 		entry := Scored{int32(i), logits[i]}
 		if !(entry.Score <= math.MaxFloat32) {
 			return nil, ErrNotFinite
 		}
 		if len(heap) == k {
-			sink(heap, entry)
+			siftDown(heap, entry)
 		} else {
-			heap = rise(heap, entry)
+			heap = siftUp(heap, entry)
 		}
 		if len(heap) == k {
-			bar = heap[0].Score
+			threshold = heap[0].Score
 		}
 	}
 	if len(heap) == 0 {
@@ -30,25 +30,25 @@ func (r *ranking) best(logits []float32, k int) ([]Scored, error) {
 	}
 	for end := len(heap) - 1; end > 0; end-- {
 		worst := heap[0]
-		sink(heap[:end], heap[end])
+		siftDown(heap[:end], heap[end])
 		heap[end] = worst
 	}
 	r.heap = heap
 	return heap, nil
 }
 
-// nextAbove returns the first index from i whose logit is above bar or is NaN, or len(logits). Sampling spends most
+// nextAbove returns the first index from i whose logit is above threshold or is NaN, or len(logits). Sampling spends most
 // of its time here, so the loop is unrolled.
-func nextAbove(logits []float32, i int, bar float32) int {
+func nextAbove(logits []float32, i int, threshold float32) int {
 	for ; i+8 <= len(logits); i += 8 {
 		b := (*[8]float32)(logits[i : i+8])
-		low := b[0] <= bar && b[1] <= bar && b[2] <= bar && b[3] <= bar &&
-			b[4] <= bar && b[5] <= bar && b[6] <= bar && b[7] <= bar
+		low := b[0] <= threshold && b[1] <= threshold && b[2] <= threshold && b[3] <= threshold &&
+			b[4] <= threshold && b[5] <= threshold && b[6] <= threshold && b[7] <= threshold
 		if !low {
 			break
 		}
 	}
-	for i < len(logits) && logits[i] <= bar {
+	for i < len(logits) && logits[i] <= threshold {
 		i++
 	}
 	return i
@@ -58,8 +58,8 @@ func worse(a, b Scored) bool {
 	return a.Score < b.Score || a.Score == b.Score && a.Token > b.Token
 }
 
-// rise adds entry to the heap.
-func rise(heap []Scored, entry Scored) []Scored {
+// siftUp adds entry to the heap.
+func siftUp(heap []Scored, entry Scored) []Scored {
 	i := len(heap)
 	heap = append(heap, entry)
 	for ; i > 0 && worse(entry, heap[(i-1)/2]); i = (i - 1) / 2 {
@@ -69,8 +69,8 @@ func rise(heap []Scored, entry Scored) []Scored {
 	return heap
 }
 
-// sink replaces the heap's root with entry.
-func sink(heap []Scored, entry Scored) {
+// siftDown replaces the heap's root with entry.
+func siftDown(heap []Scored, entry Scored) {
 	i := 0
 	for child := 1; child < len(heap); child = 2*i + 1 {
 		if child+1 < len(heap) && worse(heap[child+1], heap[child]) {

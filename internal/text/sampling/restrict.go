@@ -7,12 +7,12 @@ import (
 
 // restrict returns the logits with the bias added, and with -Inf for each token that is suppressed or not allowed.
 // It changes a copy.
-func (s *Sampler) restrict(logits []float32, allowed []uint64, room *scratch) []float32 {
+func (s *Sampler) restrict(logits []float32, allowed []uint64, buffers *scratch) []float32 {
 	if allowed == nil && len(s.settings.Bias) == 0 && len(s.settings.Suppressed) == 0 {
 		return logits
 	}
-	room.restricted = append(room.restricted[:0], logits...)
-	logits = room.restricted
+	buffers.restricted = append(buffers.restricted[:0], logits...)
+	logits = buffers.restricted
 	for token, bias := range s.settings.Bias {
 		if int(token) < len(logits) {
 			logits[token] += float32(bias)

@@ -50,19 +50,19 @@ type Choice struct {
 type Sampler struct {
 	settings  Settings
 	position  int
-	penalties *penalties
+	penalties penalties
 
 	alternatives ranking
 }
 
-// scratch is the memory of one choice, which may be several times that of the logits. Samplers share it, since there may be
-// hundreds, of which few run at once.
+// scratch is the working memory of one choice, up to several times that of the logits. It is pooled, since there may be
+// hundreds of samplers, of which few run at once.
 type scratch struct {
 	restricted []float32
 	candidates ranking
 }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
+var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
 
 // New returns the sampler for the token after prompt and answer.
 func New(settings Settings, prompt, answer []int32) *Sampler {
@@ -78,11 +78,11 @@ func (s *Sampler) Next(logits []float32) (Choice, error) { return s.NextOf(logit
 
 // NextOf is Next among the allowed tokens, each of which is bit token%64 of word token/64. Nil allows all.
 func (s *Sampler) NextOf(logits []float32, allowed []uint64) (Choice, error) {
-	room := scratches.Get().(*scratch)
-	defer scratches.Put(room)
-	candidates := s.restrict(logits, allowed, room)
+	buffers := scratchPool.Get().(*scratch)
+	defer scratchPool.Put(buffers)
+	candidates := s.restrict(logits, allowed, buffers)
 	s.penalties.apply(candidates)
-	token, err := s.choose(candidates, &room.candidates)
+	token, err := s.choose(candidates, &buffers.candidates)
 	s.penalties.undo(candidates)
 	if err != nil {
 		return Choice{}, err
@@ -96,12 +96,12 @@ func (s *Sampler) NextOf(logits []float32, allowed []uint64) (Choice, error) {
 }
 
 func (s *Sampler) withLogprobs(token int32, logits []float32) (Choice, error) {
-	top, err := s.alternatives.best(logits, max(1, s.settings.Alternatives))
+	top, err := s.alternatives.topK(logits, max(1, s.settings.Alternatives))
 	if err != nil {
 		return Choice{}, err
 	}
 	peak := float64(top[0].Score)
-	logTotal := math.Log(curve{peak: peak, scale: 1}.total(logits))
+	logTotal := math.Log(softmax{peak: peak, scale: 1}.total(logits))
 	logprob := func(logit float32) float32 { return float32(max(float64(logit)-peak-logTotal, -math.MaxFloat32)) }
 	for i := range top {
 		top[i].Score = logprob(top[i].Score)
@@ -115,14 +115,12 @@ func (s *Sampler) choose(logits []float32, candidates *ranking) (int32, error) {
 	greedy := set.Temperature < minTemperature
 	limited := 0 < set.TopK && set.TopK < len(logits)
 	k := 1
-	switch {
-	case greedy:
-	case limited:
+	if !greedy && limited {
 		k = set.TopK
-	case set.TopP < 1:
+	} else if !greedy && set.TopP < 1 {
 		k = firstGuess
 	}
-	ranked, err := candidates.best(logits, k)
+	ranked, err := candidates.topK(logits, k)
 	if err != nil {
 		return 0, err
 	}
@@ -130,10 +128,10 @@ func (s *Sampler) choose(logits []float32, candidates *ranking) (int32, error) {
 		return ranked[0].Token, nil
 	}
 
-	weights := curve{peak: float64(ranked[0].Score), scale: 1 / set.Temperature}
+	weights := softmax{peak: float64(ranked[0].Score), scale: 1 / set.Temperature}
 	random := uniform(set.Seed, s.position)
 	if limited {
-		ranked, mass := weights.leading(ranked, set.TopP*weights.totalOf(ranked), set.MinP)
+		ranked, mass := weights.cutNucleus(ranked, set.TopP*weights.totalOf(ranked), set.MinP)
 		return weights.drawRanked(ranked, random*mass), nil
 	}
 	if set.TopP >= 1 {
@@ -143,12 +141,13 @@ func (s *Sampler) choose(logits []float32, candidates *ranking) (int32, error) {
 	// Rank more and more tokens until they hold the nucleus, which spares sorting the long tail.
 	wanted := set.TopP * weights.total(logits)
 	for {
-		nucleus, mass := weights.leading(ranked, wanted, set.MinP)
+		nucleus, mass := weights.cutNucleus(ranked, wanted, set.MinP)
 		if len(nucleus) < k || k >= len(logits) {
 			return weights.drawRanked(nucleus, random*mass), nil
 		}
 		k *= 8
-		if ranked, err = candidates.best(logits, k); err != nil {
+		ranked, err = candidates.topK(logits, k)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -157,7 +156,7 @@ func (s *Sampler) choose(logits []float32, candidates *ranking) (int32, error) {
 // minTemperature is where sampling becomes greedy, well before its inverse overflows.
 const minTemperature = 1e-6
 
-// uniform returns the number in [0, 1) that belongs to a seed and a position: that output of a SplitMix64 stream.
+// uniform returns the number in [0, 1) that belongs to a seed and a position: that output of SplitMix64.
 func uniform(seed uint64, position int) float64 {
 	const increment = 0x9e3779b97f4a7c15
 	mix := func(z uint64) uint64 {

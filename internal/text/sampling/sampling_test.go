@@ -205,7 +205,8 @@ func TestAWaitingSamplerHoldsNothingOfTheVocabularysSize(t *testing.T) {
 	samplers := make([]*Sampler, 20)
 	before := live()
 	for i := range samplers {
-		samplers[i] = New(Settings{Temperature: 1, TopP: 0.9, Bias: map[int32]float64{1: 1}, Logprobs: true, Alternatives: 20}, nil, nil)
+		samplers[i] = New(Settings{Temperature: 1, TopP: 0.9, Bias: map[int32]float64{1: 1}, Logprobs: true, Alternatives: 20}, nil,
+			nil)
 		if _, err := samplers[i].Next(logits); err != nil {
 			t.Fatal(err)
 		}

@@ -19,7 +19,7 @@ func Nearest(name string, known []string) string {
 }
 
 // distance counts insertions and deletions only, so that an abbreviation ("temp") is nearer to its word
-// ("temperature") than to a short stranger.
+// ("temperature") than to a short unrelated one.
 func distance(a, b string) int {
 	common := make([]int, len(b)+1) // longest common subsequence of a[:i] and b[:j]
 	for i := range len(a) {

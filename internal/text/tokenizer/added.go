@@ -10,15 +10,15 @@ import (
 // It stands inside a special token's text, not before it, where a template that cuts the text out would leave it behind.
 const EscapeMark = "\ufdd0"
 
-// addedTokens are matched in text as a whole, before any merge. They form a tree by their bytes, since a vocabulary may
-// have thousands that begin alike.
+// addedTokens are matched in text as a whole, before any merge. They form a trie, since a vocabulary may have thousands
+// with the same prefix.
 type addedTokens [256]*addedNode
 
 type addedNode struct {
 	next           map[byte]*addedNode
-	token          int32 // the one that ends here, or noToken
-	isSpecial      bool  // that token
-	leadsToSpecial bool  // here or farther on
+	token          int32 // that ends here, or noToken
+	isSpecial      bool  // token is a special one
+	leadsToSpecial bool  // a special token ends here or below
 }
 
 func newAddedTokens(v *Vocabulary) (added addedTokens) {

@@ -18,7 +18,7 @@ func TestTokenizingStopsAtTheLimit(t *testing.T) {
 				continue // the vocabulary has no token for it
 			}
 			// The shorter texts pass the checks of length alone.
-			for _, size := range []int{limit * tok.longest, tok.MostBytes(limit), 4 << 20} {
+			for _, size := range []int{limit * tok.longest, tok.MaxBytes(limit), 4 << 20} {
 				text := strings.Repeat(unit, size/len(unit))
 				var err error
 				bytes := allocated(func() { _, err = tok.EncodeAtMost(text, limit) })

@@ -25,7 +25,7 @@ func (t *Tokenizer) Encode(text string) []int32 {
 // EncodeRaw is Encode for a whole prompt: it begins with the start token if the model wants one.
 func (t *Tokenizer) EncodeRaw(text string) []int32 { return t.WithStart(t.Encode(text)) }
 
-// EncodeEscaped is Encode for text of which some parts went through Escape.
+// EncodeEscaped is Encode for text of which some pieces went through Escape.
 func (t *Tokenizer) EncodeEscaped(text string) []int32 {
 	tokens, _ := t.EncodeEscapedAtMost(text, NoLimit)
 	return tokens
@@ -36,24 +36,24 @@ func (t *Tokenizer) EncodeAtMost(text string, limit int) ([]int32, error) {
 	return t.encode(text, limit, false)
 }
 
-// EncodeEscapedAtMost is EncodeAtMost for text of which some parts went through Escape.
+// EncodeEscapedAtMost is EncodeAtMost for text of which some pieces went through Escape.
 func (t *Tokenizer) EncodeEscapedAtMost(text string, limit int) ([]int32, error) {
 	return t.encode(text, limit, true)
 }
 
-// MostBytes is the length beyond which a text, escaped or not, has more than so many tokens, if each byte has one.
-func (t *Tokenizer) MostBytes(tokens int) int {
-	const mostShrinkage = 4 // by NFC, by unescaping, or from pieceSpace to a space
-	return tokens * t.longest * mostShrinkage
+// MaxBytes bounds the length of a text, escaped or not, that has this many tokens. It assumes that no byte is dropped.
+func (t *Tokenizer) MaxBytes(tokens int) int {
+	const maxShrinkage = 4 // by NFC, by unescaping, or from pieceSpace to a space
+	return tokens * t.longest * maxShrinkage
 }
 
 // encoder is the state of one text's encoding.
 type encoder struct {
 	*Tokenizer
-	merger merger
-	limit  int
-	tokens []int32
-	most   int // what tokens can grow to
+	merger    merger
+	limit     int
+	tokens    []int32
+	maxTokens int // the longest that tokens can become
 
 	characters []rune // reused, as are the next two
 	lengths    []int
@@ -61,12 +61,12 @@ type encoder struct {
 }
 
 func (t *Tokenizer) encode(text string, limit int, escaped bool) ([]int32, error) {
-	if len(text) > t.MostBytes(limit) {
+	if len(text) > t.MaxBytes(limit) {
 		return nil, ErrTooLong
 	}
 	e := encoder{
-		Tokenizer: t, merger: merger{merges: t.merges, pieces: t.isPieces(), window: t.window},
-		limit: limit, most: min(len(text)+1, limit+maxUnsettled+2*t.window), tokens: make([]int32, 0, min(len(text)/3+1, limit)),
+		Tokenizer: t, merger: merger{merges: t.merges, pieces: t.isPieces(), window: t.window}, limit: limit,
+		maxTokens: min(len(text)+1, limit+maxUnsettled+2*t.window), tokens: make([]int32, 0, min(len(text)/3+1, limit)),
 	}
 	e.characters = make([]rune, 0, min(len(text), t.window))
 	for text != "" {
@@ -97,8 +97,8 @@ func (t *Tokenizer) encode(text string, limit int, escaped bool) ([]int32, error
 // reserve makes room for the tokens of a word. A text that may outgrow the first guess gets room for all at once, since
 // growing step by step holds two large copies.
 func (e *encoder) reserve(word string) {
-	if len(e.tokens)+len(word) > cap(e.tokens) && cap(e.tokens) < e.most {
-		e.tokens = append(make([]int32, 0, e.most), e.tokens...)
+	if len(e.tokens)+len(word) > cap(e.tokens) && cap(e.tokens) < e.maxTokens {
+		e.tokens = append(make([]int32, 0, e.maxTokens), e.tokens...)
 	}
 }
 

@@ -18,7 +18,8 @@ import (
 // awkwardText has runs of what pre-tokenizers look ahead over.
 var awkwardText = rapid.Custom(func(t *rapid.T) string {
 	units := rapid.SampledFrom([]string{
-		" ", "\n", "\r\n", "\t", "a", "A", "the", "ing", "1", "٣", "'", "'ll", "'r", "e", "!", "=", "/", "中", "\u0301", "é", "🙂", "▁", "\x04", "\xff", "<|im_end|>",
+		" ", "\n", "\r\n", "\t", "a", "A", "the", "ing", "1", "٣", "'", "'ll", "'r", "e", "!", "=", "/", "中", "\u0301", "é", "🙂", "▁",
+		"\x04", "\xff", "<|im_end|>",
 	})
 	var text strings.Builder
 	for range rapid.IntRange(0, 30).Draw(t, "runs") {
@@ -63,13 +64,16 @@ func everyKind(t testing.TB) map[string]*Tokenizer {
 
 // smallPieces has a byte for "é" and none for other characters that it lacks.
 func smallPieces() gguf.Metadata {
-	tokens := []string{"<unk>", "<s>", "</s>", "<0xC3>", "<0xA9>", "▁", "a", "t", "h", "e", "1", "ea", "aa", "he", "th", "the", "▁▁", "▁a", "aaa", "▁the", "▁▁▁▁"}
-	kinds := append([]int32{kindUnknown, kindControl, kindControl, kindByte, kindByte}, slices.Repeat([]int32{kindNormal}, len(tokens)-5)...)
+	tokens := []string{"<unk>", "<s>", "</s>", "<0xC3>", "<0xA9>", "▁", "a", "t", "h", "e", "1", "ea", "aa", "he", "th", "the",
+		"▁▁", "▁a", "aaa", "▁the", "▁▁▁▁"}
+	kinds := append([]int32{kindUnknown, kindControl, kindControl, kindByte, kindByte},
+		slices.Repeat([]int32{kindNormal}, len(tokens)-5)...)
 	scores := make([]float32, len(tokens))
 	for i := range scores {
 		scores[i] = float32(i % 7)
 	}
-	return gguf.Metadata{"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds, "tokenizer.ggml.scores": scores}
+	return gguf.Metadata{"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds,
+		"tokenizer.ggml.scores": scores}
 }
 
 func TestWindowsAndLimitsChangeNoToken(t *testing.T) {
@@ -79,7 +83,8 @@ func TestWindowsAndLimitsChangeNoToken(t *testing.T) {
 }
 
 var longShapes = map[string]string{
-	"prose": "The sky is blue, isn't it? ", "word": "the", "capitals": "A", "spaces": " ", "lines": " \n", "digits": "1", "marks": "e\u0301",
+	"prose": "The sky is blue, isn't it? ", "word": "the", "capitals": "A", "spaces": " ", "lines": " \n", "digits": "1",
+	"marks": "e\u0301",
 	"signs": "!", "specials": "<|im_end|></s>", "half_specials": "<|im_", "escapes": "a" + EscapeMark,
 }
 

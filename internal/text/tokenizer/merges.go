@@ -48,12 +48,11 @@ func (v *Vocabulary) singleByte(token int) (b byte, ok bool) {
 
 func newMerges(v *Vocabulary, lines []string) (*merges, error) {
 	m := newEmptyMerges(v, kindNormal, kindControl, kindUserDefined)
-	tokens := m.tokens
 	for rank, line := range lines {
 		first, second, _ := strings.Cut(line, " ")
-		left, leftOK := tokens[first]
-		right, rightOK := tokens[second]
-		merged, mergedOK := tokens[first+second]
+		left, leftOK := m.tokens[first]
+		right, rightOK := m.tokens[second]
+		merged, mergedOK := m.tokens[first+second]
 		if !leftOK || !rightOK || !mergedOK {
 			return nil, fmt.Errorf("merge %d, %.40q, names a token that does not exist", rank, line)
 		}
@@ -84,17 +83,17 @@ type symbol struct {
 // lower rank than the one before it, so in real vocabularies they are a handful.
 const maxUnsettled = 4096
 
-// appendWord merges a word, which may be of any length, a window at a time. It stops once tokens are well over most.
+// appendWord merges a word, which may be of any length, a window at a time. It stops once tokens are well over limit.
 //
 // The result is that of merging all at once. Tokens are a text's encoding if each two neighbours are the encoding of their
 // own text, so two encodings that overlap in one token can be joined there.
-func (m *merger) appendWord(tokens []int32, word string, most int) []int32 {
+func (m *merger) appendWord(tokens []int32, word string, limit int) []int32 {
 	if len(word) > m.window && slices.Contains(m.byteTokens[:], noToken) {
 		word = m.withoutUnknown(word) // or one token could span any number of windows
 	}
 	first := len(tokens)
 	m.starts = m.starts[:0]
-	for end := 0; end < len(word) && len(tokens)-maxUnsettled <= most; {
+	for end := 0; end < len(word) && len(tokens)-maxUnsettled <= limit; {
 		end = min(end+m.window, len(word))
 		if m.pieces {
 			end = characterEnd(word, end)
@@ -127,7 +126,7 @@ func (m *merger) withoutUnknown(word string) string {
 }
 
 // mergeTail merges the end of a word whose unsettled tokens so far are given, and returns how many of those come before the
-// symbols. It takes up more and more of them, until the first comes out as it was.
+// symbols. It merges again from ever earlier tokens, until the first of them comes out unchanged.
 func (m *merger) mergeTail(soFar []int32, word string) (kept int) {
 	if len(soFar) == 0 {
 		m.merge(word, 0)
@@ -173,7 +172,7 @@ func (m *merger) merge(word string, from int) {
 	}
 	end := int32(len(m.symbols))
 	for left := range end {
-		m.offer(left)
+		m.enqueuePair(left)
 	}
 	for len(m.queue) > 0 {
 		entry := m.queue.pop()
@@ -188,8 +187,8 @@ func (m *merger) merge(word string, from int) {
 		if kept.next < end {
 			m.symbols[kept.next].previous = left
 		}
-		m.offer(kept.previous)
-		m.offer(left)
+		m.enqueuePair(kept.previous)
+		m.enqueuePair(left)
 	}
 }
 
@@ -202,7 +201,7 @@ func (m *merger) ruleAt(left int32) (rule, bool) {
 	return found, ok
 }
 
-func (m *merger) offer(left int32) {
+func (m *merger) enqueuePair(left int32) {
 	if rule, ok := m.ruleAt(left); ok {
 		m.queue.push(uint64(rule.rank)<<32 | uint64(left))
 	}

@@ -22,7 +22,8 @@ func publicPath(name string) string {
 
 // Each vocabulary comes with texts and their ids.
 func TestPublicVocabularies(t *testing.T) {
-	for _, name := range []string{"gpt-2", "qwen2", "qwen35", "gemma-4", "llama-bpe", "llama-spm", "mpt", "starcoder", "command-r", "phi-3"} {
+	names := []string{"gpt-2", "qwen2", "qwen35", "gemma-4", "llama-bpe", "llama-spm", "mpt", "starcoder", "command-r", "phi-3"}
+	for _, name := range names {
 		path := publicPath(name)
 		metadata := metadataOf(path)
 		if name == "mpt" { // OLMoE's vocabulary comes from the same one
@@ -68,7 +69,8 @@ func TestPublicVocabulariesOnAwkwardTexts(t *testing.T) {
 				ends = append(ends, spelling)
 			}
 			isMarker := strings.HasPrefix(spelling, "<|") && strings.HasSuffix(spelling, ">") || strings.HasSuffix(spelling, "|>")
-			if (isMarker || tok.kinds[token] == kindControl) && len(spelling) > 3 && slices.Contains(tok.EncodeEscaped(tok.Escape(spelling)), int32(token)) {
+			if (isMarker || tok.kinds[token] == kindControl) && len(spelling) > 3 &&
+				slices.Contains(tok.EncodeEscaped(tok.Escape(spelling)), int32(token)) {
 				t.Errorf("%s: a message can forge %s", name, spelling)
 			}
 		}
@@ -83,13 +85,16 @@ func TestPublicVocabulariesStartAndEndAsInLlamaCpp(t *testing.T) {
 	const text = "Hi!! It's 1234567+x,  <|end|>\n ok"
 	for name, c := range map[string]struct{ ends, tokens string }{
 		"llama-bpe": {"[128001 128009]", "[128000 13347 3001 1102 596 220 4513 10961 22 38992 11 220 83739 408 91 397 5509]"},
-		"llama-spm": {"[2]", "[1 6324 6824 739 29915 29879 29871 29896 29906 29941 29946 29945 29953 29955 29974 29916 29892 29871 529 29989 355 29989 29958 13 3431]"},
-		"phi-3":     {"[2 32000 32007]", "[1 6324 6824 739 29915 29879 29871 29896 29906 29941 29946 29945 29953 29955 29974 29916 29892 259 32007 3431]"},
+		"llama-spm": {"[2]", "[1 6324 6824 739 29915 29879 29871 29896 29906 29941 29946 29945 29953 29955 29974 29916 29892 " +
+			"29871 529 29989 355 29989 29958 13 3431]"},
+		"phi-3": {"[2 32000 32007]",
+			"[1 6324 6824 739 29915 29879 29871 29896 29906 29941 29946 29945 29953 29955 29974 29916 29892 259 32007 3431]"},
 		"starcoder": {"[0 4]", "[12589 3226 2048 1200 244 54 55 56 57 58 59 60 48 125 49 244 39647 435 28339 222 3847]"},
 		"command-r": {"[0 255001]", "[5 37535 10251 2332 1914 228 24 25 26 27 28 29 30 18 95 19 228 2154 99 1883 99 37 206 6062]"},
 		"gpt-neox":  {"[0]", "[12764 4672 733 8 84 209 10683 25133 24 12 89 13 50276 29 93 423 49651 187 8718]"},
 		"aquila":    {"[0 100007]", "[23017 7903 1463 7 83 221 11218 31441 23 11 88 12 257 28 92 665 92 30 199 16537]"},
-		"baichuan":  {"[2]", "[1 18659 80 80 1025 31155 31114 31106 53 54 55 56 57 58 59 31340 31141 31125 31106 1557 31282 823 31282 31219 5 9940]"},
+		"baichuan": {"[2]", "[1 18659 80 80 1025 31155 31114 31106 53 54 55 56 57 58 59 31340 31141 31125 31106 1557 31282 823 " +
+			"31282 31219 5 9940]"},
 	} {
 		tok := must(New(metadataOf(publicPath(name))))
 		if ends, tokens := fmt.Sprint(tok.ends), fmt.Sprint(tok.EncodeRaw(text)); ends != c.ends || tokens != c.tokens {
@@ -104,7 +109,8 @@ func TestFilesThatMisnameTheirTokenizerGiveTheSameTokens(t *testing.T) {
 		"Llama 3":          {metadataOf(publicPath("llama-bpe")), gguf.Metadata{"tokenizer.ggml.pre": nil}},
 		"Qwen 2":           {metadataOf(publicPath("qwen2")), gguf.Metadata{"tokenizer.ggml.pre": nil}},
 		"Ollama's gpt-oss": {o200k(), gguf.Metadata{"tokenizer.ggml.pre": "default", "general.architecture": "gptoss"}},
-		"Ollama's Gemma 4": {metadataOf(publicPath("gemma-4")), gguf.Metadata{"tokenizer.ggml.pre": "gemma4", "tokenizer.ggml.model": "llama"}},
+		"Ollama's Gemma 4": {metadataOf(publicPath("gemma-4")),
+			gguf.Metadata{"tokenizer.ggml.pre": "gemma4", "tokenizer.ggml.model": "llama"}},
 	} {
 		want := must(New(c.good)).EncodeRaw(text)
 		if got := must(New(changed(c.good, c.changes))).EncodeRaw(text); !slices.Equal(got, want) {
@@ -142,7 +148,8 @@ func o200k() gguf.Metadata {
 		}
 	}
 	kinds := slices.Repeat([]int32{kindNormal}, len(tokens))
-	for name := range strings.FieldsSeq("startoftext endoftext r0 r1 return constrain r4 channel start end message r9 r10 r11 call") {
+	for name := range strings.FieldsSeq("startoftext endoftext r0 r1 return constrain r4 channel start end message r9 r10 r11 " +
+		"call") {
 		tokens, kinds = append(tokens, "<|"+name+"|>"), append(kinds, kindControl)
 	}
 	return gguf.Metadata{

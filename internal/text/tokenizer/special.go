@@ -7,10 +7,10 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
-// endSpellings end an answer, as in llama.cpp. Files name one end token or none, and leave the others to be known.
-var endSpellings = strings.Fields(`</s> <eos> <|endoftext|> <|end_of_text|> <|im_end|> <|ifm|im_end|> <|eot_id|> <|eom_id|> <|eot|> <|end|>
-	<|return|> <|call|> <|calls|> <|flush|> <end_of_turn> <turn|> <|tool_response> <end_of_utterance> <｜end▁of▁sentence｜>
-	<EOT> _<EOT> [EOT] [EOS] [e~[`)
+// endSpellings end an answer, as in llama.cpp. Files name at most one end token, though a model may use several.
+var endSpellings = strings.Fields(`</s> <eos> <|endoftext|> <|end_of_text|> <|im_end|> <|ifm|im_end|> <|eot_id|> <|eom_id|>
+	<|eot|> <|end|> <|return|> <|call|> <|calls|> <|flush|> <end_of_turn> <turn|> <|tool_response> <end_of_utterance>
+	<｜end▁of▁sentence｜> <EOT> _<EOT> [EOT] [EOS] [e~[`)
 
 // fillMarkers are those of filling in the middle of code. One that the file does not name is known by its spelling.
 var fillMarkers = []struct {
@@ -71,7 +71,8 @@ func (v *Vocabulary) readEnds(metadata gguf.Metadata) {
 		return ok
 	}
 	template, _ := metadata.Text("tokenizer.chat_template")
-	isHarmony := (has("<|call|>") || has("<|calls|>")) && (has("<|return|>") || has("<|flush|>")) || strings.Contains(template, "<|channel|>")
+	isHarmony := (has("<|call|>") || has("<|calls|>")) && (has("<|return|>") || has("<|flush|>")) ||
+		strings.Contains(template, "<|channel|>")
 	for _, spelling := range endSpellings {
 		token, ok := bracketed[spelling]
 		switch {
@@ -122,8 +123,8 @@ func (v *Vocabulary) Named(metadata gguf.Metadata, role string) (token int32, ok
 		token, ok = map[string]int32{"unknown": 0, "bos": 1, "eos": 2}[role]
 		return token, ok && int(token) < v.Size()
 	case byteLevelModel:
-		const falcons = 11 // in most other vocabularies a comma, which must end no answer
-		return falcons, (role == "bos" || role == "eos") && falcons < v.Size() && v.kinds[falcons] == kindControl
+		const falconEnd = 11 // Falcon's end token; in most other vocabularies a comma, which must end no answer
+		return falconEnd, (role == "bos" || role == "eos") && falconEnd < v.Size() && v.kinds[falconEnd] == kindControl
 	}
 	return noToken, false
 }

@@ -34,7 +34,8 @@ func TestEndTokensAreKnownByTheirSpelling(t *testing.T) {
 		{"a b c d", "c", gguf.Metadata{"tokenizer.ggml.model": "llama"}},
 		{"a b c d", "c", gguf.Metadata{"tokenizer.ggml.model": "llama", "tokenizer.ggml.eos_token_id": uint32(4)}},
 	} {
-		v := must(NewVocabulary(changed(gguf.Metadata{"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.tokens": strings.Fields(c.tokens)}, c.keys)))
+		v := must(NewVocabulary(changed(gguf.Metadata{"tokenizer.ggml.model": "gpt2",
+			"tokenizer.ggml.tokens": strings.Fields(c.tokens)}, c.keys)))
 		var ends []string
 		for token, spelling := range v.spellings {
 			if v.IsEnd(int32(token)) {
@@ -64,7 +65,8 @@ func TestThePreTokenizerDecidesOnAStartTokenUnlessTheFileDoes(t *testing.T) {
 	for _, c := range []struct {
 		pre, key any
 		want     int
-	}{{"llama-bpe", nil, 1}, {"llama3", nil, 1}, {"llama-bpe", false, 0}, {"dbrx", nil, 0}, {"deepseek-r1-qwen", nil, 0}, {nil, nil, 0}, {nil, true, 1}} {
+	}{{"llama-bpe", nil, 1}, {"llama3", nil, 1}, {"llama-bpe", false, 0}, {"dbrx", nil, 0}, {"deepseek-r1-qwen", nil, 0},
+		{nil, nil, 0}, {nil, true, 1}} {
 		tok := must(New(changed(metadata, gguf.Metadata{"tokenizer.ggml.pre": c.pre, "tokenizer.ggml.add_bos_token": c.key})))
 		if got := tok.EncodeRaw(""); len(got) != c.want {
 			t.Errorf("%v: got %v", c, got)

@@ -46,16 +46,16 @@ func New(metadata gguf.Metadata) (*Tokenizer, error) {
 	if err := t.readMerges(metadata); err != nil {
 		return nil, err
 	}
-	wants := func(key string, otherwise bool) bool {
+	setting := func(key string, otherwise bool) bool {
 		value, ok := metadata.Bool("tokenizer.ggml." + key)
 		return value || !ok && otherwise
 	}
-	if t.model == piecesModel && wants("add_space_prefix", true) {
+	if t.model == piecesModel && setting("add_space_prefix", true) {
 		t.leadingSpace = " "
 		t.spaceScheme, _ = metadata.Text("tokenizer.ggml.space_prefix_scheme")
 	}
 	// Early files of Gemma 4 wrongly say that it wants no start token.
-	if wants("add_bos_token", t.model == piecesModel || t.words.addsStart) || t.model == gemmaModel {
+	if setting("add_bos_token", t.model == piecesModel || t.words.addsStart) || t.model == gemmaModel {
 		if bos, ok := vocabulary.Named(metadata, "bos"); ok {
 			t.start = []int32{bos}
 		}
@@ -69,7 +69,8 @@ func New(metadata gguf.Metadata) (*Tokenizer, error) {
 func (t *Tokenizer) readMerges(metadata gguf.Metadata) (err error) {
 	if t.model == byteLevelModel {
 		name, _ := t.PreTokenizer(metadata)
-		if t.words, err = newPreTokenizer(name); err != nil {
+		t.words, err = newPreTokenizer(name)
+		if err != nil {
 			return err
 		}
 	}

@@ -118,7 +118,8 @@ func TestGemmaEndsAtTokensThatItsFilesCallText(t *testing.T) {
 // Published files of Llama 3.1 name one end token, and a call after <|python_tag|> ends with another.
 func TestLlamaEndsAtTheEndOfAMessage(t *testing.T) {
 	v := must(NewVocabulary(gguf.Metadata{
-		"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.tokens": []string{"<|eom_id|>"}, "tokenizer.ggml.token_type": []int32{kindControl},
+		"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.tokens": []string{"<|eom_id|>"},
+		"tokenizer.ggml.token_type": []int32{kindControl},
 	}))
 	if !v.IsEnd(0) {
 		t.Error("<|eom_id|> ends no answer")

@@ -28,7 +28,7 @@ const (
 	gemmaModel     = "gemma4" // SentencePiece's tokens, with a list of merges
 )
 
-// Vocabulary is the part of a tokenizer that turns tokens into text. It is cheaper to load than the whole.
+// Vocabulary turns tokens into text. It is cheaper to load than a Tokenizer.
 type Vocabulary struct {
 	spellings  []string // as the file has them: normal tokens in the byte-level alphabet
 	kinds      []int
@@ -45,7 +45,8 @@ func NewVocabulary(metadata gguf.Metadata) (*Vocabulary, error) {
 	}
 	pre, _ := metadata.Text("tokenizer.ggml.pre")
 	architecture, _ := metadata.Text("general.architecture")
-	if _, hasMerges := metadata["tokenizer.ggml.merges"]; pre == gemmaModel || architecture == gemmaModel && model == piecesModel && hasMerges {
+	_, hasMerges := metadata["tokenizer.ggml.merges"]
+	if pre == gemmaModel || architecture == gemmaModel && model == piecesModel && hasMerges {
 		model = gemmaModel // Ollama's files take it for SentencePiece
 	}
 	v := &Vocabulary{model: model}

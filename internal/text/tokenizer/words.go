@@ -53,7 +53,8 @@ func newPreTokenizer(name string) (preTokenizer, error) {
 		{"qwen2 deepseek-r1-qwen", digit, preTokenizer{composes: true}},
 		{"stablelm2 megrez kormo f2llmv2 domyn-edge hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe", digit, preTokenizer{}},
 		{"qwen35", []string{marked}, preTokenizer{composes: true}},
-		{"llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano", digits, preTokenizer{wholeTokens: true, addsStart: true}},
+		{"llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano", digits,
+			preTokenizer{wholeTokens: true, addsStart: true}},
 		{"glm4 glm5", digits, preTokenizer{wholeTokens: true}},
 		{"dbrx smaug-bpe chatglm-bpe", digits, preTokenizer{}},
 		{"gpt-4o inkling2 granite-embed-multi-97m", []string{gpt4o}, preTokenizer{wholeTokens: true}},
@@ -71,11 +72,11 @@ func newPreTokenizer(name string) (preTokenizer, error) {
 		}
 		return p, nil
 	}
-	return preTokenizer{}, fmt.Errorf("the pre-tokenizer %.40q is not supported; use a model with one of %s, or one that splits text as they do",
-		name, strings.Join(known, ", "))
+	return preTokenizer{}, fmt.Errorf("the pre-tokenizer %.40q is not supported; use a model with one of %s, "+
+		"or one that splits text as they do", name, strings.Join(known, ", "))
 }
 
-// defaultPreTokenizer is llama.cpp's for a file that names none. It is few models' own.
+// defaultPreTokenizer is llama.cpp's for a file that names none. Few models were trained with it.
 const defaultPreTokenizer = "default"
 
 // PreTokenizer returns the name of the way in which text is split into words, and whether that is only a guess. Old files
@@ -100,9 +101,9 @@ func (v *Vocabulary) PreTokenizer(metadata gguf.Metadata) (name string, isGuess 
 	return defaultPreTokenizer, true
 }
 
-// appendLengths appends the length in bytes of each match, and of each gap between matches, until there are most.
-func (p patterns) appendLengths(lengths []int, text []rune, most int) []int {
-	if len(text) == 0 || len(lengths) == most {
+// appendLengths appends the length in bytes of each match, and of each gap between matches, until there are limit.
+func (p patterns) appendLengths(lengths []int, text []rune, limit int) []int {
+	if len(text) == 0 || len(lengths) == limit {
 		return lengths
 	}
 	if len(p) == 0 {
@@ -116,10 +117,10 @@ func (p patterns) appendLengths(lengths []int, text []rune, most int) []int {
 	// There is no time-out, and the patterns repeat only single characters, which takes no room on the stack.
 	_ = p[0].FindRunesMatches(text, 0, func(match regexp2.MatchView) bool {
 		start, length, _ := match.GroupRange(0)
-		lengths = p[1:].appendLengths(lengths, text[done:start], most)
+		lengths = p[1:].appendLengths(lengths, text[done:start], limit)
 		done = start + length
-		lengths = p[1:].appendLengths(lengths, text[start:done], most)
-		return len(lengths) < most
+		lengths = p[1:].appendLengths(lengths, text[start:done], limit)
+		return len(lengths) < limit
 	})
-	return p[1:].appendLengths(lengths, text[done:], most)
+	return p[1:].appendLengths(lengths, text[done:], limit)
 }

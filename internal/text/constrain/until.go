@@ -5,33 +5,33 @@ import (
 	"strings"
 )
 
-// Until matches any text up to and including the first of the markers. Before one, it may leave for otherwise.
+// Until matches any text up to and including the first of the markers. Before a marker, otherwise may follow instead.
 func (b *Builder) Until(markers []string, next, otherwise Node) Node {
-	return b.prose(markers, next, otherwise)("")
+	return b.freeText(markers, next, otherwise)("")
 }
 
 // UntilUnless is Until for text that, without its white space, begins with none of starts.
 func (b *Builder) UntilUnless(starts, markers []string, next, otherwise Node) Node {
-	free := b.prose(markers, next, otherwise)
+	free := b.freeText(markers, next, otherwise)
 	if len(starts) == 0 {
 		return free("")
 	}
 	spaces := b.Either()
 	for _, c := range []byte(whiteSpace) {
-		b.offer(spaces, b.byteRange(c, c, back))
+		b.addChoice(spaces, b.byteRange(c, c, back))
 	}
-	departures := map[string]Node{} // the ways into free text, by the bytes that stay within a start
-	depart := func(staying string) Node {
-		if departures[staying] == Never {
-			departures[staying] = b.Either(otherwise)
-			b.offerBytes(departures[staying], func(c byte) Node {
+	exits := map[string]Node{} // the edges from the trie into free text, by the bytes that stay in the trie
+	exit := func(staying string) Node {
+		if exits[staying] == Never {
+			exits[staying] = b.Either(otherwise)
+			b.addByteChoices(exits[staying], func(c byte) Node {
 				if strings.IndexByte(whiteSpace, c) >= 0 || strings.IndexByte(staying, c) >= 0 {
 					return Never
 				}
 				return free(string([]byte{c}))
 			})
 		}
-		return departures[staying]
+		return exits[staying]
 	}
 
 	// A prefix is a node of the trie of the starts. There is no recursion, since a start may be very long.
@@ -55,17 +55,17 @@ func (b *Builder) UntilUnless(starts, markers []string, next, otherwise Node) No
 				count++
 			}
 			longer := prefix{b.Either(), p.length + 1, rest[:count]}
-			b.offer(p.node, b.byteRange(c, c, longer.node))
+			b.addChoice(p.node, b.byteRange(c, c, longer.node))
 			pending, staying, rest = append(pending, longer), append(staying, c), rest[count:]
 		}
-		b.offer(p.node, b.call(spaces, p.node))
-		b.offer(p.node, depart(string(staying)))
+		b.addChoice(p.node, b.call(spaces, p.node))
+		b.addChoice(p.node, exit(string(staying)))
 	}
 	return root
 }
 
-// prose returns a function that gives the node of Until after some text.
-func (b *Builder) prose(markers []string, next, otherwise Node) (state func(seen string) Node) {
+// freeText builds the nodes of Until on demand. The function that it returns gives the node after the text seen.
+func (b *Builder) freeText(markers []string, next, otherwise Node) (state func(seen string) Node) {
 	states := map[string]Node{} // by the start of a marker that the text ends with
 	return func(seen string) Node {
 		for !slices.ContainsFunc(markers, func(marker string) bool { return strings.HasPrefix(marker, seen) }) {
@@ -79,13 +79,13 @@ func (b *Builder) prose(markers []string, next, otherwise Node) (state func(seen
 		}
 		here := b.Either(otherwise)
 		states[seen] = here
-		b.offerBytes(here, func(c byte) Node { return state(seen + string([]byte{c})) })
+		b.addByteChoices(here, func(c byte) Node { return state(seen + string([]byte{c})) })
 		return here
 	}
 }
 
-// offerBytes lets every byte lead from an Either to its target, in as few ranges as may be.
-func (b *Builder) offerBytes(either Node, target func(c byte) Node) {
+// addByteChoices lets every byte lead from an Either to its target, in as few ranges as may be.
+func (b *Builder) addByteChoices(either Node, target func(c byte) Node) {
 	var targets [256]Node
 	for c := range targets {
 		targets[c] = target(byte(c))
@@ -94,7 +94,7 @@ func (b *Builder) offerBytes(either Node, target func(c byte) Node) {
 	for high, next := range targets {
 		if high == 255 || targets[high+1] != next {
 			if next != Never {
-				b.offer(either, b.byteRange(byte(low), byte(high), next))
+				b.addChoice(either, b.byteRange(byte(low), byte(high), next))
 			}
 			low = high + 1
 		}

@@ -13,7 +13,8 @@ import (
 
 func splitterFor(template, fields string, thinking generation.Thinking) *splitter {
 	dialect := chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": template})
-	job, _ := wire.ParseJob([]byte(`{"prompt":"x","tools":[{"function":{"name":"f","parameters":{"properties":{"s":{"type":"string"}}}}}]` + fields + `}`))
+	job, _ := wire.ParseJob([]byte(`{"prompt":"x","tools":[{"function":{"name":"f",` +
+		`"parameters":{"properties":{"s":{"type":"string"}}}}}]` + fields + `}`))
 	return newSplitter(&dialect, &job, thinking)
 }
 
@@ -52,7 +53,7 @@ const (
 	calledF      = `f{"a": "</tool_call>"}`
 )
 
-func TestAnAnswerIsSortedIntoItsParts(t *testing.T) {
+func TestAnAnswerIsSplitIntoReasoningTextAndCalls(t *testing.T) {
 	const off, possible, open = generation.ThinkingOff, generation.ThinkingPossible, generation.ThinkingOpen
 	for _, c := range []struct {
 		template, fields string
@@ -62,7 +63,8 @@ func TestAnAnswerIsSortedIntoItsParts(t *testing.T) {
 		{tagged, "", possible, "<think>\nHm. <b\n</think>\n\nYes <t \n", "Hm. <b|Yes <t \n|"},
 		{tagged, "", possible, " <thin air <think>", "| <thin air <think>|"},
 		{tagged, "", open, "\ncut sho", "cut sho||"},
-		{tagged, "", open, callF + "</think>One moment.\n" + callF + "\n" + callF + "\n", callF + "|One moment.|" + calledF + " " + calledF},
+		{tagged, "", open, callF + "</think>One moment.\n" + callF + "\n" + callF + "\n",
+			callF + "|One moment.|" + calledF + " " + calledF},
 		{tagged, `,"parallel_tool_calls":false`, off, callF + callF, "||" + calledF},
 		{tagged, `,"tool_choice":"none"`, off, callF, "|" + callF + "|"},
 		{tagged, "", off, `So <tool_call>{"name": "f", "argu`, `|So <tool_call>{"name": "f", "argu|`},
@@ -145,7 +147,8 @@ func FuzzPiecesMakeNoDifference(f *testing.F) {
 	f.Add(mistralCalls, uint8(24))
 	f.Fuzz(func(t *testing.T, answer string, how uint8) {
 		thinking, template := generation.Thinking(how%4), []string{tagged, harmony, xml, gemma, llama, mixtral, mistral}[how/4%7]
-		if whole, cut := split(template, "", thinking, answer), split(template, "", thinking, strings.Split(answer, "")...); whole != cut {
+		whole, cut := split(template, "", thinking, answer), split(template, "", thinking, strings.Split(answer, "")...)
+		if whole != cut {
 			t.Errorf("%q whole, and %q in pieces", whole, cut)
 		}
 	})

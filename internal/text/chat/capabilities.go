@@ -5,9 +5,8 @@ import (
 	"strings"
 )
 
-// abilities are what a template renders by itself. Whatever else a conversation holds is put into words that it does
-// render, since a template drops what it does not know in silence.
-type abilities struct {
+// capabilities are what a template can render. A template silently drops the rest, so adapt rewrites that as plain text.
+type capabilities struct {
 	developer, laterSystem, tools, toolCalls bool
 	// toolMessages is false for Gemma 4's first templates, which take results as a field of the message with the calls.
 	toolMessages bool
@@ -23,16 +22,18 @@ type abilities struct {
 	earlierTurns bool
 }
 
-func (t *Template) learnAbilities(source string) {
-	t.can = abilities{
+func (t *Template) detectCapabilities(source string) {
+	has := func(text string) bool { return strings.Contains(source, text) }
+	t.can = capabilities{
 		laterSystem: true, results: true, firstSystem: true, userAfterResult: true, anyOrder: true,
-		developer: strings.Contains(source, "developer"), tools: strings.Contains(source, "tools"), toolCalls: strings.Contains(source, "tool_calls"),
-		toolMessages: !strings.Contains(source, "['tool_responses']") || strings.Contains(source, "tool_call_id"),
+		developer: has("developer"), tools: has("tools"), toolCalls: has("tool_calls"),
+		toolMessages: !has("['tool_responses']") || has("tool_call_id"),
 	}
 	const (
 		system = `{"role":"system","content":"an instruction"},`
 		user   = `{"role":"user","content":"a"}`
-		round  = user + `,{"role":"assistant","content":"","tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"{}"}}]},
+		round  = user + `,{"role":"assistant","content":"",
+			"tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"{}"}}]},
 			{"role":"tool","tool_call_id":"1","content":"a result"}`
 	)
 	shows := func(words, messages string) bool {
@@ -40,17 +41,19 @@ func (t *Template) learnAbilities(source string) {
 		return err == nil && strings.Contains(prompt, words)
 	}
 	t.can.laterSystem = shows("an instruction", user+`,{"role":"assistant","content":"b"},`+system+user)
-	// A probe may fail for another reason, so a rewrite is taken up only if it helps.
-	learn := func(can *bool, words, messages string) {
-		if *can = shows(words, messages); !*can {
+	// A probe may fail for another reason, so it is tried again with the rewrite on, which stays only if it helps.
+	probe := func(can *bool, words, messages string) {
+		*can = shows(words, messages)
+		if !*can {
 			*can = !shows(words, messages)
 		}
 	}
-	learn(&t.can.results, "a result", round)
-	learn(&t.can.firstSystem, "an instruction", system+round)
-	learn(&t.can.userAfterResult, "more words", round+`,{"role":"user","content":"more words"}`)
-	learn(&t.can.anyOrder, "a greeting", `{"role":"assistant","content":"a greeting"},`+user+","+user)
+	probe(&t.can.results, "a result", round)
+	probe(&t.can.firstSystem, "an instruction", system+round)
+	probe(&t.can.userAfterResult, "more words", round+`,{"role":"user","content":"more words"}`)
+	probe(&t.can.anyOrder, "a greeting", `{"role":"assistant","content":"a greeting"},`+user+","+user)
 	answer := `,{"role":"assistant","content":"an answer"},`
 	earlier := system + `{"role":"user","content":"a question"}` + answer + round + `,{"role":"assistant","content":"b"},` + user
-	t.can.earlierTurns = shows("an instruction", earlier) && shows("a question", earlier) && shows("an answer", earlier) && shows("a result", earlier)
+	t.can.earlierTurns = shows("an instruction", earlier) && shows("a question", earlier) &&
+		shows("an answer", earlier) && shows("a result", earlier)
 }

@@ -13,10 +13,11 @@ import (
 
 // stream returns what is released after each piece, and at the end.
 func stream(stops, pieces []string) (released []string, stopped bool) {
-	s := newTextStream(stops)
+	s := newDetokenizer(stops)
 	for _, piece := range pieces {
 		out, stopped := s.add(nil, []byte(piece))
-		if released = append(released, string(out)); stopped {
+		released = append(released, string(out))
+		if stopped {
 			return released, true
 		}
 	}
@@ -79,7 +80,7 @@ func TestAPassTakesUpAStopStringThatAnEarlierOneBegan(t *testing.T) {
 		{"aab", []string{"aa"}, []string{"a", "b"}, "ab", true},
 		{"aa", []string{"a", "a"}, []string{"a", "b"}, "ab", false}, // the earlier pass ended at the stop
 	} {
-		s := newTextStream([]string{c.stop})
+		s := newDetokenizer([]string{c.stop})
 		for _, piece := range c.earlier {
 			s.resume([]byte(piece))
 		}

@@ -13,38 +13,38 @@ import (
 
 const whiteSpace = " \t\r\n"
 
-// The places in an answer, in their order.
-type place int
+// section is where in an answer the splitter is.
+type section int
 
 const (
-	beforeReasoning place = iota
+	beforeReasoning section = iota
 	inReasoning
 	inText
 	inCalls
 	inHeader // of a Harmony message, which any of the three before may follow
 )
 
-// splitter sorts an answer's text into reasoning, text and tool calls. It holds back what may be the start of a marker,
+// splitter splits an answer's text into reasoning, text and tool calls. It holds back what may be the start of a marker,
 // and drops the white space around markers. How the text is cut into pieces makes no difference.
 type splitter struct {
-	dialect *chat.Dialect
-	job     *wire.Job
-	opens   [][]byte // the markers that may yet start calls
-	thinks  [][]byte // the markers of reasoning, where they may come after text
+	dialect      *chat.Dialect
+	job          *wire.Job
+	callMarkers  [][]byte // the markers that may yet start calls
+	thinkMarkers [][]byte // the markers of reasoning, where they may come after text
 	// bareStarts are how calls without a marker begin, until the text has begun otherwise. They lack what the
 	// first bareRead bytes of held have matched.
 	bareStarts []string
 	bareRead   int
 	// jsonText says that the text is JSON. Calls then come instead of it, and a marker within it is part of a string.
 	jsonText bool
-	// forgives takes two slips of the models that write XML: a call without its opening tag, and one that ends the answer
+	// lenient accepts two mistakes of the models that write XML: a call without its opening tag, and one that ends the answer
 	// while reasoning is still open. It is off under a constraint, which would not cover such calls.
-	forgives bool
+	lenient bool
 
 	harmony bool
 	callee  string // of a Harmony call
 
-	place       place
+	section     section
 	afterMarker bool
 	held        []byte
 	// awaited, if set, is the one marker that can release what is held.
@@ -58,27 +58,28 @@ type splitter struct {
 }
 
 func newSplitter(dialect *chat.Dialect, job *wire.Job, thinking generation.Thinking) *splitter {
-	s := &splitter{dialect: dialect, job: job, place: inText, jsonText: job.Schema() != nil, bareStarts: generation.BareStarts(dialect.Calls, job)}
+	s := &splitter{dialect: dialect, job: job, section: inText, jsonText: job.Schema() != nil}
+	s.bareStarts = generation.BareStarts(dialect.Calls, job)
 	switch thinking {
 	case generation.ThinkingPossible:
-		s.place = beforeReasoning
+		s.section = beforeReasoning
 	case generation.ThinkingOpen:
-		s.place, s.afterMarker = inReasoning, true
+		s.section, s.afterMarker = inReasoning, true
 	}
-	if s.harmony = dialect.Harmony && thinking != generation.ThinkingOff; s.harmony {
-		s.place = inHeader
+	if dialect.Harmony && thinking != generation.ThinkingOff {
+		s.harmony, s.section = true, inHeader
 	}
 	if dialect.ThinksAnywhere && thinking != generation.ThinkingOff && !s.jsonText {
-		s.thinks = [][]byte{[]byte(dialect.ThinkOpen), []byte(dialect.ThinkClose)}
+		s.thinkMarkers = [][]byte{[]byte(dialect.ThinkOpen), []byte(dialect.ThinkClose)}
 	}
 	if job.ToolMode() != wire.ToolsNone {
 		for _, marker := range dialect.Calls.Opens {
-			s.opens = append(s.opens, []byte(marker))
+			s.callMarkers = append(s.callMarkers, []byte(marker))
 		}
 	}
-	s.forgives = dialect.Calls.Notation == constrain.XML && job.ToolMode() == wire.ToolsAuto && !job.IsConstrained()
-	if s.forgives {
-		s.opens = append(s.opens, []byte(constrain.XMLFunction))
+	s.lenient = dialect.Calls.Notation == constrain.XML && job.ToolMode() == wire.ToolsAuto && !job.IsConstrained()
+	if s.lenient {
+		s.callMarkers = append(s.callMarkers, []byte(constrain.XMLFunction))
 	}
 	return s
 }
@@ -92,18 +93,18 @@ func (s *splitter) add(piece []byte) {
 	}
 	s.awaited = nil
 	if s.harmony {
-		s.sortChannels()
+		s.splitChannels()
 		return
 	}
-	if s.place == beforeReasoning {
+	if s.section == beforeReasoning {
 		start, open := bytes.TrimLeft(s.held, whiteSpace), []byte(s.dialect.ThinkOpen)
 		if rest, found := bytes.CutPrefix(start, open); found {
-			s.place, s.held, s.afterMarker = inReasoning, rest, true
+			s.section, s.held, s.afterMarker = inReasoning, rest, true
 		} else if !bytes.HasPrefix(open, start) {
-			s.place = inText
+			s.section = inText
 		}
 	}
-	for s.sortNext() {
+	for s.splitNext() {
 	}
 }
 
@@ -120,73 +121,75 @@ func (s *splitter) mayRelease(before int) bool {
 	return before == 0 || len(bytes.TrimLeft(s.held[before-1:], whiteSpace)) > 0
 }
 
-// sortNext sorts held text up to the next marker of reasoning after text, and reports whether it met one.
-func (s *splitter) sortNext() bool {
+// splitNext splits held text up to the next marker of reasoning after text, and reports whether it met one.
+func (s *splitter) splitNext() bool {
 	closing := []byte(s.dialect.ThinkClose)
-	if s.place == inReasoning && s.forgives && !bytes.Contains(s.held, closing) {
-		if s.moveUntil(&s.reasoning, [][]byte{closing, s.opens[0]}) {
+	if s.section == inReasoning && s.lenient && !bytes.Contains(s.held, closing) {
+		if s.moveUntil(&s.reasoning, [][]byte{closing, s.callMarkers[0]}) {
 			s.awaited = closing // a call waits, and is reasoning if that closes after it
 		}
-	} else if s.place == inReasoning && s.moveUntil(&s.reasoning, [][]byte{closing}) {
-		s.place, s.held, s.afterMarker = inText, bytes.TrimLeft(s.held, whiteSpace)[len(s.dialect.ThinkClose):], true
+	} else if s.section == inReasoning && s.moveUntil(&s.reasoning, [][]byte{closing}) {
+		s.section, s.held, s.afterMarker = inText, bytes.TrimLeft(s.held, whiteSpace)[len(s.dialect.ThinkClose):], true
 	}
-	if s.place != inText || s.holdsBare() {
+	if s.section != inText || s.holdsBare() {
 		return false
 	}
-	if s.jsonText && !mayStartWith(bytes.TrimLeft(s.held, whiteSpace), s.opens) {
-		s.opens = nil
+	if s.jsonText && !mayStartWith(bytes.TrimLeft(s.held, whiteSpace), s.callMarkers) {
+		s.callMarkers = nil
 	}
-	if !s.moveUntil(&s.text, slices.Concat(s.opens, s.thinks)) {
+	if !s.moveUntil(&s.text, slices.Concat(s.callMarkers, s.thinkMarkers)) {
 		return false
 	}
 	start := bytes.TrimLeft(s.held, whiteSpace)
-	for i, marker := range s.thinks {
+	for i, marker := range s.thinkMarkers {
 		if rest, found := bytes.CutPrefix(start, marker); found {
 			s.text = append(s.text, s.held[:len(s.held)-len(start)]...) // or two words would join
-			s.place, s.held, s.afterMarker = []place{inReasoning, inText}[i], rest, true
+			s.section, s.held, s.afterMarker = []section{inReasoning, inText}[i], rest, true
 			return true
 		}
 	}
-	s.place = inCalls
+	s.section = inCalls
 	return false
 }
 
 // mayStartWith reports whether text starts with one of the markers, or may once there is more of it.
 func mayStartWith(text []byte, markers [][]byte) bool {
-	return slices.ContainsFunc(markers, func(marker []byte) bool { return bytes.HasPrefix(text, marker) || bytes.HasPrefix(marker, text) })
+	return slices.ContainsFunc(markers, func(m []byte) bool { return bytes.HasPrefix(text, m) || bytes.HasPrefix(m, text) })
 }
 
-// moveUntil moves held text to part, up to the white space before a marker, and reports whether it found one.
-func (s *splitter) moveUntil(part *[]byte, markers [][]byte) (found bool) {
+// moveUntil moves held text to target, up to the white space before a marker, and reports whether it found one.
+func (s *splitter) moveUntil(target *[]byte, markers [][]byte) (found bool) {
 	if s.afterMarker {
 		s.held = bytes.TrimLeft(s.held, whiteSpace)
 		s.afterMarker = len(s.held) == 0
 	}
 	end := firstStop(s.held, markers)
-	if found = end >= 0; !found {
+	found = end >= 0
+	if !found {
 		end = len(s.held) - longestStopStart(s.held, markers)
 	}
 	if len(markers) > 0 {
 		end = len(bytes.TrimRight(s.held[:end], whiteSpace))
 	}
-	*part, s.held = append(*part, s.held[:end]...), s.held[end:]
+	*target, s.held = append(*target, s.held[:end]...), s.held[end:]
 	return found
 }
 
 // end releases all that was held back. What looks like a call and is not one stays text.
 func (s *splitter) end() {
 	switch {
-	case s.place == inReasoning && s.forgives:
-		if s.readCalls(string(s.held)); len(s.calls) == 0 {
+	case s.section == inReasoning && s.lenient:
+		s.readCalls(string(s.held))
+		if len(s.calls) == 0 {
 			s.reasoning, s.text = append(s.reasoning, s.text...), nil
 		}
-	case s.place == inReasoning:
+	case s.section == inReasoning:
 		s.reasoning = append(s.reasoning, s.held...)
 	case s.harmony:
 		s.endChannel()
-	case s.place == inCalls && s.bareStarts != nil:
+	case s.section == inCalls && s.bareStarts != nil:
 		s.readCalls(s.readBare(string(s.held)))
-	case s.place == inCalls:
+	case s.section == inCalls:
 		s.readCalls(string(s.held))
 	default:
 		s.text = append(s.text, s.held...)
@@ -194,7 +197,7 @@ func (s *splitter) end() {
 	s.held = nil
 }
 
-// take returns what has been sorted since the last call.
+// take returns what has been split off since the last call.
 func (s *splitter) take() stages.Chunk {
 	chunk := stages.Chunk{Reasoning: string(s.reasoning), Text: string(s.text), ToolCalls: s.calls}
 	s.reasoning, s.text, s.calls = s.reasoning[:0], s.text[:0], nil

@@ -12,7 +12,7 @@ const (
 	// maxValueDepth bounds the nesting of a value that is read.
 	maxValueDepth = 1000
 	// maxTypeBytes bounds the choices and references that are read for one parameter's types.
-	maxTypeBytes = 2 * MaxSchemaBytes
+	maxTypeBytes = 2 * maxSchemaBytes
 )
 
 // CallReader reads the calls of one answer that are not JSON, constrained or not.
@@ -86,7 +86,8 @@ func (r *reader) xmlParameters(schema *document) {
 func (r *reader) container(opening, closing string, depth int) {
 	r.json.WriteString(opening)
 	for first := true; !r.failed && !r.skip(closing); first = false {
-		if r.failed = depth > maxValueDepth || !first && !r.skip(","); r.failed {
+		if depth > maxValueDepth || !first && !r.skip(",") {
+			r.failed = true
 			return
 		}
 		if !first {
@@ -126,10 +127,11 @@ func (r *reader) quoted() (text string, ok bool) {
 		return r.until(GemmaQuote), true
 	}
 	decoder := json.NewDecoder(strings.NewReader(r.rest))
-	if ok = strings.HasPrefix(r.rest, `"`) && decoder.Decode(&text) == nil; ok {
-		r.rest = r.rest[decoder.InputOffset():]
+	if !strings.HasPrefix(r.rest, `"`) || decoder.Decode(&text) != nil {
+		return "", false
 	}
-	return text, ok
+	r.rest = r.rest[decoder.InputOffset():]
+	return text, true
 }
 
 // asLiteral reads JSON, or Python's constants, which is how the templates show them to the model.
@@ -163,13 +165,13 @@ func (d *document) parameterTypes(name string) (types valueTypes, readBytes int)
 	for ; len(pending) > 0 && readBytes <= maxTypeBytes; pending = pending[1:] {
 		readBytes += len(pending[0])
 		var s struct {
-			Type, Const        json.RawMessage
-			Enum, AnyOf, AllOf []json.RawMessage
-			OneOf              []json.RawMessage
-			Reference          string `json:"$ref"`
+			Type, Const               json.RawMessage
+			Enum, AnyOf, AllOf, OneOf []json.RawMessage
+			Reference                 string `json:"$ref"`
 		}
 		_ = json.Unmarshal(pending[0], &s) // what cannot be read declares nothing
-		if pending = append(pending, slices.Concat(s.AnyOf, s.AllOf, s.OneOf)...); s.Reference != "" && !followed[s.Reference] {
+		pending = append(pending, slices.Concat(s.AnyOf, s.AllOf, s.OneOf)...)
+		if s.Reference != "" && !followed[s.Reference] {
 			pending, followed[s.Reference] = append(pending, d.find(s.Reference)), true
 		}
 		if s.Const != nil {
@@ -178,7 +180,8 @@ func (d *document) parameterTypes(name string) (types valueTypes, readBytes int)
 		for _, name := range typeNames() {
 			isDeclared := strings.Contains(string(s.Type), Quote(name))
 			if s.Enum != nil {
-				isDeclared = (isDeclared || s.Type == nil) && slices.ContainsFunc(s.Enum, func(value json.RawMessage) bool { return hasType(value, name) })
+				isDeclared = (isDeclared || s.Type == nil) &&
+					slices.ContainsFunc(s.Enum, func(value json.RawMessage) bool { return hasType(value, name) })
 			}
 			if isDeclared && !slices.Contains(types, name) {
 				types = append(types, name)

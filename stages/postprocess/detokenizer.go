@@ -6,16 +6,16 @@ import (
 	"unicode/utf8"
 )
 
-// textStream turns the bytes of tokens into text that is safe to show: whole characters, and no part of a stop string.
-type textStream struct {
+// detokenizer turns the bytes of tokens into text that is safe to show: whole characters, and no part of a stop string.
+type detokenizer struct {
 	stops   [][]byte
 	partial []byte // the start of a character
 	held    []byte // whole characters that may be the start of a stop string
-	shown   int    // the first bytes of held, which a stream's earlier pass has released as it ended
+	shown   int    // the first bytes of held, which a lease's earlier job released as it ended
 }
 
-func newTextStream(stops []string) *textStream {
-	s := &textStream{}
+func newDetokenizer(stops []string) *detokenizer {
+	s := &detokenizer{}
 	for _, stop := range stops {
 		s.stops = append(s.stops, []byte(stop))
 	}
@@ -23,19 +23,19 @@ func newTextStream(stops []string) *textStream {
 }
 
 // add takes one token's bytes and appends to out the text that they release. After a stop nothing may be added.
-func (s *textStream) add(out, piece []byte) (_ []byte, stopped bool) {
+func (s *detokenizer) add(out, piece []byte) (_ []byte, stopped bool) {
 	s.held, s.partial = appendWhole(s.held, append(s.partial, piece...))
 	return s.release(out)
 }
 
-// resume takes the bytes of a token from a stream's earlier pass, so that a stop string may begin in it.
-func (s *textStream) resume(piece []byte) {
+// resume takes the bytes of a token from a lease's earlier job, so that a stop string may begin in it.
+func (s *detokenizer) resume(piece []byte) {
 	s.add(nil, piece)
 	s.shown = len(s.held)
 }
 
 // end appends all that was held back, since no more text will come.
-func (s *textStream) end(out []byte) (_ []byte, stopped bool) {
+func (s *detokenizer) end(out []byte) (_ []byte, stopped bool) {
 	if len(s.partial) > 0 {
 		s.held = utf8.AppendRune(s.held, utf8.RuneError)
 	}
@@ -43,7 +43,7 @@ func (s *textStream) end(out []byte) (_ []byte, stopped bool) {
 	return append(out, s.held[s.shown:]...), stopped
 }
 
-func (s *textStream) release(out []byte) (_ []byte, stopped bool) {
+func (s *detokenizer) release(out []byte) (_ []byte, stopped bool) {
 	if at := firstStop(s.held, s.stops); at >= 0 {
 		end := at
 		if at < s.shown { // The client has the start of the stop string. It gets the rest, and cuts off the whole.

@@ -2,8 +2,8 @@ package sampling
 
 import "math"
 
-// curve turns logits into weights: probabilities that are not normalised, with 1 for the likeliest token.
-type curve struct {
+// softmax turns logits into weights: probabilities that are not normalised, with 1 for the likeliest token.
+type softmax struct {
 	peak  float64 // the largest logit
 	scale float64 // one over the temperature
 	floor float64 // smaller weights count as zero
@@ -12,7 +12,7 @@ type curve struct {
 // negligible is the exponent below which a million tokens together weigh less than float32 resolves.
 const negligible = -32
 
-func (c curve) weight(logit float32) float64 {
+func (c softmax) weight(logit float32) float64 {
 	x := (float64(logit) - c.peak) * c.scale
 	if x < negligible {
 		return 0
@@ -33,23 +33,23 @@ func exp(x float64) float64 {
 	return series * math.Float64frombits((math.Float64bits(shifted)+1023)<<52)
 }
 
-func (c curve) total(logits []float32) (sum float64) {
+func (c softmax) total(logits []float32) (sum float64) {
 	for _, logit := range logits {
 		sum += c.weight(logit)
 	}
 	return sum
 }
 
-func (c curve) totalOf(ranked []Scored) (sum float64) {
+func (c softmax) totalOf(ranked []Scored) (sum float64) {
 	for _, candidate := range ranked {
 		sum += c.weight(candidate.Score)
 	}
 	return sum
 }
 
-// leading returns the fewest leading tokens that weigh wanted together, without those lighter than least, and their
-// weight. It keeps at least one.
-func (c curve) leading(ranked []Scored, wanted, least float64) ([]Scored, float64) {
+// cutNucleus applies top_p and min_p: it returns the first tokens whose weights add up to wanted, less any below least, and
+// the sum of their weights. It keeps at least one.
+func (c softmax) cutNucleus(ranked []Scored, wanted, least float64) ([]Scored, float64) {
 	sum := 0.0
 	for i, candidate := range ranked {
 		w := c.weight(candidate.Score)
@@ -61,20 +61,22 @@ func (c curve) leading(ranked []Scored, wanted, least float64) ([]Scored, float6
 	return ranked, sum
 }
 
-// drawRanked returns the token at which the running weight passes mark.
-func (c curve) drawRanked(ranked []Scored, mark float64) int32 {
+// drawRanked returns the token at which the cumulative weight passes target.
+func (c softmax) drawRanked(ranked []Scored, target float64) int32 {
 	for _, candidate := range ranked {
-		if mark -= c.weight(candidate.Score); mark < 0 {
+		target -= c.weight(candidate.Score)
+		if target < 0 {
 			return candidate.Token
 		}
 	}
-	return ranked[0].Token // rounding left a sliver
+	return ranked[0].Token // rounding kept the sum below target
 }
 
 // draw is drawRanked over the whole vocabulary.
-func (c curve) draw(logits []float32, mark float64, likeliest int32) int32 {
+func (c softmax) draw(logits []float32, target float64, likeliest int32) int32 {
 	for token, logit := range logits {
-		if mark -= c.weight(logit); mark < 0 {
+		target -= c.weight(logit)
+		if target < 0 {
 			return int32(token)
 		}
 	}
