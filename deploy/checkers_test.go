@@ -111,7 +111,8 @@ func TestProvisioningMatchesTheComposeFile(t *testing.T) {
 	}
 	compose := read(t, "compose.yaml")
 	service, port, _ := strings.Cut(strings.TrimPrefix(provisioned.Datasources[0].URL, "http://"), ":")
-	for _, want := range []string{"\n  " + service + ":\n", ":" + port + `"`, "./grafana/dashboards:" + provisioned.Providers[0].Options.Path + ":"} {
+	for _, want := range []string{"\n  " + service + ":\n", ":" + port + `"`,
+		"./grafana/dashboards:" + provisioned.Providers[0].Options.Path + ":"} {
 		if !strings.Contains(compose, want) {
 			t.Errorf("compose.yaml has no %q", want)
 		}

@@ -32,7 +32,8 @@ func must[T any](value T, err error) T {
 func startServer(t *testing.T) string {
 	t.Setenv("PIPELINE_PASSWORD", "inside")
 	t.Setenv("SUBMITTER_PASSWORD", "outside")
-	config := strings.Replace(string(must(os.ReadFile("nats.conf"))), "{user: submitter,", "{user: second, password: outside}, {user: submitter,", 1)
+	config := strings.Replace(string(must(os.ReadFile("nats.conf"))), "{user: submitter,",
+		"{user: second, password: outside}, {user: submitter,", 1)
 	options := &server.Options{}
 	if err := options.ProcessConfigString(config); err != nil {
 		t.Fatal(err)
@@ -71,7 +72,8 @@ func startAccounts(t *testing.T) (pipeline, submitter *nats.Conn) {
 		}
 		return errors.Join(err, task.Send(ctx, stages.Chunk{Text: "one "}), task.Send(ctx, stages.Chunk{Text: "two"}))
 	})
-	t.Cleanup(must(stages.Start(pipeline, stages.Config{Transfer: "nats"}, stages.Spec{Name: "first", Stage: first}, stages.Spec{Name: "second", Stage: second})).Close)
+	t.Cleanup(must(stages.Start(pipeline, stages.Config{Transfer: "nats"}, stages.Spec{Name: "first", Stage: first},
+		stages.Spec{Name: "second", Stage: second})).Close)
 	t.Cleanup(must(orchestrator.Start(pipeline, orchestrator.Config{
 		Stages: []orchestrator.Stage{{Name: "first"}, {Name: "second", Stream: true}},
 		Queue:  &orchestrator.QueueConfig{QueueBytes: 8 << 20, ResultBytes: 8 << 20},
@@ -86,10 +88,12 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 	c := client.New(submitter, "")
 
 	t.Run("they stream a job, and see no hand-off", func(t *testing.T) {
-		inside, outside := must(pipeline.SubscribeSync("sluice.internal.transfer.*.piece")), must(submitter.SubscribeSync("sluice.internal.>"))
+		inside, outside := must(pipeline.SubscribeSync("sluice.internal.transfer.*.piece")),
+			must(submitter.SubscribeSync("sluice.internal.>"))
 		_ = pipeline.Flush()
 		deltas := 0
-		result, err := c.Stream(ctx, client.Job{Prompt: client.Prompt{Text: "x"}}, func(client.Delta) error { deltas++; return nil })
+		result, err := c.Stream(ctx, client.Job{Prompt: client.Prompt{Text: "x"}},
+			func(client.Delta) error { deltas++; return nil })
 		if err != nil || result.Text != "one two" || deltas != 2 {
 			t.Fatalf("%+v in %d deltas, %v", result, deltas, err)
 		}
@@ -107,11 +111,13 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 	t.Run("they cannot pose as a worker", func(t *testing.T) {
 		heard := must(pipeline.SubscribeSync("sluice.internal.workers"))
 		_ = pipeline.Flush()
-		_ = submitter.Publish("sluice.internal.workers", []byte(`{"v":1,"inbox":"w","replica":"impostor","stages":[{"stage":"first"}]}`))
+		_ = submitter.Publish("sluice.internal.workers",
+			[]byte(`{"v":1,"inbox":"w","replica":"impostor","stages":[{"stage":"first"}]}`))
 		_ = submitter.Flush()
 		_ = pipeline.Publish("sluice.internal.workers", []byte(`{"v":1,"inbox":"last","gone":true}`))
 		for data := ""; !strings.Contains(data, `"last"`); {
-			if data = string(must(heard.NextMsgWithContext(ctx)).Data); strings.Contains(data, "impostor") {
+			data = string(must(heard.NextMsgWithContext(ctx)).Data)
+			if strings.Contains(data, "impostor") {
 				t.Error("a submitter's announcement arrived")
 			}
 		}
@@ -148,7 +154,8 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 
 func TestSubmittersAreToldApart(t *testing.T) {
 	url := startServer(t)
-	pipeline, first, second := login(t, url, "pipeline:inside"), login(t, url, "submitter:outside"), login(t, url, "second:outside")
+	pipeline, first, second := login(t, url, "pipeline:inside"), login(t, url, "submitter:outside"),
+		login(t, url, "second:outside")
 	arrived, overheard := must(pipeline.SubscribeSync("sluice.*")), must(second.SubscribeSync(">"))
 	must(pipeline.RTT())
 	must(second.RTT())
@@ -156,7 +163,8 @@ func TestSubmittersAreToldApart(t *testing.T) {
 		_ = conn.Publish(subject, []byte("a prompt"))
 		return caller.Of(must(arrived.NextMsg(time.Minute)))
 	}
-	if one, other := identity(first, "sluice.jobs"), identity(second, "sluice.jobs"); one == other || one != identity(first, "sluice.jobs") {
+	if one, other := identity(first, "sluice.jobs"),
+		identity(second, "sluice.jobs"); one == other || one != identity(first, "sluice.jobs") {
 		t.Errorf("the submitters are %q and %q", one, other)
 	}
 

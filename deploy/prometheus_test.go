@@ -97,7 +97,8 @@ func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 	t.Setenv("SLUICE_DATA_DIR", t.TempDir())
 	t.Setenv("SLUICE_CACHE_DIR", t.TempDir())
 	// Of a flag that is given twice, the later holds.
-	background(t, sluice, append(stack.Services["orchestrator"].Command, "--listen", httpAddress, "--nats-listen", natsAddress)...)
+	background(t, sluice, append(stack.Services["orchestrator"].Command, "--listen", httpAddress,
+		"--nats-listen", natsAddress)...)
 	model := testmodel.GGUF(t, "moe", "q8_0")
 	for _, layers := range []string{"1/2", "2/2"} {
 		background(t, sluice, append(stack.Services["worker"].Command, "--nats", "nats://"+natsAddress,
@@ -121,7 +122,9 @@ func announceGPU(t *testing.T, natsURL string) (again func()) {
 	t.Cleanup(conn.Close)
 	cache := &metrics.ExpertCache{VRAM: &metrics.VRAMCache{Backend: "hybrid", UsedBytes: 1, CapacityBytes: 2}}
 	return func() {
-		cache.Add(metrics.Experts{GPU: &metrics.GPUExperts{VRAMHits: 1, VRAMMisses: 2, MissesCopied: 1, MissesOnCPU: 1, BytesCopied: 1, CopyMS: 1}})
+		cache.Add(metrics.Experts{
+			GPU: &metrics.GPUExperts{VRAMHits: 1, VRAMMisses: 2, MissesCopied: 1, MissesOnCPU: 1, BytesCopied: 1, CopyMS: 1},
+		})
 		message, _ := json.Marshal(wire.Announcement{
 			Member: wire.Member{
 				Version: wire.Version, Replica: "gpu", Draining: true, Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache},
@@ -141,10 +144,12 @@ func startPrometheus(t *testing.T, target string, flags ...string) (address stri
 		t.Fatal(err)
 	}
 	copyWith(t, "prometheus/alerts.yml", dir)
-	config := copyWith(t, "prometheus/prometheus.yml", dir, "orchestrator:8000", target, "/run/secrets", dir, "scrape_interval: 5s", "scrape_interval: 1s")
+	config := copyWith(t, "prometheus/prometheus.yml", dir, "orchestrator:8000", target, "/run/secrets", dir,
+		"scrape_interval: 5s", "scrape_interval: 1s")
 	output(t, exec.Command("promtool", "check", "config", config))
 	address = freeAddress(t)
-	background(t, "prometheus", append(flags, "--config.file", config, "--storage.tsdb.path", filepath.Join(dir, "data"), "--web.listen-address", address)...)
+	background(t, "prometheus", append(flags, "--config.file", config, "--storage.tsdb.path", filepath.Join(dir, "data"),
+		"--web.listen-address", address)...)
 	return address
 }
 
@@ -153,7 +158,8 @@ func hasData(prometheus, query string) bool {
 	var answer struct {
 		Data struct{ Result []struct{ Value [2]any } }
 	}
-	_ = json.Unmarshal([]byte(fetch("GET", prometheus+"/api/v1/query?query="+url.QueryEscape(query), "")), &answer) // no answer is no data
+	_ = json.Unmarshal([]byte(fetch("GET", prometheus+"/api/v1/query?query="+url.QueryEscape(query), "")),
+		&answer) // no answer is no data
 	for _, series := range answer.Data.Result {
 		if value := fmt.Sprint(series.Value[1]); value != "NaN" && value != "+Inf" && value != "<nil>" {
 			return true
@@ -196,7 +202,8 @@ func TestPrometheusScrapesARun(t *testing.T) {
 	announce := announceGPU(t, natsURL)
 	await(t, func() string {
 		announce()
-		if result := fetch("POST", server+"/v1/jobs", `{"prompt": "Why?", "max_tokens": 8, "ignore_eos": true}`); !strings.Contains(result, `"ledger_ms"`) {
+		if result := fetch("POST", server+"/v1/jobs",
+			`{"prompt": "Why?", "max_tokens": 8, "ignore_eos": true}`); !strings.Contains(result, `"ledger_ms"`) {
 			t.Fatal(result)
 		}
 		jobs++
@@ -212,14 +219,16 @@ func TestPrometheusScrapesARun(t *testing.T) {
 	})
 
 	await(t, func() string {
-		query := fmt.Sprintf("sluice_generation_tokens_total == %d and sluice_e2e_request_latency_seconds_count == %d", 8*jobs, jobs)
+		query := fmt.Sprintf("sluice_generation_tokens_total == %d and sluice_e2e_request_latency_seconds_count == %d",
+			8*jobs, jobs)
 		if !hasData(classic, query) {
 			return "never true: " + query
 		}
 		return ""
 	})
 	tables := output(t, exec.Command(sluice, "stats", "--nats", natsURL))
-	for _, row := range []string{fmt.Sprintf(`e2e_requests +│ +%d `, jobs), fmt.Sprintf(`failed.invalid_job +│ +%d `, jobs), `decode 0-\d │.* ready`, `follows part-1`, `slowest\s+part`} {
+	for _, row := range []string{fmt.Sprintf(`e2e_requests +│ +%d `, jobs), fmt.Sprintf(`failed.invalid_job +│ +%d `, jobs),
+		`decode 0-\d │.* ready`, `follows part-1`, `slowest\s+part`} {
 		if !regexp.MustCompile(row).MatchString(tables) {
 			t.Errorf("sluice stats has no %q:\n%s", row, tables)
 		}

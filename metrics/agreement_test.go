@@ -133,7 +133,8 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 				want += inResults(r)
 			}
 		}
-		if inTable := cell(t, tables, label, column); max(math.Abs(inTable-want), math.Abs(inSummary-want), math.Abs(inPrometheus-want)) > 0.001 {
+		if inTable := cell(t, tables, label, column); max(math.Abs(inTable-want), math.Abs(inSummary-want),
+			math.Abs(inPrometheus-want)) > 0.001 {
 			t.Errorf("%s: results %v, table %v, summary %v, Prometheus %v", label, want, inTable, inSummary, inPrometheus)
 		}
 	}
@@ -141,25 +142,41 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 	one := func(result) float64 { return 1 }
 	agree("e2e_requests", 0, one, float64(s.Requests), scraped["request_success_total"])
 	agree("e2e_requests", 0, one, 13, scraped["e2e_request_latency_seconds_count"])
-	agree("latency_mean_ms", 0, func(r result) float64 { return r.Stats.E2E.TotalMS / 13 }, s.Latency.MeanMS, scraped["e2e_request_latency_seconds_sum"]*1000/13)
-	agree("ttft_mean_ms", 0, func(r result) float64 { return r.Stats.E2E.TTFTMS / 13 }, s.TTFT.MeanMS, scraped["time_to_first_token_seconds_sum"]*1000/13)
-	agree("prompt_tokens", 0, func(r result) float64 { return float64(r.Usage.PromptTokens) }, float64(s.PromptTokens), scraped["prompt_tokens_total"])
-	agree("completion_tokens", 0, func(r result) float64 { return float64(len(r.Tokens)) }, float64(s.CompletionTokens), scraped["generation_tokens_total"])
+	agree("latency_mean_ms", 0, func(r result) float64 { return r.Stats.E2E.TotalMS / 13 }, s.Latency.MeanMS,
+		scraped["e2e_request_latency_seconds_sum"]*1000/13)
+	agree("ttft_mean_ms", 0, func(r result) float64 { return r.Stats.E2E.TTFTMS / 13 }, s.TTFT.MeanMS,
+		scraped["time_to_first_token_seconds_sum"]*1000/13)
+	agree("prompt_tokens", 0, func(r result) float64 { return float64(r.Usage.PromptTokens) }, float64(s.PromptTokens),
+		scraped["prompt_tokens_total"])
+	agree("completion_tokens", 0, func(r result) float64 { return float64(len(r.Tokens)) }, float64(s.CompletionTokens),
+		scraped["generation_tokens_total"])
 	totalTokens := scraped["stage_input_tokens_total{stage=prefill}"] + scraped["stage_output_tokens_total"]
-	agree("e2e_total_tokens", 0, func(r result) float64 { return float64(r.Stats.E2E.TotalTokens) }, float64(s.TotalTokens), totalTokens)
-	agree("e2e_total_tokens", 0, func(r result) float64 { return float64(r.Usage.PromptTokens + len(r.Tokens)) }, float64(s.TotalTokens), totalTokens)
-	agree("retried.worker_left", 0, func(r result) float64 { return float64(r.Stats.E2E.Retries) }, float64(s.Retried["worker_left"]), scraped["request_retries_total"])
-	agree("expert_hits", 0, func(r result) float64 { return float64(r.Stats.Experts.Hits) }, float64(s.Experts.Hits), scraped["request_expert_hits_total"])
-	agree("expert_misses", 0, func(r result) float64 { return float64(r.Stats.Experts.Misses) }, float64(s.Experts.Misses), scraped["request_expert_misses_total"])
-	agree("expert_bytes_read", 0, func(r result) float64 { return float64(r.Stats.Experts.BytesRead) }, float64(s.Experts.BytesRead), scraped["request_expert_read_bytes_total"])
+	agree("e2e_total_tokens", 0, func(r result) float64 {
+		return float64(r.Stats.E2E.TotalTokens)
+	}, float64(s.TotalTokens), totalTokens)
+	agree("e2e_total_tokens", 0, func(r result) float64 {
+		return float64(r.Usage.PromptTokens + len(r.Tokens))
+	}, float64(s.TotalTokens), totalTokens)
+	agree("retried.worker_left", 0, func(r result) float64 { return float64(r.Stats.E2E.Retries) },
+		float64(s.Retried["worker_left"]), scraped["request_retries_total"])
+	agree("expert_hits", 0, func(r result) float64 { return float64(r.Stats.Experts.Hits) }, float64(s.Experts.Hits),
+		scraped["request_expert_hits_total"])
+	agree("expert_misses", 0, func(r result) float64 { return float64(r.Stats.Experts.Misses) }, float64(s.Experts.Misses),
+		scraped["request_expert_misses_total"])
+	agree("expert_bytes_read", 0, func(r result) float64 { return float64(r.Stats.Experts.BytesRead) },
+		float64(s.Experts.BytesRead), scraped["request_expert_read_bytes_total"])
 	for entry, ms := range s.Ledger {
-		agree(entry, 0, func(r result) float64 { return r.Stats.Ledger[entry] }, ms, 1000*scraped["ledger_seconds_total{entry="+entry+"}"])
+		agree(entry, 0, func(r result) float64 { return r.Stats.Ledger[entry] }, ms,
+			1000*scraped["ledger_seconds_total{entry="+entry+"}"])
 	}
 	for i, stage := range s.Stages {
 		of := "{stage=" + stage.Name + "}"
-		agree("num_tokens_in", i, func(r result) float64 { return float64(r.Stats.Stages[i].TokensIn) }, float64(stage.TokensIn), scraped["stage_input_tokens_total"+of])
-		agree("num_tokens_out", i, func(r result) float64 { return float64(r.Stats.Stages[i].TokensOut) }, float64(stage.TokensOut), scraped["stage_output_tokens_total"+of])
-		agree("stage_gen_time_ms", i, func(r result) float64 { return r.Stats.Stages[i].GenMS }, stage.GenMS, 1000*scraped["stage_gen_time_seconds_sum"+of])
+		agree("num_tokens_in", i, func(r result) float64 { return float64(r.Stats.Stages[i].TokensIn) }, float64(stage.TokensIn),
+			scraped["stage_input_tokens_total"+of])
+		agree("num_tokens_out", i, func(r result) float64 { return float64(r.Stats.Stages[i].TokensOut) },
+			float64(stage.TokensOut), scraped["stage_output_tokens_total"+of])
+		agree("stage_gen_time_ms", i, func(r result) float64 { return r.Stats.Stages[i].GenMS }, stage.GenMS,
+			1000*scraped["stage_gen_time_seconds_sum"+of])
 	}
 	handoffs := func(field func(metrics.Edge) float64) func(result) float64 {
 		return func(r result) (sum float64) {
@@ -192,12 +209,16 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 		}
 	}
 	for _, code := range []string{"cancelled", "context_exceeded", "deadline", "invalid_job", "stage_failed"} {
-		got := [4]float64{failed[code], cell(t, tables, "failed."+code, 0), float64(s.Failed[code]), scraped["request_failure_total{reason="+code+"}"]}
+		got := [4]float64{
+			failed[code], cell(t, tables, "failed."+code, 0), float64(s.Failed[code]),
+			scraped["request_failure_total{reason="+code+"}"],
+		}
 		if got != [4]float64{1, 1, 1, 1} {
 			t.Errorf("%s in results, table, summary and Prometheus: %v", code, got)
 		}
 	}
-	if open := float64(s.Running+s.Waiting) + scraped["num_requests_running"] + scraped["num_requests_waiting"]; open != 0 || results[0].Stats.E2E.Retries == 0 {
+	if open := float64(s.Running+s.Waiting) + scraped["num_requests_running"] + scraped["num_requests_waiting"]; open != 0 ||
+		results[0].Stats.E2E.Retries == 0 {
 		t.Errorf("%v jobs are open, and the failover took %d retries", open, results[0].Stats.E2E.Retries)
 	}
 }
@@ -211,13 +232,15 @@ func TestStreamingCallersGetRunningSnapshots(t *testing.T) {
 	tokens := 0
 	result := p.Run(t.Context(), job, func(d wire.Delta) error {
 		tokens += len(d.Tokens)
-		if d.Stats == nil || len(d.Stats.Stages) != 3 || d.Stats.E2E.TotalMS < before.TotalMS || d.Stats.E2E.TTFTMS == 0 || d.Stats.Stages[2].OutputUnits < tokens {
+		if d.Stats == nil || len(d.Stats.Stages) != 3 || d.Stats.E2E.TotalMS < before.TotalMS || d.Stats.E2E.TTFTMS == 0 ||
+			d.Stats.Stages[2].OutputUnits < tokens {
 			return fmt.Errorf("after %d tokens and %+v came %+v", tokens, before, d.Stats)
 		}
 		before = d.Stats.E2E
 		return nil
 	})
-	if result.Error != nil || tokens != 20 || before.TotalMS > result.Stats.E2E.TotalMS || before.TotalTokens > result.Stats.E2E.TotalTokens {
+	if result.Error != nil || tokens != 20 || before.TotalMS > result.Stats.E2E.TotalMS ||
+		before.TotalTokens > result.Stats.E2E.TotalTokens {
 		t.Errorf("%d tokens, the last snapshot %+v, and the result %+v", tokens, before, result)
 	}
 }

@@ -8,7 +8,7 @@ type Experts struct {
 	Misses    int64   `json:"misses"`
 	BytesRead int64   `json:"bytes_read"`
 	WaitMS    float64 `json:"wait_ms"` // compute stood idle for an expert
-	// Skipped counts experts that were masked because they were absent.
+	// Skipped counts experts that were left out because they were not in the cache.
 	Skipped      int64       `json:"skipped,omitempty"`
 	Prefetched   int64       `json:"prefetched,omitempty"`    // read ahead of demand
 	PrefetchUsed int64       `json:"prefetch_used,omitempty"` // of those, needed before their eviction
@@ -55,7 +55,7 @@ type Prediction struct {
 	Size       int     `json:"size"`   // experts in the predicted set
 	Used       int     `json:"used"`   // of those, the ones that the job needed
 	Confidence float64 `json:"confidence,omitempty"`
-	Fallback   bool    `json:"fallback"` // no confident source was at hand
+	Fallback   bool    `json:"fallback"` // no source was confident enough
 }
 
 // Add adds other's counts and times, and takes its prediction if it has one. It writes through no

@@ -58,7 +58,8 @@ func delayOnTheWayToVRAM(t *testing.T, d *delay) call {
 	if got.Error == nil {
 		// Decode looks up 3 experts in each of 3 layers, for each of 3 tokens.
 		g := got.Stats.Experts.GPU
-		if g.Backend != "offload" || g.VRAMHits+g.VRAMMisses != 27 || g.MissesCopied != g.VRAMMisses || g.BytesCopied == 0 || g.CopyMS == 0 {
+		if g.Backend != "offload" || g.VRAMHits+g.VRAMMisses != 27 || g.MissesCopied != g.VRAMMisses ||
+			g.BytesCopied == 0 || g.CopyMS == 0 {
 			t.Errorf("the result has %+v", g)
 		}
 	}

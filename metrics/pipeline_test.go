@@ -64,7 +64,8 @@ func newPipelineOn(t *testing.T, config engine.Config) *pipeline {
 		return stages.Spec{Name: set.Specs[i].Name, Concurrency: 8, Stage: set.Specs[i].Stage}
 	}
 	p := &pipeline{
-		t: t, broker: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}), prefill: spec(0), decode: spec(1), postprocess: spec(2),
+		t: t, broker: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}), prefill: spec(0), decode: spec(1),
+		postprocess: spec(2),
 	}
 	p.front = p.startOrchestrator()
 	return p
@@ -73,7 +74,9 @@ func newPipelineOn(t *testing.T, config engine.Config) *pipeline {
 func (p *pipeline) connect() *nats.Conn { return brokertest.Connect(p.t, p.broker) }
 
 func (p *pipeline) startOrchestrator() front {
-	list := []orchestrator.Stage{{Name: "prefill", Stream: true}, {Name: "decode", Stream: true}, {Name: "postprocess", Stream: true}}
+	list := []orchestrator.Stage{
+		{Name: "prefill", Stream: true}, {Name: "decode", Stream: true}, {Name: "postprocess", Stream: true},
+	}
 	o := must(orchestrator.Start(p.connect(), orchestrator.Config{Stages: list}))(p.t)
 	p.t.Cleanup(o.Close)
 	return front{o, o.Metrics()}

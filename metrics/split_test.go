@@ -73,13 +73,16 @@ func TestASplitModelAccountsForItsPartsAndHops(t *testing.T) {
 	for _, e := range stats.Edges {
 		if e.FromLayers != "" {
 			hopsMS += e.TimeMS()
-			hops = append(hops, fmt.Sprint(e.FromStage, " ", e.FromReplica, " ", e.FromLayers, " ", e.ToReplica, " ", e.Transport, " ", e.Transfers))
+			hops = append(hops, fmt.Sprint(e.FromStage, " ", e.FromReplica, " ", e.FromLayers, " ", e.ToReplica, " ", e.Transport,
+				" ", e.Transfers))
 			if stateBytes := int64(96 * 4 * e.Transfers); e.SizeBytes < stateBytes || e.TimeMS() <= 0 {
 				t.Errorf("a hop carries less than a hidden state each time: %+v", e)
 			}
 		}
 	}
-	want := []string{"0 first 0-0 second nats 1", "0 second 1-2 first nats 1", "1 first 0-0 second nats 3", "1 second 1-2 first nats 3"}
+	want := []string{
+		"0 first 0-0 second nats 1", "0 second 1-2 first nats 1", "1 first 0-0 second nats 3", "1 second 1-2 first nats 3",
+	}
 	if !slices.Equal(hops, want) || len(stats.Parts) != 4 {
 		t.Fatalf("the hops are %q, and the parts %+v", hops, stats.Parts)
 	}
@@ -94,7 +97,8 @@ func TestASplitModelAccountsForItsPartsAndHops(t *testing.T) {
 		math.Abs(ledger["expert_wait"]-waitMS) > 0.1*waitMS || ledger["transfer"] < 0.5*hopsMS {
 		t.Errorf("the parts waited for %v ms and the hops took %v, but the ledger is %v", waitMS, hopsMS, ledger)
 	}
-	if advice := strings.Join(f.aggregator.Summary().Advice, " "); !strings.Contains(advice, "The slowest part is layers 1-2 on second") {
+	if advice := strings.Join(f.aggregator.Summary().Advice, " "); !strings.Contains(advice,
+		"The slowest part is layers 1-2 on second") {
 		t.Error(advice)
 	}
 }

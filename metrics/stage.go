@@ -43,7 +43,7 @@ type Stage struct {
 	Figures Figures   `json:"figures,omitempty"`
 
 	// These are derived from the rest.
-	TokensPerSecond       float64 `json:"tokens_per_s,omitempty"` // out, in the time that it had input
+	TokensPerSecond       float64 `json:"tokens_per_s,omitempty"` // TokensOut over GenMS less InputWaitMS
 	TimePerUnitMS         float64 `json:"time_per_output_unit_ms,omitempty"`
 	ReceiveBytesPerSecond float64 `json:"rx_bytes_per_s,omitempty"`
 }

@@ -19,11 +19,20 @@ func same[T any](t *testing.T, want, got T) {
 
 func TestReportsMergeByRule(t *testing.T) {
 	figures := func(frames, rate, step float64) Figures {
-		return Figures{"frames": {Value: frames, Merge: Sum}, "sample_rate": {Value: rate, Merge: First}, "step_ms": {Value: step, Merge: Last}}
+		return Figures{
+			"frames": {Value: frames, Merge: Sum}, "sample_rate": {Value: rate, Merge: First},
+			"step_ms": {Value: step, Merge: Last},
+		}
 	}
 	var s Stage
-	s.Add(Stage{Replica: "a", BatchSize: 1, TokensOut: 2, GenMS: 10, OutputUnits: 2, FirstOutputMS: 4, GapsMS: []float64{6}, Figures: figures(100, 22050, 7)})
-	s.Add(Stage{BatchSize: 3, TokensOut: 3, GenMS: 14, OutputUnits: 3, FirstOutputMS: 9, GapsMS: []float64{5, 4}, Figures: figures(50, 8000, 0)})
+	s.Add(Stage{
+		Replica: "a", BatchSize: 1, TokensOut: 2, GenMS: 10, OutputUnits: 2, FirstOutputMS: 4, GapsMS: []float64{6},
+		Figures: figures(100, 22050, 7),
+	})
+	s.Add(Stage{
+		BatchSize: 3, TokensOut: 3, GenMS: 14, OutputUnits: 3, FirstOutputMS: 9, GapsMS: []float64{5, 4},
+		Figures: figures(50, 8000, 0),
+	})
 	s.deriveRates(nil)
 	same(t, Stage{
 		Replica: "a", BatchSize: 3, TokensOut: 5, GenMS: 24, OutputUnits: 5, FirstOutputMS: 4, GapsMS: []float64{6, 5, 4},

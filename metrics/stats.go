@@ -80,7 +80,9 @@ type Part struct {
 // AddTo adds p to the entry of sums that has its stage, layers and replica, or else appends it.
 // It writes through no pointer, since other records may share them.
 func (p Part) AddTo(sums []Part) []Part {
-	i := slices.IndexFunc(sums, func(s Part) bool { return s.StageID == p.StageID && s.Layers == p.Layers && s.Replica == p.Replica })
+	i := slices.IndexFunc(sums, func(s Part) bool {
+		return s.StageID == p.StageID && s.Layers == p.Layers && s.Replica == p.Replica
+	})
 	if i < 0 {
 		return append(sums, p)
 	}

@@ -60,9 +60,9 @@ type StageSummary struct {
 
 	// WallMS runs from the stage's first input to its last output.
 	WallMS float64 `json:"wall_time_ms"`
-	// BusyShare is the part of WallMS in which it worked on at least one job.
+	// BusyShare is the share of WallMS in which the stage worked on at least one job.
 	BusyShare float64 `json:"busy_share"`
-	// The rates are over the time that it was busy.
+	// The rates are over the time that the stage was busy.
 	TokensInPerSecond  float64 `json:"tokens_in_per_s,omitempty"`
 	TokensOutPerSecond float64 `json:"tokens_out_per_s,omitempty"`
 }

@@ -51,15 +51,15 @@ func (o *Orchestrator) askAll(ctx context.Context, subject string, question []by
 
 // Summary sums up the jobs of all the pipeline's orchestrators.
 func (o *Orchestrator) Summary(ctx context.Context) (metrics.Summary, error) {
-	shares, err := o.askAll(ctx, askStats, nil)
+	snapshots, err := o.askAll(ctx, askStats, nil)
 	if err != nil {
 		return metrics.Summary{}, err
 	}
-	return o.metrics.Summary(shares...), nil
+	return o.metrics.Summary(snapshots...), nil
 }
 
 func (o *Orchestrator) answerPeerStats(message *nats.Msg) {
-	_ = message.Respond(o.metrics.Share()) // the summary says how many it covers
+	_ = message.Respond(o.metrics.Snapshot()) // the summary says how many it covers
 }
 
 // Cancel cancels a job on any orchestrator or in the durable queue, and returns "cancelled",

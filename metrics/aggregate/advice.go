@@ -17,7 +17,8 @@ func advise(s *metrics.Summary) []string {
 	advice := []string{}
 	for _, stage := range s.Stages {
 		if s.Waiting+int(s.Failed["no_worker"]) > 0 && readyWorkers(s.Workers, stage.Name) == 0 {
-			advice = append(advice, fmt.Sprintf("Stage %s has no worker that takes jobs: start %s.", stage.Name, workerOf(stage.Name)))
+			advice = append(advice, fmt.Sprintf("Stage %s has no worker that takes jobs: start %s.", stage.Name,
+				workerOf(stage.Name)))
 		}
 	}
 	recent := sumRecent(s.Recent)
@@ -27,8 +28,8 @@ func advise(s *metrics.Summary) []string {
 		if recent.Ledger[metrics.LedgerExpertWait] >= 0.05*recent.TotalMS {
 			advice = append(advice, adviseOnExperts(recent.Decoding, s.Workers)...)
 		}
-		if line, ok := adviseOnGPU(s.Workers); ok && (bottleneck == "decode" || recent.Ledger[metrics.LedgerExpertCopy] >= 0.05*recent.TotalMS) {
-			advice = append(advice, line)
+		if bottleneck == "decode" || recent.Ledger[metrics.LedgerExpertCopy] >= 0.05*recent.TotalMS {
+			advice = append(advice, adviseOnGPU(s.Workers)...)
 		}
 		advice = append(advice, adviseOnParts(s.Recent)...)
 	}
@@ -38,7 +39,8 @@ func advise(s *metrics.Summary) []string {
 			if e.VRAMBytes > 0 {
 				bound = "--vram-ratio"
 			}
-			advice = append(advice, fmt.Sprintf("KV on %s is at %.0f%% of its limit, where jobs are set aside and recomputed: raise %s or lower --max-batch.",
+			advice = append(advice, fmt.Sprintf(
+				"KV on %s is at %.0f%% of its limit, where jobs are set aside and recomputed: raise %s or lower --max-batch.",
 				w.Replica, 100*float64(e.KVBytes)/float64(e.KVLimitBytes), bound))
 		}
 	}
@@ -80,10 +82,13 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 		return "No stage accounts for it: look for a starved host or a slow link to NATS."
 	case metrics.LedgerTransfer:
 		if len(sumNewestSplit(s.Recent)) > 0 {
-			return "Every token crosses each hop between the model's parts: use fewer parts, or a faster link between them and NATS."
+			return "Every token crosses each hop between the model's parts: " +
+				"use fewer parts, or a faster link between them and NATS."
 		}
-		if slices.ContainsFunc(s.Edges, func(e metrics.Edge) bool { return e.Transport == "nats" && e.FromStage == 0 && e.FromLayers == "" }) {
-			return "Hand-offs go through NATS: put the stages on one host or in one process, with --transfer auto and room in /dev/shm."
+		overNATS := func(e metrics.Edge) bool { return e.Transport == "nats" && e.FromStage == 0 && e.FromLayers == "" }
+		if slices.ContainsFunc(s.Edges, overNATS) {
+			return "Hand-offs go through NATS: put the stages on one host or in one process, " +
+				"with --transfer auto and room in /dev/shm."
 		}
 		return "Hand-offs are copied between stages: run them in one process (--stage A,B), with --transfer auto."
 	case "prefill":
@@ -133,27 +138,26 @@ func adviseOnExperts(recent metrics.Decoding, workers []metrics.Worker) []string
 	return advice
 }
 
-// predictLargerCache finds the smallest size on the curve that saves half of the
-// misses, or else the one that saves most, and the speed of a decoding stream there.
-// It takes the wait for experts to shrink with the misses, and all other time to stay.
-// The curve gives only the ratio of
-// misses, because the measured rate also has prefetch and the cold start in it.
+// predictLargerCache finds the smallest size on the curve that saves half of the misses, or else the one that saves most,
+// and a job's speed of decoding at that size. It assumes that only the wait for experts shrinks, as the misses do.
+// The curve gives only the ratio of misses, because the measured rate also has prefetch and the cold start in it.
 func predictLargerCache(recent metrics.Decoding, cache *metrics.ExpertCache) (string, bool) {
 	missesNow := 1 - hitRateAt(cache.Curve, cache.CapacityBytes)
 	var size int64
-	left := 0.95 // of today's misses; a smaller gain is not worth a line
+	left := 0.95 // the share of misses that remain; a smaller gain gets no advice
 	for _, point := range cache.Curve {
 		if ratio := (1 - point.HitRate) / missesNow; point.Bytes > cache.CapacityBytes && ratio < left && left > 0.5 {
 			size, left = point.Bytes, max(0, ratio)
 		}
 	}
-	hitRate, looked := metrics.Experts{Hits: recent.ExpertHits, Misses: recent.ExpertMisses}.HitRate()
-	if size == 0 || !looked || recent.ExpertWaitMS >= recent.TimeMS {
+	hitRate, hasLookups := metrics.Experts{Hits: recent.ExpertHits, Misses: recent.ExpertMisses}.HitRate()
+	if size == 0 || !hasLookups || recent.ExpertWaitMS >= recent.TimeMS {
 		return "", false
 	}
 	tokens, savedMS := float64(recent.Tokens), recent.ExpertWaitMS*(1-left)
 	return fmt.Sprintf("%s more (--expert-cache %.0fMiB): hits %.0f%% to %.0f%%, about %s to %s tokens/s.",
-		humanize.IBytes(uint64(size-cache.CapacityBytes)), math.Ceil(float64(size)/(1<<20)), 100*hitRate, 100*(1-(1-hitRate)*left),
+		humanize.IBytes(uint64(size-cache.CapacityBytes)), math.Ceil(float64(size)/(1<<20)), 100*hitRate,
+		100*(1-(1-hitRate)*left),
 		roughly(values.PerSecond(tokens, recent.TimeMS)), roughly(values.PerSecond(tokens, recent.TimeMS-savedMS))), true
 }
 

@@ -16,7 +16,8 @@ func adviseOnParts(recent []metrics.RecentRequest) []string {
 	}
 	slowest, totalMS := 0, 0.0
 	for i, part := range parts {
-		if totalMS += busyMS(part); busyMS(part) > busyMS(parts[slowest]) {
+		totalMS += busyMS(part)
+		if busyMS(part) > busyMS(parts[slowest]) {
 			slowest = i
 		}
 	}
@@ -24,9 +25,11 @@ func adviseOnParts(recent []metrics.RecentRequest) []string {
 		return nil
 	}
 	slow := parts[slowest]
-	line := fmt.Sprintf("The slowest part is layers %s on %s, with %.0f%% of the parts' work.", slow.Layers, slow.Replica, 100*busyMS(slow)/totalMS)
+	line := fmt.Sprintf("The slowest part is layers %s on %s, with %.0f%% of the parts' work.", slow.Layers, slow.Replica,
+		100*busyMS(slow)/totalMS)
 	if slow.ExpertWaitMS >= 0.2*busyMS(slow) {
-		line += fmt.Sprintf(" It waits for experts in %.0f%% of that: raise its --memory or --expert-cache.", 100*slow.ExpertWaitMS/busyMS(slow))
+		line += fmt.Sprintf(" It waits for experts in %.0f%% of that: raise its --memory or --expert-cache.",
+			100*slow.ExpertWaitMS/busyMS(slow))
 	}
 	neighbour := slowest + 1
 	if neighbour == len(parts) || slowest > 0 && busyMS(parts[slowest-1]) < busyMS(parts[neighbour]) {
@@ -40,7 +43,9 @@ func busyMS(p metrics.Part) float64 { return p.ComputeMS + p.ExpertWaitMS }
 // sumNewestSplit adds up, over their stages, the jobs that ran on the same parts as the newest one that had any.
 func sumNewestSplit(recent []metrics.RecentRequest) (sums []metrics.Part) {
 	isOther := func(part metrics.Part) bool {
-		return !slices.ContainsFunc(sums, func(sum metrics.Part) bool { return sum.Layers == part.Layers && sum.Replica == part.Replica })
+		return !slices.ContainsFunc(sums, func(sum metrics.Part) bool {
+			return sum.Layers == part.Layers && sum.Replica == part.Replica
+		})
 	}
 	for _, request := range recent {
 		if sums != nil && slices.ContainsFunc(request.Parts, isOther) {
@@ -54,13 +59,15 @@ func sumNewestSplit(recent []metrics.RecentRequest) (sums []metrics.Part) {
 	return sums
 }
 
-// moveBoundary finds the split between two neighbours at which the slower is quickest. It takes a layer to cost what
-// the others in its new part do.
+// moveBoundary finds the split between two neighbours at which the slower is quickest. It assumes that a moved
+// layer costs as much as the other layers of its new part.
 func moveBoundary(slow, fast metrics.Part) string {
 	from, _ := values.ParseLayers(slow.Layers)
 	to, _ := values.ParseLayers(fast.Layers)
 	paceMS := func(moved int) float64 {
-		return max(busyMS(slow)*float64(from.Count()-moved)/float64(from.Count()), busyMS(fast)*float64(to.Count()+moved)/float64(to.Count()))
+		slowMS := busyMS(slow) * float64(from.Count()-moved) / float64(from.Count())
+		fastMS := busyMS(fast) * float64(to.Count()+moved) / float64(to.Count())
+		return max(slowMS, fastMS)
 	}
 	moved := 0
 	for moved+1 < from.Count() && paceMS(moved+1) < paceMS(moved) {

@@ -31,7 +31,10 @@ func TestAdvicePredictsALargerExpertCache(t *testing.T) {
 	f := newFixture()
 	cache := metrics.ExpertCache{
 		CapacityBytes: 3 * gib, ModelBytes: 8 * gib, Packed: true,
-		Curve: []metrics.CurvePoint{{Bytes: 2 * gib, HitRate: 0.5}, {Bytes: 4 * gib, HitRate: 0.7}, {Bytes: 5 * gib, HitRate: 0.9}, {Bytes: 8 * gib, HitRate: 1}},
+		Curve: []metrics.CurvePoint{
+			{Bytes: 2 * gib, HitRate: 0.5}, {Bytes: 4 * gib, HitRate: 0.7}, {Bytes: 5 * gib, HitRate: 0.9},
+			{Bytes: 8 * gib, HitRate: 1},
+		},
 	}
 	job := metrics.Request{CompletionTokens: 101}
 	job.Stats.E2E.TTFTMS = 1000
@@ -57,7 +60,8 @@ func TestAdviceOnWorkers(t *testing.T) {
 	f.SetWorker(metrics.Worker{Stage: "prefill", Replica: "host-0", Engine: &metrics.Engine{KVBytes: 95, KVLimitBytes: 100}})
 	f.waiting = 1
 	advice := f.Summary().Advice
-	if len(advice) != 2 || !strings.Contains(advice[0], "sluice worker --stage decode") || !strings.Contains(advice[1], "95% of its limit") {
+	if len(advice) != 2 || !strings.Contains(advice[0], "sluice worker --stage decode") ||
+		!strings.Contains(advice[1], "95% of its limit") {
 		t.Errorf("%q", advice)
 	}
 }

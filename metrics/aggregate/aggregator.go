@@ -27,7 +27,7 @@ type Config struct {
 // prometheus.Collector of its pipeline. It is safe for concurrent use, starts no
 // goroutine, and its memory does not grow with the jobs it has seen.
 type Aggregator struct {
-	id       string // tells its own share from a peer's
+	id       string // tells its own snapshot from a peer's
 	stages   []string
 	entries  []string // of the ledger
 	openJobs func() (running, waiting int)

@@ -69,5 +69,7 @@ func (d *distribution) latency() *metrics.Latency {
 		ms, _ := d.Sketch.GetValueAtQuantile((rank - 0.5) / (n - 1))
 		return min(ms, d.MaxMS)
 	}
-	return &metrics.Latency{MeanMS: d.SumMS / n, P50MS: percentile(0.5), P90MS: percentile(0.9), P99MS: percentile(0.99), MaxMS: d.MaxMS}
+	return &metrics.Latency{
+		MeanMS: d.SumMS / n, P50MS: percentile(0.5), P90MS: percentile(0.9), P99MS: percentile(0.99), MaxMS: d.MaxMS,
+	}
 }

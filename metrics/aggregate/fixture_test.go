@@ -22,7 +22,9 @@ func newFixture() *fixture { return newFixtureAt(time.Unix(1_700_000_000, 0)) }
 
 func newFixtureAt(start time.Time) *fixture {
 	f := &fixture{clock: start}
-	config := Config{Stages: []string{"prefill", "decode", "postprocess"}, OpenJobs: func() (int, int) { return f.running, f.waiting }}
+	config := Config{
+		Stages: []string{"prefill", "decode", "postprocess"}, OpenJobs: func() (int, int) { return f.running, f.waiting },
+	}
 	f.Aggregator = newAggregator(config, func() time.Time { return f.clock })
 	f.announce("host-0")
 	return f
@@ -54,7 +56,8 @@ func (f *fixture) exampleJob(id, replica string, gapsMS []float64) metrics.Stats
 		ID: 2, Name: "postprocess", Replica: replica, TokensIn: 41, StartMS: 189, GenMS: 1321, InputWaitMS: 1320,
 	}, nil, nil)
 	job.AddEdge(metrics.Edge{
-		ToStage: 1, FromReplica: replica, ToReplica: replica, Transport: "shm", SizeBytes: 3293184, TxMS: 1.25, InFlightMS: 0.25, RxMS: 1,
+		ToStage: 1, FromReplica: replica, ToReplica: replica, Transport: "shm", SizeBytes: 3293184, TxMS: 1.25,
+		InFlightMS: 0.25, RxMS: 1,
 	})
 	return f.finish(job, 1512400*time.Microsecond, metrics.Ledger{
 		"queue": 0.3, "preprocess": 1, "prefill": 120, "transfer": 2.5, "decode": 475, "expert_wait": 910, "postprocess": 0.4,

@@ -14,7 +14,8 @@ import (
 func TestAGPUsFiguresAreSummedAndAdvisedOn(t *testing.T) {
 	f := newFixture()
 	used := metrics.Experts{Hits: 90, Misses: 10, WaitMS: 500, GPU: &metrics.GPUExperts{
-		Backend: "offload", VRAMHits: 60, VRAMMisses: 40, MissesCopied: 30, MissesOnCPU: 10, BytesCopied: 1 << 20, CopyMS: 450, CopyWaitMS: 400, CPUMS: 20,
+		Backend: "offload", VRAMHits: 60, VRAMMisses: 40, MissesCopied: 30, MissesOnCPU: 10, BytesCopied: 1 << 20, CopyMS: 450,
+		CopyWaitMS: 400, CPUMS: 20,
 	}}
 	vram := metrics.VRAMCache{Backend: "offload", UsedBytes: 20, CapacityBytes: 25}
 	f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Engine: &metrics.Engine{
@@ -29,18 +30,22 @@ func TestAGPUsFiguresAreSummedAndAdvisedOn(t *testing.T) {
 	same(t, &used, results[0].Experts)
 	summary := f.Summary()
 	same(t, &metrics.GPUExperts{
-		Backend: "offload", VRAMHits: 120, VRAMMisses: 80, MissesCopied: 60, MissesOnCPU: 20, BytesCopied: 2 << 20, CopyMS: 900, CopyWaitMS: 800, CPUMS: 40,
+		Backend: "offload", VRAMHits: 120, VRAMMisses: 80, MissesCopied: 60, MissesOnCPU: 20, BytesCopied: 2 << 20, CopyMS: 900,
+		CopyWaitMS: 800, CPUMS: 40,
 	}, summary.Experts.GPU)
 	same(t, []any{"expert_copy", int64(70)}, []any{summary.Bottleneck, summary.VRAMBytes})
 	f.wantSamples(t, map[string]float64{
-		"sluice_ledger_seconds_total expert_copy": 0.8, "sluice_request_expert_vram_hits_total": 120, "sluice_request_expert_copied_bytes_total": 2 << 20,
+		"sluice_ledger_seconds_total expert_copy": 0.8, "sluice_request_expert_vram_hits_total": 120,
+		"sluice_request_expert_copied_bytes_total":       2 << 20,
 		"sluice_expert_cache_misses_on_cpu_total host-0": 10, "sluice_expert_cache_copy_seconds_total host-0": 0.45,
-		"sluice_vram_used_bytes host-0": 70, "sluice_expert_cache_vram_capacity_bytes host-0": 25, "sluice_moe_backend_info offload host-0": 1,
+		"sluice_vram_used_bytes host-0": 70, "sluice_expert_cache_vram_capacity_bytes host-0": 25,
+		"sluice_moe_backend_info offload host-0": 1,
 	})
 	for backend, want := range map[string]string{
-		"offload": "room for 25% of the experts, and 60% of look-ups hit there: raise --vram-ratio, or --vram-experts if that is set. --moe-backend hybrid",
-		"hybrid":  "lower --hybrid-max-fetch",
-		"cpu":     "computes all experts on the CPU",
+		"offload": "room for 25% of the experts, and 60% of look-ups hit there: " +
+			"raise --vram-ratio, or --vram-experts if that is set. --moe-backend hybrid",
+		"hybrid": "lower --hybrid-max-fetch",
+		"cpu":    "computes all experts on the CPU",
 	} {
 		vram.Backend = backend
 		if advice := f.Summary().Advice; len(advice) != 2 || !strings.Contains(advice[1], want) {

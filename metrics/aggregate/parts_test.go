@@ -20,7 +20,9 @@ func (f *fixture) splitJob(layers []string, computeMS ...float64) metrics.Stats 
 		}
 		part := metrics.Part{
 			Layers: layers[i], Replica: replica, ComputeMS: ms / 2, QueueWaitMS: 1,
-			Hop: &metrics.Edge{Transport: "nats", Transfers: 2, SizeBytes: 200, TxMS: 0.5, InFlightMS: float64(2 * (i + 1)), RxMS: 0.25},
+			Hop: &metrics.Edge{
+				Transport: "nats", Transfers: 2, SizeBytes: 200, TxMS: 0.5, InFlightMS: float64(2 * (i + 1)), RxMS: 0.25,
+			},
 		}
 		parts = part.AddTo(part.AddTo(parts))
 	}
@@ -36,21 +38,27 @@ func TestEachHopIsAnEdge(t *testing.T) {
 	"parts": [
 		{"stage_id": 1, "layers": "0-8", "replica": "host-0", "compute_ms": 100, "expert_wait_ms": 0, "queue_wait_ms": 2},
 		{"stage_id": 1, "layers": "9-23", "replica": "host-1", "compute_ms": 300, "expert_wait_ms": 0, "queue_wait_ms": 2}],
-	"last": {"from_stage": 1, "to_stage": 1, "from_replica": "host-1", "to_replica": "host-0", "from_layers": "9-23", "to_layers": "0-8",
-		"transport": "nats", "used_shm": false, "transfers": 4, "size_bytes": 400, "tx_time_ms": 1, "in_flight_time_ms": 8, "rx_decode_time_ms": 0.5}}`)),
+	"last": {"from_stage": 1, "to_stage": 1, "from_replica": "host-1", "to_replica": "host-0",
+		"from_layers": "9-23", "to_layers": "0-8",
+		"transport": "nats", "used_shm": false, "transfers": 4, "size_bytes": 400,
+		"tx_time_ms": 1, "in_flight_time_ms": 8, "rx_decode_time_ms": 0.5}}`)),
 		decoded(t, map[string]any{"parts": stats.Parts, "last": stats.Edges[1]}))
-	same(t, []float64{15, 800, 0}, []float64{stats.E2E.TransfersMS, float64(stats.E2E.TransfersBytes), stats.Stages[0].ReceiveBytesPerSecond})
+	same(t, []float64{15, 800, 0}, []float64{
+		stats.E2E.TransfersMS, float64(stats.E2E.TransfersBytes), stats.Stages[0].ReceiveBytesPerSecond,
+	})
 
 	peer := newFixture()
 	peer.splitJob(layers, 10, 30)
-	summary := f.Summary(peer.Share())
+	summary := f.Summary(peer.Snapshot())
 	same(t, metrics.Part{StageID: 1, Layers: "9-23", ComputeMS: 330, QueueWaitMS: 4}, summary.Parts[1])
 	same(t, []any{2, 8, metrics.FollowerStage}, []any{len(summary.Edges), summary.Edges[0].Transfers, summary.Workers[3].Stage})
 
 	const back = " 9-23 host-1 decode 0-8 host-0 decode nats"
 	f.wantSamples(t, map[string]float64{
-		"sluice_transfer_in_flight_seconds_count" + back: 4, "sluice_transfer_in_flight_seconds_sum" + back: 0.008, "sluice_transfer_size_bytes_sum" + back: 400,
-		"sluice_part_compute_seconds_total 9-23 decode": 0.3, "sluice_part_queue_wait_seconds_total 0-8 decode": 0.002, "sluice_worker_up host-1 layers": 1,
+		"sluice_transfer_in_flight_seconds_count" + back: 4, "sluice_transfer_in_flight_seconds_sum" + back: 0.008,
+		"sluice_transfer_size_bytes_sum" + back:         400,
+		"sluice_part_compute_seconds_total 9-23 decode": 0.3, "sluice_part_queue_wait_seconds_total 0-8 decode": 0.002,
+		"sluice_worker_up host-1 layers": 1,
 	})
 	f.clock = f.clock.Add(departedLifetime)
 	f.announce("host-0")
@@ -77,13 +85,22 @@ func TestAdviceMovesTheBoundaryOfTheSlowestPart(t *testing.T) {
 		want      string
 	}{
 		{[]string{"0-17", "18-23"}, []float64{180, 60},
-			"layers 0-17 on host-0, with 75% of the parts' work. Give it --layers 0-11, and give host-1 --layers 12-23 if its memory allows."},
+			"layers 0-17 on host-0, with 75% of the parts' work. " +
+				"Give it --layers 0-11, and give host-1 --layers 12-23 if its memory allows."},
 		{[]string{"0-11", "12-23"}, []float64{100, 200}, // a machine of half the speed
-			"layers 12-23 on host-1, with 67% of the parts' work. Give it --layers 16-23, and give host-0 --layers 0-15 if its memory allows."},
+			"layers 12-23 on host-1, with 67% of the parts' work. " +
+				"Give it --layers 16-23, and give host-0 --layers 0-15 if its memory allows."},
 		{[]string{"0-3", "4-15", "16-23"}, []float64{40, 120, 80},
-			"layers 4-15 on host-1, with 50% of the parts' work. Give it --layers 8-15, and give host-0 --layers 0-7 if its memory allows."},
-		{[]string{"0-12", "13-23"}, []float64{102, 98}, "layers 0-12 on host-0, with 51% of the parts' work. Moving its boundary would gain little."},
-		{[]string{"0-0", "1-1"}, []float64{10, 90}, "layers 1-1 on host-1, with 90% of the parts' work. Moving its boundary would gain little."},
+			"layers 4-15 on host-1, with 50% of the parts' work. " +
+				"Give it --layers 8-15, and give host-0 --layers 0-7 if its memory allows."},
+		{
+			[]string{"0-12", "13-23"}, []float64{102, 98},
+			"layers 0-12 on host-0, with 51% of the parts' work. Moving its boundary would gain little.",
+		},
+		{
+			[]string{"0-0", "1-1"}, []float64{10, 90},
+			"layers 1-1 on host-1, with 90% of the parts' work. Moving its boundary would gain little.",
+		},
 	} {
 		f.splitJob(c.layers, c.computeMS...)
 		same(t, []string{"The slowest part is " + c.want}, f.Summary().Advice[1:])
@@ -95,9 +112,13 @@ func TestAdviceNamesTheSettingsThatApply(t *testing.T) {
 	split := prefill
 	split.Parts = []metrics.Part{{Layers: "0-1"}}
 	for want, summary := range map[string]metrics.Summary{
-		"arithmetic: add prefill workers": {Recent: []metrics.RecentRequest{prefill}, Experts: &metrics.Experts{GPU: &metrics.GPUExperts{}}},
-		"are free, use more parts":        {Recent: []metrics.RecentRequest{split}},
-		"raise --vram-ratio or":           {Workers: []metrics.Worker{{Engine: &metrics.Engine{KVBytes: 1, KVLimitBytes: 1, VRAMBytes: 1}}}},
+		"arithmetic: add prefill workers": {
+			Recent: []metrics.RecentRequest{prefill}, Experts: &metrics.Experts{GPU: &metrics.GPUExperts{}},
+		},
+		"are free, use more parts": {Recent: []metrics.RecentRequest{split}},
+		"raise --vram-ratio or": {
+			Workers: []metrics.Worker{{Engine: &metrics.Engine{KVBytes: 1, KVLimitBytes: 1, VRAMBytes: 1}}},
+		},
 	} {
 		if got := strings.Join(advise(&summary), "\n"); !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q in it", got, want)

@@ -28,7 +28,8 @@ func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	if a.backlog != nil {
 		s.gauge("queue_pending_jobs", "Jobs on the durable queue without a result.", float64(a.backlog.Pending))
 		if a.backlog.FinishSeconds > 0 || a.backlog.Pending == 0 {
-			s.gauge("queue_estimated_finish_seconds", "Time until the durable queue is empty, at its recent rate.", a.backlog.FinishSeconds)
+			s.gauge("queue_estimated_finish_seconds", "Time until the durable queue is empty, at its recent rate.",
+				a.backlog.FinishSeconds)
 		}
 	}
 	a.mu.Unlock()
@@ -94,19 +95,26 @@ func (s *scrape) addTime(t *totals, entries []string) {
 		entries = slices.DeleteFunc(slices.Clone(entries), func(entry string) bool { return entry == metrics.LedgerExpertCopy })
 	}
 	for _, entry := range entries {
-		s.counter("ledger_seconds_total", "Time on the critical path of jobs that succeeded.", seconds(t.Ledger[entry]), "entry", entry)
+		s.counter("ledger_seconds_total", "Time on the critical path of jobs that succeeded.",
+			seconds(t.Ledger[entry]), "entry", entry)
 	}
 	s.byReason("request_bottleneck_total", "Jobs by the largest entry of their ledger.", "entry", t.Bottlenecks, entries...)
 	for _, stage := range t.Stages {
-		s.counter("stage_input_tokens_total", "Tokens into a stage, of jobs that succeeded.", float64(stage.TokensIn), "stage", stage.Name)
-		s.counter("stage_output_tokens_total", "Tokens out of a stage, of jobs that succeeded.", float64(stage.TokensOut), "stage", stage.Name)
-		s.counter("stage_busy_seconds_total", "Time in which a stage worked on at least one job.", seconds(stage.BusyMS), "stage", stage.Name)
+		s.counter("stage_input_tokens_total", "Tokens into a stage, of jobs that succeeded.", float64(stage.TokensIn),
+			"stage", stage.Name)
+		s.counter("stage_output_tokens_total", "Tokens out of a stage, of jobs that succeeded.", float64(stage.TokensOut),
+			"stage", stage.Name)
+		s.counter("stage_busy_seconds_total", "Time in which a stage worked on at least one job.", seconds(stage.BusyMS),
+			"stage", stage.Name)
 	}
 	for _, part := range t.Parts {
 		labels := []string{"stage", t.Stages[part.StageID].Name, "layers", part.Layers}
-		s.counter("part_compute_seconds_total", "Time that jobs were computed in a part of a split model.", seconds(part.ComputeMS), labels...)
-		s.counter("part_expert_wait_seconds_total", "Time that jobs stood idle for an expert in a part.", seconds(part.ExpertWaitMS), labels...)
-		s.counter("part_queue_wait_seconds_total", "Time that jobs waited in a part behind other passes.", seconds(part.QueueWaitMS), labels...)
+		s.counter("part_compute_seconds_total", "Time that jobs were computed in a part of a split model.",
+			seconds(part.ComputeMS), labels...)
+		s.counter("part_expert_wait_seconds_total", "Time that jobs stood idle for an expert in a part.",
+			seconds(part.ExpertWaitMS), labels...)
+		s.counter("part_queue_wait_seconds_total", "Time that jobs waited in a part behind other passes.",
+			seconds(part.QueueWaitMS), labels...)
 	}
 }
 
@@ -121,12 +129,16 @@ func (s *scrape) addExperts(prefix, scope string, e metrics.Experts, labels ...s
 	if g := e.GPU; g != nil {
 		s.counter(prefix+"vram_hits_total", "Experts found in VRAM"+scope, float64(g.VRAMHits), labels...)
 		s.counter(prefix+"vram_misses_total", "Experts not found in VRAM"+scope, float64(g.VRAMMisses), labels...)
-		s.counter(prefix+"misses_copied_total", "Experts not found in VRAM, and copied there"+scope, float64(g.MissesCopied), labels...)
-		s.counter(prefix+"misses_on_cpu_total", "Experts not found in VRAM, and computed on the CPU"+scope, float64(g.MissesOnCPU), labels...)
+		s.counter(prefix+"misses_copied_total", "Experts not found in VRAM, and copied there"+scope,
+			float64(g.MissesCopied), labels...)
+		s.counter(prefix+"misses_on_cpu_total", "Experts not found in VRAM, and computed on the CPU"+scope,
+			float64(g.MissesOnCPU), labels...)
 		s.counter(prefix+"copied_bytes_total", "Bytes of experts copied to VRAM"+scope, float64(g.BytesCopied), labels...)
 		s.counter(prefix+"copy_seconds_total", "Time spent on copying experts to VRAM"+scope, seconds(g.CopyMS), labels...)
-		s.counter(prefix+"copy_wait_seconds_total", "Time that compute stood idle for the copy of an expert"+scope, seconds(g.CopyWaitMS), labels...)
-		s.counter(prefix+"cpu_seconds_total", "Time that a GPU's experts were computed on the CPU"+scope, seconds(g.CPUMS), labels...)
+		s.counter(prefix+"copy_wait_seconds_total", "Time that compute stood idle for the copy of an expert"+scope,
+			seconds(g.CopyWaitMS), labels...)
+		s.counter(prefix+"cpu_seconds_total", "Time that a GPU's experts were computed on the CPU"+scope,
+			seconds(g.CPUMS), labels...)
 	}
 }
 
@@ -136,16 +148,19 @@ func (s *scrape) addWorkers(r roster, stages []string) {
 		if m.departed {
 			up = 0
 		}
-		s.gauge("worker_up", "1 for a live worker, and 0 for five minutes after it has gone.", up, "stage", key.stage, "replica", key.replica)
+		s.gauge("worker_up", "1 for a live worker, and 0 for five minutes after it has gone.", up, "stage", key.stage,
+			"replica", key.replica)
 	}
 	workers := r.alive(stages)
 	for _, stage := range stages {
-		s.gauge("stage_ready_workers", "Workers of a stage that take jobs.", float64(readyWorkers(workers, stage)), "stage", stage)
+		s.gauge("stage_ready_workers", "Workers of a stage that take jobs.",
+			float64(readyWorkers(workers, stage)), "stage", stage)
 	}
 	for _, w := range workers {
 		if w.Stage != metrics.FollowerStage {
 			s.gauge("worker_running_jobs", "Jobs in a worker.", float64(w.Running), "stage", w.Stage, "replica", w.Replica)
-			s.gauge("worker_capacity_jobs", "Jobs that a worker takes at once.", float64(w.Capacity), "stage", w.Stage, "replica", w.Replica)
+			s.gauge("worker_capacity_jobs", "Jobs that a worker takes at once.", float64(w.Capacity), "stage", w.Stage,
+				"replica", w.Replica)
 		}
 		if w.Engine != nil {
 			s.addEngine(w.Engine, "replica", w.Replica)
@@ -180,7 +195,8 @@ func (s *scrape) addEngine(e *metrics.Engine, labels ...string) {
 			s.gauge("expert_cache_vram_used_bytes", "Experts in VRAM.", float64(vram.UsedBytes), labels...)
 			s.gauge("expert_cache_vram_capacity_bytes", "Room for experts in VRAM.", float64(vram.CapacityBytes), labels...)
 			if isIdentifier(vram.Backend) {
-				s.gauge("moe_backend_info", "1 for the back end that computes a worker's experts.", 1, append([]string{"backend", vram.Backend}, labels...)...)
+				s.gauge("moe_backend_info", "1 for the back end that computes a worker's experts.", 1,
+					append([]string{"backend", vram.Backend}, labels...)...)
 			}
 		}
 	}

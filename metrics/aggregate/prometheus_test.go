@@ -29,7 +29,8 @@ func TestSeriesOfAJob(t *testing.T) {
 		"sluice_inter_token_latency_seconds_count": 2, "sluice_inter_token_latency_seconds_sum": 0.07,
 		"sluice_num_requests_running": 3, "sluice_num_requests_waiting": 4, "sluice_requests_evicted_total": 0,
 		"sluice_prompt_tokens_total": 67, "sluice_generation_tokens_total": 41,
-		"sluice_request_success_total stop": 1, "sluice_request_failure_total cancelled": 1, "sluice_request_failure_total deadline": 0,
+		"sluice_request_success_total stop": 1, "sluice_request_failure_total cancelled": 1,
+		"sluice_request_failure_total deadline":           0,
 		"sluice_stage_gen_time_seconds_sum host-0 decode": 1.32, "sluice_ledger_seconds_total expert_wait": 0.91,
 		"sluice_transfer_size_bytes_sum host-0 prefill host-0 decode shm": 3293184,
 		"sluice_queue_pending_jobs":                                       12, "sluice_queue_estimated_finish_seconds": 30,
@@ -45,9 +46,11 @@ func TestEachPhysicalTransferIsOneObservation(t *testing.T) {
 	job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: "host-0", ToReplica: "host-0", Transport: "nats", Transfers: 3, RxMS: 6})
 	job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: "host-0", ToReplica: "host-0", Transport: "shm", Transfers: 1e14, RxMS: 6})
 	f.finish(job, 0, metrics.Ledger{})
-	const count, sum, ends = "sluice_transfer_rx_seconds_count", "sluice_transfer_rx_seconds_sum", " host-0 prefill host-0 decode "
+	const count, sum, ends = "sluice_transfer_rx_seconds_count", "sluice_transfer_rx_seconds_sum",
+		" host-0 prefill host-0 decode "
 	f.wantSamples(t, map[string]float64{
-		count + ends + "nats": 3, sum + ends + "nats": 0.006, count + ends + "shm": maxObservedTransfers, sum + ends + "shm": 0.006,
+		count + ends + "nats": 3, sum + ends + "nats": 0.006, count + ends + "shm": maxObservedTransfers,
+		sum + ends + "shm": 0.006,
 	})
 }
 
@@ -75,7 +78,9 @@ func TestMadeUpNamesAddNoSeries(t *testing.T) {
 	run := func(name string) {
 		f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Model: name, Host: name})
 		job := metrics.Request{ID: name, FinishReason: name}
-		job.AddStage(metrics.Stage{ID: 1, Name: name, Replica: name, OutputType: name, Figures: metrics.Figures{name: {Value: 1}}}, nil, nil)
+		job.AddStage(metrics.Stage{
+			ID: 1, Name: name, Replica: name, OutputType: name, Figures: metrics.Figures{name: {Value: 1}},
+		}, nil, nil)
 		job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: name, ToReplica: name, Transport: name})
 		f.CountRetry(name)
 		f.finish(job, time.Second, metrics.Ledger{name: 1000})
@@ -104,11 +109,15 @@ func TestSeriesOfDepartedReplicasExpire(t *testing.T) {
 	for _, stage := range f.stages {
 		f.RemoveWorker(stage, "removed")
 	}
-	f.wantSamples(t, map[string]float64{"sluice_worker_up removed decode": 0, "sluice_worker_up silent decode": 1, "sluice_stage_ready_workers decode": 2})
+	f.wantSamples(t, map[string]float64{
+		"sluice_worker_up removed decode": 0, "sluice_worker_up silent decode": 1, "sluice_stage_ready_workers decode": 2,
+	})
 
 	f.clock = f.clock.Add(wire.StatsSilence)
 	f.announce("host-0")
-	f.wantSamples(t, map[string]float64{"sluice_worker_up silent decode": 0, "sluice_stage_gen_time_seconds_count removed decode": 1})
+	f.wantSamples(t, map[string]float64{
+		"sluice_worker_up silent decode": 0, "sluice_stage_gen_time_seconds_count removed decode": 1,
+	})
 	same(t, 3, len(f.Summary().Workers))
 
 	f.clock = f.clock.Add(departedLifetime)
@@ -125,7 +134,11 @@ func TestAnEngineThatStagesShareCountsOnce(t *testing.T) {
 	f := newFixture()
 	f.SetWorker(metrics.Worker{Stage: "prefill", Replica: "host-0", Engine: &metrics.Engine{KVBytes: 1}})
 	f.pass(1)
-	f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Engine: &metrics.Engine{KVBytes: 2, ExpertCache: &metrics.ExpertCache{Experts: metrics.Experts{Hits: 7}}}})
+	f.SetWorker(metrics.Worker{
+		Stage: "decode", Replica: "host-0", Engine: &metrics.Engine{
+			KVBytes: 2, ExpertCache: &metrics.ExpertCache{Experts: metrics.Experts{Hits: 7}},
+		},
+	})
 	f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Running: 1})
 	f.wantSamples(t, map[string]float64{"sluice_kv_used_bytes host-0": 2, "sluice_expert_cache_hits_total host-0": 7})
 }

@@ -63,8 +63,7 @@ type member struct {
 // roster holds the workers that are alive or have lately departed.
 type roster map[workerKey]*member
 
-// label is the replica's name if it is on the roster. Only those get series,
-// because only those would have them expired.
+// label is the replica's name if it is on the roster, and otherwise "unknown": the series of any other name would never expire.
 func (r roster) label(stage, replica string) string {
 	if r[workerKey{stage, replica}] == nil && r[workerKey{metrics.FollowerStage, replica}] == nil {
 		return "unknown"

@@ -47,7 +47,8 @@ func BenchmarkMillionRequests(b *testing.B) {
 		for i := range took {
 			start := time.Now()
 			f.run(tenth)
-			if took[i] = time.Since(start); i == 0 {
+			took[i] = time.Since(start)
+			if i == 0 {
 				heapAfterFirst = liveHeapBytes()
 			}
 		}

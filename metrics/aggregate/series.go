@@ -30,10 +30,11 @@ func newSeries() *series {
 	return &series{
 		latency:    durationHistogram("e2e_request_latency_seconds", "Admission to result, of jobs that succeeded.", nil),
 		firstToken: durationHistogram("time_to_first_token_seconds", "Admission to first output.", nil),
-		interToken: durationHistogram("inter_token_latency_seconds", "Gaps between the outputs of the stage that generates tokens.", nil),
-		queue:      durationHistogram("request_queue_time_seconds", "Time that a job waited for workers with room.", nil),
-		stages:     map[stageReplica]prometheus.Histogram{},
-		edges:      map[route]*edgeSeries{},
+		interToken: durationHistogram("inter_token_latency_seconds",
+			"Gaps between the outputs of the stage that generates tokens.", nil),
+		queue:  durationHistogram("request_queue_time_seconds", "Time that a job waited for workers with room.", nil),
+		stages: map[stageReplica]prometheus.Histogram{},
+		edges:  map[route]*edgeSeries{},
 	}
 }
 
@@ -123,8 +124,10 @@ func (h *series) edge(r route, names []string) *edgeSeries {
 func (h *series) forget(stage int, replica string) {
 	delete(h.stages, stageReplica{stage, replica})
 	for r := range h.edges {
-		isFollowers := stage < 0 && r.fromLayers != ""
-		if (r.from == stage || isFollowers) && r.fromReplica == replica || (r.to == stage || isFollowers) && r.toReplica == replica {
+		mayBeFollower := stage < 0 && r.fromLayers != ""
+		sends := r.fromReplica == replica && (r.from == stage || mayBeFollower)
+		receives := r.toReplica == replica && (r.to == stage || mayBeFollower)
+		if sends || receives {
 			delete(h.edges, r)
 		}
 	}

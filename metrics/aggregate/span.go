@@ -25,11 +25,9 @@ func (s span) ms() float64 { return metrics.Milliseconds(time.Duration(s.End - s
 
 // cover widens s to include other.
 func (s *span) cover(other span) {
-	switch {
-	case other == span{}:
-	case *s == span{}:
+	if *s == (span{}) {
 		*s = other
-	default:
+	} else if other != (span{}) {
 		*s = span{min(s.Start, other.Start), max(s.End, other.End)}
 	}
 }
@@ -42,16 +40,16 @@ func (s span) shifted(by instant) span {
 }
 
 // busyMeter measures the union of spans, so that a step which eight jobs shared
-// counts once. It remembers the last several hundred stretches of work exactly,
+// counts once. It remembers the last several hundred spans of work exactly,
 // and of the time before them only how busy it was.
 type busyMeter struct {
-	stretches []span // disjoint, oldest first
-	past      span
-	pastMS    float64 // the busy part of past
-	totalMS   float64
+	spans   []span // disjoint, oldest first
+	past    span
+	pastMS  float64 // the busy part of past
+	totalMS float64
 }
 
-const maxStretches = 1024
+const maxSpans = 1024
 
 // add returns the length of the union so far, in milliseconds. It never falls.
 func (m *busyMeter) add(s span) float64 {
@@ -59,25 +57,26 @@ func (m *busyMeter) add(s span) float64 {
 		idleMS := overlap.ms() * max(0, 1-m.pastMS/m.past.ms())
 		m.pastMS, m.totalMS = m.pastMS+idleMS, m.totalMS+idleMS
 	}
-	if s.Start = max(s.Start, m.past.End); s.End <= s.Start {
+	s.Start = max(s.Start, m.past.End)
+	if s.End <= s.Start {
 		return m.totalMS
 	}
 
-	from, _ := slices.BinarySearchFunc(m.stretches, s.Start, func(held span, t instant) int { return cmp.Compare(held.End, t) })
+	from, _ := slices.BinarySearchFunc(m.spans, s.Start, func(held span, t instant) int { return cmp.Compare(held.End, t) })
 	to, counted := from, instant(0)
-	for ; to < len(m.stretches) && m.stretches[to].Start <= s.End; to++ {
-		counted += m.stretches[to].End - m.stretches[to].Start
-		s.cover(m.stretches[to])
+	for ; to < len(m.spans) && m.spans[to].Start <= s.End; to++ {
+		counted += m.spans[to].End - m.spans[to].Start
+		s.cover(m.spans[to])
 	}
-	m.stretches = slices.Replace(m.stretches, from, to, s)
+	m.spans = slices.Replace(m.spans, from, to, s)
 	m.totalMS += span{s.Start + counted, s.End}.ms()
 
-	if len(m.stretches) > maxStretches {
-		for _, old := range m.stretches[:maxStretches/2] {
+	if len(m.spans) > maxSpans {
+		for _, old := range m.spans[:maxSpans/2] {
 			m.past.cover(old)
 			m.pastMS += old.ms()
 		}
-		m.stretches = slices.Delete(m.stretches, 0, maxStretches/2)
+		m.spans = slices.Delete(m.spans, 0, maxSpans/2)
 	}
 	return m.totalMS
 }

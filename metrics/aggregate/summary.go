@@ -9,16 +9,16 @@ import (
 )
 
 // Summary sums up this orchestrator's jobs and those of its peers, each given as
-// its [Aggregator.Share]. It leaves out its own share, repeated ones, and those
+// its [Aggregator.Snapshot]. It leaves out its own snapshot, repeated ones, and those
 // of another version or pipeline; Orchestrators says how many it covers.
 func (a *Aggregator) Summary(peers ...[]byte) metrics.Summary {
-	shares := a.gather(peers)
+	snapshots := a.gather(peers)
 	sum := newTotals(a.stages)
-	s := metrics.Summary{Orchestrators: len(shares), Recent: []metrics.RecentRequest{}}
-	for _, share := range shares {
-		sum.merge(&share.Totals, share.skew)
-		s.Recent = append(s.Recent, share.Recent...)
-		s.OutputTokens += share.OutputTokens
+	s := metrics.Summary{Orchestrators: len(snapshots), Recent: []metrics.RecentRequest{}}
+	for _, snapshot := range snapshots {
+		sum.merge(&snapshot.Totals, snapshot.skew)
+		s.Recent = append(s.Recent, snapshot.Recent...)
+		s.OutputTokens += snapshot.OutputTokens
 	}
 	slices.SortStableFunc(s.Recent, func(a, b metrics.RecentRequest) int { return b.Ended.Compare(a.Ended) })
 	s.Recent = s.Recent[:min(len(s.Recent), maxRecent)]
@@ -53,7 +53,8 @@ func setTotals(s *metrics.Summary, t *totals) {
 
 	s.Edges = append([]metrics.Edge{}, t.Edges...)
 	slices.SortFunc(s.Edges, func(a, b metrics.Edge) int {
-		return cmp.Or(a.FromStage-b.FromStage, a.ToStage-b.ToStage, values.CompareLayers(a.FromLayers, b.FromLayers), cmp.Compare(a.Transport, b.Transport))
+		return cmp.Or(a.FromStage-b.FromStage, a.ToStage-b.ToStage, values.CompareLayers(a.FromLayers, b.FromLayers),
+			cmp.Compare(a.Transport, b.Transport))
 	})
 	s.Parts = slices.SortedFunc(slices.Values(t.Parts), func(a, b metrics.Part) int {
 		return cmp.Or(a.StageID-b.StageID, values.CompareLayers(a.Layers, b.Layers))

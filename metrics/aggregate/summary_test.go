@@ -33,14 +33,18 @@ func TestSummaryOfConcurrentJobs(t *testing.T) {
 	s := f.Summary()
 	top := decoded(t, s)
 	for name, want := range map[string]float64{
-		"e2e_requests": 3, "e2e_wall_time_ms": 6000, "e2e_total_tokens": 90, "e2e_avg_time_per_request_ms": 2000, "e2e_avg_tokens_per_s": 15,
-		"input_preprocess_time_ms": 3, "e2e_stage_0_wall_time_ms": 4400, "e2e_stage_1_wall_time_ms": 5500, "e2e_stage_2_wall_time_ms": 0,
+		"e2e_requests": 3, "e2e_wall_time_ms": 6000, "e2e_total_tokens": 90, "e2e_avg_time_per_request_ms": 2000,
+		"e2e_avg_tokens_per_s":     15,
+		"input_preprocess_time_ms": 3, "e2e_stage_0_wall_time_ms": 4400, "e2e_stage_1_wall_time_ms": 5500,
+		"e2e_stage_2_wall_time_ms": 0,
 	} {
 		same[any](t, map[string]any{name: want}, map[string]any{name: top[name]})
 	}
 	same(t, 2000, s.Latency.MaxMS)
 	same(t, map[string]int64{"deadline": 1, "overloaded": 1}, s.Failed)
-	same(t, metrics.StageSummary{ID: 1, Name: "decode", Requests: 3, TokensOut: 60, GenMS: 4500, WallMS: 5500, BusyShare: 2 / 5.5, TokensOutPerSecond: 30}, s.Stages[1])
+	same(t, metrics.StageSummary{
+		ID: 1, Name: "decode", Requests: 3, TokensOut: 60, GenMS: 4500, WallMS: 5500, BusyShare: 2 / 5.5, TokensOutPerSecond: 30,
+	}, s.Stages[1])
 	same(t, "failed", s.Recent[0].ID)
 }
 
@@ -70,14 +74,15 @@ func TestBusyTimeIsTheUnionOfSpans(t *testing.T) {
 			for ms := range length {
 				busy[start+ms] = true
 			}
-			if got := m.add(span{instant(start * 1e6), instant((start + length) * 1e6)}); math.Abs(got-float64(len(busy))) > 1e-6 {
+			if got := m.add(span{instant(start * 1e6),
+				instant((start + length) * 1e6)}); math.Abs(got-float64(len(busy))) > 1e-6 {
 				t.Fatalf("busy for %v ms, want %d", got, len(busy))
 			}
 		}
 	})
 }
 
-func TestALongJobCoversStretchesThatWereForgotten(t *testing.T) {
+func TestALongJobCoversSpansThatWereForgotten(t *testing.T) {
 	var m busyMeter
 	for i := range instant(5000) {
 		m.add(span{(4*i + 1) * 1e6, (4*i + 2) * 1e6})
@@ -96,12 +101,13 @@ func TestEveryOrchestratorGivesTheSameSummary(t *testing.T) {
 	b.waiting = 1
 	b.clock = a.clock
 
-	otherPipeline := New(Config{Stages: []string{"speak"}}).Share()
-	otherVersion := bytes.Replace(newFixture().Share(), []byte(`"Version":1`), []byte(`"Version":2`), 1)
-	fromA := a.Summary(b.Share(), a.Share(), b.Share(), otherPipeline, otherVersion, []byte("{"), nil)
-	same(t, decoded(t, fromA), decoded(t, b.Summary(a.Share())))
-	same(t, []int64{2, 3, 324, 1, 1, 3 * 3293184, 3 * 5100}, []int64{int64(fromA.Orchestrators), fromA.Requests, fromA.TotalTokens,
-		fromA.Failed["invalid_job"], int64(fromA.Waiting), fromA.Edges[0].SizeBytes, fromA.Experts.Hits})
+	otherPipeline := New(Config{Stages: []string{"speak"}}).Snapshot()
+	otherVersion := bytes.Replace(newFixture().Snapshot(), []byte(`"Version":1`), []byte(`"Version":2`), 1)
+	fromA := a.Summary(b.Snapshot(), a.Snapshot(), b.Snapshot(), otherPipeline, otherVersion, []byte("{"), nil)
+	same(t, decoded(t, fromA), decoded(t, b.Summary(a.Snapshot())))
+	same(t, []int64{2, 3, 324, 1, 1, 3 * 3293184, 3 * 5100},
+		[]int64{int64(fromA.Orchestrators), fromA.Requests, fromA.TotalTokens,
+			fromA.Failed["invalid_job"], int64(fromA.Waiting), fromA.Edges[0].SizeBytes, fromA.Experts.Hits})
 	same(t, 2*1512.4, fromA.WallMS)
 	same(t, 1512.4, fromA.Latency.MeanMS)
 }
@@ -111,17 +117,17 @@ func TestAPeersWrongClockDoesNotStretchTheWallTime(t *testing.T) {
 	b := newFixtureAt(a.clock.Add(time.Hour))
 	a.exampleJob("a", "host-0", nil)
 	b.exampleJob("b", "host-0", nil)
-	s := a.Summary(b.Share())
+	s := a.Summary(b.Snapshot())
 	same(t, []float64{2, 1512.4, 185}, []float64{float64(s.Requests), s.WallMS, s.Stages[0].WallMS})
 }
 
-func FuzzShare(f *testing.F) {
+func FuzzSnapshot(f *testing.F) {
 	peer := newFixture()
 	peer.exampleJob("a", "host-0", nil)
-	f.Add(peer.Share())
+	f.Add(peer.Snapshot())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if s := newFixture().Summary(data); len(s.Stages) != 3 || len(s.Recent) > maxRecent {
-			t.Fatalf("a share gave %d stages and %d recent jobs", len(s.Stages), len(s.Recent))
+			t.Fatalf("a snapshot gave %d stages and %d recent jobs", len(s.Stages), len(s.Recent))
 		}
 	})
 }

@@ -11,7 +11,7 @@ import (
 const maxSums = 512
 
 // totals is what an aggregator has counted. Orchestrators exchange it as JSON,
-// under shareVersion, and add it up. Sums cover the jobs that succeeded.
+// under snapshotVersion, and add it up. Sums cover the jobs that succeeded.
 type totals struct {
 	Requests, Tokens                             int64
 	PromptTokens, CompletionTokens, CachedTokens int64

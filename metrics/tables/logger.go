@@ -5,7 +5,6 @@ package tables
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -25,14 +24,6 @@ const (
 	Request Mode = "request" // each job, and the summary
 )
 
-// ParseMode reads the value of --log-stats.
-func ParseMode(s string) (Mode, error) {
-	if mode := Mode(s); mode == Off || mode == Summary || mode == Request {
-		return mode, nil
-	}
-	return Off, fmt.Errorf("%q is not one of off, summary and request", s)
-}
-
 // Options say what a [Logger] writes, and where.
 type Options struct {
 	Mode Mode
@@ -50,24 +41,26 @@ type Logger struct {
 // NewLogger returns a logger.
 func NewLogger(options Options) *Logger { return &Logger{options: options} }
 
-// Request logs a job that has ended. It suits aggregate.Config.OnFinish.
+// Request logs a job that has ended. It suits orchestrator.Config.OnFinish.
 func (l *Logger) Request(r metrics.Request) {
-	switch {
-	case l.options.Mode != Request:
-	case l.options.Records != nil:
+	if l.options.Mode != Request {
+		return
+	}
+	if l.options.Records != nil {
 		l.options.Records.Info("request stats", "request", r)
-	default:
-		l.write(RequestTables(r))
+	} else {
+		l.write(requestTables(r))
 	}
 }
 
 // Summary logs a summary.
 func (l *Logger) Summary(s metrics.Summary) {
-	switch {
-	case l.options.Mode == Off:
-	case l.options.Records != nil:
+	if l.options.Mode == Off {
+		return
+	}
+	if l.options.Records != nil {
 		l.options.Records.Info("summary", "summary", withoutBulk(s))
-	default:
+	} else {
 		l.write(SummaryTables(s))
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// RequestTables renders one job: end to end, by stage, part and edge, and its timing.
-func RequestTables(r metrics.Request) string {
+// requestTables renders one job: end to end, by stage, part and edge, and its timing.
+func requestTables(r metrics.Request) string {
 	var out strings.Builder
 	s := r.Stats
 	g := grid{title: "Request " + r.ID}
@@ -36,7 +36,7 @@ func RequestTables(r metrics.Request) string {
 	return out.String()
 }
 
-// timingLine is one line, for grep, so the ledger's smallest entries may give way.
+// timingLine is one line, for grep, so it leaves out the ledger's smallest entries if they do not fit.
 func timingLine(s metrics.Stats) string {
 	const more = " + ..."
 	line, sign := fmt.Sprintf("Timing: %.1f ms", s.E2E.TotalMS), "="

@@ -21,12 +21,14 @@ const gridColumns = 24
 
 func main() {
 	source := common.DataSourceRef{Type: new("prometheus"), Uid: new("${datasource}")}
-	board := dashboard.NewDashboardBuilder("Sluice").Uid("sluice").Tags([]string{"sluice"}). //nolint:staticcheck // older Grafana reads only this schema
-													Refresh("10s").Time("now-30m", "now").Tooltip(dashboard.DashboardCursorSyncCrosshair).
-													WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
-													WithVariable(dashboard.NewQueryVariableBuilder("instance").Label("Orchestrator").Datasource(source).
-														Query(dashboard.StringOrMap{String: new("label_values(sluice_num_requests_running, instance)")}).
-														Refresh(dashboard.VariableRefreshOnTimeRangeChanged).Multi(true).IncludeAll(true).AllValue(".*"))
+	instance := dashboard.NewQueryVariableBuilder("instance").Label("Orchestrator").Datasource(source).
+		Query(dashboard.StringOrMap{String: new("label_values(sluice_num_requests_running, instance)")}).
+		Refresh(dashboard.VariableRefreshOnTimeRangeChanged).Multi(true).IncludeAll(true).AllValue(".*")
+	board := dashboard.NewDashboardBuilder("Sluice") //nolint:staticcheck // older Grafana reads only this schema
+	board.Uid("sluice").Tags([]string{"sluice"}).Refresh("10s").Time("now-30m", "now")
+	board.Tooltip(dashboard.DashboardCursorSyncCrosshair)
+	board.WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus"))
+	board.WithVariable(instance)
 
 	id := uint32(0)
 	for _, row := range rows() {
@@ -49,13 +51,16 @@ func main() {
 }
 
 func (p panel) builder() *timeseries.PanelBuilder {
-	b := timeseries.NewPanelBuilder().Title(p.title).Description(p.help).Unit(p.unit).Min(0).Height(8).FillOpacity(10).
-		Legend(common.NewVizLegendOptionsBuilder().ShowLegend(true).DisplayMode(common.LegendDisplayModeList).Placement(common.LegendPlacementBottom))
+	legend := common.NewVizLegendOptionsBuilder().ShowLegend(true)
+	legend.DisplayMode(common.LegendDisplayModeList).Placement(common.LegendPlacementBottom)
+	b := timeseries.NewPanelBuilder().Title(p.title).Description(p.help).Unit(p.unit).Min(0).Height(8).FillOpacity(10)
+	b.Legend(legend)
 	if p.stacked {
 		b.FillOpacity(70).Stacking(common.NewStackingConfigBuilder().Mode(common.StackingModeNormal))
 	}
 	for i, q := range p.queries {
-		b.WithTarget(prometheus.NewDataqueryBuilder().RefId(string(rune('A' + i))).Expr(scoped(q.expr)).LegendFormat(q.legend).Range())
+		id := string(rune('A' + i))
+		b.WithTarget(prometheus.NewDataqueryBuilder().RefId(id).Expr(scoped(q.expr)).LegendFormat(q.legend).Range())
 	}
 	return b
 }

@@ -21,6 +21,11 @@ func ofJobs(metric, by string) string {
 	return fmt.Sprintf("sum by (%s) (rate(sluice_%s[]))", by, metric)
 }
 
+// perJob is a counter's mean over the jobs that succeeded.
+func perJob(metric, by string) string {
+	return ofJobs(metric, by) + " / on () group_left " + ofJobs("request_success_total", "")
+}
+
 // ofWorkers takes a counter once, since every orchestrator reports every worker.
 func ofWorkers(metric string) string {
 	return fmt.Sprintf("max by (replica) (rate(sluice_%s[]))", metric)
@@ -53,7 +58,10 @@ func overview() row {
 		{title: "Open jobs", unit: "short", stacked: true, queries: []query{
 			{"running", "sum(sluice_num_requests_running)"}, {"waiting", "sum(sluice_num_requests_waiting)"},
 		}},
-		{title: "Latency", unit: "s", help: "Admission to result, of jobs that succeeded.", queries: percentiles("e2e_request_latency_seconds")},
+		{
+			title: "Latency", unit: "s", help: "Admission to result, of jobs that succeeded.",
+			queries: percentiles("e2e_request_latency_seconds"),
+		},
 		{title: "Time to first token", unit: "s", queries: percentiles("time_to_first_token_seconds")},
 		{title: "Time between tokens", unit: "s", queries: percentiles("inter_token_latency_seconds")},
 	}}
@@ -61,9 +69,10 @@ func overview() row {
 
 func ledger() row {
 	return row{"Ledger", 3, []panel{
-		{title: "Where a job's time goes", unit: "s", stacked: true, help: "The mean job's critical path. The entries add up to its latency.", queries: []query{
-			{"{{entry}}", ofJobs("ledger_seconds_total", "entry") + " / on () group_left " + ofJobs("request_success_total", "")},
-		}},
+		{
+			title: "Where a job's time goes", help: "The mean job's critical path. The entries add up to its latency.",
+			unit: "s", stacked: true, queries: []query{{"{{entry}}", perJob("ledger_seconds_total", "entry")}},
+		},
 		{title: "Jobs by bottleneck", unit: "reqps", stacked: true, queries: []query{
 			{"{{entry}}", ofJobs("request_bottleneck_total", "entry") + " > 0"},
 		}},
@@ -76,11 +85,14 @@ func stages() row {
 		{title: "Time in a stage, p90", unit: "s", help: "First input to last output, for one job.", queries: []query{
 			{"{{stage}} {{replica}}", quantile(0.9, "stage_gen_time_seconds", "stage, replica")},
 		}},
-		{title: "Busy share", unit: "percentunit", help: "Counted when a job ends, so jobs longer than the interval show as peaks.", queries: []query{
-			{"{{stage}}", "clamp_max(" + ofJobs("stage_busy_seconds_total", "stage") + ", 1)"},
-		}},
+		{
+			title: "Busy share", unit: "percentunit",
+			help:    "Counted when a job ends, so jobs longer than the interval show as peaks.",
+			queries: []query{{"{{stage}}", "clamp_max(" + ofJobs("stage_busy_seconds_total", "stage") + ", 1)"}},
+		},
 		{title: "Tokens per second by stage", unit: "short", queries: []query{
-			{"{{stage}} in", ofJobs("stage_input_tokens_total", "stage")}, {"{{stage}} out", ofJobs("stage_output_tokens_total", "stage")},
+			{"{{stage}} in", ofJobs("stage_input_tokens_total", "stage")},
+			{"{{stage}} out", ofJobs("stage_output_tokens_total", "stage")},
 		}},
 	}}
 }
@@ -99,26 +111,29 @@ func edges() row {
 }
 
 func parts() row {
-	perJob := func(title, help, metric string) panel {
-		return panel{title: title, unit: "s", help: help, queries: []query{
-			{"layers {{layers}}", ofJobs(metric, "layers") + " / on () group_left " + ofJobs("request_success_total", "")},
-		}}
+	byLayers := func(title, help, metric string) panel {
+		return panel{title: title, unit: "s", help: help, queries: []query{{"layers {{layers}}", perJob(metric, "layers")}}}
 	}
 	return row{"Parts of a split model", 3, []panel{
-		perJob("Compute per job", "The highest line is the slowest part.", "part_compute_seconds_total"),
-		perJob("Wait for experts per job", "", "part_expert_wait_seconds_total"),
-		perJob("Wait behind other passes per job", "", "part_queue_wait_seconds_total"),
+		byLayers("Compute per job", "The highest line is the slowest part.", "part_compute_seconds_total"),
+		byLayers("Wait for experts per job", "", "part_expert_wait_seconds_total"),
+		byLayers("Wait behind other passes per job", "", "part_queue_wait_seconds_total"),
 	}}
 }
 
 func gpu() row {
 	hits, misses := ofWorkers("expert_cache_vram_hits_total"), ofWorkers("expert_cache_vram_misses_total")
 	return row{"GPU", 3, []panel{
-		{title: "Hit rate in VRAM", unit: "percentunit", queries: []query{{"{{replica}}", fmt.Sprintf("%s / (%[1]s + %s)", hits, misses)}}},
-		{title: "Misses in VRAM", unit: "ops", stacked: true, help: "By where the expert was then computed.", queries: []query{
-			{"{{replica}} copied", ofWorkers("expert_cache_misses_copied_total")}, {"{{replica}} on the CPU", ofWorkers("expert_cache_misses_on_cpu_total")},
+		{title: "Hit rate in VRAM", unit: "percentunit", queries: []query{
+			{"{{replica}}", fmt.Sprintf("%s / (%[1]s + %s)", hits, misses)},
 		}},
-		{title: "Copied to VRAM", unit: "binBps", queries: []query{{"{{replica}}", ofWorkers("expert_cache_copied_bytes_total")}}},
+		{title: "Misses in VRAM", unit: "ops", stacked: true, help: "By where the expert was then computed.", queries: []query{
+			{"{{replica}} copied", ofWorkers("expert_cache_misses_copied_total")},
+			{"{{replica}} on the CPU", ofWorkers("expert_cache_misses_on_cpu_total")},
+		}},
+		{title: "Copied to VRAM", unit: "binBps", queries: []query{
+			{"{{replica}}", ofWorkers("expert_cache_copied_bytes_total")},
+		}},
 		{title: "Time spent on misses", unit: "percentunit", queries: []query{
 			{"{{replica}} link busy", ofWorkers("expert_cache_copy_seconds_total")},
 			{"{{replica}} idle for copies", ofWorkers("expert_cache_copy_wait_seconds_total")},
@@ -129,15 +144,21 @@ func gpu() row {
 			{"{{replica}} experts", "max by (replica) (sluice_expert_cache_vram_used_bytes)"},
 			{"{{replica}} room for experts", "max by (replica) (sluice_expert_cache_vram_capacity_bytes)"},
 		}},
-		{title: "Back end", unit: "bool", queries: []query{{"{{replica}} {{backend}}", "max by (replica, backend) (sluice_moe_backend_info)"}}},
+		{title: "Back end", unit: "bool", queries: []query{
+			{"{{replica}} {{backend}}", "max by (replica, backend) (sluice_moe_backend_info)"},
+		}},
 	}}
 }
 
 func experts() row {
 	hits, misses := ofWorkers("expert_cache_hits_total"), ofWorkers("expert_cache_misses_total")
 	return row{"Experts", 3, []panel{
-		{title: "Hit rate", unit: "percentunit", queries: []query{{"{{replica}}", fmt.Sprintf("%s / (%[1]s + %s)", hits, misses)}}},
-		{title: "Compute idle for experts", unit: "percentunit", queries: []query{{"{{replica}}", ofWorkers("expert_cache_wait_seconds_total")}}},
+		{title: "Hit rate", unit: "percentunit", queries: []query{
+			{"{{replica}}", fmt.Sprintf("%s / (%[1]s + %s)", hits, misses)},
+		}},
+		{title: "Compute idle for experts", unit: "percentunit", queries: []query{
+			{"{{replica}}", ofWorkers("expert_cache_wait_seconds_total")},
+		}},
 		{title: "Read from disk", unit: "binBps", queries: []query{{"{{replica}}", ofWorkers("expert_cache_read_bytes_total")}}},
 		{title: "Cache size", unit: "bytes", queries: []query{
 			{"{{replica}} used", "max by (replica) (sluice_expert_cache_used_bytes)"},
@@ -145,7 +166,8 @@ func experts() row {
 			{"{{replica}} all experts", "max by (replica) (sluice_expert_cache_model_bytes)"},
 		}},
 		{title: "Prefetch", unit: "ops", queries: []query{
-			{"{{replica}} read ahead", ofWorkers("expert_cache_prefetched_total")}, {"{{replica}} used", ofWorkers("expert_cache_prefetch_used_total")},
+			{"{{replica}} read ahead", ofWorkers("expert_cache_prefetched_total")},
+			{"{{replica}} used", ofWorkers("expert_cache_prefetch_used_total")},
 		}},
 		{title: "Misses per generated token", unit: "short", queries: []query{
 			{"misses", ofJobs("request_expert_misses_total", "") + " / " + ofJobs("generation_tokens_total", "")},
@@ -155,10 +177,16 @@ func experts() row {
 
 func workers() row {
 	return row{"Workers", 3, []panel{
-		{title: "Workers that take jobs", unit: "short", queries: []query{{"{{stage}}", "min by (stage) (sluice_stage_ready_workers)"}}},
+		{title: "Workers that take jobs", unit: "short", queries: []query{
+			{"{{stage}}", "min by (stage) (sluice_stage_ready_workers)"},
+		}},
 		{title: "Alive", unit: "bool", queries: []query{{"{{stage}} {{replica}}", "min by (stage, replica) (sluice_worker_up)"}}},
-		{title: "Jobs in each worker", unit: "short", queries: []query{{"{{stage}} {{replica}}", "max by (stage, replica) (sluice_worker_running_jobs)"}}},
-		{title: "KV in use", unit: "percentunit", queries: []query{{"{{replica}}", "max by (replica) (sluice_kv_used_bytes / sluice_kv_limit_bytes)"}}},
+		{title: "Jobs in each worker", unit: "short", queries: []query{
+			{"{{stage}} {{replica}}", "max by (stage, replica) (sluice_worker_running_jobs)"},
+		}},
+		{title: "KV in use", unit: "percentunit", queries: []query{
+			{"{{replica}}", "max by (replica) (sluice_kv_used_bytes / sluice_kv_limit_bytes)"},
+		}},
 		{title: "Retries", unit: "ops", queries: []query{{"{{reason}}", ofJobs("request_retries_total", "reason")}}},
 		{title: "Durable queue", unit: "short", queries: []query{{"pending", "max(sluice_queue_pending_jobs)"}}},
 	}}

@@ -28,9 +28,10 @@ func finished(stages []string, text string) (request metrics.Request, summary me
 	a := aggregate.New(aggregate.Config{Stages: stages})
 	request.ID = text
 	for id, name := range stages {
-		a.SetWorker(metrics.Worker{Stage: name, Replica: "r" + text, Host: text, Model: text, State: text, Engine: &metrics.Engine{
-			KVBytes: 99, KVLimitBytes: 100, ExpertCache: &metrics.ExpertCache{Policy: text, Heat: [][]uint32{{1}}},
-		}})
+		a.SetWorker(metrics.Worker{Stage: name, Replica: "r" + text, Host: text, Model: text, State: text,
+			Engine: &metrics.Engine{
+				KVBytes: 99, KVLimitBytes: 100, ExpertCache: &metrics.ExpertCache{Policy: text, Heat: [][]uint32{{1}}},
+			}})
 		var experts *metrics.Experts
 		if id == 0 {
 			experts = &metrics.Experts{Hits: 3, Misses: 1, Prediction: &metrics.Prediction{Source: text}}
@@ -38,7 +39,8 @@ func finished(stages []string, text string) (request metrics.Request, summary me
 			request.AddEdge(metrics.Edge{FromStage: id - 1, ToStage: id, FromReplica: text, Transport: text, SizeBytes: 3293184})
 		}
 		request.AddStage(metrics.Stage{
-			ID: id, Name: name, Replica: text, OutputType: text, TokensIn: 1200, GenMS: 185, Figures: metrics.Figures{text: {Value: 3}},
+			ID: id, Name: name, Replica: text, OutputType: text, TokensIn: 1200, GenMS: 185,
+			Figures: metrics.Figures{text: {Value: 3}},
 		}, experts, nil)
 	}
 	request.Finish(time.Second, metrics.Ledger{stages[0]: 700, "queue": 200, text: 99})
@@ -80,7 +82,7 @@ Edges
 └──────────────┴───────────┘
 Timing: 1000.0 ms = prefill 700.0 + queue 200.0 + x 99.0 + other 1.0
 `
-	if got := RequestTables(request); got != want {
+	if got := requestTables(request); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }
@@ -92,8 +94,10 @@ func TestStatusTablesShowWorkersAndBacklog(t *testing.T) {
 	summary.Workers[0].Engine = &metrics.Engine{KVBytes: 99}
 	tables := StatusTables(summary)
 	for _, row := range []string{
-		`e2e_requests +│ +1 `, `latency_p99_ms +│ +1,000.000`, `queue +│ +200.000 │ +200.000 │ 20.0%`, `rx +│ +decode │`, `prefill │.* no worker`,
-		`kv_used +│ +99 B`, `backlog_pending +│ +4,000`, `backlog_estimated_finish +│ +1m30s`, `Advice: The bottleneck is prefill`,
+		`e2e_requests +│ +1 `, `latency_p99_ms +│ +1,000.000`, `queue +│ +200.000 │ +200.000 │ 20.0%`, `rx +│ +decode │`,
+		`prefill │.* no worker`,
+		`kv_used +│ +99 B`, `backlog_pending +│ +4,000`, `backlog_estimated_finish +│ +1m30s`,
+		`Advice: The bottleneck is prefill`,
 	} {
 		if !regexp.MustCompile(row).MatchString(tables) {
 			t.Errorf("no %q in\n%s", row, tables)
@@ -104,22 +108,33 @@ func TestStatusTablesShowWorkersAndBacklog(t *testing.T) {
 func TestTablesShowPartsHopsAndTheGPU(t *testing.T) {
 	const gap = "layers 24-31 have no worker, and layers 12-23 have another model"
 	a := aggregate.New(aggregate.Config{Stages: []string{"decode"}})
-	used := metrics.Experts{Hits: 9, GPU: &metrics.GPUExperts{Backend: "hybrid", VRAMHits: 6, VRAMMisses: 4, MissesOnCPU: 3, CopyMS: 2.5}}
+	used := metrics.Experts{
+		Hits: 9, GPU: &metrics.GPUExperts{Backend: "hybrid", VRAMHits: 6, VRAMMisses: 4, MissesOnCPU: 3, CopyMS: 2.5},
+	}
 	a.SetWorker(metrics.Worker{Stage: "decode", Replica: "a", Layers: "0-11", State: gap, Engine: &metrics.Engine{
-		VRAMBytes: 2 << 30, ExpertCache: &metrics.ExpertCache{Experts: used, VRAM: &metrics.VRAMCache{Backend: "hybrid", CapacityBytes: 1 << 30}},
+		VRAMBytes: 2 << 30, ExpertCache: &metrics.ExpertCache{
+			Experts: used, VRAM: &metrics.VRAMCache{Backend: "hybrid", CapacityBytes: 1 << 30},
+		},
 	}})
 	a.SetWorker(metrics.Worker{Stage: metrics.FollowerStage, Replica: "b", Layers: "12-23", Leader: "a"})
 	job, hop := metrics.Request{}, &metrics.Edge{Transport: "shm", Transfers: 7, InFlightMS: 1.5}
-	job.AddStage(metrics.Stage{}, &used, []metrics.Part{{Layers: "0-11", ComputeMS: 30, Hop: hop}, {Layers: "12-23", ComputeMS: 40, Hop: hop}})
+	job.AddStage(metrics.Stage{}, &used, []metrics.Part{
+		{Layers: "0-11", ComputeMS: 30, Hop: hop}, {Layers: "12-23", ComputeMS: 40, Hop: hop},
+	})
 	job.Finish(time.Second, metrics.Ledger{})
 	a.Observe(job)
-	request := RequestTables(job)
+	request := requestTables(job)
 	status := StatusTables(a.Summary())
 	ofJobs := []string{
-		`0: layers 0-11 │ 0: layers 12-23`, `compute_ms +│ +30.000 │ +40.000`, `0: 0-11 -> 12-23 │ 0: 12-23 -> 0-11`, `transfers +│ +7 │ +7 `,
-		`moe_backend +│ +hybrid`, `expert_vram_hit_rate +│ +60.0%`, `expert_ram_hits +│ +3 `, `expert_misses_on_cpu +│ +3 `, `expert_copy_ms +│ +2.500`,
+		`0: layers 0-11 │ 0: layers 12-23`, `compute_ms +│ +30.000 │ +40.000`, `0: 0-11 -> 12-23 │ 0: 12-23 -> 0-11`,
+		`transfers +│ +7 │ +7 `,
+		`moe_backend +│ +hybrid`, `expert_vram_hit_rate +│ +60.0%`, `expert_ram_hits +│ +3 `, `expert_misses_on_cpu +│ +3 `,
+		`expert_copy_ms +│ +2.500`,
 	}
-	ofWorkers := []string{`b +│ layers 12-23 │.* follows a`, `decode 0-11 │`, "Note: a: " + gap, `vram +│ +2.0 GiB`, `expert_vram_capacity +│ +1.0 GiB`}
+	ofWorkers := []string{
+		`b +│ layers 12-23 │.* follows a`, `decode 0-11 │`, "Note: a: " + gap, `vram +│ +2.0 GiB`,
+		`expert_vram_capacity +│ +1.0 GiB`,
+	}
 	for tables, rows := range map[string][]string{request: ofJobs, status: slices.Concat(ofJobs, ofWorkers)} {
 		for _, row := range rows {
 			if !regexp.MustCompile(row).MatchString(tables) {
@@ -135,7 +150,7 @@ func TestManyStagesContinueInAnotherTable(t *testing.T) {
 		stages = append(stages, fmt.Sprint("a_stage_of_some_length_", i))
 	}
 	request, _ := finished(stages, "x")
-	tables := RequestTables(request)
+	tables := requestTables(request)
 	for _, name := range stages[:10] {
 		if !strings.Contains(tables, name) {
 			t.Errorf("no %s in\n%s", name, tables)
@@ -144,16 +159,18 @@ func TestManyStagesContinueInAnotherTable(t *testing.T) {
 }
 
 func TestHostileTextStaysInItsCell(t *testing.T) {
-	ourLine := regexp.MustCompile(`^([┌│├└]|Request |Stages$|Edges$|Timing: |Overall Summary$|Ledger$|Workers$|Memory$|Parts$|Note: |Advice: | {6})`)
+	ourLine := regexp.MustCompile(`^([┌│├└]|Request |Stages$|Edges$|Timing: |` +
+		`Overall Summary$|Ledger$|Workers$|Memory$|Parts$|Note: |Advice: | {6})`)
 	pieces := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{
-		"\nlevel=ERROR forged", "\r", "\t", "\x1b[2J", "\x1b]0;title\a", "\u009b1A", "\u202e", "\u2028", "\xff\x9b", "漢字漢字漢字漢字", "👩‍👩‍👧", strings.Repeat("w", 150),
+		"\nlevel=ERROR forged", "\r", "\t", "\x1b[2J", "\x1b]0;title\a", "\u009b1A", "\u202e", "\u2028", "\xff\x9b", "漢字漢字漢字漢字",
+		"👩‍👩‍👧", strings.Repeat("w", 150),
 	}))
 	property.Check(t, func(t *rapid.T) {
 		text := strings.Join(rapid.SliceOfN(pieces, 1, 4).Draw(t, "text"), "")
 		stages := slices.Repeat([]string{"s" + text}, rapid.IntRange(1, 5).Draw(t, "stages"))
 		request, summary := finished(stages, text)
 		request.ErrorCode = text
-		for line := range strings.Lines(RequestTables(request) + StatusTables(summary)) {
+		for line := range strings.Lines(requestTables(request) + StatusTables(summary)) {
 			line = strings.TrimSuffix(line, "\n")
 			unprintable := strings.ContainsFunc(line, func(r rune) bool { return !strconv.IsPrint(r) })
 			if unprintable || !utf8.ValidString(line) || !ourLine.MatchString(line) || runewidth.StringWidth(line) > pageWidth {
@@ -166,20 +183,14 @@ func TestHostileTextStaysInItsCell(t *testing.T) {
 func TestModes(t *testing.T) {
 	request, summary := finished([]string{"only"}, "x")
 	for name, want := range map[string][2]bool{"off": {false, false}, "summary": {false, true}, "request": {true, true}} {
-		mode, err := ParseMode(name)
-		if err != nil {
-			t.Fatal(err)
-		}
 		var out strings.Builder
-		l := NewLogger(Options{Mode: mode, Out: &out})
+		l := NewLogger(Options{Mode: Mode(name), Out: &out})
 		l.Request(request)
 		l.Summary(summary)
-		if got := [2]bool{strings.Contains(out.String(), "Request x"), strings.Contains(out.String(), "Overall Summary")}; got != want {
+		if got := [2]bool{strings.Contains(out.String(), "Request x"),
+			strings.Contains(out.String(), "Overall Summary")}; got != want {
 			t.Errorf("%s logged request and summary: %v", name, got)
 		}
-	}
-	if _, err := ParseMode("all"); err == nil {
-		t.Error("an unknown mode was taken")
 	}
 }
 
@@ -198,7 +209,7 @@ func TestRecordsHaveTheSameFigures(t *testing.T) {
 			t.Fatalf("%v in %s", err, line)
 		}
 	}
-	if RequestTables(got.Request) != RequestTables(request) || StatusTables(got.Summary) != StatusTables(summary) {
+	if requestTables(got.Request) != requestTables(request) || StatusTables(got.Summary) != StatusTables(summary) {
 		t.Errorf("the records give other tables: %s", &out)
 	}
 	if got.Summary.Workers[0].Engine.ExpertCache.Heat != nil || summary.Workers[0].Engine.ExpertCache.Heat == nil {
@@ -208,12 +219,15 @@ func TestRecordsHaveTheSameFigures(t *testing.T) {
 
 func TestWatchLogsOnlyWhileThereIsWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		readings := []metrics.Summary{{}, {Running: 1}, {Requests: 1}, {Requests: 1}, {Requests: 1, Failed: map[string]int64{"deadline": 1}}, {Requests: 2}}
+		readings := []metrics.Summary{
+			{}, {Running: 1}, {Requests: 1}, {Requests: 1}, {Requests: 1, Failed: map[string]int64{"deadline": 1}}, {Requests: 2},
+		}
 		var out strings.Builder
 		ctx, cancel := context.WithCancel(t.Context())
 		NewLogger(Options{Mode: Summary, Out: &out}).Watch(ctx, time.Minute, func() metrics.Summary {
 			s := readings[0]
-			if readings = readings[1:]; len(readings) == 1 {
+			readings = readings[1:]
+			if len(readings) == 1 {
 				cancel()
 			}
 			return s

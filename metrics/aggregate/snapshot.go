@@ -9,14 +9,14 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-const shareVersion = 1
+const snapshotVersion = 1
 
-// clockTolerance is the largest difference between a share's time and ours that
-// is taken for its time on the way. More is a clock that is off.
+// clockTolerance is the largest difference between a snapshot's time and ours that
+// is put down to the network's delay. A larger one is corrected as an offset of the peer's clock.
 const clockTolerance = 5 * time.Second
 
-// share is one orchestrator's part of the summary.
-type share struct {
+// snapshot is what one orchestrator has counted. A summary adds up those of all orchestrators.
+type snapshot struct {
 	Version      int
 	ID           string
 	Now          instant
@@ -27,24 +27,24 @@ type share struct {
 	skew instant // by which its clock is behind the reader's
 }
 
-// Share encodes what this aggregator has counted, for the [Aggregator.Summary]
+// Snapshot encodes what this aggregator has counted, for the [Aggregator.Summary]
 // of another orchestrator. Send it at once: its age is taken for clock offset.
-func (a *Aggregator) Share() []byte {
-	data, err := json.Marshal(a.share())
+func (a *Aggregator) Snapshot() []byte {
+	data, err := json.Marshal(a.snapshot())
 	if err != nil {
 		panic(err) // every figure went through values.Measured, so all are finite
 	}
 	return data
 }
 
-// share returns a copy that the caller owns.
-func (a *Aggregator) share() *share {
+// snapshot returns a copy that the caller owns.
+func (a *Aggregator) snapshot() *snapshot {
 	running, waiting := a.openJobs() // takes the orchestrator's lock, which comes before ours
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expire()
-	s := &share{
-		Version: shareVersion, ID: a.id, Now: a.instant(a.now()), Totals: newTotals(a.stages),
+	s := &snapshot{
+		Version: snapshotVersion, ID: a.id, Now: a.instant(a.now()), Totals: newTotals(a.stages),
 		Recent: a.recent.newestFirst(), OutputTokens: a.outputTokens.Load(),
 	}
 	s.Totals.merge(&a.totals, 0)
@@ -52,13 +52,13 @@ func (a *Aggregator) share() *share {
 	return s
 }
 
-// gather returns our share and the usable ones of peers. They are sorted, so that
+// gather returns our snapshot and the usable ones of peers. They are sorted, so that
 // every orchestrator adds them in the same order and gets the same bits.
-func (a *Aggregator) gather(peers [][]byte) []*share {
-	own := a.share()
-	shares := []*share{own}
+func (a *Aggregator) gather(peers [][]byte) []*snapshot {
+	own := a.snapshot()
+	snapshots := []*snapshot{own}
 	for _, data := range peers {
-		peer := &share{}
+		peer := &snapshot{}
 		if json.Unmarshal(data, peer) != nil || !a.canMerge(peer) {
 			continue
 		}
@@ -68,14 +68,14 @@ func (a *Aggregator) gather(peers [][]byte) []*share {
 				peer.Recent[i].Ended = peer.Recent[i].Ended.Add(skew)
 			}
 		}
-		shares = append(shares, peer)
+		snapshots = append(snapshots, peer)
 	}
-	slices.SortStableFunc(shares, func(a, b *share) int { return cmp.Compare(a.ID, b.ID) })
-	return slices.CompactFunc(shares, func(a, b *share) bool { return a.ID == b.ID })
+	slices.SortStableFunc(snapshots, func(a, b *snapshot) int { return cmp.Compare(a.ID, b.ID) })
+	return slices.CompactFunc(snapshots, func(a, b *snapshot) bool { return a.ID == b.ID })
 }
 
-func (a *Aggregator) canMerge(peer *share) bool {
+func (a *Aggregator) canMerge(peer *snapshot) bool {
 	sameName := func(stage stageTotals, name string) bool { return stage.Name == name }
 	t := &peer.Totals
-	return peer.Version == shareVersion && slices.EqualFunc(t.Stages, a.stages, sameName) && a.hasAll(t.Edges, t.Parts)
+	return peer.Version == snapshotVersion && slices.EqualFunc(t.Stages, a.stages, sameName) && a.hasAll(t.Edges, t.Parts)
 }
