@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
@@ -56,7 +57,7 @@ func TestStreamsLeaveMemoryForJobs(t *testing.T) {
 	file := must(gguf.Open(r.path))
 	defer file.Close()
 	_, err := engine.Open(ctx, file, config)
-	least, _ := errors.AsType[*engine.TooLittleMemoryError](err)
+	least, _ := errors.AsType[*planner.TooLittleMemoryError](err)
 	config.MemoryBytes = least.LeastBytes
 	r.work(config, "prefill", "decode", "postprocess")
 

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/kernels"
 	"github.com/sluice/sluice/stages"
 )
@@ -48,7 +49,7 @@ func delayOnTheWayToVRAM(t *testing.T, d *delay) call {
 	}}
 	p := newPipelineOn(t, engine.Config{
 		Threads: 1, Experts: experts.Options{Prefetch: experts.Off},
-		GPU: engine.GPUOptions{Backend: moe.Offload, Slots: 1, Open: func() (device.Card, error) { return card, nil }},
+		GPU: planner.GPUOptions{Backend: moe.Offload, Slots: 1, Open: func() (device.Card, error) { return card, nil }},
 	})
 	p.prefill = around(p.prefill, func(ctx context.Context, task *stages.Task, inner process) error {
 		armed.Store(true)

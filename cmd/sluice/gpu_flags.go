@@ -10,9 +10,9 @@ import (
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cuda"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/engine/planner"
 )
 
 const (
@@ -31,7 +31,7 @@ type gpuFlags struct {
 }
 
 func (f *gpuFlags) register(flags *pflag.FlagSet) {
-	f.flags, f.device, f.backend, f.ratio = flags, newChoice(deviceCPU, deviceCUDA), newChoice(moe.Names()...), engine.DefaultVRAMRatio
+	f.flags, f.device, f.backend, f.ratio = flags, newChoice(deviceCPU, deviceCUDA), newChoice(moe.Names()...), planner.DefaultVRAMRatio
 	flags.Var(checked{f.device, f.check}, "device", "where the model runs; cuda needs a build with the tag cuda")
 	flags.StringVar(&f.which, "gpu", "", "the GPU's `index` or UUID (default: the first)")
 	flags.Var(f.backend, "moe-backend", "experts that VRAM lacks are copied there (offload), or some of them are (hybrid), or the CPU computes all experts")
@@ -52,11 +52,11 @@ func (f *gpuFlags) check() error {
 	return nil
 }
 
-func (f *gpuFlags) options() engine.GPUOptions {
+func (f *gpuFlags) options() planner.GPUOptions {
 	if f.device.value != deviceCUDA {
-		return engine.GPUOptions{}
+		return planner.GPUOptions{}
 	}
-	options := engine.GPUOptions{
+	options := planner.GPUOptions{
 		Open:    func() (device.Card, error) { return cuda.Open(f.which, experts.Readers()) },
 		Backend: f.backend.value, VRAMRatio: float64(f.ratio), Slots: f.slots.count, SlotShare: f.slots.share,
 	}

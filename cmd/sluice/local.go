@@ -8,7 +8,7 @@ import (
 
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node"
 )
@@ -30,7 +30,7 @@ func startLocal(ctx context.Context, file *gguf.File, jobs []jobsfile.Entry, loc
 		local.Engine.MemoryBytes = max(1, local.Engine.MemoryBytes-jobsBytes)
 	}
 	n, err := node.StartLocal(ctx, file, local)
-	if jobsBytes > 0 && errors.As(err, new(*engine.TooLittleMemoryError)) {
+	if jobsBytes > 0 && errors.As(err, new(*planner.TooLittleMemoryError)) {
 		err = fmt.Errorf("%w, besides the %s that the jobs file takes; add that, or split the file", err, memory.FormatSize(jobsBytes))
 	}
 	if err != nil {

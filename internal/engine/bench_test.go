@@ -25,9 +25,9 @@ func BenchmarkEngine(b *testing.B) {
 		}
 		b.ReportMetric(512*float64(b.N)/b.Elapsed().Seconds(), "tokens/s")
 	})
-	for _, c := range []struct{ streams, context int }{{1, 16}, {8, 16}, {1, 4096}} {
-		b.Run(fmt.Sprintf("decode%dx%d", c.streams, c.context), func(b *testing.B) {
-			sequences := make([]*Sequence, c.streams)
+	for _, c := range []struct{ sequences, context int }{{1, 16}, {8, 16}, {1, 4096}} {
+		b.Run(fmt.Sprintf("decode%dx%d", c.sequences, c.context), func(b *testing.B) {
+			sequences := make([]*Sequence, c.sequences)
 			for i := range sequences {
 				sequences[i] = e.NewSequence()
 				defer sequences[i].Release()
@@ -42,7 +42,7 @@ func BenchmarkEngine(b *testing.B) {
 				}
 				group.Wait()
 			}
-			b.ReportMetric(float64(steps*c.streams*b.N)/time.Since(start).Seconds(), "tokens/s")
+			b.ReportMetric(float64(steps*c.sequences*b.N)/time.Since(start).Seconds(), "tokens/s")
 		})
 	}
 }

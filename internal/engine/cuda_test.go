@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -77,9 +78,9 @@ func TestCUDAMatchesTheCPUInEveryFamily(t *testing.T) {
 		configs := []Config{{}}
 		if tiny := (experts.Options{CacheShare: 0.01}); reference.Experts() != nil {
 			configs = []Config{
-				{GPU: GPUOptions{Backend: moe.Offload, Slots: 1}, Experts: tiny},
-				{GPU: GPUOptions{Backend: moe.CPU}, Experts: tiny},
-				{GPU: GPUOptions{Backend: moe.Hybrid, Slots: 1}, Experts: tiny},
+				{GPU: planner.GPUOptions{Backend: moe.Offload, Slots: 1}, Experts: tiny},
+				{GPU: planner.GPUOptions{Backend: moe.CPU}, Experts: tiny},
+				{GPU: planner.GPUOptions{Backend: moe.Hybrid, Slots: 1}, Experts: tiny},
 			}
 		}
 		for _, config := range configs {
@@ -115,13 +116,13 @@ func TestCUDAKeepsItsBitsHoweverStreamsInterleave(t *testing.T) {
 func TestCUDAPartsOfARing(t *testing.T) {
 	path, prompt := testmodel.GGUF(t, "moe", "q8_0"), randomTokens(1, 10)
 	want := generateAlone(t, open(t, path, onCUDA(Config{})), prompt, 3)
-	ring := openRing(t, path,
-		withLayers(t, onCUDA(Config{GPU: GPUOptions{Backend: moe.Hybrid, Slots: 3}}), "0"),
-		withLayers(t, onCUDA(Config{GPU: GPUOptions{Backend: moe.Offload, SlotShare: 0.8}}), "1-2"))
-	if !slices.Equal(generateAlone(t, ring.engines[0], prompt, 3), want) {
+	r := openRing(t, path,
+		withLayers(t, onCUDA(Config{GPU: planner.GPUOptions{Backend: moe.Hybrid, Slots: 3}}), "0"),
+		withLayers(t, onCUDA(Config{GPU: planner.GPUOptions{Backend: moe.Offload, SlotShare: 0.8}}), "1-2"))
+	if !slices.Equal(generateAlone(t, r.engines[0], prompt, 3), want) {
 		t.Error("the logits differ from those of the whole model")
 	}
-	ring.wantMirrored(t)
+	r.wantMirrored(t)
 }
 
 func TestCUDAAndTheCPUTakeEachOthersKV(t *testing.T) {
@@ -136,8 +137,8 @@ func TestCUDAAndTheCPUTakeEachOthersKV(t *testing.T) {
 			if err := errors.Join(sender.Export(t.Context(), &handoff, prefilled), receiver.Import(t.Context(), &handoff)); err != nil {
 				t.Fatal(err)
 			}
-			if receiver.computed != prefilled || receiver.isSharing() {
-				t.Errorf("imported %d positions; shares them: %t", receiver.computed, receiver.isSharing())
+			if receiver.entry.Computed != prefilled || receiver.entry.IsSharing() {
+				t.Errorf("imported %d positions; shares them: %t", receiver.entry.Computed, receiver.entry.IsSharing())
 			}
 			wantClose(t, follow(t, receiver, tokens[prefilled:], 2), want)
 			sender.Release()
@@ -150,9 +151,9 @@ func TestCUDAKVBorrowsFromTheSlots(t *testing.T) {
 	cudatest.Set(t, cudatest.Settings{Order: cudatest.CopiesFirst})
 	path, tokens := testmodel.GGUF(t, "moe", "q8_0"), randomTokens(1, 70)
 	want := followAlone(t, open(t, path, Config{}), tokens, 10)
-	config := onCUDA(Config{Context: 128, MaxBatch: 1, Prefix: noPrefixes(), GPU: GPUOptions{Backend: moe.Offload, VRAMRatio: 1e-6}})
+	config := onCUDA(Config{Context: 128, MaxBatch: 1, Prefix: noPrefixes(), GPU: planner.GPUOptions{Backend: moe.Offload, VRAMRatio: 1e-6}})
 	_, err := Open(t.Context(), openFile(t, path), config)
-	little, ok := errors.AsType[*TooLittleVRAMError](err)
+	little, ok := errors.AsType[*planner.TooLittleVRAMError](err)
 	if !ok {
 		t.Fatalf("a millionth of the VRAM gives %v", err)
 	}
@@ -170,7 +171,7 @@ func TestCUDAKVBorrowsFromTheSlots(t *testing.T) {
 // Each allocation fails in turn, from the first to the one that no longer happens.
 func TestCUDAOutOfMemoryIsNamedAndFreesAll(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
-	config := onCUDA(Config{GPU: GPUOptions{Backend: moe.Hybrid, Slots: 3}})
+	config := onCUDA(Config{GPU: planner.GPUOptions{Backend: moe.Hybrid, Slots: 3}})
 	for nth, sound := 1, 0; sound < 3; nth++ { // A pin may fail without harm, and two never follow each other.
 		cudatest.Set(t, cudatest.Settings{FailAlloc: nth})
 		t.Run("", func(t *testing.T) {
@@ -199,7 +200,7 @@ func TestCUDAFailedLaunchEndsJobsAndFreesAll(t *testing.T) {
 			t.Run(backend, func(t *testing.T) {
 				cudatest.Set(t, cudatest.Settings{FailLaunch: nth})
 				cudatest.CheckLeaks(t)
-				e, err := Open(t.Context(), openFile(t, path), onCUDA(Config{GPU: GPUOptions{Backend: backend}, Experts: experts.Options{CacheShare: 0.01}}))
+				e, err := Open(t.Context(), openFile(t, path), onCUDA(Config{GPU: planner.GPUOptions{Backend: backend}, Experts: experts.Options{CacheShare: 0.01}}))
 				if err != nil {
 					t.Fatal(err)
 				}

@@ -1,22 +1,16 @@
 package engine
 
 import (
-	"bufio"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/kvedit"
+	"github.com/sluice/sluice/internal/engine/paging"
 )
-
-// The methods in this file are for a private sequence that has no call in progress.
-//
-// KV goes in and out as little-endian rows, in order of layer, position and head.
-
-// ErrBadEdit says that an edit was refused, and has changed nothing.
-var ErrBadEdit = errors.New("the edit is refused")
 
 // KVShape returns the number of layers, of KV heads in each, and of numbers in a key or a value.
 func (e *Engine) KVShape() (layers, heads, dim int) {
@@ -24,135 +18,129 @@ func (e *Engine) KVShape() (layers, heads, dim int) {
 	return len(layout), layout[0].Heads, layout[0].Dim
 }
 
-// privateLimit is how many pages private sequences may hold together. The rest is kept for plain jobs.
-func (e *Engine) privateLimit() int { return e.pool.Limit - e.pool.Limit/4 }
+// CheckEditable says why this engine's sequences cannot be made private, if they cannot. It is a kvedit.ErrRefused.
+func (e *Engine) CheckEditable() error {
+	switch {
+	case e.pager.HasState():
+		return fmt.Errorf("%w: %s has recurrent layers or sliding windows, whose state cannot be cut back to an earlier token or edited",
+			kvedit.ErrRefused, e.model.Architecture)
+	case e.model.IsSplit():
+		return fmt.Errorf("%w: the model is split by --layers, and each part keeps its own KV; serve it from one worker to edit KV",
+			kvedit.ErrRefused)
+	}
+	if err := e.model.CheckEditable(); err != nil {
+		return fmt.Errorf("%w: %w", kvedit.ErrRefused, err)
+	}
+	return nil
+}
 
-// Pin is MakePrivate for a sequence that will be held for long. It fails with ErrNoRoom if private
+// MakePrivate prepares a sequence for edits. When it returns, every token is computed and every page is the sequence's own.
+// From then on its pages are never shared, taken away or computed again.
+func (s *Sequence) MakePrivate(ctx context.Context) error {
+	err := s.engine.CheckEditable()
+	for isDone := false; err == nil && !isDone; { // a call that had tokens to compute ends before it has privatized
+		c := &call{ctx: ctx, kind: privatizeCall}
+		if err := s.submit(c, func() { c.logitsFrom = len(c.Tokens) }); err != nil {
+			return err
+		}
+		err = s.locked(ctx, func() error {
+			isDone = c.IsPrivate && c.IsComputed()
+			return nil
+		})
+	}
+	return err
+}
+
+// Pin is MakePrivate for a sequence that will be held for long. It fails with paging.ErrNoRoom if private
 // sequences would hold more than their share of memory. After an error, release the sequence.
 func (s *Sequence) Pin(ctx context.Context) error {
 	if err := s.MakePrivate(ctx); err != nil {
 		return err
 	}
-	return s.editing(ctx, func() error {
-		if len(s.pages)+s.engine.privatePages(s) > s.engine.privateLimit() {
-			s.isPrivate = false // at once, or it would keep out one that fits
-			return ErrNoRoom
+	return s.editing(ctx, func(t *paging.Table) error {
+		if !s.engine.queue.MayPin(&s.entry, len(t.Pages)) {
+			t.IsPrivate = false // at once, or it would keep out one that fits
+			return paging.ErrNoRoom
 		}
 		return nil
 	})
 }
 
-// editing acts under the engine's lock. Long work takes it many times, so that the loop goes on.
-func (s *Sequence) editing(ctx context.Context, act func() error) error {
-	err := errors.New("the sequence is not private, or is busy")
-	if ended := s.when(ctx, func() bool { return true }, func() {
-		if s.isPrivate && s.call == nil {
-			err = act()
+// editing acts under the engine's lock, on a private sequence without a call. Long work takes the lock many times, so
+// that the loop goes on.
+func (s *Sequence) editing(ctx context.Context, act func(*paging.Table) error) error {
+	return s.locked(ctx, func() error {
+		if !s.entry.IsPrivate || s.entry.Call != nil {
+			return errors.New("the sequence is not private, or is busy")
 		}
-	}); ended != nil {
-		return ended
-	}
-	return err
+		return act(s.entry.Table)
+	})
+}
+
+func (s *Sequence) editor(ctx context.Context) kvedit.Editor {
+	return kvedit.Editor{Model: s.engine.model, WithPage: func(index int, use func(device.Page)) error {
+		return s.editing(ctx, func(t *paging.Table) error {
+			if index >= len(t.Pages) {
+				return paging.ErrNoRoom
+			}
+			use(t.Pages[index])
+			return nil
+		})
+	}}
 }
 
 // Rewind drops all but the first positions, which must have been computed.
 func (s *Sequence) Rewind(positions int) error {
-	return s.editing(context.Background(), func() error {
-		if positions < 1 || positions > s.computed {
-			return fmt.Errorf("cannot go back to %d positions from %d", positions, s.computed)
+	return s.editing(context.Background(), func(t *paging.Table) error {
+		if positions < 1 || positions > t.Computed {
+			return fmt.Errorf("cannot go back to %d positions from %d", positions, t.Computed)
 		}
-		s.truncate(positions)
+		t.Truncate(positions)
+		s.engine.wake()
 		return nil
 	})
 }
 
-func (s *Sequence) truncate(positions int) {
-	e, pages := s.engine, kv.PagesFor(positions)
-	e.model.CopyPositions(s.pages[pages-1], s.pages[pages-1], positions-(pages-1)*kv.PagePositions)
-	e.pool.Release(s.pages[pages:])
-	s.pages, s.tokens, s.computed = s.pages[:pages], s.tokens[:positions], positions
-	e.wake()
-}
-
 // Revisit hands use the logits after the last token, by computing that token again. Its KV stays as it was.
 func (s *Sequence) Revisit(ctx context.Context, use func(logits []float32)) (Usage, error) {
-	saved := make([]byte, s.engine.pool.PageBytes)
+	saved := make([]byte, s.engine.pager.Pool.PageBytes)
 	var token int32
 	var last int
-	err := s.editing(ctx, func() error {
-		last = len(s.tokens) - 1
-		s.pages[last/kv.PagePositions].Read(saved, 0)
-		token, s.tokens, s.computed = s.tokens[last], s.tokens[:last], last
+	err := s.editing(ctx, func(t *paging.Table) error {
+		last = len(t.Tokens) - 1
+		t.Pages[last/kv.PagePositions].Read(saved, 0)
+		token, t.Tokens, t.Computed = t.Tokens[last], t.Tokens[:last], last
 		return nil
 	})
 	if err != nil {
 		return Usage{}, err
 	}
 	usage, err := s.Score(ctx, []int32{token}, 0, func(_ int, logits []float32) { use(logits) })
-	return usage, errors.Join(err, s.editing(context.WithoutCancel(ctx), func() error {
-		s.pages[last/kv.PagePositions].Write(0, saved)
-		s.tokens, s.computed = append(s.tokens[:last], token), last+1
+	return usage, errors.Join(err, s.editing(context.WithoutCancel(ctx), func(t *paging.Table) error {
+		t.Pages[last/kv.PagePositions].Write(0, saved)
+		t.Tokens, t.Computed = append(t.Tokens[:last], token), last+1
 		return nil
 	}))
 }
 
-// WriteKV writes the rows of all positions.
+// WriteKV writes the rows of all positions, as package kvedit lays them out.
 func (s *Sequence) WriteKV(ctx context.Context, w io.Writer) error {
-	positions, buffered := s.Len(), bufio.NewWriterSize(w, handoffPieceBytes)
-	for _, layer := range s.engine.model.PageLayout() {
-		rows := newPageRows(s, layer)
-		for position := range positions {
-			err := rows.load(ctx, position)
-			if err == nil {
-				err = binary.Write(buffered, binary.LittleEndian, rows.at(position))
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return buffered.Flush()
+	return s.editor(ctx).WriteRows(w, s.Len())
 }
 
-func checkPositions(positions []int32, length int) error {
-	if len(positions) < 1 || len(positions) > length {
-		return fmt.Errorf("%w: it keeps %d positions, and must keep from 1 to %d", ErrBadEdit, len(positions), length)
-	}
-	for _, position := range positions {
-		if position < 0 || int(position) >= length {
-			return fmt.Errorf("%w: it names position %d, and the last is %d", ErrBadEdit, position, length-1)
-		}
-	}
-	return nil
-}
-
-// Keep drops all positions but some, given in rising order, and rotates their keys to where they land.
+// Keep drops all positions but some, given in rising order, and rotates their keys to their new positions.
 // It needs no memory, and once it has begun nothing but Release stops it.
 func (s *Sequence) Keep(positions []int32) error {
-	if err := checkPositions(positions, s.Len()); err != nil {
+	ctx := context.Background()
+	if err := kvedit.CheckPositions(positions, s.Len()); err != nil {
 		return err
 	}
-	for i := 1; i < len(positions); i++ {
-		if positions[i] <= positions[i-1] {
-			return fmt.Errorf("%w: the positions must rise, and %d follows %d", ErrBadEdit, positions[i], positions[i-1])
-		}
+	if err := s.editor(ctx).Compact(positions); err != nil {
+		return err
 	}
-	ctx, shifter := context.Background(), s.engine.model.NewShifter()
-	for _, layer := range s.engine.model.PageLayout() {
-		// No position moves forward, so a page is written only after it was last read.
-		old := newPageRows(s, layer)
-		err := newPageRows(s, layer).fill(ctx, positions, shifter, func(to int, rows []uint16) error {
-			err := old.load(ctx, int(positions[to]))
-			copy(rows, old.at(int(positions[to])))
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	err := s.editing(ctx, func() error {
+	err := s.editing(ctx, func(t *paging.Table) error {
 		for to, from := range positions {
-			s.tokens[to] = s.tokens[from]
+			t.Tokens[to] = t.Tokens[from]
 		}
 		return nil
 	})
@@ -163,62 +151,37 @@ func (s *Sequence) Keep(positions []int32) error {
 }
 
 // Replace gives the sequence other tokens, with the rows in r. Each key is rotated from its entry in
-// positions to where it lands. The rows go to new pages, and nothing changes before r has ended.
+// positions to its new position. The rows go to new pages, and nothing changes before r has ended.
 func (s *Sequence) Replace(ctx context.Context, tokens, positions []int32, r io.Reader) error {
-	if err := checkPositions(positions, s.Len()); err != nil {
+	if err := kvedit.CheckPositions(positions, s.Len()); err != nil {
 		return err
 	}
 	if len(tokens) != len(positions) {
-		return fmt.Errorf("%w: it has %d tokens for %d positions", ErrBadEdit, len(tokens), len(positions))
+		return fmt.Errorf("%w: it has %d tokens for %d positions", kvedit.ErrRefused, len(tokens), len(positions))
 	}
 	draft := s.engine.NewSequence()
 	defer draft.Release()
 	if err := draft.MakePrivate(ctx); err != nil {
 		return err
 	}
-	err := draft.submit(&call{ctx: ctx, wanted: len(tokens)}, func() error {
+	err := draft.whileIdle(func() error {
 		if err := draft.append(tokens...); err != nil {
-			return fmt.Errorf("%w: %w", ErrBadEdit, err)
+			return fmt.Errorf("%w: %w", kvedit.ErrRefused, err)
 		}
 		return nil
 	})
 	if err == nil {
-		err = draft.fill(ctx, positions, bufio.NewReaderSize(r, handoffPieceBytes))
+		_, err = draft.allocate(ctx, len(tokens))
+	}
+	if err == nil {
+		err = draft.editor(ctx).ReadRows(r, positions)
 	}
 	if err != nil {
 		return err
 	}
-	return s.editing(ctx, func() error {
-		s.pages, draft.pages = draft.pages, s.pages
-		s.tokens, s.computed = draft.tokens, len(tokens)
+	return s.editing(ctx, func(t *paging.Table) error {
+		t.Pages, draft.entry.Pages = draft.entry.Pages, t.Pages
+		t.Tokens, t.Computed = draft.entry.Tokens, len(tokens)
 		return nil
 	})
-}
-
-func (s *Sequence) fill(ctx context.Context, positions []int32, r *bufio.Reader) error {
-	shifter := s.engine.model.NewShifter()
-	for index, layer := range s.engine.model.PageLayout() {
-		encoded := make([]byte, layer.Bytes()/kv.PagePositions)
-		err := newPageRows(s, layer).fill(ctx, positions, shifter, func(to int, rows []uint16) error {
-			if _, err := io.ReadFull(r, encoded); err != nil {
-				return fmt.Errorf("%w: its KV is cut short: %w", ErrBadEdit, err)
-			}
-			if !kv.IsFinite(encoded) {
-				return fmt.Errorf("%w: layer %d, token %d has a value that is not finite in half precision", ErrBadEdit, index, to)
-			}
-			_, err := binary.Decode(encoded, binary.LittleEndian, rows)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	_, err := r.ReadByte()
-	switch {
-	case err == nil:
-		return fmt.Errorf("%w: it has more KV than its tokens need", ErrBadEdit)
-	case errors.Is(err, io.EOF):
-		return nil
-	}
-	return err
 }

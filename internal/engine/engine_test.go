@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/kernels"
@@ -56,7 +57,7 @@ func withPages(t testing.TB, path string, config Config, pages int) Config {
 	t.Helper()
 	config.Context, config.MemoryBytes = pages*kernels.PagePositions, 1
 	_, err := Open(t.Context(), openFile(t, path), config)
-	small, ok := errors.AsType[*TooLittleMemoryError](err)
+	small, ok := errors.AsType[*planner.TooLittleMemoryError](err)
 	if !ok {
 		t.Fatalf("one byte of memory gives %v", err)
 	}
@@ -183,8 +184,8 @@ func TestNewestSequenceGivesUpItsPagesAndIsRecomputed(t *testing.T) {
 	generate(t, newer, randomTokens(2, 10), 1)
 	generate(t, older, randomTokens(1, 60), 10)
 	older.Release()
-	if got := e.Snapshot(); newer.preemptions != 1 || older.preemptions != 0 || got.KVBytes != 0 {
-		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", newer.preemptions+older.preemptions, got.KVBytes)
+	if got := e.Snapshot(); newer.entry.Preemptions != 1 || older.entry.Preemptions != 0 || got.KVBytes != 0 {
+		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", newer.entry.Preemptions+older.entry.Preemptions, got.KVBytes)
 	}
 	if !slices.Equal(generate(t, newer, randomTokens(2, 11)[10:], 1), want) {
 		t.Error("the recomputed sequence has other logits")
@@ -213,7 +214,7 @@ func startDecoding(t *testing.T, e *Engine, onToken func()) (stop func()) {
 // holdLoop blocks the loop until the sequences all have a call, so that they meet in one batch.
 func holdLoop(sequences ...*Sequence) {
 	for _, s := range sequences {
-		_ = s.when(context.Background(), func() bool { return len(s.tokens) > 0 }, func() {})
+		_ = s.when(context.Background(), func() bool { return len(s.entry.Tokens) > 0 }, func() error { return nil })
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
 )
@@ -32,12 +33,12 @@ func onCard(card *devicetest.Card, config Config) Config {
 func gpuConfigs() []Config {
 	tiny := experts.Options{CacheShare: 0.01}
 	return []Config{
-		{GPU: GPUOptions{Backend: moe.Offload}},
-		{GPU: GPUOptions{Backend: moe.Offload, Slots: 1}, Experts: tiny, PrefillChunk: 17, MaxBatch: 2},
-		{GPU: GPUOptions{Backend: moe.Offload, SlotShare: 0.7}, Experts: experts.Options{CacheShare: 0.3, Policy: policy.LRU, Prefetch: experts.PrefetchAll}},
-		{GPU: GPUOptions{Backend: moe.CPU}, Experts: tiny, Threads: 2},
-		{GPU: GPUOptions{Backend: moe.Hybrid, Slots: 1}, Experts: tiny},
-		{GPU: GPUOptions{Backend: moe.Hybrid, SlotShare: 0.4, MaxFetch: new(1)}, Experts: experts.Options{CacheShare: 0.7, Policy: policy.Adaptive}},
+		{GPU: planner.GPUOptions{Backend: moe.Offload}},
+		{GPU: planner.GPUOptions{Backend: moe.Offload, Slots: 1}, Experts: tiny, PrefillChunk: 17, MaxBatch: 2},
+		{GPU: planner.GPUOptions{Backend: moe.Offload, SlotShare: 0.7}, Experts: experts.Options{CacheShare: 0.3, Policy: policy.LRU, Prefetch: experts.PrefetchAll}},
+		{GPU: planner.GPUOptions{Backend: moe.CPU}, Experts: tiny, Threads: 2},
+		{GPU: planner.GPUOptions{Backend: moe.Hybrid, Slots: 1}, Experts: tiny},
+		{GPU: planner.GPUOptions{Backend: moe.Hybrid, SlotShare: 0.4, MaxFetch: new(1)}, Experts: experts.Options{CacheShare: 0.7, Policy: policy.Adaptive}},
 	}
 }
 
@@ -86,14 +87,14 @@ func TestEachBackEndCountsWhereItComputed(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	const steps, lookups = 9, 8 * 3 * 3 // decode steps × layers × experts of a token
 	for _, c := range []struct {
-		options GPUOptions
+		options planner.GPUOptions
 		holds   func(metrics.GPUExperts) bool
 	}{
-		{GPUOptions{Backend: moe.Offload, Slots: 4}, func(u metrics.GPUExperts) bool {
+		{planner.GPUOptions{Backend: moe.Offload, Slots: 4}, func(u metrics.GPUExperts) bool {
 			return u.MissesCopied > 0 && u.MissesOnCPU == 0 && u.CPUMS == 0 && u.BytesCopied > 0
 		}},
-		{GPUOptions{Backend: moe.CPU}, func(u metrics.GPUExperts) bool { return u.MissesOnCPU == lookups && u.BytesCopied == 0 }},
-		{GPUOptions{Backend: moe.Hybrid, Slots: 4, MaxFetch: new(0)}, func(u metrics.GPUExperts) bool {
+		{planner.GPUOptions{Backend: moe.CPU}, func(u metrics.GPUExperts) bool { return u.MissesOnCPU == lookups && u.BytesCopied == 0 }},
+		{planner.GPUOptions{Backend: moe.Hybrid, Slots: 4, MaxFetch: new(0)}, func(u metrics.GPUExperts) bool {
 			return u.MissesCopied == 0 && u.MissesOnCPU > 0
 		}},
 	} {
@@ -137,7 +138,7 @@ func TestAutoSaysWhatItChose(t *testing.T) {
 func leastVRAM(t *testing.T, path string, config Config) int64 {
 	t.Helper()
 	_, err := Open(t.Context(), openFile(t, path), onCard(devicetest.New(t, 1000), config))
-	e, ok := errors.AsType[*TooLittleVRAMError](err)
+	e, ok := errors.AsType[*planner.TooLittleVRAMError](err)
 	if !ok || !strings.Contains(err.Error(), "1000 B that are free") {
 		t.Fatalf("1000 bytes of VRAM give %v", err)
 	}
@@ -147,7 +148,7 @@ func leastVRAM(t *testing.T, path string, config Config) int64 {
 func TestKVBorrowsFromTheSlotsInVRAM(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	want := generateAlone(t, open(t, path, Config{}), randomTokens(1, 500), 3)
-	config := Config{Context: 512, Prefix: noPrefixes(), GPU: GPUOptions{Backend: moe.Offload, VRAMRatio: 1}}
+	config := Config{Context: 512, Prefix: noPrefixes(), GPU: planner.GPUOptions{Backend: moe.Offload, VRAMRatio: 1}}
 	card := devicetest.New(t, leastVRAM(t, path, config))
 	e := open(t, path, onCard(card, config))
 	before := e.Snapshot()
@@ -170,7 +171,7 @@ func TestKVBorrowsFromTheSlotsInVRAM(t *testing.T) {
 
 func TestFailedCopyFailsItsJobAlone(t *testing.T) {
 	card, broken := devicetest.New(t, plentyOfVRAM), errors.New("the link is down")
-	e := open(t, testmodel.GGUF(t, "moe", "q8_0"), onCard(card, Config{Prefix: noPrefixes(), GPU: GPUOptions{Backend: moe.Offload, Slots: 2}}))
+	e := open(t, testmodel.GGUF(t, "moe", "q8_0"), onCard(card, Config{Prefix: noPrefixes(), GPU: planner.GPUOptions{Backend: moe.Offload, Slots: 2}}))
 	want := generateAlone(t, e, randomTokens(1, 5), 2)
 	card.FailCopies(broken)
 	s := e.NewSequence()
@@ -190,12 +191,12 @@ func TestGPUSettingsThatAreRefused(t *testing.T) {
 		path, want string
 		config     Config
 	}{
-		{withExperts, "--hybrid-max-fetch does not apply", Config{GPU: GPUOptions{Backend: moe.Offload, MaxFetch: new(1)}}},
-		{withExperts, "--vram-experts does not apply", Config{GPU: GPUOptions{Backend: moe.CPU, Slots: 4}}},
-		{withExperts, `no back end "fast"`, Config{GPU: GPUOptions{Backend: "fast"}}},
+		{withExperts, "--hybrid-max-fetch does not apply", Config{GPU: planner.GPUOptions{Backend: moe.Offload, MaxFetch: new(1)}}},
+		{withExperts, "--vram-experts does not apply", Config{GPU: planner.GPUOptions{Backend: moe.CPU, Slots: 4}}},
+		{withExperts, `no back end "fast"`, Config{GPU: planner.GPUOptions{Backend: "fast"}}},
 		{withExperts, "needs --memory", Config{MemoryBytes: 1 << 20}},
 		{withExperts, "no-such.pack does not exist", Config{Experts: experts.Options{Pack: "no-such.pack"}}},
-		{dense, "the model has no experts", Config{GPU: GPUOptions{Backend: moe.Hybrid}}},
+		{dense, "the model has no experts", Config{GPU: planner.GPUOptions{Backend: moe.Hybrid}}},
 	} {
 		c.config.GPU.Open = func() (device.Card, error) { return devicetest.New(t, plentyOfVRAM), nil }
 		if _, err := Open(t.Context(), openFile(t, c.path), c.config); err == nil || !strings.Contains(err.Error(), c.want) {

@@ -13,6 +13,8 @@ import (
 
 const handoffTokens = 150
 
+func trailerBytes(s *Sequence) int { return 4 + s.codec().SummaryBytes }
+
 // handOff exports a prompt while it is computed.
 func handOff(t testing.TB, e *Engine) []byte {
 	s := e.NewSequence()
@@ -36,8 +38,8 @@ func TestImportedSequenceGoesOnWithTheSameBits(t *testing.T) {
 	check := func(name string, handoff []byte, wantComputed int, beforeExtend func()) {
 		s := e.NewSequence()
 		defer s.Release()
-		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.computed != wantComputed {
-			t.Fatalf("%s: imported %d positions, want %d (%v)", name, s.computed, wantComputed, err)
+		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.entry.Computed != wantComputed {
+			t.Fatalf("%s: imported %d positions, want %d (%v)", name, s.entry.Computed, wantComputed, err)
 		}
 		beforeExtend()
 		if !slices.Equal(generate(t, s, []int32{7}, 5), want) {
@@ -65,7 +67,7 @@ func TestImportedSequenceGoesOnWithTheSameBits(t *testing.T) {
 func TestImportRefusesWhatItCannotTrust(t *testing.T) {
 	e := open(t, testmodel.GGUF(t, "dense", "q8_0"), Config{})
 	good := handOff(t, e)
-	tokensAt := binary.Size(handoffHeader{})
+	const version, tokensAt = 2, 53
 	patched := func(offset int, value uint32) []byte {
 		bad := slices.Clone(good)
 		binary.LittleEndian.PutUint32(bad[offset:], value)
@@ -73,7 +75,7 @@ func TestImportRefusesWhatItCannotTrust(t *testing.T) {
 	}
 	for want, handoff := range map[string][]byte{
 		"EOF":                    good[:len(good)/2],
-		"not a hand-off":         patched(4, handoffVersion+1),
+		"not a hand-off":         patched(4, version+1),
 		"context exceeded":       patched(16, 1<<31-1),
 		"not finite":             patched(tokensAt+4*handoffTokens+4, 0xfc00_0000),
 		"outside the vocabulary": patched(tokensAt, 1<<20),

@@ -12,15 +12,15 @@ func withRoom(t *testing.T, path string, config Config, pages int) Config {
 	for { // the requests' allowance shrinks with the memory, which leaves room again
 		e := open(t, path, config)
 		b := e.Info().Budget
-		if b.PrefixRoomBytes/e.kvBytes(1) == int64(pages) {
+		if b.PrefixRoomBytes/e.pager.Bytes(1) == int64(pages) {
 			return config
 		}
-		config.MemoryBytes = b.TotalBytes - b.PrefixRoomBytes + e.kvBytes(pages)
+		config.MemoryBytes = b.TotalBytes - b.PrefixRoomBytes + e.pager.Bytes(pages)
 	}
 }
 
 func TestOnlyAJobThatOutgrowsTheRoomLetsIdlePagesPushOutExperts(t *testing.T) {
-	const room = 2
+	const room, floorGraceJobs = 2, 16
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	for name, start := range map[string]func() (leader, tight *Engine){
 		"whole": func() (*Engine, *Engine) {
@@ -35,7 +35,7 @@ func TestOnlyAJobThatOutgrowsTheRoomLetsIdlePagesPushOutExperts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			e, tight := start()
 			e.mu.Lock()
-			e.idle.Most, e.idle.Floor = 8, 8 // a tenth of a tiny model's memory is less than a page
+			e.pager.Idle.Most, e.pager.Idle.Floor = 8, 8 // a tenth of a tiny model's memory is less than a page
 			e.mu.Unlock()
 			short := func(first, jobs int) {
 				for job := range jobs {
@@ -44,8 +44,8 @@ func TestOnlyAJobThatOutgrowsTheRoomLetsIdlePagesPushOutExperts(t *testing.T) {
 			}
 			wantIdle := func(when string, pages int) {
 				t.Helper()
-				if got := e.Snapshot().KVIdleBytes; got != e.kvBytes(pages) {
-					t.Errorf("%s, %d bytes are idle, want %d pages of %d", when, got, pages, e.kvBytes(1))
+				if got := e.Snapshot().KVIdleBytes; got != e.pager.Bytes(pages) {
+					t.Errorf("%s, %d bytes are idle, want %d pages of %d", when, got, pages, e.pager.Bytes(1))
 				}
 			}
 
@@ -57,7 +57,7 @@ func TestOnlyAJobThatOutgrowsTheRoomLetsIdlePagesPushOutExperts(t *testing.T) {
 			wantCached(t, e, randomTokens(1, 250), 0)
 			short(6, 2)
 			wantCached(t, e, randomTokens(1, 250), 249)
-			short(8, floorPatience)
+			short(8, floorGraceJobs)
 			wantIdle("long after the long job", room)
 		})
 	}

@@ -2,7 +2,10 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	"github.com/sluice/sluice/internal/engine/rank"
 )
 
 func (e *Engine) loop() {
@@ -10,14 +13,7 @@ func (e *Engine) loop() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for e.sweep(); !e.isClosed; e.sweep() {
-		before := e.layers.Load()
-		e.makeRoom(0)
-		if e.follower != nil {
-			e.follower.run()
-		} else {
-			e.lead()
-		}
-		if e.layers.Load() == before {
+		if !e.runRound() {
 			e.sleep()
 		}
 	}
@@ -27,11 +23,32 @@ func (e *Engine) loop() {
 	e.sequences = nil
 }
 
-// sleep waits for news. A call that waits for pages may also get them once an idle sequence's grace is over.
+// runRound reports whether it computed anything.
+func (e *Engine) runRound() (hasComputed bool) {
+	p, before := &e.pipeline, e.layers.Load()
+	e.pager.MakeRoom(0)
+	if follower := p.follower; follower != nil {
+		e.unlocked(func() { hasComputed = follower.Run() })
+		return hasComputed
+	}
+	if p.leader != nil {
+		p.link.Receive(e.finishPass)
+	}
+	e.runPasses()
+	if e.layers.Load() == before && len(p.inFlight) == 0 {
+		e.queue.IsStuck = true
+		e.runPasses()
+		e.queue.IsStuck = false
+	}
+	e.sendCommands()
+	return e.layers.Load() != before
+}
+
+// sleep waits to be woken. A call that waits for pages may also get them once an idle sequence's grace is over.
 func (e *Engine) sleep() {
 	var graceOver <-chan time.Time
-	if e.oldestCaller() != nil && !e.leader.hasFlights() {
-		graceOver = time.After(idleGrace)
+	if e.queue.OldestCaller() != nil && len(e.pipeline.inFlight) == 0 {
+		graceOver = time.After(rank.IdleGrace)
 	}
 	e.unlocked(func() {
 		select {
@@ -41,17 +58,11 @@ func (e *Engine) sleep() {
 	})
 }
 
-// lead is one round of an engine that has the sequences.
-func (e *Engine) lead() {
-	before := e.layers.Load()
-	e.leader.landAll()
-	e.takeTurns()
-	if e.layers.Load() == before && !e.leader.hasFlights() {
-		e.isStuck = true
-		e.takeTurns()
-		e.isStuck = false
+func (e *Engine) wake() {
+	select {
+	case e.wakeUp <- struct{}{}:
+	default:
 	}
-	e.leader.flush()
 }
 
 func (e *Engine) unlocked(do func()) {
@@ -60,20 +71,33 @@ func (e *Engine) unlocked(do func()) {
 	do()
 }
 
-// sweep ends the calls that need no computing: those that were given up, and those that only want pages.
+// sweep ends the calls that need no computing: those that were cancelled, and those that only want pages.
 func (e *Engine) sweep() {
 	e.leaveBrokenRing()
 	for _, c := range e.rankedCalls() {
-		s := c.sequence
 		switch {
-		case e.isClosed || s.isReleased:
+		case e.isClosed || c.IsReleased:
 			c.abandon(ErrClosed)
 		case c.ctx.Err() != nil:
 			c.abandon(context.Cause(c.ctx))
-		case c.makesPrivate && s.isComputed():
-			c.end(e.privatize(s))
-		case c.consume == nil:
-			c.end(e.givePages(s, c.wanted))
+		case c.kind == privatizeCall && c.IsComputed():
+			c.end(c.Privatize())
+		case c.kind == allocateCall:
+			c.end(e.queue.Allocate(c.Entry, c.allocateTo))
 		}
 	}
+}
+
+// rankedCalls returns the calls in progress in the order of service. The list is the loop's, and lasts until it asks
+// again. Only the loop ends calls, so the list stays valid while the lock is given up.
+func (e *Engine) rankedCalls() []*call {
+	clear(e.ranked)
+	e.ranked = e.ranked[:0]
+	for _, s := range e.sequences {
+		if c, ok := s.entry.Call.(*call); ok {
+			e.ranked = append(e.ranked, c)
+		}
+	}
+	slices.SortFunc(e.ranked, func(a, b *call) int { return rank.Compare(a.Entry, b.Entry) })
+	return e.ranked
 }

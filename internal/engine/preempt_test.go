@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -29,15 +30,15 @@ func tightRig(t *testing.T, path string, config Config, pages int) *rig {
 func TestTheWorstRankYieldsAndThenTheRequestThatHoldsMost(t *testing.T) {
 	path, cold := tinyMoE(t)
 	for name, c := range map[string]struct {
-		owners [3]Owner // of sequences with 3, 4 and 2 pages
+		owners [3]rank.Owner // of sequences with 3, 4 and 2 pages
 		loser  int
 	}{
-		"queued":       {[3]Owner{{Priority: 9}, {}, {Queued: true}}, 2},
-		"priority":     {[3]Owner{{Priority: 1}, {}, {}}, 0},
-		"turn":         {[3]Owner{{Request: "a"}, {}, {Request: "a"}}, 2},
-		"most pages":   {[3]Owner{}, 1},
-		"queued alike": {[3]Owner{{Queued: true}, {Queued: true}, {Queued: true}}, 1},
-		"no stream":    {[3]Owner{{}, {Queued: true, IsStream: true}, {}}, 0},
+		"queued":       {[3]rank.Owner{{Priority: 9}, {}, {Queued: true}}, 2},
+		"priority":     {[3]rank.Owner{{Priority: 1}, {}, {}}, 0},
+		"turn":         {[3]rank.Owner{{Request: "a"}, {}, {Request: "a"}}, 2},
+		"most pages":   {[3]rank.Owner{}, 1},
+		"queued alike": {[3]rank.Owner{{Queued: true}, {Queued: true}, {Queued: true}}, 1},
+		"no lease":     {[3]rank.Owner{{}, {Queued: true, IsLease: true}, {}}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := tightRig(t, path, Config{MaxBatch: 4, PrefillChunk: 512}, 9)
@@ -47,10 +48,10 @@ func TestTheWorstRankYieldsAndThenTheRequestThatHoldsMost(t *testing.T) {
 				jobs = append(jobs, r.start(c.owners[i], randomTokens(uint64(i), (pages-1)*kv.PagePositions+1), 60))
 			}
 			r.until(func() bool { return !slices.ContainsFunc(jobs, func(j *rigJob) bool { return j.taken < 2 }) })
-			chat := r.start(Owner{}, []int32{1, 2}, 3)
+			chat := r.start(rank.Owner{}, []int32{1, 2}, 3)
 			r.untilToken(chat, 2)
 			want[c.loser]--
-			if got := []int{len(jobs[0].pages), len(jobs[1].pages), len(jobs[2].pages)}; !slices.Equal(got, want) {
+			if got := []int{len(jobs[0].entry.Pages), len(jobs[1].entry.Pages), len(jobs[2].entry.Pages)}; !slices.Equal(got, want) {
 				t.Errorf("the sequences keep %v pages, want %v", got, want)
 			}
 			r.finish()
@@ -69,12 +70,12 @@ func TestAChatTakesOnlyTheEndOfAPromptThatFillsMemory(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := tightRig(t, path, Config{PrefillChunk: c.chunk}, pages)
-			long := r.start(Owner{}, randomTokens(1, tokens), 8)
+			long := r.start(rank.Owner{}, randomTokens(1, tokens), 8)
 			for range c.rounds {
 				r.round()
 			}
 			arrival := len(r.layers)
-			chat := r.start(Owner{}, []int32{1, 2}, 5)
+			chat := r.start(rank.Owner{}, []int32{1, 2}, 5)
 			r.finish()
 			if waited := chat.firstTokenAt + 1 - arrival; waited > 2*r.info.Layers { // a step, and its own
 				t.Errorf("the chat's first token took %d layers", waited)
@@ -90,17 +91,17 @@ func TestAChatTakesOnlyTheEndOfAPromptThatFillsMemory(t *testing.T) {
 func TestASequenceBetweenStagesKeepsItsPagesForAWhile(t *testing.T) {
 	path, cold := tinyMoE(t)
 	r := tightRig(t, path, Config{}, 3)
-	long := r.start(Owner{Queued: true}, randomTokens(1, 150), 10)
+	long := r.start(rank.Owner{Queued: true}, randomTokens(1, 150), 10)
 	r.untilToken(long, 2)
-	chat := r.start(Owner{}, []int32{1, 2}, 1)
+	chat := r.start(rank.Owner{}, []int32{1, 2}, 1)
 	r.jobs = r.jobs[:1] // so that the chat stays after its call
 	r.untilToken(chat, 1)
-	chat.idleSince = time.Now().Add(time.Hour)
+	chat.entry.IdleSince = time.Now().Add(time.Hour)
 	r.round()
-	if chat.preemptions > 0 {
+	if chat.entry.Preemptions > 0 {
 		t.Error("the chat lost its page as soon as its call had ended")
 	}
-	chat.idleSince = time.Now().Add(-idleGrace)
+	chat.entry.IdleSince = time.Now().Add(-rank.IdleGrace)
 	r.finish()
 	wantBits(t, cold, long)
 }
@@ -108,17 +109,17 @@ func TestASequenceBetweenStagesKeepsItsPagesForAWhile(t *testing.T) {
 func TestALongPromptFinishesUnderEndlessChats(t *testing.T) {
 	eachKindOfModel(t, func(t *testing.T, path string, cold *Engine) {
 		// The pool has room for the long job alone, or for several chats.
-		pages := min(8+2*cold.pool.StatePages, cold.info.Context/kv.PagePositions)
-		for _, owner := range []Owner{{}, {Queued: true}} {
+		pages := min(8+2*cold.pager.Pool.StatePages, cold.info.Context/kv.PagePositions)
+		for _, owner := range []rank.Owner{{}, {Queued: true}} {
 			for _, chatsAtOnce := range []int{1, 2} {
 				r := tightRig(t, path, Config{PrefillChunk: 128}, pages)
-				r.start(Owner{}, []int32{1}, 3)
+				r.start(rank.Owner{}, []int32{1}, 3)
 				long := r.start(owner, randomTokens(1, pages*kv.PagePositions-10), 8)
 				chats := 0
 				r.until(func() bool {
 					if len(r.jobs) <= chatsAtOnce {
 						chats++
-						r.start(Owner{}, randomTokens(uint64(chats), 5), 3+chats%4)
+						r.start(rank.Owner{}, randomTokens(uint64(chats), 5), 3+chats%4)
 					}
 					return long.hasEnded
 				})
@@ -138,15 +139,15 @@ func TestAnyMixOfRanksEndsWithTheSameBitsInLittleMemory(t *testing.T) {
 		for seed := range uint64(4) {
 			rng := rand.New(rand.NewPCG(seed, 1))
 			config := Config{MaxBatch: 1 + rng.IntN(4), PrefillChunk: 20 + rng.IntN(200), Prefix: PrefixOptions{IsOff: seed%2 == 1}}
-			r := tightRig(t, path, config, min(5+rng.IntN(2*cold.pool.StatePages+2), cold.info.Context/kv.PagePositions))
+			r := tightRig(t, path, config, min(5+rng.IntN(2*cold.pager.Pool.StatePages+2), cold.info.Context/kv.PagePositions))
 			var jobs []*rigJob
 			for range 12 {
-				owner := Owner{
-					Request: []string{"", "a", "b"}[rng.IntN(3)], Queued: rng.IntN(3) == 0, Priority: rng.IntN(2), IsStream: rng.IntN(8) == 0,
+				owner := rank.Owner{
+					Request: []string{"", "a", "b"}[rng.IntN(3)], Queued: rng.IntN(3) == 0, Priority: rng.IntN(2), IsLease: rng.IntN(8) == 0,
 				}
 				prompt := randomTokens(rng.Uint64N(2), []int{1, 60, 64, 125, 190}[rng.IntN(5)])
 				steps := 1 + rng.IntN(10)
-				if owner.IsStream { // one that grows is private, and has a limit
+				if owner.IsLease { // one that grows is private, and has a limit
 					steps = 1
 				}
 				jobs = append(jobs, r.start(owner, prompt, steps))
@@ -156,8 +157,8 @@ func TestAnyMixOfRanksEndsWithTheSameBitsInLittleMemory(t *testing.T) {
 			}
 			r.finish()
 			for _, j := range jobs {
-				if j.owner.IsStream && j.preemptions > 0 {
-					t.Errorf("with seed %d, a stream was preempted", seed)
+				if j.entry.IsLease && j.entry.Preemptions > 0 {
+					t.Errorf("with seed %d, a lease was preempted", seed)
 				}
 			}
 			wantBits(t, cold, jobs...)

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -48,9 +49,9 @@ func TestCopiedPageHoldsNothingBeyondTheMatch(t *testing.T) {
 	defer b.Release()
 	generate(t, a, randomTokens(1, 21), 1)
 	generate(t, b, randomTokens(1, 21), 1)
-	computed, copied := make([]byte, cold.pool.PageBytes), make([]byte, cold.pool.PageBytes)
-	a.pages[0].Read(computed, 0)
-	b.pages[0].Read(copied, 0)
+	computed, copied := make([]byte, cold.pager.Pool.PageBytes), make([]byte, cold.pager.Pool.PageBytes)
+	a.entry.Pages[0].Read(computed, 0)
+	b.entry.Pages[0].Read(copied, 0)
 	if b.CachedTokens() != 20 || !bytes.Equal(computed, copied) {
 		t.Errorf("with %d cached tokens, the page differs from a computed one", b.CachedTokens())
 	}
@@ -85,7 +86,7 @@ func TestScoreDeliversEveryPositionOfACachedText(t *testing.T) {
 
 func TestSideRequestsDoNotEvictALongConversationButNewOnesDo(t *testing.T) {
 	path := testmodel.GGUF(t, "dense", "q8_0")
-	e := open(t, path, Config{Prefix: PrefixOptions{IdleBytes: open(t, path, Config{}).kvBytes(7)}})
+	e := open(t, path, Config{Prefix: PrefixOptions{IdleBytes: open(t, path, Config{}).pager.Bytes(7)}})
 	wantCached(t, e, randomTokens(1, 320), 0)
 	for side := range int32(10) {
 		wantCached(t, e, []int32{256 + side, 1}, 0)
@@ -118,10 +119,10 @@ func TestPrivatePagesAreNeitherSharedNorTaken(t *testing.T) {
 		if err := s.MakePrivate(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		for _, page := range s.pages {
-			page.Write(0, make([]byte, e.pool.PageBytes))
+		for _, page := range s.entry.Pages {
+			page.Write(0, make([]byte, e.pager.Pool.PageBytes))
 		}
-		if _, err := older.Extend(t.Context(), randomTokens(2, 64*pages), nil); !errors.Is(err, ErrNoRoom) {
+		if _, err := older.Extend(t.Context(), randomTokens(2, 64*pages), nil); !errors.Is(err, paging.ErrNoRoom) {
 			t.Errorf("a prompt that needs the private pages gives %v", err)
 		}
 		older.Release()

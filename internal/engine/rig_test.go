@@ -3,11 +3,14 @@ package engine
 import (
 	"context"
 	"log/slog"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/engine/rank"
 )
 
 // rig runs an engine's loop round by round, with a clock that counts rows, so that a schedule is the same every time.
@@ -71,7 +74,7 @@ func newRig(t testing.TB, path string, config Config) *rig {
 		layer := rigLayer{kind: b.kind}
 		for i, c := range b.calls {
 			if c != nil {
-				layer.rows += len(b.parts[i].Tokens)
+				layer.rows += len(b.segments[i].Tokens)
 				layer.sequences = append(layer.sequences, c.sequence)
 			}
 		}
@@ -80,14 +83,16 @@ func newRig(t testing.TB, path string, config Config) *rig {
 	}
 	t.Cleanup(func() {
 		go e.loop()
-		if err := e.Close(); err != nil || e.pool.Used() != 0 || len(e.requests) != 0 {
-			t.Errorf("%d pages and %d requests are left (%v)", e.pool.Used(), len(e.requests), err)
+		err := e.Close()
+		requests := reflect.ValueOf(*e.queue).FieldByName("requests").Len()
+		if err != nil || e.pager.Pool.Used() != 0 || requests != 0 {
+			t.Errorf("%d pages and %d requests are left (%v)", e.pager.Pool.Used(), requests, err)
 		}
 	})
 	return r
 }
 
-func (r *rig) start(owner Owner, prompt []int32, steps int) *rigJob {
+func (r *rig) start(owner rank.Owner, prompt []int32, steps int) *rigJob {
 	j := &rigJob{Sequence: r.NewSequenceFor(owner), prompt: prompt, steps: steps, result: make(chan error, 1)}
 	j.ctx, j.cancel = context.WithCancel(r.t.Context())
 	r.jobs = append(r.jobs, j)
@@ -116,15 +121,14 @@ func (r *rig) submit(j *rigJob, tokens []int32) {
 func (j *rigJob) hasCall() bool {
 	j.engine.mu.Lock()
 	defer j.engine.mu.Unlock()
-	return j.call != nil
+	return j.entry.Call != nil
 }
 
 // round runs the loop once, and then moves on the jobs whose calls have ended.
 func (r *rig) round() {
 	r.mu.Lock()
 	r.sweep()
-	r.makeRoom(0)
-	r.lead()
+	r.runRound()
 	r.mu.Unlock()
 	for _, j := range r.jobs {
 		if j.hasCall() {

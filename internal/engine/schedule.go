@@ -5,19 +5,23 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/round"
 )
 
-// The loop takes turns between three kinds of pass:
-//
-//   - A decode step takes the best MaxBatch decoding sequences one token further.
-//   - A chunk computes prompts. It is large, since each may read every expert, so it rests between layers.
-//   - An express pass computes short prompts that should not wait for other work. Like a step, it never rests.
+// The loop takes turns between three kinds of pass.
+type passKind int
 
-// longerPrompt is how many times longer than a short prompt one of equal rank must be, to be overtaken.
-const longerPrompt = 4
+const (
+	// A chunk computes prompts. It is large, since each may read every expert, so it pauses between layers.
+	chunkPass passKind = iota
+	// A decode step takes the best MaxBatch decoding sequences one token further.
+	decodePass
+	// An express pass computes short prompts that should not wait for other work. Like a step, it never pauses.
+	expressPass
+)
 
-func (e *Engine) takeTurns() {
+func (e *Engine) runPasses() {
 	hasExpressRun := e.runExpress()
 	e.runDecode()
 	if !hasExpressRun {
@@ -32,18 +36,18 @@ func (e *Engine) takeTurns() {
 func (e *Engine) runDecode() {
 	b, calls := &e.decode, e.rankedCalls()
 	size := e.decodeGroupSize(calls)
-	ready := e.ready[:0]
+	e.ready = e.ready[:0]
 	for _, c := range calls {
-		if len(ready) < size && c.isDecoding() && e.reserve(c.sequence) {
-			ready = append(ready, c)
+		if len(e.ready) < size && c.IsDecoding() && c.reserve() {
+			e.ready = append(e.ready, c)
 		}
 	}
-	for _, c := range ready {
-		if c.isDecoding() && c.sequence.room() > 0 { // a later one may have taken its pages
+	for _, c := range e.ready {
+		if c.IsDecoding() && c.Room() > 0 { // a later one may have taken its pages
 			b.add(c, 1)
 		}
 	}
-	e.keepScratch(ready)
+	clear(e.ready)
 	if len(b.calls) == 0 {
 		e.owedToDecode = 0
 		return
@@ -54,62 +58,46 @@ func (e *Engine) runDecode() {
 	}
 }
 
-func (e *Engine) keepScratch(ready []*call) {
-	clear(ready)
-	e.ready = ready
-}
-
 // decodeGroupSize divides the decoding sequences among the parts, so that each has a group to work on.
 func (e *Engine) decodeGroupSize(calls []*call) (size int) {
-	if !e.leader.hasRoom(decodePass) {
+	if !e.pipeline.hasRoom(decodePass) {
 		return 0
 	}
 	for _, c := range calls {
-		if c.isDecode {
+		if c.kind == decodeCall {
 			size++
 		}
 	}
-	return min(round.Pieces(size, e.leader.partCount()), e.info.MaxBatch)
+	return min(round.Pieces(size, e.pipeline.depth()), e.info.MaxBatch)
 }
-
-func (c *call) isDecoding() bool { return c.isDecode && c.pending() == 1 && c.sequence.inPasses == 0 }
-
-// isPrompt reports whether the call has tokens for a chunk: those of a prompt, or those that were preempted.
-func (c *call) isPrompt() bool { return c.consume != nil && c.pending() > 0 && !c.isDecoding() }
 
 // runChunk computes layers of the chunk for as long as decode is ahead, and at least one. A layer can take many
 // times as long as a decode step, so decode is owed the excess.
 func (e *Engine) runChunk() {
 	b, turn := &e.prefill, max(0, -e.owedToDecode)
 	e.owedToDecode = max(0, e.owedToDecode)
-	if len(b.calls) == 0 {
-		if e.leader.hasRoom(chunkPass) {
-			e.fill(b, e.chunkRows, e.rankedCalls())
-		}
-		if len(b.calls) == 0 {
-			return
-		}
-		e.begin(b)
+	if len(b.calls) == 0 && !e.beginPrompts(b, e.chunkRows) {
+		return
 	}
 	spent := e.step(b)
 	for len(b.calls) > 0 && spent < turn {
 		spent += e.step(b)
 	}
-	e.owedToDecode = max(e.owedToDecode, e.decodesShare(spent-turn))
+	e.owedToDecode = max(e.owedToDecode, e.decodeTimeFor(spent-turn))
 }
 
-// decodesShare returns how long decode may run to make up for a chunk's time: as long beside one prompt, and a
+// decodeTimeFor returns how long decode may run to make up for a chunk's time: as long beside one prompt, and a
 // third of that beside three. Prompts of a worse class do not count. Queued sequences are owed nothing, since fewer
 // and fuller steps finish a batch sooner.
-func (e *Engine) decodesShare(spent time.Duration) time.Duration {
+func (e *Engine) decodeTimeFor(spent time.Duration) time.Duration {
 	calls := e.rankedCalls()
-	first := slices.IndexFunc(calls, (*call).isDecoding)
-	if first < 0 || calls[first].sequence.owner.Queued {
+	first := slices.IndexFunc(calls, (*call).IsDecoding)
+	if first < 0 || calls[first].Queued {
 		return 0
 	}
 	prompts := 0
 	for _, c := range calls {
-		if !c.isDecode && compareClass(c.sequence, calls[first].sequence) <= 0 {
+		if c.kind != decodeCall && rank.CompareClass(c.Entry, calls[first].Entry) <= 0 {
 			prompts++
 		}
 	}
@@ -118,37 +106,24 @@ func (e *Engine) decodesShare(spent time.Duration) time.Duration {
 
 // runExpress reports whether there was an express pass.
 func (e *Engine) runExpress() bool {
-	if !e.leader.hasRoom(expressPass) {
-		return false
-	}
-	b := &e.express
-	e.fill(b, min(e.chunkRows, model.ShortPrompt), e.rankedCalls())
-	if len(b.calls) == 0 {
-		return false
-	}
-	e.begin(b)
-	for len(b.calls) > 0 {
-		e.step(b)
+	hasBegun := e.beginPrompts(&e.express, min(e.chunkRows, model.ShortPrompt))
+	for len(e.express.calls) > 0 {
+		e.step(&e.express)
 		e.sweep()
 	}
-	return true
+	return hasBegun
 }
 
 // isUrgent reports whether a prompt belongs in an express pass: it is short, and overtakes one of the other calls.
 // Express passes are small, so a longer prompt takes them only while a chunk is in its way.
 func (e *Engine) isUrgent(c *call, calls []*call) bool {
-	s := c.sequence
-	outranksClass := compareClass(s, calls[len(calls)-1].sequence) < 0
-	if s.inPasses > 0 || !outranksClass && (s.owner.Queued || s.turn > 0) {
+	outranksClass := rank.CompareClass(c.Entry, calls[len(calls)-1].Entry) < 0
+	if c.InPasses > 0 || !outranksClass && (c.Queued || c.Turn > 0) {
 		return false
 	}
 	tokens := c.pendingAfterReuse()
 	if tokens > model.ShortPrompt && (len(e.prefill.calls) == 0 || tokens > e.chunkRows) {
 		return false
 	}
-	return outranksClass || slices.ContainsFunc(calls, func(other *call) bool {
-		o := other.sequence
-		isLonger := len(o.tokens)-o.computed > longerPrompt*tokens
-		return o.request != s.request && compareClass(s, o) == 0 && (o.turn > 0 || isLonger)
-	})
+	return outranksClass || slices.ContainsFunc(calls, func(other *call) bool { return c.Overtakes(other.Entry, tokens) })
 }

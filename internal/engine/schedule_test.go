@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -17,7 +18,7 @@ func tinyMoE(t testing.TB) (path string, cold *Engine) {
 func TestAStepTakesTheBestSequences(t *testing.T) {
 	path, _ := tinyMoE(t)
 	r := newRig(t, path, Config{MaxBatch: 1})
-	owners := []Owner{{Queued: true, Priority: -5}, {Priority: 1}, {Request: "a"}, {Request: "a"}, {Request: "b"}, {}, {Priority: -1}}
+	owners := []rank.Owner{{Queued: true, Priority: -5}, {Priority: 1}, {Request: "a"}, {Request: "a"}, {Request: "b"}, {}, {Priority: -1}}
 	var jobs []*rigJob
 	for i, owner := range owners {
 		jobs = append(jobs, r.start(owner, randomTokens(uint64(i), 3), 40))
@@ -42,15 +43,15 @@ func TestAChatOvertakesOtherWork(t *testing.T) {
 	for name, load := range map[string]func(r *rig){
 		"choices": func(r *rig) {
 			for range 128 {
-				r.start(Owner{Request: "many"}, randomTokens(1, 30), 100)
+				r.start(rank.Owner{Request: "many"}, randomTokens(1, 30), 100)
 			}
 		},
 		"a queued batch": func(r *rig) {
 			for i := range uint64(16) {
-				r.start(Owner{Queued: true}, randomTokens(i, 300), 100)
+				r.start(rank.Owner{Queued: true}, randomTokens(i, 300), 100)
 			}
 		},
-		"a long prompt": func(r *rig) { r.start(Owner{}, randomTokens(1, 1000), 1) },
+		"a long prompt": func(r *rig) { r.start(rank.Owner{}, randomTokens(1, 1000), 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, path, Config{MaxBatch: 4, PrefillChunk: 128})
@@ -58,7 +59,7 @@ func TestAChatOvertakesOtherWork(t *testing.T) {
 			for i := range uint64(4) { // so it arrives at each layer of a chunk
 				r.round()
 				arrival := len(r.layers)
-				chat := r.start(Owner{}, randomTokens(100+i, 20), 3)
+				chat := r.start(rank.Owner{}, randomTokens(100+i, 20), 3)
 				r.until(func() bool { return chat.hasEnded })
 				for _, l := range r.layers[arrival : chat.firstTokenAt+1] {
 					if !slices.Equal(l.sequences, []*Sequence{chat.Sequence}) {
@@ -78,9 +79,9 @@ func TestAChatOvertakesOtherWork(t *testing.T) {
 
 func TestAChatGetsHalfTheTimeBesideALongPrefill(t *testing.T) {
 	path, _ := tinyMoE(t)
-	for _, owner := range []Owner{{}, {Queued: true}} {
+	for _, owner := range []rank.Owner{{}, {Queued: true}} {
 		r := newRig(t, path, Config{PrefillChunk: 200})
-		r.untilToken(r.start(Owner{}, []int32{1}, 1000), 2)
+		r.untilToken(r.start(rank.Owner{}, []int32{1}, 1000), 2)
 		from := len(r.layers)
 		r.untilToken(r.start(owner, randomTokens(1, 1000), 1), 1)
 		spent := map[passKind]time.Duration{}
@@ -97,7 +98,7 @@ func TestAQueuedBatchAloneKeepsItsPassesFull(t *testing.T) {
 	path, _ := tinyMoE(t)
 	r := newRig(t, path, Config{MaxBatch: 8, PrefillChunk: 256})
 	for i := range 16 {
-		r.start(Owner{Queued: true}, randomTokens(uint64(i), 10+i%4*60), 20)
+		r.start(rank.Owner{Queued: true}, randomTokens(uint64(i), 10+i%4*60), 20)
 	}
 	r.until(func() bool { return !slices.ContainsFunc(r.jobs, func(j *rigJob) bool { return j.taken == 0 }) })
 	layers := map[passKind]int{}
@@ -113,9 +114,9 @@ func TestAQueuedBatchAloneKeepsItsPassesFull(t *testing.T) {
 func TestExpressPassesDoNotStarveAChunk(t *testing.T) {
 	path, cold := tinyMoE(t)
 	r := newRig(t, path, Config{PrefillChunk: 100})
-	long := r.start(Owner{Queued: true}, randomTokens(1, 400), 2)
+	long := r.start(rank.Owner{Queued: true}, randomTokens(1, 400), 2)
 	r.until(func() bool {
-		r.start(Owner{}, randomTokens(uint64(len(r.layers)), 10), 2)
+		r.start(rank.Owner{}, randomTokens(uint64(len(r.layers)), 10), 2)
 		return long.hasEnded
 	})
 	wantBits(t, cold, long)
@@ -133,7 +134,7 @@ func TestAWaitingSequenceHoldsLittleHeap(t *testing.T) {
 	}
 	before := heap()
 	for range count {
-		r.start(Owner{Request: "many"}, []int32{1, 2, 3}, 1)
+		r.start(rank.Owner{Request: "many"}, []int32{1, 2, 3}, 1)
 	}
 	if each := (heap() - before) / count; each > mostBytes { // with the rig's job and goroutine
 		t.Errorf("a waiting sequence takes %d bytes", each)

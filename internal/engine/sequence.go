@@ -5,95 +5,53 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/rank"
+	"github.com/sluice/sluice/internal/engine/ring"
 )
 
 // Sequence is a run of tokens, and the KV of those that were computed. When memory is short, the engine
-// may take the KV away, and computes it again when it is next needed. The engine's lock guards it.
+// may take the KV away, and computes it again when it is next needed.
 type Sequence struct {
-	engine  *Engine
-	job     *experts.Job // nil for a dense model
-	changed sync.Cond    // tokens, computed or pages
-
-	id       uint64 // from 1
-	owner    Owner
-	request  *request
-	turn     int // its place in the request
-	setbacks int // see patience
-
-	promptTokens int    // those of the first call, or of the hand-off
-	promptKey    kv.Key // the same for twins; zero if it can have none
-	tokens       []int32
-	computed     int // positions whose KV is in pages
-	inPasses     int // the positions after those, which are being computed
-	pages        []device.Page
-	shared       []*kv.Entry // the first pages, which are the prefix cache's and must not be written to
-	root         kv.Key      // zero if the sequence shares nothing
-	cached       int         // positions that came from the prefix cache
-	preemptions  int
-	onHidden     func([]float32)
-	call         *call     // the one in progress
-	idleSince    time.Time // when the last one ended
-	isPrivate    bool
-	isReleased   bool
-
-	// Of a recurrent model:
-	state        device.Page
-	stateAt      int // the positions that state has seen, or will have when its passes end
-	saved        []savedState
-	turningPoint *kv.Entry // with the state that the next turn most likely goes on from
-}
-
-// call is a request to the loop. Its caller waits for done.
-type call struct {
-	ctx      context.Context
-	sequence *Sequence
-	// consume takes the logits of each position from wanted on. It is nil in a call that only asks for pages.
-	consume  func(position int, logits []float32) (token int32, more bool)
-	wanted   int
-	isFirst  bool // nothing was computed or imported before this call
-	isDecode bool
-	lastPass passKind
-
-	twins      []twin // that take the logits of the pass that is ending
-	isGathered bool   // into another call's twins
-
-	makesPrivate bool
-	branch       int // see noteBranch
-
-	usage        Usage
-	chargedUntil time.Time
-	err          error
-	done         chan struct{}
+	engine   *Engine
+	job      *experts.Job // nil for a dense model
+	entry    rank.Entry
+	onHidden func([]float32)
 }
 
 // NewSequence returns an empty sequence. The caller must Release it.
-func (e *Engine) NewSequence() *Sequence { return e.NewSequenceFor(Owner{}) }
+func (e *Engine) NewSequence() *Sequence { return e.NewSequenceFor(rank.Owner{}) }
 
 // NewSequenceFor returns an empty sequence of that owner.
-func (e *Engine) NewSequenceFor(owner Owner) *Sequence {
+func (e *Engine) NewSequenceFor(owner rank.Owner) *Sequence {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.sequenceCount++
-	s := &Sequence{engine: e, id: e.sequenceCount, owner: owner, root: e.rootFor(owner), changed: sync.Cond{L: &e.mu}, isReleased: e.isClosed}
-	if !s.isReleased {
-		s.job = e.newJob()
+	s := &Sequence{engine: e, entry: rank.Entry{Owner: owner, Table: e.pager.NewTable(e.rootFor(owner))}}
+	s.entry.IsReleased = e.isClosed
+	if !e.isClosed {
+		s.job = e.hardware.NewJob()
 		e.sequences = append(e.sequences, s)
-		e.enrol(s)
+		e.queue.Add(&s.entry)
 	}
 	return s
 }
 
-func (e *Engine) newJob() *experts.Job {
-	if e.cache == nil {
-		return nil
+// rootFor returns the key under which an owner's sequences share pages, or zero if they share none. Another release or
+// instruction set may compute other bits. Without a prefix cache, the sequences of one request still share while they
+// run, unless a trace must see every token's routing.
+func (e *Engine) rootFor(owner rank.Owner) kv.Key {
+	switch {
+	case e.isWaitingForRing():
+		return kv.Key{}
+	case e.pager.Idle.Most > 0:
+		return kv.Root(e.own.Release, e.info.ISA, owner.Tenant)
+	case owner.Request != "" && len(e.info.Lossy) == 0 && e.config.Experts.Trace == "":
+		return kv.Root(e.own.Release, e.info.ISA, owner.Tenant, owner.Request)
 	}
-	return e.cache.NewJob()
+	return kv.Key{}
 }
 
 // Release frees the sequence. A call in progress ends with ErrClosed first.
@@ -101,26 +59,25 @@ func (s *Sequence) Release() {
 	e := s.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s.isReleased = true
+	s.entry.IsReleased = true
 	e.wake()
-	for s.call != nil {
-		s.changed.Wait()
+	for s.entry.Call != nil {
+		s.entry.Changed.Wait()
 	}
 	if i := slices.Index(e.sequences, s); i >= 0 {
 		e.sequences = slices.Delete(e.sequences, i, i+1)
 		s.free()
-		e.trimIdle(0)
+		e.pager.TrimIdle(0)
 		e.wake()
 	}
 }
 
 func (s *Sequence) free() {
-	s.isReleased = true
-	s.engine.withdraw(s)
-	s.engine.noteOvertaking(s)
-	s.engine.noteEnded(s)
-	s.dropPages()
-	s.engine.leader.ended(s)
+	s.engine.queue.Remove(&s.entry)
+	s.entry.Close()
+	if leader := s.engine.pipeline.leader; leader != nil {
+		leader.End(s.entry.ID)
+	}
 	if s.job != nil {
 		s.job.Close()
 	}
@@ -130,21 +87,21 @@ func (s *Sequence) free() {
 func (s *Sequence) Len() int {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	return len(s.tokens)
+	return len(s.entry.Tokens)
 }
 
 // Tokens returns a copy of the tokens.
 func (s *Sequence) Tokens() []int32 {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	return slices.Clone(s.tokens)
+	return slices.Clone(s.entry.Tokens)
 }
 
 // CachedTokens returns the number of tokens whose KV came from the prefix cache.
 func (s *Sequence) CachedTokens() int {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	return s.cached
+	return s.entry.Cached
 }
 
 // OnHidden has use take the model's last hidden state at each position that gives logits, just before
@@ -155,14 +112,13 @@ func (s *Sequence) OnHidden(use func(hidden []float32)) {
 	s.onHidden = use
 }
 
-// Progress grows as long as the engine works, which tells a sequence that waits its turn from one that
-// is stalled.
+// Progress grows as long as the engine works, which tells a sequence that waits its turn from one that is stalled.
 func (s *Sequence) Progress() int64 { return s.engine.layers.Load() }
 
 // Extend computes tokens, and hands next the logits after the last. While next asks for more, its token
 // is computed in the next decode step. next runs on the engine's loop: it may change the logits, but
 // must not keep them or block. A sequence takes one call at a time.
-func (s *Sequence) Extend(ctx context.Context, tokens []int32, next func(logits []float32) (token int32, more bool)) (Usage, error) {
+func (s *Sequence) Extend(ctx context.Context, tokens []int32, next func(logits []float32) (int32, bool)) (Usage, error) {
 	return s.compute(ctx, tokens, len(tokens)-1, func(_ int, logits []float32) (int32, bool) { return next(logits) })
 }
 
@@ -176,63 +132,85 @@ func (s *Sequence) Score(ctx context.Context, tokens []int32, from int, each fun
 	})
 }
 
-func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, consume func(int, []float32) (int32, bool)) (Usage, error) {
+func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use func(int, []float32) (int32, bool)) (Usage, error) {
 	if from < 0 || from >= len(tokens) {
 		return Usage{}, errors.New("there is no token to compute")
 	}
-	start := time.Now()
-	c := &call{ctx: ctx, consume: consume}
-	canRestore := false
-	var root kv.Key // stays zero unless the call can be a twin
+	start, t := time.Now(), s.entry.Table
+	c := &call{ctx: ctx, kind: extendCall, consume: use}
+	if len(tokens) == 1 {
+		c.kind = decodeCall
+	}
+	mayReadDisk := false
+	var root kv.Key // stays zero unless the prompt may be deduplicated
 	err := s.whileIdle(func() error {
-		canRestore = len(s.tokens) == 0 && s.isSharing() && s.engine.disk != nil
-		c.isFirst, c.wanted = len(s.tokens) == 0, len(s.tokens)+from
-		c.usage.Lossy = s.engine.info.Lossy
-		c.isDecode = !c.isFirst && len(tokens) == 1
-		if err := s.append(tokens...); err != nil {
+		before := len(t.Tokens)
+		c.logitsFrom, c.usage.Lossy = before+from, s.engine.info.Lossy
+		if err := s.append(tokens...); err != nil || before > 0 {
 			return err
 		}
-		if !c.isFirst {
-			return nil
-		}
-		s.promptTokens = len(tokens)
-		if from == len(tokens)-1 && s.onHidden == nil && !s.owner.IsStream {
-			root = s.root
+		c.kind, t.PromptTokens, mayReadDisk = firstCall, len(tokens), t.IsSharing()
+		if from == len(tokens)-1 && s.onHidden == nil && !s.entry.IsLease {
+			root = t.Root
 		}
 		if s.job != nil {
 			s.job.Prompt(tokens)
 		}
 		return nil
 	})
+	if mayReadDisk {
+		t.ReadFromDisk(ctx, tokens[:from], s.allocate)
+	}
 	if err == nil {
-		if canRestore {
-			s.engine.disk.restore(ctx, s, tokens[:from])
-		}
-		key := promptKey(root, tokens)
-		err = s.submit(c, func() error {
-			if c.isFirst && s.isSharing() {
-				s.promptKey = key
+		key := promptKey(root, tokens) // outside the lock, since it hashes the whole prompt
+		err = s.submit(c, func() {
+			if c.IsFirst() && t.IsSharing() {
+				t.PromptKey = key
 			}
-			return nil
 		})
 	}
 	return c.usage.total(time.Since(start), s.job), err
 }
 
-// locked acts under the engine's lock, unless the sequence was released.
-func (s *Sequence) locked(act func() error) error {
+// allocate gives the sequence pages up to position end, for KV that comes from elsewhere. It returns how
+// many the prefix cache had. It never waits for memory, so the others may be missing.
+func (s *Sequence) allocate(ctx context.Context, end int) (shared int, err error) {
+	if err := s.submit(&call{ctx: ctx, kind: allocateCall, allocateTo: end}, func() {}); err != nil {
+		return 0, err
+	}
+	err = s.locked(ctx, func() error {
+		shared = len(s.entry.Shared)
+		return nil
+	})
+	return shared, err
+}
+
+// when waits until a condition holds, and then acts under the engine's lock.
+func (s *Sequence) when(ctx context.Context, holds func() bool, act func() error) error {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	if s.isReleased {
-		return ErrClosed
+	for {
+		switch {
+		case s.entry.IsReleased:
+			return ErrClosed
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case holds():
+			return act()
+		}
+		s.entry.Changed.Wait()
 	}
-	return act()
+}
+
+// locked acts under the engine's lock, unless the sequence was released or ctx has ended.
+func (s *Sequence) locked(ctx context.Context, act func() error) error {
+	return s.when(ctx, func() bool { return true }, act)
 }
 
 // whileIdle is locked for a sequence that must have no call.
 func (s *Sequence) whileIdle(act func() error) error {
-	return s.locked(func() error {
-		if s.call != nil {
+	return s.locked(context.Background(), func() error {
+		if s.entry.Call != nil {
 			return errors.New("the sequence is busy with another call")
 		}
 		return act()
@@ -240,17 +218,15 @@ func (s *Sequence) whileIdle(act func() error) error {
 }
 
 // submit runs prepare under the lock, hands c to the loop, and waits for its end.
-func (s *Sequence) submit(c *call, prepare func() error) error {
+func (s *Sequence) submit(c *call, prepare func()) error {
 	e := s.engine
-	c.sequence, c.done = s, make(chan struct{})
+	c.Entry, c.sequence, c.done = &s.entry, s, make(chan struct{})
 	err := s.whileIdle(func() error {
-		if err := prepare(); err != nil {
-			return err
-		}
 		if e.isWaitingForRing() {
-			return ErrRingBroken
+			return ring.ErrBroken
 		}
-		s.call, c.usage.Parts = c, e.leader.newUsages()
+		prepare()
+		c.Call, c.usage.Parts = c, e.pipeline.newUsages()
 		return nil
 	})
 	if err != nil {
@@ -262,48 +238,23 @@ func (s *Sequence) submit(c *call, prepare func() error) error {
 	return c.err
 }
 
-func (s *Sequence) append(tokens ...int32) error {
-	info := &s.engine.info
-	if length := len(s.tokens) + len(tokens); length > info.Context {
-		return fmt.Errorf("%w: %d tokens, and there is room for %d", ErrContextExceeded, length, info.Context)
+func (e *Engine) checkLength(tokens int) error {
+	if tokens > e.info.Context {
+		return fmt.Errorf("%w: %d tokens, and there is room for %d", ErrContextExceeded, tokens, e.info.Context)
 	}
-	for _, token := range tokens {
-		if token < 0 || int(token) >= info.Vocab {
-			return fmt.Errorf("token %d is outside the vocabulary of %d", token, info.Vocab)
-		}
-	}
-	s.tokens = append(s.tokens, tokens...)
-	s.changed.Broadcast()
 	return nil
 }
 
-// end wakes the caller. The call must not be in a pass that goes on.
-func (c *call) end(err error) {
-	c.err, c.sequence.call, c.sequence.idleSince = err, nil, time.Now()
-	c.sequence.changed.Broadcast()
-	close(c.done)
-}
-
-// abandon ends a call that may be in passes.
-func (c *call) abandon(err error) {
-	c.sequence.leavePasses()
-	c.end(err)
-}
-
-// leavePasses takes the sequence out of the passes that go on. Only the loop calls it, between layers.
-func (s *Sequence) leavePasses() {
-	if s.inPasses > 0 {
-		s.engine.prefill.drop(s.call)
-		s.engine.express.drop(s.call)
-		s.engine.leader.drop(s.call)
-		s.inPasses = 0
-		s.restartIfStale()
+func (s *Sequence) append(tokens ...int32) error {
+	if err := s.engine.checkLength(len(s.entry.Tokens) + len(tokens)); err != nil {
+		return err
 	}
+	for _, token := range tokens {
+		if token < 0 || int(token) >= s.engine.info.Vocab {
+			return fmt.Errorf("token %d is outside the vocabulary of %d", token, s.engine.info.Vocab)
+		}
+	}
+	s.entry.Tokens = append(s.entry.Tokens, tokens...)
+	s.entry.Changed.Broadcast()
+	return nil
 }
-
-// pending returns the number of tokens that no pass has taken up yet.
-func (c *call) pending() int {
-	return len(c.sequence.tokens) - c.sequence.computed - c.sequence.inPasses
-}
-
-func (s *Sequence) isComputed() bool { return s.computed == len(s.tokens) }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -46,7 +47,7 @@ func TestPrefixCacheGoesOnFromSavedStates(t *testing.T) {
 
 func TestStatesKeepTheBitsThroughCancelsAndPreemptions(t *testing.T) {
 	path, cold := recurrent(t)
-	for _, pages := range []int{5, 5 + 3*cold.pool.StatePages} {
+	for _, pages := range []int{5, 5 + 3*cold.pager.Pool.StatePages} {
 		runCrowd(t, open(t, path, withPages(t, path, Config{Threads: 1, PrefillChunk: 40, Prefix: PrefixOptions{IdleBytes: 1 << 30}}, pages)), cold)
 	}
 	testSplits(t, path)
@@ -56,7 +57,7 @@ func TestHandoffCarriesTheState(t *testing.T) {
 	path, cold := recurrent(t)
 	want, whole := generateAlone(t, cold, append(randomTokens(1, handoffTokens), 7), 3), handOff(t, cold)
 	s := cold.NewSequence()
-	validAt := len(whole) - s.trailerBytes()
+	validAt := len(whole) - trailerBytes(s)
 	s.Release()
 	patched := func(offset int, value uint32) []byte {
 		changed := slices.Clone(whole)
@@ -65,8 +66,8 @@ func TestHandoffCarriesTheState(t *testing.T) {
 	}
 	for computed, handoff := range map[int][]byte{handoffTokens: whole, 0: patched(validAt, 128)} { // pages are of no use without it
 		s := open(t, path, Config{}).NewSequence()
-		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.computed != computed {
-			t.Errorf("imported %d positions, want %d (%v)", s.computed, computed, err)
+		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.entry.Computed != computed {
+			t.Errorf("imported %d positions, want %d (%v)", s.entry.Computed, computed, err)
 		}
 		if !slices.Equal(generate(t, s, []int32{7}, 3), want) {
 			t.Errorf("with %d imported positions, the logits differ", computed)
@@ -92,8 +93,8 @@ func TestStateOnDiskSurvivesARestartAndALostPieceIsComputed(t *testing.T) {
 	restart(0)
 	restart(128)
 	files, _ := filepath.Glob(filepath.Join(config.Prefix.Dir, "*.page"))
-	if len(files) != 2+cold.pool.StatePages {
-		t.Errorf("two pages and a state of %d make %d files", cold.pool.StatePages, len(files))
+	if len(files) != 2+cold.pager.Pool.StatePages {
+		t.Errorf("two pages and a state of %d make %d files", cold.pager.Pool.StatePages, len(files))
 	}
 	for _, file := range files[:min(len(files), 4)] {
 		if err := os.Truncate(file, 100); err != nil {
@@ -107,19 +108,19 @@ func TestRecurrentModelRefusesEdits(t *testing.T) {
 	_, e := recurrent(t)
 	s := e.NewSequence()
 	defer s.Release()
-	if err := s.Pin(t.Context()); !errors.Is(err, ErrBadEdit) || !strings.Contains(err.Error(), "recurrent layers") {
+	if err := s.Pin(t.Context()); !errors.Is(err, kvedit.ErrRefused) || !strings.Contains(err.Error(), "recurrent layers") {
 		t.Errorf("pinning gives %v", err)
 	}
 }
 
-func TestHandoffRefusesAnInfinityInARing(t *testing.T) {
+func TestHandoffRefusesAnInfinityInASlidingWindow(t *testing.T) {
 	path, _, _ := testmodel.Family(t, "gemma4_moe")
 	e := open(t, path, Config{Threads: 1, Prefix: noPrefixes()})
 	good := handOff(t, e)
 	const halfInfinity = 0x7c00
-	for _, back := range []int{2, 4, e.pool.StateBytes} { // each half of a float32's place, and the first value
+	for _, back := range []int{2, 4, e.pager.Pool.StateBytes} { // each half of a float32's place, and the first value
 		s, bad := e.NewSequence(), slices.Clone(good)
-		binary.LittleEndian.PutUint16(bad[len(bad)-s.trailerBytes()-back:], halfInfinity)
+		binary.LittleEndian.PutUint16(bad[len(bad)-trailerBytes(s)-back:], halfInfinity)
 		if err := s.Import(t.Context(), bytes.NewReader(bad)); err == nil || !strings.Contains(err.Error(), "not finite") {
 			t.Errorf("an infinity %d bytes before the state's end gives %v", back, err)
 		}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -33,11 +34,11 @@ func (c *call) charge(elapsed, waited time.Duration, now time.Time) {
 	}
 }
 
-// chargeRound enters the way of a pass around the ring, for the call in its given row of shares. Only the
+// chargeRound enters the way of a pass around the ring, for the call with the given segment. Only the
 // end of that way is new time, if the call had other work meanwhile.
-func (c *call) chargeRound(m *message, share int) {
+func (c *call) chargeRound(m *ring.Message, segment int) {
 	u := &c.usage
-	left := max(0, m.arrivedAt.Sub(c.chargedUntil))
+	left := max(0, m.ArrivedAt.Sub(c.chargedUntil))
 	take := func(d time.Duration) time.Duration {
 		d = min(max(d, 0), left)
 		left -= d
@@ -48,14 +49,14 @@ func (c *call) chargeRound(m *message, share int) {
 		part.Hop.Add(m.Pass.Hops[from])
 		u.Transfer += take(time.Duration(m.Pass.Hops[from].TimeMS() * float64(time.Millisecond)))
 		if from == 0 {
-			part.QueueWaitMS += metrics.Milliseconds(time.Since(m.arrivedAt))
+			part.QueueWaitMS += metrics.Milliseconds(time.Since(m.ArrivedAt))
 			break
 		}
-		v := m.Pass.Visits[from-1]
+		v := m.Pass.Costs[from-1]
 		part.ComputeMS += metrics.Milliseconds(v.Compute)
 		part.ExpertWaitMS += metrics.Milliseconds(v.ExpertWait)
 		part.QueueWaitMS += metrics.Milliseconds(v.Wait)
-		part.Experts.Add(v.Experts[share])
+		part.Experts.Add(v.Experts[segment])
 		if worked := take(v.Compute + v.ExpertWait); worked > 0 {
 			waited := time.Duration(float64(worked) * float64(v.ExpertWait) / float64(v.Compute+v.ExpertWait))
 			u.Compute, u.ExpertWait = u.Compute+worked-waited, u.ExpertWait+waited

@@ -21,6 +21,8 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts/profile"
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/planner"
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
@@ -209,7 +211,7 @@ func (n *tightNode) Write(line []byte) (int, error) {
 func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *tightNode {
 	config := engine.Config{Threads: 1, MaxBatch: maxBatch, Context: 3 * kv.PagePositions, MemoryBytes: 1}
 	_, err := node.StartLocal(t.Context(), open(t, path), node.Local{Engine: config})
-	little, ok := errors.AsType[*engine.TooLittleMemoryError](err)
+	little, ok := errors.AsType[*planner.TooLittleMemoryError](err)
 	if !ok {
 		t.Fatalf("one byte of memory gives %v", err)
 	}
@@ -259,7 +261,7 @@ func withPartialPreemption(t *testing.T, path string, jobs []wire.Job) []wire.Re
 	for range 2 { // which leaves one page to a job that needs two
 		intruders.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-				s, steps := n.Model.Engine.NewSequenceFor(engine.Owner{Priority: -1}), 0
+				s, steps := n.Model.Engine.NewSequenceFor(rank.Owner{Priority: -1}), 0
 				_, err := s.Extend(ctx, []int32{1}, func([]float32) (int32, bool) { steps++; return 1, steps < 3 })
 				s.Release()
 				if err != nil && ctx.Err() == nil {

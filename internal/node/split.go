@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/split"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
@@ -88,7 +89,7 @@ func (s *ringStage) Process(ctx context.Context, task *stages.Task) error {
 	if err != nil && s.engine.Err() != nil {
 		return wire.ErrPartLost.Withf("%v", err) // a spare may take this part's place
 	}
-	if !errors.Is(err, engine.ErrRingBroken) {
+	if !errors.Is(err, ring.ErrBroken) {
 		return err
 	}
 	if cause, ok := errors.AsType[*wire.Error](err); ok {
@@ -112,7 +113,7 @@ func (e *ringEngine) Err() error               { return e.model.Err() }
 func (e *ringEngine) Figures() *metrics.Engine { return e.model.figures() }
 
 func (e *ringEngine) Join(members []wire.Part, send func([]byte)) (split.Link, error) {
-	parts := make([]engine.PartInfo, len(members))
+	parts := make([]ring.PartInfo, len(members))
 	for i, member := range members {
 		if err := json.Unmarshal(member.Detail, &parts[i]); err != nil {
 			return nil, fmt.Errorf("the limits of the part with layers %s are unreadable: %w", member.Range(), err)

@@ -43,7 +43,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	if lease.IsOpen() {
 		return s.passOn(ctx, task)
 	} else if lease != nil {
-		if err := s.engine.CheckStreams(); err != nil {
+		if err := s.engine.CheckEditable(); err != nil {
 			return generation.Coded(err)
 		}
 		resumed = nil // a stream needs its KV, even if an earlier attempt gave its token

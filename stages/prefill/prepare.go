@@ -4,13 +4,13 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // sharedPrompt renders and tokenizes once for all choices of a request, as long as one of them holds the result.
-func (s *stage) sharedPrompt(job *wire.Job, owner engine.Owner, contextTokens int) (*[]int32, error) {
+func (s *stage) sharedPrompt(job *wire.Job, owner rank.Owner, contextTokens int) (*[]int32, error) {
 	choice := *job
 	choice.ID, choice.Seed, choice.TimeoutSeconds = "", nil, nil
 	choice.Temperature, choice.TopP, choice.TopK, choice.MinP, choice.LogitBias = nil, nil, nil, nil, nil
@@ -22,7 +22,7 @@ func (s *stage) sharedPrompt(job *wire.Job, owner engine.Owner, contextTokens in
 }
 
 // prepare returns the job's prompt, and its answer so far.
-func (s *stage) prepare(job *wire.Job, owner engine.Owner, resumed []int32) (*[]int32, *generation.Answer, error) {
+func (s *stage) prepare(job *wire.Job, owner rank.Owner, resumed []int32) (*[]int32, *generation.Answer, error) {
 	model := s.engine.Info()
 	shared, err := s.sharedPrompt(job, owner, model.Context)
 	if coded, ok := errors.AsType[*wire.Error](err); ok {

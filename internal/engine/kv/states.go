@@ -55,3 +55,6 @@ func (c *Cache) discardState(e *Entry) {
 
 // StatePiece returns the key under which a Store keeps a page's worth of the state after k's tokens.
 func (k Key) StatePiece(index int) Key { return k.Next([]int32{-1, int32(index)}) }
+
+// StateIndex stands for a sequence's state where the index of a page is asked for.
+const StateIndex = -1

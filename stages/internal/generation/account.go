@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/kvedit"
+	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
@@ -43,10 +45,10 @@ func Coded(err error) error {
 	if errors.Is(err, engine.ErrContextExceeded) {
 		return wire.ErrContextExceeded.Withf("%v", err)
 	}
-	if errors.Is(err, engine.ErrBadEdit) {
+	if errors.Is(err, kvedit.ErrRefused) {
 		return wire.ErrInvalidEdit.Withf("%v", err)
 	}
-	if errors.Is(err, engine.ErrNoRoom) {
+	if errors.Is(err, paging.ErrNoRoom) {
 		return wire.ErrOverloaded.Withf("%v", err)
 	}
 	return err

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -168,7 +169,7 @@ func (x *transfer) run(ctx context.Context, sequence *engine.Sequence) error {
 		return cutShort(err)
 	}
 	if count < 1 || int(count) > sequence.Len() {
-		return fmt.Errorf("%w: it keeps %d positions, and must keep from 1 to %d", engine.ErrBadEdit, count, sequence.Len())
+		return fmt.Errorf("%w: it keeps %d positions, and must keep from 1 to %d", kvedit.ErrRefused, count, sequence.Len())
 	}
 	positions := make([]int32, count)
 	if err := binary.Read(x.reader, binary.LittleEndian, positions); err != nil {
@@ -176,7 +177,7 @@ func (x *transfer) run(ctx context.Context, sequence *engine.Sequence) error {
 	}
 	if x.op == wire.OpKeep {
 		if _, err := x.reader.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-			return errors.Join(err, fmt.Errorf("%w: it goes on after its positions", engine.ErrBadEdit))
+			return errors.Join(err, fmt.Errorf("%w: it goes on after its positions", kvedit.ErrRefused))
 		}
 		return sequence.Keep(positions)
 	}
@@ -187,7 +188,7 @@ func (x *transfer) run(ctx context.Context, sequence *engine.Sequence) error {
 	return sequence.Replace(ctx, tokens, positions, x.reader)
 }
 
-func cutShort(err error) error { return fmt.Errorf("%w: it is cut short: %w", engine.ErrBadEdit, err) }
+func cutShort(err error) error { return fmt.Errorf("%w: it is cut short: %w", kvedit.ErrRefused, err) }
 
 func (x *transfer) pull() ([]byte, error) {
 	if x == nil || x.op != wire.OpRead {

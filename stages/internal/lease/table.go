@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/kvedit"
+	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -206,9 +208,9 @@ func coded(err error) error {
 		return err
 	}
 	switch {
-	case errors.Is(err, engine.ErrBadEdit):
+	case errors.Is(err, kvedit.ErrRefused):
 		return wire.ErrInvalidEdit.Withf("%v", err)
-	case errors.Is(err, engine.ErrNoRoom):
+	case errors.Is(err, paging.ErrNoRoom):
 		return wire.ErrOverloaded.Withf("streams hold all the memory that they may: close some, or raise --memory")
 	case errors.Is(err, engine.ErrClosed):
 		return errGone

@@ -1,4 +1,4 @@
-package engine
+package planner
 
 import (
 	"cmp"
@@ -18,8 +18,8 @@ import (
 // DefaultVRAMRatio leaves the rest to the driver's rounding, and to a desktop.
 const DefaultVRAMRatio = 0.9
 
-// With every expert in VRAM, those on their way there pass through one part in stagingShare of their size in RAM.
-const stagingShare = 8
+// With every expert in VRAM, those on their way there pass through an eighth of their size in RAM.
+const stagingDivisor = 8
 
 // GPUOptions are the settings of a model on a GPU. Each one's zero value leaves it to the engine.
 type GPUOptions struct {
@@ -38,13 +38,14 @@ func (o GPUOptions) Validate() error {
 		return fmt.Errorf("there is no back end %q: use one of %s", backend, strings.Join(moe.Names(), ", "))
 	case o.MaxFetch != nil && (backend == moe.Offload || backend == moe.CPU):
 		return fmt.Errorf("--hybrid-max-fetch does not apply to --moe-backend %s", backend)
-	case o.sizesSlots() && backend == moe.CPU:
+	case o.SetsSlots() && backend == moe.CPU:
 		return errors.New("--vram-experts does not apply to --moe-backend cpu, which keeps no experts in VRAM")
 	}
 	return nil
 }
 
-func (o GPUOptions) sizesSlots() bool { return o.Slots > 0 || o.SlotShare > 0 }
+// SetsSlots reports whether the user has sized the experts in VRAM.
+func (o GPUOptions) SetsSlots() bool { return o.Slots > 0 || o.SlotShare > 0 }
 
 // GPUBudget is the part of a Budget that only a model on a GPU has.
 type GPUBudget struct {
@@ -70,30 +71,30 @@ func (e *TooLittleVRAMError) Error() string {
 		size(e.KVBytes), size(e.ExpertBytes), size(e.GPU.TotalBytes), size(e.GPU.FreeBytes), e.GPU.Name)
 }
 
-// openCard returns nil for a model on the CPU.
-func openCard(m *model.Model, o GPUOptions) (device.Card, error) {
+// OpenCard returns nil for a model on the CPU.
+func (o GPUOptions) OpenCard(m *model.Model) (device.Card, error) {
 	switch {
 	case o.Open == nil:
 		return nil, nil
-	case m.Experts == 0 && (cmp.Or(o.Backend, moe.Auto) != moe.Auto || o.MaxFetch != nil || o.sizesSlots()):
+	case m.Experts == 0 && (cmp.Or(o.Backend, moe.Auto) != moe.Auto || o.MaxFetch != nil || o.SetsSlots()):
 		return nil, errors.New("the model has no experts, so --moe-backend, --hybrid-max-fetch and --vram-experts do not apply")
 	}
 	return o.Open()
 }
 
-// moveToGPU puts the weights, their activations and KV in a room of their own, and leaves in RAM what the back end needs there.
-func (b *Budget) moveToGPU(m *model.Model, config Config, card device.Card, ram *room) (vram *room, err error) {
-	o := config.GPU
+// moveToGPU puts the weights, their activations and KV in VRAM, and leaves in RAM what the back end needs there.
+func (b *Budget) moveToGPU(m *model.Model, s Settings, card device.Card, ram *space) (vram *space, err error) {
+	o := s.GPU
 	b.GPU.Name = card.Name()
 	if b.GPU.FreeBytes, err = card.FreeBytes(); err != nil {
 		return nil, err
 	}
 	b.GPU.TotalBytes = int64(cmp.Or(o.VRAMRatio, DefaultVRAMRatio) * float64(b.GPU.FreeBytes))
-	vram = &room{total: b.GPU.TotalBytes, fixed: b.WeightBytes, kv: ram.kv, scratch: func(c model.Capacity) int64 {
+	vram = &space{total: b.GPU.TotalBytes, fixed: b.WeightBytes, kv: ram.kv, scratch: func(c model.Capacity) int64 {
 		return m.ScratchBytes(c) + card.Needs(m.Limits(c)).Scratch
 	}}
 	needs := card.Needs(m.Limits(model.Capacity{PrefillRows: 1, DecodeRows: 1}))
-	vram.fixed += slackBytes(m, needs)
+	vram.fixed += SlackBytes(m, needs)
 	ram.fixed, ram.kv = ram.fixed-b.WeightBytes+needs.RAM, 0
 	if ram.experts.All > 0 {
 		b.GPU.Backend = cmp.Or(o.Backend, moe.Auto)
@@ -105,40 +106,40 @@ func (b *Budget) moveToGPU(m *model.Model, config Config, card device.Card, ram 
 		}
 		vram.experts = m.ExpertShape.Sizes(wanted)
 	}
-	if b.GPU.hasHost() {
+	if b.GPU.HasHost() {
 		ram.fixed += m.ExpertBiasBytes()
 	}
 	ram.scratch = func(c model.Capacity) int64 {
-		if !b.GPU.hasHost() {
+		if !b.GPU.HasHost() {
 			return 0
 		}
-		c = b.GPU.hostCapacity(c)
+		c = b.GPU.HostCapacity(c)
 		onDevice, _ := moe.HostBytes(m.ExpertShape, c.Rows(), m.Hidden)
-		return onDevice + cpu.ScratchBytes(m.Limits(c), config.Threads)
+		return onDevice + cpu.ScratchBytes(m.Limits(c), s.Threads)
 	}
 	ram.heap = func(c model.Capacity) int64 {
-		if !b.GPU.hasHost() {
+		if !b.GPU.HasHost() {
 			return hopBytes(m, c)
 		}
-		_, onHeap := moe.HostBytes(m.ExpertShape, b.GPU.hostCapacity(c).Rows(), m.Hidden)
+		_, onHeap := moe.HostBytes(m.ExpertShape, b.GPU.HostCapacity(c).Rows(), m.Hidden)
 		return hopBytes(m, c) + onHeap
 	}
 	return vram, nil
 }
 
-// slackBytes is the VRAM that may lie unused in the last slab of each size of page.
-func slackBytes(m *model.Model, needs device.Needs) int64 {
+// SlackBytes is the VRAM that may lie unused in the last slab of each size of page.
+func SlackBytes(m *model.Model, needs device.Needs) int64 {
 	if m.StateBytes() > 0 {
 		return 2 * needs.Slab
 	}
 	return needs.Slab
 }
 
-// hasHost tells whether the CPU computes experts.
-func (g GPUBudget) hasHost() bool { return g.Backend != "" && g.Backend != moe.Offload }
+// HasHost tells whether the CPU computes experts.
+func (g GPUBudget) HasHost() bool { return g.Backend != "" && g.Backend != moe.Offload }
 
-// hostCapacity returns the batches whose experts the CPU computes.
-func (g GPUBudget) hostCapacity(c model.Capacity) model.Capacity {
+// HostCapacity returns the batches whose experts the CPU computes.
+func (g GPUBudget) HostCapacity(c model.Capacity) model.Capacity {
 	if g.Backend != moe.CPU {
 		c.PrefillRows = 0
 	}
@@ -146,10 +147,10 @@ func (g GPUBudget) hostCapacity(c model.Capacity) model.Capacity {
 }
 
 // shareWithGPU sizes the two tiers of experts. The one in RAM is pinned, so it keeps its size.
-func (b *Budget) shareWithGPU(ram, vram *room, contextBytes int64) {
+func (b *Budget) shareWithGPU(ram, vram *space, contextBytes int64) {
 	b.GPU.CacheBytes = vram.cacheBytes(b.Capacity)
 	if all := vram.experts.All; all > 0 && b.GPU.CacheBytes == all && all+contextBytes <= b.SharedBytes {
-		ram.experts.Wanted = cmp.Or(ram.experts.Wanted, max(ram.experts.Floor, all/stagingShare))
+		ram.experts.Wanted = cmp.Or(ram.experts.Wanted, max(ram.experts.Floor, all/stagingDivisor))
 	}
 	b.CacheBytes = ram.cacheBytes(b.Capacity)
 }

@@ -1,4 +1,6 @@
-package engine
+// Package planner divides a memory budget among weights, scratch, KV, the prefix cache and the expert cache. It only
+// calculates, and allocates none of that.
+package planner
 
 import (
 	"cmp"
@@ -20,18 +22,31 @@ const (
 	// programBytes is the binary's own pages, and the kernel's tables for the process.
 	programBytes = 24 << 20
 
-	// leastContext is the shortest context worth starting for.
+	// leastContext is the shortest context with which an engine starts.
 	leastContext = 256
 	// Chunks of this size already fill the kernels. Larger ones pay only when each must read the experts.
 	residentChunk, offloadChunk, leastChunk = 512, 2048, 32
-	// Activations may take one part in scratchShare of the budget.
-	scratchShare = 12
-	// Unless the user sizes it, the prefix cache may keep one part in prefixShare of the budget idle, and
-	// take one part in prefixFloorShare of what KV and experts share from the experts.
-	prefixShare, prefixFloorShare = 4, 10
-	// maxIdlePages bounds the prefix cache's index, and the search for a page to evict.
-	maxIdlePages = 16384
+	defaultMaxBatch                         = 32
+	// Activations may take a twelfth of the budget.
+	scratchDivisor = 12
+	// Unless the user sizes it, the prefix cache may keep a quarter of the budget idle, and take from the experts
+	// a tenth of what they share with KV.
+	prefixDivisor, prefixFloorDivisor = 4, 10
+	// MaxIdlePages bounds the prefix cache's index, and the search for a page to evict.
+	MaxIdlePages = 16384
+	// WaitingChunks is how many full chunks may wait for a part of a split model. As many copies may be on their way.
+	WaitingChunks = 3
 )
+
+// Settings are those of engine.Config that bear on memory. Only Threads and KV must be set.
+type Settings struct {
+	Threads, MaxBatch, Context, PrefillChunk int
+	MemoryBytes, PrefixBytes                 int64
+	IsPrefixOff                              bool
+	Experts                                  experts.Options
+	GPU                                      GPUOptions
+	KV                                       kv.Sizes
+}
 
 // Budget divides the process's memory. KV and the expert cache share what the rest leaves. On a GPU,
 // the weights, the scratch and what is shared are in VRAM, and the expert cache in RAM keeps its size.
@@ -65,101 +80,102 @@ type TooLittleMemoryError struct {
 }
 
 func (e *TooLittleMemoryError) Error() string {
-	return fmt.Sprintf("the memory budget of %s (from %s) is too small: this model needs --memory %dMiB or more for a context of %d tokens",
-		memory.FormatSize(e.TotalBytes), e.Source, (e.LeastBytes+1<<20-1)>>20, e.Context)
+	return fmt.Sprintf("the memory budget of %s (from %s) is too small: this model needs --memory %dMiB or more "+
+		"for a context of %d tokens", memory.FormatSize(e.TotalBytes), e.Source, (e.LeastBytes+1<<20-1)>>20, e.Context)
 }
 
-// safeShare leaves some of what is available unused. A cgroup's limit is the process's own, while a
+// usableBytes leaves some of what is available unused. A cgroup's limit is the process's own, while a
 // machine's memory is wanted by other programs too.
-func safeShare(available int64, source string) int64 {
+func usableBytes(available int64, source string) int64 {
 	if source == "cgroup" {
 		return available - available/50
 	}
 	return available - available/8
 }
 
-// room is one memory, RAM or VRAM, and what must fit in it.
-type room struct {
+// space is one memory, RAM or VRAM, and what must fit in it.
+type space struct {
 	total, fixed  int64
-	kv            int64 // for the shortest context worth starting for
+	kv            int64 // for the shortest context that will do
 	experts       experts.Sizes
 	scratch, heap func(model.Capacity) int64 // what grows with the batches, off and on the Go heap; heap may be nil
 }
 
-func (r *room) batchBytes(c model.Capacity) int64 {
+func (r *space) batchBytes(c model.Capacity) int64 {
 	if r.heap == nil {
 		return r.scratch(c)
 	}
 	return r.scratch(c) + r.heap(c)
 }
 
-func (r *room) leastExpertBytes() int64 { return max(r.experts.Floor, r.experts.Wanted) }
+func (r *space) leastExpertBytes() int64 { return max(r.experts.Floor, r.experts.Wanted) }
 
-func (r *room) leastBytes(c model.Capacity) int64 {
+func (r *space) leastBytes(c model.Capacity) int64 {
 	return r.fixed + r.batchBytes(c) + r.kv + r.leastExpertBytes()
 }
 
 // sharedBytes is what is left for KV and experts.
-func (r *room) sharedBytes(c model.Capacity) int64 { return r.total - r.fixed - r.batchBytes(c) }
+func (r *space) sharedBytes(c model.Capacity) int64 { return r.total - r.fixed - r.batchBytes(c) }
 
-func (r *room) cacheBytes(c model.Capacity) int64 {
+func (r *space) cacheBytes(c model.Capacity) int64 {
 	return min(cmp.Or(r.experts.Wanted, r.experts.All), r.sharedBytes(c))
 }
 
-func (r *room) holdsAllExperts() bool {
+func (r *space) holdsAllExperts() bool {
 	return r.experts.All <= cmp.Or(r.experts.Wanted, r.total-r.fixed)
 }
 
-// planBudget takes a card for a model on a GPU.
-func planBudget(m *model.Model, kvSizes kv.Sizes, config Config, card device.Card) (Budget, error) {
-	if config.Context < 0 || config.Context > m.Context {
-		return Budget{}, fmt.Errorf("--context is %d; it must be from 1 to this model's %d, or 0 for automatic", config.Context, m.Context)
+// Plan divides the memory. card is nil for a model on the CPU.
+func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
+	if s.Context < 0 || s.Context > m.Context {
+		return Budget{}, fmt.Errorf("--context is %d; it must be from 1 to this model's %d, or 0 for automatic",
+			s.Context, m.Context)
 	}
-	b := Budget{TotalBytes: config.MemoryBytes, Source: "--memory", WeightBytes: m.WeightBytes()}
+	b := Budget{TotalBytes: s.MemoryBytes, Source: "--memory", WeightBytes: m.WeightBytes()}
 	var err error
 	if b.TotalBytes == 0 {
 		if b.TotalBytes, b.Source, err = memory.Available(); err != nil {
 			return Budget{}, fmt.Errorf("cannot tell how much memory is free, so set --memory: %w", err)
 		}
-		b.TotalBytes = safeShare(b.TotalBytes, b.Source)
+		b.TotalBytes = usableBytes(b.TotalBytes, b.Source)
 	}
 	b.RequestBytes = memory.Allowance(b.TotalBytes)
 	b.HeapBytes = baseHeapBytes + heapBytesPerToken*int64(m.Vocab) + memory.HeapForAllowance(b.RequestBytes)
-	pageBytes := kvSizes.UnitBytes()
-	kvBytes := func(context int) int64 { return int64(kv.PagesFor(context)+kvSizes.StatePages) * pageBytes }
-	neededContext := cmp.Or(config.Context, min(m.Context, leastContext))
-	ram := &room{
-		total: b.TotalBytes, kv: kvBytes(neededContext), experts: m.ExpertShape.Sizes(config.Experts),
-		scratch: func(c model.Capacity) int64 { return m.ScratchBytes(c) + cpu.ScratchBytes(m.Limits(c), config.Threads) },
+	pageBytes := s.KV.UnitBytes()
+	kvBytes := func(context int) int64 { return int64(kv.PagesFor(context)+s.KV.StatePages) * pageBytes }
+	neededContext := cmp.Or(s.Context, min(m.Context, leastContext))
+	ram := &space{
+		total: b.TotalBytes, kv: kvBytes(neededContext), experts: m.ExpertShape.Sizes(s.Experts),
+		scratch: func(c model.Capacity) int64 { return m.ScratchBytes(c) + cpu.ScratchBytes(m.Limits(c), s.Threads) },
 		heap:    func(c model.Capacity) int64 { return hopBytes(m, c) },
 	}
 	ram.fixed = b.WeightBytes + b.HeapBytes + programBytes + ram.experts.Overhead
-	device := ram
+	compute := ram
 	if card != nil {
-		if device, err = b.moveToGPU(m, config, card, ram); err != nil {
+		if compute, err = b.moveToGPU(m, s, card, ram); err != nil {
 			return Budget{}, err
 		}
 	}
 
-	b.fitBatches(config, device, ram)
-	b.ScratchBytes = device.batchBytes(b.Capacity)
-	if card != nil && device.leastBytes(b.Capacity) > device.total {
-		beside := device.fixed - b.WeightBytes + b.ScratchBytes
-		return Budget{}, &TooLittleVRAMError{b.GPU, b.WeightBytes, beside, device.kv, device.leastExpertBytes(), neededContext}
+	b.fitBatches(s, compute, ram)
+	b.ScratchBytes = compute.batchBytes(b.Capacity)
+	if card != nil && compute.leastBytes(b.Capacity) > compute.total {
+		beside := compute.fixed - b.WeightBytes + b.ScratchBytes
+		return Budget{}, &TooLittleVRAMError{b.GPU, b.WeightBytes, beside, compute.kv, compute.leastExpertBytes(), neededContext}
 	}
 	if least := ram.leastBytes(b.Capacity); least > ram.total {
 		return Budget{}, &TooLittleMemoryError{b.TotalBytes, withOwnAllowance(least, b.RequestBytes), b.Source, neededContext}
 	}
-	b.SharedBytes = device.sharedBytes(b.Capacity)
-	pages := (b.SharedBytes - device.experts.Floor) / pageBytes
+	b.SharedBytes = compute.sharedBytes(b.Capacity)
+	pages := (b.SharedBytes - compute.experts.Floor) / pageBytes
 	b.KVLimitBytes = pages * pageBytes
-	b.Context = int(min(int64(cmp.Or(config.Context, m.Context)), (pages-int64(kvSizes.StatePages))*kv.PagePositions))
+	b.Context = int(min(int64(cmp.Or(s.Context, m.Context)), (pages-int64(s.KV.StatePages))*kv.PagePositions))
 	b.ExpertBytes, b.CacheBytes = ram.experts.All, ram.cacheBytes(b.Capacity)
 	if card != nil {
-		b.shareWithGPU(ram, device, kvBytes(b.Context))
+		b.shareWithGPU(ram, compute, kvBytes(b.Context))
 	}
 	b.HeapBytes += ram.heap(b.Capacity)
-	b.fitPrefixCache(config, device.total, pageBytes)
+	b.fitPrefixCache(s, compute.total, pageBytes)
 	return b, nil
 }
 
@@ -172,42 +188,42 @@ func withOwnAllowance(totalBytes, requestBytes int64) int64 {
 	return totalBytes
 }
 
-// sharingBytes is the size of the experts' tier that shares its memory with KV, while KV leaves it room.
-func (b *Budget) sharingBytes() int64 {
+// SharedCacheBytes is the size of the experts' tier that shares its memory with KV, while KV leaves it room.
+func (b *Budget) SharedCacheBytes() int64 {
 	if b.GPU.TotalBytes > 0 {
 		return b.GPU.CacheBytes
 	}
 	return b.CacheBytes
 }
 
-func (b *Budget) fitPrefixCache(config Config, totalBytes, pageBytes int64) {
+func (b *Budget) fitPrefixCache(s Settings, totalBytes, pageBytes int64) {
 	// Lossy KV depends on more than its tokens, and a trace must see every token's routing.
-	if config.Prefix.IsOff || len(config.Experts.Lossy()) > 0 || config.Experts.Trace != "" {
+	if s.IsPrefixOff || len(s.Experts.Lossy()) > 0 || s.Experts.Trace != "" {
 		return
 	}
-	bounded := func(bytes int64) int64 { return min(max(bytes, pageBytes), b.KVLimitBytes, maxIdlePages*pageBytes) }
-	if config.Prefix.IdleBytes > 0 {
-		b.PrefixBytes = bounded(config.Prefix.IdleBytes)
+	bounded := func(bytes int64) int64 { return min(max(bytes, pageBytes), b.KVLimitBytes, MaxIdlePages*pageBytes) }
+	if s.PrefixBytes > 0 {
+		b.PrefixBytes = bounded(s.PrefixBytes)
 		b.PrefixRoomBytes, b.PrefixFloorBytes = b.KVLimitBytes, b.PrefixBytes
 		return
 	}
-	b.PrefixRoomBytes, b.PrefixFloorBytes = b.SharedBytes-b.sharingBytes(), bounded(b.SharedBytes/prefixFloorShare)
-	b.PrefixBytes = bounded(max(b.PrefixFloorBytes, min(totalBytes/prefixShare, b.PrefixRoomBytes)))
+	b.PrefixRoomBytes, b.PrefixFloorBytes = b.SharedBytes-b.SharedCacheBytes(), bounded(b.SharedBytes/prefixFloorDivisor)
+	b.PrefixBytes = bounded(max(b.PrefixFloorBytes, min(totalBytes/prefixDivisor, b.PrefixRoomBytes)))
 }
 
-// fitBatches halves the batches that the user left open until their activations fit in both rooms, which may be one.
-func (b *Budget) fitBatches(config Config, device, ram *room) {
+// fitBatches halves the batches that the user left open until their activations fit in both spaces, which may be one.
+func (b *Budget) fitBatches(s Settings, compute, ram *space) {
 	chunk := residentChunk
-	if !device.holdsAllExperts() || device.experts.All == 0 && !ram.holdsAllExperts() {
+	if !compute.holdsAllExperts() || compute.experts.All == 0 && !ram.holdsAllExperts() {
 		chunk = offloadChunk
 	}
-	fits := func(r *room) bool {
-		return r.batchBytes(b.Capacity) <= r.total/scratchShare && r.leastBytes(b.Capacity) <= r.total
+	fits := func(r *space) bool {
+		return r.batchBytes(b.Capacity) <= r.total/scratchDivisor && r.leastBytes(b.Capacity) <= r.total
 	}
 	for ; ; chunk /= 2 {
-		b.PrefillRows = cmp.Or(config.PrefillChunk, chunk)
-		b.DecodeRows = cmp.Or(config.MaxBatch, min(defaultMaxBatch, chunk/4))
-		if fits(device) && fits(ram) || chunk == leastChunk {
+		b.PrefillRows = cmp.Or(s.PrefillChunk, chunk)
+		b.DecodeRows = cmp.Or(s.MaxBatch, min(defaultMaxBatch, chunk/4))
+		if fits(compute) && fits(ram) || chunk == leastChunk {
 			return
 		}
 	}
@@ -218,10 +234,11 @@ func hopBytes(m *model.Model, c model.Capacity) int64 {
 	if !m.IsSplit() {
 		return 0
 	}
-	return 2 * waitingChunks * int64(c.PrefillRows+c.DecodeRows) * 4 * int64(m.Hidden)
+	return 2 * WaitingChunks * int64(c.PrefillRows+c.DecodeRows) * 4 * int64(m.Hidden)
 }
 
-func (b Budget) logAttrs() []any {
+// LogAttrs describes the budget for a log.
+func (b Budget) LogAttrs() []any {
 	attrs := []any{
 		"memory", memory.FormatSize(b.TotalBytes), "memory_from", b.Source, "weights", memory.FormatSize(b.WeightBytes),
 		"context", b.Context, "max_batch", b.DecodeRows, "prefill_chunk", b.PrefillRows,

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"hash/crc32"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
 )
@@ -22,7 +24,7 @@ import (
 // testRing is the parts of one model in this process, the leader first.
 type testRing struct {
 	engines []*Engine
-	links   []*Link
+	links   []*ring.Link
 	hop     func(from int, message []byte) // sees each message before it is delivered
 	stop    func()
 }
@@ -46,7 +48,7 @@ func openRing(t testing.TB, path string, configs ...Config) *testRing {
 }
 
 func (r *testRing) join(t testing.TB) {
-	var parts []PartInfo
+	var parts []ring.PartInfo
 	for _, e := range r.engines {
 		parts = append(parts, e.Part())
 	}
@@ -90,7 +92,7 @@ func (r *testRing) wantMirrored(t *testing.T) {
 	used := func(e *Engine) int {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		return e.pool.Used()
+		return e.pager.Pool.Used()
 	}
 	for _, e := range r.engines[1:] {
 		for deadline := time.Now().Add(10 * time.Second); used(e) != used(r.engines[0]) || e.Snapshot().Sequences > 0 || e.Snapshot().KVBytes > 0; time.Sleep(time.Millisecond) {
@@ -152,7 +154,7 @@ func testSplits(t *testing.T, path string) {
 	}
 	for _, configs := range splits {
 		r := openRing(t, path, configs...)
-		r.hop = func(_ int, message []byte) { // uneven hops let orders meet passes at every stage
+		r.hop = func(_ int, message []byte) { // uneven hops let commands meet passes at every stage
 			if crc32.ChecksumIEEE(message)%4 == 0 {
 				time.Sleep(200 * time.Microsecond)
 			}
@@ -161,6 +163,8 @@ func testSplits(t *testing.T, path string) {
 		r.wantMirrored(t)
 	}
 }
+
+func hasPass(message []byte) bool { return bytes.Contains(message, []byte(`"Pass":`)) }
 
 func twoParts(t testing.TB, config Config) *testRing {
 	return openRing(t, testmodel.GGUF(t, "moe", "q8_0"), withLayers(t, config, "0"), withLayers(t, config, "1-2"))
@@ -191,17 +195,18 @@ func TestChunksOverlapAndEachIsSharedWhenItIsBack(t *testing.T) {
 	e, prompt := r.engines[0], randomTokens(1, 2*kv.PagePositions)
 	var passes [2]int // by hop
 	r.hop = func(from int, data []byte) {
-		if m, _ := decodeMessage(data); m.Pass == nil {
+		if !hasPass(data) {
 			return
 		}
-		switch passes[from]++; {
+		passes[from]++
+		switch {
 		case from == 0 && passes[from] == 2:
 			close(second)
 		case from == 1 && passes[from] == 1:
 			<-second
 		case from == 1:
 			eventually(t, "the first chunk is not in the prefix cache", e, func() bool {
-				return e.prefixes.Match(e.sequences[0].root, prompt) == kv.PagePositions
+				return e.pager.Prefixes.Match(e.sequences[0].entry.Root, prompt) == kv.PagePositions
 			})
 		}
 	}
@@ -212,7 +217,7 @@ func TestAFollowersLayersCountAsProgress(t *testing.T) {
 	r := twoParts(t, Config{})
 	e := r.engines[0]
 	r.hop = func(from int, data []byte) {
-		if m, _ := decodeMessage(data); from == 1 && m.Pass != nil {
+		if from == 1 && hasPass(data) {
 			eventually(t, "the leader knows only of its own layer", e, func() bool { return e.sequences[0].Progress() == 2 })
 		}
 	}
@@ -245,7 +250,7 @@ func TestBrokenRingFailsItsCallsAndCanBeJoinedAgain(t *testing.T) {
 	s, stop := e.NewSequence(), r.stop
 	_, err := s.Extend(t.Context(), randomTokens(1, 100), func([]float32) (int32, bool) { go stop(); return 1, true })
 	stop()
-	if _, again := s.Extend(t.Context(), []int32{1}, nil); !errors.Is(err, ErrRingBroken) || !errors.Is(again, ErrRingBroken) {
+	if _, again := s.Extend(t.Context(), []int32{1}, nil); !errors.Is(err, ring.ErrBroken) || !errors.Is(again, ring.ErrBroken) {
 		t.Errorf("the calls give %v and %v", err, again)
 	}
 	s.Release()
@@ -269,7 +274,7 @@ func TestSplitModelRefusesWithTheReason(t *testing.T) {
 		_, err := Open(t.Context(), file, withLayers(t, config, layers))
 		return err
 	}
-	_, gap := r.engines[1].Join([]PartInfo{r.engines[1].Part(), r.engines[0].Part()}, nil)
+	_, gap := r.engines[1].Join([]ring.PartInfo{r.engines[1].Part(), r.engines[0].Part()}, nil)
 	for want, err := range map[string]error{
 		"each part keeps its own KV":  s.Pin(t.Context()),
 		"stays in its parts":          s.Export(t.Context(), io.Discard, 1),
@@ -295,20 +300,24 @@ func FuzzDeliver(f *testing.F) {
 	}
 	generateAlone(f, r.engines[0], []int32{1, 2}, 2)
 	r.stop()
-	parts := []PartInfo{r.engines[0].Part(), r.engines[1].Part()}
+	parts := []ring.PartInfo{r.engines[0].Part(), r.engines[1].Part()}
+	var rigs []*rig
+	for _, layers := range []string{"0", "1-2"} {
+		rigs = append(rigs, newRig(f, testmodel.GGUF(f, "moe", "q8_0"), withLayers(f, Config{}, layers)))
+	}
 	f.Fuzz(func(t *testing.T, message []byte) {
-		for _, e := range r.engines {
+		for _, e := range rigs {
 			link, err := e.Join(parts, func([]byte) {})
 			if err != nil {
 				t.Fatal(err)
 			}
 			_ = link.Deliver(message, metrics.Edge{})
-			for isBusy := true; isBusy; {
-				e.mu.Lock()
-				isBusy = link.err == nil && (len(link.inbox) > 0 || e.follower != nil && len(e.follower.guests()) > 0)
-				e.mu.Unlock()
+			e.mu.Lock()
+			for e.runRound() {
 			}
-			link.Close(io.EOF)
+			link.Fail(io.EOF)
+			e.sweep()
+			e.mu.Unlock()
 			if s := e.Snapshot(); s.KVBytes != 0 {
 				t.Errorf("%d bytes of KV are left", s.KVBytes)
 			}

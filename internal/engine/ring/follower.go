@@ -1,0 +1,294 @@
+package ring
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/hardware"
+	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/paging"
+	"github.com/sluice/sluice/internal/engine/planner"
+)
+
+// Follower computes its layers for the passes that arrive, and applies the leader's commands to its pages.
+type Follower struct {
+	link     *Link
+	model    *model.Model
+	hardware *hardware.Hardware
+	pager    *paging.Pager // its lock also guards jobs and idlePages
+
+	pages, states   map[uint64]device.Page
+	jobs            map[uint64]*experts.Job // by sequence; nil for a dense model
+	idlePages       int                     // as the leader last said
+	prefill, decode lane                    // express passes go with decode steps
+	hidden          []float32               // scratch
+}
+
+// lane is the passes of one kind, in the order of their arrival. The first may have begun.
+type lane struct {
+	pass    *model.Pass
+	maxRows int
+	pending []*pendingPass
+}
+
+type pendingPass struct {
+	*Message
+	segments []model.Segment
+	dropped  []int // before it began
+	hasBegun bool
+	cost     cost
+}
+
+// NewFollower returns a follower that computes with the two passes, whose sizes are those of h's budget.
+func NewFollower(l *Link, m *model.Model, h *hardware.Hardware, pager *paging.Pager, prefill, decode *model.Pass) *Follower {
+	return &Follower{
+		link: l, model: m, hardware: h, pager: pager,
+		pages: map[uint64]device.Page{}, states: map[uint64]device.Page{}, jobs: map[uint64]*experts.Job{},
+		prefill: lane{pass: prefill, maxRows: h.Budget.PrefillRows}, decode: lane{pass: decode, maxRows: h.Budget.UnbrokenRows()},
+	}
+}
+
+func (f *Follower) isLast() bool { return f.link.position == len(f.link.parts)-1 }
+
+// Held returns the leader's idle pages and sequences, as far as they have come here. The caller holds the pager's lock.
+func (f *Follower) Held() (idlePages, sequences int) {
+	return min(f.idlePages, f.pager.Pool.Used()), len(f.jobs)
+}
+
+// Run takes one turn as the leader's loop does: a decode pass, and then layers of a chunk for as long. It reports
+// whether there was any. The caller does not hold the pager's lock.
+func (f *Follower) Run() bool {
+	f.link.Receive(f.handle)
+	if f.link.Err() != nil || len(f.decode.pending)+len(f.prefill.pending) == 0 {
+		return false
+	}
+	start := time.Now()
+	for f.step(&f.decode) {
+	}
+	turn, start := time.Since(start), time.Now()
+	for f.step(&f.prefill) && time.Since(start) < turn {
+	}
+	return true
+}
+
+func (f *Follower) handle(m *Message) error {
+	if err := f.accept(m); err != nil {
+		return err
+	}
+	if m.IsProgress {
+		f.link.Send(Header{IsProgress: true}, nil)
+	}
+	if len(m.Commands) > 0 && !f.isLast() {
+		f.link.Send(Header{Commands: m.Commands}, nil)
+	}
+	return nil
+}
+
+// accept applies a message's commands, and queues its pass.
+func (f *Follower) accept(m *Message) error {
+	f.pager.Lock()
+	defer f.pager.Unlock()
+	for _, c := range m.Commands {
+		if err := f.apply(c); err != nil {
+			return err
+		}
+	}
+	if m.Pass == nil {
+		return nil
+	}
+	l := &f.decode
+	if m.Pass.IsChunk {
+		l = &f.prefill
+	}
+	p, rows := &pendingPass{Message: m}, 0
+	for _, s := range m.Pass.Segments {
+		own, err := f.resolve(s, m.Pass.IsDecode)
+		if err != nil {
+			return err
+		}
+		p.segments, rows = append(p.segments, own), rows+len(s.Tokens)
+	}
+	if rows > l.maxRows || len(l.pending) >= len(f.link.parts) || m.Pass.Error == "" && len(m.hidden) != 4*rows*f.model.Hidden {
+		return errors.New("a pass is too large for this part, or lacks its hidden states")
+	}
+	l.pending = append(l.pending, p)
+	return nil
+}
+
+func (f *Follower) apply(c command) error {
+	pool, page, state := &f.pager.Pool, f.pages[c.Target], f.states[c.Target]
+	isNew := page == nil && state == nil && c.Target != 0
+	switch {
+	case c.Kind == newPage && isNew && pool.Free() > 0:
+		pages, err := f.pager.Grow(nil, 1)
+		if err != nil {
+			return err
+		}
+		f.pages[c.Target] = pages[0]
+	case c.Kind == newState && isNew && f.pager.HasState() && pool.Free() >= pool.StatePages:
+		state, err := f.pager.NewState()
+		if err != nil {
+			return err
+		}
+		f.states[c.Target] = state
+	case c.Kind == freePage && page != nil && !f.isInUse(page):
+		pool.Release([]device.Page{page})
+		delete(f.pages, c.Target)
+	case c.Kind == freePage && state != nil && !f.isInUse(state):
+		pool.ReleaseState(state)
+		delete(f.states, c.Target)
+	case c.Kind == copyPositions && page != nil && f.pages[c.Source] != nil && c.Positions >= 0 && c.Positions <= kv.PagePositions:
+		f.model.CopyPositions(page, f.pages[c.Source], c.Positions)
+	case c.Kind == copyState && state != nil && f.states[c.Source] != nil:
+		state.CopyFrom(f.states[c.Source])
+	case c.Kind == dropSequence:
+		f.drop(c.Target)
+	case c.Kind == endSequence:
+		f.end(c.Target)
+	case c.Kind == setIdlePages:
+		f.idlePages = int(min(c.Target, planner.MaxIdlePages))
+	default:
+		return fmt.Errorf("the leader's command %+v does not fit this part's pages", c)
+	}
+	return nil
+}
+
+func (f *Follower) isInUse(page device.Page) bool {
+	return slices.ContainsFunc(slices.Concat(f.prefill.pending, f.decode.pending), func(p *pendingPass) bool {
+		return slices.ContainsFunc(p.segments, func(s model.Segment) bool {
+			return s.State == page || s.Saved == page || slices.Contains(s.Pages, page)
+		})
+	})
+}
+
+// resolve puts this part's pages in the place of their numbers.
+func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
+	rows := len(s.Tokens)
+	if s.Sequence == 0 && rows == 0 {
+		return model.Segment{}, nil
+	}
+	own := model.Segment{
+		Tokens: s.Tokens, Position: s.Position, Logits: s.Logits, IsDecode: isDecode,
+		State: f.states[s.State], Saved: f.states[s.Saved], SaveAfter: s.SaveAfter,
+	}
+	for _, number := range s.Pages {
+		own.Pages = append(own.Pages, f.pages[number])
+	}
+	if rows == 0 || s.Position < 0 || s.Position > len(s.Pages)*kv.PagePositions-rows || slices.Contains(own.Pages, nil) ||
+		s.Logits < 0 || s.Logits > rows || (own.State != nil) != f.pager.HasState() ||
+		(own.Saved != nil) != (s.Saved != 0) || own.Saved != nil && (s.SaveAfter < 1 || s.SaveAfter > rows) {
+		return own, errors.New("a pass does not fit this part's pages")
+	}
+	if _, isKnown := f.jobs[s.Sequence]; !isKnown {
+		f.jobs[s.Sequence] = f.hardware.NewJob()
+	}
+	own.Job = f.jobs[s.Sequence]
+	return own, nil
+}
+
+func (f *Follower) drop(sequence uint64) {
+	for _, l := range []*lane{&f.prefill, &f.decode} {
+		for _, p := range l.pending {
+			for i, s := range p.Pass.Segments {
+				if s.Sequence != sequence || len(s.Tokens) == 0 {
+					continue
+				}
+				if p.hasBegun {
+					l.pass.Drop(i)
+				} else {
+					p.dropped = append(p.dropped, i)
+				}
+				// The tokens stay, so that the rows of the hidden states can still be told apart.
+				p.Pass.Segments[i], p.segments[i] = segment{}, model.Segment{Tokens: s.Tokens}
+			}
+		}
+	}
+}
+
+func (f *Follower) end(sequence uint64) {
+	f.drop(sequence)
+	if job := f.jobs[sequence]; job != nil {
+		job.Close()
+	}
+	delete(f.jobs, sequence)
+}
+
+// step computes a layer of a lane's first pass, and reports whether that pass has more.
+func (f *Follower) step(l *lane) (hasMore bool) {
+	if len(l.pending) == 0 {
+		return false
+	}
+	p, start := l.pending[0], time.Now()
+	if p.Pass.Error == "" {
+		waited, err := f.compute(p, l.pass)
+		p.cost.Compute += time.Since(start) - waited
+		p.cost.ExpertWait += waited
+		if err != nil && f.hardware.Err() != nil {
+			f.link.Fail(err) // the part has failed and not the pass, so its jobs go on in the next ring
+			return false
+		}
+		if err != nil {
+			p.Pass.Error = fmt.Sprintf("layers %s: %v", f.model.Range, err)
+		}
+	}
+	if p.Pass.Error == "" && !l.pass.IsDone() {
+		if !p.Pass.IsDecode {
+			f.link.Send(Header{IsProgress: true}, nil)
+		}
+		return true
+	}
+	l.pending = slices.Delete(l.pending, 0, 1)
+	f.forward(p)
+	return false
+}
+
+func (f *Follower) compute(p *pendingPass, pass *model.Pass) (waited time.Duration, err error) {
+	if !p.hasBegun {
+		f.hidden = p.Hidden(f.hidden)
+		pass.Continue(p.segments, f.hidden)
+		for _, i := range p.dropped {
+			pass.Drop(i)
+		}
+		p.hasBegun, p.hidden = true, nil
+	}
+	waited, err = f.hardware.Step(pass, p.Pass.IsDecode)
+	if err == nil && pass.IsDone() {
+		f.hidden, err = pass.AppendHidden(f.hidden[:0])
+	}
+	return waited, err
+}
+
+func (f *Follower) forward(p *pendingPass) {
+	p.cost.Experts = make([]experts.Usage, len(p.segments))
+	for i, s := range p.segments {
+		if s.Job != nil {
+			p.cost.Experts[i] = s.Job.TakeUsage()
+		}
+		if f.isLast() { // the leader needs to know only which segments are left
+			p.Pass.Segments[i] = segment{Sequence: p.Pass.Segments[i].Sequence}
+		}
+	}
+	if p.Pass.Error != "" {
+		f.hidden = f.hidden[:0]
+	}
+	p.cost.Wait = time.Since(p.ArrivedAt) - p.cost.Compute - p.cost.ExpertWait
+	p.Pass.Costs = append(p.Pass.Costs, p.cost)
+	f.link.Send(Header{Pass: p.Pass}, f.hidden)
+}
+
+// Close frees all pages. The caller holds the pager's lock.
+func (f *Follower) Close() {
+	for sequence := range f.jobs {
+		f.end(sequence)
+	}
+	f.pager.Pool.Release(slices.Collect(maps.Values(f.pages)))
+	for _, state := range f.states {
+		f.pager.Pool.ReleaseState(state)
+	}
+}

@@ -1,0 +1,108 @@
+package ring
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/model"
+)
+
+// Leader turns what the first part does to its pages and sequences into commands for the followers. It is a paging.Mirror,
+// and the pager's lock guards it.
+type Leader struct {
+	numbers   map[device.Page]uint64
+	counter   uint64    // of pages and passes
+	commands  []command // not yet sent
+	idlePages int       // as last sent
+}
+
+// NewLeader returns a leader whose followers have no pages.
+func NewLeader() *Leader { return &Leader{numbers: map[device.Page]uint64{}} }
+
+func (l *Leader) queue(c command) { l.commands = append(l.commands, c) }
+
+// Added numbers a new page.
+func (l *Leader) Added(page device.Page, isState bool) {
+	l.counter++
+	l.numbers[page] = l.counter
+	kind := newPage
+	if isState {
+		kind = newState
+	}
+	l.queue(command{Kind: kind, Target: l.counter})
+}
+
+// Freed forgets a page's number.
+func (l *Leader) Freed(page device.Page) {
+	l.queue(command{Kind: freePage, Target: l.numbers[page]})
+	delete(l.numbers, page)
+}
+
+// Copied repeats a copy of a page's first positions.
+func (l *Leader) Copied(dst, src device.Page, positions int) {
+	l.queue(command{copyPositions, l.numbers[dst], l.numbers[src], positions})
+}
+
+// CopiedState repeats a copy of a state.
+func (l *Leader) CopiedState(dst, src device.Page) {
+	l.queue(command{copyState, l.numbers[dst], l.numbers[src], 0})
+}
+
+// Drop takes a sequence out of every pass in the ring.
+func (l *Leader) Drop(sequence uint64) { l.queue(command{Kind: dropSequence, Target: sequence}) }
+
+// End lets the followers forget a sequence.
+func (l *Leader) End(sequence uint64) { l.queue(command{Kind: endSequence, Target: sequence}) }
+
+// SetIdlePages tells the followers how many pages only the prefix cache holds, for their figures.
+func (l *Leader) SetIdlePages(pages int) {
+	if pages != l.idlePages {
+		l.idlePages = pages
+		l.queue(command{Kind: setIdlePages, Target: uint64(pages)})
+	}
+}
+
+// TakeCommands returns a header with the commands that were not yet sent.
+func (l *Leader) TakeCommands() (h Header) {
+	h.Commands, l.commands = l.commands, nil
+	return h
+}
+
+// NewPass numbers a batch and its pages. sequence gives each segment's id, or zero for one that was dropped.
+func (l *Leader) NewPass(segments []model.Segment, sequence func(segment int) uint64) *Pass {
+	l.counter++
+	p := &Pass{ID: l.counter, Segments: make([]segment, len(segments))}
+	for i, s := range segments {
+		if sequence(i) == 0 {
+			continue
+		}
+		p.Segments[i] = segment{
+			Sequence: sequence(i), Tokens: s.Tokens, Position: s.Position, Logits: s.Logits,
+			State: l.numbers[s.State], Saved: l.numbers[s.Saved], SaveAfter: s.SaveAfter,
+		}
+		for _, page := range s.Pages {
+			p.Segments[i].Pages = append(p.Segments[i].Pages, l.numbers[page])
+		}
+	}
+	return p
+}
+
+// Completes reports whether m is a whole answer, from so many parts, to the segments that were sent. It takes the logits
+// from those that a follower has dropped. sequence is as for NewPass.
+func (m *Message) Completes(sent []model.Segment, sequence func(segment int) uint64, parts, hiddenSize int) bool {
+	p, rows := m.Pass, 0
+	if len(p.Segments) != len(sent) || len(p.Hops) != parts || len(p.Costs) != parts-1 ||
+		slices.ContainsFunc(p.Costs, func(c cost) bool { return len(c.Experts) != len(sent) }) {
+		return false
+	}
+	for i, s := range p.Segments {
+		if s.Sequence == 0 && sequence(i) != 0 {
+			return false
+		}
+		if s.Sequence == 0 {
+			sent[i].Logits = 0
+		}
+		rows += sent[i].Logits
+	}
+	return p.Error != "" || len(m.hidden) == 4*rows*hiddenSize
+}

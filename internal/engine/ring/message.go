@@ -1,0 +1,116 @@
+package ring
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/metrics"
+)
+
+// Message goes between parts as the size of its header (uint32), the header as JSON, and the hidden states
+// of its pass (float32), in little-endian order. Only engines of one release form a ring.
+type Message struct {
+	Header
+	ArrivedAt time.Time
+	hidden    []byte
+}
+
+// Header is all of a message but the hidden states.
+type Header struct {
+	// Commands take effect as they arrive, and so overtake the passes that wait.
+	Commands []command `json:",omitempty"`
+	Pass     *Pass     `json:",omitempty"`
+	// IsProgress tells the leader that a follower has computed a layer of a chunk, which may have minutes to go.
+	IsProgress bool `json:",omitempty"`
+}
+
+// command repeats for the followers what the leader did to a page or a sequence. Numbers start at 1.
+type command struct {
+	Kind      commandKind
+	Target    uint64
+	Source    uint64 `json:",omitempty"`
+	Positions int    `json:",omitempty"`
+}
+
+type commandKind int
+
+const (
+	newPage commandKind = iota + 1
+	newState
+	freePage // or state
+	copyPositions
+	copyState
+	dropSequence // from every pass
+	endSequence
+	setIdlePages // Target pages are only in the prefix cache
+)
+
+// Pass is a batch on its way round the ring.
+type Pass struct {
+	ID                uint64
+	IsChunk, IsDecode bool `json:",omitempty"` // an express pass is neither
+	Segments          []segment
+	Error             string         `json:",omitempty"` // of a part; those after it only pass it on
+	Hops              []metrics.Edge `json:",omitempty"` // so far
+	Costs             []cost         `json:",omitempty"` // of the followers so far
+}
+
+// segment is a model.Segment with numbers for its pages. A dropped one is all zero.
+type segment struct {
+	Sequence         uint64
+	Tokens           []int32  `json:",omitempty"`
+	Pages            []uint64 `json:",omitempty"`
+	Position, Logits int
+	State, Saved     uint64 `json:",omitempty"`
+	SaveAfter        int    `json:",omitempty"`
+}
+
+type cost struct {
+	Compute, ExpertWait, Wait time.Duration
+	Experts                   []experts.Usage // by segment
+}
+
+func encode(h Header, hidden []float32) []byte {
+	text, err := json.Marshal(h)
+	if err != nil {
+		panic("ring: a header is not JSON: " + err.Error())
+	}
+	data := make([]byte, 0, 4+len(text)+4*len(hidden))
+	data = append(binary.LittleEndian.AppendUint32(data, uint32(len(text))), text...)
+	for _, value := range hidden {
+		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(value))
+	}
+	return data
+}
+
+// decode adds the hop by which the message came to its pass.
+func decode(data []byte, hop metrics.Edge) (*Message, error) {
+	if len(data) < 4 || int64(binary.LittleEndian.Uint32(data)) > int64(len(data)-4) {
+		return nil, errors.New("a message between parts is cut short")
+	}
+	end := 4 + int(binary.LittleEndian.Uint32(data))
+	m := &Message{hidden: data[end:]}
+	if err := json.Unmarshal(data[4:end], &m.Header); err != nil {
+		return nil, fmt.Errorf("a message between parts is damaged: %w", err)
+	}
+	m.ArrivedAt = time.Now()
+	if m.Pass != nil {
+		m.Pass.Hops = append(m.Pass.Hops, hop)
+	}
+	return m, nil
+}
+
+// Hidden returns the hidden states, in buffer if that has room.
+func (m *Message) Hidden(buffer []float32) []float32 {
+	buffer = slices.Grow(buffer[:0], len(m.hidden)/4)[:len(m.hidden)/4]
+	for i := range buffer {
+		buffer[i] = math.Float32frombits(binary.LittleEndian.Uint32(m.hidden[4*i:]))
+	}
+	return buffer
+}
