@@ -59,11 +59,13 @@ func TestSubmittersUseTheirOwnStreamsAlone(t *testing.T) {
 	}
 	check(t, overheard.Unsubscribe())
 	guess := wire.Lease{ID: wire.NewID(), Worker: worker, Pass: wire.PassDecode, Positions: 30, Edits: 1, Turn: 99}
-	if _, err := client.New(other, "").Submit(ctx, client.Job{Prompt: client.Prompt{Tokens: []int32{9}}, Lease: &guess}); !errors.Is(err, client.ErrStreamLost) {
+	forged := client.Job{Prompt: client.Prompt{Tokens: []int32{9}}}
+	forged.Lease = &guess
+	if _, err := client.New(other, "").Submit(ctx, forged); !errors.Is(err, client.ErrStreamLost) {
 		t.Errorf("a job without the secret: %v", err)
 	}
 	guess.ID = "*"
-	check(t, errors.Join(other.Publish(wire.Prefix("").Stream(guess, wire.OpClose), nil), other.Flush()))
+	check(t, errors.Join(other.Publish(wire.Prefix("").Lease(guess, wire.OpClose), nil), other.Flush()))
 	if !sameOutput(r.decode(batch, "a", 5), r.plain(prompt(30, 0), 6)) {
 		t.Error("the stream has changed")
 	}

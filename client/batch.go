@@ -13,18 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// The ways in which a stream fails, beside those of a job.
-var (
-	// ErrStreamLost says that a stream's worker is gone, or that its lease has expired. Prefill starts it afresh.
-	ErrStreamLost = wire.ErrStreamLost
-	// ErrInvalidEdit says that an edit was refused, and that the stream is as it was.
-	ErrInvalidEdit = wire.ErrInvalidEdit
-	// ErrUnknownStream says that the batch has no stream with an id.
-	ErrUnknownStream = errors.New("the batch has no such stream")
-	// ErrNotPrefilled says that a pass needs KV, and the stream has none.
-	ErrNotPrefilled = &Error{Code: "not_prefilled", Message: "the stream has no KV: prefill it first"}
-)
-
 const (
 	// maxJobs of a pass are with the pipeline at once, which is well below the limit of its queue.
 	maxJobs = 256

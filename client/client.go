@@ -17,51 +17,6 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// The types of the pipeline's messages.
-type (
-	// Job is a request. It needs a Prompt or Messages.
-	Job = wire.Job
-	// Prompt is text or token ids.
-	Prompt = wire.Prompt
-	// Message is one turn of a chat.
-	Message = wire.Message
-	// StageRef names a stage, for Job.FinalStage.
-	StageRef = wire.StageRef
-	// Delta is the next piece of a streamed answer.
-	Delta = wire.Delta
-	// Result is how a job ended.
-	Result = wire.Result
-	// ToolCall is the model's call of a tool.
-	ToolCall = wire.ToolCall
-	// ToolChoice says whether the model may or must call a tool.
-	ToolChoice = wire.ToolChoice
-	// ResponseFormat constrains an answer to JSON.
-	ResponseFormat = wire.ResponseFormat
-	// JSONSchema is the schema of a ResponseFormat.
-	JSONSchema = wire.JSONSchema
-	// Logprob is a token's log-probability.
-	Logprob = wire.Logprob
-	// Usage counts a job's tokens.
-	Usage = wire.Usage
-	// Ref stands in for the bulk of a large result.
-	Ref = wire.Ref
-	// Error is a failure with a code.
-	Error = wire.Error
-)
-
-// The ways in which a job fails, for errors.Is.
-var (
-	ErrInvalidJob      = wire.ErrInvalidJob
-	ErrContextExceeded = wire.ErrContextExceeded
-	ErrOverloaded      = wire.ErrOverloaded
-	ErrNoWorker        = wire.ErrNoWorker
-	ErrDeadline        = wire.ErrDeadline
-	ErrCancelled       = wire.ErrCancelled
-	ErrIDConflict      = wire.ErrIDConflict
-	ErrStageFailed     = wire.ErrStageFailed
-	ErrShutdown        = wire.ErrShutdown
-)
-
 // ErrNoPipeline says that NATS is there, and no orchestrator listens under the prefix.
 var ErrNoPipeline = errors.New("no orchestrator is listening")
 

@@ -37,7 +37,7 @@ func (c *Client) hold(life context.Context, held wire.Lease) *lease {
 		for {
 			select {
 			case <-ticker.C:
-				if errors.Is(c.conn.Publish(c.prefix.Stream(held, wire.OpRenew), nil), nats.ErrConnectionClosed) {
+				if errors.Is(c.conn.Publish(c.prefix.Lease(held, wire.OpRenew), nil), nats.ErrConnectionClosed) {
 					return
 				}
 			case <-life.Done():
@@ -94,7 +94,7 @@ func (l *lease) ask(ctx context.Context, op string, body []byte) ([]byte, error)
 	}
 	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	reply, err := l.client.conn.RequestWithContext(bounded, l.client.prefix.Stream(l.Lease, op), body)
+	reply, err := l.client.conn.RequestWithContext(bounded, l.client.prefix.Lease(l.Lease, op), body)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
 		return nil, ErrStreamLost.Withf("the stream has expired, or its worker is gone: prefill it again")

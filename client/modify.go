@@ -130,9 +130,10 @@ func (b *Batch) upload(ctx context.Context, s *stream, op string, positions []in
 		err = w.Flush()
 	}
 	if err == nil {
-		commit := s.lease.Lease
-		commit.Pass = wire.PassModify
-		result, err = b.client.Submit(ctx, Job{FinalStage: wire.LeaseStage, Lease: &commit})
+		commit := Job{FinalStage: wire.LeaseStage}
+		commit.Lease = new(s.lease.Lease)
+		commit.Lease.Pass = wire.PassModify
+		result, err = b.client.Submit(ctx, commit)
 	}
 	if err != nil {
 		// The edit may have been applied all the same, just as its job was given up.

@@ -44,7 +44,7 @@ func (c *Client) QueueAll(ctx context.Context, jobs []*Job, log *slog.Logger) *S
 			s.jobs[job.ID] = &queuedJob{Job: job, sent: make(chan struct{})}
 			unsent <- s.jobs[job.ID]
 		} else if first.Hash() != job.Hash() {
-			first.err = wire.IDConflict(job.ID)
+			first.err = ErrIDConflict.Withf("%s", wire.IDConflictMessage(job.ID))
 		}
 	}
 	close(unsent)

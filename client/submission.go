@@ -95,8 +95,8 @@ const lostWarning = "NATS has lost jobs that it had acknowledged; they are sent 
 func (s *Submission) Wait(ctx context.Context, id string) (Result, error) {
 	job := s.jobs[id]
 	if job == nil {
-		err := wire.ErrInvalidJob.Withf("the submission has no job with the id %q", id)
-		return wire.Failure(id, err), err
+		err := ErrInvalidJob.Withf("the submission has no job with the id %q", id)
+		return Failure(id, err), err
 	}
 	result, err := s.await(ctx, job)
 	if err == nil && result.Ref != nil {
@@ -105,7 +105,7 @@ func (s *Submission) Wait(ctx context.Context, id string) (Result, error) {
 		s.resolving.Unlock()
 	}
 	if err != nil {
-		return wire.Failure(id, codeFor(ctx, err)), err
+		return Failure(id, codeFor(ctx, err)), err
 	}
 	return result, result.Err()
 }
@@ -140,7 +140,7 @@ func (s *Submission) await(ctx context.Context, job *queuedJob) (Result, error) 
 			s.warnOnce("the queue no longer knows some jobs, as when their results have expired; they are sent again")
 			since, err = s.send(ctx, job.Job)
 		case !known.isOf(hash):
-			return Result{}, wire.IDConflict(job.ID)
+			return Result{}, ErrIDConflict.Withf("%s", wire.IDConflictMessage(job.ID))
 		case known.rerun && known.isBefore(since):
 			since, err = s.send(ctx, job.Job)
 		default:
@@ -172,7 +172,7 @@ func (a jobState) isOf(jobHash string) bool {
 	return a.status == "" && a.result.Queue.JobHash == jobHash
 }
 
-func (a jobState) isLost() bool { return errors.Is(a.result.Err(), wire.ErrJobLost) }
+func (a jobState) isLost() bool { return errors.Is(a.result.Err(), ErrJobLost) }
 
 // isBefore reports whether the result is from a try before the one with this sequence.
 func (a jobState) isBefore(sequence uint64) bool {
@@ -238,7 +238,7 @@ func (s *Submission) trySend(ctx context.Context, body []byte) (sequence uint64,
 	}
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload):
-		return 0, wire.ErrInvalidJob.Withf("the job is over the NATS server's limit of %d bytes", s.client.conn.MaxPayload())
+		return 0, ErrInvalidJob.Withf("the job is over the NATS server's limit of %d bytes", s.client.conn.MaxPayload())
 	case errors.Is(err, nats.ErrConnectionClosed):
 		return 0, err
 	case errors.Is(err, nats.ErrNoResponders):

@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	// After each quiet spell the client asks whether its job is still there.
+	// after each quiet spell the client asks whether its job is still there.
 	quietSpell = 5 * time.Second
 	// cancelTimeout bounds the farewell of a caller that has given up.
 	cancelTimeout = time.Second
 )
 
 // errLost ends the wait for a result that will not come.
-var errLost = wire.ErrShutdown.Withf("the job's orchestrator is gone, or its result was lost on the way: send the job again")
+var errLost = ErrShutdown.Withf("the job's orchestrator is gone, or its result was lost on the way: send the job again")
 
 // Submit runs a job and waits for its result. The error is the job's own, which the result has too,
 // or says why there is no result. If ctx ends, the job is cancelled.
@@ -36,7 +36,7 @@ func (c *Client) Stream(ctx context.Context, job Job, onDelta func(Delta) error)
 	}
 	result, err := c.run(ctx, job, onDelta)
 	if err != nil {
-		return wire.Result{Type: wire.TypeResult, ID: job.ID, Error: codeFor(ctx, err)}, err
+		return Result{Type: wire.TypeResult, ID: job.ID, Error: codeFor(ctx, err)}, err
 	}
 	return result, result.Err()
 }
@@ -45,13 +45,13 @@ func (c *Client) Stream(ctx context.Context, job Job, onDelta func(Delta) error)
 func codeFor(ctx context.Context, err error) *Error {
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return wire.AsError(err, ErrDeadline)
+		return AsError(err, ErrDeadline)
 	case errors.Is(err, ErrNoPipeline):
-		return wire.AsError(err, ErrNoWorker)
+		return AsError(err, ErrNoWorker)
 	case ctx.Err() != nil:
-		return wire.AsError(err, ErrCancelled)
+		return AsError(err, ErrCancelled)
 	}
-	return wire.AsError(err, ErrStageFailed)
+	return AsError(err, ErrStageFailed)
 }
 
 func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (Result, error) {
@@ -63,7 +63,7 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 		return Result{}, err
 	}
 	if len(body) > wire.MaxJobBytes {
-		return Result{}, wire.JobTooLarge(len(body))
+		return Result{}, ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(body)))
 	}
 	replies, err := c.conn.SubscribeSync(c.conn.NewInbox())
 	if err != nil {
@@ -142,7 +142,7 @@ func (c *Client) isPending(ctx context.Context, id string) bool {
 // progress is how much of the output the caller has been given.
 type progress struct {
 	deltas int
-	given  wire.Offsets
+	given  offsets
 }
 
 // deliver hands on a delta, unless one before it is missing.
@@ -151,14 +151,14 @@ func (p *progress) deliver(delta Delta, onDelta func(Delta) error) error {
 		return nil
 	}
 	p.deltas++
-	p.given = p.given.After(delta.Output())
+	p.given = p.given.after(delta.Output())
 	return onDelta(delta)
 }
 
 // deliverRest hands on, as one last delta, what the deltas so far lack of the result.
 func (p *progress) deliverRest(result Result, onDelta func(Delta) error) error {
 	whole := result.Output()
-	_, rest := whole.Cut(p.given)
+	_, rest := whole.cut(p.given)
 	if rest.IsEmpty() {
 		return nil
 	}

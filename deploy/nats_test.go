@@ -15,7 +15,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/caller"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
@@ -125,7 +124,7 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 
 	t.Run("they queue a job, and cannot overwrite its result", func(t *testing.T) {
 		const key = "$KV.sluice-results.a1"
-		job := wire.Job{ID: "a1", Prompt: wire.Prompt{Text: "x"}}
+		job := client.Job{ID: "a1", Prompt: client.Prompt{Text: "x"}}
 		if result, err := c.Queue(ctx, job); err != nil || result.Text != "one two" {
 			t.Fatalf("%+v, %v", result, err)
 		}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -125,11 +126,11 @@ func announceGPU(t *testing.T, natsURL string) (again func()) {
 		cache.Add(metrics.Experts{
 			GPU: &metrics.GPUExperts{VRAMHits: 1, VRAMMisses: 2, MissesCopied: 1, MissesOnCPU: 1, BytesCopied: 1, CopyMS: 1},
 		})
-		message, _ := json.Marshal(wire.Announcement{
-			Member: wire.Member{
-				Version: wire.Version, Replica: "gpu", Draining: true, Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache},
+		message, _ := json.Marshal(protocol.Announcement{
+			Member: protocol.Member{
+				Version: protocol.Version, Replica: "gpu", Draining: true, Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache},
 			},
-			Inbox: "gpu", Stages: []wire.StageState{{Stage: "decode"}},
+			Inbox: "gpu", Stages: []protocol.StageState{{Stage: "decode"}},
 		})
 		if err := conn.Publish(wire.Prefix("").Workers(), message); err != nil {
 			t.Fatal(err)

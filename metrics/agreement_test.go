@@ -17,7 +17,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine/experts"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/tables"
 	"github.com/sluice/sluice/orchestrator/httpapi"
@@ -25,7 +24,7 @@ import (
 )
 
 // mixedRun gives two orchestrators a failover, jobs that succeed, and failures of five kinds.
-func mixedRun(t *testing.T) (p *pipeline, fronts []front, results []wire.Result) {
+func mixedRun(t *testing.T) (p *pipeline, fronts []front, results []client.Result) {
 	p = newPipeline(t, experts.Options{CacheShare: 0.5})
 	p.decode = around(p.decode, func(ctx context.Context, task *stages.Task, inner process) error {
 		switch task.Job().ID {
@@ -41,14 +40,14 @@ func mixedRun(t *testing.T) (p *pipeline, fronts []front, results []wire.Result)
 	p.await(fronts[1].Ready)
 
 	late, invalid, long := shortJob("late"), shortJob("invalid"), shortJob("long")
-	late.TimeoutSeconds, invalid.MaxTokens, long.Prompt = new(0.02), new(-1), wire.Prompt{Tokens: make([]int32, 3000)}
-	jobs := []wire.Job{late, invalid, long, shortJob("broken")}
+	late.TimeoutSeconds, invalid.MaxTokens, long.Prompt = new(0.02), new(-1), client.Prompt{Tokens: make([]int32, 3000)}
+	jobs := []client.Job{late, invalid, long, shortJob("broken")}
 	for i := range 12 {
 		job := shortJob(fmt.Sprint("ok", i))
 		job.MaxTokens, job.Prompt.Text = new(1+i), strings.Repeat("Why? ", 1+i)
 		jobs = append(jobs, job)
 	}
-	calls := []<-chan call{p.start(t.Context(), shortJob("unwanted"), func(wire.Delta) error { return errors.New("hung up") })}
+	calls := []<-chan call{p.start(t.Context(), shortJob("unwanted"), func(client.Delta) error { return errors.New("hung up") })}
 	for i, job := range jobs {
 		calls = append(calls, fronts[i%2].start(t.Context(), job, nil))
 	}
@@ -125,7 +124,7 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 		t.Errorf("the summaries differ: %v", answers)
 	}
 
-	agree := func(label string, column int, inResults func(wire.Result) float64, inSummary, inPrometheus float64) {
+	agree := func(label string, column int, inResults func(client.Result) float64, inSummary, inPrometheus float64) {
 		t.Helper()
 		want := 0.0
 		for _, r := range results {
@@ -138,7 +137,7 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 			t.Errorf("%s: results %v, table %v, summary %v, Prometheus %v", label, want, inTable, inSummary, inPrometheus)
 		}
 	}
-	type result = wire.Result
+	type result = client.Result
 	one := func(result) float64 { return 1 }
 	agree("e2e_requests", 0, one, float64(s.Requests), scraped["request_success_total"])
 	agree("e2e_requests", 0, one, 13, scraped["e2e_request_latency_seconds_count"])
@@ -230,7 +229,7 @@ func TestStreamingCallersGetRunningSnapshots(t *testing.T) {
 	job.StreamStats, job.MaxTokens = true, new(20)
 	var before metrics.E2E
 	tokens := 0
-	result := p.Run(t.Context(), job, func(d wire.Delta) error {
+	result := p.Run(t.Context(), job, func(d client.Delta) error {
 		tokens += len(d.Tokens)
 		if d.Stats == nil || len(d.Stats.Stages) != 3 || d.Stats.E2E.TotalMS < before.TotalMS || d.Stats.E2E.TTFTMS == 0 ||
 			d.Stats.Stages[2].OutputUnits < tokens {

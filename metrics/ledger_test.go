@@ -13,8 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine/experts"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )
@@ -185,7 +185,7 @@ func (p *pipeline) runWithFailover(outage func()) call {
 	p.await(p.Ready)
 	answering, spare := make(chan struct{}), p.connect()
 	once := sync.OnceFunc(func() { close(answering) })
-	done := p.start(p.t.Context(), shortJob("moved"), func(wire.Delta) error { once(); return nil })
+	done := p.start(p.t.Context(), shortJob("moved"), func(client.Delta) error { once(); return nil })
 	select {
 	case <-answering:
 	case early := <-done:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
@@ -15,7 +16,6 @@ import (
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/text/tokenizer"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
@@ -124,17 +124,17 @@ func hangAfterFirstToken(ctx context.Context, task *stages.Task, _ process) erro
 	return context.Cause(ctx)
 }
 
-func shortJob(id string) wire.Job {
-	return wire.Job{ID: id, Prompt: wire.Prompt{Text: "Why?"}, MaxTokens: new(4), IgnoreEOS: true, Seed: new(int64(1))}
+func shortJob(id string) client.Job {
+	return client.Job{ID: id, Prompt: client.Prompt{Text: "Why?"}, MaxTokens: new(4), IgnoreEOS: true, Seed: new(int64(1))}
 }
 
 // call is a job as its caller saw it.
 type call struct {
-	wire.Result
+	client.Result
 	took time.Duration
 }
 
-func (f front) start(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) <-chan call {
+func (f front) start(ctx context.Context, job client.Job, onDelta func(client.Delta) error) <-chan call {
 	done := make(chan call, 1)
 	go func() {
 		start := time.Now()

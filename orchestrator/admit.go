@@ -6,7 +6,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -19,13 +21,13 @@ const (
 	queuedCopies = 3
 )
 
-var errShutdown = wire.ErrShutdown.Withf("the orchestrator is stopping: send the job again")
+var errShutdown = client.ErrShutdown.Withf("the orchestrator is stopping: send the job again")
 
 func (o *Orchestrator) refuse(id string, err error) Result {
 	if !wire.ValidID(id) {
 		id = ""
 	}
-	result := wire.Failure(id, err)
+	result := client.Failure(id, err)
 	o.metrics.Refuse(result.Error.Code)
 	return result
 }
@@ -71,7 +73,7 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 	}
 	for _, j := range r.jobs {
 		if o.jobs[j.ID] != nil {
-			return wire.ErrIDConflict.Withf("a job with the id %s is running", j.ID)
+			return client.ErrIDConflict.Withf("a job with the id %s is running", j.ID)
 		}
 	}
 	hasPlace, hasMemory := o.line.jobs < o.config.QueueLimit, r.claim.MayWait()
@@ -83,9 +85,9 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 	case outcome == routed && len(r.jobs) == 1:
 		return nil
 	case hasPlace:
-		return wire.ErrOverloaded.Withf("other requests leave no memory for a job that must wait: try again later, or use the durable queue")
+		return client.ErrOverloaded.Withf("other requests leave no memory for a job that must wait: try again later, or use the durable queue")
 	}
-	return wire.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.line.jobs)
+	return client.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.line.jobs)
 }
 
 // addChoices makes the jobs of one prompt, which share its encoding. It fixes all that must be the same in every attempt.
@@ -100,18 +102,18 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt Job, choices int
 	prompt.Date = cmp.Or(prompt.Date, time.Now().Format(time.DateOnly))
 	encoded, err := wire.Marshal(&prompt)
 	if err != nil {
-		return wire.ErrInvalidJob.Withf("%v", err)
+		return client.ErrInvalidJob.Withf("%v", err)
 	}
 	if len(encoded) > wire.MaxJobBytes+admissionBytes {
-		return wire.JobTooLarge(len(encoded))
+		return client.ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(encoded)))
 	}
 	if r.origin.Queued { // the queue waited for room before it took the job
 		r.claim.Adjust(int64(queuedCopies*len(encoded) + jobBytes))
 	} else if err := r.claim.Bring(int64(cap(encoded) + choices*jobBytes)); err != nil {
 		return err
 	}
-	needs.footprintBytes = taskBytes + wire.Footprint(encoded) + prompt.MatcherBytes()
-	r.priority, r.grammarBytes = prompt.Priority, prompt.GrammarBytes()
+	needs.footprintBytes = taskBytes + footprint.Of(encoded) + footprint.MatcherBytes(&prompt)
+	r.priority, r.grammarBytes = prompt.Priority, footprint.GrammarBytes(&prompt)
 
 	for choice := range int64(choices) {
 		j := &job{

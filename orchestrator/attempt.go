@@ -9,7 +9,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -59,37 +61,37 @@ func (o *Orchestrator) begin(j *job, route []*replica) {
 		progress: make([]int64, len(route)), passed: make([]bool, len(route)), workedTick: o.ticks, progressTick: o.ticks,
 	}
 	o.bind(a)
-	hops := make([]wire.RouteStep, 0, len(route)+1)
+	hops := make([]protocol.RouteStep, 0, len(route)+1)
 	for i, r := range route {
 		hidden := slices.ContainsFunc(o.config.Stages[i+1:len(route)], func(later Stage) bool { return later.HiddenStates })
-		hops = append(hops, wire.RouteStep{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream, Hidden: hidden})
+		hops = append(hops, protocol.RouteStep{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream, Hidden: hidden})
 	}
 	o.pin(j, route)
 	o.startTimeout(j)
 	j.output.rewind()
 	j.timeline.begin(o.clock.Now())
 
-	hops = append(hops, wire.RouteStep{Inbox: o.inbox})
+	hops = append(hops, protocol.RouteStep{Inbox: o.inbox})
 	o.sendInTurn(a, len(j.encoded), func() { o.sendTask(a, hops) })
 }
 
 // sendTask sends an attempt's first frame.
-func (o *Orchestrator) sendTask(a *attempt, hops []wire.RouteStep) {
+func (o *Orchestrator) sendTask(a *attempt, hops []protocol.RouteStep) {
 	j := a.job
 	task := j.task(hops)
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
 	resume := j.output.expected.Tokens
 	resume = resume[:min(len(resume), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
-	err := o.send(a.route[0].worker.Inbox, wire.Frame{Kind: wire.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
+	err := o.send(a.route[0].worker.Inbox, protocol.Frame{Kind: protocol.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
 	if errors.Is(err, nats.ErrMaxPayload) {
-		o.end(j, wire.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
+		o.end(j, client.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
 	}
 }
 
 func (o *Orchestrator) cancelAttempt(a *attempt) {
 	o.unbind(a)
 	for position, r := range a.route {
-		_ = o.send(r.worker.Inbox, wire.Frame{Kind: wire.KindCancel, Job: a.job.ID, Attempt: a.id, To: position}) // sent again while it is announced
+		_ = o.send(r.worker.Inbox, protocol.Frame{Kind: protocol.KindCancel, Job: a.job.ID, Attempt: a.id, To: position}) // sent again while it is announced
 	}
 }
 
@@ -105,11 +107,11 @@ func (o *Orchestrator) retry(a *attempt, why setback, culprit *replica) {
 	}
 	switch {
 	case j.failures >= o.config.MaxAttempts && why == workerStalled:
-		o.end(j, wire.ErrDeadline.Withf("stage %s made no progress for %v, in the last of %d attempts", culprit.Stage, o.config.StallTimeout, j.failures))
+		o.end(j, client.ErrDeadline.Withf("stage %s made no progress for %v, in the last of %d attempts", culprit.Stage, o.config.StallTimeout, j.failures))
 	case j.failures >= o.config.MaxAttempts:
-		o.end(j, wire.ErrStageFailed.Withf("a worker of stage %s died, in the last of %d attempts: the job may be the cause", culprit.Stage, j.failures))
+		o.end(j, client.ErrStageFailed.Withf("a worker of stage %s died, in the last of %d attempts: the job may be the cause", culprit.Stage, j.failures))
 	case j.losses >= maxLosses:
-		o.end(j, &wire.Error{Code: wire.ErrStageFailed.Code, Retryable: true, Message: "NATS lost messages in " + strconv.Itoa(j.losses) + " attempts"})
+		o.end(j, &client.Error{Code: client.ErrStageFailed.Code, Retryable: true, Message: "NATS lost messages in " + strconv.Itoa(j.losses) + " attempts"})
 	default:
 		if why != workerBusy {
 			o.config.Log.Info("trying a job again", "job", j.ID, "reason", string(why), "stage", culprit.Stage, "replica", culprit.worker.Replica)
@@ -124,7 +126,7 @@ func (o *Orchestrator) retry(a *attempt, why setback, culprit *replica) {
 // hearFrame handles one message to the orchestrator's inbox.
 func (o *Orchestrator) hearFrame(message []byte) {
 	arrivedNS := o.clock.Now()
-	frame, err := wire.DecodeFrame(message)
+	frame, err := protocol.DecodeFrame(message)
 	if err != nil {
 		o.config.Log.Warn("dropped a message", "error", err)
 		return
@@ -133,14 +135,14 @@ func (o *Orchestrator) hearFrame(message []byte) {
 	defer o.mu.Unlock()
 	a := o.attempts[frame.Attempt]
 	switch {
-	case frame.Kind == wire.KindClock:
+	case frame.Kind == protocol.KindClock:
 		o.hearClock(frame, arrivedNS)
 		return
 	case a == nil: // of an attempt that is over
 		return
-	case frame.Kind == wire.KindFail:
+	case frame.Kind == protocol.KindFail:
 		o.takeFailure(a, frame)
-	case frame.Kind == wire.KindData:
+	case frame.Kind == protocol.KindData:
 		o.takeData(a, frame, arrivedNS)
 	}
 	if a.job.attempt != a {
@@ -148,24 +150,24 @@ func (o *Orchestrator) hearFrame(message []byte) {
 	}
 }
 
-func (o *Orchestrator) takeFailure(a *attempt, frame *wire.Frame) {
+func (o *Orchestrator) takeFailure(a *attempt, frame *protocol.Frame) {
 	sender := a.route[min(max(frame.To, 0), len(a.route)-1)]
-	cause := cmp.Or(frame.Error, wire.ErrStageFailed.Withf("%s gave no reason", sender.Stage))
+	cause := cmp.Or(frame.Error, client.ErrStageFailed.Withf("%s gave no reason", sender.Stage))
 	switch {
-	case errors.Is(cause, wire.ErrLost):
+	case errors.Is(cause, protocol.ErrLost):
 		o.retry(a, messageLost, sender)
-	case errors.Is(cause, wire.ErrPartLost):
+	case errors.Is(cause, protocol.ErrPartLost):
 		sender.full = true // its part may not have announced the ring's end yet
 		o.retry(a, workerDied, sender)
-	case errors.Is(cause, wire.ErrPartLeft):
+	case errors.Is(cause, protocol.ErrPartLeft):
 		o.retry(a, workerLeft, sender)
-	case errors.Is(cause, wire.ErrFault):
+	case errors.Is(cause, protocol.ErrFault):
 		o.takeFault(a, sender, cause.Message)
-	case errors.Is(cause, wire.ErrBusy):
+	case errors.Is(cause, protocol.ErrBusy):
 		sender.full = true
 		o.retry(a, workerBusy, sender)
-	case !wire.ValidID(cause.Code) || errors.Is(cause, wire.ErrShutdown):
-		o.end(a.job, wire.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
+	case !wire.ValidID(cause.Code) || errors.Is(cause, client.ErrShutdown):
+		o.end(a.job, client.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
 	default:
 		o.end(a.job, cause)
 	}
@@ -178,12 +180,12 @@ func (o *Orchestrator) takeFault(a *attempt, sender *replica, fault string) {
 		o.retry(a, workerDied, sender)
 		return
 	}
-	failure := wire.ErrStageFailed.Withf("%s: %s", sender.Stage, fault)
+	failure := client.ErrStageFailed.Withf("%s: %s", sender.Stage, fault)
 	failure.Retryable = true
 	o.end(a.job, failure)
 }
 
-func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) {
+func (o *Orchestrator) takeData(a *attempt, frame *protocol.Frame, arrivedNS int64) {
 	j, last := a.job, len(a.route)-1
 	if frame.Seq != a.nextSeq {
 		if frame.Seq > a.nextSeq {
@@ -194,10 +196,10 @@ func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) 
 	a.nextSeq++
 	a.workedTick, a.progressTick = o.ticks, o.ticks
 	if frame.Ack {
-		_ = o.send(a.route[last].worker.Inbox, wire.Frame{Kind: wire.KindAck, Job: j.ID, Attempt: a.id, To: last, Seq: frame.Seq}) // the next makes up for it
+		_ = o.send(a.route[last].worker.Inbox, protocol.Frame{Kind: protocol.KindAck, Job: j.ID, Attempt: a.id, To: last, Seq: frame.Seq}) // the next makes up for it
 	}
 	if err := o.takeOutput(a, frame, arrivedNS); err != nil {
-		if !errors.Is(err, wire.ErrOverloaded) || !err.Retryable || !o.putBack(a) {
+		if !errors.Is(err, client.ErrOverloaded) || !err.Retryable || !o.putBack(a) {
 			o.end(j, err)
 		}
 		return
@@ -209,7 +211,7 @@ func (o *Orchestrator) takeData(a *attempt, frame *wire.Frame, arrivedNS int64) 
 }
 
 // takeOutput adds a frame to the job's output, within the allowance, and streams the part that is new.
-func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame, arrivedNS int64) *wire.Error {
+func (o *Orchestrator) takeOutput(a *attempt, frame *protocol.Frame, arrivedNS int64) *client.Error {
 	j, r := a.job, a.job.request
 	fresh, err := j.output.add(frame.Output, r.streaming)
 	if r.streaming && r.keepsPacked {
@@ -234,7 +236,7 @@ func (o *Orchestrator) takeOutput(a *attempt, frame *wire.Frame, arrivedNS int64
 }
 
 // stream leaves output for the caller to take.
-func (o *Orchestrator) stream(a *attempt, fresh wire.Output, reports []json.RawMessage) *wire.Error {
+func (o *Orchestrator) stream(a *attempt, fresh client.Output, reports []json.RawMessage) *client.Error {
 	j, r := a.job, a.job.request
 	for piece := range fresh.Split() {
 		delta := Delta{Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq}

@@ -17,29 +17,29 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
 
 // TestFaults holds all the tests that wait for seconds of silence, so that they wait together.
 func TestFaults(t *testing.T) {
-	data := func(to int, also func(*wire.Frame) bool) func(string, *wire.Frame) bool {
-		return func(_ string, f *wire.Frame) bool {
-			return f != nil && f.Kind == wire.KindData && f.To == to && also(f)
+	data := func(to int, also func(*protocol.Frame) bool) func(string, *protocol.Frame) bool {
+		return func(_ string, f *protocol.Frame) bool {
+			return f != nil && f.Kind == protocol.KindData && f.To == to && also(f)
 		}
 	}
-	subject := func(suffix string) func(string, *wire.Frame) bool {
-		return func(subject string, _ *wire.Frame) bool { return strings.HasSuffix(subject, suffix) }
+	subject := func(suffix string) func(string, *protocol.Frame) bool {
+		return func(subject string, _ *protocol.Frame) bool { return strings.HasSuffix(subject, suffix) }
 	}
-	first, third, end := func(f *wire.Frame) bool { return f.Seq == 0 }, func(f *wire.Frame) bool { return f.Seq == 2 }, func(f *wire.Frame) bool { return f.End }
+	first, third, end := func(f *protocol.Frame) bool { return f.Seq == 0 }, func(f *protocol.Frame) bool { return f.Seq == 2 }, func(f *protocol.Frame) bool { return f.End }
 	together(t, map[string]func(*rig){
 		"decode dies":                     aWorkerDies(1),
 		"postprocess dies":                aWorkerDies(2),
 		"prefill dies when it is done":    prefillDiesWhenDone,
 		"the task is lost":                aMessageIsLost("auto", data(0, first)),
 		"a first frame is lost":           aMessageIsLost("auto", data(1, first)),
-		"the offer of a loan is lost":     aMessageIsLost("auto", data(1, func(f *wire.Frame) bool { return f.Handoff != nil })),
+		"the offer of a loan is lost":     aMessageIsLost("auto", data(1, func(f *protocol.Frame) bool { return f.Handoff != nil })),
 		"a token is lost":                 aMessageIsLost("auto", data(2, third)),
 		"a piece of output is lost":       aMessageIsLost("auto", data(3, third)),
 		"the end of a stage is lost":      aMessageIsLost("auto", data(2, end)),
@@ -87,7 +87,7 @@ func (r *rig) startUntil(o *orchestrator.Orchestrator, job client.Job, tokens in
 			return nil
 		})
 		if result.Error == nil && !slices.Equal(streamed, result.Tokens) {
-			result = wire.Failure(job.ID, fmt.Errorf("streamed %v, and the result has %v", streamed, result.Tokens))
+			result = client.Failure(job.ID, fmt.Errorf("streamed %v, and the result has %v", streamed, result.Tokens))
 		}
 		done <- result
 	}()
@@ -136,7 +136,7 @@ func prefillDiesWhenDone(r *rig) {
 	r.answered(toyJob("x", 8), receive(r, done)) // a retry would find no prefill
 }
 
-func aMessageIsLost(transfer string, which func(string, *wire.Frame) bool) func(*rig) {
+func aMessageIsLost(transfer string, which func(string, *protocol.Frame) bool) func(*rig) {
 	return func(r *rig) {
 		drop, model := once(which), &toy{}
 		r.orchestratorOn(r.lossy(drop), orchestrator.Config{})
@@ -149,7 +149,9 @@ func aMessageIsLost(transfer string, which func(string, *wire.Frame) bool) func(
 
 func aCancelIsLost(r *rig) {
 	model, _ := pausedAt(2)
-	o := r.orchestratorOn(r.lossy(func(_ string, f *wire.Frame) bool { return f != nil && f.Kind == wire.KindCancel && f.Job != "" }), orchestrator.Config{})
+	o := r.orchestratorOn(r.lossy(func(_ string, f *protocol.Frame) bool {
+		return f != nil && f.Kind == protocol.KindCancel && f.Job != ""
+	}), orchestrator.Config{})
 	r.worker(stages.Config{}, model.specs()...)
 	job := toyJob("x", 5)
 	job.ID = "j"
@@ -161,7 +163,7 @@ func aCancelIsLost(r *rig) {
 
 func aDeltaIsLost(r *rig) {
 	var replies atomic.Int64
-	r.orchestratorOn(r.lossy(func(subject string, _ *wire.Frame) bool {
+	r.orchestratorOn(r.lossy(func(subject string, _ *protocol.Frame) bool {
 		return strings.HasPrefix(subject, "_INBOX.") && replies.Add(1) == 3
 	}), orchestrator.Config{})
 	r.worker(stages.Config{}, (&toy{}).specs()...)

@@ -5,8 +5,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/caller"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -17,7 +19,7 @@ const (
 	headBytes = 8 << 10
 )
 
-var errFlood = wire.ErrOverloaded.Withf("large jobs come faster than they can be read, and there is no memory to hold them: try again later")
+var errFlood = client.ErrOverloaded.Withf("large jobs come faster than they can be read, and there is no memory to hold them: try again later")
 
 // readable returns as much of a job as there is time to look at. Large ones can arrive faster than they are scanned,
 // and an outside NATS server does not slow their sender.
@@ -43,7 +45,7 @@ func (o *Orchestrator) takeJob(message *nats.Msg) {
 	}
 	if refusal != nil {
 		claim.Release()
-		_ = emitJSON(message.Respond, o.refuse(wire.LeadingID(body), refusal)) // a caller that is gone needs no answer
+		_ = emitJSON(message.Respond, o.refuse(parse.LeadingID(body), refusal)) // a caller that is gone needs no answer
 		return
 	}
 
@@ -66,7 +68,7 @@ func (o *Orchestrator) takeJob(message *nats.Msg) {
 
 // admitMessage takes the job out of the message, which is then only good for replies.
 func (o *Orchestrator) admitMessage(message *nats.Msg, from intake.Caller) (r *request, id string, err error) {
-	job, err := wire.ParseJob(message.Data)
+	job, err := parse.Job(message.Data)
 	message.Data = nil
 	if err != nil {
 		return nil, job.ID, err
@@ -79,7 +81,7 @@ func (o *Orchestrator) reply(message *nats.Msg, result Result) {
 	// Not o.ctx: a job that ends just before Close still gets its answer.
 	encoded, err := o.encode(context.Background(), result, shelfDirect)
 	if err != nil {
-		encoded, _ = wire.Marshal(wire.Failure(result.ID, wire.ErrOverloaded.Withf("%v", err))) // strings cannot fail
+		encoded, _ = wire.Marshal(client.Failure(result.ID, client.ErrOverloaded.Withf("%v", err))) // strings cannot fail
 	}
 	if err := message.Respond(encoded); err != nil {
 		o.config.Log.Warn("cannot send a result", "job", result.ID, "error", err)

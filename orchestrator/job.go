@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -40,8 +42,8 @@ type job struct {
 	answer   *intake.Answer
 }
 
-// task is a wire.Task in JSON.
-func (j *job) task(hops []wire.RouteStep) []byte {
+// task is a protocol.Task in JSON.
+func (j *job) task(hops []protocol.RouteStep) []byte {
 	task := fmt.Appendf(make([]byte, 0, len(j.encoded)+1024), `{"job":{"id":%q,"seed":%d,`, j.ID, j.seed)
 	task = append(task, j.encoded[1:]...)
 	task, _ = wire.AppendJSON(append(task, `,"route":`...), hops) // strings and booleans cannot fail
@@ -55,12 +57,12 @@ func (o *Orchestrator) startTimeout(j *job) {
 	if j.timeoutSeconds != nil && j.timer == nil {
 		timeout := time.Duration(*j.timeoutSeconds * float64(time.Second))
 		j.timer = time.AfterFunc(timeout, func() {
-			o.abandon(j.request, wire.ErrDeadline.Withf("the job ran past its timeout of %v", timeout))
+			o.abandon(j.request, client.ErrDeadline.Withf("the job ran past its timeout of %v", timeout))
 		})
 	}
 }
 
-func (o *Orchestrator) endDirectJobs(cause *wire.Error) {
+func (o *Orchestrator) endDirectJobs(cause *client.Error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, j := range o.jobs {
@@ -71,7 +73,7 @@ func (o *Orchestrator) endDirectJobs(cause *wire.Error) {
 }
 
 // end fails a job, unless it has ended, and cancels the other jobs of its request.
-func (o *Orchestrator) end(j *job, cause *wire.Error) {
+func (o *Orchestrator) end(j *job, cause *client.Error) {
 	if j.answer != nil {
 		return
 	}
@@ -81,11 +83,11 @@ func (o *Orchestrator) end(j *job, cause *wire.Error) {
 	} else {
 		o.line.remove(j)
 	}
-	o.settle(j, intake.Answer{Result: wire.Failure(j.ID, cause)})
+	o.settle(j, intake.Answer{Result: client.Failure(j.ID, cause)})
 	if r := j.request; r.failure == nil {
 		r.failure = j.answer.Error
 		for _, other := range r.jobs {
-			o.end(other, wire.ErrCancelled.Withf("another job of its request ended with %s", cause.Code))
+			o.end(other, client.ErrCancelled.Withf("another job of its request ended with %s", cause.Code))
 		}
 	}
 }

@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -11,9 +12,9 @@ func (o *Orchestrator) bindLease(n *needs, lease *wire.Lease) error {
 	switch {
 	case lease == nil:
 	case n.request.origin.Queued:
-		return wire.ErrInvalidJob.Withf("a stream's job cannot be queued")
+		return client.ErrInvalidJob.Withf("a stream's job cannot be queued")
 	case !slices.Contains(stageNames(o.config.Stages[:n.stages]), wire.LeaseStage):
-		return wire.ErrInvalidJob.Withf("a stream's job must go through the stage %s", wire.LeaseStage)
+		return client.ErrInvalidJob.Withf("a stream's job must go through the stage %s", wire.LeaseStage)
 	case lease.IsOpen():
 		n.holder, n.marks = lease.Worker, nil
 	}
@@ -29,7 +30,7 @@ func (n needs) allows(r *replica) bool {
 // its KV may have been edited. An orchestrator that has just started gives the worker time to be heard.
 func (o *Orchestrator) endIfStreamIsLost(j *job) {
 	if j.needs.holder != "" && o.ticks >= overdueTicks && o.worker(j.needs.holder) == nil {
-		o.end(j, wire.ErrStreamLost.Withf("the worker that held the stream is gone: prefill it again"))
+		o.end(j, client.ErrStreamLost.Withf("the worker that held the stream is gone: prefill it again"))
 	}
 }
 

@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -94,7 +95,7 @@ func (t *timeline) close(stages []pathStage, endNS int64) metrics.Ledger {
 
 // pathStage is a stage's report, with the clock that its times are by.
 type pathStage struct {
-	*wire.Report
+	*protocol.Report
 	clock wire.RemoteClock
 }
 
@@ -132,7 +133,7 @@ func (p *criticalPath) walk(stages []pathStage) {
 			return // a stage that did not measure itself leaves the rest to "other"
 		}
 		p.transferSince(stages[position].clock.Ours(leftNS))
-		previous := pathStage{Report: &wire.Report{}}
+		previous := pathStage{Report: &protocol.Report{}}
 		if position > 0 {
 			previous = stages[position-1]
 		}

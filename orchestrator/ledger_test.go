@@ -11,15 +11,18 @@ import (
 
 	"github.com/sluice/sluice/internal/test/property"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
 const ms = int64(time.Millisecond)
 
-func woken(atMS, sentMS int64) wire.Wake { return wire.Wake{AtNS: atMS * ms, SentNS: sentMS * ms} }
+func woken(atMS, sentMS int64) protocol.Wake {
+	return protocol.Wake{AtNS: atMS * ms, SentNS: sentMS * ms}
+}
 
-func reported(id int, name string, endedMS int64, wakes ...wire.Wake) pathStage {
-	return pathStage{Report: &wire.Report{Stage: metrics.Stage{ID: id, Name: name}, EndedNS: endedMS * ms, Wakes: wakes}}
+func reported(id int, name string, endedMS int64, wakes ...protocol.Wake) pathStage {
+	return pathStage{Report: &protocol.Report{Stage: metrics.Stage{ID: id, Name: name}, EndedNS: endedMS * ms, Wakes: wakes}}
 }
 
 // The expected ledgers were worked out from the times in each case, in which a hop takes 1 ms.
@@ -27,10 +30,10 @@ func TestTheLedgerFollowsTheCriticalPath(t *testing.T) {
 	streamed := func(readyMS, readMS int64) []pathStage {
 		prefill := reported(0, "prefill", readMS-1, woken(11, 10))
 		prefill.HandoffReadyNS = readyMS * ms
-		return []pathStage{prefill, reported(1, "decode", 299, woken(13, 12), wire.Wake{AtNS: readMS * ms, ReadingSinceNS: 13 * ms})}
+		return []pathStage{prefill, reported(1, "decode", 299, woken(13, 12), protocol.Wake{AtNS: readMS * ms, ReadingSinceNS: 13 * ms})}
 	}
 	withExperts := reported(1, "decode", 299, woken(100, 99))
-	withExperts.Spans = []wire.Span{{FromNS: 100 * ms, ToNS: 290 * ms, PartsNS: map[string]int64{"expert_wait": 150 * ms, "made_up": ms}}}
+	withExperts.Spans = []protocol.Span{{FromNS: 100 * ms, ToNS: 290 * ms, PartsNS: map[string]int64{"expert_wait": 150 * ms, "made_up": ms}}}
 	anHourAhead := reported(1, "decode", 3600_299, woken(3600_100, 99))
 	anHourAhead.clock.OffsetNS = int64(time.Hour)
 	withoutWakes := reported(1, "speak", 299)
@@ -94,9 +97,9 @@ func TestTheLedgerAddsUpWhateverIsReported(t *testing.T) {
 		moment := func() int64 { return rapid.Int64Range(1, 400).Draw(t, "ms") }
 		var stages []pathStage
 		for id, name := range []string{"a", "b", "c"} {
-			stage := reported(id, name, moment(), woken(moment(), moment()), wire.Wake{AtNS: moment() * ms, ReadingSinceNS: moment() * ms})
+			stage := reported(id, name, moment(), woken(moment(), moment()), protocol.Wake{AtNS: moment() * ms, ReadingSinceNS: moment() * ms})
 			stage.HandoffReadyNS, stage.clock.OffsetNS = moment()*ms, (moment()-200)*ms
-			stage.Spans = []wire.Span{{FromNS: moment() * ms, ToNS: moment() * ms, PartsNS: map[string]int64{"batch_wait": (moment() - 50) * ms}}}
+			stage.Spans = []protocol.Span{{FromNS: moment() * ms, ToNS: moment() * ms, PartsNS: map[string]int64{"batch_wait": (moment() - 50) * ms}}}
 			stages = append(stages, stage)
 		}
 		var line timeline

@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // taskCostBytes is about what a first frame has beside its job.
@@ -47,7 +48,7 @@ func (o *Orchestrator) sendUnsent(w *worker) {
 		next.send()
 		if l.window.IsLong(next.sizeBytes) {
 			// Several long frames in a row, each to another worker, would look like this orchestrator's death.
-			o.beat(wire.Beat{Hello: true})
+			o.beat(protocol.Beat{Hello: true})
 		}
 		l.window.Sent(0, next.sizeBytes)
 	}
@@ -66,15 +67,15 @@ func (o *Orchestrator) retryUnsent(w *worker) {
 
 func (o *Orchestrator) sendProbe(w *worker) (stamp int64) {
 	stamp = o.clock.Now()
-	_ = o.send(w.Inbox, wire.Frame{Kind: wire.KindClock, From: o.inbox, SentNS: stamp}) // it is sent again
+	_ = o.send(w.Inbox, protocol.Frame{Kind: protocol.KindClock, From: o.inbox, SentNS: stamp}) // it is sent again
 	return stamp
 }
 
 // hearClock answers a worker's clock frame, or takes the answer to one of the orchestrator's own.
-func (o *Orchestrator) hearClock(frame *wire.Frame, arrivedNS int64) {
+func (o *Orchestrator) hearClock(frame *protocol.Frame, arrivedNS int64) {
 	if frame.EchoNS == 0 {
 		if wire.ValidID(frame.From) {
-			_ = o.send(frame.From, wire.Frame{Kind: wire.KindClock, From: o.inbox, EchoNS: frame.SentNS}) // it asks again
+			_ = o.send(frame.From, protocol.Frame{Kind: protocol.KindClock, From: o.inbox, EchoNS: frame.SentNS}) // it asks again
 		}
 		return
 	}

@@ -3,7 +3,7 @@ package orchestrator
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
@@ -92,7 +92,7 @@ func (o *Orchestrator) endIfTooLarge(j *job) {
 }
 
 // claimOutput makes the request's claim cover so many bytes of the job's output.
-func (j *job) claimOutput(bytes int64) *wire.Error {
+func (j *job) claimOutput(bytes int64) *client.Error {
 	if bytes <= j.claimedBytes {
 		return nil
 	}

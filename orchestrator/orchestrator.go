@@ -17,7 +17,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
@@ -27,11 +29,11 @@ import (
 // The types that callers share with package client.
 type (
 	// Job is a request.
-	Job = wire.Job
+	Job = client.Job
 	// Delta is the next piece of a streamed answer.
-	Delta = wire.Delta
+	Delta = client.Delta
 	// Result is how a job ended.
-	Result = wire.Result
+	Result = client.Result
 )
 
 const (
@@ -127,7 +129,7 @@ func (o *Orchestrator) listen() error {
 	if err := o.subscribe(messages); err != nil {
 		return err
 	}
-	o.beat(wire.Beat{Hello: true})
+	o.beat(protocol.Beat{Hello: true})
 	o.goroutines.Go(func() { o.loop(messages) })
 	if o.conn.IsConnected() {
 		_ = o.conn.FlushTimeout(flushTimeout) // so that a job sent right after Start finds a listener
@@ -155,10 +157,10 @@ func (o *Orchestrator) loop(messages <-chan *nats.Msg) {
 			}
 		case <-ticker.C:
 			if o.conn.IsConnected() {
-				o.beat(wire.Beat{Hello: offline > 0})
+				o.beat(protocol.Beat{Hello: offline > 0})
 				offline = 0
 			} else if offline += wire.BeatInterval; offline > o.config.NoWorkerTimeout {
-				o.endDirectJobs(wire.ErrNoWorker.Withf("NATS has been out of reach for over %v", o.config.NoWorkerTimeout))
+				o.endDirectJobs(client.ErrNoWorker.Withf("NATS has been out of reach for over %v", o.config.NoWorkerTimeout))
 			}
 		case <-o.ctx.Done():
 			return
@@ -240,14 +242,14 @@ func (o *Orchestrator) Close() {
 			o.queue.Close()
 		}
 		if o.conn.IsConnected() {
-			o.beat(wire.Beat{Gone: true})
+			o.beat(protocol.Beat{Gone: true})
 			_ = o.conn.FlushTimeout(flushTimeout) // the last results
 		}
 	})
 }
 
 // send publishes a frame, with the time unless it has one. Announcements bring its loss to light.
-func (o *Orchestrator) send(inbox string, frame wire.Frame) error {
+func (o *Orchestrator) send(inbox string, frame protocol.Frame) error {
 	frame.SentNS = cmp.Or(frame.SentNS, o.clock.Now())
 	message, err := frame.Encode()
 	if err != nil {

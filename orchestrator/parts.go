@@ -6,17 +6,18 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
 // part is a worker that holds some layers of a model. The parts form their rings themselves. An orchestrator only
 // listens, to know which leaders can serve and to tell why the others cannot.
 type part struct {
-	wire.Part
+	protocol.Part
 	heardTick int
 }
 
-func (o *Orchestrator) part(id wire.PartID) *part {
+func (o *Orchestrator) part(id protocol.PartID) *part {
 	for _, p := range o.parts {
 		if p.ID == id {
 			return p
@@ -26,7 +27,7 @@ func (o *Orchestrator) part(id wire.PartID) *part {
 }
 
 func (o *Orchestrator) hearPart(message []byte) {
-	said, err := wire.DecodePart(message)
+	said, err := protocol.DecodePart(message)
 	if err != nil {
 		o.config.Log.Warn("dropped a message", "error", err)
 		return
@@ -75,7 +76,7 @@ func (o *Orchestrator) forget(p *part) {
 }
 
 // updateStages passes on what is known of a leader to the stages that run on its ring.
-func (o *Orchestrator) updateStages(leader wire.PartID) {
+func (o *Orchestrator) updateStages(leader protocol.PartID) {
 	for _, w := range o.workers {
 		for _, r := range w.replicas {
 			if r.Part == leader {
@@ -94,7 +95,7 @@ func (r *replica) follow(leader *part) {
 }
 
 // ringOf returns the part that a worker's stage names, if any. w may be nil.
-func (w *worker) ringOf(stage string) wire.PartID {
+func (w *worker) ringOf(stage string) protocol.PartID {
 	if w == nil {
 		return ""
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
@@ -99,7 +100,7 @@ func (o *Orchestrator) cancelHere(id string) string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if j := o.jobs[id]; j != nil {
-		o.end(j, wire.ErrCancelled.Withf("the job was cancelled on request"))
+		o.end(j, client.ErrCancelled.Withf("the job was cancelled on request"))
 		o.schedule()
 		return wire.StatusCancelled
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
@@ -67,7 +68,7 @@ func validateStage(stage Stage, earlier []Stage) error {
 }
 
 // stageCount is how many stages a job passes through.
-func stageCount(stages []Stage, final wire.StageRef) (int, error) {
+func stageCount(stages []Stage, final client.StageRef) (int, error) {
 	if final == "" {
 		return len(stages), nil
 	}
@@ -76,6 +77,6 @@ func stageCount(stages []Stage, final wire.StageRef) (int, error) {
 			return i + 1, nil
 		}
 	}
-	return 0, wire.ErrInvalidJob.Withf("final_stage must be one of %s, or 0 to %d (found %q)",
+	return 0, client.ErrInvalidJob.Withf("final_stage must be one of %s, or 0 to %d (found %q)",
 		strings.Join(stageNames(stages), ", "), len(stages)-1, wire.Clip(string(final), 80))
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
@@ -21,15 +21,15 @@ const lostWarning = "NATS has lost jobs that it had acknowledged"
 func cutInHalf(path string) { must(0, os.Truncate(path, must(os.Stat(path)).Size()/2)) }
 
 // damagedRig queues jobs of one size, stops NATS, lets damage change the stream's folder, and starts NATS again.
-func damagedRig(t *testing.T, count, promptBytes int, before func(*queueRig), damage func(folder string)) (*queueRig, []*wire.Job) {
+func damagedRig(t *testing.T, count, promptBytes int, before func(*queueRig), damage func(folder string)) (*queueRig, []*client.Job) {
 	t.Parallel()
 	config := broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}
 	server := brokertest.Start(t, config)
 	r := queueRigOn(t, server.URL())
 	m := r.orchestrate(queue.Config{})
-	jobs := make([]*wire.Job, count)
+	jobs := make([]*client.Job, count)
 	for i := range jobs {
-		jobs[i] = &wire.Job{ID: fmt.Sprintf("job-%03d", i), Prompt: wire.Prompt{Text: strings.Repeat("x", promptBytes)}}
+		jobs[i] = &client.Job{ID: fmt.Sprintf("job-%03d", i), Prompt: client.Prompt{Text: strings.Repeat("x", promptBytes)}}
 		r.enqueue(jobs[i].ID, jobs[i].Prompt.Text)
 	}
 	r.expect("sluice.result", jobs[count-1].ID, `"pending"`)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 	"github.com/sluice/sluice/stages"
 )
@@ -80,7 +80,7 @@ func TestAnAnswerThatRanOutOfContextRunsAgainInALargerOne(t *testing.T) {
 			job := task.Job()
 			r.countRun(job.ID)
 			usage := stages.Usage{PromptTokens: 1, CompletionTokens: *cmp.Or(job.MaxTokens, new(step.context-1))}
-			task.Report(stages.Report{Usage: &usage, FinishReason: wire.FinishLength})
+			task.Report(stages.Report{Usage: &usage, FinishReason: client.FinishLength})
 			return nil
 		}
 		worker := must(stages.Start(r.connect(), stages.Config{}, stages.Spec{

@@ -17,7 +17,6 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 	"github.com/sluice/sluice/stages"
 )
@@ -147,17 +146,17 @@ type faulty struct {
 	rig *queueRig
 }
 
-func (p faulty) Admit(job wire.Job) (wait func(context.Context) wire.Result, release func()) {
+func (p faulty) Admit(job client.Job) (wait func(context.Context) client.Result, release func()) {
 	if job.Prompt.Text == "panic" {
 		panic("a bug")
 	}
 	if job.Prompt.Text == "fail once" && p.rig.countRun(job.ID) == 1 {
-		return func(context.Context) wire.Result { return wire.Failure(job.ID, wire.ErrContextExceeded) }, func() {}
+		return func(context.Context) client.Result { return client.Failure(job.ID, client.ErrContextExceeded) }, func() {}
 	}
 	return p.Pipeline.Admit(job)
 }
 
-func (p faulty) Encode(ctx context.Context, result wire.Result) ([]byte, error) {
+func (p faulty) Encode(ctx context.Context, result client.Result) ([]byte, error) {
 	p.rig.mu.Lock()
 	p.rig.encodings++
 	p.rig.mu.Unlock()
@@ -203,16 +202,16 @@ func (r *queueRig) enqueue(id, prompt string) {
 }
 
 // await returns the first announcement for id that has the error code, where "" is success.
-func (r *queueRig) await(id, code string) (result wire.Result) {
+func (r *queueRig) await(id, code string) (result client.Result) {
 	r.Helper()
 	for {
 		msg, err := r.announced.NextMsg(patience)
 		if err != nil {
 			r.Fatalf("no announcement of %s with code %q: %v", id, code, err)
 		}
-		result = wire.Result{}
+		result = client.Result{}
 		must(0, json.Unmarshal(msg.Data, &result))
-		if msg.Subject == "sluice.results."+id && cmp.Or(result.Error, &wire.Error{}).Code == code {
+		if msg.Subject == "sluice.results."+id && cmp.Or(result.Error, &client.Error{}).Code == code {
 			return result
 		}
 	}
@@ -251,7 +250,7 @@ func (r *queueRig) settled(writes uint64) {
 }
 
 // submit sends jobs, and returns a function that collects their results.
-func (r *queueRig) submit(jobs []*wire.Job) (sent <-chan struct{}, collect func() []wire.Result) {
+func (r *queueRig) submit(jobs []*client.Job) (sent <-chan struct{}, collect func() []client.Result) {
 	ctx, cancel := context.WithTimeout(r.Context(), patience)
 	s := client.New(r.conn, "").QueueAll(ctx, jobs, slog.New(slog.NewTextHandler(&r.log, nil)))
 	sent = s.Sent()
@@ -259,7 +258,7 @@ func (r *queueRig) submit(jobs []*wire.Job) (sent <-chan struct{}, collect func(
 		cancel()
 		<-sent
 	})
-	return sent, func() (results []wire.Result) {
+	return sent, func() (results []client.Result) {
 		for _, job := range jobs {
 			result, _ := s.Wait(ctx, job.ID)
 			must(0, ctx.Err())
@@ -269,9 +268,9 @@ func (r *queueRig) submit(jobs []*wire.Job) (sent <-chan struct{}, collect func(
 	}
 }
 
-func jobsOf(prompts ...string) (jobs []*wire.Job) {
+func jobsOf(prompts ...string) (jobs []*client.Job) {
 	for _, prompt := range prompts {
-		jobs = append(jobs, &wire.Job{Prompt: wire.Prompt{Text: prompt}})
+		jobs = append(jobs, &client.Job{Prompt: client.Prompt{Text: prompt}})
 	}
 	return jobs
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
@@ -136,7 +137,7 @@ func TestACancelledJobRunsAgainOnlyIfItIsSentAgain(t *testing.T) {
 		t.Errorf("the jobs ran %d and %d times", waiting, running)
 	}
 	close(r.gate)
-	_, collect := r.submit([]*wire.Job{{ID: "waiting", Prompt: wire.Prompt{Text: "hello"}}, {ID: "running", Prompt: wire.Prompt{Text: "wait"}}})
+	_, collect := r.submit([]*client.Job{{ID: "waiting", Prompt: client.Prompt{Text: "hello"}}, {ID: "running", Prompt: client.Prompt{Text: "wait"}}})
 	if results := collect(); results[0].Text != "hello" || results[1].Text != "wait" {
 		t.Errorf("got %+v", results)
 	}
@@ -189,7 +190,7 @@ func TestALargeResultIsStoredByReference(t *testing.T) {
 	if len(collected.Text) != 2<<20 {
 		t.Errorf("the client got %d bytes", len(collected.Text))
 	}
-	var stored wire.Result
+	var stored client.Result
 	must(0, json.Unmarshal([]byte(r.ask("sluice.result", collected.ID)), &stored))
 	ref := stored.Ref
 	var whole []byte
@@ -197,7 +198,7 @@ func TestALargeResultIsStoredByReference(t *testing.T) {
 		query := must(json.Marshal(wire.Query{Ref: ref.Name, Piece: piece}))
 		whole = append(whole, must(r.conn.Request("sluice.result", query, patience)).Data...)
 	}
-	var result wire.Result
+	var result client.Result
 	if err := json.Unmarshal(whole, &result); err != nil || len(result.Text) != 2<<20 {
 		t.Errorf("got %d bytes, %v", len(result.Text), err)
 	}
@@ -227,7 +228,7 @@ func TestASecondSubmitterRepeatsNoWork(t *testing.T) {
 	}
 	jobs[0].Prompt.Text = "changed, under the same id"
 	_, collect = r.submit(jobs)
-	if results := collect(); !errors.Is(results[0].Err(), wire.ErrIDConflict) || results[3].Text != "fail once" {
+	if results := collect(); !errors.Is(results[0].Err(), client.ErrIDConflict) || results[3].Text != "fail once" {
 		t.Errorf("got %+v", results)
 	}
 	r.settled(5)
@@ -240,7 +241,7 @@ func TestASubmissionRefusesWhatItCannotSend(t *testing.T) {
 	jobs := jobsOf("one", "two", "same", "same", "")
 	jobs[0].ID, jobs[1].ID, jobs[2].ID, jobs[3].ID = "a", "a", "b", "b"
 	_, collect := r.submit(jobs)
-	for i, want := range []error{wire.ErrIDConflict, wire.ErrIDConflict, nil, nil, wire.ErrInvalidJob} {
+	for i, want := range []error{client.ErrIDConflict, client.ErrIDConflict, nil, nil, client.ErrInvalidJob} {
 		if got := collect()[i].Err(); !errors.Is(got, want) {
 			t.Errorf("job %d: got %v, want %v", i, got, want)
 		}

@@ -5,14 +5,17 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // request is the jobs that one caller waits for. Orchestrator.mu guards all that changes in it.
 type request struct {
-	origin   wire.Origin
+	origin   protocol.Origin
 	priority int
 	number   int // in order of admission
 	claim    *allowance.Claim
@@ -25,7 +28,7 @@ type request struct {
 	waiting []*job // in the order of jobs
 	bound   int    // jobs that have an attempt
 	open    int    // jobs that have no result
-	failure *wire.Error
+	failure *client.Error
 
 	// fingerprint names the one model that writes all the answers. It may change while none has begun.
 	fingerprint string
@@ -38,7 +41,7 @@ type request struct {
 
 func newRequest(caller intake.Caller, streaming bool) *request {
 	return &request{
-		origin: wire.Origin{Request: wire.NewID(), Credential: caller.Credential},
+		origin: protocol.Origin{Request: wire.NewID(), Credential: caller.Credential},
 		claim:  caller.Claim, streaming: streaming, wake: make(chan struct{}, 1),
 	}
 }
@@ -91,7 +94,7 @@ func (o *Orchestrator) RunRequest(ctx context.Context, given *intake.Request, on
 // Submit runs a job given as on the jobs subject, and emits the same JSON messages: any deltas, then
 // the result. It fails only if emit does.
 func (o *Orchestrator) Submit(ctx context.Context, body []byte, emit func(event []byte) error) error {
-	job, err := wire.ParseJob(body)
+	job, err := parse.Job(body)
 	if err != nil {
 		return emitJSON(emit, o.refuse(job.ID, err))
 	}
@@ -128,9 +131,9 @@ func (o *Orchestrator) follow(ctx context.Context, r *request, onEvent func(inta
 	// This works while onEvent blocks, too.
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			o.abandon(r, wire.ErrDeadline.Withf("the caller's deadline passed"))
+			o.abandon(r, client.ErrDeadline.Withf("the caller's deadline passed"))
 		} else {
-			o.abandon(r, wire.ErrCancelled.Withf("the caller gave up"))
+			o.abandon(r, client.ErrCancelled.Withf("the caller gave up"))
 		}
 	})()
 	for open := true; open; {
@@ -141,7 +144,7 @@ func (o *Orchestrator) follow(ctx context.Context, r *request, onEvent func(inta
 		o.mu.Unlock()
 		for i := 0; i < len(events) && onEvent != nil; i++ {
 			if err := onEvent(events[i]); err != nil {
-				o.abandon(r, wire.ErrCancelled.Withf("the caller stopped reading: %v", err))
+				o.abandon(r, client.ErrCancelled.Withf("the caller stopped reading: %v", err))
 				onEvent = nil
 			}
 		}
@@ -157,7 +160,7 @@ func (r *request) wakeCaller() {
 }
 
 // abandon ends a request's jobs from outside the lock, unless they have ended.
-func (o *Orchestrator) abandon(r *request, cause *wire.Error) {
+func (o *Orchestrator) abandon(r *request, cause *client.Error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, j := range r.jobs {

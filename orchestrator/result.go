@@ -6,15 +6,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
 // readReports returns a report for each stage of the route. That of a stage that gave none is empty.
-func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []wire.Report {
-	reports := make([]wire.Report, len(a.route))
+func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []protocol.Report {
+	reports := make([]protocol.Report, len(a.route))
 	for _, one := range encoded {
-		var report wire.Report
+		var report protocol.Report
 		if err := wire.DecodeJSON(one, &report); err != nil || report.ID < 0 || report.ID >= len(reports) {
 			o.config.Log.Warn("dropped a stage's report", "job", a.job.ID, "stage_id", report.ID, "error", err)
 			continue
@@ -74,7 +76,7 @@ func (o *Orchestrator) observeFailure(j *job, code string) {
 func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS int64) Result {
 	j := a.job
 	result := Result{
-		Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date, Lossy: j.lossy, FinishReason: wire.FinishStop,
+		Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date, Lossy: j.lossy, FinishReason: client.FinishStop,
 	}
 	result.SetOutput(j.output.current.Output())
 	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {

@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -96,17 +96,17 @@ func (r *rig) mortal(config stages.Config, specs ...stages.Spec) (kill func()) {
 }
 
 // lossy returns a connection whose messages vanish when drop says so. frame is nil for other messages.
-func (r *rig) lossy(drop func(subject string, frame *wire.Frame) bool) *nats.Conn {
+func (r *rig) lossy(drop func(subject string, frame *protocol.Frame) bool) *nats.Conn {
 	return brokertest.ConnectLossy(r.t, r.server, func(subject string, message []byte) bool {
-		frame, _ := wire.DecodeFrame(message)
+		frame, _ := protocol.DecodeFrame(message)
 		return drop(subject, frame)
 	})
 }
 
 // once makes a condition for lossy hold only the first time.
-func once(drop func(string, *wire.Frame) bool) func(string, *wire.Frame) bool {
+func once(drop func(string, *protocol.Frame) bool) func(string, *protocol.Frame) bool {
 	var done atomic.Bool
-	return func(subject string, frame *wire.Frame) bool { return drop(subject, frame) && !done.Swap(true) }
+	return func(subject string, frame *protocol.Frame) bool { return drop(subject, frame) && !done.Swap(true) }
 }
 
 // eventually waits for what no event announces.
@@ -155,7 +155,7 @@ func (r *rig) start(job client.Job) <-chan client.Result {
 		})
 		if err == nil && (streamed.Text != result.Text || !bytes.Equal(streamed.Data, result.Data) ||
 			fmt.Sprint(streamed.Tokens, streamed.Logprobs) != fmt.Sprint(result.Tokens, result.Logprobs)) {
-			result = wire.Failure(job.ID, errors.New("the deltas do not add up to the result"))
+			result = client.Failure(job.ID, errors.New("the deltas do not add up to the result"))
 		}
 		done <- result
 	}()

@@ -6,22 +6,23 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 func TestRouting(t *testing.T) {
 	// on makes a worker of capacity 8 and concurrency 4, with so many jobs in each stage.
 	on := func(name, host string, jobs int, stages ...string) *worker {
-		w := &worker{Announcement: wire.Announcement{Member: wire.Member{Version: wire.Version, Replica: name, Host: host}}}
+		w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version, Replica: name, Host: host}}}
 		for _, stage := range stages {
-			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, StageState: wire.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Weights: wire.Weights{Fingerprint: "f"}}})
+			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, StageState: protocol.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Weights: protocol.Weights{Fingerprint: "f"}}})
 		}
 		return w
 	}
 	// leads makes a worker the leader of a ring in some state.
 	leads := func(w *worker, state string) *worker {
 		for _, r := range w.replicas {
-			r.Part, r.part = wire.PartID(w.Replica), &part{Part: wire.Part{State: state}}
+			r.Part, r.part = protocol.PartID(w.Replica), &part{Part: protocol.Part{State: state}}
 		}
 		return w
 	}
@@ -64,8 +65,8 @@ func TestRouting(t *testing.T) {
 func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 	for fingerprint, pairs := range map[string]bool{"a": true, "a+1": true, "a+2": false, "a+": false, "b": false} {
 		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}, Log: slog.New(slog.DiscardHandler)}}
-		for _, state := range []wire.StageState{{Stage: "p", Weights: wire.Weights{Fingerprint: fingerprint}}, {Stage: "d", Weights: wire.Weights{Fingerprint: "a+1"}}} {
-			w := &worker{Announcement: wire.Announcement{Member: wire.Member{Version: wire.Version}}}
+		for _, state := range []protocol.StageState{{Stage: "p", Weights: protocol.Weights{Fingerprint: fingerprint}}, {Stage: "d", Weights: protocol.Weights{Fingerprint: "a+1"}}} {
+			w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version}}}
 			w.replicas = []*replica{{worker: w, StageState: state}}
 			o.workers = append(o.workers, w)
 		}
@@ -82,7 +83,7 @@ func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
 	marks := func(salt string, contents ...string) []uint64 {
 		job := &Job{CacheSalt: salt}
 		for _, content := range contents {
-			job.Messages = append(job.Messages, wire.Message{Content: content})
+			job.Messages = append(job.Messages, client.Message{Content: content})
 		}
 		return prefixMarks(job, "")
 	}
@@ -98,8 +99,8 @@ func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
 		"the system prompt":   {marks("", system, "third"), []*worker{b}},
 		"part of that prompt": {marks("", system[:600]+"y"), []*worker{b}},
 		"another salt":        {marks("salt", system, "first"), nil},
-		"other tools":         {prefixMarks(&Job{Tools: []byte("[1]"), Messages: []wire.Message{{Content: system}}}, ""), nil},
-		"another credential":  {prefixMarks(&Job{Messages: []wire.Message{{Content: system}}}, "c"), nil},
+		"other tools":         {prefixMarks(&Job{Tools: []byte("[1]"), Messages: []client.Message{{Content: system}}}, ""), nil},
+		"another credential":  {prefixMarks(&Job{Messages: []client.Message{{Content: system}}}, "c"), nil},
 		"a short prompt":      {marks("", "short"), nil},
 	} {
 		if !slices.Equal(known.holders(test.marks), test.want) {

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
 	"github.com/sluice/sluice/internal/wire/wait"
@@ -60,7 +61,7 @@ func (o *Orchestrator) encode(ctx context.Context, result Result, where shelf) (
 	if err != nil {
 		return nil, fmt.Errorf("cannot store a result of %d bytes: %w", len(whole), err)
 	}
-	result.SetOutput(wire.Output{})
+	result.SetOutput(client.Output{})
 	return result.MarshalJSON()
 }
 
@@ -86,11 +87,11 @@ type keptResult struct {
 	isFetched bool
 }
 
-func newRef(where shelf, sizeBytes int) *wire.Ref {
-	return &wire.Ref{Name: string(where) + "_" + wire.NewID(), Pieces: (sizeBytes + refPieceBytes - 1) / refPieceBytes, SizeBytes: sizeBytes}
+func newRef(where shelf, sizeBytes int) *client.Ref {
+	return &client.Ref{Name: string(where) + "_" + wire.NewID(), Pieces: (sizeBytes + refPieceBytes - 1) / refPieceBytes, SizeBytes: sizeBytes}
 }
 
-func (s *store) put(ctx context.Context, where shelf, whole []byte) (*wire.Ref, error) {
+func (s *store) put(ctx context.Context, where shelf, whole []byte) (*client.Ref, error) {
 	objects, err := s.create(ctx, where)
 	if err != nil {
 		return nil, err
@@ -154,7 +155,7 @@ func (s *store) create(ctx context.Context, where shelf) (jetstream.ObjectStore,
 
 // keep holds a result that JetStream refused with cause. To stay within limitBytes it drops the oldest ones whose
 // callers have had their chance.
-func (s *store) keep(whole []byte, limitBytes int64, cause error) (*wire.Ref, error) {
+func (s *store) keep(whole []byte, limitBytes int64, cause error) (*client.Ref, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	isFull := func() bool { return s.claim.Bytes()+int64(len(whole)) > limitBytes }
@@ -176,7 +177,7 @@ func (s *store) keep(whole []byte, limitBytes int64, cause error) (*wire.Ref, er
 }
 
 func (s *store) get(ctx context.Context, ref string, piece int) ([]byte, error) {
-	notFound := &wire.Error{Code: wire.StatusNotFound, Message: fmt.Sprintf("piece %d of %s does not exist, or has expired", piece, ref)}
+	notFound := &client.Error{Code: wire.StatusNotFound, Message: fmt.Sprintf("piece %d of %s does not exist, or has expired", piece, ref)}
 	switch where, _, _ := strings.Cut(ref, "_"); shelf(where) {
 	case shelfMemory:
 		s.mu.Lock()

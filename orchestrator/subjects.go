@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -93,8 +94,8 @@ func replyOf(data []byte, err error) *nats.Msg {
 	if err == nil {
 		return &nats.Msg{Data: data}
 	}
-	cause := wire.AsError(err, wire.ErrOverloaded)
-	data, _ = wire.Marshal(map[string]*wire.Error{"error": cause}) // strings cannot fail
+	cause := client.AsError(err, client.ErrOverloaded)
+	data, _ = wire.Marshal(map[string]*client.Error{"error": cause}) // strings cannot fail
 	return &nats.Msg{Data: data, Header: nats.Header{wire.ErrorHeader: {cause.Code}}}
 }
 
@@ -109,7 +110,7 @@ func parseQuery(body []byte) (query wire.Query, err error) {
 	return query, nil
 }
 
-var errBadQuery = wire.ErrInvalidJob.Withf(`expected {"id": "…"}, with an id of 1 to %d of A-Z, a-z, 0-9, _ and -`, wire.MaxIDBytes)
+var errBadQuery = client.ErrInvalidJob.Withf(`expected {"id": "…"}, with an id of 1 to %d of A-Z, a-z, 0-9, _ and -`, wire.MaxIDBytes)
 
 func (o *Orchestrator) answerCancel(ctx context.Context, body []byte) ([]byte, error) {
 	query, err := parseQuery(body)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // A tick is one wire.BeatInterval in which NATS worked.
@@ -26,14 +27,14 @@ const (
 // ticksIn is a number of ticks that spans at least d, wherever between two ticks it starts.
 func ticksIn(d time.Duration) int { return int((d+wire.BeatInterval-1)/wire.BeatInterval) + 1 }
 
-func (o *Orchestrator) beat(beat wire.Beat) {
-	beat.Version, beat.Inbox = wire.Version, o.inbox
+func (o *Orchestrator) beat(beat protocol.Beat) {
+	beat.Version, beat.Inbox = protocol.Version, o.inbox
 	message, _ := json.Marshal(beat)                      // strings and booleans cannot fail
 	_ = o.conn.Publish(o.prefix.Orchestrators(), message) // the next follows soon
 }
 
 func (o *Orchestrator) hearBeat(message []byte) {
-	var beat wire.Beat
+	var beat protocol.Beat
 	if json.Unmarshal(message, &beat) != nil {
 		return
 	}
@@ -50,7 +51,7 @@ func (o *Orchestrator) hearBeat(message []byte) {
 		delete(o.peers, beat.Inbox)
 	default:
 		if _, known := o.peers[beat.Inbox]; !known {
-			o.beat(wire.Beat{Hello: true}) // so that a newcomer knows whom to ask at once
+			o.beat(protocol.Beat{Hello: true}) // so that a newcomer knows whom to ask at once
 		}
 		o.peers[beat.Inbox] = o.ticks
 	}
@@ -88,7 +89,7 @@ func (o *Orchestrator) review(r *replica, position int) {
 		if !strings.HasPrefix(id, o.inbox) {
 			r.foreign++
 		} else if o.attempts[id] == nil {
-			_ = o.send(r.worker.Inbox, wire.Frame{Kind: wire.KindCancel, Attempt: id, To: position}) // the first may have been lost
+			_ = o.send(r.worker.Inbox, protocol.Frame{Kind: protocol.KindCancel, Attempt: id, To: position}) // the first may have been lost
 		}
 	}
 	for id, a := range o.attempts {

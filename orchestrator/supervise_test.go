@@ -3,9 +3,9 @@ package orchestrator
 import (
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -19,7 +19,7 @@ func TestAMessageIsLostOnlyOnTheWordOfEveryWorker(t *testing.T) {
 	defer o.Close()
 	o.hearWorker([]byte(`{"v":1,"inbox":"w","stages":[{"stage":"a"}]}`))
 	r := newRequest(intake.Caller{Claim: o.allowance.Claim()}, false)
-	if err := o.admitJob(r, Job{Prompt: wire.Prompt{Text: "x"}}); err != nil {
+	if err := o.admitJob(r, Job{Prompt: client.Prompt{Text: "x"}}); err != nil {
 		t.Fatal(err)
 	}
 	j := r.jobs[0]

@@ -7,8 +7,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/host/limitlog"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
@@ -44,7 +45,7 @@ func (u *unanswered) add(body []byte) error {
 	defer u.mu.Unlock()
 	switch {
 	case len(u.bodies) > 0 && u.claim.Bytes()+int64(len(body)) > limitBytes/unansweredShare:
-		return wire.ErrOverloaded.Withf("jobs come faster than the queue stores them: send each as a request to %s, and wait for its ack", u.o.prefix.Queue())
+		return client.ErrOverloaded.Withf("jobs come faster than the queue stores them: send each as a request to %s, and wait for its ack", u.o.prefix.Queue())
 	case len(u.bodies) > 0:
 	case u.o.hold():
 		go u.write()
@@ -78,7 +79,7 @@ func (u *unanswered) write() {
 
 func (u *unanswered) enqueue(ctx context.Context, body []byte) error {
 	if u.o.queue == nil {
-		return wire.ErrInvalidJob.Withf("there is no durable queue here, so a job needs a reply subject")
+		return client.ErrInvalidJob.Withf("there is no durable queue here, so a job needs a reply subject")
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
@@ -87,7 +88,7 @@ func (u *unanswered) enqueue(ctx context.Context, body []byte) error {
 
 // drop counts and logs a job that was not queued, and announces the refusal if the job has an id.
 func (u *unanswered) drop(body []byte, cause error) {
-	result := u.o.refuse(wire.LeadingID(body), wire.AsError(cause, wire.ErrOverloaded))
+	result := u.o.refuse(parse.LeadingID(body), client.AsError(cause, client.ErrOverloaded))
 	if result.ID != "" {
 		_ = emitJSON(func(event []byte) error { return u.o.conn.Publish(u.o.prefix.Results(result.ID), event) }, result) // the log tells too
 	}

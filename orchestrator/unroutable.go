@@ -3,7 +3,7 @@ package orchestrator
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // expireUnroutable ends the jobs that have waited too long for a stage to have any worker.
@@ -19,7 +19,7 @@ func (o *Orchestrator) expireUnroutable() {
 		default:
 			j.noWorkerTicks++
 			if j.noWorkerTicks >= ticksIn(o.config.NoWorkerTimeout) {
-				o.end(j, wire.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.whyNoRoute(j.needs)))
+				o.end(j, client.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.whyNoRoute(j.needs)))
 			}
 		}
 	}

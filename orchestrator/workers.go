@@ -7,12 +7,13 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
 // worker is a process that has announced itself.
 type worker struct {
-	wire.Announcement
+	protocol.Announcement
 	replicas  []*replica
 	heardTick int
 	lost      setback // why it is no longer there; empty while it is
@@ -24,7 +25,7 @@ type worker struct {
 
 // replica is one stage of a worker.
 type replica struct {
-	wire.StageState
+	protocol.StageState
 	worker *worker
 	part   *part // that the stage names, once it is heard
 	// bound counts this orchestrator's attempts, and foreign those of the others as last announced.
@@ -55,8 +56,8 @@ func (w *worker) replica(stage string) *replica {
 // state says why a worker takes no jobs, and is empty if it does.
 func (w *worker) state() string {
 	switch {
-	case w.Version != wire.Version:
-		return fmt.Sprintf("wire version %d, not %d", w.Version, wire.Version)
+	case w.Version != protocol.Version:
+		return fmt.Sprintf("wire version %d, not %d", w.Version, protocol.Version)
 	case w.Draining:
 		return "draining"
 	}
@@ -69,7 +70,7 @@ func (r *replica) state() string {
 	case state != "" || r.Part == "":
 		return state
 	case r.part == nil:
-		return wire.PartJoining
+		return protocol.PartJoining
 	}
 	return r.part.State
 }
@@ -93,9 +94,9 @@ func (o *Orchestrator) Model() (name string, context int) {
 }
 
 func (o *Orchestrator) hearWorker(message []byte) {
-	var announcement wire.Announcement
+	var announcement protocol.Announcement
 	// Of another version's announcement, the fields that still fit are enough to name the worker.
-	if err := json.Unmarshal(message, &announcement); err != nil && announcement.Version == wire.Version || !wire.ValidID(announcement.Inbox) {
+	if err := json.Unmarshal(message, &announcement); err != nil && announcement.Version == protocol.Version || !wire.ValidID(announcement.Inbox) {
 		o.config.Log.Warn("dropped an unreadable announcement of a worker", "error", err)
 		return
 	}
@@ -132,7 +133,7 @@ func (o *Orchestrator) hearWorker(message []byte) {
 	o.schedule()
 }
 
-func (o *Orchestrator) meet(announcement wire.Announcement) *worker {
+func (o *Orchestrator) meet(announcement protocol.Announcement) *worker {
 	w := &worker{Announcement: announcement}
 	w.clock.Guess(announcement.NowNS, o.clock.Now())
 	o.workers = append(o.workers, w)
@@ -142,7 +143,7 @@ func (o *Orchestrator) meet(announcement wire.Announcement) *worker {
 	}
 	log := o.config.Log.With("replica", w.Replica, "stages", strings.Join(stages, ","))
 	switch {
-	case w.Version != wire.Version:
+	case w.Version != protocol.Version:
 		log.Warn("a worker gets no jobs: run the same version everywhere", "reason", w.state())
 	case !slices.ContainsFunc(o.config.Stages, func(stage Stage) bool { return slices.Contains(stages, stage.Name) }):
 		log.Warn("a worker gets no jobs: the pipeline has none of its stages", "pipeline", strings.Join(stageNames(o.config.Stages), ","))
@@ -169,8 +170,8 @@ func (o *Orchestrator) noteNamesake(w *worker) {
 }
 
 func (o *Orchestrator) askTime(w *worker) {
-	if w.Version == wire.Version {
-		_ = o.send(w.Inbox, wire.Frame{Kind: wire.KindClock, From: o.inbox}) // it is asked again
+	if w.Version == protocol.Version {
+		_ = o.send(w.Inbox, protocol.Frame{Kind: protocol.KindClock, From: o.inbox}) // it is asked again
 	}
 }
 

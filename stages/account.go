@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -37,7 +38,7 @@ type Report struct {
 
 // account gathers a task's report. Task.mu guards it.
 type account struct {
-	report                wire.Report
+	report                protocol.Report
 	lastOutNS, lastWaitNS int64
 	// The streamed hand-off ran from streamFromNS to streamToNS.
 	streamFromNS, streamToNS int64
@@ -76,7 +77,7 @@ func (t *Task) Report(report Report) {
 // other entries of the ledger: metrics.LedgerPreprocess, LedgerExpertWait, LedgerExpertCopy, LedgerBatchWait,
 // LedgerTransfer or LedgerQueue. The rest is the stage's own. The times of different calls must not overlap.
 func (t *Task) Account(since time.Time, parts map[string]time.Duration) {
-	span := wire.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), PartsNS: make(map[string]int64, len(parts))}
+	span := protocol.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), PartsNS: make(map[string]int64, len(parts))}
 	for entry, part := range parts {
 		span.PartsNS[entry] = int64(part)
 	}
@@ -85,7 +86,7 @@ func (t *Task) Account(since time.Time, parts map[string]time.Duration) {
 	t.account.span(span)
 }
 
-func (a *account) span(span wire.Span) {
+func (a *account) span(span protocol.Span) {
 	spans := a.report.Spans
 	if len(spans) < maxSpans {
 		a.report.Spans = append(spans, span)
@@ -98,11 +99,11 @@ func (a *account) span(span wire.Span) {
 	}
 }
 
-func wholeSpan(entry string, fromNS, toNS int64) wire.Span {
-	return wire.Span{FromNS: fromNS, ToNS: toNS, PartsNS: map[string]int64{entry: toNS - fromNS}}
+func wholeSpan(entry string, fromNS, toNS int64) protocol.Span {
+	return protocol.Span{FromNS: fromNS, ToNS: toNS, PartsNS: map[string]int64{entry: toNS - fromNS}}
 }
 
-func (a *account) wake(wake wire.Wake) {
+func (a *account) wake(wake protocol.Wake) {
 	if len(a.report.Wakes) == maxWakes {
 		a.report.Wakes = slices.Delete(a.report.Wakes, firstWakes, firstWakes+1)
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -15,9 +16,9 @@ func (w *Worker) announce() {
 	// The lock is held through the publishing, so that announcements leave in the order they were made.
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	announcement := wire.Announcement{
-		Member: wire.Member{
-			Version: wire.Version, Replica: w.config.Replica, Host: w.host,
+	announcement := protocol.Announcement{
+		Member: protocol.Member{
+			Version: protocol.Version, Replica: w.config.Replica, Host: w.host,
 			Draining: w.draining, Gone: w.ctx.Err() != nil, Engine: w.engine.Swap(nil),
 		},
 		Inbox: w.inbox, NowNS: w.clock.Now(), MemoryBytes: w.config.MemoryBytes,
@@ -44,10 +45,10 @@ func (w *Worker) fault() error {
 	return w.config.Status()
 }
 
-func (w *Worker) stateOf(p *pool) wire.StageState {
-	state := wire.StageState{
+func (w *Worker) stateOf(p *pool) protocol.StageState {
+	state := protocol.StageState{
 		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency, Ranked: p.Ranked,
-		Weights: wire.Weights{Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic}, Context: p.Context, Part: wire.PartID(p.Part),
+		Weights: protocol.Weights{Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic}, Context: p.Context, Part: protocol.PartID(p.Part),
 		Flow:    metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
 		Working: make(map[string]int64, p.held),
 	}
@@ -76,7 +77,7 @@ func (w *Worker) stateOf(p *pool) wire.StageState {
 }
 
 func (w *Worker) hearOrchestrator(message []byte) {
-	var beat wire.Beat
+	var beat protocol.Beat
 	if json.Unmarshal(message, &beat) != nil {
 		return
 	}

@@ -6,16 +6,17 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // dispatch handles one message to the worker's inbox.
 func (w *Worker) dispatch(message []byte) {
-	frame, err := wire.DecodeFrame(message)
+	frame, err := protocol.DecodeFrame(message)
 	if err != nil {
 		w.config.Log.Warn("dropped a message", "error", err)
 		return
 	}
-	if frame.Kind == wire.KindClock {
+	if frame.Kind == protocol.KindClock {
 		w.hearClock(frame)
 		return
 	}
@@ -23,32 +24,32 @@ func (w *Worker) dispatch(message []byte) {
 	task := w.tasks[taskKey{frame.Attempt, frame.To}]
 	w.mu.Unlock()
 	switch {
-	case task == nil && frame.Kind == wire.KindData && frame.Seq == 0:
+	case task == nil && frame.Kind == protocol.KindData && frame.Seq == 0:
 		if err := w.open(frame); err != nil {
 			w.config.Log.Warn("dropped a task", "error", err)
 		}
 	case task == nil:
 		// The attempt is over, or its first frame was lost, which the orchestrator will notice.
-	case frame.Kind == wire.KindData:
+	case frame.Kind == protocol.KindData:
 		task.deliver(frame)
-	case frame.Kind == wire.KindAck:
+	case frame.Kind == protocol.KindAck:
 		task.acknowledged(frame.Seq)
-	case frame.Kind == wire.KindStop:
+	case frame.Kind == protocol.KindStop:
 		task.stop(ErrStopped)
-	case frame.Kind == wire.KindCancel:
+	case frame.Kind == protocol.KindCancel:
 		task.abort(errDropped)
 	}
 }
 
 // open starts the task that a first frame carries.
-func (w *Worker) open(frame *wire.Frame) error {
+func (w *Worker) open(frame *protocol.Frame) error {
 	task, err := w.newTask(frame)
 	if err != nil {
 		return err
 	}
 	if !w.hold(task) {
 		task.abort(errDropped)
-		task.fail(wire.ErrBusy.Withf("stage %s of %s is full", task.pool.Name, w.config.Replica))
+		task.fail(protocol.ErrBusy.Withf("stage %s of %s is full", task.pool.Name, w.config.Replica))
 		return nil
 	}
 	task.deliver(frame)
@@ -76,12 +77,12 @@ func (w *Worker) hold(task *Task) bool {
 	return true
 }
 
-func (w *Worker) parseTask(frame *wire.Frame) (task wire.Task, p *pool, err error) {
+func (w *Worker) parseTask(frame *protocol.Frame) (task protocol.Task, p *pool, err error) {
 	if err := wire.DecodeJSON(frame.Task, &task); err != nil {
 		return task, nil, fmt.Errorf("the first frame has no readable task: %w", err)
 	}
 	if frame.To < 0 || frame.To >= len(task.Route)-1 ||
-		slices.ContainsFunc(task.Route, func(hop wire.RouteStep) bool { return !wire.ValidID(hop.Inbox) }) {
+		slices.ContainsFunc(task.Route, func(hop protocol.RouteStep) bool { return !wire.ValidID(hop.Inbox) }) {
 		return task, nil, errors.New("the route is malformed")
 	}
 	if p = w.pool(task.Route[frame.To].Stage); p == nil {

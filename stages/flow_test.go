@@ -22,6 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // orphanBeats is the longest silence of an orchestrator that a worker bears.
@@ -82,7 +83,7 @@ func (p *twoStages) awaitEnd() {
 		if err != nil {
 			p.Fatal(err)
 		}
-		frame, err := wire.DecodeFrame(message.Data)
+		frame, err := protocol.DecodeFrame(message.Data)
 		if err != nil || frame.Error != nil {
 			p.Fatalf("got %.300s, %v", message.Data, err)
 		}
@@ -211,7 +212,7 @@ func TestAnAnnouncementFollowsEachLongFrame(t *testing.T) {
 		group.Go(func() {
 			inbox := fmt.Sprint("receiver", i)
 			if window := w.windows.To(inbox); window.TryAcquire(frameBytes) {
-				_ = w.publishInTurn(window, frameBytes, inbox, &wire.Frame{Output: Chunk{Data: make([]byte, frameBytes)}})
+				_ = w.publishInTurn(window, frameBytes, inbox, &protocol.Frame{Output: Chunk{Data: make([]byte, frameBytes)}})
 			}
 		})
 	}
@@ -278,7 +279,7 @@ func TestTheCutsOfAChunkAddUpToIt(t *testing.T) {
 			var part Chunk
 			part, rest = cut(rest, sizeBytes)
 			if n := len(part.Logprobs); n > 0 && part.Logprobs[n-1].Token != part.Tokens[len(part.Tokens)-1] ||
-				wire.CheckHidden(&part) != nil || len(part.Data)+4*width*len(part.Hidden) > max(sizeBytes, 4*width) {
+				protocol.CheckHidden(&part) != nil || len(part.Data)+4*width*len(part.Hidden) > max(sizeBytes, 4*width) {
 				t.Fatalf("seed %d: the part %+v", seed, part)
 			}
 			got.Text, got.Data = got.Text+part.Text, append(got.Data, part.Data...)

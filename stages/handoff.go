@@ -8,7 +8,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/transfer"
 )
 
@@ -107,7 +107,7 @@ func (t *Task) sendOffer(ctx context.Context, offer transfer.Offer) error {
 	}
 	t.sendMu.Lock()
 	defer t.sendMu.Unlock()
-	return t.sendFrame(ctx, &wire.Frame{Handoff: encoded})
+	return t.sendFrame(ctx, &protocol.Frame{Handoff: encoded})
 }
 
 func (t *Task) revokeLoan(offer transfer.Offer) {
@@ -129,12 +129,12 @@ func (t *Task) settleLoan() {
 
 func (t *Task) repeatIfDamaged(err error) {
 	if errors.Is(err, transfer.ErrDamaged) {
-		t.abort(wire.ErrLost.Withf("%v", err))
+		t.abort(protocol.ErrLost.Withf("%v", err))
 	}
 }
 
-func (t *Task) transferEnd(timing transfer.Timing) *wire.TransferEnd {
-	return &wire.TransferEnd{Transport: timing.Transport, SizeBytes: timing.SizeBytes, BusyNS: int64(timing.Busy), LastNS: t.worker.clock.At(timing.Last)}
+func (t *Task) transferEnd(timing transfer.Timing) *protocol.TransferEnd {
+	return &protocol.TransferEnd{Transport: timing.Transport, SizeBytes: timing.SizeBytes, BusyNS: int64(timing.Busy), LastNS: t.worker.clock.At(timing.Last)}
 }
 
 // Handoff is the activations that the previous stage made: a Value, or else bytes to Read.
@@ -193,7 +193,7 @@ func (h *Handoff) Read(p []byte) (int, error) {
 		now := t.now()
 		t.account.report.Received = t.transferEnd(timing)
 		t.account.noteWait(int64(timing.Waited), now)
-		t.account.wake(wire.Wake{AtNS: now, ReadingSinceNS: h.readingSinceNS})
+		t.account.wake(protocol.Wake{AtNS: now, ReadingSinceNS: h.readingSinceNS})
 	}
 	return n, err
 }
@@ -206,7 +206,7 @@ func (h *Handoff) Answer(answer uint32) {
 }
 
 // acceptHandoff takes charge of a hand-off as soon as its offer arrives. The caller holds t.mu.
-func (t *Task) acceptHandoff(frame *wire.Frame) (err error) {
+func (t *Task) acceptHandoff(frame *protocol.Frame) (err error) {
 	if t.input.handoff != nil {
 		return errSecondHandoff
 	}

@@ -6,7 +6,9 @@ import (
 	"io"
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 
 // input is what has come from the previous stage. Task.mu guards it.
 type input struct {
-	frames        []*wire.Frame // with chunks that Recv has yet to return
+	frames        []*protocol.Frame // with chunks that Recv has yet to return
 	heldBytes     int
 	nextSeq       int
 	ended         bool
@@ -45,7 +47,7 @@ func (t *Task) Recv(ctx context.Context) (Chunk, error) {
 	return t.takeFrame().Output, nil
 }
 
-func (t *Task) takeFrame() *wire.Frame {
+func (t *Task) takeFrame() *protocol.Frame {
 	in := &t.input
 	frame := in.frames[0]
 	in.frames[0], in.frames = nil, in.frames[1:]
@@ -55,7 +57,7 @@ func (t *Task) takeFrame() *wire.Frame {
 }
 
 // countInput adds a frame to what is held, or with a sign of -1 takes it off. It returns what the whole worker holds.
-func (t *Task) countInput(frame *wire.Frame, sign int) (workerBytes int) {
+func (t *Task) countInput(frame *protocol.Frame, sign int) (workerBytes int) {
 	if t.key.position == 0 {
 		return 0 // its one chunk is a part of the job
 	}
@@ -65,15 +67,15 @@ func (t *Task) countInput(frame *wire.Frame, sign int) (workerBytes int) {
 }
 
 // keepFrame holds a frame for Recv. Only a sender that asks for no acks comes near the limits.
-func (t *Task) keepFrame(frame *wire.Frame) {
+func (t *Task) keepFrame(frame *protocol.Frame) {
 	in := &t.input
 	in.frames = append(in.frames, frame)
 	workerBytes := t.countInput(frame, +1)
 	switch {
 	case in.heldBytes > wire.MaxOutputBytes:
-		t.abort(wire.ErrStageFailed.Withf("over %d bytes are waiting for stage %s", wire.MaxOutputBytes, t.pool.Name))
+		t.abort(client.ErrStageFailed.Withf("over %d bytes are waiting for stage %s", wire.MaxOutputBytes, t.pool.Name))
 	case workerBytes > wire.MaxOutputBytes && in.heldBytes > 2*maxUnackedBytes && workerBytes-in.heldBytes > inputBytes:
-		t.abort(wire.ErrBusy.Withf("over %d bytes are waiting for the stages of %s", wire.MaxOutputBytes, t.worker.config.Replica))
+		t.abort(protocol.ErrBusy.Withf("over %d bytes are waiting for the stages of %s", wire.MaxOutputBytes, t.worker.config.Replica))
 	}
 	t.acknowledgeBeforeHandoff()
 }
@@ -101,9 +103,9 @@ func (t *Task) dropFrames() {
 	t.input.frames, t.input.heldBytes = nil, 0
 }
 
-func (t *Task) acknowledge(frame *wire.Frame) {
+func (t *Task) acknowledge(frame *protocol.Frame) {
 	if frame.Ack {
-		t.signal(-1, wire.Frame{Kind: wire.KindAck, Seq: frame.Seq})
+		t.signal(-1, protocol.Frame{Kind: protocol.KindAck, Seq: frame.Seq})
 	}
 }
 
@@ -112,7 +114,7 @@ func (t *Task) awaitInput(ctx context.Context, ready func() bool) error {
 	since := t.now()
 	waited, err := t.await(ctx, func() bool { return ready() || t.input.ended })
 	if waited && err == nil {
-		wake := wire.Wake{AtNS: t.now(), SentNS: t.input.lastNS}
+		wake := protocol.Wake{AtNS: t.now(), SentNS: t.input.lastNS}
 		t.account.wake(wake)
 		if !t.input.unwanted {
 			t.account.noteWait(wake.AtNS-since, wake.AtNS)
@@ -122,7 +124,7 @@ func (t *Task) awaitInput(ctx context.Context, ready func() bool) error {
 }
 
 // deliver takes a data frame from the worker's loop. It never blocks.
-func (t *Task) deliver(frame *wire.Frame) {
+func (t *Task) deliver(frame *protocol.Frame) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	in := &t.input
@@ -130,7 +132,7 @@ func (t *Task) deliver(frame *wire.Frame) {
 		return
 	}
 	if frame.Seq > in.nextSeq {
-		t.abort(wire.ErrLost.Withf("frame %d for stage %s is missing", in.nextSeq, t.pool.Name))
+		t.abort(protocol.ErrLost.Withf("frame %d for stage %s is missing", in.nextSeq, t.pool.Name))
 		return
 	}
 	in.nextSeq, in.ended, in.lastNS = frame.Seq+1, frame.End, frame.SentNS
@@ -160,7 +162,7 @@ func (t *Task) skipInput() error {
 		t.takeFrame()
 	}
 	if !t.input.ended {
-		t.signal(-1, wire.Frame{Kind: wire.KindStop})
+		t.signal(-1, protocol.Frame{Kind: protocol.KindStop})
 	}
 	return t.awaitInput(t.life, func() bool { return false })
 }

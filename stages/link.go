@@ -3,17 +3,18 @@ package stages
 import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // sendProbe probes the link to an inbox with a clock frame, which every worker and orchestrator answers.
 func (w *Worker) sendProbe(inbox string) (stamp int64) {
-	probe := wire.Frame{Kind: wire.KindClock, From: w.inbox}
+	probe := protocol.Frame{Kind: protocol.KindClock, From: w.inbox}
 	_, _ = w.publish(inbox, &probe) // it is sent again
 	return probe.SentNS
 }
 
 // hearClock answers a clock frame, or takes the answer to one of the worker's own.
-func (w *Worker) hearClock(frame *wire.Frame) {
+func (w *Worker) hearClock(frame *protocol.Frame) {
 	if !wire.ValidID(frame.From) {
 		return
 	}
@@ -25,7 +26,7 @@ func (w *Worker) hearClock(frame *wire.Frame) {
 		w.windows.To(frame.From).Answered(frame.EchoNS, roomBytes)
 		return
 	}
-	answer := wire.Frame{Kind: wire.KindClock, From: w.inbox, EchoNS: frame.SentNS}
+	answer := protocol.Frame{Kind: protocol.KindClock, From: w.inbox, EchoNS: frame.SentNS}
 	w.mu.Lock()
 	_, isOrchestrator := w.heard[frame.From]
 	w.mu.Unlock()
@@ -36,7 +37,7 @@ func (w *Worker) hearClock(frame *wire.Frame) {
 }
 
 // publishInTurn publishes a frame for which acquiredBytes of window were acquired.
-func (w *Worker) publishInTurn(window *pace.Window, acquiredBytes int, inbox string, frame *wire.Frame) error {
+func (w *Worker) publishInTurn(window *pace.Window, acquiredBytes int, inbox string, frame *protocol.Frame) error {
 	if window.IsLong(acquiredBytes) {
 		// Several long frames in a row, each to another worker, would look like this one's death.
 		w.longMu.Lock()

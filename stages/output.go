@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // maxUnackedBytes of one task may wait at the next hop, if that has the room.
@@ -35,7 +36,7 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 	if !t.SendsHidden() {
 		chunk.Hidden = nil
 	}
-	if err := wire.CheckHidden(&chunk); err != nil {
+	if err := protocol.CheckHidden(&chunk); err != nil {
 		return err
 	}
 	switch {
@@ -90,7 +91,7 @@ func (t *Task) sendHeld() error {
 
 func (t *Task) sendChunk(ctx context.Context, chunk Chunk) (err error) {
 	for piece := range chunk.Split() {
-		frame := wire.Frame{Output: piece}
+		frame := protocol.Frame{Output: piece}
 		if t.task.Job.StreamStats {
 			if frame.Reports, err = t.reports(false); err != nil {
 				return err
@@ -105,16 +106,16 @@ func (t *Task) sendChunk(ctx context.Context, chunk Chunk) (err error) {
 
 // sendFrame sends a data frame, in several parts if the link is slow or the next hop is short of room. The caller
 // holds t.sendMu.
-func (t *Task) sendFrame(ctx context.Context, frame *wire.Frame) error {
+func (t *Task) sendFrame(ctx context.Context, frame *protocol.Frame) error {
 	for {
 		rest, err := t.sendPart(ctx, frame)
 		if errors.Is(err, nats.ErrMaxPayload) && frame.Task != nil {
 			// A large job and a large chunk do not fit in one message.
-			if _, err = t.sendPart(ctx, &wire.Frame{}); err == nil {
+			if _, err = t.sendPart(ctx, &protocol.Frame{}); err == nil {
 				continue
 			}
 		}
-		if errors.Is(err, wire.ErrLost) {
+		if errors.Is(err, protocol.ErrLost) {
 			t.abort(err) // the attempt is repeated, whatever the stage makes of the error
 		}
 		if err != nil || rest.IsEmpty() {
@@ -125,7 +126,7 @@ func (t *Task) sendFrame(ctx context.Context, frame *wire.Frame) error {
 }
 
 // sendPart waits for its turn, numbers and sends as much of a frame as fits, and returns the rest of its chunk.
-func (t *Task) sendPart(ctx context.Context, frame *wire.Frame) (rest Chunk, err error) {
+func (t *Task) sendPart(ctx context.Context, frame *protocol.Frame) (rest Chunk, err error) {
 	if t.life.Err() != nil {
 		return rest, context.Cause(t.life)
 	}
@@ -142,7 +143,7 @@ func (t *Task) sendPart(ctx context.Context, frame *wire.Frame) (rest Chunk, err
 	since, whole := t.now(), frame.Output
 	// The window may have shrunk meanwhile. If it has grown, others were admitted to the new room.
 	frame.Output, rest = cut(whole, min(pieceBytes, window.PieceBytes()))
-	frame.Kind, frame.Job, frame.Attempt = wire.KindData, t.task.Job.ID, t.key.attempt
+	frame.Kind, frame.Job, frame.Attempt = protocol.KindData, t.task.Job.ID, t.key.attempt
 	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
 	t.askForAck(frame, allowanceOf(window)/4)
 	err = t.worker.publishInTurn(window, acquiredBytes, inbox, frame)
@@ -167,7 +168,7 @@ func allowanceOf(window *pace.Window) int {
 	return min(max(2*window.RoomBytes(), pace.MinPieceBytes), maxUnackedBytes)
 }
 
-func (t *Task) askForAck(frame *wire.Frame, everyBytes int) {
+func (t *Task) askForAck(frame *protocol.Frame, everyBytes int) {
 	out := &t.output
 	out.bytesSinceAck += frameCostBytes + frame.SizeBytes()
 	frame.Ack = out.bytesSinceAck >= everyBytes

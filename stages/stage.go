@@ -10,7 +10,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // Stage is one step of a pipeline.
@@ -56,30 +56,38 @@ type Spec struct {
 	Part string
 }
 
-// The types that stages share with clients.
+// The types that stages share with clients. Package client defines them, so `go doc client.Job` lists the fields.
 type (
-	// Job is a request.
-	Job = wire.Job
-	// Origin says which request a job is part of, and whose it is.
-	Origin = wire.Origin
-	// Message is one turn of a chat.
-	Message = wire.Message
-	// Chunk is a piece of a stage's output: Text, Tokens with their Logprobs and Hidden states, or Data.
-	// Meta is JSON for the next stage alone. Only the order of the pieces has meaning, since a large one is split.
-	Chunk = wire.Output
-	// Logprob is a token's log-probability.
-	Logprob = wire.Logprob
-	// Usage counts a job's tokens.
-	Usage = wire.Usage
-	// Error is a failure with a code.
-	Error = wire.Error
+	// Job is a request. Its fields are at [client.Job].
+	Job = client.Job
+	// Message is one turn of a chat. Its fields are at [client.Message].
+	Message = client.Message
+	// Chunk is a piece of a stage's output: Text, Tokens with their Logprobs and Hidden states, Reasoning, ToolCalls
+	// or Data. Meta is JSON for the next stage alone. See [client.Output].
+	Chunk = client.Output
+	// Logprob is a token's log-probability. Its fields are at [client.Logprob].
+	Logprob = client.Logprob
+	// Usage counts a job's tokens. Its fields are at [client.Usage].
+	Usage = client.Usage
+	// Error is a failure with a code. Its fields are at [client.Error].
+	Error = client.Error
 )
+
+// Origin is what the orchestrator knows of where a job came from. No field of a job can set it.
+type Origin struct {
+	// Request is the same for jobs that take their turns as one, such as the choices of a chat.
+	Request string `json:"request,omitempty"`
+	// Credential is a hash of how the caller logged in. Nothing that is cached may pass from one to another.
+	Credential string `json:"credential,omitempty"`
+	// Queued says that the job is from the durable queue, and so goes after direct ones.
+	Queued bool `json:"queued,omitempty"`
+}
 
 // Errors for a stage to return, with a message from their Withf.
 var (
-	ErrInvalidJob      = wire.ErrInvalidJob
-	ErrContextExceeded = wire.ErrContextExceeded
-	ErrOverloaded      = wire.ErrOverloaded
+	ErrInvalidJob      = client.ErrInvalidJob
+	ErrContextExceeded = client.ErrContextExceeded
+	ErrOverloaded      = client.ErrOverloaded
 )
 
 // ErrStopped is the context.Cause when the next stage wants no more input. The job goes on, whatever
@@ -87,4 +95,4 @@ var (
 var ErrStopped = errors.New("the next stage has all that it needs")
 
 // errDropped is the cause when nobody waits for an attempt any more.
-var errDropped = wire.ErrCancelled.Withf("the attempt was given up")
+var errDropped = client.ErrCancelled.Withf("the attempt was given up")

@@ -11,7 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -66,7 +66,7 @@ func TestAWorkerSurvivesBadFramesAndRefusesTooMany(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if frame, err := wire.DecodeFrame(reply.Data); err != nil || frame.Attempt != attempt || frame.Error.Code != code {
+		if frame, err := protocol.DecodeFrame(reply.Data); err != nil || frame.Attempt != attempt || frame.Error.Code != code {
 			t.Errorf("got %s, want %s for attempt %s", reply.Data, code, attempt)
 		}
 	}
@@ -81,7 +81,7 @@ func TestAWorkerSurvivesBadFramesAndRefusesTooMany(t *testing.T) {
 func TestAReportStaysSmallAndWhole(t *testing.T) {
 	var a account
 	for i := range int64(10_000) {
-		a.wake(wire.Wake{AtNS: i})
+		a.wake(protocol.Wake{AtNS: i})
 		a.span(wholeSpan("batch_wait", 10*i, 10*i+5))
 		a.noteOutput(&Chunk{Text: "x"}, i+1)
 	}

@@ -9,7 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // Task is one stage's part in one attempt at a job. Its methods are safe for concurrent use.
@@ -17,7 +18,7 @@ type Task struct {
 	worker  *Worker
 	pool    *pool
 	key     taskKey
-	task    wire.Task
+	task    protocol.Task
 	resume  []int32
 	running atomic.Bool // has its slot
 	queued  atomic.Bool // a frame waits for its turn on the link
@@ -41,7 +42,7 @@ type Task struct {
 	watched           func() int64
 }
 
-func (w *Worker) newTask(first *wire.Frame) (*Task, error) {
+func (w *Worker) newTask(first *protocol.Frame) (*Task, error) {
 	task, p, err := w.parseTask(first)
 	if err != nil {
 		return nil, err
@@ -54,7 +55,7 @@ func (w *Worker) newTask(first *wire.Frame) (*Task, error) {
 	t.life, t.abort = context.WithCancelCause(w.ctx)
 	t.work, t.stop = context.WithCancelCause(t.life)
 	t.account.report.StartedNS = w.clock.Now()
-	t.account.wake(wire.Wake{AtNS: t.account.report.StartedNS, SentNS: first.SentNS})
+	t.account.wake(protocol.Wake{AtNS: t.account.report.StartedNS, SentNS: first.SentNS})
 	if first.To == 0 {
 		first.Text, first.Tokens = promptOf(&task.Job)
 	}
@@ -62,7 +63,7 @@ func (w *Worker) newTask(first *wire.Frame) (*Task, error) {
 }
 
 // detach copies what a first frame and its job share with their message, so that the encoded job is freed once it is passed on.
-func detach(first *wire.Frame, job *Job) {
+func detach(first *protocol.Frame, job *Job) {
 	first.Task, first.Meta, first.Data = nil, bytes.Clone(first.Meta), bytes.Clone(first.Data)
 	for i, report := range first.Reports {
 		first.Reports[i] = bytes.Clone(report)
@@ -87,7 +88,7 @@ func promptOf(job *Job) (string, []int32) {
 func (t *Task) Job() *Job { return &t.task.Job }
 
 // Origin says where the job came from.
-func (t *Task) Origin() Origin { return t.task.Origin }
+func (t *Task) Origin() Origin { return Origin(t.task.Origin) }
 
 // Resume gives the first stage the tokens that the caller has from earlier attempts. A stage that
 // makes tokens should take them as made, and send them again before its new ones.
@@ -111,7 +112,7 @@ func (t *Task) orchestrator() string { return t.task.Route[len(t.task.Route)-1].
 func (t *Task) now() int64           { return t.worker.clock.Now() }
 
 // signal sends a frame to the hop that is this many steps further along the route.
-func (t *Task) signal(steps int, frame wire.Frame) {
+func (t *Task) signal(steps int, frame protocol.Frame) {
 	frame.Job, frame.Attempt, frame.To = t.task.Job.ID, t.key.attempt, t.key.position+steps
 	if frame.To >= 0 {
 		t.worker.signal(t.task.Route[frame.To].Inbox, frame)
@@ -181,7 +182,7 @@ func (t *Task) finish() error {
 	if err != nil {
 		return err
 	}
-	return t.sendFrame(t.life, &wire.Frame{End: true, Reports: reports})
+	return t.sendFrame(t.life, &protocol.Frame{End: true, Reports: reports})
 }
 
 // fail tells the orchestrator why the attempt ended, unless it knows.
@@ -191,17 +192,17 @@ func (t *Task) fail(err error) {
 		switch {
 		case ok:
 		case t.worker.fault() != nil:
-			coded = wire.ErrFault.Withf("%v", err)
+			coded = protocol.ErrFault.Withf("%v", err)
 		default:
-			coded = wire.ErrStageFailed.Withf("%s: %v", t.pool.Name, err)
+			coded = client.ErrStageFailed.Withf("%s: %v", t.pool.Name, err)
 		}
-		t.worker.signal(t.orchestrator(), wire.Frame{
-			Kind: wire.KindFail, Job: t.task.Job.ID, Attempt: t.key.attempt, To: t.key.position, Error: coded.Withf("%s", coded.Message),
+		t.worker.signal(t.orchestrator(), protocol.Frame{
+			Kind: protocol.KindFail, Job: t.task.Job.ID, Attempt: t.key.attempt, To: t.key.position, Error: coded.Withf("%s", coded.Message),
 		})
 	}
 	// The orchestrator's cancel may reach the next stage before our first frame does. Ours cannot.
 	if !t.Last() {
-		t.signal(+1, wire.Frame{Kind: wire.KindCancel})
+		t.signal(+1, protocol.Frame{Kind: protocol.KindCancel})
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
 )
@@ -112,7 +113,7 @@ type taskKey struct {
 
 // Start starts a worker on conn, which need not be connected yet. The caller must Close it.
 func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
-	replica, host, err := wire.NameWorker(config.Replica)
+	replica, host, err := protocol.NameWorker(config.Replica)
 	if err != nil {
 		return nil, err
 	}
@@ -282,7 +283,7 @@ func (w *Worker) unsubscribe() {
 }
 
 // publish sends a frame to an inbox, and returns the message's size.
-func (w *Worker) publish(inbox string, frame *wire.Frame) (sizeBytes int, err error) {
+func (w *Worker) publish(inbox string, frame *protocol.Frame) (sizeBytes int, err error) {
 	frame.SentNS = w.clock.Now()
 	message, err := frame.Encode()
 	if err != nil {
@@ -293,10 +294,10 @@ func (w *Worker) publish(inbox string, frame *wire.Frame) (sizeBytes int, err er
 	case errors.Is(err, nats.ErrMaxPayload):
 		return 0, err
 	case err != nil:
-		return 0, wire.ErrLost.Withf("%v", err)
+		return 0, protocol.ErrLost.Withf("%v", err)
 	}
 	return len(message), nil
 }
 
 // signal sends a frame whose loss the announcements bring to light.
-func (w *Worker) signal(inbox string, frame wire.Frame) { _, _ = w.publish(inbox, &frame) }
+func (w *Worker) signal(inbox string, frame protocol.Frame) { _, _ = w.publish(inbox, &frame) }

@@ -2,10 +2,15 @@ package main
 
 import (
 	"os/exec"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
 )
 
 // TestPublicNamesAreChosen lists the pipeline's exported types, functions and methods. Each is a promise, so
@@ -14,11 +19,17 @@ func TestPublicNamesAreChosen(t *testing.T) {
 	t.Parallel()
 	declaration := regexp.MustCompile(`(?m)^(?:type |func (?:\(\w+ \*?(\w+)\) )?)(\w+)`)
 	for name, want := range map[string]string{
-		"client": `All Batch Batch.Add Batch.Close Batch.Decode Batch.IDs Batch.Keep Batch.Modify Batch.Prefill
+		"client": `All AsError Batch Batch.Add Batch.Close Batch.Decode Batch.IDs Batch.Keep Batch.Modify Batch.Prefill
 			Batch.Score Batch.Stream Client Client.Cancel Client.NewBatch Client.Queue Client.QueueAll Client.Resolve
-			Client.Stats Client.Stream Client.Submit Delta Error JSONSchema Job KV KV.Key KV.Select KV.Value
-			Logprob Message New Only Prompt Ref Report Report.String ResponseFormat Result Sampling Selection
-			StageRef Stream Submission Submission.Sent Submission.Wait ToolCall ToolChoice Usage`,
+			Client.Stats Client.Stream Client.Submit Delta Delta.Output Delta.SetOutput Error Error.Error Error.Is
+			Error.Withf Failure Function FunctionCall JSONSchema Job Job.Functions Job.Hash Job.IsConstrained
+			Job.OneToolCall Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message New Only
+			Output Output.Clone Output.IsEmpty Output.Match Output.SizeBytes Output.Split OutputBuilder
+			OutputBuilder.Append OutputBuilder.Output Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON Ref
+			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output Result.SetOutput
+			Sampling Selection StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
+			Submission.Sent Submission.Wait ToolCall ToolCall.SizeBytes ToolChoice ToolChoice.MarshalJSON
+			ToolChoice.UnmarshalJSON Usage`,
 		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS Milliseconds Part Part.AddTo Prediction RecentRequest Request Request.AddEdge Request.AddStage
@@ -48,6 +59,47 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		}
 		if slices.Sort(got); !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%s exports %v, want %v", name, got, strings.Fields(want))
+		}
+	}
+}
+
+// TestGoDocShowsTheFields fails if a type that users fill or read becomes an alias, which go doc does not open.
+func TestGoDocShowsTheFields(t *testing.T) {
+	t.Parallel()
+	goDoc := func(pkg, name string) string {
+		text, err := exec.Command("go", "doc", "../../"+pkg, name).Output()
+		check(t, err)
+		return string(text)
+	}
+	for pkg, values := range map[string][]any{
+		"client": {
+			client.Job{}, client.Message{}, client.Prompt{}, client.ToolChoice{}, client.ResponseFormat{}, client.JSONSchema{},
+			client.Result{}, client.Delta{}, client.Output{}, client.ToolCall{}, client.FunctionCall{}, client.Logprob{},
+			client.Usage{}, client.Ref{}, client.Error{},
+		},
+		"stages": {stages.Origin{}},
+	} {
+		for _, value := range values {
+			kind := reflect.TypeOf(value)
+			text := goDoc(pkg, kind.Name())
+			for _, field := range reflect.VisibleFields(kind) {
+				// Promoted fields, such as Job.Lease, are for Sluice's own packages.
+				want := field.IsExported() && len(field.Index) == 1
+				if regexp.MustCompile(`(?m)^\t`+field.Name+` `).MatchString(text) != want {
+					t.Errorf("go doc %s.%s should show %s: %v\n%s", pkg, kind.Name(), field.Name, want, text)
+				}
+			}
+		}
+	}
+	// A type has one home, so the other packages name it there.
+	for alias, value := range map[string]any{
+		"stages Job": stages.Job{}, "stages Message": stages.Message{}, "stages Chunk": stages.Chunk{},
+		"stages Logprob": stages.Logprob{}, "stages Usage": stages.Usage{}, "stages Error": stages.Error{},
+		"orchestrator Job": orchestrator.Job{}, "orchestrator Delta": orchestrator.Delta{}, "orchestrator Result": orchestrator.Result{},
+	} {
+		pkg, name, _ := strings.Cut(alias, " ")
+		if want := name + " = client." + reflect.TypeOf(value).Name(); !strings.Contains(goDoc(pkg, name), want) {
+			t.Errorf("go doc %s should say %s", alias, want)
 		}
 	}
 }

@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // sampleTokens of an answer show its routing, and keep a job with no limit from filling the context.
@@ -83,7 +83,7 @@ func (f *routingFlags) record(ctx context.Context, a *app, file *gguf.File, jobs
 	defer task.End()
 	var done atomic.Int64
 	c := console.Console{Out: io.Discard, Notes: io.Discard}
-	c.Run = func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+	c.Run = func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 		defer func() { task.Set(done.Add(1)) }()
 		return n.Orchestrator.Run(ctx, job, onDelta)
 	}

@@ -12,19 +12,20 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/metrics"
 )
 
 // killInMidAnswer streams a job, kills its worker of a stage, and returns the longest pause between two deltas.
-func (f *fleet) killInMidAnswer(stage string, job wire.Job, want wire.Result) (longestPause time.Duration) {
+func (f *fleet) killInMidAnswer(stage string, job client.Job, want client.Result) (longestPause time.Duration) {
 	job.StreamStats = true // which names the replicas
 	for try := range 10 {  // the answer may be over before the signal arrives
 		job.ID = fmt.Sprint("kill-", f.started, "-", try)
 		var text string
 		var last time.Time
 		victim := -1
-		got, err := f.client.Stream(f.t.Context(), job, func(delta wire.Delta) error {
+		got, err := f.client.Stream(f.t.Context(), job, func(delta client.Delta) error {
 			if text += delta.Text; !last.IsZero() {
 				longestPause = max(longestPause, time.Since(last))
 			}
@@ -53,7 +54,7 @@ func (f *fleet) killInMidAnswer(stage string, job wire.Job, want wire.Result) (l
 
 func TestConstraintOutlivesItsWorker(t *testing.T) {
 	f := startFleet(t, "", orchestratorRole, "prefill", "decode", "decode", "postprocess")
-	job, err := wire.ParseJob([]byte(`{"prompt":"Hi","seed":1,"response_format":{"type":"json_schema","json_schema":{"schema":
+	job, err := parse.Job([]byte(`{"prompt":"Hi","seed":1,"response_format":{"type":"json_schema","json_schema":{"schema":
 		{"type":"array","items":{"type":"integer","minimum":10,"maximum":99},"minItems":150,"maxItems":150}}}}`))
 	check(t, err)
 	want, err := f.client.Submit(t.Context(), job)

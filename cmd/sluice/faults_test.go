@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -80,7 +81,7 @@ func TestQueueUnderFaults(t *testing.T) {
 		}
 		// Strike when the batch has begun, so that most of it is under way.
 		eventually(t, "the batch begins", func() bool {
-			return slices.ContainsFunc(batch, func(job wire.Job) bool { return heard.has(job.ID) }) || storedResults(t, js) > round*jobsPerFault
+			return slices.ContainsFunc(batch, func(job client.Job) bool { return heard.has(job.ID) }) || storedResults(t, js) > round*jobsPerFault
 		})
 		fault := faults[round%len(faults)]
 		t.Logf("%4.1f s, %d results: %s", time.Since(began).Seconds(), heard.count(), fault.name)
@@ -98,11 +99,11 @@ func TestQueueUnderFaults(t *testing.T) {
 	}
 	retried := 0
 	for i, job := range jobs {
-		var got wire.Result
+		var got client.Result
 		var body []byte
 		eventually(t, "a result can be read", func() bool {
 			reply, err := conn.Request("sluice.result", fmt.Appendf(nil, `{"id":%q}`, job.ID), 5*time.Second)
-			if got = (wire.Result{}); err == nil {
+			if got = (client.Result{}); err == nil {
 				body = reply.Data
 			}
 			return err == nil && json.Unmarshal(body, &got) == nil && got.Queue != nil
@@ -119,7 +120,7 @@ func TestQueueUnderFaults(t *testing.T) {
 	t.Logf("%4.1f s: nothing is left", time.Since(began).Seconds())
 }
 
-func enqueue(t *testing.T, js jetstream.JetStream, job wire.Job) {
+func enqueue(t *testing.T, js jetstream.JetStream, job client.Job) {
 	body, err := wire.Marshal(job)
 	check(t, err)
 	eventually(t, "the queue stores a job", func() bool {

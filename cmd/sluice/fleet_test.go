@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -123,12 +123,12 @@ func (f *fleet) awaitNothingLeft() {
 }
 
 // undisturbed makes n different jobs, and returns them with what one process answers.
-func undisturbed(t testing.TB, model string, n, maxTokens int) (jobs []wire.Job, want []wire.Result) {
+func undisturbed(t testing.TB, model string, n, maxTokens int) (jobs []client.Job, want []client.Result) {
 	var lines strings.Builder
 	for i := range n {
 		line := fmt.Sprintf(`{"id":"job-%d","prompt":"%s","seed":%d,"max_tokens":%d,"ignore_eos":true,"logprobs":1,"date":"2025-01-02","presence_penalty":0.5}`,
 			i, strings.Repeat("Why is it so? ", 1+i%12), i, maxTokens)
-		job, err := wire.ParseJob([]byte(line))
+		job, err := parse.Job([]byte(line))
 		check(t, err)
 		jobs = append(jobs, job)
 		fmt.Fprintln(&lines, line)
@@ -136,10 +136,10 @@ func undisturbed(t testing.TB, model string, n, maxTokens int) (jobs []wire.Job,
 	return jobs, finish(t, command(t, "run", "--model", model, "--jobs", "-"), lines.String()).results(t, 0)
 }
 
-func sameAnswer(t testing.TB, got, want wire.Result) {
+func sameAnswer(t testing.TB, got, want client.Result) {
 	t.Helper()
-	sameLogprob := func(a, b wire.Logprob) bool { return a.Token == b.Token && a.Logprob == b.Logprob }
-	sameUsage := func(a, b *wire.Usage) bool { // how much was cached depends on what ran before
+	sameLogprob := func(a, b client.Logprob) bool { return a.Token == b.Token && a.Logprob == b.Logprob }
+	sameUsage := func(a, b *client.Usage) bool { // how much was cached depends on what ran before
 		return a.PromptTokens == b.PromptTokens && a.CompletionTokens == b.CompletionTokens && a.CachedTokens <= a.PromptTokens
 	}
 	if got.Error != nil || got.Text != want.Text || !slices.Equal(got.Tokens, want.Tokens) || !sameUsage(got.Usage, want.Usage) ||

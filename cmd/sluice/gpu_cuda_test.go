@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/device/cuda/driver/cudatest"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 func TestCUDARunAndItsFaults(t *testing.T) {
@@ -49,7 +49,7 @@ func cudaJobFlags() []string {
 
 func TestCUDASameJobSameTokens(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
-	run := func(flags string) []wire.Result {
+	run := func(flags string) []client.Result {
 		args := slices.Concat([]string{"run", "--model", path, "--device", "cuda", "--prefill-chunk", "64"}, cudaJobFlags(), strings.Fields(flags))
 		return finish(t, command(t, args...), cudaJobs).results(t, 0)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/text/charset"
@@ -39,9 +40,9 @@ type input struct {
 	flags   *inputFlags
 	entries []jobsfile.Entry
 	chat    bool
-	job     wire.Job
+	job     client.Job
 
-	printed func(wire.Result) // may be nil
+	printed func(client.Result) // may be nil
 }
 
 // read comes before all slow work, so that a mistake in the input shows at once.
@@ -60,7 +61,7 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 		if f.job.raw {
 			return nil, wrongCall("a chat needs the chat template; give --raw a prompt")
 		}
-		in.chat, in.job = true, f.job.fill(wire.Job{})
+		in.chat, in.job = true, f.job.fill(client.Job{})
 		return in, nil
 	case len(args) == 0 || prompt == "-":
 		text, err := readText(ctx, "-", &f.encoding, wire.MaxJobBytes)
@@ -75,7 +76,7 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 	in.job.Prompt.Text = prompt
 	if err := in.job.Validate(); err != nil {
 		if f.json {
-			err = errors.Join(err, json.NewEncoder(os.Stdout).Encode(wire.Failure("", err)))
+			err = errors.Join(err, json.NewEncoder(os.Stdout).Encode(client.Failure("", err)))
 		}
 		return nil, err
 	}

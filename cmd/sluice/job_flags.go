@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // jobFlags are the fields of a job that the command line can set. For a file of jobs they are defaults.
@@ -51,15 +51,15 @@ func (f *jobFlags) check() error {
 	if f.raw && f.system != "" {
 		return wrongCall("--system needs the chat template, which --raw leaves out")
 	}
-	job := f.fill(wire.Job{Prompt: wire.Prompt{Text: "any"}})
+	job := f.fill(client.Job{Prompt: client.Prompt{Text: "any"}})
 	if err := job.Validate(); err != nil {
-		return wrongCall("%s", wire.AsError(err, wire.ErrInvalidJob).Message)
+		return wrongCall("%s", client.AsError(err, client.ErrInvalidJob).Message)
 	}
 	return nil
 }
 
 // fill sets the fields that job leaves open.
-func (f *jobFlags) fill(job wire.Job) wire.Job {
+func (f *jobFlags) fill(job client.Job) client.Job {
 	fillPointer(f.flags, "max-tokens", &job.MaxTokens, f.maxTokens)
 	fillPointer(f.flags, "temperature", &job.Temperature, f.temperature)
 	fillPointer(f.flags, "top-p", &job.TopP, f.topP)
@@ -77,14 +77,14 @@ func (f *jobFlags) fill(job wire.Job) wire.Job {
 	job.IgnoreEOS = job.IgnoreEOS || f.ignoreEOS
 	job.Raw = job.Raw || f.raw && job.Messages == nil
 	job.Date = cmp.Or(job.Date, f.date)
-	job.FinalStage = cmp.Or(job.FinalStage, wire.StageRef(f.finalStage))
+	job.FinalStage = cmp.Or(job.FinalStage, client.StageRef(f.finalStage))
 	if job.Stop == nil {
 		job.Stop = f.stop
 	}
 	if f.system != "" && !job.Raw && job.Messages == nil && job.Prompt.Tokens == nil {
-		job.Messages = []wire.Message{{Role: "system", Content: f.system}}
+		job.Messages = []client.Message{{Role: "system", Content: f.system}}
 		if job.Prompt.Text != "" {
-			job.Messages = append(job.Messages, wire.Message{Role: "user", Content: job.Prompt.Text})
+			job.Messages = append(job.Messages, client.Message{Role: "user", Content: job.Prompt.Text})
 			job.Prompt.Text = ""
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 const (
@@ -55,7 +55,7 @@ func main() {
 	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == os.Stdout.Name() && errors.Is(failed, syscall.EPIPE) {
 		os.Exit(exitNoReader)
 	}
-	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, wire.ErrCancelled)) {
+	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, client.ErrCancelled)) {
 		err = errors.New("interrupted")
 	}
 	if !a.started || errors.As(err, new(wrongCallError)) {

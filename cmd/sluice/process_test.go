@@ -15,7 +15,7 @@ import (
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // patience bounds every wait. Only a failing test ever uses it up.
@@ -94,13 +94,13 @@ func sluice(t testing.TB, args ...string) outcome {
 }
 
 // results demands an exit status, and parses one result to a line.
-func (o outcome) results(t testing.TB, status int) (results []wire.Result) {
+func (o outcome) results(t testing.TB, status int) (results []client.Result) {
 	t.Helper()
 	if o.status != status {
 		t.Fatalf("exit status %d, want %d\n%s", o.status, status, o.stderr)
 	}
 	for line := range strings.Lines(o.stdout) {
-		var result wire.Result
+		var result client.Result
 		check(t, json.Unmarshal([]byte(line), &result))
 		results = append(results, result)
 	}

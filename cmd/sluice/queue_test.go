@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -115,14 +115,14 @@ func TestQueueRunsAJobAgainForAnotherModelOrContext(t *testing.T) {
 	t.Parallel()
 	data := t.TempDir()
 	jobs := writeFile(t, "jobs.jsonl", `{"prompt": "Hi", "raw": true, "max_tokens": 2}`+"\n"+`{"prompt": [`+strings.Repeat("5,", 99)+`5], "max_tokens": 2}`)
-	submit := func(status int, flags ...string) []wire.Result {
+	submit := func(status int, flags ...string) []client.Result {
 		server := background(t, command(t, append([]string{"serve", "--data-dir", data}, flags...)...))
 		defer server.kill()
 		return sluice(t, "submit", "--nats", server.url("nats"), "--queue", "--jobs", jobs).results(t, status) // while the model loads
 	}
 	dense, moe := testmodel.GGUF(t, "dense", "q8_0"), testmodel.GGUF(t, "moe", "q8_0")
 	short := submit(exitFailed, "--model", dense, "--context", "64")
-	if !errors.Is(short[1].Err(), wire.ErrContextExceeded) {
+	if !errors.Is(short[1].Err(), client.ErrContextExceeded) {
 		t.Fatalf("got %+v", short[1])
 	}
 	raised := submit(0, "--model", dense, "--context", "128")

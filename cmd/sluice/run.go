@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
@@ -62,9 +62,9 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	defer n.Close()
 
 	stats := a.statsLogger(f.logStats.value)
-	input.printed = func(result wire.Result) { // or a job's tables would cut into its text
+	input.printed = func(result client.Result) { // or a job's tables would cut into its text
 		if result.Stats != nil {
-			code := cmp.Or(result.Error, &wire.Error{}).Code
+			code := cmp.Or(result.Error, &client.Error{}).Code
 			stats.Request(metrics.Request{ID: result.ID, ErrorCode: code, Stats: *result.Stats})
 		}
 	}

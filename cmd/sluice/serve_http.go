@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/httpapi"
 )
 
@@ -51,7 +51,7 @@ func (s *serverState) health() httpapi.Health {
 	case s.node.Part != nil:
 		// A spare is ready, or whoever replaces a part would wait for ever to stop the old one.
 		state := s.node.Part.Said().State
-		return httpapi.Health{Status: "ok", Serving: state == "" || state == wire.PartSpare, Message: state}
+		return httpapi.Health{Status: "ok", Serving: state == "" || state == protocol.PartSpare, Message: state}
 	}
 	return httpapi.Health{Status: "ok", Serving: true}
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 func get(t testing.TB, url, token string) (status int, body string) {
@@ -57,7 +57,7 @@ func connect(t testing.TB, url string, options ...nats.Option) *nats.Conn {
 	return conn
 }
 
-func request(t testing.TB, conn *nats.Conn, body string) (result wire.Result) {
+func request(t testing.TB, conn *nats.Conn, body string) (result client.Result) {
 	t.Helper()
 	reply, err := conn.Request("sluice.jobs", []byte(body), patience)
 	check(t, err)

@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -224,7 +225,7 @@ func (s *soak) publish(name string, count int, prompt string) {
 		reply, failure := replies.NextMsg(patience)
 		err = failure
 		if err == nil {
-			s.noteResult(name, reply.Data, wire.ErrContextExceeded.Code, overloaded, wire.ErrDeadline.Code)
+			s.noteResult(name, reply.Data, client.ErrContextExceeded.Code, overloaded, client.ErrDeadline.Code)
 		}
 	}
 	if err != nil {
@@ -249,7 +250,7 @@ func (s *soak) flood(name string, count int, prompt string, subjects ...string) 
 }
 
 func (s *soak) noteResult(name string, body []byte, allowed ...string) {
-	var result wire.Result
+	var result client.Result
 	switch err := json.Unmarshal(body, &result); {
 	case err != nil:
 		s.note(name, err.Error())
@@ -274,6 +275,6 @@ func (s *soak) queue(name string, count int, prompt string) {
 		s.t.Errorf("%s: %d results\n%s", name, lines, output.stderr)
 	}
 	for line := range strings.Lines(output.stdout) {
-		s.noteResult(name, []byte(line), wire.ErrContextExceeded.Code)
+		s.noteResult(name, []byte(line), client.ErrContextExceeded.Code)
 	}
 }

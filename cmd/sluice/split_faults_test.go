@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // startSplit starts an orchestrator, which is member 0, and then the parts in order.
@@ -20,11 +20,11 @@ func startSplit(t testing.TB, parts int, transfer string) *fleet {
 }
 
 // inMidAnswer streams a job, calls disturb once it has begun, and demands the undisturbed answer.
-func (f *fleet) inMidAnswer(job wire.Job, want wire.Result, disturb func()) (retries int) {
+func (f *fleet) inMidAnswer(job client.Job, want client.Result, disturb func()) (retries int) {
 	f.t.Helper()
 	var text string
 	job.ID = ""
-	got, err := f.client.Stream(f.t.Context(), job, func(delta wire.Delta) error {
+	got, err := f.client.Stream(f.t.Context(), job, func(delta client.Delta) error {
 		if text += delta.Text; delta.Seq == 0 {
 			disturb()
 		}
@@ -39,7 +39,7 @@ func (f *fleet) inMidAnswer(job wire.Job, want wire.Result, disturb func()) (ret
 }
 
 // interrupt is inMidAnswer for a fault that must cost the job an attempt.
-func (f *fleet) interrupt(job wire.Job, want wire.Result, disturb func()) {
+func (f *fleet) interrupt(job client.Job, want client.Result, disturb func()) {
 	f.t.Helper()
 	for range 10 { // the answer may be over before the signal arrives
 		if f.inMidAnswer(job, want, disturb) > 0 {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
@@ -80,7 +79,7 @@ func cancelOnClosedOutput(ctx context.Context) (context.Context, context.CancelF
 }
 
 func remoteRun(c *client.Client) console.RunFunc {
-	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+	return func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 		result, _ := c.Stream(ctx, job, onDelta) // the result has the error too
 		return result
 	}
@@ -88,10 +87,10 @@ func remoteRun(c *client.Client) console.RunFunc {
 
 // retryOverloaded sends a job again for as long as the pipeline has no room for it.
 func retryOverloaded(run console.RunFunc) console.RunFunc {
-	return func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) (result wire.Result) {
+	return func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) (result client.Result) {
 		_ = wait.Retry(ctx, func() bool { // if ctx ends, the last refusal is the result
 			result = run(ctx, job, onDelta)
-			return !errors.Is(result.Err(), wire.ErrOverloaded) || !result.Error.Retryable
+			return !errors.Is(result.Err(), client.ErrOverloaded) || !result.Error.Retryable
 		})
 		return result
 	}

@@ -7,15 +7,14 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/host/progress"
-	"github.com/sluice/sluice/internal/wire"
 )
 
-var errSubmitStopped = wire.ErrShutdown.Withf(
+var errSubmitStopped = client.ErrShutdown.Withf(
 	"submit was stopped; what was sent stays queued, and the same command sends the rest and collects all")
 
 // answerByQueue puts a file's jobs on the durable queue, and prints their results in order.
 func (in *input) answerByQueue(ctx context.Context, a *app, pipeline *client.Client) error {
-	var jobs []*wire.Job
+	var jobs []*client.Job
 	for i := range in.entries {
 		if in.entries[i].Err == nil {
 			jobs = append(jobs, &in.entries[i].Job)
@@ -33,10 +32,10 @@ func (in *input) answerByQueue(ctx context.Context, a *app, pipeline *client.Cli
 	defer task.End()
 	task.Set(0)
 	var collected atomic.Int64
-	return in.answer(ctx, func(ctx context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {
+	return in.answer(ctx, func(ctx context.Context, job client.Job, _ func(client.Delta) error) client.Result {
 		result, _ := submission.Wait(ctx, job.ID) // the result has the error too
 		if ctx.Err() != nil {
-			return wire.Failure(job.ID, errSubmitStopped)
+			return client.Failure(job.ID, errSubmitStopped)
 		}
 		task.Set(collected.Add(1))
 		return result

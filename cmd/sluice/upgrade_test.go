@@ -55,7 +55,7 @@ func (h oldHome) read(name string) string {
 	return string(data)
 }
 
-func (h oldHome) results(name string) []wire.Result {
+func (h oldHome) results(name string) []client.Result {
 	results := outcome{stdout: h.read(name)}.results(h.t, 0)
 	if len(results) == 0 {
 		h.t.Fatalf("%s has no results", name)
@@ -86,7 +86,7 @@ func expectAllOf(t *testing.T, old, got string) {
 }
 
 // awaitStored returns what sluice.result has for an id, once that is not pending.
-func awaitStored(t *testing.T, conn *nats.Conn, id string) (result wire.Result) {
+func awaitStored(t *testing.T, conn *nats.Conn, id string) (result client.Result) {
 	t.Helper()
 	eventually(t, id+" has a result", func() bool {
 		reply, err := conn.Request("sluice.result", fmt.Appendf(nil, `{"id": %q}`, id), patience)
@@ -96,7 +96,7 @@ func awaitStored(t *testing.T, conn *nats.Conn, id string) (result wire.Result) 
 		if status.Status == wire.StatusNotFound {
 			t.Fatalf("%s is lost", id)
 		}
-		result = wire.Result{}
+		result = client.Result{}
 		check(t, json.Unmarshal(reply.Data, &result))
 		return result.Queue != nil
 	})
@@ -152,13 +152,13 @@ func TestTheLastReleasesModelPackAndProfileAreUsed(t *testing.T) {
 	home := unpackOldHome(t)
 	run := home.run("run", "--jobs", "waiting.jsonl", "--expert-cache", "50%", "--prefetch", "all", "--log-format", "text")
 	got, want := run.results(t, 0), home.results("waiting-results.jsonl")
-	if !slices.EqualFunc(got, want, func(a, b wire.Result) bool { return slices.Equal(a.Tokens, b.Tokens) }) {
+	if !slices.EqualFunc(got, want, func(a, b client.Result) bool { return slices.Equal(a.Tokens, b.Tokens) }) {
 		t.Errorf("the results are %+v, want the tokens of %+v", got, want)
 	}
 	if !strings.Contains(run.stderr, "experts.pack") || strings.Contains(run.stderr, "level=WARN") {
 		t.Errorf("the log should name the pack, and ignore no file:\n%s", run.stderr)
 	}
-	if !slices.ContainsFunc(got, func(r wire.Result) bool {
+	if !slices.ContainsFunc(got, func(r client.Result) bool {
 		prediction := r.Stats.Experts.Prediction
 		return prediction != nil && prediction.Source == "classifier"
 	}) {

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // sharedLog is a log that a test can read while a node runs.
@@ -53,17 +53,17 @@ func TestAModelWithoutATemplateChatsInChatML(t *testing.T) {
 		}
 
 		const greedy = `"temperature":0,"max_tokens":4,"logprobs":0`
-		chat := run(t, n, parse(t, `{"prompt":"Hi",%s}`, greedy))
-		raw := run(t, n, parse(t, `{"raw":true,"prompt":"<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n",%s}`, greedy))
+		chat := run(t, n, parseJob(t, `{"prompt":"Hi",%s}`, greedy))
+		raw := run(t, n, parseJob(t, `{"raw":true,"prompt":"<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n",%s}`, greedy))
 		if chat.Usage.PromptTokens != raw.Usage.PromptTokens || chat.Logprobs[0].Logprob != raw.Logprobs[0].Logprob {
 			t.Errorf("the chat gave %+v, and ChatML %+v", chat, raw)
 		}
 
-		ended := run(t, n, parse(t, `{"prompt":"Hi","logit_bias":{"%d":100},%s}`, end, greedy))
-		if want := map[bool]string{false: "Bye"}[hasMarkers]; ended.FinishReason != wire.FinishStop || ended.Text != want {
+		ended := run(t, n, parseJob(t, `{"prompt":"Hi","logit_bias":{"%d":100},%s}`, end, greedy))
+		if want := map[bool]string{false: "Bye"}[hasMarkers]; ended.FinishReason != client.FinishStop || ended.Text != want {
 			t.Errorf("the answer %q ended for %s", ended.Text, ended.FinishReason)
 		}
-		if got := run(t, n, parse(t, `{"prompt":"Hi","raw":true,"logit_bias":{"%d":100},%s}`, end, greedy)); !hasMarkers && got.FinishReason != wire.FinishLength {
+		if got := run(t, n, parseJob(t, `{"prompt":"Hi","raw":true,"logit_bias":{"%d":100},%s}`, end, greedy)); !hasMarkers && got.FinishReason != client.FinishLength {
 			t.Errorf("the raw answer %q ended for %s", got.Text, got.FinishReason)
 		}
 	}
@@ -75,7 +75,7 @@ func TestSuppressedTokensAreNeverSampled(t *testing.T) {
 	n, err := node.StartLocal(t.Context(), file, oneThread())
 	check(t, err)
 	defer n.Close()
-	got := run(t, n, parse(t, `{"prompt":"Hi","temperature":0,"max_tokens":3,"logit_bias":{"40":100,"41":50}}`))
+	got := run(t, n, parseJob(t, `{"prompt":"Hi","temperature":0,"max_tokens":3,"logit_bias":{"40":100,"41":50}}`))
 	if !slices.Equal(got.Tokens, []int32{41, 41, 41}) {
 		t.Errorf("got %v", got.Tokens)
 	}

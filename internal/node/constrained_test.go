@@ -8,9 +8,9 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 const personSchema = `{"type":"object","required":["name","age"],"additionalProperties":false,
@@ -53,14 +53,14 @@ func TestConstrainedAnswersInEveryDialect(t *testing.T) {
 		defer n.Close()
 		reasoning := ""
 		for seed := range 8 {
-			got := run(t, n, parse(t, `{"prompt":"Hi","seed":%d,"logit_bias":{%s},"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`,
+			got := run(t, n, parseJob(t, `{"prompt":"Hi","seed":%d,"logit_bias":{%s},"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`,
 				seed, bias, personSchema))
 			checkPerson(t, got.Text)
 			reasoning += got.Reasoning
 
-			got = run(t, n, parse(t, `{"prompt":"Hi","seed":%d,"logit_bias":{%s},"tool_choice":{"type":"function","function":{"name":"b"}},
+			got = run(t, n, parseJob(t, `{"prompt":"Hi","seed":%d,"logit_bias":{%s},"tool_choice":{"type":"function","function":{"name":"b"}},
 				"tools":[{"function":{"name":"a"}},{"function":{"name":"b","parameters":%s}}]}`, seed, bias, personSchema))
-			if len(got.ToolCalls) != 1 || got.ToolCalls[0].Function.Name != "b" || got.Text != "" || got.FinishReason != wire.FinishToolCalls {
+			if len(got.ToolCalls) != 1 || got.ToolCalls[0].Function.Name != "b" || got.Text != "" || got.FinishReason != client.FinishToolCalls {
 				t.Fatalf("%s: got %+v", template, got)
 			}
 			checkPerson(t, got.ToolCalls[0].Function.Arguments)
@@ -73,12 +73,12 @@ func TestConstrainedAnswersInEveryDialect(t *testing.T) {
 
 func TestLogitBiasLeavesLogprobsAlone(t *testing.T) {
 	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), oneThread())
-	got := run(t, n, parse(t, `{"prompt":"Hi","max_tokens":3,"logprobs":0,"logit_bias":{"67":100}}`))
+	got := run(t, n, parseJob(t, `{"prompt":"Hi","max_tokens":3,"logprobs":0,"logit_bias":{"67":100}}`))
 	if got.Text != "aaa" || string(got.Logprobs[2].Bytes) != "a" || got.Logprobs[2].Logprob > -1 {
 		encoded, _ := json.Marshal(got.Logprobs)
 		t.Errorf("got %q and %s", got.Text, encoded)
 	}
-	if err := n.Orchestrator.Run(t.Context(), parse(t, `{"prompt":"Hi","logit_bias":{"99999":1}}`), nil).Err(); !errors.Is(err, wire.ErrInvalidJob) {
+	if err := n.Orchestrator.Run(t.Context(), parseJob(t, `{"prompt":"Hi","logit_bias":{"99999":1}}`), nil).Err(); !errors.Is(err, client.ErrInvalidJob) {
 		t.Errorf("a token beyond the vocabulary gave %v", err)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/model"
@@ -22,7 +23,7 @@ import (
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -70,7 +71,7 @@ func (l *listener) Process(ctx context.Context, task *stages.Task) error {
 		}
 		if l.states = append(l.states, chunk.Hidden...); len(l.states) == l.failAt {
 			l.failAt = 0
-			return wire.ErrLost
+			return protocol.ErrLost
 		}
 	}
 }
@@ -91,7 +92,7 @@ func (l *listener) work(layers string, names ...string) *node.Model {
 	return loaded
 }
 
-func (l *listener) hear(job wire.Job, failAt int) (wire.Result, [][]float32) {
+func (l *listener) hear(job client.Job, failAt int) (client.Result, [][]float32) {
 	l.mu.Lock()
 	l.failAt = failAt
 	l.mu.Unlock()
@@ -111,9 +112,9 @@ func TestHiddenStatesAreThoseOfTransformersHoweverTheyAreComputed(t *testing.T) 
 	want := make([]float32, len(data)/4)
 	_, err = binary.Decode(data, binary.LittleEndian, want)
 	check(t, err)
-	greedy := parse(t, `{"prompt":%q,"temperature":0,"ignore_eos":true,"max_tokens":%d}`, reference.Message, len(reference.Greedy))
+	greedy := parseJob(t, `{"prompt":%q,"temperature":0,"ignore_eos":true,"max_tokens":%d}`, reference.Message, len(reference.Greedy))
 	// This one is long enough for prefix hits, also in its answer.
-	long := parse(t, `{"prompt":%q,"seed":1,"ignore_eos":true,"max_tokens":100}`, strings.Repeat(reference.Message, 6))
+	long := parseJob(t, `{"prompt":%q,"seed":1,"ignore_eos":true,"max_tokens":100}`, strings.Repeat(reference.Message, 6))
 
 	var first [][]float32
 	for name, start := range map[string]func(*listener){
@@ -170,10 +171,10 @@ func TestASlowReaderOfHiddenStatesPausesOnlyItsJob(t *testing.T) {
 	check(t, wide.Write(t.Context(), l.path, progress.Reporter{}))
 	e := l.work("", "prefill", "decode").Engine
 	const tokens = 1900 // with 7.4 MiB of states, of which up to 7 may be on their way
-	job := parse(t, `{"prompt":[10,11],"seed":1,"ignore_eos":true,"max_tokens":%d}`, tokens)
+	job := parseJob(t, `{"prompt":[10,11],"seed":1,"ignore_eos":true,"max_tokens":%d}`, tokens)
 
 	l.mu.Lock() // which keeps the stage from reading
-	finished := make(chan wire.Result)
+	finished := make(chan client.Result)
 	go func() { finished <- run(t, l.hub, job) }()
 	watch := e.NewSequence() // with one layer, its progress counts the engine's steps
 	for before, tick := int64(0), time.Tick(200*time.Millisecond); before == 0 || watch.Progress() != before; <-tick {

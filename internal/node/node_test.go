@@ -12,11 +12,12 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -56,11 +57,11 @@ func start(t testing.TB, path string, local node.Local) *node.Node {
 func oneThread() node.Local { return node.Local{Engine: engine.Config{Threads: 1}} }
 
 // run demands success, and that the deltas add up to the result.
-func run(t testing.TB, n *node.Node, job wire.Job) wire.Result {
+func run(t testing.TB, n *node.Node, job client.Job) client.Result {
 	t.Helper()
-	var streamed wire.Result
+	var streamed client.Result
 	job.Stream = true
-	result := n.Orchestrator.Run(t.Context(), job, func(delta wire.Delta) error {
+	result := n.Orchestrator.Run(t.Context(), job, func(delta client.Delta) error {
 		streamed.Text += delta.Text
 		streamed.Tokens = append(streamed.Tokens, delta.Tokens...)
 		return nil
@@ -71,8 +72,8 @@ func run(t testing.TB, n *node.Node, job wire.Job) wire.Result {
 	return result
 }
 
-func runTogether(t testing.TB, n *node.Node, jobs []wire.Job) []wire.Result {
-	results := make([]wire.Result, len(jobs))
+func runTogether(t testing.TB, n *node.Node, jobs []client.Job) []client.Result {
+	results := make([]client.Result, len(jobs))
 	var running sync.WaitGroup
 	for i, job := range jobs {
 		running.Go(func() { results[i] = run(t, n, job) })
@@ -81,9 +82,9 @@ func runTogether(t testing.TB, n *node.Node, jobs []wire.Job) []wire.Result {
 	return results
 }
 
-func parse(t testing.TB, format string, args ...any) wire.Job {
+func parseJob(t testing.TB, format string, args ...any) client.Job {
 	t.Helper()
-	job, err := wire.ParseJob(fmt.Appendf(nil, format, args...))
+	job, err := parse.Job(fmt.Appendf(nil, format, args...))
 	check(t, err)
 	return job
 }
@@ -92,9 +93,9 @@ func TestGreedyTokensAreThoseOfTransformers(t *testing.T) {
 	for _, name := range []string{"moe", "dense"} {
 		want := testmodel.Expected(t, name)
 		n := start(t, testmodel.GGUF(t, name, "bf16"), oneThread())
-		got := run(t, n, parse(t, `{"prompt":%q,"temperature":0,"ignore_eos":true,"max_tokens":%d}`, want.Message, len(want.Greedy)))
-		usage := wire.Usage{PromptTokens: len(want.Tokens), CompletionTokens: len(want.Greedy)}
-		if !slices.Equal(got.Tokens, want.Greedy) || *got.Usage != usage || got.FinishReason != wire.FinishLength {
+		got := run(t, n, parseJob(t, `{"prompt":%q,"temperature":0,"ignore_eos":true,"max_tokens":%d}`, want.Message, len(want.Greedy)))
+		usage := client.Usage{PromptTokens: len(want.Tokens), CompletionTokens: len(want.Greedy)}
+		if !slices.Equal(got.Tokens, want.Greedy) || *got.Usage != usage || got.FinishReason != client.FinishLength {
 			t.Errorf("%s: got %v, %+v and %q, want %v and %+v", name, got.Tokens, got.Usage, got.FinishReason, want.Greedy, usage)
 		}
 		if total := got.Stats.E2E.TotalTokens; total != len(want.Tokens)+len(want.Greedy) {
@@ -109,22 +110,22 @@ func TestHowAnAnswerEnds(t *testing.T) {
 		n := start(t, testmodel.GGUF(t, "moe", "q8_0"), node.Local{
 			Engine: engine.Config{Threads: 1, Context: context}, Worker: stages.Config{Transfer: transfer},
 		})
-		ask := func(more string, args ...any) wire.Result {
-			return run(t, n, parse(t, `{"prompt":"Hi","temperature":100,"top_k":0,"top_p":1,"logprobs":1,`+more+`}`, args...))
+		ask := func(more string, args ...any) client.Result {
+			return run(t, n, parseJob(t, `{"prompt":"Hi","temperature":100,"top_k":0,"top_p":1,"logprobs":1,`+more+`}`, args...))
 		}
 
 		whole := ask(`"seed":1,"ignore_eos":true,"max_tokens":100000`)
-		if whole.FinishReason != wire.FinishLength || whole.Usage.PromptTokens+len(whole.Tokens) != context {
+		if whole.FinishReason != client.FinishLength || whole.Usage.PromptTokens+len(whole.Tokens) != context {
 			t.Fatalf("a job with too many max_tokens ended with %q and %+v", whole.FinishReason, whole.Usage)
 		}
 		letters := []rune(whole.Text)
 		for _, from := range []int{0, 1, 40} {
 			stop := string(letters[from : from+4])
-			job := parse(t, `{"prompt":"Hi","temperature":100,"top_k":0,"top_p":1,"logprobs":1,"seed":1,"ignore_eos":true}`)
+			job := parseJob(t, `{"prompt":"Hi","temperature":100,"top_k":0,"top_p":1,"logprobs":1,"seed":1,"ignore_eos":true}`)
 			job.Stop = []string{"never said", stop}
 			got := run(t, n, job)
 			want, _, _ := strings.Cut(whole.Text, stop)
-			if got.Text != want || got.FinishReason != wire.FinishStop || !slices.Equal(got.Tokens, whole.Tokens[:len(got.Tokens)]) ||
+			if got.Text != want || got.FinishReason != client.FinishStop || !slices.Equal(got.Tokens, whole.Tokens[:len(got.Tokens)]) ||
 				got.Usage.CompletionTokens != len(got.Tokens) || len(got.Logprobs) != len(got.Tokens) {
 				t.Errorf("stop %q: got %q, %q and %+v, want %q", stop, got.Text, got.FinishReason, got.Usage, want)
 			}
@@ -133,7 +134,7 @@ func TestHowAnAnswerEnds(t *testing.T) {
 		const endToken = 2
 		for seed := 0; ; seed++ {
 			if end := slices.Index(ask(`"seed":%d,"ignore_eos":true`, seed).Tokens, endToken); end >= 0 {
-				if got := ask(`"seed":%d`, seed); len(got.Tokens) != end+1 || got.FinishReason != wire.FinishStop {
+				if got := ask(`"seed":%d`, seed); len(got.Tokens) != end+1 || got.FinishReason != client.FinishStop {
 					t.Errorf("the end token is number %d, and the job ended with %q after %d", end, got.FinishReason, len(got.Tokens))
 				}
 				break
@@ -143,7 +144,7 @@ func TestHowAnAnswerEnds(t *testing.T) {
 		}
 
 		for more, want := range map[string]int{`"max_tokens":1`: 1, `"final_stage":"prefill"`: 1, `"final_stage":"decode","max_tokens":5`: 5} {
-			if got := ask(`"seed":1,"ignore_eos":true,` + more); !slices.Equal(got.Tokens, whole.Tokens[:want]) || got.FinishReason != wire.FinishLength {
+			if got := ask(`"seed":1,"ignore_eos":true,` + more); !slices.Equal(got.Tokens, whole.Tokens[:want]) || got.FinishReason != client.FinishLength {
 				t.Errorf("%s: got %v and %q", more, got.Tokens, got.FinishReason)
 			}
 		}
@@ -158,13 +159,13 @@ func TestCancelledJobsReleaseTheirKV(t *testing.T) {
 		for try, cancelled := 0, 0; cancelled < 3; try++ { // on a busy machine a job may end before its caller is heard
 			ctx, cancel := context.WithCancel(t.Context())
 			seen := 0
-			result := n.Orchestrator.Run(ctx, parse(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`), func(wire.Delta) error {
+			result := n.Orchestrator.Run(ctx, parseJob(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`), func(client.Delta) error {
 				if seen++; seen > cancelled {
 					cancel()
 				}
 				return ctx.Err()
 			})
-			if cancel(); errors.Is(result.Err(), wire.ErrCancelled) {
+			if cancel(); errors.Is(result.Err(), client.ErrCancelled) {
 				cancelled++
 			} else if result.Error != nil || try == 20 {
 				t.Fatalf("%s: got %v", transfer, result.Err())
@@ -179,11 +180,11 @@ func TestModelWithABrokenTemplateServesRawPrompts(t *testing.T) {
 	n, err := node.StartLocal(t.Context(), file, oneThread())
 	check(t, err)
 	defer n.Close()
-	err = n.Orchestrator.Run(t.Context(), parse(t, "Hi"), nil).Err()
-	if !errors.Is(err, wire.ErrInvalidJob) || !strings.Contains(err.Error(), `"raw": true`) {
+	err = n.Orchestrator.Run(t.Context(), parseJob(t, "Hi"), nil).Err()
+	if !errors.Is(err, client.ErrInvalidJob) || !strings.Contains(err.Error(), `"raw": true`) {
 		t.Errorf("got %v", err)
 	}
-	if got := run(t, n, parse(t, `{"prompt":"<|im_start|>","raw":true,"max_tokens":2}`)); got.Usage.PromptTokens != 1 {
+	if got := run(t, n, parseJob(t, `{"prompt":"<|im_start|>","raw":true,"max_tokens":2}`)); got.Usage.PromptTokens != 1 {
 		t.Errorf("a raw special token became %d tokens", got.Usage.PromptTokens)
 	}
 }

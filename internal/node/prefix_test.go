@@ -5,11 +5,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -21,8 +21,8 @@ func waitUntilIdle(t testing.TB, n *node.Node) {
 	}
 }
 
-func tokenJob(salt string, parts ...[]int32) wire.Job {
-	return wire.Job{Prompt: wire.Prompt{Tokens: slices.Concat(parts...)}, CacheSalt: salt, MaxTokens: new(20), IgnoreEOS: true, Seed: new(int64(1))}
+func tokenJob(salt string, parts ...[]int32) client.Job {
+	return client.Job{Prompt: client.Prompt{Tokens: slices.Concat(parts...)}, CacheSalt: salt, MaxTokens: new(20), IgnoreEOS: true, Seed: new(int64(1))}
 }
 
 func TestNextTurnReusesPromptAndAnswerUnderItsSalt(t *testing.T) {
@@ -42,10 +42,10 @@ func TestNextTurnReusesPromptAndAnswerUnderItsSalt(t *testing.T) {
 
 func TestChatsShareAWholeSystemMessageAndNoPartOfOne(t *testing.T) {
 	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), oneThread())
-	chat := func(system, question string) *wire.Usage {
+	chat := func(system, question string) *client.Usage {
 		defer waitUntilIdle(t, n)
-		messages := []wire.Message{{Role: "system", Content: system}, {Role: "user", Content: question}}
-		return run(t, n, wire.Job{Messages: messages, MaxTokens: new(1)}).Usage
+		messages := []client.Message{{Role: "system", Content: system}, {Role: "user", Content: question}}
+		return run(t, n, client.Job{Messages: messages, MaxTokens: new(1)}).Usage
 	}
 	chat("The PIN is 4 8 1", "Hello")
 	const opening = 1 // <|im_start|>

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // BenchmarkRealNextTurn times a chat's second turn with the first in the prefix cache, and under another salt.
@@ -21,17 +21,17 @@ func BenchmarkRealNextTurn(b *testing.B) {
 	for day := range 107 {
 		fmt.Fprintf(&log, "On day %d the river stood at %d centimetres. ", day+1, 100+day*37%90)
 	}
-	turn := func(salt string, messages ...wire.Message) wire.Result {
-		result := run(b, n, wire.Job{Messages: messages, CacheSalt: salt, MaxTokens: new(24), Temperature: new(0.0), Date: "2025-01-02"})
+	turn := func(salt string, messages ...client.Message) client.Result {
+		result := run(b, n, client.Job{Messages: messages, CacheSalt: salt, MaxTokens: new(24), Temperature: new(0.0), Date: "2025-01-02"})
 		if waitUntilIdle(b, n); b.Failed() {
 			b.FailNow()
 		}
 		return result
 	}
 	for round := 0; b.Loop(); round++ {
-		first := wire.Message{Role: "user", Content: log.String() + "What is this about?"}
+		first := client.Message{Role: "user", Content: log.String() + "What is this about?"}
 		answer := turn(fmt.Sprint("warm", round), first)
-		chat := []wire.Message{first, {Role: "assistant", Content: answer.Text}, {Role: "user", Content: "How high was it on the third day?"}}
+		chat := []client.Message{first, {Role: "assistant", Content: answer.Text}, {Role: "user", Content: "How high was it on the third day?"}}
 		warm, cold := turn(fmt.Sprint("warm", round), chat...), turn(fmt.Sprint("cold", round), chat...)
 		if !slices.Equal(warm.Tokens, cold.Tokens) {
 			b.Fatalf("got %q, and cold %q", warm.Text, cold.Text)

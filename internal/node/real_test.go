@@ -9,9 +9,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // greedyAnswer is transformers' answer. A margin is the log-probability by which a token beat the second best.
@@ -45,7 +45,7 @@ func compareGreedy(t *testing.T, n *node.Node, want greedyAnswer) {
 		// An empirical bound. Our KV is f16 and the reference's is float32, but no difference has been traced to its cause.
 		logprobTolerance = 0.3
 	)
-	job := wire.Job{Prompt: wire.Prompt{Text: want.Prompt}, Date: want.Date, Temperature: new(0.0), Logprobs: new(0)}
+	job := client.Job{Prompt: client.Prompt{Text: want.Prompt}, Date: want.Date, Temperature: new(0.0), Logprobs: new(0)}
 	worst := 0.0
 	for at := 0; at < len(want.Tokens); {
 		job.MaxTokens = new(len(want.Tokens) - at)
@@ -67,7 +67,7 @@ func compareGreedy(t *testing.T, n *node.Node, want greedyAnswer) {
 			}
 		}
 		// After a near tie that went the other way, go on from the reference's tokens.
-		job.Prompt = wire.Prompt{Tokens: slices.Concat(want.PromptTokens, want.Tokens[:at])}
+		job.Prompt = client.Prompt{Tokens: slices.Concat(want.PromptTokens, want.Tokens[:at])}
 	}
 	if t.Logf("%q: log-probabilities differ by at most %.4f", want.Prompt, worst); worst > logprobTolerance {
 		t.Fail()
@@ -79,7 +79,7 @@ func BenchmarkRealStream(b *testing.B) {
 	const tokens = 128
 	n := start(b, testmodel.Real(b, "granite", "q8_0"), node.Local{})
 	n.Model.TuneRuntime()
-	job := parse(b, `{"prompt":"Why is the sky blue?","max_tokens":%d,"ignore_eos":true}`, tokens)
+	job := parseJob(b, `{"prompt":"Why is the sky blue?","max_tokens":%d,"ignore_eos":true}`, tokens)
 	run(b, n, job) // loads the experts
 	for b.Loop() {
 		run(b, n, job)

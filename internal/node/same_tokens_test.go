@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/experts/policy"
@@ -27,13 +28,12 @@ import (
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
 
 // setting runs jobs on a model file in some way that must not show in their answers.
-type setting func(t *testing.T, path string, jobs []wire.Job) []wire.Result
+type setting func(t *testing.T, path string, jobs []client.Job) []client.Result
 
 // TestSameJobSameTokens is the first rule of the design. A new way to run a job adds its setting here.
 func TestSameJobSameTokens(t *testing.T) {
@@ -64,12 +64,12 @@ func TestSameJobSameTokens(t *testing.T) {
 	}
 
 	const common = `"logprobs":2,"ignore_eos":true,"date":"2025-01-02"`
-	jobs := []wire.Job{
-		parse(t, `{"prompt":"Why is the sky blue?","max_tokens":24,"temperature":0,%s}`, common),
-		parse(t, `{"prompt":%q,"max_tokens":12,"seed":1,%s}`, strings.Repeat("A longer prompt. ", 6), common),
-		parse(t, `{"prompt":[7],"max_tokens":32,"seed":2,"temperature":1.5,"top_k":0,"top_p":0.9,"min_p":0.01,%s}`, common),
-		parse(t, `{"prompt":"日本 🙂","max_tokens":20,"seed":3,"repetition_penalty":1.3,"presence_penalty":0.5,"frequency_penalty":0.5,%s}`, common),
-		parse(t, `{"prompt":"Stop","max_tokens":20,"seed":4,"stop":["e ","th"],%s}`, common),
+	jobs := []client.Job{
+		parseJob(t, `{"prompt":"Why is the sky blue?","max_tokens":24,"temperature":0,%s}`, common),
+		parseJob(t, `{"prompt":%q,"max_tokens":12,"seed":1,%s}`, strings.Repeat("A longer prompt. ", 6), common),
+		parseJob(t, `{"prompt":[7],"max_tokens":32,"seed":2,"temperature":1.5,"top_k":0,"top_p":0.9,"min_p":0.01,%s}`, common),
+		parseJob(t, `{"prompt":"日本 🙂","max_tokens":20,"seed":3,"repetition_penalty":1.3,"presence_penalty":0.5,"frequency_penalty":0.5,%s}`, common),
+		parseJob(t, `{"prompt":"Stop","max_tokens":20,"seed":4,"stop":["e ","th"],%s}`, common),
 	}
 	type trial struct {
 		model, path string
@@ -94,7 +94,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	for _, c := range trials {
 		path := c.path
 		alone := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}}})
-		var want []wire.Result
+		var want []client.Result
 		for _, job := range jobs {
 			want = append(want, run(t, alone, job))
 		}
@@ -117,7 +117,7 @@ func TestSameJobSameTokens(t *testing.T) {
 }
 
 func with(config engine.Config, transfer string) setting {
-	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
 		results := runTogether(t, start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}}), jobs)
 		if want := strings.Replace(transfer, "auto", "local", 1); !t.Failed() && results[0].Stats.Edges[0].Transport != want {
 			t.Errorf("the hand-off went by %s", results[0].Stats.Edges[0].Transport)
@@ -127,7 +127,7 @@ func with(config engine.Config, transfer string) setting {
 }
 
 // runAgain runs the jobs twice, and returns the second results.
-func runAgain(t *testing.T, path, transfer string, jobs []wire.Job) []wire.Result {
+func runAgain(t *testing.T, path, transfer string, jobs []client.Job) []client.Result {
 	n := start(t, path, node.Local{Engine: engine.Config{Threads: 1}, Worker: stages.Config{Transfer: transfer}})
 	runTogether(t, n, jobs)
 	waitUntilIdle(t, n)
@@ -136,7 +136,7 @@ func runAgain(t *testing.T, path, transfer string, jobs []wire.Job) []wire.Resul
 
 // withSavedStates is withPrefixHits for a model with a state, which resumes only where it saved one.
 func withSavedStates(transfer string) setting {
-	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
 		results := runAgain(t, path, transfer, jobs)
 		if long := results[1].Usage; long == nil || long.CachedTokens < kv.PagePositions {
 			t.Errorf("the long prompt has usage %+v", long)
@@ -147,7 +147,7 @@ func withSavedStates(transfer string) setting {
 
 // withPrefixHits runs the jobs a second time, when all but each prompt's last token is cached.
 func withPrefixHits(transfer string) setting {
-	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
 		results := runAgain(t, path, transfer, jobs)
 		for i, r := range results {
 			if r.Usage == nil || r.Usage.CachedTokens != r.Usage.PromptTokens-1 {
@@ -159,7 +159,7 @@ func withPrefixHits(transfer string) setting {
 }
 
 // withPrefixesOnDisk runs the jobs again after a restart.
-func withPrefixesOnDisk(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+func withPrefixesOnDisk(t *testing.T, path string, jobs []client.Job) []client.Result {
 	local := node.Local{Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{DiskBytes: 64 << 20, Dir: t.TempDir()}}}
 	before, err := node.StartLocal(t.Context(), open(t, path), local)
 	check(t, err)
@@ -173,7 +173,7 @@ func withPrefixesOnDisk(t *testing.T, path string, jobs []wire.Job) []wire.Resul
 }
 
 func withCache(options experts.Options) setting {
-	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
 		n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Experts: options}})
 		results := runTogether(t, n, jobs)
 		if cache := n.Model.Engine.Snapshot().ExpertCache; cache.BytesRead <= cache.ModelBytes || cache.Packed != (options.Pack != "") {
@@ -183,7 +183,7 @@ func withCache(options experts.Options) setting {
 	}
 }
 
-func withPack(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+func withPack(t *testing.T, path string, jobs []client.Job) []client.Result {
 	file := open(t, path)
 	defer file.Close()
 	described, err := model.Describe(file)
@@ -223,9 +223,9 @@ func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *ti
 }
 
 // runUntilPreempted repeats the jobs until one has given up pages. The first two get a head start.
-func runUntilPreempted(t *testing.T, n *tightNode, jobs []wire.Job) []wire.Result {
+func runUntilPreempted(t *testing.T, n *tightNode, jobs []client.Job) []client.Result {
 	for began := time.Now(); time.Since(began) < time.Minute; {
-		first := make(chan []wire.Result, 1)
+		first := make(chan []client.Result, 1)
 		go func() { first <- runTogether(t, n.Node, jobs[:2]) }()
 		for len(first) == 0 && n.Model.Engine.Snapshot().KVBytes == 0 {
 			time.Sleep(100 * time.Microsecond)
@@ -242,7 +242,7 @@ func runUntilPreempted(t *testing.T, n *tightNode, jobs []wire.Job) []wire.Resul
 
 // withPreemption has KV for one job at a time. Each job goes before all earlier ones, which give up their pages.
 func withPreemption(transfer string, maxBatch int) setting {
-	return func(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
 		jobs = slices.Clone(jobs)
 		for i := range jobs {
 			jobs[i].Priority = -i
@@ -252,7 +252,7 @@ func withPreemption(transfer string, maxBatch int) setting {
 }
 
 // withPartialPreemption runs the jobs while sequences of a better rank keep taking one page.
-func withPartialPreemption(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+func withPartialPreemption(t *testing.T, path string, jobs []client.Job) []client.Result {
 	n := startWithLeastMemory(t, path, "auto", 2)
 	ctx, stop := context.WithCancel(t.Context())
 	var intruders sync.WaitGroup
@@ -274,14 +274,14 @@ func withPartialPreemption(t *testing.T, path string, jobs []wire.Job) []wire.Re
 }
 
 // withTwins sends each job three times at once, and returns the results of those that computed least.
-func withTwins(t *testing.T, path string, jobs []wire.Job) (results []wire.Result) {
+func withTwins(t *testing.T, path string, jobs []client.Job) (results []client.Result) {
 	n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, PrefillChunk: 7}})
 	for _, job := range jobs {
-		copies := runTogether(t, n, []wire.Job{job, job, job})
+		copies := runTogether(t, n, []client.Job{job, job, job})
 		if t.Failed() {
 			t.FailNow()
 		}
-		results = append(results, slices.MaxFunc(copies, func(a, b wire.Result) int { return a.Usage.CachedTokens - b.Usage.CachedTokens }))
+		results = append(results, slices.MaxFunc(copies, func(a, b client.Result) int { return a.Usage.CachedTokens - b.Usage.CachedTokens }))
 	}
 	if long := results[1].Usage; long.CachedTokens == 0 {
 		t.Errorf("the long prompt has usage %+v", long)
@@ -290,7 +290,7 @@ func withTwins(t *testing.T, path string, jobs []wire.Job) (results []wire.Resul
 }
 
 // withDeath cuts a worker off, without a word, while its jobs are in mid-answer.
-func withDeath(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+func withDeath(t *testing.T, path string, jobs []client.Job) []client.Result {
 	hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
 	check(t, err)
 	defer hub.Close()
@@ -313,7 +313,7 @@ func withDeath(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 	defer victim.Close()
 	defer release()
 
-	finished := make(chan []wire.Result, 1)
+	finished := make(chan []client.Result, 1)
 	go func() { finished <- runTogether(t, hub, jobs) }()
 	select {
 	case <-disk.hung:
@@ -324,7 +324,7 @@ func withDeath(t *testing.T, path string, jobs []wire.Job) []wire.Result {
 	victim.Conn.Close()
 	defer work(experts.Options{}).Close()
 	results := <-finished
-	if !t.Failed() && !slices.ContainsFunc(results, func(r wire.Result) bool { return r.Stats.E2E.Retries > 0 }) {
+	if !t.Failed() && !slices.ContainsFunc(results, func(r client.Result) bool { return r.Stats.E2E.Retries > 0 }) {
 		t.Error("no job was moved")
 	}
 	return results

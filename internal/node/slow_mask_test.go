@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // So many choices make masks that are too slow for the engine's loop, so these jobs leave the batch and come back.
@@ -19,9 +19,9 @@ func TestJobsWithSlowMasksGiveTheSameTokensTogetherAsAlone(t *testing.T) {
 		choices[i] = fmt.Sprintf(`{"const":%d}`, i)
 	}
 	schema := `{"type":"array","minItems":3,"maxItems":3,"items":{"anyOf":[` + strings.Join(choices, ",") + `]}}`
-	jobs := []wire.Job{parse(t, `{"prompt":"Hi","seed":1,"max_tokens":40,"ignore_eos":true}`)}
+	jobs := []client.Job{parseJob(t, `{"prompt":"Hi","seed":1,"max_tokens":40,"ignore_eos":true}`)}
 	for seed := range 2 {
-		jobs = append(jobs, parse(t, `{"prompt":"Hi","seed":%d,"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`, seed, schema))
+		jobs = append(jobs, parseJob(t, `{"prompt":"Hi","seed":%d,"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`, seed, schema))
 	}
 	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), oneThread())
 	for i, together := range runTogether(t, n, jobs) {

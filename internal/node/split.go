@@ -8,10 +8,12 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/split"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/decode"
@@ -45,11 +47,11 @@ func (m *Model) isSplit() bool {
 // startPart makes the node's model look for its other parts, and ties the model's stages to their ring.
 func (n *Node) startPart(config *stages.Config) (err error) {
 	m, info := n.Model, n.Model.Engine.Info()
-	self := wire.Part{
-		Weights: wire.Weights{Model: m.name, Fingerprint: m.fingerprint, Arithmetic: info.ISA},
+	self := protocol.Part{
+		Weights: protocol.Weights{Model: m.name, Fingerprint: m.fingerprint, Arithmetic: info.ISA},
 		First:   info.Range.First, End: info.Range.End, Layers: info.Layers,
 	}
-	if self.Replica, self.Host, err = wire.NameWorker(config.Replica); err != nil {
+	if self.Replica, self.Host, err = protocol.NameWorker(config.Replica); err != nil {
 		return err
 	}
 	detail := m.Engine.Part()
@@ -87,18 +89,18 @@ func (s *ringStage) Process(ctx context.Context, task *stages.Task) error {
 	defer s.engine.calls.Add(-1)
 	err := s.stage.Process(ctx, task)
 	if err != nil && s.engine.Err() != nil {
-		return wire.ErrPartLost.Withf("%v", err) // a spare may take this part's place
+		return protocol.ErrPartLost.Withf("%v", err) // a spare may take this part's place
 	}
 	if !errors.Is(err, ring.ErrBroken) {
 		return err
 	}
-	if cause, ok := errors.AsType[*wire.Error](err); ok {
+	if cause, ok := errors.AsType[*client.Error](err); ok {
 		return cause // that the ring's end was given
 	}
 	if s.part.Said().Membership.Joined {
-		return wire.ErrPartLost.Withf("%v", err) // the engine was the first to know
+		return protocol.ErrPartLost.Withf("%v", err) // the engine was the first to know
 	}
-	return wire.ErrPartLeft.Withf("%v", err) // the job came after the end, so it was not the cause
+	return protocol.ErrPartLeft.Withf("%v", err) // the job came after the end, so it was not the cause
 }
 
 // ringEngine is a model's engine as package ring knows it.
@@ -112,7 +114,7 @@ func (e *ringEngine) IsBusy() bool             { return e.calls.Load() > 0 }
 func (e *ringEngine) Err() error               { return e.model.Err() }
 func (e *ringEngine) Figures() *metrics.Engine { return e.model.figures() }
 
-func (e *ringEngine) Join(members []wire.Part, send func([]byte)) (split.Link, error) {
+func (e *ringEngine) Join(members []protocol.Part, send func([]byte)) (split.Link, error) {
 	parts := make([]ring.PartInfo, len(members))
 	for i, member := range members {
 		if err := json.Unmarshal(member.Detail, &parts[i]); err != nil {

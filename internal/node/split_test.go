@@ -20,7 +20,6 @@ import (
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
@@ -68,21 +67,21 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-func splitJobs(t *testing.T) []wire.Job {
+func splitJobs(t *testing.T) []client.Job {
 	const common = `"logprobs":2,"ignore_eos":true,"date":"2025-01-02"`
-	return []wire.Job{
-		parse(t, `{"prompt":"Why is the sky blue?","max_tokens":16,"seed":1,"temperature":0,%s}`, common),
-		parse(t, `{"prompt":%q,"max_tokens":8,"seed":2,%s}`, strings.Repeat("A longer prompt. ", 6), common),
-		parse(t, `{"prompt":[7],"max_tokens":24,"seed":3,"temperature":1.5,%s}`, common),
+	return []client.Job{
+		parseJob(t, `{"prompt":"Why is the sky blue?","max_tokens":16,"seed":1,"temperature":0,%s}`, common),
+		parseJob(t, `{"prompt":%q,"max_tokens":8,"seed":2,%s}`, strings.Repeat("A longer prompt. ", 6), common),
+		parseJob(t, `{"prompt":[7],"max_tokens":24,"seed":3,"temperature":1.5,%s}`, common),
 	}
 }
 
-func sameResults(t *testing.T, got, want []wire.Result) {
+func sameResults(t *testing.T, got, want []client.Result) {
 	t.Helper()
 	for i, got := range got {
 		got.ID, got.Stats = want[i].ID, want[i].Stats
 		if got.Usage != nil {
-			got.Usage = &wire.Usage{PromptTokens: got.Usage.PromptTokens, CompletionTokens: got.Usage.CompletionTokens}
+			got.Usage = &client.Usage{PromptTokens: got.Usage.PromptTokens, CompletionTokens: got.Usage.CompletionTokens}
 		}
 		if diff := cmp.Diff(want[i], got); diff != "" {
 			t.Errorf("job %d differs from its run on one worker:\n%.2000s", i, diff)
@@ -90,7 +89,7 @@ func sameResults(t *testing.T, got, want []wire.Result) {
 	}
 }
 
-func runAlone(t *testing.T, path string, jobs []wire.Job) []wire.Result {
+func runAlone(t *testing.T, path string, jobs []client.Job) []client.Result {
 	return runTogether(t, start(t, path, node.Local{Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}}}), jobs)
 }
 
@@ -170,11 +169,11 @@ func TestCancelFreesEveryPart(t *testing.T) {
 	}
 	eventually(t, "a job is cancelled while every part has its KV", func() bool { // on a busy machine it may end first
 		held := 0
-		result := s.Orchestrator.Run(t.Context(), parse(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`), func(wire.Delta) error {
+		result := s.Orchestrator.Run(t.Context(), parseJob(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`), func(client.Delta) error {
 			held = holders()
 			return context.Canceled
 		})
-		return errors.Is(result.Err(), wire.ErrCancelled) && held == len(s.parts)
+		return errors.Is(result.Err(), client.ErrCancelled) && held == len(s.parts)
 	})
 	eventually(t, "no part has KV", func() bool { return holders() == 0 })
 }
@@ -186,7 +185,7 @@ func TestSplitIsAsSmallAsItsSmallestPart(t *testing.T) {
 	if _, got := s.Orchestrator.Model(); got != context {
 		t.Errorf("the orchestrator knows a context of %d", got)
 	}
-	if got := run(t, s.Node, parse(t, `{"prompt":"Hi","ignore_eos":true}`)); got.Usage == nil || got.Usage.PromptTokens+len(got.Tokens) != context {
+	if got := run(t, s.Node, parseJob(t, `{"prompt":"Hi","ignore_eos":true}`)); got.Usage == nil || got.Usage.PromptTokens+len(got.Tokens) != context {
 		t.Errorf("a job without a limit has usage %+v", got.Usage)
 	}
 	if stages := s.parts[1].Model.Stages(); stages != nil {
@@ -204,7 +203,7 @@ func TestSplitRefusesEdits(t *testing.T) {
 	s := startSplit(t, testmodel.GGUF(t, "moe", "q8_0"), "auto", engine.Config{}, engine.Config{})
 	batch := client.New(s.Conn, "").NewBatch()
 	defer batch.Close()
-	check(t, batch.Add("a", parse(t, "Hi")))
+	check(t, batch.Add("a", parseJob(t, "Hi")))
 	if _, err := batch.Prefill(t.Context(), client.All(), client.Sampling{}); !errors.Is(err, client.ErrInvalidEdit) || !strings.Contains(err.Error(), "split by --layers") {
 		t.Errorf("got %v", err)
 	}

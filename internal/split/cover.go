@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // What counts against a hop. Each outweighs any number of those below it.
@@ -15,7 +16,7 @@ const (
 )
 
 // mismatch says why other can share no ring with p, and is empty if it can.
-func mismatch(p, other *wire.Part) string {
+func mismatch(p, other *protocol.Part) string {
 	switch {
 	case other.Version != p.Version:
 		return fmt.Sprintf("speaks wire version %d, not %d", other.Version, p.Version)
@@ -29,18 +30,18 @@ func mismatch(p, other *wire.Part) string {
 	return ""
 }
 
-func modelOf(p *wire.Part) string {
+func modelOf(p *protocol.Part) string {
 	return fmt.Sprintf("%s (%s)", wire.Clip(p.Model, 100), wire.Clip(p.Fingerprint, 40))
 }
 
 // usable returns those of parts that could share a ring with p, now or once they are free.
-func usable(p *wire.Part, parts []*wire.Part) []*wire.Part {
-	return slices.DeleteFunc(slices.Clone(parts), func(other *wire.Part) bool { return other.Draining || mismatch(p, other) != "" })
+func usable(p *protocol.Part, parts []*protocol.Part) []*protocol.Part {
+	return slices.DeleteFunc(slices.Clone(parts), func(other *protocol.Part) bool { return other.Draining || mismatch(p, other) != "" })
 }
 
 // continuation returns the cheapest run of parts that follows head without a gap, up to layer end.
-func continuation(head *wire.Part, end int, among []*wire.Part) (run []*wire.Part, found bool) {
-	hop := func(from, to *wire.Part) int {
+func continuation(head *protocol.Part, end int, among []*protocol.Part) (run []*protocol.Part, found bool) {
+	hop := func(from, to *protocol.Part) int {
 		cost := costHop
 		if to.Arithmetic != head.Arithmetic {
 			cost += costOtherArithmetic
@@ -53,11 +54,11 @@ func continuation(head *wire.Part, end int, among []*wire.Part) (run []*wire.Par
 	type way struct {
 		found bool
 		cost  int
-		next  *wire.Part
+		next  *protocol.Part
 	}
-	ways := map[*wire.Part]way{}
-	var onward func(from *wire.Part) way
-	onward = func(from *wire.Part) way {
+	ways := map[*protocol.Part]way{}
+	var onward func(from *protocol.Part) way
+	onward = func(from *protocol.Part) way {
 		if from.End == end {
 			return way{found: true, cost: hop(from, head)}
 		}
@@ -84,23 +85,23 @@ func continuation(head *wire.Part, end int, among []*wire.Part) (run []*wire.Par
 }
 
 // hasPlace reports whether p and some of the others hold each layer exactly once.
-func hasPlace(p *wire.Part, others []*wire.Part) bool {
-	_, before := continuation(&wire.Part{}, p.First, others)
+func hasPlace(p *protocol.Part, others []*protocol.Part) bool {
+	_, before := continuation(&protocol.Part{}, p.First, others)
 	_, after := continuation(p, p.Layers, others)
 	return before && after
 }
 
 // whyAlone is the State of a part that is in no ring.
-func whyAlone(p *wire.Part, peers []*wire.Part) string {
+func whyAlone(p *protocol.Part, peers []*protocol.Part) string {
 	others := usable(p, peers)
-	isTaken := func(other *wire.Part) bool { return other.Membership.Joined && other.Membership.Ring != p.Left }
+	isTaken := func(other *protocol.Part) bool { return other.Membership.Joined && other.Membership.Ring != p.Left }
 	switch {
 	case hasPlace(p, slices.DeleteFunc(slices.Clone(others), isTaken)):
-		return wire.PartJoining
+		return protocol.PartJoining
 	case hasPlace(p, others):
-		return wire.PartSpare
+		return protocol.PartSpare
 	}
-	all := append([]*wire.Part{p}, others...)
+	all := append([]*protocol.Part{p}, others...)
 	if gap, found := firstGap(p.Layers, all); found {
 		return describeGap(p, gap, peers)
 	}
@@ -115,15 +116,15 @@ func whyAlone(p *wire.Part, peers []*wire.Part) string {
 			}
 		}
 	}
-	return wire.PartJoining // not reached: ranges that cover the model and do not overlap make a ring
+	return protocol.PartJoining // not reached: ranges that cover the model and do not overlap make a ring
 }
 
-func overlap(a, b *wire.Part) bool { return a.First < b.End && b.First < a.End }
+func overlap(a, b *protocol.Part) bool { return a.First < b.End && b.First < a.End }
 
-func nameOf(p *wire.Part) string { return wire.Clip(p.Replica, 128) }
+func nameOf(p *protocol.Part) string { return wire.Clip(p.Replica, 128) }
 
 // firstGap returns the first run of layers that no part holds.
-func firstGap(layers int, parts []*wire.Part) (gap *wire.Part, found bool) {
+func firstGap(layers int, parts []*protocol.Part) (gap *protocol.Part, found bool) {
 	held := make([]bool, layers, layers+1)
 	for _, p := range parts {
 		for layer := p.First; layer < p.End; layer++ {
@@ -134,11 +135,11 @@ func firstGap(layers int, parts []*wire.Part) (gap *wire.Part, found bool) {
 	if first < 0 {
 		return nil, false
 	}
-	return &wire.Part{First: first, End: first + slices.Index(append(held, true)[first:], true)}, true
+	return &protocol.Part{First: first, End: first + slices.Index(append(held, true)[first:], true)}, true
 }
 
 // describeGap also names a part that was probably meant to fill it.
-func describeGap(p, gap *wire.Part, peers []*wire.Part) string {
+func describeGap(p, gap *protocol.Part, peers []*protocol.Part) string {
 	text := fmt.Sprintf("layers %s have no worker", gap.Range())
 	for _, other := range peers {
 		if why := mismatch(p, other); why != "" && !other.Gone && !other.Membership.Joined && (overlap(other, gap) || other.Leads() != p.Leads()) {

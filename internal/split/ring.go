@@ -23,6 +23,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
 )
@@ -46,7 +47,7 @@ const (
 type Engine interface {
 	// Join puts the engine among members. It sends its messages to the next part with send, which takes them over and
 	// does not wait for that part.
-	Join(members []wire.Part, send func(message []byte)) (Link, error)
+	Join(members []protocol.Part, send func(message []byte)) (Link, error)
 	// Context is the most tokens that a sequence may have in the ring that a leader has joined.
 	Context() int
 	// IsBusy reports whether a leader has jobs.
@@ -63,14 +64,14 @@ type Link interface {
 	// Done is closed if the engine gives up the ring, and Err then says why.
 	Done() <-chan struct{}
 	Err() error
-	// Close is the last call. The cause is wire.ErrPartLost, wire.ErrPartLeft or wire.ErrLost.
+	// Close is the last call. The cause is protocol.ErrPartLost, protocol.ErrPartLeft or protocol.ErrLost.
 	Close(cause error)
 }
 
 // Config describes a part.
 type Config struct {
 	// Self has the part's names, model and layers.
-	Self      wire.Part
+	Self      protocol.Part
 	Engine    Engine
 	Transport transfer.Config
 	Clock     wire.Clock
@@ -92,12 +93,12 @@ type Part struct {
 	drain        chan struct{} // closed by Drain
 	drainOnce    sync.Once
 	drained      chan struct{} // closed once a draining part is free
-	said         atomic.Pointer[wire.Part]
+	said         atomic.Pointer[protocol.Part]
 	figures      atomic.Pointer[metrics.Engine] // not yet announced
 
 	// Only the loop uses these.
-	self  wire.Part
-	peers map[wire.PartID]*peer
+	self  protocol.Part
+	peers map[protocol.PartID]*peer
 	beats int
 	seat  *seat // nil while the part is free
 	// claimBeat is the first at which a leader may claim. Until then it hears who is there.
@@ -107,7 +108,7 @@ type Part struct {
 }
 
 type peer struct {
-	wire.Part
+	protocol.Part
 	heardBeat int
 }
 
@@ -117,9 +118,9 @@ func Start(conn *nats.Conn, config Config) (*Part, error) {
 	p := &Part{
 		conn: conn, prefix: prefix, engine: config.Engine, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		links: &links{conn: conn, prefix: prefix, clock: config.Clock, endpoint: transfer.New(conn, config.Transport)},
-		drain: make(chan struct{}), drained: make(chan struct{}), self: config.Self, peers: map[wire.PartID]*peer{}, claimBeat: 1,
+		drain: make(chan struct{}), drained: make(chan struct{}), self: config.Self, peers: map[protocol.PartID]*peer{}, claimBeat: 1,
 	}
-	p.self.Version, p.self.ID, p.self.State = wire.Version, wire.PartID(wire.NewID()), wire.PartJoining
+	p.self.Version, p.self.ID, p.self.State = protocol.Version, protocol.PartID(wire.NewID()), protocol.PartJoining
 	messages := make(chan *nats.Msg, heardMessages)
 	var err error
 	if p.subscription, err = conn.ChanSubscribe(prefix.Parts(), messages); err != nil {
@@ -134,7 +135,7 @@ func Start(conn *nats.Conn, config Config) (*Part, error) {
 }
 
 // Said returns the part's last announcement.
-func (p *Part) Said() *wire.Part { return p.said.Load() }
+func (p *Part) Said() *protocol.Part { return p.said.Load() }
 
 // Drain asks to leave, and returns when the part's ring has let it go, or ctx has ended. The ring takes no new jobs,
 // and finishes those it has. If another part could take this one's place, they are handed on at once.
@@ -186,7 +187,7 @@ func (p *Part) loop(messages <-chan *nats.Msg) {
 
 // hear notes an announcement, and reports whether it asks for ours.
 func (p *Part) hear(message []byte) (isHello bool) {
-	said, err := wire.DecodePart(message)
+	said, err := protocol.DecodePart(message)
 	switch {
 	case err != nil:
 		p.log.Warn("dropped a message", "error", err)
@@ -204,7 +205,7 @@ func (p *Part) beat() {
 	if cause := p.checkSeat(); cause != nil {
 		p.leave(cause)
 	}
-	maps.DeleteFunc(p.peers, func(id wire.PartID, other *peer) bool {
+	maps.DeleteFunc(p.peers, func(id protocol.PartID, other *peer) bool {
 		return p.isSilent(other) && !slices.Contains(p.self.Membership.Members, id)
 	})
 }
@@ -212,7 +213,7 @@ func (p *Part) beat() {
 func (p *Part) isSilent(other *peer) bool { return p.beats-other.heardBeat >= deadBeats }
 
 // others lists the peers in an order that does not change.
-func (p *Part) others() (others []*wire.Part) {
+func (p *Part) others() (others []*protocol.Part) {
 	for _, id := range slices.Sorted(maps.Keys(p.peers)) {
 		if other := p.peers[id]; !p.isSilent(other) {
 			others = append(others, &other.Part)
@@ -254,7 +255,7 @@ func (p *Part) updateState() {
 		p.log.Info("the ring is whole", "parts", p.describeSeat())
 	case p.self.IsFaulty():
 		p.log.Warn("this part cannot serve", "layers", p.self.Range(), "reason", p.self.State)
-	case p.self.State == wire.PartSpare:
+	case p.self.State == protocol.PartSpare:
 		p.log.Info("this part is a spare: the parts that it would join are in another ring", "layers", p.self.Range())
 	}
 }
@@ -264,14 +265,14 @@ func (p *Part) state() string {
 	case p.self.Fault != "":
 		return p.self.Fault
 	case p.self.Draining || p.seat != nil && p.isDraining():
-		return wire.PartDraining
+		return protocol.PartDraining
 	case p.seat != nil && p.member(0).Membership.Joined:
 		return ""
 	case p.seat != nil || p.beats == 0:
-		return cmp.Or(p.refusal, wire.PartJoining)
+		return cmp.Or(p.refusal, protocol.PartJoining)
 	}
 	state := whyAlone(&p.self, p.others())
-	if state == wire.PartJoining {
+	if state == protocol.PartJoining {
 		return cmp.Or(p.refusal, state)
 	}
 	return state
@@ -300,7 +301,7 @@ func (p *Part) end() {
 	_ = p.subscription.Unsubscribe() // fails only on a closed connection
 	p.self.Draining, p.self.Gone = true, true
 	if p.seat != nil {
-		p.leave(wire.ErrPartLeft.Withf("%s was stopped", p.self.Replica))
+		p.leave(protocol.ErrPartLeft.Withf("%s was stopped", p.self.Replica))
 	} else {
 		p.announce()
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
 )
@@ -51,7 +52,7 @@ type delivery struct {
 	hop     metrics.Edge
 }
 
-func (e *toy) Join(members []wire.Part, send func([]byte)) (Link, error) {
+func (e *toy) Join(members []protocol.Part, send func([]byte)) (Link, error) {
 	if e.refuse.Load() {
 		return nil, errors.New("too little memory")
 	}
@@ -251,7 +252,7 @@ func TestEachFollowerHasOneLeader(t *testing.T) {
 	var whole []*toy
 	r.eventually("two rings are whole, and a leader is spare", func() bool {
 		whole = slices.DeleteFunc(slices.Clone(leaders), func(e *toy) bool { return e.Said().State != "" })
-		return len(whole) == 2 && slices.ContainsFunc(leaders, func(e *toy) bool { return e.Said().State == wire.PartSpare })
+		return len(whole) == 2 && slices.ContainsFunc(leaders, func(e *toy) bool { return e.Said().State == protocol.PartSpare })
 	})
 	if one, other := r.followers(whole[0]), r.followers(whole[1]); len(one) != 2 || len(other) != 2 || strings.ContainsAny(one, other) {
 		t.Errorf("the rings have %q and %q", one, other)
@@ -263,16 +264,16 @@ func TestASpareTakesTheDeadPartsPlace(t *testing.T) {
 	leader, first := r.start("a", 0, 2), r.start("b", 3, 5)
 	r.wantFollowers(leader, "b")
 	spare := r.start("c", 3, 5)
-	r.awaitState(spare, wire.PartSpare)
+	r.awaitState(spare, protocol.PartSpare)
 
 	first.dropIf(func(string) bool { return true })
-	r.wantEnd(leader, wire.ErrPartLost, "b, with layers 3-5, fell silent")
+	r.wantEnd(leader, protocol.ErrPartLost, "b, with layers 3-5, fell silent")
 	r.wantFollowers(leader, "c")
 
 	first.drop.Store(nil) // it was only paused
-	r.awaitState(first, wire.PartSpare)
+	r.awaitState(first, protocol.PartSpare)
 	spare.Close()
-	r.wantEnd(leader, wire.ErrPartLeft, "c was stopped")
+	r.wantEnd(leader, protocol.ErrPartLeft, "c was stopped")
 	r.wantFollowers(leader, "b")
 }
 
@@ -281,7 +282,7 @@ func TestFollowersOutliveTheirLeader(t *testing.T) {
 	leader, follower := r.start("a", 0, 2), r.start("b", 3, 5)
 	r.wantFollowers(leader, "b")
 	leader.dropIf(func(string) bool { return true })
-	r.wantEnd(follower, wire.ErrPartLost, "a, with layers 0-2, fell silent")
+	r.wantEnd(follower, protocol.ErrPartLost, "a, with layers 0-2, fell silent")
 	r.awaitState(follower, "layers 0-2 have no worker")
 	r.wantFollowers(r.start("c", 0, 2), "b")
 }
@@ -322,7 +323,7 @@ func TestALostMessageEndsTheRing(t *testing.T) {
 			for range test.messages {
 				leader.pass([]byte("lost"))
 			}
-			r.wantEnd(leader, wire.ErrLost, test.mention)
+			r.wantEnd(leader, protocol.ErrLost, test.mention)
 			follower.drop.Store(nil)
 			for len(leader.returned) > 0 {
 				<-leader.returned
@@ -338,7 +339,7 @@ func TestTheRingFormsAgainAfterAnOutage(t *testing.T) {
 	r.start("b", 3, 5)
 	r.wantFollowers(leader, "b")
 	r.server.Close()
-	r.wantEnd(leader, wire.ErrLost, "no connection to NATS")
+	r.wantEnd(leader, protocol.ErrLost, "no connection to NATS")
 	brokertest.Start(t, broker.Config{Listen: strings.TrimPrefix(leader.conn.Opts.Servers[0], "nats://")})
 	r.wantFollowers(leader, "b")
 }
@@ -353,18 +354,18 @@ func TestAnEnginesRefusalAndFailureReachTheLeader(t *testing.T) {
 	r.wantFollowers(leader, "b")
 
 	follower.failures <- struct{}{}
-	r.wantEnd(leader, wire.ErrPartLost, "the disk failed")
+	r.wantEnd(leader, protocol.ErrPartLost, "the disk failed")
 	r.wantFollowers(leader, "b")
 
 	follower.broken.Store(true)
-	r.wantEnd(leader, wire.ErrPartLost, "b has failed")
+	r.wantEnd(leader, protocol.ErrPartLost, "b has failed")
 	r.awaitState(follower, "the GPU is gone")
 	r.awaitState(leader, "layers 3-5 have no worker: b, with layers 3-5, has failed: the GPU is gone")
 	follower.broken.Store(false)
 	r.wantFollowers(leader, "b")
 
 	follower.broken.Store(true)
-	r.wantEnd(leader, wire.ErrPartLost, "b has failed")
+	r.wantEnd(leader, protocol.ErrPartLost, "b has failed")
 	r.start("c", 3, 5)
 	r.wantFollowers(leader, "c")
 }
@@ -382,7 +383,7 @@ func TestDraining(t *testing.T) {
 			parts[leaving].Drain(r.Context())
 			close(drained)
 		}()
-		r.awaitState(leader, wire.PartDraining)
+		r.awaitState(leader, protocol.PartDraining)
 		leader.pass(nil)
 		receive(r, leader.returned)
 		return leader, drained
@@ -392,7 +393,7 @@ func TestDraining(t *testing.T) {
 		leader, drained := begin(r, 1)
 		leader.busy.Store(false)
 		receive(r, drained)
-		r.wantEnd(leader, wire.ErrPartLeft, "drained")
+		r.wantEnd(leader, protocol.ErrPartLeft, "drained")
 		r.awaitState(leader, "layers 3-5 have no worker")
 	})
 	t.Run("makes way for a follower", func(t *testing.T) {
@@ -415,13 +416,13 @@ func FuzzAnnouncement(f *testing.F) {
 	f.Add([]byte(`{"v":1,"id":"x","fingerprint":"f1","release":"v1","first":0,"end":3,"layers":6,"seat":{"ring":"r","members":["y","me"]}}`))
 	f.Add([]byte(`{"v":2,"id":"x","first":0,"end":3000000000,"layers":3000000000,"seat":7}`))
 	f.Fuzz(func(t *testing.T, message []byte) {
-		said, err := wire.DecodePart(message)
+		said, err := protocol.DecodePart(message)
 		if err != nil || said.ID == "me" {
 			return
 		}
-		p := &Part{self: *part("b", 3, 5), peers: map[wire.PartID]*peer{said.ID: {Part: said}}}
+		p := &Part{self: *part("b", 3, 5), peers: map[protocol.PartID]*peer{said.ID: {Part: said}}}
 		p.self.ID = "me"
-		if p.isSound(&said) && !slices.Equal(said.Membership.Members, []wire.PartID{said.ID, "me"}) {
+		if p.isSound(&said) && !slices.Equal(said.Membership.Members, []protocol.PartID{said.ID, "me"}) {
 			t.Errorf("a claim of %q is taken for sound", said.Membership.Members)
 		}
 		if whyAlone(&p.self, p.others()) == "" {

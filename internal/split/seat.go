@@ -10,14 +10,16 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/transfer"
 )
 
 // errRefused is the cause when an engine would not join. No job has begun then, so it reaches no orchestrator.
-var errRefused = &wire.Error{Code: "refused"}
+var errRefused = &client.Error{Code: "refused"}
 
-// seat is a part's place in one ring, from the claim to the ring's end. What the others must know is in wire.Membership.
+// seat is a part's place in one ring, from the claim to the ring's end. What the others must know is in protocol.Membership.
 type seat struct {
 	position  int
 	sinceBeat int
@@ -43,41 +45,41 @@ func (s *seat) failed() <-chan struct{} {
 	return s.ctx.Done()
 }
 
-func (s *seat) failure() *wire.Error {
+func (s *seat) failure() *client.Error {
 	cause := context.Cause(s.ctx)
 	if errors.Is(cause, transfer.ErrDamaged) {
-		return wire.ErrLost.Withf("%v", cause)
+		return protocol.ErrLost.Withf("%v", cause)
 	}
-	return wire.ErrPartLost.Withf("%v", cause)
+	return protocol.ErrPartLost.Withf("%v", cause)
 }
 
 // member returns the last word of the part at a position of the ring. No member is forgotten while the seat lasts.
-func (p *Part) member(position int) *wire.Part {
+func (p *Part) member(position int) *protocol.Part {
 	if position == p.seat.position {
 		return &p.self
 	}
 	return &p.peers[p.self.Membership.Members[position]].Part
 }
 
-func (p *Part) members() []*wire.Part {
-	members := make([]*wire.Part, len(p.self.Membership.Members))
+func (p *Part) members() []*protocol.Part {
+	members := make([]*protocol.Part, len(p.self.Membership.Members))
 	for position := range members {
 		members[position] = p.member(position)
 	}
 	return members
 }
 
-func (p *Part) previous() *wire.Part {
+func (p *Part) previous() *protocol.Part {
 	size := len(p.self.Membership.Members)
 	return p.member((p.seat.position + size - 1) % size)
 }
 
-func (p *Part) isSeated(other *wire.Part) bool {
+func (p *Part) isSeated(other *protocol.Part) bool {
 	return other.Membership.Ring == p.self.Membership.Ring
 }
 
 func (p *Part) isDraining() bool {
-	return slices.ContainsFunc(p.members(), func(m *wire.Part) bool { return m.Draining })
+	return slices.ContainsFunc(p.members(), func(m *protocol.Part) bool { return m.Draining })
 }
 
 func (p *Part) describeSeat() string {
@@ -89,10 +91,10 @@ func (p *Part) describeSeat() string {
 }
 
 // unclaimed returns the parts that a leader could have, if ring, which may be empty, came to an end.
-func (p *Part) unclaimed(leader *wire.Part, ring string) []*wire.Part {
+func (p *Part) unclaimed(leader *protocol.Part, ring string) []*protocol.Part {
 	others := p.others()
-	return slices.DeleteFunc(usable(leader, others), func(part *wire.Part) bool {
-		return slices.ContainsFunc(others, func(other *wire.Part) bool {
+	return slices.DeleteFunc(usable(leader, others), func(part *protocol.Part) bool {
+		return slices.ContainsFunc(others, func(other *protocol.Part) bool {
 			return other.Membership.Ring != ring && (other == part || other.Leads()) && slices.Contains(other.Membership.Members, part.ID)
 		})
 	})
@@ -104,7 +106,7 @@ func (p *Part) claim() {
 		return
 	}
 	if followers, found := continuation(&p.self, p.self.Layers, p.unclaimed(&p.self, "")); found {
-		members := []wire.PartID{p.self.ID}
+		members := []protocol.PartID{p.self.ID}
 		for _, follower := range followers {
 			members = append(members, follower.ID)
 		}
@@ -124,7 +126,7 @@ func (p *Part) takeClaim() {
 }
 
 // isSound reports whether a leader claims parts that we know, and whose ranges follow each other.
-func (p *Part) isSound(leader *wire.Part) bool {
+func (p *Part) isSound(leader *protocol.Part) bool {
 	end := 0
 	for _, id := range leader.Membership.Members {
 		m := &p.self
@@ -140,7 +142,7 @@ func (p *Part) isSound(leader *wire.Part) bool {
 }
 
 // sit takes a place in a ring, and offers the link to the next part.
-func (p *Part) sit(ring string, members []wire.PartID) {
+func (p *Part) sit(ring string, members []protocol.PartID) {
 	s := &seat{position: slices.Index(members, p.self.ID), sinceBeat: p.beats}
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
 	out, offer, err := p.links.open(s.ctx)
@@ -151,13 +153,13 @@ func (p *Part) sit(ring string, members []wire.PartID) {
 	s.out = out
 	s.goroutines.Go(func() { s.fail(out.run()) })
 	encoded, _ := json.Marshal(offer) // strings cannot fail
-	p.seat, p.self.Membership = s, wire.Membership{Ring: ring, Members: members, Offer: encoded}
+	p.seat, p.self.Membership = s, protocol.Membership{Ring: ring, Members: members, Offer: encoded}
 }
 
 // joinIfReady puts the engine in the ring: a follower's when the previous part has offered its link, and the leader's
 // when all followers' are.
 func (p *Part) joinIfReady() {
-	isBehind := func(m *wire.Part) bool { return m != &p.self && (!p.isSeated(m) || !m.Membership.Joined) }
+	isBehind := func(m *protocol.Part) bool { return m != &p.self && (!p.isSeated(m) || !m.Membership.Joined) }
 	if !p.isSeated(p.previous()) || p.self.Leads() && slices.ContainsFunc(p.members(), isBehind) {
 		return
 	}
@@ -172,7 +174,7 @@ func (p *Part) join() error {
 	if err := json.Unmarshal(p.previous().Membership.Offer, &offer); err != nil {
 		return fmt.Errorf("the offer of a link is unreadable: %w", err)
 	}
-	var members []wire.Part
+	var members []protocol.Part
 	var arithmetics []string
 	for _, m := range p.members() {
 		members, arithmetics = append(members, *m), append(arithmetics, m.Arithmetic)
@@ -202,7 +204,7 @@ func (p *Part) join() error {
 }
 
 // whySeatIsLost returns why the announcements so far end the part's ring, if they do.
-func (p *Part) whySeatIsLost() *wire.Error {
+func (p *Part) whySeatIsLost() *client.Error {
 	if p.seat == nil {
 		return nil
 	}
@@ -212,32 +214,32 @@ func (p *Part) whySeatIsLost() *wire.Error {
 		case m.Left == p.self.Membership.Ring && m.Why != nil:
 			return m.Why
 		case m.Fault != "":
-			return wire.ErrPartLost.Withf("%s has failed: %s", nameOf(m), m.Fault)
+			return protocol.ErrPartLost.Withf("%s has failed: %s", nameOf(m), m.Fault)
 		case m.Gone || m.Draining && !isWhole:
-			return wire.ErrPartLeft.Withf("%s was stopped", nameOf(m))
+			return protocol.ErrPartLeft.Withf("%s was stopped", nameOf(m))
 		case !p.isSeated(m) && (m.Leads() || p.self.Leads() && isWhole):
-			return wire.ErrLost.Withf("%s has left the ring", nameOf(m))
+			return protocol.ErrLost.Withf("%s has left the ring", nameOf(m))
 		}
 	}
 	switch {
 	case !p.self.Leads():
 	case !isWhole && slices.ContainsFunc(p.others(), p.hasBetterClaim):
-		return wire.ErrPartLeft.Withf("another leader has claimed the same part")
+		return protocol.ErrPartLeft.Withf("another leader has claimed the same part")
 	case isWhole && p.isDraining() && p.hasSuccessor():
-		return wire.ErrPartLeft.Withf("a part makes way for another")
+		return protocol.ErrPartLeft.Withf("a part makes way for another")
 	}
 	return nil
 }
 
 // hasBetterClaim settles which of two leaders gives way. Each may hold a follower that the other waits for.
-func (p *Part) hasBetterClaim(other *wire.Part) bool {
+func (p *Part) hasBetterClaim(other *protocol.Part) bool {
 	return other.Leads() && (other.Membership.Joined || other.ID < p.self.ID) &&
-		slices.ContainsFunc(other.Membership.Members, func(id wire.PartID) bool { return slices.Contains(p.self.Membership.Members, id) })
+		slices.ContainsFunc(other.Membership.Members, func(id protocol.PartID) bool { return slices.Contains(p.self.Membership.Members, id) })
 }
 
 // hasSuccessor reports whether the end of a leader's ring would let a new one form.
 func (p *Part) hasSuccessor() bool {
-	return slices.ContainsFunc(usable(&p.self, append(p.others(), &p.self)), func(leader *wire.Part) bool {
+	return slices.ContainsFunc(usable(&p.self, append(p.others(), &p.self)), func(leader *protocol.Part) bool {
 		if !leader.Leads() || leader != &p.self && leader.Membership.Ring != "" {
 			return false
 		}
@@ -247,20 +249,20 @@ func (p *Part) hasSuccessor() bool {
 }
 
 // checkSeat looks, at each beat, for all that shows by not happening.
-func (p *Part) checkSeat() *wire.Error {
+func (p *Part) checkSeat() *client.Error {
 	switch s := p.seat; {
 	case s == nil:
 	case s.in != nil:
 		return cmp.Or(p.checkPrevious(), p.checkDrained())
 	case p.beats-s.sinceBeat >= deadBeats:
-		return wire.ErrLost.Withf("the parts did not join in time")
+		return protocol.ErrLost.Withf("the parts did not join in time")
 	}
 	return nil
 }
 
 // checkPrevious watches the part that this one's link comes from, which is enough for the ring to watch all. That
 // part's announcements may be held up behind its pieces, so those are a sign of life too.
-func (p *Part) checkPrevious() *wire.Error {
+func (p *Part) checkPrevious() *client.Error {
 	s, previous := p.seat, p.peers[p.previous().ID]
 	pieces, isWaiting := s.in.reader.Activity()
 	// A gap in a link shows at the next piece. This finds the loss of the last piece, or of the credit for it.
@@ -273,42 +275,42 @@ func (p *Part) checkPrevious() *wire.Error {
 	}
 	switch {
 	case p.isSilent(previous) && !p.conn.IsConnected():
-		return wire.ErrLost.Withf("%s has no connection to NATS", p.self.Replica)
+		return protocol.ErrLost.Withf("%s has no connection to NATS", p.self.Replica)
 	case p.isSilent(previous):
-		return wire.ErrPartLost.Withf("%s, with layers %s, fell silent", nameOf(&previous.Part), previous.Range())
+		return protocol.ErrPartLost.Withf("%s, with layers %s, fell silent", nameOf(&previous.Part), previous.Range())
 	case s.overdueBeats >= deadBeats:
-		return wire.ErrLost.Withf("a message from %s to %s was lost", nameOf(&previous.Part), p.self.Replica)
+		return protocol.ErrLost.Withf("a message from %s to %s was lost", nameOf(&previous.Part), p.self.Replica)
 	}
 	return nil
 }
 
 // checkDrained lets a leader end a draining ring once it has no jobs.
-func (p *Part) checkDrained() *wire.Error {
+func (p *Part) checkDrained() *client.Error {
 	s := p.seat
 	// One look would miss a job that is on its way to the leader.
 	if s.idleBeats++; !p.self.Leads() || !p.isDraining() || p.engine.IsBusy() {
 		s.idleBeats = 0
 	}
 	if s.idleBeats >= 2 {
-		return wire.ErrPartLeft.Withf("a part has drained")
+		return protocol.ErrPartLeft.Withf("a part has drained")
 	}
 	return nil
 }
 
 // leave ends the ring, for the other parts too once they hear of it.
-func (p *Part) leave(cause *wire.Error) {
+func (p *Part) leave(cause *client.Error) {
 	s := p.seat
 	switch {
 	case errors.Is(cause, errRefused):
 		p.refusal = cause.Message
 	case !p.member(0).Membership.Joined && p.self.State != "":
 		p.log.Debug("a ring did not form", "reason", cause.Message)
-	case errors.Is(cause, wire.ErrPartLeft):
+	case errors.Is(cause, protocol.ErrPartLeft):
 		p.log.Info("the ring has ended", "reason", cause.Message)
 	default:
 		p.log.Warn("the ring broke", "reason", cause.Message)
 	}
-	p.seat, p.self.Membership, p.self.Left, p.self.Why = nil, wire.Membership{}, p.self.Membership.Ring, cause
+	p.seat, p.self.Membership, p.self.Left, p.self.Why = nil, protocol.Membership{}, p.self.Membership.Ring, cause
 	p.claimBeat = p.beats + 1
 	// Orchestrators must hear of the end before the jobs fail, or they would send them straight back.
 	p.updateState()

@@ -1,28 +1,49 @@
 package wire
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 
-	"github.com/segmentio/encoding/json"
+	fastjson "github.com/segmentio/encoding/json"
 )
 
-// Frames, tasks and reports go through a faster codec than encoding/json, which took half of the
-// time that the pipeline adds to a job. Users' jobs do not, since they need its errors.
+// Jobs go through encoding/json, whose errors users need and whose bytes a queued job's hash depends on. What the
+// pipeline sends for every token goes through a faster codec, which halves the time that it adds to a job.
+
+// Marshal is json.Marshal without the escaping of HTML, which would make text up to six times larger.
+func Marshal(value any) ([]byte, error) {
+	var buffer bytes.Buffer
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return nil, err
+	}
+	return buffer.Bytes()[:buffer.Len()-1], nil
+}
+
+// NullToNil makes a JSON null count as absent.
+func NullToNil(raw json.RawMessage) json.RawMessage {
+	if string(raw) == "null" {
+		return nil
+	}
+	return raw
+}
 
 // AppendJSON appends value to buffer, and escapes no HTML. It trusts that each json.RawMessage in
 // value is valid and on one line. Unlike encoding/json, it ignores the tag "omitzero" and
 // writes a time.Duration as a string.
 func AppendJSON(buffer []byte, value any) ([]byte, error) {
-	return json.Append(buffer, value, json.SortMapKeys|json.TrustRawMessage)
+	return fastjson.Append(buffer, value, fastjson.SortMapKeys|fastjson.TrustRawMessage)
 }
 
 // DecodeJSON reads what another process of the pipeline wrote. A json.RawMessage in target shares
 // memory with data.
 func DecodeJSON(data []byte, target any) error {
-	_, err := json.Parse(data, target, json.DontCopyRawMessage|json.DontMatchCaseInsensitiveStructFields)
+	_, err := fastjson.Parse(data, target, fastjson.DontCopyRawMessage|fastjson.DontMatchCaseInsensitiveStructFields)
 	// The codec's errors quote the input, and prompts must stay out of logs.
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+	if wrong, ok := errors.AsType[*fastjson.UnmarshalTypeError](err); ok {
 		return fmt.Errorf("field %s has the wrong type", wrong.Field)
 	}
 	if err != nil {

@@ -17,8 +17,6 @@ const (
 	MaxLeases = 1024
 	// LossyEdited is in the lossy list of every job of a stream that was edited.
 	LossyEdited = "kv_edited"
-
-	minLeaseIDBytes = 16
 )
 
 // The values of Lease.Pass, with what the job's prompt is.
@@ -43,13 +41,6 @@ const (
 	OpClose = "close"
 )
 
-var (
-	// ErrStreamLost says that a stream has expired, or that its worker is gone.
-	ErrStreamLost = &Error{Code: "stream_lost"}
-	// ErrInvalidEdit says that an edit of KV was refused.
-	ErrInvalidEdit = &Error{Code: "invalid_edit"}
-)
-
 // Lease names a stream, and the state that its client knows it in.
 type Lease struct {
 	// ID is a secret, which no answer repeats: whoever has it can use the stream.
@@ -72,8 +63,8 @@ type LeaseState struct {
 	Edits  int `json:"edits"`
 }
 
-// Stream is a subject of one stream.
-func (p Prefix) Stream(lease Lease, op string) string {
+// Lease is a subject of one lease.
+func (p Prefix) Lease(lease Lease, op string) string {
 	return p.String() + ".streams." + lease.Worker + "." + lease.ID + "." + op
 }
 
@@ -82,23 +73,3 @@ func (l *Lease) Is(pass string) bool { return l != nil && l.Pass == pass }
 
 // IsOpen reports whether there is a lease, and some worker should hold it already.
 func (l *Lease) IsOpen() bool { return l != nil && l.Pass != PassPrefill }
-
-func (j *Job) checkLease() *Error {
-	switch l := j.Lease; {
-	case l == nil:
-		return nil
-	case !ValidID(l.ID) || len(l.ID) < minLeaseIDBytes:
-		return ErrInvalidJob.Withf("lease.id must be %d to %d of A-Z, a-z, 0-9, _ and -", minLeaseIDBytes, MaxIDBytes)
-	case l.Pass != PassPrefill && l.Pass != PassDecode && l.Pass != PassScore && l.Pass != PassModify:
-		return ErrInvalidJob.Withf("lease.pass must be prefill, decode, score or modify")
-	case j.ToolMode() != ToolsNone || j.Schema() != nil:
-		return ErrInvalidJob.Withf("a stream's output is plain text: leave out response_format, and tools unless tool_choice is none")
-	case l.IsOpen() && !ValidID(l.Worker):
-		return ErrInvalidJob.Withf("lease.worker must be the lease_worker of the stream's prefill")
-	case l.Pass == PassPrefill && (j.MaxTokens == nil || *j.MaxTokens != 1):
-		return ErrInvalidJob.Withf("a stream's prefill must have max_tokens 1")
-	case l.Pass == PassDecode && len(j.Prompt.Tokens) == 0:
-		return ErrInvalidJob.Withf("a stream's decode must have the tokens sampled so far as its prompt")
-	}
-	return nil
-}

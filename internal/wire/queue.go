@@ -3,6 +3,7 @@ package wire
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 )
 
 // Receipt ties a stored result to the queued job that it answers.
@@ -17,24 +18,13 @@ type Receipt struct {
 	Context int `json:"context,omitempty"`
 }
 
-// ErrJobLost is the result of a job that NATS acknowledged, and then lost from its storage.
-var ErrJobLost = &Error{Code: "job_lost", Retryable: true}
-
-// Hash is the job_hash of the job's queued result. It is the same for jobs that differ only in ID, priority or streaming.
-func (j *Job) Hash() string {
-	job := *j
-	job.ID, job.Priority, job.Stream, job.StreamStats = "", 0, false, false
-	body, _ := Marshal(job) // a valid job always encodes
-	return HashBytes(body)
-}
-
 // HashBytes is the hash of a job's JSON.
 func HashBytes(body []byte) string {
 	sum := sha256.Sum256(body)
 	return hex.EncodeToString(sum[:16])
 }
 
-// IDConflict refuses a queued job whose id is taken.
-func IDConflict(id string) *Error {
-	return ErrIDConflict.Withf("the id %q belongs to a different job: give this one another id", id)
+// IDConflictMessage refuses a queued job whose id is taken.
+func IDConflictMessage(id string) string {
+	return fmt.Sprintf("the id %q belongs to a different job: give this one another id", id)
 }

@@ -1,3 +1,8 @@
+// Package wire has what clients, orchestrators and workers share on NATS, below the types of package client:
+// subjects, queries, leases, limits, JSON and clocks.
+//
+// Jobs and results are defined in package client, where go doc shows them. The packages that build on those are
+// below this one: parse reads jobs, footprint bounds their memory, and protocol has the workers' messages.
 package wire
 
 import "fmt"
@@ -58,3 +63,35 @@ func (p Prefix) Inbox(id string) string { return p.Internal("inbox." + id) }
 
 // Bucket names a stream, a key-value bucket or an object store: Bucket("results") is "sluice-results".
 func (p Prefix) Bucket(name string) string { return p.String() + "-" + name }
+
+// The values of "type" in the replies on Prefix.Jobs.
+const (
+	TypeResult = "result"
+	TypeDelta  = "delta"
+)
+
+// Query is a request to the cancel or the result subject: for a job by ID, or for a piece of a Ref.
+type Query struct {
+	ID string `json:"id,omitempty"`
+	// Running asks only whether an orchestrator has the job now, which tells a slow job from a lost one.
+	Running bool   `json:"running,omitempty"`
+	Ref     string `json:"ref,omitempty"`
+	Piece   int    `json:"piece,omitempty"`
+}
+
+// Status answers a Query.
+type Status struct {
+	ID     string `json:"id"`
+	Status string `json:"status"`
+}
+
+// The values of Status.Status.
+const (
+	StatusPending   = "pending"
+	StatusCancelled = "cancelled"
+	StatusFinished  = "finished"
+	StatusNotFound  = "not_found"
+)
+
+// ErrorHeader marks the reply to a Query as a failure, and holds its code.
+const ErrorHeader = "Sluice-Error"

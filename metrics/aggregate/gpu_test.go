@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -58,7 +58,7 @@ func TestACPUHasNoFiguresOfAGPU(t *testing.T) {
 	f := newFixture()
 	f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Engine: &metrics.Engine{ExpertCache: &metrics.ExpertCache{}}})
 	stats := f.exampleJob("a", "host-0", nil)
-	result, _ := wire.Result{Stats: &stats}.MarshalJSON()
+	result, _ := client.Result{Stats: &stats}.MarshalJSON()
 	workers, _ := json.Marshal(f.Summary().Workers)
 	text := fmt.Sprint(string(result), string(workers), f.samples(t))
 	for _, word := range []string{"gpu", "vram", "copy", "copied", "backend"} {

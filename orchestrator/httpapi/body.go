@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 	"github.com/sluice/sluice/orchestrator/internal/openai"
@@ -24,7 +24,7 @@ func (s *Server) withBody(next openai.BodyHandler) http.Handler {
 		switch {
 		case errors.As(err, new(*http.MaxBytesError)):
 			s.writeTooLarge(w)
-		case errors.Is(err, wire.ErrOverloaded):
+		case errors.Is(err, client.ErrOverloaded):
 			claim.Release()
 			w.Header().Set("Connection", "close")
 			openai.WriteFailure(w, err)

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
@@ -61,7 +61,7 @@ func (l *listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		for old := l.takeSilent(); old != nil; old = l.takeSilent() {
-			old.answer(wire.ErrOverloaded.Withf("many connections are open, and this one sent no request: try again"))
+			old.answer(client.ErrOverloaded.Withf("many connections are open, and this one sent no request: try again"))
 			old.Close()
 		}
 		c := &connection{TCPConn: tcp, listener: l, claim: l.allowance.Claim(), accepted: time.Now()}
@@ -73,11 +73,11 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-func (l *listener) admit(c *connection) *wire.Error {
+func (l *listener) admit(c *connection) *client.Error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.open >= l.limits.connections {
-		return wire.ErrOverloaded.Withf("%d connections are open already: try again later", l.open)
+		return client.ErrOverloaded.Withf("%d connections are open already: try again later", l.open)
 	}
 	if err := c.claim.Bring(connectionBytes); err != nil {
 		return err
@@ -166,7 +166,7 @@ func (c *connection) release() {
 }
 
 // answer writes a refusal past net/http. It is short enough for any socket's buffer.
-func (c *connection) answer(cause *wire.Error) {
+func (c *connection) answer(cause *client.Error) {
 	_ = c.SetWriteDeadline(time.Now().Add(lingerTime))
 	_ = openai.FailureResponse(cause).Write(c.TCPConn) // fails only if the client has gone
 	_ = c.CloseWrite()
@@ -175,7 +175,7 @@ func (c *connection) answer(cause *wire.Error) {
 // linger drops what the client still sends, and then closes. To close at once would reset the connection, and a
 // client that is still writing would never see its answer. A refusal, if there is one, goes out when the
 // request begins, since clients take an earlier answer for a fault.
-func (c *connection) linger(refusal *wire.Error) {
+func (c *connection) linger(refusal *client.Error) {
 	c.release()
 	select {
 	case c.listener.lingering <- struct{}{}:

@@ -10,7 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
 )
@@ -43,14 +45,14 @@ func TestPage(t *testing.T) {
 			data, _ := json.Marshal(event)
 			return emit(data)
 		}
-		job, err := wire.ParseJob(body)
+		job, err := parse.Job(body)
 		if err != nil {
 			return err
 		}
 		if job.Prompt.Text == "fail" {
-			return send(wire.Failure("a", wire.ErrStageFailed.Withf("%s", markup)))
+			return send(client.Failure("a", client.ErrStageFailed.Withf("%s", markup)))
 		}
-		_ = send(wire.Delta{Type: wire.TypeDelta, Text: job.Prompt.Text})
+		_ = send(client.Delta{Type: wire.TypeDelta, Text: job.Prompt.Text})
 		if job.Prompt.Text == "go on for ever" {
 			<-ctx.Done()
 			close(hungUp)
@@ -62,7 +64,7 @@ func TestPage(t *testing.T) {
 			[]metrics.Part{{Layers: "0-11", ComputeMS: 100, Hop: hop}, {Layers: "12-23", ComputeMS: 200, ExpertWaitMS: 100, Hop: hop}})
 		record.Finish(time.Second, metrics.Ledger{markup: 750, "queue": 250})
 		a.Observe(record)
-		return send(wire.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &wire.Usage{CompletionTokens: 7}, Stats: &record.Stats})
+		return send(client.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &client.Usage{CompletionTokens: 7}, Stats: &record.Stats})
 	}
 
 	b := newBrowser(t)

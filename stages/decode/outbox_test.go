@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -26,7 +27,7 @@ func TestAFullOutboxPausesUntilItIsEmptied(t *testing.T) {
 	go func() {
 		drained <- box.drain(func(chunk stages.Chunk) error {
 			sent = append(sent, chunk.Tokens...)
-			return wire.CheckHidden(&chunk)
+			return protocol.CheckHidden(&chunk)
 		})
 	}()
 	if err := box.awaitEmpty(t.Context()); err != nil || !box.put(8, nil, state) {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
@@ -56,11 +57,11 @@ func (s *stage) continueStream(ctx context.Context, task *stages.Task, sequence 
 	job, info, length := task.Job(), s.engine.Info(), sequence.Len()+1
 	earlier := job.Prompt.Tokens[max(0, len(job.Prompt.Tokens)-length):] // an edit may have left fewer
 	if generation.OutOfRange(earlier, info.Vocab) >= 0 {
-		return wire.ErrInvalidJob.Withf("the stream's tokens are not this model's")
+		return client.ErrInvalidJob.Withf("the stream's tokens are not this model's")
 	}
 	plan := generation.Plan{PromptTokens: 1, MaxTokens: info.Context - length}
 	if plan.MaxTokens < 1 {
-		return wire.ErrContextExceeded.Withf("the stream fills the context of %d tokens: drop some of its positions", info.Context)
+		return client.ErrContextExceeded.Withf("the stream fills the context of %d tokens: drop some of its positions", info.Context)
 	}
 	if job.MaxTokens != nil {
 		plan.MaxTokens = min(plan.MaxTokens, *job.MaxTokens)
@@ -97,7 +98,7 @@ func (s *stage) scoreStream(ctx context.Context, task *stages.Task, sequence *en
 	}
 	inputs = append(inputs, tokens...)
 	if len(tokens) == 0 || generation.OutOfRange(inputs, info.Vocab) >= 0 {
-		return wire.ErrInvalidJob.Withf("the continuation must have at least one token, and the model's token ids end at %d", info.Vocab-1)
+		return client.ErrInvalidJob.Withf("the continuation must have at least one token, and the model's token ids end at %d", info.Vocab-1)
 	}
 	inputs = inputs[:len(inputs)-1]
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -52,13 +53,13 @@ func (s *splitter) nextOpen(text string) (at int, marker []byte) {
 }
 
 // addCall gives the call an id that is the same after a failover.
-func (s *splitter) addCall(call wire.FunctionCall) {
+func (s *splitter) addCall(call client.FunctionCall) {
 	id := fmt.Sprintf("call_%016x", xxh3.HashStringSeed(s.job.ID, uint64(len(s.calls))))
-	s.calls = append(s.calls, wire.ToolCall{ID: id, Type: "function", Function: call})
+	s.calls = append(s.calls, client.ToolCall{ID: id, Type: "function", Function: call})
 }
 
 // decodeCalls reads one call, or an array of them, from the start of text. It returns nil if there is none.
-func decodeCalls(text string) (calls []wire.FunctionCall, rest string) {
+func decodeCalls(text string) (calls []client.FunctionCall, rest string) {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	var value json.RawMessage
 	if decoder.Decode(&value) != nil {
@@ -85,13 +86,13 @@ func decodeCalls(text string) (calls []wire.FunctionCall, rest string) {
 		if call.Name == "" || !json.Valid([]byte(arguments)) || len(call.Name)+len(arguments) > wire.MaxToolCallBytes {
 			return nil, ""
 		}
-		calls = append(calls, wire.FunctionCall{Name: call.Name, Arguments: arguments})
+		calls = append(calls, client.FunctionCall{Name: call.Name, Arguments: arguments})
 	}
 	return calls, text[decoder.InputOffset():]
 }
 
 // decode reads what follows a marker. A model with a notation of its own may still write JSON.
-func (s *splitter) decode(text string) (calls []wire.FunctionCall, rest string) {
+func (s *splitter) decode(text string) (calls []client.FunctionCall, rest string) {
 	if s.dialect.Calls.Notation == constrain.Llama {
 		return decodeLlama(text)
 	}
@@ -107,14 +108,14 @@ func (s *splitter) decode(text string) (calls []wire.FunctionCall, rest string) 
 	if !ok || len(name)+len(arguments) > wire.MaxToolCallBytes {
 		return nil, ""
 	}
-	return []wire.FunctionCall{{Name: name, Arguments: arguments}}, rest
+	return []client.FunctionCall{{Name: name, Arguments: arguments}}, rest
 }
 
 // function returns the job's function of that name, or one without a name.
-func (s *splitter) function(name string) wire.Function {
+func (s *splitter) function(name string) client.Function {
 	if s.functions == nil {
 		functions, _ := s.job.Functions() // the job is valid
-		s.functions = make(map[string]wire.Function, len(functions))
+		s.functions = make(map[string]client.Function, len(functions))
 		for _, function := range slices.Backward(functions) { // the first of a name counts
 			s.functions[function.Name] = function
 		}

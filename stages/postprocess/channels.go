@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -40,7 +41,7 @@ func (s *splitter) splitChannels() {
 func (s *splitter) openChannel(header string) {
 	_, recipient, isCall := strings.Cut(header, chat.HarmonyRecipient)
 	switch {
-	case isCall && s.job.ToolMode() != wire.ToolsNone:
+	case isCall && s.job.ToolMode() != client.ToolsNone:
 		s.section, s.callee = inCalls, recipient[:strings.IndexAny(recipient+" ", " <")]
 	case strings.Contains(header, chat.HarmonyChannel+"analysis"):
 		s.section = inReasoning
@@ -55,7 +56,7 @@ func (s *splitter) endChannel() {
 	switch {
 	case s.section == inHeader && strings.Contains(rest, "<|"):
 	case s.section == inCalls && s.callee != "" && json.Valid([]byte(rest)) && len(s.callee)+len(rest) <= wire.MaxToolCallBytes:
-		s.addCall(wire.FunctionCall{Name: s.callee, Arguments: rest})
+		s.addCall(client.FunctionCall{Name: s.callee, Arguments: rest})
 	default:
 		s.text = append(s.text, s.held...)
 	}

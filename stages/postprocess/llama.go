@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
@@ -34,7 +34,7 @@ func (s *splitter) holdsBare() bool {
 // readBare reads an answer that is nothing but calls of the job's functions. It returns any other answer unread.
 func (s *splitter) readBare(answer string) (rest string) {
 	calls, after := decodeLlama(answer)
-	isUnknown := func(call wire.FunctionCall) bool { return s.function(call.Name).Name == "" }
+	isUnknown := func(call client.FunctionCall) bool { return s.function(call.Name).Name == "" }
 	if calls == nil || strings.Trim(after, whiteSpace) != "" || slices.ContainsFunc(calls, isUnknown) {
 		return answer
 	}
@@ -46,7 +46,7 @@ func (s *splitter) readBare(answer string) (rest string) {
 
 // decodeLlama is decodeCalls for a model whose calls look like any JSON, so an object with other keys is none.
 // Several may follow each other, with or without a semicolon.
-func decodeLlama(text string) (calls []wire.FunctionCall, rest string) {
+func decodeLlama(text string) (calls []client.FunctionCall, rest string) {
 	for rest = text; ; text = strings.TrimPrefix(strings.TrimLeft(rest, whiteSpace), ";") {
 		var fields struct{ Type, Name, Parameters, Arguments json.RawMessage }
 		decoder := json.NewDecoder(strings.NewReader(text))

@@ -8,7 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
@@ -35,7 +35,7 @@ func longAnswers() map[string]longAnswer {
 // prepare returns a function that sorts an answer of so many pieces, for a job whose tools grow with it.
 func (a longAnswer) prepare(tb testing.TB, pieces int) func() {
 	dialect := chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": a.template})
-	job, err := wire.ParseJob(fmt.Appendf(nil, `{"prompt":"x","tools":[{"function":{"name":"%s"}},
+	job, err := parse.Job(fmt.Appendf(nil, `{"prompt":"x","tools":[{"function":{"name":"%s"}},
 		{"function":{"name":"f","parameters":{"properties":{"s":{"enum":[%s1]}}}}}]}`, strings.Repeat("g", pieces+1), strings.Repeat("1,", pieces)))
 	if err != nil {
 		tb.Fatal(err)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
@@ -55,7 +56,7 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 			w.begin(s.language)
 		}
 		if ended { // decode's context is shorter than prefill's
-			return task.Send(ctx, w.finish(wire.FinishLength))
+			return task.Send(ctx, w.finish(client.FinishLength))
 		}
 		for len(chunk.Tokens) > 0 && w.finishReason == "" {
 			if err := task.Send(ctx, w.write(&chunk)); err != nil || w.stopped {
@@ -95,7 +96,7 @@ func (w *writer) resumeLease() {
 func (w *writer) begin(language *generation.Language) {
 	job, thinking := w.answer.Job, w.answer.Thinking
 	w.splitter, w.appendText = newSplitter(&language.Dialect, job, thinking), w.answer.Vocabulary.AppendText
-	if thinking != generation.ThinkingOff || job.ToolMode() != wire.ToolsNone || job.Schema() != nil {
+	if thinking != generation.ThinkingOff || job.ToolMode() != client.ToolsNone || job.Schema() != nil {
 		w.appendText = language.AppendText
 	}
 }
@@ -108,7 +109,7 @@ func (w *writer) write(in *stages.Chunk) stages.Chunk {
 		token := in.Tokens[taken]
 		w.answer.Tokens, taken = append(w.answer.Tokens, token), taken+1
 		reason = w.answer.FinishReason()
-		if reason != wire.FinishStop { // an end token is never text, even if it is not marked special
+		if reason != client.FinishStop { // an end token is never text, even if it is not marked special
 			w.piece = w.appendText(w.piece[:0], token)
 			w.text, w.stopped = w.detokenizer.add(w.text[:0], w.piece)
 			w.splitter.add(w.text)
@@ -141,7 +142,7 @@ func (w *writer) withText(logprobs []stages.Logprob) []stages.Logprob {
 
 // finish returns all that is left, with what was held back.
 func (w *writer) finish(reason string) stages.Chunk {
-	if w.answer.Job.Lease != nil && reason == wire.FinishLength {
+	if w.answer.Job.Lease != nil && reason == client.FinishLength {
 		w.detokenizer.partial = nil // the lease's next job completes the character
 	}
 	if !w.stopped {
@@ -151,10 +152,10 @@ func (w *writer) finish(reason string) stages.Chunk {
 	w.splitter.end()
 	w.finishReason = reason
 	if w.stopped {
-		w.finishReason = wire.FinishStop
+		w.finishReason = client.FinishStop
 	}
-	if w.finishReason == wire.FinishStop && len(w.splitter.calls) > 0 {
-		w.finishReason = wire.FinishToolCalls
+	if w.finishReason == client.FinishStop && len(w.splitter.calls) > 0 {
+		w.finishReason = client.FinishToolCalls
 	}
 	return w.splitter.take()
 }

@@ -8,10 +8,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
@@ -75,7 +76,7 @@ func TestPublicTemplatesWriteCallsThatAreReadBack(t *testing.T) {
 		tokens := must(template.Encode(conversation))[len(prompt):]
 		tokens = tokens[:slices.IndexFunc(tokens, tok.IsEnd)+1]
 
-		job, _ := wire.ParseJob([]byte(`{"prompt":"x","stream":true,"tool_choice":"required","tools":` + tools + `}`))
+		job, _ := parse.Job([]byte(`{"prompt":"x","stream":true,"tool_choice":"required","tools":` + tools + `}`))
 		answer := generation.Answer{Job: &job, Vocabulary: tok.Vocabulary,
 			Plan: generation.Plan{MaxTokens: 999, Thinking: language.Thinking(&job, prompt)}}
 		w := writer{answer: answer, detokenizer: newDetokenizer(nil)}
@@ -90,8 +91,8 @@ func TestPublicTemplatesWriteCallsThatAreReadBack(t *testing.T) {
 			got.Reasoning, got.Text, got.ToolCalls = got.Reasoning+out.Reasoning, got.Text+out.Text,
 				append(got.ToolCalls, out.ToolCalls...)
 		}
-		if got.Reasoning != c.reasoning || got.Text != "" || len(got.ToolCalls) != c.calls || w.finishReason != wire.FinishToolCalls ||
-			got.ToolCalls[c.calls-1].Function != (wire.FunctionCall{Name: "plan", Arguments: arguments}) {
+		if got.Reasoning != c.reasoning || got.Text != "" || len(got.ToolCalls) != c.calls || w.finishReason != client.FinishToolCalls ||
+			got.ToolCalls[c.calls-1].Function != (client.FunctionCall{Name: "plan", Arguments: arguments}) {
 			t.Errorf("%s: got %+v, and the reason %q", name, got, w.finishReason)
 		}
 	}

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
@@ -28,7 +28,7 @@ const (
 // and drops the white space around markers. How the text is cut into pieces makes no difference.
 type splitter struct {
 	dialect      *chat.Dialect
-	job          *wire.Job
+	job          *client.Job
 	callMarkers  [][]byte // the markers that may yet start calls
 	thinkMarkers [][]byte // the markers of reasoning, where they may come after text
 	// bareStarts are how calls without a marker begin, until the text has begun otherwise. They lack what the
@@ -50,14 +50,14 @@ type splitter struct {
 	// awaited, if set, is the one marker that can release what is held.
 	awaited []byte
 
-	functions  map[string]wire.Function // read for the first call
+	functions  map[string]client.Function // read for the first call
 	callReader *constrain.CallReader
 
 	reasoning, text []byte // not yet taken
-	calls           []wire.ToolCall
+	calls           []client.ToolCall
 }
 
-func newSplitter(dialect *chat.Dialect, job *wire.Job, thinking generation.Thinking) *splitter {
+func newSplitter(dialect *chat.Dialect, job *client.Job, thinking generation.Thinking) *splitter {
 	s := &splitter{dialect: dialect, job: job, section: inText, jsonText: job.Schema() != nil}
 	s.bareStarts = generation.BareStarts(dialect.Calls, job)
 	switch thinking {
@@ -72,12 +72,12 @@ func newSplitter(dialect *chat.Dialect, job *wire.Job, thinking generation.Think
 	if dialect.ThinksAnywhere && thinking != generation.ThinkingOff && !s.jsonText {
 		s.thinkMarkers = [][]byte{[]byte(dialect.ThinkOpen), []byte(dialect.ThinkClose)}
 	}
-	if job.ToolMode() != wire.ToolsNone {
+	if job.ToolMode() != client.ToolsNone {
 		for _, marker := range dialect.Calls.Opens {
 			s.callMarkers = append(s.callMarkers, []byte(marker))
 		}
 	}
-	s.lenient = dialect.Calls.Notation == constrain.XML && job.ToolMode() == wire.ToolsAuto && !job.IsConstrained()
+	s.lenient = dialect.Calls.Notation == constrain.XML && job.ToolMode() == client.ToolsAuto && !job.IsConstrained()
 	if s.lenient {
 		s.callMarkers = append(s.callMarkers, []byte(constrain.XMLFunction))
 	}

@@ -7,13 +7,13 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 func splitterFor(template, fields string, thinking generation.Thinking) *splitter {
 	dialect := chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": template})
-	job, _ := wire.ParseJob([]byte(`{"prompt":"x","tools":[{"function":{"name":"f",` +
+	job, _ := parse.Job([]byte(`{"prompt":"x","tools":[{"function":{"name":"f",` +
 		`"parameters":{"properties":{"s":{"type":"string"}}}}}]` + fields + `}`))
 	return newSplitter(&dialect, &job, thinking)
 }

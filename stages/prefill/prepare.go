@@ -4,13 +4,13 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine/rank"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // sharedPrompt renders and tokenizes once for all choices of a request, as long as one of them holds the result.
-func (s *stage) sharedPrompt(job *wire.Job, owner rank.Owner, contextTokens int) (*[]int32, error) {
+func (s *stage) sharedPrompt(job *client.Job, owner rank.Owner, contextTokens int) (*[]int32, error) {
 	choice := *job
 	choice.ID, choice.Seed, choice.TimeoutSeconds = "", nil, nil
 	choice.Temperature, choice.TopP, choice.TopK, choice.MinP, choice.LogitBias = nil, nil, nil, nil, nil
@@ -22,24 +22,24 @@ func (s *stage) sharedPrompt(job *wire.Job, owner rank.Owner, contextTokens int)
 }
 
 // prepare returns the job's prompt, and its answer so far.
-func (s *stage) prepare(job *wire.Job, owner rank.Owner, resumed []int32) (*[]int32, *generation.Answer, error) {
+func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]int32, *generation.Answer, error) {
 	model := s.engine.Info()
 	shared, err := s.sharedPrompt(job, owner, model.Context)
-	if coded, ok := errors.AsType[*wire.Error](err); ok {
+	if coded, ok := errors.AsType[*client.Error](err); ok {
 		return nil, nil, coded
 	}
 	if err != nil {
-		return nil, nil, wire.ErrInvalidJob.Withf("%v", err)
+		return nil, nil, client.ErrInvalidJob.Withf("%v", err)
 	}
 	prompt := *shared
 	room := model.Context - len(prompt)
 	switch bad := generation.OutOfRange(prompt, model.Vocab); {
 	case len(prompt) == 0:
-		return nil, nil, wire.ErrInvalidJob.Withf("the prompt is empty: the model has no token for any of it")
+		return nil, nil, client.ErrInvalidJob.Withf("the prompt is empty: the model has no token for any of it")
 	case bad >= 0:
-		return nil, nil, wire.ErrInvalidJob.Withf("prompt[%d] is %d, and the model's token ids end at %d", bad, prompt[bad], model.Vocab-1)
+		return nil, nil, client.ErrInvalidJob.Withf("prompt[%d] is %d, and the model's token ids end at %d", bad, prompt[bad], model.Vocab-1)
 	case room < 1:
-		return nil, nil, wire.ErrContextExceeded.Withf(
+		return nil, nil, client.ErrContextExceeded.Withf(
 			"the prompt has %d tokens, which leaves no room for an answer in the context of %d: shorten it, or raise --context if the model and --memory allow",
 			len(prompt), model.Context)
 	case generation.OutOfRange(resumed, model.Vocab) >= 0:
@@ -47,7 +47,7 @@ func (s *stage) prepare(job *wire.Job, owner rank.Owner, resumed []int32) (*[]in
 	}
 	for token := range job.LogitBias {
 		if int(token) >= model.Vocab {
-			return nil, nil, wire.ErrInvalidJob.Withf("logit_bias has the token %d, and the model's token ids end at %d", token, model.Vocab-1)
+			return nil, nil, client.ErrInvalidJob.Withf("logit_bias has the token %d, and the model's token ids end at %d", token, model.Vocab-1)
 		}
 	}
 	if job.MaxTokens != nil {

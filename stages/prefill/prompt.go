@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
@@ -32,12 +33,12 @@ func asContextError(err error, contextTokens int) error {
 	if !errors.Is(err, tokenizer.ErrTooLong) {
 		return err
 	}
-	return wire.ErrContextExceeded.Withf(
+	return client.ErrContextExceeded.Withf(
 		"the prompt has far more tokens than the context of %d holds: shorten it, or raise --context if the model and --memory allow", contextTokens)
 }
 
 // encode returns the job's prompt, unless that is far longer than the context.
-func (p *prompts) encode(job *wire.Job, contextTokens int) ([]int32, error) {
+func (p *prompts) encode(job *client.Job, contextTokens int) ([]int32, error) {
 	switch {
 	case len(job.Prompt.Tokens) > 0:
 		return job.Prompt.Tokens, nil
@@ -51,10 +52,10 @@ func (p *prompts) encode(job *wire.Job, contextTokens int) ([]int32, error) {
 	return tokens, asContextError(err, contextTokens)
 }
 
-func (p *prompts) encodeChat(job *wire.Job, limit int) ([]int32, error) {
+func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
 	messages := job.Messages
 	if len(messages) == 0 {
-		messages = []wire.Message{{Role: "user", Content: job.Prompt.Text}}
+		messages = []client.Message{{Role: "user", Content: job.Prompt.Text}}
 	}
 	if p.exceed(messages, limit) {
 		return nil, tokenizer.ErrTooLong
@@ -70,7 +71,7 @@ func (p *prompts) encodeChat(job *wire.Job, limit int) ([]int32, error) {
 	conversation := chat.Conversation{
 		Messages: encoded, Kwargs: job.ChatTemplateKwargs, ReasoningEffort: job.ReasoningEffort, Adapt: true, Date: date, MaxTokens: limit,
 	}
-	if job.ToolMode() != wire.ToolsNone {
+	if job.ToolMode() != client.ToolsNone {
 		conversation.Tools = job.Tools
 	}
 	tokens, err := p.template.Encode(conversation)
@@ -82,7 +83,7 @@ func (p *prompts) encodeChat(job *wire.Job, limit int) ([]int32, error) {
 
 // exceed reports whether messages have more tokens than the limit before any template adds to them. That spares
 // rendering, which takes time and memory for all of a conversation.
-func (p *prompts) exceed(messages []wire.Message, limit int) bool {
+func (p *prompts) exceed(messages []client.Message, limit int) bool {
 	const bytesPerToken = 6 // few texts have more, so few prompts that fit are tokenized twice
 	bytes := 0
 	for _, message := range messages {

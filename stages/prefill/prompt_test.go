@@ -11,10 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/footprint"
 )
 
 func promptsOf(t testing.TB, path string) *prompts {
@@ -65,8 +67,8 @@ func largeJobs(size int) map[string]string {
 	return jobs
 }
 
-func decodeJob(t testing.TB, body string) *wire.Job {
-	job := &wire.Job{Date: "2025-01-31"}
+func decodeJob(t testing.TB, body string) *client.Job {
+	job := &client.Job{Date: "2025-01-31"}
 	if err := wire.DecodeJSON([]byte(body), job); err != nil {
 		t.Fatal(err)
 	}
@@ -82,7 +84,7 @@ func TestAPromptFarPastTheContextIsRefusedCheaply(t *testing.T) {
 			runtime.ReadMemStats(&before)
 			_, err := p.encode(job, 256)
 			runtime.ReadMemStats(&after)
-			if !errors.Is(err, wire.ErrContextExceeded) || !strings.Contains(err.Error(), "more tokens than the context of 256") {
+			if !errors.Is(err, client.ErrContextExceeded) || !strings.Contains(err.Error(), "more tokens than the context of 256") {
 				t.Errorf("%s: got %v", name, err)
 			}
 			most := uint64(512 << 10)
@@ -144,7 +146,7 @@ func TestAPromptTakesNoMoreThanItsFootprint(t *testing.T) {
 	for name, body := range largeJobs(200_000) {
 		job := decodeJob(t, body)
 		var err error
-		allowed, peak := wire.Footprint([]byte(body)), int64(math.MaxInt64)
+		allowed, peak := footprint.Of([]byte(body)), int64(math.MaxInt64)
 		for try := 0; try < 10 && peak > allowed; try++ { // a collection that is held up counts garbage as alive
 			peak = peakLive(func() { _, err = p.encode(job, 1<<20) })
 		}
@@ -162,7 +164,7 @@ func BenchmarkLargePrompts(b *testing.B) {
 				job := decodeJob(b, body)
 				b.ReportAllocs()
 				for b.Loop() {
-					if _, err := p.encode(job, 8192); err != nil && !errors.Is(err, wire.ErrContextExceeded) {
+					if _, err := p.encode(job, 8192); err != nil && !errors.Is(err, client.ErrContextExceeded) {
 						b.Fatal(err)
 					}
 				}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 const (
@@ -54,21 +54,21 @@ type Claim struct {
 func (a *Allowance) Claim() *Claim { return &Claim{allowance: a} }
 
 // Bring adds memory for what a caller sends. The error is ErrOverloaded, and retryable unless it could never fit.
-func (c *Claim) Bring(bytes int64) *wire.Error {
+func (c *Claim) Bring(bytes int64) *client.Error {
 	return c.grow(bytes, "the request", "send less at a time", func(size, limit int64) int64 {
 		return limit/8 + min(limit/4, 32*size)
 	})
 }
 
 // Produce is Bring for an answer.
-func (c *Claim) Produce(bytes int64) *wire.Error {
+func (c *Claim) Produce(bytes int64) *client.Error {
 	return c.grow(bytes, "the answer", "ask for fewer tokens, choices or log-probabilities", func(size, limit int64) int64 {
 		return min(limit/4, 8*size)
 	})
 }
 
 // grow adds bytes if that leaves the headroom free.
-func (c *Claim) grow(bytes int64, what, advice string, headroom func(size, limit int64) int64) *wire.Error {
+func (c *Claim) grow(bytes int64, what, advice string, headroom func(size, limit int64) int64) *client.Error {
 	a := c.allowance
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -83,7 +83,7 @@ func (c *Claim) grow(bytes int64, what, advice string, headroom func(size, limit
 	}
 	fitsReserve := isSmall && a.smallBytes+bytes <= reserveBytes
 	if a.usedBytes+bytes > ceiling && !fitsReserve {
-		return wire.ErrOverloaded.Withf("other requests leave no memory for %s: try again later, or use the durable queue", what)
+		return client.ErrOverloaded.Withf("other requests leave no memory for %s: try again later, or use the durable queue", what)
 	}
 	c.resize(size)
 	return nil
@@ -112,8 +112,8 @@ func (c *Claim) MayWait() bool {
 }
 
 // TooLarge is the error for what would not fit even on an idle server.
-func TooLarge(what string, mostBytes int64, advice string) *wire.Error {
-	err := wire.ErrOverloaded.Withf("%s needs more than the %s of memory that it may take: %s, or raise --memory",
+func TooLarge(what string, mostBytes int64, advice string) *client.Error {
+	err := client.ErrOverloaded.Withf("%s needs more than the %s of memory that it may take: %s, or raise --memory",
 		what, humanize.IBytes(uint64(mostBytes)), advice)
 	err.Retryable = false
 	return err

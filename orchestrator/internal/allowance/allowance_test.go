@@ -6,9 +6,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/test/property"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 func TestClaimsStayWithinTheAllowanceAndGiveItBack(t *testing.T) {
@@ -37,7 +37,7 @@ func TestClaimsStayWithinTheAllowanceAndGiveItBack(t *testing.T) {
 }
 
 // fill makes claims of one size until one is refused.
-func fill(a *Allowance, grow func(*Claim, int64) *wire.Error, bytes int64) *wire.Error {
+func fill(a *Allowance, grow func(*Claim, int64) *client.Error, bytes int64) *client.Error {
 	for {
 		if err := grow(a.Claim(), bytes); err != nil {
 			return err
@@ -46,7 +46,7 @@ func fill(a *Allowance, grow func(*Claim, int64) *wire.Error, bytes int64) *wire
 }
 
 func TestLargeClaimsLeaveRoomForAChat(t *testing.T) {
-	for _, grow := range []func(*Claim, int64) *wire.Error{(*Claim).Bring, (*Claim).Produce} {
+	for _, grow := range []func(*Claim, int64) *client.Error{(*Claim).Bring, (*Claim).Produce} {
 		for bytes := int64(512 << 10); bytes <= 4<<20; bytes *= 2 {
 			a := New(memory.LeastAllowanceBytes / 2)
 			if err := fill(a, grow, bytes); !err.Retryable {

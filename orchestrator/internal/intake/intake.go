@@ -6,7 +6,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
@@ -38,7 +39,7 @@ func CallerOf(ctx context.Context) Caller {
 }
 
 // ParseBytes is the most memory that a body takes until its jobs are admitted.
-func ParseBytes(body []byte) int64 { return wire.Footprint(body) / 2 }
+func ParseBytes(body []byte) int64 { return footprint.Of(body) / 2 }
 
 // Request is jobs that are admitted together, take their turns as one, and fail as one.
 type Request struct {
@@ -46,7 +47,7 @@ type Request struct {
 	ID string
 	// Prompts each make Choices jobs, whose seeds count up from the prompt's. Admission empties the list, so that a
 	// request that waits holds each prompt once.
-	Prompts []wire.Job
+	Prompts []client.Job
 	Choices int
 	// KeptBytes is what the front still holds of the body after admission.
 	KeptBytes int64
@@ -56,12 +57,12 @@ type Request struct {
 type Event struct {
 	Job          int
 	Model        string
-	Delta        wire.Delta
+	Delta        client.Delta
 	FinishReason string
 }
 
 // Answer is a result whose log-probabilities are still packed. Those that were streamed are left out.
 type Answer struct {
-	wire.Result
+	client.Result
 	Packed Logprobs
 }

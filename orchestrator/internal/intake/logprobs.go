@@ -5,7 +5,7 @@ import (
 	"iter"
 	"math"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // Logprobs is a list of log-probabilities in about a fifth of the memory of a slice. The zero value is empty.
@@ -21,7 +21,7 @@ func (l *Logprobs) Len() int { return l.count }
 func (l *Logprobs) SizeBytes() int { return cap(l.packed) }
 
 // Append adds tokens.
-func (l *Logprobs) Append(logprobs []wire.Logprob) {
+func (l *Logprobs) Append(logprobs []client.Logprob) {
 	l.packed = pack(l.packed, logprobs)
 	l.count += len(logprobs)
 }
@@ -39,10 +39,10 @@ func (l *Logprobs) Truncate(count int) {
 }
 
 // All yields the tokens in order. Their Bytes share memory with the list.
-func (l *Logprobs) All() iter.Seq[wire.Logprob] {
-	return func(yield func(wire.Logprob) bool) {
+func (l *Logprobs) All() iter.Seq[client.Logprob] {
+	return func(yield func(client.Logprob) bool) {
 		for rest := l.packed; len(rest) > 0; {
-			var logprob wire.Logprob
+			var logprob client.Logprob
 			logprob, rest = unpack(rest)
 			if !yield(logprob) {
 				return
@@ -52,7 +52,7 @@ func (l *Logprobs) All() iter.Seq[wire.Logprob] {
 }
 
 // pack writes for each its token, its value, its text and its alternatives.
-func pack(packed []byte, logprobs []wire.Logprob) []byte {
+func pack(packed []byte, logprobs []client.Logprob) []byte {
 	for _, logprob := range logprobs {
 		packed = binary.AppendUvarint(packed, uint64(uint32(logprob.Token)))
 		packed = binary.LittleEndian.AppendUint32(packed, math.Float32bits(logprob.Logprob))
@@ -62,7 +62,7 @@ func pack(packed []byte, logprobs []wire.Logprob) []byte {
 	return packed
 }
 
-func unpack(packed []byte) (logprob wire.Logprob, rest []byte) {
+func unpack(packed []byte) (logprob client.Logprob, rest []byte) {
 	number := func() uint64 {
 		value, size := binary.Uvarint(packed)
 		packed = packed[size:]
@@ -74,7 +74,7 @@ func unpack(packed []byte) (logprob wire.Logprob, rest []byte) {
 		logprob.Bytes, packed = packed[:size:size], packed[size:]
 	}
 	if count := number(); count > 0 {
-		logprob.Top = make([]wire.Logprob, count)
+		logprob.Top = make([]client.Logprob, count)
 	}
 	for i := range logprob.Top {
 		logprob.Top[i], packed = unpack(packed)

@@ -7,13 +7,13 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/test/property"
-	"github.com/sluice/sluice/internal/wire"
 )
 
-func logprobs(depth int) *rapid.Generator[[]wire.Logprob] {
-	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) wire.Logprob {
-		logprob := wire.Logprob{
+func logprobs(depth int) *rapid.Generator[[]client.Logprob] {
+	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) client.Logprob {
+		logprob := client.Logprob{
 			Token: rapid.Int32().Draw(t, "token"), Logprob: rapid.Float32().Draw(t, "logprob"),
 			Bytes: rapid.SliceOfN(rapid.Byte(), 0, 200).Draw(t, "bytes"),
 		}
@@ -27,7 +27,7 @@ func logprobs(depth int) *rapid.Generator[[]wire.Logprob] {
 func TestPackedLogprobsActLikeASlice(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		var packed Logprobs
-		var want []wire.Logprob
+		var want []client.Logprob
 		for range 4 {
 			more, keep := logprobs(1).Draw(t, "more"), rapid.IntRange(0, 12).Draw(t, "keep")
 			packed.Append(more)

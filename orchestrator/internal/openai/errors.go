@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // WriteError answers with an error in OpenAI's shape.
@@ -22,7 +22,7 @@ func WriteFailure(w http.ResponseWriter, err error) { writeResponse(w, FailureRe
 // FailureResponse is what WriteFailure sends.
 func FailureResponse(err error) *http.Response {
 	status, code, message := describe(err)
-	return errorResponse(status, code, message, wire.AsError(err, wire.ErrCancelled).Retryable)
+	return errorResponse(status, code, message, client.AsError(err, client.ErrCancelled).Retryable)
 }
 
 func errorResponse(status int, code, message string, retryable bool) *http.Response {
@@ -61,20 +61,20 @@ func errorBody(status int, code, message string) object {
 
 // describe gives the status for why a job failed.
 func describe(err error) (status int, code, message string) {
-	failure := wire.AsError(err, wire.ErrCancelled)
+	failure := client.AsError(err, client.ErrCancelled)
 	status, code = http.StatusInternalServerError, failure.Code
 	switch code {
-	case wire.ErrInvalidJob.Code:
+	case client.ErrInvalidJob.Code:
 		status = http.StatusBadRequest
-	case wire.ErrContextExceeded.Code:
+	case client.ErrContextExceeded.Code:
 		status, code = http.StatusBadRequest, "context_length_exceeded" // agents shorten their history on this code
-	case wire.ErrOverloaded.Code:
+	case client.ErrOverloaded.Code:
 		status = http.StatusTooManyRequests
-	case wire.ErrNoWorker.Code, wire.ErrShutdown.Code:
+	case client.ErrNoWorker.Code, client.ErrShutdown.Code:
 		status = http.StatusServiceUnavailable
-	case wire.ErrDeadline.Code:
+	case client.ErrDeadline.Code:
 		status = http.StatusGatewayTimeout
-	case wire.ErrCancelled.Code:
+	case client.ErrCancelled.Code:
 		status = 499 // as nginx has it; clients do not retry it
 	}
 	return status, code, failure.Message

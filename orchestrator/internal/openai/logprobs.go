@@ -5,7 +5,7 @@ import (
 	"iter"
 	"unicode/utf8"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // scoredToken is an entry of a chat's top_logprobs.
@@ -15,7 +15,7 @@ type scoredToken struct {
 	Token   string  `json:"token"`
 }
 
-func newScoredToken(logprob wire.Logprob) scoredToken {
+func newScoredToken(logprob client.Logprob) scoredToken {
 	numbers := make([]int, len(logprob.Bytes))
 	for i, b := range logprob.Bytes {
 		numbers[i] = int(b)
@@ -23,8 +23,8 @@ func newScoredToken(logprob wire.Logprob) scoredToken {
 	return scoredToken{Bytes: numbers, Logprob: logprob.Logprob, Token: tokenName(logprob)}
 }
 
-func chatLogprobs(logprobs iter.Seq[wire.Logprob]) object {
-	return object{"refusal": nil, "content": arrayOf(logprobs, func(logprob wire.Logprob) any {
+func chatLogprobs(logprobs iter.Seq[client.Logprob]) object {
+	return object{"refusal": nil, "content": arrayOf(logprobs, func(logprob client.Logprob) any {
 		top := make([]scoredToken, len(logprob.Top))
 		for i, alternative := range logprob.Top {
 			top[i] = newScoredToken(alternative)
@@ -37,11 +37,11 @@ func chatLogprobs(logprobs iter.Seq[wire.Logprob]) object {
 }
 
 // textLogprobs counts the choice's characters as its offsets are written.
-func (p *progress) textLogprobs(logprobs iter.Seq[wire.Logprob]) object {
+func (p *progress) textLogprobs(logprobs iter.Seq[client.Logprob]) object {
 	return object{
-		"tokens":         arrayOf(logprobs, func(logprob wire.Logprob) any { return tokenName(logprob) }),
-		"token_logprobs": arrayOf(logprobs, func(logprob wire.Logprob) any { return logprob.Logprob }),
-		"top_logprobs": arrayOf(logprobs, func(logprob wire.Logprob) any {
+		"tokens":         arrayOf(logprobs, func(logprob client.Logprob) any { return tokenName(logprob) }),
+		"token_logprobs": arrayOf(logprobs, func(logprob client.Logprob) any { return logprob.Logprob }),
+		"top_logprobs": arrayOf(logprobs, func(logprob client.Logprob) any {
 			top := map[string]float32{tokenName(logprob): logprob.Logprob}
 			for _, alternative := range logprob.Top {
 				if _, taken := top[tokenName(alternative)]; !taken { // special tokens all have the empty name
@@ -50,7 +50,7 @@ func (p *progress) textLogprobs(logprobs iter.Seq[wire.Logprob]) object {
 			}
 			return top
 		}),
-		"text_offset": arrayOf(logprobs, func(logprob wire.Logprob) any {
+		"text_offset": arrayOf(logprobs, func(logprob client.Logprob) any {
 			offset := p.characters
 			for _, b := range logprob.Bytes {
 				if utf8.RuneStart(b) {
@@ -63,7 +63,7 @@ func (p *progress) textLogprobs(logprobs iter.Seq[wire.Logprob]) object {
 }
 
 // tokenName is a token's text, or its bytes written out if it holds part of a character.
-func tokenName(logprob wire.Logprob) string {
+func tokenName(logprob client.Logprob) string {
 	if utf8.Valid(logprob.Bytes) {
 		return string(logprob.Bytes)
 	}

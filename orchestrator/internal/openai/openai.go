@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -43,7 +43,7 @@ func (f Front) Register(mux *http.ServeMux) {
 	models := func(w http.ResponseWriter, r *http.Request) {
 		name, context := f.Pipeline.Model()
 		if name == "" {
-			WriteFailure(w, wire.ErrNoWorker.Withf("no worker has loaded a model yet"))
+			WriteFailure(w, client.ErrNoWorker.Withf("no worker has loaded a model yet"))
 			return
 		}
 		// Clients look for the context under either name.

@@ -10,19 +10,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
-type emit = func(wire.Delta) error
+type emit = func(client.Delta) error
 
 // script is a pipeline whose answers a test writes.
-type script func(ctx context.Context, job wire.Job, onDelta emit) wire.Result
+type script func(ctx context.Context, job client.Job, onDelta emit) client.Result
 
 func (s script) RunRequest(ctx context.Context, request *intake.Request, onEvent func(intake.Event) error) (answers []intake.Answer, err error) {
 	for i := range len(request.Prompts) * request.Choices {
-		result := s(ctx, request.Prompts[i/request.Choices], func(delta wire.Delta) error { return onEvent(intake.Event{Job: i, Delta: delta}) })
+		result := s(ctx, request.Prompts[i/request.Choices], func(delta client.Delta) error { return onEvent(intake.Event{Job: i, Delta: delta}) })
 		if result.Error != nil {
 			return nil, result.Error
 		}
@@ -106,12 +107,12 @@ func TestRequestsBecomeJobs(t *testing.T) {
 }
 
 func TestFailuresKeepTheirStatusWhenStreaming(t *testing.T) {
-	for failure, status := range map[*wire.Error]int{
-		wire.ErrInvalidJob: 400, wire.ErrContextExceeded: 400, wire.ErrOverloaded: 429, wire.ErrNoWorker: 503, wire.ErrStageFailed: 500,
+	for failure, status := range map[*client.Error]int{
+		client.ErrInvalidJob: 400, client.ErrContextExceeded: 400, client.ErrOverloaded: 429, client.ErrNoWorker: 503, client.ErrStageFailed: 500,
 	} {
 		for _, more := range []string{"", `,"stream":true,"n":2`} {
-			response := post(t, time.Hour, func(context.Context, wire.Job, emit) wire.Result {
-				return wire.Failure("", failure.Withf("why"))
+			response := post(t, time.Hour, func(context.Context, client.Job, emit) client.Result {
+				return client.Failure("", failure.Withf("why"))
 			}, "chat/completions", chat(more))
 			body, retry := bodyOf(response), response.Header.Get("Retry-After")
 			if response.StatusCode != status || !strings.Contains(body, `"message":"why","param":null,"type":`) || (retry != "") != failure.Retryable {
@@ -122,9 +123,9 @@ func TestFailuresKeepTheirStatusWhenStreaming(t *testing.T) {
 }
 
 func TestAStreamThatFailsDoesNotLookWhole(t *testing.T) {
-	body := bodyOf(post(t, time.Hour, func(_ context.Context, _ wire.Job, onDelta emit) wire.Result {
-		_ = onDelta(wire.Delta{Reasoning: "Hm"})
-		return wire.Failure("", wire.ErrStageFailed)
+	body := bodyOf(post(t, time.Hour, func(_ context.Context, _ client.Job, onDelta emit) client.Result {
+		_ = onDelta(client.Delta{Reasoning: "Hm"})
+		return client.Failure("", client.ErrStageFailed)
 	}, "chat/completions", chat(`,"stream":true`)))
 	if !strings.Contains(body, `"reasoning_content":"Hm"`) || !strings.Contains(body, `data: {"error":`) || strings.Contains(body, "[DONE]") {
 		t.Error(body)
@@ -133,10 +134,10 @@ func TestAStreamThatFailsDoesNotLookWhole(t *testing.T) {
 
 func TestCommentsFlowUntilTheClientHangsUp(t *testing.T) {
 	cancelled := make(chan struct{})
-	response := post(t, time.Millisecond, func(ctx context.Context, _ wire.Job, _ emit) wire.Result {
+	response := post(t, time.Millisecond, func(ctx context.Context, _ client.Job, _ emit) client.Result {
 		<-ctx.Done()
 		close(cancelled)
-		return wire.Failure("", wire.ErrCancelled)
+		return client.Failure("", client.ErrCancelled)
 	}, "chat/completions", chat(`,"stream":true`))
 	lines := bufio.NewReader(response.Body)
 	for _, want := range []string{": keep-alive\n", "\n", ": keep-alive\n"} {
@@ -149,8 +150,8 @@ func TestCommentsFlowUntilTheClientHangsUp(t *testing.T) {
 }
 
 func TestAPromptCountsOnceForAllItsChoices(t *testing.T) {
-	body := bodyOf(post(t, time.Hour, func(context.Context, wire.Job, emit) wire.Result {
-		return wire.Result{Text: "!", Usage: &wire.Usage{PromptTokens: 10, CompletionTokens: 1, CachedTokens: 4}}
+	body := bodyOf(post(t, time.Hour, func(context.Context, client.Job, emit) client.Result {
+		return client.Result{Text: "!", Usage: &client.Usage{PromptTokens: 10, CompletionTokens: 1, CachedTokens: 4}}
 	}, "completions", `{"prompt":["a","b"],"n":3,"echo":true}`))
 	if !strings.Contains(body, `{"completion_tokens":6,"prompt_tokens":20,"prompt_tokens_details":{"cached_tokens":8},"total_tokens":26}`) ||
 		!strings.Contains(body, `"index":3,"logprobs":null,"text":"b!"`) {

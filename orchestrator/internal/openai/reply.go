@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -51,7 +51,7 @@ func (r *reply) whole(answers []intake.Answer) object {
 }
 
 func (r *reply) wholeChoice(index int, answer *intake.Answer) object {
-	choice := r.choice(intake.Event{Job: index, Delta: wire.Delta{Text: answer.Text}, FinishReason: answer.FinishReason})
+	choice := r.choice(intake.Event{Job: index, Delta: client.Delta{Text: answer.Text}, FinishReason: answer.FinishReason})
 	if answer.Packed.Len() > 0 {
 		choice["logprobs"] = r.logprobs(index, answer.Packed.All())
 	}
@@ -132,7 +132,7 @@ func (r *reply) choice(e intake.Event) object {
 	return choice
 }
 
-func (r *reply) logprobs(choice int, logprobs iter.Seq[wire.Logprob]) object {
+func (r *reply) logprobs(choice int, logprobs iter.Seq[client.Logprob]) object {
 	if r.chat {
 		return chatLogprobs(logprobs)
 	}
@@ -143,7 +143,7 @@ func (r *reply) logprobs(choice int, logprobs iter.Seq[wire.Logprob]) object {
 func (r *reply) usage(answers []intake.Answer) object {
 	var prompt, cached, completion int
 	for choices := range slices.Chunk(answers, r.Choices) {
-		var none wire.Usage // from a pipeline without a model
+		var none client.Usage // from a pipeline without a model
 		first := cmp.Or(choices[0].Usage, &none)
 		leastCached := first.CachedTokens
 		for _, choice := range choices {

@@ -9,8 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -48,7 +50,7 @@ type sharedFields struct {
 	PresencePenalty     float64           `json:"presence_penalty"`
 	FrequencyPenalty    float64           `json:"frequency_penalty"`
 	LogitBias           map[int32]float64 `json:"logit_bias"`
-	Stop                wire.Strings      `json:"stop"`
+	Stop                client.Strings    `json:"stop"`
 	Seed                *int64            `json:"seed"`
 	IgnoreEOS           bool              `json:"ignore_eos"`
 	CacheSalt           string            `json:"cache_salt"`
@@ -56,7 +58,7 @@ type sharedFields struct {
 	SafetyIdentifier    string            `json:"safety_identifier"`
 	Priority            int               `json:"priority"`
 
-	ResponseFormat *wire.ResponseFormat `json:"response_format"`
+	ResponseFormat *client.ResponseFormat `json:"response_format"`
 }
 
 // user tells callers apart by both fields, since a gateway may set one and pass the other on.
@@ -71,12 +73,12 @@ func (f *sharedFields) user() string {
 func decode(body []byte, targets ...any) error {
 	body = charset.TrimMark(body)
 	if !charset.IsText(body) || !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
-		return wire.ErrInvalidJob.Withf("the body must be a JSON object in UTF-8")
+		return client.ErrInvalidJob.Withf("the body must be a JSON object in UTF-8")
 	}
 	var fields map[string]json.RawMessage
 	for _, target := range append(targets, &fields) {
 		if err := json.Unmarshal(body, target); err != nil {
-			return wire.ExplainJSON(err)
+			return parse.Explain(err)
 		}
 	}
 	return refuseUnsupported(fields)
@@ -106,23 +108,23 @@ func refuseUnsupported(fields map[string]json.RawMessage) error {
 	} {
 		var value any
 		if json.Unmarshal(fields[field.name], &value) == nil && value != nil && fmt.Sprint(value) != field.harmless {
-			return wire.ErrInvalidJob.Withf("%s is not supported: %s", field.name, field.advice)
+			return client.ErrInvalidJob.Withf("%s is not supported: %s", field.name, field.advice)
 		}
 	}
 	return nil
 }
 
 // request completes each prompt, which is a job with the fields of its own route.
-func (f *sharedFields) request(idPrefix string, prompts ...wire.Job) (*request, error) {
+func (f *sharedFields) request(idPrefix string, prompts ...client.Job) (*request, error) {
 	r := &request{
 		Request: intake.Request{ID: idPrefix + wire.NewID(), Choices: *cmp.Or(f.N, new(1))},
 		model:   f.Model, stream: f.Stream, includeUsage: f.StreamOptions.IncludeUsage,
 	}
 	if r.Choices < 1 || r.Choices > maxChoices/len(prompts) {
-		return nil, wire.ErrInvalidJob.Withf("n must be at least 1, and n times the number of prompts at most %d", maxChoices)
+		return nil, client.ErrInvalidJob.Withf("n must be at least 1, and n times the number of prompts at most %d", maxChoices)
 	}
 	if n := f.MaxCompletionTokens; n != nil && (*n < 1 || *n > math.MaxInt32) { // the job would call it max_tokens
-		return nil, wire.ErrInvalidJob.Withf("max_completion_tokens must be from 1 to %d (found %d)", math.MaxInt32, *n)
+		return nil, client.ErrInvalidJob.Withf("max_completion_tokens must be from 1 to %d (found %d)", math.MaxInt32, *n)
 	}
 	if f.TopP != nil && *f.TopP == 0 {
 		f.TopP = new(math.SmallestNonzeroFloat32) // keeps the likeliest token alone
@@ -157,13 +159,13 @@ type chatFields struct {
 		Audio            any             `json:"audio"`
 		FunctionCall     any             `json:"function_call"`
 	} `json:"messages"`
-	Logprobs           bool             `json:"logprobs"`
-	TopLogprobs        int              `json:"top_logprobs"`
-	Tools              json.RawMessage  `json:"tools"`
-	ToolChoice         *wire.ToolChoice `json:"tool_choice"`
-	ParallelToolCalls  *bool            `json:"parallel_tool_calls"`
-	ReasoningEffort    string           `json:"reasoning_effort"`
-	ChatTemplateKwargs json.RawMessage  `json:"chat_template_kwargs"`
+	Logprobs           bool               `json:"logprobs"`
+	TopLogprobs        int                `json:"top_logprobs"`
+	Tools              json.RawMessage    `json:"tools"`
+	ToolChoice         *client.ToolChoice `json:"tool_choice"`
+	ParallelToolCalls  *bool              `json:"parallel_tool_calls"`
+	ReasoningEffort    string             `json:"reasoning_effort"`
+	ChatTemplateKwargs json.RawMessage    `json:"chat_template_kwargs"`
 }
 
 func parseChat(body []byte) (*request, error) {
@@ -173,11 +175,11 @@ func parseChat(body []byte) (*request, error) {
 	case err != nil:
 		return nil, err
 	case len(f.Messages) == 0:
-		return nil, wire.ErrInvalidJob.Withf("messages must hold at least one message")
+		return nil, client.ErrInvalidJob.Withf("messages must hold at least one message")
 	case f.TopLogprobs < 0 || f.TopLogprobs > wire.MaxLogprobs || f.TopLogprobs > 0 && !f.Logprobs:
-		return nil, wire.ErrInvalidJob.Withf(`top_logprobs must be from 0 to %d, and needs "logprobs": true`, wire.MaxLogprobs)
+		return nil, client.ErrInvalidJob.Withf(`top_logprobs must be from 0 to %d, and needs "logprobs": true`, wire.MaxLogprobs)
 	}
-	job := wire.Job{
+	job := client.Job{
 		Tools: present(f.Tools), ToolChoice: f.ToolChoice, ParallelToolCalls: f.ParallelToolCalls,
 		ReasoningEffort: f.ReasoningEffort, ChatTemplateKwargs: present(f.ChatTemplateKwargs),
 	}
@@ -186,20 +188,20 @@ func parseChat(body []byte) (*request, error) {
 	}
 	for i, m := range f.Messages {
 		if m.Audio != nil || m.FunctionCall != nil {
-			return nil, wire.ErrInvalidJob.Withf("messages[%d]: audio and function_call are not supported; use text and tool_calls", i)
+			return nil, client.ErrInvalidJob.Withf("messages[%d]: audio and function_call are not supported; use text and tool_calls", i)
 		}
 		content, err := textOf(m.Content)
 		if err != nil {
-			return nil, wire.ErrInvalidJob.Withf("messages[%d].content %v", i, err)
+			return nil, client.ErrInvalidJob.Withf("messages[%d].content %v", i, err)
 		}
-		job.Messages = append(job.Messages, wire.Message{
+		job.Messages = append(job.Messages, client.Message{
 			Role: m.Role, Content: cmp.Or(content, m.Refusal), Name: m.Name, ReasoningContent: m.ReasoningContent,
 			ToolCalls: present(m.ToolCalls), ToolCallID: m.ToolCallID,
 		})
 	}
 	r, err := shared.request("chatcmpl-", job)
 	if err == nil {
-		r.chat, r.hasTools = true, job.ToolMode() != wire.ToolsNone
+		r.chat, r.hasTools = true, job.ToolMode() != client.ToolsNone
 	}
 	return r, err
 }
@@ -240,21 +242,21 @@ func parseCompletion(body []byte) (*request, error) {
 	if err := decode(body, &shared, &f); err != nil {
 		return nil, err
 	}
-	prompts := make([]wire.Prompt, 1)
+	prompts := make([]client.Prompt, 1)
 	if json.Unmarshal(f.Prompt, &prompts[0]) != nil {
 		if prompts = nil; json.Unmarshal(f.Prompt, &prompts) != nil {
 			prompts = nil
 		}
 	}
-	if len(prompts) == 0 || slices.ContainsFunc(prompts, wire.Prompt.IsZero) {
-		return nil, wire.ErrInvalidJob.Withf("prompt must be a string or an array of token ids, or an array of either, and not empty")
+	if len(prompts) == 0 || slices.ContainsFunc(prompts, client.Prompt.IsZero) {
+		return nil, client.ErrInvalidJob.Withf("prompt must be a string or an array of token ids, or an array of either, and not empty")
 	}
-	jobs := make([]wire.Job, min(len(prompts), maxChoices+1))
+	jobs := make([]client.Job, min(len(prompts), maxChoices+1))
 	for i := range jobs {
 		if f.Echo && (f.Logprobs != nil || prompts[i].Text == "") {
-			return nil, wire.ErrInvalidJob.Withf("echo is supported only for text prompts, and without logprobs")
+			return nil, client.ErrInvalidJob.Withf("echo is supported only for text prompts, and without logprobs")
 		}
-		jobs[i] = wire.Job{Prompt: prompts[i], Raw: true, Logprobs: f.Logprobs, MaxTokens: new(completionTokens)}
+		jobs[i] = client.Job{Prompt: prompts[i], Raw: true, Logprobs: f.Logprobs, MaxTokens: new(completionTokens)}
 	}
 	r, err := shared.request("cmpl-", jobs...)
 	if err != nil || !f.Echo {

@@ -8,7 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // A job's first start is not counted, which saves a write for nearly every job.
@@ -46,7 +46,7 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 	q.held.admit(j.receipt.Sequence)
 	result := run(ctx)
 	// id_conflict here means that a job from outside the queue has the id for now.
-	if ctx.Err() != nil || errors.Is(result.Err(), wire.ErrShutdown) || errors.Is(result.Err(), wire.ErrIDConflict) {
+	if ctx.Err() != nil || errors.Is(result.Err(), client.ErrShutdown) || errors.Is(result.Err(), client.ErrIDConflict) {
 		return nil, errLater
 	}
 	return q.produce(ctx, j, result, current.revision)
@@ -89,7 +89,7 @@ func (q *Queue) countStart(ctx context.Context, sequence uint64) (survived func(
 		return nil, err
 	}
 	if crashes >= maxCrashes {
-		return nil, wire.ErrStageFailed.Withf(
+		return nil, client.ErrStageFailed.Withf(
 			"orchestrators died more than %d times while they ran this job, so it is not started again", maxCrashes)
 	}
 	isSuspect := crashes >= suspectCrashes

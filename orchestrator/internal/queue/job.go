@@ -3,18 +3,20 @@ package queue
 import (
 	"fmt"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 // queued is one message of the queue, read.
 type queued struct {
-	job     wire.Job // always has an id
-	invalid error    // why the job cannot run
+	job     client.Job // always has an id
+	invalid error      // why the job cannot run
 	receipt wire.Receipt
 }
 
 func readJob(sequence uint64, body []byte) queued {
-	job, err := wire.ParseJob(body)
+	job, err := parse.Job(body)
 	job.Stream, job.StreamStats = false, false
 	j := queued{job: job, invalid: err, receipt: wire.Receipt{Sequence: sequence}}
 	if err == nil {
@@ -28,7 +30,7 @@ func readJob(sequence uint64, body []byte) queued {
 
 // idOf returns the id under which a message's result is stored.
 func idOf(sequence uint64, body []byte) string {
-	if id := wire.LeadingID(body); id != "" {
+	if id := parse.LeadingID(body); id != "" {
 		return id
 	}
 	return fmt.Sprintf("q-%d", sequence)

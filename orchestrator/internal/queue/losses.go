@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -64,7 +65,7 @@ func (q *Queue) accountFor(e entry) (lost bool, err error) {
 	if sentAgain {
 		return true, nil
 	}
-	result := wire.Failure(e.id, wire.ErrJobLost.Withf("NATS acknowledged the job and then lost it, as when its files are damaged or its stream is purged: send it again"))
+	result := client.Failure(e.id, client.ErrJobLost.Withf("NATS acknowledged the job and then lost it, as when its files are damaged or its stream is purged: send it again"))
 	result.Queue = &wire.Receipt{Sequence: e.sequence}
 	body, err := wire.Marshal(result)
 	if err != nil {

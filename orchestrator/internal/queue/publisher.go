@@ -8,6 +8,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
 )
@@ -21,7 +22,7 @@ const (
 )
 
 // produce makes the message for the publisher. revision is that of the stored result which the caller saw.
-func (q *Queue) produce(ctx context.Context, j queued, result wire.Result, revision uint64) ([]*message.Message, error) {
+func (q *Queue) produce(ctx context.Context, j queued, result client.Result, revision uint64) ([]*message.Message, error) {
 	var mine stored
 	failures := 0
 	err := q.retryStoring(ctx, func(context.Context) (err error) {
@@ -63,7 +64,7 @@ func (resultPublisher) Close() error { return nil }
 
 func (p resultPublisher) publish(msg *message.Message) error {
 	receipt := wire.Receipt{Sequence: number(msg.UUID), JobHash: msg.Metadata[keyJobHash]}
-	j := queued{job: wire.Job{ID: msg.Metadata[keyID]}, receipt: receipt}
+	j := queued{job: client.Job{ID: msg.Metadata[keyID]}, receipt: receipt}
 	mine, replaced := stored{body: msg.Payload, Queue: receipt}, stored{revision: number(msg.Metadata[keyRevision])}
 	mayWait := msg.Metadata[keyErrorCode] != "" || int64(len(mine.body)) <= p.config.ResultBytes/leastResults
 	var standing stored
@@ -99,9 +100,9 @@ func (q *Queue) retryStoring(ctx context.Context, try func(context.Context) erro
 	})
 }
 
-func (q *Queue) unstorable(j queued, cause error) wire.Result {
+func (q *Queue) unstorable(j queued, cause error) client.Result {
 	q.config.Log.Warn("a queued job's result cannot be stored, so the job fails", "job", j.job.ID, "error", cause)
-	return wire.Failure(j.job.ID, wire.ErrOverloaded.Withf("the job ran, but NATS has no room for its result: %v", cause))
+	return client.Failure(j.job.ID, client.ErrOverloaded.Withf("the job ran, but NATS has no room for its result: %v", cause))
 }
 
 func (q *Queue) jetStreamAnswers(ctx context.Context) bool {
@@ -115,7 +116,7 @@ func (q *Queue) jetStreamAnswers(ctx context.Context) bool {
 func (q *Queue) announce(j queued, standing stored) (err error) {
 	body := standing.body
 	if standing.Queue.JobHash != j.receipt.JobHash {
-		refusal := wire.Failure(j.job.ID, wire.IDConflict(j.job.ID))
+		refusal := client.Failure(j.job.ID, client.ErrIDConflict.Withf("%s", wire.IDConflictMessage(j.job.ID)))
 		refusal.Queue = &j.receipt
 		if body, err = wire.Marshal(refusal); err != nil {
 			return err

@@ -27,6 +27,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
@@ -38,7 +39,7 @@ type Pipeline interface {
 	WaitForRoom(ctx context.Context) error
 	// Admit takes a job whether or not there is room, and counts its memory and its result's until release.
 	// run waits for workers without limit. A result with the code "shutdown" means that the job did not run to its end.
-	Admit(job wire.Job) (run func(context.Context) wire.Result, release func())
+	Admit(job client.Job) (run func(context.Context) client.Result, release func())
 	// Serves reports whether a job could now run on a model, which is told by its fingerprint, or by
 	// its name if that is empty. That is not known while no job could run at all.
 	Serves(model, fingerprint string) (serves, known bool)
@@ -47,7 +48,7 @@ type Pipeline interface {
 	// MemoryBytes is the allowance for all that requests bring or produce.
 	MemoryBytes() int64
 	// Encode returns a result as JSON that fits in a message. The bulk of a larger one goes to an object store.
-	Encode(ctx context.Context, result wire.Result) ([]byte, error)
+	Encode(ctx context.Context, result client.Result) ([]byte, error)
 }
 
 // Disk is where JetStream keeps its files.

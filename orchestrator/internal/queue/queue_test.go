@@ -10,9 +10,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
@@ -40,19 +40,19 @@ func (s stub) WaitForRoom(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (stub) Admit(job wire.Job) (run func(context.Context) wire.Result, release func()) {
-	return func(ctx context.Context) wire.Result {
+func (stub) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
+	return func(ctx context.Context) client.Result {
 		if job.Prompt.Text == "wait" {
 			<-ctx.Done()
 		}
-		return wire.Result{ID: job.ID}
+		return client.Result{ID: job.ID}
 	}, func() {}
 }
 
 func (stub) Serves(string, string) (serves, known bool) { return true, true }
 func (stub) Model() (string, int)                       { return "", 0 }
 func (stub) MemoryBytes() int64                         { return 64 << 20 }
-func (stub) Encode(_ context.Context, result wire.Result) ([]byte, error) {
+func (stub) Encode(_ context.Context, result client.Result) ([]byte, error) {
 	return result.MarshalJSON()
 }
 
@@ -89,8 +89,8 @@ func TestAResultThatWasStoredButNotAckedIsAnnouncedAgain(t *testing.T) {
 	must(0, q.Enqueue(ctx, body))
 	j := readJob(1, body)
 	// Even an error stands, since it answers this very message. The loser gets the winner's.
-	must(q.store(ctx, j, must(q.encode(ctx, j, wire.Failure("a", wire.ErrOverloaded))), stored{}))
-	standing := must(q.store(ctx, j, must(q.encode(ctx, j, wire.Result{ID: "a"})), stored{}))
+	must(q.store(ctx, j, must(q.encode(ctx, j, client.Failure("a", client.ErrOverloaded))), stored{}))
+	standing := must(q.store(ctx, j, must(q.encode(ctx, j, client.Result{ID: "a"})), stored{}))
 	if standing.Error == nil {
 		t.Error("a second result replaced the first")
 	}
@@ -132,7 +132,7 @@ func TestJobHashesNeverChange(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", body, got, want)
 		}
 	}
-	if (&wire.Job{User: "a"}).Hash() == (&wire.Job{User: "b"}).Hash() {
+	if (&client.Job{User: "a"}).Hash() == (&client.Job{User: "b"}).Hash() {
 		t.Error("two users would share a result")
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
 	"github.com/sluice/sluice/internal/wire/wait"
@@ -69,14 +70,14 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 	switch {
 	case current.body == nil:
 		return wire.StatusNotFound, nil
-	case current.Error != nil && errors.Is(current.Error, wire.ErrCancelled): // by any orchestrator
+	case current.Error != nil && errors.Is(current.Error, client.ErrCancelled): // by any orchestrator
 		return wire.StatusCancelled, nil
 	}
 	return wire.StatusFinished, nil
 }
 
 func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (standing stored, err error) {
-	cancelled, err := q.encode(ctx, j, wire.Failure(j.job.ID, wire.ErrCancelled.Withf("the job was cancelled in the queue")))
+	cancelled, err := q.encode(ctx, j, client.Failure(j.job.ID, client.ErrCancelled.Withf("the job was cancelled in the queue")))
 	if err != nil {
 		return stored{}, err
 	}

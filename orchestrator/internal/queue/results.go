@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
 )
@@ -27,7 +28,7 @@ type stored struct {
 
 	Model, Fingerprint string
 	Queue              wire.Receipt
-	Error              *wire.Error
+	Error              *client.Error
 }
 
 // ownsID reports whether there is a result, and it belongs to a job that is known.
@@ -86,15 +87,15 @@ func (q *Queue) contextTokens() int {
 }
 
 // isCutByContext reports whether an answer ended for length before the job's own limit.
-func isCutByContext(job wire.Job, result wire.Result) bool {
-	return result.FinishReason == wire.FinishLength && job.FinalStage == "" &&
+func isCutByContext(job client.Job, result client.Result) bool {
+	return result.FinishReason == client.FinishLength && job.FinalStage == "" &&
 		(job.MaxTokens == nil || result.Usage.CompletionTokens < *job.MaxTokens)
 }
 
 // encode makes j's result ready to store. The bulk of a large one goes to the object store at once.
-func (q *Queue) encode(ctx context.Context, j queued, result wire.Result) (stored, error) {
+func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (stored, error) {
 	receipt := j.receipt
-	if errors.Is(result.Err(), wire.ErrCancelled) { // or a copy that waits already would run in its place
+	if errors.Is(result.Err(), client.ErrCancelled) { // or a copy that waits already would run in its place
 		for _, duplicate := range q.index.of(j.job.ID, math.MaxUint64) {
 			if duplicate.seen && duplicate.sequence > receipt.Sequence {
 				receipt.Through = duplicate.sequence

@@ -10,7 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // A message in the router is a job or its result. Its UUID is the job's sequence in the stream, and these are the keys
@@ -69,9 +69,9 @@ func (q *Queue) failureAsResult(next message.HandlerFunc) message.HandlerFunc {
 		j := readJob(number(msg.UUID), msg.Payload)
 		if panicked, ok := errors.AsType[middleware.RecoveredPanicError](fault); ok {
 			q.config.Log.Error("a queued job made the orchestrator panic", "job", j.job.ID, "stack", panicked.Stacktrace)
-			fault = wire.ErrStageFailed.Withf("the job made the orchestrator panic: %v", panicked.V)
+			fault = client.ErrStageFailed.Withf("the job made the orchestrator panic: %v", panicked.V)
 		}
-		result := wire.Failure(j.job.ID, fault)
+		result := client.Failure(j.job.ID, fault)
 		q.config.Log.Warn("a queued job was poisoned", "job", j.job.ID, "code", result.Error.Code)
 		msg.Metadata.Set(keyErrorCode, result.Error.Code)
 		produced, err := q.produce(msg.Context(), j, result, 0)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire/jserror"
 )
 
@@ -36,7 +36,7 @@ type storage struct {
 	overLimits bool   // the backlog is larger
 }
 
-var errNoStorage = wire.ErrOverloaded.Withf("the queue is not ready: NATS needs JetStream (see the orchestrator's log)")
+var errNoStorage = client.ErrOverloaded.Withf("the queue is not ready: NATS needs JetStream (see the orchestrator's log)")
 
 // prepareStorage makes what is missing, brings the limits up to date, and starts the index afresh.
 func (q *Queue) prepareStorage(ctx context.Context) error {

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/engine/paging"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )
@@ -43,13 +43,13 @@ func ledgerParts(usage engine.Usage) map[string]time.Duration {
 // Coded gives an error of the engine the code that a caller knows it by.
 func Coded(err error) error {
 	if errors.Is(err, engine.ErrContextExceeded) {
-		return wire.ErrContextExceeded.Withf("%v", err)
+		return client.ErrContextExceeded.Withf("%v", err)
 	}
 	if errors.Is(err, kvedit.ErrRefused) {
-		return wire.ErrInvalidEdit.Withf("%v", err)
+		return client.ErrInvalidEdit.Withf("%v", err)
 	}
 	if errors.Is(err, paging.ErrNoRoom) {
-		return wire.ErrOverloaded.Withf("%v", err)
+		return client.ErrOverloaded.Withf("%v", err)
 	}
 	return err
 }

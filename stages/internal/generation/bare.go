@@ -3,15 +3,15 @@ package generation
 import (
 	"strings"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // BareStarts returns how an answer begins, without its white space, if it is a call with no marker. Only Llama writes
 // such calls. Beside a response_format they could not be told from the answer, so there are none.
-func BareStarts(form chat.CallForm, job *wire.Job) []string {
-	if mode := job.ToolMode(); form.Notation != constrain.Llama || mode == wire.ToolsNone || mode == wire.ToolsAuto && job.Schema() != nil {
+func BareStarts(form chat.CallForm, job *client.Job) []string {
+	if mode := job.ToolMode(); form.Notation != constrain.Llama || mode == client.ToolsNone || mode == client.ToolsAuto && job.Schema() != nil {
 		return nil
 	}
 	starts := []string{`{"type":"function"`} // as the prompt shows a tool

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/tokenizer"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 func TestNegativeDefaultsMeanWhatTheyDoInLlamaCpp(t *testing.T) {
@@ -19,9 +19,9 @@ func TestNegativeDefaultsMeanWhatTheyDoInLlamaCpp(t *testing.T) {
 func TestTheCheckpointsPenaltyCountsItsLastTokens(t *testing.T) {
 	for _, c := range []struct {
 		last int32
-		job  wire.Job
+		job  client.Job
 		want int32 // the likeliest token that has no penalty
-	}{{0, wire.Job{}, 0}, {1, wire.Job{}, 1}, {2, wire.Job{}, 1}, {3, wire.Job{}, 2}, {-1, wire.Job{}, 3}, {1, wire.Job{RepetitionPenalty: new(9.0)}, 3}} {
+	}{{0, client.Job{}, 0}, {1, client.Job{}, 1}, {2, client.Job{}, 1}, {3, client.Job{}, 2}, {-1, client.Job{}, 3}, {1, client.Job{RepetitionPenalty: new(9.0)}, 3}} {
 		defaults := ReadDefaults(gguf.Metadata{"general.sampling.temp": 0, "general.sampling.penalty_repeat": 9, "general.sampling.penalty_last_n": c.last})
 		sampler := defaults.Sampler([]int32{2, 1, 0}, &Answer{Job: &c.job, Vocabulary: new(tokenizer.Vocabulary), Tokens: []int32{0}})
 		if got, err := sampler.Next([]float32{4, 3, 2, 1}); err != nil || got.Token != c.want {

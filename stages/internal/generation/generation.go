@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/text/sampling"
@@ -38,14 +39,14 @@ func (p *Plan) TakePlan(meta json.RawMessage) error {
 }
 
 // Usage is the usage of a job that has answered with some tokens.
-func (p Plan) Usage(tokens int) *wire.Usage {
-	return &wire.Usage{PromptTokens: p.PromptTokens, CompletionTokens: tokens, CachedTokens: p.CachedTokens}
+func (p Plan) Usage(tokens int) *client.Usage {
+	return &client.Usage{PromptTokens: p.PromptTokens, CompletionTokens: tokens, CachedTokens: p.CachedTokens}
 }
 
 // Answer is the tokens of one job so far.
 type Answer struct {
 	Plan
-	Job        *wire.Job
+	Job        *client.Job
 	Vocabulary *tokenizer.Vocabulary
 	Tokens     []int32
 	matcher    *constrain.Matcher // nil for a free answer
@@ -55,15 +56,15 @@ type Answer struct {
 func (a *Answer) FinishReason() string {
 	switch n := len(a.Tokens); {
 	case n > 0 && !a.Job.IgnoreEOS && a.Vocabulary.IsEnd(a.Tokens[n-1]):
-		return wire.FinishStop
+		return client.FinishStop
 	case n >= a.MaxTokens:
-		return wire.FinishLength
+		return client.FinishLength
 	}
 	return ""
 }
 
 // Sample adds a token to the answer, and appends its log-probability to logprobs if the job asks for them.
-func (a *Answer) Sample(sampler *sampling.Sampler, logits []float32, logprobs []wire.Logprob) ([]wire.Logprob, error) {
+func (a *Answer) Sample(sampler *sampling.Sampler, logits []float32, logprobs []client.Logprob) ([]client.Logprob, error) {
 	choice, err := a.choose(sampler, logits)
 	if err != nil {
 		return logprobs, err
@@ -72,9 +73,9 @@ func (a *Answer) Sample(sampler *sampling.Sampler, logits []float32, logprobs []
 	if a.Job.Logprobs == nil {
 		return logprobs, nil
 	}
-	logprob := wire.Logprob{Token: choice.Token, Logprob: choice.Logprob, Top: slices.Grow([]wire.Logprob(nil), len(choice.Top))}
+	logprob := client.Logprob{Token: choice.Token, Logprob: choice.Logprob, Top: slices.Grow([]client.Logprob(nil), len(choice.Top))}
 	for _, alternative := range choice.Top {
-		logprob.Top = append(logprob.Top, wire.Logprob{Token: alternative.Token, Logprob: alternative.Score})
+		logprob.Top = append(logprob.Top, client.Logprob{Token: alternative.Token, Logprob: alternative.Score})
 	}
 	return append(logprobs, logprob), nil
 }
@@ -85,7 +86,7 @@ func (a *Answer) choose(sampler *sampling.Sampler, logits []float32) (sampling.C
 	}
 	allowed, err := a.matcher.Allowed()
 	if err != nil {
-		return sampling.Choice{}, wire.ErrInvalidJob.Withf("%v", err)
+		return sampling.Choice{}, client.ErrInvalidJob.Withf("%v", err)
 	}
 	choice, err := sampler.NextOf(logits, allowed)
 	if err != nil {

@@ -5,36 +5,37 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/footprint"
 )
 
 const schemaName = "response_format.json_schema.schema"
 
 // grammar returns nil for a job whose answer is free. A tenant's jobs with the same constraint get the same grammar.
-func (l *Language) grammar(job *wire.Job, thinking Thinking, tenant string) (*constrain.Grammar, error) {
-	if job.ToolMode() != wire.ToolsNone && len(l.Calls.Opens) == 0 && !l.writesHarmony(thinking) {
+func (l *Language) grammar(job *client.Job, thinking Thinking, tenant string) (*constrain.Grammar, error) {
+	if job.ToolMode() != client.ToolsNone && len(l.Calls.Opens) == 0 && !l.writesHarmony(thinking) {
 		return nil, errors.New("tools: the form of this model's tool calls is not supported")
 	}
 	if !job.IsConstrained() {
 		return nil, nil
 	}
-	constraint := &wire.Job{Tools: job.Tools, ToolChoice: job.ToolChoice, ParallelToolCalls: job.ParallelToolCalls, ResponseFormat: job.ResponseFormat}
+	constraint := &client.Job{Tools: job.Tools, ToolChoice: job.ToolChoice, ParallelToolCalls: job.ParallelToolCalls, ResponseFormat: job.ResponseFormat}
 	return l.grammars.Get([]any{tenant, thinking, constraint}, func() (*constrain.Grammar, error) { return l.buildGrammar(constraint, thinking) })
 }
 
 func (l *Language) writesHarmony(thinking Thinking) bool { return l.Harmony && thinking != ThinkingOff }
 
-func (l *Language) buildGrammar(job *wire.Job, thinking Thinking) (*constrain.Grammar, error) {
+func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.Grammar, error) {
 	mode, schema := job.ToolMode(), job.Schema()
 	functions, _ := job.Functions() // the job is valid
-	b := constrain.NewBuilder(job.GrammarStates())
+	b := constrain.NewBuilder(footprint.GrammarStates(job))
 	if l.writesHarmony(thinking) {
 		return b.Grammar(harmonyAnswer(b, job, functions))
 	}
 	start, afterOpen := constrain.Never, constrain.Never
-	if mode != wire.ToolsNone {
+	if mode != client.ToolsNone {
 		afterOpen = l.calls(b, job, functions)
 		for _, marker := range l.Calls.Opens {
 			start = b.Either(start, b.Text(marker, afterOpen))
@@ -42,7 +43,7 @@ func (l *Language) buildGrammar(job *wire.Job, thinking Thinking) (*constrain.Gr
 	}
 	bareStarts := BareStarts(l.Calls, job)
 	switch {
-	case mode == wire.ToolsRequired:
+	case mode == client.ToolsRequired:
 	case schema != nil:
 		start = b.Either(start, b.Schema(schemaName, schema, constrain.End))
 	default:
@@ -61,7 +62,7 @@ func (l *Language) buildGrammar(job *wire.Job, thinking Thinking) (*constrain.Gr
 }
 
 // calls matches all that follows the first marker of an answer's tool calls.
-func (l *Language) calls(b *constrain.Builder, job *wire.Job, functions []wire.Function) constrain.Node {
+func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []client.Function) constrain.Node {
 	call := func(next constrain.Node) constrain.Node {
 		return anyFunction(b, job, functions, func(name, schemaName string, parameters json.RawMessage) constrain.Node {
 			return b.Call(l.Calls.Notation, name, schemaName, parameters, next)
@@ -84,11 +85,11 @@ func (l *Language) calls(b *constrain.Builder, job *wire.Job, functions []wire.F
 
 // anyFunction matches a call of any function that the job may call.
 func anyFunction(
-	b *constrain.Builder, job *wire.Job, functions []wire.Function,
+	b *constrain.Builder, job *client.Job, functions []client.Function,
 	call func(name, schemaName string, parameters json.RawMessage) constrain.Node,
 ) constrain.Node {
 	var choices []constrain.Node
-	mayBeLoose := job.ToolMode() == wire.ToolsAuto
+	mayBeLoose := job.ToolMode() == client.ToolsAuto
 	for i, function := range functions {
 		if choice := job.ToolChoice; choice != nil && choice.Function != "" && choice.Function != function.Name {
 			continue
@@ -106,20 +107,20 @@ func anyFunction(
 }
 
 // harmonyAnswer matches reasoning, if there is any, and then one call or the final message.
-func harmonyAnswer(b *constrain.Builder, job *wire.Job, functions []wire.Function) constrain.Node {
+func harmonyAnswer(b *constrain.Builder, job *client.Job, functions []client.Function) constrain.Node {
 	body := func(next constrain.Node) constrain.Node { // from the end of a header
 		next = b.Text(chat.HarmonyMessage, next)
 		return b.Either(next, b.Text(" json", next), b.Text(" "+chat.HarmonyConstrain+"json", next))
 	}
 	last, ends := constrain.Never, []string{chat.HarmonyEnd}
-	if job.ToolMode() != wire.ToolsNone {
+	if job.ToolMode() != client.ToolsNone {
 		call := func(name, schemaName string, parameters json.RawMessage) constrain.Node {
 			return b.Text(name, body(b.ObjectSchema(schemaName, parameters, constrain.End)))
 		}
 		last = b.Text("commentary "+chat.HarmonyRecipient, anyFunction(b, job, functions, call))
 	}
 	switch schema := job.Schema(); {
-	case job.ToolMode() == wire.ToolsRequired:
+	case job.ToolMode() == client.ToolsRequired:
 	case schema != nil:
 		last = b.Either(last, b.Text("final", body(b.Schema(schemaName, schema, constrain.End))))
 	default:

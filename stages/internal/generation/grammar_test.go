@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 // allows follows an answer and its end through the job's grammar, with a token for each byte.
@@ -17,7 +17,7 @@ func allows(t *testing.T, template, fields, answer string) bool {
 	for c := range end {
 		texts[c] = string([]byte{byte(c)})
 	}
-	job, _ := wire.ParseJob([]byte(`{"prompt":"x","tools":[{"function":{"name":"f","strict":true,
+	job, _ := parse.Job([]byte(`{"prompt":"x","tools":[{"function":{"name":"f","strict":true,
 		"parameters":{"properties":{"n":{"type":"integer"}},"required":["n"]}}}]` + fields + `}`))
 	language := Language{Dialect: chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": template})}
 	grammar, err := language.grammar(&job, ThinkingOff, "")

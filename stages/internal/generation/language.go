@@ -4,11 +4,11 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/text/tokenizer"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // Language is how a model's answers are written: its tokens, and its markers for reasoning and tool calls. It is safe
@@ -56,7 +56,7 @@ const (
 )
 
 // Thinking tells from the end of a job's prompt how its answer starts.
-func (l *Language) Thinking(job *wire.Job, prompt []int32) Thinking {
+func (l *Language) Thinking(job *client.Job, prompt []int32) Thinking {
 	switch {
 	case job.Raw || len(job.Prompt.Tokens) > 0 || job.Lease != nil:
 		return ThinkingOff
@@ -88,7 +88,7 @@ func (l *Language) Constrain(answer *Answer, tenant string) error {
 		err = answer.matcher.Accept(answer.Tokens[i])
 	}
 	if err != nil {
-		return wire.ErrInvalidJob.Withf("%v", err)
+		return client.ErrInvalidJob.Withf("%v", err)
 	}
 	return nil
 }

@@ -11,10 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/footprint"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 // list joins n copies of item with commas. Each @ becomes the copy's number in base 36, and each % in decimal.
@@ -76,9 +78,9 @@ func languageOf(template string) *Language {
 	return &Language{Dialect: chat.ReadDialect(gguf.Metadata{"tokenizer.chat_template": template})}
 }
 
-func jobWith(t *testing.T, fields string) *wire.Job {
+func jobWith(t *testing.T, fields string) *client.Job {
 	t.Helper()
-	job, err := wire.ParseJob([]byte(`{"prompt":"x",` + fields + `}`))
+	job, err := parse.Job([]byte(`{"prompt":"x",` + fields + `}`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -168,9 +170,9 @@ func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
 			job, language := jobWith(t, c.fields), languageOf(c.template)
 			var err error
 			peakBytes, allocatedBytes := measure(func() { _, err = language.buildGrammar(job, ThinkingPossible) })
-			t.Logf("%s at %d: %d of %d bytes", name, scale, peakBytes, job.GrammarBytes())
-			if err != nil || peakBytes > job.GrammarBytes()+stackSpansBytes {
-				t.Errorf("%s at scale %d took %d bytes, and the estimate is %d: %v", name, scale, peakBytes, job.GrammarBytes(), err)
+			t.Logf("%s at %d: %d of %d bytes", name, scale, peakBytes, footprint.GrammarBytes(job))
+			if err != nil || peakBytes > footprint.GrammarBytes(job)+stackSpansBytes {
+				t.Errorf("%s at scale %d took %d bytes, and the estimate is %d: %v", name, scale, peakBytes, footprint.GrammarBytes(job), err)
 			}
 			if scale == 10 && allocatedBytes > 20*allocated[name] {
 				t.Errorf("%s allocated %d bytes, and %d at ten times the size", name, allocated[name], allocatedBytes)
@@ -186,7 +188,7 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 		"mood":{"enum":["glad","sad"]},"tags":{"type":"array","items":{"type":"string","pattern":"^[a-z]+$"}}}}`
 	cost := func(fields string) int64 {
 		job := jobWith(t, fields)
-		return wire.Footprint([]byte(`{"prompt":"x",`+fields+`}`)) + job.GrammarBytes() + job.MatcherBytes()
+		return footprint.Of([]byte(`{"prompt":"x",`+fields+`}`)) + footprint.GrammarBytes(job) + footprint.MatcherBytes(job)
 	}
 	mostBytes := map[string]int64{
 		`"response_format":{"type":"json_object"}`: 90 << 10, asFormat(person): 220 << 10, asFormat(costlySchemas(10)["enum"]): 4 << 20,
@@ -202,7 +204,7 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 		}
 	}
 	job := jobWith(t, asFormat(person))
-	if job.MatcherBytes() < constrain.MatcherBytes || job.GrammarBytes() < int64(constrain.BytesPerNode*job.GrammarStates()) {
+	if footprint.MatcherBytes(job) < constrain.MatcherBytes || footprint.GrammarBytes(job) < int64(constrain.BytesPerNode*footprint.GrammarStates(job)) {
 		t.Error("jobs are admitted by smaller figures than those that grammars and matchers keep to")
 	}
 }
@@ -211,7 +213,7 @@ func TestAGrammarBeyondItsEstimateIsRefused(t *testing.T) {
 	job := jobWith(t, asFormat(`{"\u0070attern":"`+strings.Repeat(`\\pL`, 300)+`"}`))
 	var err error
 	_, allocatedBytes := measure(func() { _, err = languageOf("").grammar(job, ThinkingOff, "") })
-	if want := fmt.Sprintf("over %d states", job.GrammarStates()); err == nil || !strings.Contains(err.Error(), want) || allocatedBytes > 2*job.GrammarBytes() {
+	if want := fmt.Sprintf("over %d states", footprint.GrammarStates(job)); err == nil || !strings.Contains(err.Error(), want) || allocatedBytes > 2*footprint.GrammarBytes(job) {
 		t.Errorf("got %v after %d bytes, want %q", err, allocatedBytes, want)
 	}
 }
@@ -221,8 +223,8 @@ func FuzzEstimate(f *testing.F) {
 	f.Add(`{"properties":{"a":{"format":"uri"},"b":{"pattern":"(?i)^[ɐ-ʯ]\\S.\\p{Lu}"},"c":{"enum":[[{"":""}],"é"]}},"required":["d"]}`)
 	f.Add(`{"additionalProperties":{"prefixItems":[{"minimum":0.1},{"$ref":"#"}]}}`)
 	f.Fuzz(func(t *testing.T, schema string) {
-		job, err := wire.ParseJob([]byte(`{"prompt":"x",` + asFormat(schema) + `,"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]}`))
-		if err != nil || strings.Contains(schema, `\u00`) || job.GrammarStates() == wire.MaxGrammarStates {
+		job, err := parse.Job([]byte(`{"prompt":"x",` + asFormat(schema) + `,"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]}`))
+		if err != nil || strings.Contains(schema, `\u00`) || footprint.GrammarStates(&job) == footprint.MaxGrammarStates {
 			return
 		}
 		for form, template := range forms() {

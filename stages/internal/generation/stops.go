@@ -3,13 +3,13 @@ package generation
 import (
 	"slices"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // Stops returns the strings that end a job's answer. A model that chats in ChatML without tokens for its markers spells
 // them out, so for a chat they join the job's own.
-func (l *Language) Stops(job *wire.Job) []string {
+func (l *Language) Stops(job *client.Job) []string {
 	isChat := !job.Raw && len(job.Prompt.Tokens) == 0
 	if !isChat || job.IgnoreEOS || !l.ChatML || l.vocabulary.HasEnd(chat.ChatMLEnd) {
 		return job.Stop

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -33,7 +34,7 @@ func TestDroppingABusyStreamHoldsUpNoOther(t *testing.T) {
 	group.Go(func() { table.Expire(time.Now().Add(2 * wire.LeaseTTL)) })
 	<-dropped
 	// The stream's release now waits for the step, and the table must not.
-	if err := table.Commit(wire.Lease{ID: "other"}); !errors.Is(err, wire.ErrStreamLost) {
+	if err := table.Commit(wire.Lease{ID: "other"}); !errors.Is(err, client.ErrStreamLost) {
 		t.Errorf("a request for another stream gives %v", err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node/broker"
@@ -71,9 +72,9 @@ func TestAPushThatWaitsHoldsUpNoOtherRequest(t *testing.T) {
 
 	pushed, err := table.conn.SubscribeSync(table.conn.NewInbox())
 	check(t, err)
-	check(t, table.conn.PublishRequest(table.prefix.Stream(lease, wire.OpPush), pushed.Subject, numbers(1)))
+	check(t, table.conn.PublishRequest(table.prefix.Lease(lease, wire.OpPush), pushed.Subject, numbers(1)))
 	for _, op := range []string{wire.OpRenew, wire.OpAbort} {
-		reply, err := table.conn.Request(table.prefix.Stream(lease, op), []byte(`{"turn": 2}`), time.Minute)
+		reply, err := table.conn.Request(table.prefix.Lease(lease, op), []byte(`{"turn": 2}`), time.Minute)
 		if err != nil || reply.Header != nil {
 			t.Fatalf("%s: %+v, %v", op, reply, err)
 		}
@@ -95,7 +96,7 @@ func TestOnlyTheLatestTurnCounts(t *testing.T) {
 	if err := table.Commit(first); err == nil || sequence.Len() != 5 {
 		t.Errorf("an edit that was given up leaves %d tokens: %v", sequence.Len(), err)
 	}
-	if err := table.Use(t.Context(), first, nothing); !errors.Is(err, wire.ErrCancelled) {
+	if err := table.Use(t.Context(), first, nothing); !errors.Is(err, client.ErrCancelled) {
 		t.Errorf("a job that comes late: %v", err)
 	}
 
@@ -105,7 +106,7 @@ func TestOnlyTheLatestTurnCounts(t *testing.T) {
 		t.Errorf("an edit whose job ran twice leaves %v", sequence.Tokens())
 	}
 	third.Positions = 2
-	if err := table.Use(t.Context(), third, nothing); !errors.Is(err, wire.ErrStreamLost) {
+	if err := table.Use(t.Context(), third, nothing); !errors.Is(err, client.ErrStreamLost) {
 		t.Errorf("a client that has missed an edit: %v", err)
 	}
 }
@@ -130,7 +131,7 @@ func FuzzPushedEdit(f *testing.F) {
 		}
 		switch tokens := sequence.Tokens(); {
 		case err == nil && len(tokens) == int(binary.LittleEndian.Uint32(body)):
-		case errors.Is(err, wire.ErrInvalidEdit) && slices.Equal(tokens, []int32{10, 11, 12, 13, 14}):
+		case errors.Is(err, client.ErrInvalidEdit) && slices.Equal(tokens, []int32{10, 11, 12, 13, 14}):
 		default:
 			t.Errorf("the stream has %v after %v", tokens, err)
 		}

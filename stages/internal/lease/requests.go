@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/wire"
@@ -27,7 +28,7 @@ const (
 // pieceTimeout is how long one piece may keep the others off the link.
 const pieceTimeout = 5 * time.Second
 
-var errNoTransfer = wire.ErrInvalidEdit.Withf("the stream has no such transfer under way")
+var errNoTransfer = client.ErrInvalidEdit.Withf("the stream has no such transfer under way")
 
 // transfer is KV on its way out or in. A goroutine has the stream's sequence and one end of a pipe, and
 // requests work the other end. An edit is applied when its pipe is closed, which only Commit does.
@@ -63,7 +64,7 @@ func (t *Table) answer(id string, request *nats.Msg) {
 		return nil
 	}):
 	default:
-		respond(request, nil, wire.ErrOverloaded.Withf("the stream has %d requests under way: send one at a time", maxRequests))
+		respond(request, nil, client.ErrOverloaded.Withf("the stream has %d requests under way: send one at a time", maxRequests))
 	}
 }
 
@@ -94,8 +95,8 @@ func (t *Table) sendPiece(request *nats.Msg, piece []byte) {
 func respond(request *nats.Msg, data []byte, err error) {
 	reply := &nats.Msg{Data: data}
 	if err != nil {
-		cause := wire.AsError(coded(err), wire.ErrStageFailed)
-		reply.Data, _ = wire.Marshal(map[string]*wire.Error{"error": cause}) // strings cannot fail
+		cause := client.AsError(coded(err), client.ErrStageFailed)
+		reply.Data, _ = wire.Marshal(map[string]*client.Error{"error": cause}) // strings cannot fail
 		reply.Header = nats.Header{wire.ErrorHeader: {cause.Code}}
 	}
 	_ = request.RespondMsg(reply) // a renewal, or a client that is gone, needs no answer
@@ -110,7 +111,7 @@ func (t *Table) handle(s *stream, id string, current *transfer, op string, body 
 	case wire.OpRead, wire.OpReplace, wire.OpKeep, wire.OpAbort:
 		var lease wire.Lease
 		if json.Unmarshal(body, &lease) != nil {
-			return nil, wire.ErrInvalidJob.Withf("%s takes a lease in JSON", op)
+			return nil, client.ErrInvalidJob.Withf("%s takes a lease in JSON", op)
 		}
 		lease.ID = id
 		if err := t.begin(op, lease); err != nil {
@@ -118,7 +119,7 @@ func (t *Table) handle(s *stream, id string, current *transfer, op string, body 
 		}
 		return wire.Marshal(t.state(s))
 	}
-	return nil, wire.ErrInvalidJob.Withf("a stream has no subject %q", wire.Clip(op, 40))
+	return nil, client.ErrInvalidJob.Withf("a stream has no subject %q", wire.Clip(op, 40))
 }
 
 func (t *Table) begin(op string, lease wire.Lease) error {

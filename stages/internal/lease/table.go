@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/engine/paging"
@@ -18,9 +19,9 @@ import (
 )
 
 var (
-	errGone       = wire.ErrStreamLost.Withf("the stream has expired or was closed: prefill it again")
-	errOutOfStep  = wire.ErrStreamLost.Withf("the worker's stream is not in the state that its client knows: prefill it again")
-	errSuperseded = wire.ErrCancelled.Withf("the stream has gone on to something else")
+	errGone       = client.ErrStreamLost.Withf("the stream has expired or was closed: prefill it again")
+	errOutOfStep  = client.ErrStreamLost.Withf("the worker's stream is not in the state that its client knows: prefill it again")
+	errSuperseded = client.ErrCancelled.Withf("the stream has gone on to something else")
 )
 
 // Table is the streams of one engine. It is safe for concurrent use.
@@ -94,12 +95,12 @@ func (t *Table) Open(ctx context.Context, lease wire.Lease, sequence *engine.Seq
 	case t.ctx.Err() != nil || t.streams[lease.ID] != nil:
 		return errSuperseded
 	case len(t.streams) >= wire.MaxLeases:
-		return wire.ErrOverloaded.Withf("the worker holds %d streams, which is its limit: close some", wire.MaxLeases)
+		return client.ErrOverloaded.Withf("the worker holds %d streams, which is its limit: close some", wire.MaxLeases)
 	}
 	s := &stream{sequence: sequence, inUse: make(chan struct{}, 1), heard: time.Now(), interrupt: func(error) {}}
 	s.requests.SetLimit(maxRequests)
 	lease.Worker = t.worker
-	if s.subscription, err = t.conn.Subscribe(t.prefix.Stream(lease, "*"), func(request *nats.Msg) { t.answer(lease.ID, request) }); err != nil {
+	if s.subscription, err = t.conn.Subscribe(t.prefix.Lease(lease, "*"), func(request *nats.Msg) { t.answer(lease.ID, request) }); err != nil {
 		return err
 	}
 	t.streams[lease.ID] = s
@@ -204,14 +205,14 @@ func (t *Table) Close() {
 
 // coded gives an error of the engine the code that a client knows it by.
 func coded(err error) error {
-	if _, hasCode := errors.AsType[*wire.Error](err); hasCode {
+	if _, hasCode := errors.AsType[*client.Error](err); hasCode {
 		return err
 	}
 	switch {
 	case errors.Is(err, kvedit.ErrRefused):
-		return wire.ErrInvalidEdit.Withf("%v", err)
+		return client.ErrInvalidEdit.Withf("%v", err)
 	case errors.Is(err, paging.ErrNoRoom):
-		return wire.ErrOverloaded.Withf("streams hold all the memory that they may: close some, or raise --memory")
+		return client.ErrOverloaded.Withf("streams hold all the memory that they may: close some, or raise --memory")
 	case errors.Is(err, engine.ErrClosed):
 		return errGone
 	}

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // Config says what to measure, and on which pipeline.
@@ -28,7 +28,7 @@ type Config struct {
 	// TellsCache reports whether results say how many tokens were cached. Nil means that they do.
 	TellsCache func() bool
 	// Prompts, if there are any, are used in turn instead of made-up ones.
-	Prompts []wire.Job
+	Prompts []client.Job
 	Greedy  bool
 
 	PromptTokens, Tokens int   // of each stream
@@ -65,7 +65,7 @@ func Measure(ctx context.Context, config Config, emit func(Row) error) error {
 	for _, streams := range b.Concurrency {
 		rounds := make([]round, b.Repeats)
 		for i := range rounds {
-			jobs := make([]wire.Job, streams)
+			jobs := make([]client.Job, streams)
 			for j := range jobs {
 				number++
 				jobs[j] = b.job(number, b.PromptTokens, b.Tokens)
@@ -116,7 +116,7 @@ func (b *bench) awaitWarm(ctx context.Context) error {
 func (b *bench) calibrate(ctx context.Context) error {
 	n := min(max(b.PromptTokens/4, 8), 128)
 	one := 1
-	s, err := b.stream(ctx, wire.Job{Prompt: wire.Prompt{Text: words(-1, n)}, Raw: true, MaxTokens: &one, IgnoreEOS: true, Stream: true})
+	s, err := b.stream(ctx, client.Job{Prompt: client.Prompt{Text: words(-1, n)}, Raw: true, MaxTokens: &one, IgnoreEOS: true, Stream: true})
 	if err == nil {
 		b.tokensPerWord = max(1, float64(s.result.Usage.PromptTokens)/float64(n))
 	}
@@ -125,13 +125,13 @@ func (b *bench) calibrate(ctx context.Context) error {
 
 // job samples unless told otherwise, because greedy text soon loops, and a loop needs fewer experts than real text.
 // Number 0 is the warm-up, which must not put a measured prompt in the prefix cache.
-func (b *bench) job(number, promptTokens, tokens int) wire.Job {
+func (b *bench) job(number, promptTokens, tokens int) client.Job {
 	seed := number + b.Seed*1_000_000
-	var job wire.Job
+	var job client.Job
 	if number > 0 && b.Prompts != nil {
 		job = b.Prompts[(number-1)%len(b.Prompts)]
 	} else {
-		job = wire.Job{Prompt: b.prompt(seed, promptTokens), Raw: true}
+		job = client.Job{Prompt: b.prompt(seed, promptTokens), Raw: true}
 	}
 	job.ID, job.MaxTokens, job.IgnoreEOS, job.Seed, job.Stream = "", &tokens, true, new(int64(seed)), true
 	if b.Greedy {
@@ -147,10 +147,10 @@ type round []stream
 type stream struct {
 	sent     time.Time
 	arrivals []time.Time // of each token
-	result   wire.Result
+	result   client.Result
 }
 
-func (b *bench) round(ctx context.Context, jobs []wire.Job) (round, error) {
+func (b *bench) round(ctx context.Context, jobs []client.Job) (round, error) {
 	streams := make(round, len(jobs))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, job := range jobs {
@@ -162,10 +162,10 @@ func (b *bench) round(ctx context.Context, jobs []wire.Job) (round, error) {
 	return streams, group.Wait()
 }
 
-func (b *bench) stream(ctx context.Context, job wire.Job) (stream, error) {
+func (b *bench) stream(ctx context.Context, job client.Job) (stream, error) {
 	s := stream{arrivals: make([]time.Time, 0, min(*job.MaxTokens, 1<<12)), sent: time.Now()}
 	var pieces []time.Time // of text that came without its tokens
-	s.result = b.Run(ctx, job, func(delta wire.Delta) error {
+	s.result = b.Run(ctx, job, func(delta client.Delta) error {
 		now := time.Now()
 		if len(delta.Tokens) == 0 {
 			pieces = append(pieces, now)

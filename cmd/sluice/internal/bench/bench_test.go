@@ -12,25 +12,25 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/metrics"
 )
 
 // steady is a pipeline of known speed, on synctest's clock: 1 ms for a prompt token, 20 ms for
 // each new token after the first, and at most 11 of those. It makes two tokens of a word.
-func steady(prompts *sync.Map) func(context.Context, wire.Job, func(wire.Delta) error) wire.Result {
-	return func(_ context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+func steady(prompts *sync.Map) func(context.Context, client.Job, func(client.Delta) error) client.Result {
+	return func(_ context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 		if _, seen := prompts.LoadOrStore(fmt.Sprint(job.Prompt), true); seen || !job.IgnoreEOS {
-			return wire.Failure("", errors.New("a prompt came twice, or may end early"))
+			return client.Failure("", errors.New("a prompt came twice, or may end early"))
 		}
-		result := wire.Result{Usage: &wire.Usage{PromptTokens: len(job.Prompt.Tokens) + 2*len(strings.Fields(job.Prompt.Text))}}
+		result := client.Result{Usage: &client.Usage{PromptTokens: len(job.Prompt.Tokens) + 2*len(strings.Fields(job.Prompt.Text))}}
 		pause := time.Duration(result.Usage.PromptTokens) * time.Millisecond
 		for range min(*job.MaxTokens, 11) {
 			time.Sleep(pause)
 			pause = 20 * time.Millisecond
 			token := int32(len(fmt.Sprint(job.Prompt)))
 			result.Tokens = append(result.Tokens, token)
-			_ = onDelta(wire.Delta{Tokens: []int32{token}})
+			_ = onDelta(client.Delta{Tokens: []int32{token}})
 		}
 		return result
 	}
@@ -108,9 +108,9 @@ func TestMeasuringWaitsForTheExpertCache(t *testing.T) {
 			return metrics.Summary{Workers: []metrics.Worker{{}, {Engine: &metrics.Engine{ExpertCache: &metrics.ExpertCache{Warming: isWarming()}}}}}, nil
 		})
 		config := Config{Warming: stats.Warming, Encode: encodeBytes, PromptTokens: 20, Tokens: 2, Concurrency: []int{1}, Repeats: 1}
-		config.Run = func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+		config.Run = func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 			if isWarming() {
-				return wire.Failure(job.ID, errors.New("a job was measured while the cache was filling"))
+				return client.Failure(job.ID, errors.New("a job was measured while the cache was filling"))
 			}
 			return run(ctx, job, onDelta)
 		}

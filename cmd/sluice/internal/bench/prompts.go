@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"strings"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 // corpus has sentences on many subjects. Random token ids would choose other experts than text does.
@@ -28,10 +28,10 @@ func words(number, n int) string {
 }
 
 // prompt returns a prompt of exactly tokens tokens if there is a tokenizer, and else of about as many.
-func (b *bench) prompt(number, tokens int) wire.Prompt {
+func (b *bench) prompt(number, tokens int) client.Prompt {
 	if b.Encode == nil {
-		return wire.Prompt{Text: words(number, max(1, int(float64(tokens)/b.tokensPerWord+0.5)))}
+		return client.Prompt{Text: words(number, max(1, int(float64(tokens)/b.tokensPerWord+0.5)))}
 	}
 	ids := b.Encode(words(number, tokens)) // a word is at least one token
-	return wire.Prompt{Tokens: ids[:min(tokens, len(ids))]}
+	return client.Prompt{Tokens: ids[:min(tokens, len(ids))]}
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
@@ -89,34 +90,34 @@ func (s *Server) request(ctx context.Context, method, path string, body []byte) 
 }
 
 // Run streams a job. Its deltas and result have text, and no token ids.
-func (s *Server) Run(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+func (s *Server) Run(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 	path, request, err := s.translate(job)
 	if err != nil {
-		return wire.Failure(job.ID, err)
+		return client.Failure(job.ID, err)
 	}
 	body, err := s.request(ctx, http.MethodPost, path, request)
 	if err != nil {
-		return wire.Failure(job.ID, err)
+		return client.Failure(job.ID, err)
 	}
 	defer body.Close()
-	result := wire.Result{Model: s.model}
+	result := client.Result{Model: s.model}
 	if err := s.read(body, &result, onDelta); err != nil {
-		return wire.Failure(job.ID, err)
+		return client.Failure(job.ID, err)
 	}
 	return result
 }
 
 // translate uses that a job's fields have OpenAI's names.
-func (s *Server) translate(job wire.Job) (path string, body []byte, err error) {
+func (s *Server) translate(job client.Job) (path string, body []byte, err error) {
 	path = "/completions"
 	if !job.Raw && len(job.Prompt.Tokens) == 0 {
 		if path = "/chat/completions"; job.Messages == nil {
-			job.Messages, job.Prompt = []wire.Message{{Role: "user", Content: job.Prompt.Text}}, wire.Prompt{}
+			job.Messages, job.Prompt = []client.Message{{Role: "user", Content: job.Prompt.Text}}, client.Prompt{}
 		}
 	}
 	job.ID, job.Raw, job.Logprobs = "", false, nil
 	body, err = wire.Marshal(struct {
-		wire.Job
+		client.Job
 		Model   string          `json:"model"`
 		Options map[string]bool `json:"stream_options"`
 	}{job, s.model, map[string]bool{"include_usage": true}})
@@ -133,7 +134,7 @@ type serverEvent struct {
 		FinishReason string `json:"finish_reason"`
 	}
 	Usage *struct {
-		wire.Usage
+		client.Usage
 		Details struct {
 			CachedTokens *int `json:"cached_tokens"`
 		} `json:"prompt_tokens_details"`
@@ -141,7 +142,7 @@ type serverEvent struct {
 	Error any
 }
 
-func (s *Server) read(body io.Reader, result *wire.Result, onDelta func(wire.Delta) error) error {
+func (s *Server) read(body io.Reader, result *client.Result, onDelta func(client.Delta) error) error {
 	var whole strings.Builder
 	lines := bufio.NewScanner(body)
 	for lines.Buffer(nil, maxEventBytes); lines.Scan(); {
@@ -157,7 +158,7 @@ func (s *Server) read(body io.Reader, result *wire.Result, onDelta func(wire.Del
 			result.FinishReason = cmp.Or(choice.FinishReason, result.FinishReason)
 			if text := cmp.Or(choice.Delta.ReasoningContent, choice.Delta.Reasoning) + choice.Delta.Content + choice.Text; text != "" {
 				whole.WriteString(text)
-				if err := onDelta(wire.Delta{Text: text}); err != nil {
+				if err := onDelta(client.Delta{Text: text}); err != nil {
 					return err
 				}
 			}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/client"
 )
 
 func TestAnotherServerIsMeasuredByItsOwnCountOfTokens(t *testing.T) {
@@ -27,7 +27,7 @@ func TestAnotherServerIsMeasuredByItsOwnCountOfTokens(t *testing.T) {
 		defer peer.Close()
 		server, _ := NewServer(t.Context(), peer.URL+"/", "", "m")
 		config := Config{
-			Run: server.Run, TellsCache: server.TellsCache, Prompts: []wire.Job{{Prompt: wire.Prompt{Text: "Hi"}}},
+			Run: server.Run, TellsCache: server.TellsCache, Prompts: []client.Job{{Prompt: client.Prompt{Text: "Hi"}}},
 			Tokens: 4, Concurrency: []int{1}, Repeats: 1,
 		}
 		var got string

@@ -12,18 +12,19 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
 )
 
 // RunFunc runs one job to its end. onDelta is nil unless the job streams.
-type RunFunc func(ctx context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result
+type RunFunc func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result
 
 // Console sends jobs and prints their answers.
 type Console struct {
 	Run RunFunc
 	// Printed, if set, is called with each result once it is on the screen. Its output may be left out.
-	Printed func(wire.Result)
+	Printed func(client.Result)
 
 	Out      io.Writer // answers
 	Notes    io.Writer // reasoning, and the chat's prompts and errors
@@ -32,7 +33,7 @@ type Console struct {
 }
 
 // Ask runs one job and prints its answer. A job that failed is returned as an error.
-func (c *Console) Ask(ctx context.Context, job wire.Job) (wire.Result, error) {
+func (c *Console) Ask(ctx context.Context, job client.Job) (client.Result, error) {
 	if c.JSON {
 		result := c.Run(ctx, job, nil)
 		return result, errors.Join(c.print(finish(result)), result.Err())
@@ -40,7 +41,7 @@ func (c *Console) Ask(ctx context.Context, job wire.Job) (wire.Result, error) {
 	var writeErr error
 	started, reasoning := false, false
 	job.Stream = true
-	result := c.Run(ctx, job, func(delta wire.Delta) error {
+	result := c.Run(ctx, job, func(delta client.Delta) error {
 		if delta.Reasoning != "" {
 			reasoning = true
 			fmt.Fprint(c.Notes, c.printable(delta.Reasoning))
@@ -86,14 +87,14 @@ func (c *Console) print(done finished) error {
 	return err
 }
 
-func (c *Console) printed(result wire.Result) {
+func (c *Console) printed(result client.Result) {
 	if c.Printed != nil {
 		c.Printed(result)
 	}
 }
 
 // Chat answers each line of in as a user's turn after base's messages, until in or ctx ends.
-func (c *Console) Chat(ctx context.Context, in io.Reader, encoding *charset.Encoding, base wire.Job) error {
+func (c *Console) Chat(ctx context.Context, in io.Reader, encoding *charset.Encoding, base client.Job) error {
 	fmt.Fprintln(c.Notes, "Type a message. /clear forgets the chat, and /exit or Ctrl-D ends it.")
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, wire.MaxJobBytes)
@@ -126,10 +127,10 @@ func (c *Console) Chat(ctx context.Context, in io.Reader, encoding *charset.Enco
 			history = base.Messages
 		default:
 			job := base
-			job.Messages = append(slices.Clip(history), wire.Message{Role: "user", Content: line})
+			job.Messages = append(slices.Clip(history), client.Message{Role: "user", Content: line})
 			switch result, err := c.Ask(ctx, job); {
 			case err == nil:
-				history = append(job.Messages, wire.Message{Role: "assistant", Content: result.Text})
+				history = append(job.Messages, client.Message{Role: "assistant", Content: result.Text})
 			case ctx.Err() != nil:
 				return nil //nolint:nilerr // Ctrl-C is a way to end a chat
 			case result.Error == nil:

@@ -11,15 +11,15 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 func TestChatKeepsTheTurnsThatSucceeded(t *testing.T) {
 	var out strings.Builder
 	var sent []string
 	c := Console{Out: &out, Notes: io.Discard, Terminal: true}
-	c.Run = func(_ context.Context, job wire.Job, onDelta func(wire.Delta) error) wire.Result {
+	c.Run = func(_ context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 		var turns []string
 		for _, message := range job.Messages {
 			turns = append(turns, message.Content)
@@ -27,14 +27,14 @@ func TestChatKeepsTheTurnsThatSucceeded(t *testing.T) {
 		sent = append(sent, strings.Join(turns, " "))
 		last := turns[len(turns)-1]
 		if last == "long" {
-			return wire.Failure("", wire.ErrContextExceeded)
+			return client.Failure("", client.ErrContextExceeded)
 		}
-		if err := onDelta(wire.Delta{Text: "\x1b" + strings.ToUpper(last)}); err != nil {
+		if err := onDelta(client.Delta{Text: "\x1b" + strings.ToUpper(last)}); err != nil {
 			t.Error(err)
 		}
-		return wire.Result{Text: strings.ToUpper(last)}
+		return client.Result{Text: strings.ToUpper(last)}
 	}
-	base := wire.Job{Messages: []wire.Message{{Role: "system", Content: "s"}}}
+	base := client.Job{Messages: []client.Message{{Role: "system", Content: "s"}}}
 	if err := c.Chat(t.Context(), strings.NewReader("a\n\nlong\ncaf\xe9\nb\r\n/clear\nc\n/exit\nd\n"), nil, base); err != nil {
 		t.Fatal(err)
 	}
@@ -47,15 +47,15 @@ func TestJobsRunTogetherAndPrintInOrder(t *testing.T) {
 	entries := jobsfile.Parse([]byte("slow\n{\nfast\n"))
 	var out strings.Builder
 	fastRan := make(chan struct{})
-	c := Console{Out: &out, Run: func(_ context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {
+	c := Console{Out: &out, Run: func(_ context.Context, job client.Job, _ func(client.Delta) error) client.Result {
 		if job.Prompt.Text == "slow" {
 			<-fastRan
 		} else {
 			close(fastRan)
 		}
-		return wire.Result{Text: job.Prompt.Text}
+		return client.Result{Text: job.Prompt.Text}
 	}}
-	if err := c.Jobs(t.Context(), entries, 2); !errors.Is(err, wire.ErrInvalidJob) || !strings.Contains(fmt.Sprint(err), "1 of 3") {
+	if err := c.Jobs(t.Context(), entries, 2); !errors.Is(err, client.ErrInvalidJob) || !strings.Contains(fmt.Sprint(err), "1 of 3") {
 		t.Errorf("got error %v", err)
 	}
 	lines := strings.Split(out.String(), "\n")
@@ -71,12 +71,12 @@ func TestResultsThatWaitForASlowJobAreBounded(t *testing.T) {
 		entries := jobsfile.Parse([]byte("slow\n" + strings.Repeat("large\n", 20)))
 		var started atomic.Int32
 		gate := make(chan struct{})
-		c := Console{Out: io.Discard, Run: func(_ context.Context, job wire.Job, _ func(wire.Delta) error) wire.Result {
+		c := Console{Out: io.Discard, Run: func(_ context.Context, job client.Job, _ func(client.Delta) error) client.Result {
 			started.Add(1)
 			if job.Prompt.Text == "slow" {
 				<-gate
 			}
-			return wire.Result{Text: strings.Repeat("x", 1<<20)}
+			return client.Result{Text: strings.Repeat("x", 1<<20)}
 		}}
 		done := make(chan error)
 		go func() { done <- c.Jobs(t.Context(), entries, 2) }()

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -20,13 +21,13 @@ const (
 // finished is a result that waits to be printed.
 type finished struct {
 	line    []byte
-	err     error       // of encoding
-	summary wire.Result // without the output
+	err     error         // of encoding
+	summary client.Result // without the output
 }
 
-func finish(result wire.Result) finished {
+func finish(result client.Result) finished {
 	line, err := wire.Marshal(result)
-	result.SetOutput(wire.Output{})
+	result.SetOutput(client.Output{})
 	return finished{append(line, '\n'), err, result}
 }
 
@@ -101,9 +102,9 @@ func (c *Console) Jobs(ctx context.Context, entries []jobsfile.Entry, concurrenc
 	return ctx.Err()
 }
 
-func (c *Console) runEntry(ctx context.Context, entry jobsfile.Entry) wire.Result {
+func (c *Console) runEntry(ctx context.Context, entry jobsfile.Entry) client.Result {
 	if entry.Err != nil {
-		return wire.Failure(entry.Job.ID, entry.Err)
+		return client.Failure(entry.Job.ID, entry.Err)
 	}
 	entry.Job.Stream = false
 	result := c.Run(ctx, entry.Job, nil)

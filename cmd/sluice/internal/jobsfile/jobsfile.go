@@ -9,7 +9,9 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 // MaxBytes is the size limit of a jobs file, which is held in memory.
@@ -18,8 +20,8 @@ const MaxBytes = 256 << 20
 // Entry is one job of a file, or the error that stands in its place.
 type Entry struct {
 	Line int // where it starts, from 1
-	Job  wire.Job
-	Err  error // wire.ErrInvalidJob, which names the line. Job then holds at most an ID.
+	Job  client.Job
+	Err  error // client.ErrInvalidJob, which names the line. Job then holds at most an ID.
 
 	textBytes int
 }
@@ -43,10 +45,10 @@ func Parse(text []byte) []Entry {
 	for i, record := range records {
 		job, err := record.parse()
 		if first, taken := lineOfID[job.ID]; err == nil && taken {
-			job, err = wire.Job{ID: job.ID}, wire.ErrInvalidJob.Withf("the id %q is already used on line %d", job.ID, first)
+			job, err = client.Job{ID: job.ID}, client.ErrInvalidJob.Withf("the id %q is already used on line %d", job.ID, first)
 		}
 		if err != nil {
-			err = AtLine(record.line, wire.AsError(err, wire.ErrInvalidJob))
+			err = AtLine(record.line, client.AsError(err, client.ErrInvalidJob))
 		} else if job.ID != "" {
 			lineOfID[job.ID] = record.line
 		}
@@ -56,7 +58,7 @@ func Parse(text []byte) []Entry {
 }
 
 // AtLine returns err with the line of its job in its message.
-func AtLine(line int, err *wire.Error) *wire.Error {
+func AtLine(line int, err *client.Error) *client.Error {
 	return err.Withf("line %d: %s", line, err.Message)
 }
 
@@ -67,19 +69,19 @@ type record struct {
 	isJSON bool // if not, text is a prompt
 }
 
-func (r record) parse() (wire.Job, error) {
+func (r record) parse() (client.Job, error) {
 	if !r.isJSON || r.text[0] == '{' {
-		return wire.ParseJob(r.text)
+		return parse.Job(r.text)
 	}
-	var job wire.Job
+	var job client.Job
 	if err := json.Unmarshal(r.text, &job.Prompt.Text); err != nil {
 		if _, bad := errors.AsType[*json.SyntaxError](err); bad {
-			return job, wire.ErrInvalidJob.Withf("bad JSON: %v", err)
+			return job, client.ErrInvalidJob.Withf("bad JSON: %v", err)
 		}
-		return job, wire.ErrInvalidJob.Withf("an item of the array must be a job's object or a prompt's string")
+		return job, client.ErrInvalidJob.Withf("an item of the array must be a job's object or a prompt's string")
 	}
 	if len(r.text) > wire.MaxJobBytes {
-		return wire.Job{}, wire.JobTooLarge(len(r.text))
+		return client.Job{}, client.ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(r.text)))
 	}
 	return job, job.Validate()
 }

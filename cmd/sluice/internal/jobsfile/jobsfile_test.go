@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -18,7 +19,7 @@ func outline(t *testing.T, text string) (got []string) {
 			got = append(got, entry.Job.Prompt.Text)
 			continue
 		}
-		if !errors.Is(entry.Err, wire.ErrInvalidJob) || !strings.Contains(entry.Err.Error(), fmt.Sprintf("line %d: ", entry.Line)) {
+		if !errors.Is(entry.Err, client.ErrInvalidJob) || !strings.Contains(entry.Err.Error(), fmt.Sprintf("line %d: ", entry.Line)) {
 			t.Errorf("%q: error %v does not name line %d", text, entry.Err, entry.Line)
 		}
 		got = append(got, fmt.Sprint("!", entry.Line))

@@ -1,11 +1,8 @@
-package wire
+package client
 
-import "github.com/sluice/sluice/metrics"
-
-// The values of "type" in what a caller receives.
-const (
-	TypeResult = "result"
-	TypeDelta  = "delta"
+import (
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
 )
 
 // The values of finish_reason.
@@ -41,15 +38,21 @@ type Result struct {
 	// Ref stands in for all of the output when that does not fit in a message.
 	Ref   *Ref   `json:"ref,omitempty"`
 	Error *Error `json:"error,omitempty"`
+
+	resultInternals
+}
+
+// resultInternals is to Result what jobInternals is to Job.
+type resultInternals struct {
 	// Queue is set in the result of a queued job.
-	Queue *Receipt `json:"queue,omitempty"`
+	Queue *wire.Receipt `json:"queue,omitempty"`
 	// LeaseWorker holds the stream that the job has opened.
 	LeaseWorker string `json:"lease_worker,omitempty"`
 }
 
 // Failure is the result of a job that ended with err. An error with no code becomes stage_failed.
 func Failure(id string, err error) Result {
-	return Result{Type: TypeResult, ID: id, Error: AsError(err, ErrStageFailed)}
+	return Result{Type: wire.TypeResult, ID: id, Error: AsError(err, ErrStageFailed)}
 }
 
 // Err returns Error, as an error that is nil for a job that succeeded.
@@ -64,9 +67,9 @@ func (r Result) Err() error {
 func (r Result) MarshalJSON() ([]byte, error) {
 	type fields Result
 	if r.Error == nil && r.Ref == nil {
-		return AppendJSON(make([]byte, 0, 2048+len(r.Text)), (*fields)(&r))
+		return wire.AppendJSON(make([]byte, 0, 2048+len(r.Text)), (*fields)(&r))
 	}
-	return Marshal(struct {
+	return wire.Marshal(struct {
 		fields
 		Text string `json:"text,omitempty"`
 	}{fields: fields(r)})
@@ -107,29 +110,3 @@ type Ref struct {
 	Pieces    int    `json:"pieces"`
 	SizeBytes int    `json:"size_bytes"`
 }
-
-// Query is a request to the cancel or the result subject: for a job by ID, or for a piece of a Ref.
-type Query struct {
-	ID string `json:"id,omitempty"`
-	// Running asks only whether an orchestrator has the job now, which tells a slow job from a lost one.
-	Running bool   `json:"running,omitempty"`
-	Ref     string `json:"ref,omitempty"`
-	Piece   int    `json:"piece,omitempty"`
-}
-
-// Status answers a Query.
-type Status struct {
-	ID     string `json:"id"`
-	Status string `json:"status"`
-}
-
-// The values of Status.Status.
-const (
-	StatusPending   = "pending"
-	StatusCancelled = "cancelled"
-	StatusFinished  = "finished"
-	StatusNotFound  = "not_found"
-)
-
-// ErrorHeader marks the reply to a Query as a failure, and holds its code.
-const ErrorHeader = "Sluice-Error"

@@ -1,9 +1,14 @@
-package wire
+// Package protocol has the messages between orchestrators and workers, which docs/stages.md describes: frames,
+// heartbeats and reports. Those among the parts of a split model are in part.go.
+package protocol
 
 import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // Version is the version of the messages between orchestrators and workers. Peers must have the same.
@@ -21,10 +26,10 @@ const (
 
 // Errors of a KindFail frame that end an attempt but not its job. Callers never see them.
 var (
-	ErrLost = &Error{Code: "lost", Retryable: true} // a frame is missing
-	ErrBusy = &Error{Code: "busy", Retryable: true} // the worker is full, or is leaving
+	ErrLost = &client.Error{Code: "lost", Retryable: true} // a frame is missing
+	ErrBusy = &client.Error{Code: "busy", Retryable: true} // the worker is full, or is leaving
 	// ErrFault says that the worker has failed, and not the job.
-	ErrFault = &Error{Code: "fault", Retryable: true}
+	ErrFault = &client.Error{Code: "fault", Retryable: true}
 )
 
 // Frame is a message to an inbox: a line of JSON, followed by Hidden and then Data.
@@ -44,7 +49,7 @@ type Frame struct {
 	Task json.RawMessage `json:"task,omitempty"`
 	// Resume is for the first stage: the tokens that earlier attempts gave the caller.
 	Resume []int32 `json:"resume,omitempty"`
-	Output
+	client.Output
 	// HiddenSize is the length of each row of Hidden. Encode sets it.
 	HiddenSize int `json:"hidden_size,omitempty"`
 	// Handoff is a transport.Offer in JSON, for activations that travel outside the frames.
@@ -54,7 +59,7 @@ type Frame struct {
 	End bool `json:"end,omitempty"`
 	// Reports are the Reports in JSON of the stages so far, in order. Each worker appends its own.
 	Reports []json.RawMessage `json:"reports,omitempty"`
-	Error   *Error            `json:"error,omitempty"`
+	Error   *client.Error     `json:"error,omitempty"`
 
 	// From and EchoNS are for KindClock: the sender's inbox, and in the answer the question's SentNS.
 	From   string `json:"from,omitempty"`
@@ -65,20 +70,17 @@ type Frame struct {
 
 // Task is one attempt at a job.
 type Task struct {
-	Job Job `json:"job"`
+	Job client.Job `json:"job"`
 	// Route has a step for each stage, and then one for the orchestrator.
 	Route  []RouteStep `json:"route"`
 	Origin Origin      `json:"origin"`
 }
 
-// Origin is what the orchestrator knows of where a job came from. No field of a job can set it.
+// Origin is stages.Origin, which an orchestrator cannot import. A conversion there keeps the two equal.
 type Origin struct {
-	// Request is the same for jobs that take their turns as one, such as the choices of a chat.
-	Request string `json:"request,omitempty"`
-	// Credential is a hash of how the caller logged in. Nothing that is cached may pass from one to another.
+	Request    string `json:"request,omitempty"`
 	Credential string `json:"credential,omitempty"`
-	// Queued says that the job is from the durable queue, and so goes after direct ones.
-	Queued bool `json:"queued,omitempty"`
+	Queued     bool   `json:"queued,omitempty"`
 }
 
 // RouteStep names who gets a job next.
@@ -98,7 +100,7 @@ func (f *Frame) Encode() ([]byte, error) {
 	for _, report := range f.Reports {
 		sizeBytes += len(report)
 	}
-	line, err := AppendJSON(make([]byte, 0, sizeBytes), f)
+	line, err := wire.AppendJSON(make([]byte, 0, sizeBytes), f)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +111,7 @@ func (f *Frame) Encode() ([]byte, error) {
 func DecodeFrame(message []byte) (*Frame, error) {
 	line, data, _ := bytes.Cut(message, []byte("\n"))
 	frame := new(Frame)
-	if err := DecodeJSON(line, frame); err != nil {
+	if err := wire.DecodeJSON(line, frame); err != nil {
 		return nil, fmt.Errorf("unreadable frame: %w", err)
 	}
 	if frame.Version != Version {

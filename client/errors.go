@@ -1,8 +1,10 @@
-package wire
+package client
 
 import (
 	"errors"
 	"fmt"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // Error is why a job failed. It crosses the wire whole, and errors.Is matches it by code.
@@ -13,7 +15,7 @@ type Error struct {
 	Retryable bool `json:"retryable"`
 }
 
-// The codes, as targets for errors.Is and as templates for Withf.
+// The ways in which a job fails, as targets for errors.Is and as templates for Withf.
 var (
 	ErrInvalidJob      = &Error{Code: "invalid_job"}
 	ErrContextExceeded = &Error{Code: "context_exceeded"}
@@ -25,6 +27,20 @@ var (
 	ErrStageFailed     = &Error{Code: "stage_failed"}
 	// ErrShutdown ends a job whose orchestrator stopped first.
 	ErrShutdown = &Error{Code: "shutdown", Retryable: true}
+	// ErrJobLost is the result of a queued job that NATS acknowledged, and then lost from its storage.
+	ErrJobLost = &Error{Code: "job_lost", Retryable: true}
+)
+
+// The further ways in which a stream of a [Batch] fails.
+var (
+	// ErrStreamLost says that a stream's worker is gone, or that its lease has expired. Prefill starts it afresh.
+	ErrStreamLost = &Error{Code: "stream_lost"}
+	// ErrInvalidEdit says that an edit was refused, and that the stream is as it was.
+	ErrInvalidEdit = &Error{Code: "invalid_edit"}
+	// ErrUnknownStream says that the batch has no stream with an id.
+	ErrUnknownStream = errors.New("the batch has no such stream")
+	// ErrNotPrefilled says that a pass needs KV, and the stream has none.
+	ErrNotPrefilled = &Error{Code: "not_prefilled", Message: "the stream has no KV: prefill it first"}
 )
 
 func (e *Error) Error() string {
@@ -42,7 +58,7 @@ func (e *Error) Is(target error) bool {
 
 // Withf returns an error of the same code with a message.
 func (e *Error) Withf(format string, args ...any) *Error {
-	return &Error{Code: e.Code, Message: Clip(fmt.Sprintf(format, args...), maxErrorBytes), Retryable: e.Retryable}
+	return &Error{Code: e.Code, Message: wire.Clip(fmt.Sprintf(format, args...), maxErrorBytes), Retryable: e.Retryable}
 }
 
 // AsError returns the Error in err's chain, or else err's text under the fallback's code.
@@ -54,13 +70,3 @@ func AsError(err error, fallback *Error) *Error {
 }
 
 const maxErrorBytes = 2000
-
-// Clip shortens text to about limit bytes, between characters, for use in a message.
-func Clip(text string, limit int) string {
-	for i := range text {
-		if i >= limit {
-			return text[:i] + "…"
-		}
-	}
-	return text
-}

@@ -1,4 +1,4 @@
-package wire
+package client
 
 import (
 	"encoding/json"
@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // Output is a piece of an answer, or all of it. Stages pass it on, and a [Delta] and a [Result] carry it to the caller.
@@ -78,19 +80,19 @@ func (o *Output) hiddenRowBytes() int {
 	return 4 * len(o.Hidden[0])
 }
 
-// Offsets is a place in an Output: an index into each field.
-type Offsets struct{ text, tokens, logprobs, reasoning, calls, data int }
+// offsets is a place in an Output: an index into each field.
+type offsets struct{ text, tokens, logprobs, reasoning, calls, data int }
 
-// After returns the place that lies o's length beyond at.
-func (at Offsets) After(o Output) Offsets {
-	return Offsets{
+// after returns the place that lies o's length beyond at.
+func (at offsets) after(o Output) offsets {
+	return offsets{
 		at.text + len(o.Text), at.tokens + len(o.Tokens), at.logprobs + len(o.Logprobs),
 		at.reasoning + len(o.Reasoning), at.calls + len(o.ToolCalls), at.data + len(o.Data),
 	}
 }
 
-// Cut divides o at a place, which may lie beyond its end. Hidden states stay with their tokens, and Meta goes first.
-func (o *Output) Cut(at Offsets) (head, tail Output) {
+// cut divides o at a place, which may lie beyond its end. Hidden states stay with their tokens, and Meta goes first.
+func (o *Output) cut(at offsets) (head, tail Output) {
 	head.Text, tail.Text = cutText(o.Text, at.text)
 	head.Tokens, tail.Tokens = cutSlice(o.Tokens, at.tokens)
 	head.Logprobs, tail.Logprobs = cutSlice(o.Logprobs, at.logprobs)
@@ -113,15 +115,15 @@ const pieceTextBytes, pieceTokens = 16 << 10, 128
 func (o Output) Split() iter.Seq[Output] {
 	return func(yield func(Output) bool) {
 		for {
-			at := Offsets{reasoning: wholeCharacters(o.Reasoning), calls: 1}
+			at := offsets{reasoning: wholeCharacters(o.Reasoning), calls: 1}
 			if at.reasoning == len(o.Reasoning) {
 				at.text = wholeCharacters(o.Text)
 			}
-			at.tokens = min(len(o.Tokens), pieceTokens, PieceDataBytes/max(1, o.hiddenRowBytes()))
+			at.tokens = min(len(o.Tokens), pieceTokens, wire.PieceDataBytes/max(1, o.hiddenRowBytes()))
 			at.logprobs = max(0, len(o.Logprobs)-(len(o.Tokens)-at.tokens))
-			at.data = PieceDataBytes - at.tokens*o.hiddenRowBytes()
+			at.data = wire.PieceDataBytes - at.tokens*o.hiddenRowBytes()
 			var piece Output
-			piece, o = o.Cut(at)
+			piece, o = o.cut(at)
 			if !yield(piece) || o.IsEmpty() {
 				return
 			}

@@ -1,4 +1,4 @@
-package wire
+package client
 
 import (
 	"bytes"
@@ -10,39 +10,11 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
-// The limits of a job.
-const (
-	MaxJobBytes       = 768 << 10 // leaves room for routing in NATS's default payload of 1 MiB
-	MaxIDBytes        = 64
-	MaxSeed           = 1<<53 - 1 // the largest integer that every JSON reader keeps
-	MaxStops          = 16
-	MaxStopBytes      = 256
-	MaxSaltBytes      = 1024
-	MaxLogprobs       = 20
-	MaxLogitBiases    = 1024
-	MaxTimeoutSeconds = 7 * 24 * 3600
-	maxJSONDepth      = 64
-)
-
-// The limits of output.
-const (
-	// MaxOutputBytes bounds what one job may hold in a stage's input, or in its result.
-	MaxOutputBytes = 256 << 20
-	MaxMetaBytes   = 64 << 10
-	// PieceDataBytes bounds the data and the hidden states in one message.
-	PieceDataBytes = 256 << 10
-)
-
-// ValidID reports whether id can name a job, a replica or a stage. Such a name is safe in a subject.
-func ValidID(id string) bool {
-	return len(id) > 0 && len(id) <= MaxIDBytes && !strings.ContainsFunc(id, notInID)
-}
-
-func notInID(r rune) bool {
-	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_' && r != '-'
-}
+const maxJSONDepth, minLeaseIDBytes = 64, 16
 
 // Validate checks all that can be known without the model. An error is ErrInvalidJob.
 func (j *Job) Validate() error {
@@ -52,9 +24,9 @@ func (j *Job) Validate() error {
 		j.checkInput(),
 		j.checkStop(),
 		j.checkDate(),
-		between("the length of cache_salt", new(len(j.CacheSalt)), 0, MaxSaltBytes),
-		between("the length of user", new(len(j.User)), 0, MaxSaltBytes),
-		between("priority", &j.Priority, -MaxSeed, MaxSeed),
+		between("the length of cache_salt", new(len(j.CacheSalt)), 0, wire.MaxSaltBytes),
+		between("the length of user", new(len(j.User)), 0, wire.MaxSaltBytes),
+		between("priority", &j.Priority, -wire.MaxSeed, wire.MaxSeed),
 		between("max_tokens", j.MaxTokens, 1, math.MaxInt32),
 		between("temperature", j.Temperature, 0, 100),
 		positive("top_p", j.TopP, 1),
@@ -63,9 +35,9 @@ func (j *Job) Validate() error {
 		positive("repetition_penalty", j.RepetitionPenalty, 100),
 		between("presence_penalty", &j.PresencePenalty, -2, 2),
 		between("frequency_penalty", &j.FrequencyPenalty, -2, 2),
-		between("logprobs", j.Logprobs, 0, MaxLogprobs),
-		between("seed", j.Seed, 0, MaxSeed),
-		positive("timeout_s", j.TimeoutSeconds, MaxTimeoutSeconds),
+		between("logprobs", j.Logprobs, 0, wire.MaxLogprobs),
+		between("seed", j.Seed, 0, wire.MaxSeed),
+		positive("timeout_s", j.TimeoutSeconds, wire.MaxTimeoutSeconds),
 		checkJSON("tools", j.Tools, '[', "an array"),
 		checkJSON("chat_template_kwargs", j.ChatTemplateKwargs, '{', "an object"),
 		j.checkTools(),
@@ -98,12 +70,12 @@ func oneOf(field, value string, allowed ...string) *Error {
 	if slices.Contains(allowed, value) {
 		return nil
 	}
-	return ErrInvalidJob.Withf("%s must be one of %s (found %q)", field, strings.Join(allowed, ", "), Clip(value, 40))
+	return ErrInvalidJob.Withf("%s must be one of %s (found %q)", field, strings.Join(allowed, ", "), wire.Clip(value, 40))
 }
 
 func (j *Job) checkLogitBias() *Error {
-	if len(j.LogitBias) > MaxLogitBiases {
-		return ErrInvalidJob.Withf("logit_bias has %d tokens, and the limit is %d", len(j.LogitBias), MaxLogitBiases)
+	if len(j.LogitBias) > wire.MaxLogitBiases {
+		return ErrInvalidJob.Withf("logit_bias has %d tokens, and the limit is %d", len(j.LogitBias), wire.MaxLogitBiases)
 	}
 	for token, bias := range j.LogitBias {
 		if token < 0 || !(math.Abs(bias) <= 100) {
@@ -114,16 +86,16 @@ func (j *Job) checkLogitBias() *Error {
 }
 
 func (j *Job) checkID() *Error {
-	if j.ID == "" || ValidID(j.ID) {
+	if j.ID == "" || wire.ValidID(j.ID) {
 		return nil
 	}
-	return ErrInvalidJob.Withf("id must be 1 to %d of A-Z, a-z, 0-9, _ and - (found %q)", MaxIDBytes, Clip(j.ID, 80))
+	return ErrInvalidJob.Withf("id must be 1 to %d of A-Z, a-z, 0-9, _ and - (found %q)", wire.MaxIDBytes, wire.Clip(j.ID, 80))
 }
 
 func (j *Job) checkInput() *Error {
 	hasMessages := len(j.Messages) > 0
 	switch {
-	case j.Prompt.IsZero() && !hasMessages && !j.Lease.Is(PassModify):
+	case j.Prompt.IsZero() && !hasMessages && !j.Lease.Is(wire.PassModify):
 		return ErrInvalidJob.Withf("the prompt is empty: give prompt or messages")
 	case !j.Prompt.IsZero() && hasMessages:
 		return ErrInvalidJob.Withf("give prompt or messages, not both")
@@ -138,7 +110,7 @@ func (j *Job) checkInput() *Error {
 	roles := []string{"system", "developer", "user", "assistant", "tool"}
 	for i, message := range j.Messages {
 		if !slices.Contains(roles, message.Role) {
-			return ErrInvalidJob.Withf("messages[%d].role must be one of %s (found %q)", i, strings.Join(roles, ", "), Clip(message.Role, 40))
+			return ErrInvalidJob.Withf("messages[%d].role must be one of %s (found %q)", i, strings.Join(roles, ", "), wire.Clip(message.Role, 40))
 		}
 		if err := checkJSON("messages["+strconv.Itoa(i)+"].tool_calls", message.ToolCalls, '[', "an array"); err != nil {
 			return err
@@ -148,12 +120,12 @@ func (j *Job) checkInput() *Error {
 }
 
 func (j *Job) checkStop() *Error {
-	if len(j.Stop) > MaxStops {
-		return ErrInvalidJob.Withf("stop has %d strings, and the limit is %d", len(j.Stop), MaxStops)
+	if len(j.Stop) > wire.MaxStops {
+		return ErrInvalidJob.Withf("stop has %d strings, and the limit is %d", len(j.Stop), wire.MaxStops)
 	}
 	for i, stop := range j.Stop {
-		if stop == "" || len(stop) > MaxStopBytes {
-			return ErrInvalidJob.Withf("stop[%d] must have 1 to %d bytes (found %d)", i, MaxStopBytes, len(stop))
+		if stop == "" || len(stop) > wire.MaxStopBytes {
+			return ErrInvalidJob.Withf("stop[%d] must have 1 to %d bytes (found %d)", i, wire.MaxStopBytes, len(stop))
 		}
 	}
 	return nil
@@ -164,7 +136,7 @@ func (j *Job) checkDate() *Error {
 		return nil
 	}
 	if _, err := time.Parse(time.DateOnly, j.Date); err != nil {
-		return ErrInvalidJob.Withf("date must look like 2025-01-31 (found %q)", Clip(j.Date, 40))
+		return ErrInvalidJob.Withf("date must look like 2025-01-31 (found %q)", wire.Clip(j.Date, 40))
 	}
 	return nil
 }
@@ -192,6 +164,26 @@ func checkJSON(field string, raw json.RawMessage, opening byte, kind string) *Er
 		case c == ']' || c == '}':
 			depth--
 		}
+	}
+	return nil
+}
+
+func (j *Job) checkLease() *Error {
+	switch l := j.Lease; {
+	case l == nil:
+		return nil
+	case !wire.ValidID(l.ID) || len(l.ID) < minLeaseIDBytes:
+		return ErrInvalidJob.Withf("lease.id must be %d to %d of A-Z, a-z, 0-9, _ and -", minLeaseIDBytes, wire.MaxIDBytes)
+	case l.Pass != wire.PassPrefill && l.Pass != wire.PassDecode && l.Pass != wire.PassScore && l.Pass != wire.PassModify:
+		return ErrInvalidJob.Withf("lease.pass must be prefill, decode, score or modify")
+	case j.ToolMode() != ToolsNone || j.Schema() != nil:
+		return ErrInvalidJob.Withf("a stream's output is plain text: leave out response_format, and tools unless tool_choice is none")
+	case l.IsOpen() && !wire.ValidID(l.Worker):
+		return ErrInvalidJob.Withf("lease.worker must be the lease_worker of the stream's prefill")
+	case l.Pass == wire.PassPrefill && (j.MaxTokens == nil || *j.MaxTokens != 1):
+		return ErrInvalidJob.Withf("a stream's prefill must have max_tokens 1")
+	case l.Pass == wire.PassDecode && len(j.Prompt.Tokens) == 0:
+		return ErrInvalidJob.Withf("a stream's decode must have the tokens sampled so far as its prompt")
 	}
 	return nil
 }

@@ -1,8 +1,7 @@
-package wire
+package protocol
 
 import (
-	"time"
-
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -25,9 +24,9 @@ type Report struct {
 	Parts    []metrics.Part   `json:"parts,omitempty"`
 
 	// The result takes Usage and FinishReason from the last stage that has them, and all of Lossy.
-	Usage        *Usage   `json:"usage,omitempty"`
-	FinishReason string   `json:"finish_reason,omitempty"`
-	Lossy        []string `json:"lossy,omitempty"`
+	Usage        *client.Usage `json:"usage,omitempty"`
+	FinishReason string        `json:"finish_reason,omitempty"`
+	Lossy        []string      `json:"lossy,omitempty"`
 }
 
 // Wake is a moment at which a stage went on after waiting for the one before it.
@@ -54,21 +53,3 @@ type TransferEnd struct {
 	// LastNS is when the last piece left, or arrived.
 	LastNS int64 `json:"last_ns"`
 }
-
-// Clock tells Unix time in nanoseconds. It is monotonic: setting the system's clock does not move it.
-type Clock struct {
-	origin   time.Time
-	originNS int64
-}
-
-// NewClock returns a clock that is ahead of the system's by skew, which only tests set.
-func NewClock(skew time.Duration) Clock {
-	now := time.Now()
-	return Clock{origin: now, originNS: now.UnixNano() + int64(skew)}
-}
-
-// Now is the current time.
-func (c Clock) Now() int64 { return c.originNS + int64(time.Since(c.origin)) }
-
-// At converts a time that came from time.Now.
-func (c Clock) At(t time.Time) int64 { return c.originNS + int64(t.Sub(c.origin)) }

@@ -1,9 +1,12 @@
-package wire
+package protocol
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // PartID names one run of a part.
@@ -18,8 +21,8 @@ const (
 
 // Errors of a KindFail frame from a leader whose ring broke. Like ErrLost, they end an attempt but not its job.
 var (
-	ErrPartLost = &Error{Code: "part_lost", Retryable: true} // a part died or failed
-	ErrPartLeft = &Error{Code: "part_left", Retryable: true} // a part was stopped
+	ErrPartLost = &client.Error{Code: "part_lost", Retryable: true} // a part died or failed
+	ErrPartLeft = &client.Error{Code: "part_left", Retryable: true} // a part was stopped
 )
 
 // Part is the heartbeat of a worker that holds some of a model's layers. It is all that other parts and
@@ -43,8 +46,8 @@ type Part struct {
 
 	Membership Membership `json:"seat,omitzero"` // orchestrators of earlier releases read this key
 	// Left is the ring that the part was in last, and Why ended it.
-	Left string `json:"left,omitempty"`
-	Why  *Error `json:"why,omitempty"`
+	Left string        `json:"left,omitempty"`
+	Why  *client.Error `json:"why,omitempty"`
 }
 
 // Membership is a part's place in a ring. It is zero while the part is free.
@@ -71,7 +74,7 @@ func DecodePart(message []byte) (part Part, err error) {
 	if err := json.Unmarshal(message, &part); err != nil && part.Version == Version {
 		return part, errors.New("a part's announcement is unreadable")
 	}
-	if !ValidID(string(part.ID)) || part.First < 0 || part.First >= part.End || part.End > part.Layers {
+	if !wire.ValidID(string(part.ID)) || part.First < 0 || part.First >= part.End || part.End > part.Layers {
 		return part, errors.New("a part's announcement has no id, or no range of layers")
 	}
 	return part, nil

@@ -1,4 +1,4 @@
-package client
+package client_test
 
 import (
 	"context"
@@ -6,8 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator"
 )
 
@@ -21,20 +23,20 @@ func TestACallerWaitsForAsLongAsItsOrchestratorLives(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer o.Close()
-	c := New(conn, "")
-	c.quietSpell = time.Millisecond
-	go o.Run(ctx, Job{ID: "a", Prompt: Prompt{Text: "x"}}, nil)
-	for ctx.Err() == nil && !c.isPending(ctx, "a") {
+	c := client.New(conn, "")
+	c.SetPollInterval(time.Millisecond)
+	go o.Run(ctx, client.Job{ID: "a", Prompt: client.Prompt{Text: "x"}}, nil)
+	for ctx.Err() == nil && !c.IsPending(ctx, "a") {
 	}
 
-	questions, err1 := conn.SubscribeSync(c.prefix.Result())
+	questions, err1 := conn.SubscribeSync(wire.Prefix("").Result())
 	replies, err2 := conn.SubscribeSync(conn.NewInbox())
 	if err := errors.Join(err1, err2); err != nil {
 		t.Fatal(err)
 	}
 	asking, gaveUp := context.WithCancelCause(ctx)
 	go func() {
-		_, err := c.nextReply(ctx, "a", replies)
+		_, err := c.NextReply(ctx, "a", replies)
 		gaveUp(err)
 	}()
 	for range 10 {
@@ -45,7 +47,7 @@ func TestACallerWaitsForAsLongAsItsOrchestratorLives(t *testing.T) {
 	_ = questions.Unsubscribe() // or it would count as a responder
 	doomed.Close()
 	<-asking.Done()
-	if err := context.Cause(asking); !errors.Is(err, ErrShutdown) {
+	if err := context.Cause(asking); !errors.Is(err, client.ErrShutdown) {
 		t.Errorf("the wait for a dead orchestrator ended with %v", err)
 	}
 }

@@ -1,12 +1,13 @@
-package wire
+// Package footprint bounds what a job may take in memory, by its size and shape. Jobs are admitted by these figures,
+// so parsing, rendering, tokenizing and grammars must keep within them.
+package footprint
 
 import (
 	"bytes"
-	"slices"
+
+	"github.com/sluice/sluice/client"
 )
 
-// What a job may take in memory, by its size and shape. Jobs are admitted by these figures, so parsing, rendering,
-// tokenizing and grammars must keep within them.
 const (
 	// bytesPerByte covers the copies of a job in three stages, or those that rendering and tokenizing make.
 	bytesPerByte = 11
@@ -36,9 +37,9 @@ const (
 	statesPerNameByte               = 5 // Llama's free text must not begin as the call of any tool does
 )
 
-// Footprint is the most memory that it takes to parse a job or a request in JSON, or to run it, grammar and answer
+// Of returns the most memory that it takes to parse a job or a request in JSON, or to run it, grammar and answer
 // aside. It takes no memory itself, so it can come before any parsing.
-func Footprint(body []byte) int64 {
+func Of(body []byte) int64 {
 	return bytesPerByte*int64(len(body)) + bytesPerValue*int64(countValues(body))
 }
 
@@ -102,26 +103,13 @@ func stringAt(text []byte, start int) []byte {
 	return text[start+1 : min(end, len(text))]
 }
 
-// IsConstrained reports whether a valid job holds its answer to a schema or to calls.
-func (j *Job) IsConstrained() bool {
-	mode := j.ToolMode()
-	if mode == ToolsRequired || j.Schema() != nil {
-		return true
-	}
-	if mode == ToolsNone || !bytes.Contains(j.Tools, []byte("true")) { // which spares most jobs the parsing
-		return false
-	}
-	functions, _ := j.Functions()
-	return slices.ContainsFunc(functions, func(f Function) bool { return f.Strict })
-}
-
 // GrammarStates is the most states that a valid job's grammar may have. A worker refuses one with more.
-func (j *Job) GrammarStates() int {
+func GrammarStates(j *client.Job) int {
 	if !j.IsConstrained() {
 		return 0
 	}
 	states := baseStates + countStates(j.Schema())
-	if j.ToolMode() != ToolsNone {
+	if j.ToolMode() != client.ToolsNone {
 		states += callStates + countStates(j.Tools)
 	}
 	return min(states, MaxGrammarStates)
@@ -170,8 +158,8 @@ func statesOfString(key, text []byte) int {
 }
 
 // GrammarBytes is the most memory that a valid job's grammar takes. The choices of a request share it.
-func (j *Job) GrammarBytes() int64 {
-	states := j.GrammarStates()
+func GrammarBytes(j *client.Job) int64 {
+	states := GrammarStates(j)
 	if states == 0 {
 		return 0
 	}
@@ -181,7 +169,7 @@ func (j *Job) GrammarBytes() int64 {
 }
 
 // MatcherBytes is the most memory that it takes to follow one answer through a valid job's grammar.
-func (j *Job) MatcherBytes() int64 {
+func MatcherBytes(j *client.Job) int64 {
 	if !j.IsConstrained() {
 		return 0
 	}

@@ -1,9 +1,11 @@
-package wire
+package footprint
 
 import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 func TestValuesAreCountedWhereTheyTakeMemory(t *testing.T) {
@@ -31,7 +33,7 @@ func TestValuesAreCountedWhereTheyTakeMemory(t *testing.T) {
 
 func TestFootprintTakesNoMemory(t *testing.T) {
 	body := []byte(`{"messages":[` + strings.Repeat(`{"tool_calls":[{"arguments":"[1,2]"}]},`, 100) + `{}]}`)
-	if allocations := testing.AllocsPerRun(3, func() { Footprint(body) }); allocations > 0 {
+	if allocations := testing.AllocsPerRun(3, func() { Of(body) }); allocations > 0 {
 		t.Errorf("%v allocations", allocations)
 	}
 }
@@ -42,9 +44,9 @@ func TestOnlyAConstraintCostsAGrammar(t *testing.T) {
 		`"response_format":{"type":"text"}`: false, loose: false, strict + `,"tool_choice":"none"`: false,
 		`"response_format":{"type":"json_object"}`: true, strict: true, loose + `,"tool_choice":"required"`: true,
 	} {
-		job, err := ParseJob([]byte(`{"prompt":"x",` + fields + `}`))
-		if err != nil || job.GrammarBytes() > 0 != want || job.MatcherBytes() > 0 != want {
-			t.Errorf("%s costs %d and %d bytes: %v", fields, job.GrammarBytes(), job.MatcherBytes(), err)
+		job, err := parse.Job([]byte(`{"prompt":"x",` + fields + `}`))
+		if err != nil || GrammarBytes(&job) > 0 != want || MatcherBytes(&job) > 0 != want {
+			t.Errorf("%s costs %d and %d bytes: %v", fields, GrammarBytes(&job), MatcherBytes(&job), err)
 		}
 	}
 }

@@ -1,17 +1,13 @@
-package wire
+package client
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
-)
 
-// The limits of tools.
-const (
-	MaxTools = 512
-	// MaxToolCallBytes keeps a call within one message.
-	MaxToolCallBytes = 128 << 10
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // ToolCall is the model's call of a tool, in the shape that a later message's tool_calls takes.
@@ -57,11 +53,11 @@ type namedChoice struct {
 // MarshalJSON implements json.Marshaler.
 func (c ToolChoice) MarshalJSON() ([]byte, error) {
 	if c.Function == "" {
-		return Marshal(c.Mode)
+		return wire.Marshal(c.Mode)
 	}
 	named := namedChoice{Type: "function"}
 	named.Function.Name = c.Function
-	return Marshal(named)
+	return wire.Marshal(named)
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -112,8 +108,8 @@ func (j *Job) Functions() ([]Function, *Error) {
 	if len(j.Tools) > 0 && json.Unmarshal(j.Tools, &tools) != nil {
 		return nil, ErrInvalidJob.Withf(`tools must be an array of {"type": "function", "function": {"name", "parameters"}}`)
 	}
-	if len(tools) > MaxTools {
-		return nil, ErrInvalidJob.Withf("tools has %d entries, and the limit is %d", len(tools), MaxTools)
+	if len(tools) > wire.MaxTools {
+		return nil, ErrInvalidJob.Withf("tools has %d entries, and the limit is %d", len(tools), wire.MaxTools)
 	}
 	functions := make([]Function, len(tools))
 	for i, tool := range tools {
@@ -121,7 +117,7 @@ func (j *Job) Functions() ([]Function, *Error) {
 			return nil, ErrInvalidJob.Withf(`tools[%d] must have the type "function", and a function with a name`, i)
 		}
 		functions[i] = tool.Function
-		functions[i].Parameters = nullToNil(tool.Function.Parameters)
+		functions[i].Parameters = wire.NullToNil(tool.Function.Parameters)
 	}
 	return functions, nil
 }
@@ -134,7 +130,7 @@ func (j *Job) checkTools() *Error {
 		return err
 	case choice.Function != "":
 		if !slices.ContainsFunc(functions, func(f Function) bool { return f.Name == choice.Function }) {
-			return ErrInvalidJob.Withf("tool_choice names the function %q, which is not in tools", Clip(choice.Function, 80))
+			return ErrInvalidJob.Withf("tool_choice names the function %q, which is not in tools", wire.Clip(choice.Function, 80))
 		}
 	case choice.Mode == ToolsRequired && len(functions) == 0:
 		return ErrInvalidJob.Withf("tool_choice is required, and there are no tools")
@@ -170,10 +166,23 @@ func (j *Job) Schema() json.RawMessage {
 	switch format := j.ResponseFormat; {
 	case format == nil || format.Type == FormatText:
 		return nil
-	case format.Type == FormatJSONSchema && format.JSONSchema != nil && nullToNil(format.JSONSchema.Schema) != nil:
+	case format.Type == FormatJSONSchema && format.JSONSchema != nil && wire.NullToNil(format.JSONSchema.Schema) != nil:
 		return format.JSONSchema.Schema
 	}
 	return json.RawMessage(`{"type":"object"}`)
+}
+
+// IsConstrained reports whether a valid job holds its answer to a schema or to calls.
+func (j *Job) IsConstrained() bool {
+	mode := j.ToolMode()
+	if mode == ToolsRequired || j.Schema() != nil {
+		return true
+	}
+	if mode == ToolsNone || !bytes.Contains(j.Tools, []byte("true")) { // which spares most jobs the parsing
+		return false
+	}
+	functions, _ := j.Functions()
+	return slices.ContainsFunc(functions, func(f Function) bool { return f.Strict })
 }
 
 func (j *Job) checkFormat() *Error {

@@ -1,4 +1,4 @@
-package wire
+package protocol
 
 import (
 	"bytes"
@@ -10,6 +10,9 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // fill sets every field, so that a new one is covered without a change here.
@@ -49,28 +52,25 @@ func fill(v reflect.Value, random *rand.Rand, depth int) {
 }
 
 func TestTheCodecAgreesWithEncodingJSON(t *testing.T) {
-	type result Result // without its MarshalJSON, which uses the codec
+	type result client.Result // without its MarshalJSON, which uses the codec
+	all := cmp.Exporter(func(reflect.Type) bool { return true })
 	random := rand.New(rand.NewSource(1))
 	for range 100 {
 		for _, value := range []any{new(Frame), new(Report), new(result), new(RouteStep)} {
 			fill(reflect.ValueOf(value).Elem(), random, 0)
-			want, _ := Marshal(value)
-			got, err := AppendJSON(nil, value)
+			want, _ := wire.Marshal(value)
+			got, err := wire.AppendJSON(nil, value)
 			theirs, ours, crossed := newLike(value), newLike(value), newLike(value)
 			if err != nil || bytes.Contains(got, []byte("\n")) ||
-				json.Unmarshal(want, theirs) != nil || DecodeJSON(want, ours) != nil || json.Unmarshal(got, crossed) != nil {
+				json.Unmarshal(want, theirs) != nil || wire.DecodeJSON(want, ours) != nil || json.Unmarshal(got, crossed) != nil {
 				t.Fatalf("got %s, %v\nwant %s", got, err, want)
 			}
-			if diff := cmp.Diff(theirs, ours) + cmp.Diff(theirs, crossed); diff != "" {
+			if diff := cmp.Diff(theirs, ours, all) + cmp.Diff(theirs, crossed, all); diff != "" {
 				t.Fatal(diff)
 			}
 		}
 	}
-	var theirs, ours Job
-	if json.Unmarshal([]byte(everyField), &theirs) != nil || DecodeJSON([]byte(everyField), &ours) != nil || !cmp.Equal(theirs, ours) {
-		t.Error(cmp.Diff(theirs, ours))
-	}
-	if got, err := AppendJSON(nil, Logprob{Logprob: float32(math.Inf(-1))}); err == nil {
+	if got, err := wire.AppendJSON(nil, client.Logprob{Logprob: float32(math.Inf(-1))}); err == nil {
 		t.Errorf("infinity became %s", got)
 	}
 }

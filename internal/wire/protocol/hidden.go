@@ -1,17 +1,20 @@
-package wire
+package protocol
 
 import (
 	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // maxHiddenSize is the longest hidden state, which fills the binary part of one piece.
-const maxHiddenSize = PieceDataBytes / 4
+const maxHiddenSize = wire.PieceDataBytes / 4
 
 // CheckHidden refuses hidden states that do not match the tokens, or each other.
-func CheckHidden(c *Output) error {
+func CheckHidden(c *client.Output) error {
 	if len(c.Hidden) == 0 {
 		return nil
 	}
@@ -25,7 +28,7 @@ func CheckHidden(c *Output) error {
 	return nil
 }
 
-func hiddenSize(c *Output) int {
+func hiddenSize(c *client.Output) int {
 	if len(c.Hidden) == 0 {
 		return 0
 	}

@@ -1,4 +1,4 @@
-package wire
+package protocol
 
 import (
 	"bytes"
@@ -8,21 +8,23 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 func TestHiddenStatesStayWithTheirTokens(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		size := rapid.SampledFrom([]int{1, 96, 2880, maxHiddenSize}).Draw(t, "size")
-		whole := Output{Data: bytes.Repeat([]byte{'\n'}, rapid.SampledFrom([]int{0, 3, PieceDataBytes}).Draw(t, "data"))}
+		whole := client.Output{Data: bytes.Repeat([]byte{'\n'}, rapid.SampledFrom([]int{0, 3, wire.PieceDataBytes}).Draw(t, "data"))}
 		for token := range int32(rapid.IntRange(1, min(300, 3*maxHiddenSize/size)).Draw(t, "tokens")) {
 			whole.Tokens, whole.Hidden = append(whole.Tokens, token), append(whole.Hidden, slices.Repeat([]float32{float32(token)}, size))
 		}
-		var joined Output
+		var joined client.Output
 		for piece := range whole.Split() {
 			message, _ := (&Frame{Output: piece}).Encode()
 			frame, err := DecodeFrame(message)
-			if err != nil || len(message) > PieceDataBytes+1024 || len(frame.Hidden) != len(frame.Tokens) {
+			if err != nil || len(message) > wire.PieceDataBytes+1024 || len(frame.Hidden) != len(frame.Tokens) {
 				t.Fatalf("a piece of %d bytes: %v", len(message), err)
 			}
 			joined.Hidden, joined.Data = append(joined.Hidden, frame.Hidden...), append(joined.Data, frame.Data...)
@@ -35,7 +37,7 @@ func TestHiddenStatesStayWithTheirTokens(t *testing.T) {
 
 func TestHiddenStatesOfAWrongShapeAreRefused(t *testing.T) {
 	for _, hidden := range [][][]float32{{{1}}, {{1}, {1, 2}}, {{}, {}}, {make([]float32, maxHiddenSize+1), make([]float32, maxHiddenSize+1)}} {
-		if CheckHidden(&Output{Tokens: []int32{1, 2}, Hidden: hidden}) == nil {
+		if CheckHidden(&client.Output{Tokens: []int32{1, 2}, Hidden: hidden}) == nil {
 			t.Errorf("%d rows, the first of %d, pass", len(hidden), len(hidden[0]))
 		}
 	}

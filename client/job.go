@@ -1,12 +1,12 @@
-// Package wire defines all that travels on NATS: jobs, results, errors, subjects, and the messages
-// between the orchestrator and its workers.
-package wire
+package client
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
 	"strconv"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // Job is one request. A nil pointer or a zero value leaves the choice to the pipeline.
@@ -56,8 +56,22 @@ type Job struct {
 	StreamStats    bool     `json:"stream_stats,omitempty"`
 	TimeoutSeconds *float64 `json:"timeout_s,omitempty"`
 	FinalStage     StageRef `json:"final_stage,omitempty"`
-	// Lease makes the job a pass of a stream. Package client's Batch sets it.
-	Lease *Lease `json:"lease,omitempty"`
+
+	jobInternals
+}
+
+// jobInternals is embedded, so that JSON and Sluice's other packages see its fields and go doc does not.
+type jobInternals struct {
+	// Lease names the KV that a worker holds for a stream of a Batch, and what the job does with it.
+	Lease *wire.Lease `json:"lease,omitempty"`
+}
+
+// Hash is the job_hash of the job's queued result. It is the same for jobs that differ only in ID, priority or streaming.
+func (j *Job) Hash() string {
+	job := *j
+	job.ID, job.Priority, job.Stream, job.StreamStats = "", 0, false, false
+	body, _ := wire.Marshal(job) // a valid job always encodes
+	return wire.HashBytes(body)
 }
 
 // Message is one turn of a chat.
@@ -82,9 +96,9 @@ func (p Prompt) IsZero() bool { return p.Text == "" && len(p.Tokens) == 0 }
 // MarshalJSON implements json.Marshaler.
 func (p Prompt) MarshalJSON() ([]byte, error) {
 	if len(p.Tokens) > 0 {
-		return Marshal(p.Tokens)
+		return wire.Marshal(p.Tokens)
 	}
-	return Marshal(p.Text)
+	return wire.Marshal(p.Text)
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -128,15 +142,4 @@ func (s *StageRef) UnmarshalJSON(data []byte) error {
 		return errors.New("final_stage must be a stage's name or number")
 	}
 	return nil
-}
-
-// Marshal is json.Marshal without the escaping of HTML, which would make text up to six times larger.
-func Marshal(value any) ([]byte, error) {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return nil, err
-	}
-	return buffer.Bytes()[:buffer.Len()-1], nil
 }

@@ -1,37 +1,15 @@
-package wire
+package protocol
 
 import (
 	"cmp"
 	"fmt"
 	"os"
 	"strconv"
-	"time"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
-
-// BeatInterval is how often orchestrators, workers and parts send a heartbeat.
-const BeatInterval = 400 * time.Millisecond
-
-// SilenceLimit is how many beats a member may go unheard before it counts as dead. The watcher counts
-// its own beats and not seconds, so that one that was paused does not take all others for dead.
-type SilenceLimit int
-
-const (
-	// PartSilence (1.6 to 2 s) is the limit within a split model. The other limits derive from it.
-	PartSilence SilenceLimit = 5
-	// MemberSilence (2 to 2.4 s) is an orchestrator's limit for workers, parts and other orchestrators.
-	// It is a beat longer, so that the parts of a split model name a lost part first.
-	MemberSilence = PartSilence + 1
-	// OrchestratorSilence (5 s) is a worker's limit. It is longer since dropping jobs too late costs only their compute.
-	OrchestratorSilence = 2*MemberSilence + 1
-	// StatsSilence (a minute) shows a worker as down while NATS is out, when an orchestrator counts no beats.
-	StatsSilence = 25 * time.Duration(MemberSilence) * BeatInterval
-)
-
-// Reached reports whether a member that was last heard at heardBeat counts as dead at beat.
-func (l SilenceLimit) Reached(heardBeat, beat int) bool { return beat-heardBeat >= int(l) }
 
 // maxReplicaBytes is the longest name that the stats take.
 const maxReplicaBytes = 128
@@ -40,9 +18,9 @@ const maxReplicaBytes = 128
 func NameWorker(name string) (replica, host string, err error) {
 	host, _ = os.Hostname() // without a name, the worker only loses a hint for routing
 	if len(name) > maxReplicaBytes || !utf8.ValidString(name) {
-		return "", host, fmt.Errorf("a replica's name must be up to %d bytes of UTF-8 (found %q)", maxReplicaBytes, Clip(name, 40))
+		return "", host, fmt.Errorf("a replica's name must be up to %d bytes of UTF-8 (found %q)", maxReplicaBytes, wire.Clip(name, 40))
 	}
-	return cmp.Or(name, cmp.Or(Clip(host, 100), "worker")+"-"+strconv.Itoa(os.Getpid())), host, nil
+	return cmp.Or(name, cmp.Or(wire.Clip(host, 100), "worker")+"-"+strconv.Itoa(os.Getpid())), host, nil
 }
 
 // Beat is an orchestrator's sign of life.

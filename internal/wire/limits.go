@@ -1,0 +1,59 @@
+package wire
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+)
+
+// The limits of a job.
+const (
+	MaxJobBytes       = 768 << 10 // leaves room for routing in NATS's default payload of 1 MiB
+	MaxIDBytes        = 64
+	MaxSeed           = 1<<53 - 1 // the largest integer that every JSON reader keeps
+	MaxStops          = 16
+	MaxStopBytes      = 256
+	MaxSaltBytes      = 1024
+	MaxLogprobs       = 20
+	MaxLogitBiases    = 1024
+	MaxTimeoutSeconds = 7 * 24 * 3600
+	MaxTools          = 512
+)
+
+// The limits of output.
+const (
+	// MaxOutputBytes bounds what one job may hold in a stage's input, or in its result.
+	MaxOutputBytes = 256 << 20
+	MaxMetaBytes   = 64 << 10
+	// MaxToolCallBytes keeps a call within one message.
+	MaxToolCallBytes = 128 << 10
+	// PieceDataBytes bounds the data and the hidden states in one message.
+	PieceDataBytes = 256 << 10
+)
+
+// TooLargeMessage refuses a job of more than MaxJobBytes.
+func TooLargeMessage(sizeBytes int) string {
+	return fmt.Sprintf("the job has %d bytes, and the limit is %d", sizeBytes, MaxJobBytes)
+}
+
+// ValidID reports whether id can name a job, a replica or a stage. Such a name is safe in a subject.
+func ValidID(id string) bool {
+	return len(id) > 0 && len(id) <= MaxIDBytes && !strings.ContainsFunc(id, notInID)
+}
+
+func notInID(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_' && r != '-'
+}
+
+// NewID returns a random name of 80 bits that passes ValidID and has no "-".
+func NewID() string { return strings.ToLower(rand.Text()[:16]) }
+
+// Clip shortens text to about limit bytes, between characters, for use in a message.
+func Clip(text string, limit int) string {
+	for i := range text {
+		if i >= limit {
+			return text[:i] + "…"
+		}
+	}
+	return text
+}

@@ -1,0 +1,162 @@
+// Package parse reads the jobs that users send, and explains what is wrong with them.
+package parse
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/text/charset"
+	"github.com/sluice/sluice/internal/text/spelling"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// Job reads and validates a job: JSON if body starts with "{", and otherwise one user message.
+// An error is ErrInvalidJob, and comes with a job that holds the id if one could be read.
+func Job(body []byte) (client.Job, error) {
+	job, err := decodeJob(body)
+	if err == nil {
+		err = job.Validate()
+	}
+	if err != nil {
+		return client.Job{ID: LeadingID(body)}, err
+	}
+	return job, nil
+}
+
+func decodeJob(body []byte) (job client.Job, err error) {
+	if len(body) > wire.MaxJobBytes {
+		return job, client.ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(body)))
+	}
+	body = charset.TrimMark(body)
+	if !charset.IsText(body) {
+		return job, client.ErrInvalidJob.Withf("the job is not valid UTF-8 text")
+	}
+	trimmed := bytes.TrimSpace(body)
+	if len(trimmed) == 0 {
+		return job, client.ErrInvalidJob.Withf("the job is empty: send a prompt, or JSON with prompt or messages")
+	}
+	if trimmed[0] != '{' {
+		return client.Job{Prompt: client.Prompt{Text: string(body)}}, nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(trimmed))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&job); err != nil {
+		return job, Explain(err)
+	}
+	if end := decoder.InputOffset(); end < int64(len(trimmed)) {
+		return job, client.ErrInvalidJob.Withf("bad JSON: text follows the job at byte %d; send one job at a time", end)
+	}
+	job.Tools, job.ChatTemplateKwargs = wire.NullToNil(job.Tools), wire.NullToNil(job.ChatTemplateKwargs)
+	for i := range job.Messages {
+		job.Messages[i].ToolCalls = wire.NullToNil(job.Messages[i].ToolCalls)
+	}
+	return job, nil
+}
+
+// LeadingID returns the valid id of a job in JSON, or else "". It reads no further than the id, so the start of a job
+// may be enough.
+func LeadingID(body []byte) string {
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimSpace(charset.TrimMark(body))))
+	if brace, _ := decoder.Token(); brace != json.Delim('{') {
+		return ""
+	}
+	for decoder.More() {
+		key, _ := decoder.Token()
+		if name, _ := key.(string); strings.EqualFold(name, "id") {
+			var id string
+			if decoder.Decode(&id) != nil || !wire.ValidID(id) {
+				return ""
+			}
+			return id
+		}
+		if decoder.Decode(&skipped{}) != nil {
+			break
+		}
+	}
+	return ""
+}
+
+// skipped takes any JSON value, and keeps nothing.
+type skipped struct{}
+
+func (skipped) UnmarshalJSON([]byte) error { return nil }
+
+// Explain puts an error of encoding/json in the user's terms.
+func Explain(err error) *client.Error {
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return client.ErrInvalidJob.Withf("bad JSON at byte %d: %v", syntax.Offset, syntax)
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return client.ErrInvalidJob.Withf("bad JSON: it ends before its last brace")
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return wrongValue(wrong)
+	}
+	if quoted, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
+		name, _ := strconv.Unquote(quoted)
+		return unknownField(name)
+	}
+	return client.ErrInvalidJob.Withf("%v", err)
+}
+
+func wrongValue(wrong *json.UnmarshalTypeError) *client.Error {
+	wrong.Field = strings.TrimPrefix(wrong.Field, "jobInternals.") // encoding/json names an embedded struct too
+	kind, found := jsonKind(wrong.Type), wire.Clip(wrong.Value, 40)
+	literal, isNumber := strings.CutPrefix(found, "number ")
+	size, _ := strconv.ParseFloat(strings.TrimPrefix(wrong.Value, "number "), 64)
+	switch isBias := wrong.Field == "logit_bias"; {
+	case isBias && wrong.Type.Kind() == reflect.Int32:
+		return client.ErrInvalidJob.Withf(`the keys of logit_bias must be token ids, such as "42" (found %q)`, literal)
+	case isBias && wrong.Type.Kind() == reflect.Float64:
+		return client.ErrInvalidJob.Withf("the values of logit_bias must be numbers from -100 to 100 (found %s)", found)
+	case isNumber && (math.IsInf(size, 0) || reflect.Zero(wrong.Type).CanInt() && math.Abs(size) >= math.Ldexp(1, wrong.Type.Bits()-1)):
+		return client.ErrInvalidJob.Withf("%s is out of range (found %s)", wrong.Field, literal)
+	}
+	return client.ErrInvalidJob.Withf("%s must be %s (found %s)", wrong.Field, kind, found)
+}
+
+func unknownField(name string) *client.Error {
+	ofJob, ofMessage := fieldNames[client.Job](), fieldNames[client.Message]()
+	name = wire.Clip(name, 64)
+	switch {
+	case slices.Contains(ofJob, name):
+		return client.ErrInvalidJob.Withf("field %q belongs to the job, not to a message", name)
+	case slices.Contains(ofMessage, name):
+		return client.ErrInvalidJob.Withf("field %q belongs to a message in \"messages\", not to the job", name)
+	}
+	return client.ErrInvalidJob.Withf("unknown field %q: the nearest known one is %q", name, spelling.Nearest(name, append(ofJob, ofMessage...)))
+}
+
+func fieldNames[T any]() (names []string) {
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[T]()) {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func jsonKind(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int, reflect.Int32, reflect.Int64:
+		return "a whole number"
+	case reflect.Float64:
+		return "a number"
+	case reflect.String:
+		return "a string"
+	case reflect.Slice:
+		return "an array"
+	default:
+		return "an object"
+	}
+}
