@@ -13,7 +13,7 @@ follows it with that much memory, page cache included:
 
     bench/compare.py ... --cap 'systemd-run --user --scope -q -p MemoryMax={mib}M'
 
-ik_llama.cpp's llama-batched-bench gives every stream token 0, so that all choose the same experts. For a
+ik_llama.cpp's llama-batched-bench gives every sequence token 0, so that all choose the same experts. For a
 fair figure, change it to draw random tokens as llama.cpp's does.
 
 Figures are tokens per second, as medians over rounds in which the engines take turns.
@@ -40,7 +40,7 @@ from pathlib import Path
 class Work:
     prompt: int
     answer: int  # 0 measures the prefill
-    streams: int = 1
+    concurrency: int = 1
 
 
 def workloads(prompt: int, tokens: int) -> dict[str, Work]:
@@ -80,7 +80,7 @@ def run(*command: object) -> subprocess.CompletedProcess[str]:
 
 def evict(model: Path) -> None:
     """Pages that are cached already would not count against a limit."""
-    for path in model.parent.glob(re.sub(r"-\d{5}(?=-of-\d{5}\.gguf$)", "-*", glob.escape(model.name))):  # all parts
+    for path in model.parent.glob(re.sub(r"-\d{5}(?=-of-\d{5}\.gguf$)", "-*", glob.escape(model.name))):  # all shards
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
@@ -92,7 +92,7 @@ class Sluice:
     warmups: int  # runs that are not counted; a large model is still being read after the first
 
     def in_memory(self, model: Path, work: Work, turn: int) -> float:
-        sizes = ["-p", work.prompt, "-n", max(1, work.answer), "-c", ",".join([str(work.streams)] * (self.warmups + 1))]
+        sizes = ["-p", work.prompt, "-n", max(1, work.answer), "-c", ",".join([str(work.concurrency)] * (self.warmups + 1))]
         out = run(self.binary, "bench", "--model", model, *self.flags, *sizes, "-r", 1, "--seed", turn, "--json")
         row = json.loads(out.stdout.splitlines()[-1])
         if row.get("expert_hit_rate", 1) < 1:
@@ -121,8 +121,8 @@ class Peer:
 
     def in_memory(self, model: Path, work: Work, _turn: int) -> float:
         common: list[object] = ["-m", model, "-t", self.threads]
-        if work.streams > 1:
-            sizes = ["-c", 2048, "-npp", work.prompt, "-ntg", work.answer, "-npl", work.streams]
+        if work.concurrency > 1:
+            sizes = ["-c", 2048, "-npp", work.prompt, "-ntg", work.answer, "-npl", work.concurrency]
             out = run(self.folder / "llama-batched-bench", *common, *sizes, *(["-rtr"] if self.repack else []))
             last_row = re.findall(r"^\|\s+\d.*", out.stdout + out.stderr, re.MULTILINE)[-1]
             return float(last_row.split("|")[8])
@@ -150,7 +150,8 @@ class Peer:
         return float(re.findall(r"(?<!prompt) eval time.*?([\d.]+) tokens per second", out.stdout + out.stderr)[-1])
 
 
-def compare(title: str, engines: dict[str, Measure], rounds: int) -> None:
+def compare(title: str, engines: dict[str, Measure], rounds: int, baseline: str = "") -> None:
+    """Prints each speed as a multiple of the baseline's, or without one Sluice's as a multiple of each."""
     speeds: dict[str, list[float]] = defaultdict(list)
     for turn in range(rounds):
         for name, measure in engines.items():
@@ -158,7 +159,10 @@ def compare(title: str, engines: dict[str, Measure], rounds: int) -> None:
     print(title)
     for name, figures in speeds.items():
         median = statistics.median(figures)
-        ratio = "" if name == "sluice" else f"sluice is {statistics.median(speeds['sluice']) / median:.2f}x"
+        if baseline:
+            ratio = f"{median / statistics.median(speeds[baseline]):.2f}x"
+        else:
+            ratio = "" if name == "sluice" else f"sluice is {statistics.median(speeds['sluice']) / median:.2f}x"
         print(f"  {name:22} {median:8.1f}  ({min(figures):.1f} to {max(figures):.1f})  {ratio}", flush=True)
 
 
@@ -172,7 +176,7 @@ def compare_perplexity(model: Path, engines: dict[str, Sluice | Peer], text: Tex
 
 
 def absolute(path: str) -> Path:
-    return Path(path).absolute()  # not resolved: a part's link has the name that finds the others
+    return Path(path).absolute()  # not resolved: a shard's link has the name that finds the others
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -4,7 +4,7 @@
     bench/split.py --sluice ./sluice granite-q8_0.gguf
 
 Figures are tokens per second, as medians over rounds in which the two take turns. Each part needs a core.
-Several streams also run on as many workers of the whole model as there are parts. Those do the parts' work and never wait
+Concurrent jobs also run on as many workers of the whole model as there are parts. Those do the parts' work and never wait
 for each other, so they show what this host allows.
 
 With --cap it measures instead what the parts read from disk once they are warm, as Linux counts it. The command gets
@@ -27,10 +27,11 @@ import time
 import urllib.request
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from compare import Work, absolute, evict, run
+from compare import Measure, Work, absolute, compare, evict, run
 
 WORK = {
     "one stream": Work(16, 128),
@@ -42,9 +43,9 @@ WHOLE = ["--stage", "prefill,decode,postprocess"]
 
 
 class Pipeline:
-    """An orchestrator, and a worker for each share, which is its flags. The processes end with the stack."""
+    """An orchestrator, and a worker for each list of flags. The processes end with the stack."""
 
-    def __init__(self, stack: ExitStack, args: argparse.Namespace, shares: list[list[str]], cap: list[str]) -> None:
+    def __init__(self, stack: ExitStack, args: argparse.Namespace, workers: list[list[str]], cap: list[str]) -> None:
         self.stack, self.sluice, self.model = stack, args.sluice, args.model
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.logs: dict[subprocess.Popen[bytes], Path] = {}
@@ -56,8 +57,8 @@ class Pipeline:
         self.nats, self.http = listening["nats"], listening["http"]
 
         worker = [*cap, self.sluice, "worker", "--nats", self.nats, "--model", self.model, "--threads", 1]
-        for share in shares:
-            self.start(*worker, *share, *shlex.split(args.flags))
+        for flags in workers:
+            self.start(*worker, *flags, *shlex.split(args.flags))
         self.wait_until(lambda: all('"ready"' in log.read_text() for log in self.logs.values()))
         self.wait_until(lambda: self.get("/health").get("maintenance") == "serving")
 
@@ -81,7 +82,7 @@ class Pipeline:
             return dict(json.load(answer))
 
     def speed(self, work: Work, seed: int) -> float:
-        sizes = ["-p", work.prompt, "-n", max(1, work.answer), "-c", work.streams]
+        sizes = ["-p", work.prompt, "-n", max(1, work.answer), "-c", work.concurrency]
         out = run(self.sluice, "bench", "--nats", self.nats, "--model", self.model, *sizes, "-r", 1, "--seed", seed, "--json")
         return float(json.loads(out.stdout)["decode_tokens_per_s" if work.answer else "prefill_tokens_per_s"])
 
@@ -104,18 +105,12 @@ def in_parts(parts: int) -> list[list[str]]:
 
 def compare_speeds(stack: ExitStack, args: argparse.Namespace) -> None:
     replicas = f"{args.parts} workers"
-    shares = {"one worker": [WHOLE], f"{args.parts} parts": in_parts(args.parts), replicas: [WHOLE] * args.parts}
-    pipelines = {name: Pipeline(stack, args, flags, []) for name, flags in shares.items()}
+    setups = {"one worker": [WHOLE], f"{args.parts} parts": in_parts(args.parts), replicas: [WHOLE] * args.parts}
+    pipelines = {name: Pipeline(stack, args, flags, []) for name, flags in setups.items()}
     for case in args.work:
-        speeds: dict[str, list[float]] = {name: [] for name in pipelines if name != replicas or WORK[case].streams > 1}
-        for turn in range(args.rounds):
-            for name, figures in speeds.items():
-                figures.append(pipelines[name].speed(WORK[case], turn))
-        print(f"{args.model.name}: {case}")
-        for name, figures in speeds.items():
-            median = statistics.median(figures)
-            ratio = median / statistics.median(speeds["one worker"])
-            print(f"  {name:12} {median:8.1f}  ({min(figures):.1f} to {max(figures):.1f})  {ratio:.2f}x", flush=True)
+        names = [name for name in pipelines if name != replicas or WORK[case].concurrency > 1]
+        measures: dict[str, Measure] = {name: partial(pipelines[name].speed, WORK[case]) for name in names}
+        compare(f"{args.model.name}: {case}", measures, args.rounds, baseline="one worker")
 
 
 def count_reads(stack: ExitStack, args: argparse.Namespace) -> None:

@@ -54,11 +54,13 @@ func (f *calibrateFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	}
 	var jobs []jobsfile.Entry
 	if hasJobs {
-		if jobs, err = f.routing.readJobs(cmd.Context()); err != nil {
+		jobs, err = f.routing.readJobs(cmd.Context())
+		if err != nil {
 			return err
 		}
 		if len(jobs) < calibrate.MinJobs {
-			return fmt.Errorf("calibration needs at least %d jobs, and the file has %d; a few dozen are better", calibrate.MinJobs, len(jobs))
+			return fmt.Errorf("calibration needs at least %d jobs, and the file has %d; a few dozen are better",
+				calibrate.MinJobs, len(jobs))
 		}
 	}
 	m, err := openExperts(cmd.Context(), a, &f.routing.model, f.routing.engine.experts.options(""))
@@ -69,7 +71,8 @@ func (f *calibrateFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	if m.files.Profile == "" {
 		return wrongCall("calibration writes the profile, so --expert-profile must not be off")
 	}
-	if _, err := profile.LoadCounts(m.files.Profile, m.files.Model); errors.Is(err, profile.ErrForeign) && m.files.Profile == f.routing.engine.experts.profile {
+	_, err = profile.LoadCounts(m.files.Profile, m.files.Model)
+	if errors.Is(err, profile.ErrForeign) && m.files.Profile == f.routing.engine.experts.profile {
 		return fmt.Errorf("expert profile %s: %w; name another file, or delete it", m.files.Profile, err)
 	}
 	var t *trace.Trace
@@ -121,6 +124,7 @@ Of a held-out job's look-ups, the quarter of the experts that each source rates 
   classifier  %.3f (confident about %d jobs)
   prefill     %.3f
   counts      %.3f
-`, files.Profile, check.Jobs, check.Classes, check.ClassifierCoverage, check.Confident, check.PrefillCoverage, check.CountsCoverage)
+`, files.Profile, check.Jobs, check.Classes, check.ClassifierCoverage, check.Confident,
+		check.PrefillCoverage, check.CountsCoverage)
 	return err
 }

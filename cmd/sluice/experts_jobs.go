@@ -67,7 +67,9 @@ func (f *routingFlags) readJobs(ctx context.Context) ([]jobsfile.Entry, error) {
 }
 
 // record runs the jobs on the model in file, which it closes, and writes their routing to out.
-func (f *routingFlags) record(ctx context.Context, a *app, file *gguf.File, jobs []jobsfile.Entry, concurrency int, out io.Writer) error {
+func (f *routingFlags) record(
+	ctx context.Context, a *app, file *gguf.File, jobs []jobsfile.Entry, concurrency int, out io.Writer,
+) error {
 	config := f.engine.config(a, &f.model)
 	config.Prefix = engine.PrefixOptions{IsOff: true} // a cached token has no routing
 	n, err := startLocal(ctx, file, jobs, node.Local{Engine: config, Log: a.log})

@@ -32,7 +32,8 @@ in --trace or from 'sluice experts calibrate'; with neither, they keep the model
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd, a, args) },
 	}
 	f.model.register(cmd.Flags())
-	cmd.Flags().StringVarP(&f.output, "output", "o", "", "`file` to write (default: one in --cache-dir, where it is found without --pack)")
+	cmd.Flags().StringVarP(&f.output, "output", "o", "",
+		"`file` to write (default: one in --cache-dir, where it is found without --pack)")
 	cmd.Flags().StringVar(&f.trace, "trace", "", "routing trace `file` to order the experts by")
 	cmd.Flags().StringVar(&f.profile, "expert-profile", experts.Auto, "the profile `file` that calibration was given")
 	return cmd
@@ -52,7 +53,8 @@ func (f *packFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := experts.WritePack(cmd.Context(), m.file, m.shape, m.files.Pack, clusters, progress.To(os.Stderr, a.log)); err != nil {
+	err = experts.WritePack(cmd.Context(), m.file, m.shape, m.files.Pack, clusters, progress.To(os.Stderr, a.log))
+	if err != nil {
 		return err
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), m.files.Pack)

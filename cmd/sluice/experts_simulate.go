@@ -52,7 +52,9 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 				return err
 			}
 			title := fmt.Sprintf("%.80q, %s scope", t.Model, config.Scope)
-			return wholefile.Write(plotPath, func(out io.Writer) error { return simulate.WritePlot(out, plotFormat, title, rows) })
+			return wholefile.Write(plotPath, func(out io.Writer) error {
+				return simulate.WritePlot(out, plotFormat, title, rows)
+			})
 		},
 	}
 	flags := cmd.Flags()
@@ -61,9 +63,11 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 	flags.Var(&list[float64]{values: &config.Fractions, parse: number}, "fractions", "cache sizes, as shares of all experts")
 	flags.Var(&list[string]{values: &config.Policies, parse: word}, "policies", "policies to compare")
 	flags.Var(scope, "scope", "one cache like the live one, or one for each layer and request")
-	flags.IntVar(&config.RoundRows, "round-rows", config.RoundRows, "decode tokens in a round; more than one models a batch or a speculative step")
+	flags.IntVar(&config.RoundRows, "round-rows", config.RoundRows,
+		"decode tokens in a round; more than one models a batch or a speculative step")
 	flags.Float64Var(&config.ExpertMiB, "expert-mib", 0, "size of one expert (default: the trace's)")
-	flags.Var(&list[float64]{values: &config.LinkGiBps, parse: number}, "link-gbps", "speeds, in GiB per second, of the links that a miss crosses; the slowest decides")
+	flags.Var(&list[float64]{values: &config.LinkGiBps, parse: number}, "link-gbps",
+		"speeds, in GiB per second, of the links that a miss crosses; the slowest decides")
 	flags.IntVar(&config.Adapt.Every, "adapt-every", config.Adapt.Every, "rounds between the adaptive policy's swaps")
 	flags.IntVar(&config.Adapt.Swaps, "adapt-swaps", config.Adapt.Swaps, "most experts that it swaps in a layer at a time")
 	flags.Float64Var(&config.Adapt.Decay, "decay", config.Adapt.Decay, "what it then multiplies all heat by")

@@ -30,10 +30,11 @@ func TestExpertTools(t *testing.T) {
 	prompts, tracePath := filepath.Join(dir, "prompts.txt"), filepath.Join(dir, "trace.jsonl")
 	check(t, os.WriteFile(prompts, []byte("Why is the sky blue?\nWhy is the sea blue?\nAdd 2 and 3.\nAdd 7 and 9.\n"), 0o600))
 	model := []string{"--model", testmodel.GGUF(t, "moe", "q8_0"), "--cache-dir", dir}
-	jobs := slices.Concat(model, []string{"--jobs", prompts, "--max-tokens", "60", "--ignore-eos", "--seed", "1", "--expert-cache", "50%"})
+	jobs := slices.Concat(model,
+		[]string{"--jobs", prompts, "--max-tokens", "60", "--ignore-eos", "--seed", "1", "--expert-cache", "50%"})
 	with := func(common []string, args ...string) outcome { return sluice(t, append(args, common...)...) }
 
-	// The simulator, on a trace, foretells the hit rate of a live run of the same jobs.
+	// The simulator, on a trace, predicts the hit rate of a live run of the same jobs.
 	with(jobs, "experts", "trace", "--output", tracePath, "--expert-profile", "off").succeeded(t)
 	var row simulate.Row
 	plot := filepath.Join(dir, "plot.svg")
@@ -64,12 +65,15 @@ func TestExpertTools(t *testing.T) {
 		t.Errorf("the log does not name the pack:\n%s", tuned.stderr)
 	}
 	for i, result := range tuned.results(t, 0) {
-		if p := result.Stats.Experts.Prediction; !slices.Equal(result.Tokens, plain[i].Tokens) || p == nil || p.Source != "classifier" || p.Used == 0 {
-			t.Errorf("job %d has the prediction %+v and the tokens %v, want the classifier's and %v", i, p, result.Tokens, plain[i].Tokens)
+		if p := result.Stats.Experts.Prediction; !slices.Equal(result.Tokens, plain[i].Tokens) ||
+			p == nil || p.Source != "classifier" || p.Used == 0 {
+			t.Errorf("job %d has the prediction %+v and the tokens %v, want the classifier's and %v",
+				i, p, result.Tokens, plain[i].Tokens)
 		}
 	}
 
-	skipping := with(model, "run", "Hi", "--json", "--max-tokens", "40", "--ignore-eos", "--seed", "1", "--expert-cache", "50%", "--on-miss", "skip").results(t, 0)[0]
+	skipping := with(model, "run", "Hi", "--json", "--max-tokens", "40", "--ignore-eos",
+		"--seed", "1", "--expert-cache", "50%", "--on-miss", "skip").results(t, 0)[0]
 	if !slices.Contains(skipping.Lossy, "on_miss_skip") || skipping.Stats.Experts.Skipped == 0 {
 		t.Errorf("skipping gave lossy %v and %+v", skipping.Lossy, skipping.Stats.Experts)
 	}

@@ -107,7 +107,8 @@ type traceFile struct {
 
 func (t *traceFile) Write(p []byte) (n int, err error) {
 	if t.file == nil {
-		if t.file, err = trace.Create(t.path); err != nil {
+		t.file, err = trace.Create(t.path)
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -33,7 +32,8 @@ func (r *resolver) newestConversion(model string) (path string) {
 	entries, _ := os.ReadDir(r.cacheFolder(model))
 	var newest time.Time
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && strings.HasSuffix(entry.Name(), r.cacheSuffix()) && info.ModTime().After(newest) {
+		info, err := entry.Info()
+		if err == nil && strings.HasSuffix(entry.Name(), r.cacheSuffix()) && info.ModTime().After(newest) {
 			newest, path = info.ModTime(), filepath.Join(r.cacheFolder(model), entry.Name())
 		}
 	}
@@ -43,10 +43,7 @@ func (r *resolver) newestConversion(model string) (path string) {
 // noteChoice keeps which of all the hub's files an inexact tag stood for, so that the next start need not ask.
 func (r *resolver) noteChoice(repo, tag, name string) {
 	if r.CacheDir != "" {
-		_ = wholefile.Write(r.choicePath(repo, tag), func(w io.Writer) error { // without the note, the hub is asked again
-			_, err := io.WriteString(w, name)
-			return err
-		})
+		_ = wholefile.WriteBytes(r.choicePath(repo, tag), []byte(name)) // without the note, the hub is asked again
 	}
 }
 

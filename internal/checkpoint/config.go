@@ -60,7 +60,7 @@ type config struct {
 	RopeInterleaved bool   `json:"rope_interleaved"`
 	SlidingWindow   *int   `json:"sliding_window"`
 	UsesWindow      *bool  `json:"use_sliding_window"`
-	WeighsChosen    bool   `json:"norm_topk_prob"`
+	NormalizesTopK  bool   `json:"norm_topk_prob"`
 	ExpertsEvery    int    `json:"decoder_sparse_step"`
 	DenseLayers     []int  `json:"mlp_only_layers"`
 	Clip            any    `json:"clip_qkv"`
@@ -82,12 +82,14 @@ func readConfig(dir string) (*config, error) {
 		return nil, fmt.Errorf("there is no %s; name a checkpoint folder or a GGUF file", configFile)
 	}
 	if name, ok := ggufOnly()[strings.TrimSuffix(head.ModelType, "_text")]; ok {
-		return nil, fmt.Errorf("%s is read from GGUF only; use a repository with GGUF files of this model, and name it as org/repo:TAG", name)
+		return nil, fmt.Errorf("%s is read from GGUF only; use a repository with GGUF files of this model, "+
+			"and name it as org/repo:TAG", name)
 	}
 	family, ok := families()[head.ModelType]
 	if !ok {
-		return nil, fmt.Errorf("the architecture %q is not supported; use a model of type %s, or a GGUF file of gpt-oss, Qwen3.5 or Gemma 4",
-			head.ModelType, strings.Join(slices.Sorted(maps.Keys(families())), ", "))
+		known := strings.Join(slices.Sorted(maps.Keys(families())), ", ")
+		return nil, fmt.Errorf("the architecture %q is not supported; use a model of type %s, "+
+			"or a GGUF file of gpt-oss, Qwen3.5 or Gemma 4", head.ModelType, known)
 	}
 	c := &config{ // with transformers' defaults
 		family: family, Context: 2048, NormEpsilon: 1e-6, Activation: "silu",
@@ -132,8 +134,8 @@ func (c *config) unsupported() string {
 		return "rope_interleaved"
 	case c.SlidingWindow != nil && *c.SlidingWindow > 0 && *c.SlidingWindow < c.Context && (c.UsesWindow == nil || *c.UsesWindow):
 		return "sliding_window"
-	case c.family.weighsChosen != nil && *c.family.weighsChosen != c.WeighsChosen:
-		return fmt.Sprintf("norm_topk_prob to %v", c.WeighsChosen)
+	case c.family.normalizesTopK != nil && *c.family.normalizesTopK != c.NormalizesTopK:
+		return fmt.Sprintf("norm_topk_prob to %v", c.NormalizesTopK)
 	case c.family.hasExperts && (c.ExpertsEvery > 1 || len(c.DenseLayers) > 0):
 		return "decoder_sparse_step or mlp_only_layers"
 	case c.Clip != nil:

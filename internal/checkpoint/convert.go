@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
 // conversionVersion is part of a converted model's file name. Raise it when the header or the tensors change.
@@ -83,24 +81,14 @@ func (r *resolver) convert(ctx context.Context, from source, path string) (err e
 		return err
 	}
 	defer c.weights.close()
-	return wholefile.Write(path, func(file io.Writer) error {
-		out, err := gguf.NewWriter(file, c.header)
-		if err != nil {
-			return err
-		}
+	return gguf.WriteFile(path, c.header, func(out *gguf.Writer) error {
 		var total int64
 		for _, t := range c.header.Tensors {
 			total += t.Bytes
 		}
-		if err := wholefile.CheckSpace(filepath.Dir(path), out.Bytes()); err != nil {
-			return err
-		}
 		task := r.Progress.Bytes(fmt.Sprintf("converting %s to %s", filepath.Base(from.name), r.recipe.name), total)
 		defer task.End()
-		if err := copyTensors(ctx, out, c.copies, task); err != nil {
-			return err
-		}
-		return out.Close()
+		return copyTensors(ctx, out, c.copies, task)
 	})
 }
 
@@ -113,7 +101,7 @@ func plan(c *config, w *weights, r recipe) ([]tensorCopy, error) {
 		if err != nil {
 			return nil, err
 		}
-		to := gguf.Tensor{Name: m.name, Shape: slices.Clone(m.shape), Type: r.typeOf(m, from.kind, c.Layers)}
+		to := gguf.Tensor{Name: m.name, Shape: slices.Clone(m.shape), Type: r.typeOf(m, from[0].kind, c.Layers)}
 		if !strings.HasSuffix(to.Name, ".bias") {
 			to.Name += ".weight"
 		}
@@ -129,35 +117,35 @@ func plan(c *config, w *weights, r recipe) ([]tensorCopy, error) {
 	return copies, nil
 }
 
-// find returns the mapping's source with the order of its rows, and takes it out of unused.
-func (m mapping) find(tensors, unused map[string]stored) (from stored, sourceRow func(int) int, err error) {
+// find returns the mapping's sources with the order of their rows, and takes them out of unused.
+func (m mapping) find(tensors, unused map[string]stored) (from []stored, sourceRow func(int) int, err error) {
 	i := slices.IndexFunc(m.sources, func(name string) bool { return tensors[name].file != nil })
 	switch {
 	case m.computed != nil:
-		return stored{file: bytes.NewReader(m.computed), kind: gguf.F32}, nil, nil
+		return []stored{{file: bytes.NewReader(m.computed), kind: gguf.F32}}, nil, nil
 	case i < 0 && m.perExpert != "":
-		from, err = m.stackExperts(tensors, unused)
+		from, err = m.findEachExpert(tensors, unused)
 		return from, nil, err
 	case m.sourceShape != nil:
 		m.shape = m.sourceShape
 	}
-	from, err = take(tensors, unused, m.sources[max(0, i)], m.shape)
-	return from, m.sourceRow, err
+	whole, err := take(tensors, unused, m.sources[max(0, i)], m.shape)
+	return []stored{whole}, m.sourceRow, err
 }
 
-func (m mapping) stackExperts(tensors, unused map[string]stored) (stored, error) {
-	var parts stack
+func (m mapping) findEachExpert(tensors, unused map[string]stored) (matrices []stored, err error) {
 	for expert := range m.shape[0] {
 		name := fmt.Sprintf(m.perExpert, expert)
-		part, err := take(tensors, unused, name, m.shape[1:])
+		matrix, err := take(tensors, unused, name, m.shape[1:])
 		if err != nil {
-			return stored{}, err
+			return nil, err
 		}
-		if parts = append(parts, part); part.kind != parts[0].kind {
-			return stored{}, fmt.Errorf("tensor %s has another type than the other experts; use a checkpoint with one type", name)
+		matrices = append(matrices, matrix)
+		if matrix.kind != matrices[0].kind {
+			return nil, fmt.Errorf("tensor %s has another type than the other experts; use a checkpoint with one type", name)
 		}
 	}
-	return stored{file: parts, kind: parts[0].kind}, nil
+	return matrices, nil
 }
 
 func take(tensors, unused map[string]stored, name string, shape []int) (stored, error) {
@@ -167,23 +155,11 @@ func take(tensors, unused map[string]stored, name string, shape []int) (stored, 
 	case !ok:
 		return t, fmt.Errorf("tensor %s is missing; check that the weights belong to this %s", name, configFile)
 	case !t.isFloat:
-		return t, fmt.Errorf("tensor %s has the type %q, which is not supported; use a checkpoint in BF16, F16 or F32", name, t.dtype)
+		return t, fmt.Errorf("tensor %s has the type %q, which is not supported; use a checkpoint in BF16, F16 or F32",
+			name, t.dtype)
 	case !slices.Equal(t.shape, shape):
-		return t, fmt.Errorf("tensor %s has the shape %v, but %s implies %v; check that they belong together", name, t.shape, configFile, shape)
+		return t, fmt.Errorf("tensor %s has the shape %v, but %s implies %v; check that they belong together",
+			name, t.shape, configFile, shape)
 	}
 	return t, nil
-}
-
-// stack reads matrices of one shape and type as if they lay behind each other.
-type stack []stored
-
-func (s stack) ReadAt(p []byte, offset int64) (n int, err error) {
-	size := int64(s[0].kind.RowBytes(s[0].shape[0] * s[0].shape[1]))
-	for n < len(p) && err == nil {
-		part, within := s[(offset+int64(n))/size], (offset+int64(n))%size
-		var read int
-		read, err = part.file.ReadAt(p[n:][:min(int64(len(p)-n), size-within)], part.offset+within)
-		n += read
-	}
-	return n, err
 }

@@ -132,8 +132,10 @@ func TestTheFileDoesNotDependOnThreadsOrSpelling(t *testing.T) {
 func TestOptionalSettings(t *testing.T) {
 	m := open(t, must(convertChanged(t, "moe",
 		set("generation_config.json", `{"do_sample": false, "repetition_penalty": 1.25}`),
-		set("tokenizer_config.json", `{"chat_template": [{"name": "default", "template": "a"}, {"name": "tool_use", "template": "b"}]}`),
-		set("tokenizer.json", `{"post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<|im_start|>"}}, {}]}}`),
+		set("tokenizer_config.json",
+			`{"chat_template": [{"name": "default", "template": "a"}, {"name": "tool_use", "template": "b"}]}`),
+		set("tokenizer.json",
+			`{"post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<|im_start|>"}}, {}]}}`),
 	))).Metadata
 	for key, want := range (gguf.Metadata{
 		"general.sampling.temp": float32(0), "general.sampling.penalty_repeat": float32(1.25),
@@ -162,6 +164,7 @@ func TestBadCheckpointsAreRefusedByName(t *testing.T) {
 		"but vocab_size is 300":       set(config, `{"vocab_size": 300}`),
 		"has the shape":               set(config, `{"intermediate_size": 64}`),
 		"layers.2.input_layernorm":    set(config, `{"num_hidden_layers": 3}`),
+		"config.json: line 1":         rewrite(config, func(b []byte) []byte { return append([]byte{0xe9}, b...) }),
 		"is no part of":               set(config, `{"num_hidden_layers": 1}`),
 		"config.json is damaged":      rewrite(config, func(b []byte) []byte { return b[:100] }),
 		"no config.json":              remove(config),
@@ -174,9 +177,11 @@ func TestBadCheckpointsAreRefusedByName(t *testing.T) {
 		shard + " is missing":         remove(shard),
 		"lies outside":                rewrite(shard, func(b []byte) []byte { return b[:len(b)-1] }),
 		"claims a header":             rewrite(shard, func(b []byte) []byte { return b[1:] }),
-		"git lfs pull":                rewrite(shard, func([]byte) []byte { return []byte("version https://git-lfs.github.com/spec/v1\n") }),
-		`type "I16"`:                  replace(shard, `"BF16"`, `"I16" `),
-		"hold NaN":                    rewrite(shard, func(b []byte) []byte { return append(b[:len(b)-2], 0xff, 0xff) }),
+		"git lfs pull": rewrite(shard, func([]byte) []byte {
+			return []byte("version https://git-lfs.github.com/spec/v1\n")
+		}),
+		`type "I16"`: replace(shard, `"BF16"`, `"I16" `),
+		"hold NaN":   rewrite(shard, func(b []byte) []byte { return append(b[:len(b)-2], 0xff, 0xff) }),
 	} {
 		path, err := convertChanged(t, "dense", change)
 		if err == nil || !strings.Contains(err.Error(), want) {

@@ -2,43 +2,38 @@ package checkpoint
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
 // family says how the checkpoints of one architecture become GGUF.
 type family struct {
-	architecture string // llama.cpp's name
-	defaults     string // transformers' values for keys that config.json may leave out, where they are not Llama's
-	hasExperts   bool
-	weighsChosen *bool                       // what llama.cpp takes norm_topk_prob to be, since GGUF has no key for it
-	metadata     func(*config) gguf.Metadata // beyond the common keys, without the architecture's prefix
-	layer        func(*config) []mapping     // with names relative to the layer
+	architecture   string // llama.cpp's name
+	defaults       string // transformers' values for keys that config.json may leave out, where they are not Llama's
+	hasExperts     bool
+	normalizesTopK *bool                       // what llama.cpp takes norm_topk_prob to be, since GGUF has no key for it
+	metadata       func(*config) gguf.Metadata // beyond the common keys, without the architecture's prefix
+	layer          []block
 }
+
+// block lists some tensors of a layer, with names relative to it.
+type block func(*config) []mapping
 
 // families is keyed by model_type in config.json.
 func families() map[string]family {
 	const qwen = `"max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096`
 	return map[string]family{
-		"llama": {
-			architecture: "llama",
-			layer:        func(c *config) []mapping { return slices.Concat(pairedAttention(c), denseFeedForward(c)) },
-		},
+		"llama": {architecture: "llama", layer: []block{pairedAttention, denseFeedForward}},
 		"mistral": {
-			architecture: "llama", defaults: `{"max_position_embeddings": 131072, "sliding_window": 4096}`,
-			layer: func(c *config) []mapping { return slices.Concat(pairedAttention(c), denseFeedForward(c)) },
+			architecture: "llama", layer: []block{pairedAttention, denseFeedForward},
+			defaults: `{"max_position_embeddings": 131072, "sliding_window": 4096}`,
 		},
 		"mixtral": {
-			architecture: "llama", hasExperts: true, defaults: `{"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e6}`,
-			layer: func(c *config) []mapping {
-				return slices.Concat(pairedAttention(c), experts(c, "block_sparse_moe.", "w1", "w3", "w2"))
-			},
+			architecture: "llama", hasExperts: true, layer: []block{pairedAttention, mixtralExperts},
+			defaults: `{"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e6}`,
 		},
 		"granitemoe": {
-			architecture: "granitemoe",
-			hasExperts:   true,
-			layer:        func(c *config) []mapping { return slices.Concat(pairedAttention(c), graniteExperts(c)) },
+			architecture: "granitemoe", hasExperts: true, layer: []block{pairedAttention, graniteExperts},
 			metadata: func(c *config) gguf.Metadata {
 				return gguf.Metadata{
 					"attention.scale": c.AttentionMultiplier, "embedding_scale": c.EmbeddingMultiplier,
@@ -46,39 +41,30 @@ func families() map[string]family {
 				}
 			},
 		},
-		"qwen2": {
-			architecture: "qwen2", defaults: `{` + qwen + `}`,
-			layer: func(c *config) []mapping { return slices.Concat(attention(c), qkvBiases(c), denseFeedForward(c)) },
-		},
+		"qwen2": {architecture: "qwen2", layer: []block{attention, qkvBiases, denseFeedForward}, defaults: `{` + qwen + `}`},
 		"qwen2_moe": {
-			architecture: "qwen2moe", hasExperts: true, weighsChosen: new(false), defaults: `{` + qwen + `}`,
-			layer: func(c *config) []mapping {
-				return slices.Concat(attention(c), qkvBiases(c), qwenExperts(c), sharedExpert(c))
-			},
+			architecture: "qwen2moe", hasExperts: true, layer: []block{attention, qkvBiases, qwenExperts, sharedExpert},
+			normalizesTopK: new(false), defaults: `{` + qwen + `}`,
 			metadata: func(c *config) gguf.Metadata {
-				return gguf.Metadata{"expert_feed_forward_length": uint32(c.ExpertSize), "expert_shared_feed_forward_length": uint32(c.SharedSize)}
+				return gguf.Metadata{
+					"expert_feed_forward_length": uint32(c.ExpertSize), "expert_shared_feed_forward_length": uint32(c.SharedSize),
+				}
 			},
 		},
 		"qwen3": {
-			architecture: "qwen3", defaults: `{"head_dim": 128, ` + qwen + `}`,
-			layer: func(c *config) []mapping {
-				return slices.Concat(attention(c), qkNorms(c.HeadSize, c.HeadSize), denseFeedForward(c))
-			},
+			architecture: "qwen3", layer: []block{attention, qkNormsPerHead, denseFeedForward},
+			defaults: `{"head_dim": 128, ` + qwen + `}`,
 		},
 		"qwen3_moe": {
-			architecture: "qwen3moe", hasExperts: true, weighsChosen: new(true), defaults: `{` + qwen + `}`,
-			layer: func(c *config) []mapping {
-				return slices.Concat(attention(c), qkNorms(c.HeadSize, c.HeadSize), qwenExperts(c))
-			},
+			architecture: "qwen3moe", hasExperts: true, layer: []block{attention, qkNormsPerHead, qwenExperts},
+			normalizesTopK: new(true), defaults: `{` + qwen + `}`,
 			metadata: func(c *config) gguf.Metadata {
 				return gguf.Metadata{"expert_feed_forward_length": uint32(c.ExpertSize)}
 			},
 		},
 		"olmoe": {
-			architecture: "olmoe", hasExperts: true, weighsChosen: new(false), defaults: `{"max_position_embeddings": 4096, "rms_norm_eps": 1e-5}`,
-			layer: func(c *config) []mapping {
-				return slices.Concat(attention(c), qkNorms(c.Heads*c.HeadSize, c.KVHeads*c.HeadSize), qwenExperts(c))
-			},
+			architecture: "olmoe", hasExperts: true, layer: []block{attention, qkNormsOverAllHeads, qwenExperts},
+			normalizesTopK: new(false), defaults: `{"max_position_embeddings": 4096, "rms_norm_eps": 1e-5}`,
 		},
 	}
 }
@@ -121,7 +107,11 @@ func (c *config) mappings() []mapping {
 		all = append(all, mapping{name: "rope_freqs", shape: []int{c.HeadSize / 2}, role: exact, computed: divisors})
 	}
 	for layer := range c.Layers {
-		for _, m := range c.family.layer(c) {
+		var mappings []mapping
+		for _, block := range c.family.layer {
+			mappings = append(mappings, block(c)...)
+		}
+		for _, m := range mappings {
 			m.layer, m.name = layer, fmt.Sprintf("blk.%d.%s", layer, m.name)
 			for i, source := range m.sources {
 				m.sources[i] = fmt.Sprintf("model.layers.%d.%s", layer, source)
@@ -171,6 +161,11 @@ func qkvBiases(c *config) []mapping {
 	}
 }
 
+func qkNormsPerHead(c *config) []mapping { return qkNorms(c.HeadSize, c.HeadSize) }
+func qkNormsOverAllHeads(c *config) []mapping {
+	return qkNorms(c.Heads*c.HeadSize, c.KVHeads*c.HeadSize)
+}
+
 func qkNorms(queries, keys int) []mapping {
 	return []mapping{
 		tensor("attn_q_norm", exact, []int{queries}, "self_attn.q_norm.weight"),
@@ -178,16 +173,17 @@ func qkNorms(queries, keys int) []mapping {
 	}
 }
 
-func qwenExperts(c *config) []mapping { return experts(c, "mlp.", "gate_proj", "up_proj", "down_proj") }
+func mixtralExperts(c *config) []mapping { return experts(c, "block_sparse_moe.", "w1", "w3", "w2") }
+func qwenExperts(c *config) []mapping    { return experts(c, "mlp.", "gate_proj", "up_proj", "down_proj") }
 
 // experts takes the names that the hub has, where each expert has its own tensors. Within transformers 5 all of a layer's
 // are fused into two, and a checkpoint may be saved so.
 func experts(c *config, block, gate, up, down string) []mapping {
-	inward, outward := []int{c.Experts, c.ExpertSize, c.Hidden}, []int{c.Experts, c.Hidden, c.ExpertSize}
+	upShape, downShape := []int{c.Experts, c.ExpertSize, c.Hidden}, []int{c.Experts, c.Hidden, c.ExpertSize}
 	all := []mapping{
-		tensor("ffn_gate_exps", plainMatrix, inward, "mlp.experts.gate_up_proj").halfOfEachExpert(0),
-		tensor("ffn_up_exps", plainMatrix, inward, "mlp.experts.gate_up_proj").halfOfEachExpert(1),
-		tensor("ffn_down_exps", sensitiveMatrix, outward, "mlp.experts.down_proj"),
+		tensor("ffn_gate_exps", plainMatrix, upShape, "mlp.experts.gate_up_proj").halfOfEachExpert(0),
+		tensor("ffn_up_exps", plainMatrix, upShape, "mlp.experts.gate_up_proj").halfOfEachExpert(1),
+		tensor("ffn_down_exps", sensitiveMatrix, downShape, "mlp.experts.down_proj"),
 	}
 	for i, name := range []string{gate, up, down} {
 		all[i].perExpert = block + "experts.%d." + name + ".weight"
@@ -212,14 +208,12 @@ func feedForward(suffix, source string, size, hidden int) []mapping {
 
 func graniteExperts(c *config) []mapping {
 	const moe = "block_sparse_moe."
-	inward := func(name string) mapping {
-		return tensor(name, plainMatrix, []int{c.Experts, c.FeedForward, c.Hidden}, moe+"input_linear.weight", moe+"experts.gate_up_proj")
-	}
+	upShape, downShape := []int{c.Experts, c.FeedForward, c.Hidden}, []int{c.Experts, c.Hidden, c.FeedForward}
 	return []mapping{
 		tensor("ffn_gate_inp", exact, []int{c.Experts, c.Hidden}, moe+"router.layer.weight", moe+"router.weight"),
-		inward("ffn_gate_exps").halfOfEachExpert(0),
-		inward("ffn_up_exps").halfOfEachExpert(1),
-		tensor("ffn_down_exps", sensitiveMatrix, []int{c.Experts, c.Hidden, c.FeedForward}, moe+"output_linear.weight", moe+"experts.down_proj"),
+		tensor("ffn_gate_exps", plainMatrix, upShape, moe+"input_linear.weight", moe+"experts.gate_up_proj").halfOfEachExpert(0),
+		tensor("ffn_up_exps", plainMatrix, upShape, moe+"input_linear.weight", moe+"experts.gate_up_proj").halfOfEachExpert(1),
+		tensor("ffn_down_exps", sensitiveMatrix, downShape, moe+"output_linear.weight", moe+"experts.down_proj"),
 	}
 }
 

@@ -64,10 +64,13 @@ func TestOlderConfigsHaveTheirFamilysDefaults(t *testing.T) {
 		model, config, key string
 		want               float64
 	}{
-		{"families/olmoe", `{"rms_norm_eps": null, "clip_qkv": null}`, "olmoe.attention.layer_norm_rms_epsilon", float64(float32(1e-5))},
-		{"families/qwen2_moe", `{"sliding_window": 1024, "rope_parameters": null, "rope_theta": 1e6}`, "qwen2moe.rope.freq_base", 1e6},
+		{"families/olmoe", `{"rms_norm_eps": null, "clip_qkv": null}`,
+			"olmoe.attention.layer_norm_rms_epsilon", float64(float32(1e-5))},
+		{"families/qwen2_moe", `{"sliding_window": 1024, "rope_parameters": null, "rope_theta": 1e6}`,
+			"qwen2moe.rope.freq_base", 1e6},
 		{"families/qwen3_moe", `{"num_local_experts": null, "num_experts": 4, "rope_scaling": null}`, "qwen3moe.expert_count", 4},
-		{"dense", `{"model_type": "mistral", "sliding_window": null, "max_position_embeddings": 32768}`, "llama.context_length", 32768},
+		{"dense", `{"model_type": "mistral", "sliding_window": null, "max_position_embeddings": 32768}`,
+			"llama.context_length", 32768},
 	} {
 		path, err := convertChanged(t, c.model, set("config.json", c.config))
 		if err != nil {
@@ -92,9 +95,12 @@ func convertMixtral(t *testing.T, changes ...change) (path string, err error) {
 func TestMixtralConvertsAsInLlamaCpp(t *testing.T) {
 	want := open(t, "testdata/mixtral.gguf")
 	for name, changes := range map[string][]change{
-		"as it is":              nil,
-		"fused experts":         {rewrite("model.safetensors", func([]byte) []byte { return must(os.ReadFile("testdata/mixtral-fused.safetensors")) })},
-		"tokenizer.model alone": {remove("tokenizer.json"), set("config.json", `{"rope_parameters": null, "rms_norm_eps": null}`)},
+		"as it is": nil,
+		"fused experts": {rewrite("model.safetensors", func([]byte) []byte {
+			return must(os.ReadFile("testdata/mixtral-fused.safetensors"))
+		})},
+		"tokenizer.model alone": {remove("tokenizer.json"),
+			set("config.json", `{"rope_parameters": null, "rms_norm_eps": null}`)},
 	} {
 		got := open(t, must(convertMixtral(t, changes...)))
 		compareWithLlamaCpp(t, name, got, want)
@@ -141,9 +147,13 @@ func TestSentencePieceGivesTheIDsOfTransformers(t *testing.T) {
 
 func TestBadMixtralsAreRefusedByName(t *testing.T) {
 	for want, change := range map[string]change{
-		"no SentencePiece model":    rewrite("tokenizer.model", func(b []byte) []byte { return b[:len(b)-1] }),
-		"only BPE":                  rewrite("tokenizer.model", func(b []byte) []byte { return append(b, "\x12\x02\x18\x01"...) }),
-		"remove_extra_whitespaces":  rewrite("tokenizer.model", func(b []byte) []byte { return append(b, "\x1a\x02\x20\x01"...) }),
+		"no SentencePiece model": rewrite("tokenizer.model", func(b []byte) []byte { return b[:len(b)-1] }),
+		"only BPE": rewrite("tokenizer.model", func(b []byte) []byte {
+			return append(b, "\x12\x02\x18\x01"...)
+		}),
+		"remove_extra_whitespaces": rewrite("tokenizer.model", func(b []byte) []byte {
+			return append(b, "\x1a\x02\x20\x01"...)
+		}),
 		`pre-tokenizer "Metaspace"`: replace("tokenizer.json", `"split":false`, `"split":true`),
 		"but vocab_size is 300":     set("config.json", `{"vocab_size": 300}`),
 		"1.w3.weight is missing":    replace("model.safetensors", "experts.1.w3", "experts.7.w3"),
@@ -156,8 +166,10 @@ func TestBadMixtralsAreRefusedByName(t *testing.T) {
 }
 
 func TestFamiliesThatNeedGGUFAreRefusedBeforeTheirWeights(t *testing.T) {
-	for kind, name := range map[string]string{"gpt_oss": "gpt-oss", "qwen3_5_moe": "Qwen3.5", "qwen3_5_text": "Qwen3.5", "gemma4": "Gemma 4"} {
-		files := fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "` + kind + `"}`)}, "model.safetensors": {Data: []byte("weights")}}
+	for kind, name := range map[string]string{"gpt_oss": "gpt-oss", "qwen3_5_moe": "Qwen3.5",
+		"qwen3_5_text": "Qwen3.5", "gemma4": "Gemma 4"} {
+		files := fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "` + kind + `"}`)},
+			"model.safetensors": {Data: []byte("weights")}}
 		server := hubtest.Start(t, files, func(_ http.ResponseWriter, r *http.Request) bool {
 			if strings.HasSuffix(r.URL.Path, ".safetensors") {
 				t.Error("the weights were asked for")
@@ -165,7 +177,8 @@ func TestFamiliesThatNeedGGUFAreRefusedBeforeTheirWeights(t *testing.T) {
 			return false
 		})
 		options := checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t), Log: slog.New(slog.DiscardHandler)}
-		if _, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options); err == nil || !strings.Contains(err.Error(), name+" is read from GGUF only") {
+		if _, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options); err == nil ||
+			!strings.Contains(err.Error(), name+" is read from GGUF only") {
 			t.Errorf("%s: got %v", kind, err)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/sluice/sluice/internal/text/charset"
 )
 
 // The files of a checkpoint.
@@ -37,8 +39,8 @@ func settingsFiles() []string {
 	}
 }
 
-// readText reads a small file of the checkpoint, less any byte order mark.
-func readText(dir, name string) ([]byte, error) {
+// readSmall reads a file of the checkpoint other than the weights.
+func readSmall(dir, name string) ([]byte, error) {
 	path := filepath.Join(dir, name)
 	info, err := os.Stat(path)
 	if err != nil {
@@ -51,7 +53,19 @@ func readText(dir, name string) ([]byte, error) {
 	if isLFSPointer(data) {
 		return nil, fmt.Errorf("%s %w", name, errLFSPointer)
 	}
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+	return data, err
+}
+
+func readText(dir, name string) ([]byte, error) {
+	data, err := readSmall(dir, name)
+	if err != nil {
+		return nil, err
+	}
+	text, err := charset.ReadAll(bytes.NewReader(data), nil, maxSettingsBytes)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return text, nil
 }
 
 var errLFSPointer = errors.New("is a Git LFS pointer; run `git lfs pull` to fetch the file itself")
@@ -71,7 +85,8 @@ func readJSON(dir, name string, value any) (found bool, err error) {
 	}
 	err = json.Unmarshal(data, value)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return true, fmt.Errorf("%s: %s cannot be a JSON %s; correct it, or download the file again", name, wrong.Field, wrong.Value)
+		return true, fmt.Errorf("%s: %s cannot be a JSON %s; correct it, or download the file again",
+			name, wrong.Field, wrong.Value)
 	}
 	if err != nil {
 		return true, fmt.Errorf("%s is damaged (%w); download it again", name, err)

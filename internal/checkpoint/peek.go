@@ -22,10 +22,7 @@ func (r Refusal) Unwrap() error { return r.error }
 // file is not there yet, the result is not local and has only its header, for use as long as ctx lasts.
 // missingBytes is what Resolve would download.
 func Peek(ctx context.Context, model string, options Options) (file *gguf.File, missingBytes int64, err error) {
-	r, err := newResolver(options)
-	if err != nil {
-		return nil, 0, err
-	}
+	r := newResolver(options)
 	found, err := r.locate(ctx, model)
 	if err != nil {
 		return nil, 0, err
@@ -58,7 +55,8 @@ func (r *resolver) peek(ctx context.Context, l location) (*gguf.File, error) {
 	}
 	c, err := r.prepare(l.source, open)
 	if err != nil {
-		if err = fmt.Errorf("%s: %w", l.name, err); !errors.Is(err, hub.ErrFetch) && !errors.Is(err, checksum.ErrDamaged) {
+		err = fmt.Errorf("%s: %w", l.name, err)
+		if !errors.Is(err, hub.ErrFetch) && !errors.Is(err, checksum.ErrDamaged) {
 			err = Refusal{err}
 		}
 		return nil, err
@@ -69,5 +67,6 @@ func (r *resolver) peek(ctx context.Context, l location) (*gguf.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return gguf.OpenWith(func(string) (io.ReaderAt, int64, error) { return bytes.NewReader(header.Bytes()), out.Bytes(), nil }, l.name)
+	open = func(string) (io.ReaderAt, int64, error) { return bytes.NewReader(header.Bytes()), out.Bytes(), nil }
+	return gguf.OpenWith(open, l.name)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/quant"
 )
 
 // role says how much a tensor's precision matters.
@@ -64,7 +65,7 @@ func (r recipe) typeOf(m mapping, source gguf.Type, layers int) gguf.Type {
 		return source
 	case m.role == headMatrix:
 		kind = r.head
-	case m.role == sensitiveMatrix && getsMoreBits(m.layer, layers):
+	case m.role == sensitiveMatrix && quant.GetsMoreBits(m.layer, layers):
 		kind = r.sensitive
 	}
 	// A row must be whole blocks. Where it is not, spend bytes rather than precision.
@@ -74,9 +75,4 @@ func (r recipe) typeOf(m mapping, source gguf.Type, layers int) gguf.Type {
 		}
 	}
 	return gguf.F16
-}
-
-// getsMoreBits picks the first and last eighth of the layers, and every third between.
-func getsMoreBits(layer, layers int) bool {
-	return layer < layers/8 || layer >= 7*layers/8 || (layer-layers/8)%3 == 2
 }

@@ -17,27 +17,28 @@ import (
 	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
-// largeCheckpointBytes is the download above which a GGUF file is worth suggesting.
+// largeCheckpointBytes is the download above which a GGUF file is suggested.
 const largeCheckpointBytes = 10e9
 
-// guessTimeout bounds the wait for the hub when a file that is present will do.
-const guessTimeout = 30 * time.Second
+// inexactTimeout bounds the wait for the hub when a file that is present will do.
+const inexactTimeout = 30 * time.Second
 
 // locateRepo finds a repository's model in the caches, or else on the hub. It fetches no weights.
 func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, error) {
 	cached, isCached := r.cachedRepo(repo, tag)
-	if isCached && (r.Hub.Offline || !r.Update && !cached.isGuess) {
+	if isCached && (r.Hub.Offline || !r.Update && !cached.isInexact) {
 		return cached, nil
 	}
 	listCtx := ctx
 	if isCached && !r.Update {
 		var cancel context.CancelFunc
-		listCtx, cancel = context.WithTimeout(ctx, guessTimeout)
+		listCtx, cancel = context.WithTimeout(ctx, inexactTimeout)
 		defer cancel()
 	}
 	revision, err := r.Hub.List(listCtx, repo)
 	if err != nil && isCached && !r.Update && ctx.Err() == nil {
-		r.Log.Warn("using the file that is present, since the hub cannot say whether another fits better", "file", cached.gguf, "reason", err)
+		r.Log.Warn("using the file that is present, since the hub cannot say whether another fits better",
+			"file", cached.gguf, "reason", err)
 		return cached, nil
 	}
 	if err != nil {
@@ -65,7 +66,8 @@ func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, 
 	shards := found[0].shards
 	for _, shard := range shards {
 		if _, ok := revision.Files[shard]; !ok {
-			return location{}, fmt.Errorf("%s lacks %s, which is a shard of the model; use another quantization or repository", repo, shard)
+			return location{}, fmt.Errorf("%s lacks %s, which is a shard of the model; use another quantization or repository",
+				repo, shard)
 		}
 	}
 	if !found[0].is(cmp.Or(tag, r.recipe.name)) {
@@ -93,7 +95,7 @@ func (r *resolver) cachedRepo(repo, tag string) (found location, ok bool) {
 	}
 	for _, snapshot := range snapshots {
 		candidate, fits := r.cachedGGUF(repo, tag, snapshot.Dir)
-		if fits && !candidate.isGuess {
+		if fits && !candidate.isInexact {
 			return candidate, true
 		}
 		if fits && !ok {
@@ -111,7 +113,7 @@ func (r *resolver) cachedCheckpoint(repo string, snapshots []hub.Snapshot) (loca
 	}
 	for _, snapshot := range snapshots {
 		converted := r.cachePath(repo, snapshot.Commit)
-		if (snapshot.IsMain || newest == "" || converted == newest) && isWhole(snapshot.Dir) {
+		if (snapshot.IsMain || newest == "" || converted == newest) && isComplete(snapshot.Dir) {
 			return location{source: source{snapshot.Dir, repo}, converted: converted}, true
 		}
 	}
@@ -125,12 +127,13 @@ func (r *resolver) cachedGGUF(repo, tag, dir string) (location, bool) {
 		return nil
 	})
 	// A download may have ended between two shards, and a link may have lost its file.
-	found := r.choose(slices.DeleteFunc(ggufModels(names), func(m ggufModel) bool { return !allExist(dir, m.shards) }), tag)
+	complete := slices.DeleteFunc(ggufModels(names), func(m ggufModel) bool { return !allExist(dir, m.shards) })
+	found := r.choose(complete, tag)
 	if len(found) != 1 {
 		return location{}, false
 	}
 	isSure := found[0].is(cmp.Or(tag, r.recipe.name)) || r.notedChoice(repo, tag) == found[0].name
-	return location{gguf: filepath.Join(dir, found[0].shards[0]), isGuess: !isSure}, true
+	return location{gguf: filepath.Join(dir, found[0].shards[0]), isInexact: !isSure}, true
 }
 
 // locateCheckpoint fetches the small files, so that an unsupported model is refused before its
@@ -150,12 +153,12 @@ func (r *resolver) locateCheckpoint(ctx context.Context, revision *hub.Revision)
 	if _, err := r.Hub.Download(ctx, revision, present...); err != nil {
 		return location{}, err
 	}
-	found := location{source: source{dir, revision.Repo}, converted: r.cachePath(revision.Repo, revision.Commit)}
-	if found.weights, err = shardNames(dir); err != nil {
+	weights, err := shardNames(dir)
+	if err != nil {
 		return location{}, fmt.Errorf("%s: %w", revision.Repo, err)
 	}
-	found.revision = revision
-	return found, nil
+	converted := r.cachePath(revision.Repo, revision.Commit)
+	return location{source: source{dir, revision.Repo}, converted: converted, revision: revision, weights: weights}, nil
 }
 
 // fetch downloads the weights that a location lacks or holds damaged, unless their header shows that they would
@@ -169,11 +172,12 @@ func (r *resolver) fetch(ctx context.Context, l location) error {
 	}
 	bytes := r.Hub.MissingBytes(l.revision, l.weights...)
 	if l.gguf == "" && bytes > largeCheckpointBytes {
-		r.Log.Warn("this checkpoint is large, and its conversion takes more space; a GGUF file of the model is smaller and needs none: name it as org/repo:Q4_K_M",
+		r.Log.Warn("this checkpoint is large, and its conversion takes more space; "+
+			"a GGUF file of the model is smaller and needs none: name it as org/repo:Q4_K_M",
 			"model", l.name, "download", humanize.IBytes(uint64(bytes)))
 	}
 	if bytes > 0 {
-		if err := r.vet(ctx, l, bytes); err != nil {
+		if err := r.checkBeforeDownload(ctx, l, bytes); err != nil {
 			return err
 		}
 	}
@@ -181,14 +185,14 @@ func (r *resolver) fetch(ctx context.Context, l location) error {
 	return err
 }
 
-func (r *resolver) vet(ctx context.Context, l location, downloadBytes int64) error {
+func (r *resolver) checkBeforeDownload(ctx context.Context, l location, downloadBytes int64) error {
 	converts := l.gguf == ""
 	if r.Check == nil && !converts {
 		return nil
 	}
-	anew := l
-	anew.converted = "" // one that is present is about to be replaced
-	file, err := r.peek(ctx, anew)
+	unconverted := l
+	unconverted.converted = "" // one that is present is about to be replaced
+	file, err := r.peek(ctx, unconverted)
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,8 @@ func TestNamesAndTags(t *testing.T) {
 		"m-BF16-00001-of-00002.gguf", "m-BF16-00002-of-00002.gguf", "m-IQ4_XS.gguf", "other-IQ4_XS.gguf",
 		"mmproj-f16.gguf", "m-MMPROJ-Q8_0.gguf", "mtp-m-Q8_0.gguf", "imatrix_unsloth.gguf")
 	for model, want := range map[string]string{
-		"org/repo:K_M":    "fits several files; name it as org/repo:TAG with one of Q4_K_M (13 B), Q5_K_M (13 B), UD-Q4_K_M (16 B)",
+		"org/repo:K_M": "fits several files; name it as org/repo:TAG with one of " +
+			"Q4_K_M (13 B), Q5_K_M (13 B), UD-Q4_K_M (16 B)",
 		"org/repo:Q2_K":   "one of Q6_K (52 B), f16 (14 B), BF16 (11 B), F32",
 		"org/repo:IQ4_XS": `"m-IQ4_XS.gguf" (13 B), "other-IQ4_XS.gguf"`,
 		"org/repo:F32":    "lacks m-F32-00002-of-00002.gguf",
@@ -57,10 +58,13 @@ func TestNamesAndTags(t *testing.T) {
 	}
 	for range 2 {
 		for _, c := range [][2]string{
-			{":UD-Q4_K_M", "m-UD-Q4_K_M.gguf"}, {":q4_k_m", "m-Q4_K_M.gguf"}, // the first, once present, does not pass for the second
+			// The first, once present, does not pass for the second.
+			{":UD-Q4_K_M", "m-UD-Q4_K_M.gguf"}, {":q4_k_m", "m-Q4_K_M.gguf"},
 			{":ud-q4_k_xl", "m-UD-Q4_K_XL.gguf"}, {":Q4_K_XL", "m-UD-Q4_K_XL.gguf"},
-			{":F16", "big/m-f16.gguf"}, {":bf16", "m-BF16.gguf"}, {":other-IQ4_XS.gguf", "other-IQ4_XS.gguf"}, {":Q4_0", "m_q4_0-it.gguf"},
-			{":Q6_K", "Q6_K/m-00001-of-00002.gguf"}, {":m-00002-of-00002.gguf", "Q6_K/m-00001-of-00002.gguf"}, {"", "m.Q8_0.gguf"},
+			{":F16", "big/m-f16.gguf"}, {":bf16", "m-BF16.gguf"}, {":other-IQ4_XS.gguf", "other-IQ4_XS.gguf"},
+			{":Q4_0", "m_q4_0-it.gguf"},
+			{":Q6_K", "Q6_K/m-00001-of-00002.gguf"}, {":m-00002-of-00002.gguf", "Q6_K/m-00001-of-00002.gguf"},
+			{"", "m.Q8_0.gguf"},
 		} {
 			if got := chosen(t, c[0], options); got != c[1] {
 				t.Errorf("%q chose %s", c[0], got)
@@ -76,14 +80,16 @@ func TestARepositorysOnlyModelNeedsNoTag(t *testing.T) {
 		t.Errorf("chose %s", got)
 	}
 	options.Quant = "q4_0"
-	if _, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options); err == nil || !strings.Contains(err.Error(), "one of mxfp4") {
+	if _, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options); err == nil ||
+		!strings.Contains(err.Error(), "one of mxfp4") {
 		t.Errorf("another quantization gave %v", err)
 	}
 	server.Close()
 	// Only the hub knows that the file which is present is its only one. It is asked once.
 	for cacheDir, asks := range map[string]bool{options.CacheDir: false, t.TempDir(): true} {
 		var log strings.Builder
-		got := chosen(t, "", checkpoint.Options{CacheDir: cacheDir, Hub: options.Hub, Log: slog.New(slog.NewTextHandler(&log, nil))})
+		got := chosen(t, "",
+			checkpoint.Options{CacheDir: cacheDir, Hub: options.Hub, Log: slog.New(slog.NewTextHandler(&log, nil))})
 		if got != "m-mxfp4.gguf" || strings.Contains(log.String(), "cannot reach") != asks {
 			t.Errorf("with no hub, chose %s, and logged %q", got, &log)
 		}
@@ -107,12 +113,14 @@ func TestASplitDownloadResumes(t *testing.T) {
 	})
 	options := checkpoint.Options{Hub: server.Client(t)}
 	isBroken.Store(true)
-	if _, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options); err == nil || !strings.Contains(err.Error(), "00002-of-00003") {
+	if _, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options); err == nil ||
+		!strings.Contains(err.Error(), "00002-of-00003") {
 		t.Fatalf("got %v", err)
 	}
 	isBroken.Store(false)
 	got := open(t, must(checkpoint.Resolve(t.Context(), hubtest.Repo, options)))
-	if want := []string{fmt.Sprint("m-Q8_0-00002-of-00003.ggufbytes=1000-", len(second)-1), "m-Q8_0-00003-of-00003.gguf"}; !slices.Equal(spans, want) {
+	if want := []string{fmt.Sprint("m-Q8_0-00002-of-00003.ggufbytes=1000-", len(second)-1),
+		"m-Q8_0-00003-of-00003.gguf"}; !slices.Equal(spans, want) {
 		t.Errorf("the second run asked for %q", spans)
 	}
 	if must(got.Fingerprint()) != must(open(t, shards[0]).Fingerprint()) {
@@ -149,7 +157,8 @@ func TestPeekGivesTheHeaderThatResolveWill(t *testing.T) {
 		options.Check = func(*gguf.File) error { return nil }
 		isAllowed.Store(true)
 		real := open(t, must(checkpoint.Resolve(t.Context(), hubtest.Repo, options)))
-		if diff := cmp.Diff(real.Header, early.Header); diff != "" || real.Bytes() != early.Bytes() || real.ModelName() != early.ModelName() {
+		if diff := cmp.Diff(real.Header, early.Header); diff != "" || real.Bytes() != early.Bytes() ||
+			real.ModelName() != early.ModelName() {
 			t.Errorf("%s: %d bytes were to be %d: %s", name, real.Bytes(), early.Bytes(), diff)
 		}
 		if !strings.HasPrefix(must(real.Fingerprint()), must(early.Fingerprint())+"+") {
@@ -167,7 +176,8 @@ func TestDamageOnTheHubIsRefusedBeforeTheDownload(t *testing.T) {
 	shards, mismatched := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m", 3), testmodel.Dir(t, "moe")
 	must(0, os.Truncate(shards[2], 5000))
 	set("config.json", `{"num_hidden_layers": 4}`)(t, mismatched)
-	for want, dir := range map[string]string{"m-00003-of-00003.gguf: the file is cut off": filepath.Dir(shards[0]), "layers.3": mismatched} {
+	for want, dir := range map[string]string{"m-00003-of-00003.gguf: the file is cut off": filepath.Dir(shards[0]),
+		"layers.3": mismatched} {
 		options := weightsOnRequest(t, dir, new(atomic.Bool))
 		options.Check = func(*gguf.File) error { return nil }
 		if _, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options); !strings.Contains(fmt.Sprint(err), want) {

@@ -6,6 +6,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,33 +38,23 @@ type Options struct {
 // Resolve returns the path of a GGUF file for model, which is a GGUF file, a checkpoint folder,
 // org/repo or org/repo:TAG. A model that is present needs no network, and no second conversion.
 func Resolve(ctx context.Context, model string, options Options) (path string, err error) {
-	r, err := newResolver(options)
-	if err != nil {
-		return "", err
-	}
+	r := newResolver(options)
 	found, err := r.locate(ctx, model)
 	if err != nil {
 		return "", err
 	}
-	path, provide := found.converted, r.provideConversion
-	if found.gguf != "" {
-		path, provide = found.gguf, r.provideGGUF
+	switch {
+	case found.gguf == "":
+		err = r.provideConversion(ctx, found)
+	case found.revision != nil:
+		err = r.fetch(ctx, found) // which checks what is present
+	case r.Verify:
+		_, err = r.verifyGGUF(ctx, found.gguf)
 	}
-	if err := provide(ctx, found); err != nil {
+	if err != nil {
 		return "", err
 	}
-	return path, nil
-}
-
-func (r *resolver) provideGGUF(ctx context.Context, l location) error {
-	if l.revision != nil {
-		return r.fetch(ctx, l) // which checks what is present
-	}
-	if !r.Verify {
-		return nil
-	}
-	_, err := r.verifyGGUF(ctx, l.gguf)
-	return err
+	return cmp.Or(found.gguf, found.converted), nil
 }
 
 func (r *resolver) provideConversion(ctx context.Context, l location) error {
@@ -87,10 +78,7 @@ func (r *resolver) provideConversion(ctx context.Context, l location) error {
 
 // Convert writes model, a checkpoint folder or org/repo, to a GGUF file at path.
 func Convert(ctx context.Context, model, path string, options Options) error {
-	r, err := newResolver(options)
-	if err != nil {
-		return err
-	}
+	r := newResolver(options)
 	if path == "" {
 		return errors.New("name the file to write")
 	}
@@ -110,12 +98,11 @@ func Convert(ctx context.Context, model, path string, options Options) error {
 
 type resolver struct {
 	Options
-	recipe recipe
+	recipe recipe // set by locate
 	output string // Convert's file, for which an earlier conversion will not do
 }
 
-func newResolver(options Options) (*resolver, error) {
-	recipe, err := recipeNamed(options.Quant)
+func newResolver(options Options) *resolver {
 	if options.Log == nil {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
@@ -123,14 +110,14 @@ func newResolver(options Options) (*resolver, error) {
 		options.Hub = hub.FromEnvironment()
 		options.Hub.Progress, options.Hub.Log = options.Progress, options.Log
 	}
-	return &resolver{Options: options, recipe: recipe}, err
+	return &resolver{Options: options}
 }
 
 // location is a model's place on this machine: a GGUF file, or else a checkpoint and the place of its
 // conversion in the cache.
 type location struct {
-	gguf    string
-	isGuess bool // the hub may have a file that fits the tag better
+	gguf      string
+	isInexact bool // the hub may have a file that fits the tag better
 	source
 	converted string
 
@@ -138,7 +125,11 @@ type location struct {
 	weights  []string
 }
 
-func (r *resolver) locate(ctx context.Context, model string) (location, error) {
+func (r *resolver) locate(ctx context.Context, model string) (_ location, err error) {
+	r.recipe, err = recipeNamed(r.Quant)
+	if err != nil {
+		return location{}, err
+	}
 	info, err := os.Stat(model)
 	switch {
 	case err == nil && info.IsDir():
@@ -159,7 +150,8 @@ func (r *resolver) locate(ctx context.Context, model string) (location, error) {
 	}
 	repo, tag, _ := strings.Cut(strings.TrimSuffix(name, "/"), ":")
 	if !hub.IsRepo(repo) || isGGUFName(repo) {
-		return location{}, fmt.Errorf("there is no file or folder %q; name a GGUF file, a checkpoint folder, org/repo or org/repo:TAG", model)
+		return location{}, fmt.Errorf("there is no file or folder %q; "+
+			"name a GGUF file, a checkpoint folder, org/repo or org/repo:TAG", model)
 	}
 	return r.locateRepo(ctx, repo, tag)
 }
@@ -169,12 +161,8 @@ func (r *resolver) locateFolder(dir string) (location, error) {
 	if err != nil {
 		return location{}, err
 	}
-	if !isWhole(dir) {
-		entries, _ := os.ReadDir(dir)
-		var names []string
-		for _, entry := range entries {
-			names = append(names, entry.Name())
-		}
+	if !isComplete(dir) {
+		names, _ := fs.Glob(os.DirFS(dir), "*")
 		if models := ggufModels(names); len(models) == 1 {
 			return location{gguf: filepath.Join(dir, models[0].shards[0])}, nil
 		} else if len(models) > 1 {
@@ -186,8 +174,8 @@ func (r *resolver) locateFolder(dir string) (location, error) {
 	return location{source: source{dir, name}, converted: r.cachePath(name, folderRevision(dir))}, nil
 }
 
-// isWhole reports whether dir has the files without which there is no conversion.
-func isWhole(dir string) bool {
+// isComplete reports whether dir has the files without which there is no conversion.
+func isComplete(dir string) bool {
 	names, err := shardNames(dir)
 	return err == nil && allExist(dir, append(names, configFile, tokenizerFile))
 }

@@ -38,7 +38,8 @@ func TestAFolderIsConvertedOnce(t *testing.T) {
 		t.Errorf("a folder with one GGUF file gave %s", got)
 	}
 	set("config.json", `{"logits_scaling": 2}`)(t, dir)
-	if scale, _ := open(t, must(checkpoint.Resolve(t.Context(), dir, options))).Metadata.Float("granitemoe.logit_scale"); scale != 2 {
+	scale, _ := open(t, must(checkpoint.Resolve(t.Context(), dir, options))).Metadata.Float("granitemoe.logit_scale")
+	if scale != 2 {
 		t.Error("an edited checkpoint got the old conversion")
 	}
 }
@@ -79,7 +80,8 @@ func TestARepositoryNeedsTheNetworkOnce(t *testing.T) {
 }
 
 func TestAnUnsupportedModelsWeightsAreNotFetched(t *testing.T) {
-	server := hubtest.Start(t, fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "bert"}`)}, "model.safetensors": {}}, nil)
+	files := fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "bert"}`)}, "model.safetensors": {}}
+	server := hubtest.Start(t, files, nil)
 	_, err := checkpoint.Resolve(t.Context(), hubtest.Repo, checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t)})
 	if err == nil || !strings.Contains(err.Error(), `"bert" is not supported`) || server.Downloads() != 1 {
 		t.Errorf("got %v after %d downloads", err, server.Downloads())
@@ -104,14 +106,15 @@ func TestAHugeCheckpointIsRefusedBeforeItsDownload(t *testing.T) {
 	options := checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t), Log: slog.New(slog.NewTextHandler(&log, nil))}
 	options.Check = func(*gguf.File) error { return nil }
 	_, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options)
-	if err == nil || !strings.Contains(err.Error(), "900 PB are needed") || !strings.Contains(err.Error(), "HF_HOME") {
+	if err == nil || !strings.Contains(err.Error(), "799 PiB are needed") || !strings.Contains(err.Error(), "HF_HOME") {
 		t.Errorf("got %v", err)
 	}
-	if !strings.Contains(log.String(), "GGUF") || !strings.Contains(log.String(), "900 PB") {
+	if !strings.Contains(log.String(), "GGUF") || !strings.Contains(log.String(), "799 PiB") {
 		t.Errorf("the log has %q", &log)
 	}
 	out := t.TempDir()
-	for dir, err := range map[string]error{options.CacheDir: err, out: checkpoint.Convert(t.Context(), hubtest.Repo, filepath.Join(out, "m.gguf"), options)} {
+	for dir, err := range map[string]error{options.CacheDir: err,
+		out: checkpoint.Convert(t.Context(), hubtest.Repo, filepath.Join(out, "m.gguf"), options)} {
 		if got := fmt.Sprint(err); !strings.Contains(got, "are needed in "+dir) || !strings.Contains(got, "on the same disk") {
 			t.Errorf("the conversion to %s was not counted with the download: %v", dir, err)
 		}
@@ -122,7 +125,8 @@ func TestAQuantThatChangesNothingIsReported(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	for quant, isReported := range map[string]bool{"": false, "q4_0": true} {
 		var log strings.Builder
-		got := must(checkpoint.Resolve(t.Context(), path, checkpoint.Options{Quant: quant, Log: slog.New(slog.NewTextHandler(&log, nil))}))
+		got := must(checkpoint.Resolve(t.Context(), path,
+			checkpoint.Options{Quant: quant, Log: slog.New(slog.NewTextHandler(&log, nil))}))
 		if got != path || strings.Contains(log.String(), "--quant") != isReported {
 			t.Errorf("%q: got %s, and the log %q", quant, got, &log)
 		}

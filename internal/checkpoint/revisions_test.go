@@ -36,7 +36,8 @@ func TestAFileOutlivesTheMoveOfMain(t *testing.T) {
 	}
 	options.Hub.Offline = true
 	expect := func(when string) {
-		for tag, want := range map[string]string{":Q4_K_M": "Q4_K_M of b", ":Q5_K_M": "Q5_K_M of d", ":UD-Q4_K_M": "UD-Q4_K_M of a"} {
+		for tag, want := range map[string]string{":Q4_K_M": "Q4_K_M of b",
+			":Q5_K_M": "Q5_K_M of d", ":UD-Q4_K_M": "UD-Q4_K_M of a"} {
 			if got := chosen(t, tag, options); got != want {
 				t.Errorf("%s, %s is %s", when, tag, got)
 			}

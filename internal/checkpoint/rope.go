@@ -31,6 +31,7 @@ func (r rope) unsupported(architecture string) string {
 	case r.Partial != 0 && r.Partial != 1:
 		return "partial_rotary_factor"
 	case r.kind() == "default":
+		return ""
 	case r.kind() != llama3Scaling || architecture != "llama":
 		return fmt.Sprintf("rope_scaling of type %q", r.kind())
 	case r.Factor < 1 || r.LowFactor <= 0 || r.HighFactor <= r.LowFactor || r.OriginalContext < 1:

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/sluice/sluice/internal/checkpoint/checksum"
@@ -17,6 +16,7 @@ import (
 // stored is a tensor in a safetensors file.
 type stored struct {
 	file   io.ReaderAt
+	shard  string // its name
 	offset int64
 	dtype  string
 	kind   gguf.Type // valid if isFloat
@@ -52,31 +52,12 @@ func openWeights(dir string, open gguf.Opener) (*weights, error) {
 // openIn opens the files of a folder by their names. Reads of a download are checked.
 func openIn(dir string) gguf.Opener {
 	return func(name string) (io.ReaderAt, int64, error) {
-		path := filepath.Join(dir, name)
-		info, err := os.Stat(path)
+		file, err := checksum.Open(filepath.Join(dir, name), checksum.Refetch)
 		if err != nil {
 			return nil, 0, err
 		}
-		if !info.Mode().IsRegular() {
-			return nil, 0, errors.New("it is not a regular file")
-		}
-		file, err := checksum.Open(path, checksum.Refetch)
-		return file, info.Size(), err
+		return file, file.Info.Size(), nil
 	}
-}
-
-// namedShard adds its name to errors.
-type namedShard struct {
-	file io.ReaderAt
-	name string
-}
-
-func (s namedShard) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := s.file.ReadAt(p, offset)
-	if err != nil {
-		err = fmt.Errorf("%s: %w", s.name, err)
-	}
-	return n, err
 }
 
 func (w *weights) add(open gguf.Opener, shard string) error {
@@ -92,7 +73,7 @@ func (w *weights) add(open gguf.Opener, shard string) error {
 		if _, seen := w.tensors[name]; seen {
 			return fmt.Errorf("tensor %q is in another shard too; download the checkpoint again", name)
 		}
-		tensor.file = namedShard{file, shard}
+		tensor.shard = shard
 		w.tensors[name] = tensor
 	}
 	return err
@@ -146,7 +127,8 @@ func readSafetensors(file io.ReaderAt, fileBytes int64) (map[string]stored, erro
 			return nil, damaged("tensor %q lies outside its %d bytes", name, fileBytes)
 		}
 		t := stored{file: file, offset: dataStart + begin, dtype: entry.Dtype, shape: entry.Shape}
-		if t.kind, t.isFloat = floats[entry.Dtype]; t.isFloat && !fills(t.shape, t.kind.RowBytes(1), end-begin) {
+		t.kind, t.isFloat = floats[entry.Dtype]
+		if t.isFloat && !fills(t.shape, t.kind.RowBytes(1), end-begin) {
 			return nil, damaged("tensor %q of shape %v has %d bytes", name, t.shape, end-begin)
 		}
 		tensors[name] = t

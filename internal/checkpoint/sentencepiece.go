@@ -15,20 +15,22 @@ import (
 // addedScore is llama.cpp's score for a token that no merge makes.
 const addedScore = -1000
 
-// readPieces reads a SentencePiece vocabulary, and adds to m what only such a one has. Its own file has the true scores,
-// so that comes first.
+// readPieces reads a SentencePiece vocabulary, and adds its own keys to m. It prefers tokenizer.model,
+// which has the true scores.
 func (v *vocabulary) readPieces(dir string, m gguf.Metadata) error {
 	scores := make([]float32, len(v.tokens))
 	hasPrefix, scheme := true, ""
-	switch data, err := readText(dir, piecesFile); {
+	switch data, err := readSmall(dir, piecesFile); {
 	case err == nil:
-		if hasPrefix, err = v.readPiecesModel(data, scores); err != nil {
+		hasPrefix, err = v.readPiecesModel(data, scores)
+		if err != nil {
 			return fmt.Errorf("%s: %w", piecesFile, err)
 		}
 	case !errors.Is(err, fs.ErrNotExist):
 		return err
 	case !v.hasJSON:
-		return fmt.Errorf("there is no %s or %s; save the tokenizer beside the weights with transformers", tokenizerFile, piecesFile)
+		return fmt.Errorf("there is no %s or %s; save the tokenizer beside the weights with transformers",
+			tokenizerFile, piecesFile)
 	default:
 		if err := v.scoreByMerges(scores); err != nil {
 			return fmt.Errorf("%s: %w", tokenizerFile, err)
@@ -43,7 +45,7 @@ func (v *vocabulary) readPieces(dir string, m gguf.Metadata) error {
 	if err != nil {
 		return err
 	}
-	if err := v.numberAdded(); err != nil {
+	if err := v.setAddedTokens(); err != nil {
 		return err
 	}
 	for _, added := range v.Added {
@@ -55,7 +57,8 @@ func (v *vocabulary) readPieces(dir string, m gguf.Metadata) error {
 		}
 	}
 	m["tokenizer.ggml.model"], m["tokenizer.ggml.pre"], m["tokenizer.ggml.scores"] = "llama", "default", scores
-	if m["tokenizer.ggml.add_space_prefix"] = hasPrefix; hasPrefix && scheme != "" {
+	m["tokenizer.ggml.add_space_prefix"] = hasPrefix
+	if hasPrefix && scheme != "" {
 		m["tokenizer.ggml.space_prefix_scheme"] = scheme // llama.cpp has no key for it, and ignores this one
 	}
 	return nil
@@ -63,12 +66,13 @@ func (v *vocabulary) readPieces(dir string, m gguf.Metadata) error {
 
 // scoreByMerges reads the pieces of tokenizer.json, which keeps their scores only as the order of its merges.
 func (v *vocabulary) scoreByMerges(scores []float32) error {
-	ids, err := v.number()
+	ids, err := v.setBaseTokens()
 	if err != nil {
 		return err
 	}
 	for text, id := range ids {
-		if scores[id] = -float32(len(v.Model.Merges) + 1); len(text) == len("<0x00>") && strings.HasPrefix(text, "<0x") && text[5] == '>' {
+		scores[id] = -float32(len(v.Model.Merges) + 1)
+		if len(text) == len("<0x00>") && strings.HasPrefix(text, "<0x") && text[5] == '>' {
 			v.kinds[id] = byteToken
 		}
 	}
@@ -103,7 +107,8 @@ func (v *vocabulary) readWithoutJSON(dir string, hasPrefix *bool) (scheme string
 		added.ID = id
 		v.Added = append(v.Added, added)
 	}
-	if v.addsStart = settings.AddsStart; settings.HasPrefix != nil {
+	v.addsStart = settings.AddsStart
+	if settings.HasPrefix != nil {
 		*hasPrefix = *settings.HasPrefix
 	}
 	if settings.Legacy {
@@ -164,8 +169,10 @@ func (v *vocabulary) readPiecesModel(data []byte, scores []float32) (hasPrefix b
 		return false, errDamagedPieces
 	case trainer[trainerAlgorithm].number != algorithmBPE || trainer[trainerByteFallback].number == 0:
 		return false, errors.New("only BPE with byte_fallback is supported; use another model")
-	case len(normalizer[normalizerRules].bytes) > 0 || normalizer[normalizerTrims].number != 0 || trainer[trainerSpaceIsSuffix].number != 0:
-		return false, errors.New("normalization rules, remove_extra_whitespaces and treat_whitespace_as_suffix are not supported; use another model")
+	case len(normalizer[normalizerRules].bytes) > 0 || normalizer[normalizerTrims].number != 0 ||
+		trainer[trainerSpaceIsSuffix].number != 0:
+		return false, errors.New("normalization rules, remove_extra_whitespaces and treat_whitespace_as_suffix " +
+			"are not supported; use another model")
 	}
 	return normalizer[normalizerPrefix].number != 0, nil
 }

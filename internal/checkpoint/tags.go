@@ -17,7 +17,8 @@ import (
 const maxListedModels = 40
 
 var (
-	tagPattern = regexp.MustCompile(`(?i)(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d(?:_[0-9A-Z]{1,3})*|B?F16|FP16|F32|(?:MX|NV)FP4(?:_MOE)?))\b`)
+	tagPattern = regexp.MustCompile(
+		`(?i)(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d(?:_[0-9A-Z]{1,3})*|B?F16|FP16|F32|(?:MX|NV)FP4(?:_MOE)?))\b`)
 	// Image encoders and the draft heads of speculative decoding lie beside models, with tags of their own.
 	companionPattern = regexp.MustCompile(`(?i)mmproj|^(?:imatrix|mtp|eagle3|dflash|dspark)[-._]`)
 )
@@ -64,14 +65,12 @@ func (m ggufModel) endsIn(tag string) bool {
 	return ok && (before == "" || strings.ContainsAny(before[len(before)-1:], "-._/"))
 }
 
-// fitting returns the models that tag is, or else those that end in it.
-func fitting(models []ggufModel, tag string) (found []ggufModel) {
-	for _, fits := range []func(ggufModel, string) bool{ggufModel.is, ggufModel.endsIn} {
-		if found = slices.DeleteFunc(slices.Clone(models), func(m ggufModel) bool { return !fits(m, tag) }); len(found) > 0 {
-			break
-		}
+// fitting returns the models that match tag exactly, or else those whose names end in it.
+func fitting(models []ggufModel, tag string) []ggufModel {
+	if exact := slices.DeleteFunc(slices.Clone(models), func(m ggufModel) bool { return !m.is(tag) }); len(exact) > 0 {
+		return exact
 	}
-	return found
+	return slices.DeleteFunc(slices.Clone(models), func(m ggufModel) bool { return !m.endsIn(tag) })
 }
 
 // listChoices gives, for each model, what to put after the colon, and its size.

@@ -44,10 +44,10 @@ func (r *resolver) needsConversion(ctx context.Context, l location) (bool, error
 		r.Log.Warn("converting the model again, since its file is damaged or unreadable", "file", l.converted)
 		return true, nil //nolint:nilerr // a new conversion is the remedy
 	}
-	return !hasChecksums && isWhole(l.dir), nil
+	return !hasChecksums && isComplete(l.dir), nil
 }
 
-// warnIfUnchecked tells of a conversion in which damage would go unnoticed.
+// warnIfUnchecked warns of a conversion in which damage would go unnoticed.
 func (r *resolver) warnIfUnchecked(path string) {
 	file, err := checksum.Open(path, checksum.Reconvert)
 	if err != nil {
@@ -64,7 +64,7 @@ func (r *resolver) verifySettings(ctx context.Context, dir string) error {
 	return forPresent(ctx, dir, settingsFiles(), r.Hub.Verify)
 }
 
-// verifyCheckpoint sees to it that a conversion reads nothing unchecked that was downloaded.
+// verifyCheckpoint ensures that a conversion reads nothing unchecked that was downloaded.
 func (r *resolver) verifyCheckpoint(ctx context.Context, dir string) error {
 	if err := r.verifySettings(ctx, dir); err != nil {
 		return err
@@ -73,7 +73,7 @@ func (r *resolver) verifyCheckpoint(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	return forPresent(ctx, dir, shards, r.Hub.Adopt)
+	return forPresent(ctx, dir, shards, r.Hub.EnsureChecksums)
 }
 
 func forPresent(ctx context.Context, dir string, names []string, check func(ctx context.Context, path string) error) error {

@@ -69,7 +69,7 @@ func asAnotherToolLeavesIt(options checkpoint.Options) {
 	}
 }
 
-func TestPullMendsADownload(t *testing.T) {
+func TestPullRepairsADownload(t *testing.T) {
 	shards := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m-Q8_0", 2)
 	_, options := serve(t, filepath.Dir(shards[0]))
 	path := must(checkpoint.Resolve(t.Context(), hubtest.Repo, options))
@@ -78,7 +78,8 @@ func TestPullMendsADownload(t *testing.T) {
 		for _, hasChecksums := range []bool{true, false} {
 			changeFile(second, damage)
 			err := readAll(path)
-			if !errors.Is(err, checksum.ErrDamaged) || !strings.Contains(err.Error(), second) || !strings.Contains(err.Error(), "fetch it again with 'sluice pull'") {
+			if !errors.Is(err, checksum.ErrDamaged) || !strings.Contains(err.Error(), second) ||
+				!strings.Contains(err.Error(), "fetch it again with 'sluice pull'") {
 				t.Errorf("%s: got %v", name, err)
 			}
 			if !hasChecksums {
@@ -107,7 +108,7 @@ func TestPullFetchesNothingForLostChecksums(t *testing.T) {
 	}
 }
 
-func TestPullMendsAConversion(t *testing.T) {
+func TestPullRepairsAConversion(t *testing.T) {
 	dir := testmodel.Dir(t, "moe")
 	_, options := serve(t, dir)
 	for _, model := range []string{dir, hubtest.Repo} {
@@ -140,7 +141,8 @@ func TestPullAddsChecksumsToAConversionIfThatTakesNoDownload(t *testing.T) {
 	must(0, file.Close())
 	hasChecksums := func(path string) bool { return must(os.Stat(path)).Size() > file.ContentBytes() }
 	must(0, os.Truncate(path, file.ContentBytes()))
-	if hasChecksums(must(checkpoint.Resolve(t.Context(), hubtest.Repo, options))) || !hasChecksums(must(pull(t, hubtest.Repo, options))) {
+	if hasChecksums(must(checkpoint.Resolve(t.Context(), hubtest.Repo, options))) ||
+		!hasChecksums(must(pull(t, hubtest.Repo, options))) {
 		t.Error("a start converted the model again, or a pull did not")
 	}
 	must(0, os.Truncate(path, file.ContentBytes()))

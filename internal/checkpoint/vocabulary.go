@@ -62,15 +62,17 @@ func (m *merge) UnmarshalJSON(data []byte) error {
 // readVocabulary reads the tokenizer of a model with size rows of embeddings, and adds it to m.
 func readVocabulary(dir string, size int, m gguf.Metadata) (_ *vocabulary, err error) {
 	v := &vocabulary{tokens: make([]string, size), kinds: make([]int32, size)}
-	switch v.hasJSON, err = readJSON(dir, tokenizerFile, v); {
+	v.hasJSON, err = readJSON(dir, tokenizerFile, v)
+	switch {
 	case err != nil:
+		return nil, err
 	case v.hasJSON && v.Model.Type != "BPE":
 		err = fmt.Errorf("%s: a tokenizer of the type %.40q is not supported; use a model with BPE", tokenizerFile, v.Model.Type)
 	case !v.hasJSON || v.Model.ByteFallback:
 		err = v.readPieces(dir, m)
 	default:
-		if err = v.readByteLevel(m); err != nil {
-			err = fmt.Errorf("%s: %w", tokenizerFile, err)
+		if err := v.readByteLevel(m); err != nil {
+			return nil, fmt.Errorf("%s: %w", tokenizerFile, err)
 		}
 	}
 	m["tokenizer.ggml.tokens"], m["tokenizer.ggml.token_type"] = v.tokens, v.kinds
@@ -82,7 +84,7 @@ func (v *vocabulary) readByteLevel(m gguf.Metadata) error {
 	if err != nil {
 		return err
 	}
-	if _, err := v.number(); err != nil {
+	if _, err := v.setBaseTokens(); err != nil {
 		return err
 	}
 	merges := make([]string, len(v.Model.Merges))
@@ -90,12 +92,13 @@ func (v *vocabulary) readByteLevel(m gguf.Metadata) error {
 		merges[i] = string(merge)
 	}
 	m["tokenizer.ggml.model"], m["tokenizer.ggml.pre"], m["tokenizer.ggml.merges"] = "gpt2", pre, merges
-	return v.numberAdded()
+	return v.setAddedTokens()
 }
 
 func (v *vocabulary) set(id int, text string, kind int32) error {
 	if id < 0 || id >= len(v.tokens) {
-		return fmt.Errorf("token %.80q has the id %d, but vocab_size is %d; use the tokenizer of this model", text, id, len(v.tokens))
+		return fmt.Errorf("token %.80q has the id %d, but vocab_size is %d; use the tokenizer of this model",
+			text, id, len(v.tokens))
 	}
 	// A model made from another may give a special piece a new name.
 	if v.kinds[id] != 0 && v.kinds[id] != controlToken && v.tokens[id] != text {
@@ -105,8 +108,8 @@ func (v *vocabulary) set(id int, text string, kind int32) error {
 	return nil
 }
 
-// number fills in the tokens that merges work on, and returns their ids.
-func (v *vocabulary) number() (ids map[string]int, err error) {
+// setBaseTokens fills in the tokens that merges work on, and returns their ids.
+func (v *vocabulary) setBaseTokens() (ids map[string]int, err error) {
 	if err := json.Unmarshal(v.Model.Vocab, &ids); err != nil {
 		return nil, fmt.Errorf("its vocab is damaged (%w); download it again", err)
 	}
@@ -118,11 +121,12 @@ func (v *vocabulary) number() (ids map[string]int, err error) {
 	return ids, nil
 }
 
-// numberAdded fills in the rest.
-func (v *vocabulary) numberAdded() error {
+// setAddedTokens fills in the added tokens, and pads the vocabulary.
+func (v *vocabulary) setAddedTokens() error {
 	for _, added := range v.Added {
 		if added.LeftStrip || added.RightStrip || added.MatchesOnlyAsAWord {
-			return fmt.Errorf("token %q sets lstrip, rstrip or single_word, which is not supported; use another model", added.Content)
+			return fmt.Errorf("token %q sets lstrip, rstrip or single_word, which is not supported; use another model",
+				added.Content)
 		}
 		kind := userDefinedToken
 		// Some checkpoints forget to mark their turn markers as special.

@@ -78,7 +78,8 @@ func TestAReadIsRightOrFails(t *testing.T) {
 				want = io.EOF
 			}
 			n, err := f.ReadAt(got, int64(from))
-			if !errors.Is(err, want) || !bytes.Equal(got[:n], content[from:from+n]) || !errors.Is(want, ErrDamaged) && n != to-from {
+			if !errors.Is(err, want) || !bytes.Equal(got[:n], content[from:from+n]) ||
+				!errors.Is(want, ErrDamaged) && n != to-from {
 				t.Fatalf("got %d bytes and %v, want %v", n, err, want)
 			}
 		}

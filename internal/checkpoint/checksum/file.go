@@ -12,20 +12,23 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// ErrDamaged means that a file does not match its checksums.
-var ErrDamaged = errors.New("the file is damaged")
+// Errors for errors.Is.
+var (
+	ErrDamaged    = errors.New("the file is damaged") // it does not match its checksums
+	ErrNotRegular = errors.New("it is not a regular file")
+)
 
 // Remedy tells the user how to replace a damaged file.
 type Remedy string
 
 // The remedies, by where a file came from.
 const (
-	Reconvert Remedy = "make it again with 'sluice pull' of the repository or checkpoint that it came from, or if it is not in the cache with 'sluice convert --output'"
-	Refetch   Remedy = "fetch it again with 'sluice pull' of the repository that it came from"
-	Repack    Remedy = "make it again with 'sluice experts pack'"
+	Reconvert Remedy = "make it again with 'sluice pull' of the repository or checkpoint that it came from, " +
+		"or if it is not in the cache with 'sluice convert --output'"
+	Refetch Remedy = "fetch it again with 'sluice pull' of the repository that it came from"
+	Repack  Remedy = "make it again with 'sluice experts pack'"
 )
 
-// Damaged returns the error for a file that has the given flaw.
 func (r Remedy) Damaged(flaw string) error { return fmt.Errorf("%w: %s; %s", ErrDamaged, flaw, r) }
 
 // File is an open file whose reads are checked, if it has a table. It is safe for concurrent use.
@@ -42,6 +45,9 @@ type File struct {
 
 // Open opens a regular file, and finds its table. remedy is for a file that holds its own.
 func Open(path string, remedy Remedy) (*File, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // Opening a pipe would block.
+		return nil, ErrNotRegular
+	}
 	content, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -89,24 +95,22 @@ func (f *File) readFooter(file *os.File) (found bool, err error) {
 	if err != nil || info.Size() < footerBytes {
 		return false, err
 	}
-	var raw [footerBytes]byte
-	if _, err := file.ReadAt(raw[:], info.Size()-footerBytes); err != nil {
+	var footer footer
+	err = binary.Read(io.NewSectionReader(file, info.Size()-footerBytes, footerBytes), binary.LittleEndian, &footer)
+	if err != nil || string(footer.Magic[:]) != magic {
 		return false, err
 	}
-	footer, found := parseFooter(raw)
-	if !found {
-		return false, nil
-	}
 	f.table, f.footer = file, footer
-	if footer.version != version {
-		return true, f.remedy.Damaged(fmt.Sprintf("its checksums claim version %d, which only a newer Sluice could have written", footer.version))
+	if footer.Version != version {
+		flaw := fmt.Sprintf("its checksums claim version %d, which only a newer Sluice could have written", footer.Version)
+		return true, f.remedy.Damaged(flaw)
 	}
-	f.tableStart = info.Size() - TableBytes(footer.contentBytes)
+	f.tableStart = info.Size() - TableBytes(footer.ContentBytes)
 	contentBytes := f.tableStart
 	if file != f.content {
 		contentBytes = f.Info.Size()
 	}
-	if footer.contentBytes != contentBytes || contentBytes < 0 || file != f.content && f.tableStart != 0 {
+	if footer.ContentBytes != contentBytes || contentBytes < 0 || file != f.content && f.tableStart != 0 {
 		return true, f.remedy.Damaged("its size does not match its checksums")
 	}
 	return true, nil
@@ -128,25 +132,20 @@ func (f *File) HasRemainsOfTable(offset int64) bool {
 }
 
 // Digest stands for all of the content. It is 0 without a table.
-func (f *File) Digest() uint64 { return f.footer.digest }
+func (f *File) Digest() uint64 { return f.footer.Digest }
 
 // ContentBytes is the file's size, less a table that it holds.
 func (f *File) ContentBytes() int64 {
 	if f.HasTable() {
-		return f.footer.contentBytes
+		return f.footer.ContentBytes
 	}
 	return f.Info.Size()
 }
 
 // Check compares content that the caller has read with the table, which must exist. offset is the
 // start of a block, and blocks ends with a block or with the content.
-func (f *File) Check(blocks []byte, offset int64) error {
-	_, err := f.check(blocks, offset)
-	return err
-}
-
-// check returns the number of bytes before the first block that fails.
-func (f *File) check(blocks []byte, offset int64) (passed int, err error) {
+// It returns the number of bytes before the first block that fails.
+func (f *File) Check(blocks []byte, offset int64) (passed int, err error) {
 	const groupBlocks = 512 // whose checksums are read at once
 	var sums [groupBlocks * sumBytes]byte
 	for group := range slices.Chunk(blocks, groupBlocks*BlockBytes) {
@@ -156,7 +155,8 @@ func (f *File) check(blocks []byte, offset int64) (passed int, err error) {
 		}
 		for block := range slices.Chunk(group, BlockBytes) {
 			if sum(block) != binary.LittleEndian.Uint32(want) {
-				return passed, f.remedy.Damaged(fmt.Sprintf("the %d bytes at offset %d do not match their checksum", len(block), offset))
+				flaw := fmt.Sprintf("the %d bytes at offset %d do not match their checksum", len(block), offset)
+				return passed, f.remedy.Damaged(flaw)
 			}
 			want = want[sumBytes:]
 			offset += BlockBytes
@@ -188,7 +188,7 @@ func (f *File) ReadAt(p []byte, offset int64) (n int, err error) {
 		if _, err := f.content.ReadAt(blocks, start); err != nil {
 			return n, err
 		}
-		passed, err := f.check(blocks, start)
+		passed, err := f.Check(blocks, start)
 		if isWhole {
 			n += passed
 		} else if err == nil {
@@ -216,7 +216,8 @@ func (f *File) Verify(ctx context.Context, progress func(bytes int64)) error {
 		progress(done)
 	}
 	digest := xxh3.New()
-	if _, err := io.Copy(digest, io.NewSectionReader(f.table, f.tableStart, TableBytes(f.ContentBytes())-footerBytes)); err != nil {
+	sums := io.NewSectionReader(f.table, f.tableStart, TableBytes(f.ContentBytes())-footerBytes)
+	if _, err := io.Copy(digest, sums); err != nil {
 		return err
 	}
 	if digest.Sum64() != f.Digest() {
@@ -225,7 +226,6 @@ func (f *File) Verify(ctx context.Context, progress func(bytes int64)) error {
 	return nil
 }
 
-// Close closes the file and its sidecar.
 func (f *File) Close() error {
 	if f.HasTable() && f.table != f.content {
 		f.table.Close() // it was only read

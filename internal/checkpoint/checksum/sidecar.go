@@ -1,7 +1,6 @@
 package checksum
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 
@@ -15,10 +14,7 @@ const (
 
 // WriteSidecar keeps table beside the downloaded file at path.
 func WriteSidecar(path string, table []byte) error {
-	return wholefile.Write(path+sidecarSuffix, func(w io.Writer) error {
-		_, err := w.Write(table)
-		return err
-	})
+	return wholefile.WriteBytes(path+sidecarSuffix, table)
 }
 
 // MoveSidecar follows a file that is being renamed.

@@ -71,25 +71,15 @@ func (b *Builder) Finish() []byte {
 	if len(b.partial) > 0 {
 		b.endBlock(b.partial)
 	}
-	return footer{version, b.bytes, xxh3.Hash(b.sums)}.appendTo(b.sums)
+	end := footer{[8]byte([]byte(magic)), version, b.bytes, xxh3.Hash(b.sums)}
+	table, _ := binary.Append(b.sums, binary.LittleEndian, end) // fails only for a type without a fixed size
+	return table
 }
 
 // footer ends a table.
 type footer struct {
-	version      uint64
-	contentBytes int64
-	digest       uint64
-}
-
-func (f footer) appendTo(b []byte) []byte {
-	b = append(b, magic...)
-	for _, n := range []uint64{f.version, uint64(f.contentBytes), f.digest} {
-		b = binary.LittleEndian.AppendUint64(b, n)
-	}
-	return b
-}
-
-func parseFooter(b [footerBytes]byte) (f footer, ok bool) {
-	le := binary.LittleEndian
-	return footer{le.Uint64(b[8:]), int64(le.Uint64(b[16:])), le.Uint64(b[24:])}, string(b[:len(magic)]) == magic
+	Magic        [8]byte
+	Version      uint64
+	ContentBytes int64
+	Digest       uint64
 }

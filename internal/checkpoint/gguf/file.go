@@ -21,7 +21,7 @@ type File struct {
 	fingerprint func() (string, error)
 }
 
-// Shard is one file of a model. The model's offsets count as if its shards lay behind each other.
+// Shard is one file of a model. The model's offsets count as if its shards were concatenated.
 type Shard struct {
 	Path         string
 	Start, Bytes int64       // Start is aligned for direct reads
@@ -46,7 +46,8 @@ func OpenWith(open Opener, path string) (*File, error) {
 	}
 	f := &File{Header: *header, Path: path, Shards: []Shard{shard}}
 	if splitOf(header).count > 1 {
-		if f, err = openSplit(open, shard, header); err != nil {
+		f, err = openSplit(open, shard, header)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -55,11 +56,10 @@ func OpenWith(open Opener, path string) (*File, error) {
 }
 
 func openLocal(path string) (io.ReaderAt, int64, error) {
-	// Opening a pipe would block, so look first.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, 0, fmt.Errorf("%s: %w: it is not a regular file", path, ErrNotGGUF)
-	}
 	file, err := checksum.Open(path, checksum.Reconvert)
+	if errors.Is(err, checksum.ErrNotRegular) {
+		return nil, 0, fmt.Errorf("%s: %w: %w", path, errNotGGUF, err)
+	}
 	if errors.Is(err, checksum.ErrDamaged) {
 		return nil, 0, fmt.Errorf("%s: %w", path, err)
 	}
@@ -81,7 +81,7 @@ func openShard(open Opener, path string) (Shard, *Header, error) {
 	header, err := shard.readHeader()
 	if err != nil {
 		shard.close()
-		if shard.Info != nil && (errors.Is(err, ErrTruncated) || errors.Is(err, ErrCorrupt)) {
+		if shard.Info != nil && (errors.Is(err, errTruncated) || errors.Is(err, errCorrupt)) {
 			return Shard{}, nil, fmt.Errorf("%s: %w; delete it, then download or convert it again", path, err)
 		}
 		return Shard{}, nil, fmt.Errorf("%s: %w", path, err)
@@ -102,7 +102,7 @@ func (p *Shard) readHeader() (header *Header, err error) {
 	return header, err
 }
 
-// tensorsEnd is the aligned offset behind the last tensor.
+// tensorsEnd is the aligned offset after the last tensor.
 func (h *Header) tensorsEnd() int64 {
 	alignment, _ := h.Metadata.alignment() // the header was checked
 	var end int64

@@ -29,7 +29,7 @@ func (f *File) hash() (string, error) {
 		for _, at := range []int64{0, (t.Bytes - n) / 2, t.Bytes - n} {
 			if read, err := f.ReadAt(sample[:n], t.Offset+at); int64(read) < n {
 				if errors.Is(err, io.EOF) {
-					err = fmt.Errorf("%s: %w", f.Shards[ShardAt(f.Shards, t.Offset)].Path, ErrTruncated)
+					err = fmt.Errorf("%s: %w", f.Shards[ShardAt(f.Shards, t.Offset)].Path, errTruncated)
 				}
 				return "", err
 			}

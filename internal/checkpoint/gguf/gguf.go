@@ -29,11 +29,11 @@ const (
 	maxShards      = 1 << 8 // each reader of experts opens them all
 )
 
-// The causes for which a file is refused, for errors.Is.
+// The causes for which a file is refused.
 var (
-	ErrNotGGUF   = errors.New("not a GGUF file")
-	ErrTruncated = errors.New("the file is cut off")
-	ErrCorrupt   = errors.New("the file is corrupt")
+	errNotGGUF   = errors.New("not a GGUF file")
+	errTruncated = errors.New("the file is cut off")
+	errCorrupt   = errors.New("the file is corrupt")
 )
 
 // Tensor says where a tensor's bytes are and how to read them.
@@ -44,7 +44,6 @@ type Tensor struct {
 	Offset, Bytes int64 // for [File.ReadAt]
 }
 
-// Values returns the number of values in the tensor.
 func (t Tensor) Values() int {
 	n := 1
 	for _, size := range t.Shape {
@@ -53,27 +52,28 @@ func (t Tensor) Values() int {
 	return n
 }
 
-// size computes Bytes from Shape and Type, and refuses a shape that cannot be stored.
-func (t Tensor) size() (int64, error) {
+// setBytes computes Bytes from Shape and Type, and refuses a shape that cannot be stored.
+func (t *Tensor) setBytes() error {
 	if len(t.Shape) == 0 || len(t.Shape) > maxDimensions {
-		return 0, fmt.Errorf("tensor %q has %d dimensions", t.Name, len(t.Shape))
+		return fmt.Errorf("tensor %q has %d dimensions", t.Name, len(t.Shape))
 	}
 	values := uint64(1)
 	for _, size := range t.Shape {
 		var overflow uint64
 		overflow, values = bits.Mul64(values, uint64(size))
 		if size <= 0 || overflow != 0 || values > maxValues {
-			return 0, fmt.Errorf("tensor %q has the impossible shape %v", t.Name, t.Shape)
+			return fmt.Errorf("tensor %q has the impossible shape %v", t.Name, t.Shape)
 		}
 	}
 	per := t.Type.BlockValues()
 	if per == 0 {
-		return 0, fmt.Errorf("tensor %q has the unknown %v", t.Name, t.Type)
+		return fmt.Errorf("tensor %q has the unknown %v", t.Name, t.Type)
 	}
 	if t.Shape[0]%per != 0 {
-		return 0, fmt.Errorf("tensor %q has rows of %d values, but %v needs a multiple of %d", t.Name, t.Shape[0], t.Type, per)
+		return fmt.Errorf("tensor %q has rows of %d values, but %v needs a multiple of %d", t.Name, t.Shape[0], t.Type, per)
 	}
-	return int64(t.Type.RowBytes(int(values))), nil
+	t.Bytes = int64(t.Type.RowBytes(int(values)))
+	return nil
 }
 
 // Header is all of a file but the tensors' bytes.
@@ -82,7 +82,6 @@ type Header struct {
 	Tensors  []Tensor
 }
 
-// Tensor finds a tensor by name.
 func (h *Header) Tensor(name string) (Tensor, bool) {
 	for i := range h.Tensors {
 		if h.Tensors[i].Name == name {

@@ -58,14 +58,15 @@ func TestReadsWhatPythonWrote(t *testing.T) {
 		}
 	}
 	second, _ := h.Tensor("second")
-	if !slices.Equal(second.Shape, []int{4, 2}) || !bytes.Equal(data[second.Offset:][:second.Bytes], []byte{0, 1, 2, 3, 4, 5, 6, 7}) {
+	if !slices.Equal(second.Shape, []int{4, 2}) ||
+		!bytes.Equal(data[second.Offset:][:second.Bytes], []byte{0, 1, 2, 3, 4, 5, 6, 7}) {
 		t.Errorf("second = %+v", second)
 	}
 	types, _ := h.Metadata.Texts("types")
 	for id, b := range blocks {
-		line := fmt.Sprint(id, " ", b.name, " ", b.values, " ", b.bytes)
+		line := fmt.Sprint(uint32(id), " ", b.name, " ", b.values, " ", b.bytes)
 		// The Python package still has Q8_1 at its old size. No file stores that type.
-		if b.name != "" && b.name != "Q8_1" && !slices.Contains(types, line) {
+		if b.name != "Q8_1" && !slices.Contains(types, line) {
 			t.Errorf("the gguf package has no type %q", line)
 		}
 	}
@@ -76,7 +77,7 @@ func TestEveryCutIsRefused(t *testing.T) {
 	h, _ := parse(data)
 	last := h.Tensors[len(h.Tensors)-1]
 	for n := len(magic); n < int(last.Offset+last.Bytes); n++ {
-		if _, err := parse(data[:n]); !errors.Is(err, ErrTruncated) {
+		if _, err := parse(data[:n]); !errors.Is(err, errTruncated) {
 			t.Fatalf("cut at %d: %v", n, err)
 		}
 	}

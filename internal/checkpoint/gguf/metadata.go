@@ -10,40 +10,24 @@ import (
 // of these. The accessors report false for a key that is absent or holds another kind of value.
 type Metadata map[string]any
 
-// The codes of values in a file.
-const (
-	codeUint8 uint32 = iota
-	codeInt8
-	codeUint16
-	codeInt16
-	codeUint32
-	codeInt32
-	codeFloat32
-	codeBool
-	codeString
-	codeArray
-	codeUint64
-	codeInt64
-	codeFloat64
-)
+const codeString, codeArray uint32 = 8, 9
 
-// goTypes gives the Go type of each code but codeArray.
+// goTypes gives the Go type of a value by its code in a file.
 var goTypes = [...]reflect.Type{
-	codeUint8: reflect.TypeFor[uint8](), codeInt8: reflect.TypeFor[int8](),
-	codeUint16: reflect.TypeFor[uint16](), codeInt16: reflect.TypeFor[int16](),
-	codeUint32: reflect.TypeFor[uint32](), codeInt32: reflect.TypeFor[int32](),
-	codeUint64: reflect.TypeFor[uint64](), codeInt64: reflect.TypeFor[int64](),
-	codeFloat32: reflect.TypeFor[float32](), codeFloat64: reflect.TypeFor[float64](),
-	codeBool: reflect.TypeFor[bool](), codeString: reflect.TypeFor[string](),
+	0: reflect.TypeFor[uint8](), 1: reflect.TypeFor[int8](),
+	2: reflect.TypeFor[uint16](), 3: reflect.TypeFor[int16](),
+	4: reflect.TypeFor[uint32](), 5: reflect.TypeFor[int32](),
+	6: reflect.TypeFor[float32](), 7: reflect.TypeFor[bool](),
+	codeString: reflect.TypeFor[string](), codeArray: nil,
+	10: reflect.TypeFor[uint64](), 11: reflect.TypeFor[int64](),
+	12: reflect.TypeFor[float64](),
 }
 
-// Text returns a string.
 func (m Metadata) Text(key string) (string, bool) {
 	v, ok := m[key].(string)
 	return v, ok
 }
 
-// Bool returns a boolean.
 func (m Metadata) Bool(key string) (value, ok bool) {
 	value, ok = m[key].(bool)
 	return value, ok
@@ -105,10 +89,11 @@ func asSlice[T any](value any, element func(reflect.Value) (T, bool)) ([]T, bool
 	}
 	out := make([]T, v.Len())
 	for i := range out {
-		var ok bool
-		if out[i], ok = element(v.Index(i)); !ok {
+		converted, ok := element(v.Index(i))
+		if !ok {
 			return nil, false
 		}
+		out[i] = converted
 	}
 	return out, true
 }

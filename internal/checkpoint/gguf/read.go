@@ -42,13 +42,13 @@ func readHeader(r io.ReaderAt, size int64) (header *Header, hash uint64, err err
 func place(h *Header, headerBytes, fileBytes int64) error {
 	alignment, err := h.Metadata.alignment()
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrCorrupt, err)
+		return fmt.Errorf("%w: %w", errCorrupt, err)
 	}
 	start := round.Up(headerBytes, alignment)
 	for i := range h.Tensors {
 		t := &h.Tensors[i]
 		if t.Offset < 0 || t.Offset > 1<<60 || t.Offset%alignment != 0 {
-			return fmt.Errorf("%w: tensor %q has the impossible offset %d", ErrCorrupt, t.Name, uint64(t.Offset))
+			return fmt.Errorf("%w: tensor %q has the impossible offset %d", errCorrupt, t.Name, uint64(t.Offset))
 		}
 		t.Offset += start
 	}
@@ -56,12 +56,12 @@ func place(h *Header, headerBytes, fileBytes int64) error {
 	byOffset := func(a, b Tensor) int { return cmp.Compare(a.Offset, b.Offset) }
 	for _, t := range slices.SortedFunc(slices.Values(h.Tensors), byOffset) {
 		if t.Offset < end {
-			return fmt.Errorf("%w: tensor %q overlaps another", ErrCorrupt, t.Name)
+			return fmt.Errorf("%w: tensor %q overlaps another", errCorrupt, t.Name)
 		}
 		end = t.Offset + t.Bytes
 	}
 	if end > fileBytes {
-		return fmt.Errorf("%w: it has %d bytes, and its tensors need %d", ErrTruncated, fileBytes, end)
+		return fmt.Errorf("%w: it has %d bytes, and its tensors need %d", errTruncated, fileBytes, end)
 	}
 	return nil
 }
@@ -87,11 +87,11 @@ func (d *decoder) preamble() error {
 	case err != nil && !errors.Is(err, io.EOF):
 		return err
 	case len(start) == 0:
-		return fmt.Errorf("%w: it is empty", ErrTruncated)
+		return fmt.Errorf("%w: it is empty", errTruncated)
 	case bytes.HasPrefix(start, []byte("version https://git-lfs")):
-		return fmt.Errorf("%w: it is a Git LFS pointer; run `git lfs pull` to fetch the file itself", ErrNotGGUF)
+		return fmt.Errorf("%w: it is a Git LFS pointer; run `git lfs pull` to fetch the file itself", errNotGGUF)
 	case !bytes.HasPrefix(start, []byte(magic)):
-		return fmt.Errorf("%w: it starts with %q", ErrNotGGUF, start[:min(len(start), 8)])
+		return fmt.Errorf("%w: it starts with %q", errNotGGUF, start[:min(len(start), 8)])
 	}
 	d.take(len(magic))
 	switch v := d.uint32(); {
@@ -107,9 +107,9 @@ func (d *decoder) preamble() error {
 // fits reports whether n more bytes can belong to the header.
 func (d *decoder) fits(n int64) bool {
 	if d.offset+n > d.size {
-		d.fail(ErrTruncated, "it ends inside its header, after %d bytes", d.size)
+		d.fail(errTruncated, "it ends inside its header, after %d bytes", d.size)
 	} else if d.offset+n > maxHeaderBytes {
-		d.fail(ErrCorrupt, "its header is over the limit of %d MiB", maxHeaderBytes>>20)
+		d.fail(errCorrupt, "its header is over the limit of %d MiB", maxHeaderBytes>>20)
 	}
 	return d.err == nil
 }
@@ -147,7 +147,7 @@ func (d *decoder) uint64() uint64 {
 func (d *decoder) count(what string, limit uint64, itemBytes int64) int {
 	n := d.uint64()
 	if n > limit {
-		d.fail(ErrCorrupt, "it claims %d %s, and the limit is %d", n, what, limit)
+		d.fail(errCorrupt, "it claims %d %s, and the limit is %d", n, what, limit)
 	}
 	if d.err != nil || !d.fits(int64(n)*itemBytes) {
 		return 0
@@ -164,7 +164,7 @@ func (d *decoder) metadata(keys int) Metadata {
 	for i := 0; i < keys && d.err == nil; i++ {
 		key := d.text(maxNameBytes)
 		if _, seen := m[key]; seen {
-			d.fail(ErrCorrupt, "the key %q appears twice", key)
+			d.fail(errCorrupt, "the key %q appears twice", key)
 		}
 		m[key] = d.value(key)
 	}
@@ -178,7 +178,7 @@ func (d *decoder) value(key string) any {
 		code = d.uint32()
 	}
 	if code >= uint32(len(goTypes)) || code == codeArray {
-		d.fail(ErrCorrupt, "the key %q has a value of the unsupported kind %d", key, code)
+		d.fail(errCorrupt, "the key %q has a value of the unsupported kind %d", key, code)
 		return nil
 	}
 	if code == codeString {
@@ -214,12 +214,12 @@ func (d *decoder) tensors(n int) []Tensor {
 		t := &tensors[i]
 		t.Name = d.text(maxNameBytes)
 		if seen[t.Name] {
-			d.fail(ErrCorrupt, "tensor %q appears twice", t.Name)
+			d.fail(errCorrupt, "tensor %q appears twice", t.Name)
 		}
 		seen[t.Name] = true
 		dimensions := d.uint32()
 		if dimensions > maxDimensions {
-			d.fail(ErrCorrupt, "tensor %q has %d dimensions", t.Name, dimensions)
+			d.fail(errCorrupt, "tensor %q has %d dimensions", t.Name, dimensions)
 			break
 		}
 		for range dimensions {
@@ -234,9 +234,8 @@ func (d *decoder) tensors(n int) []Tensor {
 				d.err = fmt.Errorf("%w, or if Ollama fetched it, pull it again", d.err)
 			}
 		}
-		var err error
-		if t.Bytes, err = t.size(); err != nil {
-			d.fail(ErrCorrupt, "%v", err)
+		if err := t.setBytes(); err != nil {
+			d.fail(errCorrupt, "%v", err)
 		}
 	}
 	return tensors

@@ -53,7 +53,7 @@ func (s split) String() string {
 	return fmt.Sprintf("shard %d of %d of a model with %d tensors", s.index+1, s.count, s.tensors)
 }
 
-// openSplit opens the siblings of the named shard, which it owns from now on. The first shard has the metadata.
+// openSplit opens the siblings of the named shard, and takes ownership of it. The first shard has the metadata.
 func openSplit(open Opener, named Shard, namedHeader *Header) (_ *File, err error) {
 	want, names, opened := splitOf(namedHeader), ShardNames(named.Path), []Shard{named}
 	defer func() {
@@ -62,7 +62,8 @@ func openSplit(open Opener, named Shard, namedHeader *Header) (_ *File, err erro
 		}
 	}()
 	if want.count > maxShards {
-		return nil, fmt.Errorf("%s is %v, and the limit is %d shards; join them with llama-gguf-split --merge", named.Path, want, maxShards)
+		return nil, fmt.Errorf("%s is %v, and the limit is %d shards; join them with llama-gguf-split --merge",
+			named.Path, want, maxShards)
 	}
 	if len(names) != want.count || slices.Index(names, named.Path) != want.index {
 		return nil, fmt.Errorf("%s is %v, so its name must end in -%05d-of-%05d.gguf; rename it, or download it again",
@@ -72,9 +73,12 @@ func openSplit(open Opener, named Shard, namedHeader *Header) (_ *File, err erro
 	for index, name := range names {
 		shard, header := named, namedHeader
 		if name != named.Path {
-			if shard, header, err = openShard(open, name); errors.Is(err, fs.ErrNotExist) {
-				return nil, fmt.Errorf("%s is missing: it is shard %d of %d of the model; put all shards in one folder", name, index+1, want.count)
-			} else if err != nil {
+			shard, header, err = openShard(open, name)
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil, fmt.Errorf("%s is missing: it is shard %d of %d of the model; put all shards in one folder",
+					name, index+1, want.count)
+			}
+			if err != nil {
 				return nil, err
 			}
 			opened = append(opened, shard)
@@ -87,21 +91,22 @@ func openSplit(open Opener, named Shard, namedHeader *Header) (_ *File, err erro
 		}
 		for _, t := range header.Tensors {
 			if holder, seen := holders[t.Name]; seen {
-				return nil, fmt.Errorf("%s and %s both have tensor %q, so they are shards of different models; download them again", holder, name, t.Name)
+				return nil, fmt.Errorf("%s and %s both have tensor %q, "+
+					"so they are shards of different models; download them again", holder, name, t.Name)
 			}
 			holders[t.Name] = name
 			t.Offset += start
 			f.Tensors = append(f.Tensors, t)
 		}
 		if len(f.Tensors) > maxTensors {
-			return nil, fmt.Errorf("%s: %w: its shards are over the limit of %d tensors", f.Path, ErrCorrupt, maxTensors)
+			return nil, fmt.Errorf("%s: %w: its shards are over the limit of %d tensors", f.Path, errCorrupt, maxTensors)
 		}
 		shard.Start, start = start, round.Up(start+shard.Bytes, shardAlignment)
 		f.Shards = append(f.Shards, shard)
 	}
 	if len(f.Tensors) != want.tensors {
-		return nil, fmt.Errorf("%s and its other shards have %d tensors, and should have %d, so they are shards of different models; download them again",
-			f.Path, len(f.Tensors), want.tensors)
+		return nil, fmt.Errorf("%s and its other shards have %d tensors, and should have %d, "+
+			"so they are shards of different models; download them again", f.Path, len(f.Tensors), want.tensors)
 	}
 	return f, nil
 }

@@ -28,7 +28,8 @@ func TestAnyShardOpensTheWholeModel(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, ok := f.Metadata["general.architecture"]; !ok || f.Path != shards[0] || f.ModelName() != "split" || len(f.Tensors) != 6 {
+		if _, ok := f.Metadata["general.architecture"]; !ok || f.Path != shards[0] ||
+			f.ModelName() != "split" || len(f.Tensors) != 6 {
 			t.Errorf("%s gave %+v", shard, f)
 		}
 		for i, tensor := range f.Tensors {
@@ -119,7 +120,8 @@ func TestFingerprintCoversEveryShard(t *testing.T) {
 }
 
 func TestNamesThatOnlyLookLikeShards(t *testing.T) {
-	for _, name := range []string{"m.gguf", "m-00000-of-00002.gguf", "m-00003-of-00002.gguf", "m-00001-of-99999.gguf", "m-00001-of-00002.bin"} {
+	for _, name := range []string{"m.gguf", "m-00000-of-00002.gguf", "m-00003-of-00002.gguf",
+		"m-00001-of-99999.gguf", "m-00001-of-00002.bin"} {
 		if got := ShardNames(name); !slices.Equal(got, []string{name}) {
 			t.Errorf("%s has the shards %q", name, got)
 		}

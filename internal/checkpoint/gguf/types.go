@@ -25,7 +25,7 @@ type block struct {
 	values, bytes int
 }
 
-var blocks = [...]block{
+var blocks = map[Type]block{
 	F32: {"F32", 1, 4}, F16: {"F16", 1, 2}, BF16: {"BF16", 1, 2}, 28: {"F64", 1, 8},
 	24: {"I8", 1, 1}, 25: {"I16", 1, 2}, 26: {"I32", 1, 4}, 27: {"I64", 1, 8},
 	Q4_0: {"Q4_0", 32, 18}, 3: {"Q4_1", 32, 20}, Q5_0: {"Q5_0", 32, 22}, 7: {"Q5_1", 32, 24},
@@ -39,27 +39,20 @@ var blocks = [...]block{
 	MXFP4: {"MXFP4", 32, 17}, 40: {"NVFP4", 64, 36}, 41: {"Q1_0", 128, 18}, 42: {"Q2_0", 64, 18},
 }
 
-func (t Type) block() block {
-	if t < Type(len(blocks)) {
-		return blocks[t]
-	}
-	return block{}
-}
-
 // String returns ggml's name for the type.
 func (t Type) String() string {
-	if name := t.block().name; name != "" {
+	if name := blocks[t].name; name != "" {
 		return name
 	}
 	return fmt.Sprintf("type %d", uint32(t))
 }
 
 // BlockValues returns how many values share one block, or 0 for an unknown type.
-func (t Type) BlockValues() int { return t.block().values }
+func (t Type) BlockValues() int { return blocks[t].values }
 
 // RowBytes returns the size of cols values, which must be whole blocks. It is 0 for an unknown type.
 func (t Type) RowBytes(cols int) int {
-	b := t.block()
+	b := blocks[t]
 	if b.values == 0 {
 		return 0
 	}

@@ -59,7 +59,8 @@ func TestZeroesAnywhereAreFound(t *testing.T) {
 			damaged := slices.Clone(data)
 			clear(damaged[from:min(from+length, len(data))])
 			_, _, err := load(t, path, damaged)
-			if !errors.Is(err, checksum.ErrDamaged) || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), "sluice pull") {
+			if !errors.Is(err, checksum.ErrDamaged) || !strings.Contains(err.Error(), path) ||
+				!strings.Contains(err.Error(), "sluice pull") {
 				t.Fatalf("%d zeroes at %d of %d: got %v", length, from, len(data), err)
 			}
 		}

@@ -6,15 +6,17 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"path/filepath"
 	"reflect"
 	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/host/wholefile"
 	"github.com/sluice/sluice/internal/round"
 )
 
-// Writer streams a GGUF file: the header at once, then the tensors' bytes as they are written, and last
-// a table of checksums, which other readers of GGUF pass over.
+// Writer writes a GGUF file in one go: the header at once, then the tensors' bytes as they are written, and last
+// a table of checksums, which other readers of GGUF ignore.
 type Writer struct {
 	out           io.Writer
 	checksums     checksum.Builder
@@ -35,14 +37,15 @@ func NewWriter(out io.Writer, h *Header) (*Writer, error) {
 	b = le.AppendUint64(b, uint64(len(h.Tensors)))
 	b = le.AppendUint64(b, uint64(len(h.Metadata)))
 	for _, key := range slices.Sorted(maps.Keys(h.Metadata)) {
-		if b, err = appendValue(appendText(b, key), h.Metadata[key]); err != nil {
+		b, err = appendValue(appendText(b, key), h.Metadata[key])
+		if err != nil {
 			return nil, fmt.Errorf("key %q: %w", key, err)
 		}
 	}
 	var offset int64
 	for i := range h.Tensors {
 		t := &h.Tensors[i]
-		if t.Bytes, err = t.size(); err != nil {
+		if err := t.setBytes(); err != nil {
 			return nil, err
 		}
 		t.Offset = offset
@@ -61,6 +64,23 @@ func NewWriter(out io.Writer, h *Header) (*Writer, error) {
 		return nil, err
 	}
 	return w, w.pad()
+}
+
+// WriteFile makes a GGUF file at path, whole or not at all, if the disk has room for it. fill writes the tensors.
+func WriteFile(path string, h *Header, fill func(*Writer) error) error {
+	return wholefile.Write(path, func(file io.Writer) error {
+		w, err := NewWriter(file, h)
+		if err != nil {
+			return err
+		}
+		if err := wholefile.CheckSpace(filepath.Dir(path), w.Bytes()); err != nil {
+			return err
+		}
+		if err := fill(w); err != nil {
+			return err
+		}
+		return w.Close()
+	})
 }
 
 // Bytes is the size that the file will have.

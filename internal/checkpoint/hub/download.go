@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
-// Smaller files arrive too fast for their progress to be worth a line.
+// Smaller files arrive too fast for their progress to be shown.
 const minProgressBytes = 8 << 20
 
 // The hub's CDN refuses a request for more than 50 GB, so large files are fetched in ranges. Each is one request
@@ -40,10 +40,7 @@ func (c *Client) Download(ctx context.Context, r *Revision, names ...string) (di
 	if c.ref(r.Repo, "main") == r.Commit {
 		return dir, nil
 	}
-	return dir, wholefile.Write(c.path(r.Repo, "refs", "main"), func(w io.Writer) error {
-		_, err := io.WriteString(w, r.Commit)
-		return err
-	})
+	return dir, wholefile.WriteBytes(c.path(r.Repo, "refs", "main"), []byte(r.Commit))
 }
 
 // Dir returns the folder in which Download puts the revision's files.
@@ -136,12 +133,13 @@ func (c *Client) fetchBlob(ctx context.Context, address, name string, file File,
 		return err
 	}
 	defer out.Close()
-	p := &partial{out: out, want: file, hashes: newHashes(file), task: c.startTask("downloading "+name, file.Bytes)}
+	p := &partial{out: out, hashes: newHashes(file), task: c.startTask("downloading "+name, file.Bytes)}
 	defer p.task.End()
-	if p.bytes, err = io.Copy(p.hashes, out); err != nil {
+	p.bytes, err = io.Copy(p.hashes, out)
+	if err != nil {
 		return err
 	}
-	// A wrong checksum earns one fresh start, since the earlier run's bytes may have been the cause.
+	// A wrong checksum gets one fresh start, since the earlier run's bytes may have been the cause.
 	for range 2 {
 		for p.bytes < file.Bytes {
 			if err := c.retry(ctx, func() error { return c.fetchNext(ctx, address, p) }); err != nil {
@@ -164,14 +162,14 @@ func (c *Client) fetchBlob(ctx context.Context, address, name string, file File,
 // fetchNext makes one request, for the next range of the file.
 func (c *Client) fetchNext(ctx context.Context, address string, p *partial) error {
 	furthest := max(p.furthest, p.bytes)
-	end := min(p.bytes+cmp.Or(c.RangeBytes, defaultRangeBytes), p.want.Bytes)
+	end := min(p.bytes+cmp.Or(c.RangeBytes, defaultRangeBytes), p.hashes.want.Bytes)
 	span := ""
-	if p.bytes > 0 || end < p.want.Bytes {
+	if p.bytes > 0 || end < p.hashes.want.Bytes {
 		span = fmt.Sprintf("%d-%d", p.bytes, end-1)
 	}
 	err := c.get(ctx, address, span, func(response *http.Response) error {
 		if response.StatusCode != http.StatusPartialContent { // the server sends it all
-			end = p.want.Bytes
+			end = p.hashes.want.Bytes
 			if err := p.restart(); err != nil {
 				return err
 			}
@@ -193,7 +191,6 @@ func (c *Client) fetchNext(ctx context.Context, address string, p *partial) erro
 // partial is a file being downloaded, with the hashes of what it holds so far.
 type partial struct {
 	out             *os.File
-	want            File
 	hashes          *hashes
 	bytes, furthest int64
 	task            *progress.Task
@@ -209,6 +206,6 @@ func (p *partial) Write(data []byte) (int, error) {
 
 func (p *partial) restart() error {
 	p.bytes = 0
-	p.hashes = newHashes(p.want)
+	p.hashes = newHashes(p.hashes.want)
 	return p.out.Truncate(0)
 }

@@ -5,7 +5,6 @@ package hub
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -83,6 +82,4 @@ func (c *Client) path(repo string, elements ...string) string {
 	return filepath.Join(c.CacheDir, folderName(repo), filepath.Join(elements...))
 }
 
-func folderName(repo string) string {
-	return fmt.Sprintf("models--%s", strings.ReplaceAll(repo, "/", "--"))
-}
+func folderName(repo string) string { return "models--" + strings.ReplaceAll(repo, "/", "--") }

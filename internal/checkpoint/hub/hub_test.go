@@ -256,7 +256,8 @@ func TestEnvironment(t *testing.T) {
 	}
 	server, _ := start(t, nil)
 	for name, value := range map[string]string{
-		"HF_HOME": home, "HF_HUB_CACHE": "", "HF_TOKEN": "", "HF_TOKEN_PATH": "", "HF_ENDPOINT": server.URL + "/", "HF_HUB_OFFLINE": "TRUE",
+		"HF_HOME": home, "HF_HUB_CACHE": "", "HF_TOKEN": "", "HF_TOKEN_PATH": "",
+		"HF_ENDPOINT": server.URL + "/", "HF_HUB_OFFLINE": "TRUE",
 	} {
 		t.Setenv(name, value)
 	}
@@ -283,7 +284,8 @@ func TestATokenFileThatIsNotTextIsNamed(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(home, "token"), []byte("h\x00f\x00"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := hub.FromEnvironment().List(t.Context(), hubtest.Repo); err == nil || !strings.Contains(err.Error(), "token: line 1") {
+	if _, err := hub.FromEnvironment().List(t.Context(), hubtest.Repo); err == nil ||
+		!strings.Contains(err.Error(), "token: line 1") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -3,6 +3,7 @@ package hub_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -36,10 +37,11 @@ func TestARefusalSaysHowLongToWait(t *testing.T) {
 		})
 		ctx, cancel := context.WithCancel(t.Context())
 		var log strings.Builder
-		client.Log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-			cancel() // the wait is logged before it starts
-			return a
-		}}))
+		client.Log = slog.New(slog.NewTextHandler(&log,
+			&slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+				cancel() // the wait is logged before it starts
+				return a
+			}}))
 		_, err := client.List(ctx, hubtest.Repo)
 		if err == nil || !strings.HasSuffix(log.String(), fmt.Sprintf(" in=%v\n", c.want)) {
 			t.Errorf("%+v: got %v, and the log %q", c, err, &log)
@@ -80,5 +82,27 @@ func TestAMirrorWithoutRangesSendsALargeFileOnce(t *testing.T) {
 	mustFetch(t, c)
 	if server.Downloads() != 1 {
 		t.Errorf("%d downloads", server.Downloads())
+	}
+}
+
+func TestTheWaitDoublesUntilFiveTriesHaveFailed(t *testing.T) {
+	_, client := start(t, func(w http.ResponseWriter, _ *http.Request) bool {
+		w.WriteHeader(http.StatusBadGateway)
+		return true
+	})
+	var waits []string
+	noteWait := func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == "in" {
+			waits = append(waits, a.Value.String())
+		}
+		return a
+	}
+	client.Log = slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: noteWait}))
+	_, err := client.List(t.Context(), hubtest.Repo)
+	if err == nil || !strings.Contains(err.Error(), "HTTP 502 Bad Gateway (tried 5 times)") {
+		t.Errorf("got %v", err)
+	}
+	if want := []string{"1ms", "2ms", "4ms", "8ms"}; !slices.Equal(waits, want) {
+		t.Errorf("waited %v", waits)
 	}
 }

@@ -36,28 +36,23 @@ func (c *Client) List(ctx context.Context, repo string) (*Revision, error) {
 	if c.Offline {
 		return nil, fmt.Errorf("%s must be fetched, but HF_HUB_OFFLINE is set; unset it, or name a local model", repo)
 	}
-	revision, err := c.list(ctx, repo)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", repo, err)
-	}
-	return revision, nil
-}
-
-func (c *Client) list(ctx context.Context, repo string) (*Revision, error) {
 	api := c.Endpoint + "/api/models/" + repo
 	var head struct{ SHA string }
 	if _, err := c.getJSON(ctx, api+"/revision/main", &head); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", repo, err)
 	}
 	if !sha1Pattern.MatchString(head.SHA) {
-		return nil, errors.New("the hub named no commit; check HF_ENDPOINT")
+		return nil, fmt.Errorf("%s: the hub named no commit; check HF_ENDPOINT", repo)
 	}
 	files, err := c.listFiles(ctx, api+"/tree/"+head.SHA)
 	if _, ok := errors.AsType[notFoundError](err); ok {
 		// Some mirrors list only branches. Should main have moved meanwhile, the checksums tell.
 		files, err = c.listFiles(ctx, api+"/tree/main")
 	}
-	return &Revision{Repo: repo, Commit: head.SHA, Files: files}, err
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", repo, err)
+	}
+	return &Revision{Repo: repo, Commit: head.SHA, Files: files}, nil
 }
 
 func (c *Client) listFiles(ctx context.Context, tree string) (map[string]File, error) {
@@ -68,8 +63,8 @@ func (c *Client) listFiles(ctx context.Context, tree string) (map[string]File, e
 			Size            int64
 			LFS             *struct{ OID string }
 		}
-		var err error
-		if address, err = c.getJSON(ctx, address, &entries); err != nil {
+		next, err := c.getJSON(ctx, address, &entries)
+		if err != nil {
 			return nil, err
 		}
 		for _, entry := range entries {
@@ -80,9 +75,10 @@ func (c *Client) listFiles(ctx context.Context, tree string) (map[string]File, e
 				files[entry.Path] = File{Bytes: entry.Size, Hash: entry.OID}
 			}
 		}
-		if address == "" {
+		if next == "" {
 			return files, nil
 		}
+		address = next
 	}
 	return nil, fmt.Errorf("the list of files is over the limit of %d pages", maxPages)
 }

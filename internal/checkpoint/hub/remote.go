@@ -20,7 +20,7 @@ const (
 	maxWindowBytes   = 8 << 20
 )
 
-// ErrFetch marks a read that failed for the hub's or the network's sake, whatever the file holds.
+// ErrFetch marks a read that failed because of the hub or the network, whatever the file holds.
 var ErrFetch = errors.New("cannot fetch it")
 
 // Peek returns a reader and the size of a file, of which only what is read is fetched. That is neither kept

@@ -33,17 +33,20 @@ func TestPeekReadsWhatTheFileHolds(t *testing.T) {
 			}
 			return n%2 == 1
 		}},
-		"a hub that hangs up": {refusal: "cannot reach", handle: func(int64, http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) }},
+		"a hub that hangs up": {refusal: "cannot reach", handle: func(int64, http.ResponseWriter, *http.Request) bool {
+			panic(http.ErrAbortHandler)
+		}},
 		"another range": {refusal: "for the bytes 1000-", handle: func(_ int64, _ http.ResponseWriter, r *http.Request) bool {
 			r.Header.Set("Range", "bytes=0-")
 			return false
 		}},
 	} {
 		var requests atomic.Int64
-		client := hubtest.Start(t, fstest.MapFS{"m.gguf": {Data: data}}, onDownload(func(n int64, w http.ResponseWriter, r *http.Request) bool {
-			requests.Store(n)
-			return c.handle(n, w, r)
-		})).Client(t)
+		client := hubtest.Start(t, fstest.MapFS{"m.gguf": {Data: data}},
+			onDownload(func(n int64, w http.ResponseWriter, r *http.Request) bool {
+				requests.Store(n)
+				return c.handle(n, w, r)
+			})).Client(t)
 		revision, err := client.List(t.Context(), hubtest.Repo)
 		if err != nil {
 			t.Fatal(err)

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 const (
@@ -26,31 +28,49 @@ func (e transientError) Unwrap() error { return e.error }
 
 type notFoundError struct{ error }
 
+// retryPolicy doubles the wait after each failure in a row, and waits at least as long as the server asks.
+// The library's own limit on tries would ignore progress, and its RetryAfterError would undo the doubling.
+type retryPolicy struct {
+	backoff.ExponentialBackOff
+	last     transientError
+	failures int
+}
+
+func (p *retryPolicy) NextBackOff() time.Duration {
+	if p.last.progressed {
+		p.Reset()
+		p.failures = 0
+	}
+	p.failures++
+	if p.failures == maxFailures {
+		return backoff.Stop
+	}
+	return max(p.ExponentialBackOff.NextBackOff(), p.last.wait)
+}
+
 // retry calls try until it succeeds, fails for good, or has failed maxFailures times in a row.
 func (c *Client) retry(ctx context.Context, try func() error) error {
-	for failures := 1; ; failures++ {
+	policy := &retryPolicy{}
+	policy.InitialInterval, policy.Multiplier, policy.MaxInterval = c.RetryWait, 2, maxServerWait
+	operation := func() (any, error) {
 		err := try()
-		if err != nil && ctx.Err() != nil {
-			return ctx.Err()
+		if !errors.As(err, &policy.last) {
+			err = backoff.Permanent(err)
 		}
-		var transient transientError
-		if !errors.As(err, &transient) {
-			return err
-		}
-		if transient.progressed {
-			failures = 1
-		}
-		if failures == maxFailures {
-			return fmt.Errorf("%w (tried %d times); check the network and HF_ENDPOINT, then run again to resume", err, failures)
-		}
-		wait := max(c.RetryWait<<(failures-1), transient.wait)
-		c.Log.Warn("the hub did not answer in full; trying again", "error", err, "in", wait)
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		return nil, err
 	}
+	warn := func(err error, wait time.Duration) {
+		c.Log.Warn("the hub did not answer in full; trying again", "error", err, "in", wait)
+	}
+	// Without a limit on the time, since one download can take hours.
+	_, err := backoff.Retry(ctx, operation, backoff.WithBackOff(policy), backoff.WithMaxElapsedTime(0), backoff.WithNotify(warn))
+	if policy.failures == maxFailures {
+		return fmt.Errorf("%w (tried %d times); check the network and HF_ENDPOINT, then run again to resume", err, maxFailures)
+	}
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
 // get requests a span of bytes such as "0-99", or with "" all, and hands a successful response to read.
@@ -127,8 +147,9 @@ func (c *Client) statusError(response *http.Response) error {
 	case response.Header.Get("X-Error-Code") == "GatedRepo":
 		return fmt.Errorf("the repository is gated; accept its terms on its page on the hub, and %s", access)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusNotFound:
-		// The hub does not tell a stranger whether a private repository exists.
-		err := fmt.Errorf("the hub has no such repository, or refuses it (HTTP %d); check the name, and for a private or gated one %s", status, access)
+		// The hub does not tell an outsider whether a private repository exists.
+		err := fmt.Errorf("the hub has no such repository, or refuses it (HTTP %d); "+
+			"check the name, and for a private or gated one %s", status, access)
 		if status == http.StatusNotFound {
 			return notFoundError{err}
 		}

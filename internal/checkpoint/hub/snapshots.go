@@ -33,15 +33,8 @@ func (c *Client) Snapshots(repo string) (snapshots []Snapshot) {
 			snapshots = append(snapshots, Snapshot{commit, c.path(repo, "snapshots", commit), commit == main})
 		}
 	}
-	slices.SortStableFunc(snapshots, func(a, b Snapshot) int {
-		switch {
-		case a.IsMain:
-			return -1
-		case b.IsMain:
-			return 1
-		}
-		return fetched[b.Commit].Compare(fetched[a.Commit])
-	})
+	fetched[main] = time.Unix(1<<40, 0) // so that it comes first
+	slices.SortStableFunc(snapshots, func(a, b Snapshot) int { return fetched[b.Commit].Compare(fetched[a.Commit]) })
 	return snapshots
 }
 

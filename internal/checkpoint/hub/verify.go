@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/host/progress"
 )
 
-// hashes follows a file's bytes twice: with the hub's hash of the whole, and with the checksums of its
+// hashes digests a file in two ways: with the hub's hash of the whole, and with the checksums of its
 // blocks, by which later reads are checked.
 type hashes struct {
 	want   File
@@ -68,8 +68,8 @@ func (c *Client) Verify(ctx context.Context, path string) error {
 	return c.verify(ctx, path, want)
 }
 
-// Adopt is Verify for a file that is about to be read through its checksums: it passes over one that has them.
-func (c *Client) Adopt(ctx context.Context, path string) error {
+// EnsureChecksums is Verify for a file that is about to be read through its checksums: it skips one that has them.
+func (c *Client) EnsureChecksums(ctx context.Context, path string) error {
 	_, isLinked := blobOf(path)
 	if !isLinked {
 		return nil
@@ -88,25 +88,19 @@ func (c *Client) Adopt(ctx context.Context, path string) error {
 func (c *Client) verify(ctx context.Context, path string, want File) error {
 	task := c.startTask("checking "+filepath.Base(path), want.Bytes)
 	defer task.End()
-	hasTable, err := verifyBlocks(ctx, path, task)
-	// The damage may be in the sidecar, and the hub's hash tells.
-	isUndecided := err == nil && !hasTable || errors.Is(err, checksum.ErrDamaged)
+	file, err := checksum.Open(path, checksum.Refetch)
+	if err == nil {
+		defer file.Close()
+		if file.HasTable() {
+			err = file.Verify(ctx, task.Set)
+		}
+	}
+	// The damage may be in the sidecar, so the hub's hash decides.
+	isUndecided := err == nil && !file.HasTable() || errors.Is(err, checksum.ErrDamaged)
 	if isUndecided && isHash(want.Hash) {
 		return verifyHash(ctx, path, want, task)
 	}
 	return err
-}
-
-func verifyBlocks(ctx context.Context, path string, task *progress.Task) (hasTable bool, err error) {
-	file, err := checksum.Open(path, checksum.Refetch)
-	if err != nil {
-		return false, err
-	}
-	defer file.Close()
-	if !file.HasTable() {
-		return false, nil
-	}
-	return true, file.Verify(ctx, task.Set)
 }
 
 func verifyHash(ctx context.Context, path string, want File, task *progress.Task) error {

@@ -1,7 +1,7 @@
 // Package quant converts between float32 and ggml's weight encodings, in plain Go.
 //
 // To add a type, write its decoder (and its encoder, if conversion is to produce it), give it a
-// line in codecOf, and name it in testdata/generate.py.
+// line in codecs, and name it in testdata/generate.py.
 //
 // Products are wrapped in float32() wherever a sum follows. That forbids fused multiply-add, so
 // every processor gives the same bits.
@@ -9,6 +9,8 @@ package quant
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
@@ -20,28 +22,16 @@ type codec struct {
 	encode func(dst []byte, src []float32)
 }
 
-func codecOf(t gguf.Type) (codec, bool) {
-	switch t {
-	case gguf.F32:
-		return codec{decodeF32, encodeF32}, true
-	case gguf.F16:
-		return codec{decodeF16, encodeF16}, true
-	case gguf.BF16:
-		return codec{decodeBF16, encodeBF16}, true
-	case gguf.Q4_0:
-		return blockwise(t, decodeQ4_0, encodeQ4_0), true
-	case gguf.Q5_0:
-		return blockwise(t, decodeQ5_0, encodeQ5_0), true
-	case gguf.MXFP4:
-		return blockwise(t, decodeMXFP4, encodeMXFP4), true
-	case gguf.Q8_0:
-		return blockwise(t, decodeQ8_0, encodeQ8_0), true
-	case gguf.Q4_K:
-		return blockwise(t, decodeQ4K, encodeQ4K), true
-	case gguf.Q6_K:
-		return blockwise(t, decodeQ6K, encodeQ6K), true
-	}
-	return codec{}, false
+var codecs = map[gguf.Type]codec{
+	gguf.F32:   {decodeF32, encodeF32},
+	gguf.F16:   {decodeF16, encodeF16},
+	gguf.BF16:  {decodeBF16, encodeBF16},
+	gguf.Q4_0:  blockwise(gguf.Q4_0, decodeQ4_0, encodeQ4_0),
+	gguf.Q5_0:  blockwise(gguf.Q5_0, decodeQ5_0, encodeQ5_0),
+	gguf.Q8_0:  blockwise(gguf.Q8_0, decodeQ8_0, encodeQ8_0),
+	gguf.Q4_K:  blockwise(gguf.Q4_K, decodeQ4K, encodeQ4K),
+	gguf.Q6_K:  blockwise(gguf.Q6_K, decodeQ6K, encodeQ6K),
+	gguf.MXFP4: blockwise(gguf.MXFP4, decodeMXFP4, encodeMXFP4),
 }
 
 // blockwise makes a codec of functions that convert one block.
@@ -65,10 +55,7 @@ func blockwise(t gguf.Type, decode func([]float32, []byte), encode func([]byte, 
 // TypeNamed finds a type that the package converts by its name, in any case.
 func TypeNamed(name string) (gguf.Type, error) {
 	var names []string
-	for t := range gguf.Type(256) {
-		if _, ok := codecOf(t); !ok {
-			continue
-		}
+	for _, t := range slices.Sorted(maps.Keys(codecs)) {
 		if strings.EqualFold(t.String(), name) {
 			return t, nil
 		}
@@ -96,7 +83,7 @@ func Quantize(t gguf.Type, dst []byte, src []float32) error {
 }
 
 func codecFor(t gguf.Type, values, bytes int) (codec, error) {
-	c, ok := codecOf(t)
+	c, ok := codecs[t]
 	if !ok {
 		return c, fmt.Errorf("the weight type %v is not supported", t)
 	}
@@ -105,3 +92,7 @@ func codecFor(t gguf.Type, values, bytes int) (codec, error) {
 	}
 	return c, nil
 }
+
+// GetsMoreBits tells whether llama-quantize's Q4_K_M gives the ith of n sensitive matrices a larger type:
+// it picks the first and last eighth, and every third between.
+func GetsMoreBits(i, n int) bool { return i < n/8 || i >= 7*n/8 || (i-n/8)%3 == 2 }

@@ -2,6 +2,7 @@ package quant
 
 import (
 	"bytes"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -140,12 +141,4 @@ func BenchmarkQuantize(b *testing.B) {
 	}
 }
 
-// types lists all that have a codec.
-func types() (all []gguf.Type) {
-	for t := range gguf.Type(256) {
-		if _, ok := codecOf(t); ok {
-			all = append(all, t)
-		}
-	}
-	return all
-}
+func types() []gguf.Type { return slices.Sorted(maps.Keys(codecs)) }

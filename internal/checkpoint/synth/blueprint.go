@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"math"
-	"path/filepath"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/host/progress"
-	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
 // blueprint is a file's header, and how to draw its tensors.
@@ -62,12 +59,12 @@ func (b *blueprint) eachLayer(yield func(int) bool) {
 }
 
 // add adds a tensor of F32, and returns it until the next is added. Shapes have the columns first.
-func (b *blueprint) add(role string, values spread, shape ...int) *tensor {
+func (b *blueprint) add(role string, draw spread, shape ...int) *tensor {
 	name := role
 	if b.layer >= 0 {
 		name = fmt.Sprintf("blk.%d.%s", b.layer, role)
 	}
-	b.tensors = append(b.tensors, tensor{Tensor: gguf.Tensor{Name: name, Shape: shape}, role: role, layer: b.layer, spread: values})
+	b.tensors = append(b.tensors, tensor{Tensor: gguf.Tensor{Name: name, Shape: shape}, role: role, layer: b.layer, spread: draw})
 	return &b.tensors[len(b.tensors)-1]
 }
 
@@ -117,24 +114,17 @@ func (b *blueprint) write(ctx context.Context, path string, seed uint64, reporte
 	for _, t := range b.tensors {
 		header.Tensors = append(header.Tensors, t.Tensor)
 	}
-	return wholefile.Write(path, func(file io.Writer) error {
-		out, err := gguf.NewWriter(file, header)
-		if err != nil {
-			return err
-		}
-		if err := wholefile.CheckSpace(filepath.Dir(path), out.Bytes()); err != nil {
-			return err
-		}
+	return gguf.WriteFile(path, header, func(out *gguf.Writer) error {
 		task := reporter.Bytes("generating", out.Bytes())
 		defer task.End()
 		values := newValueSource(seed)
 		for i, t := range b.tensors {
-			t.Tensor = header.Tensors[i] // which now has its size
+			t.Tensor = header.Tensors[i] // with its size and offset
 			if err := cmp.Or(ctx.Err(), values.write(out, t)); err != nil {
 				return err
 			}
 			task.Set(t.Offset + t.Bytes)
 		}
-		return out.Close()
+		return nil
 	})
 }

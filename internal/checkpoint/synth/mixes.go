@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/checkpoint/quant"
 )
 
 // mixQ4KM gives the matrices the types that llama-quantize does for Q4_K_M.
@@ -19,8 +20,8 @@ func (b *blueprint) mixQ4KM() {
 	b.quantize(func(t tensor) gguf.Type {
 		rank := slices.IndexFunc(valueMatrices, func(v tensor) bool { return v.Name == t.Name })
 		kind, inShortBlocks := gguf.Q4_K, gguf.Q5_0
-		if t.Name == head || rank >= 0 && getsMoreBits(rank, len(valueMatrices)) ||
-			strings.HasPrefix(t.role, "ffn_down") && getsMoreBits(t.layer, b.layers) {
+		if t.Name == head || rank >= 0 && quant.GetsMoreBits(rank, len(valueMatrices)) ||
+			strings.HasPrefix(t.role, "ffn_down") && quant.GetsMoreBits(t.layer, b.layers) {
 			kind, inShortBlocks = gguf.Q6_K, gguf.Q8_0
 		}
 		if t.Shape[0]%kind.BlockValues() != 0 {
@@ -29,9 +30,6 @@ func (b *blueprint) mixQ4KM() {
 		return kind
 	})
 }
-
-// getsMoreBits picks the first and last eighth, and every third between.
-func getsMoreBits(i, of int) bool { return i < of/8 || i >= 7*of/8 || (i-of/8)%3 == 2 }
 
 // mixMXFP4 gives the matrices the types that llama-quantize does for MXFP4_MOE.
 func (b *blueprint) mixMXFP4() {

@@ -40,7 +40,6 @@ func originals() map[string]original {
 // Originals lists the models of which there are replicas.
 func Originals() []string { return slices.Sorted(maps.Keys(originals())) }
 
-// Write generates the replica as a GGUF file at path.
 func (r Replica) Write(ctx context.Context, path string, reporter progress.Reporter) error {
 	b, err := r.blueprint()
 	if err != nil {
@@ -67,8 +66,8 @@ func (r Replica) blueprint() (*blueprint, error) {
 // make all tokens alike, and the last routers choose the same experts for each.
 func (b *blueprint) layerGain() float64 { return 1 / math.Sqrt(float64(b.layers)) }
 
-// ends adds an embedding with values of about 1, and a head that makes logits of about 2.
-func (b *blueprint) ends(vocab int) {
+// embeddingAndHead adds an embedding with values of about 1, and a head that makes logits of about 2.
+func (b *blueprint) embeddingAndHead(vocab int) {
 	b.matrix("token_embd", math.Sqrt(float64(b.hidden)), b.hidden, vocab)
 	b.norm("output_norm", 2, b.hidden)
 	b.matrix("output", 1, b.hidden, vocab)
@@ -83,11 +82,11 @@ func qwen3(b *blueprint, vocab int) {
 		"attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e6,
 		"expert_count": experts, "expert_used_count": 8, "expert_feed_forward_length": expertSize,
 	})
-	b.ends(vocab)
+	b.embeddingAndHead(vocab)
 	for range b.eachLayer {
 		b.norm("attn_norm", 1, b.hidden)
 		b.attention(heads*headSize, kvHeads*headSize, b.layerGain())
-		b.norm("attn_q_norm", sharpness, headSize)
+		b.norm("attn_q_norm", scoreSize, headSize)
 		b.norm("attn_k_norm", 1, headSize)
 		b.norm("ffn_norm", 1, b.hidden)
 		b.experts(expertSize, experts, 2*b.layerGain())
@@ -95,8 +94,8 @@ func qwen3(b *blueprint, vocab int) {
 	b.mixQ4KM()
 }
 
-// sharpness is the size of attention's scores. At 1, a query gets little but the mean of its context.
-const sharpness = 2
+// scoreSize is the size of attention's scores. At 1, a query gets little but the mean of its context.
+const scoreSize = 2
 
 func gptOSS(b *blueprint, vocab int) {
 	const heads, kvHeads, headSize, experts, expertSize = 64, 8, 64, 32, 2880
@@ -108,7 +107,7 @@ func gptOSS(b *blueprint, vocab int) {
 		"rope.scaling.type": "yarn", "rope.scaling.factor": 32.0, "rope.scaling.original_context_length": 4096,
 		"expert_count": experts, "expert_used_count": 4, "expert_feed_forward_length": expertSize,
 	})
-	b.ends(vocab)
+	b.embeddingAndHead(vocab)
 	for range b.eachLayer {
 		b.norm("attn_norm", 1, b.hidden)
 		b.add("attn_sinks.weight", spread{2, 1}, heads)
@@ -141,7 +140,7 @@ func qwen35(b *blueprint, vocab int) {
 		"expert_count": experts, "expert_used_count": 8,
 		"expert_feed_forward_length": expertSize, "expert_shared_feed_forward_length": expertSize,
 	})
-	b.ends(vocab)
+	b.embeddingAndHead(vocab)
 	for layer := range b.eachLayer {
 		b.norm("attn_norm", 1, b.hidden)
 		if (layer+1)%attendsEvery == 0 {
@@ -149,7 +148,7 @@ func qwen35(b *blueprint, vocab int) {
 			b.matrix("attn_k", 1, b.hidden, kvHeads*headSize)
 			b.matrix("attn_v", 1, b.hidden, kvHeads*headSize)
 			b.matrix("attn_output", b.layerGain(), heads*headSize, b.hidden)
-			b.norm("attn_q_norm", sharpness, headSize)
+			b.norm("attn_q_norm", scoreSize, headSize)
 			b.norm("attn_k_norm", 1, headSize)
 		} else {
 			b.matrix("attn_qkv", 1, b.hidden, mixed)
@@ -180,9 +179,9 @@ func gemma4(b *blueprint, vocab int) {
 	// The head is the embedding. Random signs in the last norm keep a token from predicting only itself.
 	b.matrix("token_embd", 1, b.hidden, vocab)
 	b.add("output_norm.weight", spread{0, 2}, b.hidden)
-	const turning = fullHeadSize / 8 // pairs of a head in a full layer; the others' frequencies are divided to nothing
+	const rotatedPairs = fullHeadSize / 8 // of a head in a full layer; the others' frequencies are divided to about zero
 	b.add("rope_freqs.weight", spread{}, fullHeadSize/2).fixed = slices.Concat(
-		slices.Repeat([]float32{1}, turning), slices.Repeat([]float32{1e30}, fullHeadSize/2-turning))
+		slices.Repeat([]float32{1}, rotatedPairs), slices.Repeat([]float32{1e30}, fullHeadSize/2-rotatedPairs))
 	var hasWindow []bool
 	var kvHeadCounts []int32
 	for layer := range b.eachLayer {
@@ -197,7 +196,7 @@ func gemma4(b *blueprint, vocab int) {
 			b.matrix("attn_v", 1, b.hidden, kvHeads*headSize)
 		}
 		b.matrix("attn_output", 1, heads*headSize, b.hidden)
-		b.norm("attn_q_norm", sharpness, headSize)
+		b.norm("attn_q_norm", scoreSize, headSize)
 		b.norm("attn_k_norm", 1/math.Sqrt(float64(headSize)), headSize) // scores have no other scale
 		b.feedForward("", denseSize, 1)
 		b.exactMatrix("ffn_gate_inp", 1, b.hidden, experts)

@@ -31,7 +31,6 @@ type Model struct {
 	Seed     uint64
 }
 
-// Write generates the model as a GGUF file at path.
 func (m Model) Write(ctx context.Context, path string, reporter progress.Reporter) error {
 	if err := m.check(); err != nil {
 		return err

@@ -40,7 +40,8 @@ func (s *valueSource) write(out io.Writer, t tensor) error {
 		return binary.Write(out, binary.LittleEndian, t.fixed)
 	}
 	key := poolKey{t.Type, t.spread}
-	runBytes, blockBytes, poolBytes := t.Type.RowBytes(runValues), t.Type.RowBytes(t.Type.BlockValues()), t.Type.RowBytes(poolValues)
+	runBytes, poolBytes := t.Type.RowBytes(runValues), t.Type.RowBytes(poolValues)
+	blockBytes := t.Type.RowBytes(t.Type.BlockValues())
 	pool, starts := s.pools[key], (poolBytes-runBytes)/blockBytes+1
 	for left := t.Bytes; left > 0; left -= int64(len(s.buffer)) {
 		size := int(min(left, int64(writeBytes/runBytes*runBytes)))

@@ -1,6 +1,10 @@
 package synth
 
-import "github.com/sluice/sluice/internal/checkpoint/gguf"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+)
 
 const (
 	specialTokens = 2
@@ -33,10 +37,7 @@ func vocabulary(size int, preTokenizer string) gguf.Metadata {
 		tokens = append(tokens, stem+letter)
 	}
 	const normal, control = 1, 3
-	kinds := make([]int32, size)
-	for id := range kinds {
-		kinds[id] = normal
-	}
+	kinds := slices.Repeat([]int32{normal}, size)
 	kinds[0], kinds[1] = control, control
 	return gguf.Metadata{
 		"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": preTokenizer,

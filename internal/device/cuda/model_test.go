@@ -53,7 +53,7 @@ func lastLogits(t *testing.T, path string, open func(*testing.T, device.Limits) 
 	var routed *moe.Backend
 	var job *experts.Job
 	if m.Experts > 0 {
-		cache := must(experts.Open(file, m.ExpertShape, 1<<31, experts.Options{}, slog.New(slog.DiscardHandler)))
+		cache := must(experts.Open(file, m.ExpertShape, 1<<31, experts.VRAM{}, experts.Options{}, slog.New(slog.DiscardHandler)))
 		defer cache.Close()
 		routed, job = moe.OnCPU(d, cache, m.ExpertShape), cache.NewJob()
 	}

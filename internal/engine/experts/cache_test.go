@@ -163,7 +163,8 @@ func TestShrinkKeepsTheBestAndClearsTheRest(t *testing.T) {
 		t.Error("the slots that went were not given back")
 	}
 	f.step(t, c, r)
-	if c.Resize(1 << 40); len(presentKeys(c)) != 8 {
+	c.Resize(1 << 40)
+	if len(presentKeys(c)) != 8 {
 		t.Error("the cache did not fill again")
 	}
 }

@@ -54,7 +54,8 @@ func TestADamagedExpertIsNeverServed(t *testing.T) {
 			for range 2 {
 				r := route(c.NewJob(), true, 0, 2, 5)
 				err := f.drain(t, c.Fetch(r), r)
-				if !errors.Is(err, checksum.ErrDamaged) || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), remedy) {
+				if !errors.Is(err, checksum.ErrDamaged) || !strings.Contains(err.Error(), path) ||
+					!strings.Contains(err.Error(), remedy) {
 					t.Fatalf("got %v", err)
 				}
 			}
@@ -79,8 +80,8 @@ func TestAPackDoesNotHideItsModelsDamage(t *testing.T) {
 	last := f.file.Tensors[len(f.file.Tensors)-1]
 	f.rewrite(t, f.file.Path, func(content []byte) []byte { return content[:last.Offset+last.Bytes] })
 	f.pack(t, path)
-	for want, mended := range map[string][]byte{"other checksums": sound, "has changed": sound[:last.Offset+last.Bytes]} {
-		f.rewrite(t, f.file.Path, func([]byte) []byte { return mended })
+	for want, repaired := range map[string][]byte{"other checksums": sound, "has changed": sound[:last.Offset+last.Bytes]} {
+		f.rewrite(t, f.file.Path, func([]byte) []byte { return repaired })
 		var log bytes.Buffer
 		c := f.openLogging(t, 3*f.slot, Options{Pack: path}, &log)
 		f.step(t, c, route(c.NewJob(), true, 0, 2, 5))

@@ -28,18 +28,19 @@ func Intercept(read func(file io.ReaderAt, p []byte, offset int64) (int, error))
 func (c *Cache) Settle() (inVRAM []int, pins int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = c.vram.medium.reclaim()
+	_ = c.vram.storage.reclaim()
 	for _, t := range c.tiers {
-		for l := &t.loads; l.pending() || l.demandReads+l.otherReads > 0; {
+		for l := &t.loads; l.pending() || l.demandReads+l.prefetchReads > 0; {
 			c.mu.Unlock()
 			runtime.Gosched()
 			c.mu.Lock()
 		}
 	}
 	for key, present := range c.vram.present {
-		if pins += c.vram.entries[key].pins + c.ram.entries[key].pins; present {
+		pins += c.vram.entries[key].pins + c.ram.entries[key].pins
+		if present {
 			inVRAM = append(inVRAM, key)
 		}
 	}
-	return inVRAM, pins + c.vram.loads.arriving + c.ram.loads.arriving
+	return inVRAM, pins + c.vram.loads.outstanding + c.ram.loads.outstanding
 }

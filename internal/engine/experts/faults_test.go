@@ -75,7 +75,8 @@ func TestFileChangedWhileServing(t *testing.T) {
 		"cut off": func(path string, size int64) error { return os.Truncate(path, size/2) },
 		"overwritten": func(path string, size int64) error {
 			// The clock of a file system can be too coarse to tell this write from the last.
-			return errors.Join(os.WriteFile(path, make([]byte, size), 0o600), os.Chtimes(path, time.Time{}, time.Now().Add(time.Minute)))
+			return errors.Join(os.WriteFile(path, make([]byte, size), 0o600),
+				os.Chtimes(path, time.Time{}, time.Now().Add(time.Minute)))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -143,11 +144,12 @@ func TestUnfitPackIsIgnoredWithAWarning(t *testing.T) {
 func TestOtherFilesAreNotOverwritten(t *testing.T) {
 	f := newFixture(t, 1).oneLayer()
 	for _, opts := range []Options{{Profile: f.file.Path}, {Trace: f.file.Path}, {Pack: f.file.Path + ".missing"}} {
-		if _, err := Open(f.file, f.shape, f.slot, opts, nil); err == nil || !strings.Contains(err.Error(), f.file.Path) {
+		if _, err := Open(f.file, f.shape, f.slot, VRAM{}, opts, nil); err == nil || !strings.Contains(err.Error(), f.file.Path) {
 			t.Errorf("Open with %+v gave %v", opts, err)
 		}
 	}
-	if err := WritePack(context.Background(), f.file, f.shape, f.file.Path, profile.Unclustered(1, 8), progress.Reporter{}); err == nil {
+	if err := WritePack(context.Background(), f.file, f.shape, f.file.Path,
+		profile.Unclustered(1, 8), progress.Reporter{}); err == nil {
 		t.Error("a pack replaced the model")
 	}
 	c := f.open(t, 3*f.slot, Options{})
@@ -162,7 +164,8 @@ func TestSnapshotTellsOfWarming(t *testing.T) {
 	})})
 	before := c.Snapshot().Warming
 	close(disk)
-	if awaitIdle(c); !before || c.Snapshot().Warming {
+	awaitIdle(c)
+	if !before || c.Snapshot().Warming {
 		t.Errorf("warming is %v before the reads, and %v after them", before, c.Snapshot().Warming)
 	}
 }

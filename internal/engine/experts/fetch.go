@@ -74,6 +74,7 @@ type need struct {
 // Fetch counts a layer's look-ups, pins the experts that are present, and starts to load
 // the others. They are in VRAM if the cache has that tier. The caller must Close the result.
 func (c *Cache) Fetch(r Routing) *Fetch {
+	c.recordFetch(r)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	f := c.top().openFetch(r)
@@ -89,11 +90,12 @@ func (c *Cache) Fetch(r Routing) *Fetch {
 //
 // The caller must not wait in inVRAM.Next before inRAM has given all: it may hold the slots that copies need.
 func (c *Cache) Split(r Routing) (inVRAM, inRAM *Fetch) {
+	c.recordFetch(r)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	inVRAM, inRAM = c.vram.openFetch(r), c.ram.openFetch(r)
 	misses := slices.DeleteFunc(c.needed(r), func(n need) bool {
-		isHit := !c.vram.absent(n.key) // One that is on its way takes no more of the link.
+		isHit := !c.vram.absent(n.key) // One that is loading needs no further copy.
 		if isHit {
 			inVRAM.pin(n.key, n.job)
 		}
@@ -135,7 +137,7 @@ func (c *Cache) chosen(r Routing, row int) []int32 {
 // openFetch opens the engine loop's Fetch.
 func (t *tier) openFetch(r Routing) *Fetch {
 	f := &t.fetch
-	f.err = t.medium.reclaim()
+	f.err = t.storage.reclaim()
 	f.open()
 	for i, row := range r.Rows {
 		if i == 0 || row.Job != r.Rows[i-1].Job { // A job's rows are neighbours.
@@ -147,14 +149,18 @@ func (t *tier) openFetch(r Routing) *Fetch {
 
 func (f *Fetch) init(t *tier) { f.tier, f.changed.L = t, &t.cache.mu }
 
-func (f *Fetch) open() { f.tier.fetches, f.err = append(f.tier.fetches, f), cmp.Or(f.err, f.tier.hung) }
+func (f *Fetch) open() {
+	f.tier.fetches = append(f.tier.fetches, f)
+	f.err = cmp.Or(f.err, f.tier.hung)
+}
 
 func (f *Fetch) pin(key int, job *Job) {
 	t := f.tier
 	e := &t.entries[key]
-	if e.pins++; e.unused {
+	e.pins++
+	if e.unused {
 		e.unused = false
-		t.cache.charge(e.payer, Usage{PrefetchUsed: 1})
+		t.cache.charge(e.requester, Usage{PrefetchUsed: 1})
 	}
 	if t.present[key] {
 		f.deliver(key)
@@ -162,7 +168,7 @@ func (f *Fetch) pin(key int, job *Job) {
 	}
 	f.awaited = append(f.awaited, key)
 	if !e.loading && !slices.Contains(t.loads.demanded, key) {
-		e.payer, t.loads.demanded = job, append(t.loads.demanded, key)
+		e.requester, t.loads.demanded = job, append(t.loads.demanded, key)
 	}
 	t.work.Broadcast()
 }
@@ -172,25 +178,26 @@ func (f *Fetch) deliver(key int) {
 	f.ready = append(f.ready, Handle{key % c.shape.Experts, key, t.place(key), c.layout.Layers[t.layer(key)].Spans})
 }
 
-// settle takes note that a load has ended.
-func (f *Fetch) settle(key int, err error) {
+// loadEnded delivers the expert, or its error, if this Fetch waits for it.
+func (f *Fetch) loadEnded(key int, err error) {
 	i := slices.Index(f.awaited, key)
-	switch {
-	case i < 0:
+	if i < 0 {
 		return
-	case err != nil:
+	}
+	if err != nil {
 		f.err = err
-	default:
+	} else {
 		f.awaited = slices.Delete(f.awaited, i, i+1)
 		f.deliver(key)
 	}
 	f.changed.Signal()
 }
 
-// unpin gives up a load that nobody waits for any more.
+// unpin releases a pin. The last one cancels a load that has not ended.
 func (t *tier) unpin(key int) {
 	e, l := &t.entries[key], &t.loads
-	if e.pins--; e.pinned() {
+	e.pins--
+	if e.pinned() {
 		return
 	}
 	t.endDemand(key)
@@ -224,9 +231,9 @@ func (f *Fetch) next(mayWait bool) ([]Handle, error) {
 	t.cache.mu.Lock()
 	defer t.cache.mu.Unlock()
 	f.releaseGiven()
-	// Loads may lack the slots that the device reads. And until it has finished, compute is not idle.
+	// Wait for the device first: loads may need the slots that it still reads, and its work must not count as a stall.
 	if f.blocked() && (mayWait || len(t.loads.demanded) > 0) {
-		err := t.medium.reclaim()
+		err := t.storage.reclaim()
 		f.err = cmp.Or(f.err, err)
 	}
 	if mayWait {
@@ -241,7 +248,7 @@ func (f *Fetch) next(mayWait bool) ([]Handle, error) {
 
 func (f *Fetch) releaseGiven() {
 	for _, h := range f.given {
-		f.tier.medium.release(h.key)
+		f.tier.storage.release(h.key)
 	}
 	f.given = f.given[:0]
 }
@@ -267,11 +274,11 @@ func (f *Fetch) await() {
 func (f *Fetch) ComputedOnCPU(elapsed time.Duration) {
 	f.tier.cache.mu.Lock()
 	defer f.tier.cache.mu.Unlock()
-	f.share(Usage{GPU: &metrics.GPUExperts{CPUMS: metrics.Milliseconds(elapsed)}})
+	f.chargeAll(Usage{GPU: &metrics.GPUExperts{CPUMS: metrics.Milliseconds(elapsed)}})
 }
 
-// share charges time, which counts whole for each job in the batch.
-func (f *Fetch) share(usage Usage) {
+// chargeAll charges time, which counts whole for each job in the batch.
+func (f *Fetch) chargeAll(usage Usage) {
 	f.tier.cache.totals.Add(usage)
 	for _, job := range f.jobs {
 		job.usage.Add(usage)
@@ -286,7 +293,7 @@ func (f *Fetch) Close() (waited time.Duration) {
 	waited = f.waited
 	c.totals.WaitMS += metrics.Milliseconds(waited)
 	if f.tier == c.vram && waited > f.waitedForDisk {
-		f.share(Usage{GPU: &metrics.GPUExperts{CopyWaitMS: metrics.Milliseconds(waited - f.waitedForDisk)}})
+		f.chargeAll(Usage{GPU: &metrics.GPUExperts{CopyWaitMS: metrics.Milliseconds(waited - f.waitedForDisk)}})
 	}
 	f.close()
 	return waited
@@ -294,7 +301,7 @@ func (f *Fetch) Close() (waited time.Duration) {
 
 func (f *Fetch) close() {
 	t := f.tier
-	t.fetches = slices.DeleteFunc(t.fetches, func(other *Fetch) bool { return other == f })
+	t.fetches = remove(t.fetches, f)
 	f.releaseGiven()
 	for _, h := range f.ready {
 		t.unpin(h.key)

@@ -44,7 +44,8 @@ func newFixture(t testing.TB, seed uint64) *fixture {
 		for i, name := range []string{"gate", "up", "down"}[:3-layer/3] {
 			tensor, _ := file.Tensor(fmt.Sprintf("blk.%d.ffn_%s_exps.weight", block, name))
 			format, _ := kernels.FormatOf(uint32(tensor.Type))
-			matrix := Matrix{Offset: tensor.Offset, Bytes: int(tensor.Bytes) / 8, Format: format, Rows: tensor.Shape[1], Cols: tensor.Shape[0]}
+			matrix := Matrix{Offset: tensor.Offset, Bytes: int(tensor.Bytes) / 8,
+				Format: format, Rows: tensor.Shape[1], Cols: tensor.Shape[0]}
 			f.shape.Layers[layer] = append(f.shape.Layers[layer], matrix)
 			for expert := range 8 {
 				raw, packed := make([]byte, matrix.Bytes), make([]byte, format.PackedBytes(matrix.Rows, matrix.Cols))
@@ -87,7 +88,7 @@ func (f *fixture) open(t failer, bytes int64, opts Options) *Cache {
 
 func (f *fixture) openLogging(t failer, bytes int64, opts Options, log io.Writer) *Cache {
 	t.Helper()
-	c, err := Open(f.file, f.shape, bytes, opts, slog.New(slog.NewTextHandler(log, nil)))
+	c, err := Open(f.file, f.shape, bytes, VRAM{}, opts, slog.New(slog.NewTextHandler(log, nil)))
 	must(t, err)
 	t.Cleanup(func() { must(t, c.Close()) })
 	return c
@@ -151,7 +152,7 @@ func (f *fixture) step(t failer, c *Cache, r Routing) {
 func awaitIdle(c *Cache) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for l := &c.ram.loads; l.pending() || l.demandReads+l.otherReads > 0; {
+	for l := &c.ram.loads; l.pending() || l.demandReads+l.prefetchReads > 0; {
 		c.mu.Unlock()
 		runtime.Gosched()
 		c.mu.Lock()

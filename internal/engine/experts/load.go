@@ -10,55 +10,56 @@ import (
 type cause uint8
 
 const (
-	none      cause = iota
-	demanded        // an open Fetch needs it
-	lookedFor       // the next layer probably will
-	foreseen        // a job probably will, or skipped it
-	stocked         // the cache is warming, or its policy swaps
+	noCause       cause = iota
+	onDemand            // an open Fetch needs it
+	layerPrefetch       // the next layer probably will
+	jobPrefetch         // a job probably will, or skipped it
+	warmUp              // the cache is warming, or its policy swaps
 )
 
-// speculativeReads bounds the reads ahead of demand that are under way at once,
+// maxPrefetchReads bounds the reads ahead of demand that are under way at once,
 // and so what a demand read can find ahead of it in the queue of the disk or the
 // link. It is below the number of loaders, which leaves some free for demand.
-const speculativeReads = 3
+const maxPrefetchReads = 3
 
-var errAbandoned = errors.New("the expert is no longer wanted")
+var errAbandoned = errors.New("the load was cancelled")
 
 // loads is the loaders' work. A load takes its slot only when a loader starts
-// it, so a guess that is dropped while it waits has evicted nothing.
+// it, so a prefetch that is dropped while it waits has evicted nothing.
 type loads struct {
 	open       []int // started, with pieces that no loader has taken
 	demanded   []int // not started; first in, first out
 	lookahead  []int // not started; the likeliest first
-	expected   []int // held for the next layer
+	reserved   []int // for the next layer
 	background []int // not started; first in, first out
 
-	arriving                int  // started on demand, and not released since
-	demandReads, otherReads int  // pieces being read
-	paused                  bool // no load may start
-	warned                  bool // about a failed read ahead of demand
+	outstanding                int  // started on demand, and not released since
+	demandReads, prefetchReads int  // pieces being read
+	paused                     bool // no load may start
+	warned                     bool // about a failed read ahead of demand
 }
 
 func (l *loads) pending() bool {
 	return len(l.open)+len(l.demanded)+len(l.lookahead)+len(l.background) > 0
 }
 
-// serve is the life of a loader.
-func (t *tier) serve(loader int) {
+// runLoader loads pieces until the tier stops.
+func (t *tier) runLoader(loader int) {
 	t.cache.mu.Lock()
 	defer t.cache.mu.Unlock()
 	for !t.stopped {
 		key := t.nextLoad()
-		if key == nobody {
+		if key == none {
 			t.work.Wait()
 			continue
 		}
-		e, reads := &t.entries[key], &t.loads.otherReads
+		e, reads := &t.entries[key], &t.loads.prefetchReads
 		if e.pinned() {
 			reads = &t.loads.demandReads
 		}
-		piece := t.medium.pieces(t.layer(key)) - e.unissued
-		if e.unissued--; e.unissued == 0 {
+		piece := t.storage.pieces(t.layer(key)) - e.unissued
+		e.unissued--
+		if e.unissued == 0 {
 			t.loads.open = remove(t.loads.open, key)
 		}
 		e.reading++
@@ -66,20 +67,21 @@ func (t *tier) serve(loader int) {
 		if t.loads.pending() {
 			t.work.Signal()
 		}
-		err := t.medium.load(loader, key, piece)
+		err := t.storage.load(loader, key, piece)
 		*reads--
 		e.reading--
-		if t.settle(key, err); t.stopped {
+		t.pieceEnded(key, err)
+		if t.stopped {
 			t.idle.Signal()
 		}
 	}
 }
 
-func remove(keys []int, key int) []int {
-	return slices.DeleteFunc(keys, func(k int) bool { return k == key })
+func remove[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }
 
-// nextLoad returns the expert of which a piece is to be read next, or nobody.
+// nextLoad returns the expert of which a piece is to be read next, or none.
 func (t *tier) nextLoad() int {
 	l := &t.loads
 	for _, key := range l.open {
@@ -88,40 +90,41 @@ func (t *tier) nextLoad() int {
 		}
 	}
 	if len(l.demanded) > 0 {
-		if key := l.demanded[0]; l.arriving < t.window(t.pool(key)) && t.start(key, demanded) {
+		if key := l.demanded[0]; l.outstanding < t.maxOutstanding(t.pool(key)) && t.start(key, onDemand) {
 			l.demanded = slices.Delete(l.demanded, 0, 1)
-			l.arriving++
+			l.outstanding++
 			return key
 		}
 	}
-	if !t.maySpeculate() {
-		return nobody
+	if !t.mayPrefetch() {
+		return none
 	}
 	if len(l.open) > 0 {
 		return l.open[0]
 	}
 	if l.paused || len(l.demanded) > 0 {
-		return nobody
+		return none
 	}
-	return t.startSpeculative()
+	return t.startPrefetch()
 }
 
-func (t *tier) maySpeculate() bool {
+func (t *tier) mayPrefetch() bool {
 	if t.fits { // Every expert will be read anyway, and repacking is the limit: use every core.
-		return t.loads.demandReads+t.loads.otherReads < min(runtime.NumCPU(), t.medium.loaders()-1)
+		return t.loads.demandReads+t.loads.prefetchReads < min(runtime.NumCPU(), t.storage.loaders()-1)
 	}
-	return t.loads.demandReads == 0 && t.loads.otherReads < speculativeReads
+	return t.loads.demandReads == 0 && t.loads.prefetchReads < maxPrefetchReads
 }
 
-// window is how many experts may be loaded ahead of their use. A prompt needs
+// maxOutstanding is how many experts may be loaded ahead of their use. A prompt needs
 // nearly every expert, and this bound makes it pass through a few slots.
-func (t *tier) window(p *pool) int { return max(t.cache.shape.TopK, len(p.owners)/16) }
+func (t *tier) maxOutstanding(p *pool) int { return max(t.cache.shape.TopK, len(p.keys)/16) }
 
-func (t *tier) startSpeculative() int {
+func (t *tier) startPrefetch() int {
 	l := &t.loads
 	for len(l.lookahead) > 0 {
 		key := l.lookahead[0]
-		if l.lookahead = slices.Delete(l.lookahead, 0, 1); t.absent(key) && !t.entries[key].pinned() && t.start(key, lookedFor) {
+		l.lookahead = slices.Delete(l.lookahead, 0, 1)
+		if t.absent(key) && !t.entries[key].pinned() && t.start(key, layerPrefetch) {
 			return key
 		}
 	}
@@ -129,60 +132,61 @@ func (t *tier) startSpeculative() int {
 		key := l.background[0]
 		e := &t.entries[key]
 		e.queued, l.background = false, l.background[1:]
-		why := foreseen
-		if e.payer == nil {
-			why = stocked
+		why := jobPrefetch
+		if e.requester == nil {
+			why = warmUp
 		}
 		if t.absent(key) && !e.pinned() && t.start(key, why) {
 			return key
 		}
 	}
-	return nobody
+	return none
 }
 
 func (t *tier) absent(key int) bool { return !t.present[key] && !t.entries[key].loading }
 
 // start gives an absent expert a slot, if one can be had for that cause.
 func (t *tier) start(key int, why cause) bool {
-	p, worth := t.pool(key), t.policy.Worth()
+	p, scores := t.pool(key), t.policy.Scores()
 	if len(p.free) == 0 {
 		victim := t.victim(p, false)
-		if victim == nobody && why == demanded {
+		if victim == none && why == onDemand {
 			victim = t.victim(p, true)
 		}
-		if victim == nobody || (why == foreseen || why == stocked) && worth[victim] >= worth[key] {
+		if victim == none || (why == jobPrefetch || why == warmUp) && scores[victim] >= scores[key] {
 			return false
 		}
-		t.vacate(victim)
+		t.evict(victim)
 	}
 	e := &t.entries[key]
 	e.slot, p.free = p.free[len(p.free)-1], p.free[:len(p.free)-1]
-	p.owners[e.slot] = key
-	e.loading, e.cause, e.err, e.unissued = true, why, nil, t.medium.pieces(t.layer(key))
-	if e.unused = why == lookedFor || why == foreseen; e.unused {
-		t.cache.charge(e.payer, Usage{Prefetched: 1})
+	p.keys[e.slot] = key
+	e.loading, e.cause, e.err, e.unissued = true, why, nil, t.storage.pieces(t.layer(key))
+	e.unused = why == layerPrefetch || why == jobPrefetch
+	if e.unused {
+		t.cache.charge(e.requester, Usage{Prefetched: 1})
 	}
 	t.loads.open = append(t.loads.open, key)
 	return true
 }
 
-// endDemand takes an expert that was loaded on demand out of the window.
+// endDemand takes an expert that was loaded on demand out of the outstanding ones.
 func (t *tier) endDemand(key int) {
-	if e := &t.entries[key]; e.cause == demanded {
-		e.cause = none
-		t.loads.arriving--
+	if e := &t.entries[key]; e.cause == onDemand {
+		e.cause = noCause
+		t.loads.outstanding--
 	}
 }
 
 // abandon stops a load that still has pieces to start.
 func (t *tier) abandon(key int) {
 	if t.entries[key].unissued > 0 {
-		t.settle(key, errAbandoned)
+		t.pieceEnded(key, errAbandoned)
 	}
 }
 
-// settle takes note of a load's error, if any, and ends the load once no loader has a piece of it.
-func (t *tier) settle(key int, err error) {
+// pieceEnded takes note of a load's error, if any, and ends the load once no loader has a piece of it.
+func (t *tier) pieceEnded(key int, err error) {
 	e, l := &t.entries[key], &t.loads
 	if err != nil && e.err == nil {
 		t.cache.noteFault(err, e.cause)
@@ -192,17 +196,18 @@ func (t *tier) settle(key int, err error) {
 		return
 	}
 	e.loading = false
-	if t.present[key] = e.err == nil; e.err != nil {
-		t.vacate(key)
+	t.present[key] = e.err == nil
+	if e.err != nil {
+		t.evict(key)
 	}
 	switch {
-	case e.err == nil || e.cause == demanded:
+	case e.err == nil || e.cause == onDemand:
 		for _, f := range t.fetches {
-			f.settle(key, e.err)
+			f.loadEnded(key, e.err)
 		}
-	case e.pinned(): // A guess failed, or was given up too early. Only a read on demand fails jobs.
+	case e.pinned(): // A prefetch failed, or was cancelled too early. Only a read on demand fails jobs.
 		l.demanded = append(l.demanded, key)
-	case !errors.Is(e.err, errAbandoned) && e.cause != none && !l.warned:
+	case !errors.Is(e.err, errAbandoned) && e.cause != noCause && !l.warned:
 		l.warned = true
 		t.cache.log.Warn("a read ahead of demand failed; jobs that need the expert will try again", "error", e.err)
 	}
@@ -219,7 +224,7 @@ func (t *tier) awaitLoads() error {
 	l := &t.loads
 	l.paused = true
 	t.work.Broadcast()
-	for t.hung == nil && (l.demandReads+l.otherReads > 0 || len(l.open) > 0 && !t.stopped) {
+	for t.hung == nil && (l.demandReads+l.prefetchReads > 0 || len(l.open) > 0 && !t.stopped) {
 		t.idle.Wait()
 	}
 	l.paused = false

@@ -4,7 +4,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -14,9 +13,6 @@ import (
 // A job's WaitMS is left to the engine, which knows who waited.
 type Usage = metrics.Experts
 
-// Snapshot is the state of a cache.
-type Snapshot = metrics.ExpertCache
-
 func (c *Cache) charge(job *Job, usage Usage) {
 	c.totals.Add(usage)
 	if job != nil {
@@ -24,7 +20,12 @@ func (c *Cache) charge(job *Job, usage Usage) {
 	}
 }
 
-// observe follows the pinning of a layer's experts.
+// recordFetch traces what observe will count. It is called without the lock.
+func (c *Cache) recordFetch(r Routing) {
+	c.recorder.observe(r, c.layerOf[r.Layer], true, c.masked != r.Layer) // Skipped gives a masked layer's decode rows.
+}
+
+// observe shows a layer's routing to the policies and the observers, once its experts are pinned.
 func (c *Cache) observe(r Routing) {
 	c.observePrefill(r)
 	if c.masked != r.Layer {
@@ -40,8 +41,10 @@ func (c *Cache) observeDecode(r Routing, skipping bool) {
 		if !row.Decode {
 			continue
 		}
-		c.record(r, i)
-		row.Job.beginDecode()
+		if !row.Job.decoding { // The whole prompt has been seen, so this prediction is final.
+			row.Job.decoding = true
+			row.Job.prefetch()
+		}
 		var usage Usage
 		if c.gpu.GPU != nil {
 			usage.GPU = &metrics.GPUExperts{}
@@ -50,19 +53,20 @@ func (c *Cache) observeDecode(r Routing, skipping bool) {
 			key := first + int(expert)
 			c.lookups++
 			c.lastUse[key] = c.lookups
-			c.learned.counts.Uses[key]++
-			row.Job.use(key)
+			c.profile.Use(key)
+			row.Job.predictor.ObserveDecode(key)
 			if usage.GPU != nil && c.lookUpInVRAM(key, usage.GPU) {
-				c.curve.hit(0) // whatever the size of the tier in RAM
+				c.curve.HitAtAnySize()
 			} else {
 				c.ram.policy.Use(key)
-				c.curve.use(key)
+				c.curve.Use(key)
 			}
 			if c.holds(key) {
 				usage.Hits++
 				continue
 			}
-			if usage.Misses++; skipping {
+			usage.Misses++
+			if skipping {
 				usage.Skipped++
 				c.ram.enqueue(key, row.Job)
 			}
@@ -71,11 +75,12 @@ func (c *Cache) observeDecode(r Routing, skipping bool) {
 	}
 }
 
-// lookUpInVRAM tells whether the expert is there. If so the tier in RAM hears nothing of the
+// lookUpInVRAM tells whether the expert is there. If so the tier in RAM is not told of the
 // look-up, and so comes to keep other experts than VRAM does.
 func (c *Cache) lookUpInVRAM(key int, usage *metrics.GPUExperts) bool {
 	if c.vram != nil {
-		if c.vram.policy.Use(key); c.vram.present[key] {
+		c.vram.policy.Use(key)
+		if c.vram.present[key] {
 			usage.VRAMHits++
 			return true
 		}
@@ -99,15 +104,13 @@ func (c *Cache) expect(first int, rates []float64, tokens int) {
 // observePrefill takes the routing of prompt rows as a forecast of decode's.
 func (c *Cache) observePrefill(r Routing) {
 	layer, first, rows := c.layerOf[r.Layer], c.firstKey(r.Layer), 0
+	clear(c.rates)
 	for i, row := range r.Rows {
 		if row.Decode {
 			continue
 		}
-		if rows++; rows == 1 {
-			clear(c.rates)
-		}
-		c.record(r, i)
-		row.Job.sawInPrompt(layer, c.chosen(r, i))
+		rows++
+		row.Job.predictor.ObservePrefill(layer, c.chosen(r, i))
 		for _, expert := range c.chosen(r, i) {
 			c.rates[expert]++
 		}
@@ -122,13 +125,11 @@ func (c *Cache) observePrefill(r Routing) {
 
 // EndStep follows a forward pass over these rows.
 func (c *Cache) EndStep(rows []Row) {
-	if c.own.keys() == 0 {
+	if c.own.Len() == 0 {
 		return
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.masked = nobody
-	c.flushTrace(rows)
+	c.masked = none
+	c.recorder.endStep(rows)
 	tokens := 0
 	for _, row := range rows {
 		if row.Decode {
@@ -138,20 +139,22 @@ func (c *Cache) EndStep(rows []Row) {
 	if tokens == 0 {
 		return
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, t := range c.tiers {
 		for _, swap := range t.policy.EndRound(t.present) {
-			t.enqueue(swap.In, nil) // Its victim is swap.Out, which is now worth the least.
+			t.enqueue(swap.In, nil) // Its victim is swap.Out, which has the lowest score.
 		}
 	}
-	c.curve.endRound(c.ram.policy.Worth())
-	c.learn(tokens)
+	c.curve.EndStep(c.ram.policy.Scores())
+	c.profile.EndStep(tokens)
 }
 
 // Snapshot returns the cache's totals and present state.
-func (c *Cache) Snapshot() Snapshot {
+func (c *Cache) Snapshot() metrics.ExpertCache {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := Snapshot{
+	s := metrics.ExpertCache{
 		Experts: c.totals, Policy: c.opts.Policy, Packed: c.inRAM.source != nil && c.inRAM.source.Packed(),
 		UsedBytes: c.ram.usedBytes(), CapacityBytes: c.ram.capacityBytes(), ModelBytes: c.ram.pools.allBytes(),
 		Warming: slices.ContainsFunc(c.tiers, (*tier).isWarming),
@@ -162,8 +165,8 @@ func (c *Cache) Snapshot() Snapshot {
 	if c.vram != nil {
 		s.VRAM.UsedBytes, s.VRAM.CapacityBytes = c.vram.usedBytes(), c.vram.capacityBytes()
 	}
-	s.Curve = c.curve.points(s.ModelBytes)
-	for layer := range slices.Chunk(c.learned.counts.Uses, max(c.shape.Experts, 1)) {
+	s.Curve = c.curve.Curve(s.ModelBytes)
+	for layer := range slices.Chunk(c.profile.Counts.Uses, max(c.shape.Experts, 1)) {
 		heat := make([]uint32, len(layer))
 		for expert, uses := range layer {
 			heat[expert] = uint32(math.Round(uses))
@@ -171,65 +174,4 @@ func (c *Cache) Snapshot() Snapshot {
 		s.Heat = append(s.Heat, heat)
 	}
 	return s
-}
-
-const (
-	curvePoints      = 20
-	curveEveryRounds = 3       // Ranking costs a sort, so only some rounds are sampled.
-	curveMemory      = 1 << 16 // sampled look-ups after which all count half
-)
-
-// curve estimates the hit rate of every size of cache at once: one with n slots
-// holds about the n experts of most worth, so a look-up hits in all caches that
-// are larger than its expert's rank.
-type curve struct {
-	order    []int
-	smallest []uint8 // by key: the first point whose cache holds it
-	hits     [curvePoints]float64
-	lookups  float64
-	rounds   int
-	sampling bool
-}
-
-func newCurve(own keyRange, keys int) curve {
-	return curve{order: own.ranked(make([]float64, keys)), smallest: make([]uint8, keys)}
-}
-
-func (v *curve) use(key int) { v.hit(v.smallest[key]) }
-
-// hit counts a look-up that hits from that point on.
-func (v *curve) hit(point uint8) {
-	if v.sampling {
-		v.hits[point]++
-		v.lookups++
-	}
-}
-
-func (v *curve) endRound(worth []float64) {
-	v.rounds++
-	if v.sampling = v.rounds%curveEveryRounds == 0; !v.sampling {
-		return
-	}
-	policy.Rank(v.order, worth)
-	for rank, key := range v.order {
-		v.smallest[key] = uint8(((rank+1)*curvePoints - 1) / len(v.order))
-	}
-	if v.lookups > curveMemory {
-		v.lookups /= 2
-		for i := range v.hits {
-			v.hits[i] /= 2
-		}
-	}
-}
-
-func (v *curve) points(allBytes int64) []metrics.CurvePoint {
-	if v.lookups == 0 {
-		return nil
-	}
-	points, hits := make([]metrics.CurvePoint, curvePoints), 0.0
-	for i := range points {
-		hits += v.hits[i]
-		points[i] = metrics.CurvePoint{Bytes: allBytes * int64(i+1) / curvePoints, HitRate: min(hits/v.lookups, 1)}
-	}
-	return points
 }

@@ -16,7 +16,7 @@ const (
 	Off  = "off"
 
 	PrefetchLayer = "layer" // what the next layer's router picks when it is applied early
-	PrefetchJob   = "job"   // what a job's prompt foretells
+	PrefetchJob   = "job"   // what is predicted from a job's prompt
 	PrefetchAll   = "all"
 
 	OnMissWait = "wait"
@@ -70,7 +70,7 @@ func oneOf(what, word string, known []string) error {
 	return fmt.Errorf("there is no %s %q: use one of %s", what, word, strings.Join(known, ", "))
 }
 
-// prefetchesLayers is the one kind that Auto turns on, since the other has not measured faster.
+// prefetchesLayers is the only kind of prefetch that Auto turns on.
 func (o Options) prefetchesLayers() bool { return o.Prefetch != Off && o.Prefetch != PrefetchJob }
 
 func (o Options) prefetchesJobs() bool { return o.Prefetch == PrefetchJob || o.Prefetch == PrefetchAll }

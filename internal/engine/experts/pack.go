@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
-	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts/profile"
@@ -17,7 +16,9 @@ import (
 )
 
 // WritePack makes a pack of the model's experts at path. It replaces no file but an earlier pack.
-func WritePack(ctx context.Context, model *gguf.File, shape Shape, path string, clusters profile.Clusters, reporter progress.Reporter) error {
+func WritePack(
+	ctx context.Context, model *gguf.File, shape Shape, path string, clusters profile.Clusters, reporter progress.Reporter,
+) error {
 	if !store.MayReplace(path) {
 		return fmt.Errorf("%s exists and is not a pack: name another file, or delete it", path)
 	}
@@ -45,15 +46,15 @@ func WritePack(ctx context.Context, model *gguf.File, shape Shape, path string, 
 // findSource returns the first pack that suits the model, or else the model file.
 func (c *Cache) findSource() (*store.Source, error) {
 	model := store.ModelSource(c.model, c.layout)
-	paths := []string{c.learned.files.Pack}
+	paths := []string{c.files.Pack}
 	if c.opts.Pack == Auto {
 		paths = append(paths, c.model.Path+".pack")
 	}
-	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
-		pack, err := model.OpenPack(path, c.learned.files.Model.Fingerprint)
+	for _, path := range remove(paths, "") {
+		pack, err := model.OpenPack(path, c.files.Model.Fingerprint)
 		switch {
 		case err == nil:
-			if pack.IsUncheckedPack() {
+			if pack.IsUncheckedPack {
 				c.log.Info("the pack has no checksums: run 'sluice experts pack' again to add them", "path", path)
 			}
 			return pack, nil

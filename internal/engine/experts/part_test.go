@@ -18,9 +18,11 @@ func (f fixture) part(from, to int) *fixture {
 
 func TestPartsShareThePackAndProfileOfTheWholeModel(t *testing.T) {
 	whole, dir := newFixture(t, 1), t.TempDir()
-	opts := Options{Pack: whole.pack(t, filepath.Join(dir, "pack")), Profile: filepath.Join(dir, "profile"), Prefetch: PrefetchAll}
+	opts := Options{Pack: whole.pack(t, filepath.Join(dir, "pack")),
+		Profile: filepath.Join(dir, "profile"), Prefetch: PrefetchAll}
 	front, back := whole.part(0, 2), whole.part(2, 4)
-	if a, b, all := front.shape.Sizes(opts).All, back.shape.Sizes(opts).All, whole.shape.Sizes(opts).All; a != 8*whole.slot || a+b != all {
+	a, b, all := front.shape.Sizes(opts).All, back.shape.Sizes(opts).All, whole.shape.Sizes(opts).All
+	if a != 8*whole.slot || a+b != all {
 		t.Errorf("the parts have %d and %d bytes of experts, and the whole %d", a, b, all)
 	}
 
@@ -32,7 +34,8 @@ func TestPartsShareThePackAndProfileOfTheWholeModel(t *testing.T) {
 	job.Prompt([]int32{1})
 	front.step(t, first, route(first.NewJob(), true, 0, 1, 2))
 	back.step(t, second, route(job, true, 2, 5, 6))
-	if got := presentKeys(first); !slices.Equal(got, []int{0, 1, 2, 3, 4, 5, 6, 7}) || !first.Snapshot().Packed || !second.Snapshot().Packed {
+	if got := presentKeys(first); !slices.Equal(got, []int{0, 1, 2, 3, 4, 5, 6, 7}) ||
+		!first.Snapshot().Packed || !second.Snapshot().Packed {
 		t.Errorf("the first part holds %v and should hold its layer; both should read the pack", got)
 	}
 	must(t, stop())
@@ -48,7 +51,7 @@ func TestPartsShareThePackAndProfileOfTheWholeModel(t *testing.T) {
 	must(t, err)
 	counts, err := profile.LoadCounts(files.Profile, files.Model)
 	must(t, err)
-	if got := whole.shape.own().ranked(counts.Uses)[:4]; !slices.Equal(got, []int{1, 2, 13, 14}) {
+	if got := whole.shape.own().Ranked(counts.Uses)[:4]; !slices.Equal(got, []int{1, 2, 13, 14}) {
 		t.Errorf("the profile ranks %v first, and not what the two parts used", got)
 	}
 	if got := presentKeys(back.open(t, 6*whole.slot, opts)); !slices.Equal(got, []int{13, 14}) {

@@ -5,13 +5,14 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/internal/engine/experts/store"
 )
 
 const (
 	// floorSlots lets one expert arrive while another is computed.
 	floorSlots = 2
-	nobody     = -1
+	none       = -1 // in place of a key or a layer
 )
 
 // pool is the memory of all experts of one size: an array of equal slots. Sizes
@@ -19,8 +20,8 @@ const (
 // the difference. A pool shrinks from its end, so that huge pages stay whole.
 type pool struct {
 	slotBytes int
-	experts   int   // how many of the cache's layers' have this size
-	owners    []int // the key in each slot, or nobody
+	experts   int   // in the layers that the cache serves
+	keys      []int // by slot; none if it is free
 	free      []int // slots; the lowest last
 
 	memory []byte // in RAM: for the most slots that the pool will have
@@ -57,12 +58,12 @@ func (p *pool) wholeBlocks(slots int) int {
 
 // setSlots changes the number of slots. Those that go must be empty.
 func (p *pool) setSlots(slots int) {
-	for len(p.owners) < slots {
-		p.owners = append(p.owners, nobody)
+	for len(p.keys) < slots {
+		p.keys = append(p.keys, none)
 	}
-	p.owners, p.free = p.owners[:slots], p.free[:0]
-	for slot, key := range slices.Backward(p.owners) {
-		if key == nobody {
+	p.keys, p.free = p.keys[:slots], p.free[:0]
+	for slot, key := range slices.Backward(p.keys) {
+		if key == none {
 			p.free = append(p.free, slot)
 		}
 	}
@@ -71,9 +72,9 @@ func (p *pool) setSlots(slots int) {
 type pools []*pool
 
 // newPools returns pools without memory for the keys in own, and the pool of each layer that has one.
-func newPools(layout store.Layout, own keyRange) (all pools, byLayer []*pool) {
+func newPools(layout store.Layout, own policy.KeyRange) (all pools, byLayer []*pool) {
 	for index, layer := range layout.Layers {
-		if !own.has(index * layout.Experts) {
+		if !own.Has(index * layout.Experts) {
 			byLayer = append(byLayer, nil)
 			continue
 		}
@@ -100,14 +101,14 @@ func (ps pools) floorBytes() int64 { return ps.bytes((*pool).floor) }
 // slots returns how many a cache of so many bytes has.
 func (ps pools) slots(bytes int64) (total int) {
 	for _, p := range ps {
-		total += ps.share(p, bytes)
+		total += ps.slotsOf(p, bytes)
 	}
 	return total
 }
 
-// share returns p's slots in a cache of so many bytes. Above their floors, all
+// slotsOf returns p's slots in a cache of so many bytes. Above their floors, all
 // pools hold the same fraction of their experts.
-func (ps pools) share(p *pool, bytes int64) int {
+func (ps pools) slotsOf(p *pool, bytes int64) int {
 	floor, all := ps.floorBytes(), ps.allBytes()
 	if bytes >= all || floor == all {
 		return p.experts

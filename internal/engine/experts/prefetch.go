@@ -9,32 +9,32 @@ import (
 // WantsLookahead tells whether applying the next layer's router early would pay, for a batch of these rows.
 func (c *Cache) WantsLookahead(rows []Row) bool { return c.lookaheadTier(rows) != nil }
 
-// lookaheadTier returns the tier to which guesses are loaded, or nil. Only the engine loop changes what is read here.
+// lookaheadTier returns the tier that prefetches the next layer, or nil. Only the engine loop changes what is read here.
 func (c *Cache) lookaheadTier(rows []Row) *tier {
 	if !c.opts.prefetchesLayers() {
 		return nil
 	}
 	for _, t := range c.tiers {
-		switch {
-		case t.fits:
+		if t.fits {
 			return nil
-		case t == c.vram && c.gpu.Copies != nil && rows[0].Decode: // The split alone decides what takes the link.
-		case t.slots() >= 4*c.shape.TopK: // A tiny tier has no slots to spare for guesses.
+		}
+		isSplit := t == c.vram && c.gpu.Copies != nil && rows[0].Decode // Then Split alone decides what is copied.
+		if !isSplit && t.slots() >= 4*c.shape.TopK {                    // A tiny tier has no slots to spare for prefetch.
 			return t
 		}
 	}
 	return nil
 }
 
-// Lookahead takes a guess at the next layer's routing. Those of its experts that
+// Lookahead takes a prediction of the next layer's routing. Those of its experts that
 // are present stay so, and the others are loaded while nothing is on demand, the
-// likeliest first. The guess lapses at the next Fetch.
+// likeliest first. The prediction lapses at the next Fetch.
 func (c *Cache) Lookahead(r Routing) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.dropLookahead()
 	t, first, weights := c.lookaheadTier(r.Rows), c.firstKey(r.Layer), c.rates
-	if t == nil || !c.own.has(first) {
+	if t == nil || !c.own.Has(first) {
 		return
 	}
 	l := &t.loads
@@ -42,19 +42,19 @@ func (c *Cache) Lookahead(r Routing) {
 	for i, expert := range r.Experts {
 		weights[expert] += float64(r.Weights[i])
 		key := first + int(expert)
-		if e := &t.entries[key]; !e.held {
-			e.held, l.expected = true, append(l.expected, key)
+		if e := &t.entries[key]; !e.reserved {
+			e.reserved, l.reserved = true, append(l.reserved, key)
 			if t.absent(key) && c.top().absent(key) {
-				e.payer, l.lookahead = r.Rows[i/c.shape.TopK].Job, append(l.lookahead, int(expert))
+				e.requester, l.lookahead = r.Rows[i/c.shape.TopK].Job, append(l.lookahead, int(expert))
 			}
 		}
 	}
 	if len(l.lookahead) == 0 {
 		return
 	}
-	most := t.window(t.pool(first))
+	most := t.maxOutstanding(t.pool(first))
 	if t == c.vram && !r.Rows[0].Decode { // The whole layer crosses the link while the GPU computes the one before.
-		most = max(most, len(t.pool(first).owners)/2)
+		most = max(most, len(t.pool(first).keys)/2)
 	}
 	policy.Rank(l.lookahead, weights)
 	l.lookahead = l.lookahead[:min(len(l.lookahead), most)]
@@ -64,25 +64,26 @@ func (c *Cache) Lookahead(r Routing) {
 	t.work.Signal()
 }
 
-// dropLookahead forgets the last guess, and stops reading what it got wrong.
+// dropLookahead forgets the last prediction, and stops reading what it got wrong.
 func (c *Cache) dropLookahead() {
 	for _, t := range c.tiers {
 		l := &t.loads
-		for _, key := range l.expected {
+		for _, key := range l.reserved {
 			e := &t.entries[key]
-			if e.held = false; e.cause == lookedFor && !e.pinned() && !c.top().entries[key].pinned() {
+			e.reserved = false
+			if e.cause == layerPrefetch && !e.pinned() && !c.top().entries[key].pinned() {
 				t.abandon(key)
 			}
 		}
-		l.expected, l.lookahead = l.expected[:0], l.lookahead[:0]
+		l.reserved, l.lookahead = l.reserved[:0], l.lookahead[:0]
 	}
 }
 
 // enqueue has an absent expert loaded when nothing is on demand, if by then a slot is
-// free or holds an expert of less worth. payer is nil if no job asked for it.
-func (t *tier) enqueue(key int, payer *Job) {
+// free or holds an expert with a lower score. requester is nil if no job asked for it.
+func (t *tier) enqueue(key int, requester *Job) {
 	if e := &t.entries[key]; t.absent(key) && !e.queued && !e.pinned() {
-		e.queued, e.payer = true, payer
+		e.queued, e.requester = true, requester
 		t.loads.background = append(t.loads.background, key)
 		t.work.Signal()
 	}
@@ -92,13 +93,13 @@ func (t *tier) enqueue(key int, payer *Job) {
 // them, and otherwise those that earlier runs used most and no tier above takes.
 func (c *Cache) warm(t *tier) {
 	if t.fits {
-		for key := c.own.first; key < c.own.end; key++ {
+		for key := c.own.First; key < c.own.End; key++ {
 			t.enqueue(key, nil)
 		}
 		return
 	}
-	uses := c.learned.counts.Uses
-	keys := c.own.ranked(uses)
+	uses := c.profile.Counts.Uses
+	keys := c.own.Ranked(uses)
 	if t != c.top() {
 		keys = keys[c.top().slots():]
 	}
@@ -109,10 +110,12 @@ func (c *Cache) warm(t *tier) {
 	}
 }
 
-// isWarming tells whether the tier is being stocked. The swaps of a full one never end, so they do not count.
+// isWarming tells whether the tier is being warmed. The swaps of a full one never end, so they do not count.
 func (t *tier) isWarming() bool {
 	if t.cache.ram.hung != nil || !t.fits && t.usedBytes() == t.capacityBytes() {
 		return false
 	}
-	return slices.ContainsFunc(t.entries, func(e entry) bool { return e.queued && e.payer == nil || e.loading && e.cause == stocked })
+	return slices.ContainsFunc(t.entries, func(e entry) bool {
+		return e.queued && e.requester == nil || e.loading && e.cause == warmUp
+	})
 }

@@ -29,38 +29,40 @@ func TestLookaheadTurnsMissesIntoHits(t *testing.T) {
 	}
 }
 
-func TestDemandDoesNotWaitForGuesses(t *testing.T) {
+func TestDemandDoesNotWaitForPrefetch(t *testing.T) {
 	f := newFixture(t, 1)
-	guessedFrom, gate, started := f.shape.Layers[2][0].Offset-4096, make(chan struct{}), make(chan struct{}, 64)
-	c := f.open(t, 12*f.slot, Options{Prefetch: PrefetchLayer, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
-		if offset > guessedFrom {
-			started <- struct{}{}
-			<-gate
-		}
-		return file.ReadAt(p, offset)
-	})})
+	prefetchFrom, gate, started := f.shape.Layers[2][0].Offset-4096, make(chan struct{}), make(chan struct{}, 64)
+	c := f.open(t, 12*f.slot,
+		Options{Prefetch: PrefetchLayer, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
+			if offset > prefetchFrom {
+				started <- struct{}{}
+				<-gate
+			}
+			return file.ReadAt(p, offset)
+		})})
 	defer close(gate)
 	job := c.NewJob()
 	c.Lookahead(route(job, true, 2, 4, 5))
-	for range speculativeReads {
+	for range maxPrefetchReads {
 		<-started
 	}
-	f.step(t, c, route(job, true, 0, 0, 1)) // It would hang behind the stuck guesses.
+	f.step(t, c, route(job, true, 0, 0, 1)) // It would hang behind the stuck prefetch.
 }
 
-func TestGuessesWaitForDemand(t *testing.T) {
+func TestPrefetchWaitsForDemand(t *testing.T) {
 	f := newFixture(t, 1)
-	var guessed atomic.Bool
-	guessedFrom, gate, started := f.shape.Layers[2][0].Offset-4096, make(chan struct{}), make(chan struct{}, 64)
-	c := f.open(t, 12*f.slot, Options{Prefetch: PrefetchLayer, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
-		if offset > guessedFrom {
-			guessed.Store(true)
-		} else {
-			started <- struct{}{}
-			<-gate
-		}
-		return file.ReadAt(p, offset)
-	})})
+	var prefetched atomic.Bool
+	prefetchFrom, gate, started := f.shape.Layers[2][0].Offset-4096, make(chan struct{}), make(chan struct{}, 64)
+	c := f.open(t, 12*f.slot,
+		Options{Prefetch: PrefetchLayer, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
+			if offset > prefetchFrom {
+				prefetched.Store(true)
+			} else {
+				started <- struct{}{}
+				<-gate
+			}
+			return file.ReadAt(p, offset)
+		})})
 	job := c.NewJob()
 	r := route(job, true, 0, 0, 1)
 	fetch := c.Fetch(r)
@@ -74,14 +76,14 @@ func TestGuessesWaitForDemand(t *testing.T) {
 	c.mu.Lock()
 	next := c.ram.nextLoad()
 	c.mu.Unlock()
-	if next != nobody || guessed.Load() {
-		t.Error("a guess was read beside a demand read")
+	if next != none || prefetched.Load() {
+		t.Error("a prefetch was read beside a demand read")
 	}
 	close(gate)
 	must(t, f.drain(t, fetch, r))
 }
 
-func TestSkipMasksAndLoadsBehind(t *testing.T) {
+func TestSkipMasksAndLoadsInTheBackground(t *testing.T) {
 	f := newFixture(t, 1).oneLayer()
 	c := f.open(t, 4*f.slot, Options{OnMiss: OnMissSkip})
 	job, absent := c.NewJob(), make([]bool, 8)
@@ -116,9 +118,10 @@ func TestProfileWarmsTheNextStart(t *testing.T) {
 	if got := presentKeys(f.open(t, 3*f.slot, Options{CacheDir: dir, Profile: Off})); got != nil {
 		t.Errorf("a start without the profile has %v", got)
 	}
-	must(t, os.WriteFile(first.learned.files.Profile, []byte("{"), 0o600))
+	must(t, os.WriteFile(first.files.Profile, []byte("{"), 0o600))
 	var log bytes.Buffer
-	if got := presentKeys(f.openLogging(t, 3*f.slot, Options{CacheDir: dir}, &log)); got != nil || !strings.Contains(log.String(), "WARN") {
+	if got := presentKeys(f.openLogging(t, 3*f.slot, Options{CacheDir: dir}, &log)); got != nil ||
+		!strings.Contains(log.String(), "WARN") {
 		t.Errorf("a start with a damaged profile has %v, and logs %s", got, &log)
 	}
 }
@@ -130,7 +133,8 @@ func expectPrediction(t *testing.T, job *Job, want metrics.Prediction) {
 		t.Fatal("there is no prediction")
 	}
 	confident := got.Confidence >= profile.MinConfidence
-	if got.Confidence = 0; *got != want || confident == want.Fallback {
+	got.Confidence = 0
+	if *got != want || confident == want.Fallback {
 		t.Errorf("got %+v (confident: %v), want %+v", *got, confident, want)
 	}
 }
@@ -161,7 +165,7 @@ func TestClassifierPredictsOrFallsBack(t *testing.T) {
 	must(t, err)
 	classifier := profile.Classifier{
 		Classes: []profile.Class{{Rates: []float64{1, 1, 0, 0, 0, 0, 0, 0}}, {Rates: []float64{0, 0, 0, 0, 0, 0, 1, 1}}},
-		Terms:   map[int32]profile.Term{10: {Rarity: 1, Weights: []float64{1, 0}}, 20: {Rarity: 1, Weights: []float64{0, 1}}},
+		Terms:   map[int32]profile.Term{10: {IDF: 1, Weights: []float64{1, 0}}, 20: {IDF: 1, Weights: []float64{0, 1}}},
 	}
 	must(t, classifier.Save(files.Classifier, files.Model))
 	c := f.open(t, 4*f.slot, opts)
@@ -194,5 +198,25 @@ func TestTraceOfAPausedPrefill(t *testing.T) {
 `
 	if got != want {
 		t.Errorf("the trace is\n%s", text)
+	}
+}
+
+// writerFunc makes a function an io.Writer.
+type writerFunc func(p []byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func TestTheCacheAnswersWhileATraceIsWritten(t *testing.T) {
+	f := newFixture(t, 1).oneLayer()
+	c, writes := f.open(t, 4*f.slot, Options{}), 0
+	stop, err := c.Record(writerFunc(func(p []byte) (int, error) {
+		writes++
+		return len(p), c.Err() // It would deadlock under the cache's lock.
+	}))
+	must(t, err)
+	f.step(t, c, route(c.NewJob(), true, 0, 0, 1))
+	must(t, stop())
+	if writes != 2 {
+		t.Errorf("the header and a step took %d writes", writes)
 	}
 }

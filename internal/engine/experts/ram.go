@@ -8,29 +8,31 @@ import (
 	"github.com/sluice/sluice/internal/host/memory"
 )
 
-// inRAM is the medium of the tier that is read from disk. Each pool is one mapping.
-type inRAM struct {
-	tier    *tier
-	source  *store.Source
-	readers *store.Readers
-	watches []watch     // by loader
-	gpu     device.Card // for which pinned is
-	pinned  [][]byte    // of the pools' memory
+// ramStorage backs the tier that is read from disk. Each pool is one mapping.
+type ramStorage struct {
+	tier      *tier
+	source    *store.Source
+	readers   *store.Readers
+	watchdogs []watchdog  // by loader
+	gpu       device.Card // that the memory is pinned for
+	pinned    [][]byte    // of the pools' memory
 }
 
 // open acquires what close releases.
-func (m *inRAM) open() (err error) {
+func (m *ramStorage) open() (err error) {
 	t := m.tier
-	if m.source, err = t.cache.findSource(); err != nil {
+	m.source, err = t.cache.findSource()
+	if err != nil {
 		return err
 	}
 	readers, err := m.source.NewReaders(Readers(), t.cache.opts.WrapReader)
 	if err != nil {
 		return err
 	}
-	m.readers, m.watches = readers, make([]watch, len(readers.All))
+	m.readers, m.watchdogs = readers, make([]watchdog, len(readers.All))
 	for _, p := range t.pools {
-		if p.memory, err = memory.Map(t.pools.share(p, t.maxBytes) * p.slotBytes); err != nil {
+		p.memory, err = memory.Map(t.pools.slotsOf(p, t.maxBytes) * p.slotBytes)
+		if err != nil {
 			return err
 		}
 	}
@@ -39,7 +41,7 @@ func (m *inRAM) open() (err error) {
 
 // pin lets the GPU copy straight from the slots. The tier must never shrink afterwards: the GPU would go
 // on reading the pages that were given back.
-func (m *inRAM) pin(gpu device.Card) error {
+func (m *ramStorage) pin(gpu device.Card) error {
 	m.gpu = gpu
 	for _, p := range m.tier.pools {
 		if err := gpu.Pin(p.memory); err != nil {
@@ -50,7 +52,7 @@ func (m *inRAM) pin(gpu device.Card) error {
 	return nil
 }
 
-func (m *inRAM) close() error {
+func (m *ramStorage) close() error {
 	err := m.readers.Close()
 	for _, pinned := range m.pinned {
 		err = errors.Join(err, m.gpu.Unpin(pinned))
@@ -61,37 +63,37 @@ func (m *inRAM) close() error {
 	return err
 }
 
-func (m *inRAM) loaders() int         { return len(m.readers.All) }
-func (m *inRAM) pieces(layer int) int { return m.source.Pieces(layer) }
+func (m *ramStorage) loaders() int         { return len(m.readers.All) }
+func (m *ramStorage) pieces(layer int) int { return m.source.Pieces(layer) }
 
-func (m *inRAM) load(loader, key, piece int) error {
+func (m *ramStorage) load(loader, key, piece int) error {
 	t, c := m.tier, m.tier.cache
 	// With room for all, each expert is read once, and may be in the page cache already.
 	slot, bypassCache := t.place(key).ram, !t.fits
-	m.startWatch(&m.watches[loader])
+	m.startWatch(&m.watchdogs[loader])
 	c.mu.Unlock()
 	bytes, err := m.readers.All[loader].Read(key, piece, slot, bypassCache)
 	c.mu.Lock()
-	m.endWatch(&m.watches[loader])
-	c.charge(t.entries[key].payer, Usage{BytesRead: int64(bytes)})
+	m.endWatch(&m.watchdogs[loader])
+	c.charge(t.entries[key].requester, Usage{BytesRead: int64(bytes)})
 	return err
 }
 
-func (m *inRAM) place(p *pool, slot int) place {
+func (m *ramStorage) place(p *pool, slot int) place {
 	return place{ram: p.memory[slot*p.slotBytes:][:p.slotBytes:p.slotBytes]}
 }
 
-func (m *inRAM) move(p *pool, to, from int) error {
+func (m *ramStorage) move(p *pool, to, from int) error {
 	copy(m.place(p, to).ram, m.place(p, from).ram)
 	return nil
 }
 
-func (m *inRAM) setSlots(p *pool, slots int) int {
-	if slots < len(p.owners) {
+func (m *ramStorage) setSlots(p *pool, slots int) int {
+	if slots < len(p.keys) {
 		memory.Discard(p.memory[slots*p.slotBytes:])
 	}
 	return slots
 }
 
-func (m *inRAM) release(key int) { m.tier.unpin(key) }
-func (m *inRAM) reclaim() error  { return nil }
+func (m *ramStorage) release(key int) { m.tier.unpin(key) }
+func (m *ramStorage) reclaim() error  { return nil }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/internal/engine/experts/store"
 	"github.com/sluice/sluice/internal/host/memory"
 )
@@ -37,8 +38,8 @@ func (s Shape) layersBefore(layer int) (count int) {
 	return count
 }
 
-func (s Shape) own() keyRange {
-	return keyRange{s.layersBefore(s.before) * s.Experts, s.layersBefore(len(s.Layers)-s.after) * s.Experts}
+func (s Shape) own() policy.KeyRange {
+	return policy.KeyRange{First: s.layersBefore(s.before) * s.Experts, End: s.layersBefore(len(s.Layers)-s.after) * s.Experts}
 }
 
 // Typical returns the matrices of the first layer with experts that the cache serves, which must exist.
@@ -83,10 +84,10 @@ func (s Shape) layout() store.Layout { return store.NewLayout(s.Experts, s.Layer
 
 // Sizes tells the budget what a cache of this shape needs.
 func (s Shape) Sizes(opts Options) Sizes {
-	layout := s.layout()
-	if s.own().keys() == 0 {
+	if s.own().Len() == 0 {
 		return Sizes{}
 	}
+	layout := s.layout()
 	pools, _ := newPools(layout, s.own())
 	sizes := Sizes{All: pools.allBytes(), Floor: pools.floorBytes(), Wanted: opts.CacheBytes}
 	if opts.CacheShare > 0 {

@@ -4,13 +4,13 @@ import "testing"
 
 // watchedMoves calls before ahead of each move.
 type watchedMoves struct {
-	medium
+	storage
 	before func()
 }
 
 func (m watchedMoves) move(p *pool, to, from int) error {
 	m.before()
-	return m.medium.move(p, to, from)
+	return m.storage.move(p, to, from)
 }
 
 func TestTheCacheAnswersWhileItMovesExperts(t *testing.T) {
@@ -21,7 +21,7 @@ func TestTheCacheAnswersWhileItMovesExperts(t *testing.T) {
 	}
 	moves := 0
 	c.mu.Lock()
-	c.ram.medium = watchedMoves{c.ram.medium, func() {
+	c.ram.storage = watchedMoves{c.ram.storage, func() {
 		moves++
 		must(t, c.Err()) // which takes the lock
 	}}

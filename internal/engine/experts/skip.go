@@ -12,19 +12,22 @@ func (c *Cache) Mask(layer int, absent []bool) bool {
 	defer c.mu.Unlock()
 	count, first := 0, c.firstKey(layer)
 	for expert := range c.shape.Experts {
-		if absent[expert] = !c.holds(first + expert); !absent[expert] {
+		absent[expert] = !c.holds(first + expert)
+		if !absent[expert] {
 			count++
 		}
 	}
-	if c.masked = nobody; !c.fits() && count >= c.shape.TopK {
+	c.masked = none
+	if !c.fits() && count >= c.shape.TopK {
 		c.masked = layer
 	}
 	return c.masked == layer
 }
 
 // Skipped counts the look-ups that decode rows would have made without the mask,
-// and loads the absent ones behind, if the policy would keep them.
+// and loads the absent ones in the background, if the policy would keep them.
 func (c *Cache) Skipped(r Routing) {
+	c.recorder.observe(r, c.layerOf[r.Layer], false, true)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.observeDecode(r, true)

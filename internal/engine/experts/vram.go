@@ -24,35 +24,37 @@ type VRAM struct {
 // blocksPerPool is how finely a pool gives VRAM back. The driver rounds each block up, to 2 MiB.
 const blocksPerPool = 32
 
-// inVRAM is the medium of the tier that is copied from RAM.
-type inVRAM struct {
-	tier    *tier
-	gpu     device.Card
-	sources []Fetch // by loader: its hold on the tier in RAM
-	busy    []int   // released by the engine loop, and pinned until the device has finished with them
-	refusal error   // of the latest allocation
+// vramStorage backs the tier that is copied from RAM.
+type vramStorage struct {
+	tier     *tier
+	gpu      device.Card
+	sources  []Fetch // by loader: its pin in the tier in RAM
+	busy     []int   // released by the engine loop, and pinned until the device has finished with them
+	allocErr error   // of the latest allocation
 
 	link    stopwatch     // runs while a copy is under way
 	charged time.Duration // of its time
 }
 
-func (m *inVRAM) open() error {
+func (m *vramStorage) open() error {
 	t := m.tier
 	m.sources = make([]Fetch, Readers())
 	for i := range m.sources {
 		m.sources[i].init(t.cache.ram)
 	}
 	for _, p := range t.pools {
-		p.mostSlots = t.pools.share(p, t.maxBytes)
+		p.mostSlots = t.pools.slotsOf(p, t.maxBytes)
 		p.blockSlots = round.Pieces(p.mostSlots, blocksPerPool)
-		if p.setSlots(m.setSlots(p, p.mostSlots)); m.refusal != nil {
-			return fmt.Errorf("take %s of VRAM for experts (lower --vram-ratio or --vram-experts): %w", memory.FormatSize(t.maxBytes), m.refusal)
+		p.setSlots(m.setSlots(p, p.mostSlots))
+		if m.allocErr != nil {
+			return fmt.Errorf("take %s of VRAM for experts (lower --vram-ratio or --vram-experts): %w",
+				memory.FormatSize(t.maxBytes), m.allocErr)
 		}
 	}
 	return nil
 }
 
-func (m *inVRAM) close() (err error) {
+func (m *vramStorage) close() (err error) {
 	_ = m.gpu.Finish() // A device that has failed computes no more.
 	for _, p := range m.tier.pools {
 		for _, block := range p.blocks {
@@ -62,16 +64,17 @@ func (m *inVRAM) close() (err error) {
 	return err
 }
 
-func (m *inVRAM) loaders() int   { return len(m.sources) }
-func (m *inVRAM) pieces(int) int { return 1 }
+func (m *vramStorage) loaders() int   { return len(m.sources) }
+func (m *vramStorage) pieces(int) int { return 1 }
 
 // load keeps the expert pinned in RAM until its copy has ended.
-func (m *inVRAM) load(loader, key, _ int) error {
+func (m *vramStorage) load(loader, key, _ int) error {
 	t, c, source := m.tier, m.tier.cache, &m.sources[loader]
 	source.open()
 	defer source.close()
-	source.pin(key, t.entries[key].payer)
-	if source.await(); source.err != nil {
+	source.pin(key, t.entries[key].requester)
+	source.await()
+	if source.err != nil {
 		return source.err
 	}
 	from, to := c.ram.place(key).ram, t.place(key)
@@ -83,32 +86,34 @@ func (m *inVRAM) load(loader, key, _ int) error {
 	if err != nil {
 		return fmt.Errorf("copy an expert to VRAM: %w", err)
 	}
-	c.charge(t.entries[key].payer, Usage{GPU: &metrics.GPUExperts{BytesCopied: int64(len(from)), CopyMS: metrics.Milliseconds(m.link.total - m.charged)}})
+	copied := metrics.GPUExperts{BytesCopied: int64(len(from)), CopyMS: metrics.Milliseconds(m.link.total - m.charged)}
+	c.charge(t.entries[key].requester, Usage{GPU: &copied})
 	m.charged = m.link.total
 	return nil
 }
 
-func (m *inVRAM) place(p *pool, slot int) place {
+func (m *vramStorage) place(p *pool, slot int) place {
 	block := p.blockOf(slot)
 	return place{block: p.blocks[block], offset: (slot - p.blockStart(block)) * p.slotBytes}
 }
 
-func (m *inVRAM) move(p *pool, to, from int) error {
+func (m *vramStorage) move(p *pool, to, from int) error {
 	dst, src := m.place(p, to), m.place(p, from)
 	return dst.block.CopyFrom(dst.offset, src.block, src.offset, p.slotBytes)
 }
 
-func (m *inVRAM) setSlots(p *pool, slots int) int {
+func (m *vramStorage) setSlots(p *pool, slots int) int {
 	for last := len(p.blocks) - 1; last >= 0 && p.blockStart(last) >= slots; last-- {
 		_ = p.blocks[last].Free() // It fails only on a device that has failed, which tells the next pass so.
 		p.blocks = p.blocks[:last]
 	}
 	for have := p.blockStart(len(p.blocks)); have < slots; have = p.blockStart(len(p.blocks)) {
 		block, err := m.gpu.Allocate((p.blockStart(len(p.blocks)+1) - have) * p.slotBytes)
-		if err != nil && m.refusal == nil && len(p.owners) > 0 {
+		if err != nil && m.allocErr == nil && len(p.keys) > 0 {
 			m.tier.cache.log.Warn("the experts cannot have their VRAM back: another program may have taken it", "error", err)
 		}
-		if m.refusal = err; err != nil {
+		m.allocErr = err
+		if err != nil {
 			return have
 		}
 		p.blocks = append(p.blocks, block)
@@ -116,10 +121,10 @@ func (m *inVRAM) setSlots(p *pool, slots int) int {
 	return slots
 }
 
-func (m *inVRAM) release(key int) { m.busy = append(m.busy, key) }
+func (m *vramStorage) release(key int) { m.busy = append(m.busy, key) }
 
 // reclaim gives up the lock while it waits.
-func (m *inVRAM) reclaim() error {
+func (m *vramStorage) reclaim() error {
 	if len(m.busy) == 0 {
 		return nil
 	}

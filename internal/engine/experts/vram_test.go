@@ -40,7 +40,7 @@ func newTiers(t *testing.T, layers int) *tiers {
 
 func (s *tiers) open(ramBytes, vramBytes int64, copies func(int) int, opts experts.Options) {
 	vram := experts.VRAM{GPU: s.card, Bytes: vramBytes, Copies: copies}
-	c, err := experts.OpenTiered(s.file, s.shape, ramBytes, vram, opts, slog.New(slog.NewTextHandler(&s.log, nil)))
+	c, err := experts.Open(s.file, s.shape, ramBytes, vram, opts, slog.New(slog.NewTextHandler(&s.log, nil)))
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -125,7 +125,8 @@ func TestTiersGiveEachExpertOnceWhateverHappens(t *testing.T) {
 			return experts.Route(job, decode, layer, chosen...)
 		}
 		for range 4 {
-			rows, decode, splits := rapid.IntRange(1, 4).Draw(t, "rows"), rapid.Bool().Draw(t, "decode"), rapid.Bool().Draw(t, "splits")
+			rows, decode, splits := rapid.IntRange(1, 4).Draw(t, "rows"),
+				rapid.Bool().Draw(t, "decode"), rapid.Bool().Draw(t, "splits")
 			var r experts.Routing
 			for i, layer := range layers {
 				// A draw may end the run, and the cache cannot close while a Fetch is open.
@@ -141,7 +142,8 @@ func TestTiersGiveEachExpertOnceWhateverHappens(t *testing.T) {
 					s.Lookahead(next)
 				}
 				onGPU, onCPU, err := s.drain(layer, inVRAM, inRAM)
-				got, want := slices.Sorted(slices.Values(append(onGPU, onCPU...))), slices.Compact(slices.Sorted(slices.Values(r.Experts)))
+				got, want := slices.Sorted(slices.Values(append(onGPU, onCPU...))),
+					slices.Compact(slices.Sorted(slices.Values(r.Experts)))
 				if !errors.Is(err, injected) && (err != nil || !slices.Equal(got, want)) {
 					t.Fatalf("got the experts %v and %v, want %v", got, err, want)
 				}
@@ -166,7 +168,8 @@ func TestAHitInVRAMNeedsNeitherRAMNorDisk(t *testing.T) {
 	s.step(experts.Route(job, true, 0, 0, 1))
 	s.step(experts.Route(job, true, 0, 2, 3))
 	s.step(experts.Route(job, true, 0, 4, 5))
-	if u := job.TakeUsage(); u.Misses != 6 || u.GPU.VRAMMisses != 6 || u.GPU.MissesCopied != 6 || u.GPU.BytesCopied != 6*s.slot || u.BytesRead == 0 {
+	if u := job.TakeUsage(); u.Misses != 6 || u.GPU.VRAMMisses != 6 ||
+		u.GPU.MissesCopied != 6 || u.GPU.BytesCopied != 6*s.slot || u.BytesRead == 0 {
 		t.Errorf("six cold experts cost %+v and %+v", u, u.GPU)
 	}
 	s.step(experts.Route(job, true, 0, 0, 1, 2, 3, 4, 5))
@@ -224,7 +227,7 @@ func TestVRAMThatCannotBeHadBack(t *testing.T) {
 	if got := s.Snapshot().VRAM.CapacityBytes; got != 3*s.slot || !strings.Contains(s.log.String(), "another program") {
 		t.Errorf("the tier has %d bytes, want %d and a warning: %s", got, 3*s.slot, &s.log)
 	}
-	_, err := experts.OpenTiered(s.file, s.shape, 2*s.slot, experts.VRAM{GPU: s.card, Bytes: 4 * s.slot}, experts.Options{}, nil)
+	_, err := experts.Open(s.file, s.shape, 2*s.slot, experts.VRAM{GPU: s.card, Bytes: 4 * s.slot}, experts.Options{}, nil)
 	if !errors.Is(err, devicetest.ErrOutOfMemory) || !strings.Contains(err.Error(), "--vram-ratio") {
 		t.Errorf("a tier that does not fit gives %v", err)
 	}

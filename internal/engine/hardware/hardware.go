@@ -137,7 +137,7 @@ func (h *Hardware) openExperts(file *gguf.File) (_ *moe.Backend, err error) {
 	m, b := h.model, h.Budget
 	h.cacheBytes = b.SharedCacheBytes()
 	if b.GPU.Backend == "" {
-		h.Experts, err = experts.Open(file, m.ExpertShape, b.CacheBytes, h.settings.Experts, h.log)
+		h.Experts, err = experts.Open(file, m.ExpertShape, b.CacheBytes, experts.VRAM{}, h.settings.Experts, h.log)
 		return moe.OnCPU(h.Device, h.Experts, m.ExpertShape), err
 	}
 	vram := experts.VRAM{GPU: h.card, Bytes: b.GPU.CacheBytes, Facts: metrics.VRAMCache{
@@ -146,7 +146,7 @@ func (h *Hardware) openExperts(file *gguf.File) (_ *moe.Backend, err error) {
 	if b.GPU.Backend == moe.Hybrid {
 		vram.Copies = h.speeds.Copies(*cmp.Or(h.settings.GPU.MaxFetch, new(math.MaxInt)))
 	}
-	if h.Experts, err = experts.OpenTiered(file, m.ExpertShape, b.CacheBytes, vram, h.settings.Experts, h.log); err != nil {
+	if h.Experts, err = experts.Open(file, m.ExpertShape, b.CacheBytes, vram, h.settings.Experts, h.log); err != nil {
 		return nil, err
 	}
 	var host *moe.Host

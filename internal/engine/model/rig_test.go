@@ -59,7 +59,7 @@ func newRig(t *testing.T, path string, threads int, change func(*Model)) *rig {
 
 func loadRig(t *testing.T, file *gguf.File, m *Model, threads int) *rig {
 	d := newCPU(t, m, threads)
-	cache := must(experts.Open(file, m.ExpertShape, 1<<20, experts.Options{}, slog.New(slog.DiscardHandler)))
+	cache := must(experts.Open(file, m.ExpertShape, 1<<20, experts.VRAM{}, experts.Options{}, slog.New(slog.DiscardHandler)))
 	t.Cleanup(func() { cache.Close() })
 	check(m.Load(t.Context(), d, moe.OnCPU(d, cache, m.ExpertShape), rigCapacity()))
 	return &rig{m, t, must(m.NewPass(rigCapacity().PrefillRows)), cache.NewJob()}

@@ -3,7 +3,6 @@ package cgroup
 
 import (
 	"io/fs"
-	"iter"
 	"path"
 	"slices"
 	"strings"
@@ -20,7 +19,7 @@ func Enclosing(root fs.FS, controller string) []string {
 	}
 	lists := func(controllers string) bool { return slices.Contains(strings.Split(controllers, ","), controller) }
 	group := ""
-	for line := range lines(root, "proc/self/cgroup") {
+	for line := range strings.Lines(Read(root, "proc/self/cgroup")) {
 		if f := strings.SplitN(strings.TrimSpace(line), ":", 3); len(f) == 3 && lists(f[1]) {
 			group = f[2]
 		}
@@ -29,7 +28,7 @@ func Enclosing(root fs.FS, controller string) []string {
 		return nil
 	}
 	var dirs []string
-	for line := range lines(root, "proc/self/mountinfo") {
+	for line := range strings.Lines(Read(root, "proc/self/mountinfo")) {
 		before, after, _ := strings.Cut(line, " - ")
 		mount, system := strings.Fields(before), strings.Fields(after)
 		if len(mount) < 5 || len(system) < 3 || system[0] != fsType || controller != V2 && !lists(system[2]) {
@@ -40,18 +39,16 @@ func Enclosing(root fs.FS, controller string) []string {
 		if !inside {
 			below = ""
 		}
-		for dir := path.Join("/", below); ; dir = path.Dir(dir) {
+		for dir := path.Join("/", below); dir != "/"; dir = path.Dir(dir) {
 			dirs = append(dirs, path.Join(".", mount[4], dir))
-			if dir == "/" {
-				break
-			}
 		}
+		dirs = append(dirs, path.Join(".", mount[4]))
 	}
 	return dirs
 }
 
-// lines takes a missing file as empty.
-func lines(root fs.FS, name string) iter.Seq[string] {
-	text, _ := fs.ReadFile(root, name)
-	return strings.Lines(string(text))
+// Read returns the text of a file under /proc or /sys. A missing one is empty: which exist varies by kernel and container.
+func Read(root fs.FS, elements ...string) string {
+	text, _ := fs.ReadFile(root, path.Join(elements...))
+	return strings.TrimSpace(string(text))
 }

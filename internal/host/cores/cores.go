@@ -1,11 +1,10 @@
-// Package cores counts the processor cores that are worth a compute thread.
+// Package cores counts the processor cores on which a compute thread adds speed.
 package cores
 
 import (
 	"cmp"
 	"io/fs"
 	"os"
-	"path"
 	"runtime"
 	"strconv"
 	"strings"
@@ -33,11 +32,11 @@ func usableIn(root fs.FS, guess int) int {
 	cores := cmp.Or(physical(root), guess)
 	// GOMAXPROCS rounds a quota up, to at least 2, and misses that of a parent group.
 	for _, dir := range cgroup.Enclosing(root, cgroup.V2) {
-		quota, period, _ := strings.Cut(read(root, dir, "cpu.max"), " ")
+		quota, period, _ := strings.Cut(cgroup.Read(root, dir, "cpu.max"), " ")
 		cores = within(cores, quota, period)
 	}
 	for _, dir := range cgroup.Enclosing(root, "cpu") {
-		cores = within(cores, read(root, dir, "cpu.cfs_quota_us"), read(root, dir, "cpu.cfs_period_us"))
+		cores = within(cores, cgroup.Read(root, dir, "cpu.cfs_quota_us"), cgroup.Read(root, dir, "cpu.cfs_period_us"))
 	}
 	return cores
 }
@@ -52,25 +51,20 @@ func within(cores int, quota, period string) int {
 
 // physical counts the cores that have an allowed CPU, or returns 0 if that is not known.
 func physical(root fs.FS) int {
-	_, allowed, _ := strings.Cut(read(root, "proc/self/status"), "\nCpus_allowed_list:")
+	_, allowed, _ := strings.Cut(cgroup.Read(root, "proc/self/status"), "\nCpus_allowed_list:")
 	allowed, _, _ = strings.Cut(allowed, "\n")
 	cores := map[string]bool{} // by the list of their CPUs
 	for span := range strings.SplitSeq(strings.TrimSpace(allowed), ",") {
 		first, last, _ := strings.Cut(span, "-")
 		for cpu := number(first); first != "" && cpu <= number(cmp.Or(last, first)); cpu++ {
 			// The list may name CPUs that are offline, which have no topology.
-			if siblings := read(root, "sys/devices/system/cpu", "cpu"+strconv.Itoa(cpu), "topology/thread_siblings_list"); siblings != "" {
+			siblings := cgroup.Read(root, "sys/devices/system/cpu", "cpu"+strconv.Itoa(cpu), "topology/thread_siblings_list")
+			if siblings != "" {
 				cores[siblings] = true
 			}
 		}
 	}
 	return len(cores)
-}
-
-// read takes a missing file as empty.
-func read(root fs.FS, name ...string) string {
-	text, _ := fs.ReadFile(root, path.Join(name...))
-	return strings.TrimSpace(string(text))
 }
 
 // number takes any other text as 0.

@@ -4,8 +4,7 @@ const (
 	// LeastAllowanceBytes holds a job of the largest size in both the orchestrator and a worker.
 	LeastAllowanceBytes = 24 << 20
 	mostAllowanceBytes  = 512 << 20
-	// allowanceDivisor of a budget is for requests.
-	allowanceDivisor = 24
+	allowanceDivisor    = 24 // requests get a 24th of a budget
 )
 
 // Allowance returns how much of a budget is for all that requests bring or produce.
@@ -17,5 +16,5 @@ func Allowance(budgetBytes int64) int64 {
 func AllowanceWithoutWeights(budgetBytes int64) int64 { return Allowance(4 * budgetBytes) }
 
 // HeapForAllowance is what an allowance needs of the Go heap. The rest is room for garbage, so that the collector
-// rests while the allowance is used up.
+// does not run constantly while the allowance is used up.
 func HeapForAllowance(allowanceBytes int64) int64 { return allowanceBytes + allowanceBytes/2 }

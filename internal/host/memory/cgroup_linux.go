@@ -47,37 +47,31 @@ func availableIn(root fs.FS) (int64, string, error) {
 func (h hierarchy) left(root fs.FS, dir string) (int64, bool) {
 	var limits []int64
 	for _, name := range h.limits {
-		if limit, ok := readNumber(root, path.Join(dir, name)); ok {
+		if limit, ok := readNumber(root, dir, name); ok {
 			limits = append(limits, limit)
 		}
 	}
 	stat := readFields(root, path.Join(dir, "memory.stat"))
-	if limit, ok := stat["hierarchical_memory_limit"]; ok { // v1 tells of ancestors that are not mounted.
+	if limit, ok := stat["hierarchical_memory_limit"]; ok { // In v1 it covers ancestors that are not mounted.
 		limits = append(limits, limit)
 	}
 	if len(limits) == 0 {
 		return 0, false
 	}
-	usage, _ := readNumber(root, path.Join(dir, h.usage))
+	usage, _ := readNumber(root, dir, h.usage)
 	droppable := stat[h.statPrefix+"active_file"] + stat[h.statPrefix+"inactive_file"]
 	return max(slices.Min(limits)-max(usage-droppable, 0), 0), true
 }
 
-// readText takes a missing file as empty: which ones exist varies by kernel and container.
-func readText(root fs.FS, name string) string {
-	text, _ := fs.ReadFile(root, name)
-	return string(text)
-}
-
-func readNumber(root fs.FS, name string) (int64, bool) {
-	n, err := strconv.ParseInt(strings.TrimSpace(readText(root, name)), 10, 64)
+func readNumber(root fs.FS, dir, name string) (int64, bool) {
+	n, err := strconv.ParseInt(cgroup.Read(root, dir, name), 10, 64)
 	return n, err == nil
 }
 
 // readFields parses lines that start with a name and a number.
 func readFields(root fs.FS, name string) map[string]int64 {
 	fields := map[string]int64{}
-	for line := range strings.Lines(readText(root, name)) {
+	for line := range strings.Lines(cgroup.Read(root, name)) {
 		if f := strings.Fields(line); len(f) >= 2 {
 			if n, err := strconv.ParseInt(f[1], 10, 64); err == nil {
 				fields[f[0]] = n

@@ -19,7 +19,8 @@ func TestAvailableInCgroups(t *testing.T) {
 		}, 1 << 20, "machine"},
 		{"v2 page cache can be dropped", map[string]string{
 			"proc/self/cgroup": "0::/a\n", "proc/self/mountinfo": v2,
-			"cg/a/memory.max": "1000\n", "cg/a/memory.current": "900\n", "cg/a/memory.stat": "anon 100\nactive_file 300\ninactive_file 500\n",
+			"cg/a/memory.max": "1000\n", "cg/a/memory.current": "900\n",
+			"cg/a/memory.stat": "anon 100\nactive_file 300\ninactive_file 500\n",
 		}, 900, "cgroup"},
 		{"v2 parent is fuller", map[string]string{
 			"proc/self/cgroup": "0::/a/b\n", "proc/self/mountinfo": v2,

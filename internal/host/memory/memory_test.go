@@ -36,7 +36,8 @@ func TestThisMachine(t *testing.T) {
 
 func TestParseSize(t *testing.T) {
 	for text, want := range map[string]int64{
-		"6G": 6 << 30, "6GiB": 6 << 30, " 6 gi ": 6 << 30, "1.5g": 3 << 29, "768M": 768 << 20, "2GB": 2e9, "4096": 4096, "10 B": 10,
+		"6G": 6 << 30, "6GiB": 6 << 30, " 6 gi ": 6 << 30, "1.5g": 3 << 29, "768M": 768 << 20,
+		"2GB": 2e9, "4096": 4096, "10 B": 10,
 	} {
 		if got, err := ParseSize(text); got != want || err != nil {
 			t.Errorf("ParseSize(%q) = %d, %v; want %d", text, got, err, want)

@@ -36,9 +36,8 @@ func To(out io.Writer, log *slog.Logger) Reporter {
 
 // Task is one piece of work. It is safe for concurrent use.
 type Task struct {
+	to     Reporter
 	bar    *progressbar.ProgressBar
-	log    *slog.Logger
-	watch  func(status string)
 	label  string
 	total  int64
 	format func(int64) string
@@ -60,7 +59,7 @@ func (r Reporter) Count(label string, total int64) *Task {
 }
 
 func (r Reporter) start(label string, total int64, format func(int64) string, rate progressbar.Option) *Task {
-	t := &Task{log: r.log, watch: r.Watch, label: label, total: total, format: format}
+	t := &Task{to: r, label: label, total: total, format: format}
 	if r.terminal != nil && total > 0 {
 		t.bar = progressbar.NewOptions64(total, rate,
 			progressbar.OptionSetWriter(r.terminal),
@@ -78,15 +77,15 @@ func (r Reporter) start(label string, total int64, format func(int64) string, ra
 func (t *Task) Set(done int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.watch != nil {
-		t.watch(t.label + ": " + t.format(done) + " of " + t.format(t.total))
+	if t.to.Watch != nil {
+		t.to.Watch(t.label + ": " + t.format(done) + " of " + t.format(t.total))
 	}
 	switch {
 	case t.bar != nil:
 		_ = t.bar.Set64(done) // a bar that cannot be drawn is no reason to stop the work
-	case t.log != nil && time.Since(t.logged) >= logInterval:
+	case t.to.log != nil && time.Since(t.logged) >= logInterval:
 		t.logged = time.Now()
-		t.log.Info(t.label, "done", t.format(done), "of", t.format(t.total))
+		t.to.log.Info(t.label, "done", t.format(done), "of", t.format(t.total))
 	}
 }
 

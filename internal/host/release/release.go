@@ -1,5 +1,5 @@
 // Package release names the code that this program was built from. KV on disk and the parts of a split model are
-// trusted only between programs of one name, so different code must never have the same.
+// trusted only between programs with the same name, so different code must never get the same name.
 package release
 
 import (

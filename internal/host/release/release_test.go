@@ -60,7 +60,8 @@ func TestAProgramWithoutABuildIDIsHashedWhole(t *testing.T) {
 	if hashOf(t, strings.NewReader(start+"a")) == hashOf(t, strings.NewReader(start+"b")) {
 		t.Error("programs that differ at their end have one hash")
 	}
-	if _, err := hashProgram(io.MultiReader(strings.NewReader(start), iotest.ErrReader(io.ErrClosedPipe))); !errors.Is(err, io.ErrClosedPipe) {
+	broken := io.MultiReader(strings.NewReader(start), iotest.ErrReader(io.ErrClosedPipe))
+	if _, err := hashProgram(broken); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("a failed read gave %v", err)
 	}
 }

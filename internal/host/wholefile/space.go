@@ -21,7 +21,7 @@ type disk struct {
 }
 
 // CheckSpace refuses at once what would fill the disk of dir, which need not exist yet. Where the
-// system does not tell, it leaves the verdict to the writes.
+// system does not tell, it refuses nothing.
 func CheckSpace(dir string, bytes int64) error { return CheckNeeds(Need{dir, bytes}) }
 
 // CheckNeeds is CheckSpace for several folders. Those on one disk must fit together.
@@ -54,4 +54,10 @@ func diskOf(dir string) disk {
 			return disk{}
 		}
 	}
+}
+
+// FreeBytes returns the room on the disk of dir, if the system tells.
+func FreeBytes(dir string) (bytes int64, known bool) {
+	d := diskOf(dir)
+	return int64(d.freeBytes), d.totalBytes > 0
 }

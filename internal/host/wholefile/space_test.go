@@ -12,7 +12,7 @@ func TestSpaceIsCheckedForAFolderThatIsYetToBeMade(t *testing.T) {
 		if err := CheckSpace(dir, 1); err != nil {
 			t.Error(err)
 		}
-		if err := CheckSpace(dir, 9e17); err == nil || !strings.Contains(err.Error(), "900 PB are needed in "+dir) {
+		if err := CheckSpace(dir, 9e17); err == nil || !strings.Contains(err.Error(), "799 PiB are needed in "+dir) {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -4,6 +4,7 @@ package wholefile
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +40,15 @@ func Lock(ctx context.Context, path string, waiting func()) (unlock func(), err 
 // path as it was. Only a process that is killed leaves its temporary file; see RemoveLeftovers.
 func Write(path string, fill func(io.Writer) error) error { return WriteMode(path, Public, fill) }
 
-// The modes of a file that anyone may read, and of one that tells of its owner's prompts.
+// WriteBytes is Write for content that is at hand.
+func WriteBytes(path string, content []byte) error {
+	return Write(path, func(w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	})
+}
+
+// The modes of a file that anyone may read, and of one that reveals its owner's prompts.
 const (
 	Public  os.FileMode = 0o644
 	Private os.FileMode = 0o600
@@ -68,14 +77,8 @@ func WriteMode(path string, mode os.FileMode, fill func(io.Writer) error) (err e
 	if err := fill(buffered); err != nil {
 		return err
 	}
-	if err := buffered.Flush(); err != nil {
-		return err
-	}
 	_ = file.Chmod(mode) // some file systems have no modes
-	if err := file.Sync(); err != nil {
-		return err
-	}
-	if err := file.Close(); err != nil {
+	if err := cmp.Or(buffered.Flush(), file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	return os.Rename(file.Name(), path)

@@ -23,7 +23,8 @@ func TestAFullDiskLeavesTheOldFile(t *testing.T) {
 	if err := write("old", nil); err != nil {
 		t.Fatal(err)
 	}
-	if err := write(strings.Repeat("new", 1<<16), syscall.ENOSPC); err == nil || !strings.Contains(err.Error(), "free some space") {
+	if err := write(strings.Repeat("new", 1<<16), syscall.ENOSPC); err == nil ||
+		!strings.Contains(err.Error(), "free some space") {
 		t.Errorf("got %v", err)
 	}
 	data, _ := os.ReadFile(path)
@@ -43,7 +44,8 @@ func TestLockWaitsForItsHolder(t *testing.T) {
 	if _, err := Lock(ctx, path, cancel); !errors.Is(err, context.Canceled) {
 		t.Fatalf("a held lock gave %v", err)
 	}
-	if unlock, err = Lock(t.Context(), path, unlock); err != nil {
+	unlock, err = Lock(t.Context(), path, unlock)
+	if err != nil {
 		t.Fatal(err)
 	}
 	unlock()

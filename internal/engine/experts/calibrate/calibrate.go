@@ -1,5 +1,5 @@
 // Package calibrate learns from a routing trace of a user's jobs: which experts
-// they use, which go together, and how a prompt foretells them.
+// they use, which go together, and how a prompt predicts them.
 package calibrate
 
 import (
@@ -64,11 +64,12 @@ func Classifier(t *trace.Trace) (*profile.Classifier, Check, error) {
 	var jobs []job
 	for _, r := range t.Requests {
 		if len(r.Prompt) > 0 && len(r.Decode) > 0 && len(jobs) < maxJobs {
-			jobs = append(jobs, job{slices.Compact(slices.Sorted(slices.Values(r.Prompt))), t.Rates(r.Prefill), t.Rates(r.Decode)})
+			jobs = append(jobs, job{profile.Distinct(r.Prompt), t.Rates(r.Prefill), t.Rates(r.Decode)})
 		}
 	}
 	if len(jobs) < MinJobs {
-		return nil, Check{}, fmt.Errorf("a classifier needs at least %d jobs with prompt tokens and an answer, and there are %d", MinJobs, len(jobs))
+		return nil, Check{}, fmt.Errorf("a classifier needs at least %d jobs with prompt tokens and an answer, and there are %d",
+			MinJobs, len(jobs))
 	}
 	classifier, check := train(jobs), Check{Jobs: len(jobs)}
 	check.Classes = len(classifier.Classes)
@@ -130,15 +131,15 @@ func train(jobs []job) *profile.Classifier {
 	commonest := slices.SortedFunc(maps.Keys(prompts), func(a, b int32) int { return cmp.Or(prompts[b]-prompts[a], int(a-b)) })
 	commonest = commonest[:min(len(commonest), maxTerms)]
 	for _, token := range commonest {
-		rarity := math.Log(float64(len(jobs)) / float64(prompts[token]))
-		c.Terms[token] = profile.Term{Rarity: rarity, Weights: make([]float64, len(groups))}
+		idf := math.Log(float64(len(jobs)) / float64(prompts[token]))
+		c.Terms[token] = profile.Term{IDF: idf, Weights: make([]float64, len(groups))}
 	}
 	for class, group := range groups {
 		c.Classes = append(c.Classes, profile.Class{Jobs: len(group), Rates: meanRates(group)})
 		for _, j := range group {
 			for _, token := range j.terms {
 				if term, kept := c.Terms[token]; kept {
-					term.Weights[class] += term.Rarity
+					term.Weights[class] += term.IDF
 				}
 			}
 		}

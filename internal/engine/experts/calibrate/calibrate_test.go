@@ -65,7 +65,8 @@ func TestClassifierLearnsTheTopics(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if class, confidence := classifier.Predict([]int32{1, 11, 999}); classifier.Classes[class].Rates[3] == 0 || confidence < profile.MinConfidence {
+	if class, confidence := classifier.Predict([]int32{1, 11, 999}); classifier.Classes[class].Rates[3] == 0 ||
+		confidence < profile.MinConfidence {
 		t.Errorf("a prompt of the second topic got %+v with confidence %v", classifier.Classes[class], confidence)
 	}
 	for _, prompt := range [][]int32{nil, {1}, {998, 999}} {

@@ -21,7 +21,8 @@ func Clusters(t *trace.Trace) profile.Clusters {
 			for _, node := range nodes {
 				experts = append(experts, int(node.ID()))
 			}
-			if slices.Sort(experts); len(experts) > 0 {
+			slices.Sort(experts)
+			if len(experts) > 0 {
 				clusters[layer] = append(clusters[layer], experts)
 			}
 		}

@@ -18,13 +18,13 @@ func DefaultAdaptation() Adaptation { return Adaptation{Every: 4, Swaps: 2, Deca
 // adaptive is the static policy, but every few rounds it swaps a layer's
 // hottest absent experts for its coldest present ones.
 type adaptive struct {
-	*fixed
+	*static
 	config    Config
 	heat      []float64
-	recent    *recency
+	recent    *lru
 	lastRound []int // rounds count from 1
 	round     int
-	top       float64 // the greatest worth given out
+	top       float64 // the highest score given out
 
 	hot, cold []int // scratch
 	swaps     []Swap
@@ -32,13 +32,13 @@ type adaptive struct {
 
 func newAdaptive(c Config) *adaptive {
 	return &adaptive{
-		fixed: newFixed(c), recent: newRecency(c), config: c, round: 1, top: float64(c.keys()),
+		static: newStatic(c), recent: newLRU(c), config: c, round: 1, top: float64(c.keys()),
 		heat: make([]float64, c.keys()), lastRound: make([]int, c.keys()),
 	}
 }
 
 func (p *adaptive) Use(key int) {
-	p.fixed.Use(key)
+	p.static.Use(key)
 	p.recent.Use(key)
 	if p.lastRound[key] != p.round {
 		p.lastRound[key] = p.round
@@ -73,7 +73,7 @@ func (p *adaptive) swapLayer(first int, present []bool) {
 	}
 	Rank(p.hot, p.heat)
 	slices.SortFunc(p.cold, func(a, b int) int {
-		return cmp.Or(cmp.Compare(p.heat[a], p.heat[b]), cmp.Compare(p.recent.lastUse[a], p.recent.lastUse[b]), a-b)
+		return cmp.Or(cmp.Compare(p.heat[a], p.heat[b]), cmp.Compare(p.recent.Score[a], p.recent.Score[b]), a-b)
 	})
 	for i := range min(p.config.Adapt.Swaps, len(p.hot), len(p.cold)) {
 		in, out := p.hot[i], p.cold[i]
@@ -81,7 +81,7 @@ func (p *adaptive) swapLayer(first int, present []bool) {
 			return
 		}
 		p.top++
-		p.worth[in], p.worth[out] = p.top, -1
+		p.Score[in], p.Score[out] = p.top, -1
 		p.swaps = append(p.swaps, Swap{In: in, Out: out})
 	}
 }

@@ -6,12 +6,12 @@ import "math"
 // with a half-life in tokens and a weight. They were chosen on routing traces of
 // three models, on which values near these do as well.
 const (
-	burstHalfLife, burstWeight   = 2, 0.2    // the phrase being written
-	topicHalfLife, topicWeight   = 16, 1.0   // the passage
-	habitHalfLife, habitWeight   = 256, 0.15 // the workload
-	promptHalfLife, promptWeight = 16, 0.3   // what the latest prompts foretold
+	burstHalfLife, burstWeight       = 2, 0.2    // the phrase being written
+	topicHalfLife, topicWeight       = 16, 1.0   // the passage
+	workloadHalfLife, workloadWeight = 256, 0.15 // the workload
+	promptHalfLife, promptWeight     = 16, 0.3   // what the latest prompts predicted
 
-	// A prompt of this many tokens counts as much as what earlier prompts foretold.
+	// A prompt of this many tokens counts as much as what earlier prompts predicted.
 	promptTrustTokens = 8
 	// An expert in a layer that this step has passed is needed a token later at
 	// the soonest, so it yields to an equal in a layer still to come.
@@ -20,30 +20,30 @@ const (
 	negligible = 1e-30
 )
 
-// forecast is the default policy: an expert's worth is its expected rate of use.
+// forecast is the default policy: an expert's score is its expected rate of use.
 // The counts outlive eviction. A prompt's term is bounded however long the prompt
 // is, so prefill cannot push out what running jobs use.
 type forecast struct {
+	Base
 	experts     int
-	terms       [][4]float64 // by key: burst, topic, habit, prompt; weighted
+	terms       [][4]float64 // by key: burst, topic, workload, prompt; weighted
 	decay, gain [4]float64   // per round, and per use
-	worth       []float64
-	passed      int // keys below this are discounted in this round
+	passed      int          // keys below this are discounted in this round
 }
 
-const habitTerm, promptTerm = 2, 3
+const workloadTerm, promptTerm = 2, 3
 
 func newForecast(c Config) *forecast {
-	p := &forecast{experts: c.Experts, terms: make([][4]float64, c.keys()), worth: make([]float64, c.keys())}
-	for i, halfLife := range [...]float64{burstHalfLife, topicHalfLife, habitHalfLife, promptHalfLife} {
+	p := &forecast{Base: c.base(), experts: c.Experts, terms: make([][4]float64, c.keys())}
+	for i, halfLife := range [...]float64{burstHalfLife, topicHalfLife, workloadHalfLife, promptHalfLife} {
 		p.decay[i] = math.Exp2(-1 / halfLife)
 	}
-	for i, weight := range [...]float64{burstWeight, topicWeight, habitWeight} {
+	for i, weight := range [...]float64{burstWeight, topicWeight, workloadWeight} {
 		p.gain[i] = weight * (1 - p.decay[i])
 	}
 	for key, rate := range c.Rates {
-		p.terms[key][habitTerm] = habitWeight * rate
-		p.worth[key] = habitWeight * rate
+		p.terms[key][workloadTerm] = workloadWeight * rate
+		p.Score[key] = workloadWeight * rate
 	}
 	return p
 }
@@ -51,12 +51,12 @@ func newForecast(c Config) *forecast {
 func (p *forecast) Use(key int) {
 	if key >= p.passed+p.experts {
 		for layerStart := key - key%p.experts; p.passed < layerStart; p.passed++ {
-			p.worth[p.passed] *= passedLayerDiscount
+			p.Score[p.passed] *= passedLayerDiscount
 		}
 	}
 	for i, gain := range p.gain {
 		p.terms[key][i] += gain
-		p.worth[key] += gain
+		p.Score[key] += gain
 	}
 }
 
@@ -66,7 +66,7 @@ func (p *forecast) Expect(first int, rates []float64, tokens int) {
 		term := &p.terms[first+i][promptTerm]
 		change := trust * (promptWeight*rate - *term)
 		*term += change
-		p.worth[first+i] += change
+		p.Score[first+i] += change
 	}
 }
 
@@ -75,15 +75,13 @@ func (p *forecast) EndRound([]bool) []Swap {
 	for key := range p.terms {
 		terms, sum := &p.terms[key], 0.0
 		for i, decay := range &p.decay {
-			if terms[i] *= decay; terms[i] < negligible {
+			terms[i] *= decay
+			if terms[i] < negligible {
 				terms[i] = 0
 			}
 			sum += terms[i]
 		}
-		p.worth[key] = sum
+		p.Score[key] = sum
 	}
 	return nil
 }
-
-func (p *forecast) Worth() []float64   { return p.worth }
-func (p *forecast) AdmitsMisses() bool { return true }

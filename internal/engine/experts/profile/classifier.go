@@ -13,8 +13,8 @@ const MinConfidence = 0.5
 
 const (
 	classifierFormat = "sluice-expert-classifier"
-	// sharpness turns differences of cosine similarity into odds.
-	sharpness = 20
+	// inverseTemperature turns differences of cosine similarity into odds.
+	inverseTemperature = 20
 )
 
 // Classifier tells from a prompt's tokens which kind of job it starts, and so
@@ -34,7 +34,7 @@ type Class struct {
 
 // Term is what the classifier knows of one token.
 type Term struct {
-	Rarity  float64   `json:"rarity"`  // inverse document frequency
+	IDF     float64   `json:"rarity"`  // inverse document frequency
 	Weights []float64 `json:"weights"` // by class
 }
 
@@ -43,19 +43,19 @@ type Term struct {
 func (c *Classifier) Predict(prompt []int32) (class int, confidence float64) {
 	similarity := make([]float64, len(c.Classes))
 	length := 0.0
-	for _, token := range distinct(prompt) {
+	for _, token := range Distinct(prompt) {
 		term, known := c.Terms[token]
 		if !known {
 			length++ // Unknown words make a prompt less like every class.
 		}
-		length += term.Rarity * term.Rarity
+		length += term.IDF * term.IDF
 		for i, weight := range term.Weights {
-			similarity[i] += term.Rarity * weight
+			similarity[i] += term.IDF * weight
 		}
 	}
 	class = slices.Index(similarity, slices.Max(similarity))
 	odds := func(s float64) float64 {
-		return math.Exp(sharpness * (s - similarity[class]) / math.Sqrt(max(length, 1e-9)))
+		return math.Exp(inverseTemperature * (s - similarity[class]) / math.Sqrt(max(length, 1e-9)))
 	}
 	total := odds(0)
 	for _, s := range similarity {
@@ -64,28 +64,28 @@ func (c *Classifier) Predict(prompt []int32) (class int, confidence float64) {
 	return class, 1 / total
 }
 
-func distinct(tokens []int32) []int32 { return slices.Compact(slices.Sorted(slices.Values(tokens))) }
+// Distinct returns the terms of a prompt: each of its tokens once, sorted.
+func Distinct(tokens []int32) []int32 { return slices.Compact(slices.Sorted(slices.Values(tokens))) }
 
 // Save replaces the file at path. It holds tokens of prompts, so only its owner may read it.
 func (c *Classifier) Save(path string, model Model) error {
 	return save(path, wholefile.Private, classifierFormat, model, c)
 }
 
-// LoadClassifier reads what [Classifier.Save] wrote for the same model.
 func LoadClassifier(path string, model Model) (*Classifier, error) {
 	c, err := load[Classifier](path, classifierFormat, model)
 	if err != nil {
 		return nil, err
 	}
-	sound := len(c.Classes) > 0
+	isValid := len(c.Classes) > 0
 	for _, class := range c.Classes {
-		sound = sound && len(class.Rates) == model.Keys && within(class.Rates, 0, 1)
+		isValid = isValid && len(class.Rates) == model.Keys && within(class.Rates, 0, 1)
 	}
 	for _, term := range c.Terms {
-		sound = sound && len(term.Weights) == len(c.Classes) && within(term.Weights, 0, 1) && term.Rarity >= 0 && term.Rarity < 100
+		isValid = isValid && len(term.Weights) == len(c.Classes) && within(term.Weights, 0, 1) && term.IDF >= 0 && term.IDF < 100
 	}
-	if !sound {
+	if !isValid {
 		return nil, errors.New("its classes are damaged")
 	}
-	return c, nil
+	return &c, nil
 }

@@ -1,6 +1,11 @@
 package profile
 
-import "github.com/sluice/sluice/internal/host/wholefile"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/engine/experts/policy"
+	"github.com/sluice/sluice/internal/host/wholefile"
+)
 
 const clustersFormat = "sluice-expert-clusters"
 
@@ -10,27 +15,13 @@ type Clusters [][][]int
 
 // Unclustered puts all of each layer's experts in one group, in the model's order.
 func Unclustered(layers, experts int) Clusters {
-	all := make([]int, experts)
-	for i := range all {
-		all[i] = i
-	}
-	clusters := make(Clusters, layers)
-	for layer := range clusters {
-		clusters[layer] = [][]int{all}
-	}
-	return clusters
+	return slices.Repeat(Clusters{{policy.KeyRange{End: experts}.All()}}, layers)
 }
 
-// Save replaces the file at path.
 func (c Clusters) Save(path string, model Model) error {
 	return save(path, wholefile.Public, clustersFormat, model, c)
 }
 
-// LoadClusters reads what [Clusters.Save] wrote for the same model.
 func LoadClusters(path string, model Model) (Clusters, error) {
-	c, err := load[Clusters](path, clustersFormat, model)
-	if err != nil {
-		return nil, err
-	}
-	return *c, nil
+	return load[Clusters](path, clustersFormat, model)
 }

@@ -3,6 +3,8 @@ package profile
 import (
 	"errors"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
@@ -18,7 +20,6 @@ type Counts struct {
 	Uses   []float64 `json:"uses"` // by key
 }
 
-// NewCounts returns counts of nothing.
 func NewCounts(keys int) *Counts { return &Counts{Uses: make([]float64, keys)} }
 
 // AddTokens records that the uses of so many more tokens were added.
@@ -26,9 +27,7 @@ func (c *Counts) AddTokens(tokens int) {
 	c.Tokens += float64(tokens)
 	for c.Tokens > countsMemoryTokens {
 		c.Tokens /= 2
-		for key := range c.Uses {
-			c.Uses[key] /= 2
-		}
+		floats.Scale(0.5, c.Uses)
 	}
 }
 
@@ -41,12 +40,10 @@ func (c *Counts) Rates() []float64 {
 	return rates
 }
 
-// Save replaces the file at path.
 func (c *Counts) Save(path string, model Model) error {
 	return save(path, wholefile.Public, countsFormat, model, c)
 }
 
-// LoadCounts reads what [Counts.Save] wrote for the same model.
 func LoadCounts(path string, model Model) (*Counts, error) {
 	c, err := load[Counts](path, countsFormat, model)
 	if err != nil {
@@ -55,5 +52,5 @@ func LoadCounts(path string, model Model) (*Counts, error) {
 	if len(c.Uses) != model.Keys || !within(c.Uses, 0, 1<<31) || c.Tokens < 0 || c.Tokens > countsMemoryTokens {
 		return nil, errors.New("its counts are damaged")
 	}
-	return c, nil
+	return &c, nil
 }

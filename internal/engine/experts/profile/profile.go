@@ -38,22 +38,23 @@ type envelope[T any] struct {
 // ErrForeign marks a file that is something else, or belongs to another model.
 var ErrForeign = errors.New("not this model's")
 
-func load[T any](path, format string, model Model) (*T, error) {
+// load refuses a file of another format, model or version.
+func load[T any](path, format string, model Model) (data T, err error) {
 	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxFileBytes) {
-		return nil, fmt.Errorf("%w %s file: not a regular file of at most %d MiB", ErrForeign, format, maxFileBytes>>20)
+		return data, fmt.Errorf("%w %s file: not a regular file of at most %d MiB", ErrForeign, format, maxFileBytes>>20)
 	}
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return nil, err
+		return data, err
 	}
 	var e envelope[T]
 	if json.Unmarshal(text, &e) != nil || e.Format != format || e.Model != model {
-		return nil, fmt.Errorf("%w %s file", ErrForeign, format)
+		return data, fmt.Errorf("%w %s file", ErrForeign, format)
 	}
 	if e.Version != version {
-		return nil, fmt.Errorf("it has version %d, and this program reads version %d", e.Version, version)
+		return data, fmt.Errorf("it has version %d, and this program reads version %d", e.Version, version)
 	}
-	return &e.Data, nil
+	return e.Data, nil
 }
 
 func save[T any](path string, mode os.FileMode, format string, model Model, data T) error {

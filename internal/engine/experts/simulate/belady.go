@@ -8,18 +8,18 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts/trace"
 )
 
-// belady values an expert by how soon it is used again. It must be shown exactly the look-ups of its run.
+// belady scores an expert by how soon it is used again. It must be shown exactly the look-ups of its run.
 type belady struct {
-	worth []float64
-	after []float64 // for each look-up to come, the last first: its expert's worth after it
+	policy.Base
+	after []float64 // for each look-up to come, the last first: its expert's score after it
 }
 
 func newBelady(run []trace.Token, keys int) *belady {
-	p := &belady{worth: slices.Repeat([]float64{math.Inf(-1)}, keys)}
+	p := &belady{Base: policy.Base{Score: slices.Repeat([]float64{math.Inf(-1)}, keys)}}
 	for _, token := range slices.Backward(run) {
 		for _, key := range slices.Backward(token.Keys) {
-			p.after = append(p.after, p.worth[key])
-			p.worth[key] = float64(len(p.after)) // The further from the end, the sooner.
+			p.after = append(p.after, p.Score[key])
+			p.Score[key] = float64(len(p.after)) // The further from the end, the sooner.
 		}
 	}
 	return p
@@ -27,10 +27,5 @@ func newBelady(run []trace.Token, keys int) *belady {
 
 func (p *belady) Use(key int) {
 	last := len(p.after) - 1
-	p.worth[key], p.after = p.after[last], p.after[:last]
+	p.Score[key], p.after = p.after[last], p.after[:last]
 }
-
-func (p *belady) Expect(int, []float64, int)    {}
-func (p *belady) EndRound([]bool) []policy.Swap { return nil }
-func (p *belady) Worth() []float64              { return p.worth }
-func (p *belady) AdmitsMisses() bool            { return true }

@@ -27,7 +27,6 @@ func WriteJSON(out io.Writer, rows []Row) error {
 	return nil
 }
 
-// WriteTable writes the rows in aligned columns.
 func WriteTable(out io.Writer, rows []Row) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprintln(table, "fraction\tpolicy\thit rate\tmisses/round\tp90\textra ms/round\tp90\tfreed GiB\t")

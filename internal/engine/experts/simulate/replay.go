@@ -12,13 +12,13 @@ type tally struct {
 	misses, missedBytes []float64 // by round
 }
 
-// replay is one cache's way through one run of tokens.
+// replay is one simulated cache on one run of tokens.
 type replay struct {
 	*simulation
 	policy policy.Policy
-	// choosy lets a miss stay out if it is worth less than all that is present. The
-	// live cache cannot be: an expert needs a slot to be computed.
-	choosy bool
+	// mayBypass lets a miss stay out if it scores lower than all that is present. The
+	// live cache cannot: an expert needs a slot to be computed.
+	mayBypass bool
 
 	span, slots int
 	sets        [][]int // the keys present, for each span of keys
@@ -28,10 +28,10 @@ type replay struct {
 	wasMissed   []bool       // by key, in this round
 }
 
-func (s *simulation) newReplay(run []trace.Token, name string, span, slots int) (r *replay, err error) {
+func (s *simulation) newReplay(run []trace.Token, name string, span, slots int) *replay {
 	keys := len(s.uses)
-	r = &replay{
-		simulation: s, choosy: s.Scope == Layer || name == Optimal, span: span, slots: slots,
+	r := &replay{
+		simulation: s, mayBypass: s.Scope == Layer || name == Optimal, span: span, slots: slots,
 		sets: make([][]int, keys/span), present: make([]bool, keys), wasMissed: make([]bool, keys), prompted: map[int]bool{},
 	}
 	config := policy.Config{Layers: s.Layers, Experts: s.Experts, Adapt: s.Adapt}
@@ -44,9 +44,9 @@ func (s *simulation) newReplay(run []trace.Token, name string, span, slots int) 
 	if name == Optimal {
 		r.policy = newBelady(run, keys)
 	} else {
-		r.policy, err = policy.New(name, config)
+		r.policy = policy.New(name, config)
 	}
-	return r, err
+	return r
 }
 
 // ratesWithout returns the uses per token of all other requests.
@@ -71,7 +71,8 @@ func (r *replay) play(round []trace.Token, total *tally) {
 			r.policy.Expect(0, r.Rates(prompt), len(prompt))
 		}
 		for _, key := range token.Keys {
-			if total.lookups++; r.lookUp(int(key)) {
+			total.lookups++
+			if r.lookUp(int(key)) {
 				total.hits++
 			}
 		}
@@ -120,14 +121,14 @@ func (r *replay) admit(key int) {
 	if r.fill(key) || r.slots == 0 || !r.policy.AdmitsMisses() {
 		return
 	}
-	set, worth := r.sets[key/r.span], r.policy.Worth()
-	victim, least := 0, worth[set[0]]
+	set, scores := r.sets[key/r.span], r.policy.Scores()
+	victim, least := 0, scores[set[0]]
 	for i, present := range set {
-		if worth[present] < least {
-			victim, least = i, worth[present]
+		if scores[present] < least {
+			victim, least = i, scores[present]
 		}
 	}
-	if !r.choosy || worth[key] > least {
+	if !r.mayBypass || scores[key] > least {
 		r.replace(&set[victim], key)
 	}
 }

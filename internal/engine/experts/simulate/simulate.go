@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	"gonum.org/v1/gonum/stat"
 
 	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/internal/engine/experts/trace"
@@ -42,7 +43,6 @@ type Config struct {
 	Adapt     policy.Adaptation
 }
 
-// DefaultConfig returns the flags' defaults.
 func DefaultConfig() Config {
 	return Config{
 		Fractions: []float64{0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9},
@@ -150,13 +150,14 @@ func (s *simulation) prepare() error {
 		}
 	}
 	for _, run := range runs {
-		if run = run[:len(run)/s.RoundRows*s.RoundRows]; len(run) > 0 {
-			s.runs = append(s.runs, run)
+		if whole := len(run) / s.RoundRows * s.RoundRows; whole > 0 {
+			s.runs = append(s.runs, run[:whole])
 		}
 	}
 	looksUp := func(token trace.Token) bool { return len(token.Keys) > 0 }
 	if !slices.ContainsFunc(s.runs, func(run []trace.Token) bool { return slices.ContainsFunc(run, looksUp) }) {
-		return fmt.Errorf("the trace has no whole round of %d decode tokens: record longer answers, or lower --round-rows", s.RoundRows)
+		return fmt.Errorf("the trace has no whole round of %d decode tokens: record longer answers, or lower --round-rows",
+			s.RoundRows)
 	}
 	return nil
 }
@@ -169,10 +170,7 @@ func (s *simulation) row(ctx context.Context, fraction float64, name string) (Ro
 	slots := int(math.Round(fraction * float64(span)))
 	var total tally
 	for _, run := range s.runs {
-		r, err := s.newReplay(run, name, span, slots)
-		if err != nil {
-			return Row{}, err
-		}
+		r := s.newReplay(run, name, span, slots)
 		for round := range slices.Chunk(run, s.RoundRows) {
 			if err := ctx.Err(); err != nil {
 				return Row{}, err
@@ -189,17 +187,12 @@ func (s *simulation) row(ctx context.Context, fraction float64, name string) (Ro
 	}, nil
 }
 
-func mean(values []float64) (sum float64) {
-	for _, v := range values {
-		sum += v
-	}
-	return sum / float64(len(values))
-}
+func mean(values []float64) float64 { return stat.Mean(values, nil) }
 
 // p90 interpolates between the nearest ranks, as NumPy does by default.
 func p90(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
-	rank, part := math.Modf(0.9 * float64(len(sorted)-1))
+	rank, fraction := math.Modf(0.9 * float64(len(sorted)-1))
 	low, high := sorted[int(rank)], sorted[min(int(rank)+1, len(sorted)-1)]
-	return low + part*(high-low)
+	return low + fraction*(high-low)
 }

@@ -84,7 +84,8 @@ func TestHitsWorkedOutByHand(t *testing.T) {
 func TestFields(t *testing.T) {
 	// With 0 and 1 present, the rounds miss 0, 1, 1 and 2 distinct experts.
 	got := run(t, func(c *Config) {
-		c.Scope, c.Policies, c.Fractions, c.RoundRows, c.LinkGiBps = Layer, []string{policy.Static}, []float64{0.25}, 2, []float64{8, 2}
+		c.Scope, c.Policies, c.Fractions = Layer, []string{policy.Static}, []float64{0.25}
+		c.RoundRows, c.LinkGiBps = 2, []float64{8, 2}
 	}, "010755677")
 	want := []Row{{0.25, policy.Static, 3.0 / 8, 1, 1.7, 500, 850, 6}}
 	if diff := cmp.Diff(want, got, cmpopts.EquateApprox(0, 1e-9)); diff != "" {

@@ -27,7 +27,7 @@ func BenchmarkRead(b *testing.B) {
 					b.SetBytes(int64(len(slot)))
 					for b.Loop() {
 						for piece := range source.Pieces(0) {
-							readers.checks.passed[0][piece].Store(!isFirst)
+							readers.passed[0][piece].Store(!isFirst)
 							_, err := readers.All[0].Read(0, piece, slot, isDirect)
 							must(b, err)
 						}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/checksum"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
@@ -54,7 +55,9 @@ func (l Layout) slotBytes() []int {
 
 // WritePack writes the source's experts as a pack for the model with that
 // fingerprint. Each layer's clusters must name each of its experts once.
-func (s *Source) WritePack(ctx context.Context, file io.Writer, fingerprint string, clusters [][][]int, progress func(bytes int64)) error {
+func (s *Source) WritePack(
+	ctx context.Context, file io.Writer, fingerprint string, clusters [][][]int, progress func(bytes int64),
+) error {
 	m := manifest{packVersion, kernels.LayoutVersion, fingerprint, s.digest, s.modified(), s.layout.slotBytes(), clusters}
 	if _, _, err := m.offsets(s.layout, 0); err != nil {
 		return err
@@ -155,7 +158,7 @@ func (s *Source) modified() map[string]int64 {
 }
 
 // checkOrigin sees what a fingerprint's samples miss: a model that was patched, or that was damaged
-// when it was packed and has been mended since.
+// when it was packed and has been repaired since.
 func (s *Source) checkOrigin(m manifest) error {
 	if s.digest != "" && s.digest != m.Digest {
 		return errors.New("it is stale: it was made from a copy of the model with other checksums, or with none")
@@ -172,13 +175,6 @@ func (s *Source) checkOrigin(m manifest) error {
 // OpenPack opens the pack at path, if it was made from this source, whose model has
 // that fingerprint, and for these kernels. Otherwise the error says what differs.
 func (s *Source) OpenPack(path, fingerprint string) (*Source, error) {
-	version, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if !version.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file")
-	}
 	f, err := checksum.Open(path, checksum.Repack)
 	if err != nil {
 		return nil, err
@@ -188,8 +184,9 @@ func (s *Source) OpenPack(path, fingerprint string) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	pack := &Source{Path: path, layout: s.layout, shards: []gguf.Shard{{Path: path, Info: f.Info}}, offsets: offsets, isOld: m.Version == 1}
-	if pack.isOld {
+	pack := &Source{Path: path, layout: s.layout, shards: []gguf.Shard{{Path: path, Info: f.Info}}, offsets: offsets}
+	if m.Version == 1 {
+		pack.IsUncheckedPack = true
 		return pack, nil
 	}
 	if !f.HasTable() {
@@ -238,8 +235,7 @@ func (m manifest) offsets(layout Layout, start int64) (byKey []int64, end int64,
 	byKey, end = make([]int64, layout.Keys()), start
 	for layer, groups := range m.Clusters {
 		order := slices.Concat(groups...)
-		sorted := slices.Compact(slices.Sorted(slices.Values(order)))
-		if len(order) != layout.Experts || len(sorted) != len(order) || sorted[0] != 0 || sorted[len(sorted)-1] != len(order)-1 {
+		if !slices.Equal(slices.Sorted(slices.Values(order)), policy.KeyRange{End: layout.Experts}.All()) {
 			return nil, 0, fmt.Errorf("the clusters of layer %d do not name each expert once", layer)
 		}
 		for _, expert := range order {

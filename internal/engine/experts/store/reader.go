@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"unsafe"
 
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/round"
@@ -19,7 +21,8 @@ type Source struct {
 	shards  []gguf.Shard // a pack is one
 	offsets []int64      // of each expert in a pack, by key; nil for the model file
 	digest  string       // of the model file; see [gguf.File.Digest]
-	isOld   bool         // a pack without checksums
+
+	IsUncheckedPack bool // of the version that had no checksums
 }
 
 // ModelSource reads experts from the model file, and repacks each one.
@@ -27,11 +30,7 @@ func ModelSource(model *gguf.File, layout Layout) *Source {
 	return &Source{Path: model.Path, layout: layout, shards: model.Shards, digest: model.Digest()}
 }
 
-// Packed tells whether the source is a pack.
 func (s *Source) Packed() bool { return s.offsets != nil }
-
-// IsUncheckedPack tells whether the source is a pack of the version that had no checksums.
-func (s *Source) IsUncheckedPack() bool { return s.isOld }
 
 // Pieces is the number of reads that load one expert of a layer. They may run at once.
 func (s *Source) Pieces(layer int) int {
@@ -47,31 +46,33 @@ type Reader struct {
 	source *Source
 	files  []*file // by shard
 	buffer []byte
-	checks *checks
+	shared *Readers
 }
 
-// Readers are a source's readers, and the memory that their buffers share.
+// Readers are a source's readers, and what they share: the memory of their buffers, and the checksums.
 type Readers struct {
 	All    []*Reader
 	memory []byte
-	checks checks
+	tables []*checksum.File // by shard
+	passed [][]atomic.Bool  // by key and piece: it has been checked
 }
 
 // NewReaders opens the source count times. wrap may be nil.
 func (s *Source) NewReaders(count int, wrap Wrap) (*Readers, error) {
-	rs, size := &Readers{}, s.layout.bufferBytes()
-	var err error
-	if rs.memory, err = memory.Map(max(count*size+memory.HugePageBytes, memory.HugeFromBytes)); err != nil {
+	size := s.layout.bufferBytes()
+	mapped, err := memory.Map(max(count*size+memory.HugePageBytes, memory.HugeFromBytes))
+	if err != nil {
 		return nil, err
 	}
-	if err := rs.checks.open(s); err != nil {
+	rs := &Readers{memory: mapped}
+	if err := rs.openChecksums(s); err != nil {
 		return nil, errors.Join(err, rs.Close())
 	}
 	// The buffers lie in huge pages, and a pack leaves them untouched. A direct read into
 	// small pages is scattered over hundreds of segments, which slows virtual disks severalfold.
 	buffers := rs.memory[-uintptr(unsafe.Pointer(&rs.memory[0]))%memory.HugePageBytes:]
 	for i := range count {
-		r := &Reader{source: s, buffer: buffers[i*size:][:size], checks: &rs.checks}
+		r := &Reader{source: s, buffer: buffers[i*size:][:size], shared: rs}
 		rs.All = append(rs.All, r)
 		for _, shard := range s.shards {
 			f, err := openFile(shard.Path, shard.Info, wrap)
@@ -84,14 +85,37 @@ func (s *Source) NewReaders(count int, wrap Wrap) (*Readers, error) {
 	return rs, nil
 }
 
-// Close releases the handles and the buffers.
+func (rs *Readers) openChecksums(s *Source) error {
+	remedy := checksum.Reconvert
+	if s.Packed() {
+		remedy = checksum.Repack
+	}
+	for _, shard := range s.shards {
+		table, err := checksum.Open(shard.Path, remedy)
+		if err != nil {
+			return fmt.Errorf("%s: %w", shard.Path, err)
+		}
+		rs.tables = append(rs.tables, table)
+		if !isSameVersion(table.Info, shard.Info) {
+			return fmt.Errorf("%s: %w", shard.Path, ErrChanged)
+		}
+	}
+	rs.passed = make([][]atomic.Bool, s.layout.Keys())
+	for key := range rs.passed {
+		rs.passed[key] = make([]atomic.Bool, s.Pieces(key/s.layout.Experts))
+	}
+	return nil
+}
+
 func (rs *Readers) Close() error {
 	for _, r := range rs.All {
 		for _, f := range r.files {
 			f.close()
 		}
 	}
-	rs.checks.close()
+	for _, table := range rs.tables {
+		table.Close() // it was only read
+	}
 	return memory.Unmap(rs.memory)
 }
 
@@ -105,7 +129,7 @@ func (r *Reader) Direct() bool {
 // is checked, and fails with [checksum.ErrDamaged] for as long as it is wrong.
 func (r *Reader) Read(key, piece int, slot []byte, bypassCache bool) (bytes int, err error) {
 	layer, expert := key/r.source.layout.Experts, key%r.source.layout.Experts
-	passed := &r.checks.passed[key][piece]
+	passed := &r.shared.passed[key][piece]
 	how := readMode{bypassCache: bypassCache, check: !passed.Load()}
 	if r.source.Packed() {
 		step := round.Up(round.Pieces(len(slot), r.source.Pieces(layer)), blockBytes)
@@ -137,7 +161,7 @@ func (r *Reader) repack(p piece, expert int, slot []byte, how readMode) (int, er
 // read takes an offset in the source, and its error starts with the shard's name. No matrix spans two shards.
 func (r *Reader) read(blocks []byte, offset int64, need int, how readMode) error {
 	i := gguf.ShardAt(r.source.shards, offset)
-	shard, table := &r.source.shards[i], r.checks.tables[i]
+	shard, table := &r.source.shards[i], r.shared.tables[i]
 	offset -= shard.Start
 	check := how.check && table.HasTable()
 	if check { // A checksum covers its whole block.
@@ -145,7 +169,7 @@ func (r *Reader) read(blocks []byte, offset int64, need int, how readMode) error
 	}
 	err := r.files[i].read(blocks, offset, need, how.bypassCache)
 	if err == nil && check {
-		err = table.Check(blocks[:need], offset)
+		_, err = table.Check(blocks[:need], offset)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", shard.Path, err)

@@ -32,7 +32,8 @@ func rawSource(t testing.TB, rows int) (*Source, Matrix, []byte) {
 	must(t, os.WriteFile(path, content, 0o600))
 	version, err := os.Stat(path)
 	must(t, err)
-	return &Source{Path: path, layout: NewLayout(2, [][]Matrix{{m}}), shards: []gguf.Shard{{Path: path, Info: version}}}, m, content
+	return &Source{Path: path, layout: NewLayout(2, [][]Matrix{{m}}), shards: []gguf.Shard{{Path: path, Info: version}}},
+		m, content
 }
 
 func packOf(t testing.TB, s *Source) []byte {
@@ -105,7 +106,8 @@ func TestEachShardIsReadAndWatched(t *testing.T) {
 		t.Errorf("the second shard gave the wrong bytes, %v", err)
 	}
 	must(t, os.Truncate(second.Path, 100))
-	if _, err := readers.All[0].Read(1, 1, slot, true); !errors.Is(err, ErrChanged) || !strings.Contains(err.Error(), second.Path) {
+	if _, err := readers.All[0].Read(1, 1, slot, true); !errors.Is(err, ErrChanged) ||
+		!strings.Contains(err.Error(), second.Path) {
 		t.Errorf("a changed shard gave %v", err)
 	}
 }

@@ -9,10 +9,8 @@ import (
 	"io"
 	"os"
 	"slices"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/sluice/sluice/internal/text/charset"
 )
 
 // Limits on a trace.
@@ -28,7 +26,6 @@ const (
 	maxLookups     = 1 << 28
 )
 
-// ReadFile reads the trace at path.
 func ReadFile(path string) (*Trace, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -44,12 +41,11 @@ func ReadFile(path string) (*Trace, error) {
 
 // Read reads a trace, and refuses a malformed one with the number of its first bad line.
 func Read(in io.Reader) (*Trace, error) {
-	// Windows' shells write a byte order mark, and UTF-16, when output is redirected.
-	lines := bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
+	lines := bufio.NewScanner(charset.NewReader(in, nil))
 	lines.Buffer(nil, maxLineBytes)
 	r := reader{requests: map[string]int{}}
 	number := 1
-	for ; lines.Scan(); number++ {
+	for ; lines.Scan() && lines.Err() == nil; number++ { // A line that a read error cut short is not malformed.
 		if text := bytes.TrimSpace(lines.Bytes()); len(text) > 0 {
 			if err := r.add(text); err != nil {
 				return nil, fmt.Errorf("line %d: %w", number, err)
@@ -84,9 +80,6 @@ func (r *reader) add(text []byte) error {
 }
 
 func unmarshal(text []byte, into any) error {
-	if !utf8.Valid(text) {
-		return errors.New("the text is not UTF-8")
-	}
 	err := json.Unmarshal(text, into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		if wrong.Field == "" {
@@ -156,7 +149,8 @@ func (r *reader) addToken(text []byte) error {
 		r.Requests = append(r.Requests, Request{Name: *line.Request})
 	}
 	r.Tokens = append(r.Tokens, Token{Request: index, Decode: line.Phase == Decode, Keys: keys})
-	if r.lookups += len(keys); r.lookups > maxLookups || len(r.Tokens) > maxTokens || len(r.Requests) > maxRequests {
+	r.lookups += len(keys)
+	if r.lookups > maxLookups || len(r.Tokens) > maxTokens || len(r.Requests) > maxRequests {
 		return fmt.Errorf("the trace passes the limit of %d requests, %d tokens or %d look-ups; use its first lines",
 			maxRequests, maxTokens, maxLookups)
 	}

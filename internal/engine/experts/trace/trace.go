@@ -10,17 +10,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 )
 
 const (
 	format  = "sluice-trace"
 	version = 1
-)
 
-// The phases of a token.
-const (
-	Prefill = "prefill"
-	Decode  = "decode"
+	Prefill, Decode = "prefill", "decode" // the phases of a token
 )
 
 // Header describes the model that was traced.
@@ -42,6 +39,18 @@ type Line struct {
 	Position *int        `json:"position,omitempty"`
 	Experts  [][]int32   `json:"experts"` // by layer; empty where the layer was not computed
 	Weights  [][]float32 `json:"weights,omitempty"`
+}
+
+// NewLine returns a token's line with no layer filled in.
+func (h Header) NewLine(isDecode bool, token int32, position int) *Line {
+	line := &Line{
+		Phase: Prefill, Token: &token, Position: &position,
+		Experts: slices.Repeat([][]int32{{}}, h.Layers), Weights: slices.Repeat([][]float32{{}}, h.Layers),
+	}
+	if isDecode {
+		line.Phase = Decode
+	}
+	return line
 }
 
 // Trace is a whole trace in memory.
@@ -127,7 +136,6 @@ func NewWriter(out io.Writer, h Header) *Writer {
 	return w
 }
 
-// Write adds a token.
 func (w *Writer) Write(line *Line) {
 	if w.err == nil {
 		w.err = w.encoder.Encode(line)
@@ -139,5 +147,8 @@ func (w *Writer) Flush() error {
 	if w.err == nil {
 		w.err = w.buffer.Flush()
 	}
-	return w.err
+	if w.err != nil {
+		return fmt.Errorf("write the trace: %w", w.err)
+	}
+	return nil
 }

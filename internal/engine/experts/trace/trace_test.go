@@ -46,6 +46,7 @@ func TestRefusesWithTheLineNumber(t *testing.T) {
 		strings.Replace(sample, `"decode"`, `"draft"`, 1):               `line 3: the phase is "draft"`,
 		strings.Replace(sample, `"request":"a",`, ``, 1):                `line 2: "request" is missing`,
 		sample[:len(sample)-9]:                                          "line 3: invalid JSON",
+		sample + "{\"request\":\"caf\xe9\"}\n":                          "line 4",
 		sample + "\n[1]":                                                "line 5: a line must be a JSON object",
 		sample + strings.Repeat("x", maxLineBytes+1):                    "line 4: longer than",
 		experts(`[[0,1]]`):                                              "line 4: \"experts\" has 1 layers",

@@ -14,10 +14,11 @@ func withDeadMount(t *testing.T, slots int64, test func(t *testing.T, f *fixture
 	f := newFixture(t, 1).oneLayer()
 	synctest.Test(t, func(t *testing.T) {
 		mount := make(chan struct{})
-		test(t, f, f.open(t, slots*f.slot, Options{Prefetch: Off, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
-			<-mount
-			return file.ReadAt(p, offset)
-		})}), mount)
+		test(t, f, f.open(t, slots*f.slot,
+			Options{Prefetch: Off, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
+				<-mount
+				return file.ReadAt(p, offset)
+			})}), mount)
 	})
 }
 
@@ -68,8 +69,8 @@ func TestAPauseIsNoFault(t *testing.T) {
 	withDeadMount(t, 8, func(t *testing.T, f *fixture, c *Cache, mount chan struct{}) {
 		synctest.Wait() // The cache is warming.
 		c.mu.Lock()
-		for i := range c.inRAM.watches {
-			if w := &c.inRAM.watches[i]; !w.lastTick.IsZero() {
+		for i := range c.inRAM.watchdogs {
+			if w := &c.inRAM.watchdogs[i]; !w.lastTick.IsZero() {
 				w.lastTick = w.lastTick.Add(-time.Hour)
 				w.timer.Reset(0)
 			}

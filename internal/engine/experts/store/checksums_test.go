@@ -69,7 +69,7 @@ func TestAPackOfVersion1Opens(t *testing.T) {
 	must(t, err)
 	got, errPack := readExpert(t, pack, 0)
 	want, errModel := readExpert(t, model, 0)
-	if err := errors.Join(errPack, errModel); err != nil || !bytes.Equal(got, want) || !pack.IsUncheckedPack() {
+	if err := errors.Join(errPack, errModel); err != nil || !bytes.Equal(got, want) || !pack.IsUncheckedPack {
 		t.Errorf("got other bytes, or %v", err)
 	}
 }

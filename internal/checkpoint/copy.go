@@ -21,17 +21,18 @@ const (
 	maxWorkers  = 64
 )
 
-// tensorCopy makes one GGUF tensor from rows of a stored one.
+// tensorCopy makes one GGUF tensor from rows of stored ones.
 type tensorCopy struct {
-	from      stored
+	from      []stored // one, or one for each expert
 	to        gguf.Tensor
 	sourceRow func(row int) int // nil if the rows are the same
 }
 
-// chunk is a run of a GGUF tensor's rows.
+// chunk is a run of a GGUF tensor's rows that come from one stored tensor.
 type chunk struct {
 	*tensorCopy
-	firstRow, rows int
+	source         *stored
+	firstRow, rows int // among those that source gives
 }
 
 // copyTensors converts chunks on all cores. The workers take turns to write, which keeps the
@@ -39,9 +40,11 @@ type chunk struct {
 func copyTensors(ctx context.Context, out io.Writer, copies []tensorCopy, task *progress.Task) error {
 	var chunks []chunk
 	for i, c := range copies {
-		rows, step := c.to.Values()/c.to.Shape[0], max(1, chunkValues/c.to.Shape[0])
-		for row := 0; row < rows; row += step {
-			chunks = append(chunks, chunk{&copies[i], row, min(step, rows-row)})
+		rows, step := c.to.Values()/c.to.Shape[0]/len(c.from), max(1, chunkValues/c.to.Shape[0])
+		for source := range c.from {
+			for row := 0; row < rows; row += step {
+				chunks = append(chunks, chunk{&copies[i], &c.from[source], row, min(step, rows-row)})
+			}
 		}
 	}
 	workers := min(runtime.GOMAXPROCS(0), maxWorkers)
@@ -87,19 +90,20 @@ type buffers struct {
 
 func (b *buffers) convert(c chunk) error {
 	n := c.rows * c.to.Shape[0]
-	b.raw = resize(b.raw, c.from.kind.RowBytes(n))
+	b.raw = resize(b.raw, c.source.kind.RowBytes(n))
 	b.values = resize(b.values, n)
 	b.encoded = resize(b.encoded, c.to.Type.RowBytes(n))
 	if err := c.read(b.raw); err != nil {
-		return fmt.Errorf("read the weights of %s: %w", c.to.Name, err)
+		return fmt.Errorf("read the weights of %s: %s: %w", c.to.Name, c.source.shard, err)
 	}
-	if err := quant.Dequantize(c.from.kind, b.values, b.raw); err != nil {
+	if err := quant.Dequantize(c.source.kind, b.values, b.raw); err != nil {
 		return err
 	}
 	for _, v := range b.values {
 		const exponent = 0x7f800000 // all ones in infinities and NaNs
 		if math.Float32bits(v)&exponent == exponent {
-			return fmt.Errorf("the weights of %s hold %v, so the checkpoint is corrupt; delete it and download it again", c.to.Name, v)
+			return fmt.Errorf("the weights of %s hold %v, so the checkpoint is corrupt; delete it and download it again",
+				c.to.Name, v)
 		}
 	}
 	return quant.Quantize(c.to.Type, b.encoded, b.values)
@@ -117,7 +121,8 @@ func (c chunk) read(dst []byte) error {
 		for i+run < c.rows && sourceRow(c.firstRow+i+run) == start+run {
 			run++
 		}
-		if _, err := c.from.file.ReadAt(dst[i*rowBytes:][:run*rowBytes], c.from.offset+int64(start)*int64(rowBytes)); err != nil {
+		offset := c.source.offset + int64(start)*int64(rowBytes)
+		if _, err := c.source.file.ReadAt(dst[i*rowBytes:][:run*rowBytes], offset); err != nil {
 			return err
 		}
 		i += run

@@ -1,0 +1,94 @@
+package experts
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/engine/experts/store"
+)
+
+const (
+	// readTimeout is far beyond any disk that works, and below the orchestrator's default for a stalled job, so that
+	// jobs move on with the cause.
+	readTimeout = time.Minute
+	// The timeout is counted in ticks, so that a pause of the process, however long, counts as one tick.
+	watchTick = readTimeout / 6
+)
+
+var errHung = errors.New("a read of an expert hangs")
+
+// Err returns the first read that found its file overwritten or damaged, which only a restart repairs, or else
+// a read that hangs, for as long as it does.
+func (c *Cache) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return cmp.Or(c.fault, c.ram.hung)
+}
+
+// noteFault ignores damage that a prefetch finds: the job that needs the expert reads it again, and fails with the cause.
+func (c *Cache) noteFault(err error, why cause) {
+	isDamaged := why == onDemand && errors.Is(err, checksum.ErrDamaged)
+	if c.fault == nil && (isDamaged || errors.Is(err, store.ErrChanged)) {
+		c.fault = err
+	}
+}
+
+// watchdog is a loader's timer for its read. A read cannot be interrupted, so one that hangs keeps its loader and
+// its slot, and everybody else stops waiting for it. The cache's lock guards it.
+type watchdog struct {
+	timer    *time.Timer
+	lastTick time.Time // zero between reads
+	waited   time.Duration
+}
+
+func (w watchdog) hangs() bool { return w.waited >= readTimeout }
+
+func (m *ramStorage) startWatch(w *watchdog) {
+	w.lastTick = time.Now()
+	if w.timer == nil {
+		w.timer = time.AfterFunc(watchTick, func() { m.tick(w) })
+	} else {
+		w.timer.Reset(watchTick)
+	}
+}
+
+func (m *ramStorage) tick(w *watchdog) {
+	m.tier.cache.mu.Lock()
+	defer m.tier.cache.mu.Unlock()
+	if w.lastTick.IsZero() || time.Since(w.lastTick) < watchTick { // The read has just ended.
+		return
+	}
+	w.waited += watchTick
+	if w.hangs() {
+		m.failFetches()
+	} else {
+		m.startWatch(w)
+	}
+}
+
+func (m *ramStorage) failFetches() {
+	t := m.tier
+	if t.hung == nil {
+		t.hung = fmt.Errorf("%w: %s has not answered for %v; check its disk or mount", errHung, m.source.Path, readTimeout)
+		t.cache.log.Error("no job can run here until a read returns", "error", t.hung)
+	}
+	for _, f := range t.fetches {
+		f.err = cmp.Or(f.err, t.hung)
+		f.changed.Signal()
+	}
+	t.idle.Broadcast()
+}
+
+func (m *ramStorage) endWatch(w *watchdog) {
+	w.timer.Stop()
+	hung := w.hangs()
+	w.lastTick, w.waited = time.Time{}, 0
+	if hung && !slices.ContainsFunc(m.watchdogs, watchdog.hangs) {
+		m.tier.hung = nil
+		m.tier.cache.log.Info("reads of experts answer again")
+	}
+}
