@@ -128,7 +128,8 @@ func announceGPU(t *testing.T, natsURL string) (again func()) {
 		})
 		message, _ := json.Marshal(protocol.Announcement{
 			Member: protocol.Member{
-				Version: protocol.Version, Replica: "gpu", Draining: true, Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache},
+				Version: protocol.Version, Replica: "gpu", Draining: true,
+				Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache},
 			},
 			Inbox: "gpu", Stages: []protocol.StageState{{Stage: "decode"}},
 		})

@@ -47,12 +47,13 @@ func (t *timeline) output(nowNS int64) {
 		t.charge(&t.retryNS, nowNS)
 		t.recovering = false
 	}
-	if t.lastOutputNS = nowNS; t.firstOutputNS == 0 {
+	t.lastOutputNS = nowNS
+	if t.firstOutputNS == 0 {
 		t.firstOutputNS = nowNS
 	}
 }
 
-// interrupt notes that an attempt is given up. A full worker is only more waiting.
+// interrupt notes that an attempt is given up. If its worker was full, the time counts as queue and not as retry.
 func (t *timeline) interrupt(workerWasFull bool) {
 	t.retries++
 	t.charge(&t.beforeOutputNS, t.firstOutputNS)
@@ -80,15 +81,15 @@ func (t *timeline) close(stages []pathStage, endNS int64) metrics.Ledger {
 	path.add(metrics.LedgerRetry, t.retryNS)
 	// A failed attempt leaves no reports. Its wait for the first output goes to the first stage, and
 	// the rest to the stage that makes the most tokens, or else to the last.
-	maker := stages[len(stages)-1]
+	generator := stages[len(stages)-1]
 	for _, stage := range stages {
 		path.add(stage.Name, 0)
-		if stage.ID > 0 && stage.TokensOut > maker.TokensOut {
-			maker = stage
+		if stage.ID > 0 && stage.TokensOut > generator.TokensOut {
+			generator = stage
 		}
 	}
 	path.add(stages[0].Name, t.beforeOutputNS)
-	path.add(maker.Name, t.duringOutputNS)
+	path.add(generator.Name, t.duringOutputNS)
 	path.walk(stages)
 	return path.ledger
 }
@@ -112,7 +113,7 @@ func (p *criticalPath) add(entry string, ns int64) {
 	p.ledger[entry] += milliseconds(ns)
 }
 
-// back moves the cursor to toNS as far as it can, and returns the stretch passed. Its limits absorb
+// back moves the cursor to toNS as far as it can, and returns the interval passed. Its limits absorb
 // the error in clock offsets.
 func (p *criticalPath) back(toNS int64) (fromNS, untilNS int64) {
 	untilNS = p.cursorNS
@@ -156,7 +157,7 @@ func (p *criticalPath) walkStage(stage, previous pathStage, leftNS int64) int64 
 			}
 			return wake.SentNS
 		}
-		// A stream held the stage up. Until its bytes were all made, that was the sender's work.
+		// Reading a hand-off held the stage up. Until its bytes were all made, that was the sender's work.
 		readingSinceNS := stage.clock.Ours(wake.ReadingSinceNS)
 		if previous.clock.Ours(previous.HandoffReadyNS) > readingSinceNS {
 			return previous.HandoffReadyNS
@@ -169,8 +170,8 @@ func (p *criticalPath) walkStage(stage, previous pathStage, leftNS int64) int64 
 	return previous.EndedNS
 }
 
-// workSince charges a stretch to a stage, less the parts that its spans give to other entries. A span
-// that lies partly in the stretch counts in proportion.
+// workSince charges an interval to a stage, less what its spans give to other entries. A span
+// that lies partly in the interval counts in proportion.
 func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
 	fromNS, untilNS := p.back(sinceNS)
 	ownNS := untilNS - fromNS
@@ -180,9 +181,9 @@ func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
 			continue
 		}
 		share := float64(overlapNS) / float64(span.ToNS-span.FromNS)
-		for entry, part := range span.PartsNS {
-			if isLedgerPart(entry) {
-				ns := min(max(0, int64(share*float64(part))), ownNS)
+		for entry, entryNS := range span.EntriesNS {
+			if isSharedEntry(entry) {
+				ns := min(max(0, int64(share*float64(entryNS))), ownNS)
 				p.add(entry, ns)
 				ownNS -= ns
 			}
@@ -191,10 +192,11 @@ func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
 	p.add(stage.Name, ownNS)
 }
 
-// isLedgerPart reports whether a stage may give some of its time to this entry.
-func isLedgerPart(entry string) bool {
+// isSharedEntry reports whether a stage may give some of its time to this entry.
+func isSharedEntry(entry string) bool {
 	switch entry {
-	case metrics.LedgerQueue, metrics.LedgerPreprocess, metrics.LedgerTransfer, metrics.LedgerExpertWait, metrics.LedgerExpertCopy, metrics.LedgerBatchWait:
+	case metrics.LedgerQueue, metrics.LedgerPreprocess, metrics.LedgerTransfer, metrics.LedgerExpertWait,
+		metrics.LedgerExpertCopy, metrics.LedgerBatchWait:
 		return true
 	}
 	return false

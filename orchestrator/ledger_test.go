@@ -33,7 +33,7 @@ func TestTheLedgerFollowsTheCriticalPath(t *testing.T) {
 		return []pathStage{prefill, reported(1, "decode", 299, woken(13, 12), protocol.Wake{AtNS: readMS * ms, ReadingSinceNS: 13 * ms})}
 	}
 	withExperts := reported(1, "decode", 299, woken(100, 99))
-	withExperts.Spans = []protocol.Span{{FromNS: 100 * ms, ToNS: 290 * ms, PartsNS: map[string]int64{"expert_wait": 150 * ms, "made_up": ms}}}
+	withExperts.Spans = []protocol.Span{{FromNS: 100 * ms, ToNS: 290 * ms, EntriesNS: map[string]int64{"expert_wait": 150 * ms, "made_up": ms}}}
 	anHourAhead := reported(1, "decode", 3600_299, woken(3600_100, 99))
 	anHourAhead.clock.OffsetNS = int64(time.Hour)
 	withoutWakes := reported(1, "speak", 299)
@@ -99,7 +99,7 @@ func TestTheLedgerAddsUpWhateverIsReported(t *testing.T) {
 		for id, name := range []string{"a", "b", "c"} {
 			stage := reported(id, name, moment(), woken(moment(), moment()), protocol.Wake{AtNS: moment() * ms, ReadingSinceNS: moment() * ms})
 			stage.HandoffReadyNS, stage.clock.OffsetNS = moment()*ms, (moment()-200)*ms
-			stage.Spans = []protocol.Span{{FromNS: moment() * ms, ToNS: moment() * ms, PartsNS: map[string]int64{"batch_wait": (moment() - 50) * ms}}}
+			stage.Spans = []protocol.Span{{FromNS: moment() * ms, ToNS: moment() * ms, EntriesNS: map[string]int64{"batch_wait": (moment() - 50) * ms}}}
 			stages = append(stages, stage)
 		}
 		var line timeline

@@ -41,7 +41,8 @@ func (o *Orchestrator) hearPart(message []byte) {
 	}
 	changed := p.State != said.State
 	if changed && said.IsFaulty() {
-		o.config.Log.Warn("a part of a split model cannot serve", "replica", said.Replica, "layers", said.Range(), "reason", said.State)
+		o.config.Log.Warn("a part of a split model cannot serve", "replica", said.Replica, "layers", said.Range(),
+			"reason", said.State)
 	}
 	p.Part, p.heardTick = said, o.ticks
 	switch {
@@ -89,7 +90,8 @@ func (o *Orchestrator) updateStages(leader protocol.PartID) {
 
 // follow gives a replica the limits of its whole ring, in place of those of the leader alone. leader may be nil.
 func (r *replica) follow(leader *part) {
-	if r.part = leader; leader != nil && leader.Membership.Joined {
+	r.part = leader
+	if leader != nil && leader.Membership.Joined {
 		r.Context, r.Arithmetic = leader.Membership.Context, strings.Join(leader.Membership.Arithmetics, "+")
 	}
 }
@@ -107,7 +109,8 @@ func (o *Orchestrator) leaderOf(p *part) string {
 	if len(p.Membership.Members) == 0 {
 		return ""
 	}
-	if leader := o.part(p.Membership.Members[0]); leader != nil && leader.Membership.Joined && leader.Membership.Ring == p.Membership.Ring {
+	if leader := o.part(p.Membership.Members[0]); leader != nil && leader.Membership.Joined &&
+		leader.Membership.Ring == p.Membership.Ring {
 		return leader.Replica
 	}
 	return ""

@@ -69,7 +69,8 @@ func (o *Orchestrator) Cancel(ctx context.Context, id string) (status string, er
 	if !wire.ValidID(id) {
 		return "", errBadQuery
 	}
-	if status = o.cancelHere(id); status == wire.StatusCancelled {
+	status = o.cancelHere(id)
+	if status == wire.StatusCancelled {
 		return status, nil
 	}
 	answers, err := o.askAll(ctx, askCancel, []byte(id))
@@ -119,7 +120,7 @@ func (o *Orchestrator) runsAnywhere(ctx context.Context, id string) bool {
 }
 
 func (o *Orchestrator) answerPeerRunning(message *nats.Msg) {
-	_ = message.Respond(strconv.AppendBool(nil, o.runsHere(string(message.Data)))) // as above
+	_ = message.Respond(strconv.AppendBool(nil, o.runsHere(string(message.Data)))) // a caller asks several times
 }
 
 func (o *Orchestrator) runsHere(id string) bool {

@@ -76,7 +76,8 @@ func (o *Orchestrator) observeFailure(j *job, code string) {
 func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS int64) Result {
 	j := a.job
 	result := Result{
-		Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date, Lossy: j.lossy, FinishReason: client.FinishStop,
+		Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date, Lossy: j.lossy,
+		FinishReason: client.FinishStop,
 	}
 	result.SetOutput(j.output.current.Output())
 	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {

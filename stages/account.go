@@ -23,25 +23,26 @@ const (
 // Report is what only the stage can know of its work. The worker measures the times itself.
 type Report struct {
 	TokensIn, TokensOut int
-	BatchID, BatchSize  int
 	// Figures are the stage's own numbers, such as audio frames or a sample rate.
 	Figures metrics.Figures
-	Experts *metrics.Experts
-	// Parts is for the built-in stages, on a model that is split by layers.
-	Parts []metrics.Part
 
 	// The result has the Usage and FinishReason of the last stage that gives them, and all of Lossy.
 	Usage        *Usage
 	FinishReason string
 	Lossy        []string
+
+	// The rest is for the stages that run a model.
+	BatchID, BatchSize int
+	Experts            *metrics.Experts
+	Parts              []metrics.Part // of a split model, in the order of their layers
 }
 
 // account gathers a task's report. Task.mu guards it.
 type account struct {
 	report                protocol.Report
 	lastOutNS, lastWaitNS int64
-	// The streamed hand-off ran from streamFromNS to streamToNS.
-	streamFromNS, streamToNS int64
+	// The streamed hand-off ran from transferFromNS to transferToNS.
+	transferFromNS, transferToNS int64
 }
 
 // Report adds to the stage's record of the job. Counts add up, figures merge by their rule, and the
@@ -53,7 +54,8 @@ func (t *Task) Report(report Report) {
 	t.pool.tokensIn.Add(int64(report.TokensIn))
 	r := &t.account.report
 	r.Stage.Add(metrics.Stage{
-		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize, Figures: report.Figures,
+		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize,
+		Figures: report.Figures,
 	})
 	if report.Experts != nil {
 		r.Experts = cmp.Or(r.Experts, &metrics.Experts{})
@@ -73,13 +75,13 @@ func (t *Task) Report(report Report) {
 	}
 }
 
-// Account says that the stage worked from since until now, and that parts of that time belong to
+// Account says that the stage worked from since until now, and how much of that time belongs to
 // other entries of the ledger: metrics.LedgerPreprocess, LedgerExpertWait, LedgerExpertCopy, LedgerBatchWait,
 // LedgerTransfer or LedgerQueue. The rest is the stage's own. The times of different calls must not overlap.
-func (t *Task) Account(since time.Time, parts map[string]time.Duration) {
-	span := protocol.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), PartsNS: make(map[string]int64, len(parts))}
-	for entry, part := range parts {
-		span.PartsNS[entry] = int64(part)
+func (t *Task) Account(since time.Time, entries map[string]time.Duration) {
+	span := protocol.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), EntriesNS: make(map[string]int64, len(entries))}
+	for entry, duration := range entries {
+		span.EntriesNS[entry] = int64(duration)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -94,13 +96,13 @@ func (a *account) span(span protocol.Span) {
 	}
 	last := &spans[len(spans)-1]
 	last.ToNS = span.ToNS
-	for entry, ns := range span.PartsNS {
-		last.PartsNS[entry] += ns
+	for entry, ns := range span.EntriesNS {
+		last.EntriesNS[entry] += ns
 	}
 }
 
-func wholeSpan(entry string, fromNS, toNS int64) protocol.Span {
-	return protocol.Span{FromNS: fromNS, ToNS: toNS, PartsNS: map[string]int64{entry: toNS - fromNS}}
+func spanOfEntry(entry string, fromNS, toNS int64) protocol.Span {
+	return protocol.Span{FromNS: fromNS, ToNS: toNS, EntriesNS: map[string]int64{entry: toNS - fromNS}}
 }
 
 func (a *account) wake(wake protocol.Wake) {
@@ -114,7 +116,7 @@ func (a *account) wake(wake protocol.Wake) {
 func (a *account) begin(nowNS int64, queued bool) {
 	a.report.BeganNS = nowNS
 	if queued {
-		a.span(wholeSpan(metrics.LedgerQueue, a.report.StartedNS, nowNS))
+		a.span(spanOfEntry(metrics.LedgerQueue, a.report.StartedNS, nowNS))
 	}
 }
 
@@ -138,25 +140,25 @@ func (a *account) noteOutput(chunk *Chunk, nowNS int64) {
 	a.lastOutNS = nowNS
 }
 
-func (a *account) noteStream(fromNS, toNS int64) {
-	a.streamFromNS, a.streamToNS = fromNS, toNS
+func (a *account) noteTransfer(fromNS, toNS int64) {
+	a.transferFromNS, a.transferToNS = fromNS, toNS
 	a.report.HandoffReadyNS = max(fromNS, a.lastOutNS)
 }
 
 // close charges a streamed hand-off with the time by which it outlasted the work beside it. That
-// must wait until now, because such work may be accounted for after the stream has ended.
+// must wait until now, because such work may be accounted for after the transfer has ended.
 func (a *account) close(nowNS int64) {
 	r := &a.report
 	r.EndedNS = nowNS
-	if a.streamToNS == 0 {
+	if a.transferToNS == 0 {
 		return
 	}
 	for _, span := range r.Spans {
-		if span.FromNS < a.streamToNS {
-			r.HandoffReadyNS = max(r.HandoffReadyNS, min(span.ToNS, a.streamToNS))
+		if span.FromNS < a.transferToNS {
+			r.HandoffReadyNS = max(r.HandoffReadyNS, min(span.ToNS, a.transferToNS))
 		}
 	}
-	r.Spans = append(r.Spans, wholeSpan(metrics.LedgerTransfer, r.HandoffReadyNS, a.streamToNS))
+	r.Spans = append(r.Spans, spanOfEntry(metrics.LedgerTransfer, r.HandoffReadyNS, a.transferToNS))
 }
 
 // reports returns the earlier stages' reports and this one's: the final one, or a brief one so far.

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
+// announce sends the worker's heartbeat, with the state of its stages.
 func (w *Worker) announce() {
 	if !w.conn.IsConnected() {
 		return // it would be stale by the time it was sent
@@ -48,7 +49,8 @@ func (w *Worker) fault() error {
 func (w *Worker) stateOf(p *pool) protocol.StageState {
 	state := protocol.StageState{
 		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency, Ranked: p.Ranked,
-		Weights: protocol.Weights{Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic}, Context: p.Context, Part: protocol.PartID(p.Part),
+		Weights: protocol.Weights{Model: p.Model, Fingerprint: p.Fingerprint, Arithmetic: p.Arithmetic}, Context: p.Context,
+		Part:    protocol.PartID(p.Part),
 		Flow:    metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
 		Working: make(map[string]int64, p.held),
 	}
@@ -71,21 +73,21 @@ func (w *Worker) stateOf(p *pool) protocol.StageState {
 		}
 	}
 	for _, attempt := range queued {
-		state.Working[attempt] = stageProgress // a queue that moves is no stall
+		state.Working[attempt] = stageProgress // a queued task is not stalled while others progress
 	}
 	return state
 }
 
-func (w *Worker) hearOrchestrator(message []byte) {
+func (w *Worker) onHeartbeat(message []byte) {
 	var beat protocol.Beat
 	if json.Unmarshal(message, &beat) != nil {
 		return
 	}
 	w.mu.Lock()
-	w.heard[beat.Inbox] = w.beats
+	w.lastHeard[beat.Inbox] = w.beats
 	for _, task := range w.tasks {
 		if beat.Gone && task.orchestrator() == beat.Inbox {
-			task.abort(errDropped)
+			task.abort(errAbandoned)
 		}
 	}
 	w.mu.Unlock()
@@ -99,10 +101,10 @@ func (w *Worker) dropOrphans() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.beats++
-	maps.DeleteFunc(w.heard, func(_ string, beat int) bool { return wire.OrchestratorSilence.Reached(beat, w.beats) })
+	maps.DeleteFunc(w.lastHeard, func(_ string, beat int) bool { return wire.OrchestratorSilence.Reached(beat, w.beats) })
 	for _, task := range w.tasks {
-		if _, alive := w.heard[task.orchestrator()]; !alive {
-			task.abort(errDropped)
+		if _, alive := w.lastHeard[task.orchestrator()]; !alive {
+			task.abort(errAbandoned)
 		}
 	}
 }

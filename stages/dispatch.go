@@ -17,7 +17,7 @@ func (w *Worker) dispatch(message []byte) {
 		return
 	}
 	if frame.Kind == protocol.KindClock {
-		w.hearClock(frame)
+		w.onClock(frame)
 		return
 	}
 	w.mu.Lock()
@@ -29,15 +29,15 @@ func (w *Worker) dispatch(message []byte) {
 			w.config.Log.Warn("dropped a task", "error", err)
 		}
 	case task == nil:
-		// The attempt is over, or its first frame was lost, which the orchestrator will notice.
+		return // the attempt is over, or its first frame was lost, which the orchestrator will notice
 	case frame.Kind == protocol.KindData:
 		task.deliver(frame)
 	case frame.Kind == protocol.KindAck:
-		task.acknowledged(frame.Seq)
+		task.onAck(frame.Seq)
 	case frame.Kind == protocol.KindStop:
 		task.stop(ErrStopped)
 	case frame.Kind == protocol.KindCancel:
-		task.abort(errDropped)
+		task.abort(errAbandoned)
 	}
 }
 
@@ -47,8 +47,8 @@ func (w *Worker) open(frame *protocol.Frame) error {
 	if err != nil {
 		return err
 	}
-	if !w.hold(task) {
-		task.abort(errDropped)
+	if !w.admit(task) {
+		task.abort(errAbandoned)
 		task.fail(protocol.ErrBusy.Withf("stage %s of %s is full", task.pool.Name, w.config.Replica))
 		return nil
 	}
@@ -64,16 +64,17 @@ func (w *Worker) open(frame *protocol.Frame) error {
 	return nil
 }
 
-func (w *Worker) hold(task *Task) bool {
+// admit registers a task, unless its stage is far over its capacity.
+func (w *Worker) admit(task *Task) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// Orchestrators keep to the capacity as they last saw it, so several together may overshoot.
-	if task.pool.held >= 2*task.pool.capacity()+2+task.pool.pausable() {
+	if task.pool.held >= 2*task.pool.capacity()+2+task.pool.maxPaused() {
 		return false
 	}
 	task.pool.held++
 	w.tasks[task.key] = task
-	w.heard[task.orchestrator()] = w.beats
+	w.lastHeard[task.orchestrator()] = w.beats
 	return true
 }
 
@@ -85,7 +86,8 @@ func (w *Worker) parseTask(frame *protocol.Frame) (task protocol.Task, p *pool, 
 		slices.ContainsFunc(task.Route, func(hop protocol.RouteStep) bool { return !wire.ValidID(hop.Inbox) }) {
 		return task, nil, errors.New("the route is malformed")
 	}
-	if p = w.pool(task.Route[frame.To].Stage); p == nil {
+	p = w.pool(task.Route[frame.To].Stage)
+	if p == nil {
 		return task, nil, fmt.Errorf("this worker has no stage %q", wire.Clip(task.Route[frame.To].Stage, wire.MaxIDBytes))
 	}
 	return task, p, nil

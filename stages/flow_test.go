@@ -53,7 +53,8 @@ func startTwoStages(t *testing.T, sources int, source, sink Func) *twoStages {
 		p.sources = append(p.sources, start("source", source))
 	}
 	var err error
-	if p.output, err = p.conn.SubscribeSync("sluice.internal.inbox.o"); err != nil {
+	p.output, err = p.conn.SubscribeSync("sluice.internal.inbox.o")
+	if err != nil {
 		t.Fatal(err)
 	}
 	go func() {
@@ -72,7 +73,8 @@ func startTwoStages(t *testing.T, sources int, source, sink Func) *twoStages {
 func (p *twoStages) begin(number int, fields string) {
 	source := p.sources[number%len(p.sources)]
 	_ = p.conn.Publish(source.prefix.Inbox(source.inbox), fmt.Appendf(nil,
-		`{"v":1,"kind":"data","attempt":"o-%d","end":true,"task":{"job":{%s},"route":[{"inbox":%q,"stage":"source"},{"inbox":%q,"stage":"sink"},{"inbox":"o"}]}}`,
+		`{"v":1,"kind":"data","attempt":"o-%d","end":true,"task":{"job":{%s},`+
+			`"route":[{"inbox":%q,"stage":"source"},{"inbox":%q,"stage":"sink"},{"inbox":"o"}]}}`,
 		number, fields, source.inbox, p.sink.inbox))
 }
 
@@ -188,7 +190,9 @@ func TestATaskKeepsOneCopyOfItsJob(t *testing.T) {
 	before := heapBytes()
 	for i := range jobs {
 		p.begin(i, `"id":"j","tools":[],"prompt":"`+strings.Repeat("x", promptBytes)+`"`)
-		p.eventually("the job is in both stages", func() bool { return count(func(task *Task) bool { return task.running.Load() }, p.sink) > i })
+		p.eventually("the job is in both stages", func() bool {
+			return count(func(task *Task) bool { return task.running.Load() }, p.sink) > i
+		})
 	}
 	if copies := float64(heapBytes()-before) / jobs / promptBytes; copies > 2.7 {
 		t.Errorf("two stages hold %.1f copies of each job", copies)
@@ -212,7 +216,7 @@ func TestAnAnnouncementFollowsEachLongFrame(t *testing.T) {
 		group.Go(func() {
 			inbox := fmt.Sprint("receiver", i)
 			if window := w.windows.To(inbox); window.TryAcquire(frameBytes) {
-				_ = w.publishInTurn(window, frameBytes, inbox, &protocol.Frame{Output: Chunk{Data: make([]byte, frameBytes)}})
+				_ = w.publishPaced(window, frameBytes, inbox, &protocol.Frame{Output: Chunk{Data: make([]byte, frameBytes)}})
 			}
 		})
 	}
@@ -249,7 +253,8 @@ func TestAWorkerThatHearsNothingMissesNoOrchestrator(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer w.Close()
-	_ = conn.Publish(w.prefix.Inbox(w.inbox), []byte(`{"v":1,"kind":"data","attempt":"o-1","task":{"job":{},"route":[{"inbox":"w","stage":"a"},{"inbox":"o"}]}}`))
+	_ = conn.Publish(w.prefix.Inbox(w.inbox), []byte(`{"v":1,"kind":"data","attempt":"o-1",`+
+		`"task":{"job":{},"route":[{"inbox":"w","stage":"a"},{"inbox":"o"}]}}`))
 	select {
 	case echoes := <-dropped:
 		if echoes < 2*orphanBeats {

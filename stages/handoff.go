@@ -43,7 +43,9 @@ func (t *Task) Pass(ctx context.Context, value any, sizeBytes int64, release fun
 	t.mu.Lock()
 	t.sending.loan = &offer
 	t.pool.sentBytes.Add(sizeBytes)
-	t.account.report.Sent = t.transferEnd(transfer.Timing{Transport: transfer.Local, SizeBytes: sizeBytes, Busy: time.Since(since), Last: time.Now()})
+	t.account.report.Sent = t.transferEnd(transfer.Timing{
+		Transport: transfer.Local, SizeBytes: sizeBytes, Busy: time.Since(since), Last: time.Now(),
+	})
 	t.mu.Unlock()
 	if err := t.sendOffer(ctx, offer); err != nil {
 		t.revokeLoan(offer)
@@ -54,14 +56,14 @@ func (t *Task) Pass(ctx context.Context, value any, sizeBytes int64, release fun
 
 // Stream hands the next stage the bytes that write writes, as they are written, and returns when the
 // last has left. It may run beside the computation that makes them, if that is given to Account.
-// In the last stage it does nothing.
+// In the last stage it does nothing. The writer is a *transfer.Writer, whose Ask waits for [Handoff.Answer].
 func (t *Task) Stream(ctx context.Context, write func(io.Writer) error) error {
 	if err := t.beginHandoff(); err != nil || t.Last() {
 		return err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(t.work, func() { cancel(context.Cause(t.work)) })()
+	defer context.AfterFunc(t.processCtx, func() { cancel(context.Cause(t.processCtx)) })()
 	since := t.now()
 	writer, offer, err := t.worker.transfers.Open(ctx)
 	if err != nil {
@@ -73,19 +75,21 @@ func (t *Task) Stream(ctx context.Context, write func(io.Writer) error) error {
 	t.mu.Unlock()
 
 	var timing transfer.Timing
-	if err = t.sendOffer(ctx, offer); err == nil {
-		if err = write(writer); err == nil {
-			timing, err = writer.Finish()
-		}
+	err = t.sendOffer(ctx, offer)
+	if err == nil {
+		err = write(writer)
 	}
-	t.repeatIfDamaged(err)
+	if err == nil {
+		timing, err = writer.Finish()
+	}
+	t.retryIfDamaged(err)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.sending.writer = nil
 	if err == nil {
 		t.account.report.Sent = t.transferEnd(timing)
 		t.pool.sentBytes.Add(timing.SizeBytes)
-		t.account.noteStream(since, t.now())
+		t.account.noteTransfer(since, t.now())
 	}
 	return err
 }
@@ -123,18 +127,21 @@ func (t *Task) settleLoan() {
 	t.sending.settling = true
 	t.mu.Unlock()
 	if loan != nil {
-		t.worker.transfers.AwaitTaken(t.life, *loan)
+		t.worker.transfers.AwaitTaken(t.attemptCtx, *loan)
 	}
 }
 
-func (t *Task) repeatIfDamaged(err error) {
+func (t *Task) retryIfDamaged(err error) {
 	if errors.Is(err, transfer.ErrDamaged) {
 		t.abort(protocol.ErrLost.Withf("%v", err))
 	}
 }
 
 func (t *Task) transferEnd(timing transfer.Timing) *protocol.TransferEnd {
-	return &protocol.TransferEnd{Transport: timing.Transport, SizeBytes: timing.SizeBytes, BusyNS: int64(timing.Busy), LastNS: t.worker.clock.At(timing.Last)}
+	return &protocol.TransferEnd{
+		Transport: timing.Transport, SizeBytes: timing.SizeBytes, BusyNS: int64(timing.Busy),
+		LastNS: t.worker.clock.At(timing.Last),
+	}
 }
 
 // Handoff is the activations that the previous stage made: a Value, or else bytes to Read.
@@ -144,7 +151,7 @@ type Handoff struct {
 	loan   *transfer.Loan
 	reader *transfer.Reader
 	asked  bool // the stage has called Handoff; Task.mu guards it
-	// claimed says that the stage has taken the loan's value, or has read the whole stream.
+	// claimed says that the stage has taken the loan's value, or has read all the bytes.
 	claimed        bool
 	readingSinceNS int64
 }
@@ -185,7 +192,7 @@ func (h *Handoff) Read(p []byte) (int, error) {
 		h.readingSinceNS = t.now()
 	}
 	n, err := h.reader.Read(p)
-	t.repeatIfDamaged(err)
+	t.retryIfDamaged(err)
 	if timing, whole := h.reader.Timing(); whole && !h.claimed {
 		h.claimed = true
 		t.mu.Lock()
@@ -198,7 +205,7 @@ func (h *Handoff) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Answer replies to the sender of a Stream, whose writer is a transfer.Writer: see its Ask.
+// Answer replies to the Ask of the stage that calls [Task.Stream].
 func (h *Handoff) Answer(answer uint32) {
 	if h.reader != nil {
 		h.reader.Answer(answer)
@@ -206,7 +213,7 @@ func (h *Handoff) Answer(answer uint32) {
 }
 
 // acceptHandoff takes charge of a hand-off as soon as its offer arrives. The caller holds t.mu.
-func (t *Task) acceptHandoff(frame *protocol.Frame) (err error) {
+func (t *Task) acceptHandoff(frame *protocol.Frame) error {
 	if t.input.handoff != nil {
 		return errSecondHandoff
 	}
@@ -216,15 +223,20 @@ func (t *Task) acceptHandoff(frame *protocol.Frame) (err error) {
 	}
 	h, arrived := &Handoff{task: t}, time.Now()
 	if offer.Transport == transfer.Local {
-		var found bool
-		if h.loan, found = t.worker.transfers.Take(offer); !found {
-			return errDropped // only a sender that gave up takes a loan back
+		loan, found := t.worker.transfers.Take(offer)
+		if !found {
+			return errAbandoned // only a sender that gave up takes a loan back
 		}
+		h.loan = loan
 		t.account.report.Received = t.transferEnd(transfer.Timing{
-			Transport: transfer.Local, SizeBytes: h.loan.SizeBytes, Busy: time.Since(arrived), Last: arrived,
+			Transport: transfer.Local, SizeBytes: loan.SizeBytes, Busy: time.Since(arrived), Last: arrived,
 		})
-	} else if h.reader, err = t.worker.transfers.Accept(t.work, offer); err != nil {
-		return err
+	} else {
+		reader, err := t.worker.transfers.Accept(t.processCtx, offer)
+		if err != nil {
+			return err
+		}
+		h.reader = reader
 	}
 	t.input.handoff = h
 	return nil
@@ -236,11 +248,12 @@ func (t *Task) releaseInput() {
 	h := t.input.handoff
 	t.input.handoff = nil
 	t.mu.Unlock()
-	switch {
-	case h == nil:
-	case h.reader != nil:
+	if h == nil {
+		return
+	}
+	if h.reader != nil {
 		h.reader.Close()
-	case !h.claimed:
+	} else if !h.claimed {
 		h.loan.Release()
 	}
 }

@@ -59,7 +59,7 @@ func (t *Task) takeFrame() *protocol.Frame {
 // countInput adds a frame to what is held, or with a sign of -1 takes it off. It returns what the whole worker holds.
 func (t *Task) countInput(frame *protocol.Frame, sign int) (workerBytes int) {
 	if t.key.position == 0 {
-		return 0 // its one chunk is a part of the job
+		return 0 // its one chunk is the job's prompt, which is counted with the job
 	}
 	sizeBytes := sign * (frameCostBytes + frame.SizeBytes())
 	t.input.heldBytes += sizeBytes
@@ -75,7 +75,8 @@ func (t *Task) keepFrame(frame *protocol.Frame) {
 	case in.heldBytes > wire.MaxOutputBytes:
 		t.abort(client.ErrStageFailed.Withf("over %d bytes are waiting for stage %s", wire.MaxOutputBytes, t.pool.Name))
 	case workerBytes > wire.MaxOutputBytes && in.heldBytes > 2*maxUnackedBytes && workerBytes-in.heldBytes > inputBytes:
-		t.abort(protocol.ErrBusy.Withf("over %d bytes are waiting for the stages of %s", wire.MaxOutputBytes, t.worker.config.Replica))
+		t.abort(protocol.ErrBusy.Withf("over %d bytes are waiting for the stages of %s", wire.MaxOutputBytes,
+			t.worker.config.Replica))
 	}
 	t.acknowledgeBeforeHandoff()
 }
@@ -105,7 +106,7 @@ func (t *Task) dropFrames() {
 
 func (t *Task) acknowledge(frame *protocol.Frame) {
 	if frame.Ack {
-		t.signal(-1, protocol.Frame{Kind: protocol.KindAck, Seq: frame.Seq})
+		t.sendControl(-1, protocol.Frame{Kind: protocol.KindAck, Seq: frame.Seq})
 	}
 }
 
@@ -128,7 +129,7 @@ func (t *Task) deliver(frame *protocol.Frame) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	in := &t.input
-	if in.ended || t.life.Err() != nil || frame.Seq < in.nextSeq {
+	if in.ended || t.attemptCtx.Err() != nil || frame.Seq < in.nextSeq {
 		return
 	}
 	if frame.Seq > in.nextSeq {
@@ -162,7 +163,7 @@ func (t *Task) skipInput() error {
 		t.takeFrame()
 	}
 	if !t.input.ended {
-		t.signal(-1, protocol.Frame{Kind: protocol.KindStop})
+		t.sendControl(-1, protocol.Frame{Kind: protocol.KindStop})
 	}
-	return t.awaitInput(t.life, func() bool { return false })
+	return t.awaitInput(t.attemptCtx, func() bool { return false })
 }

@@ -13,8 +13,8 @@ func (w *Worker) sendProbe(inbox string) (stamp int64) {
 	return probe.SentNS
 }
 
-// hearClock answers a clock frame, or takes the answer to one of the worker's own.
-func (w *Worker) hearClock(frame *protocol.Frame) {
+// onClock answers a clock frame, or takes the answer to one of the worker's own.
+func (w *Worker) onClock(frame *protocol.Frame) {
 	if !wire.ValidID(frame.From) {
 		return
 	}
@@ -28,18 +28,18 @@ func (w *Worker) hearClock(frame *protocol.Frame) {
 	}
 	answer := protocol.Frame{Kind: protocol.KindClock, From: w.inbox, EchoNS: frame.SentNS}
 	w.mu.Lock()
-	_, isOrchestrator := w.heard[frame.From]
+	_, isOrchestrator := w.lastHeard[frame.From]
 	w.mu.Unlock()
-	if !isOrchestrator { // which sends only jobs, and counts their memory itself
+	if !isOrchestrator { // an orchestrator sends only jobs, and counts their memory itself
 		answer.RoomBytes = new(w.room.FreeFor(frame.From))
 	}
-	w.signal(frame.From, answer)
+	w.sendControl(frame.From, answer)
 }
 
-// publishInTurn publishes a frame for which acquiredBytes of window were acquired.
-func (w *Worker) publishInTurn(window *pace.Window, acquiredBytes int, inbox string, frame *protocol.Frame) error {
+// publishPaced publishes a frame for which acquiredBytes of window were acquired.
+func (w *Worker) publishPaced(window *pace.Window, acquiredBytes int, inbox string, frame *protocol.Frame) error {
 	if window.IsLong(acquiredBytes) {
-		// Several long frames in a row, each to another worker, would look like this one's death.
+		// Several long frames in a row, each to another worker, would delay the heartbeat until this one counts as dead.
 		w.longMu.Lock()
 		defer w.longMu.Unlock()
 		defer w.announce()

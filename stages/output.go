@@ -18,8 +18,8 @@ import (
 // maxUnackedBytes of one task may wait at the next hop, if that has the room.
 const maxUnackedBytes = 4 << 20
 
-// dueAck is a frame that has asked for an ack, with the bytes sent since the one before.
-type dueAck struct{ seq, sizeBytes int }
+// pendingAck is a frame that has asked for an ack, with the bytes sent since the one before.
+type pendingAck struct{ seq, sizeBytes int }
 
 // output is the state of what goes to the next hop. Task.sendMu guards it.
 type output struct {
@@ -44,8 +44,8 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 		return fmt.Errorf("a chunk has %d log-probabilities for %d tokens", len(chunk.Logprobs), len(chunk.Tokens))
 	case len(chunk.Meta) > wire.MaxMetaBytes:
 		return fmt.Errorf("a chunk's Meta has %d bytes, and the limit is %d", len(chunk.Meta), wire.MaxMetaBytes)
-	case t.work.Err() != nil:
-		return context.Cause(t.work)
+	case t.processCtx.Err() != nil:
+		return context.Cause(t.processCtx)
 	}
 	if len(chunk.Meta) > 0 {
 		var line bytes.Buffer // a frame takes JSON on trust, and ends at a newline
@@ -69,8 +69,10 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 	return t.sendChunk(ctx, chunk)
 }
 
+// hold keeps a copy of a chunk until the stage ends, for a stage that the pipeline does not let stream.
 func (t *Task) hold(chunk Chunk) error {
-	if t.output.heldBytes += chunk.SizeBytes(); t.output.heldBytes > wire.MaxOutputBytes {
+	t.output.heldBytes += chunk.SizeBytes()
+	if t.output.heldBytes > wire.MaxOutputBytes {
 		return fmt.Errorf("the output is over the limit of %d bytes", wire.MaxOutputBytes)
 	}
 	t.output.held = append(t.output.held, chunk.Clone())
@@ -81,7 +83,7 @@ func (t *Task) sendHeld() error {
 	t.sendMu.Lock()
 	defer t.sendMu.Unlock()
 	for _, chunk := range t.output.held {
-		if err := t.sendChunk(t.life, chunk); err != nil {
+		if err := t.sendChunk(t.attemptCtx, chunk); err != nil {
 			return err
 		}
 	}
@@ -93,7 +95,8 @@ func (t *Task) sendChunk(ctx context.Context, chunk Chunk) (err error) {
 	for piece := range chunk.Split() {
 		frame := protocol.Frame{Output: piece}
 		if t.task.Job.StreamStats {
-			if frame.Reports, err = t.reports(false); err != nil {
+			frame.Reports, err = t.reports(false)
+			if err != nil {
 				return err
 			}
 		}
@@ -104,14 +107,14 @@ func (t *Task) sendChunk(ctx context.Context, chunk Chunk) (err error) {
 	return nil
 }
 
-// sendFrame sends a data frame, in several parts if the link is slow or the next hop is short of room. The caller
+// sendFrame sends a data frame, in several pieces if the link is slow or the next hop is short of room. The caller
 // holds t.sendMu.
 func (t *Task) sendFrame(ctx context.Context, frame *protocol.Frame) error {
 	for {
-		rest, err := t.sendPart(ctx, frame)
+		rest, err := t.sendPiece(ctx, frame)
 		if errors.Is(err, nats.ErrMaxPayload) && frame.Task != nil {
 			// A large job and a large chunk do not fit in one message.
-			if _, err = t.sendPart(ctx, &protocol.Frame{}); err == nil {
+			if _, err = t.sendPiece(ctx, &protocol.Frame{}); err == nil {
 				continue
 			}
 		}
@@ -125,35 +128,35 @@ func (t *Task) sendFrame(ctx context.Context, frame *protocol.Frame) error {
 	}
 }
 
-// sendPart waits for its turn, numbers and sends as much of a frame as fits, and returns the rest of its chunk.
-func (t *Task) sendPart(ctx context.Context, frame *protocol.Frame) (rest Chunk, err error) {
-	if t.life.Err() != nil {
-		return rest, context.Cause(t.life)
+// sendPiece waits for its turn, numbers and sends as much of a frame as fits, and returns the rest of its chunk.
+func (t *Task) sendPiece(ctx context.Context, frame *protocol.Frame) (rest Chunk, err error) {
+	if t.attemptCtx.Err() != nil {
+		return rest, context.Cause(t.attemptCtx)
 	}
 	out, inbox := &t.output, t.task.Route[t.key.position+1].Inbox
-	if err := t.awaitAcks(ctx, allowanceOf(t.worker.windows.To(inbox))); err != nil {
+	if err := t.awaitAcks(ctx, unackedLimit(t.worker.windows.To(inbox))); err != nil {
 		return rest, err
 	}
 	window := t.worker.windows.To(inbox)
 	pieceBytes := window.PieceBytes()
 	acquiredBytes := frameCostBytes + len(out.task) + min(frame.SizeBytes(), pieceBytes)
-	if err := t.awaitTurn(ctx, window, acquiredBytes); err != nil {
+	if err := t.acquireWindow(ctx, window, acquiredBytes); err != nil {
 		return rest, err
 	}
 	since, whole := t.now(), frame.Output
-	// The window may have shrunk meanwhile. If it has grown, others were admitted to the new room.
+	// The window may have shrunk meanwhile. If it has grown, other tasks have acquired the difference.
 	frame.Output, rest = cut(whole, min(pieceBytes, window.PieceBytes()))
 	frame.Kind, frame.Job, frame.Attempt = protocol.KindData, t.task.Job.ID, t.key.attempt
 	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
-	t.askForAck(frame, allowanceOf(window)/4)
-	err = t.worker.publishInTurn(window, acquiredBytes, inbox, frame)
+	t.askForAck(frame, unackedLimit(window)/4)
+	err = t.worker.publishPaced(window, acquiredBytes, inbox, frame)
 	frame.Output = whole
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.account.report.PostprocessMS += milliseconds(t.now() - since)
 	if err != nil {
-		t.unacked = slices.DeleteFunc(t.unacked, func(due dueAck) bool { return due.seq == frame.Seq })
+		t.unacked = slices.DeleteFunc(t.unacked, func(ack pendingAck) bool { return ack.seq == frame.Seq })
 		return rest, err
 	}
 	t.events++
@@ -162,9 +165,9 @@ func (t *Task) sendPart(ctx context.Context, frame *protocol.Frame) (rest Chunk,
 	return rest, nil
 }
 
-// allowanceOf is how much of one task's output may wait at the next hop. That hop's room shrinks by what waits there,
+// unackedLimit is how much of one task's output may wait at the next hop. That hop's room shrinks by what waits there,
 // so a task that is not read stops at two thirds of what was free.
-func allowanceOf(window *pace.Window) int {
+func unackedLimit(window *pace.Window) int {
 	return min(max(2*window.RoomBytes(), pace.MinPieceBytes), maxUnackedBytes)
 }
 
@@ -175,7 +178,7 @@ func (t *Task) askForAck(frame *protocol.Frame, everyBytes int) {
 	if frame.Ack {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.unacked = append(t.unacked, dueAck{frame.Seq, out.bytesSinceAck})
+		t.unacked = append(t.unacked, pendingAck{frame.Seq, out.bytesSinceAck})
 		out.bytesSinceAck = 0
 	}
 }
@@ -186,16 +189,16 @@ func (t *Task) awaitAcks(ctx context.Context, allowedBytes int) error {
 	defer t.mu.Unlock()
 	_, err := t.await(ctx, func() bool {
 		dueBytes := 0
-		for _, due := range t.unacked {
-			dueBytes += due.sizeBytes
+		for _, ack := range t.unacked {
+			dueBytes += ack.sizeBytes
 		}
 		return dueBytes < allowedBytes
 	})
 	return err
 }
 
-// awaitTurn acquires a part of the window. Meanwhile the task counts as working, since no message of it is missing.
-func (t *Task) awaitTurn(ctx context.Context, window *pace.Window, sizeBytes int) error {
+// acquireWindow acquires bytes of the window. Meanwhile the task counts as working, since no message of it is missing.
+func (t *Task) acquireWindow(ctx context.Context, window *pace.Window, sizeBytes int) error {
 	if window.TryAcquire(sizeBytes) {
 		return nil
 	}
@@ -203,11 +206,11 @@ func (t *Task) awaitTurn(ctx context.Context, window *pace.Window, sizeBytes int
 	defer t.queued.Store(false)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(t.life, func() { cancel(context.Cause(t.life)) })()
+	defer context.AfterFunc(t.attemptCtx, func() { cancel(context.Cause(t.attemptCtx)) })()
 	return window.Acquire(ctx, sizeBytes)
 }
 
-// cut divides a chunk so that the hidden states and data of the first part have at most sizeBytes, or one row.
+// cut divides a chunk so that the hidden states and data of the first piece have at most sizeBytes, or one row.
 func cut(c Chunk, sizeBytes int) (first, rest Chunk) {
 	first = c
 	if len(c.Hidden) > 0 {
@@ -224,9 +227,9 @@ func cut(c Chunk, sizeBytes int) (first, rest Chunk) {
 	return first, rest
 }
 
-func (t *Task) acknowledged(seq int) {
+func (t *Task) onAck(seq int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.unacked = slices.DeleteFunc(t.unacked, func(due dueAck) bool { return due.seq <= seq })
+	t.unacked = slices.DeleteFunc(t.unacked, func(ack pendingAck) bool { return ack.seq <= seq })
 	t.notify()
 }

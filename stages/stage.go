@@ -1,6 +1,6 @@
 // Package stages runs stages of a pipeline in a worker.
 //
-// A [Stage] handles one [Task] at a time per call: it receives the previous stage's chunks and sends
+// Each call of a [Stage] handles one [Task]: it receives the previous stage's chunks and sends
 // its own. The [Worker] does the rest: announcing itself, ordering and flow control, cancelling,
 // timing, and turning panics into errors. A stage need not know of failover. After one it gets its
 // whole input again, and the orchestrator drops the output that the caller already has.
@@ -94,5 +94,5 @@ var (
 // Process then returns, and the stage's Report still counts.
 var ErrStopped = errors.New("the next stage has all that it needs")
 
-// errDropped is the cause when nobody waits for an attempt any more.
-var errDropped = client.ErrCancelled.Withf("the attempt was given up")
+// errAbandoned is the cause when nobody waits for an attempt any more.
+var errAbandoned = client.ErrCancelled.Withf("the attempt was given up")

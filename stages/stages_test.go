@@ -82,12 +82,12 @@ func TestAReportStaysSmallAndWhole(t *testing.T) {
 	var a account
 	for i := range int64(10_000) {
 		a.wake(protocol.Wake{AtNS: i})
-		a.span(wholeSpan("batch_wait", 10*i, 10*i+5))
+		a.span(spanOfEntry("batch_wait", 10*i, 10*i+5))
 		a.noteOutput(&Chunk{Text: "x"}, i+1)
 	}
 	r, total := a.report, int64(0)
 	for _, span := range r.Spans {
-		total += span.PartsNS["batch_wait"]
+		total += span.EntriesNS["batch_wait"]
 	}
 	if len(r.Wakes) != maxWakes || r.Wakes[0].AtNS != 0 || r.Wakes[maxWakes-1].AtNS != 9999 ||
 		len(r.Spans) != maxSpans || total != 50_000 || len(r.GapsMS) != maxGaps || r.OutputUnits != 10_000 {

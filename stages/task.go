@@ -11,9 +11,10 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
-// Task is one stage's part in one attempt at a job. Its methods are safe for concurrent use.
+// Task is one stage's work on one attempt at a job. Its methods are safe for concurrent use.
 type Task struct {
 	worker  *Worker
 	pool    *pool
@@ -23,21 +24,21 @@ type Task struct {
 	running atomic.Bool // has its slot
 	queued  atomic.Bool // a frame waits for its turn on the link
 
-	// life ends when the attempt is over. work is for Process, and also ends when the next stage says stop.
-	life, work  context.Context
-	abort, stop context.CancelCauseFunc
+	// abort ends attemptCtx when the attempt is over. processCtx is for Process: stop ends it when the next stage has enough.
+	attemptCtx, processCtx context.Context
+	abort, stop            context.CancelCauseFunc
 
 	sendMu sync.Mutex // orders the frames; taken before mu
 	output output
 
 	mu      sync.Mutex
-	changed chan struct{} // closed at the next change; nil while nobody waits
+	changed wait.Cond
 	waiters int
 	input   input
-	unacked []dueAck
+	unacked []pendingAck
 	sending sending
 	account account
-	// events counts frames in and out, and watched is the stage's own measure of progress.
+	// events counts frames in and out, watched is the stage's own measure of progress, and announced the last sum of them.
 	events, announced int64
 	watched           func() int64
 }
@@ -52,8 +53,8 @@ func (w *Worker) newTask(first *protocol.Frame) (*Task, error) {
 		t.output.task = first.Task
 	}
 	detach(first, &t.task.Job)
-	t.life, t.abort = context.WithCancelCause(w.ctx)
-	t.work, t.stop = context.WithCancelCause(t.life)
+	t.attemptCtx, t.abort = context.WithCancelCause(w.ctx)
+	t.processCtx, t.stop = context.WithCancelCause(t.attemptCtx)
 	t.account.report.StartedNS = w.clock.Now()
 	t.account.wake(protocol.Wake{AtNS: t.account.report.StartedNS, SentNS: first.SentNS})
 	if first.To == 0 {
@@ -111,22 +112,22 @@ func (t *Task) Watch(progress func() int64) {
 func (t *Task) orchestrator() string { return t.task.Route[len(t.task.Route)-1].Inbox }
 func (t *Task) now() int64           { return t.worker.clock.Now() }
 
-// signal sends a frame to the hop that is this many steps further along the route.
-func (t *Task) signal(steps int, frame protocol.Frame) {
+// sendControl sends a frame to the hop that is this many steps further along the route.
+func (t *Task) sendControl(steps int, frame protocol.Frame) {
 	frame.Job, frame.Attempt, frame.To = t.task.Job.ID, t.key.attempt, t.key.position+steps
 	if frame.To >= 0 {
-		t.worker.signal(t.task.Route[frame.To].Inbox, frame)
+		t.worker.sendControl(t.task.Route[frame.To].Inbox, frame)
 	}
 }
 
-// run is the task's life.
+// run processes the task, sends its end or its failure, and frees what it held.
 func (t *Task) run() {
-	defer t.abort(errDropped)
+	defer t.abort(errAbandoned)
 	err := t.process()
 	if err == nil {
 		err = t.finish()
 	}
-	if cause := context.Cause(t.life); err != nil && cause != nil {
+	if cause := context.Cause(t.attemptCtx); err != nil && cause != nil {
 		err = cause
 	}
 	if err != nil {
@@ -143,8 +144,8 @@ func (t *Task) process() (err error) {
 	queued := len(t.pool.slots) == cap(t.pool.slots)
 	select {
 	case t.pool.slots <- struct{}{}:
-	case <-t.life.Done():
-		return context.Cause(t.life)
+	case <-t.attemptCtx.Done():
+		return context.Cause(t.attemptCtx)
 	}
 	t.running.Store(true)
 	t.mu.Lock()
@@ -152,7 +153,8 @@ func (t *Task) process() (err error) {
 	t.mu.Unlock()
 	defer func() {
 		if value := recover(); value != nil {
-			t.worker.config.Log.Error("a stage panicked", "stage", t.pool.Name, "job", t.task.Job.ID, "stack", string(debug.Stack()))
+			t.worker.config.Log.Error("a stage panicked", "stage", t.pool.Name, "job", t.task.Job.ID, "stack",
+				string(debug.Stack()))
 			err = fmt.Errorf("panic: %v", value)
 		}
 		t.mu.Lock()
@@ -161,8 +163,8 @@ func (t *Task) process() (err error) {
 		t.mu.Unlock()
 		<-t.pool.slots
 	}()
-	err = t.pool.Stage.Process(t.work, t)
-	if errors.Is(context.Cause(t.work), ErrStopped) {
+	err = t.pool.Stage.Process(t.processCtx, t)
+	if errors.Is(context.Cause(t.processCtx), ErrStopped) {
 		return nil
 	}
 	return err
@@ -182,45 +184,41 @@ func (t *Task) finish() error {
 	if err != nil {
 		return err
 	}
-	return t.sendFrame(t.life, &protocol.Frame{End: true, Reports: reports})
+	return t.sendFrame(t.attemptCtx, &protocol.Frame{End: true, Reports: reports})
 }
 
-// fail tells the orchestrator why the attempt ended, unless it knows.
+// fail tells the orchestrator why the attempt ended, unless the orchestrator itself gave it up.
 func (t *Task) fail(err error) {
-	if err != error(errDropped) { //nolint:errorlint // a stage's own error of the same code is news
+	if err != error(errAbandoned) { //nolint:errorlint // a stage's own error of the same code must be sent
 		coded, ok := errors.AsType[*Error](err)
-		switch {
-		case ok:
-		case t.worker.fault() != nil:
+		if !ok && t.worker.fault() != nil {
 			coded = protocol.ErrFault.Withf("%v", err)
-		default:
+		} else if !ok {
 			coded = client.ErrStageFailed.Withf("%s: %v", t.pool.Name, err)
 		}
-		t.worker.signal(t.orchestrator(), protocol.Frame{
-			Kind: protocol.KindFail, Job: t.task.Job.ID, Attempt: t.key.attempt, To: t.key.position, Error: coded.Withf("%s", coded.Message),
+		t.worker.sendControl(t.orchestrator(), protocol.Frame{
+			Kind: protocol.KindFail, Job: t.task.Job.ID, Attempt: t.key.attempt, To: t.key.position,
+			Error: coded.Withf("%s", coded.Message),
 		})
 	}
-	// The orchestrator's cancel may reach the next stage before our first frame does. Ours cannot.
+	// The orchestrator's cancel may overtake our first frame, and so be ignored by the next stage. A cancel from here cannot.
 	if !t.Last() {
-		t.signal(+1, protocol.Frame{Kind: protocol.KindCancel})
+		t.sendControl(+1, protocol.Frame{Kind: protocol.KindCancel})
 	}
 }
 
-// await blocks until ready, which it calls with t.mu held, as the caller holds it.
+// await blocks until ready. The caller holds t.mu, which is released while waiting and held for each call of ready.
 func (t *Task) await(ctx context.Context, ready func() bool) (waited bool, err error) {
 	for ; !ready(); waited = true {
-		if t.changed == nil {
-			t.changed = make(chan struct{})
-		}
-		changed := t.changed
+		changed := t.changed.Changed()
 		t.waiters++
 		t.mu.Unlock()
 		select {
 		case <-changed:
 		case <-ctx.Done():
 			err = context.Cause(ctx)
-		case <-t.life.Done():
-			err = context.Cause(t.life)
+		case <-t.attemptCtx.Done():
+			err = context.Cause(t.attemptCtx)
 		}
 		t.mu.Lock()
 		t.waiters--
@@ -234,10 +232,7 @@ func (t *Task) await(ctx context.Context, ready func() bool) (waited bool, err e
 // notify wakes all that await. The caller holds t.mu.
 func (t *Task) notify() {
 	t.events++
-	if t.changed != nil {
-		close(t.changed)
-		t.changed = nil
-	}
+	t.changed.Broadcast()
 }
 
 // activity returns a number that changes as the task progresses, and whether the task has done
@@ -256,7 +251,7 @@ func (t *Task) activity() (progress int64, waiting bool) {
 	}
 	queued := t.queued.Load()
 	if queued {
-		progress += t.worker.framesSent.Load() // a queue that moves is no stall
+		progress += t.worker.framesSent.Load() // a frame that waits for the link is not stalled while others leave
 	}
 	if writer := t.sending.writer; writer != nil {
 		pieces, blocked := writer.Activity()

@@ -70,7 +70,7 @@ type Worker struct {
 	windows    *pace.Windows // for data frames, by inbox
 	room       *pace.Room    // for the input of all tasks
 	framesSent atomic.Int64
-	longMu     sync.Mutex // keeps a long frame and the announcement behind it together
+	longMu     sync.Mutex // keeps a frame that is slow to send together with the announcement behind it
 
 	ctx           context.Context
 	stop          context.CancelCauseFunc
@@ -79,14 +79,14 @@ type Worker struct {
 	goroutines    sync.WaitGroup
 	closeOnce     sync.Once
 
-	mu       sync.Mutex
-	tasks    map[taskKey]*Task
-	draining bool
-	beats    int            // this worker's own, which is how it tells time when it may have been paused
-	heard    map[string]int // the beat at which each orchestrator was last heard
+	mu        sync.Mutex
+	tasks     map[taskKey]*Task
+	draining  bool
+	beats     int            // heartbeats sent, the unit in which silence is measured
+	lastHeard map[string]int // the beat at which each orchestrator was last heard
 }
 
-// pool is one stage of a worker.
+// pool is one stage of a worker, with the slots that limit its concurrent calls.
 type pool struct {
 	Spec
 	slots chan struct{}
@@ -98,8 +98,8 @@ type pool struct {
 
 func (p *pool) capacity() int { return p.Concurrency + p.Queue }
 
-// pausable is how many jobs the stage takes beyond its slots and its capacity.
-func (p *pool) pausable() int {
+// maxPaused is how many jobs the stage takes beyond its slots and its capacity.
+func (p *pool) maxPaused() int {
 	if p.Ranked {
 		return maxPausedJobs
 	}
@@ -126,7 +126,7 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 		transfers: transfer.New(conn, transfer.Config{
 			Prefix: config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir,
 		}),
-		loopDone: make(chan struct{}), tasks: map[taskKey]*Task{}, heard: map[string]int{},
+		loopDone: make(chan struct{}), tasks: map[taskKey]*Task{}, lastHeard: map[string]int{},
 	}
 	w.windows, w.room = pace.NewWindows(w.sendProbe), pace.NewRoom(inputBytes)
 	if err := w.prefix.Validate(); err != nil {
@@ -153,7 +153,7 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 	w.ctx, w.stop = context.WithCancelCause(context.Background())
 	w.announce()
 	go w.loop(messages)
-	w.goroutines.Go(w.doChores)
+	w.goroutines.Go(w.housekeep)
 	return w, nil
 }
 
@@ -172,7 +172,7 @@ func (w *Worker) addPools(specs []Spec) error {
 		}
 		spec.Concurrency, spec.Queue = max(spec.Concurrency, 1), max(cmp.Or(spec.Queue, defaultQueue), 0)
 		p := &pool{Spec: spec}
-		p.slots = make(chan struct{}, p.Concurrency+p.pausable())
+		p.slots = make(chan struct{}, p.Concurrency+p.maxPaused())
 		w.pools = append(w.pools, p)
 	}
 	return nil
@@ -199,14 +199,15 @@ func (w *Worker) loop(messages <-chan *nats.Msg) {
 		case message := <-messages:
 			switch message.Subject {
 			case beats:
-				w.hearOrchestrator(message.Data)
+				w.onHeartbeat(message.Data)
 			case echoes:
 				echoed = true
 			default:
 				w.dispatch(message.Data)
 			}
 		case <-ticker.C:
-			// While the worker's own echo is held up on the link, so are the orchestrators' beats.
+			// The worker sends itself an echo at each beat. While a slow link delays that, it delays the orchestrators'
+			// heartbeats too, so the beat does not count as silence.
 			if echoed || !w.conn.IsConnected() {
 				w.dropOrphans()
 			}
@@ -219,8 +220,8 @@ func (w *Worker) loop(messages <-chan *nats.Msg) {
 	}
 }
 
-// doChores does what may be slow, away from the loop.
-func (w *Worker) doChores() {
+// housekeep removes stale shared memory and reads the engine's figures. Both may be too slow for the loop.
+func (w *Worker) housekeep() {
 	ticker := time.NewTicker(2 * time.Second)
 	defer ticker.Stop()
 	for {
@@ -243,18 +244,19 @@ func (w *Worker) Drain(ctx context.Context) {
 	w.draining = true
 	w.mu.Unlock()
 	w.announce()
-	// One look would miss a job that is on its way to this worker, or between two of its stages.
+	// One poll would miss a job that is on its way to this worker, or between two of its stages.
 	ticker := time.NewTicker(25 * time.Millisecond)
 	defer ticker.Stop()
-	for idleLooks := 0; idleLooks < 2; {
+	for idlePolls := 0; idlePolls < 2; {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
 		}
 		w.mu.Lock()
-		if idleLooks++; len(w.tasks) > 0 {
-			idleLooks = 0
+		idlePolls++
+		if len(w.tasks) > 0 {
+			idlePolls = 0
 		}
 		w.mu.Unlock()
 	}
@@ -264,12 +266,12 @@ func (w *Worker) Drain(ctx context.Context) {
 // attempts. Close returns when every call of Process has.
 func (w *Worker) Close() {
 	w.closeOnce.Do(func() {
-		w.stop(errDropped)
+		w.stop(errAbandoned)
 		<-w.loopDone
 		w.unsubscribe()
 		w.announce()
 		if w.conn.IsConnected() {
-			_ = w.conn.FlushTimeout(flushTimeout) // if it is not heard, silence says the same
+			_ = w.conn.FlushTimeout(flushTimeout) // if the announcement is lost, the missing heartbeats tell
 		}
 		w.goroutines.Wait()
 		w.transfers.Close()
@@ -299,5 +301,5 @@ func (w *Worker) publish(inbox string, frame *protocol.Frame) (sizeBytes int, er
 	return len(message), nil
 }
 
-// signal sends a frame whose loss the announcements bring to light.
-func (w *Worker) signal(inbox string, frame protocol.Frame) { _, _ = w.publish(inbox, &frame) }
+// sendControl sends a frame without output. It ignores errors, since orchestrators notice a loss from the announcements.
+func (w *Worker) sendControl(inbox string, frame protocol.Frame) { _, _ = w.publish(inbox, &frame) }

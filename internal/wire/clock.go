@@ -53,8 +53,8 @@ type RemoteClock struct {
 	samples     int
 }
 
-// Guess makes do with one announcement until there is a sample. Its delay is unknown, so only a
-// gross difference counts.
+// Guess estimates the offset from one announcement, until there is a sample. The announcement's delay
+// is unknown, so a difference of under a second is ignored.
 func (c *RemoteClock) Guess(theirNS, ourNS int64) {
 	if difference := theirNS - ourNS; theirNS != 0 && time.Duration(difference).Abs() > time.Second {
 		c.OffsetNS = difference
@@ -64,11 +64,11 @@ func (c *RemoteClock) Guess(theirNS, ourNS int64) {
 // WantsSample reports whether the estimate rests on few samples.
 func (c *RemoteClock) WantsSample() bool { return c.samples < 4 }
 
-// Sample takes the other's time, which it told between two of ours.
+// Sample takes the time that the other gave in answer to a question, and our times of the question and the answer.
 func (c *RemoteClock) Sample(askedNS, theirNS, answeredNS int64) {
 	roundTripNS := answeredNS - askedNS
 	c.samples++
-	c.roundTripNS += c.roundTripNS / 4 // clocks drift, so an old sample loses its lead
+	c.roundTripNS += c.roundTripNS / 4 // clocks drift, so newer samples must win in the end
 	if c.samples > 1 && roundTripNS > c.roundTripNS {
 		return
 	}

@@ -26,18 +26,23 @@ type stage struct {
 	engine     *engine.Engine
 	vocabulary *tokenizer.Vocabulary
 	defaults   generation.Defaults
-	streams    *lease.Table
+	leases     *lease.Table
 	language   *generation.Language
 }
 
 // New returns the stage for the model that all its arguments come from.
-func New(e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata, streams *lease.Table, language *generation.Language) stages.Stage {
-	return &stage{engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), streams: streams, language: language}
+func New(
+	e *engine.Engine, vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata, leases *lease.Table,
+	language *generation.Language,
+) stages.Stage {
+	return &stage{
+		engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), leases: leases, language: language,
+	}
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	if held := task.Job().Lease; held != nil {
-		return s.processStream(ctx, task, *held)
+		return s.processLease(ctx, task, *held)
 	}
 	answer := &generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary}
 	var sequence *engine.Sequence
@@ -110,15 +115,17 @@ func (s *stage) receiveSequence(ctx context.Context, task *stages.Task) (*engine
 		return sequence, generation.Coded(fmt.Errorf("cannot take over the KV cache: %w", err))
 	}
 	// The transfer is verified and timed only at its end.
-	if extra, err := io.CopyN(io.Discard, handoff, 1); extra > 0 {
+	extra, err := io.CopyN(io.Discard, handoff, 1)
+	if extra > 0 {
 		return sequence, errors.New("the hand-off goes on after the KV cache")
-	} else if !errors.Is(err, io.EOF) {
+	}
+	if !errors.Is(err, io.EOF) {
 		return sequence, err
 	}
 	return sequence, nil
 }
 
-// generate samples on the engine's threads, and sends from another goroutine, so that a slow reader holds up nobody.
+// generate samples on the engine's loop, and sends from another goroutine, so that a slow reader holds up nobody.
 func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engine.Sequence, answer *generation.Answer) error {
 	if err := s.language.Constrain(answer, generation.Owner(task).Tenant); err != nil {
 		return err
@@ -138,7 +145,7 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 			if err := answer.PrepareMask(ctx); err != nil {
 				return err
 			}
-			if err := fill(ctx, task, sequence, sampler, answer, box); err != nil {
+			if err := fillOutbox(ctx, task, sequence, sampler, answer, box); err != nil {
 				return err
 			}
 		}
@@ -147,8 +154,11 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 	return group.Wait()
 }
 
-// fill samples until the answer is complete, the outbox is full, or the next mask would hold up the engine.
-func fill(ctx context.Context, task *stages.Task, sequence *engine.Sequence, sampler *sampling.Sampler, answer *generation.Answer, box *outbox) error {
+// fillOutbox samples until the answer is complete, the outbox is full, or the next mask would hold up the engine.
+func fillOutbox(
+	ctx context.Context, task *stages.Task, sequence *engine.Sequence, sampler *sampling.Sampler,
+	answer *generation.Answer, box *outbox,
+) error {
 	var logprobs []stages.Logprob
 	var hidden []float32
 	if task.SendsHidden() {
@@ -159,7 +169,8 @@ func fill(ctx context.Context, task *stages.Task, sequence *engine.Sequence, sam
 	return generation.Account(task, sequence, func() (engine.Usage, error) {
 		var sampleErr error
 		usage, err := sequence.Extend(ctx, last, func(logits []float32) (token int32, more bool) {
-			if logprobs, sampleErr = answer.Sample(sampler, logits, logprobs[:0]); sampleErr != nil {
+			logprobs, sampleErr = answer.Sample(sampler, logits, logprobs[:0])
+			if sampleErr != nil {
 				return 0, false
 			}
 			token = answer.Tokens[len(answer.Tokens)-1]

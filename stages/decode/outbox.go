@@ -13,7 +13,7 @@ const (
 	maxWaitingBytes       = 8 << 10 // of tokens and their log-probabilities
 )
 
-// outbox carries tokens from a thread that must not block to a goroutine that may.
+// outbox carries tokens from the engine's loop, which must not block, to a goroutine that may.
 type outbox struct {
 	mu           sync.Mutex
 	waiting      stages.Chunk
@@ -33,7 +33,7 @@ func signal(c chan struct{}) {
 	}
 }
 
-// put keeps hidden, which may be nil.
+// put adds a token. It keeps the slice hidden, which may be nil.
 func (o *outbox) put(token int32, logprobs []stages.Logprob, hidden []float32) (hasRoom bool) {
 	defer signal(o.filled)
 	o.mu.Lock()

@@ -41,14 +41,15 @@ func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata, lan
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	since, resumed, lease := time.Now(), task.Resume(), task.Job().Lease
 	if lease.IsOpen() {
-		return s.passOn(ctx, task)
-	} else if lease != nil {
+		return s.processLease(ctx, task)
+	}
+	if lease != nil {
 		if err := s.engine.CheckEditable(); err != nil {
 			return generation.Coded(err)
 		}
-		resumed = nil // a stream needs its KV, even if an earlier attempt gave its token
+		resumed = nil // a lease needs its KV, even if an earlier attempt gave its token
 	} else if task.SendsHidden() {
-		// A whole answer would need no pass, and only a pass gives the states.
+		// Only a forward pass gives the hidden states, so at least the last token is made again.
 		resumed = resumed[:min(max(0, len(resumed)-1), maxResumedStates)]
 	}
 	owner := generation.Owner(task)
@@ -65,7 +66,10 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		return send(ctx, task, answer, stages.Chunk{}) // an earlier attempt failed after its last token
 	}
 
-	run := run{task: task, answer: answer, defaults: s.defaults, sequence: s.engine.NewSequenceFor(owner), prompt: prompt, tokens: *prompt}
+	run := run{
+		task: task, answer: answer, defaults: s.defaults, sequence: s.engine.NewSequenceFor(owner),
+		prompt: prompt, tokens: *prompt,
+	}
 	if len(answer.Tokens) > 0 {
 		run.tokens = slices.Concat(*prompt, answer.Tokens)
 	}
@@ -73,7 +77,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	if task.NextIsLocal() || !decodeNeedsKV {
 		return run.computeThenPass(ctx)
 	}
-	return run.computeWhileStreaming(ctx)
+	return run.computeWhileExporting(ctx)
 }
 
 // run is the computation of one job. It owns the sequence.
@@ -87,7 +91,9 @@ type run struct {
 }
 
 func (r *run) computeThenPass(ctx context.Context) error {
-	if err := r.compute(ctx); err != nil || r.answer.FinishReason() != "" && r.task.Job().Lease == nil {
+	err := r.compute(ctx)
+	isComplete := r.answer.FinishReason() != "" && r.task.Job().Lease == nil
+	if err != nil || isComplete {
 		r.sequence.Release()
 		return err
 	}
@@ -95,7 +101,7 @@ func (r *run) computeThenPass(ctx context.Context) error {
 	return r.task.Pass(ctx, handoff, r.sequence.ExportBytes(len(r.tokens)), r.sequence.Release)
 }
 
-func (r *run) computeWhileStreaming(ctx context.Context) error {
+func (r *run) computeWhileExporting(ctx context.Context) error {
 	defer r.sequence.Release()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.compute(ctx) })
@@ -122,7 +128,7 @@ func (r *run) compute(ctx context.Context) error {
 		var sampleErr error
 		usage, err := r.sequence.Score(ctx, r.tokens, from, func(index int, logits []float32) {
 			if index == last {
-				sampler := r.defaults.Sampler(*r.prompt, r.answer) // only now, so that a job that waits holds none
+				sampler := r.defaults.Sampler(*r.prompt, r.answer) // made this late so that a waiting job holds no sampler
 				chunk.Logprobs, sampleErr = r.answer.Sample(sampler, logits, nil)
 			}
 		})
@@ -136,7 +142,7 @@ func (r *run) compute(ctx context.Context) error {
 	return send(ctx, r.task, r.answer, chunk)
 }
 
-// send adds the answer so far to chunk.
+// send reports the answer so far, and sends it in chunk.
 func send(ctx context.Context, task *stages.Task, answer *generation.Answer, chunk stages.Chunk) error {
 	task.Report(stages.Report{Usage: answer.Usage(len(answer.Tokens)), FinishReason: answer.FinishReason()})
 	chunk.Tokens, chunk.Meta = answer.Tokens, answer.Meta()

@@ -37,25 +37,30 @@ func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]
 	case len(prompt) == 0:
 		return nil, nil, client.ErrInvalidJob.Withf("the prompt is empty: the model has no token for any of it")
 	case bad >= 0:
-		return nil, nil, client.ErrInvalidJob.Withf("prompt[%d] is %d, and the model's token ids end at %d", bad, prompt[bad], model.Vocab-1)
+		return nil, nil, client.ErrInvalidJob.Withf("prompt[%d] is %d, and the model's token ids end at %d", bad,
+			prompt[bad], model.Vocab-1)
 	case room < 1:
 		return nil, nil, client.ErrContextExceeded.Withf(
-			"the prompt has %d tokens, which leaves no room for an answer in the context of %d: shorten it, or raise --context if the model and --memory allow",
+			"the prompt has %d tokens, which leaves no room for an answer in the context of %d: "+
+				"shorten it, or raise --context if the model and --memory allow",
 			len(prompt), model.Context)
 	case generation.OutOfRange(resumed, model.Vocab) >= 0:
 		return nil, nil, errors.New("the tokens to resume from are not this model's")
 	}
 	for token := range job.LogitBias {
 		if int(token) >= model.Vocab {
-			return nil, nil, client.ErrInvalidJob.Withf("logit_bias has the token %d, and the model's token ids end at %d", token, model.Vocab-1)
+			return nil, nil, client.ErrInvalidJob.Withf("logit_bias has the token %d, and the model's token ids end at %d",
+				token, model.Vocab-1)
 		}
 	}
 	if job.MaxTokens != nil {
 		room = min(room, *job.MaxTokens)
 	}
 	answer := &generation.Answer{
-		Plan: generation.Plan{PromptTokens: len(prompt), MaxTokens: max(room, len(resumed)), Thinking: s.language.Thinking(job, prompt)},
-		Job:  job, Vocabulary: s.prompts.tokenizer.Vocabulary, Tokens: slices.Clone(resumed),
+		Plan: generation.Plan{
+			PromptTokens: len(prompt), MaxTokens: max(room, len(resumed)), Thinking: s.language.Thinking(job, prompt),
+		},
+		Job: job, Vocabulary: s.prompts.tokenizer.Vocabulary, Tokens: slices.Clone(resumed),
 	}
 	return shared, answer, s.language.Constrain(answer, owner.Tenant)
 }

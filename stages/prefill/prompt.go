@@ -33,8 +33,8 @@ func asContextError(err error, contextTokens int) error {
 	if !errors.Is(err, tokenizer.ErrTooLong) {
 		return err
 	}
-	return client.ErrContextExceeded.Withf(
-		"the prompt has far more tokens than the context of %d holds: shorten it, or raise --context if the model and --memory allow", contextTokens)
+	return client.ErrContextExceeded.Withf("the prompt has far more tokens than the context of %d holds: "+
+		"shorten it, or raise --context if the model and --memory allow", contextTokens)
 }
 
 // encode returns the job's prompt, unless that is far longer than the context.
@@ -46,7 +46,8 @@ func (p *prompts) encode(job *client.Job, contextTokens int) ([]int32, error) {
 		tokens, err := p.tokenizer.EncodeAtMost(job.Prompt.Text, countLimit(contextTokens))
 		return p.tokenizer.WithStart(tokens), asContextError(err, contextTokens)
 	case p.templateErr != nil:
-		return nil, errors.New(p.templateErr.Error() + `; give the worker another with --chat-template, or send a prompt with "raw": true (--raw)`)
+		return nil, errors.New(p.templateErr.Error() +
+			`; give the worker another with --chat-template, or send a prompt with "raw": true (--raw)`)
 	}
 	tokens, err := p.encodeChat(job, countLimit(contextTokens))
 	return tokens, asContextError(err, contextTokens)
@@ -69,14 +70,16 @@ func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
 		return nil, err
 	}
 	conversation := chat.Conversation{
-		Messages: encoded, Kwargs: job.ChatTemplateKwargs, ReasoningEffort: job.ReasoningEffort, Adapt: true, Date: date, MaxTokens: limit,
+		Messages: encoded, Kwargs: job.ChatTemplateKwargs, ReasoningEffort: job.ReasoningEffort, Adapt: true,
+		Date: date, MaxTokens: limit,
 	}
 	if job.ToolMode() != client.ToolsNone {
 		conversation.Tools = job.Tools
 	}
 	tokens, err := p.template.Encode(conversation)
 	if err == nil && len(tokens) == 0 {
-		return nil, errors.New("the chat template makes an empty prompt of these messages; give the worker another with --chat-template")
+		return nil, errors.New("the chat template makes an empty prompt of these messages; " +
+			"give the worker another with --chat-template")
 	}
 	return tokens, err
 }

@@ -36,13 +36,15 @@ func promptsOf(t testing.TB, path string) *prompts {
 func largeTexts(size int) map[string]string {
 	jobs := map[string]string{}
 	for name, unit := range map[string]string{
-		"prose": "The sky is blue, isn't it? ", "word": "the", "spaces": " ", "lines": `\n `, "digits": "1", "marks": "e\u0301", "specials": "<|im_end|>",
+		"prose": "The sky is blue, isn't it? ", "word": "the", "spaces": " ", "lines": `\n `, "digits": "1", "marks": "e\u0301",
+		"specials": "<|im_end|>",
 	} {
 		text := "a" + strings.Repeat(unit, size/len(unit)) + "a"
 		jobs["raw_"+name] = `{"raw":true,"prompt":"` + text + `"}`
 		jobs["chat_"+name] = `{"prompt":"` + text + `"}`
 	}
-	jobs["answer"] = `{"messages":[{"role":"user","content":"a"},{"role":"assistant","content":"` + strings.Repeat("<|im_end|>", size/10) + `"}]}`
+	jobs["answer"] = `{"messages":[{"role":"user","content":"a"},{"role":"assistant","content":"` +
+		strings.Repeat("<|im_end|>", size/10) + `"}]}`
 	const turn = `{"role":"user","content":"a"},{"role":"assistant","content":"b"},`
 	jobs["turns"] = `{"messages":[` + strings.Repeat(turn, size/len(turn)) + `{"role":"user","content":"a"}]}`
 	return jobs
@@ -53,15 +55,18 @@ func largeJobs(size int) map[string]string {
 	repeat := func(unit string) string { return strings.Repeat(unit, size/len(unit)) }
 	const user = `{"role":"user","content":"a"}`
 	called := func(arguments string) string {
-		return `{"messages":[` + user + `,{"role":"assistant","content":"","tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"` +
+		return `{"messages":[` + user + `,{"role":"assistant","content":"",` +
+			`"tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"` +
 			arguments + `"}}]},{"role":"tool","tool_call_id":"1","content":"a"}]}`
 	}
 	jobs := largeTexts(size)
 	jobs["instructions"] = `{"messages":[` + user + repeat(`,{"role":"system","content":"a"}`) + `]}`
 	jobs["kwargs"] = `{"prompt":"a","chat_template_kwargs":{"a":[` + repeat(`{"a":{"a":0}},`) + `0]}}`
-	jobs["enum"] = `{"prompt":"a","tools":[{"type":"function","function":{"name":"f","description":"","parameters":{"type":"object","properties":{"a":{"enum":[` +
+	jobs["enum"] = `{"prompt":"a","tools":[{"type":"function","function":{"name":"f","description":"",` +
+		`"parameters":{"type":"object","properties":{"a":{"enum":[` +
 		repeat(`"a",`) + `"a"]}}}}}]}`
-	jobs["description"] = `{"prompt":"a","tools":[{"type":"function","function":{"name":"f","description":"` + repeat(`a \"`) + `"}}]}`
+	jobs["description"] = `{"prompt":"a","tools":[{"type":"function","function":{"name":"f","description":"` +
+		repeat(`a \"`) + `"}}]}`
 	jobs["nested_arguments"] = called(`{\"a\":[` + repeat(`{\"\":0},`) + `0]}`)
 	jobs["arguments"] = called(`{\"a\":\"` + repeat("word ") + `\"}`)
 	return jobs
@@ -84,7 +89,8 @@ func TestAPromptFarPastTheContextIsRefusedCheaply(t *testing.T) {
 			runtime.ReadMemStats(&before)
 			_, err := p.encode(job, 256)
 			runtime.ReadMemStats(&after)
-			if !errors.Is(err, client.ErrContextExceeded) || !strings.Contains(err.Error(), "more tokens than the context of 256") {
+			if !errors.Is(err, client.ErrContextExceeded) ||
+				!strings.Contains(err.Error(), "more tokens than the context of 256") {
 				t.Errorf("%s: got %v", name, err)
 			}
 			most := uint64(512 << 10)
@@ -101,7 +107,8 @@ func TestAPromptFarPastTheContextIsRefusedCheaply(t *testing.T) {
 func TestWhatTheTemplateDropsTakesNoContext(t *testing.T) {
 	tok := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0")).tokenizer
 	long := strings.Repeat("Hm. ", 150_000)
-	const turns = `{"messages":[{"role":"user","content":%q},{"role":"assistant","content":%q,"reasoning_content":%q},{"role":"user","content":"c"}]}`
+	const turns = `{"messages":[{"role":"user","content":%q},{"role":"assistant","content":%q,"reasoning_content":%q},` +
+		`{"role":"user","content":"c"}]}`
 	for template, body := range map[string]string{
 		"{% for m in messages %}{{ m.content }}{% endfor %}":                       fmt.Sprintf(turns, "a", "b", long),
 		"{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}": fmt.Sprintf(turns, "a", long+"</think>b", ""),

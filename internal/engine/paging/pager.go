@@ -16,7 +16,7 @@ import (
 )
 
 // ErrNoRoom says that there is no memory for a private sequence's pages, or that private sequences hold what a call needs.
-var ErrNoRoom = errors.New("edited KV leaves too little memory; close some streams, or raise --memory")
+var ErrNoRoom = errors.New("streams hold all the memory that they may: close some, or raise --memory")
 
 // floorGraceJobs is how many smaller jobs, such as for a chat's title, may end before IdleLimits.Floor lapses.
 const floorGraceJobs = 16

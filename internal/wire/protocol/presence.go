@@ -18,7 +18,8 @@ const maxReplicaBytes = 128
 func NameWorker(name string) (replica, host string, err error) {
 	host, _ = os.Hostname() // without a name, the worker only loses a hint for routing
 	if len(name) > maxReplicaBytes || !utf8.ValidString(name) {
-		return "", host, fmt.Errorf("a replica's name must be up to %d bytes of UTF-8 (found %q)", maxReplicaBytes, wire.Clip(name, 40))
+		return "", host, fmt.Errorf("a replica's name must be up to %d bytes of UTF-8 (found %q)", maxReplicaBytes,
+			wire.Clip(name, 40))
 	}
 	return cmp.Or(name, cmp.Or(wire.Clip(host, 100), "worker")+"-"+strconv.Itoa(os.Getpid())), host, nil
 }

@@ -5,7 +5,7 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// Report is one stage's account of one attempt. Its times are Unix nanoseconds by the worker's clock.
+// Report is what one stage measured in one attempt. Its times are Unix nanoseconds by the worker's clock.
 type Report struct {
 	metrics.Stage
 	StartedNS int64 `json:"started_ns"`         // the first frame arrived
@@ -38,14 +38,14 @@ type Wake struct {
 	ReadingSinceNS int64 `json:"reading_since_ns,omitempty"`
 }
 
-// Span is a stretch of a stage's time, parts of which belong to other entries of the ledger.
+// Span is an interval of a stage's time, of which EntriesNS belongs to other entries of the ledger.
 type Span struct {
-	FromNS  int64            `json:"from_ns"`
-	ToNS    int64            `json:"to_ns"`
-	PartsNS map[string]int64 `json:"parts_ns"`
+	FromNS    int64            `json:"from_ns"`
+	ToNS      int64            `json:"to_ns"`
+	EntriesNS map[string]int64 `json:"parts_ns"`
 }
 
-// TransferEnd is a hand-off as its sender or its receiver saw it.
+// TransferEnd is a hand-off as its sender or its receiver saw it. The orchestrator joins the two into a metrics.Edge.
 type TransferEnd struct {
 	Transport string `json:"transport"`
 	SizeBytes int64  `json:"size_bytes"`

@@ -21,9 +21,15 @@ func TestTheCheckpointsPenaltyCountsItsLastTokens(t *testing.T) {
 		last int32
 		job  client.Job
 		want int32 // the likeliest token that has no penalty
-	}{{0, client.Job{}, 0}, {1, client.Job{}, 1}, {2, client.Job{}, 1}, {3, client.Job{}, 2}, {-1, client.Job{}, 3}, {1, client.Job{RepetitionPenalty: new(9.0)}, 3}} {
-		defaults := ReadDefaults(gguf.Metadata{"general.sampling.temp": 0, "general.sampling.penalty_repeat": 9, "general.sampling.penalty_last_n": c.last})
-		sampler := defaults.Sampler([]int32{2, 1, 0}, &Answer{Job: &c.job, Vocabulary: new(tokenizer.Vocabulary), Tokens: []int32{0}})
+	}{
+		{0, client.Job{}, 0}, {1, client.Job{}, 1}, {2, client.Job{}, 1}, {3, client.Job{}, 2}, {-1, client.Job{}, 3},
+		{1, client.Job{RepetitionPenalty: new(9.0)}, 3},
+	} {
+		defaults := ReadDefaults(gguf.Metadata{
+			"general.sampling.temp": 0, "general.sampling.penalty_repeat": 9, "general.sampling.penalty_last_n": c.last,
+		})
+		sampler := defaults.Sampler([]int32{2, 1, 0},
+			&Answer{Job: &c.job, Vocabulary: new(tokenizer.Vocabulary), Tokens: []int32{0}})
 		if got, err := sampler.Next([]float32{4, 3, 2, 1}); err != nil || got.Token != c.want {
 			t.Errorf("the last %d: got %d and %v, want %d", c.last, got.Token, err, c.want)
 		}

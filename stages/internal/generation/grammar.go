@@ -21,8 +21,13 @@ func (l *Language) grammar(job *client.Job, thinking Thinking, tenant string) (*
 	if !job.IsConstrained() {
 		return nil, nil
 	}
-	constraint := &client.Job{Tools: job.Tools, ToolChoice: job.ToolChoice, ParallelToolCalls: job.ParallelToolCalls, ResponseFormat: job.ResponseFormat}
-	return l.grammars.Get([]any{tenant, thinking, constraint}, func() (*constrain.Grammar, error) { return l.buildGrammar(constraint, thinking) })
+	constraint := &client.Job{
+		Tools: job.Tools, ToolChoice: job.ToolChoice, ParallelToolCalls: job.ParallelToolCalls,
+		ResponseFormat: job.ResponseFormat,
+	}
+	return l.grammars.Get([]any{tenant, thinking, constraint}, func() (*constrain.Grammar, error) {
+		return l.buildGrammar(constraint, thinking)
+	})
 }
 
 func (l *Language) writesHarmony(thinking Thinking) bool { return l.Harmony && thinking != ThinkingOff }
@@ -42,11 +47,10 @@ func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.
 		}
 	}
 	bareStarts := BareStarts(l.Calls, job)
-	switch {
-	case mode == client.ToolsRequired:
-	case schema != nil:
+	mayAnswer := mode != client.ToolsRequired
+	if mayAnswer && schema != nil {
 		start = b.Either(start, b.Schema(schemaName, schema, constrain.End))
-	default:
+	} else if mayAnswer {
 		start = b.UntilUnless(bareStarts, l.Calls.Opens, afterOpen, constrain.End)
 	}
 	if bareStarts != nil {
@@ -69,7 +73,7 @@ func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []clie
 		})
 	}
 	most := constrain.Unbounded
-	if job.OneToolCall() || l.Calls.Notation == constrain.Llama { // its templates know one call to a turn
+	if job.OneToolCall() || l.Calls.Notation == constrain.Llama { // Llama's templates allow one call in a turn
 		most = 1
 	}
 	form := l.Calls
@@ -119,13 +123,13 @@ func harmonyAnswer(b *constrain.Builder, job *client.Job, functions []client.Fun
 		}
 		last = b.Text("commentary "+chat.HarmonyRecipient, anyFunction(b, job, functions, call))
 	}
-	switch schema := job.Schema(); {
-	case job.ToolMode() == client.ToolsRequired:
-	case schema != nil:
+	schema, mayAnswer := job.Schema(), job.ToolMode() != client.ToolsRequired
+	if mayAnswer && schema != nil {
 		last = b.Either(last, b.Text("final", body(b.Schema(schemaName, schema, constrain.End))))
-	default:
+	} else if mayAnswer {
 		last = b.Either(last, b.Text("final"+chat.HarmonyMessage, b.Until(ends, constrain.Never, constrain.End)))
 	}
 	afterReasoning := b.Text(chat.HarmonyStart+"assistant"+chat.HarmonyChannel, last)
-	return b.Text(chat.HarmonyChannel, b.Either(last, b.Text("analysis"+chat.HarmonyMessage, b.Until(ends, afterReasoning, constrain.Never))))
+	reasoning := b.Text("analysis"+chat.HarmonyMessage, b.Until(ends, afterReasoning, constrain.Never))
+	return b.Text(chat.HarmonyChannel, b.Either(last, reasoning))
 }

@@ -37,8 +37,9 @@ func allows(t *testing.T, template, fields, answer string) bool {
 func TestWhatAConstraintLetsLlamaAndMistralWrite(t *testing.T) {
 	const (
 		llama, mixtral, mistral = `<|start_header_id|> ipython "parameters":`, "[TOOL_CALLS]", "[TOOL_CALLS] [ARGS]"
-		required, asText        = `,"tool_choice":"required"`, `,"response_format":{"type":"json_schema","json_schema":{"schema":{"type":"string"}}}`
-		valid, invalid          = `{"name": "f", "parameters": {"n": 1}}`, `{"name": "f", "parameters": {"n": "one"}}`
+		required, asText        = `,"tool_choice":"required"`,
+			`,"response_format":{"type":"json_schema","json_schema":{"schema":{"type":"string"}}}`
+		valid, invalid = `{"name": "f", "parameters": {"n": 1}}`, `{"name": "f", "parameters": {"n": "one"}}`
 	)
 	for _, c := range []struct {
 		template, fields, answer string
@@ -57,7 +58,8 @@ func TestWhatAConstraintLetsLlamaAndMistralWrite(t *testing.T) {
 		{llama, required, "No.", false},
 		{llama, asText, "<|python_tag|>" + valid, true},
 		{llama, asText, valid, false},
-		{mixtral, required, `[TOOL_CALLS] [{"name": "f", "arguments": {"n": 1}, "id": "a1B2c3D4e"}, {"name": "f", "arguments": {"n": 2}}]`, true},
+		{mixtral, required, `[TOOL_CALLS] [{"name": "f", "arguments": {"n": 1}, "id": "a1B2c3D4e"}, ` +
+			`{"name": "f", "arguments": {"n": 2}}]`, true},
 		{mixtral, "", `[TOOL_CALLS][{"name": "f", "arguments": {}}]`, false},
 		{mistral, required, `[TOOL_CALLS]f[ARGS]{"n": 1}[TOOL_CALLS]f[ARGS]{"n": 2}`, true},
 		{mistral, "", `So [TOOL_CALLS]f[ARGS]{}`, false},

@@ -27,7 +27,8 @@ func NewLanguage(vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata) *Lang
 		texts := make([]string, vocabulary.Size())
 		var ends []int32
 		for token := range int32(len(texts)) {
-			if texts[token] = string(l.AppendText(nil, token)); vocabulary.IsEnd(token) {
+			texts[token] = string(l.AppendText(nil, token))
+			if vocabulary.IsEnd(token) {
 				ends = append(ends, token)
 			}
 		}

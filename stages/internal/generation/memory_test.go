@@ -50,9 +50,12 @@ func costlySchemas(scale int) map[string]string {
 		"empty choices":       `{"anyOf":[` + list(4300*scale, `{}`) + `]}`,
 		"leading items":       `{"prefixItems":[` + list(2500*scale, `true`) + `]}`,
 		"nested enum":         nested(50, `{"items":`, `{"enum":[`+list(1800*scale, `"@"`)+`]}`, `}`),
-		"long path":           `{"properties":{"` + strings.Repeat("a", 6000*scale) + `":{"properties":{` + list(700*scale, `"@":{}`) + `}}}}`,
-		"references":          `{"$defs":{` + list(200*scale, `"@":{"type":"null"}`) + `},"anyOf":[` + list(200*scale, `{"$ref":"#/$defs/@"}`) + `]}`,
-		"aliases":             `{"$defs":{"a/b":{"enum":[` + list(1800*scale, `"@"`) + `]}},"anyOf":[{"$ref":"#/$defs/a~1b"},{"$ref":"#/$defs/%61~1b"},{"$ref":"#/%24defs/a~1b"}]}`,
+		"long path": `{"properties":{"` + strings.Repeat("a", 6000*scale) + `":{"properties":{` +
+			list(700*scale, `"@":{}`) + `}}}}`,
+		"references": `{"$defs":{` + list(200*scale, `"@":{"type":"null"}`) + `},"anyOf":[` +
+			list(200*scale, `{"$ref":"#/$defs/@"}`) + `]}`,
+		"aliases": `{"$defs":{"a/b":{"enum":[` + list(1800*scale, `"@"`) +
+			`]}},"anyOf":[{"$ref":"#/$defs/a~1b"},{"$ref":"#/$defs/%61~1b"},{"$ref":"#/%24defs/a~1b"}]}`,
 		"reference to a list": `{"x-list":[` + list(6000*scale, `1`) + `,{}],"$ref":"#/x-list/` + strconv.Itoa(6000*scale) + `"}`,
 		"references to depths": `{"x-a":[` + list(30*scale, nested(40, `{"a":`, `{}`, `}`)) + `],"anyOf":[` +
 			list(30*scale, `{"$ref":"#/x-a/%`+strings.Repeat("/a", 40)+`"}`) + `]}`,
@@ -70,7 +73,8 @@ func costlySchemas(scale int) map[string]string {
 func forms() map[string]string {
 	return map[string]string{
 		"JSON": "<tool_call> <think>", "XML": "<tool_call> <function= <parameter=", "Gemma": "<|tool_call> <channel|>",
-		"Llama": `<|start_header_id|> ipython "parameters":`, "Mixtral": "[TOOL_CALLS]", "Mistral": "[TOOL_CALLS] [ARGS]", "Harmony": "<|channel|> <|message|>",
+		"Llama": `<|start_header_id|> ipython "parameters":`, "Mixtral": "[TOOL_CALLS]", "Mistral": "[TOOL_CALLS] [ARGS]",
+		"Harmony": "<|channel|> <|message|>",
 	}
 }
 
@@ -102,14 +106,22 @@ func costlyJobs(scale int) map[string]costlyJob {
 		}
 		for _, form := range []string{"XML", "Gemma"} {
 			if !strings.Contains(schema, "$ref") {
-				jobs[name+" in "+form] = costlyJob{forms()[form], `"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]`}
+				jobs[name+" in "+form] = costlyJob{
+					forms()[form], `"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]`,
+				}
 			}
 		}
 	}
 	for form, template := range forms() {
-		jobs["tools in "+form] = costlyJob{template, `"tools":[` + list(51*scale, `{"function":{"name":"@_has_a_name_of_thirty_bytes","strict":true}}`) + `]`}
-		jobs["long name in "+form] = costlyJob{template, `"tools":[{"function":{"strict":true,"name":"` + strings.Repeat("a", 5000*scale) + `"}}]`}
-		jobs["any object in "+form] = costlyJob{template, `"response_format":{"type":"json_object"},"tools":[{"function":{"name":"f"}}]`}
+		jobs["tools in "+form] = costlyJob{
+			template, `"tools":[` + list(51*scale, `{"function":{"name":"@_has_a_name_of_thirty_bytes","strict":true}}`) + `]`,
+		}
+		jobs["long name in "+form] = costlyJob{
+			template, `"tools":[{"function":{"strict":true,"name":"` + strings.Repeat("a", 5000*scale) + `"}}]`,
+		}
+		jobs["any object in "+form] = costlyJob{
+			template, `"response_format":{"type":"json_object"},"tools":[{"function":{"name":"f"}}]`,
+		}
 	}
 	return jobs
 }
@@ -172,7 +184,8 @@ func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
 			peakBytes, allocatedBytes := measure(func() { _, err = language.buildGrammar(job, ThinkingPossible) })
 			t.Logf("%s at %d: %d of %d bytes", name, scale, peakBytes, footprint.GrammarBytes(job))
 			if err != nil || peakBytes > footprint.GrammarBytes(job)+stackSpansBytes {
-				t.Errorf("%s at scale %d took %d bytes, and the estimate is %d: %v", name, scale, peakBytes, footprint.GrammarBytes(job), err)
+				t.Errorf("%s at scale %d took %d bytes, and the estimate is %d: %v", name, scale, peakBytes,
+					footprint.GrammarBytes(job), err)
 			}
 			if scale == 10 && allocatedBytes > 20*allocated[name] {
 				t.Errorf("%s allocated %d bytes, and %d at ten times the size", name, allocated[name], allocatedBytes)
@@ -184,14 +197,16 @@ func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
 
 func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 	const person = `{"type":"object","required":["name","age"],"additionalProperties":false,"properties":{
-		"name":{"type":"string","maxLength":80},"age":{"type":"integer","minimum":0,"maximum":150},"born":{"type":"string","format":"date"},
+		"name":{"type":"string","maxLength":80},"age":{"type":"integer","minimum":0,"maximum":150},
+		"born":{"type":"string","format":"date"},
 		"mood":{"enum":["glad","sad"]},"tags":{"type":"array","items":{"type":"string","pattern":"^[a-z]+$"}}}}`
 	cost := func(fields string) int64 {
 		job := jobWith(t, fields)
 		return footprint.Of([]byte(`{"prompt":"x",`+fields+`}`)) + footprint.GrammarBytes(job) + footprint.MatcherBytes(job)
 	}
 	mostBytes := map[string]int64{
-		`"response_format":{"type":"json_object"}`: 90 << 10, asFormat(person): 220 << 10, asFormat(costlySchemas(10)["enum"]): 4 << 20,
+		`"response_format":{"type":"json_object"}`: 90 << 10, asFormat(person): 220 << 10,
+		asFormat(costlySchemas(10)["enum"]): 4 << 20,
 	}
 	for _, schema := range costlySchemas(10) {
 		if fields := asFormat(schema); mostBytes[fields] == 0 {
@@ -204,7 +219,8 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 		}
 	}
 	job := jobWith(t, asFormat(person))
-	if footprint.MatcherBytes(job) < constrain.MatcherBytes || footprint.GrammarBytes(job) < int64(constrain.BytesPerNode*footprint.GrammarStates(job)) {
+	if footprint.MatcherBytes(job) < constrain.MatcherBytes ||
+		footprint.GrammarBytes(job) < int64(constrain.BytesPerNode*footprint.GrammarStates(job)) {
 		t.Error("jobs are admitted by smaller figures than those that grammars and matchers keep to")
 	}
 }
@@ -213,22 +229,26 @@ func TestAGrammarBeyondItsEstimateIsRefused(t *testing.T) {
 	job := jobWith(t, asFormat(`{"\u0070attern":"`+strings.Repeat(`\\pL`, 300)+`"}`))
 	var err error
 	_, allocatedBytes := measure(func() { _, err = languageOf("").grammar(job, ThinkingOff, "") })
-	if want := fmt.Sprintf("over %d states", footprint.GrammarStates(job)); err == nil || !strings.Contains(err.Error(), want) || allocatedBytes > 2*footprint.GrammarBytes(job) {
+	if want := fmt.Sprintf("over %d states", footprint.GrammarStates(job)); err == nil || !strings.Contains(err.Error(), want) ||
+		allocatedBytes > 2*footprint.GrammarBytes(job) {
 		t.Errorf("got %v after %d bytes, want %q", err, allocatedBytes, want)
 	}
 }
 
 // FuzzEstimate looks for a small schema whose grammar has more states than its job was admitted for.
 func FuzzEstimate(f *testing.F) {
-	f.Add(`{"properties":{"a":{"format":"uri"},"b":{"pattern":"(?i)^[ɐ-ʯ]\\S.\\p{Lu}"},"c":{"enum":[[{"":""}],"é"]}},"required":["d"]}`)
+	f.Add(`{"properties":{"a":{"format":"uri"},"b":{"pattern":"(?i)^[ɐ-ʯ]\\S.\\p{Lu}"},` +
+		`"c":{"enum":[[{"":""}],"é"]}},"required":["d"]}`)
 	f.Add(`{"additionalProperties":{"prefixItems":[{"minimum":0.1},{"$ref":"#"}]}}`)
 	f.Fuzz(func(t *testing.T, schema string) {
-		job, err := parse.Job([]byte(`{"prompt":"x",` + asFormat(schema) + `,"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]}`))
+		job, err := parse.Job([]byte(`{"prompt":"x",` + asFormat(schema) +
+			`,"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]}`))
 		if err != nil || strings.Contains(schema, `\u00`) || footprint.GrammarStates(&job) == footprint.MaxGrammarStates {
 			return
 		}
 		for form, template := range forms() {
-			if _, err := languageOf(template).buildGrammar(&job, ThinkingPossible); err != nil && strings.Contains(err.Error(), "states, which") {
+			if _, err := languageOf(template).buildGrammar(&job, ThinkingPossible); err != nil &&
+				strings.Contains(err.Error(), "states, which") {
 				t.Errorf("%s: %v", form, err)
 			}
 		}

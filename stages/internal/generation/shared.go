@@ -8,18 +8,7 @@ import (
 	"weak"
 
 	"golang.org/x/sync/singleflight"
-
-	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/text/constrain"
 )
-
-// Handoff is what prefill passes to a decode stage in the same process.
-type Handoff struct {
-	Sequence *engine.Sequence
-	// These stay shared for as long as decode has the job. Either may be nil.
-	Prompt  *[]int32
-	Grammar *constrain.Grammar
-}
 
 // Shared makes a value once for all jobs that need it at the same time. It holds none itself: a value lasts while some
 // job points to it, and so needs no release. The zero Shared is ready, and safe for concurrent use.

@@ -55,8 +55,10 @@ func TestAGrammarIsSharedWithinATenantWhileAJobHasIt(t *testing.T) {
 		t.Error("another choice has a grammar of its own")
 	}
 	for i, other := range []*constrain.Grammar{
-		grammarOf(tools, ThinkingOff, "bob"), grammarOf(tools, ThinkingOpen, "ann"), grammarOf(tools+`,"tool_choice":"required"`, ThinkingOff, "ann"),
-		grammarOf(tools+`,"parallel_tool_calls":false`, ThinkingOff, "ann"), grammarOf(tools+","+asFormat("{}"), ThinkingOff, "ann"),
+		grammarOf(tools, ThinkingOff, "bob"), grammarOf(tools, ThinkingOpen, "ann"),
+		grammarOf(tools+`,"tool_choice":"required"`, ThinkingOff, "ann"),
+		grammarOf(tools+`,"parallel_tool_calls":false`, ThinkingOff, "ann"),
+		grammarOf(tools+","+asFormat("{}"), ThinkingOff, "ann"),
 	} {
 		if other == first {
 			t.Errorf("job %d has the first one's grammar", i)

@@ -13,9 +13,8 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/engine/kvedit"
-	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 var (
@@ -203,18 +202,10 @@ func (t *Table) Close() {
 	t.goroutines.Wait()
 }
 
-// coded gives an error of the engine the code that a client knows it by.
+// coded is generation.Coded for a lease, which is lost with its engine.
 func coded(err error) error {
-	if _, hasCode := errors.AsType[*client.Error](err); hasCode {
-		return err
-	}
-	switch {
-	case errors.Is(err, kvedit.ErrRefused):
-		return client.ErrInvalidEdit.Withf("%v", err)
-	case errors.Is(err, paging.ErrNoRoom):
-		return client.ErrOverloaded.Withf("streams hold all the memory that they may: close some, or raise --memory")
-	case errors.Is(err, engine.ErrClosed):
+	if errors.Is(err, engine.ErrClosed) {
 		return errGone
 	}
-	return err
+	return generation.Coded(err)
 }

@@ -2,6 +2,7 @@ package generation
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -9,18 +10,28 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/engine/paging"
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )
 
-// Account makes a call of the sequence, and enters its usage in the task's ledger and report.
+// Owner describes a task's job to the engine.
+func Owner(task *stages.Task) rank.Owner {
+	job, origin := task.Job(), task.Origin()
+	return rank.Owner{
+		Tenant:  fmt.Sprintf("%q %q %q", origin.Credential, job.User, job.CacheSalt),
+		Request: origin.Request, Queued: origin.Queued, Priority: job.Priority, IsLease: job.Lease != nil,
+	}
+}
+
+// Account runs call, which uses the sequence, and enters its usage in the task's ledger and report.
 func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.Usage, error)) error {
 	task.Watch(sequence.Progress)
 	defer task.Watch(nil) // the sequence may pass to another stage
 
 	since := time.Now()
 	usage, err := call()
-	task.Account(since, ledgerParts(usage))
+	task.Account(since, ledgerEntries(usage))
 	report := stages.Report{BatchID: usage.BatchID, BatchSize: usage.BatchSize, Lossy: usage.Lossy, Parts: usage.Parts}
 	if usage.Experts != (metrics.Experts{}) { // a dense model has none
 		report.Experts = new(usage.Experts)
@@ -29,26 +40,26 @@ func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.U
 	return Coded(err)
 }
 
-func ledgerParts(usage engine.Usage) map[string]time.Duration {
-	parts := map[string]time.Duration{
-		metrics.LedgerExpertWait: usage.ExpertWait, metrics.LedgerBatchWait: usage.BatchWait, metrics.LedgerTransfer: usage.Transfer,
+func ledgerEntries(usage engine.Usage) map[string]time.Duration {
+	entries := map[string]time.Duration{
+		metrics.LedgerExpertWait: usage.ExpertWait, metrics.LedgerBatchWait: usage.BatchWait,
+		metrics.LedgerTransfer: usage.Transfer,
 	}
 	if gpu := usage.Experts.GPU; gpu != nil {
 		copyWait := min(usage.ExpertWait, time.Duration(gpu.CopyWaitMS*float64(time.Millisecond)))
-		parts[metrics.LedgerExpertWait], parts[metrics.LedgerExpertCopy] = usage.ExpertWait-copyWait, copyWait
+		entries[metrics.LedgerExpertWait], entries[metrics.LedgerExpertCopy] = usage.ExpertWait-copyWait, copyWait
 	}
-	return parts
+	return entries
 }
 
 // Coded gives an error of the engine the code that a caller knows it by.
 func Coded(err error) error {
-	if errors.Is(err, engine.ErrContextExceeded) {
+	switch {
+	case errors.Is(err, engine.ErrContextExceeded):
 		return client.ErrContextExceeded.Withf("%v", err)
-	}
-	if errors.Is(err, kvedit.ErrRefused) {
+	case errors.Is(err, kvedit.ErrRefused):
 		return client.ErrInvalidEdit.Withf("%v", err)
-	}
-	if errors.Is(err, paging.ErrNoRoom) {
+	case errors.Is(err, paging.ErrNoRoom):
 		return client.ErrOverloaded.Withf("%v", err)
 	}
 	return err

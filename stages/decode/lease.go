@@ -14,46 +14,48 @@ import (
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
-// processStream runs one pass of a stream, which this worker holds between its jobs.
-func (s *stage) processStream(ctx context.Context, task *stages.Task, lease wire.Lease) error {
+// processLease runs one job of a lease: a client's sequence that this worker holds between jobs.
+func (s *stage) processLease(ctx context.Context, task *stages.Task, lease wire.Lease) error {
 	task.Report(stages.Report{Lossy: s.engine.Info().Lossy})
 	if lease.Edits > 0 || lease.Pass == wire.PassModify {
 		task.Report(stages.Report{Lossy: []string{wire.LossyEdited}})
 	}
-	pass := s.continueStream
+	run := s.continueLease
 	switch lease.Pass {
 	case wire.PassPrefill:
-		return s.openStream(ctx, task, lease)
+		return s.openLease(ctx, task, lease)
 	case wire.PassModify:
-		return s.streams.Commit(lease)
+		return s.leases.Commit(lease)
 	case wire.PassScore:
-		pass = s.scoreStream
+		run = s.scoreLease
 	}
-	return s.streams.Use(ctx, lease, func(ctx context.Context, sequence *engine.Sequence) error { return pass(ctx, task, sequence) })
+	return s.leases.Use(ctx, lease, func(ctx context.Context, sequence *engine.Sequence) error {
+		return run(ctx, task, sequence)
+	})
 }
 
-func (s *stage) openStream(ctx context.Context, task *stages.Task, lease wire.Lease) error {
+func (s *stage) openLease(ctx context.Context, task *stages.Task, lease wire.Lease) error {
 	sequence, err := s.receiveSequence(ctx, task)
-	switch {
-	case err != nil && sequence != nil:
-		sequence.Release()
-		fallthrough
-	case err != nil:
+	if err != nil {
+		if sequence != nil {
+			sequence.Release()
+		}
 		return err
-	case sequence == nil:
+	}
+	if sequence == nil {
 		return errors.New("the KV cache from prefill is missing")
 	}
-	task.Watch(sequence.Progress) // KV that found no room on its way is computed again
-	if err := s.streams.Open(ctx, lease, sequence); err != nil {
+	task.Watch(sequence.Progress) // opening computes again any KV that had no memory when it arrived
+	if err := s.leases.Open(ctx, lease, sequence); err != nil {
 		return err
 	}
-	// Only now, since a first token that is a stop string would end this stage's work.
+	// The first token goes on last: if it is a stop string, postprocess stops this stage, and the lease must be open by then.
 	return forwardInput(ctx, task, &generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary})
 }
 
-// continueStream samples as if the stream's earlier passes and this one were one job. To the next stage
+// continueLease samples as if the lease's earlier jobs and this one were one job. To the next stage
 // and in the stats, it is a job whose prompt is the one token that had no KV.
-func (s *stage) continueStream(ctx context.Context, task *stages.Task, sequence *engine.Sequence) error {
+func (s *stage) continueLease(ctx context.Context, task *stages.Task, sequence *engine.Sequence) error {
 	job, info, length := task.Job(), s.engine.Info(), sequence.Len()+1
 	earlier := job.Prompt.Tokens[max(0, len(job.Prompt.Tokens)-length):] // an edit may have left fewer
 	if generation.OutOfRange(earlier, info.Vocab) >= 0 {
@@ -61,7 +63,8 @@ func (s *stage) continueStream(ctx context.Context, task *stages.Task, sequence 
 	}
 	plan := generation.Plan{PromptTokens: 1, MaxTokens: info.Context - length}
 	if plan.MaxTokens < 1 {
-		return client.ErrContextExceeded.Withf("the stream fills the context of %d tokens: drop some of its positions", info.Context)
+		return client.ErrContextExceeded.Withf("the stream fills the context of %d tokens: drop some of its positions",
+			info.Context)
 	}
 	if job.MaxTokens != nil {
 		plan.MaxTokens = min(plan.MaxTokens, *job.MaxTokens)
@@ -79,14 +82,15 @@ func (s *stage) continueStream(ctx context.Context, task *stages.Task, sequence 
 	return err
 }
 
-// scoreStream sends the continuation's tokens with their log-probabilities, and leaves the sequence as it was.
-func (s *stage) scoreStream(ctx context.Context, task *stages.Task, sequence *engine.Sequence) error {
+// scoreLease sends the continuation's tokens with their log-probabilities, and leaves the sequence as it was.
+func (s *stage) scoreLease(ctx context.Context, task *stages.Task, sequence *engine.Sequence) error {
 	var tokens []int32
 	for {
 		chunk, err := task.Recv(ctx)
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		tokens = append(tokens, chunk.Tokens...)
@@ -98,7 +102,8 @@ func (s *stage) scoreStream(ctx context.Context, task *stages.Task, sequence *en
 	}
 	inputs = append(inputs, tokens...)
 	if len(tokens) == 0 || generation.OutOfRange(inputs, info.Vocab) >= 0 {
-		return client.ErrInvalidJob.Withf("the continuation must have at least one token, and the model's token ids end at %d", info.Vocab-1)
+		return client.ErrInvalidJob.Withf("the continuation must have at least one token, and the model's token ids end at %d",
+			info.Vocab-1)
 	}
 	inputs = inputs[:len(inputs)-1]
 

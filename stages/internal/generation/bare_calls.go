@@ -11,7 +11,8 @@ import (
 // BareStarts returns how an answer begins, without its white space, if it is a call with no marker. Only Llama writes
 // such calls. Beside a response_format they could not be told from the answer, so there are none.
 func BareStarts(form chat.CallForm, job *client.Job) []string {
-	if mode := job.ToolMode(); form.Notation != constrain.Llama || mode == client.ToolsNone || mode == client.ToolsAuto && job.Schema() != nil {
+	mode := job.ToolMode()
+	if form.Notation != constrain.Llama || mode == client.ToolsNone || mode == client.ToolsAuto && job.Schema() != nil {
 		return nil
 	}
 	starts := []string{`{"type":"function"`} // as the prompt shows a tool

@@ -7,9 +7,8 @@ import (
 	"github.com/sluice/sluice/stages"
 )
 
-// passOn is this stage's part in the job of an open stream. Decode holds its KV, so all that is left
-// is to tokenize a continuation.
-func (s *stage) passOn(ctx context.Context, task *stages.Task) error {
+// processLease handles a job of an open lease. Decode holds its KV, so this stage only tokenizes a continuation to score.
+func (s *stage) processLease(ctx context.Context, task *stages.Task) error {
 	job := task.Job()
 	if !job.Lease.Is(wire.PassScore) {
 		return nil
