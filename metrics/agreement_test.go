@@ -58,7 +58,7 @@ func mixedRun(t *testing.T) (p *pipeline, fronts []front, results []client.Resul
 }
 
 func (f front) serveHTTP(t *testing.T) (get func(path string) *http.Response) {
-	server := must(httpapi.Listen(httpapi.Config{Address: "127.0.0.1:0", Summary: f.Summary, Collector: f.aggregator}))(t)
+	server := must(httpapi.Listen(httpapi.Config{Address: "127.0.0.1:0", Orchestrator: f.Orchestrator}))(t)
 	done := make(chan error)
 	go func() { done <- server.Serve(t.Context()) }()
 	t.Cleanup(func() { <-done })

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
@@ -89,20 +88,6 @@ func (o *Orchestrator) RunRequest(ctx context.Context, given *intake.Request, on
 		answers[i] = *j.answer
 	}
 	return answers, nil
-}
-
-// Submit runs a job given as on the jobs subject, and emits the same JSON messages: any deltas, then
-// the result. It fails only if emit does.
-func (o *Orchestrator) Submit(ctx context.Context, body []byte, emit func(event []byte) error) error {
-	job, err := parse.Job(body)
-	if err != nil {
-		return emitJSON(emit, o.refuse(job.ID, err))
-	}
-	var onDelta func(Delta) error
-	if job.Stream {
-		onDelta = func(delta Delta) error { return emitJSON(emit, delta) }
-	}
-	return emitJSON(emit, o.Run(ctx, job, onDelta))
 }
 
 func emitJSON(emit func([]byte) error, event any) error {

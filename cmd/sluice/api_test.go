@@ -36,8 +36,8 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Request.Finish Rule Stage Stage.Add StageSummary Stats Summary Summary.MarshalJSON VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Delta Health Job Orchestrator Orchestrator.Allowance Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.Health Orchestrator.Metrics Orchestrator.Model Orchestrator.Run
-			Orchestrator.RunRequest Orchestrator.Submit Orchestrator.Summary QueueConfig ReadPipeline Result Stage Start`,
-		"orchestrator/httpapi": `Config Health Listen Pipeline Server Server.Addr Server.Close Server.Serve`,
+			Orchestrator.RunRequest Orchestrator.Summary QueueConfig ReadPipeline Result Stage Start`,
+		"orchestrator/httpapi": `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Read Handoff.Value Job Logprob
 			Message Origin Report Spec Stage Start Task Task.Account Task.Handoff Task.Job Task.Last Task.NextIsLocal Task.Origin
 			Task.Pass Task.Recv Task.Report Task.Resume Task.Send Task.SendsHidden Task.Stream Task.Watch Usage

@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/httpapi"
@@ -70,12 +68,7 @@ func serveHTTP(a *app, config httpapi.Config, state *serverState, onFailure func
 	if config.Address == "" {
 		return "", func() error { return nil }, nil
 	}
-	config.Health, config.Log = state.health, a.log
-	config.Collector = prometheus.NewRegistry() // a worker has the runtime's series; the orchestrator has its others
-	if n := state.node; n.Orchestrator != nil {
-		config.Summary, config.Submit, config.Collector = n.Orchestrator.Summary, n.Orchestrator.Submit, n.Orchestrator.Metrics()
-		config.Pipeline = n.Orchestrator
-	}
+	config.Orchestrator, config.Health, config.Log = state.node.Orchestrator, state.health, a.log
 	server, err := httpapi.Listen(config)
 	if err != nil {
 		return "", nil, err

@@ -16,8 +16,8 @@ import (
 const firstBufferBytes = 4 << 10
 
 // withBody reads a request's body within the allowance, and runs next with its caller in the context.
-func (s *Server) withBody(next openai.BodyHandler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func (s *Server) withBody(next func(w http.ResponseWriter, r *http.Request, body []byte)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		claim := s.allowance.Claim()
 		defer claim.Release()
 		body, err := readBody(r.Body, r.ContentLength, claim)
@@ -30,16 +30,16 @@ func (s *Server) withBody(next openai.BodyHandler) http.Handler {
 			openai.WriteFailure(w, err)
 			hangUp(w)
 		case err != nil:
-			writeError(w, http.StatusBadRequest, "invalid_job", "the body did not arrive whole")
+			openai.WriteError(w, http.StatusBadRequest, "invalid_job", "the body did not arrive whole")
 		default:
-			caller := intake.Caller{Credential: intake.Credential("http", login(r)), Claim: claim}
+			caller := intake.Caller{Credential: intake.Credential("http", apiKey(r)), Claim: claim}
 			next(w, r.WithContext(intake.WithCaller(r.Context(), caller)), body)
 		}
-	})
+	}
 }
 
-// login is the key that a client gives, whether or not the server asks for one.
-func login(r *http.Request) string {
+// apiKey is the key that a client gives, whether or not the server asks for one.
+func apiKey(r *http.Request) string {
 	_, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	return strings.TrimSpace(key)
 }
@@ -76,7 +76,8 @@ func readBody(from io.Reader, sizeBytes int64, claim *allowance.Claim) ([]byte, 
 
 func (s *Server) writeTooLarge(w http.ResponseWriter) {
 	w.Header().Set("Connection", "close")
-	writeError(w, http.StatusRequestEntityTooLarge, "too_large", fmt.Sprintf("a body may have %d bytes at most", s.limits.bodyBytes))
+	openai.WriteError(w, http.StatusRequestEntityTooLarge, "too_large",
+		fmt.Sprintf("a body may have %d bytes at most", s.limits.bodyBytes))
 	hangUp(w)
 }
 

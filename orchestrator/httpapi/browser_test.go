@@ -83,7 +83,8 @@ func (b *browser) call(method string, params object) answer {
 	_, err := b.commands.Write(append(command, 0))
 	for err == nil {
 		var raw []byte
-		if raw, err = b.answers.ReadBytes(0); err != nil {
+		raw, err = b.answers.ReadBytes(0)
+		if err != nil {
 			break
 		}
 		var message struct {

@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 // parseOrigins spells origins as browsers send them.
@@ -30,8 +32,7 @@ func parseOrigins(given []string) ([]string, error) {
 	return origins, nil
 }
 
-// guard keeps web pages from using the server behind its owner's back, and limits
-// the body. It stands before every route.
+// guard runs before every route. It refuses cross-origin requests and DNS rebinding, and limits the body.
 func (s *Server) guard(allowed []string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
@@ -42,12 +43,14 @@ func (s *Server) guard(allowed []string, next http.Handler) http.Handler {
 		// A page can point its own host name at 127.0.0.1, and so become our origin.
 		// It cannot know a token, so with one any name will do.
 		if s.config.Token == "" && !isLoopbackHost(r.Host) {
-			writeError(w, http.StatusForbidden, "host_not_allowed", "call this server as localhost or 127.0.0.1, or start it with --token")
+			openai.WriteError(w, http.StatusForbidden, "host_not_allowed",
+				"call this server as localhost or 127.0.0.1, or start it with --token")
 			return
 		}
 		if origin := strings.ToLower(r.Header.Get("Origin")); origin != "" && !isOwnOrigin(origin, r.Host) {
 			if !slices.Contains(allowed, origin) && !slices.Contains(allowed, "*") {
-				writeError(w, http.StatusForbidden, "origin_not_allowed", "pages of this origin may not call this server; allow it with --allow-origin")
+				openai.WriteError(w, http.StatusForbidden, "origin_not_allowed",
+					"pages of this origin may not call this server; allow it with --allow-origin")
 				return
 			}
 			header.Set("Access-Control-Allow-Origin", origin)
@@ -86,8 +89,8 @@ func (s *Server) hasToken(r *http.Request) bool {
 	if s.config.Token == "" {
 		return true
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given, wanted := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(s.config.Token))
+	scheme, _, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	given, wanted := sha256.Sum256([]byte(apiKey(r))), sha256.Sum256([]byte(s.config.Token))
 	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
 }
 
@@ -95,7 +98,7 @@ func (s *Server) requireToken(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !s.hasToken(r) {
 			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeError(w, http.StatusUnauthorized, "invalid_token", "send the server's --token as 'Authorization: Bearer TOKEN'")
+			openai.WriteError(w, http.StatusUnauthorized, "invalid_token", "send the server's --token as 'Authorization: Bearer TOKEN'")
 			return
 		}
 		next.ServeHTTP(w, r)

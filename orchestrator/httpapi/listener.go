@@ -35,7 +35,7 @@ type listener struct {
 
 	mu     sync.Mutex
 	open   int
-	silent list.List // of the *connection that have sent no request yet, oldest first
+	unused list.List // of the *connection that have sent no request yet, oldest first
 }
 
 // connection holds its claim until it is closed.
@@ -50,18 +50,18 @@ type connection struct {
 
 	// The listener's lock guards these.
 	isOpen   bool
-	inSilent *list.Element
+	inUnused *list.Element
 }
 
-// Accept answers the connections that find no room itself.
+// Accept returns the next connection that has room, and refuses the others.
 func (l *listener) Accept() (net.Conn, error) {
 	for {
 		tcp, err := l.AcceptTCP()
 		if err != nil {
 			return nil, err
 		}
-		for old := l.takeSilent(); old != nil; old = l.takeSilent() {
-			old.answer(client.ErrOverloaded.Withf("many connections are open, and this one sent no request: try again"))
+		for old := l.takeUnused(); old != nil; old = l.takeUnused() {
+			old.writeRefusal(client.ErrOverloaded.Withf("many connections are open, and this one sent no request: try again"))
 			old.Close()
 		}
 		c := &connection{TCPConn: tcp, listener: l, claim: l.allowance.Claim(), accepted: time.Now()}
@@ -83,27 +83,27 @@ func (l *listener) admit(c *connection) *client.Error {
 		return err
 	}
 	c.isOpen = true
-	c.inSilent = l.silent.PushBack(c)
+	c.inUnused = l.unused.PushBack(c)
 	l.open++
 	return nil
 }
 
-// isCrowded reports whether connections hold over an eighth of the allowance, or half of the places.
+// isCrowded reports whether connections hold over an eighth of the allowance, or are over half of their limit.
 // The caller holds the lock.
 func (l *listener) isCrowded() bool {
 	_, limitBytes := l.allowance.Bytes()
 	return l.open > min(int(limitBytes/8/connectionBytes), l.limits.connections/2)
 }
 
-// takeSilent returns a connection that should make room for others, or nil.
-func (l *listener) takeSilent() *connection {
+// takeUnused returns a connection that should make room for others, or nil.
+func (l *listener) takeUnused() *connection {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	oldest := l.silent.Front()
+	oldest := l.unused.Front()
 	if oldest == nil || !l.isCrowded() || time.Since(oldest.Value.(*connection).accepted) < l.limits.crowdedHeader {
 		return nil
 	}
-	return l.silent.Remove(oldest).(*connection)
+	return l.unused.Remove(oldest).(*connection)
 }
 
 // limitKeepAlive has a connection closed after its answer while many are open, so that idle ones never crowd others out.
@@ -119,14 +119,14 @@ func (l *listener) limitKeepAlive(next http.Handler) http.Handler {
 	})
 }
 
-// noteState is the server's ConnState.
-func noteState(conn net.Conn, state http.ConnState) {
+// onConnState is the server's ConnState.
+func onConnState(conn net.Conn, state http.ConnState) {
 	c := conn.(*connection)
 	switch state {
 	case http.StateActive:
 		c.headerBytes.Store(-1)
 		c.listener.mu.Lock()
-		c.listener.silent.Remove(c.inSilent) // harmless if it was removed before
+		c.listener.unused.Remove(c.inUnused) // harmless if it was removed before
 		c.listener.mu.Unlock()
 	case http.StateIdle:
 		c.headerBytes.Store(0)
@@ -141,7 +141,7 @@ func (c *connection) Read(p []byte) (int, error) {
 		return n, err
 	}
 	if refusal := c.claim.Bring(bytesPerHeaderByte * int64(n)); refusal != nil {
-		c.answer(refusal)
+		c.writeRefusal(refusal)
 		return 0, io.EOF
 	}
 	return n, err
@@ -160,13 +160,13 @@ func (c *connection) release() {
 	c.claim.Release()
 	if c.isOpen {
 		c.isOpen = false
-		l.silent.Remove(c.inSilent)
+		l.unused.Remove(c.inUnused)
 		l.open--
 	}
 }
 
-// answer writes a refusal past net/http. It is short enough for any socket's buffer.
-func (c *connection) answer(cause *client.Error) {
+// writeRefusal bypasses net/http. A refusal is short enough for any socket's buffer.
+func (c *connection) writeRefusal(cause *client.Error) {
 	_ = c.SetWriteDeadline(time.Now().Add(lingerTime))
 	_ = openai.FailureResponse(cause).Write(c.TCPConn) // fails only if the client has gone
 	_ = c.CloseWrite()
@@ -181,7 +181,7 @@ func (c *connection) linger(refusal *client.Error) {
 	case c.listener.lingering <- struct{}{}:
 	default:
 		if refusal != nil {
-			c.answer(refusal)
+			c.writeRefusal(refusal)
 		}
 		c.Close()
 		return
@@ -192,7 +192,7 @@ func (c *connection) linger(refusal *client.Error) {
 		_ = c.SetReadDeadline(time.Now().Add(lingerTime))
 		if refusal != nil {
 			_, _ = c.TCPConn.Read(make([]byte, 1))
-			c.answer(refusal)
+			c.writeRefusal(refusal)
 		}
 		_ = c.CloseWrite()
 		_, _ = io.Copy(io.Discard, c.TCPConn) // any end will do

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -59,7 +60,8 @@ func TestALengthThatIsOnlyAnnouncedTakesNoMemory(t *testing.T) {
 }
 
 func TestABodyThatCanNeverFitIsNotToBeSentAgain(t *testing.T) {
-	exchange{line: "POST /v1/jobs", body: strings.Repeat("{},", 100_000), status: 429, contains: "X-Should-Retry: false"}.check(t, serve(t, testConfig()))
+	exchange{line: "POST /v1/jobs", body: strings.Repeat("{},", 100_000), status: 429, contains: "X-Should-Retry: false"}.check(t,
+		serve(t, testConfig()))
 }
 
 func TestConnectionsCountAndIdleOnesLeaveRoom(t *testing.T) {
@@ -80,7 +82,7 @@ func TestConnectionsCountAndIdleOnesLeaveRoom(t *testing.T) {
 	}
 }
 
-func TestSilentConnectionsMakeRoom(t *testing.T) {
+func TestUnusedConnectionsMakeRoom(t *testing.T) {
 	address := serve(t, testConfig(), func(l *limits) { l.header, l.crowdedHeader = time.Hour, 0 })
 	oldest := dial(t, address, "")
 	for range ownAllowanceBytes / connectionBytes {
@@ -94,12 +96,13 @@ func TestSilentConnectionsMakeRoom(t *testing.T) {
 
 func TestEachKeyIsACredentialOfItsOwn(t *testing.T) {
 	config := testConfig()
-	config.Submit = func(ctx context.Context, _ []byte, emit emitter) error {
-		return emit([]byte(intake.CallerOf(ctx).Credential))
+	config.run = func(ctx context.Context, _ client.Job, _ emitter) client.Result {
+		return client.Result{Text: intake.CallerOf(ctx).Credential}
 	}
 	address, seen := serve(t, config), map[string]bool{}
-	for _, header := range []string{"Authorization: Bearer one", "Authorization: bearer  one", "Authorization: Bearer two", "Accept: */*"} {
-		_, credential := answerOf(t, dial(t, address, "POST /v1/jobs HTTP/1.1\nHost: localhost\n"+header+"\n\n"))
+	for _, header := range []string{"Authorization: Bearer one", "Authorization: bearer  one", "Authorization: Bearer two",
+		"Accept: */*"} {
+		_, credential := answerOf(t, dial(t, address, "POST /v1/jobs HTTP/1.1\nHost: localhost\n"+header+"\nContent-Length: 2\n\nHi"))
 		seen[credential] = true
 	}
 	if len(seen) != 3 {

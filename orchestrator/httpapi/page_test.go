@@ -4,7 +4,6 @@ package httpapi
 
 import (
 	"context"
-	"encoding/json"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
 )
@@ -27,36 +25,29 @@ func TestPage(t *testing.T) {
 	config, counter, hungUp := testConfig(), new(atomic.Int64), make(chan struct{})
 	config.Token = "s3cret"
 	config.Health = func() Health { return Health{Status: "loading", Message: markup} }
-	config.Summary = func(context.Context) (metrics.Summary, error) {
+	config.summary = func() metrics.Summary {
 		polls := counter.Add(1)
 		for _, stage := range stages {
 			a.SetWorker(metrics.Worker{
 				Stage: stage, Replica: markup, Model: markup, Flow: metrics.Flow{TokensOut: 40 * polls, SentBytes: polls << 22},
-				Engine: &metrics.Engine{ExpertCache: &metrics.ExpertCache{Heat: [][]uint32{{0, 9}, {3, 1}}, VRAM: &metrics.VRAMCache{Backend: markup}}},
+				Engine: &metrics.Engine{ExpertCache: &metrics.ExpertCache{Heat: [][]uint32{{0, 9}, {3, 1}},
+					VRAM: &metrics.VRAMCache{Backend: markup}}},
 			})
 		}
 		for _, layers := range []string{"0-11", "12-23"} {
 			a.SetWorker(metrics.Worker{Stage: metrics.FollowerStage, Replica: layers + markup, Layers: layers})
 		}
-		return a.Summary(), nil
+		return a.Summary()
 	}
-	config.Submit = func(ctx context.Context, body []byte, emit emitter) error {
-		send := func(event any) error {
-			data, _ := json.Marshal(event)
-			return emit(data)
-		}
-		job, err := parse.Job(body)
-		if err != nil {
-			return err
-		}
+	config.run = func(ctx context.Context, job client.Job, emit emitter) client.Result {
 		if job.Prompt.Text == "fail" {
-			return send(client.Failure("a", client.ErrStageFailed.Withf("%s", markup)))
+			return client.Failure("a", client.ErrStageFailed.Withf("%s", markup))
 		}
-		_ = send(client.Delta{Type: wire.TypeDelta, Text: job.Prompt.Text})
+		_ = emit(client.Delta{Type: wire.TypeDelta, Text: job.Prompt.Text})
 		if job.Prompt.Text == "go on for ever" {
 			<-ctx.Done()
 			close(hungUp)
-			return ctx.Err()
+			return client.Failure("a", ctx.Err())
 		}
 		record, hop := metrics.Request{ID: markup}, &metrics.Edge{Transport: "shm", Transfers: 4, SizeBytes: 2048, InFlightMS: 8}
 		record.AddStage(metrics.Stage{ID: 1, Name: stages[1]},
@@ -64,7 +55,8 @@ func TestPage(t *testing.T) {
 			[]metrics.Part{{Layers: "0-11", ComputeMS: 100, Hop: hop}, {Layers: "12-23", ComputeMS: 200, ExpertWaitMS: 100, Hop: hop}})
 		record.Finish(time.Second, metrics.Ledger{markup: 750, "queue": 250})
 		a.Observe(record)
-		return send(client.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &client.Usage{CompletionTokens: 7}, Stats: &record.Stats})
+		return client.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &client.Usage{CompletionTokens: 7},
+			Stats: &record.Stats}
 	}
 
 	b := newBrowser(t)
@@ -84,7 +76,8 @@ func TestPage(t *testing.T) {
 	b.enter("prompt", markup)
 	b.awaitText("outcome", "7 tokens in 1 s")
 
-	for _, id := range []string{"answer", "outcome", "requests", "legend", "advice", "pipeline", "parts", "cache", "model", "status"} {
+	for _, id := range []string{"answer", "outcome", "requests", "legend", "advice", "pipeline", "parts", "cache", "model",
+		"status"} {
 		b.awaitText(id, markup)
 	}
 	for _, text := range []string{"layers 12-2375% of the work", "100 ms waiting for experts", "2 KiB to 0-11", "shm · 2 ms each"} {

@@ -1,6 +1,6 @@
 // Package httpapi is the HTTP front of an orchestrator: OpenAI's API, health,
 // Prometheus, the summary, and a page that shows it. It is closed by default: it binds to
-// loopback unless it has a token, and refuses web pages of other origins.
+// loopback unless it has a token, and refuses web pages of other origins. The routes are listed in routes.go.
 package httpapi
 
 import (
@@ -13,14 +13,15 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/aggregate"
+	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
-// Config says where to listen and what to serve. A route whose source is nil is absent.
+// Config says where to listen and what to serve.
 type Config struct {
 	// Address is host:port, by default 127.0.0.1:8000.
 	Address string
@@ -31,21 +32,23 @@ type Config struct {
 	// whose pages may call this server. "*" allows all.
 	AllowedOrigins []string
 
-	Health    func() Health
-	Summary   func(ctx context.Context) (metrics.Summary, error)
-	Collector prometheus.Collector
-	// Submit runs a job, and emits each of its deltas and then its result, as JSON.
-	Submit func(ctx context.Context, job []byte, emit func(event []byte) error) error
-	// Pipeline runs the jobs of OpenAI's routes.
-	Pipeline Pipeline
-
-	Log *slog.Logger
+	// Orchestrator runs the jobs. Without one, as in a worker, there are only /health and /metrics.
+	Orchestrator *orchestrator.Orchestrator
+	// Health answers /health, which is absent without it.
+	Health func() Health
+	Log    *slog.Logger
 }
 
-// Pipeline is what OpenAI's routes need of an orchestrator.
-type Pipeline = openai.Pipeline
+// pipeline is what the routes use of an orchestrator. Tests put a slow or failing one in its place.
+type pipeline interface {
+	openai.Pipeline
+	Run(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result
+	Summary(ctx context.Context) (metrics.Summary, error)
+	Metrics() *aggregate.Aggregator
+	Allowance() *allowance.Allowance
+}
 
-// ownAllowanceBytes is for a server without a pipeline, such as a worker's for /health.
+// ownAllowanceBytes is for a server without an orchestrator, such as a worker's for /health.
 const ownAllowanceBytes = 4 << 20
 
 // limits bound what one client can hold.
@@ -70,6 +73,7 @@ func defaultLimits() limits {
 // Server is an HTTP server that holds its port.
 type Server struct {
 	config    Config
+	pipeline  pipeline // nil without an orchestrator
 	limits    limits
 	listener  *net.TCPListener
 	handler   http.Handler
@@ -79,6 +83,13 @@ type Server struct {
 // Listen checks the configuration and takes the port. Call [Server.Serve] or
 // [Server.Close] next.
 func Listen(config Config) (*Server, error) {
+	if config.Orchestrator == nil {
+		return listen(config, nil, defaultLimits())
+	}
+	return listen(config, config.Orchestrator, defaultLimits())
+}
+
+func listen(config Config, pipeline pipeline, limits limits) (*Server, error) {
 	config.Address = cmp.Or(config.Address, "127.0.0.1:8000")
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	origins, err := parseOrigins(config.AllowedOrigins)
@@ -92,16 +103,13 @@ func Listen(config Config) (*Server, error) {
 	if !address.IP.IsLoopback() && config.Token == "" {
 		return nil, fmt.Errorf("other machines can reach %s: set --token, or listen on 127.0.0.1", config.Address)
 	}
-	s := &Server{config: config, limits: defaultLimits(), allowance: allowance.New(ownAllowanceBytes)}
-	if config.Pipeline != nil {
-		s.allowance = config.Pipeline.Allowance()
+	s := &Server{config: config, pipeline: pipeline, limits: limits, allowance: allowance.New(ownAllowanceBytes)}
+	if pipeline != nil {
+		s.allowance = pipeline.Allowance()
 	}
-	routes, err := s.routes()
+	s.handler = s.guard(origins, s.router())
+	s.listener, err = net.ListenTCP("tcp", address)
 	if err != nil {
-		return nil, err
-	}
-	s.handler = s.guard(origins, routes)
-	if s.listener, err = net.ListenTCP("tcp", address); err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	return s, nil
@@ -126,7 +134,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		ReadTimeout:       s.limits.body,
 		WriteTimeout:      s.limits.write,
 		IdleTimeout:       s.limits.idle,
-		ConnState:         noteState,
+		ConnState:         onConnState,
 		ErrorLog:          slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
 	}
 	stopped := make(chan struct{})

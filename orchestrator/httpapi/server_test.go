@@ -12,31 +12,61 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
-type emitter = func(event []byte) error
+type emitter = func(client.Delta) error
 
-func testConfig() Config {
+// fake is a server's configuration, with a pipeline whose answers a test writes.
+type fake struct {
+	Config
+	openai.Pipeline // the tests of package openai cover its routes
+	aggregator      *aggregate.Aggregator
+	allowance       *allowance.Allowance
+	summary         func() metrics.Summary
+	run             func(ctx context.Context, job client.Job, emit emitter) client.Result
+}
+
+func (f fake) Metrics() *aggregate.Aggregator                   { return f.aggregator }
+func (f fake) Allowance() *allowance.Allowance                  { return f.allowance }
+func (f fake) Summary(context.Context) (metrics.Summary, error) { return f.summary(), nil }
+func (f fake) Run(ctx context.Context, job client.Job, emit emitter) client.Result {
+	return f.run(ctx, job, emit)
+}
+
+func testConfig() fake {
 	a := aggregate.New(aggregate.Config{Stages: []string{"only"}})
-	return Config{
-		Address: "127.0.0.1:0", Collector: a,
-		Health:  func() Health { return Health{Status: "ok", Serving: true, Message: "a detail"} },
-		Summary: func(context.Context) (metrics.Summary, error) { return a.Summary(), nil },
-		Submit:  func(_ context.Context, job []byte, emit emitter) error { return errors.Join(emit(job), emit(job)) },
+	health := func() Health { return Health{Status: "ok", Serving: true, Message: "a detail"} }
+	return fake{
+		Config: Config{Address: "127.0.0.1:0", Health: health}, aggregator: a, allowance: allowance.New(ownAllowanceBytes),
+		summary: func() metrics.Summary { return a.Summary() },
+		run: func(_ context.Context, job client.Job, emit emitter) client.Result {
+			if emit != nil {
+				_ = emit(client.Delta{Text: job.Prompt.Text})
+			}
+			return client.Result{Text: job.Prompt.Text}
+		},
 	}
 }
 
-// serve returns the address of a server that ends with the test.
-func serve(t *testing.T, config Config, changes ...func(*limits)) string {
+// serve returns the address of a server that ends with the test. Without config.run it has no orchestrator.
+func serve(t *testing.T, config fake, changes ...func(*limits)) string {
 	t.Helper()
-	s, err := Listen(config)
+	limits := defaultLimits()
+	for _, change := range changes {
+		change(&limits)
+	}
+	var jobs pipeline
+	if config.run != nil {
+		jobs = config
+	}
+	s, err := listen(config.Config, jobs, limits)
 	if err != nil {
 		t.Fatal(err)
-	}
-	for _, change := range changes {
-		change(&s.limits)
 	}
 	done := make(chan error)
 	go func() { done <- s.Serve(t.Context()) }()
@@ -86,7 +116,8 @@ func (e exchange) check(t *testing.T, address string) string {
 	_ = response.Header.Write(&answer)
 	_, _ = io.Copy(&answer, response.Body)
 	if response.StatusCode != e.status || !strings.Contains(answer.String(), e.contains) {
-		t.Errorf("%s with %.80q: want %d with %q, got %d: %.600s", e.line, e.headers, e.status, e.contains, response.StatusCode, &answer)
+		t.Errorf("%s with %.80q: want %d with %q, got %d: %.600s", e.line, e.headers, e.status, e.contains, response.StatusCode,
+			&answer)
 	}
 	return answer.String()
 }
@@ -105,7 +136,9 @@ func TestRoutes(t *testing.T) {
 		{line: "GET /metrics", status: 200, contains: `sluice_e2e_request_latency_seconds_bucket{le="640"} 0`},
 		{line: "GET /", status: 200, contains: "Content-Security-Policy: default-src 'none'"},
 		{line: "GET /page.js", status: 200, contains: "text/javascript"},
-		{line: "POST /v1/jobs", body: "{}", status: 200, contains: "{}\n{}\n"},
+		{line: "POST /v1/jobs", body: `{"prompt":"a","stream":true}`, status: 200, contains: `"seq":0,"text":"a"}` + "\n" + `{"type"`},
+		{line: "POST /v1/jobs", body: `{"id":"a"}`, status: 200, contains: `{"type":"result","id":"a","error":{"code":"invalid_job"`},
+		{line: "GET /v1/stats", status: 200, contains: `"invalid_job":1`},
 		{line: "GET /v1/jobs", status: 405},
 		{line: "GET /page/index.html", status: 404},
 	})
@@ -115,7 +148,7 @@ func TestHealthStatuses(t *testing.T) {
 	for health, statuses := range map[Health][2]int{
 		{Status: "loading"}: {200, 503}, {Status: "ok"}: {200, 503}, {Status: "ok", Serving: true}: {200, 200}, {Status: "error"}: {503, 503},
 	} {
-		address := serve(t, Config{Address: "localhost:0", Health: func() Health { return health }})
+		address := serve(t, fake{Config: Config{Address: "localhost:0", Health: func() Health { return health }}})
 		answer := exchange{line: "GET /health", status: statuses[0], contains: health.Status}.check(t, address)
 		if strings.Contains(answer, "maintenance") != health.Serving {
 			t.Errorf("%+v gave %s", health, answer)
@@ -153,7 +186,8 @@ func TestOtherOriginsAndHostNames(t *testing.T) {
 		{line: "POST /v1/jobs", headers: "Origin: null", status: 403},
 		{line: "OPTIONS /v1/jobs", headers: "Origin: https://other.example", status: 403},
 		{line: "POST /v1/jobs", headers: "Origin: https://chat.example", status: 200, contains: "Allow-Origin: https://chat.example"},
-		{line: "OPTIONS /v1/jobs", headers: "Origin: https://chat.example\nAccess-Control-Request-Headers: authorization", status: 204, contains: "Allow-Headers: authorization"},
+		{line: "OPTIONS /v1/jobs", headers: "Origin: https://chat.example\nAccess-Control-Request-Headers: authorization", status: 204,
+			contains: "Allow-Headers: authorization"},
 	})
 }
 
@@ -177,7 +211,8 @@ func TestSizeLimits(t *testing.T) {
 	checkAll(t, serve(t, testConfig(), func(l *limits) { l.bodyBytes, l.headerBytes = 16, 100 }), []exchange{
 		{line: "POST /v1/jobs", body: strings.Repeat("x", 16), status: 200},
 		{line: "POST /v1/jobs", headers: "Content-Length: 999999999", status: 413, contains: "16 bytes"},
-		{line: "POST /v1/jobs", headers: "Transfer-Encoding: chunked", body: "11\r\n" + strings.Repeat("x", 17) + "\r\n0\r\n\r\n", status: 413},
+		{line: "POST /v1/jobs", headers: "Transfer-Encoding: chunked", body: "11\r\n" + strings.Repeat("x", 17) + "\r\n0\r\n\r\n",
+			status: 413},
 		{line: "GET /health", headers: "Cookie: " + strings.Repeat("x", 5000), status: 431},
 	})
 }
@@ -206,18 +241,19 @@ func TestConnectionsBeyondTheLimitAreClosed(t *testing.T) {
 	}
 }
 
-const emptyJob = "POST /v1/jobs HTTP/1.1\nHost: localhost\nContent-Length: 0\n\n"
+const streamedJob = "POST /v1/jobs HTTP/1.1\nHost: localhost\nContent-Length: 28\n\n" + `{"prompt":"a","stream":true}`
 
 func TestAClientThatStopsReadingEndsItsJob(t *testing.T) {
 	config, ended := testConfig(), make(chan error, 1)
-	config.Submit = func(_ context.Context, _ []byte, emit emitter) (err error) {
-		for event := make([]byte, 64<<10); err == nil; {
-			err = emit(event)
+	config.run = func(_ context.Context, _ client.Job, emit emitter) client.Result {
+		var err error
+		for err == nil {
+			err = emit(client.Delta{Data: make([]byte, 64<<10)})
 		}
 		ended <- err
-		return err
+		return client.Failure("a", err)
 	}
-	dial(t, serve(t, config, func(l *limits) { l.write = 50 * time.Millisecond }), emptyJob)
+	dial(t, serve(t, config, func(l *limits) { l.write = 50 * time.Millisecond }), streamedJob)
 	if err := <-ended; !strings.Contains(err.Error(), "timeout") {
 		t.Errorf("the job ended with %v", err)
 	}
@@ -225,13 +261,13 @@ func TestAClientThatStopsReadingEndsItsJob(t *testing.T) {
 
 func TestHangingUpCancelsTheJob(t *testing.T) {
 	config, started, ended := testConfig(), make(chan struct{}), make(chan struct{})
-	config.Submit = func(ctx context.Context, _ []byte, _ emitter) error {
+	config.run = func(ctx context.Context, _ client.Job, _ emitter) client.Result {
 		close(started)
 		<-ctx.Done()
 		close(ended)
-		return ctx.Err()
+		return client.Failure("a", ctx.Err())
 	}
-	conn := dial(t, serve(t, config), emptyJob)
+	conn := dial(t, serve(t, config), streamedJob)
 	<-started
 	conn.Close()
 	select {

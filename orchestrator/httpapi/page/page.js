@@ -19,6 +19,9 @@ function element(tag, className, ...children) {
   return node;
 }
 
+const note = (text, isBad) => element("p", isBad ? "quiet bad" : "quiet", text);
+const meter = (share) => element("div", "meter", styled(element("div", ""), { width: percent(share) }));
+
 function styled(node, styles) {
   for (const [name, value] of Object.entries(styles)) node.style.setProperty(name, value);
   return node;
@@ -87,20 +90,22 @@ function drawFigures(stats) {
     ["First token, median", ...latency(stats.ttft)],
   ];
   const { experts, backlog } = stats;
-  if (experts && experts.hits + experts.misses > 0) {
-    figures.push(["Expert hits", percent(experts.hits / (experts.hits + experts.misses)), `${size(experts.bytes_read)} read`]);
-  }
   const gpu = experts?.gpu;
-  if (gpu && gpu.vram_hits + gpu.vram_misses > 0) {
-    figures.push(["Hits in VRAM", percent(gpu.vram_hits / (gpu.vram_hits + gpu.vram_misses)), `${size(gpu.bytes_copied)} copied in ${duration(gpu.copy_ms)}`]);
+  const add = (...figure) => figures.push(figure);
+  const hitRate = (name, hits, misses, detail) => hits + misses > 0 && add(name, percent(hits / (hits + misses)), detail);
+  if (experts) hitRate("Expert hits", experts.hits, experts.misses, `${size(experts.bytes_read)} read`);
+  if (gpu) hitRate("Hits in VRAM", gpu.vram_hits, gpu.vram_misses,
+    `${size(gpu.bytes_copied)} copied in ${duration(gpu.copy_ms)}`);
+  if (gpu?.vram_misses) {
+    add("Misses on the CPU", percent(gpu.misses_on_cpu / gpu.vram_misses), `${number(gpu.misses_copied)} copied to VRAM`);
   }
-  if (gpu?.vram_misses) figures.push(["Misses on the CPU", percent(gpu.misses_on_cpu / gpu.vram_misses), `${number(gpu.misses_copied)} copied to VRAM`]);
-  if (stats.vram_bytes) figures.push(["VRAM", size(stats.vram_bytes), gpu?.backend ?? ""]);
+  if (stats.vram_bytes) add("VRAM", size(stats.vram_bytes), gpu?.backend ?? "");
   if (backlog?.pending) {
-    figures.push(["Backlog", number(backlog.pending), backlog.estimated_finish_s ? `done in ${duration(backlog.estimated_finish_s * 1000)}` : ""]);
+    const seconds = backlog.estimated_finish_s;
+    add("Backlog", number(backlog.pending), seconds ? `done in ${duration(seconds * 1000)}` : "");
   }
-  show("figures", figures.map(([name, value, note]) =>
-    element("div", "", element("dt", "", name), element("dd", "value", value), element("dd", "quiet", note))));
+  show("figures", figures.map(([name, value, detail]) =>
+    element("div", "", element("dt", "", name), element("dd", "value", value), element("dd", "quiet", detail))));
 }
 
 function stageBox(stats, stage) {
@@ -111,22 +116,22 @@ function stageBox(stats, stage) {
   const [live, unit] = total(`tokens_${side}`) > 0
     ? [flowRate(stats, stage.stage, `tokens_${side}`), `tokens/s ${side}`]
     : [rate((then) => then.stages[stage.stage_id]?.requests), "jobs/s"];
-  const workerLine = (w) => element("p", w.state ? "quiet bad" : "quiet", `${w.replica} · ${w.state ?? `${w.running} running`}`);
+  const workerLine = (w) => note(`${w.replica} · ${w.state ?? `${w.running} running`}`, w.state);
   return styled(element("div", "stage",
     element("h3", "", stage.stage),
     element("p", "value", number(live), element("small", "", ` ${unit}`)),
-    element("div", "meter", styled(element("div", ""), { width: percent(stage.busy_share) })),
-    element("p", "quiet", `busy ${percent(stage.busy_share)} of its wall time`),
-    ...(workers.length ? workers.map(workerLine) : [element("p", "quiet bad", "no worker")]),
+    meter(stage.busy_share),
+    note(`busy ${percent(stage.busy_share)} of its wall time`),
+    ...(workers.length ? workers.map(workerLine) : [note("no worker", true)]),
   ), { "--colour": colour(stats, stage.stage) });
 }
 
-const sumOf = (records, ...fields) => records.flatMap((record) => fields.map((field) => record[field])).reduce((a, b) => a + b, 0);
+const sumOf = (records, ...fields) => records.flatMap((r) => fields.map((field) => r[field])).reduce((a, b) => a + b, 0);
 
 function edgeNote(edges, otherwise) {
   const ms = sumOf(edges, "tx_time_ms", "in_flight_time_ms", "rx_decode_time_ms");
   const transports = [...new Set(edges.map((e) => e.transport))].join(", ");
-  return element("p", "quiet", edges.length ? `${transports} · ${duration(ms / sumOf(edges, "transfers"))} each` : otherwise);
+  return note(edges.length ? `${transports} · ${duration(ms / sumOf(edges, "transfers"))} each` : otherwise);
 }
 
 function edgeInto(stats, id) {
@@ -138,7 +143,7 @@ function edgeInto(stats, id) {
 }
 
 function drawPipeline(stats) {
-  show("pipeline", stats.stages.flatMap((stage, id) => id ? [edgeInto(stats, id), stageBox(stats, stage)] : [stageBox(stats, stage)]));
+  show("pipeline", stats.stages.flatMap((stage, id) => [...id ? [edgeInto(stats, id)] : [], stageBox(stats, stage)]));
 }
 
 // drawParts shows each range of layers that some worker holds, and the hop from it to the next.
@@ -156,12 +161,13 @@ function drawParts(stats) {
     const box = element("div", "stage",
       element("h3", "", `layers ${layers}`),
       element("p", "value", allWork ? percent(share) : "–", element("small", "", " of the work")),
-      element("div", "meter", styled(element("div", ""), { width: percent(share) })),
+      meter(share),
       ...[["compute_ms", "computing"], ["expert_wait_ms", "waiting for experts"], ["queue_wait_ms", "behind other passes"]]
-        .filter(([field]) => sumOf(parts, field) > 0).map(([field, what]) => element("p", "quiet", `${duration(sumOf(parts, field))} ${what}`)),
-      ...[...workers].map(([replica, state]) => element("p", state ? "quiet bad" : "quiet", state ? `${replica} · ${state}` : replica)));
+        .filter(([field]) => sumOf(parts, field) > 0).map(([field, what]) => note(`${duration(sumOf(parts, field))} ${what}`)),
+      ...[...workers].map(([replica, state]) => note(state ? `${replica} · ${state}` : replica, state)));
     const hop = element("div", "edge",
-      element("p", "", hops.length ? `${size(sumOf(hops, "size_bytes"))} to ${hops[0].to_layers}` : "–"), element("div", "arrow"), edgeNote(hops, ""));
+      element("p", "", hops.length ? `${size(sumOf(hops, "size_bytes"))} to ${hops[0].to_layers}` : "–"),
+      element("div", "arrow"), edgeNote(hops, ""));
     return [styled(box, { "--colour": STAGE_COLOURS[1] }), hop];
   }));
 }
@@ -175,9 +181,9 @@ function drawRequests(stats) {
     const bar = styled(element("div", "bar"), { width: `${100 * request.e2e_total_ms / longest}%` });
     for (const entry of order.filter((name) => request.ledger_ms[name] > 0)) {
       const ms = request.ledger_ms[entry];
-      const part = styled(coloured(element("div", ""), entry), { width: `${100 * ms / request.e2e_total_ms}%` });
-      part.title = `${entry}: ${duration(ms)}`;
-      bar.append(part);
+      const slice = styled(coloured(element("div", ""), entry), { width: `${100 * ms / request.e2e_total_ms}%` });
+      slice.title = `${entry}: ${duration(ms)}`;
+      bar.append(slice);
     }
     const name = element("span", "", request.id);
     name.title = `${request.id}: ${request.prompt_tokens} tokens in, ${request.completion_tokens} out`;
@@ -186,13 +192,15 @@ function drawRequests(stats) {
   };
   const visible = (entry) => requests.some((r) => r.ledger_ms[entry] > 0.002 * longest);
   show("legend", order.filter(visible).map((entry) => coloured(element("span", "", entry), entry)));
-  show("requests", requests.length ? requests.map(row) : [element("p", "quiet", "No request has ended yet.")]);
+  show("requests", requests.length ? requests.map(row) : [note("No request has ended yet.")]);
 }
 
 function drawAdvice(stats) {
   // Commands and flags are at the odd places of the split.
-  const parts = (line) => line.split(/(`[^`]+`|--[a-z-]+(?: \d[\w-]+)?)/).map((part, i) => i % 2 ? element("code", "", part.replaceAll("`", "")) : part);
-  show("advice", stats.advice.length ? stats.advice.map((line) => element("li", "", ...parts(line))) : [element("li", "quiet", "Advice comes with the first result.")]);
+  const withCode = (line) => line.split(/(`[^`]+`|--[a-z-]+(?: \d[\w-]+)?)/)
+    .map((text, i) => i % 2 ? element("code", "", text.replaceAll("`", "")) : text);
+  const items = stats.advice.map((line) => element("li", "", ...withCode(line)));
+  show("advice", items.length ? items : [element("li", "quiet", "Advice comes with the first result.")]);
 }
 
 function drawExperts(stats) {
@@ -209,20 +217,21 @@ function drawExperts(stats) {
   const height = Math.round(Math.min(16, Math.max(3, 170 / heat.length)) * devicePixelRatio);
   const gap = width > 6 && height > 6 ? 1 : 0;
   canvas.height = height * heat.length;
-  const pen = canvas.getContext("2d");
-  pen.fillStyle = ENTRY_COLOURS.get("expert_wait");
+  const context = canvas.getContext("2d");
+  context.fillStyle = ENTRY_COLOURS.get("expert_wait");
   heat.forEach((row, layer) => row.forEach((uses, expert) => {
     const [left, right] = [Math.round(expert * width), Math.round((expert + 1) * width)];
-    pen.globalAlpha = 0.05 + 0.95 * uses / hottest;
-    pen.fillRect(left, layer * height, right - left - gap, height - gap);
+    context.globalAlpha = 0.05 + 0.95 * uses / hottest;
+    context.fillRect(left, layer * height, right - left - gap, height - gap);
   }));
+  const usage = (tier) => `${size(tier.used_bytes)} of ${size(tier.capacity_bytes)}`;
   byId("cache").textContent = caches.map((cache) =>
-    `Cache: ${size(cache.used_bytes)} of ${size(cache.capacity_bytes)} in use, for ${size(cache.model_bytes)} of experts.` +
-    (cache.vram ? ` VRAM (${cache.vram.backend}): ${size(cache.vram.used_bytes)} of ${size(cache.vram.capacity_bytes)}.` : "")).join(" ");
+    `Cache: ${usage(cache)} in use, for ${size(cache.model_bytes)} of experts.` +
+    (cache.vram ? ` VRAM (${cache.vram.backend}): ${usage(cache.vram)}.` : "")).join(" ");
 }
 
 // The token lasts as long as the tab.
-function call(path, options = {}) {
+function fetchAPI(path, options = {}) {
   const token = sessionStorage.getItem("token");
   return fetch(path, { ...options, headers: token ? { Authorization: `Bearer ${token}` } : {} });
 }
@@ -236,14 +245,16 @@ async function refresh() {
   let health, response, stats;
   try {
     const signal = AbortSignal.timeout(10000);
-    [health, response] = await Promise.all([call("health", { signal }).then((r) => r.json()), call("v1/stats", { signal })]);
+    const getHealth = fetchAPI("health", { signal }).then((r) => r.json());
+    [health, response] = await Promise.all([getHealth, fetchAPI("v1/stats", { signal })]);
     stats = await response.json();
   } catch {
     setStatus("no answer from the server", false);
     return;
   }
   const serving = health.maintenance === "serving";
-  setStatus(serving ? "serving" : [health.status === "ok" ? "not serving" : health.status, health.message].filter(Boolean).join(": "), serving);
+  const status = health.status === "ok" ? "not serving" : health.status;
+  setStatus(serving ? "serving" : [status, health.message].filter(Boolean).join(": "), serving);
   byId("login").hidden = response.status !== 401;
   if (!response.ok) return;
   remember(stats);
@@ -264,13 +275,15 @@ async function* jsonLines(body) {
 
 // runJob streams the answer into the page, and returns a line on how it ended.
 async function runJob(prompt, signal) {
-  const response = await call("v1/jobs", { method: "POST", signal, body: JSON.stringify({ prompt, stream: true, max_tokens: 512 }) });
+  const body = JSON.stringify({ prompt, stream: true, max_tokens: 512 });
+  const response = await fetchAPI("v1/jobs", { method: "POST", signal, body });
   for await (const event of jsonLines(response.body)) {
     if (event.error) return `${event.error.code}: ${event.error.message}`;
     if (event.type === "delta") byId("answer").append(event.text ?? "");
     if (event.type === "result") {
       byId("answer").textContent = event.text ?? byId("answer").textContent;
-      return `${event.usage?.completion_tokens ?? 0} tokens in ${duration(event.stats.e2e.e2e_total_ms)}, mostly ${event.stats.bottleneck}`;
+      const { usage, stats } = event;
+      return `${usage?.completion_tokens ?? 0} tokens in ${duration(stats.e2e.e2e_total_ms)}, mostly ${stats.bottleneck}`;
     }
   }
   return "The answer was cut off.";

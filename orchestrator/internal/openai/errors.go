@@ -29,11 +29,10 @@ func errorResponse(status int, code, message string, retryable bool) *http.Respo
 	body, _ := json.Marshal(errorBody(status, code, message)) // strings cannot fail
 	body = append(body, '\n')
 	header := http.Header{"Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(body))}}
-	switch {
-	case status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable:
-	case retryable:
+	isTemporary := status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable
+	if isTemporary && retryable {
 		header.Set("Retry-After", "1")
-	default:
+	} else if isTemporary {
 		header.Set("X-Should-Retry", "false") // OpenAI's clients would otherwise go by the status
 	}
 	return &http.Response{

@@ -1,4 +1,4 @@
-// Package openai serves OpenAI's chat completions, completions and models routes. It is a thin front: each choice of a
+// Package openai serves OpenAI's chat completions, completions and models routes. It only translates: each choice of a
 // request is one job, and all that a job means is decided in the stages.
 package openai
 
@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -17,72 +16,68 @@ type Pipeline interface {
 	RunRequest(ctx context.Context, request *intake.Request, onEvent func(intake.Event) error) ([]intake.Answer, error)
 	// Model returns an empty name while there is none.
 	Model() (name string, context int)
-	// Allowance is the memory that the server around the routes counts connections and bodies against.
-	Allowance() *allowance.Allowance
 }
 
-// BodyHandler answers a request whose body has been read.
-type BodyHandler func(w http.ResponseWriter, r *http.Request, body []byte)
-
-// Front holds the routes. The server around it limits bodies, and checks tokens and origins.
-type Front struct {
+// API has the handlers. Package httpapi routes to them, limits bodies, and checks tokens and origins.
+type API struct {
 	Pipeline Pipeline
-	// WithBody reads the body for a handler.
-	WithBody func(BodyHandler) http.Handler
+	// Started is given as the time at which the model was created.
+	Started time.Time
 	// WriteTimeout is how long a client may take to accept an answer, or one event of a stream.
 	WriteTimeout time.Duration
 	// KeepAlive is how long a stream stays silent before a comment is sent.
 	KeepAlive time.Duration
 }
 
-// Register adds the routes to mux.
-func (f Front) Register(mux *http.ServeMux) {
-	started := time.Now().Unix()
-	mux.Handle("POST /v1/chat/completions", f.WithBody(f.completions(parseChat)))
-	mux.Handle("POST /v1/completions", f.WithBody(f.completions(parseCompletion)))
-	models := func(w http.ResponseWriter, r *http.Request) {
-		name, context := f.Pipeline.Model()
-		if name == "" {
-			WriteFailure(w, client.ErrNoWorker.Withf("no worker has loaded a model yet"))
-			return
-		}
-		// Clients look for the context under either name.
-		model := object{"id": name, "object": "model", "created": started, "owned_by": "sluice", "context_length": context, "max_model_len": context}
-		if r.PathValue("name") == "" {
-			model = object{"object": "list", "data": []object{model}}
-		}
-		writeJSON(w, model)
+// Models answers with the list of models, or with the one whose name is in the path.
+func (a API) Models(w http.ResponseWriter, r *http.Request) {
+	name, context := a.Pipeline.Model()
+	if name == "" {
+		WriteFailure(w, client.ErrNoWorker.Withf("no worker has loaded a model yet"))
+		return
 	}
-	mux.HandleFunc("GET /v1/models", models)
-	mux.HandleFunc("GET /v1/models/{name...}", models)
+	model := object{"id": name, "object": "model", "created": a.Started.Unix(), "owned_by": "sluice"}
+	model["context_length"], model["max_model_len"] = context, context // clients look for either name
+	if r.PathValue("name") == "" {
+		model = object{"object": "list", "data": []object{model}}
+	}
+	writeJSON(w, model)
 }
 
-func (f Front) completions(parse func(body []byte) (*request, error)) BodyHandler {
-	return func(w http.ResponseWriter, r *http.Request, body []byte) {
-		request, err := parse(body)
-		if err != nil {
-			WriteFailure(w, err)
-			return
-		}
-		reply := newReply(request)
-		out := &output{w: w, control: http.NewResponseController(w), timeout: f.WriteTimeout}
-		out.limit(false) // a job may take any time
-		if request.stream {
-			f.stream(r.Context(), out, reply)
-			return
-		}
-		answers, err := f.Pipeline.RunRequest(r.Context(), &request.Request, nil)
-		out.limit(true)
-		if err != nil {
-			WriteFailure(w, err)
-			return
-		}
-		writeJSON(w, reply.whole(answers))
+// ChatCompletions answers a chat.
+func (a API) ChatCompletions(w http.ResponseWriter, r *http.Request, body []byte) {
+	a.run(w, r, body, parseChat)
+}
+
+// Completions continues raw prompts.
+func (a API) Completions(w http.ResponseWriter, r *http.Request, body []byte) {
+	a.run(w, r, body, parseCompletion)
+}
+
+func (a API) run(w http.ResponseWriter, r *http.Request, body []byte, parse func(body []byte) (*request, error)) {
+	request, err := parse(body)
+	if err != nil {
+		WriteFailure(w, err)
+		return
 	}
+	reply := newReply(request)
+	out := &eventWriter{w: w, control: http.NewResponseController(w), timeout: a.WriteTimeout}
+	out.setDeadline(false) // a job may take any time
+	if request.stream {
+		a.stream(r.Context(), out, reply)
+		return
+	}
+	answers, err := a.Pipeline.RunRequest(r.Context(), &request.Request, nil)
+	out.setDeadline(true)
+	if err != nil {
+		WriteFailure(w, err)
+		return
+	}
+	writeJSON(w, reply.whole(answers))
 }
 
 // stream sends the headers only with the first event or comment, so that a job that is refused gets its status.
-func (f Front) stream(ctx context.Context, out *output, reply *reply) {
+func (a API) stream(ctx context.Context, out *eventWriter, reply *reply) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var answers []intake.Answer
@@ -90,14 +85,14 @@ func (f Front) stream(ctx context.Context, out *output, reply *reply) {
 	events := make(chan intake.Event)
 	go func() {
 		defer close(events)
-		answers, err = f.Pipeline.RunRequest(ctx, &reply.Request, func(e intake.Event) error {
+		answers, err = a.Pipeline.RunRequest(ctx, &reply.Request, func(e intake.Event) error {
 			events <- e
 			return nil
 		})
 	}()
-	quiet := time.NewTimer(f.KeepAlive)
+	quiet := time.NewTimer(a.KeepAlive)
 	defer quiet.Stop()
-	for open := true; open; quiet.Reset(f.KeepAlive) {
+	for open := true; open; quiet.Reset(a.KeepAlive) {
 		var e intake.Event
 		select {
 		case <-quiet.C:
@@ -113,7 +108,7 @@ func (f Front) stream(ctx context.Context, out *output, reply *reply) {
 	}
 	switch {
 	case err != nil && !out.started:
-		out.limit(true)
+		out.setDeadline(true)
 		WriteFailure(out.w, err)
 	case err != nil:
 		status, code, message := describe(err)
@@ -124,5 +119,5 @@ func (f Front) stream(ctx context.Context, out *output, reply *reply) {
 	default:
 		out.send("data: [DONE]", nil)
 	}
-	out.limit(true)
+	out.setDeadline(true)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -21,9 +20,11 @@ type emit = func(client.Delta) error
 // script is a pipeline whose answers a test writes.
 type script func(ctx context.Context, job client.Job, onDelta emit) client.Result
 
-func (s script) RunRequest(ctx context.Context, request *intake.Request, onEvent func(intake.Event) error) (answers []intake.Answer, err error) {
+func (s script) RunRequest(ctx context.Context, request *intake.Request,
+	onEvent func(intake.Event) error) (answers []intake.Answer, err error) {
 	for i := range len(request.Prompts) * request.Choices {
-		result := s(ctx, request.Prompts[i/request.Choices], func(delta client.Delta) error { return onEvent(intake.Event{Job: i, Delta: delta}) })
+		result := s(ctx, request.Prompts[i/request.Choices],
+			func(delta client.Delta) error { return onEvent(intake.Event{Job: i, Delta: delta}) })
 		if result.Error != nil {
 			return nil, result.Error
 		}
@@ -32,22 +33,18 @@ func (s script) RunRequest(ctx context.Context, request *intake.Request, onEvent
 	return answers, nil
 }
 
-func (script) Allowance() *allowance.Allowance { return nil }
-
-func withBody(next BodyHandler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		next(w, r, body)
-	})
-}
-
 func (script) Model() (string, int) { return "m", 99 }
 
 func post(t *testing.T, keepAlive time.Duration, run script, path, body string) *http.Response {
 	t.Helper()
-	mux := http.NewServeMux()
-	Front{Pipeline: run, WithBody: withBody, WriteTimeout: time.Minute, KeepAlive: keepAlive}.Register(mux)
-	server := httptest.NewServer(mux)
+	api := API{Pipeline: run, WriteTimeout: time.Minute, KeepAlive: keepAlive}
+	handle := map[string]func(http.ResponseWriter, *http.Request, []byte){
+		"chat/completions": api.ChatCompletions, "completions": api.Completions,
+	}[path]
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		handle(w, r, body)
+	}))
 	t.Cleanup(server.Close)
 	response, err := http.Post(server.URL+"/v1/"+path, "application/json", strings.NewReader(body))
 	if err != nil {
@@ -108,14 +105,16 @@ func TestRequestsBecomeJobs(t *testing.T) {
 
 func TestFailuresKeepTheirStatusWhenStreaming(t *testing.T) {
 	for failure, status := range map[*client.Error]int{
-		client.ErrInvalidJob: 400, client.ErrContextExceeded: 400, client.ErrOverloaded: 429, client.ErrNoWorker: 503, client.ErrStageFailed: 500,
+		client.ErrInvalidJob: 400, client.ErrContextExceeded: 400, client.ErrOverloaded: 429, client.ErrNoWorker: 503,
+		client.ErrStageFailed: 500,
 	} {
 		for _, more := range []string{"", `,"stream":true,"n":2`} {
 			response := post(t, time.Hour, func(context.Context, client.Job, emit) client.Result {
 				return client.Failure("", failure.Withf("why"))
 			}, "chat/completions", chat(more))
 			body, retry := bodyOf(response), response.Header.Get("Retry-After")
-			if response.StatusCode != status || !strings.Contains(body, `"message":"why","param":null,"type":`) || (retry != "") != failure.Retryable {
+			if response.StatusCode != status || !strings.Contains(body, `"message":"why","param":null,"type":`) ||
+				(retry != "") != failure.Retryable {
 				t.Errorf("%v: got %d, Retry-After %q and %s", failure, response.StatusCode, retry, body)
 			}
 		}
@@ -127,7 +126,8 @@ func TestAStreamThatFailsDoesNotLookWhole(t *testing.T) {
 		_ = onDelta(client.Delta{Reasoning: "Hm"})
 		return client.Failure("", client.ErrStageFailed)
 	}, "chat/completions", chat(`,"stream":true`)))
-	if !strings.Contains(body, `"reasoning_content":"Hm"`) || !strings.Contains(body, `data: {"error":`) || strings.Contains(body, "[DONE]") {
+	if !strings.Contains(body, `"reasoning_content":"Hm"`) || !strings.Contains(body, `data: {"error":`) ||
+		strings.Contains(body, "[DONE]") {
 		t.Error(body)
 	}
 }
@@ -153,7 +153,8 @@ func TestAPromptCountsOnceForAllItsChoices(t *testing.T) {
 	body := bodyOf(post(t, time.Hour, func(context.Context, client.Job, emit) client.Result {
 		return client.Result{Text: "!", Usage: &client.Usage{PromptTokens: 10, CompletionTokens: 1, CachedTokens: 4}}
 	}, "completions", `{"prompt":["a","b"],"n":3,"echo":true}`))
-	if !strings.Contains(body, `{"completion_tokens":6,"prompt_tokens":20,"prompt_tokens_details":{"cached_tokens":8},"total_tokens":26}`) ||
+	if !strings.Contains(body,
+		`{"completion_tokens":6,"prompt_tokens":20,"prompt_tokens_details":{"cached_tokens":8},"total_tokens":26}`) ||
 		!strings.Contains(body, `"index":3,"logprobs":null,"text":"b!"`) {
 		t.Error(body)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
-// reply spells the answers to one request.
+// reply puts the answers to one request in OpenAI's shapes.
 type reply struct {
 	*request
 	created int64
@@ -139,7 +139,7 @@ func (r *reply) logprobs(choice int, logprobs iter.Seq[client.Logprob]) object {
 	return r.choices[choice].textLogprobs(logprobs)
 }
 
-// usage counts each prompt once. What its choices took from each other does not count as cached.
+// usage counts each prompt once. KV that its choices shared with each other does not count as cached.
 func (r *reply) usage(answers []intake.Answer) object {
 	var prompt, cached, completion int
 	for choices := range slices.Chunk(answers, r.Choices) {

@@ -114,7 +114,7 @@ func refuseUnsupported(fields map[string]json.RawMessage) error {
 	return nil
 }
 
-// request completes each prompt, which is a job with the fields of its own route.
+// request adds the shared fields to each prompt, which is a job with the fields of its own route.
 func (f *sharedFields) request(idPrefix string, prompts ...client.Job) (*request, error) {
 	r := &request{
 		Request: intake.Request{ID: idPrefix + wire.NewID(), Choices: *cmp.Or(f.N, new(1))},
@@ -171,7 +171,8 @@ type chatFields struct {
 func parseChat(body []byte) (*request, error) {
 	var shared sharedFields
 	var f chatFields
-	switch err := decode(body, &shared, &f); {
+	err := decode(body, &shared, &f)
+	switch {
 	case err != nil:
 		return nil, err
 	case len(f.Messages) == 0:
@@ -225,7 +226,8 @@ func textOf(content json.RawMessage) (text string, err error) {
 	}
 	texts := make([]string, len(parts))
 	for i, part := range parts {
-		if texts[i] = part.Text + part.Refusal; part.Type != "text" && part.Type != "refusal" {
+		texts[i] = part.Text + part.Refusal
+		if part.Type != "text" && part.Type != "refusal" {
 			return "", fmt.Errorf("has a part of the type %.40q, and only text is supported", part.Type)
 		}
 	}
@@ -244,7 +246,8 @@ func parseCompletion(body []byte) (*request, error) {
 	}
 	prompts := make([]client.Prompt, 1)
 	if json.Unmarshal(f.Prompt, &prompts[0]) != nil {
-		if prompts = nil; json.Unmarshal(f.Prompt, &prompts) != nil {
+		prompts = nil
+		if json.Unmarshal(f.Prompt, &prompts) != nil {
 			prompts = nil
 		}
 	}

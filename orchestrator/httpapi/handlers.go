@@ -1,0 +1,137 @@
+package httpapi
+
+import (
+	"embed"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/orchestrator/internal/openai"
+)
+
+//go:embed page
+var pageFiles embed.FS
+
+// submit runs the body as a job, and answers with what its reply subject would
+// get, one message to a line. A client that hangs up cancels the job.
+func (s *Server) submit(w http.ResponseWriter, r *http.Request, body []byte) {
+	control, started := http.NewResponseController(w), false
+	send := func(event any) error {
+		line, err := wire.Marshal(event)
+		if err != nil {
+			return err
+		}
+		started = true
+		_ = control.SetWriteDeadline(time.Now().Add(s.limits.write))
+		_, err = w.Write(append(line, '\n'))
+		return errors.Join(err, control.Flush(), control.SetWriteDeadline(time.Time{}))
+	}
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	_ = control.SetWriteDeadline(time.Time{}) // a job may take any time, and only each write has a limit
+	job, err := parse.Job(body)
+	switch {
+	case err != nil:
+		s.pipeline.Metrics().Refuse(client.ErrInvalidJob.Code)
+		err = send(client.Failure(job.ID, err))
+	case job.Stream:
+		err = send(s.pipeline.Run(r.Context(), job, func(delta client.Delta) error { return send(delta) }))
+	default:
+		err = send(s.pipeline.Run(r.Context(), job, nil))
+	}
+	_ = control.SetWriteDeadline(time.Now().Add(s.limits.write))
+	if err != nil && started {
+		panic(http.ErrAbortHandler) // net/http's way to cut a stream off, so that it does not look whole
+	}
+	if err != nil {
+		openai.WriteError(w, http.StatusServiceUnavailable, "unavailable", err.Error())
+	}
+}
+
+// prometheus serves the series of the Go runtime, and those of the orchestrator if there is one.
+func (s *Server) prometheus() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	gauge := func(name, help string, value func() float64) {
+		registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value))
+	}
+	if s.pipeline != nil {
+		registry.MustRegister(s.pipeline.Metrics())
+		gauge("sluice_request_memory_used_bytes", "Memory that connections, bodies, jobs and answers have claimed.",
+			func() float64 { used, _ := s.allowance.Bytes(); return float64(used) })
+		gauge("sluice_request_memory_limit_bytes", "The most that they may claim.",
+			func() float64 { _, limit := s.allowance.Bytes(); return float64(limit) })
+	}
+	log := slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn)
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: log, ErrorHandling: promhttp.ContinueOnError})
+}
+
+// Health is the state of the process.
+type Health struct {
+	// Status is loading, ok, degraded or error.
+	Status string
+	// Serving says that a job would run now.
+	Serving bool
+	// Message is the progress while loading, or else what is amiss.
+	Message string
+}
+
+// health answers 200 while the process lives or loads, so that a supervisor does
+// not kill a long download. With ?ready it answers 200 only if a job would run.
+func (s *Server) health(w http.ResponseWriter, r *http.Request) {
+	health := s.config.Health()
+	body := struct {
+		Status      string `json:"status"`
+		Maintenance string `json:"maintenance,omitempty"`
+		Message     string `json:"message,omitempty"`
+	}{Status: health.Status}
+	if health.Serving {
+		body.Maintenance = "serving"
+	}
+	if s.hasToken(r) { // it may name files and hosts
+		body.Message = health.Message
+	}
+	status := http.StatusOK
+	if health.Status == "error" || r.URL.Query().Has("ready") && !health.Serving {
+		status = http.StatusServiceUnavailable
+	}
+	writeJSON(w, status, body)
+}
+
+func (s *Server) stats(w http.ResponseWriter, r *http.Request) {
+	summary, err := s.pipeline.Summary(r.Context())
+	if err != nil {
+		openai.WriteError(w, http.StatusServiceUnavailable, "unavailable", err.Error())
+		return
+	}
+	writeJSON(w, http.StatusOK, summary)
+}
+
+// pageFile names the type itself, because Windows would take it from its registry.
+func pageFile(name, contentType string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", contentType+"; charset=utf-8")
+		w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "+
+			"img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'")
+		http.ServeFileFS(w, r, pageFiles, "page/"+name)
+	}
+}
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	data, err := json.Marshal(body)
+	if err != nil {
+		openai.WriteError(w, http.StatusInternalServerError, "internal", err.Error())
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(data, '\n')) // fails only if the client has gone
+}
