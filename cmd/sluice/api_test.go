@@ -57,7 +57,8 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		for _, match := range declaration.FindAllStringSubmatch(string(text), -1) {
 			got = append(got, strings.TrimPrefix(match[1]+"."+match[2], "."))
 		}
-		if slices.Sort(got); !slices.Equal(got, strings.Fields(want)) {
+		slices.Sort(got)
+		if !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%s exports %v, want %v", name, got, strings.Fields(want))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 
@@ -28,8 +29,9 @@ type benchFlags struct {
 	model    modelFlags
 	engine   engineFlags
 	nats     natsFlags
-	transfer *choice
-	backends backendList
+	transfer string
+	backends []string // to compare
+	flags    *pflag.FlagSet
 
 	url, apiKey, servedModel string
 	prompts                  string
@@ -40,50 +42,34 @@ func benchCommand(a *app) *cobra.Command {
 	f := benchFlags{config: bench.Config{PromptTokens: 512, Tokens: 128, Repeats: 3}}
 	cmd := &cobra.Command{
 		Use:   "bench",
-		Short: "Measure prefill and decode as a client sees them",
-		Long:  "Measure a pipeline that is started in this process, with --nats one that is running, or with --url any server with OpenAI's API.",
+		Short: "Measure the speed of prompt processing (prefill) and generation (decode)",
+		Long: `Measure speed and latency as a client sees them. It loads the model in this process, unless --nats names a running
+Sluice, or --url any server with OpenAI's API.`,
 		Example: `  sluice bench --concurrency 1,2,4,8
   sluice bench --moe-backend offload,cpu,hybrid
   sluice bench --nats nats://127.0.0.1:4222 --prompt-tokens 4096 --json
   sluice bench --url http://127.0.0.1:8000 --prompts chats.jsonl`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.check(); err != nil {
-				return err
-			}
-			if err := f.readPrompts(cmd.Context()); err != nil {
-				return err
-			}
-			if f.url != "" {
-				return f.measureServer(cmd.Context(), a, cmd.Flags().Changed("model"))
-			}
-			if f.nats.remote.URL != "" {
-				return f.measureRemote(cmd.Context(), a, cmd.Flags().Changed("model"))
-			}
-			if len(f.backends.names) > 0 {
-				return f.measureBackends(cmd.Context(), a)
-			}
-			return f.measureLocal(cmd.Context(), a)
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), a) },
 	}
 	flags := cmd.Flags()
-	flags.VarP(count{&f.config.PromptTokens, 1 << 17}, "prompt-tokens", "p", "tokens in each stream's prompt")
-	flags.VarP(count{&f.config.Tokens, 1 << 20}, "max-tokens", "n", "tokens that each stream generates")
-	flags.IntSliceVarP(&f.config.Concurrency, "concurrency", "c", []int{1}, "streams at once; each number gives a row")
-	flags.VarP(count{&f.config.Repeats, 1000}, "repeats", "r", "rounds for each row, whose median is reported")
-	flags.Var(count{&f.config.Seed, 1 << 30}, "seed", "chooses the prompts and the samples")
-	flags.BoolVar(&f.config.Warmup, "warmup", true, "run a short job first, and do not count it")
+	flags.VarP(count(&f.config.PromptTokens, 1<<17), "prompt-tokens", "p", "tokens in each prompt")
+	flags.VarP(count(&f.config.Tokens, 1<<20), "max-tokens", "n", "tokens to generate for each prompt")
+	flags.IntSliceVarP(&f.config.Concurrency, "concurrency", "c", []int{1}, "parallel requests; each number gives a row")
+	flags.VarP(count(&f.config.Repeats, 1000), "repeats", "r", "runs of each row; the median is reported")
+	flags.Var(count(&f.config.Seed, 1<<30), "seed", "seed for the prompts and for sampling")
+	flags.BoolVar(&f.config.Warmup, "warmup", true, "run one short job before measuring")
 	flags.BoolVar(&f.json, "json", false, "print one JSON line for each row")
 	flags.StringVar(&f.nats.remote.URL, "nats", "", "`URL` of a running pipeline's NATS server")
 	flags.StringVar(&f.url, "url", "", "`URL` of a server with OpenAI's API")
 	flags.StringVar(&f.apiKey, "api-key", "", "bearer `token` for --url")
-	flags.StringVar(&f.servedModel, "served-model", "", "the model's `name` at --url (default: the first that it lists)")
-	flags.StringVar(&f.prompts, "prompts", "", "JSON Lines `file` of jobs to use in turn, instead of made-up prompts")
-	flags.BoolVar(&f.config.Greedy, "greedy", false, "take the likeliest token, instead of sampling as the checkpoint says")
+	flags.StringVar(&f.servedModel, "served-model", "", "model `name` to ask --url for (default: the first that it lists)")
+	flags.Var(filePath(&f.prompts, ""), "prompts", "file of jobs to use in turn, instead of generated prompts")
+	flags.BoolVar(&f.config.Greedy, "greedy", false, "take the likeliest token, instead of the model's default sampling")
 	encodingFlag(flags, &f.encoding)
 	f.nats.registerAccess(flags)
 	f.registerPipeline(flags)
-	f.backends.replace(flags)
+	f.registerBackends(flags)
 	return cmd
 }
 
@@ -91,7 +77,7 @@ func benchCommand(a *app) *cobra.Command {
 func (f *benchFlags) registerPipeline(flags *pflag.FlagSet) {
 	f.model.register(flags)
 	f.engine.register(flags)
-	f.transfer = transferFlag(flags)
+	transferFlag(flags, &f.transfer)
 }
 
 func (f *benchFlags) check() error {
@@ -102,20 +88,59 @@ func (f *benchFlags) check() error {
 	if len(c.Concurrency) == 0 || slices.Min(c.Concurrency) < 1 || slices.Max(c.Concurrency) > maxBenchStreams {
 		return wrongCall("--concurrency takes numbers from 1 to %d, with commas", maxBenchStreams)
 	}
-	if len(f.backends.names) > 1 && (f.url != "" || f.nats.remote.URL != "") {
+	if len(f.backends) > 1 && (f.url != "" || f.nats.remote.URL != "") {
 		return wrongCall("comparing back ends starts a server for each, so it does not go with --nats or --url")
 	}
 	return nil
 }
 
-func (f *benchFlags) measureLocal(ctx context.Context, a *app) error {
-	file, err := f.openModel(ctx, a)
-	if err != nil {
+func (f *benchFlags) run(ctx context.Context, a *app) error {
+	if err := f.check(); err != nil {
 		return err
 	}
+	if err := f.readPrompts(ctx); err != nil {
+		return err
+	}
+	isRemote := f.url != "" || f.nats.remote.URL != ""
+	if !isRemote || f.flags.Changed("model") { // the default model's tokenizer need not be a server's
+		f.model.headerOnly = isRemote
+		file, tok, err := f.model.openWithTokenizer(ctx, a)
+		if err != nil {
+			return err
+		}
+		f.config.Encode = tok.EncodeRaw
+		if !isRemote && f.backends == nil {
+			return f.measureLocal(ctx, a, file)
+		}
+		defer file.Close()
+	}
+	switch {
+	case f.url != "":
+		return f.measureHTTP(ctx, a)
+	case isRemote:
+		return f.measureNATS(ctx, a)
+	}
+	return f.measureBackends(ctx, a)
+}
+
+func (f *benchFlags) readPrompts(ctx context.Context) error {
+	if f.prompts == "" {
+		return nil
+	}
+	entries, err := readJobsFile(ctx, f.prompts, &f.encoding)
+	for _, entry := range entries {
+		if entry.Err != nil {
+			return fmt.Errorf("%s: %w", f.prompts, entry.Err)
+		}
+		f.config.Prompts = append(f.config.Prompts, entry.Job)
+	}
+	return err
+}
+
+func (f *benchFlags) measureLocal(ctx context.Context, a *app, file *gguf.File) error {
 	n, err := node.StartLocal(ctx, file, node.Local{
 		Engine: f.engine.config(a, &f.model),
-		Worker: stages.Config{Transfer: f.transfer.value},
+		Worker: stages.Config{Transfer: f.transfer},
 		Log:    a.log,
 	})
 	if err != nil {
@@ -127,46 +152,32 @@ func (f *benchFlags) measureLocal(ctx context.Context, a *app) error {
 	if cache := n.Model.Engine.Experts(); cache != nil {
 		f.config.Warming = func(context.Context) bool { return cache.Snapshot().Warming }
 	}
-	if f.engine.gpu.device.value == deviceCUDA {
+	if f.engine.gpu.device == deviceCUDA {
 		f.config.Stats = func(context.Context) (metrics.Summary, error) { return n.Orchestrator.Metrics().Summary(), nil }
 	}
 	return f.measure(ctx, a)
 }
 
-// measureRemote reads a tokenizer only if a model is named, since the default is not always the server's.
-func (f *benchFlags) measureRemote(ctx context.Context, a *app, modelNamed bool) error {
+func (f *benchFlags) measureNATS(ctx context.Context, a *app) error {
 	conn, err := f.nats.connect(a, "bench")
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if modelNamed {
-		if err := f.readTokenizer(ctx, a); err != nil {
-			return err
-		}
-	}
-	pipeline := client.New(conn, string(f.nats.prefix))
+	pipeline := client.New(conn, f.nats.prefix)
 	f.config.Run, f.config.Stats = remoteRun(pipeline), pipeline.Stats
 	f.config.Warming = f.config.Stats.Warming
 	return f.measure(ctx, a)
 }
 
-// openModel also takes the model's tokenizer for the prompts.
-func (f *benchFlags) openModel(ctx context.Context, a *app) (*gguf.File, error) {
-	file, words, err := f.model.openWithTokenizer(ctx, a)
-	if err == nil {
-		f.config.Encode = words.EncodeRaw
+func (f *benchFlags) measureHTTP(ctx context.Context, a *app) error {
+	server, err := bench.NewServer(ctx, f.url, f.apiKey, f.servedModel)
+	if err != nil {
+		return err
 	}
-	return file, err
-}
-
-// readTokenizer is openModel for a pipeline that runs elsewhere, and downloads no weights.
-func (f *benchFlags) readTokenizer(ctx context.Context, a *app) error {
-	words, err := f.model.tokenizer(ctx, a)
-	if err == nil {
-		f.config.Encode = words.EncodeRaw
-	}
-	return err
+	f.config.Run, f.config.ReportsCached = server.Run, server.ReportsCached
+	f.config.Warming = bench.StatsFunc(server.Stats).Warming
+	return f.measure(ctx, a)
 }
 
 func (f *benchFlags) measure(ctx context.Context, a *app) error {

@@ -15,52 +15,44 @@ import (
 	"github.com/sluice/sluice/internal/node/broker"
 )
 
-// backendList is bench's --moe-backend. It takes several names, and makes cuda the default device.
-type backendList struct {
-	names []string
-	flags *pflag.FlagSet
-}
-
-// replace takes the place of the flag that the engine has.
-func (l *backendList) replace(flags *pflag.FlagSet) {
+// registerBackends replaces the engine's --moe-backend with one that takes several names, and makes cuda the default device.
+func (f *benchFlags) registerBackends(flags *pflag.FlagSet) {
 	flag := flags.Lookup("moe-backend")
-	l.flags, flag.Value, flag.DefValue = flags, l, ""
-	flag.Usage = "back ends to compare on the GPU, each in a fresh server, of " + strings.Join(moe.Names(), ", ")
+	f.flags, flag.Value, flag.DefValue = flags, newValue("names", &f.backends, nil, f.addBackends), ""
+	flag.Usage = "GPU back ends to compare, each in a fresh server, with commas: " + strings.Join(moe.Names(), ", ")
 }
 
-func (l *backendList) String() string { return strings.Join(l.names, ",") }
-func (l *backendList) Type() string   { return "names" }
-
-func (l *backendList) Set(text string) error {
+func (f *benchFlags) addBackends(text string) ([]string, error) {
+	names := f.backends
 	for word := range strings.SplitSeq(text, ",") {
-		name := newChoice(moe.Names()...)
-		if err := name.Set(strings.TrimSpace(word)); err != nil {
-			return err
+		var name string
+		if err := choice(&name, moe.Names()...).Set(strings.TrimSpace(word)); err != nil {
+			return nil, err
 		}
-		if !slices.Contains(l.names, name.value) {
-			l.names = append(l.names, name.value)
+		if !slices.Contains(names, name) {
+			names = append(names, name)
 		}
 	}
-	if l.flags.Changed("device") {
-		return nil
+	if !f.flags.Changed("device") {
+		f.engine.gpu.device = deviceCUDA
 	}
-	return l.flags.Lookup("device").Value.Set(deviceCUDA)
+	return names, nil
 }
 
 // serverFlags repeats the settings of the model and the engine, but for those that the back end would refuse.
 func (f *benchFlags) serverFlags(backend string) []string {
 	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
 	new(benchFlags).registerPipeline(shared)
-	left := []string{"device", "moe-backend"}
+	omitted := []string{"device", "moe-backend"}
 	switch backend {
 	case moe.CPU:
-		left = append(left, "hybrid-max-fetch", "vram-experts")
+		omitted = append(omitted, "hybrid-max-fetch", "vram-experts")
 	case moe.Offload:
-		left = append(left, "hybrid-max-fetch")
+		omitted = append(omitted, "hybrid-max-fetch")
 	}
 	args := []string{"--device=" + deviceCUDA, "--moe-backend=" + backend}
-	f.backends.flags.Visit(func(flag *pflag.Flag) {
-		if shared.Lookup(flag.Name) != nil && !slices.Contains(left, flag.Name) {
+	f.flags.Visit(func(flag *pflag.Flag) {
+		if shared.Lookup(flag.Name) != nil && !slices.Contains(omitted, flag.Name) {
 			args = append(args, "--"+flag.Name+"="+flag.Value.String())
 		}
 	})
@@ -69,14 +61,9 @@ func (f *benchFlags) serverFlags(backend string) []string {
 
 // measureBackends gives each back end a process of its own, so that none inherits caches, memory or a fault.
 func (f *benchFlags) measureBackends(ctx context.Context, a *app) error {
-	file, err := f.openModel(ctx, a)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
 	return f.print(a, func(emit func(bench.Row) error) error {
 		var failures []string
-		for _, backend := range f.backends.names {
+		for _, backend := range f.backends {
 			log := a.log.With("moe_backend", backend)
 			err := bench.WithFreshServer(ctx, f.serverFlags(backend), log, func(ctx context.Context, url string) error {
 				conn, err := broker.Connect(broker.Remote{URL: url, Name: "sluice bench", Log: log, FailFast: true})

@@ -16,7 +16,8 @@ import (
 func benchRows(t *testing.T, status int, more ...string) (rows []bench.Row, stderr string) {
 	t.Helper()
 	model := testmodel.GGUF(t, "moe", "q8_0")
-	got := sluice(t, append([]string{"bench", "--model", model, "-p", "8", "-n", "4", "-r", "1", "--warmup=false", "--json"}, more...)...)
+	got := sluice(t, append([]string{"bench", "--model", model, "-p", "8", "-n", "4", "-r", "1", "--warmup=false", "--json"},
+		more...)...)
 	if got.status != status {
 		t.Fatalf("%v gave %+v", more, got)
 	}
@@ -36,20 +37,23 @@ func TestBenchComparesBackends(t *testing.T) {
 		t.Fatalf("got %+v", rows)
 	}
 	for i, row := range rows {
-		if row.Backend != backends[i] || row.Tokens != 4 || *row.CachedTokens != 0 || row.VRAMBytes == 0 || (row.FirstTokenP50 == nil) != standIn {
+		if row.Backend != backends[i] || row.Tokens != 4 || *row.CachedTokens != 0 || row.VRAMBytes == 0 ||
+			(row.FirstTokenP50 == nil) != standIn {
 			t.Errorf("%s gave %+v", backends[i], row)
 		}
 	}
 }
 
 func TestBenchGoesOnAfterAServerDies(t *testing.T) {
-	cmd := command(t, "bench", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--moe-backend", "offload,cpu", "-p", "8", "-n", "40", "-r", "1")
+	cmd := command(t, "bench", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--moe-backend", "offload,cpu", "-p", "8", "-n", "40",
+		"-r", "1")
 	var table strings.Builder
 	cmd.Stdout = &table
 	p := background(t, cmd)
 	check(t, syscall.Kill(int(p.await("started a server")["pid"].(float64)), syscall.SIGKILL))
 	p.await("--moe-backend offload: the server ended (signal: killed)")
-	if status := p.exitStatus(); status != exitFailed || !strings.Contains(table.String(), " cpu ") || strings.Contains(table.String(), "offload") {
+	if status := p.exitStatus(); status != exitFailed || !strings.Contains(table.String(), " cpu ") ||
+		strings.Contains(table.String(), "offload") {
 		t.Errorf("status %d, and the table\n%s", status, &table)
 	}
 }

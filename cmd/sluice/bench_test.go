@@ -22,13 +22,15 @@ func TestBenchGivesTheSameOutputHereAndThroughNATS(t *testing.T) {
 	server := background(t, command(t, "serve", "--model", model))
 	server.awaitServing()
 	local, remote := measure("--model", model), measure("--model", model, "--nats", server.url("nats"))
-	if local.PromptTokens != 40 || local.OutputHash != remote.OutputHash || local.PeakMemoryBytes == 0 || remote.PeakMemoryBytes != 0 {
+	if local.PromptTokens != 40 || local.OutputHash != remote.OutputHash || local.PeakMemoryBytes == 0 ||
+		remote.PeakMemoryBytes != 0 {
 		t.Errorf("here %+v, and through NATS %+v", local, remote)
 	}
 	if guessed := measure("--nats", server.url("nats")); guessed.PromptTokens < 20 || guessed.PromptTokens > 80 {
 		t.Errorf("without a tokenizer, prompts had %v tokens", guessed.PromptTokens)
 	}
-	if got := sluice(t, "bench", "--model", model, "-p", "5000"); got.status != 1 || !strings.Contains(got.stderr, "context_exceeded") {
+	if got := sluice(t, "bench", "--model", model, "-p", "5000"); got.status != 1 ||
+		!strings.Contains(got.stderr, "context_exceeded") {
 		t.Errorf("too long a prompt gave %+v", got)
 	}
 	if got := sluice(t, "bench", "-c", "1,0"); got.status != 2 {

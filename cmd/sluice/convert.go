@@ -11,10 +11,8 @@ import (
 )
 
 func convertCommand(a *app) *cobra.Command {
-	var (
-		model  modelFlags
-		output string
-	)
+	var model modelFlags
+	var output string
 	cmd := &cobra.Command{
 		Use:     "convert [MODEL]",
 		Short:   "Convert a safetensors checkpoint to a GGUF file, and print its path",
@@ -28,7 +26,7 @@ func convertCommand(a *app) *cobra.Command {
 				output, err = checkpoint.Resolve(cmd.Context(), model.named(args), options)
 			case strings.EqualFold(filepath.Ext(output), ".gguf"):
 				err = checkpoint.Convert(cmd.Context(), model.named(args), output, options)
-			default: // a slip could replace the checkpoint itself
+			default: // a typo could replace the checkpoint itself
 				err = wrongCall("--output must name a file that ends in .gguf")
 			}
 			if err != nil {
@@ -39,6 +37,6 @@ func convertCommand(a *app) *cobra.Command {
 		},
 	}
 	model.register(cmd.Flags())
-	cmd.Flags().StringVarP(&output, "output", "o", "", "`file` to write (default: one in --cache-dir)")
+	cmd.Flags().VarP(filePath(&output, ""), "output", "o", "GGUF file to write (default: one in --cache-dir)")
 	return cmd
 }

@@ -25,14 +25,16 @@ func TestADamagedFileStopsARunUntilItIsMadeAgain(t *testing.T) {
 	model := []string{"--model", testmodel.Dir(t, "moe"), "--quant", "bf16", "--cache-dir", filepath.Join(t.TempDir(), "cache")}
 	with := func(args ...string) outcome { return sluice(t, slices.Concat(args, model)...) }
 	run := func() outcome {
-		return with("run", "Why is the sky blue?", "--json", "--seed", "1", "--max-tokens", "8", "--ignore-eos", "--expert-cache", "50%")
+		return with("run", "Why is the sky blue?", "--json", "--seed", "1", "--max-tokens", "8", "--ignore-eos", "--expert-cache",
+			"50%")
 	}
 	want := run().results(t, 0)[0].Tokens
 	expectRepair := func(path string, remedy ...string) {
 		t.Helper()
 		got := run()
 		said := got.stdout + got.stderr
-		if got.status != 1 || !strings.Contains(said, filepath.Base(path)) || !strings.Contains(said, "'sluice "+strings.Join(remedy, " ")+"'") {
+		if got.status != 1 || !strings.Contains(said, filepath.Base(path)) ||
+			!strings.Contains(said, "'sluice "+strings.Join(remedy, " ")+"'") {
 			t.Errorf("got %+v", got)
 		}
 		with(remedy...)

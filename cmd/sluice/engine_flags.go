@@ -2,38 +2,86 @@ package main
 
 import (
 	"cmp"
+	"errors"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/host/cores"
+	"github.com/sluice/sluice/internal/host/memory"
 )
 
 // engineFlags size the engine. Zero is automatic.
 type engineFlags struct {
 	engine  engine.Config
 	experts expertFlags
-	prefix  prefixFlags
 	gpu     gpuFlags
 }
 
 func (f *engineFlags) register(flags *pflag.FlagSet) {
 	c := &f.engine
-	flags.Var(count{&c.Threads, engine.MaxThreads}, "threads", "compute threads (default: the physical cores that this process may use)")
-	flags.Var(count{&c.MaxBatch, engine.MaxBatch}, "max-batch", "most jobs in one decode step (default: automatic)")
-	flags.Var(count{&c.Context, 1 << 24}, "context", "most tokens of prompt and answer (default: the model's, or what the memory allows)")
-	flags.Var(count{&c.PrefillChunk, engine.MaxPrefillChunk}, "prefill-chunk", "most prompt tokens computed together (default: automatic)")
-	flags.StringVar(&c.ISA, "isa", "", "instruction set of the kernels (default: the best that the CPU has)")
-	flags.Var(byteSize{&c.MemoryBytes}, "memory", "the whole memory budget, such as 6GiB or 6G (default: a safe share of what is free)")
-	f.prefix.register(flags)
+	flags.Var(count(&c.Threads, engine.MaxThreads), "threads", "number of compute threads (default: the usable physical cores)")
+	flags.Var(count(&c.MaxBatch, engine.MaxBatch), "max-batch",
+		"max jobs decoded in parallel, like llama.cpp's -np (default: automatic)")
+	flags.Var(count(&c.Context, 1<<24), "context",
+		"max tokens of one job, like llama.cpp's -c (default: the model's, or what fits in memory)")
+	flags.Var(count(&c.PrefillChunk, engine.MaxPrefillChunk), "prefill-chunk",
+		"max prompt tokens in one forward pass, like llama.cpp's -ub (default: automatic)")
+	flags.StringVar(&c.ISA, "isa", "", "CPU instruction set to use, such as avx2 (default: the best available)")
+	flags.Var(byteSize(&c.MemoryBytes), "memory", "total RAM limit, such as 6GiB or 6G (default: most of the free RAM)")
+	flags.Var(newValue("size", &c.Prefix.IdleBytes, 0, parseSizeOrOff), "prefix-cache",
+		"max RAM for KV cache that later prompts can reuse, such as 2GiB, or off (default: a share of --memory)")
+	flags.Var(newValue("size", &c.Prefix.DiskBytes, 0, parseSizeOrOff), "prefix-cache-disk",
+		"also save up to this much of the prefix cache in --cache-dir; prompts can be read from it (default: off)")
 	f.experts.register(flags)
 	f.gpu.register(flags)
 }
 
+// registerLayers is for a command that can hold one part of a split model.
+func (f *engineFlags) registerLayers(flags *pflag.FlagSet, usage string) {
+	flags.Var(newValue("range", &f.engine.Layers, model.Selection{}, func(text string) (model.Selection, error) {
+		if text == "" {
+			return model.Selection{}, nil
+		}
+		return model.ParseSelection(text)
+	}), "layers", usage)
+}
+
+func (f *engineFlags) hasLayers() bool { return f.engine.Layers != model.Selection{} }
+
 func (f *engineFlags) config(a *app, model *modelFlags) engine.Config {
 	config := f.engine
-	config.Experts, config.Log = f.experts.options(model.cacheDir), a.log
-	config.Prefix, config.GPU = f.prefix.options(model.cacheDir), f.gpu.options()
+	config.Experts, config.GPU, config.Log = f.experts.options(model.cacheDir), f.gpu.options(), a.log
 	config.Threads = cmp.Or(config.Threads, cores.Usable()) // before GOMAXPROCS is raised
+	prefix := &config.Prefix
+	prefix.IsOff = prefix.IdleBytes == sizeOff
+	prefix.IdleBytes, prefix.DiskBytes = max(0, prefix.IdleBytes), max(0, prefix.DiskBytes)
+	if model.cacheDir != "" {
+		prefix.Dir = filepath.Join(model.cacheDir, "prefixes")
+	}
 	return config
+}
+
+const sizeOff = -1
+
+func parseSizeOrOff(text string) (int64, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "", "auto":
+		return 0, nil
+	case "off", "false", "0": // YAML makes false of off
+		return sizeOff, nil
+	}
+	bytes, err := memory.ParseSize(text)
+	if err != nil || bytes < 1<<10 {
+		return 0, errors.New("use a size such as 2GiB, or off")
+	}
+	return bytes, nil
+}
+
+func transferFlag(flags *pflag.FlagSet, transfer *string) {
+	flags.Var(choice(transfer, "auto", "shm", "nats"), "transfer",
+		"force shared memory or NATS for the KV cache from prefill to decode, and for hidden states of a split model")
 }

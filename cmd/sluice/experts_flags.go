@@ -14,31 +14,30 @@ import (
 
 // expertFlags tune the expert cache.
 type expertFlags struct {
-	size                     cacheSize
-	policy, prefetch, onMiss *choice
+	size                     expertAmount
+	policy, prefetch, onMiss string
 	profile, pack, trace     string
 }
 
 func (f *expertFlags) register(flags *pflag.FlagSet) {
-	f.policy, f.prefetch = newChoice(policy.Names()...), newChoice(experts.PrefetchModes()...)
-	f.onMiss = newChoice(experts.OnMissModes()...)
-	flags.Var(&f.size, "expert-cache",
-		"memory for experts, such as 6GiB, or a share of them all, such as 40% (default: what the budget leaves)")
-	flags.Var(f.policy, "expert-policy", "which experts the cache keeps")
-	flags.Var(f.prefetch, "prefetch",
-		"read experts ahead: those of the next layer (as auto does), those predicted from a prompt, or both")
-	flags.Var(f.onMiss, "on-miss", "wait for an absent expert, or skip it, which is faster and changes the answer")
-	flags.StringVar(&f.profile, "expert-profile", experts.Auto,
-		"`file` of use counts that warms the cache at start; auto keeps it in --cache-dir, off keeps none")
-	flags.StringVar(&f.pack, "pack", experts.Auto,
-		"`file` made by 'sluice experts pack'; auto looks in --cache-dir and beside the model, off uses none")
-	flags.StringVar(&f.trace, "expert-trace", "", "write the routing of every token to this `file`")
+	flags.Var(amountOrShare("size", &f.size, parseCacheBytes), "expert-cache",
+		"RAM for experts, such as 6GiB or 40% of them; the rest are read from disk (default: what --memory leaves)")
+	flags.Var(choice(&f.policy, policy.Names()...), "expert-policy", "eviction policy of the expert cache")
+	flags.Var(choice(&f.prefetch, experts.PrefetchModes()...), "prefetch",
+		"read experts early: those predicted for the next layer (as auto does), for the whole job, or both")
+	flags.Var(choice(&f.onMiss, experts.OnMissModes()...), "on-miss",
+		"wait for an expert that is not in RAM, or skip it, which is faster but changes the answer")
+	flags.Var(filePath(&f.profile, experts.Auto), "expert-profile",
+		"file of expert use counts that warms the cache at start; auto keeps it in --cache-dir, off keeps none")
+	flags.Var(filePath(&f.pack, experts.Auto), "pack",
+		"file made by 'sluice experts pack'; auto looks in --cache-dir and beside the model, off uses none")
+	flags.Var(filePath(&f.trace, ""), "expert-trace", "record the experts that each token uses in this file")
 }
 
 func (f *expertFlags) options(cacheDir string) experts.Options {
 	return experts.Options{
-		CacheBytes: f.size.bytes, CacheShare: f.size.share,
-		Policy: f.policy.value, Prefetch: f.prefetch.value, OnMiss: f.onMiss.value,
+		CacheBytes: f.size.absolute, CacheShare: f.size.share,
+		Policy: f.policy, Prefetch: f.prefetch, OnMiss: f.onMiss,
 		Profile: pathOrWord(f.profile), Pack: pathOrWord(f.pack), Trace: f.trace, CacheDir: cacheDir,
 	}
 }
@@ -54,33 +53,35 @@ func pathOrWord(text string) string {
 	return text
 }
 
-// cacheSize is a flag that takes a size or a percentage.
-type cacheSize struct {
-	text  string
-	bytes int64
-	share float64
+// expertAmount is a number of bytes or of experts, or a share of all experts. Zero is automatic.
+type expertAmount struct {
+	absolute int64
+	share    float64
 }
 
-func (s *cacheSize) String() string { return s.text }
-func (s *cacheSize) Type() string   { return "size" }
-
-func (s *cacheSize) Set(text string) (err error) {
-	*s = cacheSize{text: text}
-	if text == "" || strings.EqualFold(text, experts.Auto) {
-		return nil
-	}
-	if number, isShare := strings.CutSuffix(strings.TrimSpace(text), "%"); isShare {
-		percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-		s.share = percent / 100
-		if err != nil || !(s.share > 0 && s.share <= 1) {
-			return errors.New("a share must be above 0% and at most 100%")
+// amountOrShare takes auto, a percentage, or what parse takes.
+func amountOrShare(kind string, target *expertAmount, parse func(string) (int64, error)) pflag.Value {
+	return newValue(kind, target, expertAmount{}, func(text string) (expertAmount, error) {
+		if text == "" || strings.EqualFold(text, experts.Auto) {
+			return expertAmount{}, nil
 		}
-		return nil
+		number, isShare := strings.CutSuffix(strings.TrimSpace(text), "%")
+		if !isShare {
+			absolute, err := parse(text)
+			return expertAmount{absolute: absolute}, err
+		}
+		percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+		if err != nil || !(percent/100 > 0 && percent <= 100) {
+			return expertAmount{}, errors.New("a share must be above 0% and at most 100%")
+		}
+		return expertAmount{share: percent / 100}, nil
+	})
+}
+
+func parseCacheBytes(text string) (int64, error) {
+	bytes, err := memory.ParseSize(text)
+	if err == nil && bytes < 1<<10 { // a bare 0.4 or 40 was meant as a share, and as bytes would make every job crawl
+		return 0, errors.New("use a size such as 6GiB, or a share such as 40%")
 	}
-	s.bytes, err = memory.ParseSize(text)
-	// A bare 0.4 or 40 was meant as a share, and as bytes would make every job crawl.
-	if err == nil && s.bytes < 1<<10 {
-		return errors.New("use a size such as 6GiB, or a share such as 40%")
-	}
-	return err
+	return bytes, err
 }

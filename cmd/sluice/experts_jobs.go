@@ -30,10 +30,10 @@ type routingFlags struct {
 }
 
 func (f *routingFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.input.jobsPath, "jobs", "", "`file` of jobs, or of one prompt to a line (- is stdin)")
+	flags.Var(filePath(&f.input.jobsPath, ""), "jobs", "file of jobs, or of one prompt to a line (- is stdin)")
 	encodingFlag(flags, &f.input.encoding)
 	f.input.job.register(flags)
-	flags.Lookup("max-tokens").Usage = fmt.Sprintf("most tokens of an answer (default %d)", sampleTokens)
+	flags.Lookup("max-tokens").Usage = fmt.Sprintf("max tokens to generate (default %d)", sampleTokens)
 	f.model.register(flags)
 	f.engine.register(flags)
 }

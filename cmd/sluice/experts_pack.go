@@ -32,10 +32,10 @@ in --trace or from 'sluice experts calibrate'; with neither, they keep the model
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd, a, args) },
 	}
 	f.model.register(cmd.Flags())
-	cmd.Flags().StringVarP(&f.output, "output", "o", "",
-		"`file` to write (default: one in --cache-dir, where it is found without --pack)")
-	cmd.Flags().StringVar(&f.trace, "trace", "", "routing trace `file` to order the experts by")
-	cmd.Flags().StringVar(&f.profile, "expert-profile", experts.Auto, "the profile `file` that calibration was given")
+	cmd.Flags().VarP(filePath(&f.output, ""), "output", "o",
+		"file to write (default: one in --cache-dir, where it is found without --pack)")
+	cmd.Flags().Var(filePath(&f.trace, ""), "trace", "routing trace file to order the experts by")
+	cmd.Flags().Var(filePath(&f.profile, experts.Auto), "expert-profile", "the profile file that calibration was given")
 	return cmd
 }
 

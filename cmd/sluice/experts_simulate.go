@@ -16,7 +16,6 @@ import (
 func expertsSimulateCommand() *cobra.Command {
 	var (
 		config   = simulate.DefaultConfig()
-		scope    = newChoice(simulate.Global, simulate.Layer)
 		asJSON   bool
 		plotPath string
 	)
@@ -28,7 +27,6 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 		Example: `  sluice experts simulate trace.jsonl --fractions 0.25,0.5 --plot hits.png`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			config.Scope = scope.value
 			if err := config.Validate(); err != nil {
 				return wrongCall("%w", err)
 			}
@@ -62,7 +60,8 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 	word := func(text string) (string, error) { return strings.ToLower(text), nil }
 	flags.Var(&list[float64]{values: &config.Fractions, parse: number}, "fractions", "cache sizes, as shares of all experts")
 	flags.Var(&list[string]{values: &config.Policies, parse: word}, "policies", "policies to compare")
-	flags.Var(scope, "scope", "one cache like the live one, or one for each layer and request")
+	flags.Var(choice(&config.Scope, simulate.Global, simulate.Layer), "scope",
+		"one cache like the live one, or one for each layer and request")
 	flags.IntVar(&config.RoundRows, "round-rows", config.RoundRows,
 		"decode tokens in a round; more than one models a batch or a speculative step")
 	flags.Float64Var(&config.ExpertMiB, "expert-mib", 0, "size of one expert (default: the trace's)")
@@ -72,7 +71,7 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 	flags.IntVar(&config.Adapt.Swaps, "adapt-swaps", config.Adapt.Swaps, "most experts that it swaps in a layer at a time")
 	flags.Float64Var(&config.Adapt.Decay, "decay", config.Adapt.Decay, "what it then multiplies all heat by")
 	flags.BoolVar(&asJSON, "json", false, "print JSON lines instead of a table")
-	flags.StringVar(&plotPath, "plot", "", "also draw the hit rates to this .png, .svg, .pdf or .jpg `file`")
+	flags.Var(filePath(&plotPath, ""), "plot", "also draw the hit rates to this .png, .svg, .pdf or .jpg file")
 	return cmd
 }
 

@@ -48,7 +48,7 @@ or --for has passed. A trace holds the tokens of prompts and answers.`,
 	}
 	f.routing.register(cmd.Flags())
 	f.nats.register(cmd.Flags())
-	cmd.Flags().StringVarP(&f.output, "output", "o", "-", "`file` to write; - is stdout")
+	cmd.Flags().VarP(filePath(&f.output, "-"), "output", "o", "file to write; - is stdout")
 	cmd.Flags().Var(duration(&f.length, 0), "for", "how long to listen (default: until interrupted)")
 	return cmd
 }

@@ -26,18 +26,21 @@ func (f *fleet) killInMidAnswer(stage string, job client.Job, want client.Result
 		var last time.Time
 		victim := -1
 		got, err := f.client.Stream(f.t.Context(), job, func(delta client.Delta) error {
-			if text += delta.Text; !last.IsZero() {
+			text += delta.Text
+			if !last.IsZero() {
 				longestPause = max(longestPause, time.Since(last))
 			}
 			last = time.Now()
-			if at := slices.IndexFunc(delta.Stats.Stages, func(s metrics.Stage) bool { return s.Name == stage }); victim < 0 && at >= 0 && delta.Seq > 2 {
+			if at := slices.IndexFunc(delta.Stats.Stages, func(s metrics.Stage) bool { return s.Name == stage }); victim < 0 && at >= 0 &&
+				delta.Seq > 2 {
 				victim = slices.IndexFunc(f.members, func(m *member) bool { return m.replica == delta.Stats.Stages[at].Replica })
 				f.members[victim].signal(syscall.SIGKILL)
 			}
 			return nil
 		})
 		check(f.t, err)
-		if sameAnswer(f.t, got, want); text != want.Text {
+		sameAnswer(f.t, got, want)
+		if text != want.Text {
 			f.t.Errorf("the stream repeated or lost text when %s died", stage)
 		}
 		if victim >= 0 {
@@ -117,7 +120,8 @@ func TestEveryProcessIsReplacedUnderLoad(t *testing.T) {
 		awaitProgress()
 		f.members[i] = f.start(old.role)
 		f.awaitMembers()
-		if old.signal(syscall.SIGTERM); old.exitStatus() != 0 {
+		old.signal(syscall.SIGTERM)
+		if old.exitStatus() != 0 {
 			t.Errorf("%s ended with status %d", old.role, old.exitStatus())
 		}
 	}

@@ -37,7 +37,8 @@ func TestQueueUnderFaults(t *testing.T) {
 	)
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
 	cluster := startCluster(t)
-	f := startFleet(t, cluster.urls, orchestratorRole, orchestratorRole, "prefill,decode", "prefill", "decode", "postprocess", "postprocess")
+	f := startFleet(t, cluster.urls, orchestratorRole, orchestratorRole, "prefill,decode", "prefill", "decode", "postprocess",
+		"postprocess")
 	jobs, want := undisturbed(t, f.model, *faultJobs, 80)
 	conn := connect(t, cluster.urls, nats.ReconnectWait(100*time.Millisecond))
 	js, err := jetstream.New(conn)
@@ -81,7 +82,8 @@ func TestQueueUnderFaults(t *testing.T) {
 		}
 		// Strike when the batch has begun, so that most of it is under way.
 		eventually(t, "the batch begins", func() bool {
-			return slices.ContainsFunc(batch, func(job client.Job) bool { return heard.has(job.ID) }) || storedResults(t, js) > round*jobsPerFault
+			return slices.ContainsFunc(batch, func(job client.Job) bool { return heard.has(job.ID) }) ||
+				storedResults(t, js) > round*jobsPerFault
 		})
 		fault := faults[round%len(faults)]
 		t.Logf("%4.1f s, %d results: %s", time.Since(began).Seconds(), heard.count(), fault.name)
@@ -91,7 +93,8 @@ func TestQueueUnderFaults(t *testing.T) {
 	paused.Wait()
 	eventually(t, "every job has a result", func() bool { return storedResults(t, js) >= len(jobs) })
 	t.Logf("%4.1f s: all results are stored", time.Since(began).Seconds())
-	eventually(t, "the queue is empty", func() bool { backlog := f.summary().Backlog; return backlog != nil && backlog.Pending == 0 })
+	eventually(t, "the queue is empty",
+		func() bool { backlog := f.summary().Backlog; return backlog != nil && backlog.Pending == 0 })
 	t.Logf("%4.1f s: the queue is empty", time.Since(began).Seconds())
 
 	if writes := storedResults(t, js); writes != len(jobs) {
@@ -103,12 +106,14 @@ func TestQueueUnderFaults(t *testing.T) {
 		var body []byte
 		eventually(t, "a result can be read", func() bool {
 			reply, err := conn.Request("sluice.result", fmt.Appendf(nil, `{"id":%q}`, job.ID), 5*time.Second)
-			if got = (client.Result{}); err == nil {
+			got = (client.Result{})
+			if err == nil {
 				body = reply.Data
 			}
 			return err == nil && json.Unmarshal(body, &got) == nil && got.Queue != nil
 		})
-		if sameAnswer(t, got, want[i]); got.Stats != nil && got.Stats.E2E.Retries > 0 {
+		sameAnswer(t, got, want[i])
+		if got.Stats != nil && got.Stats.E2E.Retries > 0 {
 			retried++
 		}
 		if !heard.only(job.ID, body) {

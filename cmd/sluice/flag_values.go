@@ -3,6 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,101 +16,108 @@ import (
 	"github.com/sluice/sluice/internal/host/memory"
 )
 
-// choice is a flag that takes one of a few words.
-type choice struct {
-	value   string
-	allowed []string
+// flagValue is a pflag.Value that parses its text into a variable.
+type flagValue[T any] struct {
+	kind        string // what the help shows after the flag's name
+	text        string // as it was given
+	target      *T
+	parse       func(text string) (T, error)
+	refusesZero bool
 }
 
-// newChoice makes the first word the default.
-func newChoice(allowed ...string) *choice { return &choice{allowed[0], allowed} }
-
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
-
-func (c *choice) Set(text string) error {
-	text = strings.ToLower(text)
-	if !slices.Contains(c.allowed, text) {
-		return fmt.Errorf("use one of %s", strings.Join(c.allowed, ", "))
+// newValue sets target to initial, which the help shows unless it is zero.
+func newValue[T any](kind string, target *T, initial T, parse func(string) (T, error)) *flagValue[T] {
+	*target = initial
+	v := &flagValue[T]{kind: kind, target: target, parse: parse}
+	if !reflect.ValueOf(initial).IsZero() {
+		v.text = fmt.Sprint(initial)
 	}
-	c.value = text
-	return nil
+	return v
 }
 
-// count is a flag that takes a whole number up to a limit. Zero stands for automatic.
-type count struct {
-	value *int
-	limit int
-}
+func (v *flagValue[T]) String() string { return v.text }
+func (v *flagValue[T]) Type() string   { return v.kind }
 
-func (c count) String() string { return strconv.Itoa(*c.value) }
-func (c count) Type() string   { return "int" }
-
-func (c count) Set(text string) error {
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 0 || n > c.limit {
-		return fmt.Errorf("use a whole number from 0 to %d", c.limit)
-	}
-	*c.value = n
-	return nil
-}
-
-// byteSize is a flag that takes a size such as 6GiB. Zero stands for automatic.
-type byteSize struct{ value *int64 }
-
-func (s byteSize) String() string { return strconv.FormatInt(*s.value, 10) }
-func (s byteSize) Type() string   { return "size" }
-
-func (s byteSize) Set(text string) (err error) {
-	if *s.value = 0; text != "auto" {
-		*s.value, err = memory.ParseSize(text)
-	}
-	return err
-}
-
-// durationValue is a flag that takes what Go writes (1m30s), days (7d) or plain seconds (90).
-type durationValue struct{ value *time.Duration }
-
-func duration(value *time.Duration, initial time.Duration) durationValue {
-	*value = initial
-	return durationValue{value}
-}
-
-func (d durationValue) Type() string { return "duration" }
-
-func (d durationValue) String() string {
-	if *d.value == 0 {
-		return "0" // which the help leaves out
-	}
-	return d.value.String()
-}
-
-func (d durationValue) Set(text string) error {
-	const day, longest = 24 * time.Hour, 3650 * 24 * time.Hour
-	number, unit := text, time.Second
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		number, unit = days, day
-	}
-	parsed, err := time.ParseDuration(text)
-	if n, numberErr := strconv.ParseFloat(number, 64); numberErr == nil && n >= 0 && n <= float64(longest/unit) {
-		parsed, err = time.Duration(n*float64(unit)), nil
-	}
-	if err != nil || parsed < 0 || parsed > longest {
-		return errors.New("use a time from 0 to 3650d, such as 30s, 5m or 7d")
-	}
-	*d.value = parsed
-	return nil
-}
-
-// nonZero is a count or a duration for which 0 could be taken to mean "none" or "no limit", and means neither.
-type nonZero struct{ pflag.Value }
-
-func (v nonZero) Set(text string) error {
-	err := v.Value.Set(text)
-	if err == nil && v.String() == "0" {
+func (v *flagValue[T]) Set(text string) error {
+	value, err := v.parse(text)
+	if err == nil && v.refusesZero && reflect.ValueOf(value).IsZero() {
 		return errors.New("use a value above 0: this limit cannot be turned off")
 	}
+	v.text, *v.target = text, value
 	return err
+}
+
+// nonZero is for a limit where a user could take 0 to mean "none".
+func (v *flagValue[T]) nonZero() *flagValue[T] {
+	v.refusesZero = true
+	return v
+}
+
+// choice takes one of a few words. The first is the default.
+func choice(target *string, words ...string) *flagValue[string] {
+	return newValue(strings.Join(words, "|"), target, words[0], func(text string) (string, error) {
+		word := strings.ToLower(text)
+		if !slices.Contains(words, word) {
+			return "", fmt.Errorf("use one of %s", strings.Join(words, ", "))
+		}
+		return word, nil
+	})
+}
+
+// count takes a whole number up to a limit. The default is what target holds.
+func count(target *int, limit int) *flagValue[int] {
+	return newValue("int", target, *target, func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 0 || n > limit {
+			return 0, fmt.Errorf("use a whole number from 0 to %d", limit)
+		}
+		return n, nil
+	})
+}
+
+// byteSize takes a size such as 6GiB, or auto, which is 0.
+func byteSize(target *int64) *flagValue[int64] {
+	return newValue("size", target, 0, func(text string) (int64, error) {
+		if text == "auto" {
+			return 0, nil
+		}
+		return memory.ParseSize(text)
+	})
+}
+
+// duration takes what Go writes (1m30s), days (7d) or plain seconds (90).
+func duration(target *time.Duration, initial time.Duration) *flagValue[time.Duration] {
+	return newValue("duration", target, initial, func(text string) (time.Duration, error) {
+		const day, longest = 24 * time.Hour, 3650 * 24 * time.Hour
+		number, unit := text, time.Second
+		if days, ok := strings.CutSuffix(text, "d"); ok {
+			number, unit = days, day
+		}
+		if n, err := strconv.ParseFloat(number, 64); err == nil && n >= 0 && n <= float64(longest/unit) {
+			return time.Duration(n * float64(unit)), nil
+		}
+		parsed, err := time.ParseDuration(text)
+		if err != nil || parsed < 0 || parsed > longest {
+			return 0, errors.New("use a time from 0 to 3650d, such as 30s, 5m or 7d")
+		}
+		return parsed, nil
+	})
+}
+
+func filePath(target *string, initial string) pflag.Value {
+	return newValue("file", target, initial, expandHome)
+}
+func folderPath(target *string, initial string) pflag.Value {
+	return newValue("folder", target, initial, expandHome)
+}
+
+// expandHome expands ~/, which a shell does not do in a config file or after an equals sign.
+func expandHome(path string) (string, error) {
+	rest, ok := strings.CutPrefix(filepath.ToSlash(path), "~/")
+	if home, err := os.UserHomeDir(); ok && err == nil {
+		return filepath.Join(home, rest), nil
+	}
+	return path, nil
 }
 
 // checked is a flag that must agree with others. Its check runs once all are set.

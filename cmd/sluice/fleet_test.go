@@ -96,7 +96,8 @@ func (f *fleet) awaitMembers() {
 	for _, m := range f.members {
 		m.awaitServing()
 		eventually(f.t, m.replica+" is listed", func() bool {
-			return m.role == orchestratorRole || slices.ContainsFunc(f.summary().Workers, func(w metrics.Worker) bool { return w.Replica == m.replica })
+			return m.role == orchestratorRole ||
+				slices.ContainsFunc(f.summary().Workers, func(w metrics.Worker) bool { return w.Replica == m.replica })
 		})
 	}
 }
@@ -126,7 +127,8 @@ func (f *fleet) awaitNothingLeft() {
 func undisturbed(t testing.TB, model string, n, maxTokens int) (jobs []client.Job, want []client.Result) {
 	var lines strings.Builder
 	for i := range n {
-		line := fmt.Sprintf(`{"id":"job-%d","prompt":"%s","seed":%d,"max_tokens":%d,"ignore_eos":true,"logprobs":1,"date":"2025-01-02","presence_penalty":0.5}`,
+		line := fmt.Sprintf(`{"id":"job-%d","prompt":"%s",`+
+			`"seed":%d,"max_tokens":%d,"ignore_eos":true,"logprobs":1,"date":"2025-01-02","presence_penalty":0.5}`,
 			i, strings.Repeat("Why is it so? ", 1+i%12), i, maxTokens)
 		job, err := parse.Job([]byte(line))
 		check(t, err)

@@ -16,16 +16,19 @@ import (
 func TestCUDARunAndItsFaults(t *testing.T) {
 	args := []string{"run", "Hi", "--json", "-n", "3", "--seed", "1", "--ignore-eos", "--model", testmodel.GGUF(t, "moe", "q8_0")}
 	want := sluice(t, args...).results(t, 0)[0]
-	if o := sluice(t, "inspect", args[len(args)-1], "--device", "cuda", "--json"); !strings.Contains(o.stdout, `"vram_experts_share":1`) {
+	if o := sluice(t, "inspect", args[len(args)-1], "--device", "cuda", "--json"); !strings.Contains(o.stdout,
+		`"vram_experts_share":1`) {
 		t.Errorf("inspect says %s%s", o.stdout, o.stderr)
 	}
 	args = append(args, "--device", "cuda", "--prefill-chunk", "64")
 	o := sluice(t, append(args, "--vram-experts", "25%", "--gpu", "0")...)
-	if got := o.results(t, 0)[0]; !slices.Equal(got.Tokens, want.Tokens) || !strings.Contains(o.stderr, "moe_backend="+got.Stats.Experts.GPU.Backend+" because=") {
+	if got := o.results(t, 0)[0]; !slices.Equal(got.Tokens, want.Tokens) ||
+		!strings.Contains(o.stderr, "moe_backend="+got.Stats.Experts.GPU.Backend+" because=") {
 		t.Errorf("got %v, and the CPU %v\n%s", got.Tokens, want.Tokens, o.stderr)
 	}
 
-	faults := map[string]string{"CUDA_VISIBLE_DEVICES=": "finds no GPU", "SLUICE_GPU=99": "99", "SLUICE_VRAM_RATIO=0.000001": "too little VRAM"}
+	faults := map[string]string{"CUDA_VISIBLE_DEVICES=": "finds no GPU", "SLUICE_GPU=99": "99",
+		"SLUICE_VRAM_RATIO=0.000001": "too little VRAM"}
 	if cudatest.StandIn(t) {
 		faults["LD_LIBRARY_PATH="], faults["CUDA_STANDIN_FAIL_LAUNCH=9"] = "NVIDIA driver", "launch"
 	}
@@ -50,7 +53,8 @@ func cudaJobFlags() []string {
 func TestCUDASameJobSameTokens(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	run := func(flags string) []client.Result {
-		args := slices.Concat([]string{"run", "--model", path, "--device", "cuda", "--prefill-chunk", "64"}, cudaJobFlags(), strings.Fields(flags))
+		args := slices.Concat([]string{"run", "--model", path, "--device", "cuda", "--prefill-chunk", "64"}, cudaJobFlags(),
+			strings.Fields(flags))
 		return finish(t, command(t, args...), cudaJobs).results(t, 0)
 	}
 	want := run("--concurrency 1 --prefix-cache off")

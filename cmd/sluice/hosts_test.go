@@ -37,13 +37,15 @@ func twoHosts(t *testing.T) *hosts {
 		inner := exec.Command("unshare", "--user", "--map-root-user", "--net", self, "-test.v", "-test.run=^"+t.Name()+"$")
 		inner.Env = append(os.Environ(), "IN_OWN_NETWORK=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
 		output, err := inner.CombinedOutput()
-		if t.Logf("%s", output); err != nil || !strings.Contains(string(output), "--- PASS") {
+		t.Logf("%s", output)
+		if err != nil || !strings.Contains(string(output), "--- PASS") {
 			t.Fatalf("%v (this test needs unshare, nsenter, ip, and leave to make user namespaces)", err)
 		}
 		return nil
 	}
 	h := &hosts{t: t, model: testmodel.GGUF(t, "moe", "q8_0")}
-	h.shell("ip link set lo up; ip link add name near type veth peer name far; ip addr add 192.0.2.1/24 dev near; ip link set near up")
+	h.shell("ip link set lo up; ip link add name near type veth peer name far; ip addr add 192.0.2.1/24 dev near; ip link set " +
+		"near up")
 	h.front = background(t, command(t, "orchestrator", "--nats-listen", "192.0.2.1:0", "--nats-token", hostsToken))
 	return h
 }
@@ -55,7 +57,8 @@ func (h *hosts) shell(format string, args ...any) {
 }
 
 func (h *hosts) worker(natsURL string, flags ...string) *exec.Cmd {
-	return command(h.t, append(flags, "worker", "--model", h.model, "--nats", natsURL, "--nats-token", hostsToken, "--shm-dir", h.t.TempDir())...)
+	return command(h.t, append(flags, "worker", "--model", h.model, "--nats", natsURL, "--nats-token", hostsToken, "--shm-dir",
+		h.t.TempDir())...)
 }
 
 // start runs a worker on each host, the far one with its clock an hour ahead, and returns once a job would run.
@@ -64,7 +67,8 @@ func (h *hosts) start(near, far, farURL string) *client.Client {
 	away := h.worker(farURL, far, "--clock-skew=1h")
 	away.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 	background(h.t, away) // it waits for its network
-	h.shell("ip link set far netns %d; nsenter --net --target %[1]d sh -ec 'ip addr add 192.0.2.2/24 dev far; ip link set far up'", away.Process.Pid)
+	h.shell("ip link set far netns %d; nsenter --net --target %[1]d sh -ec 'ip addr add 192.0.2.2/24 dev far; ip link set far up'",
+		away.Process.Pid)
 	h.front.awaitServing()
 	return client.New(connect(h.t, h.front.url("nats"), nats.Token(hostsToken)), "")
 }

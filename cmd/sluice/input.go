@@ -27,11 +27,11 @@ type inputFlags struct {
 }
 
 func (f *inputFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.jobsPath, "jobs", "", "run the jobs in this `file` (- is stdin), and print one result to a line")
+	flags.Var(filePath(&f.jobsPath, ""), "jobs", "run a file of jobs (JSON Lines, or one prompt per line; - is stdin)")
 	encodingFlag(flags, &f.encoding)
 	f.concurrency = 32
-	flags.Var(count{&f.concurrency, 1 << 16}, "concurrency", "most jobs of the file that are under way at once")
-	flags.BoolVar(&f.json, "json", false, "print the result in place of the text")
+	flags.Var(count(&f.concurrency, 1<<16), "concurrency", "max jobs of the file that run at once")
+	flags.BoolVar(&f.json, "json", false, "print the whole result as JSON instead of the text")
 	f.job.register(flags)
 }
 
@@ -56,9 +56,13 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 	case f.jobsPath != "" && len(args) > 0:
 		return nil, wrongCall("give a prompt or --jobs, not both")
 	case f.jobsPath != "":
-		return in, in.readJobs(ctx)
+		entries, err := readJobsFile(ctx, f.jobsPath, &f.encoding)
+		for i := range entries {
+			entries[i].Job = f.job.fill(entries[i].Job)
+		}
+		return &input{flags: f, entries: entries}, err
 	case len(args) == 0 && isTerminal(os.Stdin):
-		if f.job.raw {
+		if f.job.defaults.Raw {
 			return nil, wrongCall("a chat needs the chat template; give --raw a prompt")
 		}
 		in.chat, in.job = true, f.job.fill(client.Job{})
@@ -69,7 +73,7 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 			return nil, err
 		}
 		prompt = string(text)
-		if !f.job.raw {
+		if !f.job.defaults.Raw {
 			prompt = strings.TrimRight(prompt, "\r\n") // as the shell does in $(cat FILE)
 		}
 	}
@@ -84,17 +88,10 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 	return in, nil
 }
 
-func (in *input) readJobs(ctx context.Context) (err error) {
-	in.entries, err = readJobsFile(ctx, in.flags.jobsPath, &in.flags.encoding)
-	for i, entry := range in.entries {
-		in.entries[i].Job = in.flags.job.fill(entry.Job)
-	}
-	return err
-}
-
 // answer sends the input through run and prints what comes back.
 func (in *input) answer(ctx context.Context, run console.RunFunc) error {
-	c := console.Console{Run: run, Printed: in.printed, Out: os.Stdout, Notes: os.Stderr, JSON: in.flags.json, Terminal: isTerminal(os.Stdout)}
+	c := console.Console{Run: run, Printed: in.printed, Out: os.Stdout, Notes: os.Stderr, JSON: in.flags.json}
+	c.Terminal = isTerminal(os.Stdout)
 	switch {
 	case in.entries != nil:
 		return c.Jobs(ctx, in.entries, max(1, in.flags.concurrency))

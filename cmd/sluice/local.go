@@ -16,8 +16,8 @@ import (
 // spareHeapBytes of jobs fit in the engine's share of the heap.
 const spareHeapBytes = 4 << 20
 
-// startLocal starts a pipeline that has this process to itself, but for the jobs that were read from a file. The
-// engine's share of the heap has no room for many of those, and without more the collector would never rest.
+// startLocal starts a pipeline in this process, and takes the memory that the jobs hold out of the engine's budget. The
+// heap's limit has no room for a large jobs file, and the garbage collector would run without pause.
 func startLocal(ctx context.Context, file *gguf.File, jobs []jobsfile.Entry, local node.Local) (*node.Node, error) {
 	jobsBytes := jobsfile.HeapBytes(jobs)
 	jobsBytes += jobsBytes / 4 // so that a larger heap is collected less often

@@ -1,6 +1,6 @@
 // Sluice serves mixture-of-experts language models as a pipeline of stages on NATS.
 //
-// This package holds subcommands, flags and wiring, one subcommand to a file. See docs/cli.md.
+// Each subcommand is in cmd_NAME.go, and each group of flags that commands share is in flags_NAME.go. See docs/cli.md.
 package main
 
 import (
@@ -12,8 +12,6 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/spf13/cobra"
-
 	"github.com/sluice/sluice/client"
 )
 
@@ -22,25 +20,6 @@ const (
 	exitWrongCall = 2
 	exitNoReader  = 128 + int(syscall.SIGPIPE) // what a shell shows for a process that SIGPIPE has ended
 )
-
-func commands(a *app) []*cobra.Command {
-	return []*cobra.Command{
-		runCommand(a),
-		serveCommand(a),
-		orchestratorCommand(a),
-		workerCommand(a),
-		submitCommand(a),
-		benchCommand(a),
-		pullCommand(a),
-		convertCommand(a),
-		inspectCommand(a),
-		tokenizeCommand(a),
-		perplexityCommand(a),
-		expertsCommand(a),
-		statsCommand(a),
-		versionCommand(),
-	}
-}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -52,7 +31,8 @@ func main() {
 	if err == nil {
 		return
 	}
-	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == os.Stdout.Name() && errors.Is(failed, syscall.EPIPE) {
+	failed, ok := errors.AsType[*fs.PathError](err)
+	if ok && failed.Path == os.Stdout.Name() && errors.Is(failed, syscall.EPIPE) {
 		os.Exit(exitNoReader)
 	}
 	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, client.ErrCancelled)) {

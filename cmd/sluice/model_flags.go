@@ -20,57 +20,57 @@ const defaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 // modelFlags say which model to use, and where to keep what is made from it.
 type modelFlags struct {
-	model    string
-	quant    *choice
-	cacheDir string
-	template string              // a file that replaces the chat template, if set
-	watch    func(status string) // of a download or a conversion; may be nil
+	model, quant, cacheDir string
+	template               string              // a file that replaces the chat template, if set
+	headerOnly             bool                // no weights are needed, so none are downloaded or converted
+	watch                  func(status string) // told of a download or a conversion; may be nil
 }
 
 func (f *modelFlags) register(flags *pflag.FlagSet) {
-	flags.StringVarP(&f.model, "model", "m", defaultModel, "a GGUF file, a checkpoint folder, org/repo or org/repo:Q4_K_M")
-	f.quant = newChoice(checkpoint.Quants()...)
-	flags.Var(f.quant, "quant", "what safetensors are converted to")
-	flags.StringVar(&f.cacheDir, "cache-dir", defaultCacheDir(), "`folder` for converted models, packs and profiles")
+	flags.VarP(newValue("model", &f.model, defaultModel, expandHome), "model", "m",
+		"GGUF file, safetensors folder, or Hugging Face repository as org/repo or org/repo:Q4_K_M")
+	flags.Var(choice(&f.quant, checkpoint.Quants()...), "quant", "type to quantize safetensors to; a GGUF file is used as it is")
+	flags.Var(folderPath(&f.cacheDir, defaultCacheDir()), "cache-dir", "folder for converted models and caches")
 }
 
 // registerChat is for a command that runs chats.
 func (f *modelFlags) registerChat(flags *pflag.FlagSet) {
-	flags.StringVar(&f.template, "chat-template", "", "a Jinja `file` to use in place of the model's chat template")
+	flags.Var(filePath(&f.template, ""), "chat-template", "Jinja file to use instead of the model's chat template")
 }
 
 func (f *modelFlags) options(a *app) checkpoint.Options {
 	reporter := progress.To(os.Stderr, a.log)
 	reporter.Watch = f.watch
-	return checkpoint.Options{Quant: f.quant.value, CacheDir: f.cacheDir, Progress: reporter, Log: a.log, Check: inspect.Supported}
+	return checkpoint.Options{Quant: f.quant, CacheDir: f.cacheDir, Progress: reporter, Log: a.log, Check: inspect.Supported}
 }
 
-// open downloads and converts the model if it has to.
+// open downloads and converts the model if it has to. It reads --chat-template first, since a download may take hours.
 func (f *modelFlags) open(ctx context.Context, a *app) (*gguf.File, error) {
-	return f.withTemplate(func() (*gguf.File, error) {
-		path, err := checkpoint.Resolve(ctx, f.model, f.options(a))
-		if err != nil {
-			return nil, err
-		}
-		return gguf.Open(path)
-	})
-}
-
-// withTemplate gives a model the template of --chat-template. It reads that first, since a download may take hours.
-func (f *modelFlags) withTemplate(open func() (*gguf.File, error)) (*gguf.File, error) {
 	if f.template == "" {
-		return open()
+		return f.openFile(ctx, a)
 	}
 	source, err := chat.ReadFile(f.template)
 	if err != nil {
 		return nil, fmt.Errorf("--chat-template: %w", err)
 	}
-	file, err := open()
+	file, err := f.openFile(ctx, a)
 	if err != nil {
 		return nil, err
 	}
 	chat.Override(file.Metadata, source)
 	return file, nil
+}
+
+func (f *modelFlags) openFile(ctx context.Context, a *app) (*gguf.File, error) {
+	if f.headerOnly {
+		file, _, err := checkpoint.Peek(ctx, f.model, f.options(a))
+		return file, err
+	}
+	path, err := checkpoint.Resolve(ctx, f.model, f.options(a))
+	if err != nil {
+		return nil, err
+	}
+	return gguf.Open(path)
 }
 
 // openWithTokenizer is open for a command that turns text into tokens itself.
@@ -87,22 +87,12 @@ func (f *modelFlags) openWithTokenizer(ctx context.Context, a *app) (*gguf.File,
 	return file, tok, nil
 }
 
-// openHeader is enough for the tokenizer. It downloads and converts no weights.
-func (f *modelFlags) openHeader(ctx context.Context, a *app) (*gguf.File, error) {
-	return f.withTemplate(func() (*gguf.File, error) {
-		file, _, err := checkpoint.Peek(ctx, f.model, f.options(a))
-		return file, err
-	})
-}
-
-// tokenizer is for a command that does not run the model.
-func (f *modelFlags) tokenizer(ctx context.Context, a *app) (*tokenizer.Tokenizer, error) {
-	file, err := f.openHeader(ctx, a)
-	if err != nil {
-		return nil, err
+// named returns the model that a command's argument names, or else --model.
+func (f *modelFlags) named(args []string) string {
+	if len(args) > 0 {
+		return args[0]
 	}
-	defer file.Close()
-	return tokenizer.New(file.Metadata)
+	return f.model
 }
 
 func defaultCacheDir() string {

@@ -114,7 +114,8 @@ func TestAPostprocessWorkerDownloadsNoWeights(t *testing.T) {
 	background(t, command(t, "worker", "--stage", "prefill,decode", "--model", parts[0], "--nats", nats)).await("ready")
 	job := []string{"Hi", "--json", "--seed", "1", "--max-tokens", "12", "--ignore-eos"}
 	got := sluice(t, append([]string{"submit", "--nats", nats}, job...)...).results(t, 0)[0]
-	if want := sluice(t, append([]string{"run", "--model", parts[0]}, job...)...).results(t, 0)[0]; got.Text != want.Text || got.Model != want.Model {
+	if want := sluice(t, append([]string{"run", "--model", parts[0]}, job...)...).results(t, 0)[0]; got.Text != want.Text ||
+		got.Model != want.Model {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

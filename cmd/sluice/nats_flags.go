@@ -14,24 +14,25 @@ const localNATS = "127.0.0.1:4222"
 // natsFlags say how to reach a pipeline.
 type natsFlags struct {
 	remote broker.Remote
-	prefix prefixFlag
+	prefix string
 }
 
 // register adds the flags for a command that joins a running server.
 func (f *natsFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.remote.URL, "nats", "nats://"+localNATS, "`URL` of a NATS server, or of a cluster's nodes with commas")
+	flags.StringVar(&f.remote.URL, "nats", "nats://"+localNATS, "`URL` of the NATS server; separate a cluster's nodes with commas")
 	f.registerAccess(flags)
 }
 
 func (f *natsFlags) registerAccess(flags *pflag.FlagSet) {
-	f.prefix = "sluice"
-	flags.Var(&f.prefix, "prefix", "starts every subject, stream and bucket name")
+	checkPrefix := func(text string) (string, error) { return text, wire.Prefix(text).Validate() }
+	flags.Var(newValue("name", &f.prefix, "sluice", checkPrefix), "prefix", "namespace on NATS; each pipeline needs its own")
 	flags.StringVar(&f.remote.Token, "nats-token", "", "`token` for NATS; SLUICE_NATS_TOKEN keeps it out of the process list")
-	flags.StringVar(&f.remote.Owner, "nats-owner", "", "another `user` whose NATS server on this machine may see your prompts, or \""+broker.AnyOwner+"\"")
-	flags.StringVar(&f.remote.CredentialsFile, "nats-creds", "", "NATS credentials `file`")
-	flags.StringVar(&f.remote.CAFile, "nats-ca", "", "`file` with the authority that signed the NATS server's certificate")
-	flags.StringVar(&f.remote.CertFile, "nats-cert", "", "`file` with a client certificate for NATS")
-	flags.StringVar(&f.remote.KeyFile, "nats-key", "", "`file` with the client certificate's key")
+	flags.StringVar(&f.remote.Owner, "nats-owner", "",
+		"trust a local NATS server that this `user` runs, or "+broker.AnyOwner+"; it sees your prompts (default: you and root)")
+	flags.Var(filePath(&f.remote.CredentialsFile, ""), "nats-creds", "NATS credentials file")
+	flags.Var(filePath(&f.remote.CAFile, ""), "nats-ca", "CA certificate that the NATS server's must be signed by")
+	flags.Var(filePath(&f.remote.CertFile, ""), "nats-cert", "TLS client certificate for NATS")
+	flags.Var(filePath(&f.remote.KeyFile, ""), "nats-key", "private key of --nats-cert")
 }
 
 // connect is for a command that a person waits for: a server that is down is an error.
@@ -39,14 +40,4 @@ func (f *natsFlags) connect(a *app, name string) (*nats.Conn, error) {
 	remote := f.remote
 	remote.Name, remote.Log, remote.FailFast = "sluice "+name, a.log, true
 	return broker.Connect(remote)
-}
-
-type prefixFlag string
-
-func (p *prefixFlag) String() string { return string(*p) }
-func (p *prefixFlag) Type() string   { return "name" }
-
-func (p *prefixFlag) Set(text string) error {
-	*p = prefixFlag(text)
-	return wire.Prefix(text).Validate()
 }

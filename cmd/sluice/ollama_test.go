@@ -14,7 +14,8 @@ func TestAnOllamaBlobRunsLikeItsModel(t *testing.T) {
 	path, _, _ := testmodel.Family(t, "qwen3_5_moe")
 	blob := testmodel.OllamaBlob(t, "qwen3_5_moe")
 	tokens := func(model string) []int32 {
-		run := sluice(t, "run", "--model", model, "--json", "--seed", "1", "--ignore-eos", "--max-tokens", "8", "--expert-cache", "50%", "Hi")
+		run := sluice(t, "run", "--model", model, "--json", "--seed", "1", "--ignore-eos", "--max-tokens", "8", "--expert-cache",
+			"50%", "Hi")
 		return run.results(t, 0)[0].Tokens
 	}
 	if got, want := tokens(blob), tokens(path); !slices.Equal(got, want) {

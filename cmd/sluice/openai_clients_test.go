@@ -21,7 +21,8 @@ func goClient(url string) openai.Client {
 }
 
 func asking(question string) openai.ChatCompletionNewParams {
-	return openai.ChatCompletionNewParams{Model: "any", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)}}
+	return openai.ChatCompletionNewParams{Model: "any",
+		Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)}}
 }
 
 // streamed gathers a stream with the client's own accumulator.
@@ -42,7 +43,8 @@ func streamed(t *testing.T, client openai.Client, params openai.ChatCompletionNe
 
 func runPythonClient(t *testing.T, part, url string) {
 	t.Helper()
-	if output, err := exec.CommandContext(t.Context(), "openai-python", "testdata/openai_client.py", part, url).CombinedOutput(); err != nil {
+	python := exec.CommandContext(t.Context(), "openai-python", "testdata/openai_client.py", part, url)
+	if output, err := python.CombinedOutput(); err != nil {
 		t.Fatalf("%v (.ci/needs-openai.sh installs openai-python)\n%s", err, output)
 	}
 }
@@ -62,7 +64,8 @@ func TestOfficialGoClient(t *testing.T) {
 	check(t, err)
 
 	params := asking("Hi")
-	params.Seed, params.N, params.MaxCompletionTokens, params.Logprobs = openai.Int(1), openai.Int(2), openai.Int(12), openai.Bool(true)
+	params.Seed, params.N, params.MaxCompletionTokens, params.Logprobs = openai.Int(1), openai.Int(2), openai.Int(12),
+		openai.Bool(true)
 	whole, err := client.Chat.Completions.New(ctx, params)
 	check(t, err)
 	pieces := streamed(t, client, params)
@@ -81,12 +84,14 @@ func TestOfficialGoClient(t *testing.T) {
 		Name: "verdict", Schema: json.RawMessage(`{"type":"object","properties":{"yes":{"type":"boolean"}},"required":["yes"]}`),
 	}}
 	var verdict struct{ Yes *bool }
-	if text := streamed(t, client, params).Choices[0].Message.Content; json.Unmarshal([]byte(text), &verdict) != nil || verdict.Yes == nil {
+	if text := streamed(t, client, params).Choices[0].Message.Content; json.Unmarshal([]byte(text), &verdict) != nil ||
+		verdict.Yes == nil {
 		t.Errorf("the schema gave %q", text)
 	}
 
 	_, err = client.Chat.Completions.New(ctx, asking(strings.Repeat("z ", 3000)))
-	if refusal, ok := errors.AsType[*openai.Error](err); !ok || refusal.StatusCode != http.StatusBadRequest || refusal.Code != "context_length_exceeded" {
+	if refusal, ok := errors.AsType[*openai.Error](err); !ok || refusal.StatusCode != http.StatusBadRequest ||
+		refusal.Code != "context_length_exceeded" {
 		t.Errorf("a long prompt gave %v", err)
 	}
 
@@ -108,16 +113,19 @@ func TestRealToolCallWithBothClients(t *testing.T) {
 	params.Temperature, params.MaxCompletionTokens = openai.Float(0), openai.Int(40)
 	params.Tools = append(params.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
 		Name: "get_weather", Description: openai.String("Get the current weather in a city"),
-		Parameters: openai.FunctionParameters{"type": "object", "properties": json.RawMessage(`{"city":{"type":"string"}}`), "required": []string{"city"}},
+		Parameters: openai.FunctionParameters{"type": "object", "properties": json.RawMessage(`{"city":{"type":"string"}}`),
+			"required": []string{"city"}},
 	}))
 	choice := streamed(t, client, params).Choices[0]
 	calls := choice.Message.ToolCalls
-	if choice.FinishReason != "tool_calls" || len(calls) != 1 || calls[0].Function.Name != "get_weather" || !strings.Contains(calls[0].Function.Arguments, "Paris") {
+	if choice.FinishReason != "tool_calls" || len(calls) != 1 || calls[0].Function.Name != "get_weather" ||
+		!strings.Contains(calls[0].Function.Arguments, "Paris") {
 		t.Fatalf("got %+v", choice)
 	}
 	params.Messages = append(params.Messages, choice.Message.ToParam(), openai.ToolMessage(`{"celsius": 17}`, calls[0].ID))
 	answer, err := client.Chat.Completions.New(t.Context(), params)
-	if check(t, err); !strings.Contains(answer.Choices[0].Message.Content, "17") {
+	check(t, err)
+	if !strings.Contains(answer.Choices[0].Message.Content, "17") {
 		t.Errorf("the tool's result gave %s", answer.RawJSON())
 	}
 }

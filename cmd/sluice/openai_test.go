@@ -59,7 +59,8 @@ func streamChat(ctx context.Context, url, body string, hangUpAfter int) (text st
 		case json.Unmarshal([]byte(data), &chunk) != nil || len(chunk.Choices) != 1:
 			return text, events, fmt.Errorf("the event %s", data)
 		default:
-			if text, events = text+chunk.Choices[0].Delta.Content, events+1; events == hangUpAfter {
+			text, events = text+chunk.Choices[0].Delta.Content, events+1
+			if events == hangUpAfter {
 				return text, events, nil
 			}
 		}
@@ -72,7 +73,8 @@ func TestTwoHundredStreamsOfWhichAThirdHangUp(t *testing.T) {
 	const clients, tokens = 200, 24
 	url := serveModel(t, testmodel.GGUF(t, "moe", "q8_0"))
 	body := func(client, tokens int) string {
-		return fmt.Sprintf(`{"messages":[{"role":"user","content":"I am %d"}],"seed":%[1]d,"max_tokens":%d,"ignore_eos":true,"stream":true}`, client, tokens)
+		return fmt.Sprintf(`{"messages":[{"role":"user","content":"I am `+
+			`%d"}],"seed":%[1]d,"max_tokens":%d,"ignore_eos":true,"stream":true}`, client, tokens)
 	}
 	texts := make([]string, clients)
 	var running sync.WaitGroup
@@ -83,7 +85,8 @@ func TestTwoHundredStreamsOfWhichAThirdHangUp(t *testing.T) {
 				length, hangUpAfter, wantEvents = 2000, 1+client%5, 1+client%5
 			}
 			text, events, err := streamChat(t.Context(), url, body(client, length), hangUpAfter)
-			if texts[client] = text; err != nil || events != wantEvents {
+			texts[client] = text
+			if err != nil || events != wantEvents {
 				t.Errorf("client %d got %d events, and %v", client, events, err)
 			}
 		})
@@ -96,7 +99,8 @@ func TestTwoHundredStreamsOfWhichAThirdHangUp(t *testing.T) {
 		if client%3 == 0 {
 			continue
 		}
-		if alone, _, err := streamChat(t.Context(), url, body(client, tokens), 0); err != nil || alone != texts[client] || alone == texts[client-1] {
+		if alone, _, err := streamChat(t.Context(), url, body(client, tokens), 0); err != nil || alone != texts[client] ||
+			alone == texts[client-1] {
 			t.Fatalf("client %d got %q, and alone %q (%v)", client, texts[client], alone, err)
 		}
 	}

@@ -22,40 +22,41 @@ type orchestratorFlags struct {
 	queue         orchestrator.QueueConfig
 	embedded      broker.Config
 	pipelinePath  string
-	logStats      *choice
+	logStats      string
 	statsInterval time.Duration
 }
 
 func (f *orchestratorFlags) register(flags *pflag.FlagSet) {
 	c := &f.config
 	*c = orchestrator.DefaultConfig()
-	flags.StringVar(&f.embedded.Listen, "nats-listen", localNATS, "`address` for embedded NATS; one that is not loopback needs --nats-token")
-	flags.StringVar(&f.embedded.DataDir, "data-dir", defaultDataDir(), "`folder` for embedded NATS's queue and results")
-	flags.StringVar(&f.pipelinePath, "pipeline", "", "`file` that lists the stages in order (default: prefill, decode, postprocess)")
-	flags.Var(nonZero{count{&c.QueueLimit, 1 << 20}}, "queue-limit", "most jobs that wait for a worker; more get overloaded")
-	flags.Var(nonZero{count{&c.MaxAttempts, 100}}, "max-attempts", "most workers that may die under one job")
-	flags.Var(nonZero{duration(&c.NoWorkerTimeout, c.NoWorkerTimeout)}, "no-worker-timeout", "how long a job waits while a stage has no worker")
-	flags.Var(nonZero{duration(&c.StallTimeout, c.StallTimeout)}, "stall-timeout", "how long a job may go without progress")
-	flags.Var(nonZero{duration(&c.ResultTTL, c.ResultTTL)}, "result-ttl", "how long a queued job's result is kept")
-	flags.Var(byteSize{&f.queue.QueueBytes}, "queue-storage", "most bytes of jobs in the durable queue (default 1GiB)")
-	flags.Var(byteSize{&f.queue.ResultBytes}, "result-storage", "most bytes of queued jobs' results (default 1GiB)")
-	flags.Var(count{&f.queue.Replicas, 5}, "queue-replicas", "copies of the durable queue (default: 3 on a NATS cluster, else 1)")
-	f.logStats = logStatsFlag(flags)
-	flags.Var(duration(&f.statsInterval, time.Minute), "stats-interval", "how often the summary is logged while there is work; 0 is never")
+	flags.StringVar(&f.embedded.Listen, "nats-listen", localNATS, "`address` of the built-in NATS; non-loopback needs --nats-token")
+	flags.Var(folderPath(&f.embedded.DataDir, defaultDataDir()), "data-dir", "folder for the durable queue and its results")
+	flags.Var(filePath(&f.pipelinePath, ""), "pipeline", "YAML file of stages (default: prefill, decode, postprocess)")
+	flags.Var(count(&c.QueueLimit, 1<<20).nonZero(), "queue-limit", "max waiting jobs; more are refused as overloaded")
+	flags.Var(count(&c.MaxAttempts, 100).nonZero(), "max-attempts", "max tries of a job whose workers die or stall")
+	flags.Var(duration(&c.NoWorkerTimeout, c.NoWorkerTimeout).nonZero(), "no-worker-timeout",
+		"fail a job that has waited this long for a stage that has no worker")
+	flags.Var(duration(&c.StallTimeout, c.StallTimeout).nonZero(), "stall-timeout",
+		"retry a job that makes no progress for this long")
+	flags.Var(duration(&c.ResultTTL, c.ResultTTL).nonZero(), "result-ttl", "how long a queued job's result is kept")
+	flags.Var(byteSize(&f.queue.QueueBytes), "queue-storage", "disk limit for jobs in the durable queue (default 1GiB)")
+	flags.Var(byteSize(&f.queue.ResultBytes), "result-storage", "disk limit for queued jobs' results (default 1GiB)")
+	flags.Var(count(&f.queue.Replicas, 5), "queue-replicas", "copies of the durable queue (default: 3 on a NATS cluster, else 1)")
+	logStatsFlag(flags, &f.logStats)
+	flags.Var(duration(&f.statsInterval, time.Minute), "stats-interval", "how often a busy server logs its summary; 0 is never")
 }
 
 func (f *orchestratorFlags) readPipeline() (err error) {
-	if f.pipelinePath == "" {
-		f.config.Stages = node.ModelPipeline()
-	} else if f.config.Stages, err = orchestrator.ReadPipeline(f.pipelinePath); err != nil {
-		return wrongCall("%w", err)
+	f.config.Stages = node.ModelPipeline()
+	if f.pipelinePath != "" {
+		f.config.Stages, err = orchestrator.ReadPipeline(f.pipelinePath)
 	}
-	return nil
+	return err
 }
 
 // start runs the orchestrator on the node. The caller calls logLastStats when the last job has ended.
 func (f *orchestratorFlags) start(ctx context.Context, a *app, n *node.Node) (logLastStats func(), err error) {
-	stats := a.statsLogger(f.logStats.value)
+	stats := a.statsLogger(f.logStats)
 	f.config.Queue, f.config.OnFinish = &f.queue, stats.Request
 	if err := n.Orchestrate(f.config); err != nil {
 		return nil, err

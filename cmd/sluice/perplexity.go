@@ -25,7 +25,7 @@ func perplexityCommand(a *app) *cobra.Command {
 	options := perplexity.Options{Window: 512}
 	cmd := &cobra.Command{
 		Use:   "perplexity FILE",
-		Short: "Measure how well a model predicts a text, as llama-perplexity does",
+		Short: "Measure a model's perplexity on a text file, as llama-perplexity does",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			text, err := readText(cmd.Context(), args[0], &encoding, maxPerplexityBytes)
@@ -57,15 +57,18 @@ func perplexityCommand(a *app) *cobra.Command {
 			if asJSON {
 				return json.NewEncoder(cmd.OutOrStdout()).Encode(result)
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "perplexity %.4f ± %.4f over %d tokens\n", result.Perplexity, result.StandardError, result.ScoredTokens)
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "perplexity %.4f ± %.4f over %d tokens\n",
+				result.Perplexity, result.StandardError, result.ScoredTokens)
 			return err
 		},
 	}
 	model.register(cmd.Flags())
 	sizes.register(cmd.Flags())
 	encodingFlag(cmd.Flags(), &encoding)
-	cmd.Flags().Var(count{&options.Window, 1 << 24}, "window", "tokens computed together, of which the second half is scored")
-	cmd.Flags().Var(count{&options.Windows, 1 << 24}, "windows", "most windows to score (default: the whole text)")
+	cmd.Flags().Var(count(&options.Window, 1<<24), "window",
+		"tokens in a chunk, like llama-perplexity's -c; the second half is scored")
+	cmd.Flags().Var(count(&options.Windows, 1<<24), "windows",
+		"max chunks to score, like llama-perplexity's --chunks (default: all)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
 	return cmd
 }

@@ -65,7 +65,8 @@ func command(t testing.TB, args ...string) *exec.Cmd {
 	check(t, err)
 	cmd := exec.Command(self, args...)
 	cmd.Dir = t.TempDir()
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SLUICE_") || strings.HasPrefix(v, "HF_") })
+	cmd.Env = slices.DeleteFunc(os.Environ(),
+		func(v string) bool { return strings.HasPrefix(v, "SLUICE_") || strings.HasPrefix(v, "HF_") })
 	cmd.Env = append(cmd.Env, "RUN_AS_SLUICE=1", "HF_HUB_OFFLINE=1", "HF_HOME="+cmd.Dir, "GORACE=atexit_sleep_ms=0",
 		"SLUICE_CACHE_DIR="+cmd.Dir, "SLUICE_DATA_DIR="+cmd.Dir, "SLUICE_THREADS=1",
 		"SLUICE_FAILURE_LINGER=0s", "SLUICE_LISTEN=127.0.0.1:0", "SLUICE_NATS_LISTEN=127.0.0.1:0")
@@ -139,7 +140,8 @@ func background(t testing.TB, cmd *exec.Cmd) *process {
 		_ = cmd.Wait() // the status tells
 	}()
 	t.Cleanup(func() {
-		if p.kill(); t.Failed() {
+		p.kill()
+		if t.Failed() {
 			t.Logf("log of %v:\n%s", cmd.Args[1:], p.wholeLog())
 		}
 	})
@@ -161,11 +163,13 @@ func (p *process) await(message string) (record map[string]any) {
 		lines, changed := p.log[seen:], p.changed
 		p.mu.Unlock()
 		for _, line := range lines {
-			if record = nil; json.Unmarshal([]byte(line), &record) == nil && record["msg"] == message {
+			record = nil
+			if json.Unmarshal([]byte(line), &record) == nil && record["msg"] == message {
 				return record
 			}
 		}
-		if seen += len(lines); ended {
+		seen += len(lines)
+		if ended {
 			p.t.Fatalf("%v did not log %q", p.cmd.Args[1:], message)
 		}
 		select {

@@ -24,7 +24,7 @@ func pullCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			file, err := gguf.Open(path) // so that no file that cannot be used is reported as ready
+			file, err := gguf.Open(path) // so that a broken file is not reported as ready
 			if err != nil {
 				return err
 			}
@@ -35,12 +35,4 @@ func pullCommand(a *app) *cobra.Command {
 	}
 	model.register(cmd.Flags())
 	return cmd
-}
-
-// named returns the model that a command's argument names, or else --model.
-func (f *modelFlags) named(args []string) string {
-	if len(args) > 0 {
-		return args[0]
-	}
-	return f.model
 }

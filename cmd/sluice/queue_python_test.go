@@ -13,6 +13,7 @@ func TestQueueFromPython(t *testing.T) {
 	p := startEchoPipeline(t, jobs, jobs, nil)
 	prompts := numberedPrompts(t, jobs)
 	for range 2 {
-		p.expectEachOnce(t, finish(t, exec.Command("nats-python", "../../examples/queue-python/submit.py", prompts, "--nats", p.url("nats")), ""))
+		p.expectEachOnce(t, finish(t,
+			exec.Command("nats-python", "../../examples/queue-python/submit.py", prompts, "--nats", p.url("nats")), ""))
 	}
 }

@@ -114,7 +114,8 @@ func TestQueueSurvivesItsSubmitter(t *testing.T) {
 func TestQueueRunsAJobAgainForAnotherModelOrContext(t *testing.T) {
 	t.Parallel()
 	data := t.TempDir()
-	jobs := writeFile(t, "jobs.jsonl", `{"prompt": "Hi", "raw": true, "max_tokens": 2}`+"\n"+`{"prompt": [`+strings.Repeat("5,", 99)+`5], "max_tokens": 2}`)
+	jobs := writeFile(t, "jobs.jsonl",
+		`{"prompt": "Hi", "raw": true, "max_tokens": 2}`+"\n"+`{"prompt": [`+strings.Repeat("5,", 99)+`5], "max_tokens": 2}`)
 	submit := func(status int, flags ...string) []client.Result {
 		server := background(t, command(t, append([]string{"serve", "--data-dir", data}, flags...)...))
 		defer server.kill()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -15,35 +16,34 @@ import (
 	"github.com/sluice/sluice/cmd/sluice/internal/spool"
 	"github.com/sluice/sluice/internal/host/release"
 	"github.com/sluice/sluice/internal/text/spelling"
+	"github.com/sluice/sluice/metrics/tables"
 )
 
 // app is what all subcommands share. Its fields are set by the time a command's RunE is called.
 type app struct {
-	log      *slog.Logger
-	logOut   io.Writer // stderr, or a spool in front of it
-	logLevel slog.Level
-	logJSON  bool
-	started  bool // the command line and the settings were accepted
+	log                 *slog.Logger
+	logOut              io.Writer // stderr, or a spool in front of it
+	logFormat, logLevel string
+	started             bool // the command line and the settings were accepted
 }
 
 func rootCommand(a *app) *cobra.Command {
-	var (
-		configPath string
-		format     = newChoice("text", "json")
-		level      = newChoice("info", "debug", "warn", "error")
-	)
+	var configPath string
 	root := &cobra.Command{
 		Use:   "sluice",
 		Short: "Serve mixture-of-experts language models as a pipeline of stages on NATS",
 		Long: `Sluice serves mixture-of-experts language models, also those larger than memory.
 
-Each flag can also be a variable (--max-batch is SLUICE_MAX_BATCH) or a key in the --config file.`,
+Start with 'run' to ask a model, or 'serve' for a server with OpenAI's API. A request is called a job. It passes
+through a pipeline of stages (prefill, decode, postprocess) that talk over NATS, a message broker that is built in.
+
+Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) or a key in the --config file.`,
 		Example:       `  sluice run "Why is the sky blue?"`,
 		Version:       release.Name(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			if err := applySettings(cmd); err != nil {
+			if err := applySettings(cmd, &configPath); err != nil {
 				return err
 			}
 			// Cobra checks these after this hook, where a failure would no longer count as a wrong call.
@@ -56,15 +56,21 @@ Each flag can also be a variable (--max-batch is SLUICE_MAX_BATCH) or a key in t
 			if err := checkFlags(cmd.Flags()); err != nil {
 				return err
 			}
-			return a.start(format.value, level.value)
+			a.started = true
+			a.logTo(os.Stderr)
+			return nil
 		},
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&configPath, "config", "", "YAML `file` with flags as keys")
-	flags.Var(format, "log-format", "form of the log on stderr")
-	flags.Var(level, "log-level", "least severe level that is logged")
+	flags.Var(filePath(&configPath, ""), "config", "YAML file of settings, with flag names as keys")
+	flags.Var(choice(&a.logFormat, "text", "json"), "log-format", "format of the log on stderr")
+	flags.Var(choice(&a.logLevel, "info", "debug", "warn", "error"), "log-level", "lowest level to log")
 	root.SetFlagErrorFunc(suggestFlag)
-	root.AddCommand(commands(a)...)
+	root.AddCommand(
+		runCommand(a), serveCommand(a), orchestratorCommand(a), workerCommand(a), submitCommand(a), statsCommand(a),
+		pullCommand(a), convertCommand(a), inspectCommand(a), tokenizeCommand(a), perplexityCommand(a),
+		benchCommand(a), expertsCommand(a), versionCommand(),
+	)
 	return root
 }
 
@@ -85,38 +91,42 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; did you mean %q?", err, "--"+spelling.Nearest(unknown.GetSpecifiedName(), settableFlags(cmd.Flags())))
 }
 
-func (a *app) start(logFormat, logLevel string) error {
-	if err := a.logLevel.UnmarshalText([]byte(logLevel)); err != nil {
-		return err
-	}
-	a.logJSON, a.started = logFormat == "json", true
-	a.logTo(os.Stderr)
-	return nil
-}
-
 func (a *app) logTo(out io.Writer) {
-	options := &slog.HandlerOptions{Level: a.logLevel}
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(a.logLevel)) // the flag takes only known levels
+	options := &slog.HandlerOptions{Level: level}
 	a.logOut, a.log = out, slog.New(slog.NewTextHandler(out, options))
-	if a.logJSON {
+	if a.logFormat == "json" {
 		a.log = slog.New(slog.NewJSONHandler(out, options))
 	}
+}
+
+func logStatsFlag(flags *pflag.FlagSet, mode *string) {
+	flags.Var(choice(mode, string(tables.Summary), string(tables.Request), string(tables.Off)), "log-stats",
+		"timing tables to log: a summary of all jobs, or also those of each request")
+}
+
+func (a *app) statsLogger(mode string) *tables.Logger {
+	options := tables.Options{Mode: tables.Mode(mode), Out: a.logOut}
+	if a.logFormat == "json" {
+		options.Records = a.log
+	}
+	return tables.NewLogger(options)
 }
 
 // spooled returns an app whose log never blocks. A server logs while it holds locks, so a paused
 // terminal or a stuck collector would stop all its jobs. The caller must flush before it exits.
 func (a app) spooled() (_ *app, flush func()) {
-	out := spool.New(os.Stderr, func(writes int) { a.log.Warn("stderr was not read, so log entries were dropped", "entries", writes) })
+	out := spool.New(os.Stderr, func(n int) { a.log.Warn("stderr was not read, so log entries were dropped", "entries", n) })
 	a.logTo(out)
 	return &a, func() { out.Flush(5 * time.Second) }
 }
 
 // report prints the error that ends the process, on one line.
 func (a *app) report(err error) {
-	if a.logJSON {
+	if a.started && a.logFormat == "json" {
 		a.log.Error(err.Error())
 		return
 	}
-	fmt.Fprintln(os.Stderr, "sluice:", strings.Join(strings.FieldsFunc(err.Error(), isControl), " "))
+	fmt.Fprintln(os.Stderr, "sluice:", strings.Join(strings.FieldsFunc(err.Error(), unicode.IsControl), " "))
 }
-
-func isControl(r rune) bool { return r < ' ' || 0x7f <= r && r < 0xa0 }

@@ -17,16 +17,16 @@ type runFlags struct {
 	input              inputFlags
 	model              modelFlags
 	engine             engineFlags
-	transfer, logStats *choice
+	transfer, logStats string
 }
 
 func runCommand(a *app) *cobra.Command {
 	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run [PROMPT]",
-		Short: "Answer a prompt or a file of jobs, with the whole pipeline in this process",
-		Long: `Run the whole pipeline in this process, with no port and no data folder. Text streams to stdout, and tables go
-to stderr. With no prompt it reads stdin, or chats on a terminal.`,
+		Short: "Answer a prompt or a file of jobs, or chat, without a server",
+		Long: `Load a model and answer a prompt, without a server. The answer streams to stdout, and timing tables go to
+stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a terminal.`,
 		Example: `  sluice run "Why is the sky blue?"
   sluice run --temperature 0 --json < question.txt
   sluice run --jobs jobs.jsonl > results.jsonl`,
@@ -36,7 +36,8 @@ to stderr. With no prompt it reads stdin, or chats on a terminal.`,
 	f.model.register(cmd.Flags())
 	f.model.registerChat(cmd.Flags())
 	f.engine.register(cmd.Flags())
-	f.transfer, f.logStats = transferFlag(cmd.Flags()), logStatsFlag(cmd.Flags())
+	transferFlag(cmd.Flags(), &f.transfer)
+	logStatsFlag(cmd.Flags(), &f.logStats)
 	return cmd
 }
 
@@ -53,7 +54,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	n, err := startLocal(ctx, file, input.entries, node.Local{
 		Engine:       f.engine.config(a, &f.model),
 		Orchestrator: orchestrator.Config{QueueLimit: 1 + f.input.concurrency},
-		Worker:       stages.Config{Transfer: f.transfer.value},
+		Worker:       stages.Config{Transfer: f.transfer},
 		Log:          a.log,
 	})
 	if err != nil {
@@ -61,8 +62,8 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	}
 	defer n.Close()
 
-	stats := a.statsLogger(f.logStats.value)
-	input.printed = func(result client.Result) { // or a job's tables would cut into its text
+	stats := a.statsLogger(f.logStats)
+	input.printed = func(result client.Result) { // after the job's text, so that its tables do not interrupt that
 		if result.Stats != nil {
 			code := cmp.Or(result.Error, &client.Error{}).Code
 			stats.Request(metrics.Request{ID: result.ID, ErrorCode: code, Stats: *result.Stats})

@@ -29,7 +29,8 @@ func writeFile(t testing.TB, name, content string) string {
 func TestRunStreamsWhatItWouldReport(t *testing.T) {
 	t.Parallel()
 	want := testmodel.Expected(t, "moe")
-	args := []string{"run", "--model", testmodel.Dir(t, "moe"), "--quant", "bf16", "--temperature", "0", "--ignore-eos", "-n", fmt.Sprint(len(want.Greedy))}
+	args := []string{"run", "--model", testmodel.Dir(t, "moe"), "--quant", "bf16", "--temperature", "0", "--ignore-eos", "-n",
+		fmt.Sprint(len(want.Greedy))}
 	result := finish(t, command(t, append(args, "--json")...), want.Message+"\r\n").results(t, 0)[0]
 	if !slices.Equal(result.Tokens, want.Greedy) {
 		t.Errorf("got %v, and transformers %v", result.Tokens, want.Greedy)
@@ -96,7 +97,8 @@ func TestBadLinesOfAJobsFileSpoilOnlyThemselves(t *testing.T) {
 	}
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text.String())
 	check(t, err)
-	results := sluice(t, "run", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--context", "256", "--jobs", writeFile(t, "jobs.jsonl", wide)).results(t, 1)
+	results := sluice(t, "run", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--context", "256", "--jobs",
+		writeFile(t, "jobs.jsonl", wide)).results(t, 1)
 	if len(results) != 2*len(badJobs()) {
 		t.Fatalf("got %d results", len(results))
 	}
@@ -156,11 +158,13 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 		{[]string{"run", "Hi", "--model", writeFile(t, "a.gguf", whole[:len(whole)/2])}, 1, "cut off"},
 		{[]string{"run", "Hi", "--model", writeFile(t, "b.gguf", whole[:8]+strings.Repeat("\x7f", 16)+whole[24:])}, 1, "corrupt"},
 		{[]string{"run", "Hi", "--model", writeFile(t, "c.gguf", "<html>"+whole)}, 1, "not a GGUF"},
-		{[]string{"run", "Hi", "--model", writeFile(t, "d.gguf", strings.ReplaceAll(whole, "granitemoe", "unheard-of"))}, 1, "unheard-of"},
+		{[]string{"run", "Hi", "--model", writeFile(t, "d.gguf", strings.ReplaceAll(whole, "granitemoe", "unheard-of"))}, 1,
+			"unheard-of"},
 		{[]string{"run", "Hi", "--model", "org/gated"}, 1, "HF_TOKEN"},
 		{[]string{"run", "Hi", "--model", "org/missing"}, 1, "org/missing"},
 		{[]string{"run", "Hi", "--model", model, "--memory", "1M"}, 1, "--memory"},
-		{[]string{"run", "--model", model, "--memory", "100M", "--jobs", writeFile(t, "large.txt", strings.Repeat(strings.Repeat("x", 500_000)+"\n", 48))}, 1, "29 MiB that the jobs file takes"},
+		{[]string{"run", "--model", model, "--memory", "100M", "--jobs",
+			writeFile(t, "large.txt", strings.Repeat(strings.Repeat("x", 500_000)+"\n", 48))}, 1, "29 MiB that the jobs file takes"},
 		{[]string{"serve", "--model", model, "--listen", taken.Addr().String()}, 1, "--listen"},
 		{[]string{"serve", "--model", model, "--nats-listen", taken.Addr().String()}, 1, "--nats-listen"},
 		{[]string{"orchestrator", "--listen", "0.0.0.0:0"}, 1, "--token"},
@@ -169,7 +173,8 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 		cmd := command(t, c.args...)
 		cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=", "HF_ENDPOINT="+hub.URL, "SLUICE_LOG_LEVEL=error", "SLUICE_LOG_STATS=off")
 		got := finish(t, cmd, "")
-		if got.status != c.status || got.stdout != "" || strings.Count(got.stderr, "\n") != 1 || !strings.Contains(got.stderr, c.cause) {
+		if got.status != c.status || got.stdout != "" || strings.Count(got.stderr, "\n") != 1 ||
+			!strings.Contains(got.stderr, c.cause) {
 			t.Errorf("%v: got %+v, want status %d and %q", c.args, got, c.status, c.cause)
 		}
 	}

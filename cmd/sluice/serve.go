@@ -19,8 +19,9 @@ import (
 func serveCommand(a *app) *cobra.Command {
 	return serverCommand(a, &server{orchestrator: &orchestratorFlags{}, worker: &workerFlags{}}, &cobra.Command{
 		Use:   "serve",
-		Short: "Run an orchestrator and all stages, with embedded NATS unless --nats is given",
-		Example: `  sluice serve
+		Short: "Run a server with OpenAI's API: the orchestrator, the model and NATS in one process",
+		Example: `  sluice serve --model model.gguf
+  curl http://127.0.0.1:8000/v1/chat/completions --json '{"messages": [{"role": "user", "content": "Hi"}]}'
   nats req --timeout 10m sluice.jobs 'Why is the sky blue?'`,
 	})
 }
@@ -28,14 +29,14 @@ func serveCommand(a *app) *cobra.Command {
 func orchestratorCommand(a *app) *cobra.Command {
 	return serverCommand(a, &server{orchestrator: &orchestratorFlags{}}, &cobra.Command{
 		Use:   "orchestrator",
-		Short: "Run an orchestrator without stages, with embedded NATS unless --nats is given",
+		Short: "Run the server without a model; it routes jobs to 'sluice worker' processes",
 	})
 }
 
 func workerCommand(a *app) *cobra.Command {
 	return serverCommand(a, &server{worker: &workerFlags{}}, &cobra.Command{
 		Use:     "worker --stage NAME[,NAME]",
-		Short:   "Run stages for the orchestrators on a NATS server",
+		Short:   "Run stages of the model for an orchestrator, on this or another machine",
 		Example: `  sluice worker --stage prefill,decode --nats nats://10.0.0.1:4222 --memory 6G`,
 	})
 }
@@ -66,22 +67,24 @@ func serverCommand(a *app, s *server, cmd *cobra.Command) *cobra.Command {
 func (s *server) register(flags *pflag.FlagSet) {
 	if s.orchestrator != nil {
 		s.orchestrator.register(flags)
-		flags.StringVar(&s.nats.remote.URL, "nats", "", "`URL` of an outside NATS server, or of a cluster's nodes with commas")
+		flags.StringVar(&s.nats.remote.URL, "nats", "", "`URL` of an external NATS server to use instead of the built-in one")
 		s.nats.registerAccess(flags)
-		flags.StringVar(&s.http.Address, "listen", "127.0.0.1:8000", "`address` for HTTP; one that is not loopback needs --token")
-		flags.StringSliceVar(&s.http.AllowedOrigins, "allow-origin", nil, "other `origins` whose web pages may call this server")
+		flags.StringVar(&s.http.Address, "listen", "127.0.0.1:8000", "`address` for HTTP; non-loopback needs --token")
+		flags.StringSliceVar(&s.http.AllowedOrigins, "allow-origin", nil, "`origins` that CORS allows")
 	} else {
 		s.nats.register(flags)
 		// Not --listen, or a config file shared with the orchestrator would send every worker to its port.
 		flags.StringVar(&s.http.Address, "health-listen", "", "`address` for /health (default: no port)")
-		flags.StringSliceVar(&s.worker.stages, "stage", nil, "the `stages` to run, of "+strings.Join(node.ModelStages(), ", "))
+		flags.StringSliceVar(&s.worker.stages, "stage", nil, "`stages` to run, with commas: "+strings.Join(node.ModelStages(), ", "))
 	}
 	if s.worker != nil {
 		s.worker.register(flags)
-		flags.DurationVar(&s.failureLinger, "failure-linger", 3*time.Second, "how long /health shows why the model did not load, before the process ends")
+		flags.DurationVar(&s.failureLinger, "failure-linger", 3*time.Second,
+			"how long /health reports a failed model load before the process exits")
 	}
-	flags.StringVar(&s.http.Token, "token", "", "bearer `token` that HTTP requires; SLUICE_TOKEN keeps it out of the process list")
-	flags.Var(duration(&s.drainTimeout, 30*time.Second), "drain-timeout", "how long running jobs may go on after SIGTERM")
+	flags.StringVar(&s.http.Token, "token", "",
+		"API `key` that HTTP clients must send; SLUICE_TOKEN keeps it out of the process list")
+	flags.Var(duration(&s.drainTimeout, 30*time.Second), "drain-timeout", "time for running jobs to finish after SIGTERM or Ctrl-C")
 	flags.BoolVar(&s.stopWithStdin, "stop-with-stdin", false, "stop when stdin ends, for the servers that bench starts")
 	flags.Lookup("stop-with-stdin").Hidden = true
 }
@@ -102,7 +105,8 @@ func (s *server) run(ctx context.Context, a *app) error {
 	defer n.Close()
 	logLastStats := func() {}
 	if s.orchestrator != nil {
-		if logLastStats, err = s.orchestrator.start(ctx, a, n); err != nil {
+		logLastStats, err = s.orchestrator.start(ctx, a, n)
+		if err != nil {
 			return err
 		}
 	}
@@ -151,7 +155,7 @@ func (s *server) run(ctx context.Context, a *app) error {
 
 // plan checks the flags, and returns the NATS to use and the built-in stages to run here.
 func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
-	config = node.Config{Remote: s.nats.remote, Prefix: string(s.nats.prefix), Log: a.log}
+	config = node.Config{Remote: s.nats.remote, Prefix: s.nats.prefix, Log: a.log}
 	builtIn := node.ModelStages()
 	if s.orchestrator == nil {
 		if config.Remote.URL == "" {
@@ -163,14 +167,15 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 	config.Embedded = s.orchestrator.embedded
 	config.Embedded.Token = s.nats.remote.Token
 	if s.http.Token != "" && s.http.Token == s.nats.remote.Token {
-		return config, nil, wrongCall("--nats-token is the same as --token, so every HTTP caller could read all prompts by NATS: choose another")
+		return config, nil, wrongCall("--nats-token is the same as --token, so every HTTP caller could read all prompts by NATS: " +
+			"choose another")
 	}
 	if err := s.orchestrator.readPipeline(); err != nil {
-		return config, nil, err
+		return config, nil, wrongCall("%w", err)
 	}
-	foreign := func(name string) bool { return !slices.Contains(builtIn, name) }
-	stages = slices.DeleteFunc(node.StageNames(s.orchestrator.config.Stages), foreign)
-	// Without the first of them, the other names are free for workers of the user's own.
+	isCustom := func(name string) bool { return !slices.Contains(builtIn, name) }
+	stages = slices.DeleteFunc(node.StageNames(s.orchestrator.config.Stages), isCustom)
+	// In a pipeline without prefill, the user's own workers may take the names of the other built-in stages.
 	if (s.worker != nil || slices.Contains(stages, builtIn[0])) && !slices.Equal(stages, builtIn[:len(stages)]) {
 		return config, nil, wrongCall("%s has %s: the built-in stages go in the order %s, and only the last ones may be left out",
 			s.orchestrator.pipelinePath, strings.Join(stages, ", "), strings.Join(builtIn, ", "))

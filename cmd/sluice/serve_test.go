@@ -68,7 +68,8 @@ func request(t testing.TB, conn *nats.Conn, body string) (result client.Result) 
 func TestServe(t *testing.T) {
 	t.Parallel()
 	const secret, httpSecret = "s3cret-word", "s3cret-word-for-http"
-	server := background(t, command(t, "serve", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--context", "256", "--token", httpSecret, "--nats-token", secret))
+	server := background(t, command(t, "serve", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--context", "256", "--token",
+		httpSecret, "--nats-token", secret))
 	server.awaitServing()
 	conn := connect(t, server.url("nats"), nats.Token(secret))
 
@@ -98,7 +99,8 @@ func TestServe(t *testing.T) {
 		t.Errorf("/metrics with a wrong token has status %d", status)
 	}
 	_, series := get(t, server.url("http")+"/metrics", httpSecret)
-	for _, name := range []string{"e2e_request_latency_seconds", "time_to_first_token_seconds", "stage_gen_time_seconds", "transfer_size_bytes"} {
+	for _, name := range []string{"e2e_request_latency_seconds", "time_to_first_token_seconds", "stage_gen_time_seconds",
+		"transfer_size_bytes"} {
 		if !strings.Contains(series, "sluice_"+name+"_bucket") {
 			t.Errorf("/metrics lacks the histogram %s", name)
 		}
@@ -106,7 +108,8 @@ func TestServe(t *testing.T) {
 	if log := server.wholeLog(); strings.Contains(log, secret) || strings.Contains(log, "Hi é") {
 		t.Error("the log holds a secret or a prompt")
 	}
-	if got := sluice(t, "orchestrator", "--token", secret, "--nats-token", secret); got.status != 2 || !strings.Contains(got.stderr, "the same as --token") {
+	if got := sluice(t, "orchestrator", "--token", secret, "--nats-token", secret); got.status != 2 ||
+		!strings.Contains(got.stderr, "the same as --token") {
 		t.Errorf("one secret for HTTP and NATS gave %+v", got)
 	}
 }
@@ -129,7 +132,8 @@ func TestHealthAnswersWhileTheModelLoads(t *testing.T) {
 	case <-asked:
 	case <-server.exited:
 	}
-	if _, body := get(t, server.url("http")+"/health", ""); !strings.Contains(body, `"loading"`) || strings.Contains(body, "serving") {
+	if _, body := get(t, server.url("http")+"/health", ""); !strings.Contains(body, `"loading"`) ||
+		strings.Contains(body, "serving") {
 		t.Errorf("/health says %s", body)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -20,8 +19,9 @@ import (
 
 const maxConfigBytes = 64 << 10
 
-// applySettings fills the flags that the command line left out: first from variables, then from the config file.
-func applySettings(cmd *cobra.Command) error {
+// applySettings fills the flags that the command line left out: first from variables, then from the config file,
+// whose path may itself come from a variable.
+func applySettings(cmd *cobra.Command, configPath *string) error {
 	flags := cmd.Flags()
 	for _, name := range settableFlags(flags) {
 		variable := "SLUICE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
@@ -31,35 +31,22 @@ func applySettings(cmd *cobra.Command) error {
 			}
 		}
 	}
-	if path := flags.Lookup("config").Value.String(); path != "" {
-		if err := applyConfig(cmd, expandHome(path)); err != nil {
-			return fmt.Errorf("config file %s: %w", path, err)
-		}
+	if *configPath == "" {
+		return nil
 	}
-	for _, name := range settableFlags(flags) {
-		flag := flags.Lookup(name)
-		kind, _ := pflag.UnquoteUsage(flag)
-		if path := flag.Value.String(); (kind == "file" || kind == "folder" || name == "model") && path != expandHome(path) {
-			if err := flags.Set(name, expandHome(path)); err != nil {
-				return err
-			}
-		}
+	text, err := charset.ReadFile(*configPath, nil, maxConfigBytes)
+	if err != nil {
+		return fmt.Errorf("config file: %w", err)
+	}
+	if err := applyConfig(cmd, string(text)); err != nil {
+		return fmt.Errorf("config file %s: %w", *configPath, err)
 	}
 	return nil
 }
 
-// expandHome does what a shell does not do in a file, or after an equals sign.
-func expandHome(path string) string {
-	rest, ok := strings.CutPrefix(filepath.ToSlash(path), "~/")
-	if home, err := os.UserHomeDir(); ok && err == nil {
-		return filepath.Join(home, rest)
-	}
-	return path
-}
-
 // applyConfig accepts the keys of every command, so that one file can serve them all.
-func applyConfig(cmd *cobra.Command, path string) error {
-	config, err := readConfig(path)
+func applyConfig(cmd *cobra.Command, text string) error {
+	config, err := parseConfig(text)
 	if err != nil {
 		return err
 	}
@@ -80,18 +67,9 @@ func applyConfig(cmd *cobra.Command, path string) error {
 	return nil
 }
 
-// readConfig keeps values as nodes, because a flag must see the text as written: a token "0123" is not octal.
-func readConfig(path string) (map[string]ast.Node, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := charset.ReadAll(file, nil, maxConfigBytes)
-	if err != nil {
-		return nil, err
-	}
-	parsed, err := parser.ParseBytes([]byte(strings.ReplaceAll(string(text), "\r\n", "\n")), 0)
+// parseConfig keeps values as nodes, because a flag must see the text as written: a token "0123" is not octal.
+func parseConfig(text string) (map[string]ast.Node, error) {
+	parsed, err := parser.ParseBytes([]byte(strings.ReplaceAll(text, "\r\n", "\n")), 0)
 	if err != nil {
 		return nil, fmt.Errorf("not YAML: %s", yaml.FormatError(err, false, false))
 	}

@@ -25,13 +25,15 @@ func (f *fleet) inMidAnswer(job client.Job, want client.Result, disturb func()) 
 	var text string
 	job.ID = ""
 	got, err := f.client.Stream(f.t.Context(), job, func(delta client.Delta) error {
-		if text += delta.Text; delta.Seq == 0 {
+		text += delta.Text
+		if delta.Seq == 0 {
 			disturb()
 		}
 		return nil
 	})
 	check(f.t, err)
-	if sameAnswer(f.t, got, want); text != want.Text {
+	sameAnswer(f.t, got, want)
+	if text != want.Text {
 		f.t.Error("the stream repeated or lost text")
 	}
 	f.awaitMembers()
@@ -92,7 +94,8 @@ func TestStoppedPartsFailNoJob(t *testing.T) {
 	f := startSplit(t, 2, "auto")
 	jobs, want := undisturbed(t, f.model, 1, 500)
 	stop := func(old *member) {
-		if old.signal(syscall.SIGTERM); old.exitStatus() != 0 {
+		old.signal(syscall.SIGTERM)
+		if old.exitStatus() != 0 {
 			t.Errorf("%s ended with status %d", old.role, old.exitStatus())
 		}
 	}

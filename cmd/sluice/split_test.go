@@ -23,7 +23,8 @@ func TestLayersThatCannotWorkAreRefused(t *testing.T) {
 		{"serve --layers 1/4", 1, "3 layers do not make 4 parts"},
 		{"serve --layers 1/2 --prefix-cache-disk 1G", 1, "--prefix-cache-disk"},
 	} {
-		if got := sluice(t, append(strings.Fields(test.call), "--model", model)...); got.status != test.status || !strings.Contains(got.stderr, test.mention) {
+		if got := sluice(t, append(strings.Fields(test.call), "--model", model)...); got.status != test.status ||
+			!strings.Contains(got.stderr, test.mention) {
 			t.Errorf("%s ended with status %d and\n%s", test.call, got.status, got.stderr)
 		}
 	}
@@ -50,7 +51,8 @@ func TestWhatASplitModelLacksIsNamed(t *testing.T) {
 		if stats := sluice(t, "stats", "--nats", url); !strings.Contains(strings.Join(strings.Fields(stats.stdout), " "), fault) {
 			t.Errorf("the stats do not say %q:\n%s", fault, stats.stdout)
 		}
-		if err := request(t, connect(t, url), "Hi").Err(); err == nil || !strings.Contains(err.Error(), "no_worker") || !strings.Contains(err.Error(), fault) {
+		if err := request(t, connect(t, url), "Hi").Err(); err == nil || !strings.Contains(err.Error(), "no_worker") ||
+			!strings.Contains(err.Error(), fault) {
 			t.Errorf("a job got %v, want %q", err, fault)
 		}
 	}

@@ -16,14 +16,12 @@ import (
 const statsTimeout = 10 * time.Second
 
 func statsCommand(a *app) *cobra.Command {
-	var (
-		nats   natsFlags
-		asJSON bool
-	)
+	var nats natsFlags
+	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "stats",
-		Short: "Print a running pipeline's summary, workers, backlog and advice",
-		Long:  "Print a running pipeline's summary, workers, backlog and advice. The figures cover all its orchestrators.",
+		Short: "Print a running server's timings, workers, queue and tuning advice",
+		Long:  "Print a running server's timings, workers, queue and tuning advice, summed over all its orchestrators.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			conn, err := nats.connect(a, "stats")
@@ -33,7 +31,7 @@ func statsCommand(a *app) *cobra.Command {
 			defer conn.Close()
 			ctx, cancel := context.WithTimeout(cmd.Context(), statsTimeout)
 			defer cancel()
-			summary, err := client.New(conn, string(nats.prefix)).Stats(ctx)
+			summary, err := client.New(conn, nats.prefix).Stats(ctx)
 			if err != nil {
 				return err
 			}

@@ -89,7 +89,8 @@ func TestOnlyItsOwnUserReachesEmbeddedNATS(t *testing.T) {
 	const httpToken = "for-http"
 	front := background(t, owner.command("orchestrator", "--token", httpToken))
 	url := front.url("nats")
-	background(t, owner.command("worker", "--nats", url, "--stage", "prefill,decode,postprocess", "--model", owner.model(), "--context", "256"))
+	background(t, owner.command("worker", "--nats", url, "--stage", "prefill,decode,postprocess", "--model", owner.model(),
+		"--context", "256"))
 	front.awaitServing()
 
 	owner.sluice("submit", "--nats", url, "-n", "2", "Hi").expect(t, 0, "")
@@ -101,15 +102,18 @@ func TestOnlyItsOwnUserReachesEmbeddedNATS(t *testing.T) {
 	}
 
 	root := newAccount(t, 0)
-	for _, text := range []string{subscribe, "SUB > 1\r\n", `CONNECT {"auth_token":"` + httpToken + `"}` + "\r\n", "CONNECT {}\r\nPUB sluice.jobs r 2\r\nHi\r\n"} {
+	for _, text := range []string{subscribe, "SUB > 1\r\n", `CONNECT {"auth_token":"` + httpToken + `"}` + "\r\n",
+		"CONNECT {}\r\nPUB sluice.jobs r 2\r\nHi\r\n"} {
 		for _, other := range []account{stranger, root} {
-			if got := other.say(url, text); strings.Contains(got, "PONG") || strings.Contains(got, "+OK") || !strings.Contains(got, "INFO") {
+			if got := other.say(url, text); strings.Contains(got, "PONG") || strings.Contains(got, "+OK") ||
+				!strings.Contains(got, "INFO") {
 				t.Errorf("user %d sent %q, and got %q", other.uid, text, got)
 			}
 		}
 	}
 	stranger.sluice("submit", "--nats", url, "--nats-token", httpToken, "Hi").expect(t, 1, "refused the login")
-	stranger.sluice("worker", "--nats", url, "--nats-owner", "any", "--stage", "postprocess").expect(t, 1, "admits only its own user")
+	stranger.sluice("worker", "--nats", url, "--nats-owner", "any", "--stage", "postprocess").expect(t, 1,
+		"admits only its own user")
 	if record := front.await("NATS refused a connection from another user; --nats-token admits whoever has the token"); record["user"] != "20002" {
 		t.Errorf("the log has %v", record)
 	}
@@ -135,7 +139,8 @@ func TestAUserNamespaceMakesNoStrangerTheOwner(t *testing.T) {
 		Cloneflags: syscall.CLONE_NEWUSER, UidMappings: mapping, GidMappings: mapping,
 		Credential: &syscall.Credential{Uid: 65534, Gid: 65534, NoSetGroups: true},
 	}
-	if got := stranger.say(background(t, cmd).url("nats"), "CONNECT {}\r\n"); strings.Contains(got, "PONG") || !strings.Contains(got, "INFO") {
+	if got := stranger.say(background(t, cmd).url("nats"), "CONNECT {}\r\n"); strings.Contains(got, "PONG") ||
+		!strings.Contains(got, "INFO") {
 		t.Errorf("a stranger got %q", got)
 	}
 }
@@ -149,7 +154,8 @@ func TestTheNATSTokenAdmitsAnotherUser(t *testing.T) {
 	guest.sluice("stats", "--nats", url, "--nats-token", "for-nats").expect(t, 0, "")
 	guest.sluice("stats", "--nats", strings.Replace(url, "//", "//for-nats@", 1)).expect(t, 0, "")
 	guest.sluice("stats", "--nats", url, "--nats-token", "for-http").expect(t, 1, "refused the login")
-	guest.sluice("stats", "--nats", url, "--nats-token", "for-nats", "--nats-owner", "20003").expect(t, 1, "user 20001 runs the server")
+	guest.sluice("stats", "--nats", url, "--nats-token", "for-nats", "--nats-owner", "20003").expect(t, 1,
+		"user 20001 runs the server")
 }
 
 func TestClientsSendNothingToAStrangersServer(t *testing.T) {

@@ -45,7 +45,7 @@ func submitCommand(a *app) *cobra.Command {
 					err = cause
 				}
 			}()
-			pipeline := client.New(conn, string(nats.prefix))
+			pipeline := client.New(conn, nats.prefix)
 			if queued {
 				return input.answerByQueue(ctx, a, pipeline)
 			}

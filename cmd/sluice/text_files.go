@@ -12,7 +12,7 @@ import (
 )
 
 func encodingFlag(flags *pflag.FlagSet, encoding *charset.Encoding) {
-	flags.Var(encoding, "encoding", "of the input file or stdin, such as windows-1252 (default: UTF-8, or UTF-16 with a byte order mark)")
+	flags.Var(encoding, "encoding", "character set of the input file or stdin, such as windows-1252 (default: UTF-8)")
 }
 
 // readText reads a file, or stdin for "-". It returns when ctx ends, although a read from a pipe cannot be cancelled.

@@ -17,7 +17,8 @@ func TestANamedEncodingGivesTheSameTokens(t *testing.T) {
 	t.Parallel()
 	model := "--model=" + testmodel.GGUF(t, "moe", "q8_0")
 	want := finish(t, command(t, "tokenize", model), cafeInUTF8)
-	if got := finish(t, command(t, "tokenize", model, "--encoding=windows-1252"), cafeInLatin1); got.status != 0 || got.stdout != want.stdout {
+	if got := finish(t, command(t, "tokenize", model, "--encoding=windows-1252"), cafeInLatin1); got.status != 0 ||
+		got.stdout != want.stdout {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	run := []string{"run", model, "--jobs=-", "--seed=1", "-n=4", "--ignore-eos"}

@@ -13,12 +13,12 @@ import (
 const maxTokenizeBytes = 16 << 20
 
 func tokenizeCommand(a *app) *cobra.Command {
-	var model modelFlags
+	model := modelFlags{headerOnly: true}
 	var encoding charset.Encoding
 	cmd := &cobra.Command{
 		Use:   "tokenize [TEXT]",
 		Short: "Print the token ids of a text, or of stdin, as a JSON array",
-		Long:  "Print the token ids of a text, or of stdin, as a JSON array. Special tokens are read, and none is added.",
+		Long:  "Print the token ids of a text, or of stdin, as a JSON array.\nSpecial tokens in the text are parsed; no BOS is added.",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			text := []byte(strings.Join(args, " "))
 			if len(args) == 0 {
@@ -29,10 +29,11 @@ func tokenizeCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			tok, err := model.tokenizer(cmd.Context(), a)
+			file, tok, err := model.openWithTokenizer(cmd.Context(), a)
 			if err != nil {
 				return err
 			}
+			defer file.Close()
 			return json.NewEncoder(cmd.OutOrStdout()).Encode(tok.Encode(string(text)))
 		},
 	}

@@ -30,7 +30,8 @@ func TestTheLastReleasesExamplesRun(t *testing.T) {
 	}
 	// serve returns the URL of NATS.
 	serve := func(t *testing.T, pipeline string) string {
-		server := background(t, command(t, "serve", "--model", model, "--no-worker-timeout", "2m", "--pipeline", filepath.Join(examples, pipeline)))
+		server := background(t,
+			command(t, "serve", "--model", model, "--no-worker-timeout", "2m", "--pipeline", filepath.Join(examples, pipeline)))
 		return server.url("nats")
 	}
 	submit := func(t *testing.T, url string, job client.Job) client.Result {
@@ -38,7 +39,8 @@ func TestTheLastReleasesExamplesRun(t *testing.T) {
 		check(t, err)
 		return result
 	}
-	question := client.Job{Prompt: client.Prompt{Text: "Why is the sky blue?"}, MaxTokens: new(12), Temperature: new(0.0), IgnoreEOS: true}
+	question := client.Job{Prompt: client.Prompt{Text: "Why is the sky blue?"}, MaxTokens: new(12), Temperature: new(0.0),
+		IgnoreEOS: true}
 
 	t.Run("clients", func(t *testing.T) {
 		server := background(t, command(t, "serve", "--model", model))
@@ -51,7 +53,8 @@ func TestTheLastReleasesExamplesRun(t *testing.T) {
 			}
 		}
 		book := writeFile(t, "book.txt", strings.Repeat("the river runs to the sea ", 60))
-		printed = finish(t, goExample("dropmiddle", "-nats", url, "-streams", "2", "-words", "100", "-tail", "20", book), "").succeeded(t)
+		printed = finish(t, goExample("dropmiddle", "-nats", url, "-streams", "2", "-words", "100", "-tail", "20", book),
+			"").succeeded(t)
 		if strings.Count(printed, "perplexity") != 2 {
 			t.Errorf("dropmiddle should print a perplexity before and after:\n%s", printed)
 		}

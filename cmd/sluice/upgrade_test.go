@@ -120,7 +120,8 @@ func TestTheLastReleasesQueueGoesOn(t *testing.T) {
 	for _, want := range home.results("failed-results.jsonl") {
 		got := awaitStored(t, conn, want.ID)
 		// submit, which printed the failed one, puts the file's line before the message.
-		if got.Error == nil || got.Error.Code != want.Error.Code || got.Error.Message != strings.TrimPrefix(want.Error.Message, "line 1: ") {
+		if got.Error == nil || got.Error.Code != want.Error.Code ||
+			got.Error.Message != strings.TrimPrefix(want.Error.Message, "line 1: ") {
 			t.Errorf("%s has the error %+v, want %+v", want.ID, got.Error, want.Error)
 		}
 	}
@@ -183,7 +184,8 @@ func TestTheLastReleasesUseCountsAreReadWhole(t *testing.T) {
 		}
 	}
 	check(t, json.Unmarshal([]byte(home.read(path)), &stored))
-	counts, err := profile.LoadCounts(filepath.Join(home.dir, path), profile.Model{Fingerprint: filepath.Base(filepath.Dir(path)), Keys: 3 * 8})
+	counts, err := profile.LoadCounts(filepath.Join(home.dir, path),
+		profile.Model{Fingerprint: filepath.Base(filepath.Dir(path)), Keys: 3 * 8})
 	check(t, err)
 	if counts.Tokens == 0 || counts.Tokens != stored.Data.Tokens || !slices.Equal(counts.Uses, stored.Data.Uses) {
 		t.Errorf("read %+v of %+v", counts, stored.Data)

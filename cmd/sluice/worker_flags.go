@@ -14,36 +14,36 @@ import (
 
 // workerFlags describe the stages of serve and worker.
 type workerFlags struct {
-	stages   []string
-	model    modelFlags
-	engine   engineFlags
-	layers   layersFlag
-	transfer *choice
-	config   stages.Config
+	stages []string
+	model  modelFlags
+	engine engineFlags
+	config stages.Config
 }
 
 func (f *workerFlags) register(flags *pflag.FlagSet) {
 	f.model.register(flags)
 	f.model.registerChat(flags)
 	f.engine.register(flags)
-	flags.Var(&f.layers, "layers", "hold only these layers, such as 0-11, or a part, such as 1/2; other workers hold the rest")
-	f.transfer = transferFlag(flags)
+	f.engine.registerLayers(flags, "hold only these layers, such as 0-11, or 1/2 for the first half; other workers hold the rest")
+	transferFlag(flags, &f.config.Transfer)
 	flags.StringVar(&f.config.Replica, "replica", "", "this worker's `name` in stats (default: host and process id)")
-	flags.StringVar(&f.config.SegmentDir, "shm-dir", "", "`folder` for shared memory (default: /dev/shm, or the temporary folder)")
+	flags.Var(folderPath(&f.config.SegmentDir, ""), "shm-dir",
+		"folder for shared memory (default: /dev/shm, or the temporary folder)")
 	flags.DurationVar(&f.config.ClockOffset, "clock-skew", 0, "set this worker's clock ahead, to test a pipeline")
 	flags.Lookup("clock-skew").Hidden = true
 }
 
 func (f *workerFlags) chosenStages(builtIn []string) (chosen []string, err error) {
 	for _, name := range f.stages {
-		if name = strings.TrimSpace(name); !slices.Contains(builtIn, name) {
+		name = strings.TrimSpace(name)
+		if !slices.Contains(builtIn, name) {
 			return nil, wrongCall("there is no stage %q: use %s", name, strings.Join(builtIn, ", "))
 		}
 		if !slices.Contains(chosen, name) {
 			chosen = append(chosen, name)
 		}
 	}
-	if chosen == nil && f.layers.text != "" {
+	if chosen == nil && f.engine.hasLayers() {
 		return node.EngineStages(), nil
 	}
 	if chosen == nil {
@@ -55,7 +55,7 @@ func (f *workerFlags) chosenStages(builtIn []string) (chosen []string, err error
 // checkLayers refuses a part that lacks a stage.
 func (f *workerFlags) checkLayers(stages []string) error {
 	for _, needed := range node.EngineStages() {
-		if f.layers.text != "" && !slices.Contains(stages, needed) {
+		if f.engine.hasLayers() && !slices.Contains(stages, needed) {
 			return wrongCall("--layers needs the stage %s too: a part keeps the KV of its layers, so it serves both %s",
 				needed, strings.Join(node.EngineStages(), " and "))
 		}
@@ -67,22 +67,16 @@ func (f *workerFlags) checkLayers(stages []string) error {
 func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []string, watch func(status string)) error {
 	watch("finding the model")
 	f.model.watch = watch
-	open := f.model.open
-	if slices.Equal(names, []string{postprocess.Name}) {
-		open = f.model.openHeader
-	}
-	file, err := open(ctx, a)
+	f.model.headerOnly = slices.Equal(names, []string{postprocess.Name})
+	file, err := f.model.open(ctx, a)
 	if err != nil {
 		return err
 	}
 	watch("loading the weights")
-	config := f.engine.config(a, &f.model)
-	config.Layers = f.layers.selection
-	model, err := node.Load(ctx, file, names, config)
+	model, err := node.Load(ctx, file, names, f.engine.config(a, &f.model))
 	if err != nil {
 		return err
 	}
 	model.TuneRuntime()
-	f.config.Transfer = f.transfer.value
 	return n.Work(model, f.config)
 }

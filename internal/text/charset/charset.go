@@ -78,5 +78,5 @@ func ReadFile(path string, e *Encoding, limitBytes int) ([]byte, error) {
 // IsText reports whether data is UTF-8 with no NUL. UTF-16 without a mark, UTF-32 and binary files are full of them.
 func IsText(data []byte) bool { return utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 }
 
-// TrimMark drops the byte order mark of a request's body, which is always UTF-8 but may have been sent from a file.
-func TrimMark(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\ufeff")) }
+// TrimMark drops a byte order mark from what is always UTF-8 but may come from a file, such as a request's body.
+func TrimMark(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }

@@ -25,8 +25,8 @@ type Config struct {
 	Stats StatsFunc
 	// Warming reports whether an expert cache is still being filled. It may be nil.
 	Warming func(context.Context) bool
-	// TellsCache reports whether results say how many tokens were cached. Nil means that they do.
-	TellsCache func() bool
+	// ReportsCached reports whether results say how many tokens were cached. Nil means that they do.
+	ReportsCached func() bool
 	// Prompts, if there are any, are used in turn instead of made-up ones.
 	Prompts []client.Job
 	Greedy  bool
@@ -70,13 +70,14 @@ func Measure(ctx context.Context, config Config, emit func(Row) error) error {
 				number++
 				jobs[j] = b.job(number, b.PromptTokens, b.Tokens)
 			}
-			var err error
-			if rounds[i], err = b.round(ctx, jobs); err != nil {
+			measured, err := b.round(ctx, jobs)
+			if err != nil {
 				return err
 			}
+			rounds[i] = measured
 		}
 		row := summarize(rounds, b.Tokens)
-		if b.TellsCache != nil && !b.TellsCache() {
+		if b.ReportsCached != nil && !b.ReportsCached() {
 			row.CachedTokens = nil
 		}
 		if row.ShortStreams > 0 {
@@ -115,8 +116,8 @@ func (b *bench) awaitWarm(ctx context.Context) error {
 // calibrate asks the pipeline how many tokens it makes of a word.
 func (b *bench) calibrate(ctx context.Context) error {
 	n := min(max(b.PromptTokens/4, 8), 128)
-	one := 1
-	s, err := b.stream(ctx, client.Job{Prompt: client.Prompt{Text: words(-1, n)}, Raw: true, MaxTokens: &one, IgnoreEOS: true, Stream: true})
+	job := client.Job{Prompt: client.Prompt{Text: words(-1, n)}, Raw: true, MaxTokens: new(1), IgnoreEOS: true, Stream: true}
+	s, err := b.stream(ctx, job)
 	if err == nil {
 		b.tokensPerWord = max(1, float64(s.result.Usage.PromptTokens)/float64(n))
 	}

@@ -22,7 +22,7 @@ const stopTimeout = 30 * time.Second
 // WithFreshServer starts this program's serve with the given flags, and calls use with its NATS URL once it is ready.
 // The server has ports and a data folder of its own, sees no SLUICE_ variables, and is gone on return. If it ends by
 // itself, use's context is cancelled, and the error is the server's.
-func WithFreshServer(ctx context.Context, flags []string, log *slog.Logger, use func(ctx context.Context, url string) error) error {
+func WithFreshServer(ctx context.Context, flags []string, log *slog.Logger, use func(context.Context, string) error) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -57,9 +57,9 @@ func WithFreshServer(ctx context.Context, flags []string, log *slog.Logger, use 
 	ready, ended := make(chan string, 1), make(chan struct{})
 	go func() {
 		defer close(ended)
-		lastWords := follow(stderr, ready, log)
-		_ = cmd.Wait() // its state tells
-		stop(errors.New(strings.TrimSuffix(fmt.Sprintf("the server ended (%s): %s", cmd.ProcessState, lastWords), ": ")))
+		lastError := watchLog(stderr, ready, log)
+		_ = cmd.Wait() // ProcessState says how it ended
+		stop(errors.New(strings.TrimSuffix(fmt.Sprintf("the server ended (%s): %s", cmd.ProcessState, lastError), ": ")))
 	}()
 
 	select {
@@ -73,30 +73,31 @@ func WithFreshServer(ctx context.Context, flags []string, log *slog.Logger, use 
 	return err
 }
 
-// follow reads a server's log to its end, and passes on the warnings. It returns the last error, or the first line
+// watchLog reads a server's log to its end, and passes on the warnings. It returns the last error, or the first line
 // that is no record, which is how a crash starts.
-func follow(stderr io.Reader, ready chan<- string, log *slog.Logger) (lastWords string) {
+func watchLog(stderr io.Reader, ready chan<- string, log *slog.Logger) (lastError string) {
 	var url, crash string
-	for lines := bufio.NewReader(stderr); ; {
+	lines := bufio.NewReader(stderr)
+	for {
 		line, err := lines.ReadString('\n')
 		var record struct {
 			Level     slog.Level
 			Msg, NATS string
 		}
-		switch line = strings.TrimSpace(line); {
+		switch {
 		case json.Unmarshal([]byte(line), &record) != nil:
-			crash = cmp.Or(crash, line)
+			crash = cmp.Or(crash, strings.TrimSpace(line))
 		case record.Msg == "listening":
 			url = record.NATS
 		case record.Msg == "ready":
 			ready <- url
 		case record.Level >= slog.LevelError:
-			lastWords = record.Msg
+			lastError = record.Msg
 		case record.Level >= slog.LevelWarn:
 			log.Warn("the server warns: " + record.Msg)
 		}
 		if err != nil {
-			return cmp.Or(lastWords, crash)
+			return cmp.Or(lastError, crash)
 		}
 	}
 }

@@ -62,7 +62,8 @@ func summarize(rounds []round, askedTokens int) Row {
 			row.ShortStreams++
 		}
 		row.Lossy = append(row.Lossy, s.result.Lossy...)
-		if fmt.Fprintln(hash, s.result.Tokens); s.result.Tokens == nil {
+		fmt.Fprintln(hash, s.result.Tokens)
+		if s.result.Tokens == nil {
 			fmt.Fprintln(hash, s.result.Text)
 		}
 		perStream = round{s}.appendDecodeSpeed(perStream)

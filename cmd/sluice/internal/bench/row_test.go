@@ -10,7 +10,8 @@ import (
 
 func TestRowsShowTheGPUsAndNoSpeedOfTheStandIn(t *testing.T) {
 	for gpu, hasSpeeds := range map[string]bool{"0: GeForce": true, "0: " + driver.StandInName: false} {
-		engine := &metrics.Engine{GPU: gpu, VRAMBytes: 1 << 30, ExpertCache: &metrics.ExpertCache{VRAM: &metrics.VRAMCache{Backend: "hybrid"}}}
+		engine := &metrics.Engine{GPU: gpu, VRAMBytes: 1 << 30,
+			ExpertCache: &metrics.ExpertCache{VRAM: &metrics.VRAMCache{Backend: "hybrid"}}}
 		timed := new(123.4)
 		row := Row{Prefill: timed, Decode: timed, DecodePerStream: timed, FirstTokenP50: timed, GapP50: timed, GapP99: timed}
 		row.addGPUs([]metrics.Worker{
@@ -21,7 +22,8 @@ func TestRowsShowTheGPUsAndNoSpeedOfTheStandIn(t *testing.T) {
 		if err := WriteTable(&out, []Row{row}); err != nil {
 			t.Fatal(err)
 		}
-		for part, want := range map[string]bool{"hybrid": true, "2.0 GiB": true, "GPU: " + gpu: true, "123.4": hasSpeeds, "no speeds": !hasSpeeds} {
+		for part, want := range map[string]bool{"hybrid": true, "2.0 GiB": true, "GPU: " + gpu: true, "123.4": hasSpeeds,
+			"no speeds": !hasSpeeds} {
 			if strings.Contains(out.String(), part) != want {
 				t.Errorf("%q should be there: %v\n%s", part, want, &out)
 			}

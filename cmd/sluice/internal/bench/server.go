@@ -27,7 +27,7 @@ const (
 // Server runs jobs on any server with OpenAI's API.
 type Server struct {
 	base, key, model string
-	tellsCache       atomic.Bool
+	reportsCached    atomic.Bool
 }
 
 // NewServer takes an address with or without /v1. Without a model's name, it asks the server for its first.
@@ -54,8 +54,8 @@ func NewServer(ctx context.Context, address, key, model string) (*Server, error)
 	return s, nil
 }
 
-// TellsCache reports whether an answer has said how many of its prompt's tokens were cached.
-func (s *Server) TellsCache() bool { return s.tellsCache.Load() }
+// ReportsCached reports whether an answer has said how many of its prompt's tokens were cached.
+func (s *Server) ReportsCached() bool { return s.reportsCached.Load() }
 
 // Stats returns the summary of a server that is Sluice.
 func (s *Server) Stats(ctx context.Context) (summary metrics.Summary, err error) {
@@ -107,11 +107,12 @@ func (s *Server) Run(ctx context.Context, job client.Job, onDelta func(client.De
 	return result
 }
 
-// translate uses that a job's fields have OpenAI's names.
+// translate makes a request of a job, whose fields already have OpenAI's names.
 func (s *Server) translate(job client.Job) (path string, body []byte, err error) {
 	path = "/completions"
 	if !job.Raw && len(job.Prompt.Tokens) == 0 {
-		if path = "/chat/completions"; job.Messages == nil {
+		path = "/chat/completions"
+		if job.Messages == nil {
 			job.Messages, job.Prompt = []client.Message{{Role: "user", Content: job.Prompt.Text}}, client.Prompt{}
 		}
 	}
@@ -145,7 +146,8 @@ type serverEvent struct {
 func (s *Server) read(body io.Reader, result *client.Result, onDelta func(client.Delta) error) error {
 	var whole strings.Builder
 	lines := bufio.NewScanner(body)
-	for lines.Buffer(nil, maxEventBytes); lines.Scan(); {
+	lines.Buffer(nil, maxEventBytes)
+	for lines.Scan() {
 		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
 		if !isData || string(bytes.TrimSpace(data)) == "[DONE]" {
 			continue
@@ -156,7 +158,8 @@ func (s *Server) read(body io.Reader, result *client.Result, onDelta func(client
 		}
 		for _, choice := range event.Choices {
 			result.FinishReason = cmp.Or(choice.FinishReason, result.FinishReason)
-			if text := cmp.Or(choice.Delta.ReasoningContent, choice.Delta.Reasoning) + choice.Delta.Content + choice.Text; text != "" {
+			text := cmp.Or(choice.Delta.ReasoningContent, choice.Delta.Reasoning) + choice.Delta.Content + choice.Text
+			if text != "" {
 				whole.WriteString(text)
 				if err := onDelta(client.Delta{Text: text}); err != nil {
 					return err
@@ -167,11 +170,12 @@ func (s *Server) read(body io.Reader, result *client.Result, onDelta func(client
 			result.Usage = &event.Usage.Usage
 			if cached := event.Usage.Details.CachedTokens; cached != nil {
 				result.Usage.CachedTokens = *cached
-				s.tellsCache.Store(true)
+				s.reportsCached.Store(true)
 			}
 		}
 	}
-	if result.Text = whole.String(); lines.Err() == nil && (result.FinishReason == "" || result.Usage == nil) {
+	result.Text = whole.String()
+	if lines.Err() == nil && (result.FinishReason == "" || result.Usage == nil) {
 		return errors.New("the stream ended without a finish_reason and usage: the server must support stream_options.include_usage")
 	}
 	return lines.Err()

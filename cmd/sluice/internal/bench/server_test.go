@@ -27,7 +27,7 @@ func TestAnotherServerIsMeasuredByItsOwnCountOfTokens(t *testing.T) {
 		defer peer.Close()
 		server, _ := NewServer(t.Context(), peer.URL+"/", "", "m")
 		config := Config{
-			Run: server.Run, TellsCache: server.TellsCache, Prompts: []client.Job{{Prompt: client.Prompt{Text: "Hi"}}},
+			Run: server.Run, ReportsCached: server.ReportsCached, Prompts: []client.Job{{Prompt: client.Prompt{Text: "Hi"}}},
 			Tokens: 4, Concurrency: []int{1}, Repeats: 1,
 		}
 		var got string

@@ -1,5 +1,5 @@
-// Package console is the caller's side of the command line: one prompt, a chat, or a file of jobs. It is the same
-// for a pipeline in this process and for one behind NATS.
+// Package console sends one prompt, a chat or a file of jobs, and prints the answers. It serves both run, whose
+// pipeline is in this process, and submit, whose pipeline is behind NATS.
 package console
 
 import (
@@ -29,7 +29,7 @@ type Console struct {
 	Out      io.Writer // answers
 	Notes    io.Writer // reasoning, and the chat's prompts and errors
 	JSON     bool      // print results in place of text
-	Terminal bool      // Out would obey control characters
+	Terminal bool      // Out is one, so control characters are removed
 }
 
 // Ask runs one job and prints its answer. A job that failed is returned as an error.

@@ -55,7 +55,8 @@ func TestJobsRunTogetherAndPrintInOrder(t *testing.T) {
 		}
 		return client.Result{Text: job.Prompt.Text}
 	}}
-	if err := c.Jobs(t.Context(), entries, 2); !errors.Is(err, client.ErrInvalidJob) || !strings.Contains(fmt.Sprint(err), "1 of 3") {
+	if err := c.Jobs(t.Context(), entries, 2); !errors.Is(err, client.ErrInvalidJob) ||
+		!strings.Contains(fmt.Sprint(err), "1 of 3") {
 		t.Errorf("got error %v", err)
 	}
 	lines := strings.Split(out.String(), "\n")

@@ -2,6 +2,8 @@
 package inspect
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -15,6 +17,7 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/jedib0t/go-pretty/v6/text"
 
+	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/model"
@@ -39,7 +42,7 @@ type Description struct {
 
 	Parameters    int64            `json:"parameters,omitempty"`
 	FileBytes     int64            `json:"file_bytes,omitempty"`
-	Parts         int              `json:"parts,omitempty"`          // of a split file
+	Shards        int              `json:"parts,omitempty"`          // of a split file
 	DownloadBytes int64            `json:"download_bytes,omitempty"` // that are yet to be fetched
 	ExpertBytes   int64            `json:"expert_bytes,omitempty"`   // of all routed experts
 	OtherBytes    int64            `json:"other_bytes,omitempty"`    // of the weights that stay in memory
@@ -60,17 +63,29 @@ type Tensor struct {
 	Bytes int64  `json:"bytes"`
 }
 
-// Describe summarizes file, and how an engine with config would run it. With all, it adds the metadata and the tensors.
-func Describe(file *gguf.File, config engine.Config, all bool) (*Description, error) {
-	d := &Description{Path: file.Path, FileBytes: file.Bytes(), TypeBytes: map[string]int64{}}
-	if file.IsLocal() {
-		var err error
-		if d.Fingerprint, err = file.Fingerprint(); err != nil {
-			return nil, err
-		}
+// Model describes the model that name stands for, as in --model. It downloads no weights.
+func Model(ctx context.Context, name string, options checkpoint.Options, config engine.Config, all bool) (*Description, error) {
+	file, missingBytes, err := checkpoint.Peek(ctx, name, options)
+	if refusal, ok := errors.AsType[checkpoint.Refusal](err); ok {
+		return &Description{Path: name, Fit: Fit{Reason: refusal.Error()}}, nil
 	}
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	d := describe(file, config, all)
+	d.DownloadBytes = missingBytes
+	if file.IsLocal() {
+		d.Fingerprint, err = file.Fingerprint()
+	}
+	return d, err
+}
+
+// describe summarizes file, and how an engine with config would run it. With all, it adds the metadata and the tensors.
+func describe(file *gguf.File, config engine.Config, all bool) *Description {
+	d := &Description{Path: file.Path, FileBytes: file.Bytes(), TypeBytes: map[string]int64{}}
 	if len(file.Shards) > 1 {
-		d.Parts = len(file.Shards)
+		d.Shards = len(file.Shards)
 	}
 	d.Fit = fit(file, config)
 	d.Name = file.ModelName()
@@ -107,7 +122,7 @@ func Describe(file *gguf.File, config engine.Config, all bool) (*Description, er
 			d.Metadata[key] = brief(reflect.ValueOf(value))
 		}
 	}
-	return d, nil
+	return d
 }
 
 // brief replaces a long array by its length, and a number that JSON lacks by its name.
@@ -160,7 +175,7 @@ func (d *Description) WriteTables(out io.Writer) error {
 	add("vocabulary", d.Vocab)
 	summary.AppendSeparator()
 	addSize("file size", d.FileBytes)
-	add("parts", d.Parts)
+	add("parts", d.Shards)
 	addSize("to download", d.DownloadBytes)
 	if d.ExpertBytes > 0 {
 		add("expert weights", size(d.ExpertBytes))

@@ -19,10 +19,7 @@ func TestDescribe(t *testing.T) {
 	defer file.Close()
 	file.Metadata["general.name"] = "two\nlines\x1b[2J"
 	file.Metadata["odd"] = []float64{math.NaN()}
-	d, err := Describe(file, engine.Config{}, true)
-	if err != nil {
-		t.Fatal(err)
-	}
+	d := describe(file, engine.Config{}, true)
 	if d.Layers != 3 || d.Experts != 8 || d.TopK != 3 || d.Vocab != 389 || d.ExpertBytes != 3*8*3*96*32*2 {
 		t.Errorf("got %+v", d)
 	}

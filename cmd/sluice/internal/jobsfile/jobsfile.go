@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
 )
@@ -94,7 +95,7 @@ func split(text []byte) (records []record) {
 	lines := bytes.Split(text, []byte("\n"))
 	inArray, anyJSON := false, false
 	for i := 0; i < len(lines); i++ {
-		line, number := bytes.TrimSpace(bytes.TrimPrefix(lines[i], []byte("\ufeff"))), i+1 // joined files keep their BOMs
+		line, number := bytes.TrimSpace(charset.TrimMark(lines[i])), i+1 // files joined by cat keep their marks
 		switch {
 		case len(line) == 0:
 		case string(line) == "[" || inArray && string(line) == "]":
@@ -130,7 +131,8 @@ func isComment(line []byte) bool {
 	return bytes.HasPrefix(line, []byte("#")) || bytes.HasPrefix(line, []byte("//")) || bytes.HasPrefix(line, []byte("```"))
 }
 
-// endOfValue returns the index after the last line of the JSON value that starts with first, on lines[start].
+// endOfValue returns the index after the last line of the JSON value that starts with first, on lines[start]. It goes by
+// indentation, so that the lines of a broken object are one bad job, and are not run as prompts.
 func endOfValue(lines [][]byte, start int, first []byte) int {
 	if json.Valid(bytes.TrimRight(first, ",")) {
 		return start + 1

@@ -13,8 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 )
 
-// LeastWindow is the shortest window that scores two tokens.
-const LeastWindow = 6
+// minWindow is the shortest window that scores two tokens.
+const minWindow = 6
 
 // Options say how to cut the text.
 type Options struct {
@@ -22,7 +22,7 @@ type Options struct {
 	Windows int     // the most to score, or 0 for all
 	Start   []int32 // the model's start token, if it wants one; it replaces each window's first
 	// Decode takes the scored half one token at a time, as an answer is made. That changes the result
-	// only under a lossy setting that spares prompts.
+	// only under a lossy setting that applies to decode alone.
 	Decode bool
 }
 
@@ -42,12 +42,13 @@ type Result struct {
 
 // Measure scores tokens, and reports after each window.
 func Measure(ctx context.Context, e *engine.Engine, tokens []int32, o Options, report func(done int)) (Result, error) {
-	if o.Window < LeastWindow || o.Window > e.Info().Context {
-		return Result{}, fmt.Errorf("a window must have from %d to %d tokens, not %d", LeastWindow, e.Info().Context, o.Window)
+	if o.Window < minWindow || o.Window > e.Info().Context {
+		return Result{}, fmt.Errorf("a window must have from %d to %d tokens, not %d", minWindow, e.Info().Context, o.Window)
 	}
 	windows := o.Count(len(tokens))
 	if windows == 0 {
-		return Result{}, fmt.Errorf("the text has %d tokens, less than one window of %d; give a longer text or a shorter --window", len(tokens), o.Window)
+		return Result{}, fmt.Errorf("the text has %d tokens, less than one window of %d; give a longer text or a shorter --window",
+			len(tokens), o.Window)
 	}
 	var count, sum, squares float64
 	for i := range windows {

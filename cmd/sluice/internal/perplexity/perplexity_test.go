@@ -45,7 +45,8 @@ func TestPerplexityMatchesTransformersLogits(t *testing.T) {
 		}
 	}
 	for want, window := range map[string]int{"less than one window": 512, "a window must have": 0} {
-		if _, err := Measure(t.Context(), e, reference.Tokens, Options{Window: window}, func(int) {}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Measure(t.Context(), e, reference.Tokens, Options{Window: window}, func(int) {}); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package spool keeps a log that nobody reads from holding up the program that writes it.
+// Package spool buffers a log, so that the program does not block when nobody reads it.
 package spool
 
 import (
@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// limitBytes may wait, beside as many that are being written.
+// limitBytes bounds the buffer. As much again may be on its way to the output.
 const limitBytes = 4 << 20
 
 // Writer is an io.Writer that never blocks. Each write is passed on whole and in order, or is
@@ -23,7 +23,7 @@ type Writer struct {
 	idle    chan struct{} // closed when all has been passed on; nil while it has
 }
 
-// New returns a writer to out. onDrop hears of dropped writes once out has caught up, and may write.
+// New returns a writer to out. onDrop is called with the number of dropped writes once out has caught up. It may write.
 func New(out io.Writer, onDrop func(writes int)) *Writer {
 	return &Writer{out: out, onDrop: onDrop}
 }
@@ -39,12 +39,12 @@ func (w *Writer) Write(p []byte) (int, error) {
 	w.waiting.Write(p)
 	if w.idle == nil {
 		w.idle = make(chan struct{})
-		go w.passOn()
+		go w.drain()
 	}
 	return len(p), nil
 }
 
-func (w *Writer) passOn() {
+func (w *Writer) drain() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for w.waiting.Len() > 0 {
