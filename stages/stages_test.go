@@ -4,6 +4,8 @@ package stages
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"strings"
 	"testing"
 
@@ -32,12 +34,36 @@ func TestStartRefusesBadSettings(t *testing.T) {
 		"name must":         {specs: []Spec{{Name: "a.b", Stage: good.Stage}}},
 		"no Stage":          {specs: []Spec{{Name: "a"}}},
 		"prefix must":       {Config{Prefix: "a b"}, []Spec{good}},
+		"ID must":           {Config{ID: "a.>"}, []Spec{good}},
 		"128 bytes":         {Config{Replica: strings.Repeat("x", 129)}, []Spec{good}},
 		"auto, shm or nats": {Config{Transfer: "rdma"}, []Spec{good}},
 	} {
 		if _, err := Start(nil, test.config, test.specs...); err == nil || !strings.Contains(err.Error(), mention) {
 			t.Errorf("got %v, want %q", err, mention)
 		}
+	}
+}
+
+func TestAWorkerAnnouncesItsIDAndItsFault(t *testing.T) {
+	conn := brokertest.Connect(t, brokertest.Start(t, broker.Config{}))
+	announcements, err := conn.SubscribeSync("sluice.internal.workers")
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := Config{ID: "run-7", Status: func() error { return errors.New("the microphone is unplugged") }}
+	w, err := Start(conn, config, Spec{Name: "a", Stage: Func(untilCancelled)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer w.Close()
+	message, err := announcements.NextMsgWithContext(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got struct{ Inbox, Fault string }
+	if err := json.Unmarshal(message.Data, &got); err != nil || got.Inbox != "run-7" ||
+		got.Fault != "the microphone is unplugged" {
+		t.Errorf("got %s", message.Data)
 	}
 }
 

@@ -153,8 +153,8 @@ func (t *Task) process() (err error) {
 	t.mu.Unlock()
 	defer func() {
 		if value := recover(); value != nil {
-			t.worker.config.Log.Error("a stage panicked", "stage", t.pool.Name, "job", t.task.Job.ID, "stack",
-				string(debug.Stack()))
+			t.worker.config.Log.Error("a stage panicked", "stage", t.pool.Name, "job", t.task.Job.ID,
+				"stack", string(debug.Stack()))
 			err = fmt.Errorf("panic: %v", value)
 		}
 		t.mu.Lock()

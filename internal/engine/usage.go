@@ -23,7 +23,7 @@ type Usage struct {
 	Parts []metrics.Part
 }
 
-// charge enters work of this engine that has just ended.
+// charge adds work of this engine that has just ended to the call's usage.
 func (c *call) charge(elapsed, waited time.Duration, now time.Time) {
 	c.usage.Compute += elapsed - waited
 	c.usage.ExpertWait += waited
@@ -34,8 +34,8 @@ func (c *call) charge(elapsed, waited time.Duration, now time.Time) {
 	}
 }
 
-// chargeRound enters the way of a pass around the ring, for the call with the given segment. Only the
-// end of that way is new time, if the call had other work meanwhile.
+// chargeRound adds a pass's trip around the ring to the call with the given segment. Each part gets its whole time.
+// The call's own durations get only the end of the trip, back to the time that was last charged to it.
 func (c *call) chargeRound(m *ring.Message, segment int) {
 	u := &c.usage
 	left := max(0, m.ArrivedAt.Sub(c.chargedUntil))

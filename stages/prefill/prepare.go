@@ -37,8 +37,8 @@ func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]
 	case len(prompt) == 0:
 		return nil, nil, client.ErrInvalidJob.Withf("the prompt is empty: the model has no token for any of it")
 	case bad >= 0:
-		return nil, nil, client.ErrInvalidJob.Withf("prompt[%d] is %d, and the model's token ids end at %d", bad,
-			prompt[bad], model.Vocab-1)
+		return nil, nil, client.ErrInvalidJob.Withf("prompt[%d] is %d, and the model's token ids end at %d",
+			bad, prompt[bad], model.Vocab-1)
 	case room < 1:
 		return nil, nil, client.ErrContextExceeded.Withf(
 			"the prompt has %d tokens, which leaves no room for an answer in the context of %d: "+
