@@ -99,7 +99,8 @@ func (c *Core) score(a *Attention, scores Rows[float32], from, to, length int) {
 		if position+PagePositions < to {
 			next = a.keys(position + PagePositions)
 		}
-		keys := strip{c.half, a.keys(position), 2 * TileRows * a.Dims.Key, tiles(min(PagePositions, length-position)), a.Dims.Key, false}
+		rows := min(PagePositions, length-position)
+		keys := strip{c.half, a.keys(position), 2 * TileRows * a.Dims.Key, tiles(rows), a.Dims.Key, false}
 		c.multiply(Rows[float32]{scores.Data[position-from:], scores.Stride, scores.Index}, keys, queries, address(next, 0))
 	}
 }

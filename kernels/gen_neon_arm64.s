@@ -4189,7 +4189,7 @@ block:
 TEXT ·productQ8_0_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4198,15 +4198,15 @@ block:
 	ADD $544, R1
 	ADD $36, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ8_0_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4216,15 +4216,15 @@ block:
 	ADD $36, R8
 	ADD $36, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ8_0_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4235,15 +4235,15 @@ block:
 	ADD $36, R9
 	ADD $36, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ8_0_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4255,9 +4255,9 @@ block:
 	ADD $36, R10
 	ADD $36, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ4_0_NEON(SB), NOSPLIT, $0-8
@@ -4282,7 +4282,7 @@ block:
 TEXT ·productQ4_0_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4291,15 +4291,15 @@ block:
 	ADD $288, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_0_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4309,15 +4309,15 @@ block:
 	ADD $40, R8
 	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_0_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4328,15 +4328,15 @@ block:
 	ADD $40, R9
 	ADD $40, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_0_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4348,9 +4348,9 @@ block:
 	ADD $40, R10
 	ADD $40, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ4_1_NEON(SB), NOSPLIT, $0-8
@@ -4375,7 +4375,7 @@ block:
 TEXT ·productQ4_1_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4384,15 +4384,15 @@ block:
 	ADD $320, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_1_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4402,15 +4402,15 @@ block:
 	ADD $40, R8
 	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_1_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4421,15 +4421,15 @@ block:
 	ADD $40, R9
 	ADD $40, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_1_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4441,9 +4441,9 @@ block:
 	ADD $40, R10
 	ADD $40, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ5_0_NEON(SB), NOSPLIT, $0-8
@@ -4468,7 +4468,7 @@ block:
 TEXT ·productQ5_0_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4477,15 +4477,15 @@ block:
 	ADD $352, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_0_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4495,15 +4495,15 @@ block:
 	ADD $40, R8
 	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_0_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4514,15 +4514,15 @@ block:
 	ADD $40, R9
 	ADD $40, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_0_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4534,9 +4534,9 @@ block:
 	ADD $40, R10
 	ADD $40, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ5_1_NEON(SB), NOSPLIT, $0-8
@@ -4565,7 +4565,7 @@ block:
 TEXT ·productQ5_1_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4575,15 +4575,15 @@ block:
 	ADD $384, R1
 	ADD $44, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_1_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4594,15 +4594,15 @@ block:
 	ADD $44, R8
 	ADD $44, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_1_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4614,15 +4614,15 @@ block:
 	ADD $44, R9
 	ADD $44, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_1_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4635,9 +4635,9 @@ block:
 	ADD $44, R10
 	ADD $44, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ2_K_NEON(SB), NOSPLIT, $0-8
@@ -4666,7 +4666,7 @@ block:
 TEXT ·productQ2_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4690,15 +4690,15 @@ block:
 	ADD $1344, R1
 	ADD $352, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ2_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4723,15 +4723,15 @@ block:
 	ADD $352, R8
 	ADD $352, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ2_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4757,15 +4757,15 @@ block:
 	ADD $352, R9
 	ADD $352, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ2_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4792,9 +4792,9 @@ block:
 	ADD $352, R10
 	ADD $352, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ3_K_NEON(SB), NOSPLIT, $0-8
@@ -4823,7 +4823,7 @@ block:
 TEXT ·productQ3_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4847,15 +4847,15 @@ block:
 	ADD $1760, R1
 	ADD $352, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ3_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4880,15 +4880,15 @@ block:
 	ADD $352, R8
 	ADD $352, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ3_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4914,15 +4914,15 @@ block:
 	ADD $352, R9
 	ADD $352, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ3_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4949,9 +4949,9 @@ block:
 	ADD $352, R10
 	ADD $352, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ4_K_NEON(SB), NOSPLIT, $0-8
@@ -4976,7 +4976,7 @@ block:
 TEXT ·productQ4_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -4992,15 +4992,15 @@ block:
 	ADD $2304, R1
 	ADD $320, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5017,15 +5017,15 @@ block:
 	ADD $320, R8
 	ADD $320, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5043,15 +5043,15 @@ block:
 	ADD $320, R9
 	ADD $320, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ4_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5070,9 +5070,9 @@ block:
 	ADD $320, R10
 	ADD $320, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ5_K_NEON(SB), NOSPLIT, $0-8
@@ -5101,7 +5101,7 @@ block:
 TEXT ·productQ5_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5125,15 +5125,15 @@ block:
 	ADD $2816, R1
 	ADD $352, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5158,15 +5158,15 @@ block:
 	ADD $352, R8
 	ADD $352, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5192,15 +5192,15 @@ block:
 	ADD $352, R9
 	ADD $352, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ5_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5227,9 +5227,9 @@ block:
 	ADD $352, R10
 	ADD $352, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareQ6_K_NEON(SB), NOSPLIT, $0-8
@@ -5258,7 +5258,7 @@ block:
 TEXT ·productQ6_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5282,15 +5282,15 @@ block:
 	ADD $3360, R1
 	ADD $352, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ6_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5315,15 +5315,15 @@ block:
 	ADD $352, R8
 	ADD $352, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ6_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5349,15 +5349,15 @@ block:
 	ADD $352, R9
 	ADD $352, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productQ6_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5384,9 +5384,9 @@ block:
 	ADD $352, R10
 	ADD $352, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareIQ4_NL_NEON(SB), NOSPLIT, $0-8
@@ -5406,7 +5406,7 @@ TEXT ·productIQ4_NL_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5415,16 +5415,16 @@ block:
 	ADD $288, R1
 	ADD $36, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productIQ4_NL_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5434,16 +5434,16 @@ block:
 	ADD $36, R8
 	ADD $36, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productIQ4_NL_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5454,16 +5454,16 @@ block:
 	ADD $36, R9
 	ADD $36, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productIQ4_NL_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5475,9 +5475,9 @@ block:
 	ADD $36, R10
 	ADD $36, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareIQ4_XS_NEON(SB), NOSPLIT, $0-8
@@ -5497,7 +5497,7 @@ TEXT ·productIQ4_XS_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5513,16 +5513,16 @@ block:
 	ADD $2176, R1
 	ADD $288, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productIQ4_XS_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5539,16 +5539,16 @@ block:
 	ADD $288, R8
 	ADD $288, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productIQ4_XS_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5566,16 +5566,16 @@ block:
 	ADD $288, R9
 	ADD $288, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productIQ4_XS_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5594,9 +5594,9 @@ block:
 	ADD $288, R10
 	ADD $288, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·prepareMXFP4_NEON(SB), NOSPLIT, $0-8
@@ -5622,7 +5622,7 @@ TEXT ·productMXFP4_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M0()
 	M1()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5631,16 +5631,16 @@ block:
 	ADD $272, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productMXFP4_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M3()
 	M4()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5650,16 +5650,16 @@ block:
 	ADD $40, R8
 	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productMXFP4_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M6()
 	M7()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5670,16 +5670,16 @@ block:
 	ADD $40, R9
 	ADD $40, R10
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·productMXFP4_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
 	MOVD call_weights(R0), R4; MOVD $0, R5
-stream:
+cursor:
 	M9()
 	M10()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
@@ -5691,9 +5691,9 @@ block:
 	ADD $40, R10
 	ADD $40, R11
 	SUB $1, R2; CBNZ R2, block
-	MOVD call_streamBytes(R0), R3; ADD R3, R4
-	MOVD call_streamOutBytes(R0), R3; ADD R3, R5
-	MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
 	RET
 
 TEXT ·delta_NEON(SB), NOSPLIT, $0-8

@@ -55,7 +55,7 @@ type Core struct {
 	delta     routine
 	half      *Format // of keys and values
 	queryRows [MaxQueries]int32
-	contests  [2]streamContest // for one token, and for a few
+	tuners    [2]readTuner // for one token, and for a few
 }
 
 // NewCore returns a Core for one of the Supported instruction sets.

@@ -72,8 +72,8 @@ type call struct {
 	outStride       int
 	add             bool // start from the output, and not from zero
 
-	// The distance between two streams in the weights and in the output, and the latter times their number.
-	streamBytes, streamOutBytes, streamsOutBytes int
+	// The distance between two cursors in the weights and in the output, and the latter times their number.
+	cursorBytes, cursorOutBytes, cursorsOutBytes int
 
 	// The delta rule has its state in weights, and that state's rows in blocks.
 	query, key, value *float32
@@ -178,8 +178,8 @@ func (c *Core) multiply(out Rows[float32], s strip, in Rows[byte], next uintptr)
 	}
 }
 
-// passes cuts tokens into runs of at most size. Runs of even length beat a full one and a nearly empty one.
-func passes(tokens, size int) iter.Seq2[int, int] {
+// evenRuns cuts tokens into runs of at most size. Runs of like length are faster than a full one and a nearly empty one.
+func evenRuns(tokens, size int) iter.Seq2[int, int] {
 	return func(yield func(first, count int) bool) {
 		for first, left := 0, round.Pieces(tokens, size); left > 0; left-- {
 			count := (tokens - first) / left
@@ -195,15 +195,15 @@ func (c *Core) multiplyFloats(r *routines, out Rows[float32], s strip, in Rows[b
 	call, tokens := &c.call, len(in.Index)
 	call.blocks, call.add = s.cols/s.format.t.BlockCols, s.add
 	if tokens <= len(r.twoTiles) && s.tiles%2 == 0 {
-		c.aim(out, in, 0, 0, 0)
+		c.pointAt(out, in, 0, 0, 0)
 		call.weights, call.tiles, call.ahead = &s.data[0], s.tiles, cmp.Or(next, address(s.data, 2*s.tileBytes))
 		r.twoTiles[tokens-1](call)
 		return
 	}
 	for tile := range s.tiles {
 		call.ahead = cmp.Or(next, address(s.data, prefetchBytes)) + uintptr(tile*s.tileBytes)
-		for first, count := range passes(tokens, len(r.few)) {
-			c.aim(out, in, first, tile, 0)
+		for first, count := range evenRuns(tokens, len(r.few)) {
+			c.pointAt(out, in, first, tile, 0)
 			call.weights, call.tiles = &s.data[tile*s.tileBytes], 1
 			r.few[count-1](call)
 		}
@@ -212,34 +212,34 @@ func (c *Core) multiplyFloats(r *routines, out Rows[float32], s strip, in Rows[b
 
 func (c *Core) multiplyFew(r *routines, out Rows[float32], s strip, in Rows[byte]) {
 	tokens := len(in.Index)
-	contest := &c.contests[min(tokens, len(c.contests))-1]
-	streams, isTrial := contest.next()
+	tuner := &c.tuners[min(tokens, len(c.tuners))-1]
+	cursors, isTrial := tuner.next()
 	if isTrial {
-		defer func(start time.Time) { contest.record(tokens*s.tiles*s.tileBytes, time.Since(start)) }(time.Now())
+		defer func(start time.Time) { tuner.record(tokens*s.tiles*s.tileBytes, time.Since(start)) }(time.Now())
 	}
-	c.multiplyPacked(r, out, s, in, streams)
+	c.multiplyPacked(r, out, s, in, cursors)
 }
 
-// multiplyPacked divides the tiles among the streams. Those that are left over are a short stream each.
-func (c *Core) multiplyPacked(r *routines, out Rows[float32], s strip, in Rows[byte], streams int) {
+// multiplyPacked divides the tiles among the cursors. Those that are left over get a cursor each.
+func (c *Core) multiplyPacked(r *routines, out Rows[float32], s strip, in Rows[byte], cursors int) {
 	for token := range out.Index {
 		clear(out.row(token)[:s.tiles*TileRows])
 	}
 	call := &c.call
 	call.blocks = s.cols / s.format.t.BlockCols
-	run := func(firstTile, streams, length int) {
-		call.streamBytes, call.streamOutBytes = length*s.tileBytes, length*TileRows*4
-		call.streamsOutBytes = streams * call.streamOutBytes
-		for tile := firstTile; streams > 0 && tile < firstTile+length; tile++ {
-			for first, count := range passes(len(in.Index), len(r.few)) {
-				c.aim(out, in, first, tile, 0)
+	run := func(firstTile, cursors, length int) {
+		call.cursorBytes, call.cursorOutBytes = length*s.tileBytes, length*TileRows*4
+		call.cursorsOutBytes = cursors * call.cursorOutBytes
+		for tile := firstTile; cursors > 0 && tile < firstTile+length; tile++ {
+			for first, count := range evenRuns(len(in.Index), len(r.few)) {
+				c.pointAt(out, in, first, tile, 0)
 				call.weights = &s.data[tile*s.tileBytes]
 				r.few[count-1](call)
 			}
 		}
 	}
-	run(0, streams, s.tiles/streams)
-	run(s.tiles-s.tiles%streams, s.tiles%streams, 1)
+	run(0, cursors, s.tiles/cursors)
+	run(s.tiles-s.tiles%cursors, s.tiles%cursors, 1)
 }
 
 func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int, in Rows[byte]) {
@@ -254,8 +254,8 @@ func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int,
 		call.blocks, call.add = cols/layout.InputCols, col > 0
 		call.ahead = address(packed, TileRows*f.rowBytes(cols))
 		inOffset := c.InputBytes(f, col)
-		for first, count := range passes(len(in.Index), len(r.many)) {
-			c.aim(out, in, first, tile, inOffset)
+		for first, count := range evenRuns(len(in.Index), len(r.many)) {
+			c.pointAt(out, in, first, tile, inOffset)
 			call.weights, call.tiles = &c.panel[0], 1
 			r.many[count-1](call)
 			call.ahead += uintptr(64 * call.blocks) // the routine fetches a cache line for each block
@@ -263,8 +263,8 @@ func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int,
 	}
 }
 
-// aim points the call at the inputs and outputs from token on.
-func (c *Core) aim(out Rows[float32], in Rows[byte], token, tile, inOffset int) {
+// pointAt points the call at the inputs and outputs from token on.
+func (c *Core) pointAt(out Rows[float32], in Rows[byte], token, tile, inOffset int) {
 	c.call.in, c.call.inRows = &in.Data[inOffset], &in.Index[token]
 	c.call.out, c.call.outRows = unsafe.Pointer(&out.Data[tile*TileRows]), &out.Index[token]
 }

@@ -37,7 +37,8 @@ func randomWeights(rng *rand.Rand, f *Format, rows, cols int, fill func() byte) 
 	if !f.isQuantized() {
 		size := f.t.BlockBytes / f.t.BlockCols
 		for i := range raw {
-			if raw[i] = fill(); i%size == size-1 {
+			raw[i] = fill()
+			if i%size == size-1 {
 				raw[i] = raw[i]&0x81 | 0x3c
 			}
 		}
@@ -167,10 +168,11 @@ func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 			for _, isa := range Supported()[1:] {
 				for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 14, 19, PanelTokens + 7} {
 					for _, lead := range []int{-1, 1} {
-						c, contest := NewCore(isa), streamContest{lead: lead, products: 2} // past a trial
-						c.contests = [2]streamContest{contest, contest}
+						c, tuner := NewCore(isa), readTuner{lead: lead, products: 2} // past a trial
+						c.tuners = [2]readTuner{tuner, tuner}
 						got := product(t, c, w, x[:tokens*cols])
-						requireSameBits(t, fmt.Sprint(isa, " with ", tokens, " tokens and a lead of ", lead), got, want[:tokens*rows])
+						requireSameBits(t, fmt.Sprint(isa, " with ", tokens, " tokens and a lead of ", lead), got,
+							want[:tokens*rows])
 					}
 				}
 			}

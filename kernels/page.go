@@ -39,10 +39,8 @@ func (c *Core) StoreKV(head []byte, slot int, key, value []float32) {
 
 // ClearKV zeroes the slots of a head's page from first on.
 func ClearKV(head []byte, first int, dims HeadDims) {
-	dims.require(head)
 	require(first >= 0 && first <= PagePositions, "slot is out of range")
-	halves := unsafe.Slice((*uint16)(unsafe.Pointer(&head[0])), dims.Bytes()/2)
-	keys, values := halves[:PagePositions*dims.Key], halves[PagePositions*dims.Key:]
+	keys, values := dims.slot(head, 0)
 	for row := first / TileRows * dims.Key; row < PagePositions/TileRows*dims.Key; row++ {
 		clear(keys[row*TileRows:][max(0, first-row/dims.Key*TileRows):TileRows])
 	}

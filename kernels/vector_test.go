@@ -29,16 +29,19 @@ func TestElementwiseKernels(t *testing.T) {
 		run  func(c *Core, x []float32)
 		want func(x, y float64) float64
 	}{
-		"RMSNorm":   {func(c *Core, x []float32) { c.RMSNorm(x, x, y, 2) }, func(x, y float64) float64 { return x * y / math.Sqrt(meanSquare+2) }},
+		"RMSNorm": {func(c *Core, x []float32) { c.RMSNorm(x, x, y, 2) },
+			func(x, y float64) float64 { return x * y / math.Sqrt(meanSquare+2) }},
 		"AddScaled": {func(c *Core, x []float32) { c.AddScaled(x, y, 0.3) }, func(x, y float64) float64 { return x + 0.3*y }},
 		"Scale":     {func(c *Core, x []float32) { c.Scale(x, 0.3) }, func(x, _ float64) float64 { return 0.3 * x }},
-		"SwiGLU":    {func(c *Core, x []float32) { c.SwiGLU(x, y) }, func(x, y float64) float64 { return x * y / (1 + math.Exp(-x)) }},
+		"SwiGLU": {func(c *Core, x []float32) { c.SwiGLU(x, y) },
+			func(x, y float64) float64 { return x * y / (1 + math.Exp(-x)) }},
 		"GeGLU": {func(c *Core, x []float32) { c.GeGLU(x, y) }, func(x, y float64) float64 {
 			return y * x * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) / 2
 		}},
-		"Gate":      {func(c *Core, x []float32) { c.Gate(x, y) }, func(x, y float64) float64 { return x / (1 + math.Exp(-y)) }},
-		"Softcap":   {func(c *Core, x []float32) { c.Softcap(x, 3) }, func(x, _ float64) float64 { return 3 * math.Tanh(x/3) }},
-		"Normalize": {func(c *Core, x []float32) { c.Normalize(x, 50, 2000) }, func(x, _ float64) float64 { return 50 * x / math.Sqrt(1000*meanSquare+2000) }},
+		"Gate":    {func(c *Core, x []float32) { c.Gate(x, y) }, func(x, y float64) float64 { return x / (1 + math.Exp(-y)) }},
+		"Softcap": {func(c *Core, x []float32) { c.Softcap(x, 3) }, func(x, _ float64) float64 { return 3 * math.Tanh(x/3) }},
+		"Normalize": {func(c *Core, x []float32) { c.Normalize(x, 50, 2000) },
+			func(x, _ float64) float64 { return 50 * x / math.Sqrt(1000*meanSquare+2000) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			twin := slices.Clone(x)
@@ -102,7 +105,10 @@ func (h head) attend(c *Core, pages [][]byte, queries []float32, lengths []int32
 	if h.window > 0 {
 		sinks = slices.Repeat([]float32{sink}, len(lengths))
 	}
-	c.Attend(&Attention{Rows[float32]{queries, h.dims.Key, indexes(len(lengths))}, out, lengths, h.window, sinks, pages, h.dims, 0.4})
+	c.Attend(&Attention{
+		Queries: Rows[float32]{queries, h.dims.Key, indexes(len(lengths))}, Out: out, Lengths: lengths,
+		Window: h.window, Sinks: sinks, Pages: pages, Dims: h.dims, Scale: 0.4,
+	})
 	return out
 }
 
@@ -132,7 +138,8 @@ func (h head) reference(query []float32, length int) []float64 {
 
 func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 	lengths := []int32{1, 2, 15, 16, 17, 63, 64, 65, 511, 512, 513, 1024, 1100}
-	for dims, window := range map[HeadDims]int{{16, 16}: 0, {32, 32}: 100, {48, 48}: 600, {64, 64}: 0, {48, 32}: 0, {16, 48}: 100} {
+	windows := map[HeadDims]int{{16, 16}: 0, {32, 32}: 100, {48, 48}: 600, {64, 64}: 0, {48, 32}: 0, {16, 48}: 100}
+	for dims, window := range windows {
 		rng := rand.New(rand.NewPCG(7, 7))
 		h := randomHead(rng, dims, 1100)
 		h.window = window
@@ -149,7 +156,8 @@ func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 			for _, group := range []int{1, 2, 5, len(lengths)} {
 				for i := 0; i+group <= len(lengths); i += group {
 					got := h.attend(c, pages, queries[i*dims.Key:][:group*dims.Key], lengths[i:][:group])
-					requireSameBits(t, fmt.Sprint(isa, " at lengths ", lengths[i:][:group]), got, twin[i*dims.Value:][:group*dims.Value])
+					requireSameBits(t, fmt.Sprint(isa, " at lengths ", lengths[i:][:group]), got,
+						twin[i*dims.Value:][:group*dims.Value])
 				}
 			}
 		}
@@ -186,7 +194,8 @@ func TestStoreKVGivesTheTwinsBytes(t *testing.T) {
 }
 
 func TestAHugeLaterValueDoesNotSpoilEarlierQueries(t *testing.T) {
-	h := head{HeadDims{16, 16}, make([]float32, 32), append(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9}, 16)...), 0}
+	h := head{HeadDims{16, 16}, make([]float32, 32),
+		append(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9}, 16)...), 0}
 	for _, isa := range Supported() {
 		c := NewCore(isa)
 		if got := h.attend(c, h.pages(c), make([]float32, 16), []int32{1})[0]; got != 2 {

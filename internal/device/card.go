@@ -16,7 +16,7 @@ type Card interface {
 	Unpin(ram []byte) error
 	Close() error
 
-	// Start makes the card's one device, which must be closed before the card. The methods below need it.
+	// Start makes the card's one device, which the methods below need. Close it last but for the card.
 	Start(limits Limits) (Device, error)
 	// PagesBytes is how much of HeldBytes is set aside for the device's pages. Any goroutine may ask.
 	PagesBytes() int64
@@ -24,8 +24,6 @@ type Card interface {
 	Finish() error
 	// MatrixAt lends the device a packed matrix in VRAM for the next FeedForward. offset is a multiple of 16.
 	MatrixAt(format *kernels.Format, rows, cols int, in Block, offset int) Matrix
-	// ReadRows waits for the device, and copies the first rows of src.
-	ReadRows(src Buffer, rows int, dst []float32)
 	// WriteRows puts row i of values in row rows[i] of dst. It keeps neither slice.
 	WriteRows(dst Buffer, rows []int32, values []float32)
 }

@@ -6,7 +6,6 @@ package device
 
 import (
 	"context"
-	"io"
 
 	"github.com/sluice/sluice/kernels"
 )
@@ -16,14 +15,6 @@ type Buffer interface{ Cols() int }
 
 // Matrix is a weight matrix on the device.
 type Matrix interface{ Bytes() int }
-
-// Source says where a matrix lies in a model file.
-type Source struct {
-	File       io.ReaderAt
-	Offset     int64
-	Format     *kernels.Format
-	Rows, Cols int
-}
 
 // Product asks for Out = in · Weightsᵀ.
 type Product struct {

@@ -72,7 +72,8 @@ template <class F> DEVICE void many(const Products &a) {
 #pragma unroll
     for (int i = threadIdx.x; i < manyTokens * steps; i += blockThreads) {
       // Places beyond the last token repeat it, so that the loop below need not ask.
-      inputs[i / steps][i % steps] = load<float4>(a.floats[p.in[firstToken + min(i / steps, tokens - 1)]] + first + i % steps * 4);
+      inputs[i / steps][i % steps] =
+          load<float4>(a.floats[p.in[firstToken + min(i / steps, tokens - 1)]] + first + i % steps * 4);
     }
     __syncthreads();
     if (hasRows && ownToken < tokens) {
@@ -90,7 +91,8 @@ template <class F> DEVICE void many(const Products &a) {
   }
 #pragma unroll
   for (int token = 0; token < threadTokens; token++) {
-    if (hasRows && ownToken + token < tokens) p.finish(firstToken + ownToken + token, 4 * (blockIdx.y * manyQuads + quad), totals[token]);
+    if (hasRows && ownToken + token < tokens)
+      p.finish(firstToken + ownToken + token, 4 * (blockIdx.y * manyQuads + quad), totals[token]);
   }
 }
 

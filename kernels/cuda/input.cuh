@@ -70,7 +70,8 @@ KERNEL(blockThreads) activate(const Activation a) {
   int row = blockIdx.x, col = threadCol();
   float4 v = splat(0);
   if (col < a.cols) {
-    v = each(load<float4>(a.gate[row] + col), load<float4>(a.up[row] + col), [&](float gate, float up) { return gated(gate, up, a); });
+    v = each(load<float4>(a.gate[row] + col), load<float4>(a.up[row] + col),
+             [&](float gate, float up) { return gated(gate, up, a); });
   }
   if (a.inputs) {
     quantize(a.inputs + int64_t(row) * (a.cols / inputCols), col, a.cols, v);

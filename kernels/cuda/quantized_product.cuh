@@ -133,7 +133,8 @@ template <class F> DEVICE void many(const Products &a) {
   }
 #pragma unroll
   for (int token = 0; token < threadTokens; token++) {
-    if (hasRows && ownToken + token < tokens) p.finish(firstToken + ownToken + token, 4 * (blockIdx.y * manyQuads + quad), totals[token]);
+    if (hasRows && ownToken + token < tokens)
+      p.finish(firstToken + ownToken + token, 4 * (blockIdx.y * manyQuads + quad), totals[token]);
   }
 }
 

@@ -47,5 +47,6 @@ KERNEL(blockThreads) route(const Routing a) {
     sum = total;
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < a.topK; i += blockThreads) a.choices[blockIdx.x * a.topK + i] = {ranked[i], terms[ranked[i]] / sum};
+  for (int i = threadIdx.x; i < a.topK; i += blockThreads)
+    a.choices[blockIdx.x * a.topK + i] = {ranked[i], terms[ranked[i]] / sum};
 }

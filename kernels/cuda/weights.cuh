@@ -103,7 +103,8 @@ template <class F> DEVICE uint4 quantsOf(Piece p, int step) {
   return q;
 }
 
-template <class F> DEVICE float scaleValue(uint32_t bits) { return (F::signedScale ? int(int8_t(bits)) : int(bits)) - F::scaleZero; }
+template <class F>
+DEVICE float scaleValue(uint32_t bits) { return (F::signedScale ? int(int8_t(bits)) : int(bits)) - F::scaleZero; }
 DEVICE float exponentValue(uint32_t bits) { return __uint_as_float((bits & 0xff) << 23) * 0.5f; }
 
 template <class F> DEVICE float4 scalesOf(Piece p, int group) {

@@ -52,7 +52,6 @@ func (j *storeKVJob) run(t *thread, from, to int) {
 	}
 }
 
-// StoreKV implements device.Device.
 func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, heads device.Heads) {
 	j := &d.storingKVs
 	*j = storeKVJob{keys.(*buffer), values.(*buffer), heads, split(j.spans[:0], segments, 1, kernels.PagePositions)}
@@ -90,7 +89,6 @@ func (j *attentionJob) run(t *thread, from, to int) {
 	}
 }
 
-// Attend implements device.Device.
 func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
 	j, sharing := &d.attention, heads.Queries/heads.KVs
 	*j = attentionJob{d.written(dst), queries.(*buffer), heads, split(j.spans[:0], segments, sharing, kernels.MaxQueries)}

@@ -5,11 +5,7 @@ package cpu
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 	"unsafe"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/host/memory"
@@ -36,14 +32,13 @@ type Device struct {
 	attention  attentionJob
 	storingKVs storeKVJob
 	delta      deltaJob
-	softcap    softcapJob
 }
 
 // thread is what one thread of the pool owns.
 type thread struct {
 	*kernels.Core
 	sleeper
-	share
+	taskRange
 	gate, up         [2 * kernels.PanelTokens * hiddenTaskCols]float32
 	queries, lengths [kernels.MaxQueries]int32
 	sinks            [kernels.MaxQueries]float32
@@ -81,7 +76,7 @@ func New(isa kernels.ISA, threads int, limits device.Limits) (*Device, error) {
 	return d, nil
 }
 
-// Err implements device.Device. The CPU's operations cannot fail.
+// Err is always nil, since the CPU's operations cannot fail.
 func (d *Device) Err() error { return nil }
 
 // Close stops the threads, and frees every buffer and matrix.
@@ -115,7 +110,6 @@ func (b *buffer) rows(fromCol int, index []int32) kernels.Rows[float32] {
 	return kernels.Rows[float32]{Data: b.data[fromCol:], Stride: b.stride, Index: index}
 }
 
-// NewBuffer implements device.Device.
 func (d *Device) NewBuffer(rows, cols int) (device.Buffer, error) {
 	stride := round.Up(cols, kernels.TileRows)
 	mapping, err := d.allocate(4 * rows * stride)
@@ -135,58 +129,36 @@ type matrix struct{ kernels.Matrix }
 
 func (m *matrix) Bytes() int { return len(m.Data) }
 
-// Borrow implements device.Device. The CPU computes from the cache's own memory.
+// Borrow copies nothing: the CPU computes from the cache's own memory.
 func (d *Device) Borrow(m kernels.Matrix) device.Matrix {
 	d.borrowed = append(d.borrowed, matrix{m})
 	return &d.borrowed[len(d.borrowed)-1]
 }
 
-// Load implements device.Device. The matrices share one mapping, in their order.
+// Load puts the matrices in one mapping, in their order.
 func (d *Device) Load(ctx context.Context, sources []device.Source) ([]device.Matrix, error) {
 	total := 0
 	for _, s := range sources {
-		total += s.Format.PackedBytes(s.Rows, s.Cols)
+		total += s.Bytes()
 	}
 	arena, err := d.allocate(total)
 	if err != nil {
 		return nil, err
 	}
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(len(d.threads))
-	buffers := sync.Pool{New: func() any { return new([]byte) }}
 	matrices := make([]device.Matrix, len(sources))
 	for i, s := range sources {
-		size := s.Format.PackedBytes(s.Rows, s.Cols)
-		m := &matrix{kernels.Matrix{Format: s.Format, Rows: s.Rows, Cols: s.Cols, Data: arena[:size]}}
-		matrices[i], arena = m, arena[size:]
-		step := rowsWithin(m.Matrix, loadPieceBytes)
-		for from := 0; from < s.Rows && groupCtx.Err() == nil; from += step {
-			group.Go(func() error {
-				raw := buffers.Get().(*[]byte)
-				defer buffers.Put(raw)
-				return loadRows(m.Slice(from, min(from+step, s.Rows)), s, from, raw)
-			})
-		}
+		matrices[i] = &matrix{kernels.Matrix{Format: s.Format, Rows: s.Rows, Cols: s.Cols, Data: arena[:s.Bytes()]}}
+		arena = arena[s.Bytes():]
 	}
-	return matrices, errors.Join(group.Wait(), ctx.Err())
+	pack := func(i, offset, rows int, raw []byte) error {
+		m := matrices[i].(*matrix)
+		m.Format.Pack(m.Data[offset:], raw, rows, m.Cols)
+		return nil
+	}
+	return matrices, device.ReadSources(ctx, sources, len(d.threads), loadPieceBytes, pack)
 }
-
-func loadRows(piece kernels.Matrix, s device.Source, from int, raw *[]byte) error {
-	rowBytes := tileBytes(piece) / kernels.TileRows
-	size := piece.Rows * rowBytes
-	if cap(*raw) < size {
-		*raw = make([]byte, size)
-	}
-	if _, err := s.File.ReadAt((*raw)[:size], s.Offset+int64(from)*int64(rowBytes)); err != nil {
-		return fmt.Errorf("read weights: %w", err)
-	}
-	s.Format.Pack(piece.Data, (*raw)[:size], piece.Rows, piece.Cols)
-	return nil
-}
-
-func tileBytes(m kernels.Matrix) int { return m.Format.PackedBytes(kernels.TileRows, m.Cols) }
 
 // rowsWithin returns the rows of about bytes of m: an even number of tiles, which the kernels prefer.
 func rowsWithin(m kernels.Matrix, bytes int) int {
-	return 2 * kernels.TileRows * max(1, bytes/(2*tileBytes(m)))
+	return 2 * kernels.TileRows * max(1, bytes/m.Format.PackedBytes(2*kernels.TileRows, m.Cols))
 }

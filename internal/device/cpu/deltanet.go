@@ -21,7 +21,7 @@ type deltaJob struct {
 
 func (j *deltaJob) run(t *thread, from, to int) {
 	for task := from; task < to; task++ {
-		// A head's segments are neighbours, so that long and short ones are shared out evenly.
+		// A head's segments are neighbours, so that long and short ones are divided evenly.
 		s, head := j.spans[task%len(j.spans)], task/len(j.spans)
 		state, row := j.state(s.State, head), s.firstRow
 		if s.Saved != nil {
@@ -54,7 +54,7 @@ func (j *deltaJob) convolve(t *thread, history []float32, head, from, to int) {
 	}
 }
 
-func (j *deltaJob) recur(t *thread, state []float32, head, from, to int) {
+func (j *deltaJob) deltaRule(t *thread, state []float32, head, from, to int) {
 	bias, scale, keyHead := j.DecayBias.(*buffer).data[head], j.DecayScale.(*buffer).data[head], head%j.KeyHeads
 	for ; from < to; from += len(t.steps) {
 		steps := t.steps[:min(len(t.steps), to-from)]
@@ -81,7 +81,6 @@ func softplus(x float32) float32 {
 	return max(x, 0) + float32(math.Log1p(math.Exp(-math.Abs(float64(x)))))
 }
 
-// DeltaNet implements device.Device.
 func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []device.Segment, layer device.DeltaLayer) {
 	j := &d.delta
 	*j = deltaJob{
@@ -90,6 +89,6 @@ func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []d
 	}
 	j.advance, j.stateFloats = (*deltaJob).convolve, layer.HistoryFloats()
 	d.run(j, len(j.spans)*layer.MixedHeads())
-	j.advance, j.stateStart, j.stateFloats = (*deltaJob).recur, layer.MixedHeads()*layer.HistoryFloats(), layer.Dim*layer.Dim
+	j.advance, j.stateStart, j.stateFloats = (*deltaJob).deltaRule, layer.MixedHeads()*layer.HistoryFloats(), layer.Dim*layer.Dim
 	d.run(j, len(j.spans)*layer.ValueHeads)
 }

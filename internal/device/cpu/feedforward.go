@@ -87,7 +87,6 @@ func (j *downJob) run(t *thread, from, to int) {
 	}
 }
 
-// FeedForward implements device.Device.
 func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation) {
 	j := &d.gateUp
 	j.Activation, j.groups, j.counting = activation, j.groups[:0], d.counting

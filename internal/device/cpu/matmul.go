@@ -64,13 +64,13 @@ func (d *Device) preparedStride(format *kernels.Format, cols int) int {
 
 // matMulJob has a task for each piece of each matrix, for each run of rows.
 type matMulJob struct {
-	in     *input
-	index  []int32
-	parts  []matMulPart
-	pieces int // of all parts
+	in       *input
+	index    []int32
+	products []product
+	pieces   int // of all products
 }
 
-type matMulPart struct {
+type product struct {
 	out          *buffer
 	weights      kernels.Matrix
 	step, pieces int // step is the matrix rows in a piece
@@ -80,11 +80,11 @@ func (j *matMulJob) run(t *thread, from, to int) {
 	for from < to {
 		index := j.index[from/j.pieces*kernels.PanelTokens:]
 		index = index[:min(len(index), kernels.PanelTokens)]
-		piece, part := from%j.pieces, 0
-		for ; piece >= j.parts[part].pieces; part++ {
-			piece -= j.parts[part].pieces
+		piece, which := from%j.pieces, 0
+		for ; piece >= j.products[which].pieces; which++ {
+			piece -= j.products[which].pieces
 		}
-		p := &j.parts[part]
+		p := &j.products[which]
 		count := min(to-from, p.pieces-piece)
 		t.MatMul(p.out.rows(piece*p.step, index), slice(p.weights, p.step, piece, count), j.in.pick(index))
 		from += count
@@ -96,19 +96,19 @@ func slice(m kernels.Matrix, step, piece, count int) kernels.Matrix {
 	return m.Slice(piece*step, min((piece+count)*step, m.Rows))
 }
 
-// MatMul implements device.Device. Neighbouring products whose formats take the same input run as one job.
+// MatMul runs neighbouring products whose formats take the same input as one job.
 func (d *Device) MatMul(in device.Buffer, rows int, products ...device.Product) {
 	j := &d.matMul
 	for len(products) > 0 {
 		format := products[0].Weights.(*matrix).Format
-		j.in, j.index, j.parts, j.pieces = d.prepare(in.(*buffer), rows, format), d.counting[:rows], j.parts[:0], 0
+		j.in, j.index, j.products, j.pieces = d.prepare(in.(*buffer), rows, format), d.counting[:rows], j.products[:0], 0
 		for ; len(products) > 0 && products[0].Weights.(*matrix).Format.SameInput(format); products = products[1:] {
 			weights := products[0].Weights.(*matrix).Matrix
 			step := rowsWithin(weights, taskBytes)
 			if weights.Rows <= step {
 				step = kernels.TileRows // a router: small, but every other thread waits for it
 			}
-			j.parts = append(j.parts, matMulPart{d.written(products[0].Out), weights, step, round.Pieces(weights.Rows, step)})
+			j.products = append(j.products, product{d.written(products[0].Out), weights, step, round.Pieces(weights.Rows, step)})
 			j.pieces += round.Pieces(weights.Rows, step)
 		}
 		d.run(j, j.pieces*round.Pieces(rows, kernels.PanelTokens))

@@ -9,7 +9,6 @@ import (
 // the system when it is freed.
 type page struct{ data []byte }
 
-// NewPage implements device.Device.
 func (d *Device) NewPage(bytes int) (device.Page, error) {
 	data, err := memory.Map(bytes)
 	if err != nil {

@@ -16,8 +16,8 @@ const longestRun = 16
 // job is work in numbered tasks. Results must not depend on which thread runs which, or with which others.
 type job interface{ run(t *thread, from, to int) }
 
-// pool runs a job's tasks on the calling goroutine and on its helpers. Each thread starts on a share of
-// its own, and then takes from the ends of the other shares.
+// pool runs a job's tasks on the calling goroutine and on its helpers. Each thread starts on a range of
+// its own, and then steals from the ends of the others.
 // The caller waits for tasks and not for threads, so a helper that is asleep delays nothing.
 type pool struct {
 	threads []*thread // the first is the caller's
@@ -34,16 +34,16 @@ type pool struct {
 // cacheLine keeps what one thread writes away from what the others poll.
 type cacheLine [64]byte
 
-// share is the tasks from its low half up to its high half.
-type share struct {
+// taskRange is the tasks that a thread has left: from the low 32 bits of bounds up to the high 32.
+type taskRange struct {
 	_      cacheLine
 	bounds atomic.Uint64
 	_      cacheLine
 }
 
-// take returns a run of tasks, which is empty when none is left. Long runs let the kernels read weights in
-// long streams, and they shrink towards the end so that the threads finish together.
-func (s *share) take(isOwner bool) (from, to int) {
+// take returns a run of tasks, which is empty when none is left. Long runs let the kernels read far
+// ahead, and they shrink towards the end so that the threads finish together.
+func (s *taskRange) take(isOwner bool) (from, to int) {
 	for {
 		bounds := s.bounds.Load()
 		from, to = int(uint32(bounds)), int(bounds>>32)
@@ -62,7 +62,7 @@ func (s *share) take(isOwner bool) (from, to int) {
 // sleeper waits by spinning, and parks when that takes long.
 type sleeper struct {
 	isParked atomic.Bool
-	alarm    chan struct{}
+	wakeUp   chan struct{}
 }
 
 // waitWhile returns once counter no longer holds value. Whoever changes it must then call wake.
@@ -75,7 +75,7 @@ func (s *sleeper) waitWhile(counter *atomic.Int64, value int64) {
 		}
 	}
 	for s.isParked.Store(true); counter.Load() == value; s.isParked.Store(true) {
-		<-s.alarm
+		<-s.wakeUp
 	}
 	s.isParked.Store(false)
 }
@@ -83,7 +83,7 @@ func (s *sleeper) waitWhile(counter *atomic.Int64, value int64) {
 func (s *sleeper) wake() {
 	if s.isParked.Load() && s.isParked.Swap(false) {
 		select {
-		case s.alarm <- struct{}{}:
+		case s.wakeUp <- struct{}{}:
 		default:
 		}
 	}
@@ -92,7 +92,7 @@ func (s *sleeper) wake() {
 func (p *pool) start(threads []*thread) {
 	p.threads = threads
 	for i, t := range threads {
-		t.alarm = make(chan struct{}, 1)
+		t.wakeUp = make(chan struct{}, 1)
 		if i > 0 {
 			p.helpers.Go(func() { p.help(i) })
 		}
@@ -133,14 +133,14 @@ func (p *pool) run(j job, tasks int) {
 	for i, t := range p.threads {
 		t.bounds.Store(uint64(i*tasks/len(p.threads)) | uint64((i+1)*tasks/len(p.threads))<<32)
 	}
-	p.announce(p.generation.Load() + 1)
+	p.publish(p.generation.Load() + 1)
 	p.work(0)
 	for left := p.unfinished.Load(); left > 0; left = p.unfinished.Load() {
 		p.threads[0].waitWhile(&p.unfinished, left)
 	}
 }
 
-func (p *pool) announce(generation int64) {
+func (p *pool) publish(generation int64) {
 	p.generation.Store(generation)
 	for _, t := range p.threads[1:] {
 		t.wake()
@@ -148,6 +148,6 @@ func (p *pool) announce(generation int64) {
 }
 
 func (p *pool) stop() {
-	p.announce(-1)
+	p.publish(-1)
 	p.helpers.Wait()
 }

@@ -14,7 +14,7 @@ type rowJob struct {
 	do       func(j *rowJob, t *thread, row int)
 	rows     int
 	dst, src *buffer
-	weights  []float32
+	floats   []float32
 	factor   float32
 	count    int
 	tokens   []int32
@@ -33,7 +33,6 @@ func (d *Device) eachRow(j rowJob, do func(j *rowJob, t *thread, row int)) {
 	d.run(&d.rowJob, round.Pieces(j.rows, rowsPerTask))
 }
 
-// Write implements device.Device.
 func (d *Device) Write(dst device.Buffer, values []float32) {
 	b := d.written(dst)
 	for row := range len(values) / b.cols {
@@ -41,10 +40,8 @@ func (d *Device) Write(dst device.Buffer, values []float32) {
 	}
 }
 
-// Read implements device.Device.
 func (d *Device) Read(src device.Buffer, row int) []float32 { return d.written(src).row(row) }
 
-// Gather implements device.Device.
 func (d *Device) Gather(dst, src device.Buffer, rows []int32) {
 	to := d.written(dst)
 	for i, row := range rows {
@@ -52,7 +49,6 @@ func (d *Device) Gather(dst, src device.Buffer, rows []int32) {
 	}
 }
 
-// Embed implements device.Device.
 func (d *Device) Embed(dst device.Buffer, table device.Matrix, tokens []int32, scale float32) {
 	d.eachRow(rowJob{rows: len(tokens), dst: d.written(dst), table: table.(*matrix).Matrix, tokens: tokens, factor: scale},
 		func(j *rowJob, t *thread, row int) {
@@ -61,23 +57,20 @@ func (d *Device) Embed(dst device.Buffer, table device.Matrix, tokens []int32, s
 		})
 }
 
-// RMSNorm implements device.Device.
 func (d *Device) RMSNorm(dst, src, weights device.Buffer, rows int, epsilon float32) {
-	d.eachRow(rowJob{rows: rows, dst: d.written(dst), src: src.(*buffer), weights: weights.(*buffer).row(0), factor: epsilon},
+	d.eachRow(rowJob{rows: rows, dst: d.written(dst), src: src.(*buffer), floats: weights.(*buffer).row(0), factor: epsilon},
 		func(j *rowJob, t *thread, row int) {
-			for col := 0; col < j.src.cols; col += len(j.weights) {
-				t.RMSNorm(j.dst.row(row)[col:], j.src.row(row)[col:][:len(j.weights)], j.weights, j.factor)
+			for col := 0; col < j.src.cols; col += len(j.floats) {
+				t.RMSNorm(j.dst.row(row)[col:], j.src.row(row)[col:][:len(j.floats)], j.floats, j.factor)
 			}
 		})
 }
 
-// AddBias implements device.Device.
 func (d *Device) AddBias(x, bias device.Buffer, rows int) {
 	d.eachRow(rowJob{rows: rows, dst: d.written(x), src: bias.(*buffer)},
 		func(j *rowJob, t *thread, row int) { t.AddScaled(j.dst.data[row*j.dst.stride:], j.src.data, 1) })
 }
 
-// Rotate implements device.Device.
 func (d *Device) Rotate(x, angles device.Buffer, rows int) {
 	d.eachRow(rowJob{rows: rows, dst: d.written(x), src: angles.(*buffer)},
 		func(j *rowJob, t *thread, row int) {
@@ -87,41 +80,31 @@ func (d *Device) Rotate(x, angles device.Buffer, rows int) {
 		})
 }
 
-// AddWeighted implements device.Device.
 func (d *Device) AddWeighted(dst, src device.Buffer, count int, weights []float32, keep float32) {
-	d.eachRow(rowJob{rows: len(weights) / count, dst: d.written(dst), src: src.(*buffer), count: count, weights: weights, factor: keep},
-		func(j *rowJob, t *thread, row int) {
-			if j.factor == 0 {
-				clear(j.dst.row(row))
-			} else if j.factor != 1 {
-				t.Scale(j.dst.row(row), j.factor)
-			}
-			for i := row * j.count; i < (row+1)*j.count; i++ {
-				t.AddScaled(j.dst.row(row), j.src.row(i), j.weights[i])
-			}
+	rows := len(weights) / count
+	job := rowJob{rows: rows, dst: d.written(dst), src: src.(*buffer), count: count, floats: weights, factor: keep}
+	d.eachRow(job, func(j *rowJob, t *thread, row int) {
+		if j.factor == 0 {
+			clear(j.dst.row(row))
+		} else if j.factor != 1 {
+			t.Scale(j.dst.row(row), j.factor)
+		}
+		for i := row * j.count; i < (row+1)*j.count; i++ {
+			t.AddScaled(j.dst.row(row), j.src.row(i), j.floats[i])
+		}
+	})
+}
+
+// Softcap cuts rows as long as a vocabulary, with their padding, into pieces that the job takes as its rows.
+func (d *Device) Softcap(x device.Buffer, rows int, limit float32) {
+	const pieceCols = 2 << 10
+	values := d.written(x).data[:rows*x.(*buffer).stride]
+	d.eachRow(rowJob{rows: round.Pieces(len(values), pieceCols), floats: values, factor: limit},
+		func(j *rowJob, t *thread, i int) {
+			t.Softcap(j.floats[i*pieceCols:min((i+1)*pieceCols, len(j.floats))], j.factor)
 		})
 }
 
-// softcapTaskCols cuts rows as long as a vocabulary into tasks.
-const softcapTaskCols = 16 << 10
-
-type softcapJob struct {
-	values []float32 // with the rows' padding
-	limit  float32
-}
-
-func (j *softcapJob) run(t *thread, from, to int) {
-	t.Softcap(j.values[from*softcapTaskCols:min(to*softcapTaskCols, len(j.values))], j.limit)
-}
-
-// Softcap implements device.Device.
-func (d *Device) Softcap(x device.Buffer, rows int, limit float32) {
-	b := d.written(x)
-	d.softcap = softcapJob{b.data[:rows*b.stride], limit}
-	d.run(&d.softcap, round.Pieces(rows*b.stride, softcapTaskCols))
-}
-
-// Gate implements device.Device.
 func (d *Device) Gate(x, gates device.Buffer, rows int) {
 	d.eachRow(rowJob{rows: rows, dst: d.written(x), src: gates.(*buffer)},
 		func(j *rowJob, t *thread, row int) { t.Gate(j.dst.row(row), j.src.row(row)) })

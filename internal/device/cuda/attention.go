@@ -15,8 +15,8 @@ import (
 // must fit, which allows a million positions with values of 512.
 const partialBytes = 34 << 20
 
-// tablePages fill the largest table. A batch can see more, since sequences that share a prefix each list its pages.
-const tablePages = stageBytes / 8
+// tablePages is the most that one table lists. A batch can see more, since sequences that share a prefix each list its pages.
+const tablePages = stagingBytes / 8
 
 // layerPage returns the address of a layer's heads in a sequence's page with that index.
 func layerPage(s *device.Segment, heads device.Heads, index int) uint64 {
@@ -24,7 +24,6 @@ func layerPage(s *device.Segment, heads device.Heads, index int) uint64 {
 	return p.(*page).memory.Slice(offset, offset+heads.Bytes()).Address()
 }
 
-// StoreKV implements device.Device.
 func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, heads device.Heads) {
 	d.places = d.places[:0]
 	for i := range segments {
@@ -42,11 +41,9 @@ func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, 
 	})
 }
 
-// Attend implements device.Device.
 func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
 	if heads.Dims.Key > maxKeyDim {
-		d.fail(fmt.Errorf("attention with a key size of %d is not supported on a GPU, which takes %d", heads.Dims.Key, maxKeyDim))
-		return
+		d.context.Fail(fmt.Errorf("a key size of %d is too large for a GPU, which takes %d", heads.Dims.Key, maxKeyDim))
 	}
 	d.attend(dst, queries, segments, heads, tablePages)
 }
@@ -54,7 +51,8 @@ func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, h
 // attend takes the segments in groups that see at most so many pages.
 func (d *Device) attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads, mostPages int) {
 	for rows, spans := 0, 0; len(segments) > 0; {
-		if segments, rows, spans = d.bundle(segments, heads, rows, mostPages); len(d.bundles) > 0 {
+		segments, rows, spans = d.bundle(segments, heads, rows, mostPages)
+		if len(d.bundles) > 0 {
 			d.attendBundles(dst, queries, heads, rows, spans)
 		}
 	}
@@ -63,7 +61,7 @@ func (d *Device) attend(dst, queries device.Buffer, segments []device.Segment, h
 func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, rows, spans int) {
 	wave := d.scratch.partials.Len() / (spans * bundleQueries * (heads.Dims.Value + 2) * 4)
 	if wave == 0 {
-		d.fail(fmt.Errorf("attention over %d positions is too long for a GPU's scratch memory", spans*spanPositions))
+		d.context.Fail(fmt.Errorf("attention over %d positions is too long for a GPU's scratch memory", spans*spanPositions))
 		return
 	}
 	args := attentionArgs{
@@ -82,7 +80,7 @@ func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, r
 
 // bundle lists the bundles of the first segments, which start at a row, and the pages that those see. It returns
 // the other segments, the row at which they start, and the most spans of a bundle.
-func (d *Device) bundle(segments []device.Segment, heads device.Heads, row, mostPages int) (rest []device.Segment, next, spans int) {
+func (d *Device) bundle(segments []device.Segment, heads device.Heads, row, mostPages int) (_ []device.Segment, _, spans int) {
 	sharing := heads.Queries / heads.KVs
 	firstSeen := func(position int) int {
 		if heads.Window == 0 {
@@ -97,12 +95,14 @@ func (d *Device) bundle(segments []device.Segment, heads device.Heads, row, most
 		if len(d.pages) > 0 && len(d.pages)+end-unseen > mostPages {
 			return segments[i:], row, spans
 		}
-		if row += s.Skip; s.Rows == 0 {
+		row += s.Skip
+		if s.Rows == 0 {
 			continue
 		}
+		firstPage := int32(len(d.pages) - unseen)
 		for first := 0; first < s.Rows*sharing; first += bundleQueries {
 			count := min(bundleQueries, s.Rows*sharing-first)
-			d.bundles = append(d.bundles, bundle{int32(len(d.pages) - unseen), int32(row), int32(s.Position), int32(first), int32(count)})
+			d.bundles = append(d.bundles, bundle{firstPage, int32(row), int32(s.Position), int32(first), int32(count)})
 			from, last := firstSeen(s.Position+first/sharing), s.Position+(first+count-1)/sharing
 			spans = max(spans, last/spanPositions-from/spanPositions+1)
 		}

@@ -14,7 +14,7 @@ import (
 // driverBytes is an allowance for the RAM that the driver takes for itself and for the kernels.
 const driverBytes = 256 << 20
 
-// Built returns nil if this program can open a GPU, and otherwise how to build one that can.
+// Built returns nil, since this program can open a GPU.
 func Built() error { return nil }
 
 // card implements device.Card.
@@ -59,19 +59,17 @@ func (c *card) Needs(limits device.Limits) device.Needs {
 	return device.Needs{Scratch: scratchBytes(limits), Slab: slabBytes, RAM: pinnedBytes + driverBytes}
 }
 
-func (c *card) Start(limits device.Limits) (_ device.Device, err error) {
-	if c.Device, err = newDevice(c.context, limits); err != nil {
+func (c *card) Start(limits device.Limits) (device.Device, error) {
+	d, err := newDevice(c.context, limits)
+	if err != nil {
 		return nil, err
 	}
-	return c.Device, nil
+	c.Device = d
+	return d, nil
 }
 
-func (c *card) FreeBytes() (int64, error) {
-	free, err := c.context.FreeBytes()
-	return int64(free), err
-}
-
-func (c *card) HeldBytes() int64 { return int64(c.context.HeldBytes()) }
+func (c *card) FreeBytes() (int64, error) { return c.context.FreeBytes() }
+func (c *card) HeldBytes() int64          { return c.context.HeldBytes() }
 
 func (c *card) Pin(ram []byte) error   { return c.context.Pin(ram) }
 func (c *card) Unpin(ram []byte) error { return c.released(c.context.Unpin(ram)) }

@@ -5,8 +5,6 @@ package cuda
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/device"
@@ -17,11 +15,11 @@ import (
 
 const (
 	// pinnedBytes is the host memory that newDevice sets aside.
-	pinnedBytes = 2*stageBytes + readbackBytes
+	pinnedBytes = 2*stagingBytes + readbackBytes
 	// alignment starts each piece of a larger allocation on a cache line.
 	alignment = 128
-	// maxCols lets a row through the stage in one piece.
-	maxCols = stageBytes / 4
+	// maxCols lets a row through the staging memory in one piece.
+	maxCols = stagingBytes / 4
 )
 
 // Device implements device.Device and device.Router.
@@ -29,17 +27,15 @@ type Device struct {
 	context *driver.Context
 	stream  *driver.Stream
 	kernels kernelSet
-	failure atomic.Pointer[error]
-	frees   []func() error
 
 	scratch  scratch
-	stage    stage
+	staging  staging
 	readback readback
 	slabs    slabs
 	prepared prepared
 	borrowed []matrix
 
-	// The tables of the operation in hand, kept for their capacity.
+	// The tables of the current operation, kept for their capacity.
 	products  []product
 	lists     []int32
 	places    []place
@@ -50,20 +46,20 @@ type Device struct {
 
 // scratch is the VRAM that operations use among themselves.
 type scratch struct {
-	stage, inputs          driver.Memory
+	staging, inputs        driver.Memory
 	gate, up, hiddenInputs driver.Memory // between the products of a feed-forward network
 	partials               driver.Memory // of attention, and the choices of routing
 }
 
-type scratchPart struct {
+type scratchPiece struct {
 	memory *driver.Memory
 	bytes  int
 }
 
-func (s *scratch) parts(l device.Limits) []scratchPart {
+func (s *scratch) pieces(l device.Limits) []scratchPiece {
 	hidden := l.ExpertRows * l.ExpertCols
-	return []scratchPart{
-		{&s.stage, 2 * stageBytes}, {&s.inputs, preparedBytes(l.InputRows * l.InputCols)},
+	return []scratchPiece{
+		{&s.staging, 2 * stagingBytes}, {&s.inputs, preparedBytes(l.InputRows * l.InputCols)},
 		{&s.gate, 4 * hidden}, {&s.up, 4 * hidden}, {&s.hiddenInputs, preparedBytes(hidden)},
 		{&s.partials, partialBytes},
 	}
@@ -71,98 +67,61 @@ func (s *scratch) parts(l device.Limits) []scratchPart {
 
 // scratchBytes is the VRAM that newDevice sets aside.
 func scratchBytes(limits device.Limits) (total int64) {
-	for _, part := range new(scratch).parts(limits) {
-		total += int64(round.Up(part.bytes, alignment))
+	for _, piece := range new(scratch).pieces(limits) {
+		total += int64(round.Up(piece.bytes, alignment))
 	}
 	return total
 }
 
-// newDevice starts a device on a GPU. The context must stay open until the device is closed.
+// newDevice starts a device on a GPU. Closing the device closes the context, which frees all that was made from it.
 func newDevice(context *driver.Context, limits device.Limits) (*Device, error) {
 	d := &Device{context: context}
 	if err := d.open(limits); err != nil {
-		return nil, errors.Join(err, d.Close())
+		return nil, errors.Join(err, context.Close())
 	}
 	return d, nil
 }
 
 func (d *Device) open(limits device.Limits) (err error) {
-	if d.kernels, err = loadKernels(d.context); err != nil {
+	d.kernels, err = loadKernels(d.context)
+	if err != nil {
 		return err
 	}
-	if d.stream, err = d.context.NewStream(); err != nil {
+	d.stream, err = d.context.NewStream()
+	if err != nil {
 		return err
 	}
-	d.frees = append(d.frees, d.stream.Close)
-
-	arena, err := d.allocate(int(scratchBytes(limits)))
+	arena, err := d.context.Alloc(int(scratchBytes(limits)))
 	if err != nil {
 		return fmt.Errorf("scratch memory: %w", err)
 	}
-	for _, part := range d.scratch.parts(limits) {
-		*part.memory = cut(&arena, part.bytes)
+	for _, piece := range d.scratch.pieces(limits) {
+		*piece.memory = cut(&arena, piece.bytes)
 	}
-
 	pinned, err := d.context.AllocPinned(pinnedBytes)
 	if err != nil {
 		return err
 	}
-	d.frees = append(d.frees, func() error { return d.context.FreePinned(pinned) })
-	d.readback.host = pinned[2*stageBytes:]
-	for i := range d.stage.halves {
-		half := &d.stage.halves[i]
-		half.host, half.mirror = pinned[i*stageBytes:][:stageBytes], d.scratch.stage.Slice(i*stageBytes, (i+1)*stageBytes)
-		if half.read, err = d.context.NewEvent(); err != nil {
+	d.readback.host = pinned[2*stagingBytes:]
+	for i := range d.staging.halves {
+		read, err := d.context.NewEvent()
+		if err != nil {
 			return err
 		}
-		d.frees = append(d.frees, half.read.Close)
+		from, to := i*stagingBytes, (i+1)*stagingBytes
+		d.staging.halves[i] = stagingHalf{host: pinned[from:to], mirror: d.scratch.staging.Slice(from, to), read: read}
 	}
 	return nil
 }
 
-// Close frees all that the device holds. After a fault the driver refuses that, and closing the context does it.
 func (d *Device) Close() error {
-	if d.stream != nil && d.frees != nil {
-		d.fail(d.stream.Sync())
-	}
-	err := d.slabs.close(d.context)
-	for _, free := range slices.Backward(d.frees) {
-		err = errors.Join(err, free())
-	}
-	d.frees = nil
-	if d.context.Err() != nil {
-		return nil //nolint:nilerr // each refusal only repeats Err
-	}
-	return err
+	_ = d.Finish() // so that Err has a fault of the last work
+	return d.context.Close()
 }
 
-// Finish implements device.Card.
 func (d *Device) Finish() error { return d.stream.Sync() }
 
-// fail makes err, unless it is nil, what Err returns if nothing has failed yet. Any goroutine may call it.
-func (d *Device) fail(err error) {
-	if err != nil {
-		failure := err // so that err stays off the heap when it is nil
-		d.failure.CompareAndSwap(nil, &failure)
-	}
-}
-
-// Err implements device.Device.
-func (d *Device) Err() error {
-	d.fail(d.context.Err())
-	if failure := d.failure.Load(); failure != nil {
-		return *failure
-	}
-	return nil
-}
-
-func (d *Device) allocate(bytes int) (driver.Memory, error) {
-	memory, err := d.context.Alloc(bytes)
-	if err == nil {
-		d.frees = append(d.frees, func() error { return d.context.Free(memory) })
-	}
-	return memory, err
-}
+func (d *Device) Err() error { return d.context.Err() }
 
 // cut takes an aligned piece off the start of arena.
 func cut(arena *driver.Memory, bytes int) driver.Memory {
@@ -197,13 +156,12 @@ func rowAddress(b device.Buffer, row int) uint64 {
 	return b.(*buffer).slice(row, row+1).Address()
 }
 
-// NewBuffer implements device.Device.
 func (d *Device) NewBuffer(rows, cols int) (device.Buffer, error) {
 	if cols > maxCols {
 		return nil, fmt.Errorf("rows of %d values are too long for a GPU, which takes %d", cols, maxCols)
 	}
 	stride := round.Up(cols, kernels.TileRows)
-	memory, err := d.allocate(4 * rows * stride)
+	memory, err := d.context.Alloc(4 * rows * stride)
 	if err != nil {
 		return nil, err
 	}

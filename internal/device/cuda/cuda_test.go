@@ -18,10 +18,11 @@ import (
 
 func TestStagedValuesSurviveUntilTheGPUReadsThem(t *testing.T) {
 	cudatest.EachOrder(t, func(t *testing.T) {
-		const rows, cols = 9, stageBytes/4/4 + 1 // three rows fit in a half of the stage
+		const rows, cols = 9, stagingBytes/4/4 + 1 // three rows fit in a half of the staging memory
 		d := newGPU(t, testLimits())
 		values := newBench(t, d).floats(rows * cols)
-		written, scattered, gathered := must(d.NewBuffer(rows, cols)), must(d.NewBuffer(rows, cols)), must(d.NewBuffer(rows, cols))
+		written, scattered, gathered := must(d.NewBuffer(rows, cols)), must(d.NewBuffer(rows, cols)),
+			must(d.NewBuffer(rows, cols))
 		order := []int32{8, 1, 6, 3, 4, 5, 2, 7, 0} // its own inverse
 		d.Gather(gathered, written, order)          // its table is overwritten before it is needed again
 		lent := slices.Clone(values)
@@ -30,7 +31,7 @@ func TestStagedValuesSurviveUntilTheGPUReadsThem(t *testing.T) {
 		clear(lent)
 		d.Gather(gathered, scattered, order)
 		for _, b := range []device.Buffer{written, gathered} {
-			if d.ReadRows(b, rows, lent); !slices.Equal(lent, values) {
+			if !slices.Equal(newBench(t, d).read(b, 0, rows), values) {
 				t.Error("the rows changed on their way")
 			}
 		}
@@ -40,8 +41,8 @@ func TestStagedValuesSurviveUntilTheGPUReadsThem(t *testing.T) {
 func TestARememberedTableOutlivesTheNextUpload(t *testing.T) {
 	d := newGPU(t, testLimits())
 	for fill := range byte(3) {
-		small, large := upload(d, []int32{3, 1, 2}), upload(d, bytes.Repeat([]byte{fill}, stageBytes))
-		if small >= large && small < large+stageBytes {
+		small, large := upload(d, []int32{3, 1, 2}), upload(d, bytes.Repeat([]byte{fill}, stagingBytes))
+		if small >= large && small < large+stagingBytes {
 			t.Errorf("in round %d, the second table lies over the first", fill)
 		}
 	}
@@ -80,7 +81,8 @@ func TestPagesComeZeroedFromSharedSlabs(t *testing.T) {
 					b.CopyFrom(a)
 					b.Write(size-1, []byte{9})
 					a.Free()
-					if b.Read(got, 0); got[7] != user+1 || got[size-1] != 9 || bytes.Count(got, []byte{0}) != size-2 {
+					b.Read(got, 0)
+					if got[7] != user+1 || got[size-1] != 9 || bytes.Count(got, []byte{0}) != size-2 {
 						t.Errorf("user %d finds another's bytes, or not its own", user)
 					}
 					b.Free()
@@ -91,7 +93,8 @@ func TestPagesComeZeroedFromSharedSlabs(t *testing.T) {
 		if held := d.PagesBytes(); held != slabBytes {
 			t.Errorf("%d bytes are held for a few pages", held)
 		}
-		if first.Free(); d.PagesBytes() != 0 {
+		first.Free()
+		if d.PagesBytes() != 0 {
 			t.Errorf("%d bytes are held for no page", d.PagesBytes())
 		}
 	})
@@ -103,7 +106,8 @@ func TestAPageHasDoneWithWhatIsWrittenToIt(t *testing.T) {
 		defer p.Free()
 		p.Write(0, lent)
 		clear(lent)
-		if p.Read(lent, 0); lent[0] != 7 {
+		p.Read(lent, 0)
+		if lent[0] != 7 {
 			t.Errorf("read %d", lent[0])
 		}
 	})
@@ -126,7 +130,7 @@ func TestRunningOutOfVRAMLeavesTheDeviceUsable(t *testing.T) {
 }
 
 func TestNothingIsHeldAfterCloseOrAFailedOpen(t *testing.T) {
-	for _, failing := range []int{1, 2, 99} { // the scratch, the stage, and none
+	for _, failing := range []int{1, 2, 99} { // the scratch, the staging memory, and none
 		cudatest.Set(t, cudatest.Settings{FailAlloc: failing})
 		context := cudatest.Open(t)
 		d, err := newDevice(context, testLimits())
@@ -134,7 +138,7 @@ func TestNothingIsHeldAfterCloseOrAFailedOpen(t *testing.T) {
 			t.Fatalf("with allocation %d failing, got %v", failing, err)
 		}
 		if err == nil {
-			if held := int64(context.HeldBytes()); held != scratchBytes(testLimits()) {
+			if held := context.HeldBytes(); held != scratchBytes(testLimits()) {
 				t.Errorf("%d bytes are held, and scratchBytes is %d", held, scratchBytes(testLimits()))
 			}
 			newBench(t, d).matrix(formatNamed("Q8_0"), 3, 32)
@@ -160,7 +164,8 @@ func TestAFailedLaunchSticks(t *testing.T) {
 		t.Errorf("read %v with error %v", row, d.Err())
 	}
 	first := d.Err()
-	if d.Route(experts, make([]float32, 2), b, 2, false); !slices.Equal(experts, []int32{0, 1}) {
+	d.Route(experts, make([]float32, 2), b, 2, false)
+	if !slices.Equal(experts, []int32{0, 1}) {
 		t.Errorf("chose %v", experts)
 	}
 	if err := d.Close(); err != nil || !errors.Is(d.Err(), first) {
@@ -179,7 +184,8 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 			return err
 		},
 		"read weights": func(d *Device) error {
-			_, err := d.Load(t.Context(), []device.Source{{File: bytes.NewReader(nil), Format: formatNamed("F32"), Rows: 1, Cols: 32}})
+			_, err := d.Load(t.Context(), []device.Source{{File: bytes.NewReader(nil), Format: formatNamed("F32"), Rows: 1,
+				Cols: 32}})
 			return err
 		},
 		"not in VRAM": func(d *Device) error {
@@ -191,7 +197,7 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 			return d.Err()
 		},
 		"needs a table": func(d *Device) error {
-			upload(d, make([]byte, stageBytes+1))
+			upload(d, make([]byte, stagingBytes+1))
 			return d.Err()
 		},
 		"attention over 512 positions": func(d *Device) error {

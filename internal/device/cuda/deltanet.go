@@ -11,7 +11,6 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-// DeltaNet implements device.Device.
 func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []device.Segment, layer device.DeltaLayer) {
 	state := func(p device.Page) uint64 {
 		if p == nil {
@@ -22,7 +21,8 @@ func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []d
 	rows := 0
 	d.sequences = d.sequences[:0]
 	for _, s := range segments {
-		if rows += s.Skip; s.Rows > 0 {
+		rows += s.Skip
+		if s.Rows > 0 {
 			d.sequences = append(d.sequences, sequence{
 				state: state(s.State), saved: state(s.Saved),
 				from: int32(rows), to: int32(rows + s.Rows), saveBefore: int32(rows + s.SaveAfter),
@@ -31,9 +31,10 @@ func (d *Device) DeltaNet(dst device.Buffer, in device.DeltaInputs, segments []d
 		rows += s.Rows
 	}
 	args := deltaArgs{
-		out: d.written(dst, rows), mixed: d.written(in.Mixed, rows), decays: d.written(in.Decays, rows), rates: d.written(in.Rates, rows),
+		out: d.written(dst, rows), mixed: d.written(in.Mixed, rows), sequences: upload(d, d.sequences),
+		decays: d.written(in.Decays, rows), rates: d.written(in.Rates, rows),
 		convolution: layer.Convolution.(*buffer).first(layer.MixedHeads()),
-		decayBias:   rowAddress(layer.DecayBias, 0), decayScale: rowAddress(layer.DecayScale, 0), sequences: upload(d, d.sequences),
+		decayBias:   rowAddress(layer.DecayBias, 0), decayScale: rowAddress(layer.DecayScale, 0),
 		keyHeads: int32(layer.KeyHeads), valueHeads: int32(layer.ValueHeads), dim: int32(layer.Dim),
 		queryLength: float32(1 / math.Sqrt(float64(layer.Dim))), lengthEpsilon: device.LengthEpsilon,
 	}

@@ -27,7 +27,8 @@ func TestProductsAndEmbeddingsMatchTheirTwins(t *testing.T) {
 				wide, narrow, in := b.matrix(format, 70, cols), b.matrix(format, 1, cols), b.buffer(37, cols)
 				b.Write(in, append(b.floats(cols-inputCols), make([]float32, inputCols)...))
 				for _, rows := range []int{1, fewTokens + 3, manyTokens + 5} {
-					b.MatMul(in, rows, device.Product{Out: b.buffer(rows, 1), Weights: narrow}, device.Product{Out: b.buffer(rows, 70), Weights: wide})
+					b.MatMul(in, rows, device.Product{Out: b.buffer(rows, 1), Weights: narrow},
+						device.Product{Out: b.buffer(rows, 70), Weights: wide})
 				}
 				b.Embed(b.buffer(6, cols), wide, []int32{69, 0, 17, 18, 35, 17}, 1.5)
 				b.Embed(b.buffer(1, cols), wide, []int32{44}, 1)
@@ -64,7 +65,8 @@ func TestFeedForwardMatchesItsTwin(t *testing.T) {
 			twins(t, 0, func(b *bench) {
 				activation, outs := c.activation, b.random.Perm(60)
 				if c.hasBiases {
-					activation.GateBias, activation.UpBias, activation.DownBias = b.buffer(3, hidden), b.buffer(3, hidden), b.buffer(3, cols)
+					activation.GateBias, activation.UpBias, activation.DownBias = b.buffer(3, hidden), b.buffer(3, hidden),
+						b.buffer(3, cols)
 				}
 				var experts []device.Expert
 				for i, tokens := range c.tokens {
@@ -89,7 +91,9 @@ func TestRowOperationsMatchTheirTwins(t *testing.T) {
 		return func(b *bench) { do(b, b.buffer(rows, cols)) }
 	}
 	for name, work := range map[string]func(*bench){
-		"norm":          inPlace(func(b *bench, x device.Buffer) { b.RMSNorm(b.buffer(rows, cols), x, b.buffer(1, cols), rows, 1e-5) }),
+		"norm": inPlace(func(b *bench, x device.Buffer) {
+			b.RMSNorm(b.buffer(rows, cols), x, b.buffer(1, cols), rows, 1e-5)
+		}),
 		"norm of heads": inPlace(func(b *bench, x device.Buffer) { b.RMSNorm(x, x, b.buffer(1, head), rows, 1e-6) }),
 		"rotate":        inPlace(func(b *bench, x device.Buffer) { b.Rotate(x, b.buffer(rows, head), rows) }),
 		"gate":          inPlace(func(b *bench, x device.Buffer) { b.Gate(x, b.buffer(rows, cols), rows) }),
@@ -148,7 +152,8 @@ func TestAttentionMatchesItsTwin(t *testing.T) {
 		tolerance float64
 	}{
 		"batch": {
-			device.Heads{Queries: 6, KVs: 2, Dims: dims(48, 48)}, segments{{Rows: 11, Position: 59}, {Position: 9}, {Skip: 2, Rows: 1}}, 0,
+			device.Heads{Queries: 6, KVs: 2, Dims: dims(48, 48)},
+			segments{{Rows: 11, Position: 59}, {Position: 9}, {Skip: 2, Rows: 1}}, 0,
 		},
 		"whole span": {
 			device.Heads{Queries: 1, KVs: 1, Dims: dims(144, 144)}, segments{{Rows: 1, Position: 511}}, 0,
@@ -163,7 +168,8 @@ func TestAttentionMatchesItsTwin(t *testing.T) {
 			device.Heads{Queries: 2, KVs: 1, Dims: dims(16, 16), Window: 70, Ring: 3}, segments{{Rows: 9, Position: 380}}, 0,
 		},
 		"spans": {
-			device.Heads{Queries: 2, KVs: 1, Dims: dims(32, 32)}, segments{{Rows: 5, Position: 1021}, {Rows: 1, Position: 3}}, joinedSpans,
+			device.Heads{Queries: 2, KVs: 1, Dims: dims(32, 32)}, segments{{Rows: 5, Position: 1021}, {Rows: 1, Position: 3}},
+			joinedSpans,
 		},
 		"latent sizes": {
 			device.Heads{Queries: 2, KVs: 1, Dims: dims(maxKeyDim, 512)}, segments{{Rows: 2, Position: 63}}, 0,
@@ -226,7 +232,8 @@ func TestABatchThatSeesTooManyPagesAttendsInGroups(t *testing.T) {
 	const rows, mostPages = 9, 3
 	d := newGPU(t, testLimits())
 	b, heads := newBench(t, d), device.Heads{Queries: 2, KVs: 1, Dims: dims(16, 16), Scale: 0.5}
-	batch := []device.Segment{{Rows: 2, Position: 200}, {Position: 9}, {Skip: 1, Rows: 3}, {Rows: 1, Position: 70}, {Skip: 1, Rows: 1}}
+	batch := []device.Segment{{Rows: 2, Position: 200}, {Position: 9}, {Skip: 1, Rows: 3}, {Rows: 1, Position: 70},
+		{Skip: 1, Rows: 1}}
 	together, queries := b.attend(heads, batch...)
 	grouped := b.buffer(rows, queries.Cols())
 	b.Gather(grouped, together, []int32{2, 2, 2, 2, 2, 2, 2, 7, 2}) // rows 2 and 7 are skipped
@@ -244,15 +251,18 @@ func TestDeltaNetMatchesItsTwin(t *testing.T) {
 			twins(t, 0, func(b *bench) {
 				const rows, offset = 12, 256
 				layer := device.DeltaLayer{
-					DeltaHeads: heads, StateOffset: offset, Convolution: b.buffer(heads.MixedHeads(), kernels.ConvolutionTaps*heads.Dim),
-					DecayBias: b.buffer(1, heads.ValueHeads), DecayScale: b.buffer(1, heads.ValueHeads), Norm: b.buffer(1, heads.Dim), NormEpsilon: 1e-6,
+					DeltaHeads: heads, StateOffset: offset,
+					Convolution: b.buffer(heads.MixedHeads(), kernels.ConvolutionTaps*heads.Dim),
+					DecayBias:   b.buffer(1, heads.ValueHeads), DecayScale: b.buffer(1, heads.ValueHeads),
+					Norm: b.buffer(1, heads.Dim), NormEpsilon: 1e-6,
 				}
 				b.Write(layer.DecayScale, []float32{-0.1, -1, -100, -0.5}[:heads.ValueHeads])
 				state := func() device.Page { return b.page(offset + heads.StateBytes() + 64) }
 				b.DeltaNet(b.buffer(rows, heads.ValueHeads*heads.Dim), device.DeltaInputs{
 					Mixed: b.input(rows, heads.MixedHeads()*heads.Dim), Gates: b.input(rows, heads.ValueHeads*heads.Dim),
 					Decays: b.input(rows, heads.ValueHeads), Rates: b.input(rows, heads.ValueHeads),
-				}, []device.Segment{{Rows: 11, State: state(), Saved: state(), SaveAfter: 9}, {State: state()}, {Rows: 1, State: state()}}, layer)
+				}, []device.Segment{{Rows: 11, State: state(), Saved: state(), SaveAfter: 9}, {State: state()},
+					{Rows: 1, State: state()}}, layer)
 			})
 		})
 	}
@@ -298,7 +308,8 @@ func TestRouteChoosesDifferentExpertsAmongNaNs(t *testing.T) {
 	logits, experts := must(d.NewBuffer(1, 4)), make([]int32, 4)
 	d.Write(logits, []float32{nan, 1, -nan, nan})
 	d.Route(experts, make([]float32, 4), logits, 4, false)
-	if slices.Sort(experts); !slices.Equal(experts, []int32{0, 1, 2, 3}) {
+	slices.Sort(experts)
+	if !slices.Equal(experts, []int32{0, 1, 2, 3}) {
 		t.Errorf("chose %v", experts)
 	}
 }

@@ -30,8 +30,8 @@ type kernelSet struct {
 	convolve, normalize, deltaFactors, deltaRule          kernel
 }
 
-// loadKernels finds them all at once, so that a missing one is named now, and their code is in VRAM before
-// the rest of it is shared out.
+// loadKernels finds them all at once, so that a missing one is named at the start, and their code is in VRAM
+// before the rest of it is divided.
 func loadKernels(context *driver.Context) (kernelSet, error) {
 	module, err := context.LoadModule(compiled.PTX())
 	if err != nil {
@@ -61,11 +61,9 @@ func loadKernels(context *driver.Context) (kernelSet, error) {
 	return set, err
 }
 
-// launch does nothing after a failure, since the tables that args point to may then be missing.
+// launch does nothing after a failure, when the tables that args point to may be missing.
 func launch[Args any](d *Device, k kernel, grid driver.Dim, args *Args) {
-	if d.failure.Load() == nil {
-		d.stream.Launch(k.Kernel, driver.Shape{Grid: grid, Block: driver.Dim{X: k.threads}}, driver.BytesOf(args))
-	}
+	d.stream.Launch(k.Kernel, driver.Shape{Grid: grid, Block: driver.Dim{X: k.threads}}, driver.BytesOf(args))
 }
 
 // overRows is the grid of a kernel whose threads have four columns each.

@@ -27,7 +27,7 @@ type input struct {
 	cols      int
 }
 
-// prepare returns the first rows of b for the products in hand.
+// prepare returns the first rows of b for the pending products.
 func (d *Device) prepare(b *buffer, rows int) input {
 	in := input{b.first(rows), d.scratch.inputs.Slice(0, preparedBytes(rows*b.cols)).Address(), b.cols}
 	for _, p := range d.products {
@@ -45,7 +45,7 @@ type product struct {
 	kernels *formatKernels
 }
 
-// addProduct completes arg with weights, and adds it to the products in hand.
+// addProduct completes arg with weights, and adds it to the pending products.
 func (d *Device) addProduct(weights device.Matrix, arg productArg) {
 	m := weights.(*matrix)
 	if int64(m.rows) > arg.outputs.stride {
@@ -63,7 +63,7 @@ func (p *product) kernel() (k kernel, tokens, tiles int) {
 	return p.kernels.many, manyTokens, manyTiles
 }
 
-// multiply launches the products in hand. Those with the same kernel go together.
+// multiply launches the pending products. Those with the same kernel go together.
 func (d *Device) multiply(in input) {
 	args := productsArgs{floats: in.floats, inputs: in.quantized, cols: int64(in.cols)}
 	for len(d.products) > 0 {
@@ -75,14 +75,15 @@ func (d *Device) multiply(in input) {
 				continue
 			}
 			args.each[grid.Z] = p.productArg
-			grid = driver.Dim{X: max(grid.X, round.Pieces(int(p.tokens), tokens)), Y: max(grid.Y, round.Pieces(int(p.tiles), tiles)), Z: grid.Z + 1}
+			grid.X = max(grid.X, round.Pieces(int(p.tokens), tokens))
+			grid.Y = max(grid.Y, round.Pieces(int(p.tiles), tiles))
+			grid.Z++
 		}
 		launch(d, k, grid, &args)
 		d.products = left
 	}
 }
 
-// MatMul implements device.Device.
 func (d *Device) MatMul(in device.Buffer, rows int, products ...device.Product) {
 	for _, p := range products {
 		d.addProduct(p.Weights, productArg{outputs: d.written(p.Out, rows), tokens: int32(rows)})
@@ -90,7 +91,7 @@ func (d *Device) MatMul(in device.Buffer, rows int, products ...device.Product) 
 	d.multiply(d.prepare(in.(*buffer), rows))
 }
 
-// FeedForward implements device.Device. The experts' hidden rows lie one after the other.
+// FeedForward lays the experts' hidden rows one after the other.
 func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation) {
 	out, down := dst.(*buffer), experts[0].Down.(*matrix)
 	lists, hiddenRows := d.uploadLists(experts, rows, out.rows())

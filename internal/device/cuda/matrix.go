@@ -10,8 +10,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
@@ -39,58 +37,43 @@ func (d *Device) newMatrix(format *kernels.Format, rows, cols int, memory driver
 	return matrix{d.kernels.formats[format.String()], rows, cols, memory.Slice(0, format.PackedBytes(rows, cols))}
 }
 
-// MatrixAt implements device.Card. The block is in use until the stream has done the next FeedForward.
+// MatrixAt leaves the block in use until the stream has done the next FeedForward.
 func (d *Device) MatrixAt(format *kernels.Format, rows, cols int, in device.Block, offset int) device.Matrix {
 	memory := in.(*block).at(offset, format.PackedBytes(rows, cols))
 	d.borrowed = append(d.borrowed, d.newMatrix(format, rows, cols, memory))
 	return &d.borrowed[len(d.borrowed)-1]
 }
 
-// Borrow implements device.Device by failing, since kernels cannot read the cache in RAM. See MatrixAt.
+// Borrow fails, since kernels cannot read the cache in RAM. See MatrixAt.
 func (d *Device) Borrow(m kernels.Matrix) device.Matrix {
-	d.fail(errors.New("the GPU was given an expert that is not in VRAM"))
+	d.context.Fail(errors.New("the GPU was given an expert that is not in VRAM"))
 	return &matrix{kernels: d.kernels.formats[m.Format.String()], rows: m.Rows, cols: m.Cols}
 }
 
-// Load implements device.Device. The matrices share one allocation.
+// Load puts the matrices in one allocation.
 func (d *Device) Load(ctx context.Context, sources []device.Source) ([]device.Matrix, error) {
 	total := 0
 	for _, s := range sources {
 		if s.Rows > maxMatrixRows {
 			return nil, fmt.Errorf("a matrix of %d rows is too large for a GPU, which takes %d", s.Rows, maxMatrixRows)
 		}
-		total += round.Up(s.Format.PackedBytes(s.Rows, s.Cols), alignment)
+		total += round.Up(s.Bytes(), alignment)
 	}
-	arena, err := d.allocate(total)
+	arena, err := d.context.Alloc(total)
 	if err != nil {
 		return nil, fmt.Errorf("dense weights: %w", err)
 	}
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(min(loadThreads, runtime.GOMAXPROCS(0)))
-	buffers := sync.Pool{newDevice: func() any { return new([]byte) }}
 	matrices := make([]device.Matrix, len(sources))
 	for i, s := range sources {
-		m := d.newMatrix(s.Format, s.Rows, s.Cols, cut(&arena, s.Format.PackedBytes(s.Rows, s.Cols)))
-		matrices[i] = &m
-		step := kernels.TileRows * max(1, loadPieceBytes/s.Format.PackedBytes(kernels.TileRows, s.Cols))
-		for from := 0; from < s.Rows && groupCtx.Err() == nil; from += step {
-			group.Go(func() error {
-				spare := buffers.Get().(*[]byte)
-				defer buffers.Put(spare)
-				return d.loadRows(m.memory, s, from, min(step, s.Rows-from), spare)
-			})
-		}
+		matrices[i] = new(d.newMatrix(s.Format, s.Rows, s.Cols, cut(&arena, s.Bytes())))
 	}
-	return matrices, errors.Join(group.Wait(), ctx.Err())
-}
-
-func (d *Device) loadRows(dst driver.Memory, s device.Source, from, rows int, spare *[]byte) error {
-	rowBytes, size := s.Format.PackedBytes(kernels.TileRows, s.Cols)/kernels.TileRows, s.Format.PackedBytes(rows, s.Cols)
-	*spare = slices.Grow((*spare)[:0], 2*size)
-	packed, raw := (*spare)[:size], (*spare)[size:size+rows*rowBytes]
-	if _, err := s.File.ReadAt(raw, s.Offset+int64(from)*int64(rowBytes)); err != nil {
-		return fmt.Errorf("read weights: %w", err)
-	}
-	s.Format.Pack(packed, raw, rows, s.Cols)
-	return d.send(dst.Slice(from*rowBytes, dst.Len()), packed)
+	buffers, threads := sync.Pool{New: func() any { return new([]byte) }}, min(loadThreads, runtime.GOMAXPROCS(0))
+	return matrices, device.ReadSources(ctx, sources, threads, loadPieceBytes, func(i, offset, rows int, raw []byte) error {
+		s, packed := sources[i], buffers.Get().(*[]byte)
+		defer buffers.Put(packed)
+		size := s.Format.PackedBytes(rows, s.Cols)
+		*packed = slices.Grow((*packed)[:0], size)[:size]
+		s.Format.Pack(*packed, raw, rows, s.Cols)
+		return d.send(matrices[i].(*matrix).memory.Slice(offset, offset+size), *packed)
+	})
 }

@@ -28,8 +28,8 @@ type copying struct {
 func (c copying) Borrow(m kernels.Matrix) device.Matrix {
 	memory, isCopied := c.copies[&m.Data[0]]
 	if !isCopied {
-		memory = must(c.allocate(len(m.Data)))
-		c.fail(c.send(memory, m.Data))
+		memory = must(c.context.Alloc(len(m.Data)))
+		must(0, c.send(memory, m.Data))
 		c.copies[&m.Data[0]] = memory
 	}
 	return c.MatrixAt(m.Format, m.Rows, m.Cols, &block{memory: memory}, 0)
@@ -44,7 +44,8 @@ func onCPU(t *testing.T, limits device.Limits) device.Device {
 }
 
 // lastLogits computes tokens in chunks that end at ends, and returns the logits of the last few.
-func lastLogits(t *testing.T, path string, open func(*testing.T, device.Limits) device.Device, tokens []int32, ends ...int) (logits []float32) {
+func lastLogits(t *testing.T, path string, open func(*testing.T, device.Limits) device.Device, tokens []int32,
+	ends ...int) (logits []float32) {
 	const wanted = 4
 	file := must(gguf.Open(path))
 	defer file.Close()

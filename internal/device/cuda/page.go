@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -62,25 +61,13 @@ func (s *slabs) put(context *driver.Context, to *slab, memory driver.Memory) err
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	to.free, to.used = append(to.free, memory), to.used-1
-	i := slices.Index(s.all, to)
-	if to.used > 0 || i < 0 {
+	if to.used > 0 {
 		return nil
 	}
-	s.all = slices.Delete(s.all, i, i+1)
+	s.all = slices.DeleteFunc(s.all, func(other *slab) bool { return other == to })
 	return context.Free(to.memory)
 }
 
-func (s *slabs) close(context *driver.Context) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, held := range s.all {
-		err = errors.Join(err, context.Free(held.memory))
-	}
-	s.all = nil
-	return err
-}
-
-// PagesBytes implements device.Card.
 func (d *Device) PagesBytes() (total int64) {
 	d.slabs.mu.Lock()
 	defer d.slabs.mu.Unlock()
@@ -98,7 +85,6 @@ type page struct {
 	memory driver.Memory
 }
 
-// NewPage implements device.Device.
 func (d *Device) NewPage(bytes int) (device.Page, error) {
 	from, memory, err := d.slabs.take(d.context, bytes)
 	if err != nil {
@@ -111,11 +97,11 @@ func (d *Device) NewPage(bytes int) (device.Page, error) {
 func (p *page) Read(dst []byte, offset int) {
 	defer runtime.KeepAlive(dst)
 	p.device.stream.ToHost(dst, p.memory.Slice(offset, offset+len(dst)))
-	p.device.fail(p.device.stream.Sync())
+	_ = p.device.Finish() // Err has its failure
 }
 
 func (p *page) Write(offset int, src []byte) {
-	p.device.fail(p.device.send(p.memory.Slice(offset, offset+len(src)), src))
+	_ = p.device.send(p.memory.Slice(offset, offset+len(src)), src) // Err has its failure
 }
 
 func (p *page) CopyFrom(src device.Page) { p.device.stream.Copy(p.memory, src.(*page).memory) }
@@ -124,6 +110,6 @@ func (p *page) Free() {
 	if p.slab == nil {
 		panic("cuda: a page was freed twice")
 	}
-	p.device.fail(p.device.slabs.put(p.device.context, p.slab, p.memory))
+	p.device.context.Fail(p.device.slabs.put(p.device.context, p.slab, p.memory))
 	p.slab, p.memory = nil, driver.Memory{}
 }

@@ -24,41 +24,28 @@ func (d *Device) fetch(src driver.Memory) []byte {
 	d.readback.source = nil
 	host := d.readback.host[:src.Len()]
 	d.stream.ToHost(host, src)
-	if d.fail(d.stream.Sync()); d.Err() != nil {
+	if d.stream.Sync() != nil {
 		clear(host)
 	}
 	return host
 }
 
-// read returns a row. If it must go to the GPU for it, it brings those that follow, up to end.
-func (d *Device) read(b *buffer, row, end int) []float32 {
-	r := &d.readback
+// Read fetches the rows after the one that is asked for too. The next Read may overwrite what it returns.
+func (d *Device) Read(src device.Buffer, row int) []float32 {
+	b, r := src.(*buffer), &d.readback
 	if r.source != b || row < r.from || row >= r.to {
-		to := min(max(end, row+1), row+readbackBytes/(4*b.stride))
+		to := min(max(b.filled, row+1), row+readbackBytes/(4*b.stride))
 		d.fetch(b.slice(row, to))
 		r.source, r.from, r.to = b, row, to
 	}
 	return viewAs[float32](r.host)[(row-r.from)*b.stride:][:b.cols:b.cols]
 }
 
-// Read implements device.Device. The next Read may overwrite what it returns.
-func (d *Device) Read(src device.Buffer, row int) []float32 {
-	return d.read(src.(*buffer), row, src.(*buffer).filled)
-}
-
-// ReadRows implements device.Card.
-func (d *Device) ReadRows(src device.Buffer, rows int, dst []float32) {
-	d.readback.source = nil // Read's caller may have changed it
-	for row := range rows {
-		copy(dst[row*src.Cols():][:src.Cols()], d.read(src.(*buffer), row, rows))
-	}
-}
-
-// Route implements device.Router. After a failure it chooses the first experts, with no weight.
+// Route, after a failure, chooses the first experts, with no weight.
 func (d *Device) Route(experts []int32, weights []float32, logits device.Buffer, topK int, overAll bool) {
 	const choiceBytes = 8
 	if logits.Cols() > maxExperts {
-		d.fail(fmt.Errorf("a GPU routes among at most %d experts, and the model has %d", maxExperts, logits.Cols()))
+		d.context.Fail(fmt.Errorf("a GPU routes among at most %d experts, and the model has %d", maxExperts, logits.Cols()))
 	}
 	for first, step := 0, readbackBytes/(choiceBytes*topK); first < len(experts)/topK; first += step {
 		rows := min(step, len(experts)/topK-first)

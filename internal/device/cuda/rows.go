@@ -9,7 +9,6 @@ import (
 	"github.com/sluice/sluice/internal/device/cuda/driver"
 )
 
-// Gather implements device.Device.
 func (d *Device) Gather(dst, src device.Buffer, rows []int32) {
 	from, grid := src.(*buffer), overRows(len(rows), src.Cols())
 	if dst == src {
@@ -21,15 +20,14 @@ func (d *Device) Gather(dst, src device.Buffer, rows []int32) {
 	})
 }
 
-// Embed implements device.Device.
 func (d *Device) Embed(dst device.Buffer, table device.Matrix, tokens []int32, scale float32) {
 	m := table.(*matrix)
 	launch(d, m.kernels.embed, overRows(len(tokens), m.cols), &embeddingArgs{
-		out: d.written(dst, len(tokens)), table: m.memory.Address(), tokens: d.list(tokens, m.rows), cols: int32(m.cols), scale: scale,
+		out: d.written(dst, len(tokens)), table: m.memory.Address(), tokens: d.list(tokens, m.rows),
+		cols: int32(m.cols), scale: scale,
 	})
 }
 
-// RMSNorm implements device.Device.
 func (d *Device) RMSNorm(dst, src, weights device.Buffer, rows int, epsilon float32) {
 	launch(d, d.kernels.rmsNorm, driver.Dim{X: rows, Y: src.Cols() / weights.Cols()}, &normArgs{
 		dst: d.written(dst, rows), src: src.(*buffer).first(rows), weights: rowAddress(weights, 0),
@@ -37,18 +35,17 @@ func (d *Device) RMSNorm(dst, src, weights device.Buffer, rows int, epsilon floa
 	})
 }
 
-// AddBias implements device.Device.
 func (d *Device) AddBias(x, bias device.Buffer, rows int) {
 	launch(d, d.kernels.addWeighted, overRows(rows, bias.Cols()), &weightedSumArgs{
 		dst: d.written(x, rows), src: rowsArg{data: rowAddress(bias, 0)}, weight: 1, keep: 1, count: 1, cols: int32(bias.Cols()),
 	})
 }
 
-// AddWeighted implements device.Device.
 func (d *Device) AddWeighted(dst, src device.Buffer, count int, weights []float32, keep float32) {
 	rows := len(weights) / count
 	args := weightedSumArgs{
-		dst: d.written(dst, rows), src: src.(*buffer).first(len(weights)), keep: keep, count: int32(count), cols: int32(src.Cols()),
+		dst: d.written(dst, rows), src: src.(*buffer).first(len(weights)),
+		keep: keep, count: int32(count), cols: int32(src.Cols()),
 	}
 	if rows > 0 && slices.Equal(weights[1:], weights[:len(weights)-1]) {
 		args.weight = weights[0] // all are the same, as for a residual
@@ -58,19 +55,16 @@ func (d *Device) AddWeighted(dst, src device.Buffer, count int, weights []float3
 	launch(d, d.kernels.addWeighted, overRows(rows, src.Cols()), &args)
 }
 
-// Rotate implements device.Device.
 func (d *Device) Rotate(x, angles device.Buffer, rows int) {
 	launch(d, d.kernels.rotate, overRows(rows, x.Cols()), &rotationArgs{
 		x: d.written(x, rows), angles: angles.(*buffer).first(rows), cols: int32(x.Cols()), headCols: int32(angles.Cols()),
 	})
 }
 
-// Softcap implements device.Device.
 func (d *Device) Softcap(x device.Buffer, rows int, limit float32) {
 	launch(d, d.kernels.softcap, overRows(rows, x.Cols()), &capArgs{x: d.written(x, rows), cols: int32(x.Cols()), limit: limit})
 }
 
-// Gate implements device.Device.
 func (d *Device) Gate(x, gates device.Buffer, rows int) { d.gate(x, gates, rows, false) }
 
 func (d *Device) gate(x, gates device.Buffer, rows int, isSilu bool) {

@@ -119,7 +119,8 @@ func (b *bench) matrix(format *kernels.Format, rows, cols int) device.Matrix {
 	isFloat := format.SameInput(formatNamed("F32"))
 	for len(blocks) < 61 {
 		for i := range block {
-			if block[i] = byte(b.random.Uint32()); isFloat && i%2 == 1 {
+			block[i] = byte(b.random.Uint32())
+			if isFloat && i%2 == 1 {
 				block[i] = block[i]&0x83 | 0x3c // the exponent
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sluice/sluice/internal/device"
@@ -18,17 +19,17 @@ import (
 // ErrOutOfMemory is the error of an allocation beyond the card's size.
 var ErrOutOfMemory = errors.New("the test's card is out of memory")
 
-// Card implements device.Card. Only blocks take its VRAM.
+// Only blocks take its VRAM.
 type Card struct {
-	t      testing.TB
-	device *cpu.Device
+	t          testing.TB
+	device     *cpu.Device
+	size, held atomic.Int64 // bytes of VRAM
 
-	mu         sync.Mutex
-	size, held int64
-	pinned     map[*byte]bool
-	lent       []span // to the device, since it last finished
-	copyErr    error
-	isClosed   bool
+	mu       sync.Mutex
+	pinned   map[*byte]bool
+	lent     []span // to the device, since it last finished
+	copyErr  error
+	isClosed bool
 }
 
 type span struct {
@@ -38,10 +39,11 @@ type span struct {
 
 // New returns a card with so much VRAM. When the test ends, it must be closed and hold nothing.
 func New(t testing.TB, vramBytes int64) *Card {
-	c := &Card{t: t, size: vramBytes, pinned: map[*byte]bool{}}
+	c := &Card{t: t, pinned: map[*byte]bool{}}
+	c.SetSize(vramBytes)
 	t.Cleanup(func() {
-		if !c.isClosed || c.held != 0 || len(c.pinned) != 0 {
-			t.Errorf("the card is left with closed=%t, %d bytes of VRAM and %d pinned ranges", c.isClosed, c.held, len(c.pinned))
+		if !c.isClosed || c.HeldBytes() != 0 || len(c.pinned) != 0 {
+			t.Errorf("the card ends with closed=%t, %d bytes and %d pinned ranges", c.isClosed, c.HeldBytes(), len(c.pinned))
 		}
 	})
 	return c
@@ -54,7 +56,7 @@ func (c *Card) Open() (device.Card, error) { return c, nil }
 func (c *Card) FailCopies(err error) { c.locked(func() { c.copyErr = err }) }
 
 // SetSize changes how much VRAM there is, as another program does.
-func (c *Card) SetSize(bytes int64) { c.locked(func() { c.size = bytes }) }
+func (c *Card) SetSize(bytes int64) { c.size.Store(bytes) }
 
 func (c *Card) locked(do func()) {
 	c.mu.Lock()
@@ -62,71 +64,41 @@ func (c *Card) locked(do func()) {
 	do()
 }
 
-// Name implements device.Card.
 func (c *Card) Name() string { return "of a test" }
 
-// Needs implements device.Card.
 func (c *Card) Needs(device.Limits) device.Needs { return device.Needs{} }
 
-// Start implements device.Card.
 func (c *Card) Start(limits device.Limits) (device.Device, error) {
-	isa, err := kernels.ChooseISA("")
-	if err != nil {
-		return nil, err
-	}
-	d, err := cpu.New(isa, 1, limits)
+	isas := kernels.Supported()
+	d, err := cpu.New(isas[len(isas)-1], 1, limits)
 	if err != nil {
 		return nil, err
 	}
 	c.device = d
-	return c.device, nil
+	return d, nil
 }
 
-// FreeBytes implements device.Card.
-func (c *Card) FreeBytes() (free int64, _ error) {
-	c.locked(func() { free = c.size - c.held })
-	return free, nil
-}
+func (c *Card) FreeBytes() (int64, error) { return c.size.Load() - c.held.Load(), nil }
 
-// HeldBytes implements device.Card.
-func (c *Card) HeldBytes() (held int64) {
-	c.locked(func() { held = c.held })
-	return held
-}
+func (c *Card) HeldBytes() int64 { return c.held.Load() }
 
-// PagesBytes implements device.Card.
 func (c *Card) PagesBytes() int64 { return 0 }
 
-// Close implements device.Card.
 func (c *Card) Close() error {
 	c.isClosed = true
 	return nil
 }
 
-// take gives back if bytes is negative.
-func (c *Card) take(bytes int) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if bytes > 0 && c.held+int64(bytes) > c.size {
-		return ErrOutOfMemory
-	}
-	c.held += int64(bytes)
-	return nil
-}
-
-// Pin implements device.Card.
 func (c *Card) Pin(ram []byte) error {
 	c.locked(func() { c.pinned[&ram[0]] = true })
 	return nil
 }
 
-// Unpin implements device.Card.
 func (c *Card) Unpin(ram []byte) error {
 	c.locked(func() { delete(c.pinned, &ram[0]) })
 	return nil
 }
 
-// Finish implements device.Card.
 func (c *Card) Finish() error {
 	c.locked(func() { c.lent = c.lent[:0] })
 	return nil
@@ -139,20 +111,12 @@ func (c *Card) Read(in device.Block, offset, bytes int) []byte {
 	return b.data[offset:][:bytes]
 }
 
-// MatrixAt implements device.Card.
 func (c *Card) MatrixAt(format *kernels.Format, rows, cols int, in device.Block, offset int) device.Matrix {
 	data := c.Read(in, offset, format.PackedBytes(rows, cols))
 	return c.device.Borrow(kernels.Matrix{Format: format, Rows: rows, Cols: cols, Data: data})
 }
 
-// ReadRows implements device.Card.
-func (c *Card) ReadRows(src device.Buffer, rows int, dst []float32) {
-	for row := range rows {
-		copy(dst[row*src.Cols():], c.device.Read(src, row))
-	}
-}
-
-// WriteRows implements device.Card. The CPU's Read returns the buffer's own memory.
+// WriteRows writes through the CPU's Read, which returns the buffer's own memory.
 func (c *Card) WriteRows(dst device.Buffer, rows []int32, values []float32) {
 	for i, row := range rows {
 		copy(c.device.Read(dst, int(row)), values[i*dst.Cols():])
@@ -164,17 +128,18 @@ type block struct {
 	data []byte
 }
 
-// Allocate implements device.Card.
 func (c *Card) Allocate(bytes int) (device.Block, error) {
-	if err := c.take(bytes); err != nil {
-		return nil, err
+	if c.held.Add(int64(bytes)) > c.size.Load() {
+		c.held.Add(-int64(bytes))
+		return nil, ErrOutOfMemory
 	}
 	return &block{c, make([]byte, bytes)}, nil
 }
 
 func (b *block) change(offset, bytes int) (err error) {
+	overlaps := func(s span) bool { return s.block == b && s.start < offset+bytes && offset < s.end }
 	b.card.locked(func() {
-		if slices.ContainsFunc(b.card.lent, func(s span) bool { return s.block == b && s.start < offset+bytes && offset < s.end }) {
+		if slices.ContainsFunc(b.card.lent, overlaps) {
 			b.card.t.Error("VRAM changes while the device may be reading it")
 		}
 		err = b.card.copyErr
@@ -188,7 +153,8 @@ func (b *block) Write(offset int, src []byte) error {
 	}
 	dst := b.data[offset:][:len(src)]
 	copy(dst, src)
-	if runtime.Gosched(); !bytes.Equal(dst, src) {
+	runtime.Gosched()
+	if !bytes.Equal(dst, src) {
 		b.card.t.Error("the source or the target of a copy changes while it runs")
 	}
 	return nil
@@ -200,5 +166,6 @@ func (b *block) CopyFrom(offset int, src device.Block, srcOffset, bytes int) err
 
 func (b *block) Free() error {
 	_ = b.change(0, len(b.data))
-	return b.card.take(-len(b.data))
+	b.card.held.Add(-int64(len(b.data)))
+	return nil
 }

@@ -13,11 +13,11 @@ import (
 // each page, so no prompt can be made to get the KV of another.
 type Key [sha256.Size]byte
 
-// Root is the key of no tokens. Sequences share pages only if their roots have the same parts.
-func Root(parts ...string) Key {
+// Root is the key of no tokens. Sequences share pages only if their roots are made of the same strings.
+func Root(fields ...string) Key {
 	text := []byte{0} // unlike what Next hashes
-	for _, part := range parts {
-		text = append(binary.LittleEndian.AppendUint64(text, uint64(len(part))), part...)
+	for _, field := range fields {
+		text = append(binary.LittleEndian.AppendUint64(text, uint64(len(field))), field...)
 	}
 	return sha256.Sum256(text)
 }
@@ -42,7 +42,7 @@ type Entry struct {
 	Unsaved int
 
 	parent Key
-	place  int     // among the parent's children
+	index  int     // among the parent's children
 	tokens []int32 // fewer than PagePositions at the end of a sequence
 	turns  uint64  // bit n says that a turn ended after n of the tokens
 	users  int
@@ -70,8 +70,8 @@ func (e *Entry) reusable(tokens []int32) int {
 // from a root. A page that nobody holds is idle, and stays until its memory is wanted. The caller does
 // the locking.
 //
-// A hit shows, so a match that could end anywhere would let a caller guess another's tokens one by one. Hence
-// only whole pages and whole turns match, and a page never stands for a shorter one that starts alike.
+// A caller can tell a hit from a miss, so with a match that could end anywhere it could guess another's tokens one by
+// one. Hence only whole pages and whole turns match, and a page never stands in for a shorter one that starts alike.
 type Cache struct {
 	// IsMarker, if set, knows the tokens with which a template begins and ends turns. No message can hold one.
 	IsMarker func(token int32) bool
@@ -130,7 +130,7 @@ func (c *Cache) Add(parent Key, tokens []int32, page device.Page) *Entry {
 		c.Hold(known)
 		return known
 	}
-	e := &Entry{Key: key, Page: page, parent: parent, place: len(c.children[parent]), tokens: slices.Clone(tokens), users: 1}
+	e := &Entry{Key: key, Page: page, parent: parent, index: len(c.children[parent]), tokens: slices.Clone(tokens), users: 1}
 	for i, token := range tokens {
 		if c.IsMarker != nil && c.IsMarker(token) {
 			e.EndTurn(i + 1)
@@ -161,7 +161,7 @@ func (c *Cache) Release(entries ...*Entry) {
 	}
 }
 
-// noteIfLeaf takes a nil entry too.
+// noteIfLeaf makes e, which may be nil, a candidate for eviction if it is idle and has no children.
 func (c *Cache) noteIfLeaf(e *Entry) {
 	if e != nil && e.users == 0 && len(c.children[e.Key]) == 0 {
 		c.leaves[e] = struct{}{}
@@ -195,8 +195,8 @@ func (c *Cache) discard(e *Entry) {
 func (c *Cache) remove(e *Entry) {
 	siblings := c.children[e.parent]
 	last := len(siblings) - 1
-	siblings[last].place = e.place
-	siblings[e.place] = siblings[last]
+	siblings[last].index = e.index
+	siblings[e.index] = siblings[last]
 	siblings[last] = nil
 	c.children[e.parent] = siblings[:last]
 	if last == 0 {

@@ -19,8 +19,8 @@ func (c *Cache) Clear() {
 }
 
 // evictTo first frees the last page of the sequence that has been idle longest in proportion to its length. So
-// short requests make room for each other before a long conversation does, and that still goes in the end.
-// A state goes on its own if it has been idle longer than that, as those of earlier turns have.
+// short requests make room for each other before a long conversation does, though that is evicted too in the end.
+// A state is freed without its page if it has been idle longer than that, as those of earlier turns have.
 //
 // The order changes with the clock, so the heap lasts for one call.
 func (c *Cache) evictTo(limit int, keepsUnsaved bool) {

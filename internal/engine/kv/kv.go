@@ -1,5 +1,5 @@
-// Package kv owns the memory of sequences' keys and values, in pages of equal size, and of their
-// recurrent states. A [Cache] finds pages again by their tokens, and a [Store] keeps them on disk.
+// Package kv owns the memory of sequences' keys and values, in pages of equal size (paged KV), and of their
+// states. A [Cache] is the prefix cache, which finds pages by their tokens, and a [Store] keeps them on disk.
 package kv
 
 import (
@@ -20,7 +20,7 @@ func PagesFor(positions int) int { return round.Pieces(positions, PagePositions)
 // Sizes says how large a model's pages and states are. Memory is counted in pages.
 type Sizes struct {
 	PageBytes, StateBytes int
-	// StatePages is how many pages a state counts as, or zero if the model is not recurrent. It is the
+	// StatePages is how many pages a state counts as, or zero if the model keeps no state. It is the
 	// same in all parts of a split model, so that one count serves them all.
 	StatePages int
 }
@@ -76,24 +76,24 @@ func (p *Pool) take(bytes, count int, isState bool) (device.Page, error) {
 	if err != nil {
 		return nil, fmt.Errorf("allocate KV: %w", err)
 	}
-	if p.used += count; p.Mirror != nil {
+	p.used += count
+	if p.Mirror != nil {
 		p.Mirror.Added(page, isState)
 	}
 	return page, nil
 }
 
-// Release frees pages.
 func (p *Pool) Release(pages []device.Page) {
 	for _, page := range pages {
 		p.free(page, 1)
 	}
 }
 
-// ReleaseState frees a state.
 func (p *Pool) ReleaseState(state device.Page) { p.free(state, p.StatePages) }
 
 func (p *Pool) free(page device.Page, count int) {
-	if p.used -= count; p.Mirror != nil {
+	p.used -= count
+	if p.Mirror != nil {
 		p.Mirror.Freed(page)
 	}
 	page.Free()

@@ -22,14 +22,14 @@ import (
 // A page's file is storeMagic, the hash that is also its name, the page, and the XXH3 of all that
 // (little-endian). The checksum makes syncing needless: a torn file is a miss.
 const (
-	storeMagic    = "SLKVPG\x00\x01" // ends with the version
-	fileOverhead  = len(storeMagic) + len(Key{}) + 8
-	pageSuffix    = ".page"
-	unfinishedOne = "unfinished"
-	usedFile      = "used" // the bytes of all pages, or more, as a uint64
-	lockFile      = "lock"
-	// A full store is cut by one part in slackShare, so that it is seldom listed.
-	slackShare = 10
+	storeMagic     = "SLKVPG\x00\x01" // ends with the version
+	fileOverhead   = len(storeMagic) + len(Key{}) + 8
+	pageSuffix     = ".page"
+	unfinishedFile = "unfinished"
+	usedFile       = "used" // the bytes of all pages, or more, as a uint64
+	lockFile       = "lock"
+	// A full store is cut by 1/slackDivisor of its limit, so that it is seldom listed.
+	slackDivisor = 10
 )
 
 // Store keeps whole pages in a folder, which other processes and models may share. The pages that were
@@ -43,7 +43,8 @@ type Store struct {
 func OpenStore(ctx context.Context, dir, model string, pageBytes int, limitBytes int64) (*Store, error) {
 	s := &Store{dir: dir, model: model, fileBytes: int64(pageBytes + fileOverhead), limitBytes: limitBytes}
 	if s.Capacity() == 0 {
-		return nil, fmt.Errorf("%s is too small: a page of this model takes %s", memory.FormatSize(limitBytes), memory.FormatSize(s.fileBytes))
+		size := memory.FormatSize
+		return nil, fmt.Errorf("%s is too small: a page of this model takes %s", size(limitBytes), size(s.fileBytes))
 	}
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
 		return nil, err
@@ -63,7 +64,7 @@ func OpenStore(ctx context.Context, dir, model string, pageBytes int, limitBytes
 // Capacity is the number of pages that fit for certain.
 func (s *Store) Capacity() int { return int(s.afterCutBytes() / s.fileBytes) }
 
-func (s *Store) afterCutBytes() int64 { return s.limitBytes - s.limitBytes/slackShare }
+func (s *Store) afterCutBytes() int64 { return s.limitBytes - s.limitBytes/slackDivisor }
 
 func (s *Store) file(key Key) (path string, header []byte) {
 	name := Root(s.model, string(key[:]))
@@ -77,7 +78,7 @@ func (s *Store) Has(key Key) bool {
 	return err == nil
 }
 
-// Load writes a page to w. What it wrote is sound only if it returns nil. A damaged file is deleted.
+// Load writes a page to w. What it wrote is valid only if it returns nil. A damaged file is deleted.
 func (s *Store) Load(key Key, w io.Writer) error {
 	path, header := s.file(key)
 	file, err := os.Open(path)
@@ -111,7 +112,7 @@ func (s *Store) Save(ctx context.Context, key Key, usedAt time.Time, page io.Rea
 		if err := s.makeRoom(); err != nil {
 			return err
 		}
-		unfinished := filepath.Join(s.dir, unfinishedOne)
+		unfinished := filepath.Join(s.dir, unfinishedFile)
 		defer os.Remove(unfinished)
 		if err := s.write(unfinished, header, page); err != nil {
 			return err
@@ -161,7 +162,8 @@ func (s *Store) makeRoom() (err error) {
 		used = int64(min(binary.LittleEndian.Uint64(text), uint64(s.limitBytes)))
 	}
 	if used+s.fileBytes > s.limitBytes {
-		if used, err = s.cutTo(s.afterCutBytes() - s.fileBytes); err != nil {
+		used, err = s.cutTo(s.afterCutBytes() - s.fileBytes)
+		if err != nil {
 			return err
 		}
 	}

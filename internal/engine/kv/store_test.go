@@ -82,7 +82,8 @@ func FuzzLoad(f *testing.F) {
 		}
 		var got bytes.Buffer
 		err := s.Load(key, &got)
-		if isGood := bytes.HasPrefix(file, good); isGood != (err == nil) || isGood != s.Has(key) || isGood && !bytes.Equal(got.Bytes(), want) {
+		isGood := bytes.HasPrefix(file, good)
+		if isGood != (err == nil) || isGood != s.Has(key) || isGood && !bytes.Equal(got.Bytes(), want) {
 			t.Errorf("a file that is good (%v) gives %v", isGood, err)
 		}
 	})

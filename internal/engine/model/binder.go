@@ -13,13 +13,12 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-// binder finds a model's tensors by llama.cpp's names, and checks their shapes and types. It keeps the first error.
+// binder finds a model's tensors by llama.cpp's names, and checks their shapes and types.
 type binder struct {
-	*Config
-	*weights
+	*Model
 	file            *gguf.File
 	tensors, unused map[string]gguf.Tensor
-	err             error
+	firstError
 
 	layer    int
 	prefix   string            // of the layer's names
@@ -27,7 +26,7 @@ type binder struct {
 }
 
 func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
-	b := &binder{Config: &m.Config, weights: &m.weights, file: file, tensors: map[string]gguf.Tensor{}}
+	b := &binder{Model: m, file: file, tensors: map[string]gguf.Tensor{}}
 	for _, t := range tensors {
 		b.tensors[t.Name] = t
 	}
@@ -36,7 +35,7 @@ func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
 		m.Vocab = t.Shape[1]
 	}
 	m.embedding = b.matrix("token_embd", m.Vocab, m.Hidden, false)
-	m.expertMatrices = make([][]experts.Matrix, m.Layers)
+	m.ExpertShape = experts.Shape{Experts: m.Experts, TopK: m.TopK, Layers: make([][]experts.Matrix, m.Layers)}
 	for i := range m.Layers {
 		b.layer, b.prefix = i, fmt.Sprintf("blk.%d.", i)
 		m.layers = append(m.layers, b.bindLayer(m.mixers[i], m.feedForwards[i]))
@@ -86,12 +85,6 @@ func (b *binder) has(name string) bool {
 	return ok
 }
 
-func (b *binder) fail(format string, args ...any) {
-	if b.err == nil {
-		b.err = fmt.Errorf(format, args...)
-	}
-}
-
 // take returns a tensor whose shape, columns first, is as given. Files may leave out a last size of 1.
 func (b *binder) take(name string, shape ...int) gguf.Tensor {
 	name = b.prefix + name
@@ -116,8 +109,8 @@ func (b *binder) takeMatrix(name string, shape ...int) fileMatrix {
 	t := b.take(name+".weight", shape...)
 	format, isSupported := kernels.FormatOf(uint32(t.Type))
 	if !isSupported {
-		b.fail("tensor %s has weight type %s, which is not supported; choose another quantization, such as Q4_K_M: one made of %s",
-			t.Name, t.Type, strings.Join(kernels.FormatNames(), ", "))
+		b.fail("tensor %s has weight type %s, which is not supported; choose another quantization, "+
+			"such as Q4_K_M: one made of %s", t.Name, t.Type, strings.Join(kernels.FormatNames(), ", "))
 	} else if shape[0]%kernels.ColsMultiple != 0 {
 		b.fail("tensor %s has %d columns, and only multiples of %d are supported", t.Name, shape[0], kernels.ColsMultiple)
 	}

@@ -71,9 +71,9 @@ func readConfig(metadata gguf.Metadata, families map[string]family) (Config, err
 func refuseMissingFeatures(s *settings) {
 	s.require("embedding_length_per_layer_input", 0)
 	s.require("attention.shared_kv_layers", 0)
-	for _, key := range []string{
-		"attention.clamp_kqv", "rope.scaling.attn_factor", "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_ext_factor",
-	} {
+	keys := []string{"attention.clamp_kqv", "rope.scaling.attn_factor", "rope.scaling.yarn_attn_factor",
+		"rope.scaling.yarn_ext_factor"}
+	for _, key := range keys {
 		if s.has(key) {
 			s.fail("setting %s is not supported", s.prefix+key)
 		}

@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/sluice/sluice/internal/device"
 )
@@ -62,9 +63,7 @@ func (m *Model) CopyPositions(dst, src device.Page, positions int) {
 		if size == 0 {
 			continue
 		}
-		if len(piece) != size {
-			piece = make([]byte, size)
-		}
+		piece = slices.Grow(piece[:0], size)[:size]
 		src.Read(piece, l.at.page)
 		l.mixer.clearPage(piece, positions)
 		dst.Write(l.at.page, piece)

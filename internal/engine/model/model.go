@@ -76,7 +76,6 @@ func describeAs(file *gguf.File, families map[string]family) (*Model, error) {
 		return nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
 	}
 	m.Range = Range{0, m.Layers}
-	m.ExpertShape = experts.Shape{Experts: m.Experts, TopK: m.TopK, Layers: m.expertMatrices}
 	m.placeMixers()
 	return m, nil
 }

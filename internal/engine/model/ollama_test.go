@@ -55,10 +55,12 @@ func TestWhatOllamaLaysOutOtherwiseIsRefusedByName(t *testing.T) {
 		"qwen3_5_moe": {
 			"v_head_reordered is not supported": set("qwen35moe.ssm.v_head_reordered", false),
 			"must list 3":                       set("qwen35moe.attention.head_count_kv", []uint32{0, 2}),
-			"blk.1.ssm_alpha.weight is missing": edit("blk.1.ssm_alpha.weight", func(t *gguf.Tensor) { t.Name = "blk.1.ssm_ba.weight" }),
-			`tensor "blk.0.ssm_dt" belongs`:     add("blk.0.ssm_dt.bias"),
-			`tensor "vision.weight" belongs`:    add("vision.weight"),
-			`tensor "blk.0.v.weight" belongs`:   add("blk.0.v.weight"),
+			"blk.1.ssm_alpha.weight is missing": edit("blk.1.ssm_alpha.weight", func(t *gguf.Tensor) {
+				t.Name = "blk.1.ssm_ba.weight"
+			}),
+			`tensor "blk.0.ssm_dt" belongs`:   add("blk.0.ssm_dt.bias"),
+			`tensor "vision.weight" belongs`:  add("vision.weight"),
+			`tensor "blk.0.v.weight" belongs`: add("blk.0.v.weight"),
 		},
 	} {
 		path := testmodel.OllamaBlob(t, family)

@@ -46,22 +46,20 @@ const ShortPrompt = 256
 // UnbrokenRows is the size of the pass that never pauses between layers: a decode step, or an express pass.
 func (c Capacity) UnbrokenRows() int { return max(c.DecodeRows, min(c.PrefillRows, ShortPrompt)) }
 
-func (m *Model) emptyPass() *Pass {
-	return &Pass{model: m, angles: make([]device.Buffer, len(m.rotations))}
-}
-
-func (p *Pass) buffers(rows int) []bufferRequest {
-	all := []bufferRequest{request(&p.x, "hidden states", rows, p.model.Hidden)}
-	for i, r := range p.model.rotations {
+// planPass returns a pass without its buffers, and the requests for them.
+func (m *Model) planPass(rows int) (*Pass, []bufferRequest) {
+	p := &Pass{model: m, angles: make([]device.Buffer, len(m.rotations))}
+	all := []bufferRequest{request(&p.x, "hidden states", rows, m.Hidden)}
+	for i, r := range m.rotations {
 		all = append(all, request(&p.angles[i], fmt.Sprint("angles ", i), rows, r.headDim))
 	}
-	return all
+	return p, all
 }
 
 // NewPass returns a pass for batches of up to rows tokens. It can be used again and again.
 func (m *Model) NewPass(rows int) (*Pass, error) {
-	p := m.emptyPass()
-	return p, m.allocate(p.buffers(rows))
+	p, buffers := m.planPass(rows)
+	return p, m.allocate(buffers)
 }
 
 // Begin starts on a new batch, in a range that has the first layer.
@@ -89,14 +87,14 @@ func (p *Pass) setSegments(segments []Segment) {
 	m := p.model
 	p.layer, p.segments, p.onDevice = m.Range.First, append(p.segments[:0], segments...), p.onDevice[:0]
 	p.rows, p.tokens = p.rows[:0], p.tokens[:0]
-	for _, segment := range segments {
+	for _, s := range segments {
 		p.onDevice = append(p.onDevice, device.Segment{
-			Rows: len(segment.Tokens), Position: segment.Position, Pages: segment.Pages,
-			State: segment.State, Saved: segment.Saved, SaveAfter: segment.SaveAfter,
+			Rows: len(s.Tokens), Position: s.Position, Pages: s.Pages,
+			State: s.State, Saved: s.Saved, SaveAfter: s.SaveAfter,
 		})
-		p.tokens = append(p.tokens, segment.Tokens...)
-		for i, token := range segment.Tokens {
-			p.rows = append(p.rows, experts.Row{Job: segment.Job, Decode: segment.IsDecode, Token: token, Position: segment.Position + i})
+		p.tokens = append(p.tokens, s.Tokens...)
+		for i, token := range s.Tokens {
+			p.rows = append(p.rows, experts.Row{Job: s.Job, Decode: s.IsDecode, Token: token, Position: s.Position + i})
 		}
 	}
 	p.started = append(p.started[:0], p.rows...)
@@ -155,7 +153,7 @@ func (p *Pass) Shorten(index int, shorter Segment) {
 }
 
 // keepNeeded drops the rows that need no logits, in the model's last layer, from the hidden states and others.
-// A mixer may call it to save work, once it has updated the pages and states. No row may be left.
+// A mixer may call it to save work, once it has updated the pages and states. It may leave no rows.
 func (p *Pass) keepNeeded(others ...device.Buffer) {
 	if p.layer == p.model.Layers-1 {
 		p.keepRows(func(segment int) (from, to int) {

@@ -63,7 +63,8 @@ func TestARangeForEachLayerChangesNoBit(t *testing.T) {
 			var segments []Segment
 			var hidden []float32
 			for i, r := range ranges {
-				if segments = []Segment{sequences[i].at(tokens, chunk[0], chunk[1])}; i == 0 {
+				segments = []Segment{sequences[i].at(tokens, chunk[0], chunk[1])}
+				if i == 0 {
 					r.pass.Begin(segments)
 				} else {
 					r.pass.Continue(segments, hidden)

@@ -22,7 +22,8 @@ type routedSpec struct {
 func readRouted(s *settings, rule routingRule) routedSpec {
 	s.Experts = s.count("expert_count", required, maxExperts)
 	s.TopK = s.count("expert_used_count", required, s.Experts)
-	return routedSpec{size: s.count("expert_feed_forward_length", s.optional("feed_forward_length", maxWidth), maxWidth), rule: rule}
+	usualSize := s.optional("feed_forward_length", maxWidth)
+	return routedSpec{size: s.count("expert_feed_forward_length", usualSize, maxWidth), rule: rule}
 }
 
 // routed is a feed-forward half of experts. Their matrices are not loaded with the model, but read through the expert cache.
@@ -60,7 +61,7 @@ func (b *binder) routed(s routedSpec, routerNorm *vector) *routed {
 		r.expertBiases[1] = b.vector("ffn_up_exps.bias", s.size, b.Experts)
 		r.expertBiases[2] = b.vector("ffn_down_exps.bias", b.Hidden, b.Experts)
 	}
-	b.expertMatrices[b.layer] = b.locateExperts(s.size)
+	b.ExpertShape.Layers[b.layer] = b.locateExperts(s.size)
 	b.expertCols = max(b.expertCols, s.size)
 	b.scratch(&r.logits, "router logits", 1, b.Experts)
 	b.scratch(&r.outputs, "expert outputs", b.TopK, b.Hidden)

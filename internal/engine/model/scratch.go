@@ -26,13 +26,14 @@ func (b *binder) scratch(dst *device.Buffer, name string, rowsPerToken, cols int
 
 // sharedBuffers lists those that all passes use. They can, since they take turns only between layers.
 func (m *Model) sharedBuffers(c Capacity) []bufferRequest {
-	all := []bufferRequest{request(&m.normed, "normed", c.Rows(), m.Hidden), request(&m.projected, "projected", c.Rows(), m.Hidden)}
+	rows := c.Rows()
+	all := []bufferRequest{request(&m.normed, "normed", rows, m.Hidden), request(&m.projected, "projected", rows, m.Hidden)}
 	if m.holds(0) {
 		all = append(all, request(&m.logits, "logits", c.DecodeRows, m.Vocab))
 	}
 	for _, r := range m.buffers {
 		if m.holds(r.layer) {
-			all = append(all, request(r.dst, r.name, r.rows*c.Rows(), r.cols))
+			all = append(all, request(r.dst, r.name, r.rows*rows, r.cols))
 		}
 	}
 	return all
@@ -40,8 +41,9 @@ func (m *Model) sharedBuffers(c Capacity) []bufferRequest {
 
 // ScratchBytes is the size of the activations: the shared ones, and those of one pass of each kind.
 func (m *Model) ScratchBytes(c Capacity) (total int64) {
+	_, ofPasses := m.planPass(c.PrefillRows + c.UnbrokenRows())
 	isCounted := map[bufferKey]bool{}
-	for _, r := range append(m.sharedBuffers(c), m.emptyPass().buffers(c.PrefillRows+c.UnbrokenRows())...) {
+	for _, r := range append(m.sharedBuffers(c), ofPasses...) {
 		if !isCounted[r.bufferKey] {
 			isCounted[r.bufferKey] = true
 			total += 4 * int64(r.rows) * int64(r.cols)

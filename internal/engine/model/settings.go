@@ -11,20 +11,22 @@ import (
 // required, as a default, says that a setting has none.
 const required = 0
 
-// settings reads an architecture's metadata into a Config. It keeps the first error, and returns 1 for a bad
-// value, so that reading can go on.
+// settings reads an architecture's metadata into a Config. It returns 1 for a bad value.
 type settings struct {
 	Config
 	metadata gguf.Metadata
 	prefix   string
 	blocks   int // the length of a list with an entry for each layer
 	layer    int // that is being read
-	err      error
+	firstError
 
 	usesWindow, usesYarn bool
 }
 
-func (s *settings) fail(format string, args ...any) {
+// firstError lets reading go on after a fault, so that each step needs no check.
+type firstError struct{ err error }
+
+func (s *firstError) fail(format string, args ...any) {
 	if s.err == nil {
 		s.err = fmt.Errorf(format, args...)
 	}

@@ -311,17 +311,21 @@ func TestAToyFamilyKeepsItsBitsInChunksAndParts(t *testing.T) {
 	want := whole.run(whole.newSequence().at(tokens, 0, len(tokens)))[(len(tokens)-2)*toyVocab:]
 	for end := 1; end < whole.Layers; end++ {
 		t.Run(fmt.Sprint("split after ", end), func(t *testing.T) {
-			first, second := f.load(t, 3, Selection{exact: Range{0, end}}), f.load(t, 2, Selection{exact: Range{end, whole.Layers}})
+			first := f.load(t, 3, Selection{exact: Range{0, end}})
+			second := f.load(t, 2, Selection{exact: Range{end, whole.Layers}})
 			inFirst, inSecond := first.newSequence(), second.newSequence()
 			var got []float32
-			for _, chunk := range []struct{ from, to, logits int }{{0, 30, 0}, {30, len(tokens) - 1, 1}, {len(tokens) - 1, len(tokens), 1}} {
+			last := len(tokens) - 1
+			for _, chunk := range []struct{ from, to, logits int }{{0, 30, 0}, {30, last, 1}, {last, last + 1, 1}} {
 				segments := []Segment{inFirst.at(tokens, chunk.from, chunk.to), inSecond.at(tokens, chunk.from, chunk.to)}
 				segments[0].Logits, segments[1].Logits = chunk.logits, chunk.logits
 				first.pass.Begin(segments[:1])
 				first.finish()
 				second.pass.Continue(segments[1:], must(first.pass.AppendHidden(nil)))
 				second.finish()
-				check(first.Logits(segments[:1], must(second.pass.AppendHidden(nil)), func(o Output) { got = append(got, o.Logits...) }))
+				check(first.Logits(segments[:1], must(second.pass.AppendHidden(nil)), func(o Output) {
+					got = append(got, o.Logits...)
+				}))
 			}
 			if !slices.Equal(got, want) {
 				t.Error("the logits differ")

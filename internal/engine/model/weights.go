@@ -9,7 +9,6 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/quant"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/engine/experts"
 )
 
 // weights are the tensors that every token needs. Each is known from the header first, and loaded later.
@@ -19,13 +18,12 @@ type weights struct {
 	layers          []*layer
 
 	// What the layers asked for as they were bound.
-	matrices       []*matrix
-	vectors        []*vector
-	onHost         []*numbers
-	rotations      []*rotation
-	buffers        []bufferRequest // their rows are per token
-	routedLayers   []*routed
-	expertMatrices [][]experts.Matrix // by layer
+	matrices     []*matrix
+	vectors      []*vector
+	onHost       []*numbers
+	rotations    []*rotation
+	buffers      []bufferRequest // their rows are per token
+	routedLayers []*routed
 
 	mixerCols, mlpCols, expertCols int // the widest input of a mixer's matrix, and the widest networks
 }
@@ -97,7 +95,8 @@ func (v *vector) load(d device.Device) error {
 	for from := 0; v.arrange != nil && from < len(values); from += v.cols {
 		v.arrange(values[from:][:v.cols])
 	}
-	if v.loaded, err = d.NewBuffer(len(values)/v.cols, v.cols); err != nil {
+	v.loaded, err = d.NewBuffer(len(values)/v.cols, v.cols)
+	if err != nil {
 		return err
 	}
 	d.Write(v.loaded, values)
@@ -148,7 +147,8 @@ func (w *weights) WeightBytes() (total int64) {
 
 func (w *weights) load(ctx context.Context, d device.Device) (err error) {
 	for _, n := range w.onHost {
-		if n.loaded, err = n.read(); err != nil {
+		n.loaded, err = n.read()
+		if err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package moe
 
 import (
+	"errors"
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
@@ -13,7 +14,7 @@ type Host struct {
 	experts int // in a layer
 	in, out device.Buffer
 
-	activation device.Activation               // of the present layer, with the biases on the CPU
+	activation device.Activation               // of the current layer, with the biases on the CPU
 	biases     map[device.Buffer]device.Buffer // by the GPU's
 	staged     []float32                       // rows on their way to or from the GPU
 	stagedRows []int32
@@ -26,43 +27,37 @@ func HostBytes(shape experts.Shape, rows, hidden int) (onDevice, onHeap int64) {
 }
 
 // NewHost prepares the CPU's device for batches of so many rows, of hidden values each.
-func NewHost(d device.Device, shape experts.Shape, rows, hidden int) (h *Host, err error) {
-	h = &Host{device: d, experts: shape.Experts, biases: map[device.Buffer]device.Buffer{}, staged: make([]float32, rows*hidden)}
-	if h.in, err = d.NewBuffer(rows, hidden); err != nil {
-		return nil, err
-	}
-	h.out, err = d.NewBuffer(rows*shape.TopK, hidden)
-	return h, err
+func NewHost(d device.Device, shape experts.Shape, rows, hidden int) (*Host, error) {
+	in, errIn := d.NewBuffer(rows, hidden)
+	out, errOut := d.NewBuffer(rows*shape.TopK, hidden)
+	h := &Host{device: d, experts: shape.Experts, in: in, out: out, staged: make([]float32, rows*hidden)}
+	h.biases = map[device.Buffer]device.Buffer{}
+	return h, errors.Join(errIn, errOut)
 }
 
-// begin brings over what a layer's experts read.
-func (h *Host) begin(gpu device.Card, l Layer) (err error) {
+// begin copies from the GPU what a layer's experts read.
+func (h *Host) begin(gpu device.Device, l Layer) error {
 	h.activation = l.Activation
 	for _, bias := range []*device.Buffer{&h.activation.GateBias, &h.activation.UpBias, &h.activation.DownBias} {
-		if *bias, err = h.copyOf(gpu, *bias); err != nil {
-			return err
+		if *bias != nil && h.biases[*bias] == nil {
+			copied, err := h.device.NewBuffer(h.experts, (*bias).Cols())
+			if err != nil {
+				return err
+			}
+			h.device.Write(copied, appendRows(nil, gpu, *bias, h.experts))
+			h.biases[*bias] = copied
 		}
+		*bias = h.biases[*bias]
 	}
-	rows := len(l.Routing.Rows)
-	values := h.staged[:rows*h.in.Cols()]
-	gpu.ReadRows(l.In, rows, values)
-	h.device.Write(h.in, values)
+	h.device.Write(h.in, appendRows(h.staged[:0], gpu, l.In, len(l.Routing.Rows)))
 	return nil
 }
 
-func (h *Host) copyOf(gpu device.Card, bias device.Buffer) (device.Buffer, error) {
-	if known, ok := h.biases[bias]; ok || bias == nil {
-		return known, nil
+func appendRows(values []float32, d device.Device, src device.Buffer, rows int) []float32 {
+	for row := range rows {
+		values = append(values, d.Read(src, row)...)
 	}
-	copied, err := h.device.NewBuffer(h.experts, bias.Cols())
-	if err != nil {
-		return nil, err
-	}
-	values := make([]float32, h.experts*bias.Cols())
-	gpu.ReadRows(bias, h.experts, values)
-	h.device.Write(copied, values)
-	h.biases[bias] = copied
-	return copied, nil
+	return values
 }
 
 // compute sends the experts' rows to the GPU, and returns how long the CPU took for them.
@@ -73,7 +68,8 @@ func (h *Host) compute(gpu device.Card, l Layer, ready []device.Expert) time.Dur
 	for _, expert := range ready {
 		for _, row := range expert.Out {
 			copy(h.staged[len(h.stagedRows)*h.out.Cols():], h.device.Read(h.out, int(row)))
-			if h.stagedRows = append(h.stagedRows, row); len(h.stagedRows)*h.out.Cols() == len(h.staged) {
+			h.stagedRows = append(h.stagedRows, row)
+			if len(h.stagedRows)*h.out.Cols() == len(h.staged) {
 				h.send(gpu, l.Out)
 			}
 		}

@@ -17,14 +17,14 @@ import (
 const (
 	// The sample of experts outgrows the CPU's caches, as a model's misses do.
 	sampleBytes = 256 << 20
-	// Measuring ends after this time, or after so many passes over a small sample.
+	// Measuring ends after this time, or after so many sweeps over a small sample.
 	measureTime   = 200 * time.Millisecond
-	measurePasses = 16
+	measureSweeps = 16
 	// One copy is queued while another runs.
 	copiers = 2
 )
 
-// sample stands for a layer's experts in pinned RAM. The speeds do not depend on what the weights are.
+// sample stands in for a layer's experts in pinned RAM. The speeds do not depend on what the weights are.
 type sample struct {
 	shapes      []experts.Matrix
 	memory      []byte
@@ -42,7 +42,8 @@ func Measure(gpu device.Card, cpu device.Device, threads int, shape experts.Shap
 		s.expertBytes += m.Format.PackedBytes(m.Rows, m.Cols)
 	}
 	s.count = max(int(min(ramBytes, sampleBytes))/s.expertBytes, 1)
-	if s.memory, err = memory.Map(s.count * s.expertBytes); err != nil {
+	s.memory, err = memory.Map(s.count * s.expertBytes)
+	if err != nil {
 		return Speeds{}, err
 	}
 	defer func() { err = errors.Join(err, memory.Unmap(s.memory)) }()
@@ -63,7 +64,7 @@ func Measure(gpu device.Card, cpu device.Device, threads int, shape experts.Shap
 		runtime.GOMAXPROCS(threads + copiers)
 		defer runtime.GOMAXPROCS(running)
 	}
-	return s.race(block, compute)
+	return s.measureBoth(block, compute)
 }
 
 // computer returns a function that takes one token through the sample's next experts, and says how many those were.
@@ -90,8 +91,8 @@ func (s *sample) computer(cpu device.Device, topK int) (func() int, error) {
 	}, errors.Join(errIn, errOut)
 }
 
-func (s *sample) race(block device.Block, compute func() int) (Speeds, error) {
-	compute() // The first of each pays for setting up.
+func (s *sample) measureBoth(block device.Block, compute func() int) (Speeds, error) {
+	compute() // The first product and the first copy set things up, and are not timed.
 	if err := block.Write(0, s.expert(0)); err != nil {
 		return Speeds{}, fmt.Errorf("copy to VRAM: %w", err)
 	}
@@ -111,7 +112,7 @@ func (s *sample) race(block device.Block, compute func() int) (Speeds, error) {
 		})
 	}
 	computed := compute()
-	for time.Since(start) < measureTime && min(computed, int(copied.Load())) < measurePasses*s.count {
+	for time.Since(start) < measureTime && min(computed, int(copied.Load())) < measureSweeps*s.count {
 		computed += compute()
 	}
 	perSecond := func(count int) float64 {

@@ -45,7 +45,8 @@ type Backend struct {
 
 // OnCPU returns the back end of a model that runs on the CPU alone.
 func OnCPU(d device.Device, cache *experts.Cache, shape experts.Shape) *Backend {
-	return &Backend{Cache: cache, shape: shape, device: d, in: make([][]int32, shape.Experts), out: make([][]int32, shape.Experts)}
+	in, out := make([][]int32, shape.Experts), make([][]int32, shape.Experts)
+	return &Backend{Cache: cache, shape: shape, device: d, in: in, out: out}
 }
 
 // OnGPU returns the named back end, which must not be Auto. Offload needs no host.
@@ -100,7 +101,7 @@ func (b *Backend) launch(handles []experts.Handle, err error) (bool, error) {
 		return false, err
 	}
 	l := &b.layer
-	b.device.FeedForward(l.Out, l.In, len(l.Routing.Rows), b.lend(b.device, handles, b.gpu != nil), l.Activation)
+	b.device.FeedForward(l.Out, l.In, len(l.Routing.Rows), b.describe(b.device, handles, b.gpu != nil), l.Activation)
 	return true, nil
 }
 
@@ -111,7 +112,7 @@ func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile fun
 		return nil
 	}
 	// Reading waits for the GPU, so it comes before the GPU is given more.
-	if err := b.host.begin(b.gpu, b.layer); err != nil {
+	if err := b.host.begin(b.device, b.layer); err != nil {
 		return err
 	}
 	meanwhile()
@@ -125,12 +126,12 @@ func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile fun
 		if err != nil || len(handles) == 0 {
 			return err
 		}
-		forHost.ComputedOnCPU(b.host.compute(b.gpu, b.layer, b.lend(b.host.device, handles, false)))
+		forHost.ComputedOnCPU(b.host.compute(b.gpu, b.layer, b.describe(b.host.device, handles, false)))
 	}
 }
 
-// lend describes experts to the device that will compute them.
-func (b *Backend) lend(d device.Device, handles []experts.Handle, inVRAM bool) []device.Expert {
+// describe turns handles into experts for the device that will compute them.
+func (b *Backend) describe(d device.Device, handles []experts.Handle, inVRAM bool) []device.Expert {
 	shapes := b.shape.Layers[b.layer.Routing.Layer]
 	matrix := func(h experts.Handle, i int) device.Matrix {
 		if inVRAM {

@@ -8,7 +8,7 @@ import (
 // Speeds are the bytes of experts per second that the link copies and that the CPU computes with, while both run.
 type Speeds struct{ Link, CPU float64 }
 
-// copyShare is the share of the misses with which the link ends when the CPU ends with the rest.
+// copyShare is the share of the misses that the link copies in the time in which the CPU computes the rest.
 func (s Speeds) copyShare() float64 { return s.Link / (s.Link + s.CPU) }
 
 // Copies returns the hybrid back end's rule for how many of a layer's misses are copied: the link's share, and no
@@ -24,10 +24,10 @@ func (s Speeds) Copies(most int) func(misses int) int {
 }
 
 const (
-	// Below one part in minorShare of the misses, a processor's help is not worth the trips between the two.
-	minorShare = 5
-	// With less than one part in uselessVRAMShare of the experts, hardly any look-up hits in VRAM.
-	uselessVRAMShare = 20
+	// leastShare of the misses repays the trips between the two processors.
+	leastShare = 1.0 / 5
+	// With less than one expert in uselessVRAMDivisor, hardly any look-up hits in VRAM.
+	uselessVRAMDivisor = 20
 )
 
 // Choose returns the back end that suits the speeds and a VRAM with slots for so many of all experts, and the reason.
@@ -36,10 +36,11 @@ func (s Speeds) Choose(slots, all int) (name, reason string) {
 	switch {
 	case slots == all:
 		return Offload, "VRAM holds every expert"
-	case 1-s.copyShare() < 1.0/minorShare:
+	case 1-s.copyShare() < leastShare:
 		return Offload, fmt.Sprintf("the CPU would take only %d%% of the misses", 100-percent)
-	case s.copyShare() < 1.0/minorShare && slots*uselessVRAMShare < all:
-		return CPU, fmt.Sprintf("the link would take only %d%% of the misses, and VRAM holds only %d of %d experts", percent, slots, all)
+	case s.copyShare() < leastShare && slots*uselessVRAMDivisor < all:
+		return CPU, fmt.Sprintf("the link would take only %d%% of the misses, and VRAM holds only %d of %d experts",
+			percent, slots, all)
 	}
 	return Hybrid, fmt.Sprintf("the link can take %d%% of the misses while the CPU takes the rest", percent)
 }

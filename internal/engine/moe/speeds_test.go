@@ -18,7 +18,8 @@ func TestCopiesKeepTheLinksShare(t *testing.T) {
 		for _, misses := range rapid.SliceOf(rapid.IntRange(0, 12)).Draw(t, "misses") {
 			copies := free(misses)
 			missed, copied = missed+misses, copied+copies
-			if due := float64(missed) * s.Link / (s.Link + s.CPU); copies < 0 || copies > misses || math.Abs(float64(copied)-due) > 0.501 {
+			due := float64(missed) * s.Link / (s.Link + s.CPU)
+			if copies < 0 || copies > misses || math.Abs(float64(copied)-due) > 0.501 {
 				t.Fatalf("copies %d of %d, and in all %d where %.2f are due", copies, misses, copied, due)
 			}
 			if got := capped(misses); got != min(copies, most) {

@@ -1,6 +1,6 @@
 // Package property runs property tests from a fixed seed, so that a commit passes or fails by itself and never by luck.
 //
-// To look further: RAPID_SEED=$RANDOM RAPID_CHECKS=10000 go test ./...
+// To try other cases: RAPID_SEED=$RANDOM RAPID_CHECKS=10000 go test ./...
 package property
 
 import (

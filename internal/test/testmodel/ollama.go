@@ -2,10 +2,7 @@ package testmodel
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -45,16 +42,9 @@ func OllamaBlob(t testing.TB, family string) (path string) {
 		b.set("rope.dimension_count", uint32(8)) // as if that were hidden size over heads
 	}
 
-	out, err := os.Create(filepath.Join(t.TempDir(), "sha256-"+strings.Repeat("5e", 32)))
-	must(t, err)
-	writer, err := gguf.NewWriter(out, &gguf.Header{Metadata: b.Metadata, Tensors: slices.Clone(b.Tensors)})
-	must(t, err)
-	for _, tensor := range b.Tensors {
-		_, err := io.Copy(writer, io.NewSectionReader(file, tensor.Offset, tensor.Bytes))
-		must(t, err)
-	}
-	must(t, out.Close())
-	return out.Name()
+	path = filepath.Join(t.TempDir(), "sha256-"+strings.Repeat("5e", 32))
+	writeGGUF(t, path, b.Header, file)
+	return path
 }
 
 type blob struct {
@@ -102,7 +92,7 @@ func (b *blob) remove(keys ...string) {
 	}
 }
 
-// rename replaces a part of the tensors' names.
+// rename replaces a substring of the tensors' names.
 func (b *blob) rename(from, to string) {
 	for i, tensor := range b.Tensors {
 		b.Tensors[i].Name = strings.Replace(tensor.Name, from, to, 1)

@@ -12,13 +12,14 @@ import (
 func (q *quantized) loadQuants(s step) {
 	runs := q.t.StepRuns(s.col)
 	q.macro(func(o []string) {
-		for part, w := range q.weights {
+		for vec, w := range q.weights {
 			bytes := w
 			if q.lookedUp != nil {
-				bytes = q.lookedUp[part]
+				bytes = q.lookedUp[vec]
 			}
 			if !s.isOdd || q.lookedUp == nil {
-				if q.loadRuns(runs, o, part, bytes); q.t.Levels != nil {
+				q.loadRuns(runs, o, vec, bytes)
+				if q.t.Levels != nil {
 					q.op("VPSHUFB", bytes, q.levels, bytes)
 				}
 			}
@@ -38,8 +39,8 @@ func (q *quantized) loadQuants(s step) {
 // loadScales puts D times the scale of col's group into registers.
 func (q *quantized) loadScales(col int, registers []string) {
 	if q.t.ExponentD {
-		for part, register := range registers {
-			q.loadUnit(1, strconv.Itoa(q.t.D*layout.TileRows), part, register)
+		for vec, register := range registers {
+			q.loadUnit(1, strconv.Itoa(q.t.D*layout.TileRows), vec, register)
 			q.op("VPSLLD", "$23", register, register)
 			q.op("VMULPS", q.constant(math.Float32bits(0.5)), register, register)
 		}
@@ -60,10 +61,10 @@ func (q *quantized) loadScales(col int, registers []string) {
 // runs locate, if any. adjust may change that integer in q.x.
 func (q *quantized) loadFactors(offset int, runs []layout.Run, registers []string, adjust func()) {
 	q.macro(func(o []string) {
-		for part, register := range registers {
-			q.op("VCVTPH2PS", at(o[len(runs)], part*q.vectorBytes/2, "SI"), register)
+		for vec, register := range registers {
+			q.op("VCVTPH2PS", at(o[len(runs)], vec*q.vectorBytes/2, "SI"), register)
 			if runs != nil {
-				q.loadRuns(runs, o, part, q.x)
+				q.loadRuns(runs, o, vec, q.x)
 				adjust()
 				q.op("VCVTDQ2PS", q.x, q.x)
 				q.op("VMULPS", q.x, register, register)
@@ -72,13 +73,13 @@ func (q *quantized) loadFactors(offset int, runs []layout.Run, registers []strin
 	}, append(offsets(runs), offset*layout.TileRows)...)
 }
 
-func (q *quantized) loadRuns(runs []layout.Run, offsets []string, part int, result string) {
+func (q *quantized) loadRuns(runs []layout.Run, offsets []string, vec int, result string) {
 	for i, run := range runs {
 		register := result
 		if i > 0 {
 			register = q.product
 		}
-		q.loadUnit(run.Size, offsets[i], part, register)
+		q.loadUnit(run.Size, offsets[i], vec, register)
 		q.shiftRight(run.Shift, register)
 		if run.Mask != math.MaxUint32 {
 			q.logic("VPAND", q.constant(run.Mask), register, register)
@@ -90,9 +91,9 @@ func (q *quantized) loadRuns(runs []layout.Run, offsets []string, part int, resu
 }
 
 // loadUnit widens each row's unit to a lane.
-func (q *quantized) loadUnit(size int, offset string, part int, register string) {
+func (q *quantized) loadUnit(size int, offset string, vec int, register string) {
 	load := map[int]string{1: "VPMOVZXBD", 2: "VPMOVZXWD", 4: "VMOVUPS"}[size]
-	q.op(load, at(offset, part*q.vectorBytes*size/4, "SI"), register)
+	q.op(load, at(offset, vec*q.vectorBytes*size/4, "SI"), register)
 }
 
 // loadLevels reserves a register for the type's levels, if it has any, and fills each 16 bytes with them.
@@ -100,8 +101,9 @@ func (q *quantized) loadLevels() {
 	if q.t.Levels == nil {
 		return
 	}
-	if q.levels = q.take(1)[0]; q.in.Dot == layout.Words {
-		q.lookedUp = q.take(q.parts())
+	q.levels = q.take(1)[0]
+	if q.in.Dot == layout.Words {
+		q.lookedUp = q.take(q.tileVectors())
 	}
 	low := "X" + q.levels[1:]
 	for i, half := range levelWords(q.t) {

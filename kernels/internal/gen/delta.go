@@ -11,10 +11,10 @@ func (f *file) delta() string {
 		return f.function("delta", f.neonDelta)
 	}
 	return f.function("delta", func() {
-		parts := deltaRowBytes / f.vectorBytes
-		even, odd, cells, scalars := f.take(parts), f.take(parts), f.take(parts), f.take(3)
+		vectors := deltaRowBytes / f.vectorBytes
+		even, odd, cells, scalars := f.take(vectors), f.take(vectors), f.take(vectors), f.take(3)
 		key, query, decay := scalars[0], scalars[1], scalars[2]
-		part := func(i int, base string) string { return at("0", i*f.vectorBytes, base) }
+		vector := func(i int, base string) string { return at("0", i*f.vectorBytes, base) }
 		// SI is the strip's row, AX its number, CX their count, and DX the key.
 		eachRows := func(label string, rows int, body func()) {
 			f.asm("MOVQ call_weights(BX), SI; XORL AX, AX")
@@ -24,7 +24,7 @@ func (f *file) delta() string {
 		}
 
 		f.asm("MOVQ call_blocks(BX), CX; MOVQ call_key(BX), DX")
-		for i := range parts {
+		for i := range vectors {
 			f.zero(even[i])
 			f.zero(odd[i])
 		}
@@ -32,7 +32,7 @@ func (f *file) delta() string {
 			for row, sums := range [][]string{even, odd} {
 				f.asm("VBROADCASTSS %d(DX)(AX*4), %s", 4*row, key)
 				for i, sum := range sums {
-					f.op("VFMADD231PS", part(row*parts+i, "SI"), key, sum)
+					f.op("VFMADD231PS", vector(row*vectors+i, "SI"), key, sum)
 				}
 			}
 		})
@@ -41,7 +41,7 @@ func (f *file) delta() string {
 		f.asm("MOVQ call_value(BX), DI; VBROADCASTSS call_decay(BX), %s; VBROADCASTSS call_rate(BX), %s", decay, rate)
 		for i, change := range changes {
 			f.op("VADDPS", odd[i], even[i], change)
-			f.op("VFNMADD213PS", part(i, "DI"), decay, change)
+			f.op("VFNMADD213PS", vector(i, "DI"), decay, change)
 			f.op("VMULPS", rate, change, change)
 			f.zero(outs[i])
 		}
@@ -52,15 +52,15 @@ func (f *file) delta() string {
 				f.asm("PREFETCHT0 %d(SI)(R8*1)", line)
 			}
 			for i, cell := range cells {
-				f.op("VMULPS", part(i, "SI"), decay, cell)
+				f.op("VMULPS", vector(i, "SI"), decay, cell)
 				f.op("VFMADD231PS", changes[i], key, cell)
-				f.op("VMOVUPS", cell, part(i, "SI"))
+				f.op("VMOVUPS", cell, vector(i, "SI"))
 				f.op("VFMADD231PS", cell, query, outs[i])
 			}
 		})
 		f.asm("MOVQ call_out(BX), DI")
 		for i, out := range outs {
-			f.op("VMOVUPS", out, part(i, "DI"))
+			f.op("VMOVUPS", out, vector(i, "DI"))
 		}
 	})
 }
@@ -68,7 +68,7 @@ func (f *file) delta() string {
 // neonDelta has the strip's row in R1, the rows left in R2, and the key and the query in R3 and R4.
 func (f *file) neonDelta() {
 	const (
-		parts                   = deltaRowBytes / neonBytes // a row is in V0 and up
+		vectors                 = deltaRowBytes / neonBytes // a row is in V0 and up
 		key, query, decay, rate = 8, 9, 10, 11
 		even, odd               = 16, 24
 		changes, outs           = even, odd
@@ -80,13 +80,13 @@ func (f *file) neonDelta() {
 		f.asm("ADD $%d, R1; SUB $%d, R2; CBNZ R2, %s", rows*deltaRowBytes, rows, label)
 	}
 
-	for i := range parts {
+	for i := range vectors {
 		f.asm("VMOVI $0, V%d.B16; VMOVI $0, V%d.B16", even+i, odd+i)
 	}
 	eachRows("recall", 2, func() {
 		for row, sums := range []int{even, odd} {
 			f.asm("FMOVS.P 4(R3), F%d", key)
-			for i := range parts {
+			for i := range vectors {
 				f.asm("FMOVQ %d(R1), F%d; FMLA_LANE(%d, 0, %[2]d, %[4]d)", row*deltaRowBytes+i*neonBytes, i, key, sums+i)
 			}
 		}
@@ -95,21 +95,21 @@ func (f *file) neonDelta() {
 	f.asm("MOVD call_value(R0), R4")
 	f.asm("FMOVS call_decay(R0), F%d; VDUP V%[1]d.S[0], V%[1]d.S4", decay)
 	f.asm("FMOVS call_rate(R0), F%d; VDUP V%[1]d.S[0], V%[1]d.S4", rate)
-	for i := range parts {
+	for i := range vectors {
 		f.asm("FADD(%d, %d, %[2]d); FMOVQ %d(R4), F%d", odd+i, even+i, i*neonBytes, i)
 		f.asm("FMLS_LANE(%d, 0, %d, %d); FMUL(%d, %[3]d, %[5]d); VMOVI $0, V%d.B16", decay, even+i, i, rate, changes+i, outs+i)
 	}
 	f.asm("MOVD call_query(R0), R4")
 	eachRows("correct", 1, func() {
 		f.asm("FMOVS.P 4(R3), F%d; FMOVS.P 4(R4), F%d", key, query)
-		for i := range parts {
+		for i := range vectors {
 			f.asm("FMOVQ %d(R1), F%d; FMUL(%d, %[2]d, %[2]d)", i*neonBytes, i, decay)
 			f.asm("FMLA_LANE(%d, 0, %d, %d); FMOVQ F%[3]d, %d(R1)", key, changes+i, i, i*neonBytes)
 			f.asm("FMLA_LANE(%d, 0, %d, %d)", query, i, outs+i)
 		}
 	})
 	f.asm("MOVD call_out(R0), R4")
-	for i := range parts {
+	for i := range vectors {
 		f.asm("FMOVQ F%d, %d(R4)", outs+i, i*neonBytes)
 	}
 }

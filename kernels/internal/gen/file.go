@@ -90,8 +90,8 @@ func intern[T comparable](list *[]T, value T) int {
 	return slices.Index(*list, value)
 }
 
-// parts is the number of vectors that cover a tile's rows.
-func (f *file) parts() int { return tileVectorBytes / f.vectorBytes }
+// tileVectors is the number of vectors that cover a tile's rows.
+func (f *file) tileVectors() int { return tileVectorBytes / f.vectorBytes }
 
 func (f *file) free() int { return f.registers - f.taken - len(f.pinned) }
 

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"go/format"
 	"log"
@@ -55,17 +56,12 @@ func main() {
 // generate returns the content of each file by name.
 func generate() (map[string][]byte, error) {
 	files := map[string][]byte{}
-	for arch, targets := range targets() {
-		if err := generateArch(files, arch, targets); err != nil {
-			return nil, err
-		}
-	}
-	return files, nil
+	return files, errors.Join(generateArch(files, "amd64"), generateArch(files, "arm64"))
 }
 
-func generateArch(files map[string][]byte, arch string, targets []target) error {
+func generateArch(files map[string][]byte, arch string) error {
 	var declarations, table, deltas bytes.Buffer
-	for _, target := range targets {
+	for _, target := range targets()[arch] {
 		f := newFile(target)
 		fmt.Fprintf(&table, "case %s:\nreturn []routines{\n", target.name)
 		for _, t := range layout.Types() {
@@ -108,11 +104,13 @@ func (f *file) routines(t *layout.Type) string {
 		}
 		return "[]routine{" + strings.Join(names, ", ") + "}"
 	}
-	switch isFloat := t.Float != layout.Quantized; {
+	isFloat := t.Float != layout.Quantized
+	switch {
 	case f.isNEON() && isFloat:
 		return fmt.Sprintf("few: %s,\n", series(f.fewTokens, func(n int) string { return f.neonFloatProduct(t, n) }))
 	case f.isNEON():
-		return fmt.Sprintf("prepare: %s,\nfew: %s,\n", f.neonPrepare(t), series(f.fewTokens, func(n int) string { return f.neonProduct(t, n) }))
+		return fmt.Sprintf("prepare: %s,\nfew: %s,\n", f.neonPrepare(t),
+			series(f.fewTokens, func(n int) string { return f.neonProduct(t, n) }))
 	case isFloat:
 		return fmt.Sprintf("few: %s,\ntwoTiles: %s,\n",
 			series(f.manyTokens, func(n int) string { return f.floatProduct(t, 1, n) }),
@@ -122,7 +120,7 @@ func (f *file) routines(t *layout.Type) string {
 		f.prepare(t), series(f.fewTokens, func(n int) string { return f.fewProduct(t, n) }),
 		f.unpack(t), series(f.manyTokens, func(n int) string {
 			if n < f.fewTokens {
-				return "nil" // a panel's passes are never so short
+				return "nil" // a panel's runs of tokens are never so short
 			}
 			return f.manyProduct(t, n)
 		}))

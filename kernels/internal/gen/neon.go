@@ -11,13 +11,13 @@ import (
 // The arm64 kernels compute what the amd64 ones do. Instructions that Go's assembler lacks are macros
 // of neon_arm64.h, which take register numbers.
 //
-//	R0  the call          R4       the stream's weights      V0-V3    weights, then scales
+//	R0  the call          R4       the cursor's weights      V0-V3    weights, then scales
 //	R1  the block         R5       its offset in the output  V4-V7    scratch; V6 holds the levels
 //	R2  blocks left       R8-R11   each token's input        V8-V11   each token's input
 //	R3  scratch           R12-R15  each token's output       V12-V15  mins
-//	                                                         V16-V31  sums, by token and part
+//	                                                         V16-V31  sums, by token and vector
 const (
-	neonParts, neonBytes          = 4, 16
+	neonTileVectors, neonBytes    = 4, 16
 	neonInput, neonMins, neonSums = 8, 12, 16
 	neonLevels                    = 6
 )
@@ -47,9 +47,9 @@ func (f *file) neonBlocks(t *layout.Type, tokens, inputBytes int, block func()) 
 	f.asm("SUB $1, R2; CBNZ R2, block")
 }
 
-func eachSum(tokens int, visit func(token, part, sum int)) {
-	for i := range tokens * neonParts {
-		visit(i/neonParts, i%neonParts, neonSums+i)
+func eachSum(tokens int, visit func(token, vec, sum int)) {
+	for i := range tokens * neonTileVectors {
+		visit(i/neonTileVectors, i%neonTileVectors, neonSums+i)
 	}
 }
 
@@ -61,7 +61,7 @@ func (f *file) neonFloatProduct(t *layout.Type, tokens int) string {
 		f.neonRows("out", 12, tokens)
 		eachSum(tokens, func(_, _, sum int) { f.asm("VMOVI $0, V%d.B16", sum) })
 		f.asm("MOVBU call_add(R0), R3; CBZ R3, start")
-		eachSum(tokens, func(token, part, sum int) { f.asm("FMOVQ %d(R%d), F%d", part*neonBytes, 12+token, sum) })
+		eachSum(tokens, func(token, vec, sum int) { f.asm("FMOVQ %d(R%d), F%d", vec*neonBytes, 12+token, sum) })
 		f.label("start")
 		f.neonBlocks(t, tokens, 4*t.BlockCols, func() {
 			for col := range t.BlockCols {
@@ -70,28 +70,31 @@ func (f *file) neonFloatProduct(t *layout.Type, tokens int) string {
 				}
 				f.macro(func(o []string) {
 					f.neonLoadFloats(t.Float, o[0], 0)
-					eachSum(tokens, func(token, part, sum int) { f.asm("FMLA_LANE(%d, %s, %d, %d)", neonInput+token, o[1], part, sum) })
+					eachSum(tokens, func(token, vec, sum int) {
+						f.asm("FMLA_LANE(%d, %s, %d, %d)", neonInput+token, o[1], vec, sum)
+					})
 				}, col*t.BlockBytes/t.BlockCols*layout.TileRows, col%4)
 			}
 		})
-		eachSum(tokens, func(token, part, sum int) { f.asm("FMOVQ F%d, %d(R%d)", sum, part*neonBytes, 12+token) })
+		eachSum(tokens, func(token, vec, sum int) { f.asm("FMOVQ F%d, %d(R%d)", sum, vec*neonBytes, 12+token) })
 	})
 }
 
 // neonLoadFloats loads a float for each row into four registers from first on.
 func (f *file) neonLoadFloats(encoding layout.Float, offset string, first int) {
-	for part := 0; part < neonParts; part += 2 {
-		low, high := first+part, first+part+1
+	for vec := 0; vec < neonTileVectors; vec += 2 {
+		low, high := first+vec, first+vec+1
 		if encoding == layout.F32 {
-			f.asm("FMOVQ %s, F%d; FMOVQ %s, F%d", at(offset, part*neonBytes, "R1"), low, at(offset, (part+1)*neonBytes, "R1"), high)
+			f.asm("FMOVQ %s, F%d; FMOVQ %s, F%d", at(offset, vec*neonBytes, "R1"), low, at(offset, (vec+1)*neonBytes, "R1"), high)
 			continue
 		}
 		widen := map[layout.Float]string{layout.F16: "FCVTL", layout.BF16: "SHLL"}[encoding]
-		f.asm("FMOVQ %s, F%d; %s_LOW(%[2]d, %[4]d); %[3]s_HIGH(%[2]d, %[2]d)", at(offset, part*neonBytes/2, "R1"), high, widen, low)
+		f.asm("FMOVQ %s, F%d; %s_LOW(%[2]d, %[4]d); %[3]s_HIGH(%[2]d, %[2]d)", at(offset, vec*neonBytes/2, "R1"), high, widen,
+			low)
 	}
 }
 
-// neonProduct multiplies one tile of each stream, and adds to the output.
+// neonProduct multiplies one tile of each cursor, and adds to the output.
 func (f *file) neonProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_1x%d", t.Name, tokens), func() {
 		in := t.Input(f.dot)
@@ -100,7 +103,7 @@ func (f *file) neonProduct(t *layout.Type, tokens int) string {
 			f.asm("VMOVQ $0x%016x, $0x%016x, V%d", words[0], words[1], neonLevels)
 		}
 		f.asm("MOVD call_weights(R0), R4; MOVD $0, R5")
-		f.label("stream")
+		f.label("cursor")
 		f.neonRows("in", 8, tokens)
 		f.neonRows("out", 12, tokens)
 		f.neonBlocks(t, tokens, t.BlockCols/layout.InputCols*in.Bytes, func() {
@@ -108,9 +111,9 @@ func (f *file) neonProduct(t *layout.Type, tokens int) string {
 				f.oneLine(func() { f.neonGroup(t, in, tokens, col) })
 			}
 		})
-		f.asm("MOVD call_streamBytes(R0), R3; ADD R3, R4")
-		f.asm("MOVD call_streamOutBytes(R0), R3; ADD R3, R5")
-		f.asm("MOVD call_streamsOutBytes(R0), R3; CMP R3, R5; BLT stream")
+		f.asm("MOVD call_cursorBytes(R0), R3; ADD R3, R4")
+		f.asm("MOVD call_cursorOutBytes(R0), R3; ADD R3, R5")
+		f.asm("MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor")
 	})
 }
 
@@ -118,11 +121,11 @@ func (f *file) neonGroup(t *layout.Type, in layout.Input, tokens, first int) {
 	record := first / layout.InputCols * in.Bytes
 	groupSum := record + in.Sums + first%layout.InputCols/t.GroupCols*4
 	f.macro(func(o []string) {
-		eachSum(tokens, func(token, part, sum int) {
+		eachSum(tokens, func(token, vec, sum int) {
 			switch {
 			case in.Sums == 0 || t.HasMin():
 				f.asm("VMOVI $0, V%d.B16", sum)
-			case part == 0:
+			case vec == 0:
 				f.asm("FMOVS %s(R%d), F4", o[0], 8+token)
 				fallthrough
 			default:
@@ -140,20 +143,20 @@ func (f *file) neonGroup(t *layout.Type, in layout.Input, tokens, first int) {
 		}
 		f.neonQuants(t, col)
 		f.macro(func(o []string) {
-			eachSum(tokens, func(token, part, sum int) { f.asm("SDOT_LANE(%d, %s, %d, %d)", neonInput+token, o[0], part, sum) })
+			eachSum(tokens, func(token, vec, sum int) { f.asm("SDOT_LANE(%d, %s, %d, %d)", neonInput+token, o[0], vec, sum) })
 		}, col%neonBytes/layout.StepCols)
 	}
 	f.neonScales(t, first)
 	f.macro(func(o []string) {
-		eachSum(tokens, func(token, part, sum int) {
-			if part == 0 {
+		eachSum(tokens, func(token, vec, sum int) {
+			if vec == 0 {
 				f.asm("FMOVS %s(R%d), F4; FMOVS %s(R%[2]d), F5", o[0], 8+token, o[1])
 			}
-			f.asm("SCVTF(%d, %[1]d); FMUL(%d, %[1]d, %[1]d)", sum, part)
+			f.asm("SCVTF(%d, %[1]d); FMUL(%d, %[1]d, %[1]d)", sum, vec)
 			if t.HasMin() {
-				f.asm("%s_LANE(5, 0, %d, %d)", map[bool]string{true: "FMLA", false: "FMLS"}[t.AddsMin], neonMins+part, sum)
+				f.asm("%s_LANE(5, 0, %d, %d)", map[bool]string{true: "FMLA", false: "FMLS"}[t.AddsMin], neonMins+vec, sum)
 			}
-			f.asm("FMOVQ %d(R%d), F7; FMLA_LANE(4, 0, %d, 7); FMOVQ F7, %[1]d(R%[2]d)", part*neonBytes, 12+token, sum)
+			f.asm("FMOVQ %d(R%d), F7; FMLA_LANE(4, 0, %d, 7); FMOVQ F7, %[1]d(R%[2]d)", vec*neonBytes, 12+token, sum)
 		})
 	}, record+in.Scale, groupSum)
 }
@@ -162,8 +165,8 @@ func (f *file) neonQuants(t *layout.Type, col int) {
 	runs := t.StepRuns(col)
 	f.macro(func(o []string) {
 		f.neonRuns(runs, o, 0)
-		for part := 0; t.Levels != nil && part < neonParts; part++ {
-			f.asm("VTBL V%d.B16, [V%d.B16], V%[1]d.B16", part, neonLevels)
+		for vec := 0; t.Levels != nil && vec < neonTileVectors; vec++ {
+			f.asm("VTBL V%d.B16, [V%d.B16], V%[1]d.B16", vec, neonLevels)
 		}
 	}, offsets(runs)...)
 }
@@ -174,12 +177,12 @@ func (f *file) neonRuns(runs []layout.Run, offsets []string, first int) {
 		if run.Mask != math.MaxUint32 {
 			f.neonConstant(run.Mask, 7)
 		}
-		for part := range neonParts {
-			v := first + part
+		for vec := range neonTileVectors {
+			v := first + vec
 			if i > 0 {
 				v = 4
 			}
-			f.neonUnit(run.Size, offsets[i], part, v)
+			f.neonUnit(run.Size, offsets[i], vec, v)
 			if run.Shift > 0 {
 				f.asm("VUSHR $%d, V%d.S4, V%[2]d.S4", run.Shift, v)
 			} else if run.Shift < 0 {
@@ -189,15 +192,15 @@ func (f *file) neonRuns(runs []layout.Run, offsets []string, first int) {
 				f.asm("VAND V7.B16, V%d.B16, V%[1]d.B16", v)
 			}
 			if i > 0 {
-				f.asm("VORR V4.B16, V%d.B16, V%[1]d.B16", first+part)
+				f.asm("VORR V4.B16, V%d.B16, V%[1]d.B16", first+vec)
 			}
 		}
 	}
 }
 
 // neonUnit widens each row's unit to a lane.
-func (f *file) neonUnit(size int, offset string, part, v int) {
-	f.asm("%s %s, F%d", map[int]string{1: "FMOVS", 2: "FMOVD", 4: "FMOVQ"}[size], at(offset, 4*part*size, "R1"), v)
+func (f *file) neonUnit(size int, offset string, vec, v int) {
+	f.asm("%s %s, F%d", map[int]string{1: "FMOVS", 2: "FMOVD", 4: "FMOVQ"}[size], at(offset, 4*vec*size, "R1"), v)
 	if size == 1 {
 		f.asm("VUXTL V%d.B8, V%[1]d.H8", v)
 	}
@@ -220,17 +223,17 @@ func (f *file) neonScales(t *layout.Type, col int) {
 		f.macro(func(o []string) {
 			f.neonLoadFloats(layout.F16, o[len(runs)], first)
 			f.neonRuns(runs, o, neonInput)
-			for part := 0; runs != nil && part < neonParts; part++ {
-				adjust(neonInput + part)
-				f.asm("SCVTF(%d, %[1]d); FMUL(%[1]d, %d, %[2]d)", neonInput+part, first+part)
+			for vec := 0; runs != nil && vec < neonTileVectors; vec++ {
+				adjust(neonInput + vec)
+				f.asm("SCVTF(%d, %[1]d); FMUL(%[1]d, %d, %[2]d)", neonInput+vec, first+vec)
 			}
 		}, append(offsets(runs), offset*layout.TileRows)...)
 	}
 	if t.ExponentD {
 		f.neonConstant(math.Float32bits(0.5), 7)
-		for part := range neonParts {
-			f.neonUnit(1, strconv.Itoa(t.D*layout.TileRows), part, part)
-			f.asm("VSHL $23, V%d.S4, V%[1]d.S4; FMUL(7, %[1]d, %[1]d)", part)
+		for vec := range neonTileVectors {
+			f.neonUnit(1, strconv.Itoa(t.D*layout.TileRows), vec, vec)
+			f.asm("VSHL $23, V%d.S4, V%[1]d.S4; FMUL(7, %[1]d, %[1]d)", vec)
 		}
 		return
 	}

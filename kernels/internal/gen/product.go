@@ -112,7 +112,7 @@ func (f *file) move(from, to, scratch string) {
 	f.op("VMOVUPS", from, to)
 }
 
-// prefetch writes share i of n of the prefetches that cover size bytes from base+offset.
+// prefetch writes piece i of n of the prefetches that cover size bytes from base+offset.
 // Spread out, they do not stall.
 func (f *file) prefetch(instruction, base string, offset, size, i, n int) {
 	lines := round.Pieces(size, cacheLineBytes)
@@ -133,14 +133,14 @@ func (f *file) takeEach(tokens, vectors int) [][]string {
 // Two tiles at once give few tokens enough independent sums to hide that instruction's latency.
 func (f *file) floatProduct(t *layout.Type, tiles, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_%dx%d", t.Name, tiles, tokens), func() {
-		weights, x := f.take(tiles*f.parts()), f.take(1)[0]
+		weights, x := f.take(tiles*f.tileVectors()), f.take(1)[0]
 		blockBytes := t.BlockBytes * layout.TileRows
 		columnBytes := blockBytes / t.BlockCols
 		p := frame{tokens, tiles, f.takeEach(tokens, len(weights)), x, blockBytes, 4 * t.BlockCols, tiles * blockBytes}
 		column := func(o []string) {
 			for i, w := range weights {
-				address := at(o[0], i%f.parts()*columnBytes/f.parts(), "SI")
-				if i >= f.parts() {
+				address := at(o[0], i%f.tileVectors()*columnBytes/f.tileVectors(), "SI")
+				if i >= f.tileVectors() {
 					address += "(DI*1)"
 				}
 				f.loadFloats(t.Float, address, w)

@@ -27,19 +27,19 @@ type quantized struct {
 func (f *file) quantized(t *layout.Type, tokens int) *quantized {
 	return &quantized{
 		file: f, t: t, in: t.Input(f.dot),
-		weights: f.take(f.parts()), x: f.take(1)[0], product: f.take(1)[0], sums: f.takeEach(tokens, f.parts()),
+		weights: f.take(f.tileVectors()), x: f.take(1)[0], product: f.take(1)[0], sums: f.takeEach(tokens, f.tileVectors()),
 	}
 }
 
 // frame places the totals, in registers if they fit and else in the call.
 func (q *quantized) frame(blockBytes int) frame {
 	tokens := len(q.sums)
-	if q.free() >= tokens*q.parts() {
-		q.totals = q.takeEach(tokens, q.parts())
+	if q.free() >= tokens*q.tileVectors() {
+		q.totals = q.takeEach(tokens, q.tileVectors())
 	} else {
 		q.totals = make([][]string, tokens)
-		for i := range tokens * q.parts() {
-			q.totals[i/q.parts()] = append(q.totals[i/q.parts()], field("totals", i*q.vectorBytes))
+		for i := range tokens * q.tileVectors() {
+			q.totals[i/q.tileVectors()] = append(q.totals[i/q.tileVectors()], field("totals", i*q.vectorBytes))
 		}
 	}
 	return frame{tokens, 1, q.totals, q.x, blockBytes, q.in.Bytes, cacheLineBytes}
@@ -166,7 +166,7 @@ func (q *quantized) takeMins() []string {
 	if !q.t.HasMin() {
 		return nil
 	}
-	return q.take(q.parts())
+	return q.take(q.tileVectors())
 }
 
 // unpackGroup unpacks a group of the block at SI into registers, and calls back after each step. It leaves
@@ -185,24 +185,24 @@ func (q *quantized) unpackGroup(group int, mins []string, afterStep func(step)) 
 // farAheadBytes hides memory's latency on the processors that have AVX-512.
 const farAheadBytes = 6144
 
-// prefetchWeights writes a group's share of the prefetches for what follows the block at SI.
+// prefetchWeights writes a group's piece of the prefetches for what follows the block at SI.
 func (q *quantized) prefetchWeights(group int) {
 	t := q.t
 	groups, blockBytes := t.BlockCols/t.GroupCols, t.BlockBytes*layout.TileRows
 	switch {
 	case q.vectorBytes == 64:
 		q.prefetch(toL2, "SI", farAheadBytes, blockBytes, group, groups)
-	case len(t.Quant(0)) > 1 && groups > 2 || t.D > 0: // a block that is read front to back is foreseen better with no hint
+	case len(t.Quant(0)) > 1 && groups > 2 || t.D > 0: // other blocks are read front to back, and do better with no hint
 		q.prefetch(toL1, "SI", blockBytes, blockBytes, group, groups)
 	}
 }
 
-// visitCols is how much of a tile fewProduct takes before it turns to the next stream.
-const visitCols = 64
+// cursorCols is how much of a tile fewProduct takes before it turns to the next cursor.
+const cursorCols = 64
 
 // fewProduct multiplies packed weights, unpacking them on the way, and adds to the output. With so few
 // tokens it waits for memory, and some cores read much faster from several places in turn than from one.
-// So it can work on a tile of each of several streams at once. AX is the stream's offset in the output, and
+// So it can work on a tile of each of several cursors at once. AX is the cursor's offset in the output, and
 // R12-R15 point to each token's.
 func (f *file) fewProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_1x%d", t.Name, tokens), func() {
@@ -214,8 +214,8 @@ func (f *file) fewProduct(t *layout.Type, tokens int) string {
 		for token := range tokens {
 			f.rowAddress("in", token, "R"+strconv.Itoa(8+token))
 			f.rowAddress("out", token, out(token))
-			for part := range f.parts() {
-				q.totals[token] = append(q.totals[token], at(strconv.Itoa(part*f.vectorBytes), 0, out(token))+"(AX*1)")
+			for vec := range f.tileVectors() {
+				q.totals[token] = append(q.totals[token], at(strconv.Itoa(vec*f.vectorBytes), 0, out(token))+"(AX*1)")
 			}
 		}
 		f.op("MOVQ", field("weights", 0), "DI")
@@ -223,21 +223,21 @@ func (f *file) fewProduct(t *layout.Type, tokens int) string {
 		f.op("XORL", "DX", "DX")
 		f.label("block")
 		groups, blockBytes := t.BlockCols/t.GroupCols, t.BlockBytes*layout.TileRows
-		for col := 0; col < t.BlockCols; col += visitCols {
+		for col := 0; col < t.BlockCols; col += cursorCols {
 			f.op("MOVQ", "DI", "SI")
 			f.op("XORL", "AX", "AX")
-			f.label(fmt.Sprint("stream", col))
-			for group := col / t.GroupCols; group < min(groups, (col+visitCols)/t.GroupCols); group++ {
+			f.label(fmt.Sprint("cursor", col))
+			for group := col / t.GroupCols; group < min(groups, (col+cursorCols)/t.GroupCols); group++ {
 				f.oneLine(func() {
 					q.prefetchWeights(group)
 					q.unpackGroup(group, mins, q.multiply)
 					q.finish(group, mins)
 				})
 			}
-			f.op("ADDQ", field("streamBytes", 0), "SI")
-			f.op("ADDQ", field("streamOutBytes", 0), "AX")
-			f.op("CMPQ", "AX", field("streamsOutBytes", 0))
-			f.op("JLT", fmt.Sprint("stream", col))
+			f.op("ADDQ", field("cursorBytes", 0), "SI")
+			f.op("ADDQ", field("cursorOutBytes", 0), "AX")
+			f.op("CMPQ", "AX", field("cursorsOutBytes", 0))
+			f.op("JLT", fmt.Sprint("cursor", col))
 		}
 		f.op("ADDQ", immediate(blockBytes), "DI")
 		f.op("ADDQ", immediate(q.record(t.BlockCols)), "DX")
@@ -295,7 +295,7 @@ func (f *file) manyProduct(t *layout.Type, tokens int) string {
 		}
 		offset := 0
 		next := func() (addresses []string) {
-			for range f.parts() {
+			for range f.tileVectors() {
 				addresses = append(addresses, at(strconv.Itoa(offset), 0, "SI"))
 				offset += f.vectorBytes
 			}

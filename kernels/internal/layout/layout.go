@@ -39,7 +39,7 @@ type Field []Bits
 
 // Type describes a weight type. A quantized weight is D*(scale-ScaleZero)*(quant-Zero) - DMin*min, where
 // D and DMin are the block's half-precision factors, and scale and min belong to the weight's group.
-// Offsets are in bytes, and 0 means that the type has no such part, but for D.
+// Offsets are in bytes, and 0 means that the type has no such field, except for D.
 type Type struct {
 	Name                  string
 	ID                    uint32 // ggml's number

@@ -17,7 +17,7 @@ import (
 	"gorgonia.org/cu"
 )
 
-// Context is the use of one GPU. It owns all that is made from it.
+// Context is an open GPU. It owns all that is made from it.
 type Context struct {
 	info      Info
 	failure   atomic.Pointer[error]
@@ -54,7 +54,6 @@ func Open(gpu string) (*Context, error) {
 	return &Context{info: info, handle: handle, owned: map[any]func() error{}}, nil
 }
 
-// Info describes the GPU.
 func (c *Context) Info() Info { return c.info }
 
 // Err returns the first failure of queued work that has been seen. After one, the context can only be closed.
@@ -111,22 +110,23 @@ func (c *Context) do(f func() error) error {
 // queue is do for a call that queues work.
 func (c *Context) queue(f func() error) {
 	if c.Err() == nil {
-		c.fail(c.do(f))
+		c.Fail(c.do(f))
 	}
 }
 
-// await is do for a call that asks after queued work. It returns Err.
+// await is do for a call that waits for queued work. It returns Err.
 func (c *Context) await(f func() error) error {
 	err := c.do(f)
 	if err == nil && c.Err() != nil {
 		// Events may have been dropped since the failure. Callers still count on their buffers being free now.
 		err = c.do(func() error { return named("cuCtxSynchronize", cu.Synchronize()) })
 	}
-	c.fail(err)
+	c.Fail(err)
 	return c.Err()
 }
 
-func (c *Context) fail(err error) {
+// Fail makes err, unless it is nil, what Err returns if nothing has failed yet.
+func (c *Context) Fail(err error) {
 	if err != nil {
 		failure := err // so that err stays off the heap when it is nil
 		c.failure.CompareAndSwap(nil, &failure)

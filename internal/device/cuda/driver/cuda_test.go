@@ -41,11 +41,11 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func wantError(t *testing.T, err error, parts ...string) {
+func wantError(t *testing.T, err error, wanted ...string) {
 	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got the error %v, want one with %q", err, part)
+	for _, text := range wanted {
+		if err == nil || !strings.Contains(err.Error(), text) {
+			t.Errorf("got the error %v, want one with %q", err, text)
 		}
 	}
 }
@@ -166,7 +166,7 @@ func TestAnyGoroutineMayCall(t *testing.T) {
 }
 
 // The collector ends the process if it meets the address of Go memory that it has freed.
-func TestLaunchesKeepTheDriversLitterFromTheCollector(t *testing.T) {
+func TestLaunchesKeepTheDriversStaleAddressesFromTheCollector(t *testing.T) {
 	r := newRig(t)
 	size := 64 << 20 // a variable, so that the slice is on the heap
 	freed := uintptr(unsafe.Pointer(&make([]byte, size)[size/2]))
@@ -178,7 +178,7 @@ func TestLaunchesKeepTheDriversLitterFromTheCollector(t *testing.T) {
 		isOver.Store(true)
 	}()
 	for !isOver.Load() {
-		cudatest.Litter(freed)
+		cudatest.DirtyMalloc(freed)
 		r.launch("probe_double", 1, 1, probe{})
 		check(t, r.compute.Sync())
 	}
@@ -205,7 +205,7 @@ func TestExistingMemoryCanBePinned(t *testing.T) {
 
 func TestRunningOutOfVRAMLeavesTheContextUsable(t *testing.T) {
 	r := newRig(t)
-	_, err := r.Alloc(2 * r.Info().TotalBytes)
+	_, err := r.Alloc(2 * int(r.Info().TotalBytes))
 	wantError(t, err, "cuMemAlloc", "out of memory", fmt.Sprint(2*r.Info().TotalBytes), " free")
 	if !errors.Is(err, driver.ErrOutOfMemory) {
 		t.Errorf("%v is not ErrOutOfMemory", err)
@@ -249,14 +249,15 @@ func TestWrongModulesAndKernelsAreNamed(t *testing.T) {
 func TestCloseFreesAllAndEndsAll(t *testing.T) {
 	cudatest.CheckLeaks(t)
 	r := newRig(t)
-	m, freed, event := r.upload(1), r.upload(2, 3), must(r.NewEvent())
+	m, freed := r.upload(1), r.upload(2, 3)
+	must(r.NewEvent())
 	r.copier.ToHost(must(r.AllocPinned(4)), m)
 	wantError(t, r.Free(freed.Slice(0, 4)), "not whole")
 	check(t, r.Free(freed))
 	wantError(t, r.Free(freed), "freed already")
 	check(t, r.Close())
 
-	check(t, errors.Join(r.Close(), r.Free(m), event.Close(), r.compute.Close()))
+	check(t, errors.Join(r.Close(), r.Free(m)))
 	_, err := r.Alloc(1)
 	if !errors.Is(err, driver.ErrClosed) || !errors.Is(r.compute.Sync(), driver.ErrClosed) || r.HeldBytes() != 0 {
 		t.Errorf("after Close: %v, %v, and %d bytes held", err, r.Err(), r.HeldBytes())
@@ -289,7 +290,8 @@ func TestAMissingDriverOrGPUIsAnError(t *testing.T) {
 	}
 	broken := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(broken, "libcuda.so.1"), nil, 0o644))
-	for setting, want := range map[string]error{"LD_LIBRARY_PATH=" + broken: driver.ErrNoDriver, "CUDA_VISIBLE_DEVICES=": driver.ErrNoGPU} {
+	for setting, want := range map[string]error{"LD_LIBRARY_PATH=" + broken: driver.ErrNoDriver,
+		"CUDA_VISIBLE_DEVICES=": driver.ErrNoGPU} {
 		command := exec.Command(must(os.Executable()), "-test.run=^"+t.Name()+"$")
 		command.Env = append(os.Environ(), child+"=1", setting)
 		if out, err := command.CombinedOutput(); err != nil || !strings.HasPrefix(string(out), want.Error()) {

@@ -3,6 +3,7 @@
 package driver
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -15,14 +16,11 @@ type Info struct {
 	Index           int // in the driver's order, which CUDA_VISIBLE_DEVICES and CUDA_DEVICE_ORDER change
 	Name            string
 	UUID            string // as nvidia-smi -L prints it
-	TotalBytes      int
+	TotalBytes      int64
 	Multiprocessors int
 	Major, Minor    int // compute capability
 	DriverVersion   int // the newest CUDA that the driver runs: 12040 is 12.4
 }
-
-// StandIn reports whether this is no real GPU.
-func (i Info) StandIn() bool { return i.Name == StandInName }
 
 func listGPUs() ([]Info, error) {
 	if err := loadDriver(); err != nil {
@@ -37,7 +35,8 @@ func listGPUs() ([]Info, error) {
 	}
 	gpus := make([]Info, count)
 	for i := range gpus {
-		if gpus[i], err = describe(i); err != nil {
+		gpus[i], err = describe(i)
+		if err != nil {
 			return nil, fmt.Errorf("GPU %d: %w", i, err)
 		}
 	}
@@ -50,28 +49,19 @@ func describe(index int) (Info, error) {
 	if err != nil {
 		return info, named("cuDeviceGet", err)
 	}
-	if info.Name, err = device.Name(); err != nil {
-		return info, named("cuDeviceGetName", err)
+	name, errName := device.Name()
+	uuid, errUUID := device.UUID()
+	total, errTotal := device.TotalMem()
+	info.Name, info.UUID, info.TotalBytes = name, "GPU-"+uuid.String(), total
+	attribute := func(which cu.DeviceAttribute) int {
+		value, failure := device.Attribute(which)
+		err = cmp.Or(err, named("cuDeviceGetAttribute", failure))
+		return value
 	}
-	uuid, err := device.UUID()
-	if err != nil {
-		return info, named("cuDeviceGetUuid", err)
-	}
-	total, err := device.TotalMem()
-	if err != nil {
-		return info, named("cuDeviceTotalMem", err)
-	}
-	info.UUID, info.TotalBytes = "GPU-"+uuid.String(), int(total)
-	for attribute, field := range map[cu.DeviceAttribute]*int{
-		cu.MultiprocessorCount:    &info.Multiprocessors,
-		cu.ComputeCapabilityMajor: &info.Major,
-		cu.ComputeCapabilityMinor: &info.Minor,
-	} {
-		if *field, err = device.Attribute(attribute); err != nil {
-			return info, named("cuDeviceGetAttribute", err)
-		}
-	}
-	return info, nil
+	info.Multiprocessors = attribute(cu.MultiprocessorCount)
+	info.Major, info.Minor = attribute(cu.ComputeCapabilityMajor), attribute(cu.ComputeCapabilityMinor)
+	err = cmp.Or(named("cuDeviceGetName", errName), named("cuDeviceGetUuid", errUUID), named("cuDeviceTotalMem", errTotal), err)
+	return info, err
 }
 
 // choose finds the GPU that Open describes.

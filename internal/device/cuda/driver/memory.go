@@ -15,7 +15,6 @@ type Memory struct {
 	bytes   int
 }
 
-// Len returns the number of bytes.
 func (m Memory) Len() int { return m.bytes }
 
 // Address is for tables of pointers that kernels read.
@@ -30,17 +29,16 @@ func (m Memory) Slice(from, to int) Memory {
 }
 
 // FreeBytes returns how much of the GPU's memory no process holds.
-func (c *Context) FreeBytes() (int, error) {
-	var free int64
-	err := c.do(func() (err error) {
+func (c *Context) FreeBytes() (free int64, err error) {
+	err = c.do(func() (err error) {
 		free, _, err = cu.MemInfo()
 		return named("cuMemGetInfo", err)
 	})
-	return int(free), err
+	return free, err
 }
 
 // HeldBytes returns the sum of what Alloc has given and Free has not taken back.
-func (c *Context) HeldBytes() int { return int(c.heldBytes.Load()) }
+func (c *Context) HeldBytes() int64 { return c.heldBytes.Load() }
 
 // Alloc takes memory on the GPU, aligned to 256 bytes and not cleared. Running out leaves the context usable.
 func (c *Context) Alloc(bytes int) (Memory, error) {
@@ -76,35 +74,22 @@ func (c *Context) Free(m Memory) error {
 	return c.release("VRAM", m)
 }
 
-// The keys by which a context owns host memory.
-type (
-	allocated  unsafe.Pointer
-	registered unsafe.Pointer
-)
+// registered is the key by which a context owns memory that Pin was given.
+type registered unsafe.Pointer
 
 // AllocPinned takes host memory, not cleared, that streams copy from and to without holding up the caller.
-// It must not be touched after FreePinned or Close.
+// It must not be touched after Close.
 func (c *Context) AllocPinned(bytes int) (memory []byte, err error) {
-	if bytes == 0 {
-		return nil, nil
-	}
 	err = c.do(func() (err error) {
-		if memory, err = hostAlloc(bytes); err != nil {
+		memory, err = hostAlloc(bytes)
+		if err != nil {
 			return named(fmt.Sprintf("cuMemHostAlloc of %d bytes of pinned RAM", bytes), err)
 		}
 		start := pointerTo(memory)
-		c.own(allocated(start), afterQueuedWork("cuMemFreeHost", func() error { return cu.MemFreeHost(start) }))
+		c.own(start, afterQueuedWork("cuMemFreeHost", func() error { return cu.MemFreeHost(start) }))
 		return nil
 	})
 	return memory, err
-}
-
-// FreePinned waits for the work on all streams, and gives back what AllocPinned returned.
-func (c *Context) FreePinned(memory []byte) error {
-	if memory == nil {
-		return nil
-	}
-	return c.release("pinned RAM", allocated(pointerTo(memory)))
 }
 
 // Pin makes existing memory act like that of AllocPinned. All its pages become resident, and must stay mapped until

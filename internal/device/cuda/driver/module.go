@@ -35,7 +35,8 @@ func (c *Context) LoadModule(ptx string) (*Module, error) {
 	pinner.Pin(&log[0])
 	defer pinner.Unpin()
 	err := c.do(func() (err error) {
-		if m.handle, err = cu.LoadDataEx(ptx, &cu.JITErrorLogBuffer{Buffer: log}); err != nil {
+		m.handle, err = cu.LoadDataEx(ptx, &cu.JITErrorLogBuffer{Buffer: log})
+		if err != nil {
 			return named("cuModuleLoadDataEx", err)
 		}
 		c.own(m, func() error { return named("cuModuleUnload", m.handle.Unload()) })
@@ -65,17 +66,14 @@ type Kernel struct {
 	argBytes int
 }
 
-// Kernel finds a kernel.
 func (m *Module) Kernel(name string) (*Kernel, error) {
 	k := &Kernel{name: name, argBytes: m.argBytes[name]}
 	err := m.context.do(func() (err error) {
-		if k.handle, err = m.handle.Function(name); err != nil {
-			return named("cuModuleGetFunction", err)
-		}
-		if k.argBytes == 0 {
+		k.handle, err = m.handle.Function(name)
+		if err == nil && k.argBytes == 0 {
 			return errors.New("its parameters are not one struct")
 		}
-		return nil
+		return named("cuModuleGetFunction", err)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("kernel %s: %w", name, err)

@@ -114,7 +114,8 @@ func TestCopiesTouchTheHostOnlyInTheirTurn(t *testing.T) {
 		r.compute.ToHost(host[1:], m)
 		host[0] = 2
 		early := host[1]
-		if check(t, r.compute.Sync()); early != 0 || host[1] != 2 {
+		check(t, r.compute.Sync())
+		if early != 0 || host[1] != 2 {
 			t.Errorf("%s memory has %d before the wait, and %d after", kind, early, host[1])
 		}
 	}
@@ -169,8 +170,10 @@ func TestAKernelsFaultSticks(t *testing.T) {
 	}{
 		{"null", "probe_double", 1, func(m, _ uint64) probe { return probe{out: m, n: 1} }, illegal},
 		{"freed", "probe_double", 1, func(m, freed uint64) probe { return probe{out: m, in: freed, n: 1} }, illegal},
-		{"read far past the end", "probe_double", 1, func(m, _ uint64) probe { return probe{out: m, in: m + 512, n: 1} }, illegal},
-		{"write just past the end", "probe_double", 1, func(m, _ uint64) probe { return probe{out: m + bytes, in: m, n: 1} }, illegal},
+		{"read far past the end", "probe_double", 1, func(m, _ uint64) probe { return probe{out: m, in: m + 512, n: 1} },
+			illegal},
+		{"write just past the end", "probe_double", 1, func(m, _ uint64) probe { return probe{out: m + bytes, in: m, n: 1} },
+			illegal},
 		{"write before the start", "probe_double", 1, func(m, _ uint64) probe { return probe{out: m - 4, in: m, n: 1} }, illegal},
 		{"past a shared array", "probe_shared", 1, func(m, _ uint64) probe { return probe{out: m, n: 4} }, illegal},
 		{"misaligned number", "probe_double", 1, func(m, _ uint64) probe { return probe{out: m, in: m + 2, n: 1} }, misaligned},
@@ -212,7 +215,6 @@ func TestCallsThatADriverRefuses(t *testing.T) {
 		},
 		"a copy onto itself":      func(r rig, m driver.Memory) { r.compute.Copy(m.Slice(4, 16), m.Slice(0, 8)) },
 		"a copy to freed memory":  func(r rig, m driver.Memory) { _ = r.Free(m); r.compute.ToDevice(m, []byte{1}) },
-		"a closed stream":         func(r rig, m driver.Memory) { _ = r.copier.Close(); r.copier.Fill(m, 0) },
 		"another context's event": func(r rig, _ driver.Memory) { r.compute.Record(must(cudatest.Open(t).NewEvent())) },
 		"a copy from memory that is half pinned": func(r rig, m driver.Memory) {
 			host := make([]byte, 16)

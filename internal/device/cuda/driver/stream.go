@@ -17,25 +17,17 @@ type Stream struct {
 	handle  cu.Stream
 }
 
-// NewStream makes a stream.
-func (c *Context) NewStream() (*Stream, error) {
-	s := &Stream{context: c}
-	err := c.do(func() (err error) {
-		if s.handle, err = cu.MakeStream(cu.NonBlocking); err != nil {
-			return named("cuStreamCreate", err)
+func (c *Context) NewStream() (s *Stream, err error) {
+	err = c.do(func() error {
+		handle, err := cu.MakeStream(cu.NonBlocking)
+		if err == nil {
+			s = &Stream{c, handle}
+			c.own(s, func() error { return named("cuStreamDestroy", handle.Destroy()) })
 		}
-		handle := s.handle // Destroy would turn s into the default stream
-		c.own(s, func() error { return named("cuStreamDestroy", handle.Destroy()) })
-		return nil
+		return named("cuStreamCreate", err)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+	return s, err
 }
-
-// Close frees the stream. Its queued work is still done.
-func (s *Stream) Close() error { return s.context.release("stream", s) }
 
 // ToDevice copies src to the start of dst.
 func (s *Stream) ToDevice(dst Memory, src []byte) {
@@ -67,7 +59,7 @@ func (s *Stream) Fill(dst Memory, value byte) {
 
 func (s *Stream) move(call string, bytes int, within Memory, f func(bytes int64) error) {
 	if bytes > within.bytes {
-		s.context.fail(fmt.Errorf("%s: %d bytes do not fit in %d", call, bytes, within.bytes))
+		s.context.Fail(fmt.Errorf("%s: %d bytes do not fit in %d", call, bytes, within.bytes))
 	} else if bytes > 0 {
 		s.context.queue(func() error { return named(call, f(int64(bytes))) })
 	}
@@ -94,25 +86,17 @@ type Event struct {
 	handle  cu.Event
 }
 
-// NewEvent makes an event.
-func (c *Context) NewEvent() (*Event, error) {
-	e := &Event{context: c}
-	err := c.do(func() (err error) {
-		if e.handle, err = cu.MakeEvent(cu.DisableTiming | cu.BlockingSyncEvent); err != nil {
-			return named("cuEventCreate", err)
+func (c *Context) NewEvent() (e *Event, err error) {
+	err = c.do(func() error {
+		handle, err := cu.MakeEvent(cu.DisableTiming | cu.BlockingSyncEvent)
+		if err == nil {
+			e = &Event{c, handle}
+			c.own(e, func() error { return named("cuEventDestroy", cu.DestroyEvent(&handle)) })
 		}
-		handle := e.handle
-		c.own(e, func() error { return named("cuEventDestroy", cu.DestroyEvent(&handle)) })
-		return nil
+		return named("cuEventCreate", err)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return e, nil
+	return e, err
 }
-
-// Close frees the event. Waits for it that are queued still hold.
-func (e *Event) Close() error { return e.context.release("event", e) }
 
 // Sync waits for the event's work. It sleeps, and so leaves its core to the threads that compute experts.
 func (e *Event) Sync() error {

@@ -36,9 +36,11 @@ func describeFormat(out *bytes.Buffer, t *layout.Type) error {
 		levels[i/8].set(i%8, int(level))
 	}
 	fmt.Fprintf(out, "\nstruct %s {\n", t.Name)
-	fmt.Fprintf(out, "  static constexpr int blockCols = %d, blockBytes = %d, groupCols = %d, zero = %d, d = %d, dMin = %d, scaleZero = %d;\n",
+	fmt.Fprintf(out, "  static constexpr int blockCols = %d, blockBytes = %d, groupCols = %d, zero = %d, "+
+		"d = %d, dMin = %d, scaleZero = %d;\n",
 		t.BlockCols, t.BlockBytes, t.GroupCols, zero, t.D, t.DMin, t.ScaleZero)
-	fmt.Fprintf(out, "  static constexpr bool exponentD = %t, addsMin = %t, signedScale = %t;\n", t.ExponentD, t.AddsMin, t.SignedScale)
+	fmt.Fprintf(out, "  static constexpr bool exponentD = %t, addsMin = %t, signedScale = %t;\n",
+		t.ExponentD, t.AddsMin, t.SignedScale)
 	fmt.Fprintf(out, "  static constexpr uint64_t lowLevels = %#x, highLevels = %#x;\n", levels[0], levels[1])
 	for _, field := range []struct {
 		name     string

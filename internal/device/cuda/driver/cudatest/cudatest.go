@@ -12,7 +12,7 @@ package cudatest
 #include <stdint.h>
 #include <stdlib.h>
 
-static void litter(uintptr_t word) {
+static void dirty_malloc(uintptr_t word) {
 	enum { count = 64, words = 3 };
 	volatile uintptr_t *pieces[count];
 	for (int i = 0; i < count; i++) {
@@ -67,7 +67,7 @@ func StandIn(t testing.TB) bool {
 	if err != nil {
 		t.Fatalf("%v\nWithout a GPU, run the tests under .ci/cuda.", err)
 	}
-	return info.StandIn()
+	return info.Name == driver.StandInName
 }
 
 // Order says when the stand-in runs queued work.
@@ -88,7 +88,7 @@ type Settings struct {
 	VRAMBytes     int   // 1 GiB for each context. An allocation takes a multiple of 512 bytes, or above 1 MiB of 2 MiB.
 	FailAlloc     int   // the nth Alloc, AllocPinned or Pin of each context is out of memory, counting from 1
 	FailLaunch    int   // the nth launch of each context faults when it runs
-	DriverVersion int   // as in cuda.Info
+	DriverVersion int   // as in driver.Info
 }
 
 // Set changes the stand-in for the contexts that the test opens from now on. On a real GPU it skips the test, which
@@ -141,5 +141,5 @@ func CheckLeaks(t testing.TB) {
 	})
 }
 
-// Litter leaves a word in the smallest pieces that malloc gives this thread next, as a driver leaves the addresses it was given.
-func Litter(word uintptr) { C.litter(C.uintptr_t(word)) }
+// DirtyMalloc leaves a word in the smallest pieces that malloc gives this thread next, as a driver does with addresses.
+func DirtyMalloc(word uintptr) { C.dirty_malloc(C.uintptr_t(word)) }

@@ -53,10 +53,6 @@ template <class Handle, class T> struct Handles : std::map<Handle, T> {
   }
 };
 
-struct Event {
-  Point point = {};
-};
-
 struct Function {
   CUmodule module;
   Entry entry;
@@ -68,7 +64,7 @@ struct Context {
   Pinned pinned;
   Schedule schedule{order_setting(), setting("CUDA_STANDIN_SEED", 1)};
   Handles<CUstream, Stream *> streams;
-  Handles<CUevent, Event> events;
+  Handles<CUevent, Point> events;
   Handles<CUmodule, Ptx> modules;
   Handles<CUfunction, Function> functions;
   CUresult fault = CUDA_SUCCESS;  // sticky

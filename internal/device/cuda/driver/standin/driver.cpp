@@ -233,7 +233,9 @@ CUresult cuMemHostUnregister(void *start) {
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t n, CUstream stream) {
-  return in_context([&](Context &c) { return queue_host_copy(c, stream, bytes_at(to), static_cast<const char *>(from), n, true); });
+  return in_context([&](Context &c) {
+    return queue_host_copy(c, stream, bytes_at(to), static_cast<const char *>(from), n, true);
+  });
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t n, CUstream stream) {
@@ -277,8 +279,8 @@ CUresult cuStreamSynchronize(CUstream handle) {
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned) {
   return in_context([&](Context &c) {
-    Event *event = c.events.get(handle);
-    return event ? c.queue(stream, Kind::marker, [] {}, event->point) : CUDA_ERROR_INVALID_HANDLE;
+    Point *event = c.events.get(handle);
+    return event ? c.queue(stream, Kind::marker, [] {}, *event) : CUDA_ERROR_INVALID_HANDLE;
   });
 }
 
@@ -292,18 +294,18 @@ CUresult cuEventDestroy(CUevent handle) {
 
 CUresult cuEventRecord(CUevent handle, CUstream stream) {
   return in_context([&](Context &c) {
-    Event *event = c.events.get(handle);
+    Point *event = c.events.get(handle);
     if (!event || !c.streams.get(stream)) return CUDA_ERROR_INVALID_HANDLE;
     c.queue(stream, Kind::marker, [] {});
-    event->point = c.streams[stream]->end();
+    *event = c.streams[stream]->end();
     return CUDA_SUCCESS;
   });
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
   return waiting([&](Context &c) {
-    Event *event = c.events.get(handle);
-    if (event) c.schedule.reach(event->point);
+    Point *event = c.events.get(handle);
+    if (event) c.schedule.reach(*event);
     return unless(!event, CUDA_ERROR_INVALID_HANDLE);
   });
 }
@@ -362,8 +364,8 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned gx, unsigned gy, unsigned gz
     auto *args = static_cast<const char *>(arguments[0]);
     Launch launch{f->compiled, {gx, gy, gz}, {bx, by, bz}, {args, args + f->entry.arg_bytes},
                   f->entry.uses_shared, c.schedule.random(2) == 1};
-    return c.queue(stream, Kind::kernel, [&c, launch = std::move(launch), doomed = !--c.launches_left] {
-      c.fault = doomed ? CUDA_ERROR_LAUNCH_FAILED : processor.run(launch, c.vram);
+    return c.queue(stream, Kind::kernel, [&c, launch = std::move(launch), fails = !--c.launches_left] {
+      c.fault = fails ? CUDA_ERROR_LAUNCH_FAILED : processor.run(launch, c.vram);
     });
   });
 }

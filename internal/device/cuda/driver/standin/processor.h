@@ -1,7 +1,7 @@
 // Runs a kernel's threads as fibers, and turns their crashes into errors.
 //
 // A warp runs as far as it can before the next one starts, and a lane likewise. Launches go through blocks, warps and
-// lanes forwards or backwards. So a missing __syncthreads or __syncwarp gives a wrong result.
+// lanes forwards or backwards. So a missing __syncthreads gives a wrong result.
 #pragma once
 #include <cuda.h>
 #include <pthread.h>

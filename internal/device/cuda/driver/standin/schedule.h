@@ -29,7 +29,7 @@ struct Stream {
   };
   std::deque<Work> queue;
   uint64_t done = 0;
-  bool hurried = false;  // in the random order, whether its work is eager just now
+  bool eager = false;  // in the random order: that of the work added next
 
   Point end() { return {this, done + queue.size()}; }
 };
@@ -77,8 +77,8 @@ class Schedule {
   bool is_eager(Stream *stream, Kind kind) {
     if (kind == Kind::marker) return true;
     if (order != Order::random) return order == (kind == Kind::copy ? Order::copies_first : Order::kernels_first);
-    if (random(3) == 0) stream->hurried = !stream->hurried;
-    return stream->hurried;
+    if (random(3) == 0) stream->eager = !stream->eager;
+    return stream->eager;
   }
 
   static void step(Stream &stream) {

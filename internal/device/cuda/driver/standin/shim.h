@@ -7,11 +7,8 @@
 
 #define __global__
 #define __device__
-#define __host__
-#define __constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __align__(n) __attribute__((aligned(n)))
 // Blocks run one after another, so all can have the same.
 #define __shared__ static
 
@@ -25,7 +22,6 @@ STANDIN_VECTORS(unsigned, uint)
 STANDIN_VECTORS(float, float)
 
 inline void __syncthreads(int line = __builtin_LINE()) { standin::meet_block(line); }
-inline void __syncwarp(unsigned mask = ~0u) { standin::meet_warp(mask, 0, 0); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned source) {
   uint64_t bits = 0;
@@ -38,8 +34,6 @@ template <class T> T __shfl_sync(unsigned mask, T value, unsigned source) {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned flip) {
   return __shfl_sync(mask, value, (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) ^ flip);
 }
-
-template <class T> T __ldg(const T *p) { return *p; }
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }

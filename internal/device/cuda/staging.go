@@ -14,22 +14,22 @@ import (
 )
 
 const (
-	// stageBytes is the size of each half of the stage, and so of the largest table.
-	stageBytes = 2 << 20
+	// stagingBytes is the size of each half of the staging memory, and so of the largest table.
+	stagingBytes = 2 << 20
 	// recentTables is how many are remembered. Those of attention come again in every layer.
 	recentTables = 16
 )
 
-// stage is the pinned memory through which values go to the GPU. The host fills one half while the GPU may
+// staging is the pinned memory through which values go to the GPU. The host fills one half while the GPU may
 // still read the other. So an operation can count on its last two tables.
-type stage struct {
-	halves  [2]stageHalf
+type staging struct {
+	halves  [2]stagingHalf
 	current int
 	used    int
 	recent  []table // in the current half, oldest first
 }
 
-type stageHalf struct {
+type stagingHalf struct {
 	host   []byte
 	mirror driver.Memory // where its tables go; the stream's order keeps them until their kernels have run
 	read   *driver.Event // the GPU has read host
@@ -40,13 +40,13 @@ type table struct {
 	address uint64
 }
 
-// hold copies at most stageBytes to the stage, and returns them with their place in its mirror.
+// hold copies at most stagingBytes to the staging memory, and returns them with their place in its mirror.
 func (d *Device) hold(content []byte) ([]byte, driver.Memory) {
-	s := &d.stage
-	if s.used+len(content) > stageBytes {
+	s := &d.staging
+	if s.used+len(content) > stagingBytes {
 		d.stream.Record(s.halves[s.current].read)
 		s.current, s.used, s.recent = 1-s.current, 0, s.recent[:0]
-		d.fail(s.halves[s.current].read.Sync())
+		_ = s.halves[s.current].read.Sync() // Err has its failure
 	}
 	half, from, to := &s.halves[s.current], s.used, s.used+len(content)
 	s.used = round.Up(to, alignment)
@@ -63,9 +63,9 @@ func (d *Device) send(dst driver.Memory, src []byte) error {
 
 // upload puts a table where the next kernels can read it, and returns its address.
 func upload[T any](d *Device, entries []T) uint64 {
-	s, content := &d.stage, viewAs[byte](entries)
-	if len(content) > stageBytes {
-		d.fail(fmt.Errorf("a batch needs a table of %d bytes on the GPU, and the limit is %d", len(content), stageBytes))
+	s, content := &d.staging, viewAs[byte](entries)
+	if len(content) > stagingBytes {
+		d.context.Fail(fmt.Errorf("a batch needs a table of %d bytes, and a GPU takes %d", len(content), stagingBytes))
 		return 0
 	}
 	var t table
@@ -122,19 +122,17 @@ func (b *buffer) padded(values []float32) []float32 {
 	return spread
 }
 
-// Write implements device.Device.
 func (d *Device) Write(dst device.Buffer, values []float32) {
 	b := dst.(*buffer)
 	d.written(b, len(values)/b.cols)
 	to := b.memory
-	for piece := range slices.Chunk(viewAs[byte](b.padded(values)), stageBytes) {
+	for piece := range slices.Chunk(viewAs[byte](b.padded(values)), stagingBytes) {
 		held, _ := d.hold(piece)
 		d.stream.ToDevice(to, held)
 		to = to.Slice(len(held), to.Len())
 	}
 }
 
-// WriteRows implements device.Card.
 func (d *Device) WriteRows(dst device.Buffer, rows []int32, values []float32) {
 	b := dst.(*buffer)
 	values = b.padded(values)
