@@ -104,7 +104,7 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 	e.queue, e.own = rank.NewQueue(e.pager, log), e.ownLimits()
 	e.setParts(nil)
 	if e.prefill.pass, err = m.NewPass(h.Budget.PrefillRows); err == nil {
-		e.decode.pass, err = m.NewPass(h.Budget.UnbrokenRows())
+		e.decode.pass, err = m.NewPass(h.Budget.ShortPassRows())
 	}
 	e.express.pass = e.decode.pass
 	if err == nil && config.Prefix.DiskBytes > 0 && h.Budget.PrefixBytes > 0 {

@@ -43,8 +43,8 @@ type Pass struct {
 // ShortPrompt is the most tokens in an express pass, which overtakes a prefill chunk that is under way.
 const ShortPrompt = 256
 
-// UnbrokenRows is the size of the pass that never pauses between layers: a decode step, or an express pass.
-func (c Capacity) UnbrokenRows() int { return max(c.DecodeRows, min(c.PrefillRows, ShortPrompt)) }
+// ShortPassRows is the size of the pass that never pauses between layers: a decode step, or an express pass.
+func (c Capacity) ShortPassRows() int { return max(c.DecodeRows, min(c.PrefillRows, ShortPrompt)) }
 
 // planPass returns a pass without its buffers, and the requests for them.
 func (m *Model) planPass(rows int) (*Pass, []bufferRequest) {

@@ -41,7 +41,7 @@ func (m *Model) sharedBuffers(c Capacity) []bufferRequest {
 
 // ScratchBytes is the size of the activations: the shared ones, and those of one pass of each kind.
 func (m *Model) ScratchBytes(c Capacity) (total int64) {
-	_, ofPasses := m.planPass(c.PrefillRows + c.UnbrokenRows())
+	_, ofPasses := m.planPass(c.PrefillRows + c.ShortPassRows())
 	isCounted := map[bufferKey]bool{}
 	for _, r := range append(m.sharedBuffers(c), ofPasses...) {
 		if !isCounted[r.bufferKey] {

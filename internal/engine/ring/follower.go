@@ -50,7 +50,7 @@ func NewFollower(l *Link, m *model.Model, h *hardware.Hardware, pager *paging.Pa
 	return &Follower{
 		link: l, model: m, hardware: h, pager: pager,
 		pages: map[uint64]device.Page{}, states: map[uint64]device.Page{}, jobs: map[uint64]*experts.Job{},
-		prefill: lane{pass: prefill, maxRows: h.Budget.PrefillRows}, decode: lane{pass: decode, maxRows: h.Budget.UnbrokenRows()},
+		prefill: lane{pass: prefill, maxRows: h.Budget.PrefillRows}, decode: lane{pass: decode, maxRows: h.Budget.ShortPassRows()},
 	}
 }
 
