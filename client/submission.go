@@ -73,16 +73,16 @@ func (s *Submission) sendIfNeeded(ctx context.Context, job *Job) (since uint64, 
 		return s.send(ctx, job)
 	}
 	known, err := s.lookUp(ctx, job.ID)
-	if err != nil || known.status == wire.StatusNotFound {
+	if err != nil || known.Status == wire.StatusNotFound {
 		return s.send(ctx, job)
 	}
 	s.newInARow.Store(0)
 	switch {
 	case known.isLost():
 		s.warnOnce(lostWarning)
-	case !known.rerun || !known.isOf(job.Hash()):
-		return known.sequence, nil
-	case known.result.Error == nil:
+	case !known.Rerun || !known.isOf(job.Hash()):
+		return known.Sequence, nil
+	case known.Error == nil:
 		s.warnOnce("some stored results may be out of date; their jobs run again " +
 			"if the workers have another model, or a larger context for an answer that was cut short")
 	}
@@ -130,27 +130,28 @@ func (s *Submission) await(ctx context.Context, job *queuedJob) (Result, error) 
 	for err == nil {
 		known, lookUpErr := s.lookUp(ctx, job.ID)
 		switch {
-		case errors.Is(lookUpErr, nats.ErrNoResponders):
+		case errors.Is(lookUpErr, ErrNoPipeline):
 			s.warnOnce("no orchestrator answers; the jobs wait in the queue until one does")
-		case lookUpErr != nil || known.status == wire.StatusPending:
+		case lookUpErr != nil || known.Status == wire.StatusPending: // wait, and ask again
 		case known.isLost():
 			s.warnOnce(lostWarning)
 			since, err = s.send(ctx, job.Job)
-		case known.status == wire.StatusNotFound:
+		case known.Status == wire.StatusNotFound:
 			s.warnOnce("the queue no longer knows some jobs, as when their results have expired; they are sent again")
 			since, err = s.send(ctx, job.Job)
 		case !known.isOf(hash):
 			return Result{}, ErrIDConflict.Withf("%s", wire.IDConflictMessage(job.ID))
-		case known.rerun && known.isBefore(since):
+		case known.Rerun && max(known.Queue.Sequence, known.Queue.Through) < since: // of an earlier try
 			since, err = s.send(ctx, job.Job)
 		default:
-			return known.result, nil
+			return known.Result, nil
 		}
 		select {
 		case msg := <-announced:
 			// Any other announcement may be an earlier try's, and then only the stored result counts.
-			if known, err := parseJobState(msg.Data); err == nil && known.isOf(hash) && known.result.Queue.Sequence == since {
-				return known.result, nil
+			var known jobState
+			if json.Unmarshal(msg.Data, &known) == nil && known.isOf(hash) && known.Queue.Sequence == since {
+				return known.Result, nil
 			}
 		case <-time.After(pollInterval):
 		case <-ctx.Done():
@@ -162,50 +163,28 @@ func (s *Submission) await(ctx context.Context, job *queuedJob) (Result, error) 
 
 // jobState is what the pipeline knows of an id: a status, or else a result.
 type jobState struct {
-	status   string
-	sequence uint64 // of a pending job, if an earlier try has left a result
-	result   Result
-	rerun    bool // the result would not answer the job if that were sent now
+	Result
+	Status   string
+	Sequence uint64 // of a pending job, if an earlier try has left a result
+	Rerun    bool   // the result would not answer the job if that were sent now
 }
 
-func (a jobState) isOf(jobHash string) bool {
-	return a.status == "" && a.result.Queue.JobHash == jobHash
-}
+func (s *jobState) isOf(jobHash string) bool { return s.Queue != nil && s.Queue.JobHash == jobHash }
 
-func (a jobState) isLost() bool { return errors.Is(a.result.Err(), ErrJobLost) }
+func (s *jobState) isLost() bool { return errors.Is(s.Err(), ErrJobLost) }
 
-// isBefore reports whether the result is from a try before the one with this sequence.
-func (a jobState) isBefore(sequence uint64) bool {
-	return max(a.result.Queue.Sequence, a.result.Queue.Through) < sequence
-}
-
-func parseJobState(body []byte) (jobState, error) {
-	var reply struct {
-		Result
-		Status   string
-		Sequence uint64
-		Rerun    bool
-	}
-	if err := json.Unmarshal(body, &reply); err != nil {
-		return jobState{}, err
-	}
-	if reply.Status == "" && reply.Queue == nil { // the look-up failed, not the job
-		return jobState{}, cmp.Or(reply.Err(), errors.New("the answer is neither a result nor a status"))
-	}
-	return jobState{reply.Status, reply.Sequence, reply.Result, reply.Rerun}, nil
-}
-
-func (s *Submission) lookUp(ctx context.Context, id string) (jobState, error) {
+func (s *Submission) lookUp(ctx context.Context, id string) (state jobState, err error) {
 	if err := s.lookUps.Acquire(ctx, 1); err != nil {
-		return jobState{}, err
+		return state, err
 	}
 	defer s.lookUps.Release(1)
-	query, _ := wire.Marshal(wire.Query{ID: id}) // a string cannot fail
-	reply, err := s.request(ctx, s.client.prefix.Result(), query)
-	if err != nil {
-		return jobState{}, err
+	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
+	defer cancel()
+	err = s.client.askJSON(ctx, s.client.prefix.Result(), wire.Query{ID: id}, &state)
+	if err == nil && state.Status == "" && state.Queue == nil {
+		err = errors.New("the answer is neither a result nor a status")
 	}
-	return parseJobState(reply)
+	return state, err
 }
 
 // send returns the job's sequence once JetStream has stored it. It waits out a full queue and an outage.
@@ -232,9 +211,11 @@ func (s *Submission) trySend(ctx context.Context, body []byte) (sequence uint64,
 		jetstream.PubAck
 		Error *jetstream.APIError
 	}
-	reply, err := s.request(ctx, s.client.prefix.Queue(), body)
+	tryCtx, cancel := context.WithTimeout(ctx, queueTimeout)
+	defer cancel()
+	reply, err := s.client.conn.RequestWithContext(tryCtx, s.client.prefix.Queue(), body)
 	if err == nil {
-		err = json.Unmarshal(reply, &ack)
+		err = json.Unmarshal(reply.Data, &ack)
 	}
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload):
@@ -253,16 +234,6 @@ func (s *Submission) trySend(ctx context.Context, body []byte) (sequence uint64,
 		s.warnOnce("the queue refuses jobs for now: " + ack.Error.Description)
 	}
 	return 0, nil
-}
-
-func (s *Submission) request(ctx context.Context, subject string, body []byte) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
-	defer cancel()
-	reply, err := s.client.conn.RequestWithContext(ctx, subject, body)
-	if err != nil {
-		return nil, err
-	}
-	return reply.Data, nil
 }
 
 func (s *Submission) warnOnce(text string) {

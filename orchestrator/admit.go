@@ -23,7 +23,7 @@ const (
 
 var errShutdown = client.ErrShutdown.Withf("the orchestrator is stopping: send the job again")
 
-func (o *Orchestrator) refuse(id string, err error) Result {
+func (o *Orchestrator) refuse(id string, err error) client.Result {
 	if !wire.ValidID(id) {
 		id = ""
 	}
@@ -32,11 +32,11 @@ func (o *Orchestrator) refuse(id string, err error) Result {
 	return result
 }
 
-func (o *Orchestrator) admitJob(r *request, job Job) error {
-	return o.admit(r, &intake.Request{ID: job.ID, Prompts: []Job{job}, Choices: 1})
+func (o *Orchestrator) admitJob(r *request, job client.Job) error {
+	return o.admit(r, &intake.Request{ID: job.ID, Prompts: []client.Job{job}, Choices: 1})
 }
 
-// admit puts all of a request's jobs in line, or none. The claim then holds the jobs in place of the body.
+// admit puts all of a request's jobs in the wait queue, or none. The claim then holds the jobs in place of the body.
 func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 	bodyBytes := r.claim.Bytes()
 	id := cmp.Or(given.ID, wire.NewID())
@@ -61,7 +61,7 @@ func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 		if !r.origin.Queued {
 			o.startTimeout(j)
 		}
-		o.line.add(j)
+		o.waiting.add(j)
 	}
 	o.schedule()
 	return nil
@@ -76,22 +76,22 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 			return client.ErrIDConflict.Withf("a job with the id %s is running", j.ID)
 		}
 	}
-	hasPlace, hasMemory := o.line.jobs < o.config.QueueLimit, r.claim.MayWait()
-	if r.origin.Queued || hasPlace && hasMemory {
+	hasSlot, hasMemory := o.waiting.jobs < o.config.QueueLimit, r.claim.MayWait()
+	if r.origin.Queued || hasSlot && hasMemory {
 		return nil
 	}
-	_, outcome := o.routeJob(r.jobs[0])
+	_, outcome := o.router.routeJob(r.jobs[0])
 	switch {
 	case outcome == routed && len(r.jobs) == 1:
 		return nil
-	case hasPlace:
+	case hasSlot:
 		return client.ErrOverloaded.Withf("other requests leave no memory for a job that must wait: try again later, or use the durable queue")
 	}
-	return client.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.line.jobs)
+	return client.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.waiting.jobs)
 }
 
 // addChoices makes the jobs of one prompt, which share its encoding. It fixes all that must be the same in every attempt.
-func (o *Orchestrator) addChoices(r *request, id string, prompt Job, choices int) error {
+func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choices int) error {
 	prompt.ID = id
 	needs, err := o.needsOf(&prompt, r)
 	if err != nil {
@@ -119,7 +119,6 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt Job, choices int
 		j := &job{
 			ID: id, request: r, index: len(r.jobs), encoded: encoded, needs: needs, seed: rand.Int64N(wire.MaxSeed + 1),
 			date: prompt.Date, timeoutSeconds: prompt.TimeoutSeconds, streamStats: prompt.StreamStats,
-			opensStream: prompt.Lease.Is(wire.PassPrefill),
 		}
 		if j.index > 0 {
 			j.ID += "-" + strconv.Itoa(j.index)
@@ -133,7 +132,7 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt Job, choices int
 }
 
 // needsOf checks a job, and works out what routing must know of it.
-func (o *Orchestrator) needsOf(job *Job, r *request) (needs, error) {
+func (o *Orchestrator) needsOf(job *client.Job, r *request) (needs, error) {
 	if err := job.Validate(); err != nil {
 		return needs{}, err
 	}
@@ -141,7 +140,7 @@ func (o *Orchestrator) needsOf(job *Job, r *request) (needs, error) {
 	if err != nil {
 		return needs{}, err
 	}
-	n := needs{request: r, stages: stages, marks: prefixMarks(job, r.origin.Credential)}
-	err = o.bindLease(&n, job.Lease)
+	n := needs{request: r, stages: stages, prefixHashes: hashPrefixes(job, r.origin.Credential)}
+	err = o.pinToLease(&n, job.Lease)
 	return n, err
 }

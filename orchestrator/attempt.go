@@ -32,15 +32,15 @@ type attempt struct {
 	askedNS                  int64 // when the round trip began that the next quiet tick waits for
 }
 
-// setback is why an attempt is repeated. Its value labels the retry in the metrics.
-type setback string
+// retryReason is why an attempt is repeated. Its value labels the retry in the metrics.
+type retryReason string
 
 const (
-	workerDied    setback = "worker_lost"
-	workerStalled setback = "worker_stalled"
-	workerLeft    setback = "worker_left"
-	workerBusy    setback = "worker_busy"
-	messageLost   setback = "message_lost"
+	workerDied    retryReason = "worker_lost"
+	workerStalled retryReason = "worker_stalled"
+	workerLeft    retryReason = "worker_left"
+	workerBusy    retryReason = "worker_busy"
+	messageLost   retryReason = "message_lost"
 )
 
 const (
@@ -53,38 +53,53 @@ const (
 	eventBytes, statsBytes = 320, 2 << 10
 )
 
-func (o *Orchestrator) begin(j *job, route []*replica) {
-	o.line.remove(j)
+func (o *Orchestrator) startAttempt(j *job, route []*replica) {
+	o.waiting.remove(j)
 	o.attemptCount++
 	a := &attempt{
 		id: o.inbox + "-" + strconv.Itoa(o.attemptCount), job: j, route: route,
 		progress: make([]int64, len(route)), passed: make([]bool, len(route)), workedTick: o.ticks, progressTick: o.ticks,
 	}
 	o.bind(a)
-	hops := make([]protocol.RouteStep, 0, len(route)+1)
+	steps := make([]protocol.RouteStep, 0, len(route)+1)
 	for i, r := range route {
 		hidden := slices.ContainsFunc(o.config.Stages[i+1:len(route)], func(later Stage) bool { return later.HiddenStates })
-		hops = append(hops, protocol.RouteStep{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream, Hidden: hidden})
+		steps = append(steps, protocol.RouteStep{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream, Hidden: hidden})
 	}
-	o.pin(j, route)
+	o.noteRoute(j, route)
 	o.startTimeout(j)
 	j.output.rewind()
 	j.timeline.begin(o.clock.Now())
 
-	hops = append(hops, protocol.RouteStep{Inbox: o.inbox})
-	o.sendInTurn(a, len(j.encoded), func() { o.sendTask(a, hops) })
+	steps = append(steps, protocol.RouteStep{Inbox: o.inbox})
+	o.sendPaced(a, steps)
+}
+
+// noteRoute notes what a route means for the job's later attempts, and for jobs with the same prompt.
+func (o *Orchestrator) noteRoute(j *job, route []*replica) {
+	if j.timeline.firstOutputNS == 0 {
+		j.needs.arithmetic, j.lossy = "", nil
+	}
+	for _, r := range route {
+		j.needs.arithmetic = cmp.Or(j.needs.arithmetic, r.Arithmetic)
+		hasMixedParts := r.part != nil && len(r.part.Membership.Arithmetics) > 1
+		if hasMixedParts || r.Arithmetic != "" && r.Arithmetic != j.needs.arithmetic {
+			j.lossy = []string{"mixed_instruction_sets"}
+		}
+	}
+	o.router.prefixes.note(j.needs.prefixHashes, route)
 }
 
 // sendTask sends an attempt's first frame.
-func (o *Orchestrator) sendTask(a *attempt, hops []protocol.RouteStep) {
+func (o *Orchestrator) sendTask(a *attempt, steps []protocol.RouteStep) {
 	j := a.job
-	task := j.task(hops)
+	task := j.task(steps)
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
 	resume := j.output.expected.Tokens
 	resume = resume[:min(len(resume), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
 	err := o.send(a.route[0].worker.Inbox, protocol.Frame{Kind: protocol.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
 	if errors.Is(err, nats.ErrMaxPayload) {
-		o.end(j, client.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
+		o.fail(j, client.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
 	}
 }
 
@@ -95,8 +110,8 @@ func (o *Orchestrator) cancelAttempt(a *attempt) {
 	}
 }
 
-// retry puts an attempt's job back in line, or ends it if it has had all its attempts.
-func (o *Orchestrator) retry(a *attempt, why setback, culprit *replica) {
+// retry puts an attempt's job back in the wait queue, or ends it if it has had all its attempts.
+func (o *Orchestrator) retry(a *attempt, why retryReason, culprit *replica) {
 	j := a.job
 	switch why {
 	case workerDied, workerStalled:
@@ -107,11 +122,11 @@ func (o *Orchestrator) retry(a *attempt, why setback, culprit *replica) {
 	}
 	switch {
 	case j.failures >= o.config.MaxAttempts && why == workerStalled:
-		o.end(j, client.ErrDeadline.Withf("stage %s made no progress for %v, in the last of %d attempts", culprit.Stage, o.config.StallTimeout, j.failures))
+		o.fail(j, client.ErrDeadline.Withf("stage %s made no progress for %v, in the last of %d attempts", culprit.Stage, o.config.StallTimeout, j.failures))
 	case j.failures >= o.config.MaxAttempts:
-		o.end(j, client.ErrStageFailed.Withf("a worker of stage %s died, in the last of %d attempts: the job may be the cause", culprit.Stage, j.failures))
+		o.fail(j, client.ErrStageFailed.Withf("a worker of stage %s died, in the last of %d attempts: the job may be the cause", culprit.Stage, j.failures))
 	case j.losses >= maxLosses:
-		o.end(j, &client.Error{Code: client.ErrStageFailed.Code, Retryable: true, Message: "NATS lost messages in " + strconv.Itoa(j.losses) + " attempts"})
+		o.fail(j, &client.Error{Code: client.ErrStageFailed.Code, Retryable: true, Message: "NATS lost messages in " + strconv.Itoa(j.losses) + " attempts"})
 	default:
 		if why != workerBusy {
 			o.config.Log.Info("trying a job again", "job", j.ID, "reason", string(why), "stage", culprit.Stage, "replica", culprit.worker.Replica)
@@ -119,12 +134,12 @@ func (o *Orchestrator) retry(a *attempt, why setback, culprit *replica) {
 		o.cancelAttempt(a)
 		o.metrics.CountRetry(string(why))
 		j.timeline.interrupt(why == workerBusy)
-		o.line.add(j)
+		o.waiting.add(j)
 	}
 }
 
-// hearFrame handles one message to the orchestrator's inbox.
-func (o *Orchestrator) hearFrame(message []byte) {
+// handleFrame handles one message to the orchestrator's inbox.
+func (o *Orchestrator) handleFrame(message []byte) {
 	arrivedNS := o.clock.Now()
 	frame, err := protocol.DecodeFrame(message)
 	if err != nil {
@@ -136,21 +151,21 @@ func (o *Orchestrator) hearFrame(message []byte) {
 	a := o.attempts[frame.Attempt]
 	switch {
 	case frame.Kind == protocol.KindClock:
-		o.hearClock(frame, arrivedNS)
+		o.handleClock(frame, arrivedNS)
 		return
 	case a == nil: // of an attempt that is over
 		return
 	case frame.Kind == protocol.KindFail:
-		o.takeFailure(a, frame)
+		o.handleFailure(a, frame)
 	case frame.Kind == protocol.KindData:
-		o.takeData(a, frame, arrivedNS)
+		o.handleData(a, frame, arrivedNS)
 	}
 	if a.job.attempt != a {
 		o.schedule()
 	}
 }
 
-func (o *Orchestrator) takeFailure(a *attempt, frame *protocol.Frame) {
+func (o *Orchestrator) handleFailure(a *attempt, frame *protocol.Frame) {
 	sender := a.route[min(max(frame.To, 0), len(a.route)-1)]
 	cause := cmp.Or(frame.Error, client.ErrStageFailed.Withf("%s gave no reason", sender.Stage))
 	switch {
@@ -162,30 +177,30 @@ func (o *Orchestrator) takeFailure(a *attempt, frame *protocol.Frame) {
 	case errors.Is(cause, protocol.ErrPartLeft):
 		o.retry(a, workerLeft, sender)
 	case errors.Is(cause, protocol.ErrFault):
-		o.takeFault(a, sender, cause.Message)
+		o.handleFault(a, sender, cause.Message)
 	case errors.Is(cause, protocol.ErrBusy):
 		sender.full = true
 		o.retry(a, workerBusy, sender)
 	case !wire.ValidID(cause.Code) || errors.Is(cause, client.ErrShutdown):
-		o.end(a.job, client.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
+		o.fail(a.job, client.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
 	default:
-		o.end(a.job, cause)
+		o.fail(a.job, cause)
 	}
 }
 
-// takeFault moves a job off a worker that has failed. If there is no other, a caller who waits hears the cause at once.
-func (o *Orchestrator) takeFault(a *attempt, sender *replica, fault string) {
+// handleFault moves a job off a worker that has failed. If there is no other, a caller who waits hears the cause at once.
+func (o *Orchestrator) handleFault(a *attempt, sender *replica, fault string) {
 	sender.worker.Fault = cmp.Or(fault, "has failed") // as its next announcement will say
-	if _, outcome := o.route(a.job.needs); outcome != noWorker || a.job.request.origin.Queued {
+	if _, outcome := o.router.route(a.job.needs); outcome != noWorker || a.job.request.origin.Queued {
 		o.retry(a, workerDied, sender)
 		return
 	}
 	failure := client.ErrStageFailed.Withf("%s: %s", sender.Stage, fault)
 	failure.Retryable = true
-	o.end(a.job, failure)
+	o.fail(a.job, failure)
 }
 
-func (o *Orchestrator) takeData(a *attempt, frame *protocol.Frame, arrivedNS int64) {
+func (o *Orchestrator) handleData(a *attempt, frame *protocol.Frame, arrivedNS int64) {
 	j, last := a.job, len(a.route)-1
 	if frame.Seq != a.nextSeq {
 		if frame.Seq > a.nextSeq {
@@ -198,20 +213,20 @@ func (o *Orchestrator) takeData(a *attempt, frame *protocol.Frame, arrivedNS int
 	if frame.Ack {
 		_ = o.send(a.route[last].worker.Inbox, protocol.Frame{Kind: protocol.KindAck, Job: j.ID, Attempt: a.id, To: last, Seq: frame.Seq}) // the next makes up for it
 	}
-	if err := o.takeOutput(a, frame, arrivedNS); err != nil {
-		if !errors.Is(err, client.ErrOverloaded) || !err.Retryable || !o.putBack(a) {
-			o.end(j, err)
+	if err := o.addOutput(a, frame, arrivedNS); err != nil {
+		if !errors.Is(err, client.ErrOverloaded) || !err.Retryable || !o.requeueForMemory(a) {
+			o.fail(j, err)
 		}
 		return
 	}
 	if frame.End {
 		o.unbind(a)
-		o.settle(j, intake.Answer{Result: o.assemble(a, frame.Reports, arrivedNS), Packed: j.output.logprobs})
+		o.finish(j, intake.Answer{Result: o.assemble(a, frame.Reports, arrivedNS), Packed: j.output.logprobs})
 	}
 }
 
-// takeOutput adds a frame to the job's output, within the allowance, and streams the part that is new.
-func (o *Orchestrator) takeOutput(a *attempt, frame *protocol.Frame, arrivedNS int64) *client.Error {
+// addOutput adds a frame to the job's output, within the allowance, and streams what is new.
+func (o *Orchestrator) addOutput(a *attempt, frame *protocol.Frame, arrivedNS int64) *client.Error {
 	j, r := a.job, a.job.request
 	fresh, err := j.output.add(frame.Output, r.streaming)
 	if r.streaming && r.keepsPacked {
@@ -239,7 +254,7 @@ func (o *Orchestrator) takeOutput(a *attempt, frame *protocol.Frame, arrivedNS i
 func (o *Orchestrator) stream(a *attempt, fresh client.Output, reports []json.RawMessage) *client.Error {
 	j, r := a.job, a.job.request
 	for piece := range fresh.Split() {
-		delta := Delta{Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq}
+		delta := client.Delta{Type: wire.TypeDelta, ID: j.ID, Seq: j.nextSeq}
 		delta.SetOutput(piece)
 		bytes := int64(eventBytes + piece.SizeBytes())
 		if j.streamStats {

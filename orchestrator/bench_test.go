@@ -40,7 +40,8 @@ func BenchmarkOverhead(b *testing.B) {
 						for i := next.Add(1); i <= int64(b.N); i = next.Add(1) {
 							since := time.Now()
 							reply, err := r.conn.RequestWithContext(r.ctx, "sluice.jobs", []byte(`{"prompt":"Hi"}`))
-							if times[i-1] = time.Since(since); err != nil || bytes.Contains(reply.Data, []byte(`"error"`)) {
+							times[i-1] = time.Since(since)
+							if err != nil || bytes.Contains(reply.Data, []byte(`"error"`)) {
 								b.Errorf("%v, %v", reply, err)
 								return
 							}

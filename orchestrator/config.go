@@ -38,11 +38,9 @@ type QueueConfig struct {
 	QueueBytes  int64 // for waiting jobs; 1 GiB if zero
 	ResultBytes int64 // for stored results; 1 GiB if zero
 	Replicas    int   // 3 on a NATS cluster, else 1, if zero
-	// Disk, if set, tells the room on JetStream's disk, and why it cannot be written.
-	Disk interface {
-		FreeBytes() (bytes int64, known bool)
-		StorageErr() error
-	}
+	// FreeBytes and DiskErr, if set, tell the room on JetStream's disk, and why it cannot be written.
+	FreeBytes func() (bytes int64, known bool)
+	DiskErr   func() error
 }
 
 // DefaultConfig has the default limits and timeouts.

@@ -3,13 +3,14 @@ package orchestrator
 import (
 	"context"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
 func (o *Orchestrator) ForQueue() queue.Pipeline { return forQueue{o} }
 
 // RunQueued runs a job as the durable queue does.
-func (o *Orchestrator) RunQueued(ctx context.Context, job Job) Result {
+func (o *Orchestrator) RunQueued(ctx context.Context, job client.Job) client.Result {
 	wait, release := o.ForQueue().Admit(job)
 	defer release()
 	return wait(ctx)

@@ -81,7 +81,8 @@ func (r *rig) startUntil(o *orchestrator.Orchestrator, job client.Job, tokens in
 	go func() {
 		var streamed []int32
 		result := o.Run(r.ctx, job, func(delta client.Delta) error {
-			if streamed = append(streamed, delta.Tokens...); len(streamed) == tokens {
+			streamed = append(streamed, delta.Tokens...)
+			if len(streamed) == tokens {
 				close(arrived)
 			}
 			return nil
@@ -222,7 +223,8 @@ func aSlowReaderIsNotALoss(r *rig) {
 	done := r.start(prompt("x"))
 	r.awaitAnnouncements(11)
 	g.open()
-	if r.succeeded(receive(r, done)); len(g.reached) != 1 {
+	r.succeeded(receive(r, done))
+	if len(g.reached) != 1 {
 		r.t.Errorf("the job took %d attempts", len(g.reached))
 	}
 }

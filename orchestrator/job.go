@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
-// job is an admitted job. Until it ends, it is in the line or has an attempt. Orchestrator.mu guards all that
+// job is an admitted job. Until it ends, it is in the wait queue or has an attempt. Orchestrator.mu guards all that
 // changes in it.
 type job struct {
 	ID      string
@@ -19,10 +19,10 @@ type job struct {
 	index   int    // among the request's jobs
 	encoded []byte // the job in JSON, without id and seed; the choices of a prompt share it
 
-	seed                     int64
-	date                     string
-	timeoutSeconds           *float64
-	streamStats, opensStream bool
+	seed           int64
+	date           string
+	timeoutSeconds *float64
+	streamStats    bool
 
 	needs needs
 	timer *time.Timer // for timeout_s
@@ -33,7 +33,7 @@ type job struct {
 	failures, losses int
 
 	output output
-	// claimedBytes is the output's part of the request's claim, and the job starts only with reserveBytes of it.
+	// claimedBytes is the output's bytes in the request's claim, and the job starts only with reserveBytes of it.
 	claimedBytes, reserveBytes int64
 
 	timeline timeline
@@ -43,10 +43,10 @@ type job struct {
 }
 
 // task is a protocol.Task in JSON.
-func (j *job) task(hops []protocol.RouteStep) []byte {
+func (j *job) task(steps []protocol.RouteStep) []byte {
 	task := fmt.Appendf(make([]byte, 0, len(j.encoded)+1024), `{"job":{"id":%q,"seed":%d,`, j.ID, j.seed)
 	task = append(task, j.encoded[1:]...)
-	task, _ = wire.AppendJSON(append(task, `,"route":`...), hops) // strings and booleans cannot fail
+	task, _ = wire.AppendJSON(append(task, `,"route":`...), steps) // strings and booleans cannot fail
 	task, _ = wire.AppendJSON(append(task, `,"origin":`...), j.request.origin)
 	return append(task, '}')
 }
@@ -57,23 +57,23 @@ func (o *Orchestrator) startTimeout(j *job) {
 	if j.timeoutSeconds != nil && j.timer == nil {
 		timeout := time.Duration(*j.timeoutSeconds * float64(time.Second))
 		j.timer = time.AfterFunc(timeout, func() {
-			o.abandon(j.request, client.ErrDeadline.Withf("the job ran past its timeout of %v", timeout))
+			o.failRequest(j.request, client.ErrDeadline.Withf("the job ran past its timeout of %v", timeout))
 		})
 	}
 }
 
-func (o *Orchestrator) endDirectJobs(cause *client.Error) {
+func (o *Orchestrator) failDirectJobs(cause *client.Error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, j := range o.jobs {
 		if !j.request.origin.Queued {
-			o.end(j, cause)
+			o.fail(j, cause)
 		}
 	}
 }
 
-// end fails a job, unless it has ended, and cancels the other jobs of its request.
-func (o *Orchestrator) end(j *job, cause *client.Error) {
+// fail fails a job, unless it has ended, and cancels the other jobs of its request.
+func (o *Orchestrator) fail(j *job, cause *client.Error) {
 	if j.answer != nil {
 		return
 	}
@@ -81,24 +81,25 @@ func (o *Orchestrator) end(j *job, cause *client.Error) {
 	if j.attempt != nil {
 		o.cancelAttempt(j.attempt)
 	} else {
-		o.line.remove(j)
+		o.waiting.remove(j)
 	}
-	o.settle(j, intake.Answer{Result: client.Failure(j.ID, cause)})
+	o.finish(j, intake.Answer{Result: client.Failure(j.ID, cause)})
 	if r := j.request; r.failure == nil {
 		r.failure = j.answer.Error
 		for _, other := range r.jobs {
-			o.end(other, client.ErrCancelled.Withf("another job of its request ended with %s", cause.Code))
+			o.fail(other, client.ErrCancelled.Withf("another job of its request ended with %s", cause.Code))
 		}
 	}
 }
 
-// settle is the one place where a job gets its result.
-func (o *Orchestrator) settle(j *job, answer intake.Answer) {
+// finish is the one place where a job gets its result.
+func (o *Orchestrator) finish(j *job, answer intake.Answer) {
 	if j.timer != nil {
 		j.timer.Stop()
 	}
 	delete(o.jobs, j.ID)
-	o.finished.add(j.ID)
+	o.finishedIDs[o.finishedCount%len(o.finishedIDs)] = j.ID
+	o.finishedCount++
 	j.answer, j.output = &answer, output{}
 	r := j.request
 	r.open--
@@ -111,15 +112,4 @@ func (o *Orchestrator) settle(j *job, answer intake.Answer) {
 
 func (o *Orchestrator) outputType(position int) string {
 	return cmp.Or(o.config.Stages[position].Output, defaultOutputType)
-}
-
-// recentIDs remembers the last jobs that ended, to tell "finished" from "not_found".
-type recentIDs struct {
-	ring [4096]string
-	next int
-}
-
-func (r *recentIDs) add(id string) {
-	r.ring[r.next] = id
-	r.next = (r.next + 1) % len(r.ring)
 }

@@ -49,7 +49,8 @@ func TestEveryTransportGivesTheSameAnswer(t *testing.T) {
 					t.Errorf("result %+v", result)
 				}
 			}
-			if w.Close(); model.held.Load() != 0 {
+			w.Close()
+			if model.held.Load() != 0 {
 				t.Errorf("%d KVs were not released", model.held.Load())
 			}
 		})
@@ -187,11 +188,13 @@ func TestTheQueueIsBounded(t *testing.T) {
 		go func() { results <- o.Run(r.ctx, prompt("x"), nil) }()
 	}
 	refused := receive(r, results) // one runs and two wait
-	if r.failed(refused, client.ErrOverloaded, "2 jobs"); !refused.Error.Retryable {
+	r.failed(refused, client.ErrOverloaded, "2 jobs")
+	if !refused.Error.Retryable {
 		t.Error("overloaded is not retryable")
 	}
 	over, cancel := context.WithCancel(r.ctx)
-	if cancel(); o.ForQueue().WaitForRoom(over) == nil {
+	cancel()
+	if o.ForQueue().WaitForRoom(over) == nil {
 		t.Error("there is room in a full pipeline")
 	}
 	go func() { results <- o.RunQueued(r.ctx, prompt("x")) }()
@@ -230,7 +233,8 @@ func TestASlowStageHoldsBackItsInput(t *testing.T) {
 		_ = g.pass(ctx)
 		received := int64(0)
 		return eachChunk(ctx, task, func(stages.Chunk) error {
-			if received++; (sent.Load()-received)*chunkBytes > 5<<20 {
+			received++
+			if (sent.Load()-received)*chunkBytes > 5<<20 {
 				return fmt.Errorf("%d chunks were sent when %d had been taken", sent.Load(), received)
 			}
 			return nil
@@ -312,5 +316,28 @@ func TestADelayReachesTheLedger(t *testing.T) {
 	ledger := r.succeeded(r.run(prompt("x"))).Stats.Ledger
 	if want := metrics.Milliseconds(time.Duration(waited.Load())); ledger["expert_wait"] < 0.99*want || ledger["expert_wait"] > 1.01*want {
 		t.Errorf("the ledger is %v after a wait of %v ms", ledger, want)
+	}
+}
+
+func TestALeasePinsTheStageThatItNames(t *testing.T) {
+	r := newRig(t)
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("first", "holder")})
+	for _, name := range []string{"a", "b"} {
+		r.worker(stages.Config{ID: name, Replica: name}, stage("first", relay), stage("holder", relay))
+	}
+	r.awaitWorkers(o, 4)
+	job := prompt("x")
+	job.MaxTokens, job.Lease = new(1), &wire.Lease{ID: wire.NewID(), Pass: wire.PassPrefill}
+	r.failed(r.run(job), client.ErrInvalidJob, "the stage decode")
+	job.Lease.Stage = "holder"
+	opened := r.succeeded(r.run(job))
+	if opened.LeaseWorker != opened.Stats.Stages[1].Replica {
+		t.Errorf("%s ran the stage, and %q holds the lease", opened.Stats.Stages[1].Replica, opened.LeaseWorker)
+	}
+	for _, holder := range []string{"a", "b"} {
+		job.Lease.Pass, job.Lease.Worker = wire.PassScore, holder
+		if got := r.succeeded(r.run(job)).Stats.Stages[1].Replica; got != holder {
+			t.Errorf("the job was pinned to %s, and ran on %s", holder, got)
+		}
 	}
 }

@@ -7,37 +7,35 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// bindLease ties a job of an open stream to the worker that holds it.
-func (o *Orchestrator) bindLease(n *needs, lease *wire.Lease) error {
+// pinToLease ties a job to the worker that holds its lease, in the stage that the lease names.
+func (o *Orchestrator) pinToLease(n *needs, lease *wire.Lease) error {
+	if lease == nil {
+		return nil
+	}
+	n.pinnedStage = lease.HolderStage()
 	switch {
-	case lease == nil:
 	case n.request.origin.Queued:
 		return client.ErrInvalidJob.Withf("a stream's job cannot be queued")
-	case !slices.Contains(stageNames(o.config.Stages[:n.stages]), wire.LeaseStage):
-		return client.ErrInvalidJob.Withf("a stream's job must go through the stage %s", wire.LeaseStage)
+	case !slices.Contains(stageNames(o.config.Stages[:n.stages]), n.pinnedStage):
+		return client.ErrInvalidJob.Withf("a stream's job must go through the stage %s", n.pinnedStage)
 	case lease.IsOpen():
-		n.holder, n.marks = lease.Worker, nil
+		n.pinnedWorker, n.prefixHashes = lease.Worker, nil
 	}
 	return nil
 }
 
-// allows reports whether a job may use a replica, as far as its stream is concerned.
-func (n needs) allows(r *replica) bool {
-	return n.holder == "" || r.Stage != wire.LeaseStage || r.worker.Inbox == n.holder
-}
-
-// endIfStreamIsLost fails a job whose stream's worker is gone. No other may compute the stream again, since
+// failIfLeaseIsLost fails a job whose pinned worker is gone. No other may compute the sequence again, since
 // its KV may have been edited. An orchestrator that has just started gives the worker time to be heard.
-func (o *Orchestrator) endIfStreamIsLost(j *job) {
-	if j.needs.holder != "" && o.ticks >= overdueTicks && o.worker(j.needs.holder) == nil {
-		o.end(j, client.ErrStreamLost.Withf("the worker that held the stream is gone: prefill it again"))
+func (o *Orchestrator) failIfLeaseIsLost(j *job) {
+	if j.needs.pinnedWorker != "" && o.ticks >= overdueTicks && o.worker(j.needs.pinnedWorker) == nil {
+		o.fail(j, client.ErrStreamLost.Withf("the worker that held the stream is gone: prefill it again"))
 	}
 }
 
-// leaseWorker names the worker that holds the stream which an attempt has opened, if it has.
+// leaseWorker names the worker that holds the lease which an attempt has opened, if it has.
 func (a *attempt) leaseWorker() string {
 	for _, r := range a.route {
-		if r.Stage == wire.LeaseStage && a.job.opensStream {
+		if r.Stage == a.job.needs.pinnedStage && a.job.needs.pinnedWorker == "" {
 			return r.worker.Inbox
 		}
 	}

@@ -9,11 +9,11 @@ import (
 // taskCostBytes is about what a first frame has beside its job.
 const taskCostBytes = 512
 
-// link is the way to one worker, which may be slow. Clock frames probe it.
+// link is the network path to one worker, which may be slow. Clock frames probe it.
 type link struct {
 	window *pace.Window // nil until the first task
 	unsent pace.FairQueue[unsentTask]
-	// echoNS is when the latest question was asked that the worker has answered. It is zero if it answers none.
+	// echoNS is when the latest clock frame was sent that the worker has answered. It is zero if it answers none.
 	echoNS    int64
 	askedTick int
 }
@@ -22,18 +22,18 @@ type link struct {
 type unsentTask struct {
 	attempt   *attempt
 	sizeBytes int
-	send      func()
+	steps     []protocol.RouteStep
 }
 
-// sendInTurn calls send, which publishes an attempt's first frame, at once or when the link has room. It does not if the
-// attempt is over by then.
-func (o *Orchestrator) sendInTurn(a *attempt, jobBytes int, send func()) {
+// sendPaced sends an attempt's first frame at once, or when the link has room, unless the attempt is over by then.
+func (o *Orchestrator) sendPaced(a *attempt, steps []protocol.RouteStep) {
 	w := a.route[0].worker
 	if w.link.window == nil {
 		w.link.window = pace.NewWindow(func() int64 { return o.sendProbe(w) })
 	}
 	a.unsent = true
-	w.link.unsent.Push(unsentTask{a, taskCostBytes + jobBytes, send}, taskCostBytes+jobBytes)
+	sizeBytes := taskCostBytes + len(a.job.encoded)
+	w.link.unsent.Push(unsentTask{a, sizeBytes, steps}, sizeBytes)
 	o.sendUnsent(w)
 }
 
@@ -45,7 +45,7 @@ func (o *Orchestrator) sendUnsent(w *worker) {
 			continue
 		}
 		next.attempt.unsent = false
-		next.send()
+		o.sendTask(next.attempt, next.steps)
 		if l.window.IsLong(next.sizeBytes) {
 			// Several long frames in a row, each to another worker, would look like this orchestrator's death.
 			o.beat(protocol.Beat{Hello: true})
@@ -71,8 +71,8 @@ func (o *Orchestrator) sendProbe(w *worker) (stamp int64) {
 	return stamp
 }
 
-// hearClock answers a worker's clock frame, or takes the answer to one of the orchestrator's own.
-func (o *Orchestrator) hearClock(frame *protocol.Frame, arrivedNS int64) {
+// handleClock answers a worker's clock frame, or takes the answer to one of the orchestrator's own.
+func (o *Orchestrator) handleClock(frame *protocol.Frame, arrivedNS int64) {
 	if frame.EchoNS == 0 {
 		if wire.ValidID(frame.From) {
 			_ = o.send(frame.From, protocol.Frame{Kind: protocol.KindClock, From: o.inbox, EchoNS: frame.SentNS}) // it asks again
@@ -92,8 +92,8 @@ func (o *Orchestrator) hearClock(frame *protocol.Frame, arrivedNS int64) {
 	o.sendUnsent(w)
 }
 
-// madeRoundTrip reports whether every worker of an attempt has answered a question since the last time that it did.
-// Whatever was on its way to or from them before that question has then arrived. It asks the next question.
+// madeRoundTrip reports whether every worker of an attempt has answered a clock frame since it last reported true.
+// Whatever was on its way to or from them before that frame has then arrived. It also sends the next clock frames.
 func (o *Orchestrator) madeRoundTrip(a *attempt) bool {
 	answered := true
 	for _, r := range a.route {
@@ -104,7 +104,7 @@ func (o *Orchestrator) madeRoundTrip(a *attempt) bool {
 		answered = answered && w.link.echoNS >= a.askedNS
 		if w.link.askedTick != o.ticks {
 			w.link.askedTick = o.ticks
-			o.askTime(w)
+			o.sendClockFrame(w)
 		}
 	}
 	if answered {

@@ -16,7 +16,7 @@ const (
 	claimStepBytes = 2 << 10
 )
 
-const noRoomForOutput setback = "no_memory"
+const noRoomForOutput retryReason = "no_memory"
 
 // heldMemory is what this orchestrator's jobs hold of one worker's memory.
 type heldMemory struct {
@@ -53,12 +53,12 @@ func (h *heldMemory) count(n needs, change int) {
 func (w *worker) mostJobBytes() int64 { return w.MemoryBytes - w.MemoryBytes/4 }
 
 // hasMemory reports whether a worker can hold one more job. Orchestrators divide its memory evenly.
-func (o *Orchestrator) hasMemory(w *worker, n needs) bool {
+func (rt *router) hasMemory(w *worker, n needs) bool {
 	if w.MemoryBytes == 0 || n.request == nil {
 		return true
 	}
 	held, extra := &w.held, w.held.extraBytes(n)
-	limit := w.MemoryBytes / int64(len(o.peers)+1)
+	limit := w.MemoryBytes / int64(len(rt.peers)+1)
 	isOfBatch := n.request.origin.Queued || n.request.priority > 0 || held.requests[n.request] > 0
 	switch {
 	case extra > w.mostJobBytes():
@@ -73,19 +73,19 @@ func (o *Orchestrator) hasMemory(w *worker, n needs) bool {
 	return held.bytes+extra <= limit
 }
 
-// endIfTooLarge fails a job if some stage has no worker that could ever hold it.
-func (o *Orchestrator) endIfTooLarge(j *job) {
+// failIfTooLarge fails a job if some stage has no worker that could ever hold it.
+func (o *Orchestrator) failIfTooLarge(j *job) {
 	bytes := j.needs.footprintBytes + j.request.grammarBytes
 	for _, stage := range o.config.Stages[:j.needs.stages] {
 		var mostBytes int64
 		if !slices.ContainsFunc(o.workers, func(w *worker) bool {
-			if r := w.replica(stage.Name); r == nil || !j.needs.allows(r) || !j.needs.fits(r) {
+			if r := w.replica(stage.Name); r == nil || !j.needs.allows(r) {
 				return false
 			}
 			mostBytes = max(mostBytes, w.mostJobBytes())
 			return w.MemoryBytes == 0 || bytes <= mostBytes
 		}) {
-			o.end(j, allowance.TooLarge("in stage "+stage.Name+", the job", mostBytes, "send fewer messages or tools, or a smaller schema"))
+			o.fail(j, allowance.TooLarge("in stage "+stage.Name+", the job", mostBytes, "send fewer messages or tools, or a smaller schema"))
 			return
 		}
 	}
@@ -120,9 +120,9 @@ func (o *Orchestrator) reserve(j *job) bool {
 	return true
 }
 
-// putBack makes a job wait whose output has no room beside the others, and reports whether it could. Nobody may have
+// requeueForMemory makes a job wait whose output has no room beside the others, and reports whether it could. Nobody may have
 // seen that output, and its request must hold no other, or two requests could wait for each other.
-func (o *Orchestrator) putBack(a *attempt) bool {
+func (o *Orchestrator) requeueForMemory(a *attempt) bool {
 	j, r := a.job, a.job.request
 	_, limit := o.allowance.Bytes()
 	if r.streaming || len(r.jobs) > 1 || j.reserveBytes >= limit/2 {
@@ -133,7 +133,7 @@ func (o *Orchestrator) putBack(a *attempt) bool {
 	o.metrics.CountRetry(string(noRoomForOutput))
 	j.timeline.interrupt(true)
 	j.dropOutput()
-	o.line.add(j)
+	o.waiting.add(j)
 	return true
 }
 
@@ -142,5 +142,5 @@ func (j *job) dropOutput() {
 	r := j.request
 	r.claim.Adjust(-j.claimedBytes)
 	j.output, j.claimedBytes, j.lossy, j.needs.arithmetic = output{}, 0, nil, ""
-	r.fingerprint, r.hasOutput = "", false
+	r.fingerprint, r.hasOutput = fingerprint{}, false
 }

@@ -1,8 +1,9 @@
-// Package orchestrator admits jobs, binds each to one replica of every stage, watches it, moves it
-// when a worker fails, and ends it once, with its stats. It knows the stages only as a list of names.
+// Package orchestrator admits jobs, binds each to one replica of every stage, watches it, moves it when a worker
+// fails, and ends it once, with its stats. It knows the stages only as a list of names.
 //
-// One goroutine hears all that workers and other orchestrators say, and one lock guards the jobs and
-// the workers. Callers wait in goroutines of their own, so a slow one holds up nobody.
+// A job comes by [Orchestrator.Run], from NATS (natsFront) or from the durable queue. It waits in the waitQueue until
+// the router finds it workers among the members, and then runs as an attempt. One goroutine handles all messages of
+// workers and other orchestrators, and one lock guards jobs and members. Each caller waits in its own goroutine.
 package orchestrator
 
 import (
@@ -12,7 +13,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -24,16 +24,6 @@ import (
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
-)
-
-// The types that callers share with package client.
-type (
-	// Job is a request.
-	Job = client.Job
-	// Delta is the next piece of a streamed answer.
-	Delta = client.Delta
-	// Result is how a job ended.
-	Result = client.Result
 )
 
 const (
@@ -49,17 +39,15 @@ type Orchestrator struct {
 	prefix    wire.Prefix
 	inbox     string
 	clock     wire.Clock
-	store     *store
+	front     *natsFront
+	store     *resultStore
 	allowance *allowance.Allowance
 	metrics   *aggregate.Aggregator
 	queue     *queue.Queue // nil without Config.Queue
 
 	ctx           context.Context
 	stop          context.CancelFunc
-	intake        *nats.Subscription            // of new jobs
-	lastAdmitted  atomic.Pointer[chan struct{}] // closed when the latest job from intake is admitted or refused
 	subscriptions []*nats.Subscription
-	querySlots    chan struct{}
 	goroutines    sync.WaitGroup
 	closeOnce     sync.Once
 
@@ -68,20 +56,16 @@ type Orchestrator struct {
 	changed  wait.Cond // room or the last job's end may have come
 
 	jobs         map[string]*job // admitted and not ended, by id
-	line         line
+	waiting      waitQueue
 	requestCount int
 	attempts     map[string]*attempt
 	attemptCount int
-	finished     recentIDs
+	// finishedIDs is a ring buffer of the last jobs that ended, to tell "finished" from "not_found".
+	finishedIDs   [4096]string
+	finishedCount int
 
-	workers  []*worker
-	parts    []*part
-	prefixes prefixes
-	peers    map[string]int // the tick at which each other orchestrator was last heard
-	// ticks counts the orchestrator's own beats that came back through NATS. Silence is measured in
-	// ticks, so an outage of NATS or a pause of this process is not taken for the workers' death.
-	ticks    int
-	lastTick time.Time
+	members
+	router router
 }
 
 // Start starts an orchestrator on conn, which need not be connected yet. The caller must Close it.
@@ -110,15 +94,13 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	}
 	o := &Orchestrator{
 		conn: conn, config: config, prefix: prefix, inbox: wire.NewID(), clock: wire.NewClock(0),
-		store: &store{conn: conn, prefix: prefix, resultTTL: config.ResultTTL}, querySlots: make(chan struct{}, maxQueries),
-		jobs: map[string]*job{}, attempts: map[string]*attempt{}, prefixes: newPrefixes(), peers: map[string]int{},
+		jobs: map[string]*job{}, attempts: map[string]*attempt{}, members: members{peers: map[string]int{}},
 		allowance: allowance.New(config.MemoryBytes),
 	}
 	o.metrics = aggregate.New(aggregate.Config{Stages: stageNames(config.Stages), OpenJobs: o.openJobs, OnFinish: config.OnFinish})
-	o.store.claim = o.allowance.Claim()
-	nothingToAdmit := make(chan struct{})
-	close(nothingToAdmit)
-	o.lastAdmitted.Store(&nothingToAdmit)
+	o.router = router{&o.members, config.Stages, newPrefixes()}
+	o.store = &resultStore{conn: conn, prefix: prefix, resultTTL: config.ResultTTL, allowance: o.allowance, claim: o.allowance.Claim()}
+	o.front = newNATSFront(o)
 	o.ctx, o.stop = context.WithCancel(context.Background())
 	return o, nil
 }
@@ -126,7 +108,14 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 func (o *Orchestrator) listen() error {
 	// One channel keeps the order between subjects: a worker's last frame comes before the news that it has gone.
 	messages := make(chan *nats.Msg, inboxMessages)
-	if err := o.subscribe(messages); err != nil {
+	var errs []error
+	for _, subject := range []string{o.prefix.Inbox(o.inbox), o.prefix.Workers(), o.prefix.Parts(), o.prefix.Orchestrators()} {
+		errs = append(errs, o.own(o.conn.ChanSubscribe(subject, messages)))
+	}
+	for _, question := range []string{askCancel, askRunning, askStats} {
+		errs = append(errs, o.own(o.conn.Subscribe(o.prefix.Internal(question), o.answerPeer)))
+	}
+	if err := cmp.Or(append(errs, o.front.subscribe())...); err != nil {
 		return err
 	}
 	o.beat(protocol.Beat{Hello: true})
@@ -135,6 +124,25 @@ func (o *Orchestrator) listen() error {
 		_ = o.conn.FlushTimeout(flushTimeout) // so that a job sent right after Start finds a listener
 	}
 	return nil
+}
+
+// own makes Close end a subscription, and passes its error on.
+func (o *Orchestrator) own(subscription *nats.Subscription, err error) error {
+	if err == nil {
+		o.subscriptions = append(o.subscriptions, subscription)
+	}
+	return err
+}
+
+// addGoroutine makes Close wait for a goroutine that calls goroutines.Done. It fails once Close has begun.
+func (o *Orchestrator) addGoroutine() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.ctx.Err() != nil {
+		return false
+	}
+	o.goroutines.Add(1)
+	return true
 }
 
 func (o *Orchestrator) loop(messages <-chan *nats.Msg) {
@@ -147,20 +155,23 @@ func (o *Orchestrator) loop(messages <-chan *nats.Msg) {
 		case message := <-messages:
 			switch message.Subject {
 			case workers:
-				o.hearWorker(message.Data)
+				o.handleWorker(message.Data)
 			case parts:
-				o.hearPart(message.Data)
+				o.handlePart(message.Data)
 			case orchestrators:
-				o.hearBeat(message.Data)
+				o.handleBeat(message.Data)
 			default:
-				o.hearFrame(message.Data)
+				o.handleFrame(message.Data)
 			}
 		case <-ticker.C:
 			if o.conn.IsConnected() {
 				o.beat(protocol.Beat{Hello: offline > 0})
 				offline = 0
-			} else if offline += wire.BeatInterval; offline > o.config.NoWorkerTimeout {
-				o.endDirectJobs(client.ErrNoWorker.Withf("NATS has been out of reach for over %v", o.config.NoWorkerTimeout))
+				continue
+			}
+			offline += wire.BeatInterval
+			if offline > o.config.NoWorkerTimeout {
+				o.failDirectJobs(client.ErrNoWorker.Withf("NATS has been out of reach for over %v", o.config.NoWorkerTimeout))
 			}
 		case <-o.ctx.Done():
 			return
@@ -182,14 +193,18 @@ type Health struct {
 func (o *Orchestrator) Health() Health {
 	o.mu.Lock()
 	health := Health{Serving: !o.draining && o.conn.IsConnected(), Message: o.faultsOfParts()}
-	if _, outcome := o.route(o.wholePipeline()); outcome == noWorker {
-		health = Health{Message: o.whyNoRoute(o.wholePipeline())}
+	if _, outcome := o.router.route(o.router.wholePipeline()); outcome == noWorker {
+		health = Health{Message: o.router.whyNoRoute(o.router.wholePipeline())}
 	}
 	o.mu.Unlock()
 	if o.queue == nil {
 		return health
 	}
-	if fault := o.queue.Err(); fault != nil {
+	fault := o.queue.Err()
+	if diskErr := o.config.Queue.DiskErr; diskErr != nil {
+		fault = cmp.Or(diskErr(), fault)
+	}
+	if fault != nil {
 		health.Degraded = !errors.Is(fault, queue.ErrNoJetStream)
 		health.Message = strings.TrimPrefix(health.Message+"; "+fault.Error(), "; ")
 	}
@@ -207,15 +222,7 @@ func (o *Orchestrator) Drain(ctx context.Context) {
 		draining.Go(func() { o.queue.Drain(ctx) })
 		defer draining.Wait()
 	}
-	// Jobs that NATS has already sent this way are still taken, since no other orchestrator gets them.
-	closed := o.intake.StatusChanged(nats.SubscriptionClosed)
-	if o.conn.IsConnected() && o.intake.Drain() == nil {
-		select {
-		case <-closed:
-		case <-ctx.Done():
-		}
-	}
-	<-*o.lastAdmitted.Load()
+	o.front.drain(ctx)
 	o.mu.Lock()
 	o.draining = true
 	o.changed.Broadcast()
@@ -233,7 +240,7 @@ func (o *Orchestrator) Close() {
 		o.draining = true
 		o.stop()
 		for _, j := range o.jobs {
-			o.end(j, errShutdown)
+			o.fail(j, errShutdown)
 		}
 		o.changed.Broadcast()
 		o.mu.Unlock()

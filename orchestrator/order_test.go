@@ -124,7 +124,7 @@ func TestARankedStageGetsTheJobsThatOutrankItsOwn(t *testing.T) {
 	r.admitChoices(o, "b", prompt("x"), 4)
 	r.startedAre(s, "b", "b-1")
 	r.waitingAre(o, 4)
-	r.admitChoices(o, "chat", prompt("x"), 1) // although the line is full
+	r.admitChoices(o, "chat", prompt("x"), 1) // although the wait queue is full
 	r.startedAre(s, "chat")
 	r.failed(o.Run(r.ctx, withPriority(1), nil), client.ErrOverloaded, "4 jobs")
 }

@@ -17,8 +17,8 @@ type part struct {
 	heardTick int
 }
 
-func (o *Orchestrator) part(id protocol.PartID) *part {
-	for _, p := range o.parts {
+func (m *members) part(id protocol.PartID) *part {
+	for _, p := range m.parts {
 		if p.ID == id {
 			return p
 		}
@@ -26,7 +26,7 @@ func (o *Orchestrator) part(id protocol.PartID) *part {
 	return nil
 }
 
-func (o *Orchestrator) hearPart(message []byte) {
+func (o *Orchestrator) handlePart(message []byte) {
 	said, err := protocol.DecodePart(message)
 	if err != nil {
 		o.config.Log.Warn("dropped a message", "error", err)
@@ -78,12 +78,10 @@ func (o *Orchestrator) forget(p *part) {
 
 // updateStages passes on what is known of a leader to the stages that run on its ring.
 func (o *Orchestrator) updateStages(leader protocol.PartID) {
-	for _, w := range o.workers {
-		for _, r := range w.replicas {
-			if r.Part == leader {
-				r.follow(o.part(leader))
-				o.publishWorker(w)
-			}
+	for r := range o.replicas {
+		if r.Part == leader {
+			r.follow(o.part(leader))
+			o.publishWorker(r.worker)
 		}
 	}
 }
@@ -117,9 +115,9 @@ func (o *Orchestrator) leaderOf(p *part) string {
 }
 
 // faultsOfParts lists, once each, the reasons why parts find no ring.
-func (o *Orchestrator) faultsOfParts() string {
+func (m *members) faultsOfParts() string {
 	var faults []string
-	for _, p := range o.parts {
+	for _, p := range m.parts {
 		if p.IsFaulty() && !slices.Contains(faults, p.State) {
 			faults = append(faults, p.State)
 		}

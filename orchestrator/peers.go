@@ -22,6 +22,20 @@ const (
 	peerTimeout = time.Second
 )
 
+// answerPeer replies to a question of askAll.
+func (o *Orchestrator) answerPeer(message *nats.Msg) {
+	var answer []byte
+	switch message.Subject {
+	case o.prefix.Internal(askCancel):
+		answer = []byte(o.cancelHere(string(message.Data)))
+	case o.prefix.Internal(askRunning):
+		answer = strconv.AppendBool(nil, o.runsHere(string(message.Data)))
+	case o.prefix.Internal(askStats):
+		answer = o.metrics.Snapshot()
+	}
+	_ = message.Respond(answer) // askAll copes with an answer that is missing
+}
+
 // askAll returns the answers of all live orchestrators, this one too, or none if it is alone.
 func (o *Orchestrator) askAll(ctx context.Context, subject string, question []byte) (answers [][]byte, err error) {
 	o.mu.Lock()
@@ -59,10 +73,6 @@ func (o *Orchestrator) Summary(ctx context.Context) (metrics.Summary, error) {
 	return o.metrics.Summary(snapshots...), nil
 }
 
-func (o *Orchestrator) answerPeerStats(message *nats.Msg) {
-	_ = message.Respond(o.metrics.Snapshot()) // the summary says how many it covers
-}
-
 // Cancel cancels a job on any orchestrator or in the durable queue, and returns "cancelled",
 // "finished" or "not_found".
 func (o *Orchestrator) Cancel(ctx context.Context, id string) (status string, err error) {
@@ -93,19 +103,15 @@ func (o *Orchestrator) Cancel(ctx context.Context, id string) (status string, er
 	return status, nil
 }
 
-func (o *Orchestrator) answerPeerCancel(message *nats.Msg) {
-	_ = message.Respond([]byte(o.cancelHere(string(message.Data)))) // the job is cancelled either way
-}
-
 func (o *Orchestrator) cancelHere(id string) string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if j := o.jobs[id]; j != nil {
-		o.end(j, client.ErrCancelled.Withf("the job was cancelled on request"))
+		o.fail(j, client.ErrCancelled.Withf("the job was cancelled on request"))
 		o.schedule()
 		return wire.StatusCancelled
 	}
-	if slices.Contains(o.finished.ring[:], id) {
+	if slices.Contains(o.finishedIDs[:], id) {
 		return wire.StatusFinished
 	}
 	return wire.StatusNotFound
@@ -117,10 +123,6 @@ func (o *Orchestrator) runsAnywhere(ctx context.Context, id string) bool {
 	}
 	answers, _ := o.askAll(ctx, askRunning, []byte(id)) // a caller asks several times before it gives up
 	return slices.ContainsFunc(answers, func(answer []byte) bool { return string(answer) == "true" })
-}
-
-func (o *Orchestrator) answerPeerRunning(message *nats.Msg) {
-	_ = message.Respond(strconv.AppendBool(nil, o.runsHere(string(message.Data)))) // a caller asks several times
 }
 
 func (o *Orchestrator) runsHere(id string) bool {

@@ -6,12 +6,14 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/client"
 )
 
 const (
-	// prefixBytes is the shortest start of a prompt that is worth following.
+	// prefixBytes is the shortest start of a prompt that routing follows.
 	prefixBytes = 256
-	maxMarks    = 32
+	maxHashes   = 32
 	maxPrefixes = 1 << 14 // about 2 MiB
 )
 
@@ -26,20 +28,21 @@ func newPrefixes() prefixes {
 	return prefixes{recent}
 }
 
-// prefixMarks hashes ever longer starts of a job's prompt: where its length doubles, and where a message
-// ends. So a later turn repeats the marks of the one before.
-func prefixMarks(job *Job, credential string) (marks []uint64) {
+// hashPrefixes hashes ever longer starts of a job's prompt: where its length doubles, and where a message
+// ends. So a later turn repeats the hashes of the one before.
+func hashPrefixes(job *client.Job, credential string) (hashes []uint64) {
 	hash := xxh3.NewSeed(xxh3.HashString(credential + "\x00" + job.User + "\x00" + job.CacheSalt))
 	length, next := 0, prefixBytes
 	add := func(text string) {
 		for len(text) > 0 {
 			n, _ := hash.WriteString(text[:min(len(text), next-length)])
-			if text, length = text[n:], length+n; length == next {
-				marks, next = append(marks, hash.Sum64()), 2*next
+			text, length = text[n:], length+n
+			if length == next {
+				hashes, next = append(hashes, hash.Sum64()), 2*next
 			}
 		}
 		if length >= prefixBytes {
-			marks = append(marks, hash.Sum64())
+			hashes = append(hashes, hash.Sum64())
 		}
 	}
 	add(string(job.Tools)) // templates put them first
@@ -51,28 +54,28 @@ func prefixMarks(job *Job, credential string) (marks []uint64) {
 	for _, message := range job.Messages {
 		add(message.Content)
 	}
-	return slices.Clone(marks[max(0, len(marks)-maxMarks):])
+	return slices.Clone(hashes[max(0, len(hashes)-maxHashes):])
 }
 
 // holders returns the workers that had the longest start of a prompt, or nil.
-func (p prefixes) holders(marks []uint64) []*worker {
-	for _, mark := range slices.Backward(marks) {
-		if workers, found := p.recent.Peek(mark); found {
+func (p prefixes) holders(hashes []uint64) []*worker {
+	for _, hash := range slices.Backward(hashes) {
+		if workers, found := p.recent.Peek(hash); found {
 			return workers
 		}
 	}
 	return nil
 }
 
-func (p prefixes) note(marks []uint64, route []*replica) {
-	if len(marks) == 0 {
+func (p prefixes) note(hashes []uint64, route []*replica) {
+	if len(hashes) == 0 {
 		return
 	}
 	workers := make([]*worker, len(route))
 	for position, r := range route {
 		workers[position] = r.worker
 	}
-	for _, mark := range marks {
-		p.recent.Add(mark, workers)
+	for _, hash := range hashes {
+		p.recent.Add(hash, workers)
 	}
 }

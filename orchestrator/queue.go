@@ -3,8 +3,8 @@ package orchestrator
 import (
 	"context"
 	"slices"
-	"strings"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
@@ -16,7 +16,7 @@ func (o *Orchestrator) startQueue() (err error) {
 	if sizes := o.config.Queue; sizes != nil {
 		o.queue, err = queue.Start(o.conn, forQueue{o}, queue.Config{
 			Prefix: o.config.Prefix, QueueBytes: sizes.QueueBytes, ResultBytes: sizes.ResultBytes, ResultTTL: o.config.ResultTTL,
-			Replicas: sizes.Replicas, Disk: sizes.Disk, OnBacklog: o.metrics.SetBacklog, Log: o.config.Log,
+			Replicas: sizes.Replicas, FreeBytes: sizes.FreeBytes, OnBacklog: o.metrics.SetBacklog, Log: o.config.Log,
 		})
 	}
 	return err
@@ -29,9 +29,9 @@ func (o forQueue) WaitForRoom(ctx context.Context) error {
 	draining := false
 	err := o.changed.Until(ctx, &o.mu, func() bool {
 		draining = o.draining
-		_, outcome := o.route(o.wholePipeline())
+		_, outcome := o.router.route(o.router.wholePipeline())
 		usedBytes, limitBytes := o.allowance.Bytes()
-		return draining || outcome == routed && o.line.queued < maxQueuedWaiting && usedBytes < limitBytes/2
+		return draining || outcome == routed && o.waiting.queued < maxQueuedWaiting && usedBytes < limitBytes/2
 	})
 	if draining {
 		return errShutdown
@@ -39,7 +39,7 @@ func (o forQueue) WaitForRoom(ctx context.Context) error {
 	return err
 }
 
-func (o forQueue) Admit(job Job) (run func(context.Context) Result, release func()) {
+func (o forQueue) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
 	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
 	r.origin.Queued = true
 	release = func() {
@@ -50,33 +50,22 @@ func (o forQueue) Admit(job Job) (run func(context.Context) Result, release func
 	}
 	if err := o.admitJob(r, job); err != nil {
 		refusal := o.refuse(job.ID, err)
-		return func(context.Context) Result { return refusal }, release
+		return func(context.Context) client.Result { return refusal }, release
 	}
-	return func(ctx context.Context) Result { return o.followJob(ctx, r, nil) }, release
+	return func(ctx context.Context) client.Result { return o.awaitJob(ctx, r, nil) }, release
 }
 
-func (o forQueue) Serves(model, fingerprint string) (serves, known bool) {
+func (o forQueue) Serves(name, fingerprint string) (serves, known bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, whole := range o.fingerprints(needs{}) {
-		if _, outcome := o.routeModel(o.wholePipeline(), whole); outcome == noWorker {
-			continue
-		}
-		known = true
-		if fingerprint == "" {
-			serves = serves || o.isNamed(whole, model)
-		} else { // a job that ended at an early stage may know only the start
-			serves = serves || whole == fingerprint || strings.HasPrefix(whole, fingerprint+"+")
-		}
+	served := o.router.servedModels()
+	if fingerprint != "" {
+		return slices.ContainsFunc(served, parseFingerprint(fingerprint).fits), len(served) > 0
 	}
-	return serves, known
-}
-
-// isNamed reports whether some worker gives that name to the model with this fingerprint.
-func (o *Orchestrator) isNamed(fingerprint, model string) bool {
-	return slices.ContainsFunc(o.workers, func(w *worker) bool {
-		return slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.Model == model && r.fits(fingerprint) })
-	})
+	for r := range o.replicas {
+		serves = serves || r.Model == name && slices.ContainsFunc(served, r.fingerprint.fits)
+	}
+	return serves, len(served) > 0
 }
 
 func (o forQueue) MemoryBytes() int64 {
@@ -84,6 +73,6 @@ func (o forQueue) MemoryBytes() int64 {
 	return limitBytes
 }
 
-func (o forQueue) Encode(ctx context.Context, result Result) ([]byte, error) {
-	return o.encode(ctx, result, shelfQueued)
+func (o forQueue) Encode(ctx context.Context, result client.Result) ([]byte, error) {
+	return o.store.encode(ctx, result, inQueuedBucket)
 }

@@ -91,18 +91,12 @@ func TestLowerLimitsDropNothing(t *testing.T) {
 	r.eventually("the limit has come down", func() bool { return must(stream.Info(t.Context())).Config.MaxBytes <= 5<<20 })
 }
 
-// fakeDisk holds its free bytes.
-type fakeDisk struct{ atomic.Int64 }
-
-func (d *fakeDisk) FreeBytes() (int64, bool) { return d.Load(), true }
-func (*fakeDisk) StorageErr() error          { return nil }
-
 func TestTheQueueFitsTheDiskAndTheMemory(t *testing.T) {
 	r := newQueueRig(t)
-	var free fakeDisk
+	var free atomic.Int64
 	free.Store(1 << 30)
 	r.memoryBytes = 16 << 20
-	r.orchestrate(queue.Config{Disk: &free})
+	r.orchestrate(queue.Config{FreeBytes: func() (int64, bool) { return free.Load(), true }})
 	stream := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue"))
 	if config := stream.CachedInfo().Config; config.MaxBytes != 64<<20 || config.MaxMsgs != 104_857 {
 		t.Errorf("the limits are %d bytes and %d jobs", config.MaxBytes, config.MaxMsgs)

@@ -167,7 +167,9 @@ func (r *queueRig) orchestrate(config queue.Config) member {
 	conn := r.connect()
 	config.Log = slog.New(slog.NewTextHandler(&r.log, nil))
 	config.QueueBytes, config.ResultBytes = cmp.Or(config.QueueBytes, 64<<20), cmp.Or(config.ResultBytes, 64<<20)
-	o := must(newOrchestrator(conn, Config{Stages: []Stage{{Name: "echo"}}, MemoryBytes: r.memoryBytes, Log: config.Log}))
+	o := must(newOrchestrator(conn, Config{
+		Stages: []Stage{{Name: "echo"}}, Queue: &QueueConfig{}, MemoryBytes: r.memoryBytes, Log: config.Log,
+	}))
 	o.queue = must(queue.Start(conn, faulty{forQueue{o}, r}, config))
 	r.Cleanup(o.Close)
 	must(0, o.listen())

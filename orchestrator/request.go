@@ -30,7 +30,7 @@ type request struct {
 	failure *client.Error
 
 	// fingerprint names the one model that writes all the answers. It may change while none has begun.
-	fingerprint string
+	fingerprint fingerprint
 	hasOutput   bool
 
 	events     []intake.Event // that the caller has yet to take
@@ -60,14 +60,14 @@ func (o *Orchestrator) callerOf(ctx context.Context) (caller intake.Caller, rele
 
 // Run runs a job, and returns its result, which need not fit in a message. If onDelta is not nil it
 // first gets the output piece by piece. The job is cancelled if ctx ends or onDelta fails.
-func (o *Orchestrator) Run(ctx context.Context, job Job, onDelta func(Delta) error) Result {
+func (o *Orchestrator) Run(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 	caller, release := o.callerOf(ctx)
 	defer release()
 	r := newRequest(caller, onDelta != nil)
 	if err := o.admitJob(r, job); err != nil {
 		return o.refuse(job.ID, err)
 	}
-	return o.followJob(ctx, r, onDelta)
+	return o.awaitJob(ctx, r, onDelta)
 }
 
 // RunRequest is Run for several jobs. The first that fails ends the others.
@@ -79,7 +79,7 @@ func (o *Orchestrator) RunRequest(ctx context.Context, given *intake.Request, on
 	if err := o.admit(r, given); err != nil {
 		return nil, o.refuse("", err).Error
 	}
-	o.follow(ctx, r, onEvent)
+	o.awaitRequest(ctx, r, onEvent)
 	if r.failure != nil {
 		return nil, r.failure
 	}
@@ -98,9 +98,9 @@ func emitJSON(emit func([]byte) error, event any) error {
 	return emit(encoded)
 }
 
-// followJob is follow for a request of one job, and returns its result.
-func (o *Orchestrator) followJob(ctx context.Context, r *request, onDelta func(Delta) error) Result {
-	o.follow(ctx, r, func(event intake.Event) error {
+// awaitJob is awaitRequest for a request of one job, and returns its result.
+func (o *Orchestrator) awaitJob(ctx context.Context, r *request, onDelta func(client.Delta) error) client.Result {
+	o.awaitRequest(ctx, r, func(event intake.Event) error {
 		if event.FinishReason != "" {
 			return nil
 		}
@@ -111,14 +111,14 @@ func (o *Orchestrator) followJob(ctx context.Context, r *request, onDelta func(D
 	return answer.Result
 }
 
-// follow hands the caller a request's events, and returns when all its jobs have ended.
-func (o *Orchestrator) follow(ctx context.Context, r *request, onEvent func(intake.Event) error) {
+// awaitRequest hands the caller a request's events, and returns when all its jobs have ended.
+func (o *Orchestrator) awaitRequest(ctx context.Context, r *request, onEvent func(intake.Event) error) {
 	// This works while onEvent blocks, too.
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			o.abandon(r, client.ErrDeadline.Withf("the caller's deadline passed"))
+			o.failRequest(r, client.ErrDeadline.Withf("the caller's deadline passed"))
 		} else {
-			o.abandon(r, client.ErrCancelled.Withf("the caller gave up"))
+			o.failRequest(r, client.ErrCancelled.Withf("the caller gave up"))
 		}
 	})()
 	for open := true; open; {
@@ -129,7 +129,7 @@ func (o *Orchestrator) follow(ctx context.Context, r *request, onEvent func(inta
 		o.mu.Unlock()
 		for i := 0; i < len(events) && onEvent != nil; i++ {
 			if err := onEvent(events[i]); err != nil {
-				o.abandon(r, client.ErrCancelled.Withf("the caller stopped reading: %v", err))
+				o.failRequest(r, client.ErrCancelled.Withf("the caller stopped reading: %v", err))
 				onEvent = nil
 			}
 		}
@@ -144,12 +144,12 @@ func (r *request) wakeCaller() {
 	}
 }
 
-// abandon ends a request's jobs from outside the lock, unless they have ended.
-func (o *Orchestrator) abandon(r *request, cause *client.Error) {
+// failRequest ends a request's jobs from outside the lock, unless they have ended.
+func (o *Orchestrator) failRequest(r *request, cause *client.Error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, j := range r.jobs {
-		o.end(j, cause)
+		o.fail(j, cause)
 	}
 	o.schedule()
 }

@@ -73,9 +73,9 @@ func (o *Orchestrator) observeFailure(j *job, code string) {
 }
 
 // assemble makes the result of an attempt whose last frame has arrived. Its log-probabilities stay in the output.
-func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS int64) Result {
+func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS int64) client.Result {
 	j := a.job
-	result := Result{
+	result := client.Result{
 		Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date, Lossy: j.lossy,
 		FinishReason: client.FinishStop,
 	}
@@ -83,7 +83,7 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {
 		result.OutputType = outputType
 	}
-	result.Fingerprint, result.LeaseWorker = fingerprintOf(a.route), a.leaseWorker()
+	result.Fingerprint, result.LeaseWorker = mostExact(a.route).Fingerprint, a.leaseWorker()
 	reports := o.readReports(a, encoded)
 	record := j.newRecord()
 	path := make([]pathStage, len(reports))

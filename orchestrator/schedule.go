@@ -4,61 +4,36 @@ import (
 	"slices"
 )
 
-// schedule starts the waiting jobs in the line's order. One that waits for something of its own holds up no other.
+// schedule starts the waiting jobs in the wait queue's order. One that waits for something of its own holds up no other.
 func (o *Orchestrator) schedule() {
 	defer o.changed.Broadcast()
 	// A job that waits for memory is passed only by those that need little of it: by small jobs if it is a worker's
 	// memory, and by streams if it is that for its output.
 	onlySmall, onlyStreams := false, false
-	for i := 0; i < len(o.line.requests) && o.ctx.Err() == nil; {
-		j := o.line.requests[i].waiting[0]
+	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
+		j := o.waiting.requests[i].waiting[0]
 		if o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() || onlyStreams && !j.request.streaming {
 			i++
 			continue
 		}
-		route, outcome := o.routeJob(j)
+		route, outcome := o.router.routeJob(j)
 		switch {
 		case outcome == routed && o.reserve(j):
-			o.begin(j, route)
+			o.startAttempt(j, route)
 		case outcome == routed:
 			onlyStreams = true
 		case outcome == noRoom && !j.needs.isPinned():
 			return // the jobs behind it rank lower, and would find no room either
 		case outcome == noMemory:
-			o.endIfTooLarge(j)
+			o.failIfTooLarge(j)
 			onlySmall = onlySmall || j.answer == nil
 		case outcome == noWorker:
-			o.endIfStreamIsLost(j)
+			o.failIfLeaseIsLost(j)
 		}
 		if j.attempt == nil && j.answer == nil {
 			i++
 		}
 	}
-}
-
-// routeJob looks for free places first, and then for those of jobs that this one outranks.
-func (o *Orchestrator) routeJob(j *job) ([]*replica, routing) {
-	n := j.needs
-	route, outcome := o.route(n)
-	if outcome == noRoom {
-		n.mayPreempt = true
-		return o.route(n)
-	}
-	return route, outcome
-}
-
-// jobsAhead counts the jobs on a replica that go before a request's next one. The stage orders them as the line does.
-func (r *replica) jobsAhead(next *request) (ahead int) {
-	turn := r.requests[next]
-	for other, jobs := range r.requests {
-		switch rank := compareRank(other, next); {
-		case rank < 0:
-			ahead += jobs
-		case rank == 0:
-			ahead += min(jobs, turn+1)
-		}
-	}
-	return ahead
 }
 
 // isSuspect reports whether a job may be what kills the workers. Suspects run one at a time, so that
@@ -74,13 +49,13 @@ func (o *Orchestrator) suspectIsRunning() bool {
 	return false
 }
 
-// bind takes an attempt's places and memory on its workers.
+// bind takes an attempt's slots and memory on its workers.
 func (o *Orchestrator) bind(a *attempt) {
 	j, r := a.job, a.job.request
 	j.attempt, o.attempts[a.id] = a, a
-	o.count(a, +1)
-	if r.fingerprint == "" {
-		r.fingerprint = fingerprintOf(a.route)
+	o.countAttempt(a, +1)
+	if r.fingerprint.isZero() {
+		r.fingerprint = mostExact(a.route).fingerprint
 	}
 }
 
@@ -89,16 +64,16 @@ func (o *Orchestrator) unbind(a *attempt) {
 	j, r := a.job, a.job.request
 	j.attempt = nil
 	delete(o.attempts, a.id)
-	o.count(a, -1)
+	o.countAttempt(a, -1)
 	if r.bound == 0 && !r.hasOutput {
-		r.fingerprint = ""
+		r.fingerprint = fingerprint{}
 	}
 }
 
-// count enters an attempt in the books of its request, replicas and workers, or with a change of -1 takes it out.
-func (o *Orchestrator) count(a *attempt, change int) {
+// countAttempt enters an attempt in the counts of its request, replicas and workers, or with a change of -1 takes it out.
+func (o *Orchestrator) countAttempt(a *attempt, change int) {
 	r := a.job.request
-	o.line.update(r, func() { r.bound += change })
+	o.waiting.update(r, func() { r.bound += change })
 	for position, stage := range a.route {
 		stage.bound += change
 		stage.requests.add(r, change)

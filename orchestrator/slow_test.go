@@ -131,7 +131,8 @@ func (s *slowRig) sink(ctx context.Context, task *stages.Task) (err error) {
 	switch s.way {
 	case asHandoff:
 		var handoff *stages.Handoff
-		if handoff, err = task.Handoff(ctx); err == nil {
+		handoff, err = task.Handoff(ctx)
+		if err == nil {
 			got, err = io.Copy(io.Discard, handoff)
 		}
 	case asJob:

@@ -21,21 +21,21 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
-// shelf is where the pieces of a large result are kept. It starts their Ref's name.
-type shelf string
+// location is where the pieces of a large result are kept. It starts their Ref's name.
+type location string
 
 const (
-	shelfDirect shelf = "outputs"        // an object store, for an hour
-	shelfQueued shelf = "queued-outputs" // an object store, for as long as queued results
-	shelfMemory shelf = "memory"         // this process, for a direct job whose result JetStream cannot take
+	inDirectBucket location = "outputs"        // an object store, for an hour
+	inQueuedBucket location = "queued-outputs" // an object store, for as long as queued results
+	inMemory       location = "memory"         // this process, for a direct job whose result JetStream cannot take
 )
 
 const (
 	directTTL = time.Hour
-	// An object store is made with room for shelfBytes, or for less where the server cannot promise that.
-	shelfBytes, leastShelfBytes = 1 << 30, 4 << 20
-	// memoryShare is the part of the allowance that results in memory may take.
-	memoryShare = 4
+	// An object store is made with room for bucketBytes, or for less where the server cannot promise that.
+	bucketBytes, leastBucketBytes = 1 << 30, 4 << 20
+	// memoryDivisor divides the allowance's size, to give what results in memory may take.
+	memoryDivisor = 4
 	// fetchTime is how long a result in memory that nobody has fetched keeps its room.
 	fetchTime     = 30 * time.Second
 	refPieceBytes = 512 << 10
@@ -47,16 +47,16 @@ const (
 )
 
 // encode returns a result as JSON that fits in a message. The bulk of a larger one is stored, and a Ref takes its place.
-func (o *Orchestrator) encode(ctx context.Context, result Result, where shelf) ([]byte, error) {
+func (s *resultStore) encode(ctx context.Context, result client.Result, where location) ([]byte, error) {
 	whole, err := result.MarshalJSON()
 	if err != nil || len(whole) <= payloadBytes-headerRoomBytes {
 		return whole, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	result.Ref, err = o.store.put(ctx, where, whole)
-	if err != nil && where == shelfDirect {
-		result.Ref, err = o.store.keep(whole, forQueue{o}.MemoryBytes()/memoryShare, err)
+	result.Ref, err = s.put(ctx, where, whole)
+	if err != nil && where == inDirectBucket {
+		result.Ref, err = s.keep(whole, err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot store a result of %d bytes: %w", len(whole), err)
@@ -65,19 +65,20 @@ func (o *Orchestrator) encode(ctx context.Context, result Result, where shelf) (
 	return result.MarshalJSON()
 }
 
-// store keeps results that are too large for a message. Each piece is an object of its own, because
+// resultStore keeps results that are too large for a message. Each piece is an object of its own, because
 // an object can only be read from its start.
-type store struct {
+type resultStore struct {
 	conn      *nats.Conn
 	prefix    wire.Prefix
 	resultTTL time.Duration
+	allowance *allowance.Allowance
 
 	// One piece at a time is written, and one is read, since JetStream makes several copies of each.
 	writing, reading sync.Mutex
 
-	mu       sync.Mutex
-	inMemory []keptResult     // oldest first
-	claim    *allowance.Claim // for those
+	mu    sync.Mutex
+	kept  []keptResult     // oldest first
+	claim *allowance.Claim // for those
 }
 
 type keptResult struct {
@@ -87,11 +88,11 @@ type keptResult struct {
 	isFetched bool
 }
 
-func newRef(where shelf, sizeBytes int) *client.Ref {
+func newRef(where location, sizeBytes int) *client.Ref {
 	return &client.Ref{Name: string(where) + "_" + wire.NewID(), Pieces: (sizeBytes + refPieceBytes - 1) / refPieceBytes, SizeBytes: sizeBytes}
 }
 
-func (s *store) put(ctx context.Context, where shelf, whole []byte) (*client.Ref, error) {
+func (s *resultStore) put(ctx context.Context, where location, whole []byte) (*client.Ref, error) {
 	objects, err := s.create(ctx, where)
 	if err != nil {
 		return nil, err
@@ -110,7 +111,7 @@ func (s *store) put(ctx context.Context, where shelf, whole []byte) (*client.Ref
 	return ref, nil
 }
 
-func (s *store) putPiece(ctx context.Context, objects jetstream.ObjectStore, name string, piece []byte) (err error) {
+func (s *resultStore) putPiece(ctx context.Context, objects jetstream.ObjectStore, name string, piece []byte) (err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, pieceTimeout)
@@ -124,17 +125,17 @@ func (s *store) putPiece(ctx context.Context, objects jetstream.ObjectStore, nam
 
 func objectName(ref string, piece int) string { return ref + "." + strconv.Itoa(piece) }
 
-func (s *store) create(ctx context.Context, where shelf) (jetstream.ObjectStore, error) {
+func (s *resultStore) create(ctx context.Context, where location) (jetstream.ObjectStore, error) {
 	js, err := jetstream.New(s.conn)
 	if err != nil {
 		return nil, err
 	}
-	config := jetstream.ObjectStoreConfig{Bucket: s.prefix.Bucket(string(where)), TTL: directTTL, MaxBytes: shelfBytes}
+	config := jetstream.ObjectStoreConfig{Bucket: s.prefix.Bucket(string(where)), TTL: directTTL, MaxBytes: bucketBytes}
 	// A store that exists is left as it is, so that an operator can give it more room.
 	if objects, err := js.ObjectStore(ctx, config.Bucket); !errors.Is(err, jetstream.ErrBucketNotFound) {
 		return objects, err
 	}
-	if where == shelfQueued {
+	if where == inQueuedBucket {
 		config.TTL = s.resultTTL
 	}
 	// As many copies as the queue keeps. The server's cluster name would mislead: a lone leaf node has one.
@@ -147,49 +148,51 @@ func (s *store) create(ctx context.Context, where shelf) (jetstream.ObjectStore,
 			return js.ObjectStore(ctx, config.Bucket)
 		}
 		config.MaxBytes /= 2
-		if !jserror.Is(err, jserror.CannotReserve) || config.MaxBytes < leastShelfBytes {
+		if !jserror.Is(err, jserror.CannotReserve) || config.MaxBytes < leastBucketBytes {
 			return objects, err
 		}
 	}
 }
 
-// keep holds a result that JetStream refused with cause. To stay within limitBytes it drops the oldest ones whose
-// callers have had their chance.
-func (s *store) keep(whole []byte, limitBytes int64, cause error) (*client.Ref, error) {
+// keep holds a result that JetStream refused with cause. To make room it drops the oldest ones that
+// were fetched, or were not within fetchTime.
+func (s *resultStore) keep(whole []byte, cause error) (*client.Ref, error) {
+	_, limitBytes := s.allowance.Bytes()
+	limitBytes /= memoryDivisor
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	isFull := func() bool { return s.claim.Bytes()+int64(len(whole)) > limitBytes }
-	s.inMemory = slices.DeleteFunc(s.inMemory, func(kept keptResult) bool {
+	s.kept = slices.DeleteFunc(s.kept, func(kept keptResult) bool {
 		age := time.Since(kept.stored)
-		goes := age > directTTL || isFull() && (kept.isFetched || age > fetchTime)
-		if goes {
+		isEvicted := age > directTTL || isFull() && (kept.isFetched || age > fetchTime)
+		if isEvicted {
 			s.claim.Adjust(-int64(len(kept.whole)))
 		}
-		return goes
+		return isEvicted
 	})
 	if isFull() {
 		return nil, fmt.Errorf("only %d bytes of results may be kept in memory, and JetStream failed: %w", limitBytes, cause)
 	}
-	ref := newRef(shelfMemory, len(whole))
+	ref := newRef(inMemory, len(whole))
 	s.claim.Adjust(int64(len(whole)))
-	s.inMemory = append(s.inMemory, keptResult{name: ref.Name, whole: bytes.Clone(whole), stored: time.Now()}) // without its spare room
+	s.kept = append(s.kept, keptResult{name: ref.Name, whole: bytes.Clone(whole), stored: time.Now()}) // without its spare room
 	return ref, nil
 }
 
-func (s *store) get(ctx context.Context, ref string, piece int) ([]byte, error) {
+func (s *resultStore) get(ctx context.Context, ref string, piece int) ([]byte, error) {
 	notFound := &client.Error{Code: wire.StatusNotFound, Message: fmt.Sprintf("piece %d of %s does not exist, or has expired", piece, ref)}
-	switch where, _, _ := strings.Cut(ref, "_"); shelf(where) {
-	case shelfMemory:
+	switch where, _, _ := strings.Cut(ref, "_"); location(where) {
+	case inMemory:
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		for i, kept := range s.inMemory {
+		for i, kept := range s.kept {
 			lastPiece := (len(kept.whole) - 1) / refPieceBytes
 			if kept.name == ref && piece >= 0 && piece <= lastPiece {
-				s.inMemory[i].isFetched = kept.isFetched || piece == lastPiece
+				s.kept[i].isFetched = kept.isFetched || piece == lastPiece
 				return kept.whole[piece*refPieceBytes : min(len(kept.whole), (piece+1)*refPieceBytes)], nil
 			}
 		}
-	case shelfDirect, shelfQueued:
+	case inDirectBucket, inQueuedBucket:
 		data, err := s.getObject(ctx, s.prefix.Bucket(where), objectName(ref, piece))
 		if !errors.Is(err, jetstream.ErrObjectNotFound) && !errors.Is(err, jetstream.ErrBucketNotFound) && !jserror.IsDisabled(err) {
 			return data, err
@@ -198,7 +201,7 @@ func (s *store) get(ctx context.Context, ref string, piece int) ([]byte, error) 
 	return nil, notFound
 }
 
-func (s *store) getObject(ctx context.Context, bucket, name string) ([]byte, error) {
+func (s *resultStore) getObject(ctx context.Context, bucket, name string) ([]byte, error) {
 	js, err := jetstream.New(s.conn)
 	if err != nil {
 		return nil, err

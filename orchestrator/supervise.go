@@ -7,19 +7,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // A tick is one wire.BeatInterval in which NATS worked.
 const (
-	// deadTicks of silence (2 to 2.4 s) make a worker or another orchestrator count as dead.
-	deadTicks = 6
-	// quietTicks in which no stage works on an attempt may be chance. After them, a tick counts only with a round trip
-	// to each of its workers.
+	// After quietTicks in which no stage works on an attempt, a tick counts only with a round trip to each of its workers.
 	quietTicks = 2
-	// lostTicks in which no stage works on an attempt show that all wait for a message that will not come.
-	lostTicks = deadTicks + 1
+	// After lostTicks in which no stage works on an attempt, a message counts as lost.
+	lostTicks = int(wire.MemberSilence) + 1
 	// clockTicks (10 s) pass between two looks at a worker's clock.
 	clockTicks = 25
 )
@@ -33,7 +31,7 @@ func (o *Orchestrator) beat(beat protocol.Beat) {
 	_ = o.conn.Publish(o.prefix.Orchestrators(), message) // the next follows soon
 }
 
-func (o *Orchestrator) hearBeat(message []byte) {
+func (o *Orchestrator) handleBeat(message []byte) {
 	var beat protocol.Beat
 	if json.Unmarshal(message, &beat) != nil {
 		return
@@ -45,7 +43,8 @@ func (o *Orchestrator) hearBeat(message []byte) {
 		// Beats that were held up arrive together, and count as one.
 		if !beat.Hello && time.Since(o.lastTick) > wire.BeatInterval/2 {
 			o.lastTick = time.Now()
-			o.tick()
+			o.ticks++
+			o.checkTimeouts()
 		}
 	case beat.Gone:
 		delete(o.peers, beat.Inbox)
@@ -57,31 +56,30 @@ func (o *Orchestrator) hearBeat(message []byte) {
 	}
 }
 
-// tick checks the timeouts of peers, workers, attempts and waiting jobs.
-func (o *Orchestrator) tick() {
-	o.ticks++
-	maps.DeleteFunc(o.peers, func(_ string, heardTick int) bool { return o.ticks-heardTick >= deadTicks })
+// checkTimeouts drops the members that have gone silent, and retries or fails the jobs that have waited too long.
+func (o *Orchestrator) checkTimeouts() {
+	maps.DeleteFunc(o.peers, func(_ string, heardTick int) bool { return wire.MemberSilence.Reached(heardTick, o.ticks) })
 	for _, w := range slices.Clone(o.workers) {
-		if o.ticks-w.heardTick >= deadTicks {
-			o.lose(w, workerDied)
+		if wire.MemberSilence.Reached(w.heardTick, o.ticks) {
+			o.removeWorker(w, workerDied)
 			continue
 		}
 		if w.clock.WantsSample() || o.ticks%clockTicks == 0 {
-			o.askTime(w)
+			o.sendClockFrame(w)
 		}
 		o.retryUnsent(w)
 	}
 	o.expireParts()
 	for _, a := range o.attempts {
-		o.check(a)
+		o.checkProgress(a)
 	}
 	o.expireUnroutable()
-	o.noteUnpaired()
+	o.markUnpaired()
 	o.schedule()
 }
 
-// review compares a replica's announcement with the attempts that are bound to it.
-func (o *Orchestrator) review(r *replica, position int) {
+// reconcile compares a replica's announcement with the attempts that are bound to it.
+func (o *Orchestrator) reconcile(r *replica, position int) {
 	held := make(map[string]bool, len(r.Working)+len(r.Waiting))
 	r.foreign = 0
 	for _, id := range slices.AppendSeq(slices.Clip(r.Waiting), maps.Keys(r.Working)) {
@@ -89,7 +87,8 @@ func (o *Orchestrator) review(r *replica, position int) {
 		if !strings.HasPrefix(id, o.inbox) {
 			r.foreign++
 		} else if o.attempts[id] == nil {
-			_ = o.send(r.worker.Inbox, protocol.Frame{Kind: protocol.KindCancel, Attempt: id, To: position}) // the first may have been lost
+			// The first cancel may have been lost.
+			_ = o.send(r.worker.Inbox, protocol.Frame{Kind: protocol.KindCancel, Attempt: id, To: position})
 		}
 	}
 	for id, a := range o.attempts {
@@ -109,8 +108,8 @@ func (o *Orchestrator) review(r *replica, position int) {
 	}
 }
 
-// check repeats an attempt that nobody works on, or that does not progress.
-func (o *Orchestrator) check(a *attempt) {
+// checkProgress repeats an attempt that nobody works on, or that does not progress.
+func (o *Orchestrator) checkProgress(a *attempt) {
 	if o.ticks-a.workedTick >= quietTicks && !o.madeRoundTrip(a) {
 		a.workedTick++ // this tick does not count: what the stages wait for may be on a slow link
 	}
@@ -118,10 +117,11 @@ func (o *Orchestrator) check(a *attempt) {
 	case a.unsent:
 		a.workedTick, a.progressTick = o.ticks, o.ticks
 	case o.ticks-a.workedTick >= lostTicks:
+		isSilent := func(r *replica) bool { return r.worker.heardTick < a.workedTick+lostTicks-1 }
 		if i := slices.IndexFunc(a.route, func(r *replica) bool { return r.worker.lost != "" }); i >= 0 {
 			o.retry(a, a.route[i].worker.lost, a.route[i])
-		} else if !slices.ContainsFunc(a.route, func(r *replica) bool { return r.worker.heardTick < a.workedTick+lostTicks-1 }) {
-			// Only once every worker has said so itself: a silent one may have died of the job.
+		} else if !slices.ContainsFunc(a.route, isSilent) {
+			// Every worker has said that it is not at work on the attempt. A silent one may have died of the job.
 			o.retry(a, messageLost, a.route[a.reached])
 		}
 	case o.ticks-a.progressTick > ticksIn(o.config.StallTimeout):
@@ -129,5 +129,33 @@ func (o *Orchestrator) check(a *attempt) {
 		if i >= 0 {
 			o.retry(a, workerStalled, a.route[i])
 		}
+	}
+}
+
+// expireUnroutable ends the jobs that have waited too long for a stage to have any worker.
+func (o *Orchestrator) expireUnroutable() {
+	for _, r := range slices.Clone(o.waiting.requests) {
+		j := r.waiting[0]
+		_, outcome := o.router.route(j.needs)
+		switch {
+		case outcome != noWorker:
+			j.noWorkerTicks = 0
+		case r.origin.Queued:
+			o.restartOnAnotherModel(j)
+		default:
+			j.noWorkerTicks++
+			if j.noWorkerTicks >= ticksIn(o.config.NoWorkerTimeout) {
+				o.fail(j, client.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.router.whyNoRoute(j.needs)))
+			}
+		}
+	}
+}
+
+// restartOnAnotherModel starts a queued job afresh if only workers of another model are left. It would
+// otherwise wait for ever, and nobody has seen its output so far.
+func (o *Orchestrator) restartOnAnotherModel(j *job) {
+	if _, outcome := o.router.route(needs{stages: j.needs.stages}); outcome != noWorker {
+		o.config.Log.Info("starting a job afresh: no workers have the model that began it", "job", j.ID)
+		j.dropOutput()
 	}
 }

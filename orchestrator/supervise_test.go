@@ -17,9 +17,9 @@ func TestAMessageIsLostOnlyOnTheWordOfEveryWorker(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer o.Close()
-	o.hearWorker([]byte(`{"v":1,"inbox":"w","stages":[{"stage":"a"}]}`))
+	o.handleWorker([]byte(`{"v":1,"inbox":"w","stages":[{"stage":"a"}]}`))
 	r := newRequest(intake.Caller{Claim: o.allowance.Claim()}, false)
-	if err := o.admitJob(r, Job{Prompt: client.Prompt{Text: "x"}}); err != nil {
+	if err := o.admitJob(r, client.Job{Prompt: client.Prompt{Text: "x"}}); err != nil {
 		t.Fatal(err)
 	}
 	j := r.jobs[0]
@@ -28,11 +28,13 @@ func TestAMessageIsLostOnlyOnTheWordOfEveryWorker(t *testing.T) {
 	a, w := j.attempt, o.workers[0]
 	o.ticks = a.workedTick + lostTicks
 	w.heardTick = o.ticks - 4
-	if o.check(a); j.losses != 0 {
+	o.checkProgress(a)
+	if j.losses != 0 {
 		t.Error("a message was taken for lost while its worker was silent")
 	}
 	w.heardTick = o.ticks - 1
-	if o.check(a); j.losses != 1 {
+	o.checkProgress(a)
+	if j.losses != 1 {
 		t.Error("a live worker that does not have the job showed no loss")
 	}
 }

@@ -72,7 +72,10 @@ func (m *toy) decode(ctx context.Context, task *stages.Task) error {
 	kv, local := handoff.Value().([]byte)
 	if local {
 		defer m.held.Add(-1)
-	} else if kv, err = io.ReadAll(handoff); err != nil {
+	} else {
+		kv, err = io.ReadAll(handoff)
+	}
+	if err != nil {
 		return err
 	}
 	var made []int32
@@ -98,7 +101,8 @@ var errStopString = errors.New("a stop string")
 func (m *toy) postprocess(ctx context.Context, task *stages.Task) error {
 	var usage stages.Usage
 	err := eachChunk(ctx, task, func(chunk stages.Chunk) error {
-		if chunk.Text = toyText(chunk.Tokens); slices.Contains(task.Job().Stop, chunk.Text) {
+		chunk.Text = toyText(chunk.Tokens)
+		if slices.Contains(task.Job().Stop, chunk.Text) {
 			return errStopString
 		}
 		usage.CompletionTokens += len(chunk.Tokens)

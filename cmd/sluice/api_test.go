@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -34,9 +33,9 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS Milliseconds Part Part.AddTo Prediction RecentRequest Request Request.AddEdge Request.AddStage
 			Request.Finish Rule Stage Stage.Add StageSummary Stats Summary Summary.MarshalJSON VRAMCache Worker`,
-		"orchestrator": `Config DefaultConfig Delta Health Job Orchestrator Orchestrator.Allowance Orchestrator.Cancel
+		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.Health Orchestrator.Metrics Orchestrator.Model Orchestrator.Run
-			Orchestrator.RunRequest Orchestrator.Summary QueueConfig ReadPipeline Result Stage Start`,
+			Orchestrator.RunRequest Orchestrator.Summary QueueConfig ReadPipeline Stage Start`,
 		"orchestrator/httpapi": `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Read Handoff.Value Job Logprob
 			Message Origin Report Spec Stage Start Task Task.Account Task.Handoff Task.Job Task.Last Task.NextIsLocal Task.Origin
@@ -96,7 +95,6 @@ func TestGoDocShowsTheFields(t *testing.T) {
 	for alias, value := range map[string]any{
 		"stages Job": stages.Job{}, "stages Message": stages.Message{}, "stages Chunk": stages.Chunk{},
 		"stages Logprob": stages.Logprob{}, "stages Usage": stages.Usage{}, "stages Error": stages.Error{},
-		"orchestrator Job": orchestrator.Job{}, "orchestrator Delta": orchestrator.Delta{}, "orchestrator Result": orchestrator.Result{},
 	} {
 		pkg, name, _ := strings.Cut(alias, " ")
 		if want := name + " = client." + reflect.TypeOf(value).Name(); !strings.Contains(goDoc(pkg, name), want) {

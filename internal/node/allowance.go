@@ -14,9 +14,9 @@ func (c Config) allowanceBytes() int64 {
 	return memory.AllowanceWithoutWeights(freeBytes())
 }
 
-// divide gives the orchestrator, if there is one, half of the process's allowance, and returns the worker's part.
+// divideAllowance gives the orchestrator, if there is one, half of the process's allowance, and returns the rest.
 // Jobs that wait can so never take the memory that they need to run.
-func (n *Node) divide(allowanceBytes int64) (workerBytes int64) {
+func (n *Node) divideAllowance(allowanceBytes int64) (workerBytes int64) {
 	if n.Orchestrator == nil {
 		return allowanceBytes
 	}

@@ -79,7 +79,8 @@ func TestAJobOutlivesItsWorkersFault(t *testing.T) {
 			go func() {
 				defer close(done)
 				got := runTogether(t, hub, jobs)
-				if sameResults(t, got, want); got[0].Stats == nil || got[0].Stats.E2E.Retries == 0 {
+				sameResults(t, got, want)
+				if got[0].Stats == nil || got[0].Stats.E2E.Retries == 0 {
 					t.Error("the job was not tried again")
 				}
 			}()

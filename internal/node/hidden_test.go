@@ -69,7 +69,8 @@ func (l *listener) Process(ctx context.Context, task *stages.Task) error {
 		if err := task.Send(ctx, chunk); err != nil {
 			return err
 		}
-		if l.states = append(l.states, chunk.Hidden...); len(l.states) == l.failAt {
+		l.states = append(l.states, chunk.Hidden...)
+		if len(l.states) == l.failAt {
 			l.failAt = 0
 			return protocol.ErrLost
 		}
@@ -134,7 +135,8 @@ func TestHiddenStatesAreThoseOfTransformersHoweverTheyAreComputed(t *testing.T) 
 				t.Errorf("the tokens are %v, and their states are off by %v", result.Tokens, off)
 			}
 			for _, failAt := range []int{0, 0, 1, 80, 100} {
-				if result, states = l.hear(long, failAt); first == nil {
+				result, states = l.hear(long, failAt)
+				if first == nil {
 					first = states
 				}
 				if !slices.EqualFunc(states, first, slices.Equal) {
@@ -146,7 +148,8 @@ func TestHiddenStatesAreThoseOfTransformersHoweverTheyAreComputed(t *testing.T) 
 			}
 			stopped := long
 			stopped.Stop = []string{string([]rune(result.Text)[20:23])}
-			if _, states = l.hear(stopped, 0); len(states) == len(first) || !slices.EqualFunc(states, first[:len(states)], slices.Equal) {
+			_, states = l.hear(stopped, 0)
+			if len(states) == len(first) || !slices.EqualFunc(states, first[:len(states)], slices.Equal) {
 				t.Errorf("a stop string leaves %d states, or other ones", len(states))
 			}
 		})

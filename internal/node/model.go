@@ -87,7 +87,8 @@ func (m *Model) load(ctx context.Context, names []string, config engine.Config) 
 	}
 	loading.Go(func() (err error) {
 		if len(names) > 0 {
-			if tok, err = tokenizer.New(m.file.Metadata); err != nil {
+			tok, err = tokenizer.New(m.file.Metadata)
+			if err != nil {
 				return fmt.Errorf("%s: %w", m.file.Path, err)
 			}
 		}
@@ -139,7 +140,7 @@ func (m *Model) Close() {
 	m.file.Close()
 }
 
-func (m *Model) figures() *metrics.Engine {
+func (m *Model) snapshot() *metrics.Engine {
 	if m.Engine == nil {
 		return nil
 	}

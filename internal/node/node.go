@@ -1,4 +1,4 @@
-// Package node assembles one process's share of a pipeline: a connection to NATS, embedded or not, and on it an
+// Package node assembles what one process runs of a pipeline: a connection to NATS, embedded or not, and on it an
 // orchestrator, a worker, or both. [StartLocal] makes a whole pipeline in one call.
 package node
 
@@ -34,7 +34,7 @@ type Config struct {
 	Log          *slog.Logger
 }
 
-// Node owns all its parts. Its fields are nil until the part is started.
+// Node owns its components. A field is nil until its component is started.
 type Node struct {
 	Conn         *nats.Conn
 	Orchestrator *orchestrator.Orchestrator
@@ -56,7 +56,10 @@ func Connect(config Config) (n *Node, err error) {
 	n = &Node{config: config}
 	if config.Remote.URL != "" {
 		n.Conn, err = broker.Connect(config.Remote)
-	} else if n.server, err = broker.Start(config.Embedded); err == nil {
+	} else {
+		n.server, err = broker.Start(config.Embedded)
+	}
+	if n.server != nil {
 		n.Conn, err = n.server.Connect(config.Remote.Name)
 	}
 	if err != nil {
@@ -81,11 +84,11 @@ func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 	}
 	config.Prefix, config.Log = n.config.Prefix, n.config.Log
 	if config.Queue != nil && n.server != nil {
-		config.Queue.Disk = n.server
+		config.Queue.FreeBytes, config.Queue.DiskErr = n.server.FreeBytes, n.server.StorageErr
 	}
 	config.MemoryBytes = n.config.allowanceBytes()
 	if n.config.ExpectsModel {
-		config.MemoryBytes /= 2 // as divide will
+		config.MemoryBytes /= 2 // as divideAllowance will
 	}
 	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
 	return err
@@ -94,18 +97,19 @@ func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 // Work starts a worker with the model's stages. The node owns the model from now on, even after an error.
 func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	n.Model = model
-	config.MemoryBytes = n.divide(model.allowanceBytes())
+	config.MemoryBytes = n.divideAllowance(model.allowanceBytes())
 	inbox := wire.NewID()
 	if model.Leases != nil {
 		model.Leases.Serve(n.Conn, wire.Prefix(n.config.Prefix), inbox)
 	}
 	if model.Engine != nil && model.Engine.Experts() != nil {
-		if n.tap, err = tap.Serve(n.Conn, wire.Prefix(n.config.Prefix), model.Engine.Experts().RecordForMerge); err != nil {
+		n.tap, err = tap.Serve(n.Conn, wire.Prefix(n.config.Prefix), model.Engine.Experts().RecordForMerge)
+		if err != nil {
 			return err
 		}
 	}
 	config.Prefix, config.Log = n.config.Prefix, n.config.Log
-	config.ID, config.Engine, config.Status = inbox, model.figures, model.Err
+	config.ID, config.Engine, config.Status = inbox, model.snapshot, model.Err
 	if model.isSplit() {
 		if err := n.startPart(&config); err != nil || len(model.Specs) == 0 {
 			return err
@@ -130,7 +134,7 @@ func (n *Node) Drain(ctx context.Context) {
 	draining.Wait()
 }
 
-// Close stops every part now.
+// Close stops every component now.
 func (n *Node) Close() {
 	if n.Orchestrator != nil {
 		n.Orchestrator.Close()
@@ -174,7 +178,8 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 		return err
 	})
 	starting.Go(func() (err error) {
-		if n, err = Connect(Config{ExpectsModel: true, MemoryBytes: local.Engine.MemoryBytes, Log: local.Log}); err != nil {
+		n, err = Connect(Config{ExpectsModel: true, MemoryBytes: local.Engine.MemoryBytes, Log: local.Log})
+		if err != nil {
 			return err
 		}
 		return n.Orchestrate(local.Orchestrator)

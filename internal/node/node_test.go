@@ -160,12 +160,14 @@ func TestCancelledJobsReleaseTheirKV(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			seen := 0
 			result := n.Orchestrator.Run(ctx, parseJob(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`), func(client.Delta) error {
-				if seen++; seen > cancelled {
+				seen++
+				if seen > cancelled {
 					cancel()
 				}
 				return ctx.Err()
 			})
-			if cancel(); errors.Is(result.Err(), client.ErrCancelled) {
+			cancel()
+			if errors.Is(result.Err(), client.ErrCancelled) {
 				cancelled++
 			} else if result.Error != nil || try == 20 {
 				t.Fatalf("%s: got %v", transfer, result.Err())

@@ -23,7 +23,8 @@ func BenchmarkRealNextTurn(b *testing.B) {
 	}
 	turn := func(salt string, messages ...client.Message) client.Result {
 		result := run(b, n, client.Job{Messages: messages, CacheSalt: salt, MaxTokens: new(24), Temperature: new(0.0), Date: "2025-01-02"})
-		if waitUntilIdle(b, n); b.Failed() {
+		waitUntilIdle(b, n)
+		if b.Failed() {
 			b.FailNow()
 		}
 		return result

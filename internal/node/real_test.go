@@ -62,14 +62,16 @@ func compareGreedy(t *testing.T, n *node.Node, want greedyAnswer) {
 				t.Fatalf("%q: token %d is %d, want %d, which leads by %v", want.Prompt, at, chosen.Token, want.Tokens[at], want.Margins[at])
 			}
 			worst = max(worst, math.Abs(float64(chosen.Logprob)-want.Logprobs[at]))
-			if at++; !same {
+			at++
+			if !same {
 				break
 			}
 		}
 		// After a near tie that went the other way, go on from the reference's tokens.
 		job.Prompt = client.Prompt{Tokens: slices.Concat(want.PromptTokens, want.Tokens[:at])}
 	}
-	if t.Logf("%q: log-probabilities differ by at most %.4f", want.Prompt, worst); worst > logprobTolerance {
+	t.Logf("%q: log-probabilities differ by at most %.4f", want.Prompt, worst)
+	if worst > logprobTolerance {
 		t.Fail()
 	}
 }

@@ -112,7 +112,7 @@ type ringEngine struct {
 func (e *ringEngine) Context() int             { return e.model.Engine.Info().Context }
 func (e *ringEngine) IsBusy() bool             { return e.calls.Load() > 0 }
 func (e *ringEngine) Err() error               { return e.model.Err() }
-func (e *ringEngine) Figures() *metrics.Engine { return e.model.figures() }
+func (e *ringEngine) Figures() *metrics.Engine { return e.model.snapshot() }
 
 func (e *ringEngine) Join(members []protocol.Part, send func([]byte)) (split.Link, error) {
 	parts := make([]ring.PartInfo, len(members))

@@ -1,13 +1,16 @@
 package wire
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // A stream is a sequence that lives over several jobs. A worker of LeaseStage holds it under a lease.
 // The client knows how far the stream has got, and says so in each job and request, and the worker first
 // goes back to there. So a pass that fails, is cancelled or runs twice leaves no trace.
 
 const (
-	// LeaseStage holds the streams.
+	// LeaseStage is the built-in stage that holds leases.
 	LeaseStage = "decode"
 	// LeaseTTL is how long a stream lasts without a word from its client.
 	LeaseTTL = time.Minute
@@ -45,6 +48,7 @@ const (
 type Lease struct {
 	// ID is a secret, which no answer repeats: whoever has it can use the stream.
 	ID     string `json:"id"`
+	Stage  string `json:"stage,omitempty"`  // whose worker holds it; empty means LeaseStage
 	Worker string `json:"worker,omitempty"` // from the result of PassPrefill
 	Pass   string `json:"pass,omitempty"`
 	// Turn rises with each use, so that one that was given up cannot come after a later one.
@@ -67,6 +71,9 @@ type LeaseState struct {
 func (p Prefix) Lease(lease Lease, op string) string {
 	return p.String() + ".streams." + lease.Worker + "." + lease.ID + "." + op
 }
+
+// HolderStage is the stage that each job of the lease must run on the same worker.
+func (l *Lease) HolderStage() string { return cmp.Or(l.Stage, LeaseStage) }
 
 // Is reports whether there is a lease, and the job is that pass of it.
 func (l *Lease) Is(pass string) bool { return l != nil && l.Pass == pass }

@@ -83,6 +83,8 @@ type Query struct {
 type Status struct {
 	ID     string `json:"id"`
 	Status string `json:"status"`
+	// Sequence is a pending job's place in the queue. It is set if an earlier try has left a result.
+	Sequence uint64 `json:"sequence,omitempty"`
 }
 
 // The values of Status.Status.

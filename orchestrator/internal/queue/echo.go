@@ -9,9 +9,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// The index follows the stream by its echo, and reads from the stream only what will never be echoed.
-// Reading a job that has just come is costly: JetStream then keeps the whole file that holds it in memory
-// for ten seconds, so a fast sender would fill the heap.
+// The index follows the stream by its echo (JetStream's republish), and reads from the stream only what was not echoed.
+// JetStream keeps the file of a job that was read in memory for ten seconds, so a fast sender would fill the heap.
 
 // echoBytes of jobs may wait to be indexed. NATS drops more, which are then read from the stream.
 const echoBytes = 4 << 20
@@ -22,12 +21,15 @@ func (q *Queue) subscribeToEcho() (err error) {
 	options := q.conn.Opts
 	options.Name += " (queue index)"
 	options.RetryOnFailedConnect = true
-	options.ConnectedCB, options.DisconnectedErrCB, options.ReconnectedCB, options.ReconnectErrCB, options.ClosedCB = nil, nil, nil, nil, nil
+	options.ConnectedCB, options.DisconnectedErrCB, options.ClosedCB = nil, nil, nil
+	options.ReconnectedCB, options.ReconnectErrCB = nil, nil
 	options.AsyncErrorCB = func(*nats.Conn, *nats.Subscription, error) {}
-	if q.echoConn, err = options.Connect(); err != nil {
+	q.echoConn, err = options.Connect()
+	if err != nil {
 		return err
 	}
-	if q.echo, err = q.echoConn.Subscribe(q.echoSubject(), q.hearEcho); err != nil {
+	q.echo, err = q.echoConn.Subscribe(q.echoSubject(), q.handleEcho)
+	if err != nil {
 		q.echoConn.Close()
 		return err
 	}
@@ -37,7 +39,7 @@ func (q *Queue) subscribeToEcho() (err error) {
 	return q.echo.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, echoBytes)
 }
 
-func (q *Queue) hearEcho(msg *nats.Msg) {
+func (q *Queue) handleEcho(msg *nats.Msg) {
 	sequence, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
 	if err != nil {
 		return

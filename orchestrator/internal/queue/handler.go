@@ -26,7 +26,10 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 	case err != nil:
 		return nil, errLater
 	case current.settles(j):
-		return nil, q.announce(j, current)
+		if q.announce(j, current) != nil {
+			return nil, errLater
+		}
+		return nil, nil
 	case isDuplicate: // the id belongs to the job that was sent first
 		return nil, errLater
 	case current.modelUnknown: // the workers have just left, and the next may have the result's model
@@ -57,7 +60,7 @@ func (q *Queue) stateOf(ctx context.Context, j queued) (current stored, isDuplic
 	q.index.add(j.receipt.Sequence, j.job.ID)
 	indexing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if err := q.index.reach(indexing, j.receipt.Sequence); err != nil {
+	if err := q.index.awaitPosition(indexing, j.receipt.Sequence); err != nil {
 		return stored{}, false, err
 	}
 	err = q.retry(ctx, "read its state", func(ctx context.Context) (err error) {

@@ -1,10 +1,10 @@
 package queue
 
 import (
-	"cmp"
 	"context"
 	"hash/crc32"
 	"slices"
+	"sort"
 	"sync"
 
 	"github.com/sluice/sluice/internal/wire/wait"
@@ -38,8 +38,7 @@ func sumOf(id string) uint32 { return crc32.ChecksumIEEE([]byte(id)) }
 
 // search returns where the entries from sequence on begin. The caller holds mu.
 func (x *index) search(sequence uint64) int {
-	i, _ := slices.BinarySearchFunc(x.entries, sequence, func(e entry, target uint64) int { return cmp.Compare(e.sequence, target) })
-	return i
+	return sort.Search(len(x.entries), func(i int) bool { return x.entries[i].sequence >= sequence })
 }
 
 // entryOf finds or makes a job's entry. Two jobs can have one sequence, because a stream that has
@@ -103,8 +102,8 @@ func (x *index) skip(first, last uint64) {
 	})
 }
 
-// reach returns once every job up to sequence has been seen.
-func (x *index) reach(ctx context.Context, sequence uint64) error {
+// awaitPosition returns once every job up to sequence has been seen.
+func (x *index) awaitPosition(ctx context.Context, sequence uint64) error {
 	return x.changed.Until(ctx, &x.mu, func() bool { return x.position >= sequence })
 }
 

@@ -38,8 +38,8 @@ type journalEntry struct {
 	ID       string `json:"id"`
 }
 
-// keepJournal records new jobs, until the queue closes.
-func (q *Queue) keepJournal() {
+// writeJournal records new jobs, until the queue closes.
+func (q *Queue) writeJournal() {
 	for wait.Sleep(q.ctx, journalPause) == nil {
 		entries, err := q.index.awaitUnrecorded(q.ctx, pageEntries)
 		if err == nil {

@@ -17,18 +17,18 @@ const leastQueueBytes = 2 << 20
 // at most half as much memory as requests may.
 func (q *Queue) limitsFor(state jetstream.StreamState) limits {
 	l := limits{bytes: q.config.QueueBytes, jobs: q.pipeline.MemoryBytes() / 2 / entryBytes}
-	if q.config.Disk == nil {
+	if q.config.FreeBytes == nil {
 		return l
 	}
-	if free, known := q.config.Disk.FreeBytes(); known {
+	if free, known := q.config.FreeBytes(); known {
 		l.bytes = min(l.bytes, max(leastQueueBytes, (free+int64(state.Bytes))/2))
 	}
 	return l
 }
 
-// refit sets the limits again if the disk's room or the allowance has changed by much, or if a
+// updateLimits sets the limits again if the disk's room or the allowance has changed by much, or if a
 // backlog that was over them has shrunk to fit.
-func (q *Queue) refit(ctx context.Context, s *storage, state jetstream.StreamState) error {
+func (q *Queue) updateLimits(ctx context.Context, s *storage, state jetstream.StreamState) error {
 	wanted := q.limitsFor(state)
 	isFar := func(a, b int64) bool { return max(a, b)-min(a, b) > max(a, b)/8 }
 	wasOver := s.overLimits

@@ -31,7 +31,8 @@ func (q *Queue) findLosses(state jetstream.StreamState, reached uint64) error {
 	var ids []string
 	defer func() {
 		if count > 0 {
-			q.config.Log.Error("the queue has lost acknowledged jobs; their result is the error job_lost, so send them again", "jobs", count, "first_ids", ids)
+			q.config.Log.Error("the queue has lost acknowledged jobs; their result is the error job_lost, so send them again",
+				"jobs", count, "first_ids", ids)
 		}
 	}()
 	for {
@@ -40,7 +41,7 @@ func (q *Queue) findLosses(state jetstream.StreamState, reached uint64) error {
 			return nil
 		}
 		for _, e := range entries {
-			lost, err := q.accountFor(e)
+			lost, err := q.reportIfLost(e)
 			if err != nil {
 				return err
 			}
@@ -53,24 +54,22 @@ func (q *Queue) findLosses(state jetstream.StreamState, reached uint64) error {
 	}
 }
 
-// accountFor reports whether a job that has left the stream was lost, and if so tells its callers.
-func (q *Queue) accountFor(e entry) (lost bool, err error) {
+// reportIfLost reports whether a job that has left the stream was lost, and if so tells its callers.
+func (q *Queue) reportIfLost(e entry) (lost bool, err error) {
 	ctx, cancel := context.WithTimeout(q.ctx, requestTimeout)
 	defer cancel()
 	current, err := q.readResult(ctx, e.id)
 	if err != nil || current.revision > 0 { // a result that its user has deleted counts too
 		return false, err
 	}
-	sentAgain := slices.ContainsFunc(q.index.of(e.id, math.MaxUint64), func(other entry) bool { return other.seen && other.sequence != e.sequence })
-	if sentAgain {
+	wasSentAgain := func(other entry) bool { return other.seen && other.sequence != e.sequence }
+	if slices.ContainsFunc(q.index.of(e.id, math.MaxUint64), wasSentAgain) {
 		return true, nil
 	}
-	result := client.Failure(e.id, client.ErrJobLost.Withf("NATS acknowledged the job and then lost it, as when its files are damaged or its stream is purged: send it again"))
+	result := client.Failure(e.id, client.ErrJobLost.Withf(
+		"NATS acknowledged the job and then lost it, as when its files are damaged or its stream is purged: send it again"))
 	result.Queue = &wire.Receipt{Sequence: e.sequence}
-	body, err := wire.Marshal(result)
-	if err != nil {
-		return false, err
-	}
+	body, _ := wire.Marshal(result) // strings and numbers cannot fail
 	stored, err := q.compareAndSet(ctx, e.id, body, 0)
 	if stored {
 		_ = q.conn.Publish(q.prefix.Results(e.id), body) // the stored result is what counts
@@ -82,6 +81,7 @@ func (q *Queue) accountFor(e entry) (lost bool, err error) {
 func (q *Queue) reportUnnamedLosses(state jetstream.StreamState, consumer *jetstream.ConsumerInfo) {
 	delivered := min(consumer.Delivered.Stream, state.LastSeq)
 	if missing := int64(state.LastSeq-delivered) - int64(consumer.NumPending); missing > 0 {
-		q.config.Log.Warn("acknowledged jobs have left the queue without running; they were cancelled, or else lost and must be sent again", "jobs", missing)
+		q.config.Log.Warn("acknowledged jobs have left the queue without running; they were cancelled, or else lost and must be sent again",
+			"jobs", missing)
 	}
 }

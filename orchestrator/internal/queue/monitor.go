@@ -8,15 +8,16 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
 )
 
 const (
 	monitorInterval = time.Second
-	// strandedRounds is how often in a row the consumer must ignore a job before it is made anew.
-	strandedRounds = 3
+	// stuckRounds is how often in a row the consumer must ignore a job before it is made anew.
+	stuckRounds = 3
 )
 
-var errStartOver = errors.New("the queue's storage must be prepared again")
+var errStaleStorage = errors.New("the queue's storage must be prepared again")
 
 // monitor is the goroutine that looks after the storage: it prepares it again after an outage, keeps
 // its limits, finds lost jobs, and reports the backlog.
@@ -24,7 +25,7 @@ type monitor struct {
 	*Queue
 	meter    rateMeter
 	previous jetstream.StreamState
-	stranded int
+	stuck    int
 }
 
 func (m *monitor) run() {
@@ -54,12 +55,12 @@ func (m *monitor) check() error {
 	if err != nil {
 		return err
 	}
-	if m.isStranded(state, consumer.CachedInfo()) {
+	if m.isStuck(state, consumer.CachedInfo()) {
 		m.config.Log.Warn("the queue's consumer is out of step with its jobs, and is made anew")
-		return errors.Join(errStartOver, s.jobs.DeleteConsumer(ctx, consumerName))
+		return errors.Join(errStaleStorage, s.jobs.DeleteConsumer(ctx, consumerName))
 	}
 	if state.LastSeq < reached || m.conn.Stats().Reconnects != s.reconnects {
-		return errStartOver
+		return errStaleStorage
 	}
 	if m.config.OnBacklog != nil {
 		m.config.OnBacklog(m.meter.observe(time.Now(), state.Msgs, state.LastSeq-state.Msgs))
@@ -68,7 +69,7 @@ func (m *monitor) check() error {
 		m.index.miss(m.previous.LastSeq) // their echoes have had a whole round to come
 	}
 	m.previous = state
-	if err := m.refit(ctx, s, state); err != nil {
+	if err := m.updateLimits(ctx, s, state); err != nil {
 		return err
 	}
 	// The next round goes on where these fail, as they do while the bucket of results is full.
@@ -78,14 +79,14 @@ func (m *monitor) check() error {
 	return nil
 }
 
-// isStranded reports whether the consumer will never deliver some jobs. That happens when the stream
+// isStuck reports whether the consumer will never deliver some jobs. That happens when the stream
 // has lost its end, or could not write down an ack.
-func (m *monitor) isStranded(state jetstream.StreamState, consumer *jetstream.ConsumerInfo) bool {
-	m.stranded++
+func (m *monitor) isStuck(state jetstream.StreamState, consumer *jetstream.ConsumerInfo) bool {
+	m.stuck++
 	if state.Msgs == 0 || state.FirstSeq != m.previous.FirstSeq || consumer.NumPending > 0 || consumer.NumAckPending > 0 {
-		m.stranded = 0
+		m.stuck = 0
 	}
-	return m.stranded >= strandedRounds || consumer.Delivered.Stream > state.LastSeq
+	return m.stuck >= stuckRounds || consumer.Delivered.Stream > state.LastSeq
 }
 
 // streamState returns the state of the stream of jobs, if asked with the sequences that are missing within it.
@@ -98,10 +99,40 @@ func (q *Queue) streamState(ctx context.Context, withDeleted bool) (jetstream.St
 	info := stream.CachedInfo()
 	if withDeleted && info.State.NumDeleted > 0 {
 		if left, _ := q.index.sweep(); uint64(left) != info.State.Msgs {
-			if info, err = stream.Info(ctx, jetstream.WithDeletedDetails(true)); err != nil {
+			info, err = stream.Info(ctx, jetstream.WithDeletedDetails(true))
+			if err != nil {
 				return jetstream.StreamState{}, err
 			}
 		}
 	}
 	return info.State, nil
+}
+
+const rateWindow = 5 * time.Minute
+
+// rateMeter measures how fast all orchestrators together end jobs.
+type rateMeter struct{ samples []sample }
+
+type sample struct {
+	at             time.Time
+	pending, ended uint64
+}
+
+func (m *rateMeter) observe(now time.Time, pending, ended uint64) metrics.Backlog {
+	m.samples = append(m.samples, sample{now, pending, ended})
+	// Drop what is too old, what is from before the stream was made anew, and time with no work.
+	for len(m.samples) > 1 {
+		oldest, next := m.samples[0], m.samples[1]
+		idle := oldest.pending == 0 && next.ended == oldest.ended
+		if !idle && now.Sub(oldest.at) <= rateWindow && oldest.ended <= ended {
+			break
+		}
+		m.samples = m.samples[1:]
+	}
+	backlog := metrics.Backlog{Pending: int64(pending)}
+	if oldest := m.samples[0]; pending > 0 && ended > oldest.ended {
+		backlog.JobsPerSecond = float64(ended-oldest.ended) / now.Sub(oldest.at).Seconds()
+		backlog.FinishSeconds = float64(pending) / backlog.JobsPerSecond
+	}
+	return backlog
 }

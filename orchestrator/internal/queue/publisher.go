@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -46,36 +45,22 @@ func (q *Queue) produce(ctx context.Context, j queued, result client.Result, rev
 	return []*message.Message{msg}, nil
 }
 
-// resultPublisher stores each result by compare-and-set, and announces whichever then stands.
-type resultPublisher struct{ *Queue }
-
-// Publish implements message.Publisher. It waits out an outage, since a nack would make the job run again.
-func (p resultPublisher) Publish(_ string, results ...*message.Message) error {
-	for _, msg := range results {
-		if err := p.publish(msg); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Close implements message.Publisher.
-func (resultPublisher) Close() error { return nil }
-
-func (p resultPublisher) publish(msg *message.Message) error {
+// publishResult stores a result by compare-and-set, and announces the winner. It waits out an outage, since a nack
+// would make the job run again.
+func (q *Queue) publishResult(msg *message.Message) error {
 	receipt := wire.Receipt{Sequence: number(msg.UUID), JobHash: msg.Metadata[keyJobHash]}
 	j := queued{job: client.Job{ID: msg.Metadata[keyID]}, receipt: receipt}
 	mine, replaced := stored{body: msg.Payload, Queue: receipt}, stored{revision: number(msg.Metadata[keyRevision])}
-	mayWait := msg.Metadata[keyErrorCode] != "" || int64(len(mine.body)) <= p.config.ResultBytes/leastResults
-	var standing stored
-	err := p.retryStoring(p.ctx, func(ctx context.Context) (err error) {
-		standing, err = p.store(ctx, j, mine, replaced)
+	mayWait := msg.Metadata[keyErrorCode] != "" || int64(len(mine.body)) <= q.config.ResultBytes/leastResults
+	var winner stored
+	err := q.retryStoring(q.ctx, func(ctx context.Context) (err error) {
+		winner, err = q.store(ctx, j, mine, replaced)
 		if !jserror.Is(err, jserror.StreamFull) {
 			return err
 		}
 		err = fmt.Errorf("raise --result-storage or lower --result-ttl: %w", err)
 		if !mayWait {
-			mine, _ = p.encode(ctx, j, p.unstorable(j, err)) // a failure has no bulk, so it always encodes
+			mine, _ = q.encode(ctx, j, q.unstorable(j, err)) // a failure has no bulk, so it always encodes
 			mayWait = true
 		}
 		return err
@@ -83,7 +68,7 @@ func (p resultPublisher) publish(msg *message.Message) error {
 	if err != nil {
 		return err
 	}
-	return p.announce(j, standing)
+	return q.announce(j, winner)
 }
 
 // retryStoring is retry, and pauses the intake from the first failure on.
@@ -112,18 +97,13 @@ func (q *Queue) jetStreamAnswers(ctx context.Context) bool {
 	return err == nil
 }
 
-// announce publishes the result that stands for j's id, or id_conflict if that is another job's.
-func (q *Queue) announce(j queued, standing stored) (err error) {
-	body := standing.body
-	if standing.Queue.JobHash != j.receipt.JobHash {
+// announce publishes the stored result of j's id, or id_conflict if that is another job's.
+func (q *Queue) announce(j queued, winner stored) error {
+	body := winner.body
+	if winner.Queue.JobHash != j.receipt.JobHash {
 		refusal := client.Failure(j.job.ID, client.ErrIDConflict.Withf("%s", wire.IDConflictMessage(j.job.ID)))
 		refusal.Queue = &j.receipt
-		if body, err = wire.Marshal(refusal); err != nil {
-			return err
-		}
+		body, _ = wire.Marshal(refusal) // strings and numbers cannot fail
 	}
-	if err := q.conn.Publish(q.prefix.Results(j.job.ID), body); err != nil {
-		return errors.Join(errLater, err) // NATS has been away for long; the next delivery announces
-	}
-	return nil
+	return q.conn.Publish(q.prefix.Results(j.job.ID), body) // if NATS has been away for long, the next delivery announces
 }

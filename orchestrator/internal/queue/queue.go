@@ -51,13 +51,7 @@ type Pipeline interface {
 	Encode(ctx context.Context, result client.Result) ([]byte, error)
 }
 
-// Disk is where JetStream keeps its files.
-type Disk interface {
-	FreeBytes() (bytes int64, known bool)
-	StorageErr() error
-}
-
-// Config sizes a queue. Orchestrators that share one should agree, since the last to start wins.
+// Config sizes a queue.
 type Config struct {
 	Prefix      string
 	QueueBytes  int64         // for waiting jobs; 1 GiB if zero
@@ -67,7 +61,8 @@ type Config struct {
 	Concurrency int           // most jobs that this process holds; 128 if zero
 	AckWait     time.Duration // after which a silent orchestrator's jobs go to another; 10 s if zero
 
-	Disk      Disk                  // may be nil
+	// FreeBytes tells the room on JetStream's disk, if that is known. It may be nil.
+	FreeBytes func() (bytes int64, known bool)
 	OnBacklog func(metrics.Backlog) // called every second; may be nil
 	Log       *slog.Logger
 }
@@ -138,7 +133,7 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 	<-router.Running()
 	q.running.Go((&monitor{Queue: q}).run)
 	q.running.Go(q.readMissed)
-	q.running.Go(q.keepJournal)
+	q.running.Go(q.writeJournal)
 	return q, nil
 }
 
@@ -167,11 +162,6 @@ var ErrNoJetStream = errors.New("there is no durable queue, because NATS has no 
 
 // Err says why the queue cannot work at present, if it cannot.
 func (q *Queue) Err() error {
-	if q.config.Disk != nil {
-		if err := q.config.Disk.StorageErr(); err != nil {
-			return err
-		}
-	}
 	if q.storage.Load() == nil && q.noJetStream.Load() {
 		return ErrNoJetStream
 	}

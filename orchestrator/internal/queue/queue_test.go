@@ -90,12 +90,12 @@ func TestAResultThatWasStoredButNotAckedIsAnnouncedAgain(t *testing.T) {
 	j := readJob(1, body)
 	// Even an error stands, since it answers this very message. The loser gets the winner's.
 	must(q.store(ctx, j, must(q.encode(ctx, j, client.Failure("a", client.ErrOverloaded))), stored{}))
-	standing := must(q.store(ctx, j, must(q.encode(ctx, j, client.Result{ID: "a"})), stored{}))
-	if standing.Error == nil {
+	winner := must(q.store(ctx, j, must(q.encode(ctx, j, client.Result{ID: "a"})), stored{}))
+	if winner.Error == nil {
 		t.Error("a second result replaced the first")
 	}
 	open()
-	if got := must(announced.NextMsg(patience)).Data; !bytes.Equal(got, standing.body) {
+	if got := must(announced.NextMsg(patience)).Data; !bytes.Equal(got, winner.body) {
 		t.Errorf("%s was announced", got)
 	}
 	eventually(t, "the queue is empty", func() bool { return must(q.streamState(ctx, false)).Msgs == 0 })

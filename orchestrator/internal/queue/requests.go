@@ -22,13 +22,6 @@ func (q *Queue) Enqueue(ctx context.Context, body []byte) (err error) {
 	return err
 }
 
-// pending is the status of a job that waits or runs.
-type pending struct {
-	wire.Status
-	// Sequence is the job's place in the queue. It is set if an earlier try has left a result.
-	Sequence uint64 `json:"sequence,omitempty"`
-}
-
 // Lookup returns the reply to a request for a job's result: the result, or else a status. A result
 // that would not answer the same job if that were sent now has the field "rerun".
 func (q *Queue) Lookup(ctx context.Context, id string) (reply []byte, err error) {
@@ -37,7 +30,7 @@ func (q *Queue) Lookup(ctx context.Context, id string) (reply []byte, err error)
 	case err != nil:
 		return nil, err
 	case len(waiting) > 0:
-		status := pending{Status: wire.Status{ID: id, Status: wire.StatusPending}}
+		status := wire.Status{ID: id, Status: wire.StatusPending}
 		if current.body != nil {
 			status.Sequence = waiting[0].sequence
 		}
@@ -57,17 +50,18 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 		return "", err
 	}
 	j, found, err := q.firstWaiting(ctx, waiting)
+	if err != nil {
+		return "", err
+	}
 	switch {
-	case err != nil:
 	case found && !current.settles(j):
 		current, err = q.cancelWaiting(ctx, j, current)
 	case len(waiting) > 0: // it may have ended just now
 		current, err = q.readResult(ctx, id)
 	}
-	if err != nil {
-		return "", err
-	}
 	switch {
+	case err != nil:
+		return "", err
 	case current.body == nil:
 		return wire.StatusNotFound, nil
 	case current.Error != nil && errors.Is(current.Error, client.ErrCancelled): // by any orchestrator
@@ -76,19 +70,20 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 	return wire.StatusFinished, nil
 }
 
-func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (standing stored, err error) {
+func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (winner stored, err error) {
 	cancelled, err := q.encode(ctx, j, client.Failure(j.job.ID, client.ErrCancelled.Withf("the job was cancelled in the queue")))
 	if err != nil {
 		return stored{}, err
 	}
-	if standing, err = q.store(ctx, j, cancelled, current); err != nil {
+	winner, err = q.store(ctx, j, cancelled, current)
+	if err != nil {
 		return stored{}, err
 	}
 	// If either step fails, the job's delivery does both.
-	if q.announce(j, standing) == nil && q.storage.Load().jobs.DeleteMsg(ctx, j.receipt.Sequence) == nil {
+	if q.announce(j, winner) == nil && q.storage.Load().jobs.DeleteMsg(ctx, j.receipt.Sequence) == nil {
 		q.index.end(j.receipt.Sequence, j.job.ID)
 	}
-	return standing, nil
+	return winner, nil
 }
 
 // find returns the result that is stored for id, and the jobs that may yet give it one. It reads no job.
@@ -96,12 +91,13 @@ func (q *Queue) find(ctx context.Context, id string) (current stored, waiting []
 	if !wire.ValidID(id) { // it becomes part of a subject
 		return stored{}, nil, nil
 	}
-	if current, err = q.readResult(ctx, id); err != nil || current.final {
+	current, err = q.readResult(ctx, id)
+	if err != nil || current.final {
 		return current, nil, err
 	}
 	state, err := q.streamState(ctx, false)
 	if err == nil {
-		err = q.index.reach(ctx, state.LastSeq)
+		err = q.index.awaitPosition(ctx, state.LastSeq)
 	}
 	if err != nil {
 		return current, nil, err

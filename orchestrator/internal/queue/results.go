@@ -21,7 +21,7 @@ type stored struct {
 	body     []byte // nil if there is no result
 	revision uint64 // to compare when setting
 
-	// final says that the result stands, whatever is sent under its id: it is an answer, from a model
+	// final says that the result is kept, whatever is sent under its id: it is an answer, from a model
 	// that the pipeline still has, and a larger context would not make it longer. modelUnknown says that
 	// there are no workers to tell.
 	final, modelUnknown bool
@@ -63,13 +63,13 @@ func (q *Queue) readResult(ctx context.Context, id string) (stored, error) {
 	result := stored{revision: msg.Sequence}
 	if json.Unmarshal(msg.Data, &result) == nil { // a key that was deleted leaves an empty marker
 		result.body = msg.Data
-		q.judge(&result)
+		q.checkModel(&result)
 	}
 	return result, nil
 }
 
-// judge sets final and modelUnknown.
-func (q *Queue) judge(result *stored) {
+// checkModel sets final and modelUnknown.
+func (q *Queue) checkModel(result *stored) {
 	switch {
 	case result.Error != nil:
 	case result.Model == "" && result.Fingerprint == "":
@@ -113,7 +113,7 @@ func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (sto
 	return stored{body: body, Queue: receipt, Error: result.Error}, nil
 }
 
-// store sets j's result, unless one that settles j comes first. It returns whichever stands.
+// store sets j's result, unless one that settles j comes first. It returns the winner.
 // current is the last that the caller saw.
 func (q *Queue) store(ctx context.Context, j queued, mine, current stored) (stored, error) {
 	for !current.settles(j) {

@@ -40,7 +40,7 @@ func (q *Queue) newRouter(jobs message.Subscriber) (*message.Router, error) {
 	if err != nil {
 		return nil, err
 	}
-	poison, err := middleware.PoisonQueueWithFilter(poisonPublisher{q.conn}, q.poisonSubject(), q.isJobsFault)
+	poison, err := middleware.PoisonQueueWithFilter(publisher(q.publishPoison), q.poisonSubject(), q.isPoison)
 	if err != nil {
 		return nil, err
 	}
@@ -49,12 +49,12 @@ func (q *Queue) newRouter(jobs message.Subscriber) (*message.Router, error) {
 		ShouldRetry: func(p middleware.RetryParams) bool { return errors.As(p.Err, new(middleware.RecoveredPanicError)) },
 	}
 	router.AddMiddleware(poison, q.failureAsResult, retryPanics.Middleware, middleware.Recoverer)
-	router.AddHandler("jobs", q.prefix.Queue(), jobs, "results", resultPublisher{q}, q.handle)
+	router.AddHandler("jobs", q.prefix.Queue(), jobs, "results", publisher(q.publishResult), q.handle)
 	return router, nil
 }
 
-// isJobsFault tells a job that cannot run from one that was put off, or that a shutdown interrupted.
-func (q *Queue) isJobsFault(err error) bool {
+// isPoison tells a job that cannot run from one that was put off, or that a shutdown interrupted.
+func (q *Queue) isPoison(err error) bool {
 	return err != nil && q.ctx.Err() == nil && !errors.Is(err, errLater)
 }
 
@@ -63,7 +63,7 @@ func (q *Queue) isJobsFault(err error) bool {
 func (q *Queue) failureAsResult(next message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
 		produced, fault := next(msg)
-		if !q.isJobsFault(fault) {
+		if !q.isPoison(fault) {
 			return produced, fault
 		}
 		j := readJob(number(msg.UUID), msg.Payload)
@@ -82,21 +82,26 @@ func (q *Queue) failureAsResult(next message.HandlerFunc) message.HandlerFunc {
 	}
 }
 
-// poisonPublisher keeps a copy of each job that cannot run, for a person to look at.
-type poisonPublisher struct{ conn *nats.Conn }
-
 const maxPoisonBytes = 512 << 10 // leaves room for the headers
 
-// Publish implements message.Publisher. It never fails, since the job's result matters more than its copy.
-func (p poisonPublisher) Publish(subject string, jobs ...*message.Message) error {
-	for _, msg := range jobs {
-		header := nats.Header{
-			"Sluice-Id": {msg.Metadata[keyID]}, "Sluice-Sequence": {msg.UUID}, "Sluice-Code": {msg.Metadata[keyErrorCode]},
-		}
-		_ = p.conn.PublishMsg(&nats.Msg{Subject: subject, Header: header, Data: msg.Payload[:min(len(msg.Payload), maxPoisonBytes)]})
+// publishPoison keeps a copy of a job that cannot run. It never fails, since the job's result matters more.
+func (q *Queue) publishPoison(msg *message.Message) error {
+	copied := &nats.Msg{Subject: q.poisonSubject(), Data: msg.Payload[:min(len(msg.Payload), maxPoisonBytes)]}
+	copied.Header = nats.Header{
+		"Sluice-Id": {msg.Metadata[keyID]}, "Sluice-Sequence": {msg.UUID}, "Sluice-Code": {msg.Metadata[keyErrorCode]},
 	}
+	_ = q.conn.PublishMsg(copied)
 	return nil
 }
 
-// Close implements message.Publisher.
-func (poisonPublisher) Close() error { return nil }
+// publisher makes a message.Publisher of a function.
+type publisher func(*message.Message) error
+
+func (publish publisher) Publish(_ string, messages ...*message.Message) (err error) {
+	for _, msg := range messages {
+		err = errors.Join(err, publish(msg))
+	}
+	return err
+}
+
+func (publisher) Close() error { return nil }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,11 +14,11 @@ import (
 )
 
 const (
-	storageVersion = "1" // in each stream's metadata
-	versionKey     = "sluice.version"
-	requestTimeout = 5 * time.Second
-	sideBytes      = 32 << 20 // of the poison queue, and of the crash counts
-	consumerName   = "orchestrators"
+	storageVersion   = "1" // in each stream's metadata
+	versionKey       = "sluice.version"
+	requestTimeout   = 5 * time.Second
+	smallStreamBytes = 32 << 20 // of the poison queue, and of the crash counts
+	consumerName     = "orchestrators"
 )
 
 // storage is the queue's state in JetStream.
@@ -40,7 +41,7 @@ var errNoStorage = client.ErrOverloaded.Withf("the queue is not ready: NATS need
 
 // prepareStorage makes what is missing, brings the limits up to date, and starts the index afresh.
 func (q *Queue) prepareStorage(ctx context.Context) error {
-	s := &storage{replicas: q.config.Replicas, reconnects: q.conn.Stats().Reconnects}
+	s := &storage{reconnects: q.conn.Stats().Reconnects}
 	err := q.makeStorage(ctx, s)
 	q.noJetStream.Store(jserror.IsDisabled(err))
 	if err != nil {
@@ -73,8 +74,9 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 		MaxMsgsPerSubject: 1, MaxBytes: q.config.ResultBytes, MaxAge: q.config.ResultTTL,
 		Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
 	}
-	if s.replicas == 0 {
-		s.replicas = q.guessReplicas()
+	s.replicas = cmp.Or(q.config.Replicas, 1)
+	if q.config.Replicas == 0 && q.conn.ConnectedClusterName() != "" {
+		s.replicas = 3 // which JetStream may refuse: a leaf node on its own has a cluster's name too
 	}
 	s.results, err = q.makeStream(ctx, s, results)
 	if q.config.Replicas == 0 && jserror.Is(err, jserror.NotClustered) {
@@ -85,10 +87,11 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 		return err
 	}
 	// A page expires before the results of its jobs do, so an expired result is not taken for a loss.
-	if s.journal, err = q.makeStream(ctx, s, jetstream.StreamConfig{
+	s.journal, err = q.makeStream(ctx, s, jetstream.StreamConfig{
 		Name: q.prefix.Bucket("journal"), Subjects: []string{q.journalSubject()},
 		MaxBytes: journalBytes, MaxAge: q.config.ResultTTL, Discard: jetstream.DiscardOld,
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	state, err := q.streamState(ctx, false)
@@ -101,18 +104,20 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 		// Results name their jobs by sequence, so a stream that is made again must not count from 1.
 		jobs.FirstSeq = uint64(time.Now().UnixMicro())
 	}
-	if s.jobs, err = q.makeStream(ctx, s, jobs); err != nil {
+	s.jobs, err = q.makeStream(ctx, s, jobs)
+	if err != nil {
 		return err
 	}
 	if _, err = q.makeStream(ctx, s, jetstream.StreamConfig{
 		Name: q.prefix.Bucket("poison"), Subjects: []string{q.poisonSubject()},
-		MaxBytes: sideBytes, MaxAge: q.config.ResultTTL, Discard: jetstream.DiscardOld,
+		MaxBytes: smallStreamBytes, MaxAge: q.config.ResultTTL, Discard: jetstream.DiscardOld,
 	}); err != nil {
 		return err
 	}
-	if s.crashes, err = q.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
-		Bucket: q.prefix.Bucket("crashes"), MaxBytes: sideBytes, TTL: 24 * time.Hour, Replicas: s.replicas,
-	}); err != nil {
+	s.crashes, err = q.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
+		Bucket: q.prefix.Bucket("crashes"), MaxBytes: smallStreamBytes, TTL: 24 * time.Hour, Replicas: s.replicas,
+	})
+	if err != nil {
 		return err
 	}
 	if err = q.updateBulkTTL(ctx); err != nil {
@@ -141,14 +146,6 @@ func (q *Queue) updateBulkTTL(ctx context.Context) error {
 		_, err = q.js.UpdateStream(ctx, config)
 	}
 	return err
-}
-
-// guessReplicas may say 3 where JetStream then refuses it: a leaf node on its own has a cluster's name too.
-func (q *Queue) guessReplicas() int {
-	if q.conn.ConnectedClusterName() != "" {
-		return 3
-	}
-	return 1
 }
 
 func (q *Queue) jobsConfig(l limits) jetstream.StreamConfig {

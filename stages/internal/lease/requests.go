@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // A client sends one request at a time, beside its renewals. NATS drops what is over the pending limits.
@@ -93,12 +94,7 @@ func (t *Table) sendPiece(request *nats.Msg, piece []byte) {
 }
 
 func respond(request *nats.Msg, data []byte, err error) {
-	reply := &nats.Msg{Data: data}
-	if err != nil {
-		cause := client.AsError(coded(err), client.ErrStageFailed)
-		reply.Data, _ = wire.Marshal(map[string]*client.Error{"error": cause}) // strings cannot fail
-		reply.Header = nats.Header{wire.ErrorHeader: {cause.Code}}
-	}
+	reply := protocol.Reply(data, coded(err), client.ErrStageFailed)
 	_ = request.RespondMsg(reply) // a renewal, or a client that is gone, needs no answer
 }
 

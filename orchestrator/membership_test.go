@@ -23,7 +23,7 @@ func TestTwoWorkersWithOneNameAreToldFromARestart(t *testing.T) {
 		inbox    string
 		warnings int
 	}{{"old", 0}, {"new", 0}, {"new", 0}, {"old", 1}, {"old", 1}} {
-		o.hearWorker(fmt.Appendf(nil, `{"v": 1, "inbox": %q, "replica": "same", "stages": [{"stage": "a"}]}`, step.inbox))
+		o.handleWorker(fmt.Appendf(nil, `{"v": 1, "inbox": %q, "replica": "same", "stages": [{"stage": "a"}]}`, step.inbox))
 		if got := strings.Count(log.String(), "--replica"); got != step.warnings {
 			t.Fatalf("after %s spoke, the log has %d warnings, want %d", step.inbox, got, step.warnings)
 		}

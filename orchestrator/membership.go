@@ -5,29 +5,53 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
+// members is who takes part in the pipeline, as their heartbeats tell. Orchestrator.mu guards it.
+type members struct {
+	workers []*worker
+	parts   []*part
+	peers   map[string]int // the tick at which each other orchestrator was last heard
+	// ticks counts the orchestrator's own heartbeats that came back through NATS. Silence is measured in
+	// ticks, so an outage of NATS or a pause of this process is not taken for the workers' death.
+	ticks    int
+	lastTick time.Time
+}
+
+// replicas yields every stage of every worker.
+func (m *members) replicas(yield func(*replica) bool) {
+	for _, w := range m.workers {
+		for _, r := range w.replicas {
+			if !yield(r) {
+				return
+			}
+		}
+	}
+}
+
 // worker is a process that has announced itself.
 type worker struct {
 	protocol.Announcement
-	replicas  []*replica
-	heardTick int
-	lost      setback // why it is no longer there; empty while it is
-	clock     wire.RemoteClock
-	link      link
-	held      heldMemory
-	namesake  bool // a later worker has its name, and the log has said so
+	replicas     []*replica
+	heardTick    int
+	lost         retryReason // why it is no longer there; empty while it is
+	clock        wire.RemoteClock
+	link         link
+	held         heldMemory
+	warnedOfName bool // the log has said that a later worker has its name
 }
 
 // replica is one stage of a worker.
 type replica struct {
 	protocol.StageState
-	worker *worker
-	part   *part // that the stage names, once it is heard
+	fingerprint fingerprint
+	worker      *worker
+	part        *part // that the stage names, once it is heard
 	// bound counts this orchestrator's attempts, and foreign those of the others as last announced.
 	bound, foreign int
 	requests       jobCounts // of the bound attempts
@@ -35,8 +59,8 @@ type replica struct {
 	unpaired       bool      // no route has its model, and the log has said so
 }
 
-func (o *Orchestrator) worker(inbox string) *worker {
-	for _, w := range o.workers {
+func (m *members) worker(inbox string) *worker {
+	for _, w := range m.workers {
 		if w.Inbox == inbox {
 			return w
 		}
@@ -53,22 +77,15 @@ func (w *worker) replica(stage string) *replica {
 	return nil
 }
 
-// state says why a worker takes no jobs, and is empty if it does.
-func (w *worker) state() string {
-	switch {
+// state says why a replica takes no jobs, and is empty if it does.
+func (r *replica) state() string {
+	switch w := r.worker; {
 	case w.Version != protocol.Version:
 		return fmt.Sprintf("wire version %d, not %d", w.Version, protocol.Version)
 	case w.Draining:
 		return "draining"
-	}
-	return w.Fault
-}
-
-// state adds to the worker's state that of the stage's ring, if it has one.
-func (r *replica) state() string {
-	switch state := r.worker.state(); {
-	case state != "" || r.Part == "":
-		return state
+	case w.Fault != "" || r.Part == "":
+		return w.Fault
 	case r.part == nil:
 		return protocol.PartJoining
 	}
@@ -80,23 +97,23 @@ func (r *replica) state() string {
 func (o *Orchestrator) Model() (name string, context int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, w := range o.workers {
-		for _, r := range w.replicas {
-			if r.state() != "" || r.unpaired || r.Model == "" || name != "" && r.Model != name {
-				continue
-			}
-			if name = r.Model; r.Context > 0 && (context == 0 || r.Context < context) {
-				context = r.Context
-			}
+	for r := range o.replicas {
+		if r.state() != "" || r.unpaired || r.Model == "" || name != "" && r.Model != name {
+			continue
+		}
+		name = r.Model
+		if r.Context > 0 && (context == 0 || r.Context < context) {
+			context = r.Context
 		}
 	}
 	return name, context
 }
 
-func (o *Orchestrator) hearWorker(message []byte) {
+func (o *Orchestrator) handleWorker(message []byte) {
 	var announcement protocol.Announcement
 	// Of another version's announcement, the fields that still fit are enough to name the worker.
-	if err := json.Unmarshal(message, &announcement); err != nil && announcement.Version == protocol.Version || !wire.ValidID(announcement.Inbox) {
+	err := json.Unmarshal(message, &announcement)
+	if err != nil && announcement.Version == protocol.Version || !wire.ValidID(announcement.Inbox) {
 		o.config.Log.Warn("dropped an unreadable announcement of a worker", "error", err)
 		return
 	}
@@ -105,13 +122,13 @@ func (o *Orchestrator) hearWorker(message []byte) {
 	w := o.worker(announcement.Inbox)
 	if announcement.Gone {
 		if w != nil {
-			o.lose(w, workerLeft)
+			o.removeWorker(w, workerLeft)
 			o.schedule()
 		}
 		return
 	}
 	if w == nil {
-		w = o.meet(announcement)
+		w = o.addWorker(announcement)
 	}
 	w.Announcement, w.heardTick = announcement, o.ticks
 	for _, state := range announcement.Stages {
@@ -124,16 +141,16 @@ func (o *Orchestrator) hearWorker(message []byte) {
 			r = &replica{worker: w}
 			w.replicas = append(w.replicas, r)
 		}
-		r.StageState, r.full = state, false
+		r.StageState, r.fingerprint, r.full = state, parseFingerprint(state.Fingerprint), false
 		r.follow(o.part(r.Part))
-		o.review(r, position)
+		o.reconcile(r, position)
 	}
-	o.noteNamesake(w)
+	o.warnOfDuplicateName(w)
 	o.publishWorker(w)
 	o.schedule()
 }
 
-func (o *Orchestrator) meet(announcement protocol.Announcement) *worker {
+func (o *Orchestrator) addWorker(announcement protocol.Announcement) *worker {
 	w := &worker{Announcement: announcement}
 	w.clock.Guess(announcement.NowNS, o.clock.Now())
 	o.workers = append(o.workers, w)
@@ -144,32 +161,36 @@ func (o *Orchestrator) meet(announcement protocol.Announcement) *worker {
 	log := o.config.Log.With("replica", w.Replica, "stages", strings.Join(stages, ","))
 	switch {
 	case w.Version != protocol.Version:
-		log.Warn("a worker gets no jobs: run the same version everywhere", "reason", w.state())
+		log.Warn("a worker gets no jobs: run the same version everywhere", "reason", (&replica{worker: w}).state())
 	case !slices.ContainsFunc(o.config.Stages, func(stage Stage) bool { return slices.Contains(stages, stage.Name) }):
-		log.Warn("a worker gets no jobs: the pipeline has none of its stages", "pipeline", strings.Join(stageNames(o.config.Stages), ","))
+		log.Warn("a worker gets no jobs: the pipeline has none of its stages",
+			"pipeline", strings.Join(stageNames(o.config.Stages), ","))
 	default:
 		log.Debug("a worker joined")
 	}
-	o.askTime(w)
+	o.sendClockFrame(w)
 	return w
 }
 
-// noteNamesake warns, once, of a worker that still speaks after another has joined under its name. One
-// that was restarted does not.
-func (o *Orchestrator) noteNamesake(w *worker) {
-	if w.namesake || w.Draining {
-		return
-	}
-	for _, later := range o.workers[slices.Index(o.workers, w)+1:] {
-		if later.Replica == w.Replica && slices.ContainsFunc(w.replicas, func(r *replica) bool { return later.replica(r.Stage) != nil }) {
-			w.namesake = true
-			o.config.Log.Warn("two workers of a stage have one name, so stats show them as one: give each its own --replica", "replica", w.Replica)
-			return
+// sharesName reports whether a worker has a replica of this one's stage and name.
+func (r *replica) sharesName(w *worker) bool {
+	return w.Replica == r.worker.Replica && w.replica(r.Stage) != nil
+}
+
+// warnOfDuplicateName warns, once, of a worker that still sends heartbeats after another has joined under its name.
+// One that was restarted sends none.
+func (o *Orchestrator) warnOfDuplicateName(w *worker) {
+	later := o.workers[slices.Index(o.workers, w)+1:]
+	for _, r := range w.replicas {
+		if !w.warnedOfName && !w.Draining && slices.ContainsFunc(later, r.sharesName) {
+			w.warnedOfName = true
+			o.config.Log.Warn("two workers of a stage have one name, so stats show them as one: give each its own --replica",
+				"replica", w.Replica)
 		}
 	}
 }
 
-func (o *Orchestrator) askTime(w *worker) {
+func (o *Orchestrator) sendClockFrame(w *worker) {
 	if w.Version == protocol.Version {
 		_ = o.send(w.Inbox, protocol.Frame{Kind: protocol.KindClock, From: o.inbox}) // it is asked again
 	}
@@ -193,8 +214,8 @@ func (o *Orchestrator) publishWorker(w *worker) {
 	}
 }
 
-// lose forgets a worker, and moves the jobs that still needed it.
-func (o *Orchestrator) lose(w *worker, why setback) {
+// removeWorker forgets a worker, and moves the jobs that still needed it.
+func (o *Orchestrator) removeWorker(w *worker, why retryReason) {
 	w.lost = why
 	o.workers = slices.DeleteFunc(o.workers, func(other *worker) bool { return other == w })
 	if why == workerDied {
@@ -202,7 +223,7 @@ func (o *Orchestrator) lose(w *worker, why setback) {
 	}
 	for _, r := range w.replicas {
 		// A restart under the same name is often announced before the old process is missed.
-		if !slices.ContainsFunc(o.workers, func(other *worker) bool { return other.Replica == w.Replica && other.replica(r.Stage) != nil }) {
+		if !slices.ContainsFunc(o.workers, r.sharesName) {
 			o.metrics.RemoveWorker(r.Stage, w.Replica)
 		}
 	}
@@ -213,5 +234,18 @@ func (o *Orchestrator) lose(w *worker, why setback) {
 				break
 			}
 		}
+	}
+}
+
+// markUnpaired notes, and logs once, which replicas get no jobs because the other stages have another model.
+func (o *Orchestrator) markUnpaired() {
+	hasSeveral, served := len(o.router.models(needs{})) > 1, o.router.servedModels()
+	for r := range o.replicas {
+		unpaired := hasSeveral && !r.fingerprint.isZero() && !slices.ContainsFunc(served, r.fingerprint.fits)
+		if unpaired && !r.unpaired {
+			o.config.Log.Warn("a worker gets no jobs: the other stages' workers have another model",
+				"replica", r.worker.Replica, "stage", r.Stage, "model", describeModel(r))
+		}
+		r.unpaired = unpaired
 	}
 }

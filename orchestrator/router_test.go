@@ -15,7 +15,7 @@ func TestRouting(t *testing.T) {
 	on := func(name, host string, jobs int, stages ...string) *worker {
 		w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version, Replica: name, Host: host}}}
 		for _, stage := range stages {
-			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, StageState: protocol.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Weights: protocol.Weights{Fingerprint: "f"}}})
+			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, fingerprint: parseFingerprint("f"), StageState: protocol.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Weights: protocol.Weights{Fingerprint: "f"}}})
 		}
 		return w
 	}
@@ -49,9 +49,9 @@ func TestRouting(t *testing.T) {
 		"another ring that has room":  {[]*worker{fullRing, leads(on("b", "h", 7, "p", "d"), "")}, 0, "bb"},
 		"none that is full":           {[]*worker{on("a", "h", 0, "p"), on("b", "h", 8, "d")}, 0, ""},
 	} {
-		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}}, workers: test.workers, prefixes: newPrefixes()}
-		o.prefixes.recent.Add(1, []*worker{test.workers[0], test.workers[0]})
-		route, _ := o.route(needs{stages: 2, marks: []uint64{test.prefix}})
+		rt := router{&members{workers: test.workers}, []Stage{{Name: "p"}, {Name: "d"}}, newPrefixes()}
+		rt.prefixes.recent.Add(1, []*worker{test.workers[0], test.workers[0]})
+		route, _ := rt.route(needs{stages: 2, prefixHashes: []uint64{test.prefix}})
 		got := ""
 		for _, r := range route {
 			got += r.worker.Replica
@@ -65,15 +65,16 @@ func TestRouting(t *testing.T) {
 func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 	for fingerprint, pairs := range map[string]bool{"a": true, "a+1": true, "a+2": false, "a+": false, "b": false} {
 		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}, Log: slog.New(slog.DiscardHandler)}}
+		o.router = router{&o.members, o.config.Stages, newPrefixes()}
 		for _, state := range []protocol.StageState{{Stage: "p", Weights: protocol.Weights{Fingerprint: fingerprint}}, {Stage: "d", Weights: protocol.Weights{Fingerprint: "a+1"}}} {
 			w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version}}}
-			w.replicas = []*replica{{worker: w, StageState: state}}
+			w.replicas = []*replica{{worker: w, StageState: state, fingerprint: parseFingerprint(state.Fingerprint)}}
 			o.workers = append(o.workers, w)
 		}
-		route, outcome := o.route(needs{stages: 2})
-		o.noteUnpaired()
-		if (outcome == routed) != pairs || o.workers[0].replicas[0].unpaired == pairs || pairs && fingerprintOf(route) != "a+1" {
-			t.Errorf("%q: the outcome is %v, with the model %q", fingerprint, outcome, fingerprintOf(route))
+		route, outcome := o.router.route(needs{stages: 2})
+		o.markUnpaired()
+		if (outcome == routed) != pairs || o.workers[0].replicas[0].unpaired == pairs || pairs && mostExact(route).Fingerprint != "a+1" {
+			t.Errorf("%q: the outcome is %v", fingerprint, outcome)
 		}
 	}
 }
@@ -81,11 +82,11 @@ func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
 	system := strings.Repeat("x", 5000)
 	marks := func(salt string, contents ...string) []uint64 {
-		job := &Job{CacheSalt: salt}
+		job := &client.Job{CacheSalt: salt}
 		for _, content := range contents {
 			job.Messages = append(job.Messages, client.Message{Content: content})
 		}
-		return prefixMarks(job, "")
+		return hashPrefixes(job, "")
 	}
 	a, b, known := &worker{}, &worker{}, newPrefixes()
 	known.note(marks("", system, "first"), []*replica{{worker: a}})
@@ -99,8 +100,8 @@ func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
 		"the system prompt":   {marks("", system, "third"), []*worker{b}},
 		"part of that prompt": {marks("", system[:600]+"y"), []*worker{b}},
 		"another salt":        {marks("salt", system, "first"), nil},
-		"other tools":         {prefixMarks(&Job{Tools: []byte("[1]"), Messages: []client.Message{{Content: system}}}, ""), nil},
-		"another credential":  {prefixMarks(&Job{Messages: []client.Message{{Content: system}}}, "c"), nil},
+		"other tools":         {hashPrefixes(&client.Job{Tools: []byte("[1]"), Messages: []client.Message{{Content: system}}}, ""), nil},
+		"another credential":  {hashPrefixes(&client.Job{Messages: []client.Message{{Content: system}}}, "c"), nil},
 		"a short prompt":      {marks("", "short"), nil},
 	} {
 		if !slices.Equal(known.holders(test.marks), test.want) {

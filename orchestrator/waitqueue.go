@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// line holds the jobs that wait for workers, by request, in the order in which they get them.
-type line struct {
+// waitQueue holds the jobs that wait for workers, by request, in the order in which they get them.
+type waitQueue struct {
 	requests []*request
 	// jobs counts those that wait, and queued those of them that are from the durable queue.
 	jobs, queued int
@@ -23,37 +23,37 @@ func compareRank(a, b *request) int {
 	return -1
 }
 
-// compareTurn lets requests of one rank take turns: first the one with the fewest jobs under way, and then the oldest.
-func compareTurn(a, b *request) int {
+// compareRequests lets requests of one rank take turns: first the one with the fewest jobs under way, and then the oldest.
+func compareRequests(a, b *request) int {
 	return cmp.Or(compareRank(a, b), cmp.Compare(a.bound, b.bound), cmp.Compare(a.number, b.number))
 }
 
 // update keeps the order through a change to a request's waiting or bound jobs.
-func (l *line) update(r *request, change func()) {
-	if i, found := slices.BinarySearchFunc(l.requests, r, compareTurn); found {
-		l.requests = slices.Delete(l.requests, i, i+1)
+func (q *waitQueue) update(r *request, change func()) {
+	if i, found := slices.BinarySearchFunc(q.requests, r, compareRequests); found {
+		q.requests = slices.Delete(q.requests, i, i+1)
 	}
 	before := len(r.waiting)
 	change()
-	l.jobs += len(r.waiting) - before
+	q.jobs += len(r.waiting) - before
 	if r.origin.Queued {
-		l.queued += len(r.waiting) - before
+		q.queued += len(r.waiting) - before
 	}
 	if len(r.waiting) > 0 {
-		i, _ := slices.BinarySearchFunc(l.requests, r, compareTurn)
-		l.requests = slices.Insert(l.requests, i, r)
+		i, _ := slices.BinarySearchFunc(q.requests, r, compareRequests)
+		q.requests = slices.Insert(q.requests, i, r)
 	}
 }
 
 // add keeps a request's jobs in their order, so one that is tried again goes first.
-func (l *line) add(j *job) {
+func (q *waitQueue) add(j *job) {
 	r := j.request
 	i, _ := slices.BinarySearchFunc(r.waiting, j, func(a, b *job) int { return cmp.Compare(a.index, b.index) })
-	l.update(r, func() { r.waiting = slices.Insert(r.waiting, i, j) })
+	q.update(r, func() { r.waiting = slices.Insert(r.waiting, i, j) })
 }
 
-func (l *line) remove(j *job) {
+func (q *waitQueue) remove(j *job) {
 	r := j.request
-	l.update(r, func() { r.waiting = slices.DeleteFunc(r.waiting, func(other *job) bool { return other == j }) })
+	q.update(r, func() { r.waiting = slices.DeleteFunc(r.waiting, func(other *job) bool { return other == j }) })
 	j.noWorkerTicks = 0
 }

@@ -1,0 +1,173 @@
+package orchestrator
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/host/limitlog"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
+)
+
+const (
+	// group makes NATS give each request to one of the orchestrators.
+	group = "orchestrators"
+	// maxQueries are answered at once. More wait in NATS's bounded buffer.
+	maxQueries    = 64
+	queryTimeout  = 30 * time.Second
+	intakeTimeout = time.Second
+)
+
+// natsFront serves the public subjects: jobs, cancel, result and stats.
+type natsFront struct {
+	*Orchestrator
+	intake       *nats.Subscription            // of new jobs
+	lastAdmitted atomic.Pointer[chan struct{}] // closed when the latest job from intake is admitted or refused
+	querySlots   chan struct{}
+}
+
+func newNATSFront(o *Orchestrator) *natsFront {
+	f := &natsFront{Orchestrator: o, querySlots: make(chan struct{}, maxQueries)}
+	f.lastAdmitted.Store(new(make(chan struct{})))
+	close(*f.lastAdmitted.Load())
+	return f
+}
+
+func (f *natsFront) subscribe() (err error) {
+	_, limitBytes := f.allowance.Bytes()
+	for subject, handler := range map[string]nats.MsgHandler{
+		f.prefix.Cancel(): f.query(f.answerCancel), f.prefix.Result(): f.query(f.answerResult), f.prefix.Stats(): f.query(f.answerStats),
+	} {
+		queries, err := f.conn.QueueSubscribe(subject, group, handler)
+		if f.own(queries, err) == nil {
+			err = queries.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, int(limitBytes/unreadDivisor))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	toQueue := &noReplyJobs{o: f.Orchestrator, claim: f.allowance.Claim(), log: limitlog.New(f.config.Log)}
+	f.intake, err = f.conn.QueueSubscribe(f.prefix.Jobs(), group, func(message *nats.Msg) {
+		if message.Reply != "" {
+			f.handleJob(message)
+		} else if err := toQueue.add(message.Data); err != nil {
+			toQueue.drop(f.readable(message), err)
+		}
+	})
+	return f.own(f.intake, err)
+}
+
+// drain stops the intake. Jobs that NATS has already sent this way are admitted, since no other orchestrator gets them.
+func (f *natsFront) drain(ctx context.Context) {
+	closed := f.intake.StatusChanged(nats.SubscriptionClosed)
+	if f.conn.IsConnected() && f.intake.Drain() == nil {
+		select {
+		case <-closed:
+		case <-ctx.Done():
+		}
+	}
+	<-*f.lastAdmitted.Load()
+}
+
+// query makes a handler that answers in a goroutine of its own. An error is sent as a failure.
+func (f *natsFront) query(answer func(ctx context.Context, body []byte) ([]byte, error)) nats.MsgHandler {
+	return func(message *nats.Msg) {
+		if !f.addGoroutine() {
+			return
+		}
+		f.querySlots <- struct{}{}
+		go func() {
+			defer f.goroutines.Done()
+			defer func() { <-f.querySlots }()
+			ctx, cancel := context.WithTimeout(f.ctx, queryTimeout)
+			defer cancel()
+			data, err := answer(ctx, message.Data)
+			if message.Reply != "" {
+				_ = message.RespondMsg(protocol.Reply(data, err, client.ErrOverloaded)) // a caller that is gone needs no answer
+			} else if err != nil {
+				f.config.Log.Warn("a message with no reply subject failed", "subject", message.Subject, "error", err)
+			}
+		}()
+	}
+}
+
+// parseQuery also takes a bare id, which is easier to type.
+func parseQuery(body []byte) (query wire.Query, err error) {
+	body = bytes.TrimSpace(body)
+	if wire.ValidID(string(body)) {
+		return wire.Query{ID: string(body)}, nil
+	}
+	if json.Unmarshal(body, &query) != nil || !wire.ValidID(query.ID) && !wire.ValidID(query.Ref) {
+		return query, errBadQuery
+	}
+	return query, nil
+}
+
+var errBadQuery = client.ErrInvalidJob.Withf(`expected {"id": "…"}, with an id of 1 to %d of A-Z, a-z, 0-9, _ and -`, wire.MaxIDBytes)
+
+func (f *natsFront) answerCancel(ctx context.Context, body []byte) ([]byte, error) {
+	query, err := parseQuery(body)
+	if err != nil {
+		return nil, err
+	}
+	status, err := f.Cancel(ctx, query.ID)
+	if status == wire.StatusNotFound { // it may have overtaken its job, which came by another subscription
+		f.awaitIntake(ctx)
+		status, err = f.Cancel(ctx, query.ID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return wire.Marshal(wire.Status{ID: query.ID, Status: status})
+}
+
+// awaitIntake returns when the jobs that have arrived are admitted or refused, or else after intakeTimeout.
+func (f *natsFront) awaitIntake(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, intakeTimeout)
+	defer cancel()
+	taken := make(chan struct{})
+	if f.conn.Barrier(func() { close(taken) }) != nil {
+		return
+	}
+	select {
+	case <-taken:
+	case <-ctx.Done():
+	}
+	select {
+	case <-*f.lastAdmitted.Load():
+	case <-ctx.Done():
+	}
+}
+
+func (f *natsFront) answerResult(ctx context.Context, body []byte) ([]byte, error) {
+	query, err := parseQuery(body)
+	if err != nil {
+		return nil, err
+	}
+	if wire.ValidID(query.Ref) {
+		return f.store.get(ctx, query.Ref, query.Piece)
+	}
+	status := wire.Status{ID: query.ID, Status: wire.StatusNotFound}
+	if query.Running {
+		if f.runsAnywhere(ctx, query.ID) {
+			status.Status = wire.StatusPending
+		}
+	} else if f.queue != nil {
+		return f.queue.Lookup(ctx, query.ID)
+	}
+	return wire.Marshal(status)
+}
+
+func (f *natsFront) answerStats(ctx context.Context, _ []byte) ([]byte, error) {
+	summary, err := f.Summary(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return wire.Marshal(summary)
+}

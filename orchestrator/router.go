@@ -1,0 +1,293 @@
+package orchestrator
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// router picks the workers for a job. It only reads the members, and sends nothing.
+type router struct {
+	*members
+	stages   []Stage
+	prefixes prefixes
+}
+
+// needs is what routing must know of a job.
+type needs struct {
+	request      *request // nil when asking whether any job could run
+	stages       int
+	prefixHashes []uint64
+	avoid        *worker
+	// pinnedStage must run on the worker with the inbox pinnedWorker, if that is set.
+	pinnedStage, pinnedWorker string
+	// arithmetic is that of the attempt that made the output so far.
+	arithmetic     string
+	footprintBytes int64 // in each of its workers
+	// mayPreempt allows a full replica, if that would pause another job for this one.
+	mayPreempt bool
+}
+
+// fingerprint is that of the model which the job must use, or zero.
+func (n needs) fingerprint() fingerprint {
+	if n.request == nil {
+		return fingerprint{}
+	}
+	return n.request.fingerprint
+}
+
+// allows reports whether the job's pin and model let it use a replica.
+func (n needs) allows(r *replica) bool {
+	isPinnedElsewhere := n.pinnedWorker != "" && r.Stage == n.pinnedStage && r.worker.Inbox != n.pinnedWorker
+	return !isPinnedElsewhere && (n.fingerprint().isZero() || r.fingerprint.fits(n.fingerprint()))
+}
+
+// isPinned reports whether the job is tied to some workers, so that others may be free while it waits.
+func (n needs) isPinned() bool { return n.pinnedWorker != "" || !n.fingerprint().isZero() }
+
+// fingerprint identifies a model by its file's header, and by its weights. A stage may know only the header, or neither.
+type fingerprint struct{ header, weights string }
+
+// parseFingerprint reads HEADER or HEADER+WEIGHTS, as workers announce it and results show it.
+func parseFingerprint(text string) fingerprint {
+	header, _, _ := strings.Cut(text, "+")
+	return fingerprint{header, text[len(header):]}
+}
+
+func (f fingerprint) isZero() bool { return f == fingerprint{} }
+
+// fits reports whether all that f knows is true of the model.
+func (f fingerprint) fits(model fingerprint) bool {
+	return f.isZero() || f.header == model.header && (f.weights == "" || f.weights == model.weights)
+}
+
+// routing is the outcome of a search for workers, the best first.
+type routing int
+
+const (
+	routed   routing = iota
+	noMemory         // some stage's workers that have a slot lack the memory
+	noRoom           // there are workers, and some stage's are all full
+	noWorker         // some stage has none that fits
+)
+
+// What counts against a replica beside its load, which is about 0 to 1. Each outweighs all below it.
+const (
+	costUnreliable      = 16 // it failed this job, or its announcement is overdue
+	costOtherArithmetic = 8
+	costAllSlotsBusy    = 4
+	costOtherHost       = 2 // hand-offs are large
+	costOtherProcess    = 1
+	// A replica that has seen the prompt's start wins while it has up to this many more jobs.
+	prefixBonusJobs = 2.5
+
+	overdueTicks = 3 // of silence
+)
+
+func (rt *router) wholePipeline() needs { return needs{stages: len(rt.stages)} }
+
+// route picks a replica for each stage, all with one model.
+func (rt *router) route(n needs) (route []*replica, outcome routing) {
+	outcome = noWorker
+	for _, model := range rt.models(n) {
+		route, attempt := rt.routeModel(n, model)
+		if attempt == routed {
+			return route, routed
+		}
+		outcome = min(outcome, attempt)
+	}
+	return nil, outcome
+}
+
+// models lists those that a job could run on. The zero fingerprint stands for a pipeline with no model.
+func (rt *router) models(n needs) []fingerprint {
+	var all []fingerprint
+	for r := range rt.replicas {
+		if !r.fingerprint.isZero() && n.fingerprint().isZero() && !slices.Contains(all, r.fingerprint) {
+			all = append(all, r.fingerprint)
+		}
+	}
+	if len(all) == 0 {
+		return []fingerprint{n.fingerprint()}
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(f fingerprint) bool { // another's header is no model of its own
+		return slices.ContainsFunc(all, func(model fingerprint) bool { return f != model && f.fits(model) })
+	})
+}
+
+// servedModels lists the models for which every stage has a worker.
+func (rt *router) servedModels() []fingerprint {
+	return slices.DeleteFunc(rt.models(needs{}), func(model fingerprint) bool {
+		_, outcome := rt.routeModel(rt.wholePipeline(), model)
+		return outcome == noWorker
+	})
+}
+
+// routeModel takes the cheapest of the routes through workers of the whole model, and through each ring.
+func (rt *router) routeModel(n needs, model fingerprint) ([]*replica, routing) {
+	route, least, outcome := rt.routeThrough(nil, n, model)
+	for _, w := range rt.workers {
+		if !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.Part != "" }) {
+			continue
+		}
+		if other, cost, how := rt.routeThrough(w, n, model); how < outcome || how == outcome && cost < least {
+			route, least, outcome = other, cost, how
+		}
+	}
+	return route, outcome
+}
+
+// routeThrough uses all the stages that run on leader's ring, and none of another ring. leader may be nil.
+func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*replica, float64, routing) {
+	route, total, outcome := make([]*replica, n.stages), 0.0, routed
+	var previous *replica
+	holders := rt.prefixes.holders(n.prefixHashes)
+	for position := range route {
+		best, least := noWorker, 0.0
+		stage := rt.stages[position].Name
+		ring := leader.ringOf(stage)
+		for _, w := range rt.workers {
+			r := w.replica(stage)
+			if r == nil || r.Part != ring || !n.allows(r) || r.state() != "" || !r.fingerprint.fits(model) {
+				continue
+			}
+			room := rt.roomOn(r, n)
+			best = min(best, room)
+			holdsPrefix := position < len(holders) && holders[position] == w
+			if cost := rt.cost(r, previous, n, holdsPrefix); room == routed && (route[position] == nil || cost < least) {
+				route[position], least = r, cost
+			}
+		}
+		if best == noWorker {
+			return nil, 0, noWorker
+		}
+		total, outcome, previous = total+least, max(outcome, best), route[position]
+		if previous != nil {
+			n.arithmetic = cmp.Or(n.arithmetic, previous.Arithmetic)
+		}
+	}
+	return route, total, outcome
+}
+
+// roomOn says whether a replica can take the job now.
+func (rt *router) roomOn(r *replica, n needs) routing {
+	switch {
+	case r.full || !rt.hasSlot(r, r.bound) && (!n.mayPreempt || !r.Ranked || !rt.hasSlot(r, r.jobsAhead(n.request))):
+		return noRoom
+	case !rt.hasMemory(r.worker, n):
+		return noMemory
+	}
+	return routed
+}
+
+// hasSlot reports whether a replica has a slot beside so many of our jobs. It always allows this orchestrator its
+// share, or a busy peer that refills each slot at once would starve it.
+func (rt *router) hasSlot(r *replica, jobs int) bool {
+	capacity := max(1, r.Capacity)
+	return jobs+r.foreign < capacity || jobs < max(1, capacity/(len(rt.peers)+1))
+}
+
+func (rt *router) cost(r, previous *replica, n needs, holdsPrefix bool) float64 {
+	w, jobs := r.worker, float64(r.bound+r.foreign)
+	cost := 0.0
+	if w == n.avoid || rt.ticks-w.heardTick >= overdueTicks {
+		cost += costUnreliable
+	}
+	if n.arithmetic != "" && r.Arithmetic != "" && r.Arithmetic != n.arithmetic {
+		cost += costOtherArithmetic
+	}
+	if jobs >= float64(cmp.Or(r.Concurrency, r.Capacity)) {
+		cost += costAllSlotsBusy
+	}
+	if holdsPrefix && (previous == nil || r.Fingerprint != "") {
+		jobs -= prefixBonusJobs
+	}
+	handsOffKV := previous != nil && previous.Fingerprint != "" && r.Fingerprint != "" && previous.worker != w
+	if handsOffKV && previous.worker.Host == w.Host {
+		cost += costOtherProcess
+	} else if handsOffKV {
+		cost += costOtherHost
+	}
+	return cost + jobs/float64(max(1, r.Capacity))
+}
+
+// mostExact returns the replica of a route that knows the most of its model.
+func mostExact(route []*replica) *replica {
+	best := route[0]
+	for _, r := range route {
+		if !r.fingerprint.fits(best.fingerprint) {
+			best = r
+		}
+	}
+	return best
+}
+
+// modelOf names the model on a route.
+func modelOf(route []*replica) (name string) {
+	for _, r := range route {
+		name = cmp.Or(name, r.Model)
+	}
+	return name
+}
+
+// whyNoRoute explains an outcome of noWorker.
+func (rt *router) whyNoRoute(n needs) string {
+	var models []string
+	for _, stage := range rt.stages[:n.stages] {
+		usable, unusable := false, ""
+		for r := range rt.replicas {
+			if r.Stage != stage.Name {
+				continue
+			}
+			if r.state() != "" {
+				unusable = fmt.Sprintf(" that takes jobs (%s: %s)", r.worker.Replica, r.state())
+				continue
+			}
+			usable = true
+			if model := stage.Name + " has " + describeModel(r); r.Fingerprint != "" && !slices.Contains(models, model) {
+				models = append(models, model)
+			}
+		}
+		if faults := rt.faultsOfParts(); !usable && faults != "" {
+			return fmt.Sprintf("stage %s has no worker that takes jobs: %s", stage.Name, faults)
+		} else if !usable {
+			return fmt.Sprintf("stage %s has no worker%s: start one", stage.Name, unusable)
+		}
+	}
+	if !n.fingerprint().isZero() {
+		return "no workers have the model that began this job: " + strings.Join(models, ", ")
+	}
+	return "the workers' models differ: " + strings.Join(models, ", ")
+}
+
+func describeModel(r *replica) string {
+	return fmt.Sprintf("%s (%s)", r.Model, wire.Clip(r.Fingerprint, 16))
+}
+
+// routeJob looks for free slots first, and then for those of jobs that this one outranks.
+func (rt *router) routeJob(j *job) ([]*replica, routing) {
+	n := j.needs
+	route, outcome := rt.route(n)
+	if outcome == noRoom {
+		n.mayPreempt = true
+		return rt.route(n)
+	}
+	return route, outcome
+}
+
+// jobsAhead counts the jobs on a replica that go before a request's next one. The stage orders them as the wait queue does.
+func (r *replica) jobsAhead(next *request) (ahead int) {
+	turn := r.requests[next]
+	for other, jobs := range r.requests {
+		switch rank := compareRank(other, next); {
+		case rank < 0:
+			ahead += jobs
+		case rank == 0:
+			ahead += min(jobs, turn+1)
+		}
+	}
+	return ahead
+}
