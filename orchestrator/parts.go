@@ -13,7 +13,7 @@ import (
 // part is a worker that holds some layers of a model. The parts form their rings themselves. An orchestrator only
 // listens, to know which leaders can serve and to tell why the others cannot.
 type part struct {
-	protocol.Part
+	protocol.PartStatus
 	heardTick int
 }
 
@@ -27,7 +27,7 @@ func (m *members) part(id protocol.PartID) *part {
 }
 
 func (o *Orchestrator) handlePart(message []byte) {
-	said, err := protocol.DecodePart(message)
+	said, err := protocol.DecodePartStatus(message)
 	if err != nil {
 		o.config.Log.Warn("dropped a message", "error", err)
 		return
@@ -44,7 +44,7 @@ func (o *Orchestrator) handlePart(message []byte) {
 		o.config.Log.Warn("a part of a split model cannot serve", "replica", said.Replica, "layers", said.Range(),
 			"reason", said.State)
 	}
-	p.Part, p.heardTick = said, o.ticks
+	p.PartStatus, p.heardTick = said, o.ticks
 	switch {
 	case said.Gone:
 		o.forget(p)

@@ -48,7 +48,7 @@ func (s *serverState) health() httpapi.Health {
 		return s.orchestratorHealth()
 	case s.node.Part != nil:
 		// A spare is ready, or whoever replaces a part would wait for ever to stop the old one.
-		state := s.node.Part.Said().State
+		state := s.node.Part.Status().State
 		return httpapi.Health{Status: "ok", Serving: state == "" || state == protocol.PartSpare, Message: state}
 	}
 	return httpapi.Health{Status: "ok", Serving: true}

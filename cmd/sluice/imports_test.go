@@ -30,6 +30,8 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"kernels", "internal/(checkpoint|device|engine|host|node|split|text|wire)|metrics", "arithmetic stands alone"},
 		{"internal/device/cuda/driver$", "kernels|internal/device$", "the driver knows nothing of models"},
 		{"internal/engine/[a-z]+", "internal/engine$", "the engine owns its parts"},
+		{"internal/engine/(planner|handoff|kvedit)", "internal/engine/(hardware|paging|rank|ring)", "they keep no state"},
+		{"internal/engine/(hardware|paging|ring)", "internal/engine/rank", "only the scheduler knows who goes first"},
 		{"internal/device", "internal/engine", "a device knows nothing of models and expert caches"},
 		{"internal/engine/(model|moe|experts)", "internal/device/(cpu|cuda)", "the forward pass is written once, for any device"},
 		{pipeline + "|" + models + "|" + builtIn, "internal/node$", "wiring comes last"},

@@ -8,14 +8,12 @@ import (
 	"github.com/sluice/sluice/internal/engine/model"
 )
 
-// batch is the calls in one forward pass.
 type batch struct {
 	pass     *model.Pass
 	kind     passKind
 	id       uint64  // in the ring, while it is in flight
 	calls    []*call // by segment; nil where one was dropped, and empty between passes
 	segments []model.Segment
-	answers  []answer
 }
 
 // add puts up to rows of a call's next tokens in the batch, and returns how many.
@@ -24,11 +22,10 @@ func (b *batch) add(c *call, rows int) int {
 	segment.Logits = min(len(segment.Tokens), max(0, c.Reached()-c.logitsFrom))
 	segment.WantsHidden, segment.Job = c.sequence.onHidden != nil, c.sequence.job
 	c.lastPass = b.kind
-	b.calls, b.segments, b.answers = append(b.calls, c), append(b.segments, segment), append(b.answers, answer{})
+	b.calls, b.segments = append(b.calls, c), append(b.segments, segment)
 	return len(segment.Tokens)
 }
 
-// drop takes a call out of the pass, if it is in it.
 func (b *batch) drop(c *call) {
 	if i := slices.Index(b.calls, c); i >= 0 {
 		b.pass.Drop(i)
@@ -39,7 +36,7 @@ func (b *batch) drop(c *call) {
 func (b *batch) clear() {
 	clear(b.calls)
 	clear(b.segments)
-	b.calls, b.segments, b.answers = b.calls[:0], b.segments[:0], b.answers[:0]
+	b.calls, b.segments = b.calls[:0], b.segments[:0]
 }
 
 func (e *Engine) begin(b *batch) {
@@ -97,12 +94,11 @@ func (b *batch) settle(err error) {
 	for i, c := range b.calls {
 		b.calls[i] = nil
 		if c != nil {
-			c.settle(len(b.segments[i].Tokens), b.answers[i], err)
+			c.settle(len(b.segments[i].Tokens), err)
 		}
 	}
 }
 
-// deliver hands logits to their call and its duplicates.
 func (b *batch) deliver(o model.Output) {
 	c := b.calls[o.Segment]
 	if c == nil {
@@ -111,10 +107,10 @@ func (b *batch) deliver(o model.Output) {
 	if len(c.duplicates) > 0 {
 		copied := o
 		copied.Logits = make([]float32, len(o.Logits))
-		for i := range c.duplicates {
+		for _, d := range c.duplicates {
 			copy(copied.Logits, o.Logits) // each may change them
-			c.duplicates[i].take(copied, &c.duplicates[i].answer)
+			d.take(copied)
 		}
 	}
-	c.take(o, &b.answers[o.Segment])
+	c.take(o)
 }

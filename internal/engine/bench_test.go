@@ -49,7 +49,8 @@ func BenchmarkEngine(b *testing.B) {
 
 func decodeText(b *testing.B, s *Sequence, tokens []int32) {
 	_, err := s.Extend(b.Context(), tokens[:1], func([]float32) (int32, bool) {
-		if tokens = tokens[1:]; len(tokens) == 0 {
+		tokens = tokens[1:]
+		if len(tokens) == 0 {
 			return 0, false
 		}
 		return tokens[0], true

@@ -31,25 +31,21 @@ type call struct {
 	ctx         context.Context
 	kind        callKind
 
-	allocateTo int // a position, for an allocateCall
-	logitsFrom int // consume takes the logits of each position from this one on
-	consume    func(position int, logits []float32) (token int32, more bool)
-	lastPass   passKind
+	allocateTo, shared int    // of an allocateCall: a position, and the pages that the prefix cache had
+	promptKey          kv.Key // of a firstCall
+	logitsFrom         int    // consume takes the logits of each position from this one on
+	consume            func(position int, logits []float32) (token int32, more bool)
+	token              int32 // as consume last returned it, with more
+	more               bool
+	lastPass           passKind
 
-	duplicates []duplicate // that take the logits of the pass that is ending
-	isAttached bool        // to another call's duplicates
+	duplicates []*call // that take the logits of the pass that is ending
+	isAttached bool    // to another call's duplicates
 
 	usage        Usage
 	chargedUntil time.Time
-	err          error
+	err          error // of consume, and then of the call
 	done         chan struct{}
-}
-
-// answer is what a call made of its last logits.
-type answer struct {
-	token int32
-	more  bool
-	err   error
 }
 
 func (c *call) IsFirst() bool    { return c.kind == firstCall }
@@ -68,47 +64,50 @@ func (c *call) reserve() bool {
 }
 
 // take consumes logits. A panic there fails this call alone.
-func (c *call) take(o model.Output, a *answer) {
+func (c *call) take(o model.Output) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			a.err = fmt.Errorf("panic while using logits: %v", cause)
+			c.err = fmt.Errorf("panic while using logits: %v", cause)
 		}
 	}()
-	if a.err == nil && math.IsNaN(float64(o.Logits[0])) {
-		a.err = errors.New("the model computed NaN; its file is probably corrupt, so download or convert it again")
+	if c.err == nil && math.IsNaN(float64(o.Logits[0])) {
+		c.err = errors.New("the model computed NaN; its file is probably corrupt, so download or convert it again")
 	}
-	if a.err != nil {
+	if c.err != nil {
 		return
 	}
 	if o.Hidden != nil {
 		c.sequence.onHidden(o.Hidden)
 	}
-	a.token, a.more = c.consume(o.Position, o.Logits)
+	c.token, c.more = c.consume(o.Position, o.Logits)
 }
 
 // settle records that rows more tokens were computed, unless the pass failed, and ends or continues the call.
-func (c *call) settle(rows int, a answer, passErr error) {
-	if err := errors.Join(passErr, a.err); err != nil {
-		c.settleDuplicates(passErr, a.err)
+func (c *call) settle(rows int, passErr error) {
+	if err := errors.Join(passErr, c.err); err != nil {
+		c.settleDuplicates(passErr)
 		c.abandon(err)
 		return
 	}
 	c.Commit(rows)
 	c.logitsFrom = max(c.logitsFrom, c.Computed)
 	if c.IsComputed() {
-		c.settleDuplicates(nil, nil)
-		c.proceed(a)
+		c.settleDuplicates(nil)
+		c.proceed()
 	}
 }
 
 // proceed ends a call that has had its last logits, or has it decode the token that it chose.
-func (c *call) proceed(a answer) {
-	if !a.more {
+func (c *call) proceed() {
+	if c.kind == privatizeCall {
+		return // the loop's next sweep ends it
+	}
+	if !c.more {
 		c.end(nil)
 		return
 	}
 	c.kind = decodeCall
-	if err := c.sequence.append(a.token); err != nil {
+	if err := c.sequence.append(c.token); err != nil {
 		c.end(err)
 	}
 }
@@ -120,7 +119,6 @@ func (c *call) end(err error) {
 	close(c.done)
 }
 
-// abandon ends a call that may be in passes.
 func (c *call) abandon(err error) {
 	c.leavePasses()
 	c.end(err)

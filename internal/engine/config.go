@@ -16,7 +16,6 @@ import (
 	"github.com/sluice/sluice/internal/round"
 )
 
-// Limits of the settings.
 const (
 	MaxThreads      = 1024
 	MaxBatch        = 1024

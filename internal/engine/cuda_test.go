@@ -35,7 +35,8 @@ func follow(t *testing.T, s *Sequence, tokens []int32, decoded int) (all []float
 	t.Helper()
 	rest := tokens[len(tokens)-decoded:]
 	_, err := s.Extend(t.Context(), tokens[:len(tokens)-decoded], func(logits []float32) (next int32, more bool) {
-		if all, more = append(all, logits...), len(rest) > 0; more {
+		all, more = append(all, logits...), len(rest) > 0
+		if more {
 			next, rest = rest[0], rest[1:]
 		}
 		return next, more
@@ -105,7 +106,8 @@ func TestCUDAKeepsItsBitsHoweverStreamsInterleave(t *testing.T) {
 	cudatest.EachOrder(t, func(t *testing.T) {
 		for _, config := range gpuConfigs() {
 			t.Run(label(config), func(t *testing.T) {
-				if got := generateTogether(t, open(t, path, onCUDA(config)), prompts, 4); !slices.EqualFunc(got, want, slices.Equal) {
+				if got := generateTogether(t, open(t, path, onCUDA(config)), prompts, 4); !slices.EqualFunc(got, want,
+					slices.Equal) {
 					t.Error("the logits differ")
 				}
 			})
@@ -134,7 +136,8 @@ func TestCUDAAndTheCPUTakeEachOthersKV(t *testing.T) {
 			sender, receiver := pair[0].NewSequence(), pair[1].NewSequence()
 			follow(t, sender, tokens[:prefilled], 0)
 			var handoff bytes.Buffer
-			if err := errors.Join(sender.Export(t.Context(), &handoff, prefilled), receiver.Import(t.Context(), &handoff)); err != nil {
+			if err := errors.Join(sender.Export(t.Context(), &handoff, prefilled),
+				receiver.Import(t.Context(), &handoff)); err != nil {
 				t.Fatal(err)
 			}
 			if receiver.entry.Computed != prefilled || receiver.entry.IsSharing() {
@@ -151,14 +154,16 @@ func TestCUDAKVBorrowsFromTheSlots(t *testing.T) {
 	cudatest.Set(t, cudatest.Settings{Order: cudatest.CopiesFirst})
 	path, tokens := testmodel.GGUF(t, "moe", "q8_0"), randomTokens(1, 70)
 	want := followAlone(t, open(t, path, Config{}), tokens, 10)
-	config := onCUDA(Config{Context: 128, MaxBatch: 1, Prefix: noPrefixes(), GPU: planner.GPUOptions{Backend: moe.Offload, VRAMRatio: 1e-6}})
+	config := onCUDA(Config{Context: 128, MaxBatch: 1, Prefix: noPrefixes(),
+		GPU: planner.GPUOptions{Backend: moe.Offload, VRAMRatio: 1e-6}})
 	_, err := Open(t.Context(), openFile(t, path), config)
 	little, ok := errors.AsType[*planner.TooLittleVRAMError](err)
 	if !ok {
 		t.Fatalf("a millionth of the VRAM gives %v", err)
 	}
 	// The second page takes the last slots above the floor, when decode has filled them.
-	config.GPU.VRAMRatio = float64(little.WeightBytes+little.ScratchBytes+little.KVBytes+little.ExpertBytes+1) / float64(little.GPU.FreeBytes)
+	needed := little.WeightBytes + little.ScratchBytes + little.KVBytes + little.ExpertBytes
+	config.GPU.VRAMRatio = float64(needed+1) / float64(little.GPU.FreeBytes)
 	e := open(t, path, config)
 	before, s := e.Snapshot().ExpertCache.VRAM.CapacityBytes, e.NewSequence()
 	defer s.Release()
@@ -183,7 +188,8 @@ func TestCUDAOutOfMemoryIsNamedAndFreesAll(t *testing.T) {
 				s.Release()
 				err = errors.Join(err, e.Close())
 			}
-			if sound++; err != nil {
+			sound++
+			if err != nil {
 				sound = 0
 			}
 			if err != nil && !errors.Is(err, driver.ErrOutOfMemory) || err == nil && nth == 2 {
@@ -200,14 +206,17 @@ func TestCUDAFailedLaunchEndsJobsAndFreesAll(t *testing.T) {
 			t.Run(backend, func(t *testing.T) {
 				cudatest.Set(t, cudatest.Settings{FailLaunch: nth})
 				cudatest.CheckLeaks(t)
-				e, err := Open(t.Context(), openFile(t, path), onCUDA(Config{GPU: planner.GPUOptions{Backend: backend}, Experts: experts.Options{CacheShare: 0.01}}))
+				e, err := Open(t.Context(), openFile(t, path),
+					onCUDA(Config{GPU: planner.GPUOptions{Backend: backend}, Experts: experts.Options{CacheShare: 0.01}}))
 				if err != nil {
 					t.Fatal(err)
 				}
 				for range 2 {
 					s := e.NewSequence()
-					_, err = s.Extend(t.Context(), randomTokens(1, 5), func(logits []float32) (int32, bool) { return best(logits), true })
-					if s.Release(); err == nil || !strings.Contains(err.Error(), "launch") {
+					_, err = s.Extend(t.Context(), randomTokens(1, 5),
+						func(logits []float32) (int32, bool) { return best(logits), true })
+					s.Release()
+					if err == nil || !strings.Contains(err.Error(), "launch") {
 						t.Errorf("launch %d gives %v", nth, err)
 					}
 				}

@@ -12,12 +12,6 @@ import (
 // prompt while the others wait without pages. Each then samples from a copy of the primary's logits, shares its whole
 // pages, and copies its last page and its state.
 
-// duplicate is a call that takes the result of another's pass.
-type duplicate struct {
-	*call
-	answer answer
-}
-
 // promptKey names a prompt under a root. It is zero if the root is.
 func promptKey(root kv.Key, tokens []int32) kv.Key {
 	if root == (kv.Key{}) {
@@ -54,8 +48,8 @@ func (e *Engine) offerPrimary(c *call) {
 
 // awaitsPrimary reports whether another call computes the prompt. Nobody waits for a primary of a worse class.
 func (e *Engine) awaitsPrimary(c *call) bool {
-	primary := e.primaries[c.PromptKey]
-	return c.mayDeduplicate() && primary != nil && primary != c && c.InPasses == 0 && rank.CompareClass(primary.Entry, c.Entry) <= 0
+	p := e.primaries[c.PromptKey]
+	return c.mayDeduplicate() && p != nil && p != c && c.InPasses == 0 && rank.CompareClass(p.Entry, c.Entry) <= 0
 }
 
 // attachDuplicates finds the duplicates of the prompts that a pass has finished, before their logits are delivered.
@@ -67,26 +61,25 @@ func (e *Engine) attachDuplicates(b *batch) {
 		for _, c := range e.rankedCalls() {
 			if c.mayDeduplicate() && !c.isAttached && c.InPasses == 0 && c.PromptKey == primary.PromptKey {
 				c.isAttached = true
-				primary.duplicates = append(primary.duplicates, duplicate{call: c})
+				primary.duplicates = append(primary.duplicates, c)
 			}
 		}
 	}
 }
 
-// settleDuplicates ends or continues the duplicates, given how the primary's pass went.
-func (c *call) settleDuplicates(passErr, ownErr error) {
+func (c *call) settleDuplicates(passErr error) {
 	for _, d := range c.duplicates {
 		d.usage.BatchID, d.usage.BatchSize = c.usage.BatchID, c.usage.BatchSize
-		if err := cmp.Or(passErr, d.answer.err); err != nil {
+		if err := cmp.Or(passErr, d.err); err != nil {
 			d.end(err)
 			continue
 		}
-		if ownErr != nil || !d.CopyFrom(c.Table) {
+		if c.err != nil || !d.CopyFrom(c.Table) {
 			d.Preemptions++ // it has its logits, and computes what it lacks when that is needed
 			d.RestartIfStale()
 		}
 		d.Cached, d.logitsFrom = len(d.Tokens), len(d.Tokens)
-		d.proceed(d.answer)
+		d.proceed()
 	}
 	c.duplicates = nil
 }

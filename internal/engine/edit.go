@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/kv"
@@ -22,11 +23,11 @@ func (e *Engine) KVShape() (layers, heads, dim int) {
 func (e *Engine) CheckEditable() error {
 	switch {
 	case e.pager.HasState():
-		return fmt.Errorf("%w: %s has recurrent layers or sliding windows, whose state cannot be cut back to an earlier token or edited",
-			kvedit.ErrRefused, e.model.Architecture)
+		return fmt.Errorf("%w: %s has recurrent layers or sliding windows, "+
+			"whose state cannot be cut back to an earlier token or edited", kvedit.ErrRefused, e.model.Architecture)
 	case e.model.IsSplit():
-		return fmt.Errorf("%w: the model is split by --layers, and each part keeps its own KV; serve it from one worker to edit KV",
-			kvedit.ErrRefused)
+		return fmt.Errorf("%w: the model is split by --layers, and each part keeps its own KV; "+
+			"serve it from one worker to edit KV", kvedit.ErrRefused)
 	}
 	if err := e.model.CheckEditable(); err != nil {
 		return fmt.Errorf("%w: %w", kvedit.ErrRefused, err)
@@ -34,27 +35,18 @@ func (e *Engine) CheckEditable() error {
 	return nil
 }
 
-// MakePrivate prepares a sequence for edits. When it returns, every token is computed and every page is the sequence's own.
-// From then on its pages are never shared, taken away or computed again.
-func (s *Sequence) MakePrivate(ctx context.Context) error {
-	err := s.engine.CheckEditable()
-	for isDone := false; err == nil && !isDone; { // a call that had tokens to compute ends before it has privatized
-		c := &call{ctx: ctx, kind: privatizeCall}
-		if err := s.submit(c, func() { c.logitsFrom = len(c.Tokens) }); err != nil {
-			return err
-		}
-		err = s.locked(ctx, func() error {
-			isDone = c.IsPrivate && c.IsComputed()
-			return nil
-		})
+// makePrivate prepares a sequence for edits. When it returns, every token is computed and every page is the sequence's own.
+func (s *Sequence) makePrivate(ctx context.Context) error {
+	if err := s.engine.CheckEditable(); err != nil {
+		return err
 	}
-	return err
+	return s.submit(&call{ctx: ctx, kind: privatizeCall, logitsFrom: math.MaxInt})
 }
 
-// Pin is MakePrivate for a sequence that will be held for long. It fails with paging.ErrNoRoom if private
-// sequences would hold more than their share of memory. After an error, release the sequence.
+// Pin makes a sequence private: it may be edited, and its pages are never shared, taken away or computed again. It fails
+// with paging.ErrNoRoom if private sequences would hold too much memory. After an error, release the sequence.
 func (s *Sequence) Pin(ctx context.Context) error {
-	if err := s.MakePrivate(ctx); err != nil {
+	if err := s.makePrivate(ctx); err != nil {
 		return err
 	}
 	return s.editing(ctx, func(t *paging.Table) error {
@@ -91,14 +83,8 @@ func (s *Sequence) editor(ctx context.Context) kvedit.Editor {
 
 // Rewind drops all but the first positions, which must have been computed.
 func (s *Sequence) Rewind(positions int) error {
-	return s.editing(context.Background(), func(t *paging.Table) error {
-		if positions < 1 || positions > t.Computed {
-			return fmt.Errorf("cannot go back to %d positions from %d", positions, t.Computed)
-		}
-		t.Truncate(positions)
-		s.engine.wake()
-		return nil
-	})
+	defer s.engine.wake() // the expert cache gets the memory back
+	return s.editing(context.Background(), func(t *paging.Table) error { return t.Truncate(positions) })
 }
 
 // Revisit hands use the logits after the last token, by computing that token again. Its KV stays as it was.
@@ -132,22 +118,19 @@ func (s *Sequence) WriteKV(ctx context.Context, w io.Writer) error {
 // It needs no memory, and once it has begun nothing but Release stops it.
 func (s *Sequence) Keep(positions []int32) error {
 	ctx := context.Background()
+	defer s.engine.wake()
 	if err := kvedit.CheckPositions(positions, s.Len()); err != nil {
 		return err
 	}
 	if err := s.editor(ctx).Compact(positions); err != nil {
 		return err
 	}
-	err := s.editing(ctx, func(t *paging.Table) error {
+	return s.editing(ctx, func(t *paging.Table) error {
 		for to, from := range positions {
 			t.Tokens[to] = t.Tokens[from]
 		}
-		return nil
+		return t.Truncate(len(positions))
 	})
-	if err != nil {
-		return err
-	}
-	return s.Rewind(len(positions))
 }
 
 // Replace gives the sequence other tokens, with the rows in r. Each key is rotated from its entry in
@@ -161,7 +144,7 @@ func (s *Sequence) Replace(ctx context.Context, tokens, positions []int32, r io.
 	}
 	draft := s.engine.NewSequence()
 	defer draft.Release()
-	if err := draft.MakePrivate(ctx); err != nil {
+	if err := draft.makePrivate(ctx); err != nil {
 		return err
 	}
 	err := draft.whileIdle(func() error {

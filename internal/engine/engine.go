@@ -28,10 +28,8 @@ import (
 )
 
 var (
-	// ErrContextExceeded says that a sequence would grow past Info.Context.
 	ErrContextExceeded = errors.New("context exceeded")
-	// ErrClosed says that the engine was closed, or the sequence released.
-	ErrClosed = errors.New("the engine has stopped, or the sequence was released")
+	ErrClosed          = errors.New("the engine has stopped, or the sequence was released")
 )
 
 // Info is what an engine chose. In a split model, Context, MaxBatch and Lossy are those of all parts together.
@@ -97,13 +95,14 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 	}
 	e := &Engine{
 		config: config, model: m, hardware: h, wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
-		info:   Info{Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: settings.Threads, ISA: h.ISA, Budget: h.Budget},
 		decode: batch{kind: decodePass}, express: batch{kind: expressPass}, primaries: map[kv.Key]*call{},
 	}
+	e.info = Info{Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: settings.Threads, ISA: h.ISA, Budget: h.Budget}
 	e.pager = paging.New(&e.mu, m, settings.KV, h, log)
 	e.queue, e.own = rank.NewQueue(e.pager, log), e.ownLimits()
 	e.setParts(nil)
-	if e.prefill.pass, err = m.NewPass(h.Budget.PrefillRows); err == nil {
+	e.prefill.pass, err = m.NewPass(h.Budget.PrefillRows)
+	if err == nil {
 		e.decode.pass, err = m.NewPass(h.Budget.ShortPassRows())
 	}
 	e.express.pass = e.decode.pass
@@ -135,6 +134,8 @@ func (e *Engine) Close() error {
 // that hangs counts until it returns.
 func (e *Engine) Err() error { return e.hardware.Err() }
 
+func (e *Engine) IsSplit() bool { return e.model.IsSplit() }
+
 // Experts returns the expert cache, or nil for a dense model.
 func (e *Engine) Experts() *experts.Cache { return e.hardware.Experts }
 
@@ -153,16 +154,14 @@ func (e *Engine) SetMarkers(isMarker func(token int32) bool) {
 	e.pager.Prefixes.IsMarker = isMarker
 }
 
-// Snapshot returns the engine's present state.
 func (e *Engine) Snapshot() *metrics.Engine {
 	e.mu.Lock()
 	p, idle, sequences := e.pager, e.pager.Prefixes.Idle(), len(e.sequences)
 	if e.pipeline.follower != nil {
 		idle, sequences = e.pipeline.follower.Held()
 	}
-	s := &metrics.Engine{
-		Sequences: sequences, KVBytes: p.Bytes(p.Pool.Used() - idle), KVIdleBytes: p.Bytes(idle), KVLimitBytes: p.Bytes(p.Pool.Limit),
-	}
+	s := &metrics.Engine{Sequences: sequences, KVBytes: p.Bytes(p.Pool.Used() - idle)}
+	s.KVIdleBytes, s.KVLimitBytes = p.Bytes(idle), p.Bytes(p.Pool.Limit)
 	e.mu.Unlock()
 	e.hardware.Describe(s)
 	return s

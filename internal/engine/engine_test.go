@@ -185,7 +185,8 @@ func TestNewestSequenceGivesUpItsPagesAndIsRecomputed(t *testing.T) {
 	generate(t, older, randomTokens(1, 60), 10)
 	older.Release()
 	if got := e.Snapshot(); newer.entry.Preemptions != 1 || older.entry.Preemptions != 0 || got.KVBytes != 0 {
-		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", newer.entry.Preemptions+older.entry.Preemptions, got.KVBytes)
+		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", newer.entry.Preemptions+older.entry.Preemptions,
+			got.KVBytes)
 	}
 	if !slices.Equal(generate(t, newer, randomTokens(2, 11)[10:], 1), want) {
 		t.Error("the recomputed sequence has other logits")
@@ -250,7 +251,8 @@ func TestCancellingInMidChunkLeavesItsMatesWhole(t *testing.T) {
 	})()
 	var group sync.WaitGroup
 	group.Go(func() {
-		if _, err := doomed.Extend(ctx, randomTokens(1, 2000), func([]float32) (int32, bool) { cancel(); return 0, true }); !errors.Is(err, context.Canceled) {
+		if _, err := doomed.Extend(ctx, randomTokens(1, 2000),
+			func([]float32) (int32, bool) { cancel(); return 0, true }); !errors.Is(err, context.Canceled) {
 			t.Errorf("the cancelled call gives %v", err)
 		}
 	})
@@ -312,7 +314,8 @@ func TestDecodeAllocatesNothingPerToken(t *testing.T) {
 		return testing.AllocsPerRun(3, func() {
 			s, left := e.NewSequence(), steps
 			defer s.Release()
-			if _, err := s.Extend(t.Context(), randomTokens(1, 100), func([]float32) (int32, bool) { left--; return 1, left > 0 }); err != nil {
+			if _, err := s.Extend(t.Context(), randomTokens(1, 100),
+				func([]float32) (int32, bool) { left--; return 1, left > 0 }); err != nil {
 				t.Error(err)
 			}
 		})

@@ -35,10 +35,12 @@ func gpuConfigs() []Config {
 	return []Config{
 		{GPU: planner.GPUOptions{Backend: moe.Offload}},
 		{GPU: planner.GPUOptions{Backend: moe.Offload, Slots: 1}, Experts: tiny, PrefillChunk: 17, MaxBatch: 2},
-		{GPU: planner.GPUOptions{Backend: moe.Offload, SlotShare: 0.7}, Experts: experts.Options{CacheShare: 0.3, Policy: policy.LRU, Prefetch: experts.PrefetchAll}},
+		{GPU: planner.GPUOptions{Backend: moe.Offload, SlotShare: 0.7},
+			Experts: experts.Options{CacheShare: 0.3, Policy: policy.LRU, Prefetch: experts.PrefetchAll}},
 		{GPU: planner.GPUOptions{Backend: moe.CPU}, Experts: tiny, Threads: 2},
 		{GPU: planner.GPUOptions{Backend: moe.Hybrid, Slots: 1}, Experts: tiny},
-		{GPU: planner.GPUOptions{Backend: moe.Hybrid, SlotShare: 0.4, MaxFetch: new(1)}, Experts: experts.Options{CacheShare: 0.7, Policy: policy.Adaptive}},
+		{GPU: planner.GPUOptions{Backend: moe.Hybrid, SlotShare: 0.4, MaxFetch: new(1)},
+			Experts: experts.Options{CacheShare: 0.7, Policy: policy.Adaptive}},
 	}
 }
 
@@ -93,7 +95,9 @@ func TestEachBackEndCountsWhereItComputed(t *testing.T) {
 		{planner.GPUOptions{Backend: moe.Offload, Slots: 4}, func(u metrics.GPUExperts) bool {
 			return u.MissesCopied > 0 && u.MissesOnCPU == 0 && u.CPUMS == 0 && u.BytesCopied > 0
 		}},
-		{planner.GPUOptions{Backend: moe.CPU}, func(u metrics.GPUExperts) bool { return u.MissesOnCPU == lookups && u.BytesCopied == 0 }},
+		{planner.GPUOptions{Backend: moe.CPU}, func(u metrics.GPUExperts) bool {
+			return u.MissesOnCPU == lookups && u.BytesCopied == 0
+		}},
 		{planner.GPUOptions{Backend: moe.Hybrid, Slots: 4, MaxFetch: new(0)}, func(u metrics.GPUExperts) bool {
 			return u.MissesCopied == 0 && u.MissesOnCPU > 0
 		}},
@@ -110,12 +114,14 @@ func TestEachBackEndCountsWhereItComputed(t *testing.T) {
 			t.Fatal(err)
 		}
 		u := *usage.Experts.GPU
-		if !c.holds(u) || u.Backend != c.options.Backend || u.VRAMHits+u.VRAMMisses != lookups || u.MissesCopied+u.MissesOnCPU != u.VRAMMisses || u.CopyWaitMS > usage.ExpertWait.Seconds()*1e3+1e-6 {
+		if !c.holds(u) || u.Backend != c.options.Backend || u.VRAMHits+u.VRAMMisses != lookups ||
+			u.MissesCopied+u.MissesOnCPU != u.VRAMMisses || u.CopyWaitMS > usage.ExpertWait.Seconds()*1e3+1e-6 {
 			t.Errorf("%s counts %+v, and waited %v", c.options.Backend, u, usage.ExpertWait)
 		}
 		snapshot := e.Snapshot()
 		vram := snapshot.ExpertCache.VRAM
-		if vram.Backend != c.options.Backend || vram.CapacityBytes != card.HeldBytes() || snapshot.VRAMBytes != card.HeldBytes() ||
+		if vram.Backend != c.options.Backend || vram.CapacityBytes != card.HeldBytes() ||
+			snapshot.VRAMBytes != card.HeldBytes() ||
 			(vram.LinkBytesPerSecond > 0 && vram.CPUBytesPerSecond > 0) != (vram.Backend == moe.Hybrid) {
 			t.Errorf("%s reports %+v", c.options.Backend, vram)
 		}
@@ -158,7 +164,8 @@ func TestKVBorrowsFromTheSlotsInVRAM(t *testing.T) {
 		t.Error("the logits differ from the CPU's")
 	}
 	full := e.Snapshot()
-	if full.VRAMBytes >= before.VRAMBytes || full.VRAMBytes+full.KVBytes > e.Info().Budget.SharedBytes || full.ExpertCache.CapacityBytes != before.ExpertCache.CapacityBytes {
+	if full.VRAMBytes >= before.VRAMBytes || full.VRAMBytes+full.KVBytes > e.Info().Budget.SharedBytes ||
+		full.ExpertCache.CapacityBytes != before.ExpertCache.CapacityBytes {
 		t.Errorf("%d bytes of KV take the slots from %d to %d bytes, and the pinned RAM from %d to %d",
 			full.KVBytes, before.VRAMBytes, full.VRAMBytes, before.ExpertCache.CapacityBytes, full.ExpertCache.CapacityBytes)
 	}
@@ -171,12 +178,14 @@ func TestKVBorrowsFromTheSlotsInVRAM(t *testing.T) {
 
 func TestFailedCopyFailsItsJobAlone(t *testing.T) {
 	card, broken := devicetest.New(t, plentyOfVRAM), errors.New("the link is down")
-	e := open(t, testmodel.GGUF(t, "moe", "q8_0"), onCard(card, Config{Prefix: noPrefixes(), GPU: planner.GPUOptions{Backend: moe.Offload, Slots: 2}}))
+	e := open(t, testmodel.GGUF(t, "moe", "q8_0"),
+		onCard(card, Config{Prefix: noPrefixes(), GPU: planner.GPUOptions{Backend: moe.Offload, Slots: 2}}))
 	want := generateAlone(t, e, randomTokens(1, 5), 2)
 	card.FailCopies(broken)
 	s := e.NewSequence()
 	_, err := s.Extend(t.Context(), randomTokens(1, 5), func([]float32) (int32, bool) { return 0, false })
-	if s.Release(); !errors.Is(err, broken) {
+	s.Release()
+	if !errors.Is(err, broken) {
 		t.Errorf("got %v", err)
 	}
 	card.FailCopies(nil)
@@ -191,7 +200,8 @@ func TestGPUSettingsThatAreRefused(t *testing.T) {
 		path, want string
 		config     Config
 	}{
-		{withExperts, "--hybrid-max-fetch does not apply", Config{GPU: planner.GPUOptions{Backend: moe.Offload, MaxFetch: new(1)}}},
+		{withExperts, "--hybrid-max-fetch does not apply",
+			Config{GPU: planner.GPUOptions{Backend: moe.Offload, MaxFetch: new(1)}}},
 		{withExperts, "--vram-experts does not apply", Config{GPU: planner.GPUOptions{Backend: moe.CPU, Slots: 4}}},
 		{withExperts, `no back end "fast"`, Config{GPU: planner.GPUOptions{Backend: "fast"}}},
 		{withExperts, "needs --memory", Config{MemoryBytes: 1 << 20}},

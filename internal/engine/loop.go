@@ -23,7 +23,6 @@ func (e *Engine) loop() {
 	e.sequences = nil
 }
 
-// runRound reports whether it computed anything.
 func (e *Engine) runRound() (hasComputed bool) {
 	p, before := &e.pipeline, e.layers.Load()
 	e.pager.MakeRoom(0)
@@ -83,7 +82,9 @@ func (e *Engine) sweep() {
 		case c.kind == privatizeCall && c.IsComputed():
 			c.end(c.Privatize())
 		case c.kind == allocateCall:
-			c.end(e.queue.Allocate(c.Entry, c.allocateTo))
+			err := e.queue.Allocate(c.Entry, c.allocateTo)
+			c.shared = len(c.Shared)
+			c.end(err)
 		}
 	}
 }

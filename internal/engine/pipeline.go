@@ -38,7 +38,6 @@ func (p *pipeline) hasRoom(kind passKind) bool {
 	return room > 0
 }
 
-// drop takes a call out of every pass in flight.
 func (p *pipeline) drop(c *call) {
 	for _, b := range p.inFlight {
 		if i := slices.Index(b.calls, c); i >= 0 {
@@ -57,15 +56,14 @@ func (p *pipeline) newUsages() (usages []metrics.Part) {
 	return usages
 }
 
-// Part describes this engine to the other parts.
 func (e *Engine) Part() ring.PartInfo { return e.own }
 
 func (e *Engine) ownLimits() ring.PartInfo {
 	b := e.hardware.Budget
 	pages := func(bytes int64) int { return int(bytes / e.pager.Bytes(1)) }
+	idle := paging.IdleLimits{Most: pages(b.PrefixBytes), Room: pages(b.PrefixRoomBytes), Floor: pages(b.PrefixFloorBytes)}
 	own := ring.PartInfo{
-		Release: release.Name(), Layers: e.model.Range, Context: b.Context, Pages: pages(b.KVLimitBytes),
-		Idle:        paging.IdleLimits{Most: pages(b.PrefixBytes), Room: pages(b.PrefixRoomBytes), Floor: pages(b.PrefixFloorBytes)},
+		Release: release.Name(), Layers: e.model.Range, Context: b.Context, Pages: pages(b.KVLimitBytes), Idle: idle,
 		PrefillRows: b.PrefillRows, DecodeRows: b.DecodeRows, IsResident: b.CacheBytes >= b.ExpertBytes,
 	}
 	if e.hardware.Experts != nil {
@@ -74,7 +72,6 @@ func (e *Engine) ownLimits() ring.PartInfo {
 	return own
 }
 
-// setParts lowers the engine's limits to what every part can do.
 func (e *Engine) setParts(parts []ring.PartInfo) {
 	least := e.own.Within(parts, e.config.PrefillChunk > 0)
 	e.info.Context, e.info.MaxBatch, e.info.Lossy = least.Context, least.DecodeRows, least.Lossy
@@ -138,7 +135,6 @@ func (e *Engine) leaveBrokenRing() {
 	link.Left()
 }
 
-// sequenceID is zero for a segment that was dropped.
 func (b *batch) sequenceID(segment int) uint64 {
 	if b.calls[segment] == nil {
 		return 0
@@ -148,14 +144,12 @@ func (b *batch) sequenceID(segment int) uint64 {
 
 // sendPass sends on a batch that has been through this part's layers, and left its rows in pipeline.hidden.
 func (e *Engine) sendPass(b *batch) {
-	p, header := &e.pipeline, e.pipeline.leader.TakeCommands()
-	header.Pass = p.leader.NewPass(b.segments, b.sequenceID)
-	header.Pass.IsChunk, header.Pass.IsDecode = b.kind == chunkPass, b.kind == decodePass
-	p.inFlight = append(p.inFlight, &batch{
-		kind: b.kind, id: header.Pass.ID,
-		calls: slices.Clone(b.calls), segments: slices.Clone(b.segments), answers: slices.Clone(b.answers),
-	})
-	e.unlocked(func() { p.link.Send(header, p.hidden) })
+	p, m := &e.pipeline, e.pipeline.leader.TakeCommands(e.pager.Prefixes.Idle())
+	m.Pass = p.leader.NewPass(b.segments, b.sequenceID)
+	m.Pass.IsChunk, m.Pass.IsDecode = b.kind == chunkPass, b.kind == decodePass
+	sent := &batch{kind: b.kind, id: m.Pass.ID, calls: slices.Clone(b.calls), segments: slices.Clone(b.segments)}
+	p.inFlight = append(p.inFlight, sent)
+	e.unlocked(func() { p.link.Send(m, p.hidden) })
 }
 
 // sendCommands sends the commands that no pass has taken along.
@@ -164,9 +158,8 @@ func (e *Engine) sendCommands() {
 	if p.leader == nil {
 		return
 	}
-	p.leader.SetIdlePages(e.pager.Prefixes.Idle())
-	if header := p.leader.TakeCommands(); len(header.Commands) > 0 {
-		e.unlocked(func() { p.link.Send(header, nil) })
+	if m := p.leader.TakeCommands(e.pager.Prefixes.Idle()); len(m.Commands) > 0 {
+		e.unlocked(func() { p.link.Send(m, nil) })
 	}
 }
 

@@ -30,10 +30,11 @@ type testRing struct {
 }
 
 func withLayers(t testing.TB, config Config, layers string) Config {
-	var err error
-	if config.Layers, err = model.ParseSelection(layers); err != nil {
+	selection, err := model.ParseSelection(layers)
+	if err != nil {
 		t.Fatal(err)
 	}
+	config.Layers = selection
 	return config
 }
 
@@ -95,9 +96,13 @@ func (r *testRing) wantMirrored(t *testing.T) {
 		return e.pager.Pool.Used()
 	}
 	for _, e := range r.engines[1:] {
-		for deadline := time.Now().Add(10 * time.Second); used(e) != used(r.engines[0]) || e.Snapshot().Sequences > 0 || e.Snapshot().KVBytes > 0; time.Sleep(time.Millisecond) {
+		differs := func() bool {
+			return used(e) != used(r.engines[0]) || e.Snapshot().Sequences > 0 || e.Snapshot().KVBytes > 0
+		}
+		for deadline := time.Now().Add(10 * time.Second); differs(); time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {
-				t.Fatalf("a follower holds %d pages and %d sequences, and the leader %d pages", used(e), e.Snapshot().Sequences, used(r.engines[0]))
+				t.Fatalf("a follower holds %d pages and %d sequences, and the leader %d pages", used(e),
+					e.Snapshot().Sequences, used(r.engines[0]))
 			}
 		}
 	}
@@ -140,7 +145,8 @@ func runCrowd(t *testing.T, e, cold *Engine) {
 }
 
 func TestPartsKeepTheBitsThroughCancelsPreemptionsAndPrefixHits(t *testing.T) {
-	for name, path := range map[string]string{"moe": testmodel.GGUF(t, "moe", "q8_0"), "dense": testmodel.GGUF(t, "dense", "q8_0")} {
+	for name, path := range map[string]string{"moe": testmodel.GGUF(t, "moe", "q8_0"),
+		"dense": testmodel.GGUF(t, "dense", "q8_0")} {
 		t.Run(name, func(t *testing.T) { testSplits(t, path) })
 	}
 }
@@ -150,7 +156,8 @@ func testSplits(t *testing.T, path string) {
 	cold := open(t, path, Config{Threads: 1, Prefix: noPrefixes()})
 	splits := [][]Config{{withLayers(t, config, "1/2"), withPages(t, path, withLayers(t, config, "2/2"), 6)}}
 	if cold.info.Layers > 2 {
-		splits = append(splits, []Config{withLayers(t, config, "1/3"), withLayers(t, config, "2/3"), withLayers(t, config, "3/3")})
+		splits = append(splits, []Config{withLayers(t, config, "1/3"), withLayers(t, config, "2/3"),
+			withLayers(t, config, "3/3")})
 	}
 	for _, configs := range splits {
 		r := openRing(t, path, configs...)
@@ -173,7 +180,8 @@ func twoParts(t testing.TB, config Config) *testRing {
 func TestPartsLoadOnlyTheirLayersAndSharePrefixes(t *testing.T) {
 	whole, r := open(t, testmodel.GGUF(t, "moe", "q8_0"), Config{}).Info().Budget, twoParts(t, Config{})
 	first, second := r.engines[0].Info().Budget, r.engines[1].Info().Budget
-	if first.WeightBytes+second.WeightBytes != whole.WeightBytes || first.ExpertBytes >= second.ExpertBytes || second.ExpertBytes >= whole.ExpertBytes {
+	if first.WeightBytes+second.WeightBytes != whole.WeightBytes || first.ExpertBytes >= second.ExpertBytes ||
+		second.ExpertBytes >= whole.ExpertBytes {
 		t.Errorf("the parts have %+v and %+v of %+v", first, second, whole)
 	}
 	want := wantCached(t, r.engines[0], randomTokens(1, 100), 0)

@@ -51,7 +51,8 @@ func TestTheWorstRankYieldsAndThenTheRequestThatHoldsMost(t *testing.T) {
 			chat := r.start(rank.Owner{}, []int32{1, 2}, 3)
 			r.untilToken(chat, 2)
 			want[c.loser]--
-			if got := []int{len(jobs[0].entry.Pages), len(jobs[1].entry.Pages), len(jobs[2].entry.Pages)}; !slices.Equal(got, want) {
+			if got := []int{len(jobs[0].entry.Pages), len(jobs[1].entry.Pages),
+				len(jobs[2].entry.Pages)}; !slices.Equal(got, want) {
 				t.Errorf("the sequences keep %v pages, want %v", got, want)
 			}
 			r.finish()
@@ -138,12 +139,14 @@ func TestAnyMixOfRanksEndsWithTheSameBitsInLittleMemory(t *testing.T) {
 		preemptions := int64(0)
 		for seed := range uint64(4) {
 			rng := rand.New(rand.NewPCG(seed, 1))
-			config := Config{MaxBatch: 1 + rng.IntN(4), PrefillChunk: 20 + rng.IntN(200), Prefix: PrefixOptions{IsOff: seed%2 == 1}}
+			config := Config{MaxBatch: 1 + rng.IntN(4), PrefillChunk: 20 + rng.IntN(200),
+				Prefix: PrefixOptions{IsOff: seed%2 == 1}}
 			r := tightRig(t, path, config, min(5+rng.IntN(2*cold.pager.Pool.StatePages+2), cold.info.Context/kv.PagePositions))
 			var jobs []*rigJob
 			for range 12 {
 				owner := rank.Owner{
-					Request: []string{"", "a", "b"}[rng.IntN(3)], Queued: rng.IntN(3) == 0, Priority: rng.IntN(2), IsLease: rng.IntN(8) == 0,
+					Request: []string{"", "a", "b"}[rng.IntN(3)], Queued: rng.IntN(3) == 0, Priority: rng.IntN(2),
+					IsLease: rng.IntN(8) == 0,
 				}
 				prompt := randomTokens(rng.Uint64N(2), []int{1, 60, 64, 125, 190}[rng.IntN(5)])
 				steps := 1 + rng.IntN(10)

@@ -33,7 +33,8 @@ func wantCached(t *testing.T, e *Engine, tokens []int32, want int) []float32 {
 
 func TestPromptsThatBranchAnywhereKeepTheirBitsInLittleMemory(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
-	cold, e := open(t, path, Config{Threads: 1, Prefix: noPrefixes()}), open(t, path, withPages(t, path, Config{Threads: 1, PrefillChunk: 40}, 5))
+	cold, e := open(t, path, Config{Threads: 1, Prefix: noPrefixes()}),
+		open(t, path, withPages(t, path, Config{Threads: 1, PrefillChunk: 40}, 5))
 	runCrowd(t, e, cold)
 	if s := e.Snapshot(); s.KVIdleBytes == 0 || s.KVIdleBytes > e.info.Budget.PrefixBytes {
 		t.Errorf("%d bytes are idle, of %d", s.KVIdleBytes, e.info.Budget.PrefixBytes)
@@ -116,7 +117,7 @@ func TestPrivatePagesAreNeitherSharedNorTaken(t *testing.T) {
 		e := open(t, path, withPages(t, path, Config{}, pages))
 		older, s := e.NewSequence(), e.NewSequence()
 		want := generate(t, s, prompt, 1)
-		if err := s.MakePrivate(t.Context()); err != nil {
+		if err := s.makePrivate(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 		for _, page := range s.entry.Pages {

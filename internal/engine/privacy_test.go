@@ -35,7 +35,8 @@ func TestAGuessCannotSpellOutAPIN(t *testing.T) {
 				for digit := range int32(digits) {
 					guess := slices.Concat(known, pin[:place], []int32{digit})
 					// It goes on after the digit, stops at it, and then looks at the mark that it left.
-					for _, prompt := range [][]int32{slices.Concat(guess, []int32{200}), guess, guess, slices.Concat(guess, []int32{201})} {
+					for _, prompt := range [][]int32{slices.Concat(guess, []int32{200}), guess, guess,
+						slices.Concat(guess, []int32{201})} {
 						idleBefore := e.Snapshot().KVIdleBytes
 						cached, _ := cachedAndLogits(t, e, prompt)
 						seen[digit] = append(seen[digit], int64(cached), e.Snapshot().KVIdleBytes-idleBefore)

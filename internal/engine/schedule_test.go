@@ -18,7 +18,8 @@ func tinyMoE(t testing.TB) (path string, cold *Engine) {
 func TestAStepTakesTheBestSequences(t *testing.T) {
 	path, _ := tinyMoE(t)
 	r := newRig(t, path, Config{MaxBatch: 1})
-	owners := []rank.Owner{{Queued: true, Priority: -5}, {Priority: 1}, {Request: "a"}, {Request: "a"}, {Request: "b"}, {}, {Priority: -1}}
+	owners := []rank.Owner{{Queued: true, Priority: -5}, {Priority: 1}, {Request: "a"}, {Request: "a"}, {Request: "b"}, {},
+		{Priority: -1}}
 	var jobs []*rigJob
 	for i, owner := range owners {
 		jobs = append(jobs, r.start(owner, randomTokens(uint64(i), 3), 40))

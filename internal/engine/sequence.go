@@ -25,7 +25,6 @@ type Sequence struct {
 // NewSequence returns an empty sequence. The caller must Release it.
 func (e *Engine) NewSequence() *Sequence { return e.NewSequenceFor(rank.Owner{}) }
 
-// NewSequenceFor returns an empty sequence of that owner.
 func (e *Engine) NewSequenceFor(owner rank.Owner) *Sequence {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -83,21 +82,18 @@ func (s *Sequence) free() {
 	}
 }
 
-// Len returns the number of tokens.
 func (s *Sequence) Len() int {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	return len(s.entry.Tokens)
 }
 
-// Tokens returns a copy of the tokens.
 func (s *Sequence) Tokens() []int32 {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	return slices.Clone(s.entry.Tokens)
 }
 
-// CachedTokens returns the number of tokens whose KV came from the prefix cache.
 func (s *Sequence) CachedTokens() int {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
@@ -162,12 +158,8 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use fu
 		t.ReadFromDisk(ctx, tokens[:from], s.allocate)
 	}
 	if err == nil {
-		key := promptKey(root, tokens) // outside the lock, since it hashes the whole prompt
-		err = s.submit(c, func() {
-			if c.IsFirst() && t.IsSharing() {
-				t.PromptKey = key
-			}
-		})
+		c.promptKey = promptKey(root, tokens) // outside the lock, since it hashes the whole prompt
+		err = s.submit(c)
 	}
 	return c.usage.total(time.Since(start), s.job), err
 }
@@ -175,17 +167,11 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use fu
 // allocate gives the sequence pages up to position end, for KV that comes from elsewhere. It returns how
 // many the prefix cache had. It never waits for memory, so the others may be missing.
 func (s *Sequence) allocate(ctx context.Context, end int) (shared int, err error) {
-	if err := s.submit(&call{ctx: ctx, kind: allocateCall, allocateTo: end}, func() {}); err != nil {
-		return 0, err
-	}
-	err = s.locked(ctx, func() error {
-		shared = len(s.entry.Shared)
-		return nil
-	})
-	return shared, err
+	c := &call{ctx: ctx, kind: allocateCall, allocateTo: end}
+	err = s.submit(c)
+	return c.shared, err
 }
 
-// when waits until a condition holds, and then acts under the engine's lock.
 func (s *Sequence) when(ctx context.Context, holds func() bool, act func() error) error {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
@@ -202,12 +188,10 @@ func (s *Sequence) when(ctx context.Context, holds func() bool, act func() error
 	}
 }
 
-// locked acts under the engine's lock, unless the sequence was released or ctx has ended.
 func (s *Sequence) locked(ctx context.Context, act func() error) error {
 	return s.when(ctx, func() bool { return true }, act)
 }
 
-// whileIdle is locked for a sequence that must have no call.
 func (s *Sequence) whileIdle(act func() error) error {
 	return s.locked(context.Background(), func() error {
 		if s.entry.Call != nil {
@@ -217,15 +201,17 @@ func (s *Sequence) whileIdle(act func() error) error {
 	})
 }
 
-// submit runs prepare under the lock, hands c to the loop, and waits for its end.
-func (s *Sequence) submit(c *call, prepare func()) error {
+// submit hands c to the loop, and waits for its end.
+func (s *Sequence) submit(c *call) error {
 	e := s.engine
 	c.Entry, c.sequence, c.done = &s.entry, s, make(chan struct{})
 	err := s.whileIdle(func() error {
 		if e.isWaitingForRing() {
 			return ring.ErrBroken
 		}
-		prepare()
+		if c.IsFirst() && c.IsSharing() {
+			c.PromptKey = c.promptKey
+		}
 		c.Call, c.usage.Parts = c, e.pipeline.newUsages()
 		return nil
 	})

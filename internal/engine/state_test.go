@@ -48,7 +48,8 @@ func TestPrefixCacheGoesOnFromSavedStates(t *testing.T) {
 func TestStatesKeepTheBitsThroughCancelsAndPreemptions(t *testing.T) {
 	path, cold := recurrent(t)
 	for _, pages := range []int{5, 5 + 3*cold.pager.Pool.StatePages} {
-		runCrowd(t, open(t, path, withPages(t, path, Config{Threads: 1, PrefillChunk: 40, Prefix: PrefixOptions{IdleBytes: 1 << 30}}, pages)), cold)
+		runCrowd(t, open(t, path, withPages(t, path,
+			Config{Threads: 1, PrefillChunk: 40, Prefix: PrefixOptions{IdleBytes: 1 << 30}}, pages)), cold)
 	}
 	testSplits(t, path)
 }
@@ -64,7 +65,8 @@ func TestHandoffCarriesTheState(t *testing.T) {
 		binary.LittleEndian.PutUint32(changed[offset:], value)
 		return changed
 	}
-	for computed, handoff := range map[int][]byte{handoffTokens: whole, 0: patched(validAt, 128)} { // pages are of no use without it
+	// Pages are of no use without the state.
+	for computed, handoff := range map[int][]byte{handoffTokens: whole, 0: patched(validAt, 128)} {
 		s := open(t, path, Config{}).NewSequence()
 		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.entry.Computed != computed {
 			t.Errorf("imported %d positions, want %d (%v)", s.entry.Computed, computed, err)
@@ -76,7 +78,8 @@ func TestHandoffCarriesTheState(t *testing.T) {
 	}
 	s = cold.NewSequence()
 	defer s.Release()
-	if err := s.Import(t.Context(), bytes.NewReader(patched(validAt-4, 0x7fc0_0000))); err == nil || !strings.Contains(err.Error(), "not finite") {
+	if err := s.Import(t.Context(), bytes.NewReader(patched(validAt-4, 0x7fc0_0000))); err == nil ||
+		!strings.Contains(err.Error(), "not finite") {
 		t.Errorf("a state with a NaN gives %v", err)
 	}
 }

@@ -39,7 +39,7 @@ type Node struct {
 	Conn         *nats.Conn
 	Orchestrator *orchestrator.Orchestrator
 	Model        *Model
-	Part         *split.Part // if the model is split
+	Part         *split.Participant // if the model is split
 
 	config Config
 	server *broker.Server
@@ -110,7 +110,7 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	}
 	config.Prefix, config.Log = n.config.Prefix, n.config.Log
 	config.ID, config.Engine, config.Status = inbox, model.snapshot, model.Err
-	if model.isSplit() {
+	if model.Engine != nil && model.Engine.IsSplit() {
 		if err := n.startPart(&config); err != nil || len(model.Specs) == 0 {
 			return err
 		}

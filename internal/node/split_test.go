@@ -90,7 +90,8 @@ func sameResults(t *testing.T, got, want []client.Result) {
 }
 
 func runAlone(t *testing.T, path string, jobs []client.Job) []client.Result {
-	return runTogether(t, start(t, path, node.Local{Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}}}), jobs)
+	return runTogether(t, start(t, path, node.Local{Engine: engine.Config{Threads: 1,
+		Prefix: engine.PrefixOptions{IsOff: true}}}), jobs)
 }
 
 // TestSplitSameJobSameTokens is the first rule for a model in parts. cmd/sluice kills them.
@@ -169,10 +170,11 @@ func TestCancelFreesEveryPart(t *testing.T) {
 	}
 	eventually(t, "a job is cancelled while every part has its KV", func() bool { // on a busy machine it may end first
 		held := 0
-		result := s.Orchestrator.Run(t.Context(), parseJob(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`), func(client.Delta) error {
-			held = holders()
-			return context.Canceled
-		})
+		result := s.Orchestrator.Run(t.Context(), parseJob(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`),
+			func(client.Delta) error {
+				held = holders()
+				return context.Canceled
+			})
 		return errors.Is(result.Err(), client.ErrCancelled) && held == len(s.parts)
 	})
 	eventually(t, "no part has KV", func() bool { return holders() == 0 })
@@ -185,7 +187,8 @@ func TestSplitIsAsSmallAsItsSmallestPart(t *testing.T) {
 	if _, got := s.Orchestrator.Model(); got != context {
 		t.Errorf("the orchestrator knows a context of %d", got)
 	}
-	if got := run(t, s.Node, parseJob(t, `{"prompt":"Hi","ignore_eos":true}`)); got.Usage == nil || got.Usage.PromptTokens+len(got.Tokens) != context {
+	if got := run(t, s.Node, parseJob(t, `{"prompt":"Hi","ignore_eos":true}`)); got.Usage == nil ||
+		got.Usage.PromptTokens+len(got.Tokens) != context {
 		t.Errorf("a job without a limit has usage %+v", got.Usage)
 	}
 	if stages := s.parts[1].Model.Stages(); stages != nil {
@@ -204,7 +207,8 @@ func TestSplitRefusesEdits(t *testing.T) {
 	batch := client.New(s.Conn, "").NewBatch()
 	defer batch.Close()
 	check(t, batch.Add("a", parseJob(t, "Hi")))
-	if _, err := batch.Prefill(t.Context(), client.All(), client.Sampling{}); !errors.Is(err, client.ErrInvalidEdit) || !strings.Contains(err.Error(), "split by --layers") {
+	if _, err := batch.Prefill(t.Context(), client.All(), client.Sampling{}); !errors.Is(err, client.ErrInvalidEdit) ||
+		!strings.Contains(err.Error(), "split by --layers") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
-// What counts against a hop. Each outweighs any number of those below it.
+// The costs of a hop. Each outweighs any number of those below it.
 const (
 	costOtherArithmetic = 1 << 20 // the ring's tokens would be no single worker's
 	costOtherHost       = 1 << 10
@@ -16,7 +16,7 @@ const (
 )
 
 // mismatch says why other can share no ring with p, and is empty if it can.
-func mismatch(p, other *protocol.Part) string {
+func mismatch(p, other *protocol.PartStatus) string {
 	switch {
 	case other.Version != p.Version:
 		return fmt.Sprintf("speaks wire version %d, not %d", other.Version, p.Version)
@@ -30,18 +30,19 @@ func mismatch(p, other *protocol.Part) string {
 	return ""
 }
 
-func modelOf(p *protocol.Part) string {
+func modelOf(p *protocol.PartStatus) string {
 	return fmt.Sprintf("%s (%s)", wire.Clip(p.Model, 100), wire.Clip(p.Fingerprint, 40))
 }
 
 // usable returns those of parts that could share a ring with p, now or once they are free.
-func usable(p *protocol.Part, parts []*protocol.Part) []*protocol.Part {
-	return slices.DeleteFunc(slices.Clone(parts), func(other *protocol.Part) bool { return other.Draining || mismatch(p, other) != "" })
+func usable(p *protocol.PartStatus, parts []*protocol.PartStatus) []*protocol.PartStatus {
+	isUnusable := func(other *protocol.PartStatus) bool { return other.Draining || mismatch(p, other) != "" }
+	return slices.DeleteFunc(slices.Clone(parts), isUnusable)
 }
 
 // continuation returns the cheapest run of parts that follows head without a gap, up to layer end.
-func continuation(head *protocol.Part, end int, among []*protocol.Part) (run []*protocol.Part, found bool) {
-	hop := func(from, to *protocol.Part) int {
+func continuation(head *protocol.PartStatus, end int, among []*protocol.PartStatus) (run []*protocol.PartStatus, found bool) {
+	hop := func(from, to *protocol.PartStatus) int {
 		cost := costHop
 		if to.Arithmetic != head.Arithmetic {
 			cost += costOtherArithmetic
@@ -54,11 +55,11 @@ func continuation(head *protocol.Part, end int, among []*protocol.Part) (run []*
 	type way struct {
 		found bool
 		cost  int
-		next  *protocol.Part
+		next  *protocol.PartStatus
 	}
-	ways := map[*protocol.Part]way{}
-	var onward func(from *protocol.Part) way
-	onward = func(from *protocol.Part) way {
+	ways := map[*protocol.PartStatus]way{}
+	var onward func(from *protocol.PartStatus) way
+	onward = func(from *protocol.PartStatus) way {
 		if from.End == end {
 			return way{found: true, cost: hop(from, head)}
 		}
@@ -85,23 +86,24 @@ func continuation(head *protocol.Part, end int, among []*protocol.Part) (run []*
 }
 
 // hasPlace reports whether p and some of the others hold each layer exactly once.
-func hasPlace(p *protocol.Part, others []*protocol.Part) bool {
-	_, before := continuation(&protocol.Part{}, p.First, others)
+func hasPlace(p *protocol.PartStatus, others []*protocol.PartStatus) bool {
+	_, before := continuation(&protocol.PartStatus{}, p.First, others)
 	_, after := continuation(p, p.Layers, others)
 	return before && after
 }
 
-// whyAlone is the State of a part that is in no ring.
-func whyAlone(p *protocol.Part, peers []*protocol.Part) string {
+func stateOutsideRing(p *protocol.PartStatus, peers []*protocol.PartStatus) string {
 	others := usable(p, peers)
-	isTaken := func(other *protocol.Part) bool { return other.Membership.Joined && other.Membership.Ring != p.Left }
+	isTaken := func(other *protocol.PartStatus) bool {
+		return other.Membership.Joined && other.Membership.Ring != p.Left
+	}
 	switch {
 	case hasPlace(p, slices.DeleteFunc(slices.Clone(others), isTaken)):
 		return protocol.PartJoining
 	case hasPlace(p, others):
 		return protocol.PartSpare
 	}
-	all := append([]*protocol.Part{p}, others...)
+	all := append([]*protocol.PartStatus{p}, others...)
 	if gap, found := firstGap(p.Layers, all); found {
 		return describeGap(p, gap, peers)
 	}
@@ -111,20 +113,19 @@ func whyAlone(p *protocol.Part, peers []*protocol.Part) string {
 				if b.First < a.First || b.First == a.First && b.End < a.End {
 					a, b = b, a // so that both say the same
 				}
-				return fmt.Sprintf("layers %s of %s overlap layers %s of %s: each range must start right after another's last layer",
-					a.Range(), nameOf(a), b.Range(), nameOf(b))
+				return fmt.Sprintf("layers %s of %s overlap layers %s of %s: "+
+					"each range must start right after another's last layer", a.Range(), nameOf(a), b.Range(), nameOf(b))
 			}
 		}
 	}
 	return protocol.PartJoining // not reached: ranges that cover the model and do not overlap make a ring
 }
 
-func overlap(a, b *protocol.Part) bool { return a.First < b.End && b.First < a.End }
+func overlap(a, b *protocol.PartStatus) bool { return a.First < b.End && b.First < a.End }
 
-func nameOf(p *protocol.Part) string { return wire.Clip(p.Replica, 128) }
+func nameOf(p *protocol.PartStatus) string { return wire.Clip(p.Replica, 128) }
 
-// firstGap returns the first run of layers that no part holds.
-func firstGap(layers int, parts []*protocol.Part) (gap *protocol.Part, found bool) {
+func firstGap(layers int, parts []*protocol.PartStatus) (gap *protocol.PartStatus, found bool) {
 	held := make([]bool, layers, layers+1)
 	for _, p := range parts {
 		for layer := p.First; layer < p.End; layer++ {
@@ -135,14 +136,15 @@ func firstGap(layers int, parts []*protocol.Part) (gap *protocol.Part, found boo
 	if first < 0 {
 		return nil, false
 	}
-	return &protocol.Part{First: first, End: first + slices.Index(append(held, true)[first:], true)}, true
+	return &protocol.PartStatus{First: first, End: first + slices.Index(append(held, true)[first:], true)}, true
 }
 
 // describeGap also names a part that was probably meant to fill it.
-func describeGap(p, gap *protocol.Part, peers []*protocol.Part) string {
+func describeGap(p, gap *protocol.PartStatus, peers []*protocol.PartStatus) string {
 	text := fmt.Sprintf("layers %s have no worker", gap.Range())
 	for _, other := range peers {
-		if why := mismatch(p, other); why != "" && !other.Gone && !other.Membership.Joined && (overlap(other, gap) || other.Leads() != p.Leads()) {
+		why, isMeant := mismatch(p, other), overlap(other, gap) || other.Leads() != p.Leads()
+		if why != "" && !other.Gone && !other.Membership.Joined && isMeant {
 			return fmt.Sprintf("%s: %s, with layers %s, %s", text, nameOf(other), other.Range(), why)
 		}
 	}

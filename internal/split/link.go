@@ -11,11 +11,12 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
 )
 
-// A link carries messages from one part to the next, in order, on one transport stream that lasts as long as the ring.
+// A link carries messages from one part to the next, in order, on one transfer that lasts as long as the ring.
 // Each message goes as its size, its bytes, and two times by the sender's clock: when it was queued, and when the last
 // of it left.
 const (
@@ -25,20 +26,11 @@ const (
 	maxMessageBytes = 1 << 30
 	// queuedMessages may wait for a link. The engines keep far fewer passes in the ring.
 	queuedMessages = 4096
-	// clockInterval passes between two looks at the sender's clock.
-	clockInterval = 2 * time.Second
+	clockInterval  = 2 * time.Second
 )
 
-// links makes the ends of one part's links.
-type links struct {
-	conn     *nats.Conn
-	prefix   wire.Prefix
-	clock    wire.Clock
-	endpoint *transfer.Endpoint
-}
-
-func (l *links) clockSubject(offer transfer.Offer) string {
-	return l.prefix.Internal("transfer." + offer.ID + ".clock")
+func (p *Participant) clockSubject(offer transfer.Offer) string {
+	return p.prefix.Internal("transfer." + offer.ID + ".clock")
 }
 
 type sender struct {
@@ -54,20 +46,20 @@ type queued struct {
 	sinceNS int64
 }
 
-// open starts a link that lasts no longer than ctx. The caller must run the sender, which frees it.
-func (l *links) open(ctx context.Context) (*sender, transfer.Offer, error) {
-	writer, offer, err := l.endpoint.Open(ctx)
+// openLink starts a link that lasts no longer than ctx. The caller must run the sender, which frees it.
+func (p *Participant) openLink(ctx context.Context) (*sender, transfer.Offer, error) {
+	writer, offer, err := p.endpoint.Open(ctx)
 	if err != nil {
 		return nil, offer, err
 	}
-	asked, err := l.conn.Subscribe(l.clockSubject(offer), func(question *nats.Msg) {
-		_ = question.Respond(binary.LittleEndian.AppendUint64(nil, uint64(l.clock.Now()))) // it is asked again
+	asked, err := p.conn.Subscribe(p.clockSubject(offer), func(question *nats.Msg) {
+		_ = question.Respond(binary.LittleEndian.AppendUint64(nil, uint64(p.clock.Now()))) // it is asked again
 	})
 	if err != nil {
 		writer.Close()
 		return nil, offer, err
 	}
-	return &sender{ctx: ctx, clock: l.clock, writer: writer, asked: asked, queue: make(chan queued, queuedMessages)}, offer, nil
+	return &sender{ctx: ctx, clock: p.clock, writer: writer, asked: asked, queue: make(chan queued, queuedMessages)}, offer, nil
 }
 
 // send takes over a message. Any goroutine may call it. After the link's end it drops the message.
@@ -78,7 +70,6 @@ func (s *sender) send(message []byte) {
 	}
 }
 
-// run sends the queued messages, and returns why it cannot go on.
 func (s *sender) run() error {
 	defer s.writer.Close()
 	defer s.asked.Unsubscribe() //nolint:errcheck // fails only on a closed connection
@@ -96,7 +87,8 @@ func (s *sender) run() error {
 
 func (s *sender) write(next queued) error {
 	if len(next.message) > maxMessageBytes {
-		return fmt.Errorf("a pass of %d bytes is over a link's limit of %d: lower --prefill-chunk", len(next.message), maxMessageBytes)
+		return fmt.Errorf("a pass of %d bytes is over a link's limit of %d: lower --prefill-chunk", len(next.message),
+			maxMessageBytes)
 	}
 	// The writer keeps its first error, so Flush reports that of any Write.
 	var scratch [timesBytes]byte
@@ -109,7 +101,7 @@ func (s *sender) write(next queued) error {
 }
 
 type receiver struct {
-	links  *links
+	part   *Participant
 	ctx    context.Context
 	offer  transfer.Offer
 	reader *transfer.Reader
@@ -118,20 +110,20 @@ type receiver struct {
 	theirs wire.RemoteClock
 }
 
-// accept takes up the offer of a link, for no longer than ctx. The caller must run the receiver, which frees it.
-func (l *links) accept(ctx context.Context, offer transfer.Offer) (*receiver, error) {
-	reader, err := l.endpoint.Accept(ctx, offer)
+// acceptLink takes up the offer of a link, for no longer than ctx. The caller must run the receiver, which frees it.
+func (p *Participant) acceptLink(ctx context.Context, offer transfer.Offer) (*receiver, error) {
+	reader, err := p.endpoint.Accept(ctx, offer)
 	if err != nil {
 		return nil, err
 	}
 	timing, _ := reader.Timing()
-	return &receiver{links: l, ctx: ctx, offer: offer, reader: reader, theirs: wire.RemoteClock{Apart: timing.Transport != transfer.SHM}}, nil
+	theirs := wire.RemoteClock{Apart: timing.Transport != transfer.SHM}
+	return &receiver{part: p, ctx: ctx, offer: offer, reader: reader, theirs: theirs}, nil
 }
 
-// run hands over each message, and returns why it cannot go on.
 func (r *receiver) run(deliver func(message []byte, hop metrics.Edge) error) error {
 	defer r.reader.Close()
-	// Now, while nothing else is on the way, the round trips are shortest.
+	// The round trips are shortest while nothing else is on the way.
 	for r.theirs.WantsSample() {
 		if err := r.sampleClock(r.ctx); err != nil {
 			return fmt.Errorf("%w: the previous part does not tell its time: %w", transfer.ErrDamaged, err)
@@ -141,7 +133,11 @@ func (r *receiver) run(deliver func(message []byte, hop metrics.Edge) error) err
 	var sampling sync.WaitGroup
 	defer sampling.Wait()
 	defer stop()
-	sampling.Go(func() { r.followClock(ctx) })
+	sampling.Go(func() {
+		for wait.Sleep(ctx, clockInterval) == nil {
+			_ = r.sampleClock(ctx) // clocks drift. After an error, the estimate so far stays.
+		}
+	})
 	for {
 		message, hop, err := r.read()
 		if err == nil {
@@ -176,31 +172,17 @@ func (r *receiver) read() ([]byte, metrics.Edge, error) {
 	return message, metrics.Edge{
 		Transport: timing.Transport, Transfers: 1, SizeBytes: int64(size),
 		TxMS:       metrics.Milliseconds(time.Duration(max(0, leftNS-queuedNS))),
-		InFlightMS: metrics.Milliseconds(time.Duration(max(0, r.links.clock.At(timing.Last)-r.theirs.Ours(leftNS)))),
+		InFlightMS: metrics.Milliseconds(time.Duration(max(0, r.part.clock.At(timing.Last)-r.theirs.Ours(leftNS)))),
 		RxMS:       metrics.Milliseconds(time.Since(timing.Last)),
 	}, nil
-}
-
-// followClock keeps the estimate fresh, since clocks drift.
-func (r *receiver) followClock(ctx context.Context) {
-	ticker := time.NewTicker(clockInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			_ = r.sampleClock(ctx) // the estimate so far stays
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 func (r *receiver) sampleClock(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, clockInterval)
 	defer cancel()
-	askedNS := r.links.clock.Now()
-	answer, err := r.links.conn.RequestWithContext(ctx, r.links.clockSubject(r.offer), nil)
-	answeredNS := r.links.clock.Now()
+	askedNS := r.part.clock.Now()
+	answer, err := r.part.conn.RequestWithContext(ctx, r.part.clockSubject(r.offer), nil)
+	answeredNS := r.part.clock.Now()
 	if err != nil {
 		return err
 	}

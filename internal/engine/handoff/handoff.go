@@ -14,25 +14,20 @@ import (
 )
 
 const (
-	version = 2
+	magic, version = "SLKV", 2
 	// pieceBytes is copied at a time, so that the engine's lock is held only briefly.
 	pieceBytes = 128 << 10
 )
 
-type format struct {
+type header struct {
 	Magic     [4]byte
 	Version   uint32
 	PageBytes uint64
-}
-
-type header struct {
-	Format    format
 	Positions uint32
 	IsPrivate bool
 	Root      kv.Key
 }
 
-// Head is all that comes before the pages.
 type Head struct {
 	Tokens    []int32
 	IsPrivate bool
@@ -45,20 +40,15 @@ type Piece struct {
 	Bytes        []byte
 }
 
-// Codec writes and reads the hand-offs of one model.
 type Codec struct {
 	kv.Sizes
 	SummaryBytes  int
 	IsFiniteState func(piece []byte, offset int) bool
 }
 
-func (c Codec) format() format {
-	return format{[4]byte{'S', 'L', 'K', 'V'}, version, uint64(c.PageBytes)}
-}
-
 // Size returns the bytes of a hand-off that leaves no page out.
 func (c Codec) Size(positions int) int64 {
-	return int64(binary.Size(header{})+4*positions+4+c.StateBytes+4+c.SummaryBytes) + int64(kv.PagesFor(positions))*int64(c.PageBytes)
+	return int64(binary.Size(header{}) + 4*positions + 4 + kv.PagesFor(positions)*c.PageBytes + c.StateBytes + 4 + c.SummaryBytes)
 }
 
 // eachPiece visits the pieces of the pages of so many positions, from page first on, and then those of the state.
@@ -79,19 +69,18 @@ func (c Codec) eachPiece(first, positions int, visit func(Piece) error) (err err
 // Write writes a hand-off. fill reads a piece, or reports that it was lost, and zeros go in its place.
 // If w can Ask and the receiver's reader can Answer, the pages that the receiver holds are left out.
 func (c Codec) Write(w io.Writer, head Head, fill func(Piece) (ok bool, err error), summary func() ([]byte, error)) error {
-	positions := len(head.Tokens)
-	err := binary.Write(w, binary.LittleEndian, header{c.format(), uint32(positions), head.IsPrivate, head.Root})
-	if err = errors.Join(err, binary.Write(w, binary.LittleEndian, head.Tokens)); err != nil {
+	put := func(value any) error { return binary.Write(w, binary.LittleEndian, value) }
+	positions, skipped := len(head.Tokens), uint32(0)
+	h := header{[4]byte([]byte(magic)), version, uint64(c.PageBytes), uint32(positions), head.IsPrivate, head.Root}
+	err := errors.Join(put(h), put(head.Tokens))
+	if w, ok := w.(interface{ Ask() (uint32, error) }); ok && err == nil && positions >= kv.PagePositions {
+		skipped, err = w.Ask()
+	}
+	if err != nil {
 		return err
 	}
-	var skipped uint32
-	if w, ok := w.(interface{ Ask() (uint32, error) }); ok && positions >= kv.PagePositions {
-		if skipped, err = w.Ask(); err != nil {
-			return err
-		}
-	}
 	skipped = min(skipped, uint32(positions/kv.PagePositions))
-	if err := binary.Write(w, binary.LittleEndian, skipped); err != nil {
+	if err := put(skipped); err != nil {
 		return err
 	}
 	valid := positions
@@ -122,7 +111,7 @@ func (c Codec) ReadHead(r io.Reader, checkLength func(tokens int) error) (Head, 
 	if err := binary.Read(r, binary.LittleEndian, &h); err != nil {
 		return Head{}, err
 	}
-	if h.Format != c.format() {
+	if string(h.Magic[:]) != magic || h.Version != version || h.PageBytes != uint64(c.PageBytes) {
 		return Head{}, errors.New("it is not a hand-off of this model and version")
 	}
 	if err := checkLength(int(h.Positions)); err != nil {

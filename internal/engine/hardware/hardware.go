@@ -59,12 +59,12 @@ func Open(
 	return h, nil
 }
 
-// plan opens the GPU, if one is asked for, chooses the back end and divides the memory.
 func (h *Hardware) plan(isa string) (err error) {
-	if h.cpuISA, err = kernels.ChooseISA(isa); err != nil {
-		return err
+	h.cpuISA, err = kernels.ChooseISA(isa)
+	if err == nil {
+		h.card, err = h.settings.GPU.OpenCard(h.model)
 	}
-	if h.card, err = h.settings.GPU.OpenCard(h.model); err != nil {
+	if err != nil {
 		return err
 	}
 	h.Budget, err = planner.Plan(h.model, h.settings, h.card)
@@ -146,13 +146,15 @@ func (h *Hardware) openExperts(file *gguf.File) (_ *moe.Backend, err error) {
 	if b.GPU.Backend == moe.Hybrid {
 		vram.Copies = h.speeds.Copies(*cmp.Or(h.settings.GPU.MaxFetch, new(math.MaxInt)))
 	}
-	if h.Experts, err = experts.Open(file, m.ExpertShape, b.CacheBytes, vram, h.settings.Experts, h.log); err != nil {
+	h.Experts, err = experts.Open(file, m.ExpertShape, b.CacheBytes, vram, h.settings.Experts, h.log)
+	if err != nil {
 		return nil, err
 	}
 	var host *moe.Host
 	if b.GPU.HasHost() {
 		capacity := b.GPU.HostCapacity(b.Capacity)
-		if h.host, err = h.startCPU(capacity); err != nil {
+		h.host, err = h.startCPU(capacity)
+		if err != nil {
 			return nil, err
 		}
 		host, err = moe.NewHost(h.host, m.ExpertShape, capacity.Rows(), m.Hidden)
@@ -198,7 +200,6 @@ func (h *Hardware) NewJob() *experts.Job {
 	return h.Experts.NewJob()
 }
 
-// Describe fills in the figures of the GPU and the expert cache.
 func (h *Hardware) Describe(snapshot *metrics.Engine) {
 	if h.card != nil {
 		snapshot.GPU, snapshot.VRAMBytes = h.Budget.GPU.Name, h.card.HeldBytes()
@@ -208,7 +209,6 @@ func (h *Hardware) Describe(snapshot *metrics.Engine) {
 	}
 }
 
-// Err returns the fault of the device or the expert cache, if there is one.
 func (h *Hardware) Err() error {
 	if err := h.Device.Err(); err != nil || h.Experts == nil {
 		return err
@@ -216,7 +216,6 @@ func (h *Hardware) Err() error {
 	return h.Experts.Err()
 }
 
-// Close frees all memory.
 func (h *Hardware) Close() (err error) {
 	if h.Experts != nil {
 		err = h.Experts.Close()

@@ -23,14 +23,12 @@ var ErrRefused = errors.New("the edit is refused")
 
 const bufferBytes = 128 << 10
 
-// Editor works on the pages of one sequence.
 type Editor struct {
 	Model *model.Model
 	// WithPage calls use with a page, at a time when nothing else uses it.
 	WithPage func(index int, use func(device.Page)) error
 }
 
-// CheckPositions refuses an edit that keeps positions which a sequence of that length lacks.
 func CheckPositions(positions []int32, length int) error {
 	if len(positions) < 1 || len(positions) > length {
 		return fmt.Errorf("%w: it keeps %d positions, and must keep from 1 to %d", ErrRefused, len(positions), length)
@@ -43,7 +41,6 @@ func CheckPositions(positions []int32, length int) error {
 	return nil
 }
 
-// WriteRows writes the rows of the first positions.
 func (e Editor) WriteRows(w io.Writer, positions int) error {
 	buffered := bufio.NewWriterSize(w, bufferBytes)
 	for _, layer := range e.Model.PageLayout() {
@@ -94,7 +91,8 @@ func (e Editor) ReadRows(r io.Reader, positions []int32) error {
 				return fmt.Errorf("%w: its KV is cut short: %w", ErrRefused, err)
 			}
 			if !kv.IsFinite(encoded) {
-				return fmt.Errorf("%w: layer %d, token %d has a value that is not finite in half precision", ErrRefused, index, to)
+				return fmt.Errorf("%w: layer %d, token %d has a value that is not finite in half precision", ErrRefused,
+					index, to)
 			}
 			_, err := binary.Decode(encoded, binary.LittleEndian, rows)
 			return err

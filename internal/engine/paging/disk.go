@@ -155,7 +155,8 @@ func (t *Table) ReadFromDisk(ctx context.Context, tokens []int32, allocate func(
 		return
 	}
 	load := func(key kv.Key, page, offset, size int) error {
-		return cmp.Or(ctx.Err(), p.disk.store.Load(key, &pageFile{p.Mutex, func() device.Page { return t.Page(page) }, offset, size}))
+		file := &pageFile{p.Mutex, func() device.Page { return t.Page(page) }, offset, size}
+		return cmp.Or(ctx.Err(), p.disk.store.Load(key, file))
 	}
 	first, err := allocate(ctx, len(keys)*kv.PagePositions)
 	for page := first; page < len(keys) && err == nil; page++ {

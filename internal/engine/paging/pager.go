@@ -33,11 +33,9 @@ type IdleLimits struct {
 // Mirror learns of every change to pages that no forward pass makes, so that the other parts of a split model can repeat it.
 type Mirror interface {
 	kv.Mirror
-	Copied(dst, src device.Page, positions int)
-	CopiedState(dst, src device.Page)
+	Copied(dst, src device.Page, positions int) // a state is copied whole
 }
 
-// Pager owns an engine's KV memory.
 type Pager struct {
 	*sync.Mutex // guards the pager, its tables, and the bytes of pages that no pass uses
 
@@ -60,7 +58,6 @@ func New(mu *sync.Mutex, m *model.Model, sizes kv.Sizes, h *hardware.Hardware, l
 	return p
 }
 
-// SetMirror takes nil for none.
 func (p *Pager) SetMirror(m Mirror) { p.mirror, p.Pool.Mirror = m, m }
 
 // Close saves what waits for the disk, and frees the idle pages. It takes the lock itself.
@@ -76,7 +73,6 @@ func (p *Pager) Close() {
 // HasState reports whether sequences have a state beside their pages: that of recurrent layers or sliding windows.
 func (p *Pager) HasState() bool { return p.Pool.StatePages > 0 }
 
-// Bytes returns the memory of so many pages.
 func (p *Pager) Bytes(pages int) int64 { return int64(pages) * p.Pool.UnitBytes() }
 
 // Available returns the number of pages that can be had at no sequence's cost.

@@ -7,10 +7,8 @@ import (
 	"github.com/sluice/sluice/internal/engine/kv"
 )
 
-// IsSharing reports whether the table uses the prefix cache.
 func (t *Table) IsSharing() bool { return t.Root != kv.Key{} }
 
-// StopSharing is final.
 func (t *Table) StopSharing() { t.Root, t.PromptKey = kv.Key{}, kv.Key{} }
 
 // unshared returns the key of the shared pages, and the tokens between them and position end.

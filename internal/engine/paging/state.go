@@ -26,7 +26,6 @@ type savedState struct {
 	position int
 }
 
-// MissingStatePages is the memory that the table has yet to take for its state.
 func (t *Table) MissingStatePages() int {
 	if t.state != nil {
 		return 0
@@ -34,18 +33,15 @@ func (t *Table) MissingStatePages() int {
 	return t.pager.Pool.StatePages
 }
 
-// StatePages is the memory that the table holds in states.
 func (t *Table) StatePages() int {
 	return (1+len(t.saved))*t.pager.Pool.StatePages - t.MissingStatePages()
 }
 
-// HasStateAt reports whether the state is the one after so many positions.
 func (t *Table) HasStateAt(positions int) bool { return t.state != nil && t.stateAt == positions }
 
 // IsStateStale reports whether the sequence cannot go on from its computed positions. It must not be in a pass.
 func (t *Table) IsStateStale() bool { return t.pager.HasState() && t.stateAt != t.Computed }
 
-// RestartIfStale gives up all pages if the state is stale.
 func (t *Table) RestartIfStale() {
 	if t.IsStateStale() {
 		t.leaveToCache()
@@ -77,7 +73,7 @@ func (t *Table) RestoreState() {
 func (t *Table) copyState(source device.Page, position int, checkpoint *kv.Entry) {
 	t.state.CopyFrom(source)
 	if t.pager.mirror != nil {
-		t.pager.mirror.CopiedState(t.state, source)
+		t.pager.mirror.Copied(t.state, source, 0)
 	}
 	t.stateAt, t.checkpoint = position, checkpoint
 }

@@ -1,6 +1,7 @@
 package paging
 
 import (
+	"fmt"
 	"sync"
 
 	"github.com/sluice/sluice/internal/device"
@@ -42,13 +43,11 @@ func (p *Pager) NewTable(root kv.Key) *Table {
 	return &Table{Changed: sync.Cond{L: p.Mutex}, Root: root, pager: p}
 }
 
-// IsComputed reports whether every token has its KV.
 func (t *Table) IsComputed() bool { return t.Computed == len(t.Tokens) }
 
 // Reached returns the first position that no pass has taken up.
 func (t *Table) Reached() int { return t.Computed + t.InPasses }
 
-// Pending returns the number of tokens that no pass has taken up.
 func (t *Table) Pending() int { return len(t.Tokens) - t.Reached() }
 
 // Room returns how many more positions passes can take up in the pages that the table has.
@@ -99,7 +98,6 @@ func (t *Table) Commit(rows int) {
 	t.Changed.Broadcast()
 }
 
-// AbortRows records that the rows in passes will not be computed.
 func (t *Table) AbortRows() {
 	t.InPasses = 0
 	t.RestartIfStale()
@@ -130,12 +128,15 @@ func (t *Table) CutTo(pages int) {
 	t.Changed.Broadcast()
 }
 
-// Truncate drops all but the first tokens of a private table.
-func (t *Table) Truncate(positions int) {
+func (t *Table) Truncate(positions int) error {
+	if positions < 1 || positions > t.Computed {
+		return fmt.Errorf("cannot go back to %d positions from %d", positions, t.Computed)
+	}
 	pages := kv.PagesFor(positions)
 	t.pager.model.CopyPositions(t.Pages[pages-1], t.Pages[pages-1], positions-(pages-1)*kv.PagePositions)
 	t.pager.Pool.Release(t.Pages[pages:])
 	t.Pages, t.Tokens, t.Computed = t.Pages[:pages], t.Tokens[:positions], positions
+	return nil
 }
 
 // Close leaves what was computed to the prefix cache, and frees the rest.
@@ -151,13 +152,11 @@ func (t *Table) Close() {
 	t.leaveToCache()
 }
 
-// Reset starts the sequence again from its first token.
 func (t *Table) Reset() {
 	t.FreePages()
 	t.Cached = 0
 }
 
-// FreePages frees all pages and states.
 func (t *Table) FreePages() {
 	t.pager.Prefixes.Release(t.Shared...)
 	t.pager.Pool.Release(t.Pages[len(t.Shared):])

@@ -57,10 +57,9 @@ type Budget struct {
 	TotalBytes   int64
 	Source       string // "--memory", "machine" or "cgroup"
 	WeightBytes  int64  // of those that every token needs
-	ScratchBytes int64
-	HeapBytes    int64 // the Go heap's share, for debug.SetMemoryLimit
-	RequestBytes int64 // the part of the heap for all that requests bring or produce
-	SharedBytes  int64 // for KV and the expert cache
+	HeapBytes    int64  // the Go heap's share, for debug.SetMemoryLimit
+	RequestBytes int64  // the part of the heap for all that requests bring or produce
+	SharedBytes  int64  // for KV and the expert cache
 	KVLimitBytes int64
 	CacheBytes   int64 // in RAM, while KV leaves it room
 	ExpertBytes  int64 // of all experts
@@ -72,7 +71,6 @@ type Budget struct {
 	PrefixFloorBytes int64 // may stay idle beyond that, at the expert cache's cost, for jobs that outgrow the room
 }
 
-// TooLittleMemoryError says that a model cannot run within a budget.
 type TooLittleMemoryError struct {
 	TotalBytes, LeastBytes int64
 	Source                 string
@@ -98,15 +96,10 @@ type space struct {
 	total, fixed  int64
 	kv            int64 // for the shortest context that will do
 	experts       experts.Sizes
-	scratch, heap func(model.Capacity) int64 // what grows with the batches, off and on the Go heap; heap may be nil
+	scratch, heap func(model.Capacity) int64 // what grows with the batches, off and on the Go heap
 }
 
-func (r *space) batchBytes(c model.Capacity) int64 {
-	if r.heap == nil {
-		return r.scratch(c)
-	}
-	return r.scratch(c) + r.heap(c)
-}
+func (r *space) batchBytes(c model.Capacity) int64 { return r.scratch(c) + r.heap(c) }
 
 func (r *space) leastExpertBytes() int64 { return max(r.experts.Floor, r.experts.Wanted) }
 
@@ -134,7 +127,8 @@ func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	b := Budget{TotalBytes: s.MemoryBytes, Source: "--memory", WeightBytes: m.WeightBytes()}
 	var err error
 	if b.TotalBytes == 0 {
-		if b.TotalBytes, b.Source, err = memory.Available(); err != nil {
+		b.TotalBytes, b.Source, err = memory.Available()
+		if err != nil {
 			return Budget{}, fmt.Errorf("cannot tell how much memory is free, so set --memory: %w", err)
 		}
 		b.TotalBytes = usableBytes(b.TotalBytes, b.Source)
@@ -152,15 +146,14 @@ func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	ram.fixed = b.WeightBytes + b.HeapBytes + programBytes + ram.experts.Overhead
 	compute := ram
 	if card != nil {
-		if compute, err = b.moveToGPU(m, s, card, ram); err != nil {
-			return Budget{}, err
-		}
+		compute, err = b.moveToGPU(m, s, card, ram)
 	}
-
+	if err != nil {
+		return Budget{}, err
+	}
 	b.fitBatches(s, compute, ram)
-	b.ScratchBytes = compute.batchBytes(b.Capacity)
 	if card != nil && compute.leastBytes(b.Capacity) > compute.total {
-		beside := compute.fixed - b.WeightBytes + b.ScratchBytes
+		beside := compute.fixed - b.WeightBytes + compute.batchBytes(b.Capacity)
 		return Budget{}, &TooLittleVRAMError{b.GPU, b.WeightBytes, beside, compute.kv, compute.leastExpertBytes(), neededContext}
 	}
 	if least := ram.leastBytes(b.Capacity); least > ram.total {
@@ -237,7 +230,6 @@ func hopBytes(m *model.Model, c model.Capacity) int64 {
 	return 2 * WaitingChunks * int64(c.PrefillRows+c.DecodeRows) * 4 * int64(m.Hidden)
 }
 
-// LogAttrs describes the budget for a log.
 func (b Budget) LogAttrs() []any {
 	attrs := []any{
 		"memory", memory.FormatSize(b.TotalBytes), "memory_from", b.Source, "weights", memory.FormatSize(b.WeightBytes),

@@ -44,7 +44,6 @@ func (o GPUOptions) Validate() error {
 	return nil
 }
 
-// SetsSlots reports whether the user has sized the experts in VRAM.
 func (o GPUOptions) SetsSlots() bool { return o.Slots > 0 || o.SlotShare > 0 }
 
 // GPUBudget is the part of a Budget that only a model on a GPU has.
@@ -56,7 +55,6 @@ type GPUBudget struct {
 	CacheBytes int64  // for experts, while KV leaves it room
 }
 
-// TooLittleVRAMError says that a model cannot run on a GPU.
 type TooLittleVRAMError struct {
 	GPU                                             GPUBudget
 	WeightBytes, ScratchBytes, KVBytes, ExpertBytes int64
@@ -85,12 +83,13 @@ func (o GPUOptions) OpenCard(m *model.Model) (device.Card, error) {
 // moveToGPU puts the weights, their activations and KV in VRAM, and leaves in RAM what the back end needs there.
 func (b *Budget) moveToGPU(m *model.Model, s Settings, card device.Card, ram *space) (vram *space, err error) {
 	o := s.GPU
-	b.GPU.Name = card.Name()
-	if b.GPU.FreeBytes, err = card.FreeBytes(); err != nil {
+	b.GPU.FreeBytes, err = card.FreeBytes()
+	if err != nil {
 		return nil, err
 	}
-	b.GPU.TotalBytes = int64(cmp.Or(o.VRAMRatio, DefaultVRAMRatio) * float64(b.GPU.FreeBytes))
-	vram = &space{total: b.GPU.TotalBytes, fixed: b.WeightBytes, kv: ram.kv, scratch: func(c model.Capacity) int64 {
+	b.GPU.Name, b.GPU.TotalBytes = card.Name(), int64(cmp.Or(o.VRAMRatio, DefaultVRAMRatio)*float64(b.GPU.FreeBytes))
+	none := func(model.Capacity) int64 { return 0 }
+	vram = &space{total: b.GPU.TotalBytes, fixed: b.WeightBytes, kv: ram.kv, heap: none, scratch: func(c model.Capacity) int64 {
 		return m.ScratchBytes(c) + card.Needs(m.Limits(c)).Scratch
 	}}
 	needs := card.Needs(m.Limits(model.Capacity{PrefillRows: 1, DecodeRows: 1}))
@@ -106,23 +105,18 @@ func (b *Budget) moveToGPU(m *model.Model, s Settings, card device.Card, ram *sp
 		}
 		vram.experts = m.ExpertShape.Sizes(wanted)
 	}
+	ram.scratch = none
 	if b.GPU.HasHost() {
 		ram.fixed += m.ExpertBiasBytes()
-	}
-	ram.scratch = func(c model.Capacity) int64 {
-		if !b.GPU.HasHost() {
-			return 0
+		ram.scratch = func(c model.Capacity) int64 {
+			c = b.GPU.HostCapacity(c)
+			onDevice, _ := moe.HostBytes(m.ExpertShape, c.Rows(), m.Hidden)
+			return onDevice + cpu.ScratchBytes(m.Limits(c), s.Threads)
 		}
-		c = b.GPU.HostCapacity(c)
-		onDevice, _ := moe.HostBytes(m.ExpertShape, c.Rows(), m.Hidden)
-		return onDevice + cpu.ScratchBytes(m.Limits(c), s.Threads)
-	}
-	ram.heap = func(c model.Capacity) int64 {
-		if !b.GPU.HasHost() {
-			return hopBytes(m, c)
+		ram.heap = func(c model.Capacity) int64 {
+			_, onHeap := moe.HostBytes(m.ExpertShape, b.GPU.HostCapacity(c).Rows(), m.Hidden)
+			return hopBytes(m, c) + onHeap
 		}
-		_, onHeap := moe.HostBytes(m.ExpertShape, b.GPU.HostCapacity(c).Rows(), m.Hidden)
-		return hopBytes(m, c) + onHeap
 	}
 	return vram, nil
 }

@@ -34,7 +34,6 @@ type Call interface {
 	StopAt(position int)
 }
 
-// Entry is a sequence in a Queue.
 type Entry struct {
 	Owner
 	*paging.Table
@@ -53,7 +52,6 @@ type request struct {
 	heldPages int // as of the last countHeldPages
 }
 
-// Queue holds an engine's live sequences.
 type Queue struct {
 	// IsStuck says that no call could go on, which loosens the rules for taking pages until one has.
 	IsStuck bool
@@ -66,12 +64,10 @@ type Queue struct {
 	counted  map[*kv.Entry]struct{} // scratch
 }
 
-// NewQueue returns an empty queue for sequences with pages of pager.
 func NewQueue(pager *paging.Pager, log *slog.Logger) *Queue {
 	return &Queue{pager: pager, log: log, requests: map[string]*request{}, counted: map[*kv.Entry]struct{}{}}
 }
 
-// Add makes s the youngest sequence.
 func (q *Queue) Add(s *Entry) {
 	s.request = cmp.Or(q.requests[s.Request], &request{})
 	if s.Request != "" {
@@ -97,7 +93,6 @@ func (q *Queue) Remove(s *Entry) {
 	}
 }
 
-// OldestCaller returns the oldest sequence with a call, or nil.
 func (q *Queue) OldestCaller() *Entry {
 	for _, s := range q.entries {
 		if s.Call != nil {
@@ -112,7 +107,6 @@ func CompareClass(a, b *Entry) int {
 	return cmp.Or(falseFirst(a.Queued, b.Queued), cmp.Compare(a.Priority, b.Priority))
 }
 
-// compareRank orders by class, and then by the turn within the request.
 func compareRank(a, b *Entry) int { return cmp.Or(CompareClass(a, b), cmp.Compare(a.Turn, b.Turn)) }
 
 // Compare is the order of service: by rank, and then by age.

@@ -45,7 +45,6 @@ type pendingPass struct {
 	cost     cost
 }
 
-// NewFollower returns a follower that computes with the two passes, whose sizes are those of h's budget.
 func NewFollower(l *Link, m *model.Model, h *hardware.Hardware, pager *paging.Pager, prefill, decode *model.Pass) *Follower {
 	return &Follower{
 		link: l, model: m, hardware: h, pager: pager,
@@ -54,7 +53,7 @@ func NewFollower(l *Link, m *model.Model, h *hardware.Hardware, pager *paging.Pa
 	}
 }
 
-func (f *Follower) isLast() bool { return f.link.position == len(f.link.parts)-1 }
+func (f *Follower) isLast() bool { return f.link.position == f.link.parts-1 }
 
 // Held returns the leader's idle pages and sequences, as far as they have come here. The caller holds the pager's lock.
 func (f *Follower) Held() (idlePages, sequences int) {
@@ -82,15 +81,14 @@ func (f *Follower) handle(m *Message) error {
 		return err
 	}
 	if m.IsProgress {
-		f.link.Send(Header{IsProgress: true}, nil)
+		f.link.Send(Message{IsProgress: true}, nil)
 	}
 	if len(m.Commands) > 0 && !f.isLast() {
-		f.link.Send(Header{Commands: m.Commands}, nil)
+		f.link.Send(Message{Commands: m.Commands}, nil)
 	}
 	return nil
 }
 
-// accept applies a message's commands, and queues its pass.
 func (f *Follower) accept(m *Message) error {
 	f.pager.Lock()
 	defer f.pager.Unlock()
@@ -114,7 +112,7 @@ func (f *Follower) accept(m *Message) error {
 		}
 		p.segments, rows = append(p.segments, own), rows+len(s.Tokens)
 	}
-	if rows > l.maxRows || len(l.pending) >= len(f.link.parts) || m.Pass.Error == "" && len(m.hidden) != 4*rows*f.model.Hidden {
+	if rows > l.maxRows || len(l.pending) >= f.link.parts || m.Pass.Error == "" && len(m.hidden) != 4*rows*f.model.Hidden {
 		return errors.New("a pass is too large for this part, or lacks its hidden states")
 	}
 	l.pending = append(l.pending, p)
@@ -143,9 +141,9 @@ func (f *Follower) apply(c command) error {
 	case c.Kind == freePage && state != nil && !f.isInUse(state):
 		pool.ReleaseState(state)
 		delete(f.states, c.Target)
-	case c.Kind == copyPositions && page != nil && f.pages[c.Source] != nil && c.Positions >= 0 && c.Positions <= kv.PagePositions:
+	case c.Kind == copyPage && page != nil && f.pages[c.Source] != nil && c.Positions >= 0 && c.Positions <= kv.PagePositions:
 		f.model.CopyPositions(page, f.pages[c.Source], c.Positions)
-	case c.Kind == copyState && state != nil && f.states[c.Source] != nil:
+	case c.Kind == copyPage && state != nil && f.states[c.Source] != nil:
 		state.CopyFrom(f.states[c.Source])
 	case c.Kind == dropSequence:
 		f.drop(c.Target)
@@ -239,7 +237,7 @@ func (f *Follower) step(l *lane) (hasMore bool) {
 	}
 	if p.Pass.Error == "" && !l.pass.IsDone() {
 		if !p.Pass.IsDecode {
-			f.link.Send(Header{IsProgress: true}, nil)
+			f.link.Send(Message{IsProgress: true}, nil)
 		}
 		return true
 	}
@@ -279,7 +277,7 @@ func (f *Follower) forward(p *pendingPass) {
 	}
 	p.cost.Wait = time.Since(p.ArrivedAt) - p.cost.Compute - p.cost.ExpertWait
 	p.Pass.Costs = append(p.Pass.Costs, p.cost)
-	f.link.Send(Header{Pass: p.Pass}, f.hidden)
+	f.link.Send(Message{Pass: p.Pass}, f.hidden)
 }
 
 // Close frees all pages. The caller holds the pager's lock.

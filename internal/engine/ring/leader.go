@@ -16,12 +16,10 @@ type Leader struct {
 	idlePages int       // as last sent
 }
 
-// NewLeader returns a leader whose followers have no pages.
 func NewLeader() *Leader { return &Leader{numbers: map[device.Page]uint64{}} }
 
 func (l *Leader) queue(c command) { l.commands = append(l.commands, c) }
 
-// Added numbers a new page.
 func (l *Leader) Added(page device.Page, isState bool) {
 	l.counter++
 	l.numbers[page] = l.counter
@@ -32,40 +30,28 @@ func (l *Leader) Added(page device.Page, isState bool) {
 	l.queue(command{Kind: kind, Target: l.counter})
 }
 
-// Freed forgets a page's number.
 func (l *Leader) Freed(page device.Page) {
 	l.queue(command{Kind: freePage, Target: l.numbers[page]})
 	delete(l.numbers, page)
 }
 
-// Copied repeats a copy of a page's first positions.
 func (l *Leader) Copied(dst, src device.Page, positions int) {
-	l.queue(command{copyPositions, l.numbers[dst], l.numbers[src], positions})
-}
-
-// CopiedState repeats a copy of a state.
-func (l *Leader) CopiedState(dst, src device.Page) {
-	l.queue(command{copyState, l.numbers[dst], l.numbers[src], 0})
+	l.queue(command{copyPage, l.numbers[dst], l.numbers[src], positions})
 }
 
 // Drop takes a sequence out of every pass in the ring.
 func (l *Leader) Drop(sequence uint64) { l.queue(command{Kind: dropSequence, Target: sequence}) }
 
-// End lets the followers forget a sequence.
 func (l *Leader) End(sequence uint64) { l.queue(command{Kind: endSequence, Target: sequence}) }
 
-// SetIdlePages tells the followers how many pages only the prefix cache holds, for their figures.
-func (l *Leader) SetIdlePages(pages int) {
-	if pages != l.idlePages {
-		l.idlePages = pages
-		l.queue(command{Kind: setIdlePages, Target: uint64(pages)})
+// TakeCommands returns a message with the commands that were not yet sent. idlePages is for the followers' figures.
+func (l *Leader) TakeCommands(idlePages int) (m Message) {
+	if idlePages != l.idlePages {
+		l.idlePages = idlePages
+		l.queue(command{Kind: setIdlePages, Target: uint64(idlePages)})
 	}
-}
-
-// TakeCommands returns a header with the commands that were not yet sent.
-func (l *Leader) TakeCommands() (h Header) {
-	h.Commands, l.commands = l.commands, nil
-	return h
+	m.Commands, l.commands = l.commands, nil
+	return m
 }
 
 // NewPass numbers a batch and its pages. sequence gives each segment's id, or zero for one that was dropped.

@@ -13,21 +13,17 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// Message goes between parts as the size of its header (uint32), the header as JSON, and the hidden states
-// of its pass (float32), in little-endian order. Only engines of one release form a ring.
+// Message goes between parts as the size of its JSON (uint32), that JSON, and the hidden states of its pass (float32),
+// in little-endian order. Only engines of one release form a ring.
 type Message struct {
-	Header
-	ArrivedAt time.Time
-	hidden    []byte
-}
-
-// Header is all of a message but the hidden states.
-type Header struct {
 	// Commands take effect as they arrive, and so overtake the passes that wait.
 	Commands []command `json:",omitempty"`
 	Pass     *Pass     `json:",omitempty"`
 	// IsProgress tells the leader that a follower has computed a layer of a chunk, which may have minutes to go.
 	IsProgress bool `json:",omitempty"`
+
+	ArrivedAt time.Time `json:"-"`
+	hidden    []byte
 }
 
 // command repeats for the followers what the leader did to a page or a sequence. Numbers start at 1.
@@ -43,9 +39,8 @@ type commandKind int
 const (
 	newPage commandKind = iota + 1
 	newState
-	freePage // or state
-	copyPositions
-	copyState
+	freePage     // or state
+	copyPage     // or state
 	dropSequence // from every pass
 	endSequence
 	setIdlePages // Target pages are only in the prefix cache
@@ -76,10 +71,10 @@ type cost struct {
 	Experts                   []experts.Usage // by segment
 }
 
-func encode(h Header, hidden []float32) []byte {
-	text, err := json.Marshal(h)
+func encode(m Message, hidden []float32) []byte {
+	text, err := json.Marshal(m)
 	if err != nil {
-		panic("ring: a header is not JSON: " + err.Error())
+		panic("ring: a message is not JSON: " + err.Error())
 	}
 	data := make([]byte, 0, 4+len(text)+4*len(hidden))
 	data = append(binary.LittleEndian.AppendUint32(data, uint32(len(text))), text...)
@@ -89,14 +84,13 @@ func encode(h Header, hidden []float32) []byte {
 	return data
 }
 
-// decode adds the hop by which the message came to its pass.
 func decode(data []byte, hop metrics.Edge) (*Message, error) {
 	if len(data) < 4 || int64(binary.LittleEndian.Uint32(data)) > int64(len(data)-4) {
 		return nil, errors.New("a message between parts is cut short")
 	}
 	end := 4 + int(binary.LittleEndian.Uint32(data))
 	m := &Message{hidden: data[end:]}
-	if err := json.Unmarshal(data[4:end], &m.Header); err != nil {
+	if err := json.Unmarshal(data[4:end], m); err != nil {
 		return nil, fmt.Errorf("a message between parts is damaged: %w", err)
 	}
 	m.ArrivedAt = time.Now()

@@ -6,6 +6,7 @@
 package ring
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,8 +22,9 @@ import (
 var ErrBroken = errors.New("a part of the split model is missing")
 
 const (
-	// MaxParts is the most engines in a ring.
 	MaxParts = 16
+	// inboxMessages may wait for the engine. The leader keeps far fewer passes in flight.
+	inboxMessages = 4096
 	// pipelinedChunk lets the parts work on one prompt at once, where a chunk costs no reading of experts.
 	pipelinedChunk = 256
 )
@@ -64,18 +66,15 @@ func (p PartInfo) Within(parts []PartInfo, keepsChunk bool) PartInfo {
 
 // Link is an engine's place in a ring. It is safe for concurrent use.
 type Link struct {
-	parts    []PartInfo
-	position int
-	send     func(message []byte)
-	wake     func() // the engine's loop
-	done     chan struct{}
-
-	mu    sync.Mutex // guards inbox and err
-	inbox []*Message
-	err   error
+	parts, position int
+	send            func(message []byte)
+	wake            func() // the engine's loop
+	inbox           chan *Message
+	ctx             context.Context // ends when the ring breaks
+	cancel          context.CancelCauseFunc
+	running         sync.WaitGroup // until the engine has left
 }
 
-// NewLink checks that parts hold each layer once, and that one of them holds m's.
 func NewLink(m *model.Model, parts []PartInfo, send func(message []byte), wake func()) (*Link, error) {
 	if len(parts) < 2 || len(parts) > MaxParts {
 		return nil, fmt.Errorf("a ring has from 2 to %d parts, not %d", MaxParts, len(parts))
@@ -97,72 +96,53 @@ func NewLink(m *model.Model, parts []PartInfo, send func(message []byte), wake f
 	if position < 0 {
 		return nil, fmt.Errorf("no part of the ring has this worker's layers, %s", m.Range)
 	}
-	return &Link{parts: slices.Clone(parts), position: position, send: send, wake: wake, done: make(chan struct{})}, nil
+	l := &Link{parts: len(parts), position: position, send: send, wake: wake, inbox: make(chan *Message, inboxMessages)}
+	l.ctx, l.cancel = context.WithCancelCause(context.Background())
+	l.running.Add(1)
+	return l, nil
 }
 
-// Deliver hands over the next message from the previous part, and keeps data. After an error the link closes.
+// Deliver hands over the next message from the previous part, and keeps data. An error breaks the ring.
 func (l *Link) Deliver(data []byte, hop metrics.Edge) error {
 	m, err := decode(data, hop)
 	if err != nil {
 		l.Fail(err)
+		return l.Err()
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.err == nil {
-		l.inbox = append(l.inbox, m)
+	select {
+	case l.inbox <- m:
 		l.wake()
+	case <-l.ctx.Done():
 	}
-	return l.err
+	return l.Err()
 }
 
-// Receive hands the messages that have arrived to handle, whose error breaks the ring.
+// Receive hands the messages that have arrived to handle, whose error breaks the ring. Only the engine's loop calls it.
 func (l *Link) Receive(handle func(*Message) error) {
-	for m := l.next(); m != nil; m = l.next() {
-		if err := handle(m); err != nil {
+	for len(l.inbox) > 0 && l.Err() == nil {
+		if err := handle(<-l.inbox); err != nil {
 			l.Fail(err)
 		}
 	}
 }
 
-func (l *Link) next() (m *Message) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.inbox) > 0 {
-		m = l.inbox[0]
-		l.inbox = slices.Delete(l.inbox, 0, 1)
-	}
-	return m
-}
-
 // Send passes a message to the next part. Only the engine's loop calls it, which keeps them in order.
-func (l *Link) Send(h Header, hidden []float32) { l.send(encode(h, hidden)) }
+func (l *Link) Send(m Message, hidden []float32) { l.send(encode(m, hidden)) }
 
 // Fail breaks the ring. The engine's loop then drops all KV, and calls Left.
 func (l *Link) Fail(cause error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.err == nil {
-		l.err, l.inbox = fmt.Errorf("%w: %w", ErrBroken, cause), nil
-		l.wake()
-	}
+	l.cancel(fmt.Errorf("%w: %w", ErrBroken, cause))
+	l.wake()
 }
 
-// Left closes Done.
-func (l *Link) Left() { close(l.done) }
+func (l *Link) Left()      { l.running.Done() }
+func (l *Link) Err() error { return context.Cause(l.ctx) }
+
+func (l *Link) OnBreak(f func(cause error)) { context.AfterFunc(l.ctx, func() { f(l.Err()) }) }
 
 // Close takes the engine out of the ring, and waits until it has dropped all KV. Calls in progress end
 // with ErrBroken and the cause. The engine can then join another.
 func (l *Link) Close(cause error) {
 	l.Fail(cause)
-	<-l.done
-}
-
-// Done is closed when the engine has left the ring, which it also does when a message makes no sense.
-func (l *Link) Done() <-chan struct{} { return l.done }
-
-// Err says why the ring is broken, once it is.
-func (l *Link) Err() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.err
+	l.running.Wait()
 }

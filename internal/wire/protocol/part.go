@@ -12,7 +12,7 @@ import (
 // PartID names one run of a part.
 type PartID string
 
-// The states of a Part that are no fault.
+// The states of a PartStatus that are no fault.
 const (
 	PartSpare    = "spare" // its range would fit, and another part has its place
 	PartJoining  = "joining the other parts"
@@ -25,9 +25,9 @@ var (
 	ErrPartLeft = &client.Error{Code: "part_left", Retryable: true} // a part was stopped
 )
 
-// Part is the heartbeat of a worker that holds some of a model's layers. It is all that other parts and
+// PartStatus is the heartbeat of a worker that holds some of a model's layers. It is all that other parts and
 // orchestrators know of it. Each has the whole state, so a later one makes up for one that was lost.
-type Part struct {
+type PartStatus struct {
 	Member
 	Weights
 	ID      PartID `json:"id"`
@@ -69,8 +69,8 @@ type Membership struct {
 	Arithmetics []string `json:"arithmetics,omitempty"`
 }
 
-// DecodePart reads a part's announcement. Of another version's, the fields that still fit are enough to name the part.
-func DecodePart(message []byte) (part Part, err error) {
+// DecodePartStatus reads a part's announcement. Of another version's, the fields that still fit are enough to name the part.
+func DecodePartStatus(message []byte) (part PartStatus, err error) {
 	if err := json.Unmarshal(message, &part); err != nil && part.Version == Version {
 		return part, errors.New("a part's announcement is unreadable")
 	}
@@ -81,12 +81,12 @@ func DecodePart(message []byte) (part Part, err error) {
 }
 
 // Leads reports whether the part is the one that runs stages.
-func (p *Part) Leads() bool { return p.First == 0 }
+func (p *PartStatus) Leads() bool { return p.First == 0 }
 
 // Range names the part's first and last layer, as --layers does.
-func (p *Part) Range() string { return fmt.Sprintf("%d-%d", p.First, p.End-1) }
+func (p *PartStatus) Range() string { return fmt.Sprintf("%d-%d", p.First, p.End-1) }
 
 // IsFaulty reports whether State is a fault that a person must fix.
-func (p *Part) IsFaulty() bool {
+func (p *PartStatus) IsFaulty() bool {
 	return p.State != "" && p.State != PartSpare && p.State != PartJoining && p.State != PartDraining
 }

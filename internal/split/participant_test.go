@@ -26,21 +26,20 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience bounds every wait. Only a failing test ever uses it up.
-const patience = time.Minute
+// waitLimit bounds every wait. Only a failing test ever uses it up.
+const waitLimit = time.Minute
 
 // toy is a part whose engine, in a follower, adds its name to each message and passes it on.
 type toy struct {
-	*Part
-	name   string
-	busy   atomic.Bool
-	refuse atomic.Bool
-	broken atomic.Bool
-	drop   atomic.Pointer[func(subject string) bool] // of the messages that the part publishes
+	*Participant
+	name    string
+	refuse  atomic.Bool
+	broken  atomic.Bool
+	onBreak atomic.Pointer[func(error)]
+	drop    atomic.Pointer[func(subject string) bool] // of the messages that the part publishes
 
 	returned chan delivery // to a leader
 	causes   chan error
-	failures chan struct{}
 
 	mu      sync.Mutex
 	isFirst bool
@@ -52,7 +51,7 @@ type delivery struct {
 	hop     metrics.Edge
 }
 
-func (e *toy) Join(members []protocol.Part, send func([]byte)) (Link, error) {
+func (e *toy) Join(members []*protocol.PartStatus, send func([]byte)) (Link, error) {
 	if e.refuse.Load() {
 		return nil, errors.New("too little memory")
 	}
@@ -62,9 +61,8 @@ func (e *toy) Join(members []protocol.Part, send func([]byte)) (Link, error) {
 	return toyLink{e}, nil
 }
 
-func (e *toy) Context() int             { return 1 }
-func (e *toy) IsBusy() bool             { return e.busy.Load() }
-func (e *toy) Figures() *metrics.Engine { return nil }
+func (e *toy) Context() int              { return 1 }
+func (e *toy) Snapshot() *metrics.Engine { return nil }
 
 func (e *toy) Err() error {
 	if e.broken.Load() {
@@ -92,8 +90,7 @@ func (l toyLink) Deliver(message []byte, hop metrics.Edge) error {
 	return nil
 }
 
-func (l toyLink) Done() <-chan struct{} { return l.failures }
-func (l toyLink) Err() error            { return errors.New("the disk failed") }
+func (l toyLink) OnBreak(f func(error)) { l.onBreak.Store(&f) }
 
 func (l toyLink) Close(cause error) {
 	select {
@@ -113,11 +110,12 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	return &rig{T: t, server: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}), transport: transfer.Config{SegmentDir: t.TempDir()}}
+	return &rig{T: t, server: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}),
+		transport: transfer.Config{SegmentDir: t.TempDir()}}
 }
 
 func (r *rig) start(name string, first, last int) *toy {
-	e := &toy{name: name, returned: make(chan delivery, 64), causes: make(chan error, 1), failures: make(chan struct{})}
+	e := &toy{name: name, returned: make(chan delivery, 64), causes: make(chan error, 1)}
 	conn := brokertest.ConnectLossy(r, r.server, func(subject string, _ []byte) bool {
 		drop := e.drop.Load()
 		return drop != nil && (*drop)(subject)
@@ -127,9 +125,10 @@ func (r *rig) start(name string, first, last int) *toy {
 	}
 	r.started++
 	var err error
-	e.Part, err = Start(conn, Config{
-		Self: *part(name, first, last), Engine: e, Transport: r.transport, Clock: wire.NewClock(time.Duration(r.started) * r.skew),
-		Log: slog.New(slog.NewTextHandler(r.Output(), &slog.HandlerOptions{Level: slog.LevelDebug})).With("part", name),
+	e.Participant, err = Start(conn, Config{
+		Self: *part(name, first, last), Engine: e, Transport: r.transport,
+		Clock: wire.NewClock(time.Duration(r.started) * r.skew),
+		Log:   slog.New(slog.NewTextHandler(r.Output(), &slog.HandlerOptions{Level: slog.LevelDebug})).With("part", name),
 	})
 	if err != nil {
 		r.Fatal(err)
@@ -142,7 +141,7 @@ func (r *rig) eventually(what string, holds func() bool) {
 	r.Helper()
 	ticker := time.NewTicker(10 * time.Millisecond)
 	defer ticker.Stop()
-	for deadline := time.Now().Add(patience); !holds(); <-ticker.C {
+	for deadline := time.Now().Add(waitLimit); !holds(); <-ticker.C {
 		if time.Now().After(deadline) {
 			r.Fatalf("gave up waiting until %s", what)
 		}
@@ -151,14 +150,14 @@ func (r *rig) eventually(what string, holds func() bool) {
 
 func (r *rig) awaitState(e *toy, state string) {
 	r.Helper()
-	r.eventually(e.name+" has the state "+state, func() bool { return e.Said().State == state })
+	r.eventually(e.name+" has the state "+state, func() bool { return e.Status().State == state })
 }
 
 func receive[T any](r *rig, from <-chan T) (value T) {
 	r.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		r.Fatal("nothing came")
 	}
 	return value
@@ -237,7 +236,8 @@ func TestALongHopOnASlowLinkLeavesRoomForAnnouncements(t *testing.T) {
 	r.wantFollowers(leader, "b")
 	leader.pass(make([]byte, 4<<20))
 	if got := receive(r, leader.returned); len(got.message) != 4<<20+1 || len(leader.causes) > 0 || link.BacklogBytes() > 1<<20 {
-		t.Errorf("%d bytes came back, %d waited for the link, and the ring ended %d times", len(got.message), link.BacklogBytes(), len(leader.causes))
+		t.Errorf("%d bytes came back, %d waited for the link, and the ring ended %d times", len(got.message),
+			link.BacklogBytes(), len(leader.causes))
 	}
 }
 
@@ -251,10 +251,12 @@ func TestEachFollowerHasOneLeader(t *testing.T) {
 	r.start("y", 4, 5)
 	var whole []*toy
 	r.eventually("two rings are whole, and a leader is spare", func() bool {
-		whole = slices.DeleteFunc(slices.Clone(leaders), func(e *toy) bool { return e.Said().State != "" })
-		return len(whole) == 2 && slices.ContainsFunc(leaders, func(e *toy) bool { return e.Said().State == protocol.PartSpare })
+		whole = slices.DeleteFunc(slices.Clone(leaders), func(e *toy) bool { return e.Status().State != "" })
+		return len(whole) == 2 && slices.ContainsFunc(leaders,
+			func(e *toy) bool { return e.Status().State == protocol.PartSpare })
 	})
-	if one, other := r.followers(whole[0]), r.followers(whole[1]); len(one) != 2 || len(other) != 2 || strings.ContainsAny(one, other) {
+	if one, other := r.followers(whole[0]), r.followers(whole[1]); len(one) != 2 || len(other) != 2 ||
+		strings.ContainsAny(one, other) {
 		t.Errorf("the rings have %q and %q", one, other)
 	}
 }
@@ -296,7 +298,7 @@ func TestAPartLivesWhileItsPiecesCome(t *testing.T) {
 	r.eventually("a silence that would be death has passed", func() bool {
 		leader.pass(nil)
 		receive(r, leader.returned)
-		return unheard.Load() > deadBeats+1
+		return unheard.Load() > int64(wire.PartSilence)+1
 	})
 	r.wantFollowers(leader, "b")
 }
@@ -353,7 +355,7 @@ func TestAnEnginesRefusalAndFailureReachTheLeader(t *testing.T) {
 	follower.refuse.Store(false)
 	r.wantFollowers(leader, "b")
 
-	follower.failures <- struct{}{}
+	(*follower.onBreak.Load())(errors.New("the disk failed"))
 	r.wantEnd(leader, protocol.ErrPartLost, "the disk failed")
 	r.wantFollowers(leader, "b")
 
@@ -378,7 +380,7 @@ func TestDraining(t *testing.T) {
 		leader, drained = parts[0], make(chan struct{})
 		r.wantFollowers(leader, "b")
 		r.awaitState(parts[1], "") // a follower that has not heard that the ring is whole leaves at once
-		leader.busy.Store(true)
+		leader.jobs.Store(1)
 		go func() {
 			parts[leaving].Drain(r.Context())
 			close(drained)
@@ -391,7 +393,7 @@ func TestDraining(t *testing.T) {
 	t.Run("finishes the jobs", func(t *testing.T) {
 		r := newRig(t)
 		leader, drained := begin(r, 1)
-		leader.busy.Store(false)
+		leader.jobs.Store(0)
 		receive(r, drained)
 		r.wantEnd(leader, protocol.ErrPartLeft, "drained")
 		r.awaitState(leader, "layers 3-5 have no worker")
@@ -412,20 +414,21 @@ func TestDraining(t *testing.T) {
 }
 
 func FuzzAnnouncement(f *testing.F) {
-	f.Add([]byte(`{"v":1,"id":"x","fingerprint":"f1","release":"v1","first":0,"end":3,"layers":6,"seat":{"ring":"r","members":["x","me"]}}`))
-	f.Add([]byte(`{"v":1,"id":"x","fingerprint":"f1","release":"v1","first":0,"end":3,"layers":6,"seat":{"ring":"r","members":["y","me"]}}`))
+	const leader = `{"v":1,"id":"x","fingerprint":"f1","release":"v1","first":0,"end":3,"layers":6,`
+	f.Add([]byte(leader + `"seat":{"ring":"r","members":["x","me"]}}`))
+	f.Add([]byte(leader + `"seat":{"ring":"r","members":["y","me"]}}`))
 	f.Add([]byte(`{"v":2,"id":"x","first":0,"end":3000000000,"layers":3000000000,"seat":7}`))
 	f.Fuzz(func(t *testing.T, message []byte) {
-		said, err := protocol.DecodePart(message)
-		if err != nil || said.ID == "me" {
+		status, err := protocol.DecodePartStatus(message)
+		if err != nil || status.ID == "me" {
 			return
 		}
-		p := &Part{self: *part("b", 3, 5), peers: map[protocol.PartID]*peer{said.ID: {Part: said}}}
+		p := &Participant{self: *part("b", 3, 5), peers: map[protocol.PartID]*peer{status.ID: {PartStatus: status}}}
 		p.self.ID = "me"
-		if p.isSound(&said) && !slices.Equal(said.Membership.Members, []protocol.PartID{said.ID, "me"}) {
-			t.Errorf("a claim of %q is taken for sound", said.Membership.Members)
+		if p.isValidClaim(&status) && !slices.Equal(status.Membership.Members, []protocol.PartID{status.ID, "me"}) {
+			t.Errorf("a claim of %q is taken for valid", status.Membership.Members)
 		}
-		if whyAlone(&p.self, p.others()) == "" {
+		if stateOutsideRing(&p.self, p.others()) == "" {
 			t.Error("a part that is alone serves")
 		}
 	})

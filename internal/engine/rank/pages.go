@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/paging"
 )
 
 // When the pool is short, idle pages of the prefix cache go first. Then sequences give up pages from their ends, and
@@ -17,6 +18,69 @@ const starvationLimit = 8
 
 // IdleGrace is how long a sequence without a call is taken to be on its way from one stage to the next.
 const IdleGrace = 250 * time.Millisecond
+
+// Reserve gives a sequence pages for its tokens, and reports whether its call can go on. A prompt starts only with
+// all its pages, unless it is starved. One that has lost its last pages goes on with those that are left.
+func (q *Queue) Reserve(s *Entry) (bool, error) {
+	pool, pages := &q.pager.Pool, kv.PagesFor(len(s.Tokens))
+	missing := s.MissingPages(pages)
+	if missing <= 0 {
+		return true, nil
+	}
+	if pages+pool.StatePages+q.privatePages(s) > pool.Limit || s.IsPrivate && !q.MayPin(s, pages) {
+		return false, paging.ErrNoRoom
+	}
+	if missing > q.pager.Available() && s.Room() > 0 && s.MissingStatePages() == 0 {
+		return true, nil
+	}
+	if !q.reclaim(s, missing, q.keptByRank) {
+		if !s.IsStarved() {
+			return false, nil
+		}
+		if !s.IsLease { // two leases that each held some of their pages would wait for ever
+			pages = len(s.Pages) + max(1, q.pager.Available()-s.MissingStatePages())
+		}
+		if !q.reclaim(s, s.MissingPages(pages), keptByAge) {
+			return false, nil
+		}
+	}
+	if s.IsLease {
+		s.starvation = 0 // it may live for days
+	}
+	err := s.Grow(pages)
+	return err == nil, err
+}
+
+// Allocate gives a sequence pages up to position end, for KV that comes from elsewhere. It never waits for memory:
+// without room the sequence gets no pages, which is an error only for a private one.
+func (q *Queue) Allocate(s *Entry, end int) error {
+	s.ReusePages(end)
+	pages := kv.PagesFor(end)
+	missing := s.MissingPages(pages)
+	switch {
+	case missing <= q.pager.Available(), !s.IsPrivate && q.reclaim(s, missing, q.keptByRank):
+		return s.Grow(pages)
+	case s.IsPrivate:
+		return paging.ErrNoRoom
+	}
+	s.Reset()
+	return nil
+}
+
+// MayPin reports whether s may hold so many private pages. A quarter of the pool is kept for plain jobs.
+func (q *Queue) MayPin(s *Entry, pages int) bool {
+	return pages+q.privatePages(s) <= q.pager.Pool.Limit-q.pager.Pool.Limit/4
+}
+
+// privatePages counts the pages that no call of s can get, however long it waits.
+func (q *Queue) privatePages(s *Entry) (pages int) {
+	for _, other := range q.entries {
+		if other.IsPrivate && other != s {
+			pages += len(other.Pages)
+		}
+	}
+	return pages
+}
 
 // IsStarved reports whether the sequence goes before all younger ones for pages, whatever their rank.
 func (s *Entry) IsStarved() bool { return s.starvation >= starvationLimit }
@@ -30,7 +94,6 @@ func (s *Entry) isStalled() bool {
 // would take pages back and forth. Among queued sequences, nobody gains from it.
 func (s *Entry) IsMuchSmaller(pages, others int) bool { return !s.Queued && 2*pages < others }
 
-// yields reports whether victim gives way to taker, which lacks so many pages.
 func (q *Queue) yields(victim, taker *Entry, missing int) bool {
 	if q.IsStuck && yieldsWhenStuck(victim, taker) {
 		return true
@@ -80,7 +143,6 @@ func keptByAge(victim, taker *Entry, _ int) int {
 	return 0
 }
 
-// victim is a sequence that may lose all but its first pages.
 type victim struct {
 	*Entry
 	kept int
@@ -156,7 +218,6 @@ func (q *Queue) countHeldPages() {
 	}
 }
 
-// preempt takes pages from the victim's end, until so many are available or it has no more to give.
 func (q *Queue) preempt(v victim, missing int) {
 	reached := v.Reached()
 	for len(v.Pages) > v.kept && q.pager.Available() < missing {

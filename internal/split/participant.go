@@ -1,0 +1,315 @@
+// Package split joins the parts of a model that is split by layers.
+//
+// Every part announces its whole status to all others. The part with layer 0, the leader, claims free followers whose
+// ranges continue its own, by listing them. A follower accepts one claim at a time. Each part offers a link to the next,
+// and the last one to the leader, which closes the ring. Any fault ends a ring for all its parts, and the leader claims
+// followers again. Package engine/ring defines what travels on the links.
+package split
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/transfer"
+)
+
+const (
+	figuresInterval = 5 * wire.BeatInterval
+	// helloWait passes before the first beat. In it the parts that are there answer a newcomer.
+	helloWait = 100 * time.Millisecond
+	maxPeers  = 1024
+	// heardMessages may wait for the loop. NATS drops more, and later announcements make up for them.
+	heardMessages = 4 * maxPeers
+	maxFaultBytes = 500
+	flushTimeout  = time.Second
+)
+
+type Engine interface {
+	// Join puts the engine among members. It sends its messages to the next part with send, which takes them over and
+	// does not wait for that part.
+	Join(members []*protocol.PartStatus, send func(message []byte)) (Link, error)
+	// Context is the most tokens that a sequence may have in the ring that a leader has joined.
+	Context() int
+	Snapshot() *metrics.Engine
+	// Err says why the engine cannot compute, for as long as it cannot.
+	Err() error
+}
+
+// Link is an engine's place in one ring.
+type Link interface {
+	// Deliver takes over the previous part's next message. An error ends the ring.
+	Deliver(message []byte, hop metrics.Edge) error
+	// OnBreak calls f if the engine gives up the ring.
+	OnBreak(f func(cause error))
+	// Close is the last call. The cause is protocol.ErrPartLost, protocol.ErrPartLeft or protocol.ErrLost.
+	Close(cause error)
+}
+
+type Config struct {
+	Self      protocol.PartStatus // its names, model and layers
+	Engine    Engine
+	Transport transfer.Config
+	Clock     wire.Clock
+	Log       *slog.Logger
+}
+
+// Participant is this process's part. It is safe for concurrent use.
+type Participant struct {
+	conn     *nats.Conn
+	prefix   wire.Prefix
+	engine   Engine
+	clock    wire.Clock
+	endpoint *transfer.Endpoint
+	log      *slog.Logger
+
+	ctx           context.Context
+	stop          context.CancelFunc
+	goroutines    sync.WaitGroup
+	draining      context.Context // ends with Drain
+	startDraining context.CancelFunc
+	drained       chan struct{} // closed once a draining part is free
+	status        atomic.Pointer[protocol.PartStatus]
+	figures       atomic.Pointer[metrics.Engine] // not yet announced
+	jobs          atomic.Int64                   // in the stages that it leads
+
+	// Only the loop uses these.
+	self       protocol.PartStatus
+	peers      map[protocol.PartID]*peer
+	beats      int             // its clock, so that a part that was paused does not take the others for dead
+	membership *membership     // nil while the part is free, as is failed
+	failed     <-chan struct{} // closed when a link or the engine has failed
+	// claimBeat is the first beat at which a leader may claim. Until then it learns who is there.
+	claimBeat int
+	// refusal is why an engine would not join the last ring, which the next one will probably repeat.
+	refusal string
+}
+
+type peer struct {
+	protocol.PartStatus
+	heardBeat int
+}
+
+// Start announces a part on conn, which need not be connected yet. The caller must Close it.
+func Start(conn *nats.Conn, config Config) (*Participant, error) {
+	prefix := wire.Prefix(config.Transport.Prefix)
+	p := &Participant{
+		conn: conn, prefix: prefix, engine: config.Engine, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
+		clock: config.Clock, endpoint: transfer.New(conn, config.Transport), drained: make(chan struct{}),
+		self: config.Self, peers: map[protocol.PartID]*peer{}, claimBeat: 1,
+	}
+	p.self.Version, p.self.ID, p.self.State = protocol.Version, protocol.PartID(wire.NewID()), protocol.PartJoining
+	messages := make(chan *nats.Msg, heardMessages)
+	subscription, err := conn.ChanSubscribe(prefix.Parts(), messages)
+	if err != nil {
+		return nil, fmt.Errorf("cannot subscribe to %s: %w", prefix.Parts(), err)
+	}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	p.draining, p.startDraining = context.WithCancel(context.Background())
+	p.self.Hello = true
+	p.announce()
+	p.goroutines.Go(func() { p.loop(subscription, messages) })
+	if !config.Self.Leads() {
+		p.goroutines.Go(p.maintain)
+	}
+	return p, nil
+}
+
+func (p *Participant) Status() *protocol.PartStatus { return p.status.Load() }
+
+// Drain asks to leave, and returns when the part's ring has let it go, or ctx has ended. The ring takes no new jobs,
+// and finishes those it has. If another part could take this one's place, they are handed on at once.
+func (p *Participant) Drain(ctx context.Context) {
+	p.startDraining()
+	select {
+	case <-p.drained:
+	case <-p.ctx.Done():
+	case <-ctx.Done():
+	}
+}
+
+// Close leaves now. The ring's jobs move on, which does not count against their attempts.
+func (p *Participant) Close() {
+	p.stop()
+	p.goroutines.Wait()
+	p.endpoint.Close()
+}
+
+func (p *Participant) loop(subscription *nats.Subscription, messages <-chan *nats.Msg) {
+	ticker := time.NewTicker(helloWait)
+	defer ticker.Stop()
+	drain, drained := p.draining.Done(), sync.OnceFunc(func() { close(p.drained) })
+	for {
+		mustAnnounce := false
+		select {
+		case message := <-messages:
+			mustAnnounce = p.handleStatus(message.Data)
+		case <-ticker.C:
+			ticker.Reset(wire.BeatInterval)
+			p.beat()
+			mustAnnounce = true
+		case <-p.failed:
+			p.leave(p.membership.failure())
+		case <-drain:
+			drain, p.self.Draining, mustAnnounce = nil, true, true
+		case <-p.ctx.Done():
+			_ = subscription.Unsubscribe() // fails only on a closed connection
+			p.end()
+			return
+		}
+		if changed := p.advance(); changed || mustAnnounce {
+			p.announce()
+		}
+		if p.self.Draining && p.membership == nil {
+			drained()
+		}
+	}
+}
+
+// handleStatus stores an announcement, and reports whether it asks for ours.
+func (p *Participant) handleStatus(message []byte) (isHello bool) {
+	status, err := protocol.DecodePartStatus(message)
+	switch {
+	case err != nil:
+		p.log.Warn("dropped a message", "error", err)
+	case status.ID != p.self.ID && (len(p.peers) < maxPeers || p.peers[status.ID] != nil):
+		status.Engine = nil
+		status.Draining = status.Draining || status.Gone
+		p.peers[status.ID] = &peer{status, p.beats}
+		return status.Hello
+	}
+	return false
+}
+
+func (p *Participant) beat() {
+	p.beats++
+	if cause := p.checkTimeouts(); cause != nil {
+		p.leave(cause)
+	}
+	maps.DeleteFunc(p.peers, func(id protocol.PartID, other *peer) bool {
+		return p.isSilent(other) && !slices.Contains(p.self.Membership.Members, id)
+	})
+}
+
+func (p *Participant) isSilent(other *peer) bool {
+	return wire.PartSilence.Reached(other.heardBeat, p.beats)
+}
+
+// others lists the peers in an order that does not change.
+func (p *Participant) others() (others []*protocol.PartStatus) {
+	for _, id := range slices.Sorted(maps.Keys(p.peers)) {
+		if other := p.peers[id]; !p.isSilent(other) {
+			others = append(others, &other.PartStatus)
+		}
+	}
+	return others
+}
+
+// advance takes every step that the announcements so far allow, and reports whether the others must hear of one.
+func (p *Participant) advance() (changed bool) {
+	p.self.Fault = ""
+	if err := p.engine.Err(); err != nil {
+		p.self.Fault = wire.Clip(err.Error(), maxFaultBytes)
+	}
+	if cause := p.whyRingEnds(); cause != nil {
+		p.leave(cause)
+	}
+	before, state := p.self.Membership, p.self.State
+	isFree := p.membership == nil && !p.self.Draining && p.self.Fault == ""
+	if isFree && p.self.Leads() {
+		p.claim()
+	} else if isFree {
+		p.acceptClaim()
+	}
+	if p.membership != nil && p.membership.link == nil {
+		p.joinIfReady()
+	}
+	p.updateState()
+	return before.Ring != p.self.Membership.Ring || before.Joined != p.self.Membership.Joined || state != p.self.State
+}
+
+func (p *Participant) updateState() {
+	before := p.self.State
+	p.self.State = p.state()
+	switch {
+	case p.self.State == before:
+		return
+	case p.self.State == "":
+		p.refusal = ""
+		p.log.Info("the ring is whole", "parts", p.describeRing())
+	case p.self.IsFaulty():
+		p.log.Warn("this part cannot serve", "layers", p.self.Range(), "reason", p.self.State)
+	case p.self.State == protocol.PartSpare:
+		p.log.Info("this part is a spare: the parts that it would join are in another ring", "layers", p.self.Range())
+	}
+}
+
+func (p *Participant) state() string {
+	switch {
+	case p.self.Fault != "":
+		return p.self.Fault
+	case p.self.Draining || p.membership != nil && p.isDraining():
+		return protocol.PartDraining
+	case p.membership != nil && p.member(0).Membership.Joined:
+		return ""
+	case p.membership != nil || p.beats == 0:
+		return cmp.Or(p.refusal, protocol.PartJoining)
+	}
+	state := stateOutsideRing(&p.self, p.others())
+	if state == protocol.PartJoining {
+		return cmp.Or(p.refusal, state)
+	}
+	return state
+}
+
+func (p *Participant) announce() {
+	if p.membership != nil {
+		p.self.Membership.Pieces, p.self.Membership.Blocked = p.membership.out.writer.Activity()
+	}
+	p.status.Store(new(p.self))
+	if !p.conn.IsConnected() {
+		return // it would be stale by the time it was sent
+	}
+	status := p.self
+	status.Engine, p.self.Hello = p.figures.Swap(nil), false
+	message, err := json.Marshal(status)
+	if err == nil {
+		err = p.conn.Publish(p.prefix.Parts(), message)
+	}
+	if err != nil {
+		p.log.Warn("cannot announce the part", "error", err)
+	}
+}
+
+func (p *Participant) end() {
+	p.self.Draining, p.self.Gone = true, true
+	if p.membership != nil {
+		p.leave(protocol.ErrPartLeft.Withf("%s was stopped", p.self.Replica))
+	} else {
+		p.announce()
+	}
+	if p.conn.IsConnected() {
+		_ = p.conn.FlushTimeout(flushTimeout) // if it is not heard, silence says the same
+	}
+}
+
+// maintain does for a follower what a leader's worker does. It is off the loop, since it may be slow.
+func (p *Participant) maintain() {
+	for err := error(nil); err == nil; err = wait.Sleep(p.ctx, figuresInterval) {
+		p.endpoint.Sweep()
+		p.figures.Store(p.engine.Snapshot())
+	}
+}
