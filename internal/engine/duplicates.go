@@ -91,8 +91,8 @@ func (e *Engine) copyLastPromptPage(c *call) {
 	if c.PromptKey == (kv.Key{}) || e.pager.HasState() || end <= c.Computed || end/kv.PagePositions != index {
 		return
 	}
-	for _, s := range e.sequences {
-		if other := s.entry.Table; other.PromptKey == c.PromptKey && other.Computed >= c.PromptTokens {
+	for _, other := range e.queue.Entries {
+		if other.PromptKey == c.PromptKey && other.Computed >= c.PromptTokens {
 			c.CopyPartialPage(other.Pages[index], end%kv.PagePositions)
 			return
 		}

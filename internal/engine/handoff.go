@@ -20,8 +20,8 @@ var errSplitHandoff = errors.New(
 
 func (s *Sequence) codec() handoff.Codec {
 	c := handoff.Codec{Sizes: s.engine.pager.Pool.Sizes, IsFiniteState: s.engine.model.IsFiniteState}
-	if s.job != nil {
-		c.SummaryBytes = s.job.SummaryBytes()
+	if s.entry.Job != nil {
+		c.SummaryBytes, c.AppendSummary = s.entry.Job.SummaryBytes(), s.entry.Job.AppendSummary
 	}
 	return c
 }
@@ -49,7 +49,7 @@ func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error
 	if err != nil {
 		return err
 	}
-	fill := func(piece handoff.Piece) (ok bool, err error) {
+	return s.codec().Write(w, head, func(piece handoff.Piece) (ok bool, err error) {
 		end := positions
 		if piece.Page != kv.StateIndex {
 			end = min(positions, (piece.Page+1)*kv.PagePositions)
@@ -62,15 +62,6 @@ func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error
 			return nil
 		})
 		return ok, err
-	}
-	return s.codec().Write(w, head, fill, func() (summary []byte, err error) {
-		err = s.locked(context.Background(), func() error {
-			if s.job != nil {
-				summary = s.job.AppendSummary(nil)
-			}
-			return nil
-		})
-		return summary, err
 	})
 }
 
@@ -121,9 +112,9 @@ func (s *Sequence) readHandoff(ctx context.Context, r io.Reader) error {
 	}
 	return s.locked(context.Background(), func() error {
 		t.CommitImport(valid)
-		if s.job == nil {
+		if s.entry.Job == nil {
 			return nil
 		}
-		return s.job.ReadSummary(summary)
+		return s.entry.Job.ReadSummary(summary)
 	})
 }

@@ -56,9 +56,8 @@ func (p *pipeline) newUsages() (usages []metrics.Part) {
 	return usages
 }
 
-func (e *Engine) Part() ring.PartInfo { return e.own }
-
-func (e *Engine) ownLimits() ring.PartInfo {
+// Part describes this engine to the other parts.
+func (e *Engine) Part() ring.PartInfo {
 	b := e.hardware.Budget
 	pages := func(bytes int64) int { return int(bytes / e.pager.Bytes(1)) }
 	idle := paging.IdleLimits{Most: pages(b.PrefixBytes), Room: pages(b.PrefixRoomBytes), Floor: pages(b.PrefixFloorBytes)}
@@ -73,7 +72,7 @@ func (e *Engine) ownLimits() ring.PartInfo {
 }
 
 func (e *Engine) setParts(parts []ring.PartInfo) {
-	least := e.own.Within(parts, e.config.PrefillChunk > 0)
+	least := e.Part().Within(parts, e.config.PrefillChunk > 0)
 	e.info.Context, e.info.MaxBatch, e.info.Lossy = least.Context, least.DecodeRows, least.Lossy
 	e.pager.Pool.Limit, e.pager.Idle = least.Pages, least.Idle
 	e.pipeline.parts, e.chunkRows = slices.Clone(parts), least.PrefillRows
@@ -97,7 +96,7 @@ func (e *Engine) Join(parts []ring.PartInfo, send func(message []byte)) (*ring.L
 		e.pipeline.follower = ring.NewFollower(link, e.model, e.hardware, e.pager, e.prefill.pass, e.decode.pass)
 	default:
 		e.pipeline.leader = ring.NewLeader()
-		e.pager.SetMirror(e.pipeline.leader)
+		e.pager.Pool.Mirror = e.pipeline.leader
 		e.setParts(parts)
 	}
 	e.pipeline.link = link
@@ -122,15 +121,14 @@ func (e *Engine) leaveBrokenRing() {
 	for _, c := range e.rankedCalls() {
 		c.abandon(link.Err())
 	}
-	for _, s := range e.sequences {
-		s.entry.FreePages()
-		s.entry.StopSharing()
+	for _, s := range e.queue.Entries {
+		s.FreePages()
+		s.StopSharing()
 	}
 	e.prefill.clear()
 	e.express.clear()
 	e.pager.Prefixes.Clear()
-	e.pager.SetMirror(nil)
-	e.pipeline = pipeline{}
+	e.pipeline, e.pager.Pool.Mirror = pipeline{}, nil
 	e.setParts(nil)
 	link.Left()
 }

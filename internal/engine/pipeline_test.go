@@ -214,7 +214,7 @@ func TestChunksOverlapAndEachIsSharedWhenItIsBack(t *testing.T) {
 			<-second
 		case from == 1:
 			eventually(t, "the first chunk is not in the prefix cache", e, func() bool {
-				return e.pager.Prefixes.Match(e.sequences[0].entry.Root, prompt) == kv.PagePositions
+				return e.pager.Prefixes.Match(e.queue.Entries[0].Root, prompt) == kv.PagePositions
 			})
 		}
 	}
@@ -224,12 +224,14 @@ func TestChunksOverlapAndEachIsSharedWhenItIsBack(t *testing.T) {
 func TestAFollowersLayersCountAsProgress(t *testing.T) {
 	r := twoParts(t, Config{})
 	e := r.engines[0]
+	s := e.NewSequence()
+	defer s.Release()
 	r.hop = func(from int, data []byte) {
 		if from == 1 && hasPass(data) {
-			eventually(t, "the leader knows only of its own layer", e, func() bool { return e.sequences[0].Progress() == 2 })
+			eventually(t, "the leader knows only of its own layer", e, func() bool { return s.Progress() == 2 })
 		}
 	}
-	generateAlone(t, e, randomTokens(1, 10), 1)
+	generate(t, s, randomTokens(1, 10), 1)
 }
 
 func TestUsageShowsEachPartAndHop(t *testing.T) {

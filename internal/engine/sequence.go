@@ -7,17 +7,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/engine/ring"
+	"github.com/sluice/sluice/internal/host/release"
 )
 
 // Sequence is a run of tokens, and the KV of those that were computed. When memory is short, the engine
 // may take the KV away, and computes it again when it is next needed.
 type Sequence struct {
 	engine   *Engine
-	job      *experts.Job // nil for a dense model
 	entry    rank.Entry
 	onHidden func([]float32)
 }
@@ -31,8 +30,7 @@ func (e *Engine) NewSequenceFor(owner rank.Owner) *Sequence {
 	s := &Sequence{engine: e, entry: rank.Entry{Owner: owner, Table: e.pager.NewTable(e.rootFor(owner))}}
 	s.entry.IsReleased = e.isClosed
 	if !e.isClosed {
-		s.job = e.hardware.NewJob()
-		e.sequences = append(e.sequences, s)
+		s.entry.Job = e.hardware.NewJob()
 		e.queue.Add(&s.entry)
 	}
 	return s
@@ -46,9 +44,9 @@ func (e *Engine) rootFor(owner rank.Owner) kv.Key {
 	case e.isWaitingForRing():
 		return kv.Key{}
 	case e.pager.Idle.Most > 0:
-		return kv.Root(e.own.Release, e.info.ISA, owner.Tenant)
+		return kv.Root(release.Name(), e.info.ISA, owner.Tenant)
 	case owner.Request != "" && len(e.info.Lossy) == 0 && e.config.Experts.Trace == "":
-		return kv.Root(e.own.Release, e.info.ISA, owner.Tenant, owner.Request)
+		return kv.Root(release.Name(), e.info.ISA, owner.Tenant, owner.Request)
 	}
 	return kv.Key{}
 }
@@ -63,22 +61,18 @@ func (s *Sequence) Release() {
 	for s.entry.Call != nil {
 		s.entry.Changed.Wait()
 	}
-	if i := slices.Index(e.sequences, s); i >= 0 {
-		e.sequences = slices.Delete(e.sequences, i, i+1)
-		s.free()
+	if slices.Contains(e.queue.Entries, &s.entry) {
+		e.free(&s.entry)
 		e.pager.TrimIdle(0)
 		e.wake()
 	}
 }
 
-func (s *Sequence) free() {
-	s.engine.queue.Remove(&s.entry)
-	s.entry.Close()
-	if leader := s.engine.pipeline.leader; leader != nil {
-		leader.End(s.entry.ID)
-	}
-	if s.job != nil {
-		s.job.Close()
+func (e *Engine) free(s *rank.Entry) {
+	e.queue.Remove(s)
+	s.Close()
+	if e.pipeline.leader != nil {
+		e.pipeline.leader.End(s.ID)
 	}
 }
 
@@ -101,12 +95,8 @@ func (s *Sequence) CachedTokens() int {
 }
 
 // OnHidden has use take the model's last hidden state at each position that gives logits, just before
-// those are handed over. use may keep it, and must not block. Call it before Extend.
-func (s *Sequence) OnHidden(use func(hidden []float32)) {
-	s.engine.mu.Lock()
-	defer s.engine.mu.Unlock()
-	s.onHidden = use
-}
+// those are handed over. use may keep it, and must not block. Call it between calls.
+func (s *Sequence) OnHidden(use func(hidden []float32)) { s.onHidden = use }
 
 // Progress grows as long as the engine works, which tells a sequence that waits its turn from one that is stalled.
 func (s *Sequence) Progress() int64 { return s.engine.layers.Load() }
@@ -137,7 +127,6 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use fu
 	if len(tokens) == 1 {
 		c.kind = decodeCall
 	}
-	mayReadDisk := false
 	var root kv.Key // stays zero unless the prompt may be deduplicated
 	err := s.whileIdle(func() error {
 		before := len(t.Tokens)
@@ -145,23 +134,23 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use fu
 		if err := s.append(tokens...); err != nil || before > 0 {
 			return err
 		}
-		c.kind, t.PromptTokens, mayReadDisk = firstCall, len(tokens), t.IsSharing()
+		c.kind, t.PromptTokens = firstCall, len(tokens)
 		if from == len(tokens)-1 && s.onHidden == nil && !s.entry.IsLease {
 			root = t.Root
 		}
-		if s.job != nil {
-			s.job.Prompt(tokens)
+		if s.entry.Job != nil {
+			s.entry.Job.Prompt(tokens)
 		}
 		return nil
 	})
-	if mayReadDisk {
+	if c.IsFirst() {
 		t.ReadFromDisk(ctx, tokens[:from], s.allocate)
 	}
 	if err == nil {
 		c.promptKey = promptKey(root, tokens) // outside the lock, since it hashes the whole prompt
 		err = s.submit(c)
 	}
-	return c.usage.total(time.Since(start), s.job), err
+	return c.usage.total(time.Since(start), s.entry.Job), err
 }
 
 // allocate gives the sequence pages up to position end, for KV that comes from elsewhere. It returns how
@@ -201,7 +190,6 @@ func (s *Sequence) whileIdle(act func() error) error {
 	})
 }
 
-// submit hands c to the loop, and waits for its end.
 func (s *Sequence) submit(c *call) error {
 	e := s.engine
 	c.Entry, c.sequence, c.done = &s.entry, s, make(chan struct{})

@@ -53,13 +53,13 @@ func (p *Participant) openLink(ctx context.Context) (*sender, transfer.Offer, er
 		return nil, offer, err
 	}
 	asked, err := p.conn.Subscribe(p.clockSubject(offer), func(question *nats.Msg) {
-		_ = question.Respond(binary.LittleEndian.AppendUint64(nil, uint64(p.clock.Now()))) // it is asked again
+		_ = question.Respond(binary.LittleEndian.AppendUint64(nil, uint64(p.config.Clock.Now()))) // it is asked again
 	})
 	if err != nil {
 		writer.Close()
 		return nil, offer, err
 	}
-	return &sender{ctx: ctx, clock: p.clock, writer: writer, asked: asked, queue: make(chan queued, queuedMessages)}, offer, nil
+	return &sender{ctx, p.config.Clock, writer, asked, make(chan queued, queuedMessages)}, offer, nil
 }
 
 // send takes over a message. Any goroutine may call it. After the link's end it drops the message.
@@ -172,7 +172,7 @@ func (r *receiver) read() ([]byte, metrics.Edge, error) {
 	return message, metrics.Edge{
 		Transport: timing.Transport, Transfers: 1, SizeBytes: int64(size),
 		TxMS:       metrics.Milliseconds(time.Duration(max(0, leftNS-queuedNS))),
-		InFlightMS: metrics.Milliseconds(time.Duration(max(0, r.part.clock.At(timing.Last)-r.theirs.Ours(leftNS)))),
+		InFlightMS: metrics.Milliseconds(time.Duration(max(0, r.part.config.Clock.At(timing.Last)-r.theirs.Ours(leftNS)))),
 		RxMS:       metrics.Milliseconds(time.Since(timing.Last)),
 	}, nil
 }
@@ -180,9 +180,9 @@ func (r *receiver) read() ([]byte, metrics.Edge, error) {
 func (r *receiver) sampleClock(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, clockInterval)
 	defer cancel()
-	askedNS := r.part.clock.Now()
+	askedNS := r.part.config.Clock.Now()
 	answer, err := r.part.conn.RequestWithContext(ctx, r.part.clockSubject(r.offer), nil)
-	answeredNS := r.part.clock.Now()
+	answeredNS := r.part.config.Clock.Now()
 	if err != nil {
 		return err
 	}

@@ -92,7 +92,6 @@ func (p *Participant) unclaimed(leader *protocol.PartStatus, ring string) []*pro
 	})
 }
 
-// claim lets a leader list the followers that it wants.
 func (p *Participant) claim() {
 	if p.beats < p.claimBeat {
 		return
@@ -170,7 +169,7 @@ func (p *Participant) join() error {
 	for _, m := range p.members() {
 		arithmetics = append(arithmetics, m.Arithmetic)
 	}
-	link, err := p.engine.Join(p.members(), place.out.send)
+	link, err := p.config.Engine.Join(p.members(), place.out.send)
 	if err != nil {
 		return err
 	}
@@ -184,7 +183,7 @@ func (p *Participant) join() error {
 	link.OnBreak(place.fail)
 	p.self.Membership.Joined = true
 	if p.self.Leads() {
-		p.self.Membership.Context, p.self.Membership.Arithmetics = p.engine.Context(), slices.Compact(arithmetics)
+		p.self.Membership.Context, p.self.Membership.Arithmetics = p.config.Engine.Context(), slices.Compact(arithmetics)
 	}
 	return nil
 }
@@ -287,11 +286,11 @@ func (p *Participant) leave(cause *client.Error) {
 	case errors.Is(cause, errRefused):
 		p.refusal = cause.Message
 	case !p.member(0).Membership.Joined && p.self.State != "":
-		p.log.Debug("a ring did not form", "reason", cause.Message)
+		p.config.Log.Debug("a ring did not form", "reason", cause.Message)
 	case errors.Is(cause, protocol.ErrPartLeft):
-		p.log.Info("the ring has ended", "reason", cause.Message)
+		p.config.Log.Info("the ring has ended", "reason", cause.Message)
 	default:
-		p.log.Warn("the ring broke", "reason", cause.Message)
+		p.config.Log.Warn("the ring broke", "reason", cause.Message)
 	}
 	p.membership, p.self.Membership, p.self.Left, p.self.Why = nil, protocol.Membership{}, p.self.Membership.Ring, cause
 	p.failed, p.claimBeat = nil, p.beats+1

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -20,10 +21,12 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/transfer"
 )
 
@@ -69,12 +72,10 @@ type Config struct {
 
 // Participant is this process's part. It is safe for concurrent use.
 type Participant struct {
+	config   Config
 	conn     *nats.Conn
 	prefix   wire.Prefix
-	engine   Engine
-	clock    wire.Clock
 	endpoint *transfer.Endpoint
-	log      *slog.Logger
 
 	ctx           context.Context
 	stop          context.CancelFunc
@@ -105,11 +106,11 @@ type peer struct {
 
 // Start announces a part on conn, which need not be connected yet. The caller must Close it.
 func Start(conn *nats.Conn, config Config) (*Participant, error) {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	prefix := wire.Prefix(config.Transport.Prefix)
 	p := &Participant{
-		conn: conn, prefix: prefix, engine: config.Engine, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
-		clock: config.Clock, endpoint: transfer.New(conn, config.Transport), drained: make(chan struct{}),
-		self: config.Self, peers: map[protocol.PartID]*peer{}, claimBeat: 1,
+		config: config, conn: conn, prefix: prefix, endpoint: transfer.New(conn, config.Transport),
+		drained: make(chan struct{}), self: config.Self, peers: map[protocol.PartID]*peer{}, claimBeat: 1,
 	}
 	p.self.Version, p.self.ID, p.self.State = protocol.Version, protocol.PartID(wire.NewID()), protocol.PartJoining
 	messages := make(chan *nats.Msg, heardMessages)
@@ -129,6 +130,30 @@ func Start(conn *nats.Conn, config Config) (*Participant, error) {
 }
 
 func (p *Participant) Status() *protocol.PartStatus { return p.status.Load() }
+
+// Lead ties a stage to the ring that p leads, so that its jobs are retried when that breaks. The stage then fails with errBroken.
+func (p *Participant) Lead(spec *stages.Spec, errBroken error) {
+	stage := spec.Stage
+	spec.Part = string(p.Status().ID)
+	spec.Stage = stages.Func(func(ctx context.Context, task *stages.Task) error {
+		p.jobs.Add(1)
+		defer p.jobs.Add(-1)
+		err := stage.Process(ctx, task)
+		if err != nil && p.config.Engine.Err() != nil {
+			return protocol.ErrPartLost.Withf("%v", err) // a spare may take this part's place
+		}
+		if !errors.Is(err, errBroken) {
+			return err
+		}
+		if cause, ok := errors.AsType[*client.Error](err); ok {
+			return cause // as given to Link.Close
+		}
+		if p.Status().Membership.Joined {
+			return protocol.ErrPartLost.Withf("%v", err) // the engine was the first to know
+		}
+		return protocol.ErrPartLeft.Withf("%v", err) // the job came after the end, so it was not the cause
+	})
+}
 
 // Drain asks to leave, and returns when the part's ring has let it go, or ctx has ended. The ring takes no new jobs,
 // and finishes those it has. If another part could take this one's place, they are handed on at once.
@@ -184,7 +209,7 @@ func (p *Participant) handleStatus(message []byte) (isHello bool) {
 	status, err := protocol.DecodePartStatus(message)
 	switch {
 	case err != nil:
-		p.log.Warn("dropped a message", "error", err)
+		p.config.Log.Warn("dropped a message", "error", err)
 	case status.ID != p.self.ID && (len(p.peers) < maxPeers || p.peers[status.ID] != nil):
 		status.Engine = nil
 		status.Draining = status.Draining || status.Gone
@@ -221,7 +246,7 @@ func (p *Participant) others() (others []*protocol.PartStatus) {
 // advance takes every step that the announcements so far allow, and reports whether the others must hear of one.
 func (p *Participant) advance() (changed bool) {
 	p.self.Fault = ""
-	if err := p.engine.Err(); err != nil {
+	if err := p.config.Engine.Err(); err != nil {
 		p.self.Fault = wire.Clip(err.Error(), maxFaultBytes)
 	}
 	if cause := p.whyRingEnds(); cause != nil {
@@ -249,11 +274,11 @@ func (p *Participant) updateState() {
 		return
 	case p.self.State == "":
 		p.refusal = ""
-		p.log.Info("the ring is whole", "parts", p.describeRing())
+		p.config.Log.Info("the ring is whole", "parts", p.describeRing())
 	case p.self.IsFaulty():
-		p.log.Warn("this part cannot serve", "layers", p.self.Range(), "reason", p.self.State)
+		p.config.Log.Warn("this part cannot serve", "layers", p.self.Range(), "reason", p.self.State)
 	case p.self.State == protocol.PartSpare:
-		p.log.Info("this part is a spare: the parts that it would join are in another ring", "layers", p.self.Range())
+		p.config.Log.Info("this part is a spare: the parts that it would join are in another ring", "layers", p.self.Range())
 	}
 }
 
@@ -290,7 +315,7 @@ func (p *Participant) announce() {
 		err = p.conn.Publish(p.prefix.Parts(), message)
 	}
 	if err != nil {
-		p.log.Warn("cannot announce the part", "error", err)
+		p.config.Log.Warn("cannot announce the part", "error", err)
 	}
 }
 
@@ -310,6 +335,6 @@ func (p *Participant) end() {
 func (p *Participant) maintain() {
 	for err := error(nil); err == nil; err = wait.Sleep(p.ctx, figuresInterval) {
 		p.endpoint.Sweep()
-		p.figures.Store(p.engine.Snapshot())
+		p.figures.Store(p.config.Engine.Snapshot())
 	}
 }

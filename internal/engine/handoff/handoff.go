@@ -43,10 +43,10 @@ type Piece struct {
 type Codec struct {
 	kv.Sizes
 	SummaryBytes  int
+	AppendSummary func([]byte) []byte // nil for a dense model
 	IsFiniteState func(piece []byte, offset int) bool
 }
 
-// Size returns the bytes of a hand-off that leaves no page out.
 func (c Codec) Size(positions int) int64 {
 	return int64(binary.Size(header{}) + 4*positions + 4 + kv.PagesFor(positions)*c.PageBytes + c.StateBytes + 4 + c.SummaryBytes)
 }
@@ -68,7 +68,7 @@ func (c Codec) eachPiece(first, positions int, visit func(Piece) error) (err err
 
 // Write writes a hand-off. fill reads a piece, or reports that it was lost, and zeros go in its place.
 // If w can Ask and the receiver's reader can Answer, the pages that the receiver holds are left out.
-func (c Codec) Write(w io.Writer, head Head, fill func(Piece) (ok bool, err error), summary func() ([]byte, error)) error {
+func (c Codec) Write(w io.Writer, head Head, fill func(Piece) (ok bool, err error)) error {
 	put := func(value any) error { return binary.Write(w, binary.LittleEndian, value) }
 	positions, skipped := len(head.Tokens), uint32(0)
 	h := header{[4]byte([]byte(magic)), version, uint64(c.PageBytes), uint32(positions), head.IsPrivate, head.Root}
@@ -98,10 +98,11 @@ func (c Codec) Write(w io.Writer, head Head, fill func(Piece) (ok bool, err erro
 	if err != nil {
 		return err
 	}
-	trailer, err := summary()
-	if err == nil {
-		_, err = w.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(valid)), trailer...))
+	trailer := binary.LittleEndian.AppendUint32(nil, uint32(valid))
+	if c.AppendSummary != nil {
+		trailer = c.AppendSummary(trailer)
 	}
+	_, err = w.Write(trailer)
 	return err
 }
 

@@ -30,10 +30,11 @@ func (s Sizes) UnitBytes() int64 {
 	return int64(max(s.PageBytes, round.Pieces(s.StateBytes, max(1, s.StatePages))))
 }
 
-// Mirror learns of every page and state that a pool hands out or takes back.
+// Mirror learns of every change to pages and states that no forward pass makes, so that other parts can repeat it.
 type Mirror interface {
 	Added(page device.Page, isState bool)
 	Freed(page device.Page)
+	Copied(dst, src device.Page, positions int) // called by the pool's user; a state is copied whole
 }
 
 // Pool hands out a bounded amount of a device's pages and states. The caller does the locking.

@@ -30,12 +30,6 @@ type IdleLimits struct {
 	Floor int
 }
 
-// Mirror learns of every change to pages that no forward pass makes, so that the other parts of a split model can repeat it.
-type Mirror interface {
-	kv.Mirror
-	Copied(dst, src device.Page, positions int) // a state is copied whole
-}
-
 type Pager struct {
 	*sync.Mutex // guards the pager, its tables, and the bytes of pages that no pass uses
 
@@ -46,9 +40,8 @@ type Pager struct {
 	model     *model.Model
 	hardware  *hardware.Hardware
 	log       *slog.Logger
-	mirror    Mirror // may be nil
-	disk      *disk  // nil unless the prefix cache has a store
-	floorJobs int    // that may still end before the floor lapses
+	disk      *disk // nil unless the prefix cache has a store
+	floorJobs int   // that may still end before the floor lapses
 }
 
 // New returns a pager that mu guards. The caller sets its limits.
@@ -57,8 +50,6 @@ func New(mu *sync.Mutex, m *model.Model, sizes kv.Sizes, h *hardware.Hardware, l
 	p.Prefixes = kv.NewCache(&p.Pool)
 	return p
 }
-
-func (p *Pager) SetMirror(m Mirror) { p.mirror, p.Pool.Mirror = m, m }
 
 // Close saves what waits for the disk, and frees the idle pages. It takes the lock itself.
 func (p *Pager) Close() {

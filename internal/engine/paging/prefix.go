@@ -63,8 +63,8 @@ func (t *Table) ReusePartialPage(end int) {
 func (t *Table) CopyPartialPage(source device.Page, positions int) {
 	p, index := t.pager, len(t.Shared)
 	p.model.CopyPositions(t.Pages[index], source, positions)
-	if p.mirror != nil {
-		p.mirror.Copied(t.Pages[index], source, positions)
+	if p.Pool.Mirror != nil {
+		p.Pool.Mirror.Copied(t.Pages[index], source, positions)
 	}
 	t.skipTo(index*kv.PagePositions + positions)
 }

@@ -72,8 +72,8 @@ func (t *Table) RestoreState() {
 
 func (t *Table) copyState(source device.Page, position int, checkpoint *kv.Entry) {
 	t.state.CopyFrom(source)
-	if t.pager.mirror != nil {
-		t.pager.mirror.Copied(t.state, source, 0)
+	if t.pager.Pool.Mirror != nil {
+		t.pager.Pool.Mirror.Copied(t.state, source, 0)
 	}
 	t.stateAt, t.checkpoint = position, checkpoint
 }
@@ -117,7 +117,6 @@ func (t *Table) saveStateDuring(segment *model.Segment) {
 	t.saved = append(t.saved, savedState{state, point})
 }
 
-// shareSavedStates gives the prefix cache the saved states whose pages it has.
 func (t *Table) shareSavedStates() {
 	t.saved = slices.DeleteFunc(t.saved, func(saved savedState) bool {
 		pages := kv.PagesFor(saved.position)

@@ -5,13 +5,15 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
 )
 
 // Table is a sequence's tokens, and the pages with the KV of those that were computed.
 type Table struct {
-	Changed sync.Cond // Tokens, Computed or Pages
+	Changed sync.Cond    // Tokens, Computed or Pages
+	Job     *experts.Job // the expert cache's record of the sequence; nil for a dense model
 
 	Tokens       []int32
 	PromptTokens int // those of the first call, or of the hand-off
@@ -81,7 +83,7 @@ func (t *Table) BeginRows(rows int, isDecode bool) model.Segment {
 	start := t.Reached()
 	segment := model.Segment{
 		Tokens: t.Tokens[start:][:rows], Position: start, Pages: t.Pages[:kv.PagesFor(start+rows)],
-		State: t.state, IsDecode: isDecode,
+		State: t.state, IsDecode: isDecode, Job: t.Job,
 	}
 	if !isDecode {
 		t.saveStateDuring(&segment)
@@ -150,6 +152,9 @@ func (t *Table) Close() {
 		p.floorJobs = max(0, p.floorJobs-1)
 	}
 	t.leaveToCache()
+	if t.Job != nil {
+		t.Job.Close()
+	}
 }
 
 func (t *Table) Reset() {

@@ -74,7 +74,7 @@ func (q *Queue) MayPin(s *Entry, pages int) bool {
 
 // privatePages counts the pages that no call of s can get, however long it waits.
 func (q *Queue) privatePages(s *Entry) (pages int) {
-	for _, other := range q.entries {
+	for _, other := range q.Entries {
 		if other.IsPrivate && other != s {
 			pages += len(other.Pages)
 		}
@@ -175,7 +175,7 @@ func (q *Queue) reclaim(taker *Entry, missing int, keeps keepRule) bool {
 func (q *Queue) findVictims(taker *Entry, missing int, keeps keepRule) (victims []victim, keptPages int) {
 	q.countHeldPages()
 	defer clear(q.counted)
-	for _, s := range q.entries {
+	for _, s := range q.Entries {
 		kept := len(s.Pages)
 		if s != taker && !s.IsPrivate && !s.IsLease {
 			kept = keeps(s, taker, missing)
@@ -205,7 +205,7 @@ func (q *Queue) findVictims(taker *Entry, missing int, keeps keepRule) (victims 
 
 // countHeldPages sets each request's heldPages. Its sequences start alike, so their shared pages count once.
 func (q *Queue) countHeldPages() {
-	for _, first := range q.entries {
+	for _, first := range q.Entries {
 		if first.Turn > 0 {
 			continue
 		}

@@ -53,12 +53,12 @@ type request struct {
 }
 
 type Queue struct {
+	Entries []*Entry // oldest first
 	// IsStuck says that no call could go on, which loosens the rules for taking pages until one has.
 	IsStuck bool
 
 	pager    *paging.Pager
 	log      *slog.Logger
-	entries  []*Entry            // oldest first
 	requests map[string]*request // those with a name
 	lastID   uint64
 	counted  map[*kv.Entry]struct{} // scratch
@@ -75,13 +75,13 @@ func (q *Queue) Add(s *Entry) {
 	}
 	q.lastID++
 	s.ID, s.Turn = q.lastID, len(s.request.entries)
-	q.entries, s.request.entries = append(q.entries, s), append(s.request.entries, s)
+	q.Entries, s.request.entries = append(q.Entries, s), append(s.request.entries, s)
 }
 
 // Remove takes out a sequence that has ended and still has its pages. The younger ones of its request move up.
 func (q *Queue) Remove(s *Entry) {
-	i, r := slices.Index(q.entries, s), s.request
-	q.entries, r.entries = slices.Delete(q.entries, i, i+1), slices.Delete(r.entries, s.Turn, s.Turn+1)
+	i, r := slices.Index(q.Entries, s), s.request
+	q.Entries, r.entries = slices.Delete(q.Entries, i, i+1), slices.Delete(r.entries, s.Turn, s.Turn+1)
 	for _, younger := range r.entries[s.Turn:] {
 		younger.Turn--
 	}
@@ -94,7 +94,7 @@ func (q *Queue) Remove(s *Entry) {
 }
 
 func (q *Queue) OldestCaller() *Entry {
-	for _, s := range q.entries {
+	for _, s := range q.Entries {
 		if s.Call != nil {
 			return s
 		}

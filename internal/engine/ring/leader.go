@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/model"
 )
 
-// Leader turns what the first part does to its pages and sequences into commands for the followers. It is a paging.Mirror,
+// Leader turns what the first part does to its pages and sequences into commands for the followers. It is a kv.Mirror,
 // and the pager's lock guards it.
 type Leader struct {
 	numbers   map[device.Page]uint64
