@@ -15,7 +15,7 @@ import (
 func expertsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "experts",
-		Short: "Record routing, size the expert cache, and make it faster",
+		Short: "Tools to size and tune the cache of experts, for a model larger than memory",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return wrongCall("name a tool: trace, simulate, calibrate or pack")

@@ -61,15 +61,15 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 	flags.Var(&list[float64]{values: &config.Fractions, parse: number}, "fractions", "cache sizes, as shares of all experts")
 	flags.Var(&list[string]{values: &config.Policies, parse: word}, "policies", "policies to compare")
 	flags.Var(choice(&config.Scope, simulate.Global, simulate.Layer), "scope",
-		"one cache like the live one, or one for each layer and request")
+		"one shared cache, as Sluice has, or one for each layer and request")
 	flags.IntVar(&config.RoundRows, "round-rows", config.RoundRows,
 		"decode tokens in a round; more than one models a batch or a speculative step")
 	flags.Float64Var(&config.ExpertMiB, "expert-mib", 0, "size of one expert (default: the trace's)")
 	flags.Var(&list[float64]{values: &config.LinkGiBps, parse: number}, "link-gbps",
 		"speeds, in GiB per second, of the links that a miss crosses; the slowest decides")
 	flags.IntVar(&config.Adapt.Every, "adapt-every", config.Adapt.Every, "rounds between the adaptive policy's swaps")
-	flags.IntVar(&config.Adapt.Swaps, "adapt-swaps", config.Adapt.Swaps, "most experts that it swaps in a layer at a time")
-	flags.Float64Var(&config.Adapt.Decay, "decay", config.Adapt.Decay, "what it then multiplies all heat by")
+	flags.IntVar(&config.Adapt.Swaps, "adapt-swaps", config.Adapt.Swaps, "max experts that adaptive swaps in a layer at a time")
+	flags.Float64Var(&config.Adapt.Decay, "decay", config.Adapt.Decay, "factor on adaptive's use counts after each swap")
 	flags.BoolVar(&asJSON, "json", false, "print JSON lines instead of a table")
 	flags.Var(filePath(&plotPath, ""), "plot", "also draw the hit rates to this .png, .svg, .pdf or .jpg file")
 	return cmd

@@ -144,6 +144,7 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 	}{
 		{[]string{"rnu"}, 2, "unknown command"},
 		{[]string{"run", "--treads", "2"}, 2, `"--threads"`},
+		{[]string{"run", "--system", "caf\xe9", "Hi"}, 2, "UTF-8"},
 		{[]string{"run", "--top-p", "2", "Hi"}, 2, "top_p"},
 		{[]string{"run", "--memory", "lots", "Hi"}, 2, "--memory"},
 		{[]string{"run", "--jobs", "absent.jsonl"}, 2, "absent.jsonl"},

@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 
@@ -45,6 +47,9 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 func (f *jobFlags) check() error {
 	if f.defaults.Raw && f.system != "" {
 		return wrongCall("--system needs the chat template, which --raw leaves out")
+	}
+	if !utf8.ValidString(f.system + "\n" + strings.Join(f.defaults.Stop, "\n")) { // JSON would replace the bytes in silence
+		return wrongCall("--system and --stop must be valid UTF-8")
 	}
 	job := f.fill(client.Job{Prompt: client.Prompt{Text: "any"}})
 	if err := job.Validate(); err != nil {

@@ -30,7 +30,7 @@ func (f *natsFlags) registerAccess(flags *pflag.FlagSet) {
 	flags.StringVar(&f.remote.Owner, "nats-owner", "",
 		"trust a local NATS server that this `user` runs, or "+broker.AnyOwner+"; it sees your prompts (default: you and root)")
 	flags.Var(filePath(&f.remote.CredentialsFile, ""), "nats-creds", "NATS credentials file")
-	flags.Var(filePath(&f.remote.CAFile, ""), "nats-ca", "CA certificate that the NATS server's must be signed by")
+	flags.Var(filePath(&f.remote.CAFile, ""), "nats-ca", "CA certificate to verify the NATS server with")
 	flags.Var(filePath(&f.remote.CertFile, ""), "nats-cert", "TLS client certificate for NATS")
 	flags.Var(filePath(&f.remote.KeyFile, ""), "nats-key", "private key of --nats-cert")
 }

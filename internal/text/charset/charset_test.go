@@ -73,7 +73,7 @@ func TestWhatIsNotTextIsRefusedWithItsLine(t *testing.T) {
 		{"", "\ufeffa\r\ufffd\xe6\x97", "line 2 "},
 		{"", strings.Repeat("é\n", 9000) + "\x00", "line 9001 "},
 		{"", "\x1f\x8b\x08", "line 1 "},
-		{"", encode(t, little, "ab"), "line 1 "},
+		{"", encode(t, little, "ab"), "line 1 is not UTF-8 text (it has a NUL byte)"},
 		{"", encode(t, utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), "ab"), "line 1 "},
 		{"", encode(t, utf32.UTF32(utf32.BigEndian, utf32.UseBOM), "ab"), "line 1 "},
 		{"", encode(t, littleMarked, "\ufffd\n") + "\x00\xd8a\x00\xfd\xff", "line 2 "},

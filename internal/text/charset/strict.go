@@ -13,7 +13,7 @@ import (
 
 const replacement = "\ufffd"
 
-// decoder is unicode.BOMOverride, but writes NUL for bytes that do not decode, so that the checker refuses them.
+// decoder is unicode.BOMOverride, but writes invalid UTF-8 for bytes that do not decode, which the checker refuses.
 // x/text writes U+FFFD for those, which a good text may hold too.
 type decoder struct {
 	transform.Transformer
@@ -48,7 +48,7 @@ func (d *decoder) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err er
 	d.started = d.started || nSrc > 0
 	bad := bytes.Index(dst[:nDst], []byte(replacement))
 	if bad >= 0 && (len(d.genuine) == 0 || !bytes.HasSuffix(src[:nSrc], d.genuine)) {
-		dst[bad] = 0
+		dst[bad] = 0xff
 	}
 	return nDst, nSrc, err
 }
@@ -65,18 +65,22 @@ func (c *checker) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err er
 	nDst, nSrc, err = encoding.UTF8Validator.Transform(dst, src, atEOF || hasNUL)
 	c.lfs += bytes.Count(dst[:nDst], []byte("\n"))
 	c.crs += bytes.Count(dst[:nDst], []byte("\r"))
-	if errors.Is(err, encoding.ErrInvalidUTF8) || err == nil && hasNUL {
-		err = c.refusal(1 + max(c.lfs, c.crs))
+	if errors.Is(err, encoding.ErrInvalidUTF8) {
+		err = c.refusal("", "windows-1252")
+	} else if err == nil && hasNUL {
+		err = c.refusal(" (it has a NUL byte)", "utf-16le")
 	}
 	return nDst, nSrc, err
 }
 
-func (c *checker) refusal(line int) error {
+func (c *checker) refusal(detail, likelyEncoding string) error {
+	line := 1 + max(c.lfs, c.crs)
 	switch {
 	case c.encoding == nil:
-		return fmt.Errorf("line %d is not UTF-8 text; save it as UTF-8", line)
+		return fmt.Errorf("line %d is not UTF-8 text%s; save it as UTF-8", line, detail)
 	case c.encoding.name == "":
-		return fmt.Errorf("line %d is not UTF-8 text; save it as UTF-8, or name its encoding, as in --encoding windows-1252", line)
+		return fmt.Errorf("line %d is not UTF-8 text%s; save it as UTF-8, or name its encoding, as in --encoding %s",
+			line, detail, likelyEncoding)
 	}
-	return fmt.Errorf("line %d is not %s text; save it as UTF-8, or give another --encoding", line, c.encoding.name)
+	return fmt.Errorf("line %d is not %s text%s; save it as UTF-8, or give another --encoding", line, c.encoding.name, detail)
 }

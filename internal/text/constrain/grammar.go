@@ -125,9 +125,11 @@ func (b *Builder) Either(choices ...Node) Node {
 
 // addChoice adds a choice to an Either that exists, which lets a grammar refer to itself.
 func (b *Builder) addChoice(either, choice Node) {
+	if either == Never || choice == Never {
+		return
+	}
 	n := &b.nodes[either] // nodes never move
 	switch {
-	case either == Never || choice == Never:
 	case n.next == Never:
 		n.next = choice
 	case n.other == Never:
