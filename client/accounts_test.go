@@ -53,7 +53,8 @@ func TestSubmittersUseTheirOwnStreamsAlone(t *testing.T) {
 
 	check(t, owner.Publish("end", nil))
 	for message := new(nats.Msg); message.Subject != "end"; {
-		if message = must(overheard.NextMsgWithContext(ctx)); strings.Contains(message.Subject+string(message.Data), secret) {
+		message = must(overheard.NextMsgWithContext(ctx))
+		if strings.Contains(message.Subject+string(message.Data), secret) {
 			t.Fatalf("another submitter hears the stream's secret on %s", message.Subject)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -23,19 +25,19 @@ const (
 // Batch holds streams by id. A stream is one sequence that stays on a worker from one pass to the next.
 //
 // A pass runs the chosen streams concurrently. Its error joins those of the streams that failed, each with its id.
-// Those are as they were before the pass, and the others have gone on. A Batch is safe for concurrent use, and its
-// methods take turns, so the function that a pass calls for its streams, concurrently, must not call them.
+// Those are as they were before the pass, and the others have gone on. A Batch is safe for concurrent use, but runs
+// one method at a time. So a function that is given to a pass must not call the batch.
 type Batch struct {
 	client    *Client
-	life      context.Context // ends when nothing refers to the batch, so that its leases expire
-	transfers chan struct{}
+	lifetime  context.Context // ends when nothing refers to the batch, so that its leases expire
+	transfers *semaphore.Weighted
 
 	mu      sync.Mutex
 	ids     []string // in the order of Add
 	streams map[string]*stream
 }
 
-// stream is for the one goroutine that runs its part of a pass.
+// stream is the state behind a Stream. During a pass, one goroutine owns it.
 type stream struct {
 	Stream
 	job     Job
@@ -44,7 +46,7 @@ type stream struct {
 	decoded bool
 }
 
-// Stream is what a stream had come to when [Batch.Stream] was called.
+// Stream is a copy of a stream's state, from [Batch.Stream].
 type Stream struct {
 	ID string
 	// Text and Tokens are the output of Prefill and of every Decode since. Logprobs are those that were asked for.
@@ -52,7 +54,7 @@ type Stream struct {
 	Tokens       []int32
 	Logprobs     []Logprob
 	FinishReason string
-	// Positions is how many tokens have KV: all that edits have left, but for the last one sampled.
+	// Positions is how many tokens have KV: all but those that edits dropped, and the last one sampled.
 	Positions int
 	// Lossy names whatever may have made the tokens differ from a plain job's, such as "kv_edited".
 	Lossy []string
@@ -75,8 +77,8 @@ func Only(ids ...string) Selection { return Selection{ids: slices.Clone(ids)} }
 // NewBatch returns an empty batch. Close it, or its streams hold their workers' memory until the batch is garbage
 // or the connection is closed, and a minute more.
 func (c *Client) NewBatch() *Batch {
-	life, abandon := context.WithCancel(context.Background())
-	b := &Batch{client: c, life: life, transfers: make(chan struct{}, maxTransfers), streams: map[string]*stream{}}
+	lifetime, abandon := context.WithCancel(context.Background())
+	b := &Batch{client: c, lifetime: lifetime, transfers: semaphore.NewWeighted(maxTransfers), streams: map[string]*stream{}}
 	runtime.AddCleanup(b, func(abandon context.CancelFunc) { abandon() }, abandon)
 	return b
 }
@@ -90,19 +92,12 @@ func (b *Batch) Add(id string, job Job) error {
 		return ErrIDConflict.Withf("the batch has a stream %q already", id)
 	}
 	job.ID = "" // each pass is a job of its own
-	opening := Sampling{}.opening(job)
-	if err := cmp.Or(job.Validate(), opening.Validate()); err != nil {
+	prefillJob := Sampling{}.prefillJob(job)
+	if err := cmp.Or(job.Validate(), prefillJob.Validate()); err != nil {
 		return fmt.Errorf("stream %q: %w", id, err)
 	}
 	b.ids, b.streams[id] = append(b.ids, id), &stream{Stream: Stream{ID: id}, job: job}
 	return nil
-}
-
-// IDs returns the ids of the streams, in the order in which they were added.
-func (b *Batch) IDs() []string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.Clone(b.ids)
 }
 
 // Stream returns a stream's output and figures.
@@ -171,20 +166,16 @@ func (b *Batch) run(ctx context.Context, pass string, selection Selection, each 
 				s.Last, err = each(s)
 			}
 			if err != nil {
-				s.Last = Result{Type: wire.TypeResult, Error: codeFor(ctx, err)}
+				s.Last = Failure("", codedError(ctx, err))
 				errs[i] = fmt.Errorf("stream %q: %w", s.ID, err)
 			}
-			s.note(s.Last.Lossy...)
+			for _, reason := range s.Last.Lossy {
+				if !slices.Contains(s.Lossy, reason) {
+					s.Lossy = append(s.Lossy, reason)
+				}
+			}
 		})
 	}
 	running.Wait()
 	return newReport(pass, chosen, time.Since(start)), errors.Join(errs...)
-}
-
-func (s *stream) note(reasons ...string) {
-	for _, reason := range reasons {
-		if !slices.Contains(s.Lossy, reason) {
-			s.Lossy = append(s.Lossy, reason)
-		}
-	}
 }

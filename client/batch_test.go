@@ -36,7 +36,8 @@ func TestPassesAddUpToOneJob(t *testing.T) {
 			for i, length := range lengths {
 				check(t, batch.Add(fmt.Sprint(i), job(prompt(length, i))))
 			}
-			if report := must(batch.Prefill(ctx, client.All(), client.Sampling{MaxTokens: 9})); report.InputTokens != 258 || report.TimeToFirstTokenMS <= 0 {
+			if report := must(batch.Prefill(ctx, client.All(), client.Sampling{MaxTokens: 9})); report.InputTokens != 258 ||
+				report.TimeToFirstTokenMS <= 0 {
 				t.Errorf("prefill reports %+v", report)
 			}
 			for _, tokens := range []int{1, 1, 1, 2, 3, 22} {
@@ -47,10 +48,11 @@ func TestPassesAddUpToOneJob(t *testing.T) {
 			if summary := must(r.Stats(ctx)); summary.Requests != 4*7 {
 				t.Errorf("the stats count %d jobs", summary.Requests)
 			}
-			for i, id := range batch.IDs() {
+			for i, id := range []string{"0", "1", "2", "3"} {
 				got, want := must(batch.Stream(id)), r.plain(prompt(lengths[i], i), 31)
 				// A stream holds back a last character that is not whole yet.
-				if !sameOutput(got, want) || got.Text != want.Text && got.Text+"\uFFFD" != want.Text || got.Positions != lengths[i]+30 || got.Lossy != nil {
+				if !sameOutput(got, want) || got.Text != want.Text && got.Text+"\uFFFD" != want.Text || got.Positions != lengths[i]+30 ||
+					got.Lossy != nil {
 					t.Errorf("stream %s has %+v, and a job gives %q and %v", id, got, want.Text, want.Tokens)
 				}
 			}
@@ -85,7 +87,8 @@ func TestAStopStringMaySpanPasses(t *testing.T) {
 		for range len(want.Tokens) - 1 {
 			must(batch.Decode(ctx, client.All(), client.Sampling{MaxTokens: 1}))
 		}
-		if got := must(batch.Stream("a")); got.FinishReason != "stop" || got.Text != want.Text || !slices.Equal(got.Tokens, want.Tokens) {
+		if got := must(batch.Stream("a")); got.FinishReason != "stop" || got.Text != want.Text ||
+			!slices.Equal(got.Tokens, want.Tokens) {
 			t.Errorf("with the stop %q, passes give %q and %q, and a job gives %q", stopping.Stop, got.Text, got.FinishReason, want.Text)
 		}
 	}
@@ -118,7 +121,8 @@ func TestOneFailureLeavesTheOthersWhole(t *testing.T) {
 	defer batch.Close()
 	check(t, errors.Join(batch.Add("good", job(prompt(9, 0))), batch.Add("bad", job([]int32{1 << 30}))))
 	report, err := batch.Prefill(ctx, client.All(), client.Sampling{})
-	if !errors.Is(err, client.ErrInvalidJob) || !strings.Contains(err.Error(), `"bad"`) || len(report.Failed) != 1 || report.InputTokens != 9 {
+	if !errors.Is(err, client.ErrInvalidJob) || !strings.Contains(err.Error(), `"bad"`) || len(report.Failed) != 1 ||
+		report.InputTokens != 9 {
 		t.Errorf("got %+v and %v", report, err)
 	}
 	report, err = batch.Decode(ctx, client.All(), client.Sampling{MaxTokens: 4})
@@ -126,7 +130,8 @@ func TestOneFailureLeavesTheOthersWhole(t *testing.T) {
 		t.Errorf("got %+v and %v", report, err)
 	}
 	lines := strings.Split(report.String(), "\n")
-	if row := strings.Fields(lines[1]); len(lines) != 3 || row[0] != "decode" || row[1] != "2" || row[3] != "4" || !strings.Contains(lines[2], `"bad"`) {
+	if row := strings.Fields(lines[1]); len(lines) != 3 || row[0] != "decode" || row[1] != "2" || row[3] != "4" ||
+		!strings.Contains(lines[2], `"bad"`) {
 		t.Errorf("the table is\n%v", report)
 	}
 	var decoded map[string]any
@@ -147,10 +152,12 @@ func TestScoreGivesWhatSamplingReported(t *testing.T) {
 	check(t, batch.Add("a", unpenalized))
 	must(batch.Prefill(ctx, client.All(), client.Sampling{}))
 	score := func(from, to int) {
-		report := must(batch.Score(ctx, client.All(), func(string) client.Prompt { return client.Prompt{Tokens: want.Tokens[from:to]} }))
+		report := must(batch.Score(ctx, client.All(),
+			func(string) client.Prompt { return client.Prompt{Tokens: want.Tokens[from:to]} }))
 		got, loss := figures(must(batch.Stream("a")).Last.Logprobs), 0.0
 		for i, logprob := range figures(want.Logprobs[from:to]) {
-			if loss -= float64(logprob); math.Abs(float64(got[i]-logprob)) > 1e-4 {
+			loss -= float64(logprob)
+			if math.Abs(float64(got[i]-logprob)) > 1e-4 {
 				t.Errorf("token %d scores %v, and was sampled with %v", from+i, got[i], logprob)
 			}
 		}
@@ -162,7 +169,8 @@ func TestScoreGivesWhatSamplingReported(t *testing.T) {
 	score(0, 20)
 	r.decode(batch, "a", 4)
 	score(5, 20)
-	if report := must(batch.Score(ctx, client.All(), func(string) client.Prompt { return client.Prompt{Text: "Hello there"} })); report.InputTokens < 2 {
+	hello := func(string) client.Prompt { return client.Prompt{Text: "Hello there"} }
+	if report := must(batch.Score(ctx, client.All(), hello)); report.InputTokens < 2 {
 		t.Errorf("text scores as %+v", report)
 	}
 	if !sameOutput(r.decode(batch, "a", 15), want) {
@@ -197,7 +205,8 @@ func TestStreamsAreBoundedInNumber(t *testing.T) {
 	for i := range wire.MaxLeases + 3 {
 		check(t, batch.Add(fmt.Sprint(i), job(prompt(1, i))))
 	}
-	if report, err := batch.Prefill(t.Context(), client.All(), client.Sampling{}); !errors.Is(err, client.ErrOverloaded) || len(report.Failed) != 3 {
+	if report, err := batch.Prefill(t.Context(), client.All(), client.Sampling{}); !errors.Is(err, client.ErrOverloaded) ||
+		len(report.Failed) != 3 {
 		t.Errorf("%d streams failed", len(report.Failed))
 	}
 }

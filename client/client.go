@@ -1,7 +1,9 @@
 // Package client sends jobs to a running pipeline over NATS.
 //
-// A [Client] runs single jobs. A [Batch] holds streams: sequences that stay on a worker, so that their KV can be
-// edited between a prefill and a decode.
+// A [Client] runs a [Job] and returns its [Result]. A [Batch] holds streams: sequences that stay on a worker, so that
+// their KV can be edited between a prefill and a decode.
+//
+// Orchestrators and stages use these same types for jobs, output and errors.
 package client
 
 import (
@@ -12,6 +14,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
@@ -22,15 +25,15 @@ var ErrNoPipeline = errors.New("no orchestrator is listening")
 
 // Client talks to one pipeline. It is safe for concurrent use.
 type Client struct {
-	conn       *nats.Conn
-	prefix     wire.Prefix
-	quietSpell time.Duration
-	pieces     chan struct{} // has a value for each piece of KV that is on its way
+	conn     *nats.Conn
+	prefix   wire.Prefix
+	liveness time.Duration       // livenessInterval, which tests shorten
+	pieces   *semaphore.Weighted // of KV, on their way
 }
 
 // New returns a client of the pipeline under prefix. Empty means "sluice".
 func New(conn *nats.Conn, prefix string) *Client {
-	return &Client{conn: conn, prefix: wire.Prefix(prefix), quietSpell: quietSpell, pieces: make(chan struct{}, maxPieces)}
+	return &Client{conn: conn, prefix: wire.Prefix(prefix), liveness: livenessInterval, pieces: semaphore.NewWeighted(maxPieces)}
 }
 
 // Cancel cancels a job, and returns "cancelled", "finished" or "not_found".
@@ -46,7 +49,7 @@ func (c *Client) Stats(ctx context.Context) (summary metrics.Summary, err error)
 	return summary, err
 }
 
-// Resolve returns the whole of a result that has a Ref, and any other as it is. Submit and Stream call it.
+// Resolve returns the whole of a result that has a Ref, and any other as it is. The other calls do that themselves.
 func (c *Client) Resolve(ctx context.Context, result Result) (Result, error) {
 	if result.Ref == nil {
 		return result, nil
@@ -78,10 +81,7 @@ func (c *Client) askJSON(ctx context.Context, subject string, query wire.Query, 
 }
 
 func (c *Client) ask(ctx context.Context, subject string, query wire.Query) ([]byte, error) {
-	question, err := json.Marshal(query)
-	if err != nil {
-		return nil, err
-	}
+	question, _ := json.Marshal(query) // strings and numbers cannot fail
 	reply, err := c.conn.RequestWithContext(ctx, subject, question)
 	if err != nil {
 		return nil, explain(subject, err)

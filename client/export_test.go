@@ -9,7 +9,7 @@ import (
 
 // A test inside this package cannot start an orchestrator, which imports it.
 
-func (c *Client) SetPollInterval(interval time.Duration) { c.quietSpell = interval }
+func (c *Client) SetPollInterval(interval time.Duration) { c.liveness = interval }
 
 func (c *Client) IsPending(ctx context.Context, id string) bool { return c.isPending(ctx, id) }
 

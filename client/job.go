@@ -9,7 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// Job is one request. A nil pointer or a zero value leaves the choice to the pipeline.
+// Job is one request. It needs a Prompt or Messages. A nil pointer or a zero value leaves the choice to the pipeline.
 type Job struct {
 	ID       string    `json:"id,omitempty"`
 	Prompt   Prompt    `json:"prompt,omitzero"`
@@ -45,12 +45,13 @@ type Job struct {
 	// ReasoningEffort goes to the chat template. "none" turns reasoning off.
 	ReasoningEffort string `json:"reasoning_effort,omitempty"`
 
-	// User and CacheSalt each keep the job's KV from jobs with another.
+	// User and CacheSalt separate the prefix cache: jobs share KV only if both are equal.
 	User      string `json:"user,omitempty"`
 	CacheSalt string `json:"cache_salt,omitempty"`
 	// Priority ranks the job among others. A lower one goes first.
 	Priority int `json:"priority,omitempty"`
 
+	// Stream asks for deltas. Client.Submit and Client.Stream set it themselves.
 	Stream bool `json:"stream,omitempty"`
 	// StreamStats puts the figures so far in each delta.
 	StreamStats    bool     `json:"stream_stats,omitempty"`
@@ -93,7 +94,6 @@ type Prompt struct {
 // IsZero reports whether there is no prompt.
 func (p Prompt) IsZero() bool { return p.Text == "" && len(p.Tokens) == 0 }
 
-// MarshalJSON implements json.Marshaler.
 func (p Prompt) MarshalJSON() ([]byte, error) {
 	if len(p.Tokens) > 0 {
 		return wire.Marshal(p.Tokens)
@@ -101,7 +101,6 @@ func (p Prompt) MarshalJSON() ([]byte, error) {
 	return wire.Marshal(p.Text)
 }
 
-// UnmarshalJSON implements json.Unmarshaler.
 func (p *Prompt) UnmarshalJSON(data []byte) error {
 	var target any = &p.Text
 	if data[0] == '[' {
@@ -117,7 +116,6 @@ func (p *Prompt) UnmarshalJSON(data []byte) error {
 // Strings is a list that JSON may also give as one string.
 type Strings []string
 
-// UnmarshalJSON implements json.Unmarshaler.
 func (s *Strings) UnmarshalJSON(data []byte) error {
 	if data[0] == '"' {
 		*s = Strings{""}
@@ -132,7 +130,6 @@ func (s *Strings) UnmarshalJSON(data []byte) error {
 // StageRef is a stage's name, or its position in decimal, which JSON may give as a number.
 type StageRef string
 
-// UnmarshalJSON implements json.Unmarshaler.
 func (s *StageRef) UnmarshalJSON(data []byte) error {
 	if _, err := strconv.Atoi(string(data)); err == nil {
 		*s = StageRef(data)

@@ -64,7 +64,8 @@ func (kv KV) checkShape(model wire.LeaseState) error {
 		return ErrInvalidEdit.Withf("the KV has %d layers of %d heads of %d, and the model %d of %d of %d",
 			kv.Layers, kv.Heads, kv.Dim, model.Layers, model.Heads, model.Dim)
 	case len(kv.Positions) != len(kv.Tokens) || len(kv.Keys) != numbers || len(kv.Values) != numbers:
-		return ErrInvalidEdit.Withf("%d tokens need as many Positions and %d each of Keys and Values (found %d, %d and %d): drop tokens with Select",
+		return ErrInvalidEdit.Withf("%d tokens need as many Positions and %d each of Keys and Values (found %d, %d and %d): "+
+			"drop tokens with Select",
 			len(kv.Tokens), numbers, len(kv.Positions), len(kv.Keys), len(kv.Values))
 	}
 	return nil

@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 const (
@@ -21,28 +23,19 @@ const (
 	pieceTimeout = 5 * time.Second
 )
 
-// lease is a stream's place on a worker. It is renewed until it is closed or abandoned.
+// lease keeps a stream's KV on a worker. It is renewed until it is closed or abandoned.
 type lease struct {
 	wire.Lease
 	client  *Client
 	abandon context.CancelFunc
 }
 
-// hold renews a lease until life ends.
-func (c *Client) hold(life context.Context, held wire.Lease) *lease {
-	life, abandon := context.WithCancel(life)
+// hold renews a lease until lifetime ends.
+func (c *Client) hold(lifetime context.Context, held wire.Lease) *lease {
+	lifetime, abandon := context.WithCancel(lifetime)
 	go func() {
-		ticker := time.NewTicker(wire.LeaseTTL / 6)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				if errors.Is(c.conn.Publish(c.prefix.Lease(held, wire.OpRenew), nil), nats.ErrConnectionClosed) {
-					return
-				}
-			case <-life.Done():
-				return
-			}
+		for wait.Sleep(lifetime, wire.LeaseTTL/6) == nil && !c.conn.IsClosed() {
+			_ = c.conn.Publish(c.prefix.Lease(held, wire.OpRenew), nil) // five more come before the lease expires
 		}
 	}()
 	return &lease{Lease: held, client: c, abandon: abandon}
@@ -51,7 +44,7 @@ func (c *Client) hold(life context.Context, held wire.Lease) *lease {
 // close frees the stream. If the worker cannot be told, the lease expires.
 func (l *lease) close() {
 	l.abandon()
-	ctx, cancel := context.WithTimeout(context.Background(), quietSpell)
+	ctx, cancel := context.WithTimeout(context.Background(), livenessInterval)
 	defer cancel()
 	_, _ = l.ask(ctx, wire.OpClose, nil)
 }
@@ -65,14 +58,12 @@ func (l *lease) next(pass string) *wire.Lease {
 
 // begin starts the stream's next use with a request.
 func (l *lease) begin(ctx context.Context, op string) (state wire.LeaseState, err error) {
-	body, err := json.Marshal(l.next(""))
-	if err != nil {
-		return state, err
+	request, _ := json.Marshal(l.next("")) // strings and numbers cannot fail
+	reply, err := l.ask(ctx, op, request)
+	if err == nil {
+		err = json.Unmarshal(reply, &state)
 	}
-	if body, err = l.ask(ctx, op, body); err != nil {
-		return state, err
-	}
-	return state, json.Unmarshal(body, &state)
+	return state, err
 }
 
 // abort ends a transfer that has failed. That may be because ctx has ended, so it outlasts ctx, but only briefly.
@@ -86,11 +77,12 @@ func (l *lease) abort(ctx context.Context) (wire.LeaseState, error) {
 // ask keeps the subject, which is a secret, out of its errors.
 func (l *lease) ask(ctx context.Context, op string, body []byte) ([]byte, error) {
 	if op == wire.OpPull || op == wire.OpPush {
-		done, err := l.client.awaitLink(ctx)
-		if err != nil {
-			return nil, err
+		if l.client.pieces.Acquire(ctx, 1) != nil {
+			return nil, context.Cause(ctx)
 		}
-		defer done()
+		release := sync.OnceFunc(func() { l.client.pieces.Release(1) })
+		defer release()
+		defer time.AfterFunc(pieceTimeout, release).Stop()
 	}
 	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -106,22 +98,6 @@ func (l *lease) ask(ctx context.Context, op string, body []byte) ([]byte, error)
 	return reply.Data, failureOf(reply)
 }
 
-// awaitLink waits for a piece's turn. The caller must call done.
-func (c *Client) awaitLink(ctx context.Context) (done func(), _ error) {
-	select {
-	case c.pieces <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	release := func() { <-c.pieces }
-	timer := time.AfterFunc(pieceTimeout, release)
-	return func() {
-		if timer.Stop() {
-			release()
-		}
-	}, nil
-}
-
 // puller reads what a worker sends after OpRead.
 type puller struct {
 	pull  func() ([]byte, error)
@@ -130,7 +106,8 @@ type puller struct {
 
 func (p *puller) Read(into []byte) (n int, err error) {
 	if len(p.piece) == 0 {
-		if p.piece, err = p.pull(); err != nil {
+		p.piece, err = p.pull()
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -80,23 +80,13 @@ func callWithin(ctx context.Context, edit func() (KV, error)) (KV, error) {
 	return KV{}, context.Cause(ctx)
 }
 
-// awaitTransfer waits for a turn to move KV. The caller must call done.
-func (b *Batch) awaitTransfer(ctx context.Context) (done func(), _ error) {
-	select {
-	case b.transfers <- struct{}{}:
-		return func() { <-b.transfers }, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-}
-
 func (b *Batch) download(ctx context.Context, s *stream) (kv KV, model wire.LeaseState, err error) {
-	done, err := b.awaitTransfer(ctx)
-	if err != nil {
-		return kv, model, err
+	if b.transfers.Acquire(ctx, 1) != nil {
+		return kv, model, context.Cause(ctx)
 	}
-	defer done()
-	if model, err = s.lease.begin(ctx, wire.OpRead); err != nil {
+	defer b.transfers.Release(1)
+	model, err = s.lease.begin(ctx, wire.OpRead)
+	if err != nil {
 		return kv, model, err
 	}
 	kv = newKV(model.Layers, s.Positions, model.Heads, model.Dim)
@@ -105,7 +95,7 @@ func (b *Batch) download(ctx context.Context, s *stream) (kv KV, model wire.Leas
 }
 
 // upload pushes an edit, and has a job apply it.
-func (b *Batch) upload(ctx context.Context, s *stream, op string, positions []int, writeRest func(io.Writer) error) (Result, error) {
+func (b *Batch) upload(ctx context.Context, s *stream, op string, positions []int, rest func(io.Writer) error) (Result, error) {
 	head := append(make([]int32, 0, 1+len(positions)), int32(len(positions)))
 	for _, position := range positions {
 		if position < 0 || position >= s.Positions {
@@ -113,20 +103,20 @@ func (b *Batch) upload(ctx context.Context, s *stream, op string, positions []in
 		}
 		head = append(head, int32(position))
 	}
-	done, err := b.awaitTransfer(ctx)
-	if err != nil {
-		return Result{}, err
+	if b.transfers.Acquire(ctx, 1) != nil {
+		return Result{}, context.Cause(ctx)
 	}
-	defer done()
+	defer b.transfers.Release(1)
 
 	var result Result
-	if _, err = s.lease.begin(ctx, op); err == nil {
+	_, err := s.lease.begin(ctx, op)
+	if err == nil {
 		w := bufio.NewWriterSize(pusher(func(piece []byte) error {
 			_, err := s.lease.ask(ctx, wire.OpPush, piece)
 			return err
 		}), wire.LeasePieceBytes)
 		_ = binary.Write(w, binary.LittleEndian, head) // w keeps its first error
-		_ = writeRest(w)
+		_ = rest(w)
 		err = w.Flush()
 	}
 	if err == nil {

@@ -26,12 +26,13 @@ func TestAnEditThatChangesNothingGivesTheSameTokens(t *testing.T) {
 	tokens := prompt(150, 0)
 	want, batch := r.plain(tokens, 25), r.prefilled(tokens, "modified", "kept")
 	before := r.read(batch, "modified")
-	if !slices.Equal(before.Tokens, tokens) || len(before.Keys) != before.Layers*150*before.Heads*before.Dim || slices.Max(before.Values) <= 0 {
+	if !slices.Equal(before.Tokens, tokens) || len(before.Keys) != before.Layers*150*before.Heads*before.Dim ||
+		slices.Max(before.Values) <= 0 {
 		t.Fatalf("the KV has %d tokens and %d numbers", len(before.Tokens), len(before.Keys))
 	}
 	check(t, r.modify(batch, "modified", func(kv client.KV) client.KV { return kv }))
 	must(batch.Keep(t.Context(), client.Only("kept"), func(_ string, positions int) []int { return between(0, positions) }))
-	for _, id := range batch.IDs() {
+	for _, id := range []string{"modified", "kept"} {
 		if !sameKV(r.read(batch, id), before) {
 			t.Errorf("%s: the KV has changed", id)
 		}
@@ -51,7 +52,8 @@ func TestZeroedValuesChangeOnlyTheirStream(t *testing.T) {
 		t.Error("scoring has computed edited KV again")
 	}
 	zeroed := r.decode(batch, "zeroed", 24)
-	if slices.Equal(zeroed.Tokens, want.Tokens) || !slices.Contains(zeroed.Lossy, "kv_edited") || !slices.Contains(zeroed.Last.Lossy, "kv_edited") {
+	if slices.Equal(zeroed.Tokens, want.Tokens) || !slices.Contains(zeroed.Lossy, "kv_edited") ||
+		!slices.Contains(zeroed.Last.Lossy, "kv_edited") {
 		t.Errorf("the edited stream gave %v, and is lossy by %v", zeroed.Tokens, zeroed.Lossy)
 	}
 	if twin := r.decode(batch, "twin", 24); !sameOutput(twin, want) || twin.Lossy != nil {
@@ -148,17 +150,19 @@ func TestARefusedEditLeavesTheStreamAsItWas(t *testing.T) {
 		}
 	}
 	for _, positions := range [][]int{nil, {1, 5, 5}, {1, 5, 4}, {-1}, {1, 100}} {
-		if _, err := batch.Keep(ctx, client.All(), func(string, int) []int { return positions }); !errors.Is(err, client.ErrInvalidEdit) {
+		if _, err := batch.Keep(ctx, client.All(), func(string, int) []int { return positions }); !errors.Is(err,
+			client.ErrInvalidEdit) {
 			t.Errorf("keeping %v: %v", positions, err)
 		}
 	}
 	if err := r.modify(batch, "a", func(kv client.KV) client.KV { return kv.Select([]int{100}) }); err == nil {
 		t.Error("an edit that panics succeeds")
 	}
-	_, err := batch.Modify(ctx, client.All(), 100*time.Millisecond, func(_ context.Context, _ string, kv client.KV) (client.KV, error) {
-		<-ctx.Done() // it ignores its own context
-		return zeroValues(kv), nil
-	})
+	_, err := batch.Modify(ctx, client.All(), 100*time.Millisecond,
+		func(_ context.Context, _ string, kv client.KV) (client.KV, error) {
+			<-ctx.Done() // it ignores its own context
+			return zeroValues(kv), nil
+		})
 	if !errors.Is(err, client.ErrDeadline) {
 		t.Errorf("an edit that never ends: %v", err)
 	}
@@ -207,7 +211,7 @@ func TestAStreamFailsPlainlyWithItsWorker(t *testing.T) {
 	defer batch.Close() // while its second worker is still there
 	check(t, r.modify(batch, "a", zeroValues))
 	r.work(engine.Config{}, "decode")
-	holder.Conn.Close() // with no farewell
+	holder.Conn.Close() // with no cleanup
 	if _, err := batch.Decode(ctx, client.All(), client.Sampling{MaxTokens: 5}); !errors.Is(err, client.ErrStreamLost) {
 		t.Fatalf("got %v", err)
 	}

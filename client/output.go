@@ -61,7 +61,7 @@ func (o *Output) IsEmpty() bool {
 func (o *Output) SizeBytes() int {
 	size := len(o.Text) + 4*len(o.Tokens) + logprobBytes(o.Logprobs) + len(o.Reasoning) + len(o.Data) + len(o.Meta)
 	for _, call := range o.ToolCalls {
-		size += call.SizeBytes()
+		size += len(call.ID) + len(call.Function.Name) + len(call.Function.Arguments)
 	}
 	return size + len(o.Hidden)*o.hiddenRowBytes()
 }

@@ -21,8 +21,8 @@ type Sampling struct {
 	IgnoreEOS                                  bool
 }
 
-// over returns job with the settings that s has.
-func (s Sampling) over(job Job) Job {
+// applyTo returns job with the settings that s has.
+func (s Sampling) applyTo(job Job) Job {
 	if s.MaxTokens != 0 {
 		job.MaxTokens = &s.MaxTokens
 	}
@@ -32,15 +32,16 @@ func (s Sampling) over(job Job) Job {
 	job.Temperature, job.TopP, job.MinP = cmp.Or(s.Temperature, job.Temperature), cmp.Or(s.TopP, job.TopP), cmp.Or(s.MinP, job.MinP)
 	job.TopK, job.Logprobs, job.Seed = cmp.Or(s.TopK, job.TopK), cmp.Or(s.Logprobs, job.Logprobs), cmp.Or(s.Seed, job.Seed)
 	job.RepetitionPenalty = cmp.Or(s.RepetitionPenalty, job.RepetitionPenalty)
-	job.PresencePenalty, job.FrequencyPenalty = cmp.Or(s.PresencePenalty, job.PresencePenalty), cmp.Or(s.FrequencyPenalty, job.FrequencyPenalty)
+	job.PresencePenalty = cmp.Or(s.PresencePenalty, job.PresencePenalty)
+	job.FrequencyPenalty = cmp.Or(s.FrequencyPenalty, job.FrequencyPenalty)
 	job.IgnoreEOS = s.IgnoreEOS || job.IgnoreEOS
 	job.FinalStage = "postprocess" // whatever follows it may not pass the tokens on
 	return job
 }
 
-// opening returns the job that opens a stream, under a new lease.
-func (s Sampling) opening(job Job) Job {
-	job = s.over(job)
+// prefillJob returns the job that opens a stream, under a new lease.
+func (s Sampling) prefillJob(job Job) Job {
+	job = s.applyTo(job)
 	job.MaxTokens, job.Lease = new(1), &wire.Lease{ID: rand.Text(), Pass: wire.PassPrefill}
 	return job
 }
@@ -49,7 +50,7 @@ func (s Sampling) opening(job Job) Job {
 // without its output and its edits.
 func (b *Batch) Prefill(ctx context.Context, selection Selection, sampling Sampling) (Report, error) {
 	return b.run(ctx, wire.PassPrefill, selection, func(s *stream) (Result, error) {
-		job := sampling.opening(s.job)
+		job := sampling.prefillJob(s.job)
 		result, err := b.client.Submit(ctx, job)
 		if err != nil {
 			return result, err
@@ -58,7 +59,7 @@ func (b *Batch) Prefill(ctx context.Context, selection Selection, sampling Sampl
 			return result, ErrStageFailed.Withf("this pipeline's stages do not hold streams")
 		}
 		s.close()
-		s.lease = b.client.hold(b.life, wire.Lease{ID: job.Lease.ID, Worker: result.LeaseWorker})
+		s.lease = b.client.hold(b.lifetime, wire.Lease{ID: job.Lease.ID, Worker: result.LeaseWorker})
 		s.Stream, s.seed, s.decoded = Stream{ID: s.ID}, result.Seed, false
 		s.advance(result, result.Usage.PromptTokens)
 		return result, nil
@@ -69,7 +70,7 @@ func (b *Batch) Prefill(ctx context.Context, selection Selection, sampling Sampl
 // together are those of one job. A stream that has sampled an end token gets no more, unless IgnoreEOS is set.
 func (b *Batch) Decode(ctx context.Context, selection Selection, sampling Sampling) (Report, error) {
 	return b.run(ctx, wire.PassDecode, selection, func(s *stream) (Result, error) {
-		job := sampling.over(s.job)
+		job := sampling.applyTo(s.job)
 		job.Prompt, job.Messages, job.Tools, job.ChatTemplateKwargs = Prompt{Tokens: s.Tokens}, nil, nil, nil
 		job.Seed, job.Lease = cmp.Or(job.Seed, s.seed), s.lease.next(wire.PassDecode)
 		result, err := b.client.Submit(ctx, job)

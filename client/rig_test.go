@@ -3,6 +3,8 @@ package client_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -105,19 +107,21 @@ func (r *rig) decode(batch *client.Batch, id string, maxTokens int) client.Strea
 }
 
 func (r *rig) modify(batch *client.Batch, id string, edit func(client.KV) client.KV) error {
-	_, err := batch.Modify(r.t.Context(), client.Only(id), patience, func(_ context.Context, _ string, kv client.KV) (client.KV, error) {
-		return edit(kv), nil
-	})
+	_, err := batch.Modify(r.t.Context(), client.Only(id), patience,
+		func(_ context.Context, _ string, kv client.KV) (client.KV, error) {
+			return edit(kv), nil
+		})
 	return err
 }
 
 // read returns a stream's KV, and does not edit it.
 func (r *rig) read(batch *client.Batch, id string) (seen client.KV) {
 	enough := errors.New("enough")
-	_, err := batch.Modify(r.t.Context(), client.Only(id), patience, func(_ context.Context, _ string, kv client.KV) (client.KV, error) {
-		seen = kv
-		return kv, enough
-	})
+	_, err := batch.Modify(r.t.Context(), client.Only(id), patience,
+		func(_ context.Context, _ string, kv client.KV) (client.KV, error) {
+			seen = kv
+			return kv, enough
+		})
 	if !errors.Is(err, enough) {
 		r.t.Fatalf("cannot read the KV: %v", err)
 	}
@@ -145,4 +149,32 @@ func between(from, to int) (positions []int) {
 		positions = append(positions, position)
 	}
 	return positions
+}
+
+// startTinyPipeline is start for an example, which has no testing.T.
+func startTinyPipeline() (_ *client.Client, stop func()) {
+	t := new(exampleT)
+	r, _ := start(t)
+	return r.Client, func() {
+		for _, cleanup := range slices.Backward(t.cleanups) {
+			cleanup()
+		}
+	}
+}
+
+// exampleT has the methods of testing.TB that the rig calls.
+type exampleT struct {
+	testing.TB
+	cleanups []func()
+}
+
+func (*exampleT) Helper()                  {}
+func (*exampleT) Fatal(args ...any)        { panic(fmt.Sprint(args...)) }
+func (*exampleT) Context() context.Context { return context.Background() }
+func (t *exampleT) Cleanup(cleanup func()) { t.cleanups = append(t.cleanups, cleanup) }
+
+func (t *exampleT) TempDir() string {
+	dir := must(os.MkdirTemp("", "sluice-example"))
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
 }

@@ -105,7 +105,7 @@ func (s *Submission) Wait(ctx context.Context, id string) (Result, error) {
 		s.resolving.Unlock()
 	}
 	if err != nil {
-		return Failure(id, codeFor(ctx, err)), err
+		return Failure(id, codedError(ctx, err)), err
 	}
 	return result, result.Err()
 }

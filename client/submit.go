@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// after each quiet spell the client asks whether its job is still there.
-	quietSpell = 5 * time.Second
-	// cancelTimeout bounds the farewell of a caller that has given up.
+	// livenessInterval is how long the client waits for a reply before it asks whether its job is still there.
+	livenessInterval = 5 * time.Second
+	// cancelTimeout bounds the cancel request of a caller that has given up.
 	cancelTimeout = time.Second
 )
 
@@ -31,18 +31,19 @@ func (c *Client) Submit(ctx context.Context, job Job) (Result, error) {
 // Stream is Submit, and first calls onDelta, unless it is nil, with each piece of the output in order.
 // An error from onDelta cancels the job.
 func (c *Client) Stream(ctx context.Context, job Job, onDelta func(Delta) error) (Result, error) {
-	if job.Stream = onDelta != nil; job.ID == "" {
+	job.Stream = onDelta != nil
+	if job.ID == "" {
 		job.ID = wire.NewID() // so that it can be cancelled
 	}
 	result, err := c.run(ctx, job, onDelta)
 	if err != nil {
-		return Result{Type: wire.TypeResult, ID: job.ID, Error: codeFor(ctx, err)}, err
+		return Failure(job.ID, codedError(ctx, err)), err
 	}
 	return result, result.Err()
 }
 
-// codeFor gives a result to a job that the pipeline did not answer.
-func codeFor(ctx context.Context, err error) *Error {
+// codedError gives an error code to a job that the pipeline did not answer.
+func codedError(ctx context.Context, err error) *Error {
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return AsError(err, ErrDeadline)
@@ -75,9 +76,9 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 	}
 	result, err := c.collect(ctx, job.ID, replies, onDelta)
 	if err != nil && !errors.Is(err, ErrNoPipeline) {
-		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 		defer cancel()
-		_, _ = c.Cancel(farewell, job.ID) // at worst the job runs to its end unheard
+		_, _ = c.Cancel(cleanup, job.ID) // at worst the job runs to its end
 	}
 	return result, err
 }
@@ -101,7 +102,8 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 		if err := json.Unmarshal(data, &result); err != nil {
 			return Result{}, fmt.Errorf("the result is unreadable: %w", err)
 		}
-		if result, err = c.Resolve(ctx, result); err != nil || onDelta == nil || result.Error != nil {
+		result, err = c.Resolve(ctx, result)
+		if err != nil || onDelta == nil || result.Error != nil {
 			return result, err
 		}
 		return result, seen.deliverRest(result, onDelta)
@@ -112,8 +114,8 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscription) ([]byte, error) {
 	// One miss is not enough: the result may be on its way, or being stored.
 	for misses := 0; misses < 3; {
-		spell, cancel := context.WithTimeout(ctx, c.quietSpell)
-		reply, err := replies.NextMsgWithContext(spell)
+		interval, cancel := context.WithTimeout(ctx, c.liveness)
+		reply, err := replies.NextMsgWithContext(interval)
 		cancel()
 		switch {
 		case err == nil:
@@ -121,6 +123,7 @@ func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscri
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
 		case errors.Is(err, nats.ErrSlowConsumer):
+			continue // the result makes up for dropped deltas
 		case !errors.Is(err, context.DeadlineExceeded):
 			return nil, explain(c.prefix.Jobs(), err)
 		case c.isPending(ctx, id):
@@ -133,10 +136,11 @@ func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscri
 }
 
 func (c *Client) isPending(ctx context.Context, id string) bool {
-	ctx, cancel := context.WithTimeout(ctx, quietSpell)
+	ctx, cancel := context.WithTimeout(ctx, livenessInterval)
 	defer cancel()
 	var status wire.Status
-	return c.askJSON(ctx, c.prefix.Result(), wire.Query{ID: id, Running: true}, &status) == nil && status.Status == wire.StatusPending
+	err := c.askJSON(ctx, c.prefix.Result(), wire.Query{ID: id, Running: true}, &status)
+	return err == nil && status.Status == wire.StatusPending
 }
 
 // progress is how much of the output the caller has been given.

@@ -18,7 +18,8 @@ func TestACallerWaitsForAsLongAsItsOrchestratorLives(t *testing.T) {
 	defer cancel()
 	server := brokertest.Start(t, broker.Config{})
 	doomed, conn := brokertest.Connect(t, server), brokertest.Connect(t, server)
-	o, err := orchestrator.Start(doomed, orchestrator.Config{Stages: []orchestrator.Stage{{Name: "absent"}}, NoWorkerTimeout: time.Hour})
+	o, err := orchestrator.Start(doomed,
+		orchestrator.Config{Stages: []orchestrator.Stage{{Name: "absent"}}, NoWorkerTimeout: time.Hour})
 	if err != nil {
 		t.Fatal(err)
 	}

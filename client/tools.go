@@ -23,11 +23,6 @@ type FunctionCall struct {
 	Arguments string `json:"arguments"`
 }
 
-// SizeBytes is about how much memory the call holds.
-func (c ToolCall) SizeBytes() int {
-	return len(c.ID) + len(c.Function.Name) + len(c.Function.Arguments)
-}
-
 // The modes of a ToolChoice.
 const (
 	ToolsAuto     = "auto"
@@ -50,7 +45,6 @@ type namedChoice struct {
 	} `json:"function"`
 }
 
-// MarshalJSON implements json.Marshaler.
 func (c ToolChoice) MarshalJSON() ([]byte, error) {
 	if c.Function == "" {
 		return wire.Marshal(c.Mode)
@@ -60,7 +54,6 @@ func (c ToolChoice) MarshalJSON() ([]byte, error) {
 	return wire.Marshal(named)
 }
 
-// UnmarshalJSON implements json.Unmarshaler.
 func (c *ToolChoice) UnmarshalJSON(data []byte) error {
 	if json.Unmarshal(data, &c.Mode) == nil {
 		return nil
@@ -91,7 +84,7 @@ func (j *Job) OneToolCall() bool {
 	return j.ParallelToolCalls != nil && !*j.ParallelToolCalls || j.ToolChoice != nil && j.ToolChoice.Function != ""
 }
 
-// Function is what the pipeline itself reads of a tool.
+// Function is the part of a tool's definition that the pipeline reads.
 type Function struct {
 	Name       string          `json:"name"`
 	Parameters json.RawMessage `json:"parameters"`
@@ -188,7 +181,8 @@ func (j *Job) IsConstrained() bool {
 func (j *Job) checkFormat() *Error {
 	switch format := j.ResponseFormat; {
 	case j.IgnoreEOS && (j.Schema() != nil || j.ToolMode() == ToolsRequired):
-		return ErrInvalidJob.Withf("ignore_eos cannot go with response_format or a forced tool_choice: nothing may follow such an answer")
+		return ErrInvalidJob.Withf("ignore_eos cannot go with response_format or a forced tool_choice: " +
+			"nothing may follow such an answer")
 	case format == nil:
 		return nil
 	case format.Type != FormatJSONSchema:

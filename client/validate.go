@@ -110,7 +110,8 @@ func (j *Job) checkInput() *Error {
 	roles := []string{"system", "developer", "user", "assistant", "tool"}
 	for i, message := range j.Messages {
 		if !slices.Contains(roles, message.Role) {
-			return ErrInvalidJob.Withf("messages[%d].role must be one of %s (found %q)", i, strings.Join(roles, ", "), wire.Clip(message.Role, 40))
+			return ErrInvalidJob.Withf("messages[%d].role must be one of %s (found %q)", i, strings.Join(roles, ", "),
+				wire.Clip(message.Role, 40))
 		}
 		if err := checkJSON("messages["+strconv.Itoa(i)+"].tool_calls", message.ToolCalls, '[', "an array"); err != nil {
 			return err
@@ -156,13 +157,13 @@ func checkJSON(field string, raw json.RawMessage, opening byte, kind string) *Er
 			i++
 		case c == '"':
 			inString = !inString
-		case inString:
-		case c == '[' || c == '{':
-			if depth++; depth > maxJSONDepth {
-				return ErrInvalidJob.Withf("%s is nested deeper than %d levels", field, maxJSONDepth)
-			}
-		case c == ']' || c == '}':
+		case !inString && (c == '[' || c == '{'):
+			depth++
+		case !inString && (c == ']' || c == '}'):
 			depth--
+		}
+		if depth > maxJSONDepth {
+			return ErrInvalidJob.Withf("%s is nested deeper than %d levels", field, maxJSONDepth)
 		}
 	}
 	return nil

@@ -18,7 +18,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 	t.Parallel()
 	declaration := regexp.MustCompile(`(?m)^(?:type |func (?:\(\w+ \*?(\w+)\) )?)(\w+)`)
 	for name, want := range map[string]string{
-		"client": `All AsError Batch Batch.Add Batch.Close Batch.Decode Batch.IDs Batch.Keep Batch.Modify Batch.Prefill
+		"client": `All AsError Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
 			Batch.Score Batch.Stream Client Client.Cancel Client.NewBatch Client.Queue Client.QueueAll Client.Resolve
 			Client.Stats Client.Stream Client.Submit Delta Delta.Output Delta.SetOutput Error Error.Error Error.Is
 			Error.Withf Failure Function FunctionCall JSONSchema Job Job.Functions Job.Hash Job.IsConstrained
@@ -27,7 +27,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			OutputBuilder.Append OutputBuilder.Output Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON Ref
 			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output Result.SetOutput
 			Sampling Selection StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
-			Submission.Sent Submission.Wait ToolCall ToolCall.SizeBytes ToolChoice ToolChoice.MarshalJSON
+			Submission.Sent Submission.Wait ToolCall ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage`,
 		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck

@@ -5,14 +5,14 @@ import (
 	"time"
 )
 
-// A stream is a sequence that lives over several jobs. A worker of LeaseStage holds it under a lease.
-// The client knows how far the stream has got, and says so in each job and request, and the worker first
-// goes back to there. So a pass that fails, is cancelled or runs twice leaves no trace.
+// A lease keeps a sequence's KV on a worker of LeaseStage from one job to the next. Package client calls such a
+// sequence a stream. The client says in each job and request how far the sequence has got, and the worker first
+// rewinds to there. So a pass that fails, is cancelled or runs twice leaves no trace.
 
 const (
 	// LeaseStage is the built-in stage that holds leases.
 	LeaseStage = "decode"
-	// LeaseTTL is how long a stream lasts without a word from its client.
+	// LeaseTTL is how long a lease lasts without a message from its client.
 	LeaseTTL = time.Minute
 	// LeasePieceBytes is the most that one OpPull or OpPush carries.
 	LeasePieceBytes = 512 << 10
@@ -30,7 +30,7 @@ const (
 	PassModify  = "modify"  // none; it applies the edit that was pushed in the same turn
 )
 
-// The last word of a stream's subjects. Numbers in what is pulled and pushed are little-endian.
+// The last token of a lease's subjects. Numbers in what is pulled and pushed are little-endian.
 const (
 	// OpRead, OpReplace, OpKeep and OpAbort take a Lease and answer with a LeaseState.
 	OpRead    = "read"    // then pull the tokens (int32) and the rows of KV (see package engine)
@@ -51,7 +51,7 @@ type Lease struct {
 	Stage  string `json:"stage,omitempty"`  // whose worker holds it; empty means LeaseStage
 	Worker string `json:"worker,omitempty"` // from the result of PassPrefill
 	Pass   string `json:"pass,omitempty"`
-	// Turn rises with each use, so that one that was given up cannot come after a later one.
+	// Turn counts the uses, so that the worker can refuse an abandoned one that arrives late.
 	Turn      int `json:"turn,omitempty"`
 	Positions int `json:"positions,omitempty"` // that have KV
 	Edits     int `json:"edits,omitempty"`
@@ -59,7 +59,7 @@ type Lease struct {
 	After *int32 `json:"after,omitempty"`
 }
 
-// LeaseState is what a worker knows of a stream.
+// LeaseState is what a worker knows of a lease.
 type LeaseState struct {
 	Layers int `json:"layers"`
 	Heads  int `json:"heads"`

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/host/wholefile"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 const (
@@ -47,12 +48,7 @@ func (s *Server) watchStorage() error {
 	var ctx context.Context
 	ctx, s.storage.stop = context.WithCancel(context.Background())
 	s.storage.running.Go(func() {
-		for {
-			select {
-			case <-time.After(repairInterval):
-			case <-ctx.Done():
-				return
-			}
+		for wait.Sleep(ctx, repairInterval) == nil {
 			if s.StorageErr() != nil && s.canWrite() {
 				s.reopenStorage(config)
 			}

@@ -70,7 +70,7 @@ func countValues(body []byte) (values int) {
 		}
 		inPrompt := depth > 1 && string(topKey) == "prompt"
 		switch {
-		case depth > 1 && string(topKey) == "response_format":
+		case depth > 1 && string(topKey) == "response_format": // not counted
 		case c == '"' && inPrompt, c == ',' && !inPrompt, c == '[':
 			values++
 		case c == '{':
@@ -88,7 +88,7 @@ func countValues(body []byte) (values int) {
 
 // countQuotedValues bounds countValues for JSON in a string, where a bracket or a comma may also be an escape.
 func countQuotedValues(text []byte) int {
-	count := func(part string) int { return bytes.Count(text, []byte(part)) }
+	count := func(s string) int { return bytes.Count(text, []byte(s)) }
 	return count(",") + count(`\u002`) + count("[") + count(`\u005`) + 2*(count("{")+count(`\u007`))
 }
 
@@ -146,7 +146,7 @@ func countStates(source []byte) int {
 
 // statesOfString is what a string may take beside a state for each byte. key is nil if it is no member's value.
 func statesOfString(key, text []byte) int {
-	count := func(part string) int { return bytes.Count(text, []byte(part)) }
+	count := func(s string) int { return bytes.Count(text, []byte(s)) }
 	states := 3 * count("\xe2\x80") // U+2028 and U+2029 are written as escapes
 	switch {
 	case string(key) == "pattern":
@@ -163,9 +163,9 @@ func GrammarBytes(j *client.Job) int64 {
 	if states == 0 {
 		return 0
 	}
-	// Building also holds a copy of the tools, and the buffer in which it spells a schema's longest text.
-	spellingBytes := 3 * min(len(j.Schema())+len(j.Tools), maxSchemaBytes)
-	return int64(grammarBaseBytes + bytesPerState*states + len(j.Tools) + spellingBytes)
+	// Building also holds a copy of the tools, and the buffer in which it writes out a schema's longest text.
+	bufferBytes := 3 * min(len(j.Schema())+len(j.Tools), maxSchemaBytes)
+	return int64(grammarBaseBytes + bytesPerState*states + len(j.Tools) + bufferBytes)
 }
 
 // MatcherBytes is the most memory that it takes to follow one answer through a valid job's grammar.

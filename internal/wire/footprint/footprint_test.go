@@ -39,7 +39,8 @@ func TestFootprintTakesNoMemory(t *testing.T) {
 }
 
 func TestOnlyAConstraintCostsAGrammar(t *testing.T) {
-	const loose, strict = `"tools":[{"function":{"name":"f","description":"true"}}]`, `"tools":[{"function":{"name":"f","strict":true}}]`
+	const loose, strict = `"tools":[{"function":{"name":"f","description":"true"}}]`,
+		`"tools":[{"function":{"name":"f","strict":true}}]`
 	for fields, want := range map[string]bool{
 		`"response_format":{"type":"text"}`: false, loose: false, strict + `,"tool_choice":"none"`: false,
 		`"response_format":{"type":"json_object"}`: true, strict: true, loose + `,"tool_choice":"required"`: true,
@@ -62,7 +63,8 @@ func valuesWithin(value any) (count int) {
 		count++
 		for name, member := range value {
 			var parsed any
-			if text, ok := member.(string); ok && name == "arguments" && !strings.Contains(text, "arguments") && json.Unmarshal([]byte(text), &parsed) == nil {
+			if text, ok := member.(string); ok && name == "arguments" && !strings.Contains(text, "arguments") &&
+				json.Unmarshal([]byte(text), &parsed) == nil {
 				member = parsed
 			}
 			count += 1 + valuesWithin(member)

@@ -3,6 +3,7 @@ package parse
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -100,6 +101,7 @@ func Explain(err error) *client.Error {
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return wrongValue(wrong)
 	}
+	// encoding/json has no type for this error. TestParseJobNamesTheCause fails if its text changes.
 	if quoted, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
 		name, _ := strconv.Unquote(quoted)
 		return unknownField(name)
@@ -107,9 +109,14 @@ func Explain(err error) *client.Error {
 	return client.ErrInvalidJob.Withf("%v", err)
 }
 
+var jsonKinds = map[reflect.Kind]string{
+	reflect.Bool: "true or false", reflect.Float64: "a number", reflect.String: "a string", reflect.Slice: "an array",
+	reflect.Int: "a whole number", reflect.Int32: "a whole number", reflect.Int64: "a whole number",
+}
+
 func wrongValue(wrong *json.UnmarshalTypeError) *client.Error {
 	wrong.Field = strings.TrimPrefix(wrong.Field, "jobInternals.") // encoding/json names an embedded struct too
-	kind, found := jsonKind(wrong.Type), wire.Clip(wrong.Value, 40)
+	kind, found := cmp.Or(jsonKinds[wrong.Type.Kind()], "an object"), wire.Clip(wrong.Value, 40)
 	literal, isNumber := strings.CutPrefix(found, "number ")
 	size, _ := strconv.ParseFloat(strings.TrimPrefix(wrong.Value, "number "), 64)
 	switch isBias := wrong.Field == "logit_bias"; {
@@ -117,7 +124,8 @@ func wrongValue(wrong *json.UnmarshalTypeError) *client.Error {
 		return client.ErrInvalidJob.Withf(`the keys of logit_bias must be token ids, such as "42" (found %q)`, literal)
 	case isBias && wrong.Type.Kind() == reflect.Float64:
 		return client.ErrInvalidJob.Withf("the values of logit_bias must be numbers from -100 to 100 (found %s)", found)
-	case isNumber && (math.IsInf(size, 0) || reflect.Zero(wrong.Type).CanInt() && math.Abs(size) >= math.Ldexp(1, wrong.Type.Bits()-1)):
+	case isNumber && (math.IsInf(size, 0) ||
+		reflect.Zero(wrong.Type).CanInt() && math.Abs(size) >= math.Ldexp(1, wrong.Type.Bits()-1)):
 		return client.ErrInvalidJob.Withf("%s is out of range (found %s)", wrong.Field, literal)
 	}
 	return client.ErrInvalidJob.Withf("%s must be %s (found %s)", wrong.Field, kind, found)
@@ -132,7 +140,8 @@ func unknownField(name string) *client.Error {
 	case slices.Contains(ofMessage, name):
 		return client.ErrInvalidJob.Withf("field %q belongs to a message in \"messages\", not to the job", name)
 	}
-	return client.ErrInvalidJob.Withf("unknown field %q: the nearest known one is %q", name, spelling.Nearest(name, append(ofJob, ofMessage...)))
+	return client.ErrInvalidJob.Withf("unknown field %q: the nearest known one is %q", name,
+		spelling.Nearest(name, append(ofJob, ofMessage...)))
 }
 
 func fieldNames[T any]() (names []string) {
@@ -142,21 +151,4 @@ func fieldNames[T any]() (names []string) {
 		}
 	}
 	return names
-}
-
-func jsonKind(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Int, reflect.Int32, reflect.Int64:
-		return "a whole number"
-	case reflect.Float64:
-		return "a number"
-	case reflect.String:
-		return "a string"
-	case reflect.Slice:
-		return "an array"
-	default:
-		return "an object"
-	}
 }

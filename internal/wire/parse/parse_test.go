@@ -12,9 +12,10 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-const everyField = `{"id":"a-1_B","messages":[{"role":"user","content":"<hi>"},{"role":"assistant","content":"","tool_calls":[{"z":1,"a":2}]}],` +
-	`"max_tokens":64,"temperature":0,"top_p":0.9,"top_k":-1,"min_p":0.05,"repetition_penalty":1.1,"presence_penalty":-2,"frequency_penalty":2,` +
-	`"stop":["\n\n"],"ignore_eos":true,"logprobs":0,"seed":9007199254740991,"date":"2024-02-29","tools":[{"z":1,"function":{"name":"f"}}],` +
+const everyField = `{"id":"a-1_B","messages":[{"role":"user","content":"<hi>"},` +
+	`{"role":"assistant","content":"","tool_calls":[{"z":1,"a":2}]}],"max_tokens":64,"temperature":0,"top_p":0.9,"top_k":-1,` +
+	`"min_p":0.05,"repetition_penalty":1.1,"presence_penalty":-2,"frequency_penalty":2,"stop":["\n\n"],"ignore_eos":true,` +
+	`"logprobs":0,"seed":9007199254740991,"date":"2024-02-29","tools":[{"z":1,"function":{"name":"f"}}],` +
 	`"chat_template_kwargs":{"z":1,"a":2},"stream":true,"stream_stats":true,"timeout_s":0.5,"final_stage":"decode"}`
 
 func TestParseJob(t *testing.T) {

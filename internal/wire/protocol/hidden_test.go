@@ -36,7 +36,8 @@ func TestHiddenStatesStayWithTheirTokens(t *testing.T) {
 }
 
 func TestHiddenStatesOfAWrongShapeAreRefused(t *testing.T) {
-	for _, hidden := range [][][]float32{{{1}}, {{1}, {1, 2}}, {{}, {}}, {make([]float32, maxHiddenSize+1), make([]float32, maxHiddenSize+1)}} {
+	for _, hidden := range [][][]float32{{{1}}, {{1}, {1, 2}}, {{}, {}},
+		{make([]float32, maxHiddenSize+1), make([]float32, maxHiddenSize+1)}} {
 		if CheckHidden(&client.Output{Tokens: []int32{1, 2}, Hidden: hidden}) == nil {
 			t.Errorf("%d rows, the first of %d, pass", len(hidden), len(hidden[0]))
 		}

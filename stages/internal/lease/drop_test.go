@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-func TestDroppingABusyStreamHoldsUpNoOther(t *testing.T) {
+func TestDroppingABusyLeaseHoldsUpNoOther(t *testing.T) {
 	table := newTable(t)
 	lease, _ := open(t, table)
 	var group sync.WaitGroup
@@ -33,7 +33,7 @@ func TestDroppingABusyStreamHoldsUpNoOther(t *testing.T) {
 	<-inStep
 	group.Go(func() { table.Expire(time.Now().Add(2 * wire.LeaseTTL)) })
 	<-dropped
-	// The stream's release now waits for the step, and the table must not.
+	// The lease's release now waits for the step, and the table must not.
 	if err := table.Commit(wire.Lease{ID: "other"}); !errors.Is(err, client.ErrStreamLost) {
 		t.Errorf("a request for another stream gives %v", err)
 	}

@@ -37,7 +37,7 @@ func newTable(t testing.TB) *Table {
 	return table
 }
 
-// open opens a stream of the tokens 10 to 14, in place of any earlier one.
+// open opens a lease of the tokens 10 to 14, in place of any earlier one.
 func open(t testing.TB, table *Table) (wire.Lease, *engine.Sequence) {
 	lease, sequence := wire.Lease{ID: "secret", Worker: "w", Turn: 1, Positions: 5}, table.engine.NewSequence()
 	_, err := sequence.Extend(t.Context(), []int32{10, 11, 12, 13, 14}, func([]float32) (int32, bool) { return 0, false })
@@ -55,7 +55,7 @@ func push(table *Table, lease wire.Lease, op string, body []byte) error {
 	if err := table.begin(op, lease); err != nil {
 		return err
 	}
-	_, current := table.hear(lease.ID)
+	_, current := table.renew(lease.ID)
 	return coded(current.push(body))
 }
 
@@ -66,7 +66,7 @@ func TestAPushThatWaitsHoldsUpNoOtherRequest(t *testing.T) {
 	stuck := &transfer{op: wire.OpReplace, done: make(chan struct{})}
 	stuck.reader, stuck.writer = io.Pipe()
 	table.mu.Lock()
-	s := table.streams[lease.ID]
+	s := table.entries[lease.ID]
 	s.transfer, s.interrupt = stuck, func(cause error) { stuck.writer.CloseWithError(cause); close(stuck.done) }
 	table.mu.Unlock()
 
@@ -115,7 +115,8 @@ func FuzzPushedEdit(f *testing.F) {
 	table := newTable(f)
 	layers, heads, dim := table.engine.KVShape()
 	whole := append(numbers(1, 4, 20), make([]byte, layers*heads*dim*4)...)
-	for _, body := range [][]byte{nil, numbers(2, 0, 4), numbers(-1), numbers(1 << 30), numbers(1, 5), whole, whole[:len(whole)-1], append(whole, 0)} {
+	for _, body := range [][]byte{nil, numbers(2, 0, 4), numbers(-1), numbers(1 << 30), numbers(1, 5), whole, whole[:len(whole)-1],
+		append(whole, 0)} {
 		f.Add(true, body)
 		f.Add(false, body)
 	}

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -31,7 +32,7 @@ const pieceTimeout = 5 * time.Second
 
 var errNoTransfer = client.ErrInvalidEdit.Withf("the stream has no such transfer under way")
 
-// transfer is KV on its way out or in. A goroutine has the stream's sequence and one end of a pipe, and
+// transfer is KV on its way out or in. A goroutine has the lease's sequence and one end of a pipe, and
 // requests work the other end. An edit is applied when its pipe is closed, which only Commit does.
 type transfer struct {
 	op     string
@@ -42,11 +43,11 @@ type transfer struct {
 	err    error // set before done is closed
 }
 
-// answer takes a request to one of a stream's subjects. Only a close waits here: a push may, for memory, and the stream's
-// renewals, or the abort that ends that wait, come after it.
+// answer takes a request to one of a lease's subjects. Only a close runs in the subscription's goroutine. A push may
+// wait for memory, and must not hold up the renewals behind it, or the abort that ends its wait.
 func (t *Table) answer(id string, request *nats.Msg) {
 	op := request.Subject[strings.LastIndexByte(request.Subject, '.')+1:]
-	s, current := t.hear(id)
+	s, current := t.renew(id)
 	switch {
 	case s == nil:
 		respond(request, nil, errGone)
@@ -69,20 +70,19 @@ func (t *Table) answer(id string, request *nats.Msg) {
 	}
 }
 
-// hear renews a stream. It returns the transfer of this moment, so that a piece which was given up cannot
-// land in a later one.
-func (t *Table) hear(id string) (*stream, *transfer) {
+// renew extends a lease. It returns the current transfer, so that an abandoned piece cannot go into a later one.
+func (t *Table) renew(id string) (*entry, *transfer) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := t.streams[id]
+	s := t.entries[id]
 	if s == nil {
 		return nil, nil
 	}
-	s.heard = time.Now()
+	s.renewed = time.Now()
 	return s, s.transfer
 }
 
-// sendPiece answers a pull. The pieces of all streams leave one at a time, so that on a slow link the worker's
+// sendPiece answers a pull. The pieces of all leases leave one at a time, so that on a slow link the worker's
 // announcements wait behind one at most.
 func (t *Table) sendPiece(request *nats.Msg, piece []byte) {
 	t.sendMu.Lock()
@@ -98,7 +98,7 @@ func respond(request *nats.Msg, data []byte, err error) {
 	_ = request.RespondMsg(reply) // a renewal, or a client that is gone, needs no answer
 }
 
-func (t *Table) handle(s *stream, id string, current *transfer, op string, body []byte) ([]byte, error) {
+func (t *Table) handle(s *entry, id string, current *transfer, op string, body []byte) ([]byte, error) {
 	switch op {
 	case wire.OpPull:
 		return current.pull()
@@ -143,7 +143,8 @@ func (t *Table) begin(op string, lease wire.Lease) error {
 	}
 	s.transfer = x
 	t.goroutines.Go(func() {
-		if x.err = x.run(ctx, s.sequence); x.err == nil && op != wire.OpRead {
+		x.err = x.run(ctx, s.sequence)
+		if x.err == nil && op != wire.OpRead {
 			t.mu.Lock()
 			s.edits++
 			t.mu.Unlock()
@@ -194,7 +195,8 @@ func (x *transfer) pull() ([]byte, error) {
 	piece := make([]byte, wire.LeasePieceBytes)
 	n, err := io.ReadFull(x.reader, piece)
 	if err != nil {
-		if <-x.done; x.err != nil || n == 0 {
+		<-x.done
+		if x.err != nil || n == 0 {
 			return nil, errors.Join(x.err, errNoTransfer)
 		}
 	}
@@ -206,24 +208,18 @@ func (x *transfer) push(piece []byte) error {
 		return errNoTransfer
 	}
 	if _, err := x.writer.Write(piece); err != nil {
-		if <-x.done; x.err != nil {
-			return x.err
-		}
-		return errNoTransfer
+		<-x.done
+		return cmp.Or[error](x.err, errNoTransfer)
 	}
 	return nil
 }
 
 // Commit applies the edit that was pushed in the lease's turn. A second call gives the same answer.
 func (t *Table) Commit(lease wire.Lease) error {
-	t.mu.Lock()
-	s := t.streams[lease.ID]
+	s, x := t.renew(lease.ID)
 	if s == nil {
-		t.mu.Unlock()
 		return errGone
 	}
-	x := s.transfer
-	t.mu.Unlock()
 	if x == nil || x.op == wire.OpRead || x.turn != lease.Turn {
 		return errNoTransfer
 	}

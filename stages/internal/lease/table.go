@@ -1,5 +1,5 @@
-// Package lease holds a worker's streams: sequences that outlive their jobs, for as long as their client
-// renews them. Package wire describes the protocol.
+// Package lease holds a worker's leases, which package client calls streams: sequences that outlive their jobs, for
+// as long as their client renews them. Package wire describes the protocol.
 package lease
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
@@ -23,7 +24,7 @@ var (
 	errSuperseded = client.ErrCancelled.Withf("the stream has gone on to something else")
 )
 
-// Table is the streams of one engine. It is safe for concurrent use.
+// Table is the leases of one engine. It is safe for concurrent use.
 type Table struct {
 	engine *engine.Engine
 	conn   *nats.Conn
@@ -37,17 +38,17 @@ type Table struct {
 	sendMu sync.Mutex // held while a pulled piece is on the link
 
 	mu      sync.Mutex
-	streams map[string]*stream
+	entries map[string]*entry
 }
 
-// stream is one lease. Table.mu guards the fields below inUse.
-type stream struct {
+// entry is one lease. Table.mu guards the fields below inUse.
+type entry struct {
 	sequence     *engine.Sequence
 	subscription *nats.Subscription
-	requests     errgroup.Group // those that may wait; they end with the stream's use
+	requests     errgroup.Group // those that may wait; they end with the lease's use
 	inUse        chan struct{}  // holds a token while somebody has the sequence
 
-	heard       time.Time
+	renewed     time.Time
 	turn, edits int
 	interrupt   context.CancelCauseFunc // ends the latest use
 	transfer    *transfer               // the latest
@@ -55,29 +56,22 @@ type stream struct {
 
 // New returns an empty table. The caller must Close it before the engine.
 func New(e *engine.Engine) *Table {
-	t := &Table{engine: e, streams: map[string]*stream{}}
+	t := &Table{engine: e, entries: map[string]*entry{}}
 	t.ctx, t.stop = context.WithCancel(context.Background())
 	return t
 }
 
-// Serve says where the streams' subjects are. It must be called once, before any stream is opened.
+// Serve says where the leases' subjects are. It must be called once, before any lease is opened.
 func (t *Table) Serve(conn *nats.Conn, prefix wire.Prefix, worker string) {
 	t.conn, t.prefix, t.worker = conn, prefix, worker
 	t.goroutines.Go(func() {
-		ticker := time.NewTicker(wire.LeaseTTL / 10)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				t.Expire(time.Now())
-			case <-t.ctx.Done():
-				return
-			}
+		for wait.Sleep(t.ctx, wire.LeaseTTL/10) == nil {
+			t.Expire(time.Now())
 		}
 	})
 }
 
-// Open takes over a sequence, even after an error, as the stream that lease names.
+// Open takes over a sequence, even after an error, under the given lease.
 func (t *Table) Open(ctx context.Context, lease wire.Lease, sequence *engine.Sequence) (err error) {
 	t.drop(lease.ID) // of an attempt that failed in a later stage
 	defer func() {
@@ -91,22 +85,23 @@ func (t *Table) Open(ctx context.Context, lease wire.Lease, sequence *engine.Seq
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
-	case t.ctx.Err() != nil || t.streams[lease.ID] != nil:
+	case t.ctx.Err() != nil || t.entries[lease.ID] != nil:
 		return errSuperseded
-	case len(t.streams) >= wire.MaxLeases:
+	case len(t.entries) >= wire.MaxLeases:
 		return client.ErrOverloaded.Withf("the worker holds %d streams, which is its limit: close some", wire.MaxLeases)
 	}
-	s := &stream{sequence: sequence, inUse: make(chan struct{}, 1), heard: time.Now(), interrupt: func(error) {}}
+	s := &entry{sequence: sequence, inUse: make(chan struct{}, 1), renewed: time.Now(), interrupt: func(error) {}}
 	s.requests.SetLimit(maxRequests)
 	lease.Worker = t.worker
-	if s.subscription, err = t.conn.Subscribe(t.prefix.Lease(lease, "*"), func(request *nats.Msg) { t.answer(lease.ID, request) }); err != nil {
+	s.subscription, err = t.conn.Subscribe(t.prefix.Lease(lease, "*"), func(request *nats.Msg) { t.answer(lease.ID, request) })
+	if err != nil {
 		return err
 	}
-	t.streams[lease.ID] = s
+	t.entries[lease.ID] = s
 	return s.subscription.SetPendingLimits(pendingRequests, pendingBytes)
 }
 
-// Use lends act the stream's sequence, in the state that lease describes. A later turn ends act's context.
+// Use lends act the lease's sequence, in the state that lease describes. A later turn ends act's context.
 func (t *Table) Use(ctx context.Context, lease wire.Lease, act func(context.Context, *engine.Sequence) error) error {
 	s, ctx, done, err := t.acquire(ctx, lease)
 	if err != nil {
@@ -123,11 +118,11 @@ func (t *Table) Use(ctx context.Context, lease wire.Lease, act func(context.Cont
 	return coded(err)
 }
 
-// acquire ends the stream's present use and waits for its sequence. The caller must call done.
-func (t *Table) acquire(ctx context.Context, lease wire.Lease) (_ *stream, _ context.Context, done func(), _ error) {
+// acquire ends the lease's present use and waits for its sequence. The caller must call done.
+func (t *Table) acquire(ctx context.Context, lease wire.Lease) (_ *entry, _ context.Context, done func(), _ error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	t.mu.Lock()
-	s := t.streams[lease.ID]
+	s := t.entries[lease.ID]
 	switch {
 	case s == nil:
 		cancel(errGone)
@@ -135,7 +130,7 @@ func (t *Table) acquire(ctx context.Context, lease wire.Lease) (_ *stream, _ con
 		cancel(errSuperseded)
 	case ctx.Err() == nil:
 		s.interrupt(errSuperseded)
-		s.turn, s.interrupt, s.heard = lease.Turn, cancel, time.Now()
+		s.turn, s.interrupt, s.renewed = lease.Turn, cancel, time.Now()
 	}
 	t.mu.Unlock()
 	if ctx.Err() == nil {
@@ -152,14 +147,14 @@ func (t *Table) acquire(ctx context.Context, lease wire.Lease) (_ *stream, _ con
 	return nil, nil, nil, context.Cause(ctx)
 }
 
-func (t *Table) rewind(s *stream, lease wire.Lease) error {
+func (t *Table) rewind(s *entry, lease wire.Lease) error {
 	if t.state(s).Edits != lease.Edits || s.sequence.Rewind(lease.Positions) != nil {
 		return errOutOfStep
 	}
 	return nil
 }
 
-func (t *Table) state(s *stream) (state wire.LeaseState) {
+func (t *Table) state(s *entry) (state wire.LeaseState) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	state.Layers, state.Heads, state.Dim = t.engine.KVShape()
@@ -167,23 +162,23 @@ func (t *Table) state(s *stream) (state wire.LeaseState) {
 	return state
 }
 
-// Expire drops the streams whose clients, at that time, have been silent for too long.
+// Expire drops the leases whose clients, at that time, have been silent for too long.
 func (t *Table) Expire(now time.Time) {
-	t.dropWhere(func(_ string, s *stream) bool { return now.Sub(s.heard) > wire.LeaseTTL })
+	t.dropWhere(func(_ string, s *entry) bool { return now.Sub(s.renewed) > wire.LeaseTTL })
 }
 
-// drop frees a stream, if there is one of that id.
+// drop frees a lease, if there is one of that id.
 func (t *Table) drop(id string) {
-	t.dropWhere(func(other string, _ *stream) bool { return other == id })
+	t.dropWhere(func(other string, _ *entry) bool { return other == id })
 }
 
-// dropWhere frees streams. It releases their sequences without t.mu, since that waits for the engine's loop.
-func (t *Table) dropWhere(isDropped func(id string, s *stream) bool) {
-	var dropped []*stream
+// dropWhere frees leases. It releases their sequences without t.mu, since that waits for the engine's loop.
+func (t *Table) dropWhere(isDropped func(id string, s *entry) bool) {
+	var dropped []*entry
 	t.mu.Lock()
-	for id, s := range t.streams {
+	for id, s := range t.entries {
 		if isDropped(id, s) {
-			delete(t.streams, id)
+			delete(t.entries, id)
 			s.interrupt(errGone)
 			dropped = append(dropped, s)
 		}
@@ -195,10 +190,10 @@ func (t *Table) dropWhere(isDropped func(id string, s *stream) bool) {
 	}
 }
 
-// Close drops every stream.
+// Close drops every lease.
 func (t *Table) Close() {
 	t.stop()
-	t.dropWhere(func(string, *stream) bool { return true })
+	t.dropWhere(func(string, *entry) bool { return true })
 	t.goroutines.Wait()
 }
 
