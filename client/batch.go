@@ -147,7 +147,6 @@ func (b *Batch) choose(selection Selection) (chosen []*stream, _ error) {
 	return chosen, nil
 }
 
-// run takes the chosen streams through a pass.
 func (b *Batch) run(ctx context.Context, pass string, selection Selection, each func(*stream) (Result, error)) (Report, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +31,6 @@ type lease struct {
 	abandon context.CancelFunc
 }
 
-// hold renews a lease until lifetime ends.
 func (c *Client) hold(lifetime context.Context, held wire.Lease) *lease {
 	lifetime, abandon := context.WithCancel(lifetime)
 	go func() {
@@ -120,8 +120,7 @@ func (p *puller) Read(into []byte) (n int, err error) {
 type pusher func(piece []byte) error
 
 func (push pusher) Write(data []byte) (n int, err error) {
-	for n < len(data) {
-		piece := data[n:min(len(data), n+wire.LeasePieceBytes)]
+	for piece := range slices.Chunk(data, wire.LeasePieceBytes) {
 		if err := push(piece); err != nil {
 			return n, err
 		}

@@ -91,8 +91,8 @@ func (at offsets) after(o Output) offsets {
 	}
 }
 
-// cut divides o at a place, which may lie beyond its end. Hidden states stay with their tokens, and Meta goes first.
-func (o *Output) cut(at offsets) (head, tail Output) {
+// cutAt divides o at a place, which may lie beyond its end. Hidden states stay with their tokens, and Meta goes first.
+func (o *Output) cutAt(at offsets) (head, tail Output) {
 	head.Text, tail.Text = cutText(o.Text, at.text)
 	head.Tokens, tail.Tokens = cutSlice(o.Tokens, at.tokens)
 	head.Logprobs, tail.Logprobs = cutSlice(o.Logprobs, at.logprobs)
@@ -115,20 +115,32 @@ const pieceTextBytes, pieceTokens = 16 << 10, 128
 func (o Output) Split() iter.Seq[Output] {
 	return func(yield func(Output) bool) {
 		for {
-			at := offsets{reasoning: wholeCharacters(o.Reasoning), calls: 1}
+			at := offsets{reasoning: wholeCharacters(o.Reasoning), tokens: min(len(o.Tokens), pieceTokens), calls: 1}
 			if at.reasoning == len(o.Reasoning) {
 				at.text = wholeCharacters(o.Text)
 			}
-			at.tokens = min(len(o.Tokens), pieceTokens, wire.PieceDataBytes/max(1, o.hiddenRowBytes()))
-			at.logprobs = max(0, len(o.Logprobs)-(len(o.Tokens)-at.tokens))
-			at.data = wire.PieceDataBytes - at.tokens*o.hiddenRowBytes()
 			var piece Output
-			piece, o = o.cut(at)
+			piece, o = o.cutToFit(at, wire.PieceDataBytes)
 			if !yield(piece) || o.IsEmpty() {
 				return
 			}
 		}
 	}
+}
+
+// Cut divides o so that the hidden states and data of head have at most sizeBytes, or one row. All text is in head.
+func (o *Output) Cut(sizeBytes int) (head, tail Output) {
+	return o.cutToFit(offsets{}.after(*o), sizeBytes)
+}
+
+func (o *Output) cutToFit(at offsets, sizeBytes int) (head, tail Output) {
+	rowBytes := o.hiddenRowBytes()
+	if rowBytes > 0 {
+		at.tokens = min(at.tokens, max(sizeBytes/rowBytes, 1))
+	}
+	at.logprobs = max(0, len(o.Logprobs)-(len(o.Tokens)-at.tokens))
+	at.data = max(0, sizeBytes-at.tokens*rowBytes)
+	return o.cutAt(at)
 }
 
 // wholeCharacters returns how many bytes of text go into one piece.

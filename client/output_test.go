@@ -54,7 +54,7 @@ func TestEveryKindOfOutputIsHandled(t *testing.T) {
 			twice.Append(piece)
 			twice.Append(piece)
 			joined := twice.Output()
-			head, tail := joined.cut(offsets{}.after(piece))
+			head, tail := joined.cutAt(offsets{}.after(piece))
 			same("the head", head)
 			same("the tail", tail)
 			rest, differs := clone.Match(joined)

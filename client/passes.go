@@ -21,7 +21,6 @@ type Sampling struct {
 	IgnoreEOS                                  bool
 }
 
-// applyTo returns job with the settings that s has.
 func (s Sampling) applyTo(job Job) Job {
 	if s.MaxTokens != 0 {
 		job.MaxTokens = &s.MaxTokens

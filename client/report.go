@@ -82,8 +82,8 @@ func ratio(a, b float64) float64 {
 
 // String returns a table of the figures that the pass has, and a line for each stream that failed.
 func (r Report) String() string {
-	names, values := []string{"pass", "streams", "duration ms"},
-		[]string{r.Pass, fmt.Sprint(r.Streams), fmt.Sprintf("%.1f", r.DurationMS)}
+	names := []string{"pass", "streams", "duration ms"}
+	values := []string{r.Pass, fmt.Sprint(r.Streams), fmt.Sprintf("%.1f", r.DurationMS)}
 	add := func(name, format string, value float64) {
 		if value != 0 {
 			names, values = append(names, name), append(values, fmt.Sprintf(format, value))

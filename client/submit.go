@@ -85,15 +85,20 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 
 // collect reads a job's replies. Deltas that NATS loses are made up for from the result.
 func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscription, onDelta func(Delta) error) (Result, error) {
-	var seen progress
-	for {
+	var given offsets // how much of the output onDelta has had
+	for seq := 0; ; {
 		data, err := c.nextReply(ctx, id, replies)
 		if err != nil {
 			return Result{}, err
 		}
 		var delta Delta
 		if onDelta != nil && json.Unmarshal(data, &delta) == nil && delta.Type == wire.TypeDelta {
-			if err := seen.deliver(delta, onDelta); err != nil {
+			if delta.Seq != seq {
+				continue // an earlier one is missing
+			}
+			seq++
+			given = given.after(delta.Output())
+			if err := onDelta(delta); err != nil {
 				return Result{}, err
 			}
 			continue
@@ -103,10 +108,13 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 			return Result{}, fmt.Errorf("the result is unreadable: %w", err)
 		}
 		result, err = c.Resolve(ctx, result)
-		if err != nil || onDelta == nil || result.Error != nil {
+		_, missing := new(result.Output()).cutAt(given)
+		if err != nil || onDelta == nil || result.Error != nil || missing.IsEmpty() {
 			return result, err
 		}
-		return result, seen.deliverRest(result, onDelta)
+		delta = Delta{Type: wire.TypeDelta, ID: result.ID, Seq: seq}
+		delta.SetOutput(missing)
+		return result, onDelta(delta)
 	}
 }
 
@@ -141,32 +149,4 @@ func (c *Client) isPending(ctx context.Context, id string) bool {
 	var status wire.Status
 	err := c.askJSON(ctx, c.prefix.Result(), wire.Query{ID: id, Running: true}, &status)
 	return err == nil && status.Status == wire.StatusPending
-}
-
-// progress is how much of the output the caller has been given.
-type progress struct {
-	deltas int
-	given  offsets
-}
-
-// deliver hands on a delta, unless one before it is missing.
-func (p *progress) deliver(delta Delta, onDelta func(Delta) error) error {
-	if delta.Seq != p.deltas {
-		return nil
-	}
-	p.deltas++
-	p.given = p.given.after(delta.Output())
-	return onDelta(delta)
-}
-
-// deliverRest hands on, as one last delta, what the deltas so far lack of the result.
-func (p *progress) deliverRest(result Result, onDelta func(Delta) error) error {
-	whole := result.Output()
-	_, rest := whole.cut(p.given)
-	if rest.IsEmpty() {
-		return nil
-	}
-	delta := Delta{Type: wire.TypeDelta, ID: result.ID, Seq: p.deltas}
-	delta.SetOutput(rest)
-	return onDelta(delta)
 }

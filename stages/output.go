@@ -145,7 +145,7 @@ func (t *Task) sendPiece(ctx context.Context, frame *protocol.Frame) (rest Chunk
 	}
 	since, whole := t.now(), frame.Output
 	// The window may have shrunk meanwhile. If it has grown, other tasks have acquired the difference.
-	frame.Output, rest = cut(whole, min(pieceBytes, window.PieceBytes()))
+	frame.Output, rest = whole.Cut(min(pieceBytes, window.PieceBytes()))
 	frame.Kind, frame.Job, frame.Attempt = protocol.KindData, t.task.Job.ID, t.key.attempt
 	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
 	t.askForAck(frame, unackedLimit(window)/4)
@@ -208,23 +208,6 @@ func (t *Task) acquireWindow(ctx context.Context, window *pace.Window, sizeBytes
 	defer cancel(nil)
 	defer context.AfterFunc(t.attemptCtx, func() { cancel(context.Cause(t.attemptCtx)) })()
 	return window.Acquire(ctx, sizeBytes)
-}
-
-// cut divides a chunk so that the hidden states and data of the first piece have at most sizeBytes, or one row.
-func cut(c Chunk, sizeBytes int) (first, rest Chunk) {
-	first = c
-	if len(c.Hidden) > 0 {
-		rowBytes := 4 * len(c.Hidden[0])
-		rows := min(max(sizeBytes/rowBytes, 1), len(c.Hidden))
-		logprobs := max(0, len(c.Logprobs)-(len(c.Tokens)-rows))
-		first.Tokens, rest.Tokens = c.Tokens[:rows], c.Tokens[rows:]
-		first.Hidden, rest.Hidden = c.Hidden[:rows], c.Hidden[rows:]
-		first.Logprobs, rest.Logprobs = c.Logprobs[:logprobs], c.Logprobs[logprobs:]
-		sizeBytes = max(0, sizeBytes-rows*rowBytes)
-	}
-	data := min(len(c.Data), sizeBytes)
-	first.Data, rest.Data = c.Data[:data], c.Data[data:]
-	return first, rest
 }
 
 func (t *Task) onAck(seq int) {

@@ -26,9 +26,7 @@ func unreadLimit(othersBytes, roomBytes int) int {
 func floorPowerOfTwo(n int) int { return 1 << (bits.Len(uint(n)) - 1) }
 
 // buffers lends the messages in which pieces go by NATS, so that a transfer holds one only while it fills it.
-type buffers struct {
-	byLog2 [20]sync.Pool
-}
+type buffers [20]sync.Pool // by the log2 of the size
 
 // get returns a buffer for a header and a piece of pieceBytes, a power of two up to pace.MaxPieceBytes.
 func (b *buffers) get(pieceBytes int) *[]byte {
@@ -40,6 +38,4 @@ func (b *buffers) get(pieceBytes int) *[]byte {
 
 func (b *buffers) put(buffer *[]byte) { b.pool(len(*buffer) - headerBytes).Put(buffer) }
 
-func (b *buffers) pool(pieceBytes int) *sync.Pool {
-	return &b.byLog2[bits.TrailingZeros(uint(pieceBytes))]
-}
+func (b *buffers) pool(pieceBytes int) *sync.Pool { return &b[bits.TrailingZeros(uint(pieceBytes))] }

@@ -139,9 +139,7 @@ func (e *end) dropSegment() {
 }
 
 func (e *end) release() {
-	if e.subscription != nil {
-		_ = e.subscription.Unsubscribe() // fails only on a closed connection
-		e.subscription = nil
-	}
+	_ = e.subscription.Unsubscribe() // fails only without a subscription, or on a closed connection
+	e.subscription = nil
 	e.dropSegment()
 }

@@ -81,9 +81,7 @@ func New(conn *nats.Conn, config Config) *Endpoint {
 func (e *Endpoint) Close() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.subscription != nil {
-		_ = e.subscription.Unsubscribe() // fails only on a closed connection
-	}
+	_ = e.subscription.Unsubscribe() // fails only without a subscription, or on a closed connection
 }
 
 func (e *Endpoint) listen() (err error) {

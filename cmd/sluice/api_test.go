@@ -23,7 +23,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Client.Stats Client.Stream Client.Submit Delta Delta.Output Delta.SetOutput Error Error.Error Error.Is
 			Error.Withf Failure Function FunctionCall JSONSchema Job Job.Functions Job.Hash Job.IsConstrained
 			Job.OneToolCall Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message New Only
-			Output Output.Clone Output.IsEmpty Output.Match Output.SizeBytes Output.Split OutputBuilder
+			Output Output.Clone Output.Cut Output.IsEmpty Output.Match Output.SizeBytes Output.Split OutputBuilder
 			OutputBuilder.Append OutputBuilder.Output Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON Ref
 			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output Result.SetOutput
 			Sampling Selection StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission

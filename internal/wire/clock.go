@@ -14,7 +14,6 @@ func NewClock(skew time.Duration) Clock {
 	return Clock{origin: now, originNS: now.UnixNano() + int64(skew)}
 }
 
-// Now is the current time.
 func (c Clock) Now() int64 { return c.originNS + int64(time.Since(c.origin)) }
 
 // At converts a time that came from time.Now.

@@ -18,7 +18,6 @@ type Receipt struct {
 	Context int `json:"context,omitempty"`
 }
 
-// HashBytes is the hash of a job's JSON.
 func HashBytes(body []byte) string {
 	sum := sha256.Sum256(body)
 	return hex.EncodeToString(sum[:16])

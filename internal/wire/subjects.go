@@ -87,7 +87,6 @@ type Status struct {
 	Sequence uint64 `json:"sequence,omitempty"`
 }
 
-// The values of Status.Status.
 const (
 	StatusPending   = "pending"
 	StatusCancelled = "cancelled"

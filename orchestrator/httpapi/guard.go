@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
-// parseOrigins spells origins as browsers send them.
+// parseOrigins normalizes origins to the form in which browsers send them.
 func parseOrigins(given []string) ([]string, error) {
 	var origins []string
 	for _, origin := range given {

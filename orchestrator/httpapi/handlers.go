@@ -80,7 +80,7 @@ type Health struct {
 	Status string
 	// Serving says that a job would run now.
 	Serving bool
-	// Message is the progress while loading, or else what is amiss.
+	// Message is the progress while loading, or else what is wrong.
 	Message string
 }
 

@@ -119,7 +119,6 @@ func (l *listener) limitKeepAlive(next http.Handler) http.Handler {
 	})
 }
 
-// onConnState is the server's ConnState.
 func onConnState(conn net.Conn, state http.ConnState) {
 	c := conn.(*connection)
 	switch state {

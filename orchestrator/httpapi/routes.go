@@ -7,7 +7,6 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
-// route is one row of the table of routes.
 type route struct {
 	pattern string // as in http.ServeMux
 	access  access

@@ -38,7 +38,6 @@ type Config struct {
 	Log            *slog.Logger
 }
 
-// Server is an embedded NATS server.
 type Server struct {
 	nats    *server.Server
 	config  Config

@@ -51,7 +51,7 @@ var (
 	connectionFault = regexp.MustCompile(`Slow Consumer (Detected|State): ` +
 		`(MaxPending of \d+ Exceeded|WriteDeadline of \S+ exceeded)|` +
 		`maximum (payload|connections|subscriptions|control line) exceeded`)
-	// routine matches what a busy machine causes without harm, and refused logins, which authenticator reports itself.
+	// routine matches what a busy machine causes without harm, and refused logins, which the authenticator reports itself.
 	routine = regexp.MustCompile(`authentication error|Slow Consumer Recovered|Producer was stalled|Readloop processing time| took `)
 )
 

@@ -39,7 +39,6 @@ type port struct {
 	peers sync.Map // the net.Addr of each connection, by the server's client id
 }
 
-// listen opens the port that config names.
 func listen(config Config) (net.Listener, error) {
 	host, number, err := net.SplitHostPort(config.Listen)
 	if _, numberErr := strconv.ParseUint(number, 10, 16); err != nil || numberErr != nil {

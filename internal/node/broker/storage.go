@@ -62,9 +62,7 @@ func (w *storageWatch) close() {
 		w.stop()
 		w.running.Wait()
 	}
-	if w.conn != nil {
-		w.conn.Close()
-	}
+	w.conn.Close() // takes nil
 }
 
 func (s *Server) canWrite() bool {

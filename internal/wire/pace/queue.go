@@ -16,10 +16,8 @@ type entry[T any] struct {
 	finish    int64
 }
 
-// Len is how many messages wait.
 func (q *FairQueue[T]) Len() int { return len(q.entries) }
 
-// Push adds a message.
 func (q *FairQueue[T]) Push(message T, sizeBytes int) {
 	finish := q.virtualTime + int64(sizeBytes)
 	at := len(q.entries)

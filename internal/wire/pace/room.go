@@ -17,7 +17,6 @@ type Room struct {
 	asked map[string]time.Time // when each sender last probed
 }
 
-// NewRoom returns an empty room.
 func NewRoom(limitBytes int) *Room {
 	return &Room{limitBytes: limitBytes, asked: map[string]time.Time{}}
 }

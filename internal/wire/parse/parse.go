@@ -119,13 +119,13 @@ func wrongValue(wrong *json.UnmarshalTypeError) *client.Error {
 	kind, found := cmp.Or(jsonKinds[wrong.Type.Kind()], "an object"), wire.Clip(wrong.Value, 40)
 	literal, isNumber := strings.CutPrefix(found, "number ")
 	size, _ := strconv.ParseFloat(strings.TrimPrefix(wrong.Value, "number "), 64)
+	isTooLarge := math.IsInf(size, 0) || reflect.Zero(wrong.Type).CanInt() && math.Abs(size) >= math.Ldexp(1, wrong.Type.Bits()-1)
 	switch isBias := wrong.Field == "logit_bias"; {
 	case isBias && wrong.Type.Kind() == reflect.Int32:
 		return client.ErrInvalidJob.Withf(`the keys of logit_bias must be token ids, such as "42" (found %q)`, literal)
 	case isBias && wrong.Type.Kind() == reflect.Float64:
 		return client.ErrInvalidJob.Withf("the values of logit_bias must be numbers from -100 to 100 (found %s)", found)
-	case isNumber && (math.IsInf(size, 0) ||
-		reflect.Zero(wrong.Type).CanInt() && math.Abs(size) >= math.Ldexp(1, wrong.Type.Bits()-1)):
+	case isNumber && isTooLarge:
 		return client.ErrInvalidJob.Withf("%s is out of range (found %s)", wrong.Field, literal)
 	}
 	return client.ErrInvalidJob.Withf("%s must be %s (found %s)", wrong.Field, kind, found)
@@ -140,8 +140,8 @@ func unknownField(name string) *client.Error {
 	case slices.Contains(ofMessage, name):
 		return client.ErrInvalidJob.Withf("field %q belongs to a message in \"messages\", not to the job", name)
 	}
-	return client.ErrInvalidJob.Withf("unknown field %q: the nearest known one is %q", name,
-		spelling.Nearest(name, append(ofJob, ofMessage...)))
+	nearest := spelling.Nearest(name, append(ofJob, ofMessage...))
+	return client.ErrInvalidJob.Withf("unknown field %q: the nearest known one is %q", name, nearest)
 }
 
 func fieldNames[T any]() (names []string) {

@@ -58,7 +58,6 @@ func errorBody(status int, code, message string) object {
 	return object{"error": object{"message": message, "type": kind, "param": nil, "code": code}}
 }
 
-// describe gives the status for why a job failed.
 func describe(err error) (status int, code, message string) {
 	failure := client.AsError(err, client.ErrCancelled)
 	status, code = http.StatusInternalServerError, failure.Code

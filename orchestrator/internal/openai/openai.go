@@ -44,12 +44,10 @@ func (a API) Models(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, model)
 }
 
-// ChatCompletions answers a chat.
 func (a API) ChatCompletions(w http.ResponseWriter, r *http.Request, body []byte) {
 	a.run(w, r, body, parseChat)
 }
 
-// Completions continues raw prompts.
 func (a API) Completions(w http.ResponseWriter, r *http.Request, body []byte) {
 	a.run(w, r, body, parseCompletion)
 }

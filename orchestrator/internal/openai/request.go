@@ -69,7 +69,6 @@ func (f *sharedFields) user() string {
 	return fmt.Sprintf("%d:%s:%s", len(f.User), f.User, f.SafetyIdentifier)
 }
 
-// decode reads the body into each of the targets.
 func decode(body []byte, targets ...any) error {
 	body = charset.TrimMark(body)
 	if !charset.IsText(body) || !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {

@@ -18,7 +18,6 @@ type object = map[string]any
 // array is a JSON array whose elements are made as they are written, so that a large answer is never in memory as JSON.
 type array iter.Seq[any]
 
-// arrayOf is the array of what element makes of each value.
 func arrayOf[T any](values iter.Seq[T], element func(T) any) array {
 	return func(yield func(any) bool) {
 		for value := range values {
@@ -64,7 +63,6 @@ func encode(w *bufio.Writer, value any) error {
 // writeBufferBytes is small, since net/http has a buffer too.
 const writeBufferBytes = 512
 
-// writeLine writes start, then body unless it is nil, and then end.
 func writeLine(to io.Writer, start string, body object, end string) (err error) {
 	w := bufio.NewWriterSize(to, writeBufferBytes)
 	_, _ = w.WriteString(start) // Flush returns any error

@@ -48,6 +48,15 @@ type transfer struct {
 func (t *Table) answer(id string, request *nats.Msg) {
 	op := request.Subject[strings.LastIndexByte(request.Subject, '.')+1:]
 	s, current := t.renew(id)
+	serve := func() error {
+		data, err := t.handle(s, id, current, op, request.Data)
+		if op == wire.OpPull && err == nil {
+			t.sendPiece(request, data)
+		} else {
+			respond(request, data, err)
+		}
+		return nil
+	}
 	switch {
 	case s == nil:
 		respond(request, nil, errGone)
@@ -56,16 +65,7 @@ func (t *Table) answer(id string, request *nats.Msg) {
 	case op == wire.OpClose:
 		t.drop(id)
 		respond(request, nil, nil)
-	case s.requests.TryGo(func() error {
-		data, err := t.handle(s, id, current, op, request.Data)
-		if op == wire.OpPull && err == nil {
-			t.sendPiece(request, data)
-		} else {
-			respond(request, data, err)
-		}
-		return nil
-	}):
-	default:
+	case !s.requests.TryGo(serve):
 		respond(request, nil, client.ErrOverloaded.Withf("the stream has %d requests under way: send one at a time", maxRequests))
 	}
 }

@@ -167,7 +167,6 @@ func (t *Table) Expire(now time.Time) {
 	t.dropWhere(func(_ string, s *entry) bool { return now.Sub(s.renewed) > wire.LeaseTTL })
 }
 
-// drop frees a lease, if there is one of that id.
 func (t *Table) drop(id string) {
 	t.dropWhere(func(other string, _ *entry) bool { return other == id })
 }
@@ -190,7 +189,6 @@ func (t *Table) dropWhere(isDropped func(id string, s *entry) bool) {
 	}
 }
 
-// Close drops every lease.
 func (t *Table) Close() {
 	t.stop()
 	t.dropWhere(func(string, *entry) bool { return true })

@@ -15,7 +15,6 @@ const Root User = "0"
 // Self returns the user of this process.
 func Self() User { return User(strconv.Itoa(os.Geteuid())) }
 
-// FileOwner returns the user who owns a file.
 func FileOwner(info fs.FileInfo) (owner User, known bool) {
 	stat, known := info.Sys().(*syscall.Stat_t)
 	if !known {
