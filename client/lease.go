@@ -98,30 +98,28 @@ func (l *lease) ask(ctx context.Context, op string, body []byte) ([]byte, error)
 	return reply.Data, failureOf(reply)
 }
 
-// puller reads what a worker sends after OpRead.
-type puller struct {
-	pull  func() ([]byte, error)
-	piece []byte
+// leaseIO pulls or pushes a lease's KV, in pieces that fit in a message.
+type leaseIO struct {
+	ctx    context.Context
+	lease  *lease
+	unread []byte
 }
 
-func (p *puller) Read(into []byte) (n int, err error) {
-	if len(p.piece) == 0 {
-		p.piece, err = p.pull()
-		if err != nil {
-			return 0, err
-		}
+func (l *leaseIO) Read(into []byte) (n int, err error) {
+	if len(l.unread) == 0 {
+		l.unread, err = l.lease.ask(l.ctx, wire.OpPull, nil)
 	}
-	n = copy(into, p.piece)
-	p.piece = p.piece[n:]
+	if err != nil {
+		return 0, err
+	}
+	n = copy(into, l.unread)
+	l.unread = l.unread[n:]
 	return n, nil
 }
 
-// pusher writes to a worker, in pieces that fit in a message.
-type pusher func(piece []byte) error
-
-func (push pusher) Write(data []byte) (n int, err error) {
+func (l *leaseIO) Write(data []byte) (n int, err error) {
 	for piece := range slices.Chunk(data, wire.LeasePieceBytes) {
-		if err := push(piece); err != nil {
+		if _, err := l.lease.ask(l.ctx, wire.OpPush, piece); err != nil {
 			return n, err
 		}
 		n += len(piece)

@@ -91,7 +91,7 @@ func (b *Batch) download(ctx context.Context, s *stream) (kv KV, model wire.Leas
 	}
 	kv = newKV(model.Layers, s.Positions, model.Heads, model.Dim)
 	// A read that is left unfinished holds no memory, and the stream's next use ends it.
-	return kv, model, kv.read(&puller{pull: func() ([]byte, error) { return s.lease.ask(ctx, wire.OpPull, nil) }})
+	return kv, model, kv.read(&leaseIO{ctx: ctx, lease: s.lease})
 }
 
 // upload pushes an edit, and has a job apply it.
@@ -111,10 +111,7 @@ func (b *Batch) upload(ctx context.Context, s *stream, op string, positions []in
 	var result Result
 	_, err := s.lease.begin(ctx, op)
 	if err == nil {
-		w := bufio.NewWriterSize(pusher(func(piece []byte) error {
-			_, err := s.lease.ask(ctx, wire.OpPush, piece)
-			return err
-		}), wire.LeasePieceBytes)
+		w := bufio.NewWriterSize(&leaseIO{ctx: ctx, lease: s.lease}, wire.LeasePieceBytes)
 		_ = binary.Write(w, binary.LittleEndian, head) // w keeps its first error
 		_ = rest(w)
 		err = w.Flush()

@@ -282,7 +282,7 @@ func TestTheCutsOfAChunkAddUpToIt(t *testing.T) {
 		got, sizeBytes := Chunk{Data: []byte{}}, 1+random.IntN(50)
 		for rest := want; !rest.IsEmpty(); {
 			var part Chunk
-			part, rest = cut(rest, sizeBytes)
+			part, rest = rest.Cut(sizeBytes)
 			if n := len(part.Logprobs); n > 0 && part.Logprobs[n-1].Token != part.Tokens[len(part.Tokens)-1] ||
 				protocol.CheckHidden(&part) != nil || len(part.Data)+4*width*len(part.Hidden) > max(sizeBytes, 4*width) {
 				t.Fatalf("seed %d: the part %+v", seed, part)

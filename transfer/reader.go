@@ -9,6 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // Reader is the receiving end of a transfer, for one goroutine.
@@ -32,8 +34,8 @@ type Reader struct {
 // name at once, so that the memory ends with the processes however they end. The sender starts at
 // the first Read. The caller must Close the reader.
 func (e *Endpoint) Accept(ctx context.Context, offer Offer) (*Reader, error) {
-	if err := offer.validate(); err != nil {
-		return nil, err
+	if !wire.ValidID(offer.ID) || offer.Transport != NATS && offer.Transport != SHM {
+		return nil, fmt.Errorf("a transfer's offer is malformed: id %.80q, transport %.20q", offer.ID, offer.Transport)
 	}
 	r := &Reader{
 		end:     end{ctx: ctx, endpoint: e, peer: e.subjectOf(offer.ID, "credit")},

@@ -16,7 +16,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -120,13 +119,6 @@ type Offer struct {
 	Transport string `json:"transport"`
 	// Proof is also written in the segment. Finding it there shows that the memory is really shared.
 	Proof string `json:"proof,omitempty"`
-}
-
-func (o Offer) validate() error {
-	if !wire.ValidID(o.ID) || o.Transport != NATS && o.Transport != SHM {
-		return fmt.Errorf("the offer of a transfer is malformed: id %q, transport %q", wire.Clip(o.ID, 80), wire.Clip(o.Transport, 20))
-	}
-	return nil
 }
 
 // subjectOf is where a transfer's messages of one kind go: "piece" to its reader, and "credit" to its writer.

@@ -5,12 +5,12 @@
 // below this one: parse reads jobs, footprint bounds their memory, and protocol has the workers' messages.
 package wire
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
-// DefaultPrefix is the Prefix of a pipeline that names none.
-const DefaultPrefix = "sluice"
-
-// Prefix starts every subject, stream and bucket name of one pipeline. Empty means DefaultPrefix.
+// Prefix starts every subject, stream and bucket name of one pipeline. Empty means "sluice".
 type Prefix string
 
 // Validate refuses a prefix that cannot start the name of both a subject and a stream.
@@ -21,12 +21,7 @@ func (p Prefix) Validate() error {
 	return nil
 }
 
-func (p Prefix) String() string {
-	if p == "" {
-		return DefaultPrefix
-	}
-	return string(p)
-}
+func (p Prefix) String() string { return cmp.Or(string(p), "sluice") }
 
 // Jobs takes jobs that run at most once.
 func (p Prefix) Jobs() string { return p.String() + ".jobs" }

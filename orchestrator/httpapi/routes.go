@@ -8,16 +8,13 @@ import (
 )
 
 type route struct {
-	pattern string // as in http.ServeMux
-	access  access
-	exists  bool
-	handler http.HandlerFunc
+	pattern  string // as in http.ServeMux
+	isPublic bool   // it needs no token
+	exists   bool
+	handler  http.HandlerFunc
 }
 
-// access says whether a route needs the server's token, if that has one.
-type access bool
-
-const public, private access = true, false
+const public, private = true, false
 
 // routes lists every route. A handler that takes a body goes through withBody, which bounds its memory.
 func (s *Server) routes() []route {
@@ -40,10 +37,10 @@ func (s *Server) routes() []route {
 
 // router asks for the token on every path but the public routes, also on one that does not exist.
 func (s *Server) router() http.Handler {
-	muxes := map[access]*http.ServeMux{public: http.NewServeMux(), private: http.NewServeMux()}
+	muxes := map[bool]*http.ServeMux{public: http.NewServeMux(), private: http.NewServeMux()}
 	for _, route := range s.routes() {
 		if route.exists {
-			muxes[route.access].Handle(route.pattern, route.handler)
+			muxes[route.isPublic].Handle(route.pattern, route.handler)
 		}
 	}
 	muxes[public].Handle("/", s.requireToken(withJSONErrors(muxes[private])))

@@ -94,13 +94,11 @@ func (w *Window) Acquire(ctx context.Context, sizeBytes int) error {
 	w.waiters.Push(self, sizeBytes)
 	w.mu.Unlock()
 
-	ticker := time.NewTicker(reprobeInterval)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-self.admitted:
 			return nil
-		case <-ticker.C:
+		case <-time.After(reprobeInterval):
 			w.Reprobe()
 		case <-ctx.Done():
 			w.mu.Lock()
