@@ -53,7 +53,7 @@ func (t *Task) Report(report Report) {
 	t.events++
 	t.pool.tokensIn.Add(int64(report.TokensIn))
 	r := &t.account.report
-	r.Stage.Add(metrics.Stage{
+	r.Add(metrics.Stage{
 		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize,
 		Figures: report.Figures,
 	})
