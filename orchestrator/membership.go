@@ -15,7 +15,7 @@ import (
 // members is who takes part in the pipeline, as their heartbeats tell. Orchestrator.mu guards it.
 type members struct {
 	workers []*worker
-	parts   []*part
+	parts   []*partWorker
 	peers   map[string]int // the tick at which each other orchestrator was last heard
 	// ticks counts the orchestrator's own heartbeats that came back through NATS. Silence is measured in
 	// ticks, so an outage of NATS or a pause of this process is not taken for the workers' death.
@@ -51,7 +51,7 @@ type replica struct {
 	protocol.StageState
 	fingerprint fingerprint
 	worker      *worker
-	part        *part // that the stage names, once it is heard
+	part        *partWorker // that the stage names, once it is heard
 	// bound counts this orchestrator's attempts, and foreign those of the others as last announced.
 	bound, foreign int
 	requests       jobCounts // of the bound attempts

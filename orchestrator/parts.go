@@ -10,14 +10,14 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// part is a worker that holds some layers of a model. The parts form their rings themselves. An orchestrator only
+// partWorker is a worker that holds some layers of a model. The parts form their rings themselves. An orchestrator only
 // listens, to know which leaders can serve and to tell why the others cannot.
-type part struct {
+type partWorker struct {
 	protocol.PartStatus
 	heardTick int
 }
 
-func (m *members) part(id protocol.PartID) *part {
+func (m *members) part(id protocol.PartID) *partWorker {
 	for _, p := range m.parts {
 		if p.ID == id {
 			return p
@@ -27,27 +27,27 @@ func (m *members) part(id protocol.PartID) *part {
 }
 
 func (o *Orchestrator) handlePart(message []byte) {
-	said, err := protocol.DecodePartStatus(message)
+	status, err := protocol.DecodePartStatus(message)
 	if err != nil {
 		o.config.Log.Warn("dropped a message", "error", err)
 		return
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	p := o.part(said.ID)
+	p := o.part(status.ID)
 	if p == nil {
-		p = &part{}
+		p = &partWorker{}
 		o.parts = append(o.parts, p)
 	}
-	changed := p.State != said.State
-	if changed && said.IsFaulty() {
-		o.config.Log.Warn("a part of a split model cannot serve", "replica", said.Replica, "layers", said.Range(),
-			"reason", said.State)
+	changed := p.State != status.State
+	if changed && status.IsFaulty() {
+		o.config.Log.Warn("a part of a split model cannot serve", "replica", status.Replica, "layers", status.Range(),
+			"reason", status.State)
 	}
-	p.PartStatus, p.heardTick = said, o.ticks
+	p.PartStatus, p.heardTick = status, o.ticks
 	switch {
-	case said.Gone:
-		o.forget(p)
+	case status.Gone:
+		o.removePart(p)
 	case p.Leads():
 		o.updateStages(p.ID)
 		o.schedule()
@@ -62,16 +62,16 @@ func (o *Orchestrator) handlePart(message []byte) {
 func (o *Orchestrator) expireParts() {
 	for _, p := range slices.Clone(o.parts) {
 		if wire.MemberSilence.Reached(p.heardTick, o.ticks) {
-			o.forget(p)
+			o.removePart(p)
 		}
 	}
 }
 
-func (o *Orchestrator) forget(p *part) {
-	o.parts = slices.DeleteFunc(o.parts, func(other *part) bool { return other == p })
+func (o *Orchestrator) removePart(p *partWorker) {
+	o.parts = slices.DeleteFunc(o.parts, func(other *partWorker) bool { return other == p })
 	o.updateStages(p.ID)
 	// A restart under the same name is often announced before the old process is missed.
-	if !slices.ContainsFunc(o.parts, func(other *part) bool { return other.Replica == p.Replica && !other.Leads() }) {
+	if !slices.ContainsFunc(o.parts, func(other *partWorker) bool { return other.Replica == p.Replica && !other.Leads() }) {
 		o.metrics.RemoveWorker(metrics.FollowerStage, p.Replica)
 	}
 }
@@ -87,7 +87,7 @@ func (o *Orchestrator) updateStages(leader protocol.PartID) {
 }
 
 // follow gives a replica the limits of its whole ring, in place of those of the leader alone. leader may be nil.
-func (r *replica) follow(leader *part) {
+func (r *replica) follow(leader *partWorker) {
 	r.part = leader
 	if leader != nil && leader.Membership.Joined {
 		r.Context, r.Arithmetic = leader.Membership.Context, strings.Join(leader.Membership.Arithmetics, "+")
@@ -102,13 +102,13 @@ func (w *worker) ringOf(stage string) protocol.PartID {
 	return cmp.Or(w.replica(stage), &replica{}).Part
 }
 
-// leaderOf names the leader of a part's ring, if that is whole.
-func (o *Orchestrator) leaderOf(p *part) string {
+// leaderOf names the leader of a part's ring, once all its parts have joined.
+func (o *Orchestrator) leaderOf(p *partWorker) string {
 	if len(p.Membership.Members) == 0 {
 		return ""
 	}
-	if leader := o.part(p.Membership.Members[0]); leader != nil && leader.Membership.Joined &&
-		leader.Membership.Ring == p.Membership.Ring {
+	leader := o.part(p.Membership.Members[0])
+	if leader != nil && leader.Membership.Joined && leader.Membership.Ring == p.Membership.Ring {
 		return leader.Replica
 	}
 	return ""

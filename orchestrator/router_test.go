@@ -22,7 +22,7 @@ func TestRouting(t *testing.T) {
 	// leads makes a worker the leader of a ring in some state.
 	leads := func(w *worker, state string) *worker {
 		for _, r := range w.replicas {
-			r.Part, r.part = protocol.PartID(w.Replica), &part{PartStatus: protocol.PartStatus{State: state}}
+			r.Part, r.part = protocol.PartID(w.Replica), &partWorker{PartStatus: protocol.PartStatus{State: state}}
 		}
 		return w
 	}
