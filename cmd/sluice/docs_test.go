@@ -340,7 +340,7 @@ func decodeDocJSON[T any](_ *testing.T, text string) error {
 func parseDocConfig(t *testing.T, text string) error {
 	serve, _, err := findDocCommand([]string{"serve"})
 	check(t, err)
-	return applyConfig(serve, writeFile(t, "sluice.yaml", text))
+	return applyConfig(serve, text)
 }
 
 func parseDocPipeline(t *testing.T, text string) error {
