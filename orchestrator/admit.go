@@ -85,7 +85,8 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 	case outcome == routed && len(r.jobs) == 1:
 		return nil
 	case hasSlot:
-		return client.ErrOverloaded.Withf("other requests leave no memory for a job that must wait: try again later, or use the durable queue")
+		return client.ErrOverloaded.Withf(
+			"other requests leave no memory for a job that must wait: try again later, or use the durable queue")
 	}
 	return client.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.waiting.jobs)
 }

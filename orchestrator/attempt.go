@@ -36,11 +36,12 @@ type attempt struct {
 type retryReason string
 
 const (
-	workerDied    retryReason = "worker_lost"
-	workerStalled retryReason = "worker_stalled"
-	workerLeft    retryReason = "worker_left"
-	workerBusy    retryReason = "worker_busy"
-	messageLost   retryReason = "message_lost"
+	workerDied      retryReason = "worker_lost"
+	workerStalled   retryReason = "worker_stalled"
+	workerLeft      retryReason = "worker_left"
+	workerBusy      retryReason = "worker_busy"
+	messageLost     retryReason = "message_lost"
+	noRoomForOutput retryReason = "no_memory"
 )
 
 const (
@@ -53,6 +54,8 @@ const (
 	eventBytes, statsBytes = 320, 2 << 10
 )
 
+var errRetryableFailure = &client.Error{Code: client.ErrStageFailed.Code, Retryable: true}
+
 func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 	o.waiting.remove(j)
 	o.attemptCount++
@@ -64,15 +67,14 @@ func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 	steps := make([]protocol.RouteStep, 0, len(route)+1)
 	for i, r := range route {
 		hidden := slices.ContainsFunc(o.config.Stages[i+1:len(route)], func(later Stage) bool { return later.HiddenStates })
-		steps = append(steps, protocol.RouteStep{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream, Hidden: hidden})
+		whole := !o.config.Stages[i].Stream
+		steps = append(steps, protocol.RouteStep{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: whole, Hidden: hidden})
 	}
 	o.noteRoute(j, route)
 	o.startTimeout(j)
 	j.output.rewind()
 	j.timeline.begin(o.clock.Now())
-
-	steps = append(steps, protocol.RouteStep{Inbox: o.inbox})
-	o.sendPaced(a, steps)
+	o.sendPaced(a, append(steps, protocol.RouteStep{Inbox: o.inbox}))
 }
 
 // noteRoute notes what a route means for the job's later attempts, and for jobs with the same prompt.
@@ -97,16 +99,23 @@ func (o *Orchestrator) sendTask(a *attempt, steps []protocol.RouteStep) {
 	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
 	resume := j.output.expected.Tokens
 	resume = resume[:min(len(resume), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
-	err := o.send(a.route[0].worker.Inbox, protocol.Frame{Kind: protocol.KindData, Job: j.ID, Attempt: a.id, Task: task, Resume: resume, End: true})
+	err := o.sendTo(a, protocol.Frame{Kind: protocol.KindData, Task: task, Resume: resume, End: true})
 	if errors.Is(err, nats.ErrMaxPayload) {
-		o.fail(j, client.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d", len(task), o.conn.MaxPayload()))
+		o.fail(j, client.ErrInvalidJob.Withf("the job has %d bytes, and this NATS server's max_payload is %d",
+			len(task), o.conn.MaxPayload()))
 	}
+}
+
+// sendTo sends a frame of an attempt to the stage at the position frame.To.
+func (o *Orchestrator) sendTo(a *attempt, frame protocol.Frame) error {
+	frame.Job, frame.Attempt = a.job.ID, a.id
+	return o.send(a.route[frame.To].worker.Inbox, frame)
 }
 
 func (o *Orchestrator) cancelAttempt(a *attempt) {
 	o.unbind(a)
-	for position, r := range a.route {
-		_ = o.send(r.worker.Inbox, protocol.Frame{Kind: protocol.KindCancel, Job: a.job.ID, Attempt: a.id, To: position}) // sent again while it is announced
+	for position := range a.route {
+		_ = o.sendTo(a, protocol.Frame{Kind: protocol.KindCancel, To: position}) // sent again while it is announced
 	}
 }
 
@@ -122,20 +131,27 @@ func (o *Orchestrator) retry(a *attempt, why retryReason, culprit *replica) {
 	}
 	switch {
 	case j.failures >= o.config.MaxAttempts && why == workerStalled:
-		o.fail(j, client.ErrDeadline.Withf("stage %s made no progress for %v, in the last of %d attempts", culprit.Stage, o.config.StallTimeout, j.failures))
+		o.fail(j, client.ErrDeadline.Withf("stage %s made no progress for %v, in the last of %d attempts",
+			culprit.Stage, o.config.StallTimeout, j.failures))
 	case j.failures >= o.config.MaxAttempts:
-		o.fail(j, client.ErrStageFailed.Withf("a worker of stage %s died, in the last of %d attempts: the job may be the cause", culprit.Stage, j.failures))
+		o.fail(j, client.ErrStageFailed.Withf("a worker of stage %s died, in the last of %d attempts: the job may be the cause",
+			culprit.Stage, j.failures))
 	case j.losses >= maxLosses:
-		o.fail(j, &client.Error{Code: client.ErrStageFailed.Code, Retryable: true, Message: "NATS lost messages in " + strconv.Itoa(j.losses) + " attempts"})
+		o.fail(j, errRetryableFailure.Withf("NATS lost messages in %d attempts", j.losses))
 	default:
 		if why != workerBusy {
-			o.config.Log.Info("trying a job again", "job", j.ID, "reason", string(why), "stage", culprit.Stage, "replica", culprit.worker.Replica)
+			o.config.Log.Info("trying a job again", "job", j.ID, "reason", string(why),
+				"stage", culprit.Stage, "replica", culprit.worker.Replica)
 		}
-		o.cancelAttempt(a)
-		o.metrics.CountRetry(string(why))
-		j.timeline.interrupt(why == workerBusy)
-		o.waiting.add(j)
+		o.requeue(a, why)
 	}
+}
+
+func (o *Orchestrator) requeue(a *attempt, why retryReason) {
+	o.cancelAttempt(a)
+	o.metrics.CountRetry(string(why))
+	a.job.timeline.interrupt(why == workerBusy || why == noRoomForOutput)
+	o.waiting.add(a.job)
 }
 
 // handleFrame handles one message to the orchestrator's inbox.
@@ -195,9 +211,7 @@ func (o *Orchestrator) handleFault(a *attempt, sender *replica, fault string) {
 		o.retry(a, workerDied, sender)
 		return
 	}
-	failure := client.ErrStageFailed.Withf("%s: %s", sender.Stage, fault)
-	failure.Retryable = true
-	o.fail(a.job, failure)
+	o.fail(a.job, errRetryableFailure.Withf("%s: %s", sender.Stage, fault))
 }
 
 func (o *Orchestrator) handleData(a *attempt, frame *protocol.Frame, arrivedNS int64) {
@@ -211,7 +225,7 @@ func (o *Orchestrator) handleData(a *attempt, frame *protocol.Frame, arrivedNS i
 	a.nextSeq++
 	a.workedTick, a.progressTick = o.ticks, o.ticks
 	if frame.Ack {
-		_ = o.send(a.route[last].worker.Inbox, protocol.Frame{Kind: protocol.KindAck, Job: j.ID, Attempt: a.id, To: last, Seq: frame.Seq}) // the next makes up for it
+		_ = o.sendTo(a, protocol.Frame{Kind: protocol.KindAck, To: last, Seq: frame.Seq}) // the next makes up for it
 	}
 	if err := o.addOutput(a, frame, arrivedNS); err != nil {
 		if !errors.Is(err, client.ErrOverloaded) || !err.Retryable || !o.requeueForMemory(a) {

@@ -60,7 +60,8 @@ func BenchmarkOverhead(b *testing.B) {
 func startIdleStages(r *rig) {
 	o := r.orchestrator(orchestrator.Config{Stages: streaming("a", "b", "c")})
 	for _, name := range []string{"a", "b", "c"} {
-		r.worker(stages.Config{}, stages.Spec{Name: name, Concurrency: 512, Stage: stages.Func(func(context.Context, *stages.Task) error { return nil })})
+		r.worker(stages.Config{}, stages.Spec{Name: name, Concurrency: 512,
+			Stage: stages.Func(func(context.Context, *stages.Task) error { return nil })})
 	}
 	r.eventually("it is ready", o.Ready)
 }

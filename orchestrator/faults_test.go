@@ -32,14 +32,18 @@ func TestFaults(t *testing.T) {
 	subject := func(suffix string) func(string, *protocol.Frame) bool {
 		return func(subject string, _ *protocol.Frame) bool { return strings.HasSuffix(subject, suffix) }
 	}
-	first, third, end := func(f *protocol.Frame) bool { return f.Seq == 0 }, func(f *protocol.Frame) bool { return f.Seq == 2 }, func(f *protocol.Frame) bool { return f.End }
+	first, third, end := func(f *protocol.Frame) bool {
+		return f.Seq == 0
+	}, func(f *protocol.Frame) bool { return f.Seq == 2 }, func(f *protocol.Frame) bool { return f.End }
 	together(t, map[string]func(*rig){
-		"decode dies":                     aWorkerDies(1),
-		"postprocess dies":                aWorkerDies(2),
-		"prefill dies when it is done":    prefillDiesWhenDone,
-		"the task is lost":                aMessageIsLost("auto", data(0, first)),
-		"a first frame is lost":           aMessageIsLost("auto", data(1, first)),
-		"the offer of a loan is lost":     aMessageIsLost("auto", data(1, func(f *protocol.Frame) bool { return f.Handoff != nil })),
+		"decode dies":                  aWorkerDies(1),
+		"postprocess dies":             aWorkerDies(2),
+		"prefill dies when it is done": prefillDiesWhenDone,
+		"the task is lost":             aMessageIsLost("auto", data(0, first)),
+		"a first frame is lost":        aMessageIsLost("auto", data(1, first)),
+		"the offer of a loan is lost": aMessageIsLost("auto", data(1, func(f *protocol.Frame) bool {
+			return f.Handoff != nil
+		})),
 		"a token is lost":                 aMessageIsLost("auto", data(2, third)),
 		"a piece of output is lost":       aMessageIsLost("auto", data(3, third)),
 		"the end of a stage is lost":      aMessageIsLost("auto", data(2, end)),
@@ -110,7 +114,7 @@ func aWorkerDies(position int) func(*rig) {
 			return nil
 		}}
 		for _, spec := range model.specs() {
-			kills = append(kills, r.mortal(stages.Config{}, spec))
+			kills = append(kills, r.killableWorker(stages.Config{}, spec))
 		}
 		job := toyJob("die", 12)
 		done := r.startUntil(o, job, 5)
@@ -127,7 +131,7 @@ func aWorkerDies(position int) func(*rig) {
 func prefillDiesWhenDone(r *rig) {
 	o := r.orchestrator(orchestrator.Config{})
 	model, g := pausedAt(5)
-	kill := r.mortal(stages.Config{Replica: "doomed"}, model.specs()[0])
+	kill := r.killableWorker(stages.Config{Replica: "doomed"}, model.specs()[0])
 	r.worker(stages.Config{}, model.specs()[1:]...)
 	done := r.startUntil(o, toyJob("x", 8), 5)
 	r.awaitAnnouncements(6)
@@ -191,13 +195,14 @@ func aBusyWorkerLives(r *rig) {
 	r.orchestrator(orchestrator.Config{Stages: streaming("busy", "idle"), StallTimeout: time.Second, MaxAttempts: 1})
 	g := newGate()
 	var looks atomic.Int64
-	r.worker(stages.Config{}, stage("idle", relay), stages.Spec{Name: "busy", Stage: stages.Func(func(ctx context.Context, task *stages.Task) error {
-		task.Watch(func() int64 { return looks.Add(1) })
-		if err := task.Send(ctx, stages.Chunk{Text: "working"}); err != nil {
-			return err
-		}
-		return g.pass(ctx)
-	})})
+	r.worker(stages.Config{}, stage("idle", relay),
+		stages.Spec{Name: "busy", Stage: stages.Func(func(ctx context.Context, task *stages.Task) error {
+			task.Watch(func() int64 { return looks.Add(1) })
+			if err := task.Send(ctx, stages.Chunk{Text: "working"}); err != nil {
+				return err
+			}
+			return g.pass(ctx)
+		})})
 	first, second := r.start(prompt("x")), r.start(prompt("y"))
 	r.eventually("ten beats have passed", func() bool { return looks.Load() >= 10 })
 	g.open()
@@ -241,7 +246,7 @@ func aJobKillsItsWorkers(r *rig) {
 	done := r.start(prompt("poison"))
 	for range 2 {
 		g := newGate()
-		kill := r.mortal(stages.Config{}, stages.Spec{Name: "fragile", Stage: g})
+		kill := r.killableWorker(stages.Config{}, stages.Spec{Name: "fragile", Stage: g})
 		receive(r, g.reached)
 		kill()
 	}
@@ -316,7 +321,8 @@ func aQueuedJobOutlivesItsModel(r *rig) {
 func anotherWireVersion(r *rig) {
 	o := r.orchestrator(orchestrator.Config{Stages: streaming("new"), NoWorkerTimeout: time.Millisecond})
 	_, _ = r.conn.Subscribe("sluice.internal.orchestrators", func(*nats.Msg) {
-		_ = r.conn.Publish("sluice.internal.workers", []byte(`{"v":2,"inbox":"w","replica":"future","now_ns":"late","stages":[{"stage":"new"}]}`))
+		_ = r.conn.Publish("sluice.internal.workers",
+			[]byte(`{"v":2,"inbox":"w","replica":"future","now_ns":"late","stages":[{"stage":"new"}]}`))
 	})
 	r.awaitWorkers(o, 1)
 	r.failed(r.run(prompt("x")), client.ErrNoWorker, "future: wire version 2, not 1")
@@ -358,7 +364,7 @@ func aClockIsOff(r *rig) {
 		r.worker(stages.Config{ClockOffset: time.Duration(i%2) * time.Hour, Transfer: "nats"}, spec)
 	}
 	stats := r.answered(toyJob("x", 5), r.run(toyJob("x", 5))).Stats
-	if limit := float64(patience.Milliseconds()); stats.Edges[0].InFlightMS > limit || stats.Stages[1].StartMS > limit {
+	if limit := float64(testTimeout.Milliseconds()); stats.Edges[0].InFlightMS > limit || stats.Stages[1].StartMS > limit {
 		r.t.Errorf("the hour shows in %+v", stats)
 	}
 }
@@ -382,7 +388,8 @@ func aStageIsNotDeterministic(r *rig) {
 	o := r.orchestrator(orchestrator.Config{Stages: streaming("random")})
 	say := func(token int32, g *gate) stages.Spec {
 		return stage("random", func(ctx context.Context, task *stages.Task) error {
-			if err := task.Send(ctx, stages.Chunk{Text: fmt.Sprint("I say ", token), Tokens: []int32{token}}); err != nil || g == nil {
+			if err := task.Send(ctx, stages.Chunk{Text: fmt.Sprint("I say ", token), Tokens: []int32{token}}); err != nil ||
+				g == nil {
 				return err
 			}
 			return g.pass(ctx)

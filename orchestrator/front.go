@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 const (
@@ -41,10 +42,10 @@ func newNATSFront(o *Orchestrator) *natsFront {
 
 func (f *natsFront) subscribe() (err error) {
 	_, limitBytes := f.allowance.Bytes()
-	for subject, handler := range map[string]nats.MsgHandler{
-		f.prefix.Cancel(): f.query(f.answerCancel), f.prefix.Result(): f.query(f.answerResult), f.prefix.Stats(): f.query(f.answerStats),
+	for subject, answer := range map[string]func(context.Context, []byte) ([]byte, error){
+		f.prefix.Cancel(): f.answerCancel, f.prefix.Result(): f.answerResult, f.prefix.Stats(): f.answerStats,
 	} {
-		queries, err := f.conn.QueueSubscribe(subject, group, handler)
+		queries, err := f.conn.QueueSubscribe(subject, group, f.query(answer))
 		if f.own(queries, err) == nil {
 			err = queries.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, int(limitBytes/unreadDivisor))
 		}
@@ -67,10 +68,7 @@ func (f *natsFront) subscribe() (err error) {
 func (f *natsFront) drain(ctx context.Context) {
 	closed := f.intake.StatusChanged(nats.SubscriptionClosed)
 	if f.conn.IsConnected() && f.intake.Drain() == nil {
-		select {
-		case <-closed:
-		case <-ctx.Done():
-		}
+		_ = wait.For(ctx, closed) // Close ends what is left
 	}
 	<-*f.lastAdmitted.Load()
 }
@@ -109,7 +107,8 @@ func parseQuery(body []byte) (query wire.Query, err error) {
 	return query, nil
 }
 
-var errBadQuery = client.ErrInvalidJob.Withf(`expected {"id": "…"}, with an id of 1 to %d of A-Z, a-z, 0-9, _ and -`, wire.MaxIDBytes)
+var errBadQuery = client.ErrInvalidJob.Withf(
+	`expected {"id": "…"}, with an id of 1 to %d of A-Z, a-z, 0-9, _ and -`, wire.MaxIDBytes)
 
 func (f *natsFront) answerCancel(ctx context.Context, body []byte) ([]byte, error) {
 	query, err := parseQuery(body)
@@ -132,16 +131,8 @@ func (f *natsFront) awaitIntake(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, intakeTimeout)
 	defer cancel()
 	taken := make(chan struct{})
-	if f.conn.Barrier(func() { close(taken) }) != nil {
-		return
-	}
-	select {
-	case <-taken:
-	case <-ctx.Done():
-	}
-	select {
-	case <-*f.lastAdmitted.Load():
-	case <-ctx.Done():
+	if f.conn.Barrier(func() { close(taken) }) == nil && wait.For(ctx, taken) == nil {
+		_ = wait.For(ctx, *f.lastAdmitted.Load())
 	}
 }
 

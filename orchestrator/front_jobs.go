@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/caller"
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -19,7 +20,8 @@ const (
 	headBytes = 8 << 10
 )
 
-var errFlood = client.ErrOverloaded.Withf("large jobs come faster than they can be read, and there is no memory to hold them: try again later")
+var errFlood = client.ErrOverloaded.Withf(
+	"large jobs come faster than they can be read, and there is no memory to hold them: try again later")
 
 // readable returns as much of a job as there is time to look at. Large ones can arrive faster than they are scanned,
 // and an outside NATS server does not slow their sender.
@@ -45,7 +47,7 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 	}
 	if refusal != nil {
 		claim.Release()
-		_ = emitJSON(message.Respond, f.refuse(parse.LeadingID(body), refusal)) // a caller that is gone needs no answer
+		f.reply(message, f.refuse(parse.LeadingID(body), refusal))
 		return
 	}
 
@@ -56,24 +58,30 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 		defer f.goroutines.Done()
 		defer claim.Release()
 		<-previous
-		r, id, err := f.admitMessage(message, intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim})
+		r, id, err := f.admitMessage(message, claim)
 		close(admitted)
 		if err != nil {
 			f.reply(message, f.refuse(id, err))
 			return
 		}
-		f.reply(message, f.awaitJob(context.Background(), r, func(delta client.Delta) error { return emitJSON(message.Respond, delta) }))
+		f.reply(message, f.awaitJob(context.Background(), r, func(delta client.Delta) error {
+			encoded, err := wire.Marshal(delta)
+			if err != nil {
+				return err
+			}
+			return message.Respond(encoded)
+		}))
 	}()
 }
 
 // admitMessage takes the job out of the message, which is then only good for replies.
-func (f *natsFront) admitMessage(message *nats.Msg, from intake.Caller) (r *request, id string, err error) {
+func (f *natsFront) admitMessage(message *nats.Msg, claim *allowance.Claim) (r *request, id string, err error) {
 	job, err := parse.Job(message.Data)
 	message.Data = nil
 	if err != nil {
 		return nil, job.ID, err
 	}
-	r = newRequest(from, job.Stream)
+	r = newRequest(intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim}, job.Stream)
 	return r, job.ID, f.admitJob(r, job)
 }
 

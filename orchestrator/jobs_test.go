@@ -42,7 +42,8 @@ func TestEveryTransportGivesTheSameAnswer(t *testing.T) {
 				if len(stats.Edges) != 1 || stats.Edges[0].Transport != transport || stats.Edges[0].SizeBytes != toyKVBytes {
 					t.Errorf("edges %+v", stats.Edges)
 				}
-				if len(stats.Stages) != 3 || stats.Stages[1].Replica != "one" || stats.E2E.TotalTokens != len(job.Prompt.Text)+20 {
+				if len(stats.Stages) != 3 || stats.Stages[1].Replica != "one" ||
+					stats.E2E.TotalTokens != len(job.Prompt.Text)+20 {
 					t.Errorf("stats %+v", stats)
 				}
 				if result.Model != "toy" || result.FinishReason != "length" || result.Usage.CompletionTokens != 20 {
@@ -74,7 +75,8 @@ func TestTheJobsSubject(t *testing.T) {
 	if result.Text != "Why <is> the sky blue?" || !wire.ValidID(result.ID) || result.Seed == nil || result.Date == "" {
 		t.Errorf("result %+v", result)
 	}
-	if result := ask(`{"id":"a1","prompt":"x","seed":0,"date":"2001-02-03"}`); result.ID != "a1" || *result.Seed != 0 || result.Date != "2001-02-03" {
+	if result := ask(`{"id":"a1","prompt":"x","seed":0,"date":"2001-02-03"}`); result.ID != "a1" || *result.Seed != 0 ||
+		result.Date != "2001-02-03" {
 		t.Errorf("result %+v", result)
 	}
 	summary, err := r.client.Stats(r.ctx)
@@ -101,7 +103,8 @@ func TestALateStageStopsTheEarlierOnes(t *testing.T) {
 	job := toyJob("stop", 1000)
 	job.Stop = []string{toyText(toyAnswer(toyJob("stop", 8)).Tokens[7:])}
 	result := r.answered(toyJob("stop", 7), r.run(job))
-	if cause := receive(r, causes); !errors.Is(cause, stages.ErrStopped) || result.FinishReason != "stop" || result.Stats.Stages[1].TokensOut != 7 {
+	if cause := receive(r, causes); !errors.Is(cause, stages.ErrStopped) || result.FinishReason != "stop" ||
+		result.Stats.Stages[1].TokensOut != 7 {
 		t.Errorf("cause %v, result %+v", cause, result)
 	}
 }
@@ -252,7 +255,8 @@ func TestLargeJobsAndResults(t *testing.T) {
 	for name, config := range map[string]broker.Config{"in memory": {}, "in the object store": {DataDir: t.TempDir()}} {
 		t.Run(name, func(t *testing.T) {
 			r := newRigOn(t, config)
-			o := r.orchestrator(orchestrator.Config{Stages: []orchestrator.Stage{{Name: "draw"}, {Name: "frame", Output: "image"}}})
+			o := r.orchestrator(orchestrator.Config{Stages: []orchestrator.Stage{{Name: "draw"},
+				{Name: "frame", Output: "image"}}})
 			r.worker(stages.Config{}, stage("frame", relay), stage("draw", func(ctx context.Context, task *stages.Task) error {
 				task.Report(stages.Report{Figures: metrics.Figures{"image_pixels": {Value: 12}}})
 				return task.Send(ctx, stages.Chunk{Text: task.Job().Prompt.Text[:30000], Data: picture})
@@ -266,7 +270,8 @@ func TestLargeJobsAndResults(t *testing.T) {
 			job.Prompt.Text += strings.Repeat("x", 1000)
 			r.failed(o.Run(r.ctx, job, nil), client.ErrInvalidJob, "limit is 786432")
 			for _, name := range []string{"memory_x", "outputs_x", "results_x"} {
-				if _, err := r.client.Resolve(r.ctx, client.Result{Ref: &client.Ref{Name: name, Pieces: 1}}); err == nil || !strings.Contains(err.Error(), "not_found") {
+				if _, err := r.client.Resolve(r.ctx, client.Result{Ref: &client.Ref{Name: name, Pieces: 1}}); err == nil ||
+					!strings.Contains(err.Error(), "not_found") {
 					t.Errorf("ref %s: %v", name, err)
 				}
 			}
@@ -314,7 +319,8 @@ func TestADelayReachesTheLedger(t *testing.T) {
 		return relay(ctx, task)
 	}))
 	ledger := r.succeeded(r.run(prompt("x"))).Stats.Ledger
-	if want := metrics.Milliseconds(time.Duration(waited.Load())); ledger["expert_wait"] < 0.99*want || ledger["expert_wait"] > 1.01*want {
+	if want := metrics.Milliseconds(time.Duration(waited.Load())); ledger["expert_wait"] < 0.99*want ||
+		ledger["expert_wait"] > 1.01*want {
 		t.Errorf("the ledger is %v after a wait of %v ms", ledger, want)
 	}
 }

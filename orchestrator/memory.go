@@ -16,8 +16,6 @@ const (
 	claimStepBytes = 2 << 10
 )
 
-const noRoomForOutput retryReason = "no_memory"
-
 // heldMemory is what this orchestrator's jobs hold of one worker's memory.
 type heldMemory struct {
 	bytes, largeBytes int64
@@ -85,7 +83,8 @@ func (o *Orchestrator) failIfTooLarge(j *job) {
 			mostBytes = max(mostBytes, w.mostJobBytes())
 			return w.MemoryBytes == 0 || bytes <= mostBytes
 		}) {
-			o.fail(j, allowance.TooLarge("in stage "+stage.Name+", the job", mostBytes, "send fewer messages or tools, or a smaller schema"))
+			const advice = "send fewer messages or tools, or a smaller schema"
+			o.fail(j, allowance.TooLarge("in stage "+stage.Name+", the job", mostBytes, advice))
 			return
 		}
 	}
@@ -104,8 +103,8 @@ func (j *job) claimOutput(bytes int64) *client.Error {
 	return err
 }
 
-// reserve claims the memory for an output that found none in an earlier attempt. If only jobs that wait and streams
-// hold the rest, no end of another output would free any, so this one goes into the heap's room for garbage.
+// reserve claims the memory for an output that found none in an earlier attempt. If no attempt is running whose end
+// would free memory, waiting cannot help, so the output is claimed beyond the allowance, in the heap's slack.
 func (o *Orchestrator) reserve(j *job) bool {
 	if j.claimOutput(j.reserveBytes) == nil {
 		return true
@@ -129,11 +128,8 @@ func (o *Orchestrator) requeueForMemory(a *attempt) bool {
 		return false
 	}
 	j.reserveBytes = min(2*j.output.memoryBytes(r.keepsPacked), limit/2)
-	o.cancelAttempt(a)
-	o.metrics.CountRetry(string(noRoomForOutput))
-	j.timeline.interrupt(true)
+	o.requeue(a, noRoomForOutput)
 	j.dropOutput()
-	o.waiting.add(j)
 	return true
 }
 

@@ -155,7 +155,8 @@ func TestManyChoicesWithLogprobsFitTheLeastAllowance(t *testing.T) {
 	chunk := stages.Chunk{Tokens: make([]int32, 100), Logprobs: make([]stages.Logprob, 100)}
 	for i := range chunk.Logprobs {
 		for token := range int32(20) {
-			chunk.Logprobs[i].Top = append(chunk.Logprobs[i].Top, stages.Logprob{Token: 20_000 + token, Logprob: -1, Bytes: []byte("word")})
+			chunk.Logprobs[i].Top = append(chunk.Logprobs[i].Top,
+				stages.Logprob{Token: 20_000 + token, Logprob: -1, Bytes: []byte("word")})
 		}
 	}
 	r.worker(stages.Config{}, stage("only", func(ctx context.Context, task *stages.Task) error { return task.Send(ctx, chunk) }))

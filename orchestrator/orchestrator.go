@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -97,9 +98,11 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		jobs: map[string]*job{}, attempts: map[string]*attempt{}, members: members{peers: map[string]int{}},
 		allowance: allowance.New(config.MemoryBytes),
 	}
-	o.metrics = aggregate.New(aggregate.Config{Stages: stageNames(config.Stages), OpenJobs: o.openJobs, OnFinish: config.OnFinish})
+	names := stageNames(config.Stages)
+	o.metrics = aggregate.New(aggregate.Config{Stages: names, OpenJobs: o.openJobs, OnFinish: config.OnFinish})
 	o.router = router{&o.members, config.Stages, newPrefixes()}
-	o.store = &resultStore{conn: conn, prefix: prefix, resultTTL: config.ResultTTL, allowance: o.allowance, claim: o.allowance.Claim()}
+	js, _ := jetstream.New(conn) // only options can make it fail
+	o.store = &resultStore{js: js, prefix: prefix, ttl: config.ResultTTL, allowance: o.allowance, claim: o.allowance.Claim()}
 	o.front = newNATSFront(o)
 	o.ctx, o.stop = context.WithCancel(context.Background())
 	return o, nil
@@ -185,7 +188,7 @@ type Health struct {
 	Serving bool
 	// Degraded says that the durable queue cannot work at present. Direct jobs go on.
 	Degraded bool
-	// Message says why no job would run, or which parts of a split model cannot serve, and what ails the queue.
+	// Message says why no job would run, or which parts of a split model cannot serve, and what is wrong with the queue.
 	Message string
 }
 
@@ -255,7 +258,7 @@ func (o *Orchestrator) Close() {
 	})
 }
 
-// send publishes a frame, with the time unless it has one. Announcements bring its loss to light.
+// send publishes a frame, with the time unless it has one. If it is lost, the workers' announcements show that.
 func (o *Orchestrator) send(inbox string, frame protocol.Frame) error {
 	frame.SentNS = cmp.Or(frame.SentNS, o.clock.Now())
 	message, err := frame.Encode()

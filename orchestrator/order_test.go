@@ -160,12 +160,13 @@ func TestAnAnswerNamesTheModelThatWroteIt(t *testing.T) {
 	for range 2 {
 		r.admitted(o, 3, func() {
 			var words []string
-			_, err := o.RunRequest(r.ctx, &intake.Request{Prompts: []client.Job{prompt("x")}, Choices: 3}, func(e intake.Event) error {
-				if e.FinishReason == "" {
-					words = append(words, e.Model+"="+e.Delta.Text)
-				}
-				return nil
-			})
+			_, err := o.RunRequest(r.ctx, &intake.Request{Prompts: []client.Job{prompt("x")}, Choices: 3},
+				func(e intake.Event) error {
+					if e.FinishReason == "" {
+						words = append(words, e.Model+"="+e.Delta.Text)
+					}
+					return nil
+				})
 			said <- fmt.Sprint(words, err)
 		})
 	}
@@ -191,7 +192,8 @@ func TestChoicesDifferInIDAndSeedAlone(t *testing.T) {
 	tasks := []*stages.Task{receive(r, s.started), receive(r, s.started)}
 	for _, task := range tasks {
 		got, want := task.Job(), map[string]int64{"c": wire.MaxSeed, "c-1": 0}
-		if *got.Seed != want[got.ID] || got.Prompt.Text != "x" || task.Origin() != tasks[0].Origin() || task.Origin().Credential != "whose" {
+		if *got.Seed != want[got.ID] || got.Prompt.Text != "x" || task.Origin() != tasks[0].Origin() ||
+			task.Origin().Credential != "whose" {
 			t.Errorf("job %s has the seed %d and the origin %v", got.ID, *got.Seed, task.Origin())
 		}
 	}

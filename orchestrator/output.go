@@ -16,10 +16,8 @@ type output struct {
 	plainBytes, unpackedBytes int
 }
 
-var errDiverged = &client.Error{
-	Code: client.ErrStageFailed.Code, Retryable: true,
-	Message: "after a failover the output differed from what had been streamed: a stage is not deterministic",
-}
+var errDiverged = errRetryableFailure.Withf(
+	"after a failover the output differed from what had been streamed: a stage is not deterministic")
 
 // rewind prepares for a new attempt.
 func (o *output) rewind() {

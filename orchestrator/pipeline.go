@@ -1,82 +1,128 @@
 package orchestrator
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/sluice/sluice/client"
+	"github.com/goccy/go-yaml"
+
+	"github.com/sluice/sluice/internal/text/charset"
+	"github.com/sluice/sluice/internal/text/spelling"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/metrics"
 )
 
-// Stage is one step of a pipeline.
-type Stage struct {
-	Name string
-	// Output is text, audio, image or bytes. Empty means text.
-	Output string
-	// Stream says that output moves on as it is made. Otherwise it moves when the stage ends.
-	Stream bool
-	// HiddenStates asks for the model's last hidden state with each token of the stage's input.
-	HiddenStates bool
+const maxPipelineBytes = 16 << 10
+
+// pipelineFile may also be written as its list of stages alone.
+type pipelineFile struct {
+	Version *string
+	Stages  []any // each is a stageEntry, or its name alone
 }
 
-const (
-	maxStages         = 16
-	defaultOutputType = "text"
-)
-
-func stageNames(stages []Stage) []string {
-	names := make([]string, len(stages))
-	for i, stage := range stages {
-		names[i] = stage.Name
-	}
-	return names
+type stageEntry struct {
+	Name, Output string
+	Stream       *boolean
+	HiddenStates boolean `yaml:"hidden_states"`
 }
 
-func validateStages(stages []Stage) error {
-	if len(stages) == 0 || len(stages) > maxStages {
-		return fmt.Errorf("a pipeline has 1 to %d stages (found %d)", maxStages, len(stages))
+// ReadPipeline reads a list of stages from a YAML or JSON file:
+//
+//	stages:
+//	  - first
+//	  - {name: speak, output: audio, stream: false}
+func ReadPipeline(path string) ([]Stage, error) {
+	text, err := charset.ReadFile(path, nil, maxPipelineBytes)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the pipeline: %w", err)
 	}
-	for i := range stages {
-		if err := validateStage(stages[i], stages[:i]); err != nil {
-			return err
-		}
+	stages, err := parsePipeline(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return nil
+	return stages, nil
 }
 
-func validateStage(stage Stage, earlier []Stage) error {
-	_, notNumber := strconv.Atoi(stage.Name)
+func parsePipeline(text []byte) ([]Stage, error) {
+	// Text that was copied from a web page may have no-break spaces.
+	plain := strings.NewReplacer("\r\n", "\n", "\u00a0", " ").Replace(string(text))
+	// Anchors, merge keys and tags are resolved first, because the library gets some of them wrong in a struct.
+	var document any
+	if err := yaml.Unmarshal([]byte(plain), &document); err != nil {
+		return nil, fmt.Errorf("bad YAML: %s", yaml.FormatError(err, false, false))
+	}
+	listPath := "$.stages"
+	if list, ok := document.([]any); ok {
+		document, listPath = map[string]any{"stages": list}, "$"
+	}
+	var file pipelineFile
+	unknownKey, err := decodeStrict(document, &file, "version", "stages")
 	switch {
-	case !wire.ValidID(stage.Name) || notNumber == nil:
-		return fmt.Errorf("stage %d needs a name of 1 to %d of A-Z, a-z, 0-9, _ and - that is not a number (found %q)",
-			len(earlier), wire.MaxIDBytes, wire.Clip(stage.Name, 80))
-	case isSharedEntry(stage.Name) || stage.Name == metrics.LedgerRetry || stage.Name == metrics.LedgerOther:
-		return fmt.Errorf("a stage cannot be named %s, which is an entry of the ledger", stage.Name)
-	case stage.Name == metrics.FollowerStage:
-		return fmt.Errorf("a stage cannot be named %s, which stands for the parts of a split model", stage.Name)
-	case slices.Contains(stageNames(earlier), stage.Name):
-		return fmt.Errorf("stage %s is listed twice", stage.Name)
-	case !slices.Contains([]string{"", "text", "audio", "image", "bytes"}, stage.Output):
-		return fmt.Errorf("stage %s: output must be text, audio, image or bytes (found %q)", stage.Name, wire.Clip(stage.Output, 40))
-	case stage.HiddenStates && len(earlier) == 0:
-		return fmt.Errorf("stage %s asks for hidden_states, and no stage comes before it", stage.Name)
+	case unknownKey != "":
+		return nil, atLine(plain, "$."+unknownKey, err)
+	case err != nil || file.Stages == nil:
+		return nil, errors.New(`expected "stages:" and then a list, such as "- name: first"`)
+	case file.Version != nil && *file.Version != "1":
+		return nil, atLine(plain, "$.version", errors.New("version must be 1, the one that this program reads"))
 	}
-	return nil
-}
-
-// stageCount is how many stages a job passes through.
-func stageCount(stages []Stage, final client.StageRef) (int, error) {
-	if final == "" {
-		return len(stages), nil
-	}
-	for i, stage := range stages {
-		if string(final) == stage.Name || string(final) == strconv.Itoa(i) {
-			return i + 1, nil
+	stages := make([]Stage, len(file.Stages))
+	for i, entry := range file.Stages {
+		stages[i], err = parseStage(entry)
+		if err := cmp.Or(err, validateStage(stages[i], stages[:i])); err != nil {
+			return nil, atLine(plain, fmt.Sprintf("%s[%d]", listPath, i), err)
 		}
 	}
-	return 0, client.ErrInvalidJob.Withf("final_stage must be one of %s, or 0 to %d (found %q)",
-		strings.Join(stageNames(stages), ", "), len(stages)-1, wire.Clip(string(final), 80))
+	return stages, validateStages(stages)
+}
+
+func parseStage(value any) (Stage, error) {
+	if name, ok := value.(string); ok {
+		value = map[string]any{"name": name}
+	}
+	var entry stageEntry
+	_, err := decodeStrict(value, &entry, "name", "output", "stream", "hidden_states")
+	if errors.As(err, new(yaml.Error)) {
+		err = errors.New("expected a name, or the keys name, output, stream and hidden_states with one value each")
+	}
+	return Stage{
+		Name: entry.Name, Output: strings.ToLower(cmp.Or(entry.Output, defaultOutputType)),
+		Stream: entry.Stream == nil || bool(*entry.Stream), HiddenStates: bool(entry.HiddenStates),
+	}, err
+}
+
+// decodeStrict fills a struct that has these keys.
+func decodeStrict(value, target any, keys ...string) (unknownKey string, err error) {
+	text, _ := yaml.MarshalWithOptions(value, yaml.JSON()) // it came from YAML
+	err = yaml.UnmarshalWithOptions(text, target, yaml.Strict())
+	if unknown, ok := errors.AsType[*yaml.UnknownFieldError](err); ok {
+		key := wire.Clip(unknown.Token.Value, 64)
+		return key, fmt.Errorf("unknown key %q: the nearest known one is %q", key, spelling.Nearest(key, keys))
+	}
+	return "", err
+}
+
+// atLine adds to err the line on which the value at a YAML path begins.
+func atLine(text, path string, err error) error {
+	if query, bad := yaml.PathString(path); bad == nil {
+		if node, _ := query.ReadNode(strings.NewReader(text)); node != nil {
+			return fmt.Errorf("line %d: %w", node.GetToken().Position.Line, err)
+		}
+	}
+	return err
+}
+
+// boolean also takes the words that YAML 1.1 tools write.
+type boolean bool
+
+func (b *boolean) UnmarshalYAML(text []byte) error {
+	switch strings.ToLower(strings.Trim(string(text), "\" \n")) {
+	case "true", "yes", "on":
+		*b = true
+	case "false", "no", "off":
+		*b = false
+	default:
+		return errors.New("stream and hidden_states must be true or false")
+	}
+	return nil
 }

@@ -10,7 +10,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
-const samplePipeline = "# Speech\nversion: 1\nstages:\n  - decode\n  - name: speak\n    output: audio\n    stream: false\n    hidden_states: true\n"
+const samplePipeline = "# Speech\nversion: 1\nstages:\n  - decode\n" +
+	"  - name: speak\n    output: audio\n    stream: false\n    hidden_states: true\n"
 
 func readText(t *testing.T, text string) ([]Stage, error) {
 	path := filepath.Join(t.TempDir(), "pipeline.yaml")
@@ -58,7 +59,8 @@ func TestBadPipelines(t *testing.T) {
 		"- b\n- name: a\n  stream: maybe":    "line 2: stream and hidden_states must be true or false",
 		"[a]\n" + strings.Repeat("#", 17000): "16384 bytes",
 	} {
-		if _, err := readText(t, text); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "\n") {
+		if _, err := readText(t, text); err == nil || !strings.Contains(err.Error(), mention) ||
+			strings.Contains(err.Error(), "\n") {
 			t.Errorf("%.40q: got %v, want one line with %q", text, err, mention)
 		}
 	}

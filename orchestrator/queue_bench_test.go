@@ -18,7 +18,8 @@ func runtimeFigure(name string) float64 {
 	return float64(sample[0].Value.Uint64())
 }
 
-// BenchmarkBacklogMemory queues and looks up b.N jobs of 500 KB, one after the other, with server and orchestrator in this process. It
+// BenchmarkBacklogMemory queues and looks up b.N jobs of 500 KB, one after the other, with server and orchestrator in
+// this process. It
 // reports how far the live heap grew, and how often the collector ran in the five seconds that the jobs then waited.
 func BenchmarkBacklogMemory(b *testing.B) {
 	const liveHeap, collections = "/gc/heap/live:bytes", "/gc/cycles/total:gc-cycles"
@@ -33,8 +34,8 @@ func BenchmarkBacklogMemory(b *testing.B) {
 	var body []byte
 	for i := range b.N {
 		body = fmt.Appendf(body[:0], `{"id": "%d", "prompt": "%s"}`, i, prompt)
-		must(sender.Request("sluice.queue", body, patience))
-		must(sender.Request("sluice.result", fmt.Append(nil, i), patience))
+		must(sender.Request("sluice.queue", body, testTimeout))
+		must(sender.Request("sluice.result", fmt.Append(nil, i), testTimeout))
 		peak = max(peak, runtimeFigure(liveHeap)-before)
 	}
 	b.StopTimer()

@@ -61,7 +61,7 @@ func TestALongJobKeepsItsDelivery(t *testing.T) {
 	r.work()
 	r.enqueue("a", "wait")
 	for range 6 { // longer than AckWait
-		if got := string(must(heartbeats.NextMsg(patience)).Data); got != "+WPI" {
+		if got := string(must(heartbeats.NextMsg(testTimeout)).Data); got != "+WPI" {
 			t.Fatalf("got %q", got)
 		}
 	}
@@ -136,7 +136,8 @@ func TestJobsOutliveTheLeaderOfACluster(t *testing.T) {
 		return slices.ContainsFunc(nodes, func(s *server.Server) bool { return len(s.JetStreamClusterPeers()) == len(nodes) })
 	})
 	throughFault(r, func() {
-		if replicas := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue")).CachedInfo().Config.Replicas; replicas != 3 {
+		if replicas := must(must(jetstream.New(r.conn)).Stream(t.Context(),
+			"sluice-queue")).CachedInfo().Config.Replicas; replicas != 3 {
 			t.Errorf("the queue has %d replicas", replicas)
 		}
 		r.eventually("the queue has a leader", func() bool {
@@ -163,7 +164,7 @@ func startCluster(t *testing.T) (nodes []*server.Server) {
 		node.Start()
 		t.Cleanup(node.WaitForShutdown)
 		t.Cleanup(node.Shutdown)
-		if !node.ReadyForConnections(patience) {
+		if !node.ReadyForConnections(testTimeout) {
 			t.Fatal("a node did not start")
 		}
 		nodes = append(nodes, node)
@@ -187,4 +188,22 @@ func TestANewOrchestratorFindsTheBacklogByID(t *testing.T) {
 		t.Errorf("it ran %d times", runs)
 	}
 	r.eventually("the index forgets, and so the journal", func() bool { return r.state("sluice-journal").Msgs == 0 })
+}
+
+func TestAJobWhoseResultWasNeverStoredIsNotAcked(t *testing.T) {
+	r := newQueueRig(t)
+	config, js := queue.Config{ResultBytes: 100_000}, must(jetstream.New(r.conn))
+	m := r.orchestrate(config)
+	r.work()
+	must(js.Publish(t.Context(), resultSubjects+"filler", make([]byte, 99_000)))
+	r.enqueue("a", strings.Repeat("x", 2000))
+	r.awaitLog("cannot store a result")
+	m.Close()
+	must(0, must(js.Stream(t.Context(), "KV_sluice-results")).Purge(t.Context()))
+	r.orchestrate(config)
+	r.await("a", "")
+	r.settled(2)
+	if poisoned := r.state("sluice-poison").Msgs; poisoned != 0 || r.runsOf("a") != 2 {
+		t.Errorf("it ran %d times, and %d jobs were poisoned", r.runsOf("a"), poisoned)
+	}
 }

@@ -20,7 +20,8 @@ import (
 // outsideRig is a rig on a stock server.
 func outsideRig(t *testing.T, options server.Options) *queueRig {
 	t.Parallel()
-	options.Host, options.Port, options.NoSigs, options.JetStream, options.StoreDir = "127.0.0.1", server.RANDOM_PORT, true, true, t.TempDir()
+	options.Host, options.Port, options.NoSigs = "127.0.0.1", server.RANDOM_PORT, true
+	options.JetStream, options.StoreDir = true, t.TempDir()
 	return queueRigOn(t, startServer(t, &options).ClientURL())
 }
 
@@ -29,17 +30,19 @@ func startServer(t *testing.T, options *server.Options) *server.Server {
 	s.Start()
 	t.Cleanup(s.WaitForShutdown)
 	t.Cleanup(s.Shutdown)
-	if !s.ReadyForConnections(patience) {
+	if !s.ReadyForConnections(testTimeout) {
 		t.Fatal("NATS did not start")
 	}
 	return s
 }
 
 func TestALeafNodeIsNoCluster(t *testing.T) {
-	hub := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, LeafNode: server.LeafNodeOpts{Host: "127.0.0.1", Port: server.RANDOM_PORT}}
+	hub := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true,
+		LeafNode: server.LeafNodeOpts{Host: "127.0.0.1", Port: server.RANDOM_PORT}}
 	startServer(t, hub)
 	remote := &url.URL{Scheme: "nats", Host: fmt.Sprint("127.0.0.1:", hub.LeafNode.Port)}
-	r := outsideRig(t, server.Options{ServerName: "leaf", LeafNode: server.LeafNodeOpts{Remotes: []*server.RemoteLeafOpts{{URLs: []*url.URL{remote}}}}})
+	r := outsideRig(t, server.Options{ServerName: "leaf",
+		LeafNode: server.LeafNodeOpts{Remotes: []*server.RemoteLeafOpts{{URLs: []*url.URL{remote}}}}})
 	if r.conn.ConnectedClusterName() == "" {
 		t.Fatal("the leaf node names no cluster, so this tests nothing")
 	}
@@ -102,7 +105,9 @@ func TestTheQueueFitsTheDiskAndTheMemory(t *testing.T) {
 		t.Errorf("the limits are %d bytes and %d jobs", config.MaxBytes, config.MaxMsgs)
 	}
 	free.Store(20 << 20)
-	r.eventually("jobs may take half of the disk", func() bool { return must(stream.Info(t.Context())).Config.MaxBytes == 10<<20 })
+	r.eventually("jobs may take half of the disk", func() bool {
+		return must(stream.Info(t.Context())).Config.MaxBytes == 10<<20
+	})
 }
 
 func TestLargeJobsStayInJetStreamUntilThereIsRoom(t *testing.T) {
@@ -112,7 +117,8 @@ func TestLargeJobsStayInJetStreamUntilThereIsRoom(t *testing.T) {
 	r.work()
 	jobs := jobsOf(slices.Repeat([]string{"wait"}, 24)...)
 	for _, job := range jobs {
-		job.Tools = fmt.Appendf(nil, `[{"type": "function", "function": {"name": "f", "description": %q}}]`, strings.Repeat("x", 500_000))
+		job.Tools = fmt.Appendf(nil, `[{"type": "function", "function": {"name": "f", "description": %q}}]`,
+			strings.Repeat("x", 500_000))
 	}
 	sent, collect := r.submit(jobs)
 	<-sent

@@ -21,7 +21,8 @@ const lostWarning = "NATS has lost jobs that it had acknowledged"
 func cutInHalf(path string) { must(0, os.Truncate(path, must(os.Stat(path)).Size()/2)) }
 
 // damagedRig queues jobs of one size, stops NATS, lets damage change the stream's folder, and starts NATS again.
-func damagedRig(t *testing.T, count, promptBytes int, before func(*queueRig), damage func(folder string)) (*queueRig, []*client.Job) {
+func damagedRig(t *testing.T, count, promptBytes int, before func(*queueRig), damage func(folder string)) (*queueRig,
+	[]*client.Job) {
 	t.Parallel()
 	config := broker.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir()}
 	server := brokertest.Start(t, config)

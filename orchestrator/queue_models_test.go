@@ -60,7 +60,8 @@ func TestAResultWithNoFingerprintIsJudgedByName(t *testing.T) {
 	jobs := jobsOf("one", "two")
 	jobs[0].ID, jobs[1].ID = "a", "b"
 	for i, model := range []string{"m", "other"} {
-		old := fmt.Sprintf(`{"type":"result","id":%q,"model":%q,"text":"old","queue":{"sequence":9,"job_hash":%q}}`, jobs[i].ID, model, jobs[i].Hash())
+		old := fmt.Sprintf(`{"type":"result","id":%q,"model":%q,"text":"old","queue":{"sequence":9,"job_hash":%q}}`, jobs[i].ID,
+			model, jobs[i].Hash())
 		must(must(jetstream.New(r.conn)).Publish(t.Context(), resultSubjects+jobs[i].ID, []byte(old)))
 	}
 	r.workAs("m", "h+1")
@@ -88,10 +89,25 @@ func TestAnAnswerThatRanOutOfContextRunsAgainInALargerOne(t *testing.T) {
 		}))
 		r.eventually("the worker is up", m.Ready)
 		_, collect := r.submit(jobs)
-		if result := collect()[0]; result.Usage.CompletionTokens != step.tokens || r.runsOf(jobs[0].ID) != step.runs || r.runsOf(jobs[1].ID) != 1 {
+		if result := collect()[0]; result.Usage.CompletionTokens != step.tokens || r.runsOf(jobs[0].ID) != step.runs ||
+			r.runsOf(jobs[1].ID) != 1 {
 			t.Fatalf("%+v: after %d and %d runs, got %+v", step, r.runsOf(jobs[0].ID), r.runsOf(jobs[1].ID), result)
 		}
 		worker.Close()
 		r.eventually("the worker is gone", func() bool { return !m.Ready() })
+	}
+}
+
+func TestAStageMayEndForLengthWithoutUsage(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
+	cut := func(_ context.Context, task *stages.Task) error {
+		task.Report(stages.Report{FinishReason: client.FinishLength})
+		return nil
+	}
+	r.Cleanup(must(stages.Start(r.connect(), stages.Config{}, stages.Spec{Name: "echo", Stage: stages.Func(cut)})).Close)
+	_, collect := r.submit(jobsOf("x"))
+	if err := collect()[0].Err(); err != nil {
+		t.Error(err)
 	}
 }

@@ -24,8 +24,8 @@ import (
 // resultSubjects starts the subject of each key in the bucket of results.
 const resultSubjects = "$KV.sluice-results."
 
-// patience is how long a test waits for something that must happen.
-const patience = time.Minute
+// testTimeout is how long a test waits for something that must happen.
+const testTimeout = time.Minute
 
 // queueRig is a NATS server with JetStream, and a client of it.
 type queueRig struct {
@@ -170,6 +170,10 @@ func (r *queueRig) orchestrate(config queue.Config) member {
 	o := must(newOrchestrator(conn, Config{
 		Stages: []Stage{{Name: "echo"}}, Queue: &QueueConfig{}, MemoryBytes: r.memoryBytes, Log: config.Log,
 	}))
+	config.ResultTTL = cmp.Or(config.ResultTTL, o.config.ResultTTL)
+	if config.OnBacklog == nil {
+		config.OnBacklog = o.metrics.SetBacklog
+	}
 	o.queue = must(queue.Start(conn, faulty{forQueue{o}, r}, config))
 	r.Cleanup(o.Close)
 	must(0, o.listen())
@@ -184,7 +188,7 @@ func (m member) crash() {
 
 func (r *queueRig) ask(subject, body string) string {
 	r.Helper()
-	reply, err := r.conn.Request(subject, []byte(body), patience)
+	reply, err := r.conn.Request(subject, []byte(body), testTimeout)
 	if err != nil {
 		r.Fatalf("%s: %v", subject, err)
 	}
@@ -207,7 +211,7 @@ func (r *queueRig) enqueue(id, prompt string) {
 func (r *queueRig) await(id, code string) (result client.Result) {
 	r.Helper()
 	for {
-		msg, err := r.announced.NextMsg(patience)
+		msg, err := r.announced.NextMsg(testTimeout)
 		if err != nil {
 			r.Fatalf("no announcement of %s with code %q: %v", id, code, err)
 		}
@@ -223,7 +227,7 @@ func (r *queueRig) eventually(what string, holds func() bool) {
 	r.Helper()
 	ticker := time.NewTicker(10 * time.Millisecond)
 	defer ticker.Stop()
-	for deadline := time.Now().Add(patience); !holds(); <-ticker.C {
+	for deadline := time.Now().Add(testTimeout); !holds(); <-ticker.C {
 		if time.Now().After(deadline) {
 			r.Fatalf("never: %s", what)
 		}
@@ -253,7 +257,7 @@ func (r *queueRig) settled(writes uint64) {
 
 // submit sends jobs, and returns a function that collects their results.
 func (r *queueRig) submit(jobs []*client.Job) (sent <-chan struct{}, collect func() []client.Result) {
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.Context(), testTimeout)
 	s := client.New(r.conn, "").QueueAll(ctx, jobs, slog.New(slog.NewTextHandler(&r.log, nil)))
 	sent = s.Sent()
 	r.Cleanup(func() {

@@ -137,7 +137,8 @@ func TestACancelledJobRunsAgainOnlyIfItIsSentAgain(t *testing.T) {
 		t.Errorf("the jobs ran %d and %d times", waiting, running)
 	}
 	close(r.gate)
-	_, collect := r.submit([]*client.Job{{ID: "waiting", Prompt: client.Prompt{Text: "hello"}}, {ID: "running", Prompt: client.Prompt{Text: "wait"}}})
+	_, collect := r.submit([]*client.Job{{ID: "waiting", Prompt: client.Prompt{Text: "hello"}},
+		{ID: "running", Prompt: client.Prompt{Text: "wait"}}})
 	if results := collect(); results[0].Text != "hello" || results[1].Text != "wait" {
 		t.Errorf("got %+v", results)
 	}
@@ -162,7 +163,9 @@ func TestAFullBucketPausesTheQueue(t *testing.T) {
 	r.work()
 	must(must(jetstream.New(r.conn)).Publish(t.Context(), resultSubjects+"a", make([]byte, 99_000)))
 	r.enqueue("b", strings.Repeat("x", 2000))
-	r.eventually("the queue says why it has paused", func() bool { return strings.Contains(fmt.Sprint(m.queue.Err()), "--result-storage") })
+	r.eventually("the queue says why it has paused", func() bool {
+		return strings.Contains(fmt.Sprint(m.queue.Err()), "--result-storage")
+	})
 	r.expect("sluice.result", "b", `"pending"`)
 	if used, _ := m.Allowance().Bytes(); used == 0 || !m.Health().Degraded {
 		t.Errorf("a result that waits for room claims %d bytes, and the health is %+v", used, m.Health())
@@ -196,7 +199,7 @@ func TestALargeResultIsStoredByReference(t *testing.T) {
 	var whole []byte
 	for piece := range ref.Pieces {
 		query := must(json.Marshal(wire.Query{Ref: ref.Name, Piece: piece}))
-		whole = append(whole, must(r.conn.Request("sluice.result", query, patience)).Data...)
+		whole = append(whole, must(r.conn.Request("sluice.result", query, testTimeout)).Data...)
 	}
 	var result client.Result
 	if err := json.Unmarshal(whole, &result); err != nil || len(result.Text) != 2<<20 {

@@ -71,15 +71,16 @@ func (o *Orchestrator) Run(ctx context.Context, job client.Job, onDelta func(cli
 }
 
 // RunRequest is Run for several jobs. The first that fails ends the others.
-func (o *Orchestrator) RunRequest(ctx context.Context, given *intake.Request, onEvent func(intake.Event) error) ([]intake.Answer, error) {
+func (o *Orchestrator) RunRequest(ctx context.Context, in *intake.Request,
+	emit func(intake.Event) error) ([]intake.Answer, error) {
 	caller, release := o.callerOf(ctx)
 	defer release()
-	r := newRequest(caller, onEvent != nil)
+	r := newRequest(caller, emit != nil)
 	r.keepsPacked = true
-	if err := o.admit(r, given); err != nil {
+	if err := o.admit(r, in); err != nil {
 		return nil, o.refuse("", err).Error
 	}
-	o.awaitRequest(ctx, r, onEvent)
+	o.awaitRequest(ctx, r, emit)
 	if r.failure != nil {
 		return nil, r.failure
 	}
@@ -88,14 +89,6 @@ func (o *Orchestrator) RunRequest(ctx context.Context, given *intake.Request, on
 		answers[i] = *j.answer
 	}
 	return answers, nil
-}
-
-func emitJSON(emit func([]byte) error, event any) error {
-	encoded, err := wire.Marshal(event)
-	if err != nil {
-		return err
-	}
-	return emit(encoded)
 }
 
 // awaitJob is awaitRequest for a request of one job, and returns its result.

@@ -24,8 +24,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience bounds every wait. Nothing that passes comes near it.
-const patience = 90 * time.Second
+// testTimeout bounds every wait. Nothing that passes comes near it.
+const testTimeout = 90 * time.Second
 
 // rig is a pipeline on a real NATS server, with a connection for each member.
 type rig struct {
@@ -39,7 +39,7 @@ type rig struct {
 func newRig(t testing.TB) *rig { return newRigOn(t, broker.Config{Listen: "127.0.0.1:0"}) }
 
 func newRigOn(t testing.TB, config broker.Config) *rig {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, server: brokertest.Start(t, config)}
 	r.conn = brokertest.Connect(t, r.server)
@@ -85,8 +85,8 @@ func (r *rig) workerOn(conn *nats.Conn, config stages.Config, specs ...stages.Sp
 	return w
 }
 
-// mortal starts a worker, and returns a function that ends it without a word, as SIGKILL would.
-func (r *rig) mortal(config stages.Config, specs ...stages.Spec) (kill func()) {
+// killableWorker starts a worker, and returns a function that ends it without a word, as SIGKILL would.
+func (r *rig) killableWorker(config stages.Config, specs ...stages.Spec) (kill func()) {
 	conn := brokertest.Connect(r.t, r.server)
 	w := r.workerOn(conn, config, specs...)
 	return func() {

@@ -13,9 +13,11 @@ import (
 func TestRouting(t *testing.T) {
 	// on makes a worker of capacity 8 and concurrency 4, with so many jobs in each stage.
 	on := func(name, host string, jobs int, stages ...string) *worker {
-		w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version, Replica: name, Host: host}}}
+		w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version, Replica: name,
+			Host: host}}}
 		for _, stage := range stages {
-			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, fingerprint: parseFingerprint("f"), StageState: protocol.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Weights: protocol.Weights{Fingerprint: "f"}}})
+			state := protocol.StageState{Stage: stage, Capacity: 8, Concurrency: 4, Weights: protocol.Weights{Fingerprint: "f"}}
+			w.replicas = append(w.replicas, &replica{worker: w, bound: jobs, fingerprint: parseFingerprint("f"), StageState: state})
 		}
 		return w
 	}
@@ -66,14 +68,16 @@ func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 	for fingerprint, pairs := range map[string]bool{"a": true, "a+1": true, "a+2": false, "a+": false, "b": false} {
 		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}, Log: slog.New(slog.DiscardHandler)}}
 		o.router = router{&o.members, o.config.Stages, newPrefixes()}
-		for _, state := range []protocol.StageState{{Stage: "p", Weights: protocol.Weights{Fingerprint: fingerprint}}, {Stage: "d", Weights: protocol.Weights{Fingerprint: "a+1"}}} {
+		for _, state := range []protocol.StageState{{Stage: "p", Weights: protocol.Weights{Fingerprint: fingerprint}},
+			{Stage: "d", Weights: protocol.Weights{Fingerprint: "a+1"}}} {
 			w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version}}}
 			w.replicas = []*replica{{worker: w, StageState: state, fingerprint: parseFingerprint(state.Fingerprint)}}
 			o.workers = append(o.workers, w)
 		}
 		route, outcome := o.router.route(needs{stages: 2})
 		o.markUnpaired()
-		if (outcome == routed) != pairs || o.workers[0].replicas[0].unpaired == pairs || pairs && mostExact(route).Fingerprint != "a+1" {
+		if (outcome == routed) != pairs || o.workers[0].replicas[0].unpaired == pairs || pairs &&
+			mostExact(route).Fingerprint != "a+1" {
 			t.Errorf("%q: the outcome is %v", fingerprint, outcome)
 		}
 	}
@@ -100,9 +104,10 @@ func TestAConversationFollowsItsLongestKnownStart(t *testing.T) {
 		"the system prompt":   {marks("", system, "third"), []*worker{b}},
 		"part of that prompt": {marks("", system[:600]+"y"), []*worker{b}},
 		"another salt":        {marks("salt", system, "first"), nil},
-		"other tools":         {hashPrefixes(&client.Job{Tools: []byte("[1]"), Messages: []client.Message{{Content: system}}}, ""), nil},
-		"another credential":  {hashPrefixes(&client.Job{Messages: []client.Message{{Content: system}}}, "c"), nil},
-		"a short prompt":      {marks("", "short"), nil},
+		"other tools": {hashPrefixes(&client.Job{Tools: []byte("[1]"), Messages: []client.Message{{Content: system}}},
+			""), nil},
+		"another credential": {hashPrefixes(&client.Job{Messages: []client.Message{{Content: system}}}, "c"), nil},
+		"a short prompt":     {marks("", "short"), nil},
 	} {
 		if !slices.Equal(known.holders(test.marks), test.want) {
 			t.Errorf("%s goes to the wrong worker", name)

@@ -1,18 +1,15 @@
 package orchestrator
 
-import (
-	"slices"
-)
+import "slices"
 
 // schedule starts the waiting jobs in the wait queue's order. One that waits for something of its own holds up no other.
 func (o *Orchestrator) schedule() {
 	defer o.changed.Broadcast()
-	// A job that waits for memory is passed only by those that need little of it: by small jobs if it is a worker's
-	// memory, and by streams if it is that for its output.
-	onlySmall, onlyStreams := false, false
+	// Only small jobs pass one that waits for a worker's memory. Only streamed jobs pass one that waits for output memory.
+	onlySmall, onlyStreamed := false, false
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
-		if o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() || onlyStreams && !j.request.streaming {
+		if o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() || onlyStreamed && !j.request.streaming {
 			i++
 			continue
 		}
@@ -21,7 +18,7 @@ func (o *Orchestrator) schedule() {
 		case outcome == routed && o.reserve(j):
 			o.startAttempt(j, route)
 		case outcome == routed:
-			onlyStreams = true
+			onlyStreamed = true
 		case outcome == noRoom && !j.needs.isPinned():
 			return // the jobs behind it rank lower, and would find no room either
 		case outcome == noMemory:

@@ -70,11 +70,13 @@ func newSlowRig(r *rig, l load) *slowRig {
 	config := stages.Config{Transfer: "nats"}
 	for i := range l.senders {
 		config.Replica = fmt.Sprint("source", i)
-		r.workerOn(s.connect(senderUp, ""), config, stages.Spec{Name: "source", Stage: stages.Func(s.source), Concurrency: l.jobs/l.senders + 1})
+		r.workerOn(s.connect(senderUp, ""), config,
+			stages.Spec{Name: "source", Stage: stages.Func(s.source), Concurrency: l.jobs/l.senders + 1})
 	}
 	for i := range l.receivers {
 		config.Replica = fmt.Sprint("sink", i)
-		r.workerOn(s.connect("", receiverDown), config, stages.Spec{Name: "sink", Stage: stages.Func(s.sink), Concurrency: l.jobs + 1})
+		r.workerOn(s.connect("", receiverDown), config,
+			stages.Spec{Name: "sink", Stage: stages.Func(s.sink), Concurrency: l.jobs + 1})
 	}
 	r.awaitWorkers(s.o, l.senders+l.receivers)
 	s.startReconnects = s.reconnects()

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
@@ -68,9 +67,9 @@ func (s *resultStore) encode(ctx context.Context, result client.Result, where lo
 // resultStore keeps results that are too large for a message. Each piece is an object of its own, because
 // an object can only be read from its start.
 type resultStore struct {
-	conn      *nats.Conn
+	js        jetstream.JetStream
 	prefix    wire.Prefix
-	resultTTL time.Duration
+	ttl       time.Duration // of queued results
 	allowance *allowance.Allowance
 
 	// One piece at a time is written, and one is read, since JetStream makes several copies of each.
@@ -89,7 +88,8 @@ type keptResult struct {
 }
 
 func newRef(where location, sizeBytes int) *client.Ref {
-	return &client.Ref{Name: string(where) + "_" + wire.NewID(), Pieces: (sizeBytes + refPieceBytes - 1) / refPieceBytes, SizeBytes: sizeBytes}
+	pieces := (sizeBytes + refPieceBytes - 1) / refPieceBytes
+	return &client.Ref{Name: string(where) + "_" + wire.NewID(), Pieces: pieces, SizeBytes: sizeBytes}
 }
 
 func (s *resultStore) put(ctx context.Context, where location, whole []byte) (*client.Ref, error) {
@@ -126,26 +126,22 @@ func (s *resultStore) putPiece(ctx context.Context, objects jetstream.ObjectStor
 func objectName(ref string, piece int) string { return ref + "." + strconv.Itoa(piece) }
 
 func (s *resultStore) create(ctx context.Context, where location) (jetstream.ObjectStore, error) {
-	js, err := jetstream.New(s.conn)
-	if err != nil {
-		return nil, err
-	}
 	config := jetstream.ObjectStoreConfig{Bucket: s.prefix.Bucket(string(where)), TTL: directTTL, MaxBytes: bucketBytes}
 	// A store that exists is left as it is, so that an operator can give it more room.
-	if objects, err := js.ObjectStore(ctx, config.Bucket); !errors.Is(err, jetstream.ErrBucketNotFound) {
+	if objects, err := s.js.ObjectStore(ctx, config.Bucket); !errors.Is(err, jetstream.ErrBucketNotFound) {
 		return objects, err
 	}
 	if where == inQueuedBucket {
-		config.TTL = s.resultTTL
+		config.TTL = s.ttl
 	}
 	// As many copies as the queue keeps. The server's cluster name would mislead: a lone leaf node has one.
-	if results, err := js.Stream(ctx, "KV_"+s.prefix.Bucket("results")); err == nil {
+	if results, err := s.js.Stream(ctx, "KV_"+s.prefix.Bucket("results")); err == nil {
 		config.Replicas = results.CachedInfo().Config.Replicas
 	}
 	for {
-		objects, err := js.CreateObjectStore(ctx, config)
+		objects, err := s.js.CreateObjectStore(ctx, config)
 		if errors.Is(err, jetstream.ErrBucketExists) { // made just now, with another size
-			return js.ObjectStore(ctx, config.Bucket)
+			return s.js.ObjectStore(ctx, config.Bucket)
 		}
 		config.MaxBytes /= 2
 		if !jserror.Is(err, jserror.CannotReserve) || config.MaxBytes < leastBucketBytes {
@@ -180,8 +176,8 @@ func (s *resultStore) keep(whole []byte, cause error) (*client.Ref, error) {
 }
 
 func (s *resultStore) get(ctx context.Context, ref string, piece int) ([]byte, error) {
-	notFound := &client.Error{Code: wire.StatusNotFound, Message: fmt.Sprintf("piece %d of %s does not exist, or has expired", piece, ref)}
-	switch where, _, _ := strings.Cut(ref, "_"); location(where) {
+	where, _, _ := strings.Cut(ref, "_")
+	switch location(where) {
 	case inMemory:
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -194,23 +190,20 @@ func (s *resultStore) get(ctx context.Context, ref string, piece int) ([]byte, e
 		}
 	case inDirectBucket, inQueuedBucket:
 		data, err := s.getObject(ctx, s.prefix.Bucket(where), objectName(ref, piece))
-		if !errors.Is(err, jetstream.ErrObjectNotFound) && !errors.Is(err, jetstream.ErrBucketNotFound) && !jserror.IsDisabled(err) {
+		isMissing := errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrBucketNotFound)
+		if !isMissing && !jserror.IsDisabled(err) {
 			return data, err
 		}
 	}
-	return nil, notFound
+	return nil, (&client.Error{Code: wire.StatusNotFound}).Withf("piece %d of %s does not exist, or has expired", piece, ref)
 }
 
 func (s *resultStore) getObject(ctx context.Context, bucket, name string) ([]byte, error) {
-	js, err := jetstream.New(s.conn)
-	if err != nil {
-		return nil, err
-	}
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, pieceTimeout)
 	defer cancel()
-	objects, err := js.ObjectStore(ctx, bucket)
+	objects, err := s.js.ObjectStore(ctx, bucket)
 	if err != nil {
 		return nil, err
 	}

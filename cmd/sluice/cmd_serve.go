@@ -173,8 +173,11 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 	if err := s.orchestrator.readPipeline(); err != nil {
 		return config, nil, wrongCall("%w", err)
 	}
-	isCustom := func(name string) bool { return !slices.Contains(builtIn, name) }
-	stages = slices.DeleteFunc(node.StageNames(s.orchestrator.config.Stages), isCustom)
+	for _, stage := range s.orchestrator.config.Stages {
+		if slices.Contains(builtIn, stage.Name) {
+			stages = append(stages, stage.Name)
+		}
+	}
 	// In a pipeline without prefill, the user's own workers may take the names of the other built-in stages.
 	if (s.worker != nil || slices.Contains(stages, builtIn[0])) && !slices.Equal(stages, builtIn[:len(stages)]) {
 		return config, nil, wrongCall("%s has %s: the built-in stages go in the order %s, and only the last ones may be left out",

@@ -54,7 +54,8 @@ func TestAModelWithoutATemplateChatsInChatML(t *testing.T) {
 
 		const greedy = `"temperature":0,"max_tokens":4,"logprobs":0`
 		chat := run(t, n, parseJob(t, `{"prompt":"Hi",%s}`, greedy))
-		raw := run(t, n, parseJob(t, `{"raw":true,"prompt":"<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n",%s}`, greedy))
+		raw := run(t, n, parseJob(t, `{"raw":true,"prompt":"<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n",%s}`,
+			greedy))
 		if chat.Usage.PromptTokens != raw.Usage.PromptTokens || chat.Logprobs[0].Logprob != raw.Logprobs[0].Logprob {
 			t.Errorf("the chat gave %+v, and ChatML %+v", chat, raw)
 		}
@@ -63,7 +64,8 @@ func TestAModelWithoutATemplateChatsInChatML(t *testing.T) {
 		if want := map[bool]string{false: "Bye"}[hasMarkers]; ended.FinishReason != client.FinishStop || ended.Text != want {
 			t.Errorf("the answer %q ended for %s", ended.Text, ended.FinishReason)
 		}
-		if got := run(t, n, parseJob(t, `{"prompt":"Hi","raw":true,"logit_bias":{"%d":100},%s}`, end, greedy)); !hasMarkers && got.FinishReason != client.FinishLength {
+		if got := run(t, n, parseJob(t, `{"prompt":"Hi","raw":true,"logit_bias":{"%d":100},%s}`, end, greedy)); !hasMarkers &&
+			got.FinishReason != client.FinishLength {
 			t.Errorf("the raw answer %q ended for %s", got.Text, got.FinishReason)
 		}
 	}

@@ -53,14 +53,17 @@ func TestConstrainedAnswersInEveryDialect(t *testing.T) {
 		defer n.Close()
 		reasoning := ""
 		for seed := range 8 {
-			got := run(t, n, parseJob(t, `{"prompt":"Hi","seed":%d,"logit_bias":{%s},"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`,
+			got := run(t, n, parseJob(t,
+				`{"prompt":"Hi","seed":%d,"logit_bias":{%s},"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`,
 				seed, bias, personSchema))
 			checkPerson(t, got.Text)
 			reasoning += got.Reasoning
 
-			got = run(t, n, parseJob(t, `{"prompt":"Hi","seed":%d,"logit_bias":{%s},"tool_choice":{"type":"function","function":{"name":"b"}},
+			got = run(t, n, parseJob(t,
+				`{"prompt":"Hi","seed":%d,"logit_bias":{%s},"tool_choice":{"type":"function","function":{"name":"b"}},
 				"tools":[{"function":{"name":"a"}},{"function":{"name":"b","parameters":%s}}]}`, seed, bias, personSchema))
-			if len(got.ToolCalls) != 1 || got.ToolCalls[0].Function.Name != "b" || got.Text != "" || got.FinishReason != client.FinishToolCalls {
+			if len(got.ToolCalls) != 1 || got.ToolCalls[0].Function.Name != "b" || got.Text != "" ||
+				got.FinishReason != client.FinishToolCalls {
 				t.Fatalf("%s: got %+v", template, got)
 			}
 			checkPerson(t, got.ToolCalls[0].Function.Arguments)
@@ -78,7 +81,8 @@ func TestLogitBiasLeavesLogprobsAlone(t *testing.T) {
 		encoded, _ := json.Marshal(got.Logprobs)
 		t.Errorf("got %q and %s", got.Text, encoded)
 	}
-	if err := n.Orchestrator.Run(t.Context(), parseJob(t, `{"prompt":"Hi","logit_bias":{"99999":1}}`), nil).Err(); !errors.Is(err, client.ErrInvalidJob) {
+	if err := n.Orchestrator.Run(t.Context(), parseJob(t, `{"prompt":"Hi","logit_bias":{"99999":1}}`),
+		nil).Err(); !errors.Is(err, client.ErrInvalidJob) {
 		t.Errorf("a token beyond the vocabulary gave %v", err)
 	}
 }

@@ -65,7 +65,8 @@ func TestAJobOutlivesItsWorkersFault(t *testing.T) {
 				check(t, n.Work(loaded, stages.Config{Replica: fmt.Sprint("w", workers), SegmentDir: t.TempDir()}))
 			}
 
-			doomed, held := testmodel.GGUF(t, "moe", "q8_0"), heldFile{isHeld: new(atomic.Bool), reached: make(chan struct{}, 1), release: make(chan struct{})}
+			doomed, held := testmodel.GGUF(t, "moe", "q8_0"), heldFile{isHeld: new(atomic.Bool),
+				reached: make(chan struct{}, 1), release: make(chan struct{})}
 			work(doomed, layers[0], experts.Options{CacheShare: 0.01, WrapReader: func(file io.ReaderAt) io.ReaderAt {
 				return heldFile{file, held.isHeld, held.reached, held.release}
 			}})
@@ -87,7 +88,9 @@ func TestAJobOutlivesItsWorkersFault(t *testing.T) {
 			<-held.reached
 			work(path, layers[0], experts.Options{})
 			eventually(t, "the spare is known", func() bool {
-				return slices.ContainsFunc(hub.Orchestrator.Metrics().Summary().Workers, func(w metrics.Worker) bool { return w.Replica == fmt.Sprint("w", workers) })
+				return slices.ContainsFunc(hub.Orchestrator.Metrics().Summary().Workers, func(w metrics.Worker) bool {
+					return w.Replica == fmt.Sprint("w", workers)
+				})
 			})
 			same, err := os.ReadFile(doomed)
 			check(t, err)

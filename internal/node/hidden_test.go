@@ -113,7 +113,8 @@ func TestHiddenStatesAreThoseOfTransformersHoweverTheyAreComputed(t *testing.T) 
 	want := make([]float32, len(data)/4)
 	_, err = binary.Decode(data, binary.LittleEndian, want)
 	check(t, err)
-	greedy := parseJob(t, `{"prompt":%q,"temperature":0,"ignore_eos":true,"max_tokens":%d}`, reference.Message, len(reference.Greedy))
+	greedy := parseJob(t, `{"prompt":%q,"temperature":0,"ignore_eos":true,"max_tokens":%d}`, reference.Message,
+		len(reference.Greedy))
 	// This one is long enough for prefix hits, also in its answer.
 	long := parseJob(t, `{"prompt":%q,"seed":1,"ignore_eos":true,"max_tokens":100}`, strings.Repeat(reference.Message, 6))
 
@@ -131,7 +132,8 @@ func TestHiddenStatesAreThoseOfTransformersHoweverTheyAreComputed(t *testing.T) 
 			l := newListener(t, node.ModelPipeline())
 			start(l)
 			result, states := l.hear(greedy, 0)
-			if off := relativeError(slices.Concat(states...), want); !slices.Equal(result.Tokens, reference.Greedy) || !(off < 0.005) {
+			if off := relativeError(slices.Concat(states...), want); !slices.Equal(result.Tokens, reference.Greedy) ||
+				!(off < 0.005) {
 				t.Errorf("the tokens are %v, and their states are off by %v", result.Tokens, off)
 			}
 			for _, failAt := range []int{0, 0, 1, 80, 100} {

@@ -24,22 +24,15 @@ import (
 	"github.com/sluice/sluice/stages/prefill"
 )
 
-// ModelPipeline returns the built-in stages, in their order.
-func ModelPipeline() []orchestrator.Stage {
-	return []orchestrator.Stage{
-		{Name: prefill.Name, Stream: true}, {Name: decode.Name, Stream: true}, {Name: postprocess.Name, Stream: true},
-	}
-}
+// ModelStages names the built-in stages, in their order.
+func ModelStages() []string { return []string{prefill.Name, decode.Name, postprocess.Name} }
 
-// ModelStages names the stages of ModelPipeline.
-func ModelStages() []string { return StageNames(ModelPipeline()) }
-
-// StageNames lists the names of a pipeline's stages, in order.
-func StageNames(pipeline []orchestrator.Stage) (names []string) {
-	for _, stage := range pipeline {
-		names = append(names, stage.Name)
+// ModelPipeline is the default pipeline, of the built-in stages.
+func ModelPipeline() (pipeline []orchestrator.Stage) {
+	for _, name := range ModelStages() {
+		pipeline = append(pipeline, orchestrator.Stage{Name: name, Stream: true})
 	}
-	return names
+	return pipeline
 }
 
 // Model is a loaded model with the stages that run on it.
@@ -71,7 +64,8 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 }
 
 // load returns the stages to run, which for a part of a split model depend on its layers, and their tokenizer.
-func (m *Model) load(ctx context.Context, names []string, config engine.Config) (tok *tokenizer.Tokenizer, run []string, err error) {
+func (m *Model) load(ctx context.Context, names []string, config engine.Config) (*tokenizer.Tokenizer, []string, error) {
+	var tok *tokenizer.Tokenizer
 	loading, ctx := errgroup.WithContext(ctx)
 	openEngine := func() (err error) {
 		m.Engine, err = engine.Open(ctx, m.file, config)
@@ -95,7 +89,7 @@ func (m *Model) load(ctx context.Context, names []string, config engine.Config) 
 		m.fingerprint, err = m.file.Fingerprint()
 		return err
 	})
-	err = loading.Wait()
+	err := loading.Wait()
 	return tok, names, err
 }
 

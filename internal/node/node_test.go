@@ -93,7 +93,8 @@ func TestGreedyTokensAreThoseOfTransformers(t *testing.T) {
 	for _, name := range []string{"moe", "dense"} {
 		want := testmodel.Expected(t, name)
 		n := start(t, testmodel.GGUF(t, name, "bf16"), oneThread())
-		got := run(t, n, parseJob(t, `{"prompt":%q,"temperature":0,"ignore_eos":true,"max_tokens":%d}`, want.Message, len(want.Greedy)))
+		got := run(t, n, parseJob(t, `{"prompt":%q,"temperature":0,"ignore_eos":true,"max_tokens":%d}`, want.Message,
+			len(want.Greedy)))
 		usage := client.Usage{PromptTokens: len(want.Tokens), CompletionTokens: len(want.Greedy)}
 		if !slices.Equal(got.Tokens, want.Greedy) || *got.Usage != usage || got.FinishReason != client.FinishLength {
 			t.Errorf("%s: got %v, %+v and %q, want %v and %+v", name, got.Tokens, got.Usage, got.FinishReason, want.Greedy, usage)
@@ -125,7 +126,8 @@ func TestHowAnAnswerEnds(t *testing.T) {
 			job.Stop = []string{"never said", stop}
 			got := run(t, n, job)
 			want, _, _ := strings.Cut(whole.Text, stop)
-			if got.Text != want || got.FinishReason != client.FinishStop || !slices.Equal(got.Tokens, whole.Tokens[:len(got.Tokens)]) ||
+			if got.Text != want || got.FinishReason != client.FinishStop ||
+				!slices.Equal(got.Tokens, whole.Tokens[:len(got.Tokens)]) ||
 				got.Usage.CompletionTokens != len(got.Tokens) || len(got.Logprobs) != len(got.Tokens) {
 				t.Errorf("stop %q: got %q, %q and %+v, want %q", stop, got.Text, got.FinishReason, got.Usage, want)
 			}
@@ -135,7 +137,8 @@ func TestHowAnAnswerEnds(t *testing.T) {
 		for seed := 0; ; seed++ {
 			if end := slices.Index(ask(`"seed":%d,"ignore_eos":true`, seed).Tokens, endToken); end >= 0 {
 				if got := ask(`"seed":%d`, seed); len(got.Tokens) != end+1 || got.FinishReason != client.FinishStop {
-					t.Errorf("the end token is number %d, and the job ended with %q after %d", end, got.FinishReason, len(got.Tokens))
+					t.Errorf("the end token is number %d, and the job ended with %q after %d", end, got.FinishReason,
+						len(got.Tokens))
 				}
 				break
 			} else if seed == 30 {
@@ -143,8 +146,10 @@ func TestHowAnAnswerEnds(t *testing.T) {
 			}
 		}
 
-		for more, want := range map[string]int{`"max_tokens":1`: 1, `"final_stage":"prefill"`: 1, `"final_stage":"decode","max_tokens":5`: 5} {
-			if got := ask(`"seed":1,"ignore_eos":true,` + more); !slices.Equal(got.Tokens, whole.Tokens[:want]) || got.FinishReason != client.FinishLength {
+		for more, want := range map[string]int{`"max_tokens":1`: 1, `"final_stage":"prefill"`: 1,
+			`"final_stage":"decode","max_tokens":5`: 5} {
+			if got := ask(`"seed":1,"ignore_eos":true,` + more); !slices.Equal(got.Tokens, whole.Tokens[:want]) ||
+				got.FinishReason != client.FinishLength {
 				t.Errorf("%s: got %v and %q", more, got.Tokens, got.FinishReason)
 			}
 		}
@@ -159,13 +164,14 @@ func TestCancelledJobsReleaseTheirKV(t *testing.T) {
 		for try, cancelled := 0, 0; cancelled < 3; try++ { // on a busy machine a job may end before its caller is heard
 			ctx, cancel := context.WithCancel(t.Context())
 			seen := 0
-			result := n.Orchestrator.Run(ctx, parseJob(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`), func(client.Delta) error {
-				seen++
-				if seen > cancelled {
-					cancel()
-				}
-				return ctx.Err()
-			})
+			result := n.Orchestrator.Run(ctx, parseJob(t, `{"prompt":"Hi","ignore_eos":true,"stream":true}`),
+				func(client.Delta) error {
+					seen++
+					if seen > cancelled {
+						cancel()
+					}
+					return ctx.Err()
+				})
 			cancel()
 			if errors.Is(result.Err(), client.ErrCancelled) {
 				cancelled++

@@ -22,7 +22,8 @@ func waitUntilIdle(t testing.TB, n *node.Node) {
 }
 
 func tokenJob(salt string, parts ...[]int32) client.Job {
-	return client.Job{Prompt: client.Prompt{Tokens: slices.Concat(parts...)}, CacheSalt: salt, MaxTokens: new(20), IgnoreEOS: true, Seed: new(int64(1))}
+	return client.Job{Prompt: client.Prompt{Tokens: slices.Concat(parts...)}, CacheSalt: salt, MaxTokens: new(20),
+		IgnoreEOS: true, Seed: new(int64(1))}
 }
 
 func TestNextTurnReusesPromptAndAnswerUnderItsSalt(t *testing.T) {
@@ -33,7 +34,8 @@ func TestNextTurnReusesPromptAndAnswerUnderItsSalt(t *testing.T) {
 	cold, warm := run(t, n, tokenJob("b", history, answer, []int32{9})), run(t, n, tokenJob("a", history, answer, []int32{9}))
 	want := len(history) + len(answer) - 1 // an answer's last token is never computed
 	if cold.Usage.CachedTokens != 0 || warm.Usage.CachedTokens != want || warm.Stats.E2E.CachedTokens != want {
-		t.Errorf("%d tokens were cached under another salt, and %d under the same; want 0 and %d", cold.Usage.CachedTokens, warm.Usage.CachedTokens, want)
+		t.Errorf("%d tokens were cached under another salt, and %d under the same; want 0 and %d", cold.Usage.CachedTokens,
+			warm.Usage.CachedTokens, want)
 	}
 	if !slices.Equal(cold.Tokens, warm.Tokens) {
 		t.Errorf("got %v, and cold %v", warm.Tokens, cold.Tokens)

@@ -22,7 +22,8 @@ func BenchmarkRealNextTurn(b *testing.B) {
 		fmt.Fprintf(&log, "On day %d the river stood at %d centimetres. ", day+1, 100+day*37%90)
 	}
 	turn := func(salt string, messages ...client.Message) client.Result {
-		result := run(b, n, client.Job{Messages: messages, CacheSalt: salt, MaxTokens: new(24), Temperature: new(0.0), Date: "2025-01-02"})
+		result := run(b, n, client.Job{Messages: messages, CacheSalt: salt, MaxTokens: new(24), Temperature: new(0.0),
+			Date: "2025-01-02"})
 		waitUntilIdle(b, n)
 		if b.Failed() {
 			b.FailNow()
@@ -32,7 +33,8 @@ func BenchmarkRealNextTurn(b *testing.B) {
 	for round := 0; b.Loop(); round++ {
 		first := client.Message{Role: "user", Content: log.String() + "What is this about?"}
 		answer := turn(fmt.Sprint("warm", round), first)
-		chat := []client.Message{first, {Role: "assistant", Content: answer.Text}, {Role: "user", Content: "How high was it on the third day?"}}
+		chat := []client.Message{first, {Role: "assistant", Content: answer.Text},
+			{Role: "user", Content: "How high was it on the third day?"}}
 		warm, cold := turn(fmt.Sprint("warm", round), chat...), turn(fmt.Sprint("cold", round), chat...)
 		if !slices.Equal(warm.Tokens, cold.Tokens) {
 			b.Fatalf("got %q, and cold %q", warm.Text, cold.Text)

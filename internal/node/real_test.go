@@ -59,7 +59,8 @@ func compareGreedy(t *testing.T, n *node.Node, want greedyAnswer) {
 		for _, chosen := range got.Logprobs {
 			same := chosen.Token == want.Tokens[at]
 			if !same && want.Margins[at] > tolerance {
-				t.Fatalf("%q: token %d is %d, want %d, which leads by %v", want.Prompt, at, chosen.Token, want.Tokens[at], want.Margins[at])
+				t.Fatalf("%q: token %d is %d, want %d, which leads by %v", want.Prompt, at, chosen.Token, want.Tokens[at],
+					want.Margins[at])
 			}
 			worst = max(worst, math.Abs(float64(chosen.Logprob)-want.Logprobs[at]))
 			at++

@@ -176,7 +176,8 @@ func withCache(options experts.Options) setting {
 	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
 		n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Experts: options}})
 		results := runTogether(t, n, jobs)
-		if cache := n.Model.Engine.Snapshot().ExpertCache; cache.BytesRead <= cache.ModelBytes || cache.Packed != (options.Pack != "") {
+		if cache := n.Model.Engine.Snapshot().ExpertCache; cache.BytesRead <= cache.ModelBytes ||
+			cache.Packed != (options.Pack != "") {
 			t.Errorf("the setting had no effect: %+v, packed: %v", cache.Experts, cache.Packed)
 		}
 		return results
@@ -281,7 +282,9 @@ func withTwins(t *testing.T, path string, jobs []client.Job) (results []client.R
 		if t.Failed() {
 			t.FailNow()
 		}
-		results = append(results, slices.MaxFunc(copies, func(a, b client.Result) int { return a.Usage.CachedTokens - b.Usage.CachedTokens }))
+		results = append(results, slices.MaxFunc(copies, func(a, b client.Result) int {
+			return a.Usage.CachedTokens - b.Usage.CachedTokens
+		}))
 	}
 	if long := results[1].Usage; long.CachedTokens == 0 {
 		t.Errorf("the long prompt has usage %+v", long)

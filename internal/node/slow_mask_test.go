@@ -21,7 +21,8 @@ func TestJobsWithSlowMasksGiveTheSameTokensTogetherAsAlone(t *testing.T) {
 	schema := `{"type":"array","minItems":3,"maxItems":3,"items":{"anyOf":[` + strings.Join(choices, ",") + `]}}`
 	jobs := []client.Job{parseJob(t, `{"prompt":"Hi","seed":1,"max_tokens":40,"ignore_eos":true}`)}
 	for seed := range 2 {
-		jobs = append(jobs, parseJob(t, `{"prompt":"Hi","seed":%d,"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`, seed, schema))
+		jobs = append(jobs, parseJob(t,
+			`{"prompt":"Hi","seed":%d,"response_format":{"type":"json_schema","json_schema":{"schema":%s}}}`, seed, schema))
 	}
 	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), oneThread())
 	for i, together := range runTogether(t, n, jobs) {

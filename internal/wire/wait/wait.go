@@ -42,10 +42,8 @@ func (c *Cond) Until(ctx context.Context, lock sync.Locker, ready func() bool) e
 		}
 		changed := c.Changed()
 		lock.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := For(ctx, changed); err != nil {
+			return err
 		}
 	}
 }
@@ -66,9 +64,12 @@ func Retry(ctx context.Context, try func() (done bool)) error {
 }
 
 // Sleep pauses, and fails if ctx ends first.
-func Sleep(ctx context.Context, pause time.Duration) error {
+func Sleep(ctx context.Context, pause time.Duration) error { return For(ctx, time.After(pause)) }
+
+// For receives from a channel, and fails if ctx ends first.
+func For[T any](ctx context.Context, channel <-chan T) error {
 	select {
-	case <-time.After(pause):
+	case <-channel:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

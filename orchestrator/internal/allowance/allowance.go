@@ -24,7 +24,7 @@ const (
 type Allowance struct {
 	mu                    sync.Mutex
 	limitBytes, usedBytes int64
-	smallBytes            int64 // the small claims' share of usedBytes
+	smallBytes            int64 // what small claims have of usedBytes
 }
 
 // New returns an allowance of that size.
@@ -83,7 +83,8 @@ func (c *Claim) grow(bytes int64, what, advice string, headroom func(size, limit
 	}
 	fitsReserve := isSmall && a.smallBytes+bytes <= reserveBytes
 	if a.usedBytes+bytes > ceiling && !fitsReserve {
-		return client.ErrOverloaded.Withf("other requests leave no memory for %s: try again later, or use the durable queue", what)
+		return client.ErrOverloaded.Withf(
+			"other requests leave no memory for %s: try again later, or use the durable queue", what)
 	}
 	c.resize(size)
 	return nil

@@ -81,7 +81,7 @@ func (q *Queue) reportIfLost(e entry) (lost bool, err error) {
 func (q *Queue) reportUnnamedLosses(state jetstream.StreamState, consumer *jetstream.ConsumerInfo) {
 	delivered := min(consumer.Delivered.Stream, state.LastSeq)
 	if missing := int64(state.LastSeq-delivered) - int64(consumer.NumPending); missing > 0 {
-		q.config.Log.Warn("acknowledged jobs have left the queue without running; they were cancelled, or else lost and must be sent again",
-			"jobs", missing)
+		q.config.Log.Warn("acknowledged jobs have left the queue without running; "+
+			"they were cancelled, or else lost and must be sent again", "jobs", missing)
 	}
 }

@@ -62,9 +62,7 @@ func (m *monitor) check() error {
 	if state.LastSeq < reached || m.conn.Stats().Reconnects != s.reconnects {
 		return errStaleStorage
 	}
-	if m.config.OnBacklog != nil {
-		m.config.OnBacklog(m.meter.observe(time.Now(), state.Msgs, state.LastSeq-state.Msgs))
-	}
+	m.config.OnBacklog(m.meter.observe(time.Now(), state.Msgs, state.LastSeq-state.Msgs))
 	if pending, _, _ := m.echo.Pending(); pending == 0 {
 		m.index.miss(m.previous.LastSeq) // their echoes have had a whole round to come
 	}

@@ -54,16 +54,16 @@ type Pipeline interface {
 // Config sizes a queue.
 type Config struct {
 	Prefix      string
-	QueueBytes  int64         // for waiting jobs; 1 GiB if zero
-	ResultBytes int64         // for stored results; 1 GiB if zero
-	ResultTTL   time.Duration // 7 days if zero
+	QueueBytes  int64 // for waiting jobs; 1 GiB if zero
+	ResultBytes int64 // for stored results; 1 GiB if zero
+	ResultTTL   time.Duration
 	Replicas    int           // 3 on a cluster, else 1, if zero
 	Concurrency int           // most jobs that this process holds; 128 if zero
 	AckWait     time.Duration // after which a silent orchestrator's jobs go to another; 10 s if zero
 
 	// FreeBytes tells the room on JetStream's disk, if that is known. It may be nil.
 	FreeBytes func() (bytes int64, known bool)
-	OnBacklog func(metrics.Backlog) // called every second; may be nil
+	OnBacklog func(metrics.Backlog) // called every second
 	Log       *slog.Logger
 }
 
@@ -98,14 +98,9 @@ type Queue struct {
 func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 	config.QueueBytes = cmp.Or(config.QueueBytes, 1<<30)
 	config.ResultBytes = cmp.Or(config.ResultBytes, 1<<30)
-	config.ResultTTL = cmp.Or(config.ResultTTL, 7*24*time.Hour)
 	config.Concurrency = cmp.Or(config.Concurrency, 128)
 	config.AckWait = cmp.Or(config.AckWait, 10*time.Second)
-	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return nil, err
-	}
+	js, _ := jetstream.New(conn) // only options can make it fail
 	q := &Queue{
 		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: js, pipeline: pipeline,
 		held:    heldJobs{sequences: map[uint64]bool{}, arriving: map[uint64]int{}},

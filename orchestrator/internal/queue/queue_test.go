@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -14,13 +15,14 @@ import (
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
 )
 
 // These tests look inside a queue. Package orchestrator tests it as a whole, with workers and faults.
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const patience = time.Minute
+const testTimeout = time.Minute
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -63,14 +65,16 @@ func connect(t *testing.T) *nats.Conn {
 
 func start(t *testing.T, conn *nats.Conn) (q *Queue, open func()) {
 	pipeline := stub{make(chan struct{})}
-	q = must(Start(conn, pipeline, Config{QueueBytes: 64 << 20, ResultBytes: 64 << 20}))
+	q = must(Start(conn, pipeline, Config{
+		QueueBytes: 64 << 20, ResultBytes: 64 << 20, OnBacklog: func(metrics.Backlog) {}, Log: slog.New(slog.DiscardHandler),
+	}))
 	t.Cleanup(q.Close)
 	return q, func() { close(pipeline.open) }
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	if wait.Retry(ctx, holds) != nil {
 		t.Fatalf("never: %s", what)
@@ -95,7 +99,7 @@ func TestAResultThatWasStoredButNotAckedIsAnnouncedAgain(t *testing.T) {
 		t.Error("a second result replaced the first")
 	}
 	open()
-	if got := must(announced.NextMsg(patience)).Data; !bytes.Equal(got, winner.body) {
+	if got := must(announced.NextMsg(testTimeout)).Data; !bytes.Equal(got, winner.body) {
 		t.Errorf("%s was announced", got)
 	}
 	eventually(t, "the queue is empty", func() bool { return must(q.streamState(ctx, false)).Msgs == 0 })

@@ -72,10 +72,9 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 
 func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (winner stored, err error) {
 	cancelled, err := q.encode(ctx, j, client.Failure(j.job.ID, client.ErrCancelled.Withf("the job was cancelled in the queue")))
-	if err != nil {
-		return stored{}, err
+	if err == nil {
+		winner, err = q.store(ctx, j, cancelled, current)
 	}
-	winner, err = q.store(ctx, j, cancelled, current)
 	if err != nil {
 		return stored{}, err
 	}

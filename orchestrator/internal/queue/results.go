@@ -61,24 +61,16 @@ func (q *Queue) readResult(ctx context.Context, id string) (stored, error) {
 		return stored{}, err
 	}
 	result := stored{revision: msg.Sequence}
-	if json.Unmarshal(msg.Data, &result) == nil { // a key that was deleted leaves an empty marker
-		result.body = msg.Data
-		q.checkModel(&result)
+	if json.Unmarshal(msg.Data, &result) != nil { // a key that was deleted leaves an empty marker
+		return result, nil
 	}
-	return result, nil
-}
-
-// checkModel sets final and modelUnknown.
-func (q *Queue) checkModel(result *stored) {
-	switch {
-	case result.Error != nil:
-	case result.Model == "" && result.Fingerprint == "":
-		result.final = true
-	default:
+	result.body, result.final = msg.Data, result.Error == nil
+	if result.final && (result.Model != "" || result.Fingerprint != "") {
 		serves, known := q.pipeline.Serves(result.Model, result.Fingerprint)
 		canGoFurther := result.Queue.Context > 0 && q.contextTokens() > result.Queue.Context
 		result.final, result.modelUnknown = serves && !canGoFurther, !known
 	}
+	return result, nil
 }
 
 func (q *Queue) contextTokens() int {
@@ -88,7 +80,7 @@ func (q *Queue) contextTokens() int {
 
 // isCutByContext reports whether an answer ended for length before the job's own limit.
 func isCutByContext(job client.Job, result client.Result) bool {
-	return result.FinishReason == client.FinishLength && job.FinalStage == "" &&
+	return result.FinishReason == client.FinishLength && job.FinalStage == "" && result.Usage != nil &&
 		(job.MaxTokens == nil || result.Usage.CompletionTokens < *job.MaxTokens)
 }
 
@@ -107,10 +99,7 @@ func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (sto
 	}
 	result.Queue = &receipt
 	body, err := q.pipeline.Encode(ctx, result)
-	if err != nil {
-		return stored{}, err
-	}
-	return stored{body: body, Queue: receipt, Error: result.Error}, nil
+	return stored{body: body, Queue: receipt, Error: result.Error}, err
 }
 
 // store sets j's result, unless one that settles j comes first. It returns the winner.
@@ -121,7 +110,8 @@ func (q *Queue) store(ctx context.Context, j queued, mine, current stored) (stor
 		if done || err != nil {
 			return mine, err
 		}
-		if current, err = q.readResult(ctx, j.job.ID); err != nil {
+		current, err = q.readResult(ctx, j.job.ID)
+		if err != nil {
 			return stored{}, err
 		}
 	}

@@ -165,7 +165,8 @@ func (q *Queue) makeStream(ctx context.Context, s *storage, config jetstream.Str
 	old, err := q.js.Stream(ctx, config.Name)
 	if err == nil {
 		if version := old.CachedInfo().Config.Metadata[versionKey]; version != storageVersion {
-			return nil, fmt.Errorf("the stream %s has format %q, not %q: choose another --prefix", config.Name, version, storageVersion)
+			return nil, fmt.Errorf("the stream %s has format %q, not %q: choose another --prefix",
+				config.Name, version, storageVersion)
 		}
 		keepContents(&config, old.CachedInfo())
 		config.FirstSeq = old.CachedInfo().Config.FirstSeq
@@ -174,7 +175,8 @@ func (q *Queue) makeStream(ctx context.Context, s *storage, config jetstream.Str
 	}
 	stream, err := q.js.CreateOrUpdateStream(ctx, config)
 	if err != nil {
-		return nil, fmt.Errorf("make the stream %s of %d MiB and %d replicas: %w", config.Name, config.MaxBytes>>20, config.Replicas, err)
+		return nil, fmt.Errorf("make the stream %s of %d MiB and %d replicas: %w",
+			config.Name, config.MaxBytes>>20, config.Replicas, err)
 	}
 	return stream, nil
 }

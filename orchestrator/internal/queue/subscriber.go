@@ -50,7 +50,7 @@ func (s *subscriber) takeJobs(out chan<- *message.Message) {
 			return
 		}
 		if err := s.fetch(out); err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			_ = wait.Sleep(s.intake, 100*time.Millisecond) // the monitor mends and reports an outage
+			_ = wait.Sleep(s.intake, 100*time.Millisecond) // the monitor repairs and reports an outage
 		}
 	}
 }
@@ -80,7 +80,7 @@ func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, met
 	routed := message.NewMessage(strconv.FormatUint(sequence, 10), msg.Data())
 	routed.Metadata = message.Metadata{keyID: id, keyDeliveries: strconv.FormatUint(meta.NumDelivered, 10)}
 	routed.SetContext(ctx)
-	// An answer that is lost only means one more delivery.
+	// An ack or nack that is lost only means one more delivery.
 	if s.route(out, msg, routed) {
 		_ = msg.Ack()
 		s.index.end(sequence, id)
