@@ -117,6 +117,13 @@ const (
 	LedgerOther      = "other"       // what nothing measured
 )
 
+// LedgerEntries lists those entries.
+func LedgerEntries() []string {
+	return []string{
+		LedgerQueue, LedgerPreprocess, LedgerTransfer, LedgerExpertWait, LedgerExpertCopy, LedgerBatchWait, LedgerRetry, LedgerOther,
+	}
+}
+
 // TotalMS is the sum of the entries.
 func (l Ledger) TotalMS() float64 {
 	total := 0.0

@@ -114,7 +114,7 @@ func validateStage(stage Stage, earlier []Stage) error {
 	case !wire.ValidID(stage.Name) || notNumber == nil:
 		return fmt.Errorf("stage %d needs a name of 1 to %d of A-Z, a-z, 0-9, _ and - that is not a number (found %q)",
 			len(earlier), wire.MaxIDBytes, wire.Clip(stage.Name, 80))
-	case isSharedEntry(stage.Name) || stage.Name == metrics.LedgerRetry || stage.Name == metrics.LedgerOther:
+	case slices.Contains(metrics.LedgerEntries(), stage.Name):
 		return fmt.Errorf("a stage cannot be named %s, which is an entry of the ledger", stage.Name)
 	case stage.Name == metrics.FollowerStage:
 		return fmt.Errorf("a stage cannot be named %s, which stands for the parts of a split model", stage.Name)

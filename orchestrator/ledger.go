@@ -4,6 +4,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
+	"slices"
 )
 
 // timeline divides a job's time as far as the orchestrator can see it: waiting, and the attempts that
@@ -194,12 +195,7 @@ func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
 
 // isSharedEntry reports whether a stage may give some of its time to this entry.
 func isSharedEntry(entry string) bool {
-	switch entry {
-	case metrics.LedgerQueue, metrics.LedgerPreprocess, metrics.LedgerTransfer, metrics.LedgerExpertWait,
-		metrics.LedgerExpertCopy, metrics.LedgerBatchWait:
-		return true
-	}
-	return false
+	return slices.Contains(metrics.LedgerEntries(), entry) && entry != metrics.LedgerRetry && entry != metrics.LedgerOther
 }
 
 func milliseconds(ns int64) float64 { return float64(ns) / 1e6 }

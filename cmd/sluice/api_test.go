@@ -31,7 +31,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			ToolChoice.UnmarshalJSON Usage`,
 		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck
-			Ledger.TotalMS Milliseconds Part Part.AddTo Prediction RecentRequest Request Request.AddEdge Request.AddStage
+			Ledger.TotalMS LedgerEntries Milliseconds Part Part.AddTo Prediction RecentRequest Request Request.AddEdge Request.AddStage
 			Request.Finish Rule Stage Stage.Add StageSummary Stats Summary Summary.MarshalJSON VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.Health Orchestrator.Metrics Orchestrator.Model Orchestrator.Run

@@ -53,10 +53,7 @@ func New(config Config) *Aggregator {
 
 func newAggregator(config Config, now func() time.Time) *Aggregator {
 	stages := slices.Clone(config.Stages)
-	entries := slices.Concat(stages, []string{
-		metrics.LedgerQueue, metrics.LedgerPreprocess, metrics.LedgerTransfer, metrics.LedgerExpertWait,
-		metrics.LedgerExpertCopy, metrics.LedgerBatchWait, metrics.LedgerRetry, metrics.LedgerOther,
-	})
+	entries := slices.Concat(stages, metrics.LedgerEntries())
 	slices.Sort(entries)
 	if config.OpenJobs == nil {
 		config.OpenJobs = func() (int, int) { return 0, 0 }
