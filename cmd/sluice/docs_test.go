@@ -176,6 +176,27 @@ func TestDocsNameWhatExists(t *testing.T) {
 	}
 }
 
+func TestDocsTreeHasEveryPackage(t *testing.T) {
+	t.Parallel()
+	_, tree, _ := strings.Cut(readRepositoryFile(t, "docs/contributing/architecture.md"), "## The tree")
+	var parents, listed []string
+	for _, line := range regexp.MustCompile(`(?m)^( *)(\S+/)(?: |$)`).FindAllStringSubmatch(strings.Split(tree, "```")[1], -1) {
+		parents = append(parents[:len(line[1])/2], line[2])
+		folder := strings.Join(parents, "")
+		listed = append(listed, folder)
+		if _, err := os.Stat(filepath.Join(repositoryRoot, folder)); err != nil {
+			t.Error(err)
+		}
+	}
+	for _, name := range repositoryFiles(t, `\.go$`) {
+		folder := path.Dir(name) + "/"
+		if !slices.Contains(listed, folder) && !regexp.MustCompile(`^(examples|bench)/|/testdata/`).MatchString(folder) {
+			t.Errorf("the architecture page's tree lacks %s", folder)
+			listed = append(listed, folder)
+		}
+	}
+}
+
 // foreignFlags are those of other programs that a page names, with no command before them.
 var foreignFlags = map[string]string{
 	"docs/bench.md":       "llama ik work prompt tokens rounds warmups perplexity cap caps flags", // bench/compare.py
