@@ -75,14 +75,14 @@ func (s *segment) close() {
 	}
 }
 
-// removeIfAbandoned can win against a sender that has yet to lock its file. That transfer then goes by NATS.
+// removeIfAbandoned leaves an empty file, since its sender may be about to lock it.
 func removeIfAbandoned(path string) {
-	file, _, err := openOwn(path)
+	file, sizeBytes, err := openOwn(path)
 	if err != nil {
 		return
 	}
 	defer file.Close()
-	if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+	if sizeBytes > 0 && unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 		_ = os.Remove(path) // another sweep may have been first
 	}
 }

@@ -32,6 +32,17 @@ func TestASegmentIsPrivateAndEndsWithItsSender(t *testing.T) {
 	}
 }
 
+func TestASweepLeavesASegmentThatIsNotLockedYet(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(segmentPath(dir, "id"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	New(nil, Config{SegmentDir: dir}).Sweep()
+	if _, err := os.Stat(segmentPath(dir, "id")); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestAnOfferCannotChooseAFile(t *testing.T) {
 	dir := t.TempDir()
 	e := New(nil, Config{SegmentDir: dir})
