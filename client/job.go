@@ -58,12 +58,7 @@ type Job struct {
 	TimeoutSeconds *float64 `json:"timeout_s,omitempty"`
 	FinalStage     StageRef `json:"final_stage,omitempty"`
 
-	jobInternals
-}
-
-// jobInternals is embedded, so that JSON and Sluice's other packages see its fields and go doc does not.
-type jobInternals struct {
-	// Lease names the KV that a worker holds for a stream of a Batch, and what the job does with it.
+	// Lease is set by a [Batch], and names the KV that a worker holds for one of its streams.
 	Lease *wire.Lease `json:"lease,omitempty"`
 }
 

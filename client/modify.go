@@ -117,8 +117,7 @@ func (b *Batch) upload(ctx context.Context, s *stream, op string, positions []in
 		err = w.Flush()
 	}
 	if err == nil {
-		commit := Job{FinalStage: wire.LeaseStage}
-		commit.Lease = new(s.lease.Lease)
+		commit := Job{FinalStage: wire.LeaseStage, Lease: new(s.lease.Lease)}
 		commit.Lease.Pass = wire.PassModify
 		result, err = b.client.Submit(ctx, commit)
 	}

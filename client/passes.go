@@ -111,8 +111,7 @@ func (s *stream) advance(result Result, positions int) {
 // follows the prompt, in place of Prefill's token. After one, it follows all of the output.
 func (b *Batch) Score(ctx context.Context, selection Selection, continuation func(id string) Prompt) (Report, error) {
 	return b.run(ctx, wire.PassScore, selection, func(s *stream) (Result, error) {
-		job := Job{FinalStage: wire.LeaseStage}
-		job.Lease = s.lease.next(wire.PassScore)
+		job := Job{FinalStage: wire.LeaseStage, Lease: s.lease.next(wire.PassScore)}
 		if err := catchPanic(func() error { job.Prompt = continuation(s.ID); return nil }); err != nil {
 			return Result{}, err
 		}

@@ -38,15 +38,9 @@ type Result struct {
 	// Ref stands in for all of the output when that does not fit in a message.
 	Ref   *Ref   `json:"ref,omitempty"`
 	Error *Error `json:"error,omitempty"`
-
-	resultInternals
-}
-
-// resultInternals is to Result what jobInternals is to Job.
-type resultInternals struct {
 	// Queue is set in the result of a queued job.
 	Queue *wire.Receipt `json:"queue,omitempty"`
-	// LeaseWorker holds the stream that the job has opened.
+	// LeaseWorker tells a [Batch] which worker holds the KV of a new stream.
 	LeaseWorker string `json:"lease_worker,omitempty"`
 }
 

@@ -121,7 +121,8 @@ func TestClockOffset(t *testing.T) {
 	if clock.OffsetNS != 50_000 {
 		t.Errorf("the offset is %d", clock.OffsetNS)
 	}
-	if clock.Sample(7000, 7010, 7100); clock.OffsetNS != 0 {
+	clock.Sample(7000, 7010, 7100)
+	if clock.OffsetNS != 0 {
 		t.Errorf("equal clocks have the offset %d", clock.OffsetNS)
 	}
 }

@@ -83,10 +83,8 @@ func TestGoDocShowsTheFields(t *testing.T) {
 			kind := reflect.TypeOf(value)
 			text := goDoc(pkg, kind.Name())
 			for _, field := range reflect.VisibleFields(kind) {
-				// Promoted fields, such as Job.Lease, are for Sluice's own packages.
-				want := field.IsExported() && len(field.Index) == 1
-				if regexp.MustCompile(`(?m)^\t`+field.Name+` `).MatchString(text) != want {
-					t.Errorf("go doc %s.%s should show %s: %v\n%s", pkg, kind.Name(), field.Name, want, text)
+				if !regexp.MustCompile(`(?m)^\t` + field.Name + ` `).MatchString(text) {
+					t.Errorf("go doc %s.%s does not show %s:\n%s", pkg, kind.Name(), field.Name, text)
 				}
 			}
 		}

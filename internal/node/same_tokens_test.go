@@ -107,7 +107,7 @@ func TestSameJobSameTokens(t *testing.T) {
 					if got.Usage != nil {
 						got.Usage.CachedTokens = 0
 					}
-					if diff := cmp.Diff(want, got, cmp.AllowUnexported(client.Result{})); diff != "" {
+					if diff := cmp.Diff(want, got); diff != "" {
 						t.Errorf("job %d differs from its run alone:\n%.2000s", i, diff)
 					}
 				}

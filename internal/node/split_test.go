@@ -83,7 +83,7 @@ func sameResults(t *testing.T, got, want []client.Result) {
 		if got.Usage != nil {
 			got.Usage = &client.Usage{PromptTokens: got.Usage.PromptTokens, CompletionTokens: got.Usage.CompletionTokens}
 		}
-		if diff := cmp.Diff(want[i], got, cmp.AllowUnexported(client.Result{})); diff != "" {
+		if diff := cmp.Diff(want[i], got); diff != "" {
 			t.Errorf("job %d differs from its run on one worker:\n%.2000s", i, diff)
 		}
 	}

@@ -115,7 +115,6 @@ var jsonKinds = map[reflect.Kind]string{
 }
 
 func wrongValue(wrong *json.UnmarshalTypeError) *client.Error {
-	wrong.Field = strings.TrimPrefix(wrong.Field, "jobInternals.") // encoding/json names an embedded struct too
 	kind, found := cmp.Or(jsonKinds[wrong.Type.Kind()], "an object"), wire.Clip(wrong.Value, 40)
 	literal, isNumber := strings.CutPrefix(found, "number ")
 	size, _ := strconv.ParseFloat(strings.TrimPrefix(wrong.Value, "number "), 64)

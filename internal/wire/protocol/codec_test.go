@@ -53,7 +53,6 @@ func fill(v reflect.Value, random *rand.Rand, depth int) {
 
 func TestTheCodecAgreesWithEncodingJSON(t *testing.T) {
 	type result client.Result // without its MarshalJSON, which uses the codec
-	all := cmp.Exporter(func(reflect.Type) bool { return true })
 	random := rand.New(rand.NewSource(1))
 	for range 100 {
 		for _, value := range []any{new(Frame), new(Report), new(result), new(RouteStep)} {
@@ -65,7 +64,7 @@ func TestTheCodecAgreesWithEncodingJSON(t *testing.T) {
 				json.Unmarshal(want, theirs) != nil || wire.DecodeJSON(want, ours) != nil || json.Unmarshal(got, crossed) != nil {
 				t.Fatalf("got %s, %v\nwant %s", got, err, want)
 			}
-			if diff := cmp.Diff(theirs, ours, all) + cmp.Diff(theirs, crossed, all); diff != "" {
+			if diff := cmp.Diff(theirs, ours) + cmp.Diff(theirs, crossed); diff != "" {
 				t.Fatal(diff)
 			}
 		}
