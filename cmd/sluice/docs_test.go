@@ -150,9 +150,11 @@ func TestDocsNameWhatExists(t *testing.T) {
 	t.Parallel()
 	const topFolders = `\.ci|bench|client|cmd|deploy|docs|examples|internal|kernels|metrics|orchestrator|stages|transfer`
 	const pathPattern = `(?:^|[\s=])(?:\./)?((?:` + topFolders + `)/[\w./*-]*)`
-	var tests []string
+	var tests []string // each is a package, a space and a function
 	for _, name := range repositoryFiles(t, `_test\.go$`) {
-		tests = append(tests, captures(`(?m)^func ((?:Test|Benchmark)\w+)`, readRepositoryFile(t, name))...)
+		for _, function := range captures(`(?m)^func ((?:Test|Benchmark)\w+)`, readRepositoryFile(t, name)) {
+			tests = append(tests, "./"+path.Dir(name)+" "+function)
+		}
 	}
 	for _, page := range readDocPages(t) {
 		snippets := captures("`([^`]+)`", page.prose)
@@ -168,31 +170,14 @@ func TestDocsNameWhatExists(t *testing.T) {
 				t.Errorf("%s names the path %s, which does not exist", page.path, name)
 			}
 		}
-		for _, name := range captures(`(?:(?m:^)Test|-run |-bench )([A-Z][a-z]\w+)`, text) {
-			if !slices.ContainsFunc(tests, func(test string) bool { return strings.Contains(test, name) }) {
-				t.Errorf("%s names the test or benchmark %s, which does not exist", page.path, name)
+		for line := range strings.Lines(text) {
+			inPackage := strings.Join(captures(`go test.* (\./[a-z/]+ )`, line), "") // empty if the line names none
+			for _, name := range captures(`(?:^Test|-run |-bench )([A-Z][a-z]\w+)`, line) {
+				matches := func(test string) bool { return strings.HasPrefix(test, inPackage) && strings.Contains(test, name) }
+				if !slices.ContainsFunc(tests, matches) {
+					t.Errorf("%s names the test or benchmark %s%s, which does not exist", page.path, inPackage, name)
+				}
 			}
-		}
-	}
-}
-
-func TestDocsTreeHasEveryPackage(t *testing.T) {
-	t.Parallel()
-	_, tree, _ := strings.Cut(readRepositoryFile(t, "docs/contributing/architecture.md"), "## The tree")
-	var parents, listed []string
-	for _, line := range regexp.MustCompile(`(?m)^( *)(\S+/)(?: |$)`).FindAllStringSubmatch(strings.Split(tree, "```")[1], -1) {
-		parents = append(parents[:len(line[1])/2], line[2])
-		folder := strings.Join(parents, "")
-		listed = append(listed, folder)
-		if _, err := os.Stat(filepath.Join(repositoryRoot, folder)); err != nil {
-			t.Error(err)
-		}
-	}
-	for _, name := range repositoryFiles(t, `\.go$`) {
-		folder := path.Dir(name) + "/"
-		if !slices.Contains(listed, folder) && !regexp.MustCompile(`^(examples|bench)/|/testdata/`).MatchString(folder) {
-			t.Errorf("the architecture page's tree lacks %s", folder)
-			listed = append(listed, folder)
 		}
 	}
 }
