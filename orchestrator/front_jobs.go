@@ -47,7 +47,8 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 	}
 	if refusal != nil {
 		claim.Release()
-		f.reply(message, f.refuse(parse.LeadingID(body), refusal))
+		encoded, _ := wire.Marshal(f.refuse(parse.LeadingID(body), refusal)) // strings cannot fail
+		_ = message.Respond(encoded)                                         // a warning for each would flood the log
 		return
 	}
 
@@ -76,12 +77,13 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 
 // admitMessage takes the job out of the message, which is then only good for replies.
 func (f *natsFront) admitMessage(message *nats.Msg, claim *allowance.Claim) (r *request, id string, err error) {
+	from := intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim} // Of needs message.Data
 	job, err := parse.Job(message.Data)
 	message.Data = nil
 	if err != nil {
 		return nil, job.ID, err
 	}
-	r = newRequest(intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim}, job.Stream)
+	r = newRequest(from, job.Stream)
 	return r, job.ID, f.admitJob(r, job)
 }
 

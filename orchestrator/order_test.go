@@ -198,3 +198,16 @@ func TestChoicesDifferInIDAndSeedAlone(t *testing.T) {
 		}
 	}
 }
+
+// Jobs with different credentials share no cached prompt.
+func TestJobsOfOneNATSUserHaveOneCredential(t *testing.T) {
+	r := newRig(t)
+	r.orchestrator(orchestrator.Config{Stages: streaming("only")})
+	r.worker(stages.Config{}, stage("only", func(ctx context.Context, task *stages.Task) error {
+		return task.Send(ctx, stages.Chunk{Text: task.Origin().Credential})
+	}))
+	first, second := r.succeeded(r.run(sized(10))), r.succeeded(r.run(sized(1000)))
+	if first.Text == "" || first.Text != second.Text {
+		t.Errorf("the credentials are %q and %q", first.Text, second.Text)
+	}
+}

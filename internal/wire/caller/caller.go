@@ -16,7 +16,8 @@ const infoHeader = "Nats-Request-Info"
 // Of returns a text that is the same for all requests of one NATS user, and differs between users. It is empty within
 // the receiver's own account, whose users are trusted. Users of one account differ only if its import has share: true.
 //
-// A request whose headers leave any doubt gets an identity that no other request has.
+// A request whose headers leave any doubt gets an identity that no other request has. The request must be as
+// it arrived, since its size is checked against its parts.
 func Of(request *nats.Msg) string {
 	if mayHideInfo(request) {
 		return rand.Text()
