@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
@@ -45,7 +46,7 @@ func TestEachPhysicalTransferIsOneObservation(t *testing.T) {
 	var job metrics.Request
 	job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: "host-0", ToReplica: "host-0", Transport: "nats", Transfers: 3, RxMS: 6})
 	job.AddEdge(metrics.Edge{ToStage: 1, FromReplica: "host-0", ToReplica: "host-0", Transport: "shm", Transfers: 1e14, RxMS: 6})
-	f.finish(job, 0, metrics.Ledger{})
+	synctest.Test(t, func(*testing.T) { f.finish(job, 0, metrics.Ledger{}) }) // it waits for work in the background
 	const count, sum, ends = "sluice_transfer_rx_seconds_count", "sluice_transfer_rx_seconds_sum",
 		" host-0 prefill host-0 decode "
 	f.wantSamples(t, map[string]float64{

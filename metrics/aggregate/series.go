@@ -8,8 +8,12 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// maxObservedTransfers bounds the time that one edge of a job takes to observe, whatever count a worker reports.
-const maxObservedTransfers = 1 << 17
+const (
+	// maxObservedTransfers bounds the time that one edge of a job takes to observe, whatever count a worker reports.
+	maxObservedTransfers = 1 << 17
+	// An edge with more than maxInlineTransfers is observed in the background, since the caller holds up all jobs.
+	maxInlineTransfers = 1 << 10
+)
 
 // series holds the histograms. The aggregator's lock guards its maps.
 type series struct {
@@ -81,14 +85,22 @@ func (h *series) observe(s *metrics.Stats, names []string, workers roster) {
 		r := routeOf(e)
 		r.fromReplica, r.toReplica = workers.label(names[r.from], r.fromReplica), workers.label(names[r.to], r.toReplica)
 		r.transport = transportLabel(r.transport)
-		// Only the sum of an edge's transfers is known, so each counts as their mean.
-		edge, n := h.edge(r, names), float64(min(e.Transfers, maxObservedTransfers))
-		for range int(n) {
-			edge.size.Observe(float64(e.SizeBytes) / n)
-			edge.tx.Observe(seconds(e.TxMS) / n)
-			edge.inFlight.Observe(seconds(e.InFlightMS) / n)
-			edge.rx.Observe(seconds(e.RxMS) / n)
+		if e.Transfers > maxInlineTransfers {
+			go h.edge(r, names).observe(e)
+		} else {
+			h.edge(r, names).observe(e)
 		}
+	}
+}
+
+// observe needs no lock. Only the sum of an edge's transfers is known, so each counts as their mean.
+func (s *edgeSeries) observe(e metrics.Edge) {
+	n := float64(min(e.Transfers, maxObservedTransfers))
+	for range int(n) {
+		s.size.Observe(float64(e.SizeBytes) / n)
+		s.tx.Observe(seconds(e.TxMS) / n)
+		s.inFlight.Observe(seconds(e.InFlightMS) / n)
+		s.rx.Observe(seconds(e.RxMS) / n)
 	}
 }
 

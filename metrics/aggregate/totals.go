@@ -33,7 +33,6 @@ type stageTotals struct {
 	Requests, TokensIn, TokensOut int64
 	GenMS                         float64
 
-	// These cover every report, also that of a job which failed.
 	Span                span
 	BusyMS              float64
 	WorkedIn, WorkedOut int64
