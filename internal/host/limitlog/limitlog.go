@@ -21,12 +21,14 @@ type Log struct {
 	periodStart time.Time
 	lines       map[string]int // in this period, by kind
 	suppressed  int            // since the last line
+	flush       *time.Timer    // set while logSuppressed is due
 }
 
 // New returns a Log that writes to log.
 func New(log *slog.Logger) *Log { return &Log{log: log} }
 
 // Warn logs a warning unless its kind has had its lines for now. The next line that is logged counts those left out.
+// If none comes within a period, the count gets a line of its own.
 func (l *Log) Warn(kind, message string, attributes ...any) {
 	suppressed, allowed := l.take(kind)
 	if !allowed {
@@ -46,9 +48,22 @@ func (l *Log) take(kind string) (suppressed int, allowed bool) {
 	}
 	if l.lines[kind] == linesPerKind || l.lines[kind] == 0 && len(l.lines) == maxKinds {
 		l.suppressed++
+		if l.flush == nil {
+			l.flush = time.AfterFunc(period, l.logSuppressed)
+		}
 		return 0, false
 	}
 	l.lines[kind]++
 	suppressed, l.suppressed = l.suppressed, 0
 	return suppressed, true
+}
+
+func (l *Log) logSuppressed() {
+	l.mu.Lock()
+	suppressed := l.suppressed
+	l.suppressed, l.flush = 0, nil
+	l.mu.Unlock()
+	if suppressed > 0 {
+		l.log.Warn("repeated warnings were left out", "earlier_warnings_suppressed", suppressed)
+	}
 }

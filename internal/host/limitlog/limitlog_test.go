@@ -21,7 +21,12 @@ func TestAFloodOfWarningsIsCutAndCounted(t *testing.T) {
 		if strings.Count(text.String(), "msg=flood") != 5 || !strings.Contains(text.String(), "msg=other earlier_warnings_suppressed=95") {
 			t.Errorf("the log has:\n%s", &text)
 		}
+		log.Warn("flood", "flood")
 		time.Sleep(time.Minute)
+		synctest.Wait()
+		if !strings.HasSuffix(text.String(), `left out" earlier_warnings_suppressed=1`+"\n") {
+			t.Errorf("after the flood the log has:\n%s", &text)
+		}
 		text.Reset()
 		log.Warn("flood", "flood")
 		for kind := range 100 {
