@@ -138,3 +138,9 @@ func FuzzPushedEdit(f *testing.F) {
 		}
 	})
 }
+
+func TestAnEditThatALaterTurnCutsShortIsCancelled(t *testing.T) {
+	if err := client.AsError(coded(cutShort(errSuperseded)), client.ErrStageFailed); err.Code != client.ErrCancelled.Code {
+		t.Errorf("got %v", err)
+	}
+}

@@ -197,6 +197,9 @@ func (t *Table) Close() {
 
 // coded is generation.Coded for a lease, which is lost with its engine.
 func coded(err error) error {
+	if _, ok := errors.AsType[*client.Error](err); ok { // an edit that was cut short is cancelled, not invalid
+		return err
+	}
 	if errors.Is(err, engine.ErrClosed) {
 		return errGone
 	}
