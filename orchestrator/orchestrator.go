@@ -75,6 +75,7 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The queue starts first, since a job without a reply subject goes straight into it.
 	if err := o.startQueue(); err != nil {
 		return nil, fmt.Errorf("cannot start the durable queue: %w", err)
 	}

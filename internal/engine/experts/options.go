@@ -70,7 +70,7 @@ func oneOf(what, word string, known []string) error {
 	return fmt.Errorf("there is no %s %q: use one of %s", what, word, strings.Join(known, ", "))
 }
 
-// prefetchesLayers is the only kind of prefetch that Auto turns on.
+// prefetchesLayers is the only kind that Auto turns on, since job prefetch has not measured faster.
 func (o Options) prefetchesLayers() bool { return o.Prefetch != Off && o.Prefetch != PrefetchJob }
 
 func (o Options) prefetchesJobs() bool { return o.Prefetch == PrefetchJob || o.Prefetch == PrefetchAll }

@@ -102,7 +102,8 @@ func NewLink(m *model.Model, parts []PartInfo, send func(message []byte), wake f
 	return l, nil
 }
 
-// Deliver hands over the next message from the previous part, and keeps data. An error breaks the ring.
+// Deliver hands over the next message from the previous part, and keeps data. It blocks while the inbox is full.
+// An error breaks the ring.
 func (l *Link) Deliver(data []byte, hop metrics.Edge) error {
 	m, err := decode(data, hop)
 	if err != nil {

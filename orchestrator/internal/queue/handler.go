@@ -79,7 +79,7 @@ func (q *Queue) stateOf(ctx context.Context, j queued) (current stored, isDuplic
 
 // countStart records that a job starts again, and survived takes that back. What remains counts
 // the orchestrators that died with the job. JetStream's count of deliveries would not do, since
-// it also grows with each shutdown, duplicate and lost ack.
+// it also grows with each shutdown, duplicate and lost ack. Storing the result is not covered: it takes one bounded write.
 func (q *Queue) countStart(ctx context.Context, sequence uint64) (survived func(), err error) {
 	counts, key := q.storage.Load().crashes, strconv.FormatUint(sequence, 10)
 	var crashes int
