@@ -2,8 +2,8 @@ package model
 
 import "math"
 
-// family reads the two halves of layer s.layer, either of which may be nil. It runs once for each layer, and
-// also sets what its model has otherwise than llama in s.Config.
+// family reads the settings of layer s.layer, and returns its two halves, either of which may be nil. It runs once for each
+// layer. It also sets the fields of s.Config in which its model differs from llama, whose values are the defaults.
 type family func(s *settings) (mixerSpec, feedForwardSpec)
 
 // families has the architectures that can run, by their names in GGUF.

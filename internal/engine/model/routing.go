@@ -9,10 +9,10 @@ import (
 
 // routingRule turns a router's logits into a token's experts and their weights.
 type routingRule interface {
-	// bind returns the rule for one layer, with the tensors that it needs.
+	// bind returns the rule for one layer, with the tensors and the scratch that it needs.
 	bind(b *binder) routingRule
 	// route fills chosen with different experts, in the order in which they are summed. It must not change logits.
-	// absent is nil, or marks the experts to avoid.
+	// absent is nil, or marks the experts to avoid. route runs for every token, so it must not allocate.
 	route(chosen []int32, weights, logits []float32, absent []bool)
 }
 

@@ -75,7 +75,8 @@ func (d *decay) forward(p *Pass, out, in device.Buffer, at offsets) {
 	p.model.device.Write(out, outputs)
 }
 
-// wideKeys is a paged mixer with the sizes of latent attention: two queries share keys of 576 and values of 512.
+// wideKeys is a paged mixer in which two queries share keys of 576 and values of 512. Those are the sizes of latent
+// attention, but this is ordinary attention: it stores the values apart from the keys.
 type (
 	wideKeysSpec struct{}
 	wideKeys     struct {
@@ -116,18 +117,20 @@ func (w *wideKeys) forward(p *Pass, out, in device.Buffer, at offsets) {
 }
 
 // sigmoidRule chooses by sigmoid plus a bias, and weighs by the sigmoid alone.
-type sigmoidRule struct{ bias *numbers }
+type sigmoidRule struct {
+	bias   *numbers
+	scores []float32 // scratch, made in bind because route runs for every token
+}
 
 func (sigmoidRule) bind(b *binder) routingRule {
-	return sigmoidRule{b.numbers("exp_probs_b.bias", b.Experts)}
+	return sigmoidRule{b.numbers("exp_probs_b.bias", b.Experts), make([]float32, b.Experts)}
 }
 
 func (r sigmoidRule) route(chosen []int32, weights, logits []float32, absent []bool) {
-	scores := make([]float32, len(logits))
 	for expert, logit := range logits {
-		scores[expert] = float32(sigmoid(float64(logit))) + r.bias.at(expert)
+		r.scores[expert] = float32(sigmoid(float64(logit))) + r.bias.at(expert)
 	}
-	chooseExperts(chosen, scores, absent)
+	chooseExperts(chosen, r.scores, absent)
 	for i, expert := range chosen {
 		weights[i] = float32(sigmoid(float64(logits[expert])))
 	}
@@ -331,6 +334,14 @@ func TestAToyFamilyKeepsItsBitsInChunksAndParts(t *testing.T) {
 				t.Error("the logits differ")
 			}
 		})
+	}
+}
+
+func TestTheToyRuleRoutesWithoutAllocating(t *testing.T) {
+	rule := writeToy(t).load(t, 1, Selection{}).routedLayers[0].rule
+	chosen, weights, logits := make([]int32, toyTopK), make([]float32, toyTopK), make([]float32, toyExperts)
+	if allocations := testing.AllocsPerRun(10, func() { rule.route(chosen, weights, logits, nil) }); allocations > 0 {
+		t.Errorf("routing a token allocates %g times", allocations)
 	}
 }
 
