@@ -79,9 +79,7 @@ func Open(file *gguf.File, shape Shape, ramBytes int64, vram VRAM, opts Options,
 	if err != nil {
 		return nil, err
 	}
-	if log == nil {
-		log = slog.New(slog.DiscardHandler)
-	}
+	log = cmp.Or(log, slog.New(slog.DiscardHandler))
 	c := &Cache{shape: shape, layout: shape.layout(), own: shape.own(), opts: opts, gpu: vram, log: log, model: file}
 	c.masked, c.nextJob.Origin = none, rand.Uint32()
 	for layer := range shape.Layers {

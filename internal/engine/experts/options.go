@@ -10,7 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts/store"
 )
 
-// Words that [Options] take.
 const (
 	Auto = "auto"
 	Off  = "off"

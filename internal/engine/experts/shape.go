@@ -14,7 +14,6 @@ import (
 // Matrix locates one matrix of all the experts of a layer in the model file.
 type Matrix = store.Matrix
 
-// Shape describes a model's experts.
 type Shape struct {
 	Experts, TopK int
 	// Layers holds each layer's gate, up and down, and nothing for a dense layer.

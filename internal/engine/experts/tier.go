@@ -42,7 +42,6 @@ type storage interface {
 	pieces(layer int) int
 	// load gives up the lock while it waits.
 	load(loader, key, piece int) error
-	// place says where a slot is.
 	place(p *pool, slot int) place
 	// move is called without the lock, while no load runs.
 	move(p *pool, to, from int) error

@@ -27,7 +27,6 @@ type Estimator struct {
 	isSampling bool
 }
 
-// New returns an estimator for a cache that serves those keys.
 func New(keys policy.KeyRange) *Estimator {
 	return &Estimator{ranking: keys.All(), firstPoint: make([]uint8, keys.End)}
 }

@@ -36,7 +36,6 @@ func (b *Base) AdmitsMisses() bool         { return true }
 // Swap asks for an absent expert in place of a present one of the same layer.
 type Swap struct{ In, Out int }
 
-// The policies' names.
 const (
 	Default  = "default"
 	LRU      = "lru"
@@ -47,12 +46,10 @@ const (
 // Names lists the policies that a live cache can run.
 func Names() []string { return []string{Default, LRU, Static, Adaptive} }
 
-// Config is what a policy starts from.
 type Config struct {
 	Layers, Experts int
 	// Rates are the uses per token seen earlier, by key, or nil if nothing is known.
 	Rates []float64
-	// Adapt tunes the adaptive policy.
 	Adapt Adaptation
 }
 

@@ -32,7 +32,6 @@ type Class struct {
 	Rates []float64 `json:"rates"` // decode's uses per token, by key
 }
 
-// Term is what the classifier knows of one token.
 type Term struct {
 	IDF     float64   `json:"rarity"`  // inverse document frequency
 	Weights []float64 `json:"weights"` // by class

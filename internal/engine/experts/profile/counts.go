@@ -22,7 +22,6 @@ type Counts struct {
 
 func NewCounts(keys int) *Counts { return &Counts{Uses: make([]float64, keys)} }
 
-// AddTokens records that the uses of so many more tokens were added.
 func (c *Counts) AddTokens(tokens int) {
 	c.Tokens += float64(tokens)
 	for c.Tokens > countsMemoryTokens {

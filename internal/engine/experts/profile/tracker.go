@@ -33,7 +33,6 @@ type Tracker struct {
 	saving    sync.WaitGroup
 }
 
-// NewTracker starts from counts of zero.
 func NewTracker(path string, model Model, keys policy.KeyRange, log *slog.Logger) *Tracker {
 	return &Tracker{Counts: NewCounts(model.Keys), path: path, model: model, keys: keys, log: log, savedAt: time.Now()}
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts/trace"
 )
 
-// The scopes of a cache.
 const (
 	Global = "global" // one for all layers and requests, like the live cache
 	Layer  = "layer"  // one for each layer, and anew for each request

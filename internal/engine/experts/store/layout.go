@@ -51,7 +51,6 @@ type piece struct {
 
 func (p piece) rowBytes() int { return p.Bytes / p.Rows }
 
-// Layout describes all experts of a model.
 type Layout struct {
 	Experts int // in each layer
 	Layers  []Layer

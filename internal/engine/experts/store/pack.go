@@ -192,10 +192,7 @@ func (s *Source) OpenPack(path, fingerprint string) (*Source, error) {
 	if !f.HasTable() {
 		return nil, errors.New("its end is damaged: the checksums are missing")
 	}
-	if err := s.checkOrigin(m); err != nil {
-		return nil, err
-	}
-	return pack, nil
+	return pack, s.checkOrigin(m)
 }
 
 func readManifest(in io.Reader, fileBytes int64, fingerprint string, layout Layout) (m manifest, offsets []int64, err error) {

@@ -13,7 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/text/charset"
 )
 
-// Limits on a trace.
 const (
 	maxLineBytes   = 1 << 20
 	maxLayers      = 1 << 10

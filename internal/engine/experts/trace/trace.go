@@ -60,7 +60,6 @@ type Trace struct {
 	Requests []Request
 }
 
-// Token is one token's routing.
 type Token struct {
 	Request int // index into Requests
 	Decode  bool
