@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// BenchmarkEngine measures the engine without the pipeline, for profiling. It needs a GGUF file:
+// BenchmarkEngine measures the engine without the split, for profiling. It needs a GGUF file:
 //
 //	BENCH_MODEL=granite.gguf go test ./internal/engine -run '^$' -bench Engine -cpuprofile cpu.prof
 func BenchmarkEngine(b *testing.B) {

@@ -10,10 +10,11 @@ import (
 
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/engine/rank"
 )
 
-// callKind is what a call asks of the loop. A first or an extend call becomes a decode call when it asks for another token.
+// callKind says what a call asks of the loop. A firstCall or an extendCall becomes a decodeCall when consume wants another token.
 type callKind int
 
 const (
@@ -26,45 +27,51 @@ const (
 
 // call is a request to the loop. Its caller waits for done.
 type call struct {
-	*rank.Entry // the sequence's rank and pages
-	sequence    *Sequence
-	ctx         context.Context
-	kind        callKind
+	sequence *Sequence
+	ticket   *rank.Ticket  // the sequence's
+	table    *paging.Table // the sequence's
+	ctx      context.Context
+	kind     callKind
 
-	allocateTo, shared int    // of an allocateCall: a position, and the pages that the prefix cache had
-	promptKey          kv.Key // of a firstCall
+	allocateTo, shared int    // of an allocateCall: the position to reach, and how many pages the prefix cache had
+	promptHash         kv.Key // of a firstCall; submit makes it the table's PromptKey
 	logitsFrom         int    // consume takes the logits of each position from this one on
 	consume            func(position int, logits []float32) (token int32, more bool)
-	token              int32 // as consume last returned it, with more
+	token              int32 // token and more are what consume last returned
 	more               bool
 	lastPass           passKind
 
-	duplicates []*call // that take the logits of the pass that is ending
-	isAttached bool    // to another call's duplicates
+	duplicates []*call // calls with the same prompt, which get the logits of the pass that is ending
+	isAttached bool    // this call is among another's duplicates
 
 	usage        Usage
 	chargedUntil time.Time
-	err          error // of consume, and then of the call
+	err          error // consume's failure, or the result once the call has ended
 	done         chan struct{}
 }
 
-func (c *call) IsFirst() bool    { return c.kind == firstCall }
-func (c *call) IsDecoding() bool { return c.kind == decodeCall && c.Pending() == 1 && c.InPasses == 0 }
+func (c *call) IsFirst() bool { return c.kind == firstCall }
 
-// isPrompt reports whether the call has tokens for a chunk: those of a prompt, or those that were preempted.
-func (c *call) isPrompt() bool { return c.kind != allocateCall && c.Pending() > 0 && !c.IsDecoding() }
+func (c *call) IsDecoding() bool {
+	return c.kind == decodeCall && c.table.Pending() == 1 && c.table.InPasses() == 0
+}
 
-// reserve reports whether the call has pages to go on with. It ends a call that can never have them.
+// isPrompt reports whether the call has tokens for a prefill pass: a prompt, or tokens whose KV was lost to preemption.
+func (c *call) isPrompt() bool {
+	return c.kind != allocateCall && c.table.Pending() > 0 && !c.IsDecoding()
+}
+
+// reserve takes pages, and reports whether the call can go on. It ends a call whose pages can never fit.
 func (c *call) reserve() bool {
-	ok, err := c.sequence.engine.queue.Reserve(c.Entry)
+	ok, err := c.sequence.engine.queue.Reserve(c.ticket)
 	if err != nil {
 		c.end(err)
 	}
 	return ok
 }
 
-// take consumes logits. A panic there fails this call alone.
-func (c *call) take(o model.Output) {
+// consumeLogits hands logits to the caller's function. A panic there fails this call alone.
+func (c *call) consumeLogits(o model.Output) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			c.err = fmt.Errorf("panic while using logits: %v", cause)
@@ -82,23 +89,23 @@ func (c *call) take(o model.Output) {
 	c.token, c.more = c.consume(o.Position, o.Logits)
 }
 
-// settle records that rows more tokens were computed, unless the pass failed, and ends or continues the call.
-func (c *call) settle(rows int, passErr error) {
+// commitPass records that a pass has computed rows more tokens, or has failed, and then ends or continues the call.
+func (c *call) commitPass(rows int, passErr error) {
 	if err := errors.Join(passErr, c.err); err != nil {
-		c.settleDuplicates(passErr)
-		c.abandon(err)
+		c.commitDuplicates(passErr)
+		c.end(err)
 		return
 	}
-	c.Commit(rows)
-	c.logitsFrom = max(c.logitsFrom, c.Computed)
-	if c.IsComputed() {
-		c.settleDuplicates(nil)
-		c.proceed()
+	c.table.Commit(rows)
+	c.logitsFrom = max(c.logitsFrom, c.table.Computed())
+	if c.table.IsComputed() {
+		c.commitDuplicates(nil)
+		c.decodeOrEnd()
 	}
 }
 
-// proceed ends a call that has had its last logits, or has it decode the token that it chose.
-func (c *call) proceed() {
+// decodeOrEnd has the call decode the token that consume chose, or ends it if consume wants no more.
+func (c *call) decodeOrEnd() {
 	if c.kind == privatizeCall {
 		return // the loop's next sweep ends it
 	}
@@ -112,34 +119,31 @@ func (c *call) proceed() {
 	}
 }
 
-// end wakes the caller. The call must not be in a pass that goes on.
+// end takes the call out of any passes that are under way, and wakes its caller.
 func (c *call) end(err error) {
-	c.err, c.Call, c.IdleSince = err, nil, time.Now()
-	c.Changed.Broadcast()
+	c.leavePasses()
+	c.err = err
+	c.ticket.EndCall(time.Now())
+	c.table.Changed.Broadcast()
 	close(c.done)
 }
 
-func (c *call) abandon(err error) {
-	c.leavePasses()
-	c.end(err)
-}
-
-// leavePasses takes the call out of the passes that go on. Only the loop calls it, between layers.
+// leavePasses takes the call out of the passes that are under way. Only the loop calls it, between layers.
 func (c *call) leavePasses() {
-	if e := c.sequence.engine; c.InPasses > 0 {
+	if e := c.sequence.engine; c.table.InPasses() > 0 {
 		e.prefill.drop(c)
 		e.express.drop(c)
-		e.pipeline.drop(c)
-		c.AbortRows()
+		e.split.drop(c)
+		c.table.ShortenRows(0)
 	}
 }
 
-// StopAt ends the call's segment of the chunk at a position, which saves the layers that are done. If it cannot, because of
-// a state or of rows in other parts of a split model, the call leaves its passes.
+// StopAt cuts the call's segment of the chunk short at a position, so that the layers done for earlier rows are not wasted. A
+// model with a state, or a call with rows in another pass, cannot be cut: then the call leaves all its passes.
 func (c *call) StopAt(position int) {
-	e, rows := c.sequence.engine, position-c.Computed
+	e, rows := c.sequence.engine, position-c.table.Computed()
 	i := slices.Index(e.prefill.calls, c)
-	if rows <= 0 || e.pager.HasState() || i < 0 || len(e.prefill.segments[i].Tokens) != c.InPasses {
+	if rows <= 0 || e.pager.HasState() || i < 0 || len(e.prefill.segments[i].Tokens) != c.table.InPasses() {
 		c.leavePasses()
 		return
 	}
@@ -147,5 +151,5 @@ func (c *call) StopAt(position int) {
 	segment.Tokens, segment.Pages = segment.Tokens[:rows], segment.Pages[:kv.PagesFor(position)]
 	segment.Logits = min(rows, max(0, position-c.logitsFrom))
 	e.prefill.pass.Shorten(i, *segment)
-	c.InPasses = rows
+	c.table.ShortenRows(rows)
 }

@@ -140,8 +140,8 @@ func TestCUDAAndTheCPUTakeEachOthersKV(t *testing.T) {
 				receiver.Import(t.Context(), &handoff)); err != nil {
 				t.Fatal(err)
 			}
-			if receiver.entry.Computed != prefilled || receiver.entry.IsSharing() {
-				t.Errorf("imported %d positions; shares them: %t", receiver.entry.Computed, receiver.entry.IsSharing())
+			if receiver.table.Computed() != prefilled || receiver.table.IsSharing() {
+				t.Errorf("imported %d positions; shares them: %t", receiver.table.Computed(), receiver.table.IsSharing())
 			}
 			wantClose(t, follow(t, receiver, tokens[prefilled:], 2), want)
 			sender.Release()

@@ -12,8 +12,8 @@ import (
 // prompt while the others wait without pages. Each then samples from a copy of the primary's logits, shares its whole
 // pages, and copies its last page and its state.
 
-// promptKey names a prompt under a root. It is zero if the root is.
-func promptKey(root kv.Key, tokens []int32) kv.Key {
+// hashPrompt returns the key by which duplicates of a prompt are found. It is zero if root is zero.
+func hashPrompt(root kv.Key, tokens []int32) kv.Key {
 	if root == (kv.Key{}) {
 		return root
 	}
@@ -24,32 +24,32 @@ func promptKey(root kv.Key, tokens []int32) kv.Key {
 }
 
 // mayDeduplicate reports whether all that the call needs of its prompt is the KV and the last logits.
-func (c *call) mayDeduplicate() bool { return c.IsFirst() && c.PromptKey != kv.Key{} }
+func (c *call) mayDeduplicate() bool { return c.IsFirst() && c.table.PromptKey() != kv.Key{} }
 
-// findPrimaries chooses a primary for each prompt that is under way: one in a pass, or else the best that has pages.
+// findPrimaries chooses a primary for each prompt in progress: a call in a pass, or else the first in rank that has pages.
 func (e *Engine) findPrimaries(calls []*call) {
 	for _, c := range calls {
-		if c.InPasses > 0 {
+		if c.table.InPasses() > 0 {
 			e.offerPrimary(c)
 		}
 	}
 	for _, c := range calls {
-		if c.Room() > 0 {
+		if c.table.FreePositions() > 0 {
 			e.offerPrimary(c)
 		}
 	}
 }
 
 func (e *Engine) offerPrimary(c *call) {
-	if c.mayDeduplicate() && e.primaries[c.PromptKey] == nil {
-		e.primaries[c.PromptKey] = c
+	if c.mayDeduplicate() && e.primaries[c.table.PromptKey()] == nil {
+		e.primaries[c.table.PromptKey()] = c
 	}
 }
 
 // awaitsPrimary reports whether another call computes the prompt. Nobody waits for a primary of a worse class.
 func (e *Engine) awaitsPrimary(c *call) bool {
-	p := e.primaries[c.PromptKey]
-	return c.mayDeduplicate() && p != nil && p != c && c.InPasses == 0 && rank.CompareClass(p.Entry, c.Entry) <= 0
+	p := e.primaries[c.table.PromptKey()]
+	return c.mayDeduplicate() && p != nil && p != c && c.table.InPasses() == 0 && rank.CompareClass(p.ticket, c.ticket) <= 0
 }
 
 // attachDuplicates finds the duplicates of the prompts that a pass has finished, before their logits are delivered.
@@ -59,7 +59,7 @@ func (e *Engine) attachDuplicates(b *batch) {
 			continue
 		}
 		for _, c := range e.rankedCalls() {
-			if c.mayDeduplicate() && !c.isAttached && c.InPasses == 0 && c.PromptKey == primary.PromptKey {
+			if c.mayDeduplicate() && !c.isAttached && c.table.InPasses() == 0 && c.table.PromptKey() == primary.table.PromptKey() {
 				c.isAttached = true
 				primary.duplicates = append(primary.duplicates, c)
 			}
@@ -67,33 +67,34 @@ func (e *Engine) attachDuplicates(b *batch) {
 	}
 }
 
-func (c *call) settleDuplicates(passErr error) {
+func (c *call) commitDuplicates(passErr error) {
 	for _, d := range c.duplicates {
 		d.usage.BatchID, d.usage.BatchSize = c.usage.BatchID, c.usage.BatchSize
 		if err := cmp.Or(passErr, d.err); err != nil {
 			d.end(err)
 			continue
 		}
-		if c.err != nil || !d.CopyFrom(c.Table) {
-			d.Preemptions++ // it has its logits, and computes what it lacks when that is needed
-			d.RestartIfStale()
+		if c.err != nil || !d.table.CopyFrom(c.table) {
+			d.table.CountPreemption() // d has its logits, and computes the missing KV before its next token
+			d.table.RestartIfStale()
 		}
-		d.Cached, d.logitsFrom = len(d.Tokens), len(d.Tokens)
-		d.proceed()
+		d.table.CountAllAsCached()
+		d.logitsFrom = len(d.table.Tokens())
+		d.decodeOrEnd()
 	}
 	c.duplicates = nil
 }
 
-// copyLastPromptPage copies the prompt's last page from a duplicate that is past it. The prefix cache gets
-// that page only when it is full or its sequence has ended.
+// copyLastPromptPage copies the prompt's last, partial page from a duplicate that has already computed it. The prefix cache
+// cannot supply that page until it is full or its sequence has ended.
 func (e *Engine) copyLastPromptPage(c *call) {
-	index, end := len(c.Shared), min(c.reusable(), c.PromptTokens)
-	if c.PromptKey == (kv.Key{}) || e.pager.HasState() || end <= c.Computed || end/kv.PagePositions != index {
+	index, end := len(c.table.Shared()), min(c.reusable(), c.table.PromptTokens())
+	if c.table.PromptKey() == (kv.Key{}) || e.pager.HasState() || end <= c.table.Computed() || end/kv.PagePositions != index {
 		return
 	}
-	for _, other := range e.queue.Entries {
-		if other.PromptKey == c.PromptKey && other.Computed >= c.PromptTokens {
-			c.CopyPartialPage(other.Pages[index], end%kv.PagePositions)
+	for _, other := range e.queue.Tickets {
+		if other.Table.PromptKey() == c.table.PromptKey() && other.Table.Computed() >= c.table.PromptTokens() {
+			c.table.CopyPartialPage(other.Table.Pages()[index], end%kv.PagePositions)
 			return
 		}
 	}

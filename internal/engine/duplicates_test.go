@@ -59,8 +59,8 @@ func TestOtherTenantsAreNoDuplicates(t *testing.T) {
 	r.start(rank.Owner{Tenant: "a", Request: "r"}, randomTokens(1, 100), 1)
 	other := r.start(rank.Owner{Tenant: "b", Request: "r"}, randomTokens(1, 100), 1)
 	r.finish()
-	if rows := r.prefilledRows(); rows != 200 || other.entry.Cached != 0 {
-		t.Errorf("%d rows were computed, and %d cached", rows, other.entry.Cached)
+	if rows := r.prefilledRows(); rows != 200 || other.table.Cached() != 0 {
+		t.Errorf("%d rows were computed, and %d cached", rows, other.table.Cached())
 	}
 }
 
@@ -68,7 +68,7 @@ func TestADuplicateTakesOverFromACancelledPrimary(t *testing.T) {
 	path, cold := tinyMoE(t)
 	r := newRig(t, path, Config{PrefillChunk: 64})
 	primary, duplicate := r.start(rank.Owner{}, randomTokens(1, 200), 2), r.start(rank.Owner{}, randomTokens(1, 200), 2)
-	r.until(func() bool { return primary.entry.Computed == 128 })
+	r.until(func() bool { return primary.table.Computed() == 128 })
 	primary.cancel()
 	r.finish()
 	if !errors.Is(primary.err, context.Canceled) || r.prefilledRows() != 200 {

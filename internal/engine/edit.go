@@ -8,7 +8,6 @@ import (
 	"math"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/engine/paging"
 )
@@ -43,39 +42,39 @@ func (s *Sequence) makePrivate(ctx context.Context) error {
 	return s.submit(&call{ctx: ctx, kind: privatizeCall, logitsFrom: math.MaxInt})
 }
 
-// Pin makes a sequence private: it may be edited, and its pages are never shared, taken away or computed again. It fails
+// MakeEditable makes a sequence private: it may be edited, and its pages are never shared, taken away or computed again. It fails
 // with paging.ErrNoRoom if private sequences would hold too much memory. After an error, release the sequence.
-func (s *Sequence) Pin(ctx context.Context) error {
+func (s *Sequence) MakeEditable(ctx context.Context) error {
 	if err := s.makePrivate(ctx); err != nil {
 		return err
 	}
 	return s.editing(ctx, func(t *paging.Table) error {
-		if !s.engine.queue.MayPin(&s.entry, len(t.Pages)) {
-			t.IsPrivate = false // at once, or it would keep out one that fits
+		if !s.engine.queue.MayHoldPrivate(&s.ticket, len(t.Pages())) {
+			t.UndoPrivatize() // at once, so that its pages do not keep out a sequence that fits
 			return paging.ErrNoRoom
 		}
 		return nil
 	})
 }
 
-// editing acts under the engine's lock, on a private sequence without a call. Long work takes the lock many times, so
-// that the loop goes on.
+// editing runs act under the engine's lock, if the sequence is private and has no call. Long work calls it once for each page, so
+// that the loop can run in between.
 func (s *Sequence) editing(ctx context.Context, act func(*paging.Table) error) error {
 	return s.locked(ctx, func() error {
-		if !s.entry.IsPrivate || s.entry.Call != nil {
+		if !s.table.IsPrivate() || s.ticket.Call() != nil {
 			return errors.New("the sequence is not private, or is busy")
 		}
-		return act(s.entry.Table)
+		return act(s.table)
 	})
 }
 
 func (s *Sequence) editor(ctx context.Context) kvedit.Editor {
 	return kvedit.Editor{Model: s.engine.model, WithPage: func(index int, use func(device.Page)) error {
 		return s.editing(ctx, func(t *paging.Table) error {
-			if index >= len(t.Pages) {
+			if index >= len(t.Pages()) {
 				return paging.ErrNoRoom
 			}
-			use(t.Pages[index])
+			use(t.Pages()[index])
 			return nil
 		})
 	}}
@@ -87,24 +86,21 @@ func (s *Sequence) Rewind(positions int) error {
 	return s.editing(context.Background(), func(t *paging.Table) error { return t.Truncate(positions) })
 }
 
-// Revisit hands use the logits after the last token, by computing that token again. Its KV stays as it was.
-func (s *Sequence) Revisit(ctx context.Context, use func(logits []float32)) (Usage, error) {
-	saved := make([]byte, s.engine.pager.Pool.PageBytes)
+// LastLogits calls use with the logits after the last token, by computing that token again. Its KV stays as it was.
+func (s *Sequence) LastLogits(ctx context.Context, use func(logits []float32)) (Usage, error) {
+	backup := make([]byte, s.engine.pager.Pool.PageBytes)
 	var token int32
-	var last int
+	var restore func()
 	err := s.editing(ctx, func(t *paging.Table) error {
-		last = len(t.Tokens) - 1
-		t.Pages[last/kv.PagePositions].Read(saved, 0)
-		token, t.Tokens, t.Computed = t.Tokens[last], t.Tokens[:last], last
+		token, restore = t.PopToken(backup)
 		return nil
 	})
 	if err != nil {
 		return Usage{}, err
 	}
 	usage, err := s.Score(ctx, []int32{token}, 0, func(_ int, logits []float32) { use(logits) })
-	return usage, errors.Join(err, s.editing(context.WithoutCancel(ctx), func(t *paging.Table) error {
-		t.Pages[last/kv.PagePositions].Write(0, saved)
-		t.Tokens, t.Computed = append(t.Tokens[:last], token), last+1
+	return usage, errors.Join(err, s.editing(context.WithoutCancel(ctx), func(*paging.Table) error {
+		restore()
 		return nil
 	}))
 }
@@ -114,8 +110,8 @@ func (s *Sequence) WriteKV(ctx context.Context, w io.Writer) error {
 	return s.editor(ctx).WriteRows(w, s.Len())
 }
 
-// Keep drops all positions but some, given in rising order, and rotates their keys to their new positions.
-// It needs no memory, and once it has begun nothing but Release stops it.
+// Keep drops all positions but the given ones, which must rise, and rotates their keys to their new positions. It needs no
+// memory, and once it has begun only Release stops it.
 func (s *Sequence) Keep(positions []int32) error {
 	ctx := context.Background()
 	defer s.engine.wake()
@@ -125,12 +121,7 @@ func (s *Sequence) Keep(positions []int32) error {
 	if err := s.editor(ctx).Compact(positions); err != nil {
 		return err
 	}
-	return s.editing(ctx, func(t *paging.Table) error {
-		for to, from := range positions {
-			t.Tokens[to] = t.Tokens[from]
-		}
-		return t.Truncate(len(positions))
-	})
+	return s.editing(ctx, func(t *paging.Table) error { return t.KeepTokens(positions) })
 }
 
 // Replace gives the sequence other tokens, with the rows in r. Each key is rotated from its entry in
@@ -163,8 +154,7 @@ func (s *Sequence) Replace(ctx context.Context, tokens, positions []int32, r io.
 		return err
 	}
 	return s.editing(ctx, func(t *paging.Table) error {
-		t.Pages, draft.entry.Pages = draft.entry.Pages, t.Pages
-		t.Tokens, t.Computed = draft.entry.Tokens, len(tokens)
+		t.ReplaceWith(draft.table)
 		return nil
 	})
 }

@@ -86,7 +86,7 @@ func (c Config) validate() error {
 	return c.GPU.Validate()
 }
 
-// describe checks the settings and the model, and leaves it the layers that this engine computes.
+// describe checks the settings and the model, and selects the layers that this engine computes.
 func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, err error) {
 	if err = c.validate(); err == nil {
 		m, err = model.Describe(file)
@@ -132,7 +132,7 @@ func Plan(file *gguf.File, config Config) (budget planner.Budget, leastBytes int
 
 // Info is what an engine chose. In a split model, Context, MaxBatch and Lossy are those of all parts together.
 type Info struct {
-	Range                             model.Range // its own
+	Range                             model.Range // the layers that this engine computes
 	Layers                            int         // the model's
 	Context, Vocab, Threads, MaxBatch int
 	ISA                               string
@@ -158,12 +158,12 @@ type Engine struct {
 	chunkRows int // the most tokens in a chunk
 	queue     *rank.Queue
 	pager     *paging.Pager
-	pipeline  pipeline
+	split     split
 
 	// Only the loop uses these.
 	prefill, decode, express batch // the last two share a model.Pass
 	batches                  int
-	owedToDecode             time.Duration              // below zero, decode is ahead of the chunk
+	owedToDecode             time.Duration              // time that decode may run before the next chunk layer; may be negative
 	layerTime                func(*batch) time.Duration // replaces the clock in tests
 	ranked, ready            []*call                    // scratch
 	primaries                map[kv.Key]*call           // scratch, by prompt
@@ -242,8 +242,8 @@ func (e *Engine) Info() Info {
 	return e.info
 }
 
-// SetMarkers names the tokens after which a prompt's reuse may end, because a turn begins or ends there. So prompts
-// share a system message that fills no page.
+// SetMarkers names the tokens that begin or end a chat turn. The prefix cache may reuse a partial page up to such a token, so
+// prompts can share a system message that is shorter than a page.
 func (e *Engine) SetMarkers(isMarker func(token int32) bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -252,9 +252,9 @@ func (e *Engine) SetMarkers(isMarker func(token int32) bool) {
 
 func (e *Engine) Snapshot() *metrics.Engine {
 	e.mu.Lock()
-	p, idle, sequences := e.pager, e.pager.Prefixes.Idle(), len(e.queue.Entries)
-	if e.pipeline.follower != nil {
-		idle, sequences = e.pipeline.follower.Held()
+	p, idle, sequences := e.pager, e.pager.Prefixes.Idle(), len(e.queue.Tickets)
+	if e.split.follower != nil {
+		idle, sequences = e.split.follower.Held()
 	}
 	s := &metrics.Engine{Sequences: sequences, KVBytes: p.Bytes(p.Pool.Used() - idle)}
 	s.KVIdleBytes, s.KVLimitBytes = p.Bytes(idle), p.Bytes(p.Pool.Limit)

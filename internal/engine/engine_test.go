@@ -184,8 +184,8 @@ func TestNewestSequenceGivesUpItsPagesAndIsRecomputed(t *testing.T) {
 	generate(t, newer, randomTokens(2, 10), 1)
 	generate(t, older, randomTokens(1, 60), 10)
 	older.Release()
-	if got := e.Snapshot(); newer.entry.Preemptions != 1 || older.entry.Preemptions != 0 || got.KVBytes != 0 {
-		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", newer.entry.Preemptions+older.entry.Preemptions,
+	if got := e.Snapshot(); newer.table.Preemptions() != 1 || older.table.Preemptions() != 0 || got.KVBytes != 0 {
+		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", newer.table.Preemptions()+older.table.Preemptions(),
 			got.KVBytes)
 	}
 	if !slices.Equal(generate(t, newer, randomTokens(2, 11)[10:], 1), want) {
@@ -215,7 +215,7 @@ func startDecoding(t *testing.T, e *Engine, onToken func()) (stop func()) {
 // holdLoop blocks the loop until the sequences all have a call, so that they meet in one batch.
 func holdLoop(sequences ...*Sequence) {
 	for _, s := range sequences {
-		_ = s.when(context.Background(), func() bool { return len(s.entry.Tokens) > 0 }, func() error { return nil })
+		_ = s.waitUntil(context.Background(), func() bool { return len(s.table.Tokens()) > 0 }, func() error { return nil })
 	}
 }
 

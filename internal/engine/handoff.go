@@ -11,17 +11,17 @@ import (
 	"github.com/sluice/sluice/internal/engine/kv"
 )
 
-// Neither side of a hand-off ever waits for memory. A sender that lost its pages sends zeros, a receiver without room
-// drops what it reads, and the receiver computes the missing positions again. For a private sequence that would be
-// wrong, so there the receiver fails.
+// Neither side of a hand-off ever waits for memory. A sender that lost its pages sends zeros, a receiver without room drops what
+// it reads, and the receiver computes the missing positions again. A private sequence may have edited KV, which cannot be
+// computed again, so for it the receiver fails instead.
 
 var errSplitHandoff = errors.New(
 	"the KV of a model that is split by --layers stays in its parts, so one worker must run both prefill and decode")
 
 func (s *Sequence) codec() handoff.Codec {
 	c := handoff.Codec{Sizes: s.engine.pager.Pool.Sizes, IsFiniteState: s.engine.model.IsFiniteState}
-	if s.entry.Job != nil {
-		c.SummaryBytes, c.AppendSummary = s.entry.Job.SummaryBytes(), s.entry.Job.AppendSummary
+	if s.table.Job != nil {
+		c.SummaryBytes, c.AppendSummary = s.table.Job.SummaryBytes(), s.table.Job.AppendSummary
 	}
 	return c
 }
@@ -32,7 +32,7 @@ func (s *Sequence) ExportBytes(positions int) int64 { return s.codec().Size(posi
 // Export writes the KV of the first positions. It may run beside the Extend that computes them, and
 // writes each page as soon as it is complete. If that Extend fails, cancel ctx.
 func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error {
-	e, t := s.engine, &s.entry
+	e, t := s.engine, s.table
 	if e.model.IsSplit() {
 		return errSplitHandoff
 	}
@@ -42,8 +42,8 @@ func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error
 		t.Changed.Broadcast()
 	})()
 	var head handoff.Head
-	err := s.when(ctx, func() bool { return len(t.Tokens) >= positions }, func() error {
-		head = handoff.Head{Tokens: slices.Clone(t.Tokens[:positions]), IsPrivate: t.IsPrivate, Root: t.Root}
+	err := s.waitUntil(ctx, func() bool { return len(t.Tokens()) >= positions }, func() error {
+		head = handoff.Head{Tokens: slices.Clone(t.Tokens()[:positions]), IsPrivate: t.IsPrivate(), Root: t.Root()}
 		return nil
 	})
 	if err != nil {
@@ -54,8 +54,9 @@ func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error
 		if piece.Page != kv.StateIndex {
 			end = min(positions, (piece.Page+1)*kv.PagePositions)
 		}
-		err = s.when(ctx, func() bool { return t.Computed >= end || t.Preemptions > 0 && t.Call == nil }, func() error {
-			ok = t.Computed >= end && (piece.Page != kv.StateIndex || t.HasStateAt(positions))
+		isComputedOrLost := func() bool { return t.Computed() >= end || t.Preemptions() > 0 && s.ticket.Call() == nil }
+		err = s.waitUntil(ctx, isComputedOrLost, func() error {
+			ok = t.Computed() >= end && (piece.Page != kv.StateIndex || t.HasStateAt(positions))
 			if ok {
 				t.Page(piece.Page).Read(piece.Bytes, piece.Offset)
 			}
@@ -77,19 +78,16 @@ func (s *Sequence) readHandoff(ctx context.Context, r io.Reader) error {
 	if s.engine.model.IsSplit() {
 		return errSplitHandoff
 	}
-	t, codec := s.entry.Table, s.codec()
+	t, codec := s.table, s.codec()
 	head, err := codec.ReadHead(r, s.engine.checkLength)
 	if err != nil {
 		return err
 	}
 	err = s.locked(ctx, func() error {
-		if len(t.Tokens) > 0 || len(t.Pages) > 0 {
+		if len(t.Tokens()) > 0 || len(t.Pages()) > 0 {
 			return errors.New("the sequence is not empty")
 		}
-		t.IsPrivate, t.PromptTokens = t.IsPrivate || head.IsPrivate, len(head.Tokens)
-		if t.IsPrivate || head.Root != t.Root {
-			t.StopSharing()
-		}
+		t.BeginImport(head.IsPrivate, head.Root)
 		return s.append(head.Tokens...)
 	})
 	if err != nil {
@@ -112,9 +110,9 @@ func (s *Sequence) readHandoff(ctx context.Context, r io.Reader) error {
 	}
 	return s.locked(context.Background(), func() error {
 		t.CommitImport(valid)
-		if s.entry.Job == nil {
+		if s.table.Job == nil {
 			return nil
 		}
-		return s.entry.Job.ReadSummary(summary)
+		return s.table.Job.ReadSummary(summary)
 	})
 }

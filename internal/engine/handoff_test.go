@@ -38,8 +38,8 @@ func TestImportedSequenceGoesOnWithTheSameBits(t *testing.T) {
 	check := func(name string, handoff []byte, wantComputed int, beforeExtend func()) {
 		s := e.NewSequence()
 		defer s.Release()
-		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.entry.Computed != wantComputed {
-			t.Fatalf("%s: imported %d positions, want %d (%v)", name, s.entry.Computed, wantComputed, err)
+		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.table.Computed() != wantComputed {
+			t.Fatalf("%s: imported %d positions, want %d (%v)", name, s.table.Computed(), wantComputed, err)
 		}
 		beforeExtend()
 		if !slices.Equal(generate(t, s, []int32{7}, 5), want) {

@@ -19,13 +19,13 @@ func (e *Engine) loop() {
 			e.sleep()
 		}
 	}
-	for len(e.queue.Entries) > 0 {
-		e.free(e.queue.Entries[0])
+	for len(e.queue.Tickets) > 0 {
+		e.free(e.queue.Tickets[0])
 	}
 }
 
 func (e *Engine) runRound() (hasComputed bool) {
-	p, before := &e.pipeline, e.layers.Load()
+	p, before := &e.split, e.layers.Load()
 	e.pager.MakeRoom(0)
 	if follower := p.follower; follower != nil {
 		e.unlocked(func() { hasComputed = follower.Run() })
@@ -36,18 +36,18 @@ func (e *Engine) runRound() (hasComputed bool) {
 	}
 	e.runPasses()
 	if e.layers.Load() == before && len(p.inFlight) == 0 {
-		e.queue.IsStuck = true
+		e.queue.SetStuck(true)
 		e.runPasses()
-		e.queue.IsStuck = false
+		e.queue.SetStuck(false)
 	}
 	e.sendCommands()
 	return e.layers.Load() != before
 }
 
-// sleep waits to be woken. A call that waits for pages may also get them once an idle sequence's grace is over.
+// sleep waits for wake. If a call waits for pages, it also ends after IdleGrace, when idle sequences can be preempted.
 func (e *Engine) sleep() {
 	var graceOver <-chan time.Time
-	if e.queue.OldestCaller() != nil && len(e.pipeline.inFlight) == 0 {
+	if e.queue.OldestCaller() != nil && len(e.split.inFlight) == 0 {
 		graceOver = time.After(rank.IdleGrace)
 	}
 	e.unlocked(func() {
@@ -76,46 +76,46 @@ func (e *Engine) sweep() {
 	e.leaveBrokenRing()
 	for _, c := range e.rankedCalls() {
 		switch {
-		case e.isClosed || c.IsReleased:
-			c.abandon(ErrClosed)
+		case e.isClosed || c.table.IsReleased():
+			c.end(ErrClosed)
 		case c.ctx.Err() != nil:
-			c.abandon(context.Cause(c.ctx))
-		case c.kind == privatizeCall && c.IsComputed():
-			c.end(c.Privatize())
+			c.end(context.Cause(c.ctx))
+		case c.kind == privatizeCall && c.table.IsComputed():
+			c.end(c.table.Privatize())
 		case c.kind == allocateCall:
-			err := e.queue.Allocate(c.Entry, c.allocateTo)
-			c.shared = len(c.Shared)
+			err := e.queue.Allocate(c.ticket, c.allocateTo)
+			c.shared = len(c.table.Shared())
 			c.end(err)
 		}
 	}
 }
 
-// rankedCalls returns the calls in progress in the order of service. The list is the loop's, and lasts until it asks
-// again. Only the loop ends calls, so the list stays valid while the lock is given up.
+// rankedCalls returns the calls in progress, sorted by rank.Compare. The next rankedCalls overwrites the slice. Only the loop
+// ends calls, so the list stays valid while the lock is released.
 func (e *Engine) rankedCalls() []*call {
 	clear(e.ranked)
 	e.ranked = e.ranked[:0]
-	for _, s := range e.queue.Entries {
-		if c, ok := s.Call.(*call); ok {
+	for _, s := range e.queue.Tickets {
+		if c, ok := s.Call().(*call); ok {
 			e.ranked = append(e.ranked, c)
 		}
 	}
-	slices.SortFunc(e.ranked, func(a, b *call) int { return rank.Compare(a.Entry, b.Entry) })
+	slices.SortFunc(e.ranked, func(a, b *call) int { return rank.Compare(a.ticket, b.ticket) })
 	return e.ranked
 }
 
 type batch struct {
 	pass     *model.Pass
 	kind     passKind
-	id       uint64  // in the ring, while it is in flight
+	id       uint64  // of its ring.Pass, while that is in flight
 	calls    []*call // by segment; nil where one was dropped, and empty between passes
 	segments []model.Segment
 }
 
 // add puts up to rows of a call's next tokens in the batch, and returns how many.
 func (b *batch) add(c *call, rows int) int {
-	segment := c.BeginRows(rows, b.kind == decodePass)
-	segment.Logits = min(len(segment.Tokens), max(0, c.Reached()-c.logitsFrom))
+	segment := c.table.BeginRows(rows, b.kind == decodePass)
+	segment.Logits = min(len(segment.Tokens), max(0, c.table.Reached()-c.logitsFrom))
 	segment.WantsHidden, c.lastPass = c.sequence.onHidden != nil, b.kind
 	b.calls, b.segments = append(b.calls, c), append(b.segments, segment)
 	return len(segment.Tokens)
@@ -153,12 +153,12 @@ func (b *batch) charge(start time.Time, waited time.Duration) {
 	}
 }
 
-// step computes one layer, and returns how long that took. After this engine's last, or after a fault, it clears
-// the batch: its calls are settled, or go on to the next part.
+// step computes one layer, and returns how long that took. After this engine's last layer, or after an error, it empties the
+// batch: the result is committed to its calls, or the pass is sent to the next part.
 func (e *Engine) step(b *batch) (elapsed time.Duration) {
 	var waited time.Duration
 	var err error
-	start, p := time.Now(), &e.pipeline
+	start, p := time.Now(), &e.split
 	e.unlocked(func() { waited, err = e.hardware.Step(b.pass, b.kind == decodePass) })
 	isDone := err == nil && b.pass.IsDone()
 	if isDone && e.model.IsSplit() {
@@ -179,17 +179,17 @@ func (e *Engine) step(b *batch) (elapsed time.Duration) {
 	case err == nil && e.model.IsSplit():
 		e.sendPass(b)
 	default:
-		b.settle(err)
+		b.commit(err)
 	}
 	b.clear()
 	return elapsed
 }
 
-func (b *batch) settle(err error) {
+func (b *batch) commit(err error) {
 	for i, c := range b.calls {
 		b.calls[i] = nil
 		if c != nil {
-			c.settle(len(b.segments[i].Tokens), err)
+			c.commitPass(len(b.segments[i].Tokens), err)
 		}
 	}
 }
@@ -203,9 +203,9 @@ func (b *batch) deliver(o model.Output) {
 		copied := o
 		copied.Logits = make([]float32, len(o.Logits))
 		for _, d := range c.duplicates {
-			copy(copied.Logits, o.Logits) // each may change them
-			d.take(copied)
+			copy(copied.Logits, o.Logits) // consume may change the logits
+			d.consumeLogits(copied)
 		}
 	}
-	c.take(o)
+	c.consumeLogits(o)
 }

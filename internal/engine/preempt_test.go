@@ -51,8 +51,8 @@ func TestTheWorstRankYieldsAndThenTheRequestThatHoldsMost(t *testing.T) {
 			chat := r.start(rank.Owner{}, []int32{1, 2}, 3)
 			r.untilToken(chat, 2)
 			want[c.loser]--
-			if got := []int{len(jobs[0].entry.Pages), len(jobs[1].entry.Pages),
-				len(jobs[2].entry.Pages)}; !slices.Equal(got, want) {
+			if got := []int{len(jobs[0].table.Pages()), len(jobs[1].table.Pages()),
+				len(jobs[2].table.Pages())}; !slices.Equal(got, want) {
 				t.Errorf("the sequences keep %v pages, want %v", got, want)
 			}
 			r.finish()
@@ -97,12 +97,12 @@ func TestASequenceBetweenStagesKeepsItsPagesForAWhile(t *testing.T) {
 	chat := r.start(rank.Owner{}, []int32{1, 2}, 1)
 	r.jobs = r.jobs[:1] // so that the chat stays after its call
 	r.untilToken(chat, 1)
-	chat.entry.IdleSince = time.Now().Add(time.Hour)
+	chat.ticket.EndCall(time.Now().Add(time.Hour))
 	r.round()
-	if chat.entry.Preemptions > 0 {
+	if chat.table.Preemptions() > 0 {
 		t.Error("the chat lost its page as soon as its call had ended")
 	}
-	chat.entry.IdleSince = time.Now().Add(-rank.IdleGrace)
+	chat.ticket.EndCall(time.Now().Add(-rank.IdleGrace))
 	r.finish()
 	wantBits(t, cold, long)
 }
@@ -160,7 +160,7 @@ func TestAnyMixOfRanksEndsWithTheSameBitsInLittleMemory(t *testing.T) {
 			}
 			r.finish()
 			for _, j := range jobs {
-				if j.entry.IsLease && j.entry.Preemptions > 0 {
+				if j.ticket.Owner.IsLease && j.table.Preemptions() > 0 {
 					t.Errorf("with seed %d, a lease was preempted", seed)
 				}
 			}

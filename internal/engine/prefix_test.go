@@ -51,8 +51,8 @@ func TestCopiedPageHoldsNothingBeyondTheMatch(t *testing.T) {
 	generate(t, a, randomTokens(1, 21), 1)
 	generate(t, b, randomTokens(1, 21), 1)
 	computed, copied := make([]byte, cold.pager.Pool.PageBytes), make([]byte, cold.pager.Pool.PageBytes)
-	a.entry.Pages[0].Read(computed, 0)
-	b.entry.Pages[0].Read(copied, 0)
+	a.table.Pages()[0].Read(computed, 0)
+	b.table.Pages()[0].Read(copied, 0)
 	if b.CachedTokens() != 20 || !bytes.Equal(computed, copied) {
 		t.Errorf("with %d cached tokens, the page differs from a computed one", b.CachedTokens())
 	}
@@ -120,7 +120,7 @@ func TestPrivatePagesAreNeitherSharedNorTaken(t *testing.T) {
 		if err := s.makePrivate(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		for _, page := range s.entry.Pages {
+		for _, page := range s.table.Pages() {
 			page.Write(0, make([]byte, e.pager.Pool.PageBytes))
 		}
 		if _, err := older.Extend(t.Context(), randomTokens(2, 64*pages), nil); !errors.Is(err, paging.ErrNoRoom) {

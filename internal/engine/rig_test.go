@@ -121,7 +121,7 @@ func (r *rig) submit(j *rigJob, tokens []int32) {
 func (j *rigJob) hasCall() bool {
 	j.engine.mu.Lock()
 	defer j.engine.mu.Unlock()
-	return j.entry.Call != nil
+	return j.ticket.Call() != nil
 }
 
 // round runs the loop once, and then moves on the jobs whose calls have ended.

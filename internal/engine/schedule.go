@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/round"
@@ -16,7 +15,7 @@ type passKind int
 const (
 	// A chunk computes prompts. It is large, since each may read every expert, so it pauses between layers.
 	chunkPass passKind = iota
-	// A decode step takes the best MaxBatch decoding sequences one token further.
+	// A decode step computes one token for each of the MaxBatch decoding sequences that rank highest.
 	decodePass
 	// An express pass computes short prompts that should not wait for other work. Like a step, it never pauses.
 	expressPass
@@ -44,7 +43,7 @@ func (e *Engine) runDecode() {
 		}
 	}
 	for _, c := range e.ready {
-		if c.IsDecoding() && c.Room() > 0 { // a later one may have taken its pages
+		if c.IsDecoding() && c.table.FreePositions() > 0 { // a later one may have taken its pages
 			b.add(c, 1)
 		}
 	}
@@ -61,7 +60,7 @@ func (e *Engine) runDecode() {
 
 // decodeGroupSize divides the decoding sequences among the parts, so that each has a group to work on.
 func (e *Engine) decodeGroupSize(calls []*call) (size int) {
-	if !e.pipeline.hasRoom(decodePass) {
+	if !e.split.mayBegin(decodePass) {
 		return 0
 	}
 	for _, c := range calls {
@@ -69,11 +68,11 @@ func (e *Engine) decodeGroupSize(calls []*call) (size int) {
 			size++
 		}
 	}
-	return min(round.Pieces(size, e.pipeline.depth()), e.info.MaxBatch)
+	return min(round.Pieces(size, e.split.partCount()), e.info.MaxBatch)
 }
 
-// runChunk computes layers of the chunk for as long as decode is ahead, and at least one. A layer can take many
-// times as long as a decode step, so decode is owed the excess.
+// runChunk computes layers of the chunk until it has had as much time as decode has had, and at least one. A layer can take many
+// times as long as a decode step, so the time by which it overruns is owed to decode.
 func (e *Engine) runChunk() {
 	b, turn := &e.prefill, max(0, -e.owedToDecode)
 	e.owedToDecode = max(0, e.owedToDecode)
@@ -87,18 +86,18 @@ func (e *Engine) runChunk() {
 	e.owedToDecode = max(e.owedToDecode, e.decodeTimeFor(spent-turn))
 }
 
-// decodeTimeFor returns how long decode may run to make up for a chunk's time: as long beside one prompt, and a
-// third of that beside three. Prompts of a worse class do not count. Queued sequences are owed nothing, since fewer
-// and fuller steps finish a batch sooner.
+// decodeTimeFor returns how long decode may run to make up for the time spent on a chunk. That time is divided by the number of
+// prompts in progress, not counting those of a worse class than the first decoding sequence. Sequences of queued jobs get no
+// time, since fewer and fuller decode steps finish a batch sooner.
 func (e *Engine) decodeTimeFor(spent time.Duration) time.Duration {
 	calls := e.rankedCalls()
 	first := slices.IndexFunc(calls, (*call).IsDecoding)
-	if first < 0 || calls[first].Queued {
+	if first < 0 || calls[first].ticket.Owner.Queued {
 		return 0
 	}
 	prompts := 0
 	for _, c := range calls {
-		if c.kind != decodeCall && rank.CompareClass(c.Entry, calls[first].Entry) <= 0 {
+		if c.kind != decodeCall && rank.CompareClass(c.ticket, calls[first].ticket) <= 0 {
 			prompts++
 		}
 	}
@@ -114,35 +113,35 @@ func (e *Engine) runExpress() (hasRun bool) {
 	return hasRun
 }
 
-// isUrgent reports whether a prompt belongs in an express pass: it is short, and overtakes one of the other calls.
-// Express passes are small, so a longer prompt takes them only while a chunk is in its way.
+// isUrgent reports whether a prompt belongs in an express pass: it is short, and should go before one of the other calls. A
+// prompt that needs several express passes takes them only while a chunk is under way.
 func (e *Engine) isUrgent(c *call, calls []*call) bool {
-	outranksClass := rank.CompareClass(c.Entry, calls[len(calls)-1].Entry) < 0
-	if c.InPasses > 0 || !outranksClass && (c.Queued || c.Turn > 0) {
+	outranksClass := rank.CompareClass(c.ticket, calls[len(calls)-1].ticket) < 0
+	if c.table.InPasses() > 0 || !outranksClass && (c.ticket.Owner.Queued || c.ticket.Turn > 0) {
 		return false
 	}
 	tokens := c.pendingAfterReuse()
 	if tokens > model.ShortPrompt && (len(e.prefill.calls) == 0 || tokens > e.chunkRows) {
 		return false
 	}
-	return outranksClass || slices.ContainsFunc(calls, func(other *call) bool { return c.Overtakes(other.Entry, tokens) })
+	return outranksClass || slices.ContainsFunc(calls, func(other *call) bool { return c.ticket.Overtakes(other.ticket, tokens) })
 }
 
-// beginPrompts begins a chunk or an express pass with up to size tokens, and reports whether there were any. Half goes to
-// the prompts of the best class that it can finish, so that a short one need not wait for the whole of a long one.
+// beginPrompts begins a chunk or an express pass with up to size tokens, and reports whether there were any. Up to half of size
+// goes first to prompts of the best class that fit whole, so that a short prompt need not wait for a long one.
 func (e *Engine) beginPrompts(b *batch, size int) bool {
-	if !e.pipeline.hasRoom(b.kind) {
+	if !e.split.mayBegin(b.kind) {
 		return false
 	}
 	e.ready = e.appendReadyPrompts(e.ready[:0], b.kind, size)
 	left := size
 	for _, c := range e.ready {
-		if c.Pending() <= min(left-size/2, c.Room()) && rank.CompareClass(c.Entry, e.ready[0].Entry) == 0 {
-			left -= b.add(c, c.Pending())
+		if c.table.Pending() <= min(left-size/2, c.table.FreePositions()) && rank.CompareClass(c.ticket, e.ready[0].ticket) == 0 {
+			left -= b.add(c, c.table.Pending())
 		}
 	}
 	for _, c := range e.ready {
-		rows := min(left, c.Pending(), c.Room())
+		rows := min(left, c.table.Pending(), c.table.FreePositions())
 		if rows > 0 && !slices.Contains(b.calls, c) {
 			left -= b.add(c, rows)
 		}
@@ -160,24 +159,24 @@ func (e *Engine) appendReadyPrompts(ready []*call, kind passKind, size int) []*c
 	calls := e.rankedCalls()
 	e.findPrimaries(calls)
 	defer clear(e.primaries)
-	var blocked *call // the last that found no pages
+	var blocked *call // the last call that found no pages
 	mayStart := func(c *call) bool {
 		switch {
-		case c.IsStarved(), e.queue.IsStuck && !c.IsFirst():
+		case c.ticket.IsStarved(), e.queue.IsStuck() && !c.IsFirst():
 			return true
-		case blocked != nil && !c.IsMuchSmaller(kv.PagesFor(len(c.Tokens)), kv.PagesFor(len(blocked.Tokens))):
-			return false // it would take the pages that the other waits for
+		case blocked != nil && !c.ticket.IsMuchSmaller(c.table.PagesNeeded(), blocked.table.PagesNeeded()):
+			return false // c would take the pages that blocked is waiting for
 		}
-		// A prompt that cannot start soon would only take its pages from the expert cache early.
+		// A prompt that cannot start soon gets no pages yet, since they would shrink the expert cache for nothing.
 		return len(ready) == 0 || len(ready) < e.info.MaxBatch && c.pendingAfterReuse() <= size
 	}
 	for _, c := range calls {
-		isInOtherKind := c.InPasses > 0 && c.lastPass != kind // passes of two kinds do not keep their order in a ring
+		isInOtherKind := c.table.InPasses() > 0 && c.lastPass != kind // in a ring, one kind of pass can overtake another
 		if !c.isPrompt() || e.awaitsPrimary(c) || isInOtherKind ||
-			kind == expressPass && !e.isUrgent(c, calls) || len(c.Pages) == 0 && !mayStart(c) {
+			kind == expressPass && !e.isUrgent(c, calls) || len(c.table.Pages()) == 0 && !mayStart(c) {
 			continue
 		}
-		if c.InPasses > 0 || e.reservePrompt(c) {
+		if c.table.InPasses() > 0 || e.reservePrompt(c) {
 			ready = append(ready, c)
 			e.offerPrimary(c)
 		} else {
@@ -188,33 +187,33 @@ func (e *Engine) appendReadyPrompts(ready []*call, kind passKind, size int) []*c
 }
 
 func (e *Engine) reservePrompt(c *call) bool {
-	if len(c.Pages) == 0 {
-		c.FindBranch(c.reusable())
+	if len(c.table.Pages()) == 0 {
+		c.table.FindBranch(c.reusable())
 	}
-	end := c.CachedEnd(c.reusable())
-	isStarting := len(c.Pages) == 0 || c.IsFirst() && c.usage.BatchID == 0
-	c.ReusePages(end)
+	end := c.table.CachedEnd(c.reusable())
+	isStarting := len(c.table.Pages()) == 0 || c.IsFirst() && c.usage.BatchID == 0
+	c.table.ReusePages(end)
 	if !c.reserve() {
-		if isStarting || c.IsStateStale() { // it must not keep memory from those that it waits for
-			c.Reset()
+		if isStarting || c.table.IsStateStale() { // a waiting call must not hold pages that others need to finish
+			c.table.Reset()
 		}
 		return false
 	}
-	c.ReusePartialPage(end)
+	c.table.ReusePartialPage(end)
 	e.copyLastPromptPage(c)
-	c.RestoreState()
-	if c.IsStateStale() { // the saved state was evicted to make room for the pages
-		c.RestartIfStale()
+	c.table.RestoreState()
+	if c.table.IsStateStale() { // the saved state was evicted to make room for the pages
+		c.table.RestartIfStale()
 		return e.reservePrompt(c)
 	}
 	return true
 }
 
-// reusable returns the position up to which KV may come from the cache: logits come only from computing, and
-// a pass needs a token.
-func (c *call) reusable() int { return min(c.logitsFrom, len(c.Tokens)-1) }
+// reusable returns the position up to which KV may come from the prefix cache. Positions that need logits must be computed, and
+// so must the last token, since a pass cannot be empty.
+func (c *call) reusable() int { return min(c.logitsFrom, len(c.table.Tokens())-1) }
 
 // pendingAfterReuse returns how many tokens would be left to compute if the call started now.
 func (c *call) pendingAfterReuse() int {
-	return len(c.Tokens) - max(c.Computed, c.CachedEnd(c.reusable()))
+	return len(c.table.Tokens()) - max(c.table.Computed(), c.table.CachedEnd(c.reusable()))
 }

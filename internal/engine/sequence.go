@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/host/release"
@@ -17,7 +18,8 @@ import (
 // may take the KV away, and computes it again when it is next needed.
 type Sequence struct {
 	engine   *Engine
-	entry    rank.Entry
+	ticket   rank.Ticket
+	table    *paging.Table
 	onHidden func([]float32)
 }
 
@@ -27,18 +29,19 @@ func (e *Engine) NewSequence() *Sequence { return e.NewSequenceFor(rank.Owner{})
 func (e *Engine) NewSequenceFor(owner rank.Owner) *Sequence {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s := &Sequence{engine: e, entry: rank.Entry{Owner: owner, Table: e.pager.NewTable(e.rootFor(owner))}}
-	s.entry.IsReleased = e.isClosed
-	if !e.isClosed {
-		s.entry.Job = e.hardware.NewJob()
-		e.queue.Add(&s.entry)
+	s := &Sequence{engine: e, table: e.pager.NewTable(e.rootFor(owner), e.hardware.NewJob())}
+	s.ticket = rank.Ticket{Owner: owner, Table: s.table}
+	if e.isClosed {
+		s.table.MarkReleased()
+	} else {
+		e.queue.Add(&s.ticket)
 	}
 	return s
 }
 
-// rootFor returns the key under which an owner's sequences share pages, or zero if they share none. Another release or
-// instruction set may compute other bits. Without a prefix cache, the sequences of one request still share while they
-// run, unless a trace must see every token's routing.
+// rootFor returns the key under which an owner's sequences share pages, or zero if they share none. The key covers the release
+// and the instruction set, since others may compute other bits. Without a prefix cache, the sequences of one request still share
+// pages while they run, unless a lossy setting is on or a trace must see every token's routing.
 func (e *Engine) rootFor(owner rank.Owner) kv.Key {
 	switch {
 	case e.isWaitingForRing():
@@ -56,60 +59,60 @@ func (s *Sequence) Release() {
 	e := s.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s.entry.IsReleased = true
+	s.table.MarkReleased()
 	e.wake()
-	for s.entry.Call != nil {
-		s.entry.Changed.Wait()
+	for s.ticket.Call() != nil {
+		s.table.Changed.Wait()
 	}
-	if slices.Contains(e.queue.Entries, &s.entry) {
-		e.free(&s.entry)
+	if slices.Contains(e.queue.Tickets, &s.ticket) {
+		e.free(&s.ticket)
 		e.pager.TrimIdle(0)
 		e.wake()
 	}
 }
 
-func (e *Engine) free(s *rank.Entry) {
+func (e *Engine) free(s *rank.Ticket) {
 	e.queue.Remove(s)
-	s.Close()
-	if e.pipeline.leader != nil {
-		e.pipeline.leader.End(s.ID)
+	s.Table.Close()
+	if e.split.leader != nil {
+		e.split.leader.End(s.ID)
 	}
 }
 
 func (s *Sequence) Len() int {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	return len(s.entry.Tokens)
+	return len(s.table.Tokens())
 }
 
 func (s *Sequence) Tokens() []int32 {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	return slices.Clone(s.entry.Tokens)
+	return slices.Clone(s.table.Tokens())
 }
 
 func (s *Sequence) CachedTokens() int {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
-	return s.entry.Cached
+	return s.table.Cached()
 }
 
-// OnHidden has use take the model's last hidden state at each position that gives logits, just before
-// those are handed over. use may keep it, and must not block. Call it between calls.
+// OnHidden registers use, which gets the model's last hidden state at each position that gives logits, just before the logits are
+// handed over. use may keep the slice, and must not block. Call OnHidden between calls.
 func (s *Sequence) OnHidden(use func(hidden []float32)) { s.onHidden = use }
 
-// Progress grows as long as the engine works, which tells a sequence that waits its turn from one that is stalled.
+// Progress counts the engine's computed layers. If it grows, the sequence is only waiting its turn and is not stalled.
 func (s *Sequence) Progress() int64 { return s.engine.layers.Load() }
 
-// Extend computes tokens, and hands next the logits after the last. While next asks for more, its token
-// is computed in the next decode step. next runs on the engine's loop: it may change the logits, but
+// Extend computes tokens, and calls next with the logits after the last one. As long as next returns true, the token that it
+// returns is computed in a decode step, and next is called again. next runs on the engine's loop: it may change the logits, but
 // must not keep them or block. A sequence takes one call at a time.
 func (s *Sequence) Extend(ctx context.Context, tokens []int32, next func(logits []float32) (int32, bool)) (Usage, error) {
 	return s.compute(ctx, tokens, len(tokens)-1, func(_ int, logits []float32) (int32, bool) { return next(logits) })
 }
 
-// Score computes tokens, and hands each the logits after every one from tokens[from] on, with its index
-// in tokens. each is bound by the same rules as Extend's next.
+// Score computes tokens. For every token from tokens[from] on, it calls each with the token's index and the logits after it. The
+// rules for Extend's next also hold for each.
 func (s *Sequence) Score(ctx context.Context, tokens []int32, from int, each func(index int, logits []float32)) (Usage, error) {
 	before := s.Len()
 	return s.compute(ctx, tokens, from, func(position int, logits []float32) (int32, bool) {
@@ -122,24 +125,24 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use fu
 	if from < 0 || from >= len(tokens) {
 		return Usage{}, errors.New("there is no token to compute")
 	}
-	start, t := time.Now(), s.entry.Table
+	start, t := time.Now(), s.table
 	c := &call{ctx: ctx, kind: extendCall, consume: use}
 	if len(tokens) == 1 {
 		c.kind = decodeCall
 	}
 	var root kv.Key // stays zero unless the prompt may be deduplicated
 	err := s.whileIdle(func() error {
-		before := len(t.Tokens)
+		before := len(t.Tokens())
 		c.logitsFrom, c.usage.Lossy = before+from, s.engine.info.Lossy
 		if err := s.append(tokens...); err != nil || before > 0 {
 			return err
 		}
-		c.kind, t.PromptTokens = firstCall, len(tokens)
-		if from == len(tokens)-1 && s.onHidden == nil && !s.entry.IsLease {
-			root = t.Root
+		c.kind = firstCall
+		if from == len(tokens)-1 && s.onHidden == nil && !s.ticket.Owner.IsLease {
+			root = t.Root()
 		}
-		if s.entry.Job != nil {
-			s.entry.Job.Prompt(tokens)
+		if s.table.Job != nil {
+			s.table.Job.Prompt(tokens)
 		}
 		return nil
 	})
@@ -147,43 +150,43 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use fu
 		t.ReadFromDisk(ctx, tokens[:from], s.allocate)
 	}
 	if err == nil {
-		c.promptKey = promptKey(root, tokens) // outside the lock, since it hashes the whole prompt
+		c.promptHash = hashPrompt(root, tokens) // outside the lock, since it hashes the whole prompt
 		err = s.submit(c)
 	}
-	return c.usage.total(time.Since(start), s.entry.Job), err
+	return c.usage.total(time.Since(start), s.table.Job), err
 }
 
-// allocate gives the sequence pages up to position end, for KV that comes from elsewhere. It returns how
-// many the prefix cache had. It never waits for memory, so the others may be missing.
+// allocate gives the sequence pages up to position end, for KV from a hand-off or the disk. It returns how many of them came from
+// the prefix cache. It never waits for memory, so the remaining pages may be missing.
 func (s *Sequence) allocate(ctx context.Context, end int) (shared int, err error) {
 	c := &call{ctx: ctx, kind: allocateCall, allocateTo: end}
 	err = s.submit(c)
 	return c.shared, err
 }
 
-func (s *Sequence) when(ctx context.Context, holds func() bool, act func() error) error {
+func (s *Sequence) waitUntil(ctx context.Context, holds func() bool, act func() error) error {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	for {
 		switch {
-		case s.entry.IsReleased:
+		case s.table.IsReleased():
 			return ErrClosed
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case holds():
 			return act()
 		}
-		s.entry.Changed.Wait()
+		s.table.Changed.Wait()
 	}
 }
 
 func (s *Sequence) locked(ctx context.Context, act func() error) error {
-	return s.when(ctx, func() bool { return true }, act)
+	return s.waitUntil(ctx, func() bool { return true }, act)
 }
 
 func (s *Sequence) whileIdle(act func() error) error {
 	return s.locked(context.Background(), func() error {
-		if s.entry.Call != nil {
+		if s.ticket.Call() != nil {
 			return errors.New("the sequence is busy with another call")
 		}
 		return act()
@@ -192,15 +195,16 @@ func (s *Sequence) whileIdle(act func() error) error {
 
 func (s *Sequence) submit(c *call) error {
 	e := s.engine
-	c.Entry, c.sequence, c.done = &s.entry, s, make(chan struct{})
+	c.sequence, c.ticket, c.table, c.done = s, &s.ticket, s.table, make(chan struct{})
 	err := s.whileIdle(func() error {
 		if e.isWaitingForRing() {
 			return ring.ErrBroken
 		}
-		if c.IsFirst() && c.IsSharing() {
-			c.PromptKey = c.promptKey
+		if c.IsFirst() && c.table.IsSharing() {
+			c.table.SetPromptKey(c.promptHash)
 		}
-		c.Call, c.usage.Parts = c, e.pipeline.newUsages()
+		c.ticket.BeginCall(c)
+		c.usage.Parts = e.split.newPartMetrics()
 		return nil
 	})
 	if err != nil {
@@ -220,7 +224,7 @@ func (e *Engine) checkLength(tokens int) error {
 }
 
 func (s *Sequence) append(tokens ...int32) error {
-	if err := s.engine.checkLength(len(s.entry.Tokens) + len(tokens)); err != nil {
+	if err := s.engine.checkLength(len(s.table.Tokens()) + len(tokens)); err != nil {
 		return err
 	}
 	for _, token := range tokens {
@@ -228,7 +232,6 @@ func (s *Sequence) append(tokens ...int32) error {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, s.engine.info.Vocab)
 		}
 	}
-	s.entry.Tokens = append(s.entry.Tokens, tokens...)
-	s.entry.Changed.Broadcast()
+	s.table.Append(tokens...)
 	return nil
 }

@@ -68,8 +68,8 @@ func TestHandoffCarriesTheState(t *testing.T) {
 	// Pages are of no use without the state.
 	for computed, handoff := range map[int][]byte{handoffTokens: whole, 0: patched(validAt, 128)} {
 		s := open(t, path, Config{}).NewSequence()
-		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.entry.Computed != computed {
-			t.Errorf("imported %d positions, want %d (%v)", s.entry.Computed, computed, err)
+		if err := s.Import(t.Context(), bytes.NewReader(handoff)); err != nil || s.table.Computed() != computed {
+			t.Errorf("imported %d positions, want %d (%v)", s.table.Computed(), computed, err)
 		}
 		if !slices.Equal(generate(t, s, []int32{7}, 3), want) {
 			t.Errorf("with %d imported positions, the logits differ", computed)
@@ -111,7 +111,8 @@ func TestRecurrentModelRefusesEdits(t *testing.T) {
 	_, e := recurrent(t)
 	s := e.NewSequence()
 	defer s.Release()
-	if err := s.Pin(t.Context()); !errors.Is(err, kvedit.ErrRefused) || !strings.Contains(err.Error(), "recurrent layers") {
+	err := s.MakeEditable(t.Context())
+	if !errors.Is(err, kvedit.ErrRefused) || !strings.Contains(err.Error(), "recurrent layers") {
 		t.Errorf("pinning gives %v", err)
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// Usage is what a call cost. Its four durations add up to the call's time: where the parts of a split
-// model work on a call at once, the earliest part counts.
+// Usage is what a call cost. Its four durations add up to the call's time. While several parts of a split model work on the call
+// at once, the time counts only for the earliest part.
 type Usage struct {
 	Compute    time.Duration // in passes that held the sequence; a shared pass counts whole
 	ExpertWait time.Duration // in those passes, idle for an expert
@@ -19,7 +19,7 @@ type Usage struct {
 	BatchID, BatchSize int           // the first pass, and the most sequences in any
 	Experts            experts.Usage // of all parts
 	Lossy              []string
-	// Parts is in the order of their layers, and nil unless the model is split. It sums all passes, overlapping or not.
+	// Parts is nil unless the model is split, and is in the order of the layers. It counts every pass, even those that overlap.
 	Parts []metrics.Part
 }
 
@@ -34,8 +34,8 @@ func (c *call) charge(elapsed, waited time.Duration, now time.Time) {
 	}
 }
 
-// chargeRound adds a pass's trip around the ring to the call with the given segment. Each part gets its whole time.
-// The call's own durations get only the end of the trip, back to the time that was last charged to it.
+// chargeRound adds a pass's trip around the ring to the call with the given segment. Usage.Parts gets each part's whole time. The
+// call's four durations get only what came after the call was last charged, so that no time counts twice.
 func (c *call) chargeRound(m *ring.Message, segment int) {
 	u := &c.usage
 	left := max(0, m.ArrivedAt.Sub(c.chargedUntil))

@@ -114,7 +114,7 @@ func (s *stage) scoreLease(ctx context.Context, task *stages.Task, sequence *eng
 	}
 	var err error
 	if lease.After == nil {
-		err = generation.Account(task, sequence, func() (engine.Usage, error) { return sequence.Revisit(ctx, note) })
+		err = generation.Account(task, sequence, func() (engine.Usage, error) { return sequence.LastLogits(ctx, note) })
 	}
 	if err == nil && len(inputs) > 0 {
 		err = generation.Account(task, sequence, func() (engine.Usage, error) {

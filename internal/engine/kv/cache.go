@@ -15,7 +15,7 @@ type Key [sha256.Size]byte
 
 // Root is the key of no tokens. Sequences share pages only if their roots are made of the same strings.
 func Root(fields ...string) Key {
-	text := []byte{0} // unlike what Next hashes
+	text := []byte{0} // Next starts with 1, so a root never equals a page's key
 	for _, field := range fields {
 		text = append(binary.LittleEndian.AppendUint64(text, uint64(len(field))), field...)
 	}
@@ -38,7 +38,7 @@ type Entry struct {
 	Page device.Page // nil once it has left the cache
 	// State is a recurrent model's state after the page's tokens, if that was saved and is still kept.
 	State device.Page
-	// Unsaved keeps the page from Trim, though not from Evict, while it is above zero.
+	// Unsaved counts pending writes to disk. While it is above zero, Trim keeps the page, though Evict does not.
 	Unsaved int
 
 	parent Key
@@ -46,7 +46,7 @@ type Entry struct {
 	tokens []int32 // fewer than PagePositions at the end of a sequence
 	turns  uint64  // bit n says that a turn ended after n of the tokens
 	users  int
-	// Of the last sequence that used it: when that ended by the cache's clock, and its length in pages.
+	// Of the last sequence that used the page: the cache's clock when it ended, and its length in pages.
 	usedAt, length int
 	stateUsedAt    int
 }
@@ -54,7 +54,7 @@ type Entry struct {
 // EndTurn lets the page be reused up to so many of its positions, where a message, a prompt or a whole sequence ended.
 func (e *Entry) EndTurn(positions int) { e.turns |= 1 << positions }
 
-// reusable returns how many of the page's positions may stand in for tokens: all, or up to the end of a turn.
+// reusable returns how many of the page's positions a sequence with these tokens may reuse: all, or up to the end of a turn.
 func (e *Entry) reusable(tokens []int32) int {
 	n := 0
 	for n < len(tokens) && n < len(e.tokens) && tokens[n] == e.tokens[n] {
@@ -66,14 +66,13 @@ func (e *Entry) reusable(tokens []int32) int {
 	return max(0, bits.Len64(e.turns&(2<<n-1))-1)
 }
 
-// Cache finds pages by the tokens that led to them. They form trees, in which a sequence holds one path
-// from a root. A page that nobody holds is idle, and stays until its memory is wanted. The caller does
-// the locking.
+// Cache finds pages by the tokens that led to them. The pages form trees, in which a sequence holds one path from a root. A page
+// that nobody holds is idle, and stays until its memory is needed. The caller does the locking.
 //
-// A caller can tell a hit from a miss, so with a match that could end anywhere it could guess another's tokens one by
-// one. Hence only whole pages and whole turns match, and a page never stands in for a shorter one that starts alike.
+// A client can tell a hit from a miss. If a match could end at any token, it could guess another client's prompt token by token.
+// So only whole pages and whole turns match, and a page is never reused for a shorter one that merely starts alike.
 type Cache struct {
-	// IsMarker, if set, knows the tokens with which a template begins and ends turns. No message can hold one.
+	// IsMarker, if set, recognizes the tokens with which a template begins and ends turns. A message's text cannot produce one.
 	IsMarker func(token int32) bool
 
 	pool     *Pool
@@ -85,7 +84,6 @@ type Cache struct {
 	clock    int // sequences that have ended
 }
 
-// NewCache returns an empty cache for pages of pool.
 func NewCache(pool *Pool) *Cache {
 	return &Cache{
 		pool: pool, entries: map[Key]*Entry{}, children: map[Key][]*Entry{},
@@ -93,10 +91,10 @@ func NewCache(pool *Pool) *Cache {
 	}
 }
 
-// Idle returns the number of pages that nobody holds, with the states'. The pool counts them as used.
+// Idle returns the number of pages that nobody holds, plus the pages that saved states count as. The pool counts all as used.
 func (c *Cache) Idle() int { return c.idle + len(c.states)*c.pool.StatePages }
 
-// Closest returns the page after parent that can stand in for most of tokens, and for how many. It may be nil.
+// Closest returns the child of parent of which tokens can reuse the most positions, and how many. It is nil if none matches.
 func (c *Cache) Closest(parent Key, tokens []int32) (closest *Entry, positions int) {
 	for _, e := range c.children[parent] {
 		if n := e.reusable(tokens); n > positions {
@@ -106,7 +104,7 @@ func (c *Cache) Closest(parent Key, tokens []int32) (closest *Entry, positions i
 	return closest, positions
 }
 
-// Match returns for how many of the first tokens the cache can stand in.
+// Match returns how many of the first tokens have reusable KV in the cache.
 func (c *Cache) Match(root Key, tokens []int32) (positions int) {
 	for key := root; ; {
 		e, n := c.Closest(key, tokens[positions:])
@@ -121,8 +119,8 @@ func (c *Cache) Match(root Key, tokens []int32) (positions int) {
 // Has reports whether there is a page of exactly these tokens after parent.
 func (c *Cache) Has(parent Key, tokens []int32) bool { return c.entries[parent.Next(tokens)] != nil }
 
-// Add takes over the page with the KV of tokens, which follow parent. It returns a held entry for them,
-// whose page is another if the cache had them already.
+// Add takes over the page with the KV of tokens, which follow parent, and returns its entry, held once. If the cache has those
+// tokens already, it frees page and returns the existing entry.
 func (c *Cache) Add(parent Key, tokens []int32, page device.Page) *Entry {
 	key := parent.Next(tokens)
 	if known := c.entries[key]; known != nil {
@@ -176,7 +174,7 @@ func (c *Cache) Touch(path []*Entry) {
 	}
 }
 
-// Take makes a page the caller's own, if the caller alone holds it.
+// Take removes a page from the cache and gives it to the caller, unless someone else also holds it.
 func (c *Cache) Take(e *Entry) bool {
 	if e.users > 1 {
 		return false

@@ -5,7 +5,7 @@ import "container/heap"
 // Evict frees so many idle pages, or all if there are fewer.
 func (c *Cache) Evict(pages int) { c.evictTo(max(0, c.Idle()-pages), false) }
 
-// Trim frees idle pages until there are at most limit, or the next to go is unsaved.
+// Trim frees idle pages until there are at most limit. It stops early at a page that is waiting to be saved.
 func (c *Cache) Trim(limit int) { c.evictTo(limit, true) }
 
 // Clear frees all idle pages and all states.
@@ -18,11 +18,11 @@ func (c *Cache) Clear() {
 	}
 }
 
-// evictTo first frees the last page of the sequence that has been idle longest in proportion to its length. So
-// short requests make room for each other before a long conversation does, though that is evicted too in the end.
-// A state is freed without its page if it has been idle longer than that, as those of earlier turns have.
+// evictTo frees pages from the ends of sequences, starting with the highest staleness: idle time divided by length. So short
+// requests evict each other before they evict a long conversation. A state has a staleness of its own, and so the states of
+// earlier turns are freed before their pages.
 //
-// The order changes with the clock, so the heap lasts for one call.
+// Staleness changes with the clock, so each call builds a new heap.
 func (c *Cache) evictTo(limit int, keepsUnsaved bool) {
 	if c.Idle() <= limit {
 		return

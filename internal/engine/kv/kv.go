@@ -11,21 +11,19 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-// PagePositions is the number of positions in a page.
 const PagePositions = kernels.PagePositions
 
-// PagesFor returns the number of pages that hold so many positions.
 func PagesFor(positions int) int { return round.Pieces(positions, PagePositions) }
 
 // Sizes says how large a model's pages and states are. Memory is counted in pages.
 type Sizes struct {
 	PageBytes, StateBytes int
-	// StatePages is how many pages a state counts as, or zero if the model keeps no state. It is the
-	// same in all parts of a split model, so that one count serves them all.
+	// StatePages is how many pages a state counts as, or zero if the model keeps no state. It is the same in all parts of a split
+	// model, so that the leader's count of pages holds for every part.
 	StatePages int
 }
 
-// UnitBytes is the most memory behind one counted page.
+// UnitBytes is the memory to budget for each counted page: a page's bytes, or its fraction of a state if that is more.
 func (s Sizes) UnitBytes() int64 {
 	return int64(max(s.PageBytes, round.Pieces(s.StateBytes, max(1, s.StatePages))))
 }
@@ -46,7 +44,7 @@ type Pool struct {
 	used   int
 }
 
-// Used returns the number of pages that are out.
+// Used returns the number of pages that were handed out and not released.
 func (p *Pool) Used() int { return p.used }
 
 // Free returns the number of pages that can still be taken.
@@ -112,7 +110,7 @@ func IsFinite32(piece []byte) bool {
 	return exponentCarries(piece, exponents, ones)&signs == 0
 }
 
-// exponentCarries adds one to every exponent. One of all ones carries into the sign's place.
+// exponentCarries adds one to every exponent. That of an infinity or a NaN is all ones, and carries into the sign bit.
 func exponentCarries(piece []byte, exponents, ones uint64) (carries uint64) {
 	for ; len(piece) >= 8; piece = piece[8:] {
 		carries |= binary.LittleEndian.Uint64(piece)&exponents + ones

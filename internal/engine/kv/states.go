@@ -6,8 +6,8 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// AddState takes over the recurrent state after so many positions, the last of which lie in e. Nobody
-// holds a state: sequences copy it, and it may go at any time.
+// AddState takes over the recurrent state after so many positions. It frees the state unless those end where e ends and e has
+// none. Nobody holds a state: sequences copy it, and it may be evicted at any time.
 func (c *Cache) AddState(e *Entry, positions int, state device.Page) {
 	pages := PagesFor(positions)
 	if e.State != nil || len(e.tokens) != positions-(pages-1)*PagePositions {
@@ -22,7 +22,7 @@ func (c *Cache) AddState(e *Entry, positions int, state device.Page) {
 // TouchState notes that an entry's state is in use.
 func (c *Cache) TouchState(e *Entry) { e.stateUsedAt = c.clock }
 
-// LastState returns the entry with the state after most of the first tokens, and after how many. It may be nil.
+// LastState returns the entry with the saved state that covers the longest prefix of tokens, or nil, and that prefix's length.
 func (c *Cache) LastState(root Key, tokens []int32) (last *Entry, positions int) {
 	for key, start := root, 0; ; start += PagePositions {
 		var whole *Entry

@@ -26,7 +26,7 @@ const (
 	fileOverhead   = len(storeMagic) + len(Key{}) + 8
 	pageSuffix     = ".page"
 	unfinishedFile = "unfinished"
-	usedFile       = "used" // the bytes of all pages, or more, as a uint64
+	usedFile       = "used" // a uint64 that is at least the bytes of all pages
 	lockFile       = "lock"
 	// A full store is cut by 1/slackDivisor of its limit, so that it is seldom listed.
 	slackDivisor = 10
@@ -71,7 +71,6 @@ func (s *Store) file(key Key) (path string, header []byte) {
 	return filepath.Join(s.dir, hex.EncodeToString(name[:])+pageSuffix), append([]byte(storeMagic), name[:]...)
 }
 
-// Has reports whether there is a file for the page.
 func (s *Store) Has(key Key) bool {
 	path, _ := s.file(key)
 	_, err := os.Stat(path)
@@ -102,7 +101,7 @@ func (s *Store) Load(key Key, w io.Writer) error {
 	return err
 }
 
-// Save notes when a page was used, and reads it from page if the store lacks it.
+// Save sets a page's time of last use. If the store lacks the page, it reads the bytes from page and writes them.
 func (s *Store) Save(ctx context.Context, key Key, usedAt time.Time, page io.Reader) error {
 	path, header := s.file(key)
 	if os.Chtimes(path, usedAt, usedAt) == nil {

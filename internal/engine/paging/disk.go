@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// maxUnsavedPaths may wait for the disk. Further sequences are not saved.
+	// maxUnsavedPaths is how many sequences may wait to be saved. Further ones are not saved.
 	maxUnsavedPaths = 256
 	// flushTime is how long Close goes on saving.
 	flushTime = 10 * time.Second
@@ -90,7 +90,7 @@ func (d *disk) run(ctx context.Context, onSaved func()) {
 
 func (d *disk) save(ctx context.Context, path []*kv.Entry) error {
 	p, now := d.pager, time.Now()
-	// A page is of no use without those before it, so later ones count as older.
+	// A page is of no use without those before it, so later pages get older times, and the store deletes them first.
 	usedAt := func(page int) time.Time { return now.Add(-time.Duration(page) * 10 * time.Microsecond) }
 	last := len(path) - 1
 	p.Lock()
@@ -162,11 +162,11 @@ func (t *Table) ReadFromDisk(ctx context.Context, tokens []int32, allocate func(
 	for page := first; page < len(keys) && err == nil; page++ {
 		err = load(keys[page], page, 0, p.Pool.PageBytes)
 		p.Lock()
-		if page < len(t.Pages) && err == nil {
+		if page < len(t.pages) && err == nil {
 			t.skipTo((page + 1) * kv.PagePositions)
 			t.share(kv.PagePositions)
-		} else if page < len(t.Pages) { // attention multiplies later slots by zero, so they must be finite
-			p.model.CopyPositions(t.Pages[page], t.Pages[page], 0)
+		} else if page < len(t.pages) { // attention multiplies later slots by zero, so they must be finite
+			p.model.CopyPositions(t.pages[page], t.pages[page], 0)
 		}
 		p.Unlock()
 	}
@@ -188,7 +188,7 @@ func (t *Table) keysOnDisk(tokens []int32) (keys []kv.Key) {
 		return nil
 	}
 	p.Lock()
-	key, inMemory := t.Root, p.Prefixes.Match(t.Root, tokens)/kv.PagePositions
+	key, inMemory := t.root, p.Prefixes.Match(t.root, tokens)/kv.PagePositions
 	usable := t.CachedEnd(len(tokens)) / kv.PagePositions
 	p.Unlock()
 	for page := range slices.Chunk(tokens, kv.PagePositions) {

@@ -18,15 +18,15 @@ import (
 // ErrNoRoom says that there is no memory for a private sequence's pages, or that private sequences hold what a call needs.
 var ErrNoRoom = errors.New("streams hold all the memory that they may: close some, or raise --memory")
 
-// floorGraceJobs is how many smaller jobs, such as for a chat's title, may end before IdleLimits.Floor lapses.
+// floorGraceJobs is how many small jobs, such as one for a chat's title, may follow a large one before the Floor ends.
 const floorGraceJobs = 16
 
-// IdleLimits bound the pages that only the prefix cache holds. Those live in the room that the experts leave. Once a job
-// outgrows that room, Floor pages may stay at the experts' cost: the job has evicted experts already, and its next
-// turn would cost most to compute again.
+// IdleLimits bound the idle pages, which only the prefix cache holds. Normally they use only memory that the experts do not need.
+// After a job that was larger than Room, up to Floor pages may stay even though they shrink the expert cache: that job has
+// evicted those experts already, and its next turn would be costly to compute again.
 type IdleLimits struct {
-	Most  int // zero if no pages are shared
-	Room  int // for sequences' pages and idle ones together
+	Most  int // the most idle pages; zero if no pages are shared
+	Room  int // the pages, in use or idle, that fit without shrinking the expert cache
 	Floor int
 }
 
@@ -41,7 +41,7 @@ type Pager struct {
 	hardware  *hardware.Hardware
 	log       *slog.Logger
 	disk      *disk // nil unless the prefix cache has a store
-	floorJobs int   // that may still end before the floor lapses
+	floorJobs int   // small jobs that may still end before Idle.Floor stops applying
 }
 
 // New returns a pager that mu guards. The caller sets its limits.
@@ -66,11 +66,11 @@ func (p *Pager) HasState() bool { return p.Pool.StatePages > 0 }
 
 func (p *Pager) Bytes(pages int) int64 { return int64(pages) * p.Pool.UnitBytes() }
 
-// Available returns the number of pages that can be had at no sequence's cost.
+// Available returns the number of pages that can be had without preempting a sequence.
 func (p *Pager) Available() int { return p.Pool.Free() + p.Prefixes.Idle() }
 
-// MakeRoom takes the memory for so many more pages from the prefix cache and the expert cache, and gives the latter what
-// is left. It may give up the lock, but no page stops being available meanwhile.
+// MakeRoom frees memory for so many more pages from the prefix cache and the expert cache, and lets the expert cache grow into
+// what is left. It may release the lock meanwhile, but Available does not fall.
 func (p *Pager) MakeRoom(pages int) {
 	p.TrimIdle(pages)
 	p.Prefixes.Evict(pages - p.Pool.Free())

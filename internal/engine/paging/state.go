@@ -8,15 +8,15 @@ import (
 	"github.com/sluice/sluice/internal/engine/model"
 )
 
-// A state cannot be cut back as keys and values can. So a model with one reuses a prefix only up to a position whose
-// state was saved, and a sequence whose state is not that of its computed positions starts again from there.
+// Unlike keys and values, a state cannot be rewound. So a model with a state reuses a prefix only up to a position whose state
+// was saved. A sequence whose state does not match its computed positions is stale, and restarts from such a position.
 
 const (
-	// promptTail is how many of a prompt's last tokens the next turn may lack, such as an opened thought.
+	// promptTail is how many of a prompt's last tokens a saved state leaves out. The next turn may lack them, as with <think>.
 	promptTail = 8
-	// saveEvery bounds what is lost when a long prefill is cancelled.
+	// saveEvery is the positions between saved states. It bounds what is lost when a long prefill is cancelled.
 	saveEvery = 8192
-	// leastBranchGain is the fewest positions that a state at a branch must save later prompts.
+	// leastBranchGain is the fewest positions that later prompts must gain for a state to be saved at a branch.
 	leastBranchGain = 2 * kv.PagePositions
 )
 
@@ -40,64 +40,64 @@ func (t *Table) StatePages() int {
 func (t *Table) HasStateAt(positions int) bool { return t.state != nil && t.stateAt == positions }
 
 // IsStateStale reports whether the sequence cannot go on from its computed positions. It must not be in a pass.
-func (t *Table) IsStateStale() bool { return t.pager.HasState() && t.stateAt != t.Computed }
+func (t *Table) IsStateStale() bool { return t.pager.HasState() && t.stateAt != t.computed }
 
 func (t *Table) RestartIfStale() {
 	if t.IsStateStale() {
 		t.leaveToCache()
-		t.Cached = 0
+		t.cached = 0
 	}
 }
 
 // commitState records whether a state that was written from outside is that of the computed positions.
 func (t *Table) commitState(isValid bool) {
 	t.stateAt = -1
-	if isValid && (t.state != nil || t.Computed == 0) {
-		t.stateAt = t.Computed
+	if isValid && (t.state != nil || t.computed == 0) {
+		t.stateAt = t.computed
 	}
 	t.RestartIfStale()
 }
 
-// RestoreState makes the state that of the computed positions, if the prefix cache has it.
+// RestoreState replaces a stale state with the one saved for the computed positions, if the prefix cache has it.
 func (t *Table) RestoreState() {
 	if !t.IsStateStale() {
 		return
 	}
-	entry, position := t.pager.Prefixes.LastState(t.Root, t.Tokens[:t.Computed])
-	if entry != nil && position == t.Computed {
+	entry, position := t.pager.Prefixes.LastState(t.root, t.tokens[:t.computed])
+	if entry != nil && position == t.computed {
 		t.copyState(entry.State, position, entry)
 		t.pager.Prefixes.TouchState(entry)
 	}
 }
 
-func (t *Table) copyState(source device.Page, position int, checkpoint *kv.Entry) {
+func (t *Table) copyState(source device.Page, position int, nextTurnState *kv.Entry) {
 	t.state.CopyFrom(source)
 	if t.pager.Pool.Mirror != nil {
 		t.pager.Pool.Mirror.Copied(t.state, source, 0)
 	}
-	t.stateAt, t.checkpoint = position, checkpoint
+	t.stateAt, t.nextTurnState = position, nextTurnState
 }
 
-// FindBranch notes where the tokens up to end leave those in the cache, as after a system prompt. Other prompts
-// will leave there too, so a state will be saved there.
+// FindBranch notes where the tokens up to end begin to differ from those in the prefix cache, such as after a system prompt.
+// Other prompts will probably differ at the same place, so a state will be saved there.
 func (t *Table) FindBranch(end int) {
 	if t.pager.HasState() {
-		t.branch = t.pager.Prefixes.Match(t.Root, t.Tokens[:end]) / kv.PagePositions * kv.PagePositions
+		t.branch = t.pager.Prefixes.Match(t.root, t.tokens[:end]) / kv.PagePositions * kv.PagePositions
 		if t.branch-t.CachedEnd(end) < leastBranchGain {
 			t.branch = 0
 		}
 	}
 }
 
-// saveStateDuring has a segment save a state where later prompts may go on from, if there is memory to spare.
-// A pass saves one state, so the segment may be cut short.
+// saveStateDuring asks a segment to save a state at a position that later prompts may start from, if there is memory to spare. A
+// segment can save only one, so it is cut short if it holds several such positions.
 func (t *Table) saveStateDuring(segment *model.Segment) {
 	p := t.pager
 	if !p.HasState() || !t.IsSharing() || p.Available() < p.Pool.StatePages {
 		return
 	}
 	start, end := segment.Position, segment.Position+len(segment.Tokens)
-	points := []int{t.branch, (len(t.Tokens) - promptTail) / kv.PagePositions * kv.PagePositions, end / saveEvery * saveEvery}
+	points := []int{t.branch, (len(t.tokens) - promptTail) / kv.PagePositions * kv.PagePositions, end / saveEvery * saveEvery}
 	points = slices.DeleteFunc(points, func(point int) bool {
 		return point <= start || point > end || point/kv.PagePositions+p.Pool.StatePages > p.Idle.Most
 	})
@@ -120,19 +120,19 @@ func (t *Table) saveStateDuring(segment *model.Segment) {
 func (t *Table) shareSavedStates() {
 	t.saved = slices.DeleteFunc(t.saved, func(saved savedState) bool {
 		pages := kv.PagesFor(saved.position)
-		if saved.position > t.Computed || pages > len(t.Shared) {
+		if saved.position > t.computed || pages > len(t.shared) {
 			return false
 		}
-		t.checkpoint = t.Shared[pages-1]
-		t.pager.Prefixes.AddState(t.checkpoint, saved.position, saved.state)
+		t.nextTurnState = t.shared[pages-1]
+		t.pager.Prefixes.AddState(t.nextTurnState, saved.position, saved.state)
 		return true
 	})
 }
 
-// shareState gives the prefix cache the table's own state, if it has all the pages before that.
+// shareState gives the table's own state to the prefix cache, if the cache has all the pages that lead to it.
 func (t *Table) shareState() {
-	if t.HasStateAt(t.Computed) && len(t.Shared) == kv.PagesFor(t.Computed) {
-		t.pager.Prefixes.AddState(t.Shared[len(t.Shared)-1], t.Computed, t.state)
+	if t.HasStateAt(t.computed) && len(t.shared) == kv.PagesFor(t.computed) {
+		t.pager.Prefixes.AddState(t.shared[len(t.shared)-1], t.computed, t.state)
 		t.state = nil
 	}
 }
@@ -144,5 +144,5 @@ func (t *Table) freeStates() {
 	if t.state != nil {
 		t.pager.Pool.ReleaseState(t.state)
 	}
-	t.state, t.stateAt, t.saved, t.checkpoint = nil, 0, nil, nil
+	t.state, t.stateAt, t.saved, t.nextTurnState = nil, 0, nil, nil
 }

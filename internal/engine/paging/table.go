@@ -1,6 +1,7 @@
 package paging
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 
@@ -10,145 +11,204 @@ import (
 	"github.com/sluice/sluice/internal/engine/model"
 )
 
-// Table is a sequence's tokens, and the pages with the KV of those that were computed.
+// Table is a sequence's tokens, and the pages with the KV of those that were computed. Only its methods change it, so
+// callers must not write to the slices that they return.
 type Table struct {
-	Changed sync.Cond    // Tokens, Computed or Pages
+	Changed sync.Cond    // signals a change of the tokens, the computed positions or the pages
 	Job     *experts.Job // the expert cache's record of the sequence; nil for a dense model
 
-	Tokens       []int32
-	PromptTokens int // those of the first call, or of the hand-off
-	Computed     int // positions whose KV is in Pages
-	InPasses     int // the positions after those, which are being computed
-	Cached       int // positions that came from the prefix cache
-	Preemptions  int
+	tokens       []int32
+	promptTokens int // how many tokens came with the first call, or with the hand-off
+	computed     int // positions whose KV is in pages
+	inPasses     int // the positions after those, which are being computed
+	cached       int // positions that came from the prefix cache
+	preemptions  int
 
-	Pages     []device.Page
-	Shared    []*kv.Entry // the first pages, which are the prefix cache's and must not be written to
-	Root      kv.Key      // zero if the sequence shares nothing
-	PromptKey kv.Key      // the same for duplicate prompts; zero if it can have no duplicate
+	pages     []device.Page
+	shared    []*kv.Entry // the first pages, which are the prefix cache's and must not be written to
+	root      kv.Key      // zero if the sequence shares nothing
+	promptKey kv.Key      // the same for duplicate prompts; zero if it can have no duplicate
 
-	IsPrivate  bool // its KV may be edited, so its pages are never shared, taken away or computed again
-	IsReleased bool
+	isPrivate  bool // its KV may be edited, so its pages are never shared, taken away or computed again
+	isReleased bool
 
 	pager *Pager
 
 	// Of a model with a state:
-	state      device.Page
-	stateAt    int // the positions that state has seen, or will have when its passes end
-	saved      []savedState
-	branch     int       // where the prompt leaves those in the cache, if a state is to be saved there
-	checkpoint *kv.Entry // with the state that the next turn most likely goes on from
+	state         device.Page
+	stateAt       int // the positions that state has seen, or will have when its passes end
+	saved         []savedState
+	branch        int       // where the prompt differs from cached ones, if a state is to be saved there
+	nextTurnState *kv.Entry // the entry with the state that the next turn most likely starts from
 }
 
 // NewTable returns an empty table, which shares pages with those of the same root.
-func (p *Pager) NewTable(root kv.Key) *Table {
-	return &Table{Changed: sync.Cond{L: p.Mutex}, Root: root, pager: p}
+func (p *Pager) NewTable(root kv.Key, job *experts.Job) *Table {
+	return &Table{Changed: sync.Cond{L: p.Mutex}, Job: job, root: root, pager: p}
 }
 
-func (t *Table) IsComputed() bool { return t.Computed == len(t.Tokens) }
+func (t *Table) Tokens() []int32      { return t.tokens }
+func (t *Table) PromptTokens() int    { return t.promptTokens }
+func (t *Table) Computed() int        { return t.computed }
+func (t *Table) InPasses() int        { return t.inPasses }
+func (t *Table) Cached() int          { return t.cached }
+func (t *Table) Preemptions() int     { return t.preemptions }
+func (t *Table) Pages() []device.Page { return t.pages }
+func (t *Table) Shared() []*kv.Entry  { return t.shared }
+func (t *Table) Root() kv.Key         { return t.root }
+func (t *Table) PromptKey() kv.Key    { return t.promptKey }
+func (t *Table) IsPrivate() bool      { return t.isPrivate }
+func (t *Table) IsReleased() bool     { return t.isReleased }
+func (t *Table) IsComputed() bool     { return t.computed == len(t.tokens) }
 
-// Reached returns the first position that no pass has taken up.
-func (t *Table) Reached() int { return t.Computed + t.InPasses }
+func (t *Table) CountPreemption()  { t.preemptions++ }
+func (t *Table) CountAllAsCached() { t.cached = len(t.tokens) }
+func (t *Table) UndoPrivatize()    { t.isPrivate = false }
+func (t *Table) MarkReleased()     { t.isReleased = true }
 
-func (t *Table) Pending() int { return len(t.Tokens) - t.Reached() }
+func (t *Table) Append(tokens ...int32) {
+	t.tokens = append(t.tokens, tokens...)
+	t.promptTokens = cmp.Or(t.promptTokens, len(tokens)) // the first tokens are the prompt
+	t.Changed.Broadcast()
+}
 
-// Room returns how many more positions passes can take up in the pages that the table has.
-func (t *Table) Room() int { return len(t.Pages)*kv.PagePositions - t.Reached() }
+// Reached returns the first position that is neither computed nor in a pass.
+func (t *Table) Reached() int { return t.computed + t.inPasses }
+
+func (t *Table) PagesNeeded() int { return kv.PagesFor(len(t.tokens)) }
+func (t *Table) Pending() int     { return len(t.tokens) - t.Reached() }
+
+// FreePositions returns how many positions the table's pages have after Reached.
+func (t *Table) FreePositions() int { return len(t.pages)*kv.PagePositions - t.Reached() }
 
 // MissingPages returns how many more the table must take, to have so many pages and its state.
-func (t *Table) MissingPages(pages int) int { return pages - len(t.Pages) + t.MissingStatePages() }
+func (t *Table) MissingPages(pages int) int { return pages - len(t.pages) + t.MissingStatePages() }
 
 // Page returns a page, or the state for kv.StateIndex. It is nil if the table has lost it.
 func (t *Table) Page(index int) device.Page {
 	switch {
 	case index == kv.StateIndex:
 		return t.state
-	case index < len(t.Pages):
-		return t.Pages[index]
+	case index < len(t.pages):
+		return t.pages[index]
 	}
 	return nil
 }
 
 // Grow takes pages until there are so many, and the state if the table lacks one. They must be available.
 func (t *Table) Grow(pages int) (err error) {
-	t.Pages, err = t.pager.Grow(t.Pages, pages)
+	t.pages, err = t.pager.Grow(t.pages, pages)
 	if err == nil && t.MissingStatePages() > 0 {
 		t.state, err = t.pager.NewState()
 	}
 	return err
 }
 
-// BeginRows returns up to rows pending tokens for a pass. Commit or AbortRows ends them.
+// BeginRows returns up to rows pending tokens for a pass. Commit ends them, or ShortenRows.
 func (t *Table) BeginRows(rows int, isDecode bool) model.Segment {
 	start := t.Reached()
 	segment := model.Segment{
-		Tokens: t.Tokens[start:][:rows], Position: start, Pages: t.Pages[:kv.PagesFor(start+rows)],
+		Tokens: t.tokens[start:][:rows], Position: start, Pages: t.pages[:kv.PagesFor(start+rows)],
 		State: t.state, IsDecode: isDecode, Job: t.Job,
 	}
 	if !isDecode {
 		t.saveStateDuring(&segment)
 	}
-	t.InPasses += len(segment.Tokens)
+	t.inPasses += len(segment.Tokens)
 	t.stateAt = t.Reached()
 	return segment
 }
 
 // Commit records that a pass has computed so many rows, and shares the pages that they fill.
 func (t *Table) Commit(rows int) {
-	t.Computed, t.InPasses = t.Computed+rows, t.InPasses-rows
+	t.computed, t.inPasses = t.computed+rows, t.inPasses-rows
 	t.share(kv.PagePositions)
 	t.Changed.Broadcast()
 }
 
-func (t *Table) AbortRows() {
-	t.InPasses = 0
+// ShortenRows leaves only the first rows in passes. A state that has seen the others is lost.
+func (t *Table) ShortenRows(rows int) {
+	t.inPasses = rows
 	t.RestartIfStale()
+}
+
+// BeginImport prepares an empty table for a hand-off. Pages that were computed under another root are not shared.
+func (t *Table) BeginImport(isPrivate bool, root kv.Key) {
+	t.isPrivate = t.isPrivate || isPrivate
+	if t.isPrivate || root != t.root {
+		t.StopSharing()
+	}
 }
 
 // CommitImport records that the pages were written from outside, and are valid up to a position.
 func (t *Table) CommitImport(valid int) {
-	t.Computed = max(t.Computed, min(valid, len(t.Pages)*kv.PagePositions))
+	t.computed = max(t.computed, min(valid, len(t.pages)*kv.PagePositions))
 	t.share(kv.PagePositions)
-	t.commitState(valid == len(t.Tokens) && t.IsComputed())
+	t.commitState(valid == len(t.tokens) && t.IsComputed())
 }
 
-// CutTo gives up all but the first pages, beyond which no pass may reach. A state cannot be cut back, so if it has seen a
-// position that goes, all pages go to the prefix cache, and the sequence will go on from the last state that is saved there.
+// CutTo shortens the table to so many pages. No pass may use the rest. A state cannot be rewound, so if the state covers a
+// position that is cut, the table leaves all its pages to the prefix cache, and later resumes from the last state saved there.
 func (t *Table) CutTo(pages int) {
 	p, end := t.pager, pages*kv.PagePositions
-	if pages >= len(t.Pages) {
+	if pages >= len(t.pages) {
 		return
 	}
-	if pages == 0 || p.HasState() && t.Computed > end {
+	if pages == 0 || p.HasState() && t.computed > end {
 		t.leaveToCache()
 		return
 	}
-	shared := min(pages, len(t.Shared))
-	p.Prefixes.Release(t.Shared[shared:]...)
-	p.Pool.Release(t.Pages[max(pages, len(t.Shared)):])
-	t.Pages, t.Shared, t.Computed = t.Pages[:pages], t.Shared[:shared], min(t.Computed, end)
+	shared := min(pages, len(t.shared))
+	p.Prefixes.Release(t.shared[shared:]...)
+	p.Pool.Release(t.pages[max(pages, len(t.shared)):])
+	t.pages, t.shared, t.computed = t.pages[:pages], t.shared[:shared], min(t.computed, end)
 	t.Changed.Broadcast()
 }
 
 func (t *Table) Truncate(positions int) error {
-	if positions < 1 || positions > t.Computed {
-		return fmt.Errorf("cannot go back to %d positions from %d", positions, t.Computed)
+	if positions < 1 || positions > t.computed {
+		return fmt.Errorf("cannot go back to %d positions from %d", positions, t.computed)
 	}
 	pages := kv.PagesFor(positions)
-	t.pager.model.CopyPositions(t.Pages[pages-1], t.Pages[pages-1], positions-(pages-1)*kv.PagePositions)
-	t.pager.Pool.Release(t.Pages[pages:])
-	t.Pages, t.Tokens, t.Computed = t.Pages[:pages], t.Tokens[:positions], positions
+	t.pager.model.CopyPositions(t.pages[pages-1], t.pages[pages-1], positions-(pages-1)*kv.PagePositions)
+	t.pager.Pool.Release(t.pages[pages:])
+	t.pages, t.tokens, t.computed = t.pages[:pages], t.tokens[:positions], positions
 	return nil
+}
+
+// KeepTokens drops the tokens at all but the given positions, whose KV the caller has already moved to the front.
+func (t *Table) KeepTokens(positions []int32) error {
+	for to, from := range positions {
+		t.tokens[to] = t.tokens[from]
+	}
+	return t.Truncate(len(positions))
+}
+
+// ReplaceWith takes the tokens and the filled pages of draft, which gets the old pages. Both tables must be private.
+func (t *Table) ReplaceWith(draft *Table) {
+	t.pages, draft.pages = draft.pages, t.pages
+	t.tokens, t.computed = draft.tokens, len(draft.tokens)
+}
+
+// PopToken removes the last token of a private table, and copies its page to backup. restore puts both back.
+func (t *Table) PopToken(backup []byte) (token int32, restore func()) {
+	last := len(t.tokens) - 1
+	t.pages[last/kv.PagePositions].Read(backup, 0)
+	token, t.tokens, t.computed = t.tokens[last], t.tokens[:last], last
+	return token, func() {
+		t.pages[last/kv.PagePositions].Write(0, backup)
+		t.tokens, t.computed = append(t.tokens[:last], token), last+1
+	}
 }
 
 // Close leaves what was computed to the prefix cache, and frees the rest.
 func (t *Table) Close() {
 	p := t.pager
-	t.IsReleased = true
-	// A model with a state also keeps the one at which the next turn may branch off.
-	if len(t.Pages) > 0 && len(t.Pages)+t.StatePages()+p.Pool.StatePages > p.Idle.Room {
+	t.isReleased = true
+	// A job that is larger than Room turns the Floor on. It counts with two states: its own, and one saved for the next turn.
+	if len(t.pages) > 0 && len(t.pages)+t.StatePages()+p.Pool.StatePages > p.Idle.Room {
 		p.floorJobs = floorGraceJobs
-	} else if len(t.Pages) > 0 {
+	} else if len(t.pages) > 0 {
 		p.floorJobs = max(0, p.floorJobs-1)
 	}
 	t.leaveToCache()
@@ -159,13 +219,13 @@ func (t *Table) Close() {
 
 func (t *Table) Reset() {
 	t.FreePages()
-	t.Cached = 0
+	t.cached = 0
 }
 
 func (t *Table) FreePages() {
-	t.pager.Prefixes.Release(t.Shared...)
-	t.pager.Pool.Release(t.Pages[len(t.Shared):])
+	t.pager.Prefixes.Release(t.shared...)
+	t.pager.Pool.Release(t.pages[len(t.shared):])
 	t.freeStates()
-	t.Pages, t.Shared, t.Computed = nil, nil, 0
+	t.pages, t.shared, t.computed = nil, nil, 0
 	t.Changed.Broadcast()
 }

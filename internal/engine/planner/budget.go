@@ -15,8 +15,7 @@ import (
 )
 
 const (
-	// Beside the requests' allowance, the Go heap holds NATS, hand-offs in flight and the tokenizer, which grows with
-	// the vocabulary.
+	// Besides requests, the Go heap holds NATS, hand-offs in flight and the tokenizer, which grows with the vocabulary.
 	baseHeapBytes     = 24 << 20
 	heapBytesPerToken = 400
 	// programBytes is the binary's own pages, and the kernel's tables for the process.
@@ -24,17 +23,17 @@ const (
 
 	// leastContext is the shortest context with which an engine starts.
 	leastContext = 256
-	// Chunks of this size already fill the kernels. Larger ones pay only when each must read the experts.
+	// residentChunk tokens keep the kernels busy. The larger offloadChunk pays only when each chunk must read the experts.
 	residentChunk, offloadChunk, leastChunk = 512, 2048, 32
 	defaultMaxBatch                         = 32
 	// Activations may take a twelfth of the budget.
 	scratchDivisor = 12
-	// Unless the user sizes it, the prefix cache may keep a quarter of the budget idle, and take from the experts
-	// a tenth of what they share with KV.
+	// Unless the user sizes it, the prefix cache may keep a quarter of the budget idle. It may take from the expert cache a tenth
+	// of the memory that the experts share with KV.
 	prefixDivisor, prefixFloorDivisor = 4, 10
 	// MaxIdlePages bounds the prefix cache's index, and the search for a page to evict.
 	MaxIdlePages = 16384
-	// WaitingChunks is how many full chunks may wait for a part of a split model. As many copies may be on their way.
+	// WaitingChunks is how many full chunks may wait for a part of a split model. The budget allows for as many again in transit.
 	WaitingChunks = 3
 )
 
@@ -48,27 +47,27 @@ type Settings struct {
 	KV                                       kv.Sizes
 }
 
-// Budget divides the process's memory. KV and the expert cache share what the rest leaves. On a GPU,
-// the weights, the scratch and what is shared are in VRAM, and the expert cache in RAM keeps its size.
+// Budget divides the process's memory. KV and the expert cache share what is left after the rest. On a GPU, the weights, the
+// scratch and SharedBytes are in VRAM, and the expert cache in RAM has a fixed size.
 type Budget struct {
 	model.Capacity
 	Context int
 
 	TotalBytes   int64
 	Source       string // "--memory", "machine" or "cgroup"
-	WeightBytes  int64  // of those that every token needs
+	WeightBytes  int64  // the weights that every token needs, so not the routed experts
 	HeapBytes    int64  // the Go heap's share, for debug.SetMemoryLimit
 	RequestBytes int64  // the part of the heap for all that requests bring or produce
 	SharedBytes  int64  // for KV and the expert cache
 	KVLimitBytes int64
-	CacheBytes   int64 // in RAM, while KV leaves it room
+	CacheBytes   int64 // the expert cache in RAM, before KV takes any of its memory
 	ExpertBytes  int64 // of all experts
 
 	GPU GPUBudget // zero on the CPU
 
 	PrefixBytes      int64 // the most in idle pages; zero if no pages are shared
 	PrefixRoomBytes  int64 // KV and idle pages together may take this much
-	PrefixFloorBytes int64 // may stay idle beyond that, at the expert cache's cost, for jobs that outgrow the room
+	PrefixFloorBytes int64 // see paging.IdleLimits
 }
 
 type TooLittleMemoryError struct {
@@ -94,7 +93,7 @@ func usableBytes(available int64, source string) int64 {
 // space is one memory, RAM or VRAM, and what must fit in it.
 type space struct {
 	total, fixed  int64
-	kv            int64 // for the shortest context that will do
+	kv            int64 // KV for the shortest context that is acceptable
 	experts       experts.Sizes
 	scratch, heap func(model.Capacity) int64 // what grows with the batches, off and on the Go heap
 }
@@ -172,7 +171,7 @@ func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	return b, nil
 }
 
-// withOwnAllowance corrects a budget that was summed with the allowance of a smaller one.
+// withOwnAllowance raises totalBytes, which included only requestBytes for requests, until it covers its own larger allowance.
 func withOwnAllowance(totalBytes, requestBytes int64) int64 {
 	for own := memory.Allowance(totalBytes); own > requestBytes; own = memory.Allowance(totalBytes) {
 		totalBytes += memory.HeapForAllowance(own) - memory.HeapForAllowance(requestBytes)
@@ -181,7 +180,7 @@ func withOwnAllowance(totalBytes, requestBytes int64) int64 {
 	return totalBytes
 }
 
-// SharedCacheBytes is the size of the experts' tier that shares its memory with KV, while KV leaves it room.
+// SharedCacheBytes is the full size of the expert cache's tier that shares its memory with KV: VRAM on a GPU, or else RAM.
 func (b *Budget) SharedCacheBytes() int64 {
 	if b.GPU.TotalBytes > 0 {
 		return b.GPU.CacheBytes
@@ -204,7 +203,7 @@ func (b *Budget) fitPrefixCache(s Settings, totalBytes, pageBytes int64) {
 	b.PrefixBytes = bounded(max(b.PrefixFloorBytes, min(totalBytes/prefixDivisor, b.PrefixRoomBytes)))
 }
 
-// fitBatches halves the batches that the user left open until their activations fit in both spaces, which may be one.
+// fitBatches halves the batch sizes that the user did not set until the activations fit. On a CPU, compute is ram.
 func (b *Budget) fitBatches(s Settings, compute, ram *space) {
 	chunk := residentChunk
 	if !compute.holdsAllExperts() || compute.experts.All == 0 && !ram.holdsAllExperts() {

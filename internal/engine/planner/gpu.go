@@ -15,10 +15,10 @@ import (
 	"github.com/sluice/sluice/internal/host/memory"
 )
 
-// DefaultVRAMRatio leaves the rest to the driver's rounding, and to a desktop.
+// DefaultVRAMRatio is the share of free VRAM to use. The rest is for the driver's rounding, and for a desktop.
 const DefaultVRAMRatio = 0.9
 
-// With every expert in VRAM, those on their way there pass through an eighth of their size in RAM.
+// If VRAM holds every expert, the cache in RAM only stages their copies, and needs just an eighth of their size.
 const stagingDivisor = 8
 
 // GPUOptions are the settings of a model on a GPU. Each one's zero value leaves it to the engine.
@@ -49,10 +49,10 @@ func (o GPUOptions) SetsSlots() bool { return o.Slots > 0 || o.SlotShare > 0 }
 // GPUBudget is the part of a Budget that only a model on a GPU has.
 type GPUBudget struct {
 	Name       string
-	Backend    string // "" without experts; Auto, planned as Hybrid, only until the speeds are measured
+	Backend    string // "" without experts; Auto until the speeds are measured, and planned as Hybrid meanwhile
 	FreeBytes  int64  // at the start
 	TotalBytes int64  // the share of that which may be used
-	CacheBytes int64  // for experts, while KV leaves it room
+	CacheBytes int64  // for experts, before KV takes any of their memory
 }
 
 type TooLittleVRAMError struct {
@@ -140,7 +140,7 @@ func (g GPUBudget) HostCapacity(c model.Capacity) model.Capacity {
 	return c
 }
 
-// shareWithGPU sizes the two tiers of experts. The one in RAM is pinned, so it keeps its size.
+// shareWithGPU sizes the expert cache's tiers in VRAM and RAM. The one in RAM is pinned for the GPU, so it never shrinks.
 func (b *Budget) shareWithGPU(ram, vram *space, contextBytes int64) {
 	b.GPU.CacheBytes = vram.cacheBytes(b.Capacity)
 	if all := vram.experts.All; all > 0 && b.GPU.CacheBytes == all && all+contextBytes <= b.SharedBytes {

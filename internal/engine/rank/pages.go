@@ -9,93 +9,95 @@ import (
 	"github.com/sluice/sluice/internal/engine/paging"
 )
 
-// When the pool is short, idle pages of the prefix cache go first. Then sequences give up pages from their ends, and
-// compute those positions again later. That changes no bit.
+// When the pool is short of pages, the prefix cache's idle pages are evicted first. Then sequences are preempted: they give up
+// their last pages, and compute those positions again later, with the same bits.
 
-// starvationLimit is the count at which a sequence is starved. It counts the pages of its work that were lost, and the
-// younger sequences that ended while it waited for pages. Only the oldest sequence counts, and each becomes the oldest.
+// starvationLimit is the count at which a sequence is starved. The count grows with each computed page that the sequence loses,
+// and each younger sequence that ends while it waits for pages. Only the oldest sequence's count grows. Every sequence becomes
+// the oldest in time, so none waits for ever.
 const starvationLimit = 8
 
-// IdleGrace is how long a sequence without a call is taken to be on its way from one stage to the next.
+// IdleGrace is how long a sequence without a call is assumed to be between two stages. A stuck queue leaves it alone that long.
 const IdleGrace = 250 * time.Millisecond
 
-// Reserve gives a sequence pages for its tokens, and reports whether its call can go on. A prompt starts only with
-// all its pages, unless it is starved. One that has lost its last pages goes on with those that are left.
-func (q *Queue) Reserve(s *Entry) (bool, error) {
-	pool, pages := &q.pager.Pool, kv.PagesFor(len(s.Tokens))
-	missing := s.MissingPages(pages)
+// Reserve gives a sequence pages for its tokens, and reports whether its call can go on. A prompt starts only once it has all its
+// pages, unless it is starved. A prompt that was preempted later goes on in the pages that it has left.
+func (q *Queue) Reserve(s *Ticket) (bool, error) {
+	pool, pages := &q.pager.Pool, s.Table.PagesNeeded()
+	missing := s.Table.MissingPages(pages)
 	if missing <= 0 {
 		return true, nil
 	}
-	if pages+pool.StatePages+q.privatePages(s) > pool.Limit || s.IsPrivate && !q.MayPin(s, pages) {
+	if pages+pool.StatePages+q.privatePages(s) > pool.Limit || s.Table.IsPrivate() && !q.MayHoldPrivate(s, pages) {
 		return false, paging.ErrNoRoom
 	}
-	if missing > q.pager.Available() && s.Room() > 0 && s.MissingStatePages() == 0 {
+	if missing > q.pager.Available() && s.Table.FreePositions() > 0 && s.Table.MissingStatePages() == 0 {
 		return true, nil
 	}
 	if !q.reclaim(s, missing, q.keptByRank) {
 		if !s.IsStarved() {
 			return false, nil
 		}
-		if !s.IsLease { // two leases that each held some of their pages would wait for ever
-			pages = len(s.Pages) + max(1, q.pager.Available()-s.MissingStatePages())
+		if !s.Owner.IsLease { // two leases that each held some of their pages would wait for ever
+			pages = len(s.Table.Pages()) + max(1, q.pager.Available()-s.Table.MissingStatePages())
 		}
-		if !q.reclaim(s, s.MissingPages(pages), keptByAge) {
+		if !q.reclaim(s, s.Table.MissingPages(pages), keptByAge) {
 			return false, nil
 		}
 	}
-	if s.IsLease {
-		s.starvation = 0 // it may live for days
+	if s.Owner.IsLease {
+		s.starvation = 0 // a lease may live for days, and must not go first all that time
 	}
-	err := s.Grow(pages)
+	err := s.Table.Grow(pages)
 	return err == nil, err
 }
 
 // Allocate gives a sequence pages up to position end, for KV that comes from elsewhere. It never waits for memory:
 // without room the sequence gets no pages, which is an error only for a private one.
-func (q *Queue) Allocate(s *Entry, end int) error {
-	s.ReusePages(end)
+func (q *Queue) Allocate(s *Ticket, end int) error {
+	s.Table.ReusePages(end)
 	pages := kv.PagesFor(end)
-	missing := s.MissingPages(pages)
+	missing := s.Table.MissingPages(pages)
 	switch {
-	case missing <= q.pager.Available(), !s.IsPrivate && q.reclaim(s, missing, q.keptByRank):
-		return s.Grow(pages)
-	case s.IsPrivate:
+	case missing <= q.pager.Available(), !s.Table.IsPrivate() && q.reclaim(s, missing, q.keptByRank):
+		return s.Table.Grow(pages)
+	case s.Table.IsPrivate():
 		return paging.ErrNoRoom
 	}
-	s.Reset()
+	s.Table.Reset()
 	return nil
 }
 
-// MayPin reports whether s may hold so many private pages. A quarter of the pool is kept for plain jobs.
-func (q *Queue) MayPin(s *Entry, pages int) bool {
+// MayHoldPrivate reports whether s may hold so many private pages. A quarter of the pool is kept for other sequences.
+func (q *Queue) MayHoldPrivate(s *Ticket, pages int) bool {
 	return pages+q.privatePages(s) <= q.pager.Pool.Limit-q.pager.Pool.Limit/4
 }
 
-// privatePages counts the pages that no call of s can get, however long it waits.
-func (q *Queue) privatePages(s *Entry) (pages int) {
-	for _, other := range q.Entries {
-		if other.IsPrivate && other != s {
-			pages += len(other.Pages)
+// privatePages counts the pages of other private sequences. They are never preempted, so s cannot get them by waiting.
+func (q *Queue) privatePages(s *Ticket) (pages int) {
+	for _, other := range q.Tickets {
+		if other.Table.IsPrivate() && other != s {
+			pages += len(other.Table.Pages())
 		}
 	}
 	return pages
 }
 
 // IsStarved reports whether the sequence goes before all younger ones for pages, whatever their rank.
-func (s *Entry) IsStarved() bool { return s.starvation >= starvationLimit }
+func (s *Ticket) IsStarved() bool { return s.starvation >= starvationLimit }
 
 // isStalled reports whether the sequence cannot go on without more pages.
-func (s *Entry) isStalled() bool {
-	return !s.IsComputed() && s.Computed >= len(s.Pages)*kv.PagePositions
+func (s *Ticket) isStalled() bool {
+	return !s.Table.IsComputed() && s.Table.Computed() >= len(s.Table.Pages())*kv.PagePositions
 }
 
-// IsMuchSmaller reports whether s, with so many pages, goes before an equal with others. Without a margin, equals
-// would take pages back and forth. Among queued sequences, nobody gains from it.
-func (s *Entry) IsMuchSmaller(pages, others int) bool { return !s.Queued && 2*pages < others }
+// IsMuchSmaller reports whether s, which needs so many pages, goes before a sequence of equal rank that needs others. It must
+// need less than half, or the two would take pages back and forth. Queued sequences gain nothing from going first.
+func (s *Ticket) IsMuchSmaller(pages, others int) bool { return !s.Owner.Queued && 2*pages < others }
 
-func (q *Queue) yields(victim, taker *Entry, missing int) bool {
-	if q.IsStuck && yieldsWhenStuck(victim, taker) {
+// yields reports whether victim must give up pages to taker, which is missing so many.
+func (q *Queue) yields(victim, taker *Ticket, missing int) bool {
+	if q.isStuck && yieldsWhenStuck(victim, taker) {
 		return true
 	}
 	if order := compareRank(taker, victim); order != 0 {
@@ -105,51 +107,51 @@ func (q *Queue) yields(victim, taker *Entry, missing int) bool {
 	if taker.IsMuchSmaller(wanted, held) {
 		return true
 	}
-	// Otherwise the older goes on decoding, and a prompt waits.
-	return taker.Call.IsDecoding() && taker.ID < victim.ID && (victim.isStalled() || !victim.IsMuchSmaller(held, wanted))
+	// Among equals of similar size, a decoding sequence takes pages from a younger one, and a prompt takes none.
+	return taker.call.IsDecoding() && taker.ID < victim.ID && (victim.isStalled() || !victim.IsMuchSmaller(held, wanted))
 }
 
-// yieldsWhenStuck lets the first in the order of service go on, when otherwise nobody could.
-func yieldsWhenStuck(victim, taker *Entry) bool {
+// yieldsWhenStuck is the rule for when no call can go on. It lets the first in Compare's order take pages.
+func yieldsWhenStuck(victim, taker *Ticket) bool {
 	goesFirst := Compare(taker, victim) < 0
 	switch {
-	case victim.Call != nil:
+	case victim.call != nil:
 		return goesFirst
-	case time.Since(victim.IdleSince) < IdleGrace:
+	case time.Since(victim.idleSince) < IdleGrace:
 		return false
 	}
-	// A call in mid-job may hold the very place in a stage that an idle sequence waits for.
-	return !taker.Call.IsFirst() || goesFirst && !victim.IsStarved()
+	// The idle victim may be waiting for the slot in a stage that a running job holds, so such a job may always take its pages.
+	return !taker.call.IsFirst() || goesFirst && !victim.IsStarved()
 }
 
-// keepRule returns how many of its pages victim keeps from taker, which lacks so many.
-type keepRule func(victim, taker *Entry, missing int) int
+// keepRule returns how many of its pages victim may keep when taker is missing so many.
+type keepRule func(victim, taker *Ticket, missing int) int
 
-func (q *Queue) keptByRank(victim, taker *Entry, missing int) int {
+func (q *Queue) keptByRank(victim, taker *Ticket, missing int) int {
 	switch {
 	case !q.yields(victim, taker, missing):
-		return len(victim.Pages)
-	case victim.IsStarved() && victim.ID < taker.ID && !q.IsStuck: // it only lends the pages that it has not reached
-		return min(len(victim.Pages), kv.PagesFor(victim.Reached()+1))
+		return len(victim.Table.Pages())
+	case victim.IsStarved() && victim.ID < taker.ID && !q.isStuck: // it gives up only empty pages
+		return min(len(victim.Table.Pages()), kv.PagesFor(victim.Table.Reached()+1))
 	}
 	return 0
 }
 
-// keptByAge is the rule for a taker that is starved.
-func keptByAge(victim, taker *Entry, _ int) int {
+// keptByAge is the keepRule for a starved taker: younger sequences give up all their pages, and older ones none.
+func keptByAge(victim, taker *Ticket, _ int) int {
 	if victim.ID < taker.ID {
-		return len(victim.Pages)
+		return len(victim.Table.Pages())
 	}
 	return 0
 }
 
 type victim struct {
-	*Entry
+	*Ticket
 	kept int
 }
 
 // reclaim preempts until so many pages are available for taker. If that cannot succeed, it takes nothing.
-func (q *Queue) reclaim(taker *Entry, missing int, keeps keepRule) bool {
+func (q *Queue) reclaim(taker *Ticket, missing int, keeps keepRule) bool {
 	if q.pager.Available() >= missing {
 		return true
 	}
@@ -157,9 +159,9 @@ func (q *Queue) reclaim(taker *Entry, missing int, keeps keepRule) bool {
 	if q.pager.Pool.Limit-keptPages < missing {
 		return false
 	}
-	// The worst rank yields. Among equals, that is one that waits anyway, or else the request that holds most.
+	// Preempt the worst rank first. Among equals, first one that is stalled anyway, then the request that holds most pages.
 	slices.SortFunc(victims, func(a, b victim) int {
-		return cmp.Or(compareRank(b.Entry, a.Entry), falseFirst(b.isStalled(), a.isStalled()),
+		return cmp.Or(compareRank(b.Ticket, a.Ticket), oneIf(b.isStalled())-oneIf(a.isStalled()),
 			cmp.Compare(b.request.heldPages, a.request.heldPages), cmp.Compare(b.ID, a.ID))
 	})
 	for _, v := range victims {
@@ -167,70 +169,70 @@ func (q *Queue) reclaim(taker *Entry, missing int, keeps keepRule) bool {
 			q.preempt(v, missing)
 		}
 	}
-	q.IsStuck = false
+	q.isStuck = false
 	return q.pager.Available() >= missing
 }
 
-// findVictims also counts the pages that stay out of reach, a shared one once.
-func (q *Queue) findVictims(taker *Entry, missing int, keeps keepRule) (victims []victim, keptPages int) {
+// findVictims returns the sequences that must give up pages, and counts the pages that all keep. A shared page counts once.
+func (q *Queue) findVictims(taker *Ticket, missing int, keeps keepRule) (victims []victim, keptPages int) {
 	q.countHeldPages()
 	defer clear(q.counted)
-	for _, s := range q.Entries {
-		kept := len(s.Pages)
-		if s != taker && !s.IsPrivate && !s.IsLease {
+	for _, s := range q.Tickets {
+		kept := len(s.Table.Pages())
+		if s != taker && !s.Table.IsPrivate() && !s.Owner.IsLease {
 			kept = keeps(s, taker, missing)
 		}
-		if kept < len(s.Pages) {
+		if kept < len(s.Table.Pages()) {
 			victims = append(victims, victim{s, kept})
 		}
-		if kept > 0 || len(s.Pages) == 0 {
-			keptPages += s.StatePages()
+		if kept > 0 || len(s.Table.Pages()) == 0 {
+			keptPages += s.Table.StatePages()
 		}
-		keptPages += max(0, kept-len(s.Shared))
-		for _, entry := range s.Shared[:min(kept, len(s.Shared))] {
+		keptPages += max(0, kept-len(s.Table.Shared()))
+		for _, entry := range s.Table.Shared()[:min(kept, len(s.Table.Shared()))] {
 			q.counted[entry] = struct{}{}
 		}
 	}
 	for i := range victims {
 		// Giving up a page that another keeps frees nothing, unless a state goes with it.
-		for v := &victims[i]; !q.pager.HasState() && v.kept < len(v.Shared); v.kept++ {
-			if _, isKept := q.counted[v.Shared[v.kept]]; !isKept {
+		for v := &victims[i]; !q.pager.HasState() && v.kept < len(v.Table.Shared()); v.kept++ {
+			if _, isKept := q.counted[v.Table.Shared()[v.kept]]; !isKept {
 				break
 			}
 		}
 	}
-	victims = slices.DeleteFunc(victims, func(v victim) bool { return v.kept == len(v.Pages) })
+	victims = slices.DeleteFunc(victims, func(v victim) bool { return v.kept == len(v.Table.Pages()) })
 	return victims, keptPages + len(q.counted)
 }
 
-// countHeldPages sets each request's heldPages. Its sequences start alike, so their shared pages count once.
+// countHeldPages sets each request's heldPages. A request's sequences have the same prompt, so their shared pages count once.
 func (q *Queue) countHeldPages() {
-	for _, first := range q.Entries {
+	for _, first := range q.Tickets {
 		if first.Turn > 0 {
 			continue
 		}
 		own, shared := 0, 0
-		for _, s := range first.request.entries {
-			own += len(s.Pages) - len(s.Shared) + s.StatePages()
-			shared = max(shared, len(s.Shared))
+		for _, s := range first.request.tickets {
+			own += len(s.Table.Pages()) - len(s.Table.Shared()) + s.Table.StatePages()
+			shared = max(shared, len(s.Table.Shared()))
 		}
 		first.request.heldPages = own + shared
 	}
 }
 
 func (q *Queue) preempt(v victim, missing int) {
-	reached := v.Reached()
-	for len(v.Pages) > v.kept && q.pager.Available() < missing {
-		pages := max(v.kept, len(v.Pages)-(missing-q.pager.Available()))
-		if v.InPasses > 0 && v.Reached() > pages*kv.PagePositions {
-			v.Call.StopAt(pages * kv.PagePositions)
+	reached := v.Table.Reached()
+	for len(v.Table.Pages()) > v.kept && q.pager.Available() < missing {
+		pages := max(v.kept, len(v.Table.Pages())-(missing-q.pager.Available()))
+		if v.Table.InPasses() > 0 && v.Table.Reached() > pages*kv.PagePositions {
+			v.call.StopAt(pages * kv.PagePositions)
 		}
-		v.CutTo(pages)
+		v.Table.CutTo(pages)
 	}
-	lost := reached - v.Reached()
-	q.log.Debug("a sequence gives up KV, which will be computed again", "tokens", len(v.Tokens), "lost", lost)
+	lost := reached - v.Table.Reached()
+	q.log.Debug("a sequence gives up KV, which will be computed again", "tokens", len(v.Table.Tokens()), "lost", lost)
 	if v.ID <= q.OldestCaller().ID {
-		v.starvation += min(kv.PagesFor(lost), starvationLimit-1) // or it would take the pages back at once
+		v.starvation += min(kv.PagesFor(lost), starvationLimit-1) // one loss alone must not starve it
 	}
-	v.Preemptions++
+	v.Table.CountPreemption()
 }

@@ -12,13 +12,13 @@ import (
 	"github.com/sluice/sluice/internal/engine/paging"
 )
 
-// Owner says whom a sequence is for: what it may share, and where it ranks. The zero value is a direct job of its own.
+// Owner decides which pages a sequence may share, and where it ranks. The zero value is a lone job that was not queued.
 type Owner struct {
-	// Tenant keeps the sequence's pages from those of other tenants.
+	// Tenant limits sharing: sequences of different tenants never share pages.
 	Tenant string
-	// Request is the same for sequences that take their turns as one, such as the choices of a chat.
+	// Request groups sequences, such as the choices of a chat. Every request's first goes before any request's second.
 	Request string
-	// Queued sequences go after all others, and then a lower Priority goes first.
+	// Queued (from the job queue) and Priority make up a sequence's class. See CompareClass.
 	Queued   bool
 	Priority int
 	// IsLease says that the KV outlives its job and may be edited, so it is never preempted.
@@ -28,35 +28,39 @@ type Owner struct {
 // Call is the work that a sequence waits for.
 type Call interface {
 	IsDecoding() bool
-	// IsFirst reports whether nothing was computed or imported before.
+	// IsFirst reports whether this is the sequence's first prompt: nothing was computed or imported before it.
 	IsFirst() bool
 	// StopAt takes at least the rows from a position on out of the passes that are under way.
 	StopAt(position int)
 }
 
-type Entry struct {
-	Owner
-	*paging.Table
-	ID        uint64    // from 1, in the order of arrival
-	Turn      int       // its place in its request
-	Call      Call      // nil between calls
-	IdleSince time.Time // when the last call ended
+// Ticket is a sequence's place in the Queue.
+type Ticket struct {
+	Owner Owner
+	Table *paging.Table
+	ID    uint64 // from 1, in the order of arrival; set by the Queue
+	Turn  int    // how many older sequences its request has; set by the Queue
 
+	call       Call      // nil between calls
+	idleSince  time.Time // when the last call ended
 	request    *request
 	starvation int // see starvationLimit
 }
 
-// request is the live sequences that take their turns as one, oldest first.
+func (s *Ticket) Call() Call            { return s.call }
+func (s *Ticket) BeginCall(c Call)      { s.call = c }
+func (s *Ticket) EndCall(now time.Time) { s.call, s.idleSince = nil, now }
+
+// request is the live sequences with one Owner.Request, oldest first.
 type request struct {
-	entries   []*Entry
+	tickets   []*Ticket
 	heldPages int // as of the last countHeldPages
 }
 
 type Queue struct {
-	Entries []*Entry // oldest first
-	// IsStuck says that no call could go on, which loosens the rules for taking pages until one has.
-	IsStuck bool
+	Tickets []*Ticket // oldest first
 
+	isStuck  bool // no call could go on, so the rules for taking pages are looser until one has taken some
 	pager    *paging.Pager
 	log      *slog.Logger
 	requests map[string]*request // those with a name
@@ -68,34 +72,37 @@ func NewQueue(pager *paging.Pager, log *slog.Logger) *Queue {
 	return &Queue{pager: pager, log: log, requests: map[string]*request{}, counted: map[*kv.Entry]struct{}{}}
 }
 
-func (q *Queue) Add(s *Entry) {
-	s.request = cmp.Or(q.requests[s.Request], &request{})
-	if s.Request != "" {
-		q.requests[s.Request] = s.request
+func (q *Queue) IsStuck() bool         { return q.isStuck }
+func (q *Queue) SetStuck(isStuck bool) { q.isStuck = isStuck }
+
+func (q *Queue) Add(s *Ticket) {
+	s.request = cmp.Or(q.requests[s.Owner.Request], &request{})
+	if s.Owner.Request != "" {
+		q.requests[s.Owner.Request] = s.request
 	}
 	q.lastID++
-	s.ID, s.Turn = q.lastID, len(s.request.entries)
-	q.Entries, s.request.entries = append(q.Entries, s), append(s.request.entries, s)
+	s.ID, s.Turn = q.lastID, len(s.request.tickets)
+	q.Tickets, s.request.tickets = append(q.Tickets, s), append(s.request.tickets, s)
 }
 
-// Remove takes out a sequence that has ended and still has its pages. The younger ones of its request move up.
-func (q *Queue) Remove(s *Entry) {
-	i, r := slices.Index(q.Entries, s), s.request
-	q.Entries, r.entries = slices.Delete(q.Entries, i, i+1), slices.Delete(r.entries, s.Turn, s.Turn+1)
-	for _, younger := range r.entries[s.Turn:] {
+// Remove takes out a sequence that has ended, before its pages are freed. Younger sequences of its request move up a turn.
+func (q *Queue) Remove(s *Ticket) {
+	i, r := slices.Index(q.Tickets, s), s.request
+	q.Tickets, r.tickets = slices.Delete(q.Tickets, i, i+1), slices.Delete(r.tickets, s.Turn, s.Turn+1)
+	for _, younger := range r.tickets[s.Turn:] {
 		younger.Turn--
 	}
-	if len(r.entries) == 0 {
-		delete(q.requests, s.Request)
+	if len(r.tickets) == 0 {
+		delete(q.requests, s.Owner.Request)
 	}
-	if oldest := q.OldestCaller(); oldest != nil && oldest.ID < s.ID && len(s.Pages) > 0 && oldest.isStalled() {
+	if oldest := q.OldestCaller(); oldest != nil && oldest.ID < s.ID && len(s.Table.Pages()) > 0 && oldest.isStalled() {
 		oldest.starvation++
 	}
 }
 
-func (q *Queue) OldestCaller() *Entry {
-	for _, s := range q.Entries {
-		if s.Call != nil {
+func (q *Queue) OldestCaller() *Ticket {
+	for _, s := range q.Tickets {
+		if s.call != nil {
 			return s
 		}
 	}
@@ -103,27 +110,24 @@ func (q *Queue) OldestCaller() *Entry {
 }
 
 // CompareClass puts direct sequences before queued ones, and then the lower priority first.
-func CompareClass(a, b *Entry) int {
-	return cmp.Or(falseFirst(a.Queued, b.Queued), cmp.Compare(a.Priority, b.Priority))
+func CompareClass(a, b *Ticket) int {
+	return cmp.Or(oneIf(a.Owner.Queued)-oneIf(b.Owner.Queued), cmp.Compare(a.Owner.Priority, b.Owner.Priority))
 }
 
-func compareRank(a, b *Entry) int { return cmp.Or(CompareClass(a, b), cmp.Compare(a.Turn, b.Turn)) }
+func compareRank(a, b *Ticket) int { return cmp.Or(CompareClass(a, b), cmp.Compare(a.Turn, b.Turn)) }
 
-// Compare is the order of service: by rank, and then by age.
-func Compare(a, b *Entry) int { return cmp.Or(compareRank(a, b), cmp.Compare(a.ID, b.ID)) }
+// Compare is the order in which sequences are served: by class, then by Turn, and then the older first.
+func Compare(a, b *Ticket) int { return cmp.Or(compareRank(a, b), cmp.Compare(a.ID, b.ID)) }
 
-// Overtakes reports whether a short prompt of so many tokens goes before another request's work of the same class.
-func (s *Entry) Overtakes(other *Entry, tokens int) bool {
-	isMuchLonger := len(other.Tokens)-other.Computed > 4*tokens
+// Overtakes reports whether s, a short prompt of so many tokens, goes before other, a call of another request and the same class.
+func (s *Ticket) Overtakes(other *Ticket, tokens int) bool {
+	isMuchLonger := len(other.Table.Tokens())-other.Table.Computed() > 4*tokens
 	return other.request != s.request && CompareClass(s, other) == 0 && (other.Turn > 0 || isMuchLonger)
 }
 
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
+func oneIf(holds bool) int {
+	if holds {
+		return 1
 	}
-	return 1
+	return 0
 }

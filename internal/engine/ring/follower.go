@@ -40,7 +40,7 @@ type lane struct {
 type pendingPass struct {
 	*Message
 	segments []model.Segment
-	dropped  []int // before it began
+	dropped  []int // segments that were dropped before the pass began
 	hasBegun bool
 	cost     cost
 }
@@ -55,13 +55,13 @@ func NewFollower(l *Link, m *model.Model, h *hardware.Hardware, pager *paging.Pa
 
 func (f *Follower) isLast() bool { return f.link.position == f.link.parts-1 }
 
-// Held returns the leader's idle pages and sequences, as far as they have come here. The caller holds the pager's lock.
+// Held returns the leader's counts of idle pages and sequences, as known here. The caller holds the pager's lock.
 func (f *Follower) Held() (idlePages, sequences int) {
 	return min(f.idlePages, f.pager.Pool.Used()), len(f.jobs)
 }
 
-// Run takes one turn as the leader's loop does: a decode pass, and then layers of a chunk for as long. It reports
-// whether there was any. The caller does not hold the pager's lock.
+// Run computes a decode pass, and then layers of a chunk for about the same time, as the leader's loop does. It reports whether
+// there was any work. The caller does not hold the pager's lock.
 func (f *Follower) Run() bool {
 	f.link.Receive(f.handle)
 	if f.link.Err() != nil || len(f.decode.pending)+len(f.prefill.pending) == 0 {
@@ -165,7 +165,7 @@ func (f *Follower) isInUse(page device.Page) bool {
 	})
 }
 
-// resolve puts this part's pages in the place of their numbers.
+// resolve turns a segment's page numbers into this part's pages, and checks the segment.
 func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
 	rows := len(s.Tokens)
 	if s.Sequence == 0 && rows == 0 {
@@ -228,7 +228,7 @@ func (f *Follower) step(l *lane) (hasMore bool) {
 		p.cost.Compute += time.Since(start) - waited
 		p.cost.ExpertWait += waited
 		if err != nil && f.hardware.Err() != nil {
-			f.link.Fail(err) // the part has failed and not the pass, so its jobs go on in the next ring
+			f.link.Fail(err) // the fault is this part's, not the jobs', so they are retried in the next ring
 			return false
 		}
 		if err != nil {

@@ -44,7 +44,7 @@ func (l *Leader) Drop(sequence uint64) { l.queue(command{Kind: dropSequence, Tar
 
 func (l *Leader) End(sequence uint64) { l.queue(command{Kind: endSequence, Target: sequence}) }
 
-// TakeCommands returns a message with the commands that were not yet sent. idlePages is for the followers' figures.
+// TakeCommands returns a message with the commands that were not yet sent. The followers show idlePages in their metrics.
 func (l *Leader) TakeCommands(idlePages int) (m Message) {
 	if idlePages != l.idlePages {
 		l.idlePages = idlePages
@@ -54,7 +54,7 @@ func (l *Leader) TakeCommands(idlePages int) (m Message) {
 	return m
 }
 
-// NewPass numbers a batch and its pages. sequence gives each segment's id, or zero for one that was dropped.
+// NewPass describes a batch for the followers. sequence returns the ID of a segment's sequence, or zero if it was dropped.
 func (l *Leader) NewPass(segments []model.Segment, sequence func(segment int) uint64) *Pass {
 	l.counter++
 	p := &Pass{ID: l.counter, Segments: make([]segment, len(segments))}
@@ -73,9 +73,9 @@ func (l *Leader) NewPass(segments []model.Segment, sequence func(segment int) ui
 	return p
 }
 
-// Completes reports whether m is a whole answer, from so many parts, to the segments that were sent. It takes the logits
-// from those that a follower has dropped. sequence is as for NewPass.
-func (m *Message) Completes(sent []model.Segment, sequence func(segment int) uint64, parts, hiddenSize int) bool {
+// Reconcile sets Logits to zero in each sent segment that a follower has dropped, since its rows did not come back. It reports
+// whether m is a complete answer to those segments from so many parts. sequence is as for NewPass.
+func (m *Message) Reconcile(sent []model.Segment, sequence func(segment int) uint64, parts, hiddenSize int) (isComplete bool) {
 	p, rows := m.Pass, 0
 	if len(p.Segments) != len(sent) || len(p.Hops) != parts || len(p.Costs) != parts-1 ||
 		slices.ContainsFunc(p.Costs, func(c cost) bool { return len(c.Experts) != len(sent) }) {

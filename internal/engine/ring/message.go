@@ -16,17 +16,17 @@ import (
 // Message goes between parts as the size of its JSON (uint32), that JSON, and the hidden states of its pass (float32),
 // in little-endian order. Only engines of one release form a ring.
 type Message struct {
-	// Commands take effect as they arrive, and so overtake the passes that wait.
+	// Commands are applied as soon as they arrive, before any passes that are waiting.
 	Commands []command `json:",omitempty"`
 	Pass     *Pass     `json:",omitempty"`
-	// IsProgress tells the leader that a follower has computed a layer of a chunk, which may have minutes to go.
+	// IsProgress tells the leader that a follower has computed a layer, so that a chunk that takes minutes does not look stalled.
 	IsProgress bool `json:",omitempty"`
 
 	ArrivedAt time.Time `json:"-"`
 	hidden    []byte
 }
 
-// command repeats for the followers what the leader did to a page or a sequence. Numbers start at 1.
+// command makes the followers repeat what the leader did to a page or a sequence. Target and Source are their numbers, from 1.
 type command struct {
 	Kind      commandKind
 	Target    uint64
@@ -43,7 +43,7 @@ const (
 	copyPage     // or state
 	dropSequence // from every pass
 	endSequence
-	setIdlePages // Target pages are only in the prefix cache
+	setIdlePages // Target is the number of idle pages in the leader's prefix cache
 )
 
 // Pass is a batch on its way round the ring.
@@ -51,7 +51,7 @@ type Pass struct {
 	ID                uint64
 	IsChunk, IsDecode bool `json:",omitempty"` // an express pass is neither
 	Segments          []segment
-	Error             string         `json:",omitempty"` // of a part; those after it only pass it on
+	Error             string         `json:",omitempty"` // of the part that failed; later parts only forward the pass
 	Hops              []metrics.Edge `json:",omitempty"` // so far
 	Costs             []cost         `json:",omitempty"` // of the followers so far
 }
@@ -66,6 +66,7 @@ type segment struct {
 	SaveAfter        int    `json:",omitempty"`
 }
 
+// cost is a follower's work on one pass. Unlike a metrics.Part, which is one call's, it has the times once for all segments.
 type cost struct {
 	Compute, ExpertWait, Wait time.Duration
 	Experts                   []experts.Usage // by segment

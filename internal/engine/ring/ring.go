@@ -23,15 +23,15 @@ var ErrBroken = errors.New("a part of the split model is missing")
 
 const (
 	MaxParts = 16
-	// inboxMessages may wait for the engine. The leader keeps far fewer passes in flight.
+	// inboxMessages is how many messages may wait for the engine. The leader keeps far fewer passes in flight.
 	inboxMessages = 4096
-	// pipelinedChunk lets the parts work on one prompt at once, where a chunk costs no reading of experts.
-	pipelinedChunk = 256
+	// overlapChunk is the chunk size if all experts fit in memory. Small chunks let several parts work on one prompt at once.
+	overlapChunk = 256
 )
 
 // PartInfo is what the engines of a ring must know of each other.
 type PartInfo struct {
-	Name                    string // the caller's to set
+	Name                    string // set by the caller of Engine.Part
 	Release                 string // of Sluice; it must be the same in all
 	Layers                  model.Range
 	Context                 int
@@ -59,7 +59,7 @@ func (p PartInfo) Within(parts []PartInfo, keepsChunk bool) PartInfo {
 		p.PrefillRows = max(1, p.PrefillRows*planner.WaitingChunks/len(parts))
 	}
 	if len(parts) > 0 && p.IsResident && !keepsChunk {
-		p.PrefillRows = min(p.PrefillRows, pipelinedChunk)
+		p.PrefillRows = min(p.PrefillRows, overlapChunk)
 	}
 	return p
 }

@@ -79,7 +79,7 @@ func (t *Table) Open(ctx context.Context, lease wire.Lease, sequence *engine.Seq
 			sequence.Release()
 		}
 	}()
-	if err := sequence.Pin(ctx); err != nil {
+	if err := sequence.MakeEditable(ctx); err != nil {
 		return coded(err)
 	}
 	t.mu.Lock()

@@ -11,22 +11,22 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// pipeline is the parts that a pass goes through. Its zero value is a whole model: one part, with no pass ever in flight.
-type pipeline struct {
+// split is the engine's link to the other parts of a split model. Its zero value stands for a model that is not split.
+type split struct {
 	parts    []ring.PartInfo
 	link     *ring.Link // with either a leader or a follower
 	leader   *ring.Leader
 	follower *ring.Follower
-	inFlight []*batch  // that the leader has sent, and that have not come back
+	inFlight []*batch  // passes that the leader has sent, and that have not come back
 	hidden   []float32 // the loop's scratch
 }
 
-func (p *pipeline) depth() int { return max(1, len(p.parts)) }
+func (p *split) partCount() int { return max(1, len(p.parts)) }
 
-// hasRoom reports whether a pass may begin. Each of a follower's two lanes takes one for each part to work on. Of
-// express passes, which go in the lane of decode steps, one at a time is in flight.
-func (p *pipeline) hasRoom(kind passKind) bool {
-	room := p.depth()
+// mayBegin reports whether another pass may begin. To keep every part busy, as many chunks may be in flight as there are parts,
+// and likewise as many decode steps and express passes together. At most one of those may be an express pass.
+func (p *split) mayBegin(kind passKind) bool {
+	room := p.partCount()
 	for _, b := range p.inFlight {
 		if kind == expressPass && b.kind == expressPass {
 			return false
@@ -38,22 +38,22 @@ func (p *pipeline) hasRoom(kind passKind) bool {
 	return room > 0
 }
 
-func (p *pipeline) drop(c *call) {
+func (p *split) drop(c *call) {
 	for _, b := range p.inFlight {
 		if i := slices.Index(b.calls, c); i >= 0 {
 			b.calls[i] = nil
-			p.leader.Drop(c.ID)
+			p.leader.Drop(c.ticket.ID)
 		}
 	}
 }
 
-func (p *pipeline) newUsages() (usages []metrics.Part) {
+func (p *split) newPartMetrics() (parts []metrics.Part) {
 	for _, part := range p.parts {
-		usages = append(usages, metrics.Part{
+		parts = append(parts, metrics.Part{
 			Replica: part.Name, Layers: part.Layers.String(), Experts: &metrics.Experts{}, Hop: &metrics.Edge{},
 		})
 	}
-	return usages
+	return parts
 }
 
 // Part describes this engine to the other parts.
@@ -75,12 +75,12 @@ func (e *Engine) setParts(parts []ring.PartInfo) {
 	least := e.Part().Within(parts, e.config.PrefillChunk > 0)
 	e.info.Context, e.info.MaxBatch, e.info.Lossy = least.Context, least.DecodeRows, least.Lossy
 	e.pager.Pool.Limit, e.pager.Idle = least.Pages, least.Idle
-	e.pipeline.parts, e.chunkRows = slices.Clone(parts), least.PrefillRows
+	e.split.parts, e.chunkRows = slices.Clone(parts), least.PrefillRows
 }
 
-// Join puts the engine in a ring of parts, given in the order of their layers. All must join with the same
-// list before the first takes a call. send owns each message, and must bring them in order to the next
-// part's Deliver, or the last one's to the first. It must not block: the leader bounds what is in flight.
+// Join puts the engine in a ring of parts, given in the order of their layers. All must join with the same list before the first
+// part takes a call. send owns each message, and must bring the messages in order to the next part's Deliver; the last part's go
+// to the first. send must not block, and needs no bound, since the leader limits the passes in flight.
 func (e *Engine) Join(parts []ring.PartInfo, send func(message []byte)) (*ring.Link, error) {
 	link, err := ring.NewLink(e.model, parts, send, e.wake)
 	e.mu.Lock()
@@ -90,45 +90,45 @@ func (e *Engine) Join(parts []ring.PartInfo, send func(message []byte)) (*ring.L
 		return nil, err
 	case e.isClosed:
 		return nil, ErrClosed
-	case e.pipeline.link != nil:
+	case e.split.link != nil:
 		return nil, errors.New("the engine is in a ring already")
 	case e.model.Range.First > 0:
-		e.pipeline.follower = ring.NewFollower(link, e.model, e.hardware, e.pager, e.prefill.pass, e.decode.pass)
+		e.split.follower = ring.NewFollower(link, e.model, e.hardware, e.pager, e.prefill.pass, e.decode.pass)
 	default:
-		e.pipeline.leader = ring.NewLeader()
-		e.pager.Pool.Mirror = e.pipeline.leader
+		e.split.leader = ring.NewLeader()
+		e.pager.Pool.Mirror = e.split.leader
 		e.setParts(parts)
 	}
-	e.pipeline.link = link
+	e.split.link = link
 	return link, nil
 }
 
 // isWaitingForRing reports whether the engine lacks the other parts that a call of its own would need.
-func (e *Engine) isWaitingForRing() bool { return e.model.IsSplit() && e.pipeline.leader == nil }
+func (e *Engine) isWaitingForRing() bool { return e.model.IsSplit() && e.split.leader == nil }
 
 // leaveBrokenRing runs on the loop, between layers.
 func (e *Engine) leaveBrokenRing() {
-	link := e.pipeline.link
+	link := e.split.link
 	if link != nil && e.isClosed {
 		link.Fail(ErrClosed)
 	}
 	if link == nil || link.Err() == nil {
 		return
 	}
-	if e.pipeline.follower != nil {
-		e.pipeline.follower.Close()
+	if e.split.follower != nil {
+		e.split.follower.Close()
 	}
 	for _, c := range e.rankedCalls() {
-		c.abandon(link.Err())
+		c.end(link.Err())
 	}
-	for _, s := range e.queue.Entries {
-		s.FreePages()
-		s.StopSharing()
+	for _, s := range e.queue.Tickets {
+		s.Table.FreePages()
+		s.Table.StopSharing()
 	}
 	e.prefill.clear()
 	e.express.clear()
 	e.pager.Prefixes.Clear()
-	e.pipeline, e.pager.Pool.Mirror = pipeline{}, nil
+	e.split, e.pager.Pool.Mirror = split{}, nil
 	e.setParts(nil)
 	link.Left()
 }
@@ -137,12 +137,12 @@ func (b *batch) sequenceID(segment int) uint64 {
 	if b.calls[segment] == nil {
 		return 0
 	}
-	return b.calls[segment].ID
+	return b.calls[segment].ticket.ID
 }
 
-// sendPass sends on a batch that has been through this part's layers, and left its rows in pipeline.hidden.
+// sendPass sends a batch to the next part. This part's layers are done, and have left the batch's rows in split.hidden.
 func (e *Engine) sendPass(b *batch) {
-	p, m := &e.pipeline, e.pipeline.leader.TakeCommands(e.pager.Prefixes.Idle())
+	p, m := &e.split, e.split.leader.TakeCommands(e.pager.Prefixes.Idle())
 	m.Pass = p.leader.NewPass(b.segments, b.sequenceID)
 	m.Pass.IsChunk, m.Pass.IsDecode = b.kind == chunkPass, b.kind == decodePass
 	sent := &batch{kind: b.kind, id: m.Pass.ID, calls: slices.Clone(b.calls), segments: slices.Clone(b.segments)}
@@ -150,9 +150,9 @@ func (e *Engine) sendPass(b *batch) {
 	e.unlocked(func() { p.link.Send(m, p.hidden) })
 }
 
-// sendCommands sends the commands that no pass has taken along.
+// sendCommands sends the queued commands in a message of their own, if no pass has carried them.
 func (e *Engine) sendCommands() {
-	p := &e.pipeline
+	p := &e.split
 	if p.leader == nil {
 		return
 	}
@@ -161,15 +161,15 @@ func (e *Engine) sendCommands() {
 	}
 }
 
-// finishPass computes the logits of a pass that has come back, and settles its calls.
+// finishPass computes the logits of a pass that has come back, and commits the result to its calls.
 func (e *Engine) finishPass(m *ring.Message) (err error) {
 	if m.IsProgress {
 		e.layers.Add(1)
 		return nil
 	}
-	p := &e.pipeline
+	p := &e.split
 	i := slices.IndexFunc(p.inFlight, func(b *batch) bool { return m.Pass != nil && b.id == m.Pass.ID })
-	if i < 0 || !m.Completes(p.inFlight[i].segments, p.inFlight[i].sequenceID, len(p.parts), e.model.Hidden) {
+	if i < 0 || !m.Reconcile(p.inFlight[i].segments, p.inFlight[i].sequenceID, len(p.parts), e.model.Hidden) {
 		return errors.New("a pass came back that is not the one that left")
 	}
 	b := p.inFlight[i]
@@ -191,6 +191,6 @@ func (e *Engine) finishPass(m *ring.Message) (err error) {
 	e.layers.Add(1)
 	b.charge(start, 0)
 	p.inFlight = slices.Delete(p.inFlight, i, i+1)
-	b.settle(err)
+	b.commit(err)
 	return nil
 }

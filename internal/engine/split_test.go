@@ -214,7 +214,7 @@ func TestChunksOverlapAndEachIsSharedWhenItIsBack(t *testing.T) {
 			<-second
 		case from == 1:
 			eventually(t, "the first chunk is not in the prefix cache", e, func() bool {
-				return e.pager.Prefixes.Match(e.queue.Entries[0].Root, prompt) == kv.PagePositions
+				return e.pager.Prefixes.Match(e.queue.Tickets[0].Table.Root(), prompt) == kv.PagePositions
 			})
 		}
 	}
@@ -286,7 +286,7 @@ func TestSplitModelRefusesWithTheReason(t *testing.T) {
 	}
 	_, gap := r.engines[1].Join([]ring.PartInfo{r.engines[1].Part(), r.engines[0].Part()}, nil)
 	for want, err := range map[string]error{
-		"each part keeps its own KV":  s.Pin(t.Context()),
+		"each part keeps its own KV":  s.MakeEditable(t.Context()),
 		"stays in its parts":          s.Export(t.Context(), io.Discard, 1),
 		"its layers are 0-2":          refusal(Config{}, "2-3"),
 		"3 layers do not make 4":      refusal(Config{}, "1/4"),
