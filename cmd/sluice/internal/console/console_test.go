@@ -91,3 +91,20 @@ func TestResultsThatWaitForASlowJobAreBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestJobsGoOnWhileTheOutputIsBlocked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ran atomic.Int64
+		reader, writer := io.Pipe()
+		defer reader.Close()
+		c := Console{Out: writer, Run: func(context.Context, client.Job, func(client.Delta) error) client.Result {
+			ran.Add(1)
+			return client.Result{}
+		}}
+		go func() { _ = c.Jobs(t.Context(), make([]jobsfile.Entry, 500), 4) }() // it ends when the pipe is closed
+		synctest.Wait()
+		if ran.Load() != 500 {
+			t.Errorf("%d jobs ran", ran.Load())
+		}
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
@@ -19,16 +20,40 @@ const (
 
 // finished is a result that waits to be printed.
 type finished struct {
-	index   int // of its job in the file
 	line    []byte
-	err     error         // of encoding
+	err     error       // of encoding
 	summary client.Result // without the output
 }
 
 func finish(result client.Result) finished {
 	line, err := wire.Marshal(result)
 	result.SetOutput(client.Output{})
-	return finished{line: append(line, '\n'), err: err, summary: result}
+	return finished{append(line, '\n'), err, result}
+}
+
+// heldBytes counts the lines that wait to be printed. One goroutine waits for room.
+type heldBytes struct {
+	count atomic.Int64
+	freed chan struct{}
+}
+
+func (h *heldBytes) free(bytes int) {
+	h.count.Add(-int64(bytes))
+	select {
+	case h.freed <- struct{}{}:
+	default:
+	}
+}
+
+// waitForRoom reports false once ctx has ended.
+func (h *heldBytes) waitForRoom(ctx context.Context) bool {
+	for h.count.Load() >= maxHeldBytes && ctx.Err() == nil {
+		select {
+		case <-h.freed:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
 }
 
 // Jobs runs up to concurrency entries at once, and prints one result to a line in their order. It returns an error if
@@ -39,41 +64,37 @@ func (c *Console) Jobs(ctx context.Context, entries []jobsfile.Entry, concurrenc
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	done := make(chan finished, concurrency)
-	held := map[int]finished{}
-	var started, printed, heldBytes, failed int
-	var firstErr error
-	for {
-		hasRoom := len(held) < maxHeldResults && heldBytes < maxHeldBytes && ctx.Err() == nil
-		if hasRoom && started < len(entries) && started-printed-len(held) < concurrency {
-			index := started
-			started++
+	inOrder := make(chan chan finished, concurrency+maxHeldResults)
+	held := heldBytes{freed: make(chan struct{}, 1)}
+	slots := make(chan struct{}, concurrency)
+	// Jobs start apart from the printing, so that they go on while stdout is blocked.
+	running.Go(func() {
+		defer close(inOrder)
+		for _, entry := range entries {
+			result := make(chan finished, 1)
+			if !send(ctx, slots, struct{}{}) || !held.waitForRoom(ctx) || !send(ctx, inOrder, result) {
+				return
+			}
 			running.Go(func() {
-				result := finish(c.runEntry(ctx, entries[index]))
-				result.index = index
-				done <- result
+				done := finish(c.runEntry(ctx, entry))
+				held.count.Add(int64(len(done.line)))
+				result <- done
+				<-slots
 			})
-			continue
 		}
-		if printed == started {
-			break
-		}
-		result, isReady := held[printed]
-		if !isReady {
-			result = <-done
-			held[result.index] = result
-			heldBytes += len(result.line)
-			continue
-		}
-		if err := c.print(result); err != nil {
+	})
+
+	failed := 0
+	var firstErr error
+	for pending := range inOrder {
+		done := <-pending
+		if err := c.print(done); err != nil {
 			return err
 		}
-		delete(held, printed)
-		heldBytes -= len(result.line)
-		printed++
-		if result.summary.Error != nil {
+		held.free(len(done.line))
+		if done.summary.Error != nil {
 			failed++
-			firstErr = cmp.Or(firstErr, result.summary.Err())
+			firstErr = cmp.Or(firstErr, done.summary.Err())
 		}
 	}
 	if failed > 0 && ctx.Err() == nil {
@@ -92,4 +113,13 @@ func (c *Console) runEntry(ctx context.Context, entry jobsfile.Entry) client.Res
 		result.Error = jobsfile.AtLine(entry.Line, result.Error)
 	}
 	return result
+}
+
+func send[T any](ctx context.Context, to chan<- T, value T) bool {
+	select {
+	case to <- value:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
