@@ -90,10 +90,10 @@ func (c *Client) verify(ctx context.Context, path string, want File) error {
 	defer task.End()
 	file, err := checksum.Open(path, checksum.Refetch)
 	if err == nil {
-		defer file.Close()
 		if file.HasTable() {
 			err = file.Verify(ctx, task.Set)
 		}
+		file.Close() // before verifyHash replaces the sidecar, which Windows refuses while it is open
 	}
 	// The damage may be in the sidecar, so the hub's hash decides.
 	isUndecided := err == nil && !file.HasTable() || errors.Is(err, checksum.ErrDamaged)
