@@ -45,8 +45,8 @@ func NewReader(r io.Reader, e *Encoding) io.Reader {
 	if e != nil && e.charset != nil && e.charset != unicode.UTF8 {
 		fallback = e.charset
 	}
-	decoded := transform.NewReader(r, newDecoder(fallback))
-	return transform.NewReader(decoded, &checker{encoding: e})
+	d := newDecoder(fallback)
+	return transform.NewReader(transform.NewReader(r, d), &checker{decoder: d, encoding: e})
 }
 
 // ReadAll reads the text of r, and refuses one that has more than limitBytes as UTF-8.

@@ -77,7 +77,7 @@ func TestWhatIsNotTextIsRefusedWithItsLine(t *testing.T) {
 		{"", encode(t, utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), "ab"), "line 1 "},
 		{"", encode(t, utf32.UTF32(utf32.BigEndian, utf32.UseBOM), "ab"), "line 1 "},
 		{"", encode(t, littleMarked, "\ufffd\n") + "\x00\xd8a\x00\xfd\xff", "line 2 "},
-		{"", encode(t, littleMarked, "a\n") + "b", "line 2 "},
+		{"", encode(t, littleMarked, "a\n") + "b", "line 2 is not text in the encoding of its byte order mark"},
 		{"utf-8", "\n\xe9", "line 2 "},
 		{"windows-1252", "a\n\x81", "line 2 "},
 		{"shift_jis", "a\n\x93", "line 2 "},

@@ -19,6 +19,7 @@ type decoder struct {
 	transform.Transformer
 	genuine []byte // U+FFFD in the text's encoding; empty if that has none
 	started bool
+	hasMark bool
 }
 
 func newDecoder(fallback encoding.Encoding) *decoder {
@@ -30,7 +31,7 @@ func (d *decoder) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err er
 	if !d.started {
 		for mark, genuine := range map[string]string{"\ufeff": replacement, "\xff\xfe": "\xfd\xff", "\xfe\xff": "\xff\xfd"} {
 			if bytes.HasPrefix(src, []byte(mark)) {
-				d.genuine = []byte(genuine)
+				d.genuine, d.hasMark = []byte(genuine), true
 			}
 		}
 	}
@@ -56,6 +57,7 @@ func (d *decoder) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err er
 // checker passes text on, and fails at the first byte that is not text.
 type checker struct {
 	transform.NopResetter
+	decoder  *decoder
 	encoding *Encoding
 	lfs, crs int // how many were passed on; lines end in either or both
 }
@@ -66,21 +68,24 @@ func (c *checker) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err er
 	c.lfs += bytes.Count(dst[:nDst], []byte("\n"))
 	c.crs += bytes.Count(dst[:nDst], []byte("\r"))
 	if errors.Is(err, encoding.ErrInvalidUTF8) {
-		err = c.refusal("", "windows-1252")
+		err = c.refusal("")
 	} else if err == nil && hasNUL {
-		err = c.refusal(" (it has a NUL byte)", "utf-16le")
+		err = c.refusal(" (it has a NUL byte)")
 	}
 	return nDst, nSrc, err
 }
 
-func (c *checker) refusal(detail, likelyEncoding string) error {
+func (c *checker) refusal(detail string) error {
 	line := 1 + max(c.lfs, c.crs)
 	switch {
+	case c.decoder.hasMark && c.encoding != nil:
+		return fmt.Errorf("line %d is not text in the encoding of its byte order mark%s, which overrides --encoding; "+
+			"save it as UTF-8", line, detail)
 	case c.encoding == nil:
 		return fmt.Errorf("line %d is not UTF-8 text%s; save it as UTF-8", line, detail)
 	case c.encoding.name == "":
-		return fmt.Errorf("line %d is not UTF-8 text%s; save it as UTF-8, or name its encoding, as in --encoding %s",
-			line, detail, likelyEncoding)
+		return fmt.Errorf("line %d is not UTF-8 text%s; if this is a text file, save it as UTF-8, or give the --encoding "+
+			"that it was saved in, such as windows-1252, shift_jis, gb18030, utf-16le or utf-16be", line, detail)
 	}
 	return fmt.Errorf("line %d is not %s text%s; save it as UTF-8, or give another --encoding", line, c.encoding.name, detail)
 }
