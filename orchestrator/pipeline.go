@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/goccy/go-yaml"
@@ -48,9 +49,13 @@ func parsePipeline(text []byte) ([]Stage, error) {
 	// Text that was copied from a web page may have no-break spaces.
 	plain := strings.NewReplacer("\r\n", "\n", "\u00a0", " ").Replace(string(text))
 	// Anchors, merge keys and tags are resolved first, because the library gets some of them wrong in a struct.
-	var document any
-	if err := yaml.Unmarshal([]byte(plain), &document); err != nil {
+	var document, next any
+	documents := yaml.NewDecoder(strings.NewReader(plain))
+	if err := documents.Decode(&document); err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("bad YAML: %s", yaml.FormatError(err, false, false))
+	}
+	if documents.Decode(&next) == nil && next != nil {
+		return nil, errors.New("a pipeline is one YAML document: remove the --- between its parts")
 	}
 	listPath := "$.stages"
 	if list, ok := document.([]any); ok {

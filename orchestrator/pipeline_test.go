@@ -45,6 +45,7 @@ func TestBadPipelines(t *testing.T) {
 		"stage: [a]":                         `nearest known one is "stages"`,
 		"stages: [a":                         "bad YAML",
 		"version: 2\nstages: [a]":            "version must be 1",
+		"[a]\n---\n[b]":                      "one YAML document",
 		"[a, a]":                             "listed twice",
 		"[a.b]":                              "needs a name",
 		`["7"]`:                              "not a number",
