@@ -176,6 +176,8 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 	for _, stage := range s.orchestrator.config.Stages {
 		if slices.Contains(builtIn, stage.Name) {
 			stages = append(stages, stage.Name)
+		} else {
+			a.log.Info("this stage is not built in, so it needs a worker of your own", "stage", stage.Name)
 		}
 	}
 	// In a pipeline without prefill, the user's own workers may take the names of the other built-in stages.

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
@@ -190,9 +191,16 @@ var foreignFlags = map[string]string{
 	"docs/gpu-testing.md": "no-driver",                                                            // .ci/cuda
 }
 
+func namesOf(flags []*pflag.Flag) (names []string) {
+	for _, flag := range flags {
+		names = append(names, flag.Name)
+	}
+	return names
+}
+
 func TestDocsNameRealCommandsAndFlags(t *testing.T) {
 	t.Parallel()
-	flags := append(flagsBelow(rootCommand(&app{})), "help")
+	flags := append(namesOf(flagsBelow(rootCommand(&app{}))), "help")
 	// In this page's tables, the first column is about the other program.
 	const comparison = "docs/guides/coming-from.md"
 	firstColumn := regexp.MustCompile(`(?m)^\|[^|]*`)
@@ -209,7 +217,7 @@ func TestDocsNameRealCommandsAndFlags(t *testing.T) {
 					t.Errorf("%s: `%s`: %v", page.path, span, err)
 					continue
 				}
-				known = append(flagsBelow(cmd), settableFlags(cmd.InheritedFlags())...)
+				known = namesOf(append(flagsBelow(cmd), settableFlags(cmd.InheritedFlags())...))
 			} else if !strings.HasPrefix(span, "--") {
 				continue
 			}

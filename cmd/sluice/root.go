@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/sluice/sluice/cmd/sluice/internal/spool"
 	"github.com/sluice/sluice/internal/host/release"
-	"github.com/sluice/sluice/internal/text/spelling"
 	"github.com/sluice/sluice/metrics/tables"
 )
 
@@ -72,23 +70,6 @@ Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) 
 		benchCommand(a), expertsCommand(a), versionCommand(),
 	)
 	return root
-}
-
-func suggestFlag(cmd *cobra.Command, err error) error {
-	unknown, ok := errors.AsType[*pflag.NotExistError](err)
-	if !ok || unknown.GetSpecifiedShortnames() != "" {
-		return err
-	}
-	var owners []string
-	for _, other := range cmd.Root().Commands() {
-		if other.Flags().Lookup(unknown.GetSpecifiedName()) != nil {
-			owners = append(owners, other.Name())
-		}
-	}
-	if len(owners) > 0 {
-		return fmt.Errorf("%w; these commands have it: %s", err, strings.Join(owners, ", "))
-	}
-	return fmt.Errorf("%w; did you mean %q?", err, "--"+spelling.Nearest(unknown.GetSpecifiedName(), settableFlags(cmd.Flags())))
 }
 
 func (a *app) logTo(out io.Writer) {

@@ -10,6 +10,8 @@ func TestAnUnknownFlagGetsAHint(t *testing.T) {
 	for flag, hint := range map[string]string{
 		"--temp":      `did you mean "--temperature"?`,
 		"--max-tokns": `did you mean "--max-tokens"?`,
+		"--ctx-size":  `did you mean "--context"?`,
+		"--n-predict": `did you mean "--max-tokens"?`,
 		"--layers":    "these commands have it: inspect, serve, worker",
 	} {
 		if got := sluice(t, "run", flag, "1"); got.status != 2 || !strings.Contains(got.stderr, hint) {

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/text/charset"
-	"github.com/sluice/sluice/internal/text/spelling"
 )
 
 const maxConfigBytes = 64 << 10
@@ -23,7 +22,8 @@ const maxConfigBytes = 64 << 10
 // whose path may itself come from a variable.
 func applySettings(cmd *cobra.Command, configPath *string) error {
 	flags := cmd.Flags()
-	for _, name := range settableFlags(flags) {
+	for _, flag := range settableFlags(flags) {
+		name := flag.Name
 		variable := "SLUICE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 		if value := os.Getenv(variable); value != "" && !flags.Changed(name) {
 			if err := flags.Set(name, value); err != nil {
@@ -54,8 +54,8 @@ func applyConfig(cmd *cobra.Command, text string) error {
 	flags := cmd.Flags()
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		name := strings.ReplaceAll(strings.TrimLeft(key, "-"), "_", "-")
-		if !slices.Contains(known, name) {
-			return fmt.Errorf("unknown key %q; did you mean %q?", key, spelling.Nearest(name, known))
+		if !slices.ContainsFunc(known, func(flag *pflag.Flag) bool { return flag.Name == name }) {
+			return fmt.Errorf("unknown key %q; did you mean %q?", key, nearestFlag(name, known))
 		}
 		if flags.Lookup(name) == nil || flags.Changed(name) {
 			continue
@@ -110,19 +110,19 @@ func setFromYAML(flags *pflag.FlagSet, name string, node ast.Node) error {
 	return fmt.Errorf("%s takes a plain value", name)
 }
 
-func settableFlags(flags *pflag.FlagSet) (names []string) {
+func settableFlags(flags *pflag.FlagSet) (settable []*pflag.Flag) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Name != "help" && flag.Name != "version" {
-			names = append(names, flag.Name)
+			settable = append(settable, flag)
 		}
 	})
-	return names
+	return settable
 }
 
-func flagsBelow(cmd *cobra.Command) []string {
-	names := settableFlags(cmd.LocalFlags())
+func flagsBelow(cmd *cobra.Command) []*pflag.Flag {
+	settable := settableFlags(cmd.LocalFlags())
 	for _, child := range cmd.Commands() {
-		names = append(names, flagsBelow(child)...)
+		settable = append(settable, flagsBelow(child)...)
 	}
-	return names
+	return settable
 }

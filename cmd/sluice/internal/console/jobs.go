@@ -21,7 +21,7 @@ const (
 // finished is a result that waits to be printed.
 type finished struct {
 	line    []byte
-	err     error       // of encoding
+	err     error         // of encoding
 	summary client.Result // without the output
 }
 
