@@ -5,6 +5,7 @@ tools=${SLUICE_CI_TOOLS:?}
 mkdir -p "$tools/bin"
 
 packages=()
+command -v curl >/dev/null || packages+=(curl) # for the guides
 command -v promtool >/dev/null || packages+=(prometheus)
 command -v chromium >/dev/null || packages+=(chromium fonts-dejavu-core)
 command -v systemd-analyze >/dev/null || packages+=(systemd)

@@ -71,7 +71,7 @@ func (f *packFlags) clusters(cmd *cobra.Command, a *app, m *expertModel) (profil
 	}
 	clusters, err := profile.LoadClusters(m.files.Clusters, m.files.Model)
 	if errors.Is(err, fs.ErrNotExist) {
-		a.log.Info("keeping the experts in the model's order: there is no --trace and no calibration to cluster them by")
+		a.log.Info("packing the experts in the model's order; with --trace, those that are used together are stored together")
 		return profile.Unclustered(m.layers(), m.shape.Experts), nil
 	}
 	if err != nil {
