@@ -165,7 +165,7 @@ func (b *Batch) run(ctx context.Context, pass string, selection Selection, each 
 				s.Last, err = each(s)
 			}
 			if err != nil {
-				s.Last = Failure("", codedError(ctx, err))
+				s.Last = unanswered(ctx, "", err)
 				errs[i] = fmt.Errorf("stream %q: %w", s.ID, err)
 			}
 			for _, reason := range s.Last.Lossy {

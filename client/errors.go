@@ -61,12 +61,4 @@ func (e *Error) Withf(format string, args ...any) *Error {
 	return &Error{Code: e.Code, Message: wire.Clip(fmt.Sprintf(format, args...), maxErrorBytes), Retryable: e.Retryable}
 }
 
-// AsError returns the Error in err's chain, or else err's text under the fallback's code.
-func AsError(err error, fallback *Error) *Error {
-	if coded, ok := errors.AsType[*Error](err); ok {
-		return coded.Withf("%s", coded.Message)
-	}
-	return fallback.Withf("%v", err)
-}
-
 const maxErrorBytes = 2000

@@ -11,7 +11,7 @@ import (
 )
 
 func TestErrorsMatchAfterTheWire(t *testing.T) {
-	encoded, _ := wire.Marshal(Failure("a1", fmt.Errorf("wrapped: %w", ErrOverloaded.Withf("%d waiting", 3))))
+	encoded, _ := wire.Marshal(unanswered(t.Context(), "a1", fmt.Errorf("wrapped: %w", ErrOverloaded.Withf("%d waiting", 3))))
 	want := `{"type":"result","id":"a1","error":{"code":"overloaded","message":"3 waiting","retryable":true}}`
 	if string(encoded) != want {
 		t.Errorf("got %s, want %s", encoded, want)

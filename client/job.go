@@ -70,6 +70,17 @@ func (j *Job) Hash() string {
 	return wire.HashBytes(body)
 }
 
+// Origin is what the orchestrator knows of where a job came from. No field of a job can set it.
+// Stages get it from their task, and callers never see it.
+type Origin struct {
+	// Request is the same for jobs that take their turns as one, such as the choices of a chat.
+	Request string `json:"request,omitempty"`
+	// Credential is a hash of how the caller logged in. Nothing that is cached may pass from one to another.
+	Credential string `json:"credential,omitempty"`
+	// Queued says that the job is from the durable queue, and so goes after direct ones.
+	Queued bool `json:"queued,omitempty"`
+}
+
 // Message is one turn of a chat.
 type Message struct {
 	Role             string          `json:"role"`

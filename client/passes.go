@@ -41,7 +41,7 @@ func (s Sampling) applyTo(job Job) Job {
 // prefillJob returns the job that opens a stream, under a new lease.
 func (s Sampling) prefillJob(job Job) Job {
 	job = s.applyTo(job)
-	job.MaxTokens, job.Lease = new(1), &wire.Lease{ID: rand.Text(), Pass: wire.PassPrefill}
+	job.MaxTokens, job.Lease = new(1), &wire.Lease{ID: rand.Text(), Stage: wire.LeaseStage, Pass: wire.PassPrefill}
 	return job
 }
 
@@ -58,7 +58,7 @@ func (b *Batch) Prefill(ctx context.Context, selection Selection, sampling Sampl
 			return result, ErrStageFailed.Withf("this pipeline's stages do not hold streams")
 		}
 		s.close()
-		s.lease = b.client.hold(b.lifetime, wire.Lease{ID: job.Lease.ID, Worker: result.LeaseWorker})
+		s.lease = b.client.hold(b.lifetime, wire.Lease{ID: job.Lease.ID, Stage: job.Lease.Stage, Worker: result.LeaseWorker})
 		s.Stream, s.seed, s.decoded = Stream{ID: s.ID}, result.Seed, false
 		s.advance(result, result.Usage.PromptTokens)
 		return result, nil

@@ -155,7 +155,7 @@ func (s *Submission) Wait(ctx context.Context, id string) (Result, error) {
 	job := s.jobs[id]
 	if job == nil {
 		err := ErrInvalidJob.Withf("the submission has no job with the id %q", id)
-		return Failure(id, err), err
+		return unanswered(ctx, id, err), err
 	}
 	result, err := s.await(ctx, job)
 	if err == nil && result.Ref != nil {
@@ -164,7 +164,7 @@ func (s *Submission) Wait(ctx context.Context, id string) (Result, error) {
 		s.resolving.Unlock()
 	}
 	if err != nil {
-		return Failure(id, codedError(ctx, err)), err
+		return unanswered(ctx, id, err), err
 	}
 	return result, result.Err()
 }

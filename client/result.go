@@ -44,11 +44,6 @@ type Result struct {
 	LeaseWorker string `json:"lease_worker,omitempty"`
 }
 
-// Failure is the result of a job that ended with err. An error with no code becomes stage_failed.
-func Failure(id string, err error) Result {
-	return Result{Type: wire.TypeResult, ID: id, Error: AsError(err, ErrStageFailed)}
-}
-
 // Err returns Error, as an error that is nil for a job that succeeded.
 func (r Result) Err() error {
 	if r.Error == nil {

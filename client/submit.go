@@ -37,22 +37,26 @@ func (c *Client) Stream(ctx context.Context, job Job, onDelta func(Delta) error)
 	}
 	result, err := c.run(ctx, job, onDelta)
 	if err != nil {
-		return Failure(job.ID, codedError(ctx, err)), err
+		return unanswered(ctx, job.ID, err), err
 	}
 	return result, result.Err()
 }
 
-// codedError gives an error code to a job that the pipeline did not answer.
-func codedError(ctx context.Context, err error) *Error {
+// unanswered is the result of a job that the pipeline did not answer. An error that has no code gets one by its cause.
+func unanswered(ctx context.Context, id string, err error) Result {
+	code, message := ErrStageFailed, err.Error()
+	coded, isCoded := errors.AsType[*Error](err)
 	switch {
+	case isCoded:
+		code, message = coded, coded.Message
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return AsError(err, ErrDeadline)
+		code = ErrDeadline
 	case errors.Is(err, ErrNoPipeline):
-		return AsError(err, ErrNoWorker)
+		code = ErrNoWorker
 	case ctx.Err() != nil:
-		return AsError(err, ErrCancelled)
+		code = ErrCancelled
 	}
-	return AsError(err, ErrStageFailed)
+	return Result{Type: wire.TypeResult, ID: id, Error: code.Withf("%s", message)}
 }
 
 func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (Result, error) {
@@ -85,7 +89,7 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 
 // collect reads a job's replies. Deltas that NATS loses are made up for from the result.
 func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscription, onDelta func(Delta) error) (Result, error) {
-	var given offsets // how much of the output onDelta has had
+	var given streamed
 	for seq := 0; ; {
 		data, err := c.nextReply(ctx, id, replies)
 		if err != nil {
@@ -97,7 +101,7 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 				continue // an earlier one is missing
 			}
 			seq++
-			given = given.after(delta.Output())
+			given.add(&delta)
 			if err := onDelta(delta); err != nil {
 				return Result{}, err
 			}
@@ -108,13 +112,12 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 			return Result{}, fmt.Errorf("the result is unreadable: %w", err)
 		}
 		result, err = c.Resolve(ctx, result)
-		_, missing := new(result.Output()).cutAt(given)
-		if err != nil || onDelta == nil || result.Error != nil || missing.IsEmpty() {
+		missing := given.missing(&result)
+		if err != nil || onDelta == nil || result.Error != nil || new(missing.Output()).IsEmpty() {
 			return result, err
 		}
-		delta = Delta{Type: wire.TypeDelta, ID: result.ID, Seq: seq}
-		delta.SetOutput(missing)
-		return result, onDelta(delta)
+		missing.Seq = seq
+		return result, onDelta(missing)
 	}
 }
 

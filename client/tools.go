@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -79,50 +78,16 @@ func (j *Job) ToolMode() string {
 	return j.ToolChoice.Mode
 }
 
-// OneToolCall reports whether an answer may hold no more than one call.
-func (j *Job) OneToolCall() bool {
-	return j.ParallelToolCalls != nil && !*j.ParallelToolCalls || j.ToolChoice != nil && j.ToolChoice.Function != ""
-}
-
-// Function is the part of a tool's definition that the pipeline reads.
-type Function struct {
-	Name       string          `json:"name"`
-	Parameters json.RawMessage `json:"parameters"`
-	// Strict asks that arguments follow Parameters, even where the call is not forced.
-	Strict bool `json:"strict"`
-}
-
-// Functions reads the job's tools. An error is ErrInvalidJob.
-func (j *Job) Functions() ([]Function, *Error) {
-	var tools []struct {
-		Type     string
-		Function Function
-	}
-	if len(j.Tools) > 0 && json.Unmarshal(j.Tools, &tools) != nil {
-		return nil, ErrInvalidJob.Withf(`tools must be an array of {"type": "function", "function": {"name", "parameters"}}`)
-	}
-	if len(tools) > wire.MaxTools {
-		return nil, ErrInvalidJob.Withf("tools has %d entries, and the limit is %d", len(tools), wire.MaxTools)
-	}
-	functions := make([]Function, len(tools))
-	for i, tool := range tools {
-		if tool.Type != "function" && tool.Type != "" || tool.Function.Name == "" {
-			return nil, ErrInvalidJob.Withf(`tools[%d] must have the type "function", and a function with a name`, i)
-		}
-		functions[i] = tool.Function
-		functions[i].Parameters = wire.NullToNil(tool.Function.Parameters)
-	}
-	return functions, nil
-}
-
 func (j *Job) checkTools() *Error {
-	functions, err := j.Functions()
+	functions, err := wire.Functions(j.Tools)
 	choice := j.ToolChoice
 	switch {
-	case err != nil || choice == nil:
-		return err
+	case err != nil:
+		return ErrInvalidJob.Withf("%v", err)
+	case choice == nil:
+		return nil
 	case choice.Function != "":
-		if !slices.ContainsFunc(functions, func(f Function) bool { return f.Name == choice.Function }) {
+		if !slices.ContainsFunc(functions, func(f wire.Function) bool { return f.Name == choice.Function }) {
 			return ErrInvalidJob.Withf("tool_choice names the function %q, which is not in tools", wire.Clip(choice.Function, 80))
 		}
 	case choice.Mode == ToolsRequired && len(functions) == 0:
@@ -163,19 +128,6 @@ func (j *Job) Schema() json.RawMessage {
 		return format.JSONSchema.Schema
 	}
 	return json.RawMessage(`{"type":"object"}`)
-}
-
-// IsConstrained reports whether a valid job holds its answer to a schema or to calls.
-func (j *Job) IsConstrained() bool {
-	mode := j.ToolMode()
-	if mode == ToolsRequired || j.Schema() != nil {
-		return true
-	}
-	if mode == ToolsNone || !bytes.Contains(j.Tools, []byte("true")) { // which spares most jobs the parsing
-		return false
-	}
-	functions, _ := j.Functions()
-	return slices.ContainsFunc(functions, func(f Function) bool { return f.Strict })
 }
 
 func (j *Job) checkFormat() *Error {

@@ -10,7 +10,7 @@ package metrics
 
 import "time"
 
-// Milliseconds converts a duration to the unit that records use.
-func Milliseconds(d time.Duration) float64 {
+// Milliseconds converts a time.Duration, or a count of nanoseconds, to the unit that records use.
+func Milliseconds[Nanoseconds ~int64](d Nanoseconds) float64 {
 	return float64(d) / float64(time.Millisecond)
 }

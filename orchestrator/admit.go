@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/footprint"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -27,7 +28,7 @@ func (o *Orchestrator) refuse(id string, err error) client.Result {
 	if !wire.ValidID(id) {
 		id = ""
 	}
-	result := client.Failure(id, err)
+	result := protocol.Failure(id, err)
 	o.metrics.Refuse(result.Error.Code)
 	return result
 }

@@ -92,7 +92,7 @@ func (r *rig) startUntil(o *orchestrator.Orchestrator, job client.Job, tokens in
 			return nil
 		})
 		if result.Error == nil && !slices.Equal(streamed, result.Tokens) {
-			result = client.Failure(job.ID, fmt.Errorf("streamed %v, and the result has %v", streamed, result.Tokens))
+			result = protocol.Failure(job.ID, fmt.Errorf("streamed %v, and the result has %v", streamed, result.Tokens))
 		}
 		done <- result
 	}()
@@ -412,9 +412,9 @@ func aStageIsNotDeterministic(r *rig) {
 
 func theInstructionSetChanges(r *rig) {
 	o := r.orchestrator(orchestrator.Config{})
-	on := func(arithmetic string, model *toy) *stages.Worker {
+	on := func(numerics string, model *toy) *stages.Worker {
 		specs := model.specs()
-		specs[0].Arithmetic, specs[1].Arithmetic = arithmetic, arithmetic
+		specs[0].Numerics, specs[1].Numerics = numerics, numerics
 		return r.worker(stages.Config{}, specs...)
 	}
 	model, _ := pausedAt(2)

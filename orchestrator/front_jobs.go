@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/caller"
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -91,7 +92,7 @@ func (f *natsFront) reply(message *nats.Msg, result client.Result) {
 	// Not f.ctx: a job that ends just before Close still gets its answer.
 	encoded, err := f.store.encode(context.Background(), result, inDirectBucket)
 	if err != nil {
-		encoded, _ = wire.Marshal(client.Failure(result.ID, client.ErrOverloaded.Withf("%v", err))) // strings cannot fail
+		encoded, _ = wire.Marshal(protocol.Failure(result.ID, client.ErrOverloaded.Withf("%v", err))) // strings cannot fail
 	}
 	if err := message.Respond(encoded); err != nil {
 		f.config.Log.Warn("cannot send a result", "job", result.ID, "error", err)

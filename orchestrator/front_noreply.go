@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
@@ -81,7 +82,7 @@ func (n *noReplyJobs) enqueue(ctx context.Context, body []byte) error {
 
 // drop counts and logs a job that was not queued, and announces the refusal if the job has an id.
 func (n *noReplyJobs) drop(body []byte, cause error) {
-	result := n.o.refuse(parse.LeadingID(body), client.AsError(cause, client.ErrOverloaded))
+	result := n.o.refuse(parse.LeadingID(body), protocol.AsError(cause, client.ErrOverloaded))
 	if result.ID != "" {
 		event, _ := wire.Marshal(result)                           // strings cannot fail
 		_ = n.o.conn.Publish(n.o.prefix.Results(result.ID), event) // the log tells too

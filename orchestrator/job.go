@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -28,7 +29,7 @@ type job struct {
 	timer *time.Timer // for timeout_s
 
 	attempt       *attempt
-	noWorkerTicks int
+	noWorkerBeats int
 	// failures counts attempts that ended in a dead or stalled worker, and losses those that lost a message.
 	failures, losses int
 
@@ -83,7 +84,7 @@ func (o *Orchestrator) fail(j *job, cause *client.Error) {
 	} else {
 		o.waiting.remove(j)
 	}
-	o.finish(j, intake.Answer{Result: client.Failure(j.ID, cause)})
+	o.finish(j, intake.Answer{Result: protocol.Failure(j.ID, cause)})
 	if r := j.request; r.failure == nil {
 		r.failure = j.answer.Error
 		for _, other := range r.jobs {
@@ -106,7 +107,7 @@ func (o *Orchestrator) finish(j *job, answer intake.Answer) {
 	if r.streaming && answer.Error == nil {
 		r.events = append(r.events, intake.Event{Job: j.index, Model: answer.Model, FinishReason: answer.FinishReason})
 	}
-	r.wakeCaller()
+	wait.Signal(r.wake)
 	o.changed.Broadcast()
 }
 

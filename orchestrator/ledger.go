@@ -1,10 +1,11 @@
 package orchestrator
 
 import (
+	"slices"
+
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
-	"slices"
 )
 
 // timeline divides a job's time as far as the orchestrator can see it: waiting, and the attempts that
@@ -69,7 +70,8 @@ func (t *timeline) fail(running bool, nowNS int64) metrics.Ledger {
 	} else if !running {
 		t.charge(&t.queueNS, nowNS)
 	}
-	return metrics.Ledger{metrics.LedgerQueue: milliseconds(t.queueNS), metrics.LedgerRetry: milliseconds(t.retryNS)}
+	queueMS, retryMS := metrics.Milliseconds(t.queueNS), metrics.Milliseconds(t.retryNS)
+	return metrics.Ledger{metrics.LedgerQueue: queueMS, metrics.LedgerRetry: retryMS}
 }
 
 // close returns the ledger of a job whose last frame arrived at endNS.
@@ -111,7 +113,7 @@ type criticalPath struct {
 }
 
 func (p *criticalPath) add(entry string, ns int64) {
-	p.ledger[entry] += milliseconds(ns)
+	p.ledger[entry] += metrics.Milliseconds(ns)
 }
 
 // back moves the cursor to toNS as far as it can, and returns the interval passed. Its limits absorb
@@ -197,5 +199,3 @@ func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
 func isSharedEntry(entry string) bool {
 	return slices.Contains(metrics.LedgerEntries(), entry) && entry != metrics.LedgerRetry && entry != metrics.LedgerOther
 }
-
-func milliseconds(ns int64) float64 { return float64(ns) / 1e6 }

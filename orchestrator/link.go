@@ -15,7 +15,7 @@ type link struct {
 	unsent pace.FairQueue[unsentTask]
 	// echoNS is when the latest clock frame was sent that the worker has answered. It is zero if it answers none.
 	echoNS    int64
-	askedTick int
+	askedBeat int
 }
 
 // unsentTask is an attempt's first frame, which waits for its turn on a link.
@@ -48,7 +48,7 @@ func (o *Orchestrator) sendUnsent(w *worker) {
 		o.sendTask(next.attempt, next.steps)
 		if l.window.IsLong(next.sizeBytes) {
 			// Several long frames in a row, each to another worker, would look like this orchestrator's death.
-			o.beat(protocol.Beat{Hello: true})
+			o.sendBeat(protocol.Beat{Hello: true})
 		}
 		l.window.Sent(0, next.sizeBytes)
 	}
@@ -102,13 +102,13 @@ func (o *Orchestrator) madeRoundTrip(a *attempt) bool {
 			continue
 		}
 		answered = answered && w.link.echoNS >= a.askedNS
-		if w.link.askedTick != o.ticks {
-			w.link.askedTick = o.ticks
+		if w.link.askedBeat != o.beats {
+			w.link.askedBeat = o.beats
 			o.sendClockFrame(w)
 		}
 	}
 	if answered {
-		a.askedNS = o.clock.At(o.lastTick)
+		a.askedNS = o.clock.At(o.lastBeat)
 	}
 	return answered
 }

@@ -16,11 +16,11 @@ import (
 type members struct {
 	workers []*worker
 	parts   []*partWorker
-	peers   map[string]int // the tick at which each other orchestrator was last heard
-	// ticks counts the orchestrator's own heartbeats that came back through NATS. Silence is measured in
-	// ticks, so an outage of NATS or a pause of this process is not taken for the workers' death.
-	ticks    int
-	lastTick time.Time
+	peers   map[string]int // the beat at which each other orchestrator was last heard
+	// beats counts the orchestrator's own heartbeats that came back through NATS. Silence is measured in
+	// beats, so an outage of NATS or a pause of this process is not taken for the workers' death.
+	beats    int
+	lastBeat time.Time
 }
 
 // replicas yields every stage of every worker.
@@ -38,7 +38,7 @@ func (m *members) replicas(yield func(*replica) bool) {
 type worker struct {
 	protocol.Announcement
 	replicas     []*replica
-	heardTick    int
+	heardBeat    int
 	lost         retryReason // why it is no longer there; empty while it is
 	clock        wire.RemoteClock
 	link         link
@@ -130,7 +130,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 	if w == nil {
 		w = o.addWorker(announcement)
 	}
-	w.Announcement, w.heardTick = announcement, o.ticks
+	w.Announcement, w.heardBeat = announcement, o.beats
 	for _, state := range announcement.Stages {
 		position := slices.IndexFunc(o.config.Stages, func(stage Stage) bool { return stage.Name == state.Stage })
 		if position < 0 {

@@ -122,7 +122,7 @@ func (o *Orchestrator) listen() error {
 	if err := cmp.Or(append(errs, o.front.subscribe())...); err != nil {
 		return err
 	}
-	o.beat(protocol.Beat{Hello: true})
+	o.sendBeat(protocol.Beat{Hello: true})
 	o.goroutines.Go(func() { o.loop(messages) })
 	if o.conn.IsConnected() {
 		_ = o.conn.FlushTimeout(flushTimeout) // so that a job sent right after Start finds a listener
@@ -169,7 +169,7 @@ func (o *Orchestrator) loop(messages <-chan *nats.Msg) {
 			}
 		case <-ticker.C:
 			if o.conn.IsConnected() {
-				o.beat(protocol.Beat{Hello: offline > 0})
+				o.sendBeat(protocol.Beat{Hello: offline > 0})
 				offline = 0
 				continue
 			}
@@ -253,7 +253,7 @@ func (o *Orchestrator) Close() {
 			o.queue.Close()
 		}
 		if o.conn.IsConnected() {
-			o.beat(protocol.Beat{Gone: true})
+			o.sendBeat(protocol.Beat{Gone: true})
 			_ = o.conn.FlushTimeout(flushTimeout) // the last results
 		}
 	})

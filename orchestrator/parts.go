@@ -14,7 +14,7 @@ import (
 // listens, to know which leaders can serve and to tell why the others cannot.
 type partWorker struct {
 	protocol.PartStatus
-	heardTick int
+	heardBeat int
 }
 
 func (m *members) part(id protocol.PartID) *partWorker {
@@ -44,7 +44,7 @@ func (o *Orchestrator) handlePart(message []byte) {
 		o.config.Log.Warn("a part of a split model cannot serve", "replica", status.Replica, "layers", status.Range(),
 			"reason", status.State)
 	}
-	p.PartStatus, p.heardTick = status, o.ticks
+	p.PartStatus, p.heardBeat = status, o.beats
 	switch {
 	case status.Gone:
 		o.removePart(p)
@@ -61,7 +61,7 @@ func (o *Orchestrator) handlePart(message []byte) {
 
 func (o *Orchestrator) expireParts() {
 	for _, p := range slices.Clone(o.parts) {
-		if wire.MemberSilence.Reached(p.heardTick, o.ticks) {
+		if wire.MemberSilence.Reached(p.heardBeat, o.beats) {
 			o.removePart(p)
 		}
 	}
@@ -90,7 +90,7 @@ func (o *Orchestrator) updateStages(leader protocol.PartID) {
 func (r *replica) follow(leader *partWorker) {
 	r.part = leader
 	if leader != nil && leader.Membership.Joined {
-		r.Context, r.Arithmetic = leader.Membership.Context, strings.Join(leader.Membership.Arithmetics, "+")
+		r.Context, r.Numerics = leader.Membership.Context, strings.Join(leader.Membership.Numerics, "+")
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 	"github.com/sluice/sluice/stages"
 )
@@ -151,7 +152,7 @@ func (p faulty) Admit(job client.Job) (wait func(context.Context) client.Result,
 		panic("a bug")
 	}
 	if job.Prompt.Text == "fail once" && p.rig.countRun(job.ID) == 1 {
-		return func(context.Context) client.Result { return client.Failure(job.ID, client.ErrContextExceeded) }, func() {}
+		return func(context.Context) client.Result { return protocol.Failure(job.ID, client.ErrContextExceeded) }, func() {}
 	}
 	return p.Pipeline.Admit(job)
 }

@@ -7,14 +7,13 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // request is the jobs that one caller waits for. Orchestrator.mu guards all that changes in it.
 type request struct {
-	origin   protocol.Origin
+	origin   client.Origin
 	priority int
 	number   int // in order of admission
 	claim    *allowance.Claim
@@ -40,12 +39,13 @@ type request struct {
 
 func newRequest(caller intake.Caller, streaming bool) *request {
 	return &request{
-		origin: protocol.Origin{Request: wire.NewID(), Credential: caller.Credential},
+		origin: client.Origin{Request: wire.NewID(), Credential: caller.Credential},
 		claim:  caller.Claim, streaming: streaming, wake: make(chan struct{}, 1),
 	}
 }
 
-// Allowance is the memory for all that requests bring or produce in this orchestrator.
+// Allowance is the memory for all that requests bring or produce in this orchestrator. It is exported only for
+// package httpapi, which claims memory for each body before reading it. Other modules cannot name its type.
 func (o *Orchestrator) Allowance() *allowance.Allowance { return o.allowance }
 
 // callerOf returns the caller that a front put in ctx, or else one for the program itself.
@@ -70,7 +70,8 @@ func (o *Orchestrator) Run(ctx context.Context, job client.Job, onDelta func(cli
 	return o.awaitJob(ctx, r, onDelta)
 }
 
-// RunRequest is Run for several jobs. The first that fails ends the others.
+// RunRequest is Run for several jobs. The first that fails ends the others. It is exported only for package
+// httpapi, which runs the choices of a chat with it. Other modules cannot name its types, and call Run.
 func (o *Orchestrator) RunRequest(ctx context.Context, in *intake.Request,
 	emit func(intake.Event) error) ([]intake.Answer, error) {
 	caller, release := o.callerOf(ctx)
@@ -127,13 +128,6 @@ func (o *Orchestrator) awaitRequest(ctx context.Context, r *request, onEvent fun
 			}
 		}
 		r.claim.Adjust(-eventBytes)
-	}
-}
-
-func (r *request) wakeCaller() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
 	}
 }
 

@@ -3,11 +3,11 @@ package orchestrator
 import (
 	"cmp"
 	"encoding/json"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
@@ -27,8 +27,8 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []prot
 		report := &reports[position]
 		report.ID, report.Name, report.Replica, report.OutputType = position, r.Stage, r.worker.Replica, o.outputType(position)
 		if beganNS := cmp.Or(report.BeganNS, report.StartedNS); beganNS > 0 {
-			report.StartMS = milliseconds(max(0, r.worker.clock.Ours(beganNS)-a.job.timeline.admittedNS))
-			report.GenMS = cmp.Or(report.GenMS, milliseconds(max(0, report.EndedNS-beganNS)))
+			report.StartMS = metrics.Milliseconds(max(0, r.worker.clock.Ours(beganNS)-a.job.timeline.admittedNS))
+			report.GenMS = cmp.Or(report.GenMS, metrics.Milliseconds(max(0, report.EndedNS-beganNS)))
 		}
 	}
 	return reports
@@ -37,7 +37,7 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []prot
 // newRecord starts a job's record with what the orchestrator has measured itself.
 func (j *job) newRecord() metrics.Request {
 	t := &j.timeline
-	e2e := metrics.E2E{TTFTMS: milliseconds(max(0, t.firstOutputNS-t.admittedNS)), Retries: t.retries}
+	e2e := metrics.E2E{TTFTMS: metrics.Milliseconds(max(0, t.firstOutputNS-t.admittedNS)), Retries: t.retries}
 	return metrics.Request{ID: j.ID, Stats: metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}}
 }
 
@@ -75,33 +75,26 @@ func (o *Orchestrator) observeFailure(j *job, code string) {
 // assemble makes the result of an attempt whose last frame has arrived. Its log-probabilities stay in the output.
 func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS int64) client.Result {
 	j := a.job
-	result := client.Result{
-		Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date, Lossy: j.lossy,
-		FinishReason: client.FinishStop,
-	}
-	result.SetOutput(j.output.current.Output())
+	result := client.Result{Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date}
+	outputs.SetResult(&result, j.output.current.Output())
 	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {
 		result.OutputType = outputType
 	}
-	result.Fingerprint, result.LeaseWorker = mostExact(a.route).Fingerprint, a.leaseWorker()
+	result.Fingerprint, result.LeaseWorker = withFullestFingerprint(a.route).Fingerprint, a.leaseWorker()
 	reports := o.readReports(a, encoded)
 	record := j.newRecord()
+	outcome := protocol.Outcome{FinishReason: client.FinishStop, Lossy: j.lossy}
 	path := make([]pathStage, len(reports))
 	for position := range reports {
 		report, r := &reports[position], a.route[position]
 		path[position] = pathStage{Report: report, clock: r.worker.clock}
-		result.Usage = cmp.Or(report.Usage, result.Usage)
-		result.FinishReason = cmp.Or(report.FinishReason, result.FinishReason)
-		for _, reason := range report.Lossy {
-			if !slices.Contains(result.Lossy, reason) {
-				result.Lossy = append(result.Lossy, reason)
-			}
-		}
+		outcome.Add(report.Outcome)
 		record.AddStage(report.Stage, report.Experts, report.Parts)
 		if position > 0 && reports[position-1].Sent != nil && report.Received != nil {
 			record.AddEdge(edgeBetween(path[position-1], path[position]))
 		}
 	}
+	result.Usage, result.FinishReason, result.Lossy = outcome.Usage, outcome.FinishReason, outcome.Lossy
 	record.FinishReason = result.FinishReason
 	if usage := result.Usage; usage != nil {
 		record.PromptTokens, record.CompletionTokens = usage.PromptTokens, usage.CompletionTokens
@@ -120,6 +113,7 @@ func edgeBetween(from, to pathStage) metrics.Edge {
 	return metrics.Edge{
 		FromStage: from.ID, ToStage: to.ID, FromReplica: from.Replica, ToReplica: to.Replica,
 		Transport: to.Received.Transport, SizeBytes: to.Received.SizeBytes,
-		TxMS: milliseconds(from.Sent.BusyNS), InFlightMS: milliseconds(inFlightNS), RxMS: milliseconds(to.Received.BusyNS),
+		TxMS: metrics.Milliseconds(from.Sent.BusyNS), InFlightMS: metrics.Milliseconds(inFlightNS),
+		RxMS: metrics.Milliseconds(to.Received.BusyNS),
 	}
 }

@@ -155,7 +155,7 @@ func (r *rig) start(job client.Job) <-chan client.Result {
 		})
 		if err == nil && (streamed.Text != result.Text || !bytes.Equal(streamed.Data, result.Data) ||
 			fmt.Sprint(streamed.Tokens, streamed.Logprobs) != fmt.Sprint(result.Tokens, result.Logprobs)) {
-			result = client.Failure(job.ID, errors.New("the deltas do not add up to the result"))
+			result = protocol.Failure(job.ID, errors.New("the deltas do not add up to the result"))
 		}
 		done <- result
 	}()

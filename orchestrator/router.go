@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // router picks the workers for a job. It only reads the members, and sends nothing.
@@ -24,8 +22,8 @@ type needs struct {
 	avoid        *worker
 	// pinnedStage must run on the worker with the inbox pinnedWorker, if that is set.
 	pinnedStage, pinnedWorker string
-	// arithmetic is that of the attempt that made the output so far.
-	arithmetic     string
+	// numerics is that of the attempt that made the output so far.
+	numerics       string
 	footprintBytes int64 // in each of its workers
 	// mayPreempt allows a full replica, if that would pause another job for this one.
 	mayPreempt bool
@@ -48,49 +46,33 @@ func (n needs) allows(r *replica) bool {
 // isPinned reports whether the job is tied to some workers, so that others may be free while it waits.
 func (n needs) isPinned() bool { return n.pinnedWorker != "" || !n.fingerprint().isZero() }
 
-// fingerprint identifies a model by its file's header, and by its weights. A stage may know only the header, or neither.
-type fingerprint struct{ header, weights string }
-
-// parseFingerprint reads HEADER or HEADER+WEIGHTS, as workers announce it and results show it.
-func parseFingerprint(text string) fingerprint {
-	header, _, _ := strings.Cut(text, "+")
-	return fingerprint{header, text[len(header):]}
-}
-
-func (f fingerprint) isZero() bool { return f == fingerprint{} }
-
-// fits reports whether all that f knows is true of the model.
-func (f fingerprint) fits(model fingerprint) bool {
-	return f.isZero() || f.header == model.header && (f.weights == "" || f.weights == model.weights)
-}
-
-// routing is the outcome of a search for workers, the best first.
-type routing int
+// routeOutcome is the outcome of a search for workers, the best first.
+type routeOutcome int
 
 const (
-	routed   routing = iota
-	noMemory         // some stage's workers that have a slot lack the memory
-	noRoom           // there are workers, and some stage's are all full
-	noWorker         // some stage has none that fits
+	routed   routeOutcome = iota
+	noMemory              // some stage's workers that have a slot lack the memory
+	noRoom                // there are workers, and some stage's are all full
+	noWorker              // some stage has none that fits
 )
 
 // What counts against a replica beside its load, which is about 0 to 1. Each outweighs all below it.
 const (
-	costUnreliable      = 16 // it failed this job, or its announcement is overdue
-	costOtherArithmetic = 8
-	costAllSlotsBusy    = 4
-	costOtherHost       = 2 // hand-offs are large
-	costOtherProcess    = 1
+	costUnreliable    = 16 // it failed this job, or its announcement is overdue
+	costOtherNumerics = 8
+	costAllSlotsBusy  = 4
+	costOtherHost     = 2 // hand-offs are large
+	costOtherProcess  = 1
 	// A replica that has seen the prompt's start wins while it has up to this many more jobs.
 	prefixBonusJobs = 2.5
 
-	overdueTicks = 3 // of silence
+	overdueBeats = 3 // of silence
 )
 
 func (rt *router) wholePipeline() needs { return needs{stages: len(rt.stages)} }
 
 // route picks a replica for each stage, all with one model.
-func (rt *router) route(n needs) (route []*replica, outcome routing) {
+func (rt *router) route(n needs) (route []*replica, outcome routeOutcome) {
 	outcome = noWorker
 	for _, model := range rt.models(n) {
 		route, attempt := rt.routeModel(n, model)
@@ -127,7 +109,7 @@ func (rt *router) servedModels() []fingerprint {
 }
 
 // routeModel takes the cheapest of the routes through workers of the whole model, and through each ring.
-func (rt *router) routeModel(n needs, model fingerprint) ([]*replica, routing) {
+func (rt *router) routeModel(n needs, model fingerprint) ([]*replica, routeOutcome) {
 	route, least, outcome := rt.routeThrough(nil, n, model)
 	for _, w := range rt.workers {
 		if !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.Part != "" }) {
@@ -141,7 +123,7 @@ func (rt *router) routeModel(n needs, model fingerprint) ([]*replica, routing) {
 }
 
 // routeThrough uses all the stages that run on leader's ring, and none of another ring. leader may be nil.
-func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*replica, float64, routing) {
+func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*replica, float64, routeOutcome) {
 	route, total, outcome := make([]*replica, n.stages), 0.0, routed
 	var previous *replica
 	holders := rt.prefixes.holders(n.prefixHashes)
@@ -166,14 +148,14 @@ func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*r
 		}
 		total, outcome, previous = total+least, max(outcome, best), route[position]
 		if previous != nil {
-			n.arithmetic = cmp.Or(n.arithmetic, previous.Arithmetic)
+			n.numerics = cmp.Or(n.numerics, previous.Numerics)
 		}
 	}
 	return route, total, outcome
 }
 
 // roomOn says whether a replica can take the job now.
-func (rt *router) roomOn(r *replica, n needs) routing {
+func (rt *router) roomOn(r *replica, n needs) routeOutcome {
 	switch {
 	case r.full || !rt.hasSlot(r, r.bound) && (!n.mayPreempt || !r.Ranked || !rt.hasSlot(r, r.jobsAhead(n.request))):
 		return noRoom
@@ -193,11 +175,11 @@ func (rt *router) hasSlot(r *replica, jobs int) bool {
 func (rt *router) cost(r, previous *replica, n needs, holdsPrefix bool) float64 {
 	w, jobs := r.worker, float64(r.bound+r.foreign)
 	cost := 0.0
-	if w == n.avoid || rt.ticks-w.heardTick >= overdueTicks {
+	if w == n.avoid || rt.beats-w.heardBeat >= overdueBeats {
 		cost += costUnreliable
 	}
-	if n.arithmetic != "" && r.Arithmetic != "" && r.Arithmetic != n.arithmetic {
-		cost += costOtherArithmetic
+	if n.numerics != "" && r.Numerics != "" && r.Numerics != n.numerics {
+		cost += costOtherNumerics
 	}
 	if jobs >= float64(cmp.Or(r.Concurrency, r.Capacity)) {
 		cost += costAllSlotsBusy
@@ -212,25 +194,6 @@ func (rt *router) cost(r, previous *replica, n needs, holdsPrefix bool) float64 
 		cost += costOtherHost
 	}
 	return cost + jobs/float64(max(1, r.Capacity))
-}
-
-// mostExact returns the replica of a route that knows the most of its model.
-func mostExact(route []*replica) *replica {
-	best := route[0]
-	for _, r := range route {
-		if !r.fingerprint.fits(best.fingerprint) {
-			best = r
-		}
-	}
-	return best
-}
-
-// modelOf names the model on a route.
-func modelOf(route []*replica) (name string) {
-	for _, r := range route {
-		name = cmp.Or(name, r.Model)
-	}
-	return name
 }
 
 // whyNoRoute explains an outcome of noWorker.
@@ -263,12 +226,8 @@ func (rt *router) whyNoRoute(n needs) string {
 	return "the workers' models differ: " + strings.Join(models, ", ")
 }
 
-func describeModel(r *replica) string {
-	return fmt.Sprintf("%s (%s)", r.Model, wire.Clip(r.Fingerprint, 16))
-}
-
 // routeJob looks for free slots first, and then for those of jobs that this one outranks.
-func (rt *router) routeJob(j *job) ([]*replica, routing) {
+func (rt *router) routeJob(j *job) ([]*replica, routeOutcome) {
 	n := j.needs
 	route, outcome := rt.route(n)
 	if outcome == noRoom {

@@ -52,7 +52,7 @@ func (o *Orchestrator) bind(a *attempt) {
 	j.attempt, o.attempts[a.id] = a, a
 	o.countAttempt(a, +1)
 	if r.fingerprint.isZero() {
-		r.fingerprint = mostExact(a.route).fingerprint
+		r.fingerprint = withFullestFingerprint(a.route).fingerprint
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
@@ -60,7 +61,7 @@ func (s *resultStore) encode(ctx context.Context, result client.Result, where lo
 	if err != nil {
 		return nil, fmt.Errorf("cannot store a result of %d bytes: %w", len(whole), err)
 	}
-	result.SetOutput(client.Output{})
+	outputs.SetResult(&result, client.Output{})
 	return result.MarshalJSON()
 }
 

@@ -12,20 +12,20 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
-// A tick is one wire.BeatInterval in which NATS worked.
+// A beat is one wire.BeatInterval in which NATS worked.
 const (
-	// After quietTicks in which no stage works on an attempt, a tick counts only with a round trip to each of its workers.
-	quietTicks = 2
-	// After lostTicks in which no stage works on an attempt, a message counts as lost.
-	lostTicks = int(wire.MemberSilence) + 1
-	// clockTicks (10 s) pass between two looks at a worker's clock.
-	clockTicks = 25
+	// After quietBeats in which no stage works on an attempt, a beat counts only with a round trip to each of its workers.
+	quietBeats = 2
+	// After lostBeats in which no stage works on an attempt, a message counts as lost.
+	lostBeats = int(wire.MemberSilence) + 1
+	// clockBeats (10 s) pass between two looks at a worker's clock.
+	clockBeats = 25
 )
 
-// ticksIn is a number of ticks that spans at least d, wherever between two ticks it starts.
-func ticksIn(d time.Duration) int { return int((d+wire.BeatInterval-1)/wire.BeatInterval) + 1 }
+// beatsIn is a number of beats that spans at least d, wherever between two beats it starts.
+func beatsIn(d time.Duration) int { return int((d+wire.BeatInterval-1)/wire.BeatInterval) + 1 }
 
-func (o *Orchestrator) beat(beat protocol.Beat) {
+func (o *Orchestrator) sendBeat(beat protocol.Beat) {
 	beat.Version, beat.Inbox = protocol.Version, o.inbox
 	message, _ := json.Marshal(beat)                      // strings and booleans cannot fail
 	_ = o.conn.Publish(o.prefix.Orchestrators(), message) // the next follows soon
@@ -41,30 +41,30 @@ func (o *Orchestrator) handleBeat(message []byte) {
 	switch {
 	case beat.Inbox == o.inbox:
 		// Beats that were held up arrive together, and count as one.
-		if !beat.Hello && time.Since(o.lastTick) > wire.BeatInterval/2 {
-			o.lastTick = time.Now()
-			o.ticks++
+		if !beat.Hello && time.Since(o.lastBeat) > wire.BeatInterval/2 {
+			o.lastBeat = time.Now()
+			o.beats++
 			o.checkTimeouts()
 		}
 	case beat.Gone:
 		delete(o.peers, beat.Inbox)
 	default:
 		if _, known := o.peers[beat.Inbox]; !known {
-			o.beat(protocol.Beat{Hello: true}) // so that a newcomer knows whom to ask at once
+			o.sendBeat(protocol.Beat{Hello: true}) // so that a newcomer knows whom to ask at once
 		}
-		o.peers[beat.Inbox] = o.ticks
+		o.peers[beat.Inbox] = o.beats
 	}
 }
 
 // checkTimeouts drops the members that have gone silent, and retries or fails the jobs that have waited too long.
 func (o *Orchestrator) checkTimeouts() {
-	maps.DeleteFunc(o.peers, func(_ string, heardTick int) bool { return wire.MemberSilence.Reached(heardTick, o.ticks) })
+	maps.DeleteFunc(o.peers, func(_ string, heardBeat int) bool { return wire.MemberSilence.Reached(heardBeat, o.beats) })
 	for _, w := range slices.Clone(o.workers) {
-		if wire.MemberSilence.Reached(w.heardTick, o.ticks) {
+		if wire.MemberSilence.Reached(w.heardBeat, o.beats) {
 			o.removeWorker(w, workerDied)
 			continue
 		}
-		if w.clock.WantsSample() || o.ticks%clockTicks == 0 {
+		if w.clock.WantsSample() || o.beats%clockBeats == 0 {
 			o.sendClockFrame(w)
 		}
 		o.retryUnsent(w)
@@ -100,9 +100,9 @@ func (o *Orchestrator) reconcile(r *replica, position int) {
 			a.reached = max(a.reached, position)
 		}
 		if progress, working := r.Working[id]; working {
-			a.workedTick = o.ticks
+			a.workedBeat = o.beats
 			if progress != a.progress[position] {
-				a.progress[position], a.progressTick = progress, o.ticks
+				a.progress[position], a.progressBeat = progress, o.beats
 			}
 		}
 	}
@@ -110,21 +110,21 @@ func (o *Orchestrator) reconcile(r *replica, position int) {
 
 // checkProgress repeats an attempt that nobody works on, or that does not progress.
 func (o *Orchestrator) checkProgress(a *attempt) {
-	if o.ticks-a.workedTick >= quietTicks && !o.madeRoundTrip(a) {
-		a.workedTick++ // this tick does not count: what the stages wait for may be on a slow link
+	if o.beats-a.workedBeat >= quietBeats && !o.madeRoundTrip(a) {
+		a.workedBeat++ // this beat does not count: what the stages wait for may be on a slow link
 	}
 	switch {
 	case a.unsent:
-		a.workedTick, a.progressTick = o.ticks, o.ticks
-	case o.ticks-a.workedTick >= lostTicks:
-		isSilent := func(r *replica) bool { return r.worker.heardTick < a.workedTick+lostTicks-1 }
+		a.workedBeat, a.progressBeat = o.beats, o.beats
+	case o.beats-a.workedBeat >= lostBeats:
+		isSilent := func(r *replica) bool { return r.worker.heardBeat < a.workedBeat+lostBeats-1 }
 		if i := slices.IndexFunc(a.route, func(r *replica) bool { return r.worker.lost != "" }); i >= 0 {
 			o.retry(a, a.route[i].worker.lost, a.route[i])
 		} else if !slices.ContainsFunc(a.route, isSilent) {
 			// Every worker has said that it is not at work on the attempt. A silent one may have died of the job.
 			o.retry(a, messageLost, a.route[a.reached])
 		}
-	case o.ticks-a.progressTick > ticksIn(o.config.StallTimeout):
+	case o.beats-a.progressBeat > beatsIn(o.config.StallTimeout):
 		i := slices.IndexFunc(a.route, func(r *replica) bool { _, working := r.Working[a.id]; return working })
 		if i >= 0 {
 			o.retry(a, workerStalled, a.route[i])
@@ -139,12 +139,12 @@ func (o *Orchestrator) expireUnroutable() {
 		_, outcome := o.router.route(j.needs)
 		switch {
 		case outcome != noWorker:
-			j.noWorkerTicks = 0
+			j.noWorkerBeats = 0
 		case r.origin.Queued:
 			o.restartOnAnotherModel(j)
 		default:
-			j.noWorkerTicks++
-			if j.noWorkerTicks >= ticksIn(o.config.NoWorkerTimeout) {
+			j.noWorkerBeats++
+			if j.noWorkerBeats >= beatsIn(o.config.NoWorkerTimeout) {
 				o.fail(j, client.ErrNoWorker.Withf("after %v, %s", o.config.NoWorkerTimeout, o.router.whyNoRoute(j.needs)))
 			}
 		}

@@ -26,13 +26,13 @@ func TestAMessageIsLostOnlyOnTheWordOfEveryWorker(t *testing.T) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	a, w := j.attempt, o.workers[0]
-	o.ticks = a.workedTick + lostTicks
-	w.heardTick = o.ticks - 4
+	o.beats = a.workedBeat + lostBeats
+	w.heardBeat = o.beats - 4
 	o.checkProgress(a)
 	if j.losses != 0 {
 		t.Error("a message was taken for lost while its worker was silent")
 	}
-	w.heardTick = o.ticks - 1
+	w.heardBeat = o.beats - 1
 	o.checkProgress(a)
 	if j.losses != 1 {
 		t.Error("a live worker that does not have the job showed no loss")

@@ -53,7 +53,7 @@ func (t *Task) Report(report Report) {
 	t.events++
 	t.pool.tokensIn.Add(int64(report.TokensIn))
 	r := &t.account.report
-	r.Add(metrics.Stage{
+	r.Stage.Add(metrics.Stage{
 		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize,
 		Figures: report.Figures,
 	})
@@ -64,20 +64,12 @@ func (t *Task) Report(report Report) {
 	for _, part := range report.Parts {
 		r.Parts = part.AddTo(r.Parts)
 	}
-	if report.Usage != nil {
-		r.Usage = new(*report.Usage)
-	}
-	r.FinishReason = cmp.Or(report.FinishReason, r.FinishReason)
-	for _, reason := range report.Lossy {
-		if !slices.Contains(r.Lossy, reason) {
-			r.Lossy = append(r.Lossy, reason)
-		}
-	}
+	r.Outcome.Add(protocol.Outcome{Usage: report.Usage, FinishReason: report.FinishReason, Lossy: report.Lossy})
 }
 
-// Account says that the stage worked from since until now, and how much of that time belongs to
-// other entries of the ledger: metrics.LedgerPreprocess, LedgerExpertWait, LedgerExpertCopy, LedgerBatchWait,
-// LedgerTransfer or LedgerQueue. The rest is the stage's own. The times of different calls must not overlap.
+// Account says that the stage worked from since until now, and how much of that time belongs to other entries of the
+// ledger, which [metrics.LedgerEntries] lists. The rest is the stage's own time. So is time under a name outside that
+// list, or under "retry" or "other", which only the orchestrator fills. The times of different calls must not overlap.
 func (t *Task) Account(since time.Time, entries map[string]time.Duration) {
 	span := protocol.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), EntriesNS: make(map[string]int64, len(entries))}
 	for entry, duration := range entries {
@@ -122,7 +114,7 @@ func (a *account) begin(nowNS int64, queued bool) {
 
 // noteWait counts a wait for input that ends now, less what another goroutine's wait may have covered.
 func (a *account) noteWait(waitedNS, nowNS int64) {
-	a.report.InputWaitMS += milliseconds(min(waitedNS, nowNS-a.lastWaitNS))
+	a.report.InputWaitMS += metrics.Milliseconds(min(waitedNS, nowNS-a.lastWaitNS))
 	a.lastWaitNS = nowNS
 }
 
@@ -133,7 +125,7 @@ func (a *account) noteOutput(chunk *Chunk, nowNS int64) {
 	r := &a.report
 	r.OutputUnits += max(1, len(chunk.Tokens))
 	if a.lastOutNS == 0 {
-		r.FirstOutputMS = milliseconds(nowNS - a.report.BeganNS)
+		r.FirstOutputMS = metrics.Milliseconds(nowNS - a.report.BeganNS)
 	} else if len(r.GapsMS) < maxGaps {
 		r.GapsMS = append(r.GapsMS, float64((nowNS-a.lastOutNS)/1000)/1000) // whole microseconds keep the JSON short
 	}
@@ -171,7 +163,7 @@ func (t *Task) reports(final bool) ([]json.RawMessage, error) {
 		t.account.close(t.now())
 	} else {
 		brief := t.account.report.Stage
-		brief.GapsMS, brief.GenMS = nil, milliseconds(t.now()-t.account.report.BeganNS)
+		brief.GapsMS, brief.GenMS = nil, metrics.Milliseconds(t.now()-t.account.report.BeganNS)
 		report = brief
 	}
 	encoded, err := wire.AppendJSON(make([]byte, 0, 512), report)

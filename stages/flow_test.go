@@ -21,6 +21,7 @@ import (
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/pace"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
@@ -282,7 +283,7 @@ func TestTheCutsOfAChunkAddUpToIt(t *testing.T) {
 		got, sizeBytes := Chunk{Data: []byte{}}, 1+random.IntN(50)
 		for rest := want; !rest.IsEmpty(); {
 			var part Chunk
-			part, rest = rest.Cut(sizeBytes)
+			part, rest = outputs.Cut(&rest, sizeBytes)
 			if n := len(part.Logprobs); n > 0 && part.Logprobs[n-1].Token != part.Tokens[len(part.Tokens)-1] ||
 				protocol.CheckHidden(&part) != nil || len(part.Data)+4*width*len(part.Hidden) > max(sizeBytes, 4*width) {
 				t.Fatalf("seed %d: the part %+v", seed, part)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
@@ -61,7 +62,7 @@ func (t *Task) countInput(frame *protocol.Frame, sign int) (workerBytes int) {
 	if t.key.position == 0 {
 		return 0 // its one chunk is the job's prompt, which is counted with the job
 	}
-	sizeBytes := sign * (frameCostBytes + frame.SizeBytes())
+	sizeBytes := sign * (frameCostBytes + outputs.SizeBytes(&frame.Output))
 	t.input.heldBytes += sizeBytes
 	return t.worker.room.Add(sizeBytes)
 }

@@ -11,8 +11,10 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/pace"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/metrics"
 )
 
 // maxUnackedBytes of one task may wait at the next hop, if that has the room.
@@ -55,7 +57,7 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 		chunk.Meta = line.Bytes()
 	}
 	t.pool.tokensOut.Add(int64(len(chunk.Tokens)))
-	t.pool.sentBytes.Add(int64(chunk.SizeBytes()))
+	t.pool.sentBytes.Add(int64(outputs.SizeBytes(&chunk)))
 	t.sendMu.Lock()
 	defer t.sendMu.Unlock()
 	since := t.now()
@@ -71,7 +73,7 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 
 // hold keeps a copy of a chunk until the stage ends, for a stage that the pipeline does not let stream.
 func (t *Task) hold(chunk Chunk) error {
-	t.output.heldBytes += chunk.SizeBytes()
+	t.output.heldBytes += outputs.SizeBytes(&chunk)
 	if t.output.heldBytes > wire.MaxOutputBytes {
 		return fmt.Errorf("the output is over the limit of %d bytes", wire.MaxOutputBytes)
 	}
@@ -92,7 +94,7 @@ func (t *Task) sendHeld() error {
 }
 
 func (t *Task) sendChunk(ctx context.Context, chunk Chunk) (err error) {
-	for piece := range chunk.Split() {
+	for piece := range outputs.Split(chunk) {
 		frame := protocol.Frame{Output: piece}
 		if t.task.Job.StreamStats {
 			frame.Reports, err = t.reports(false)
@@ -139,13 +141,13 @@ func (t *Task) sendPiece(ctx context.Context, frame *protocol.Frame) (rest Chunk
 	}
 	window := t.worker.windows.To(inbox)
 	pieceBytes := window.PieceBytes()
-	acquiredBytes := frameCostBytes + len(out.task) + min(frame.SizeBytes(), pieceBytes)
+	acquiredBytes := frameCostBytes + len(out.task) + min(outputs.SizeBytes(&frame.Output), pieceBytes)
 	if err := t.acquireWindow(ctx, window, acquiredBytes); err != nil {
 		return rest, err
 	}
 	since, whole := t.now(), frame.Output
 	// The window may have shrunk meanwhile. If it has grown, other tasks have acquired the difference.
-	frame.Output, rest = whole.Cut(min(pieceBytes, window.PieceBytes()))
+	frame.Output, rest = outputs.Cut(&whole, min(pieceBytes, window.PieceBytes()))
 	frame.Kind, frame.Job, frame.Attempt = protocol.KindData, t.task.Job.ID, t.key.attempt
 	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
 	t.askForAck(frame, unackedLimit(window)/4)
@@ -154,7 +156,7 @@ func (t *Task) sendPiece(ctx context.Context, frame *protocol.Frame) (rest Chunk
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.account.report.PostprocessMS += milliseconds(t.now() - since)
+	t.account.report.PostprocessMS += metrics.Milliseconds(t.now() - since)
 	if err != nil {
 		t.unacked = slices.DeleteFunc(t.unacked, func(ack pendingAck) bool { return ack.seq == frame.Seq })
 		return rest, err
@@ -173,7 +175,7 @@ func unackedLimit(window *pace.Window) int {
 
 func (t *Task) askForAck(frame *protocol.Frame, everyBytes int) {
 	out := &t.output
-	out.bytesSinceAck += frameCostBytes + frame.SizeBytes()
+	out.bytesSinceAck += frameCostBytes + outputs.SizeBytes(&frame.Output)
 	frame.Ack = out.bytesSinceAck >= everyBytes
 	if frame.Ack {
 		t.mu.Lock()

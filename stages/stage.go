@@ -50,8 +50,8 @@ type Spec struct {
 	// Fingerprint identifies the weights. Stages whose fingerprints differ never share a job, except that
 	// "a" goes with any "a+b": a stage that needs only the vocabulary may know only that much of its model.
 	Fingerprint string
-	// Arithmetic names the device and instruction set. A job that meets two is marked lossy.
-	Arithmetic string
+	// Numerics names the device and instruction set. A job that meets two is marked lossy.
+	Numerics string
 	// Part is the id of the first part of a split model, if the stage runs on it. A custom stage leaves it empty.
 	Part string
 }
@@ -60,6 +60,8 @@ type Spec struct {
 type (
 	// Job is a request. Its fields are at [client.Job].
 	Job = client.Job
+	// Origin says where a job came from. Its fields are at [client.Origin].
+	Origin = client.Origin
 	// Message is one turn of a chat. Its fields are at [client.Message].
 	Message = client.Message
 	// Chunk is a piece of a stage's output: Text, Tokens with their Logprobs and Hidden states, Reasoning, ToolCalls
@@ -72,16 +74,6 @@ type (
 	// Error is a failure with a code. Its fields are at [client.Error].
 	Error = client.Error
 )
-
-// Origin is what the orchestrator knows of where a job came from. No field of a job can set it.
-type Origin struct {
-	// Request is the same for jobs that take their turns as one, such as the choices of a chat.
-	Request string `json:"request,omitempty"`
-	// Credential is a hash of how the caller logged in. Nothing that is cached may pass from one to another.
-	Credential string `json:"credential,omitempty"`
-	// Queued says that the job is from the durable queue, and so goes after direct ones.
-	Queued bool `json:"queued,omitempty"`
-}
 
 // Errors for a stage to return, with a message from their Withf.
 var (

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
 )
 
 // Task is one stage's work on one attempt at a job. Its methods are safe for concurrent use.
@@ -89,7 +90,7 @@ func promptOf(job *Job) (string, []int32) {
 func (t *Task) Job() *Job { return &t.task.Job }
 
 // Origin says where the job came from.
-func (t *Task) Origin() Origin { return Origin(t.task.Origin) }
+func (t *Task) Origin() Origin { return t.task.Origin }
 
 // Resume gives the first stage the tokens that the caller has from earlier attempts. A stage that
 // makes tokens should take them as made, and send them again before its new ones.
@@ -159,7 +160,7 @@ func (t *Task) process() (err error) {
 		}
 		t.mu.Lock()
 		t.watched = nil
-		t.account.report.GenMS = milliseconds(t.now() - t.account.report.BeganNS)
+		t.account.report.GenMS = metrics.Milliseconds(t.now() - t.account.report.BeganNS)
 		t.mu.Unlock()
 		<-t.pool.slots
 	}()
@@ -261,5 +262,3 @@ func (t *Task) activity() (progress int64, waiting bool) {
 	t.announced = progress
 	return progress, waiting
 }
-
-func milliseconds(ns int64) float64 { return float64(ns) / 1e6 }

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/transfer"
 )
@@ -222,17 +223,10 @@ func (w *Worker) loop(messages <-chan *nats.Msg) {
 
 // housekeep removes stale shared memory and reads the engine's figures. Both may be too slow for the loop.
 func (w *Worker) housekeep() {
-	ticker := time.NewTicker(2 * time.Second)
-	defer ticker.Stop()
-	for {
+	for err := error(nil); err == nil; err = wait.Sleep(w.ctx, 2*time.Second) {
 		w.transfers.Sweep()
 		if w.config.Engine != nil {
 			w.engine.Store(w.config.Engine())
-		}
-		select {
-		case <-ticker.C:
-		case <-w.ctx.Done():
-			return
 		}
 	}
 }
@@ -245,14 +239,7 @@ func (w *Worker) Drain(ctx context.Context) {
 	w.mu.Unlock()
 	w.announce()
 	// One poll would miss a job that is on its way to this worker, or between two of its stages.
-	ticker := time.NewTicker(25 * time.Millisecond)
-	defer ticker.Stop()
-	for idlePolls := 0; idlePolls < 2; {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
+	for idlePolls := 0; idlePolls < 2 && wait.Sleep(ctx, 25*time.Millisecond) == nil; {
 		w.mu.Lock()
 		idlePolls++
 		if len(w.tasks) > 0 {

@@ -18,14 +18,13 @@ func TestPublicNamesAreChosen(t *testing.T) {
 	t.Parallel()
 	declaration := regexp.MustCompile(`(?m)^(?:type |func (?:\(\w+ \*?(\w+)\) )?)(\w+)`)
 	for name, want := range map[string]string{
-		"client": `All AsError Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
+		"client": `All Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
 			Batch.Score Batch.Stream Client Client.Cancel Client.NewBatch Client.Queue Client.QueueAll Client.Resolve
-			Client.Stats Client.Stream Client.Submit Delta Delta.Output Delta.SetOutput Error Error.Error Error.Is
-			Error.Withf Failure Function FunctionCall JSONSchema Job Job.Functions Job.Hash Job.IsConstrained
-			Job.OneToolCall Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message New Only
-			Output Output.Clone Output.Cut Output.IsEmpty Output.Match Output.SizeBytes Output.Split OutputBuilder
-			OutputBuilder.Append OutputBuilder.Output Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON Ref
-			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output Result.SetOutput
+			Client.Stats Client.Stream Client.Submit Delta Delta.Output Error Error.Error Error.Is
+			Error.Withf FunctionCall JSONSchema Job Job.Hash
+			Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message New Only Origin
+			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON Ref
+			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output
 			Sampling Selection StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
 			Submission.Sent Submission.Wait ToolCall ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage`,
@@ -75,9 +74,8 @@ func TestGoDocShowsTheFields(t *testing.T) {
 		"client": {
 			client.Job{}, client.Message{}, client.Prompt{}, client.ToolChoice{}, client.ResponseFormat{}, client.JSONSchema{},
 			client.Result{}, client.Delta{}, client.Output{}, client.ToolCall{}, client.FunctionCall{}, client.Logprob{},
-			client.Usage{}, client.Ref{}, client.Error{},
+			client.Usage{}, client.Ref{}, client.Error{}, client.Origin{},
 		},
-		"stages": {stages.Origin{}},
 	} {
 		for _, value := range values {
 			kind := reflect.TypeOf(value)
@@ -93,6 +91,7 @@ func TestGoDocShowsTheFields(t *testing.T) {
 	for alias, value := range map[string]any{
 		"stages Job": stages.Job{}, "stages Message": stages.Message{}, "stages Chunk": stages.Chunk{},
 		"stages Logprob": stages.Logprob{}, "stages Usage": stages.Usage{}, "stages Error": stages.Error{},
+		"stages Origin": stages.Origin{},
 	} {
 		pkg, name, _ := strings.Cut(alias, " ")
 		if want := name + " = client." + reflect.TypeOf(value).Name(); !strings.Contains(goDoc(pkg, name), want) {

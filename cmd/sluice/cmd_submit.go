@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
 	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
@@ -124,7 +125,7 @@ func (in *input) answerByQueue(ctx context.Context, a *app, pipeline *client.Cli
 	return in.answer(ctx, func(ctx context.Context, job client.Job, _ func(client.Delta) error) client.Result {
 		result, _ := submission.Wait(ctx, job.ID) // the result has the error too
 		if ctx.Err() != nil {
-			return client.Failure(job.ID, errSubmitStopped)
+			return protocol.Failure(job.ID, errSubmitStopped)
 		}
 		task.Set(collected.Add(1))
 		return result

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // inputFlags say what run and submit send, and how they print the answers.
@@ -80,7 +81,7 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 	in.job.Prompt.Text = prompt
 	if err := in.job.Validate(); err != nil {
 		if f.json {
-			err = errors.Join(err, json.NewEncoder(os.Stdout).Encode(client.Failure("", err)))
+			err = errors.Join(err, json.NewEncoder(os.Stdout).Encode(protocol.Failure("", err)))
 		}
 		return nil, err
 	}

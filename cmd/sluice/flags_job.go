@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // jobFlags are the fields of a job that the command line can set. For a file of jobs they are defaults.
@@ -53,7 +54,7 @@ func (f *jobFlags) check() error {
 	}
 	job := f.fill(client.Job{Prompt: client.Prompt{Text: "any"}})
 	if err := job.Validate(); err != nil {
-		return wrongCall("%s", client.AsError(err, client.ErrInvalidJob).Message)
+		return wrongCall("%s", protocol.AsError(err, client.ErrInvalidJob).Message)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"orchestrator|client|transfer", "stages", "only workers run stages"},
 		{"metrics|internal/wire$", "orchestrator|client|transfer|stages", "records are shared by all"},
 		{"internal/wire", "orchestrator|transfer|stages", "messages need only the types of package client"},
-		{"client", "transfer|internal/(wire/(protocol|parse|footprint)|queue|node|text)", "the client links no server code"},
+		{"client", "transfer|internal/(wire/(protocol|parse|footprint|outputs)|queue|node|text)", "it links no server code"},
 		{"client|stages|transfer", "github.com/ThreeDotsLabs", "only the orchestrator's queue needs Watermill"},
 		{"stages", "metrics/(aggregate|tables)|github.com/(prometheus|DataDog)", "a custom worker only fills records"},
 		{"kernels", "internal/(checkpoint|device|engine|host|node|split|text|wire)|metrics", "arithmetic stands alone"},

@@ -10,9 +10,9 @@ import (
 
 // The costs of a hop. Each outweighs any number of those below it.
 const (
-	costOtherArithmetic = 1 << 20 // the ring's tokens would be no single worker's
-	costOtherHost       = 1 << 10
-	costHop             = 1
+	costOtherNumerics = 1 << 20 // the ring's tokens would be no single worker's
+	costOtherHost     = 1 << 10
+	costHop           = 1
 )
 
 // mismatch says why other can share no ring with p, and is empty if it can.
@@ -44,8 +44,8 @@ func usable(p *protocol.PartStatus, parts []*protocol.PartStatus) []*protocol.Pa
 func continuation(head *protocol.PartStatus, end int, among []*protocol.PartStatus) (run []*protocol.PartStatus, found bool) {
 	hop := func(from, to *protocol.PartStatus) int {
 		cost := costHop
-		if to.Arithmetic != head.Arithmetic {
-			cost += costOtherArithmetic
+		if to.Numerics != head.Numerics {
+			cost += costOtherNumerics
 		}
 		if to.Host != from.Host {
 			cost += costOtherHost

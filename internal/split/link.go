@@ -171,8 +171,8 @@ func (r *receiver) read() ([]byte, metrics.Edge, error) {
 	// The three times add up to the whole way. Sending includes any wait for earlier messages.
 	return message, metrics.Edge{
 		Transport: timing.Transport, Transfers: 1, SizeBytes: int64(size),
-		TxMS:       metrics.Milliseconds(time.Duration(max(0, leftNS-queuedNS))),
-		InFlightMS: metrics.Milliseconds(time.Duration(max(0, r.part.config.Clock.At(timing.Last)-r.theirs.Ours(leftNS)))),
+		TxMS:       metrics.Milliseconds(max(0, leftNS-queuedNS)),
+		InFlightMS: metrics.Milliseconds(max(0, r.part.config.Clock.At(timing.Last)-r.theirs.Ours(leftNS))),
 		RxMS:       metrics.Milliseconds(time.Since(timing.Last)),
 	}, nil
 }

@@ -165,9 +165,9 @@ func (p *Participant) join() error {
 	if err := json.Unmarshal(p.previous().Membership.Offer, &offer); err != nil {
 		return fmt.Errorf("the offer of a link is unreadable: %w", err)
 	}
-	var arithmetics []string
+	var numerics []string
 	for _, m := range p.members() {
-		arithmetics = append(arithmetics, m.Arithmetic)
+		numerics = append(numerics, m.Numerics)
 	}
 	link, err := p.config.Engine.Join(p.members(), place.out.send)
 	if err != nil {
@@ -183,7 +183,7 @@ func (p *Participant) join() error {
 	link.OnBreak(place.fail)
 	p.self.Membership.Joined = true
 	if p.self.Leads() {
-		p.self.Membership.Context, p.self.Membership.Arithmetics = p.config.Engine.Context(), slices.Compact(arithmetics)
+		p.self.Membership.Context, p.self.Membership.Numerics = p.config.Engine.Context(), slices.Compact(numerics)
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ const (
 // The last token of a lease's subjects. Numbers in what is pulled and pushed are little-endian.
 const (
 	// OpRead, OpReplace, OpKeep and OpAbort take a Lease and answer with a LeaseState.
-	OpRead    = "read"    // then pull the tokens (int32) and the rows of KV (see package engine)
+	OpRead    = "read"    // then pull the tokens (int32) and the rows of KV (see package kvedit)
 	OpReplace = "replace" // then push a count, as many old positions and tokens (all int32), and rows
 	OpKeep    = "keep"    // then push a count and as many positions (all int32)
 	OpAbort   = "abort"   // ends whatever an earlier turn began
@@ -48,7 +48,7 @@ const (
 type Lease struct {
 	// ID is a secret, which no answer repeats: whoever has it can use the stream.
 	ID     string `json:"id"`
-	Stage  string `json:"stage,omitempty"`  // whose worker holds it; empty means LeaseStage
+	Stage  string `json:"stage,omitempty"`  // whose worker holds it
 	Worker string `json:"worker,omitempty"` // from the result of PassPrefill
 	Pass   string `json:"pass,omitempty"`
 	// Turn counts the uses, so that the worker can refuse an abandoned one that arrives late.
@@ -72,7 +72,8 @@ func (p Prefix) Lease(lease Lease, op string) string {
 	return p.String() + ".streams." + lease.Worker + "." + lease.ID + "." + op
 }
 
-// HolderStage is the stage that each job of the lease must run on the same worker.
+// HolderStage is the stage that each job of the lease must run on the same worker. The client names it.
+// The default exists only because Go clients of the first release leave Stage out.
 func (l *Lease) HolderStage() string { return cmp.Or(l.Stage, LeaseStage) }
 
 // Is reports whether there is a lease, and the job is that pass of it.

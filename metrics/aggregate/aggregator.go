@@ -39,8 +39,8 @@ type Aggregator struct {
 
 	mu      sync.Mutex
 	totals  totals
-	meters  []busyMeter // by stage
-	recent  recentRing
+	meters  []busyMeter             // by stage
+	recent  []metrics.RecentRequest // newest first
 	roster  roster
 	backlog *metrics.Backlog
 	series  *series
@@ -79,7 +79,7 @@ func (a *Aggregator) Observe(r metrics.Request) {
 	for i := range s.Stages {
 		a.meterStage(&s.Stages[i], now-nanoseconds(s.E2E.TotalMS), now)
 	}
-	a.recent.add(newRecentRequest(&r, now))
+	a.recent = slices.Insert(a.recent[:min(len(a.recent), maxRecent-1)], 0, newRecentRequest(&r, now))
 	if r.ErrorCode != "" {
 		a.totals.Failed.count(r.ErrorCode)
 	} else {

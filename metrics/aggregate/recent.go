@@ -24,21 +24,3 @@ func newRecentRequest(r *metrics.Request, end instant) metrics.RecentRequest {
 	}
 	return recent
 }
-
-type recentRing struct {
-	requests [maxRecent]metrics.RecentRequest
-	added    int64
-}
-
-func (r *recentRing) add(request metrics.RecentRequest) {
-	r.requests[r.added%maxRecent] = request
-	r.added++
-}
-
-func (r *recentRing) newestFirst() []metrics.RecentRequest {
-	requests := make([]metrics.RecentRequest, min(r.added, maxRecent))
-	for i := range requests {
-		requests[i] = r.requests[(r.added-1-int64(i))%maxRecent]
-	}
-	return requests
-}

@@ -45,7 +45,7 @@ func (a *Aggregator) snapshot() *snapshot {
 	a.expire()
 	s := &snapshot{
 		Version: snapshotVersion, ID: a.id, Now: a.instant(a.now()), Totals: newTotals(a.stages),
-		Recent: a.recent.newestFirst(), OutputTokens: a.outputTokens.Load(),
+		Recent: slices.Clone(a.recent), OutputTokens: a.outputTokens.Load(),
 	}
 	s.Totals.merge(&a.totals, 0)
 	s.Totals.Running, s.Totals.Waiting = running, waiting

@@ -21,7 +21,7 @@ func nanoseconds(ms float64) instant {
 // span is the time between two instants.
 type span struct{ Start, End instant }
 
-func (s span) ms() float64 { return metrics.Milliseconds(time.Duration(s.End - s.Start)) }
+func (s span) ms() float64 { return metrics.Milliseconds(s.End - s.Start) }
 
 // cover widens s to include other.
 func (s *span) cover(other span) {

@@ -1,6 +1,7 @@
 package aggregate
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/sluice/sluice/metrics"
@@ -122,9 +123,7 @@ func (t *totals) addExperts(e *metrics.Experts) {
 	if e == nil {
 		return
 	}
-	if t.Experts == nil {
-		t.Experts = &metrics.Experts{}
-	}
+	t.Experts = cmp.Or(t.Experts, &metrics.Experts{})
 	t.Experts.Add(*e)
 	t.Experts.Prediction = nil // describes one job
 }

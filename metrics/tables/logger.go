@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -91,15 +92,8 @@ func (l *Logger) Watch(ctx context.Context, interval time.Duration, summary func
 	if l.options.Mode == Off || interval <= 0 {
 		return
 	}
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
 	var endedBefore int64
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for wait.Sleep(ctx, interval) == nil {
 		s := summary()
 		ended := s.Requests
 		for _, failed := range s.Failed {

@@ -33,7 +33,7 @@ func parseOrigins(given []string) ([]string, error) {
 }
 
 // guard runs before every route. It refuses cross-origin requests and DNS rebinding, and limits the body.
-func (s *Server) guard(allowed []string, next http.Handler) http.Handler {
+func (s *Server) guard(origins, methods []string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("X-Content-Type-Options", "nosniff")
@@ -48,14 +48,14 @@ func (s *Server) guard(allowed []string, next http.Handler) http.Handler {
 			return
 		}
 		if origin := strings.ToLower(r.Header.Get("Origin")); origin != "" && !isOwnOrigin(origin, r.Host) {
-			if !slices.Contains(allowed, origin) && !slices.Contains(allowed, "*") {
+			if !slices.Contains(origins, origin) && !slices.Contains(origins, "*") {
 				openai.WriteError(w, http.StatusForbidden, "origin_not_allowed",
 					"pages of this origin may not call this server; allow it with --allow-origin")
 				return
 			}
 			header.Set("Access-Control-Allow-Origin", origin)
 			if r.Method == http.MethodOptions {
-				header.Set("Access-Control-Allow-Methods", "GET, POST")
+				header.Set("Access-Control-Allow-Methods", strings.Join(methods, ", "))
 				header.Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
 				w.WriteHeader(http.StatusNoContent)
 				return

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
@@ -41,7 +42,7 @@ func (s *Server) submit(w http.ResponseWriter, r *http.Request, body []byte) {
 	switch {
 	case err != nil:
 		s.pipeline.Metrics().Refuse(client.ErrInvalidJob.Code)
-		err = send(client.Failure(job.ID, err))
+		err = send(protocol.Failure(job.ID, err))
 	case job.Stream:
 		err = send(s.pipeline.Run(r.Context(), job, func(delta client.Delta) error { return send(delta) }))
 	default:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
 )
@@ -41,13 +42,13 @@ func TestPage(t *testing.T) {
 	}
 	config.run = func(ctx context.Context, job client.Job, emit emitter) client.Result {
 		if job.Prompt.Text == "fail" {
-			return client.Failure("a", client.ErrStageFailed.Withf("%s", markup))
+			return protocol.Failure("a", client.ErrStageFailed.Withf("%s", markup))
 		}
 		_ = emit(client.Delta{Type: wire.TypeDelta, Text: job.Prompt.Text})
 		if job.Prompt.Text == "go on for ever" {
 			<-ctx.Done()
 			close(hungUp)
-			return client.Failure("a", ctx.Err())
+			return protocol.Failure("a", ctx.Err())
 		}
 		record, hop := metrics.Request{ID: markup}, &metrics.Edge{Transport: "shm", Transfers: 4, SizeBytes: 2048, InFlightMS: 8}
 		record.AddStage(metrics.Stage{ID: 1, Name: stages[1]},

@@ -2,13 +2,15 @@ package httpapi
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 type route struct {
-	pattern  string // as in http.ServeMux
+	pattern  string // as in http.ServeMux, with a method
 	isPublic bool   // it needs no token
 	exists   bool
 	handler  http.HandlerFunc
@@ -35,20 +37,30 @@ func (s *Server) routes() []route {
 	}
 }
 
+// methodsOf lists the HTTP methods that the routes use, each once.
+func methodsOf(routes []route) (methods []string) {
+	for _, route := range routes {
+		method, _, _ := strings.Cut(route.pattern, " ")
+		methods = append(methods, method)
+	}
+	slices.Sort(methods)
+	return slices.Compact(methods)
+}
+
 // router asks for the token on every path but the public routes, also on one that does not exist.
-func (s *Server) router() http.Handler {
+func (s *Server) router(routes []route) http.Handler {
 	muxes := map[bool]*http.ServeMux{public: http.NewServeMux(), private: http.NewServeMux()}
-	for _, route := range s.routes() {
+	for _, route := range routes {
 		if route.exists {
 			muxes[route.isPublic].Handle(route.pattern, route.handler)
 		}
 	}
-	muxes[public].Handle("/", s.requireToken(withJSONErrors(muxes[private])))
+	muxes[public].Handle("/", s.requireToken(withJSONErrors(muxes[private], methodsOf(routes))))
 	return muxes[public]
 }
 
 // withJSONErrors answers a request that has no route in the shape of all other errors.
-func withJSONErrors(mux *http.ServeMux) http.Handler {
+func withJSONErrors(mux *http.ServeMux, methods []string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		has := func(method string) bool {
 			_, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL, Host: r.Host})
@@ -58,12 +70,12 @@ func withJSONErrors(mux *http.ServeMux) http.Handler {
 			mux.ServeHTTP(w, r)
 			return
 		}
-		for _, method := range []string{http.MethodGet, http.MethodPost} {
-			if has(method) {
-				w.Header().Set("Allow", method)
-				openai.WriteError(w, http.StatusMethodNotAllowed, "method_not_allowed", "this route takes "+method)
-				return
-			}
+		taken := slices.DeleteFunc(slices.Clone(methods), func(method string) bool { return !has(method) })
+		if len(taken) > 0 {
+			allow := strings.Join(taken, ", ")
+			w.Header().Set("Allow", allow)
+			openai.WriteError(w, http.StatusMethodNotAllowed, "method_not_allowed", "this route takes "+allow)
+			return
 		}
 		openai.WriteError(w, http.StatusNotFound, "not_found", "there is no such route; a client's base URL must end in /v1")
 	})

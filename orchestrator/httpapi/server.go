@@ -107,7 +107,8 @@ func listen(config Config, pipeline pipeline, limits limits) (*Server, error) {
 	if pipeline != nil {
 		s.allowance = pipeline.Allowance()
 	}
-	s.handler = s.guard(origins, s.router())
+	routes := s.routes()
+	s.handler = s.guard(origins, methodsOf(routes), s.router(routes))
 	s.listener, err = net.ListenTCP("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --listen", err)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
@@ -251,7 +252,7 @@ func TestAClientThatStopsReadingEndsItsJob(t *testing.T) {
 			err = emit(client.Delta{Data: make([]byte, 64<<10)})
 		}
 		ended <- err
-		return client.Failure("a", err)
+		return protocol.Failure("a", err)
 	}
 	dial(t, serve(t, config, func(l *limits) { l.write = 50 * time.Millisecond }), streamedJob)
 	if err := <-ended; !strings.Contains(err.Error(), "timeout") {
@@ -265,7 +266,7 @@ func TestHangingUpCancelsTheJob(t *testing.T) {
 		close(started)
 		<-ctx.Done()
 		close(ended)
-		return client.Failure("a", ctx.Err())
+		return protocol.Failure("a", ctx.Err())
 	}
 	conn := dial(t, serve(t, config), streamedJob)
 	<-started

@@ -37,7 +37,7 @@ func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.
 	for _, name := range names {
 		spec := stages.Spec{
 			Name: name, Model: file.ModelName(), Context: info.Context, Fingerprint: fingerprint,
-			Concurrency: info.MaxBatch, Arithmetic: info.ISA,
+			Concurrency: info.MaxBatch, Numerics: info.ISA,
 		}
 		switch name {
 		case prefill.Name:
@@ -46,7 +46,7 @@ func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.
 			set.Leases = lease.New(e)
 			spec.Stage, spec.Queue, spec.Ranked = decode.New(e, tok.Vocabulary, file.Metadata, set.Leases, language), -1, true
 		case postprocess.Name:
-			spec.Stage, spec.Concurrency, spec.Arithmetic = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
+			spec.Stage, spec.Concurrency, spec.Numerics = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
 		}
 		set.Specs = append(set.Specs, spec)
 	}

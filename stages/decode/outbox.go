@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 
+	"github.com/sluice/sluice/internal/wire/outputs"
+	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -26,16 +28,9 @@ func newOutbox() *outbox {
 	return &outbox{filled: make(chan struct{}, 1), emptied: make(chan struct{}, 1)}
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // put adds a token. It keeps the slice hidden, which may be nil.
 func (o *outbox) put(token int32, logprobs []stages.Logprob, hidden []float32) (hasRoom bool) {
-	defer signal(o.filled)
+	defer wait.Signal(o.filled)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.waiting.Tokens = append(o.waiting.Tokens, token)
@@ -43,7 +38,7 @@ func (o *outbox) put(token int32, logprobs []stages.Logprob, hidden []float32) (
 	if hidden != nil {
 		o.waiting.Hidden = append(o.waiting.Hidden, hidden)
 	}
-	o.waitingBytes += (&stages.Chunk{Tokens: []int32{token}, Logprobs: logprobs}).SizeBytes()
+	o.waitingBytes += outputs.SizeBytes(&stages.Chunk{Tokens: []int32{token}, Logprobs: logprobs})
 	return o.waitingBytes < maxWaitingBytes && 4*len(hidden)*len(o.waiting.Hidden) < maxWaitingHiddenBytes
 }
 
@@ -55,10 +50,8 @@ func (o *outbox) awaitEmpty(ctx context.Context) error {
 		if isEmpty {
 			return nil
 		}
-		select {
-		case <-o.emptied:
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := wait.For(ctx, o.emptied); err != nil {
+			return err
 		}
 	}
 }
@@ -73,7 +66,7 @@ func (o *outbox) drain(send func(stages.Chunk) error) error {
 		chunk, o.waiting = o.waiting, stages.Chunk{Tokens: chunk.Tokens[:0], Logprobs: chunk.Logprobs[:0]}
 		o.waitingBytes = 0
 		o.mu.Unlock()
-		signal(o.emptied)
+		wait.Signal(o.emptied)
 		if len(chunk.Tokens) == 0 {
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/stages"
 )
@@ -42,8 +43,8 @@ func TestAFullOutboxPausesUntilItIsEmptied(t *testing.T) {
 func TestLogProbabilitiesFillAnOutbox(t *testing.T) {
 	box, logprobs := newOutbox(), []stages.Logprob{{Top: make([]stages.Logprob, wire.MaxLogprobs)}}
 	for box.put(0, logprobs, nil) {
-		if box.waiting.SizeBytes() >= maxWaitingBytes {
-			t.Fatalf("there is room beside %d bytes", box.waiting.SizeBytes())
+		if outputs.SizeBytes(&box.waiting) >= maxWaitingBytes {
+			t.Fatalf("there is room beside %d bytes", outputs.SizeBytes(&box.waiting))
 		}
 	}
 	box.close()

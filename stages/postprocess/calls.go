@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 // readCalls splits the end of an answer into calls and text.
@@ -35,7 +36,7 @@ func (s *splitter) readCalls(rest string) {
 		rest = strings.TrimLeft(strings.TrimPrefix(strings.TrimLeft(after, whiteSpace), s.dialect.Calls.Close), whiteSpace)
 	}
 	s.text = append(s.text, rest...)
-	if s.job.OneToolCall() {
+	if parse.OneToolCall(s.job) {
 		s.calls = s.calls[:min(len(s.calls), 1)]
 	}
 }
@@ -112,10 +113,10 @@ func (s *splitter) decode(text string) (calls []client.FunctionCall, rest string
 }
 
 // function returns the job's function of that name, or one without a name.
-func (s *splitter) function(name string) client.Function {
+func (s *splitter) function(name string) wire.Function {
 	if s.functions == nil {
-		functions, _ := s.job.Functions() // the job is valid
-		s.functions = make(map[string]client.Function, len(functions))
+		functions, _ := wire.Functions(s.job.Tools) // the job is valid
+		s.functions = make(map[string]wire.Function, len(functions))
 		for _, function := range slices.Backward(functions) { // the first of a name counts
 			s.functions[function.Name] = function
 		}

@@ -7,6 +7,8 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
@@ -50,7 +52,7 @@ type splitter struct {
 	// awaited, if set, is the one marker that can release what is held.
 	awaited []byte
 
-	functions  map[string]client.Function // read for the first call
+	functions  map[string]wire.Function // read for the first call
 	callReader *constrain.CallReader
 
 	reasoning, text []byte // not yet taken
@@ -77,7 +79,7 @@ func newSplitter(dialect *chat.Dialect, job *client.Job, thinking generation.Thi
 			s.callMarkers = append(s.callMarkers, []byte(marker))
 		}
 	}
-	s.lenient = dialect.Calls.Notation == constrain.XML && job.ToolMode() == client.ToolsAuto && !job.IsConstrained()
+	s.lenient = dialect.Calls.Notation == constrain.XML && job.ToolMode() == client.ToolsAuto && !parse.IsConstrained(job)
 	if s.lenient {
 		s.callMarkers = append(s.callMarkers, []byte(constrain.XMLFunction))
 	}

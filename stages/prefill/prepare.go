@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine/rank"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
 
@@ -25,11 +26,8 @@ func (s *stage) sharedPrompt(job *client.Job, owner rank.Owner, contextTokens in
 func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]int32, *generation.Answer, error) {
 	model := s.engine.Info()
 	shared, err := s.sharedPrompt(job, owner, model.Context)
-	if coded, ok := errors.AsType[*client.Error](err); ok {
-		return nil, nil, coded
-	}
 	if err != nil {
-		return nil, nil, client.ErrInvalidJob.Withf("%v", err)
+		return nil, nil, protocol.AsError(err, client.ErrInvalidJob)
 	}
 	prompt := *shared
 	room := model.Context - len(prompt)

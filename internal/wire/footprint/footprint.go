@@ -6,6 +6,7 @@ import (
 	"bytes"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 const (
@@ -105,7 +106,7 @@ func stringAt(text []byte, start int) []byte {
 
 // GrammarStates is the most states that a valid job's grammar may have. A worker refuses one with more.
 func GrammarStates(j *client.Job) int {
-	if !j.IsConstrained() {
+	if !parse.IsConstrained(j) {
 		return 0
 	}
 	states := baseStates + countStates(j.Schema())
@@ -170,7 +171,7 @@ func GrammarBytes(j *client.Job) int64 {
 
 // MatcherBytes is the most memory that it takes to follow one answer through a valid job's grammar.
 func MatcherBytes(j *client.Job) int64 {
-	if !j.IsConstrained() {
+	if !parse.IsConstrained(j) {
 		return 0
 	}
 	return matcherBytes

@@ -1,4 +1,4 @@
-// Package parse reads the jobs that users send, and explains what is wrong with them.
+// Package parse reads the jobs that users send, tells what they ask of the model, and explains what is wrong with them.
 package parse
 
 import (
@@ -60,6 +60,24 @@ func decodeJob(body []byte) (job client.Job, err error) {
 		job.Messages[i].ToolCalls = wire.NullToNil(job.Messages[i].ToolCalls)
 	}
 	return job, nil
+}
+
+// OneToolCall reports whether an answer may hold no more than one call.
+func OneToolCall(j *client.Job) bool {
+	return j.ParallelToolCalls != nil && !*j.ParallelToolCalls || j.ToolChoice != nil && j.ToolChoice.Function != ""
+}
+
+// IsConstrained reports whether a valid job holds its answer to a schema or to calls.
+func IsConstrained(j *client.Job) bool {
+	mode := j.ToolMode()
+	if mode == client.ToolsRequired || j.Schema() != nil {
+		return true
+	}
+	if mode == client.ToolsNone || !bytes.Contains(j.Tools, []byte("true")) { // which spares most jobs the parsing
+		return false
+	}
+	functions, _ := wire.Functions(j.Tools)
+	return slices.ContainsFunc(functions, func(f wire.Function) bool { return f.Strict })
 }
 
 // LeadingID returns the valid id of a job in JSON, or else "". It reads no further than the id, so the start of a job

@@ -4,14 +4,12 @@ package protocol
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
-	"math"
-	"slices"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 )
 
 // Version is the version of the messages between orchestrators and workers. Peers must have the same.
@@ -55,7 +53,7 @@ type Frame struct {
 	client.Output
 	// HiddenSize is the length of each row of Hidden. Encode sets it.
 	HiddenSize int `json:"hidden_size,omitempty"`
-	// Handoff is a transport.Offer in JSON, for activations that travel outside the frames.
+	// Handoff is a transfer.Offer in JSON, for activations that travel outside the frames.
 	Handoff json.RawMessage `json:"handoff,omitempty"`
 	// Ack asks for a KindAck once the frame is consumed.
 	Ack bool `json:"ack,omitempty"`
@@ -71,34 +69,9 @@ type Frame struct {
 	RoomBytes *int `json:"room_bytes,omitempty"`
 }
 
-// Task is one attempt at a job.
-type Task struct {
-	Job client.Job `json:"job"`
-	// Route has a step for each stage, and then one for the orchestrator.
-	Route  []RouteStep `json:"route"`
-	Origin Origin      `json:"origin"`
-}
-
-// Origin is stages.Origin, which an orchestrator cannot import. A conversion there keeps the two equal.
-type Origin struct {
-	Request    string `json:"request,omitempty"`
-	Credential string `json:"credential,omitempty"`
-	Queued     bool   `json:"queued,omitempty"`
-}
-
-// RouteStep names who gets a job next.
-type RouteStep struct {
-	Inbox string `json:"inbox"` // the id for Prefix.Inbox
-	Stage string `json:"stage,omitempty"`
-	// Whole says that the stage does not stream: its output leaves when it ends.
-	Whole bool `json:"whole,omitempty"`
-	// Hidden says that a later stage wants hidden states with this one's tokens.
-	Hidden bool `json:"hidden,omitempty"`
-}
-
 // Encode returns the frame's bytes, under the current Version.
 func (f *Frame) Encode() ([]byte, error) {
-	f.Version, f.HiddenSize = Version, hiddenSize(&f.Output)
+	f.Version, f.HiddenSize = Version, outputs.HiddenSize(&f.Output)
 	sizeBytes := 256 + len(f.Task) + len(f.Text) + 4*len(f.Hidden)*f.HiddenSize + len(f.Data)
 	for _, report := range f.Reports {
 		sizeBytes += len(report)
@@ -128,54 +101,4 @@ func DecodeFrame(message []byte) (*Frame, error) {
 		frame.Data = data
 	}
 	return frame, nil
-}
-
-// maxHiddenSize is the longest hidden state, which fills the binary part of one piece.
-const maxHiddenSize = wire.PieceDataBytes / 4
-
-// CheckHidden refuses hidden states that do not match the tokens, or each other.
-func CheckHidden(c *client.Output) error {
-	if len(c.Hidden) == 0 {
-		return nil
-	}
-	if len(c.Hidden) != len(c.Tokens) {
-		return fmt.Errorf("a chunk has %d hidden states for %d tokens", len(c.Hidden), len(c.Tokens))
-	}
-	size := hiddenSize(c)
-	if size < 1 || size > maxHiddenSize || slices.ContainsFunc(c.Hidden, func(row []float32) bool { return len(row) != size }) {
-		return fmt.Errorf("a chunk's hidden states must all have one length, from 1 to %d", maxHiddenSize)
-	}
-	return nil
-}
-
-func hiddenSize(c *client.Output) int {
-	if len(c.Hidden) == 0 {
-		return 0
-	}
-	return len(c.Hidden[0])
-}
-
-func appendHidden(message []byte, hidden [][]float32) []byte {
-	for _, row := range hidden {
-		for _, v := range row {
-			message = binary.LittleEndian.AppendUint32(message, math.Float32bits(v))
-		}
-	}
-	return message
-}
-
-// takeHidden reads the hidden states at the start of a frame's binary part, and returns the rest.
-func (f *Frame) takeHidden(data []byte) ([]byte, error) {
-	if f.HiddenSize == 0 {
-		return data, nil
-	}
-	if f.HiddenSize < 0 || f.HiddenSize > maxHiddenSize || len(data) < 4*f.HiddenSize*len(f.Tokens) {
-		return nil, fmt.Errorf("a frame has %d bytes for %d hidden states of size %d", len(data), len(f.Tokens), f.HiddenSize)
-	}
-	numbers := make([]float32, f.HiddenSize*len(f.Tokens))
-	for i := range numbers {
-		numbers[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
-	}
-	f.Hidden = slices.Collect(slices.Chunk(numbers, f.HiddenSize))
-	return data[4*len(numbers):], nil
 }

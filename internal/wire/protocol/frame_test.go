@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/test/property"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 )
 
 func FuzzDecodeFrame(f *testing.F) {
@@ -47,7 +48,7 @@ func TestSplitPiecesFitAndAddUp(t *testing.T) {
 			whole.Logprobs = append(whole.Logprobs, client.Logprob{Token: int32(i + 1), Top: top})
 		}
 		var joined client.Output
-		for piece := range whole.Split() {
+		for piece := range outputs.Split(whole) {
 			encoded, _ := (&Frame{Output: piece}).Encode()
 			if len(encoded) > 600<<10 || !utf8.ValidString(piece.Text) {
 				t.Fatalf("a piece has %d bytes, or a split character", len(encoded))

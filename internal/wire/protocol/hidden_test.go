@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/test/property"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 )
 
 func TestHiddenStatesStayWithTheirTokens(t *testing.T) {
@@ -21,7 +22,7 @@ func TestHiddenStatesStayWithTheirTokens(t *testing.T) {
 			whole.Tokens, whole.Hidden = append(whole.Tokens, token), append(whole.Hidden, slices.Repeat([]float32{float32(token)}, size))
 		}
 		var joined client.Output
-		for piece := range whole.Split() {
+		for piece := range outputs.Split(whole) {
 			message, _ := (&Frame{Output: piece}).Encode()
 			frame, err := DecodeFrame(message)
 			if err != nil || len(message) > wire.PieceDataBytes+1024 || len(frame.Hidden) != len(frame.Tokens) {

@@ -64,9 +64,9 @@ type Membership struct {
 	Pieces  int64 `json:"pieces,omitempty"`
 	Blocked bool  `json:"blocked,omitempty"`
 
-	// Context and Arithmetics are the whole ring's, from a leader that has joined.
-	Context     int      `json:"context,omitempty"`
-	Arithmetics []string `json:"arithmetics,omitempty"`
+	// Context and Numerics are the whole ring's, from a leader that has joined.
+	Context  int      `json:"context,omitempty"`
+	Numerics []string `json:"arithmetics,omitempty"`
 }
 
 // DecodePartStatus reads a part's announcement. Of another version's, the fields that still fit are enough to name the part.

@@ -53,8 +53,8 @@ type Weights struct {
 	Model string `json:"model,omitempty"`
 	// Fingerprint identifies the weights. A stage with none pairs with any.
 	Fingerprint string `json:"fingerprint,omitempty"`
-	// Arithmetic names the device and instruction set. Two that differ may compute different bits.
-	Arithmetic string `json:"arithmetic,omitempty"`
+	// Numerics names the device and instruction set. Two that differ may compute different bits.
+	Numerics string `json:"arithmetic,omitempty"`
 }
 
 // Announcement is a worker's heartbeat, and all that orchestrators know of it.

@@ -1,6 +1,9 @@
 package protocol
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/metrics"
 )
@@ -23,10 +26,27 @@ type Report struct {
 	Experts  *metrics.Experts `json:"experts,omitempty"`
 	Parts    []metrics.Part   `json:"parts,omitempty"`
 
-	// The result takes Usage and FinishReason from the last stage that has them, and all of Lossy.
+	Outcome
+}
+
+// Outcome is what a stage contributes to the result beside its output and its stats.
+type Outcome struct {
 	Usage        *client.Usage `json:"usage,omitempty"`
 	FinishReason string        `json:"finish_reason,omitempty"`
 	Lossy        []string      `json:"lossy,omitempty"`
+}
+
+// Add merges a later outcome in. It keeps the last Usage and FinishReason that were given, and each lossy reason once.
+func (o *Outcome) Add(later Outcome) {
+	if later.Usage != nil {
+		o.Usage = new(*later.Usage)
+	}
+	o.FinishReason = cmp.Or(later.FinishReason, o.FinishReason)
+	for _, reason := range later.Lossy {
+		if !slices.Contains(o.Lossy, reason) {
+			o.Lossy = append(o.Lossy, reason)
+		}
+	}
 }
 
 // Wake is a moment at which a stage went on after waiting for the one before it.

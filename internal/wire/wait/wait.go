@@ -75,3 +75,11 @@ func For[T any](ctx context.Context, channel <-chan T) error {
 		return context.Cause(ctx)
 	}
 }
+
+// Signal wakes the receiver of a channel with a buffer of one. It never blocks.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // WriteError answers with an error in OpenAI's shape.
@@ -22,7 +23,7 @@ func WriteFailure(w http.ResponseWriter, err error) { writeResponse(w, FailureRe
 // FailureResponse is what WriteFailure sends.
 func FailureResponse(err error) *http.Response {
 	status, code, message := describe(err)
-	return errorResponse(status, code, message, client.AsError(err, client.ErrCancelled).Retryable)
+	return errorResponse(status, code, message, protocol.AsError(err, client.ErrCancelled).Retryable)
 }
 
 func errorResponse(status int, code, message string, retryable bool) *http.Response {
@@ -59,7 +60,7 @@ func errorBody(status int, code, message string) object {
 }
 
 func describe(err error) (status int, code, message string) {
-	failure := client.AsError(err, client.ErrCancelled)
+	failure := protocol.AsError(err, client.ErrCancelled)
 	status, code = http.StatusInternalServerError, failure.Code
 	switch code {
 	case client.ErrInvalidJob.Code:

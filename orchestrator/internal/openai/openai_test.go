@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -110,7 +111,7 @@ func TestFailuresKeepTheirStatusWhenStreaming(t *testing.T) {
 	} {
 		for _, more := range []string{"", `,"stream":true,"n":2`} {
 			response := post(t, time.Hour, func(context.Context, client.Job, emit) client.Result {
-				return client.Failure("", failure.Withf("why"))
+				return protocol.Failure("", failure.Withf("why"))
 			}, "chat/completions", chat(more))
 			body, retry := bodyOf(response), response.Header.Get("Retry-After")
 			if response.StatusCode != status || !strings.Contains(body, `"message":"why","param":null,"type":`) ||
@@ -124,7 +125,7 @@ func TestFailuresKeepTheirStatusWhenStreaming(t *testing.T) {
 func TestAStreamThatFailsDoesNotLookWhole(t *testing.T) {
 	body := bodyOf(post(t, time.Hour, func(_ context.Context, _ client.Job, onDelta emit) client.Result {
 		_ = onDelta(client.Delta{Reasoning: "Hm"})
-		return client.Failure("", client.ErrStageFailed)
+		return protocol.Failure("", client.ErrStageFailed)
 	}, "chat/completions", chat(`,"stream":true`)))
 	if !strings.Contains(body, `"reasoning_content":"Hm"`) || !strings.Contains(body, `data: {"error":`) ||
 		strings.Contains(body, "[DONE]") {
@@ -137,7 +138,7 @@ func TestCommentsFlowUntilTheClientHangsUp(t *testing.T) {
 	response := post(t, time.Millisecond, func(ctx context.Context, _ client.Job, _ emit) client.Result {
 		<-ctx.Done()
 		close(cancelled)
-		return client.Failure("", client.ErrCancelled)
+		return protocol.Failure("", client.ErrCancelled)
 	}, "chat/completions", chat(`,"stream":true`))
 	lines := bufio.NewReader(response.Body)
 	for _, want := range []string{": keep-alive\n", "\n", ": keep-alive\n"} {

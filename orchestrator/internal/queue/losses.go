@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // A job leaves the stream only after its result is stored. So one that is in the index, is not in
@@ -66,7 +67,7 @@ func (q *Queue) reportIfLost(e entry) (lost bool, err error) {
 	if slices.ContainsFunc(q.index.of(e.id, math.MaxUint64), wasSentAgain) {
 		return true, nil
 	}
-	result := client.Failure(e.id, client.ErrJobLost.Withf(
+	result := protocol.Failure(e.id, client.ErrJobLost.Withf(
 		"NATS acknowledged the job and then lost it, as when its files are damaged or its stream is purged: send it again"))
 	result.Queue = &wire.Receipt{Sequence: e.sequence}
 	body, _ := wire.Marshal(result) // strings and numbers cannot fail

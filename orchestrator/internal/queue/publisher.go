@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // No new job is taken while a result cannot be stored. So one that is refused for its own sake is replaced by an error.
@@ -87,7 +88,7 @@ func (q *Queue) retryStoring(ctx context.Context, try func(context.Context) erro
 
 func (q *Queue) unstorable(j queued, cause error) client.Result {
 	q.config.Log.Warn("a queued job's result cannot be stored, so the job fails", "job", j.job.ID, "error", cause)
-	return client.Failure(j.job.ID, client.ErrOverloaded.Withf("the job ran, but NATS has no room for its result: %v", cause))
+	return protocol.Failure(j.job.ID, client.ErrOverloaded.Withf("the job ran, but NATS has no room for its result: %v", cause))
 }
 
 func (q *Queue) jetStreamAnswers(ctx context.Context) bool {
@@ -101,7 +102,7 @@ func (q *Queue) jetStreamAnswers(ctx context.Context) bool {
 func (q *Queue) announce(j queued, winner stored) error {
 	body := winner.body
 	if winner.Queue.JobHash != j.receipt.JobHash {
-		refusal := client.Failure(j.job.ID, client.ErrIDConflict.Withf("%s", wire.IDConflictMessage(j.job.ID)))
+		refusal := protocol.Failure(j.job.ID, client.ErrIDConflict.Withf("%s", wire.IDConflictMessage(j.job.ID)))
 		refusal.Queue = &j.receipt
 		body, _ = wire.Marshal(refusal) // strings and numbers cannot fail
 	}

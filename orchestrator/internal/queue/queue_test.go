@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
 )
@@ -93,7 +94,7 @@ func TestAResultThatWasStoredButNotAckedIsAnnouncedAgain(t *testing.T) {
 	must(0, q.Enqueue(ctx, body))
 	j := readJob(1, body)
 	// Even an error stands, since it answers this very message. The loser gets the winner's.
-	must(q.store(ctx, j, must(q.encode(ctx, j, client.Failure("a", client.ErrOverloaded))), stored{}))
+	must(q.store(ctx, j, must(q.encode(ctx, j, protocol.Failure("a", client.ErrOverloaded))), stored{}))
 	winner := must(q.store(ctx, j, must(q.encode(ctx, j, client.Result{ID: "a"})), stored{}))
 	if winner.Error == nil {
 		t.Error("a second result replaced the first")

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
@@ -71,7 +72,7 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 }
 
 func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (winner stored, err error) {
-	cancelled, err := q.encode(ctx, j, client.Failure(j.job.ID, client.ErrCancelled.Withf("the job was cancelled in the queue")))
+	cancelled, err := q.encode(ctx, j, protocol.Failure(j.job.ID, client.ErrCancelled.Withf("the job was cancelled in the queue")))
 	if err == nil {
 		winner, err = q.store(ctx, j, cancelled, current)
 	}

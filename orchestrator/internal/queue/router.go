@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // A message in the router is a job or its result. Its UUID is the job's sequence in the stream, and these are the keys
@@ -71,7 +72,7 @@ func (q *Queue) failureAsResult(next message.HandlerFunc) message.HandlerFunc {
 			q.config.Log.Error("a queued job made the orchestrator panic", "job", j.job.ID, "stack", panicked.Stacktrace)
 			fault = client.ErrStageFailed.Withf("the job made the orchestrator panic: %v", panicked.V)
 		}
-		result := client.Failure(j.job.ID, fault)
+		result := protocol.Failure(j.job.ID, fault)
 		q.config.Log.Warn("a queued job was poisoned", "job", j.job.ID, "code", result.Error.Code)
 		msg.Metadata.Set(keyErrorCode, result.Error.Code)
 		produced, err := q.produce(msg.Context(), j, result, 0)

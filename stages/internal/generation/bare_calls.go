@@ -6,6 +6,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // BareStarts returns how an answer begins, without its white space, if it is a call with no marker. Only Llama writes
@@ -15,8 +16,8 @@ func BareStarts(form chat.CallForm, job *client.Job) []string {
 	if form.Notation != constrain.Llama || mode == client.ToolsNone || mode == client.ToolsAuto && job.Schema() != nil {
 		return nil
 	}
-	starts := []string{`{"type":"function"`} // as the prompt shows a tool
-	functions, _ := job.Functions()          // the job is valid
+	starts := []string{`{"type":"function"`}  // as the prompt shows a tool
+	functions, _ := wire.Functions(job.Tools) // the job is valid
 	for _, function := range functions {
 		starts = append(starts, WithoutSpace(`{"name":`+constrain.Quote(function.Name)))
 	}

@@ -1,6 +1,7 @@
 package generation
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
@@ -51,25 +52,18 @@ func (d Defaults) Sampler(prompt []int32, answer *Answer) *sampling.Sampler {
 		d.RepetitionWindow = 0
 	}
 	return sampling.New(sampling.Settings{
-		Seed:              uint64(valueOr(job.Seed, 0)),
-		Temperature:       valueOr(job.Temperature, d.Temperature),
-		TopK:              max(0, valueOr(job.TopK, d.TopK)),
-		TopP:              valueOr(job.TopP, d.TopP),
-		MinP:              valueOr(job.MinP, d.MinP),
-		RepetitionPenalty: valueOr(job.RepetitionPenalty, d.RepetitionPenalty),
+		Seed:              uint64(*cmp.Or(job.Seed, new(int64))),
+		Temperature:       *cmp.Or(job.Temperature, &d.Temperature),
+		TopK:              max(0, *cmp.Or(job.TopK, &d.TopK)),
+		TopP:              *cmp.Or(job.TopP, &d.TopP),
+		MinP:              *cmp.Or(job.MinP, &d.MinP),
+		RepetitionPenalty: *cmp.Or(job.RepetitionPenalty, &d.RepetitionPenalty),
 		RepetitionWindow:  d.RepetitionWindow,
 		PresencePenalty:   job.PresencePenalty,
 		FrequencyPenalty:  job.FrequencyPenalty,
 		Bias:              job.LogitBias,
 		Suppressed:        answer.Vocabulary.Suppressed(),
 		Logprobs:          job.Logprobs != nil,
-		Alternatives:      valueOr(job.Logprobs, 0),
+		Alternatives:      *cmp.Or(job.Logprobs, new(int)),
 	}, prompt, answer.Tokens)
-}
-
-func valueOr[T any](value *T, otherwise T) T {
-	if value == nil {
-		return otherwise
-	}
-	return *value
 }

@@ -8,7 +8,9 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/footprint"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 const schemaName = "response_format.json_schema.schema"
@@ -18,7 +20,7 @@ func (l *Language) grammar(job *client.Job, thinking Thinking, tenant string) (*
 	if job.ToolMode() != client.ToolsNone && len(l.Calls.Opens) == 0 && !l.writesHarmony(thinking) {
 		return nil, errors.New("tools: the form of this model's tool calls is not supported")
 	}
-	if !job.IsConstrained() {
+	if !parse.IsConstrained(job) {
 		return nil, nil
 	}
 	constraint := &client.Job{
@@ -34,7 +36,7 @@ func (l *Language) writesHarmony(thinking Thinking) bool { return l.Harmony && t
 
 func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.Grammar, error) {
 	mode, schema := job.ToolMode(), job.Schema()
-	functions, _ := job.Functions() // the job is valid
+	functions, _ := wire.Functions(job.Tools) // the job is valid
 	b := constrain.NewBuilder(footprint.GrammarStates(job))
 	if l.writesHarmony(thinking) {
 		return b.Grammar(harmonyAnswer(b, job, functions))
@@ -66,14 +68,14 @@ func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.
 }
 
 // calls matches all that follows the first marker of an answer's tool calls.
-func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []client.Function) constrain.Node {
+func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []wire.Function) constrain.Node {
 	call := func(next constrain.Node) constrain.Node {
 		return anyFunction(b, job, functions, func(name, schemaName string, parameters json.RawMessage) constrain.Node {
 			return b.Call(l.Calls.Notation, name, schemaName, parameters, next)
 		})
 	}
 	most := constrain.Unbounded
-	if job.OneToolCall() || l.Calls.Notation == constrain.Llama { // Llama's templates allow one call in a turn
+	if parse.OneToolCall(job) || l.Calls.Notation == constrain.Llama { // Llama's templates allow one call in a turn
 		most = 1
 	}
 	form := l.Calls
@@ -89,7 +91,7 @@ func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []clie
 
 // anyFunction matches a call of any function that the job may call.
 func anyFunction(
-	b *constrain.Builder, job *client.Job, functions []client.Function,
+	b *constrain.Builder, job *client.Job, functions []wire.Function,
 	call func(name, schemaName string, parameters json.RawMessage) constrain.Node,
 ) constrain.Node {
 	var choices []constrain.Node
@@ -111,7 +113,7 @@ func anyFunction(
 }
 
 // harmonyAnswer matches reasoning, if there is any, and then one call or the final message.
-func harmonyAnswer(b *constrain.Builder, job *client.Job, functions []client.Function) constrain.Node {
+func harmonyAnswer(b *constrain.Builder, job *client.Job, functions []wire.Function) constrain.Node {
 	body := func(next constrain.Node) constrain.Node { // from the end of a header
 		next = b.Text(chat.HarmonyMessage, next)
 		return b.Either(next, b.Text(" json", next), b.Text(" "+chat.HarmonyConstrain+"json", next))

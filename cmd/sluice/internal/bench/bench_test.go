@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -21,7 +22,7 @@ import (
 func steady(prompts *sync.Map) func(context.Context, client.Job, func(client.Delta) error) client.Result {
 	return func(_ context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 		if _, seen := prompts.LoadOrStore(fmt.Sprint(job.Prompt), true); seen || !job.IgnoreEOS {
-			return client.Failure("", errors.New("a prompt came twice, or may end early"))
+			return protocol.Failure("", errors.New("a prompt came twice, or may end early"))
 		}
 		result := client.Result{Usage: &client.Usage{PromptTokens: len(job.Prompt.Tokens) + 2*len(strings.Fields(job.Prompt.Text))}}
 		pause := time.Duration(result.Usage.PromptTokens) * time.Millisecond
@@ -110,7 +111,7 @@ func TestMeasuringWaitsForTheExpertCache(t *testing.T) {
 		config := Config{Warming: stats.Warming, Encode: encodeBytes, PromptTokens: 20, Tokens: 2, Concurrency: []int{1}, Repeats: 1}
 		config.Run = func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 			if isWarming() {
-				return client.Failure(job.ID, errors.New("a job was measured while the cache was filling"))
+				return protocol.Failure(job.ID, errors.New("a job was measured while the cache was filling"))
 			}
 			return run(ctx, job, onDelta)
 		}

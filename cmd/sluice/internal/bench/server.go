@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -93,16 +94,16 @@ func (s *Server) request(ctx context.Context, method, path string, body []byte) 
 func (s *Server) Run(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 	path, request, err := s.translate(job)
 	if err != nil {
-		return client.Failure(job.ID, err)
+		return protocol.Failure(job.ID, err)
 	}
 	body, err := s.request(ctx, http.MethodPost, path, request)
 	if err != nil {
-		return client.Failure(job.ID, err)
+		return protocol.Failure(job.ID, err)
 	}
 	defer body.Close()
 	result := client.Result{Model: s.model}
 	if err := s.read(body, &result, onDelta); err != nil {
-		return client.Failure(job.ID, err)
+		return protocol.Failure(job.ID, err)
 	}
 	return result
 }

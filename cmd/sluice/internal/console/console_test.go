@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 func TestChatKeepsTheTurnsThatSucceeded(t *testing.T) {
@@ -27,7 +28,7 @@ func TestChatKeepsTheTurnsThatSucceeded(t *testing.T) {
 		sent = append(sent, strings.Join(turns, " "))
 		last := turns[len(turns)-1]
 		if last == "long" {
-			return client.Failure("", client.ErrContextExceeded)
+			return protocol.Failure("", client.ErrContextExceeded)
 		}
 		if err := onDelta(client.Delta{Text: "\x1b" + strings.ToUpper(last)}); err != nil {
 			t.Error(err)

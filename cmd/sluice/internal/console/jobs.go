@@ -10,6 +10,8 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // No job starts while this many results, or bytes of them, wait in memory for an earlier, slower job.
@@ -27,7 +29,7 @@ type finished struct {
 
 func finish(result client.Result) finished {
 	line, err := wire.Marshal(result)
-	result.SetOutput(client.Output{})
+	outputs.SetResult(&result, client.Output{})
 	return finished{append(line, '\n'), err, result}
 }
 
@@ -105,7 +107,7 @@ func (c *Console) Jobs(ctx context.Context, entries []jobsfile.Entry, concurrenc
 
 func (c *Console) runEntry(ctx context.Context, entry jobsfile.Entry) client.Result {
 	if entry.Err != nil {
-		return client.Failure(entry.Job.ID, entry.Err)
+		return protocol.Failure(entry.Job.ID, entry.Err)
 	}
 	entry.Job.Stream = false
 	result := c.Run(ctx, entry.Job, nil)

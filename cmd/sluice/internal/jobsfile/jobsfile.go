@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // MaxBytes is the size limit of a jobs file, which is held in memory.
@@ -49,7 +50,7 @@ func Parse(text []byte) []Entry {
 			job, err = client.Job{ID: job.ID}, client.ErrInvalidJob.Withf("the id %q is already used on line %d", job.ID, first)
 		}
 		if err != nil {
-			err = AtLine(record.line, client.AsError(err, client.ErrInvalidJob))
+			err = AtLine(record.line, protocol.AsError(err, client.ErrInvalidJob))
 		} else if job.ID != "" {
 			lineOfID[job.ID] = record.line
 		}

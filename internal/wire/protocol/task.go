@@ -1,0 +1,23 @@
+package protocol
+
+import (
+	"github.com/sluice/sluice/client"
+)
+
+// Task is one attempt at a job.
+type Task struct {
+	Job client.Job `json:"job"`
+	// Route has a step for each stage, and then one for the orchestrator.
+	Route  []RouteStep   `json:"route"`
+	Origin client.Origin `json:"origin"`
+}
+
+// RouteStep names who gets a job next.
+type RouteStep struct {
+	Inbox string `json:"inbox"` // the id for Prefix.Inbox
+	Stage string `json:"stage,omitempty"`
+	// Whole says that the stage does not stream: its output leaves when it ends.
+	Whole bool `json:"whole,omitempty"`
+	// Hidden says that a later stage wants hidden states with this one's tokens.
+	Hidden bool `json:"hidden,omitempty"`
+}

@@ -1,0 +1,96 @@
+package orchestrator
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
+)
+
+// handleFrame handles one message to the orchestrator's inbox.
+func (o *Orchestrator) handleFrame(message []byte) {
+	arrivedNS := o.clock.Now()
+	frame, err := protocol.DecodeFrame(message)
+	if err != nil {
+		o.config.Log.Warn("dropped a message", "error", err)
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	a := o.attempts[frame.Attempt]
+	switch {
+	case frame.Kind == protocol.KindClock:
+		o.handleClock(frame, arrivedNS)
+		return
+	case a == nil: // of an attempt that is over
+		return
+	case frame.Kind == protocol.KindFail:
+		o.handleFailure(a, frame)
+	case frame.Kind == protocol.KindData:
+		o.handleData(a, frame, arrivedNS)
+	}
+	if a.job.attempt != a {
+		o.schedule()
+	}
+}
+
+func (o *Orchestrator) handleFailure(a *attempt, frame *protocol.Frame) {
+	sender := a.route[min(max(frame.To, 0), len(a.route)-1)]
+	cause := cmp.Or(frame.Error, client.ErrStageFailed.Withf("%s gave no reason", sender.Stage))
+	switch {
+	case errors.Is(cause, protocol.ErrLost):
+		o.retry(a, messageLost, sender)
+	case errors.Is(cause, protocol.ErrPartLost):
+		sender.full = true // its part may not have announced the ring's end yet
+		o.retry(a, workerDied, sender)
+	case errors.Is(cause, protocol.ErrPartLeft):
+		o.retry(a, workerLeft, sender)
+	case errors.Is(cause, protocol.ErrFault):
+		o.handleFault(a, sender, cause.Message)
+	case errors.Is(cause, protocol.ErrBusy):
+		sender.full = true
+		o.retry(a, workerBusy, sender)
+	case !wire.ValidID(cause.Code) || errors.Is(cause, client.ErrShutdown):
+		o.fail(a.job, client.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
+	default:
+		o.fail(a.job, cause)
+	}
+}
+
+// handleFault moves a job off a worker that has failed. If there is no other, a caller who waits hears the cause at once.
+func (o *Orchestrator) handleFault(a *attempt, sender *replica, fault string) {
+	sender.worker.Fault = cmp.Or(fault, "has failed") // as its next announcement will say
+	if _, outcome := o.router.route(a.job.needs); outcome != noWorker || a.job.request.origin.Queued {
+		o.retry(a, workerDied, sender)
+		return
+	}
+	o.fail(a.job, errRetryableFailure.Withf("%s: %s", sender.Stage, fault))
+}
+
+func (o *Orchestrator) handleData(a *attempt, frame *protocol.Frame, arrivedNS int64) {
+	j, last := a.job, len(a.route)-1
+	if frame.Seq != a.nextSeq {
+		if frame.Seq > a.nextSeq {
+			o.retry(a, messageLost, a.route[last])
+		}
+		return
+	}
+	a.nextSeq++
+	a.workedBeat, a.progressBeat = o.beats, o.beats
+	if frame.Ack {
+		_ = o.sendTo(a, protocol.Frame{Kind: protocol.KindAck, To: last, Seq: frame.Seq}) // the next makes up for it
+	}
+	if err := o.addOutput(a, frame, arrivedNS); err != nil {
+		if !errors.Is(err, client.ErrOverloaded) || !err.Retryable || !o.requeueForMemory(a) {
+			o.fail(j, err)
+		}
+		return
+	}
+	if frame.End {
+		o.unbind(a)
+		o.finish(j, intake.Answer{Result: o.assemble(a, frame.Reports, arrivedNS), Packed: j.output.logprobs})
+	}
+}
