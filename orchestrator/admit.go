@@ -16,9 +16,9 @@ import (
 const (
 	// admissionBytes is room for what admission adds to a job: its id, seed and date.
 	admissionBytes = 256
-	// jobBytes is the memory of a job here beside its prompt and its output: its records, and a caller's goroutine.
+	// jobBytes is the orchestrator's memory for a job beyond its prompt and output: its records, and its caller's goroutine.
 	jobBytes = 8 << 10
-	// queuedCopies of a queued job exist while it runs: the queue's message, the parsed job, and ours.
+	// queuedCopies counts the copies of a running queued job: the queue's message, the parsed job, and job.encoded.
 	queuedCopies = 3
 )
 
@@ -37,7 +37,7 @@ func (o *Orchestrator) admitJob(r *request, job client.Job) error {
 	return o.admit(r, &intake.Request{ID: job.ID, Prompts: []client.Job{job}, Choices: 1})
 }
 
-// admit puts all of a request's jobs in the wait queue, or none. The claim then holds the jobs in place of the body.
+// admit puts all of a request's jobs in the wait queue, or none. Its memory claim then covers the jobs instead of the body.
 func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 	bodyBytes := r.claim.Bytes()
 	id := cmp.Or(given.ID, wire.NewID())
@@ -92,7 +92,7 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 	return client.ErrOverloaded.Withf("%d jobs are waiting already: try again later, or use the durable queue", o.waiting.jobs)
 }
 
-// addChoices makes the jobs of one prompt, which share its encoding. It fixes all that must be the same in every attempt.
+// addChoices makes the jobs of one prompt, which share its JSON. It fixes id, seed and date, so that a retry answers the same.
 func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choices int) error {
 	prompt.ID = id
 	needs, err := o.needsOf(&prompt, r)

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
-// attempt is a job bound to workers.
+// attempt is one try at running a job, on one replica of each stage.
 type attempt struct {
 	id      string
 	job     *job
@@ -26,7 +26,7 @@ type attempt struct {
 	// The beats at which some stage was last at work on it, and last made progress.
 	workedBeat, progressBeat int
 	unsent                   bool  // the first frame waits for its link
-	askedNS                  int64 // when the round trip began that the next quiet beat waits for
+	askedNS                  int64 // when madeRoundTrip last began to wait for the workers' answers
 }
 
 // retryReason is why an attempt is repeated. Its value labels the retry in the metrics.
@@ -72,7 +72,7 @@ func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 	o.sendPaced(a, append(steps, protocol.RouteStep{Inbox: o.inbox}))
 }
 
-// noteRoute notes what a route means for the job's later attempts, and for jobs with the same prompt.
+// noteRoute records a route's numerics, which a retry prefers, and its workers, which jobs with the same prefix prefer.
 func (o *Orchestrator) noteRoute(j *job, route []*replica) {
 	if j.timeline.firstOutputNS == 0 {
 		j.needs.numerics, j.lossy = "", nil
@@ -91,7 +91,7 @@ func (o *Orchestrator) noteRoute(j *job, route []*replica) {
 func (o *Orchestrator) sendTask(a *attempt, steps []protocol.RouteStep) {
 	j := a.job
 	task := j.task(steps)
-	// Tokens that do not fit are made again, and dropped like any other output that is repeated.
+	// Tokens that do not fit in the frame are generated again, and output.add drops them as repeats.
 	resume := j.output.expected.Tokens
 	resume = resume[:min(len(resume), (payloadBytes-len(task)-1024)/tokenJSONBytes)]
 	err := o.sendTo(a, protocol.Frame{Kind: protocol.KindData, Task: task, Resume: resume, End: true})
@@ -110,7 +110,7 @@ func (o *Orchestrator) sendTo(a *attempt, frame protocol.Frame) error {
 func (o *Orchestrator) cancelAttempt(a *attempt) {
 	o.unbind(a)
 	for position := range a.route {
-		_ = o.sendTo(a, protocol.Frame{Kind: protocol.KindCancel, To: position}) // sent again while it is announced
+		_ = o.sendTo(a, protocol.Frame{Kind: protocol.KindCancel, To: position}) // reconcile repeats a lost cancel
 	}
 }
 

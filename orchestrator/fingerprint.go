@@ -19,12 +19,12 @@ func parseFingerprint(text string) fingerprint {
 
 func (f fingerprint) isZero() bool { return f == fingerprint{} }
 
-// fits reports whether all that f knows is true of the model.
+// fits reports whether f can stand for the model: each half of f is either unknown or equal to the model's.
 func (f fingerprint) fits(model fingerprint) bool {
 	return f.isZero() || f.header == model.header && (f.weights == "" || f.weights == model.weights)
 }
 
-// withFullestFingerprint returns the replica of a route that knows the most of its model.
+// withFullestFingerprint returns a replica of the route whose fingerprint has the weights, or else at least the header.
 func withFullestFingerprint(route []*replica) *replica {
 	best := route[0]
 	for _, r := range route {

@@ -44,7 +44,7 @@ func (o *Orchestrator) handleFailure(a *attempt, frame *protocol.Frame) {
 	case errors.Is(cause, protocol.ErrLost):
 		o.retry(a, messageLost, sender)
 	case errors.Is(cause, protocol.ErrPartLost):
-		sender.full = true // its part may not have announced the ring's end yet
+		sender.full = true // the news that its ring has ended may still be on its way
 		o.retry(a, workerDied, sender)
 	case errors.Is(cause, protocol.ErrPartLeft):
 		o.retry(a, workerLeft, sender)
@@ -60,7 +60,7 @@ func (o *Orchestrator) handleFailure(a *attempt, frame *protocol.Frame) {
 	}
 }
 
-// handleFault moves a job off a worker that has failed. If there is no other, a caller who waits hears the cause at once.
+// handleFault retries a job whose worker has failed. If no other worker could run it, a direct job fails at once instead.
 func (o *Orchestrator) handleFault(a *attempt, sender *replica, fault string) {
 	sender.worker.Fault = cmp.Or(fault, "has failed") // as its next announcement will say
 	if _, outcome := o.router.route(a.job.needs); outcome != noWorker || a.job.request.origin.Queued {
@@ -81,7 +81,7 @@ func (o *Orchestrator) handleData(a *attempt, frame *protocol.Frame, arrivedNS i
 	a.nextSeq++
 	a.workedBeat, a.progressBeat = o.beats, o.beats
 	if frame.Ack {
-		_ = o.sendTo(a, protocol.Frame{Kind: protocol.KindAck, To: last, Seq: frame.Seq}) // the next makes up for it
+		_ = o.sendTo(a, protocol.Frame{Kind: protocol.KindAck, To: last, Seq: frame.Seq}) // a later ack covers a lost one
 	}
 	if err := o.addOutput(a, frame, arrivedNS); err != nil {
 		if !errors.Is(err, client.ErrOverloaded) || !err.Retryable || !o.requeueForMemory(a) {

@@ -19,7 +19,7 @@ import (
 const (
 	// group makes NATS give each request to one of the orchestrators.
 	group = "orchestrators"
-	// maxQueries are answered at once. More wait in NATS's bounded buffer.
+	// maxQueries bounds the queries that are answered at once. More wait in NATS's bounded buffer.
 	maxQueries    = 64
 	queryTimeout  = 30 * time.Second
 	intakeTimeout = time.Second

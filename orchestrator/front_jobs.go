@@ -15,17 +15,17 @@ import (
 )
 
 const (
-	// unreadDivisor divides the allowance's size, to give what may wait in the buffer of one subscription.
+	// The buffer of one subscription may hold 1/unreadDivisor of the allowance.
 	unreadDivisor = 4
-	// headBytes of a message can be looked at faster than any message arrives.
+	// headBytes is how much of a job is searched for its id in a flood. So little is read faster than messages arrive.
 	headBytes = 8 << 10
 )
 
 var errFlood = client.ErrOverloaded.Withf(
 	"large jobs come faster than they can be read, and there is no memory to hold them: try again later")
 
-// readable returns as much of a job as there is time to look at. Large ones can arrive faster than they are scanned,
-// and an outside NATS server does not slow their sender.
+// readable returns a job's body, or only its head while the subscription's buffer is over its limit. Large jobs can arrive faster
+// than they are scanned, and an outside NATS server does not slow their sender.
 func (f *natsFront) readable(message *nats.Msg) []byte {
 	_, limitBytes := f.allowance.Bytes()
 	_, unreadBytes, _ := message.Sub.Pending() // zero once the subscription has ended

@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// noReplyDivisor divides the allowance's size, to give what may wait to be queued.
+	// The jobs that wait to be queued may take 1/noReplyDivisor of the allowance.
 	noReplyDivisor = 4
 	// messageBytes is the memory of a message beside its body.
 	messageBytes = 64
-	// closeTimeout is how long Close lets those that wait be queued.
+	// closeTimeout is how long Close waits for those jobs to reach the queue.
 	closeTimeout = 2 * time.Second
 )
 

@@ -34,7 +34,7 @@ type job struct {
 	failures, losses int
 
 	output output
-	// claimedBytes is the output's bytes in the request's claim, and the job starts only with reserveBytes of it.
+	// claimedBytes is the memory claimed for the output. A job whose output once found no room must claim reserveBytes to start.
 	claimedBytes, reserveBytes int64
 
 	timeline timeline
@@ -52,8 +52,8 @@ func (j *job) task(steps []protocol.RouteStep) []byte {
 	return append(task, '}')
 }
 
-// startTimeout starts timeout_s, unless it is running. A queued job's starts when it first has
-// workers, so that a backlog cannot fail it.
+// startTimeout starts the timer of timeout_s, unless it is running. For a queued job it is first called when the job gets
+// workers, so that time in a backlog cannot fail the job.
 func (o *Orchestrator) startTimeout(j *job) {
 	if j.timeoutSeconds != nil && j.timer == nil {
 		timeout := time.Duration(*j.timeoutSeconds * float64(time.Second))

@@ -32,7 +32,7 @@ func (o *Orchestrator) failIfLeaseIsLost(j *job) {
 	}
 }
 
-// leaseWorker names the worker that holds the lease which an attempt has opened, if it has.
+// leaseWorker returns the inbox of the worker on which an attempt opens a lease, or "" if it opens none.
 func (a *attempt) leaseWorker() string {
 	for _, r := range a.route {
 		if r.Stage == a.job.needs.pinnedStage && a.job.needs.pinnedWorker == "" {

@@ -12,9 +12,9 @@ import (
 // failed. The reports of the attempt that succeeds divide the rest.
 type timeline struct {
 	admittedNS int64
-	// All the time up to markNS is in one of the sums below.
+	// The time from admission to markNS has been added to the four sums below.
 	markNS int64
-	// beforeOutputNS and duringOutputNS are the useful work of failed attempts.
+	// beforeOutputNS and duringOutputNS are what failed attempts spent up to the first output, and from there to the last.
 	queueNS, retryNS, beforeOutputNS, duringOutputNS int64
 
 	firstOutputNS, lastOutputNS int64
@@ -43,7 +43,7 @@ func (t *timeline) begin(nowNS int64) {
 	}
 }
 
-// output notes output that the job did not have.
+// output notes the arrival of new output, as opposed to a repeat from an earlier attempt.
 func (t *timeline) output(nowNS int64) {
 	if t.recovering {
 		t.charge(&t.retryNS, nowNS)
@@ -97,7 +97,7 @@ func (t *timeline) close(stages []pathStage, endNS int64) metrics.Ledger {
 	return path.ledger
 }
 
-// pathStage is a stage's report, with the clock that its times are by.
+// pathStage is a stage's report, with its worker's clock, by which the report's times are given.
 type pathStage struct {
 	*protocol.Report
 	clock wire.RemoteClock
@@ -116,8 +116,8 @@ func (p *criticalPath) add(entry string, ns int64) {
 	p.ledger[entry] += metrics.Milliseconds(ns)
 }
 
-// back moves the cursor to toNS as far as it can, and returns the interval passed. Its limits absorb
-// the error in clock offsets.
+// back moves the cursor back to toNS, and returns the interval that it passed. The cursor never moves forward or beyond startNS,
+// so an error in a clock's offset cannot make the ledger exceed the job's time.
 func (p *criticalPath) back(toNS int64) (fromNS, untilNS int64) {
 	untilNS = p.cursorNS
 	p.cursorNS = min(p.cursorNS, max(toNS, p.startNS))

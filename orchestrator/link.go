@@ -13,7 +13,7 @@ const taskCostBytes = 512
 type link struct {
 	window *pace.Window // nil until the first task
 	unsent pace.FairQueue[unsentTask]
-	// echoNS is when the latest clock frame was sent that the worker has answered. It is zero if it answers none.
+	// echoNS is the send time of the latest clock frame that the worker has answered, or zero if it has answered none.
 	echoNS    int64
 	askedBeat int
 }
@@ -47,7 +47,7 @@ func (o *Orchestrator) sendUnsent(w *worker) {
 		next.attempt.unsent = false
 		o.sendTask(next.attempt, next.steps)
 		if l.window.IsLong(next.sizeBytes) {
-			// Several long frames in a row, each to another worker, would look like this orchestrator's death.
+			// Heartbeats wait behind long frames, so send one after each, or the workers would take this orchestrator for dead.
 			o.sendBeat(protocol.Beat{Hello: true})
 		}
 		l.window.Sent(0, next.sizeBytes)
@@ -56,7 +56,7 @@ func (o *Orchestrator) sendUnsent(w *worker) {
 
 func (o *Orchestrator) isOver(task unsentTask) bool { return o.attempts[task.attempt.id] == nil }
 
-// retryUnsent makes up for a probe that was lost.
+// retryUnsent probes a link again while tasks wait for it, since a lost probe would leave its window closed.
 func (o *Orchestrator) retryUnsent(w *worker) {
 	w.link.unsent.Remove(o.isOver)
 	if w.link.unsent.Len() > 0 {
@@ -84,7 +84,7 @@ func (o *Orchestrator) handleClock(frame *protocol.Frame, arrivedNS int64) {
 		return
 	}
 	w.link.echoNS = max(w.link.echoNS, frame.EchoNS)
-	// A probe travels behind data, so its way there is longer than its way back, and it says little of the clock.
+	// A probe queues behind data on its way out but not on its way back, so it would bias the estimate of the clock.
 	isProbe := w.link.window != nil && w.link.window.Answered(frame.EchoNS, pace.Unlimited)
 	if !isProbe {
 		w.clock.Sample(frame.EchoNS, frame.SentNS, arrivedNS)

@@ -51,12 +51,12 @@ type replica struct {
 	protocol.StageState
 	fingerprint fingerprint
 	worker      *worker
-	part        *partWorker // that the stage names, once it is heard
-	// bound counts this orchestrator's attempts, and foreign those of the others as last announced.
+	part        *partWorker // the leader of the stage's ring, once its heartbeat is heard
+	// bound counts this orchestrator's attempts on it, and foreign those of other orchestrators, as last announced.
 	bound, foreign int
 	requests       jobCounts // of the bound attempts
 	full           bool      // it has refused a task since its last announcement
-	unpaired       bool      // no route has its model, and the log has said so
+	unpaired       bool      // the other stages have no worker with its model
 }
 
 func (m *members) worker(inbox string) *worker {
@@ -111,7 +111,7 @@ func (o *Orchestrator) Model() (name string, context int) {
 
 func (o *Orchestrator) handleWorker(message []byte) {
 	var announcement protocol.Announcement
-	// Of another version's announcement, the fields that still fit are enough to name the worker.
+	// A worker of another wire version may decode only in part. That is enough to name it in the log and the stats.
 	err := json.Unmarshal(message, &announcement)
 	if err != nil && announcement.Version == protocol.Version || !wire.ValidID(announcement.Inbox) {
 		o.config.Log.Warn("dropped an unreadable announcement of a worker", "error", err)

@@ -10,7 +10,7 @@ import (
 const (
 	// taskBytes is a job's memory in a worker beside its footprint: goroutines, reports and sampler.
 	taskBytes = 32 << 10
-	// Jobs over smallJobBytes leave a quarter of a worker's memory to the others.
+	// A job over smallJobBytes is large. Large jobs together leave a quarter of a worker's memory to small ones.
 	smallJobBytes = 128 << 10
 	// claimStepBytes is the least by which an output's claim grows.
 	claimStepBytes = 2 << 10
@@ -32,7 +32,7 @@ func (h *heldMemory) extraBytes(n needs) int64 {
 	return n.footprintBytes + n.request.grammarBytes
 }
 
-// count enters a job, or with a change of -1 takes it out.
+// count adds a job's memory with a change of +1, and removes it with -1.
 func (h *heldMemory) count(n needs, change int) {
 	bytes := int64(change) * n.footprintBytes
 	before := len(h.requests)
@@ -47,7 +47,7 @@ func (h *heldMemory) count(n needs, change int) {
 	}
 }
 
-// mostJobBytes is what a job may take of a worker that has a limit.
+// mostJobBytes is the most memory that one job may take on a worker whose MemoryBytes is set.
 func (w *worker) mostJobBytes() int64 { return w.MemoryBytes - w.MemoryBytes/4 }
 
 // hasMemory reports whether a worker can hold one more job. Orchestrators divide its memory evenly.
@@ -64,7 +64,7 @@ func (rt *router) hasMemory(w *worker, n needs) bool {
 	case held.bytes == 0:
 		return true
 	case held.largeBytes > 0 && isOfBatch && n.isLarge():
-		return held.bytes+extra <= limit/2 // a batch leaves room for a large job that someone waits for
+		return held.bytes+extra <= limit/2 // bulk work leaves half for a large interactive job
 	case n.isLarge() && held.largeBytes > 0 && held.largeBytes+extra > limit-limit/4:
 		return false
 	}
@@ -103,8 +103,8 @@ func (j *job) claimOutput(bytes int64) *client.Error {
 	return err
 }
 
-// reserve claims the memory for an output that found none in an earlier attempt. If no attempt is running whose end
-// would free memory, waiting cannot help, so the output is claimed beyond the allowance, in the heap's slack.
+// reserve claims reserveBytes for a job whose output ran out of memory in an earlier attempt, and reports whether the job may
+// start. If only streamed jobs run, none will free output memory, so the claim is forced beyond the allowance.
 func (o *Orchestrator) reserve(j *job) bool {
 	if j.claimOutput(j.reserveBytes) == nil {
 		return true
@@ -119,8 +119,8 @@ func (o *Orchestrator) reserve(j *job) bool {
 	return true
 }
 
-// requeueForMemory makes a job wait whose output has no room beside the others, and reports whether it could. Nobody may have
-// seen that output, and its request must hold no other, or two requests could wait for each other.
+// requeueForMemory drops the output of a job that has run out of memory and requeues it, or returns false. A streamed job cannot
+// start over. Nor can one of several in a request, since two requests could then wait for each other's memory.
 func (o *Orchestrator) requeueForMemory(a *attempt) bool {
 	j, r := a.job, a.job.request
 	_, limit := o.allowance.Bytes()

@@ -28,7 +28,7 @@ import (
 )
 
 const (
-	// inboxMessages may wait for the loop. NATS drops more, and the attempts concerned are repeated.
+	// inboxMessages bounds the messages that wait for the loop. NATS drops more, and their attempts are retried.
 	inboxMessages = 1 << 16
 	flushTimeout  = time.Second
 )
@@ -54,7 +54,7 @@ type Orchestrator struct {
 
 	mu       sync.Mutex
 	draining bool
-	changed  wait.Cond // room or the last job's end may have come
+	changed  wait.Cond // wakes WaitForRoom and Drain when a job ends or room may be free
 
 	jobs         map[string]*job // admitted and not ended, by id
 	waiting      waitQueue
@@ -130,7 +130,7 @@ func (o *Orchestrator) listen() error {
 	return nil
 }
 
-// own makes Close end a subscription, and passes its error on.
+// own records a new subscription, so that Close ends it. It takes the two results of Subscribe, and returns the error.
 func (o *Orchestrator) own(subscription *nats.Subscription, err error) error {
 	if err == nil {
 		o.subscriptions = append(o.subscriptions, subscription)
@@ -259,7 +259,7 @@ func (o *Orchestrator) Close() {
 	})
 }
 
-// send publishes a frame, with the time unless it has one. If it is lost, the workers' announcements show that.
+// send publishes a frame, and sets its SentNS if that is zero. The workers' announcements reveal a frame that is lost.
 func (o *Orchestrator) send(inbox string, frame protocol.Frame) error {
 	frame.SentNS = cmp.Or(frame.SentNS, o.clock.Now())
 	message, err := frame.Encode()

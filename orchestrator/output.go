@@ -11,8 +11,8 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
-// output is all that a job has put out. Each attempt sends its output from the start, so what an earlier
-// attempt sent is compared and not passed on again: nothing is repeated, and nothing is lost.
+// output is all that a job has produced. Each attempt sends its output from the start, so what an earlier attempt sent is
+// compared and not passed on again: nothing is repeated, and nothing is lost.
 type output struct {
 	current  outputs.Builder // from the running attempt
 	expected client.Output   // from earlier attempts, beyond current
@@ -69,7 +69,7 @@ func (o *output) memoryBytes(keepsPacked bool) int64 {
 	return int64(bytes)
 }
 
-// close drops what only an earlier attempt put out.
+// close ends the output, and drops what an earlier attempt produced beyond this one. It fails if that was streamed.
 func (o *output) close(streamed bool) *client.Error {
 	if streamed && !o.expected.IsEmpty() {
 		return errDiverged
@@ -85,7 +85,7 @@ func (o *Orchestrator) addOutput(a *attempt, frame *protocol.Frame, arrivedNS in
 	j, r := a.job, a.job.request
 	fresh, err := j.output.add(frame.Output, r.streaming)
 	if r.streaming && r.keepsPacked {
-		j.output.logprobs.Truncate(0) // the caller has them from the events
+		j.output.logprobs.Truncate(0) // the events carry them, so the result need not
 	}
 	if err == nil && frame.End {
 		err = j.output.close(r.streaming)
@@ -105,7 +105,7 @@ func (o *Orchestrator) addOutput(a *attempt, frame *protocol.Frame, arrivedNS in
 	return nil
 }
 
-// stream leaves output for the caller to take.
+// stream adds output to the request's events, from which the caller's goroutine takes it.
 func (o *Orchestrator) stream(a *attempt, fresh client.Output, reports []json.RawMessage) *client.Error {
 	j, r := a.job, a.job.request
 	for piece := range outputs.Split(fresh) {

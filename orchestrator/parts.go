@@ -94,7 +94,7 @@ func (r *replica) follow(leader *partWorker) {
 	}
 }
 
-// ringOf returns the part that a worker's stage names, if any. w may be nil.
+// ringOf returns the id of the part that leads the ring on which a worker's stage runs, or "". w may be nil.
 func (w *worker) ringOf(stage string) protocol.PartID {
 	if w == nil {
 		return ""

@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// prefixBytes is the shortest start of a prompt that routing follows.
+	// prefixBytes is the shortest shared prefix for which a job prefers the workers that have seen it.
 	prefixBytes = 256
 	maxHashes   = 32
 	maxPrefixes = 1 << 14 // about 2 MiB
 )
 
-// prefixes remembers the workers, by stage, that last had a prompt with some start, and so probably hold
-// its KV. It is only a hint: a wrong one costs the time to compute the prompt.
+// prefixes remembers which worker of each stage last ran a prompt with a given prefix, and so probably holds its KV. It is only a
+// hint: a wrong one costs the time to compute the prompt.
 type prefixes struct {
 	recent *simplelru.LRU[uint64, []*worker]
 }
@@ -28,8 +28,8 @@ func newPrefixes() prefixes {
 	return prefixes{recent}
 }
 
-// hashPrefixes hashes ever longer starts of a job's prompt: where its length doubles, and where a message
-// ends. So a later turn repeats the hashes of the one before.
+// hashPrefixes hashes ever longer prefixes of a job's prompt: one wherever the length doubles, and one where each message ends. A
+// later turn of a chat therefore has the hashes of the turn before.
 func hashPrefixes(job *client.Job, credential string) (hashes []uint64) {
 	hash := xxh3.NewSeed(xxh3.HashString(credential + "\x00" + job.User + "\x00" + job.CacheSalt))
 	length, next := 0, prefixBytes
@@ -57,7 +57,7 @@ func hashPrefixes(job *client.Job, credential string) (hashes []uint64) {
 	return slices.Clone(hashes[max(0, len(hashes)-maxHashes):])
 }
 
-// holders returns the workers that had the longest start of a prompt, or nil.
+// holders returns the workers that last ran the longest known prefix of a prompt, or nil.
 func (p prefixes) holders(hashes []uint64) []*worker {
 	for _, hash := range slices.Backward(hashes) {
 		if workers, found := p.recent.Peek(hash); found {

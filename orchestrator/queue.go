@@ -9,7 +9,7 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
-// maxQueuedWaiting jobs from the durable queue may wait for a model or for memory before the queue waits too.
+// While maxQueuedWaiting jobs from the durable queue wait for a model or for memory, no more are taken from it.
 const maxQueuedWaiting = 4
 
 func (o *Orchestrator) startQueue() (err error) {

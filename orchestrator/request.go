@@ -17,7 +17,7 @@ type request struct {
 	priority int
 	number   int // in order of admission
 	claim    *allowance.Claim
-	// keepsPacked says that the caller takes log-probabilities as they are packed, or as they are streamed.
+	// keepsPacked says that the caller reads log-probabilities from Answer.Packed or from events, so they are never unpacked.
 	streaming, keepsPacked bool
 	// grammarBytes is what a worker needs once for all the jobs.
 	grammarBytes int64
@@ -48,7 +48,7 @@ func newRequest(caller intake.Caller, streaming bool) *request {
 // package httpapi, which claims memory for each body before reading it. Other modules cannot name its type.
 func (o *Orchestrator) Allowance() *allowance.Allowance { return o.allowance }
 
-// callerOf returns the caller that a front put in ctx, or else one for the program itself.
+// callerOf returns the caller that httpapi put in ctx. For a direct call from Go it makes one, whose claim release frees.
 func (o *Orchestrator) callerOf(ctx context.Context) (caller intake.Caller, release func()) {
 	caller = intake.CallerOf(ctx)
 	if caller.Claim != nil {
@@ -107,7 +107,7 @@ func (o *Orchestrator) awaitJob(ctx context.Context, r *request, onDelta func(cl
 
 // awaitRequest hands the caller a request's events, and returns when all its jobs have ended.
 func (o *Orchestrator) awaitRequest(ctx context.Context, r *request, onEvent func(intake.Event) error) {
-	// This works while onEvent blocks, too.
+	// AfterFunc runs in its own goroutine, so the jobs are cancelled even while onEvent blocks.
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			o.failRequest(r, client.ErrDeadline.Withf("the caller's deadline passed"))
@@ -131,7 +131,7 @@ func (o *Orchestrator) awaitRequest(ctx context.Context, r *request, onEvent fun
 	}
 }
 
-// failRequest ends a request's jobs from outside the lock, unless they have ended.
+// failRequest fails those of a request's jobs that have not ended. Unlike fail, it takes the lock itself.
 func (o *Orchestrator) failRequest(r *request, cause *client.Error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

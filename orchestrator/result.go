@@ -108,7 +108,7 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 }
 
 func edgeBetween(from, to pathStage) metrics.Edge {
-	// What is left of the clocks' offset can exceed a short flight.
+	// The error in the clocks' offset can exceed a short transfer's time, and would make it negative.
 	inFlightNS := max(0, to.clock.Ours(to.Received.LastNS)-from.clock.Ours(from.Sent.LastNS))
 	return metrics.Edge{
 		FromStage: from.ID, ToStage: to.ID, FromReplica: from.Replica, ToReplica: to.Replica,

@@ -22,14 +22,14 @@ type needs struct {
 	avoid        *worker
 	// pinnedStage must run on the worker with the inbox pinnedWorker, if that is set.
 	pinnedStage, pinnedWorker string
-	// numerics is that of the attempt that made the output so far.
+	// numerics is that of the workers that made the job's output so far. A retry prefers the same, to get the same tokens.
 	numerics       string
 	footprintBytes int64 // in each of its workers
 	// mayPreempt allows a full replica, if that would pause another job for this one.
 	mayPreempt bool
 }
 
-// fingerprint is that of the model which the job must use, or zero.
+// fingerprint identifies the model that the job must use. It is zero if any will do.
 func (n needs) fingerprint() fingerprint {
 	if n.request == nil {
 		return fingerprint{}
@@ -46,7 +46,7 @@ func (n needs) allows(r *replica) bool {
 // isPinned reports whether the job is tied to some workers, so that others may be free while it waits.
 func (n needs) isPinned() bool { return n.pinnedWorker != "" || !n.fingerprint().isZero() }
 
-// routeOutcome is the outcome of a search for workers, the best first.
+// routeOutcome says how a search for workers ended. A lower value is better.
 type routeOutcome int
 
 const (
@@ -56,17 +56,17 @@ const (
 	noWorker              // some stage has none that fits
 )
 
-// What counts against a replica beside its load, which is about 0 to 1. Each outweighs all below it.
+// The penalties that cost adds to a replica's load, which is about 0 to 1. Each outweighs all below it.
 const (
 	costUnreliable    = 16 // it failed this job, or its announcement is overdue
 	costOtherNumerics = 8
 	costAllSlotsBusy  = 4
 	costOtherHost     = 2 // hand-offs are large
 	costOtherProcess  = 1
-	// A replica that has seen the prompt's start wins while it has up to this many more jobs.
+	// A replica that has seen the prompt's prefix is preferred while it has up to this many more jobs than another.
 	prefixBonusJobs = 2.5
 
-	overdueBeats = 3 // of silence
+	overdueBeats = 3 // of silence make a worker's announcement overdue
 )
 
 func (rt *router) wholePipeline() needs { return needs{stages: len(rt.stages)} }
@@ -84,7 +84,7 @@ func (rt *router) route(n needs) (route []*replica, outcome routeOutcome) {
 	return nil, outcome
 }
 
-// models lists those that a job could run on. The zero fingerprint stands for a pipeline with no model.
+// models lists the models that a job could run on. The zero fingerprint stands for a pipeline with no model.
 func (rt *router) models(n needs) []fingerprint {
 	var all []fingerprint
 	for r := range rt.replicas {
@@ -95,7 +95,8 @@ func (rt *router) models(n needs) []fingerprint {
 	if len(all) == 0 {
 		return []fingerprint{n.fingerprint()}
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(f fingerprint) bool { // another's header is no model of its own
+	// A stage without weights announces only a header. Drop such a fingerprint if a fuller one names the same model.
+	return slices.DeleteFunc(slices.Clone(all), func(f fingerprint) bool {
 		return slices.ContainsFunc(all, func(model fingerprint) bool { return f != model && f.fits(model) })
 	})
 }
@@ -108,7 +109,7 @@ func (rt *router) servedModels() []fingerprint {
 	})
 }
 
-// routeModel takes the cheapest of the routes through workers of the whole model, and through each ring.
+// routeModel returns the cheapest route for one model. It tries the workers with the whole model, and each split model's ring.
 func (rt *router) routeModel(n needs, model fingerprint) ([]*replica, routeOutcome) {
 	route, least, outcome := rt.routeThrough(nil, n, model)
 	for _, w := range rt.workers {
@@ -122,7 +123,8 @@ func (rt *router) routeModel(n needs, model fingerprint) ([]*replica, routeOutco
 	return route, outcome
 }
 
-// routeThrough uses all the stages that run on leader's ring, and none of another ring. leader may be nil.
+// routeThrough picks each stage's cheapest replica, and returns the route, its cost and the outcome. A stage that runs on
+// leader's ring must be taken from that ring, and no other ring may be used. With a nil leader it uses no ring.
 func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*replica, float64, routeOutcome) {
 	route, total, outcome := make([]*replica, n.stages), 0.0, routed
 	var previous *replica
@@ -165,8 +167,8 @@ func (rt *router) roomOn(r *replica, n needs) routeOutcome {
 	return routed
 }
 
-// hasSlot reports whether a replica has a slot beside so many of our jobs. It always allows this orchestrator its
-// share, or a busy peer that refills each slot at once would starve it.
+// hasSlot reports whether a replica has a free slot while this orchestrator has that many jobs on it. Each orchestrator may
+// always fill its even share of the slots, or a busy peer that refills each slot at once would starve it.
 func (rt *router) hasSlot(r *replica, jobs int) bool {
 	capacity := max(1, r.Capacity)
 	return jobs+r.foreign < capacity || jobs < max(1, capacity/(len(rt.peers)+1))
@@ -226,7 +228,7 @@ func (rt *router) whyNoRoute(n needs) string {
 	return "the workers' models differ: " + strings.Join(models, ", ")
 }
 
-// routeJob looks for free slots first, and then for those of jobs that this one outranks.
+// routeJob routes a job to free slots. If there are none, it tries the slots of jobs that this one outranks.
 func (rt *router) routeJob(j *job) ([]*replica, routeOutcome) {
 	n := j.needs
 	route, outcome := rt.route(n)
@@ -237,7 +239,7 @@ func (rt *router) routeJob(j *job) ([]*replica, routeOutcome) {
 	return route, outcome
 }
 
-// jobsAhead counts the jobs on a replica that go before a request's next one. The stage orders them as the wait queue does.
+// jobsAhead counts the jobs on a replica that would run before a request's next job, in the wait queue's order.
 func (r *replica) jobsAhead(next *request) (ahead int) {
 	turn := r.requests[next]
 	for other, jobs := range r.requests {

@@ -2,10 +2,12 @@ package orchestrator
 
 import "slices"
 
-// schedule starts the waiting jobs in the wait queue's order. One that waits for something of its own holds up no other.
+// schedule starts waiting jobs in the wait queue's order, until the workers are full. It skips a job that waits for a reason that
+// others need not share, such as its lease's worker, its model or memory.
 func (o *Orchestrator) schedule() {
 	defer o.changed.Broadcast()
-	// Only small jobs pass one that waits for a worker's memory. Only streamed jobs pass one that waits for output memory.
+	// So that a job which waits for memory does not starve, only small jobs overtake one that waits for a worker's memory, and
+	// only streamed jobs overtake one that waits for output memory.
 	onlySmall, onlyStreamed := false, false
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
@@ -56,7 +58,7 @@ func (o *Orchestrator) bind(a *attempt) {
 	}
 }
 
-// unbind frees them.
+// unbind frees an attempt's slots and memory on its workers.
 func (o *Orchestrator) unbind(a *attempt) {
 	j, r := a.job, a.job.request
 	j.attempt = nil
@@ -67,7 +69,7 @@ func (o *Orchestrator) unbind(a *attempt) {
 	}
 }
 
-// countAttempt enters an attempt in the counts of its request, replicas and workers, or with a change of -1 takes it out.
+// countAttempt adds an attempt to the counts of its request, replicas and workers with a change of +1, and removes it with -1.
 func (o *Orchestrator) countAttempt(a *attempt, change int) {
 	r := a.job.request
 	o.waiting.update(r, func() { r.bound += change })

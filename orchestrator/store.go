@@ -34,9 +34,9 @@ const (
 	directTTL = time.Hour
 	// An object store is made with room for bucketBytes, or for less where the server cannot promise that.
 	bucketBytes, leastBucketBytes = 1 << 30, 4 << 20
-	// memoryDivisor divides the allowance's size, to give what results in memory may take.
+	// The results that are kept in memory may take 1/memoryDivisor of the allowance.
 	memoryDivisor = 4
-	// fetchTime is how long a result in memory that nobody has fetched keeps its room.
+	// fetchTime is how long a result in memory is safe from eviction while nobody has fetched it.
 	fetchTime     = 30 * time.Second
 	refPieceBytes = 512 << 10
 	// headerRoomBytes is left in a message for the headers with which a result is stored.
@@ -117,7 +117,7 @@ func (s *resultStore) putPiece(ctx context.Context, objects jetstream.ObjectStor
 	defer s.writing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, pieceTimeout)
 	defer cancel()
-	_ = wait.Retry(ctx, func() bool { // the last refusal says more than the context
+	_ = wait.Retry(ctx, func() bool { // err is more useful than the context's error
 		_, err = objects.PutBytes(ctx, name, piece)
 		return !jserror.Is(err, jserror.TooManyRequests) // other orchestrators write too
 	})
@@ -135,7 +135,7 @@ func (s *resultStore) create(ctx context.Context, where location) (jetstream.Obj
 	if where == inQueuedBucket {
 		config.TTL = s.ttl
 	}
-	// As many copies as the queue keeps. The server's cluster name would mislead: a lone leaf node has one.
+	// Keep as many replicas as the queue does. The server's cluster name is no guide, since a lone leaf node has one too.
 	if results, err := s.js.Stream(ctx, "KV_"+s.prefix.Bucket("results")); err == nil {
 		config.Replicas = results.CachedInfo().Config.Replicas
 	}
@@ -151,8 +151,8 @@ func (s *resultStore) create(ctx context.Context, where location) (jetstream.Obj
 	}
 }
 
-// keep holds a result that JetStream refused with cause. To make room it drops the oldest ones that
-// were fetched, or were not within fetchTime.
+// keep holds a result in memory after JetStream refused it with cause. To make room it evicts the oldest results that have been
+// fetched, or that are older than fetchTime.
 func (s *resultStore) keep(whole []byte, cause error) (*client.Ref, error) {
 	_, limitBytes := s.allowance.Bytes()
 	limitBytes /= memoryDivisor
@@ -172,7 +172,7 @@ func (s *resultStore) keep(whole []byte, cause error) (*client.Ref, error) {
 	}
 	ref := newRef(inMemory, len(whole))
 	s.claim.Adjust(int64(len(whole)))
-	s.kept = append(s.kept, keptResult{name: ref.Name, whole: bytes.Clone(whole), stored: time.Now()}) // without its spare room
+	s.kept = append(s.kept, keptResult{name: ref.Name, whole: bytes.Clone(whole), stored: time.Now()}) // trims spare capacity
 	return ref, nil
 }
 

@@ -12,13 +12,14 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
-// A beat is one wire.BeatInterval in which NATS worked.
+// These count beats. A beat is one wire.BeatInterval in which the orchestrator's own heartbeat came back through NATS.
 const (
-	// After quietBeats in which no stage works on an attempt, a beat counts only with a round trip to each of its workers.
+	// Once no stage has worked on an attempt for quietBeats, a further beat counts only if all its workers answered a clock
+	// frame.
 	quietBeats = 2
 	// After lostBeats in which no stage works on an attempt, a message counts as lost.
 	lostBeats = int(wire.MemberSilence) + 1
-	// clockBeats (10 s) pass between two looks at a worker's clock.
+	// A worker's clock is sampled every clockBeats (10 s).
 	clockBeats = 25
 )
 
@@ -50,7 +51,7 @@ func (o *Orchestrator) handleBeat(message []byte) {
 		delete(o.peers, beat.Inbox)
 	default:
 		if _, known := o.peers[beat.Inbox]; !known {
-			o.sendBeat(protocol.Beat{Hello: true}) // so that a newcomer knows whom to ask at once
+			o.sendBeat(protocol.Beat{Hello: true}) // so that a new orchestrator learns of this one at once
 		}
 		o.peers[beat.Inbox] = o.beats
 	}
@@ -121,7 +122,7 @@ func (o *Orchestrator) checkProgress(a *attempt) {
 		if i := slices.IndexFunc(a.route, func(r *replica) bool { return r.worker.lost != "" }); i >= 0 {
 			o.retry(a, a.route[i].worker.lost, a.route[i])
 		} else if !slices.ContainsFunc(a.route, isSilent) {
-			// Every worker has said that it is not at work on the attempt. A silent one may have died of the job.
+			// Every worker has just said that it is not working on the attempt. While one is silent, wait: it may be dead.
 			o.retry(a, messageLost, a.route[a.reached])
 		}
 	case o.beats-a.progressBeat > beatsIn(o.config.StallTimeout):

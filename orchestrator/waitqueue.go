@@ -28,7 +28,7 @@ func compareRequests(a, b *request) int {
 	return cmp.Or(compareRank(a, b), cmp.Compare(a.bound, b.bound), cmp.Compare(a.number, b.number))
 }
 
-// update keeps the order through a change to a request's waiting or bound jobs.
+// update runs change, which alters a request's waiting or bound jobs, and then moves the request to its new place.
 func (q *waitQueue) update(r *request, change func()) {
 	if i, found := slices.BinarySearchFunc(q.requests, r, compareRequests); found {
 		q.requests = slices.Delete(q.requests, i, i+1)

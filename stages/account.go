@@ -15,7 +15,7 @@ import (
 // These keep a report small however long the job runs.
 const (
 	maxGaps = 4096
-	// The critical path crosses between stages near their starts and ends, so the wakes in between can go.
+	// A report keeps the first and the last wakes, because the critical path changes stage only near a stage's start and end.
 	firstWakes, maxWakes = 4, 16
 	maxSpans             = 32
 )
@@ -112,7 +112,7 @@ func (a *account) begin(nowNS int64, queued bool) {
 	}
 }
 
-// noteWait counts a wait for input that ends now, less what another goroutine's wait may have covered.
+// noteWait counts a wait for input that ends now. It leaves out any overlap with another goroutine's wait.
 func (a *account) noteWait(waitedNS, nowNS int64) {
 	a.report.InputWaitMS += metrics.Milliseconds(min(waitedNS, nowNS-a.lastWaitNS))
 	a.lastWaitNS = nowNS
@@ -137,8 +137,8 @@ func (a *account) noteTransfer(fromNS, toNS int64) {
 	a.report.HandoffReadyNS = max(fromNS, a.lastOutNS)
 }
 
-// close charges a streamed hand-off with the time by which it outlasted the work beside it. That
-// must wait until now, because such work may be accounted for after the transfer has ended.
+// close ends the report. Of a streamed hand-off, only the time after the computation beside it ended counts as transfer. That is
+// worked out here, because the stage may call Account for that computation after the transfer has ended.
 func (a *account) close(nowNS int64) {
 	r := &a.report
 	r.EndedNS = nowNS

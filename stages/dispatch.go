@@ -68,7 +68,7 @@ func (w *Worker) open(frame *protocol.Frame) error {
 func (w *Worker) admit(task *Task) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// Orchestrators keep to the capacity as they last saw it, so several together may overshoot.
+	// Each orchestrator goes by the last announcement, so several together may exceed the capacity. Allow them a margin.
 	if task.pool.held >= 2*task.pool.capacity()+2+task.pool.maxPaused() {
 		return false
 	}

@@ -120,7 +120,7 @@ func (t *Task) revokeLoan(offer transfer.Offer) {
 	}
 }
 
-// settleLoan keeps the task alive until its value has an owner, since the offer may be lost.
+// settleLoan waits until the next stage has taken the value of Pass, or the attempt ends. The offer may have been lost.
 func (t *Task) settleLoan() {
 	t.mu.Lock()
 	loan := t.sending.loan
@@ -242,7 +242,7 @@ func (t *Task) acceptHandoff(frame *protocol.Frame) error {
 	return nil
 }
 
-// releaseInput frees a hand-off that the stage left. No more can arrive: the input or the task has ended.
+// releaseInput frees a hand-off that the stage did not consume. No more can arrive: the input or the task has ended.
 func (t *Task) releaseInput() {
 	t.mu.Lock()
 	h := t.input.handoff

@@ -67,7 +67,7 @@ func (t *Task) countInput(frame *protocol.Frame, sign int) (workerBytes int) {
 	return t.worker.room.Add(sizeBytes)
 }
 
-// keepFrame holds a frame for Recv. Only a sender that asks for no acks comes near the limits.
+// keepFrame holds a frame for Recv. Flow control keeps senders far below these limits, unless they ask for no acks.
 func (t *Task) keepFrame(frame *protocol.Frame) {
 	in := &t.input
 	in.frames = append(in.frames, frame)
@@ -82,7 +82,8 @@ func (t *Task) keepFrame(frame *protocol.Frame) {
 	t.acknowledgeBeforeHandoff()
 }
 
-// acknowledgeBeforeHandoff lets chunks pile up, to a limit, while the stage waits for a hand-off that is behind them.
+// acknowledgeBeforeHandoff acks unread chunks, up to a limit, while the stage waits for a hand-off. Otherwise the sender would
+// wait for acks before it sends the hand-off, and the two would deadlock.
 func (t *Task) acknowledgeBeforeHandoff() {
 	in := &t.input
 	if !in.handoffWanted || t.account.report.Received != nil || in.heldBytes > maxUnackedBytes {
@@ -90,14 +91,14 @@ func (t *Task) acknowledgeBeforeHandoff() {
 	}
 	for _, frame := range slices.Backward(in.frames) {
 		if frame.Ack {
-			t.acknowledge(frame) // and so all before it
+			t.acknowledge(frame) // an ack covers all earlier frames
 			frame.Ack = false
 			return
 		}
 	}
 }
 
-// dropFrames frees the chunks that the stage left. No more can arrive: the input or the task has ended.
+// dropFrames frees the chunks that the stage did not read. No more can arrive: the input or the task has ended.
 func (t *Task) dropFrames() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

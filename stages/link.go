@@ -39,7 +39,7 @@ func (w *Worker) onClock(frame *protocol.Frame) {
 // publishPaced publishes a frame for which acquiredBytes of window were acquired.
 func (w *Worker) publishPaced(window *pace.Window, acquiredBytes int, inbox string, frame *protocol.Frame) error {
 	if window.IsLong(acquiredBytes) {
-		// Several long frames in a row, each to another worker, would delay the heartbeat until this one counts as dead.
+		// Heartbeats wait behind long frames, so send one after each, or orchestrators would take this worker for dead.
 		w.longMu.Lock()
 		defer w.longMu.Unlock()
 		defer w.announce()

@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// maxUnackedBytes of one task may wait at the next hop, if that has the room.
+// maxUnackedBytes is the most output of one task that may wait unread at the next hop.
 const maxUnackedBytes = 4 << 20
 
 // pendingAck is a frame that has asked for an ack, with the bytes sent since the one before.
@@ -50,7 +50,7 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 		return context.Cause(t.processCtx)
 	}
 	if len(chunk.Meta) > 0 {
-		var line bytes.Buffer // a frame takes JSON on trust, and ends at a newline
+		var line bytes.Buffer // a frame's JSON is not checked again, and must be on one line
 		if err := json.Compact(&line, chunk.Meta); err != nil {
 			return fmt.Errorf("a chunk's Meta is not JSON: %w", err)
 		}
@@ -115,7 +115,7 @@ func (t *Task) sendFrame(ctx context.Context, frame *protocol.Frame) error {
 	for {
 		rest, err := t.sendPiece(ctx, frame)
 		if errors.Is(err, nats.ErrMaxPayload) && frame.Task != nil {
-			// A large job and a large chunk do not fit in one message.
+			// The job and the chunk together exceed a message, so send the job in a frame of its own first.
 			if _, err = t.sendPiece(ctx, &protocol.Frame{}); err == nil {
 				continue
 			}
@@ -146,7 +146,7 @@ func (t *Task) sendPiece(ctx context.Context, frame *protocol.Frame) (rest Chunk
 		return rest, err
 	}
 	since, whole := t.now(), frame.Output
-	// The window may have shrunk meanwhile. If it has grown, other tasks have acquired the difference.
+	// The window may have changed during the wait. Take the smaller size, since no more than that was acquired.
 	frame.Output, rest = outputs.Cut(&whole, min(pieceBytes, window.PieceBytes()))
 	frame.Kind, frame.Job, frame.Attempt = protocol.KindData, t.task.Job.ID, t.key.attempt
 	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
@@ -167,8 +167,8 @@ func (t *Task) sendPiece(ctx context.Context, frame *protocol.Frame) (rest Chunk
 	return rest, nil
 }
 
-// unackedLimit is how much of one task's output may wait at the next hop. That hop's room shrinks by what waits there,
-// so a task that is not read stops at two thirds of what was free.
+// unackedLimit is how much of one task's output may wait at the next hop: twice the room that the hop has free. That room shrinks
+// as output waits there, so a task that nobody reads stops at two thirds of the room that it began with.
 func unackedLimit(window *pace.Window) int {
 	return min(max(2*window.RoomBytes(), pace.MinPieceBytes), maxUnackedBytes)
 }
@@ -185,7 +185,7 @@ func (t *Task) askForAck(frame *protocol.Frame, everyBytes int) {
 	}
 }
 
-// awaitAcks waits until acks are due for less than allowedBytes.
+// awaitAcks waits until less than allowedBytes of output is unacknowledged.
 func (t *Task) awaitAcks(ctx context.Context, allowedBytes int) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -199,7 +199,8 @@ func (t *Task) awaitAcks(ctx context.Context, allowedBytes int) error {
 	return err
 }
 
-// acquireWindow acquires bytes of the window. Meanwhile the task counts as working, since no message of it is missing.
+// acquireWindow waits for room on the link. The task is announced as working meanwhile, or the wait would look like a lost
+// message.
 func (t *Task) acquireWindow(ctx context.Context, window *pace.Window, sizeBytes int) error {
 	if window.TryAcquire(sizeBytes) {
 		return nil

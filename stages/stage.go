@@ -50,7 +50,7 @@ type Spec struct {
 	// Fingerprint identifies the weights. Stages whose fingerprints differ never share a job, except that
 	// "a" goes with any "a+b": a stage that needs only the vocabulary may know only that much of its model.
 	Fingerprint string
-	// Numerics names the device and instruction set. A job that meets two is marked lossy.
+	// Numerics names the device and instruction set. A job whose workers differ in it is marked lossy.
 	Numerics string
 	// Part is the id of the first part of a split model, if the stage runs on it. A custom stage leaves it empty.
 	Part string

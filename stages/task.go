@@ -25,7 +25,7 @@ type Task struct {
 	running atomic.Bool // has its slot
 	queued  atomic.Bool // a frame waits for its turn on the link
 
-	// abort ends attemptCtx when the attempt is over. processCtx is for Process: stop ends it when the next stage has enough.
+	// abort cancels attemptCtx when the attempt is over. stop cancels only processCtx, when the next stage wants no more input.
 	attemptCtx, processCtx context.Context
 	abort, stop            context.CancelCauseFunc
 
@@ -39,7 +39,7 @@ type Task struct {
 	unacked []pendingAck
 	sending sending
 	account account
-	// events counts frames in and out, watched is the stage's own measure of progress, and announced the last sum of them.
+	// Progress is events, which counts frames in and out, plus the function given to Watch. announced is its last reported value.
 	events, announced int64
 	watched           func() int64
 }
@@ -92,8 +92,8 @@ func (t *Task) Job() *Job { return &t.task.Job }
 // Origin says where the job came from.
 func (t *Task) Origin() Origin { return t.task.Origin }
 
-// Resume gives the first stage the tokens that the caller has from earlier attempts. A stage that
-// makes tokens should take them as made, and send them again before its new ones.
+// Resume gives the first stage the tokens that the caller has from earlier attempts. A stage that generates tokens should
+// continue from them, and send them again before its new ones.
 func (t *Task) Resume() []int32 { return t.resume }
 
 // Last reports whether the stage's output goes to the caller.
@@ -202,7 +202,7 @@ func (t *Task) fail(err error) {
 			Error: coded.Withf("%s", coded.Message),
 		})
 	}
-	// The orchestrator's cancel may overtake our first frame, and so be ignored by the next stage. A cancel from here cannot.
+	// The next stage ignores the orchestrator's cancel if that arrives before our first frame. Ours arrives after it.
 	if !t.Last() {
 		t.sendControl(+1, protocol.Frame{Kind: protocol.KindCancel})
 	}

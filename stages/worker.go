@@ -50,8 +50,8 @@ const (
 	defaultQueue = 64
 	// maxPausedJobs may be bound to a ranked stage beyond its capacity.
 	maxPausedJobs = 4096
-	// inboxMessages may wait for the worker's loop. NATS drops more, and the attempts concerned are repeated.
-	// The senders' windows bound their bytes, since the loop answers the probes.
+	// inboxMessages bounds the messages that wait for the loop. NATS drops more, and their attempts are retried. Their bytes are
+	// bounded too, because a sender's window opens only when the loop answers its probes.
 	inboxMessages = 1 << 15
 	flushTimeout  = time.Second
 )
@@ -71,7 +71,7 @@ type Worker struct {
 	windows    *pace.Windows // for data frames, by inbox
 	room       *pace.Room    // for the input of all tasks
 	framesSent atomic.Int64
-	longMu     sync.Mutex // keeps a frame that is slow to send together with the announcement behind it
+	longMu     sync.Mutex // lets a heartbeat follow each long frame before the next is sent
 
 	ctx           context.Context
 	stop          context.CancelCauseFunc

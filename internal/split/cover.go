@@ -10,7 +10,7 @@ import (
 
 // The costs of a hop. Each outweighs any number of those below it.
 const (
-	costOtherNumerics = 1 << 20 // the ring's tokens would be no single worker's
+	costOtherNumerics = 1 << 20 // mixed numerics give tokens that no unsplit worker would
 	costOtherHost     = 1 << 10
 	costHop           = 1
 )
@@ -40,7 +40,7 @@ func usable(p *protocol.PartStatus, parts []*protocol.PartStatus) []*protocol.Pa
 	return slices.DeleteFunc(slices.Clone(parts), isUnusable)
 }
 
-// continuation returns the cheapest run of parts that follows head without a gap, up to layer end.
+// continuation returns the cheapest chain of parts whose layers follow head's without a gap, up to layer end.
 func continuation(head *protocol.PartStatus, end int, among []*protocol.PartStatus) (run []*protocol.PartStatus, found bool) {
 	hop := func(from, to *protocol.PartStatus) int {
 		cost := costHop
@@ -85,7 +85,7 @@ func continuation(head *protocol.PartStatus, end int, among []*protocol.PartStat
 	return run, found
 }
 
-// hasPlace reports whether p and some of the others hold each layer exactly once.
+// hasPlace reports whether p could form a ring with some of the others, which together hold each layer exactly once.
 func hasPlace(p *protocol.PartStatus, others []*protocol.PartStatus) bool {
 	_, before := continuation(&protocol.PartStatus{}, p.First, others)
 	_, after := continuation(p, p.Layers, others)
@@ -111,7 +111,7 @@ func stateOutsideRing(p *protocol.PartStatus, peers []*protocol.PartStatus) stri
 		for _, b := range all {
 			if overlap(a, b) && a.Range() != b.Range() {
 				if b.First < a.First || b.First == a.First && b.End < a.End {
-					a, b = b, a // so that both say the same
+					a, b = b, a // so that both parts log the same message
 				}
 				return fmt.Sprintf("layers %s of %s overlap layers %s of %s: "+
 					"each range must start right after another's last layer", a.Range(), nameOf(a), b.Range(), nameOf(b))
@@ -139,7 +139,7 @@ func firstGap(layers int, parts []*protocol.PartStatus) (gap *protocol.PartStatu
 	return &protocol.PartStatus{First: first, End: first + slices.Index(append(held, true)[first:], true)}, true
 }
 
-// describeGap also names a part that was probably meant to fill it.
+// describeGap says which layers have no worker, and names an incompatible part that was probably meant to hold them.
 func describeGap(p, gap *protocol.PartStatus, peers []*protocol.PartStatus) string {
 	text := fmt.Sprintf("layers %s have no worker", gap.Range())
 	for _, other := range peers {

@@ -24,7 +24,7 @@ const (
 	timesBytes = 16
 
 	maxMessageBytes = 1 << 30
-	// queuedMessages may wait for a link. The engines keep far fewer passes in the ring.
+	// queuedMessages bounds the messages that wait for a link. The engines have far fewer passes in flight.
 	queuedMessages = 4096
 	clockInterval  = 2 * time.Second
 )
@@ -37,7 +37,7 @@ type sender struct {
 	ctx    context.Context
 	clock  wire.Clock
 	writer *transfer.Writer
-	asked  *nats.Subscription // for the time
+	asked  *nats.Subscription // answers the receiver's questions for this part's time
 	queue  chan queued
 }
 
@@ -62,7 +62,7 @@ func (p *Participant) openLink(ctx context.Context) (*sender, transfer.Offer, er
 	return &sender{ctx, p.config.Clock, writer, asked, make(chan queued, queuedMessages)}, offer, nil
 }
 
-// send takes over a message. Any goroutine may call it. After the link's end it drops the message.
+// send queues a message, which it then owns. Any goroutine may call it. After the link's end it drops the message.
 func (s *sender) send(message []byte) {
 	select {
 	case s.queue <- queued{message, s.clock.Now()}:
@@ -123,7 +123,7 @@ func (p *Participant) acceptLink(ctx context.Context, offer transfer.Offer) (*re
 
 func (r *receiver) run(deliver func(message []byte, hop metrics.Edge) error) error {
 	defer r.reader.Close()
-	// The round trips are shortest while nothing else is on the way.
+	// Sample the sender's clock before any data flows, when round trips are shortest and so most accurate.
 	for r.theirs.WantsSample() {
 		if err := r.sampleClock(r.ctx); err != nil {
 			return fmt.Errorf("%w: the previous part does not tell its time: %w", transfer.ErrDamaged, err)

@@ -31,9 +31,9 @@ type membership struct {
 	fail       context.CancelCauseFunc
 	goroutines sync.WaitGroup
 
-	pieces     int64 // that had come in at the last beat
-	onTimeBeat int   // the last at which no piece was overdue
-	busyBeat   int   // the last at which the ring had jobs, or was not draining
+	pieces     int64 // how many had arrived on the link at the last beat
+	onTimeBeat int   // the last beat at which no piece was overdue
+	busyBeat   int   // the last beat at which the ring had jobs, or was not draining
 }
 
 func (m *membership) failure() *client.Error {
@@ -81,7 +81,7 @@ func (p *Participant) describeRing() string {
 	return strings.Join(parts, ", ")
 }
 
-// unclaimed returns the parts that a leader could have, if ring, which may be empty, came to an end.
+// unclaimed returns the parts that a leader could claim. It counts the members of ring, which may be empty, as free.
 func (p *Participant) unclaimed(leader *protocol.PartStatus, ring string) []*protocol.PartStatus {
 	others := p.others()
 	return slices.DeleteFunc(usable(leader, others), func(part *protocol.PartStatus) bool {
@@ -147,8 +147,8 @@ func (p *Participant) enter(ring string, members []protocol.PartID) {
 	p.membership, p.self.Membership = place, protocol.Membership{Ring: ring, Members: members, Offer: encoded}
 }
 
-// joinIfReady puts the engine in the ring: a follower's when the previous part has offered its link, and the leader's
-// when all followers' are.
+// joinIfReady puts the engine in the ring. A follower joins once the previous part has offered its link, and the leader once all
+// followers have joined.
 func (p *Participant) joinIfReady() {
 	isBehind := func(m *protocol.PartStatus) bool { return m != &p.self && (!p.isInRing(m) || !m.Membership.Joined) }
 	if !p.isInRing(p.previous()) || p.self.Leads() && slices.ContainsFunc(p.members(), isBehind) {
@@ -215,7 +215,7 @@ func (p *Participant) whyRingEnds() *client.Error {
 	return nil
 }
 
-// hasBetterClaim settles which of two leaders gives way. Each may hold a follower that the other waits for.
+// hasBetterClaim reports whether this leader must give way to other. Without this, two could wait for each other's followers.
 func (p *Participant) hasBetterClaim(other *protocol.PartStatus) bool {
 	ours := func(id protocol.PartID) bool { return slices.Contains(p.self.Membership.Members, id) }
 	return other.Leads() && (other.Membership.Joined || other.ID < p.self.ID) &&
@@ -244,12 +244,12 @@ func (p *Participant) checkTimeouts() *client.Error {
 	return nil
 }
 
-// checkPrevious watches the part that this one's link comes from, which is enough for the ring to watch all. That
-// part's announcements may be held up behind its pieces, so those are a sign of life too.
+// checkPrevious fails if the previous part is silent, or its link has lost a piece. Each part watches only that one, which covers
+// the ring. Its announcements may be held up behind its pieces, so a piece counts as a sign of life too.
 func (p *Participant) checkPrevious() *client.Error {
 	place, previous := p.membership, p.peers[p.previous().ID]
 	pieces, isWaiting := place.in.reader.Activity()
-	// A gap in a link shows at the next piece. This finds the loss of the last piece, or of the credit for it.
+	// The reader notices a lost piece only when a later one arrives. This catches the loss of the last piece, or of its credit.
 	isOverdue := isWaiting && (previous.Membership.Pieces > pieces || previous.Membership.Blocked)
 	if !isOverdue || pieces != place.pieces {
 		place.onTimeBeat = p.beats

@@ -32,18 +32,18 @@ import (
 
 const (
 	figuresInterval = 5 * wire.BeatInterval
-	// helloWait passes before the first beat. In it the parts that are there answer a newcomer.
+	// helloWait is the time before the first beat, in which the running parts answer a new part's hello.
 	helloWait = 100 * time.Millisecond
 	maxPeers  = 1024
-	// heardMessages may wait for the loop. NATS drops more, and later announcements make up for them.
+	// heardMessages bounds the announcements that wait for the loop. NATS drops more, and later ones replace them.
 	heardMessages = 4 * maxPeers
 	maxFaultBytes = 500
 	flushTimeout  = time.Second
 )
 
 type Engine interface {
-	// Join puts the engine among members. It sends its messages to the next part with send, which takes them over and
-	// does not wait for that part.
+	// Join puts the engine in a ring of members. The engine sends its messages to the next part with send, which owns them from
+	// then on, and does not wait for that part.
 	Join(members []*protocol.PartStatus, send func(message []byte)) (Link, error)
 	// Context is the most tokens that a sequence may have in the ring that a leader has joined.
 	Context() int
@@ -54,7 +54,7 @@ type Engine interface {
 
 // Link is an engine's place in one ring.
 type Link interface {
-	// Deliver takes over the previous part's next message. An error ends the ring.
+	// Deliver gives the engine the previous part's next message, which it then owns. An error ends the ring.
 	Deliver(message []byte, hop metrics.Edge) error
 	// OnBreak calls f if the engine gives up the ring.
 	OnBreak(f func(cause error))
@@ -85,17 +85,17 @@ type Participant struct {
 	drained       chan struct{} // closed once a draining part is free
 	status        atomic.Pointer[protocol.PartStatus]
 	figures       atomic.Pointer[metrics.Engine] // not yet announced
-	jobs          atomic.Int64                   // in the stages that it leads
+	jobs          atomic.Int64                   // running in the stages that were given to Lead
 
 	// Only the loop uses these.
 	self       protocol.PartStatus
 	peers      map[protocol.PartID]*peer
-	beats      int             // its clock, so that a part that was paused does not take the others for dead
+	beats      int             // silence is counted in these, so a paused part takes no other for dead
 	membership *membership     // nil while the part is free, as is failed
 	failed     <-chan struct{} // closed when a link or the engine has failed
 	// claimBeat is the first beat at which a leader may claim. Until then it learns who is there.
 	claimBeat int
-	// refusal is why an engine would not join the last ring, which the next one will probably repeat.
+	// refusal is why an engine would not join the last ring. It is shown as the state, since the next try will probably fail too.
 	refusal string
 }
 
@@ -131,7 +131,7 @@ func Start(conn *nats.Conn, config Config) (*Participant, error) {
 
 func (p *Participant) Status() *protocol.PartStatus { return p.status.Load() }
 
-// Lead ties a stage to the ring that p leads, so that its jobs are retried when that breaks. The stage then fails with errBroken.
+// Lead wraps a stage that runs on p's ring. When the stage fails with errBroken, the orchestrator is told to retry the job.
 func (p *Participant) Lead(spec *stages.Spec, errBroken error) {
 	stage := spec.Stage
 	spec.Part = string(p.Status().ID)
@@ -155,8 +155,8 @@ func (p *Participant) Lead(spec *stages.Spec, errBroken error) {
 	})
 }
 
-// Drain asks to leave, and returns when the part's ring has let it go, or ctx has ended. The ring takes no new jobs,
-// and finishes those it has. If another part could take this one's place, they are handed on at once.
+// Drain asks to leave the ring, and returns when the part has left it or ctx has ended. The ring takes no new jobs, and finishes
+// those it has. If a spare could replace this part, the ring ends at once and its jobs are retried.
 func (p *Participant) Drain(ctx context.Context) {
 	p.startDraining()
 	select {
@@ -331,7 +331,7 @@ func (p *Participant) end() {
 	}
 }
 
-// maintain does for a follower what a leader's worker does. It is off the loop, since it may be slow.
+// maintain removes stale shared memory and reads the engine's figures for a follower, which has no stages.Worker to do so.
 func (p *Participant) maintain() {
 	for err := error(nil); err == nil; err = wait.Sleep(p.ctx, figuresInterval) {
 		p.endpoint.Sweep()

@@ -2,7 +2,8 @@
 // subjects, queries, leases, limits, JSON and clocks.
 //
 // Jobs and results are defined in package client, where go doc shows them. The packages that build on those are
-// below this one: parse reads jobs, footprint bounds their memory, and protocol has the workers' messages.
+// below this one: parse reads jobs, footprint bounds their memory, outputs splits and joins their answers, and
+// protocol has the workers' messages.
 package wire
 
 import (

@@ -7,7 +7,7 @@ import "slices"
 // The zero value is empty. It is for one goroutine at a time.
 type FairQueue[T any] struct {
 	entries     []entry[T] // by finish
-	virtualTime int64      // the bytes of a waiting message that such a link would have carried so far
+	virtualTime int64      // the bytes of each waiting message that an evenly shared link would have sent
 }
 
 type entry[T any] struct {

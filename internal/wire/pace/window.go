@@ -14,30 +14,30 @@ import (
 )
 
 const (
-	// MinPieceBytes may always be sent, however full the receiver is of other transfers. That keeps a transfer that
-	// nobody reads from blocking the others.
+	// MinPieceBytes is what a sender may always send, however full the receiver is. So a transfer that nobody reads cannot block
+	// the others.
 	MinPieceBytes = 8 << 10
 	// MaxPieceBytes fits NATS's default payload limit of 1 MiB with its header.
 	MaxPieceBytes = 512 << 10
 
 	minWindowBytes, firstWindowBytes, maxWindowBytes = 32 << 10, 64 << 10, 3 << 20
-	// queueTime is the delay that a window may add to its link.
+	// queueTime is the queueing delay that a window aims to add to its link, at most.
 	queueTime = 100 * time.Millisecond
-	// maxBaseTrip bounds what counts as a link's own round trip, since other senders' queues look the same.
+	// maxBaseTrip caps the estimate of the idle link's round trip, which other senders' queues would otherwise inflate.
 	maxBaseTrip = 300 * time.Millisecond
-	// maxGrowth bounds a window by what was in flight one round trip ago.
+	// maxGrowth is the largest factor by which a window may exceed the bytes that were in flight one round trip ago.
 	maxGrowth = 4
 
-	// reprobeInterval passes before a probe is sent again for senders that wait. It may have been lost.
+	// reprobeInterval is how long a blocked sender waits before it probes again, in case the probe was lost.
 	reprobeInterval = 400 * time.Millisecond
-	// staleAfter is how long what a probe has shown holds, for sender and receiver.
+	// staleAfter is how long sender and receiver trust what they have learned from a probe.
 	staleAfter = 10 * time.Second
 	// firstAnswerTimeout is how long a receiver has for its first answer. One that gives none is not paced.
 	firstAnswerTimeout = 5 * time.Second
 	maxProbes          = 256
 )
 
-// Unlimited is the room of a receiver that names none.
+// Unlimited stands for the room of a receiver whose answers give no limit.
 const Unlimited = maxWindowBytes
 
 // Window bounds the bytes that are on their way to one receiver. It is safe for concurrent use.
@@ -52,7 +52,7 @@ type Window struct {
 	limitBytes int // by the link's speed
 	roomBytes  int // by the receiver's last answer
 	baseTrip   time.Duration
-	// reservedBytes are acquired and not yet sent. The others count from the window's start.
+	// reservedBytes are acquired and not yet sent. The other three are running totals since the window was made.
 	reservedBytes                        int
 	sentBytes, probedBytes, arrivedBytes int64
 
@@ -67,7 +67,7 @@ type probe struct {
 	stamp     int64
 	at        time.Time
 	sentBytes int64
-	// inFlightBytes were ahead of the probe. It is zero for one that is sent again, whose trip says nothing of the speed.
+	// inFlightBytes is the data that was ahead of the probe. It is zero for a repeated probe, which must not resize the window.
 	inFlightBytes int
 }
 
@@ -168,7 +168,7 @@ func (w *Window) Answered(stamp int64, roomBytes int) bool {
 	return isOwn
 }
 
-// adapt sizes the window after inFlightBytes took one trip.
+// adapt resizes the window from one measurement: a probe behind inFlightBytes of data was answered after trip.
 func (w *Window) adapt(inFlightBytes int, trip time.Duration) {
 	w.baseTrip = min(w.baseTrip, trip)
 	if inFlightBytes == 0 {
@@ -178,7 +178,7 @@ func (w *Window) adapt(inFlightBytes int, trip time.Duration) {
 	// The constant term evens out the shares of senders on one link.
 	fitting := minWindowBytes + int(float64(inFlightBytes)*min(maxGrowth, float64(aim)/float64(max(trip, 1))))
 	if trip <= aim {
-		fitting = max(fitting, w.limitBytes) // a sender that had little to send has shown no limit
+		fitting = max(fitting, w.limitBytes) // a quick trip is no reason to shrink the window
 	}
 	w.limitBytes = min(fitting, maxWindowBytes)
 }
@@ -200,7 +200,7 @@ func (w *Window) RoomBytes() int {
 	return w.roomBytes
 }
 
-// PieceBytes is the size into which to cut what can be cut, so that several pieces fit in the window.
+// PieceBytes is the size into which a sender should cut its data, so that several pieces fit in the window.
 func (w *Window) PieceBytes() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()

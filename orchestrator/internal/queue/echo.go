@@ -12,11 +12,11 @@ import (
 // The index follows the stream by its echo (JetStream's republish), and reads from the stream only what was not echoed.
 // JetStream keeps the file of a job that was read in memory for ten seconds, so a fast sender would fill the heap.
 
-// echoBytes of jobs may wait to be indexed. NATS drops more, which are then read from the stream.
+// echoBytes bounds the echoes that wait to be indexed. NATS drops more, and those jobs are then read from the stream.
 const echoBytes = 4 << 20
 
-// subscribeToEcho uses a connection of its own. A flood of jobs can make the server drop it, which
-// the index gets over, and the jobs on the orchestrator's connection would not.
+// subscribeToEcho uses a connection of its own, because a flood of jobs can make the server drop it. The index recovers from
+// that, whereas the running jobs on the orchestrator's connection would lose messages.
 func (q *Queue) subscribeToEcho() (err error) {
 	options := q.conn.Opts
 	options.Name += " (queue index)"
@@ -45,7 +45,7 @@ func (q *Queue) handleEcho(msg *nats.Msg) {
 		return
 	}
 	q.index.add(sequence, idOf(sequence, msg.Data))
-	q.index.miss(sequence) // echoes come in order
+	q.index.miss(sequence) // echoes come in order, so an earlier one that is absent was dropped
 }
 
 // readMissed fills the index's gaps, until the queue closes.

@@ -14,9 +14,9 @@ import (
 	"github.com/sluice/sluice/internal/wire/parse"
 )
 
-// A job's first start is not counted, which saves a write for nearly every job.
+// Limits on the orchestrator crashes that a job was running in. Its first start is not counted, which saves most jobs a write.
 const (
-	suspectCrashes = 2 // from here on it runs apart from other suspects, so that the guilty one is found
+	suspectCrashes = 2 // such jobs run one at a time, to find the one that causes the crashes
 	maxCrashes     = 8
 )
 
@@ -35,7 +35,7 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 		return nil, nil
 	case isDuplicate: // the id belongs to the job that was sent first
 		return nil, errLater
-	case current.modelUnknown: // the workers have just left, and the next may have the result's model
+	case current.modelUnknown: // wait for workers: their model decides whether the stored result holds
 		return nil, errLater
 	case j.invalid != nil:
 		return nil, j.invalid
@@ -77,9 +77,9 @@ func (q *Queue) stateOf(ctx context.Context, j queued) (current stored, isDuplic
 	return current, isDuplicate, err
 }
 
-// countStart records that a job starts again, and survived takes that back. What remains counts
-// the orchestrators that died with the job. JetStream's count of deliveries would not do, since
-// it also grows with each shutdown, duplicate and lost ack. Storing the result is not covered: it takes one bounded write.
+// countStart raises a job's crash count before it starts again, and survived lowers it when the job returns. So the count grows
+// only if the orchestrator dies. JetStream's count of deliveries also grows with each shutdown, duplicate and lost ack.
+// Storing the result is not covered: it takes one bounded write.
 func (q *Queue) countStart(ctx context.Context, sequence uint64) (survived func(), err error) {
 	counts, key := q.storage.Load().crashes, strconv.FormatUint(sequence, 10)
 	var crashes int
@@ -122,7 +122,7 @@ func (q *Queue) countStart(ctx context.Context, sequence uint64) (survived func(
 	}, nil
 }
 
-// queued is one message of the queue, read.
+// queued is one message of the queue, parsed.
 type queued struct {
 	job     client.Job // always has an id
 	invalid error      // why the job cannot run

@@ -7,8 +7,8 @@ import (
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
-// Small jobs are taken while others are still on their way to the orchestrator, up to these limits.
-// They are low, since nobody counts that memory yet, and so that orchestrators share a short queue.
+// These bound the jobs that are fetched but not yet admitted. They are low because the allowance does not count such jobs, and so
+// that one orchestrator does not take all of a short queue.
 const (
 	arrivingJobs  = 16
 	arrivingBytes = 64 << 10

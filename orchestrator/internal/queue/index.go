@@ -26,7 +26,7 @@ type entry struct {
 	sequence uint64
 	id       string
 	idSum    uint32
-	seen     bool // in the stream as it is now, and not only in the journal or before an outage
+	seen     bool // found in the stream since the last reset, not only in the journal
 	recorded bool // in the journal
 	ended    bool // it is dropped at the next sweep
 }
@@ -41,8 +41,8 @@ func (x *index) search(sequence uint64) int {
 	return sort.Search(len(x.entries), func(i int) bool { return x.entries[i].sequence >= sequence })
 }
 
-// entryOf finds or makes a job's entry. Two jobs can have one sequence, because a stream that has
-// lost its end counts on from what is left. The caller holds mu.
+// entryOf finds or makes a job's entry. Two jobs can have one sequence, because a stream that has lost its last messages gives
+// their sequences out again. The caller holds mu.
 func (x *index) entryOf(sequence uint64, id string) *entry {
 	i := x.search(sequence)
 	for ; i < len(x.entries) && x.entries[i].sequence == sequence; i++ {
@@ -96,7 +96,7 @@ func (x *index) awaitGap(ctx context.Context) (first, last uint64, err error) {
 // skip notes that the stream has no job from first to last.
 func (x *index) skip(first, last uint64) {
 	x.update(func() {
-		if first <= x.position+1 { // or the index was reset meanwhile
+		if first <= x.position+1 { // false if the index was reset meanwhile
 			x.position = max(x.position, last)
 		}
 	})

@@ -41,7 +41,7 @@ func (q *Queue) updateLimits(ctx context.Context, s *storage, state jetstream.St
 	return err
 }
 
-// What may arrive between a look at a stream and a change of its limits.
+// The margins allow for the jobs that arrive between reading a stream's state and changing its limits.
 const (
 	marginBytes    = 4 << 20
 	marginMessages = 4096

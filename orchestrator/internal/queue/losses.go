@@ -18,8 +18,8 @@ import (
 // namedLosses is how many ids a line of the log lists.
 const namedLosses = 10
 
-// findLosses ends the entries of jobs that have left the stream, and gives the lost ones a result.
-// The index had reached the sequence reached before state was asked for.
+// findLosses ends the entries of jobs that have left the stream, and gives the lost ones a result. reached is the index's
+// position from before state was read, so that a newer job is not taken for lost.
 func (q *Queue) findLosses(state jetstream.StreamState, reached uint64) error {
 	hasLeft := func(e entry) bool {
 		if !e.seen {
@@ -78,7 +78,7 @@ func (q *Queue) reportIfLost(e entry) (lost bool, err error) {
 	return stored, err
 }
 
-// reportUnnamedLosses covers a stream that has had no journal yet, as far as counting can.
+// reportUnnamedLosses warns of missing jobs in a stream that has no journal yet. It can count them, but not name them.
 func (q *Queue) reportUnnamedLosses(state jetstream.StreamState, consumer *jetstream.ConsumerInfo) {
 	delivered := min(consumer.Delivered.Stream, state.LastSeq)
 	if missing := int64(state.LastSeq-delivered) - int64(consumer.NumPending); missing > 0 {

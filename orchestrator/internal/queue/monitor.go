@@ -70,7 +70,7 @@ func (m *monitor) check() error {
 	if err := m.updateLimits(ctx, s, state); err != nil {
 		return err
 	}
-	// The next round goes on where these fail, as they do while the bucket of results is full.
+	// A failure here, as while the bucket of results is full, is left to the next round.
 	if m.findLosses(state, reached) == nil {
 		_ = m.trimJournal(m.ctx)
 	}
@@ -87,7 +87,7 @@ func (m *monitor) isStuck(state jetstream.StreamState, consumer *jetstream.Consu
 	return m.stuck >= stuckRounds || consumer.Delivered.Stream > state.LastSeq
 }
 
-// streamState returns the state of the stream of jobs, if asked with the sequences that are missing within it.
+// streamState returns the state of the stream of jobs. With withDeleted it lists the deleted sequences, if the index needs them.
 func (q *Queue) streamState(ctx context.Context, withDeleted bool) (jetstream.StreamState, error) {
 	// A handle of its own, because asking a shared one for its state is a data race in nats.go.
 	stream, err := q.js.Stream(ctx, q.jobsStream())

@@ -13,9 +13,9 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
-// No new job is taken while a result cannot be stored. So one that is refused for its own sake is replaced by an error.
+// No job is fetched while a result cannot be stored. A result that may never fit would stop the queue, so it becomes an error.
 const (
-	// encodeTries is how often a result's bulk may fail to be stored while JetStream answers.
+	// encodeTries is how often storing a large result's pieces may fail although JetStream answers.
 	encodeTries = 5
 	// A result that the bucket refuses waits for room only if the bucket could hold this many of its size.
 	leastResults = 8
@@ -72,7 +72,7 @@ func (q *Queue) publishResult(msg *message.Message) error {
 	return q.announce(j, winner)
 }
 
-// retryStoring is retry, and pauses the intake from the first failure on.
+// retryStoring is like retry, but no new jobs are fetched from its first failure until it returns.
 func (q *Queue) retryStoring(ctx context.Context, try func(context.Context) error) error {
 	var failures int32
 	defer func() { q.storeFailures.Add(-failures) }()
@@ -106,5 +106,5 @@ func (q *Queue) announce(j queued, winner stored) error {
 		refusal.Queue = &j.receipt
 		body, _ = wire.Marshal(refusal) // strings and numbers cannot fail
 	}
-	return q.conn.Publish(q.prefix.Results(j.job.ID), body) // if NATS has been away for long, the next delivery announces
+	return q.conn.Publish(q.prefix.Results(j.job.ID), body) // after an error, the next delivery announces it
 }

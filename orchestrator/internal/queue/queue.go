@@ -40,8 +40,8 @@ type Pipeline interface {
 	// Admit takes a job whether or not there is room, and counts its memory and its result's until release.
 	// run waits for workers without limit. A result with the code "shutdown" means that the job did not run to its end.
 	Admit(job client.Job) (run func(context.Context) client.Result, release func())
-	// Serves reports whether a job could now run on a model, which is told by its fingerprint, or by
-	// its name if that is empty. That is not known while no job could run at all.
+	// Serves reports whether a job could now run on the model with this fingerprint, or with this name if the fingerprint is
+	// empty. known is false while no job could run at all.
 	Serves(model, fingerprint string) (serves, known bool)
 	// Model returns the name of the model that is served, and its context in tokens. Either is zero if unknown.
 	Model() (name string, context int)

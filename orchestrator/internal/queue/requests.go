@@ -16,7 +16,7 @@ import (
 
 // Enqueue stores a job that came with no reply subject.
 func (q *Queue) Enqueue(ctx context.Context, body []byte) (err error) {
-	_ = wait.Retry(ctx, func() bool { // the last refusal says more than the context
+	_ = wait.Retry(ctx, func() bool { // err is more useful than the context's error
 		_, err = q.js.Publish(ctx, q.prefix.Queue(), body)
 		return !jserror.Is(err, jserror.TooManyRequests)
 	})
@@ -72,7 +72,8 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 }
 
 func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (winner stored, err error) {
-	cancelled, err := q.encode(ctx, j, protocol.Failure(j.job.ID, client.ErrCancelled.Withf("the job was cancelled in the queue")))
+	failure := protocol.Failure(j.job.ID, client.ErrCancelled.Withf("the job was cancelled in the queue"))
+	cancelled, err := q.encode(ctx, j, failure)
 	if err == nil {
 		winner, err = q.store(ctx, j, cancelled, current)
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/jserror"
 )
 
-// resultReads may be under way at once. Each makes several copies of up to 1 MiB.
+// resultReads bounds the results that are read at once, since each read makes several copies of up to 1 MiB.
 const resultReads = 2
 
 // stored is what the bucket holds for an id.
@@ -31,7 +31,7 @@ type stored struct {
 	Error              *client.Error
 }
 
-// ownsID reports whether there is a result, and it belongs to a job that is known.
+// ownsID reports whether there is a result with a job hash, which reserves the id for that job. A lost job's has none.
 func (s stored) ownsID() bool { return s.body != nil && s.Queue.JobHash != "" }
 
 // answers reports whether the result was made for the message with this sequence.
@@ -39,7 +39,7 @@ func (s stored) answers(sequence uint64) bool {
 	return s.ownsID() && s.Queue.Sequence <= sequence && sequence <= max(s.Queue.Sequence, s.Queue.Through)
 }
 
-// settles reports whether the result leaves nothing to run for j.
+// settles reports whether j need not run: the result is final, was made for j, or reserves the id for another job.
 func (s stored) settles(j queued) bool {
 	return s.final || s.answers(j.receipt.Sequence) || s.ownsID() && s.Queue.JobHash != j.receipt.JobHash
 }
@@ -87,7 +87,7 @@ func isCutByContext(job client.Job, result client.Result) bool {
 // encode makes j's result ready to store. The bulk of a large one goes to the object store at once.
 func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (stored, error) {
 	receipt := j.receipt
-	if errors.Is(result.Err(), client.ErrCancelled) { // or a copy that waits already would run in its place
+	if errors.Is(result.Err(), client.ErrCancelled) { // cancel its waiting duplicates too, or one would run
 		for _, duplicate := range q.index.of(j.job.ID, math.MaxUint64) {
 			if duplicate.seen && duplicate.sequence > receipt.Sequence {
 				receipt.Through = duplicate.sequence
@@ -102,8 +102,8 @@ func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (sto
 	return stored{body: body, Queue: receipt, Error: result.Error}, err
 }
 
-// store sets j's result, unless one that settles j comes first. It returns the winner.
-// current is the last that the caller saw.
+// store sets j's result, unless another that settles j is stored first, and returns whichever is stored. current is the stored
+// result that the caller last read.
 func (q *Queue) store(ctx context.Context, j queued, mine, current stored) (stored, error) {
 	for !current.settles(j) {
 		done, err := q.compareAndSet(ctx, j.job.ID, mine.body, current.revision)

@@ -76,7 +76,7 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 	}
 	s.replicas = cmp.Or(q.config.Replicas, 1)
 	if q.config.Replicas == 0 && q.conn.ConnectedClusterName() != "" {
-		s.replicas = 3 // which JetStream may refuse: a leaf node on its own has a cluster's name too
+		s.replicas = 3 // a lone leaf node has a cluster name too, and refuses this below
 	}
 	s.results, err = q.makeStream(ctx, s, results)
 	if q.config.Replicas == 0 && jserror.Is(err, jserror.NotClustered) {
@@ -159,8 +159,8 @@ func (q *Queue) jobsConfig(l limits) jetstream.StreamConfig {
 func (q *Queue) makeStream(ctx context.Context, s *storage, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	config.Replicas = s.replicas
 	config.Metadata = map[string]string{versionKey: storageVersion}
-	// JetStream acks and drops a message whose Nats-Msg-Id it has seen, whatever its body. This is
-	// the shortest memory that it allows.
+	// JetStream acks and drops a message whose Nats-Msg-Id it has seen within this window, whatever its body. This is the
+	// shortest window that it allows.
 	config.Duplicates = 100 * time.Millisecond
 	old, err := q.js.Stream(ctx, config.Name)
 	if err == nil {
