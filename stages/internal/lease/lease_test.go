@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 func check(t testing.TB, err error) {
@@ -140,7 +141,7 @@ func FuzzPushedEdit(f *testing.F) {
 }
 
 func TestAnEditThatALaterTurnCutsShortIsCancelled(t *testing.T) {
-	if err := client.AsError(coded(cutShort(errSuperseded)), client.ErrStageFailed); err.Code != client.ErrCancelled.Code {
+	if err := protocol.AsError(coded(cutShort(errSuperseded)), client.ErrStageFailed); err.Code != client.ErrCancelled.Code {
 		t.Errorf("got %v", err)
 	}
 }
