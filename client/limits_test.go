@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // startWide runs a model with 1 KiB of KV for each position and layer.
@@ -78,4 +79,13 @@ func TestStreamsLeaveMemoryForJobs(t *testing.T) {
 	}
 	must(batch.Keep(ctx, client.Only("0"), func(string, int) []int { return between(30, 60) }))
 	r.decode(batch, "0", 10)
+}
+
+func TestOnlyDecodeHoldsALease(t *testing.T) {
+	r, _ := start(t)
+	opening := job(prompt(10, 0))
+	opening.MaxTokens, opening.Lease = new(1), &wire.Lease{ID: wire.NewID(), Stage: "prefill", Pass: wire.PassPrefill}
+	if _, err := r.Submit(t.Context(), opening); !errors.Is(err, client.ErrInvalidJob) {
+		t.Errorf("got %v", err)
+	}
 }

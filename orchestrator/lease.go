@@ -17,7 +17,7 @@ func (o *Orchestrator) pinToLease(n *needs, lease *wire.Lease) error {
 	case n.request.origin.Queued:
 		return client.ErrInvalidJob.Withf("a stream's job cannot be queued")
 	case !slices.Contains(stageNames(o.config.Stages[:n.stages]), n.pinnedStage):
-		return client.ErrInvalidJob.Withf("a stream's job must go through the stage %s", n.pinnedStage)
+		return client.ErrInvalidJob.Withf("a stream's job must go through the stage %s", wire.Clip(n.pinnedStage, wire.MaxIDBytes))
 	case lease.IsOpen():
 		n.pinnedWorker, n.prefixHashes = lease.Worker, nil
 	}

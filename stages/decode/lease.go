@@ -16,6 +16,9 @@ import (
 
 // processLease runs one job of a lease: a client's sequence that this worker holds between jobs.
 func (s *stage) processLease(ctx context.Context, task *stages.Task, lease wire.Lease) error {
+	if lease.HolderStage() != Name {
+		return client.ErrInvalidJob.Withf("lease.stage must be %s", Name)
+	}
 	task.Report(stages.Report{Lossy: s.engine.Info().Lossy})
 	if lease.Edits > 0 || lease.Pass == wire.PassModify {
 		task.Report(stages.Report{Lossy: []string{wire.LossyEdited}})
