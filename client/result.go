@@ -24,14 +24,20 @@ type Result struct {
 	// Reasoning and ToolCalls are what the model said apart from Text.
 	Reasoning string     `json:"reasoning_content,omitempty"`
 	ToolCalls []ToolCall `json:"tool_calls,omitempty"`
+	// PartialToolCall is a call that was cut off, as far as it went.
+	PartialToolCall *ToolCall `json:"partial_tool_call,omitempty"`
 	// Data is the output of a stage that makes audio, images or bytes, as OutputType says.
-	Data         []byte    `json:"data,omitempty"`
-	OutputType   string    `json:"output_type,omitempty"`
-	FinishReason string    `json:"finish_reason,omitempty"`
-	Seed         *int64    `json:"seed,omitempty"`
-	Date         string    `json:"date,omitempty"`
-	Logprobs     []Logprob `json:"logprobs,omitempty"`
-	Usage        *Usage    `json:"usage,omitempty"`
+	Data           []byte    `json:"data,omitempty"`
+	OutputType     string    `json:"output_type,omitempty"`
+	FinishReason   string    `json:"finish_reason,omitempty"`
+	StopString     string    `json:"stop_string,omitempty"` // the one that ended the answer
+	Seed           *int64    `json:"seed,omitempty"`
+	Date           string    `json:"date,omitempty"`
+	Logprobs       []Logprob `json:"logprobs,omitempty"`
+	PromptLogprobs []Logprob `json:"prompt_logprobs,omitempty"`
+	Usage          *Usage    `json:"usage,omitempty"`
+	// Warnings name what the job asked for and did not get, such as a keyword of a schema that was not enforced.
+	Warnings []string `json:"warnings,omitempty"`
 	// Lossy names whatever may have made the tokens differ from another run of the same job.
 	Lossy []string       `json:"lossy,omitempty"`
 	Stats *metrics.Stats `json:"stats,omitempty"`
@@ -66,16 +72,18 @@ func (r Result) MarshalJSON() ([]byte, error) {
 
 // Delta is the next piece of a streamed answer. The pieces, joined in order, are the result's output.
 type Delta struct {
-	Type      string         `json:"type"`
-	ID        string         `json:"id"`
-	Seq       int            `json:"seq"` // from 0
-	Text      string         `json:"text"`
-	Tokens    []int32        `json:"tokens,omitempty"`
-	Reasoning string         `json:"reasoning_content,omitempty"`
-	ToolCalls []ToolCall     `json:"tool_calls,omitempty"`
-	Logprobs  []Logprob      `json:"logprobs,omitempty"`
-	Data      []byte         `json:"data,omitempty"`
-	Stats     *metrics.Stats `json:"stats,omitempty"` // for a job with StreamStats
+	Type           string          `json:"type"`
+	ID             string          `json:"id"`
+	Seq            int             `json:"seq"` // from 0
+	Text           string          `json:"text"`
+	Tokens         []int32         `json:"tokens,omitempty"`
+	Reasoning      string          `json:"reasoning_content,omitempty"`
+	ToolCalls      []ToolCall      `json:"tool_calls,omitempty"`
+	ToolCallDeltas []ToolCallDelta `json:"tool_call_deltas,omitempty"`
+	Logprobs       []Logprob       `json:"logprobs,omitempty"`
+	PromptLogprobs []Logprob       `json:"prompt_logprobs,omitempty"`
+	Data           []byte          `json:"data,omitempty"`
+	Stats          *metrics.Stats  `json:"stats,omitempty"` // for a job with StreamStats
 }
 
 // Logprob is a token's natural log-probability, with the likeliest alternatives in Top.
@@ -91,6 +99,8 @@ type Usage struct {
 	PromptTokens     int `json:"prompt_tokens"`
 	CompletionTokens int `json:"completion_tokens"`
 	CachedTokens     int `json:"cached_tokens"`
+	// ReasoningTokens is the part of CompletionTokens that went into reasoning.
+	ReasoningTokens int `json:"reasoning_tokens,omitempty"`
 }
 
 // Ref names a stored result. Its pieces, joined in order, are the whole result's JSON.

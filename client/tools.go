@@ -22,6 +22,15 @@ type FunctionCall struct {
 	Arguments string `json:"arguments"`
 }
 
+// ToolCallDelta is the next fragment of a call that is being written. Only a call's first fragment has ID and Name.
+// Its fragments' Arguments, joined, are those of the whole call.
+type ToolCallDelta struct {
+	Index     int    `json:"index"` // among the answer's calls
+	ID        string `json:"id,omitempty"`
+	Name      string `json:"name,omitempty"`
+	Arguments string `json:"arguments,omitempty"`
+}
+
 // The modes of a ToolChoice.
 const (
 	ToolsAuto     = "auto"
@@ -103,12 +112,18 @@ const (
 	FormatText       = "text"
 	FormatJSONObject = "json_object"
 	FormatJSONSchema = "json_schema"
+	FormatRegex      = "regex"
+	FormatChoice     = "choice"
 )
 
 // ResponseFormat constrains the answer's text.
 type ResponseFormat struct {
 	Type       string      `json:"type"`
 	JSONSchema *JSONSchema `json:"json_schema,omitempty"`
+	// Regex must match all of the text of a FormatRegex.
+	Regex string `json:"regex,omitempty"`
+	// Choices are the texts that a FormatChoice allows.
+	Choices []string `json:"choices,omitempty"`
 }
 
 // JSONSchema is the schema of a FormatJSONSchema. It is always enforced, and only Schema is read.

@@ -95,6 +95,7 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 		}
 	}
 	result.Usage, result.FinishReason, result.Lossy = outcome.Usage, outcome.FinishReason, outcome.Lossy
+	result.StopString, result.Warnings = outcome.StopString, outcome.Warnings
 	record.FinishReason = result.FinishReason
 	if usage := result.Usage; usage != nil {
 		record.PromptTokens, record.CompletionTokens = usage.PromptTokens, usage.CompletionTokens

@@ -26,10 +26,12 @@ type Report struct {
 	// Figures are the stage's own numbers, such as audio frames or a sample rate.
 	Figures metrics.Figures
 
-	// The result has the Usage and FinishReason of the last stage that gives them, and all of Lossy.
+	// The result has the Usage, FinishReason and StopString of the last stage that gives them, and all of Lossy and Warnings.
 	Usage        *Usage
 	FinishReason string
+	StopString   string
 	Lossy        []string
+	Warnings     []string
 
 	// The rest is for the stages that run a model.
 	BatchID, BatchSize int
@@ -64,7 +66,10 @@ func (t *Task) Report(report Report) {
 	for _, part := range report.Parts {
 		r.Parts = part.AddTo(r.Parts)
 	}
-	r.Outcome.Add(protocol.Outcome{Usage: report.Usage, FinishReason: report.FinishReason, Lossy: report.Lossy})
+	r.Outcome.Add(protocol.Outcome{
+		Usage: report.Usage, FinishReason: report.FinishReason, StopString: report.StopString,
+		Lossy: report.Lossy, Warnings: report.Warnings,
+	})
 }
 
 // Account says that the stage worked from since until now, and how much of that time belongs to other entries of the

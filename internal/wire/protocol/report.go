@@ -33,20 +33,28 @@ type Report struct {
 type Outcome struct {
 	Usage        *client.Usage `json:"usage,omitempty"`
 	FinishReason string        `json:"finish_reason,omitempty"`
+	StopString   string        `json:"stop_string,omitempty"`
 	Lossy        []string      `json:"lossy,omitempty"`
+	Warnings     []string      `json:"warnings,omitempty"`
 }
 
-// Add merges a later outcome in. It keeps the last Usage and FinishReason that were given, and each lossy reason once.
+// Add merges a later outcome in. It keeps the last value that was given, and in lists each entry once.
 func (o *Outcome) Add(later Outcome) {
 	if later.Usage != nil {
 		o.Usage = new(*later.Usage)
 	}
 	o.FinishReason = cmp.Or(later.FinishReason, o.FinishReason)
-	for _, reason := range later.Lossy {
-		if !slices.Contains(o.Lossy, reason) {
-			o.Lossy = append(o.Lossy, reason)
+	o.StopString = cmp.Or(later.StopString, o.StopString)
+	o.Lossy, o.Warnings = appendNew(o.Lossy, later.Lossy), appendNew(o.Warnings, later.Warnings)
+}
+
+func appendNew(list, entries []string) []string {
+	for _, entry := range entries {
+		if !slices.Contains(list, entry) {
+			list = append(list, entry)
 		}
 	}
+	return list
 }
 
 // Wake is a moment at which a stage went on after waiting for the one before it.
