@@ -5,7 +5,6 @@ package main
 import (
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -28,24 +27,13 @@ type hosts struct {
 	model string
 }
 
-// twoHosts runs the test again in new user and network namespaces, so it needs no privilege and leaves the machine's
-// network alone. It returns nil in the outer run, which then has nothing left to do.
+// twoHosts returns nil in the outer run of [inOwnNetwork].
 func twoHosts(t *testing.T) *hosts {
-	if os.Getenv("IN_OWN_NETWORK") == "" {
-		self, err := os.Executable()
-		check(t, err)
-		inner := exec.Command("unshare", "--user", "--map-root-user", "--net", self, "-test.v", "-test.run=^"+t.Name()+"$")
-		inner.Env = append(os.Environ(), "IN_OWN_NETWORK=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
-		output, err := inner.CombinedOutput()
-		t.Logf("%s", output)
-		if err != nil || !strings.Contains(string(output), "--- PASS") {
-			t.Fatalf("%v (this test needs unshare, nsenter, ip, and leave to make user namespaces)", err)
-		}
+	if !inOwnNetwork(t) {
 		return nil
 	}
 	h := &hosts{t: t, model: testmodel.GGUF(t, "moe", "q8_0")}
-	h.shell("ip link set lo up; ip link add name near type veth peer name far; ip addr add 192.0.2.1/24 dev near; ip link set " +
-		"near up")
+	h.shell("ip link add name near type veth peer name far; ip addr add 192.0.2.1/24 dev near; ip link set near up")
 	h.front = background(t, command(t, "orchestrator", "--nats-listen", "192.0.2.1:0", "--nats-token", hostsToken))
 	return h
 }
