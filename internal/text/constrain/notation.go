@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
-	"unicode"
 )
 
 // Notation is how a model writes a call of a function.
@@ -151,12 +150,9 @@ const notInBareNames = " \t\r\n\",:<>[]{}"
 // anyName matches the name of a property that the schema does not list.
 func (s schema) anyName(next Node) Node {
 	if s.notation == JSON {
-		return s.quoted(0, Unbounded, next)
+		return s.enforced(s.stringValue(stringRules{maxLength: Unbounded}, JSON, next))
 	}
-	letter := func(next Node) Node {
-		return s.sharedCharacters("letter", []rune{'#', '$', '-', '9', '@', 'Z', '_', '_', 'a', 'z', 0xa1, unicode.MaxRune}, next)
-	}
-	return s.repeat(1, Unbounded, letter, next)
+	return s.enforced(s.bareName(stringRules{maxLength: Unbounded}, s.notation, next))
 }
 
 // xmlParameters matches the members of the object of arguments.

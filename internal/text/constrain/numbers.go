@@ -1,7 +1,10 @@
 package constrain
 
 import (
+	"encoding/json"
+	"math"
 	"math/big"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,30 +16,57 @@ const (
 	boundedDecimals = 9
 )
 
-func (s schema) number(whole bool, next Node) Node {
-	decimals := boundedDecimals
+// numberRules all hold for one number.
+type numberRules struct {
+	isInteger, isFractional bool // isFractional rules out integers
+	lower, upper            []bound
+	multiples, excluded     []json.Number
+}
+
+type bound struct {
+	value       json.Number
+	isExclusive bool
+}
+
+// numberSatisfies reports whether a number keeps those of the rules that can be checked.
+func (b *Builder) numberSatisfies(r numberRules, number json.Number) (bool, []unenforced) {
+	x, _ := number.Float64()
+	ok := !(r.isInteger && x != math.Trunc(x))
+	for i, limit := range slices.Concat(r.lower, r.upper) {
+		y, _ := limit.value.Float64()
+		ok = ok && (x == y && !limit.isExclusive || x != y && x > y == (i < len(r.lower)))
+	}
+	return ok, nil
+}
+
+// numberValue matches a number.
+func (b *Builder) numberValue(r numberRules, next Node) (Node, []unenforced) {
+	var left []unenforced
+	if len(r.multiples)+len(r.excluded) > 0 || r.isFractional {
+		left = append(left, unenforced{"multipleOf", "it is not supported"})
+	}
+	return b.numberWithin(r, next), left
+}
+
+func (s *Builder) numberWithin(r numberRules, next Node) Node {
+	decimals, whole := boundedDecimals, r.isInteger
 	if whole {
 		decimals = 0
 	}
 	// The bounds count in units of the last decimal.
 	high := new(big.Int).Sub(power(maxWholeDigits+decimals), big.NewInt(1))
-	low, bounded := new(big.Int).Neg(high), false
-	for _, keyword := range []string{"minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"} {
-		var bound float64
-		if !s.read(keyword, &bound) {
-			continue
-		}
-		bounded = true
-		exclusive := strings.HasPrefix(keyword, "exclusive")
-		if strings.HasSuffix(keyword, "aximum") {
-			if limit := unitsBelow(bound, decimals, exclusive); limit.Cmp(high) < 0 {
+	low := new(big.Int).Neg(high)
+	for i, one := range slices.Concat(r.lower, r.upper) {
+		value, _ := one.value.Float64()
+		if i >= len(r.lower) {
+			if limit := unitsBelow(value, decimals, one.isExclusive); limit.Cmp(high) < 0 {
 				high = limit
 			}
-		} else if limit := unitsBelow(-bound, decimals, exclusive); limit.Neg(limit).Cmp(low) > 0 {
+		} else if limit := unitsBelow(-value, decimals, one.isExclusive); limit.Neg(limit).Cmp(low) > 0 {
 			low = limit
 		}
 	}
-	if !bounded {
+	if len(r.lower)+len(r.upper) == 0 {
 		return s.share("number "+strconv.FormatBool(whole), func(next Node) Node { return s.anyNumber(whole, next) }, next)
 	}
 	negative := s.magnitude(atLeast(new(big.Int).Neg(high), 1), new(big.Int).Neg(low), decimals, next)

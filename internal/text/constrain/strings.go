@@ -1,6 +1,7 @@
 package constrain
 
 import (
+	"fmt"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -40,40 +41,75 @@ func formatPattern(format string) string {
 	}[format]
 }
 
-func (s schema) string(next Node) Node {
-	var pattern, format string
-	keyword := "pattern"
-	switch {
-	case s.read("format", &format):
-		if formatPattern(format) == "" {
-			return s.refuse(`the "format" %.40q is not supported`, format)
+// unenforced is a constraint that a grammar does not hold a value to.
+type unenforced struct{ keyword, reason string }
+
+// stringRules all hold for one string. Lengths count characters.
+type stringRules struct {
+	patterns, notPatterns []string
+	formats               []string // those that are not known are annotations
+	excluded              []string
+	minLength, maxLength  int // maxLength may be Unbounded
+}
+
+// speller writes the characters of strings as a notation does.
+type speller struct {
+	*Builder
+	notation Notation
+}
+
+func (s speller) share(name string, build Fragment, next Node) Node {
+	return s.Builder.share(fmt.Sprint(s.notation, " ", name), build, next)
+}
+
+// stringValue matches a string with its quotes.
+func (b *Builder) stringValue(r stringRules, n Notation, next Node) (Node, []unenforced) {
+	content, left := b.stringContent(r, n, b.Text(n.quote(), next))
+	return b.Text(n.quote(), content), left
+}
+
+// stringContent matches what stands between the quotes of a string.
+func (b *Builder) stringContent(r stringRules, n Notation, next Node) (Node, []unenforced) {
+	s, patterns := speller{b, n}, slices.Clone(r.patterns)
+	for _, format := range r.formats {
+		if formatPattern(format) != "" {
+			patterns = append(patterns, "^("+formatPattern(format)+")$")
 		}
-		keyword, pattern = "format", "^("+formatPattern(format)+")$"
-	case !s.read("pattern", &pattern):
-		return s.quoted(s.count("minLength", 0), s.count("maxLength", Unbounded), next)
-	case len(pattern) > maxPatternBytes:
-		return s.refuse(`a "pattern" may have %d bytes at most`, maxPatternBytes)
 	}
-	for _, other := range []string{"pattern", "minLength", "maxLength"} {
-		if other != keyword && s.keywords[other] != nil {
-			return s.refuse("the keyword %q is not supported beside %q", other, keyword)
-		}
+	var left []unenforced
+	if len(patterns) > 1 || len(r.notPatterns)+len(r.excluded) > 0 || len(patterns) > 0 && (r.minLength > 0 || r.maxLength >= 0) {
+		left = append(left, unenforced{"pattern", "it stands beside another constraint"})
 	}
-	build := func(next Node) Node {
-		if unicodeClassNodes*strings.Count(strings.ToLower(pattern), `\p`) > cap(s.nodes) {
-			return s.failAsTooLarge()
-		}
-		s.foldedRanges += countFoldedRanges(pattern)
-		if s.foldedRanges > maxFoldedRanges {
-			return s.refuse(`patterns with the flag "i" may have %d ranges beyond ASCII in all`, maxFoldedRanges)
-		}
-		expression, err := syntax.Parse(pattern, syntax.Perl)
+	if len(patterns) == 0 {
+		return s.repeat(r.minLength, r.maxLength, s.anyCharacter, next), left
+	}
+	pattern := patterns[0]
+	if unicodeClassNodes*strings.Count(strings.ToLower(pattern), `\p`) > cap(s.nodes) || len(pattern) > maxPatternBytes {
+		return s.failAsTooLarge(), nil
+	}
+	s.foldedRanges += countFoldedRanges(pattern)
+	if s.foldedRanges > maxFoldedRanges {
+		return s.fail(`patterns with the flag "i" may have %d ranges beyond ASCII in all`, maxFoldedRanges), nil
+	}
+	expression, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return s.repeat(r.minLength, r.maxLength, s.anyCharacter, next), []unenforced{{"pattern", err.Error()}}
+	}
+	return s.share("pattern "+pattern, func(next Node) Node { return s.search(expression, true, true, next) }, next), left
+}
+
+// stringSatisfies reports whether text keeps those of the rules that can be checked.
+func (b *Builder) stringSatisfies(r stringRules, text string) (bool, []unenforced) {
+	length := utf8.RuneCountInString(text)
+	ok := length >= r.minLength && (r.maxLength == Unbounded || length <= r.maxLength) && !slices.Contains(r.excluded, text)
+	for i, pattern := range slices.Concat(r.patterns, r.notPatterns) {
+		found, err := regexp.MatchString(pattern, text)
 		if err != nil {
-			return s.refuse(`the "pattern" is not supported: %v`, err)
+			return ok, []unenforced{{"pattern", err.Error()}}
 		}
-		return s.search(expression, true, true, next)
+		ok = ok && found == (i < len(r.patterns))
 	}
-	return s.Text(s.notation.quote(), s.share("pattern "+pattern, build, s.Text(s.notation.quote(), next)))
+	return ok, nil
 }
 
 var (
@@ -88,23 +124,24 @@ func countFoldedRanges(pattern string) int {
 	return len(wideRange.FindAllStringIndex(pattern, -1))
 }
 
-// quoted matches a string of least to most characters.
-func (s schema) quoted(least, most int, next Node) Node {
-	return s.Text(s.notation.quote(), s.repeat(least, most, s.anyCharacter, s.Text(s.notation.quote(), next)))
+// bareName matches a property's name in a notation that puts no quotes around it.
+func (b *Builder) bareName(r stringRules, n Notation, next Node) (Node, []unenforced) {
+	r.patterns = append(slices.Clone(r.patterns), "^[#$\\--9@-Z_a-z\u00a1-\U0010ffff]+$")
+	return b.stringContent(r, n, next)
 }
 
-func (s schema) anyCharacter(next Node) Node {
+func (s speller) anyCharacter(next Node) Node {
 	return s.sharedCharacters("character", []rune{0, unicode.MaxRune}, next)
 }
 
 // sharedCharacters is characters for ranges that a grammar has in many places.
-func (s schema) sharedCharacters(name string, ranges []rune, next Node) Node {
+func (s speller) sharedCharacters(name string, ranges []rune, next Node) Node {
 	return s.share(name, func(next Node) Node { return s.characters(ranges, next) }, next)
 }
 
 // search matches a subexpression of a pattern. One that is first or last in it may have an anchor there, and otherwise any
 // text may come before or after it.
-func (s schema) search(e *syntax.Regexp, first, last bool, next Node) Node {
+func (s speller) search(e *syntax.Regexp, first, last bool, next Node) Node {
 	anything := func(next Node) Node { return s.repeat(0, Unbounded, s.anyCharacter, next) }
 	switch {
 	case e.Op == syntax.OpCapture:
@@ -134,7 +171,7 @@ func (s schema) search(e *syntax.Regexp, first, last bool, next Node) Node {
 	return s.match(e, next)
 }
 
-func (s schema) match(e *syntax.Regexp, next Node) Node {
+func (s speller) match(e *syntax.Regexp, next Node) Node {
 	sub := func(next Node) Node { return s.search(e.Sub[0], false, false, next) }
 	switch e.Op {
 	case syntax.OpEmptyMatch:
@@ -163,12 +200,12 @@ func (s schema) match(e *syntax.Regexp, next Node) Node {
 	case syntax.OpRepeat:
 		return s.repeat(e.Min, e.Max, sub, next)
 	}
-	return s.refuse(`%.40q is not supported at this place in a "pattern"`, e)
+	return s.fail(`%.40q is not supported at this place in a "pattern"`, e)
 }
 
 // characters matches one character of a string, out of ranges given as pairs of first and last. Of the control
 // characters, only those with a short escape in JSON are matched.
-func (s schema) characters(ranges []rune, next Node) Node {
+func (s speller) characters(ranges []rune, next Node) Node {
 	const escaped, escapes = "\"\\\b\f\n\r\t", `"\bfnrt`
 	// Within each of these, all characters need no escape and have equally many bytes.
 	plain := [][2]rune{
