@@ -54,6 +54,9 @@ const (
 	ThinkingPossible          // if the model opens it
 	ThinkingOpen              // the prompt has opened it
 	ThinkingClosed            // the prompt has opened and closed it
+	// The prompt ends inside the last message, which the answer continues: in its reasoning, or in its text.
+	ContinuesReasoning
+	ContinuesText
 )
 
 // Thinking tells from the end of a job's prompt how its answer starts.
