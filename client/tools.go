@@ -134,10 +134,13 @@ type JSONSchema struct {
 	Strict      bool            `json:"strict,omitempty"`
 }
 
+// HasFormat reports whether a response_format constrains the answer's text.
+func (j *Job) HasFormat() bool { return j.ResponseFormat != nil && j.ResponseFormat.Type != FormatText }
+
 // Schema returns the JSON Schema that the answer's text must follow, or nil.
 func (j *Job) Schema() json.RawMessage {
 	switch format := j.ResponseFormat; {
-	case format == nil || format.Type == FormatText:
+	case !j.HasFormat() || format.Type == FormatRegex || format.Type == FormatChoice:
 		return nil
 	case format.Type == FormatJSONSchema && format.JSONSchema != nil && wire.NullToNil(format.JSONSchema.Schema) != nil:
 		return format.JSONSchema.Schema
@@ -147,13 +150,17 @@ func (j *Job) Schema() json.RawMessage {
 
 func (j *Job) checkFormat() *Error {
 	switch format := j.ResponseFormat; {
-	case j.IgnoreEOS && (j.Schema() != nil || j.ToolMode() == ToolsRequired):
+	case j.IgnoreEOS && (j.HasFormat() || j.ToolMode() == ToolsRequired):
 		return ErrInvalidJob.Withf("ignore_eos cannot go with response_format or a forced tool_choice: " +
 			"nothing may follow such an answer")
 	case format == nil:
 		return nil
+	case (format.Type == FormatRegex) != (format.Regex != ""):
+		return ErrInvalidJob.Withf(`response_format.regex and the type "regex" go together: give both or neither`)
+	case (format.Type == FormatChoice) != (len(format.Choices) > 0):
+		return ErrInvalidJob.Withf(`response_format.choices and the type "choice" go together: give both or neither`)
 	case format.Type != FormatJSONSchema:
-		return oneOf("response_format.type", format.Type, FormatText, FormatJSONObject, FormatJSONSchema)
+		return oneOf("response_format.type", format.Type, FormatText, FormatJSONObject, FormatJSONSchema, FormatRegex, FormatChoice)
 	case format.JSONSchema == nil:
 		return ErrInvalidJob.Withf(`response_format.json_schema is missing: give {"name", "schema"}`)
 	}

@@ -177,7 +177,7 @@ func (j *Job) checkLease() *Error {
 		return ErrInvalidJob.Withf("lease.id must be %d to %d of A-Z, a-z, 0-9, _ and -", minLeaseIDBytes, wire.MaxIDBytes)
 	case l.Pass != wire.PassPrefill && l.Pass != wire.PassDecode && l.Pass != wire.PassScore && l.Pass != wire.PassModify:
 		return ErrInvalidJob.Withf("lease.pass must be prefill, decode, score or modify")
-	case j.ToolMode() != ToolsNone || j.Schema() != nil:
+	case j.ToolMode() != ToolsNone || j.HasFormat():
 		return ErrInvalidJob.Withf("a stream's output is plain text: leave out response_format, and tools unless tool_choice is none")
 	case l.IsOpen() && !wire.ValidID(l.Worker):
 		return ErrInvalidJob.Withf("lease.worker must be the lease_worker of the stream's prefill")

@@ -96,7 +96,7 @@ func (w *writer) resumeLease() {
 func (w *writer) begin(language *generation.Language) {
 	job, thinking := w.answer.Job, w.answer.Thinking
 	w.splitter, w.appendText = newSplitter(&language.Dialect, job, thinking), w.answer.Vocabulary.AppendText
-	if thinking != generation.ThinkingOff || job.ToolMode() != client.ToolsNone || job.Schema() != nil {
+	if thinking != generation.ThinkingOff || job.ToolMode() != client.ToolsNone || job.HasFormat() {
 		w.appendText = language.AppendText
 	}
 }

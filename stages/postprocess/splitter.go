@@ -60,7 +60,7 @@ type splitter struct {
 }
 
 func newSplitter(dialect *chat.Dialect, job *client.Job, thinking generation.Thinking) *splitter {
-	s := &splitter{dialect: dialect, job: job, section: inText, jsonText: job.Schema() != nil}
+	s := &splitter{dialect: dialect, job: job, section: inText, jsonText: job.HasFormat()}
 	s.bareStarts = generation.BareStarts(dialect.Calls, job)
 	switch thinking {
 	case generation.ThinkingPossible:

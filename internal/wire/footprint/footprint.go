@@ -109,11 +109,25 @@ func GrammarStates(j *client.Job) int {
 	if !parse.IsConstrained(j) {
 		return 0
 	}
-	states := baseStates + countStates(j.Schema())
+	states := baseStates + countStates(j.Schema()) + statesOfText(j.ResponseFormat)
 	if j.ToolMode() != client.ToolsNone {
 		states += callStates + countStates(j.Tools)
 	}
 	return min(states, MaxGrammarStates)
+}
+
+// statesOfText bounds the states for a regex or for choices.
+func statesOfText(format *client.ResponseFormat) (states int) {
+	if format == nil {
+		return 0
+	}
+	if format.Regex != "" {
+		return MaxGrammarStates
+	}
+	for _, choice := range format.Choices {
+		states += len(choice) + statesPerValue
+	}
+	return states
 }
 
 // countStates bounds the states for a schema, or for tools.

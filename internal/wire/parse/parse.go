@@ -67,10 +67,10 @@ func OneToolCall(j *client.Job) bool {
 	return j.ParallelToolCalls != nil && !*j.ParallelToolCalls || j.ToolChoice != nil && j.ToolChoice.Function != ""
 }
 
-// IsConstrained reports whether a valid job holds its answer to a schema or to calls.
+// IsConstrained reports whether a valid job holds its answer to a format or to calls.
 func IsConstrained(j *client.Job) bool {
 	mode := j.ToolMode()
-	if mode == client.ToolsRequired || j.Schema() != nil {
+	if mode == client.ToolsRequired || j.HasFormat() {
 		return true
 	}
 	if mode == client.ToolsNone || !bytes.Contains(j.Tools, []byte("true")) { // which spares most jobs the parsing

@@ -13,7 +13,7 @@ import (
 // such calls. Beside a response_format they could not be told from the answer, so there are none.
 func BareStarts(form chat.CallForm, job *client.Job) []string {
 	mode := job.ToolMode()
-	if form.Notation != constrain.Llama || mode == client.ToolsNone || mode == client.ToolsAuto && job.Schema() != nil {
+	if form.Notation != constrain.Llama || mode == client.ToolsNone || mode == client.ToolsAuto && job.HasFormat() {
 		return nil
 	}
 	starts := []string{`{"type":"function"`}  // as the prompt shows a tool

@@ -35,7 +35,7 @@ func (l *Language) grammar(job *client.Job, thinking Thinking, tenant string) (*
 func (l *Language) writesHarmony(thinking Thinking) bool { return l.Harmony && thinking != ThinkingOff }
 
 func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.Grammar, error) {
-	mode, schema := job.ToolMode(), job.Schema()
+	mode := job.ToolMode()
 	functions, _ := wire.Functions(job.Tools) // the job is valid
 	b := constrain.NewBuilder(footprint.GrammarStates(job))
 	if l.writesHarmony(thinking) {
@@ -50,8 +50,8 @@ func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.
 	}
 	bareStarts := BareStarts(l.Calls, job)
 	mayAnswer := mode != client.ToolsRequired
-	if mayAnswer && schema != nil {
-		start = b.Either(start, b.Schema(schemaName, schema, constrain.End))
+	if mayAnswer && job.HasFormat() {
+		start = b.Either(start, formatted(b, job, l.startMarkers(job, thinking)))
 	} else if mayAnswer {
 		start = b.UntilUnless(bareStarts, l.Calls.Opens, afterOpen, constrain.End)
 	}
@@ -65,6 +65,28 @@ func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.
 		start = b.Either(start, b.Text(l.ThinkOpen, b.Until([]string{l.ThinkClose}, b.Space(start), constrain.Never)))
 	}
 	return b.Grammar(start)
+}
+
+// startMarkers returns the markers that make the start of an answer something other than its text.
+func (l *Language) startMarkers(job *client.Job, thinking Thinking) (markers []string) {
+	if thinking == ThinkingPossible {
+		markers = append(markers, l.ThinkOpen)
+	}
+	if job.ToolMode() != client.ToolsNone {
+		markers = append(markers, l.Calls.Opens...)
+	}
+	return markers
+}
+
+// formatted matches the text of a job that has a response_format.
+func formatted(b *constrain.Builder, job *client.Job, startMarkers []string) constrain.Node {
+	switch format := job.ResponseFormat; format.Type {
+	case client.FormatRegex:
+		return b.Regex("response_format.regex", format.Regex, startMarkers, constrain.End)
+	case client.FormatChoice:
+		return b.Choice("response_format.choices", format.Choices, constrain.End)
+	}
+	return b.Schema(schemaName, job.Schema(), constrain.End)
 }
 
 // calls matches all that follows the first marker of an answer's tool calls.
@@ -125,9 +147,9 @@ func harmonyAnswer(b *constrain.Builder, job *client.Job, functions []wire.Funct
 		}
 		last = b.Text("commentary "+chat.HarmonyRecipient, anyFunction(b, job, functions, call))
 	}
-	schema, mayAnswer := job.Schema(), job.ToolMode() != client.ToolsRequired
-	if mayAnswer && schema != nil {
-		last = b.Either(last, b.Text("final", body(b.Schema(schemaName, schema, constrain.End))))
+	mayAnswer := job.ToolMode() != client.ToolsRequired
+	if mayAnswer && job.HasFormat() {
+		last = b.Either(last, b.Text("final", body(formatted(b, job, nil))))
 	} else if mayAnswer {
 		last = b.Either(last, b.Text("final"+chat.HarmonyMessage, b.Until(ends, constrain.Never, constrain.End)))
 	}

@@ -1,0 +1,34 @@
+package constrain
+
+import "regexp/syntax"
+
+// Regex matches the texts that a pattern matches as a whole, but for those that begin with one of notStarts, with or
+// without white space before it. Errors call the pattern by name.
+func (b *Builder) Regex(name, pattern string, notStarts []string, next Node) Node {
+	expression, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return b.fail("%s: %v", name, err)
+	}
+	whole := &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{{Op: syntax.OpBeginText}, expression, {Op: syntax.OpEndText}}}
+	return speller{b, xmlText}.search(whole, true, true, next)
+}
+
+// maxChoiceBytes bounds all choices together, with a byte for each.
+const maxChoiceBytes = 128 << 10
+
+// Choice matches one of the texts. Errors call them by name.
+func (b *Builder) Choice(name string, texts []string, next Node) Node {
+	size := len(texts)
+	for _, text := range texts {
+		size += len(text)
+	}
+	if size > maxChoiceBytes {
+		return b.fail("%s has %d bytes, and the limit is %d", name, size, maxChoiceBytes)
+	}
+	lastShared := Node(len(b.nodes) - 1)
+	choices := make([]Node, len(texts))
+	for i, text := range texts {
+		choices[i] = b.Text(text, next)
+	}
+	return b.eitherByPrefix(choices, lastShared)
+}
