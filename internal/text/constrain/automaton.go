@@ -247,6 +247,8 @@ func (a *automaton) follow(t thread, n node) {
 		} else {
 			enter(frame{node: n.next, stack: t.stack})
 		}
+	case kindOpen, kindMark, kindIfMarked:
+		a.followMark(t, n)
 	case kindBack:
 		if f := a.frames[t.stack]; f.node == Never {
 			goTo(back, f.count)

@@ -42,6 +42,11 @@ const (
 	kindCounts             // holds the least count of the repeat after it in next, and the most in other
 	kindEnd
 	kindBack
+	kindOpen // this and the rest are those of marks.go
+	kindMark
+	kindIfMarked
+	kindIfUnmarked
+	kindNeeds
 )
 
 // node is kept small and free of pointers, since a grammar has one for each byte of its texts.
@@ -210,6 +215,7 @@ func (b *Builder) Grammar(start Node) (*Grammar, error) {
 	if !isLive(start) {
 		return nil, errors.New("no JSON value satisfies the schema")
 	}
+	finishMarks(b.nodes, isLive)
 	for i, n := range b.nodes {
 		if !isLive(Node(i)) && n.kind != kindCounts {
 			b.nodes[i] = node{} // so that an answer never enters a dead end
