@@ -216,9 +216,18 @@ func (s *Sequence) submit(c *call) error {
 	return c.err
 }
 
+// ContextError is ErrContextExceeded with its numbers.
+type ContextError struct{ Tokens, Context int }
+
+func (e *ContextError) Error() string {
+	return fmt.Sprintf("%v: %d tokens, and there is room for %d", ErrContextExceeded, e.Tokens, e.Context)
+}
+
+func (e *ContextError) Unwrap() error { return ErrContextExceeded }
+
 func (e *Engine) checkLength(tokens int) error {
 	if tokens > e.info.Context {
-		return fmt.Errorf("%w: %d tokens, and there is room for %d", ErrContextExceeded, tokens, e.info.Context)
+		return &ContextError{Tokens: tokens, Context: e.info.Context}
 	}
 	return nil
 }

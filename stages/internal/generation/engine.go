@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/engine/rank"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )
@@ -54,9 +55,10 @@ func ledgerEntries(usage engine.Usage) map[string]time.Duration {
 
 // Coded gives an error of the engine the code that a caller knows it by.
 func Coded(err error) error {
+	var tooLong *engine.ContextError
 	switch {
-	case errors.Is(err, engine.ErrContextExceeded):
-		return client.ErrContextExceeded.Withf("%v", err)
+	case errors.As(err, &tooLong):
+		return client.ErrContextExceeded.Withf("%s", wire.ContextMessage(tooLong.Tokens, tooLong.Context))
 	case errors.Is(err, kvedit.ErrRefused):
 		return client.ErrInvalidEdit.Withf("%v", err)
 	case errors.Is(err, paging.ErrNoRoom):
