@@ -81,6 +81,9 @@ type Stage struct {
 	Stream bool
 	// HiddenStates asks for the model's last hidden state with each token of the stage's input.
 	HiddenStates bool
+	// ToolCallDeltas asks for the fragments of tool calls, which the stage must pass on. Without it the stage sees each call
+	// whole before the caller sees any of it.
+	ToolCallDeltas bool
 }
 
 const (

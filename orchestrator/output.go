@@ -27,6 +27,9 @@ const eventBytes, statsBytes = 320, 2 << 10
 var errDiverged = errRetryableFailure.Withf(
 	"after a failover the output differed from what had been streamed: a stage is not deterministic")
 
+var errFragments = client.ErrStageFailed.Withf(
+	"tool_call_deltas are out of order, or differ from the whole call: a stage that changes a call must not pass its fragments on")
+
 // rewind prepares for a new attempt.
 func (o *output) rewind() {
 	o.current.Append(o.expected)
@@ -45,6 +48,9 @@ func (o *output) add(piece client.Output, streamed bool) (fresh client.Output, e
 	piece.Logprobs = nil
 	o.current.Append(piece)
 	current := o.current.Output()
+	if !outputs.FragmentsAgree(&current, &piece) {
+		return client.Output{}, errFragments
+	}
 	o.logprobs.Truncate(len(current.Tokens) + len(o.expected.Tokens) - len(fresh.Tokens))
 	o.logprobs.Append(fresh.Logprobs)
 

@@ -23,9 +23,10 @@ type pipelineFile struct {
 }
 
 type stageEntry struct {
-	Name, Output string
-	Stream       *boolean
-	HiddenStates boolean `yaml:"hidden_states"`
+	Name, Output   string
+	Stream         *boolean
+	HiddenStates   boolean `yaml:"hidden_states"`
+	ToolCallDeltas boolean `yaml:"tool_call_deltas"`
 }
 
 // ReadPipeline reads a list of stages from a YAML or JSON file:
@@ -86,13 +87,14 @@ func parseStage(value any) (Stage, error) {
 		value = map[string]any{"name": name}
 	}
 	var entry stageEntry
-	_, err := decodeStrict(value, &entry, "name", "output", "stream", "hidden_states")
+	_, err := decodeStrict(value, &entry, "name", "output", "stream", "hidden_states", "tool_call_deltas")
 	if errors.As(err, new(yaml.Error)) {
-		err = errors.New("expected a name, or the keys name, output, stream and hidden_states with one value each")
+		err = errors.New("expected a name, or the keys name, output, stream, hidden_states and tool_call_deltas with one value each")
 	}
 	return Stage{
 		Name: entry.Name, Output: strings.ToLower(cmp.Or(entry.Output, defaultOutputType)),
 		Stream: entry.Stream == nil || bool(*entry.Stream), HiddenStates: bool(entry.HiddenStates),
+		ToolCallDeltas: bool(entry.ToolCallDeltas),
 	}, err
 }
 
@@ -127,7 +129,7 @@ func (b *boolean) UnmarshalYAML(text []byte) error {
 	case "false", "no", "off":
 		*b = false
 	default:
-		return errors.New("stream and hidden_states must be true or false")
+		return errors.New("stream, hidden_states and tool_call_deltas must be true or false")
 	}
 	return nil
 }

@@ -23,7 +23,7 @@ func readText(t *testing.T, text string) ([]Stage, error) {
 
 func TestPipelineSpellings(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(samplePipeline)
-	want := []Stage{{"decode", "text", true, false}, {"speak", "audio", false, true}}
+	want := []Stage{{Name: "decode", Output: "text", Stream: true}, {Name: "speak", Output: "audio", HiddenStates: true}}
 	for _, text := range []string{
 		samplePipeline, utf16, "\uFEFF" + samplePipeline, "---\n" + samplePipeline + "...\n",
 		strings.ReplaceAll(samplePipeline, "\n", "\r\n"), strings.Replace(samplePipeline, "false", "no", 1),
@@ -57,7 +57,7 @@ func TestBadPipelines(t *testing.T) {
 		"[{name: a, stream: 3}]":             "true or false",
 		"- a\n- b\n- a":                      "line 3: stage a is listed twice",
 		"- name: a\n  outptu: text":          `line 1: unknown key "outptu"`,
-		"- b\n- name: a\n  stream: maybe":    "line 2: stream and hidden_states must be true or false",
+		"- b\n- name: a\n  stream: maybe":    "line 2: stream, hidden_states and tool_call_deltas must be true or false",
 		"[a]\n" + strings.Repeat("#", 17000): "16384 bytes",
 	} {
 		if _, err := readText(t, text); err == nil || !strings.Contains(err.Error(), mention) ||

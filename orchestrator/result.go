@@ -96,6 +96,7 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	}
 	result.Usage, result.FinishReason, result.Lossy = outcome.Usage, outcome.FinishReason, outcome.Lossy
 	result.StopString, result.Warnings = outcome.StopString, outcome.Warnings
+	reconcileCalls(&result)
 	record.FinishReason = result.FinishReason
 	if usage := result.Usage; usage != nil {
 		record.PromptTokens, record.CompletionTokens = usage.PromptTokens, usage.CompletionTokens
@@ -106,6 +107,17 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	o.metrics.Observe(record)
 	result.Stats = &record.Stats
 	return result
+}
+
+// reconcileCalls makes the finish reason agree with the calls that came out of the last stage. An earlier one may have given it.
+func reconcileCalls(result *client.Result) {
+	switch {
+	case result.PartialToolCall != nil:
+		result.FinishReason = client.FinishLength
+	case result.FinishReason == client.FinishToolCalls && len(result.ToolCalls) == 0:
+		result.FinishReason = client.FinishStop
+		result.Warnings = append(result.Warnings, "the model called a tool, and a stage of the pipeline did not pass the call on")
+	}
 }
 
 func edgeBetween(from, to pathStage) metrics.Edge {

@@ -13,10 +13,12 @@ import (
 // SetDelta replaces a delta's piece of the answer.
 func SetDelta(d *client.Delta, o client.Output) {
 	d.Text, d.Tokens, d.Logprobs, d.Reasoning, d.ToolCalls, d.Data = o.Text, o.Tokens, o.Logprobs, o.Reasoning, o.ToolCalls, o.Data
+	d.ToolCallDeltas = o.ToolCallDeltas
 }
 
-// SetResult replaces a result's answer.
+// SetResult replaces a result's answer with one that a Builder has joined.
 func SetResult(r *client.Result, o client.Output) {
+	r.PartialToolCall = partialCall(&o)
 	r.Text, r.Tokens, r.Logprobs, r.Reasoning, r.ToolCalls, r.Data = o.Text, o.Tokens, o.Logprobs, o.Reasoning, o.ToolCalls, o.Data
 }
 
@@ -25,6 +27,9 @@ func SizeBytes(o *client.Output) int {
 	size := len(o.Text) + 4*len(o.Tokens) + logprobBytes(o.Logprobs) + len(o.Reasoning) + len(o.Data) + len(o.Meta)
 	for _, call := range o.ToolCalls {
 		size += len(call.ID) + len(call.Function.Name) + len(call.Function.Arguments)
+	}
+	for _, fragment := range o.ToolCallDeltas {
+		size += len(fragment.ID) + len(fragment.Name) + len(fragment.Arguments)
 	}
 	return size + 4*len(o.Hidden)*HiddenSize(o)
 }
@@ -45,7 +50,8 @@ func HiddenSize(o *client.Output) int {
 }
 
 // offsets is a place in an output: an index into each field that the binary part of a message does not bound.
-type offsets struct{ text, tokens, reasoning, calls int }
+// arguments is an index into the fragment that follows the whole ones.
+type offsets struct{ text, tokens, reasoning, calls, fragments, arguments int }
 
 // cutToFit divides o at a place, or earlier if the hidden states and data of head would exceed sizeBytes.
 // Hidden states and log-probabilities stay with their tokens, and Meta goes in head.
@@ -59,6 +65,7 @@ func cutToFit(o *client.Output, at offsets, sizeBytes int) (head, tail client.Ou
 	head.Logprobs, tail.Logprobs = cutSlice(o.Logprobs, max(0, len(o.Logprobs)-(len(o.Tokens)-at.tokens)))
 	head.Reasoning, tail.Reasoning = o.Reasoning[:at.reasoning], o.Reasoning[at.reasoning:]
 	head.ToolCalls, tail.ToolCalls = cutSlice(o.ToolCalls, at.calls)
+	head.ToolCallDeltas, tail.ToolCallDeltas = cutFragments(o.ToolCallDeltas, at.fragments, at.arguments)
 	head.Data, tail.Data = cutSlice(o.Data, max(0, sizeBytes-at.tokens*rowBytes))
 	head.Hidden, tail.Hidden = cutSlice(o.Hidden, at.tokens)
 	head.Meta = o.Meta
@@ -70,16 +77,23 @@ func cutSlice[T any](s []T, at int) (head, tail []T) { return s[:min(at, len(s))
 // A piece with all of these and PieceDataBytes, escaped as JSON at its worst, fits in 1 MiB beside the reports.
 const pieceTextBytes, pieceTokens = 16 << 10, 128
 
-// Split yields o as one or more pieces that each fit in a message. All reasoning comes before any text.
+// Split yields o as one or more pieces that each fit in a message. All reasoning comes before any text, all text before any
+// fragment of a call, and all fragments before any whole call.
 func Split(o client.Output) iter.Seq[client.Output] {
 	return func(yield func(client.Output) bool) {
 		for {
-			at := offsets{reasoning: wholeCharacters(o.Reasoning), tokens: min(len(o.Tokens), pieceTokens), calls: 1}
+			at := offsets{reasoning: wholeCharacters(o.Reasoning), tokens: min(len(o.Tokens), pieceTokens)}
 			if at.reasoning == len(o.Reasoning) {
 				at.text = wholeCharacters(o.Text)
 			}
+			if at.reasoning == len(o.Reasoning) && at.text == len(o.Text) {
+				at.fragments, at.arguments, at.calls = callsThatFit(&o)
+			}
 			var piece client.Output
 			piece, o = cutToFit(&o, at, wire.PieceDataBytes)
+			if piece.IsEmpty() && len(o.ToolCalls) > 0 { // a large call goes alone
+				piece.ToolCalls, o.ToolCalls = cutSlice(o.ToolCalls, 1)
+			}
 			if !yield(piece) || o.IsEmpty() {
 				return
 			}
@@ -89,8 +103,13 @@ func Split(o client.Output) iter.Seq[client.Output] {
 
 // Cut divides o so that the hidden states and data of head have at most sizeBytes, or one row. All text is in head.
 func Cut(o *client.Output, sizeBytes int) (head, tail client.Output) {
-	all := offsets{text: len(o.Text), tokens: len(o.Tokens), reasoning: len(o.Reasoning), calls: len(o.ToolCalls)}
-	return cutToFit(o, all, sizeBytes)
+	return cutToFit(o, endOf(o), sizeBytes)
+}
+
+func endOf(o *client.Output) offsets {
+	return offsets{
+		text: len(o.Text), tokens: len(o.Tokens), reasoning: len(o.Reasoning), calls: len(o.ToolCalls), fragments: len(o.ToolCallDeltas),
+	}
 }
 
 // wholeCharacters returns how many bytes of text go into one piece.
@@ -103,13 +122,14 @@ func wholeCharacters(text string) int {
 }
 
 // Consume removes from expected the start that it shares with piece, and returns the rest of piece, without Hidden
-// and Meta. Where the two differ in a field, expected loses all of that field.
+// and Meta. Where the two differ in a field, expected loses all of that field. expected must be as a Builder joins it.
 func Consume(expected *client.Output, piece client.Output) (rest client.Output, differs bool) {
 	rest.Text = consumeText(&expected.Text, piece.Text, &differs)
 	rest.Tokens = consumeSlice(&expected.Tokens, piece.Tokens, &differs)
 	rest.Logprobs = piece.Logprobs[max(0, len(piece.Logprobs)-len(rest.Tokens)):]
 	rest.Reasoning = consumeText(&expected.Reasoning, piece.Reasoning, &differs)
 	rest.ToolCalls = consumeSlice(&expected.ToolCalls, piece.ToolCalls, &differs)
+	rest.ToolCallDeltas = consumeFragments(&expected.ToolCallDeltas, piece.ToolCallDeltas, &differs)
 	rest.Data = consumeSlice(&expected.Data, piece.Data, &differs)
 	return rest, differs
 }
@@ -134,10 +154,12 @@ func consumeSlice[T comparable](expected *[]T, piece []T, differs *bool) []T {
 	return piece
 }
 
-// Builder joins pieces in linear time, without their Hidden and Meta. Do not copy one that is in use.
+// Builder joins pieces in linear time, without their Hidden and Meta. The fragments of a call become one. Do not copy a
+// Builder that is in use.
 type Builder struct {
 	joined          client.Output
 	text, reasoning strings.Builder
+	arguments       strings.Builder // of the last fragment
 }
 
 // Append adds a piece.
@@ -148,6 +170,7 @@ func (b *Builder) Append(piece client.Output) {
 	o.Text, o.Reasoning = b.text.String(), b.reasoning.String()
 	o.Tokens, o.Logprobs = append(o.Tokens, piece.Tokens...), append(o.Logprobs, piece.Logprobs...)
 	o.ToolCalls, o.Data = append(o.ToolCalls, piece.ToolCalls...), append(o.Data, piece.Data...)
+	b.appendFragments(piece.ToolCallDeltas)
 }
 
 // Output returns the pieces so far, joined.

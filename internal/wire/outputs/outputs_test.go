@@ -26,6 +26,8 @@ func TestEveryKindOfOutputIsHandled(t *testing.T) {
 				piece.Tokens = []int32{1}
 			case "ToolCalls":
 				piece.ToolCalls[0].ID = "a"
+			case "ToolCallDeltas":
+				piece.ToolCallDeltas[0].ID = "a"
 			}
 			same := func(operation string, got client.Output) {
 				t.Helper()
@@ -54,12 +56,14 @@ func TestEveryKindOfOutputIsHandled(t *testing.T) {
 				t.Error("Clone shares memory")
 			}
 
+			if field.Name == "ToolCallDeltas" {
+				return // fragments merge as they are joined, which calls_test.go covers
+			}
 			var twice Builder
 			twice.Append(piece)
 			twice.Append(piece)
 			joined := twice.Output()
-			at := offsets{len(piece.Text), len(piece.Tokens), len(piece.Reasoning), len(piece.ToolCalls)}
-			head, tail := cutToFit(&joined, at, 1)
+			head, tail := cutToFit(&joined, endOf(&piece), 1)
 			same("the head", head)
 			same("the tail", tail)
 			rest, differs := Consume(&clone, joined)
