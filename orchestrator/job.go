@@ -105,7 +105,9 @@ func (o *Orchestrator) finish(j *job, answer intake.Answer) {
 	r := j.request
 	r.open--
 	if r.streaming && answer.Error == nil {
-		r.events = append(r.events, intake.Event{Job: j.index, Model: answer.Model, FinishReason: answer.FinishReason})
+		r.events = append(r.events, intake.Event{
+			Job: j.index, Model: answer.Model, FinishReason: answer.FinishReason, Warnings: answer.Warnings,
+		})
 	}
 	wait.Signal(r.wake)
 	o.changed.Broadcast()

@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
-	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 const firstBufferBytes = 4 << 10
@@ -23,25 +22,19 @@ func (s *Server) withBody(next func(w http.ResponseWriter, r *http.Request, body
 		body, err := readBody(r.Body, r.ContentLength, claim)
 		switch {
 		case errors.As(err, new(*http.MaxBytesError)):
-			s.writeTooLarge(w)
+			s.writeTooLarge(w, r)
 		case errors.Is(err, client.ErrOverloaded):
 			claim.Release()
 			w.Header().Set("Connection", "close")
-			openai.WriteFailure(w, err)
+			errorFormOf(r).Write(w, dialect.FailureOf(err))
 			hangUp(w)
 		case err != nil:
-			openai.WriteError(w, http.StatusBadRequest, "invalid_job", "the body did not arrive whole")
+			writeError(w, r, http.StatusBadRequest, "invalid_job", "the body did not arrive whole")
 		default:
-			caller := intake.Caller{Credential: intake.Credential("http", apiKey(r)), Claim: claim}
+			caller := intake.Caller{Credential: credentialOf(r), Claim: claim}
 			next(w, r.WithContext(intake.WithCaller(r.Context(), caller)), body)
 		}
 	}
-}
-
-// apiKey is the key that a client gives, whether or not the server asks for one.
-func apiKey(r *http.Request) string {
-	_, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	return strings.TrimSpace(key)
 }
 
 // readBody claims memory as the bytes arrive, and at their end what it takes to parse them. So a length that is only
@@ -74,9 +67,9 @@ func readBody(from io.Reader, sizeBytes int64, claim *allowance.Claim) ([]byte, 
 	return body, nil
 }
 
-func (s *Server) writeTooLarge(w http.ResponseWriter) {
+func (s *Server) writeTooLarge(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Connection", "close")
-	openai.WriteError(w, http.StatusRequestEntityTooLarge, "too_large",
+	writeError(w, r, http.StatusRequestEntityTooLarge, "too_large",
 		fmt.Sprintf("a body may have %d bytes at most", s.limits.bodyBytes))
 	hangUp(w)
 }

@@ -1,16 +1,12 @@
 package httpapi
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 // parseOrigins normalizes origins to the form in which browsers send them.
@@ -43,13 +39,13 @@ func (s *Server) guard(origins, methods []string, next http.Handler) http.Handle
 		// A page can point its own host name at 127.0.0.1, and so become our origin.
 		// It cannot know a token, so with one any name will do.
 		if s.config.Token == "" && !isLoopbackHost(r.Host) {
-			openai.WriteError(w, http.StatusForbidden, "host_not_allowed",
+			writeError(w, r, http.StatusForbidden, "host_not_allowed",
 				"call this server as localhost or 127.0.0.1, or start it with --token")
 			return
 		}
 		if origin := strings.ToLower(r.Header.Get("Origin")); origin != "" && !isOwnOrigin(origin, r.Host) {
 			if !slices.Contains(origins, origin) && !slices.Contains(origins, "*") {
-				openai.WriteError(w, http.StatusForbidden, "origin_not_allowed",
+				writeError(w, r, http.StatusForbidden, "origin_not_allowed",
 					"pages of this origin may not call this server; allow it with --allow-origin")
 				return
 			}
@@ -62,7 +58,7 @@ func (s *Server) guard(origins, methods []string, next http.Handler) http.Handle
 			}
 		}
 		if r.ContentLength > s.limits.bodyBytes {
-			s.writeTooLarge(w)
+			s.writeTooLarge(w, r)
 			return
 		}
 		r.Body = http.MaxBytesReader(w, r.Body, s.limits.bodyBytes)
@@ -82,25 +78,4 @@ func isLoopbackHost(hostPort string) bool {
 func isOwnOrigin(origin, host string) bool {
 	host = strings.ToLower(host)
 	return origin == "http://"+host || origin == "https://"+host
-}
-
-// hasToken compares hashes, so that the time taken tells nothing, not even the length.
-func (s *Server) hasToken(r *http.Request) bool {
-	if s.config.Token == "" {
-		return true
-	}
-	scheme, _, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given, wanted := sha256.Sum256([]byte(apiKey(r))), sha256.Sum256([]byte(s.config.Token))
-	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
-}
-
-func (s *Server) requireToken(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !s.hasToken(r) {
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			openai.WriteError(w, http.StatusUnauthorized, "invalid_token", "send the server's --token as 'Authorization: Bearer TOKEN'")
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
 }

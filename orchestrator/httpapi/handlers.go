@@ -16,7 +16,6 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
-	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
 //go:embed page
@@ -53,7 +52,7 @@ func (s *Server) submit(w http.ResponseWriter, r *http.Request, body []byte) {
 		panic(http.ErrAbortHandler) // net/http's way to cut a stream off, so that it does not look whole
 	}
 	if err != nil {
-		openai.WriteError(w, http.StatusServiceUnavailable, "unavailable", err.Error())
+		writeError(w, r, http.StatusServiceUnavailable, "unavailable", err.Error())
 	}
 }
 
@@ -104,16 +103,16 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	if health.Status == "error" || r.URL.Query().Has("ready") && !health.Serving {
 		status = http.StatusServiceUnavailable
 	}
-	writeJSON(w, status, body)
+	writeJSON(w, r, status, body)
 }
 
 func (s *Server) stats(w http.ResponseWriter, r *http.Request) {
 	summary, err := s.pipeline.Summary(r.Context())
 	if err != nil {
-		openai.WriteError(w, http.StatusServiceUnavailable, "unavailable", err.Error())
+		writeError(w, r, http.StatusServiceUnavailable, "unavailable", err.Error())
 		return
 	}
-	writeJSON(w, http.StatusOK, summary)
+	writeJSON(w, r, http.StatusOK, summary)
 }
 
 // pageFile names the type itself, because Windows would take it from its registry.
@@ -126,10 +125,10 @@ func pageFile(name, contentType string) http.HandlerFunc {
 	}
 }
 
-func writeJSON(w http.ResponseWriter, status int, body any) {
+func writeJSON(w http.ResponseWriter, r *http.Request, status int, body any) {
 	data, err := json.Marshal(body)
 	if err != nil {
-		openai.WriteError(w, http.StatusInternalServerError, "internal", err.Error())
+		writeError(w, r, http.StatusInternalServerError, "internal", err.Error())
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")

@@ -11,7 +11,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
-	"github.com/sluice/sluice/orchestrator/internal/openai"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 const (
@@ -167,7 +167,7 @@ func (c *connection) release() {
 // writeRefusal bypasses net/http. A refusal is short enough for any socket's buffer.
 func (c *connection) writeRefusal(cause *client.Error) {
 	_ = c.SetWriteDeadline(time.Now().Add(lingerTime))
-	_ = openai.FailureResponse(cause).Write(c.TCPConn) // fails only if the client has gone
+	_ = dialect.ErrorForm(anyAPIError).Response(dialect.FailureOf(cause)).Write(c.TCPConn) // fails only if the client has gone
 	_ = c.CloseWrite()
 }
 

@@ -1,11 +1,14 @@
 package httpapi
 
 import (
+	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 )
 
@@ -21,12 +24,14 @@ const public, private = true, false
 // routes lists every route. A handler that takes a body goes through withBody, which bounds its memory.
 func (s *Server) routes() []route {
 	hasJobs := s.pipeline != nil
-	api := openai.API{Pipeline: s.pipeline, Started: time.Now(), WriteTimeout: s.limits.write, KeepAlive: s.limits.keepAlive}
+	runner := dialect.Runner{Pipeline: s.pipeline, WriteTimeout: s.limits.write, KeepAlive: s.limits.keepAlive}
+	api := func(d dialect.Dialect) http.HandlerFunc { return s.withBody(runner.Handler(d)) }
+	models := openai.Models(s.pipeline, time.Now())
 	return []route{
-		{"POST /v1/chat/completions", private, hasJobs, s.withBody(api.ChatCompletions)},
-		{"POST /v1/completions", private, hasJobs, s.withBody(api.Completions)},
-		{"GET /v1/models", private, hasJobs, api.Models},
-		{"GET /v1/models/{name...}", private, hasJobs, api.Models},
+		{"POST /v1/chat/completions", private, hasJobs, api(openai.Chat())},
+		{"POST /v1/completions", private, hasJobs, api(openai.Completions())},
+		{"GET /v1/models", private, hasJobs, models},
+		{"GET /v1/models/{name...}", private, hasJobs, models},
 		{"POST /v1/jobs", private, hasJobs, s.withBody(s.submit)},
 		{"GET /v1/stats", private, hasJobs, s.stats},
 		{"GET /metrics", private, true, s.prometheus().ServeHTTP},
@@ -62,21 +67,33 @@ func (s *Server) router(routes []route) http.Handler {
 // withJSONErrors answers a request that has no route in the shape of all other errors.
 func withJSONErrors(mux *http.ServeMux, methods []string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		has := func(method string) bool {
-			_, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL, Host: r.Host})
+		has := func(method, path string) bool {
+			_, pattern := mux.Handler(&http.Request{Method: method, URL: &url.URL{Path: path}, Host: r.Host})
 			return pattern != ""
 		}
-		if has(r.Method) {
+		if has(r.Method, r.URL.Path) {
 			mux.ServeHTTP(w, r)
 			return
 		}
-		taken := slices.DeleteFunc(slices.Clone(methods), func(method string) bool { return !has(method) })
+		taken := slices.DeleteFunc(slices.Clone(methods), func(method string) bool { return !has(method, r.URL.Path) })
 		if len(taken) > 0 {
 			allow := strings.Join(taken, ", ")
 			w.Header().Set("Allow", allow)
-			openai.WriteError(w, http.StatusMethodNotAllowed, "method_not_allowed", "this route takes "+allow)
+			writeError(w, r, http.StatusMethodNotAllowed, "method_not_allowed", "this route takes "+allow)
 			return
 		}
-		openai.WriteError(w, http.StatusNotFound, "not_found", "there is no such route; a client's base URL must end in /v1")
+		writeError(w, r, http.StatusNotFound, "not_found", noRoute(r, has))
 	})
+}
+
+// noRoute names a route that does not exist. Where a client's base URL has /v1 once too few or too often, it says so.
+func noRoute(r *http.Request, has func(method, path string) bool) string {
+	message := fmt.Sprintf("there is no route %.20s %.200q", r.Method, r.URL.Path)
+	if has(r.Method, "/v1"+r.URL.Path) {
+		return message + "; this client's base URL must end in /v1"
+	}
+	if strings.HasPrefix(r.URL.Path, "/v1/") && has(r.Method, strings.TrimPrefix(r.URL.Path, "/v1")) {
+		return message + "; this client's base URL must not end in /v1"
+	}
+	return message
 }

@@ -1,4 +1,4 @@
-// Package httpapi is the HTTP front of an orchestrator: OpenAI's API, health,
+// Package httpapi is the HTTP front of an orchestrator: OpenAI's and Anthropic's APIs, health,
 // Prometheus, the summary, and a page that shows it. It is closed by default: it binds to
 // loopback unless it has a token, and refuses web pages of other origins. The routes are listed in routes.go.
 package httpapi
@@ -18,14 +18,14 @@ import (
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
-	"github.com/sluice/sluice/orchestrator/internal/openai"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 // Config says where to listen and what to serve.
 type Config struct {
 	// Address is host:port, by default 127.0.0.1:8000.
 	Address string
-	// Token, if set, must come as a bearer token with every request, except those
+	// Token, if set, must come as a bearer token or as x-api-key with every request, except those
 	// for /health and the page's files. An address that is not loopback needs one.
 	Token string
 	// AllowedOrigins are the other origins, such as https://chat.example.com,
@@ -41,7 +41,7 @@ type Config struct {
 
 // pipeline is what the routes use of an orchestrator. Tests put a slow or failing one in its place.
 type pipeline interface {
-	openai.Pipeline
+	dialect.Pipeline
 	Run(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result
 	Summary(ctx context.Context) (metrics.Summary, error)
 	Metrics() *aggregate.Aggregator

@@ -59,6 +59,7 @@ type Event struct {
 	Model        string
 	Delta        client.Delta
 	FinishReason string
+	Warnings     []string // at the end
 }
 
 // Answer is a result whose log-probabilities are still packed. Those that were streamed are left out.

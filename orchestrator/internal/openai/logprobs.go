@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 // scoredToken is an entry of a chat's top_logprobs.
@@ -24,7 +25,7 @@ func newScoredToken(logprob client.Logprob) scoredToken {
 }
 
 func chatLogprobs(logprobs iter.Seq[client.Logprob]) object {
-	return object{"refusal": nil, "content": arrayOf(logprobs, func(logprob client.Logprob) any {
+	return object{"refusal": nil, "content": dialect.ArrayOf(logprobs, func(logprob client.Logprob) any {
 		top := make([]scoredToken, len(logprob.Top))
 		for i, alternative := range logprob.Top {
 			top[i] = newScoredToken(alternative)
@@ -39,9 +40,9 @@ func chatLogprobs(logprobs iter.Seq[client.Logprob]) object {
 // textLogprobs counts the choice's characters as its offsets are written.
 func (p *progress) textLogprobs(logprobs iter.Seq[client.Logprob]) object {
 	return object{
-		"tokens":         arrayOf(logprobs, func(logprob client.Logprob) any { return tokenName(logprob) }),
-		"token_logprobs": arrayOf(logprobs, func(logprob client.Logprob) any { return logprob.Logprob }),
-		"top_logprobs": arrayOf(logprobs, func(logprob client.Logprob) any {
+		"tokens":         dialect.ArrayOf(logprobs, func(logprob client.Logprob) any { return tokenName(logprob) }),
+		"token_logprobs": dialect.ArrayOf(logprobs, func(logprob client.Logprob) any { return logprob.Logprob }),
+		"top_logprobs": dialect.ArrayOf(logprobs, func(logprob client.Logprob) any {
 			top := map[string]float32{tokenName(logprob): logprob.Logprob}
 			for _, alternative := range logprob.Top {
 				if _, taken := top[tokenName(alternative)]; !taken { // special tokens all have the empty name
@@ -50,7 +51,7 @@ func (p *progress) textLogprobs(logprobs iter.Seq[client.Logprob]) object {
 			}
 			return top
 		}),
-		"text_offset": arrayOf(logprobs, func(logprob client.Logprob) any {
+		"text_offset": dialect.ArrayOf(logprobs, func(logprob client.Logprob) any {
 			offset := p.characters
 			for _, b := range logprob.Bytes {
 				if utf8.RuneStart(b) {

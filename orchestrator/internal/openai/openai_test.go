@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -38,10 +39,8 @@ func (script) Model() (string, int) { return "m", 99 }
 
 func post(t *testing.T, keepAlive time.Duration, run script, path, body string) *http.Response {
 	t.Helper()
-	api := API{Pipeline: run, WriteTimeout: time.Minute, KeepAlive: keepAlive}
-	handle := map[string]func(http.ResponseWriter, *http.Request, []byte){
-		"chat/completions": api.ChatCompletions, "completions": api.Completions,
-	}[path]
+	runner := dialect.Runner{Pipeline: run, WriteTimeout: time.Minute, KeepAlive: keepAlive}
+	handle := runner.Handler(map[string]dialect.Dialect{"chat/completions": Chat(), "completions": Completions()}[path])
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		handle(w, r, body)
@@ -133,7 +132,7 @@ func TestAStreamThatFailsDoesNotLookWhole(t *testing.T) {
 	}
 }
 
-func TestCommentsFlowUntilTheClientHangsUp(t *testing.T) {
+func TestEmptyDeltasFlowUntilTheClientHangsUp(t *testing.T) {
 	cancelled := make(chan struct{})
 	response := post(t, time.Millisecond, func(ctx context.Context, _ client.Job, _ emit) client.Result {
 		<-ctx.Done()
@@ -141,8 +140,8 @@ func TestCommentsFlowUntilTheClientHangsUp(t *testing.T) {
 		return protocol.Failure("", client.ErrCancelled)
 	}, "chat/completions", chat(`,"stream":true`))
 	lines := bufio.NewReader(response.Body)
-	for _, want := range []string{": keep-alive\n", "\n", ": keep-alive\n"} {
-		if line, err := lines.ReadString('\n'); line != want {
+	for _, want := range []string{`"delta":{"content":"","role":"assistant"}`, "\n", `"delta":{},"finish_reason":null`} {
+		if line, err := lines.ReadString('\n'); !strings.Contains(line, want) {
 			t.Fatalf("got %q and %v", line, err)
 		}
 	}
@@ -164,9 +163,9 @@ func TestAPromptCountsOnceForAllItsChoices(t *testing.T) {
 func FuzzRequest(f *testing.F) {
 	f.Add(chat(`,"n":2,"tools":[{"function":{"name":"f"}}],"tool_choice":"auto","response_format":{"type":"json_object"},"prompt":[[1]]`))
 	f.Fuzz(func(t *testing.T, body string) {
-		for _, parse := range []func([]byte) (*request, error){parseChat, parseCompletion} {
+		for _, parse := range []func([]byte) (*dialect.Request, error){parseChat, parseCompletion} {
 			if r, err := parse([]byte(body)); err != nil {
-				if status, _, _ := describe(err); status != http.StatusBadRequest {
+				if status := dialect.FailureOf(err).Status; status != http.StatusBadRequest {
 					t.Errorf("%v has the status %d", err, status)
 				}
 			} else if jobs := len(r.Prompts) * r.Choices; jobs > maxChoices || r.Prompts[0].Validate() != nil {

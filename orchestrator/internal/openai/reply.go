@@ -2,160 +2,126 @@ package openai
 
 import (
 	"cmp"
-	"iter"
 	"slices"
-	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
+// choices writes what differs between the two routes: the fields of a choice beside its index and finish_reason.
+type choices interface {
+	// kinds returns the "object" of a whole answer and of a chunk.
+	kinds() (whole, chunk string)
+	whole(index int, answer *intake.Answer) object
+	next(e intake.Event) object
+	// idle adds nothing to a choice.
+	idle(index int) object
+}
+
 // reply puts the answers to one request in OpenAI's shapes.
 type reply struct {
-	*request
-	created int64
-	choices []progress
-}
-
-// progress is how much of a choice has been sent.
-type progress struct {
-	begun             bool
-	calls, characters int
-}
-
-func newReply(r *request) *reply {
-	return &reply{request: r, created: time.Now().Unix(), choices: make([]progress, len(r.Prompts)*r.Choices)}
+	choices
+	id, model    string
+	created      int64
+	perPrompt    int // choices
+	includeUsage bool
+	ended        []bool // for each choice
 }
 
 // envelope takes the name of the model that wrote the choices. Only a pipeline without a model has none.
-func (r *reply) envelope(model string, choices array) object {
-	kind := "text_completion"
-	if r.chat && r.stream {
-		kind = "chat.completion.chunk"
-	} else if r.chat {
-		kind = "chat.completion"
-	}
-	return object{"id": r.ID, "object": kind, "created": r.created, "model": cmp.Or(model, r.model), "choices": choices}
+func (r *reply) envelope(kind, model string, choices dialect.Array) object {
+	return object{"id": r.id, "object": kind, "created": r.created, "model": cmp.Or(model, r.model), "choices": choices}
 }
 
-func (r *reply) whole(answers []intake.Answer) object {
-	body := r.envelope(answers[0].Model, func(yield func(any) bool) {
+// numbered completes a choice.
+func numbered(choice object, index int, finishReason string) object {
+	choice["index"], choice["finish_reason"] = index, nil
+	if finishReason != "" {
+		choice["finish_reason"] = finishReason
+	}
+	if choice["logprobs"] == nil {
+		choice["logprobs"] = nil // the specification wants the key
+	}
+	return choice
+}
+
+func (r *reply) body(answers []intake.Answer) object {
+	kind, _ := r.kinds()
+	body := r.envelope(kind, answers[0].Model, func(yield func(any) bool) {
 		for i := range answers {
-			if !yield(r.wholeChoice(i, &answers[i])) {
+			if !yield(numbered(r.whole(i, &answers[i]), i, answers[i].FinishReason)) {
 				return
 			}
 		}
 	})
 	body["usage"] = r.usage(answers)
+	if warnings := answers[0].Warnings; len(warnings) > 0 { // all choices asked for the same
+		body["warnings"] = warnings
+	}
 	return body
 }
 
-func (r *reply) wholeChoice(index int, answer *intake.Answer) object {
-	choice := r.choice(intake.Event{Job: index, Delta: client.Delta{Text: answer.Text}, FinishReason: answer.FinishReason})
-	if answer.Packed.Len() > 0 {
-		choice["logprobs"] = r.logprobs(index, answer.Packed.All())
-	}
-	if !r.chat {
-		return choice
-	}
-	message := object{"role": "assistant", "content": answer.Text, "refusal": nil}
-	if answer.Reasoning != "" {
-		message["reasoning_content"] = answer.Reasoning
-	}
-	if len(answer.ToolCalls) > 0 {
-		message["tool_calls"] = answer.ToolCalls
-		if answer.Text == "" {
-			message["content"] = nil
-		}
-	}
-	choice["message"] = message
-	return choice
-}
-
-func (r *reply) chunk(e intake.Event) object {
-	first := !r.choices[e.Job].begun
-	choice := r.choice(e)
-	if len(e.Delta.Logprobs) > 0 {
-		choice["logprobs"] = r.logprobs(e.Job, slices.Values(e.Delta.Logprobs))
-	}
-	if r.chat {
-		choice["delta"] = r.delta(e, first)
-	}
-	body := r.envelope(e.Model, func(yield func(any) bool) { yield(choice) })
+func (r *reply) chunk(model string, choices ...any) object {
+	_, kind := r.kinds()
+	chunk := r.envelope(kind, model, dialect.Array(slices.Values(choices)))
 	if r.includeUsage {
-		body["usage"] = nil
+		chunk["usage"] = nil
 	}
-	return body
+	return chunk
 }
 
-func (r *reply) delta(e intake.Event, first bool) object {
-	delta := object{}
-	if first {
-		delta["role"] = "assistant"
-	}
-	// Text that is held back may turn out to be a call, whose message has no content at all.
-	if e.Delta.Text != "" || first && !r.hasTools {
-		delta["content"] = e.Delta.Text
-	}
-	if e.Delta.Reasoning != "" {
-		delta["reasoning_content"] = e.Delta.Reasoning
-	}
-	var calls []object
-	for _, call := range e.Delta.ToolCalls {
-		sent := &r.choices[e.Job].calls
-		calls = append(calls, object{"index": *sent, "id": call.ID, "type": call.Type, "function": call.Function})
-		delta["tool_calls"] = calls
-		*sent++
-	}
-	return delta
+func (r *reply) KeepAlive(out *dialect.Stream) {
+	index := max(0, slices.Index(r.ended, false))
+	out.Send(r.chunk(out.Model, numbered(r.idle(index), index, "")))
 }
 
-func (r *reply) usageChunk(answers []intake.Answer) object {
-	body := r.envelope(answers[0].Model, func(func(any) bool) {})
-	body["usage"] = r.usage(answers)
-	return body
+func (r *reply) Next(out *dialect.Stream, e intake.Event) {
+	r.ended[e.Job] = e.FinishReason != ""
+	chunk := r.chunk(out.Model, numbered(r.next(e), e.Job, e.FinishReason))
+	if len(e.Warnings) > 0 {
+		chunk["warnings"] = e.Warnings
+	}
+	out.Send(chunk)
 }
 
-// choice has all but the log-probabilities, and a chat's message or delta.
-func (r *reply) choice(e intake.Event) object {
-	choice := object{"index": e.Job, "finish_reason": nil, "logprobs": nil}
-	if e.FinishReason != "" {
-		choice["finish_reason"] = e.FinishReason
+func (r *reply) End(out *dialect.Stream, answers []intake.Answer) {
+	if r.includeUsage {
+		chunk := r.chunk(out.Model)
+		chunk["usage"] = r.usage(answers)
+		out.Send(chunk)
 	}
-	sent := &r.choices[e.Job]
-	if r.echoes != nil && !sent.begun {
-		choice["text"] = r.echoes[e.Job/r.Choices] + e.Delta.Text
-	} else if !r.chat {
-		choice["text"] = e.Delta.Text
-	}
-	sent.begun = true
-	return choice
+	out.SendText("[DONE]")
 }
 
-func (r *reply) logprobs(choice int, logprobs iter.Seq[client.Logprob]) object {
-	if r.chat {
-		return chatLogprobs(logprobs)
+func (r *reply) Fail(out *dialect.Stream, f dialect.Failure) {
+	if out.Started() {
+		out.Send(dialect.OpenAIError(f))
 	}
-	return r.choices[choice].textLogprobs(logprobs)
 }
 
 // usage counts each prompt once. KV that its choices shared with each other does not count as cached.
 func (r *reply) usage(answers []intake.Answer) object {
-	var prompt, cached, completion int
-	for choices := range slices.Chunk(answers, r.Choices) {
+	var prompt, cached, completion, reasoning int
+	for choices := range slices.Chunk(answers, r.perPrompt) {
 		var none client.Usage // from a pipeline without a model
 		first := cmp.Or(choices[0].Usage, &none)
 		leastCached := first.CachedTokens
 		for _, choice := range choices {
 			usage := cmp.Or(choice.Usage, &none)
 			completion += usage.CompletionTokens
+			reasoning += usage.ReasoningTokens
 			leastCached = min(leastCached, usage.CachedTokens)
 		}
 		prompt += first.PromptTokens
 		cached += leastCached
 	}
-	return object{
+	usage := object{
 		"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion,
 		"prompt_tokens_details": object{"cached_tokens": cached},
 	}
+	if reasoning > 0 {
+		usage["completion_tokens_details"] = object{"reasoning_tokens": reasoning}
+	}
+	return usage
 }
