@@ -94,6 +94,26 @@ func TestAStopStringMaySpanPasses(t *testing.T) {
 	}
 }
 
+func TestMinTokensCountsOverAllPasses(t *testing.T) {
+	r, _ := start(t)
+	const stopToken = 50
+	j := job(prompt(5, 0))
+	j.MinTokens, j.StopTokenIDs, j.LogitBias, j.PromptLogprobs = 4, []int32{stopToken}, map[int32]float64{stopToken: 100}, new(0)
+	batch := r.NewBatch()
+	defer batch.Close()
+	check(t, batch.Add("a", j))
+	must(batch.Prefill(t.Context(), client.All(), client.Sampling{}))
+	if got := must(batch.Stream("a")).Last.PromptLogprobs; len(got) != 5 {
+		t.Errorf("prefill scores %+v", got)
+	}
+	r.decode(batch, "a", 2)
+	r.decode(batch, "a", 9)
+	got := r.decode(batch, "a", 9)
+	if slices.Index(got.Tokens, stopToken) != 4 || !sameOutput(got, must(r.Submit(t.Context(), j))) {
+		t.Errorf("got %v", got.Tokens)
+	}
+}
+
 func TestSelections(t *testing.T) {
 	r, _ := start(t)
 	ctx, batch := t.Context(), r.prefilled(prompt(5, 0), "a", "b")
@@ -157,7 +177,7 @@ func TestScoreGivesWhatSamplingReported(t *testing.T) {
 		got, loss := figures(must(batch.Stream("a")).Last.Logprobs), 0.0
 		for i, logprob := range figures(want.Logprobs[from:to]) {
 			loss -= float64(logprob)
-			if math.Abs(float64(got[i]-logprob)) > 1e-4 {
+			if got[i] != logprob {
 				t.Errorf("token %d scores %v, and was sampled with %v", from+i, got[i], logprob)
 			}
 		}

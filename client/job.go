@@ -18,6 +18,8 @@ type Job struct {
 	Raw bool `json:"raw,omitempty"`
 	// ContinueFinalMessage says whether the answer continues a last assistant message. By default it does.
 	ContinueFinalMessage *bool `json:"continue_final_message,omitempty"`
+	// AddSpecialTokens says whether a raw prompt gets the start token, if the model wants one. By default it does.
+	AddSpecialTokens *bool `json:"add_special_tokens,omitempty"`
 	// Tokenize asks for the prompt's tokens in place of an answer.
 	Tokenize bool `json:"tokenize,omitempty"`
 
@@ -31,14 +33,17 @@ type Job struct {
 	FrequencyPenalty  float64  `json:"frequency_penalty,omitempty"`
 	Stop              Strings  `json:"stop,omitempty"`
 	IgnoreEOS         bool     `json:"ignore_eos,omitempty"`
-	MinTokens         int      `json:"min_tokens,omitempty"`
-	StopTokenIDs      []int32  `json:"stop_token_ids,omitempty"`
+	// The first MinTokens of the answer do not end it. StopTokenIDs end it as the model's end token does.
+	MinTokens    int     `json:"min_tokens,omitempty"`
+	StopTokenIDs []int32 `json:"stop_token_ids,omitempty"`
 	// LogitBias is added to the logits of some tokens, by id.
 	LogitBias map[int32]float64 `json:"logit_bias,omitempty"`
 	// Logprobs asks for each token's log-probability and for this many alternatives.
 	Logprobs *int `json:"logprobs,omitempty"`
 	// PromptLogprobs asks the same for the tokens of the prompt.
 	PromptLogprobs *int `json:"prompt_logprobs,omitempty"`
+	// Echo lists the prompt's tokens and their text in the result's PromptLogprobs, and computes nothing for that.
+	Echo bool `json:"echo,omitempty"`
 	// Seed and Date (YYYY-MM-DD, for the chat template) are set in every admitted job.
 	Seed *int64 `json:"seed,omitempty"`
 	Date string `json:"date,omitempty"`

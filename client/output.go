@@ -14,6 +14,8 @@ type Output struct {
 	Tokens []int32 `json:"tokens,omitempty"`
 	// Logprobs belong to the last len(Logprobs) of Tokens.
 	Logprobs []Logprob `json:"logprobs,omitempty"`
+	// PromptLogprobs are for the next tokens of the prompt. They come before all other output.
+	PromptLogprobs []PromptLogprob `json:"prompt_logprobs,omitempty"`
 	// Reasoning and ToolCalls are what a model said apart from Text.
 	Reasoning string     `json:"reasoning_content,omitempty"`
 	ToolCalls []ToolCall `json:"tool_calls,omitempty"`
@@ -35,13 +37,16 @@ type Output struct {
 func (d *Delta) Output() Output {
 	return Output{
 		Text: d.Text, Tokens: d.Tokens, Logprobs: d.Logprobs, Reasoning: d.Reasoning, Data: d.Data,
-		ToolCalls: d.ToolCalls, ToolCallDeltas: d.ToolCallDeltas,
+		ToolCalls: d.ToolCalls, ToolCallDeltas: d.ToolCallDeltas, PromptLogprobs: d.PromptLogprobs,
 	}
 }
 
 // Output returns the answer. Its only fragment is the PartialToolCall, if there is one.
 func (r *Result) Output() Output {
-	o := Output{Text: r.Text, Tokens: r.Tokens, Logprobs: r.Logprobs, Reasoning: r.Reasoning, ToolCalls: r.ToolCalls, Data: r.Data}
+	o := Output{
+		Text: r.Text, Tokens: r.Tokens, Logprobs: r.Logprobs, Reasoning: r.Reasoning, Data: r.Data,
+		ToolCalls: r.ToolCalls, PromptLogprobs: r.PromptLogprobs,
+	}
 	if call := r.PartialToolCall; call != nil {
 		o.ToolCallDeltas = []ToolCallDelta{call.asFragment(len(r.ToolCalls))}
 	}
@@ -50,14 +55,17 @@ func (r *Result) Output() Output {
 
 // IsEmpty reports whether o holds nothing for the caller.
 func (o *Output) IsEmpty() bool {
-	return len(o.Text)+len(o.Tokens)+len(o.Reasoning)+len(o.ToolCalls)+len(o.ToolCallDeltas)+len(o.Data) == 0
+	return len(o.Text)+len(o.Tokens)+len(o.PromptLogprobs)+len(o.Reasoning)+len(o.ToolCalls)+len(o.ToolCallDeltas)+len(o.Data) == 0
 }
 
 // Clone returns a copy that the owner of o's slices cannot change.
 func (o Output) Clone() Output {
 	o.Tokens, o.Logprobs, o.ToolCalls = slices.Clone(o.Tokens), slices.Clone(o.Logprobs), slices.Clone(o.ToolCalls)
 	o.Data, o.Hidden, o.Meta = slices.Clone(o.Data), slices.Clone(o.Hidden), slices.Clone(o.Meta)
-	o.ToolCallDeltas = slices.Clone(o.ToolCallDeltas)
+	o.ToolCallDeltas, o.PromptLogprobs = slices.Clone(o.ToolCallDeltas), slices.Clone(o.PromptLogprobs)
+	for i := range o.PromptLogprobs {
+		o.PromptLogprobs[i].Top = slices.Clone(o.PromptLogprobs[i].Top)
+	}
 	for i := range o.Logprobs {
 		o.Logprobs[i].Top = slices.Clone(o.Logprobs[i].Top)
 	}
@@ -69,13 +77,14 @@ func (o Output) Clone() Output {
 
 // streamed counts how much of each kind of output a caller has had in deltas.
 type streamed struct {
-	text, tokens, logprobs, reasoning, calls, data int
-	arguments                                      map[int]int // bytes in fragments, by the call's index
+	text, tokens, logprobs, prompt, reasoning, calls, data int
+	arguments                                              map[int]int // bytes in fragments, by the call's index
 }
 
 func (s *streamed) add(d *Delta) {
 	s.text, s.tokens, s.logprobs = s.text+len(d.Text), s.tokens+len(d.Tokens), s.logprobs+len(d.Logprobs)
 	s.reasoning, s.calls, s.data = s.reasoning+len(d.Reasoning), s.calls+len(d.ToolCalls), s.data+len(d.Data)
+	s.prompt += len(d.PromptLogprobs)
 	for _, fragment := range d.ToolCallDeltas {
 		if s.arguments == nil {
 			s.arguments = map[int]int{}
@@ -89,7 +98,7 @@ func (s *streamed) missing(r *Result) Delta {
 	return Delta{
 		Type: wire.TypeDelta, ID: r.ID,
 		Text: r.Text[min(s.text, len(r.Text)):], Reasoning: r.Reasoning[min(s.reasoning, len(r.Reasoning)):],
-		Tokens: skip(r.Tokens, s.tokens), Logprobs: skip(r.Logprobs, s.logprobs),
+		Tokens: skip(r.Tokens, s.tokens), Logprobs: skip(r.Logprobs, s.logprobs), PromptLogprobs: skip(r.PromptLogprobs, s.prompt),
 		ToolCalls: skip(r.ToolCalls, s.calls), ToolCallDeltas: s.missingFragments(r), Data: skip(r.Data, s.data),
 	}
 }

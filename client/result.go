@@ -27,15 +27,15 @@ type Result struct {
 	// PartialToolCall is a call that was cut off, as far as it went.
 	PartialToolCall *ToolCall `json:"partial_tool_call,omitempty"`
 	// Data is the output of a stage that makes audio, images or bytes, as OutputType says.
-	Data           []byte    `json:"data,omitempty"`
-	OutputType     string    `json:"output_type,omitempty"`
-	FinishReason   string    `json:"finish_reason,omitempty"`
-	StopString     string    `json:"stop_string,omitempty"` // the one that ended the answer
-	Seed           *int64    `json:"seed,omitempty"`
-	Date           string    `json:"date,omitempty"`
-	Logprobs       []Logprob `json:"logprobs,omitempty"`
-	PromptLogprobs []Logprob `json:"prompt_logprobs,omitempty"`
-	Usage          *Usage    `json:"usage,omitempty"`
+	Data           []byte          `json:"data,omitempty"`
+	OutputType     string          `json:"output_type,omitempty"`
+	FinishReason   string          `json:"finish_reason,omitempty"`
+	StopString     string          `json:"stop_string,omitempty"` // the one that ended the answer
+	Seed           *int64          `json:"seed,omitempty"`
+	Date           string          `json:"date,omitempty"`
+	Logprobs       []Logprob       `json:"logprobs,omitempty"`
+	PromptLogprobs []PromptLogprob `json:"prompt_logprobs,omitempty"`
+	Usage          *Usage          `json:"usage,omitempty"`
 	// Warnings name what the job asked for and did not get, such as a keyword of a schema that was not enforced.
 	Warnings []string `json:"warnings,omitempty"`
 	// Lossy names whatever may have made the tokens differ from another run of the same job.
@@ -81,7 +81,7 @@ type Delta struct {
 	ToolCalls      []ToolCall      `json:"tool_calls,omitempty"`
 	ToolCallDeltas []ToolCallDelta `json:"tool_call_deltas,omitempty"`
 	Logprobs       []Logprob       `json:"logprobs,omitempty"`
-	PromptLogprobs []Logprob       `json:"prompt_logprobs,omitempty"`
+	PromptLogprobs []PromptLogprob `json:"prompt_logprobs,omitempty"`
 	Data           []byte          `json:"data,omitempty"`
 	Stats          *metrics.Stats  `json:"stats,omitempty"` // for a job with StreamStats
 }
@@ -92,6 +92,19 @@ type Logprob struct {
 	Logprob float32   `json:"logprob"`
 	Bytes   []byte    `json:"bytes,omitempty"` // the token's text, which may be part of a character
 	Top     []Logprob `json:"top,omitempty"`
+}
+
+// PromptLogprob is one token of a prompt. The first has no Logprob, Rank or Top, since nothing predicts it. Nor has any
+// token of a job that asks only for Echo.
+type PromptLogprob struct {
+	Token   int32    `json:"token"`
+	Logprob *float32 `json:"logprob,omitempty"`
+	// Rank counts the tokens that were at least as likely, this one included.
+	Rank  int       `json:"rank,omitempty"`
+	Bytes []byte    `json:"bytes,omitempty"` // as in Logprob, but a special token is spelled out, in Top too
+	Top   []Logprob `json:"top,omitempty"`
+	// Spelling is the token's name in the vocabulary. Only a job with Tokenize gets it.
+	Spelling string `json:"spelling,omitempty"`
 }
 
 // Usage counts a job's tokens.

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-const maxJSONDepth, minLeaseIDBytes = 64, 16
+const maxJSONDepth, minLeaseIDBytes, maxStopTokens = 64, 16, 1024
 
 // Validate checks all that can be known without the model. An error is ErrInvalidJob.
 func (j *Job) Validate() error {
@@ -27,7 +27,8 @@ func (j *Job) Validate() error {
 		between("the length of cache_salt", new(len(j.CacheSalt)), 0, wire.MaxSaltBytes),
 		between("the length of user", new(len(j.User)), 0, wire.MaxSaltBytes),
 		between("priority", &j.Priority, -wire.MaxSeed, wire.MaxSeed),
-		between("max_tokens", j.MaxTokens, 1, math.MaxInt32),
+		j.checkLength(),
+		j.checkStopTokens(),
 		between("temperature", j.Temperature, 0, 100),
 		positive("top_p", j.TopP, 1),
 		between("top_k", j.TopK, -1, math.MaxInt32),
@@ -36,6 +37,8 @@ func (j *Job) Validate() error {
 		between("presence_penalty", &j.PresencePenalty, -2, 2),
 		between("frequency_penalty", &j.FrequencyPenalty, -2, 2),
 		between("logprobs", j.Logprobs, 0, wire.MaxLogprobs),
+		between("prompt_logprobs", j.PromptLogprobs, 0, wire.MaxLogprobs),
+		j.checkPromptOutput(),
 		between("seed", j.Seed, 0, wire.MaxSeed),
 		positive("timeout_s", j.TimeoutSeconds, wire.MaxTimeoutSeconds),
 		checkJSON("tools", j.Tools, '[', "an array"),
@@ -101,6 +104,8 @@ func (j *Job) checkInput() *Error {
 		return ErrInvalidJob.Withf("give prompt or messages, not both")
 	case j.Raw && hasMessages:
 		return ErrInvalidJob.Withf("raw needs prompt: messages always go through the chat template")
+	case j.AddSpecialTokens != nil && !j.Raw && len(j.Prompt.Tokens) == 0:
+		return ErrInvalidJob.Withf("add_special_tokens needs raw: in a chat, the template writes the special tokens")
 	case !utf8.ValidString(j.Prompt.Text):
 		return ErrInvalidJob.Withf("the prompt is not valid UTF-8")
 	}
@@ -128,6 +133,40 @@ func (j *Job) checkStop() *Error {
 		if stop == "" || len(stop) > wire.MaxStopBytes {
 			return ErrInvalidJob.Withf("stop[%d] must have 1 to %d bytes (found %d)", i, wire.MaxStopBytes, len(stop))
 		}
+	}
+	return nil
+}
+
+func (j *Job) checkStopTokens() *Error {
+	if len(j.StopTokenIDs) > maxStopTokens {
+		return ErrInvalidJob.Withf("stop_token_ids has %d tokens, and the limit is %d", len(j.StopTokenIDs), maxStopTokens)
+	}
+	if i := slices.IndexFunc(j.StopTokenIDs, func(token int32) bool { return token < 0 }); i >= 0 {
+		return ErrInvalidJob.Withf("stop_token_ids[%d] is %d, and a token id cannot be negative", i, j.StopTokenIDs[i])
+	}
+	return nil
+}
+
+func (j *Job) checkLength() *Error {
+	least, most := 1, math.MaxInt32
+	if (j.Echo || j.PromptLogprobs != nil) && j.Lease == nil { // the prompt alone is an answer
+		least = 0
+	}
+	if j.MaxTokens != nil && j.Lease == nil { // a stream's min_tokens counts over all its passes
+		most = *j.MaxTokens
+	}
+	return cmp.Or(between("max_tokens", j.MaxTokens, least, math.MaxInt32), between("min_tokens", &j.MinTokens, 0, most))
+}
+
+// checkPromptOutput checks the fields that ask for the prompt itself.
+func (j *Job) checkPromptOutput() *Error {
+	switch {
+	case j.Tokenize && j.PromptLogprobs != nil:
+		return ErrInvalidJob.Withf("tokenize computes nothing, so it cannot give prompt_logprobs")
+	case j.Tokenize && j.Lease != nil:
+		return ErrInvalidJob.Withf("tokenize computes nothing, so it cannot be part of a stream")
+	case j.Lease.IsOpen() && (j.Echo || j.PromptLogprobs != nil):
+		return ErrInvalidJob.Withf("echo and prompt_logprobs belong to a stream's prefill")
 	}
 	return nil
 }

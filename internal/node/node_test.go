@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -64,9 +65,11 @@ func run(t testing.TB, n *node.Node, job client.Job) client.Result {
 	result := n.Orchestrator.Run(t.Context(), job, func(delta client.Delta) error {
 		streamed.Text += delta.Text
 		streamed.Tokens = append(streamed.Tokens, delta.Tokens...)
+		streamed.PromptLogprobs = append(streamed.PromptLogprobs, delta.PromptLogprobs...)
 		return nil
 	})
-	if result.Error != nil || streamed.Text != result.Text || !slices.Equal(streamed.Tokens, result.Tokens) {
+	if result.Error != nil || streamed.Text != result.Text || !slices.Equal(streamed.Tokens, result.Tokens) ||
+		!reflect.DeepEqual(streamed.PromptLogprobs, result.PromptLogprobs) {
 		t.Errorf("streamed %q, and got %q with error %v", streamed.Text, result.Text, result.Err())
 	}
 	return result

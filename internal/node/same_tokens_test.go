@@ -70,6 +70,8 @@ func TestSameJobSameTokens(t *testing.T) {
 		parseJob(t, `{"prompt":[7],"max_tokens":32,"seed":2,"temperature":1.5,"top_k":0,"top_p":0.9,"min_p":0.01,%s}`, common),
 		parseJob(t, `{"prompt":"日本 🙂","max_tokens":20,"seed":3,"repetition_penalty":1.3,"presence_penalty":0.5,"frequency_penalty":0.5,%s}`, common),
 		parseJob(t, `{"prompt":"Stop","max_tokens":20,"seed":4,"stop":["e ","th"],%s}`, common),
+		parseJob(t, `{"prompt":%q,"prompt_logprobs":2,"max_tokens":20,"seed":5,%s}`, strings.Repeat("Score this. ", 8), common),
+		parseJob(t, `{"prompt":"Go on","max_tokens":20,"seed":6,"min_tokens":9,"stop_token_ids":[9],"logit_bias":{"9":50},%s}`, common),
 	}
 	type trial struct {
 		model, path string
@@ -150,7 +152,8 @@ func withPrefixHits(transfer string) setting {
 	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
 		results := runAgain(t, path, transfer, jobs)
 		for i, r := range results {
-			if r.Usage == nil || r.Usage.CachedTokens != r.Usage.PromptTokens-1 {
+			isScored := jobs[i].PromptLogprobs != nil // and so computed whole
+			if r.Usage == nil || !isScored && r.Usage.CachedTokens != r.Usage.PromptTokens-1 {
 				t.Errorf("job %d has usage %+v", i, r.Usage)
 			}
 		}

@@ -73,6 +73,7 @@ func splitJobs(t *testing.T) []client.Job {
 		parseJob(t, `{"prompt":"Why is the sky blue?","max_tokens":16,"seed":1,"temperature":0,%s}`, common),
 		parseJob(t, `{"prompt":%q,"max_tokens":8,"seed":2,%s}`, strings.Repeat("A longer prompt. ", 6), common),
 		parseJob(t, `{"prompt":[7],"max_tokens":24,"seed":3,"temperature":1.5,%s}`, common),
+		parseJob(t, `{"prompt":%q,"prompt_logprobs":2,"max_tokens":2,"seed":4,%s}`, strings.Repeat("Score this. ", 8), common),
 	}
 }
 

@@ -63,6 +63,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		task.Report(stages.Report{
 			TokensIn: received, TokensOut: len(answer.Tokens) - received,
 			Usage: answer.Usage(len(answer.Tokens)), FinishReason: answer.FinishReason(), Lossy: s.engine.Info().Lossy,
+			Warnings: answer.Warnings(),
 		})
 	}()
 	switch {

@@ -1,14 +1,15 @@
 package decode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
-	"math"
 	"slices"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/text/sampling"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/internal/generation"
@@ -111,11 +112,12 @@ func (s *stage) scoreLease(ctx context.Context, task *stages.Task, sequence *eng
 	inputs = inputs[:len(inputs)-1]
 
 	logprobs := make([]stages.Logprob, 0, len(tokens))
+	var scorer sampling.Scorer
+	var err, scoreErr error
 	note := func(logits []float32) {
-		token := tokens[len(logprobs)]
-		logprobs = append(logprobs, stages.Logprob{Token: token, Logprob: logprob(logits, token)})
+		choice, err := scorer.Score(logits, tokens[len(logprobs)], 0)
+		logprobs, scoreErr = append(logprobs, stages.Logprob{Token: choice.Token, Logprob: choice.Logprob}), cmp.Or(scoreErr, err)
 	}
-	var err error
 	if lease.After == nil {
 		err = generation.Account(task, sequence, func() (engine.Usage, error) { return sequence.LastLogits(ctx, note) })
 	}
@@ -124,17 +126,9 @@ func (s *stage) scoreLease(ctx context.Context, task *stages.Task, sequence *eng
 			return sequence.Score(ctx, inputs, 0, func(_ int, logits []float32) { note(logits) })
 		})
 	}
-	if err := errors.Join(err, sequence.Rewind(lease.Positions)); err != nil {
+	if err := errors.Join(err, scoreErr, sequence.Rewind(lease.Positions)); err != nil {
 		return err
 	}
 	task.Report(stages.Report{TokensIn: len(tokens), Usage: &stages.Usage{PromptTokens: len(tokens)}})
 	return task.Send(ctx, stages.Chunk{Tokens: tokens, Logprobs: logprobs})
-}
-
-func logprob(logits []float32, token int32) float32 {
-	peak, sum := slices.Max(logits), 0.0
-	for _, logit := range logits {
-		sum += math.Exp(float64(logit - peak))
-	}
-	return logits[token] - peak - float32(math.Log(sum))
 }

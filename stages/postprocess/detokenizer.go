@@ -2,7 +2,6 @@ package postprocess
 
 import (
 	"bytes"
-	"slices"
 	"unicode/utf8"
 )
 
@@ -12,6 +11,9 @@ type detokenizer struct {
 	partial []byte // the start of a character
 	held    []byte // whole characters that may be the start of a stop string
 	shown   int    // the first bytes of held, which a lease's earlier job released as it ended
+
+	tokensBeforeStop int // what is left of min_tokens
+	early            int // the first bytes of held, which came too early to complete a stop string
 }
 
 func newDetokenizer(stops []string) *detokenizer {
@@ -25,6 +27,9 @@ func newDetokenizer(stops []string) *detokenizer {
 // add takes one token's bytes and appends to out the text that they release. After a stop nothing may be added.
 func (s *detokenizer) add(out, piece []byte) (_ []byte, stopped bool) {
 	s.held, s.partial = appendWhole(s.held, append(s.partial, piece...))
+	if s.tokensBeforeStop > 0 {
+		s.tokensBeforeStop, s.early = s.tokensBeforeStop-1, len(s.held)
+	}
 	return s.release(out)
 }
 
@@ -44,19 +49,19 @@ func (s *detokenizer) end(out []byte) (_ []byte, stopped bool) {
 }
 
 func (s *detokenizer) release(out []byte) (_ []byte, stopped bool) {
-	if at := firstStop(s.held, s.stops); at >= 0 {
+	if at, stop := firstStopBeyond(s.held, s.stops, s.early); at >= 0 {
 		end := at
 		if at < s.shown { // The client has the start of the stop string. It gets the rest, and cuts off the whole.
-			found := slices.IndexFunc(s.stops, func(stop []byte) bool { return bytes.HasPrefix(s.held[at:], stop) })
-			end += len(s.stops[found])
+			end += len(stop)
 		}
 		out = append(out, s.held[s.shown:end]...)
-		s.held, s.partial, s.shown = nil, nil, 0
+		s.held, s.partial, s.shown, s.early = nil, nil, 0, 0
 		return out, true
 	}
 	safe := len(s.held) - longestStopStart(s.held, s.stops)
 	out = append(out, s.held[min(s.shown, safe):safe]...)
 	s.held, s.shown = append(s.held[:0], s.held[safe:]...), max(0, s.shown-safe)
+	s.early = max(0, s.early-safe)
 	return out, false
 }
 
@@ -76,13 +81,20 @@ func appendWhole(text, raw []byte) (_, rest []byte) {
 
 // firstStop returns where the earliest stop string starts in text, or -1.
 func firstStop(text []byte, stops [][]byte) int {
-	first := -1
+	first, _ := firstStopBeyond(text, stops, 0)
+	return first
+}
+
+// firstStopBeyond is firstStop for the stop strings that end beyond the first bytes of text.
+func firstStopBeyond(text []byte, stops [][]byte, beyond int) (first int, found []byte) {
+	first = -1
 	for _, stop := range stops {
-		if at := bytes.Index(text, stop); at >= 0 && (first < 0 || at < first) {
-			first = at
+		from := max(0, min(beyond, beyond-len(stop)+1))
+		if at := bytes.Index(text[from:], stop); at >= 0 && (first < 0 || from+at < first) {
+			first, found = from+at, stop
 		}
 	}
-	return first
+	return first, found
 }
 
 // longestStopStart returns the length of the longest end of text that some stop string starts with.

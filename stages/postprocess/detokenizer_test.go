@@ -65,6 +65,27 @@ func TestAnyCutOfTheBytesGivesTheTextBeforeTheStop(t *testing.T) {
 	})
 }
 
+func TestAStopStringThatEndsWithinMinTokensIsText(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		word := rapid.StringOfN(rapid.RuneFrom([]rune("ab")), 1, 3, -1)
+		pieces, stop := rapid.SliceOfN(word, 1, 8).Draw(t, "pieces"), word.Draw(t, "stop")
+		s := newDetokenizer([]string{stop})
+		s.tokensBeforeStop = rapid.IntRange(0, len(pieces)).Draw(t, "min_tokens")
+		text, from := strings.Join(pieces, ""), max(0, len(strings.Join(pieces[:s.tokensBeforeStop], ""))-len(stop)+1)
+		var got []byte
+		stopped := false
+		for i := 0; i < len(pieces) && !stopped; i++ {
+			got, stopped = s.add(got, []byte(pieces[i]))
+		}
+		if !stopped {
+			got, stopped = s.end(got)
+		}
+		if rest, _, found := strings.Cut(text[from:], stop); string(got) != text[:from]+rest || stopped != found {
+			t.Fatalf("got %q and %v", got, stopped)
+		}
+	})
+}
+
 func TestAPassTakesUpAStopStringThatAnEarlierOneBegan(t *testing.T) {
 	for _, c := range []struct {
 		stop            string

@@ -35,6 +35,7 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 		answer:      generation.Answer{Job: task.Job(), Vocabulary: s.vocabulary},
 		detokenizer: newDetokenizer(s.language.Stops(task.Job())),
 	}
+	w.detokenizer.tokensBeforeStop = task.Job().MinTokens
 	w.resumeLease()
 	defer func() {
 		n := len(w.answer.Tokens)
@@ -57,6 +58,11 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 		}
 		if ended { // decode's context is shorter than prefill's
 			return task.Send(ctx, w.finish(client.FinishLength))
+		}
+		if len(chunk.PromptLogprobs) > 0 {
+			if err := task.Send(ctx, stages.Chunk{PromptLogprobs: chunk.PromptLogprobs}); err != nil {
+				return err
+			}
 		}
 		for len(chunk.Tokens) > 0 && w.finishReason == "" {
 			if err := task.Send(ctx, w.write(&chunk)); err != nil || w.stopped {

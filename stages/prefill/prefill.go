@@ -3,6 +3,7 @@
 package prefill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -40,6 +41,9 @@ func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata, lan
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	since, resumed, lease := time.Now(), task.Resume(), task.Job().Lease
+	if task.Job().Tokenize {
+		return s.tokenize(ctx, task)
+	}
 	if lease.IsOpen() {
 		return s.processLease(ctx, task)
 	}
@@ -58,22 +62,23 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		return err
 	}
 	if task.Last() {
-		answer.MaxTokens = 1
+		answer.MaxTokens = min(answer.MaxTokens, 1)
 	}
 	task.Account(since, map[string]time.Duration{metrics.LedgerPreprocess: time.Since(since)})
 	task.Report(stages.Report{TokensIn: len(*prompt) + len(answer.Tokens), Lossy: s.engine.Info().Lossy})
-	if answer.FinishReason() != "" {
-		return send(ctx, task, answer, stages.Chunk{}) // an earlier attempt failed after its last token
-	}
-
 	run := run{
-		task: task, answer: answer, defaults: s.defaults, sequence: s.engine.NewSequenceFor(owner),
+		task: task, answer: answer, defaults: s.defaults, echo: newEcho(task.Job(), answer.Vocabulary, *prompt),
 		prompt: prompt, tokens: *prompt,
 	}
-	if len(answer.Tokens) > 0 {
+	isComplete := answer.FinishReason() != "" // max_tokens is 0, or an earlier attempt failed after its last token
+	if isComplete && !run.echo.needsLogits() {
+		return run.send(ctx, stages.Chunk{})
+	}
+	if !isComplete && len(answer.Tokens) > 0 {
 		run.tokens = slices.Concat(*prompt, answer.Tokens)
 	}
-	decodeNeedsKV := len(answer.Tokens)+1 < answer.MaxTokens || lease != nil
+	run.sequence = s.engine.NewSequenceFor(owner)
+	decodeNeedsKV := !isComplete && len(answer.Tokens)+1 < answer.MaxTokens || lease != nil
 	if task.NextIsLocal() || !decodeNeedsKV {
 		return run.computeThenPass(ctx)
 	}
@@ -85,6 +90,7 @@ type run struct {
 	task     *stages.Task
 	answer   *generation.Answer
 	defaults generation.Defaults
+	echo     *echo
 	sequence *engine.Sequence
 	prompt   *[]int32 // shared with the other choices
 	tokens   []int32  // the prompt, and after a failover the answer so far
@@ -111,40 +117,63 @@ func (r *run) computeWhileExporting(ctx context.Context) error {
 	return group.Wait()
 }
 
-// compute samples one token, and sends the answer so far.
+// compute scores the prompt if the job asks for that, samples one token unless the answer is complete, and sends it all.
 func (r *run) compute(ctx context.Context) error {
-	if err := r.answer.PrepareMask(ctx); err != nil {
-		return err
+	samples := r.answer.FinishReason() == ""
+	if samples {
+		if err := r.answer.PrepareMask(ctx); err != nil {
+			return err
+		}
 	}
 	var chunk stages.Chunk
-	last := len(r.tokens) - 1
-	from := last
-	if r.task.SendsHidden() {
-		from = r.answer.PromptTokens - 1 // resumed tokens need their states too
-		r.sequence.OnHidden(func(state []float32) { chunk.Hidden = append(chunk.Hidden, state) })
+	var hidden []float32
+	last, promptEnd := len(r.tokens)-1, r.answer.PromptTokens-1
+	from, keepsHidden := last, samples && r.task.SendsHidden()
+	if keepsHidden {
+		from = promptEnd // resumed tokens need their states too
+		r.sequence.OnHidden(func(state []float32) { hidden = state })
 		defer r.sequence.OnHidden(nil)
 	}
+	if r.echo.needsLogits() {
+		from = 0
+	}
+	use := func(position int, logits []float32) (err error) {
+		if position < promptEnd {
+			return r.echo.score(position, logits)
+		}
+		if keepsHidden {
+			chunk.Hidden = append(chunk.Hidden, hidden)
+		}
+		if samples && position == last {
+			sampler := r.defaults.Sampler(*r.prompt, r.answer) // made this late so that a waiting job holds no sampler
+			chunk.Logprobs, err = r.answer.Sample(sampler, logits, nil)
+		}
+		return err
+	}
 	err := generation.Account(r.task, r.sequence, func() (engine.Usage, error) {
-		var sampleErr error
-		usage, err := r.sequence.Score(ctx, r.tokens, from, func(index int, logits []float32) {
-			if index == last {
-				sampler := r.defaults.Sampler(*r.prompt, r.answer) // made this late so that a waiting job holds no sampler
-				chunk.Logprobs, sampleErr = r.answer.Sample(sampler, logits, nil)
-			}
+		var useErr error
+		usage, err := r.sequence.Score(ctx, r.tokens, from, func(position int, logits []float32) {
+			useErr = cmp.Or(useErr, use(position, logits))
 		})
-		return usage, errors.Join(err, sampleErr)
+		return usage, errors.Join(err, useErr)
 	})
 	if err != nil {
 		return err
 	}
 	r.answer.CachedTokens = min(r.sequence.CachedTokens(), r.answer.PromptTokens)
-	r.task.Report(stages.Report{TokensOut: 1})
-	return send(ctx, r.task, r.answer, chunk)
+	if samples {
+		r.task.Report(stages.Report{TokensOut: 1})
+	}
+	return r.send(ctx, chunk)
 }
 
-// send reports the answer so far, and sends it in chunk.
-func send(ctx context.Context, task *stages.Task, answer *generation.Answer, chunk stages.Chunk) error {
-	task.Report(stages.Report{Usage: answer.Usage(len(answer.Tokens)), FinishReason: answer.FinishReason()})
+// send reports the answer so far, and sends it in chunk, after the prompt if the job asks for that.
+func (r *run) send(ctx context.Context, chunk stages.Chunk) error {
+	answer := r.answer
+	r.task.Report(stages.Report{Usage: answer.Usage(len(answer.Tokens)), FinishReason: answer.FinishReason()})
 	chunk.Tokens, chunk.Meta = answer.Tokens, answer.Meta()
-	return task.Send(ctx, chunk)
+	if err := r.echo.send(ctx, r.task, chunk.Meta); err != nil {
+		return err
+	}
+	return r.task.Send(ctx, chunk)
 }

@@ -1,6 +1,7 @@
 package prefill
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -31,13 +32,14 @@ func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]
 	}
 	prompt := *shared
 	room := model.Context - len(prompt)
-	switch bad := generation.OutOfRange(prompt, model.Vocab); {
+	if err := cmp.Or(s.checkTokens("prompt", prompt), s.checkTokens("stop_token_ids", job.StopTokenIDs)); err != nil {
+		return nil, nil, err
+	}
+	wantsAnswer := job.MaxTokens == nil || *job.MaxTokens > 0
+	switch {
 	case len(prompt) == 0:
 		return nil, nil, client.ErrInvalidJob.Withf("the prompt is empty: the model has no token for any of it")
-	case bad >= 0:
-		return nil, nil, client.ErrInvalidJob.Withf("prompt[%d] is %d, and the model's token ids end at %d",
-			bad, prompt[bad], model.Vocab-1)
-	case room < 1:
+	case room < 0 || room == 0 && wantsAnswer:
 		return nil, nil, client.ErrContextExceeded.Withf(
 			"the prompt has %d tokens, which leaves no room for an answer in the context of %d: "+
 				"shorten it, or raise --context if the model and --memory allow",
@@ -61,4 +63,13 @@ func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]
 		Job: job, Vocabulary: s.prompts.tokenizer.Vocabulary, Tokens: slices.Clone(resumed),
 	}
 	return shared, answer, s.language.Constrain(answer, owner.Tenant)
+}
+
+// checkTokens refuses a field with a token id that the model lacks.
+func (s *stage) checkTokens(field string, tokens []int32) error {
+	size := s.engine.Info().Vocab
+	if bad := generation.OutOfRange(tokens, size); bad >= 0 {
+		return client.ErrInvalidJob.Withf("%s[%d] is %d, and the model's token ids end at %d", field, bad, tokens[bad], size-1)
+	}
+	return nil
 }

@@ -39,18 +39,25 @@ func asContextError(err error, contextTokens int) error {
 
 // encode returns the job's prompt, unless that is far longer than the context.
 func (p *prompts) encode(job *client.Job, contextTokens int) ([]int32, error) {
+	tokens, err := p.encodeAtMost(job, countLimit(contextTokens))
+	return tokens, asContextError(err, contextTokens)
+}
+
+// encodeAtMost gives up with tokenizer.ErrTooLong.
+func (p *prompts) encodeAtMost(job *client.Job, limit int) ([]int32, error) {
 	switch {
 	case len(job.Prompt.Tokens) > 0:
 		return job.Prompt.Tokens, nil
+	case job.Raw && job.AddSpecialTokens != nil && !*job.AddSpecialTokens:
+		return p.tokenizer.EncodeAtMost(job.Prompt.Text, limit)
 	case job.Raw:
-		tokens, err := p.tokenizer.EncodeAtMost(job.Prompt.Text, countLimit(contextTokens))
-		return p.tokenizer.WithStart(tokens), asContextError(err, contextTokens)
+		tokens, err := p.tokenizer.EncodeAtMost(job.Prompt.Text, limit)
+		return p.tokenizer.WithStart(tokens), err
 	case p.templateErr != nil:
 		return nil, errors.New(p.templateErr.Error() +
 			`; give the worker another with --chat-template, or send a prompt with "raw": true (--raw)`)
 	}
-	tokens, err := p.encodeChat(job, countLimit(contextTokens))
-	return tokens, asContextError(err, contextTokens)
+	return p.encodeChat(job, limit)
 }
 
 func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {

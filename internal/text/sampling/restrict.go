@@ -5,10 +5,10 @@ import (
 	"math/bits"
 )
 
-// restrict returns the logits with the bias added, and with -Inf for each token that is suppressed or not allowed.
-// It changes a copy.
-func (s *Sampler) restrict(logits []float32, allowed []uint64, buffers *scratch) []float32 {
-	if allowed == nil && len(s.settings.Bias) == 0 && len(s.settings.Suppressed) == 0 {
+// restrict returns the logits with the bias added, and with -Inf for each token that is suppressed, held back or not
+// allowed. It changes a copy.
+func (s *Sampler) restrict(logits []float32, allowed []uint64, heldBack []int32, buffers *scratch) []float32 {
+	if allowed == nil && len(s.settings.Bias)+len(s.settings.Suppressed)+len(heldBack) == 0 {
 		return logits
 	}
 	buffers.restricted = append(buffers.restricted[:0], logits...)
@@ -19,9 +19,11 @@ func (s *Sampler) restrict(logits []float32, allowed []uint64, buffers *scratch)
 		}
 	}
 	never := float32(math.Inf(-1))
-	for _, token := range s.settings.Suppressed {
-		if int(token) < len(logits) {
-			logits[token] = never
+	for _, tokens := range [...][]int32{s.settings.Suppressed, heldBack} {
+		for _, token := range tokens {
+			if int(token) < len(logits) {
+				logits[token] = never
+			}
 		}
 	}
 	for from := 0; allowed != nil && from < len(logits); from += 64 {

@@ -6,7 +6,6 @@ package sampling
 
 import (
 	"errors"
-	"math"
 	"sync"
 )
 
@@ -29,6 +28,10 @@ type Settings struct {
 	Bias       map[int32]float64 // added to logits, by token
 	Suppressed []int32           // never chosen
 
+	// The first MinTokens of the answer are none of Ends, unless no other token is allowed.
+	MinTokens int
+	Ends      []int32
+
 	Logprobs     bool
 	Alternatives int // how many of the likeliest tokens come with Logprobs
 }
@@ -43,16 +46,16 @@ type Scored struct {
 type Choice struct {
 	Token   int32
 	Logprob float32
-	Top     []Scored // likeliest first; valid until the next call of Next
+	Top     []Scored // likeliest first; valid until the next call
 }
 
 // Sampler samples one sequence. It is not safe for concurrent use.
 type Sampler struct {
 	settings  Settings
 	position  int
+	firstEnd  int // the first position that may have one of Ends
 	penalties penalties
-
-	alternatives ranking
+	scorer    Scorer
 }
 
 // scratch is the working memory of one choice, up to several times that of the logits. It is pooled, since there may be
@@ -69,6 +72,7 @@ func New(settings Settings, prompt, answer []int32) *Sampler {
 	return &Sampler{
 		settings:  settings,
 		position:  len(prompt) + len(answer),
+		firstEnd:  len(prompt) + settings.MinTokens,
 		penalties: newPenalties(settings, prompt, answer),
 	}
 }
@@ -78,12 +82,14 @@ func (s *Sampler) Next(logits []float32) (Choice, error) { return s.NextOf(logit
 
 // NextOf is Next among the allowed tokens, each of which is bit token%64 of word token/64. Nil allows all.
 func (s *Sampler) NextOf(logits []float32, allowed []uint64) (Choice, error) {
-	buffers := scratchPool.Get().(*scratch)
-	defer scratchPool.Put(buffers)
-	candidates := s.restrict(logits, allowed, buffers)
-	s.penalties.apply(candidates)
-	token, err := s.choose(candidates, &buffers.candidates)
-	s.penalties.undo(candidates)
+	var heldBack []int32
+	if s.position < s.firstEnd {
+		heldBack = s.settings.Ends
+	}
+	token, err := s.pick(logits, allowed, heldBack)
+	if err != nil && heldBack != nil { // nothing but an end is left
+		token, err = s.pick(logits, allowed, nil)
+	}
 	if err != nil {
 		return Choice{}, err
 	}
@@ -92,21 +98,16 @@ func (s *Sampler) NextOf(logits []float32, allowed []uint64) (Choice, error) {
 	if !s.settings.Logprobs {
 		return Choice{Token: token}, nil
 	}
-	return s.withLogprobs(token, logits)
+	return s.scorer.Score(logits, token, s.settings.Alternatives)
 }
 
-func (s *Sampler) withLogprobs(token int32, logits []float32) (Choice, error) {
-	top, err := s.alternatives.topK(logits, max(1, s.settings.Alternatives))
-	if err != nil {
-		return Choice{}, err
-	}
-	peak := float64(top[0].Score)
-	logTotal := math.Log(softmax{peak: peak, scale: 1}.total(logits))
-	logprob := func(logit float32) float32 { return float32(max(float64(logit)-peak-logTotal, -math.MaxFloat32)) }
-	for i := range top {
-		top[i].Score = logprob(top[i].Score)
-	}
-	return Choice{token, logprob(logits[token]), top[:min(len(top), s.settings.Alternatives)]}, nil
+func (s *Sampler) pick(logits []float32, allowed []uint64, heldBack []int32) (int32, error) {
+	buffers := scratchPool.Get().(*scratch)
+	defer scratchPool.Put(buffers)
+	candidates := s.restrict(logits, allowed, heldBack, buffers)
+	s.penalties.apply(candidates)
+	defer s.penalties.undo(candidates)
+	return s.choose(candidates, &buffers.candidates)
 }
 
 func (s *Sampler) choose(logits []float32, candidates *ranking) (int32, error) {

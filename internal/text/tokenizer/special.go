@@ -132,6 +132,9 @@ func (v *Vocabulary) Named(metadata gguf.Metadata, role string) (token int32, ok
 // IsEnd reports whether the model ends its answer with token.
 func (v *Vocabulary) IsEnd(token int32) bool { return slices.Contains(v.ends, token) }
 
+// Ends returns the tokens for which IsEnd is true. The caller must not change them.
+func (v *Vocabulary) Ends() []int32 { return v.ends }
+
 // IsSpecial reports whether a token is one that only a template or a raw prompt can write.
 func (v *Vocabulary) IsSpecial(token int32) bool {
 	return int(token) < len(v.kinds) && v.kinds[token] == kindControl

@@ -13,12 +13,12 @@ import (
 // SetDelta replaces a delta's piece of the answer.
 func SetDelta(d *client.Delta, o client.Output) {
 	d.Text, d.Tokens, d.Logprobs, d.Reasoning, d.ToolCalls, d.Data = o.Text, o.Tokens, o.Logprobs, o.Reasoning, o.ToolCalls, o.Data
-	d.ToolCallDeltas = o.ToolCallDeltas
+	d.ToolCallDeltas, d.PromptLogprobs = o.ToolCallDeltas, o.PromptLogprobs
 }
 
 // SetResult replaces a result's answer with one that a Builder has joined.
 func SetResult(r *client.Result, o client.Output) {
-	r.PartialToolCall = partialCall(&o)
+	r.PartialToolCall, r.PromptLogprobs = partialCall(&o), o.PromptLogprobs
 	r.Text, r.Tokens, r.Logprobs, r.Reasoning, r.ToolCalls, r.Data = o.Text, o.Tokens, o.Logprobs, o.Reasoning, o.ToolCalls, o.Data
 }
 
@@ -30,6 +30,9 @@ func SizeBytes(o *client.Output) int {
 	}
 	for _, fragment := range o.ToolCallDeltas {
 		size += len(fragment.ID) + len(fragment.Name) + len(fragment.Arguments)
+	}
+	for _, entry := range o.PromptLogprobs {
+		size += 96 + len(entry.Bytes) + len(entry.Spelling) + logprobBytes(entry.Top)
 	}
 	return size + 4*len(o.Hidden)*HiddenSize(o)
 }
@@ -51,7 +54,7 @@ func HiddenSize(o *client.Output) int {
 
 // offsets is a place in an output: an index into each field that the binary part of a message does not bound.
 // arguments is an index into the fragment that follows the whole ones.
-type offsets struct{ text, tokens, reasoning, calls, fragments, arguments int }
+type offsets struct{ prompt, text, tokens, reasoning, calls, fragments, arguments int }
 
 // cutToFit divides o at a place, or earlier if the hidden states and data of head would exceed sizeBytes.
 // Hidden states and log-probabilities stay with their tokens, and Meta goes in head.
@@ -60,6 +63,7 @@ func cutToFit(o *client.Output, at offsets, sizeBytes int) (head, tail client.Ou
 	if rowBytes > 0 {
 		at.tokens = min(at.tokens, max(sizeBytes/rowBytes, 1))
 	}
+	head.PromptLogprobs, tail.PromptLogprobs = cutSlice(o.PromptLogprobs, at.prompt)
 	head.Text, tail.Text = o.Text[:at.text], o.Text[at.text:]
 	head.Tokens, tail.Tokens = cutSlice(o.Tokens, at.tokens)
 	head.Logprobs, tail.Logprobs = cutSlice(o.Logprobs, max(0, len(o.Logprobs)-(len(o.Tokens)-at.tokens)))
@@ -77,8 +81,8 @@ func cutSlice[T any](s []T, at int) (head, tail []T) { return s[:min(at, len(s))
 // A piece with all of these and PieceDataBytes, escaped as JSON at its worst, fits in 1 MiB beside the reports.
 const pieceTextBytes, pieceTokens = 16 << 10, 128
 
-// Split yields o as one or more pieces that each fit in a message. All reasoning comes before any text, all text before any
-// fragment of a call, and all fragments before any whole call.
+// Split yields o as one or more pieces that each fit in a message. The prompt's log-probabilities come first. All reasoning
+// comes before any text, all text before any fragment of a call, and all fragments before any whole call.
 func Split(o client.Output) iter.Seq[client.Output] {
 	return func(yield func(client.Output) bool) {
 		for {
@@ -89,8 +93,12 @@ func Split(o client.Output) iter.Seq[client.Output] {
 			if at.reasoning == len(o.Reasoning) && at.text == len(o.Text) {
 				at.fragments, at.arguments, at.calls = callsThatFit(&o)
 			}
+			dataBytes := wire.PieceDataBytes
+			if len(o.PromptLogprobs) > 0 {
+				at, dataBytes = offsets{prompt: pieceTokens}, 0
+			}
 			var piece client.Output
-			piece, o = cutToFit(&o, at, wire.PieceDataBytes)
+			piece, o = cutToFit(&o, at, dataBytes)
 			if piece.IsEmpty() && len(o.ToolCalls) > 0 { // a large call goes alone
 				piece.ToolCalls, o.ToolCalls = cutSlice(o.ToolCalls, 1)
 			}
@@ -108,7 +116,8 @@ func Cut(o *client.Output, sizeBytes int) (head, tail client.Output) {
 
 func endOf(o *client.Output) offsets {
 	return offsets{
-		text: len(o.Text), tokens: len(o.Tokens), reasoning: len(o.Reasoning), calls: len(o.ToolCalls), fragments: len(o.ToolCallDeltas),
+		prompt: len(o.PromptLogprobs), text: len(o.Text), tokens: len(o.Tokens), reasoning: len(o.Reasoning),
+		calls: len(o.ToolCalls), fragments: len(o.ToolCallDeltas),
 	}
 }
 
@@ -124,6 +133,9 @@ func wholeCharacters(text string) int {
 // Consume removes from expected the start that it shares with piece, and returns the rest of piece, without Hidden
 // and Meta. Where the two differ in a field, expected loses all of that field. expected must be as a Builder joins it.
 func Consume(expected *client.Output, piece client.Output) (rest client.Output, differs bool) {
+	// Every attempt has the same prompt, so its entries are only counted.
+	repeated := min(len(expected.PromptLogprobs), len(piece.PromptLogprobs))
+	expected.PromptLogprobs, rest.PromptLogprobs = expected.PromptLogprobs[repeated:], piece.PromptLogprobs[repeated:]
 	rest.Text = consumeText(&expected.Text, piece.Text, &differs)
 	rest.Tokens = consumeSlice(&expected.Tokens, piece.Tokens, &differs)
 	rest.Logprobs = piece.Logprobs[max(0, len(piece.Logprobs)-len(rest.Tokens)):]
@@ -170,6 +182,7 @@ func (b *Builder) Append(piece client.Output) {
 	o.Text, o.Reasoning = b.text.String(), b.reasoning.String()
 	o.Tokens, o.Logprobs = append(o.Tokens, piece.Tokens...), append(o.Logprobs, piece.Logprobs...)
 	o.ToolCalls, o.Data = append(o.ToolCalls, piece.ToolCalls...), append(o.Data, piece.Data...)
+	o.PromptLogprobs = append(o.PromptLogprobs, piece.PromptLogprobs...)
 	b.appendFragments(piece.ToolCallDeltas)
 }
 

@@ -2,6 +2,7 @@ package generation
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/sluice/sluice/client"
@@ -22,12 +23,27 @@ type Answer struct {
 // FinishReason says why the answer is complete, and is empty while it is not. Postprocess looks for stop strings.
 func (a *Answer) FinishReason() string {
 	switch n := len(a.Tokens); {
-	case n > 0 && !a.Job.IgnoreEOS && a.Vocabulary.IsEnd(a.Tokens[n-1]):
+	case n > 0 && a.isEnd(a.Tokens[n-1]):
 		return client.FinishStop
 	case n >= a.MaxTokens:
 		return client.FinishLength
 	}
 	return ""
+}
+
+func (a *Answer) isEnd(token int32) bool {
+	return !a.Job.IgnoreEOS && a.Vocabulary.IsEnd(token) || slices.Contains(a.Job.StopTokenIDs, token)
+}
+
+// Warnings says so if the answer has ended before min_tokens, as it must when its grammar or the context allows no more.
+func (a *Answer) Warnings() []string {
+	switch reason, n := a.FinishReason(), len(a.Tokens); {
+	case reason == client.FinishStop && n <= a.Job.MinTokens:
+		return []string{fmt.Sprintf("min_tokens: the answer ends after %d tokens, where its format allows nothing else", n)}
+	case reason == client.FinishLength && n < a.Job.MinTokens && a.Job.Lease == nil:
+		return []string{fmt.Sprintf("min_tokens: there is room for only %d tokens", n)}
+	}
+	return nil
 }
 
 // Sample adds a token to the answer, and appends its log-probability to logprobs if the job asks for them.

@@ -3,6 +3,7 @@ package generation
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/sampling"
@@ -63,6 +64,8 @@ func (d Defaults) Sampler(prompt []int32, answer *Answer) *sampling.Sampler {
 		FrequencyPenalty:  job.FrequencyPenalty,
 		Bias:              job.LogitBias,
 		Suppressed:        answer.Vocabulary.Suppressed(),
+		MinTokens:         job.MinTokens,
+		Ends:              slices.Concat(answer.Vocabulary.Ends(), job.StopTokenIDs),
 		Logprobs:          job.Logprobs != nil,
 		Alternatives:      *cmp.Or(job.Logprobs, new(int)),
 	}, prompt, answer.Tokens)

@@ -28,7 +28,7 @@ func (p Plan) Meta() json.RawMessage {
 
 // TakePlan reads the plan from the first chunk's Meta. Later chunks change nothing.
 func (p *Plan) TakePlan(meta json.RawMessage) error {
-	if p.MaxTokens == 0 && (json.Unmarshal(meta, p) != nil || p.PromptTokens < 1 || p.MaxTokens < 1) {
+	if p.PromptTokens == 0 && (json.Unmarshal(meta, p) != nil || p.PromptTokens < 1 || p.MaxTokens < 0) {
 		return errors.New("the input did not come from prefill; put prefill, decode and postprocess in this order")
 	}
 	return nil
