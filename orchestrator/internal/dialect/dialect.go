@@ -32,6 +32,8 @@ type Request struct {
 	Reply Reply
 	// Events is nil unless the answer is streamed.
 	Events Events
+	// Rename may be nil. It is to this request what Dialect.Fields is to all, and comes first.
+	Rename func(message string) string
 }
 
 // Reply writes an answer that is not streamed.
@@ -61,7 +63,7 @@ func (r Runner) Handler(d Dialect) func(w http.ResponseWriter, httpRequest *http
 	return func(w http.ResponseWriter, httpRequest *http.Request, body []byte) {
 		request, err := d.Parse(body)
 		if err != nil {
-			d.Errors.Write(w, d.failure(err))
+			d.Errors.Write(w, renamer(d.Fields.in).failure(err))
 			return
 		}
 		out := &Stream{w: w, control: http.NewResponseController(w), timeout: r.WriteTimeout}
@@ -70,13 +72,14 @@ func (r Runner) Handler(d Dialect) func(w http.ResponseWriter, httpRequest *http
 			r.stream(httpRequest.Context(), d, request, out)
 			return
 		}
+		rename := d.renamer(request)
 		answers, err := r.Pipeline.RunRequest(httpRequest.Context(), &request.Request, nil)
 		out.setDeadline(true)
 		if err != nil {
-			d.Errors.Write(w, d.failure(err))
+			d.Errors.Write(w, rename.failure(err))
 			return
 		}
-		WriteJSON(w, request.Reply(d.withOwnNames(answers)))
+		WriteJSON(w, request.Reply(rename.answers(answers)))
 	}
 }
 
@@ -87,7 +90,9 @@ func (r Runner) stream(ctx context.Context, d Dialect, request *Request, out *St
 	var answers []intake.Answer
 	var err error
 	events := make(chan intake.Event)
+	rename := d.renamer(request)
 	out.Model, _ = r.Pipeline.Model()
+	out.claim = intake.CallerOf(ctx).Claim
 	out.quiet, out.keepAlive = time.NewTimer(r.KeepAlive), r.KeepAlive
 	defer out.quiet.Stop()
 	go func() {
@@ -105,34 +110,24 @@ func (r Runner) stream(ctx context.Context, d Dialect, request *Request, out *St
 		case e, open = <-events:
 			if open {
 				out.setModel(e.Model)
-				e.Warnings = d.Fields.inAll(e.Warnings)
+				e.Warnings = rename.all(e.Warnings)
 				request.Events.Next(out, e)
 			}
 		}
-		if out.err != nil {
+		if out.err != nil || out.refusal != nil {
 			cancel()
 		}
 	}
+	if out.refusal != nil {
+		err = out.refusal
+	}
 	if err == nil {
-		request.Events.End(out, d.withOwnNames(answers))
+		request.Events.End(out, rename.answers(answers))
 	} else {
-		request.Events.Fail(out, d.failure(err))
+		request.Events.Fail(out, rename.failure(err))
 	}
 	out.setDeadline(true)
 	if err != nil && !out.started {
-		d.Errors.Write(out.w, d.failure(err))
+		d.Errors.Write(out.w, rename.failure(err))
 	}
-}
-
-func (d Dialect) failure(err error) Failure {
-	f := FailureOf(err)
-	f.Message = d.Fields.in(f.Message)
-	return f
-}
-
-func (d Dialect) withOwnNames(answers []intake.Answer) []intake.Answer {
-	for i := range answers {
-		answers[i].Warnings = d.Fields.inAll(answers[i].Warnings)
-	}
-	return answers
 }

@@ -3,6 +3,8 @@ package dialect
 import (
 	"regexp"
 	"strings"
+
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // Names maps a field of a job to what an API calls it. A key is the start of a path, with "[]" for any index:
@@ -29,9 +31,32 @@ func (n Names) in(message string) string {
 	return message
 }
 
-func (n Names) inAll(messages []string) (renamed []string) {
+// renamer puts a message about a job in the terms of its request.
+type renamer func(message string) string
+
+func (d Dialect) renamer(request *Request) renamer {
+	if request.Rename == nil {
+		return d.Fields.in
+	}
+	return func(message string) string { return d.Fields.in(request.Rename(message)) }
+}
+
+func (rename renamer) all(messages []string) (renamed []string) {
 	for _, message := range messages {
-		renamed = append(renamed, n.in(message))
+		renamed = append(renamed, rename(message))
 	}
 	return renamed
+}
+
+func (rename renamer) failure(err error) Failure {
+	f := FailureOf(err)
+	f.Message = rename(f.Message)
+	return f
+}
+
+func (rename renamer) answers(answers []intake.Answer) []intake.Answer {
+	for i := range answers {
+		answers[i].Warnings = rename.all(answers[i].Warnings)
+	}
+	return answers
 }

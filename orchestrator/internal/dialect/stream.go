@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"net/http"
 	"time"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
 // Stream writes server-sent events. After an error it writes no more.
@@ -18,6 +21,8 @@ type Stream struct {
 	keepAlive time.Duration
 	started   bool
 	err       error
+	claim     *allowance.Claim // the request's; nil for a caller within the program
+	refusal   *client.Error    // of Hold
 }
 
 // Started reports whether anything was sent, and with it the status 200.
@@ -34,6 +39,13 @@ func (s *Stream) SendTyped(name string, data Object) {
 
 // SendText sends an event whose data is one line of plain text.
 func (s *Stream) SendText(text string) { s.write("data: "+text, nil) }
+
+// Hold counts memory that is kept until the stream ends. If there is no room for it, the request fails.
+func (s *Stream) Hold(bytes int) {
+	if bytes > 0 && s.claim != nil && s.refusal == nil {
+		s.refusal = s.claim.Produce(int64(bytes))
+	}
+}
 
 func (s *Stream) setModel(name string) { s.Model = cmp.Or(name, s.Model) }
 
