@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/openai"
+	"github.com/sluice/sluice/orchestrator/internal/responses"
 )
 
 type route struct {
@@ -30,6 +31,8 @@ func (s *Server) routes() []route {
 	return []route{
 		{"POST /v1/chat/completions", private, hasJobs, api(openai.Chat())},
 		{"POST /v1/completions", private, hasJobs, api(openai.Completions())},
+		{"POST /v1/responses", private, hasJobs, api(responses.Create())},
+		{"POST /v1/responses/input_tokens", private, hasJobs, api(responses.InputTokens())},
 		{"GET /v1/models", private, hasJobs, models},
 		{"GET /v1/models/{name...}", private, hasJobs, models},
 		{"POST /v1/jobs", private, hasJobs, s.withBody(s.submit)},

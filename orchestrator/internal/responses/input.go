@@ -1,0 +1,242 @@
+package responses
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// inputItem has the fields of every type of item that is read.
+type inputItem struct {
+	Type             string   `json:"type"`
+	ID               string   `json:"id"`
+	Role             string   `json:"role"`
+	Status           string   `json:"status"`
+	Content          unread   `json:"content"`
+	Summary          unread   `json:"summary"`
+	EncryptedContent string   `json:"encrypted_content"`
+	CallID           string   `json:"call_id"`
+	Namespace        string   `json:"namespace"`
+	Name             string   `json:"name"`
+	Arguments        unread   `json:"arguments"`
+	Input            unread   `json:"input"`
+	Output           unread   `json:"output"`
+	Tools            []unread `json:"tools"`
+}
+
+// history turns items into messages.
+type history struct {
+	tools    *toolbox
+	warnings *warnings
+	messages []client.Message
+	turn     turn
+}
+
+// turn gathers adjacent items of the assistant, which are one message to a chat template.
+type turn struct {
+	isBegun         bool
+	reasoning, text []string
+	calls           []client.ToolCall
+	// isUnfinished says that the last item is a message that broke off.
+	isUnfinished bool
+}
+
+// readInput gives the job its messages, and the response the tools that the input adds.
+func readInput(job *client.Job, f *fields, r *response) error {
+	h := history{tools: &r.tools, warnings: &r.warnings}
+	if f.Instructions != nil && *f.Instructions != "" {
+		h.add(client.Message{Role: "system", Content: *f.Instructions})
+	}
+	if err := h.read(f.Input); err != nil {
+		return err
+	}
+	job.ContinueFinalMessage = new(h.turn.isUnfinished && len(h.turn.calls) == 0)
+	h.endTurn()
+	job.Messages = h.messages
+	if len(job.Messages) == 0 {
+		return client.ErrInvalidJob.Withf("input must be a string, or an array with at least one message")
+	}
+	return nil
+}
+
+func (h *history) read(input unread) error {
+	if input.isString() {
+		return h.readMessage("input", &inputItem{Role: "user", Content: input})
+	}
+	var items []unread
+	if input.read("input", &items) != nil {
+		return client.ErrInvalidJob.Withf("input must be a string or an array of items")
+	}
+	for i, encoded := range items {
+		path := fmt.Sprintf("input[%d]", i)
+		var item inputItem
+		if err := encoded.read(path, &item); err != nil {
+			return err
+		}
+		if err := h.readItem(path, &item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *history) readItem(path string, item *inputItem) error {
+	if item.Type == "" && item.Role == "" && item.ID != "" {
+		item.Type = "item_reference"
+	}
+	switch item.Type {
+	case "", "message":
+		return h.readMessage(path, item)
+	case "agent_message": // from one of Codex's agents to another
+		item.Role = "user"
+		return h.readMessage(path, item)
+	case "reasoning":
+		return h.readReasoning(path, item)
+	case "function_call", "custom_tool_call":
+		return h.readCall(path, item)
+	case "function_call_output", "custom_tool_call_output":
+		return h.readOutput(path, item)
+	case "additional_tools", "tool_search_output":
+		_, err := h.tools.add(path+".tools", item.Tools)
+		return err
+	case "item_reference":
+		return client.ErrInvalidJob.Withf("%s is an item_reference, which is not supported: nothing is stored, so send the item itself", path)
+	}
+	// A conversation that began on another server may hold the calls of its hosted tools.
+	if strings.HasSuffix(item.Type, "_call") || strings.HasSuffix(item.Type, "_call_output") || strings.HasPrefix(item.Type, "mcp_") {
+		h.warnings.add("%s is not shown to the model: the type %.40q is not supported", path, item.Type)
+		return nil
+	}
+	return client.ErrInvalidJob.Withf("%s has the type %.40q, which is not supported", path, item.Type)
+}
+
+func (h *history) readMessage(path string, item *inputItem) error {
+	if item.Role == "" {
+		return client.ErrInvalidJob.Withf("%s.role is missing", path)
+	}
+	if err := oneOf(path+".role", item.Role, "user", "assistant", "system", "developer"); err != nil {
+		return err
+	}
+	text, err := textOf(path+".content", item.Content)
+	if item.Role != "assistant" {
+		h.add(client.Message{Role: item.Role, Content: text})
+		return err
+	}
+	t := &h.turn
+	if len(t.text) > 0 && text != "" && !t.isUnfinished { // the rest of an unfinished message follows it directly
+		t.text = append(t.text, "\n\n")
+	}
+	if text != "" {
+		t.text = append(t.text, text)
+	}
+	t.isBegun, t.isUnfinished = true, item.Status == inProgress || item.Status == incomplete
+	return err
+}
+
+// readReasoning takes the fullest form that the client has sent back.
+func (h *history) readReasoning(path string, item *inputItem) error {
+	content, contentErr := textOf(path+".content", item.Content)
+	summary, summaryErr := textOf(path+".summary", item.Summary)
+	decoded, isOurs := decodeReasoning(item.EncryptedContent)
+	if content == "" && item.EncryptedContent != "" && !isOurs {
+		h.warnings.add("%s.encrypted_content is not shown to the model: another server wrote it", path)
+	}
+	if text := cmp.Or(content, decoded, summary); text != "" {
+		h.turn.reasoning = append(h.turn.reasoning, text)
+		h.turn.isBegun, h.turn.isUnfinished = true, false
+	}
+	return cmp.Or(contentErr, summaryErr)
+}
+
+func (h *history) readCall(path string, item *inputItem) error {
+	if item.Name == "" {
+		return client.ErrInvalidJob.Withf("%s.name is missing", path)
+	}
+	var arguments, input string
+	if err := cmp.Or(item.Arguments.read(path+".arguments", &arguments), item.Input.read(path+".input", &input)); err != nil {
+		return err
+	}
+	if item.Type == "custom_tool_call" {
+		arguments = customArguments(input)
+	}
+	function := client.FunctionCall{Name: functionName(item.Namespace, item.Name), Arguments: arguments}
+	h.turn.calls = append(h.turn.calls, client.ToolCall{ID: item.CallID, Type: "function", Function: function})
+	h.turn.isBegun, h.turn.isUnfinished = true, false
+	return nil
+}
+
+func (h *history) readOutput(path string, item *inputItem) error {
+	text, err := textOf(path+".output", item.Output)
+	message := client.Message{Role: "tool", Content: text, ToolCallID: item.CallID}
+	if item.Name != "" {
+		message.Name = functionName(item.Namespace, item.Name)
+	}
+	h.add(message)
+	return err
+}
+
+func (h *history) add(message client.Message) {
+	h.endTurn()
+	h.messages = append(h.messages, message)
+}
+
+func (h *history) endTurn() {
+	t := h.turn
+	h.turn = turn{}
+	if !t.isBegun {
+		return
+	}
+	message := client.Message{Role: "assistant", Content: strings.Join(t.text, ""), ReasoningContent: strings.Join(t.reasoning, "\n\n")}
+	if len(t.calls) > 0 {
+		message.ToolCalls, _ = wire.Marshal(t.calls) // strings cannot fail
+	}
+	h.messages = append(h.messages, message)
+}
+
+// textOf reads a string, or a list of parts.
+func textOf(path string, content unread) (text string, err error) {
+	if content == nil || content.isString() {
+		err = content.read(path, &text)
+		return text, err
+	}
+	var parts []struct{ Type, Text, Refusal string }
+	if json.Unmarshal(content, &parts) != nil {
+		return "", client.ErrInvalidJob.Withf("%s must be a string, or an array of parts with a type and a text", path)
+	}
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		switch part.Type {
+		case "input_text", "output_text", "reasoning_text", "summary_text", "text", "refusal":
+			texts[i] = part.Text + part.Refusal
+		default:
+			return "", client.ErrInvalidJob.Withf("%s[%d] has the type %.40q, and only text is supported", path, i, part.Type)
+		}
+	}
+	return strings.Join(texts, "\n"), nil
+}
+
+// encodedPrefix starts the encrypted_content of Sluice's reasoning. Some clients send back only reasoning that has the
+// field. It hides nothing, since the item has the same text in the clear.
+const encodedPrefix = "sluice:"
+
+func encodeReasoning(text string) string {
+	return encodedPrefix + base64.StdEncoding.EncodeToString([]byte(text))
+}
+
+func decodeReasoning(encrypted string) (text string, ok bool) {
+	encoded, ok := strings.CutPrefix(encrypted, encodedPrefix)
+	if !ok {
+		return "", false
+	}
+	decoded, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil || !utf8.Valid(decoded) {
+		return "", false
+	}
+	return string(decoded), true
+}
