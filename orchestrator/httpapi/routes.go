@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
+	"github.com/sluice/sluice/orchestrator/internal/messages"
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 	"github.com/sluice/sluice/orchestrator/internal/responses"
 )
@@ -27,12 +28,14 @@ func (s *Server) routes() []route {
 	hasJobs := s.pipeline != nil
 	runner := dialect.Runner{Pipeline: s.pipeline, WriteTimeout: s.limits.write, KeepAlive: s.limits.keepAlive}
 	api := func(d dialect.Dialect) http.HandlerFunc { return s.withBody(runner.Handler(d)) }
-	models := openai.Models(s.pipeline, time.Now())
+	models := byAPI(openai.Models(s.pipeline, time.Now()), messages.Models(s.pipeline, time.Now()))
 	return []route{
 		{"POST /v1/chat/completions", private, hasJobs, api(openai.Chat())},
 		{"POST /v1/completions", private, hasJobs, api(openai.Completions())},
 		{"POST /v1/responses", private, hasJobs, api(responses.Create())},
 		{"POST /v1/responses/input_tokens", private, hasJobs, api(responses.InputTokens())},
+		{"POST /v1/messages", private, hasJobs, api(messages.Create())},
+		{"POST /v1/messages/count_tokens", private, hasJobs, api(messages.CountTokens())},
 		{"GET /v1/models", private, hasJobs, models},
 		{"GET /v1/models/{name...}", private, hasJobs, models},
 		{"POST /v1/jobs", private, hasJobs, s.withBody(s.submit)},
@@ -42,6 +45,17 @@ func (s *Server) routes() []route {
 		{"GET /{$}", public, hasJobs, pageFile("index.html", "text/html")},
 		{"GET /page.css", public, hasJobs, pageFile("page.css", "text/css")},
 		{"GET /page.js", public, hasJobs, pageFile("page.js", "text/javascript")},
+	}
+}
+
+// byAPI serves a route that both APIs have.
+func byAPI(forOpenAI, forMessages http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if speaksMessages(r) {
+			forMessages(w, r)
+		} else {
+			forOpenAI(w, r)
+		}
 	}
 }
 

@@ -3,79 +3,102 @@ package dialect
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"math"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire/parse"
 )
 
+// Others are the fields of an API that its dialect does not read.
+type Others struct {
+	Refused []Refusal
+	// Idle are those that cannot change the answer, separated by white space.
+	Idle string
+}
+
 // Refusal is a field that would change the answer, and that Sluice cannot honour.
 type Refusal struct {
 	Field string
-	// Harmless is the value that asks for nothing, as fmt prints it. So do null, "", [] and {}.
+	// Harmless are the values that ask for nothing, as fmt prints them, separated by spaces. So do null, "", [] and {}.
 	Harmless string
 	Advice   string
 }
 
-// Decode reads a body into each target, and fails if it has a field of refusals.
-func Decode(body []byte, refusals []Refusal, targets ...any) error {
+// Decode reads a body into each target, a pointer to a struct. It fails on a refused field, and warns of unknown ones.
+func (r *Request) Decode(body []byte, others Others, targets ...any) error {
 	body = charset.TrimMark(body)
 	if !charset.IsText(body) || !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
 		return client.ErrInvalidJob.Withf("the body must be a JSON object in UTF-8")
 	}
-	var fields map[string]printed
-	if err := json.Unmarshal(body, &fields); err != nil {
+	var unread map[string]Span
+	if err := json.Unmarshal(body, &unread); err != nil {
 		return parse.Explain(err)
 	}
-	for _, refusal := range refusals {
-		if value := string(fields[refusal.Field]); value != "" && value != refusal.Harmless {
+	for _, refusal := range others.Refused {
+		if !unread[refusal.Field].asksNothing(refusal.Harmless) {
 			return client.ErrInvalidJob.Withf("%s is not supported: %s", refusal.Field, refusal.Advice)
 		}
+		delete(unread, refusal.Field)
 	}
 	for _, target := range targets {
 		if err := json.Unmarshal(body, target); err != nil {
 			return parse.Explain(err)
 		}
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(target).Elem()) {
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			delete(unread, name)
+		}
+	}
+	for name := range strings.FieldsSeq(others.Idle) {
+		delete(unread, name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(unread)) {
+		if !unread[name].IsNull() {
+			r.Warn("the field %.60q is unknown, and was ignored", name)
+		}
 	}
 	return nil
 }
 
-// printed is a short value as fmt prints it, or "" for an empty one. A long value is not copied.
-type printed string
+// Span is a JSON value that is read later. Unlike json.RawMessage it is no copy, so it keeps the whole body in memory,
+// and must not end up in a job.
+type Span []byte
 
-func (p *printed) UnmarshalJSON(data []byte) error {
-	const maxBytes = 256
-	var value any
-	if len(data) > maxBytes || json.Unmarshal(data, &value) != nil {
-		*p = "…"
-	} else if text := fmt.Sprint(value); value != nil && text != "[]" && text != "map[]" {
-		*p = printed(text)
-	}
+// UnmarshalJSON relies on json.Unmarshal, which passes a part of its input. A json.Decoder would reuse data.
+func (s *Span) UnmarshalJSON(data []byte) error {
+	*s = data
 	return nil
 }
 
-// Present returns nil for null and for an empty array.
-func Present(value json.RawMessage) json.RawMessage {
-	if string(value) == "null" || bytes.HasPrefix(value, []byte("[")) && len(bytes.TrimSpace(value[1:])) == len("]") {
+// IsNull reports whether the value is null or absent.
+func (s Span) IsNull() bool { return len(s) == 0 || string(s) == "null" }
+
+// Decode reads the value, which is at path in the body. An error names the field that is wrong.
+func (s Span) Decode(path string, target any) error {
+	if s.IsNull() {
 		return nil
 	}
-	return value
+	err := json.Unmarshal(s, target)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		wrong.Field = strings.TrimSuffix(path+"."+wrong.Field, ".")
+	}
+	if err != nil {
+		return parse.Explain(err)
+	}
+	return nil
 }
 
-// TopP translates top_p. The APIs take 0, which keeps the likeliest token alone, and a job does not.
-func TopP(given *float64) *float64 {
-	if given != nil && *given == 0 {
-		return new(math.SmallestNonzeroFloat32)
+func (s Span) asksNothing(harmless string) bool {
+	const maxBytes = 256 // spares decoding a large value
+	var value any
+	if len(s) > maxBytes || s.Decode("", &value) != nil {
+		return false
 	}
-	return given
-}
-
-// User is a job's user from two fields. It tells callers apart by both, since a gateway may set one and pass the other on.
-func User(user, safetyIdentifier string) string {
-	if user == "" || safetyIdentifier == "" {
-		return user + safetyIdentifier
-	}
-	return fmt.Sprintf("%d:%s:%s", len(user), user, safetyIdentifier)
+	return value == nil || slices.Contains(append(strings.Fields(harmless), "", "[]", "map[]"), fmt.Sprint(value))
 }

@@ -4,8 +4,6 @@ package dialect
 
 import (
 	"context"
-	"net/http"
-	"time"
 
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -34,6 +32,8 @@ type Request struct {
 	Events Events
 	// Rename may be nil. It is to this request what Dialect.Fields is to all, and comes first.
 	Rename func(message string) string
+
+	warnings []string
 }
 
 // Reply writes an answer that is not streamed.
@@ -47,87 +47,4 @@ type Events interface {
 	End(out *Stream, answers []intake.Answer)
 	// Fail need send nothing on a stream that has not started: the failure then goes out with its status.
 	Fail(out *Stream, f Failure)
-}
-
-// Runner runs the requests of any dialect. Package httpapi routes to it, limits bodies, and checks tokens and origins.
-type Runner struct {
-	Pipeline Pipeline
-	// WriteTimeout is how long a client may take to accept an answer, or one event of a stream.
-	WriteTimeout time.Duration
-	// KeepAlive is the longest that a stream stays silent.
-	KeepAlive time.Duration
-}
-
-// Handler returns what answers a dialect's requests. A client that hangs up cancels its jobs.
-func (r Runner) Handler(d Dialect) func(w http.ResponseWriter, httpRequest *http.Request, body []byte) {
-	return func(w http.ResponseWriter, httpRequest *http.Request, body []byte) {
-		request, err := d.Parse(body)
-		if err != nil {
-			d.Errors.Write(w, renamer(d.Fields.in).failure(err))
-			return
-		}
-		out := &Stream{w: w, control: http.NewResponseController(w), timeout: r.WriteTimeout}
-		out.setDeadline(false) // a job may take any time
-		if request.Events != nil {
-			r.stream(httpRequest.Context(), d, request, out)
-			return
-		}
-		rename := d.renamer(request)
-		answers, err := r.Pipeline.RunRequest(httpRequest.Context(), &request.Request, nil)
-		out.setDeadline(true)
-		if err != nil {
-			d.Errors.Write(w, rename.failure(err))
-			return
-		}
-		WriteJSON(w, request.Reply(rename.answers(answers)))
-	}
-}
-
-// stream sends the headers only with the first event, so that a job that is refused at once gets its status.
-func (r Runner) stream(ctx context.Context, d Dialect, request *Request, out *Stream) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var answers []intake.Answer
-	var err error
-	events := make(chan intake.Event)
-	rename := d.renamer(request)
-	out.Model, _ = r.Pipeline.Model()
-	out.claim = intake.CallerOf(ctx).Claim
-	out.quiet, out.keepAlive = time.NewTimer(r.KeepAlive), r.KeepAlive
-	defer out.quiet.Stop()
-	go func() {
-		defer close(events)
-		answers, err = r.Pipeline.RunRequest(ctx, &request.Request, func(e intake.Event) error {
-			events <- e
-			return nil
-		})
-	}()
-	for open := true; open; {
-		var e intake.Event
-		select {
-		case <-out.quiet.C:
-			request.Events.KeepAlive(out)
-		case e, open = <-events:
-			if open {
-				out.setModel(e.Model)
-				e.Warnings = rename.all(e.Warnings)
-				request.Events.Next(out, e)
-			}
-		}
-		if out.err != nil || out.refusal != nil {
-			cancel()
-		}
-	}
-	if out.refusal != nil {
-		err = out.refusal
-	}
-	if err == nil {
-		request.Events.End(out, rename.answers(answers))
-	} else {
-		request.Events.Fail(out, rename.failure(err))
-	}
-	out.setDeadline(true)
-	if err != nil && !out.started {
-		d.Errors.Write(out.w, rename.failure(err))
-	}
 }

@@ -14,28 +14,33 @@ import (
 type chatFields struct {
 	Messages []struct {
 		Role             string          `json:"role"`
-		Content          json.RawMessage `json:"content"`
+		Content          dialect.Span    `json:"content"`
 		Name             string          `json:"name"`
 		Refusal          string          `json:"refusal"`
 		ReasoningContent string          `json:"reasoning_content"`
+		Reasoning        string          `json:"reasoning"` // vLLM's name
 		ToolCalls        json.RawMessage `json:"tool_calls"`
 		ToolCallID       string          `json:"tool_call_id"`
 		Audio            any             `json:"audio"`
 		FunctionCall     any             `json:"function_call"`
 	} `json:"messages"`
-	Logprobs           bool               `json:"logprobs"`
-	TopLogprobs        int                `json:"top_logprobs"`
-	Tools              json.RawMessage    `json:"tools"`
-	ToolChoice         *client.ToolChoice `json:"tool_choice"`
-	ParallelToolCalls  *bool              `json:"parallel_tool_calls"`
-	ReasoningEffort    string             `json:"reasoning_effort"`
-	ChatTemplateKwargs json.RawMessage    `json:"chat_template_kwargs"`
+	Logprobs             bool               `json:"logprobs"`
+	TopLogprobs          int                `json:"top_logprobs"`
+	Tools                json.RawMessage    `json:"tools"`
+	ToolChoice           *client.ToolChoice `json:"tool_choice"`
+	ParallelToolCalls    *bool              `json:"parallel_tool_calls"`
+	ReasoningEffort      string             `json:"reasoning_effort"`
+	ChatTemplateKwargs   json.RawMessage    `json:"chat_template_kwargs"`
+	IncludeReasoning     *bool              `json:"include_reasoning"`
+	ContinueFinalMessage *bool              `json:"continue_final_message"`
+	AddGenerationPrompt  *bool              `json:"add_generation_prompt"`
 }
 
-func parseChat(body []byte) (*dialect.Request, error) {
-	var shared sharedFields
+func parseChat(encoded []byte) (*dialect.Request, error) {
 	var f chatFields
-	err := dialect.Decode(body, refusals(), &shared, &f)
+	b, err := decode(encoded, &f,
+		dialect.Refusal{Field: "echo", Harmless: "false", Advice: "a chat's answer has only the new text"},
+		dialect.Refusal{Field: "add_special_tokens", Harmless: "false", Advice: "the chat template adds them"})
 	switch {
 	case err != nil:
 		return nil, err
@@ -47,6 +52,10 @@ func parseChat(body []byte) (*dialect.Request, error) {
 	job := client.Job{
 		Tools: dialect.Present(f.Tools), ToolChoice: f.ToolChoice, ParallelToolCalls: f.ParallelToolCalls,
 		ReasoningEffort: f.ReasoningEffort, ChatTemplateKwargs: dialect.Present(f.ChatTemplateKwargs),
+	}
+	job.ContinueFinalMessage, err = f.continues()
+	if err != nil {
+		return nil, err
 	}
 	if f.Logprobs {
 		job.Logprobs = &f.TopLogprobs
@@ -60,17 +69,34 @@ func parseChat(body []byte) (*dialect.Request, error) {
 			return nil, client.ErrInvalidJob.Withf("messages[%d].content %v", i, err)
 		}
 		job.Messages = append(job.Messages, client.Message{
-			Role: m.Role, Content: cmp.Or(content, m.Refusal), Name: m.Name, ReasoningContent: m.ReasoningContent,
+			Role: m.Role, Content: cmp.Or(content, m.Refusal), Name: m.Name, ReasoningContent: cmp.Or(m.ReasoningContent, m.Reasoning),
 			ToolCalls: dialect.Present(m.ToolCalls), ToolCallID: m.ToolCallID,
 		})
 	}
-	return shared.request("chatcmpl-", []client.Job{job}, func(count int) choices {
-		return &chatChoices{hasTools: job.ToolMode() != client.ToolsNone, sent: make([]chatProgress, count)}
+	return b.finish("chatcmpl-", []client.Job{job}, func(count int) choices {
+		return &chatChoices{
+			hasTools: job.ToolMode() != client.ToolsNone, hidesReasoning: !*cmp.Or(f.IncludeReasoning, new(true)),
+			sent: make([]chatProgress, count),
+		}
 	})
 }
 
+// continues reads the two fields by which vLLM says whether the answer is a new turn.
+func (f *chatFields) continues() (*bool, error) {
+	continues, opens := f.ContinueFinalMessage, f.AddGenerationPrompt
+	switch {
+	case opens == nil:
+		return continues, nil
+	case continues != nil && *continues == *opens:
+		return nil, client.ErrInvalidJob.Withf("add_generation_prompt must be the opposite of continue_final_message")
+	case !*opens && f.Messages[len(f.Messages)-1].Role != "assistant":
+		return nil, client.ErrInvalidJob.Withf("add_generation_prompt is false, which needs a last assistant message to continue")
+	}
+	return new(!*opens), nil
+}
+
 // textOf reads content, which is a string or a list of parts.
-func textOf(content json.RawMessage) (text string, err error) {
+func textOf(content dialect.Span) (text string, err error) {
 	if content == nil || json.Unmarshal(content, &text) == nil {
 		return text, nil
 	}

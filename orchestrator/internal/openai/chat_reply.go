@@ -10,8 +10,8 @@ import (
 
 // chatChoices writes the choices of a chat.
 type chatChoices struct {
-	hasTools bool
-	sent     []chatProgress // for each choice
+	hasTools, hidesReasoning bool
+	sent                     []chatProgress // for each choice
 }
 
 type chatProgress struct {
@@ -21,9 +21,9 @@ type chatProgress struct {
 
 func (*chatChoices) kinds() (whole, chunk string) { return "chat.completion", "chat.completion.chunk" }
 
-func (*chatChoices) whole(_ int, answer *intake.Answer) object {
+func (c *chatChoices) whole(_ int, answer *intake.Answer) object {
 	message := object{"role": "assistant", "content": answer.Text, "refusal": nil}
-	if answer.Reasoning != "" {
+	if answer.Reasoning != "" && !c.hidesReasoning {
 		message["reasoning_content"] = answer.Reasoning
 	}
 	calls := answer.ToolCalls
@@ -55,7 +55,7 @@ func (c *chatChoices) next(e intake.Event) object {
 		delta["content"] = e.Delta.Text
 	}
 	sent.hasBegun = true
-	if e.Delta.Reasoning != "" {
+	if e.Delta.Reasoning != "" && !c.hidesReasoning {
 		delta["reasoning_content"] = e.Delta.Reasoning
 	}
 	if fragments := sent.calls.Fragments(&e.Delta); len(fragments) > 0 {

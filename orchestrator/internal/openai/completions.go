@@ -12,14 +12,15 @@ import (
 // completionTokens is the specification's default for max_tokens, on this route alone.
 const completionTokens = 16
 
-func parseCompletion(body []byte) (*dialect.Request, error) {
-	var shared sharedFields
+func parseCompletion(encoded []byte) (*dialect.Request, error) {
 	var f struct {
-		Prompt   json.RawMessage `json:"prompt"`
-		Logprobs *int            `json:"logprobs"`
-		Echo     bool            `json:"echo"`
+		Prompt   dialect.Span `json:"prompt"`
+		Logprobs *int         `json:"logprobs"`
+		Echo     bool         `json:"echo"`
 	}
-	if err := dialect.Decode(body, refusals(), &shared, &f); err != nil {
+	b, err := decode(encoded, &f,
+		dialect.Refusal{Field: "add_special_tokens", Harmless: "true", Advice: "send token ids, which /tokenize gives"})
+	if err != nil {
 		return nil, err
 	}
 	prompts := make([]client.Prompt, 1)
@@ -40,7 +41,7 @@ func parseCompletion(body []byte) (*dialect.Request, error) {
 		jobs[i] = client.Job{Prompt: prompts[i], Raw: true, Logprobs: f.Logprobs, MaxTokens: new(completionTokens)}
 	}
 	writer := &textChoices{}
-	r, err := shared.request("cmpl-", jobs, func(count int) choices {
+	r, err := b.finish("cmpl-", jobs, func(count int) choices {
 		writer.sent = make([]progress, count)
 		return writer
 	})

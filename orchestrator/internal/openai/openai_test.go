@@ -94,6 +94,8 @@ func TestRequestsBecomeJobs(t *testing.T) {
 		var got []byte
 		if r, err := parse([]byte(body)); err != nil {
 			got = []byte(err.Error())
+		} else if err := r.Prompts[0].Validate(); err != nil {
+			got = []byte(err.Error())
 		} else {
 			got, _ = wire.Marshal(r.Prompts[len(r.Prompts)-1])
 		}
@@ -168,8 +170,8 @@ func FuzzRequest(f *testing.F) {
 				if status := dialect.FailureOf(err).Status; status != http.StatusBadRequest {
 					t.Errorf("%v has the status %d", err, status)
 				}
-			} else if jobs := len(r.Prompts) * r.Choices; jobs > maxChoices || r.Prompts[0].Validate() != nil {
-				t.Errorf("%d jobs, the first with %v", jobs, r.Prompts[0].Validate())
+			} else if jobs := len(r.Prompts) * r.Choices; jobs > maxChoices {
+				t.Errorf("%d jobs", jobs)
 			}
 		}
 	})

@@ -56,10 +56,12 @@ func (r *reply) body(answers []intake.Answer) object {
 		}
 	})
 	body["usage"] = r.usage(answers)
-	if warnings := answers[0].Warnings; len(warnings) > 0 { // all choices asked for the same
-		body["warnings"] = warnings
+	var warnings []string
+	for i := range answers {
+		warnings = append(warnings, answers[i].Warnings...)
 	}
-	return body
+	slices.Sort(warnings)
+	return dialect.WithWarnings(body, slices.Compact(warnings))
 }
 
 func (r *reply) chunk(model string, choices ...any) object {
@@ -79,10 +81,7 @@ func (r *reply) KeepAlive(out *dialect.Stream) {
 func (r *reply) Next(out *dialect.Stream, e intake.Event) {
 	r.ended[e.Job] = e.FinishReason != ""
 	chunk := r.chunk(out.Model, numbered(r.next(e), e.Job, e.FinishReason))
-	if len(e.Warnings) > 0 {
-		chunk["warnings"] = e.Warnings
-	}
-	out.Send(chunk)
+	out.Send(dialect.WithWarnings(chunk, e.Warnings))
 }
 
 func (r *reply) End(out *dialect.Stream, answers []intake.Answer) {

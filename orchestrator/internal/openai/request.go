@@ -9,13 +9,12 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
-	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // maxChoices bounds the jobs of one request: n for each prompt.
 const maxChoices = 128
 
-// sharedFields are those of both routes. Fields that are not listed are ignored.
+// sharedFields are those of both routes.
 type sharedFields struct {
 	Model         string `json:"model"`
 	N             *int   `json:"n"`
@@ -41,41 +40,86 @@ type sharedFields struct {
 	SafetyIdentifier    string            `json:"safety_identifier"`
 	Priority            int               `json:"priority"`
 
-	ResponseFormat *client.ResponseFormat `json:"response_format"`
+	MinTokens      int     `json:"min_tokens"`
+	StopTokenIDs   []int32 `json:"stop_token_ids"`
+	PromptLogprobs *int    `json:"prompt_logprobs"`
+
+	// llama-server's
+	NPredict      *int     `json:"n_predict"`
+	NCmpl         *int     `json:"n_cmpl"`
+	RepeatPenalty *float64 `json:"repeat_penalty"`
+	RepeatLastN   *int     `json:"repeat_last_n"`
 }
 
-// request adds the shared fields to each prompt, which is a job with the fields of its own route.
-func (f *sharedFields) request(idPrefix string, prompts []client.Job, newChoices func(count int) choices) (*dialect.Request, error) {
-	r := &dialect.Request{Request: intake.Request{ID: idPrefix + wire.NewID(), Choices: *cmp.Or(f.N, new(1))}}
+// body is a request of either route that is being read.
+type body struct {
+	sharedFields
+	request *dialect.Request
+	format  *client.ResponseFormat
+}
+
+// decode reads the shared fields, and the route's own into ofRoute.
+func decode(encoded []byte, ofRoute any, refusals ...dialect.Refusal) (b body, err error) {
+	b.request = &dialect.Request{}
+	var formats formatFields
+	if err := b.request.Decode(encoded, otherFields(refusals...), &b.sharedFields, &formats, ofRoute); err != nil {
+		return b, err
+	}
+	b.format, err = formats.format(b.request)
+	return b, err
+}
+
+// finish adds the shared fields to each prompt, which is a job with the fields of its own route.
+func (b *body) finish(idPrefix string, prompts []client.Job, newChoices func(count int) choices) (*dialect.Request, error) {
+	r := b.request
+	r.ID, r.Choices = idPrefix+wire.NewID(), *cmp.Or(b.NCmpl, b.N, new(1))
 	if r.Choices < 1 || r.Choices > maxChoices/len(prompts) {
 		return nil, client.ErrInvalidJob.Withf("n must be at least 1, and n times the number of prompts at most %d", maxChoices)
 	}
-	if n := f.MaxCompletionTokens; n != nil && (*n < 1 || *n > math.MaxInt32) { // the job would call it max_tokens
-		return nil, client.ErrInvalidJob.Withf("max_completion_tokens must be from 1 to %d (found %d)", math.MaxInt32, *n)
-	}
-	stops := slices.DeleteFunc(f.Stop, func(stop string) bool { return stop == "" })
 	for _, job := range prompts {
-		job.MaxTokens = cmp.Or(f.MaxCompletionTokens, f.MaxTokens, job.MaxTokens)
-		job.Temperature, job.TopP, job.TopK, job.MinP = f.Temperature, dialect.TopP(f.TopP), f.TopK, f.MinP
-		job.RepetitionPenalty, job.PresencePenalty, job.FrequencyPenalty = f.RepetitionPenalty, f.PresencePenalty, f.FrequencyPenalty
-		job.LogitBias, job.Stop, job.IgnoreEOS, job.ResponseFormat = f.LogitBias, stops, f.IgnoreEOS, f.ResponseFormat
-		job.Stream, job.CacheSalt, job.User, job.Priority = f.Stream, f.CacheSalt, dialect.User(f.User, f.SafetyIdentifier), f.Priority
-		if f.Seed != nil {
-			job.Seed = new(*f.Seed & wire.MaxSeed)
+		if err := cmp.Or(b.setEnd(&job), b.setSampling(&job)); err != nil {
+			return nil, err
 		}
+		job.ResponseFormat, job.PromptLogprobs = b.format, cmp.Or(b.PromptLogprobs, job.PromptLogprobs)
+		job.Stream, job.CacheSalt, job.User, job.Priority = b.Stream, b.CacheSalt, dialect.User(b.User, b.SafetyIdentifier), b.Priority
 		r.Prompts = append(r.Prompts, job)
-	}
-	if err := r.Prompts[0].Validate(); err != nil { // admission checks the others
-		return nil, err
 	}
 	count := len(prompts) * r.Choices
 	reply := &reply{
-		choices: newChoices(count), id: r.ID, model: f.Model, created: time.Now().Unix(),
-		perPrompt: r.Choices, includeUsage: f.StreamOptions.IncludeUsage, ended: make([]bool, count),
+		choices: newChoices(count), id: r.ID, model: b.Model, created: time.Now().Unix(),
+		perPrompt: r.Choices, includeUsage: b.StreamOptions.IncludeUsage, ended: make([]bool, count),
 	}
 	r.Reply = reply.body
-	if f.Stream {
+	if b.Stream {
 		r.Events = reply
 	}
 	return r, nil
+}
+
+// setEnd sets all that ends the answer.
+func (f *sharedFields) setEnd(job *client.Job) error {
+	field, limit := "n_predict", f.NPredict
+	if limit == nil {
+		field, limit = "max_completion_tokens", f.MaxCompletionTokens
+	}
+	switch {
+	case limit == nil:
+		job.MaxTokens = cmp.Or(f.MaxTokens, job.MaxTokens)
+	case *limit == -1 && f.NPredict != nil:
+		job.MaxTokens = nil
+	case *limit < 1 || *limit > math.MaxInt32: // the job would call it max_tokens
+		return client.ErrInvalidJob.Withf("%s must be from 1 to %d (found %d)", field, math.MaxInt32, *limit)
+	default:
+		job.MaxTokens = limit
+	}
+	f.Stop = slices.DeleteFunc(f.Stop, func(stop string) bool { return stop == "" })
+	job.Stop, job.StopTokenIDs, job.MinTokens, job.IgnoreEOS = f.Stop, f.StopTokenIDs, f.MinTokens, f.IgnoreEOS
+	return nil
+}
+
+func (f *sharedFields) setSampling(job *client.Job) error {
+	job.Temperature, job.TopP, job.TopK, job.MinP = f.Temperature, dialect.TopP(f.TopP), f.TopK, f.MinP
+	job.RepetitionPenalty, job.PresencePenalty, job.FrequencyPenalty = f.RepetitionPenalty, f.PresencePenalty, f.FrequencyPenalty
+	job.LogitBias, job.Seed = f.LogitBias, dialect.Seed(f.Seed)
+	return nil
 }

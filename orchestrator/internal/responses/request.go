@@ -143,12 +143,13 @@ func refusals() []dialect.Refusal {
 func translate(body []byte) (client.Job, *response, error) {
 	var f fields
 	var given map[string]unread
-	if err := dialect.Decode(body, refusals(), &f, &given); err != nil {
+	if err := new(dialect.Request).Decode(body, dialect.Others{Refused: refusals()}, &f); err != nil {
 		return client.Job{}, nil, err
 	}
 	if err := f.check(); err != nil {
 		return client.Job{}, nil, err
 	}
+	_ = json.Unmarshal(body, &given) // it was read before
 	r := newResponse(&f)
 	f.warn(&r.warnings, given)
 	job := f.job()

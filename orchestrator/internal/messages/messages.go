@@ -1,0 +1,53 @@
+// Package messages translates Anthropic's Messages API. A request is one job.
+package messages
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
+)
+
+type object = dialect.Object
+
+// Create is the dialect of /v1/messages.
+func Create() dialect.Dialect {
+	return dialect.Dialect{Parse: parseCreate, Errors: Error, Fields: names()}
+}
+
+// CountTokens is the dialect of /v1/messages/count_tokens.
+func CountTokens() dialect.Dialect {
+	return dialect.Dialect{Parse: parseCount, Errors: Error, Fields: names()}
+}
+
+func names() dialect.Names {
+	return dialect.Names{
+		"stop":                               "stop_sequences",
+		"user":                               "metadata.user_id",
+		"reasoning_effort":                   "output_config.effort",
+		"response_format":                    "output_config.format",
+		"response_format.json_schema.schema": "output_config.format.schema",
+		"tools[].function.parameters":        "tools[].input_schema",
+		"messages[].tool_calls":              "messages: the input of a tool_use",
+	}
+}
+
+// Models answers with the list of models, or with the one whose name is in the path.
+func Models(pipeline dialect.Pipeline, created time.Time) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		name, context := pipeline.Model()
+		if name == "" {
+			dialect.ErrorForm(Error).Write(w, dialect.FailureOf(client.ErrNoWorker.Withf("no worker has loaded a model yet")))
+			return
+		}
+		model := object{
+			"type": "model", "id": name, "display_name": name, "created_at": created.UTC().Format(time.RFC3339),
+			"lifecycle": "active", "max_input_tokens": context, "max_tokens": context,
+		}
+		if r.PathValue("name") == "" {
+			model = object{"data": []object{model}, "has_more": false, "first_id": name, "last_id": name}
+		}
+		dialect.WriteJSON(w, model)
+	}
+}
