@@ -25,7 +25,7 @@ const stateBytes, tableBytes, frameBytes, visitBytes = 128, 512, 64, 64
 // thread is one parse of the text so far: a node, and the stack of where to return to.
 type thread struct {
 	node  Node
-	count int32 // of a repeat: the rounds done
+	count int32 // of a repeat, the rounds done; of an automaton that counts, the characters
 	stack int32 // an index of frames; 0 is the empty stack
 }
 
@@ -239,8 +239,13 @@ func (a *automaton) follow(t thread, n node) {
 	enter := func(f frame) { a.entering = append(a.entering, thread{node: n.other, stack: a.frameID(f)}) }
 	switch n.kind {
 	case kindEither:
-		goTo(n.other, t.stack)
-		goTo(n.next, t.stack)
+		for _, at := range [2]Node{n.other, n.next} {
+			if at != Never {
+				a.pending = append(a.pending, thread{at, t.count, t.stack})
+			}
+		}
+	case kindCounted, kindCountedCall:
+		a.followCounted(t, n)
 	case kindCall:
 		if n.next == back { // a tail call needs no frame, so a schema may refer straight back to itself
 			goTo(n.other, t.stack)

@@ -35,11 +35,13 @@ const (
 type kind uint8
 
 const (
-	kindEither kind = iota // goes on at next or at other
-	kindByte               // takes a byte from low to high
-	kindCall               // matches the body at other once
-	kindRepeat             // matches the body at other as often as the node before it says
-	kindCounts             // holds the least count of the repeat after it in next, and the most in other
+	kindEither      kind = iota // goes on at next or at other
+	kindByte                    // takes a byte from low to high
+	kindCall                    // matches the body at other once
+	kindRepeat                  // matches the body at other as often as the node before it says
+	kindCounts                  // holds the least count of the repeat after it in next, and the most in other
+	kindCounted                 // a state in regular.go: it ends at next, and has its edges at other
+	kindCountedCall             // such an edge: a call that adds one to the count
 	kindEnd
 	kindBack
 	kindOpen // this and the rest are those of marks.go
@@ -72,12 +74,12 @@ type Grammar struct {
 // Builder makes a grammar from its end to its start: each method takes the node that follows its text. The first
 // error is kept for [Builder.Grammar].
 type Builder struct {
-	nodes        []node          // its capacity is the limit
-	shared       map[string]Node // bodies, by name
-	readBytes    int             // of schemas
-	foldedRanges int             // of patterns
-	stringEnd    string
-	err          error
+	nodes     []node          // its capacity is the limit
+	shared    map[string]Node // bodies, by name
+	readBytes int             // of schemas
+	leaves    leaves
+	stringEnd string
+	err       error
 }
 
 // NewBuilder returns an empty builder, for a grammar of up to maxNodes.

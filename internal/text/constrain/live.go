@@ -35,7 +35,7 @@ func liveNodes(nodes []node) (isLive func(Node) bool) {
 		pending = following[pending]
 		n, leadsOn := nodes[at], true
 		switch n.kind {
-		case kindCall, kindNeeds:
+		case kindCall, kindCountedCall, kindNeeds:
 			leadsOn = isLive(n.next) && isLive(n.other)
 		case kindRepeat:
 			least, _ := countsOf(nodes, at)

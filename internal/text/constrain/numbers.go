@@ -2,25 +2,30 @@ package constrain
 
 import (
 	"encoding/json"
-	"math"
+	"fmt"
 	"math/big"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sluice/sluice/internal/text/constrain/regular"
 )
 
-// Numbers are bounded in length, or a model could write digits forever.
+// Numbers are limited in length, or a model could write digits forever.
 const (
-	maxWholeDigits = 18
-	// boundedDecimals is how many decimals a number with a minimum or a maximum may have.
-	boundedDecimals = 9
+	maxDecimalLength  = 64 // without the sign
+	maxMantissaLength = 24
+	// The exponents of float64, but for the highest, where most numbers overflow.
+	leastExponent, mostExponent = -324, 307
+	// maxRuleDigits bounds the length and the exponent of a schema's number, and so the time for arithmetic on it.
+	maxRuleDigits = 400
 )
 
 // numberRules all hold for one number.
 type numberRules struct {
-	isInteger, isFractional bool // isFractional rules out integers
-	lower, upper            []bound
-	multiples, excluded     []json.Number
+	isInteger, isFractional           bool // isFractional rules out integers
+	lower, upper                      []bound
+	multiples, notMultiples, excluded []json.Number
 }
 
 type bound struct {
@@ -30,131 +35,199 @@ type bound struct {
 
 // numberSatisfies reports whether a number keeps those of the rules that can be checked.
 func (b *Builder) numberSatisfies(r numberRules, number json.Number) (bool, []unenforced) {
-	x, _ := number.Float64()
-	ok := !(r.isInteger && x != math.Trunc(x))
-	for i, limit := range slices.Concat(r.lower, r.upper) {
-		y, _ := limit.value.Float64()
-		ok = ok && (x == y && !limit.isExclusive || x != y && x > y == (i < len(r.lower)))
+	all, left := r.read()
+	x := exactly(number)
+	if x == nil {
+		return false, left // as the grammar cannot write it under any rule
 	}
-	return ok, nil
+	return all.has(x), left
 }
 
-// numberValue matches a number.
+// numberValue matches a number. An integer is written as digits, since programs that read one refuse 1.0 and 1e3.
 func (b *Builder) numberValue(r numberRules, next Node) (Node, []unenforced) {
-	var left []unenforced
-	if len(r.multiples)+len(r.excluded) > 0 || r.isFractional {
-		left = append(left, unenforced{"multipleOf", "it is not supported"})
-	}
-	return b.numberWithin(r, next), left
-}
-
-func (s *Builder) numberWithin(r numberRules, next Node) Node {
-	decimals, whole := boundedDecimals, r.isInteger
-	if whole {
-		decimals = 0
-	}
-	// The bounds count in units of the last decimal.
-	high := new(big.Int).Sub(power(maxWholeDigits+decimals), big.NewInt(1))
-	low := new(big.Int).Neg(high)
-	for i, one := range slices.Concat(r.lower, r.upper) {
-		value, _ := one.value.Float64()
-		if i >= len(r.lower) {
-			if limit := unitsBelow(value, decimals, one.isExclusive); limit.Cmp(high) < 0 {
-				high = limit
-			}
-		} else if limit := unitsBelow(-value, decimals, one.isExclusive); limit.Neg(limit).Cmp(low) > 0 {
-			low = limit
+	return b.leaf(r, func() (Node, []unenforced) {
+		all, left := r.read()
+		if all.low.Value == nil && all.high.Value == nil && len(all.divisors)+len(all.excluded) == 0 {
+			return b.anyNumber(r.isInteger), left
 		}
-	}
-	if len(r.lower)+len(r.upper) == 0 {
-		return s.share("number "+strconv.FormatBool(whole), func(next Node) Node { return s.anyNumber(whole, next) }, next)
-	}
-	negative := s.magnitude(atLeast(new(big.Int).Neg(high), 1), new(big.Int).Neg(low), decimals, next)
-	return s.Either(s.Text("-", negative), s.magnitude(atLeast(low, 0), high, decimals, next))
+		body, err := b.numbers(all)
+		if err != nil && len(all.excluded) > 0 {
+			all.excluded, left = nil, append(left, unenforced{"not", "the excluded numbers are too many"})
+			body, err = b.numbers(all)
+		}
+		if err != nil && len(all.divisors) > 0 {
+			all.divisors, left = nil, append(left, unenforced{"multipleOf", err.Error()})
+			body, err = b.numbers(all)
+		}
+		if err != nil {
+			keyword := "maximum"
+			if all.low.Value != nil {
+				keyword = "minimum"
+			}
+			body, left = b.anyNumber(r.isInteger), append(left, unenforced{keyword, err.Error()})
+		}
+		return body, left
+	}, next)
 }
 
-func (b *Builder) anyNumber(whole bool, next Node) Node {
+// anyNumber returns a body. Nothing bounds the number, so it may have any of JSON's forms.
+func (b *Builder) anyNumber(isInteger bool) Node {
 	digit := func(next Node) Node { return b.byteRange('0', '9', next) }
-	if !whole {
-		exponent := b.repeat(1, 2, digit, next)
-		exponent = b.Either(exponent, b.Text("-", exponent), b.Text("+", exponent))
+	next := back
+	if !isInteger {
+		small := b.repeat(1, 3, digit, back)
+		large := b.Either(b.repeat(1, 2, digit, back), b.byteRange('0', '2', digit(digit(back))),
+			b.Text("30", b.byteRange('0', '8', back)))
+		exponent := b.Either(large, b.Text("+", large), b.Text("-", small))
 		next = b.Either(next, b.Text("e", exponent), b.Text("E", exponent))
-		next = b.Either(next, b.Text(".", b.repeat(1, 17, digit, next)))
+		next = b.Either(next, b.Text(".", b.repeat(1, maxDecimalLength, digit, next)))
 	}
-	unsigned := b.Either(b.Text("0", next), b.byteRange('1', '9', b.repeat(0, maxWholeDigits-1, digit, next)))
+	unsigned := b.Either(b.Text("0", next), b.byteRange('1', '9', b.repeat(0, maxDecimalLength-1, digit, next)))
 	return b.Either(unsigned, b.Text("-", unsigned))
 }
 
-func power(exponent int) *big.Int {
-	return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(exponent)), nil)
+// numbers returns a body for a set.
+func (b *Builder) numbers(all numberSet) (Node, error) {
+	w := numberWriter{Builder: b}
+	body := Never
+	for _, part := range all.intervals() {
+		body = b.or(body, w.signed(part, false, func(magnitudes interval) Node {
+			decimal := w.decimal(magnitudes, all.divisors, !all.isInteger, maxDecimalLength, back)
+			if all.isInteger || len(all.divisors) > 0 {
+				return decimal
+			}
+			return b.or(decimal, w.scientific(magnitudes))
+		}))
+	}
+	return body, w.tooLarge
 }
 
-func atLeast(n *big.Int, least int64) *big.Int {
-	if n.Cmp(big.NewInt(least)) < 0 {
-		return big.NewInt(least)
-	}
-	return n
-}
-
-// unitsBelow returns the most units that do not pass bound, or if it is exclusive do not reach it.
-func unitsBelow(bound float64, decimals int, exclusive bool) *big.Int {
-	exact, _ := new(big.Rat).SetString(strconv.FormatFloat(bound, 'e', -1, 64)) // as written, not as rounded to binary
-	exact.Mul(exact, new(big.Rat).SetInt(power(decimals)))
-	units := new(big.Int).Div(exact.Num(), exact.Denom())
-	if exclusive && exact.IsInt() {
-		units.Sub(units, big.NewInt(1))
-	}
-	return units
-}
-
-// magnitude matches the unsigned numbers from low to high units.
-func (b *Builder) magnitude(low, high *big.Int, decimals int, next Node) Node {
-	if low.Cmp(high) > 0 {
-		return Never
-	}
-	pad := func(n *big.Int) string {
-		return strings.Repeat("0", max(0, decimals+1-len(n.String()))) + n.String()
-	}
-	from, to := pad(low), pad(high)
-	r := digitRange{Builder: b, decimals: decimals, next: next, known: map[[2]string]Node{}}
-	var choices []Node
-	for ; len(from) < len(to); from = "1" + strings.Repeat("0", len(from)) {
-		choices = append(choices, r.between(from, strings.Repeat("9", len(from))))
-	}
-	return b.Either(append(choices, r.between(from, to))...)
-}
-
-type digitRange struct {
+// numberWriter keeps the first error of the automata for one set of numbers.
+type numberWriter struct {
 	*Builder
-	decimals int
-	next     Node
-	known    map[[2]string]Node
+	tooLarge error
 }
 
-// between matches the digits from low to high, which are equally long. Zeros at the end of the decimals may be left out.
-func (r digitRange) between(low, high string) Node {
-	if low == "" {
-		return r.next
-	}
-	if known, ok := r.known[[2]string{low, high}]; ok {
-		return known
-	}
-	zeros, nines := strings.Repeat("0", len(low)-1), strings.Repeat("9", len(low)-1)
-	var here Node
-	if first, last := low[0], high[0]; first == last {
-		here = r.byteRange(first, first, r.between(low[1:], high[1:]))
-	} else {
-		here = r.Either(r.byteRange(first, first, r.between(low[1:], nines)), r.byteRange(last, last, r.between(zeros, high[1:])))
-		if first+1 < last {
-			r.addChoice(here, r.byteRange(first+1, last-1, r.between(zeros, nines)))
+// signed matches an interval, given how to match magnitudes. Zero has no minus, or a model that wants a negative number
+// would begin one where there is none.
+func (w *numberWriter) signed(i interval, mayHavePlus bool, magnitudes func(interval) Node) (here Node) {
+	zero := new(big.Rat)
+	if part := i.from(regular.Limit{Value: zero}); !part.isEmpty() {
+		here = magnitudes(part)
+		if mayHavePlus {
+			here = w.Either(here, w.Text("+", here))
 		}
 	}
-	if len(low) == r.decimals {
-		here = r.Text(".", here)
+	if part := i.negated().from(regular.Limit{Value: zero, IsExclusive: true}); !part.isEmpty() {
+		here = w.or(here, w.Text("-", magnitudes(part)))
 	}
-	if len(low) <= r.decimals && low == "0"+zeros {
-		here = r.Either(here, r.next)
-	}
-	r.known[[2]string{low, high}] = here
 	return here
+}
+
+func (w *numberWriter) decimal(i interval, divisors []regular.Divisor, hasFraction bool, maxLength int, next Node) Node {
+	if i.isEmpty() || w.tooLarge != nil {
+		return Never
+	}
+	d := regular.Decimals{Low: i.low, High: i.high, Divisors: divisors, HasFraction: hasFraction, MaxLength: maxLength}
+	name := fmt.Sprint("decimals ", d)
+	body, ok := w.shared[name]
+	if !ok {
+		body, w.tooLarge = w.automatonBody(d, false)
+	}
+	if w.tooLarge != nil {
+		return Never
+	}
+	w.shared[name] = body
+	return w.call(body, next)
+}
+
+// scientific matches the magnitudes that have one digit from 1 to 9 before the point, and an exponent. Only at the first
+// and the last exponent does an interval limit the mantissa.
+func (w *numberWriter) scientific(i interval) Node {
+	i = i.from(regular.Limit{Value: powerOfTen(leastExponent)}).upTo(regular.Limit{Value: powerOfTen(mostExponent + 1), IsExclusive: true})
+	if i.isEmpty() {
+		return Never
+	}
+	whole := func(n int) regular.Limit { return regular.Limit{Value: big.NewRat(int64(n), 1)} }
+	mantissas := interval{whole(1), regular.Limit{Value: big.NewRat(10, 1), IsExclusive: true}}
+	with := func(mantissas interval, first, last int) Node {
+		exponent := w.signed(interval{whole(first), whole(last)}, true, func(magnitudes interval) Node {
+			digits := w.decimal(magnitudes, nil, false, 3, back)
+			return w.Either(digits, w.Text("0", digits)) // as in 1e-05
+		})
+		return w.decimal(mantissas, nil, true, maxMantissaLength, w.Either(w.Text("e", exponent), w.Text("E", exponent)))
+	}
+	at := func(exponent int) Node {
+		scaled := i.times(powerOfTen(-exponent))
+		return with(mantissas.from(scaled.low).upTo(scaled.high), exponent, exponent)
+	}
+	first, last := exponentOf(i.low.Value), exponentOf(i.high.Value)
+	if first == last {
+		return at(first)
+	}
+	return w.Either(at(first), with(mantissas, first+1, last-1), at(last))
+}
+
+func powerOfTen(exponent int) *big.Rat {
+	power, _ := new(big.Rat).SetString("1e" + strconv.Itoa(exponent))
+	return power
+}
+
+// exponentOf returns the greatest power of ten that does not pass a positive number.
+func exponentOf(x *big.Rat) int {
+	exponent := len(x.Num().String()) - len(x.Denom().String())
+	if x.Cmp(powerOfTen(exponent)) < 0 {
+		exponent--
+	}
+	return exponent
+}
+
+// exactly returns a number as it is written, not as rounded to binary, or nil if it is beyond maxRuleDigits.
+func exactly(number json.Number) *big.Rat {
+	digits, exponent, _ := strings.Cut(strings.ToLower(string(number)), "e")
+	power, _ := strconv.Atoi(exponent) // the nearest int
+	if len(digits) > maxRuleDigits || power < -maxRuleDigits || power > maxRuleDigits {
+		return nil
+	}
+	x, _ := new(big.Rat).SetString(string(number))
+	return x
+}
+
+// read returns the numbers that keep those of the rules that can be read.
+func (r numberRules) read() (all numberSet, left []unenforced) {
+	each := func(keyword string, use func(*big.Rat), numbers ...json.Number) {
+		for _, number := range numbers {
+			switch x := exactly(number); {
+			case x == nil:
+				left = append(left, unenforced{keyword, fmt.Sprintf("it has over %d digits", maxRuleDigits)})
+			case keyword == "multipleOf" && x.Sign() <= 0:
+				left = append(left, unenforced{keyword, "it must be above 0"})
+			default:
+				use(x)
+			}
+		}
+	}
+	all.isInteger = r.isInteger
+	for _, b := range r.lower {
+		each("minimum", func(x *big.Rat) { all.interval = all.from(regular.Limit{Value: x, IsExclusive: b.isExclusive}) }, b.value)
+	}
+	for _, b := range r.upper {
+		each("maximum", func(x *big.Rat) { all.interval = all.upTo(regular.Limit{Value: x, IsExclusive: b.isExclusive}) }, b.value)
+	}
+	divide := func(isNegated bool) func(*big.Rat) {
+		return func(x *big.Rat) {
+			isSame := func(d regular.Divisor) bool { return d.IsNegated == isNegated && d.Value.Cmp(x) == 0 }
+			if !slices.ContainsFunc(all.divisors, isSame) {
+				all.divisors = append(all.divisors, regular.Divisor{Value: x, IsNegated: isNegated})
+			}
+		}
+	}
+	each("multipleOf", divide(false), r.multiples...)
+	each("multipleOf", divide(true), r.notMultiples...)
+	if r.isFractional {
+		divide(true)(big.NewRat(1, 1))
+	}
+	each("not", func(x *big.Rat) { all.excluded = append(all.excluded, x) }, r.excluded...)
+	slices.SortFunc(all.excluded, (*big.Rat).Cmp)
+	return all, left
 }

@@ -1,16 +1,26 @@
 package constrain
 
-import "regexp/syntax"
+import (
+	"regexp"
+
+	"github.com/sluice/sluice/internal/text/constrain/regular"
+)
 
 // Regex matches the texts that a pattern matches as a whole, but for those that begin with one of notStarts, with or
 // without white space before it. Errors call the pattern by name.
 func (b *Builder) Regex(name, pattern string, notStarts []string, next Node) Node {
-	expression, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil {
-		return b.fail("%s: %v", name, err)
+	texts := regular.Texts{Rules: []regular.Rule{{Kind: regular.Whole, Source: pattern}}, MaxLength: Unbounded}
+	for _, start := range notStarts {
+		texts.Rules = append(texts.Rules, regular.Rule{IsNegated: true, Source: "^[" + whiteSpace + "]*" + regexp.QuoteMeta(start)})
 	}
-	whole := &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{{Op: syntax.OpBeginText}, expression, {Op: syntax.OpEndText}}}
-	return speller{b, xmlText}.search(whole, true, true, next)
+	body, err := b.automatonBody(texts, false)
+	if err != nil {
+		return b.fail("%s cannot be enforced: %v", name, err)
+	}
+	if body == Never {
+		return b.fail("%s matches no text", name)
+	}
+	return b.call(body, next)
 }
 
 // maxChoiceBytes bounds all choices together, with a byte for each.

@@ -30,12 +30,10 @@ const (
 	baseStates = 768  // for any value, and for the markers of reasoning
 	callStates = 1280 // for the markers of calls
 	// Beside one for each byte:
-	statesPerValue, statesPerObject = 12, 80
-	statesPerBound                  = 640
-	statesPerFormat, mostFormats    = 768, 8 // each format is built once
-	statesPerPatternByte            = 40
-	statesPerUnicodeClass           = 6144
-	statesPerNameByte               = 5 // Llama's free text must not begin as the call of any tool does
+	statesPerValue, statesPerObject  = 12, 80
+	statesPerBound, statesPerDivisor = 1536, 1 << 15
+	statesPerFormat, mostFormats     = 4096, 8 // each format is built once for the same lengths
+	statesPerNameByte                = 5       // Llama's free text must not begin as the call of any tool does
 )
 
 // Of returns the most memory that it takes to parse a job or a request in JSON, or to run it, grammar and answer
@@ -118,11 +116,12 @@ func GrammarStates(j *client.Job) int {
 
 // statesOfText bounds the states for a regex or for choices.
 func statesOfText(format *client.ResponseFormat) (states int) {
+	const markerFactor = 2 // the text must not begin as reasoning or a call does
 	if format == nil {
 		return 0
 	}
 	if format.Regex != "" {
-		return MaxGrammarStates
+		return markerFactor * statesOfPattern([]byte(format.Regex[:min(len(format.Regex), maxSchemaBytes)]))
 	}
 	for _, choice := range format.Choices {
 		states += len(choice) + statesPerValue
@@ -149,6 +148,10 @@ func countStates(source []byte) int {
 				states += statesPerBound
 			case "format":
 				formats++
+			case "multipleOf", "divisibleBy":
+				states += statesPerDivisor
+			case "patternProperties":
+				states += statesOfPatternKeys(source[i:])
 			}
 		case ',':
 			states, key = states+statesPerValue, nil
@@ -165,7 +168,7 @@ func statesOfString(key, text []byte) int {
 	states := 3 * count("\xe2\x80") // U+2028 and U+2029 are written as escapes
 	switch {
 	case string(key) == "pattern":
-		states += statesPerPatternByte*len(text) + statesPerUnicodeClass*(count(`\\p`)+count(`\\P`))
+		states += statesOfPattern(text)
 	case bytes.EqualFold(key, []byte("name")):
 		states += statesPerNameByte * len(text)
 	}

@@ -38,6 +38,7 @@ func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.
 	mode := job.ToolMode()
 	functions, _ := wire.Functions(job.Tools) // the job is valid
 	b := constrain.NewBuilder(footprint.GrammarStates(job))
+	b.ShareScratch(&l.scratch)
 	if l.writesHarmony(thinking) {
 		return b.Grammar(harmonyAnswer(b, job, functions))
 	}

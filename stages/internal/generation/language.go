@@ -18,6 +18,7 @@ type Language struct {
 	vocabulary *tokenizer.Vocabulary
 	trie       func() *constrain.Vocabulary // made for the first job that needs it
 	grammars   Shared[constrain.Grammar]
+	scratch    sync.Mutex // for constrain.ScratchBytes
 }
 
 // NewLanguage returns the language of the model that both arguments come from.

@@ -1,7 +1,6 @@
 package generation
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -34,7 +33,7 @@ func nested(depth int, opening, inner, closing string) string {
 
 // costlySchemas have the shapes that take most for their size. At scale 10 most are near a limit.
 func costlySchemas(scale int) map[string]string {
-	formats := strings.Fields("date time date-time duration uuid ipv4 ipv6 hostname email uri")[:scale]
+	formats := strings.Fields("uri date time date-time duration uuid ipv4 ipv6 hostname email")[:scale]
 	return map[string]string{
 		"enum":                `{"enum":[` + list(450*scale, `"the value @"`) + `]}`,
 		"enum of digits":      `{"enum":[` + list(6500*scale, `1`) + `]}`,
@@ -205,7 +204,7 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 		return footprint.Of([]byte(`{"prompt":"x",`+fields+`}`)) + footprint.GrammarBytes(job) + footprint.MatcherBytes(job)
 	}
 	mostBytes := map[string]int64{
-		`"response_format":{"type":"json_object"}`: 90 << 10, asFormat(person): 220 << 10,
+		`"response_format":{"type":"json_object"}`: 90 << 10, asFormat(person): 400 << 10,
 		asFormat(costlySchemas(10)["enum"]): 4 << 20,
 	}
 	for _, schema := range costlySchemas(10) {
@@ -226,11 +225,11 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 }
 
 func TestAGrammarBeyondItsEstimateIsRefused(t *testing.T) {
-	job := jobWith(t, asFormat(`{"\u0070attern":"`+strings.Repeat(`\\pL`, 300)+`"}`))
+	job := jobWith(t, asFormat(`{"\u0070attern":"\\pL\\pN"}`))
 	var err error
 	_, allocatedBytes := measure(func() { _, err = languageOf("").grammar(job, ThinkingOff, "") })
-	if want := fmt.Sprintf("over %d states", footprint.GrammarStates(job)); err == nil || !strings.Contains(err.Error(), want) ||
-		allocatedBytes > 2*footprint.GrammarBytes(job) {
+	if want := "too large"; err == nil || !strings.Contains(err.Error(), want) ||
+		allocatedBytes > footprint.GrammarBytes(job)+constrain.ScratchBytes {
 		t.Errorf("got %v after %d bytes, want %q", err, allocatedBytes, want)
 	}
 }
