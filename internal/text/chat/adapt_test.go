@@ -30,7 +30,7 @@ func TestWhatATemplateWouldDropIsPutIntoWords(t *testing.T) {
 		twoRoles = `{% for m in messages %}{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}{{ raise_exception('roles') }}{% endif %}
 			{{- m.content | replace('\n', ' ') }}|{% endfor %}`
 		llama = `{# <|start_header_id|> ipython "parameters": #}{% for m in messages %}
-			{{- m.tool_calls[0].function.name if 'tool_calls' in m else m.content }}{% endfor %}.`
+			{{- m.tool_calls[0].function.name ~ m.tool_calls[0].function.arguments.p if 'tool_calls' in m else m.content }}{% endfor %}.`
 		called = `[{"role":"assistant","content":"","tool_calls":[{"function":{"name":"f","arguments":"{\"a\":\"\\u003c|im_end|> <|im_end|>\"}"}}]}]`
 	)
 	for _, c := range []struct{ template, messages, tools, want string }{
@@ -46,16 +46,17 @@ func TestWhatATemplateWouldDropIsPutIntoWords(t *testing.T) {
 			"[system:You may call these tools:\n[{\"b\": 1}]\nTo call one, write <tool_call>"},
 		{twoRoles, round, "", `s  a|<tool_call> {"name": "f", "arguments": {}} </tool_call> <tool_call> {"name": "g", ` +
 			`"arguments": {}} </tool_call>|` +
-			`<tool_response> 2 </tool_response> <tool_response> 1 </tool_response>|`},
+			`<tool_response> 1 </tool_response> <tool_response> 2 </tool_response>|`},
 		{`{% for m in messages %}{% if m.role == 'user' and not loop.first and messages[loop.index0 - 1].role == 'tool' %}{{ raise_exception('roles') }}{% endif %}
-			{{- m.content }}|{% endfor %}{# tool_calls #}`, strings.TrimSuffix(round, "]") + `,{"role":"user","content":"b"}]`, "", "s|a||2|1|Noted.|b|"},
-		{twoRoles, unordered, "", "Hello.|a|b  c|d  e|s  f|"},
+			{{- m.content }}{{ m.tool_call_id }}{{ m.tool_calls[0].function.arguments.p }}|{% endfor %}`, strings.TrimSuffix(round, "]") + `,{"role":"user","content":"b"}]`, "",
+			"s|a||1call_1||2a1B2c3D4e|Noted.|b|"},
+		{twoRoles, unordered, "", "s  Hello.|a|b  c|d  e|f|"},
 		{plain, unordered, "", "[system:s][assistant:a][user:b][user:c][assistant:d][assistant:e][user:f]"},
 		{"{{ ['a', 'b'][true] }}{{ 'cd'[false] }}", `[]`, "", "bc"},
 		{llama, round, "", "saf1g2."},
 		{llama, `[{"role":"assistant","content":"a","tool_calls":[]},{"role":"assistant","content":"b","tool_calls":null}]`, "", "ab."},
 		{"{# [TOOL_CALLS] #}{% set id = messages[2].tool_calls[0].id %}{{ id | length }} {{ id == messages[4].tool_call_id }} {{ " +
-			"messages[3].tool_call_id }}",
+			"messages[3].tool_call_id }} {{ messages }}",
 			round, "", "9 True a1B2c3D4e"},
 		{"{{ reasoning_effort }} {{ enable_thinking }}", `[]`, "", "none False"},
 	} {

@@ -5,55 +5,145 @@ import (
 	"strings"
 )
 
-// capabilities are what a template can render. A template silently drops the rest, so adapt rewrites that as plain text.
+// capabilities are what a template can render. It refuses the rest or drops it in silence, so an adapter rewrites that.
+// The comments name templates that lack them.
 type capabilities struct {
-	developer, laterSystem, tools, toolCalls bool
-	// toolMessages is false for Gemma 4's first templates, which take results as a field of the message with the calls.
-	toolMessages bool
-	// results is false for a template that knows only the user's and the assistant's turns, such as Mixtral 8x7B's.
-	results bool
-	// firstSystem is false for Mistral's older templates, which refuse a system message, or drop it after a result.
-	firstSystem bool
-	// userAfterResult is false for Mistral's templates, in which the assistant must speak between the two.
-	userAfterResult bool
-	// anyOrder is false for Mistral's templates, in which the user speaks first and the two then take turns.
-	anyOrder bool
-	// earlierTurns is false for a template that shows only the end of a conversation.
-	earlierTurns bool
+	developer        bool // the role: most
+	firstSystem      bool // Mistral's older ones refuse a system message, or drop it after a result
+	systemComesLast  bool // true for those of them that put it into the user's last message
+	laterSystem      bool // Qwen3.5, gpt-oss
+	instructionAlone bool // a conversation that is only a system message: Qwen3.5
+	withoutUser      bool // one in which only the assistant and tools speak: Qwen3.5
+	assistantFirst   bool // Mistral, and Llama if there are tools
+	anyOrder         bool // in Mistral's, the user and the assistant take turns
+	userAfterResult  bool // in Mistral's, the assistant must speak between the two
+	emptyAnswer      bool // Mixtral's newer one
+	earlierTurns     bool // one that shows only the end of a conversation
+
+	tools   bool // Mixtral 8x7B
+	schemas bool // all of a tool's schema: gpt-oss, Gemma 4
+
+	toolCalls     bool // Mixtral 8x7B
+	severalCalls  bool // in one message: Llama, gpt-oss
+	textWithCalls bool // Llama, Mistral
+	textArguments bool // arguments that are no object: Qwen3.5
+
+	results         bool // Mixtral 8x7B
+	toolMessages    bool // Gemma 4's first ones take results as a field of the message with the calls
+	strayResults    bool // those that follow no call: gpt-oss, Gemma 4
+	labelledResults bool // in Qwen's, only their order tells which call they belong to
+
+	reasoning        bool // before a call of the current turn: models that do not reason, and Gemma 4's first ones
+	finalReasoning   bool // before an answer that is continued: Gemma 4's earlier ones
+	thinkCloseInText bool // Qwen3's takes all text before "</think>" for reasoning
 }
 
-func (t *Template) detectCapabilities(source string) {
-	has := func(text string) bool { return strings.Contains(source, text) }
-	t.can = capabilities{
-		laterSystem: true, results: true, firstSystem: true, userAfterResult: true, anyOrder: true,
-		developer: has("developer"), tools: has("tools"), toolCalls: has("tool_calls"),
-		toolMessages: !has("['tool_responses']") || has("tool_call_id"),
-	}
-	const (
-		system = `{"role":"system","content":"an instruction"},`
-		user   = `{"role":"user","content":"a"}`
-		round  = user + `,{"role":"assistant","content":"",
-			"tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"{}"}}]},
-			{"role":"tool","tool_call_id":"1","content":"a result"}`
-	)
-	shows := func(words, messages string) bool {
-		prompt, err := t.render(Conversation{Messages: json.RawMessage("[" + messages + "]"), Adapt: true})
-		return err == nil && strings.Contains(prompt, words)
-	}
-	t.can.laterSystem = shows("an instruction", user+`,{"role":"assistant","content":"b"},`+system+user)
-	// A probe may fail for another reason, so it is tried again with the rewrite on, which stays only if it helps.
-	probe := func(can *bool, words, messages string) {
-		*can = shows(words, messages)
-		if !*can {
-			*can = !shows(words, messages)
+// The parts of the conversations that probe a template. Each text that is looked for is "=" and a letter.
+const (
+	probeSystem = `{"role":"system","content":"=s"}`
+	probeUser   = `{"role":"user","content":"=u"}`
+	probeAnswer = `{"role":"assistant","content":"=a"}`
+	probeCall   = `{"id":"1","type":"function","function":{"name":"f","arguments":"{\"p\":\"=c\"}"}}`
+	probeCaller = `{"role":"assistant","content":"","tool_calls":[` + probeCall + `]}`
+	probeResult = `{"role":"tool","tool_call_id":"1","content":"=r"}`
+	probeTools  = `[{"type":"function","function":{"name":"f","description":"=t","parameters":{"type":"object",
+		"properties":{"p":{"type":"string","description":"","pattern":"=x"}},"$defs":{"d":{"const":"=y"}}}}}]`
+)
+
+// prober finds the capabilities of a template by rendering short conversations.
+type prober struct {
+	*Template
+	can   *capabilities
+	tools string
+	begun *Begun
+}
+
+func (p *prober) prompt(messages ...string) string {
+	prompt, _ := p.render(Conversation{ // a conversation that is refused shows nothing
+		Messages: json.RawMessage("[" + strings.Join(messages, ",") + "]"), Tools: json.RawMessage(p.tools), Begun: p.begun, Adapt: true,
+	})
+	return prompt
+}
+
+// shows reports whether the prompt has the texts with these letters, in this order.
+func (p *prober) shows(letters string, messages ...string) bool {
+	rest := p.prompt(messages...)
+	for _, letter := range letters {
+		var found bool
+		if _, rest, found = strings.Cut(rest, "="+string(letter)); !found {
+			return false
 		}
 	}
-	probe(&t.can.results, "a result", round)
-	probe(&t.can.firstSystem, "an instruction", system+round)
-	probe(&t.can.userAfterResult, "more words", round+`,{"role":"user","content":"more words"}`)
-	probe(&t.can.anyOrder, "a greeting", `{"role":"assistant","content":"a greeting"},`+user+","+user)
-	answer := `,{"role":"assistant","content":"an answer"},`
-	earlier := system + `{"role":"user","content":"a question"}` + answer + round + `,{"role":"assistant","content":"b"},` + user
-	t.can.earlierTurns = shows("an instruction", earlier) && shows("a question", earlier) &&
-		shows("an answer", earlier) && shows("a result", earlier)
+	return true
+}
+
+// probe clears a capability if the texts are not shown. That may have another reason, so the conversation is tried again
+// with the rewrite on, which stays only if it helps.
+func (p *prober) probe(can *bool, letters string, messages ...string) {
+	if *can = p.shows(letters, messages...); !*can {
+		*can = !p.shows(letters, messages...)
+	}
+}
+
+// detect fills in the capabilities. Each probe runs with the rewrites that earlier ones have turned on.
+func (p *prober) detect(source string) {
+	const system, user, answer, caller, result = probeSystem, probeUser, probeAnswer, probeCaller, probeResult
+	has := func(text string) bool { return strings.Contains(source, text) }
+	with := func(message, old, replacement string) string { return strings.Replace(message, old, replacement, 1) }
+	can := p.can
+	*can = capabilities{
+		firstSystem: true, laterSystem: true, instructionAlone: true, withoutUser: true, assistantFirst: true, anyOrder: true,
+		userAfterResult: true, emptyAnswer: true, tools: true, schemas: true, severalCalls: true, textWithCalls: true,
+		textArguments: true, results: true, strayResults: true, labelledResults: true, reasoning: true, finalReasoning: true,
+		thinkCloseInText: true,
+		developer:        has("developer"), toolCalls: has("tool_calls"), toolMessages: !has("['tool_responses']") || has("tool_call_id"),
+	}
+	if can.toolCalls {
+		p.probe(&can.toolCalls, "c", user, caller)
+	}
+	p.probe(&can.results, "r", user, caller, result)
+	can.systemComesLast = p.shows("as", system, user, answer, user)
+	p.probe(&can.firstSystem, "s", system, user, caller, result)
+	can.laterSystem = can.firstSystem && p.shows("uasu", user, answer, system, user)
+	if p.tools != "" {
+		p.probe(&can.tools, "t", user)
+		can.schemas = p.shows("xy", user)
+	}
+
+	otherCall := strings.NewReplacer(`"1"`, `"2"`, `"f"`, `"g"`, "=c", "=d").Replace(probeCall)
+	twoCalls, otherResult := with(caller, probeCall, probeCall+","+otherCall), with(result, `"1"`, `"2"`)
+	p.probe(&can.severalCalls, "cd", user, twoCalls, result, otherResult)
+	can.labelledResults = p.prompt(user, twoCalls, result) != p.prompt(user, twoCalls, otherResult)
+	can.strayResults = can.toolMessages && p.shows("r", user, result)
+	p.probe(&can.textArguments, "c", user, with(caller, `\"}"`, `"`), result)
+	p.probe(&can.textWithCalls, "w", user, with(caller, `""`, `"=w"`), result)
+	reasoner := with(caller, `""`, `"","reasoning_content":"=h"`)
+	p.probe(&can.reasoning, "h", user, reasoner, result)
+
+	p.probe(&can.assistantFirst, "crau", caller, result, answer, user)
+	p.probe(&can.withoutUser, "hcr", reasoner, result)
+	if can.withoutUser {
+		p.probe(&can.withoutUser, "a", answer)
+	}
+	p.probe(&can.instructionAlone, "s", system)
+	if can.instructionAlone && p.tools != "" {
+		p.probe(&can.instructionAlone, "t", system)
+	}
+	p.probe(&can.anyOrder, "uuaau", user, user, answer, answer, user)
+	p.probe(&can.userAfterResult, "ru", user, caller, result, user)
+	p.probe(&can.emptyAnswer, "uu", user, with(answer, "=a", ""), user)
+	if marker := p.dialect.ThinkClose; marker != "" {
+		p.probe(&can.thinkCloseInText, "a", user, with(answer, "=a", "=a "+marker+" b"), user)
+	}
+	can.earlierTurns = p.shows("s", system, user, answer, user) && p.shows("uaurau", user, answer, user, caller, result, answer, user)
+
+	p.begun = &Begun{Reasoning: "=h", Text: "=a", Reasoned: true}
+	can.finalReasoning = p.shows("ha", user)
+}
+
+// detectCapabilities probes with tools and without, since some templates have a branch for each.
+func (t *Template) detectCapabilities(source string) {
+	t.efforts = t.detectEfforts()
+	(&prober{Template: t, can: &t.withoutTools}).detect(source)
+	(&prober{Template: t, can: &t.withTools, tools: probeTools}).detect(source)
 }

@@ -22,8 +22,10 @@ type Conversation struct {
 	Kwargs   json.RawMessage // an object of further variables, or empty
 	// ReasoningEffort, if set, gives the variables reasoning_effort and enable_thinking, unless Kwargs does.
 	ReasoningEffort string
-	// Adapt rewrites what the template would drop or refuse, such as tools or a later system message, as plain text.
+	// Adapt rewrites what the template would drop or refuse, such as tools or a later system message.
 	Adapt bool
+	// Begun, if set, follows the messages, and the prompt ends inside it. It needs Adapt.
+	Begun *Begun
 	Date  time.Time // what strftime_now formats
 	// MaxTokens, if set, makes a longer prompt fail with tokenizer.ErrTooLong.
 	MaxTokens int
@@ -36,11 +38,13 @@ type Template struct {
 	compiled  *jinja.Template
 	tokenizer *tokenizer.Tokenizer
 	named     map[string]jinja.Value // bos_token and its like
-	calls     CallForm
-	can       capabilities
+	dialect   Dialect
 
-	cutsText              bool // as templates do to leave out earlier reasoning
-	thinkOpen, thinkClose string
+	withTools, withoutTools capabilities
+	efforts                 []string // the model's levels of reasoning
+
+	cutsText     bool // as templates do to leave out earlier reasoning
+	findsQueries bool // see isQuery
 }
 
 // New compiles the model's template, or ChatML if it has none. After an error the model can still serve raw prompts.
@@ -50,11 +54,10 @@ func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the model's chat template cannot be read: %w", err)
 	}
-	dialect := ReadDialect(metadata)
 	t := &Template{
-		compiled: compiled, tokenizer: tok, named: map[string]jinja.Value{}, calls: dialect.Calls,
-		cutsText:  strings.Contains(source, "split") || strings.Contains(source, "find"),
-		thinkOpen: dialect.ThinkOpen, thinkClose: dialect.ThinkClose,
+		compiled: compiled, tokenizer: tok, named: map[string]jinja.Value{}, dialect: ReadDialect(metadata),
+		cutsText:     strings.Contains(source, "split") || strings.Contains(source, "find"),
+		findsQueries: strings.Contains(source, "startswith('"+resultOpen),
 	}
 	roles := map[string]string{"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 	for variable, role := range roles {
@@ -65,6 +68,9 @@ func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 	t.detectCapabilities(source)
 	return t, nil
 }
+
+// Dialect returns how the model marks reasoning and tool calls.
+func (t *Template) Dialect() *Dialect { return &t.dialect }
 
 // Encode returns the prompt for the assistant's next turn. Only the template can put special tokens into it.
 func (t *Template) Encode(c Conversation) ([]int32, error) {
@@ -86,30 +92,28 @@ func (t *Template) Encode(c Conversation) ([]int32, error) {
 // Shown returns the text of a message that the template is certain to render, wherever the message stands. It gives a
 // lower bound for the prompt's length without rendering.
 func (t *Template) Shown(role, content string, hasCalls bool) string {
-	if !t.can.earlierTurns || hasCalls {
+	if !t.withoutTools.earlierTurns || hasCalls {
 		return ""
 	}
 	if role == "assistant" && t.cutsText {
-		if t.thinkClose == "" { // it may cut out reasoning by markers that are not known here
+		if t.dialect.ThinkClose == "" { // it may cut out reasoning by markers that are not known here
 			return ""
 		}
-		if end := strings.LastIndex(content, t.thinkClose); end >= 0 {
-			content = content[end+len(t.thinkClose):]
+		if end := strings.LastIndex(content, t.dialect.ThinkClose); end >= 0 {
+			content = content[end+len(t.dialect.ThinkClose):]
 		}
-		content, _, _ = strings.Cut(content, t.thinkOpen[:strings.IndexByte(t.thinkOpen, '>')])
+		content, _, _ = strings.Cut(content, t.dialect.ThinkOpen[:strings.IndexByte(t.dialect.ThinkOpen, '>')])
 	}
 	return strings.TrimSpace(content)
 }
 
 // render returns the prompt, with all of the caller's text escaped.
-func (t *Template) render(c Conversation) (prompt string, err error) {
-	defer recoverAsError(&err)
-	variables := map[string]jinja.Value{"add_generation_prompt": jinja.NewBool(true), "documents": jinja.None()}
-	if c.ReasoningEffort != "" {
-		variables["reasoning_effort"] = jinja.NewString(t.tokenizer.Escape(c.ReasoningEffort))
-		variables["enable_thinking"] = jinja.NewBool(c.ReasoningEffort != "none")
-	}
+func (t *Template) render(c Conversation) (string, error) {
 	input := parser{tokenizer: t.tokenizer}
+	if c.Adapt {
+		c.ReasoningEffort = t.Effort(c.ReasoningEffort)
+	}
+	variables := effortVariables(input.escape(c.ReasoningEffort))
 	kwargs, err := input.parse(c.Kwargs)
 	if err != nil {
 		return "", fmt.Errorf("chat_template_kwargs: %w", err)
@@ -125,18 +129,33 @@ func (t *Template) render(c Conversation) (prompt string, err error) {
 	if err != nil {
 		return "", fmt.Errorf("tools: %w", err)
 	}
-	if c.Adapt {
-		variables["messages"] = t.adapt(variables["messages"], variables["tools"], &input)
+	c.Messages, c.Tools, c.Kwargs = nil, nil, nil // so that they can be collected
+	if !c.Adapt {
+		return t.run(variables, c, input.bytes)
+	}
+	a := adapter{Template: t, can: t.withoutTools, input: &input}
+	if variables["tools"].IsTruthy() {
+		a.can = t.withTools
+	}
+	return a.render(variables, c)
+}
+
+// run executes the template. It adds the variables that every template may read.
+func (t *Template) run(variables map[string]jinja.Value, c Conversation, inputBytes int) (prompt string, err error) {
+	defer recoverAsError(&err)
+	for name, value := range map[string]jinja.Value{
+		"add_generation_prompt": jinja.NewBool(true), "documents": jinja.None(), "tools": jinja.None(),
+	} {
+		if variables[name].IsUndefined() {
+			variables[name] = value
+		}
 	}
 	maps.Copy(variables, t.named)
 	variables["strftime_now"] = jinja.NewCallable("strftime_now", strftimeAt(c.Date))
-	meter := newMeter(input.bytes, c.maxTokens(), t.tokenizer)
+	meter := newMeter(inputBytes, c.maxTokens(), t.tokenizer)
 	prompt, err = t.compiled.RenderValues(meter.addFilters(variables))
 	if err != nil {
 		return "", fmt.Errorf("the chat template refused the messages: %w", err)
-	}
-	if c.Adapt && variables["add_generation_prompt"].IsTruthy() {
-		prompt = openTurn(prompt)
 	}
 	return prompt, nil
 }

@@ -41,7 +41,7 @@ func compile(source string) (compiled *jinja.Template, err error) {
 	if len(source) > maxTemplateBytes {
 		return nil, fmt.Errorf("it is longer than %d bytes", maxTemplateBytes)
 	}
-	source = normalize(source)
+	source = shortenScans(normalize(source))
 	var out strings.Builder
 	done, previous := 0, ""
 	for _, match := range tags.FindAllStringSubmatchIndex(source, -1) {

@@ -21,6 +21,7 @@ func (m *meter) addFilters(variables map[string]jinja.Value) map[string]jinja.Va
 	for name, filter := range map[string]function{
 		"tojson": m.toJSON, "dictsort": dictSort, "string": m.toString, "map": m.mapFilter, "item": m.item, "print": m.print,
 		"measure": m.measure, "step": m.step, "enter": m.enter, "leave": m.leave, "left": m.leftFactor, "right": m.rightFactor,
+		"scan": scan, "answer": newAnswerFinder(),
 	} {
 		variables[ownFilterPrefix+name] = jinja.NewCallable(name, filter)
 	}

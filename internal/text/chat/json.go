@@ -85,8 +85,10 @@ func (p *parser) value(tokens *json.Tokenizer, depth int) (jinja.Value, error) {
 	return container, tokens.Err
 }
 
-func (p *parser) text(tokens *json.Tokenizer) string {
-	text := p.tokenizer.Escape(string(tokens.String()))
+func (p *parser) text(tokens *json.Tokenizer) string { return p.escape(string(tokens.String())) }
+
+func (p *parser) escape(text string) string {
+	text = p.tokenizer.Escape(text)
 	p.bytes += len(text)
 	return text
 }

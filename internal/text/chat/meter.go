@@ -27,6 +27,9 @@ const (
 	stepWork, itemWork = 1024, 32
 )
 
+// ErrTooLarge says that rendering passed a limit of bytes or steps.
+var ErrTooLarge = errors.New("the limit for a conversation of this size")
+
 type function = func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error)
 
 // meter keeps one rendering's time and memory in proportion to its input.
@@ -55,14 +58,13 @@ func (m *meter) allow(bytes float64) error {
 	if bytes <= float64(m.maxBytes) {
 		return nil
 	}
-	return fmt.Errorf("it makes more than %d bytes, which is the limit for a conversation of this size", m.maxBytes)
+	return fmt.Errorf("it makes more than %d bytes, which is %w", m.maxBytes, ErrTooLarge)
 }
 
 func (m *meter) spend(work int) error {
 	m.work += work
 	if m.work > m.maxWork {
-		return fmt.Errorf("it takes more than %d steps, which is the limit for a conversation of this size; "+
-			"send fewer messages or tools", m.maxWork/stepWork)
+		return fmt.Errorf("it takes more than %d steps, which is %w", m.maxWork/stepWork, ErrTooLarge)
 	}
 	return nil
 }

@@ -17,9 +17,13 @@ import (
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
-// publicTemplate reads one of the templates that .ci/needs-vocabularies.sh unpacks.
+// publicTemplate reads one of the templates that .ci/needs-templates.sh and .ci/needs-vocabularies.sh unpack.
 func publicTemplate(name string) string {
-	return string(must(os.ReadFile(filepath.Join(os.Getenv("SLUICE_CI_TOOLS"), "vocabularies", "templates", name+".jinja"))))
+	tools := os.Getenv("SLUICE_CI_TOOLS")
+	if source, err := os.ReadFile(filepath.Join(tools, "templates", name+".jinja")); err == nil {
+		return string(source)
+	}
+	return string(must(os.ReadFile(filepath.Join(tools, "vocabularies", "templates", name+".jinja"))))
 }
 
 func TestPublicTemplatesRenderAsInTransformers(t *testing.T) {

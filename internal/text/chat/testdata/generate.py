@@ -8,7 +8,7 @@ from unittest import mock
 
 from transformers import PreTrainedTokenizerFast
 
-TINY = Path(__file__).parents[2] / "testmodel" / "testdata"
+TINY = Path(__file__).parents[3] / "test" / "testmodel" / "testdata"
 MODELS = {
     "moe": str(TINY / "moe"),
     "dense": str(TINY / "dense"),
@@ -68,7 +68,8 @@ def render(tokenizer: Any, conversation: dict[str, Any], template: str | None = 
             conversation["messages"],
             tools=conversation.get("tools"),
             chat_template=template,
-            add_generation_prompt=True,
+            add_generation_prompt=not conversation.get("continued"),
+            continue_final_message=conversation.get("continued", False),
             tokenize=False,
             **conversation.get("kwargs", {}),
         )

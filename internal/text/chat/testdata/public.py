@@ -1,6 +1,6 @@
 """Writes public.json: hashes of what transformers renders with real templates, which are not copied here.
 
-python public.py PATH/TO/llama.cpp/models/templates
+python public.py $SLUICE_CI_TOOLS
 """
 
 import hashlib
@@ -19,6 +19,9 @@ NAMES += ["ibm-granite-granite-3.3-2B-Instruct", "ibm-granite-granite-4.0"]
 NAMES += ["meta-llama-Llama-3.1-8B-Instruct", "meta-llama-Llama-3.2-3B-Instruct", "meta-llama-Llama-3.3-70B-Instruct"]
 NAMES += ["mistralai-Mistral-Nemo-Instruct-2407", "Mistral-Small-3.2-24B-Instruct-2506"]
 NAMES += ["mistralai-Ministral-3-14B-Reasoning-2512", "unsloth-mistral-Devstral-Small-2507"]
+NAMES += ["qwen2", "qwen2_5_v2", "qwen3_v2", "qwen3_instruct_2507", "qwen3_thinking_2507", "qwen3_coder_v2", "qwen3_coder_next"]
+NAMES += ["qwen3_5_think", "qwen3_6", "qwen3_8", "gptoss", "gemma4_v6", "gemma4_v7", "gemma4_v8", "gemma4_v9", "gemma4_v10"]
+NAMES += ["llama3", "mistral", "mistral_v2", "mistral_v3", "mistral_7b_v0_3", "smollm2", "ibm-granite-granite-4.1"]
 PARAMETERS = {
     "type": "object",
     "properties": {"city": {"type": "string", "description": "Its name"}, "unit": {"type": "string", "enum": ["C", "F"]}},
@@ -97,11 +100,16 @@ def digest(tokenizer: Any, conversation: dict[str, Any], template: str) -> str:
         return "refused"
 
 
+def read_template(name: str) -> str:
+    folders = [Path(sys.argv[1]) / "templates", Path(sys.argv[1]) / "vocabularies" / "templates"]
+    return next(path for folder in folders if (path := folder / f"{name}.jinja").exists()).read_text()
+
+
 def main() -> None:
     tokenizer = PreTrainedTokenizerFast.from_pretrained(MODELS["moe"])
     hashes = {}
     for name in NAMES:
-        template = (Path(sys.argv[1]) / f"{name}.jinja").read_text()
+        template = read_template(name)
         hashes[name] = [digest(tokenizer, c, template) for c in CONVERSATIONS]
     Path(__file__).with_name("public.json").write_text(json.dumps({"conversations": CONVERSATIONS, "hashes": hashes}) + "\n")
 
