@@ -22,6 +22,7 @@ func (j *Job) Validate() error {
 		j.checkID(),
 		j.checkLease(),
 		j.checkInput(),
+		j.checkContinuation(),
 		j.checkStop(),
 		j.checkDate(),
 		between("the length of cache_salt", new(len(j.CacheSalt)), 0, wire.MaxSaltBytes),
@@ -112,7 +113,7 @@ func (j *Job) checkInput() *Error {
 	if i := slices.IndexFunc(j.Prompt.Tokens, func(token int32) bool { return token < 0 }); i >= 0 {
 		return ErrInvalidJob.Withf("prompt[%d] is %d, and a token id cannot be negative", i, j.Prompt.Tokens[i])
 	}
-	roles := []string{"system", "developer", "user", "assistant", "tool"}
+	roles := []string{"system", "developer", "user", "assistant", "tool", "function"}
 	for i, message := range j.Messages {
 		if !slices.Contains(roles, message.Role) {
 			return ErrInvalidJob.Withf("messages[%d].role must be one of %s (found %q)", i, strings.Join(roles, ", "),
@@ -121,6 +122,17 @@ func (j *Job) checkInput() *Error {
 		if err := checkJSON("messages["+strconv.Itoa(i)+"].tool_calls", message.ToolCalls, '[', "an array"); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func (j *Job) checkContinuation() *Error {
+	switch last := len(j.Messages) - 1; {
+	case j.ContinueFinalMessage == nil || !*j.ContinueFinalMessage:
+	case last < 0 || j.Messages[last].Role != "assistant":
+		return ErrInvalidJob.Withf("continue_final_message needs messages, the last of which is the assistant's")
+	case strings.Trim(string(j.Messages[last].ToolCalls), "[] \t\r\n") != "":
+		return ErrInvalidJob.Withf("continue_final_message cannot continue messages[%d], since that has tool_calls", last)
 	}
 	return nil
 }

@@ -72,7 +72,7 @@ func TestPublicTemplatesWriteCallsThatAreReadBack(t *testing.T) {
 			Adapt: true}
 		prompt := must(template.Encode(conversation))
 		conversation.Messages = []byte("[" + question +
-			`,{"role":"assistant","content":"","reasoning_content":"Hm, so.","tool_calls":[` + call + "," + call + "]}]")
+			`,{"role":"assistant","content":"","reasoning_content":"` + c.reasoning + `","tool_calls":[` + call + "," + call + "]}]")
 		tokens := must(template.Encode(conversation))[len(prompt):]
 		tokens = tokens[:slices.IndexFunc(tokens, tok.IsEnd)+1]
 

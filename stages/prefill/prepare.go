@@ -26,6 +26,10 @@ func (s *stage) sharedPrompt(job *client.Job, owner rank.Owner, contextTokens in
 // prepare returns the job's prompt, and its answer so far.
 func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]int32, *generation.Answer, error) {
 	model := s.engine.Info()
+	job, err := s.language.Settle(job, owner.Tenant)
+	if err != nil {
+		return nil, nil, err
+	}
 	shared, err := s.sharedPrompt(job, owner, model.Context)
 	if err != nil {
 		return nil, nil, protocol.AsError(err, client.ErrInvalidJob)
@@ -59,6 +63,7 @@ func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]
 	answer := &generation.Answer{
 		Plan: generation.Plan{
 			PromptTokens: len(prompt), MaxTokens: max(room, len(resumed)), Thinking: s.language.Thinking(job, prompt),
+			Given: s.language.Given(job),
 		},
 		Job: job, Vocabulary: s.prompts.tokenizer.Vocabulary, Tokens: slices.Clone(resumed),
 	}

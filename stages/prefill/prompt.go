@@ -2,6 +2,8 @@ package prefill
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/client"
@@ -9,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // prompts turns jobs into tokens.
@@ -68,6 +71,10 @@ func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
 	if p.exceed(messages, limit) {
 		return nil, tokenizer.ErrTooLong
 	}
+	begun := generation.Begun(p.template.Dialect(), job)
+	if begun != nil {
+		messages = messages[:len(messages)-1]
+	}
 	encoded, err := wire.AppendJSON(nil, messages)
 	if err != nil {
 		return nil, err
@@ -78,17 +85,35 @@ func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
 	}
 	conversation := chat.Conversation{
 		Messages: encoded, Kwargs: job.ChatTemplateKwargs, ReasoningEffort: job.ReasoningEffort, Adapt: true,
-		Date: date, MaxTokens: limit,
+		Begun: begun, Date: date, MaxTokens: limit,
 	}
 	if job.ToolMode() != client.ToolsNone {
 		conversation.Tools = job.Tools
 	}
 	tokens, err := p.template.Encode(conversation)
+	if errors.Is(err, chat.ErrTooLarge) {
+		return nil, client.ErrContextExceeded.Withf("%v; send fewer messages or tools", err)
+	}
 	if err == nil && len(tokens) == 0 {
 		return nil, errors.New("the chat template makes an empty prompt of these messages; " +
 			"give the worker another with --chat-template")
 	}
 	return tokens, err
+}
+
+// warnings names what a job asks of the chat template, and its prompt lacks.
+func (p *prompts) warnings(job *client.Job) (warnings []string) {
+	if p.template == nil || job.Raw || len(job.Prompt.Tokens) > 0 {
+		return nil
+	}
+	if effort := p.template.Effort(job.ReasoningEffort); effort != job.ReasoningEffort {
+		warnings = append(warnings, fmt.Sprintf("reasoning_effort: the model has no level %s, so it uses %s", job.ReasoningEffort, effort))
+	}
+	isNamed := func(m client.Message) bool { return m.Name != "" && m.Role != "tool" && m.Role != "function" }
+	if i := slices.IndexFunc(job.Messages, isNamed); i >= 0 && !p.template.ShowsNames() {
+		warnings = append(warnings, fmt.Sprintf("messages[%d].name: the model's chat template shows no names; put them in the content", i))
+	}
+	return warnings
 }
 
 // exceed reports whether messages have more tokens than the limit before any template adds to them. That spares

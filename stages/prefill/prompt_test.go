@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -111,7 +112,7 @@ func TestWhatTheTemplateDropsTakesNoContext(t *testing.T) {
 		`{"role":"user","content":"c"}]}`
 	for template, body := range map[string]string{
 		"{% for m in messages %}{{ m.content }}{% endfor %}":                       fmt.Sprintf(turns, "a", "b", long),
-		"{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}": fmt.Sprintf(turns, "a", long+"</think>b", ""),
+		"{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}": fmt.Sprintf(turns, "a", long+"</think>\n\nb", ""),
 		"{% for m in messages %}{{ m.content.split('[/HM]')[-1] }}{% endfor %}":    fmt.Sprintf(turns, "a", long+"[/HM]b", ""),
 		"{{ messages[-1].content }}":                                               fmt.Sprintf(turns, long, "b", ""),
 	} {
@@ -177,5 +178,46 @@ func BenchmarkLargePrompts(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+func TestALastAssistantMessageIsContinued(t *testing.T) {
+	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
+	p = newPrompts(p.tokenizer, gguf.Metadata{})
+	const asked, begun = "<|im_start|>user\nCount.<|im_end|>\n", "<|im_start|>assistant\nOne, two, three, four,"
+	for fields, want := range map[string]string{
+		``:                                asked + begun,
+		`,"continue_final_message":true`:  asked + begun,
+		`,"continue_final_message":false`: asked + begun + "<|im_end|>\n<|im_start|>assistant\n",
+	} {
+		got, err := p.encode(decodeJob(t, `{"messages":[{"role":"user","content":"Count."},
+			{"role":"assistant","content":"One, two, three, four,","tool_calls":[]}]`+fields+`}`), 256)
+		if !slices.Equal(got, p.tokenizer.Encode(want)) {
+			t.Errorf("%s: got %v and %v", fields, got, err)
+		}
+	}
+}
+
+func TestWhatTheTemplateLacksIsNamed(t *testing.T) {
+	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
+	job := decodeJob(t, `{"reasoning_effort":"none","messages":[{"role":"tool","name":"f"},{"role":"user","name":"Ann"}]}`)
+	for template, want := range map[string]string{
+		"{{ messages }}": "",
+		"<|channel|><|message|>": "reasoning_effort: the model has no level none, so it uses low|" +
+			"messages[1].name: the model's chat template shows no names; put them in the content",
+	} {
+		warnings := newPrompts(p.tokenizer, gguf.Metadata{"tokenizer.chat_template": template}).warnings(job)
+		if got := strings.Join(warnings, "|"); got != want {
+			t.Errorf("%s: got %q", template, got)
+		}
+	}
+}
+
+func TestTooManyStepsExceedTheContext(t *testing.T) {
+	p := promptsOf(t, testmodel.GGUF(t, "moe", "q8_0"))
+	p = newPrompts(p.tokenizer, gguf.Metadata{"tokenizer.chat_template": "{% for m in messages %}{% for n in messages %}{% endfor %}{% endfor %}a"})
+	job := decodeJob(t, `{"messages":[`+strings.Repeat(`{"role":"user"},`, 1000)+`{"role":"user"}]}`)
+	if _, err := p.encode(job, 256); !errors.Is(err, client.ErrContextExceeded) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/internal/generation"
 )
 
 // maxTokenized bounds the tokens of a job that only tokenizes, unless the context is longer.
@@ -17,7 +18,11 @@ const maxTokenized = 1 << 21
 
 // tokenize sends a job's prompt as its answer. The engine takes no part, so the job waits for no other.
 func (s *stage) tokenize(ctx context.Context, task *stages.Task) error {
-	since, job := time.Now(), task.Job()
+	since := time.Now()
+	job, err := s.language.Settle(task.Job(), generation.Owner(task).Tenant)
+	if err != nil {
+		return err
+	}
 	limit := max(maxTokenized, s.engine.Info().Context)
 	prompt, err := s.prompts.encodeAtMost(job, limit)
 	if errors.Is(err, tokenizer.ErrTooLong) || len(prompt) > limit {

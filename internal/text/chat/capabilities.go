@@ -9,6 +9,7 @@ import (
 // The comments name templates that lack them.
 type capabilities struct {
 	developer        bool // the role: most
+	names            bool // of the authors of messages: nearly all
 	firstSystem      bool // Mistral's older ones refuse a system message, or drop it after a result
 	systemComesLast  bool // true for those of them that put it into the user's last message
 	laterSystem      bool // Qwen3.5, gpt-oss
@@ -135,6 +136,7 @@ func (p *prober) detect(source string) {
 	if marker := p.dialect.ThinkClose; marker != "" {
 		p.probe(&can.thinkCloseInText, "a", user, with(answer, "=a", "=a "+marker+" b"), user)
 	}
+	can.names = p.shows("n", with(user, "}", `,"name":"=n"}`))
 	can.earlierTurns = p.shows("s", system, user, answer, user) && p.shows("uaurau", user, answer, user, caller, result, answer, user)
 
 	p.begun = &Begun{Reasoning: "=h", Text: "=a", Reasoned: true}

@@ -72,6 +72,9 @@ func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 // Dialect returns how the model marks reasoning and tool calls.
 func (t *Template) Dialect() *Dialect { return &t.dialect }
 
+// ShowsNames reports whether the name of a message's author reaches the prompt.
+func (t *Template) ShowsNames() bool { return t.withoutTools.names }
+
 // Encode returns the prompt for the assistant's next turn. Only the template can put special tokens into it.
 func (t *Template) Encode(c Conversation) ([]int32, error) {
 	limit, adapt := c.maxTokens(), c.Adapt // c is not used after render, so that its JSON can be collected

@@ -78,6 +78,25 @@ func (m *Matcher) Accept(token int32) error {
 	return m.err
 }
 
+// AcceptText adds text that was given, and not sampled. It is slow work.
+func (m *Matcher) AcceptText(text string) error {
+	const pieceBytes = 64 // the limits are meant for one token
+	for piece := range slices.Chunk([]byte(text), pieceBytes) {
+		_ = m.workSlowly(context.Background(), func() {
+			a := newAutomaton(m.grammar, slowLimits())
+			at := a.load(m.snapshot)
+			for _, c := range piece {
+				at = a.transitions(at)[c]
+			}
+			if m.withinLimits(a) && !m.moveTo(a, at) {
+				m.err = errors.New("the text breaks the grammar")
+			}
+		})
+	}
+	m.allowed = nil
+	return m.err
+}
+
 func (m *Matcher) mask(ctx context.Context) (allowed []uint64, err error) {
 	allowed = m.quickMask()
 	if allowed == nil && m.err == nil {
@@ -131,9 +150,18 @@ func (m *Matcher) advance(token int32, limits limits) (isDone bool) {
 	if !m.withinLimits(a) {
 		return false
 	}
-	if at == dead {
+	if !m.moveTo(a, at) {
 		m.err = fmt.Errorf("token %d breaks the grammar", token)
-	} else if snapshot := a.save(at); len(snapshot) > maxSnapshotBytes {
+	}
+	return true
+}
+
+// moveTo saves a state as the snapshot, and reports whether it is alive.
+func (m *Matcher) moveTo(a *automaton, at stateID) bool {
+	if at == dead {
+		return false
+	}
+	if snapshot := a.save(at); len(snapshot) > maxSnapshotBytes {
 		m.err = errAmbiguous
 	} else {
 		m.snapshot = slices.Clone(snapshot) // without spare room

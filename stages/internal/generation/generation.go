@@ -18,11 +18,12 @@ type Plan struct {
 	MaxTokens    int      `json:"max_tokens"` // the job's, lowered to the rest of the context
 	CachedTokens int      `json:"cached_tokens,omitempty"`
 	Thinking     Thinking `json:"thinking,omitempty"`
+	Given        []byte   `json:"given,omitempty"` // see Language.Given
 }
 
 // Meta encodes the plan for a chunk.
 func (p Plan) Meta() json.RawMessage {
-	meta, _ := wire.AppendJSON(nil, p) // numbers cannot fail
+	meta, _ := wire.AppendJSON(nil, p) // numbers and bytes cannot fail
 	return meta
 }
 

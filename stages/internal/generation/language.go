@@ -62,9 +62,13 @@ const (
 
 // Thinking tells from the end of a job's prompt how its answer starts.
 func (l *Language) Thinking(job *client.Job, prompt []int32) Thinking {
-	switch {
+	switch begun := Begun(&l.Dialect, job); {
 	case job.Raw || len(job.Prompt.Tokens) > 0 || job.Lease != nil:
 		return ThinkingOff
+	case begun != nil && begun.InReasoning:
+		return ContinuesReasoning
+	case begun != nil:
+		return ContinuesText
 	case l.Harmony:
 		return ThinkingPossible
 	case l.ThinkOpen == "":
@@ -85,9 +89,10 @@ func (l *Language) Thinking(job *client.Job, prompt []int32) Thinking {
 
 // Constrain makes the rest of the answer follow its job's response_format and tool_choice, if it has any.
 func (l *Language) Constrain(answer *Answer, tenant string) error {
-	grammar, err := l.grammar(answer.Job, answer.Thinking, tenant)
+	grammar, err := l.grammar(answer.Job, l.grammarStart(answer.Thinking), tenant)
 	if grammar != nil {
 		answer.matcher = constrain.NewMatcher(grammar, l.trie())
+		err = l.skipGiven(answer)
 	}
 	for i := 0; answer.matcher != nil && err == nil && i < len(answer.Tokens); i++ {
 		err = answer.matcher.Accept(answer.Tokens[i])
