@@ -28,3 +28,32 @@ func TestMethodsComeFromTheRoutes(t *testing.T) {
 		}
 	}
 }
+
+func TestAMissingRouteIsNamed(t *testing.T) {
+	checkAll(t, serve(t, testConfig()), []exchange{
+		{line: "POST /v1/audio/speech", status: 404, contains: `"there is no route POST \"/v1/audio/speech\""`},
+		{line: "POST /chat/completions", status: 404, contains: "base URL must end in /v1"},
+		{line: "POST /v1/v1/messages", headers: "anthropic-version: 2023-06-01", status: 404, contains: `must not end in /v1","type":"not_found_error"`},
+	})
+}
+
+func TestEitherHeaderCarriesTheToken(t *testing.T) {
+	config := testConfig()
+	config.Token = "secret"
+	checkAll(t, serve(t, config), []exchange{
+		{line: "GET /v1/stats", headers: "x-api-key: secret", status: 200},
+		{line: "GET /v1/stats", headers: "x-api-key: other\nAuthorization: Bearer secret", status: 200},
+		{line: "POST /v1/messages?beta=true", headers: "x-api-key: other", status: 401, contains: `"type":"authentication_error"},"type":"error"`},
+	})
+}
+
+func TestCallersDifferByEitherKey(t *testing.T) {
+	seen := map[string]bool{}
+	for _, keys := range [][2]string{{"", ""}, {"Bearer a", ""}, {"", "b"}, {"Bearer a", "b"}, {"Bearer a", "c"}, {"Bearer d", "b"}} {
+		credential := credentialOf(&http.Request{Header: http.Header{"Authorization": {keys[0]}, "X-Api-Key": {keys[1]}}})
+		if seen[credential] {
+			t.Errorf("%q shares cached prompts with another caller", keys)
+		}
+		seen[credential] = true
+	}
+}
