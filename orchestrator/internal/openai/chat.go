@@ -38,7 +38,12 @@ type chatFields struct {
 
 func parseChat(encoded []byte) (*dialect.Request, error) {
 	var f chatFields
-	b, err := decode(encoded, &f,
+	return f.parse(encoded, &f)
+}
+
+// parse reads a body into target, which is f or embeds it.
+func (f *chatFields) parse(encoded []byte, target any) (*dialect.Request, error) {
+	b, err := decode(encoded, target,
 		dialect.Refusal{Field: "echo", Harmless: "false", Advice: "a chat's answer has only the new text"},
 		dialect.Refusal{Field: "add_special_tokens", Harmless: "false", Advice: "the chat template adds them"})
 	switch {

@@ -2,6 +2,7 @@ package openai
 
 import (
 	"encoding/json"
+	"iter"
 	"slices"
 
 	"github.com/sluice/sluice/client"
@@ -14,12 +15,12 @@ const completionTokens = 16
 
 func parseCompletion(encoded []byte) (*dialect.Request, error) {
 	var f struct {
-		Prompt   dialect.Span `json:"prompt"`
-		Logprobs *int         `json:"logprobs"`
-		Echo     bool         `json:"echo"`
+		Prompt           dialect.Span `json:"prompt"`
+		Logprobs         *int         `json:"logprobs"`
+		Echo             bool         `json:"echo"`
+		AddSpecialTokens *bool        `json:"add_special_tokens"`
 	}
-	b, err := decode(encoded, &f,
-		dialect.Refusal{Field: "add_special_tokens", Harmless: "true", Advice: "send token ids, which /tokenize gives"})
+	b, err := decode(encoded, &f)
 	if err != nil {
 		return nil, err
 	}
@@ -33,25 +34,28 @@ func parseCompletion(encoded []byte) (*dialect.Request, error) {
 	if len(prompts) == 0 || slices.ContainsFunc(prompts, client.Prompt.IsZero) {
 		return nil, client.ErrInvalidJob.Withf("prompt must be a string or an array of token ids, or an array of either, and not empty")
 	}
+	writer := &textChoices{echoes: f.Echo, logprobs: f.Logprobs, promptLogprobs: b.PromptLogprobs}
+	job := client.Job{Raw: true, AddSpecialTokens: f.AddSpecialTokens, Logprobs: f.Logprobs, MaxTokens: new(completionTokens)}
+	if f.Echo && f.Logprobs != nil && (b.PromptLogprobs == nil || 0 <= *b.PromptLogprobs && *b.PromptLogprobs < *f.Logprobs) {
+		job.PromptLogprobs = f.Logprobs
+	}
+	wantsNoAnswer := b.MaxTokens != nil && *b.MaxTokens == 0
 	jobs := make([]client.Job, min(len(prompts), maxChoices+1))
 	for i := range jobs {
-		if f.Echo && (f.Logprobs != nil || prompts[i].Text == "") {
-			return nil, client.ErrInvalidJob.Withf("echo is supported only for text prompts, and without logprobs")
-		}
-		jobs[i] = client.Job{Prompt: prompts[i], Raw: true, Logprobs: f.Logprobs, MaxTokens: new(completionTokens)}
+		job.Prompt, job.Echo = prompts[i], f.Echo && (prompts[i].Text == "" || wantsNoAnswer)
+		jobs[i] = job
 	}
-	writer := &textChoices{}
 	r, err := b.finish("cmpl-", jobs, func(count int) choices {
-		writer.sent = make([]progress, count)
+		writer.sent = make([]echo, count)
 		return writer
 	})
 	if err != nil || !f.Echo {
 		return r, err
 	}
+	for i := range writer.sent {
+		writer.sent[i].prompt = prompts[i/r.Choices].Text
+	}
 	for _, prompt := range prompts {
-		for range r.Choices {
-			writer.echoes = append(writer.echoes, prompt.Text)
-		}
 		r.KeptBytes += 4 * int64(len(prompt.Text)) // with the copies that writing a choice makes
 	}
 	return r, nil
@@ -59,14 +63,9 @@ func parseCompletion(encoded []byte) (*dialect.Request, error) {
 
 // textChoices writes the choices of a completion.
 type textChoices struct {
-	echoes []string // each choice's prompt, if the answers are to repeat them
-	sent   []progress
-}
-
-// progress is how much of a choice has been sent.
-type progress struct {
-	hasBegun   bool
-	characters int
+	echoes                   bool
+	logprobs, promptLogprobs *int   // as the request has them
+	sent                     []echo // for each choice
 }
 
 func (*textChoices) kinds() (whole, chunk string) { return "text_completion", "text_completion" }
@@ -74,21 +73,27 @@ func (*textChoices) kinds() (whole, chunk string) { return "text_completion", "t
 func (*textChoices) idle(int) object { return object{"text": ""} }
 
 func (c *textChoices) whole(index int, answer *intake.Answer) object {
-	choice := c.next(intake.Event{Job: index, Delta: client.Delta{Text: answer.Text}})
-	if answer.Packed.Len() > 0 {
-		choice["logprobs"] = c.sent[index].textLogprobs(answer.Packed.All())
-	}
-	return choice
+	return c.choice(index, answer.Output(), answer.Packed.All(), answer.Packed.Len(), true)
 }
 
 func (c *textChoices) next(e intake.Event) object {
-	sent, choice := &c.sent[e.Job], object{"text": e.Delta.Text}
-	if c.echoes != nil && !sent.hasBegun {
-		choice["text"] = c.echoes[e.Job] + e.Delta.Text
+	d := &e.Delta
+	return c.choice(e.Job, d.Output(), slices.Values(d.Logprobs), len(d.Logprobs), len(d.PromptLogprobs) == 0)
+}
+
+// choice writes a piece of an answer that has count log-probabilities. endsPrompt says that no more of the prompt follows.
+func (c *textChoices) choice(index int, piece client.Output, logprobs iter.Seq[client.Logprob], count int, endsPrompt bool) object {
+	sent, choice := &c.sent[index], object{"text": piece.Text}
+	var prompt []client.PromptLogprob
+	if c.echoes {
+		prompt = piece.PromptLogprobs
+		choice["text"] = sent.text(prompt, endsPrompt) + piece.Text
 	}
-	sent.hasBegun = true
-	if len(e.Delta.Logprobs) > 0 {
-		choice["logprobs"] = sent.textLogprobs(slices.Values(e.Delta.Logprobs))
+	if c.logprobs != nil && len(prompt)+count > 0 {
+		choice["logprobs"] = sent.textLogprobs(prompt, logprobs, *c.logprobs)
+	}
+	if c.promptLogprobs != nil && len(piece.PromptLogprobs) > 0 {
+		choice["prompt_logprobs"] = promptLogprobs(piece.PromptLogprobs, *c.promptLogprobs)
 	}
 	return choice
 }

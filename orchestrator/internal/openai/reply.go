@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -56,12 +57,20 @@ func (r *reply) body(answers []intake.Answer) object {
 		}
 	})
 	body["usage"] = r.usage(answers)
+	r.addChatPrompt(body, answers[0].PromptLogprobs)
 	var warnings []string
 	for i := range answers {
 		warnings = append(warnings, answers[i].Warnings...)
 	}
 	slices.Sort(warnings)
 	return dialect.WithWarnings(body, slices.Compact(warnings))
+}
+
+// addChatPrompt puts prompt_logprobs beside a chat's choices, which share one prompt. A completion has them in each choice.
+func (r *reply) addChatPrompt(body object, prompt []client.PromptLogprob) {
+	if _, isChat := r.choices.(*chatChoices); isChat && len(prompt) > 0 {
+		body["prompt_logprobs"] = promptLogprobs(prompt, wire.MaxLogprobs)
+	}
 }
 
 func (r *reply) chunk(model string, choices ...any) object {
@@ -81,6 +90,9 @@ func (r *reply) KeepAlive(out *dialect.Stream) {
 func (r *reply) Next(out *dialect.Stream, e intake.Event) {
 	r.ended[e.Job] = e.FinishReason != ""
 	chunk := r.chunk(out.Model, numbered(r.next(e), e.Job, e.FinishReason))
+	if e.Job == 0 {
+		r.addChatPrompt(chunk, e.Delta.PromptLogprobs)
+	}
 	out.Send(dialect.WithWarnings(chunk, e.Warnings))
 }
 
