@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine/rank"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
@@ -44,10 +45,7 @@ func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]
 	case len(prompt) == 0:
 		return nil, nil, client.ErrInvalidJob.Withf("the prompt is empty: the model has no token for any of it")
 	case room < 0 || room == 0 && wantsAnswer:
-		return nil, nil, client.ErrContextExceeded.Withf(
-			"the prompt has %d tokens, which leaves no room for an answer in the context of %d: "+
-				"shorten it, or raise --context if the model and --memory allow",
-			len(prompt), model.Context)
+		return nil, nil, client.ErrContextExceeded.Withf("%s", wire.ContextMessage(len(prompt), model.Context))
 	case generation.OutOfRange(resumed, model.Vocab) >= 0:
 		return nil, nil, errors.New("the tokens to resume from are not this model's")
 	}

@@ -36,8 +36,7 @@ func asContextError(err error, contextTokens int) error {
 	if !errors.Is(err, tokenizer.ErrTooLong) {
 		return err
 	}
-	return client.ErrContextExceeded.Withf("the prompt has far more tokens than the context of %d holds: "+
-		"shorten it, or raise --context if the model and --memory allow", contextTokens)
+	return client.ErrContextExceeded.Withf("%s", wire.UncountedContextMessage(countLimit(contextTokens), contextTokens))
 }
 
 // encode returns the job's prompt, unless that is far longer than the context.
@@ -92,7 +91,7 @@ func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
 	}
 	tokens, err := p.template.Encode(conversation)
 	if errors.Is(err, chat.ErrTooLarge) {
-		return nil, client.ErrContextExceeded.Withf("%v; send fewer messages or tools", err)
+		return nil, client.ErrContextExceeded.Withf("%s", wire.SizeMessage(err.Error(), "Send fewer messages or tools"))
 	}
 	if err == nil && len(tokens) == 0 {
 		return nil, errors.New("the chat template makes an empty prompt of these messages; " +

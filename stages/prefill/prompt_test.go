@@ -91,7 +91,7 @@ func TestAPromptFarPastTheContextIsRefusedCheaply(t *testing.T) {
 			_, err := p.encode(job, 256)
 			runtime.ReadMemStats(&after)
 			if !errors.Is(err, client.ErrContextExceeded) ||
-				!strings.Contains(err.Error(), "more tokens than the context of 256") {
+				!strings.Contains(err.Error(), "maximum context length is 256 tokens") {
 				t.Errorf("%s: got %v", name, err)
 			}
 			most := uint64(512 << 10)
