@@ -3,6 +3,7 @@ package node_test
 import (
 	"encoding/json"
 	"errors"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -58,6 +59,15 @@ func TestConstrainedAnswersInEveryDialect(t *testing.T) {
 				seed, bias, personSchema))
 			checkPerson(t, got.Text)
 			reasoning += got.Reasoning
+
+			format, want := `"type":"regex","regex":"(?P<n>\\d{2})-[\"é]\\n?x"`, `^\d\d-["é]\n?x$`
+			if seed%2 == 1 {
+				format, want = `"type":"choice","choices":["yes","yes, and","\"no\""]`, `^(yes|yes, and|"no")$`
+			}
+			got = run(t, n, parseJob(t, `{"prompt":"Hi","seed":%d,"logit_bias":{%s},"response_format":{%s}}`, seed, bias, format))
+			if !regexp.MustCompile(want).MatchString(got.Text) {
+				t.Errorf("%s: %s gave %q", template, format, got.Text)
+			}
 
 			got = run(t, n, parseJob(t,
 				`{"prompt":"Hi","seed":%d,"logit_bias":{%s},"tool_choice":{"type":"function","function":{"name":"b"}},

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
-// So many choices make masks that are too slow for the engine's loop, so these jobs leave the batch and come back.
+// So many choices make masks that are slower than a decode step, so these jobs leave the batch and come back.
 func TestJobsWithSlowMasksGiveTheSameTokensTogetherAsAlone(t *testing.T) {
 	const values = 5000
 	choices := make([]string, values)

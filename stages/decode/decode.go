@@ -3,12 +3,14 @@
 package decode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
@@ -28,6 +30,7 @@ type stage struct {
 	defaults   generation.Defaults
 	leases     *lease.Table
 	language   *generation.Language
+	overlaps   *semaphore.Weighted
 }
 
 // New returns the stage for the model that all its arguments come from.
@@ -37,6 +40,7 @@ func New(
 ) stages.Stage {
 	return &stage{
 		engine: e, vocabulary: vocabulary, defaults: generation.ReadDefaults(metadata), leases: leases, language: language,
+		overlaps: semaphore.NewWeighted(maxOverlaps),
 	}
 }
 
@@ -146,7 +150,7 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 			if err := answer.PrepareMask(ctx); err != nil {
 				return err
 			}
-			if err := fillOutbox(ctx, task, sequence, sampler, answer, box); err != nil {
+			if err := s.fillOutbox(ctx, task, sequence, sampler, answer, box); err != nil {
 				return err
 			}
 		}
@@ -155,8 +159,8 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 	return group.Wait()
 }
 
-// fillOutbox samples until the answer is complete, the outbox is full, or the next mask would hold up the engine.
-func fillOutbox(
+// fillOutbox samples until the answer is complete, the outbox is full, or a mask is late.
+func (s *stage) fillOutbox(
 	ctx context.Context, task *stages.Task, sequence *engine.Sequence, sampler *sampling.Sampler,
 	answer *generation.Answer, box *outbox,
 ) error {
@@ -167,17 +171,34 @@ func fillOutbox(
 		defer sequence.OnHidden(nil)
 	}
 	last := []int32{answer.Tokens[len(answer.Tokens)-1]}
-	return generation.Account(task, sequence, func() (engine.Usage, error) {
-		var sampleErr error
-		usage, err := sequence.Extend(ctx, last, func(logits []float32) (token int32, more bool) {
-			logprobs, sampleErr = answer.Sample(sampler, logits, logprobs[:0])
-			if sampleErr != nil {
+	var sampleErr error
+	sample := func(logits []float32) (token int32, more bool) {
+		logprobs, sampleErr = answer.Sample(sampler, logits, logprobs[:0])
+		if sampleErr != nil {
+			return 0, false
+		}
+		token = answer.Tokens[len(answer.Tokens)-1]
+		return token, box.put(token, logprobs, hidden) && answer.FinishReason() == ""
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	mask := &nextMask{answer: answer, overlaps: s.overlaps}
+	err := generation.Account(task, sequence, func() (engine.Usage, error) {
+		return sequence.Extend(ctx, last, func(logits []float32) (token int32, more bool) {
+			if mask.holdIfLate(logits) {
 				return 0, false
 			}
-			token = answer.Tokens[len(answer.Tokens)-1]
-			hasRoom := box.put(token, logprobs, hidden)
-			return token, hasRoom && answer.FinishReason() == "" && answer.IsMaskReady()
+			token, more = sample(logits)
+			return token, more && mask.begin(ctx)
 		})
-		return usage, errors.Join(err, sampleErr)
 	})
+	if err != nil {
+		cancel()
+	}
+	maskErr := mask.finish(func(logits []float32) {
+		if err == nil {
+			sample(logits)
+		}
+	})
+	return cmp.Or(err, maskErr, sampleErr)
 }

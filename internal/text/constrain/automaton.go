@@ -14,6 +14,11 @@ type limits struct {
 	flushBytes int // above this, a walk drops the states that are not on its path
 }
 
+// instantLimits are for taking a token on the engine's loop.
+func instantLimits() limits {
+	return limits{maxWork: 1 << 11, maxBytes: 640 << 10, flushBytes: 640 << 10}
+}
+
 func quickLimits() limits {
 	return limits{maxWork: 1 << 15, maxBytes: 640 << 10, flushBytes: 640 << 10}
 }

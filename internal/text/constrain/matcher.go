@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"weak"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
-	// MatcherBytes bounds all that a matcher holds: its snapshot, and the next mask if that fits beside it.
-	MatcherBytes     = 48 << 10
+	// MatcherBytes bounds all that a matcher holds: its snapshot, and the next mask of up to 262,144 tokens.
+	MatcherBytes     = 64 << 10
 	maxSnapshotBytes = 32 << 10
 )
 
@@ -21,16 +23,15 @@ var errAmbiguous = errors.New("the schema allows too many readings of this answe
 
 // Matcher follows one answer. It is not safe for concurrent use. After an error it is of no more use.
 //
-// Work on a token is first tried within quickLimits, and then again within slowLimits. Such slow work runs for one matcher
-// of a vocabulary at a time, which bounds its memory. A caller that must not wait asks IsReady after each token, and if
-// that is false calls Prepare on another goroutine.
+// Accept and IsReady never take long, and make no mask. A caller that must not wait asks IsReady after each token, and if
+// that is false calls Prepare on another goroutine. That works within quickLimits, and if they are not enough, again within
+// slowLimits. Only a few matchers of a vocabulary do quick work at a time, and one slow work, which bounds their memory.
 type Matcher struct {
 	grammar    *Grammar
 	vocabulary *Vocabulary
 	snapshot   []byte   // the state after the answer so far; see snapshot.go
-	deferred   []int32  // the token after snapshot, if taking it is slow work
+	deferred   []int32  // the token after snapshot, if taking it needs more than instantLimits
 	allowed    []uint64 // the next mask, which the cache may drop while the job waits
-	isSlow     bool     // quick work was not enough for the next mask
 	err        error
 }
 
@@ -48,22 +49,35 @@ func NewMatcher(grammar *Grammar, vocabulary *Vocabulary) *Matcher {
 // Grammar returns the grammar that the matcher follows.
 func (m *Matcher) Grammar() *Grammar { return m.grammar }
 
-// IsReady does quick work on the next mask, and reports whether that was enough.
-func (m *Matcher) IsReady() bool { return m.quickMask() != nil || m.err != nil }
+// IsReady reports whether Allowed has nothing left to compute.
+func (m *Matcher) IsReady() bool {
+	if m.allowed == nil && m.deferred == nil {
+		m.allowed, _ = m.vocabulary.masks.Get(m.maskKey())
+	}
+	return m.allowed != nil || m.err != nil
+}
+
+func (m *Matcher) maskKey() maskKey { return maskKey{weak.Make(m.grammar), sha256.Sum256(m.snapshot)} }
 
 // Prepare makes the next mask, so that Allowed finds it. It fails only if ctx ends.
 func (m *Matcher) Prepare(ctx context.Context) error {
-	_, err := m.mask(ctx)
-	return err
+	if m.IsReady() {
+		return nil
+	}
+	err := m.work(ctx, m.vocabulary.quickWork, quickLimits(), func() { m.makeMask(quickLimits()) })
+	if err != nil || m.IsReady() {
+		return err
+	}
+	return m.workSlowly(ctx, func() { m.makeMask(slowLimits()) })
 }
 
 // Allowed returns the tokens that may come next, as bit token%64 of word token/64. The caller must not change it.
 func (m *Matcher) Allowed() ([]uint64, error) {
-	allowed, _ := m.mask(context.Background())
-	return allowed, m.err
+	_ = m.Prepare(context.Background())
+	return m.allowed, m.err
 }
 
-// Accept adds a token to the answer. If that is slow work it is deferred, and its error comes from the next call.
+// Accept adds a token to the answer. If that takes long it is deferred, and its error comes from the next call.
 func (m *Matcher) Accept(token int32) error {
 	if token < 0 || int(token) >= len(m.vocabulary.texts) {
 		return fmt.Errorf("there is no token %d", token)
@@ -71,10 +85,10 @@ func (m *Matcher) Accept(token int32) error {
 	if m.deferred != nil {
 		_ = m.workSlowly(context.Background(), func() {})
 	}
-	if m.err == nil && !m.advance(token, quickLimits()) {
+	if m.err == nil && !m.advance(token, instantLimits()) {
 		m.deferred = []int32{token}
 	}
-	m.allowed, m.isSlow = nil, m.deferred != nil
+	m.allowed = nil
 	return m.err
 }
 
@@ -97,35 +111,21 @@ func (m *Matcher) AcceptText(text string) error {
 	return m.err
 }
 
-func (m *Matcher) mask(ctx context.Context) (allowed []uint64, err error) {
-	allowed = m.quickMask()
-	if allowed == nil && m.err == nil {
-		err = m.workSlowly(ctx, func() { allowed = m.maskWithin(slowLimits()) })
-	}
-	return allowed, err
+func (m *Matcher) workSlowly(ctx context.Context, then func()) error {
+	return m.work(ctx, m.vocabulary.slowWork, slowLimits(), then)
 }
 
-func (m *Matcher) quickMask() []uint64 {
-	if m.isSlow || m.err != nil {
-		return nil
-	}
-	allowed := m.maskWithin(quickLimits())
-	m.isSlow = allowed == nil
-	return allowed
-}
-
-// workSlowly waits for its turn, takes the deferred token, and then calls work.
-func (m *Matcher) workSlowly(ctx context.Context, work func()) error {
-	if err := m.vocabulary.slowWork.Acquire(ctx, 1); err != nil {
+// work waits for its turn, and takes the deferred token. If that keeps within the limits, it calls then.
+func (m *Matcher) work(ctx context.Context, turns *semaphore.Weighted, limits limits, then func()) error {
+	if err := turns.Acquire(ctx, 1); err != nil {
 		return context.Cause(ctx)
 	}
-	defer m.vocabulary.slowWork.Release(1)
-	for _, token := range m.deferred {
-		m.advance(token, slowLimits())
+	defer turns.Release(1)
+	if m.deferred != nil && m.advance(m.deferred[0], limits) {
+		m.deferred = nil
 	}
-	m.deferred, m.isSlow = nil, false
-	if m.err == nil {
-		work()
+	if m.deferred == nil && m.err == nil {
+		then()
 	}
 	return nil
 }
@@ -169,27 +169,19 @@ func (m *Matcher) moveTo(a *automaton, at stateID) bool {
 	return true
 }
 
-// maskWithin returns nil after an error, or if the mask is beyond the limits.
-func (m *Matcher) maskWithin(limits limits) []uint64 {
-	if m.allowed != nil {
-		return m.allowed
+// makeMask sets allowed, unless the mask is beyond the limits.
+func (m *Matcher) makeMask(limits limits) {
+	if m.IsReady() { // another matcher may have made it meanwhile
+		return
 	}
-	key := maskKey{weak.Make(m.grammar), sha256.Sum256(m.snapshot)}
-	allowed, isCached := m.vocabulary.masks.Get(key)
-	if !isCached {
-		a := newAutomaton(m.grammar, limits)
-		allowed = m.vocabulary.walk(a, m.snapshot)
-		if !m.withinLimits(a) {
-			return nil
-		}
-		if !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }) {
-			m.err = errors.New("the model has no token for what the schema needs next")
-			return nil
-		}
-		m.vocabulary.masks.Add(key, allowed)
-	}
-	if cap(m.snapshot)+8*len(allowed) <= MatcherBytes {
+	a := newAutomaton(m.grammar, limits)
+	allowed := m.vocabulary.walk(a, m.snapshot)
+	switch {
+	case !m.withinLimits(a):
+	case !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }):
+		m.err = errors.New("the model has no token for what the schema needs next")
+	default:
 		m.allowed = allowed
+		m.vocabulary.masks.Add(m.maskKey(), allowed)
 	}
-	return allowed
 }

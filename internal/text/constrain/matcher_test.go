@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 // words returns distinct random words.
@@ -181,11 +182,14 @@ func TestOnlySlowWorkWaitsForOtherMatchers(t *testing.T) {
 	c := costlyAnswers(10)["optional properties"]
 	small, large := NewMatcher(mustCompile(t, `{}`), vocabulary), NewMatcher(mustCompile(t, c[0]), vocabulary)
 	vocabulary.slowWork.TryAcquire(1)
+	if small.IsReady() || vocabulary.masks.Len() > 0 {
+		t.Error("a mask was made without Prepare")
+	}
 	if err := accept(small, `{"a`); err != nil || !small.IsReady() {
 		t.Errorf("a small schema's mask is not ready: %v", err)
 	}
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
+	ended, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond) // it can end in no other way
+	defer cancel()
 	if large.Accept('{') != nil || large.Accept(int32(slices.Index(vocabulary.texts, `"`))) != nil || large.IsReady() ||
 		large.Prepare(ended) == nil {
 		t.Error("a large schema's mask was made out of turn")

@@ -16,8 +16,8 @@ type Vocabulary struct {
 	trie    []trieNode // in preorder
 	longest int
 
-	masks    *lru.Cache[maskKey, []uint64]
-	slowWork *semaphore.Weighted
+	masks               *lru.Cache[maskKey, []uint64]
+	quickWork, slowWork *semaphore.Weighted
 }
 
 type trieNode struct {
@@ -32,11 +32,13 @@ const (
 	maxTokenBytes = 1 << 12
 	// cachedMasks take a bit for each token. A job needs one at a time, and comes back to few.
 	cachedMasks = 256
+	// quickTurns masks may be made at once. More would take the cores from the engine.
+	quickTurns = 4
 )
 
 // NewVocabulary takes the text of each token, and the tokens that end an answer. A token without text is never allowed.
 func NewVocabulary(texts []string, ends []int32) *Vocabulary {
-	v := &Vocabulary{texts: texts, ends: ends, slowWork: semaphore.NewWeighted(1)}
+	v := &Vocabulary{texts: texts, ends: ends, quickWork: semaphore.NewWeighted(quickTurns), slowWork: semaphore.NewWeighted(1)}
 	v.masks, _ = lru.New[maskKey, []uint64](cachedMasks) // only a size below 1 fails
 	var sorted []int32
 	for token, text := range texts {

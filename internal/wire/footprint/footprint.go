@@ -19,7 +19,7 @@ const (
 	bytesPerState    = 24
 	grammarBaseBytes = 16 << 10
 	maxSchemaBytes   = 128 << 10
-	matcherBytes     = 48 << 10
+	matcherBytes     = 64 << 10
 )
 
 // The states that a grammar may have for what its schemas hold.

@@ -88,7 +88,7 @@ func (a *Answer) Grammar() *constrain.Grammar {
 	return a.matcher.Grammar()
 }
 
-// IsMaskReady reports whether the next Sample is quick enough for the engine's loop. If not, PrepareMask comes first.
+// IsMaskReady reports whether the next Sample has its mask, and so may run on the engine's loop. If not, PrepareMask comes first.
 func (a *Answer) IsMaskReady() bool { return a.matcher == nil || a.matcher.IsReady() }
 
 // PrepareMask works out which tokens may come next. That may take long, so it must not run on the engine's loop.

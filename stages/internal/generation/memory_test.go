@@ -204,7 +204,7 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 		return footprint.Of([]byte(`{"prompt":"x",`+fields+`}`)) + footprint.GrammarBytes(job) + footprint.MatcherBytes(job)
 	}
 	mostBytes := map[string]int64{
-		`"response_format":{"type":"json_object"}`: 90 << 10, asFormat(person): 400 << 10,
+		`"response_format":{"type":"json_object"}`: 110 << 10, asFormat(person): 400 << 10,
 		asFormat(costlySchemas(10)["enum"]): 4 << 20,
 	}
 	for _, schema := range costlySchemas(10) {
