@@ -86,6 +86,7 @@ func (c *call) consumeLogits(o model.Output) {
 	if o.Hidden != nil {
 		c.sequence.onHidden(o.Hidden)
 	}
+	c.logitsFrom = o.Position + 1 // in case the call is preempted before its pass ends
 	c.token, c.more = c.consume(o.Position, o.Logits)
 }
 
@@ -139,11 +140,13 @@ func (c *call) leavePasses() {
 }
 
 // StopAt cuts the call's segment of the chunk short at a position, so that the layers done for earlier rows are not wasted. A
-// model with a state, or a call with rows in another pass, cannot be cut: then the call leaves all its passes.
+// model with a state, a call with rows in another pass, or a chunk that has only its logits left cannot be cut: then the call
+// leaves all its passes.
 func (c *call) StopAt(position int) {
 	e, rows := c.sequence.engine, position-c.table.Computed()
 	i := slices.Index(e.prefill.calls, c)
-	if rows <= 0 || e.pager.HasState() || i < 0 || len(e.prefill.segments[i].Tokens) != c.table.InPasses() {
+	if rows <= 0 || e.pager.HasState() || i < 0 || e.prefill.pass.IsDone() ||
+		len(e.prefill.segments[i].Tokens) != c.table.InPasses() {
 		c.leavePasses()
 		return
 	}

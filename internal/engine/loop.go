@@ -153,17 +153,23 @@ func (b *batch) charge(start time.Time, waited time.Duration) {
 	}
 }
 
-// step computes one layer, and returns how long that took. After this engine's last layer, or after an error, it empties the
-// batch: the result is committed to its calls, or the pass is sent to the next part.
+// step computes one layer, or some of the logits of a pass that has many, and returns how long that took. At the pass's end, or
+// after an error, it empties the batch: the result is committed to its calls, or the pass is sent to the next part.
 func (e *Engine) step(b *batch) (elapsed time.Duration) {
 	var waited time.Duration
 	var err error
 	start, p := time.Now(), &e.split
-	e.unlocked(func() { waited, err = e.hardware.Step(b.pass, b.kind == decodePass) })
+	if !b.pass.IsDone() {
+		e.unlocked(func() { waited, err = e.hardware.Step(b.pass, b.kind == decodePass) })
+	}
 	isDone := err == nil && b.pass.IsDone()
-	if isDone && e.model.IsSplit() {
+	switch {
+	case isDone && e.model.IsSplit():
 		e.unlocked(func() { p.hidden, err = b.pass.AppendHidden(p.hidden[:0]) })
-	} else if isDone {
+	case isDone && b.pass.HasEarlyLogits():
+		isDone = false
+		e.unlocked(func() { err = b.pass.EarlyLogits(b.deliver) })
+	case isDone:
 		e.attachDuplicates(b)
 		e.unlocked(func() { err = b.pass.Logits(b.deliver) })
 	}

@@ -1,6 +1,10 @@
 package model
 
-import "github.com/sluice/sluice/internal/device"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/device"
+)
 
 // Output is what the model makes of one position. It is valid during the call that hands it over.
 type Output struct {
@@ -13,6 +17,35 @@ type Output struct {
 func (p *Pass) Logits(each func(Output)) error {
 	m := p.model
 	return m.applyHead(p.segments, each, func(from, rows int) { m.device.Gather(m.normed, p.x, m.counting[from:from+rows]) })
+}
+
+// headRows is how many outputs a pass hands over between two pauses, beside the last of each segment. The head costs as much
+// as several layers, so a prompt that is being scored would otherwise hold up all other work.
+const headRows = 64
+
+// HasEarlyLogits reports whether a finished pass has so many outputs that EarlyLogits should come before Logits.
+func (p *Pass) HasEarlyLogits() bool {
+	early := 0
+	for _, s := range p.segments {
+		early += max(0, s.Logits-1)
+	}
+	return early > headRows
+}
+
+// EarlyLogits hands over some of the next outputs, but never a segment's last, and drops their rows. The pass can then pause as
+// it does between layers, except that no segment can be shortened.
+func (p *Pass) EarlyLogits(each func(Output)) error {
+	index, first := slices.IndexFunc(p.segments, func(s Segment) bool { return s.Logits > 1 }), 0
+	for _, before := range p.segments[:index] {
+		first += before.Logits
+	}
+	m, s, only := p.model, &p.segments[index], make([]Segment, index+1)
+	count := min(headRows, s.Logits-1)
+	s.Logits -= count
+	only[index] = Segment{Tokens: s.Tokens[:len(s.Tokens)-s.Logits], Position: s.Position, Logits: count, WantsHidden: s.WantsHidden}
+	err := m.applyHead(only, each, func(from, rows int) { m.device.Gather(m.normed, p.x, m.counting[first+from:][:rows]) })
+	p.keepNeededRows()
+	return err
 }
 
 // Logits is Pass.Logits for a pass that another range has finished. hidden is from its AppendHidden.

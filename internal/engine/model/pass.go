@@ -156,10 +156,14 @@ func (p *Pass) Shorten(index int, shorter Segment) {
 // A mixer may call it to save work, once it has updated the pages and states. It may leave no rows.
 func (p *Pass) keepNeeded(others ...device.Buffer) {
 	if p.layer == p.model.Layers-1 {
-		p.keepRows(func(segment int) (from, to int) {
-			return p.onDevice[segment].Rows - p.segments[segment].Logits, p.onDevice[segment].Rows
-		}, others...)
+		p.keepNeededRows(others...)
 	}
+}
+
+func (p *Pass) keepNeededRows(others ...device.Buffer) {
+	p.keepRows(func(segment int) (from, to int) {
+		return p.onDevice[segment].Rows - p.segments[segment].Logits, p.onDevice[segment].Rows
+	}, others...)
 }
 
 // keepRows shrinks each segment to a span of its rows, in the hidden states and in those others that are not nil.
