@@ -29,6 +29,7 @@ type Job struct {
 	TopK              *int     `json:"top_k,omitempty"` // 0 and -1 mean off
 	MinP              *float64 `json:"min_p,omitempty"`
 	RepetitionPenalty *float64 `json:"repetition_penalty,omitempty"`
+	RepetitionWindow  int      `json:"repetition_window,omitempty"` // how many of the last tokens it counts
 	PresencePenalty   float64  `json:"presence_penalty,omitempty"`
 	FrequencyPenalty  float64  `json:"frequency_penalty,omitempty"`
 	Stop              Strings  `json:"stop,omitempty"`

@@ -35,6 +35,7 @@ func (j *Job) Validate() error {
 		between("top_k", j.TopK, -1, math.MaxInt32),
 		between("min_p", j.MinP, 0, 1),
 		positive("repetition_penalty", j.RepetitionPenalty, 100),
+		between("repetition_window", &j.RepetitionWindow, 0, math.MaxInt32),
 		between("presence_penalty", &j.PresencePenalty, -2, 2),
 		between("frequency_penalty", &j.FrequencyPenalty, -2, 2),
 		between("logprobs", j.Logprobs, 0, wire.MaxLogprobs),
@@ -99,7 +100,7 @@ func (j *Job) checkID() *Error {
 func (j *Job) checkInput() *Error {
 	hasMessages := len(j.Messages) > 0
 	switch {
-	case j.Prompt.IsZero() && !hasMessages && !j.Lease.Is(wire.PassModify):
+	case j.Prompt.IsZero() && !hasMessages && !j.Lease.Is(wire.PassModify) && (!j.Tokenize || !j.Raw):
 		return ErrInvalidJob.Withf("the prompt is empty: give prompt or messages")
 	case !j.Prompt.IsZero() && hasMessages:
 		return ErrInvalidJob.Withf("give prompt or messages, not both")

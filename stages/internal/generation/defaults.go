@@ -59,7 +59,7 @@ func (d Defaults) Sampler(prompt []int32, answer *Answer) *sampling.Sampler {
 		TopP:              *cmp.Or(job.TopP, &d.TopP),
 		MinP:              *cmp.Or(job.MinP, &d.MinP),
 		RepetitionPenalty: *cmp.Or(job.RepetitionPenalty, &d.RepetitionPenalty),
-		RepetitionWindow:  d.RepetitionWindow,
+		RepetitionWindow:  cmp.Or(job.RepetitionWindow, d.RepetitionWindow),
 		PresencePenalty:   job.PresencePenalty,
 		FrequencyPenalty:  job.FrequencyPenalty,
 		Bias:              job.LogitBias,

@@ -24,6 +24,7 @@ func TestTheCheckpointsPenaltyCountsItsLastTokens(t *testing.T) {
 	}{
 		{0, client.Job{}, 0}, {1, client.Job{}, 1}, {2, client.Job{}, 1}, {3, client.Job{}, 2}, {-1, client.Job{}, 3},
 		{1, client.Job{RepetitionPenalty: new(9.0)}, 3},
+		{1, client.Job{RepetitionPenalty: new(9.0), RepetitionWindow: 3}, 2}, {3, client.Job{RepetitionWindow: 1}, 1},
 	} {
 		defaults := ReadDefaults(gguf.Metadata{
 			"general.sampling.temp": 0, "general.sampling.penalty_repeat": 9, "general.sampling.penalty_last_n": c.last,
