@@ -28,7 +28,7 @@ type Client struct {
 	conn     *nats.Conn
 	prefix   wire.Prefix
 	liveness time.Duration       // livenessInterval, which tests shorten
-	pieces   *semaphore.Weighted // of KV, on their way
+	pieces   *semaphore.Weighted // of KV and of large jobs, on their way
 }
 
 // New returns a client of the pipeline under prefix. Empty means "sluice".

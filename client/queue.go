@@ -246,9 +246,13 @@ func (s *Submission) lookUp(ctx context.Context, id string) (state jobState, err
 
 // send returns the job's sequence once JetStream has stored it. It waits out a full queue and an outage.
 func (s *Submission) send(ctx context.Context, job *Job) (sequence uint64, err error) {
-	body, err := wire.Marshal(job)
+	body, err := job.encode()
 	if err != nil {
 		return 0, err
+	}
+	trySend := s.trySend
+	if len(body) > wire.MaxWholeJobBytes {
+		trySend = s.tryUpload
 	}
 	weight := min(int64(len(body)), unackedBytes)
 	if err := s.unacked.Acquire(ctx, weight); err != nil {
@@ -256,7 +260,7 @@ func (s *Submission) send(ctx context.Context, job *Job) (sequence uint64, err e
 	}
 	defer s.unacked.Release(weight)
 	stopped := wait.Retry(ctx, func() bool {
-		sequence, err = s.trySend(ctx, body)
+		sequence, err = trySend(ctx, body)
 		return sequence > 0 || err != nil
 	})
 	return sequence, cmp.Or(err, stopped)
@@ -291,6 +295,29 @@ func (s *Submission) trySend(ctx context.Context, body []byte) (sequence uint64,
 		s.warnOnce("the queue refuses jobs for now: " + ack.Error.Description)
 	}
 	return 0, nil
+}
+
+// tryUpload is trySend for a job that does not fit in a message, which an orchestrator has to store.
+func (s *Submission) tryUpload(ctx context.Context, body []byte) (sequence uint64, err error) {
+	var reply []byte
+	last, err := s.client.upload(ctx, body, true)
+	if err == nil {
+		reply, err = s.client.sendPiece(ctx, last)
+	}
+	var ack jetstream.PubAck
+	if err == nil && (json.Unmarshal(reply, &ack) != nil || ack.Sequence == 0) {
+		err = refusalIn(reply)
+	}
+	refusal, isRefusal := errors.AsType[*Error](err)
+	switch {
+	case isRefusal && !refusal.Retryable, errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, nats.ErrMaxPayload):
+		return 0, err
+	case errors.Is(err, ErrNoPipeline):
+		s.warnOnce("a large job can be queued only while an orchestrator runs; waiting for one with this --prefix")
+	case err != nil && ctx.Err() == nil:
+		s.warnOnce("a large job cannot be queued for now, and is sent again: " + err.Error())
+	}
+	return ack.Sequence, nil
 }
 
 func (s *Submission) warnOnce(text string) {

@@ -63,22 +63,28 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 	if err := job.Validate(); err != nil {
 		return Result{}, err
 	}
-	body, err := wire.Marshal(&job)
+	body, err := job.encode()
 	if err != nil {
 		return Result{}, err
 	}
-	if len(body) > wire.MaxJobBytes {
-		return Result{}, ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(body)))
+	request := &nats.Msg{Subject: c.prefix.Jobs(), Data: body}
+	if len(body) > wire.MaxWholeJobBytes {
+		request, err = c.upload(ctx, body, false)
+		if err != nil {
+			return Result{}, err
+		}
 	}
 	replies, err := c.conn.SubscribeSync(c.conn.NewInbox())
 	if err != nil {
 		return Result{}, err
 	}
 	defer func() { _ = replies.Unsubscribe() }() // fails only on a closed connection
-	if err := c.conn.PublishRequest(c.prefix.Jobs(), replies.Subject, body); err != nil {
+	request.Reply = replies.Subject
+	if err := c.conn.PublishMsg(request); err != nil {
 		return Result{}, err
 	}
 	result, err := c.collect(ctx, job.ID, replies, onDelta)
+	result.ID = job.ID // the refusal of a piece may lack it
 	if err != nil && !errors.Is(err, ErrNoPipeline) {
 		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 		defer cancel()

@@ -14,12 +14,10 @@ import (
 )
 
 const (
-	// admissionBytes is room for what admission adds to a job: its id, seed and date.
-	admissionBytes = 256
 	// jobBytes is the orchestrator's memory for a job beyond its prompt and output: its records, and its caller's goroutine.
 	jobBytes = 8 << 10
-	// queuedCopies counts the copies of a running queued job: the queue's message, the parsed job, and job.encoded.
-	queuedCopies = 3
+	// queuedCopies counts what the queue keeps of a running job that came in one message: that message, and the parsed job.
+	queuedCopies = 2
 )
 
 var errShutdown = client.ErrShutdown.Withf("the orchestrator is stopping: send the job again")
@@ -39,15 +37,28 @@ func (o *Orchestrator) admitJob(r *request, job client.Job) error {
 
 // admit puts all of a request's jobs in the wait queue, or none. Its memory claim then covers the jobs instead of the body.
 func (o *Orchestrator) admit(r *request, given *intake.Request) error {
-	bodyBytes := r.claim.Bytes()
+	// The parsed prompts take at most half of what was claimed to parse them. The other half is free for their JSON.
+	promptsBytes, jobsBytes := r.claim.Bytes()/2, int64(0)
+	claim := func(bytes int64) error {
+		jobsBytes += bytes
+		if more := promptsBytes + jobsBytes - r.claim.Bytes(); more > 0 && !r.origin.Queued { // the queue waited for room
+			if err := r.claim.Bring(more); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	id := cmp.Or(given.ID, wire.NewID())
 	for _, prompt := range given.Prompts {
-		if err := o.addChoices(r, id, prompt, given.Choices); err != nil {
+		if err := o.addChoices(r, id, prompt, given.Choices, claim); err != nil {
 			return err
 		}
 	}
 	given.Prompts = nil
-	r.claim.Adjust(given.KeptBytes - bodyBytes)
+	if r.origin.Queued {
+		jobsBytes += queuedCopies * int64(min(r.jobs[0].encoded.sizeBytes, payloadBytes))
+	}
+	r.claim.Adjust(given.KeptBytes + jobsBytes - r.claim.Bytes())
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -93,7 +104,7 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 }
 
 // addChoices makes the jobs of one prompt, which share its JSON. It fixes id, seed and date, so that a retry answers the same.
-func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choices int) error {
+func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choices int, claim func(bytes int64) error) error {
 	prompt.ID = id
 	needs, err := o.needsOf(&prompt, r)
 	if err != nil {
@@ -102,20 +113,17 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choi
 	seed := prompt.Seed
 	prompt.ID, prompt.Seed = "", nil
 	prompt.Date = cmp.Or(prompt.Date, time.Now().Format(time.DateOnly))
-	encoded, err := wire.Marshal(&prompt)
+	needs.footprintBytes = taskBytes + footprint.MatcherBytes(&prompt)
+	r.priority, r.grammarBytes = prompt.Priority, footprint.GrammarBytes(&prompt)
+	encoded, err := encodeJob(prompt, claim)
 	if err != nil {
-		return client.ErrInvalidJob.Withf("%v", err)
-	}
-	if len(encoded) > wire.MaxJobBytes+admissionBytes {
-		return client.ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(encoded)))
-	}
-	if r.origin.Queued { // the queue waited for room before it took the job
-		r.claim.Adjust(int64(queuedCopies*len(encoded) + jobBytes))
-	} else if err := r.claim.Bring(int64(cap(encoded) + choices*jobBytes)); err != nil {
 		return err
 	}
-	needs.footprintBytes = taskBytes + footprint.Of(encoded) + footprint.MatcherBytes(&prompt)
-	r.priority, r.grammarBytes = prompt.Priority, footprint.GrammarBytes(&prompt)
+	needs.encoded = encoded
+	needs.footprintBytes += footprint.Of(encoded.settings)
+	if err := claim(int64(cap(encoded.settings) + choices*jobBytes)); err != nil {
+		return err
+	}
 
 	for choice := range int64(choices) {
 		j := &job{
@@ -142,7 +150,10 @@ func (o *Orchestrator) needsOf(job *client.Job, r *request) (needs, error) {
 	if err != nil {
 		return needs{}, err
 	}
-	n := needs{request: r, stages: stages, prefixHashes: hashPrefixes(job, r.origin.Credential)}
+	n := needs{request: r, stages: stages, onlyTokenizes: job.Tokenize}
+	if !job.Tokenize { // which neither uses nor leaves any KV
+		n.prefixHashes = hashPrefixes(job, r.origin.Credential)
+	}
 	err = o.pinToLease(&n, job.Lease)
 	return n, err
 }

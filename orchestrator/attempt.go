@@ -14,10 +14,12 @@ import (
 
 // attempt is one try at running a job, on one replica of each stage.
 type attempt struct {
-	id      string
-	job     *job
-	route   []*replica
-	nextSeq int
+	id       string
+	job      *job
+	route    []*replica
+	held     []needs // by position: what was counted in that worker's memory
+	delivery delivery
+	nextSeq  int
 
 	// What announcements have shown, by position in the route.
 	progress []int64
@@ -25,7 +27,7 @@ type attempt struct {
 	reached  int    // the furthest stage that has had it
 	// The beats at which some stage was last at work on it, and last made progress.
 	workedBeat, progressBeat int
-	unsent                   bool  // the first frame waits for its link
+	unsent                   int   // frames that wait for their links
 	askedNS                  int64 // when madeRoundTrip last began to wait for the workers' answers
 }
 
@@ -55,21 +57,27 @@ func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 	o.waiting.remove(j)
 	o.attemptCount++
 	a := &attempt{
-		id: o.inbox + "-" + strconv.Itoa(o.attemptCount), job: j, route: route,
+		id: o.inbox + "-" + strconv.Itoa(o.attemptCount), job: j, route: route, delivery: planDelivery(j.encoded, route),
 		progress: make([]int64, len(route)), passed: make([]bool, len(route)), workedBeat: o.beats, progressBeat: o.beats,
 	}
 	o.bind(a)
 	steps := make([]protocol.RouteStep, 0, len(route)+1)
 	for i, r := range route {
-		hidden := slices.ContainsFunc(o.config.Stages[i+1:len(route)], func(later Stage) bool { return later.HiddenStates })
-		whole := !o.config.Stages[i].Stream
-		steps = append(steps, protocol.RouteStep{Inbox: r.worker.Inbox, Stage: r.Stage, Whole: whole, Hidden: hidden})
+		later := o.config.Stages[i+1 : len(route)]
+		steps = append(steps, protocol.RouteStep{
+			Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream,
+			Hidden:         slices.ContainsFunc(later, func(s Stage) bool { return s.HiddenStates }),
+			ToolCallDeltas: !slices.ContainsFunc(later, func(s Stage) bool { return !s.ToolCallDeltas }),
+			Omit:           a.delivery.omitted[i], FetchBytes: a.delivery.fetchBytes(i),
+		})
 	}
+	steps = append(steps, protocol.RouteStep{Inbox: o.inbox})
 	o.noteRoute(j, route)
 	o.startTimeout(j)
 	j.output.rewind()
 	j.timeline.begin(o.clock.Now())
-	o.sendPaced(a, append(steps, protocol.RouteStep{Inbox: o.inbox}))
+	o.queueFrame(route[0].worker, a, a.delivery.taskBytes(j), func() { o.sendTask(a, steps) })
+	o.sendUnsent(route[0].worker)
 }
 
 // noteRoute records a route's numerics, which a retry prefers, and its workers, which jobs with the same prefix prefer.
@@ -90,7 +98,7 @@ func (o *Orchestrator) noteRoute(j *job, route []*replica) {
 // sendTask sends an attempt's first frame.
 func (o *Orchestrator) sendTask(a *attempt, steps []protocol.RouteStep) {
 	j := a.job
-	task := j.task(steps)
+	task := a.delivery.task(j, steps)
 	// Tokens that do not fit in the frame are generated again, and output.add drops them as repeats.
 	resume := j.output.expected.Tokens
 	resume = resume[:min(len(resume), (payloadBytes-len(task)-1024)/tokenJSONBytes)]

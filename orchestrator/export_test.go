@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"context"
+	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
@@ -17,3 +18,9 @@ func (o *Orchestrator) RunQueued(ctx context.Context, job client.Job) client.Res
 }
 
 func (o *Orchestrator) Ready() bool { return o.Health().Serving }
+
+func (o *Orchestrator) SetUploadSilence(d time.Duration) {
+	o.front.uploads.mu.Lock()
+	defer o.front.uploads.mu.Unlock()
+	o.front.uploads.silence = d
+}

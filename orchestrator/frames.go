@@ -29,6 +29,8 @@ func (o *Orchestrator) handleFrame(message []byte) {
 		return
 	case frame.Kind == protocol.KindFail:
 		o.handleFailure(a, frame)
+	case frame.Kind == protocol.KindFetch:
+		o.handleFetch(a, frame.To)
 	case frame.Kind == protocol.KindData:
 		o.handleData(a, frame, arrivedNS)
 	}

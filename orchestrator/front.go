@@ -31,10 +31,12 @@ type natsFront struct {
 	intake       *nats.Subscription            // of new jobs
 	lastAdmitted atomic.Pointer[chan struct{}] // closed when the latest job from intake is admitted or refused
 	querySlots   chan struct{}
+	uploads      uploads
 }
 
 func newNATSFront(o *Orchestrator) *natsFront {
 	f := &natsFront{Orchestrator: o, querySlots: make(chan struct{}, maxQueries)}
+	f.uploads.byKey, f.uploads.silence = map[string]*upload{}, wire.UploadSilence
 	f.lastAdmitted.Store(new(make(chan struct{})))
 	close(*f.lastAdmitted.Load())
 	return f
@@ -55,7 +57,9 @@ func (f *natsFront) subscribe() (err error) {
 	}
 	toQueue := &noReplyJobs{o: f.Orchestrator, claim: f.allowance.Claim(), log: limitlog.New(f.config.Log)}
 	f.intake, err = f.conn.QueueSubscribe(f.prefix.Jobs(), group, func(message *nats.Msg) {
-		if message.Reply != "" {
+		if isPiece(message) {
+			f.handlePiece(message)
+		} else if message.Reply != "" {
 			f.handleJob(message)
 		} else if err := toQueue.add(message.Data); err != nil {
 			toQueue.drop(f.readable(message), err)

@@ -8,9 +8,9 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/caller"
+	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
-	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -41,7 +41,7 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 	claim := f.allowance.Claim()
 	body, refusal := f.readable(message), errFlood
 	if len(body) == len(message.Data) {
-		refusal = claim.Bring(jobBytes + intake.ParseBytes(body))
+		refusal = claim.Bring(jobBytes + footprint.ToParse(body))
 	}
 	if refusal == nil && !f.addGoroutine() {
 		refusal = errShutdown
@@ -60,27 +60,17 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 		defer f.goroutines.Done()
 		defer claim.Release()
 		<-previous
-		r, id, err := f.admitMessage(message, claim)
+		from := intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim} // Of needs message.Data
+		body := message.Data
+		message.Data = nil // or it would be held for as long as the job runs
+		r, id, err := f.admitBody(body, from)
 		close(admitted)
-		if err != nil {
-			f.reply(message, f.refuse(id, err))
-			return
-		}
-		f.reply(message, f.awaitJob(context.Background(), r, func(delta client.Delta) error {
-			encoded, err := wire.Marshal(delta)
-			if err != nil {
-				return err
-			}
-			return message.Respond(encoded)
-		}))
+		f.answerJob(message.Reply, r, id, err)
 	}()
 }
 
-// admitMessage takes the job out of the message, which is then only good for replies.
-func (f *natsFront) admitMessage(message *nats.Msg, claim *allowance.Claim) (r *request, id string, err error) {
-	from := intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim} // Of needs message.Data
-	job, err := parse.Job(message.Data)
-	message.Data = nil
+func (f *natsFront) admitBody(body []byte, from intake.Caller) (r *request, id string, err error) {
+	job, err := parse.Job(body)
 	if err != nil {
 		return nil, job.ID, err
 	}
@@ -88,13 +78,28 @@ func (f *natsFront) admitMessage(message *nats.Msg, claim *allowance.Claim) (r *
 	return r, job.ID, f.admitJob(r, job)
 }
 
-func (f *natsFront) reply(message *nats.Msg, result client.Result) {
+// answerJob takes what admitBody returned, and sends the job's deltas and its result to a reply subject.
+func (f *natsFront) answerJob(subject string, r *request, id string, refusal error) {
+	if refusal != nil {
+		f.reply(subject, f.refuse(id, refusal))
+		return
+	}
+	f.reply(subject, f.awaitJob(context.Background(), r, func(delta client.Delta) error {
+		encoded, err := wire.Marshal(delta)
+		if err != nil {
+			return err
+		}
+		return f.conn.Publish(subject, encoded)
+	}))
+}
+
+func (f *natsFront) reply(subject string, result client.Result) {
 	// Not f.ctx: a job that ends just before Close still gets its answer.
 	encoded, err := f.store.encode(context.Background(), result, inDirectBucket)
 	if err != nil {
 		encoded, _ = wire.Marshal(protocol.Failure(result.ID, client.ErrOverloaded.Withf("%v", err))) // strings cannot fail
 	}
-	if err := message.Respond(encoded); err != nil {
+	if err := f.conn.Publish(subject, encoded); err != nil {
 		f.config.Log.Warn("cannot send a result", "job", result.ID, "error", err)
 	}
 }

@@ -2,11 +2,9 @@ package orchestrator
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
@@ -17,8 +15,8 @@ import (
 type job struct {
 	ID      string
 	request *request
-	index   int    // among the request's jobs
-	encoded []byte // the job in JSON, without id and seed; the choices of a prompt share it
+	index   int // among the request's jobs
+	encoded *encodedJob
 
 	seed           int64
 	date           string
@@ -41,15 +39,6 @@ type job struct {
 	lossy    []string
 	nextSeq  int // of its deltas
 	answer   *intake.Answer
-}
-
-// task is a protocol.Task in JSON.
-func (j *job) task(steps []protocol.RouteStep) []byte {
-	task := fmt.Appendf(make([]byte, 0, len(j.encoded)+1024), `{"job":{"id":%q,"seed":%d,`, j.ID, j.seed)
-	task = append(task, j.encoded[1:]...)
-	task, _ = wire.AppendJSON(append(task, `,"route":`...), steps) // strings and booleans cannot fail
-	task, _ = wire.AppendJSON(append(task, `,"origin":`...), j.request.origin)
-	return append(task, '}')
 }
 
 // startTimeout starts the timer of timeout_s, unless it is running. For a queued job it is first called when the job gets

@@ -261,14 +261,14 @@ func TestLargeJobsAndResults(t *testing.T) {
 				task.Report(stages.Report{Figures: metrics.Figures{"image_pixels": {Value: 12}}})
 				return task.Send(ctx, stages.Chunk{Text: task.Job().Prompt.Text[:30000], Data: picture})
 			}))
-			job := prompt(strings.Repeat("日", (wire.MaxJobBytes-100)/3))
+			job := prompt(strings.Repeat("日", (wire.MaxWholeJobBytes-100)/3))
 			result := r.succeeded(r.run(job))
 			if !bytes.Equal(result.Data, picture) || result.Text != job.Prompt.Text[:30000] || result.OutputType != "image" ||
 				result.Stats.Stages[0].Figures["image_pixels"].Value != 12 {
 				t.Errorf("got %d bytes of %s, stats %+v", len(result.Data), result.OutputType, result.Stats)
 			}
-			job.Prompt.Text += strings.Repeat("x", 1000)
-			r.failed(o.Run(r.ctx, job, nil), client.ErrInvalidJob, "limit is 786432")
+			job.Prompt.Text += strings.Repeat("x", wire.MaxJobBytes)
+			r.failed(o.Run(r.ctx, job, nil), client.ErrInvalidJob, "33554432")
 			for _, name := range []string{"memory_x", "outputs_x", "results_x"} {
 				if _, err := r.client.Resolve(r.ctx, client.Result{Ref: &client.Ref{Name: name, Pieces: 1}}); err == nil ||
 					!strings.Contains(err.Error(), "not_found") {

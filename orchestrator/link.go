@@ -12,40 +12,41 @@ const taskCostBytes = 512
 // link is the network path to one worker, which may be slow. Clock frames probe it.
 type link struct {
 	window *pace.Window // nil until the first task
-	unsent pace.FairQueue[unsentTask]
+	unsent pace.FairQueue[unsentFrame]
 	// echoNS is the send time of the latest clock frame that the worker has answered, or zero if it has answered none.
 	echoNS    int64
 	askedBeat int
 }
 
-// unsentTask is an attempt's first frame, which waits for its turn on a link.
-type unsentTask struct {
+// unsentFrame is an attempt's first frame, or a piece of its job, which waits for its turn on a link.
+type unsentFrame struct {
 	attempt   *attempt
 	sizeBytes int
-	steps     []protocol.RouteStep
+	send      func()
 }
 
-// sendPaced sends an attempt's first frame at once, or when the link has room, unless the attempt is over by then.
-func (o *Orchestrator) sendPaced(a *attempt, steps []protocol.RouteStep) {
-	w := a.route[0].worker
+func (o *Orchestrator) windowTo(w *worker) *pace.Window {
 	if w.link.window == nil {
 		w.link.window = pace.NewWindow(func() int64 { return o.sendProbe(w) })
 	}
-	a.unsent = true
-	sizeBytes := taskCostBytes + len(a.job.encoded)
-	w.link.unsent.Push(unsentTask{a, sizeBytes, steps}, sizeBytes)
-	o.sendUnsent(w)
+	return w.link.window
+}
+
+// queueFrame has sendUnsent call send when the link has room, unless the attempt is over by then.
+func (o *Orchestrator) queueFrame(w *worker, a *attempt, sizeBytes int, send func()) {
+	a.unsent++
+	w.link.unsent.Push(unsentFrame{a, sizeBytes, send}, sizeBytes)
 }
 
 func (o *Orchestrator) sendUnsent(w *worker) {
 	l := &w.link
-	for l.unsent.Len() > 0 && l.window.TryAcquire(0) {
+	for l.unsent.Len() > 0 && o.windowTo(w).TryAcquire(0) {
 		next := l.unsent.Pop()
 		if o.isOver(next) {
 			continue
 		}
-		next.attempt.unsent = false
-		o.sendTask(next.attempt, next.steps)
+		next.attempt.unsent--
+		next.send()
 		if l.window.IsLong(next.sizeBytes) {
 			// Heartbeats wait behind long frames, so send one after each, or the workers would take this orchestrator for dead.
 			o.sendBeat(protocol.Beat{Hello: true})
@@ -54,9 +55,9 @@ func (o *Orchestrator) sendUnsent(w *worker) {
 	}
 }
 
-func (o *Orchestrator) isOver(task unsentTask) bool { return o.attempts[task.attempt.id] == nil }
+func (o *Orchestrator) isOver(frame unsentFrame) bool { return o.attempts[frame.attempt.id] == nil }
 
-// retryUnsent probes a link again while tasks wait for it, since a lost probe would leave its window closed.
+// retryUnsent probes a link again while frames wait for it, since a lost probe would leave its window closed.
 func (o *Orchestrator) retryUnsent(w *worker) {
 	w.link.unsent.Remove(o.isOver)
 	if w.link.unsent.Len() > 0 {

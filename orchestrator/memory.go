@@ -22,7 +22,15 @@ type heldMemory struct {
 	requests          jobCounts
 }
 
-func (n needs) isLarge() bool { return n.footprintBytes+n.request.grammarBytes > smallJobBytes }
+// on returns the needs with the job's whole footprint in one worker, or with a nil worker in one that gets all of it.
+func (n needs) on(w *worker) needs {
+	if n.encoded != nil {
+		n.footprintBytes, n.encoded = n.footprintBytes+n.encoded.footprintOn(w), nil
+	}
+	return n
+}
+
+func (n needs) isLarge() bool { return n.on(nil).footprintBytes+n.request.grammarBytes > smallJobBytes }
 
 // extraBytes is what one more job would take. The jobs of a request share their grammar.
 func (h *heldMemory) extraBytes(n needs) int64 {
@@ -55,6 +63,7 @@ func (rt *router) hasMemory(w *worker, n needs) bool {
 	if w.MemoryBytes == 0 || n.request == nil {
 		return true
 	}
+	n = n.on(w)
 	held, extra := &w.held, w.held.extraBytes(n)
 	limit := w.MemoryBytes / int64(len(rt.peers)+1)
 	isOfBatch := n.request.origin.Queued || n.request.priority > 0 || held.requests[n.request] > 0
@@ -73,7 +82,6 @@ func (rt *router) hasMemory(w *worker, n needs) bool {
 
 // failIfTooLarge fails a job if some stage has no worker that could ever hold it.
 func (o *Orchestrator) failIfTooLarge(j *job) {
-	bytes := j.needs.footprintBytes + j.request.grammarBytes
 	for _, stage := range o.config.Stages[:j.needs.stages] {
 		var mostBytes int64
 		if !slices.ContainsFunc(o.workers, func(w *worker) bool {
@@ -81,7 +89,7 @@ func (o *Orchestrator) failIfTooLarge(j *job) {
 				return false
 			}
 			mostBytes = max(mostBytes, w.mostJobBytes())
-			return w.MemoryBytes == 0 || bytes <= mostBytes
+			return w.MemoryBytes == 0 || j.needs.on(w).footprintBytes+j.request.grammarBytes <= w.mostJobBytes()
 		}) {
 			const advice = "send fewer messages or tools, or a smaller schema"
 			o.fail(j, allowance.TooLarge("in stage "+stage.Name+", the job", mostBytes, advice))

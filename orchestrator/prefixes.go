@@ -33,7 +33,7 @@ func newPrefixes() prefixes {
 func hashPrefixes(job *client.Job, credential string) (hashes []uint64) {
 	hash := xxh3.NewSeed(xxh3.HashString(credential + "\x00" + job.User + "\x00" + job.CacheSalt))
 	length, next := 0, prefixBytes
-	add := func(text string) {
+	write := func(text string) {
 		for len(text) > 0 {
 			n, _ := hash.WriteString(text[:min(len(text), next-length)])
 			text, length = text[n:], length+n
@@ -41,16 +41,19 @@ func hashPrefixes(job *client.Job, credential string) (hashes []uint64) {
 				hashes, next = append(hashes, hash.Sum64()), 2*next
 			}
 		}
+	}
+	add := func(text string) {
+		write(text)
 		if length >= prefixBytes {
 			hashes = append(hashes, hash.Sum64())
 		}
 	}
 	add(string(job.Tools)) // templates put them first
-	var tokens []byte
-	for _, token := range job.Prompt.Tokens {
-		tokens = binary.LittleEndian.AppendUint32(tokens, uint32(token))
+	for tokens := range slices.Chunk(job.Prompt.Tokens, 1024) {
+		encoded, _ := binary.Append(nil, binary.LittleEndian, tokens) // numbers cannot fail
+		write(string(encoded))
 	}
-	add(job.Prompt.Text + string(tokens))
+	add(job.Prompt.Text)
 	for _, message := range job.Messages {
 		add(message.Content)
 	}

@@ -2,9 +2,13 @@ package orchestrator
 
 import (
 	"context"
+	"io"
 	"slices"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/footprint"
+	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
@@ -53,6 +57,38 @@ func (o forQueue) Admit(job client.Job) (run func(context.Context) client.Result
 		return func(context.Context) client.Result { return refusal }, release
 	}
 	return func(ctx context.Context) client.Result { return o.awaitJob(ctx, r, nil) }, release
+}
+
+func (o forQueue) ReadLarge(ctx context.Context, sizeBytes int64, open func() io.Reader) (body []byte, release func(), err error) {
+	claim := o.allowance.Claim()
+	// What the job's shape adds is known only once it is read. If that finds no room, wait for all of it without the job.
+	for neededBytes := footprint.LeastToParse(sizeBytes); ; claim.Release() {
+		if err := bringWhenFree(ctx, claim, neededBytes); err != nil {
+			return nil, nil, err
+		}
+		body := make([]byte, sizeBytes)
+		if _, err := io.ReadFull(open(), body); err != nil {
+			claim.Release()
+			return nil, nil, err
+		}
+		neededBytes = footprint.ToParse(body)
+		if claim.Bring(neededBytes-claim.Bytes()) == nil {
+			return body, claim.Release, nil
+		}
+	}
+}
+
+// bringWhenFree waits until a claim can grow, unless it never could.
+func bringWhenFree(ctx context.Context, claim *allowance.Claim, bytes int64) error {
+	var refusal *client.Error
+	err := wait.Retry(ctx, func() bool {
+		refusal = claim.Bring(bytes)
+		return refusal == nil || !refusal.Retryable
+	})
+	if err == nil && refusal != nil {
+		return refusal
+	}
+	return err
 }
 
 func (o forQueue) Serves(name, fingerprint string) (serves, known bool) {

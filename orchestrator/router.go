@@ -23,8 +23,12 @@ type needs struct {
 	// pinnedStage must run on the worker with the inbox pinnedWorker, if that is set.
 	pinnedStage, pinnedWorker string
 	// numerics is that of the workers that made the job's output so far. A retry prefers the same, to get the same tokens.
-	numerics       string
-	footprintBytes int64 // in each of its workers
+	numerics string
+	// footprintBytes is the job's memory in each of its workers, beside that of the large fields in encoded, which may be nil.
+	footprintBytes int64
+	encoded        *encodedJob
+	// onlyTokenizes ends the route at the first stage that has a context, since that one makes the prompt.
+	onlyTokenizes bool
 	// mayPreempt allows a full replica, if that would pause another job for this one.
 	mayPreempt bool
 }
@@ -37,14 +41,19 @@ func (n needs) fingerprint() fingerprint {
 	return n.request.fingerprint
 }
 
-// allows reports whether the job's pin and model let it use a replica.
+// allows reports whether the job's pin, model and size let it use a replica.
 func (n needs) allows(r *replica) bool {
 	isPinnedElsewhere := n.pinnedWorker != "" && r.Stage == n.pinnedStage && r.worker.Inbox != n.pinnedWorker
-	return !isPinnedElsewhere && (n.fingerprint().isZero() || r.fingerprint.fits(n.fingerprint()))
+	hasModel := n.fingerprint().isZero() || r.fingerprint.fits(n.fingerprint())
+	return !isPinnedElsewhere && hasModel && (!n.exceedsFrame() || n.encoded.canReach(r))
 }
 
+func (n needs) exceedsFrame() bool { return n.encoded != nil && !n.encoded.fitsInFrame() }
+
 // isPinned reports whether the job is tied to some workers, so that others may be free while it waits.
-func (n needs) isPinned() bool { return n.pinnedWorker != "" || !n.fingerprint().isZero() }
+func (n needs) isPinned() bool {
+	return n.pinnedWorker != "" || !n.fingerprint().isZero() || n.exceedsFrame()
+}
 
 // routeOutcome says how a search for workers ended. A lower value is better.
 type routeOutcome int
@@ -130,7 +139,7 @@ func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*r
 	var previous *replica
 	holders := rt.prefixes.holders(n.prefixHashes)
 	for position := range route {
-		best, least := noWorker, 0.0
+		best, least, hasContext := noWorker, 0.0, false
 		stage := rt.stages[position].Name
 		ring := leader.ringOf(stage)
 		for _, w := range rt.workers {
@@ -139,7 +148,7 @@ func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*r
 				continue
 			}
 			room := rt.roomOn(r, n)
-			best = min(best, room)
+			best, hasContext = min(best, room), hasContext || r.Context > 0
 			holdsPrefix := position < len(holders) && holders[position] == w
 			if cost := rt.cost(r, previous, n, holdsPrefix); room == routed && (route[position] == nil || cost < least) {
 				route[position], least = r, cost
@@ -151,6 +160,9 @@ func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*r
 		total, outcome, previous = total+least, max(outcome, best), route[position]
 		if previous != nil {
 			n.numerics = cmp.Or(n.numerics, previous.Numerics)
+		}
+		if n.onlyTokenizes && hasContext {
+			return route[:position+1], total, outcome
 		}
 	}
 	return route, total, outcome

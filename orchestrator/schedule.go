@@ -8,10 +8,11 @@ func (o *Orchestrator) schedule() {
 	defer o.changed.Broadcast()
 	// So that a job which waits for memory does not starve, only small jobs overtake one that waits for a worker's memory, and
 	// only streamed jobs overtake one that waits for output memory.
-	onlySmall, onlyStreamed := false, false
+	onlySmall, onlyStreamed, slotsAreFull := false, false, false
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
-		if o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() || onlyStreamed && !j.request.streaming {
+		if slotsAreFull && !j.needs.onlyTokenizes ||
+			o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() || onlyStreamed && !j.request.streaming {
 			i++
 			continue
 		}
@@ -22,12 +23,13 @@ func (o *Orchestrator) schedule() {
 		case outcome == routed:
 			onlyStreamed = true
 		case outcome == noRoom && !j.needs.isPinned():
-			return // the jobs behind it rank lower, and would find no room either
+			slotsAreFull = true // the jobs behind it rank lower, and would find none either, unless they only tokenize
 		case outcome == noMemory:
 			o.failIfTooLarge(j)
 			onlySmall = onlySmall || j.answer == nil
 		case outcome == noWorker:
 			o.failIfLeaseIsLost(j)
+			o.failIfUndeliverable(j)
 		}
 		if j.attempt == nil && j.answer == nil {
 			i++
@@ -52,6 +54,9 @@ func (o *Orchestrator) suspectIsRunning() bool {
 func (o *Orchestrator) bind(a *attempt) {
 	j, r := a.job, a.job.request
 	j.attempt, o.attempts[a.id] = a, a
+	for _, stage := range a.route {
+		a.held = append(a.held, j.needs.on(stage.worker))
+	}
 	o.countAttempt(a, +1)
 	if r.fingerprint.isZero() {
 		r.fingerprint = withFullestFingerprint(a.route).fingerprint
@@ -77,7 +82,7 @@ func (o *Orchestrator) countAttempt(a *attempt, change int) {
 		stage.bound += change
 		stage.requests.add(r, change)
 		if !slices.ContainsFunc(a.route[:position], func(earlier *replica) bool { return earlier.worker == stage.worker }) {
-			stage.worker.held.count(a.job.needs, change)
+			stage.worker.held.count(a.held[position], change)
 		}
 	}
 }

@@ -115,7 +115,7 @@ func (o *Orchestrator) checkProgress(a *attempt) {
 		a.workedBeat++ // this beat does not count: what the stages wait for may be on a slow link
 	}
 	switch {
-	case a.unsent:
+	case a.unsent > 0:
 		a.workedBeat, a.progressBeat = o.beats, o.beats
 	case o.beats-a.workedBeat >= lostBeats:
 		isSilent := func(r *replica) bool { return r.worker.heardBeat < a.workedBeat+lostBeats-1 }

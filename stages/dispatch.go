@@ -32,6 +32,8 @@ func (w *Worker) dispatch(message []byte) {
 		return // the attempt is over, or its first frame was lost, which the orchestrator will notice
 	case frame.Kind == protocol.KindData:
 		task.deliver(frame)
+	case frame.Kind == protocol.KindPiece:
+		task.deliverPiece(frame)
 	case frame.Kind == protocol.KindAck:
 		task.onAck(frame.Seq)
 	case frame.Kind == protocol.KindStop:
@@ -78,12 +80,16 @@ func (w *Worker) admit(task *Task) bool {
 	return true
 }
 
+func isMalformed(hop protocol.RouteStep) bool {
+	return !wire.ValidID(hop.Inbox) || hop.FetchBytes > maxFetchBytes
+}
+
 func (w *Worker) parseTask(frame *protocol.Frame) (task protocol.Task, p *pool, err error) {
 	if err := wire.DecodeJSON(frame.Task, &task); err != nil {
 		return task, nil, fmt.Errorf("the first frame has no readable task: %w", err)
 	}
 	if frame.To < 0 || frame.To >= len(task.Route)-1 ||
-		slices.ContainsFunc(task.Route, func(hop protocol.RouteStep) bool { return !wire.ValidID(hop.Inbox) }) {
+		slices.ContainsFunc(task.Route, isMalformed) {
 		return task, nil, errors.New("the route is malformed")
 	}
 	p = w.pool(task.Route[frame.To].Stage)

@@ -33,10 +33,14 @@ type output struct {
 }
 
 // Send passes a chunk to the next stage, or to the caller. It keeps none of the chunk's memory.
-// It blocks while the next stage or the link to it is behind. It leaves out Hidden, unless SendsHidden.
+// It blocks while the next stage or the link to it is behind. It leaves out Hidden unless SendsHidden, and
+// ToolCallDeltas unless SendsToolCallDeltas.
 func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 	if !t.SendsHidden() {
 		chunk.Hidden = nil
+	}
+	if !t.SendsToolCallDeltas() {
+		chunk.ToolCallDeltas = nil
 	}
 	if err := protocol.CheckHidden(&chunk); err != nil {
 		return err

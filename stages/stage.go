@@ -42,6 +42,9 @@ type Spec struct {
 	// Ranked says that the stage itself works on the Concurrency jobs of best rank, and pauses the others. Process is
 	// then called at once for every job, and a job that outranks another is bound even when the stage is full.
 	Ranked bool
+	// Unread has the large fields of a job that the stage does not read, such as [UnreadMessages]. They are then not sent to
+	// it, unless they are on their way to a later stage. By default a stage gets the whole job.
+	Unread []string
 
 	// Model is the name that results give.
 	Model string
@@ -64,8 +67,8 @@ type (
 	Origin = client.Origin
 	// Message is one turn of a chat. Its fields are at [client.Message].
 	Message = client.Message
-	// Chunk is a piece of a stage's output: Text, Tokens with their Logprobs and Hidden states, Reasoning, ToolCalls
-	// or Data. Meta is JSON for the next stage alone. See [client.Output].
+	// Chunk is a piece of a stage's output: Text, Tokens with their Logprobs and Hidden states, Reasoning, ToolCalls,
+	// ToolCallDeltas or Data. Meta is JSON for the next stage alone. See [client.Output].
 	Chunk = client.Output
 	// Logprob is a token's log-probability. Its fields are at [client.Logprob].
 	Logprob = client.Logprob

@@ -35,6 +35,7 @@ type Task struct {
 	mu      sync.Mutex
 	changed wait.Cond
 	waiters int
+	fetched fetched
 	input   input
 	unacked []pendingAck
 	sending sending
@@ -51,16 +52,16 @@ func (w *Worker) newTask(first *protocol.Frame) (*Task, error) {
 	}
 	t := &Task{worker: w, pool: p, key: taskKey{first.Attempt, first.To}, task: task, resume: first.Resume}
 	if !t.Last() {
-		t.output.task = first.Task
+		t.output.task, err = omitFields(first.Task, task.Route[first.To+1].Omit)
+		if err != nil {
+			return nil, fmt.Errorf("the first frame has no readable task: %w", err)
+		}
 	}
 	detach(first, &t.task.Job)
 	t.attemptCtx, t.abort = context.WithCancelCause(w.ctx)
 	t.processCtx, t.stop = context.WithCancelCause(t.attemptCtx)
 	t.account.report.StartedNS = w.clock.Now()
 	t.account.wake(protocol.Wake{AtNS: t.account.report.StartedNS, SentNS: first.SentNS})
-	if first.To == 0 {
-		first.Text, first.Tokens = promptOf(&task.Job)
-	}
 	return t, nil
 }
 
@@ -70,23 +71,10 @@ func detach(first *protocol.Frame, job *Job) {
 	for i, report := range first.Reports {
 		first.Reports[i] = bytes.Clone(report)
 	}
-	job.Tools, job.ChatTemplateKwargs = bytes.Clone(job.Tools), bytes.Clone(job.ChatTemplateKwargs)
-	for i := range job.Messages {
-		job.Messages[i].ToolCalls = bytes.Clone(job.Messages[i].ToolCalls)
-	}
-	if format := job.ResponseFormat; format != nil && format.JSONSchema != nil {
-		format.JSONSchema.Schema = bytes.Clone(format.JSONSchema.Schema)
-	}
+	detachJob(job)
 }
 
-func promptOf(job *Job) (string, []int32) {
-	if n := len(job.Messages); n > 0 {
-		return job.Messages[n-1].Content, nil
-	}
-	return job.Prompt.Text, job.Prompt.Tokens
-}
-
-// Job is the job as it was admitted, with its id, seed and date. It must not be changed.
+// Job is the job as it was admitted, with its id, seed and date. It may lack what [Spec].Unread names, and must not be changed.
 func (t *Task) Job() *Job { return &t.task.Job }
 
 // Origin says where the job came from.
@@ -101,6 +89,9 @@ func (t *Task) Last() bool { return t.key.position == len(t.task.Route)-2 }
 
 // SendsHidden reports whether a later stage has asked for hidden states with this one's tokens.
 func (t *Task) SendsHidden() bool { return t.task.Route[t.key.position].Hidden }
+
+// SendsToolCallDeltas reports whether every later stage has asked for the fragments of tool calls.
+func (t *Task) SendsToolCallDeltas() bool { return t.task.Route[t.key.position].ToolCallDeltas }
 
 // Watch names a number that grows while the stage is at work, so that a long computation is not
 // taken for a stall. progress is called from another goroutine until Process returns, and must not block.
@@ -164,6 +155,9 @@ func (t *Task) process() (err error) {
 		t.mu.Unlock()
 		<-t.pool.slots
 	}()
+	if err := t.completeJob(); err != nil {
+		return err
+	}
 	err = t.pool.Stage.Process(t.processCtx, t)
 	if errors.Is(context.Cause(t.processCtx), ErrStopped) {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	fastjson "github.com/segmentio/encoding/json"
 )
@@ -36,6 +37,19 @@ func NullToNil(raw json.RawMessage) json.RawMessage {
 // writes a time.Duration as a string.
 func AppendJSON(buffer []byte, value any) ([]byte, error) {
 	return fastjson.Append(buffer, value, fastjson.SortMapKeys|fastjson.TrustRawMessage)
+}
+
+// UnknownField returns encoding/json's error for the first field in data that target lacks, and nil for any other fault.
+// It copies little of data, and leaves target fit for no other use.
+func UnknownField(data []byte, target any) error {
+	if !json.Valid(data) { // which also bounds the depth
+		return nil
+	}
+	_, err := fastjson.Parse(data, target, fastjson.DisallowUnknownFields|fastjson.ZeroCopy)
+	if err == nil || !strings.HasPrefix(err.Error(), "json: unknown field ") {
+		return nil
+	}
+	return err
 }
 
 // DecodeJSON reads what another process of the pipeline wrote. A json.RawMessage in target shares

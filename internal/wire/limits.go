@@ -8,7 +8,10 @@ import (
 
 // The limits of a job.
 const (
-	MaxJobBytes       = 768 << 10 // leaves room for routing in NATS's default payload of 1 MiB
+	MaxJobBytes = 32 << 20
+	// MaxWholeJobBytes travel in one message, with room for routing in NATS's default payload of 1 MiB. More go in pieces.
+	MaxWholeJobBytes = 768 << 10
+
 	MaxIDBytes        = 64
 	MaxSeed           = 1<<53 - 1 // the largest integer that every JSON reader keeps
 	MaxStops          = 16
@@ -25,8 +28,8 @@ const (
 	// MaxOutputBytes bounds what one job may hold in a stage's input, or in its result.
 	MaxOutputBytes = 256 << 20
 	MaxMetaBytes   = 64 << 10
-	// MaxToolCallBytes keeps a call within one message.
-	MaxToolCallBytes = 128 << 10
+	// MaxToolCallBytes keeps a call within one message. It counts the arguments as they are there, escaped as a JSON string.
+	MaxToolCallBytes = 768 << 10
 	// PieceDataBytes bounds the data and the hidden states in one message.
 	PieceDataBytes = 256 << 10
 )

@@ -5,21 +5,22 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
-
-const firstBufferBytes = 4 << 10
 
 // withBody reads a request's body within the allowance, and runs next with its caller in the context.
 func (s *Server) withBody(next func(w http.ResponseWriter, r *http.Request, body []byte)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		claim := s.allowance.Claim()
 		defer claim.Release()
-		body, err := readBody(r.Body, r.ContentLength, claim)
+		control := http.NewResponseController(w)
+		paced := &pacedBody{Reader: r.Body, control: control, pace: intake.NewPace(s.limits.body)}
+		body, err := intake.ReadBody(paced, r.ContentLength, claim)
+		_ = control.SetWriteDeadline(time.Now().Add(s.limits.write)) // the server's ran while the body came
 		switch {
 		case errors.As(err, new(*http.MaxBytesError)):
 			s.writeTooLarge(w, r)
@@ -37,34 +38,21 @@ func (s *Server) withBody(next func(w http.ResponseWriter, r *http.Request, body
 	}
 }
 
-// readBody claims memory as the bytes arrive, and at their end what it takes to parse them. So a length that is only
-// announced costs nothing. sizeBytes is below zero if it is unknown.
-func readBody(from io.Reader, sizeBytes int64, claim *allowance.Claim) ([]byte, error) {
-	var body []byte
-	for {
-		if len(body) == cap(body) {
-			size := max(2*cap(body), firstBufferBytes)
-			if sizeBytes >= 0 {
-				size = min(size, int(sizeBytes)+1) // a read needs room even to find the end
-			}
-			if err := claim.Bring(int64(size - cap(body))); err != nil {
-				return nil, err
-			}
-			body = append(make([]byte, 0, size), body...)
-		}
-		n, err := from.Read(body[len(body):cap(body)])
-		body = body[:len(body)+n]
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return nil, err
-		}
+// pacedBody moves the connection's read deadline on as the body arrives, so that a large one has the time that it needs.
+type pacedBody struct {
+	io.Reader
+	control   *http.ResponseController
+	pace      intake.Pace
+	readBytes int64
+}
+
+func (b *pacedBody) Read(into []byte) (int, error) {
+	if b.readBytes > 0 { // until then the server's ReadTimeout holds, and at the body's end net/http clears the deadline
+		_ = b.control.SetReadDeadline(b.pace.Deadline(b.readBytes))
 	}
-	if err := claim.Bring(max(0, intake.ParseBytes(body)-claim.Bytes())); err != nil {
-		return nil, err
-	}
-	return body, nil
+	n, err := b.Reader.Read(into)
+	b.readBytes += int64(n)
+	return n, err
 }
 
 func (s *Server) writeTooLarge(w http.ResponseWriter, r *http.Request) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator"
@@ -55,7 +56,8 @@ const ownAllowanceBytes = 4 << 20
 type limits struct {
 	headerBytes, connections int
 	bodyBytes                int64
-	header, body             time.Duration // to send each
+	header                   time.Duration // to send the headers
+	body                     time.Duration // of silence in a body; see intake.Pace
 	write                    time.Duration // to take an answer, or one event of a stream
 	keepAlive                time.Duration // of silence in a stream
 	crowdedHeader            time.Duration // to send the first header while many connections are open
@@ -64,7 +66,7 @@ type limits struct {
 
 func defaultLimits() limits {
 	return limits{
-		headerBytes: 32 << 10, connections: 4096, bodyBytes: 1 << 20,
+		headerBytes: 32 << 10, connections: 4096, bodyBytes: wire.MaxJobBytes,
 		header: 10 * time.Second, body: 30 * time.Second, write: 30 * time.Second,
 		keepAlive: 2 * time.Second, crowdedHeader: time.Second, idle: 2 * time.Minute, shutdown: 2 * time.Second,
 	}

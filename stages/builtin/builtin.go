@@ -45,8 +45,10 @@ func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.
 		case decode.Name:
 			set.Leases = lease.New(e)
 			spec.Stage, spec.Queue, spec.Ranked = decode.New(e, tok.Vocabulary, file.Metadata, set.Leases, language), -1, true
+			spec.Unread = []string{stages.UnreadPrompt, stages.UnreadMessages, stages.UnreadKwargs, stages.UnreadLooseTools}
 		case postprocess.Name:
 			spec.Stage, spec.Concurrency, spec.Numerics = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
+			spec.Unread = []string{stages.UnreadPrompt, stages.UnreadMessages, stages.UnreadKwargs}
 		}
 		set.Specs = append(set.Specs, spec)
 	}

@@ -6,12 +6,17 @@ import (
 	"bytes"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 const (
-	// bytesPerByte covers the copies of a job in three stages, or those that rendering and tokenizing make.
-	bytesPerByte = 11
+	// bytesPerByte covers the copies of a job in three stages, or those that rendering makes.
+	bytesPerByte = 5
+	// Each of the first tokenizedBytes takes this much more, to be tokenized. Tokenizing stops soon after the context is full.
+	bytesPerTokenizedByte, tokenizedBytes = 6, 1 << 20
+	// bytesPerParsedByte covers a body, the job that is made of it, and a copy of the string that is being read.
+	bytesPerParsedByte = 4
 	// bytesPerValue covers a JSON value as a message, or as a template sees it. An object counts twice.
 	bytesPerValue = 300
 
@@ -36,10 +41,22 @@ const (
 	statesPerNameByte                = 5       // Llama's free text must not begin as the call of any tool does
 )
 
-// Of returns the most memory that it takes to parse a job or a request in JSON, or to run it, grammar and answer
-// aside. It takes no memory itself, so it can come before any parsing.
+// Of returns the most memory that it takes to run a job in JSON, grammar and answer aside.
 func Of(body []byte) int64 {
-	return bytesPerByte*int64(len(body)) + bytesPerValue*int64(countValues(body))
+	sizeBytes := int64(len(body))
+	return bytesPerByte*sizeBytes + bytesPerTokenizedByte*min(sizeBytes, tokenizedBytes) + bytesPerValue*int64(countValues(body))
+}
+
+// ToParse returns the most memory that a job or a request in JSON takes until it is admitted. It takes no memory itself, so it
+// can come before any parsing.
+func ToParse(body []byte) int64 {
+	return LeastToParse(int64(len(body))) + bytesPerValue/2*int64(countValues(body))
+}
+
+// LeastToParse is the least that ToParse returns for a body of that size. A job that fits in a message is also copied into the
+// buffer of a json.Decoder.
+func LeastToParse(sizeBytes int64) int64 {
+	return bytesPerParsedByte*sizeBytes + min(sizeBytes, wire.MaxWholeJobBytes)*3/2
 }
 
 // countValues counts the values in JSON that become objects in memory, and adds one for each object and each empty

@@ -19,6 +19,9 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
+// maxSearchedBytes of a job that cannot be read are searched for its id, which takes a copy of them.
+const maxSearchedBytes = 1 << 20
+
 // Job reads and validates a job: JSON if body starts with "{", and otherwise one user message.
 // An error is ErrInvalidJob, and comes with a job that holds the id if one could be read.
 func Job(body []byte) (client.Job, error) {
@@ -27,7 +30,7 @@ func Job(body []byte) (client.Job, error) {
 		err = job.Validate()
 	}
 	if err != nil {
-		return client.Job{ID: LeadingID(body)}, err
+		return client.Job{ID: LeadingID(body[:min(len(body), maxSearchedBytes)])}, err
 	}
 	return job, nil
 }
@@ -47,19 +50,37 @@ func decodeJob(body []byte) (job client.Job, err error) {
 	if trimmed[0] != '{' {
 		return client.Job{Prompt: client.Prompt{Text: string(body)}}, nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader(trimmed))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&job); err != nil {
-		return job, Explain(err)
-	}
-	if end := decoder.InputOffset(); end < int64(len(trimmed)) {
-		return job, client.ErrInvalidJob.Withf("bad JSON: text follows the job at byte %d; send one job at a time", end)
+	if err := decodeStrictly(trimmed, &job); err != nil {
+		return job, err
 	}
 	job.Tools, job.ChatTemplateKwargs = wire.NullToNil(job.Tools), wire.NullToNil(job.ChatTemplateKwargs)
 	for i := range job.Messages {
 		job.Messages[i].ToolCalls = wire.NullToNil(job.Messages[i].ToolCalls)
 	}
 	return job, nil
+}
+
+// decodeStrictly refuses unknown fields. In encoding/json only a Decoder can, which takes up to three times its input. So those
+// of a large job are found by another codec.
+func decodeStrictly(body []byte, job *client.Job) error {
+	if len(body) > wire.MaxWholeJobBytes {
+		if err := wire.UnknownField(body, new(client.Job)); err != nil {
+			return Explain(err)
+		}
+		if err := json.Unmarshal(body, job); err != nil {
+			return Explain(err)
+		}
+		return nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(job); err != nil {
+		return Explain(err)
+	}
+	if end := decoder.InputOffset(); end < int64(len(body)) {
+		return client.ErrInvalidJob.Withf("bad JSON: text follows the job at byte %d; send one job at a time", end)
+	}
+	return nil
 }
 
 // OneToolCall reports whether an answer may hold no more than one call.

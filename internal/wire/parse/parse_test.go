@@ -55,7 +55,7 @@ func TestParseJobNamesTheCause(t *testing.T) {
 		`{"messages":[{"seed":1}]}`:             "belongs to the job",
 		`{"messages":["hi"]}`:                   "messages must be an object",
 		`{"role":"user"}`:                       "belongs to a message",
-		strings.Repeat("x", wire.MaxJobBytes+1): "limit is 786432",
+		strings.Repeat("x", wire.MaxJobBytes+1): "33554432",
 		`{"raw":true,"messages":[{"role":"user","content":"x"}]}`: "raw needs prompt",
 		with(`"messages":[{"role":"user","content":"x"}]`):        "not both",
 		with(`"lease":{"turn":"1"}`):                              ": lease.turn must be a whole number",

@@ -22,6 +22,8 @@ const (
 	KindStop   = "stop"   // to the previous hop: no more input is wanted, so end now
 	KindCancel = "cancel" // to a worker: forget the attempt
 	KindFail   = "fail"   // to the orchestrator: the attempt ended with Error
+	KindFetch  = "fetch"  // to the orchestrator: send the fields of the job that the task lacks
+	KindPiece  = "piece"  // to the worker that asked: the next bytes of those, in Data
 	KindClock  = "clock"  // to any inbox, and back with the time of arrival; also probes the link
 )
 
@@ -40,9 +42,9 @@ type Frame struct {
 	Job     string `json:"job,omitempty"`
 	// Attempt is unique among all attempts of all jobs.
 	Attempt string `json:"attempt,omitempty"`
-	// To is the receiver's position in the route. In a KindFail frame it is the sender's.
+	// To is the receiver's position in the route. In a KindFail or KindFetch frame it is the sender's.
 	To int `json:"to"`
-	// Seq counts the data frames of one hop from 0. A gap means that one was lost.
+	// Seq counts the data frames of one hop from 0, or the pieces of one fetch. A gap means that one was lost.
 	Seq    int   `json:"seq"`
 	SentNS int64 `json:"sent_ns,omitempty"` // Unix time by the sender's clock
 

@@ -67,6 +67,15 @@ type Announcement struct {
 	MemoryBytes int64 `json:"memory_bytes,omitempty"`
 }
 
+// The values in StageState.Unread. Package stages describes them.
+const (
+	UnreadPrompt     = "prompt"
+	UnreadMessages   = "messages"
+	UnreadKwargs     = "chat_template_kwargs"
+	UnreadTools      = "tools"
+	UnreadLooseTools = "loose_tools"
+)
+
 // StageState is one stage of a worker.
 type StageState struct {
 	Stage string `json:"stage"`
@@ -75,6 +84,10 @@ type StageState struct {
 	Concurrency int `json:"concurrency,omitempty"`
 	// Ranked says that the stage pauses a job for one that outranks it, which may so be bound beyond Capacity.
 	Ranked bool `json:"ranked,omitempty"`
+	// Unread has the fields of a job that the stage can do without. It gets all others.
+	Unread []string `json:"unread,omitempty"`
+	// Fetches says that the stage heeds RouteStep.FetchBytes, and so can take a job that does not fit in a frame.
+	Fetches bool `json:"fetches,omitempty"`
 	Weights
 	// Context is how many tokens a prompt and its answer may have together, if the stage has a limit.
 	Context int          `json:"context,omitempty"`

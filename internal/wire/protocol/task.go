@@ -20,4 +20,10 @@ type RouteStep struct {
 	Whole bool `json:"whole,omitempty"`
 	// Hidden says that a later stage wants hidden states with this one's tokens.
 	Hidden bool `json:"hidden,omitempty"`
+	// ToolCallDeltas says that every later stage has asked for fragments of calls. Otherwise the stage sends none.
+	ToolCallDeltas bool `json:"tool_call_deltas,omitempty"`
+	// Omit has the fields of the job that no stage from here on reads. The stage before may leave them out of the task.
+	Omit []string `json:"omit,omitempty"`
+	// FetchBytes is the size of a JSON object with the fields that the stage reads and the task lacks. See KindFetch.
+	FetchBytes int `json:"fetch_bytes,omitempty"`
 }

@@ -60,6 +60,12 @@ func (c *Claim) Bring(bytes int64) *client.Error {
 	})
 }
 
+// CouldBring returns the error that Bring would give if no other claim had any memory.
+func (c *Claim) CouldBring(bytes int64) *client.Error {
+	_, limitBytes := c.allowance.Bytes()
+	return New(limitBytes).Claim().Bring(bytes)
+}
+
 // Produce is Bring for an answer.
 func (c *Claim) Produce(bytes int64) *client.Error {
 	return c.grow(bytes, "the answer", "ask for fewer tokens, choices or log-probabilities", func(size, limit int64) int64 {

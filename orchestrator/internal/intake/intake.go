@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
@@ -37,9 +36,6 @@ func CallerOf(ctx context.Context) Caller {
 	caller, _ := ctx.Value(callerKey{}).(Caller)
 	return caller
 }
-
-// ParseBytes is the most memory that a body takes until its jobs are admitted.
-func ParseBytes(body []byte) int64 { return footprint.Of(body) / 2 }
 
 // Request is jobs that are admitted together, take their turns as one, and fail as one.
 type Request struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // Limits on the orchestrator crashes that a job was running in. Its first start is not counted, which saves most jobs a write.
@@ -47,7 +49,13 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 		}
 		defer survived()
 	}
-	run, release := q.pipeline.Admit(j.job)
+	run, release, err := q.admit(ctx, &j)
+	if refusal, isRefusal := errors.AsType[*client.Error](err); isRefusal && !errors.Is(err, client.ErrShutdown) {
+		return q.produce(ctx, j, protocol.Failure(j.job.ID, refusal), current.revision)
+	}
+	if err != nil {
+		return nil, errLater
+	}
 	defer context.AfterFunc(ctx, release) // the result takes memory until the publisher has stored it
 	q.held.admit(j.receipt.Sequence)
 	result := run(ctx)
@@ -56,6 +64,26 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 		return nil, errLater
 	}
 	return q.produce(ctx, j, result, current.revision)
+}
+
+// admit hands a job to the pipeline. It first reads a large one from its pieces, and puts its settings in j.
+func (q *Queue) admit(ctx context.Context, j *queued) (run func(context.Context) client.Result, release func(), err error) {
+	job := j.job
+	if j.stub != nil {
+		body, parsed, err := q.pipeline.ReadLarge(ctx, j.stub.Pieces.SizeBytes, func() io.Reader { return q.readPieces(ctx, j.stub) })
+		if err != nil {
+			return nil, nil, err
+		}
+		defer parsed()
+		job, err = parse.Job(body)
+		if err != nil {
+			return nil, nil, err
+		}
+		job.Stream, job.StreamStats = false, false
+		j.job.MaxTokens, j.job.FinalStage = job.MaxTokens, job.FinalStage // for isCutByContext
+	}
+	run, release = q.pipeline.Admit(job)
+	return run, release, nil
 }
 
 // stateOf returns what is stored for a job's id, and whether an earlier job with that id is still in the queue.
@@ -125,11 +153,15 @@ func (q *Queue) countStart(ctx context.Context, sequence uint64) (survived func(
 // queued is one message of the queue, parsed.
 type queued struct {
 	job     client.Job // always has an id
+	stub    *stub      // if the job is in pieces; job then lacks what they hold
 	invalid error      // why the job cannot run
 	receipt wire.Receipt
 }
 
 func readJob(sequence uint64, body []byte) queued {
+	if s := readStub(body); s != nil {
+		return queued{job: client.Job{ID: s.ID}, stub: s, receipt: wire.Receipt{Sequence: sequence, JobHash: s.Pieces.JobHash}}
+	}
 	job, err := parse.Job(body)
 	job.Stream, job.StreamStats = false, false
 	j := queued{job: job, invalid: err, receipt: wire.Receipt{Sequence: sequence}}

@@ -26,6 +26,8 @@ type monitor struct {
 	meter    rateMeter
 	previous jetstream.StreamState
 	stuck    int
+	orphans  map[string]time.Time // since when each subject of pieces has had no job in the queue
+	swept    time.Time
 }
 
 func (m *monitor) run() {
@@ -73,6 +75,10 @@ func (m *monitor) check() error {
 	// A failure here, as while the bucket of results is full, is left to the next round.
 	if m.findLosses(state, reached) == nil {
 		_ = m.trimJournal(m.ctx)
+	}
+	if reached == state.LastSeq && time.Since(m.swept) >= m.config.OrphanTime/4 {
+		m.swept = time.Now()
+		_ = m.sweepPieces(ctx) // there may be no such stream
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -40,6 +41,8 @@ type Pipeline interface {
 	// Admit takes a job whether or not there is room, and counts its memory and its result's until release.
 	// run waits for workers without limit. A result with the code "shutdown" means that the job did not run to its end.
 	Admit(job client.Job) (run func(context.Context) client.Result, release func())
+	// ReadLarge waits for the memory to parse a job of so many bytes, reads it from what open returns, and counts it until release.
+	ReadLarge(ctx context.Context, sizeBytes int64, open func() io.Reader) (body []byte, release func(), err error)
 	// Serves reports whether a job could now run on the model with this fingerprint, or with this name if the fingerprint is
 	// empty. known is false while no job could run at all.
 	Serves(model, fingerprint string) (serves, known bool)
@@ -60,6 +63,7 @@ type Config struct {
 	Replicas    int           // 3 on a cluster, else 1, if zero
 	Concurrency int           // most jobs that this process holds; 128 if zero
 	AckWait     time.Duration // after which a silent orchestrator's jobs go to another; 10 s if zero
+	OrphanTime  time.Duration // after which the pieces of a job that is not in the queue are removed; 2 minutes if zero
 
 	// FreeBytes tells the room on JetStream's disk, if that is known. It may be nil.
 	FreeBytes func() (bytes int64, known bool)
@@ -83,6 +87,7 @@ type Queue struct {
 	echoConn      *nats.Conn
 	held          heldJobs
 	reading       *semaphore.Weighted // of results
+	storingPieces *semaphore.Weighted // held while a large job is stored
 	suspect       chan struct{}       // holds a token while a job that has seen several crashes runs
 	storeFailures atomic.Int32        // failed tries of the results that still wait for space, or for NATS
 	faults        sync.Map            // the errors of the operations that keep failing
@@ -100,11 +105,13 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 	config.ResultBytes = cmp.Or(config.ResultBytes, 1<<30)
 	config.Concurrency = cmp.Or(config.Concurrency, 128)
 	config.AckWait = cmp.Or(config.AckWait, 10*time.Second)
+	config.OrphanTime = cmp.Or(config.OrphanTime, orphanTime)
 	js, _ := jetstream.New(conn) // only options can make it fail
 	q := &Queue{
 		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: js, pipeline: pipeline,
 		held:    heldJobs{sequences: map[uint64]bool{}, arriving: map[uint64]int{}},
 		suspect: make(chan struct{}, 1), intakeDone: make(chan struct{}), reading: semaphore.NewWeighted(resultReads),
+		storingPieces: semaphore.NewWeighted(1),
 	}
 	q.ctx, q.stop = context.WithCancel(context.Background())
 	intake, stopIntake := context.WithCancel(q.ctx)

@@ -32,10 +32,13 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// stub is a pipeline that has room once open is closed. It never finishes a job with the prompt "wait".
-type stub struct{ open chan struct{} }
+// fakePipeline is a pipeline that has room once open is closed. It never finishes a job with the prompt "wait".
+type fakePipeline struct {
+	Pipeline // for ReadLarge, which no test here reaches
+	open     chan struct{}
+}
 
-func (s stub) WaitForRoom(ctx context.Context) error {
+func (s fakePipeline) WaitForRoom(ctx context.Context) error {
 	select {
 	case <-s.open:
 	case <-ctx.Done():
@@ -43,7 +46,7 @@ func (s stub) WaitForRoom(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (stub) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
+func (fakePipeline) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
 	return func(ctx context.Context) client.Result {
 		if job.Prompt.Text == "wait" {
 			<-ctx.Done()
@@ -52,10 +55,10 @@ func (stub) Admit(job client.Job) (run func(context.Context) client.Result, rele
 	}, func() {}
 }
 
-func (stub) Serves(string, string) (serves, known bool) { return true, true }
-func (stub) Model() (string, int)                       { return "", 0 }
-func (stub) MemoryBytes() int64                         { return 64 << 20 }
-func (stub) Encode(_ context.Context, result client.Result) ([]byte, error) {
+func (fakePipeline) Serves(string, string) (serves, known bool) { return true, true }
+func (fakePipeline) Model() (string, int)                       { return "", 0 }
+func (fakePipeline) MemoryBytes() int64                         { return 64 << 20 }
+func (fakePipeline) Encode(_ context.Context, result client.Result) ([]byte, error) {
 	return result.MarshalJSON()
 }
 
@@ -65,7 +68,7 @@ func connect(t *testing.T) *nats.Conn {
 }
 
 func start(t *testing.T, conn *nats.Conn) (q *Queue, open func()) {
-	pipeline := stub{make(chan struct{})}
+	pipeline := fakePipeline{open: make(chan struct{})}
 	q = must(Start(conn, pipeline, Config{
 		QueueBytes: 64 << 20, ResultBytes: 64 << 20, OnBacklog: func(metrics.Backlog) {}, Log: slog.New(slog.DiscardHandler),
 	}))

@@ -9,17 +9,12 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/jserror"
 	"github.com/sluice/sluice/internal/wire/protocol"
-	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 // Enqueue stores a job that came with no reply subject.
-func (q *Queue) Enqueue(ctx context.Context, body []byte) (err error) {
-	_ = wait.Retry(ctx, func() bool { // err is more useful than the context's error
-		_, err = q.js.Publish(ctx, q.prefix.Queue(), body)
-		return !jserror.Is(err, jserror.TooManyRequests)
-	})
+func (q *Queue) Enqueue(ctx context.Context, body []byte) error {
+	_, err := q.publish(ctx, q.prefix.Queue(), body)
 	return err
 }
 
@@ -83,6 +78,7 @@ func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (wi
 	// If either step fails, the job's delivery does both.
 	if q.announce(j, winner) == nil && q.storage.Load().jobs.DeleteMsg(ctx, j.receipt.Sequence) == nil {
 		q.index.end(j.receipt.Sequence, j.job.ID)
+		q.dropPieces(j.stub)
 	}
 	return winner, nil
 }

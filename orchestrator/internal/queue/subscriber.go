@@ -64,11 +64,19 @@ func (s *subscriber) fetch(out chan<- *message.Message) error {
 	}
 	for msg := range batch.Messages() {
 		// After a break in the connection, a job may be delivered again to the process that runs it.
-		if meta, err := msg.Metadata(); err == nil && s.held.add(meta.Sequence.Stream, len(msg.Data())) {
+		if meta, err := msg.Metadata(); err == nil && s.held.add(meta.Sequence.Stream, sizeOf(msg.Data())) {
 			go s.deliver(out, msg, meta)
 		}
 	}
 	return batch.Error()
+}
+
+// sizeOf is the size of the job that a message of the queue has, or stands for.
+func sizeOf(body []byte) int {
+	if s := readStub(body); s != nil {
+		return int(s.Pieces.SizeBytes)
+	}
+	return len(body)
 }
 
 func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, meta *jetstream.MsgMetadata) {
@@ -84,6 +92,7 @@ func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, met
 	if s.route(out, msg, routed) {
 		_ = msg.Ack()
 		s.index.end(sequence, id)
+		s.dropPieces(readStub(msg.Data()))
 	} else {
 		_ = msg.NakWithDelay(laterPause)
 	}
