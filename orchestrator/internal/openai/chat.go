@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -12,18 +11,7 @@ import (
 )
 
 type chatFields struct {
-	Messages []struct {
-		Role             string          `json:"role"`
-		Content          dialect.Span    `json:"content"`
-		Name             string          `json:"name"`
-		Refusal          string          `json:"refusal"`
-		ReasoningContent string          `json:"reasoning_content"`
-		Reasoning        string          `json:"reasoning"` // vLLM's name
-		ToolCalls        json.RawMessage `json:"tool_calls"`
-		ToolCallID       string          `json:"tool_call_id"`
-		Audio            any             `json:"audio"`
-		FunctionCall     any             `json:"function_call"`
-	} `json:"messages"`
+	Messages             []message          `json:"messages"`
 	Logprobs             bool               `json:"logprobs"`
 	TopLogprobs          int                `json:"top_logprobs"`
 	Tools                json.RawMessage    `json:"tools"`
@@ -63,20 +51,14 @@ func (f *chatFields) parse(encoded []byte, target any) (*dialect.Request, error)
 		return nil, err
 	}
 	if f.Logprobs {
-		job.Logprobs = &f.TopLogprobs
+		job.Logprobs = new(f.TopLogprobs)
 	}
 	for i, m := range f.Messages {
-		if m.Audio != nil || m.FunctionCall != nil {
-			return nil, client.ErrInvalidJob.Withf("messages[%d]: audio and function_call are not supported; use text and tool_calls", i)
-		}
-		content, err := textOf(m.Content)
+		translated, err := m.translate(fmt.Sprintf("messages[%d]", i))
 		if err != nil {
-			return nil, client.ErrInvalidJob.Withf("messages[%d].content %v", i, err)
+			return nil, err
 		}
-		job.Messages = append(job.Messages, client.Message{
-			Role: m.Role, Content: cmp.Or(content, m.Refusal), Name: m.Name, ReasoningContent: cmp.Or(m.ReasoningContent, m.Reasoning),
-			ToolCalls: dialect.Present(m.ToolCalls), ToolCallID: m.ToolCallID,
-		})
+		job.Messages = append(job.Messages, translated)
 	}
 	return b.finish("chatcmpl-", []client.Job{job}, func(count int) choices {
 		return &chatChoices{
@@ -98,23 +80,4 @@ func (f *chatFields) continues() (*bool, error) {
 		return nil, client.ErrInvalidJob.Withf("add_generation_prompt is false, which needs a last assistant message to continue")
 	}
 	return new(!*opens), nil
-}
-
-// textOf reads content, which is a string or a list of parts.
-func textOf(content dialect.Span) (text string, err error) {
-	if content == nil || json.Unmarshal(content, &text) == nil {
-		return text, nil
-	}
-	var parts []struct{ Type, Text, Refusal string }
-	if json.Unmarshal(content, &parts) != nil {
-		return "", fmt.Errorf("must be a string or an array of parts (found %s)", wire.Clip(string(content), 40))
-	}
-	texts := make([]string, len(parts))
-	for i, part := range parts {
-		texts[i] = part.Text + part.Refusal
-		if part.Type != "text" && part.Type != "refusal" {
-			return "", fmt.Errorf("has a part of the type %.40q, and only text is supported", part.Type)
-		}
-	}
-	return strings.Join(texts, "\n"), nil
 }

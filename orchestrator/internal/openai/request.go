@@ -14,6 +14,9 @@ import (
 // maxChoices bounds the jobs of one request: n for each prompt.
 const maxChoices = 128
 
+// repeatLastN is llama-server's default for repeat_last_n.
+const repeatLastN = 64
+
 // sharedFields are those of both routes.
 type sharedFields struct {
 	Model         string `json:"model"`
@@ -121,5 +124,20 @@ func (f *sharedFields) setSampling(job *client.Job) error {
 	job.Temperature, job.TopP, job.TopK, job.MinP = f.Temperature, dialect.TopP(f.TopP), f.TopK, f.MinP
 	job.RepetitionPenalty, job.PresencePenalty, job.FrequencyPenalty = f.RepetitionPenalty, f.PresencePenalty, f.FrequencyPenalty
 	job.LogitBias, job.Seed = f.LogitBias, dialect.Seed(f.Seed)
+	if f.RepeatPenalty != nil && f.RepetitionPenalty != nil && *f.RepeatPenalty != *f.RepetitionPenalty {
+		return client.ErrInvalidJob.Withf("repeat_penalty cannot go with another repetition_penalty: give one")
+	}
+	if f.RepeatPenalty == nil && f.RepeatLastN == nil {
+		return nil
+	}
+	job.RepetitionPenalty = cmp.Or(f.RepeatPenalty, f.RepetitionPenalty)
+	switch window := *cmp.Or(f.RepeatLastN, new(repeatLastN)); {
+	case window < -1 || window > math.MaxInt32:
+		return client.ErrInvalidJob.Withf("repeat_last_n must be from -1 to %d (found %d)", math.MaxInt32, window)
+	case window == 0:
+		job.RepetitionPenalty = new(1.0)
+	case window > 0: // -1 is all tokens
+		job.RepetitionWindow = window
+	}
 	return nil
 }

@@ -1,0 +1,60 @@
+package openai
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
+)
+
+// message is one of a chat's messages.
+type message struct {
+	Role             string          `json:"role"`
+	Content          dialect.Span    `json:"content"`
+	Name             string          `json:"name"`
+	Refusal          string          `json:"refusal"`
+	ReasoningContent string          `json:"reasoning_content"`
+	Reasoning        string          `json:"reasoning"` // vLLM's name
+	ToolCalls        json.RawMessage `json:"tool_calls"`
+	ToolCallID       string          `json:"tool_call_id"`
+	Audio            any             `json:"audio"`
+	FunctionCall     any             `json:"function_call"`
+}
+
+func (m *message) translate(path string) (client.Message, error) {
+	if m.Audio != nil || m.FunctionCall != nil {
+		return client.Message{}, client.ErrInvalidJob.Withf("%s: audio and function_call are not supported; use text and tool_calls", path)
+	}
+	text, reasoning, err := m.readContent(path + ".content")
+	return client.Message{
+		Role: m.Role, Content: cmp.Or(text, m.Refusal), Name: m.Name, ReasoningContent: cmp.Or(m.ReasoningContent, m.Reasoning, reasoning),
+		ToolCalls: dialect.Present(m.ToolCalls), ToolCallID: m.ToolCallID,
+	}, err
+}
+
+// readContent reads a string or a list of parts. Clients that serve several APIs also send the others' types of part.
+func (m *message) readContent(path string) (text, reasoning string, err error) {
+	if m.Content.Decode(path, &text) == nil {
+		return text, "", nil
+	}
+	var parts []struct{ Type, Text, Refusal, Thinking, Reasoning string }
+	if m.Content.Decode(path, &parts) != nil {
+		found := wire.Clip(string(m.Content[:min(len(m.Content), 80)]), 40)
+		return "", "", client.ErrInvalidJob.Withf("%s must be a string or an array of parts (found %s)", path, found)
+	}
+	var texts, thoughts []string
+	for _, part := range parts {
+		switch {
+		case part.Type == "text" || part.Type == "refusal" || part.Type == "input_text" || part.Type == "output_text":
+			texts = append(texts, part.Text+part.Refusal)
+		case m.Role == "assistant" && (part.Type == "thinking" || part.Type == "reasoning"):
+			thoughts = append(thoughts, cmp.Or(part.Thinking, part.Reasoning, part.Text))
+		default:
+			return "", "", client.ErrInvalidJob.Withf("%s has a part of the type %.40q, and only text is supported", path, part.Type)
+		}
+	}
+	return strings.Join(texts, "\n"), strings.Join(thoughts, "\n"), nil
+}
