@@ -14,6 +14,8 @@ type detokenizer struct {
 
 	tokensBeforeStop int // what is left of min_tokens
 	early            int // the first bytes of held, which came too early to complete a stop string
+
+	found string // the stop string that ended the text
 }
 
 func newDetokenizer(stops []string) *detokenizer {
@@ -49,13 +51,13 @@ func (s *detokenizer) end(out []byte) (_ []byte, stopped bool) {
 }
 
 func (s *detokenizer) release(out []byte) (_ []byte, stopped bool) {
-	if at, stop := firstStopBeyond(s.held, s.stops, s.early); at >= 0 {
+	if at, stop := firstStop(s.held, s.stops, s.early); at >= 0 {
 		end := at
 		if at < s.shown { // The client has the start of the stop string. It gets the rest, and cuts off the whole.
 			end += len(stop)
 		}
 		out = append(out, s.held[s.shown:end]...)
-		s.held, s.partial, s.shown, s.early = nil, nil, 0, 0
+		s.held, s.partial, s.shown, s.early, s.found = nil, nil, 0, 0, string(stop)
 		return out, true
 	}
 	safe := len(s.held) - longestStopStart(s.held, s.stops)
@@ -79,14 +81,8 @@ func appendWhole(text, raw []byte) (_, rest []byte) {
 	return text, append(raw[:0], rest...)
 }
 
-// firstStop returns where the earliest stop string starts in text, or -1.
-func firstStop(text []byte, stops [][]byte) int {
-	first, _ := firstStopBeyond(text, stops, 0)
-	return first
-}
-
-// firstStopBeyond is firstStop for the stop strings that end beyond the first bytes of text.
-func firstStopBeyond(text []byte, stops [][]byte, beyond int) (first int, found []byte) {
+// firstStop returns where the earliest stop string starts in text, or -1. It must end beyond the first bytes of text.
+func firstStop(text []byte, stops [][]byte, beyond int) (first int, found []byte) {
 	first = -1
 	for _, stop := range stops {
 		from := max(0, min(beyond, beyond-len(stop)+1))

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/internal/generation"
@@ -84,13 +85,14 @@ func TestPublicTemplatesWriteCallsThatAreReadBack(t *testing.T) {
 		if language.Constrain(&answer, "") != nil {
 			t.Errorf("%s: %v", name, language.Constrain(&answer, ""))
 		}
-		w.begin(language)
-		var got stages.Chunk
+		w.begin(language, "")
+		var joined outputs.Builder
 		for in := (stages.Chunk{Tokens: tokens}); len(in.Tokens) > 0; {
-			out := w.write(&in)
-			got.Reasoning, got.Text, got.ToolCalls = got.Reasoning+out.Reasoning, got.Text+out.Text,
-				append(got.ToolCalls, out.ToolCalls...)
+			for _, chunk := range w.write(&in) {
+				joined.Append(chunk)
+			}
 		}
+		got := joined.Output()
 		if got.Reasoning != c.reasoning || got.Text != "" || len(got.ToolCalls) != c.calls || w.finishReason != client.FinishToolCalls ||
 			got.ToolCalls[c.calls-1].Function != (client.FunctionCall{Name: "plan", Arguments: arguments}) {
 			t.Errorf("%s: got %+v, and the reason %q", name, got, w.finishReason)

@@ -1,20 +1,32 @@
-package constrain
+package constrain_test
 
 import (
 	"encoding/json"
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/text/answer"
+	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/constrain"
 )
 
-func compileCall(notation Notation, parameters string) (*Grammar, error) {
-	b := NewBuilder(testNodes)
-	return b.Grammar(b.Call(notation, "f", "schema", []byte(parameters), End))
+func compileCall(notation constrain.Notation, parameters string) (*constrain.Grammar, error) {
+	b := constrain.NewBuilder(constrain.TestNodes)
+	return b.Grammar(b.Call(notation, "f", "schema", []byte(parameters), constrain.End))
 }
 
-func readCall(notation Notation, parameters, text string) (arguments string, ok bool) {
-	function, arguments, rest, ok := NewCallReader(notation, func(string) json.RawMessage { return []byte(parameters) }).Read(text)
-	return arguments, ok && function == "f" && rest == ""
+func readCall(notation constrain.Notation, parameters, text string) (arguments string, ok bool) {
+	s := answer.NewSplitter(answer.Config{
+		Dialect: chat.Dialect{Calls: chat.CallForm{Opens: []string{"<call>"}, Notation: notation}}, Constrained: true,
+		Functions: func() map[string]json.RawMessage { return map[string]json.RawMessage{"f": []byte(parameters)} },
+	})
+	s.Add([]byte("<call>" + text))
+	s.End(answer.CutOff) // so that nothing is supplied
+	if len(s.Calls) != 1 {
+		return "", false
+	}
+	return string(s.Calls[0].Arguments), s.Calls[0].IsWhole && s.Calls[0].Name == "f" && len(s.Text) == 0
 }
 
 func TestCallsAreReadAsValidArguments(t *testing.T) {
@@ -25,7 +37,7 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 		`{"$ref":"#/$defs/digits"}`, `{"anyOf":[{"$ref":"#/$defs/digits"},{"type":"null"}]}`,
 		`{"enum":["a</parameter>","b<|\"|>","c"]}`,
 	}
-	for source := range examples() {
+	for source := range constrain.Examples() {
 		if !strings.Contains(source, "$ref") {
 			values = append(values, source)
 		}
@@ -34,18 +46,18 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 		schemas = append(schemas, `{"$defs":{"digits":{"type":"string","pattern":"^\\d+$"}},"properties":{"v":`+value+
 			`,"a":{"type":"boolean"}},"required":["v"]}`)
 	}
-	vocabulary := testVocabulary()
-	for _, notation := range []Notation{XML, Gemma, Mistral} {
+	vocabulary := constrain.TestVocabulary()
+	for _, notation := range []constrain.Notation{constrain.XML, constrain.Gemma, constrain.Mistral} {
 		whole := 0
 		for _, source := range schemas {
 			grammar, err := compileCall(notation, source)
-			validate, otherErr := validator(source)
+			validate, otherErr := constrain.Validator(source)
 			if err != nil || otherErr != nil {
 				t.Fatal(notation, source, err, otherErr)
 			}
 			for seed := range uint64(12) {
-				m := NewMatcher(grammar, vocabulary)
-				text, ended, err := wander(m, rand.New(rand.NewPCG(seed, 0)))
+				m := constrain.NewMatcher(grammar, vocabulary)
+				text, ended, err := constrain.Wander(m, rand.New(rand.NewPCG(seed, 0)))
 				arguments, ok := readCall(notation, source, text)
 				if ended && ok {
 					whole, err = whole+1, validate(arguments)
@@ -65,28 +77,28 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 func TestCallsAsTheModelsWriteThem(t *testing.T) {
 	const parameters = `{"properties":{"s":{"type":"string","minLength":1},"n":{"type":"integer"},"L":{"type":"array"}},"required":["s"]}`
 	for _, c := range []struct {
-		notation        Notation
+		notation        constrain.Notation
 		text, arguments string
 		isAllowed       bool
 	}{
-		{XML, "<function=f>\n<parameter=s>\n<a href=\"\\\">\n</p>\n</parameter>\n<parameter=L>\n[\"\\n\", " +
+		{constrain.XML, "<function=f>\n<parameter=s>\n<a href=\"\\\">\n</p>\n</parameter>\n<parameter=L>\n[\"\\n\", " +
 			"1]\n</parameter>\n</function>", `{"s": "<a href=\"\\\">\n</p>", "L": ["\n", 1]}`, true},
-		{XML, "<function=f>\n<parameter=s>\n1\n</parameter>\n<parameter=n>\n1\n</parameter>\n</function>", `{"s": "1", "n": 1}`, true},
-		{XML, "<function=f><parameter=n>many</parameter><parameter=x>None</parameter></function>", `{"n": "many", "x": null}`, false},
-		{XML, "<function=f>\n<parameter=s>\na</parameter>b\n</parameter>\n</function>", "", false},
-		{Gemma, "call:f{L:[<|\"|>a<|\"|>,{k:true}],n:1,s:<|\"|>\"<|\n\\<|\"|>}", `{"L": ["a", {"k": true}], "n": 1, "s": "\"<|\n\\"}`,
+		{constrain.XML, "<function=f>\n<parameter=s>\n1\n</parameter>\n<parameter=n>\n1\n</parameter>\n</function>", `{"s": "1", "n": 1}`, true},
+		{constrain.XML, "<function=f><parameter=n>many</parameter><parameter=x>None</parameter></function>", `{"n": "many", "x": null}`, false},
+		{constrain.XML, "<function=f>\n<parameter=s>\na</parameter>b\n</parameter>\n</function>", "", false},
+		{constrain.Gemma, "call:f{L:[<|\"|>a<|\"|>,{k:true}],n:1,s:<|\"|>\"<|\n\\<|\"|>}", `{"L": ["a", {"k": true}], "n": 1, "s": "\"<|\n\\"}`,
 			true},
-		{Gemma, `call:f{ "s": "a,}" , <|"|>n<|"|>: None }`, `{"s": "a,}", "n": null}`, false},
-		{Gemma, `call:f{s:<|"|>a<|"|>b<|"|>}`, "", false},
-		{Mistral, `f[ARGS]{"s": "[ARGS]"}`, `{"s": "[ARGS]"}`, true},
-		{Mistral, `f[CALL_ID]a1B2c3D4e[ARGS]{"s": "a"}`, `{"s": "a"}`, true},
-		{Mistral, `f[CALL_ID]1[ARGS] {"n": 1}`, `{"n": 1}`, false},
-		{Mistral, `f[ARGS]"a"`, "", false},
-		{Gemma, `call:f{s:Paris}`, "", false},
-		{Gemma, "call:f{L:" + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + "}", "", false},
+		{constrain.Gemma, `call:f{ "s": "a,}" , <|"|>n<|"|>: None }`, `{"s": "a,}", "n": null}`, false},
+		{constrain.Gemma, `call:f{s:<|"|>a<|"|>b<|"|>}`, "", false},
+		{constrain.Mistral, `f[ARGS]{"s": "[ARGS]"}`, `{"s": "[ARGS]"}`, true},
+		{constrain.Mistral, `f[CALL_ID]a1B2c3D4e[ARGS]{"s": "a"}`, `{"s": "a"}`, true},
+		{constrain.Mistral, `f[CALL_ID]1[ARGS] {"n": 1}`, `{"n": 1}`, false},
+		{constrain.Mistral, `f[ARGS]"a"`, "", false},
+		{constrain.Gemma, `call:f{s:Paris}`, "", false},
+		{constrain.Gemma, "call:f{L:" + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + "}", "", false},
 	} {
 		grammar, _ := compileCall(c.notation, parameters)
-		if matches(grammar, testVocabulary(), c.text) != c.isAllowed {
+		if constrain.Matches(grammar, constrain.TestVocabulary(), c.text) != c.isAllowed {
 			t.Errorf("%.100q: want allowed to be %v", c.text, c.isAllowed)
 		}
 		if got, ok := readCall(c.notation, parameters, c.text); ok != (c.arguments != "") || ok && got != c.arguments {
@@ -101,7 +113,7 @@ func FuzzReadCall(f *testing.F) {
 		`{"properties":{"a":{"anyOf":[{"$ref":"#/properties/a"},{"enum":["1"]}]}}}`)
 	f.Add(`f[CALL_ID]a1B2c3D4e[ARGS]{"a": "[ARGS]"}`, `{}`)
 	f.Fuzz(func(t *testing.T, text, parameters string) {
-		for _, notation := range []Notation{XML, Gemma, Mistral} {
+		for _, notation := range []constrain.Notation{constrain.XML, constrain.Gemma, constrain.Mistral} {
 			if arguments, ok := readCall(notation, parameters, text); ok && !json.Valid([]byte(arguments)) {
 				t.Errorf("got %s", arguments)
 			}

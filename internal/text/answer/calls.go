@@ -1,0 +1,206 @@
+package answer
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/text/constrain"
+)
+
+const (
+	fence   = "```"
+	letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+	// maxNameBytes bounds the name of a function that the job does not have.
+	maxNameBytes = 256
+	// maxWarnings keeps a result small, whatever the model writes.
+	maxWarnings = 8
+)
+
+// functions are those of a job. Most answers call none, so they are read late.
+type functions struct {
+	read       func() map[string]json.RawMessage
+	schemas    map[string]json.RawMessage
+	parameters map[string]*constrain.Parameters
+}
+
+func (f *functions) has(name string) bool {
+	if f.schemas == nil {
+		f.schemas, f.parameters = f.read(), map[string]*constrain.Parameters{}
+	}
+	_, found := f.schemas[name]
+	return found
+}
+
+// parametersOf returns a function's parameters. An unknown function declares none.
+func (f *functions) parametersOf(name string) *constrain.Parameters {
+	if !f.has(name) {
+		name = ""
+	}
+	if f.parameters[name] == nil {
+		f.parameters[name] = constrain.NewParameters(f.schemas[name])
+	}
+	return f.parameters[name]
+}
+
+func (r *reader) callsOrText() bool { return r.callsOrTextFrom(r.in.at) }
+
+// callsOrTextFrom reads a marker, its calls and their closing marker. It reports whether there was a call. If not, it makes text
+// of what it has read since start, and does not search that for markers again.
+func (r *reader) callsOrTextFrom(start int) bool {
+	in, earlier := r.in, len(r.out.Calls)
+	isMarked := slices.ContainsFunc(r.Calls.Opens, in.skip)
+	isFenced := isMarked && r.skipFence()
+	isList := r.Calls.Notation != constrain.Llama && in.hasAt(in.next(), "[") &&
+		in.markerAt(in.next(), r.callMarkers...) == "" && in.skip("[")
+	for r.readCall(start, isMarked, len(r.out.Calls) == earlier) {
+		in.at = in.after(in.at, whiteSpace+"}")
+		start = in.at
+		next := in.after(start, whiteSpace+",;")
+		if !in.hasAt(next, "{") && in.markerAt(next, r.callMarkers...) != constrain.XMLFunction {
+			r.skipClose(isList, isFenced)
+			break
+		}
+		in.at = next
+	}
+	return len(r.out.Calls) > earlier
+}
+
+// skipClose reads what may follow the last call of a marker. Any of it may be missing.
+func (r *reader) skipClose(isList, isFenced bool) {
+	in := r.in
+	if end := in.after(in.at, whiteSpace+",;"); !in.has(end) || isList || in.markerAt(end, r.endMarkers...) != "" {
+		in.at = end
+	}
+	in.at = in.after(in.at, whiteSpace+"]}")
+	if isFenced {
+		in.skip(fence)
+	}
+	for in.skip(r.Calls.Close) {
+	}
+	in.at = in.next()
+	if in.endsWithin(in.at, r.Calls.Close) {
+		in.at = len(in.text)
+	}
+}
+
+// skipFence reads the line that opens a code fence, if that comes next.
+func (r *reader) skipFence() bool {
+	if !r.in.skip(fence) {
+		return false
+	}
+	r.in.at = r.in.after(r.in.at, letters)
+	return true
+}
+
+// readCall reads one call, and reports whether it is whole. Only the first after a marker may be in the notation of Gemma or
+// Mistral. A model with a notation of its own may still write JSON.
+func (r *reader) readCall(start int, isMarked, isFirst bool) bool {
+	in, call, isWhole := r.in, &Call{}, false
+	in.ranOut = false
+	switch notation := r.Calls.Notation; {
+	case in.skip("{"):
+		isWhole = r.jsonCall(call, isMarked)
+	case notation == constrain.XML && in.skip(constrain.XMLFunction):
+		isWhole = r.xmlCall(call, isMarked)
+	case notation == constrain.Gemma && isFirst && in.skip("call:"):
+		isWhole = r.gemmaCall(call)
+	case notation == constrain.Mistral && isFirst:
+		isWhole = r.mistralCall(call)
+	}
+	r.endCall(call, isWhole, start, isMarked)
+	return isWhole
+}
+
+// begin adds a call to the answer, once it has a name and is surely a call. From then on its arguments stream.
+func (r *reader) begin(call *Call) {
+	if call.Name != "" && !r.hasBegun(call) {
+		call.ReasoningBefore, call.TextBefore = len(r.out.Reasoning), len(r.out.Text)
+		r.out.Calls = append(r.out.Calls, call)
+	}
+}
+
+func (r *reader) hasBegun(call *Call) bool {
+	n := len(r.out.Calls)
+	return n > 0 && r.out.Calls[n-1] == call
+}
+
+// endCall settles what was read from start on. The readers of calls leave the arguments' last brace to it, so that the arguments
+// of a broken call are never valid JSON.
+func (r *reader) endCall(call *Call, isWhole bool, start int, isMarked bool) {
+	in := r.in
+	isCutOff := in.ranOut && in.ending == CutOff
+	switch {
+	case isWhole:
+		r.begin(call)
+		if len(call.Arguments) == 0 {
+			call.Arguments = []byte("{")
+		}
+		call.Arguments, call.IsWhole = append(call.Arguments, '}'), true
+	case isCutOff && call.Name != "":
+		r.begin(call)
+		in.at = len(in.text)
+	case isCutOff && isMarked:
+		r.out.HasUnnamedCall, in.at = true, len(in.text)
+	case r.hasBegun(call) && in.ranOut:
+		r.warn("the model ended its answer in the middle of its call of %.64q", call.Name)
+	case r.hasBegun(call):
+		r.warn("the model's call of %.64q cannot be read to its end, so the rest of the answer is text", call.Name)
+	default:
+		r.out.Text = append(r.out.Text, in.text[start:in.at]...)
+	}
+}
+
+// hasBrokenCall reports whether a call has begun and cannot end. No other call follows it.
+func (r *reader) hasBrokenCall() bool {
+	n := len(r.out.Calls)
+	return n > 0 && !r.out.Calls[n-1].IsWhole
+}
+
+func (r *reader) warn(format string, values ...any) {
+	if len(r.out.Warnings) < maxWarnings {
+		r.out.Warnings = append(r.out.Warnings, fmt.Sprintf(format, values...))
+	}
+}
+
+// name sets the name of a call. Without a marker, only a function of the job makes a call.
+func (r *reader) name(call *Call, written string, isMarked bool) bool {
+	if short := strings.TrimPrefix(written, "functions."); !r.functions.has(written) && r.functions.has(short) {
+		written = short
+	}
+	if isMarked && len(written) <= maxNameBytes || r.functions.has(written) {
+		call.Name = written
+	}
+	return call.Name != ""
+}
+
+// gemmaCall reads from after "call:". The model may slip into Python's parentheses, or leave out empty braces.
+func (r *reader) gemmaCall(call *Call) bool {
+	in := r.in
+	written := in.take(in.before(in.at, "{(<\n"))
+	if !in.has(in.at) || !r.name(call, strings.TrimSpace(string(written)), true) {
+		return false
+	}
+	values := r.values(&call.Arguments)
+	values.isGemma = true
+	for _, brackets := range []string{"{}", "()"} {
+		if in.skip(brackets[:1]) {
+			r.begin(call)
+			return values.members('{', brackets[1:])
+		}
+	}
+	return in.hasAt(in.next(), r.Calls.Close)
+}
+
+// mistralCall reads a name, an id or none, and the arguments. A name has no white space, which tells it from prose.
+func (r *reader) mistralCall(call *Call) bool {
+	in := r.in
+	in.at = in.next()
+	written := string(in.take(in.before(in.at, whiteSpace+"[{")))
+	if in.hasAt(in.at, constrain.MistralID) {
+		in.at = in.before(in.at+len(constrain.MistralID), whiteSpace+"[{")
+	}
+	isMarked := in.skip(constrain.MistralArguments)
+	return r.name(call, written, isMarked) && r.arguments(call)
+}
