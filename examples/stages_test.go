@@ -10,6 +10,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -17,6 +20,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -143,5 +147,49 @@ func TestMeanOfHiddenStates(t *testing.T) {
 	want, _ := binary.Append(nil, binary.LittleEndian, []float32{3, -0.5})
 	if err != nil || result.Text != "ab" || !bytes.Equal(result.Data, want) {
 		t.Errorf("%+v, %v", result, err)
+	}
+}
+
+// mean.yaml asks for the fragments of calls, and pipeline.yaml does not.
+func TestCallsAndReasoningPassThroughPythonStages(t *testing.T) {
+	arguments := `{"text": "` + strings.Repeat("é", 300<<10) + `"}` // most of a message
+	call := client.ToolCall{ID: "a", Type: "function", Function: client.FunctionCall{Name: "write", Arguments: arguments}}
+	fragments := []client.ToolCallDelta{{ID: "a", Name: "write", Arguments: arguments}}
+	logprobs := []client.Logprob{{Token: 7, Logprob: -1}}
+	postprocess := func(ctx context.Context, task *stages.Task) error {
+		task.Report(stages.Report{FinishReason: client.FinishToolCalls, Warnings: []string{"careful"}})
+		return errors.Join(
+			task.Send(ctx, stages.Chunk{PromptLogprobs: logprobs}),
+			task.Send(ctx, stages.Chunk{Reasoning: "Hm.", Text: "Wait. ", Tokens: []int32{7}, Logprobs: logprobs}),
+			task.Send(ctx, stages.Chunk{ToolCallDeltas: fragments, ToolCalls: []client.ToolCall{call}}))
+	}
+	for _, c := range []struct {
+		program, pipeline string
+		fragments         []client.ToolCallDelta
+	}{{"speak/speak.py", "speak/pipeline.yaml", nil}, {"speak/mean.py", "speak/mean.yaml", fragments}} {
+		server, caller := startPipeline(t, c.pipeline, 2)
+		source, err := stages.Start(brokertest.Connect(t, server), stages.Config{},
+			stages.Spec{Name: "postprocess", Stage: stages.Func(postprocess)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer source.Close()
+		startProcess(t, "nats-python", c.program, server.URL())
+		var streamed outputs.Builder
+		result, err := caller.Stream(t.Context(), client.Job{Prompt: client.Prompt{Text: "Why?"}}, func(delta client.Delta) error {
+			if delta.Text != "" && streamed.Output().Reasoning == "" {
+				return errors.New("the text came before the reasoning")
+			}
+			streamed.Append(delta.Output())
+			return nil
+		})
+		if err != nil || result.Reasoning != "Hm." || result.Text != "Wait. " || result.FinishReason != client.FinishToolCalls ||
+			!reflect.DeepEqual(result.Logprobs, logprobs) || !reflect.DeepEqual(result.PromptLogprobs, logprobs) ||
+			!slices.Equal(result.Warnings, []string{"careful"}) {
+			t.Fatalf("%s: %.200v, %v", c.program, result, err)
+		}
+		if !slices.Equal(result.ToolCalls, []client.ToolCall{call}) || !slices.Equal(streamed.Output().ToolCallDeltas, c.fragments) {
+			t.Errorf("%s: got %d calls, and fragments of %d", c.program, len(result.ToolCalls), len(streamed.Output().ToolCallDeltas))
+		}
 	}
 }

@@ -5,3 +5,4 @@ stages:
   - name: mean
     output: bytes
     hidden_states: true
+    tool_call_deltas: true

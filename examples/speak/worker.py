@@ -14,6 +14,10 @@ from nats.aio.msg import Msg
 Frame = dict[str, Any]
 # A stage turns frames into pieces of text and data, and may fill in its figures.
 Stage = Callable[[AsyncIterator[Frame], Frame], AsyncIterator[tuple[str, bytes]]]
+# The rest of the answer passes by the stage, which may change or remove these fields of the frame that it holds.
+# Those in BEFORE_TEXT leave ahead of the stage's own output, and all others when it asks for its next frame.
+BEFORE_TEXT = ("prompt_logprobs", "reasoning_content")
+PASSED_ON = (*BEFORE_TEXT, "tool_call_deltas", "tool_calls", "tokens", "logprobs")
 
 
 def decode(message: bytes) -> Frame:
@@ -34,17 +38,32 @@ async def serve(url: str, name: str, stage: Stage, prefix: str = "sluice") -> No
     heard: dict[str, float] = {}  # when each orchestrator last spoke
 
     async def send(to: str, frame: Frame, data: bytes = b"") -> None:
-        line = json.dumps({"v": 1, "sent_ns": time.time_ns(), **frame})
+        line = json.dumps({"v": 1, "sent_ns": time.time_ns(), **frame}, ensure_ascii=False)
         await nc.publish(f"{prefix}.internal.inbox.{to}", line.encode() + b"\n" + data)
 
     async def run(first: Frame, frames: asyncio.Queue[Frame]) -> None:
         attempt, me, task = first["attempt"], first["to"], first["task"]
         route = [hop["inbox"] for hop in task["route"]]
         ids = {"job": first["job"], "attempt": attempt}
-        report: Frame = {"stage_id": me, "started_ns": time.time_ns(), "figures": {}}
+        report: Frame = {"stage_id": me, "started_ns": time.time_ns(), "output_units": 0, "figures": {}}
         reports: list[Frame] = []
+        out: Frame = {**ids, "kind": "data", "to": me + 1, "seq": 0}
+        held: Frame = {}  # the frame that the stage has
+        # Fragments must not reach a later stage that has not asked for them.
+        withheld = [] if task["route"][me].get("tool_call_deltas") else ["tool_call_deltas"]
+
+        async def emit(fields: Frame, data: bytes = b"") -> None:
+            await send(route[me + 1], {**out, **fields}, data)
+            out["seq"] += 1
+            working[attempt] = time.time_ns()
+
+        async def pass_on(keys: tuple[str, ...]) -> None:
+            fields = {key: held.pop(key) for key in keys if held.get(key) and key not in withheld}
+            if fields:
+                await emit(fields)
 
         async def inputs() -> AsyncIterator[Frame]:
+            nonlocal held
             for seq in range(2**31):
                 working.pop(attempt, None)
                 frame = await frames.get()
@@ -53,19 +72,21 @@ async def serve(url: str, name: str, stage: Stage, prefix: str = "sluice") -> No
                     raise ConnectionError("a frame is missing")
                 if frame.get("ack"):
                     await send(route[me - 1], {**ids, "kind": "ack", "to": me - 1, "seq": seq})
-                yield frame if me else {**frame, "text": task["job"].get("prompt", "")}
+                held = frame if me else {**frame, "text": task["job"].get("prompt", "")}
+                yield held
+                await pass_on(PASSED_ON)
                 if frame.get("end"):
                     reports.extend(frame.get("reports", []))
                     return
 
-        out: Frame = {**ids, "kind": "data", "to": me + 1, "seq": 0, "task": task}
         try:
+            await emit({"task": task})  # alone, since a large call needs a whole message
             async for text, data in stage(inputs(), report["figures"]):
-                await send(route[me + 1], {**out, "text": text}, data)
-                out.update(seq=out["seq"] + 1, task=None)
-                working[attempt] = time.time_ns()
-            report.update(ended_ns=time.time_ns(), output_units=out["seq"])
-            await send(route[me + 1], {**out, "end": True, "reports": [*reports, report]})
+                await pass_on(BEFORE_TEXT)
+                await emit({"text": text}, data)
+                report["output_units"] += 1
+            report["ended_ns"] = time.time_ns()
+            await emit({"end": True, "reports": [*reports, report]})
         except Exception as error:  # noqa: BLE001 - whatever it is, only this job fails
             code = "lost" if isinstance(error, ConnectionError) else "stage_failed"
             failure = {"code": code, "message": f"{name}: {error}"}
