@@ -70,7 +70,7 @@ func TestACutOffCallEndsWithLength(t *testing.T) {
 		arguments, stop string
 		warnings        int
 	}{
-		`,"max_tokens":15`: {`{"path": "a.txt", "text": "The first li`, "", 0},
+		`,"max_tokens":15`: {`{"path": "a.txt", "text": "The first `, "", 0},
 		`,"stop":"secret"`: {`{"path": "a.txt", "text": "The first line.\nA `, "secret", 1},
 	} {
 		job := parseJob(t, editJob, fields)

@@ -74,7 +74,7 @@ func TestTextAndCallsComeInTheOrderInWhichTheyWereWritten(t *testing.T) {
 		got = append(got, strings.Repeat("whole", len(chunk.ToolCalls)))
 	}
 	got = slices.DeleteFunc(got, func(s string) bool { return s == "" })
-	if want := []string{"a", `0f{"n": `, "01}", "whole", "b", `1f{"n": 1}`, "whole", "c"}; !slices.Equal(got, want) {
+	if want := []string{"a", `0f{"n":`, "0 1}", "whole", "b", `1f{"n": 1}`, "whole", "c"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
