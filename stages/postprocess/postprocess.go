@@ -35,7 +35,7 @@ func (s stage) Process(ctx context.Context, task *stages.Task) error {
 	w.detokenizer.tokensBeforeStop = task.Job().MinTokens
 	w.resumeLease()
 	defer func() {
-		task.Report(w.report(true))
+		task.Report(w.report(task.SendsToolCallDeltas()))
 		w.close()
 	}()
 	for {
