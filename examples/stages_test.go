@@ -155,11 +155,11 @@ func TestCallsAndReasoningPassThroughPythonStages(t *testing.T) {
 	arguments := `{"text": "` + strings.Repeat("é", 300<<10) + `"}` // most of a message
 	call := client.ToolCall{ID: "a", Type: "function", Function: client.FunctionCall{Name: "write", Arguments: arguments}}
 	fragments := []client.ToolCallDelta{{ID: "a", Name: "write", Arguments: arguments}}
-	logprobs := []client.Logprob{{Token: 7, Logprob: -1}}
+	logprobs, promptLogprobs := []client.Logprob{{Token: 7, Logprob: -1}}, []client.PromptLogprob{{Token: 6}}
 	postprocess := func(ctx context.Context, task *stages.Task) error {
 		task.Report(stages.Report{FinishReason: client.FinishToolCalls, Warnings: []string{"careful"}})
 		return errors.Join(
-			task.Send(ctx, stages.Chunk{PromptLogprobs: logprobs}),
+			task.Send(ctx, stages.Chunk{PromptLogprobs: promptLogprobs}),
 			task.Send(ctx, stages.Chunk{Reasoning: "Hm.", Text: "Wait. ", Tokens: []int32{7}, Logprobs: logprobs}),
 			task.Send(ctx, stages.Chunk{ToolCallDeltas: fragments, ToolCalls: []client.ToolCall{call}}))
 	}
@@ -184,7 +184,7 @@ func TestCallsAndReasoningPassThroughPythonStages(t *testing.T) {
 			return nil
 		})
 		if err != nil || result.Reasoning != "Hm." || result.Text != "Wait. " || result.FinishReason != client.FinishToolCalls ||
-			!reflect.DeepEqual(result.Logprobs, logprobs) || !reflect.DeepEqual(result.PromptLogprobs, logprobs) ||
+			!reflect.DeepEqual(result.Logprobs, logprobs) || !reflect.DeepEqual(result.PromptLogprobs, promptLogprobs) ||
 			!slices.Equal(result.Warnings, []string{"careful"}) {
 			t.Fatalf("%s: %.200v, %v", c.program, result, err)
 		}
