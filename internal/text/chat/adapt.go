@@ -106,10 +106,8 @@ func (a *adapter) normalize(message jinja.Value) error {
 	case role == "developer" && !a.can.developer:
 		set(message, "role", "system")
 	}
-	if reasoning := text(message, "reasoning"); reasoning != "" { // vLLM's name
-		if other := text(message, "reasoning_content"); other != reasoning {
-			set(message, "reasoning_content", paragraphs(other, reasoning))
-		}
+	if reasoning := text(message, "reasoning"); reasoning != "" {
+		set(message, "reasoning_content", JoinReasoning(text(message, "reasoning_content"), reasoning))
 		remove(message, "reasoning")
 	}
 	if roleOf(message) == "assistant" && !a.can.thinkCloseInText {

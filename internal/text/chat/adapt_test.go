@@ -58,6 +58,8 @@ func TestWhatATemplateWouldDropIsPutIntoWords(t *testing.T) {
 		{"{# [TOOL_CALLS] #}{% set id = messages[2].tool_calls[0].id %}{{ id | length }} {{ id == messages[4].tool_call_id }} {{ " +
 			"messages[3].tool_call_id }} {{ messages }}",
 			round, "", "9 True a1B2c3D4e"},
+		{"{{ messages[0].n }} {{ messages[0].n | tojson }}", `[{"role":"user","n":123456789012345678901}]`, "",
+			"123456789012345678901 123456789012345678901"},
 		{"{{ reasoning_effort }} {{ enable_thinking }}", `[]`, "", "none False"},
 	} {
 		template, err := New(gguf.Metadata{"tokenizer.chat_template": c.template}, tok)

@@ -34,7 +34,7 @@ func (m *meter) toString(args []jinja.Value, _ map[string]jinja.Value) (jinja.Va
 	switch {
 	case args[0].IsString():
 		return args[0], nil
-	case args[0].IsUndefined() || args[0].IsCallable():
+	case args[0].IsUndefined() || args[0].IsCallable() && !isHugeNumber(args[0]):
 		return jinja.NewString(""), nil
 	}
 	w := jsonWriter{comma: ", ", colon: ": ", python: true, meter: m}

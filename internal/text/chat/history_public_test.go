@@ -79,13 +79,13 @@ func TestASummaryOfAToolGainsOnlyWhatItLacks(t *testing.T) {
 	const tools = `[{"type":"function","function":{"name":"f","parameters":{"$schema":"x","type":"object","properties":{
 		"a":{"title":"A","type":"string","description":"Plain"},"b":{"type":"integer","description":"Lines","minimum":1,"default":2},
 		"c":{"$ref":"#/$defs/C"}},"$defs":{"C":{"enum":["x"]}},"additionalProperties":false}}}]`
-	const want = `// JSON Schema: {"$defs": {"C": {"enum": ["x"]}}}
+	const want = `// (JSON Schema: {"$defs": {"C": {"enum": ["x"]}}})
 type f = (_: {
 // Plain
 a?: string,
-// Lines JSON Schema: {"minimum": 1}
+// Lines (JSON Schema: {"minimum": 1})
 b?: number, // default: 2,
-// JSON Schema: {"$ref": "#/$defs/C"}
+// (JSON Schema: {"$ref": "#/$defs/C"})
 c?: any,
 }) => any;`
 	template := must(loader(testmodel.GGUF(t, "moe", "bf16"))(publicTemplate("gptoss")))

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"bytes"
 	stdjson "encoding/json"
 	"errors"
 	"fmt"
@@ -50,7 +51,11 @@ func (p *parser) value(tokens *json.Tokenizer, depth int) (jinja.Value, error) {
 			return jinja.NewInt(n), nil
 		}
 		f, err := strconv.ParseFloat(string(value), 64)
-		return jinja.NewFloat(f), err
+		if err != nil || !bytes.ContainsAny(value, ".eE") {
+			p.bytes += len(value)
+			return newHugeNumber(string(value)), nil
+		}
+		return jinja.NewFloat(f), nil
 	case value.Null():
 		return jinja.None(), nil
 	case tokens.Delim == 0:
@@ -84,6 +89,12 @@ func (p *parser) value(tokens *json.Tokenizer, depth int) (jinja.Value, error) {
 	}
 	return container, tokens.Err
 }
+
+// newHugeNumber keeps the digits of a number that the library cannot hold, such as a long id in a call's arguments. It is
+// a function that cannot be called, since no test of a template takes that for a string or a list.
+func newHugeNumber(digits string) jinja.Value { return jinja.NewCallable(digits, nil) }
+
+func isHugeNumber(v jinja.Value) bool { return v.IsCallable() && v.AsCallable().Fn == nil }
 
 func (p *parser) text(tokens *json.Tokenizer) string { return p.escape(string(tokens.String())) }
 
@@ -140,6 +151,8 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 		w.WriteString(strconv.FormatBool(v.AsBool()))
 	case v.IsInt():
 		w.WriteString(strconv.FormatInt(v.AsInt(), 10))
+	case isHugeNumber(v):
+		w.WriteString(v.AsCallable().Name)
 	case v.IsFloat():
 		w.WriteString(pythonFloat(v.AsFloat()))
 	case v.IsList():

@@ -13,3 +13,9 @@ func TestRealSamePromptsAsTransformers(t *testing.T) {
 		compareWithTransformers(t, name, testmodel.Real(t, name, "bf16"))
 	}
 }
+
+func TestRealGraniteTakesEveryHistory(t *testing.T) {
+	template := must(loader(testmodel.Real(t, "granite", "q8_0"))(""))
+	checkEveryText(t, "granite", template)
+	checkNextStep(t, "granite", template)
+}

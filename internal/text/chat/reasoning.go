@@ -10,6 +10,14 @@ import (
 	"github.com/sluice/sluice/internal/text/tokenizer"
 )
 
+// JoinReasoning reads a message's two fields for reasoning. Some clients put the same text in both.
+func JoinReasoning(reasoningContent, reasoning string) string {
+	if reasoning == reasoningContent {
+		return reasoning
+	}
+	return paragraphs(reasoningContent, reasoning)
+}
+
 // keepReasoning shows the reasoning that led to the calls of the current turn. That of past turns is left to the template.
 func (a *adapter) keepReasoning(messages []jinja.Value) {
 	isPast := false

@@ -51,7 +51,7 @@ func (a *adapter) describeSchemas(tools jinja.Value) {
 			}
 		}
 		if lost.IsTruthy() {
-			set(owner.described, "description", strings.TrimSpace(text(owner.described, "description")+" JSON Schema: "+asJSON(lost)))
+			set(owner.described, "description", strings.TrimSpace(text(owner.described, "description")+" (JSON Schema: "+asJSON(lost)+")"))
 		}
 	}
 }

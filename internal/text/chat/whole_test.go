@@ -160,55 +160,55 @@ func (h *history) prompt(template *Template, begun *Begun) string {
 	return unescape(prompt)
 }
 
-func TestEveryTextReachesThePrompt(t *testing.T) {
-	forEachTemplate(t, func(t *testing.T, _ string, template *Template) {
-		property.Check(t, func(t *rapid.T) {
-			h := history{T: t}
-			h.addTools()
-			for range h.count(1, 7) {
-				h.addAnything()
-			}
-			begun := template.dialect.Begin(h.pick("", "", "", "%", "<think>%", "<think>%</think>%"), h.pick("", "", "", "%"))
-			prompt := h.prompt(template, begun)
+func TestEveryTextReachesThePrompt(t *testing.T) { forEachTemplate(t, checkEveryText) }
 
-			// expect looks for the words in a value after a place in the prompt, and returns where the last one is.
-			expect := func(value any, from int) int {
-				last := from
-				for _, word := range historyWords.FindAllString(string(must(json.Marshal(value))), -1) {
-					at := strings.Index(prompt[from:], word)
-					if at < 0 {
-						t.Fatalf("%s is missing or too early in\n%s\nfor %s", word, prompt, must(json.Marshal(h.messages)))
-					}
-					last = max(last, from+at)
+func checkEveryText(t *testing.T, _ string, template *Template) {
+	property.Check(t, func(t *rapid.T) {
+		h := history{T: t}
+		h.addTools()
+		for range h.count(1, 7) {
+			h.addAnything()
+		}
+		begun := template.dialect.Begin(h.pick("", "", "", "%", "<think>%", "<think>%</think>%"), h.pick("", "", "", "%"))
+		prompt := h.prompt(template, begun)
+
+		// expect looks for the words in a value after a place in the prompt, and returns where the last one is.
+		expect := func(value any, from int) int {
+			last := from
+			for _, word := range historyWords.FindAllString(string(must(json.Marshal(value))), -1) {
+				at := strings.Index(prompt[from:], word)
+				if at < 0 {
+					t.Fatalf("%s is missing or too early in\n%s\nfor %s", word, prompt, must(json.Marshal(h.messages)))
 				}
-				return last
+				last = max(last, from+at)
 			}
-			expect(h.tools, 0)
-			place, isLeading := 0, true
-			for i, m := range h.messages {
-				isLeading = isLeading && (m.Role == "system" || m.Role == "developer")
-				switch {
-				case isLeading, m.Role == "tool": // Mistral has the system message last, and a result may move up to its call
-					expect(m.Content, 0)
-				case m.Calls == nil:
-					place = expect(m.Content, place)
-				default:
-					if begun == nil && isLastRound(h.messages[i:]) {
-						place = expect(m.Reasoning, place)
-					}
-					expect(m.Content, place) // Gemma 4 has it after the results
-					for _, call := range m.Calls {
-						place = expect(call, place)
-					}
+			return last
+		}
+		expect(h.tools, 0)
+		place, isLeading := 0, true
+		for i, m := range h.messages {
+			isLeading = isLeading && (m.Role == "system" || m.Role == "developer")
+			switch {
+			case isLeading, m.Role == "tool": // Mistral has the system message last, and a result may move up to its call
+				expect(m.Content, 0)
+			case m.Calls == nil:
+				place = expect(m.Content, place)
+			default:
+				if begun == nil && isLastRound(h.messages[i:]) {
+					place = expect(m.Reasoning, place)
+				}
+				expect(m.Content, place) // Gemma 4 has it after the results
+				for _, call := range m.Calls {
+					place = expect(call, place)
 				}
 			}
-			if begun != nil {
-				expect(begun, place)
-				if end := strings.TrimSpace(begun.Reasoning + begun.Text); !strings.HasSuffix(prompt, end[len(end)-3:]) {
-					t.Fatalf("the prompt does not end with %+v:\n%s", begun, prompt)
-				}
+		}
+		if begun != nil {
+			expect(begun, place)
+			if end := strings.TrimSpace(begun.Reasoning + begun.Text); !strings.HasSuffix(prompt, end[len(end)-3:]) {
+				t.Fatalf("the prompt does not end with %+v:\n%s", begun, prompt)
 			}
-		})
+		}
 	})
 }
 
@@ -226,36 +226,36 @@ func isLastRound(messages []message) bool {
 
 // The prompt for an agent's next step must repeat the last one up to its last word, or the prefix cache would miss. Where
 // the user speaks again, only a model's own rules may change more: for past reasoning, and Mistral's for the last question.
-func TestAnAgentsNextStepExtendsItsPrompt(t *testing.T) {
-	forEachTemplate(t, func(t *testing.T, _ string, template *Template) {
-		property.Check(t, func(t *rapid.T) {
-			h := history{T: t}
-			h.addTools()
-			h.messages = []message{{Role: "system", Content: h.word()}, {Role: "developer", Content: h.word()}, {Role: "user", Content: h.word()}}
-			before, hasReasoned := h.prompt(template, nil), false
-			for range h.count(1, 4) {
-				mayChange := false
-				switch step := h.pick("calls", "calls and instruction", "answer"); step {
-				case "answer":
-					h.messages = append(h.messages, message{Role: "assistant", Content: h.word()},
-						message{Role: "system", Content: h.word()}, message{Role: "user", Content: h.word()})
-					mayChange, hasReasoned = hasReasoned || template.withTools.systemComesLast || movesTools(template), false
-				default:
-					first := len(h.messages)
-					h.addResults(rapid.Permutation(h.addCalls("%")).Draw(t, "order"))
-					hasReasoned = hasReasoned || h.messages[first].Reasoning != "" || template.dialect.Reasons()
-					if step != "calls" {
-						h.messages = append(h.messages, message{Role: "system", Content: h.word()})
-						mayChange = template.withTools.systemComesLast || movesTools(template)
-					}
+func TestAnAgentsNextStepExtendsItsPrompt(t *testing.T) { forEachTemplate(t, checkNextStep) }
+
+func checkNextStep(t *testing.T, _ string, template *Template) {
+	property.Check(t, func(t *rapid.T) {
+		h := history{T: t}
+		h.addTools()
+		h.messages = []message{{Role: "system", Content: h.word()}, {Role: "developer", Content: h.word()}, {Role: "user", Content: h.word()}}
+		before, hasReasoned := h.prompt(template, nil), false
+		for range h.count(1, 4) {
+			mayChange := false
+			switch step := h.pick("calls", "calls and instruction", "answer"); step {
+			case "answer":
+				h.messages = append(h.messages, message{Role: "assistant", Content: h.word()},
+					message{Role: "system", Content: h.word()}, message{Role: "user", Content: h.word()})
+				mayChange, hasReasoned = hasReasoned || template.withTools.systemComesLast || movesTools(template), false
+			default:
+				first := len(h.messages)
+				h.addResults(rapid.Permutation(h.addCalls("%")).Draw(t, "order"))
+				hasReasoned = hasReasoned || h.messages[first].Reasoning != "" || template.dialect.Reasons()
+				if step != "calls" {
+					h.messages = append(h.messages, message{Role: "system", Content: h.word()})
+					mayChange = template.withTools.systemComesLast || movesTools(template)
 				}
-				after, words := h.prompt(template, nil), historyWords.FindAllStringIndex(before, -1)
-				if !mayChange && !strings.HasPrefix(after, before[:words[len(words)-1][1]]) {
-					t.Fatalf("the prompt\n%s\nbecame\n%s", before, after)
-				}
-				before = after
 			}
-		})
+			after, words := h.prompt(template, nil), historyWords.FindAllStringIndex(before, -1)
+			if !mayChange && !strings.HasPrefix(after, before[:words[len(words)-1][1]]) {
+				t.Fatalf("the prompt\n%s\nbecame\n%s", before, after)
+			}
+			before = after
+		}
 	})
 }
 

@@ -1,7 +1,6 @@
 package generation
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/sluice/sluice/client"
@@ -21,7 +20,7 @@ func Begun(dialect *chat.Dialect, job *client.Job) *chat.Begun {
 	if last.Role != "assistant" || strings.Trim(string(last.ToolCalls), "[] \t\r\n") != "" {
 		return nil
 	}
-	return dialect.Begin(last.Content, cmp.Or(last.ReasoningContent, last.Reasoning))
+	return dialect.Begin(last.Content, chat.JoinReasoning(last.ReasoningContent, last.Reasoning))
 }
 
 // Settle handles a last message that the job's own constraints do not let the answer continue. If the job demands that,
