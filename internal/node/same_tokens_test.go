@@ -72,6 +72,8 @@ func TestSameJobSameTokens(t *testing.T) {
 		parseJob(t, `{"prompt":"Stop","max_tokens":20,"seed":4,"stop":["e ","th"],%s}`, common),
 		parseJob(t, `{"prompt":%q,"prompt_logprobs":2,"max_tokens":20,"seed":5,%s}`, strings.Repeat("Score this. ", 8), common),
 		parseJob(t, `{"prompt":"Go on","max_tokens":20,"seed":6,"min_tokens":9,"stop_token_ids":[9],"logit_bias":{"9":50},%s}`, common),
+		parseJob(t, `{"messages":[{"role":"user","content":"Count"},{"role":"assistant","content":"1,"}],"max_tokens":12,"seed":7,
+			"response_format":{"type":"regex","regex":"1, [a-z]{99}"},"logprobs":2,"date":"2025-01-02"}`),
 	}
 	type trial struct {
 		model, path string
