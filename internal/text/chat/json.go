@@ -50,12 +50,11 @@ func (p *parser) value(tokens *json.Tokenizer, depth int) (jinja.Value, error) {
 		if n, err := strconv.ParseInt(string(value), 10, 64); err == nil {
 			return jinja.NewInt(n), nil
 		}
-		f, err := strconv.ParseFloat(string(value), 64)
-		if err != nil || !bytes.ContainsAny(value, ".eE") {
-			p.bytes += len(value)
-			return newHugeNumber(string(value)), nil
+		if f, err := strconv.ParseFloat(string(value), 64); err == nil && bytes.ContainsAny(value, ".eE") {
+			return jinja.NewFloat(f), nil
 		}
-		return jinja.NewFloat(f), nil
+		p.bytes += len(value)
+		return newHugeNumber(string(value)), nil
 	case value.Null():
 		return jinja.None(), nil
 	case tokens.Delim == 0:

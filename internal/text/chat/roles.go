@@ -44,7 +44,8 @@ func (a *adapter) placeInstructions(messages []jinja.Value) (placed []jinja.Valu
 // isQuery is the test by which Qwen's templates tell the user's words from quoted results.
 func isQuery(message jinja.Value) bool {
 	content := strings.TrimSpace(contentOf(message))
-	return roleOf(message) == "user" && !(strings.HasPrefix(content, resultOpen) && strings.HasSuffix(content, resultClose))
+	isQuote := strings.HasPrefix(content, resultOpen) && strings.HasSuffix(content, resultClose)
+	return roleOf(message) == "user" && !isQuote
 }
 
 // openWithUser lets the user speak first, if the template needs that.
