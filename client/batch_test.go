@@ -114,6 +114,16 @@ func TestMinTokensCountsOverAllPasses(t *testing.T) {
 	}
 }
 
+func TestPromptLogprobsOfSeveralMessagesArriveWhole(t *testing.T) {
+	r, _ := start(t)
+	j := job(prompt(2000, 0))
+	j.PromptLogprobs, j.MaxTokens = new(20), new(0)
+	got := must(r.Submit(t.Context(), j))
+	if size := len(must(got.MarshalJSON())); size < 2<<20 || len(got.PromptLogprobs) != 2000 || len(got.PromptLogprobs[1999].Top) != 20 {
+		t.Errorf("got %d entries in %d bytes", len(got.PromptLogprobs), size)
+	}
+}
+
 func TestSelections(t *testing.T) {
 	r, _ := start(t)
 	ctx, batch := t.Context(), r.prefilled(prompt(5, 0), "a", "b")

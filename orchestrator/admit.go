@@ -113,7 +113,7 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choi
 	seed := prompt.Seed
 	prompt.ID, prompt.Seed = "", nil
 	prompt.Date = cmp.Or(prompt.Date, time.Now().Format(time.DateOnly))
-	needs.footprintBytes = taskBytes + footprint.MatcherBytes(&prompt)
+	needs.footprintBytes = taskBytes + footprint.MatcherBytes(&prompt) + footprint.ScoreBytes(&prompt)
 	r.priority, r.grammarBytes = prompt.Priority, footprint.GrammarBytes(&prompt)
 	encoded, err := encodeJob(prompt, claim)
 	if err != nil {
@@ -129,6 +129,7 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choi
 		j := &job{
 			ID: id, request: r, index: len(r.jobs), encoded: encoded, needs: needs, seed: rand.Int64N(wire.MaxSeed + 1),
 			date: prompt.Date, timeoutSeconds: prompt.TimeoutSeconds, streamStats: prompt.StreamStats,
+			listsPrompt: prompt.Echo || prompt.PromptLogprobs != nil,
 		}
 		if j.index > 0 {
 			j.ID += "-" + strconv.Itoa(j.index)

@@ -22,6 +22,7 @@ type job struct {
 	date           string
 	timeoutSeconds *float64
 	streamStats    bool
+	listsPrompt    bool // it has echo or prompt_logprobs
 
 	needs needs
 	timer *time.Timer // for timeout_s

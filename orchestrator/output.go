@@ -103,8 +103,10 @@ func (o *Orchestrator) addOutput(a *attempt, frame *protocol.Frame, arrivedNS in
 		return err
 	}
 	r.hasOutput = true // no other model may finish the answer
-	j.timeline.output(arrivedNS)
-	o.metrics.CountOutput(len(fresh.Tokens))
+	if !j.needs.onlyTokenizes {
+		j.timeline.output(arrivedNS)
+		o.metrics.CountOutput(len(fresh.Tokens))
+	}
 	if r.streaming {
 		return o.stream(a, fresh, frame.Reports)
 	}

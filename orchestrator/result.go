@@ -97,8 +97,9 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	result.Usage, result.FinishReason, result.Lossy = outcome.Usage, outcome.FinishReason, outcome.Lossy
 	result.StopString, result.Warnings = outcome.StopString, outcome.Warnings
 	reconcileCalls(&result)
+	j.warnOfMissingPrompt(&result)
 	record.FinishReason = result.FinishReason
-	if usage := result.Usage; usage != nil {
+	if usage := result.Usage; usage != nil && !j.needs.onlyTokenizes {
 		record.PromptTokens, record.CompletionTokens = usage.PromptTokens, usage.CompletionTokens
 		record.Stats.E2E.CachedTokens = usage.CachedTokens
 	}
@@ -117,6 +118,17 @@ func reconcileCalls(result *client.Result) {
 	case result.FinishReason == client.FinishToolCalls && len(result.ToolCalls) == 0:
 		result.FinishReason = client.FinishStop
 		result.Warnings = append(result.Warnings, "the model called a tool, and a stage of the pipeline did not pass the call on")
+	}
+}
+
+// warnOfMissingPrompt says so if the job asked for its prompt's tokens, and they did not all come out of the last stage.
+func (j *job) warnOfMissingPrompt(result *client.Result) {
+	lacks := func(count int) bool { return result.Usage == nil || count != result.Usage.PromptTokens }
+	if j.needs.onlyTokenizes && lacks(len(result.Tokens)) {
+		result.Warnings = append(result.Warnings, "tokenize: no stage of the pipeline gave the prompt's tokens")
+	}
+	if j.listsPrompt && lacks(len(result.PromptLogprobs)) {
+		result.Warnings = append(result.Warnings, "prompt_logprobs: no stage gave them, or a later one did not pass them on")
 	}
 }
 

@@ -60,7 +60,9 @@ func (t *Task) Send(ctx context.Context, chunk Chunk) error {
 		}
 		chunk.Meta = line.Bytes()
 	}
-	t.pool.tokensOut.Add(int64(len(chunk.Tokens)))
+	if !t.task.Job.Tokenize { // whose tokens were not generated
+		t.pool.tokensOut.Add(int64(len(chunk.Tokens)))
+	}
 	t.pool.sentBytes.Add(int64(outputs.SizeBytes(&chunk)))
 	t.sendMu.Lock()
 	defer t.sendMu.Unlock()

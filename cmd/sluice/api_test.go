@@ -21,9 +21,9 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		"client": `All Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
 			Batch.Score Batch.Stream Client Client.Cancel Client.NewBatch Client.Queue Client.QueueAll Client.Resolve
 			Client.Stats Client.Stream Client.Submit Delta Delta.Output Error Error.Error Error.Is
-			Error.Withf FunctionCall JSONSchema Job Job.Hash
-			Job.HasFormat Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message New Only Origin
-			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON Ref
+			Error.Withf FunctionCall JSONSchema Job Job.HasFormat
+			Job.Hash Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message New Only Origin
+			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON PromptLogprob Ref
 			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output
 			Sampling Selection StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
 			Submission.Sent Submission.Wait ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON

@@ -70,7 +70,7 @@ func (l *listener) Process(ctx context.Context, task *stages.Task) error {
 			return err
 		}
 		l.states = append(l.states, chunk.Hidden...)
-		if len(l.states) == l.failAt {
+		if l.failAt > 0 && len(l.states) == l.failAt {
 			l.failAt = 0
 			return protocol.ErrLost
 		}

@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"context"
 	"errors"
 	"math"
 	"slices"
@@ -12,8 +13,11 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
 )
 
 func TestPromptLogprobsAreThoseOfTransformers(t *testing.T) {
@@ -74,6 +78,38 @@ func TestPromptLogprobsHaveTheBitsOfDecode(t *testing.T) {
 	job.MaxTokens = new(1)
 	if err := n.Orchestrator.Run(t.Context(), job, nil).Err(); !errors.Is(err, client.ErrContextExceeded) {
 		t.Errorf("with no room for an answer: %v", err)
+	}
+}
+
+func TestPromptLogprobsOutliveAFailure(t *testing.T) {
+	l := newListener(t, node.ModelPipeline())
+	l.work("", "prefill", "postprocess")
+	l.work("", "decode")
+	job := parseJob(t, `{"prompt":%q,"seed":1,"ignore_eos":true,"max_tokens":4}`, strings.Repeat("Score this. ", 20))
+	_, wantStates := l.hear(job, 0)
+	job.PromptLogprobs = new(1)
+	want, _ := l.hear(job, 0)
+	for failAt := range 5 {
+		got, states := l.hear(job, failAt)
+		if len(got.PromptLogprobs) != got.Usage.PromptTokens || !cmp.Equal(got.Output(), want.Output()) || !cmp.Equal(states, wantStates) {
+			t.Errorf("after a failure at token %d: %.2000s", failAt, cmp.Diff(want.Output(), got.Output()))
+		}
+	}
+}
+
+func TestAPipelineThatLosesThePromptSaysSo(t *testing.T) {
+	hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
+	check(t, err)
+	defer hub.Close()
+	check(t, hub.Orchestrate(orchestrator.Config{Stages: []orchestrator.Stage{{Name: "mute"}}}))
+	mute := stages.Func(func(context.Context, *stages.Task) error { return nil })
+	worker, err := stages.Start(hub.Conn, stages.Config{}, stages.Spec{Name: "mute", Stage: mute})
+	check(t, err)
+	defer worker.Close()
+	for field, value := range map[string]string{"tokenize": "true", "prompt_logprobs": "0"} {
+		if got := run(t, hub, parseJob(t, `{"prompt":"Hi",%q:%s}`, field, value)).Warnings; len(got) != 1 || !strings.HasPrefix(got[0], field) {
+			t.Errorf("%s: got %q", field, got)
+		}
 	}
 }
 
