@@ -10,7 +10,7 @@ import (
 // class reads what follows an opening bracket.
 func (p *parser) class() (set Set) {
 	isNegated := p.skip("^")
-	for p.err == nil && !p.skip("]") {
+	for isFirst := p.startsWithBracket(); p.err == nil && (isFirst || !p.skip("]")); isFirst = false {
 		member, isOne := p.classMember()
 		if isOne && !strings.HasPrefix(p.rest, "-]") && p.skip("-") {
 			last, isOne := p.classMember()
@@ -32,6 +32,23 @@ func (p *parser) class() (set Set) {
 		return Any.Without(p.cased(set))
 	}
 	return p.cased(set)
+}
+
+// startsWithBracket reports whether a class has ] as its first member, as [^]] does in Python. To ECMAScript the class
+// ends there, but then the next ] closes nothing, which is an error.
+func (p *parser) startsWithBracket() bool {
+	if !strings.HasPrefix(p.rest, "]") {
+		return false
+	}
+	for i := 1; i < len(p.rest); i++ {
+		switch p.rest[i] {
+		case '\\':
+			i++
+		case '[', ']':
+			return p.rest[i] == ']'
+		}
+	}
+	return false
 }
 
 func (p *parser) classMember() (set Set, isOne bool) {
@@ -92,7 +109,7 @@ func (p *parser) property() Set {
 
 // escaped returns the character that an escape stands for. letter follows its backslash.
 func (p *parser) escaped(letter rune) rune {
-	const letters, controls = "bfnrtv", "\b\f\n\r\t\v"
+	const letters, controls = "abfnrtv", "\a\b\f\n\r\t\v"
 	switch {
 	case strings.ContainsRune(letters, letter):
 		return rune(controls[strings.IndexRune(letters, letter)])

@@ -138,6 +138,7 @@ func TestWhatPatternsMean(t *testing.T) {
 		// Python, PCRE and RE2.
 		{`\A(?P<n>a)\Z`, "a", "ab"}, {`(?i)^[^a-cé]k$`, "dK", "ÉK"}, {`(?s)^.$`, "\n", ""}, {`(?m)^b$`, "a\nb\nc", "ab"},
 		{`^[[:alpha:]_]\pN\x{e9}\p{Greek}\z`, "a1éα", "[1éα"}, {`^\Q.*\E$`, ".*", "a"}, {`^\p{^L}$`, "1", "a"},
+		{`^\[[^]]*\]$`, "[ab]", "[a]]"}, {`^[]a]$`, "]", "b"}, {`^[^]\][a]$`, "b]a", "b"},
 	} {
 		texts := single(Search, c[0])
 		expect(t, texts, mustBuild(t, texts), c[1], true)
