@@ -66,7 +66,7 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	}
 	task.Account(since, map[string]time.Duration{metrics.LedgerPreprocess: time.Since(since)})
 	task.Report(stages.Report{TokensIn: len(*prompt) + len(answer.Tokens), Lossy: s.engine.Info().Lossy})
-	task.Report(stages.Report{Warnings: s.prompts.warnings(answer.Job)})
+	task.Report(stages.Report{Warnings: append(answer.Grammar().Warnings(), s.prompts.warnings(answer.Job)...)})
 	run := run{
 		task: task, answer: answer, defaults: s.defaults, echo: newEcho(task.Job(), answer.Vocabulary, *prompt),
 		prompt: prompt, tokens: *prompt,

@@ -11,8 +11,6 @@ const (
 	whiteSpace = " \t\r\n"
 	// maxValueDepth bounds the nesting of a value that is read.
 	maxValueDepth = 1000
-	// maxTypeBytes bounds the choices and references that are read for one parameter's types.
-	maxTypeBytes = 2 * maxSchemaBytes
 )
 
 // CallReader reads the calls of one answer that are not JSON, constrained or not.
@@ -141,14 +139,6 @@ func asLiteral(text string) (literal string, ok bool) {
 	return literal, json.Valid([]byte(literal))
 }
 
-// valueTypes are the types that a parameter may have, since XML does not tell the string "1" from the number.
-type valueTypes []string
-
-// isText reports whether a value is written as it is, not as JSON.
-func (t valueTypes) isText() bool {
-	return slices.Contains(t, "string") && !slices.ContainsFunc(t, func(name string) bool { return !xmlText.has(name) })
-}
-
 func (t valueTypes) asJSON(text string) string {
 	literal, ok := asLiteral(text)
 	isAllowed := func(name string) bool { return hasType([]byte(literal), name) && (name != "string" || !t.isText()) }
@@ -156,37 +146,4 @@ func (t valueTypes) asJSON(text string) string {
 		return literal
 	}
 	return Quote(text)
-}
-
-// parameterTypes returns the types of a property at the top of the schema, and none if it does not say.
-func (d *document) parameterTypes(name string) (types valueTypes, readBytes int) {
-	followed := map[string]bool{}
-	pending := []json.RawMessage{d.find("#/properties/" + strings.NewReplacer("~", "~0", "/", "~1", "%", "%25").Replace(name))}
-	for ; len(pending) > 0 && readBytes <= maxTypeBytes; pending = pending[1:] {
-		readBytes += len(pending[0])
-		var s struct {
-			Type, Const               json.RawMessage
-			Enum, AnyOf, AllOf, OneOf []json.RawMessage
-			Reference                 string `json:"$ref"`
-		}
-		_ = json.Unmarshal(pending[0], &s) // what cannot be read declares nothing
-		pending = append(pending, slices.Concat(s.AnyOf, s.AllOf, s.OneOf)...)
-		if s.Reference != "" && !followed[s.Reference] {
-			pending, followed[s.Reference] = append(pending, d.find(s.Reference)), true
-		}
-		if s.Const != nil {
-			s.Enum = []json.RawMessage{s.Const}
-		}
-		for _, name := range typeNames() {
-			isDeclared := strings.Contains(string(s.Type), Quote(name))
-			if s.Enum != nil {
-				isDeclared = (isDeclared || s.Type == nil) &&
-					slices.ContainsFunc(s.Enum, func(value json.RawMessage) bool { return hasType(value, name) })
-			}
-			if isDeclared && !slices.Contains(types, name) {
-				types = append(types, name)
-			}
-		}
-	}
-	return types, readBytes
 }

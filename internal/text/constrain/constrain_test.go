@@ -185,28 +185,6 @@ func TestBoundsAllowExactlyTheNumbersWithin(t *testing.T) {
 	})
 }
 
-func TestRefusalsNameTheCause(t *testing.T) {
-	for source, want := range map[string]string{
-		`{"properties":{"a":{"multipleOf":2}}}`:          `schema.properties.a: the keyword "multipleOf" is not supported`,
-		`{"oneOf":[{}]}`:                                 `"oneOf"`,
-		`{"type":"array","uniqueItems":true}`:            `"uniqueItems"`,
-		`{"allOf":[{},{}]}`:                              `"allOf"`,
-		`{"enum":["a"],"minLength":2}`:                   `"minLength" is not supported beside "enum"`,
-		`{"type":"text"}`:                                `"text"`,
-		`{"minItems":"2"}`:                               `"minItems"`,
-		`{"$ref":"other.json"}`:                          `"$ref"`,
-		`{"$ref":"#"}`:                                   "no JSON value",
-		`{"type":"integer","minimum":1,"maximum":0}`:     "no JSON value",
-		`{"const":"` + strings.Repeat("a", 1<<17) + `"}`: "the limit is",
-		strings.Repeat(`{"items":`, 70) + "{}" + strings.Repeat("}", 70): "deeper than",
-	} {
-		_, err := compile(source)
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%.80s: got %v, want %s", source, err, want)
-		}
-	}
-}
-
 func TestUntilStopsAtTheFirstMarker(t *testing.T) {
 	b := NewBuilder(testNodes)
 	grammar, _ := b.Grammar(b.Until([]string{"</a>", "<b>"}, b.Text("!", End), Never))

@@ -6,7 +6,6 @@ package constrain
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -14,9 +13,10 @@ import (
 const (
 	// Unbounded is the upper count of a Repeat that has none.
 	Unbounded = -1
-	// BytesPerNode is what a builder takes for each node of its limit. Half is the node. The other half is for reading
-	// schemas, and later for finishing the grammar.
-	BytesPerNode = 24
+	// BytesPerNode is what a builder takes for each node of its limit. Beside the node, that is for reading schemas,
+	// and later for finishing the grammar.
+	BytesPerNode        = 12 + readingBytesPerNode
+	readingBytesPerNode = 28
 )
 
 // Node is a position in a grammar. It stands for all text that may follow from there.
@@ -69,14 +69,26 @@ type Grammar struct {
 	start Node
 	// stringEnd, if set, ends a string that has no escapes, so no string holds it. Its first byte is unlike its others.
 	stringEnd string
+	warnings  []string
+}
+
+// Warnings name the keywords that are not enforced. A nil grammar has none.
+func (g *Grammar) Warnings() []string {
+	if g == nil {
+		return nil
+	}
+	return slices.Clone(g.warnings)
 }
 
 // Builder makes a grammar from its end to its start: each method takes the node that follows its text. The first
 // error is kept for [Builder.Grammar].
 type Builder struct {
+	// Policy holds for the schemas that are added from now on.
+	Policy   Policy
+	warnings []string
+
 	nodes     []node          // its capacity is the limit
 	shared    map[string]Node // bodies, by name
-	readBytes int             // of schemas
 	leaves    leaves
 	stringEnd string
 	err       error
@@ -94,8 +106,7 @@ func (b *Builder) fail(format string, args ...any) Node {
 }
 
 func (b *Builder) failAsTooLarge() Node {
-	return b.fail("the schema is too large: its grammar has over %d states, which is the limit for its size and keywords",
-		cap(b.nodes))
+	return b.fail("%w: its grammar has over %d states, which is the limit for its size and keywords", errTooLarge, cap(b.nodes))
 }
 
 func (b *Builder) add(n node) Node {
@@ -215,7 +226,7 @@ func (b *Builder) Grammar(start Node) (*Grammar, error) {
 	}
 	isLive := liveNodes(b.nodes)
 	if !isLive(start) {
-		return nil, errors.New("no JSON value satisfies the schema")
+		return nil, errNoValue
 	}
 	finishMarks(b.nodes, isLive)
 	for i, n := range b.nodes {
@@ -223,5 +234,5 @@ func (b *Builder) Grammar(start Node) (*Grammar, error) {
 			b.nodes[i] = node{} // so that an answer never enters a dead end
 		}
 	}
-	return &Grammar{nodes: slices.Clone(b.nodes), start: start, stringEnd: b.stringEnd}, nil
+	return &Grammar{nodes: slices.Clone(b.nodes), start: start, stringEnd: b.stringEnd, warnings: b.warnings}, nil
 }

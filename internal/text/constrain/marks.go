@@ -46,6 +46,9 @@ func (b *Builder) ifMarked(m marks, least, most int, next Node) Node {
 func (b *Builder) ifUnmarked(m marks, next Node) Node { return b.test(kindIfUnmarked, m, 0, 0, next) }
 
 func (b *Builder) test(kind kind, m marks, least, most int, next Node) Node {
+	if next == Never || m.len() == 0 && (kind == kindIfUnmarked || least > 0) {
+		return Never
+	}
 	b.add(node{kind: kindCounts, next: m.first, other: m.end})
 	b.add(node{kind: kindCounts, next: Node(least), other: Node(most)})
 	return b.add(node{kind: kind, next: next})
@@ -53,6 +56,9 @@ func (b *Builder) test(kind kind, m marks, least, most int, next Node) Node {
 
 // needs goes on at next, but is a dead end if body matches nothing. It tells liveNodes what a test of marks hides.
 func (b *Builder) needs(body, next Node) Node {
+	if body == Never {
+		return Never
+	}
 	return b.add(node{kind: kindNeeds, next: next, other: body})
 }
 
@@ -70,6 +76,9 @@ func finishMarks(nodes []node, isLive func(Node) bool) {
 				}
 			}
 			nodes[i].kind, nodes[i-1].other = kindIfMarked, most
+			if most < 0 {
+				nodes[i] = node{}
+			}
 		}
 	}
 }

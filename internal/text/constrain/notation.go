@@ -2,7 +2,6 @@ package constrain
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 )
 
@@ -47,7 +46,7 @@ func (b *Builder) Call(notation Notation, function, schemaName string, parameter
 	if notation == XML || notation == Gemma {
 		values = notation
 	}
-	arguments := func(next Node) Node { return b.schema(schemaName, parameters, "object", values, next) }
+	arguments := func(next Node) Node { return b.schema(schemaName, parameters, values, true, next) }
 	key, end := "arguments", b.Space(b.Text("}", next))
 	switch notation {
 	case XML:
@@ -67,15 +66,12 @@ func (b *Builder) Call(notation Notation, function, schemaName string, parameter
 	return b.Text("{", b.Space(b.key("name", b.Text(Quote(function), rest))))
 }
 
-// has reports whether the notation can write a value of a type.
-func (n Notation) has(typeName string) bool {
-	switch n {
-	case XML, Gemma:
-		return typeName == "object"
-	case xmlText:
-		return typeName == "string" || typeName == "null"
+// types returns the types of value that the notation can write.
+func (n Notation) types() typeSet {
+	if n == xmlText {
+		return typeString | typeNull
 	}
-	return true
+	return typeAny
 }
 
 func (n Notation) quote() string {
@@ -88,102 +84,32 @@ func (n Notation) quote() string {
 	return ""
 }
 
-// literal matches one value.
-func (s schema) literal(value json.RawMessage, next Node) Node {
-	var text string
-	switch {
-	case !slices.ContainsFunc(typeNames(), func(name string) bool { return hasType(value, name) && s.notation.has(name) }):
-		return Never
-	case s.notation == XML:
-		return s.refuse(`"enum" and "const" are not supported for the arguments as a whole in this model's calls`)
-	case s.notation == JSON:
-		return s.inString(minimalJSON(value), next)
-	case value[0] == '"' && json.Unmarshal(value, &text) == nil:
-		return s.Text(s.notation.quote(), s.inString(text, s.Text(s.notation.quote(), next)))
-	case value[0] == '{' || value[0] == '[':
-		return s.gemmaContainer(value, next)
+// quoted returns a string as the notation writes it.
+func (n Notation) quoted(text string) string {
+	if n == JSON {
+		return Quote(text)
 	}
-	return s.Text(string(value), next)
+	return n.quote() + text + n.quote()
 }
 
-func (s schema) gemmaContainer(value json.RawMessage, next Node) Node {
-	s.notation = gemmaValue
-	s.depth++
-	if s.depth > maxSchemaDepth {
-		return s.refuse("a value is nested deeper than %d levels", maxSchemaDepth)
-	}
-	var items []json.RawMessage
-	var names []string
-	if value[0] == '[' {
-		items = itemsOf(value)
-	} else {
-		members := readObject(value)
-		names = members.names()
-		for _, name := range names {
-			items = append(items, members.get(name))
-		}
-	}
-	next = s.Text(string(value[len(value)-1:]), next)
-	for i, item := range slices.Backward(items) {
-		next = s.literal(item, next)
-		if names != nil {
-			next = s.name(names[i], next)
-		}
-		if i > 0 {
-			next = s.Comma(next)
-		}
-	}
-	return s.Text(string(value[:1]), next)
+// canWrite reports whether a string may hold text.
+func (b *Builder) canWrite(text string) bool {
+	return b.stringEnd == "" || !strings.Contains(text, b.stringEnd)
 }
 
-// name matches a property's name, and its colon.
-func (s schema) name(name string, next Node) Node {
-	if s.notation == gemmaValue && name != "" && !strings.ContainsAny(name, notInBareNames) {
-		return s.Text(name, s.colon(next))
-	}
-	return s.literal(json.RawMessage(Quote(name)), s.colon(next))
+// Quote returns text as a JSON string.
+func Quote(text string) string {
+	var quoted strings.Builder
+	encoder := json.NewEncoder(&quoted)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(text) // a string cannot fail
+	return strings.TrimSuffix(quoted.String(), "\n")
 }
 
-// notInBareNames would make a name without quotes end early or late.
-const notInBareNames = " \t\r\n\",:<>[]{}"
+// Comma matches what stands between two items.
+func (b *Builder) Comma(next Node) Node { return b.Text(",", b.Space(next)) }
 
-// anyName matches the name of a property that the schema does not list.
-func (s schema) anyName(next Node) Node {
-	if s.notation == JSON {
-		return s.enforced(s.stringValue(stringRules{maxLength: Unbounded}, JSON, next))
-	}
-	return s.enforced(s.bareName(stringRules{maxLength: Unbounded}, s.notation, next))
-}
-
-// xmlParameters matches the members of the object of arguments.
-func (s schema) xmlParameters(p properties, next Node) Node {
-	value := func(name string, next Node) Node { // from the end of the name
-		if s.err != nil {
-			return Never
-		}
-		step, source := p.schemaOf(name)
-		types, readBytes := s.root.parameterTypes(name)
-		s.readBytes += readBytes
-		inner := s
-		inner.notation = JSON
-		if source == nil || string(source) == "true" || types.isText() {
-			inner.notation = xmlText
-		}
-		return s.Text(">\n", inner.subschema(step, source, s.sharedText("\n"+xmlParameterEnd+"\n", next)))
-	}
-	if p.isOpen {
-		return s.repeat(0, Unbounded, func(next Node) Node { return s.Text(xmlParameter, s.anyName(value("", next))) }, next)
-	}
-	member := func(name string, next Node) Node {
-		if name == "" || strings.ContainsAny(name, "<>") {
-			return s.refuse("this model cannot write a parameter with the name %.60q", name)
-		}
-		return s.Text(name, value(name, next))
-	}
-	opening := func(next Node) Node { return s.sharedText(xmlParameter, next) }
-	some := opening(s.members(p, member, opening, next))
-	if len(p.isRequired) > 0 {
-		return some
-	}
-	return s.Either(some, next)
+// key matches a property's name in JSON, and its colon.
+func (b *Builder) key(name string, next Node) Node {
+	return b.Text(Quote(name)+":", b.Either(next, b.Text(" ", next)))
 }

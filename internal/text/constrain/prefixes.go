@@ -1,58 +1,33 @@
 package constrain
 
-import (
-	"cmp"
-	"slices"
-)
-
-// eitherByPrefix is Either for many texts. It merges their common starts, so that a matcher follows one parse and not
-// one for each. The nodes after own must belong to one choice each, and are changed, as is choices.
-func (b *Builder) eitherByPrefix(choices []Node, own Node) Node {
-	const unmerged = -1
-	firstByte := func(at Node) int {
-		n := b.nodes[at]
-		switch {
-		case at <= own || n.kind != kindByte || n.low != n.high:
-			return unmerged
-		case n.isContent:
-			return 256 + int(n.low)
+// byPrefix matches one of many texts, which are sorted and distinct. It merges their common starts, so that a matcher
+// follows one parse and not one for each. after gives the node that follows the text with an index. If unused has a mark
+// for each text, only those whose mark is not set are matched.
+func (b *Builder) byPrefix(texts []string, unused marks, after func(i int) Node) Node {
+	// from matches the rest of texts[i:j], which agree in their first length bytes.
+	var from func(i, j, length int) Node
+	from = func(i, j, length int) (here Node) {
+		first, last, common := texts[i], texts[j-1], length
+		for common < min(len(first), len(last)) && first[common] == last[common] {
+			common++
 		}
-		return int(n.low)
-	}
-	// merge returns one node for choices with the same first byte. It loops while they agree, and recurses where they differ.
-	var either func(choices []Node) Node
-	merge := func(group []Node) Node {
-		first := group[0]
-		for {
-			last := group[0]
-			for i, at := range group {
-				group[i] = b.nodes[at].next
-			}
-			c := firstByte(group[0])
-			if c == unmerged || slices.ContainsFunc(group, func(at Node) bool { return firstByte(at) != c }) {
-				rest := either(group)
-				b.nodes[last].next = rest
-				return first
-			}
+		if j-i == 1 {
+			here = after(i)
 		}
-	}
-	either = func(choices []Node) Node {
-		slices.SortFunc(choices, func(x, y Node) int { return cmp.Or(firstByte(x)-firstByte(y), int(x-y)) })
-		choices = slices.Compact(choices)
-		here := b.Either()
-		for len(choices) > 0 {
-			c, count := firstByte(choices[0]), 1
-			for c != unmerged && count < len(choices) && firstByte(choices[count]) == c {
-				count++
+		for start, end := i, i+1; j-i > 1 && start < j && b.err == nil; start, end = end, end+1 {
+			for len(texts[start]) > common && end < j && texts[end][common] == texts[start][common] {
+				end++
 			}
-			if count == 1 {
-				b.addChoice(here, choices[0])
-			} else {
-				b.addChoice(here, merge(choices[:count]))
-			}
-			choices = choices[count:]
+			here = b.or(here, from(start, end, common))
+		}
+		here = b.Text(first[length:common], here)
+		if unused.len() > 0 {
+			here = b.ifUnmarked(unused.slice(i, j), here)
 		}
 		return here
 	}
-	return either(choices)
+	if len(texts) == 0 {
+		return Never
+	}
+	return from(0, len(texts), 0)
 }

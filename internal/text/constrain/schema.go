@@ -1,324 +1,291 @@
 package constrain
 
 import (
-	"bytes"
-	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"math"
+	"maps"
 	"slices"
-	"strconv"
-	"strings"
+	"unsafe"
 )
 
 const (
-	maxSchemaBytes = 128 << 10
-	// maxSchemaDepth counts schemas within schemas, through $ref too.
-	maxSchemaDepth = 64
-	// maxReadBytes bounds the time to compile: each level reads a schema again.
-	maxReadBytes = 16 << 20
-	// maxPathBytes is how much of a schema's path an error shows.
-	maxPathBytes = 300
+	maxSchemaBytes = 1 << 20
+	// maxSchemaDepth counts the levels of JSON, and also the references that lead from one to the next.
+	maxSchemaDepth = 256
+	// maxWarnings keeps a result small, whatever its schemas are.
+	maxWarnings = 32
+	shapeBytes  = int(unsafe.Sizeof(shape{}))
 )
 
-// The keywords that are understood, each between spaces. Annotations say nothing of which values are valid.
+var (
+	errNoValue  = errors.New("no JSON value satisfies the schema")
+	errTooLarge = errors.New("the schema is too large")
+)
+
+// Policy says what a builder does about a schema that it cannot enforce in full.
+type Policy int
+
 const (
-	annotations = " $schema $id $comment $defs definitions title description default examples deprecated readOnly writeOnly "
-	assertions  = " type enum const anyOf allOf $ref properties required additionalProperties items prefixItems minItems maxItems" +
-		" minLength maxLength pattern format minimum maximum exclusiveMinimum exclusiveMaximum "
+	// Refuse fails, and names the keyword.
+	Refuse Policy = iota
+	// Warn enforces the rest, and names the keyword in the grammar's warnings. A malformed schema still fails.
+	Warn
+	// Tolerate is Warn, but in place of a schema that would fail it takes one that allows anything.
+	Tolerate
 )
 
-func listed(list, keyword string) bool {
-	return !strings.Contains(keyword, " ") && strings.Contains(list, " "+keyword+" ")
-}
-
-// Schema matches JSON that is valid under a JSON Schema, though not all such JSON: properties come in the schema's
-// order, and where some are listed there are no others. Errors call the schema by name.
+// Schema matches JSON that is valid under a JSON Schema, though not all such JSON: required properties come in the
+// schema's order, and where properties are listed no others are made up. Messages call the schema by name.
 func (b *Builder) Schema(name string, source json.RawMessage, next Node) Node {
-	return b.schema(name, source, "", JSON, next)
+	return b.schema(name, source, JSON, false, next)
 }
 
-// ObjectSchema is Schema for a value that is an object even if the schema does not say so.
+// ObjectSchema is Schema for the arguments of a call, which are an object even if the schema does not say so.
 func (b *Builder) ObjectSchema(name string, source json.RawMessage, next Node) Node {
-	return b.schema(name, source, "object", JSON, next)
+	return b.schema(name, source, JSON, true, next)
 }
 
-func (b *Builder) schema(name string, source json.RawMessage, defaultType string, notation Notation, next Node) Node {
+func (b *Builder) schema(name string, source json.RawMessage, notation Notation, isArguments bool, next Node) Node {
+	if b.err != nil {
+		return Never
+	}
+	nodes, warnings := len(b.nodes), len(b.warnings)
+	retry := func(source json.RawMessage, isLoose bool) Node {
+		b.truncate(nodes)
+		b.warnings = b.warnings[:warnings]
+		return b.compile(name, source, notation, isArguments, isLoose)
+	}
+	body := b.compile(name, source, notation, isArguments, false)
+	if errors.Is(b.err, errTooLarge) { // if keywords that multiply cases are the cause, this names them
+		body = retry(source, true)
+	}
+	if err := b.err; err != nil && b.Policy == Tolerate {
+		body = retry(json.RawMessage("{}"), false)
+		b.Warn(fmt.Sprintf("%s is not enforced: %v", name, err))
+	}
+	return b.call(body, next)
+}
+
+// truncate takes back the error, and all nodes but the first count.
+func (b *Builder) truncate(count int) {
+	isGone := func(body Node) bool { return body == Never || int(body) >= count }
+	maps.DeleteFunc(b.shared, func(_ string, body Node) bool { return isGone(body) })
+	maps.DeleteFunc(b.leaves.byRules, func(_ [sha256.Size]byte, l leaf) bool { return isGone(l.body) })
+	b.nodes, b.err = b.nodes[:count], nil
+}
+
+// Warn adds to the grammar's warnings.
+func (b *Builder) Warn(warning string) {
+	switch {
+	case len(b.warnings) > maxWarnings || slices.Contains(b.warnings, warning):
+	case len(b.warnings) == maxWarnings:
+		b.warnings = append(b.warnings, "more keywords are not enforced")
+	default:
+		b.warnings = append(b.warnings, warning)
+	}
+}
+
+// compiler turns one document into nodes.
+type compiler struct {
+	*Builder
+	*document
+	// isLoose leaves out the keywords that multiply shapes, for a schema that is too large with them.
+	isLoose bool
+
+	bodies         map[string]Node // of terms and of shapes
+	unbuilt        []unbuiltBody
+	contradictions map[string]bool
+
+	// While the shapes of some terms are found:
+	trail        []term // the schemas that have been entered
+	applied      map[application][]shape
+	probeDepth   int // above 0 the shapes only serve to find a contradiction, and so must lack no valid value
+	settleDepth  int
+	scratchBytes int
+}
+
+// unbuiltBody waits for its turn, so that only the shapes of one body are held at a time.
+type unbuiltBody struct {
+	body        Node
+	terms       []term
+	notation    Notation
+	isArguments bool
+}
+
+// compile returns the body for a whole schema.
+func (b *Builder) compile(name string, source json.RawMessage, notation Notation, isArguments, isLoose bool) Node {
 	switch {
 	case len(source) > maxSchemaBytes:
 		return b.fail("%s has %d bytes, and the limit is %d", name, len(source), maxSchemaBytes)
 	case !json.Valid(source):
 		return b.fail("%s is not JSON", name)
 	}
-	root := newDocument(name, source)
-	return schema{Builder: b, root: root, path: name, defaultType: defaultType, notation: notation}.compile(root.source, next)
-}
-
-// schema is one level of a document.
-type schema struct {
-	*Builder
-	root        *document
-	path        string
-	depth       int
-	defaultType string
-	notation    Notation
-	keywords    map[string]json.RawMessage
-}
-
-// share is Builder.share, with a separate body for each notation.
-func (s schema) share(name string, build Fragment, next Node) Node {
-	return s.Builder.share(fmt.Sprint(s.notation, " ", name), build, next)
-}
-
-func (s schema) refuse(format string, args ...any) Node {
-	return s.fail("%s: %s", strings.ToValidUTF8(s.path, ""), fmt.Sprintf(format, args...))
-}
-
-// read decodes a keyword, and reports whether it is there.
-func (s schema) read(keyword string, target any) bool {
-	source, ok := s.keywords[keyword]
-	if ok && json.Unmarshal(source, target) != nil {
-		s.refuseValue(keyword)
-		return false
+	c := &compiler{
+		Builder: b, document: newDocument(name, source), isLoose: isLoose, bodies: map[string]Node{}, contradictions: map[string]bool{},
 	}
-	return ok
-}
-
-// container returns a keyword's array or object, by its opening bracket, or nil.
-func (s schema) container(keyword string, opening byte) json.RawMessage {
-	source := s.keywords[keyword]
-	if source != nil && source[0] != opening {
-		s.refuseValue(keyword)
-		return nil
+	c.maxHeldBytes = readingBytesPerNode * cap(b.nodes)
+	body := c.body([]term{{value: c.root}}, notation, isArguments)
+	for len(c.unbuilt) > 0 && !c.hasFailed() {
+		last := c.unbuilt[len(c.unbuilt)-1]
+		c.unbuilt, c.scratchBytes = c.unbuilt[:len(c.unbuilt)-1], 0
+		c.heldBytes -= unbuiltBytes(last.terms)
+		c.addChoice(last.body, c.choices(last))
 	}
-	return source
-}
-
-func (s schema) refuseValue(keyword string) {
-	s.refuse("the keyword %q cannot have the value %.40s", keyword, s.keywords[keyword])
-}
-
-func (s schema) count(keyword string, otherwise int) int {
-	var n float64
-	if !s.read(keyword, &n) {
-		return otherwise
+	if b.err == nil && (body == Never || b.nodes[body] == node{}) {
+		return b.fail("%s: %w", name, errNoValue)
 	}
-	if n < 0 || n != math.Trunc(n) {
-		s.refuse("the keyword %q must be a whole number from 0", keyword)
-	}
-	return int(min(max(n, 0), 1<<30))
+	return body
 }
 
-// subschema matches a schema within this one. An absent one allows any value. Each is compiled once, however often it is used.
-func (s schema) subschema(step string, source json.RawMessage, next Node) Node {
-	if source == nil {
-		return s.anyValue(next)
-	}
-	build := func(next Node) Node {
-		inner := schema{Builder: s.Builder, root: s.root, depth: s.depth + 1, notation: s.notation}
-		path := s.path + "." + step[:min(len(step), maxPathBytes)]
-		inner.path = path[:min(len(path), maxPathBytes)]
-		return inner.compile(source, next)
-	}
-	return s.call(bodyOnce(s.Builder, s.root.bodies, compiled{&source[0], s.notation}, build), next)
+func unbuiltBytes(terms []term) int {
+	return int(unsafe.Sizeof(unbuiltBody{})) + len(terms)*int(unsafe.Sizeof(term{}))
 }
 
-func (s schema) anyValue(next Node) Node {
-	return s.share("value", func(next Node) Node {
-		return schema{Builder: s.Builder, root: newDocument("", nil), notation: s.notation}.anyOfTypes(next)
-	}, next)
+// hasFailed reports whether there is an error, which it is to have spent the document's time or memory.
+func (c *compiler) hasFailed() bool {
+	if c.err == nil && (c.isSpent() || c.heldBytes+c.scratchBytes > c.maxHeldBytes) {
+		c.fail("%s: %w: combining its keywords takes more than the limit for its size", c.root.name, errTooLarge)
+	}
+	return c.err != nil
 }
 
-func (s schema) compile(source json.RawMessage, next Node) Node {
-	switch {
-	case s.err != nil || string(source) == "false":
+func (c *compiler) refuse(at *value, format string, args ...any) {
+	if c.err == nil {
+		c.fail("%s: %s", at.path(), fmt.Sprintf(format, args...))
+	}
+}
+
+func (c *compiler) refuseValue(keyword *value) {
+	c.refuse(keyword.parent, "the keyword %.60q cannot have the value %.40s", keyword.name, keyword.source)
+}
+
+// gap names a keyword that is not enforced, or the keyword that holds a value which is not.
+func (c *compiler) gap(v *value, reason string) {
+	for v.parent != nil && (startsOf(v.name) == "" || v.parent.name == "properties") {
+		v = v.parent
+	}
+	if v.parent == nil {
+		c.gapAt(v, "$ref", reason) // only a reference leads to the root again
+	} else {
+		c.gapAt(v.parent, v.name, reason)
+	}
+}
+
+func (c *compiler) gapAt(schema *value, keyword, reason string) {
+	if c.Policy == Refuse {
+		c.refuse(schema, "the keyword %q cannot be enforced: %.200s", keyword, reason)
+	} else if len(c.warnings) <= maxWarnings {
+		c.Warn(fmt.Sprintf("%s: the keyword %q is not enforced: %.200s", schema.path(), keyword, reason))
+	}
+}
+
+func (c *compiler) reportGaps(s shape) {
+	for _, f := range c.factsOf(s) {
+		if f.kind == factGap {
+			c.gap(f.value, f.name)
+		}
+	}
+}
+
+// value matches a value for which all terms hold.
+func (c *compiler) value(terms []term, notation Notation, next Node) Node {
+	return c.call(c.body(terms, notation, false), next)
+}
+
+// body is value as a body, which is built once however often it is used.
+func (c *compiler) body(terms []term, notation Notation, isArguments bool) Node {
+	terms, isPossible := c.simplify(terms)
+	if !isPossible {
 		return Never
-	case string(source) == "true":
-		return s.anyValue(next)
-	case s.depth > maxSchemaDepth:
-		return s.refuse("schemas are nested deeper than %d levels", maxSchemaDepth)
 	}
-	s.readBytes += len(source)
-	if s.readBytes > maxReadBytes {
-		return s.refuse("the schema is too large for how deeply it is nested, or how often it is referred to")
-	}
-	if source[0] != '{' {
-		return s.refuse("a schema must be an object, true or false")
-	}
-	all := readObject(source)
-	s.keywords = map[string]json.RawMessage{}
-	for _, keyword := range all.names() {
-		value := all.get(keyword)
-		switch {
-		case keyword == "$id" && s.depth > 0: // it would change what references mean
-			return s.refuse(`the keyword "$id" is supported only at the top`)
-		case listed(annotations, keyword) || strings.HasPrefix(keyword, "x-"):
-		case keyword == "uniqueItems" && string(value) == "false":
-		case !listed(assertions, keyword):
-			return s.refuse("the keyword %.60q is not supported", keyword)
-		case string(value) != "null" || keyword == "const":
-			s.keywords[keyword] = value
-		}
-	}
+	bodies, key := c.bodies, fmt.Sprint("value ", notation, isArguments)
 	switch {
-	case len(s.keywords) == 0 && s.defaultType == "":
-		return s.anyValue(next)
-	case s.hasAlone("$ref"):
-		return s.reference(next)
-	case s.hasAlone("anyOf"):
-		return s.choice("anyOf", next)
-	case s.hasAlone("allOf"):
-		return s.choice("allOf", next)
-	case s.hasAlone("const", "type", "enum"), s.hasAlone("enum", "type"):
-		return s.literals(next)
+	case len(terms) == 0:
+		bodies = c.shared // with the other schemas
+	case len(terms) == 1 && terms[0].isLiteral && !terms[0].isNegated && !terms[0].is("[{"):
+		key += " =" + string(terms[0].source)
+	default:
+		key += " :" + keyOf(terms)
 	}
-	return s.anyOfTypes(next)
+	body, isKnown := bodies[key]
+	if !isKnown {
+		body = c.Either()
+		bodies[key], c.unbuilt = body, append(c.unbuilt, unbuiltBody{body, terms, notation, isArguments})
+		c.heldBytes += mapEntryBytes + len(key) + unbuiltBytes(terms)
+	}
+	return body
 }
 
-// hasAlone reports whether the schema has keyword. If so, it refuses every other keyword but the companions.
-func (s schema) hasAlone(keyword string, companions ...string) bool {
-	if s.keywords[keyword] == nil {
-		return false
+// choices builds a body.
+func (c *compiler) choices(u unbuiltBody) (either Node) {
+	types, inner := u.notation.types(), u.notation
+	if u.isArguments {
+		types = typeObject
 	}
-	for other := range strings.FieldsSeq(assertions) {
-		if s.keywords[other] != nil && other != keyword && !slices.Contains(companions, other) {
-			s.refuse("the keyword %q is not supported beside %q", other, keyword)
+	if inner == Gemma {
+		inner = gemmaValue
+	}
+	shapes := c.shapesOf(u.terms)
+	// A schema with properties and no type is meant for objects.
+	if slices.ContainsFunc(shapes, c.isMeantForObjects) {
+		for i, s := range shapes {
+			if !s.isTyped && c.objectOf(c.factsOf(s)).listsProperties(0) {
+				shapes[i].types &= typeObject
+			}
 		}
 	}
-	return true
-}
-
-func (s schema) choice(keyword string, next Node) Node {
-	sources := s.container(keyword, '[')
-	if keyword == "allOf" && countElements(sources) != 1 {
-		return s.refuse(`the keyword "allOf" is supported only with one schema`)
-	}
-	either, index := s.Either(), 0
-	for source := range elements(sources) {
-		s.addChoice(either, s.subschema(fmt.Sprintf("%s[%d]", keyword, index), source, next))
-		index++
-	}
-	return either
-}
-
-func (s schema) reference(next Node) Node {
-	var reference string
-	s.read("$ref", &reference)
-	target := s.root.find(reference)
-	if target == nil {
-		return s.refuse(`"$ref" must point into this schema, like #/$defs/name (found %.80q)`, reference)
-	}
-	s.path = s.root.name
-	return s.subschema(reference, target, next)
-}
-
-// types returns the types that the schema names, or nil.
-func (s schema) types() (types []string) {
-	var one string
-	if json.Unmarshal(s.keywords["type"], &one) == nil {
-		return []string{one}
-	}
-	s.read("type", &types)
-	slices.Sort(types)
-	return slices.Compact(types)
-}
-
-func (s schema) literals(next Node) Node {
-	values := elements(s.container("enum", '['))
-	if only := s.keywords["const"]; only != nil {
-		isListed := s.keywords["enum"] == nil
-		for value := range values {
-			isListed = isListed || bytes.Equal(value, only)
-		}
-		if !isListed {
-			return Never
-		}
-		values = slices.Values([]json.RawMessage{only})
-	}
-	types := typeNames()
-	if named := s.types(); named != nil {
-		types = slices.DeleteFunc(types, func(name string) bool { return !slices.Contains(named, name) })
-	}
-	lastShared := Node(len(s.nodes) - 1)
-	var choices []Node
-	for value := range values {
-		if slices.ContainsFunc(types, func(name string) bool { return hasType(value, name) }) {
-			choices = append(choices, s.literal(value, next))
-		}
-	}
-	return s.eitherByPrefix(choices, lastShared)
-}
-
-func typeNames() []string {
-	return []string{"object", "array", "string", "number", "integer", "boolean", "null"}
-}
-
-func hasType(value json.RawMessage, name string) bool {
-	switch value[0] {
-	case '"':
-		return name == "string"
-	case '{':
-		return name == "object"
-	case '[':
-		return name == "array"
-	case 't', 'f':
-		return name == "boolean"
-	case 'n':
-		return name == "null"
-	}
-	number, err := strconv.ParseFloat(string(value), 64)
-	return err == nil && (name == "number" || name == "integer" && number == math.Trunc(number))
-}
-
-// minimalJSON writes a value as a model would: a string with no more escapes than it needs.
-func minimalJSON(value json.RawMessage) string {
-	var text string
-	if value[0] == '"' && json.Unmarshal(value, &text) == nil {
-		return Quote(text)
-	}
-	var compact bytes.Buffer
-	_ = json.Compact(&compact, value) // it is part of valid JSON
-	return strings.ToValidUTF8(compact.String(), "\uFFFD")
-}
-
-// Quote returns text as a JSON string.
-func Quote(text string) string {
-	var quoted strings.Builder
-	encoder := json.NewEncoder(&quoted)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string cannot fail
-	return strings.TrimSuffix(quoted.String(), "\n")
-}
-
-func (s schema) anyOfTypes(next Node) Node {
-	types := s.types()
-	if s.keywords["properties"] != nil {
-		s.defaultType = cmp.Or(s.defaultType, "object")
-	}
-	if types == nil {
-		types = strings.Fields(cmp.Or(s.defaultType, "object array string number boolean null"))
-	}
-	choices := make([]Node, len(types))
-	for i, name := range types {
-		if !s.notation.has(name) && slices.Contains(typeNames(), name) {
+	var constants []string
+	for _, s := range shapes {
+		if s = s.only(types); s.types == 0 || c.hasFailed() {
 			continue
 		}
-		switch name {
-		case "object":
-			choices[i] = s.object(next)
-		case "array":
-			choices[i] = s.array(next)
-		case "string":
-			choices[i] = s.string(next)
-		case "number", "integer":
-			choices[i] = s.number(name == "integer", next)
-		case "boolean":
-			choices[i] = s.Either(s.Text("true", next), s.Text("false", next))
-		case "null":
-			choices[i] = s.Text("null", next)
-		default:
-			return s.refuse(`%.40q is not a "type"`, name)
+		c.reportGaps(s)
+		texts, _ := c.constants(s, inner)
+		constants = append(constants, texts...)
+		either = c.or(either, c.scalars(s, inner, back))
+		if s.types&typeArray != 0 {
+			either = c.or(either, c.container(s.only(typeArray), u, func(facts []*fact) Node { return c.arrayOf(facts).build(inner) }))
+		}
+		if s.types&typeObject != 0 {
+			build := func(facts []*fact) Node { return c.objectOf(facts).build(inner, u.isArguments) }
+			either = c.or(either, c.container(s.only(typeObject), u, build))
 		}
 	}
-	return s.Either(choices...)
+	slices.Sort(constants)
+	return c.or(either, c.byPrefix(slices.Compact(constants), marks{}, func(int) Node { return back }))
+}
+
+func (c *compiler) isMeantForObjects(s shape) bool {
+	return !s.isTyped && s.types&typeObject != 0 && c.objectOf(c.factsOf(s)).listsProperties(0)
+}
+
+// container builds the arrays or the objects of a shape, once for all shapes with the same facts about them. So a
+// definition that many choices refer to is built once.
+func (c *compiler) container(s shape, u unbuiltBody, build func(facts []*fact) Node) Node {
+	facts := c.factsOf(s)
+	key := fmt.Append(nil, s.types, " ", u.notation, u.isArguments)
+	for _, f := range facts {
+		if f.kind == factLength || f.kind == factValues || f.kind == factGap {
+			continue
+		}
+		key = append(key, byte(f.kind))
+		for _, n := range []int{f.least, f.most, f.index, len(f.name)} {
+			key = binary.AppendVarint(key, int64(n))
+		}
+		if key = append(key, f.name...); f.value == nil {
+			key = append(key, 0)
+		} else {
+			key = f.appendKey(key)
+		}
+	}
+	body, isKnown := c.bodies[string(key)]
+	if !isKnown {
+		body = build(facts)
+		c.bodies[string(key)] = body
+		c.heldBytes += mapEntryBytes + len(key)
+	}
+	return body
 }

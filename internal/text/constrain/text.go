@@ -2,6 +2,7 @@ package constrain
 
 import (
 	"regexp"
+	"slices"
 
 	"github.com/sluice/sluice/internal/text/constrain/regular"
 )
@@ -35,10 +36,5 @@ func (b *Builder) Choice(name string, texts []string, next Node) Node {
 	if size > maxChoiceBytes {
 		return b.fail("%s has %d bytes, and the limit is %d", name, size, maxChoiceBytes)
 	}
-	lastShared := Node(len(b.nodes) - 1)
-	choices := make([]Node, len(texts))
-	for i, text := range texts {
-		choices[i] = b.Text(text, next)
-	}
-	return b.eitherByPrefix(choices, lastShared)
+	return b.byPrefix(slices.Compact(slices.Sorted(slices.Values(texts))), marks{}, func(int) Node { return next })
 }

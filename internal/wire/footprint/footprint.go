@@ -21,7 +21,7 @@ const (
 	bytesPerValue = 300
 
 	// bytesPerState covers a grammar while it is built, which is when it takes most.
-	bytesPerState    = 24
+	bytesPerState    = 40
 	grammarBaseBytes = 16 << 10
 	maxSchemaBytes   = 128 << 10
 	matcherBytes     = 64 << 10
@@ -32,7 +32,7 @@ const (
 	// MaxGrammarStates holds whatever the schemas are.
 	MaxGrammarStates = 5 << 16
 
-	baseStates = 768  // for any value, and for the markers of reasoning
+	baseStates = 1280 // for any value, and for the markers of reasoning
 	callStates = 1280 // for the markers of calls
 	// Beside one for each byte:
 	statesPerValue, statesPerObject  = 12, 80
@@ -149,7 +149,7 @@ func statesOfText(format *client.ResponseFormat) (states int) {
 // countStates bounds the states for a schema, or for tools.
 func countStates(source []byte) int {
 	var lastString, key []byte
-	states, formats := len(source), 0
+	states, formats, combinations := len(source), 0, 0
 	for i := 0; i < len(source) && states < MaxGrammarStates; i++ {
 		switch source[i] {
 		case '"':
@@ -160,6 +160,9 @@ func countStates(source []byte) int {
 		case ':':
 			key = lastString
 			states += statesPerValue
+			if combines(key, source[i:]) {
+				combinations++
+			}
 			switch string(key) {
 			case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum":
 				states += statesPerBound
@@ -176,7 +179,7 @@ func countStates(source []byte) int {
 			states, key = states+statesPerObject, nil
 		}
 	}
-	return states + statesPerFormat*min(formats, mostFormats)
+	return withCombinations(states, combinations) + statesPerFormat*min(formats, mostFormats)
 }
 
 // statesOfString is what a string may take beside a state for each byte. key is nil if it is no member's value.

@@ -35,13 +35,44 @@ func (l *Language) grammar(job *client.Job, thinking Thinking, tenant string) (*
 func (l *Language) writesHarmony(thinking Thinking) bool { return l.Harmony && thinking != ThinkingOff }
 
 func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.Grammar, error) {
-	mode := job.ToolMode()
 	functions, _ := wire.Functions(job.Tools) // the job is valid
-	b := constrain.NewBuilder(footprint.GrammarStates(job))
-	b.ShareScratch(&l.scratch)
-	if l.writesHarmony(thinking) {
-		return b.Grammar(harmonyAnswer(b, job, functions))
+	newBuilder := func() *constrain.Builder {
+		b := constrain.NewBuilder(footprint.GrammarStates(job))
+		b.ShareScratch(&l.scratch)
+		return b
 	}
+	b := newBuilder()
+	grammar, err := b.Grammar(l.answer(b, job, functions, thinking))
+	if err == nil || job.ToolMode() == client.ToolsNone || mustCallOne(job, functions) {
+		return grammar, err
+	}
+	// Schemas that each fit may together leave no room for the rest.
+	b = newBuilder()
+	b.Warn("tools: their parameters are not enforced: " + err.Error())
+	for i := range functions {
+		functions[i].Parameters = json.RawMessage(`{}`)
+	}
+	return b.Grammar(l.answer(b, job, functions, thinking))
+}
+
+// mustCallOne reports whether there is one function that the job cannot do without.
+func mustCallOne(job *client.Job, functions []wire.Function) bool {
+	return job.ToolMode() == client.ToolsRequired && (len(functions) == 1 || job.ToolChoice.Function != "")
+}
+
+func policy(isStrict bool) constrain.Policy {
+	if isStrict {
+		return constrain.Refuse
+	}
+	return constrain.Warn
+}
+
+// answer matches a whole answer.
+func (l *Language) answer(b *constrain.Builder, job *client.Job, functions []wire.Function, thinking Thinking) constrain.Node {
+	if l.writesHarmony(thinking) {
+		return harmonyAnswer(b, job, functions)
+	}
+	mode := job.ToolMode()
 	start, afterOpen := constrain.Never, constrain.Never
 	if mode != client.ToolsNone {
 		afterOpen = l.calls(b, job, functions)
@@ -65,7 +96,7 @@ func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.
 	case ThinkingPossible:
 		start = b.Either(start, b.Text(l.ThinkOpen, b.Until([]string{l.ThinkClose}, b.Space(start), constrain.Never)))
 	}
-	return b.Grammar(start)
+	return start
 }
 
 // startMarkers returns the markers that make the start of an answer something other than its text.
@@ -87,6 +118,7 @@ func formatted(b *constrain.Builder, job *client.Job, startMarkers []string) con
 	case client.FormatChoice:
 		return b.Choice("response_format.choices", format.Choices, constrain.End)
 	}
+	b.Policy = policy(job.ResponseFormat.JSONSchema != nil && job.ResponseFormat.JSONSchema.Strict)
 	return b.Schema(schemaName, job.Schema(), constrain.End)
 }
 
@@ -118,7 +150,7 @@ func anyFunction(
 	call func(name, schemaName string, parameters json.RawMessage) constrain.Node,
 ) constrain.Node {
 	var choices []constrain.Node
-	mayBeLoose := job.ToolMode() == client.ToolsAuto
+	mayBeLoose, isNeeded := job.ToolMode() == client.ToolsAuto, mustCallOne(job, functions)
 	for i, function := range functions {
 		if choice := job.ToolChoice; choice != nil && choice.Function != "" && choice.Function != function.Name {
 			continue
@@ -129,6 +161,10 @@ func anyFunction(
 			parameters = json.RawMessage(`{"properties":{}}`)
 		case mayBeLoose && !function.Strict:
 			parameters = json.RawMessage(`{}`)
+		}
+		b.Policy = constrain.Tolerate // one tool's schema must not fail a job that may not use it
+		if isNeeded {
+			b.Policy = policy(function.Strict)
 		}
 		choices = append(choices, call(function.Name, fmt.Sprintf("tools[%d].function.parameters", i), parameters))
 	}

@@ -204,12 +204,12 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 		return footprint.Of([]byte(`{"prompt":"x",`+fields+`}`)) + footprint.GrammarBytes(job) + footprint.MatcherBytes(job)
 	}
 	mostBytes := map[string]int64{
-		`"response_format":{"type":"json_object"}`: 110 << 10, asFormat(person): 400 << 10,
-		asFormat(costlySchemas(10)["enum"]): 4 << 20,
+		`"response_format":{"type":"json_object"}`: 140 << 10, asFormat(person): 550 << 10,
+		asFormat(costlySchemas(10)["enum"]): 6 << 20,
 	}
 	for _, schema := range costlySchemas(10) {
 		if fields := asFormat(schema); mostBytes[fields] == 0 {
-			mostBytes[fields] = 10 << 20
+			mostBytes[fields] = 15 << 20
 		}
 	}
 	for fields, most := range mostBytes {
@@ -225,7 +225,7 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 }
 
 func TestAGrammarBeyondItsEstimateIsRefused(t *testing.T) {
-	job := jobWith(t, asFormat(`{"\u0070attern":"\\pL\\pN"}`))
+	job := jobWith(t, asFormat(`{"\u0070attern":"\\pL\\pN"},"strict":true`))
 	var err error
 	_, allocatedBytes := measure(func() { _, err = languageOf("").grammar(job, ThinkingOff, "") })
 	if want := "too large"; err == nil || !strings.Contains(err.Error(), want) ||

@@ -1,0 +1,42 @@
+package generation
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestASchemaFailsOnlyAJobThatMustUseIt(t *testing.T) {
+	const (
+		set    = `{"properties":{"tags":{"type":"array","uniqueItems":true}}}`
+		strict = `{"function":{"name":"f","strict":true,"parameters":` + set + `}}`
+		loose  = `{"function":{"name":"f","parameters":` + set + `}}`
+		broken = `{"function":{"name":"f","strict":true,"parameters":{"type":"text"}}}`
+		other  = `,{"function":{"name":"g"}}]`
+		forceF = `,"tool_choice":{"type":"function","function":{"name":"f"}}`
+		forceG = `,"tool_choice":{"type":"function","function":{"name":"g"}}`
+		cause  = `tools[0].function.parameters.properties.tags: the keyword "uniqueItems"`
+	)
+	huge := `{"function":{"name":"f@","strict":true,"parameters":{"properties":{"a":{"const":"` + strings.Repeat("a", 1<<16-300) + `"}}}}}`
+	for _, c := range []struct{ fields, refusal, warning string }{
+		{asFormat(set), "", `response_format.json_schema.schema.properties.tags: the keyword "uniqueItems" is not enforced`},
+		{asFormat(set + `,"strict":true`), `"uniqueItems" cannot be enforced`, ""},
+		{`"tools":[` + strict + other + forceF, cause, ""},
+		{`"tools":[` + strict + `],"tool_choice":"required"`, cause, ""},
+		{`"tools":[` + loose + other + forceF, "", cause},
+		{`"tools":[` + strict + other + forceG, "", ""},
+		{`"tools":[` + strict + other + `,"tool_choice":"required"`, "", cause},
+		{`"tools":[` + strict + `]`, "", cause},
+		{`"tools":[` + broken + other + forceF, `"text" is not a "type"`, ""},
+		{`"tools":[` + broken + other, "", "tools[0].function.parameters is not enforced"},
+		{`"tools":[` + list(8, huge) + `]`, "", "too large"},
+	} {
+		for form, template := range forms() {
+			grammar, err := languageOf(template).grammar(jobWith(t, c.fields), ThinkingPossible, "")
+			warnings := strings.Join(grammar.Warnings(), "\n")
+			if (err != nil) != (c.refusal != "") || err != nil && !strings.Contains(err.Error(), c.refusal) ||
+				(warnings != "") != (c.warning != "") || !strings.Contains(warnings, c.warning) {
+				t.Errorf("%.200s in %s: got %v and the warnings %q", c.fields, form, err, warnings)
+			}
+		}
+	}
+}
