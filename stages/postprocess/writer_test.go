@@ -81,11 +81,11 @@ func TestTextAndCallsComeInTheOrderInWhichTheyWereWritten(t *testing.T) {
 
 func TestASecondCallEndsAnAnswerThatMayHaveOnlyOne(t *testing.T) {
 	for _, stream := range []string{"", `,"stream":true`} {
-		second := `<tool_call>{"name": "g", "arguments": {`
+		second := `<tool_call>{"name": "f", "arguments": {"n": 2`
 		chunks, report := writeAnswer(t, `,"parallel_tool_calls":false`+stream, generation.ThinkingOff, callF, second, "}}", "more")
 		got := resultOf(chunks)
 		if len(got.ToolCalls) != 1 || got.PartialToolCall != nil || len(got.Tokens) != 2 || report.FinishReason != client.FinishToolCalls ||
-			len(report.Warnings) != 1 || !strings.Contains(report.Warnings[0], `"g"`) {
+			len(report.Warnings) != 1 || !strings.Contains(report.Warnings[0], `second call, of "f"`) {
 			t.Errorf("got %+v, and %+v", got, report)
 		}
 	}

@@ -1,7 +1,6 @@
 package answer
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,32 +17,6 @@ const (
 	maxWarnings = 8
 )
 
-// functions are those of a job. Most answers call none, so they are read late.
-type functions struct {
-	read       func() map[string]json.RawMessage
-	schemas    map[string]json.RawMessage
-	parameters map[string]*constrain.Parameters
-}
-
-func (f *functions) has(name string) bool {
-	if f.schemas == nil {
-		f.schemas, f.parameters = f.read(), map[string]*constrain.Parameters{}
-	}
-	_, found := f.schemas[name]
-	return found
-}
-
-// parametersOf returns a function's parameters. An unknown function declares none.
-func (f *functions) parametersOf(name string) *constrain.Parameters {
-	if !f.has(name) {
-		name = ""
-	}
-	if f.parameters[name] == nil {
-		f.parameters[name] = constrain.NewParameters(f.schemas[name])
-	}
-	return f.parameters[name]
-}
-
 func (r *reader) callsOrText() bool { return r.callsOrTextFrom(r.in.at) }
 
 // callsOrTextFrom reads a marker, its calls and their closing marker. It reports whether there was a call. If not, it makes text
@@ -52,6 +25,7 @@ func (r *reader) callsOrTextFrom(start int) bool {
 	in, earlier := r.in, len(r.out.Calls)
 	isMarked := slices.ContainsFunc(r.Calls.Opens, in.skip)
 	isFenced := isMarked && r.skipFence()
+	isMarked = isMarked && (!r.inFence || r.Constrained) // a block of code may show a call of a made-up function
 	isList := r.Calls.Notation != constrain.Llama && in.hasAt(in.next(), "[") &&
 		in.markerAt(in.next(), r.callMarkers...) == "" && in.skip("[")
 	for r.readCall(start, isMarked, len(r.out.Calls) == earlier) {
@@ -105,15 +79,22 @@ func (r *reader) readCall(start int, isMarked, isFirst bool) bool {
 	case notation == constrain.XML && in.skip(constrain.XMLFunction):
 		isWhole = r.xmlCall(call, isMarked)
 	case notation == constrain.Gemma && isFirst && in.skip("call:"):
-		isWhole = r.gemmaCall(call)
+		isWhole = r.gemmaCall(call, isMarked)
 	case notation == constrain.Mistral && isFirst:
-		isWhole = r.mistralCall(call)
+		isWhole = r.mistralCall(call, isMarked)
 	}
 	r.endCall(call, isWhole, start, isMarked)
 	return isWhole
 }
 
-// begin adds a call to the answer, once it has a name and is surely a call. From then on its arguments stream.
+// stream begins a call whose arguments have started, unless it may yet turn out to be an example in prose.
+func (r *reader) stream(call *Call) {
+	if r.functions.has(call.Name) && r.in.markerAt(r.in.next(), "..", "…") == "" {
+		r.begin(call)
+	}
+}
+
+// begin adds a call that has a name to the answer. What is added to its arguments from then on is given out.
 func (r *reader) begin(call *Call) {
 	if call.Name != "" && !r.hasBegun(call) {
 		call.ReasoningBefore, call.TextBefore = len(r.out.Reasoning), len(r.out.Text)
@@ -131,6 +112,9 @@ func (r *reader) hasBegun(call *Call) bool {
 func (r *reader) endCall(call *Call, isWhole bool, start int, isMarked bool) {
 	in := r.in
 	isCutOff := in.ranOut && in.ending == CutOff
+	if !isWhole && isCutOff && call.Name == "" {
+		call.Name = r.functions.fitting(call.Arguments) // Granite writes the name last. Nobody runs a call that is cut off.
+	}
 	switch {
 	case isWhole:
 		r.begin(call)
@@ -176,17 +160,17 @@ func (r *reader) name(call *Call, written string, isMarked bool) bool {
 }
 
 // gemmaCall reads from after "call:". The model may slip into Python's parentheses, or leave out empty braces.
-func (r *reader) gemmaCall(call *Call) bool {
+func (r *reader) gemmaCall(call *Call, isMarked bool) bool {
 	in := r.in
 	written := in.take(in.before(in.at, "{(<\n"))
-	if !in.has(in.at) || !r.name(call, strings.TrimSpace(string(written)), true) {
+	if !in.has(in.at) || !r.name(call, strings.TrimSpace(string(written)), isMarked) {
 		return false
 	}
 	values := r.values(&call.Arguments)
 	values.isGemma = true
 	for _, brackets := range []string{"{}", "()"} {
 		if in.skip(brackets[:1]) {
-			r.begin(call)
+			r.stream(call)
 			return values.members('{', brackets[1:])
 		}
 	}
@@ -194,13 +178,13 @@ func (r *reader) gemmaCall(call *Call) bool {
 }
 
 // mistralCall reads a name, an id or none, and the arguments. A name has no white space, which tells it from prose.
-func (r *reader) mistralCall(call *Call) bool {
+func (r *reader) mistralCall(call *Call, isMarked bool) bool {
 	in := r.in
 	in.at = in.next()
 	written := string(in.take(in.before(in.at, whiteSpace+"[{")))
 	if in.hasAt(in.at, constrain.MistralID) {
 		in.at = in.before(in.at+len(constrain.MistralID), whiteSpace+"[{")
 	}
-	isMarked := in.skip(constrain.MistralArguments)
+	isMarked = in.skip(constrain.MistralArguments) && isMarked
 	return r.name(call, written, isMarked) && r.arguments(call)
 }

@@ -98,7 +98,7 @@ func (r *reader) arguments(call *Call) bool {
 	in := r.in
 	switch {
 	case in.skip("{"):
-		r.begin(call)
+		r.stream(call)
 		return r.values(&call.Arguments).members('{', "}")
 	case !in.isOneOf(in.next(), `"'`):
 		return in.skip("null") || in.skip("None") || in.skip("[]")

@@ -163,6 +163,9 @@ func TestACallThatCannotBeFinishedStaysPartial(t *testing.T) {
 	checkRows(t, []row{
 		{tagged, cutOff, `So <tool_call>{"na`, "|So|…"},
 		{tagged, cutOff, `So <tool_call>{"name": "f", "argu`, "|So|f…"},
+		{granite, cutOff, `<tool_call>[{"arguments": {"path": "a`, `||f{"path": "a…`},
+		{granite, cutOff, `<tool_call>[{"arguments": {"city": "a`, `||weather{"city": "a…`},
+		{granite, cutOff, `<tool_call>[{"arguments": {"text": "a`, `||…`},
 		{tagged, cutOff, start + `{"s": "a"`, `||f{"s": "a"…`},
 		{tagged, cutOff, start + `"{\"s\": \"a`, `||f{"s": "a…`},
 		{tagged, cutOff, start + `{"s": "a"}}` + "\n</tool_", `||f{"s": "a"}`},

@@ -19,8 +19,8 @@ type reader struct {
 	functions   *functions
 	// mayCallInReasoning is false under a grammar, which would not cover such calls.
 	mayCallInReasoning bool
-	// inCode says that a backtick has opened code on the current line.
-	inCode bool
+	// inCode says that a backtick has opened code on the current line, and inFence that three have opened a block of code.
+	inCode, inFence bool
 	// unbalancedFrom is where a search for the end of an XML value has failed, or zero. None is made from there on.
 	unbalancedFrom int
 }
@@ -121,7 +121,7 @@ func (r *reader) reasoning() {
 		}
 		r.out.ReasoningSpans = append(r.out.ReasoningSpans, Span{from, in.next()})
 		in.skip(r.ThinkClose)
-		in.at = in.next()
+		in.at, r.inCode, r.inFence = in.next(), false, false
 		return
 	}
 }
@@ -172,6 +172,7 @@ func (r *reader) copyUntil(target *[]byte, markers ...string) (marker string) {
 		r.inCode = r.inCode && bytes.IndexByte(taken, '\n') < 0
 		if taken[len(taken)-1] == '`' {
 			r.inCode = !r.inCode
+			r.inFence = r.inFence != (bytes.HasSuffix(in.text[:in.at], []byte("\n"+fence)) || string(in.text[:in.at]) == fence)
 		}
 		*target = append(*target, taken...)
 	}

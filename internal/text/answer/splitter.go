@@ -34,7 +34,7 @@ type Parts struct {
 	Calls []*Call
 	// ReasoningSpans are the places in the answer between the markers of reasoning.
 	ReasoningSpans []Span
-	// HasUnnamedCall says that the answer was cut off in a call whose name had yet to come. That is in no other field.
+	// HasUnnamedCall says that the answer was cut off in a call whose function cannot be told. That is in no other field.
 	HasUnnamedCall bool
 	Warnings       []string
 }

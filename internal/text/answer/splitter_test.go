@@ -38,7 +38,10 @@ func configFor(template string, h how) Config {
 		Constrained: h&(forced|asJSON) != 0, FixedText: h&asJSON != 0,
 	}
 	if h&noTools == 0 {
-		config.Functions = func() map[string]json.RawMessage { return map[string]json.RawMessage{"f": []byte(schemaOfF)} }
+		config.Functions = func() map[string]json.RawMessage {
+			weather := `{"properties": {"city": {"type": "string"}, "text": {"type": "boolean"}}}`
+			return map[string]json.RawMessage{"f": []byte(schemaOfF), "weather": []byte(weather)}
+		}
 	}
 	if config.Calls.Notation == constrain.Llama && (h&asJSON == 0 || h&forced != 0) {
 		config.BareStarts = []string{`{"type":"function"`, `{"name":"f"`}
@@ -200,6 +203,8 @@ func TestProseAboutCallsStaysText(t *testing.T) {
 		tagged: {
 			"Calls stand in <tool_call> and </tool_call>.", "Write `" + callF + "` for that.", "<tool_call>", "<tool_call>{…}</tool_call>",
 			`<tool_call>{"arguments": {}}</tool_call>`, "```json\n{\"name\": \"f\", \"arguments\": {}}\n```", "```",
+			`<tool_call>{"name": "f", "arguments": {...}}</tool_call>`, `<tool_call>{"name": "NAME", "arguments": {<arguments>}}</tool_call>`,
+			"Like this:\n```\n<tool_call>\n{\"name\": \"example\", \"arguments\": {}}\n</tool_call>\n```",
 		},
 		xml:   {"The tag <function=NAME> names it.", "The tag <function=f> names it.", "<function=g>\n</function>", "<tool_call>\n<function=f>"},
 		gemma: {"<|tool_call> starts a call: like this.", "<|tool_call>call:f is how."},
@@ -216,6 +221,7 @@ func TestProseAboutCallsStaysText(t *testing.T) {
 	}
 	checkRows(t, []row{
 		{tagged, plain, "I use <tool_call> tags:\n" + callF, "|I use <tool_call> tags:|" + calledF},
+		{tagged, plain, "```\nls\n```\n<tool_call>{\"name\": \"g\"}", "|```\nls\n```|g{}"},
 		{tagged, plain, "Run `ls`" + callF, "|Run `ls`|" + calledF},
 	})
 }

@@ -30,7 +30,7 @@ func (r *reader) xmlCall(call *Call, isMarked bool) bool {
 	}
 	tags := &xmlTags{reader: r, seen: map[string]bool{}}
 	for in.skip(xmlParameter) {
-		r.begin(call)
+		r.stream(call)
 		name, found := r.xmlName()
 		if !found {
 			return false
@@ -42,7 +42,7 @@ func (r *reader) xmlCall(call *Call, isMarked bool) bool {
 		}
 	}
 	return in.skip(xmlFunctionEnd) || in.hasAt(in.next(), r.Calls.Close) ||
-		r.hasBegun(call) && (in.markerAt(in.next(), r.endMarkers...) != "" || in.endsAt(in.next(), Finished))
+		len(tags.seen) > 0 && (in.markerAt(in.next(), r.endMarkers...) != "" || in.endsAt(in.next(), Finished))
 }
 
 // xmlName reads the rest of an opening tag. The end of its line will do for its ">".
