@@ -1,9 +1,6 @@
 package constrain
 
-import (
-	"encoding/json"
-	"strings"
-)
+import "strings"
 
 // The markers within a call in the notation Mistral.
 const (
@@ -13,6 +10,8 @@ const (
 
 // MistralIDLength is the number of letters and digits in the id of a call.
 const MistralIDLength = 9
+
+const whiteSpace = " \t\r\n"
 
 // notInMistralNames tells a name from prose that mentions the markers.
 const notInMistralNames = whiteSpace + "["
@@ -37,16 +36,4 @@ func (b *Builder) mistralCall(function string, arguments Fragment, next Node) No
 		return b.fail("this model cannot call a function with the name %.60q", function)
 	}
 	return b.Text(function, b.mistralID(MistralID, "", b.Text(MistralArguments, arguments(next))))
-}
-
-func (r *reader) mistralCall() (function string) {
-	function, id, _ := strings.Cut(strings.Trim(r.until(MistralArguments), whiteSpace), MistralID)
-	var arguments json.RawMessage
-	decoder := json.NewDecoder(strings.NewReader(r.rest))
-	if strings.ContainsAny(function+id, notInMistralNames) || decoder.Decode(&arguments) != nil || arguments[0] != '{' {
-		return ""
-	}
-	r.json.Write(arguments)
-	r.rest = r.rest[decoder.InputOffset():]
-	return function
 }
