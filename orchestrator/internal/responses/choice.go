@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 // reference names a tool in a tool_choice.
@@ -17,11 +18,11 @@ type reference struct {
 }
 
 // choose reads a tool_choice, and sets which tools are offered.
-func (b *toolbox) choose(encoded unread) (*client.ToolChoice, error) {
+func (b *toolbox) choose(encoded dialect.Span) (*client.ToolChoice, error) {
 	b.offered = b.tools
-	if encoded == nil || encoded.isString() {
+	if encoded.IsNull() || isString(encoded) {
 		mode := client.ToolsAuto
-		err := encoded.read("tool_choice", &mode)
+		err := encoded.Decode("tool_choice", &mode)
 		b.choice = mode
 		return &client.ToolChoice{Mode: mode}, err
 	}
@@ -32,7 +33,7 @@ func (b *toolbox) choose(encoded unread) (*client.ToolChoice, error) {
 		Mode      string      `json:"mode"`
 		Tools     []reference `json:"tools"`
 	}
-	if err := encoded.read("tool_choice", &choice); err != nil {
+	if err := encoded.Decode("tool_choice", &choice); err != nil {
 		return nil, err
 	}
 	switch choice.Type {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 // A custom tool takes one string. Models know only functions, so to them it is a function with the parameter "input".
@@ -21,14 +22,14 @@ type inputFormat struct {
 	Definition string `json:"definition,omitempty"`
 }
 
-func (f *inputFormat) check(path string, w *warnings) error {
+func (f *inputFormat) check(path string, request *dialect.Request) error {
 	switch {
 	case f == nil || f.Type == "text":
 		return nil
 	case f.Type != "grammar" || f.Syntax != "lark" && f.Syntax != "regex" || f.Definition == "":
 		return client.ErrInvalidJob.Withf(`%s must have the type "text", or "grammar" with a definition in the syntax lark or regex`, path)
 	}
-	w.add("%s is not enforced: its grammar is only shown to the model", path)
+	request.Warn("%s is not enforced: its grammar is only shown to the model", path)
 	return nil
 }
 

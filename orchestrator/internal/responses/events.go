@@ -96,7 +96,7 @@ func (e *events) Fail(out *dialect.Stream, f dialect.Failure) {
 	e.dropCutInputs()
 	body := e.snapshot(out.Model, failed)
 	body["error"] = object{"code": code, "message": f.Message}
-	e.send(out, "response.failed", object{"response": e.withWarnings(body, nil)})
+	e.send(out, "response.failed", object{"response": dialect.WithWarnings(body, e.losses)})
 }
 
 // shape says how the events of one type of item are named.

@@ -10,30 +10,31 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 // inputItem has the fields of every type of item that is read.
 type inputItem struct {
-	Type             string   `json:"type"`
-	ID               string   `json:"id"`
-	Role             string   `json:"role"`
-	Status           string   `json:"status"`
-	Content          unread   `json:"content"`
-	Summary          unread   `json:"summary"`
-	EncryptedContent string   `json:"encrypted_content"`
-	CallID           string   `json:"call_id"`
-	Namespace        string   `json:"namespace"`
-	Name             string   `json:"name"`
-	Arguments        unread   `json:"arguments"`
-	Input            unread   `json:"input"`
-	Output           unread   `json:"output"`
-	Tools            []unread `json:"tools"`
+	Type             string         `json:"type"`
+	ID               string         `json:"id"`
+	Role             string         `json:"role"`
+	Status           string         `json:"status"`
+	Content          dialect.Span   `json:"content"`
+	Summary          dialect.Span   `json:"summary"`
+	EncryptedContent string         `json:"encrypted_content"`
+	CallID           string         `json:"call_id"`
+	Namespace        string         `json:"namespace"`
+	Name             string         `json:"name"`
+	Arguments        dialect.Span   `json:"arguments"`
+	Input            dialect.Span   `json:"input"`
+	Output           dialect.Span   `json:"output"`
+	Tools            []dialect.Span `json:"tools"`
 }
 
 // history turns items into messages.
 type history struct {
 	tools    *toolbox
-	warnings *warnings
+	request  *dialect.Request
 	messages []client.Message
 	turn     turn
 }
@@ -49,7 +50,7 @@ type turn struct {
 
 // readInput gives the job its messages, and the response the tools that the input adds.
 func readInput(job *client.Job, f *fields, r *response) error {
-	h := history{tools: &r.tools, warnings: &r.warnings}
+	h := history{tools: &r.tools, request: r.request}
 	if f.Instructions != nil && *f.Instructions != "" {
 		h.add(client.Message{Role: "system", Content: *f.Instructions})
 	}
@@ -65,18 +66,18 @@ func readInput(job *client.Job, f *fields, r *response) error {
 	return nil
 }
 
-func (h *history) read(input unread) error {
-	if input.isString() {
+func (h *history) read(input dialect.Span) error {
+	if isString(input) {
 		return h.readMessage("input", &inputItem{Role: "user", Content: input})
 	}
-	var items []unread
-	if input.read("input", &items) != nil {
+	var items []dialect.Span
+	if input.Decode("input", &items) != nil {
 		return client.ErrInvalidJob.Withf("input must be a string or an array of items")
 	}
 	for i, encoded := range items {
 		path := fmt.Sprintf("input[%d]", i)
 		var item inputItem
-		if err := encoded.read(path, &item); err != nil {
+		if err := encoded.Decode(path, &item); err != nil {
 			return err
 		}
 		if err := h.readItem(path, &item); err != nil {
@@ -110,7 +111,7 @@ func (h *history) readItem(path string, item *inputItem) error {
 	}
 	// A conversation that began on another server may hold the calls of its hosted tools.
 	if strings.HasSuffix(item.Type, "_call") || strings.HasSuffix(item.Type, "_call_output") || strings.HasPrefix(item.Type, "mcp_") {
-		h.warnings.add("%s is not shown to the model: the type %.40q is not supported", path, item.Type)
+		h.request.Warn("%s is not shown to the model: the type %.40q is not supported", path, item.Type)
 		return nil
 	}
 	return client.ErrInvalidJob.Withf("%s has the type %.40q, which is not supported", path, item.Type)
@@ -145,7 +146,7 @@ func (h *history) readReasoning(path string, item *inputItem) error {
 	summary, summaryErr := textOf(path+".summary", item.Summary)
 	decoded, isOurs := decodeReasoning(item.EncryptedContent)
 	if content == "" && item.EncryptedContent != "" && !isOurs {
-		h.warnings.add("%s.encrypted_content is not shown to the model: another server wrote it", path)
+		h.request.Warn("%s.encrypted_content is not shown to the model: another server wrote it", path)
 	}
 	if text := cmp.Or(content, decoded, summary); text != "" {
 		h.turn.reasoning = append(h.turn.reasoning, text)
@@ -159,7 +160,7 @@ func (h *history) readCall(path string, item *inputItem) error {
 		return client.ErrInvalidJob.Withf("%s.name is missing", path)
 	}
 	var arguments, input string
-	if err := cmp.Or(item.Arguments.read(path+".arguments", &arguments), item.Input.read(path+".input", &input)); err != nil {
+	if err := cmp.Or(item.Arguments.Decode(path+".arguments", &arguments), item.Input.Decode(path+".input", &input)); err != nil {
 		return err
 	}
 	if item.Type == "custom_tool_call" {
@@ -199,10 +200,12 @@ func (h *history) endTurn() {
 	h.messages = append(h.messages, message)
 }
 
+func isString(value dialect.Span) bool { return len(value) > 0 && value[0] == '"' }
+
 // textOf reads a string, or a list of parts.
-func textOf(path string, content unread) (text string, err error) {
-	if content == nil || content.isString() {
-		err = content.read(path, &text)
+func textOf(path string, content dialect.Span) (text string, err error) {
+	if content.IsNull() || isString(content) {
+		err = content.Decode(path, &text)
 		return text, err
 	}
 	var parts []struct{ Type, Text, Refusal string }

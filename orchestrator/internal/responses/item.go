@@ -2,6 +2,7 @@ package responses
 
 import (
 	"bytes"
+	"fmt"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -47,7 +48,7 @@ func (r *response) close(it *item, atLimit bool) (rest string) {
 	}
 	rest, isAll := it.reader.finish(it.Text())
 	if !isAll {
-		r.warnings.add("output[%d] lacks the arguments that the model wrote after the input", it.Index)
+		r.losses = append(r.losses, fmt.Sprintf("output[%d] lacks the arguments that the model wrote after the input", it.Index))
 	}
 	return rest
 }

@@ -6,8 +6,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
-	"reflect"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/client"
@@ -35,46 +35,38 @@ func fieldNames() dialect.Names {
 }
 
 func parseCreate(body []byte) (*dialect.Request, error) {
-	job, r, err := translate(body)
+	r, err := translate(body)
 	if err != nil {
 		return nil, err
 	}
-	request := r.request(job)
-	request.Reply = r.whole
-	if job.Stream {
-		request.Events = newEvents(r)
+	r.request.Reply = r.whole
+	if r.request.Prompts[0].Stream {
+		r.request.Events = newEvents(r)
 	}
-	return request, nil
+	return r.request, nil
 }
 
 func parseInputTokens(body []byte) (*dialect.Request, error) {
-	job, r, err := translate(body)
+	r, err := translate(body)
 	if err != nil {
 		return nil, err
 	}
+	job := &r.request.Prompts[0]
 	job.Tokenize, job.Stream, job.Logprobs = true, false, nil
-	request := r.request(job)
-	request.Reply = func(answers []intake.Answer) object {
+	r.request.Reply = func(answers []intake.Answer) object {
 		usage := cmp.Or(answers[0].Usage, &client.Usage{})
-		return r.withWarnings(object{"object": "response.input_tokens", "input_tokens": usage.PromptTokens}, answers[0].Warnings)
+		return dialect.WithWarnings(object{"object": "response.input_tokens", "input_tokens": usage.PromptTokens}, answers[0].Warnings)
 	}
-	return request, nil
+	return r.request, nil
 }
 
-func (r *response) request(job client.Job) *dialect.Request {
-	return &dialect.Request{
-		Request: intake.Request{ID: r.id, Prompts: []client.Job{job}, Choices: 1, KeptBytes: r.keptBytes},
-		Rename:  r.tools.rename,
-	}
-}
-
-// fields are those of a body that have a meaning here. Any other is named in the warnings.
+// fields are those of a body that have a meaning here.
 type fields struct {
 	Model             string            `json:"model"`
 	Instructions      *string           `json:"instructions"`
-	Input             unread            `json:"input"`
-	Tools             []unread          `json:"tools"`
-	ToolChoice        unread            `json:"tool_choice"`
+	Input             dialect.Span      `json:"input"`
+	Tools             []dialect.Span    `json:"tools"`
+	ToolChoice        dialect.Span      `json:"tool_choice"`
 	ParallelToolCalls *bool             `json:"parallel_tool_calls"`
 	MaxOutputTokens   *int              `json:"max_output_tokens"`
 	Temperature       *float64          `json:"temperature"`
@@ -100,23 +92,19 @@ type fields struct {
 		Verbosity string `json:"verbosity"`
 	} `json:"text"`
 
-	// These cannot change the answer.
-	Store                unread `json:"store"`
-	StreamOptions        unread `json:"stream_options"`
-	ServiceTier          unread `json:"service_tier"`
-	PromptCacheRetention unread `json:"prompt_cache_retention"`
-	ClientMetadata       unread `json:"client_metadata"` // Codex's
-
 	// The specification lacks these. They mean what they do in a job.
-	Seed               *int64          `json:"seed"`
-	TopK               *int            `json:"top_k"`
-	MinP               *float64        `json:"min_p"`
-	RepetitionPenalty  *float64        `json:"repetition_penalty"`
-	PresencePenalty    float64         `json:"presence_penalty"`
-	FrequencyPenalty   float64         `json:"frequency_penalty"`
-	CacheSalt          string          `json:"cache_salt"`
-	Priority           int             `json:"priority"`
-	ChatTemplateKwargs json.RawMessage `json:"chat_template_kwargs"`
+	Seed               *int64            `json:"seed"`
+	TopK               *int              `json:"top_k"`
+	MinP               *float64          `json:"min_p"`
+	RepetitionPenalty  *float64          `json:"repetition_penalty"`
+	PresencePenalty    float64           `json:"presence_penalty"`
+	FrequencyPenalty   float64           `json:"frequency_penalty"`
+	LogitBias          map[int32]float64 `json:"logit_bias"`
+	Stop               client.Strings    `json:"stop"`
+	IgnoreEOS          bool              `json:"ignore_eos"`
+	CacheSalt          string            `json:"cache_salt"`
+	Priority           int               `json:"priority"`
+	ChatTemplateKwargs json.RawMessage   `json:"chat_template_kwargs"`
 }
 
 // format is a job's response format with its schema's fields beside its type.
@@ -128,46 +116,50 @@ type format struct {
 	Strict      bool            `json:"strict,omitempty"`
 }
 
-func refusals() []dialect.Refusal {
+func otherFields() dialect.Others {
 	const stateless = "nothing is stored, so send the whole conversation in input"
-	return []dialect.Refusal{
-		{Field: "previous_response_id", Advice: stateless},
-		{Field: "conversation", Advice: stateless},
-		{Field: "prompt", Advice: "nothing is stored, so send the prompt's text in instructions and input"},
-		{Field: "background", Harmless: "false", Advice: "nothing is stored, so use stream, or the durable queue"},
-		{Field: "moderation", Advice: "there is no moderation model"},
+	return dialect.Others{
+		Refused: []dialect.Refusal{
+			{Field: "previous_response_id", Advice: stateless},
+			{Field: "conversation", Advice: stateless},
+			{Field: "prompt", Advice: "nothing is stored, so send the prompt's text in instructions and input"},
+			{Field: "background", Harmless: "false", Advice: "nothing is stored, so use stream, or the durable queue"},
+			{Field: "moderation", Advice: "there is no moderation model"},
+			// vLLM
+			{Field: "previous_input_messages", Advice: "send the whole conversation in input"},
+			{Field: "structured_outputs", Advice: "use text.format"},
+		},
+		Idle: "store stream_options service_tier prompt_cache_retention client_metadata",
 	}
 }
 
-// translate returns a body's job, and the response that awaits its answer.
-func translate(body []byte) (client.Job, *response, error) {
+// translate returns a body's response, which awaits the answer to its request.
+func translate(body []byte) (*response, error) {
 	var f fields
-	var given map[string]unread
-	if err := new(dialect.Request).Decode(body, dialect.Others{Refused: refusals()}, &f); err != nil {
-		return client.Job{}, nil, err
+	request := &dialect.Request{}
+	if err := request.Decode(body, otherFields(), &f); err != nil {
+		return nil, err
 	}
 	if err := f.check(); err != nil {
-		return client.Job{}, nil, err
+		return nil, err
 	}
-	_ = json.Unmarshal(body, &given) // it was read before
-	r := newResponse(&f)
-	f.warn(&r.warnings, given)
-	job := f.job()
+	f.warn(request)
+	r, job := newResponse(request, &f), f.job()
 	listed, err := r.tools.add("tools", f.Tools)
 	if err != nil {
-		return job, nil, err
+		return nil, err
 	}
 	if err := readInput(&job, &f, r); err != nil {
-		return job, nil, err
+		return nil, err
 	}
 	if err := r.tools.offer(&job, f.ToolChoice); err != nil {
-		return job, nil, err
+		return nil, err
 	}
-	if err := job.Validate(); err != nil {
-		failure := dialect.FailureOf(err)
-		return job, nil, client.ErrInvalidJob.Withf("%s", r.tools.rename(failure.Message))
+	if err := job.Validate(); err != nil { // before the response repeats any of it
+		return nil, client.ErrInvalidJob.Withf("%s", request.Rename(dialect.FailureOf(err).Message))
 	}
-	return job, r, r.repeat(&f, listed)
+	request.ID, request.Prompts, request.Choices = "resp_"+wire.NewID(), []client.Job{job}, 1
+	return r, r.repeat(&f, listed)
 }
 
 // The specification's limits of metadata.
@@ -193,32 +185,29 @@ func (f *fields) check() error {
 	)
 }
 
+// oneOf also takes an empty value.
+func oneOf(path, value string, allowed ...string) error {
+	if value == "" || slices.Contains(allowed, value) {
+		return nil
+	}
+	return client.ErrInvalidJob.Withf("%s must be one of %s (found %.40q)", path, strings.Join(allowed, ", "), value)
+}
+
 func (f *fields) summary() string { return cmp.Or(f.Reasoning.Summary, f.Reasoning.GenerateSummary) }
 
 // warn names the fields that are neither honoured nor refused. Agents send them unasked, so to refuse would stop them.
-func (f *fields) warn(w *warnings, given map[string]unread) {
+func (f *fields) warn(request *dialect.Request) {
 	if f.Truncation == "auto" {
-		w.add("truncation is not applied: input that is longer than the context is refused")
+		request.Warn("truncation is not applied: input that is longer than the context is refused")
 	}
 	if f.Text.Verbosity == "low" || f.Text.Verbosity == "high" {
-		w.add("text.verbosity is not applied: ask for a length in instructions")
+		request.Warn("text.verbosity is not applied: ask for a length in instructions")
 	}
 	if f.Reasoning.Mode != "" && f.Reasoning.Mode != "standard" {
-		w.add("reasoning.mode is not applied")
+		request.Warn("reasoning.mode is not applied")
 	}
 	if f.Reasoning.Context != "" && f.Reasoning.Context != "auto" {
-		w.add("reasoning.context is not applied: the chat template decides which earlier reasoning the model sees")
-	}
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[fields]()) {
-		delete(given, field.Tag.Get("json"))
-	}
-	for _, refusal := range refusals() {
-		delete(given, refusal.Field)
-	}
-	for _, name := range slices.Sorted(maps.Keys(given)) {
-		if dialect.Present(json.RawMessage(given[name])) != nil {
-			w.add("%.64s is not applied: it is not supported on this route", name)
-		}
+		request.Warn("reasoning.context is not applied: the chat template decides which earlier reasoning the model sees")
 	}
 }
 
@@ -227,13 +216,11 @@ func (f *fields) job() client.Job {
 	job := client.Job{
 		MaxTokens: f.MaxOutputTokens, Temperature: f.Temperature, TopP: dialect.TopP(f.TopP), TopK: f.TopK, MinP: f.MinP,
 		RepetitionPenalty: f.RepetitionPenalty, PresencePenalty: f.PresencePenalty, FrequencyPenalty: f.FrequencyPenalty,
+		Seed: dialect.Seed(f.Seed), LogitBias: f.LogitBias, Stop: f.Stop, IgnoreEOS: f.IgnoreEOS,
 		ParallelToolCalls: f.ParallelToolCalls, ReasoningEffort: f.Reasoning.Effort,
 		ChatTemplateKwargs: dialect.Present(f.ChatTemplateKwargs), Priority: f.Priority, Stream: f.Stream,
 		// prompt_cache_key is left out. Agents make one for each conversation, and each would compute their prompt anew.
 		User: dialect.User(f.User, f.SafetyIdentifier), CacheSalt: f.CacheSalt,
-	}
-	if f.Seed != nil {
-		job.Seed = new(*f.Seed & wire.MaxSeed)
 	}
 	if f.TopLogprobs != 0 || slices.Contains(f.Include, "message.output_text.logprobs") {
 		job.Logprobs = new(f.TopLogprobs) // a pointer into f would keep the body in memory

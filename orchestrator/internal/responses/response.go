@@ -20,25 +20,23 @@ const inProgress, completed, incomplete, failed = "in_progress", "completed", "i
 
 // response is the answer to one request, as far as it is known.
 type response struct {
-	id        string
+	request   *dialect.Request
 	createdAt int64
 	model     string // as the request has it, for a pipeline without one
 	// wantsSummary puts reasoning in an item's summary in place of its content.
 	wantsSummary, wantsEncrypted bool
 	tools                        toolbox
-	warnings                     warnings
 	settings                     object // of the request, which the response repeats
-	keptBytes                    int64  // for tools and settings
 	items                        []*item
+	losses                       []string // warnings of what the model wrote, and the items lack
 }
 
-func newResponse(f *fields) *response {
-	r := &response{
-		id: "resp_" + wire.NewID(), createdAt: time.Now().Unix(), model: f.Model,
+func newResponse(request *dialect.Request, f *fields) *response {
+	return &response{
+		request: request, createdAt: time.Now().Unix(), model: f.Model,
+		tools:        toolbox{request: request, index: map[string]int{}},
 		wantsSummary: f.summary() != "", wantsEncrypted: slices.Contains(f.Include, "reasoning.encrypted_content"),
 	}
-	r.tools = toolbox{warnings: &r.warnings, index: map[string]int{}}
-	return r
 }
 
 // repeat notes the settings that are in force, which are not always those that were asked for.
@@ -62,11 +60,11 @@ func (r *response) repeat(f *fields, listed []object) error {
 		"text": object{"format": format}, "reasoning": object{"effort": orNull(f.Reasoning.Effort), "summary": orNull(f.summary())},
 		"metadata": f.Metadata, "user": orNull(f.User), "safety_identifier": orNull(f.SafetyIdentifier),
 		"prompt_cache_key": orNull(f.PromptCacheKey), "previous_response_id": nil, "store": false, "background": false,
-		"truncation": "disabled", "service_tier": "default",
+		"truncation": "disabled", "service_tier": "default", "access_programs": nil,
 	}
 	settings, err := json.Marshal(r.settings)
 	const copies, bytesPerTool = 4, 512 // writing makes the copies
-	r.keptBytes = int64(copies*len(settings) + len(r.model) + r.tools.sizeBytes + bytesPerTool*len(r.tools.tools))
+	r.request.KeptBytes = int64(copies*len(settings) + len(r.model) + r.tools.sizeBytes + bytesPerTool*len(r.tools.tools))
 	return err
 }
 
@@ -109,7 +107,7 @@ func (r *response) final(answer *intake.Answer) object {
 		"input_tokens_details":  object{"cached_tokens": usage.CachedTokens, "cache_write_tokens": 0},
 		"output_tokens_details": object{"reasoning_tokens": usage.ReasoningTokens},
 	}
-	return r.withWarnings(body, answer.Warnings)
+	return dialect.WithWarnings(body, slices.Concat(answer.Warnings, r.losses))
 }
 
 // dropCutInputs leaves out a custom tool's call that never became whole. The specification gives such an item no status,
@@ -118,7 +116,7 @@ func (r *response) dropCutInputs() {
 	r.items = slices.DeleteFunc(r.items, func(it *item) bool {
 		isCut := it.isCustom() && it.status != completed
 		if isCut {
-			r.warnings.add("output lacks a call of %s, which was cut off", it.tool.Name)
+			r.losses = append(r.losses, "output lacks a call of "+it.tool.Name+", which was cut off")
 		}
 		return isCut
 	})
@@ -127,17 +125,10 @@ func (r *response) dropCutInputs() {
 // snapshot is the response with its items as they are now, and without an outcome.
 func (r *response) snapshot(model, status string) object {
 	body := object{
-		"id": r.id, "object": "response", "created_at": r.createdAt, "model": cmp.Or(model, r.model), "status": status,
+		"id": r.request.ID, "object": "response", "created_at": r.createdAt, "model": cmp.Or(model, r.model), "status": status,
 		"output":       dialect.ArrayOf(slices.Values(r.items), func(it *item) any { return r.describe(it) }),
 		"completed_at": nil, "error": nil, "incomplete_details": nil, "usage": nil,
 	}
 	maps.Copy(body, r.settings)
-	return body
-}
-
-func (r *response) withWarnings(body object, ofJob []string) object {
-	if all := slices.Concat([]string(r.warnings), ofJob); len(all) > 0 {
-		body["warnings"] = all
-	}
 	return body
 }

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"regexp"
-	"strconv"
+	"strings"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 // maxNameBytes bounds the name of a tool, and of a namespace.
@@ -22,7 +22,7 @@ type definition struct {
 	Parameters  json.RawMessage `json:"parameters"`
 	Strict      bool            `json:"strict"`
 	Format      *inputFormat    `json:"format"`
-	Tools       []unread        `json:"tools"`
+	Tools       []dialect.Span  `json:"tools"`
 }
 
 // tool is a function or a custom tool. To the model, both are functions.
@@ -44,7 +44,7 @@ func functionName(namespace, name string) string {
 
 // toolbox has a request's tools.
 type toolbox struct {
-	warnings  *warnings
+	request   *dialect.Request
 	tools     []*tool
 	index     map[string]int // of tools, by the name of the function
 	offered   []*tool        // in the order of the job's
@@ -54,18 +54,18 @@ type toolbox struct {
 
 // add reads a list of tools, and returns those that it took, as a response lists them. A tool that is defined again is
 // replaced.
-func (b *toolbox) add(path string, definitions []unread) (listed []object, err error) {
+func (b *toolbox) add(path string, definitions []dialect.Span) (listed []object, err error) {
 	for _, encoded := range definitions {
 		b.sizeBytes += len(encoded)
 	}
 	return b.addTo(&definition{}, path, definitions)
 }
 
-func (b *toolbox) addTo(namespace *definition, listPath string, definitions []unread) (listed []object, err error) {
+func (b *toolbox) addTo(namespace *definition, listPath string, definitions []dialect.Span) (listed []object, err error) {
 	listed = []object{}
 	for i, encoded := range definitions {
 		t := &tool{path: fmt.Sprintf("%s[%d]", listPath, i), namespace: namespace}
-		if err := encoded.read(t.path, &t.definition); err != nil {
+		if err := encoded.Decode(t.path, &t.definition); err != nil {
 			return nil, err
 		}
 		members := t.Tools
@@ -75,7 +75,7 @@ func (b *toolbox) addTo(namespace *definition, listPath string, definitions []un
 		case t.Type == "":
 			err = client.ErrInvalidJob.Withf("%s.type is missing", t.path)
 		case t.Type != "function" && t.Type != "custom" && t.Type != "namespace":
-			b.warnings.add("%s is not offered to the model: the type %.40q is not supported", t.path, t.Type)
+			b.request.Warn("%s is not offered to the model: the type %.40q is not supported", t.path, t.Type)
 			continue
 		case t.Name == "" || len(t.Name) > maxNameBytes:
 			err = client.ErrInvalidJob.Withf("%s.name must have 1 to %d bytes (found %d)", t.path, maxNameBytes, len(t.Name))
@@ -85,7 +85,7 @@ func (b *toolbox) addTo(namespace *definition, listPath string, definitions []un
 			entry["tools"], err = b.addTo(&t.definition, t.path+".tools", members)
 		case t.Type == "custom":
 			entry["format"] = cmp.Or(t.Format, &inputFormat{Type: "text"})
-			err = cmp.Or(t.Format.check(t.path+".format", b.warnings), b.put(t))
+			err = cmp.Or(t.Format.check(t.path+".format", b.request), b.put(t))
 		default:
 			// Without "strict", the specification lets a server fall back on false, if the response says so.
 			entry["parameters"], entry["strict"] = t.Parameters, t.Strict
@@ -127,25 +127,14 @@ func (b *toolbox) called(name string) *tool {
 }
 
 // offer gives the job the tools that tool_choice allows, and its choice among them.
-func (b *toolbox) offer(job *client.Job, choice unread) (err error) {
+func (b *toolbox) offer(job *client.Job, choice dialect.Span) (err error) {
 	job.ToolChoice, err = b.choose(choice)
-	if err != nil || len(b.offered) == 0 {
+	if err != nil {
 		return err
 	}
-	// These are structs because the order of their keys reaches the prompt.
-	type function struct {
-		Name        string          `json:"name"`
-		Description string          `json:"description"`
-		Parameters  json.RawMessage `json:"parameters"`
-		Strict      bool            `json:"strict,omitempty"`
-	}
-	type entry struct {
-		Type     string   `json:"type"`
-		Function function `json:"function"`
-	}
-	entries := make([]entry, len(b.offered))
+	var tools dialect.Tools
 	for i, t := range b.offered {
-		f := function{Name: t.functionName(), Description: t.Description, Parameters: t.Parameters, Strict: t.Strict}
+		f := dialect.Function{Name: t.functionName(), Description: t.Description, Parameters: t.Parameters, Strict: t.Strict}
 		if t.Type == "custom" {
 			f.Parameters, f.Strict = t.Format.parameters(), false
 		} else if f.Parameters == nil {
@@ -153,25 +142,12 @@ func (b *toolbox) offer(job *client.Job, choice unread) (err error) {
 		}
 		// A namespace's description may be pages long, so only its first tool has it.
 		if t.namespace.Description != "" && (i == 0 || b.offered[i-1].namespace != t.namespace) {
-			f.Description += "\n\nAbout the tools of " + t.namespace.Name + ": " + t.namespace.Description
+			f.Description = strings.TrimSpace(f.Description + "\n\nAbout the tools of " + t.namespace.Name + ": " + t.namespace.Description)
 		}
-		entries[i] = entry{Type: "function", Function: f}
+		tools.Add(f, t.path)
 	}
-	job.Tools, err = wire.Marshal(entries)
+	flat, atPlace := dialect.Names{"tools[].function": "tools[]"}, tools.Renamer()
+	b.request.Rename = func(message string) string { return atPlace(flat.Rename(message)) }
+	job.Tools, err = tools.JSON()
 	return err
-}
-
-var jobToolPath = regexp.MustCompile(`^tools\[(\d+)\](?:\.function\b)?`)
-
-// rename gives a message about one of the job's tools the place of that tool in the request.
-func (b *toolbox) rename(message string) string {
-	match := jobToolPath.FindStringSubmatch(message)
-	if match == nil {
-		return message
-	}
-	i, err := strconv.Atoi(match[1])
-	if err != nil || i >= len(b.offered) {
-		return message
-	}
-	return b.offered[i].path + message[len(match[0]):]
 }
