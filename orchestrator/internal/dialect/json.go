@@ -17,6 +17,9 @@ type Object = map[string]any
 // Array is a JSON array whose elements are made as they are written, so that a large answer is never in memory as JSON.
 type Array iter.Seq[any]
 
+// Encoded is a value in JSON, on one line. It is written without a copy.
+type Encoded []byte
+
 // ArrayOf makes an element of each value.
 func ArrayOf[T any](values iter.Seq[T], element func(T) any) Array {
 	return func(yield func(any) bool) {
@@ -42,6 +45,9 @@ func encode(w *bufio.Writer, value any) error {
 			separator = ","
 		}
 		return w.WriteByte('}')
+	case Encoded:
+		_, err := w.Write(value)
+		return err
 	case Array:
 		_, _ = w.WriteString("[")
 		for element := range value {

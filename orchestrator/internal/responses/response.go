@@ -2,7 +2,6 @@ package responses
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
 	"time"
@@ -41,10 +40,6 @@ func newResponse(request *dialect.Request, f *fields) *response {
 
 // repeat notes the settings that are in force, which are not always those that were asked for.
 func (r *response) repeat(f *fields, listed []object) error {
-	tools, err := wire.Marshal(listed)
-	if err != nil {
-		return err
-	}
 	format := f.Text.Format
 	format.Type = cmp.Or(format.Type, client.FormatText)
 	if format.Type == client.FormatJSONSchema {
@@ -54,7 +49,7 @@ func (r *response) repeat(f *fields, listed []object) error {
 		f.Metadata = map[string]string{}
 	}
 	r.settings = object{
-		"instructions": f.Instructions, "tools": json.RawMessage(tools), "tool_choice": r.tools.choice,
+		"instructions": f.Instructions, "tools": listed, "tool_choice": r.tools.choice,
 		"parallel_tool_calls": *cmp.Or(f.ParallelToolCalls, new(true)), "max_tool_calls": f.MaxToolCalls,
 		"max_output_tokens": f.MaxOutputTokens, "temperature": f.Temperature, "top_p": f.TopP, "top_logprobs": f.TopLogprobs,
 		"text": object{"format": format}, "reasoning": object{"effort": orNull(f.Reasoning.Effort), "summary": orNull(f.summary())},
@@ -62,10 +57,17 @@ func (r *response) repeat(f *fields, listed []object) error {
 		"prompt_cache_key": orNull(f.PromptCacheKey), "previous_response_id": nil, "store": false, "background": false,
 		"truncation": "disabled", "service_tier": "default", "access_programs": nil,
 	}
-	settings, err := json.Marshal(r.settings)
-	const copies, bytesPerTool = 4, 512 // writing makes the copies
-	r.request.KeptBytes = int64(copies*len(settings) + len(r.model) + r.tools.sizeBytes + bytesPerTool*len(r.tools.tools))
-	return err
+	const bytesPerTool = 512 // beside the text of its definition
+	r.request.KeptBytes = int64(len(r.model) + r.tools.sizeBytes + bytesPerTool*len(r.tools.tools))
+	for name, value := range r.settings { // encoded once, since every keep-alive has them
+		encoded, err := wire.Marshal(value)
+		if err != nil {
+			return err
+		}
+		r.settings[name] = dialect.Encoded(encoded)
+		r.request.KeptBytes += int64(cap(encoded))
+	}
+	return nil
 }
 
 func orNull(text string) any {
