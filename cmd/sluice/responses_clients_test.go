@@ -29,8 +29,9 @@ func TestResponsesWithOfficialPythonClient(t *testing.T) {
 	}
 }
 
-// By default the SDK sends traces to OpenAI, which it cannot reach from here.
+// By default the SDK sends traces to OpenAI, which it cannot reach from here. It gives up after some seconds.
 func TestOpenAIAgents(t *testing.T) {
+	t.Parallel()
 	if !inOwnNetwork(t) {
 		return
 	}

@@ -59,7 +59,11 @@ def call_and_result(client: Any) -> None:
 
 def choices(client: Any) -> None:
     allowed = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "weather"}]}
-    for choice, kind in (allowed, "function_call"), ({"type": "function", "name": "weather"}, "function_call"), ("none", "message"):
+    for choice, kind in (
+        (allowed, "function_call"),
+        ({"type": "function", "name": "weather"}, "function_call"),
+        ("none", "message"),
+    ):
         for response in both_ways(client, input="Hi", tools=[FUNCTION], tool_choice=choice):
             assert response.output[-1].type == kind, response
 
