@@ -15,7 +15,7 @@ func NewParameters(schema json.RawMessage) *Parameters { return &Parameters{newD
 func (p *Parameters) Types(name string) []string {
 	types, isKnown := p.schema.types[name]
 	if !isKnown {
-		types, _ = p.schema.parameterTypes(name)
+		types = p.schema.parameterTypes(name)
 		p.schema.types[name] = types
 	}
 	return types

@@ -86,6 +86,7 @@ type Builder struct {
 	// Policy holds for the schemas that are added from now on.
 	Policy   Policy
 	warnings []string
+	schemas  []addedSchema
 
 	nodes     []node          // its capacity is the limit
 	shared    map[string]Node // bodies, by name
@@ -225,6 +226,9 @@ func (b *Builder) Grammar(start Node) (*Grammar, error) {
 		return nil, b.err
 	}
 	isLive := liveNodes(b.nodes)
+	if err := b.checkSchemas(isLive); err != nil {
+		return nil, err
+	}
 	if !isLive(start) {
 		return nil, errNoValue
 	}

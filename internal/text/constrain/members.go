@@ -126,9 +126,8 @@ func (o *objectBuilder) addListedNames(names []string, mayChoose bool) []string 
 	for _, s := range o.nameShapes {
 		o.reportGaps(s)
 		rules := o.scalarsOf(typeString, o.factsOf(s))
-		_, left := o.stringSatisfies(rules.strings, "")
+		values, left := rules.values()
 		rules.report(left)
-		values, _ := rules.values()
 		for _, v := range values {
 			if name := v.text(); mayChoose && !isKnown[name] {
 				names, isKnown[name] = append(names, name), true
@@ -140,11 +139,6 @@ func (o *objectBuilder) addListedNames(names []string, mayChoose bool) []string 
 
 // properties sorts the names that can be written by where they may come. It fails if a required one cannot be.
 func (o *objectBuilder) properties(names []string) (ordered, anywhere, optional []namedMember, ok bool) {
-	for _, patterned := range o.patterns() {
-		if err := o.checkPattern(patterned.name); err != nil {
-			o.gap(patterned.parent, err.Error())
-		}
-	}
 	var listed map[string]bool // by propertyNames, which would be slow to ask for each
 	if o.nameTerms != nil && len(o.nameShapes) == 1 {
 		listed = map[string]bool{}
@@ -155,12 +149,12 @@ func (o *objectBuilder) properties(names []string) (ordered, anywhere, optional 
 	}
 	for _, name := range names {
 		p := namedMember{name: name, spelling: o.spelling(name)}
-		terms, isAllowed := o.member(o.named(name))
+		terms, isAllowed := o.member(o.reporting(o.named(name)))
 		isOrdered, isRequired := o.isOrdered[name]
 		if terms == nil && !isRequired && !o.isOpen {
 			terms = o.ofOtherChoice(name)
 		}
-		if isAllowed && p.spelling != "" && !o.contradict(terms) && (o.nameTerms == nil || listed[name] || o.hasString(o.nameShapes, name)) {
+		if isAllowed && p.spelling != "" && !o.contradict(terms) && (listed[name] || o.allowsName(name)) {
 			p.value = o.body(terms, o.notationOf(name, terms), false)
 		}
 		switch {
@@ -180,6 +174,30 @@ func (o *objectBuilder) properties(names []string) (ordered, anywhere, optional 
 		slices.SortStableFunc(ordered, func(a, b namedMember) int { return compareLowered(a.name, b.name) })
 	}
 	return ordered, anywhere, optional, true
+}
+
+// reporting returns a name that names the gap wherever it cannot be matched against a pattern.
+func (o *objectBuilder) reporting(name memberName) memberName {
+	matches := name.matches
+	name.matches = func(patterned *value) (bool, error) {
+		isMatch, err := matches(patterned)
+		if err != nil {
+			o.gap(patterned.parent, err.Error())
+		}
+		return isMatch, err
+	}
+	return name
+}
+
+func (o *objectBuilder) allowsName(name string) bool {
+	if o.nameTerms == nil {
+		return true
+	}
+	isAllowed, left := o.hasString(o.nameShapes, name)
+	for _, u := range left {
+		o.gap(o.nameTerms[0].value, u.reason)
+	}
+	return isAllowed
 }
 
 // withoutOrphans drops the optional members that need one which cannot be written.
@@ -271,7 +289,7 @@ func (o *objectBuilder) notationOf(name string, terms []term) Notation {
 	if o.notation != XML {
 		return o.notation
 	}
-	types, _ := o.parameterTypes(name)
+	types := o.parameterTypes(name)
 	if terms, _ = o.simplify(terms); len(terms) == 0 || types.isText() {
 		return xmlText
 	}
@@ -340,18 +358,22 @@ func (o *objectBuilder) otherMembers(names []string, isInvited bool, next Node) 
 		}
 	}
 	var patterns []string
+	unread := map[string]error{}
 	for _, patterned := range o.patterns() {
-		if o.checkPattern(patterned.name) != nil {
-			isInvited = true
-		} else if !slices.Contains(patterns, patterned.name) {
-			patterns = append(patterns, patterned.name)
+		if _, isKnown := unread[patterned.name]; isKnown {
+			continue
 		}
-		o.work += len(patterns)
+		unread[patterned.name] = o.checkPattern(patterned.name)
+		if unread[patterned.name] == nil {
+			patterns = append(patterns, patterned.name)
+		} else {
+			isInvited = true
+		}
 	}
 	for _, class := range o.nameClasses(patterns) {
-		terms, isAllowed := o.member(memberName{isClass: true, matches: func(pattern string) (isMatch, isKnown bool) {
-			return slices.Contains(class.patterns, pattern), o.checkPattern(pattern) == nil
-		}})
+		terms, isAllowed := o.member(o.reporting(memberName{isClass: true, matches: func(patterned *value) (bool, error) {
+			return slices.Contains(class.patterns, patterned.name), unread[patterned.name]
+		}}))
 		if isAllowed && (isInvited || class.patterns != nil) && !o.contradict(terms) {
 			class.excluded = names
 			body := o.body(terms, o.notationOf(unlistedName, terms), false)

@@ -263,7 +263,7 @@ func (c *compiler) negateByAnyMember(s shape, keyword *value) (ways []shape) {
 	}
 	for _, name := range names {
 		if keyword.name == "propertyNames" {
-			if !c.hasString(c.shapesOf([]term{{value: keyword}}), name) {
+			if isAllowed, _ := c.hasString(c.shapesOf([]term{{value: keyword}}), name); !isAllowed {
 				ways = append(ways, c.withMember(s, name, term{}))
 			}
 			continue

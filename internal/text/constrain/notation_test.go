@@ -30,7 +30,10 @@ func readCall(notation constrain.Notation, parameters, text string) (arguments s
 }
 
 func TestCallsAreReadAsValidArguments(t *testing.T) {
-	schemas := []string{`{}`, `{"additionalProperties":{"type":"string","maxLength":2}}`,
+	schemas := []string{`{}`, `{"$defs":{"d":{"properties":{"s":{"type":"string"}},"required":["s"]}},"$ref":"#/$defs/d"}`,
+		`{"oneOf":[{"const":{"a":"1"}},{"properties":{"a":{"type":"integer"},"b":{"type":"string"}},"minProperties":1}]}`,
+		`{"properties":{"a":{"const":"1"}},"patternProperties":{"^b$":{"type":"integer"}},"additionalProperties":{"const":"2"}}`,
+		`{"additionalProperties":{"type":"string","maxLength":2}}`,
 		`{"properties":{"a:b}":{"const":{"":["<|\"|>"]}},"c d":{"const":{"":["x"]}}}}`}
 	values := []string{
 		`{"enum":["1","None"]}`, `{"type":["string","null"],"maxLength":2}`, `{"type":["string","integer"],"minimum":7,"minLength":3}`,

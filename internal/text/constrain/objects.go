@@ -1,6 +1,9 @@
 package constrain
 
-import "slices"
+import (
+	"errors"
+	"slices"
+)
 
 // objectRules are what the facts of a shape say of objects.
 type objectRules struct {
@@ -45,7 +48,7 @@ func (c *compiler) objectOf(facts []*fact) *objectRules {
 			c.work += len(f.get("properties").items()) / 4
 		case f.kind == factKeyword && f.value.name == "required":
 			for name := range c.namesOf(f.value) {
-				r.require(name, true)
+				r.require(name, !isCase(f.parent) || f.parent.get("properties").get(name) != nil)
 			}
 		case f.kind == factKeyword && f.value.name == "propertyNames":
 			r.nameTerms = append(r.nameTerms, f.term)
@@ -60,6 +63,15 @@ func (c *compiler) objectOf(facts []*fact) *objectRules {
 		return isRequired && !isKnown
 	})
 	return r
+}
+
+// isCase reports whether a schema is one of several cases. A property that it only requires is optional to its author.
+func isCase(schema *value) bool {
+	if schema.parent == nil || schema.parent.name == "properties" {
+		return false
+	}
+	return slices.Contains([]string{"if", "then", "else", "not"}, schema.name) ||
+		slices.Contains([]string{"anyOf", "oneOf", "dependencies", "dependentSchemas"}, schema.parent.name)
 }
 
 // propagate calls step for each dependency, until it changes nothing more.
@@ -89,14 +101,18 @@ func (r *objectRules) require(name string, isOrdered bool) {
 type memberName struct {
 	text    string
 	isClass bool
-	matches func(pattern string) (isMatch, isKnown bool)
+	// matches takes a member of patternProperties.
+	matches func(patterned *value) (isMatch bool, err error)
 }
 
 func (c *compiler) named(name string) memberName {
-	return memberName{text: name, matches: func(pattern string) (isMatch, isKnown bool) {
+	return memberName{text: name, matches: func(patterned *value) (bool, error) {
 		c.work += 4 + len(name)/8
-		isMatch, left := c.stringSatisfies(stringRules{patterns: []string{pattern}, maxLength: Unbounded}, name)
-		return isMatch, len(left) == 0
+		isMatch, left := c.stringSatisfies(stringRules{patterns: []string{patterned.name}, maxLength: Unbounded}, name)
+		if len(left) > 0 {
+			return false, errors.New(left[0].reason)
+		}
+		return isMatch, nil
 	}}
 }
 
@@ -107,11 +123,11 @@ func (c *compiler) memberSchemas(schema *value, name memberName) (terms []term) 
 	}
 	mayMatch := false
 	for _, patterned := range schema.get("patternProperties").all {
-		isMatch, isKnown := name.matches(patterned.name)
-		if isMatch && isKnown {
+		isMatch, err := name.matches(patterned)
+		if isMatch && err == nil {
 			terms = append(terms, term{value: patterned})
 		}
-		mayMatch = mayMatch || !isKnown
+		mayMatch = mayMatch || err != nil
 	}
 	if additional := subschema(schema, "additionalProperties"); additional != nil && terms == nil && !mayMatch {
 		terms = append(terms, term{value: additional})

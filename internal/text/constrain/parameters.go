@@ -26,19 +26,18 @@ const unlistedName = ""
 
 // parameterTypes returns the types that a schema declares for a property at its top, and none if it does not say. The
 // grammar and the reader of calls both go by them, and so agree on which parameters are text.
-func (d *document) parameterTypes(name string) (types valueTypes, work int) {
+func (d *document) parameterTypes(name string) (types valueTypes) {
 	if d.arguments == nil {
 		d.arguments = d.alternatives([]*value{d.root})
 	}
-	var schemas, others []*value
+	var schemas []*value
 	for _, schema := range d.arguments {
 		if property := schema.get("properties").get(name); property != nil {
 			schemas = append(schemas, property)
 		}
-		others = append(others, schema.get("additionalProperties"))
 	}
 	if schemas == nil {
-		schemas = others
+		schemas = d.otherArguments()
 	}
 	var declared typeSet
 	for _, schema := range d.alternatives(schemas) {
@@ -57,15 +56,26 @@ func (d *document) parameterTypes(name string) (types valueTypes, work int) {
 		} else {
 			declared |= named | listed
 		}
-		work += 1 + len(schema.get("enum").items())
+		d.work += 1 + len(schema.get("enum").items())
 	}
 	for _, name := range typeNames() {
 		if declared&typeNamed(name) != 0 && (name != "number" || declared&typeFraction != 0) {
 			types = append(types, name)
 		}
 	}
-	d.work += work + len(d.arguments)
-	return types, work
+	d.work += len(d.arguments)
+	return types
+}
+
+// otherArguments returns the schemas of the parameters that are not listed.
+func (d *document) otherArguments() (schemas []*value) {
+	for _, schema := range d.arguments {
+		schemas = append(schemas, schema.get("additionalProperties"))
+		for _, patterned := range schema.get("patternProperties").all {
+			schemas = append(schemas, patterned)
+		}
+	}
+	return schemas
 }
 
 // alternatives returns schemas with all others that speak of the same value, such as their choices and references.

@@ -154,20 +154,23 @@ func (b bound) exactly() *big.Rat {
 	return number
 }
 
-// hasString reports whether one of the shapes has a string.
-func (c *compiler) hasString(shapes []shape, text string) bool {
-	return slices.ContainsFunc(shapes, func(s shape) bool {
-		if s.types&typeString == 0 {
-			return false
+// hasString reports whether one of the shapes has a string, as far as that can be checked.
+func (c *compiler) hasString(shapes []shape, text string) (isFound bool, left []unenforced) {
+	for _, s := range shapes {
+		switch r := c.scalarsOf(typeString, c.factsOf(s)); {
+		case s.types&typeString == 0:
+		case r.enums != nil:
+			var values []*value
+			values, left = r.values()
+			isFound = slices.ContainsFunc(values, func(v *value) bool { return v.text() == text })
+		default:
+			isFound, left = c.stringSatisfies(r.strings, text)
 		}
-		r := c.scalarsOf(typeString, c.factsOf(s))
-		if r.enums != nil {
-			values, _ := r.values()
-			return slices.ContainsFunc(values, func(v *value) bool { return v.text() == text })
+		if isFound {
+			return true, left
 		}
-		isKept, _ := c.stringSatisfies(r.strings, text)
-		return isKept
-	})
+	}
+	return false, nil
 }
 
 // report names what is not enforced, at the keyword that it came from.

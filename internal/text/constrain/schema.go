@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"unsafe"
 )
 
@@ -66,7 +67,28 @@ func (b *Builder) schema(name string, source json.RawMessage, notation Notation,
 		body = retry(json.RawMessage("{}"), false)
 		b.Warn(fmt.Sprintf("%s is not enforced: %v", name, err))
 	}
+	b.schemas = append(b.schemas, addedSchema{name, body, b.Policy})
 	return b.call(body, next)
+}
+
+type addedSchema struct {
+	name   string
+	body   Node
+	policy Policy
+}
+
+// checkSchemas names those that have no value for a reason that only the whole grammar shows, such as endless recursion.
+func (b *Builder) checkSchemas(isLive func(Node) bool) error {
+	for _, s := range b.schemas {
+		switch {
+		case isLive(s.body):
+		case s.policy == Tolerate:
+			b.Warn(fmt.Sprintf("%s: %v, so the function cannot be called", s.name, errNoValue))
+		default:
+			return fmt.Errorf("%s: %w", s.name, errNoValue)
+		}
+	}
+	return nil
 }
 
 // truncate takes back the error, and all nodes but the first count.
@@ -177,8 +199,12 @@ func (c *compiler) gap(v *value, reason string) {
 func (c *compiler) gapAt(schema *value, keyword, reason string) {
 	if c.Policy == Refuse {
 		c.refuse(schema, "the keyword %q cannot be enforced: %.200s", keyword, reason)
-	} else if len(c.warnings) <= maxWarnings {
-		c.Warn(fmt.Sprintf("%s: the keyword %q is not enforced: %.200s", schema.path(), keyword, reason))
+		return
+	}
+	c.work += maxWarnings
+	start := fmt.Sprintf("%s: the keyword %q is not enforced: ", schema.path(), keyword)
+	if !slices.ContainsFunc(c.warnings, func(warning string) bool { return strings.HasPrefix(warning, start) }) {
+		c.Warn(fmt.Sprintf("%s%.200s", start, reason))
 	}
 }
 

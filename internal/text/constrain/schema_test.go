@@ -34,6 +34,7 @@ func TestKeywordsThatStandTogether(t *testing.T) {
 		{`{"$dynamicAnchor":"t","type":"array","items":{"$dynamicRef":"#t"}}`, `[[],[[]]]`, `[1]`},
 		{`{"oneOf":[{"type":"integer"},{"minimum":2}]}`, `1 2.5 "a"`, `2 1.5`},
 		{`{` + ab + `,"oneOf":[{"required":["a"]},{"required":["b"]}]}`, `{"a":1} {"b":1}`, `{} {"a":1,"b":1}`},
+		{`{` + ab + `,"required":["b"],"anyOf":[{"required":["a"]}]}`, `{"a":1,"b":1} {"b":1,"a":1}`, `{"b":1}`},
 		{`{"oneOf":[{"properties":{"a":{}},"required":["a"]},{"properties":{"b":{}},"required":["b"]}]}`, `{"b":1}`, `{"a":1,"b":1}`},
 		{`{"anyOf":[{"properties":{"a":{}},"required":["a"]},{"properties":{"b":{}},"required":["b"]}]}`, `{"a":1,"b":1}`, `{}`},
 		{`{"type":"string","not":{"enum":["a","b"]}}`, `"ab" ""`, `"a"`},

@@ -7,14 +7,15 @@ import (
 
 func TestASchemaFailsOnlyAJobThatMustUseIt(t *testing.T) {
 	const (
-		set    = `{"properties":{"tags":{"type":"array","uniqueItems":true}}}`
-		strict = `{"function":{"name":"f","strict":true,"parameters":` + set + `}}`
-		loose  = `{"function":{"name":"f","parameters":` + set + `}}`
-		broken = `{"function":{"name":"f","strict":true,"parameters":{"type":"text"}}}`
-		other  = `,{"function":{"name":"g"}}]`
-		forceF = `,"tool_choice":{"type":"function","function":{"name":"f"}}`
-		forceG = `,"tool_choice":{"type":"function","function":{"name":"g"}}`
-		cause  = `tools[0].function.parameters.properties.tags: the keyword "uniqueItems"`
+		set     = `{"properties":{"tags":{"type":"array","uniqueItems":true}}}`
+		strict  = `{"function":{"name":"f","strict":true,"parameters":` + set + `}}`
+		loose   = `{"function":{"name":"f","parameters":` + set + `}}`
+		broken  = `{"function":{"name":"f","strict":true,"parameters":{"type":"text"}}}`
+		endless = `{"function":{"name":"f","strict":true,"parameters":{"properties":{"a":{"$ref":"#"}},"required":["a"]}}}`
+		other   = `,{"function":{"name":"g"}}]`
+		forceF  = `,"tool_choice":{"type":"function","function":{"name":"f"}}`
+		forceG  = `,"tool_choice":{"type":"function","function":{"name":"g"}}`
+		cause   = `tools[0].function.parameters.properties.tags: the keyword "uniqueItems"`
 	)
 	huge := `{"function":{"name":"f@","strict":true,"parameters":{"properties":{"a":{"const":"` + strings.Repeat("a", 1<<16-300) + `"}}}}}`
 	for _, c := range []struct{ fields, refusal, warning string }{
@@ -28,6 +29,8 @@ func TestASchemaFailsOnlyAJobThatMustUseIt(t *testing.T) {
 		{`"tools":[` + strict + `]`, "", cause},
 		{`"tools":[` + broken + other + forceF, `"text" is not a "type"`, ""},
 		{`"tools":[` + broken + other, "", "tools[0].function.parameters is not enforced"},
+		{`"tools":[` + endless + other, "", "tools[0].function.parameters: no JSON value"},
+		{`"tools":[` + endless + other + forceF, "tools[0].function.parameters: no JSON value", ""},
 		{`"tools":[` + list(8, huge) + `]`, "", "too large"},
 	} {
 		for form, template := range forms() {
