@@ -31,8 +31,11 @@ func newPrompts(tok *tokenizer.Tokenizer, metadata gguf.Metadata) *prompts {
 // too long can say by how much.
 func countLimit(contextTokens int) int { return contextTokens + max(contextTokens/2, 4096) }
 
-// asContextError gives tokenizer.ErrTooLong its code, and returns any other error as it is.
+// asContextError gives the tokenizer's errors their code, and returns any other error as it is.
 func asContextError(err error, contextTokens int) error {
+	if errors.Is(err, tokenizer.ErrLongWord) {
+		return client.ErrContextExceeded.Withf("%s", wire.SizeMessage(err.Error(), "Shorten that run"))
+	}
 	if !errors.Is(err, tokenizer.ErrTooLong) {
 		return err
 	}

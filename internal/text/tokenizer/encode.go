@@ -13,6 +13,12 @@ import (
 // ErrTooLong means that a text has more tokens than its limit. They were not counted to the end.
 var ErrTooLong = errors.New("the text has too many tokens")
 
+// ErrLongWord refuses a word of more than maxWordBytes, in a text that has a limit. Finding a word's end takes four bytes for each
+// of its characters, and a run of spaces can be very long within the limit on its tokens.
+var ErrLongWord = errors.New("the text has a run of over 1 MiB without a word boundary")
+
+const maxWordBytes = 1 << 20
+
 // NoLimit is a limit that no text reaches.
 const NoLimit = math.MaxInt32
 
@@ -31,7 +37,8 @@ func (t *Tokenizer) EncodeEscaped(text string) []int32 {
 	return tokens
 }
 
-// EncodeAtMost is Encode, but gives up with ErrTooLong. Its time and memory are bounded by the limit, whatever the text.
+// EncodeAtMost is Encode, but gives up with ErrTooLong or ErrLongWord. Its time and memory are bounded by the limit,
+// whatever the text.
 func (t *Tokenizer) EncodeAtMost(text string, limit int) ([]int32, error) {
 	return t.encode(text, limit, false)
 }
@@ -74,8 +81,8 @@ func (t *Tokenizer) encode(text string, limit int, escaped bool) ([]int32, error
 		if escaped {
 			plain = t.Unescape(plain)
 		}
-		if !e.appendPlain(plain) {
-			return nil, ErrTooLong
+		if err := e.appendPlain(plain); err != nil {
+			return nil, err
 		}
 		if added != noToken {
 			e.tokens = append(e.tokens, added)
@@ -102,10 +109,10 @@ func (e *encoder) reserve(word string) {
 	}
 }
 
-// appendPlain encodes a run of text between added tokens. It may give up, and return false, if that is over the limit.
-func (e *encoder) appendPlain(text string) bool {
+// appendPlain encodes a run of text between added tokens. It may give up if that is over the limit.
+func (e *encoder) appendPlain(text string) error {
 	if text == "" {
-		return true
+		return nil
 	}
 	if !utf8.ValidString(text) {
 		text = strings.Map(func(character rune) rune { return character }, text)
@@ -116,19 +123,19 @@ func (e *encoder) appendPlain(text string) bool {
 	if e.isPieces() {
 		e.reserve(text)
 		e.tokens = e.merger.appendWord(e.tokens, e.spaceBefore(text)+text, e.limit)
-		return true
+		return nil
 	}
 	for text != "" {
-		lengths := e.nextWords(text)
-		if len(lengths) == 0 {
-			return false
+		lengths, err := e.nextWords(text)
+		if err != nil {
+			return err
 		}
 		for _, length := range lengths {
 			e.appendWord(text[:length])
 			text = text[length:]
 		}
 	}
-	return true
+	return nil
 }
 
 func (e *encoder) spaceBefore(run string) string {
@@ -139,11 +146,11 @@ func (e *encoder) spaceBefore(run string) string {
 	return e.leadingSpace
 }
 
-// nextWords returns the lengths of some of the first words of text, or none if the rest of the limit cannot hold it.
-func (e *encoder) nextWords(text string) []int {
+// nextWords returns the lengths of some of the first words of text, unless the rest of the limit cannot hold it.
+func (e *encoder) nextWords(text string) ([]int, error) {
 	const unsettled = 3 // of a window's last words, which the text after it may change
 	if len(text) > (e.limit-len(e.tokens))*e.longest {
-		return nil
+		return nil, ErrTooLong
 	}
 	for size := e.window; ; size *= 2 {
 		window := text[:characterEnd(text, size)]
@@ -156,10 +163,13 @@ func (e *encoder) nextWords(text string) []int {
 		}
 		e.lengths = e.words.appendLengths(e.lengths[:0], characters, e.window+unsettled)
 		if len(window) == len(text) && len(e.lengths) < e.window+unsettled {
-			return e.lengths
+			return e.lengths, nil
 		}
 		if len(e.lengths) > unsettled {
-			return e.lengths[:len(e.lengths)-unsettled]
+			return e.lengths[:len(e.lengths)-unsettled], nil
+		}
+		if e.limit != NoLimit && len(e.lengths) > 0 && slices.Max(e.lengths) > maxWordBytes {
+			return nil, ErrLongWord
 		}
 	}
 }

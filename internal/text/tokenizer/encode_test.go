@@ -107,6 +107,13 @@ func TestAHugeWordHasTheTokensOfOneMerging(t *testing.T) {
 	}
 }
 
+func TestAWordHasALimitIfItsTextHas(t *testing.T) {
+	tok, text := tiny(t), strings.Repeat(" ", 3*maxWordBytes)
+	if _, err := tok.EncodeAtMost(text, len(text)); !errors.Is(err, ErrLongWord) {
+		t.Errorf("got %v", err)
+	}
+}
+
 // A regexp that ran out of room to backtrack would leave the rest as one word.
 func TestWordsAfterAHugeRunAreStillSplit(t *testing.T) {
 	for name, tok := range everyKind(t) {
