@@ -125,7 +125,8 @@ func (p Prompt) MarshalJSON() ([]byte, error) {
 func (p *Prompt) UnmarshalJSON(data []byte) error {
 	var target any = &p.Text
 	if data[0] == '[' {
-		target = &p.Tokens
+		// A slice that grows would take more than twice the memory.
+		p.Tokens, target = make([]int32, 0, bytes.Count(data, []byte(","))+1), &p.Tokens
 	}
 	// encoding/json would read a null in an array as token 0.
 	if json.Unmarshal(data, target) != nil || data[0] == '[' && bytes.Contains(data, []byte("null")) {

@@ -107,6 +107,23 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 		}
 	})
 
+	t.Run("they send and queue a job in pieces, and overhear none of it", func(t *testing.T) {
+		overheard := must(submitter.SubscribeSync(">"))
+		defer func() { _ = overheard.Unsubscribe() }()
+		job := client.Job{Prompt: client.Prompt{Text: strings.Repeat("private ", 200<<10)}}
+		for _, send := range []func(context.Context, client.Job) (client.Result, error){c.Submit, c.Queue} {
+			if result, err := send(ctx, job); err != nil || result.Text != "one two" {
+				t.Fatalf("%+v, %v", result, err)
+			}
+		}
+		_ = submitter.Publish("end", nil)
+		for heard := new(nats.Msg); heard.Subject != "end"; heard = must(overheard.NextMsgWithContext(ctx)) {
+			if strings.Contains(string(heard.Data), "private") || heard.Header.Get("Sluice-Upload") != "" {
+				t.Fatalf("a submitter overheard a piece on %s", heard.Subject)
+			}
+		}
+	})
+
 	t.Run("they cannot pose as a worker", func(t *testing.T) {
 		heard := must(pipeline.SubscribeSync("sluice.internal.workers"))
 		_ = pipeline.Flush()

@@ -5,7 +5,9 @@ package examples
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"os"
 	"os/exec"
@@ -191,5 +193,22 @@ func TestCallsAndReasoningPassThroughPythonStages(t *testing.T) {
 		if !slices.Equal(result.ToolCalls, []client.ToolCall{call}) || !slices.Equal(streamed.Output().ToolCallDeltas, c.fragments) {
 			t.Errorf("%s: got %d calls, and fragments of %d", c.program, len(result.ToolCalls), len(streamed.Output().ToolCallDeltas))
 		}
+	}
+}
+
+func TestAPythonStageFetchesALargeJob(t *testing.T) {
+	server, c := startPipeline(t, "shout/pipeline.yaml", 0)
+	program := `import asyncio, hashlib, sys
+sys.path.insert(0, "speak")
+from worker import serve
+async def digest(inputs, figures):
+    async for frame in inputs:
+        yield hashlib.sha256(frame["text"].encode()).hexdigest(), b""
+asyncio.run(serve(sys.argv[1], "shout", digest))`
+	startProcess(t, "nats-python", "-c", program, server.URL())
+	prompt := strings.Repeat("é\n日本 \"a\" ", 300<<10)
+	result, err := c.Submit(t.Context(), client.Job{Prompt: client.Prompt{Text: prompt}})
+	if want := sha256.Sum256([]byte(prompt)); err != nil || result.Text != hex.EncodeToString(want[:]) {
+		t.Errorf("%+v, %v", result, err)
 	}
 }

@@ -150,7 +150,7 @@ func compactMessages(given []client.Message) (messages []client.Message, sizeByt
 	for i := range messages {
 		m := &messages[i]
 		sizeBytes += len(`{"role":,"content":},`) + quotedBytes(m.Role) + quotedBytes(m.Content)
-		for _, text := range [...]string{m.Name, m.ReasoningContent, m.ToolCallID} {
+		for _, text := range [...]string{m.Name, m.ReasoningContent, m.Reasoning, m.ToolCallID} {
 			if text != "" {
 				sizeBytes += len(`,"reasoning_content":`) + quotedBytes(text)
 			}

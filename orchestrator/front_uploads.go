@@ -215,7 +215,7 @@ func (u *upload) receive(claim *allowance.Claim) ([]byte, error) {
 		return nil, errShutdown
 	}
 	defer func() { _ = relayed.Unsubscribe() }() // fails only on a closed connection
-	return intake.ReadBody(u, u.sizeBytes, claim)
+	return intake.ReadBody(f.ctx, u, u.sizeBytes, claim)
 }
 
 // take makes a piece the current one.

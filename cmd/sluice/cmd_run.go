@@ -51,7 +51,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		return err
 	}
 
-	n, err := startLocal(ctx, file, input.entries, node.Local{
+	n, err := startLocal(ctx, file, input.heapBytes(), node.Local{
 		Engine:       f.engine.config(a, &f.model),
 		Orchestrator: orchestrator.Config{QueueLimit: 1 + f.input.concurrency},
 		Worker:       stages.Config{Transfer: f.transfer},

@@ -89,6 +89,11 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 	return in, nil
 }
 
+// heapBytes estimates the memory that the input holds.
+func (in *input) heapBytes() int64 {
+	return jobsfile.HeapBytes(in.entries) + int64(len(in.job.Prompt.Text))
+}
+
 // answer sends the input through run and prints what comes back.
 func (in *input) answer(ctx context.Context, run console.RunFunc) error {
 	c := console.Console{Run: run, Printed: in.printed, Out: os.Stdout, Notes: os.Stderr, JSON: in.flags.json}

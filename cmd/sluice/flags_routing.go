@@ -72,7 +72,7 @@ func (f *routingFlags) record(
 ) error {
 	config := f.engine.config(a, &f.model)
 	config.Prefix = engine.PrefixOptions{IsOff: true} // a cached token has no routing
-	n, err := startLocal(ctx, file, jobs, node.Local{Engine: config, Log: a.log})
+	n, err := startLocal(ctx, file, jobsfile.HeapBytes(jobs), node.Local{Engine: config, Log: a.log})
 	if err != nil {
 		return err
 	}

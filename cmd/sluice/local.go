@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime/debug"
 
-	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/memory"
@@ -18,8 +17,7 @@ const spareHeapBytes = 4 << 20
 
 // startLocal starts a pipeline in this process, and takes the memory that the jobs hold out of the engine's budget. The
 // heap's limit has no room for a large jobs file, and the garbage collector would run without pause.
-func startLocal(ctx context.Context, file *gguf.File, jobs []jobsfile.Entry, local node.Local) (*node.Node, error) {
-	jobsBytes := jobsfile.HeapBytes(jobs)
+func startLocal(ctx context.Context, file *gguf.File, jobsBytes int64, local node.Local) (*node.Node, error) {
 	jobsBytes += jobsBytes / 4 // so that a larger heap is collected less often
 	if jobsBytes < spareHeapBytes {
 		jobsBytes = 0
@@ -31,7 +29,7 @@ func startLocal(ctx context.Context, file *gguf.File, jobs []jobsfile.Entry, loc
 	}
 	n, err := node.StartLocal(ctx, file, local)
 	if jobsBytes > 0 && errors.As(err, new(*planner.TooLittleMemoryError)) {
-		err = fmt.Errorf("%w, besides the %s that the jobs file takes; add that, or split the file", err, memory.FormatSize(jobsBytes))
+		err = fmt.Errorf("%w, besides the %s that the input takes; add that, or give less at a time", err, memory.FormatSize(jobsBytes))
 	}
 	if err != nil {
 		return nil, err

@@ -45,6 +45,8 @@ func (s *soak) loads() []load {
 	return []load{
 		{"a large chat with 128 choices", each(1, same(chatBody(words(720_000), `"n":128`)), tooLong, overloaded)},
 		{"8 large chats", each(8, same(chatBody(words(720_000), `"n":1`)), tooLong, overloaded)},
+		{"12 chats in pieces", each(12, same(chatBody(words(1_100_000), `"n":1`)), tooLong, overloaded)},
+		{"8 chats of the largest size", each(8, same(chatBody(words(wire.MaxJobBytes-100), `"n":1`)), tooLong, overloaded)},
 		{"one huge word", each(4, same(chatBody(strings.Repeat("a", 720_000), `"n":1`)), tooLong, overloaded)},
 		{"16 large enums", each(16, enumBody, answered, overloaded)},
 		{"128 choices with logprobs", each(1, same(logprobs), answered, overloaded)},
@@ -55,6 +57,7 @@ func (s *soak) loads() []load {
 		{"300 jobs of 58 KB on NATS", func(name string) { s.publish(name, 300, strings.Repeat("a1 ", 58_000/3)) }},
 		{"200 jobs of 700 KB on NATS", func(name string) { s.publish(name, 200, words(700_000)) }},
 		{"200 jobs of 700 KB that wait for no ack", func(name string) { s.flood(name, 200, words(700_000), "sluice.jobs", "sluice.queue") }},
+		{"30 queued jobs of 800 KB, in pieces", func(name string) { s.queue(name, 30, words(800_000), overloaded) }},
 		{"200 queued jobs of 500 KB", func(name string) { s.queue(name, 200, words(500_000)) }},
 	}
 }
@@ -131,8 +134,7 @@ func (s *soak) tryLimits(name string) {
 		body    func(size int) string
 		refusal string
 	}{
-		{1 << 20, padded, "too_large"},
-		{wire.MaxJobBytes - 100, func(n int) string { return chatBody(strings.Repeat("x ", n/2+n%2*500), `"n":1`) }, invalid},
+		{wire.MaxJobBytes, padded, "too_large"},
 		{128, func(n int) string { return chatBody("Hi", one+fmt.Sprint(`"n":`, n)) }, invalid},
 		{wire.MaxStops, func(n int) string { return chatBody("Hi", one+`"stop":`+listOf(n, `"%0256d"`)) }, invalid},
 		{wire.MaxLogprobs, func(n int) string { return chatBody("Hi", one+fmt.Sprint(`"logprobs":true,"top_logprobs":`, n)) }, invalid},
@@ -261,7 +263,7 @@ func (s *soak) noteResult(name string, body []byte, allowed ...string) {
 	}
 }
 
-func (s *soak) queue(name string, count int, prompt string) {
+func (s *soak) queue(name string, count int, prompt string, allowed ...string) {
 	path := filepath.Join(s.t.TempDir(), "jobs.jsonl")
 	var jobs bytes.Buffer
 	for range count {
@@ -275,6 +277,6 @@ func (s *soak) queue(name string, count int, prompt string) {
 		s.t.Errorf("%s: %d results\n%s", name, lines, output.stderr)
 	}
 	for line := range strings.Lines(output.stdout) {
-		s.noteResult(name, []byte(line), client.ErrContextExceeded.Code)
+		s.noteResult(name, []byte(line), append(allowed, client.ErrContextExceeded.Code)...)
 	}
 }

@@ -12,6 +12,7 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import secrets
 import sys
 from collections import Counter
 from pathlib import Path
@@ -19,8 +20,10 @@ from typing import Any
 
 import nats
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 
 Json = dict[str, Any]
+PIECE_BYTES = 512 * 1024  # a message holds 1 MiB at most
 
 
 def read_jobs(path: Path, max_tokens: int) -> list[Json]:
@@ -35,17 +38,34 @@ def read_jobs(path: Path, max_tokens: int) -> list[Json]:
     return jobs
 
 
+async def queue_in_pieces(conn: Client, prefix: str, job: bytes) -> Msg:
+    """Returns the answer to the last piece, or the refusal of an earlier one."""
+    upload = {"Sluice-Upload": secrets.token_hex(16), "Sluice-Size": str(len(job)), "Sluice-Queue": "true"}
+    for offset in range(0, len(job), PIECE_BYTES):
+        piece, headers = job[offset : offset + PIECE_BYTES], {**upload, "Sluice-Offset": str(offset)}
+        reply = await conn.request(f"{prefix}.jobs", piece, timeout=30, headers=headers)
+        if json.loads(reply.data).get("type") != "ack":
+            break
+    return reply
+
+
 async def ask(conn: Client, subject: str, body: Json) -> bytes:
     """Asks until the answer is no refusal, which waits out an outage and a full queue."""
+    data = json.dumps(body).encode()
     while True:
         try:
-            reply = await conn.request(subject, json.dumps(body).encode(), timeout=5)
+            if len(data) > PIECE_BYTES:
+                reply = await queue_in_pieces(conn, subject.removesuffix(".queue"), data)
+            else:
+                reply = await conn.request(subject, data, timeout=5)
             problem = json.loads(reply.data).get("error") if subject.endswith(".queue") else None
             problem = problem or (reply.headers or {}).get("Sluice-Error")
         except (nats.errors.NoRespondersError, nats.errors.TimeoutError) as error:
             problem = error
         if problem == "not_found":
             sys.exit(f"{body} has expired")
+        if isinstance(problem, dict) and problem.get("retryable") is False:
+            sys.exit(f"{body['id']}: {problem['message']}")
         if not problem:
             return bytes(reply.data)
         print(f"{subject}: {problem}; trying again", file=sys.stderr)

@@ -34,11 +34,13 @@ async def serve(url: str, name: str, stage: Stage, prefix: str = "sluice") -> No
     nc = await nats.connect(url, max_reconnect_attempts=-1, reconnect_time_wait=1)
     inbox = uuid.uuid4().hex
     attempts: dict[str, tuple[asyncio.Task[None], asyncio.Queue[Frame]]] = {}
+    pieces: dict[str, asyncio.Queue[tuple[int, bytes]]] = {}  # of the jobs that are being fetched
     working: dict[str, int] = {}  # those that do not wait for input, with their progress
     heard: dict[str, float] = {}  # when each orchestrator last spoke
 
     async def send(to: str, frame: Frame, data: bytes = b"") -> None:
-        line = json.dumps({"v": 1, "sent_ns": time.time_ns(), **frame}, ensure_ascii=False)
+        whole = {"v": 1, "sent_ns": time.time_ns(), **frame}
+        line = json.dumps(whole, ensure_ascii=False, separators=(",", ":"))
         await nc.publish(f"{prefix}.internal.inbox.{to}", line.encode() + b"\n" + data)
 
     async def run(first: Frame, frames: asyncio.Queue[Frame]) -> None:
@@ -62,6 +64,21 @@ async def serve(url: str, name: str, stage: Stage, prefix: str = "sluice") -> No
             if fields:
                 await emit(fields)
 
+        async def fetch(size: int) -> Frame:
+            """Return the fields of the job that the task lacks."""
+            fields = bytearray()
+            arrived = pieces[attempt] = asyncio.Queue()
+            await send(route[-1], {**ids, "kind": "fetch", "to": me})
+            working.pop(attempt, None)
+            for expected in range(size):
+                seq, data = await arrived.get()
+                if seq != expected:
+                    raise ConnectionError("a piece of the job is missing")
+                fields += data
+                if len(fields) == size:
+                    break
+            return dict(json.loads(fields))
+
         async def inputs() -> AsyncIterator[Frame]:
             nonlocal held
             for seq in range(2**31):
@@ -80,7 +97,11 @@ async def serve(url: str, name: str, stage: Stage, prefix: str = "sluice") -> No
                     return
 
         try:
-            await emit({"task": task})  # alone, since a large call needs a whole message
+            unread = task["route"][me + 1].get("omit", [])
+            job = {name: value for name, value in task["job"].items() if name not in unread}
+            await emit({"task": {**task, "job": job}})  # alone, since a large call needs a whole message
+            if size := task["route"][me].get("fetch_bytes"):
+                task["job"] |= await fetch(size)
             async for text, data in stage(inputs(), report["figures"]):
                 await pass_on(BEFORE_TEXT)
                 await emit({"text": text}, data)
@@ -103,6 +124,8 @@ async def serve(url: str, name: str, stage: Stage, prefix: str = "sluice") -> No
             heard[attempt.partition("-")[0]] = time.monotonic()
         if kind == "data" and attempt in attempts:
             attempts[attempt][1].put_nowait(frame)
+        if kind == "piece" and attempt in pieces:
+            pieces[attempt].put_nowait((frame["seq"], message.data.partition(b"\n")[2]))
         if kind == "cancel" and attempt in attempts:
             attempts[attempt][0].cancel()
 
@@ -116,9 +139,10 @@ async def serve(url: str, name: str, stage: Stage, prefix: str = "sluice") -> No
             if running.done() or time.monotonic() - heard[attempt.partition("-")[0]] > 5:
                 running.cancel()
                 del attempts[attempt]
+                pieces.pop(attempt, None)
                 working.pop(attempt, None)
         waiting = [attempt for attempt in attempts if attempt not in working]
-        state = {"stage": name, "capacity": 16, "working": working, "waiting": waiting}
+        state = {"stage": name, "capacity": 16, "fetches": True, "working": working, "waiting": waiting}
         hello = {"v": 1, "inbox": inbox, "replica": f"{name}-{inbox[:6]}", "stages": [state]}
         await nc.publish(f"{prefix}.internal.workers", json.dumps(hello).encode())
         await asyncio.sleep(0.4)

@@ -19,7 +19,7 @@ func (s *Server) withBody(next func(w http.ResponseWriter, r *http.Request, body
 		defer claim.Release()
 		control := http.NewResponseController(w)
 		paced := &pacedBody{Reader: r.Body, control: control, pace: intake.NewPace(s.limits.body)}
-		body, err := intake.ReadBody(paced, r.ContentLength, claim)
+		body, err := intake.ReadBody(r.Context(), paced, r.ContentLength, claim)
 		_ = control.SetWriteDeadline(time.Now().Add(s.limits.write)) // the server's ran while the body came
 		switch {
 		case errors.As(err, new(*http.MaxBytesError)):

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -49,6 +50,26 @@ func TestUnfinishedUploadsAreRefusedBeforeAChatIs(t *testing.T) {
 		}
 	}
 	exchange{line: "POST /v1/jobs", body: "Hi", status: 200}.check(t, address)
+}
+
+func TestLargeUploadsEndOneAfterAnother(t *testing.T) {
+	config := testConfig()
+	config.allowance.Resize(16 << 20) // which parses one of these at a time, and cannot even hold all
+	address := serve(t, config)
+	var running sync.WaitGroup
+	for range 6 {
+		running.Go(func() {
+			exchange{line: "POST /v1/jobs", body: strings.Repeat("x", 2<<20), status: 200}.check(t, address)
+		})
+	}
+	running.Wait()
+}
+
+func TestALengthThatCanNeverFitIsRefusedUnread(t *testing.T) {
+	_, body := answerOf(t, dial(t, serve(t, testConfig()), upload(30<<20, 0)))
+	if !strings.Contains(body, "--memory") {
+		t.Errorf("got %s", body)
+	}
 }
 
 func TestALengthThatIsOnlyAnnouncedTakesNoMemory(t *testing.T) {

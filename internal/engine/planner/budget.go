@@ -132,7 +132,7 @@ func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 		}
 		b.TotalBytes = usableBytes(b.TotalBytes, b.Source)
 	}
-	b.RequestBytes = memory.Allowance(b.TotalBytes)
+	b.RequestBytes = memory.AllowanceBeside(b.TotalBytes, b.WeightBytes+m.ExpertShape.Sizes(s.Experts).All)
 	b.HeapBytes = baseHeapBytes + heapBytesPerToken*int64(m.Vocab) + memory.HeapForAllowance(b.RequestBytes)
 	pageBytes := s.KV.UnitBytes()
 	kvBytes := func(context int) int64 { return int64(kv.PagesFor(context)+s.KV.StatePages) * pageBytes }

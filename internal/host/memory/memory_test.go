@@ -58,3 +58,13 @@ func FuzzParseSize(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlySpareMemoryRaisesTheAllowance(t *testing.T) {
+	for _, c := range []struct{ budgetMiB, modelMiB, wantMiB int64 }{
+		{768, 1400, 32}, {6144, 20_000, 256}, {48_000, 60_000, 512}, {6144, 1024, 512}, {48_000, 1024, 1024},
+	} {
+		if got := AllowanceBeside(c.budgetMiB<<20, c.modelMiB<<20); got != c.wantMiB<<20 {
+			t.Errorf("%+v: got %d MiB", c, got>>20)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -119,5 +120,20 @@ func TestTheFastCodecReadsAJobAsEncodingJSONDoes(t *testing.T) {
 	var want, got client.Job
 	if err := errors.Join(json.Unmarshal(body, &want), wire.DecodeJSON(body, &got)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
+func TestALargeJobIsReadAsASmallOneIs(t *testing.T) {
+	padding := strings.Repeat(" ", wire.MaxWholeJobBytes)
+	for _, fields := range []string{
+		`"Prompt":"a\n"`, `"prompt":[1,2]`, `"prompt":[1,null]`, `"promt":"a"`, `"prompt":"a","max_tokens":"1"`, `"prompt":"a",}`,
+		`"messages":[{"role":"user","content":"a","tool_calls":[{"any":1}]}]`, `"messages":[{"role":"user","text":"a"}]`,
+		`"prompt":"a","response_format":{"typ":"text"}`, `"prompt":"a","stop":null,"tools":null,"s\u0065ed":1`,
+	} {
+		small, wantErr := Job([]byte(`{"id":"a",` + fields + `}`))
+		large, err := Job([]byte(`{"id":"a",` + fields + padding + `}`))
+		if large.ID != "a" || large.Hash() != small.Hash() || fmt.Sprint(err) != fmt.Sprint(wantErr) {
+			t.Errorf("%s: got %+v and %v, want %v", fields, large, err, wantErr)
+		}
 	}
 }

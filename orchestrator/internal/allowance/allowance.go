@@ -6,11 +6,14 @@
 package allowance
 
 import (
+	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 const (
@@ -18,13 +21,15 @@ const (
 	smallClaimBytes = 48 << 10
 	// reserveDivisor of the allowance is for small claims alone.
 	reserveDivisor = 16
+	maxWaiting     = 8
 )
 
 // Allowance is a number of bytes that claims share. It and its claims are safe for concurrent use.
 type Allowance struct {
 	mu                    sync.Mutex
 	limitBytes, usedBytes int64
-	smallBytes            int64 // what small claims have of usedBytes
+	smallBytes            int64        // what small claims have of usedBytes
+	waiting               atomic.Int32 // claims in Await
 }
 
 // New returns an allowance of that size.
@@ -60,10 +65,30 @@ func (c *Claim) Bring(bytes int64) *client.Error {
 	})
 }
 
-// CouldBring returns the error that Bring would give if no other claim had any memory.
+// CouldBring returns the error that Bring would give now, and claims nothing.
 func (c *Claim) CouldBring(bytes int64) *client.Error {
-	_, limitBytes := c.allowance.Bytes()
-	return New(limitBytes).Claim().Bring(bytes)
+	a := c.allowance
+	a.mu.Lock()
+	copied := Claim{&Allowance{limitBytes: a.limitBytes, usedBytes: a.usedBytes, smallBytes: a.smallBytes}, c.bytes}
+	a.mu.Unlock()
+	return copied.Bring(bytes)
+}
+
+// Await repeats try, which calls Bring or CouldBring, while its error is retryable and ctx lasts. Only maxWaiting claims
+// wait at a time, since each holds some memory meanwhile. The others get their first error.
+func (c *Claim) Await(ctx context.Context, try func() *client.Error) (err *client.Error) {
+	isDone := func() bool {
+		err = try()
+		return err == nil || !err.Retryable
+	}
+	if isDone() {
+		return err
+	}
+	defer c.allowance.waiting.Add(-1)
+	if c.allowance.waiting.Add(1) <= maxWaiting {
+		_ = wait.Retry(ctx, isDone) // err is more useful than the context's error
+	}
+	return err
 }
 
 // Produce is Bring for an answer.

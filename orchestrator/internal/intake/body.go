@@ -2,10 +2,12 @@ package intake
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
@@ -13,58 +15,86 @@ import (
 const (
 	// A body is read into chunks that double from the first size to the second, so it holds little more than has arrived.
 	firstChunkBytes, mostChunkBytes = 4 << 10, 256 << 10
+	// A body over largeBodyBytes waits for memory, for up to maxWait in all. That is within a sender's wire.UploadSilence.
+	largeBodyBytes, maxWait = 1 << 20, 20 * time.Second
 	// leastBytesPerSecond is the slowest upload that may go on beyond its first wait.
 	leastBytesPerSecond = 128 << 10
 )
 
 // ReadBody claims memory as the bytes arrive, and at their end what it takes to parse them. So a length that is only
 // announced costs nothing, and one that could never be parsed is refused at once. sizeBytes is below zero if it is unknown.
-func ReadBody(from io.Reader, sizeBytes int64, claim *allowance.Claim) ([]byte, error) {
-	if err := claim.CouldBring(footprint.LeastToParse(max(sizeBytes, 0))); err != nil {
+//
+// A large body is read only while there would be room to parse it, and waits for that. Several would otherwise fill the memory
+// together, and none could end. This way the one that is furthest needs the least, and goes on.
+func ReadBody(ctx context.Context, from io.Reader, sizeBytes int64, claim *allowance.Claim) ([]byte, error) {
+	b := body{ctx: ctx, claim: claim, sizeBytes: sizeBytes, patience: maxWait}
+	if err := b.read(from); err != nil {
 		return nil, err
 	}
-	chunks, readBytes, err := readChunks(from, sizeBytes, claim)
-	if err != nil {
-		return nil, err
-	}
-	bringUpTo := func(bytes int64) error {
-		if err := claim.Bring(max(0, bytes-claim.Bytes())); err != nil {
-			return err
-		}
-		return nil
-	}
-	body := chunks[0]
-	if len(chunks) > 1 {
-		if err := bringUpTo(footprint.LeastToParse(readBytes)); err != nil {
+	whole := b.chunks[0]
+	if len(b.chunks) > 1 {
+		if err := b.await(claim.Bring, footprint.LeastToParse(b.readBytes)); err != nil {
 			return nil, err
 		}
-		body = bytes.Join(chunks, nil)
+		whole, b.chunks = bytes.Join(b.chunks, nil), nil
 	}
-	return body, bringUpTo(footprint.ToParse(body))
+	return whole, b.await(claim.Bring, footprint.ToParse(whole))
 }
 
-func readChunks(from io.Reader, sizeBytes int64, claim *allowance.Claim) (chunks [][]byte, readBytes int64, _ error) {
+// body is one call of ReadBody.
+type body struct {
+	ctx                  context.Context
+	claim                *allowance.Claim
+	sizeBytes, readBytes int64
+	chunks               [][]byte
+	patience             time.Duration // what is left of maxWait
+}
+
+func (b *body) read(from io.Reader) error {
 	for {
-		chunkBytes := min(max(readBytes, firstChunkBytes), mostChunkBytes)
-		if sizeBytes >= 0 {
-			chunkBytes = min(chunkBytes, max(sizeBytes-readBytes, 0)+1) // a read needs room even to find the end
+		chunkBytes := min(max(b.readBytes, firstChunkBytes), mostChunkBytes)
+		if b.sizeBytes >= 0 {
+			chunkBytes = min(chunkBytes, max(b.sizeBytes-b.readBytes, 0)+1) // a read needs room even to find the end
 		}
-		if err := claim.Bring(chunkBytes); err != nil {
-			return nil, 0, err
+		if b.sizeBytes > largeBodyBytes {
+			if err := b.await(b.claim.CouldBring, footprint.LeastToParse(b.sizeBytes)); err != nil {
+				return err
+			}
+		}
+		if err := b.await(b.claim.Bring, b.claim.Bytes()+chunkBytes); err != nil {
+			return err
 		}
 		chunk := make([]byte, 0, chunkBytes)
 		for len(chunk) < cap(chunk) {
 			n, err := from.Read(chunk[len(chunk):cap(chunk)])
-			chunk, readBytes = chunk[:len(chunk)+n], readBytes+int64(n)
+			chunk, b.readBytes = chunk[:len(chunk)+n], b.readBytes+int64(n)
 			if errors.Is(err, io.EOF) {
-				return append(chunks, chunk), readBytes, nil
+				b.chunks = append(b.chunks, chunk)
+				return nil
 			}
 			if err != nil {
-				return nil, 0, err
+				return err
 			}
 		}
-		chunks = append(chunks, chunk)
+		b.chunks = append(b.chunks, chunk)
 	}
+}
+
+// await calls bring for what the claim lacks of totalBytes. A large body waits until that succeeds.
+func (b *body) await(bring func(int64) *client.Error, totalBytes int64) error {
+	try := func() *client.Error { return bring(max(0, totalBytes-b.claim.Bytes())) }
+	err := try()
+	if err != nil && max(b.sizeBytes, b.readBytes) > largeBodyBytes {
+		ctx, cancel := context.WithTimeout(b.ctx, b.patience)
+		defer cancel()
+		began := time.Now()
+		err = b.claim.Await(ctx, try)
+		b.patience -= time.Since(began)
+	}
+	if err != nil {
+		return err
+	}
+	return nil
 }
 
 // Pace bounds how long a body that is still arriving may hold its memory.
