@@ -18,7 +18,7 @@ import (
 func BenchmarkRealBesideAGrammar(b *testing.B) {
 	const tokens = 96
 	var patterns []string
-	for i := range 200 {
+	for i := range 24 {
 		patterns = append(patterns, fmt.Sprintf(`{"type":"string","minLength":9000,"pattern":"^[^%c]*$"}`, 0x100+i))
 	}
 	format := func(schema string) string {

@@ -119,6 +119,13 @@ func TestTheRestOfAStringsRulesHoldIfOneCannot(t *testing.T) {
 	}
 }
 
+func TestAFormatWithoutAnAutomatonIsNamed(t *testing.T) {
+	_, left := NewBuilder(testNodes).stringValue(stringRules{formats: []string{"regex", "path"}, maxLength: Unbounded}, JSON, End)
+	if len(left) != 1 || left[0].keyword != "format" || !strings.Contains(left[0].reason, `"regex"`) {
+		t.Errorf("got %v", left)
+	}
+}
+
 func TestARegexMatchesAllOfTheText(t *testing.T) {
 	b := NewBuilder(testNodes)
 	grammar, err := b.Grammar(b.Regex("regex", `a|[^a]+`, []string{"<think>", "[X]"}, End))

@@ -3,6 +3,7 @@
 package regular
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -60,7 +61,7 @@ func explore[S comparable](
 	found, ids, sets := []S{start}, map[S]int32{start: 0}, map[Set]Set{}
 	var states []State
 	var edges []Edge
-	depth, depthEnd := 0, 1
+	depth, depthEnd, bytesBefore := 0, 1, budget.Bytes
 	addEdge := func(set Set, to S) {
 		if depth == maxLength {
 			return
@@ -97,9 +98,48 @@ func explore[S comparable](
 		states = append(states, State{Edges: slices.Clone(edges), IsFinal: isFinal})
 	}
 	a := &Automaton{States: states, MaxLength: maxLength}
+	if budget.Bytes > bytesBefore/2 { // merging takes up to as much again
+		a.mergeCommonStarts()
+	}
 	a.dropDeadEnds()
 	a.findLongest()
 	return a, nil
+}
+
+// mergeCommonStarts makes one state of those that the same edges lead to, so that a choice among many words becomes a trie,
+// and a matcher follows one of them at a time. It leaves the others as dead ends.
+func (a *Automaton) mergeCommonStarts() {
+	byTarget := func(x, y Edge) int { return cmp.Or(cmp.Compare(x.To, y.To), cmp.Compare(x.Set, y.Set)) }
+	into, kept := make([][]Edge, len(a.States)), make([]int32, len(a.States)) // the edges of into point back
+	for from, state := range a.States {
+		kept[from] = int32(from)
+		for _, e := range state.Edges {
+			into[e.To] = append(into[e.To], Edge{e.Set, int32(from)})
+		}
+	}
+	firsts := map[Edge]int32{} // by the first edge into them
+	for i := int32(1); int(i) < len(a.States); i++ {
+		for j, e := range into[i] {
+			into[i][j].To = kept[e.To]
+		}
+		slices.SortFunc(into[i], byTarget)
+		into[i] = slices.Compact(into[i])
+		first, ok := firsts[into[i][0]]
+		if !ok || !slices.Equal(into[first], into[i]) {
+			firsts[into[i][0]] = i
+			continue
+		}
+		merged := &a.States[first]
+		merged.Edges, merged.IsFinal = append(merged.Edges, a.States[i].Edges...), merged.IsFinal || a.States[i].IsFinal
+		kept[i], a.States[i] = first, State{}
+	}
+	for i, state := range a.States {
+		for j, e := range state.Edges {
+			state.Edges[j].To = kept[e.To]
+		}
+		slices.SortFunc(state.Edges, byTarget)
+		a.States[i].Edges = slices.Compact(state.Edges)
+	}
 }
 
 // sources returns for each state the states that have an edge to it.
@@ -166,7 +206,6 @@ func (a *Automaton) findLongest() {
 }
 
 // limit sets the lengths, and leaves out those that the states keep anyway. It reports whether that leaves no dead ends.
-// The lengths of the texts from a state may have gaps, but none longer than a loop, so a wide window always meets one.
 func (a *Automaton) limit(minLength, maxLength int) (isExact bool) {
 	if len(a.States) == 0 {
 		return true
@@ -183,9 +222,29 @@ func (a *Automaton) limit(minLength, maxLength int) (isExact bool) {
 	if longest <= maxLength {
 		a.MaxLength = Unbounded
 	}
-	if a.MinLength == 0 || a.MaxLength == Unbounded {
-		return true
+	return a.MinLength == 0 || a.MaxLength == Unbounded || !slices.ContainsFunc(a.States, a.hasGap)
+}
+
+// hasGap reports whether a text can reach a state at a length that Shortest and Longest allow, and then neither end nor
+// go on. The texts from a state need not have every length between those two.
+func (a *Automaton) hasGap(s State) bool {
+	type lengths struct{ first, last int }
+	allowed := func(s State, steps int) lengths {
+		return lengths{a.MinLength - steps - int(s.Longest), a.MaxLength - steps - int(s.Shortest)}
 	}
-	// Two branches may differ by as much as there are states.
-	return maxLength-minLength+1 >= len(a.States)
+	var ways []lengths
+	if s.IsFinal {
+		ways = append(ways, lengths{a.MinLength, a.MaxLength})
+	}
+	for _, e := range s.Edges {
+		ways = append(ways, allowed(a.States[e.To], 1))
+	}
+	slices.SortFunc(ways, func(x, y lengths) int { return cmp.Compare(x.first, y.first) })
+	open := max(0, allowed(s, 0).first) // the first length that has no way yet
+	for _, way := range ways {
+		if way.first <= open {
+			open = max(open, way.last+1)
+		}
+	}
+	return open <= allowed(s, 0).last
 }

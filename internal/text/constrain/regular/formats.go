@@ -62,8 +62,11 @@ func uri(letters, queryLetters string, mayBeRelative bool) string {
 	return `(` + start + `)(\?` + one(`:@/?`+queryLetters) + `*)?(#` + one(`:@/?`) + `*)?`
 }
 
-// IsFormat reports whether a format of JSON Schema has an automaton.
-func IsFormat(name string) bool { return formatPattern(name) != "" }
+// IsFormat reports whether JSON Schema defines a format. Three of those have no automaton: a regex nests without limit, and
+// international names follow IDNA's tables and Punycode.
+func IsFormat(name string) bool {
+	return formatPattern(name) != "" || name == "regex" || name == "idn-email" || name == "idn-hostname"
+}
 
 // formatPattern returns a pattern for all of a text, or "".
 func formatPattern(name string) string {

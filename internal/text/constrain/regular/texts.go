@@ -1,6 +1,7 @@
 package regular
 
 import (
+	"errors"
 	"slices"
 	"unicode/utf8"
 )
@@ -83,6 +84,9 @@ func (c *compiled) compileRule(rule Rule) (address, error) {
 		return c.oneOf(slices.CompactFunc(texts, slices.Equal)), nil
 	case Format:
 		source = formatPattern(source)
+		if source == "" {
+			return fails, errors.New("no automaton can check this format")
+		}
 	}
 	e, err := parse(c.budget, source)
 	if err != nil {

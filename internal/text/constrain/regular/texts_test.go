@@ -178,6 +178,24 @@ func TestLongLengthsTakeNoStates(t *testing.T) {
 	}
 }
 
+func TestCommonPatternsStaySmall(t *testing.T) {
+	email := single(Format, "email")
+	states := len(mustBuild(t, email).States)
+	email.MinLength, email.MaxLength = 30, 100
+	if got := len(mustBuild(t, email).States); got > states {
+		t.Errorf("lengths take an email from %d states to %d", states, got)
+	}
+	var words []string
+	for i := range 200 {
+		words = append(words, fmt.Sprintf("zone-%03d", i))
+	}
+	for _, state := range mustBuild(t, single(Search, strings.Join(words, "|"))).States {
+		if len(state.Edges) > 11 {
+			t.Fatalf("a choice among words has a state with %d edges", len(state.Edges))
+		}
+	}
+}
+
 func FuzzPattern(f *testing.F) {
 	f.Add(`^(?!\s*$)(?<a>[\w-.]|\u{e9}){1,3}(?<=\p{L})\b`, "a-b")
 	f.Add(`(?im)[^[:digit:]\cA-\x7f]+?$|\Q\E\01{2,`, "É\n")
