@@ -27,5 +27,9 @@ func Error(f dialect.Failure) dialect.Object {
 	case http.StatusGatewayTimeout:
 		kind = "timeout_error"
 	}
-	return dialect.Object{"type": "error", "error": dialect.Object{"type": kind, "message": f.Message}}
+	cause := object{"type": kind, "message": f.Message}
+	if field := f.Param(); field != nil && *field == "thread" { // on this code, Anthropic's clients go on without a thread
+		cause["details"] = object{"error_code": "thread_unsupported_request"}
+	}
+	return object{"type": "error", "error": cause}
 }
