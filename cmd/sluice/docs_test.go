@@ -243,6 +243,7 @@ func TestDocsBlocksParse(t *testing.T) {
 	t.Parallel()
 	parsers := map[string]func(t *testing.T, text string) error{
 		"sh":                parseDocShell,
+		"sh client":         parseDocShell, // and agents_test.go runs it
 		"json job":          parseDocJob,
 		"jsonl jobs":        parseDocJobsFile,
 		"jsonl trace":       parseDocTrace,

@@ -32,7 +32,7 @@ func inOwnNetwork(t *testing.T) bool {
 }
 
 // isolatedCommand returns a call of another maker's client, which finds no credentials and can reach no other host. Its
-// environment has only PATH and an empty HOME. The test must be [inOwnNetwork].
+// environment has only PATH, and empty folders as HOME and TMPDIR. The test must be [inOwnNetwork].
 func isolatedCommand(t *testing.T, program string, args ...string) *exec.Cmd {
 	t.Helper()
 	interfaces, err := net.Interfaces()
@@ -43,7 +43,7 @@ func isolatedCommand(t *testing.T, program string, args ...string) *exec.Cmd {
 		}
 	}
 	cmd := exec.Command(program, args...)
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir()}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "TMPDIR=" + t.TempDir()}
 	// An agent may leave children behind, which hold its output open and write to its home.
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
 	t.Cleanup(func() {

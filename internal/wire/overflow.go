@@ -2,7 +2,7 @@ package wire
 
 import "fmt"
 
-// overflowMessage refuses a prompt that passed any limit. Agents shorten their history when they recognise such an error,
+// overflowMessage refuses a prompt that passed any limit. Agents shorten their history when they recognize such an error,
 // and many go by its words: Claude Code, opencode, litellm and LangChain by "prompt is too long", and LangChain in a
 // stream by "exceeds the context window".
 func overflowMessage(measure, limit string) string {

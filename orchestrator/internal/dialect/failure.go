@@ -2,7 +2,6 @@ package dialect
 
 import (
 	"bytes"
-	"encoding/json"
 	"io"
 	"maps"
 	"net/http"
@@ -10,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
@@ -80,7 +80,7 @@ func (form ErrorForm) Write(w http.ResponseWriter, f Failure) {
 
 // Response is what Write sends.
 func (form ErrorForm) Response(f Failure) *http.Response {
-	body, _ := json.Marshal(form(f)) // strings cannot fail
+	body, _ := wire.Marshal(form(f)) // strings cannot fail, and ">" stays as it is for clients that match the body
 	body = append(body, '\n')
 	header := http.Header{"Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(body))}}
 	isTemporary := f.Status == http.StatusTooManyRequests || f.Status == http.StatusServiceUnavailable
