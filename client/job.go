@@ -35,8 +35,8 @@ type Job struct {
 	Stop              Strings  `json:"stop,omitempty"`
 	IgnoreEOS         bool     `json:"ignore_eos,omitempty"`
 	// The first MinTokens of the answer do not end it. StopTokenIDs end it as the model's end token does.
-	MinTokens    int     `json:"min_tokens,omitempty"`
-	StopTokenIDs []int32 `json:"stop_token_ids,omitempty"`
+	MinTokens    int      `json:"min_tokens,omitempty"`
+	StopTokenIDs TokenIDs `json:"stop_token_ids,omitempty"`
 	// LogitBias is added to the logits of some tokens, by id.
 	LogitBias map[int32]float64 `json:"logit_bias,omitempty"`
 	// Logprobs asks for each token's log-probability and for this many alternatives.
@@ -145,6 +145,16 @@ func (s *Strings) UnmarshalJSON(data []byte) error {
 	}
 	if json.Unmarshal(data, (*[]string)(s)) != nil {
 		return errors.New("stop must be a string or an array of strings")
+	}
+	return nil
+}
+
+// TokenIDs is a list in which JSON may have no null, which encoding/json would read as token 0.
+type TokenIDs []int32
+
+func (t *TokenIDs) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*[]int32)(t)) != nil || data[0] == '[' && bytes.Contains(data, []byte("null")) {
+		return errors.New("stop_token_ids must be an array of token ids")
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON PromptLogprob Ref
 			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output
 			Sampling Selection StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
-			Submission.Sent Submission.Wait ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
+			Submission.Sent Submission.Wait TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage`,
 		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck

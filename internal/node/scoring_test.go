@@ -172,6 +172,7 @@ func TestScoringFieldsAreChecked(t *testing.T) {
 		`"min_tokens":5,"max_tokens":4`:       "min_tokens must be from 0 to 4",
 		`"stop_token_ids":[1,-1]`:             "stop_token_ids[1] is -1",
 		`"stop_token_ids":[1,999999]`:         "stop_token_ids[1] is 999999",
+		`"stop_token_ids":[1,null]`:           "stop_token_ids must be an array of token ids",
 		`"prompt_logprobs":21`:                "prompt_logprobs must be from 0 to 20",
 		`"prompt_logprobs":0,"tokenize":true`: "cannot give prompt_logprobs",
 		`"add_special_tokens":false`:          "add_special_tokens needs raw",

@@ -43,9 +43,9 @@ type sharedFields struct {
 	SafetyIdentifier    string            `json:"safety_identifier"`
 	Priority            int               `json:"priority"`
 
-	MinTokens      int     `json:"min_tokens"`
-	StopTokenIDs   []int32 `json:"stop_token_ids"`
-	PromptLogprobs *int    `json:"prompt_logprobs"`
+	MinTokens      int             `json:"min_tokens"`
+	StopTokenIDs   client.TokenIDs `json:"stop_token_ids"`
+	PromptLogprobs *int            `json:"prompt_logprobs"`
 
 	// llama-server's
 	NPredict      *int     `json:"n_predict"`
