@@ -103,9 +103,11 @@ def tool_runner(client: Any) -> None:
 
 def structured(client: Any) -> None:
     verdict = pydantic.create_model("Verdict", mild=(bool, ...), sky=(Literal["clear", "grey"], ...))
-    schema = verdict.model_json_schema()
-    answer = client.messages.create(**BASE, output_config={"format": {"type": "json_schema", "schema": schema}})
-    verdict.model_validate_json(answer.content[0].text)
+    # The script cannot leave its reasoning in a way that the grammar allows, so the answer starts after it.
+    messages = [QUESTION, {"role": "assistant", "content": "{"}]
+    shape = {"type": "json_schema", "schema": verdict.model_json_schema()}
+    answer = client.messages.create(**BASE | {"messages": messages}, output_config={"format": shape})
+    verdict.model_validate_json("{" + answer.content[0].text)
 
 
 def refused(client: Any, error: Any, kind: str, words: str, **request: Any) -> None:
