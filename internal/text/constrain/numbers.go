@@ -35,6 +35,11 @@ type bound struct {
 
 // numberSatisfies reports whether a number keeps those of the rules that can be checked.
 func (b *Builder) numberSatisfies(r numberRules, number json.Number) (bool, []unenforced) {
+	const stepsPerRule = 8
+	b.leaves.spentSteps += stepsPerRule * (len(r.lower) + len(r.upper) + len(r.multiples) + len(r.notMultiples) + len(r.excluded))
+	if b.leaves.spentSteps > maxGrammarSteps {
+		return true, []unenforced{{"enum", "there are too many values to check against the other keywords"}}
+	}
 	all, left := r.read()
 	x := exactly(number)
 	if x == nil {
@@ -91,6 +96,9 @@ func (b *Builder) numbers(all numberSet) (Node, error) {
 	w := numberWriter{Builder: b}
 	body := Never
 	for _, part := range all.intervals() {
+		if w.tooLarge != nil {
+			break
+		}
 		body = b.or(body, w.signed(part, false, func(magnitudes interval) Node {
 			decimal := w.decimal(magnitudes, all.divisors, !all.isInteger, maxDecimalLength, back)
 			if all.isInteger || len(all.divisors) > 0 {
@@ -217,7 +225,7 @@ func (r numberRules) read() (all numberSet, left []unenforced) {
 	divide := func(isNegated bool) func(*big.Rat) {
 		return func(x *big.Rat) {
 			isSame := func(d regular.Divisor) bool { return d.IsNegated == isNegated && d.Value.Cmp(x) == 0 }
-			if !slices.ContainsFunc(all.divisors, isSame) {
+			if len(all.divisors) > regular.MaxDivisors || !slices.ContainsFunc(all.divisors, isSame) {
 				all.divisors = append(all.divisors, regular.Divisor{Value: x, IsNegated: isNegated})
 			}
 		}

@@ -70,7 +70,7 @@ func TestNumbersAreExactlyThoseThatKeepTheRules(t *testing.T) {
 				spellings = append(spellings, fmt.Sprintf("%e", x), fmt.Sprintf("%.9f", x), strings.Replace(fmt.Sprintf("%E", x), "E+0", "E", 1))
 			}
 			for _, text := range spellings {
-				if got := grammar != nil && matches(grammar, vocabulary, text); got != (want && !(r.isInteger && strings.Contains(text, "."))) {
+				if got := grammar != nil && matches(grammar, vocabulary, text); got != (want && (!r.isInteger || !strings.Contains(text, "."))) {
 					t.Fatalf("%s matches: %v", text, got)
 				}
 			}
@@ -112,6 +112,17 @@ func TestNumbersAtTheLimitsOfTheirTypes(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestCheckingManyNumbersAgainstManyRulesIsBounded(t *testing.T) {
+	b, r := NewBuilder(testNodes), numberRules{excluded: slices.Repeat([]json.Number{"1"}, 20_000)}
+	if ok, left := b.numberSatisfies(r, "1"); ok || left != nil {
+		t.Errorf("got %v and %v", ok, left)
+	}
+	b.leaves.spentSteps = maxGrammarSteps - len(r.excluded)
+	if _, left := b.numberSatisfies(r, "1"); len(left) != 1 {
+		t.Errorf("got %v", left)
 	}
 }
 

@@ -72,13 +72,14 @@ func withMostRules(all regular.Texts, try func(regular.Texts) error) (left []une
 }
 
 func unenforcedRule(rule regular.Rule, err error) unenforced {
-	switch {
-	case rule.Kind == regular.OneOf:
+	switch rule.Kind {
+	case regular.OneOf:
 		return unenforced{"not", "the excluded strings are too many"}
-	case rule.Kind == regular.Format:
+	case regular.Format:
 		return unenforced{"format", fmt.Sprintf("%q: %v", rule.Source, err)}
+	default:
+		return unenforced{"pattern", fmt.Sprintf("%.40q: %v", rule.Source, err)}
 	}
-	return unenforced{"pattern", fmt.Sprintf("%.40q: %v", rule.Source, err)}
 }
 
 // stringValue matches a string with its quotes.

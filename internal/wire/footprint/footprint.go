@@ -35,10 +35,10 @@ const (
 	baseStates = 1280 // for any value, and for the markers of reasoning
 	callStates = 1280 // for the markers of calls
 	// Beside one for each byte:
-	statesPerValue, statesPerObject  = 12, 80
-	statesPerBound, statesPerDivisor = 1536, 1 << 15
-	statesPerFormat, mostFormats     = 4096, 8 // each format is built once for the same lengths
-	statesPerNameByte                = 5       // Llama's free text must not begin as the call of any tool does
+	statesPerValue, statesPerObject = 12, 80
+	statesPerBound                  = 1536
+	statesPerFormat, mostFormats    = 4096, 8 // each format is built once for the same lengths
+	statesPerNameByte               = 5       // Llama's free text must not begin as the call of any tool does
 )
 
 // Of returns the most memory that it takes to run a job in JSON, grammar and answer aside.
@@ -169,7 +169,7 @@ func countStates(source []byte) int {
 			case "format":
 				formats++
 			case "multipleOf", "divisibleBy":
-				states += statesPerDivisor
+				states += statesOfDivisor(source[i+1:])
 			case "patternProperties":
 				states += statesOfPatternKeys(source[i:])
 			}

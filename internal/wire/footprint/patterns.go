@@ -1,6 +1,9 @@
 package footprint
 
-import "bytes"
+import (
+	"bytes"
+	"strconv"
+)
 
 // No figure bounds every pattern of a length, since an automaton may be exponentially larger. These leave room for the
 // patterns of real schemas. One that needs more is not enforced, and the job is told so.
@@ -39,6 +42,17 @@ func countRounds(pattern []byte) (rounds int) {
 		}
 	}
 	return rounds
+}
+
+// statesOfDivisor is the room for the multiples of the number that source starts with. Its digits, without the zeros at
+// their ends, count the remainders.
+func statesOfDivisor(source []byte) int {
+	const base, perRemainder, mostRemainders = 8192, 512, 256
+	source = bytes.TrimLeft(source, " \t\r\n")
+	number := source[:len(source)-len(bytes.TrimLeft(source, "0123456789."))]
+	whole, fraction, _ := bytes.Cut(bytes.Trim(number, "0."), []byte("."))
+	remainders, _ := strconv.Atoi(string(whole[:min(len(whole), 4)]) + string(fraction[:min(len(fraction), 4)]))
+	return base + perRemainder*min(remainders, mostRemainders)
 }
 
 // statesOfPatternKeys is the room for the keys of the object that source starts with, after a colon. Each is in an

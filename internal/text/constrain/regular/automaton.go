@@ -79,7 +79,8 @@ func explore[S comparable](
 			edges = append(edges, Edge{set, id})
 		}
 	}
-	for i := 0; i < len(found); i++ {
+	for len(states) < len(found) {
+		i := len(states)
 		if i == depthEnd {
 			depth, depthEnd = depth+1, len(found)
 		}

@@ -154,7 +154,7 @@ func (c *conditions) deriveAddress(from address, at place, endsBehind bool) (res
 		pending = pending[:len(pending)-1]
 		i := &c.instructions[w.address]
 		if i.op == opCharacter {
-			if i.set.Has(at.character) && !(i.isBehind && endsBehind) {
+			if i.set.Has(at.character) && (!i.isBehind || !endsBehind) {
 				result = append(result, w.owed.and(clauseOf(literal(i.next))))
 			}
 			continue

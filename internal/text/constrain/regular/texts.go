@@ -149,7 +149,7 @@ func (t Texts) Automaton(budget *Budget) (*Automaton, error) {
 	}
 	// The lengths are too close to each other to be left to a counter, so the states count up to the lower one.
 	budget.Bytes = bytesLeft
-	c.start = c.start.and(clauseOf(literal(c.program.compile(repeat(character(Any), c.minLength, c.minLength), false, matches))))
+	c.start = c.start.and(clauseOf(literal(c.compile(repeat(character(Any), c.minLength, c.minLength), false, matches))))
 	a, err = c.explore()
 	if err == nil {
 		a.limit(0, c.maxLength)
