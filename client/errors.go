@@ -17,7 +17,8 @@ type Error struct {
 
 // The ways in which a job fails, as targets for errors.Is and as templates for Withf.
 var (
-	ErrInvalidJob      = &Error{Code: "invalid_job"}
+	ErrInvalidJob = &Error{Code: "invalid_job"}
+	// ErrContextExceeded says that the prompt is too long: for the context, for a limit in bytes, or for the server's memory.
 	ErrContextExceeded = &Error{Code: "context_exceeded"}
 	ErrOverloaded      = &Error{Code: "overloaded", Retryable: true}
 	ErrNoWorker        = &Error{Code: "no_worker", Retryable: true}

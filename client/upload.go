@@ -18,7 +18,7 @@ var errUploadLost = ErrShutdown.Withf("a piece of the job was not answered: send
 func (j *Job) encode() ([]byte, error) {
 	body, err := wire.Marshal(j)
 	if err == nil && len(body) > wire.MaxJobBytes {
-		err = ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(body)))
+		err = ErrContextExceeded.Withf("%s", wire.TooLargeMessage(len(body)))
 	}
 	return body, err
 }

@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"cmp"
+	"errors"
 	"math/rand/v2"
 	"strconv"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -121,7 +123,12 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choi
 	}
 	needs.encoded = encoded
 	needs.footprintBytes += footprint.Of(encoded.settings)
-	if err := claim(int64(cap(encoded.settings) + choices*jobBytes)); err != nil {
+	err = claim(int64(cap(encoded.settings) + choices*jobBytes))
+	if errors.Is(err, client.ErrContextExceeded) && len(r.jobs)+choices > 1 { // a shorter prompt is not the remedy
+		_, limitBytes := o.allowance.Bytes()
+		return allowance.TooLarge("the request", limitBytes, "ask for fewer choices, send fewer prompts")
+	}
+	if err != nil {
 		return err
 	}
 

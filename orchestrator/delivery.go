@@ -123,7 +123,7 @@ func (o *Orchestrator) failIfUndeliverable(j *job) {
 		if len(replicas) > 0 && !slices.ContainsFunc(replicas, j.encoded.canReach) && o.beats >= overdueBeats {
 			measure := fmt.Sprintf("the job has %d bytes, and stage %s takes %d", j.encoded.sizeBytes, stage.Name, wire.MaxWholeJobBytes)
 			advice := `Shorten it, or run that stage on a worker that announces "fetches"`
-			o.fail(j, client.ErrInvalidJob.Withf("%s", wire.SizeMessage(measure, advice)))
+			o.fail(j, client.ErrContextExceeded.Withf("%s", wire.SizeMessage(measure, advice)))
 		}
 	}
 }

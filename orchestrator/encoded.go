@@ -107,7 +107,7 @@ func (e *encodedJob) addSettings(job *client.Job) (err error) {
 	}
 	switch {
 	case e.sizeBytes > wire.MaxJobBytes+admissionBytes:
-		return client.ErrInvalidJob.Withf("%s", wire.TooLargeMessage(e.sizeBytes))
+		return client.ErrContextExceeded.Withf("%s", wire.TooLargeMessage(e.sizeBytes))
 	case !e.fitsInFrame() && len(e.settings) > maxSettingsBytes:
 		return client.ErrInvalidJob.Withf("the fields beside prompt, messages, tools, chat_template_kwargs and response_format "+
 			"have %d bytes, and the limit is %d", len(e.settings), maxSettingsBytes)

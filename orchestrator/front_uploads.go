@@ -170,7 +170,7 @@ func (f *natsFront) beginUpload(first *nats.Msg, key, credential string) error {
 	case err != nil || sizeBytes < 1:
 		return client.ErrInvalidJob.Withf("the header %s must be the job's size in bytes", wire.SizeHeader)
 	case sizeBytes > wire.MaxJobBytes:
-		return client.ErrInvalidJob.Withf("%s", wire.TooLargeMessage(int(sizeBytes)))
+		return client.ErrContextExceeded.Withf("%s", wire.TooLargeMessage(int(sizeBytes)))
 	case queued != "" && queued != "true" && queued != "false":
 		return client.ErrInvalidJob.Withf("the header %s must be true or false", wire.QueueHeader)
 	case queued == "true" && f.queue == nil:

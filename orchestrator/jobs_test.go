@@ -268,7 +268,7 @@ func TestLargeJobsAndResults(t *testing.T) {
 				t.Errorf("got %d bytes of %s, stats %+v", len(result.Data), result.OutputType, result.Stats)
 			}
 			job.Prompt.Text += strings.Repeat("x", wire.MaxJobBytes)
-			r.failed(o.Run(r.ctx, job, nil), client.ErrInvalidJob, "33554432")
+			r.failed(o.Run(r.ctx, job, nil), client.ErrContextExceeded, "33554432")
 			for _, name := range []string{"memory_x", "outputs_x", "results_x"} {
 				if _, err := r.client.Resolve(r.ctx, client.Result{Ref: &client.Ref{Name: name, Pieces: 1}}); err == nil ||
 					!strings.Contains(err.Error(), "not_found") {

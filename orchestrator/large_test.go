@@ -149,7 +149,7 @@ func TestAStageThatCannotFetch(t *testing.T) {
 	r.witnessed(r.run(job), job, job, job)
 
 	job = chat(1<<20, 10)
-	r.failed(r.run(job), client.ErrInvalidJob, "stage old takes 786432")
+	r.failed(r.run(job), client.ErrContextExceeded, "stage old takes 786432")
 	r.worker(stages.Config{Replica: "new"}, witness("old"))
 	r.awaitWorkers(o, 4)
 	middle := job

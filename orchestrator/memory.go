@@ -91,8 +91,12 @@ func (o *Orchestrator) failIfTooLarge(j *job) {
 			mostBytes = max(mostBytes, w.mostJobBytes())
 			return w.MemoryBytes == 0 || j.needs.on(w).footprintBytes+j.request.grammarBytes <= w.mostJobBytes()
 		}) {
-			const advice = "send fewer messages or tools, or a smaller schema"
-			o.fail(j, allowance.TooLarge("in stage "+stage.Name+", the job", mostBytes, advice))
+			what := "in stage " + stage.Name + ", the job"
+			if j.request.grammarBytes > j.needs.on(nil).footprintBytes {
+				o.fail(j, allowance.TooLarge(what, mostBytes, "send a smaller schema, or fewer tools"))
+			} else {
+				o.fail(j, allowance.PromptTooLarge(what, mostBytes))
+			}
 			return
 		}
 	}

@@ -2,7 +2,9 @@ package orchestrator_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -106,7 +108,7 @@ func TestAWorkerGetsOnlyTheJobsThatFitItsMemory(t *testing.T) {
 		tooLarge.Messages[i].Role = "user"
 	}
 	result := o.Run(r.ctx, tooLarge, nil)
-	r.failed(result, client.ErrOverloaded, "raise --memory")
+	r.failed(result, client.ErrContextExceeded, "raise --memory")
 	if result.Error.Retryable {
 		t.Error("a job that can never fit is retryable")
 	}
@@ -216,4 +218,16 @@ func TestALineOfSmallJobsLeavesRoomForOneThatOutranksThem(t *testing.T) {
 	}
 	r.admitChoices(o, "chat", prompt("Hi"), 1)
 	r.startedAre(s, "chat")
+}
+
+// An agent would answer an overflow by shortening its history, which does not help here.
+func TestTooManyChoicesAreNoOverflow(t *testing.T) {
+	r := newRig(t)
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("only"), MemoryBytes: leastBytes})
+	_, err := o.RunRequest(r.ctx, &intake.Request{Prompts: slices.Repeat([]client.Job{prompt("Hi")}, 16), Choices: 64}, nil)
+	if refusal, ok := errors.AsType[*client.Error](err); !ok || !refusal.Is(client.ErrOverloaded) || refusal.Retryable ||
+		!strings.Contains(refusal.Message, "fewer choices") {
+		t.Errorf("got %v", err)
+	}
+	r.awaitNothingClaimed(o)
 }

@@ -145,6 +145,6 @@ func TestFrameworksRecognizeEveryOverflow(t *testing.T) {
 	}
 	url := serveModel(t, testmodel.Scripted(t, testmodel.Script{Answer: agentAnswer}), "--context=1024", "--memory=128MiB")
 	python := frameworksPython(t, "testdata/frameworks.py", url,
-		"1000:tokens > 1023 maximum", "10000:more than 5120 tokens")
+		"1000:tokens > 1023 maximum", "10000:more than 5120 tokens", "400000:raise --memory", "7000000:more than 33554432 bytes")
 	finish(t, python, "").succeeded(t)
 }

@@ -83,7 +83,7 @@ func badJobs() []struct{ body, code, cause string } {
 		{`{"prompt":""}`, "invalid_job", "empty"},
 		{`{"prompt":[5,389]}`, "invalid_job", "prompt[1] is 389"},
 		{`{"prompt":"` + strings.Repeat("x ", 300) + `"}`, "context_exceeded", "256"},
-		{`{"prompt":"` + strings.Repeat("x", wire.MaxJobBytes) + `"}`, "invalid_job", "limit"},
+		{`{"prompt":"` + strings.Repeat("x", wire.MaxJobBytes) + `"}`, "context_exceeded", "limit"},
 	}
 }
 

@@ -134,7 +134,7 @@ func (s *soak) tryLimits(name string) {
 		body    func(size int) string
 		refusal string
 	}{
-		{wire.MaxJobBytes, padded, "too_large"},
+		{wire.MaxJobBytes, padded, tooLong},
 		{128, func(n int) string { return chatBody("Hi", one+fmt.Sprint(`"n":`, n)) }, invalid},
 		{wire.MaxStops, func(n int) string { return chatBody("Hi", one+`"stop":`+listOf(n, `"%0256d"`)) }, invalid},
 		{wire.MaxLogprobs, func(n int) string { return chatBody("Hi", one+fmt.Sprint(`"logprobs":true,"top_logprobs":`, n)) }, invalid},
@@ -152,7 +152,7 @@ func (s *soak) tryLimits(name string) {
 	for _, messages := range []int{2000, 8000, 25_000} {
 		s.post(name, `{"messages":`+listOf(messages, `{"role":"user","content":"%d"}`)+`}`, tooLong, overloaded)
 	}
-	s.post(name, `{"messages":[`+strings.Repeat("{},", 340_000)+`{}]}`, invalid, overloaded)
+	s.post(name, `{"messages":[`+strings.Repeat("{},", 340_000)+`{}]}`, invalid, tooLong, overloaded)
 }
 
 // dial opens a connection and sends some text, of which the server may refuse the rest.

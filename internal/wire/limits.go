@@ -2,7 +2,6 @@ package wire
 
 import (
 	"crypto/rand"
-	"fmt"
 	"strings"
 )
 
@@ -33,11 +32,6 @@ const (
 	// PieceDataBytes bounds the data and the hidden states in one message.
 	PieceDataBytes = 256 << 10
 )
-
-// TooLargeMessage refuses a job of more than MaxJobBytes.
-func TooLargeMessage(sizeBytes int) string {
-	return fmt.Sprintf("the job has %d bytes, and the limit is %d", sizeBytes, MaxJobBytes)
-}
 
 // ValidID reports whether id can name a job, a replica or a stage. Such a name is safe in a subject.
 func ValidID(id string) bool {

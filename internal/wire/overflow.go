@@ -31,3 +31,8 @@ func contextMessage(qualifier string, promptTokens, contextTokens int) string {
 func SizeMessage(measure, advice string) string {
 	return overflowMessage(measure, "this server takes no larger one. "+advice)
 }
+
+// TooLargeMessage refuses a job of more than MaxJobBytes.
+func TooLargeMessage(sizeBytes int) string {
+	return SizeMessage(fmt.Sprintf("the job has %d bytes, and the limit is %d", sizeBytes, MaxJobBytes), "Shorten it")
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -24,11 +25,9 @@ func (s *Server) withBody(next func(w http.ResponseWriter, r *http.Request, body
 		switch {
 		case errors.As(err, new(*http.MaxBytesError)):
 			s.writeTooLarge(w, r)
-		case errors.Is(err, client.ErrOverloaded):
+		case errors.As(err, new(*client.Error)):
 			claim.Release()
-			w.Header().Set("Connection", "close")
-			errorFormOf(r).Write(w, dialect.FailureOf(err))
-			hangUp(w)
+			refuseBody(w, r, err)
 		case err != nil:
 			writeError(w, r, http.StatusBadRequest, "invalid_job", "the body did not arrive whole")
 		default:
@@ -55,10 +54,16 @@ func (b *pacedBody) Read(into []byte) (int, error) {
 	return n, err
 }
 
+// writeTooLarge answers with an overflow's 400 and not with 413, on which clients do not shorten their history.
 func (s *Server) writeTooLarge(w http.ResponseWriter, r *http.Request) {
+	measure := fmt.Sprintf("the body has more than %d bytes", s.limits.bodyBytes)
+	refuseBody(w, r, client.ErrContextExceeded.Withf("%s", wire.SizeMessage(measure, "Shorten it")))
+}
+
+// refuseBody answers a request whose body may still be arriving.
+func refuseBody(w http.ResponseWriter, r *http.Request, err error) {
 	w.Header().Set("Connection", "close")
-	writeError(w, r, http.StatusRequestEntityTooLarge, "too_large",
-		fmt.Sprintf("a body may have %d bytes at most", s.limits.bodyBytes))
+	errorFormOf(r).Write(w, dialect.FailureOf(err))
 	hangUp(w)
 }
 

@@ -81,7 +81,7 @@ func TestALengthThatIsOnlyAnnouncedTakesNoMemory(t *testing.T) {
 }
 
 func TestABodyThatCanNeverFitIsNotToBeSentAgain(t *testing.T) {
-	exchange{line: "POST /v1/jobs", body: strings.Repeat("{},", 100_000), status: 429, contains: "X-Should-Retry: false"}.check(t,
+	exchange{line: "POST /v1/jobs", body: strings.Repeat("{},", 100_000), status: 400, contains: "prompt is too long"}.check(t,
 		serve(t, testConfig()))
 }
 

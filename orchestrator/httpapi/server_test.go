@@ -211,9 +211,9 @@ func TestToken(t *testing.T) {
 func TestSizeLimits(t *testing.T) {
 	checkAll(t, serve(t, testConfig(), func(l *limits) { l.bodyBytes, l.headerBytes = 16, 100 }), []exchange{
 		{line: "POST /v1/jobs", body: strings.Repeat("x", 16), status: 200},
-		{line: "POST /v1/jobs", headers: "Content-Length: 999999999", status: 413, contains: "16 bytes"},
+		{line: "POST /v1/jobs", headers: "Content-Length: 999999999", status: 400, contains: "16 bytes"},
 		{line: "POST /v1/jobs", headers: "Transfer-Encoding: chunked", body: "11\r\n" + strings.Repeat("x", 17) + "\r\n0\r\n\r\n",
-			status: 413},
+			status: 400, contains: "context_length_exceeded"},
 		{line: "GET /health", headers: "Cookie: " + strings.Repeat("x", 5000), status: 431},
 	})
 }

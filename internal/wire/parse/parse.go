@@ -37,7 +37,7 @@ func Job(body []byte) (client.Job, error) {
 
 func decodeJob(body []byte) (job client.Job, err error) {
 	if len(body) > wire.MaxJobBytes {
-		return job, client.ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(body)))
+		return job, client.ErrContextExceeded.Withf("%s", wire.TooLargeMessage(len(body)))
 	}
 	body = charset.TrimMark(body)
 	if !charset.IsText(body) {

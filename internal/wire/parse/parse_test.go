@@ -38,25 +38,24 @@ func TestParseJob(t *testing.T) {
 func TestParseJobNamesTheCause(t *testing.T) {
 	with := func(field string) string { return `{"prompt":"x",` + field + `}` }
 	for body, mention := range map[string]string{
-		" \n":                                   "empty",
-		`{}`:                                    "prompt is empty",
-		`{"prompt":""}`:                         "prompt is empty",
-		`{"prompt":[]}`:                         "prompt is empty",
-		`{"prompt":"x"`:                         "ends before",
-		`{prompt:"x"}`:                          "bad JSON at byte 2",
-		`{"prompt":"x"} {"prompt":"y"}`:         "one job at a time",
-		"caf\xe9":                               "UTF-8",
-		`{"prompt":5}`:                          "prompt must be a string or an array",
-		`{"prompt":["a"]}`:                      "prompt must be a string or an array",
-		`{"prompt":[1,null]}`:                   "prompt must be a string or an array",
-		`{"prompt":[4294967296]}`:               "prompt must be a string or an array",
-		`{"prompt":[1,-5]}`:                     "prompt[1] is -5",
-		`{"messages":[{"role":"bot"}]}`:         "messages[0].role",
-		`{"messages":[{"contnet":"x"}]}`:        `nearest known one is "content"`,
-		`{"messages":[{"seed":1}]}`:             "belongs to the job",
-		`{"messages":["hi"]}`:                   "messages must be an object",
-		`{"role":"user"}`:                       "belongs to a message",
-		strings.Repeat("x", wire.MaxJobBytes+1): "33554432",
+		" \n":                            "empty",
+		`{}`:                             "prompt is empty",
+		`{"prompt":""}`:                  "prompt is empty",
+		`{"prompt":[]}`:                  "prompt is empty",
+		`{"prompt":"x"`:                  "ends before",
+		`{prompt:"x"}`:                   "bad JSON at byte 2",
+		`{"prompt":"x"} {"prompt":"y"}`:  "one job at a time",
+		"caf\xe9":                        "UTF-8",
+		`{"prompt":5}`:                   "prompt must be a string or an array",
+		`{"prompt":["a"]}`:               "prompt must be a string or an array",
+		`{"prompt":[1,null]}`:            "prompt must be a string or an array",
+		`{"prompt":[4294967296]}`:        "prompt must be a string or an array",
+		`{"prompt":[1,-5]}`:              "prompt[1] is -5",
+		`{"messages":[{"role":"bot"}]}`:  "messages[0].role",
+		`{"messages":[{"contnet":"x"}]}`: `nearest known one is "content"`,
+		`{"messages":[{"seed":1}]}`:      "belongs to the job",
+		`{"messages":["hi"]}`:            "messages must be an object",
+		`{"role":"user"}`:                "belongs to a message",
 		`{"raw":true,"messages":[{"role":"user","content":"x"}]}`: "raw needs prompt",
 		with(`"messages":[{"role":"user","content":"x"}]`):        "not both",
 		with(`"lease":{"turn":"1"}`):                              ": lease.turn must be a whole number",
@@ -135,5 +134,12 @@ func TestALargeJobIsReadAsASmallOneIs(t *testing.T) {
 		if large.ID != "a" || large.Hash() != small.Hash() || fmt.Sprint(err) != fmt.Sprint(wantErr) {
 			t.Errorf("%s: got %+v and %v, want %v", fields, large, err, wantErr)
 		}
+	}
+}
+
+func TestAJobBeyondTheLimitIsAnOverflow(t *testing.T) {
+	_, err := Job(bytes.Repeat([]byte("x"), wire.MaxJobBytes+1))
+	if !errors.Is(err, client.ErrContextExceeded) || !strings.Contains(err.Error(), "33554432") {
+		t.Errorf("got %v", err)
 	}
 }

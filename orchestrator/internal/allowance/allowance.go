@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
@@ -58,9 +59,9 @@ type Claim struct {
 // Claim returns an empty claim.
 func (a *Allowance) Claim() *Claim { return &Claim{allowance: a} }
 
-// Bring adds memory for what a caller sends. The error is ErrOverloaded, and retryable unless it could never fit.
+// Bring adds memory for what a caller sends. The error is a retryable ErrOverloaded, or [PromptTooLarge].
 func (c *Claim) Bring(bytes int64) *client.Error {
-	return c.grow(bytes, "the request", "send less at a time", func(size, limit int64) int64 {
+	return c.grow(bytes, "the request", PromptTooLarge, func(size, limit int64) int64 {
 		return limit/8 + min(limit/4, 32*size)
 	})
 }
@@ -91,15 +92,20 @@ func (c *Claim) Await(ctx context.Context, try func() *client.Error) (err *clien
 	return err
 }
 
-// Produce is Bring for an answer.
+// Produce is Bring for an answer, with [TooLarge] for one that could never fit.
 func (c *Claim) Produce(bytes int64) *client.Error {
-	return c.grow(bytes, "the answer", "ask for fewer tokens, choices or log-probabilities", func(size, limit int64) int64 {
+	tooLarge := func(what string, mostBytes int64) *client.Error {
+		return TooLarge(what, mostBytes, "ask for fewer tokens, choices or log-probabilities")
+	}
+	return c.grow(bytes, "the answer", tooLarge, func(size, limit int64) int64 {
 		return min(limit/4, 8*size)
 	})
 }
 
 // grow adds bytes if that leaves the headroom free.
-func (c *Claim) grow(bytes int64, what, advice string, headroom func(size, limit int64) int64) *client.Error {
+func (c *Claim) grow(
+	bytes int64, what string, tooLarge func(what string, mostBytes int64) *client.Error, headroom func(size, limit int64) int64,
+) *client.Error {
 	a := c.allowance
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -110,7 +116,7 @@ func (c *Claim) grow(bytes int64, what, advice string, headroom func(size, limit
 		ceiling = min(ceiling, a.limitBytes-reserveBytes)
 	}
 	if size > ceiling {
-		return TooLarge(what, ceiling, advice)
+		return tooLarge(what, ceiling)
 	}
 	fitsReserve := isSmall && a.smallBytes+bytes <= reserveBytes
 	if a.usedBytes+bytes > ceiling && !fitsReserve {
@@ -143,12 +149,20 @@ func (c *Claim) MayWait() bool {
 	return a.usedBytes <= a.limitBytes/8*5 || c.bytes <= smallClaimBytes && a.smallBytes <= a.limitBytes/4
 }
 
-// TooLarge is the error for what would not fit even on an idle server.
+// PromptTooLarge is the error for a prompt that would not fit even on an idle server. To an agent it is an overflow like any other.
+func PromptTooLarge(what string, mostBytes int64) *client.Error {
+	return client.ErrContextExceeded.Withf("%s", wire.SizeMessage(needsMore(what, mostBytes), "Shorten it, or raise --memory"))
+}
+
+// TooLarge is the error for anything else that would not fit even on an idle server.
 func TooLarge(what string, mostBytes int64, advice string) *client.Error {
-	err := client.ErrOverloaded.Withf("%s needs more than the %s of memory that it may take: %s, or raise --memory",
-		what, humanize.IBytes(uint64(mostBytes)), advice)
+	err := client.ErrOverloaded.Withf("%s: %s, or raise --memory", needsMore(what, mostBytes), advice)
 	err.Retryable = false
 	return err
+}
+
+func needsMore(what string, mostBytes int64) string {
+	return what + " needs more than the " + humanize.IBytes(uint64(mostBytes)) + " of memory that it may take"
 }
 
 // Adjust changes the claim without a check: to give memory back, or to count what cannot be refused.

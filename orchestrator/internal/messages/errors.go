@@ -16,8 +16,6 @@ func Error(f dialect.Failure) dialect.Object {
 		kind = "permission_error"
 	case http.StatusNotFound:
 		kind = "not_found_error"
-	case http.StatusRequestEntityTooLarge:
-		kind = "request_too_large"
 	case http.StatusTooManyRequests:
 		kind = "rate_limit_error"
 	case http.StatusInternalServerError:

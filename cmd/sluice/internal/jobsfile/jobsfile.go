@@ -83,7 +83,7 @@ func (r record) parse() (client.Job, error) {
 		return job, client.ErrInvalidJob.Withf("an item of the array must be a job's object or a prompt's string")
 	}
 	if len(r.text) > wire.MaxJobBytes {
-		return client.Job{}, client.ErrInvalidJob.Withf("%s", wire.TooLargeMessage(len(r.text)))
+		return client.Job{}, client.ErrContextExceeded.Withf("%s", wire.TooLargeMessage(len(r.text)))
 	}
 	return job, job.Validate()
 }

@@ -19,7 +19,11 @@ func outline(t *testing.T, text string) (got []string) {
 			got = append(got, entry.Job.Prompt.Text)
 			continue
 		}
-		if !errors.Is(entry.Err, client.ErrInvalidJob) || !strings.Contains(entry.Err.Error(), fmt.Sprintf("line %d: ", entry.Line)) {
+		want := client.ErrInvalidJob
+		if len(text) > wire.MaxJobBytes {
+			want = client.ErrContextExceeded
+		}
+		if !errors.Is(entry.Err, want) || !strings.Contains(entry.Err.Error(), fmt.Sprintf("line %d: ", entry.Line)) {
 			t.Errorf("%q: error %v does not name line %d", text, entry.Err, entry.Line)
 		}
 		got = append(got, fmt.Sprint("!", entry.Line))
