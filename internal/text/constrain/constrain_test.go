@@ -218,6 +218,9 @@ func FuzzSchema(f *testing.F) {
 	for source := range examples() {
 		f.Add(source, uint64(1))
 	}
+	for _, c := range combinedKeywords() {
+		f.Add(c.schema, uint64(1))
+	}
 	vocabulary := testVocabulary()
 	f.Fuzz(func(t *testing.T, source string, seed uint64) {
 		grammar, err := compile(source)

@@ -450,5 +450,10 @@ func (o *objectBuilder) causeOfNames() *value {
 			return firstOf(f.value, "additionalProperties", "properties", "patternProperties")
 		}
 	}
+	for _, f := range o.facts {
+		if f.kind == factAbsent || f.kind == factDependency || f.kind == factKeyword && f.value.name == "required" {
+			return f.value
+		}
+	}
 	return o.root
 }

@@ -16,13 +16,15 @@ func compileWith(policy Policy, source string) (*Grammar, error) {
 	return b.Grammar(b.Schema("schema", []byte(source), End))
 }
 
-func TestKeywordsThatStandTogether(t *testing.T) {
+// judged is a schema with values that its grammar allows and forbids, separated by spaces.
+type judged struct{ schema, allowed, forbidden string }
+
+func combinedKeywords() []judged {
 	const (
 		draft4, draft7 = `{"$schema":"http://json-schema.org/draft-04/schema#",`, `{"$schema":"http://json-schema.org/draft-07/schema#",`
 		ab             = `"properties":{"a":{"type":"integer"},"b":{"type":"integer"}}`
 	)
-	vocabulary := testVocabulary()
-	for _, c := range []struct{ schema, allowed, forbidden string }{ // values are separated by spaces
+	return []judged{
 		{`{"example":1,"discriminator":{},"type":"string","format":"colour","minLength":null}`, `"red"`, `1`},
 		{`{"allOf":[{"properties":{"a":{"minimum":1}}},{"properties":{"a":{"maximum":2},"b":{}},"required":["b"]}]}`,
 			`{"a":2,"b":1} {"b":1,"a":1}`, `{"a":3,"b":1} {"a":1} {"b":1,"c":1}`},
@@ -51,7 +53,12 @@ func TestKeywordsThatStandTogether(t *testing.T) {
 		{`{"items":{"enum":[1,12,"a"]},"uniqueItems":true,"minItems":2}`, `[12,1] [1,"a",12]`, `[1] [1,1] [12,"a",12]`},
 		{`{"items":{"type":"integer","minimum":1,"maximum":7},"uniqueItems":true}`, `[7,1]`, `[7,7] [8]`},
 		{`{"properties":{"a":{"uniqueItems":true,"type":"string"}},"$defs":{"unused":{"$ref":"other.json"}}}`, `{"a":""}`, `{"a":[]}`},
-	} {
+	}
+}
+
+func TestKeywordsThatStandTogether(t *testing.T) {
+	vocabulary := testVocabulary()
+	for _, c := range combinedKeywords() {
 		grammar, err := compile(c.schema)
 		validate, otherErr := validator(c.schema)
 		if err != nil {

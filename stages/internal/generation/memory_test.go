@@ -58,13 +58,20 @@ func costlySchemas(scale int) map[string]string {
 		"reference to a list": `{"x-list":[` + list(6000*scale, `1`) + `,{}],"$ref":"#/x-list/` + strconv.Itoa(6000*scale) + `"}`,
 		"references to depths": `{"x-a":[` + list(30*scale, nested(40, `{"a":`, `{}`, `}`)) + `],"anyOf":[` +
 			list(30*scale, `{"$ref":"#/x-a/%`+strings.Repeat("/a", 40)+`"}`) + `]}`,
-		"counts":          `{"anyOf":[` + list(100*scale, `{"minItems":%,"maxItems":999999999,"maxLength":99%}`) + `]}`,
-		"one bound":       `{"anyOf":[` + list(40*scale, `{"type":"number","minimum":-1234567%.123456}`) + `]}`,
-		"two bounds":      `{"anyOf":[` + list(25*scale, `{"minimum":-123456789012%.123,"maximum":123456789012%.123}`) + `]}`,
-		"formats":         `{"anyOf":[{"format":"` + strings.Join(formats, `"},{"format":"`) + `"}]}`,
-		"longest format":  `{"anyOf":[` + list(300*scale, `{"format":"date-time"}`) + `]}`,
-		"negated classes": `{"anyOf":[` + list(scale, `{"pattern":"@`+strings.Repeat(`\\W`, 300)+`"}`) + `]}`,
-		"Unicode classes": `{"pattern":"` + strings.Repeat(`\\pL\\PC`, 2*scale) + `"}`,
+		"labelled constants":  `{"oneOf":[` + list(300*scale, `{"const":"@","title":"@"}`) + `]}`,
+		"discriminated union": `{"type":"object","oneOf":[` + list(100*scale, `{"properties":{"k":{"const":"@"}},"required":["k"]}`) + `]}`,
+		"overlapping choices": `{"oneOf":[` + list(100*scale, `{"required":["a@","b@"]}`) + `]}`,
+		"multiplied choices":  `{"allOf":[` + list(30*scale, `{"anyOf":[{"required":["a@"]},{"required":["b@"]}]}`) + `]}`,
+		"dependencies":        `{"dependentRequired":{` + list(50*scale, `"a@":["b@"]`) + `}}`,
+		"unique items":        `{"uniqueItems":true,"items":{"enum":[` + list(900*scale, `"@"`) + `]}}`,
+		"anchors":             `{"$defs":{` + list(200*scale, `"@":{"$anchor":"a@","type":"null"}`) + `},"anyOf":[` + list(200*scale, `{"$ref":"#a@"}`) + `]}`,
+		"counts":              `{"anyOf":[` + list(100*scale, `{"minItems":%,"maxItems":999999999,"maxLength":99%}`) + `]}`,
+		"one bound":           `{"anyOf":[` + list(40*scale, `{"type":"number","minimum":-1234567%.123456}`) + `]}`,
+		"two bounds":          `{"anyOf":[` + list(25*scale, `{"minimum":-123456789012%.123,"maximum":123456789012%.123}`) + `]}`,
+		"formats":             `{"anyOf":[{"format":"` + strings.Join(formats, `"},{"format":"`) + `"}]}`,
+		"longest format":      `{"anyOf":[` + list(300*scale, `{"format":"date-time"}`) + `]}`,
+		"negated classes":     `{"anyOf":[` + list(scale, `{"pattern":"@`+strings.Repeat(`\\W`, 300)+`"}`) + `]}`,
+		"Unicode classes":     `{"pattern":"` + strings.Repeat(`\\pL\\PC`, 2*scale) + `"}`,
 	}
 }
 
@@ -179,8 +186,13 @@ func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
 	for _, scale := range []int{1, 10} {
 		for name, c := range costlyJobs(scale) {
 			job, language := jobWith(t, c.fields), languageOf(c.template)
+			var grammar *constrain.Grammar
 			var err error
-			peakBytes, allocatedBytes := measure(func() { _, err = language.buildGrammar(job, ThinkingPossible) })
+			peakBytes, allocatedBytes := measure(func() { grammar, err = language.buildGrammar(job, ThinkingPossible) })
+			isExponential := strings.HasPrefix(name, "overlapping") || strings.HasPrefix(name, "multiplied")
+			if warnings := grammar.Warnings(); len(warnings) > 0 != isExponential {
+				t.Errorf("%s at scale %d has the warnings %q", name, scale, warnings)
+			}
 			t.Logf("%s at %d: %d of %d bytes", name, scale, peakBytes, footprint.GrammarBytes(job))
 			if err != nil || peakBytes > footprint.GrammarBytes(job)+stackSpansBytes {
 				t.Errorf("%s at scale %d took %d bytes, and the estimate is %d: %v", name, scale, peakBytes,
