@@ -430,14 +430,15 @@ func (o *objectBuilder) otherName(class stringRules, next Node) (name Node) {
 		}
 		spelled, left := spell(rules, o.notation, o.Text(end, next))
 		name = o.or(name, spelled)
-		for _, u := range left {
-			o.gap(o.causeOfNames(), u.reason)
+		if cause := o.causeOfNames(); cause != nil && len(left) > 0 {
+			o.gap(cause, left[0].reason)
 		}
 	}
 	return name
 }
 
-// causeOfNames returns the keyword that says most of the names that are not listed.
+// causeOfNames returns the keyword that says most of the names that are not listed. It returns nil if an object is valid
+// whatever those names are.
 func (o *objectBuilder) causeOfNames() *value {
 	if patterns := o.patterns(); patterns != nil {
 		return patterns[0].parent
@@ -451,9 +452,12 @@ func (o *objectBuilder) causeOfNames() *value {
 		}
 	}
 	for _, f := range o.facts {
-		if f.kind == factAbsent || f.kind == factDependency || f.kind == factKeyword && f.value.name == "required" {
-			return f.value
+		switch f.kind {
+		case factAbsent, factDependency, factMember, factMemberCount:
+			if f.value != nil {
+				return f.value
+			}
 		}
 	}
-	return o.root
+	return nil
 }

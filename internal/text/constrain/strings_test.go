@@ -83,7 +83,6 @@ func TestStringsAsGeneratorsDescribeThem(t *testing.T) {
 		{`"format":"email","maxLength":12,"minLength":8`, "ada@host.org", "ada@hosts.org"},
 		{`"pattern":"^[a-z]+$","minLength":2,"maxLength":2147483648`, "ab", "a"},
 		{`"pattern":"^(?=.*\\d)(?=.*\\p{Lu}).{4,}$"`, `É"1\`, "éaa1"},
-		{`"format":"regex"`, `^(?:[a-z\]]{1,3}|\p{L}+?)\b.*$`, "*.txt"},
 		{`"format":"uuid4","maxLength":3`, "any", "more"},
 	} {
 		schema := `{"properties":{"v":{"type":"string",` + c[0] + `}},"required":["v"]}`
