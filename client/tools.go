@@ -126,12 +126,13 @@ type ResponseFormat struct {
 	Choices []string `json:"choices,omitempty"`
 }
 
-// JSONSchema is the schema of a FormatJSONSchema. It is always enforced, and only Schema is read.
+// JSONSchema is the schema of a FormatJSONSchema. Name and Description are not read.
 type JSONSchema struct {
 	Name        string          `json:"name,omitempty"`
 	Description string          `json:"description,omitempty"`
 	Schema      json.RawMessage `json:"schema,omitempty"`
-	Strict      bool            `json:"strict,omitempty"`
+	// Strict refuses a schema that cannot be enforced in full. Without it, Result.Warnings name the exceptions.
+	Strict bool `json:"strict,omitempty"`
 }
 
 // HasFormat reports whether a response_format constrains the answer's text.

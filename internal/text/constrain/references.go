@@ -130,7 +130,7 @@ func (d *document) index(schema *value, base string, depth int) {
 			d.heldBytes += mapEntryBytes + len(address)
 		}
 	}
-	if depth > maxSchemaDepth || len(base) > maxURLBytes || d.isSpent() {
+	if !schema.is("{") || depth > maxSchemaDepth || len(base) > maxURLBytes || d.isSpent() {
 		return
 	}
 	address, anchor := d.idOf(schema)
@@ -145,14 +145,14 @@ func (d *document) index(schema *value, base string, depth int) {
 	}
 	for _, member := range schema.all {
 		switch member.name {
-		case "enum", "const", "default", "examples", "required", "type":
 		case "properties", "patternProperties", "$defs", "definitions", "dependencies", "dependentSchemas":
 			for _, inner := range member.all {
 				d.index(inner, base, depth+2)
 			}
-		default:
-			if member.is("[{") {
-				d.index(member, base, depth+1)
+		case "allOf", "anyOf", "oneOf", "prefixItems", "items", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then",
+			"else", "additionalProperties", "unevaluatedProperties", "propertyNames":
+			for _, inner := range listOf(member) {
+				d.index(inner, base, depth+1)
 			}
 		}
 	}

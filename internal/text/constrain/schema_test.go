@@ -33,6 +33,7 @@ func combinedKeywords() []judged {
 		{draft7 + `"definitions":{"n":{"type":"integer"}},"$ref":"#/definitions/n","maximum":1}`, `2`, `"a"`},
 		{draft4 + `"minimum":1,"exclusiveMinimum":true,"items":[{"type":"null"}],"additionalItems":false}`, `2 [null]`, `1 [null,1]`},
 		{`{"$id":"http://x/a","$defs":{"b":{"$id":"b","$defs":{"c":{"$anchor":"c","const":1}},"$ref":"#c"}},"$ref":"b"}`, `1`, `2`},
+		{`{"x":{"$id":"urn:a"},"$defs":{"a":{"$id":"urn:a","const":1}},"$ref":"urn:a"}`, `1`, `2`},
 		{`{"$dynamicAnchor":"t","type":"array","items":{"$dynamicRef":"#t"}}`, `[[],[[]]]`, `[1]`},
 		{`{"oneOf":[{"type":"integer"},{"minimum":2}]}`, `1 2.5 "a"`, `2 1.5`},
 		{`{` + ab + `,"oneOf":[{"required":["a"]},{"required":["b"]}]}`, `{"a":1} {"b":1}`, `{} {"a":1,"b":1}`},

@@ -23,7 +23,7 @@ const (
 	// bytesPerState covers a grammar while it is built, which is when it takes most.
 	bytesPerState    = 40
 	grammarBaseBytes = 16 << 10
-	maxSchemaBytes   = 128 << 10
+	maxSchemaBytes   = 1 << 20
 	matcherBytes     = 64 << 10
 )
 
