@@ -74,6 +74,9 @@ func (r *objectRules) build(notation Notation, isArguments bool) Node {
 	o.addChoice(o.after, o.withDependencies(optional, optionalMarks, closing))
 
 	first := opening(required == 0 && o.count.least == 0)
+	if spare := o.count.least - required; spare > 0 {
+		first = o.needs(o.or(other, o.atLeast(spare, optional)), first)
+	}
 	isNeeded := map[Node]bool{}
 	for _, p := range slices.Concat(ordered, anywhere) {
 		if !isNeeded[p.value] {
@@ -81,6 +84,21 @@ func (r *objectRules) build(notation Notation, isArguments bool) Node {
 		}
 	}
 	return first
+}
+
+// atLeast returns a node that is live if count of the members can have a value. It is never matched.
+func (o *objectBuilder) atLeast(count int, members []namedMember) Node {
+	if count > len(members) {
+		return Never
+	}
+	live := make([]Node, count+1) // by count, among the members so far
+	live[0] = back
+	for i, p := range members {
+		for n := min(count, i+1); n > max(0, count-len(members)+i) && !o.hasFailed(); n-- {
+			live[n] = o.or(live[n], o.needs(p.value, live[n-1]))
+		}
+	}
+	return live[count]
 }
 
 // punctuation returns what stands before the first member, between two, and after the last.
@@ -205,19 +223,27 @@ func (o *objectBuilder) withoutOrphans(optional []namedMember) []namedMember {
 	if o.dependencies == nil {
 		return optional
 	}
-	isOffered := map[string]bool{}
+	values := map[string]Node{}
 	for _, p := range optional {
-		isOffered[p.name] = true
+		values[p.name] = p.value
 	}
 	o.propagate(func(d dependency) bool {
 		_, isRequired := o.isOrdered[d.needed]
-		isOrphan := isOffered[d.name] && !isOffered[d.needed] && !isRequired
+		isOrphan := values[d.name] != Never && values[d.needed] == Never && !isRequired
 		if isOrphan {
-			isOffered[d.name] = false
+			values[d.name] = Never
 		}
 		return isOrphan
 	})
-	return slices.DeleteFunc(optional, func(p namedMember) bool { return !isOffered[p.name] })
+	for _, d := range o.dependencies { // only the whole grammar may show that the needed one has no value
+		if values[d.name] != Never && values[d.needed] != Never {
+			values[d.name] = o.needs(values[d.needed], values[d.name])
+		}
+	}
+	for i, p := range optional {
+		optional[i].value = values[p.name]
+	}
+	return slices.DeleteFunc(optional, func(p namedMember) bool { return p.value == Never })
 }
 
 // withDependencies goes on only if each optional member that has come has those that it needs.

@@ -166,20 +166,24 @@ func TestABadSchemaFailsUnlessItIsTolerated(t *testing.T) {
 	}
 }
 
-func TestAPropertyThatCanHaveNoValueIsNotOffered(t *testing.T) {
-	grammar, err := compile(`{"$defs":{"endless":{"properties":{"a":{"$ref":"#/$defs/endless"}},"required":["a"]}},` +
-		`"properties":{"ab":{"$ref":"#/$defs/endless"},"ac":{},"b":{}}}`)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for start, isOffered := range map[string]bool{`{"a`: true, `{"ab`: false, `{"ac":1,"a`: false, `{"b":1,"ac":1,`: false} {
-		m := NewMatcher(grammar, testVocabulary())
-		var err error
-		for _, c := range []byte(start) {
-			err = m.Accept(int32(c))
+func TestAnAnswerIsNotLedToAPropertyThatCanHaveNoValue(t *testing.T) {
+	const object = `{"$defs":{"endless":{"properties":{"a":{"$ref":"#/$defs/endless"}},"required":["a"]}},"type":["object","null"],` +
+		`"properties":{"ab":{"$ref":"#/$defs/endless"},"ac":{},"b":{}}`
+	for _, c := range [][3]string{ // more keywords, the start of an answer, and the byte that must not follow
+		{``, `{"a`, `b`},
+		{``, `{"ac":1,"`, `a`},
+		{``, `{"b":1,"ac":1`, `,`},
+		{`,"minProperties":2`, `{"ac":1`, `}`},
+		{`,"minProperties":3`, ``, `{`},
+		{`,"dependentRequired":{"b":["ab"]}`, `{"`, `b`},
+	} {
+		grammar, err := compile(object + c[0] + "}")
+		if err != nil {
+			t.Fatal(err)
 		}
-		if (err == nil) != isOffered {
-			t.Errorf("%s: %v", start, err)
+		m := NewMatcher(grammar, testVocabulary())
+		if err := accept(m, c[1]); err != nil || m.Accept(int32(c[2][0])) == nil {
+			t.Errorf("%q: %v", c, err)
 		}
 	}
 }
