@@ -202,6 +202,7 @@ func TestASlowLinkCausesNoRetry(t *testing.T) {
 		load{asChunks, senderUp, 1, 1, 32, small, rate},
 		load{asChunks, receiverDown, 4, 1, 32, small, rate},
 		load{asOutput, orchestratorDown, 1, 1, 32, small, rate},
+		load{asJob, orchestratorUp, 1, 1, 1, 3 << 20, rate},
 		load{asJob, orchestratorUp, 1, 1, 8, large, rate})
 	run(aBystanderIsKept,
 		load{asJob, receiverDown, 10, 1, 10, large, rate},
@@ -210,6 +211,7 @@ func TestASlowLinkCausesNoRetry(t *testing.T) {
 		load{asHandoff, receiverDown, 1, 1, 16, 64 << 20, rate},
 		load{asChunks, receiverDown, 1, 1, 16, 64 << 20, rate},
 		load{asJob, orchestratorUp, 1, 1, 16, large, rate / 2})
+	run(aShortJobPassesAFetch, load{asJob, orchestratorUp, 1, 1, 1, 30 << 20, rate})
 }
 
 func theQueueStaysShort(s *slowRig) {
@@ -241,6 +243,15 @@ func aShortJobOvertakes(s *slowRig) {
 	s.submit(1, 20_000)()
 	if summary, err := s.o.Summary(s.ctx); err != nil || int(summary.Requests) > s.jobs/2 {
 		s.t.Errorf("the short job ended after %d others, %v", summary.Requests-1, err)
+	}
+}
+
+func aShortJobPassesAFetch(s *slowRig) {
+	s.submit(s.jobs, s.jobBytes)
+	s.eventually("the long job's pieces are under way", func() bool { return s.link.BacklogBytes() > 32<<10 })
+	s.submit(1, 20_000)()
+	if s.begun.Load() > 1 {
+		s.t.Error("the short job waited for the long one")
 	}
 }
 

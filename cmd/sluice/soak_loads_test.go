@@ -45,7 +45,7 @@ func (s *soak) loads() []load {
 	return []load{
 		{"a large chat with 128 choices", each(1, same(chatBody(words(720_000), `"n":128`)), tooLong, overloaded)},
 		{"8 large chats", each(8, same(chatBody(words(720_000), `"n":1`)), tooLong, overloaded)},
-		{"12 chats in pieces", each(12, same(chatBody(words(1_100_000), `"n":1`)), tooLong, overloaded)},
+		{"12 chats that prefill must fetch", each(12, same(chatBody(words(800_000), `"n":1`)), tooLong, overloaded)},
 		{"8 chats of the largest size", each(8, same(chatBody(words(wire.MaxJobBytes-100), `"n":1`)), tooLong, overloaded)},
 		{"one huge word", each(4, same(chatBody(strings.Repeat("a", 720_000), `"n":1`)), tooLong, overloaded)},
 		{"16 large enums", each(16, enumBody, answered, overloaded)},

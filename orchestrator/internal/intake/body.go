@@ -33,12 +33,12 @@ func ReadBody(ctx context.Context, from io.Reader, sizeBytes int64, claim *allow
 	}
 	whole := b.chunks[0]
 	if len(b.chunks) > 1 {
-		if err := b.await(claim.Bring, footprint.LeastToParse(b.readBytes)); err != nil {
+		if err := b.awaitTotal(footprint.LeastToParse(b.readBytes)); err != nil {
 			return nil, err
 		}
 		whole, b.chunks = bytes.Join(b.chunks, nil), nil
 	}
-	return whole, b.await(claim.Bring, footprint.ToParse(whole))
+	return whole, b.awaitTotal(footprint.ToParse(whole))
 }
 
 // body is one call of ReadBody.
@@ -56,12 +56,7 @@ func (b *body) read(from io.Reader) error {
 		if b.sizeBytes >= 0 {
 			chunkBytes = min(chunkBytes, max(b.sizeBytes-b.readBytes, 0)+1) // a read needs room even to find the end
 		}
-		if b.sizeBytes > largeBodyBytes {
-			if err := b.await(b.claim.CouldBring, footprint.LeastToParse(b.sizeBytes)); err != nil {
-				return err
-			}
-		}
-		if err := b.await(b.claim.Bring, b.claim.Bytes()+chunkBytes); err != nil {
+		if err := b.await(func() *client.Error { return b.bringChunk(chunkBytes) }); err != nil {
 			return err
 		}
 		chunk := make([]byte, 0, chunkBytes)
@@ -80,9 +75,35 @@ func (b *body) read(from io.Reader) error {
 	}
 }
 
-// await calls bring for what the claim lacks of totalBytes. A large body waits until that succeeds.
-func (b *body) await(bring func(int64) *client.Error, totalBytes int64) error {
-	try := func() *client.Error { return bring(max(0, totalBytes-b.claim.Bytes())) }
+// bringChunk claims a chunk before it checks the room, so that bodies which do both at once see each other's.
+func (b *body) bringChunk(chunkBytes int64) *client.Error {
+	if err := b.claim.Bring(chunkBytes); err != nil || b.sizeBytes <= largeBodyBytes {
+		return err
+	}
+	err := b.claim.CouldBring(b.roomToGoOn() - b.claim.Bytes())
+	if err != nil {
+		b.claim.Adjust(-chunkBytes)
+	}
+	return err
+}
+
+// roomToGoOn is the memory that must be at hand for a large body to be read further. With its margin, those behind stop in
+// time to leave the furthest some room for its values.
+func (b *body) roomToGoOn() int64 {
+	leastBytes, marginBytes := footprint.LeastToParse(b.sizeBytes), b.sizeBytes/4
+	if err := b.claim.CouldBring(leastBytes + 2*marginBytes - b.claim.Bytes()); err != nil && !err.Retryable {
+		return leastBytes // the margin would leave nothing for other requests
+	}
+	return leastBytes + marginBytes
+}
+
+// awaitTotal raises the claim to totalBytes.
+func (b *body) awaitTotal(totalBytes int64) error {
+	return b.await(func() *client.Error { return b.claim.Bring(max(0, totalBytes-b.claim.Bytes())) })
+}
+
+// await calls try, and for a large body waits until it succeeds.
+func (b *body) await(try func() *client.Error) error {
 	err := try()
 	if err != nil && max(b.sizeBytes, b.readBytes) > largeBodyBytes {
 		ctx, cancel := context.WithTimeout(b.ctx, b.patience)

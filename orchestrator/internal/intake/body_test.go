@@ -2,7 +2,9 @@ package intake
 
 import (
 	"bytes"
+	"io"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -49,5 +51,31 @@ func TestABodyMustKeepComing(t *testing.T) {
 				t.Errorf("%d bytes in a minute leave %v, want %v", readBytes, got, want)
 			}
 		}
+	})
+}
+
+// trickle takes a moment for each read, so that the bodies arrive side by side.
+type trickle struct{ io.Reader }
+
+func (r trickle) Read(into []byte) (int, error) {
+	time.Sleep(time.Millisecond)
+	return r.Reader.Read(into)
+}
+
+func TestBodiesThatArriveTogetherAllEnd(t *testing.T) {
+	sent := `["` + strings.Repeat("x", 8<<20) + `"` + strings.Repeat(",1", 8000) + `]` // its values take over 1 MiB more
+	synctest.Test(t, func(t *testing.T) {
+		memory := allowance.New(64 << 20)
+		var reading sync.WaitGroup
+		for range 8 {
+			reading.Go(func() {
+				claim := memory.Claim()
+				defer claim.Release()
+				if _, err := ReadBody(t.Context(), trickle{strings.NewReader(sent)}, int64(len(sent)), claim); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		reading.Wait()
 	})
 }
