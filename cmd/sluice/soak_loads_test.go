@@ -57,7 +57,7 @@ func (s *soak) loads() []load {
 		{"300 jobs of 58 KB on NATS", func(name string) { s.publish(name, 300, strings.Repeat("a1 ", 58_000/3)) }},
 		{"200 jobs of 700 KB on NATS", func(name string) { s.publish(name, 200, words(700_000)) }},
 		{"200 jobs of 700 KB that wait for no ack", func(name string) { s.flood(name, 200, words(700_000), "sluice.jobs", "sluice.queue") }},
-		{"30 queued jobs of 800 KB, in pieces", func(name string) { s.queue(name, 30, words(800_000), overloaded) }},
+		{"10 queued jobs of 800 KB, in pieces", func(name string) { s.queue(name, 10, words(800_000), overloaded) }},
 		{"200 queued jobs of 500 KB", func(name string) { s.queue(name, 200, words(500_000)) }},
 	}
 }

@@ -22,6 +22,8 @@ const (
 	maxCrashes     = 8
 )
 
+const maxMessageBytes = 1 << 20
+
 // handle runs a job and produces its result, unless one is stored already. After errLater the job is delivered again,
 // and after any other error it is poisoned.
 func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
@@ -162,7 +164,7 @@ func readJob(sequence uint64, body []byte) queued {
 	if s := readStub(body); s != nil {
 		return queued{job: client.Job{ID: s.ID}, stub: s, receipt: wire.Receipt{Sequence: sequence, JobHash: s.Pieces.JobHash}}
 	}
-	job, err := parse.Job(body)
+	job, err := parseWhole(body)
 	job.Stream, job.StreamStats = false, false
 	j := queued{job: job, invalid: err, receipt: wire.Receipt{Sequence: sequence}}
 	if err == nil {
@@ -172,6 +174,14 @@ func readJob(sequence uint64, body []byte) queued {
 	}
 	j.job.ID = idOf(sequence, body)
 	return j
+}
+
+// parseWhole refuses a job that only a raised max_payload lets through, since no claim covers the parsing of a message.
+func parseWhole(body []byte) (client.Job, error) {
+	if len(body) > maxMessageBytes {
+		return client.Job{}, client.ErrInvalidJob.Withf("the job has %d bytes: queue one of over %d in pieces", len(body), maxMessageBytes)
+	}
+	return parse.Job(body)
 }
 
 // idOf returns the id under which a message's result is stored.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -153,5 +154,12 @@ func TestTheRateLeavesOutIdleTime(t *testing.T) {
 	}
 	if want := "[{0 0 0} {0 0 0} {100 0 0} {90 10 9} {60 20 3} {5 0 0}]"; fmt.Sprint(got) != want {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestAMessageOverTheDefaultPayloadIsNotParsed(t *testing.T) {
+	j := readJob(1, []byte(`{"id":"a","prompt":"`+strings.Repeat("x", 1<<20)+`"}`))
+	if j.job.ID != "a" || j.invalid == nil || !strings.Contains(j.invalid.Error(), "in pieces") {
+		t.Errorf("%s got %v", j.job.ID, j.invalid)
 	}
 }
