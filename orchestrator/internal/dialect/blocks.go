@@ -92,6 +92,14 @@ func (b *Blocks) Add(out *Stream, d *client.Delta) {
 	}
 }
 
+// Current returns the open block. If there is none, it opens one for reasoning, which may stay empty.
+func (b *Blocks) Current(out *Stream) *Block {
+	if b.open == nil {
+		b.begin(out, &Block{Kind: Reasoning})
+	}
+	return b.open
+}
+
 // End closes the last block.
 func (b *Blocks) End(out *Stream) { b.close(out, true) }
 

@@ -9,6 +9,7 @@ import (
 type events struct {
 	*reply
 	blocks dialect.Blocks
+	pings  int
 }
 
 func newEvents(r *reply) *events {
@@ -24,9 +25,17 @@ func (e *events) start(out *dialect.Stream) {
 	}
 }
 
+// pingsPerDelta is two minutes of pings. Claude Code gives up after ten, unless a block has a delta.
+const pingsPerDelta = 60
+
+// KeepAlive adds a block only for a client that asked for thinking, and so expects one before the answer.
 func (e *events) KeepAlive(out *dialect.Stream) {
 	e.start(out)
 	out.SendTyped("ping", object{})
+	e.pings++
+	if e.pings%pingsPerDelta == 0 && e.shows(dialect.Reasoning) {
+		e.Extend(out, e.blocks.Current(out), "")
+	}
 }
 
 func (e *events) Next(out *dialect.Stream, event intake.Event) {
@@ -65,7 +74,7 @@ func (e *events) Extend(out *dialect.Stream, b *dialect.Block, more string) {
 		sendDelta(out, b, object{"type": "text_delta", "text": more})
 	case b.Kind == dialect.Call:
 		sendDelta(out, b, object{"type": "input_json_delta", "partial_json": more})
-	case !e.thinking.isOmitted():
+	case !e.thinking.isOmitted() || more == "":
 		sendDelta(out, b, object{"type": "thinking_delta", "thinking": more})
 	}
 }
