@@ -158,7 +158,9 @@ func (j *Job) checkFormat() *Error {
 		return nil
 	case (format.Type == FormatRegex) != (format.Regex != ""):
 		return ErrInvalidJob.Withf(`response_format.regex and the type "regex" go together: give both or neither`)
-	case (format.Type == FormatChoice) != (len(format.Choices) > 0):
+	case format.Type == FormatChoice && len(format.Choices) == 0:
+		return ErrInvalidJob.Withf("response_format.choices must hold at least one text")
+	case format.Type != FormatChoice && len(format.Choices) > 0:
 		return ErrInvalidJob.Withf(`response_format.choices and the type "choice" go together: give both or neither`)
 	case format.Type != FormatJSONSchema:
 		return oneOf("response_format.type", format.Type, FormatText, FormatJSONObject, FormatJSONSchema, FormatRegex, FormatChoice)

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/sluice/sluice/internal/wire/jsonpath"
 )
 
 // Function is the part of a tool's definition that the pipeline reads.
@@ -20,8 +22,12 @@ func Functions(encoded json.RawMessage) ([]Function, error) {
 		Type     string
 		Function Function
 	}
-	if len(encoded) > 0 && json.Unmarshal(encoded, &tools) != nil {
-		return nil, errors.New(`tools must be an array of {"type": "function", "function": {"name", "parameters"}}`)
+	if err := json.Unmarshal(encoded, &tools); err != nil && len(encoded) > 0 {
+		const form = `tools must be an array of {"type": "function", "function": {"name", "parameters"}}`
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && encoded[0] == '[' {
+			return nil, fmt.Errorf("tools%s has the wrong type, %s: %s", jsonpath.Of(encoded, wrong), wrong.Value, form)
+		}
+		return nil, errors.New(form)
 	}
 	if len(tools) > MaxTools {
 		return nil, fmt.Errorf("tools has %d entries, and the limit is %d", len(tools), MaxTools)

@@ -23,7 +23,8 @@ import (
 const maxSearchedBytes = 1 << 20
 
 // Job reads and validates a job: JSON if body starts with "{", and otherwise one user message.
-// An error is ErrInvalidJob, and comes with a job that holds the id if one could be read.
+// An error is ErrInvalidJob, and comes with a job that holds the id if one could be read. Like [Unmarshal], it may
+// respell a number in body.
 func Job(body []byte) (client.Job, error) {
 	job, err := decodeJob(body)
 	if err == nil {
@@ -65,17 +66,18 @@ func decodeJob(body []byte) (job client.Job, err error) {
 func decodeStrictly(body []byte, job *client.Job) error {
 	if len(body) > wire.MaxWholeJobBytes {
 		if err := wire.UnknownField(body, new(client.Job)); err != nil {
-			return Explain(err)
+			return explain(err)
 		}
-		if err := json.Unmarshal(body, job); err != nil {
-			return Explain(err)
-		}
-		return nil
+		return Unmarshal(body, "", job)
 	}
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(job); err != nil {
-		return Explain(err)
+	var decoder *json.Decoder
+	err := decode(body, "", func() error {
+		decoder = json.NewDecoder(bytes.NewReader(body))
+		decoder.DisallowUnknownFields()
+		return decoder.Decode(job)
+	})
+	if err != nil {
+		return err
 	}
 	if end := decoder.InputOffset(); end < int64(len(body)) {
 		return client.ErrInvalidJob.Withf("bad JSON: text follows the job at byte %d; send one job at a time", end)
@@ -129,16 +131,13 @@ type skipped struct{}
 
 func (skipped) UnmarshalJSON([]byte) error { return nil }
 
-// Explain puts an error of encoding/json in the user's terms.
-func Explain(err error) *client.Error {
+// explain puts an error of encoding/json, other than a wrong value, in the user's terms.
+func explain(err error) *client.Error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return client.ErrInvalidJob.Withf("bad JSON at byte %d: %v", syntax.Offset, syntax)
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return client.ErrInvalidJob.Withf("bad JSON: it ends before its last brace")
-	}
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return wrongValue(wrong)
 	}
 	// encoding/json has no type for this error. TestParseJobNamesTheCause fails if its text changes.
 	if quoted, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
@@ -153,20 +152,20 @@ var jsonKinds = map[reflect.Kind]string{
 	reflect.Int: "a whole number", reflect.Int32: "a whole number", reflect.Int64: "a whole number",
 }
 
-func wrongValue(wrong *json.UnmarshalTypeError) *client.Error {
+func wrongValue(wrong *json.UnmarshalTypeError, path string) *client.Error {
 	kind, found := cmp.Or(jsonKinds[wrong.Type.Kind()], "an object"), wire.Clip(wrong.Value, 40)
 	literal, isNumber := strings.CutPrefix(found, "number ")
 	size, _ := strconv.ParseFloat(strings.TrimPrefix(wrong.Value, "number "), 64)
 	isTooLarge := math.IsInf(size, 0) || reflect.Zero(wrong.Type).CanInt() && math.Abs(size) >= math.Ldexp(1, wrong.Type.Bits()-1)
-	switch isBias := wrong.Field == "logit_bias"; {
+	switch isBias := strings.HasSuffix(wrong.Field, "logit_bias"); {
 	case isBias && wrong.Type.Kind() == reflect.Int32:
 		return client.ErrInvalidJob.Withf(`the keys of logit_bias must be token ids, such as "42" (found %q)`, literal)
 	case isBias && wrong.Type.Kind() == reflect.Float64:
 		return client.ErrInvalidJob.Withf("the values of logit_bias must be numbers from -100 to 100 (found %s)", found)
 	case isNumber && isTooLarge:
-		return client.ErrInvalidJob.Withf("%s is out of range (found %s)", wrong.Field, literal)
+		return client.ErrInvalidJob.Withf("%s is out of range (found %s)", path, literal)
 	}
-	return client.ErrInvalidJob.Withf("%s must be %s (found %s)", wrong.Field, kind, found)
+	return client.ErrInvalidJob.Withf("%s must be %s (found %s)", path, kind, found)
 }
 
 func unknownField(name string) *client.Error {

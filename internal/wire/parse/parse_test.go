@@ -21,11 +21,12 @@ const everyField = `{"id":"a-1_B","messages":[{"role":"user","content":"<hi>"},`
 
 func TestParseJob(t *testing.T) {
 	for body, want := range map[string]string{
-		everyField:                            everyField,
-		"Why is the sky blue?":                `{"prompt":"Why is the sky blue?"}`,
-		"[1, 2]":                              `{"prompt":"[1, 2]"}`,
-		"\uFEFF \r\n{\"prompt\": [0, 7]}\r\n": `{"prompt":[0,7]}`,
-		`{"prompt":"x","stop":"a","final_stage":1}`:                                                         `{"prompt":"x","stop":["a"],"final_stage":"1"}`,
+		everyField:             everyField,
+		"Why is the sky blue?": `{"prompt":"Why is the sky blue?"}`,
+		`{"prompt":"1.0","max_tokens":16.0,"top_k":-1.00,"seed":7.0}`: `{"prompt":"1.0","max_tokens":16,"top_k":-1,"seed":7}`,
+		"[1, 2]":                                    `{"prompt":"[1, 2]"}`,
+		"\uFEFF \r\n{\"prompt\": [0, 7]}\r\n":       `{"prompt":[0,7]}`,
+		`{"prompt":"x","stop":"a","final_stage":1}`: `{"prompt":"x","stop":["a"],"final_stage":"1"}`,
 		`{"prompt":"x","raw":true,"messages":null,"tools":null,"seed":null,"stop":null,"final_stage":null}`: `{"prompt":"x","raw":true}`,
 	} {
 		job, err := Job([]byte(body))
@@ -54,8 +55,12 @@ func TestParseJobNamesTheCause(t *testing.T) {
 		`{"messages":[{"role":"bot"}]}`:  "messages[0].role",
 		`{"messages":[{"contnet":"x"}]}`: `nearest known one is "content"`,
 		`{"messages":[{"seed":1}]}`:      "belongs to the job",
-		`{"messages":["hi"]}`:            "messages must be an object",
-		`{"role":"user"}`:                "belongs to a message",
+		`{"messages":["hi"]}`:            "messages[0] must be an object",
+		`{"messages":[{},{"role":1}]}`:   "messages[1].role must be a string",
+		with(`"logit_bias":{"1.0":1}`):   "the keys of logit_bias must be token ids",
+		with(`"tools":[{},{"function":{"strict":"true"}}]`):      "tools[1].function.strict has the wrong type",
+		with(`"response_format":{"type":"choice","choices":[]}`): "response_format.choices must hold at least one text",
+		`{"role":"user"}`: "belongs to a message",
 		`{"raw":true,"messages":[{"role":"user","content":"x"}]}`: "raw needs prompt",
 		with(`"messages":[{"role":"user","content":"x"}]`):        "not both",
 		with(`"lease":{"turn":"1"}`):                              ": lease.turn must be a whole number",
@@ -126,6 +131,7 @@ func TestALargeJobIsReadAsASmallOneIs(t *testing.T) {
 	padding := strings.Repeat(" ", wire.MaxWholeJobBytes)
 	for _, fields := range []string{
 		`"Prompt":"a\n"`, `"prompt":[1,2]`, `"prompt":[1,null]`, `"promt":"a"`, `"prompt":"a","max_tokens":"1"`, `"prompt":"a",}`,
+		`"prompt":"a","max_tokens":2.0`,
 		`"messages":[{"role":"user","content":"a","tool_calls":[{"any":1}]}]`, `"messages":[{"role":"user","text":"a"}]`,
 		`"prompt":"a","response_format":{"typ":"text"}`, `"prompt":"a","stop":null,"tools":null,"s\u0065ed":1`,
 	} {

@@ -2,8 +2,6 @@ package dialect
 
 import (
 	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -20,6 +18,8 @@ type Others struct {
 	Refused []Refusal
 	// Idle are those that cannot change the answer, separated by white space.
 	Idle string
+	// Within are the objects in which an unknown field is named too.
+	Within Objects
 }
 
 // Refusal is a field that would change the answer, and that Sluice cannot honour.
@@ -36,33 +36,28 @@ func (r *Request) Decode(body []byte, others Others, targets ...any) error {
 	if !charset.IsText(body) || !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
 		return client.ErrInvalidJob.Withf("the body must be a JSON object in UTF-8")
 	}
-	var unread map[string]Span
-	if err := json.Unmarshal(body, &unread); err != nil {
-		return parse.Explain(err)
+	var given map[string]Span
+	if err := parse.Unmarshal(body, "", &given); err != nil {
+		return err
 	}
+	known := strings.Fields(others.Idle)
 	for _, refusal := range others.Refused {
-		if !unread[refusal.Field].asksNothing(refusal.Harmless) {
+		if !given[refusal.Field].asksNothing(refusal.Harmless) {
 			return client.ErrInvalidJob.Withf("%s is not supported: %s", refusal.Field, refusal.Advice)
 		}
-		delete(unread, refusal.Field)
+		if given[refusal.Field] != nil {
+			known = append(known, refusal.Field)
+		}
 	}
 	for _, target := range targets {
-		if err := json.Unmarshal(body, target); err != nil {
-			return parse.Explain(err)
+		if err := parse.Unmarshal(body, "", target); err != nil {
+			return err
 		}
-		for _, field := range reflect.VisibleFields(reflect.TypeOf(target).Elem()) {
-			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			delete(unread, name)
-		}
+		known = append(known, fieldNames(reflect.TypeOf(target).Elem())...)
 	}
-	for name := range strings.FieldsSeq(others.Idle) {
-		delete(unread, name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(unread)) {
-		if !unread[name].IsNull() {
-			r.Warn("the field %.60q is unknown, and was ignored", name)
-		}
-	}
+	objects := Objects{"": known}
+	maps.Copy(objects, others.Within)
+	r.warnOfUnknown(body, objects)
 	return nil
 }
 
@@ -84,14 +79,7 @@ func (s Span) Decode(path string, target any) error {
 	if s.IsNull() {
 		return nil
 	}
-	err := json.Unmarshal(s, target)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		wrong.Field = strings.TrimSuffix(path+"."+wrong.Field, ".")
-	}
-	if err != nil {
-		return parse.Explain(err)
-	}
-	return nil
+	return parse.Unmarshal(s, path, target)
 }
 
 func (s Span) asksNothing(harmless string) bool {

@@ -10,11 +10,14 @@ import (
 
 func TestEveryFieldIsReadRefusedOrNamed(t *testing.T) {
 	others := Others{Refused: []Refusal{{Field: "beams", Harmless: "0 1", Advice: "use n"}}, Idle: "store\n\ttier"}
+	others.Within = Objects{"store[].parts[]": FieldsOf[struct{ Text string }]("id")}
 	for body, want := range map[string]string{
-		`{"n":1,"store":true,"tier":"a","beams":1.0,"gone":null}`: "<nil> []",
+		`{"n":1,"store":true,"tier":"a","beams":1.0,"gone":null}`:                          "<nil> []",
+		`{"N":1.0,"store":[{"parts":[{"text":"a","id":1,"notes":[],"name":""}],"any":1}]}`: "<nil> []",
+		`{"store":[{},{"parts":[{"txt":"a"},{"txt":"b"}]}]}`:                               `<nil> [the field "store[1].parts[0].txt" is unknown, and was ignored]`,
 		`{"beams":[]}`:  "<nil> []",
 		`{"beams":2}`:   "invalid_job: beams is not supported: use n []",
-		`{"b":0,"a":0}`: `<nil> [the field "a" is unknown, and was ignored the field "b" is unknown, and was ignored]`,
+		`{"b":0,"a":0}`: `<nil> [the field "b" is unknown, and was ignored the field "a" is unknown, and was ignored]`,
 		`{"beams":"` + strings.Repeat("a", 300) + `"}`: "invalid_job: beams is not supported: use n []",
 	} {
 		var r Request

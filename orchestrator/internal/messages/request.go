@@ -52,6 +52,7 @@ type format struct {
 }
 
 func otherFields() dialect.Others {
+	blockFields := dialect.FieldsOf[block]("cache_control citations caller parsed_output")
 	return dialect.Others{
 		Refused: []dialect.Refusal{
 			{Field: "container", Advice: "Sluice runs no code, so give the model a tool of your own"},
@@ -60,6 +61,14 @@ func otherFields() dialect.Others {
 			{Field: "thread", Advice: "Sluice keeps no conversation, so send all of it each time"},
 		},
 		Idle: "cache_control service_tier speed inference_geo diagnostics betas fallbacks anthropic_version",
+		Within: dialect.Objects{
+			"messages[]":           dialect.FieldsOf[message]("id type"),
+			"messages[].content[]": blockFields,
+			"system[]":             blockFields,
+			"thinking":             dialect.FieldsOf[thinking](""),
+			"tool_choice":          dialect.FieldsOf[toolChoice](""),
+			"output_config":        dialect.FieldsOf[outputConfig](""),
+		},
 	}
 }
 

@@ -13,22 +13,24 @@ import (
 
 // formatFields are the ways in which OpenAI, vLLM and llama-server constrain an answer.
 type formatFields struct {
-	ResponseFormat *responseFormat `json:"response_format"`
-	JSONSchema     json.RawMessage `json:"json_schema"`
-	GuidedJSON     json.RawMessage `json:"guided_json"`
-	GuidedRegex    string          `json:"guided_regex"`
-	GuidedChoice   []string        `json:"guided_choice"`
-	Structured     struct {
-		JSON       json.RawMessage `json:"json"`
-		Regex      string          `json:"regex"`
-		Choice     []string        `json:"choice"`
-		JSONObject bool            `json:"json_object"`
+	ResponseFormat *responseFormat   `json:"response_format"`
+	JSONSchema     json.RawMessage   `json:"json_schema"`
+	GuidedJSON     json.RawMessage   `json:"guided_json"`
+	GuidedRegex    string            `json:"guided_regex"`
+	GuidedChoice   []string          `json:"guided_choice"`
+	Structured     structuredOutputs `json:"structured_outputs"`
+}
 
-		Grammar           string `json:"grammar"`
-		StructuralTag     string `json:"structural_tag"`
-		WhitespacePattern string `json:"whitespace_pattern"`
-		NoWhitespace      bool   `json:"disable_any_whitespace"`
-	} `json:"structured_outputs"`
+type structuredOutputs struct {
+	JSON       json.RawMessage `json:"json"`
+	Regex      string          `json:"regex"`
+	Choice     []string        `json:"choice"`
+	JSONObject bool            `json:"json_object"`
+
+	Grammar           string `json:"grammar"`
+	StructuralTag     string `json:"structural_tag"`
+	WhitespacePattern string `json:"whitespace_pattern"`
+	NoWhitespace      bool   `json:"disable_any_whitespace"`
 }
 
 type responseFormat struct {
@@ -56,8 +58,12 @@ func (f *formatFields) format(request *dialect.Request) (*client.ResponseFormat,
 	if err != nil {
 		return nil, err
 	}
+	topSchema, err := wrappedSchema("json_schema", f.JSONSchema)
+	if err != nil {
+		return nil, err
+	}
 	given := map[string]*client.ResponseFormat{
-		"response_format": standard, "json_schema": wrappedSchema(f.JSONSchema),
+		"response_format": standard, "json_schema": topSchema,
 		"guided_json": schemaFormat(f.GuidedJSON), "structured_outputs.json": schemaFormat(s.JSON),
 		"guided_regex": regexFormat(f.GuidedRegex), "structured_outputs.regex": regexFormat(s.Regex),
 		"guided_choice": choiceFormat(f.GuidedChoice), "structured_outputs.choice": choiceFormat(s.Choice),
@@ -92,7 +98,10 @@ func (r *responseFormat) format() (*client.ResponseFormat, error) {
 	if r == nil {
 		return nil, nil
 	}
-	schema := wrappedSchema(r.JSONSchema)
+	schema, err := wrappedSchema("response_format.json_schema", r.JSONSchema)
+	if err != nil {
+		return nil, err
+	}
 	if bare := schemaFormat(r.Schema); bare != nil && schema != nil {
 		return nil, client.ErrInvalidJob.Withf("response_format has both json_schema and schema: give one")
 	} else if bare != nil {
@@ -111,21 +120,31 @@ func (r *responseFormat) format() (*client.ResponseFormat, error) {
 }
 
 // wrappedSchema takes a schema in OpenAI's {"name", "schema"}, or without that wrapper.
-func wrappedSchema(given json.RawMessage) *client.ResponseFormat {
-	var wrapper struct {
-		Schema json.RawMessage
-		Strict bool
+func wrappedSchema(path string, given json.RawMessage) (*client.ResponseFormat, error) {
+	var keys map[string]dialect.Span
+	if json.Unmarshal(given, &keys) != nil || keys == nil {
+		return schemaFormat(given), nil
 	}
-	if json.Unmarshal(given, &wrapper) != nil || wire.NullToNil(given) == nil {
-		return schemaFormat(given)
+	var wrapper client.JSONSchema
+	if err := dialect.Span(given).Decode(path, &wrapper); err != nil {
+		return nil, err
 	}
-	schema := wrapper.Schema
-	if schema == nil {
-		schema = given // name, description and strict are annotations in a schema
+	has := func(key string) bool { return keys[key] != nil }
+	switch {
+	case wrapper.Schema != nil:
+	case !has("name") || slices.ContainsFunc(strings.Fields("type properties items enum const $ref anyOf oneOf allOf"), has):
+		wrapper.Schema = given // name, description and strict are annotations in a schema
+	default:
+		// The API lets a wrapper have no schema. One under another key would be read as an annotation, and allow anything.
+		for _, key := range slices.Sorted(maps.Keys(keys)) {
+			if key != "name" && key != "description" && key != "strict" {
+				return nil, client.ErrInvalidJob.Withf("%s.schema is missing, and %.40q is unknown", path, key)
+			}
+		}
 	}
 	return &client.ResponseFormat{
-		Type: client.FormatJSONSchema, JSONSchema: &client.JSONSchema{Schema: schema, Strict: wrapper.Strict},
-	}
+		Type: client.FormatJSONSchema, JSONSchema: &client.JSONSchema{Schema: wrapper.Schema, Strict: wrapper.Strict},
+	}, nil
 }
 
 // schemaFormat takes a schema as JSON or, as vLLM does too, as a string of JSON.

@@ -24,6 +24,9 @@ type message struct {
 	FunctionCall     any             `json:"function_call"`
 }
 
+// part is one of the parts of a message's content.
+type part struct{ Type, Text, Refusal, Thinking, Reasoning string }
+
 func (m *message) translate(path string) (client.Message, error) {
 	if m.Audio != nil || m.FunctionCall != nil {
 		return client.Message{}, client.ErrInvalidJob.Withf("%s: audio and function_call are not supported; use text and tool_calls", path)
@@ -40,7 +43,7 @@ func (m *message) readContent(path string) (text, reasoning string, err error) {
 	if m.Content.Decode(path, &text) == nil {
 		return text, "", nil
 	}
-	var parts []struct{ Type, Text, Refusal, Thinking, Reasoning string }
+	var parts []part
 	if m.Content.Decode(path, &parts) != nil {
 		found := wire.Clip(string(m.Content[:min(len(m.Content), 80)]), 40)
 		return "", "", client.ErrInvalidJob.Withf("%s must be a string or an array of parts (found %s)", path, found)

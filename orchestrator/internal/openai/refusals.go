@@ -75,5 +75,11 @@ func otherFields(ofRoute ...dialect.Refusal) dialect.Others {
 			cache_prompt id_slot n_keep n_discard n_cache_reuse timings_per_token return_progress sse_ping_interval backend_sampling
 			xtc_threshold dynatemp_exponent dry_base dry_allowed_length dry_penalty_last_n dry_sequence_breakers mirostat_tau
 			mirostat_eta adaptive_decay grammar_lazy grammar_triggers preserved_tokens`,
+		Within: dialect.Objects{
+			"messages[]":           dialect.FieldsOf[message]("id type annotations parsed cache_control provider_specific_fields"),
+			"messages[].content[]": dialect.FieldsOf[part]("id annotations logprobs signature cache_control"),
+			"response_format":      dialect.FieldsOf[responseFormat]("name"),
+			"structured_outputs":   dialect.FieldsOf[structuredOutputs]("disable_fallback"),
+		},
 	}
 }

@@ -127,6 +127,9 @@ func (f *sharedFields) setSampling(job *client.Job) error {
 	if f.RepeatPenalty != nil && f.RepetitionPenalty != nil && *f.RepeatPenalty != *f.RepetitionPenalty {
 		return client.ErrInvalidJob.Withf("repeat_penalty cannot go with another repetition_penalty: give one")
 	}
+	if penalty := f.RepeatPenalty; penalty != nil && (*penalty <= 0 || *penalty > 100) { // the job would call it repetition_penalty
+		return client.ErrInvalidJob.Withf("repeat_penalty must be above 0 and at most 100 (found %v)", *penalty)
+	}
 	if f.RepeatPenalty == nil && f.RepeatLastN == nil {
 		return nil
 	}

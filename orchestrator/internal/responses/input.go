@@ -202,13 +202,16 @@ func (h *history) endTurn() {
 
 func isString(value dialect.Span) bool { return len(value) > 0 && value[0] == '"' }
 
+// part is one of the parts of an item's text.
+type part struct{ Type, Text, Refusal string }
+
 // textOf reads a string, or a list of parts.
 func textOf(path string, content dialect.Span) (text string, err error) {
 	if content.IsNull() || isString(content) {
 		err = content.Decode(path, &text)
 		return text, err
 	}
-	var parts []struct{ Type, Text, Refusal string }
+	var parts []part
 	if json.Unmarshal(content, &parts) != nil {
 		return "", client.ErrInvalidJob.Withf("%s must be a string, or an array of parts with a type and a text", path)
 	}

@@ -80,17 +80,8 @@ type fields struct {
 	SafetyIdentifier  string            `json:"safety_identifier"`
 	PromptCacheKey    string            `json:"prompt_cache_key"`
 	MaxToolCalls      *int              `json:"max_tool_calls"` // limits only hosted tools, which are never called
-	Reasoning         struct {
-		Effort          string `json:"effort"`
-		Summary         string `json:"summary"`
-		GenerateSummary string `json:"generate_summary"`
-		Mode            string `json:"mode"`
-		Context         string `json:"context"`
-	} `json:"reasoning"`
-	Text struct {
-		Format    format `json:"format"`
-		Verbosity string `json:"verbosity"`
-	} `json:"text"`
+	Reasoning         reasoningFields   `json:"reasoning"`
+	Text              textFields        `json:"text"`
 
 	// The specification lacks these. They mean what they do in a job.
 	Seed               *int64            `json:"seed"`
@@ -105,6 +96,19 @@ type fields struct {
 	CacheSalt          string            `json:"cache_salt"`
 	Priority           int               `json:"priority"`
 	ChatTemplateKwargs json.RawMessage   `json:"chat_template_kwargs"`
+}
+
+type reasoningFields struct {
+	Effort          string `json:"effort"`
+	Summary         string `json:"summary"`
+	GenerateSummary string `json:"generate_summary"`
+	Mode            string `json:"mode"`
+	Context         string `json:"context"`
+}
+
+type textFields struct {
+	Format    format `json:"format"`
+	Verbosity string `json:"verbosity"`
 }
 
 // format is a job's response format with its schema's fields beside its type.
@@ -130,6 +134,13 @@ func otherFields() dialect.Others {
 			{Field: "structured_outputs", Advice: "use text.format"},
 		},
 		Idle: "store stream_options service_tier prompt_cache_retention client_metadata",
+		Within: dialect.Objects{
+			"input[]":           dialect.FieldsOf[inputItem]("phase parsed_arguments action execution author recipient"),
+			"input[].content[]": dialect.FieldsOf[part]("annotations logprobs parsed"),
+			"reasoning":         dialect.FieldsOf[reasoningFields](""),
+			"text":              dialect.FieldsOf[textFields](""),
+			"text.format":       dialect.FieldsOf[format](""),
+		},
 	}
 }
 

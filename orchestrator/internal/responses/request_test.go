@@ -89,7 +89,7 @@ func badBodies() map[string]string {
 		hi(`"max_output_tokens":0`): "max_output_tokens", hi(`"top_logprobs":21`): "top_logprobs",
 		hi(`"temperature":"hot"`): "temperature", hi(`"truncation":"left"`): "truncation",
 		hi(`"reasoning":{"effort":"some"}`): "reasoning.effort", hi(`"reasoning":{"summary":1}`): "reasoning.summary",
-		hi(`"metadata":{"a":"` + strings.Repeat("é", 513) + `"}`): "metadata", hi(`"metadata":{"a":1}`): "metadata",
+		hi(`"metadata":{"a":"` + strings.Repeat("é", 513) + `"}`): "metadata", hi(`"metadata":{"a":1}`): "metadata.a",
 		hi(`"text":{"format":{"type":"regex"}}`):                  "text.format.type",
 		hi(`"text":{"format":{"type":"json_schema"}}`):            "text.format.schema",
 		hi(`"text":{"format":{"type":"json_schema","schema":1}}`): "text.format.schema",
@@ -151,7 +151,7 @@ func TestWhatIsNotAppliedIsNamed(t *testing.T) {
 		hi(`"store":true,"truncation":"disabled","text":{"verbosity":"medium"},"client_metadata":{"a":1},"made_up":null,"conversation":""`): nil,
 		hi(`"truncation":"auto","text":{"verbosity":"low"},"reasoning":{"mode":"pro","context":"all_turns"}`): {
 			"truncation", "text.verbosity", "reasoning.mode", "reasoning.context"},
-		hi(`"max_tokens":5,"context_management":[{"type":"compaction"}]`): {"context_management", "max_tokens"},
+		hi(`"max_tokens":5,"context_management":[{"type":"compaction"}]`): {"max_tokens", "context_management"},
 		hi(`"tools":[{"type":"mcp"},{"type":"custom","name":"n","format":{"type":"grammar","syntax":"lark","definition":"start: \"a\""}}]`): {
 			"tools[0]", "tools[1].format"},
 		items(`{"type":"web_search_call"},{"type":"reasoning","encrypted_content":"gAAAAA"},{"role":"user","content":"Hi"}`): {
