@@ -27,7 +27,7 @@ type Console struct {
 	Printed func(client.Result)
 
 	Out      io.Writer // answers
-	Notes    io.Writer // reasoning, and the chat's prompts and errors
+	Notes    io.Writer // reasoning, warnings, and the chat's prompts and errors
 	JSON     bool      // print results in place of text
 	Terminal bool      // Out is one, so control characters are removed
 }
@@ -58,6 +58,9 @@ func (c *Console) Ask(ctx context.Context, job client.Job) (client.Result, error
 	})
 	if writeErr == nil && (started || result.Error == nil) {
 		_, writeErr = io.WriteString(c.Out, "\n")
+	}
+	for _, warning := range result.Warnings {
+		fmt.Fprintln(c.Notes, "warning:", c.printable(warning))
 	}
 	c.printed(result)
 	if writeErr != nil {

@@ -44,6 +44,16 @@ func TestChatKeepsTheTurnsThatSucceeded(t *testing.T) {
 	}
 }
 
+func TestAnAnswerInTextShowsItsWarnings(t *testing.T) {
+	var notes strings.Builder
+	c := Console{Out: io.Discard, Notes: &notes, Run: func(context.Context, client.Job, func(client.Delta) error) client.Result {
+		return client.Result{Warnings: []string{"the voice is missing"}}
+	}}
+	if _, err := c.Ask(t.Context(), client.Job{}); err != nil || notes.String() != "warning: the voice is missing\n" {
+		t.Errorf("got %q and %v", notes.String(), err)
+	}
+}
+
 func TestJobsRunTogetherAndPrintInOrder(t *testing.T) {
 	entries := jobsfile.Parse([]byte("slow\n{\nfast\n"))
 	var out strings.Builder
