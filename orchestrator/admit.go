@@ -43,12 +43,7 @@ func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 	promptsBytes, jobsBytes := r.claim.Bytes()/2, int64(0)
 	claim := func(bytes int64) error {
 		jobsBytes += bytes
-		if more := promptsBytes + jobsBytes - r.claim.Bytes(); more > 0 && !r.origin.Queued { // the queue waited for room
-			if err := r.claim.Bring(more); err != nil {
-				return err
-			}
-		}
-		return nil
+		return r.claimAtLeast(promptsBytes + jobsBytes)
 	}
 	id := cmp.Or(given.ID, wire.NewID())
 	for _, prompt := range given.Prompts {
@@ -59,6 +54,9 @@ func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 	given.Prompts = nil
 	if r.origin.Queued {
 		jobsBytes += queuedCopies * int64(min(r.jobs[0].encoded.sizeBytes, payloadBytes))
+	}
+	if err := r.claimAtLeast(given.KeptBytes + jobsBytes); err != nil {
+		return err
 	}
 	r.claim.Adjust(given.KeptBytes + jobsBytes - r.claim.Bytes())
 
@@ -78,6 +76,16 @@ func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 		o.waiting.add(j)
 	}
 	o.schedule()
+	return nil
+}
+
+// claimAtLeast lets a queued job pass, since the queue has waited for room.
+func (r *request) claimAtLeast(bytes int64) error {
+	if more := bytes - r.claim.Bytes(); more > 0 && !r.origin.Queued {
+		if err := r.claim.Bring(more); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -74,7 +73,7 @@ func encodeJob(job client.Job, claim func(bytes int64) error) (e *encodedJob, re
 		job.Raw = true // so that a stage that does not get the prompt knows that it is no chat
 		add("prompt", job.Prompt.Tokens, tokensBytes(job.Prompt.Tokens), promptNames...)
 	case job.Prompt.Text != "":
-		add("prompt", job.Prompt.Text, quotedBytes(job.Prompt.Text), promptNames...)
+		add("prompt", job.Prompt.Text, wire.QuotedBytes(job.Prompt.Text), promptNames...)
 	case len(job.Messages) > 0:
 		messages, mostBytes := compactMessages(job.Messages)
 		add("messages", messages, mostBytes, protocol.UnreadMessages)
@@ -140,19 +139,22 @@ func (e *encodedJob) footprintOn(w *worker) (bytes int64) {
 // compact returns valid JSON without its white space, in which a line break would end a frame's line.
 func compact(value json.RawMessage) json.RawMessage {
 	var line bytes.Buffer
-	_ = json.Compact(&line, value) // it is valid, or empty
+	_ = json.Compact(&line, value) // it is valid
+	if line.Len() == len(value) {
+		return value // so that only one of the two stays in memory
+	}
 	return line.Bytes()
 }
 
-// compactMessages returns a copy of messages with their calls compact, and about its size in JSON.
+// compactMessages returns a copy of messages with their calls compact, and a bound of its size in JSON.
 func compactMessages(given []client.Message) (messages []client.Message, sizeBytes int) {
-	messages = slices.Clone(given)
+	messages, sizeBytes = slices.Clone(given), len("[]")
 	for i := range messages {
 		m := &messages[i]
-		sizeBytes += len(`{"role":,"content":},`) + quotedBytes(m.Role) + quotedBytes(m.Content)
+		sizeBytes += len(`{"role":,"content":},`) + wire.QuotedBytes(m.Role) + wire.QuotedBytes(m.Content)
 		for _, text := range [...]string{m.Name, m.ReasoningContent, m.Reasoning, m.ToolCallID} {
 			if text != "" {
-				sizeBytes += len(`,"reasoning_content":`) + quotedBytes(text)
+				sizeBytes += len(`,"reasoning_content":`) + wire.QuotedBytes(text)
 			}
 		}
 		if len(m.ToolCalls) > 0 {
@@ -161,22 +163,6 @@ func compactMessages(given []client.Message) (messages []client.Message, sizeByt
 		}
 	}
 	return messages, sizeBytes
-}
-
-// quotedBytes bounds the size of valid UTF-8 as a JSON string.
-func quotedBytes(text string) int {
-	size := len(text) + len(`""`)
-	for i := range len(text) {
-		switch c := text[i]; {
-		case c == '"' || c == '\\' || c == '\n' || c == '\r' || c == '\t':
-			size++
-		case c < ' ':
-			size += len(`\u0000`) - 1
-		case c == 0xe2 && (strings.HasPrefix(text[i:], "\u2028") || strings.HasPrefix(text[i:], "\u2029")):
-			size += len(`\u2028`) - len("\u2028")
-		}
-	}
-	return size
 }
 
 // tokensBytes is the size of token ids in JSON.

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
-// drawJob fills every string of a message, so that a new field is covered too.
+// drawJob may fill every string of a message, so that a new field is covered too.
 func drawJob(t *rapid.T) client.Job {
 	text := rapid.Custom(func(t *rapid.T) string {
 		unit := rapid.StringOfN(rapid.RuneFrom([]rune("a é\"\\\n\b\x00\x7f<\u2028日😀")), 1, 4, -1).Draw(t, "unit")
@@ -32,11 +32,13 @@ func drawJob(t *rapid.T) client.Job {
 	}
 	for i := range job.Messages {
 		for _, field := range reflect.ValueOf(&job.Messages[i]).Elem().Fields() {
-			if field.Kind() == reflect.String {
+			if field.Kind() == reflect.String && rapid.Bool().Draw(t, "is set") {
 				field.SetString(text.Draw(t, "field"))
 			}
 		}
-		job.Messages[i].ToolCalls = indented([]string{text.Draw(t, "calls")})
+		if rapid.Bool().Draw(t, "has calls") {
+			job.Messages[i].ToolCalls = indented([]string{text.Draw(t, "calls")})
+		}
 	}
 	if rapid.Bool().Draw(t, "tools") {
 		job.Tools = indented([]any{map[string]any{"function": map[string]string{"name": text.Draw(t, "name")}}})

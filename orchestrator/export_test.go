@@ -24,3 +24,8 @@ func (o *Orchestrator) SetUploadSilence(d time.Duration) {
 	defer o.front.uploads.mu.Unlock()
 	o.front.uploads.silence = d
 }
+
+func (o *Orchestrator) WaitingJobs() int {
+	_, waiting := o.openJobs()
+	return waiting
+}

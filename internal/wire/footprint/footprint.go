@@ -17,6 +17,8 @@ const (
 	bytesPerTokenizedByte, tokenizedBytes = 6, 1 << 20
 	// bytesPerParsedByte covers a body, the job that is made of it, and a copy of the string that is being read.
 	bytesPerParsedByte = 4
+	// bytesPerSeparator covers U+2028 or U+2029, the only characters that are escaped in a job and need not be in a body.
+	bytesPerSeparator = 16
 	// bytesPerValue covers a JSON value as a message, or as a template sees it. An object counts twice.
 	bytesPerValue = 300
 
@@ -50,7 +52,8 @@ func Of(body []byte) int64 {
 // ToParse returns the most memory that a job or a request in JSON takes until it is admitted. It takes no memory itself, so it
 // can come before any parsing.
 func ToParse(body []byte) int64 {
-	return LeastToParse(int64(len(body))) + bytesPerValue/2*int64(countValues(body))
+	separators := bytes.Count(body, []byte("\u2028")) + bytes.Count(body, []byte("\u2029"))
+	return LeastToParse(int64(len(body))) + bytesPerValue/2*int64(countValues(body)) + bytesPerSeparator*int64(separators)
 }
 
 // LeastToParse is the least that ToParse returns for a body of that size. A job that fits in a message is also copied into the
@@ -61,10 +64,11 @@ func LeastToParse(sizeBytes int64) int64 {
 
 // countValues counts the values in JSON that become objects in memory, and adds one for each object and each empty
 // container. It includes those in the arguments of a call, which templates parse. It leaves out the numbers under the
-// top key "prompt", which are token ids, and what is in the top key "response_format", which stays JSON.
+// top key "prompt", which are token ids, and the depths of the top key "response_format", where a schema stays JSON. Every
+// item of another top array counts as an object, because a decoder makes room for a message or a tool whatever it finds.
 func countValues(body []byte) (values int) {
 	var lastString, key, topKey []byte
-	depth := 0
+	depth, inList := 0, false
 	for i := 0; i < len(body); i++ {
 		c := body[i]
 		switch c {
@@ -85,8 +89,14 @@ func countValues(body []byte) (values int) {
 			continue
 		}
 		inPrompt := depth > 1 && string(topKey) == "prompt"
+		if depth == 1 {
+			inList = c == '[' && string(topKey) != "prompt"
+		}
 		switch {
-		case depth > 1 && string(topKey) == "response_format": // not counted
+		case depth > 3 && string(topKey) == "response_format": // not counted
+		case inList && (depth == 1 || depth == 2 && c == ','):
+			values += 3
+		case inList && depth == 2 && c == '{': // counted with its comma
 		case c == '"' && inPrompt, c == ',' && !inPrompt, c == '[':
 			values++
 		case c == '{':

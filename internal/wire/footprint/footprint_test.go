@@ -10,20 +10,22 @@ import (
 
 func TestValuesAreCountedWhereTheyTakeMemory(t *testing.T) {
 	for body, want := range map[string]int{
-		`Hi`:                                   0,
-		`{"prompt":"a, [b] {c} \" ,"}`:         2,
-		`{"prompt":[1,2,3,4]}`:                 3,
-		`{"prompt":[[1,2],[3,4]]}`:             5,
-		`{"prompt":["a","b","c"]}`:             6,
-		`{"prompt":[1,2],"stop":["a","b"]}`:    6,
-		`{"id":"prompt","stop":["a","b"]}`:     5,
-		`{"tools":[{"prompt":[1,2,3]}]}`:       8,
-		`{"response_format":{"a":[1,2,{},4]}}`: 4,
-		`{"a":{"response_format":[1,2,3]}}`:    7,
-		`{"arguments":"{\"a\":[1,2]}"}`:        6,
-		`{"\u0061rguments":"\u005b1\u002c2]"}`: 4,
-		`{"arguments":["[1,2]"],"a":"[1,2]"}`:  4,
-		`{"a":"\`:                              2,
+		`Hi`:                                        0,
+		`{"prompt":"a, [b] {c} \" ,"}`:              2,
+		`{"prompt":[1,2,3,4]}`:                      3,
+		`{"prompt":[[1,2],[3,4]]}`:                  5,
+		`{"prompt":["a","b","c"]}`:                  6,
+		`{"prompt":[1,2],"stop":["a","b"]}`:         10,
+		`{"id":"prompt","stop":["a","b"]}`:          9,
+		`{"tools":[{"prompt":[1,2,3]}]}`:            8,
+		`{"response_format":{"choices":["a","b"]}}`: 6,
+		`{"response_format":{"a":{"b":[1,{},3]}}}`:  7,
+		`{"messages":[{},1,null]}`:                  11,
+		`{"a":{"response_format":[1,2,3]}}`:         7,
+		`{"arguments":"{\"a\":[1,2]}"}`:             6,
+		`{"\u0061rguments":"\u005b1\u002c2]"}`:      4,
+		`{"arguments":["[1,2]"],"a":"[1,2]"}`:       6,
+		`{"a":"\`:                                   2,
 	} {
 		if got := countValues([]byte(body)); got != want {
 			t.Errorf("%s has %d values, want %d", body, got, want)

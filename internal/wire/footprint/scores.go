@@ -16,7 +16,7 @@ func ScoreBytes(j *client.Job) int64 {
 	}
 	for _, m := range j.Messages {
 		const markerTokens = 16
-		tokens += markerTokens + len(m.Content) + len(m.Name) + len(m.ReasoningContent) + len(m.ToolCalls)
+		tokens += markerTokens + len(m.Content) + len(m.Name) + len(m.ReasoningContent) + len(m.Reasoning) + len(m.ToolCalls)
 	}
 	const bytesPerScore, bytesPerAlternative = 12, 8
 	return int64(tokens) * int64(bytesPerScore+bytesPerAlternative**j.PromptLogprobs)

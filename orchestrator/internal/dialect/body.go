@@ -74,6 +74,9 @@ func (s *Span) UnmarshalJSON(data []byte) error {
 // IsNull reports whether the value is null or absent.
 func (s Span) IsNull() bool { return len(s) == 0 || string(s) == "null" }
 
+// IsString reports whether the value is a string.
+func (s Span) IsString() bool { return len(s) > 0 && s[0] == '"' }
+
 // Decode reads the value, which is at path in the body. An error names the field that is wrong.
 func (s Span) Decode(path string, target any) error {
 	if s.IsNull() {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -32,11 +33,31 @@ func (t *Tools) Add(f Function, path string) {
 }
 
 // JSON is the job's field.
-func (t *Tools) JSON() (json.RawMessage, error) {
-	if len(t.tools) == 0 {
-		return nil, nil
+func (t *Tools) JSON() json.RawMessage {
+	return encodeList(t.tools, func(t tool) int {
+		return wire.QuotedBytes(t.Function.Name) + wire.QuotedBytes(t.Function.Description) + len(t.Function.Parameters)
+	})
+}
+
+// CallsJSON is the tool_calls of a message.
+func CallsJSON(calls []client.ToolCall) json.RawMessage {
+	return encodeList(calls, func(c client.ToolCall) int {
+		return wire.QuotedBytes(c.ID) + wire.QuotedBytes(c.Function.Name) + wire.QuotedBytes(c.Function.Arguments)
+	})
+}
+
+// encodeList returns nil for no items. It takes no more memory than the result, which may be as large as the body.
+func encodeList[T any](items []T, valuesBytes func(T) int) json.RawMessage {
+	const keysBytes = 96 // and all else that an item has beside its values
+	if len(items) == 0 {
+		return nil
 	}
-	return wire.Marshal(t.tools)
+	sizeBytes := 0
+	for _, item := range items {
+		sizeBytes += keysBytes + valuesBytes(item)
+	}
+	encoded, _ := wire.AppendJSON(make([]byte, 0, sizeBytes), items) // strings and valid JSON cannot fail
+	return encoded
 }
 
 // Renamer returns a Request.Rename that names a tool by its place in the body, and keeps none of the tools in memory.

@@ -33,6 +33,9 @@ func User(user, safetyIdentifier string) string {
 	return fmt.Sprintf("%d:%s:%s", len(user), user, safetyIdentifier)
 }
 
+// ModelName is what an answer keeps of a body's model, to name it if the pipeline has none.
+func ModelName(given string) string { return wire.Clip(given, 256) }
+
 // Seed keeps the bits of a seed that a job takes.
 func Seed(given *int64) *int64 {
 	if given == nil {

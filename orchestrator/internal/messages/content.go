@@ -42,7 +42,7 @@ func eachBlock(content dialect.Span, path string, visit func(b *block, path stri
 	if content.IsNull() {
 		return nil
 	}
-	if content[0] == '"' {
+	if content.IsString() {
 		b := block{Type: "text"}
 		_ = content.Decode(path, &b.Text) // it is a valid string
 		return visit(&b, path)

@@ -74,14 +74,14 @@ func (e *events) Extend(out *dialect.Stream, b *dialect.Block, more string) {
 		sendDelta(out, b, object{"type": "text_delta", "text": more})
 	case b.Kind == dialect.Call:
 		sendDelta(out, b, object{"type": "input_json_delta", "partial_json": more})
-	case !e.thinking.isOmitted() || more == "":
+	case !e.sealsThinking || more == "":
 		sendDelta(out, b, object{"type": "thinking_delta", "thinking": more})
 	}
 }
 
 func (e *events) Close(out *dialect.Stream, b *dialect.Block) {
 	if b.Kind == dialect.Reasoning {
-		sendDelta(out, b, object{"type": "signature_delta", "signature": e.thinking.signature(b.Text())})
+		sendDelta(out, b, object{"type": "signature_delta", "signature": e.signature(b)})
 	}
 	out.SendTyped("content_block_stop", object{"index": b.Index})
 }

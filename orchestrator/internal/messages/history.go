@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
@@ -95,8 +94,9 @@ func (h *history) add(m message, path string) error {
 // addOwn adds what only an assistant says.
 func (h *history) addOwn(b *block, path string) error {
 	if b.Type != "tool_use" {
-		reasoning := cmp.Or(b.Thinking, reasoningIn(b.Signature))
-		if reasoning == "" && !strings.HasPrefix(b.Signature, signaturePrefix) && b.Signature+b.Data != "" {
+		sealed, isOurs := dialect.Unseal(b.Signature)
+		reasoning := cmp.Or(b.Thinking, sealed)
+		if reasoning == "" && !isOurs && (b.Signature != "" || b.Data != "") {
 			h.request.Warn("%s is thinking that another service encrypted, and was left out", path)
 		}
 		h.reasoning = appendText(h.reasoning, reasoning)
@@ -130,9 +130,9 @@ func (h *history) endTurn() {
 	if h.role == "" {
 		return
 	}
-	turn := client.Message{Role: h.role, Content: strings.Join(h.texts, "\n"), ReasoningContent: strings.Join(h.reasoning, "\n")}
-	if h.calls != nil {
-		turn.ToolCalls, _ = wire.Marshal(h.calls) // strings cannot fail
+	turn := client.Message{
+		Role: h.role, Content: strings.Join(h.texts, "\n"), ReasoningContent: strings.Join(h.reasoning, "\n"),
+		ToolCalls: dialect.CallsJSON(h.calls),
 	}
 	*h = history{request: h.request, messages: append(h.messages, turn)}
 }

@@ -13,9 +13,12 @@ import (
 
 // reply puts an answer in the API's shapes.
 type reply struct {
-	id, model string
-	maxTokens int
-	thinking  thinking
+	id, model               string
+	maxTokens, budgetTokens int
+	// hasThinking allows thinking blocks. A caller that asked for none reads its text from content[0].
+	hasThinking bool
+	// sealsThinking puts reasoning in a block's signature, and not in its text.
+	sealsThinking bool
 }
 
 // message has no content and no end yet. It names the model that writes it, unless the pipeline has none.
@@ -37,7 +40,7 @@ func (r *reply) whole(answers []intake.Answer) object {
 }
 
 func (r *reply) shows(kind dialect.Kind) bool {
-	return r.maxTokens > 0 && (kind != dialect.Reasoning || r.thinking.isOn())
+	return r.maxTokens > 0 && (kind != dialect.Reasoning || r.hasThinking)
 }
 
 func (r *reply) block(b *dialect.Block) any {
@@ -48,12 +51,19 @@ func (r *reply) block(b *dialect.Block) any {
 	case b.Kind == dialect.Call && !b.IsCut:
 		block["input"] = json.RawMessage(b.Text())
 	case b.Kind == dialect.Reasoning:
-		block["signature"] = r.thinking.signature(b.Text())
-		if !r.thinking.isOmitted() {
+		block["signature"] = r.signature(b)
+		if !r.sealsThinking {
 			block["thinking"] = b.Text()
 		}
 	}
 	return block
+}
+
+func (r *reply) signature(b *dialect.Block) string {
+	if r.sealsThinking {
+		return dialect.Seal(b.Text())
+	}
+	return dialect.Seal("")
 }
 
 func emptyBlock(b *dialect.Block) object {
@@ -97,7 +107,7 @@ func (r *reply) usage(u *client.Usage) object {
 }
 
 func (r *reply) warnings(answer *intake.Answer) []string {
-	used, budget := usageOf(answer).ReasoningTokens, r.thinking.BudgetTokens
+	used, budget := usageOf(answer).ReasoningTokens, r.budgetTokens
 	if budget == 0 || used <= budget {
 		return answer.Warnings
 	}

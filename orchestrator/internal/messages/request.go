@@ -85,7 +85,10 @@ func parseCreate(body []byte) (*dialect.Request, error) {
 	if *f.MaxTokens == 0 { // this asks only to cache the prompt, and a job makes at least one token
 		job.MaxTokens = new(1)
 	}
-	reply := &reply{id: request.ID, model: f.Model, maxTokens: *f.MaxTokens, thinking: f.Thinking}
+	reply := &reply{
+		id: request.ID, model: dialect.ModelName(f.Model), maxTokens: *f.MaxTokens, budgetTokens: f.Thinking.BudgetTokens,
+		hasThinking: f.Thinking.Type != "" && f.Thinking.Type != "disabled", sealsThinking: f.Thinking.Display == "omitted",
+	}
 	request.Reply = reply.whole
 	if f.Stream {
 		request.Events = newEvents(reply)

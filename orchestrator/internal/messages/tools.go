@@ -13,7 +13,7 @@ type tool struct {
 	Name          string          `json:"name"`
 	Description   string          `json:"description"`
 	InputSchema   json.RawMessage `json:"input_schema"`
-	InputExamples json.RawMessage `json:"input_examples"`
+	InputExamples dialect.Span    `json:"input_examples"`
 	Strict        bool            `json:"strict"`
 }
 
@@ -24,7 +24,7 @@ type toolChoice struct {
 }
 
 // setTools passes over the tools that Anthropic defines: it runs them itself, or only its models know their schemas.
-func (f *fields) setTools(job *client.Job, request *dialect.Request) (err error) {
+func (f *fields) setTools(job *client.Job, request *dialect.Request) error {
 	var tools dialect.Tools
 	for i, t := range f.Tools {
 		if t.Type != "" && t.Type != "custom" {
@@ -37,16 +37,16 @@ func (f *fields) setTools(job *client.Job, request *dialect.Request) (err error)
 		if len(t.InputSchema) == 0 || t.InputSchema[0] != '{' {
 			return client.ErrInvalidJob.Withf("tools[%d].input_schema must be a JSON Schema, as an object", i)
 		}
-		if examples := dialect.Present(t.InputExamples); examples != nil {
+		if examples := dialect.Present(json.RawMessage(t.InputExamples)); examples != nil {
 			t.Description += "\n\nExamples of its input: " + string(examples)
 		}
 		function := dialect.Function{Name: t.Name, Description: t.Description, Parameters: t.InputSchema, Strict: t.Strict}
 		tools.Add(function, fmt.Sprintf("tools[%d]", i))
 	}
 	request.Rename = tools.Renamer()
-	job.Tools, err = tools.JSON()
-	if err != nil || f.ToolChoice == nil {
-		return err
+	job.Tools = tools.JSON()
+	if f.ToolChoice == nil {
+		return nil
 	}
 	return f.ToolChoice.set(job)
 }

@@ -24,13 +24,7 @@ func parseCompletion(encoded []byte) (*dialect.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	prompts := make([]client.Prompt, 1)
-	if json.Unmarshal(f.Prompt, &prompts[0]) != nil {
-		prompts = nil
-		if json.Unmarshal(f.Prompt, &prompts) != nil {
-			prompts = nil
-		}
-	}
+	prompts := readPrompts(f.Prompt)
 	if len(prompts) == 0 || slices.ContainsFunc(prompts, client.Prompt.IsZero) {
 		return nil, client.ErrInvalidJob.Withf("prompt must be a string or an array of token ids, or an array of either, and not empty")
 	}
@@ -40,7 +34,7 @@ func parseCompletion(encoded []byte) (*dialect.Request, error) {
 		job.PromptLogprobs = f.Logprobs
 	}
 	wantsNoAnswer := b.MaxTokens != nil && *b.MaxTokens == 0
-	jobs := make([]client.Job, min(len(prompts), maxChoices+1))
+	jobs := make([]client.Job, len(prompts))
 	for i := range jobs {
 		job.Prompt, job.Echo = prompts[i], f.Echo && (prompts[i].Text == "" || wantsNoAnswer)
 		jobs[i] = job
@@ -59,6 +53,29 @@ func parseCompletion(encoded []byte) (*dialect.Request, error) {
 		r.KeptBytes += 4 * int64(len(prompt.Text)) // with the copies that writing a choice makes
 	}
 	return r, nil
+}
+
+// readPrompts reads one prompt or an array of them, up to the first that is over the limit. It returns nil for anything else.
+func readPrompts(given dialect.Span) (prompts []client.Prompt) {
+	var prompt client.Prompt
+	if json.Unmarshal(given, &prompt) == nil {
+		return []client.Prompt{prompt}
+	}
+	var items [maxChoices + 1]dialect.Span
+	if json.Unmarshal(given, &items) != nil {
+		return nil
+	}
+	for _, item := range items {
+		if item == nil {
+			break
+		}
+		prompt = client.Prompt{}
+		if json.Unmarshal(item, &prompt) != nil {
+			return nil
+		}
+		prompts = append(prompts, prompt)
+	}
+	return prompts
 }
 
 // textChoices writes the choices of a completion.

@@ -89,7 +89,7 @@ func (b *body) finish(idPrefix string, prompts []client.Job, newChoices func(cou
 	}
 	count := len(prompts) * r.Choices
 	reply := &reply{
-		choices: newChoices(count), id: r.ID, model: b.Model, created: time.Now().Unix(),
+		choices: newChoices(count), id: r.ID, model: dialect.ModelName(b.Model), created: time.Now().Unix(),
 		perPrompt: r.Choices, includeUsage: b.StreamOptions.IncludeUsage, ended: make([]bool, count),
 	}
 	r.Reply = reply.body

@@ -20,7 +20,7 @@ type reference struct {
 // choose reads a tool_choice, and sets which tools are offered.
 func (b *toolbox) choose(encoded dialect.Span) (*client.ToolChoice, error) {
 	b.offered = b.tools
-	if encoded.IsNull() || isString(encoded) {
+	if encoded.IsNull() || encoded.IsString() {
 		mode := client.ToolsAuto
 		err := encoded.Decode("tool_choice", &mode)
 		b.choice = mode

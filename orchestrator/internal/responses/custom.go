@@ -46,7 +46,7 @@ func (f *inputFormat) parameters() json.RawMessage {
 func customArguments(input string) string { return `{"input": ` + quote(input) + `}` }
 
 func quote(text string) string {
-	quoted, _ := wire.Marshal(text) // a string cannot fail
+	quoted, _ := wire.AppendJSON(make([]byte, 0, wire.QuotedBytes(text)), text) // a string cannot fail
 	return string(quoted)
 }
 

@@ -2,14 +2,11 @@ package responses
 
 import (
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
@@ -67,7 +64,7 @@ func readInput(job *client.Job, f *fields, r *response) error {
 }
 
 func (h *history) read(input dialect.Span) error {
-	if isString(input) {
+	if input.IsString() {
 		return h.readMessage("input", &inputItem{Role: "user", Content: input})
 	}
 	var items []dialect.Span
@@ -144,7 +141,7 @@ func (h *history) readMessage(path string, item *inputItem) error {
 func (h *history) readReasoning(path string, item *inputItem) error {
 	content, contentErr := textOf(path+".content", item.Content)
 	summary, summaryErr := textOf(path+".summary", item.Summary)
-	decoded, isOurs := decodeReasoning(item.EncryptedContent)
+	decoded, isOurs := dialect.Unseal(item.EncryptedContent)
 	if content == "" && item.EncryptedContent != "" && !isOurs {
 		h.request.Warn("%s.encrypted_content is not shown to the model: another server wrote it", path)
 	}
@@ -193,21 +190,18 @@ func (h *history) endTurn() {
 	if !t.isBegun {
 		return
 	}
-	message := client.Message{Role: "assistant", Content: strings.Join(t.text, ""), ReasoningContent: strings.Join(t.reasoning, "\n\n")}
-	if len(t.calls) > 0 {
-		message.ToolCalls, _ = wire.Marshal(t.calls) // strings cannot fail
-	}
-	h.messages = append(h.messages, message)
+	h.messages = append(h.messages, client.Message{
+		Role: "assistant", Content: strings.Join(t.text, ""), ReasoningContent: strings.Join(t.reasoning, "\n\n"),
+		ToolCalls: dialect.CallsJSON(t.calls),
+	})
 }
-
-func isString(value dialect.Span) bool { return len(value) > 0 && value[0] == '"' }
 
 // part is one of the parts of an item's text.
 type part struct{ Type, Text, Refusal string }
 
 // textOf reads a string, or a list of parts.
 func textOf(path string, content dialect.Span) (text string, err error) {
-	if content.IsNull() || isString(content) {
+	if content.IsNull() || content.IsString() {
 		err = content.Decode(path, &text)
 		return text, err
 	}
@@ -225,24 +219,4 @@ func textOf(path string, content dialect.Span) (text string, err error) {
 		}
 	}
 	return strings.Join(texts, "\n"), nil
-}
-
-// encodedPrefix starts the encrypted_content of Sluice's reasoning. Some clients send back only reasoning that has the
-// field. It hides nothing, since the item has the same text in the clear.
-const encodedPrefix = "sluice:"
-
-func encodeReasoning(text string) string {
-	return encodedPrefix + base64.StdEncoding.EncodeToString([]byte(text))
-}
-
-func decodeReasoning(encrypted string) (text string, ok bool) {
-	encoded, ok := strings.CutPrefix(encrypted, encodedPrefix)
-	if !ok {
-		return "", false
-	}
-	decoded, err := base64.StdEncoding.DecodeString(encoded)
-	if err != nil || !utf8.Valid(decoded) {
-		return "", false
-	}
-	return string(decoded), true
 }

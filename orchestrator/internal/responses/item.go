@@ -74,7 +74,7 @@ func (r *response) describe(it *item) object {
 		body["type"], body["arguments"] = "function_call", it.Text()
 	}
 	if it.Kind == dialect.Reasoning && r.wantsEncrypted && it.status != inProgress {
-		body["encrypted_content"] = encodeReasoning(it.Text())
+		body["encrypted_content"] = dialect.Seal(it.Text()) // some clients send back only reasoning that has it
 	}
 	if it.Kind == dialect.Call {
 		body["call_id"], body["name"] = it.ID, it.tool.Name

@@ -170,6 +170,7 @@ func translate(body []byte) (*response, error) {
 		return nil, client.ErrInvalidJob.Withf("%s", request.Rename(dialect.FailureOf(err).Message))
 	}
 	request.ID, request.Prompts, request.Choices = "resp_"+wire.NewID(), []client.Job{job}, 1
+	f.Input, f.Tools, f.ToolChoice = nil, nil, nil // which frees the body before the settings are copied
 	return r, r.repeat(&f, listed)
 }
 

@@ -32,7 +32,7 @@ type response struct {
 
 func newResponse(request *dialect.Request, f *fields) *response {
 	return &response{
-		request: request, createdAt: time.Now().Unix(), model: f.Model,
+		request: request, createdAt: time.Now().Unix(), model: dialect.ModelName(f.Model),
 		tools:        toolbox{request: request, index: map[string]int{}},
 		wantsSummary: f.summary() != "", wantsEncrypted: slices.Contains(f.Include, "reasoning.encrypted_content"),
 	}
@@ -58,7 +58,7 @@ func (r *response) repeat(f *fields, listed []object) error {
 		"truncation": "disabled", "service_tier": "default", "access_programs": nil,
 	}
 	const bytesPerTool = 512 // beside the text of its definition
-	r.request.KeptBytes = int64(len(r.model) + r.tools.sizeBytes + bytesPerTool*len(r.tools.tools))
+	r.request.KeptBytes = int64(r.tools.sizeBytes + bytesPerTool*len(r.tools.tools))
 	for name, value := range r.settings { // encoded once, since every keep-alive has them
 		encoded, err := wire.Marshal(value)
 		if err != nil {

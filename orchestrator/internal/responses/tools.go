@@ -133,7 +133,8 @@ func (b *toolbox) offer(job *client.Job, choice dialect.Span) (err error) {
 		return err
 	}
 	var tools dialect.Tools
-	for i, t := range b.offered {
+	isDescribed := map[*definition]bool{}
+	for _, t := range b.offered {
 		f := dialect.Function{Name: t.functionName(), Description: t.Description, Parameters: t.Parameters, Strict: t.Strict}
 		if t.Type == "custom" {
 			f.Parameters, f.Strict = t.Format.parameters(), false
@@ -141,13 +142,14 @@ func (b *toolbox) offer(job *client.Job, choice dialect.Span) (err error) {
 			f.Parameters = json.RawMessage(`{"type":"object","properties":{}}`)
 		}
 		// A namespace's description may be pages long, so only its first tool has it.
-		if t.namespace.Description != "" && (i == 0 || b.offered[i-1].namespace != t.namespace) {
+		if t.namespace.Description != "" && !isDescribed[t.namespace] {
+			isDescribed[t.namespace] = true
 			f.Description = strings.TrimSpace(f.Description + "\n\nAbout the tools of " + t.namespace.Name + ": " + t.namespace.Description)
 		}
 		tools.Add(f, t.path)
 	}
 	flat, atPlace := dialect.Names{"tools[].function": "tools[]"}, tools.Renamer()
 	b.request.Rename = func(message string) string { return atPlace(flat.Rename(message)) }
-	job.Tools, err = tools.JSON()
-	return err
+	job.Tools = tools.JSON()
+	return nil
 }

@@ -1,17 +1,13 @@
 package generation
 
 import (
-	"os"
-	"os/exec"
-	"runtime"
-	"runtime/metrics"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/test/heap"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire/footprint"
@@ -132,52 +128,8 @@ func costlyJobs(scale int) map[string]costlyJob {
 	return jobs
 }
 
-func liveBytes() int64 {
-	runtime.GC()
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	metrics.Read(samples)
-	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
-}
-
-// measure samples the live heap and the stacks while work runs, and also counts all that it allocates.
-func measure(work func()) (peakBytes, allocatedBytes int64) {
-	var before, after runtime.MemStats
-	liveBytes() // pools take two collections to empty
-	base, done := liveBytes(), make(chan struct{})
-	runtime.ReadMemStats(&before)
-	go func() {
-		defer close(done)
-		work()
-	}()
-	for {
-		select {
-		case <-done:
-			runtime.ReadMemStats(&after)
-			return peakBytes, int64(after.TotalAlloc - before.TotalAlloc)
-		case <-time.After(2 * time.Millisecond):
-			peakBytes = max(peakBytes, liveBytes()-base)
-		}
-	}
-}
-
-// inExactProcess runs the test again in a process whose collector stops the world, unless this is that process. A
-// collector that runs beside the program counts as live all that is allocated meanwhile.
-func inExactProcess(t *testing.T) (isThisOne bool) {
-	const setting = "gcstoptheworld=1"
-	if os.Getenv("GODEBUG") == setting {
-		return true
-	}
-	command := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
-	command.Env = append(os.Environ(), "GODEBUG="+setting)
-	output, err := command.CombinedOutput()
-	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
-		t.Errorf("%v\n%s", err, output)
-	}
-	return false
-}
-
 func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
-	if !inExactProcess(t) {
+	if !heap.InExactProcess(t) {
 		return
 	}
 	// Stacks are counted in spans of 32 KiB, and the measuring itself may begin one for its goroutine and one for a thread.
@@ -188,7 +140,7 @@ func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
 			job, language := jobWith(t, c.fields), languageOf(c.template)
 			var grammar *constrain.Grammar
 			var err error
-			peakBytes, allocatedBytes := measure(func() { grammar, err = language.buildGrammar(job, ThinkingPossible) })
+			peakBytes, allocatedBytes := heap.Measure(func() { grammar, err = language.buildGrammar(job, ThinkingPossible) })
 			isExponential := strings.HasPrefix(name, "overlapping") || strings.HasPrefix(name, "multiplied")
 			if warnings := grammar.Warnings(); len(warnings) > 0 != isExponential {
 				t.Errorf("%s at scale %d has the warnings %q", name, scale, warnings)
@@ -239,7 +191,7 @@ func TestEstimatesLeaveRoomForOtherJobs(t *testing.T) {
 func TestAGrammarBeyondItsEstimateIsRefused(t *testing.T) {
 	job := jobWith(t, asFormat(`{"\u0070attern":"\\pL\\pN"},"strict":true`))
 	var err error
-	_, allocatedBytes := measure(func() { _, err = languageOf("").grammar(job, ThinkingOff, "") })
+	_, allocatedBytes := heap.Measure(func() { _, err = languageOf("").grammar(job, ThinkingOff, "") })
 	if want := "too large"; err == nil || !strings.Contains(err.Error(), want) ||
 		allocatedBytes > footprint.GrammarBytes(job)+constrain.ScratchBytes {
 		t.Errorf("got %v after %d bytes, want %q", err, allocatedBytes, want)

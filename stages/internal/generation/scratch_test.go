@@ -4,12 +4,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/test/heap"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire/footprint"
 )
 
 func TestAnAutomatonIsMadeOrGivenUpWithinItsScratch(t *testing.T) {
-	if !inExactProcess(t) {
+	if !heap.InExactProcess(t) {
 		return
 	}
 	pattern := func(source string) string { return `{"type":"string","pattern":` + constrain.Quote(source) + `}` }
@@ -20,7 +21,7 @@ func TestAnAutomatonIsMadeOrGivenUpWithinItsScratch(t *testing.T) {
 	} {
 		job := jobWith(t, asFormat(schema))
 		var err error
-		peakBytes, _ := measure(func() { _, err = languageOf("").buildGrammar(job, ThinkingOff) })
+		peakBytes, _ := heap.Measure(func() { _, err = languageOf("").buildGrammar(job, ThinkingOff) })
 		if most := footprint.GrammarBytes(job) + constrain.ScratchBytes; err != nil || peakBytes > most {
 			t.Errorf("%.60s took %d of %d bytes: %v", schema, peakBytes, most, err)
 		}
