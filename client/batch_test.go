@@ -114,6 +114,20 @@ func TestMinTokensCountsOverAllPasses(t *testing.T) {
 	}
 }
 
+func TestAStreamContinuesAMessage(t *testing.T) {
+	r, _ := start(t)
+	j := job(prompt(1, 0))
+	j.Prompt, j.ContinueFinalMessage, j.MaxTokens = client.Prompt{}, new(true), new(4)
+	j.Messages = []client.Message{{Role: "user", Content: "Hi"}, {Role: "assistant", Content: "Well,"}}
+	batch := r.NewBatch()
+	defer batch.Close()
+	check(t, batch.Add("a", j))
+	must(batch.Prefill(t.Context(), client.All(), client.Sampling{}))
+	if got := r.decode(batch, "a", 3); !sameOutput(got, must(r.Submit(t.Context(), j))) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestPromptLogprobsOfSeveralMessagesArriveWhole(t *testing.T) {
 	r, _ := start(t)
 	j := job(prompt(2000, 0))

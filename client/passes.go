@@ -71,7 +71,7 @@ func (b *Batch) Decode(ctx context.Context, selection Selection, sampling Sampli
 	return b.run(ctx, wire.PassDecode, selection, func(s *stream) (Result, error) {
 		job := sampling.applyTo(s.job)
 		job.Prompt, job.Messages, job.Tools, job.ChatTemplateKwargs = Prompt{Tokens: s.Tokens}, nil, nil, nil
-		job.PromptLogprobs, job.Echo, job.AddSpecialTokens = nil, false, nil // Prefill has seen to the prompt
+		job.PromptLogprobs, job.Echo, job.AddSpecialTokens, job.ContinueFinalMessage = nil, false, nil, nil // Prefill has seen to the prompt
 		job.Seed, job.Lease = cmp.Or(job.Seed, s.seed), s.lease.next(wire.PassDecode)
 		result, err := b.client.Submit(ctx, job)
 		if err == nil && len(result.Tokens) > 0 {
