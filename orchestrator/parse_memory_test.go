@@ -108,7 +108,7 @@ func TestARequestTakesNoMoreThanItClaims(t *testing.T) {
 	runner := dialect.Runner{Pipeline: o, WriteTimeout: testTimeout, KeepAlive: testTimeout}
 	handlers := map[string]func(http.ResponseWriter, *http.Request, []byte){
 		"chat": runner.Handler(openai.Chat()), "completions": runner.Handler(openai.Completions()),
-		"messages": runner.Handler(messages.Create()), "responses": runner.Handler(responses.Create()),
+		"messages": runner.Handler(messages.Create(o)), "responses": runner.Handler(responses.Create()),
 		"jobs": func(_ http.ResponseWriter, r *http.Request, body []byte) {
 			if job, err := parse.Job(body); err == nil {
 				o.Run(r.Context(), job, nil)

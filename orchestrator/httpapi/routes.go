@@ -34,7 +34,7 @@ func (s *Server) routes() []route {
 		{"POST /v1/completions", private, hasJobs, api(openai.Completions())},
 		{"POST /v1/responses", private, hasJobs, api(responses.Create())},
 		{"POST /v1/responses/input_tokens", private, hasJobs, api(responses.InputTokens())},
-		{"POST /v1/messages", private, hasJobs, api(messages.Create())},
+		{"POST /v1/messages", private, hasJobs, api(messages.Create(s.pipeline))},
 		{"POST /v1/messages/count_tokens", private, hasJobs, api(messages.CountTokens())},
 		{"POST /tokenize", private, hasJobs, api(openai.Tokenize(s.pipeline))},
 		{"GET /v1/models", private, hasJobs, models},

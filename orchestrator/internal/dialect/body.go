@@ -25,7 +25,8 @@ type Others struct {
 // Refusal is a field that would change the answer, and that Sluice cannot honour.
 type Refusal struct {
 	Field string
-	// Harmless are the values that ask for nothing, as fmt prints them, separated by spaces. So do null, "", [] and {}.
+	// Harmless are the values that ask for nothing, as fmt prints them, separated by spaces. So do null, "" and [].
+	// An empty object often turns a feature on with its defaults, so it is harmless only as "{}" here.
 	Harmless string
 	Advice   string
 }
@@ -91,5 +92,9 @@ func (s Span) asksNothing(harmless string) bool {
 	if len(s) > maxBytes || s.Decode("", &value) != nil {
 		return false
 	}
-	return value == nil || slices.Contains(append(strings.Fields(harmless), "", "[]", "map[]"), fmt.Sprint(value))
+	printed := fmt.Sprint(value)
+	if printed == "map[]" {
+		printed = "{}"
+	}
+	return value == nil || slices.Contains(append(strings.Fields(harmless), "", "[]"), printed)
 }

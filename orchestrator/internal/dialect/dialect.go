@@ -36,7 +36,7 @@ type Request struct {
 	warnings []string
 }
 
-// Reply writes an answer that is not streamed.
+// Reply writes an answer that is not streamed. Here and in Events, each answer has a Usage.
 type Reply func(answers []intake.Answer) Object
 
 // Events writes a streamed answer. One goroutine calls its methods, and the last call is End or Fail.

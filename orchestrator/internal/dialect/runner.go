@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -40,7 +41,7 @@ func (r Runner) Handler(d Dialect) func(w http.ResponseWriter, httpRequest *http
 			d.Errors.Write(w, x.failure(err))
 			return
 		}
-		WriteJSON(w, request.Reply(x.withWarnings(answers)))
+		WriteJSON(w, request.Reply(x.complete(answers)))
 	}
 }
 
@@ -84,7 +85,7 @@ func (r Runner) stream(ctx context.Context, x exchange, out *Stream) {
 		err = out.refusal
 	}
 	if err == nil {
-		x.Events.End(out, x.withWarnings(answers))
+		x.Events.End(out, x.complete(answers))
 	} else {
 		x.Events.Fail(out, x.failure(err))
 	}
@@ -125,8 +126,10 @@ func (x exchange) allWarnings(ofJob []string) []string {
 	return all
 }
 
-func (x exchange) withWarnings(answers []intake.Answer) []intake.Answer {
+// complete gives each answer all its warnings, and a Usage even if the pipeline has no model.
+func (x exchange) complete(answers []intake.Answer) []intake.Answer {
 	for i := range answers {
+		answers[i].Usage = cmp.Or(answers[i].Usage, &client.Usage{})
 		answers[i].Warnings = x.allWarnings(answers[i].Warnings)
 	}
 	return answers

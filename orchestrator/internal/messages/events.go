@@ -53,7 +53,7 @@ func (e *events) End(out *dialect.Stream, answers []intake.Answer) {
 	e.blocks.End(out)
 	answer := &answers[0]
 	reason, sequence := e.stop(answer)
-	end := object{"delta": object{"stop_reason": reason, "stop_sequence": sequence}, "usage": e.usage(usageOf(answer))}
+	end := object{"delta": object{"stop_reason": reason, "stop_sequence": sequence}, "usage": e.usage(answer.Usage)}
 	out.SendTyped("message_delta", dialect.WithWarnings(end, e.warnings(answer)))
 	out.SendTyped("message_stop", object{})
 }

@@ -40,7 +40,7 @@ func TestALongWaitSendsEmptyThinkingIfThinkingIsOn(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			runner := dialect.Runner{Pipeline: slowPipeline{test.wait}, KeepAlive: 2 * time.Second}
 			response, body := httptest.NewRecorder(), with(`"stream":true,"thinking":`+test.thinking)
-			runner.Handler(Create())(response, httptest.NewRequest(http.MethodPost, "/", nil), []byte(body))
+			runner.Handler(Create(runner.Pipeline))(response, httptest.NewRequest(http.MethodPost, "/", nil), []byte(body))
 			var types []string
 			for _, match := range regexp.MustCompile(`"type":"((?:text|thinking|signature)\w*)"`).FindAllStringSubmatch(response.Body.String(), -1) {
 				types = append(types, match[1])

@@ -12,8 +12,9 @@ import (
 type object = dialect.Object
 
 // Create is the dialect of /v1/messages.
-func Create() dialect.Dialect {
-	return dialect.Dialect{Parse: parseCreate, Errors: Error, Fields: names()}
+func Create(pipeline dialect.Pipeline) dialect.Dialect {
+	parse := func(body []byte) (*dialect.Request, error) { return parseCreate(body, pipeline) }
+	return dialect.Dialect{Parse: parse, Errors: Error, Fields: names()}
 }
 
 // CountTokens is the dialect of /v1/messages/count_tokens.

@@ -1,8 +1,10 @@
 package messages
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -61,7 +63,7 @@ func bodies() map[string]string {
 func TestBodiesBecomeJobs(t *testing.T) {
 	for body, want := range bodies() {
 		var got []byte
-		if r, err := parseCreate([]byte(body)); err != nil {
+		if r, err := parseCreate([]byte(body), nil); err != nil {
 			got = []byte(err.Error())
 		} else {
 			got, _ = wire.Marshal(r.Prompts[0])
@@ -72,11 +74,39 @@ func TestBodiesBecomeJobs(t *testing.T) {
 	}
 }
 
-func TestAFullContextIsNotMaxTokens(t *testing.T) {
-	for tokens, want := range map[int]string{9: "max_tokens", 4: "model_context_window_exceeded"} {
-		answer := intake.Answer{Result: client.Result{FinishReason: client.FinishLength, Usage: &client.Usage{CompletionTokens: tokens}}}
-		if got, _ := (&reply{maxTokens: 9}).stop(&answer); got != want {
-			t.Errorf("%d of 9 tokens: got %s, want %s", tokens, got, want)
+// answering is a pipeline with a context of 20 tokens, and one result for every job.
+type answering struct{ result client.Result }
+
+func (answering) Model() (string, int) { return "m", 20 }
+
+func (a answering) RunRequest(context.Context, *intake.Request, func(intake.Event) error) ([]intake.Answer, error) {
+	return []intake.Answer{{Result: a.result}}, nil
+}
+
+func TestResultsBecomeMessages(t *testing.T) {
+	cutAfter := func(prompt, completion int) answering {
+		usage := &client.Usage{PromptTokens: prompt, CompletionTokens: completion}
+		return answering{client.Result{FinishReason: client.FinishLength, Usage: usage}}
+	}
+	calling := func(arguments string) answering {
+		call := client.ToolCall{ID: "1", Function: client.FunctionCall{Name: "f", Arguments: arguments}}
+		return answering{client.Result{ToolCalls: []client.ToolCall{call}}}
+	}
+	for _, c := range []struct {
+		pipeline answering
+		want     string
+	}{
+		{cutAfter(11, 9), `"stop_reason":"max_tokens"`},
+		{cutAfter(16, 4), `"stop_reason":"model_context_window_exceeded"`},
+		{cutAfter(5, 4), `"stop_reason":"max_tokens"`},
+		{calling(`{"z": 1, "a": 2}`), `"input":{"z":1,"a":2}`},
+		{calling(`z=1`), `"warnings":["content[0].input is empty`},
+	} {
+		recorder := httptest.NewRecorder()
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil)
+		dialect.Runner{Pipeline: c.pipeline}.Handler(Create(c.pipeline))(recorder, request, []byte(with(`"stream":false`)))
+		if got := recorder.Body.String(); !strings.Contains(got, c.want) {
+			t.Errorf("got %s, want %s", got, c.want)
 		}
 	}
 }
@@ -86,7 +116,7 @@ func FuzzBody(f *testing.F) {
 		f.Add(body)
 	}
 	f.Fuzz(func(t *testing.T, body string) {
-		r, err := parseCreate([]byte(body))
+		r, err := parseCreate([]byte(body), nil)
 		if err != nil {
 			if status := dialect.FailureOf(err).Status; status != http.StatusBadRequest {
 				t.Errorf("%v has the status %d", err, status)

@@ -13,6 +13,7 @@ import (
 
 // reply puts an answer in the API's shapes.
 type reply struct {
+	pipeline                dialect.Pipeline
 	id, model               string
 	maxTokens, budgetTokens int
 	// hasThinking allows thinking blocks. A caller that asked for none reads its text from content[0].
@@ -33,9 +34,15 @@ func (r *reply) whole(answers []intake.Answer) object {
 	answer := &answers[0]
 	message := r.message(answer.Model)
 	blocks := slices.DeleteFunc(dialect.BlocksOf(&answer.Result), func(b *dialect.Block) bool { return !r.shows(b.Kind) })
+	for i, b := range blocks {
+		if b.Kind == dialect.Call && !b.IsCut && !json.Valid([]byte(b.Text())) { // a custom stage may write anything
+			b.IsCut = true
+			answer.Warnings = append(answer.Warnings, fmt.Sprintf("content[%d].input is empty: the call's arguments are not JSON", i))
+		}
+	}
 	message["content"] = dialect.ArrayOf(slices.Values(blocks), r.block)
 	message["stop_reason"], message["stop_sequence"] = r.stop(answer)
-	message["usage"] = r.usage(usageOf(answer))
+	message["usage"] = r.usage(answer.Usage)
 	return dialect.WithWarnings(message, r.warnings(answer))
 }
 
@@ -79,7 +86,7 @@ func emptyBlock(b *dialect.Block) object {
 func (r *reply) stop(answer *intake.Answer) (reason string, sequence *string) {
 	isCut := answer.FinishReason == client.FinishLength
 	switch {
-	case isCut && usageOf(answer).CompletionTokens < r.maxTokens && answer.PartialToolCall == nil:
+	case isCut && answer.PartialToolCall == nil && r.fillsContext(answer.Usage):
 		return "model_context_window_exceeded", nil
 	case isCut || r.maxTokens == 0:
 		return "max_tokens", nil
@@ -91,8 +98,11 @@ func (r *reply) stop(answer *intake.Answer) (reason string, sequence *string) {
 	return "end_turn", nil
 }
 
-// usageOf is zero for a pipeline without a model.
-func usageOf(answer *intake.Answer) *client.Usage { return cmp.Or(answer.Usage, &client.Usage{}) }
+// fillsContext tells a full context from the other causes of an early "length", such as a call that broke off before its name.
+func (r *reply) fillsContext(u *client.Usage) bool {
+	_, context := r.pipeline.Model()
+	return u.CompletionTokens < r.maxTokens && u.PromptTokens+u.CompletionTokens >= context
+}
 
 // usage divides the prompt's tokens, as the API does. Caching a prompt costs nothing, so none count as written to the cache.
 func (r *reply) usage(u *client.Usage) object {
@@ -107,7 +117,7 @@ func (r *reply) usage(u *client.Usage) object {
 }
 
 func (r *reply) warnings(answer *intake.Answer) []string {
-	used, budget := usageOf(answer).ReasoningTokens, r.budgetTokens
+	used, budget := answer.Usage.ReasoningTokens, r.budgetTokens
 	if budget == 0 || used <= budget {
 		return answer.Warnings
 	}

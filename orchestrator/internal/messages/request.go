@@ -72,7 +72,7 @@ func otherFields() dialect.Others {
 	}
 }
 
-func parseCreate(body []byte) (*dialect.Request, error) {
+func parseCreate(body []byte, pipeline dialect.Pipeline) (*dialect.Request, error) {
 	f, request, err := parse(body)
 	if err != nil {
 		return nil, err
@@ -86,8 +86,9 @@ func parseCreate(body []byte) (*dialect.Request, error) {
 		job.MaxTokens = new(1)
 	}
 	reply := &reply{
-		id: request.ID, model: dialect.ModelName(f.Model), maxTokens: *f.MaxTokens, budgetTokens: f.Thinking.BudgetTokens,
+		pipeline: pipeline, id: request.ID, model: dialect.ModelName(f.Model), maxTokens: *f.MaxTokens,
 		hasThinking: f.Thinking.Type != "" && f.Thinking.Type != "disabled", sealsThinking: f.Thinking.Display == "omitted",
+		budgetTokens: f.Thinking.BudgetTokens,
 	}
 	request.Reply = reply.whole
 	if f.Stream {
@@ -103,7 +104,7 @@ func parseCount(body []byte) (*dialect.Request, error) {
 	}
 	request.Prompts[0].Tokenize = true
 	request.Reply = func(answers []intake.Answer) object {
-		return dialect.WithWarnings(object{"input_tokens": usageOf(&answers[0]).PromptTokens}, answers[0].Warnings)
+		return dialect.WithWarnings(object{"input_tokens": answers[0].Usage.PromptTokens}, answers[0].Warnings)
 	}
 	return request, nil
 }

@@ -115,11 +115,10 @@ func (r *reply) Fail(out *dialect.Stream, f dialect.Failure) {
 func (r *reply) usage(answers []intake.Answer) object {
 	var prompt, cached, completion, reasoning int
 	for choices := range slices.Chunk(answers, r.perPrompt) {
-		var none client.Usage // from a pipeline without a model
-		first := cmp.Or(choices[0].Usage, &none)
+		first := choices[0].Usage
 		leastCached := first.CachedTokens
 		for _, choice := range choices {
-			usage := cmp.Or(choice.Usage, &none)
+			usage := choice.Usage
 			completion += usage.CompletionTokens
 			reasoning += usage.ReasoningTokens
 			leastCached = min(leastCached, usage.CachedTokens)

@@ -54,7 +54,7 @@ func parseInputTokens(body []byte) (*dialect.Request, error) {
 	job := &r.request.Prompts[0]
 	job.Tokenize, job.Stream, job.Logprobs = true, false, nil
 	r.request.Reply = func(answers []intake.Answer) object {
-		usage := cmp.Or(answers[0].Usage, &client.Usage{})
+		usage := answers[0].Usage
 		return dialect.WithWarnings(object{"object": "response.input_tokens", "input_tokens": usage.PromptTokens}, answers[0].Warnings)
 	}
 	return r.request, nil
@@ -131,7 +131,7 @@ func otherFields() dialect.Others {
 			{Field: "moderation", Advice: "there is no moderation model"},
 			// vLLM
 			{Field: "previous_input_messages", Advice: "send the whole conversation in input"},
-			{Field: "structured_outputs", Advice: "use text.format"},
+			{Field: "structured_outputs", Harmless: "{}", Advice: "use text.format"},
 		},
 		Idle: "store stream_options service_tier prompt_cache_retention client_metadata",
 		Within: dialect.Objects{

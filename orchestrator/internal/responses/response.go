@@ -101,7 +101,7 @@ func (r *response) final(answer *intake.Answer) object {
 	} else {
 		body["completed_at"] = time.Now().Unix()
 	}
-	usage := cmp.Or(answer.Usage, &client.Usage{}) // a pipeline without a model has none
+	usage := answer.Usage
 	body["usage"] = object{
 		"input_tokens": usage.PromptTokens, "output_tokens": usage.CompletionTokens,
 		"total_tokens": usage.PromptTokens + usage.CompletionTokens,
