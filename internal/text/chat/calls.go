@@ -41,6 +41,9 @@ func (a *adapter) normalizeCalls(message jinja.Value) error {
 // functionOf reads a call of OpenAI's type custom, or one that has its name and arguments at the top.
 func functionOf(call jinja.Value) jinja.Value {
 	name, arguments := field(call, "name"), field(call, "arguments")
+	if args := field(call, "args"); args.IsDict() { // LangChain's name
+		arguments = args
+	}
 	if custom := field(call, "custom"); custom.IsDict() {
 		name, arguments = field(custom, "name"), jinja.NewDict()
 		set(arguments, "input", text(custom, "input"))

@@ -41,6 +41,7 @@ func TestHistoriesThatTemplatesRefuseOrCut(t *testing.T) {
 		{"qwen3_6", first, "<|im_start|>user\nHello.<|im_end|>\n<|im_start|>user" + response("one")},
 		{"qwen3_6", user + `{"role":"assistant","tool_calls":[{"type":"custom","custom":{"name":"patch","input":"+a"}}]}`,
 			"<function=patch>\n<parameter=input>\n+a\n"},
+		{"qwen3_6", user + `{"role":"assistant","tool_calls":[{"name":"f","args":{"p":"a"}}]}`, "<function=f>\n<parameter=p>\na\n"},
 		{"gptoss", user + twoCalls + second + "," + first, "Go<|end|><|start|>assistant<|channel|>analysis<|message|>Hm.<|end|>" + harmonyCalls},
 		{"gptoss", user + twoCalls + first + "," + second + later, "Go<|end|>" + harmonyCalls},
 		{"gptoss", user + twoCalls + first + "," + user + second, harmonyCalls + "<|start|>user<|message|>Go"},
