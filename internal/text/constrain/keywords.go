@@ -249,6 +249,9 @@ func (c *compiler) applyKeyword(s shape, keyword *value) []shape {
 		}
 		fallthrough
 	case "pattern", "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "required", "propertyNames", "uniqueItems":
+		if keyword.name == "format" && c.isLocalTime(keyword) {
+			return some(c.withGap(s, keyword, "the pattern allows no time of RFC 3339, which has seconds and an offset"))
+		}
 		s = c.with(s, fact{kind: factKeyword, term: t})
 	}
 	return some(s)

@@ -149,6 +149,14 @@ func (c *compiler) hasNoString(r stringRules) bool {
 	return isEmpty
 }
 
+// isLocalTime reports whether a format of time stands beside a pattern that rules out all its values, such as one for 14:30.
+// Most validators check no formats, so people write that, and mean the pattern.
+func (c *compiler) isLocalTime(format *value) bool {
+	pattern := format.parent.get("pattern")
+	return (format.text() == "time" || format.text() == "date-time") && pattern.is(`"`) &&
+		c.hasNoString(stringRules{formats: []string{format.text()}, patterns: []string{pattern.text()}, maxLength: Unbounded})
+}
+
 func (b bound) exactly() *big.Rat {
 	number, _ := new(big.Rat).SetString(string(b.value)) // value.number has checked it
 	return number

@@ -121,6 +121,8 @@ func TestWhatCannotBeEnforcedIsRefusedOrNamed(t *testing.T) {
 		{`{"anyOf":[{"type":"null"},{"type":"string","$ref":"other.json"}]}`, `schema.anyOf[1]: the keyword "$ref"`, `"a"`, `1`},
 		{`{"$defs":{"d":{"pattern":"(a)\\1","maxLength":1}},"$ref":"#/$defs/d"}`, `schema.$defs.d: the keyword "pattern"`, `"b"`, `"bb"`},
 		{`{"patternProperties":{"(a)\\1":false},"required":["b"]}`, `schema: the keyword "patternProperties"`, `{"b":1}`, `{}`},
+		{`{"properties":{"a":{"format":"time","pattern":"^\\d\\d:\\d\\d$"}}}`, `schema.properties.a: the keyword "format"`,
+			`{"a":"14:30"}`, `{"a":"14:30:00Z"}`},
 		{`{"type":"object","minProperties":2}`, `schema: the keyword "minProperties"`, `{"a":1,"b":1}`, `{"a":1}`},
 		{`{"type":"array","not":{"uniqueItems":true}}`, `schema.not: the keyword "uniqueItems"`, `[1,1]`, `1`},
 		{`{"type":"object","dependentSchemas":{` + numbered(40, `"a@":{"required":["b@"]}`) + `}}`, `schema: the keyword "dependentSchemas"`, `{}`, `1`},
