@@ -47,6 +47,14 @@ func TestTokenize(t *testing.T) {
 	}
 }
 
+func TestTokenizeNamesWhatThePromptLacks(t *testing.T) {
+	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), oneThread())
+	got := run(t, n, parseJob(t, `{"messages":[{"role":"user","name":"Ann","content":"Hi"}],"tokenize":true}`))
+	if len(got.Warnings) != 1 || !strings.HasPrefix(got.Warnings[0], "messages[0].name") {
+		t.Errorf("got %q", got.Warnings)
+	}
+}
+
 func TestTokenizeHasALimit(t *testing.T) {
 	n := start(t, testmodel.GGUF(t, "moe", "q8_0"), oneThread())
 	job := client.Job{Prompt: client.Prompt{Text: strings.Repeat("1 ", 1<<20+1)}, Raw: true, Tokenize: true}

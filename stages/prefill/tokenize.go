@@ -35,7 +35,7 @@ func (s *stage) tokenize(ctx context.Context, task *stages.Task) error {
 		return err
 	}
 	task.Account(since, map[string]time.Duration{metrics.LedgerPreprocess: time.Since(since)})
-	task.Report(stages.Report{Usage: &stages.Usage{PromptTokens: len(prompt)}})
+	task.Report(stages.Report{Usage: &stages.Usage{PromptTokens: len(prompt)}, Warnings: s.prompts.warnings(job)})
 	if err := newEcho(job, s.prompts.tokenizer.Vocabulary, prompt).send(ctx, task, nil); err != nil {
 		return err
 	}
