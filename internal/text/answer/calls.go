@@ -78,7 +78,7 @@ func (r *reader) readCall(start int, isMarked, isFirst bool) bool {
 		isWhole = r.jsonCall(call, isMarked)
 	case notation == constrain.XML && in.skip(constrain.XMLFunction):
 		isWhole = r.xmlCall(call, isMarked)
-	case notation == constrain.Gemma && isFirst && in.skip("call:"):
+	case notation == constrain.Gemma && isFirst && in.skip(constrain.GemmaCall):
 		isWhole = r.gemmaCall(call, isMarked)
 	case notation == constrain.Mistral && isFirst:
 		isWhole = r.mistralCall(call, isMarked)

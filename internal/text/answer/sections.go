@@ -17,7 +17,7 @@ type reader struct {
 	callMarkers []string // those that start calls
 	endMarkers  []string // those that show that a call is over
 	functions   *functions
-	// mayCallInReasoning is false under a grammar, which would not cover such calls.
+	// mayCallInReasoning turns false once a draft has broken off.
 	mayCallInReasoning bool
 	// inCode says that a backtick has opened code on the current line, and inFence that three have opened a block of code.
 	inCode, inFence bool
@@ -30,8 +30,8 @@ func newReader(config *Config, in *input, out *Parts) *reader {
 	if config.Functions == nil {
 		return r
 	}
-	r.callMarkers, r.mayCallInReasoning = config.Calls.Opens, !config.Constrained
-	if config.Calls.Notation == constrain.XML && !config.Constrained {
+	r.callMarkers, r.mayCallInReasoning = config.Calls.Opens, true
+	if config.Calls.Notation == constrain.XML && !config.FixedText {
 		r.callMarkers = append(slices.Clip(r.callMarkers), constrain.XMLFunction) // the model may forget the tag before it
 	}
 	r.endMarkers = slices.Concat(r.callMarkers, []string{config.Calls.Close, config.ThinkClose, xmlFunctionEnd, chat.HarmonyEnd})
@@ -139,6 +139,8 @@ func (r *reader) readDraft(markers []string) (isDraft bool) {
 	switch {
 	case len(trial.out.Calls) == 0, holdsClose && trial.unbalancedFrom != 0:
 		isDraft = true
+	case r.Constrained: // the grammar has covered the calls only if it let the answer end in open reasoning
+		isDraft = holdsClose || !in.endsAt(in.at, Finished)
 	case trial.hasBrokenCall():
 		isDraft = holdsClose || !in.endsAt(in.at, CutOff)
 	case in.skip(r.ThinkClose):

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	xmlFunctionEnd                = "</function>"
-	xmlParameter, xmlParameterEnd = "<parameter=", "</parameter>"
+	xmlFunctionEnd                = constrain.XMLFunctionEnd
+	xmlParameter, xmlParameterEnd = constrain.XMLParameter, constrain.XMLParameterEnd
 
 	// shortValueBytes is the length up to which a value that is not surely text is read whole before it is given out.
 	shortValueBytes = 128
@@ -130,7 +130,7 @@ func (x *xmlTags) value(name string) *input {
 			i++
 		}
 		switch {
-		case in.endsWithin(i, xmlParameterEnd):
+		case in.endsWithin(i, xmlParameterEnd), x.Constrained && in.endsWithin(i, xmlParameterEnd+"\n"):
 			in.at, value.ending = len(in.text), CutOff
 		case in.text[i] == '<' && i >= x.textTo && x.endsValue(i):
 			in.at, value.ending = i, Finished
@@ -149,8 +149,8 @@ func (x *xmlTags) value(name string) *input {
 // endsValue reports whether the tag at i ends the current value.
 func (x *xmlTags) endsValue(i int) bool {
 	in := x.in
-	if x.Constrained {
-		return in.hasAt(i, xmlParameterEnd)
+	if x.Constrained { // the grammar puts the end tag on a line of its own
+		return in.text[i-1] == '\n' && in.hasAt(i, xmlParameterEnd+"\n")
 	}
 	if in.hasAt(i, xmlParameterEnd) {
 		next := in.after(i+len(xmlParameterEnd), whiteSpace)

@@ -28,7 +28,7 @@ func testVocabulary() *Vocabulary {
 	}
 	texts = append(texts, "", "", `{"`, `":`, `",`, `"}`, `"]`, `"`, `"`, `":"`, "}}", "],", "true", "null", "12", ".5", "é",
 		"\xe2\x82", `\n`, "ab", "abc",
-		GemmaQuote, xmlParameterEnd, "\n"+xmlParameterEnd+"\n", xmlFunctionEnd)
+		GemmaQuote, XMLParameterEnd, xmlValueEnd, XMLFunctionEnd)
 	return NewVocabulary(texts, []int32{endToken})
 }
 
@@ -187,8 +187,8 @@ func TestBoundsAllowExactlyTheNumbersWithin(t *testing.T) {
 
 func TestUntilStopsAtTheFirstMarker(t *testing.T) {
 	b := NewBuilder(testNodes)
-	grammar, _ := b.Grammar(b.Until([]string{"</a>", "<b>"}, b.Text("!", End), Never))
-	for text, want := range map[string]bool{"x<</a>!": true, "</<b>!": true, "</a>x</a>!": false, "!": false} {
+	grammar, _ := b.Grammar(b.Until(Markers{"</a>": b.Text("!", End), "<b>": b.Text("?", End)}, Never))
+	for text, want := range map[string]bool{"x<</a>!": true, "</<b>?": true, "<b>!": false, "</a>x</a>!": false, "!": false} {
 		if matches(grammar, testVocabulary(), text) != want {
 			t.Errorf("%q: want %v", text, want)
 		}

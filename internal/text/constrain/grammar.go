@@ -67,7 +67,7 @@ func countsOf(nodes []node, repeat Node) (least, most int32) {
 type Grammar struct {
 	nodes []node
 	start Node
-	// stringEnd, if set, ends a string that has no escapes, so no string holds it. Its first byte is unlike its others.
+	// stringEnd, if set, ends a string that has no escapes, so no string holds it. Its first byte does not recur before its last.
 	stringEnd string
 	warnings  []string
 }

@@ -143,6 +143,9 @@ func (m *Matcher) advance(token int32, limits limits) (isDone bool) {
 	a := newAutomaton(m.grammar, limits)
 	at := a.load(m.snapshot)
 	if !slices.Contains(m.vocabulary.ends, token) || !a.mayEnd(at) {
+		if m.vocabulary.texts[token] == "" {
+			at = dead
+		}
 		for _, c := range []byte(m.vocabulary.texts[token]) {
 			at = a.transitions(at)[c]
 		}

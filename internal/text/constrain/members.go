@@ -105,7 +105,7 @@ func (o *objectBuilder) atLeast(count int, members []namedMember) Node {
 func (o *objectBuilder) punctuation(member Node) (opening func(mayBeEmpty bool) Node, separator, closing Node) {
 	end := back
 	if o.notation == XML {
-		member = o.sharedText(xmlParameter, member)
+		member = o.sharedText(XMLParameter, member)
 		separator, closing = member, end
 	} else {
 		end = o.Text("}", back)
@@ -173,7 +173,7 @@ func (o *objectBuilder) properties(names []string) (ordered, anywhere, optional 
 			terms = o.ofOtherChoice(name)
 		}
 		if isAllowed && p.spelling != "" && !o.contradict(terms) && (listed[name] || o.allowsName(name)) {
-			p.value = o.body(terms, o.notationOf(name, terms), false)
+			p.value = o.valueOf(name, terms)
 		}
 		switch {
 		case p.value == Never && isRequired || o.hasFailed():
@@ -297,7 +297,7 @@ const notInBareNames = " \t\r\n\",:<>[]{}"
 // spelling returns a name as it is written, with the byte that ends it, or "" if it cannot be written.
 func (o *objectBuilder) spelling(name string) string {
 	switch {
-	case o.notation == XML && (name == "" || strings.ContainsAny(name, "<>")):
+	case o.notation == XML && (name == "" || strings.ContainsAny(name, "<>\n")):
 		o.refuse(o.root, "this model cannot write a parameter with the name %.60q", name)
 		return ""
 	case !o.canWrite(name):
@@ -310,22 +310,18 @@ func (o *objectBuilder) spelling(name string) string {
 	return o.notation.quoted(name) + ":"
 }
 
-// notationOf returns the notation of a member's value.
-func (o *objectBuilder) notationOf(name string, terms []term) Notation {
-	if o.notation != XML {
-		return o.notation
+// valueOf returns the body for a member's value.
+func (o *objectBuilder) valueOf(name string, terms []term) Node {
+	if o.notation == XML {
+		return o.parameterBody(name, terms)
 	}
-	types := o.parameterTypes(name)
-	if terms, _ = o.simplify(terms); len(terms) == 0 || types.isText() {
-		return xmlText
-	}
-	return JSON
+	return o.body(bodyRules{terms: terms, notation: o.notation})
 }
 
 // valueAfterName matches what follows the spelling of a name.
 func (o *objectBuilder) valueAfterName(body, next Node) Node {
 	if o.notation == XML {
-		return o.Text("\n", o.call(body, o.sharedText("\n"+xmlParameterEnd+"\n", next)))
+		return o.xmlValue(body, next)
 	}
 	value := o.call(body, next)
 	return o.or(value, o.Text(" ", value))
@@ -402,8 +398,7 @@ func (o *objectBuilder) otherMembers(names []string, isInvited bool, next Node) 
 		}}))
 		if isAllowed && (isInvited || class.patterns != nil) && !o.contradict(terms) {
 			class.excluded = names
-			body := o.body(terms, o.notationOf(unlistedName, terms), false)
-			members = o.or(members, o.otherName(class, o.valueAfterName(body, next)))
+			members = o.or(members, o.otherName(class, o.valueAfterName(o.valueOf(unlistedName, terms), next)))
 		}
 	}
 	return members

@@ -12,11 +12,11 @@ const (
 	// JSON is {"name": "f", "arguments": {"city": "Paris", "days": 2}}.
 	JSON Notation = iota
 	// XML is Qwen's <function=f> <parameter=city> Paris </parameter> … </function>, with line ends for the spaces.
-	// A parameter that is text stands as it is, and any other as JSON.
+	// A string stands as it is, and any other parameter as JSON or as one of Python's constants.
 	XML
 	// Gemma is call:f{city:<|"|>Paris<|"|>,days:2}. Its strings have no escapes.
 	Gemma
-	// Llama is JSON with "parameters" in place of "arguments".
+	// Llama is JSON with "parameters" in place of "arguments", and may start with "type": "function".
 	Llama
 	// Mixtral is JSON that may end in , "id": "a1B2c3D4e".
 	Mixtral
@@ -24,21 +24,16 @@ const (
 	Mistral
 
 	// Within a schema, XML and Gemma stand for the object of arguments, and these for what it holds.
-	xmlText
+	xmlText  // a string or null
+	xmlMixed // any value. A string that would be read as another must have JSON's quotes.
 	gemmaValue
 )
 
 // GemmaQuote stands on both sides of a string.
 const GemmaQuote = `<|"|>`
 
-// XMLFunction starts a call.
-const XMLFunction = "<function="
-
-const (
-	gemmaCall                     = "call:"
-	xmlFunctionEnd                = "</function>"
-	xmlParameter, xmlParameterEnd = "<parameter=", "</parameter>"
-)
+// GemmaCall comes before a function's name.
+const GemmaCall = "call:"
 
 // Call matches a call of a function whose arguments are valid under a schema. One grammar has one notation.
 func (b *Builder) Call(notation Notation, function, schemaName string, parameters json.RawMessage, next Node) Node {
@@ -50,11 +45,11 @@ func (b *Builder) Call(notation Notation, function, schemaName string, parameter
 	key, end := "arguments", b.Space(b.Text("}", next))
 	switch notation {
 	case XML:
-		b.stringEnd = xmlParameterEnd
-		return b.Text(XMLFunction+function+">\n", arguments(b.Text(xmlFunctionEnd, next)))
+		b.stringEnd = xmlValueEnd
+		return b.Text(XMLFunction+function+">\n", arguments(b.Text(XMLFunctionEnd, next)))
 	case Gemma:
 		b.stringEnd = GemmaQuote
-		return b.Text(gemmaCall+function, arguments(next))
+		return b.Text(GemmaCall+function, arguments(next))
 	case Mistral:
 		return b.mistralCall(function, arguments, next)
 	case Mixtral:
@@ -62,8 +57,12 @@ func (b *Builder) Call(notation Notation, function, schemaName string, parameter
 	case Llama:
 		key = "parameters"
 	}
-	rest := b.Comma(b.key(key, arguments(end)))
-	return b.Text("{", b.Space(b.key("name", b.Text(Quote(function), rest))))
+	members := b.key("name", b.Text(Quote(function), b.Comma(b.key(key, arguments(end)))))
+	if notation == Llama { // the model often copies this from the list of tools
+		typed := func(next Node) Node { return b.key("type", b.Text(`"function"`, b.Comma(next))) }
+		members = b.Either(members, b.share("type of a call", typed, members))
+	}
+	return b.Text("{", b.Space(members))
 }
 
 // types returns the types of value that the notation can write.

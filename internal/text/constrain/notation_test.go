@@ -34,6 +34,7 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 		`{"oneOf":[{"const":{"a":"1"}},{"properties":{"a":{"type":"integer"},"b":{"type":"string"}},"minProperties":1}]}`,
 		`{"properties":{"a":{"const":"1"}},"patternProperties":{"^b$":{"type":"integer"}},"additionalProperties":{"const":"2"}}`,
 		`{"additionalProperties":{"type":"string","maxLength":2}}`,
+		`{"oneOf":[{"properties":{"a":{"enum":["None","x"]},"b":{}},"required":["a","b"]},{"properties":{"a":{"type":"null"},"b":false}}]}`,
 		`{"properties":{"a:b}":{"const":{"":["<|\"|>"]}},"c d":{"const":{"":["x"]}}}}`}
 	values := []string{
 		`{"enum":["1","None"]}`, `{"type":["string","null"],"maxLength":2}`, `{"type":["string","integer"],"minimum":7,"minLength":3}`,
@@ -41,7 +42,7 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 		`{"enum":["a</parameter>","b<|\"|>","c"]}`,
 	}
 	for source := range constrain.Examples() {
-		if !strings.Contains(source, "$ref") {
+		if !strings.Contains(source, "$ref") && !strings.Contains(source, "email") { // the validator refuses RFC 5321's quoted pairs
 			values = append(values, source)
 		}
 	}
@@ -87,8 +88,10 @@ func TestCallsAsTheModelsWriteThem(t *testing.T) {
 		{constrain.XML, "<function=f>\n<parameter=s>\n<a href=\"\\\">\n</p>\n</parameter>\n<parameter=L>\n[\"\\n\", " +
 			"1]\n</parameter>\n</function>", `{"s": "<a href=\"\\\">\n</p>", "L": ["\n", 1]}`, true},
 		{constrain.XML, "<function=f>\n<parameter=s>\n1\n</parameter>\n<parameter=n>\n1\n</parameter>\n</function>", `{"s": "1", "n": 1}`, true},
-		{constrain.XML, "<function=f><parameter=n>many</parameter><parameter=x>None</parameter></function>", `{"n": "many", "x": null}`, false},
-		{constrain.XML, "<function=f>\n<parameter=s>\na</parameter>b\n</parameter>\n</function>", "", false},
+		{constrain.XML, "<function=f><parameter=n>many\n</parameter>\n<parameter=x>None\n</parameter>\n</function>",
+			`{"n": "many", "x": null}`, false},
+		{constrain.XML, "<function=f>\n<parameter=s>\na</parameter>b\n</parameter>\n</function>", `{"s": "a</parameter>b"}`, true},
+		{constrain.XML, "<function=f>\n<parameter=s>\na\n</parameter>\nb\n</parameter>\n</function>", "", false},
 		{constrain.Gemma, "call:f{L:[<|\"|>a<|\"|>,{k:true}],n:1,s:<|\"|>\"<|\n\\<|\"|>}", `{"L": ["a", {"k": true}], "n": 1, "s": "\"<|\n\\"}`,
 			true},
 		{constrain.Gemma, `call:f{ "s": "a,}" , <|"|>n<|"|>: None }`, `{"s": "a,}", "n": null}`, false},

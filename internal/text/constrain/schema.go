@@ -129,12 +129,18 @@ type compiler struct {
 	scratchBytes int
 }
 
-// unbuiltBody waits for its turn, so that only the shapes of one body are held at a time.
-type unbuiltBody struct {
-	body        Node
+// bodyRules say which values a body matches, and how they are written.
+type bodyRules struct {
 	terms       []term
 	notation    Notation
 	isArguments bool
+	lookalikes  typeSet // of a parameter in XML
+}
+
+// unbuiltBody waits for its turn, so that only the shapes of one body are held at a time.
+type unbuiltBody struct {
+	bodyRules
+	body Node
 }
 
 // compile returns the body for a whole schema.
@@ -149,12 +155,12 @@ func (b *Builder) compile(name string, source json.RawMessage, notation Notation
 		Builder: b, document: newDocument(name, source), isLoose: isLoose, bodies: map[string]Node{}, contradictions: map[string]bool{},
 	}
 	c.maxHeldBytes = readingBytesPerNode * cap(b.nodes)
-	body := c.body([]term{{value: c.root}}, notation, isArguments)
+	body := c.body(bodyRules{terms: []term{{value: c.root}}, notation: notation, isArguments: isArguments})
 	for len(c.unbuilt) > 0 && !c.hasFailed() {
 		last := c.unbuilt[len(c.unbuilt)-1]
 		c.unbuilt, c.scratchBytes = c.unbuilt[:len(c.unbuilt)-1], 0
 		c.heldBytes -= unbuiltBytes(last.terms)
-		c.addChoice(last.body, c.choices(last))
+		c.addChoice(last.body, c.choices(last.bodyRules))
 	}
 	if b.err == nil && (body == Never || b.nodes[body] == node{}) {
 		return b.fail("%s: %w", name, errNoValue)
@@ -218,16 +224,17 @@ func (c *compiler) reportGaps(s shape) {
 
 // value matches a value for which all terms hold.
 func (c *compiler) value(terms []term, notation Notation, next Node) Node {
-	return c.call(c.body(terms, notation, false), next)
+	return c.call(c.body(bodyRules{terms: terms, notation: notation}), next)
 }
 
 // body is value as a body, which is built once however often it is used.
-func (c *compiler) body(terms []term, notation Notation, isArguments bool) Node {
-	terms, isPossible := c.simplify(terms)
+func (c *compiler) body(rules bodyRules) Node {
+	terms, isPossible := c.simplify(rules.terms)
 	if !isPossible {
 		return Never
 	}
-	bodies, key := c.bodies, fmt.Sprint("value ", notation, isArguments)
+	rules.terms = terms
+	bodies, key := c.bodies, fmt.Sprint("value ", rules.notation, rules.isArguments, rules.lookalikes)
 	switch {
 	case len(terms) == 0:
 		bodies = c.shared // with the other schemas
@@ -239,20 +246,23 @@ func (c *compiler) body(terms []term, notation Notation, isArguments bool) Node 
 	body, isKnown := bodies[key]
 	if !isKnown {
 		body = c.Either()
-		bodies[key], c.unbuilt = body, append(c.unbuilt, unbuiltBody{body, terms, notation, isArguments})
+		bodies[key], c.unbuilt = body, append(c.unbuilt, unbuiltBody{rules, body})
 		c.heldBytes += mapEntryBytes + len(key) + unbuiltBytes(terms)
 	}
 	return body
 }
 
 // choices builds a body.
-func (c *compiler) choices(u unbuiltBody) (either Node) {
+func (c *compiler) choices(u bodyRules) (either Node) {
 	types, inner := u.notation.types(), u.notation
 	if u.isArguments {
 		types = typeObject
 	}
-	if inner == Gemma {
+	switch inner {
+	case Gemma:
 		inner = gemmaValue
+	case xmlMixed:
+		inner = JSON
 	}
 	shapes := c.shapesOf(u.terms)
 	// A schema with properties and no type is meant for objects.
@@ -263,12 +273,23 @@ func (c *compiler) choices(u unbuiltBody) (either Node) {
 			}
 		}
 	}
+	if u.notation == xmlText && slices.ContainsFunc(shapes, func(s shape) bool { return s.types&typeNull != 0 }) {
+		u.lookalikes = 0 // a text that is read as null is valid too
+	}
 	var constants []string
 	for _, s := range shapes {
 		if s = s.only(types); s.types == 0 || c.hasFailed() {
 			continue
 		}
 		c.reportGaps(s)
+		if u.notation == xmlText || u.notation == xmlMixed {
+			constants = append(constants, pythonConstants(s)...)
+			if s.types&typeString != 0 {
+				texts, free := c.xmlStrings(s.only(typeString), u)
+				constants, either = append(constants, texts...), c.or(either, free)
+				s.types &^= typeString
+			}
+		}
 		texts, _ := c.constants(s, inner)
 		constants = append(constants, texts...)
 		either = c.or(either, c.scalars(s, inner, back))
@@ -290,7 +311,7 @@ func (c *compiler) isMeantForObjects(s shape) bool {
 
 // container builds the arrays or the objects of a shape, once for all shapes with the same facts about them. So a
 // definition that many choices refer to is built once.
-func (c *compiler) container(s shape, u unbuiltBody, build func(facts []*fact) Node) Node {
+func (c *compiler) container(s shape, u bodyRules, build func(facts []*fact) Node) Node {
 	facts := c.factsOf(s)
 	key := fmt.Append(nil, s.types, " ", u.notation, u.isArguments)
 	for _, f := range facts {

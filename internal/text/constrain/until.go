@@ -1,18 +1,22 @@
 package constrain
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
 
+// Markers has the node that follows each marker.
+type Markers map[string]Node
+
 // Until matches any text up to and including the first of the markers. Before a marker, otherwise may follow instead.
-func (b *Builder) Until(markers []string, next, otherwise Node) Node {
-	return b.freeText(markers, next, otherwise)("")
+func (b *Builder) Until(markers Markers, otherwise Node) Node {
+	return b.freeText(markers, otherwise)("")
 }
 
 // UntilUnless is Until for text that, without its white space, begins with none of starts.
-func (b *Builder) UntilUnless(starts, markers []string, next, otherwise Node) Node {
-	free := b.freeText(markers, next, otherwise)
+func (b *Builder) UntilUnless(starts []string, markers Markers, otherwise Node) Node {
+	free := b.freeText(markers, otherwise)
 	if len(starts) == 0 {
 		return free("")
 	}
@@ -65,13 +69,14 @@ func (b *Builder) UntilUnless(starts, markers []string, next, otherwise Node) No
 }
 
 // freeText builds the nodes of Until on demand. The function that it returns gives the node after the text seen.
-func (b *Builder) freeText(markers []string, next, otherwise Node) (state func(seen string) Node) {
+func (b *Builder) freeText(markers Markers, otherwise Node) (state func(seen string) Node) {
+	texts := slices.Collect(maps.Keys(markers))
 	states := map[string]Node{} // by the start of a marker that the text ends with
 	return func(seen string) Node {
-		for !slices.ContainsFunc(markers, func(marker string) bool { return strings.HasPrefix(marker, seen) }) {
+		for !slices.ContainsFunc(texts, func(marker string) bool { return strings.HasPrefix(marker, seen) }) {
 			seen = seen[1:]
 		}
-		if slices.Contains(markers, seen) {
+		if next, isWhole := markers[seen]; isWhole {
 			return next
 		}
 		if known, ok := states[seen]; ok {

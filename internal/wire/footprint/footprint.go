@@ -40,6 +40,7 @@ const (
 	statesPerValue, statesPerObject = 12, 80
 	statesPerBound                  = 1536
 	statesPerFormat, mostFormats    = 4096, 8 // each format is built once for the same lengths
+	statesPerLength                 = 256     // in XML, a string must not read as another type, which takes an automaton for each range of lengths
 	statesPerNameByte               = 5       // Llama's free text must not begin as the call of any tool does
 )
 
@@ -136,7 +137,7 @@ func GrammarStates(j *client.Job) int {
 	}
 	states := baseStates + countStates(j.Schema()) + statesOfText(j.ResponseFormat)
 	if j.ToolMode() != client.ToolsNone {
-		states += callStates + countStates(j.Tools)
+		states += callStates + countStates(j.Tools) + statesPerLength*bytes.Count(j.Tools, []byte(`Length"`))
 	}
 	return min(states, MaxGrammarStates)
 }

@@ -39,7 +39,7 @@ func (l *Language) Settle(job *client.Job, tenant string) (*client.Job, error) {
 	case given == nil:
 		return job, nil
 	default:
-		grammar, err := l.grammar(job, l.grammarStart(ContinuesText), tenant)
+		grammar, err := l.grammar(job, ContinuesText, tenant)
 		switch {
 		case err != nil:
 			return nil, client.ErrInvalidJob.Withf("%v", err)

@@ -48,7 +48,7 @@ func TestAGrammarStartsAfterTheGivenText(t *testing.T) {
 		{thinks, `"reasoning":"Hm"`, format, ContinuesReasoning, `, so.</think>{"a": "b"}`, ""},
 		{thinks, say("<think>\nHm"), format, ContinuesReasoning, `, so.</think>{"a": "b"}`, ""},
 		{thinks, say("<think>Hm.</think>\n\n{"), format, ContinuesText, `"a": "b"}`, ""},
-		{thinks, say("<think></think>"), format, ContinuesText, `<think>`, "breaks the grammar"},
+		{thinks, say("<think></think>"), format, ThinkingClosed, `<think>`, "breaks the grammar"},
 		{harmony, say("{"), format, ContinuesText, `"a": "b"}`, ""},
 		{harmony, `"reasoning_content":"Hm"`, format, ContinuesReasoning, ", so." + final + `{"a": "b"}`, ""},
 	} {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
@@ -27,6 +28,10 @@ func (l *Language) grammar(job *client.Job, thinking Thinking, tenant string) (*
 		Tools: job.Tools, ToolChoice: job.ToolChoice, ParallelToolCalls: job.ParallelToolCalls,
 		ResponseFormat: job.ResponseFormat,
 	}
+	if thinking == ContinuesText && job.HasFormat() { // calls come instead of such a text, which has begun
+		constraint = &client.Job{ResponseFormat: job.ResponseFormat}
+	}
+	thinking = l.grammarStart(thinking)
 	return l.grammars.Get([]any{tenant, thinking, constraint}, func() (*constrain.Grammar, error) {
 		return l.buildGrammar(constraint, thinking)
 	})
@@ -73,11 +78,16 @@ func (l *Language) answer(b *constrain.Builder, job *client.Job, functions []wir
 		return harmonyAnswer(b, job, functions)
 	}
 	mode := job.ToolMode()
+	// In free text, calls follow one of the markers, or else begin as unmarked does.
+	markers, unmarked := constrain.Markers{}, constrain.Never
 	start, afterOpen := constrain.Never, constrain.Never
 	if mode != client.ToolsNone {
 		afterOpen = l.calls(b, job, functions)
 		for _, marker := range l.Calls.Opens {
-			start = b.Either(start, b.Text(marker, afterOpen))
+			start, markers[marker] = b.Either(start, b.Text(marker, afterOpen)), afterOpen
+		}
+		if l.Calls.Notation == constrain.XML && !job.HasFormat() { // the model may forget the marker
+			markers[constrain.XMLFunction], unmarked = constrain.Never, afterOpen
 		}
 	}
 	bareStarts := BareStarts(l.Calls, job)
@@ -85,18 +95,24 @@ func (l *Language) answer(b *constrain.Builder, job *client.Job, functions []wir
 	if mayAnswer && job.HasFormat() {
 		start = b.Either(start, formatted(b, job, l.startMarkers(job, thinking)))
 	} else if mayAnswer {
-		start = b.UntilUnless(bareStarts, l.Calls.Opens, afterOpen, constrain.End)
+		start = b.UntilUnless(bareStarts, markers, b.Either(constrain.End, unmarked))
 	}
 	if bareStarts != nil {
 		start = b.Either(start, afterOpen)
 	}
-	switch thinking {
-	case ThinkingOpen:
-		start = b.Until([]string{l.ThinkClose}, b.Space(start), constrain.Never)
-	case ThinkingPossible:
-		start = b.Either(start, b.Text(l.ThinkOpen, b.Until([]string{l.ThinkClose}, b.Space(start), constrain.Never)))
+	if thinking != ThinkingOpen && thinking != ThinkingPossible || l.ThinkClose == "" {
+		return start
 	}
-	return start
+	reasoning := b.Until(constrain.Markers{l.ThinkClose: b.Space(start)}, constrain.Never)
+	if mode != client.ToolsNone { // the model may forget to close it, and end with calls
+		unclosed := maps.Clone(markers)
+		unclosed[l.ThinkClose] = constrain.Never
+		reasoning = b.Either(reasoning, b.Until(unclosed, unmarked))
+	}
+	if thinking == ThinkingOpen {
+		return reasoning
+	}
+	return b.Either(start, b.Text(l.ThinkOpen, reasoning))
 }
 
 // startMarkers returns the markers that make the start of an answer something other than its text.
@@ -177,20 +193,21 @@ func harmonyAnswer(b *constrain.Builder, job *client.Job, functions []wire.Funct
 		next = b.Text(chat.HarmonyMessage, next)
 		return b.Either(next, b.Text(" json", next), b.Text(" "+chat.HarmonyConstrain+"json", next))
 	}
-	last, ends := constrain.Never, []string{chat.HarmonyEnd}
+	last := constrain.Never
 	if job.ToolMode() != client.ToolsNone {
 		call := func(name, schemaName string, parameters json.RawMessage) constrain.Node {
 			return b.Text(name, body(b.ObjectSchema(schemaName, parameters, constrain.End)))
 		}
-		last = b.Text("commentary "+chat.HarmonyRecipient, anyFunction(b, job, functions, call))
+		recipient := b.Text(" "+chat.HarmonyRecipient, anyFunction(b, job, functions, call))
+		last = b.Either(b.Text("commentary", recipient), b.Text("analysis", recipient))
 	}
 	mayAnswer := job.ToolMode() != client.ToolsRequired
 	if mayAnswer && job.HasFormat() {
 		last = b.Either(last, b.Text("final", body(formatted(b, job, nil))))
 	} else if mayAnswer {
-		last = b.Either(last, b.Text("final"+chat.HarmonyMessage, b.Until(ends, constrain.Never, constrain.End)))
+		last = b.Either(last, b.Text("final"+chat.HarmonyMessage, b.Until(constrain.Markers{chat.HarmonyEnd: constrain.Never}, constrain.End)))
 	}
 	afterReasoning := b.Text(chat.HarmonyStart+"assistant"+chat.HarmonyChannel, last)
-	reasoning := b.Text("analysis"+chat.HarmonyMessage, b.Until(ends, afterReasoning, constrain.Never))
+	reasoning := b.Text("analysis"+chat.HarmonyMessage, b.Until(constrain.Markers{chat.HarmonyEnd: afterReasoning}, constrain.Never))
 	return b.Text(chat.HarmonyChannel, b.Either(last, reasoning))
 }

@@ -67,6 +67,8 @@ func (l *Language) Thinking(job *client.Job, prompt []int32) Thinking {
 		return ThinkingOff
 	case begun != nil && begun.InReasoning:
 		return ContinuesReasoning
+	case begun != nil && begun.Text == "":
+		return ThinkingClosed
 	case begun != nil:
 		return ContinuesText
 	case l.Harmony:
@@ -89,7 +91,7 @@ func (l *Language) Thinking(job *client.Job, prompt []int32) Thinking {
 
 // Constrain makes the rest of the answer follow its job's response_format and tool_choice, if it has any.
 func (l *Language) Constrain(answer *Answer, tenant string) error {
-	grammar, err := l.grammar(answer.Job, l.grammarStart(answer.Thinking), tenant)
+	grammar, err := l.grammar(answer.Job, answer.Thinking, tenant)
 	if grammar != nil {
 		answer.matcher = constrain.NewMatcher(grammar, l.trie())
 		err = l.skipGiven(answer)

@@ -114,6 +114,10 @@ func costlyJobs(scale int) map[string]costlyJob {
 			}
 		}
 	}
+	jobs["untyped parameters in XML"] = costlyJob{
+		forms()["XML"], `"tools":[{"function":{"name":"f","strict":true,"parameters":{"properties":{` +
+			list(5*scale, `"@":{"minLength":1%}`) + `}}}}]`,
+	}
 	for form, template := range forms() {
 		jobs["tools in "+form] = costlyJob{
 			template, `"tools":[` + list(51*scale, `{"function":{"name":"@_has_a_name_of_thirty_bytes","strict":true}}`) + `]`,
