@@ -14,5 +14,5 @@ func (c *Client) SetPollInterval(interval time.Duration) { c.liveness = interval
 func (c *Client) IsPending(ctx context.Context, id string) bool { return c.isPending(ctx, id) }
 
 func (c *Client) NextReply(ctx context.Context, id string, replies *nats.Subscription) ([]byte, error) {
-	return c.nextReply(ctx, id, replies)
+	return c.nextReply(ctx, id, replies, maxMisses)
 }

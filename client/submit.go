@@ -15,6 +15,8 @@ import (
 const (
 	// livenessInterval is how long the client waits for a reply before it asks whether its job is still there.
 	livenessInterval = 5 * time.Second
+	// maxMisses is above one, since a result may be on its way, or being stored.
+	maxMisses = 3
 	// cancelTimeout bounds the cancel request of a caller that has given up.
 	cancelTimeout = time.Second
 )
@@ -68,7 +70,9 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 		return Result{}, err
 	}
 	request := &nats.Msg{Subject: c.prefix.Jobs(), Data: body}
+	patience := maxMisses
 	if len(body) > wire.MaxWholeJobBytes {
+		patience += int(wire.UploadSilence / livenessInterval) // the last piece may wait for memory, and is no job until then
 		request, err = c.upload(ctx, body, false)
 		if err != nil {
 			return Result{}, err
@@ -83,7 +87,7 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 	if err := c.conn.PublishMsg(request); err != nil {
 		return Result{}, err
 	}
-	result, err := c.collect(ctx, job.ID, replies, onDelta)
+	result, err := c.collect(ctx, job.ID, replies, patience, onDelta)
 	result.ID = job.ID // the refusal of a piece may lack it
 	if err != nil && !errors.Is(err, ErrNoPipeline) {
 		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
@@ -94,10 +98,12 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 }
 
 // collect reads a job's replies. Deltas that NATS loses are made up for from the result.
-func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscription, onDelta func(Delta) error) (Result, error) {
+func (c *Client) collect(
+	ctx context.Context, id string, replies *nats.Subscription, patience int, onDelta func(Delta) error,
+) (Result, error) {
 	var given streamed
 	for seq := 0; ; {
-		data, err := c.nextReply(ctx, id, replies)
+		data, err := c.nextReply(ctx, id, replies, patience)
 		if err != nil {
 			return Result{}, err
 		}
@@ -127,10 +133,9 @@ func (c *Client) collect(ctx context.Context, id string, replies *nats.Subscript
 	}
 }
 
-// nextReply waits for as long as some orchestrator has the job.
-func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscription) ([]byte, error) {
-	// One miss is not enough: the result may be on its way, or being stored.
-	for misses := 0; misses < 3; {
+// nextReply waits for as long as some orchestrator has the job, and gives up when patience checks in a row find that none has.
+func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscription, patience int) ([]byte, error) {
+	for misses := 0; misses < patience; {
 		interval, cancel := context.WithTimeout(ctx, c.liveness)
 		reply, err := replies.NextMsgWithContext(interval)
 		cancel()

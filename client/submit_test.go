@@ -3,8 +3,11 @@ package client_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
@@ -50,5 +53,30 @@ func TestACallerWaitsForAsLongAsItsOrchestratorLives(t *testing.T) {
 	<-asking.Done()
 	if err := context.Cause(asking); !errors.Is(err, client.ErrShutdown) {
 		t.Errorf("the wait for a dead orchestrator ended with %v", err)
+	}
+}
+
+func TestACallerWaitsWhileItsLastPieceDoes(t *testing.T) {
+	conn := brokertest.Connect(t, brokertest.Start(t, broker.Config{}))
+	lastPiece, questions := make(chan *nats.Msg, 1), 0
+	must(conn.Subscribe(wire.Prefix("").Jobs(), func(piece *nats.Msg) {
+		if len(piece.Data) < wire.JobPieceBytes {
+			lastPiece <- piece
+		} else {
+			_ = piece.Respond([]byte(wire.UploadAck))
+		}
+	}))
+	must(conn.Subscribe(wire.Prefix("").Result(), func(question *nats.Msg) {
+		questions++
+		if questions == 5 { // which stand for 25 s
+			_ = (<-lastPiece).Respond([]byte(`{"type":"result","text":"late"}`))
+		}
+		_ = question.Respond([]byte(`{"status":"not_found"}`))
+	}))
+	c := client.New(conn, "")
+	c.SetPollInterval(50 * time.Millisecond)
+	result, err := c.Submit(t.Context(), client.Job{Prompt: client.Prompt{Text: strings.Repeat("a", 1<<20)}})
+	if err != nil || result.Text != "late" {
+		t.Errorf("got %q and %v", result.Text, err)
 	}
 }
