@@ -117,9 +117,9 @@ func (p Prompt) IsZero() bool { return p.Text == "" && len(p.Tokens) == 0 }
 
 func (p Prompt) MarshalJSON() ([]byte, error) {
 	if len(p.Tokens) > 0 {
-		return wire.Marshal(p.Tokens)
+		return wire.AppendJSON(make([]byte, 0, wire.TokensBytes(p.Tokens)), p.Tokens)
 	}
-	return wire.Marshal(p.Text)
+	return wire.AppendJSON(make([]byte, 0, wire.QuotedBytes(p.Text)), p.Text)
 }
 
 func (p *Prompt) UnmarshalJSON(data []byte) error {

@@ -71,7 +71,7 @@ func encodeJob(job client.Job, claim func(bytes int64) error) (e *encodedJob, re
 	switch {
 	case len(job.Prompt.Tokens) > 0:
 		job.Raw = true // so that a stage that does not get the prompt knows that it is no chat
-		add("prompt", job.Prompt.Tokens, tokensBytes(job.Prompt.Tokens), promptNames...)
+		add("prompt", job.Prompt.Tokens, wire.TokensBytes(job.Prompt.Tokens), promptNames...)
 	case job.Prompt.Text != "":
 		add("prompt", job.Prompt.Text, wire.QuotedBytes(job.Prompt.Text), promptNames...)
 	case len(job.Messages) > 0:
@@ -163,15 +163,4 @@ func compactMessages(given []client.Message) (messages []client.Message, sizeByt
 		}
 	}
 	return messages, sizeBytes
-}
-
-// tokensBytes is the size of token ids in JSON.
-func tokensBytes(tokens []int32) int {
-	size := 2*len(tokens) + 1
-	for _, token := range tokens {
-		for ; token >= 10; token /= 10 {
-			size++
-		}
-	}
-	return size
 }

@@ -39,7 +39,8 @@ func costlyBodies() map[string][]string {
 		`{` + hi + `,"stop":[«"a",»"a"]}`,
 	}
 	return map[string][]string{
-		"jobs": append([]string{`{"prompt":[«1,»1]}`, `{"prompt":"«\n»"}`}, ofJobs...),
+		"queue": {`{"prompt":"«a»"}`, `{"prompt":"«\n»"}`, `{"prompt":[«1,»1]}`, ofJobs[0], ofJobs[5]},
+		"jobs":  append([]string{`{"prompt":[«1,»1]}`, `{"prompt":"«\n»"}`}, ofJobs...),
 		"chat": append([]string{
 			`{` + hi + `,"model":"«a»"}`,
 			`{` + hi + `,"guided_json":"«a»"}`,
@@ -109,6 +110,10 @@ func TestARequestTakesNoMoreThanItClaims(t *testing.T) {
 	handlers := map[string]func(http.ResponseWriter, *http.Request, []byte){
 		"chat": runner.Handler(openai.Chat()), "completions": runner.Handler(openai.Completions()),
 		"messages": runner.Handler(messages.Create(o)), "responses": runner.Handler(responses.Create()),
+		"queue": func(_ http.ResponseWriter, _ *http.Request, body []byte) { // as it takes a job that came in pieces
+			job, _ := parse.Job(body)
+			job.Hash()
+		},
 		"jobs": func(_ http.ResponseWriter, r *http.Request, body []byte) {
 			if job, err := parse.Job(body); err == nil {
 				o.Run(r.Context(), job, nil)

@@ -39,23 +39,6 @@ func AppendJSON(buffer []byte, value any) ([]byte, error) {
 	return fastjson.Append(buffer, value, fastjson.SortMapKeys|fastjson.TrustRawMessage)
 }
 
-// QuotedBytes bounds the size of valid UTF-8 as a JSON string. With a buffer of the right size, AppendJSON makes no
-// copy, where Marshal holds its result up to three times.
-func QuotedBytes(text string) int {
-	size := len(text) + len(`""`)
-	for i := range len(text) {
-		switch c := text[i]; {
-		case c == '"' || c == '\\' || c == '\n' || c == '\r' || c == '\t':
-			size++
-		case c < ' ':
-			size += len(`\u0000`) - 1
-		case c == 0xe2 && (strings.HasPrefix(text[i:], "\u2028") || strings.HasPrefix(text[i:], "\u2029")):
-			size += len(`\u2028`) - len("\u2028")
-		}
-	}
-	return size
-}
-
 // UnknownField returns encoding/json's error for the first field in data that target lacks, and nil for any other fault.
 // It copies little of data, and leaves target fit for no other use.
 func UnknownField(data []byte, target any) error {

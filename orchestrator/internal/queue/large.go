@@ -76,7 +76,7 @@ func (q *Queue) EnqueueLarge(ctx context.Context, body []byte) (*jetstream.PubAc
 	if job.ID == "" {
 		return nil, client.ErrInvalidJob.Withf("a job that is queued in pieces needs an id")
 	}
-	s.ID, s.Pieces.Name, s.Pieces.SizeBytes, s.Pieces.JobHash = job.ID, wire.NewID()+wire.NewID(), int64(len(body)), job.Hash()
+	s.ID, s.Pieces.Name, s.Pieces.SizeBytes = job.ID, wire.NewID()+wire.NewID(), int64(len(body))
 
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -84,6 +84,7 @@ func (q *Queue) EnqueueLarge(ctx context.Context, body []byte) (*jetstream.PubAc
 		q.dropPieces(s)
 		return nil, explainFull(err)
 	}
+	s.Pieces.JobHash = job.Hash() // only now, when the body's memory is free for the JSON that this makes
 	encoded, _ := wire.Marshal(s) // strings and numbers cannot fail
 	ack, err := q.publish(ctx, q.prefix.Queue(), encoded)
 	if errors.As(err, new(*jetstream.APIError)) { // after any other error the stub may be stored
