@@ -20,7 +20,7 @@ func newScoredToken(logprob client.Logprob) scoredToken {
 	for i, b := range logprob.Bytes {
 		numbers[i] = int(b)
 	}
-	return scoredToken{Bytes: numbers, Logprob: logprob.Logprob, Token: TokenName(logprob)}
+	return scoredToken{Bytes: numbers, Logprob: logprob.Logprob, Token: TokenName(logprob.Bytes)}
 }
 
 // Logprobs lists tokens with their alternatives, as chat completions and Responses both do.
@@ -38,12 +38,12 @@ func Logprobs(logprobs iter.Seq[client.Logprob]) Array {
 }
 
 // TokenName is a token's text, or its bytes written out if it holds part of a character.
-func TokenName(logprob client.Logprob) string {
-	if utf8.Valid(logprob.Bytes) {
-		return string(logprob.Bytes)
+func TokenName(text []byte) string {
+	if utf8.Valid(text) {
+		return string(text)
 	}
 	name := "bytes:"
-	for _, b := range logprob.Bytes {
+	for _, b := range text {
 		name += fmt.Sprintf(`\x%02x`, b)
 	}
 	return name

@@ -32,7 +32,7 @@ func (e *echo) textLogprobs(prompt []client.PromptLogprob, answer iter.Seq[clien
 		}
 	}
 	return object{
-		"tokens": column(func(token client.Logprob, _, _ bool) any { return tokenName(token.Bytes) }),
+		"tokens": column(func(token client.Logprob, _, _ bool) any { return dialect.TokenName(token.Bytes) }),
 		"token_logprobs": column(func(token client.Logprob, isScored, _ bool) any {
 			if !isScored {
 				return nil
@@ -43,10 +43,10 @@ func (e *echo) textLogprobs(prompt []client.PromptLogprob, answer iter.Seq[clien
 			if !isScored {
 				return nil
 			}
-			top := map[string]float32{tokenName(token.Bytes): token.Logprob}
+			top := map[string]float32{dialect.TokenName(token.Bytes): token.Logprob}
 			for _, other := range token.Top[:min(len(token.Top), alternatives)] {
-				if _, taken := top[tokenName(other.Bytes)]; !taken { // an answer's special tokens all have the empty name
-					top[tokenName(other.Bytes)] = other.Logprob
+				if _, taken := top[dialect.TokenName(other.Bytes)]; !taken { // an answer's special tokens all have the empty name
+					top[dialect.TokenName(other.Bytes)] = other.Logprob
 				}
 			}
 			return top
@@ -71,12 +71,10 @@ func promptLogprobs(prompt []client.PromptLogprob, alternatives int) dialect.Arr
 		if entry.Logprob == nil {
 			return nil
 		}
-		tokens := map[int32]ranked{entry.Token: {*entry.Logprob, entry.Rank, tokenName(entry.Bytes)}}
+		tokens := map[int32]ranked{entry.Token: {*entry.Logprob, entry.Rank, dialect.TokenName(entry.Bytes)}}
 		for i, other := range entry.Top[:min(len(entry.Top), alternatives)] {
-			tokens[other.Token] = ranked{other.Logprob, i + 1, tokenName(other.Bytes)}
+			tokens[other.Token] = ranked{other.Logprob, i + 1, dialect.TokenName(other.Bytes)}
 		}
 		return tokens
 	})
 }
-
-func tokenName(text []byte) string { return dialect.TokenName(client.Logprob{Bytes: text}) }
