@@ -122,7 +122,8 @@ func (r *responseFormat) format() (*client.ResponseFormat, error) {
 // wrappedSchema takes a schema in OpenAI's {"name", "schema"}, or without that wrapper.
 func wrappedSchema(path string, given json.RawMessage) (*client.ResponseFormat, error) {
 	var keys map[string]dialect.Span
-	if json.Unmarshal(given, &keys) != nil || keys == nil {
+	_ = json.Unmarshal(given, &keys) // only an object has any
+	if keys == nil {
 		return schemaFormat(given), nil
 	}
 	var wrapper client.JSONSchema
