@@ -50,10 +50,10 @@ def constraints(client: Any) -> None:
 
 
 def errors(client: Any) -> None:
-    unsupported = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"multipleOf": 2}}}
+    unsupported = {"type": "json_schema", "json_schema": {"name": "n", "strict": True, "schema": {"uniqueItems": True}}}
     cases: dict[str, dict[str, Any]] = {
         "image_url": {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]},
-        "multipleOf": {"messages": HELLO, "response_format": unsupported},
+        "uniqueItems": {"messages": HELLO, "response_format": unsupported},
         "context_length_exceeded": {"messages": [{"role": "user", "content": "z " * 3000}]},
     }
     for cause, request in cases.items():
