@@ -50,7 +50,11 @@ func streamChat(ctx context.Context, url, body string, hangUpAfter int) (text st
 	defer response.Body.Close()
 	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
 		var chunk struct {
-			Choices []struct{ Delta struct{ Content string } }
+			Choices []struct {
+				Delta        struct{ Content string }
+				Logprobs     any
+				FinishReason string `json:"finish_reason"`
+			}
 		}
 		switch data, isData := strings.CutPrefix(lines.Text(), "data: "); {
 		case !isData:
@@ -58,6 +62,7 @@ func streamChat(ctx context.Context, url, body string, hangUpAfter int) (text st
 			return text, events, nil
 		case json.Unmarshal([]byte(data), &chunk) != nil || len(chunk.Choices) != 1:
 			return text, events, fmt.Errorf("the event %s", data)
+		case chunk.Choices[0].Delta.Content == "" && chunk.Choices[0].Logprobs == nil && chunk.Choices[0].FinishReason == "": // a keep-alive
 		default:
 			text, events = text+chunk.Choices[0].Delta.Content, events+1
 			if events == hangUpAfter {
@@ -74,7 +79,7 @@ func TestTwoHundredStreamsOfWhichAThirdHangUp(t *testing.T) {
 	url := serveModel(t, testmodel.GGUF(t, "moe", "q8_0"))
 	body := func(client, tokens int) string {
 		return fmt.Sprintf(`{"messages":[{"role":"user","content":"I am `+
-			`%d"}],"seed":%[1]d,"max_tokens":%d,"ignore_eos":true,"stream":true}`, client, tokens)
+			`%d"}],"seed":%[1]d,"max_tokens":%d,"ignore_eos":true,"logprobs":true,"stream":true}`, client, tokens)
 	}
 	texts := make([]string, clients)
 	var running sync.WaitGroup

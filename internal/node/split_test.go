@@ -151,7 +151,8 @@ func TestSplitHasAPrefixCache(t *testing.T) {
 	results := runTogether(t, s.Node, jobs)
 	sameResults(t, results, runAlone(t, path, jobs))
 	for i, r := range results {
-		if r.Usage == nil || r.Usage.CachedTokens != r.Usage.PromptTokens-1 {
+		isScored := jobs[i].PromptLogprobs != nil // which needs the logits of every position
+		if r.Usage == nil || !isScored && r.Usage.CachedTokens != r.Usage.PromptTokens-1 {
 			t.Errorf("job %d has usage %+v", i, r.Usage)
 		}
 	}

@@ -28,7 +28,8 @@ def chat_and_streaming(client: Any) -> None:
     chunks = list(
         client.chat.completions.create(**request, extra_body=extra, stream=True, stream_options={"include_usage": True})
     )
-    assert len(chunks) == 12 + 2 and chunks[-1].usage.total_tokens == whole.usage.total_tokens, chunks
+    tokens = [chunk for chunk in chunks[:-1] if chunk.choices[0].logprobs]  # a keep-alive has none
+    assert len(tokens) == 12 and chunks[-1].usage.total_tokens == whole.usage.total_tokens, chunks
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1]) == choice.message.content
 
     text = client.completions.create(model="any", prompt=["a", "b"], n=2, logprobs=1, extra_body={"ignore_eos": True})
