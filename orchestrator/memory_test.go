@@ -231,3 +231,12 @@ func TestTooManyChoicesAreNoOverflow(t *testing.T) {
 	}
 	r.awaitNothingClaimed(o)
 }
+
+func TestWhatAFrontKeepsMustFit(t *testing.T) {
+	r := newRig(t)
+	o := r.orchestrator(orchestrator.Config{MemoryBytes: 16 << 20})
+	_, err := o.RunRequest(r.ctx, &intake.Request{Prompts: []client.Job{prompt("Hi")}, Choices: 1, KeptBytes: 16 << 20}, nil)
+	if !errors.Is(err, client.ErrContextExceeded) {
+		t.Errorf("got %v", err)
+	}
+}
