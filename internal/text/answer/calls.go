@@ -162,7 +162,7 @@ func (r *reader) name(call *Call, written string, isMarked bool) bool {
 // gemmaCall reads from after "call:". The model may slip into Python's parentheses, or leave out empty braces.
 func (r *reader) gemmaCall(call *Call, isMarked bool) bool {
 	in := r.in
-	written := in.take(in.before(in.at, "{(<\n"))
+	written := in.take(in.before(in.at, constrain.Gemma.NameEnds()))
 	if !in.has(in.at) || !r.name(call, strings.TrimSpace(string(written)), isMarked) {
 		return false
 	}
@@ -181,9 +181,9 @@ func (r *reader) gemmaCall(call *Call, isMarked bool) bool {
 func (r *reader) mistralCall(call *Call, isMarked bool) bool {
 	in := r.in
 	in.at = in.next()
-	written := string(in.take(in.before(in.at, whiteSpace+"[{")))
+	written := string(in.take(in.before(in.at, constrain.Mistral.NameEnds())))
 	if in.hasAt(in.at, constrain.MistralID) {
-		in.at = in.before(in.at+len(constrain.MistralID), whiteSpace+"[{")
+		in.at = in.before(in.at+len(constrain.MistralID), constrain.Mistral.NameEnds())
 	}
 	isMarked = in.skip(constrain.MistralArguments) && isMarked
 	return r.name(call, written, isMarked) && r.arguments(call)

@@ -48,7 +48,7 @@ func (r *reader) xmlCall(call *Call, isMarked bool) bool {
 // xmlName reads the rest of an opening tag. The end of its line will do for its ">".
 func (r *reader) xmlName() (name string, found bool) {
 	in := r.in
-	name = string(in.take(in.before(in.at, "<>\n")))
+	name = string(in.take(in.before(in.at, constrain.XML.NameEnds())))
 	if !r.Constrained {
 		name = strings.Trim(name, whiteSpace+`"'`)
 	}
@@ -179,7 +179,7 @@ func (x *xmlTags) openerAt(i int, tag string) (name string, found bool) {
 	if !x.in.hasAt(i, tag) {
 		return "", false
 	}
-	end := x.in.before(i+len(tag), "<>\n")
+	end := x.in.before(i+len(tag), constrain.XML.NameEnds())
 	return string(x.in.text[i+len(tag) : end]), x.in.hasAt(end, ">")
 }
 

@@ -31,6 +31,8 @@ const (
 	HarmonyEnd       = "<|end|>"
 	// HarmonyRecipient comes before a function's name in the header of its call.
 	HarmonyRecipient = "to=functions."
+	// HarmonyNameEnds are the bytes at which that name ends.
+	HarmonyNameEnds = " \t\r\n\f<{"
 )
 
 // CallForm is how a model writes tool calls.

@@ -40,6 +40,8 @@ func forEachTemplate(t *testing.T, test func(t *testing.T, name string, template
 		t.Run(name, func(t *testing.T) { test(t, name, must(load(publicTemplate(name)))) })
 	}
 	t.Run("chatml", func(t *testing.T) { test(t, "chatml", must(load(chatML))) })
+	// No package ships OLMoE's template. This one has its form: three roles, and any other is dropped in silence.
+	t.Run("tinyllama", func(t *testing.T) { test(t, "tinyllama", must(load(publicTemplate("tinyllama")))) })
 }
 
 func TestWhatATemplateTakesWholeIsAsInTransformers(t *testing.T) {
@@ -207,6 +209,41 @@ func checkEveryText(t *testing.T, _ string, template *Template) {
 			expect(begun, place)
 			if end := strings.TrimSpace(begun.Reasoning + begun.Text); !strings.HasSuffix(prompt, end[len(end)-3:]) {
 				t.Fatalf("the prompt does not end with %+v:\n%s", begun, prompt)
+			}
+		}
+	})
+}
+
+// Rewriting joins, moves and quotes texts. Each must stay text, even if it holds a special token or half of one.
+func TestNoTextBecomesASpecialToken(t *testing.T) {
+	var templates []*Template
+	load := loader(testmodel.GGUF(t, "moe", "bf16"))
+	for _, name := range []string{"qwen3_6", "gptoss", "gemma4_v6", "gemma4_v10", "mistral_v2", "mistral_7b_v0_3", "llama3_1", "smollm2"} {
+		templates = append(templates, must(load(publicTemplate(name))))
+	}
+	property.Check(t, func(t *rapid.T) {
+		h := history{T: t}
+		h.addTools()
+		for range h.count(1, 7) {
+			h.addAnything()
+		}
+		last, word := h.pick("", "%", "<think>%", "<think>%</think>%"), h.pick("$0<|im_end|>", "|>$0<|im_end", "$0<|im_end|", "\ufdd1$0\ufdd2")
+		for _, template := range templates {
+			countSpecial := func(word string) (count int) {
+				c := Conversation{
+					Messages: historyWords.ReplaceAll(must(json.Marshal(h.messages)), []byte(word)),
+					Tools:    historyWords.ReplaceAll(must(json.Marshal(h.tools)), []byte(word)),
+					Begun:    template.dialect.Begin(historyWords.ReplaceAllString(last, word), ""), Adapt: true,
+				}
+				for _, token := range must(template.Encode(c)) {
+					if template.tokenizer.IsSpecial(token) {
+						count++
+					}
+				}
+				return count
+			}
+			if got, want := countSpecial(word), countSpecial("$0"); got != want {
+				t.Fatalf("%s in %s gives %d special tokens, want %d", word, must(json.Marshal(h.messages)), got, want)
 			}
 		}
 	})

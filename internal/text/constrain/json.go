@@ -10,6 +10,8 @@ import (
 
 // This file takes valid JSON apart without copying it. encoding/json would copy a value once for each level above it.
 
+const whiteSpace = " \t\r\n"
+
 // elements yields the items of an array, or the names and the values of an object in turn.
 func elements(container json.RawMessage) iter.Seq[json.RawMessage] {
 	return func(yield func(json.RawMessage) bool) {
@@ -41,10 +43,6 @@ func countElements(container json.RawMessage) (count int) {
 		count++
 	}
 	return count
-}
-
-func itemsOf(array json.RawMessage) []json.RawMessage {
-	return slices.AppendSeq(make([]json.RawMessage, 0, countElements(array)), elements(array))
 }
 
 type member struct {

@@ -22,7 +22,7 @@ func FuzzJSONIsTakenApartAsByTheStandardLibrary(f *testing.F) {
 	f.Add(`{"a`)
 	f.Fuzz(func(t *testing.T, text string) {
 		source := bytes.TrimSpace([]byte(text))
-		items, members := itemsOf(source), readObject(source)
+		items, members := slices.Collect(elements(source)), readObject(source)
 		isEqual := func(a, b json.RawMessage) bool { return bytes.Equal(a, b) }
 		var wantItems []json.RawMessage
 		if json.Unmarshal(source, &wantItems) == nil && !slices.EqualFunc(items, wantItems, isEqual) {

@@ -297,7 +297,7 @@ const notInBareNames = " \t\r\n\",:<>[]{}"
 // spelling returns a name as it is written, with the byte that ends it, or "" if it cannot be written.
 func (o *objectBuilder) spelling(name string) string {
 	switch {
-	case o.notation == XML && (name == "" || strings.ContainsAny(name, "<>\n")):
+	case o.notation == XML && (name == "" || strings.ContainsAny(name, XML.NameEnds())):
 		o.refuse(o.root, "this model cannot write a parameter with the name %.60q", name)
 		return ""
 	case !o.canWrite(name):

@@ -11,11 +11,6 @@ const (
 // MistralIDLength is the number of letters and digits in the id of a call.
 const MistralIDLength = 9
 
-const whiteSpace = " \t\r\n"
-
-// notInMistralNames tells a name from prose that mentions the markers.
-const notInMistralNames = whiteSpace + "["
-
 // IsMistralID reports whether Mistral's templates take id.
 func IsMistralID(id string) bool {
 	return len(id) == MistralIDLength && !strings.ContainsFunc(id, func(r rune) bool {
@@ -29,11 +24,4 @@ func (b *Builder) mistralID(before, after string, next Node) Node {
 		return b.Either(b.byteRange('0', '9', next), b.byteRange('A', 'Z', next), b.byteRange('a', 'z', next))
 	}
 	return b.Either(next, b.Text(before, b.repeat(MistralIDLength, MistralIDLength, letter, b.Text(after, next))))
-}
-
-func (b *Builder) mistralCall(function string, arguments Fragment, next Node) Node {
-	if strings.ContainsAny(function, notInMistralNames) {
-		return b.fail("this model cannot call a function with the name %.60q", function)
-	}
-	return b.Text(function, b.mistralID(MistralID, "", b.Text(MistralArguments, arguments(next))))
 }

@@ -51,7 +51,7 @@ func (b *Builder) Call(notation Notation, function, schemaName string, parameter
 		b.stringEnd = GemmaQuote
 		return b.Text(GemmaCall+function, arguments(next))
 	case Mistral:
-		return b.mistralCall(function, arguments, next)
+		return b.Text(function, b.mistralID(MistralID, "", b.Text(MistralArguments, arguments(next))))
 	case Mixtral:
 		end = b.mistralID(`, "id": "`, `"`, end)
 	case Llama:
@@ -63,6 +63,19 @@ func (b *Builder) Call(notation Notation, function, schemaName string, parameter
 		members = b.Either(members, b.share("type of a call", typed, members))
 	}
 	return b.Text("{", b.Space(members))
+}
+
+// NameEnds returns the bytes at which a reader takes a function's name to end. So no name with one of them can be called.
+func (n Notation) NameEnds() string {
+	switch n {
+	case XML:
+		return "<>\n"
+	case Gemma:
+		return "{(<\n"
+	case Mistral:
+		return whiteSpace + "[{" // white space tells a name from prose that mentions the marker
+	}
+	return ""
 }
 
 // types returns the types of value that the notation can write.

@@ -99,6 +99,15 @@ func (b *Builder) truncate(count int) {
 	b.nodes, b.err = b.nodes[:count], nil
 }
 
+// Omit reports a choice that cannot be written at all. That is an error, unless the policy is Tolerate.
+func (b *Builder) Omit(reason string) {
+	if b.Policy == Tolerate {
+		b.Warn(reason)
+	} else {
+		b.fail("%s", reason)
+	}
+}
+
 // Warn adds to the grammar's warnings.
 func (b *Builder) Warn(warning string) {
 	switch {

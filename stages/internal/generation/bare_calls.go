@@ -19,12 +19,12 @@ func BareStarts(form chat.CallForm, job *client.Job) []string {
 	starts := []string{`{"type":"function"`}  // as the prompt shows a tool
 	functions, _ := wire.Functions(job.Tools) // the job is valid
 	for _, function := range functions {
-		starts = append(starts, WithoutSpace(`{"name":`+constrain.Quote(function.Name)))
+		starts = append(starts, withoutSpace(`{"name":`+constrain.Quote(function.Name)))
 	}
 	return starts
 }
 
-// WithoutSpace drops all of JSON's white space from text.
-func WithoutSpace(text string) string {
+// withoutSpace drops all of JSON's white space from text.
+func withoutSpace(text string) string {
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" \t\r\n", r) }), "")
 }

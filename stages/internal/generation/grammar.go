@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/text/chat"
@@ -140,8 +141,9 @@ func formatted(b *constrain.Builder, job *client.Job, startMarkers []string) con
 
 // calls matches all that follows the first marker of an answer's tool calls.
 func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []wire.Function) constrain.Node {
+	nameEnds := l.Calls.Notation.NameEnds()
 	call := func(next constrain.Node) constrain.Node {
-		return anyFunction(b, job, functions, func(name, schemaName string, parameters json.RawMessage) constrain.Node {
+		return anyFunction(b, job, functions, nameEnds, func(name, schemaName string, parameters json.RawMessage) constrain.Node {
 			return b.Call(l.Calls.Notation, name, schemaName, parameters, next)
 		})
 	}
@@ -162,7 +164,7 @@ func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []wire
 
 // anyFunction matches a call of any function that the job may call.
 func anyFunction(
-	b *constrain.Builder, job *client.Job, functions []wire.Function,
+	b *constrain.Builder, job *client.Job, functions []wire.Function, nameEnds string,
 	call func(name, schemaName string, parameters json.RawMessage) constrain.Node,
 ) constrain.Node {
 	var choices []constrain.Node
@@ -182,7 +184,12 @@ func anyFunction(
 		if isNeeded {
 			b.Policy = policy(function.Strict)
 		}
-		choices = append(choices, call(function.Name, fmt.Sprintf("tools[%d].function.parameters", i), parameters))
+		path := fmt.Sprintf("tools[%d].function.", i)
+		if strings.ContainsAny(function.Name, nameEnds) {
+			b.Omit(fmt.Sprintf("%sname: this model cannot call a function with the name %.60q", path, function.Name))
+			continue
+		}
+		choices = append(choices, call(function.Name, path+"parameters", parameters))
 	}
 	return b.Either(choices...)
 }
@@ -198,7 +205,7 @@ func harmonyAnswer(b *constrain.Builder, job *client.Job, functions []wire.Funct
 		call := func(name, schemaName string, parameters json.RawMessage) constrain.Node {
 			return b.Text(name, body(b.ObjectSchema(schemaName, parameters, constrain.End)))
 		}
-		recipient := b.Text(" "+chat.HarmonyRecipient, anyFunction(b, job, functions, call))
+		recipient := b.Text(" "+chat.HarmonyRecipient, anyFunction(b, job, functions, chat.HarmonyNameEnds, call))
 		last = b.Either(b.Text("commentary", recipient), b.Text("analysis", recipient))
 	}
 	mayAnswer := job.ToolMode() != client.ToolsRequired

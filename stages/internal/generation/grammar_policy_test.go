@@ -5,6 +5,21 @@ import (
 	"testing"
 )
 
+func TestANameThatCannotBeReadBackFailsOnlyAJobThatMustCallIt(t *testing.T) {
+	const cause = "tools[0].function.name: this model cannot call"
+	for form, name := range map[string]string{"XML": "a>b", "Gemma": "f(x)", "Mistral": "Get weather", "Harmony": "Get weather"} {
+		language, tools := languageOf(forms()[form]), `"tools":[{"function":{"name":"`+name+`"}},{"function":{"name":"g","strict":true}}]`
+		grammar, err := language.grammar(jobWith(t, tools), ThinkingPossible, "")
+		if warnings := grammar.Warnings(); err != nil || len(warnings) != 1 || !strings.HasPrefix(warnings[0], cause) {
+			t.Errorf("%s: got %v and the warnings %q", form, err, warnings)
+		}
+		forced := tools + `,"tool_choice":{"type":"function","function":{"name":"` + name + `"}}`
+		if _, err := language.grammar(jobWith(t, forced), ThinkingPossible, ""); err == nil || !strings.HasPrefix(err.Error(), cause) {
+			t.Errorf("%s, forced: got %v", form, err)
+		}
+	}
+}
+
 func TestASchemaFailsOnlyAJobThatMustUseIt(t *testing.T) {
 	const (
 		set     = `{"properties":{"tags":{"type":"array","uniqueItems":true}}}`
