@@ -23,10 +23,15 @@ import (
 
 // As much of each family's template as tells its dialect.
 const (
-	tagged, xml, gemma        = "<tool_call> <think>", "<tool_call> <function= <parameter= <think>", "<|tool_call> <channel|>"
-	harmony, granite, llama   = "<|channel|> <|message|>", "<|tool_call|>", `<|start_header_id|> ipython "parameters":`
-	mixtral, mistral          = "[TOOL_CALLS]", "[TOOL_CALLS] [ARGS]"
-	forced, asObject, askOnly = `,"tool_choice":"required"`, `,"response_format":{"type":"json_object"}`, `{"role":"user","content":"x"}`
+	tagged, xml, gemma      = "<tool_call> <think>", "<tool_call> <function= <parameter= <think>", "<|tool_call> <channel|>"
+	harmony, granite, llama = "<|channel|> <|message|>", "<|tool_call|>", `<|start_header_id|> ipython "parameters":`
+	mixtral, mistral        = "[TOOL_CALLS]", "[TOOL_CALLS] [ARGS]"
+)
+
+// Parts of jobs.
+const (
+	askOnly          = `{"role":"user","content":"x"}`
+	forced, asObject = `,"tool_choice":"required"`, `,"response_format":{"type":"json_object"}`
 )
 
 // constrained follows answers through a job's grammar, and reads them as the stage does.
@@ -74,7 +79,7 @@ func (c constrained) read(template, messages, fields, parameters, text string) (
 		return "", fmt.Errorf("the grammar warns: %q", warnings)
 	}
 	written.Tokens = append(c.tokenizer.Encode(text), c.tokenizer.Ends()[0])
-	if language.Constrain(&written, "") != nil {
+	if isAllowed := language.Constrain(&written, "") == nil; !isAllowed {
 		return "forbidden", nil
 	}
 	s := answer.NewSplitter(splitterConfig(language.Dialect, job, written.Thinking))

@@ -57,7 +57,7 @@ func literalPattern(types typeSet) string {
 		pattern string
 	}{
 		{typeNull, `(null|None)` + space + `$`},
-		{typeTrue | typeFalse, `([Tt]rue|[Ff]alse)` + space + `$`},
+		{typeTrue | typeFalse, `(true|false|True|False)` + space + `$`},
 		{typeInteger, whole + `(\.0+|(\.\d+)?[Ee][-+]?\d+)?` + space + `$`},
 		{typeFraction, whole + `\.\d+` + space + `$`},
 		{typeString, `"`},
