@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// maxOverlaps masks may be made beside their decode steps at once. Each may have to keep a copy of the logits.
+// maxOverlaps masks may be made beside their decode steps at once. Each may have to keep a copy of the logits, for which the
+// planner sets memory aside.
 const maxOverlaps = 16
 
 type maskMaker interface {

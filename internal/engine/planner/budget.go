@@ -18,6 +18,9 @@ const (
 	// Besides requests, the Go heap holds NATS, hand-offs in flight and the tokenizer, which grows with the vocabulary.
 	baseHeapBytes     = 24 << 20
 	heapBytesPerToken = 400
+	// Grammars take this much more, whichever jobs they are for: the one automaton that is being made, and the logits that up to
+	// 16 jobs keep while their masks are late.
+	grammarHeapBytes, grammarHeapBytesPerToken = 4 << 20, 16 * 4
 	// programBytes is the binary's own pages, and the kernel's tables for the process.
 	programBytes = 24 << 20
 
@@ -134,6 +137,7 @@ func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	}
 	b.RequestBytes = memory.AllowanceBeside(b.TotalBytes, b.WeightBytes+m.ExpertShape.Sizes(s.Experts).All)
 	b.HeapBytes = baseHeapBytes + heapBytesPerToken*int64(m.Vocab) + memory.HeapForAllowance(b.RequestBytes)
+	b.HeapBytes += grammarHeapBytes + grammarHeapBytesPerToken*int64(m.Vocab)
 	pageBytes := s.KV.UnitBytes()
 	kvBytes := func(context int) int64 { return int64(kv.PagesFor(context)+s.KV.StatePages) * pageBytes }
 	neededContext := cmp.Or(s.Context, min(m.Context, leastContext))
