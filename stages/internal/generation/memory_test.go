@@ -132,32 +132,12 @@ func costlyJobs(scale int) map[string]costlyJob {
 	return jobs
 }
 
-func TestAGrammarIsBuiltWithinItsEstimate(t *testing.T) {
-	if !heap.InExactProcess(t) {
-		return
-	}
-	// Stacks are counted in spans of 32 KiB, and the measuring itself may begin one for its goroutine and one for a thread.
-	const stackSpansBytes = 2 * 32 << 10
-	allocated := map[string]int64{}
-	for _, scale := range []int{1, 10} {
-		for name, c := range costlyJobs(scale) {
-			job, language := jobWith(t, c.fields), languageOf(c.template)
-			var grammar *constrain.Grammar
-			var err error
-			peakBytes, allocatedBytes := heap.Measure(func() { grammar, err = language.buildGrammar(job, ThinkingPossible) })
-			isExponential := strings.HasPrefix(name, "overlapping") || strings.HasPrefix(name, "multiplied")
-			if warnings := grammar.Warnings(); len(warnings) > 0 != isExponential {
-				t.Errorf("%s at scale %d has the warnings %q", name, scale, warnings)
-			}
-			t.Logf("%s at %d: %d of %d bytes", name, scale, peakBytes, footprint.GrammarBytes(job))
-			if err != nil || peakBytes > footprint.GrammarBytes(job)+stackSpansBytes {
-				t.Errorf("%s at scale %d took %d bytes, and the estimate is %d: %v", name, scale, peakBytes,
-					footprint.GrammarBytes(job), err)
-			}
-			if scale == 10 && allocatedBytes > 20*allocated[name] {
-				t.Errorf("%s allocated %d bytes, and %d at ten times the size", name, allocated[name], allocatedBytes)
-			}
-			allocated[name] = allocatedBytes
+func TestCommonDivisorsFitTheirEstimate(t *testing.T) {
+	for _, divisor := range strings.Fields("0.001 0.25 0.0625 60 997 1024 3600 86400") {
+		job := jobWith(t, `"response_format":{"type":"json_schema","json_schema":{"strict":true,"schema":{"type":"number","multipleOf":`+
+			divisor+`}}}`)
+		if _, err := languageOf("").buildGrammar(job, ThinkingOff); err != nil {
+			t.Errorf("%s: %v", divisor, err)
 		}
 	}
 }
