@@ -57,7 +57,7 @@ func (b *Builder) withBudget(work func(*regular.Budget) error) error {
 		defer b.leaves.scratch.Unlock()
 	}
 	steps := min(maxAutomatonSteps, maxGrammarSteps-b.leaves.spentSteps)
-	budget := &regular.Budget{Steps: steps, Bytes: ScratchBytes * 7 / 8} // it does not count the spare room in slices
+	budget := &regular.Budget{Steps: steps, Bytes: ScratchBytes}
 	err := work(budget)
 	b.leaves.spentSteps += steps - budget.Steps
 	return err

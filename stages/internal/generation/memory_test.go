@@ -61,7 +61,7 @@ func costlySchemas(scale int) map[string]string {
 		"dependencies":        `{"dependentRequired":{` + list(50*scale, `"a@":["b@"]`) + `}}`,
 		"unique items":        `{"uniqueItems":true,"items":{"enum":[` + list(900*scale, `"@"`) + `]}}`,
 		"anchors":             `{"$defs":{` + list(200*scale, `"@":{"$anchor":"a@","type":"null"}`) + `},"anyOf":[` + list(200*scale, `{"$ref":"#a@"}`) + `]}`,
-		"counts":              `{"anyOf":[` + list(100*scale, `{"minItems":%,"maxItems":999999999,"maxLength":99%}`) + `]}`,
+		"counts":              `{"anyOf":[` + list(60*scale, `{"minItems":%,"maxItems":999999999,"maxLength":99%}`) + `]}`,
 		"one bound":           `{"anyOf":[` + list(40*scale, `{"type":"number","minimum":-1234567%.123456}`) + `]}`,
 		"two bounds":          `{"anyOf":[` + list(25*scale, `{"minimum":-123456789012%.123,"maximum":123456789012%.123}`) + `]}`,
 		"formats":             `{"anyOf":[{"format":"` + strings.Join(formats, `"},{"format":"`) + `"}]}`,

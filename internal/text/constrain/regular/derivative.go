@@ -86,7 +86,7 @@ func (c *conditions) id(f formula) int32 {
 	if !ok {
 		id = int32(len(c.formulas))
 		c.formulas, c.formulaIDs[string(key)] = append(c.formulas, slices.Clone(f)), id
-		c.budget.spend(0, 2*entryBytes+2*len(key)+16*len(f))
+		c.budget.spend(0, 3*entryBytes+2*len(key)+20*len(f))
 	}
 	return id
 }
