@@ -92,10 +92,10 @@ func (b *Blocks) Add(out *Stream, d *client.Delta) {
 	}
 }
 
-// Current returns the open block. If there is none, it opens one for reasoning, which may stay empty.
-func (b *Blocks) Current(out *Stream) *Block {
+// Current returns the open block. If there is none, it opens one of a kind, which may stay empty.
+func (b *Blocks) Current(out *Stream, kind Kind) *Block {
 	if b.open == nil {
-		b.begin(out, &Block{Kind: Reasoning})
+		b.begin(out, &Block{Kind: kind})
 	}
 	return b.open
 }

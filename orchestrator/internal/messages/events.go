@@ -28,13 +28,17 @@ func (e *events) start(out *dialect.Stream) {
 // pingsPerDelta is two minutes of pings. Claude Code gives up after ten, unless a block has a delta.
 const pingsPerDelta = 60
 
-// KeepAlive adds a block only for a client that asked for thinking, and so expects one before the answer.
+// KeepAlive opens the block that the client expects first.
 func (e *events) KeepAlive(out *dialect.Stream) {
 	e.start(out)
 	out.SendTyped("ping", object{})
 	e.pings++
-	if e.pings%pingsPerDelta == 0 && e.shows(dialect.Reasoning) {
-		e.Extend(out, e.blocks.Current(out), "")
+	switch {
+	case e.pings%pingsPerDelta != 0:
+	case e.shows(dialect.Reasoning):
+		e.Extend(out, e.blocks.Current(out, dialect.Reasoning), "")
+	case e.shows(dialect.Text):
+		e.Extend(out, e.blocks.Current(out, dialect.Text), "")
 	}
 }
 

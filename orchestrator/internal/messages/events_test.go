@@ -26,7 +26,7 @@ func (p slowPipeline) RunRequest(_ context.Context, _ *intake.Request, onEvent f
 	return []intake.Answer{{Result: result}}, onEvent(intake.Event{Delta: client.Delta{Text: result.Text}})
 }
 
-func TestALongWaitSendsEmptyThinkingIfThinkingIsOn(t *testing.T) {
+func TestALongWaitSendsEmptyDeltas(t *testing.T) {
 	for _, test := range []struct {
 		thinking string
 		wait     time.Duration
@@ -35,7 +35,7 @@ func TestALongWaitSendsEmptyThinkingIfThinkingIsOn(t *testing.T) {
 		{`{"type":"adaptive"}`, time.Minute, "text text_delta"},
 		{`{"type":"adaptive"}`, 5 * time.Minute, "thinking thinking_delta thinking_delta signature_delta text text_delta"},
 		{`{"type":"adaptive","display":"omitted"}`, 3 * time.Minute, "thinking thinking_delta signature_delta text text_delta"},
-		{`{"type":"disabled"}`, 5 * time.Minute, "text text_delta"},
+		{`{"type":"disabled"}`, 5 * time.Minute, "text text_delta text_delta text_delta"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			runner := dialect.Runner{Pipeline: slowPipeline{test.wait}, KeepAlive: 2 * time.Second}

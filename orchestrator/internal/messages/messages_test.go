@@ -33,9 +33,10 @@ func bodies() map[string]string {
 		with(tool + `,"tool_choice":{"type":"tool","name":"f"}`):                      `"tool_choice":{"type":"function","function":{"name":"f"}}`,
 		with(`"output_format":{"type":"json_schema","schema":{}}`):                    `"json_schema":{"schema":{},"strict":true}`,
 
-		saying(`{"role":"user","content":"a"},{"role":"user","content":"b"},{"role":"system","content":"c"}`):  `[{"role":"user","content":"a\nb"},{"role":"system","content":"c"}]`,
-		saying(`{"role":"system","content":"a","clear_at":"next_user_message"},{"role":"user","content":"b"}`): `[{"role":"user","content":"b"}]`,
-		saying(`{"role":"user","content":"a"},{"role":"system","output_config":{"effort":"low"}}`):             `"content":"a"}],"max_tokens":9,"reasoning_effort":"low"`,
+		saying(`{"role":"user","content":"a"},{"role":"user","content":"b"},{"role":"system","content":"c"}`):                                           `[{"role":"user","content":"a\nb"},{"role":"system","content":"c"}]`,
+		saying(`{"role":"system","content":"a","clear_at":"next_user_message"},{"role":"user","content":"b"}`):                                          `[{"role":"user","content":"b"}]`,
+		with(`"output_config":{"effort":"high"}`):                                                                                                       `"reasoning_effort":"none"`,
+		`{"max_tokens":9,"thinking":{"type":"adaptive"},"messages":[{"role":"user","content":"a"},{"role":"system","output_config":{"effort":"low"}}]}`: `"content":"a"}],"max_tokens":9,"reasoning_effort":"low"`,
 		saying(`{"role":"assistant","content":[{"type":"thinking","thinking":"","signature":"sluice:SG0="},{"type":"text","text":"a"},
 			{"type":"tool_use","id":"1","name":"f","input":{"z":1,"a":2}}]}`): `"content":"a","reasoning_content":"Hm","tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"{\"z\":1,\"a\":2}"}}]`,
 		saying(`{"role":"user","content":[{"type":"tool_result","tool_use_id":"1","content":"a","is_error":true},

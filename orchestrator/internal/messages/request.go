@@ -151,11 +151,14 @@ func (f *fields) setFormat(job *client.Job, _ *dialect.Request) error {
 }
 
 // setEffort takes the effort of the last system message that has one, or else the request's.
-func (f *fields) setEffort(job *client.Job, _ *dialect.Request) (err error) {
+func (f *fields) setEffort(job *client.Job, request *dialect.Request) (err error) {
 	effort := f.OutputConfig.Effort
 	for _, m := range f.Messages {
 		effort = cmp.Or(m.OutputConfig.Effort, effort)
 	}
 	job.ReasoningEffort, err = f.Thinking.effort(effort)
+	if effort != "" && effort != job.ReasoningEffort {
+		request.Warn("output_config.effort was not applied, because thinking is off")
+	}
 	return err
 }

@@ -16,9 +16,7 @@ type thinking struct {
 // effort returns a job's reasoning_effort. A model has levels and no budget, so a budget picks a level.
 func (t thinking) effort(given string) (string, error) {
 	switch t.Type {
-	case "":
-		return cmp.Or(given, "none"), nil
-	case "disabled":
+	case "", "disabled":
 		return "none", nil
 	case "adaptive", "between_tools":
 		return cmp.Or(given, "medium"), nil
