@@ -16,6 +16,6 @@ func TestOfficialAnthropicClient(t *testing.T) {
 		Reasoning: "Let me see.", Tool: "get_weather", Arguments: `{"city": "Paris, the capital of France"}`,
 		Result: "17 degrees", Answer: "It is mild today. Enjoy it.",
 	}), "--token", "the-secret-of-this-test")
-	client := isolatedCommand(t, "anthropic-python", "testdata/anthropic_client.py", url, "the-secret-of-this-test")
+	client := isolatedCommand(t, "frameworks-python", "testdata/anthropic_client.py", url, "the-secret-of-this-test")
 	finish(t, client, "").succeeded(t)
 }
