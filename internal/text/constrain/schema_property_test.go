@@ -123,12 +123,13 @@ func compileBoth(t *rapid.T, source string) (grammar *Grammar, validate func(str
 }
 
 func TestAllThatAGrammarCanWriteIsValid(t *testing.T) {
-	vocabulary, taken, ended := testVocabulary(), 0, 0
+	vocabulary, drawn, taken, ended := testVocabulary(), 0, 0, 0
 	for _, keywords := range []string{exactKeywords + otherKeywords, objectKeywords} {
 		property.Check(t, func(t *rapid.T) {
 			d := drawer{t, strings.Fields(keywords)}
 			source := d.document()
 			grammar, validate, _ := compileBoth(t, source)
+			drawn++
 			if grammar == nil {
 				return
 			}
@@ -149,8 +150,8 @@ func TestAllThatAGrammarCanWriteIsValid(t *testing.T) {
 			}
 		})
 	}
-	if taken < 100 || ended < taken {
-		t.Errorf("only %d schemas were taken, and %d answers ended", taken, ended)
+	if taken < drawn/2 || ended < taken {
+		t.Errorf("only %d of %d schemas were taken, and %d answers ended", taken, drawn, ended)
 	}
 }
 
