@@ -1,8 +1,8 @@
 package openai
 
 import (
-	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/client"
@@ -33,9 +33,20 @@ func (m *message) translate(path string) (client.Message, error) {
 	}
 	text, reasoning, err := m.readContent(path + ".content")
 	return client.Message{
-		Role: m.Role, Content: cmp.Or(text, m.Refusal), Name: m.Name, ReasoningContent: cmp.Or(m.ReasoningContent, m.Reasoning, reasoning),
-		ToolCalls: dialect.Present(m.ToolCalls), ToolCallID: m.ToolCallID,
+		Role: m.Role, Content: paragraphs(text, m.Refusal), ReasoningContent: paragraphs(m.ReasoningContent, m.Reasoning, reasoning),
+		Name: m.Name, ToolCalls: dialect.Present(m.ToolCalls), ToolCallID: m.ToolCallID,
 	}, err
+}
+
+// paragraphs joins the texts of several fields for one thing, as prefill does for a job. Some clients put the same text in each.
+func paragraphs(texts ...string) string {
+	var distinct []string
+	for _, text := range texts {
+		if text != "" && !slices.Contains(distinct, text) {
+			distinct = append(distinct, text)
+		}
+	}
+	return strings.Join(distinct, "\n\n")
 }
 
 // readContent reads a string or a list of parts. Clients that serve several APIs also send the others' types of part.
@@ -54,7 +65,7 @@ func (m *message) readContent(path string) (text, reasoning string, err error) {
 		case part.Type == "text" || part.Type == "refusal" || part.Type == "input_text" || part.Type == "output_text":
 			texts = append(texts, part.Text+part.Refusal)
 		case m.Role == "assistant" && (part.Type == "thinking" || part.Type == "reasoning"):
-			thoughts = append(thoughts, cmp.Or(part.Thinking, part.Reasoning, part.Text))
+			thoughts = append(thoughts, paragraphs(part.Thinking, part.Reasoning, part.Text))
 		default:
 			return "", "", client.ErrInvalidJob.Withf("%s has a part of the type %.40q, and only text is supported", path, part.Type)
 		}

@@ -105,6 +105,26 @@ func TestRequestsBecomeJobs(t *testing.T) {
 	}
 }
 
+func TestNoTextOfAMessageIsDropped(t *testing.T) {
+	for fields, want := range map[string]client.Message{
+		`"reasoning_content":"a","reasoning":"b"`: {ReasoningContent: "a\n\nb"},
+		`"reasoning_content":"a","reasoning":"a"`: {ReasoningContent: "a"},
+		`"reasoning":"b"`:                         {ReasoningContent: "b"},
+		`"reasoning_content":"a","reasoning":"b","content":[{"type":"thinking","thinking":"c"}]`: {ReasoningContent: "a\n\nb\n\nc"},
+		`"reasoning_content":"a","reasoning":"b","content":[{"type":"thinking","thinking":"a"}]`: {ReasoningContent: "a\n\nb"},
+		`"content":[{"type":"reasoning","reasoning":"a","text":"b"}]`:                            {ReasoningContent: "a\n\nb"},
+		`"content":"a","refusal":"b"`: {Content: "a\n\nb"},
+	} {
+		r, err := parseChat([]byte(`{"messages":[{"role":"assistant",` + fields + `}]}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := r.Prompts[0].Messages[0]; got.Content != want.Content || got.ReasoningContent != want.ReasoningContent {
+			t.Errorf("%s: got %+v, want %+v", fields, got, want)
+		}
+	}
+}
+
 func TestFailuresKeepTheirStatusWhenStreaming(t *testing.T) {
 	for failure, status := range map[*client.Error]int{
 		client.ErrInvalidJob: 400, client.ErrContextExceeded: 400, client.ErrOverloaded: 429, client.ErrNoWorker: 503,
