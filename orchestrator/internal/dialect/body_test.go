@@ -34,7 +34,7 @@ func TestEveryFieldIsReadRefusedOrNamed(t *testing.T) {
 func TestAnErrorNamesTheFieldAsItsAPIDoes(t *testing.T) {
 	var tools Tools
 	tools.Add(Function{Name: "f"}, "tools[7]")
-	x := exchange{
+	x := Exchange{
 		Dialect{Fields: Names{"stop": "stop_sequences", "tools[].function.parameters": "tools[].input_schema"}},
 		&Request{Rename: tools.Renamer()},
 	}
@@ -44,7 +44,7 @@ func TestAnErrorNamesTheFieldAsItsAPIDoes(t *testing.T) {
 		"tools[0].function.parameters: not JSON": {"tools[7].input_schema: not JSON", "tools[7].input_schema"},
 		"the prompt is empty":                    {"the prompt is empty", ""},
 	} {
-		f := x.failure(client.ErrInvalidJob.Withf("%s", message))
+		f := x.Failure(client.ErrInvalidJob.Withf("%s", message))
 		got := [2]string{f.Message}
 		if param := f.Param(); param != nil {
 			got[1] = *param

@@ -79,10 +79,13 @@ func writeLine(to io.Writer, start string, body Object, end string) (err error) 
 	return cmp.Or(err, w.Flush())
 }
 
+// WriteLine writes a body of any size as one line.
+func WriteLine(to io.Writer, body Object) error { return writeLine(to, "", body, "\n") }
+
 // WriteJSON answers with 200 and a body of any size.
 func WriteJSON(w http.ResponseWriter, body Object) {
 	w.Header().Set("Content-Type", "application/json")
-	if writeLine(w, "", body, "\n") != nil {
+	if WriteLine(w, body) != nil {
 		panic(http.ErrAbortHandler) // net/http's way to cut an answer off, so that it does not look whole
 	}
 }

@@ -1,13 +1,10 @@
 package dialect
 
 import (
-	"cmp"
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
-	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -23,30 +20,29 @@ type Runner struct {
 // Handler returns what answers a dialect's requests. A client that hangs up cancels its jobs.
 func (r Runner) Handler(d Dialect) func(w http.ResponseWriter, httpRequest *http.Request, body []byte) {
 	return func(w http.ResponseWriter, httpRequest *http.Request, body []byte) {
-		request, err := d.Parse(body)
-		x := exchange{d, request}
+		x, err := d.Read(body)
 		if err != nil {
-			d.Errors.Write(w, x.failure(err))
+			d.Errors.Write(w, x.Failure(err))
 			return
 		}
 		out := &Stream{w: w, control: http.NewResponseController(w), timeout: r.WriteTimeout}
 		out.setDeadline(false) // a job may take any time
-		if request.Events != nil {
+		if x.Events != nil {
 			r.stream(httpRequest.Context(), x, out)
 			return
 		}
-		answers, err := r.Pipeline.RunRequest(httpRequest.Context(), &request.Request, nil)
+		answers, err := r.Pipeline.RunRequest(httpRequest.Context(), &x.Request.Request, nil)
 		out.setDeadline(true)
 		if err != nil {
-			d.Errors.Write(w, x.failure(err))
+			d.Errors.Write(w, x.Failure(err))
 			return
 		}
-		WriteJSON(w, request.Reply(x.complete(answers)))
+		WriteJSON(w, x.Answer(answers))
 	}
 }
 
 // stream sends the headers only with the first event, so that a job that is refused at once gets its status.
-func (r Runner) stream(ctx context.Context, x exchange, out *Stream) {
+func (r Runner) stream(ctx context.Context, x Exchange, out *Stream) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var answers []intake.Answer
@@ -72,7 +68,7 @@ func (r Runner) stream(ctx context.Context, x exchange, out *Stream) {
 			if open {
 				out.setModel(e.Model)
 				if e.FinishReason != "" {
-					e.Warnings = x.allWarnings(e.Warnings)
+					e.Warnings = x.Warnings(e.Warnings)
 				}
 				x.Events.Next(out, e)
 			}
@@ -87,50 +83,10 @@ func (r Runner) stream(ctx context.Context, x exchange, out *Stream) {
 	if err == nil {
 		x.Events.End(out, x.complete(answers))
 	} else {
-		x.Events.Fail(out, x.failure(err))
+		x.Events.Fail(out, x.Failure(err))
 	}
 	out.setDeadline(true)
 	if err != nil && !out.started {
-		x.Errors.Write(out.w, x.failure(err))
+		x.Errors.Write(out.w, x.Failure(err))
 	}
-}
-
-// exchange is a request in its dialect.
-type exchange struct {
-	Dialect
-	*Request // nil if the body could not be read
-}
-
-// inOwnTerms renames the field that a message starts with.
-func (x exchange) inOwnTerms(message string) string {
-	if x.Request != nil && x.Rename != nil {
-		message = x.Rename(message)
-	}
-	return x.Fields.Rename(message)
-}
-
-func (x exchange) failure(err error) Failure {
-	f := FailureOf(err)
-	if f.Code == client.ErrInvalidJob.Code {
-		f.Message = x.inOwnTerms(f.Message)
-	}
-	return f
-}
-
-// allWarnings returns those of the body, and then those of a job.
-func (x exchange) allWarnings(ofJob []string) []string {
-	all := slices.Clone(x.warnings)
-	for _, warning := range ofJob {
-		all = append(all, x.inOwnTerms(warning))
-	}
-	return all
-}
-
-// complete gives each answer all its warnings, and a Usage even if the pipeline has no model.
-func (x exchange) complete(answers []intake.Answer) []intake.Answer {
-	for i := range answers {
-		answers[i].Usage = cmp.Or(answers[i].Usage, &client.Usage{})
-		answers[i].Warnings = x.allWarnings(answers[i].Warnings)
-	}
-	return answers
 }

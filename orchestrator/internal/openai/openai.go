@@ -15,6 +15,18 @@ type object = dialect.Object
 // Chat is the dialect of /v1/chat/completions.
 func Chat() dialect.Dialect { return dialect.Dialect{Parse: parseChat, Errors: dialect.OpenAIError} }
 
+// ChatInFile is Chat for a body in a jobs file, whose reader takes its id and its batch.
+func ChatInFile() dialect.Dialect {
+	parse := func(encoded []byte) (*dialect.Request, error) {
+		var f struct {
+			chatFields
+			ID, Batch dialect.Span
+		}
+		return f.parse(encoded, &f)
+	}
+	return dialect.Dialect{Parse: parse, Errors: dialect.OpenAIError}
+}
+
 // Completions is the dialect of /v1/completions.
 func Completions() dialect.Dialect {
 	return dialect.Dialect{Parse: parseCompletion, Errors: dialect.OpenAIError}
