@@ -38,8 +38,12 @@ func New(conn *nats.Conn, prefix string) *Client {
 
 // Cancel cancels a job, and returns "cancelled", "finished" or "not_found".
 func (c *Client) Cancel(ctx context.Context, id string) (string, error) {
+	return c.cancel(ctx, wire.Query{ID: wire.JobID(id)})
+}
+
+func (c *Client) cancel(ctx context.Context, job wire.Query) (string, error) {
 	var status wire.Status
-	err := c.askJSON(ctx, c.prefix.Cancel(), wire.Query{ID: id}, &status)
+	err := c.askJSON(ctx, c.prefix.Cancel(), job, &status)
 	return status.Status, err
 }
 

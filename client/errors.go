@@ -32,6 +32,9 @@ var (
 	ErrJobLost = &Error{Code: "job_lost", Retryable: true}
 )
 
+// ErrUnknownBatch says that the durable queue has no batch with a name.
+var ErrUnknownBatch = &Error{Code: "unknown_batch"}
+
 // The further ways in which a stream of a [Batch] fails.
 var (
 	// ErrStreamLost says that a stream's worker is gone, or that its lease has expired. Prefill starts it afresh.

@@ -11,7 +11,13 @@ import (
 
 // Job is one request. It needs a Prompt or Messages. A nil pointer or a zero value leaves the choice to the pipeline.
 type Job struct {
-	ID       string    `json:"id,omitempty"`
+	ID string `json:"id,omitempty"`
+	// Batch scopes the ID. In the durable queue, a batch is listed, cancelled and forgotten as one, and a different job replaces
+	// the one that had its ID.
+	Batch string `json:"batch,omitempty"`
+	// Metadata is any JSON. It comes back in the result, and no stage sees it.
+	Metadata json.RawMessage `json:"metadata,omitempty"`
+
 	Prompt   Prompt    `json:"prompt,omitzero"`
 	Messages []Message `json:"messages,omitempty"`
 	// Raw keeps a text prompt out of the chat template.
@@ -76,13 +82,15 @@ type Job struct {
 	Lease *wire.Lease `json:"lease,omitempty"`
 }
 
-// Hash is the job_hash of the job's queued result. It is the same for jobs that differ only in ID, priority or streaming.
+// Hash is the job_hash of the job's queued result. It is the same for jobs that differ only in ID, batch, priority or streaming.
 func (j *Job) Hash() string {
 	job := *j
-	job.ID, job.Priority, job.Stream, job.StreamStats = "", 0, false, false
+	job.ID, job.Batch, job.Priority, job.Stream, job.StreamStats = "", "", 0, false, false
 	body, _ := wire.Marshal(job) // a valid job always encodes
 	return wire.HashBytes(body)
 }
+
+func (j *Job) query() wire.Query { return wire.Query{ID: wire.JobID(j.ID), Batch: j.Batch} }
 
 // Origin is what the orchestrator knows of where a job came from. No field of a job can set it.
 // Stages get it from their task, and callers never see it.

@@ -1,6 +1,8 @@
 package client
 
 import (
+	"encoding/json"
+
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
@@ -14,9 +16,12 @@ const (
 
 // Result is how a job ended: with output, or with Error.
 type Result struct {
-	Type  string `json:"type"`
-	ID    string `json:"id"`
-	Model string `json:"model,omitempty"`
+	Type string `json:"type"`
+	ID   string `json:"id"`
+	// Batch and Metadata are the job's.
+	Batch    string          `json:"batch,omitempty"`
+	Metadata json.RawMessage `json:"metadata,omitempty"`
+	Model    string          `json:"model,omitempty"`
 	// Fingerprint identifies the weights that Model names.
 	Fingerprint string  `json:"fingerprint,omitempty"`
 	Text        string  `json:"text"`
@@ -61,6 +66,12 @@ func (r Result) Err() error {
 // MarshalJSON leaves "text" out of a result that has none, and keeps it in an empty answer.
 func (r Result) MarshalJSON() ([]byte, error) {
 	type fields Result
+	if r.Metadata != nil {
+		var err error
+		if r.Metadata, err = wire.Marshal(r.Metadata); err != nil { // onto one line, which AppendJSON trusts it to be
+			return nil, err
+		}
+	}
 	if r.Error == nil && r.Ref == nil {
 		return wire.AppendJSON(make([]byte, 0, 2048+len(r.Text)), (*fields)(&r))
 	}

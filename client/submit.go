@@ -39,9 +39,12 @@ func (c *Client) Stream(ctx context.Context, job Job, onDelta func(Delta) error)
 	}
 	result, err := c.run(ctx, job, onDelta)
 	if err != nil {
-		return unanswered(ctx, job.ID, err), err
+		result = unanswered(ctx, job.ID, err)
+	} else {
+		err = result.Err()
 	}
-	return result, result.Err()
+	result.Batch, result.Metadata = job.Batch, job.Metadata // a refusal may lack them
+	return result, err
 }
 
 // unanswered is the result of a job that the pipeline did not answer. An error that has no code gets one by its cause.
@@ -87,23 +90,23 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 	if err := c.conn.PublishMsg(request); err != nil {
 		return Result{}, err
 	}
-	result, err := c.collect(ctx, job.ID, replies, patience, onDelta)
+	result, err := c.collect(ctx, job.query(), replies, patience, onDelta)
 	result.ID = job.ID // the refusal of a piece may lack it
 	if err != nil && !errors.Is(err, ErrNoPipeline) {
 		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 		defer cancel()
-		_, _ = c.Cancel(cleanup, job.ID) // at worst the job runs to its end
+		_, _ = c.cancel(cleanup, job.query()) // at worst the job runs to its end
 	}
 	return result, err
 }
 
 // collect reads a job's replies. Deltas that NATS loses are made up for from the result.
 func (c *Client) collect(
-	ctx context.Context, id string, replies *nats.Subscription, patience int, onDelta func(Delta) error,
+	ctx context.Context, job wire.Query, replies *nats.Subscription, patience int, onDelta func(Delta) error,
 ) (Result, error) {
 	var given streamed
 	for seq := 0; ; {
-		data, err := c.nextReply(ctx, id, replies, patience)
+		data, err := c.nextReply(ctx, job, replies, patience)
 		if err != nil {
 			return Result{}, err
 		}
@@ -134,7 +137,7 @@ func (c *Client) collect(
 }
 
 // nextReply waits for as long as some orchestrator has the job, and gives up when patience checks in a row find that none has.
-func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscription, patience int) ([]byte, error) {
+func (c *Client) nextReply(ctx context.Context, job wire.Query, replies *nats.Subscription, patience int) ([]byte, error) {
 	for misses := 0; misses < patience; {
 		interval, cancel := context.WithTimeout(ctx, c.liveness)
 		reply, err := replies.NextMsgWithContext(interval)
@@ -148,7 +151,7 @@ func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscri
 			continue // the result makes up for dropped deltas
 		case !errors.Is(err, context.DeadlineExceeded):
 			return nil, explain(c.prefix.Jobs(), err)
-		case c.isPending(ctx, id):
+		case c.isPending(ctx, job):
 			misses = 0
 		default:
 			misses++
@@ -157,10 +160,11 @@ func (c *Client) nextReply(ctx context.Context, id string, replies *nats.Subscri
 	return nil, errLost
 }
 
-func (c *Client) isPending(ctx context.Context, id string) bool {
+func (c *Client) isPending(ctx context.Context, job wire.Query) bool {
 	ctx, cancel := context.WithTimeout(ctx, livenessInterval)
 	defer cancel()
 	var status wire.Status
-	err := c.askJSON(ctx, c.prefix.Result(), wire.Query{ID: id, Running: true}, &status)
+	job.Running = true
+	err := c.askJSON(ctx, c.prefix.Result(), job, &status)
 	return err == nil && status.Status == wire.StatusPending
 }

@@ -19,7 +19,7 @@ const maxJSONDepth, minLeaseIDBytes, maxStopTokens = 64, 16, 1024
 // Validate checks all that can be known without the model. An error is ErrInvalidJob.
 func (j *Job) Validate() error {
 	for _, err := range [...]*Error{
-		j.checkID(),
+		j.checkLabel(),
 		j.checkLease(),
 		j.checkInput(),
 		j.checkContinuation(),
@@ -90,11 +90,20 @@ func (j *Job) checkLogitBias() *Error {
 	return nil
 }
 
-func (j *Job) checkID() *Error {
-	if j.ID == "" || wire.ValidID(j.ID) {
-		return nil
+// checkLabel checks the fields that come back in the result.
+func (j *Job) checkLabel() *Error {
+	const oneLine = "%s must be one line of text, of up to %d bytes (found %q)"
+	switch {
+	case j.ID != "" && !wire.ValidJobID(j.ID):
+		return ErrInvalidJob.Withf(oneLine, "id", wire.MaxJobIDBytes, wire.Clip(j.ID, 80))
+	case j.Batch != "" && !wire.ValidBatch(j.Batch):
+		return ErrInvalidJob.Withf(oneLine, "batch", wire.MaxBatchBytes, wire.Clip(j.Batch, 80))
+	case len(j.Metadata) > wire.MaxMetadataBytes:
+		return ErrInvalidJob.Withf("metadata has %d bytes, and the limit is %d", len(j.Metadata), wire.MaxMetadataBytes)
+	case len(j.Metadata) > 0 && !json.Valid(j.Metadata):
+		return ErrInvalidJob.Withf("metadata must be JSON")
 	}
-	return ErrInvalidJob.Withf("id must be 1 to %d of A-Z, a-z, 0-9, _ and - (found %q)", wire.MaxIDBytes, wire.Clip(j.ID, 80))
+	return checkDepth("metadata", j.Metadata)
 }
 
 func (j *Job) checkInput() *Error {
@@ -202,6 +211,10 @@ func checkJSON(field string, raw json.RawMessage, opening byte, kind string) *Er
 	if !json.Valid(raw) || bytes.TrimSpace(raw)[0] != opening {
 		return ErrInvalidJob.Withf("%s must be %s", field, kind)
 	}
+	return checkDepth(field, raw)
+}
+
+func checkDepth(field string, raw json.RawMessage) *Error {
 	depth, inString := 0, false
 	for i := 0; i < len(raw); i++ {
 		switch c := raw[i]; {

@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"strconv"
@@ -25,7 +26,7 @@ const (
 var errShutdown = client.ErrShutdown.Withf("the orchestrator is stopping: send the job again")
 
 func (o *Orchestrator) refuse(id string, err error) client.Result {
-	if !wire.ValidID(id) {
+	if !wire.ValidJobID(id) {
 		id = ""
 	}
 	result := protocol.Failure(id, err)
@@ -33,8 +34,22 @@ func (o *Orchestrator) refuse(id string, err error) client.Result {
 	return result
 }
 
+// refuseJob is refuse for a job whose label is known.
+func (o *Orchestrator) refuseJob(label client.Job, err error) client.Result {
+	result := o.refuse(label.ID, err)
+	if json.Valid(label.Metadata) { // or the result could not be encoded
+		result.Metadata = label.Metadata
+	}
+	result.Batch = label.Batch
+	return result
+}
+
+// admitJob keeps a job's label in its request, and runs it under an id that is safe for stages.
 func (o *Orchestrator) admitJob(r *request, job client.Job) error {
-	return o.admit(r, &intake.Request{ID: job.ID, Prompts: []client.Job{job}, Choices: 1})
+	job.ID = cmp.Or(job.ID, wire.NewID())
+	r.id, r.batch, r.metadata = job.ID, job.Batch, job.Metadata
+	runID := wire.KeyOf(job.Batch, job.ID).RunID()
+	return o.admit(r, &intake.Request{ID: runID, Prompts: []client.Job{job}, Choices: 1, KeptBytes: int64(len(job.Metadata))})
 }
 
 // admit puts all of a request's jobs in the wait queue, or none. Its memory claim then covers the jobs instead of the body.
@@ -95,7 +110,7 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 	}
 	for _, j := range r.jobs {
 		if o.jobs[j.ID] != nil {
-			return client.ErrIDConflict.Withf("a job with the id %s is running", j.ID)
+			return client.ErrIDConflict.Withf("a job with the id %s is running", cmp.Or(r.id, j.ID))
 		}
 	}
 	hasSlot, hasMemory := o.waiting.jobs < o.config.QueueLimit, r.claim.MayWait()
@@ -115,13 +130,12 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 
 // addChoices makes the jobs of one prompt, which share its JSON. It fixes id, seed and date, so that a retry answers the same.
 func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choices int, claim func(bytes int64) error) error {
-	prompt.ID = id
 	needs, err := o.needsOf(&prompt, r)
 	if err != nil {
 		return err
 	}
 	seed := prompt.Seed
-	prompt.ID, prompt.Seed = "", nil
+	prompt.ID, prompt.Batch, prompt.Metadata, prompt.Seed = "", "", nil, nil
 	prompt.Date = cmp.Or(prompt.Date, time.Now().Format(time.DateOnly))
 	needs.footprintBytes = taskBytes + footprint.MatcherBytes(&prompt) + footprint.ScoreBytes(&prompt)
 	r.priority, r.grammarBytes = prompt.Priority, footprint.GrammarBytes(&prompt)

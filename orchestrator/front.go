@@ -103,31 +103,31 @@ func (f *natsFront) query(answer func(ctx context.Context, body []byte) ([]byte,
 func parseQuery(body []byte) (query wire.Query, err error) {
 	body = bytes.TrimSpace(body)
 	if wire.ValidID(string(body)) {
-		return wire.Query{ID: string(body)}, nil
+		return wire.Query{ID: wire.JobID(body)}, nil
 	}
-	if json.Unmarshal(body, &query) != nil || !wire.ValidID(query.ID) && !wire.ValidID(query.Ref) {
+	if json.Unmarshal(body, &query) != nil || !query.Key().IsValid() && !wire.ValidID(query.Ref) {
 		return query, errBadQuery
 	}
 	return query, nil
 }
 
 var errBadQuery = client.ErrInvalidJob.Withf(
-	`expected {"id": "…"}, with an id of 1 to %d of A-Z, a-z, 0-9, _ and -`, wire.MaxIDBytes)
+	`expected {"id": "…"} or {"id": "…", "batch": "…"}, with an id of one line and up to %d bytes`, wire.MaxJobIDBytes)
 
 func (f *natsFront) answerCancel(ctx context.Context, body []byte) ([]byte, error) {
 	query, err := parseQuery(body)
 	if err != nil {
 		return nil, err
 	}
-	status, err := f.Cancel(ctx, query.ID)
+	status, err := f.cancel(ctx, query.Key())
 	if status == wire.StatusNotFound { // it may have overtaken its job, which came by another subscription
 		f.awaitIntake(ctx)
-		status, err = f.Cancel(ctx, query.ID)
+		status, err = f.cancel(ctx, query.Key())
 	}
 	if err != nil {
 		return nil, err
 	}
-	return wire.Marshal(wire.Status{ID: query.ID, Status: status})
+	return wire.Marshal(wire.Status{ID: string(query.ID), Status: status})
 }
 
 // awaitIntake returns when the jobs that have arrived are admitted or refused, or else after intakeTimeout.
@@ -148,13 +148,13 @@ func (f *natsFront) answerResult(ctx context.Context, body []byte) ([]byte, erro
 	if wire.ValidID(query.Ref) {
 		return f.store.get(ctx, query.Ref, query.Piece)
 	}
-	status := wire.Status{ID: query.ID, Status: wire.StatusNotFound}
+	status := wire.Status{ID: string(query.ID), Status: wire.StatusNotFound}
 	if query.Running {
-		if f.runsAnywhere(ctx, query.ID) {
+		if f.runsAnywhere(ctx, query.Key().RunID()) {
 			status.Status = wire.StatusPending
 		}
 	} else if f.queue != nil {
-		return f.queue.Lookup(ctx, query.ID)
+		return f.queue.Lookup(ctx, string(query.Key()))
 	}
 	return wire.Marshal(status)
 }

@@ -63,25 +63,25 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 		from := intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim} // Of needs message.Data
 		body := message.Data
 		message.Data = nil // or it would be held for as long as the job runs
-		r, id, err := f.admitBody(body, from)
+		r, label, err := f.admitBody(body, from)
 		close(admitted)
-		f.answerJob(message.Reply, r, id, err)
+		f.answerJob(message.Reply, r, label, err)
 	}()
 }
 
-func (f *natsFront) admitBody(body []byte, from intake.Caller) (r *request, id string, err error) {
+func (f *natsFront) admitBody(body []byte, from intake.Caller) (r *request, label client.Job, err error) {
 	job, err := parse.Job(body)
 	if err != nil {
-		return nil, job.ID, err
+		return nil, job, err
 	}
-	r = newRequest(from, job.Stream)
-	return r, job.ID, f.admitJob(r, job)
+	r, label = newRequest(from, job.Stream), client.Job{ID: job.ID, Batch: job.Batch, Metadata: job.Metadata}
+	return r, label, f.admitJob(r, job)
 }
 
 // answerJob takes what admitBody returned, and sends the job's deltas and its result to a reply subject.
-func (f *natsFront) answerJob(subject string, r *request, id string, refusal error) {
+func (f *natsFront) answerJob(subject string, r *request, label client.Job, refusal error) {
 	if refusal != nil {
-		f.reply(subject, f.refuse(id, refusal))
+		f.reply(subject, f.refuseJob(label, refusal))
 		return
 	}
 	f.reply(subject, f.awaitJob(context.Background(), r, func(delta client.Delta) error {
@@ -97,7 +97,9 @@ func (f *natsFront) reply(subject string, result client.Result) {
 	// Not f.ctx: a job that ends just before Close still gets its answer.
 	encoded, err := f.store.encode(context.Background(), result, inDirectBucket)
 	if err != nil {
-		encoded, _ = wire.Marshal(protocol.Failure(result.ID, client.ErrOverloaded.Withf("%v", err))) // strings cannot fail
+		failure := protocol.Failure(result.ID, client.ErrOverloaded.Withf("%v", err))
+		failure.Batch, failure.Metadata = result.Batch, result.Metadata
+		encoded, _ = wire.Marshal(failure) // strings and valid JSON cannot fail
 	}
 	if err := f.conn.Publish(subject, encoded); err != nil {
 		f.config.Log.Warn("cannot send a result", "job", result.ID, "error", err)

@@ -82,10 +82,10 @@ func (n *noReplyJobs) enqueue(ctx context.Context, body []byte) error {
 
 // drop counts and logs a job that was not queued, and announces the refusal if the job has an id.
 func (n *noReplyJobs) drop(body []byte, cause error) {
-	result := n.o.refuse(parse.LeadingID(body), protocol.AsError(cause, client.ErrOverloaded))
+	result := n.o.refuseJob(parse.Label(body), protocol.AsError(cause, client.ErrOverloaded))
 	if result.ID != "" {
-		event, _ := wire.Marshal(result)                           // strings cannot fail
-		_ = n.o.conn.Publish(n.o.prefix.Results(result.ID), event) // the log tells too
+		event, _ := wire.Marshal(result)                                                     // strings cannot fail
+		_ = n.o.conn.Publish(n.o.prefix.Results(wire.KeyOf(result.Batch, result.ID)), event) // the log tells too
 	}
 	n.log.Warn("dropped", "dropped a job that had no reply subject", "job", result.ID, "error", cause)
 }

@@ -261,8 +261,8 @@ func (u *upload) awaitPiece() error {
 
 // runUpload is outside the order in which whole messages are admitted, so that no small job waits while a large one is parsed.
 func (f *natsFront) runUpload(reply string, body []byte, from intake.Caller) {
-	r, id, err := f.admitBody(body, from)
-	f.answerJob(reply, r, id, err)
+	r, label, err := f.admitBody(body, from)
+	f.answerJob(reply, r, label, err)
 }
 
 // queueUpload answers as JetStream does on the queue's subject, or with a failure.

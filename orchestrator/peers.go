@@ -76,9 +76,14 @@ func (o *Orchestrator) Summary(ctx context.Context) (metrics.Summary, error) {
 // Cancel cancels a job on any orchestrator or in the durable queue, and returns "cancelled",
 // "finished" or "not_found".
 func (o *Orchestrator) Cancel(ctx context.Context, id string) (status string, err error) {
-	if !wire.ValidID(id) {
+	return o.cancel(ctx, wire.KeyOf("", id))
+}
+
+func (o *Orchestrator) cancel(ctx context.Context, key wire.Key) (status string, err error) {
+	if !key.IsValid() {
 		return "", errBadQuery
 	}
+	id := key.RunID()
 	status = o.cancelHere(id)
 	if status == wire.StatusCancelled {
 		return status, nil
@@ -96,7 +101,7 @@ func (o *Orchestrator) Cancel(ctx context.Context, id string) (status string, er
 		}
 	}
 	if o.queue != nil {
-		if queued, err := o.queue.Cancel(ctx, id); err != nil || queued != wire.StatusNotFound {
+		if queued, err := o.queue.Cancel(ctx, string(key)); err != nil || queued != wire.StatusNotFound {
 			return queued, err
 		}
 	}

@@ -53,7 +53,7 @@ func (o forQueue) Admit(job client.Job) (run func(context.Context) client.Result
 		o.changed.Broadcast() // for WaitForRoom
 	}
 	if err := o.admitJob(r, job); err != nil {
-		refusal := o.refuse(job.ID, err)
+		refusal := o.refuseJob(job, err)
 		return func(context.Context) client.Result { return refusal }, release
 	}
 	return func(ctx context.Context) client.Result { return o.awaitJob(ctx, r, nil) }, release

@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 
@@ -21,6 +22,9 @@ type request struct {
 	streaming, keepsPacked bool
 	// grammarBytes is what a worker needs once for all the jobs.
 	grammarBytes int64
+	// id, batch and metadata go back to the caller of a single job.
+	id, batch string
+	metadata  json.RawMessage
 
 	jobs    []*job
 	waiting []*job // in the order of jobs
@@ -65,7 +69,7 @@ func (o *Orchestrator) Run(ctx context.Context, job client.Job, onDelta func(cli
 	defer release()
 	r := newRequest(caller, onDelta != nil)
 	if err := o.admitJob(r, job); err != nil {
-		return o.refuse(job.ID, err)
+		return o.refuseJob(job, err)
 	}
 	return o.awaitJob(ctx, r, onDelta)
 }
@@ -98,10 +102,12 @@ func (o *Orchestrator) awaitJob(ctx context.Context, r *request, onDelta func(cl
 		if event.FinishReason != "" {
 			return nil
 		}
+		event.Delta.ID = r.id
 		return onDelta(event.Delta)
 	})
 	answer := r.jobs[0].answer
 	answer.Logprobs = slices.AppendSeq(slices.Grow(answer.Logprobs, answer.Packed.Len()), answer.Packed.All())
+	answer.ID, answer.Batch, answer.Metadata = r.id, r.batch, r.metadata
 	return answer.Result
 }
 

@@ -19,14 +19,16 @@ func TestPublicNamesAreChosen(t *testing.T) {
 	declaration := regexp.MustCompile(`(?m)^(?:type |func (?:\(\w+ \*?(\w+)\) )?)(\w+)`)
 	for name, want := range map[string]string{
 		"client": `All Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
-			Batch.Score Batch.Stream Client Client.Cancel Client.NewBatch Client.Queue Client.QueueAll Client.Resolve
+			Batch.Score Batch.Stream BatchStatus Client Client.BatchStatus Client.Batches Client.Cancel Client.CancelBatch
+			Client.ForgetBatch Client.NewBatch Client.NewSender Client.Queue Client.QueueAll Client.Resolve
 			Client.Stats Client.Stream Client.Submit Delta Delta.Output Error Error.Error Error.Is
 			Error.Withf FunctionCall JSONSchema Job Job.HasFormat
 			Job.Hash Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message New Only Origin
 			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON PromptLogprob Ref
 			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output
-			Sampling Selection StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
-			Submission.Sent Submission.Wait TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
+			Sampling Selection Sender Sender.Send Sender.Wait StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
+			Submission.Sent Submission.Wait Ticket Ticket.Reuses
+			TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage`,
 		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck

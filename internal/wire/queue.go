@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash/crc32"
 )
 
 // Receipt ties a stored result to the queued job that it answers.
@@ -23,7 +24,13 @@ func HashBytes(body []byte) string {
 	return hex.EncodeToString(sum[:16])
 }
 
+// Checksum is the CRC-32 of a queued job, as it was sent.
+func Checksum(body []byte) uint32 { return crc32.ChecksumIEEE(body) }
+
+// BatchCancelledMessage is the error of a job that was cancelled with its batch.
+const BatchCancelledMessage = "the job's batch was cancelled"
+
 // IDConflictMessage refuses a queued job whose id is taken.
 func IDConflictMessage(id string) string {
-	return fmt.Sprintf("the id %q belongs to a different job: give this one another id", id)
+	return fmt.Sprintf("the id %q belongs to a different job: give this one another id, or a batch", id)
 }

@@ -34,7 +34,10 @@ func (p Prefix) Queue() string { return p.String() + ".queue" }
 func (p Prefix) Result() string { return p.String() + ".result" }
 
 // Results announces a queued job's result.
-func (p Prefix) Results(id string) string { return p.String() + ".results." + id }
+func (p Prefix) Results(job Key) string { return p.String() + ".results." + string(job) }
+
+// Batches answers a Query that has an Action.
+func (p Prefix) Batches() string { return p.String() + ".batches" }
 
 // Cancel answers a Query with a Status.
 func (p Prefix) Cancel() string { return p.String() + ".cancel" }
@@ -66,21 +69,40 @@ const (
 	TypeDelta  = "delta"
 )
 
-// Query is a request to the cancel or the result subject: for a job by ID, or for a piece of a Ref.
+// Query is a request about a job, a piece of a Ref, or batches.
 type Query struct {
-	ID string `json:"id,omitempty"`
+	ID    JobID  `json:"id,omitempty"`
+	Batch string `json:"batch,omitempty"`
 	// Running asks only whether an orchestrator has the job now, which tells a slow job from a lost one.
 	Running bool   `json:"running,omitempty"`
 	Ref     string `json:"ref,omitempty"`
 	Piece   int    `json:"piece,omitempty"`
+	Action  string `json:"action,omitempty"`
+	// Skip leaves out the first batches of a list.
+	Skip int `json:"skip,omitempty"`
 }
+
+// Key names the job that is asked about.
+func (q Query) Key() Key { return KeyOf(q.Batch, string(q.ID)) }
+
+// The values of a Query's Action.
+const (
+	ActionList   = "list"
+	ActionStatus = "status"
+	ActionCancel = "cancel"
+	ActionForget = "forget"
+)
 
 // Status answers a Query.
 type Status struct {
 	ID     string `json:"id"`
 	Status string `json:"status"`
-	// Sequence is a pending job's place in the queue. It is set if an earlier try has left a result.
+	// Sequence is a pending job's place in the queue. It is set in a batch, or if an earlier try has left a result.
 	Sequence uint64 `json:"sequence,omitempty"`
+	// Checksum is that of a pending job in a batch. It tells a sender whether that is the job that it would send.
+	Checksum uint32 `json:"checksum,omitempty"`
+	// CancelledThrough is the last sequence at which the job's batch was cancelled.
+	CancelledThrough uint64 `json:"cancelled_through,omitempty"`
 }
 
 const (

@@ -23,7 +23,7 @@ import (
 const maxSearchedBytes = 1 << 20
 
 // Job reads and validates a job: JSON if body starts with "{", and otherwise one user message.
-// An error is ErrInvalidJob, and comes with a job that holds the id if one could be read. Like [Unmarshal], it may
+// An error is ErrInvalidJob, and comes with as much of the job's [Label] as could be read. Like [Unmarshal], it may
 // respell a number in body.
 func Job(body []byte) (client.Job, error) {
 	job, err := decodeJob(body)
@@ -31,7 +31,7 @@ func Job(body []byte) (client.Job, error) {
 		err = job.Validate()
 	}
 	if err != nil {
-		return client.Job{ID: LeadingID(body[:min(len(body), maxSearchedBytes)])}, err
+		return Label(body[:min(len(body), maxSearchedBytes)]), err
 	}
 	return job, nil
 }
@@ -51,9 +51,12 @@ func decodeJob(body []byte) (job client.Job, err error) {
 	if trimmed[0] != '{' {
 		return client.Job{Prompt: client.Prompt{Text: string(body)}}, nil
 	}
-	if err := decodeStrictly(trimmed, &job); err != nil {
+	var given givenJob
+	if err := decodeStrictly(trimmed, &given); err != nil {
 		return job, err
 	}
+	job = given.Job
+	job.ID, job.Metadata = string(given.ID), wire.NullToNil(job.Metadata)
 	job.Tools, job.ChatTemplateKwargs = wire.NullToNil(job.Tools), wire.NullToNil(job.ChatTemplateKwargs)
 	for i := range job.Messages {
 		job.Messages[i].ToolCalls = wire.NullToNil(job.Messages[i].ToolCalls)
@@ -61,11 +64,17 @@ func decodeJob(body []byte) (job client.Job, err error) {
 	return job, nil
 }
 
+// givenJob is a job whose id may be a number.
+type givenJob struct {
+	client.Job
+	ID wire.JobID `json:"id"`
+}
+
 // decodeStrictly refuses unknown fields. In encoding/json only a Decoder can, which takes up to three times its input. So those
 // of a large job are found by another codec.
-func decodeStrictly(body []byte, job *client.Job) error {
+func decodeStrictly(body []byte, job *givenJob) error {
 	if len(body) > wire.MaxWholeJobBytes {
-		if err := wire.UnknownField(body, new(client.Job)); err != nil {
+		if err := wire.UnknownField(body, new(givenJob)); err != nil {
 			return explain(err)
 		}
 		return Unmarshal(body, "", job)
@@ -102,34 +111,6 @@ func IsConstrained(j *client.Job) bool {
 	functions, _ := wire.Functions(j.Tools)
 	return slices.ContainsFunc(functions, func(f wire.Function) bool { return f.Strict })
 }
-
-// LeadingID returns the valid id of a job in JSON, or else "". It reads no further than the id, so the start of a job
-// may be enough.
-func LeadingID(body []byte) string {
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimSpace(charset.TrimMark(body))))
-	if brace, _ := decoder.Token(); brace != json.Delim('{') {
-		return ""
-	}
-	for decoder.More() {
-		key, _ := decoder.Token()
-		if name, _ := key.(string); strings.EqualFold(name, "id") {
-			var id string
-			if decoder.Decode(&id) != nil || !wire.ValidID(id) {
-				return ""
-			}
-			return id
-		}
-		if decoder.Decode(&skipped{}) != nil {
-			break
-		}
-	}
-	return ""
-}
-
-// skipped takes any JSON value, and keeps nothing.
-type skipped struct{}
-
-func (skipped) UnmarshalJSON([]byte) error { return nil }
 
 // explain puts an error of encoding/json, other than a wrong value, in the user's terms.
 func explain(err error) *client.Error {

@@ -73,7 +73,7 @@ func (q *Queue) reportIfLost(e entry) (lost bool, err error) {
 	body, _ := wire.Marshal(result) // strings and numbers cannot fail
 	stored, err := q.compareAndSet(ctx, e.id, body, 0)
 	if stored {
-		_ = q.conn.Publish(q.prefix.Results(e.id), body) // the stored result is what counts
+		_ = q.conn.Publish(q.prefix.Results(wire.Key(e.id)), body) // the stored result is what counts
 	}
 	return stored, err
 }

@@ -106,5 +106,5 @@ func (q *Queue) announce(j queued, winner stored) error {
 		refusal.Queue = &j.receipt
 		body, _ = wire.Marshal(refusal) // strings and numbers cannot fail
 	}
-	return q.conn.Publish(q.prefix.Results(j.job.ID), body) // after an error, the next delivery announces it
+	return q.conn.Publish(q.prefix.Results(wire.Key(j.job.ID)), body) // after an error, the next delivery announces it
 }

@@ -8,8 +8,10 @@ func TestLeadingID(t *testing.T) {
 		`{"priority":1,"stop":["id"],"x":{"id":"b"},"ID":"a","prompt":"cut`: "a",
 		`{"prompt":"Hi","id":"a"}`: "a",
 		`{"prompt":"cut`:           "",
-		`{"id":"a.b"}`:             "",
-		`{"id":1}`:                 "",
+		`{"id":"a.b"}`:             "a.b",
+		`{"id":"a\nb"}`:            "",
+		`{"id":16.0}`:              "16",
+		`{"id":true}`:              "",
 		`{,}`:                      "",
 		`["id","a"]`:               "",
 	} {
