@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/sluice/sluice/internal/host/limitlog"
-	"github.com/sluice/sluice/internal/node/broker/peer"
+	"github.com/sluice/sluice/internal/host/peer"
 )
 
 // authenticator decides who may connect to the embedded server: with a token whoever has it, and without one the user of

@@ -8,7 +8,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/sluice/sluice/internal/node/broker/peer"
+	"github.com/sluice/sluice/internal/host/peer"
 )
 
 // openFolder makes the data folder, keeps other users out of the queue's part of it, and locks it.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice/sluice/internal/node/broker/peer"
+	"github.com/sluice/sluice/internal/host/peer"
 )
 
 // AnyOwner, as Remote.Owner, trusts a server on this machine whoever runs it.
