@@ -54,6 +54,8 @@ type Config struct {
 	GPU          planner.GPUOptions
 	Prefix       PrefixOptions
 	Log          *slog.Logger
+	// IsUnattended says that nobody waits for any one job, so that all count as queued.
+	IsUnattended bool
 }
 
 // PrefixOptions size the prefix cache. The zero value is an automatic size in memory, and nothing on disk.
@@ -138,6 +140,7 @@ type Info struct {
 	ISA                               string
 	Lossy                             []string // settings that can change a job's tokens
 	Budget                            planner.Budget
+	MaxBackground                     int // queued sequences that may run together
 }
 
 // Engine is a loaded model. It is safe for concurrent use.

@@ -29,6 +29,7 @@ func (e *Engine) NewSequence() *Sequence { return e.NewSequenceFor(rank.Owner{})
 func (e *Engine) NewSequenceFor(owner rank.Owner) *Sequence {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	owner.Queued = owner.Queued || e.config.IsUnattended
 	s := &Sequence{engine: e, table: e.pager.NewTable(e.rootFor(owner), e.hardware.NewJob())}
 	s.ticket = rank.Ticket{Owner: owner, Table: s.table}
 	if e.isClosed {

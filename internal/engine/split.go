@@ -74,6 +74,7 @@ func (e *Engine) Part() ring.PartInfo {
 func (e *Engine) setParts(parts []ring.PartInfo) {
 	least := e.Part().Within(parts, e.config.PrefillChunk > 0)
 	e.info.Context, e.info.MaxBatch, e.info.Lossy = least.Context, least.DecodeRows, least.Lossy
+	e.info.MaxBackground = e.info.MaxBatch
 	e.pager.Pool.Limit, e.pager.Idle = least.Pages, least.Idle
 	e.split.parts, e.chunkRows = slices.Clone(parts), least.PrefillRows
 }
