@@ -1,6 +1,7 @@
 package jobsfile
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"iter"
@@ -11,6 +12,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/batchline"
 )
 
@@ -82,12 +84,18 @@ func (e *Entry) readObject(text []byte) (err error) {
 		return e.readBatchLine(text, object)
 	}
 	labelErr := e.readLabels(object)
-	if err == nil || object["messages"] == nil {
+	switch {
+	case err == nil:
+		return nil
+	case object["messages"] == nil && object["prompt"] == nil:
+		cause := protocol.AsError(err, client.ErrInvalidJob)
+		return cause.Withf("%s. To make a prompt of a record's fields, give --template", cause.Message)
+	case object["messages"] == nil:
 		return err
 	}
 	job, warnings, chatErr := batchline.ParseChat(text)
 	switch {
-	case object["model"] == nil && (len(warnings) > 0 || object["prompt"] != nil || object["raw"] != nil):
+	case !object.isSurelyRequest() && (len(warnings) > 0 || chatErr != nil || object["prompt"] != nil || object["raw"] != nil):
 		return err // it is one of ours, in which an unknown field is a mistake
 	case chatErr != nil:
 		return chatErr
@@ -95,6 +103,15 @@ func (e *Entry) readObject(text []byte) (err error) {
 	job.ID, job.Batch, job.Metadata = e.Job.ID, e.Job.Batch, e.Job.Metadata
 	e.Job, e.Warnings, e.isChatBody = job, warnings, true
 	return labelErr
+}
+
+// isSurelyRequest reports whether a chat has a model or content parts, as a request's body may and our jobs do not.
+func (f fields) isSurelyRequest() bool {
+	var messages []struct{ Content json.RawMessage }
+	_ = json.Unmarshal(f["messages"], &messages) // what is wrong with them shows later
+	return f["model"] != nil || slices.ContainsFunc(messages, func(m struct{ Content json.RawMessage }) bool {
+		return bytes.HasPrefix(m.Content, []byte("["))
+	})
 }
 
 func (e *Entry) readBatchLine(text []byte, object fields) (err error) {

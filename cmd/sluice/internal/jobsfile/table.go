@@ -19,7 +19,7 @@ const (
 )
 
 // roundedNumber is what a spreadsheet makes of a long number.
-var roundedNumber = regexp.MustCompile(`^\d[.,]\d+E\+\d\d$`)
+var roundedNumber = regexp.MustCompile(`^\d[.,]\d+E\+\d{2,3}$`)
 
 // table makes jobs of rows.
 type table struct {
@@ -121,7 +121,7 @@ func (t *table) entries(remarks *notes) iter.Seq2[Entry, error] {
 	}
 }
 
-var totalLabel = regexp.MustCompile(`^(?i)(grand |sub)?(totals?|sum):?$`)
+var totalLabel = regexp.MustCompile(`^(?i)(grand |sub)?totals?:?$`)
 
 // repeatsTop finds the header and the titles of a further file, in files that were joined.
 func (t *table) repeatsTop(r *row) bool {
@@ -168,8 +168,8 @@ func (t *table) readRow(e *Entry, r *row, remarks *notes) error {
 	// An empty cell too many may be the last column's, pushed aside by a separator in an earlier cell.
 	case hasExtra, found > width && found != t.usualWidth && slices.Min(t.used) < width-1:
 		return fmt.Errorf("it has %d cells, and the header has %d; put a cell that contains %q in quotes", found, width, t.separator)
-	case found < width && r.isDoubtful:
-		return fmt.Errorf("it has %d of %d cells, and may be the rest of a cell with broken quotes above it", found, width)
+	case r.isDoubtful && (found < width || strings.Count(strings.Join(r.Cells, ""), `"`)%2 == 1):
+		return errors.New("it may be the rest of the cell with broken quotes above it")
 	case found < width && strings.Join(t.folded[found:], "") != "":
 		remarks.addRow(r.Number, "fewer cells than the header has; the missing ones count as empty. If a cell has a line break, "+
 			"put it in quotes")

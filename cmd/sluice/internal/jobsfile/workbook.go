@@ -120,7 +120,27 @@ func openWorkbook(zipped io.ReaderAt, size int64) (_ *workbook, err error) {
 	if err != nil {
 		return nil, damaged(err)
 	}
+	keepDigits(file)
 	return &workbook{file, parts, dir}, nil
+}
+
+// keepDigits takes the format "General" out of all styles. excelize would round such numbers to the ten digits of a narrow
+// column, which spoils article numbers, but only in cells that have a style.
+func keepDigits(file *excelize.File) {
+	if file.Styles.CellXfs == nil {
+		return
+	}
+	isGeneral := map[int]bool{0: true}
+	if file.Styles.NumFmts != nil {
+		for _, format := range file.Styles.NumFmts.NumFmt {
+			isGeneral[format.NumFmtID] = strings.EqualFold(format.FormatCode, "General")
+		}
+	}
+	for i, style := range file.Styles.CellXfs.Xf {
+		if style.NumFmtID == nil || isGeneral[*style.NumFmtID] {
+			file.Styles.CellXfs.Xf[i].NumFmtID = new(-1) // no format has this number
+		}
+	}
 }
 
 func checkIsWorkbook(parts *zip.Reader) error {
