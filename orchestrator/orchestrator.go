@@ -24,6 +24,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/batches"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
@@ -44,7 +45,8 @@ type Orchestrator struct {
 	store     *resultStore
 	allowance *allowance.Allowance
 	metrics   *aggregate.Aggregator
-	queue     *queue.Queue // nil without Config.Queue
+	queue     *queue.Queue     // nil without Config.Queue
+	batches   *batches.Service // likewise
 
 	ctx           context.Context
 	stop          context.CancelFunc
@@ -83,6 +85,7 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		o.Close()
 		return nil, fmt.Errorf("cannot subscribe to the pipeline's subjects: %w", err)
 	}
+	o.startBatches()
 	return o, nil
 }
 
@@ -221,6 +224,7 @@ func (o *Orchestrator) Metrics() *aggregate.Aggregator { return o.metrics }
 // Drain takes no new jobs, waits until its jobs or ctx end, and closes the orchestrator.
 func (o *Orchestrator) Drain(ctx context.Context) {
 	defer o.Close()
+	o.batches.Close()
 	if o.queue != nil {
 		var draining sync.WaitGroup
 		draining.Go(func() { o.queue.Drain(ctx) })
@@ -237,6 +241,7 @@ func (o *Orchestrator) Drain(ctx context.Context) {
 // Close ends every job with the retryable code "shutdown", hands the queued ones back to the queue, and stops.
 func (o *Orchestrator) Close() {
 	o.closeOnce.Do(func() {
+		o.batches.Close()
 		for _, subscription := range o.subscriptions {
 			_ = subscription.Unsubscribe() // fails only if it is closed already
 		}

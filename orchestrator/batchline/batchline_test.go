@@ -69,7 +69,7 @@ func answer[Body any](t *testing.T, text string, results ...client.Result) outpu
 func TestBadLinesNameTheirCause(t *testing.T) {
 	for _, c := range []struct{ text, id, mention string }{
 		{`Hi`, `null`, "JSON object"},
-		{`{"custom_id":"a"`, `null`, "bad JSON"},
+		{`{"custom_id":"a"`, `"a"`, "bad JSON"},
 		{`{"url":"/v1/completions","body":{"prompt":"a"}}`, `null`, "custom_id must be"},
 		{`{"custom_id":{}}`, `null`, "custom_id must be"},
 		{`{"custom_id":"` + strings.Repeat("a", 5000) + `"}`, `null`, "custom_id must have at most"},

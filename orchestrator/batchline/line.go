@@ -3,13 +3,14 @@
 package batchline
 
 import (
-	"cmp"
 	"encoding/json"
 	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/text/charset"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/openai"
 	"github.com/sluice/sluice/orchestrator/internal/responses"
@@ -20,7 +21,7 @@ const maxCustomIDBytes = 4096
 
 // Line is one of OpenAI's batch lines: {"custom_id", "method", "url", "body"}. The zero value stands for one that could not be read.
 type Line struct {
-	// CustomID is the text of a string, or a number as it was written.
+	// CustomID is the text of a string or a number.
 	CustomID string
 	// URL is the route, as Route spells it.
 	URL string
@@ -58,7 +59,10 @@ func Parse(text []byte) (*Line, error) {
 	}
 	line, envelope := &Line{}, dialect.Exchange{Request: &dialect.Request{}}
 	err := envelope.Decode(text, dialect.Others{}, &fields)
-	if err = cmp.Or(err, line.readID(fields.CustomID)); err != nil {
+	if err != nil {
+		return Identify(text), err
+	}
+	if err := line.readID(fields.CustomID); err != nil {
 		return line, err
 	}
 	if fields.Method != "" && !strings.EqualFold(fields.Method, "POST") {
@@ -83,13 +87,33 @@ func Parse(text []byte) (*Line, error) {
 	return line, err
 }
 
+// Identify returns a Line that has only the custom_id, if one stands in text before any fault. So text may be cut off.
+func Identify(text []byte) *Line {
+	line := &Line{}
+	for name, value := range parse.Members(text) {
+		if name == "custom_id" {
+			_ = line.readID(value) // it then has none
+			break
+		}
+	}
+	return line
+}
+
+// KeptBytes is the memory that the line holds for its output, beside Jobs.
+func (l *Line) KeptBytes() int64 {
+	if l.exchange.Request == nil {
+		return 0
+	}
+	return l.exchange.KeptBytes
+}
+
 func (l *Line) readID(written dialect.Span) error {
 	if len(written) > maxCustomIDBytes {
 		return client.ErrInvalidJob.Withf("custom_id must have at most %d bytes", maxCustomIDBytes)
 	}
-	var number json.Number
-	if json.Unmarshal(written, &l.CustomID) != nil && json.Unmarshal(written, &number) == nil {
-		l.CustomID = number.String()
+	var id wire.JobID
+	if charset.IsText(written) && json.Unmarshal(written, &id) == nil {
+		l.CustomID = string(id)
 	}
 	if l.CustomID == "" {
 		return client.ErrInvalidJob.Withf("custom_id must be a number, or a string that is not empty")

@@ -1,8 +1,10 @@
 package batchline
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -36,6 +38,17 @@ func (l *Line) WriteError(w io.Writer, number int, cause error) error {
 		return l.write(w, nil, failure)
 	}
 	return l.write(w, response(f.Status, "req_"+wire.NewID(), dialect.OpenAIError(f)), failure)
+}
+
+// AddUsage adds the tokens of the line's results, as its output line counts them.
+func (l *Line) AddUsage(total *client.Usage, results []client.Result) {
+	for choices := range slices.Chunk(results, l.exchange.Choices) {
+		answers := make([]intake.Answer, len(choices))
+		for i := range choices {
+			answers[i].Usage = cmp.Or(choices[i].Usage, &client.Usage{})
+		}
+		dialect.AddUsage(total, answers)
+	}
 }
 
 func response(status int, id string, body object) object {

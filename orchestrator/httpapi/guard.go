@@ -57,6 +57,10 @@ func (s *Server) guard(origins, methods []string, next http.Handler) http.Handle
 				return
 			}
 		}
+		if isUpload(r) { // which has a limit of its own
+			next.ServeHTTP(w, r)
+			return
+		}
 		if r.ContentLength > s.limits.bodyBytes {
 			s.writeTooLarge(w, r)
 			return

@@ -23,7 +23,8 @@ type route struct {
 
 const public, private = true, false
 
-// routes lists every route. A handler that takes a body goes through withBody, which bounds its memory.
+// routes lists every route. A handler that takes a body goes through withBody, which bounds its memory,
+// or streams it.
 func (s *Server) routes() []route {
 	hasJobs := s.pipeline != nil
 	runner := dialect.Runner{Pipeline: s.pipeline, WriteTimeout: s.limits.write, KeepAlive: s.limits.keepAlive}
@@ -39,6 +40,15 @@ func (s *Server) routes() []route {
 		{"POST /tokenize", private, hasJobs, api(openai.Tokenize(s.pipeline))},
 		{"GET /v1/models", private, hasJobs, models},
 		{"GET /v1/models/{name...}", private, hasJobs, models},
+		{"POST /v1/files", private, hasJobs, s.owned(s.uploadFile)},
+		{"GET /v1/files", private, hasJobs, s.owned(listFiles)},
+		{"GET /v1/files/{id}", private, hasJobs, s.owned(getFile)},
+		{"GET /v1/files/{id}/content", private, hasJobs, s.owned(s.downloadFile)},
+		{"DELETE /v1/files/{id}", private, hasJobs, s.owned(deleteFile)},
+		{"POST /v1/batches", private, hasJobs, s.withBody(s.createBatch)},
+		{"GET /v1/batches", private, hasJobs, s.owned(listBatches)},
+		{"GET /v1/batches/{id}", private, hasJobs, s.owned(getBatch)},
+		{"POST /v1/batches/{id}/cancel", private, hasJobs, s.owned(cancelBatch)},
 		{"POST /v1/jobs", private, hasJobs, s.withBody(s.submit)},
 		{"GET /v1/stats", private, hasJobs, s.stats},
 		{"GET /metrics", private, true, s.prometheus().ServeHTTP},

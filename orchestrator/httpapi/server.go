@@ -14,11 +14,13 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/host/peer"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/batches"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
@@ -47,6 +49,7 @@ type pipeline interface {
 	Summary(ctx context.Context) (metrics.Summary, error)
 	Metrics() *aggregate.Aggregator
 	Allowance() *allowance.Allowance
+	Batches() *batches.Service
 }
 
 // ownAllowanceBytes is for a server without an orchestrator, such as a worker's for /health.
@@ -55,7 +58,7 @@ const ownAllowanceBytes = 4 << 20
 // limits bound what one client can hold.
 type limits struct {
 	headerBytes, connections int
-	bodyBytes                int64
+	bodyBytes, fileBytes     int64
 	header                   time.Duration // to send the headers
 	body                     time.Duration // of silence in a body; see intake.Pace
 	write                    time.Duration // to take an answer, or one event of a stream
@@ -66,7 +69,7 @@ type limits struct {
 
 func defaultLimits() limits {
 	return limits{
-		headerBytes: 32 << 10, connections: 4096, bodyBytes: wire.MaxJobBytes,
+		headerBytes: 32 << 10, connections: 4096, bodyBytes: wire.MaxJobBytes, fileBytes: batches.MaxFileBytes,
 		header: 10 * time.Second, body: 30 * time.Second, write: 30 * time.Second,
 		keepAlive: 2 * time.Second, crowdedHeader: time.Second, idle: 2 * time.Minute, shutdown: 2 * time.Second,
 	}
@@ -80,6 +83,7 @@ type Server struct {
 	listener  *net.TCPListener
 	handler   http.Handler
 	allowance *allowance.Allowance
+	userOf    func(local, remote net.Addr) (peer.User, error)
 }
 
 // Listen checks the configuration and takes the port. Call [Server.Serve] or
@@ -105,7 +109,7 @@ func listen(config Config, pipeline pipeline, limits limits) (*Server, error) {
 	if !address.IP.IsLoopback() && config.Token == "" {
 		return nil, fmt.Errorf("other machines can reach %s: set --token, or listen on 127.0.0.1", config.Address)
 	}
-	s := &Server{config: config, pipeline: pipeline, limits: limits, allowance: allowance.New(ownAllowanceBytes)}
+	s := &Server{config: config, pipeline: pipeline, limits: limits, allowance: allowance.New(ownAllowanceBytes), userOf: peer.Owner}
 	if pipeline != nil {
 		s.allowance = pipeline.Allowance()
 	}

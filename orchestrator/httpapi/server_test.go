@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
+	"github.com/sluice/sluice/orchestrator/internal/batches"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
@@ -34,6 +35,7 @@ type fake struct {
 
 func (f fake) Metrics() *aggregate.Aggregator                   { return f.aggregator }
 func (f fake) Allowance() *allowance.Allowance                  { return f.allowance }
+func (f fake) Batches() *batches.Service                        { return nil }
 func (f fake) Summary(context.Context) (metrics.Summary, error) { return f.summary(), nil }
 func (f fake) Run(ctx context.Context, job client.Job, emit emitter) client.Result {
 	return f.run(ctx, job, emit)

@@ -14,7 +14,7 @@ import (
 // Label returns a job with only the fields that come back in its result: id, batch and metadata. It takes those that are valid,
 // as far as body is JSON, so it can name a job that is broken or cut off.
 func Label(body []byte) (label client.Job) {
-	for name, value := range members(body) {
+	for name, value := range Members(body) {
 		switch name {
 		case "id":
 			if label.ID == "" {
@@ -36,7 +36,7 @@ func Label(body []byte) (label client.Job) {
 
 // LeadingID is Label for the id alone. It reads no further than that.
 func LeadingID(body []byte) string {
-	for name, value := range members(body) {
+	for name, value := range Members(body) {
 		if name == "id" {
 			return validID(value)
 		}
@@ -52,8 +52,8 @@ func validID(value []byte) string {
 	return string(id)
 }
 
-// members yields the names, in lower case, and the values of a JSON object, up to its first fault. The next overwrites a value.
-func members(body []byte) iter.Seq2[string, []byte] {
+// Members yields the names, in lower case, and the values of a JSON object, up to its first fault. The next overwrites a value.
+func Members(body []byte) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
 		decoder := json.NewDecoder(bytes.NewReader(bytes.TrimSpace(charset.TrimMark(body))))
 		if brace, _ := decoder.Token(); brace != json.Delim('{') {

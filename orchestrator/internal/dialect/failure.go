@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -23,8 +24,13 @@ type Failure struct {
 	Retryable     bool
 }
 
+func (f Failure) Error() string { return f.Message }
+
 // FailureOf describes the error of a job or of a request.
 func FailureOf(err error) Failure {
+	if f, ok := errors.AsType[Failure](err); ok {
+		return f
+	}
 	cause := protocol.AsError(err, client.ErrCancelled)
 	f := Failure{Status: http.StatusInternalServerError, Code: cause.Code, Message: cause.Message, Retryable: cause.Retryable}
 	switch f.Code {

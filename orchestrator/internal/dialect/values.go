@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"unicode/utf8"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // Present returns nil for null and for an empty array.
@@ -42,4 +45,29 @@ func Seed(given *int64) *int64 {
 		return nil
 	}
 	return new(*given & wire.MaxSeed)
+}
+
+// CheckMetadata holds metadata to OpenAI's limits.
+func CheckMetadata(metadata map[string]string) error {
+	const maxKeys, maxKeyCharacters, maxValueCharacters = 16, 64, 512
+	for key, value := range metadata {
+		if len(metadata) > maxKeys || utf8.RuneCountInString(key) > maxKeyCharacters || utf8.RuneCountInString(value) > maxValueCharacters {
+			return client.ErrInvalidJob.Withf("metadata must have at most %d keys of %d characters, with values of %d",
+				maxKeys, maxKeyCharacters, maxValueCharacters)
+		}
+	}
+	return nil
+}
+
+// AddUsage adds that of the choices of one prompt. The prompt counts once, and KV that they shared with each other is not cached.
+func AddUsage(total *client.Usage, choices []intake.Answer) {
+	leastCached := choices[0].Usage.CachedTokens
+	for i := range choices {
+		usage := choices[i].Usage
+		total.CompletionTokens += usage.CompletionTokens
+		total.ReasoningTokens += usage.ReasoningTokens
+		leastCached = min(leastCached, usage.CachedTokens)
+	}
+	total.PromptTokens += choices[0].Usage.PromptTokens
+	total.CachedTokens += leastCached
 }

@@ -111,27 +111,17 @@ func (r *reply) Fail(out *dialect.Stream, f dialect.Failure) {
 	}
 }
 
-// usage counts each prompt once. KV that its choices shared with each other does not count as cached.
 func (r *reply) usage(answers []intake.Answer) object {
-	var prompt, cached, completion, reasoning int
+	var total client.Usage
 	for choices := range slices.Chunk(answers, r.perPrompt) {
-		first := choices[0].Usage
-		leastCached := first.CachedTokens
-		for _, choice := range choices {
-			usage := choice.Usage
-			completion += usage.CompletionTokens
-			reasoning += usage.ReasoningTokens
-			leastCached = min(leastCached, usage.CachedTokens)
-		}
-		prompt += first.PromptTokens
-		cached += leastCached
+		dialect.AddUsage(&total, choices)
 	}
 	usage := object{
-		"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion,
-		"prompt_tokens_details": object{"cached_tokens": cached},
+		"prompt_tokens": total.PromptTokens, "completion_tokens": total.CompletionTokens,
+		"total_tokens": total.PromptTokens + total.CompletionTokens, "prompt_tokens_details": object{"cached_tokens": total.CachedTokens},
 	}
-	if reasoning > 0 {
-		usage["completion_tokens_details"] = object{"reasoning_tokens": reasoning}
+	if total.ReasoningTokens > 0 {
+		usage["completion_tokens_details"] = object{"reasoning_tokens": total.ReasoningTokens}
 	}
 	return usage
 }

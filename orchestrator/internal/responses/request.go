@@ -5,10 +5,8 @@ package responses
 import (
 	"cmp"
 	"encoding/json"
-	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -174,22 +172,13 @@ func translate(body []byte) (*response, error) {
 	return r, r.repeat(&f, listed)
 }
 
-// The specification's limits of metadata.
-const maxMetadata, maxKeyCharacters, maxValueCharacters = 16, 64, 512
-
 // check covers what a job has no field for.
 func (f *fields) check() error {
-	isLong := func(key string) bool {
-		return utf8.RuneCountInString(key) > maxKeyCharacters || utf8.RuneCountInString(f.Metadata[key]) > maxValueCharacters
-	}
-	if len(f.Metadata) > maxMetadata || slices.ContainsFunc(slices.Collect(maps.Keys(f.Metadata)), isLong) {
-		return client.ErrInvalidJob.Withf("metadata must have at most %d keys of %d characters, with values of %d",
-			maxMetadata, maxKeyCharacters, maxValueCharacters)
-	}
 	if f.Text.Format.Type == client.FormatJSONSchema && wire.NullToNil(f.Text.Format.Schema) == nil {
 		return client.ErrInvalidJob.Withf("text.format.schema is missing")
 	}
 	return cmp.Or(
+		dialect.CheckMetadata(f.Metadata),
 		oneOf("truncation", f.Truncation, "auto", "disabled"),
 		oneOf("text.verbosity", f.Text.Verbosity, "low", "medium", "high"),
 		oneOf("text.format.type", f.Text.Format.Type, client.FormatText, client.FormatJSONObject, client.FormatJSONSchema),
