@@ -31,7 +31,7 @@ func (c *Client) Batches(ctx context.Context) (batches []BatchStatus, err error)
 			Batches []BatchStatus
 			More    bool
 		}
-		err := c.askJSON(ctx, c.prefix.Batches(), wire.Query{Action: wire.ActionList, Skip: len(batches)}, &page)
+		err := c.askJSON(ctx, c.prefix.Batches(), wire.BatchQuery{Action: wire.ActionList, Skip: len(batches)}, &page)
 		batches = append(batches, page.Batches...)
 		if err != nil || !page.More {
 			return batches, err
@@ -56,6 +56,6 @@ func (c *Client) ForgetBatch(ctx context.Context, name string) (BatchStatus, err
 }
 
 func (c *Client) askBatch(ctx context.Context, action, name string) (status BatchStatus, err error) {
-	err = c.askJSON(ctx, c.prefix.Batches(), wire.Query{Action: action, Batch: name}, &status)
+	err = c.askJSON(ctx, c.prefix.Batches(), wire.BatchQuery{Action: action, Batch: &name}, &status)
 	return status, err
 }

@@ -73,7 +73,7 @@ func (c *Client) Resolve(ctx context.Context, result Result) (Result, error) {
 	return whole, nil
 }
 
-func (c *Client) askJSON(ctx context.Context, subject string, query wire.Query, answer any) error {
+func (c *Client) askJSON(ctx context.Context, subject string, query, answer any) error {
 	data, err := c.ask(ctx, subject, query)
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func (c *Client) askJSON(ctx context.Context, subject string, query wire.Query, 
 	return nil
 }
 
-func (c *Client) ask(ctx context.Context, subject string, query wire.Query) ([]byte, error) {
+func (c *Client) ask(ctx context.Context, subject string, query any) ([]byte, error) {
 	question, _ := json.Marshal(query) // strings and numbers cannot fail
 	reply, err := c.conn.RequestWithContext(ctx, subject, question)
 	if err != nil {

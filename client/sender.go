@@ -157,7 +157,7 @@ func (s *Sender) await(ctx context.Context, job *Job, since uint64) (Result, err
 			since, err = s.send(ctx, job)
 		case known.isOf(hash) && !known.Rerun:
 			return known.Result, nil
-		case since > 0 && since <= known.CancelledThrough && (known.Queue == nil || known.Queue.Sequence < since):
+		case max(1, since) <= known.CancelledThrough && (known.Queue == nil || known.Queue.Sequence < since):
 			return Result{}, ErrCancelled.Withf("%s", wire.BatchCancelledMessage)
 		case known.isUnknown():
 			s.warnOnce("the queue no longer knows some jobs, as when their results have expired; they are sent again")

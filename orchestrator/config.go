@@ -42,7 +42,7 @@ type Config struct {
 // QueueConfig sizes the durable queue. Orchestrators that share one should agree, since the last to start wins.
 type QueueConfig struct {
 	QueueBytes  int64 // for waiting jobs; 1 GiB if zero
-	ResultBytes int64 // for stored results; 1 GiB if zero
+	ResultBytes int64 // for stored results; if zero, 16 GiB with FreeBytes, and else 1 GiB
 	Replicas    int   // 3 on a NATS cluster, else 1, if zero
 	// FreeBytes and DiskErr, if set, tell the room on JetStream's disk, and why it cannot be written.
 	FreeBytes func() (bytes int64, known bool)

@@ -25,7 +25,7 @@ const (
 	intakeTimeout = time.Second
 )
 
-// natsFront serves the public subjects: jobs, cancel, result and stats.
+// natsFront serves the public subjects: jobs, cancel, result, batches and stats.
 type natsFront struct {
 	*Orchestrator
 	intake       *nats.Subscription            // of new jobs
@@ -44,8 +44,9 @@ func newNATSFront(o *Orchestrator) *natsFront {
 
 func (f *natsFront) subscribe() (err error) {
 	_, limitBytes := f.allowance.Bytes()
-	for subject, answer := range map[string]func(context.Context, []byte) ([]byte, error){
+	for subject, answer := range map[string]answerFunc{
 		f.prefix.Cancel(): f.answerCancel, f.prefix.Result(): f.answerResult, f.prefix.Stats(): f.answerStats,
+		f.prefix.Batches(): f.answerBatches,
 	} {
 		queries, err := f.conn.QueueSubscribe(subject, group, f.query(answer))
 		if f.own(queries, err) == nil {
@@ -77,8 +78,10 @@ func (f *natsFront) drain(ctx context.Context) {
 	<-*f.lastAdmitted.Load()
 }
 
+type answerFunc func(context.Context, *nats.Msg) ([]byte, error)
+
 // query makes a handler that answers in a goroutine of its own. An error is sent as a failure.
-func (f *natsFront) query(answer func(ctx context.Context, body []byte) ([]byte, error)) nats.MsgHandler {
+func (f *natsFront) query(answer answerFunc) nats.MsgHandler {
 	return func(message *nats.Msg) {
 		if !f.addGoroutine() {
 			return
@@ -89,7 +92,7 @@ func (f *natsFront) query(answer func(ctx context.Context, body []byte) ([]byte,
 			defer func() { <-f.querySlots }()
 			ctx, cancel := context.WithTimeout(f.ctx, queryTimeout)
 			defer cancel()
-			data, err := answer(ctx, message.Data)
+			data, err := answer(ctx, message)
 			if message.Reply != "" {
 				_ = message.RespondMsg(protocol.Reply(data, err, client.ErrOverloaded)) // a caller that is gone needs no answer
 			} else if err != nil {
@@ -114,8 +117,8 @@ func parseQuery(body []byte) (query wire.Query, err error) {
 var errBadQuery = client.ErrInvalidJob.Withf(
 	`expected {"id": "…"} or {"id": "…", "batch": "…"}, with an id of one line and up to %d bytes`, wire.MaxJobIDBytes)
 
-func (f *natsFront) answerCancel(ctx context.Context, body []byte) ([]byte, error) {
-	query, err := parseQuery(body)
+func (f *natsFront) answerCancel(ctx context.Context, message *nats.Msg) ([]byte, error) {
+	query, err := parseQuery(message.Data)
 	if err != nil {
 		return nil, err
 	}
@@ -140,8 +143,8 @@ func (f *natsFront) awaitIntake(ctx context.Context) {
 	}
 }
 
-func (f *natsFront) answerResult(ctx context.Context, body []byte) ([]byte, error) {
-	query, err := parseQuery(body)
+func (f *natsFront) answerResult(ctx context.Context, message *nats.Msg) ([]byte, error) {
+	query, err := parseQuery(message.Data)
 	if err != nil {
 		return nil, err
 	}
@@ -154,12 +157,12 @@ func (f *natsFront) answerResult(ctx context.Context, body []byte) ([]byte, erro
 			status.Status = wire.StatusPending
 		}
 	} else if f.queue != nil {
-		return f.queue.Lookup(ctx, string(query.Key()))
+		return f.queue.Lookup(ctx, query.Key())
 	}
 	return wire.Marshal(status)
 }
 
-func (f *natsFront) answerStats(ctx context.Context, _ []byte) ([]byte, error) {
+func (f *natsFront) answerStats(ctx context.Context, _ *nats.Msg) ([]byte, error) {
 	summary, err := f.Summary(ctx)
 	if err != nil {
 		return nil, err

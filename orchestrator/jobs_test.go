@@ -163,7 +163,7 @@ func TestWaysToEndAJob(t *testing.T) {
 		}
 	}
 	r.failed(receive(r, done), client.ErrCancelled, "on request")
-	if _, err := r.client.Cancel(r.ctx, "a.*"); !errors.Is(err, client.ErrInvalidJob) {
+	if _, err := r.client.Cancel(r.ctx, "a\nb"); !errors.Is(err, client.ErrInvalidJob) {
 		t.Errorf("cancel with a bad id: %v", err)
 	}
 

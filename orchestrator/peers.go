@@ -101,7 +101,7 @@ func (o *Orchestrator) cancel(ctx context.Context, key wire.Key) (status string,
 		}
 	}
 	if o.queue != nil {
-		if queued, err := o.queue.Cancel(ctx, string(key)); err != nil || queued != wire.StatusNotFound {
+		if queued, err := o.queue.Cancel(ctx, key); err != nil || queued != wire.StatusNotFound {
 			return queued, err
 		}
 	}

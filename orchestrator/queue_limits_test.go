@@ -55,7 +55,7 @@ func TestALeafNodeIsNoCluster(t *testing.T) {
 }
 
 func TestNoResultBlocksTheOthers(t *testing.T) {
-	const reserved = 2*64<<20 + 2*32<<20 + 24<<20 // jobs and results, poison and crashes, journal
+	const reserved = 2*64<<20 + 2*32<<20 + 28<<20 // jobs and results, poison and crashes, journal and batches
 	for name, c := range map[string]struct {
 		storeBytes, resultBytes int64
 		prompt                  string
@@ -101,7 +101,7 @@ func TestTheQueueFitsTheDiskAndTheMemory(t *testing.T) {
 	r.memoryBytes = 16 << 20
 	r.orchestrate(queue.Config{FreeBytes: func() (int64, bool) { return free.Load(), true }})
 	stream := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue"))
-	if config := stream.CachedInfo().Config; config.MaxBytes != 64<<20 || config.MaxMsgs != 104_857 {
+	if config := stream.CachedInfo().Config; config.MaxBytes != 64<<20 || config.MaxMsgs != 87_381 {
 		t.Errorf("the limits are %d bytes and %d jobs", config.MaxBytes, config.MaxMsgs)
 	}
 	free.Store(20 << 20)

@@ -40,7 +40,8 @@ func (f *orchestratorFlags) register(flags *pflag.FlagSet) {
 		"retry a job that makes no progress for this long")
 	flags.Var(duration(&c.ResultTTL, c.ResultTTL).nonZero(), "result-ttl", "how long a queued job's result is kept")
 	flags.Var(byteSize(&f.queue.QueueBytes), "queue-storage", "disk limit for jobs in the durable queue (default 1GiB)")
-	flags.Var(byteSize(&f.queue.ResultBytes), "result-storage", "disk limit for queued jobs' results (default 1GiB)")
+	flags.Var(byteSize(&f.queue.ResultBytes), "result-storage",
+		"disk limit for queued jobs' results (default: 16GiB, or 1GiB on an outside NATS server)")
 	flags.Var(count(&f.queue.Replicas, 5), "queue-replicas", "copies of the durable queue (default: 3 on a NATS cluster, else 1)")
 	logStatsFlag(flags, &f.logStats)
 	flags.Var(duration(&f.statsInterval, time.Minute), "stats-interval", "how often a busy server logs its summary; 0 is never")

@@ -65,7 +65,8 @@ Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) 
 	flags.Var(choice(&a.logLevel, "info", "debug", "warn", "error"), "log-level", "lowest level to log")
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
-		runCommand(a), serveCommand(a), orchestratorCommand(a), workerCommand(a), submitCommand(a), statsCommand(a),
+		runCommand(a), serveCommand(a), orchestratorCommand(a), workerCommand(a), submitCommand(a), queueCommand(a),
+		statsCommand(a),
 		pullCommand(a), convertCommand(a), inspectCommand(a), tokenizeCommand(a), perplexityCommand(a),
 		benchCommand(a), expertsCommand(a), versionCommand(),
 	)

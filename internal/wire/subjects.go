@@ -36,7 +36,7 @@ func (p Prefix) Result() string { return p.String() + ".result" }
 // Results announces a queued job's result.
 func (p Prefix) Results(job Key) string { return p.String() + ".results." + string(job) }
 
-// Batches answers a Query that has an Action.
+// Batches answers a BatchQuery.
 func (p Prefix) Batches() string { return p.String() + ".batches" }
 
 // Cancel answers a Query with a Status.
@@ -69,7 +69,7 @@ const (
 	TypeDelta  = "delta"
 )
 
-// Query is a request about a job, a piece of a Ref, or batches.
+// Query is a request about a job, or for a piece of a Ref.
 type Query struct {
 	ID    JobID  `json:"id,omitempty"`
 	Batch string `json:"batch,omitempty"`
@@ -77,15 +77,21 @@ type Query struct {
 	Running bool   `json:"running,omitempty"`
 	Ref     string `json:"ref,omitempty"`
 	Piece   int    `json:"piece,omitempty"`
-	Action  string `json:"action,omitempty"`
-	// Skip leaves out the first batches of a list.
-	Skip int `json:"skip,omitempty"`
 }
 
 // Key names the job that is asked about.
 func (q Query) Key() Key { return KeyOf(q.Batch, string(q.ID)) }
 
-// The values of a Query's Action.
+// BatchQuery is a request about batches.
+type BatchQuery struct {
+	Action string `json:"action,omitempty"`
+	// Batch is empty for the jobs that have none. It must be given, so that no request cancels those by a slip.
+	Batch *string `json:"batch,omitempty"`
+	// Skip leaves out the first batches of a list.
+	Skip int `json:"skip,omitempty"`
+}
+
+// The values of a BatchQuery's Action.
 const (
 	ActionList   = "list"
 	ActionStatus = "status"

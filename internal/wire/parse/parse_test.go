@@ -66,7 +66,7 @@ func TestParseJobNamesTheCause(t *testing.T) {
 		with(`"lease":{"turn":"1"}`):                              ": lease.turn must be a whole number",
 		with(`"leas":1`):                                          `nearest known one is "lease"`,
 		with(`"temp":1`):                                          `nearest known one is "temperature"`,
-		with(`"id":"a.b"`):                                        "id must be",
+		with(`"id":"a\nb"`):                                       "id must be",
 		with(`"max_tokens":"8"`):                                  "max_tokens must be a whole number (found string)",
 		with(`"max_tokens":1.5`):                                  "max_tokens must be a whole number",
 		with(`"max_tokens":0`):                                    "max_tokens must be from 1",

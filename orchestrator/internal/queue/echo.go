@@ -7,6 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // The index follows the stream by its echo (JetStream's republish), and reads from the stream only what was not echoed.
@@ -44,7 +46,7 @@ func (q *Queue) handleEcho(msg *nats.Msg) {
 	if err != nil {
 		return
 	}
-	q.index.add(sequence, idOf(sequence, msg.Data))
+	q.index.add(sequence, keyOf(sequence, msg.Data), wire.Checksum(msg.Data))
 	q.index.miss(sequence) // echoes come in order, so an earlier one that is absent was dropped
 }
 
@@ -75,7 +77,7 @@ func (q *Queue) readFirstOf(ctx context.Context, first, last uint64) error {
 	if err != nil {
 		return err
 	}
-	q.index.add(msg.Sequence, idOf(msg.Sequence, msg.Data))
+	q.index.add(msg.Sequence, keyOf(msg.Sequence, msg.Data), wire.Checksum(msg.Data))
 	q.index.skip(first, msg.Sequence-1)
 	return nil
 }

@@ -3,15 +3,14 @@ package queue
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"math"
 	"strconv"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
@@ -22,24 +21,31 @@ const (
 	maxCrashes     = 8
 )
 
-const maxMessageBytes = 1 << 20
-
 // handle runs a job and produces its result, unless one is stored already. After errLater the job is delivered again,
 // and after any other error it is poisoned.
 func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 	ctx, j := msg.Context(), readJob(number(msg.UUID), msg.Payload)
+	if j.job.Batch != "" && q.isCancelled(j.key, j.receipt.Sequence) {
+		return nil, nil
+	}
 	current, isDuplicate, err := q.stateOf(ctx, j)
 	switch {
 	case err != nil:
 		return nil, errLater
 	case current.settles(j):
-		if q.announce(j, current) != nil {
+		if q.markFailure(ctx, j.key, current, true) != nil || q.announce(j, current) != nil {
 			return nil, errLater
 		}
 		return nil, nil
+	case q.isReplaced(j):
+		return nil, nil
+	case q.isCancelled(j.key, j.receipt.Sequence):
+		return q.endCancelled(ctx, j, current)
 	case isDuplicate: // the id belongs to the job that was sent first
 		return nil, errLater
 	case current.modelUnknown: // wait for workers: their model decides whether the stored result holds
+		return nil, errLater
+	case q.noteStart(ctx, j) != nil:
 		return nil, errLater
 	case j.invalid != nil:
 		return nil, j.invalid
@@ -60,12 +66,39 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 	}
 	defer context.AfterFunc(ctx, release) // the result takes memory until the publisher has stored it
 	q.held.admit(j.receipt.Sequence)
-	result := run(ctx)
+	wanted, stop := q.records.untilCancelled(ctx, j)
+	defer stop()
+	result := run(wanted)
+	if ctx.Err() == nil && wanted.Err() != nil {
+		return q.endCancelled(ctx, j, current)
+	}
 	// id_conflict here means that a job from outside the queue has the id for now.
 	if ctx.Err() != nil || errors.Is(result.Err(), client.ErrShutdown) || errors.Is(result.Err(), client.ErrIDConflict) {
 		return nil, errLater
 	}
 	return q.produce(ctx, j, result, current.revision)
+}
+
+// isReplaced reports whether a different job has been sent to j's batch under its id. The id then gets that job's result.
+func (q *Queue) isReplaced(j queued) bool {
+	if j.job.Batch == "" {
+		return false
+	}
+	copies := q.index.of(j.key, math.MaxUint64)
+	if len(copies) == 0 {
+		return false
+	}
+	last := copies[len(copies)-1]
+	return last.seen && last.sequence > j.receipt.Sequence && last.checksum != j.checksum
+}
+
+// endCancelled ends a job that was cancelled with many others. A batch's record answers for all of its jobs.
+func (q *Queue) endCancelled(ctx context.Context, j queued, current stored) ([]*message.Message, error) {
+	if j.job.Batch != "" {
+		return nil, nil
+	}
+	failure := protocol.Failure(j.job.ID, client.ErrCancelled.Withf("the jobs that have no batch were cancelled"))
+	return q.produce(ctx, j, failure, current.revision)
 }
 
 // admit hands a job to the pipeline. It first reads a large one from its pieces, and puts its settings in j.
@@ -83,6 +116,7 @@ func (q *Queue) admit(ctx context.Context, j *queued) (run func(context.Context)
 		}
 		job.Stream, job.StreamStats = false, false
 		j.job.MaxTokens, j.job.FinalStage = job.MaxTokens, job.FinalStage // for isCutByContext
+		j.job.Metadata = job.Metadata
 	}
 	run, release = q.pipeline.Admit(job)
 	return run, release, nil
@@ -90,7 +124,7 @@ func (q *Queue) admit(ctx context.Context, j *queued) (run func(context.Context)
 
 // stateOf returns what is stored for a job's id, and whether an earlier job with that id is still in the queue.
 func (q *Queue) stateOf(ctx context.Context, j queued) (current stored, isDuplicate bool, err error) {
-	q.index.add(j.receipt.Sequence, j.job.ID)
+	q.index.add(j.receipt.Sequence, j.key, j.checksum)
 	indexing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if err := q.index.awaitPosition(indexing, j.receipt.Sequence); err != nil {
@@ -98,9 +132,9 @@ func (q *Queue) stateOf(ctx context.Context, j queued) (current stored, isDuplic
 	}
 	err = q.retry(ctx, "read its state", func(ctx context.Context) (err error) {
 		// In this order: the earlier job leaves the queue only after its result is stored.
-		_, isDuplicate, err = q.firstWaiting(ctx, q.index.of(j.job.ID, j.receipt.Sequence-1))
+		_, isDuplicate, err = q.firstWaiting(ctx, q.index.of(j.key, j.receipt.Sequence-1))
 		if err == nil {
-			current, err = q.readResult(ctx, j.job.ID)
+			current, err = q.readResult(ctx, j.key)
 		}
 		return err
 	})
@@ -150,44 +184,4 @@ func (q *Queue) countStart(ctx context.Context, sequence uint64) (survived func(
 			<-q.suspect
 		}
 	}, nil
-}
-
-// queued is one message of the queue, parsed.
-type queued struct {
-	job     client.Job // always has an id
-	stub    *stub      // if the job is in pieces; job then lacks what they hold
-	invalid error      // why the job cannot run
-	receipt wire.Receipt
-}
-
-func readJob(sequence uint64, body []byte) queued {
-	if s := readStub(body); s != nil {
-		return queued{job: client.Job{ID: s.ID}, stub: s, receipt: wire.Receipt{Sequence: sequence, JobHash: s.Pieces.JobHash}}
-	}
-	job, err := parseWhole(body)
-	job.Stream, job.StreamStats = false, false
-	j := queued{job: job, invalid: err, receipt: wire.Receipt{Sequence: sequence}}
-	if err == nil {
-		j.receipt.JobHash = job.Hash()
-	} else {
-		j.receipt.JobHash = wire.HashBytes(body)
-	}
-	j.job.ID = idOf(sequence, body)
-	return j
-}
-
-// parseWhole refuses a job that only a raised max_payload lets through, since no claim covers the parsing of a message.
-func parseWhole(body []byte) (client.Job, error) {
-	if len(body) > maxMessageBytes {
-		return client.Job{}, client.ErrInvalidJob.Withf("the job has %d bytes: queue one of over %d in pieces", len(body), maxMessageBytes)
-	}
-	return parse.Job(body)
-}
-
-// idOf returns the id under which a message's result is stored.
-func idOf(sequence uint64, body []byte) string {
-	if id := parse.LeadingID(body); id != "" {
-		return id
-	}
-	return fmt.Sprintf("q-%d", sequence)
 }

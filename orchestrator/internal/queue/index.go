@@ -3,55 +3,86 @@ package queue
 import (
 	"context"
 	"hash/crc32"
+	"maps"
 	"slices"
 	"sort"
 	"sync"
 
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
-// index finds waiting jobs by id, which JetStream cannot, since they all have one subject. Each
-// process keeps its own. It is searched from end to end, because a map would take twice the memory.
+// index finds waiting jobs by key, which JetStream cannot, since they all have one subject. Each process keeps its own.
 type index struct {
-	mu       sync.Mutex
-	entries  []entry // by rising sequence
-	position uint64  // every job up to this sequence has been seen
-	missed   uint64  // no echo will come of the jobs up to this sequence
-	recorded uint64  // the journal has every job up to this sequence
+	mu      sync.Mutex
+	entries []entry // by rising sequence
+	// sequences has those of the entries, in order, by a hash of their keys. A map by key would take twice the memory.
+	sequences map[uint16][]uint64
+	ended     int // entries
+	dropped   int // entries whose memory the slice still holds
+
+	position uint64 // every job up to this sequence has been seen
+	missed   uint64 // no echo will come of the jobs up to this sequence
+	recorded uint64 // the journal has every job up to this sequence
 	changed  wait.Cond
+
+	keys, keyBytes int64 // of all entries so far
 }
 
 // entry is a job that was in the queue, and is not known to have a result.
 type entry struct {
 	sequence uint64
-	id       string
-	idSum    uint32
-	seen     bool // found in the stream since the last reset, not only in the journal
-	recorded bool // in the journal
-	ended    bool // it is dropped at the next sweep
+	key      wire.Key
+	checksum uint32 // of its message, once it is seen
+	seen     bool   // found in the stream since the last reset, not only in the journal
+	recorded bool   // in the journal
+	repeated bool   // a later entry has the same key
+	ended    bool   // it is dropped at the next sweep
 }
 
-// entryBytes is the memory of an entry with a usual id, in a slice that has room to grow.
-const entryBytes = 80
-
-func sumOf(id string) uint32 { return crc32.ChecksumIEEE([]byte(id)) }
+func hashOf(key wire.Key) uint16 { return uint16(crc32.ChecksumIEEE([]byte(key))) }
 
 // search returns where the entries from sequence on begin. The caller holds mu.
 func (x *index) search(sequence uint64) int {
 	return sort.Search(len(x.entries), func(i int) bool { return x.entries[i].sequence >= sequence })
 }
 
-// entryOf finds or makes a job's entry. Two jobs can have one sequence, because a stream that has lost its last messages gives
-// their sequences out again. The caller holds mu.
-func (x *index) entryOf(sequence uint64, id string) *entry {
+// find returns a job's entry, or else nil and where it belongs. Two jobs can have one sequence, because a stream that has lost
+// its last messages gives their sequences out again. The caller holds mu.
+func (x *index) find(sequence uint64, key wire.Key) (_ *entry, place int) {
 	i := x.search(sequence)
 	for ; i < len(x.entries) && x.entries[i].sequence == sequence; i++ {
-		if x.entries[i].id == id {
-			return &x.entries[i]
+		if x.entries[i].key == key {
+			return &x.entries[i], i
 		}
 	}
-	x.entries = slices.Insert(x.entries, i, entry{sequence: sequence, id: id, idSum: sumOf(id)})
-	return &x.entries[i]
+	return nil, i
+}
+
+// entryOf finds or makes a job's entry. The caller holds mu.
+func (x *index) entryOf(sequence uint64, key wire.Key) *entry {
+	found, place := x.find(sequence, key)
+	if found != nil {
+		return found
+	}
+	made := entry{sequence: sequence, key: key}
+	hash := hashOf(key)
+	for _, other := range slices.Backward(x.sequences[hash]) {
+		if e, _ := x.find(other, key); e != nil && !e.ended && other < sequence {
+			e.repeated = true // and so are those before it
+			break
+		} else if e != nil && !e.ended {
+			made.repeated = true
+		}
+	}
+	if x.sequences == nil {
+		x.sequences = map[uint16][]uint64{}
+	}
+	i, _ := slices.BinarySearch(x.sequences[hash], sequence)
+	x.sequences[hash] = slices.Insert(x.sequences[hash], i, sequence)
+	x.keys, x.keyBytes = x.keys+1, x.keyBytes+int64(len(key))
+	x.entries = slices.Insert(x.entries, place, made)
+	return &x.entries[place]
 }
 
 // update makes a change under the lock, and wakes all who wait.
@@ -71,10 +102,11 @@ func (x *index) update(change func()) {
 }
 
 // add takes a job that is in the stream.
-func (x *index) add(sequence uint64, id string) {
+func (x *index) add(sequence uint64, key wire.Key, checksum uint32) {
 	x.update(func() {
 		if sequence > x.position {
-			x.entryOf(sequence, id).seen = true
+			e := x.entryOf(sequence, key)
+			e.seen, e.checksum = true, checksum
 		}
 	})
 }
@@ -117,7 +149,7 @@ func (x *index) reached() uint64 {
 func (x *index) reset() {
 	x.update(func() {
 		x.position, x.missed, x.recorded = 0, 0, 0
-		x.entries = slices.DeleteFunc(x.entries, func(e entry) bool { return e.ended })
+		x.dropEnded()
 		for i := range x.entries {
 			x.entries[i].seen, x.entries[i].recorded = false, false
 		}
@@ -125,33 +157,97 @@ func (x *index) reset() {
 }
 
 // end notes that a job has its result.
-func (x *index) end(sequence uint64, id string) {
-	x.update(func() { x.entryOf(sequence, id).ended = true })
+func (x *index) end(sequence uint64, key wire.Key) {
+	x.update(func() { x.endEntry(x.entryOf(sequence, key)) })
 }
 
-// of returns the entries with id, up to the sequence last.
-func (x *index) of(id string, last uint64) (found []entry) {
-	sum := sumOf(id)
+// endThrough ends the entries that match, up to the sequence last.
+func (x *index) endThrough(last uint64, matches func(entry) bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for i := 0; i < len(x.entries) && x.entries[i].sequence <= last; i++ {
-		if e := &x.entries[i]; e.idSum == sum && e.id == id && !e.ended {
+	for i, e := range x.entries[:x.search(last+1)] {
+		if matches(e) {
+			x.endEntry(&x.entries[i])
+		}
+	}
+}
+
+func (x *index) endEntry(e *entry) {
+	if !e.ended {
+		e.ended = true
+		x.ended++
+	}
+}
+
+// of returns the entries with a key, up to the sequence last.
+func (x *index) of(key wire.Key, last uint64) (found []entry) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	sequences := x.sequences[hashOf(key)]
+	for i := 0; i < len(sequences) && sequences[i] <= last; i++ {
+		if e, _ := x.find(sequences[i], key); e != nil && !e.ended && (i == 0 || sequences[i] != sequences[i-1]) {
 			found = append(found, *e)
 		}
 	}
 	return found
 }
 
+// countWaiting counts each batch's keys that have a job which is not cancelled.
+func (x *index) countWaiting(records map[batch]record) map[batch]int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	counts := map[batch]int64{}
+	for _, e := range x.entries {
+		if b := batchOf(e.key); !e.ended && !e.repeated && e.sequence > records[b].CancelledThrough {
+			counts[b]++
+		}
+	}
+	return counts
+}
+
+// meanKeyBytes is the length of the keys so far.
+func (x *index) meanKeyBytes() int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.keyBytes / max(1, x.keys)
+}
+
 // sweep drops the entries that have ended. It returns how many are left, and their lowest sequence.
 func (x *index) sweep() (left int, lowest uint64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.entries = slices.DeleteFunc(x.entries, func(e entry) bool { return e.ended })
+	x.dropEnded()
 	if len(x.entries) == 0 {
-		x.entries = nil
 		return 0, 0
 	}
 	return len(x.entries), x.entries[0].sequence
+}
+
+// dropEnded moves only the entries before the last ended one, since jobs end near the head of a long queue.
+func (x *index) dropEnded() {
+	var kept []entry
+	end := 0
+	for found := 0; found < x.ended; end++ {
+		if e := x.entries[end]; e.ended {
+			found++
+			hash := hashOf(e.key)
+			i, _ := slices.BinarySearch(x.sequences[hash], e.sequence)
+			x.sequences[hash] = slices.Delete(x.sequences[hash], i, i+1)
+		} else {
+			kept = append(kept, e)
+		}
+	}
+	clear(x.entries[:x.ended])
+	x.entries = x.entries[x.ended:]
+	copy(x.entries, kept)
+	x.dropped, x.ended = x.dropped+x.ended, 0
+	if x.dropped > len(x.entries)/4 {
+		x.entries, x.dropped = append([]entry(nil), x.entries...), 0
+		for hash, sequences := range x.sequences {
+			x.sequences[hash] = append([]uint64(nil), sequences...)
+		}
+		maps.DeleteFunc(x.sequences, func(_ uint16, sequences []uint64) bool { return sequences == nil })
+	}
 }
 
 // pick returns the first entries that match, up to limit.
@@ -188,7 +284,7 @@ func isUnrecorded(e entry) bool { return e.seen && !e.recorded }
 func (x *index) record(jobs []journalEntry) {
 	x.update(func() {
 		for _, job := range jobs {
-			x.entryOf(job.Sequence, job.ID).recorded = true
+			x.entryOf(job.Sequence, job.Key).recorded = true
 		}
 	})
 }

@@ -9,19 +9,20 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // Whichever echoes are lost, and whenever the gaps are read, the index ends up with the stream's jobs.
 func TestTheIndexFindsWhatTheStreamHolds(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		var x index
-		stream := map[uint64]string{}
+		stream := map[uint64]wire.Key{}
 		var last uint64
 		readGap := func() {
 			first := x.position + 1
 			for sequence := first; sequence <= last; sequence++ {
 				if id, found := stream[sequence]; found {
-					x.add(sequence, id)
+					x.add(sequence, id, 0)
 					x.skip(first, sequence-1)
 					return
 				}
@@ -31,9 +32,9 @@ func TestTheIndexFindsWhatTheStreamHolds(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"send": func(t *rapid.T) {
 				last++
-				stream[last] = fmt.Sprint(rapid.IntRange(0, 3).Draw(t, "id"))
+				stream[last] = wire.Key(fmt.Sprint(rapid.IntRange(0, 3).Draw(t, "id")))
 				if rapid.Bool().Draw(t, "echo") {
-					x.add(last, stream[last])
+					x.add(last, stream[last], 0)
 				}
 			},
 			"finish": func(t *rapid.T) {
@@ -50,7 +51,7 @@ func TestTheIndexFindsWhatTheStreamHolds(t *testing.T) {
 		for x.position < last {
 			readGap()
 		}
-		for _, id := range []string{"0", "1", "2", "3"} {
+		for _, id := range []wire.Key{"0", "1", "2", "3"} {
 			var got, want []uint64
 			for _, e := range x.of(id, math.MaxUint64) {
 				if e.seen {

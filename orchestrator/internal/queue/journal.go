@@ -15,13 +15,12 @@ import (
 )
 
 const (
-	journalBytes = 24 << 20
-	pageEntries  = 1024
+	pageEntries = 1024
 	// journalPause lets jobs gather, so that they share one synced write.
 	journalPause = 20 * time.Millisecond
 )
 
-// journal is a stream that lists the ids of waiting jobs, in pages. It is how a job that has
+// journal is a stream that lists the keys of waiting jobs, in pages. It is how a job that has
 // vanished from a damaged file can still be named. It lags a little behind the jobs' acks.
 type journal struct {
 	mu    sync.Mutex
@@ -34,8 +33,8 @@ type page struct {
 }
 
 type journalEntry struct {
-	Sequence uint64 `json:"seq"`
-	ID       string `json:"id"`
+	Sequence uint64   `json:"seq"`
+	Key      wire.Key `json:"id"`
 }
 
 // writeJournal records new jobs, until the queue closes.
@@ -61,7 +60,7 @@ func (q *Queue) flushJournal(ctx context.Context) {
 func (q *Queue) writePage(ctx context.Context, entries []entry) error {
 	jobs := make([]journalEntry, len(entries))
 	for i, e := range entries {
-		jobs[i] = journalEntry{e.sequence, e.id}
+		jobs[i] = journalEntry{e.sequence, e.key}
 	}
 	body, _ := json.Marshal(jobs) // numbers and strings cannot fail
 	ack, err := q.js.Publish(ctx, q.journalSubject(), body)
@@ -101,7 +100,7 @@ func (q *Queue) readJournal(ctx context.Context, stream jetstream.Stream) error 
 	}
 }
 
-func (e journalEntry) isInvalid() bool { return !wire.ValidID(e.ID) }
+func (e journalEntry) isInvalid() bool { return !e.Key.IsValid() }
 
 // trimJournal drops the pages whose jobs all have results.
 func (q *Queue) trimJournal(ctx context.Context) error {

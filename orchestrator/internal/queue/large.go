@@ -32,12 +32,13 @@ const (
 	// leastPiecesBytes holds a job of any size, with JetStream's records.
 	leastPiecesBytes = wire.MaxJobBytes + 1<<20
 	// maxStubBytes is more than any stub has.
-	maxStubBytes = 512
+	maxStubBytes = 2048
 )
 
 // stub is a large job's message in the queue. No job has a field "pieces", so it is never taken for one.
 type stub struct {
 	ID     string `json:"id"`
+	Batch  string `json:"batch,omitempty"`
 	Pieces struct {
 		// Name is known to no submitter, so none can forge the stub of another's job.
 		Name      string `json:"name"`
@@ -46,13 +47,15 @@ type stub struct {
 	} `json:"pieces"`
 }
 
+func (s *stub) key() wire.Key { return wire.KeyOf(s.Batch, s.ID) }
+
 // readStub returns nil if a message of the queue is no stub.
 func readStub(body []byte) *stub {
 	s := new(stub)
 	if len(body) > maxStubBytes || !bytes.Contains(body, []byte(`"pieces"`)) || json.Unmarshal(body, s) != nil {
 		return nil
 	}
-	if !wire.ValidID(s.ID) || !wire.ValidID(s.Pieces.Name) || !wire.ValidID(s.Pieces.JobHash) ||
+	if !s.key().IsValid() || !wire.ValidID(s.Pieces.Name) || !wire.ValidID(s.Pieces.JobHash) ||
 		s.Pieces.SizeBytes < 1 || s.Pieces.SizeBytes > wire.MaxJobBytes {
 		return nil
 	}
@@ -61,9 +64,9 @@ func readStub(body []byte) *stub {
 
 func (q *Queue) piecesStream() string { return q.prefix.Bucket("pieces") }
 
-// piecesSubject holds the pieces of one try at storing a job, in order.
-func (q *Queue) piecesSubject(id, name string) string {
-	return q.prefix.Internal("pieces." + id + "." + name)
+// piecesSubject holds the pieces of one try at storing a job, in order. The key is one token of it, with a slash for its dot.
+func (q *Queue) piecesSubject(key wire.Key, name string) string {
+	return q.prefix.Internal("pieces." + strings.Replace(string(key), ".", "/", 1) + "." + name)
 }
 
 // EnqueueLarge checks and stores a job that came in pieces. The caller has claimed the memory to parse it.
@@ -76,7 +79,8 @@ func (q *Queue) EnqueueLarge(ctx context.Context, body []byte) (*jetstream.PubAc
 	if job.ID == "" {
 		return nil, client.ErrInvalidJob.Withf("a job that is queued in pieces needs an id")
 	}
-	s.ID, s.Pieces.Name, s.Pieces.SizeBytes = job.ID, wire.NewID()+wire.NewID(), int64(len(body))
+	s.ID, s.Batch = job.ID, job.Batch
+	s.Pieces.Name, s.Pieces.SizeBytes = wire.NewID()+wire.NewID(), int64(len(body))
 
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -122,7 +126,7 @@ func (q *Queue) storePieces(ctx context.Context, s *stub, body []byte) error {
 		return err
 	}
 	for piece := range slices.Chunk(body, wire.JobPieceBytes) {
-		if _, err := q.publish(ctx, q.piecesSubject(s.ID, s.Pieces.Name), piece); err != nil {
+		if _, err := q.publish(ctx, q.piecesSubject(s.key(), s.Pieces.Name), piece); err != nil {
 			return err
 		}
 	}
@@ -140,7 +144,7 @@ func (q *Queue) makePiecesStream(ctx context.Context) error {
 	if old, err := q.js.Stream(ctx, q.piecesStream()); err == nil {
 		state = old.CachedInfo().State
 	}
-	for limitBytes := q.limitsFor(state).bytes; ; limitBytes /= 2 {
+	for limitBytes := q.limitsFor(state, 0).bytes; ; limitBytes /= 2 {
 		_, err := q.makeStream(ctx, s, jetstream.StreamConfig{
 			Name: q.piecesStream(), Subjects: []string{q.piecesSubject("*", "*")},
 			MaxBytes: max(limitBytes, leastPiecesBytes), Discard: jetstream.DiscardNew,
@@ -159,7 +163,7 @@ func (q *Queue) dropPieces(s *stub) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(q.ctx), requestTimeout/5)
 	defer cancel()
 	if stream, err := q.js.Stream(ctx, q.piecesStream()); err == nil {
-		_ = stream.Purge(ctx, jetstream.WithPurgeSubject(q.piecesSubject(s.ID, s.Pieces.Name)))
+		_ = stream.Purge(ctx, jetstream.WithPurgeSubject(q.piecesSubject(s.key(), s.Pieces.Name)))
 	}
 }
 
@@ -177,7 +181,7 @@ type piecesReader struct {
 }
 
 func (q *Queue) readPieces(ctx context.Context, s *stub) io.Reader {
-	return &piecesReader{Queue: q, ctx: ctx, subject: q.piecesSubject(s.ID, s.Pieces.Name), leftBytes: s.Pieces.SizeBytes}
+	return &piecesReader{Queue: q, ctx: ctx, subject: q.piecesSubject(s.key(), s.Pieces.Name), leftBytes: s.Pieces.SizeBytes}
 }
 
 func (r *piecesReader) Read(into []byte) (int, error) {
@@ -227,8 +231,8 @@ func (m *monitor) sweepPieces(ctx context.Context) error {
 	earlier := m.orphans
 	m.orphans = map[string]time.Time{}
 	for subject := range info.State.Subjects {
-		id, _, _ := strings.Cut(strings.TrimPrefix(subject, m.prefix.Internal("pieces.")), ".")
-		if len(m.index.of(id, math.MaxUint64)) > 0 {
+		token, _, _ := strings.Cut(strings.TrimPrefix(subject, m.prefix.Internal("pieces.")), ".")
+		if len(m.index.of(wire.Key(strings.Replace(token, "/", ".", 1)), math.MaxUint64)) > 0 {
 			continue
 		}
 		since, wasOrphan := earlier[subject]

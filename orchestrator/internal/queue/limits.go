@@ -6,17 +6,24 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// limits are the most that may wait in the queue.
-type limits struct{ bytes, jobs int64 }
+// limits are the most that may wait in the queue, and the most results.
+type limits struct{ bytes, jobs, results int64 }
 
-// leastQueueBytes holds a job of any size.
-const leastQueueBytes = 2 << 20
+const (
+	// leastQueueBytes holds a job of any size.
+	leastQueueBytes = 2 << 20
+	// leastJobs may wait when results fill the memory, since they may replace some.
+	leastJobs = 1024
+	// idBytes is the memory for a job beside its key: its entry in the index while it waits, and then JetStream's for its result.
+	idBytes = 128
+)
 
 // limitsFor fits the queue to the disk and the memory. Jobs take at most half of the disk's room,
-// since a disk that they had filled could take no results, and so would never empty. Their ids take
-// at most half as much memory as requests may.
-func (q *Queue) limitsFor(state jetstream.StreamState) limits {
-	l := limits{bytes: q.config.QueueBytes, jobs: q.pipeline.MemoryBytes() / 2 / entryBytes}
+// since a disk that they had filled could take no results, and so would never empty. The ids of jobs and results
+// together take at most three quarters as much memory as requests may, which the heap has room for beside those.
+func (q *Queue) limitsFor(state jetstream.StreamState, results uint64) limits {
+	ids := q.pipeline.MemoryBytes() / 4 * 3 / (idBytes + max(16, q.index.meanKeyBytes()))
+	l := limits{bytes: q.config.QueueBytes, jobs: max(leastJobs, ids-int64(results)), results: ids}
 	if q.config.FreeBytes == nil {
 		return l
 	}
@@ -26,18 +33,28 @@ func (q *Queue) limitsFor(state jetstream.StreamState) limits {
 	return l
 }
 
-// updateLimits sets the limits again if the disk's room or the allowance has changed by much, or if a
+// updateLimits sets the limits again if the disk's room or the memory has changed by much, or if a
 // backlog that was over them has shrunk to fit.
 func (q *Queue) updateLimits(ctx context.Context, s *storage, state jetstream.StreamState) error {
-	wanted := q.limitsFor(state)
+	results, err := q.js.Stream(ctx, q.resultsStream())
+	if err != nil {
+		return err
+	}
+	wanted := q.limitsFor(state, results.CachedInfo().State.Msgs)
 	isFar := func(a, b int64) bool { return max(a, b)-min(a, b) > max(a, b)/8 }
+	if isFar(wanted.results, s.limits.results) {
+		if _, err := q.makeStream(ctx, s, q.resultsConfig(wanted)); err != nil {
+			return err
+		}
+		s.limits.results = wanted.results
+	}
 	wasOver := s.overLimits
 	s.overLimits = int64(state.Bytes) > wanted.bytes || int64(state.Msgs) > wanted.jobs
 	if !isFar(wanted.bytes, s.limits.bytes) && !isFar(wanted.jobs, s.limits.jobs) && (!wasOver || s.overLimits) {
 		return nil
 	}
-	s.limits = wanted
-	_, err := q.makeStream(ctx, s, q.jobsConfig(wanted))
+	s.limits.bytes, s.limits.jobs = wanted.bytes, wanted.jobs
+	_, err = q.makeStream(ctx, s, q.jobsConfig(wanted))
 	return err
 }
 

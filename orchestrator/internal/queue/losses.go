@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 
@@ -46,10 +47,10 @@ func (q *Queue) findLosses(state jetstream.StreamState, reached uint64) error {
 			if err != nil {
 				return err
 			}
-			q.index.end(e.sequence, e.id)
+			q.index.end(e.sequence, e.key)
 			if lost {
 				count++
-				ids = append(ids, e.id)[:min(count, namedLosses)]
+				ids = append(ids, string(e.key))[:min(count, namedLosses)]
 			}
 		}
 	}
@@ -59,23 +60,30 @@ func (q *Queue) findLosses(state jetstream.StreamState, reached uint64) error {
 func (q *Queue) reportIfLost(e entry) (lost bool, err error) {
 	ctx, cancel := context.WithTimeout(q.ctx, requestTimeout)
 	defer cancel()
-	current, err := q.readResult(ctx, e.id)
+	current, err := q.readResult(ctx, e.key)
 	if err != nil || current.revision > 0 { // a result that its user has deleted counts too
 		return false, err
 	}
+	failure := protocol.Failure(e.key.ID(), client.ErrJobLost.Withf(
+		"NATS acknowledged the job and then lost it, as when its files are damaged or its stream is purged: send it again"))
+	failure.Batch, failure.Queue = e.key.Batch(), &wire.Receipt{Sequence: e.sequence}
+	if failure.Batch != "" { // its jobs leave without a result when they are replaced or cancelled
+		if err := q.refreshRecords(ctx); err != nil || e.repeated || q.isCancelled(e.key, e.sequence) {
+			return false, err
+		}
+	}
 	wasSentAgain := func(other entry) bool { return other.seen && other.sequence != e.sequence }
-	if slices.ContainsFunc(q.index.of(e.id, math.MaxUint64), wasSentAgain) {
+	if slices.ContainsFunc(q.index.of(e.key, math.MaxUint64), wasSentAgain) {
 		return true, nil
 	}
-	result := protocol.Failure(e.id, client.ErrJobLost.Withf(
-		"NATS acknowledged the job and then lost it, as when its files are damaged or its stream is purged: send it again"))
-	result.Queue = &wire.Receipt{Sequence: e.sequence}
-	body, _ := wire.Marshal(result) // strings and numbers cannot fail
-	stored, err := q.compareAndSet(ctx, e.id, body, 0)
-	if stored {
-		_ = q.conn.Publish(q.prefix.Results(wire.Key(e.id)), body) // the stored result is what counts
+	body, _ := wire.Marshal(failure) // strings and numbers cannot fail
+	isStored, err := q.compareAndSet(ctx, e.key, body, 0)
+	if isStored {
+		_ = q.publishAnnouncement(e.key, body) // the stored result is what counts
+		lostJob := queued{key: e.key, receipt: *failure.Queue}
+		err = errors.Join(q.markFailure(ctx, e.key, stored{Error: failure.Error}, false), q.noteStart(ctx, lostJob))
 	}
-	return stored, err
+	return isStored, err
 }
 
 // reportUnnamedLosses warns of missing jobs in a stream that has no journal yet. It can count them, but not name them.

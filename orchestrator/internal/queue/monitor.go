@@ -13,6 +13,7 @@ import (
 
 const (
 	monitorInterval = time.Second
+	pruneInterval   = time.Hour
 	// stuckRounds is how often in a row the consumer must ignore a job before it is made anew.
 	stuckRounds = 3
 )
@@ -20,14 +21,14 @@ const (
 var errStaleStorage = errors.New("the queue's storage must be prepared again")
 
 // monitor is the goroutine that looks after the storage: it prepares it again after an outage, keeps
-// its limits, finds lost jobs, and reports the backlog.
+// its limits, drops cancelled jobs, finds lost ones, and reports the backlog.
 type monitor struct {
 	*Queue
-	meter    rateMeter
-	previous jetstream.StreamState
-	stuck    int
-	orphans  map[string]time.Time // since when each subject of pieces has had no job in the queue
-	swept    time.Time
+	meter         rateMeter
+	previous      jetstream.StreamState
+	stuck         int
+	orphans       map[string]time.Time // since when each subject of pieces has had no job in the queue
+	swept, pruned time.Time
 }
 
 func (m *monitor) run() {
@@ -64,7 +65,14 @@ func (m *monitor) check() error {
 	if state.LastSeq < reached || m.conn.Stats().Reconnects != s.reconnects {
 		return errStaleStorage
 	}
-	m.config.OnBacklog(m.meter.observe(time.Now(), state.Msgs, state.LastSeq-state.Msgs))
+	if err := m.refreshRecords(ctx); err != nil {
+		return err
+	}
+	pending, err := m.dropCancelled(ctx, state, reached)
+	if err != nil {
+		return err
+	}
+	m.config.OnBacklog(m.meter.observe(time.Now(), pending, state.LastSeq-pending))
 	if pending, _, _ := m.echo.Pending(); pending == 0 {
 		m.index.miss(m.previous.LastSeq) // their echoes have had a whole round to come
 	}
@@ -79,6 +87,10 @@ func (m *monitor) check() error {
 	if reached == state.LastSeq && time.Since(m.swept) >= m.config.OrphanTime/4 {
 		m.swept = time.Now()
 		_ = m.sweepPieces(ctx) // there may be no such stream
+	}
+	if reached == state.LastSeq && time.Since(m.pruned) >= min(pruneInterval, m.config.ResultTTL) {
+		m.pruned = time.Now()
+		_ = m.pruneRecords(ctx, state) // or else the next time
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -39,7 +40,7 @@ func (q *Queue) produce(ctx context.Context, j queued, result client.Result, rev
 		return nil, err
 	}
 	msg := message.NewMessage(strconv.FormatUint(j.receipt.Sequence, 10), mine.body)
-	msg.Metadata = message.Metadata{keyID: j.job.ID, keyJobHash: j.receipt.JobHash, keyRevision: strconv.FormatUint(revision, 10)}
+	msg.Metadata = message.Metadata{keyJob: string(j.key), keyJobHash: j.receipt.JobHash, keyRevision: strconv.FormatUint(revision, 10)}
 	if result.Error != nil {
 		msg.Metadata.Set(keyErrorCode, result.Error.Code)
 	}
@@ -50,16 +51,20 @@ func (q *Queue) produce(ctx context.Context, j queued, result client.Result, rev
 // would make the job run again.
 func (q *Queue) publishResult(msg *message.Message) error {
 	receipt := wire.Receipt{Sequence: number(msg.UUID), JobHash: msg.Metadata[keyJobHash]}
-	j := queued{job: client.Job{ID: msg.Metadata[keyID]}, receipt: receipt}
+	key := wire.Key(msg.Metadata[keyJob])
+	j := queued{key: key, job: client.Job{ID: key.ID(), Batch: key.Batch()}, receipt: receipt}
 	mine, replaced := stored{body: msg.Payload, Queue: receipt}, stored{revision: number(msg.Metadata[keyRevision])}
-	mayWait := msg.Metadata[keyErrorCode] != "" || int64(len(mine.body)) <= q.config.ResultBytes/leastResults
+	if code := msg.Metadata[keyErrorCode]; code != "" {
+		mine.Error = &client.Error{Code: code}
+	}
+	mayWait := mine.Error != nil || int64(len(mine.body)) <= q.config.ResultBytes/leastResults
 	var winner stored
 	err := q.retryStoring(q.ctx, func(ctx context.Context) (err error) {
 		winner, err = q.store(ctx, j, mine, replaced)
 		if !jserror.Is(err, jserror.StreamFull) {
 			return err
 		}
-		err = fmt.Errorf("raise --result-storage or lower --result-ttl: %w", err)
+		err = fmt.Errorf("%s, lower --result-ttl, or 'sluice queue forget' a batch: %w", remedyFor(err), err)
 		if !mayWait {
 			mine, _ = q.encode(ctx, j, q.unstorable(j, err)) // a failure has no bulk, so it always encodes
 			mayWait = true
@@ -70,6 +75,14 @@ func (q *Queue) publishResult(msg *message.Message) error {
 		return err
 	}
 	return q.announce(j, winner)
+}
+
+// remedyFor names the limit of the bucket of results that was reached. JetStream tells them apart only in words.
+func remedyFor(full error) string {
+	if strings.Contains(full.Error(), "maximum messages") {
+		return "raise --memory"
+	}
+	return "raise --result-storage"
 }
 
 // retryStoring is like retry, but no new jobs are fetched from its first failure until it returns.
@@ -87,7 +100,7 @@ func (q *Queue) retryStoring(ctx context.Context, try func(context.Context) erro
 }
 
 func (q *Queue) unstorable(j queued, cause error) client.Result {
-	q.config.Log.Warn("a queued job's result cannot be stored, so the job fails", "job", j.job.ID, "error", cause)
+	q.config.Log.Warn("a queued job's result cannot be stored, so the job fails", "job", j.key, "error", cause)
 	return protocol.Failure(j.job.ID, client.ErrOverloaded.Withf("the job ran, but NATS has no room for its result: %v", cause))
 }
 
@@ -103,8 +116,15 @@ func (q *Queue) announce(j queued, winner stored) error {
 	body := winner.body
 	if winner.Queue.JobHash != j.receipt.JobHash {
 		refusal := protocol.Failure(j.job.ID, client.ErrIDConflict.Withf("%s", wire.IDConflictMessage(j.job.ID)))
-		refusal.Queue = &j.receipt
-		body, _ = wire.Marshal(refusal) // strings and numbers cannot fail
+		refusal.Batch, refusal.Metadata, refusal.Queue = j.job.Batch, j.job.Metadata, &j.receipt
+		body, _ = wire.Marshal(refusal) // strings, numbers and valid JSON cannot fail
 	}
-	return q.conn.Publish(q.prefix.Results(wire.Key(j.job.ID)), body) // after an error, the next delivery announces it
+	return q.publishAnnouncement(j.key, body) // after an error, the next delivery announces it
+}
+
+func (q *Queue) publishAnnouncement(key wire.Key, result []byte) error {
+	if wire.IsPrivateBatch(key.Batch()) {
+		return nil
+	}
+	return q.conn.Publish(q.prefix.Results(key), result)
 }

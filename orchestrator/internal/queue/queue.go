@@ -7,8 +7,9 @@
 // The handler runs the job and returns its result as a message. The publisher stores that by compare-and-set, and
 // announces it. Whoever gets the job again after a crash finds the result, and only announces and acks.
 //
-// Beside the router, the index knows the waiting jobs by id, the journal keeps those ids on disk, and
-// the monitor compares both with the stream, so that no job vanishes in silence.
+// Beside the router, the index knows the waiting jobs by key, the journal keeps those keys on disk, and
+// the monitor compares both with the stream, so that no job vanishes in silence. Each batch has a record, which says how far it
+// was cancelled.
 //
 // Package client has the submitting side.
 package queue
@@ -29,6 +30,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
@@ -58,10 +60,10 @@ type Pipeline interface {
 type Config struct {
 	Prefix      string
 	QueueBytes  int64 // for waiting jobs; 1 GiB if zero
-	ResultBytes int64 // for stored results; 1 GiB if zero
+	ResultBytes int64 // for stored results; if zero, 16 GiB with FreeBytes, and else 1 GiB
 	ResultTTL   time.Duration
 	Replicas    int           // 3 on a cluster, else 1, if zero
-	Concurrency int           // most jobs that this process holds; 128 if zero
+	Concurrency int           // most jobs that this process holds; 1024 if zero
 	AckWait     time.Duration // after which a silent orchestrator's jobs go to another; 10 s if zero
 	OrphanTime  time.Duration // after which the pieces of a job that is not in the queue are removed; 2 minutes if zero
 
@@ -69,6 +71,8 @@ type Config struct {
 	FreeBytes func() (bytes int64, known bool)
 	OnBacklog func(metrics.Backlog) // called every second
 	Log       *slog.Logger
+
+	journalBytes int64
 }
 
 // Queue is one orchestrator's share in running the durable queue.
@@ -83,6 +87,8 @@ type Queue struct {
 	noJetStream   atomic.Bool             // as of the last try to prepare the storage
 	index         index
 	journal       journal
+	records       records
+	warnings      *limitlog.Log
 	echo          *nats.Subscription
 	echoConn      *nats.Conn
 	held          heldJobs
@@ -102,8 +108,12 @@ type Queue struct {
 // Start makes the streams and takes jobs from them. If JetStream does not answer yet, the queue keeps trying.
 func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 	config.QueueBytes = cmp.Or(config.QueueBytes, 1<<30)
-	config.ResultBytes = cmp.Or(config.ResultBytes, 1<<30)
-	config.Concurrency = cmp.Or(config.Concurrency, 128)
+	if config.FreeBytes != nil { // the embedded server, on which a limit reserves nothing
+		config.ResultBytes, config.journalBytes = cmp.Or(config.ResultBytes, 16<<30), 256<<20
+	} else {
+		config.ResultBytes, config.journalBytes = cmp.Or(config.ResultBytes, 1<<30), 24<<20
+	}
+	config.Concurrency = cmp.Or(config.Concurrency, 1024)
 	config.AckWait = cmp.Or(config.AckWait, 10*time.Second)
 	config.OrphanTime = cmp.Or(config.OrphanTime, orphanTime)
 	js, _ := jetstream.New(conn) // only options can make it fail
@@ -111,7 +121,7 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 		config: config, prefix: wire.Prefix(config.Prefix), conn: conn, js: js, pipeline: pipeline,
 		held:    heldJobs{sequences: map[uint64]bool{}, arriving: map[uint64]int{}},
 		suspect: make(chan struct{}, 1), intakeDone: make(chan struct{}), reading: semaphore.NewWeighted(resultReads),
-		storingPieces: semaphore.NewWeighted(1),
+		storingPieces: semaphore.NewWeighted(1), records: records{running: map[uint64]runningJob{}}, warnings: limitlog.New(config.Log),
 	}
 	q.ctx, q.stop = context.WithCancel(context.Background())
 	intake, stopIntake := context.WithCancel(q.ctx)

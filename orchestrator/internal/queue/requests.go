@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -20,30 +21,52 @@ func (q *Queue) Enqueue(ctx context.Context, body []byte) error {
 
 // Lookup returns the reply to a request for a job's result: the result, or else a status. A result
 // that would not answer the same job if that were sent now has the field "rerun".
-func (q *Queue) Lookup(ctx context.Context, id string) (reply []byte, err error) {
-	current, waiting, err := q.find(ctx, id)
-	switch {
-	case err != nil:
+func (q *Queue) Lookup(ctx context.Context, key wire.Key) (reply []byte, err error) {
+	current, waiting, err := q.find(ctx, key)
+	if err == nil && len(waiting) > 0 && batchOf(key) != unnamed {
+		err = q.refreshRecords(ctx) // or a job that another orchestrator has just cancelled would not be sent again
+	}
+	if err != nil {
 		return nil, err
+	}
+	r, found := q.records.of(key), len(waiting) > 0
+	waiting = slices.DeleteFunc(waiting, func(e entry) bool { return e.sequence <= r.CancelledThrough })
+	status := wire.Status{ID: key.ID(), Status: wire.StatusNotFound}
+	if found || batchOf(key) != unnamed {
+		status.CancelledThrough = r.CancelledThrough
+	}
+	switch {
+	case len(waiting) > 0 && batchOf(key) != unnamed:
+		last := waiting[len(waiting)-1]
+		return wire.Marshal(wire.Status{ID: status.ID, Status: wire.StatusPending, Sequence: last.sequence, Checksum: last.checksum})
+	case len(waiting) > 0 && current.body != nil:
+		return wire.Marshal(wire.Status{ID: status.ID, Status: wire.StatusPending, Sequence: waiting[0].sequence})
 	case len(waiting) > 0:
-		status := wire.Status{ID: id, Status: wire.StatusPending}
-		if current.body != nil {
-			status.Sequence = waiting[0].sequence
+		return wire.Marshal(wire.Status{ID: status.ID, Status: wire.StatusPending})
+	case current.body == nil:
+		if status.CancelledThrough > r.ForgottenThrough {
+			status.Status = wire.StatusCancelled
 		}
 		return wire.Marshal(status)
-	case current.body == nil:
-		return wire.Marshal(wire.Status{ID: id, Status: wire.StatusNotFound})
-	case !current.final:
-		return append(bytes.TrimSuffix(bytes.TrimSpace(current.body), []byte("}")), `,"rerun":true}`...), nil
 	}
-	return current.body, nil
+	reply = bytes.TrimSuffix(bytes.TrimSpace(current.body), []byte("}"))
+	if !current.final {
+		reply = append(reply, `,"rerun":true`...)
+	}
+	if status.CancelledThrough > current.Queue.Sequence {
+		reply = fmt.Appendf(reply, `,"cancelled_through":%d`, status.CancelledThrough)
+	}
+	return append(reply, '}'), nil
 }
 
 // Cancel gives a waiting job the result "cancelled", and takes it off the queue.
-func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error) {
-	current, waiting, err := q.find(ctx, id)
+func (q *Queue) Cancel(ctx context.Context, key wire.Key) (status string, err error) {
+	current, waiting, err := q.find(ctx, key)
 	if err != nil {
 		return "", err
+	}
+	if batchOf(key) != unnamed {
+		waiting = waiting[max(0, len(waiting)-1):] // it replaces the others
 	}
 	j, found, err := q.firstWaiting(ctx, waiting)
 	if err != nil {
@@ -53,7 +76,7 @@ func (q *Queue) Cancel(ctx context.Context, id string) (status string, err error
 	case found && !current.settles(j):
 		current, err = q.cancelWaiting(ctx, j, current)
 	case len(waiting) > 0: // it may have ended just now
-		current, err = q.readResult(ctx, id)
+		current, err = q.readResult(ctx, key)
 	}
 	switch {
 	case err != nil:
@@ -77,19 +100,19 @@ func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (wi
 	}
 	// If either step fails, the job's delivery does both.
 	if q.announce(j, winner) == nil && q.storage.Load().jobs.DeleteMsg(ctx, j.receipt.Sequence) == nil {
-		q.index.end(j.receipt.Sequence, j.job.ID)
+		q.index.end(j.receipt.Sequence, j.key)
 		q.dropPieces(j.stub)
 	}
 	return winner, nil
 }
 
-// find returns the result that is stored for id, and the jobs that may yet give it one. It reads no job.
-func (q *Queue) find(ctx context.Context, id string) (current stored, waiting []entry, err error) {
-	if !wire.ValidID(id) { // it becomes part of a subject
+// find returns the result that is stored for a key, and the jobs that may yet give it one. It reads no job.
+func (q *Queue) find(ctx context.Context, key wire.Key) (current stored, waiting []entry, err error) {
+	if !key.IsValid() { // it becomes part of a subject
 		return stored{}, nil, nil
 	}
-	current, err = q.readResult(ctx, id)
-	if err != nil || current.final {
+	current, err = q.readResult(ctx, key)
+	if err != nil || current.final && batchOf(key) == unnamed { // in a batch, another job may replace it
 		return current, nil, err
 	}
 	state, err := q.streamState(ctx, false)
@@ -99,12 +122,13 @@ func (q *Queue) find(ctx context.Context, id string) (current stored, waiting []
 	if err != nil {
 		return current, nil, err
 	}
-	waiting = slices.DeleteFunc(q.index.of(id, math.MaxUint64), func(e entry) bool {
+	waiting = slices.DeleteFunc(q.index.of(key, math.MaxUint64), func(e entry) bool {
 		// A job that is not seen in the stream is about to be reported as lost, unless it has a result.
-		return current.answers(e.sequence) || !e.seen && current.revision > 0
+		return current.answers(e.sequence) || !e.seen && current.revision > 0 ||
+			batchOf(key) != unnamed && e.sequence < current.Queue.Sequence
 	})
 	if len(waiting) == 0 {
-		current, err = q.readResult(ctx, id) // the job may have ended since the first read
+		current, err = q.readResult(ctx, key) // the job may have ended since the first read
 	}
 	return current, waiting, err
 }

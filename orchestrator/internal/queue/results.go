@@ -10,7 +10,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/jserror"
 )
 
 // resultReads bounds the results that are read at once, since each read makes several copies of up to 1 MiB.
@@ -40,11 +39,16 @@ func (s stored) answers(sequence uint64) bool {
 }
 
 // settles reports whether j need not run: the result is final, was made for j, or reserves the id for another job.
+// In a batch the job that was sent last has the id.
 func (s stored) settles(j queued) bool {
-	return s.final || s.answers(j.receipt.Sequence) || s.ownsID() && s.Queue.JobHash != j.receipt.JobHash
+	isOther := s.ownsID() && s.Queue.JobHash != j.receipt.JobHash
+	if isOther && batchOf(j.key) != unnamed {
+		return s.Queue.Sequence > j.receipt.Sequence || s.answers(j.receipt.Sequence)
+	}
+	return s.final || s.answers(j.receipt.Sequence) || isOther
 }
 
-func (q *Queue) readResult(ctx context.Context, id string) (stored, error) {
+func (q *Queue) readResult(ctx context.Context, key wire.Key) (stored, error) {
 	s := q.storage.Load()
 	if s == nil {
 		return stored{}, errNoStorage
@@ -53,7 +57,7 @@ func (q *Queue) readResult(ctx context.Context, id string) (stored, error) {
 		return stored{}, err
 	}
 	defer q.reading.Release(1)
-	msg, err := s.results.GetLastMsgForSubject(ctx, q.resultSubject(id))
+	msg, err := s.results.GetLastMsgForSubject(ctx, q.resultSubject(key))
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return stored{}, nil
 	}
@@ -63,6 +67,9 @@ func (q *Queue) readResult(ctx context.Context, id string) (stored, error) {
 	result := stored{revision: msg.Sequence}
 	if json.Unmarshal(msg.Data, &result) != nil { // a key that was deleted leaves an empty marker
 		return result, nil
+	}
+	if through := q.records.of(key).ForgottenThrough; through > 0 && result.Queue.Sequence <= through {
+		return stored{revision: msg.Sequence}, nil
 	}
 	result.body, result.final = msg.Data, result.Error == nil
 	if result.final && (result.Model != "" || result.Fingerprint != "") {
@@ -87,8 +94,9 @@ func isCutByContext(job client.Job, result client.Result) bool {
 // encode makes j's result ready to store. The bulk of a large one goes to the object store at once.
 func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (stored, error) {
 	receipt := j.receipt
-	if errors.Is(result.Err(), client.ErrCancelled) { // cancel its waiting duplicates too, or one would run
-		for _, duplicate := range q.index.of(j.job.ID, math.MaxUint64) {
+	if errors.Is(result.Err(), client.ErrCancelled) && !q.isCancelled(j.key, receipt.Sequence) {
+		// It was cancelled by its id. So are its waiting duplicates, or one would run.
+		for _, duplicate := range q.index.of(j.key, math.MaxUint64) {
 			if duplicate.seen && duplicate.sequence > receipt.Sequence {
 				receipt.Through = duplicate.sequence
 			}
@@ -97,7 +105,7 @@ func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (sto
 	if isCutByContext(j.job, result) {
 		receipt.Context = max(q.contextTokens(), result.Usage.PromptTokens+result.Usage.CompletionTokens)
 	}
-	result.Queue = &receipt
+	result.Batch, result.Metadata, result.Queue = j.job.Batch, j.job.Metadata, &receipt
 	body, err := q.pipeline.Encode(ctx, result)
 	return stored{body: body, Queue: receipt, Error: result.Error}, err
 }
@@ -106,21 +114,24 @@ func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (sto
 // result that the caller last read.
 func (q *Queue) store(ctx context.Context, j queued, mine, current stored) (stored, error) {
 	for !current.settles(j) {
-		done, err := q.compareAndSet(ctx, j.job.ID, mine.body, current.revision)
-		if done || err != nil {
+		done, err := q.compareAndSet(ctx, j.key, mine.body, current.revision)
+		if err != nil {
 			return mine, err
 		}
-		current, err = q.readResult(ctx, j.job.ID)
+		if done {
+			return mine, q.markFailure(ctx, j.key, mine, current.revision > 0)
+		}
+		current, err = q.readResult(ctx, j.key)
 		if err != nil {
 			return stored{}, err
 		}
 	}
-	return current, nil
+	return current, q.markFailure(ctx, j.key, current, true)
 }
 
-func (q *Queue) compareAndSet(ctx context.Context, id string, body []byte, revision uint64) (done bool, err error) {
-	_, err = q.js.Publish(ctx, q.resultSubject(id), body, jetstream.WithExpectLastSequencePerSubject(revision))
-	if jserror.Is(err, jetstream.JSErrCodeStreamWrongLastSequence, jserror.WrongLastInGroup) {
+func (q *Queue) compareAndSet(ctx context.Context, key wire.Key, body []byte, revision uint64) (done bool, err error) {
+	_, err = q.js.Publish(ctx, q.resultSubject(key), body, jetstream.WithExpectLastSequencePerSubject(revision))
+	if isWrongRevision(err) {
 		return false, nil
 	}
 	return err == nil, err

@@ -17,7 +17,7 @@ import (
 // A message in the router is a job or its result. Its UUID is the job's sequence in the stream, and these are the keys
 // of its metadata.
 const (
-	keyID         = "id"
+	keyJob        = "job"        // its wire.Key
 	keyDeliveries = "deliveries" // of a job, by JetStream
 	keyErrorCode  = "error_code" // of a failed job
 	keyJobHash    = "job_hash"   // of the job that a result answers
@@ -69,11 +69,11 @@ func (q *Queue) failureAsResult(next message.HandlerFunc) message.HandlerFunc {
 		}
 		j := readJob(number(msg.UUID), msg.Payload)
 		if panicked, ok := errors.AsType[middleware.RecoveredPanicError](fault); ok {
-			q.config.Log.Error("a queued job made the orchestrator panic", "job", j.job.ID, "stack", panicked.Stacktrace)
+			q.config.Log.Error("a queued job made the orchestrator panic", "job", j.key, "stack", panicked.Stacktrace)
 			fault = client.ErrStageFailed.Withf("the job made the orchestrator panic: %v", panicked.V)
 		}
 		result := protocol.Failure(j.job.ID, fault)
-		q.config.Log.Warn("a queued job was poisoned", "job", j.job.ID, "code", result.Error.Code)
+		q.config.Log.Warn("a queued job was poisoned", "job", j.key, "code", result.Error.Code)
 		msg.Metadata.Set(keyErrorCode, result.Error.Code)
 		produced, err := q.produce(msg.Context(), j, result, 0)
 		if err != nil {
@@ -89,7 +89,7 @@ const maxPoisonBytes = 512 << 10 // leaves room for the headers
 func (q *Queue) publishPoison(msg *message.Message) error {
 	copied := &nats.Msg{Subject: q.poisonSubject(), Data: msg.Payload[:min(len(msg.Payload), maxPoisonBytes)]}
 	copied.Header = nats.Header{
-		"Sluice-Id": {msg.Metadata[keyID]}, "Sluice-Sequence": {msg.UUID}, "Sluice-Code": {msg.Metadata[keyErrorCode]},
+		"Sluice-Id": {msg.Metadata[keyJob]}, "Sluice-Sequence": {msg.UUID}, "Sluice-Code": {msg.Metadata[keyErrorCode]},
 	}
 	_ = q.conn.PublishMsg(copied)
 	return nil

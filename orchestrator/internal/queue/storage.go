@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
 )
 
@@ -47,6 +48,9 @@ func (q *Queue) prepareStorage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := q.refreshRecords(ctx); err != nil {
+		return err
+	}
 	q.index.reset()
 	if err := q.readJournal(ctx, s.journal); err != nil {
 		return err
@@ -67,13 +71,12 @@ func (q *Queue) prepareStorage(ctx context.Context) error {
 func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()
-	// The bucket is made as a stream, to leave out direct reads: a follower may answer those, and
-	// a result that it has not seen yet would let a job run again.
-	results := jetstream.StreamConfig{
-		Name: "KV_" + q.prefix.Bucket("results"), Subjects: []string{q.resultSubject(">")},
-		MaxMsgsPerSubject: 1, MaxBytes: q.config.ResultBytes, MaxAge: q.config.ResultTTL,
-		Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
+	state, err := q.streamState(ctx, false)
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return fmt.Errorf("look for the stream %s: %w", q.jobsStream(), err)
 	}
+	s.limits = q.limitsFor(state, 0) // the monitor takes off what the results need
+	results := q.resultsConfig(s.limits)
 	s.replicas = cmp.Or(q.config.Replicas, 1)
 	if q.config.Replicas == 0 && q.conn.ConnectedClusterName() != "" {
 		s.replicas = 3 // a lone leaf node has a cluster name too, and refuses this below
@@ -89,19 +92,21 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 	// A page expires before the results of its jobs do, so an expired result is not taken for a loss.
 	s.journal, err = q.makeStream(ctx, s, jetstream.StreamConfig{
 		Name: q.prefix.Bucket("journal"), Subjects: []string{q.journalSubject()},
-		MaxBytes: journalBytes, MaxAge: q.config.ResultTTL, Discard: jetstream.DiscardOld,
+		MaxBytes: q.config.journalBytes, MaxAge: q.config.ResultTTL, Discard: jetstream.DiscardOld,
 	})
 	if err != nil {
 		return err
 	}
-	state, err := q.streamState(ctx, false)
-	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+	batches, err := q.makeStream(ctx, s, jetstream.StreamConfig{
+		Name: q.batchesStream(), Subjects: []string{q.batchSubject("*")},
+		MaxMsgsPerSubject: 1, MaxBytes: batchesBytes, Discard: jetstream.DiscardNew,
+	})
+	if err != nil {
 		return err
 	}
-	s.limits = q.limitsFor(state)
 	jobs := q.jobsConfig(s.limits)
-	if s.results.CachedInfo().State.LastSeq > 0 {
-		// Results name their jobs by sequence, so a stream that is made again must not count from 1.
+	if s.results.CachedInfo().State.LastSeq > 0 || batches.CachedInfo().State.LastSeq > 0 {
+		// Results and batches name jobs by sequence, so a stream that is made again must not count from 1.
 		jobs.FirstSeq = uint64(time.Now().UnixMicro())
 	}
 	s.jobs, err = q.makeStream(ctx, s, jobs)
@@ -148,6 +153,16 @@ func (q *Queue) updateBulkTTL(ctx context.Context) error {
 	return err
 }
 
+// resultsConfig makes the bucket as a stream, to leave out direct reads: a follower may answer those, and
+// a result that it has not seen yet would let a job run again.
+func (q *Queue) resultsConfig(l limits) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: q.resultsStream(), Subjects: []string{q.resultSubject(">")},
+		MaxMsgsPerSubject: 1, MaxBytes: q.config.ResultBytes, MaxMsgs: l.results, MaxAge: q.config.ResultTTL,
+		Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
+	}
+}
+
 func (q *Queue) jobsConfig(l limits) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name: q.jobsStream(), Subjects: []string{q.prefix.Queue()},
@@ -183,8 +198,10 @@ func (q *Queue) makeStream(ctx context.Context, s *storage, config jetstream.Str
 
 func (q *Queue) jobsStream() string { return q.prefix.Bucket("queue") }
 
-func (q *Queue) resultSubject(id string) string {
-	return "$KV." + q.prefix.Bucket("results") + "." + id
+func (q *Queue) resultsStream() string { return "KV_" + q.prefix.Bucket("results") }
+
+func (q *Queue) resultSubject(key wire.Key) string {
+	return "$KV." + q.prefix.Bucket("results") + "." + string(key)
 }
 
 // echoSubject carries each job once it is stored, with its sequence.

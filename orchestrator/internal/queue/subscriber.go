@@ -82,16 +82,16 @@ func sizeOf(body []byte) int {
 func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, meta *jetstream.MsgMetadata) {
 	sequence := meta.Sequence.Stream
 	defer s.held.remove(sequence)
-	id := idOf(sequence, msg.Data())
+	key := keyOf(sequence, msg.Data())
 	ctx, cancel := context.WithCancel(s.ctx) // ends with the ack or the nack, as is Watermill's convention
 	defer cancel()
 	routed := message.NewMessage(strconv.FormatUint(sequence, 10), msg.Data())
-	routed.Metadata = message.Metadata{keyID: id, keyDeliveries: strconv.FormatUint(meta.NumDelivered, 10)}
+	routed.Metadata = message.Metadata{keyJob: string(key), keyDeliveries: strconv.FormatUint(meta.NumDelivered, 10)}
 	routed.SetContext(ctx)
 	// An ack or nack that is lost only means one more delivery.
 	if s.route(out, msg, routed) {
 		_ = msg.Ack()
-		s.index.end(sequence, id)
+		s.index.end(sequence, key)
 		s.dropPieces(readStub(msg.Data()))
 	} else {
 		_ = msg.NakWithDelay(laterPause)

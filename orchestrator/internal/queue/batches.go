@@ -1,0 +1,248 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/jserror"
+)
+
+// A batch is cancelled by one write, whatever its size: its record gets the queue's last sequence, and all its jobs up to that
+// count as cancelled. They leave the stream when they reach its head.
+
+// batchesBytes holds about 20,000 records.
+const batchesBytes = 4 << 20
+
+// batch is the escaped name of a batch, with which the keys of its jobs start.
+type batch string
+
+// unnamed stands for the jobs that have no batch. No name escapes to it.
+const unnamed batch = "="
+
+func batchOf(key wire.Key) batch {
+	if token, _, found := strings.Cut(string(key), "."); found {
+		return batch(token)
+	}
+	return unnamed
+}
+
+func batchNamed(name string) batch { return batchOf(wire.KeyOf(name, "")) }
+
+func (b batch) name() string { return wire.Unescape(string(b)) }
+
+// record is what is stored of a batch, beside its jobs and results.
+type record struct {
+	Started          time.Time `json:"started,omitzero"`
+	CancelledAt      time.Time `json:"cancelled_at,omitzero"`
+	CancelledThrough uint64    `json:"cancelled_through,omitempty"`
+	// ForgottenThrough hides a result that is stored while the others are deleted.
+	ForgottenThrough uint64 `json:"forgotten_through,omitempty"`
+	Cancelled        int64  `json:"cancelled,omitempty"` // jobs, since the batch last ran one
+
+	revision uint64
+}
+
+// records is this process's copy of the stream of records. The monitor refreshes it.
+type records struct {
+	refreshing sync.Mutex
+	sequence   uint64 // of the last message that was read
+
+	mu      sync.Mutex
+	byBatch map[batch]record // replaced as a whole, and never changed
+	running map[uint64]runningJob
+}
+
+type runningJob struct {
+	batch  batch
+	cancel context.CancelFunc
+}
+
+func (r *records) all() map[batch]record {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.byBatch
+}
+
+func (r *records) of(key wire.Key) record { return r.all()[batchOf(key)] }
+
+// set replaces the copy, and stops the running jobs that it cancels.
+func (r *records) set(byBatch map[batch]record) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byBatch = byBatch
+	for sequence, job := range r.running {
+		if sequence <= byBatch[job.batch].CancelledThrough {
+			job.cancel()
+		}
+	}
+}
+
+// untilCancelled returns a context that ends when j is cancelled with its batch. The caller must call stop.
+func (r *records) untilCancelled(ctx context.Context, j queued) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.running[j.receipt.Sequence] = runningJob{batchOf(j.key), cancel}
+	if j.receipt.Sequence <= r.byBatch[batchOf(j.key)].CancelledThrough {
+		cancel()
+	}
+	return ctx, func() {
+		cancel()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.running, j.receipt.Sequence)
+	}
+}
+
+func (q *Queue) isCancelled(key wire.Key, sequence uint64) bool {
+	return sequence <= q.records.of(key).CancelledThrough
+}
+
+func (q *Queue) batchesStream() string { return q.prefix.Bucket("batches") }
+
+func (q *Queue) batchSubject(b batch) string { return q.prefix.Internal("batches." + string(b)) }
+
+// refreshRecords reads the records that have changed, or all of them if some were removed.
+func (q *Queue) refreshRecords(ctx context.Context) error {
+	r := &q.records
+	r.refreshing.Lock()
+	defer r.refreshing.Unlock()
+	stream, err := q.js.Stream(ctx, q.batchesStream())
+	if err != nil {
+		return err
+	}
+	state, byBatch, sequence := stream.CachedInfo().State, r.all(), r.sequence
+	if sequence == state.LastSeq && uint64(len(byBatch)) == state.Msgs {
+		return nil
+	}
+	byBatch, sequence, err = q.readRecords(ctx, stream, byBatch, sequence)
+	if err == nil && uint64(len(byBatch)) != state.Msgs {
+		byBatch, sequence, err = q.readRecords(ctx, stream, nil, 0)
+	}
+	if err == nil {
+		r.sequence = max(sequence, state.LastSeq)
+		r.set(byBatch)
+	}
+	return err
+}
+
+// readRecords returns known with the records that were stored after a sequence, and the last one's sequence.
+func (q *Queue) readRecords(ctx context.Context, stream jetstream.Stream, known map[batch]record, after uint64,
+) (_ map[batch]record, last uint64, err error) {
+	byBatch := map[batch]record{}
+	maps.Copy(byBatch, known)
+	for last = after; ; {
+		msg, err := stream.GetMsg(ctx, last+1, jetstream.WithGetMsgSubject(q.batchSubject("*")))
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return byBatch, last, nil
+		}
+		if err != nil {
+			return nil, 0, err
+		}
+		last = msg.Sequence
+		read := record{revision: last}
+		_ = json.Unmarshal(msg.Data, &read) // a damaged record counts as empty, and is replaced by the next change
+		byBatch[batch(strings.TrimPrefix(msg.Subject, q.batchSubject("")))] = read
+	}
+}
+
+// changeRecord stores a change by compare-and-set. change reports whether it has made one.
+func (q *Queue) changeRecord(ctx context.Context, b batch, change func(*record) bool) error {
+	for {
+		changed := q.records.all()[b]
+		if !change(&changed) {
+			return nil
+		}
+		body, _ := json.Marshal(changed) // numbers and present times cannot fail
+		_, err := q.js.Publish(ctx, q.batchSubject(b), body, jetstream.WithExpectLastSequencePerSubject(changed.revision))
+		if err != nil && !isWrongRevision(err) {
+			return err
+		}
+		if refreshErr := q.refreshRecords(ctx); refreshErr != nil || err == nil {
+			return refreshErr
+		}
+	}
+}
+
+// noteStart records that a batch is running a job, so that it is still listed when none waits.
+func (q *Queue) noteStart(ctx context.Context, j queued) error {
+	b := batchOf(j.key)
+	return q.retry(ctx, "record a batch", func(ctx context.Context) error {
+		err := q.changeRecord(ctx, b, func(r *record) bool {
+			isNew := r.Started.IsZero() && b != unnamed
+			if j.receipt.Sequence <= r.CancelledThrough || !isNew && r.Cancelled == 0 {
+				return false
+			}
+			if isNew {
+				r.Started = time.Now().UTC().Truncate(time.Second)
+			}
+			r.Cancelled = 0
+			return true
+		})
+		if jserror.Is(err, jserror.StreamFull) { // the job matters more than the list
+			q.warnings.Warn("batches", "there are too many batches, so a new one is not listed; 'sluice queue forget' makes room")
+			return nil
+		}
+		return err
+	})
+}
+
+// dropCancelled takes the jobs of cancelled batches out of the index, and off the head of the stream. It returns how many jobs
+// are left to run. reached is the index's position from before state was read.
+func (m *monitor) dropCancelled(ctx context.Context, state jetstream.StreamState, reached uint64) (pending uint64, err error) {
+	byBatch := m.records.all()
+	var through uint64
+	for b, r := range byBatch {
+		if b != unnamed { // those jobs are each given a result, since their ids are not known to have been cancelled otherwise
+			through = max(through, r.CancelledThrough)
+		}
+	}
+	m.index.endThrough(through, func(e entry) bool {
+		b := batchOf(e.key)
+		return b != unnamed && e.sequence <= byBatch[b].CancelledThrough
+	})
+	if state.Msgs == 0 || through < state.FirstSeq {
+		return state.Msgs, nil
+	}
+	left, lowest := m.index.sweep()
+	next := min(through, reached) + 1
+	if left > 0 {
+		next = min(next, lowest)
+	}
+	if next > state.FirstSeq {
+		m.meter = rateMeter{} // those jobs were no work
+		err = m.storage.Load().jobs.Purge(ctx, jetstream.WithPurgeSequence(next))
+	}
+	return min(state.Msgs, uint64(left)+state.LastSeq-min(reached, state.LastSeq)), err
+}
+
+// pruneRecords removes the records of batches that have nothing left. A forgotten one's stays as long as the journal may name its jobs.
+func (m *monitor) pruneRecords(ctx context.Context, state jetstream.StreamState) error {
+	stream, err := m.js.Stream(ctx, m.batchesStream())
+	if err != nil {
+		return err
+	}
+	waiting := m.index.countWaiting(m.records.all())
+	for b, r := range m.records.all() {
+		isRecent := time.Since(r.Started) < m.config.ResultTTL || time.Since(r.CancelledAt) < m.config.ResultTTL
+		if isRecent || waiting[b] > 0 || state.Msgs > 0 && r.CancelledThrough >= state.FirstSeq {
+			continue
+		}
+		results, err := m.countResults(ctx, string(b)+".>")
+		if err == nil && results == 0 {
+			err = stream.Purge(ctx, jetstream.WithPurgeSubject(m.batchSubject(b)), jetstream.WithPurgeSequence(r.revision+1))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
