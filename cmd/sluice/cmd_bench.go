@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/bench"
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node"
@@ -98,7 +100,7 @@ func (f *benchFlags) run(ctx context.Context, a *app) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	if err := f.readPrompts(ctx); err != nil {
+	if err := f.readPrompts(ctx, a); err != nil {
 		return err
 	}
 	isRemote := f.url != "" || f.nats.remote.URL != ""
@@ -123,18 +125,28 @@ func (f *benchFlags) run(ctx context.Context, a *app) error {
 	return f.measureBackends(ctx, a)
 }
 
-func (f *benchFlags) readPrompts(ctx context.Context) error {
+func (f *benchFlags) readPrompts(ctx context.Context, a *app) error {
 	if f.prompts == "" {
 		return nil
 	}
-	entries, err := readJobsFile(ctx, f.prompts, &f.encoding)
-	for _, entry := range entries {
-		if entry.Err != nil {
-			return fmt.Errorf("%s: %w", f.prompts, entry.Err)
+	const maxBytes = 256 << 20 // since they stay in memory
+	source := jobsFileFlags{path: f.prompts, encoding: f.encoding, lines: true}
+	file, err := source.open(ctx, a, jobsfile.Options{})
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	sizeBytes := 0
+	for entry, err := range file.Entries() {
+		if err := cmp.Or(err, entry.Err); err != nil {
+			return fmt.Errorf("%s: %w", f.prompts, err)
+		}
+		if sizeBytes += entry.SizeBytes; sizeBytes > maxBytes {
+			return fmt.Errorf("%s has more than %d MiB of prompts", f.prompts, maxBytes>>20)
 		}
 		f.config.Prompts = append(f.config.Prompts, entry.Job)
 	}
-	return err
+	return nil
 }
 
 func (f *benchFlags) measureLocal(ctx context.Context, a *app, file *gguf.File) error {

@@ -52,15 +52,16 @@ func (f *calibrateFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	if hasJobs == (f.trace != "") {
 		return wrongCall("give a file of jobs or prompts, or --trace, and not both")
 	}
-	var jobs []jobsfile.Entry
+	var jobs *jobsfile.File
 	if hasJobs {
-		jobs, err = f.routing.readJobs(cmd.Context())
+		jobs, err = f.routing.openJobs(cmd.Context(), a)
 		if err != nil {
 			return err
 		}
-		if len(jobs) < calibrate.MinJobs {
+		defer jobs.Close()
+		if jobs.Count < calibrate.MinJobs {
 			return fmt.Errorf("calibration needs at least %d jobs, and the file has %d; a few dozen are better",
-				calibrate.MinJobs, len(jobs))
+				calibrate.MinJobs, jobs.Count)
 		}
 	}
 	m, err := openExperts(cmd.Context(), a, &f.routing.model, f.routing.engine.experts.options(""))
@@ -87,7 +88,7 @@ func (f *calibrateFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	return f.learn(cmd.OutOrStdout(), t, m.files)
 }
 
-func (f *calibrateFlags) runJobs(cmd *cobra.Command, a *app, m *expertModel, jobs []jobsfile.Entry) (*trace.Trace, error) {
+func (f *calibrateFlags) runJobs(cmd *cobra.Command, a *app, m *expertModel, jobs *jobsfile.File) (*trace.Trace, error) {
 	f.routing.engine.experts.profile = experts.Off // A failed run must leave the old one as it is.
 	in, out := io.Pipe()
 	var running errgroup.Group

@@ -54,10 +54,11 @@ or --for has passed. A trace holds the tokens of prompts and answers.`,
 }
 
 func (f *traceFlags) runJobs(ctx context.Context, a *app) error {
-	jobs, err := f.routing.readJobs(ctx)
+	jobs, err := f.routing.openJobs(ctx, a)
 	if err != nil {
 		return err
 	}
+	defer jobs.Close()
 	m, err := openExperts(ctx, a, &f.routing.model, experts.Options{})
 	if err != nil {
 		return err

@@ -5,8 +5,11 @@ import (
 	"context"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/cmd/sluice/internal/console"
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
@@ -29,7 +32,8 @@ func runCommand(a *app) *cobra.Command {
 stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a terminal.`,
 		Example: `  sluice run "Why is the sky blue?"
   sluice run --temperature 0 --json < question.txt
-  sluice run --jobs jobs.jsonl > results.jsonl`,
+  sluice run --jobs jobs.jsonl > results.jsonl
+  sluice run --jobs reviews.csv --template 'Classify: {text}' --schema verdict.json --output verdicts.csv`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), a, args) },
 	}
 	f.input.register(cmd.Flags())
@@ -42,21 +46,27 @@ stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a t
 }
 
 func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
-	input, err := f.input.read(ctx, args)
+	input, err := f.input.read(ctx, a, args)
 	if err != nil {
 		return err
 	}
+	defer input.close()
 	file, err := f.model.open(ctx, a)
 	if err != nil {
 		return err
 	}
 
-	n, err := startLocal(ctx, file, input.heapBytes(), node.Local{
+	local := node.Local{
 		Engine:       f.engine.config(a, &f.model),
-		Orchestrator: orchestrator.Config{QueueLimit: 1 + f.input.concurrency},
+		Orchestrator: orchestrator.Config{QueueLimit: 1 + max(f.input.batch.concurrency, engine.MaxBatch)},
 		Worker:       stages.Config{Transfer: f.transfer},
 		Log:          a.log,
-	})
+	}
+	inputBytes := int64(len(input.job.Prompt.Text))
+	if input.batch != nil {
+		local.Engine.IsUnattended, inputBytes = true, input.batch.HeapBytes()
+	}
+	n, err := startLocal(ctx, file, inputBytes, local)
 	if err != nil {
 		return err
 	}
@@ -70,10 +80,27 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		}
 	}
 	run := n.Orchestrator.Run
-	if f.input.jobsPath != "" {
-		run = retryOverloaded(run)
+	if input.batch != nil && f.input.batch.concurrency == 0 {
+		info := n.Model.Engine.Info()
+		input.batch.Concurrency = info.MaxBackground
+		run = fewerIfTimed(run, info.MaxBackground, info.MaxBatch)
 	}
 	err = input.answer(ctx, run)
 	stats.Summary(n.Orchestrator.Metrics().Summary())
-	return err
+	return input.finish(err)
+}
+
+// fewerIfTimed runs a job with a timeout among few others, and not among many, whose turns would use up its time.
+func fewerIfTimed(run console.RunFunc, many, few int) console.RunFunc {
+	room := semaphore.NewWeighted(int64(many * few))
+	return func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
+		share := int64(few)
+		if job.TimeoutSeconds != nil {
+			share = int64(many)
+		}
+		if room.Acquire(ctx, share) == nil { // or else run reports that ctx has ended
+			defer room.Release(share)
+		}
+		return run(ctx, job, onDelta)
+	}
 }

@@ -165,7 +165,7 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 		{[]string{"run", "Hi", "--model", "org/missing"}, 1, "org/missing"},
 		{[]string{"run", "Hi", "--model", model, "--memory", "1M"}, 1, "--memory"},
 		{[]string{"run", "--model", model, "--memory", "100M", "--jobs",
-			writeFile(t, "large.txt", strings.Repeat(strings.Repeat("x", 500_000)+"\n", 48))}, 1, "29 MiB that the input takes"},
+			writeFile(t, "large.txt", strings.Repeat("x", 8<<20))}, 1, "that the input takes"},
 		{[]string{"serve", "--model", model, "--listen", taken.Addr().String()}, 1, "--listen"},
 		{[]string{"serve", "--model", model, "--nats-listen", taken.Addr().String()}, 1, "--nats-listen"},
 		{[]string{"orchestrator", "--listen", "0.0.0.0:0"}, 1, "--token"},

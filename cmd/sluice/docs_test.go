@@ -332,10 +332,15 @@ func parseDocJob(_ *testing.T, text string) error {
 	return err
 }
 
-func parseDocJobsFile(_ *testing.T, text string) error {
-	for _, entry := range jobsfile.Parse([]byte(text)) {
-		if entry.Err != nil {
-			return entry.Err
+func parseDocJobsFile(t *testing.T, text string) error {
+	file, err := jobsfile.Open(t.Context(), writeFile(t, "jobs.jsonl", text), jobsfile.Options{})
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for entry, err := range file.Entries() {
+		if err != nil || entry.Err != nil {
+			return errors.Join(err, entry.Err)
 		}
 	}
 	return nil

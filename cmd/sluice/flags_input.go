@@ -11,57 +11,57 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/cmd/sluice/internal/batch"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
-	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
-	"github.com/sluice/sluice/internal/text/charset"
+	"github.com/sluice/sluice/cmd/sluice/internal/results"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/internal/wire/wait"
 )
 
 // inputFlags say what run and submit send, and how they print the answers.
 type inputFlags struct {
-	job         jobFlags
-	jobsPath    string
-	encoding    charset.Encoding
-	concurrency int
-	json        bool
+	job   jobFlags
+	file  jobsFileFlags
+	batch batchFlags
+	json  bool
 }
 
 func (f *inputFlags) register(flags *pflag.FlagSet) {
-	flags.Var(filePath(&f.jobsPath, ""), "jobs", "run a file of jobs (JSON Lines, or one prompt per line; - is stdin)")
-	encodingFlag(flags, &f.encoding)
-	f.concurrency = 32
-	flags.Var(count(&f.concurrency, 1<<16), "concurrency", "max jobs of the file that run at once")
+	f.file.register(flags)
+	f.batch.register(flags)
 	flags.BoolVar(&f.json, "json", false, "print the whole result as JSON instead of the text")
 	f.job.register(flags)
 }
 
-// input is what the user wants answered: a file's entries, a chat, or else one job.
+// input is what the user wants answered: a file's jobs, a chat, or else one job.
 type input struct {
-	flags   *inputFlags
-	entries []jobsfile.Entry
-	chat    bool
-	job     client.Job
+	flags  *inputFlags
+	batch  *batch.Batch
+	output *batch.Output
+	chat   bool
+	job    client.Job
 
 	printed func(client.Result) // may be nil
 }
 
-// read comes before all slow work, so that a mistake in the input shows at once.
-func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
-	if err := f.job.check(); err != nil {
+// read comes before all slow work, so that a mistake in the input shows at once. The caller must close the input.
+func (f *inputFlags) read(ctx context.Context, a *app, args []string) (*input, error) {
+	if err := f.checkBatch(); err != nil {
+		return nil, err
+	}
+	if err := f.job.prepare(a); err != nil {
 		return nil, err
 	}
 	in := &input{flags: f}
 	prompt := strings.Join(args, " ")
 	switch {
-	case f.jobsPath != "" && len(args) > 0:
+	case f.file.path != "" && len(args) > 0:
 		return nil, wrongCall("give a prompt or --jobs, not both")
-	case f.jobsPath != "":
-		entries, err := readJobsFile(ctx, f.jobsPath, &f.encoding)
-		for i := range entries {
-			entries[i].Job = f.job.fill(entries[i].Job)
-		}
-		return &input{flags: f, entries: entries}, err
+	case f.file.path != "":
+		var err error
+		in.batch, in.output, err = f.openBatch(ctx, a)
+		return in, err
 	case len(args) == 0 && isTerminal(os.Stdin):
 		if f.job.defaults.Raw {
 			return nil, wrongCall("a chat needs the chat template; give --raw a prompt")
@@ -69,7 +69,7 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 		in.chat, in.job = true, f.job.fill(client.Job{})
 		return in, nil
 	case len(args) == 0 || prompt == "-":
-		text, err := readText(ctx, "-", &f.encoding, wire.MaxJobBytes)
+		text, err := readText(ctx, "-", &f.file.encoding, wire.MaxJobBytes)
 		if err != nil {
 			return nil, err
 		}
@@ -89,23 +89,48 @@ func (f *inputFlags) read(ctx context.Context, args []string) (*input, error) {
 	return in, nil
 }
 
-// heapBytes estimates the memory that the input holds.
-func (in *input) heapBytes() int64 {
-	return jobsfile.HeapBytes(in.entries) + int64(len(in.job.Prompt.Text))
+func (in *input) close() {
+	if in.batch != nil {
+		in.output.Close()
+		in.batch.File.Close()
+	}
 }
 
-// answer sends the input through run and prints what comes back.
+// answer sends the input through run and writes what comes back. Its error must then go through finish.
 func (in *input) answer(ctx context.Context, run console.RunFunc) error {
+	if in.batch != nil {
+		in.batch.Written = in.printed
+		return in.batch.Run(ctx, retryOverloaded(run), in.output.Journal)
+	}
 	c := console.Console{Run: run, Printed: in.printed, Out: os.Stdout, Notes: os.Stderr, JSON: in.flags.json}
 	c.Terminal = isTerminal(os.Stdout)
-	switch {
-	case in.entries != nil:
-		return c.Jobs(ctx, in.entries, max(1, in.flags.concurrency))
-	case in.chat:
-		return c.Chat(ctx, os.Stdin, &in.flags.encoding, in.job)
+	if in.chat {
+		return c.Chat(ctx, os.Stdin, &in.flags.file.encoding, in.job)
 	}
-	_, err := c.Ask(ctx, in.job)
+	result, err := c.Ask(ctx, in.job)
+	if failure := results.Failure(&result, in.flags.job.schema); err == nil && failure != nil {
+		return failure
+	}
 	return err
+}
+
+// finish puts a batch's results in place, and has the last word in the log.
+func (in *input) finish(err error) error {
+	if in.batch == nil {
+		return err
+	}
+	return in.output.Finish(err)
+}
+
+// retryOverloaded sends a job again for as long as the pipeline has no room for it.
+func retryOverloaded(run console.RunFunc) console.RunFunc {
+	return func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) (result client.Result) {
+		_ = wait.Retry(ctx, func() bool { // if ctx ends, the last refusal is the result
+			result = run(ctx, job, onDelta)
+			return !errors.Is(result.Err(), client.ErrOverloaded) || !result.Error.Retryable
+		})
+		return result
+	}
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

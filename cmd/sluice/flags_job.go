@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/cmd/sluice/internal/schemafile"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
@@ -18,12 +19,16 @@ type jobFlags struct {
 	defaults client.Job // its pointers count only if their flags were given
 	system   string
 	timeout  time.Duration
+
+	schemaPath string
+	schema     *schemafile.Schema // once prepare has read it
 }
 
 func (f *jobFlags) register(flags *pflag.FlagSet) {
 	f.flags = flags
 	j := &f.defaults
 	flags.StringVar(&f.system, "system", "", "system `prompt`")
+	flags.Var(filePath(&f.schemaPath, ""), "schema", "JSON Schema that each answer must follow; its properties become a table's columns")
 	flags.BoolVar(&j.Raw, "raw", false, "complete the prompt as it is, without the chat template")
 	j.MaxTokens = flags.IntP("max-tokens", "n", 0, "max tokens to generate (default: until the context is full)")
 	j.Temperature = flags.Float64("temperature", 0, "sampling temperature; 0 is greedy (default: the model's, else 1)")
@@ -44,8 +49,16 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 	flags.Var(duration(&f.timeout, 0), "timeout", "fail a job that takes longer (default: none)")
 }
 
-// check finds a value out of range before a model is loaded for it.
-func (f *jobFlags) check() error {
+// prepare reads the schema, and finds a value out of range before a model is loaded for it.
+func (f *jobFlags) prepare(a *app) (err error) {
+	if f.schemaPath != "" {
+		if f.schema, err = schemafile.Read(f.schemaPath); err != nil {
+			return wrongCall("--schema: %w", err)
+		}
+		for _, warning := range f.schema.Warnings {
+			a.log.Warn(warning, "file", f.schemaPath)
+		}
+	}
 	if f.defaults.Raw && f.system != "" {
 		return wrongCall("--system needs the chat template, which --raw leaves out")
 	}
@@ -79,6 +92,9 @@ func (f *jobFlags) fill(job client.Job) client.Job {
 	job.Raw = job.Raw || f.defaults.Raw && job.Messages == nil
 	job.Date = cmp.Or(job.Date, f.defaults.Date)
 	job.FinalStage = cmp.Or(job.FinalStage, f.defaults.FinalStage)
+	if f.schema != nil && !job.HasFormat() {
+		job.ResponseFormat = f.schema.Format
+	}
 	if job.Stop == nil {
 		job.Stop = f.defaults.Stop
 	}

@@ -12,29 +12,25 @@ import (
 	"github.com/sluice/sluice/internal/node"
 )
 
-// spareHeapBytes of jobs fit in the engine's share of the heap.
+// spareHeapBytes of input fit in the engine's share of the heap.
 const spareHeapBytes = 4 << 20
 
-// startLocal starts a pipeline in this process, and takes the memory that the jobs hold out of the engine's budget. The
-// heap's limit has no room for a large jobs file, and the garbage collector would run without pause.
-func startLocal(ctx context.Context, file *gguf.File, jobsBytes int64, local node.Local) (*node.Node, error) {
-	jobsBytes += jobsBytes / 4 // so that a larger heap is collected less often
-	if jobsBytes < spareHeapBytes {
-		jobsBytes = 0
-	} else {
-		debug.FreeOSMemory() // an automatic budget then finds the jobs in use, and not the file's text
+// startLocal starts a pipeline in this process. The memory for reading a large input comes out of the engine's budget.
+func startLocal(ctx context.Context, file *gguf.File, inputBytes int64, local node.Local) (*node.Node, error) {
+	if inputBytes < spareHeapBytes {
+		inputBytes = 0
 	}
 	if local.Engine.MemoryBytes > 0 {
-		local.Engine.MemoryBytes = max(1, local.Engine.MemoryBytes-jobsBytes)
+		local.Engine.MemoryBytes = max(1, local.Engine.MemoryBytes-inputBytes)
 	}
 	n, err := node.StartLocal(ctx, file, local)
-	if jobsBytes > 0 && errors.As(err, new(*planner.TooLittleMemoryError)) {
-		err = fmt.Errorf("%w, besides the %s that the input takes; add that, or give less at a time", err, memory.FormatSize(jobsBytes))
+	if inputBytes > 0 && errors.As(err, new(*planner.TooLittleMemoryError)) {
+		err = fmt.Errorf("%w, besides the %s that the input takes; add that, or make its jobs smaller", err, memory.FormatSize(inputBytes))
 	}
 	if err != nil {
 		return nil, err
 	}
 	n.Model.TuneRuntime()
-	debug.SetMemoryLimit(n.Model.Engine.Info().Budget.HeapBytes + jobsBytes)
+	debug.SetMemoryLimit(n.Model.Engine.Info().Budget.HeapBytes + inputBytes)
 	return n, nil
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/text/charset"
 )
 
@@ -42,16 +41,4 @@ func readText(ctx context.Context, path string, encoding *charset.Encoding, limi
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-}
-
-func readJobsFile(ctx context.Context, path string, encoding *charset.Encoding) ([]jobsfile.Entry, error) {
-	text, err := readText(ctx, path, encoding, jobsfile.MaxBytes)
-	if err != nil {
-		return nil, err
-	}
-	entries := jobsfile.Parse(text)
-	if len(entries) == 0 {
-		return nil, fmt.Errorf("jobs file %s holds no job; write one JSON object or one prompt to a line", path)
-	}
-	return entries, nil
 }

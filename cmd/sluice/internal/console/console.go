@@ -1,4 +1,4 @@
-// Package console sends one prompt, a chat or a file of jobs, and prints the answers. It serves both run, whose
+// Package console sends one prompt or a chat, and prints the answers. It serves both run, whose
 // pipeline is in this process, and submit, whose pipeline is behind NATS.
 package console
 
@@ -23,7 +23,7 @@ type RunFunc func(ctx context.Context, job client.Job, onDelta func(client.Delta
 // Console sends jobs and prints their answers.
 type Console struct {
 	Run RunFunc
-	// Printed, if set, is called with each result once it is on the screen. Its output may be left out.
+	// Printed, if set, is called with each result once it is on the screen.
 	Printed func(client.Result)
 
 	Out      io.Writer // answers
@@ -36,7 +36,12 @@ type Console struct {
 func (c *Console) Ask(ctx context.Context, job client.Job) (client.Result, error) {
 	if c.JSON {
 		result := c.Run(ctx, job, nil)
-		return result, errors.Join(c.print(finish(result)), result.Err())
+		line, err := wire.Marshal(result)
+		if err == nil {
+			_, err = c.Out.Write(append(line, '\n'))
+		}
+		c.printed(result)
+		return result, errors.Join(err, result.Err())
 	}
 	var writeErr error
 	started, reasoning := false, false
@@ -79,15 +84,6 @@ func (c *Console) printable(text string) string {
 		}
 		return r
 	}, text)
-}
-
-func (c *Console) print(done finished) error {
-	err := done.err
-	if err == nil {
-		_, err = c.Out.Write(done.line)
-	}
-	c.printed(done.summary)
-	return err
 }
 
 func (c *Console) printed(result client.Result) {

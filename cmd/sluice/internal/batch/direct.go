@@ -1,0 +1,113 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/cmd/sluice/internal/console"
+	"github.com/sluice/sluice/cmd/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/host/progress"
+)
+
+// Run answers the file with direct jobs. kept, unless it is nil, gives the answers that it has and takes the new ones. The
+// file must then have been opened with AssignIDs. The error is not that of a job, for which see [Batch.Err].
+func (b *Batch) Run(ctx context.Context, run console.RunFunc, kept *journal.Journal) error {
+	d := direct{Batch: b, run: run, kept: kept}
+	reusable, err := d.resume(ctx)
+	if err != nil {
+		return err
+	}
+	shown := b.Progress.Jobs(b.File.Count)
+	defer shown.End()
+	shown.Add(progress.Tally{Reused: reusable}, 0)
+	return b.collect(ctx, b.tasks(), shown, d.ask)
+}
+
+type direct struct {
+	*Batch
+	run   console.RunFunc
+	kept  *journal.Journal
+	model string // that the pipeline has now
+}
+
+// resume finds the pipeline's model, and counts the entries that it has answered before.
+func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
+	if d.kept == nil || !d.kept.HasEarlier() {
+		return 0, nil
+	}
+	probe := d.run(ctx, client.Job{Prompt: client.Prompt{Text: "0"}, Raw: true, Tokenize: true}, nil) // it computes nothing
+	if probe.Error != nil {
+		return 0, cmp.Or(ctx.Err(), fmt.Errorf("cannot tell whether the earlier answers are from this model: %w", probe.Error))
+	}
+	d.model = journal.Model(&probe)
+	for t, err := range d.tasks() {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return 0, err
+		}
+		if a := d.recall(t); a.err != nil {
+			return 0, a.err
+		} else if a.isReused {
+			reusable++
+		}
+	}
+	return reusable, nil
+}
+
+// keyOf tells a job from any other, and from its own copies. It does not change when rows are inserted or moved.
+func keyOf(t *task, i int) string {
+	if t.entry.BatchLine != nil {
+		return t.jobs[i].ID + " " + t.jobs[i].Hash()
+	}
+	return t.entry.Job.ID + " " + t.jobs[i].Hash()
+}
+
+// recall leaves the results that the journal lacks empty.
+func (d *direct) recall(t *task) answer {
+	a := answer{results: make([]client.Result, len(t.jobs))}
+	if d.kept == nil || !d.kept.HasEarlier() {
+		return a
+	}
+	found := 0
+	for i := range t.jobs {
+		result, err := d.kept.Find(keyOf(t, i), d.model)
+		if err != nil {
+			return answer{err: err}
+		}
+		if result != nil {
+			a.results[i] = *result
+			found++
+		}
+	}
+	a.isReused = found > 0 && found == len(t.jobs)
+	a.isCounted = a.isReused
+	return a
+}
+
+func (d *direct) ask(ctx context.Context, t *task) answer {
+	a := d.recall(t)
+	for i := range a.results {
+		result, job := &a.results[i], t.jobs[i]
+		if result.Type == "" && a.err == nil {
+			if d.File.NeedsBatch || t.entry.RawID == nil {
+				job.ID = "" // another file may be running jobs with the same ids
+			}
+			*result = d.run(ctx, job, nil)
+			if d.kept != nil && isFinal(&job, result) {
+				a.err = d.kept.Add(keyOf(t, i), result)
+			}
+		}
+		result.ID, result.Batch = cmp.Or(t.jobs[i].ID, result.ID), job.Batch
+	}
+	return a
+}
+
+// isFinal reports whether another try has no better answer to give. It may for a job that failed, that the context cut off,
+// or whose JSON was cut off.
+func isFinal(job *client.Job, result *client.Result) bool {
+	if result.FinishReason != client.FinishLength {
+		return result.Error == nil
+	}
+	return !job.HasFormat() && job.MaxTokens != nil && result.Usage != nil && result.Usage.CompletionTokens >= *job.MaxTokens
+}

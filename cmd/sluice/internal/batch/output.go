@@ -1,0 +1,144 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/sluice/sluice/cmd/sluice/internal/journal"
+	"github.com/sluice/sluice/cmd/sluice/internal/outfile"
+	"github.com/sluice/sluice/cmd/sluice/internal/results"
+)
+
+// Output is where a batch's results go. It never puts less in the place of an existing file.
+type Output struct {
+	*outfile.File
+	// Journal is nil for a stream, and for a batch that the queue keeps.
+	Journal *journal.Journal
+	batch   *Batch
+	log     *slog.Logger
+}
+
+// OpenOutput makes path the batch's Out. It refuses a file that holds something other than results.
+func (b *Batch) OpenOutput(path string, withJournal bool, log *slog.Logger) (*Output, error) {
+	file, err := outfile.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	o := &Output{File: file, batch: b, log: log}
+	b.Out = o
+	if o.IsStream() {
+		return o, nil
+	}
+	old, err := o.survey(o.Path())
+	if errors.Is(err, results.ErrForeign) {
+		err = fmt.Errorf("%s exists, and %w; name another file, or delete it", path, err)
+	}
+	if err == nil && withJournal {
+		o.Journal, err = journal.Open(filepath.Join(o.Folder(), "journal"))
+	}
+	if err != nil {
+		o.Close()
+		return nil, err
+	}
+	if loss := lossOf(old, b.File.Count); loss != "" && !b.File.HasBatchLines { // whose brief form may have more lines
+		log.Warn("the output will be kept, and the results put beside it", "output", path, "because", loss)
+	}
+	return o, nil
+}
+
+func (o *Output) survey(path string) (results.Contents, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return results.Contents{}, nil
+	}
+	if err != nil {
+		return results.Contents{}, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || info.Size() == 0 {
+		return results.Contents{}, err
+	}
+	return o.batch.Format.Survey(file)
+}
+
+// lossOf says what would be lost if old were replaced, and is empty if nothing would.
+func lossOf(old results.Contents, answers int64) string {
+	switch {
+	case old.Answers > answers:
+		return fmt.Sprintf("it has more answers (%d against %d)", old.Answers, answers)
+	case old.OtherColumn != "":
+		return fmt.Sprintf("it has the column %.80q, which the new results lack", old.OtherColumn)
+	}
+	return ""
+}
+
+// Finish takes the error of [Batch.Run] or [Batch.Queue], puts the results in place, and logs the tally. It returns all that
+// went wrong, as the last line for the user.
+func (o *Output) Finish(err error) error {
+	b := o.batch
+	if errors.Is(err, context.Canceled) {
+		err = errInterrupted
+	}
+	if err == nil && !o.IsStream() {
+		err = o.Sync()
+	}
+	switch {
+	case err != nil && !o.IsStream():
+		err = fmt.Errorf("%w; %s is unchanged, the rows so far are in %s, and the same command goes on from there", err, o.Path(), o.Draft())
+	case err == nil && !o.IsStream():
+		err = o.putInPlace()
+	}
+	failed := b.Err()
+	switch {
+	case err != nil && failed != nil:
+		err = fmt.Errorf("%w; %w", err, failed)
+	case failed != nil:
+		err = failed
+	case err == nil:
+		if o.Journal != nil {
+			o.Journal.Discard()
+		}
+		o.log.Info("finished", "reused", b.Tally.Reused, "new", b.Tally.New, "failed", b.Tally.Failed)
+		return nil
+	}
+	return fmt.Errorf("%w (%d reused, %d new, %d failed)", err, b.Tally.Reused, b.Tally.New, b.Tally.Failed)
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// putInPlace looks at the existing file again, since a night may have passed.
+func (o *Output) putInPlace() error {
+	old, err := o.survey(o.Path())
+	var fresh results.Contents
+	if err == nil && old.Answers > 0 {
+		fresh, err = o.survey(o.Draft())
+	}
+	loss := lossOf(old, fresh.Answers)
+	if err == nil && loss == "" {
+		if err = o.Replace(); err == nil {
+			o.log.Info("wrote the results", "output", o.Path())
+			return nil
+		}
+	}
+	if err != nil { // such as that of a file that a spreadsheet has open, on Windows
+		loss = err.Error()
+	}
+	beside, err := o.PutBeside()
+	if err != nil {
+		return fmt.Errorf("%w; %s is unchanged, and the results are in %s", err, o.Path(), o.Draft())
+	}
+	return fmt.Errorf("the results are in %s, and %s was kept: %s", beside, o.Path(), loss)
+}
+
+// Close keeps the journal and the draft of a run that has not ended well.
+func (o *Output) Close() {
+	if o.Journal != nil {
+		o.Journal.Close()
+	}
+	o.File.Close()
+}
