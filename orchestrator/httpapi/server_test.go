@@ -71,6 +71,10 @@ func serve(t *testing.T, config fake, changes ...func(*limits)) string {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return serveUntilTheEnd(t, s)
+}
+
+func serveUntilTheEnd(t *testing.T, s *Server) string {
 	done := make(chan error)
 	go func() { done <- s.Serve(t.Context()) }()
 	t.Cleanup(func() {

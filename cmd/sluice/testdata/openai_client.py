@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from typing import Any
 
 import jsonschema
@@ -73,6 +74,58 @@ def hang_up(client: Any) -> None:
         next(stream)
 
 
+def start_batch(client: Any, url: str, bodies: list[Any]) -> Any:
+    lines = "".join(json.dumps({"custom_id": f"r/{i}", "method": "POST", "url": url, "body": b}) + "\n" for i, b in enumerate(bodies))
+    hour = {"anchor": "created_at", "seconds": 3600}
+    file = client.files.create(file=("in.jsonl", lines.encode()), purpose="batch", expires_after=hour)
+    assert (file.bytes, file.expires_at - file.created_at) == (len(lines), 3600), file
+    assert client.files.wait_for_processing(file.id) == file
+    return client.batches.create(input_file_id=file.id, endpoint=url, completion_window="24h", metadata={"night": "1"})
+
+
+def await_batch(client: Any, batch: Any) -> tuple[Any, list[Any], list[Any]]:
+    """Returns a batch that has ended, with the lines of its output file and of its error file."""
+    deadline = time.monotonic() + 120
+    while batch.status not in ("completed", "cancelled", "failed"):
+        assert time.monotonic() < deadline, batch
+        time.sleep(0.05)
+        batch = client.batches.retrieve(batch.id)
+    output, failures = (
+        [json.loads(line) for line in client.files.content(file_id).iter_lines()] if file_id else []
+        for file_id in (batch.output_file_id, batch.error_file_id)
+    )
+    counts = batch.request_counts
+    assert (counts.completed, counts.failed, counts.total) == (len(output), len(failures), len(output + failures)), batch
+    return batch, output, failures
+
+
+def batches(client: Any) -> None:
+    chat = {"model": "any", "messages": HELLO, "seed": 1, "n": 2, "max_completion_tokens": 8, "logprobs": True}
+    started = start_batch(client, "/v1/chat/completions", [chat, chat | {"temperature": -1}])
+    response = {"model": "any", "input": "Hi", "temperature": 0, "max_output_tokens": 8}
+    of_responses = start_batch(client, "/v1/responses", [response])
+
+    batch, (answer,), (failure,) = await_batch(client, started)
+    direct = client.chat.completions.create(**chat)
+    body = openai.types.chat.ChatCompletion.model_validate(answer["response"]["body"])
+    assert [choice.to_dict() for choice in body.choices] == [choice.to_dict() for choice in direct.choices], body
+    assert (batch.usage.total_tokens, batch.model, batch.metadata) == (direct.usage.total_tokens, direct.model, {"night": "1"}), batch
+    assert (failure["custom_id"], failure["response"]["status_code"], failure["error"]["line"]) == ("r/1", 400, 2), failure
+    _, (answer,), _ = await_batch(client, of_responses)
+    text = openai.types.responses.Response.model_validate(answer["response"]["body"]).output_text
+    assert text == client.responses.create(**response).output_text
+
+    endless = start_batch(client, "/v1/completions", [{"prompt": "a", "max_tokens": 200, "ignore_eos": True, "n": 8}] * 200)
+    assert client.batches.cancel(endless.id).status == "cancelling"
+    batch, _, failures = await_batch(client, endless)
+    assert (batch.status, failures[-1]["error"]["code"]) == ("cancelled", "batch_cancelled"), batch
+
+    assert [listed.id for listed in client.batches.list(limit=2)] == [endless.id, of_responses.id, started.id]
+    assert len(client.files.list(purpose="batch").data) == 3
+    assert all(client.files.delete(file.id).deleted for file in client.files.list(limit=2))
+    assert client.files.list().data == []
+
+
 def tool_call_and_result(client: Any) -> None:
     parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     function = {"name": "get_weather", "description": "Get the current weather in a city", "parameters": parameters}
@@ -92,7 +145,7 @@ def main() -> None:
     part, url = sys.argv[1:]
     # Strict validation makes the client check each answer against the specification's types.
     client = openai.OpenAI(base_url=url + "/v1", api_key="unused", max_retries=0, _strict_response_validation=True)
-    for check in {"tiny": [chat_and_streaming, constraints, errors, hang_up], "tools": [tool_call_and_result]}[part]:
+    for check in {"tiny": [chat_and_streaming, constraints, errors, hang_up, batches], "tools": [tool_call_and_result]}[part]:
         check(client)
 
 

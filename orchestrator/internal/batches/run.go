@@ -179,7 +179,8 @@ func (r run) finish(ctx context.Context, b *Batch) error {
 		if file.ID == "" {
 			continue
 		}
-		file.Purpose, file.Created, file.Expires = forOutput, b.Finalizing, time.Now().Add(b.Lifetime)
+		file.Purpose, file.Created = forOutput, time.Now()
+		file.Expires = file.Created.Add(b.Lifetime)
 		if err := r.store.Put(ctx, fileKey(b.Owner, file.ID), file, 0); err != nil && !errors.Is(err, store.ErrChanged) {
 			return err
 		}
