@@ -42,7 +42,8 @@ func (s *Service) run(ctx context.Context, key string, revision uint64) error {
 	claim := s.config.Allowance.Claim()
 	defer claim.Release()
 	claim.Adjust(runBytes) // the number of runs bounds it
-	for {
+	for pauseTicks := 1; ; {
+		began := time.Now()
 		err := r.attempt(ctx)
 		switch {
 		case errors.Is(err, errEnded), errors.Is(err, errTaken), errors.Is(err, store.ErrNotFound):
@@ -51,7 +52,11 @@ func (s *Service) run(ctx context.Context, key string, revision uint64) error {
 			r.release(ctx)
 			return err
 		case !errors.Is(err, errCancelled):
-			r.pause(ctx, err)
+			if time.Since(began) > maxPauseTicks*s.config.Tick {
+				pauseTicks = 1
+			}
+			pauseTicks = min(2*pauseTicks, maxPauseTicks) // since each attempt reads the whole input
+			r.pause(ctx, err, pauseTicks)
 		}
 	}
 }
@@ -89,15 +94,16 @@ func (r run) release(ctx context.Context) {
 const delayed = "delayed" // the code of a notice that ends with the next progress
 
 // pause tells the operator and the owner why an attempt failed, and waits before the next.
-func (r run) pause(ctx context.Context, cause error) {
+func (r run) pause(ctx context.Context, cause error, ticks int) {
 	r.log.Warn(delayed, "a batch of /v1/batches is delayed", "error", cause)
-	_, _ = r.changeIf(ctx, func(b *Batch) bool { // the cause may prevent this too
+	b, err := r.change(ctx, func(b *Batch) {
 		if b.Notice == nil || b.Notice.Code == delayed {
 			b.Notice = &problem{delayed, "the batch goes on when it can: " + cause.Error()}
 		}
-		return true
 	})
-	_ = wait.Sleep(ctx, renewTicks*r.config.Tick)
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(ticks)*r.config.Tick)
+	defer cancel()
+	_ = r.renew(ctx, err == nil && b.isCancelled()) // the next attempt meets whatever ends this early
 }
 
 // attempt never returns nil.

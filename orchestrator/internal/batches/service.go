@@ -42,6 +42,7 @@ type Config struct {
 const (
 	renewTicks    = 3  // between writes of a record that has not changed
 	takeOverTicks = 10 // without a write, after which a batch's runner counts as dead
+	maxPauseTicks = 60 // between attempts that fail
 	sweepTicks    = 600
 )
 

@@ -6,6 +6,8 @@ import (
 	"io"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"pgregory.net/rapid"
 
@@ -70,5 +72,22 @@ func TestAnotherFormatIsRefused(t *testing.T) {
 	must(s.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "sluice-records", Metadata: map[string]string{versionKey: "2"}}))
 	if _, err := s.Get(t.Context(), "a"); err == nil || errors.Is(err, ErrNotFound) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheStreamsFitAServerWithLittleRoom(t *testing.T) {
+	small := must(server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: t.TempDir(), JetStreamMaxStore: 100 << 20}))
+	small.Start()
+	t.Cleanup(small.Shutdown)
+	conn := must(nats.Connect("", nats.InProcessServer(small)))
+	t.Cleanup(conn.Close)
+	s, ctx := New(conn, ""), t.Context()
+	if _, err := s.Room(ctx); !errors.Is(err, jetstream.ErrStreamNotFound) {
+		t.Errorf("before the queue has its room, got %v", err)
+	}
+	must(s.js.CreateStream(ctx, jetstream.StreamConfig{Name: "sluice-queue", MaxBytes: 10 << 20}))
+	must(0, s.Admit(ctx, "*", 1))
+	if got := must(s.Room(ctx)); got != 12<<20 {
+		t.Errorf("got room for %d bytes, want three quarters of 16 MiB", got)
 	}
 }
