@@ -58,12 +58,12 @@ func (r *row) isEmpty() bool {
 	return true
 }
 
-// looksLikeNames reports whether all cells with text could name a column, and none is a sentence or a number.
+// looksLikeNames reports whether all cells with text could name a column, and none is a sentence, a number or JSON.
 func (r *row) looksLikeNames() bool {
 	return r.err == nil && !slices.ContainsFunc(r.Cells, func(cell string) bool {
 		cell = strings.TrimSpace(cell)
 		last, _ := utf8.DecodeLastRuneInString(cell)
-		return cell != "" && (!strings.ContainsFunc(cell, unicode.IsLetter) || len(cell) > 40 ||
+		return cell != "" && (!strings.ContainsFunc(cell, unicode.IsLetter) || len(cell) > 40 || strings.ContainsAny(cell, `{}"`) ||
 			len(strings.Fields(cell)) > 4 || unicode.Is(unicode.Sentence_Terminal, last))
 	})
 }
@@ -99,6 +99,9 @@ func takeSample(all iter.Seq2[row, error], separator string) (*sample, error) {
 	for r, err := range all {
 		if err != nil {
 			return nil, err
+		}
+		if r.SizeBytes > maxSampleBytes { // it counts by its width alone, or each sample would hold a copy
+			r.Cells, r.err = make([]string, len(r.Cells)), fmt.Errorf("it is larger than %d MiB", maxSampleBytes>>20)
 		}
 		if !r.isEmpty() {
 			s.rows = append(s.rows, r)

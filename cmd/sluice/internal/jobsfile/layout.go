@@ -14,8 +14,10 @@ const linesAdvice = "If every line is a prompt, give --lines"
 var separatorLine = regexp.MustCompile(`^(?i)"?sep=([^"])"?[,;\t ]*$`)
 
 // commonNames give a header away, and are unlikely as prompts.
-var commonNames = strings.Fields(`id prompts text question questions input query content instruction message sentence
-	review comment description`)
+var commonNames = strings.Fields(`id prompts text texts question questions input inputs query queries content instruction
+	instructions message messages sentence sentences review reviews comment comments description feedback`)
+
+var identifier = regexp.MustCompile(`^[A-Za-z]\w+$`)
 
 // chooseLayout decides by a text's content whether it is a table. Its name counts only where that leaves a doubt.
 func (f *File) chooseLayout(prompt *template) error {
@@ -64,7 +66,7 @@ func (f *File) findTable(prompt *template) error {
 	switch {
 	case err != nil:
 		return err
-	case found != nil && (mustBeTable || found.fitsRows() || found.index == 0 && found.row().looksLikeNames()):
+	case found != nil && (mustBeTable || found.isCredible()):
 		return f.useTable(*found, prompt)
 	case found != nil && found.row().looksLikeNames():
 		return fmt.Errorf("line %d may be a table's header, or a prompt like the lines above it. For a table, delete those "+
@@ -75,8 +77,8 @@ func (f *File) findTable(prompt *template) error {
 	case mustBeTable:
 		return fmt.Errorf("%w. %s", missingColumn(likeliestHeader(candidates, names), nil), linesAdvice)
 	}
-	if i := slices.IndexFunc(candidates, header.isEvident); i >= 0 {
-		return fmt.Errorf("it looks like a table, but %w. %s", missingColumn(candidates[i], nil), linesAdvice)
+	if evident := slices.DeleteFunc(candidates, func(h header) bool { return !h.isEvident() }); len(evident) > 0 {
+		return fmt.Errorf("it looks like a table, but %w. %s", missingColumn(likeliestHeader(evident, names), nil), linesAdvice)
 	}
 	return nil
 }
@@ -99,20 +101,32 @@ func sampleSeparators(content *scratch) (samples []*sample, isDeclared bool, err
 	return samples, start > 0, nil
 }
 
-// isEvident reports whether a row is so much like a header that it must not run as a prompt. Prose has a space after its
-// commas and semicolons, and tables seldom do.
+// isProse reports whether the row has the space after a comma or semicolon that prose has, and tables seldom do.
+func (h header) isProse() bool { return h.row().isSpaced && (h.separator == "," || h.separator == ";") }
+
+// isCredible reports whether a row that has a telling name in one cell is a header, and no prompt that has that word.
+func (h header) isCredible() bool {
+	if h.row().looksLikeNames() {
+		return h.index == 0 || h.fitsRows()
+	}
+	return h.fitsRows() && !h.isProse()
+}
+
+// isEvident reports whether a row is so much like a header that it must not run as a prompt.
 func (h header) isEvident() bool {
 	r := h.row()
 	hasCommonName := r.matches(commonNames) > 0
-	if h.separator == noSeparator {
+	switch {
+	case h.separator == noSeparator:
 		return h.index == 0 && hasCommonName && len(h.rows) > 1
-	}
-	if r.filled() < 2 {
+	case r.filled() < 2:
 		return false
-	}
-	if hasCommonName && (h.fitsRows() || h.index == 0 && r.looksLikeNames() && !r.isSpaced) {
+	case hasCommonName && h.isCredible() && (h.fitsRows() || !h.isProse()):
 		return true
+	case h.isProse() || !h.fitsRows():
+		return false
+	case h.index == 0:
+		return r.looksLikeNames() || slices.ContainsFunc(r.Cells, identifier.MatchString)
 	}
-	isProse := r.isSpaced && (h.separator == "," || h.separator == ";")
-	return !isProse && r.looksLikeNames() && h.fitsRows() && (h.index == 0 || len(h.rows) > h.index+2)
+	return r.looksLikeNames() && len(h.rows) > h.index+2
 }

@@ -146,13 +146,14 @@ func (s *splitter) endOfValid(start int64, read func(*decoder) error) (end int64
 		return 0, false
 	}
 	d := newDecoder(s.content, start)
-	if read(d) != nil {
-		readBytes, _ := d.section.Seek(0, io.SeekCurrent) // which cannot fail
-		s.wastedBytes += readBytes
-		return 0, false
+	if read(d) == nil {
+		if rest := s.lineAt(start + d.InputOffset()); rest.isWhole() && len(bytes.Trim(rest.head, ", \t")) == 0 {
+			return rest.end, true
+		}
 	}
-	rest := s.lineAt(start + d.InputOffset())
-	return rest.end, rest.isWhole() && len(bytes.Trim(rest.head, ", \t")) == 0
+	readBytes, _ := d.section.Seek(0, io.SeekCurrent) // which cannot fail
+	s.wastedBytes += readBytes
+	return 0, false
 }
 
 // items emits those of the valid array at start, and goes on after end.

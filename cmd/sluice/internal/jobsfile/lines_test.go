@@ -44,7 +44,8 @@ func TestBadJobSpoilsOnlyItself(t *testing.T) {
 		"{\"prompt\":\"" + strings.Repeat("x", wire.MaxJobBytes) + "\"}\nb\n# c\n": {"!1", "b"},
 		"[\"a\", \"b\"] sort these\nc":                                             {"!1", "c"},
 		"[\"a\", null]":                                                            {"a", "!1"},
-		"# a heading\n":                                                            {"# a heading"},
+		"a\n" + strings.Repeat("{\"seed\":1,\"prompt\":\"b\"}\n", 4):               {"a", "b", "b", "b", "b"},
+		"# a heading\n": {"# a heading"},
 	} {
 		if got := outline(t, "jobs", text, Options{}); !slices.Equal(got, want) {
 			t.Errorf("%.80q: got %.80q, want %q", text, got, want)
@@ -76,6 +77,9 @@ func TestPromptsAreNoTable(t *testing.T) {
 		"Translate\tthis, please.\nAnd that",
 		"Hi\nprompts\ntext",
 		"text",
+		"List the title, description, and tags of Dune.\nList the title, description, and tags of Emma.",
+		"Be quick, prompt, and kind to Ann.\nBe quick, prompt, and kind to Bob.",
+		"What is 1,000 + 1?\nWhat is 2,000 + 2?",
 		"1,2,3\n4,5,6",
 	} {
 		if got := outline(t, "prompts.txt", text, Options{}); !slices.Equal(got, strings.Split(text, "\n")) {

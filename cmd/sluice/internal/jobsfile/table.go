@@ -158,6 +158,7 @@ func (t *table) readRow(e *Entry, r *row, remarks *notes) error {
 	}
 	idErr := t.readID(e, r)
 	isText := r.firstLine > 0
+	hasUsualEnd := found == t.usualWidth && r.isSpaced == t.header.isSpaced
 	switch {
 	case r.err != nil:
 		return r.err
@@ -166,13 +167,16 @@ func (t *table) readRow(e *Entry, r *row, remarks *notes) error {
 		remarks.addRow(r.Number, "the cells to the right of the header's last column are left out")
 	case !isText:
 	// An empty cell too many may be the last column's, pushed aside by a separator in an earlier cell.
-	case hasExtra, found > width && found != t.usualWidth && slices.Min(t.used) < width-1:
+	case hasExtra, found > width && !hasUsualEnd && slices.Min(t.used) < width-1:
 		return fmt.Errorf("it has %d cells, and the header has %d; put a cell that contains %q in quotes", found, width, t.separator)
 	case r.isDoubtful && (found < width || strings.Count(strings.Join(r.Cells, ""), `"`)%2 == 1):
 		return errors.New("it may be the rest of the cell with broken quotes above it")
 	case found < width && strings.Join(t.folded[found:], "") != "":
 		remarks.addRow(r.Number, "fewer cells than the header has; the missing ones count as empty. If a cell has a line break, "+
 			"put it in quotes")
+	case t.folded[width-1] == "" && e.Cells[width-1] != "":
+		remarks.addRow(r.Number, "there is text in the last column, which has no name. If it belongs to the cell before it, put "+
+			"that in quotes")
 	case t.hidesRows(r):
 		remarks.addRow(r.Number, "the lines of a quoted cell look like rows, but are one job; check that its quotes are meant")
 	}

@@ -2,6 +2,7 @@ package jobsfile
 
 import (
 	"archive/zip"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,6 +15,8 @@ import (
 	"strings"
 
 	"github.com/xuri/excelize/v2"
+
+	"github.com/sluice/sluice/internal/wire"
 )
 
 const (
@@ -202,8 +205,22 @@ func checkPart(part *zip.File) error {
 		return err
 	}
 	defer in.Close()
-	_, err = io.Copy(io.Discard, in)
+	_, err = io.Copy(new(sinceTag), in)
 	return err
+}
+
+// sinceTag counts the bytes of XML since the last tag, all of which a decoder would hold, and fails at too many.
+type sinceTag int
+
+func (n *sinceTag) Write(p []byte) (int, error) {
+	*n += sinceTag(len(p))
+	if i := bytes.LastIndexByte(p, '<'); i >= 0 {
+		*n = sinceTag(len(p) - i)
+	}
+	if *n > wire.MaxJobBytes {
+		return 0, fmt.Errorf("a text in it is larger than the limit of %d MiB", wire.MaxJobBytes>>20)
+	}
+	return len(p), nil
 }
 
 // chooseSheet returns the sheet that the user named, or else the only visible one that has the columns.
@@ -219,6 +236,9 @@ func (b *workbook) chooseSheet(wanted string, names []string, remarks *notes) (s
 	var filled, visible, fitting []string
 	for _, sheet := range sheets {
 		s, err := takeSample(b.rows(sheet), noSeparator)
+		if _, isChart := errors.AsType[excelize.ErrSheetNotExist](err); isChart {
+			continue
+		}
 		if err != nil {
 			return "", err
 		}

@@ -82,6 +82,9 @@ func TestWhichSheetAndRowsAreRead(t *testing.T) {
 	const first, second, remarks = "First\nprompt\na", "Second\nprompt\nb", "Read me\nHello"
 	hideSheet := func(f *excelize.File) error { return f.SetSheetVisible("First", false) }
 	hideRow := func(f *excelize.File) error { return f.SetRowVisible("First", 2, false) }
+	chart := func(f *excelize.File) error {
+		return f.AddChartSheet("Chart", &excelize.Chart{Type: excelize.Pie, Series: []excelize.ChartSeries{{Values: "First!A2"}}})
+	}
 	merge := func(f *excelize.File) error { return f.MergeCell("S", "B2", "B3") }
 	for i, c := range []struct {
 		content, sheet string
@@ -89,6 +92,7 @@ func TestWhichSheetAndRowsAreRead(t *testing.T) {
 		note           string
 	}{
 		{book(t, nil, first), "", []string{"a"}, ""},
+		{book(t, chart, first), "", []string{"a"}, ""},
 		{book(t, nil, remarks, second), "", []string{"b"}, `not "Read me"`},
 		{book(t, nil, first, second), " second", []string{"b"}, ""},
 		{book(t, hideSheet, first, second), "", []string{"b"}, `not "First"`},
@@ -145,6 +149,7 @@ func TestADamagedWorkbookRunsNothing(t *testing.T) {
 	wantRefusal(t, "a.xlsx", withPart(t, sheetPart, cut), options, "damaged")
 	grow := func(xml []byte) []byte { return append(xml, bytes.Repeat([]byte(" "), maxIndexBytes)...) }
 	wantRefusal(t, "a.xlsx", withPart(t, "xl/styles.xml", grow), options, "over the limit")
+	wantRefusal(t, "a.xlsx", withPart(t, sheetPart, grow), options, "a text in it is larger")
 	if left, _ := os.ReadDir(temp); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}
