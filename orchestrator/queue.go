@@ -104,6 +104,12 @@ func (o forQueue) Serves(name, fingerprint string) (serves, known bool) {
 	return serves, len(served) > 0
 }
 
+func (o forQueue) HasPeers() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.peers) > 0
+}
+
 func (o forQueue) MemoryBytes() int64 {
 	_, limitBytes := o.allowance.Bytes()
 	return limitBytes

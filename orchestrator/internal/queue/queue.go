@@ -50,6 +50,8 @@ type Pipeline interface {
 	Serves(model, fingerprint string) (serves, known bool)
 	// Model returns the name of the model that is served, and its context in tokens. Either is zero if unknown.
 	Model() (name string, context int)
+	// HasPeers reports whether other orchestrators are running.
+	HasPeers() bool
 	// MemoryBytes is the allowance for all that requests bring or produce.
 	MemoryBytes() int64
 	// Encode returns a result as JSON that fits in a message. The bulk of a larger one goes to an object store.

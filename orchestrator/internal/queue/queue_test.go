@@ -58,6 +58,7 @@ func (fakePipeline) Admit(job client.Job) (run func(context.Context) client.Resu
 
 func (fakePipeline) Serves(string, string) (serves, known bool) { return true, true }
 func (fakePipeline) Model() (string, int)                       { return "", 0 }
+func (fakePipeline) HasPeers() bool                             { return true }
 func (fakePipeline) MemoryBytes() int64                         { return 64 << 20 }
 func (fakePipeline) Encode(_ context.Context, result client.Result) ([]byte, error) {
 	return result.MarshalJSON()

@@ -23,7 +23,7 @@ func (q *Queue) Enqueue(ctx context.Context, body []byte) error {
 // that would not answer the same job if that were sent now has the field "rerun".
 func (q *Queue) Lookup(ctx context.Context, key wire.Key) (reply []byte, err error) {
 	current, waiting, err := q.find(ctx, key)
-	if err == nil && len(waiting) > 0 && batchOf(key) != unnamed {
+	if err == nil && len(waiting) > 0 && q.pipeline.HasPeers() {
 		err = q.refreshRecords(ctx) // or a job that another orchestrator has just cancelled would not be sent again
 	}
 	if err != nil {
@@ -111,9 +111,11 @@ func (q *Queue) find(ctx context.Context, key wire.Key) (current stored, waiting
 	if !key.IsValid() { // it becomes part of a subject
 		return stored{}, nil, nil
 	}
-	current, err = q.readResult(ctx, key)
-	if err != nil || current.final && batchOf(key) == unnamed { // in a batch, another job may replace it
-		return current, nil, err
+	isNamed := batchOf(key) != unnamed
+	if !isNamed { // no job replaces such an answer, so it need not wait for the index
+		if current, err = q.readResult(ctx, key); err != nil || current.final {
+			return current, nil, err
+		}
 	}
 	state, err := q.streamState(ctx, false)
 	if err == nil {
@@ -122,13 +124,12 @@ func (q *Queue) find(ctx context.Context, key wire.Key) (current stored, waiting
 	if err != nil {
 		return current, nil, err
 	}
-	waiting = slices.DeleteFunc(q.index.of(key, math.MaxUint64), func(e entry) bool {
+	// In this order: a job leaves the index only after its result is stored.
+	waiting = q.index.of(key, math.MaxUint64)
+	current, err = q.readResult(ctx, key)
+	return current, slices.DeleteFunc(waiting, func(e entry) bool {
 		// A job that is not seen in the stream is about to be reported as lost, unless it has a result.
-		return current.answers(e.sequence) || !e.seen && current.revision > 0 ||
-			batchOf(key) != unnamed && e.sequence < current.Queue.Sequence
-	})
-	if len(waiting) == 0 {
-		current, err = q.readResult(ctx, key) // the job may have ended since the first read
-	}
-	return current, waiting, err
+		isOver := !e.seen && current.revision > 0 || !isNamed && current.final
+		return isOver || current.answers(e.sequence) || isNamed && e.sequence < current.Queue.Sequence
+	}), err
 }
