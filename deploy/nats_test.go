@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/caller"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
@@ -121,6 +122,19 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 			if strings.Contains(string(heard.Data), "private") || heard.Header.Get("Sluice-Upload") != "" {
 				t.Fatalf("a submitter overheard a piece on %s", heard.Subject)
 			}
+		}
+	})
+
+	t.Run("they list batches, but no private one, and forget none", func(t *testing.T) {
+		operator, private := client.New(pipeline, ""), wire.NewPrivateBatch()
+		for _, batch := range []string{"open", private} {
+			must(operator.NewSender(nil).Send(ctx, &client.Job{ID: "1", Batch: batch, Prompt: client.Prompt{Text: "x"}}))
+		}
+		if theirs, all := must(c.Batches(ctx)), must(operator.Batches(ctx)); len(theirs) != 1 || theirs[0].Name != "open" || len(all) != 2 {
+			t.Errorf("they see %+v of %+v", theirs, all)
+		}
+		if _, err := c.ForgetBatch(ctx, "open"); !errors.Is(err, client.ErrInvalidJob) {
+			t.Errorf("forget: %v", err)
 		}
 	})
 

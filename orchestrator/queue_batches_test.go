@@ -242,3 +242,23 @@ func TestAPrivateBatchIsNotAnnounced(t *testing.T) {
 		t.Errorf("%s was announced", got)
 	}
 }
+
+func TestResultsThatFillTheMemoryCanBeReplacedAndWaitForAForget(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
+	r.work()
+	r.sendBatch("a", "one", "two").expect("one, two")
+	js := must(jetstream.New(r.conn))
+	config := must(js.Stream(t.Context(), "KV_sluice-results")).CachedInfo().Config
+	if config.MaxMsgs <= 0 {
+		t.Fatal("the number of results has no limit")
+	}
+	config.MaxMsgs = 2 // in place of the tens of thousands that the least memory holds
+	must(js.UpdateStream(t.Context(), config))
+
+	r.sendBatch("a", "one", "edited").expect("one*, edited")
+	waiting := r.sendBatch("b", "x")
+	r.awaitLog("raise --memory")
+	must(r.client().ForgetBatch(t.Context(), "a"))
+	waiting.expect("x")
+}
