@@ -29,7 +29,8 @@ type Attention struct {
 	Window  int
 	// Sinks is empty, or has for each query the scaled score of one more position, whose value is zero.
 	Sinks []float32
-	// Each of Pages starts with the head. Slots that no query sees must hold finite numbers.
+	// Each of Pages starts with the head, and the last may be a narrow one.
+	// Slots that no query sees must hold finite numbers.
 	Pages [][]byte
 	Dims  HeadDims
 	Scale float32 // of the scores; positive
@@ -100,6 +101,7 @@ func (c *Core) score(a *Attention, scores Rows[float32], from, to, length int) {
 			next = a.keys(position + PagePositions)
 		}
 		rows := min(PagePositions, length-position)
+		a.Dims.width(a.keys(position), rows) // panics if the head is too short
 		keys := strip{c.half, a.keys(position), 2 * TileRows * a.Dims.Key, tiles(rows), a.Dims.Key, false}
 		c.multiply(Rows[float32]{scores.Data[position-from:], scores.Stride, scores.Index}, keys, queries, address(next, 0))
 	}
@@ -123,15 +125,15 @@ func (c *Core) addValues(a *Attention, out, terms Rows[float32], from, to, lengt
 			next = a.values(position + PagePositions)
 		}
 		cols := round.Up(min(PagePositions, to-position), lanes)
-		values := strip{c.half, a.values(position), 2 * TileRows * PagePositions, a.Dims.Value / TileRows, cols, true}
+		width := a.Dims.width(a.keys(position), cols)
+		values := strip{c.half, a.values(position), 2 * TileRows * width, a.Dims.Value / TileRows, cols, true}
 		c.multiply(out, values, Rows[byte]{asBytes(terms.Data[position-from:]), 4 * terms.Stride, terms.Index}, address(next, 0))
 	}
 }
 
-func (a *Attention) keys(position int) []byte {
-	head := a.Pages[position/PagePositions]
-	a.Dims.require(head)
-	return head
-}
+func (a *Attention) keys(position int) []byte { return a.Pages[position/PagePositions] }
 
-func (a *Attention) values(position int) []byte { return a.keys(position)[2*PagePositions*a.Dims.Key:] }
+func (a *Attention) values(position int) []byte {
+	head := a.keys(position)
+	return head[2*a.Dims.width(head, 1)*a.Dims.Key:]
+}

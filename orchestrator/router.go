@@ -31,6 +31,16 @@ type needs struct {
 	onlyTokenizes bool
 	// mayPreempt allows a full replica, if that would pause another job for this one.
 	mayPreempt bool
+	// hasTimeout keeps a queued job from joining a large batch, in which it would take longer.
+	hasTimeout bool
+}
+
+// capacityOf returns how many jobs may be bound to a replica, this one included.
+func (n needs) capacityOf(r *replica) int {
+	if n.request == nil || n.request.origin.Queued && !n.hasTimeout {
+		return max(1, r.Capacity, r.QueuedCapacity)
+	}
+	return max(1, r.Capacity)
 }
 
 // fingerprint identifies the model that the job must use. It is zero if any will do.
@@ -171,7 +181,7 @@ func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*r
 // roomOn says whether a replica can take the job now.
 func (rt *router) roomOn(r *replica, n needs) routeOutcome {
 	switch {
-	case r.full || !rt.hasSlot(r, r.bound) && (!n.mayPreempt || !r.Ranked || !rt.hasSlot(r, r.jobsAhead(n.request))):
+	case r.full || !rt.hasSlot(r, n, r.bound) && (!n.mayPreempt || !r.Ranked || !rt.hasSlot(r, n, r.jobsAhead(n.request))):
 		return noRoom
 	case !rt.hasMemory(r.worker, n):
 		return noMemory
@@ -181,8 +191,8 @@ func (rt *router) roomOn(r *replica, n needs) routeOutcome {
 
 // hasSlot reports whether a replica has a free slot while this orchestrator has that many jobs on it. Each orchestrator may
 // always fill its even share of the slots, or a busy peer that refills each slot at once would starve it.
-func (rt *router) hasSlot(r *replica, jobs int) bool {
-	capacity := max(1, r.Capacity)
+func (rt *router) hasSlot(r *replica, n needs, jobs int) bool {
+	capacity := n.capacityOf(r)
 	return jobs+r.foreign < capacity || jobs < max(1, capacity/(len(rt.peers)+1))
 }
 
@@ -243,6 +253,7 @@ func (rt *router) whyNoRoute(n needs) string {
 // routeJob routes a job to free slots. If there are none, it tries the slots of jobs that this one outranks.
 func (rt *router) routeJob(j *job) ([]*replica, routeOutcome) {
 	n := j.needs
+	n.hasTimeout = j.timeoutSeconds != nil
 	route, outcome := rt.route(n)
 	if outcome == noRoom {
 		n.mayPreempt = true

@@ -42,6 +42,9 @@ type Spec struct {
 	// Ranked says that the stage itself works on the Concurrency jobs of best rank, and pauses the others. Process is
 	// then called at once for every job, and a job that outranks another is bound even when the stage is full.
 	Ranked bool
+	// QueuedCapacity is how many jobs may be bound to a Ranked stage for it to take one more from the durable queue, if
+	// that is more than for other jobs. It suits a stage that is more efficient, but slower for each job, the more it has.
+	QueuedCapacity int
 	// Unread has the large fields of a job that the stage does not read, such as [UnreadMessages]. They are then not sent to
 	// it, unless they are on their way to a later stage. By default a stage gets the whole job.
 	Unread []string

@@ -99,6 +99,8 @@ type pool struct {
 
 func (p *pool) capacity() int { return p.Concurrency + p.Queue }
 
+func (p *pool) queuedCapacity() int { return min(max(0, p.QueuedCapacity), p.maxPaused()) }
+
 // maxPaused is how many jobs the stage takes beyond its slots and its capacity.
 func (p *pool) maxPaused() int {
 	if p.Ranked {

@@ -32,6 +32,21 @@ type Page interface {
 	Free()
 }
 
+// Narrower is a Device that can keep the first positions of a page in less memory than the whole.
+type Narrower interface {
+	// NewNarrowPage returns a page with room for so many positions, a multiple of kernels.TileRows. bounds has the
+	// offset of each of the whole page's runs (see kernels.HeadDims.Runs), and then its size.
+	NewNarrowPage(bounds []int, positions int) (NarrowPage, error)
+}
+
+// NarrowPage reads like a whole page with zeros in the positions for which it has no room, and drops what is written to those.
+// It does not support CopyFrom until it is whole.
+type NarrowPage interface {
+	Page
+	// Widen makes room for more positions. No pass may be using the page.
+	Widen(positions int)
+}
+
 // Segment is the neighbouring rows of a batch that belong to one sequence.
 type Segment struct {
 	Skip     int // rows before its first that belong to no segment, and are left alone

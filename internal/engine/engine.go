@@ -3,7 +3,8 @@
 // One loop owns the compute threads. It alternates between a decode step and a few layers of a prefill chunk, and a
 // sequence's bits never depend on what it shared a batch with. The packages below it do the rest: planner divides the
 // memory, hardware sets up the devices, paging has the KV pages and the prefix cache, rank says who goes first and who
-// is preempted, ring joins the parts of a split model, and handoff and kvedit move KV in and out.
+// is preempted, admission says how many queued sequences run together,
+// ring joins the parts of a split model, and handoff and kvedit move KV in and out.
 package engine
 
 import (
@@ -163,6 +164,8 @@ type Engine struct {
 	pager     *paging.Pager
 	split     split
 
+	background background
+
 	// Only the loop uses these.
 	prefill, decode, express batch // the last two share a model.Pass
 	batches                  int
@@ -200,6 +203,7 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 	e.pager = paging.New(&e.mu, m, settings.KV, h, log)
 	e.queue = rank.NewQueue(e.pager, log)
 	e.setParts(nil)
+	e.setUpBackground()
 	e.prefill.pass, err = m.NewPass(h.Budget.PrefillRows)
 	if err == nil {
 		e.decode.pass, err = m.NewPass(h.Budget.ShortPassRows())
@@ -234,6 +238,8 @@ func (e *Engine) Close() error {
 func (e *Engine) Err() error { return e.hardware.Err() }
 
 func (e *Engine) IsSplit() bool { return e.model.IsSplit() }
+
+func (e *Engine) IsUnattended() bool { return e.config.IsUnattended }
 
 // Experts returns the expert cache, or nil for a dense model.
 func (e *Engine) Experts() *experts.Cache { return e.hardware.Experts }

@@ -34,8 +34,9 @@ func (e *Engine) runRound() (hasComputed bool) {
 	if p.leader != nil {
 		p.link.Receive(e.finishPass)
 	}
+	e.background.gatherUntil = time.Time{}
 	e.runPasses()
-	if e.layers.Load() == before && len(p.inFlight) == 0 {
+	if e.layers.Load() == before && len(p.inFlight) == 0 && e.background.gatherUntil.IsZero() {
 		e.queue.SetStuck(true)
 		e.runPasses()
 		e.queue.SetStuck(false)
@@ -47,7 +48,9 @@ func (e *Engine) runRound() (hasComputed bool) {
 // sleep waits for wake. If a call waits for pages, it also ends after IdleGrace, when idle sequences can be preempted.
 func (e *Engine) sleep() {
 	var graceOver <-chan time.Time
-	if e.queue.OldestCaller() != nil && len(e.split.inFlight) == 0 {
+	if until := e.background.gatherUntil; !until.IsZero() {
+		graceOver = time.After(time.Until(until))
+	} else if e.queue.OldestCaller() != nil && len(e.split.inFlight) == 0 {
 		graceOver = time.After(rank.IdleGrace)
 	}
 	e.unlocked(func() {
@@ -114,7 +117,7 @@ type batch struct {
 
 // add puts up to rows of a call's next tokens in the batch, and returns how many.
 func (b *batch) add(c *call, rows int) int {
-	segment := c.table.BeginRows(rows, b.kind == decodePass)
+	segment := c.table.BeginRows(rows, b.kind == decodePass || c.IsDecoding() && c.sequence.engine.isBackground(c.ticket))
 	segment.Logits = min(len(segment.Tokens), max(0, c.table.Reached()-c.logitsFrom))
 	segment.WantsHidden, c.lastPass = c.sequence.onHidden != nil, b.kind
 	b.calls, b.segments = append(b.calls, c), append(b.segments, segment)

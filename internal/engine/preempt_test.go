@@ -42,6 +42,7 @@ func TestTheWorstRankYieldsAndThenTheRequestThatHoldsMost(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := tightRig(t, path, Config{MaxBatch: 4, PrefillChunk: 512}, 9)
+			r.background.isOn = false // or the queued ones would not start in so little memory
 			var jobs []*rigJob
 			want := []int{3, 4, 2}
 			for i, pages := range want {

@@ -13,7 +13,8 @@ import (
 type passKind int
 
 const (
-	// A chunk computes prompts. It is large, since each may read every expert, so it pauses between layers.
+	// A chunk computes prompts, and all tokens of background sequences.
+	// It is large, since each may read every expert, so it pauses between layers.
 	chunkPass passKind = iota
 	// A decode step computes one token for each of the MaxBatch decoding sequences that rank highest.
 	decodePass
@@ -38,7 +39,7 @@ func (e *Engine) runDecode() {
 	size := e.decodeGroupSize(calls)
 	e.ready = e.ready[:0]
 	for _, c := range calls {
-		if len(e.ready) < size && c.IsDecoding() && c.reserve() {
+		if len(e.ready) < size && c.IsDecoding() && !e.isBackground(c.ticket) && c.reserve() {
 			e.ready = append(e.ready, c)
 		}
 	}
@@ -76,13 +77,18 @@ func (e *Engine) decodeGroupSize(calls []*call) (size int) {
 func (e *Engine) runChunk() {
 	b, turn := &e.prefill, max(0, -e.owedToDecode)
 	e.owedToDecode = max(0, e.owedToDecode)
-	if len(b.calls) == 0 && !e.beginPrompts(b, e.chunkRows) {
-		return
+	if len(b.calls) == 0 {
+		if !e.beginPrompts(b, e.chunkRows) {
+			return
+		}
+		e.background.chunkTime = 0
 	}
-	spent := e.step(b)
-	for len(b.calls) > 0 && spent < turn {
+	weight, spent := e.chunkWeight(), e.step(b)
+	for len(b.calls) > 0 && weight*spent < turn {
 		spent += e.step(b)
 	}
+	e.background.chunkTime += spent
+	spent *= weight
 	e.owedToDecode = max(e.owedToDecode, e.decodeTimeFor(spent-turn))
 }
 
@@ -134,6 +140,9 @@ func (e *Engine) beginPrompts(b *batch, size int) bool {
 		return false
 	}
 	e.ready = e.appendReadyPrompts(e.ready[:0], b.kind, size)
+	if b.kind == chunkPass {
+		e.ready = e.appendBackground(e.ready, size)
+	}
 	left := size
 	for _, c := range e.ready {
 		if c.table.Pending() <= min(left-size/2, c.table.FreePositions()) && rank.CompareClass(c.ticket, e.ready[0].ticket) == 0 {
@@ -172,7 +181,7 @@ func (e *Engine) appendReadyPrompts(ready []*call, kind passKind, size int) []*c
 	}
 	for _, c := range calls {
 		isInOtherKind := c.table.InPasses() > 0 && c.lastPass != kind // in a ring, one kind of pass can overtake another
-		if !c.isPrompt() || e.awaitsPrimary(c) || isInOtherKind ||
+		if !c.isPrompt() || e.isBackground(c.ticket) || e.awaitsPrimary(c) || isInOtherKind ||
 			kind == expressPass && !e.isUrgent(c, calls) || len(c.table.Pages()) == 0 && !mayStart(c) {
 			continue
 		}

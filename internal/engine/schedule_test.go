@@ -95,9 +95,10 @@ func TestAChatGetsHalfTheTimeBesideALongPrefill(t *testing.T) {
 	}
 }
 
-func TestAQueuedBatchAloneKeepsItsPassesFull(t *testing.T) {
+func TestAQueuedBatchInDecodeStepsKeepsItsPassesFull(t *testing.T) {
 	path, _ := tinyMoE(t)
 	r := newRig(t, path, Config{MaxBatch: 8, PrefillChunk: 256})
+	r.background.isOn = false // as on a GPU
 	for i := range 16 {
 		r.start(rank.Owner{Queued: true}, randomTokens(uint64(i), 10+i%4*60), 20)
 	}

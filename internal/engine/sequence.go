@@ -32,6 +32,10 @@ func (e *Engine) NewSequenceFor(owner rank.Owner) *Sequence {
 	owner.Queued = owner.Queued || e.config.IsUnattended
 	s := &Sequence{engine: e, table: e.pager.NewTable(e.rootFor(owner), e.hardware.NewJob())}
 	s.ticket = rank.Ticket{Owner: owner, Table: s.table}
+	if e.isBackground(&s.ticket) {
+		// Admission plans for all the spare pages, so the other half takes up what it guesses wrong.
+		s.table.IsTight, s.ticket.SparePages = true, e.background.sparePages/2
+	}
 	if e.isClosed {
 		s.table.MarkReleased()
 	} else {
@@ -73,6 +77,9 @@ func (s *Sequence) Release() {
 }
 
 func (e *Engine) free(s *rank.Ticket) {
+	if tokens, limit := e.answerOf(s); e.isBackground(s) && s.Table.Computed() > 0 {
+		e.background.lengths.Record(tokens+1, limit) // the last token is never computed
+	}
 	e.queue.Remove(s)
 	s.Table.Close()
 	if e.split.leader != nil {

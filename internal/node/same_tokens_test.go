@@ -47,6 +47,8 @@ func TestSameJobSameTokens(t *testing.T) {
 		"preemption by rank":  withPreemption("auto", 4),
 		"partial preemption":  withPartialPreemption,
 		"twins":               withTwins,
+		"background":          with(engine.Config{Threads: 1, PrefillChunk: 40, IsUnattended: true}, "auto"),
+		"background by shm":   with(engine.Config{Threads: 1, IsUnattended: true}, "shm"),
 		"prefix hits":         withPrefixHits("auto"),
 		"prefix hits by nats": withPrefixHits("nats"),
 		"prefix hits on disk": withPrefixesOnDisk,
@@ -55,6 +57,8 @@ func TestSameJobSameTokens(t *testing.T) {
 		"least cache":    withCache(experts.Options{CacheShare: 0.01}),
 		"worker's death": withDeath,
 		"pack":           withPack,
+		"background with the least cache": with(
+			engine.Config{Threads: 1, IsUnattended: true, Experts: experts.Options{CacheShare: 0.01}}, "auto"),
 	}
 	for _, name := range policy.Names() {
 		withExperts["policy "+name] = withCache(experts.Options{CacheShare: 0.4, Policy: name, Prefetch: experts.Off})
@@ -83,6 +87,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	trials := []trial{{"moe", moe, anyModel}, {"moe", moe, withExperts}, {"dense", testmodel.GGUF(t, "dense", "bf16"), anyModel}}
 	for _, family := range testmodel.Families() {
 		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
+		settings["background"] = anyModel["background"]
 		if family == "qwen3_5_moe" || family == "gemma4_moe" { // these have a state beside their pages
 			settings["batch mates"], settings["preemption by rank"] = anyModel["batch mates"], anyModel["preemption by nats"]
 			settings["partial preemption"], settings["twins"] = withPartialPreemption, withTwins

@@ -3,6 +3,8 @@
 package builtin
 
 import (
+	"slices"
+
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/text/tokenizer"
@@ -46,6 +48,13 @@ func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.
 			set.Leases = lease.New(e)
 			spec.Stage, spec.Queue, spec.Ranked = decode.New(e, tok.Vocabulary, file.Metadata, set.Leases, language), -1, true
 			spec.Unread = []string{stages.UnreadPrompt, stages.UnreadMessages, stages.UnreadKwargs, stages.UnreadLooseTools}
+			// The engine lets only as many prompts start as KV holds. It cannot hold back those of another worker.
+			if slices.Contains(names, prefill.Name) {
+				spec.QueuedCapacity = info.MaxBackground
+			}
+			if e.IsUnattended() {
+				spec.Concurrency = info.MaxBackground
+			}
 		case postprocess.Name:
 			spec.Stage, spec.Concurrency, spec.Numerics = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
 			spec.Unread = []string{stages.UnreadPrompt, stages.UnreadMessages, stages.UnreadKwargs}

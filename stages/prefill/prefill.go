@@ -78,6 +78,10 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	if !isComplete && len(answer.Tokens) > 0 {
 		run.tokens = slices.Concat(*prompt, answer.Tokens)
 	}
+	owner.MaxTokens = 1
+	if task.NextIsLocal() { // or else the answer grows in another sequence
+		owner.MaxTokens = max(1, answer.MaxTokens-len(answer.Tokens))
+	}
 	run.sequence = s.engine.NewSequenceFor(owner)
 	decodeNeedsKV := !isComplete && len(answer.Tokens)+1 < answer.MaxTokens || lease != nil
 	if task.NextIsLocal() || !decodeNeedsKV {

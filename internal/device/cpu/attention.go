@@ -16,6 +16,9 @@ type span struct {
 // head returns a KV head's bytes in the sequence's page with that index.
 func (s span) head(heads *device.Heads, index, head int) []byte {
 	p, offset := s.Locate(*heads, index)
+	if p := p.(*page); p.positions < kernels.PagePositions {
+		return p.bytes(offset+head*heads.Dims.Bytes(), offset+(head+1)*heads.Dims.Bytes())
+	}
 	return p.(*page).data[offset+head*heads.Dims.Bytes():]
 }
 

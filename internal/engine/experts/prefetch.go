@@ -19,7 +19,7 @@ func (c *Cache) lookaheadTier(rows []Row) *tier {
 			return nil
 		}
 		isSplit := t == c.vram && c.gpu.Copies != nil && rows[0].Decode // Then Split alone decides what is copied.
-		if !isSplit && t.slots() >= 4*c.shape.TopK {                    // A tiny tier has no slots to spare for prefetch.
+		if !isSplit && t.slots() >= lookaheadTokens*c.shape.TopK {
 			return t
 		}
 	}

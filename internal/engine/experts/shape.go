@@ -63,6 +63,18 @@ func (s Shape) Slots(bytes int64) int {
 	return pools.slots(bytes)
 }
 
+// lookaheadTokens is for how many tokens a tier needs slots, in one layer, to have some to spare for prefetch.
+const lookaheadTokens = 4
+
+// StreamingBytes is the least cache through which experts stream at full speed: some are read, also for the next layer, while
+// others are computed.
+func (s Shape) StreamingBytes() int64 {
+	if s.own().Len() == 0 {
+		return 0
+	}
+	return s.BytesOf(lookaheadTokens * s.TopK)
+}
+
 // Sizes are amounts of memory in bytes.
 type Sizes struct {
 	All      int64 // the cache that holds every expert

@@ -51,6 +51,9 @@ type Entry struct {
 	stateUsedAt    int
 }
 
+// HasManyUsers reports whether more than one sequence holds the page.
+func (e *Entry) HasManyUsers() bool { return e.users > 1 }
+
 // EndTurn lets the page be reused up to so many of its positions, where a message, a prompt or a whole sequence ended.
 func (e *Entry) EndTurn(positions int) { e.turns |= 1 << positions }
 
@@ -114,6 +117,27 @@ func (c *Cache) Match(root Key, tokens []int32) (positions int) {
 		}
 		key = e.Key
 	}
+}
+
+// Prefix says what a Cache has of the whole pages of some tokens.
+type Prefix struct {
+	Pages, HeldPages int // in the cache, and how many of those some sequence holds
+	Next             Key // of the first whole page that the cache lacks; zero if there is none
+}
+
+// Prefix is cheaper than Match, since it leaves out partial pages.
+func (c *Cache) Prefix(root Key, tokens []int32) (p Prefix) {
+	for key := root; root != (Key{}) && len(tokens) >= PagePositions; tokens = tokens[PagePositions:] {
+		key = key.Next(tokens[:PagePositions])
+		e := c.entries[key]
+		if e == nil {
+			p.Next = key
+			break
+		}
+		p.Pages++
+		p.HeldPages += min(e.users, 1)
+	}
+	return p
 }
 
 // Has reports whether there is a page of exactly these tokens after parent.

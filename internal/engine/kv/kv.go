@@ -11,7 +11,11 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-const PagePositions = kernels.PagePositions
+const (
+	PagePositions = kernels.PagePositions
+	// NarrowStep is the number of positions by which a narrow page grows.
+	NarrowStep = kernels.TileRows
+)
 
 func PagesFor(positions int) int { return round.Pieces(positions, PagePositions) }
 
@@ -41,19 +45,53 @@ type Pool struct {
 	Device device.Device
 	Mirror Mirror // may be nil
 	Limit  int    // in pages
-	used   int
+	// Bounds lets a sequence's last page be narrow, if it is set and Device is a device.Narrower. It excludes a Mirror.
+	Bounds []int
+
+	used    int                 // with narrow pages as whole ones
+	lacks   map[device.Page]int // by narrow page: the positions that it has no room for
+	lacking int                 // the sum of those
 }
 
-// Used returns the number of pages that were handed out and not released.
-func (p *Pool) Used() int { return p.used }
+// Used returns the number of pages that were handed out and not released. Narrow ones count by their width, rounded up in all.
+func (p *Pool) Used() int { return p.used - p.lacking/PagePositions }
 
 // Free returns the number of pages that can still be taken.
-func (p *Pool) Free() int { return p.Limit - p.used }
+func (p *Pool) Free() int { return p.Limit - p.Used() }
+
+func (p *Pool) HasNarrowPages() bool {
+	_, ok := p.Device.(device.Narrower)
+	return ok && p.Bounds != nil
+}
+
+// Positions returns how many a sequence's pages have room for.
+func (p *Pool) Positions(pages []device.Page) int {
+	if len(pages) == 0 {
+		return 0
+	}
+	return len(pages)*PagePositions - p.lacks[pages[len(pages)-1]]
+}
 
 // Grow appends new pages until there are count, which must be within Free.
 func (p *Pool) Grow(pages []device.Page, count int) ([]device.Page, error) {
-	for len(pages) < count {
-		page, err := p.take(p.PageBytes, 1, false)
+	return p.GrowTo(pages, count*PagePositions)
+}
+
+// GrowTo widens the last page and appends new ones, until they have room for so many positions. That is a multiple of
+// PagePositions, or with HasNarrowPages of NarrowStep. The new positions, rounded up to pages, must be within Free.
+func (p *Pool) GrowTo(pages []device.Page, positions int) ([]device.Page, error) {
+	had := p.Positions(pages)
+	if positions <= had {
+		return pages, nil
+	}
+	p.require(PagesFor(positions - had))
+	if had%PagePositions > 0 {
+		last, width := pages[len(pages)-1], min(PagePositions, positions-(len(pages)-1)*PagePositions)
+		last.(device.NarrowPage).Widen(width)
+		p.setWidth(last, width)
+	}
+	for len(pages)*PagePositions < positions {
+		page, err := p.newPage(min(PagePositions, positions-len(pages)*PagePositions))
 		if err != nil {
 			return pages, err
 		}
@@ -62,15 +100,53 @@ func (p *Pool) Grow(pages []device.Page, count int) ([]device.Page, error) {
 	return pages, nil
 }
 
+func (p *Pool) newPage(width int) (device.Page, error) {
+	if width == PagePositions {
+		return p.take(p.PageBytes, 1, false)
+	}
+	page, err := p.Device.(device.Narrower).NewNarrowPage(p.Bounds, width)
+	if err != nil {
+		return nil, fmt.Errorf("allocate KV: %w", err)
+	}
+	p.used++
+	p.setWidth(page, width)
+	return page, nil
+}
+
+func (p *Pool) setWidth(page device.Page, width int) {
+	p.lacking += PagePositions - width - p.lacks[page]
+	delete(p.lacks, page)
+	if width < PagePositions {
+		if p.lacks == nil {
+			p.lacks = map[device.Page]int{}
+		}
+		p.lacks[page] = PagePositions - width
+	}
+}
+
+// CountWhole makes a page that will only be read from now on count as a whole one, as those of a Cache must.
+// It reports false if there is no room for that.
+func (p *Pool) CountWhole(page device.Page) bool {
+	if p.lacks[page] > 0 && p.Free() == 0 {
+		return false
+	}
+	p.setWidth(page, PagePositions)
+	return true
+}
+
+func (p *Pool) require(pages int) {
+	if pages > p.Free() {
+		panic("kv: more pages than the pool has")
+	}
+}
+
 // NewState returns the state before the first position. StatePages must be within Free.
 func (p *Pool) NewState() (device.Page, error) {
+	p.require(p.StatePages)
 	return p.take(max(1, p.StateBytes), p.StatePages, true)
 }
 
 func (p *Pool) take(bytes, count int, isState bool) (device.Page, error) {
-	if count > p.Free() {
-		panic("kv: more pages than the pool has")
-	}
 	page, err := p.Device.NewPage(bytes)
 	if err != nil {
 		return nil, fmt.Errorf("allocate KV: %w", err)
@@ -92,6 +168,7 @@ func (p *Pool) ReleaseState(state device.Page) { p.free(state, p.StatePages) }
 
 func (p *Pool) free(page device.Page, count int) {
 	p.used -= count
+	p.setWidth(page, PagePositions)
 	if p.Mirror != nil {
 		p.Mirror.Freed(page)
 	}

@@ -51,6 +51,27 @@ const emptyPageBytes = 4 << 10
 // PageBytes is the size of the keys and values of kernels.PagePositions positions. It is never zero.
 func (m *Model) PageBytes() int { return cmp.Or(m.end.page, emptyPageBytes) }
 
+// PageBounds is for [device.Narrower]. It is nil if the pages are empty, or hold anything but the heads of attention.
+func (m *Model) PageBounds() []int {
+	if m.end.page == 0 {
+		return nil
+	}
+	bounds := []int{0}
+	for _, l := range m.withMixers {
+		if l.mixer.pageBytes() == 0 {
+			continue
+		}
+		a, ok := l.mixer.(*attention)
+		if !ok {
+			return nil
+		}
+		for _, bytes := range slices.Repeat(a.dims.Runs(), a.kvHeads) {
+			bounds = append(bounds, bounds[len(bounds)-1]+bytes)
+		}
+	}
+	return bounds
+}
+
 // StateBytes is the size of a sequence's state, which recurrent layers and sliding windows keep. It may be zero.
 func (m *Model) StateBytes() int { return m.end.state }
 

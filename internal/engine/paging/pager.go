@@ -36,6 +36,8 @@ type Pager struct {
 	Pool     kv.Pool
 	Prefixes *kv.Cache
 	Idle     IdleLimits
+	// KeepsIdle puts off TrimIdle, while sequences wait that will use the pages.
+	KeepsIdle bool
 
 	model     *model.Model
 	hardware  *hardware.Hardware
@@ -79,6 +81,9 @@ func (p *Pager) MakeRoom(pages int) {
 
 // TrimIdle bounds the idle pages, given that so many more pages are about to be used.
 func (p *Pager) TrimIdle(morePages int) {
+	if p.KeepsIdle {
+		return
+	}
 	pages := max(0, p.Idle.Room-(p.Pool.Used()-p.Prefixes.Idle()+morePages))
 	if p.floorJobs > 0 {
 		pages = max(pages, p.Idle.Floor)

@@ -106,6 +106,9 @@ func (t *Table) share(leastPositions int) {
 		if t.inPasses > 0 && t.pager.Prefixes.Has(parent, tokens) {
 			break // the cache's page would replace one that a pass still reads
 		}
+		if !t.pager.Pool.CountWhole(t.pages[index]) {
+			break
+		}
 		entry := t.pager.Prefixes.Add(parent, tokens, t.pages[index])
 		if len(tokens) < kv.PagePositions {
 			entry.EndTurn(len(tokens))

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/round"
 )
 
 // Table is a sequence's tokens, and the pages with the KV of those that were computed. Only its methods change it, so
@@ -16,6 +17,8 @@ import (
 type Table struct {
 	Changed sync.Cond    // signals a change of the tokens, the computed positions or the pages
 	Job     *experts.Job // the expert cache's record of the sequence; nil for a dense model
+	// IsTight keeps the last page narrow where the pool can, so that little of it is empty. Set it before the first page.
+	IsTight bool
 
 	tokens       []int32
 	promptTokens int // how many tokens came with the first call, or with the hand-off
@@ -79,10 +82,28 @@ func (t *Table) PagesNeeded() int { return kv.PagesFor(len(t.tokens)) }
 func (t *Table) Pending() int     { return len(t.tokens) - t.Reached() }
 
 // FreePositions returns how many positions the table's pages have after Reached.
-func (t *Table) FreePositions() int { return len(t.pages)*kv.PagePositions - t.Reached() }
+func (t *Table) FreePositions() int { return t.Positions() - t.Reached() }
+
+// Positions returns how many the table's pages have room for.
+func (t *Table) Positions() int { return t.pager.Pool.Positions(t.pages) }
+
+// positionsIn returns how many positions the table makes room for, when it grows to so many pages. Widening asks for a free page,
+// so a table that comes near the pool's limit has whole pages.
+func (t *Table) positionsIn(pages int) int {
+	pool := &t.pager.Pool
+	if t.IsTight && pages == t.PagesNeeded() && pages+pool.StatePages <= pool.Limit/2 && pool.HasNarrowPages() {
+		return round.Up(len(t.tokens), kv.NarrowStep)
+	}
+	return pages * kv.PagePositions
+}
 
 // MissingPages returns how many more the table must take, to have so many pages and its state.
-func (t *Table) MissingPages(pages int) int { return pages - len(t.pages) + t.MissingStatePages() }
+func (t *Table) MissingPages(pages int) int {
+	if more := t.positionsIn(pages) - t.Positions(); more > 0 {
+		return kv.PagesFor(more) + t.MissingStatePages()
+	}
+	return pages - len(t.pages) + t.MissingStatePages()
+}
 
 // Page returns a page, or the state for kv.StateIndex. It is nil if the table has lost it.
 func (t *Table) Page(index int) device.Page {
@@ -97,7 +118,9 @@ func (t *Table) Page(index int) device.Page {
 
 // Grow takes pages until there are so many, and the state if the table lacks one. They must be available.
 func (t *Table) Grow(pages int) (err error) {
-	t.pages, err = t.pager.Grow(t.pages, pages)
+	positions := t.positionsIn(pages)
+	t.pager.MakeRoom(t.MissingPages(pages) - t.MissingStatePages())
+	t.pages, err = t.pager.Pool.GrowTo(t.pages, positions)
 	if err == nil && t.MissingStatePages() > 0 {
 		t.state, err = t.pager.NewState()
 	}
@@ -142,7 +165,7 @@ func (t *Table) BeginImport(isPrivate bool, root kv.Key) {
 
 // CommitImport records that the pages were written from outside, and are valid up to a position.
 func (t *Table) CommitImport(valid int) {
-	t.computed = max(t.computed, min(valid, len(t.pages)*kv.PagePositions))
+	t.computed = max(t.computed, min(valid, t.Positions()))
 	t.share(kv.PagePositions)
 	t.commitState(valid == len(t.tokens) && t.IsComputed())
 }

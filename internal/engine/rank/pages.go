@@ -31,6 +31,9 @@ func (q *Queue) Reserve(s *Ticket) (bool, error) {
 	if pages+pool.StatePages+q.privatePages(s) > pool.Limit || s.Table.IsPrivate() && !q.MayHoldPrivate(s, pages) {
 		return false, paging.ErrNoRoom
 	}
+	if !q.isStuck && !s.IsStarved() {
+		missing += s.SparePages
+	}
 	if missing > q.pager.Available() && s.Table.FreePositions() > 0 && s.Table.MissingStatePages() == 0 {
 		return true, nil
 	}
@@ -39,7 +42,7 @@ func (q *Queue) Reserve(s *Ticket) (bool, error) {
 			return false, nil
 		}
 		if !s.Owner.IsLease { // two leases that each held some of their pages would wait for ever
-			pages = len(s.Table.Pages()) + max(1, q.pager.Available()-s.Table.MissingStatePages())
+			pages = min(pages, len(s.Table.Pages())+max(1, q.pager.Available()-s.Table.MissingStatePages()))
 		}
 		if !q.reclaim(s, s.Table.MissingPages(pages), keptByAge) {
 			return false, nil
@@ -88,7 +91,7 @@ func (s *Ticket) IsStarved() bool { return s.starvation >= starvationLimit }
 
 // isStalled reports whether the sequence cannot go on without more pages.
 func (s *Ticket) isStalled() bool {
-	return !s.Table.IsComputed() && s.Table.Computed() >= len(s.Table.Pages())*kv.PagePositions
+	return !s.Table.IsComputed() && s.Table.Computed() >= s.Table.Positions()
 }
 
 // IsMuchSmaller reports whether s, which needs so many pages, goes before a sequence of equal rank that needs others. It must
@@ -177,6 +180,7 @@ func (q *Queue) reclaim(taker *Ticket, missing int, keeps keepRule) bool {
 func (q *Queue) findVictims(taker *Ticket, missing int, keeps keepRule) (victims []victim, keptPages int) {
 	q.countHeldPages()
 	defer clear(q.counted)
+	lacking := 0 // the positions that kept narrow pages have no room for
 	for _, s := range q.Tickets {
 		kept := len(s.Table.Pages())
 		if s != taker && !s.Table.IsPrivate() && !s.Owner.IsLease {
@@ -184,6 +188,8 @@ func (q *Queue) findVictims(taker *Ticket, missing int, keeps keepRule) (victims
 		}
 		if kept < len(s.Table.Pages()) {
 			victims = append(victims, victim{s, kept})
+		} else {
+			lacking += kept*kv.PagePositions - s.Table.Positions()
 		}
 		if kept > 0 || len(s.Table.Pages()) == 0 {
 			keptPages += s.Table.StatePages()
@@ -202,7 +208,7 @@ func (q *Queue) findVictims(taker *Ticket, missing int, keeps keepRule) (victims
 		}
 	}
 	victims = slices.DeleteFunc(victims, func(v victim) bool { return v.kept == len(v.Table.Pages()) })
-	return victims, keptPages + len(q.counted)
+	return victims, keptPages + len(q.counted) - lacking/kv.PagePositions
 }
 
 // countHeldPages sets each request's heldPages. A request's sequences have the same prompt, so their shared pages count once.

@@ -23,6 +23,8 @@ type Owner struct {
 	Priority int
 	// IsLease says that the KV outlives its job and may be edited, so it is never preempted.
 	IsLease bool
+	// MaxTokens is the most that the answer may have, or zero if that is not known.
+	MaxTokens int
 }
 
 // Call is the work that a sequence waits for.
@@ -40,6 +42,8 @@ type Ticket struct {
 	Table *paging.Table
 	ID    uint64 // from 1, in the order of arrival; set by the Queue
 	Turn  int    // how many older sequences its request has; set by the Queue
+	// SparePages is how many pages the sequence leaves available when it grows, unless it is starved or the queue is stuck.
+	SparePages int
 
 	call       Call      // nil between calls
 	idleSince  time.Time // when the last call ended
@@ -48,6 +52,7 @@ type Ticket struct {
 }
 
 func (s *Ticket) Call() Call            { return s.call }
+func (s *Ticket) IdleSince() time.Time  { return s.idleSince }
 func (s *Ticket) BeginCall(c Call)      { s.call = c }
 func (s *Ticket) EndCall(now time.Time) { s.call, s.idleSince = nil, now }
 

@@ -32,6 +32,15 @@ func Map(bytes int) ([]byte, error) {
 	return b, nil
 }
 
+// MapSparse is Map for memory of which only a part may ever be touched. It has no huge pages, which would round that part up.
+func MapSparse(bytes int) ([]byte, error) {
+	b, err := Map(bytes)
+	if len(b) > 0 {
+		avoidHugePages(b)
+	}
+	return b, err
+}
+
 // Unmap frees a slice exactly as Map returned it.
 func Unmap(b []byte) error {
 	if cap(b) == 0 {

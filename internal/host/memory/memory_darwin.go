@@ -11,6 +11,8 @@ import (
 
 func mapPages(bytes int) ([]byte, error) { return unix.Mmap(-1, 0, bytes, readWrite, anonymous) }
 
+func avoidHugePages([]byte) {}
+
 // discardPages maps fresh pages over b: madvise neither zeroes nor frees at once here.
 func discardPages(b []byte) error {
 	_, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&b[0]), uintptr(len(b)), readWrite, anonymous|unix.MAP_FIXED)

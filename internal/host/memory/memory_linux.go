@@ -14,6 +14,9 @@ func mapPages(bytes int) ([]byte, error) {
 	return b, err
 }
 
+// avoidHugePages can fail only in a kernel that has none.
+func avoidHugePages(b []byte) { _ = unix.Madvise(b, unix.MADV_NOHUGEPAGE) }
+
 func discardPages(b []byte) error { return unix.Madvise(b, unix.MADV_DONTNEED) }
 
 func available() (int64, string, error) { return availableIn(os.DirFS("/")) }

@@ -17,6 +17,8 @@ func mapPages(bytes int) ([]byte, error) {
 	return unsafe.Slice((*byte)(unsafe.Add(nil, start)), bytes), nil
 }
 
+func avoidHugePages([]byte) {}
+
 func unmapPages(b []byte) error { return windows.VirtualFree(address(b), 0, windows.MEM_RELEASE) }
 
 func discardPages(b []byte) error {

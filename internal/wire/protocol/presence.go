@@ -84,6 +84,8 @@ type StageState struct {
 	Concurrency int `json:"concurrency,omitempty"`
 	// Ranked says that the stage pauses a job for one that outranks it, which may so be bound beyond Capacity.
 	Ranked bool `json:"ranked,omitempty"`
+	// QueuedCapacity takes the place of Capacity for jobs of the durable queue, if it is larger.
+	QueuedCapacity int `json:"queued_capacity,omitempty"`
 	// Unread has the fields of a job that the stage can do without. It gets all others.
 	Unread []string `json:"unread,omitempty"`
 	// Fetches says that the stage heeds RouteStep.FetchBytes, and so can take a job that does not fit in a frame.
