@@ -54,9 +54,9 @@ type replica struct {
 	part        *partWorker // the leader of the stage's ring, once its heartbeat is heard
 	// bound counts this orchestrator's attempts on it, and foreign those of other orchestrators, as last announced.
 	bound, foreign int
-	requests       jobCounts // of the bound attempts
-	full           bool      // it has refused a task since its last announcement
-	unpaired       bool      // the other stages have no worker with its model
+	requests       jobCounts[*request] // of the bound attempts
+	full           bool                // it has refused a task since its last announcement
+	unpaired       bool                // the other stages have no worker with its model
 }
 
 func (m *members) worker(inbox string) *worker {

@@ -1,6 +1,8 @@
 package orchestrator
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"slices"
 
 	"github.com/sluice/sluice/client"
@@ -19,7 +21,25 @@ const (
 // heldMemory is what this orchestrator's jobs hold of one worker's memory.
 type heldMemory struct {
 	bytes, largeBytes int64
-	requests          jobCounts
+	requests          jobCounts[*request]
+	grammars          jobCounts[grammarKey]
+}
+
+// grammarKey is the same for requests that share one grammar in a worker, such as the jobs of a file with one schema.
+type grammarKey [sha256.Size]byte
+
+// grammarKeyOf hashes all that a response_format's grammar depends on. Jobs with tools, or with an answer that has begun, are
+// taken to share none with other requests.
+func grammarKeyOf(job *client.Job, origin client.Origin) grammarKey {
+	key := []byte(origin.Request)
+	hasBegun := len(job.Messages) > 0 && job.Messages[len(job.Messages)-1].Role == "assistant"
+	if job.ResponseFormat != nil && job.Tools == nil && job.Lease == nil && !hasBegun {
+		key, _ = json.Marshal([]any{ // the job is valid
+			origin.Credential, job.User, job.CacheSalt, job.ResponseFormat, job.ToolChoice, job.ParallelToolCalls,
+			job.Raw, len(job.Prompt.Tokens) > 0, job.ChatTemplateKwargs, job.ReasoningEffort,
+		})
+	}
+	return sha256.Sum256(key)
 }
 
 // on returns the needs with the job's whole footprint in one worker, or with a nil worker in one that gets all of it.
@@ -32,9 +52,9 @@ func (n needs) on(w *worker) needs {
 
 func (n needs) isLarge() bool { return n.on(nil).footprintBytes+n.request.grammarBytes > smallJobBytes }
 
-// extraBytes is what one more job would take. The jobs of a request share their grammar.
+// extraBytes is what one more job would take.
 func (h *heldMemory) extraBytes(n needs) int64 {
-	if h.requests[n.request] > 0 {
+	if h.grammars[n.request.grammar] > 0 {
 		return n.footprintBytes
 	}
 	return n.footprintBytes + n.request.grammarBytes
@@ -43,9 +63,10 @@ func (h *heldMemory) extraBytes(n needs) int64 {
 // count adds a job's memory with a change of +1, and removes it with -1.
 func (h *heldMemory) count(n needs, change int) {
 	bytes := int64(change) * n.footprintBytes
-	before := len(h.requests)
+	before := len(h.grammars)
 	h.requests.add(n.request, change)
-	grammarBytes := int64(len(h.requests)-before) * n.request.grammarBytes
+	h.grammars.add(n.request.grammar, change)
+	grammarBytes := int64(len(h.grammars)-before) * n.request.grammarBytes
 	h.bytes += bytes + grammarBytes
 	if n.isLarge() {
 		h.largeBytes += bytes
@@ -72,7 +93,7 @@ func (rt *router) hasMemory(w *worker, n needs) bool {
 		return false
 	case held.bytes == 0:
 		return true
-	case held.largeBytes > 0 && isOfBatch && n.isLarge():
+	case held.largeBytes > 0 && isOfBatch && n.isLarge(), n.request.origin.Queued && !n.isLarge():
 		return held.bytes+extra <= limit/2 // bulk work leaves half for a large interactive job
 	case n.isLarge() && held.largeBytes > 0 && held.largeBytes+extra > limit-limit/4:
 		return false

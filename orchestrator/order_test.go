@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 	"github.com/sluice/sluice/stages"
@@ -127,6 +128,52 @@ func TestARankedStageGetsTheJobsThatOutrankItsOwn(t *testing.T) {
 	r.admitChoices(o, "chat", prompt("x"), 1) // although the wait queue is full
 	r.startedAre(s, "chat")
 	r.failed(o.Run(r.ctx, withPriority(1), nil), client.ErrOverloaded, "4 jobs")
+}
+
+func TestAStageMayTakeMoreQueuedJobsThanOthers(t *testing.T) {
+	r, s := newRig(t), newTurnstile()
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("only")})
+	r.worker(stages.Config{}, stages.Spec{Name: "only", Stage: s, Queue: -1, Ranked: true, QueuedCapacity: 3})
+	for i := range 3 {
+		if err := o.ForQueue().WaitForRoom(r.ctx); err != nil {
+			t.Fatal(err)
+		}
+		r.admitQueued(o, fmt.Sprint("q", i), prompt("x"))
+	}
+	r.startedAre(s, "q0", "q1", "q2")
+	timed := prompt("x")
+	timed.TimeoutSeconds = new(60.0)
+	r.admitQueued(o, "timed", timed)
+	for range 2 {
+		s.release <- struct{}{}
+	}
+	r.eventually("one job is left", func() bool {
+		summary, _ := o.Summary(r.ctx)
+		return summary.Running == 1
+	})
+	r.waitingAre(o, 1)
+	r.admitChoices(o, "chat", prompt("x"), 2)
+	r.startedAre(s, "chat")
+	r.waitingAre(o, 2)
+}
+
+func TestQueuedJobsLeaveHalfOfAWorkersMemoryAndCountTheirSchemaOnce(t *testing.T) {
+	r, s := newRig(t), newTurnstile()
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("only")})
+	job := prompt("x")
+	job.ResponseFormat = &client.ResponseFormat{Type: client.FormatRegex, Regex: "[a-z]{1,2000}"}
+	const eachBytes = 110 << 10 // a little more than a task with a matcher
+	grammarBytes := footprint.GrammarBytes(&job)
+	r.worker(stages.Config{MemoryBytes: 2 * (grammarBytes + 3*eachBytes)}, stages.Spec{Name: "only", Stage: s, Concurrency: 64})
+	r.awaitWorkers(o, 1)
+	for i := range 4 {
+		r.admitQueued(o, fmt.Sprint("q", i), job)
+	}
+	r.startedAre(s, "q0", "q1", "q2")
+	r.admitQueued(o, "small", prompt("x"))
+	r.waitingAre(o, 2)
+	r.admitChoices(o, "chat", prompt("x"), 1)
+	r.startedAre(s, "chat")
 }
 
 func TestAJobThatWaitsForItsOwnWorkerHoldsUpNoOther(t *testing.T) {

@@ -22,6 +22,7 @@ type request struct {
 	streaming, keepsPacked bool
 	// grammarBytes is what a worker needs once for all the jobs.
 	grammarBytes int64
+	grammar      grammarKey
 	// id, batch and metadata go back to the caller of a single job.
 	id, batch string
 	metadata  json.RawMessage

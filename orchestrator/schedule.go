@@ -6,13 +6,13 @@ import "slices"
 // others need not share, such as its lease's worker, its model or memory.
 func (o *Orchestrator) schedule() {
 	defer o.changed.Broadcast()
-	// So that a job which waits for memory does not starve, only small jobs overtake one that waits for a worker's memory, and
-	// only streamed jobs overtake one that waits for output memory.
+	// So that a job which waits for memory does not starve, only small direct jobs overtake one that waits for a worker's memory,
+	// and only streamed jobs overtake one that waits for output memory.
 	onlySmall, onlyStreamed, slotsAreFull := false, false, false
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
-		if slotsAreFull && !j.needs.onlyTokenizes ||
-			o.isSuspect(j) && o.suspectIsRunning() || onlySmall && j.needs.isLarge() || onlyStreamed && !j.request.streaming {
+		if slotsAreFull && !j.needs.onlyTokenizes || o.isSuspect(j) && o.suspectIsRunning() ||
+			onlySmall && (j.needs.isLarge() || j.request.origin.Queued) || onlyStreamed && !j.request.streaming {
 			i++
 			continue
 		}
@@ -87,15 +87,15 @@ func (o *Orchestrator) countAttempt(a *attempt, change int) {
 	}
 }
 
-// jobCounts counts bound jobs by request.
-type jobCounts map[*request]int
+// jobCounts counts bound jobs by something that they have in common.
+type jobCounts[K comparable] map[K]int
 
-func (c *jobCounts) add(r *request, change int) {
+func (c *jobCounts[K]) add(key K, change int) {
 	if *c == nil {
-		*c = jobCounts{}
+		*c = jobCounts[K]{}
 	}
-	(*c)[r] += change
-	if (*c)[r] == 0 {
-		delete(*c, r)
+	(*c)[key] += change
+	if (*c)[key] == 0 {
+		delete(*c, key)
 	}
 }
