@@ -14,7 +14,9 @@ import (
 
 func TestANarrowPageReadsLikeAWholeOneWithItsLaterPositionsCleared(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
-		tiles := func(name string, least, most int) int { return kernels.TileRows * rapid.IntRange(least, most).Draw(t, name) }
+		tiles := func(name string, least, most int) int {
+			return kernels.TileRows * rapid.IntRange(least, most).Draw(t, name)
+		}
 		dims, heads := kernels.HeadDims{Key: tiles("key", 1, 3), Value: tiles("value", 1, 3)}, rapid.IntRange(1, 3).Draw(t, "heads")
 		bounds := []int{0}
 		for _, run := range slices.Repeat(dims.Runs(), heads) {
