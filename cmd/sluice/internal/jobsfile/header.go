@@ -161,9 +161,9 @@ func findHeader(candidates []header, names []string) (*header, error) {
 					"line, as in sep=;", found.separator, h.separator)
 			}
 		case h.index > found.index+nearRows || h.row().filled() <= found.row().filled() || !h.row().looksLikeNames():
-		case found.row().filled() == 1: // that was a title
+		case found.row().filled() == 1 && (h.fitsRows() || !h.isProse()): // that was a title
 			found = &h
-		default:
+		case h.sample == found.sample:
 			return nil, fmt.Errorf("both row %d and row %d could be the header; delete the rows above the header, and give "+
 				"every column a name", found.row().Number, h.row().Number)
 		}

@@ -153,7 +153,7 @@ func (b *workbook) markCells(ctx context.Context, sheet string, marks *sorter) e
 	var rowNumber, column int
 	for ctx.Err() == nil {
 		token, err := decoder.Token()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return marks.finish()
 		}
 		element, _ := token.(xml.StartElement)

@@ -68,6 +68,8 @@ func TestRowsAndTheirNotes(t *testing.T) {
 		{"id,prompt,n\n1,a\n2\n3,c,5\n", "", []string{"1=a", "!3", "3=c"}, "row 2 and 1 more: fewer cells"},
 		{"id,prompt\n1,a\n1,b\n2, \n2,d\n1.23457E+18,e\n", "", []string{"1=a", "!3", "!4", "2=d", "!6"}, ""},
 		{"a,b,c\n1,,x\n,,x\n", "{a}-{b}", []string{"1-", "!3"}, ""},
+		{"text;n\na,text,b;1\n", "{text}", []string{"a,text,b"}, ""},
+		{"prompt\nquick, prompt\nslow\n", "", []string{"quick, prompt", "slow"}, ""},
 		{"type,text\ntext,a\nb,text\n", "{text}", []string{"a", "text"}, ""},
 		{"city,temperature,seed\nOslo,3,1\n", "{city} {temperature}", []string{"Oslo 3"}, `column "seed" is only data`},
 		{"item,cost\npen,3\nTotal,3\n", "{cost}", []string{"3", "3"}, "row 3: it may be a row of totals"},
