@@ -108,7 +108,7 @@ func (in *input) answer(ctx context.Context, run console.RunFunc) error {
 		return c.Chat(ctx, os.Stdin, &in.flags.file.encoding, in.job)
 	}
 	result, err := c.Ask(ctx, in.job)
-	if failure := results.Failure(&result, in.flags.job.schema); err == nil && failure != nil {
+	if failure := results.Failure(&in.job, &result, in.flags.job.schema); err == nil && failure != nil {
 		return failure
 	}
 	return err

@@ -92,7 +92,7 @@ func (f *jobFlags) fill(job client.Job) client.Job {
 	job.Raw = job.Raw || f.defaults.Raw && job.Messages == nil
 	job.Date = cmp.Or(job.Date, f.defaults.Date)
 	job.FinalStage = cmp.Or(job.FinalStage, f.defaults.FinalStage)
-	if f.schema != nil && !job.HasFormat() {
+	if f.schema != nil && job.ResponseFormat == nil {
 		job.ResponseFormat = f.schema.Format
 	}
 	if job.Stop == nil {

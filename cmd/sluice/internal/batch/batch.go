@@ -18,6 +18,8 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
+const maxModels = 8
+
 // Batch is one run over a file.
 type Batch struct {
 	File        *jobsfile.File
@@ -32,6 +34,8 @@ type Batch struct {
 	// Tally counts the entries in Out, but for those that an interruption has ended.
 	Tally        progress.Tally
 	firstFailure *client.Error
+	cutOff       int64    // answers that did not fail for it
+	models       []string // that have answered, up to maxModels
 }
 
 // Err says that jobs have failed, if any has.
@@ -111,6 +115,8 @@ func (b *Batch) idOf(entry *jobsfile.Entry) string {
 type written struct {
 	results.Row
 	count     progress.Tally
+	isCutOff  bool
+	model     string
 	summaries []client.Result
 	err       error
 }
@@ -152,6 +158,7 @@ func (b *Batch) encode(ctx context.Context, t *task, a answer) (w written) {
 	for i := range a.results {
 		result := &a.results[i]
 		result.Metadata, result.Warnings = t.entry.Job.Metadata, slices.Concat(t.entry.Warnings, result.Warnings)
+		w.model, w.isCutOff = result.Model, w.isCutOff || results.CutOff(result) != ""
 		if b.Written != nil && !a.isReused {
 			summary := *result
 			outputs.SetResult(&summary, client.Output{})
@@ -181,6 +188,11 @@ func (b *Batch) write(rows io.Writer, w written) error {
 	b.Tally.Add(w.count)
 	if w.count.Failed > 0 {
 		b.firstFailure = cmp.Or(b.firstFailure, w.Failure)
+	} else if w.isCutOff {
+		b.cutOff++
+	}
+	if w.model != "" && len(b.models) < maxModels && !slices.Contains(b.models, w.model) {
+		b.models = append(b.models, w.model)
 	}
 	for _, summary := range w.summaries {
 		b.Written(summary)

@@ -3,6 +3,7 @@ package batch
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 
 	"github.com/sluice/sluice/client"
@@ -46,9 +47,7 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return 0, err
 		}
-		if a := d.recall(t); a.err != nil {
-			return 0, a.err
-		} else if a.isReused {
+		if d.recall(t).isReused { // an error comes again, when the task has its turn
 			reusable++
 		}
 	}
@@ -103,11 +102,15 @@ func (d *direct) ask(ctx context.Context, t *task) answer {
 	return a
 }
 
-// isFinal reports whether another try has no better answer to give. It may for a job that failed, that the context cut off,
-// or whose JSON was cut off.
+// isFinal reports whether another try has no better answer to give.
 func isFinal(job *client.Job, result *client.Result) bool {
-	if result.FinishReason != client.FinishLength {
-		return result.Error == nil
+	switch {
+	case result.Error != nil:
+		return false
+	case job.Schema() != nil && len(result.ToolCalls) == 0:
+		return json.Valid([]byte(result.Text))
+	case result.FinishReason == client.FinishLength: // by the job's own limit, or by a context that may grow
+		return job.MaxTokens != nil && result.Usage != nil && result.Usage.CompletionTokens >= *job.MaxTokens
 	}
-	return !job.HasFormat() && job.MaxTokens != nil && result.Usage != nil && result.Usage.CompletionTokens >= *job.MaxTokens
+	return true
 }

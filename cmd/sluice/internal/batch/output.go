@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/journal"
 	"github.com/sluice/sluice/cmd/sluice/internal/outfile"
@@ -77,39 +79,45 @@ func lossOf(old results.Contents, answers int64) string {
 	return ""
 }
 
-// Finish takes the error of [Batch.Run] or [Batch.Queue], puts the results in place, and logs the tally. It returns all that
-// went wrong, as the last line for the user.
+// Finish takes the error of [Batch.Run] or [Batch.Queue], and puts the results in place. The tally is in the error that it
+// returns, or else in the log, so that it is the user's last line.
 func (o *Output) Finish(err error) error {
-	b := o.batch
 	if errors.Is(err, context.Canceled) {
-		err = errInterrupted
+		err = errors.New("interrupted")
 	}
-	if err == nil && !o.IsStream() {
-		err = o.Sync()
+	if o.batch.cutOff > 0 {
+		o.log.Warn("some answers were cut off by --max-tokens or the context", "answers", o.batch.cutOff)
 	}
-	switch {
-	case err != nil && !o.IsStream():
-		err = fmt.Errorf("%w; %s is unchanged, the rows so far are in %s, and the same command goes on from there", err, o.Path(), o.Draft())
-	case err == nil && !o.IsStream():
-		err = o.putInPlace()
+	if !o.IsStream() {
+		err = o.settle(err)
 	}
-	failed := b.Err()
-	switch {
-	case err != nil && failed != nil:
+	failed, tally := o.batch.Err(), o.batch.Tally
+	if err != nil && failed != nil {
 		err = fmt.Errorf("%w; %w", err, failed)
-	case failed != nil:
-		err = failed
-	case err == nil:
-		if o.Journal != nil {
-			o.Journal.Discard()
-		}
-		o.log.Info("finished", "reused", b.Tally.Reused, "new", b.Tally.New, "failed", b.Tally.Failed)
-		return nil
 	}
-	return fmt.Errorf("%w (%d reused, %d new, %d failed)", err, b.Tally.Reused, b.Tally.New, b.Tally.Failed)
+	if err = cmp.Or(err, failed); err != nil {
+		return fmt.Errorf("%w (%d reused, %d new, %d failed)", err, tally.Reused, tally.New, tally.Failed)
+	}
+	if o.Journal != nil {
+		o.Journal.Discard()
+	}
+	o.log.Info("finished", "reused", tally.Reused, "new", tally.New, "failed", tally.Failed)
+	return nil
 }
 
-var errInterrupted = errors.New("interrupted")
+// settle returns an error that says where the results are, unless they are in the output's place.
+func (o *Output) settle(err error) error {
+	if err == nil {
+		err = o.Sync()
+	}
+	if err == nil {
+		return o.putInPlace()
+	}
+	if draft, statErr := os.Stat(o.Draft()); statErr != nil || draft.Size() == 0 {
+		return fmt.Errorf("%w; %s was not written", err, o.Path())
+	}
+	return fmt.Errorf("%w; %s was not written: the rows so far are in %s, and the same command goes on from there", err, o.Path(), o.Draft())
+}
 
 // putInPlace looks at the existing file again, since a night may have passed.
 func (o *Output) putInPlace() error {
@@ -121,7 +129,7 @@ func (o *Output) putInPlace() error {
 	loss := lossOf(old, fresh.Answers)
 	if err == nil && loss == "" {
 		if err = o.Replace(); err == nil {
-			o.log.Info("wrote the results", "output", o.Path())
+			o.log.Info("wrote the results", "output", o.Path(), "model", strings.Join(o.batch.models, ", "))
 			return nil
 		}
 	}

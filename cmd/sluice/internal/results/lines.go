@@ -27,7 +27,7 @@ func (lines) Check(*jobsfile.Entry) error { return nil }
 
 func (l lines) Encode(entry *jobsfile.Entry, results []client.Result) (row Row, err error) {
 	for i := range results {
-		if failure := Failure(&results[i], l.Schema); failure != nil && row.Failure == nil {
+		if failure := Failure(&entry.Job, &results[i], l.Schema); failure != nil && row.Failure == nil {
 			row.Failure = entry.Locate(failure)
 		}
 	}

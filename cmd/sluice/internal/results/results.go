@@ -102,10 +102,10 @@ func (nopCloser) Close() error { return nil }
 // errBadAnswer is the failure of a job that ran, and whose answer does not have the schema's shape.
 var errBadAnswer = &client.Error{Code: "bad_answer"}
 
-// Failure is a result's error, or else why its answer is not the JSON that a schema asks for. schema may be nil.
-func Failure(result *client.Result, schema *schemafile.Schema) *client.Error {
+// Failure is a result's error, or else why its answer is not the JSON that the job got from schema, which may be nil.
+func Failure(job *client.Job, result *client.Result, schema *schemafile.Schema) *client.Error {
 	switch {
-	case result.Error != nil || schema == nil || len(result.ToolCalls) > 0:
+	case result.Error != nil || schema == nil || job.ResponseFormat != schema.Format || len(result.ToolCalls) > 0:
 		return result.Error
 	case CutOff(result) != "" && !isWhole(result.Text):
 		return errBadAnswer.Withf("%s", CutOff(result))

@@ -117,7 +117,7 @@ func (t *table) Encode(entry *jobsfile.Entry, results []client.Result) (row Row,
 	cells := make([]cell, len(t.header))
 	t.fillInput(cells[:t.inputColumns], entry, result.ID)
 	var remarks []string
-	if failure := Failure(result, t.schema); failure != nil {
+	if failure := Failure(&entry.Job, result, t.schema); failure != nil {
 		row.Failure = entry.Locate(failure)
 		remarks = append(remarks, row.Failure.Message)
 		if result.Text != "" {
