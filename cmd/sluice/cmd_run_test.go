@@ -136,6 +136,7 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	defer taken.Close()
+	table := writeFile(t, "table.csv", "prompt\nHi\n")
 
 	for _, c := range []struct {
 		args   []string
@@ -149,6 +150,14 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 		{[]string{"run", "--memory", "lots", "Hi"}, 2, "--memory"},
 		{[]string{"run", "--jobs", "absent.jsonl"}, 2, "absent.jsonl"},
 		{[]string{"run", "--jobs", "-", "Hi"}, 2, "not both"},
+		{[]string{"run", "--output", "out.csv", "Hi"}, 2, "--output needs --jobs"},
+		{[]string{"submit", "--queue", "Hi"}, 2, "--queue needs --jobs"},
+		{[]string{"run", "--jobs", table, "--output", table}, 2, "the jobs file itself"},
+		{[]string{"run", "--jobs", table, "--output", "out.csv", "--brief"}, 2, "JSON Lines"},
+		{[]string{"run", "--jobs", table, "--output", "out.xls"}, 2, ".xlsx"},
+		{[]string{"run", "--jobs", table, "--output", "absent/out.csv"}, 1, "cannot write in absent"},
+		{[]string{"run", "--jobs", table, "--output", model}, 1, "does not hold results"},
+		{[]string{"run", "--schema", table, "Hi"}, 2, "line 1 is not JSON"},
 		{[]string{"run", "--config", writeFile(t, "a.yaml", "max_bacth: 2")}, 2, `"max-batch"`},
 		{[]string{"run", "--config", writeFile(t, "b.yaml", "\nmax-batch: -2")}, 2, "line 2"},
 		{[]string{"run", "--config", writeFile(t, "c.yaml", "a: [")}, 2, "not YAML"},

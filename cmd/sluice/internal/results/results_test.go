@@ -101,9 +101,9 @@ func TestTables(t *testing.T) {
 			"prompt\tanswer\terror\na\tyes\t\nb\t\trow 3: " + cut + "; the model wrote: 12\n", 1},
 		"formulas": {"in.csv", "prompt,@x\n=1+1,-2.5\n", Options{Path: "o.csv", Schema: schemaOf("+y")}, []string{`{"+y": "-1+1"}`},
 			"prompt,'@x,'+y,error\n'=1+1,-2.5,'-1+1,\n", 1},
-		"JSON lines": {"in.jsonl", `{"id": 7, "messages": [{"role": "user", "content": "a"}], "metadata": [1]}` + "\n" + `{"id": "b"}`,
+		"JSON lines": {"in.jsonl", `{"id": 7, "messages": [{"role": "user", "content": "a"}], "metadata": [1]}` + "\n" + `{"id": "b", "prompt": "a", "top_p": 2}`,
 			Options{Path: "o.csv"}, []string{"x"},
-			"id,prompt,metadata,answer,error\n7,a,[1],x,\nb,,,,line 2: the prompt is empty: give prompt or messages\n", 1},
+			"id,prompt,metadata,answer,error\n7,a,[1],x,\nb,,,,line 2: top_p must be above 0 and at most 1 (found 2)\n", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, format := write(t, c.inputName, c.input, c.options, c.answers...)
@@ -133,8 +133,8 @@ func TestOnlyWhatCouldComputeIsMarkedAsText(t *testing.T) {
 func TestLinesKeepIDsAndMetadataAsWritten(t *testing.T) {
 	const (
 		metadata = `{"z":1.50,"a":"<"}`
-		input    = `{"id": 12345678901234567890, "prompt": "a", "metadata": ` + metadata + "}\n" + `{"id": 2, "metadata": ` + metadata + "}\n"
-		failure  = `"error":{"code":"invalid_job","message":"line 2: the prompt is empty: give prompt or messages","retryable":false}`
+		input    = `{"id": 12345678901234567890, "prompt": "a", "metadata": ` + metadata + "}\n" + `{"id": 2, "prompt": "a", "top_p": 2, "metadata": ` + metadata + "}\n"
+		failure  = `"error":{"code":"invalid_job","message":"line 2: top_p must be above 0 and at most 1 (found 2)","retryable":false}`
 	)
 	got, format := write(t, "in.jsonl", input, Options{Brief: true}, "yes")
 	want := `{"id":12345678901234567890,"text":"yes","finish_reason":"stop","metadata":` + metadata + `,"model":"m"}` + "\n" +
