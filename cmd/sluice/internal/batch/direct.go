@@ -39,8 +39,8 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 		return 0, nil
 	}
 	probe := d.run(ctx, client.Job{Prompt: client.Prompt{Text: "0"}, Raw: true, Tokenize: true}, nil) // it computes nothing
-	if probe.Error != nil {
-		return 0, cmp.Or(ctx.Err(), fmt.Errorf("cannot tell whether the earlier answers are from this model: %w", probe.Error))
+	if probe.Error != nil && probe.Error.Retryable { // a custom stage may refuse it, and then names no model
+		return 0, fmt.Errorf("cannot tell whether the earlier answers are from this model: %w", probe.Error)
 	}
 	d.model = journal.Model(&probe)
 	for t, err := range d.tasks() {

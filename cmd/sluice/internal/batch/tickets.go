@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"sync"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/cmd/sluice/internal/jobsfile"
 	"github.com/sluice/sluice/internal/host/wholefile"
 )
 
@@ -31,9 +31,9 @@ type ticketPipe struct {
 }
 
 func newTicketPipe() (*ticketPipe, error) {
-	file, err := os.CreateTemp("", "sluice-tickets-")
+	file, err := jobsfile.CreateTemp()
 	if err != nil {
-		return nil, fmt.Errorf("cannot make a temporary file (TMPDIR sets the folder): %w", err)
+		return nil, err
 	}
 	_ = os.Remove(file.Name()) // so that a killed process leaves nothing, where the system allows it
 	decoder := json.NewDecoder(&follower{file: file})

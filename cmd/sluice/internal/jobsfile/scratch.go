@@ -30,6 +30,9 @@ func inTempDir[T any](create func(dir, pattern string) (T, error)) (T, error) {
 	return created, explainTemp(err)
 }
 
+// CreateTemp makes a private temporary file where the copies of jobs files go.
+func CreateTemp() (*os.File, error) { return inTempDir(os.CreateTemp) }
+
 func explainTemp(err error) error {
 	if err == nil {
 		return nil
