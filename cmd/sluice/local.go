@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/planner"
@@ -17,20 +16,16 @@ const spareHeapBytes = 4 << 20
 
 // startLocal starts a pipeline in this process. The memory for reading a large input comes out of the engine's budget.
 func startLocal(ctx context.Context, file *gguf.File, inputBytes int64, local node.Local) (*node.Node, error) {
-	if inputBytes < spareHeapBytes {
-		inputBytes = 0
-	}
-	if local.Engine.MemoryBytes > 0 {
-		local.Engine.MemoryBytes = max(1, local.Engine.MemoryBytes-inputBytes)
+	if inputBytes >= spareHeapBytes {
+		local.Engine.InputBytes = inputBytes
 	}
 	n, err := node.StartLocal(ctx, file, local)
-	if inputBytes > 0 && errors.As(err, new(*planner.TooLittleMemoryError)) {
-		err = fmt.Errorf("%w, besides the %s that the input takes; add that, or make its jobs smaller", err, memory.FormatSize(inputBytes))
+	if local.Engine.InputBytes > 0 && errors.As(err, new(*planner.TooLittleMemoryError)) {
+		err = fmt.Errorf("%w; that includes the %s that the input takes, which smaller jobs would lower", err, memory.FormatSize(inputBytes))
 	}
 	if err != nil {
 		return nil, err
 	}
 	n.Model.TuneRuntime()
-	debug.SetMemoryLimit(n.Model.Engine.Info().Budget.HeapBytes + inputBytes)
 	return n, nil
 }

@@ -57,6 +57,8 @@ type Config struct {
 	Log          *slog.Logger
 	// IsUnattended says that nobody waits for any one job, so that all count as queued.
 	IsUnattended bool
+	// InputBytes is the heap that the process needs beside the pipeline, as to read a file of large jobs.
+	InputBytes int64
 }
 
 // PrefixOptions size the prefix cache. The zero value is an automatic size in memory, and nothing on disk.
@@ -104,7 +106,8 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 	return m, planner.Settings{
 		Threads: cmp.Or(c.Threads, cores.Usable()), MaxBatch: c.MaxBatch, Context: c.Context, PrefillChunk: c.PrefillChunk,
 		MemoryBytes: c.MemoryBytes, PrefixBytes: c.Prefix.IdleBytes, IsPrefixOff: c.Prefix.IsOff, Experts: c.Experts, GPU: c.GPU,
-		KV: kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages},
+		InputBytes: c.InputBytes,
+		KV:         kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages},
 	}, nil
 }
 

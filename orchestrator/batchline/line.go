@@ -122,6 +122,9 @@ func (l *Line) readID(written dialect.Span) error {
 	return nil
 }
 
+// Warnings name what the jobs lack of the line, such as an unknown field. Write adds them itself.
+func (l *Line) Warnings() []string { return l.exchange.Warnings(nil) }
+
 // ParseChat reads a body of /v1/chat/completions as one job, and may respell a number in body. The warnings name what the
 // job lacks, such as an unknown field. The fields id, batch and metadata are left to the caller.
 func ParseChat(body []byte) (job client.Job, warnings []string, err error) {

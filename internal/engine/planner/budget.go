@@ -43,7 +43,7 @@ const (
 // Settings are those of engine.Config that bear on memory. Only Threads and KV must be set.
 type Settings struct {
 	Threads, MaxBatch, Context, PrefillChunk int
-	MemoryBytes, PrefixBytes                 int64
+	MemoryBytes, PrefixBytes, InputBytes     int64
 	IsPrefixOff                              bool
 	Experts                                  experts.Options
 	GPU                                      GPUOptions
@@ -137,7 +137,7 @@ func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	}
 	b.RequestBytes = memory.AllowanceBeside(b.TotalBytes, b.WeightBytes+m.ExpertShape.Sizes(s.Experts).All)
 	b.HeapBytes = baseHeapBytes + heapBytesPerToken*int64(m.Vocab) + memory.HeapForAllowance(b.RequestBytes)
-	b.HeapBytes += grammarHeapBytes + grammarHeapBytesPerToken*int64(m.Vocab)
+	b.HeapBytes += grammarHeapBytes + grammarHeapBytesPerToken*int64(m.Vocab) + s.InputBytes
 	pageBytes := s.KV.UnitBytes()
 	kvBytes := func(context int) int64 { return int64(kv.PagesFor(context)+s.KV.StatePages) * pageBytes }
 	neededContext := cmp.Or(s.Context, min(m.Context, leastContext))

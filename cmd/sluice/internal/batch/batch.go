@@ -157,7 +157,7 @@ func (b *Batch) encode(ctx context.Context, t *task, a answer) (w written) {
 	}
 	for i := range a.results {
 		result := &a.results[i]
-		result.Metadata, result.Warnings = t.entry.Job.Metadata, slices.Concat(t.entry.Warnings, result.Warnings)
+		result.Metadata = t.entry.Job.Metadata
 		w.model, w.isCutOff = result.Model, w.isCutOff || results.CutOff(result) != ""
 		if b.Written != nil && !a.isReused {
 			summary := *result

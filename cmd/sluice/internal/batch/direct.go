@@ -39,7 +39,7 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 		return 0, nil
 	}
 	probe := d.run(ctx, client.Job{Prompt: client.Prompt{Text: "0"}, Raw: true, Tokenize: true}, nil) // it computes nothing
-	if probe.Error != nil && probe.Error.Retryable { // a custom stage may refuse it, and then names no model
+	if probe.Error != nil && probe.Error.Retryable {                                                  // a custom stage may refuse it, and then names no model
 		return 0, fmt.Errorf("cannot tell whether the earlier answers are from this model: %w", probe.Error)
 	}
 	d.model = journal.Model(&probe)

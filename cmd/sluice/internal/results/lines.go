@@ -46,6 +46,7 @@ func (l lines) Encode(entry *jobsfile.Entry, results []client.Result) (row Row, 
 		if i == 0 && entry.RawID != nil {
 			id = entry.RawID
 		}
+		result.Warnings = allWarnings(entry, &result)
 		if result.Error != nil {
 			result.Error = entry.Locate(result.Error)
 		}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -93,6 +94,14 @@ func CutOff(result *client.Result) string {
 		return ""
 	}
 	return fmt.Sprintf("the answer was cut off after %d tokens; raise --max-tokens or --context", result.Usage.CompletionTokens)
+}
+
+// allWarnings are those of an entry's request, and then those of its result.
+func allWarnings(entry *jobsfile.Entry, result *client.Result) []string {
+	if entry.BatchLine != nil {
+		return slices.Concat(entry.BatchLine.Warnings(), result.Warnings)
+	}
+	return slices.Concat(entry.Warnings, result.Warnings)
 }
 
 type nopCloser struct{ io.Writer }

@@ -157,6 +157,17 @@ func TestLinesKeepIDsAndMetadataAsWritten(t *testing.T) {
 	}
 }
 
+func TestEveryFormNamesAnIgnoredFieldOnce(t *testing.T) {
+	const body = `{"model": "m", "messages": [{"role": "user", "content": "a"}], "max_token": 1}`
+	for _, input := range []string{body, `{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": ` + body + "}"} {
+		for _, options := range []Options{{}, {Brief: true}, {Path: "o.csv"}} {
+			if got, _ := write(t, "in.jsonl", input, options, "b"); strings.Count(got, "is unknown") != 1 {
+				t.Errorf("%+v gives %s", options, got)
+			}
+		}
+	}
+}
+
 func TestOtherFilesAreNotTakenForResults(t *testing.T) {
 	for _, path := range []string{"o.jsonl", "o.csv", "o.xlsx"} {
 		_, format := write(t, "in.csv", "prompt\na\n", Options{Path: path}, "b")

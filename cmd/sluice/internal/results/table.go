@@ -127,7 +127,7 @@ func (t *table) Encode(entry *jobsfile.Entry, results []client.Result) (row Row,
 			remarks = append(remarks, fmt.Sprintf("the other cells: %q", entry.Cells[t.inputColumns:]))
 		}
 	} else {
-		remarks = slices.Concat(t.fillAnswer(cells[t.inputColumns:len(cells)-1], result), warningsOf(result))
+		remarks = slices.Concat(t.fillAnswer(cells[t.inputColumns:len(cells)-1], result), flawsOf(result), allWarnings(entry, result))
 		if len(remarks) > 0 {
 			remarks[0] = warningMark + remarks[0]
 		}
@@ -186,7 +186,7 @@ func (t *table) fillAnswer(cells []cell, result *client.Result) (remarks []strin
 	return nil
 }
 
-func warningsOf(result *client.Result) (warnings []string) {
+func flawsOf(result *client.Result) (warnings []string) {
 	if cut := CutOff(result); cut != "" {
 		warnings = append(warnings, cut)
 	}
@@ -199,7 +199,7 @@ func warningsOf(result *client.Result) (warnings []string) {
 	if len(result.Lossy) > 0 {
 		warnings = append(warnings, "lossy: "+strings.Join(result.Lossy, ", "))
 	}
-	return append(warnings, result.Warnings...)
+	return warnings
 }
 
 // cellOf takes valid JSON, or nil. An array or an object stays JSON, on one line.
