@@ -136,7 +136,10 @@ class Sluice:
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder, "log")
             serve = [*cap, str(self.binary), "serve", *self.flags(), "--listen", http, "--nats-listen", nats]
-            with log.open("w") as output, subprocess.Popen([*serve, "--data-dir", folder], stdout=output, stderr=output) as server:
+            with (
+                log.open("w") as output,
+                subprocess.Popen([*serve, "--data-dir", folder], stdout=output, stderr=output) as server,
+            ):
                 try:
                     await_health(server, http, log)
                     start = time.monotonic()
@@ -158,7 +161,16 @@ class Llama:
     limit_s: int
 
     def run(self, cap: list[str]) -> Outcome:
-        sizes = ["-npl", self.streams, "-npp", PROMPT_TOKENS, "-ntg", self.steps, "-c", self.streams * (PROMPT_TOKENS + ANSWER_TOKENS)]
+        sizes = [
+            "-npl",
+            self.streams,
+            "-npp",
+            PROMPT_TOKENS,
+            "-ntg",
+            self.steps,
+            "-c",
+            self.streams * (PROMPT_TOKENS + ANSWER_TOKENS),
+        ]
         flags = ["-m", self.model, "-t", self.threads, "--kv-unified", "--output-format", "jsonl", *sizes]
         if cap:  # repacking needs the whole model in memory
             flags.append("--no-repack")
@@ -201,7 +213,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--llama", type=absolute, help="the folder of llama.cpp's programs")
     parser.add_argument("--cap", required=True, help="the command that limits memory")
     parser.add_argument("--caps", type=int, nargs="+", default=[0, 768, 512], metavar="MIB")
-    parser.add_argument("--ways", nargs="+", choices=["run", "queue"], default=["run", "queue"], help="in which Sluice gets the jobs")
+    parser.add_argument(
+        "--ways", nargs="+", choices=["run", "queue"], default=["run", "queue"], help="in which Sluice gets the jobs"
+    )
     parser.add_argument("--jobs", type=int, default=128)
     parser.add_argument("--random", action="store_true", help="prompts of random tokens, and not chats")
     parser.add_argument("--threads", type=int, default=2)

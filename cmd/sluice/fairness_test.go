@@ -18,7 +18,7 @@ import (
 )
 
 // BenchmarkRealChatBesideABatch times the first token of short chats on an idle server, and on one whose slots are all
-// taken. It reports the difference in decode steps of the full batch.
+// taken. It reports the difference in decode steps beside the batch, and also the time of a step.
 func BenchmarkRealChatBesideABatch(b *testing.B) {
 	const story = `"max_tokens":96,"ignore_eos":true`
 	for name, start := range map[string]func(ctx context.Context, server *process){
@@ -41,7 +41,7 @@ func BenchmarkRealChatBesideABatch(b *testing.B) {
 				server.awaitServing()
 				url := server.url("http")
 				timeChats(b, url, "warm")
-				alone, _ := timeChats(b, url, "alone")
+				alone, stepsAlone := timeChats(b, url, "alone")
 
 				ctx, cancel := context.WithCancel(b.Context())
 				start(ctx, server)
@@ -55,7 +55,9 @@ func BenchmarkRealChatBesideABatch(b *testing.B) {
 
 				own, step := median(alone), steps[len(steps)/4] // a longer gap has some prefill in it
 				b.ReportMetric(own, "alone-ms")
+				b.ReportMetric(median(stepsAlone), "step-alone-ms")
 				b.ReportMetric(step, "step-ms")
+				b.ReportMetric(slices.Max(beside), "worst-ms")
 				b.ReportMetric(median(beside), "beside-ms")
 				b.ReportMetric((median(beside)-own)/step, "median-steps")
 				b.ReportMetric((slices.Max(beside)-own)/step, "worst-steps")

@@ -25,7 +25,7 @@ func (f *engineFlags) register(flags *pflag.FlagSet) {
 	c := &f.engine
 	flags.Var(count(&c.Threads, engine.MaxThreads), "threads", "number of compute threads (default: the usable physical cores)")
 	flags.Var(count(&c.MaxBatch, engine.MaxBatch), "max-batch",
-		"max jobs decoded in parallel, like llama.cpp's -np (default: automatic)")
+		"max jobs decoded in parallel, like llama.cpp's -np (default: automatic, and more for a batch)")
 	flags.Var(count(&c.Context, 1<<24), "context",
 		"max tokens of one job, like llama.cpp's -c (default: the model's, or what fits in memory)")
 	flags.Var(count(&c.PrefillChunk, engine.MaxPrefillChunk), "prefill-chunk",

@@ -22,6 +22,8 @@ const (
 	mostChunksMissed = 4
 	// A chunk waits for sequences that are between two calls, for up to this fraction of the time of the last one.
 	gatherDivisor = 16
+	// The spare pages are at most this fraction of all. In less memory, more sequences save more than reading ahead does.
+	spareDivisor = 8
 )
 
 // background is the scheduler's state for background sequences.
@@ -59,7 +61,7 @@ func (e *Engine) setUpBackground() {
 		CacheBytes: budget.CacheBytes, SharedBytes: budget.SharedBytes,
 	}
 	spareBytes := min(m.ExpertShape.StreamingBytes(), budget.CacheBytes) - (budget.SharedBytes - budget.KVLimitBytes)
-	b.sparePages = min(round.Pieces(int(max(0, spareBytes)), int(e.pager.Bytes(1))), e.pager.Pool.Limit/4)
+	b.sparePages = min(round.Pieces(int(max(0, spareBytes)), int(e.pager.Bytes(1))), e.pager.Pool.Limit/spareDivisor)
 }
 
 func (e *Engine) isBackground(s *rank.Ticket) bool {
@@ -128,6 +130,7 @@ func (e *Engine) sortedEntrants() []entrant {
 func (e *Engine) appendBackground(ready []*call, size int) []*call {
 	b, others := &e.background, len(ready)
 	if !b.isOn || !e.isBackgroundsTurn(others > 0) {
+		e.pager.KeepsIdle = e.pager.KeepsIdle && !b.gatherUntil.IsZero() // other work may go on for long
 		return ready
 	}
 	for _, c := range ready {
