@@ -58,10 +58,14 @@ func TestOnlyAsManyQueuedJobsStartAsKVHoldsToTheirEnd(t *testing.T) {
 	for i := range uint64(30) {
 		jobs = append(jobs, r.queue(randomTokens(i, 10), 20))
 	}
-	r.finish()
+	room, peak := 8-r.background.sparePages, 0
+	r.until(func() bool {
+		peak = max(peak, r.pager.Pool.Limit-r.pager.Available())
+		return len(r.jobs) == 0
+	})
 	// Each ends with 29 positions, in half a page.
-	if want := 2 * (8 - r.background.sparePages); r.largestPass() != want || r.preemptions > 0 {
-		t.Errorf("%d jobs ran together, want %d, with %d preemptions", r.largestPass(), want, r.preemptions)
+	if r.largestPass() < 2*room || peak != room || r.preemptions > 0 {
+		t.Errorf("%d jobs ran together in %d of %d pages, with %d preemptions", r.largestPass(), peak, room, r.preemptions)
 	}
 	wantBits(t, cold, jobs[0], jobs[29])
 }
