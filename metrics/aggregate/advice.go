@@ -69,7 +69,8 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 	case metrics.LedgerQueue:
 		return "Jobs wait for a worker with room: raise --max-batch, or add workers."
 	case metrics.LedgerBatchWait:
-		return "Jobs are ready while the engine steps others: raise --max-batch, or give prefill and decode workers of their own."
+		return "Jobs are ready while the engine steps others: raise --max-batch, or give prefill and decode workers of their own. " +
+			"In a large batch this is normal, and only more --memory lets more jobs run together."
 	case metrics.LedgerExpertWait:
 		return "Compute stands idle while experts are read: raise --expert-cache (and --memory), or use a faster disk."
 	case metrics.LedgerExpertCopy:
