@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -86,7 +87,8 @@ func TestBadLinesNameTheirCause(t *testing.T) {
 			t.Fatalf("%.80s: got %v and %v", c.text, line.Jobs, err)
 		}
 		out := written[any](t, func(w *bytes.Buffer) error { return line.WriteError(w, 3, err) })
-		if string(out.CustomID) != c.id || out.Response.StatusCode != 400 || out.Error.Line != 3 || !strings.Contains(out.Error.Message, c.mention) {
+		if string(out.CustomID) != c.id || out.Response.StatusCode != http.StatusBadRequest || out.Error.Line != 3 ||
+			!strings.Contains(out.Error.Message, c.mention) {
 			t.Errorf("%.80s: got %s, %+v and %s", c.text, out.CustomID, out.Response, out.Error.RawJSON())
 		}
 	}
@@ -102,7 +104,7 @@ func TestResultsBecomeLines(t *testing.T) {
 	text := `{"note":1,` + chatLine(`,"n":2,"logprobs":true,"top_a":1`)[1:]
 	chat := answer[openai.ChatCompletion](t, text, said("a"), said("b\nc"))
 	body := chat.Response.Body
-	if chat.Error != nil || chat.Response.StatusCode != 200 || body.Model != "tiny" || body.Usage.TotalTokens != 7 ||
+	if chat.Error != nil || chat.Response.StatusCode != http.StatusOK || body.Model != "tiny" || body.Usage.TotalTokens != 7 ||
 		body.Choices[1].Message.Content != "b\nc" || body.Choices[0].Logprobs.Content[0].Logprob != -0.5 {
 		t.Errorf("got %s", body.RawJSON())
 	}
@@ -113,7 +115,7 @@ func TestResultsBecomeLines(t *testing.T) {
 		t.Errorf("got %s", got.RawJSON())
 	}
 	failed := answer[any](t, text, said("a"), client.Result{Error: client.ErrContextExceeded})
-	if failed.Response.StatusCode != 400 || failed.Error.Code != "context_length_exceeded" {
+	if failed.Response.StatusCode != http.StatusBadRequest || failed.Error.Code != "context_length_exceeded" {
 		t.Errorf("got %+v and %+v", failed.Response, failed.Error)
 	}
 	if got := answer[any](t, chatLine(""), client.Result{Error: client.ErrCancelled}); got.Response != nil || got.Error.Code != "batch_cancelled" {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 
 	"github.com/sluice/sluice/client"
@@ -25,7 +26,7 @@ func (l *Line) Write(w io.Writer, number int, results []client.Result) error {
 		answers[i].Result = result
 		answers[i].Packed.Append(result.Logprobs)
 	}
-	return l.write(w, response(200, l.exchange.ID, l.exchange.Answer(answers)), nil)
+	return l.write(w, response(http.StatusOK, l.exchange.ID, l.exchange.Answer(answers)), nil)
 }
 
 // WriteError writes the output line of a request that failed. The cause is in both "response" and "error", since programs

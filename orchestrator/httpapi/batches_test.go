@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/openai/openai-go/v3"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/orchestrator/internal/batches"
 )
 
 func TestBadLinesFailAndTheOthersRun(t *testing.T) {
@@ -146,6 +148,34 @@ func TestAnotherOrchestratorTakesOver(t *testing.T) {
 	c.expectOutcomes(b.OutputFileID, "1=a 2=wait 3=c")
 	must(c.Files.Delete(t.Context(), b.OutputFileID))
 	r.eventually("no content is left", func() bool { return must(r.stream("sluice-files")).CachedInfo().State.Msgs == 0 })
+}
+
+// Runners stop at ever later moments, and their tick is so short that they also take the batch from each other.
+func TestABatchEndsOnceWhereverItsRunnersStop(t *testing.T) {
+	r := newQueueRig(t)
+	f := r.front(Config{})
+	f.service.Close() // it still answers requests
+	c := f.caller("key")
+	prompts := slices.Repeat([]string{"a", "fail"}, 20)
+	var answers, failures []string
+	for n := 1; n < len(prompts); n += 2 {
+		answers, failures = append(answers, fmt.Sprint(n, "=a")), append(failures, fmt.Sprintf("%d@%[1]d:context_length_exceeded", n+1))
+	}
+	id, life := c.start(lines(prompts...)).ID, time.Millisecond
+	c.until(id, "the batch ends", func(b *openai.Batch) bool {
+		config := batches.Config{Allowance: f.Allowance(), Tick: life / 32}
+		defer batches.Start(f.conn, config).Close()
+		defer batches.Start(f.conn, config).Close()
+		<-time.After(life)
+		life += life / 4
+		return b.CompletedAt > 0
+	})
+	b := c.ended(id, "completed", 20, 20)
+	c.expectOutcomes(b.OutputFileID, strings.Join(answers, " "))
+	c.expectOutcomes(b.ErrorFileID, strings.Join(failures, " "))
+	if ids := c.fileIDs(openai.FileListParams{}); len(ids) != 3 {
+		t.Errorf("the files are %v", ids)
+	}
 }
 
 func TestResultsThatTheQueueLostAreMadeAgain(t *testing.T) {

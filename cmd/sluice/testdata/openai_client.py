@@ -75,7 +75,9 @@ def hang_up(client: Any) -> None:
 
 
 def start_batch(client: Any, url: str, bodies: list[Any]) -> Any:
-    lines = "".join(json.dumps({"custom_id": f"r/{i}", "method": "POST", "url": url, "body": b}) + "\n" for i, b in enumerate(bodies))
+    lines = "".join(
+        json.dumps({"custom_id": f"r/{i}", "method": "POST", "url": url, "body": b}) + "\n" for i, b in enumerate(bodies)
+    )
     hour = {"anchor": "created_at", "seconds": 3600}
     file = client.files.create(file=("in.jsonl", lines.encode()), purpose="batch", expires_after=hour)
     assert (file.bytes, file.expires_at - file.created_at) == (len(lines), 3600), file
@@ -109,7 +111,8 @@ def batches(client: Any) -> None:
     direct = client.chat.completions.create(**chat)
     body = openai.types.chat.ChatCompletion.model_validate(answer["response"]["body"])
     assert [choice.to_dict() for choice in body.choices] == [choice.to_dict() for choice in direct.choices], body
-    assert (batch.usage.total_tokens, batch.model, batch.metadata) == (direct.usage.total_tokens, direct.model, {"night": "1"}), batch
+    assert (batch.usage.total_tokens, batch.model) == (direct.usage.total_tokens, direct.model), batch
+    assert batch.metadata == {"night": "1"}, batch
     assert (failure["custom_id"], failure["response"]["status_code"], failure["error"]["line"]) == ("r/1", 400, 2), failure
     _, (answer,), _ = await_batch(client, of_responses)
     text = openai.types.responses.Response.model_validate(answer["response"]["body"]).output_text
