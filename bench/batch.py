@@ -8,7 +8,7 @@ start with the model out of the page cache. A limit of 0 in --caps is none. For 
 
 Sluice gets no flags about memory or batches. `run` is the whole of `sluice run --jobs`, and `queue` is `sluice submit --queue`
 against a `sluice serve` that has just started under the limit. llama.cpp allocates all KV at its start, so it runs one wave of
---streams jobs, for --steps of the answer's tokens. Its own two timings are then scaled up to the whole batch.
+--streams jobs, and under a limit for only --steps of the answer's tokens. Its own two timings are scaled up to the whole batch.
 
 Times are medians over rounds in which all cases take turns. Bytes are those that the kernel read from disk for the processes.
 """
@@ -161,16 +161,9 @@ class Llama:
     limit_s: int
 
     def run(self, cap: list[str]) -> Outcome:
-        sizes = [
-            "-npl",
-            self.streams,
-            "-npp",
-            PROMPT_TOKENS,
-            "-ntg",
-            self.steps,
-            "-c",
-            self.streams * (PROMPT_TOKENS + ANSWER_TOKENS),
-        ]
+        steps = self.steps if cap else ANSWER_TOKENS - 1  # the prompt gives the first token
+        positions = self.streams * (PROMPT_TOKENS + ANSWER_TOKENS)
+        sizes = ["-npl", self.streams, "-npp", PROMPT_TOKENS, "-ntg", steps, "-c", positions]
         flags = ["-m", self.model, "-t", self.threads, "--kv-unified", "--output-format", "jsonl", *sizes]
         if cap:  # repacking needs the whole model in memory
             flags.append("--no-repack")
@@ -183,8 +176,8 @@ class Llama:
         if done.returncode != 0:
             return Outcome(note=f"ended with status {done.returncode}: {done.stderr.strip()[-100:]!r}")
         row = json.loads(next(line for line in (done.stdout + done.stderr).splitlines() if '"t_tg"' in line))
-        wave = row["t_pp"] + row["t_tg"] * (ANSWER_TOKENS - 1) / self.steps  # the prompt gives the first token
-        measured = f"{self.streams} prompts in {row['t_pp']:.1f} s and {self.steps} steps in {row['t_tg']:.1f} s"
+        wave = row["t_pp"] + row["t_tg"] * (ANSWER_TOKENS - 1) / steps
+        measured = f"{self.streams} prompts in {row['t_pp']:.1f} s and {steps} steps in {row['t_tg']:.1f} s"
         return Outcome(wave * self.jobs / self.streams, note=f"scaled from {measured}, which read {read / 1e9:.0f} GB")
 
 
@@ -221,7 +214,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--streams", type=int, default=32, help="jobs that llama.cpp runs together")
-    parser.add_argument("--steps", type=int, default=ANSWER_TOKENS - 1, help="decode steps that llama.cpp runs")
+    parser.add_argument("--steps", type=int, default=ANSWER_TOKENS - 1, help="decode steps of llama.cpp under a limit")
     parser.add_argument("--limit", type=int, default=600, metavar="SECONDS", help="for one run of llama.cpp")
     args = parser.parse_args()
     if not args.sluice and not args.llama:
