@@ -1,7 +1,7 @@
 package main
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -86,6 +86,15 @@ func TestAQueuedTableIsReusedUntilItsPromptIsEdited(t *testing.T) {
 
 func TestCancellingABatchStopsItsSubmitter(t *testing.T) {
 	t.Parallel()
+	for _, action := range []string{"cancel", "forget"} {
+		t.Run(action, func(t *testing.T) {
+			t.Parallel()
+			stopWhileSending(t, action)
+		})
+	}
+}
+
+func stopWhileSending(t *testing.T, action string) {
 	const jobs = 200
 	release := make(chan struct{})
 	defer close(release)
@@ -97,13 +106,12 @@ func TestCancellingABatchStopsItsSubmitter(t *testing.T) {
 	nats := "--nats=" + p.url("nats")
 	submit := background(t, command(t, "submit", nats, "--queue", "--batch", "night", "--jobs", writeFile(t, "jobs.jsonl", lines.String())))
 	submit.await("the queue is full; the other jobs are sent as it empties")
-	if got := sluice(t, "queue", "cancel", nats, "night"); got.status != 0 {
+	if got := sluice(t, "queue", action, nats, "night"); got.status != 0 {
 		t.Fatalf("got %+v", got)
 	}
 	outcome{status: submit.exitStatus(), stderr: submit.wholeLog()}.expectEnd(t, exitFailed, "was cancelled while its jobs were being sent")
-	var status client.BatchStatus
-	check(t, json.Unmarshal([]byte(sluice(t, "queue", "list", "--json", nats).stdout), &status))
-	if status.Waiting != 0 || status.Answered != 0 || p.runs[jobs-1].Load() != 0 {
-		t.Errorf("got %+v", status)
+	status, err := client.New(connect(t, p.url("nats")), "").BatchStatus(t.Context(), "night")
+	if err != nil && !errors.Is(err, client.ErrUnknownBatch) || status.Waiting+status.Answered != 0 || p.runs[jobs-1].Load() != 0 {
+		t.Errorf("got %+v and %v", status, err)
 	}
 }
