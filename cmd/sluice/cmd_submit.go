@@ -6,13 +6,18 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
+	"github.com/sluice/sluice/internal/wire"
 )
+
+// largeJobGCPercent keeps the dead copies of large jobs from doubling the heap. They have no pointers, so collecting is cheap.
+const largeJobGCPercent = 10
 
 func submitCommand(a *app) *cobra.Command {
 	var (
@@ -29,6 +34,9 @@ func submitCommand(a *app) *cobra.Command {
 				return err
 			}
 			defer input.close()
+			if input.batch != nil && input.batch.File.LargestBytes > wire.MaxWholeJobBytes {
+				debug.SetGCPercent(largeJobGCPercent)
+			}
 			conn, err := nats.connect(a, "submit")
 			if err != nil {
 				return err

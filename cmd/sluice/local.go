@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/planner"
@@ -18,6 +19,7 @@ const spareHeapBytes = 4 << 20
 func startLocal(ctx context.Context, file *gguf.File, inputBytes int64, local node.Local) (*node.Node, error) {
 	if inputBytes >= spareHeapBytes {
 		local.Engine.InputBytes = inputBytes
+		debug.FreeOSMemory() // or an automatic budget would count what the check of the file has left, too
 	}
 	n, err := node.StartLocal(ctx, file, local)
 	if local.Engine.InputBytes > 0 && errors.As(err, new(*planner.TooLittleMemoryError)) {
