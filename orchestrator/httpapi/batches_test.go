@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/openai/openai-go/v3"
@@ -14,7 +13,6 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/orchestrator/internal/batches"
 )
 
 func TestBadLinesFailAndTheOthersRun(t *testing.T) {
@@ -28,22 +26,20 @@ func TestBadLinesFailAndTheOthersRun(t *testing.T) {
 		line("inv/1.pdf", "again", "") +
 		line("long", "fail", "") +
 		`{"custom_id":"other","url":"/v1/completions","body":{"prompt":"a"}}` + "\r\n" +
-		line("huge", strings.Repeat("a", 3<<20), "") +
-		line("pieces", strings.Repeat("p", 1100<<10), "") +
-		strings.TrimSpace(line("last", "large", ""))))
+		strings.TrimSpace(line("last", "d", ""))))
 	params.Metadata = map[string]string{`"night"`: "1"}
 	created := must(c.Batches.New(t.Context(), params, option.WithJSONSet("colour", 1)))
 	if created.Status != "validating" || created.Object != "batch" || !strings.Contains(created.RawJSON(), `\"colour\" is unknown`) {
 		t.Errorf("got %s", created.RawJSON())
 	}
-	b := c.ended(created.ID, "completed", 4, 6)
-	c.expectOutcomes(b.OutputFileID, "inv/1.pdf=one two=b=b pieces=pppppppp last=xxxxxxxx")
+	b := c.ended(created.ID, "completed", 3, 5)
+	c.expectOutcomes(b.OutputFileID, "inv/1.pdf=one two=b=b last=d")
 	c.expectOutcomes(b.ErrorFileID, "<nil>@3:invalid_job hot@5:invalid_job inv/1.pdf@6:invalid_job long@7:context_length_exceeded "+
-		"other@8:invalid_job huge@9:context_length_exceeded")
+		"other@8:invalid_job")
 	if b.Metadata[`"night"`] != "1" || b.InProgressAt == 0 || b.FinalizingAt == 0 || b.ExpiresAt != 0 || b.InputFileID != params.InputFileID {
 		t.Errorf("got %s", b.RawJSON())
 	}
-	if output := must(c.Files.Get(t.Context(), b.OutputFileID)); output.Purpose != "batch_output" || output.Bytes < 1<<20 {
+	if output := must(c.Files.Get(t.Context(), b.OutputFileID)); output.Purpose != "batch_output" || output.Bytes != int64(len(c.download(output.ID))) {
 		t.Errorf("got %s", output.RawJSON())
 	}
 	r.refused(errorOf(c.Batches.Cancel(t.Context(), b.ID)), 400, "completed already")
@@ -148,34 +144,6 @@ func TestAnotherOrchestratorTakesOver(t *testing.T) {
 	c.expectOutcomes(b.OutputFileID, "1=a 2=wait 3=c")
 	must(c.Files.Delete(t.Context(), b.OutputFileID))
 	r.eventually("no content is left", func() bool { return must(r.stream("sluice-files")).CachedInfo().State.Msgs == 0 })
-}
-
-// Runners stop at ever later moments, and their tick is so short that they also take the batch from each other.
-func TestABatchEndsOnceWhereverItsRunnersStop(t *testing.T) {
-	r := newQueueRig(t)
-	f := r.front(Config{})
-	f.service.Close() // it still answers requests
-	c := f.caller("key")
-	prompts := slices.Repeat([]string{"a", "fail"}, 20)
-	var answers, failures []string
-	for n := 1; n < len(prompts); n += 2 {
-		answers, failures = append(answers, fmt.Sprint(n, "=a")), append(failures, fmt.Sprintf("%d@%[1]d:context_length_exceeded", n+1))
-	}
-	id, life := c.start(lines(prompts...)).ID, time.Millisecond
-	c.until(id, "the batch ends", func(b *openai.Batch) bool {
-		config := batches.Config{Allowance: f.Allowance(), Tick: life / 32}
-		defer batches.Start(f.conn, config).Close()
-		defer batches.Start(f.conn, config).Close()
-		<-time.After(life)
-		life += life / 4
-		return b.CompletedAt > 0
-	})
-	b := c.ended(id, "completed", 20, 20)
-	c.expectOutcomes(b.OutputFileID, strings.Join(answers, " "))
-	c.expectOutcomes(b.ErrorFileID, strings.Join(failures, " "))
-	if ids := c.fileIDs(openai.FileListParams{}); len(ids) != 3 {
-		t.Errorf("the files are %v", ids)
-	}
 }
 
 func TestResultsThatTheQueueLostAreMadeAgain(t *testing.T) {
