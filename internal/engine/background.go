@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine/admission"
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/round"
 )
@@ -180,10 +181,26 @@ func (e *Engine) reserveFor(n entrant) bool {
 	if e.awaitsPrimary(c) || !e.reservePrompt(c) {
 		return false
 	}
+	e.copyCommonTurns(c)
 	e.offerPrimary(c)
 	b.coming[n.prefix.Next] = n.prefix.Next != kv.Key{}
 	b.newestStarted = max(b.newestStarted, n.ID)
 	return true
+}
+
+// copyCommonTurns copies the start of a page, such as a short system message, from another background sequence. When many start
+// together, the prefix cache gets that page too late for them.
+func (e *Engine) copyCommonTurns(c *call) {
+	var source *paging.Table
+	index, most := len(c.table.Shared()), c.table.Computed()-len(c.table.Shared())*kv.PagePositions
+	for _, n := range e.background.entrants {
+		if positions := c.table.CommonTurns(n.Table, c.reusable()); positions > most {
+			source, most = n.Table, positions
+		}
+	}
+	if source != nil {
+		c.table.CopyPartialPage(source.Pages()[index], most)
+	}
 }
 
 // isBackgroundsTurn reports whether background work joins the chunk that is about to begin.

@@ -101,6 +101,25 @@ func TestQueuedJobsComputeEachSharedPrefixOnce(t *testing.T) {
 	}
 }
 
+func TestQueuedJobsCopyAShortSystemMessageFromOneThatRuns(t *testing.T) {
+	const marker = 257
+	path, cold := tinyMoE(t)
+	for _, systemTokens := range []int{20, kv.PagePositions + 20} {
+		r := newRig(t, path, Config{})
+		r.SetMarkers(func(token int32) bool { return token == marker })
+		prompt := func(seed uint64) []int32 { // all have five tokens in common after the marker too
+			return slices.Concat(randomTokens(0, systemTokens-1), []int32{marker}, randomTokens(1, 5), randomTokens(seed, 9))
+		}
+		r.untilToken(r.queue(prompt(2), 9), 1)
+		same, other := r.queue(prompt(3), 3), r.start(rank.Owner{Queued: true, Tenant: "other"}, prompt(3), 3)
+		r.finish()
+		if same.CachedTokens() != systemTokens || other.CachedTokens() != 0 {
+			t.Errorf("of %d tokens, its tenant reused %d, and another %d", systemTokens, same.CachedTokens(), other.CachedTokens())
+		}
+		wantBits(t, cold, same, other)
+	}
+}
+
 func TestAQueuedJobWithoutTheSharedPrefixIsNotPassedOverForEver(t *testing.T) {
 	path, _ := tinyMoE(t)
 	r := newRig(t, path, Config{MaxBatch: 2})

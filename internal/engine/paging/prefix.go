@@ -59,9 +59,27 @@ func (t *Table) ReusePartialPage(end int) {
 	}
 }
 
+// CommonTurns returns how many positions of its first unshared page the table could copy from a running one, whose page is not in
+// the prefix cache yet. As there, they end with a marker. They also end before position end.
+func (t *Table) CommonTurns(source *Table, end int) (positions int) {
+	parent, tokens := t.unshared(min(end, (len(t.shared)+1)*kv.PagePositions))
+	sourceParent, computed := source.unshared(source.computed)
+	isMarker := t.pager.Prefixes.IsMarker
+	if !t.IsSharing() || parent != sourceParent || isMarker == nil || t.pager.HasState() {
+		return 0
+	}
+	for i := 0; i < min(len(tokens), len(computed)) && tokens[i] == computed[i]; i++ {
+		if isMarker(tokens[i]) {
+			positions = i + 1
+		}
+	}
+	return positions
+}
+
 // CopyPartialPage fills the first positions of the first unshared page.
 func (t *Table) CopyPartialPage(source device.Page, positions int) {
 	p, index := t.pager, len(t.shared)
+	positions = min(positions, t.Positions()-index*kv.PagePositions) // the page may be narrow
 	p.model.CopyPositions(t.pages[index], source, positions)
 	if p.Pool.Mirror != nil {
 		p.Pool.Mirror.Copied(t.pages[index], source, positions)
