@@ -18,6 +18,8 @@ type BatchStatus struct {
 	Failed   int64 `json:"failed"`
 	// Cancelled counts the jobs that were cancelled with the batch, until it is sent more.
 	Cancelled int64 `json:"cancelled"`
+	// Capacity is how many jobs and results the memory holds, of all batches together. A larger batch could never finish.
+	Capacity int64 `json:"capacity"`
 	// Started is when the first job began.
 	Started time.Time `json:"started,omitzero"`
 	// CancelledAt is when the batch was last cancelled or forgotten.

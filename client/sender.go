@@ -152,19 +152,19 @@ func (s *Sender) await(ctx context.Context, job *Job, since uint64) (Result, err
 		case errors.Is(lookUpErr, ErrNoPipeline):
 			s.warnOnce("no orchestrator answers; the jobs wait in the queue until one does")
 		case lookUpErr != nil || known.Status == wire.StatusPending: // wait, and ask again
+		case known.isOf(hash) && !known.Rerun:
+			return known.Result, nil
+		case max(1, since) <= known.CancelledThrough && (known.Queue == nil || known.isLost() || known.Queue.Sequence < since):
+			return Result{}, ErrCancelled.Withf("%s", wire.BatchCancelledMessage)
 		case known.isLost():
 			s.warnOnce(lostWarning)
 			since, err = s.send(ctx, job)
-		case known.isOf(hash) && !known.Rerun:
-			return known.Result, nil
-		case max(1, since) <= known.CancelledThrough && (known.Queue == nil || known.Queue.Sequence < since):
-			return Result{}, ErrCancelled.Withf("%s", wire.BatchCancelledMessage)
 		case known.isUnknown():
 			s.warnOnce("the queue no longer knows some jobs, as when their results have expired; they are sent again")
 			since, err = s.send(ctx, job)
 		case known.isBefore(since) && (job.Batch != "" || known.isOf(hash)):
 			since, err = s.send(ctx, job)
-		case known.isOf(hash):
+		case known.isOf(hash), known.Queue.Sequence < since && since <= known.Queue.Through: // or cancelled with the job that had its id
 			return known.Result, nil
 		case job.Batch != "":
 			return Result{}, ErrIDConflict.Withf("a different job with the id %q was sent to the batch later, and replaced this one", job.ID)

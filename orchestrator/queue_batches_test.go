@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -261,4 +262,67 @@ func TestResultsThatFillTheMemoryCanBeReplacedAndWaitForAForget(t *testing.T) {
 	r.awaitLog("raise --memory")
 	must(r.client().ForgetBatch(t.Context(), "a"))
 	waiting.expect("x")
+}
+
+func TestACancelByIDCoversTheCopiesInABatch(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
+	for range 2 {
+		r.expect("sluice.queue", `{"id": "1", "batch": "a", "prompt": "Hi"}`, `"seq"`)
+	}
+	r.expect("sluice.cancel", `{"id": "1", "batch": "a"}`, "cancelled")
+	r.work()
+	r.eventually("the queue is empty", func() bool { return r.state("sluice-queue").Msgs == 0 })
+	r.expect("sluice.result", `{"id": "1", "batch": "a"}`, `"code":"cancelled"`)
+	r.expectList("a: 0 0 1 0")
+}
+
+func TestAnEditThatIsUndoneWhileItRunsLeavesTheFirstAnswer(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
+	r.work()
+	r.sendBatch("a", "one").expect("one")
+	r.sendBatch("a", "wait")
+	<-r.started
+	r.sendBatch("a", "one")
+	r.sendBatch("behind", "x").expect("x") // so the last job has been delivered
+	close(r.gate)
+	r.eventually("the queue is empty", func() bool { return r.state("sluice-queue").Msgs == 0 })
+	r.expect("sluice.result", `{"id": "0", "batch": "a"}`, `"text":"one"`)
+}
+
+// Whatever was sent and cancelled before, on two orchestrators, each id ends with the answer to its last job.
+func TestTheLastJobOfAnIDInABatchWins(t *testing.T) {
+	r := newQueueRig(t)
+	r.orchestrate(queue.Config{})
+	r.orchestrate(queue.Config{})
+	r.work()
+	const ids = 8
+	random := rand.New(rand.NewPCG(1, 2))
+	send := func(id int) (prompt string) {
+		prompt = fmt.Sprint("p", random.IntN(3))
+		r.expect("sluice.queue", fmt.Sprintf(`{"id": %d, "batch": "a", "prompt": %q}`, id, prompt), `"seq"`)
+		return prompt
+	}
+	for step := range 40 {
+		id := random.IntN(ids)
+		send(id)
+		if step%7 == 0 {
+			r.ask("sluice.cancel", fmt.Sprintf(`{"id": %d, "batch": "a"}`, id))
+		} else if step%17 == 0 {
+			must(r.client().CancelBatch(t.Context(), "a"))
+		}
+	}
+	var last []string
+	for id := range ids {
+		last = append(last, send(id))
+	}
+	r.eventually("the queue is empty", func() bool { return r.state("sluice-queue").Msgs == 0 })
+	r.expectList("a: 0 8 0 0")
+	for id, prompt := range last {
+		r.eventually(fmt.Sprint(id, " has the answer ", prompt), func() bool {
+			return strings.Contains(r.ask("sluice.result", fmt.Sprintf(`{"id": %d, "batch": "a"}`, id)), `"text":"`+prompt)
+		})
+	}
+	r.expectNoLoss()
 }

@@ -101,7 +101,7 @@ func TestTheQueueFitsTheDiskAndTheMemory(t *testing.T) {
 	r.memoryBytes = 16 << 20
 	r.orchestrate(queue.Config{FreeBytes: func() (int64, bool) { return free.Load(), true }})
 	stream := must(must(jetstream.New(r.conn)).Stream(t.Context(), "sluice-queue"))
-	if config := stream.CachedInfo().Config; config.MaxBytes != 64<<20 || config.MaxMsgs != 87_381 {
+	if config := stream.CachedInfo().Config; config.MaxBytes != 64<<20 || config.MaxMsgs != 149_796 {
 		t.Errorf("the limits are %d bytes and %d jobs", config.MaxBytes, config.MaxMsgs)
 	}
 	free.Store(20 << 20)

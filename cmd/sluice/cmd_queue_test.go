@@ -21,7 +21,7 @@ func TestQueueListsCancelsAndForgets(t *testing.T) {
 		status int
 		want   string
 	}{
-		{[]string{"list", "--json"}, 0, `{"name":"may 2024","waiting":2,"answered":0,"failed":0,"cancelled":0}`},
+		{[]string{"list", "--json"}, 0, `{"name":"may 2024","waiting":2,"answered":0,"failed":0,"cancelled":0,`},
 		{[]string{"cancel", ""}, exitWrongCall, "a batch's name"},
 		{[]string{"cancel", "may"}, exitFailed, `no batch "may"`},
 		{[]string{"cancel", "may 2024"}, 0, "may 2024: 2 cancelled, 0 answered, 0 failed"},

@@ -104,12 +104,13 @@ func (k Key) RunID() string {
 	return HashBytes([]byte(k))
 }
 
-const privatePrefix, privateLength = "batch_", 32
+// No common kind of random id has this length, so a user's name is not private by chance.
+const privatePrefix, privateLength = "batch_", 30
 
 // NewPrivateBatch returns a name that nobody can guess. Such a batch's results are not announced, and only the pipeline's
 // own NATS account sees it listed.
 func NewPrivateBatch() string {
-	return privatePrefix + strings.ToLower(rand.Text()[:16]+rand.Text()[:16])
+	return privatePrefix + strings.ToLower(rand.Text()[:15]+rand.Text()[:15])
 }
 
 // IsPrivateBatch reports whether a name has the form that NewPrivateBatch gives.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/jserror"
 )
 
 const (
@@ -88,6 +87,7 @@ func (q *Queue) status(ctx context.Context, s survey, b batch) (status client.Ba
 	}
 	r := s.records[b]
 	status = client.BatchStatus{Name: b.name(), Waiting: s.waiting[b], Started: r.Started, CancelledAt: r.CancelledAt}
+	status.Capacity = q.capacity()
 	if status.Waiting == 0 {
 		status.Cancelled = r.Cancelled
 	}
@@ -171,24 +171,4 @@ func (q *Queue) countResults(ctx context.Context, filter string) (int64, error) 
 	info := consumer.CachedInfo()
 	_ = results.DeleteConsumer(ctx, info.Name) // or else it expires
 	return int64(info.NumPending), nil
-}
-
-// failedSuffix makes the key of an empty message that stands beside each error of a batch, so that errors can be counted.
-const failedSuffix = ".failed"
-
-// markFailure makes that message agree with a result. The job is acked only afterwards, so a crash leaves no wrong count.
-func (q *Queue) markFailure(ctx context.Context, key wire.Key, result stored, mayBeMarked bool) (err error) {
-	subject := q.resultSubject(key + failedSuffix)
-	switch {
-	case batchOf(key) == unnamed:
-	case result.Error != nil:
-		_, err = q.js.Publish(ctx, subject, nil)
-	case mayBeMarked:
-		err = q.storage.Load().results.Purge(ctx, jetstream.WithPurgeSubject(subject))
-	}
-	return err
-}
-
-func isWrongRevision(err error) bool {
-	return jserror.Is(err, jetstream.JSErrCodeStreamWrongLastSequence, jserror.WrongLastInGroup)
 }

@@ -18,8 +18,11 @@ import (
 // A batch is cancelled by one write, whatever its size: its record gets the queue's last sequence, and all its jobs up to that
 // count as cancelled. They leave the stream when they reach its head.
 
-// batchesBytes holds about 20,000 records.
-const batchesBytes = 4 << 20
+const (
+	batchesBytes = 4 << 20
+	// Beyond maxBatches no record is made for a start, which leaves room for cancels.
+	maxBatches = 8000
+)
 
 // batch is the escaped name of a batch, with which the keys of its jobs start.
 type batch string
@@ -175,6 +178,10 @@ func (q *Queue) changeRecord(ctx context.Context, b batch, change func(*record) 
 // noteStart records that a batch is running a job, so that it is still listed when none waits.
 func (q *Queue) noteStart(ctx context.Context, j queued) error {
 	b := batchOf(j.key)
+	if all := q.records.all(); len(all) >= maxBatches && all[b].revision == 0 && b != unnamed {
+		q.warnings.Warn("batches", "there are too many batches, so until some expire, a new one is listed only while it waits")
+		return nil
+	}
 	return q.retry(ctx, "record a batch", func(ctx context.Context) error {
 		err := q.changeRecord(ctx, b, func(r *record) bool {
 			isNew := r.Started.IsZero() && b != unnamed
@@ -188,61 +195,9 @@ func (q *Queue) noteStart(ctx context.Context, j queued) error {
 			return true
 		})
 		if jserror.Is(err, jserror.StreamFull) { // the job matters more than the list
-			q.warnings.Warn("batches", "there are too many batches, so a new one is not listed; 'sluice queue forget' makes room")
+			q.warnings.Warn("batches", "a batch's start cannot be recorded", "error", err)
 			return nil
 		}
 		return err
 	})
-}
-
-// dropCancelled takes the jobs of cancelled batches out of the index, and off the head of the stream. It returns how many jobs
-// are left to run. reached is the index's position from before state was read.
-func (m *monitor) dropCancelled(ctx context.Context, state jetstream.StreamState, reached uint64) (pending uint64, err error) {
-	byBatch := m.records.all()
-	var through uint64
-	for b, r := range byBatch {
-		if b != unnamed { // those jobs are each given a result, since their ids are not known to have been cancelled otherwise
-			through = max(through, r.CancelledThrough)
-		}
-	}
-	m.index.endThrough(through, func(e entry) bool {
-		b := batchOf(e.key)
-		return b != unnamed && e.sequence <= byBatch[b].CancelledThrough
-	})
-	if state.Msgs == 0 || through < state.FirstSeq {
-		return state.Msgs, nil
-	}
-	left, lowest := m.index.sweep()
-	next := min(through, reached) + 1
-	if left > 0 {
-		next = min(next, lowest)
-	}
-	if next > state.FirstSeq {
-		m.meter = rateMeter{} // those jobs were no work
-		err = m.storage.Load().jobs.Purge(ctx, jetstream.WithPurgeSequence(next))
-	}
-	return min(state.Msgs, uint64(left)+state.LastSeq-min(reached, state.LastSeq)), err
-}
-
-// pruneRecords removes the records of batches that have nothing left. A forgotten one's stays as long as the journal may name its jobs.
-func (m *monitor) pruneRecords(ctx context.Context, state jetstream.StreamState) error {
-	stream, err := m.js.Stream(ctx, m.batchesStream())
-	if err != nil {
-		return err
-	}
-	waiting := m.index.countWaiting(m.records.all())
-	for b, r := range m.records.all() {
-		isRecent := time.Since(r.Started) < m.config.ResultTTL || time.Since(r.CancelledAt) < m.config.ResultTTL
-		if isRecent || waiting[b] > 0 || state.Msgs > 0 && r.CancelledThrough >= state.FirstSeq {
-			continue
-		}
-		results, err := m.countResults(ctx, string(b)+".>")
-		if err == nil && results == 0 {
-			err = stream.Purge(ctx, jetstream.WithPurgeSubject(m.batchSubject(b)), jetstream.WithPurgeSequence(r.revision+1))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -16,6 +17,9 @@ import (
 
 // echoBytes bounds the echoes that wait to be indexed. NATS drops more, and those jobs are then read from the stream.
 const echoBytes = 4 << 20
+
+// pageTime bounds the reading of one page, for which the jobs at its start wait.
+const pageTime = 250 * time.Millisecond
 
 // subscribeToEcho uses a connection of its own, because a flood of jobs can make the server drop it. The index recovers from
 // that, whereas the running jobs on the orchestrator's connection would lose messages.
@@ -55,7 +59,7 @@ func (q *Queue) readMissed() {
 	for {
 		first, last, err := q.index.awaitGap(q.ctx)
 		if err == nil {
-			err = q.retry(q.ctx, "read its jobs", func(ctx context.Context) error { return q.readFirstOf(ctx, first, last) })
+			err = q.retry(q.ctx, "read its jobs", func(ctx context.Context) error { return q.readPage(ctx, first, last) })
 		}
 		if err != nil {
 			return
@@ -63,22 +67,27 @@ func (q *Queue) readMissed() {
 	}
 }
 
-// readFirstOf indexes the first job from the sequence first on, or notes that there is none up to last.
-func (q *Queue) readFirstOf(ctx context.Context, first, last uint64) error {
+// readPage indexes the first jobs from the sequence first to last.
+func (q *Queue) readPage(ctx context.Context, first, last uint64) error {
 	s := q.storage.Load()
 	if s == nil {
 		return errNoStorage
 	}
-	msg, err := s.jobs.GetMsg(ctx, first, jetstream.WithGetMsgSubject(q.prefix.Queue()))
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		q.index.skip(first, last)
-		return nil
+	var jobs []entry
+	next := first
+	for start := time.Now(); next <= last && len(jobs) < pageEntries && time.Since(start) < pageTime; {
+		msg, err := s.jobs.GetMsg(ctx, next, jetstream.WithGetMsgSubject(q.prefix.Queue()))
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			next = last + 1
+			break
+		}
+		if err != nil {
+			return err
+		}
+		jobs = append(jobs, entry{sequence: msg.Sequence, key: keyOf(msg.Sequence, msg.Data), checksum: wire.Checksum(msg.Data)})
+		next = msg.Sequence + 1
 	}
-	if err != nil {
-		return err
-	}
-	q.index.add(msg.Sequence, keyOf(msg.Sequence, msg.Data), wire.Checksum(msg.Data))
-	q.index.skip(first, msg.Sequence-1)
+	q.index.fill(first, next-1, jobs)
 	return nil
 }
 

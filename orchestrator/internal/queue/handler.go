@@ -32,12 +32,14 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 	switch {
 	case err != nil:
 		return nil, errLater
+	case q.isReplaced(j) && !current.answers(j.receipt.Sequence):
+		return nil, nil
+	case isDuplicate && j.job.Batch != "" && !current.answers(j.receipt.Sequence): // the earlier job may yet replace the stored result
+		return nil, errLater
 	case current.settles(j):
 		if q.markFailure(ctx, j.key, current, true) != nil || q.announce(j, current) != nil {
 			return nil, errLater
 		}
-		return nil, nil
-	case q.isReplaced(j):
 		return nil, nil
 	case q.isCancelled(j.key, j.receipt.Sequence):
 		return q.endCancelled(ctx, j, current)

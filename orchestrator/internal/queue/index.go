@@ -1,11 +1,13 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"hash/crc32"
 	"maps"
 	"slices"
 	"sort"
+	"strings"
 	"sync"
 
 	"github.com/sluice/sluice/internal/wire"
@@ -26,7 +28,7 @@ type index struct {
 	recorded uint64 // the journal has every job up to this sequence
 	changed  wait.Cond
 
-	keys, keyBytes int64 // of all entries so far
+	made, madeBytes int64 // all entries so far, and the memory that each takes at most, also as a result
 }
 
 // entry is a job that was in the queue, and is not known to have a result.
@@ -39,6 +41,9 @@ type entry struct {
 	repeated bool   // a later entry has the same key
 	ended    bool   // it is dropped at the next sweep
 }
+
+// The measured memory of a job beside its key: in the index while it waits, and then in JetStream while its result is stored.
+const entryBytes, resultBytes = 60, 100
 
 func hashOf(key wire.Key) uint16 { return uint16(crc32.ChecksumIEEE([]byte(key))) }
 
@@ -65,24 +70,32 @@ func (x *index) entryOf(sequence uint64, key wire.Key) *entry {
 	if found != nil {
 		return found
 	}
-	made := entry{sequence: sequence, key: key}
-	hash := hashOf(key)
+	x.entries = slices.Insert(x.entries, place, entry{sequence: sequence, key: key})
+	x.link(&x.entries[place])
+	return &x.entries[place]
+}
+
+// link makes a new entry known by its key. The caller holds mu.
+func (x *index) link(made *entry) {
+	hash := hashOf(made.key)
 	for _, other := range slices.Backward(x.sequences[hash]) {
-		if e, _ := x.find(other, key); e != nil && !e.ended && other < sequence {
+		if e, _ := x.find(other, made.key); e != nil && !e.ended && other < made.sequence {
 			e.repeated = true // and so are those before it
 			break
-		} else if e != nil && !e.ended {
+		} else if e != nil && !e.ended && e != made {
 			made.repeated = true
 		}
 	}
 	if x.sequences == nil {
 		x.sequences = map[uint16][]uint64{}
 	}
-	i, _ := slices.BinarySearch(x.sequences[hash], sequence)
-	x.sequences[hash] = slices.Insert(x.sequences[hash], i, sequence)
-	x.keys, x.keyBytes = x.keys+1, x.keyBytes+int64(len(key))
-	x.entries = slices.Insert(x.entries, place, made)
-	return &x.entries[place]
+	i, _ := slices.BinarySearch(x.sequences[hash], made.sequence)
+	x.sequences[hash] = slices.Insert(x.sequences[hash], i, made.sequence)
+
+	// A waiting job's entry has its whole key. JetStream's index of results has each batch's name once.
+	idBytes := len(made.key) - strings.IndexByte(string(made.key), '.')
+	x.made++
+	x.madeBytes += int64(max(entryBytes+len(made.key), resultBytes+idBytes))
 }
 
 // update makes a change under the lock, and wakes all who wait.
@@ -125,12 +138,32 @@ func (x *index) awaitGap(ctx context.Context) (first, last uint64, err error) {
 	return first, last, err
 }
 
-// skip notes that the stream has no job from first to last.
-func (x *index) skip(first, last uint64) {
+// fill takes all the jobs that the stream has from first to last. They go in at once, since each insertion moves all later entries.
+func (x *index) fill(first, last uint64, jobs []entry) {
 	x.update(func() {
-		if first <= x.position+1 { // false if the index was reset meanwhile
-			x.position = max(x.position, last)
+		if first > x.position+1 { // the index was reset meanwhile
+			return
 		}
+		var fresh []entry
+		for _, job := range jobs {
+			e, _ := x.find(job.sequence, job.key)
+			switch {
+			case job.sequence <= x.position:
+			case e != nil:
+				e.seen, e.checksum = true, job.checksum
+			default:
+				fresh = append(fresh, entry{sequence: job.sequence, key: job.key, checksum: job.checksum, seen: true})
+			}
+		}
+		from, to := x.search(first), x.search(last+1)
+		merged := slices.Concat(x.entries[from:to], fresh)
+		slices.SortStableFunc(merged, func(a, b entry) int { return cmp.Compare(a.sequence, b.sequence) })
+		x.entries = slices.Replace(x.entries, from, to, merged...)
+		for _, job := range fresh {
+			e, _ := x.find(job.sequence, job.key)
+			x.link(e)
+		}
+		x.position = max(x.position, last)
 	})
 }
 
@@ -205,11 +238,11 @@ func (x *index) countWaiting(records map[batch]record) map[batch]int64 {
 	return counts
 }
 
-// meanKeyBytes is the length of the keys so far.
-func (x *index) meanKeyBytes() int64 {
+// jobBytes is the mean memory of the jobs so far.
+func (x *index) jobBytes() int64 {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.keyBytes / max(1, x.keys)
+	return max(resultBytes+12, x.madeBytes/max(1, x.made))
 }
 
 // sweep drops the entries that have ended. It returns how many are left, and their lowest sequence.

@@ -19,15 +19,14 @@ func TestTheIndexFindsWhatTheStreamHolds(t *testing.T) {
 		stream := map[uint64]wire.Key{}
 		var last uint64
 		readGap := func() {
-			first := x.position + 1
-			for sequence := first; sequence <= last; sequence++ {
-				if id, found := stream[sequence]; found {
-					x.add(sequence, id, 0)
-					x.skip(first, sequence-1)
-					return
+			first, through := x.position+1, min(last, x.position+3)
+			var jobs []entry
+			for sequence := first; sequence <= through; sequence++ {
+				if key, found := stream[sequence]; found {
+					jobs = append(jobs, entry{sequence: sequence, key: key})
 				}
 			}
-			x.skip(first, last)
+			x.fill(first, max(through, x.position), jobs)
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"send": func(t *rapid.T) {

@@ -14,15 +14,16 @@ const (
 	leastQueueBytes = 2 << 20
 	// leastJobs may wait when results fill the memory, since they may replace some.
 	leastJobs = 1024
-	// idBytes is the memory for a job beside its key: its entry in the index while it waits, and then JetStream's for its result.
-	idBytes = 128
 )
 
+// capacity is how many jobs and results the queue can hold. Their ids may take as much memory as requests may, which the
+// heap has room for beside those.
+func (q *Queue) capacity() int64 { return q.pipeline.MemoryBytes() / q.index.jobBytes() }
+
 // limitsFor fits the queue to the disk and the memory. Jobs take at most half of the disk's room,
-// since a disk that they had filled could take no results, and so would never empty. The ids of jobs and results
-// together take at most three quarters as much memory as requests may, which the heap has room for beside those.
+// since a disk that they had filled could take no results, and so would never empty.
 func (q *Queue) limitsFor(state jetstream.StreamState, results uint64) limits {
-	ids := q.pipeline.MemoryBytes() / 4 * 3 / (idBytes + max(16, q.index.meanKeyBytes()))
+	ids := q.capacity()
 	l := limits{bytes: q.config.QueueBytes, jobs: max(leastJobs, ids-int64(results)), results: ids}
 	if q.config.FreeBytes == nil {
 		return l

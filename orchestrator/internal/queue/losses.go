@@ -13,8 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
-// A job leaves the stream only after its result is stored. So one that is in the index, is not in
-// the stream, and has no result, was lost.
+// A job leaves the stream only after its result is stored, or if it was replaced or cancelled in its batch. So any other that
+// is in the index, is not in the stream, and has no result, was lost.
 
 // namedLosses is how many ids a line of the log lists.
 const namedLosses = 10

@@ -11,6 +11,9 @@
 // the monitor compares both with the stream, so that no job vanishes in silence. Each batch has a record, which says how far it
 // was cancelled.
 //
+// Without a batch, an id belongs to the first job that is sent with it. In a batch it belongs to the last: an earlier job that
+// has not started is dropped, and one that has started ends before the last one is looked at.
+//
 // Package client has the submitting side.
 package queue
 

@@ -93,6 +93,9 @@ func (q *Queue) cancelWaiting(ctx context.Context, j queued, current stored) (wi
 	failure := protocol.Failure(j.job.ID, client.ErrCancelled.Withf("the job was cancelled in the queue"))
 	cancelled, err := q.encode(ctx, j, failure)
 	if err == nil {
+		err = q.noteStart(ctx, j) // or its batch would have a result, and not be listed
+	}
+	if err == nil {
 		winner, err = q.store(ctx, j, cancelled, current)
 	}
 	if err != nil {

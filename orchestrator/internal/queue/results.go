@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/jserror"
 )
 
 // resultReads bounds the results that are read at once, since each read makes several copies of up to 1 MiB.
@@ -38,14 +39,14 @@ func (s stored) answers(sequence uint64) bool {
 	return s.ownsID() && s.Queue.Sequence <= sequence && sequence <= max(s.Queue.Sequence, s.Queue.Through)
 }
 
-// settles reports whether j need not run: the result is final, was made for j, or reserves the id for another job.
-// In a batch the job that was sent last has the id.
+// settles reports whether j need not run: the result was made for j, or is final, or reserves the id for another job.
+// In a batch no result reserves an id, and that of a later job settles an earlier one.
 func (s stored) settles(j queued) bool {
 	isOther := s.ownsID() && s.Queue.JobHash != j.receipt.JobHash
-	if isOther && batchOf(j.key) != unnamed {
-		return s.Queue.Sequence > j.receipt.Sequence || s.answers(j.receipt.Sequence)
+	if s.ownsID() && batchOf(j.key) != unnamed {
+		return s.answers(j.receipt.Sequence) || s.final && !isOther || s.Queue.Sequence > j.receipt.Sequence
 	}
-	return s.final || s.answers(j.receipt.Sequence) || isOther
+	return s.answers(j.receipt.Sequence) || s.final || isOther
 }
 
 func (q *Queue) readResult(ctx context.Context, key wire.Key) (stored, error) {
@@ -135,4 +136,24 @@ func (q *Queue) compareAndSet(ctx context.Context, key wire.Key, body []byte, re
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// failedSuffix makes the key of an empty message that stands beside each error of a batch, so that errors can be counted.
+const failedSuffix = ".failed"
+
+// markFailure makes that message agree with a result. The job is acked only afterwards, so a crash leaves no wrong count.
+func (q *Queue) markFailure(ctx context.Context, key wire.Key, result stored, mayBeMarked bool) (err error) {
+	subject := q.resultSubject(key + failedSuffix)
+	switch {
+	case batchOf(key) == unnamed:
+	case result.Error != nil:
+		_, err = q.js.Publish(ctx, subject, nil)
+	case mayBeMarked:
+		err = q.storage.Load().results.Purge(ctx, jetstream.WithPurgeSubject(subject))
+	}
+	return err
+}
+
+func isWrongRevision(err error) bool {
+	return jserror.Is(err, jetstream.JSErrCodeStreamWrongLastSequence, jserror.WrongLastInGroup)
 }
