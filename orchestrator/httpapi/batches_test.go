@@ -70,6 +70,21 @@ func TestAFileThatCannotRunFailsItsBatch(t *testing.T) {
 	}
 }
 
+func TestABatchThatTheQueueCouldNeverHoldFails(t *testing.T) {
+	r := newQueueRig(t)
+	f := r.front(Config{})
+	f.Allowance().Resize(4 << 20)
+	var text strings.Builder
+	for i := range 400 {
+		text.WriteString(line(fmt.Sprint(i), "Hi", `, "n": 100`))
+	}
+	c := f.caller("key")
+	batch := c.ended(c.start(text.String()).ID, openai.BatchStatusFailed, 0, 0)
+	if got := batch.Errors.Data[0].Message; !strings.Contains(got, "40000 answers") || len(r.ran()) > 0 {
+		t.Errorf("%d jobs ran, and the error is %q", len(r.ran()), got)
+	}
+}
+
 func TestAFileRunsAsPeopleSaveIt(t *testing.T) {
 	c := newQueueRig(t).front(Config{}).caller("key")
 	clean := lines("é", "b")

@@ -41,7 +41,9 @@ func (s *Server) submit(w http.ResponseWriter, r *http.Request, body []byte) {
 	switch {
 	case err != nil:
 		s.pipeline.Metrics().Refuse(client.ErrInvalidJob.Code)
-		err = send(protocol.Failure(job.ID, err))
+		refusal := protocol.Failure(job.ID, err)
+		refusal.Batch, refusal.Metadata = job.Batch, job.Metadata
+		err = send(refusal)
 	case job.Stream:
 		err = send(s.pipeline.Run(r.Context(), job, func(delta client.Delta) error { return send(delta) }))
 	default:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math/big"
 	"sync"
 	"time"
@@ -41,6 +42,9 @@ func (r run) answerAll(ctx context.Context, b *Batch) error {
 		return err
 	}
 	if b.Started.IsZero() {
+		if err := r.checkCapacity(ctx, b, total, repeated); err != nil {
+			return err
+		}
 		if _, err := r.change(ctx, func(b *Batch) { b.Started, b.Total = time.Now(), total }); err != nil {
 			return err
 		}
@@ -54,6 +58,31 @@ func (r run) answerAll(ctx context.Context, b *Batch) error {
 	}
 	group.Go(func() error { return r.collect(ctx, b, total, repeated, sent) })
 	return group.Wait()
+}
+
+// checkCapacity refuses a batch whose results the queue could never hold, since that would stop the queue for everyone.
+func (r run) checkCapacity(ctx context.Context, b *Batch, total int, repeated *big.Int) error {
+	in, err := r.openInput(ctx, b, repeated, 0)
+	if err != nil {
+		return err
+	}
+	defer in.claim.Release()
+	var jobs int64
+	for in.requests < total {
+		next, err := in.next(ctx)
+		if err != nil {
+			return err
+		}
+		jobs += int64(len(next.Jobs))
+	}
+	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
+	defer cancel()
+	queue, err := r.queue.BatchStatus(ctx, "")
+	if err == nil && jobs > queue.Capacity {
+		return &problem{"too_many_requests", fmt.Sprintf(
+			"the input asks for %d answers, and the server's memory holds %d: split it, or raise --memory", jobs, queue.Capacity)}
+	}
+	return err
 }
 
 func (r run) sendAll(ctx context.Context, b *Batch, total int, repeated *big.Int, sent *sent) error {
