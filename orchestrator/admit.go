@@ -139,7 +139,7 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choi
 	prompt.Date = cmp.Or(prompt.Date, time.Now().Format(time.DateOnly))
 	needs.footprintBytes = taskBytes + footprint.MatcherBytes(&prompt) + footprint.ScoreBytes(&prompt)
 	r.priority, r.grammarBytes = prompt.Priority, footprint.GrammarBytes(&prompt)
-	r.grammar = grammarKeyOf(&prompt, r.origin)
+	r.grammar = grammarKeyOf(&prompt, r)
 	encoded, err := encodeJob(prompt, claim)
 	if err != nil {
 		return err

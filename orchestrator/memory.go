@@ -30,13 +30,14 @@ type grammarKey [sha256.Size]byte
 
 // grammarKeyOf hashes all that a response_format's grammar depends on. Jobs with tools, or with an answer that has begun, are
 // taken to share none with other requests.
-func grammarKeyOf(job *client.Job, origin client.Origin) grammarKey {
-	key := []byte(origin.Request)
+func grammarKeyOf(job *client.Job, r *request) grammarKey {
+	key := []byte(r.origin.Request)
 	hasBegun := len(job.Messages) > 0 && job.Messages[len(job.Messages)-1].Role == "assistant"
 	if job.ResponseFormat != nil && job.Tools == nil && job.Lease == nil && !hasBegun {
 		key, _ = json.Marshal([]any{ // the job is valid
-			origin.Credential, job.User, job.CacheSalt, job.ResponseFormat, job.ToolChoice, job.ParallelToolCalls,
+			r.origin.Credential, job.User, job.CacheSalt, job.ResponseFormat, job.ToolChoice, job.ParallelToolCalls,
 			job.Raw, len(job.Prompt.Tokens) > 0, job.ChatTemplateKwargs, job.ReasoningEffort,
+			r.grammarBytes, // which white space changes; the last job must give back what the first has counted
 		})
 	}
 	return sha256.Sum256(key)

@@ -225,16 +225,18 @@ func (e *Engine) isBackgroundsTurn(hasOtherPrompts bool) bool {
 	return true
 }
 
-// trimForBackground frees the idle pages that the new chunk has not taken, and keeps them out of the spare ones. If waiting prompts
-// start with pages of the prefix cache, nothing more is trimmed until the next chunk has had its pick.
+// trimForBackground trims the prefix cache, now that the new chunk holds the pages that it reuses.
 func (e *Engine) trimForBackground(isRunning, wantsCache bool) {
 	p := e.pager
 	p.KeepsIdle = false
 	p.TrimIdle(0)
-	if isRunning {
-		p.Prefixes.Trim(max(0, p.Available()-e.background.sparePages))
+	if !isRunning {
+		return
 	}
-	p.KeepsIdle = isRunning && wantsCache
+	// The spare pages are for the expert cache, so idle pages must not fill them.
+	p.Prefixes.Trim(max(0, p.Available()-e.background.sparePages))
+	// If this chunk's jobs end with it, their prefix must stay for the waiting jobs that share it.
+	p.KeepsIdle = wantsCache
 }
 
 // countForeground counts the calls of other sequences: those that decode, and the rest.

@@ -40,7 +40,7 @@ type Pager struct {
 	KeepsIdle bool
 
 	model     *model.Model
-	hardware  *hardware.Hardware
+	leaveToKV func(kvBytes int64, held *sync.Mutex) // the hardware's
 	log       *slog.Logger
 	disk      *disk // nil unless the prefix cache has a store
 	floorJobs int   // small jobs that may still end before Idle.Floor stops applying
@@ -48,7 +48,7 @@ type Pager struct {
 
 // New returns a pager that mu guards. The caller sets its limits.
 func New(mu *sync.Mutex, m *model.Model, sizes kv.Sizes, h *hardware.Hardware, log *slog.Logger) *Pager {
-	p := &Pager{Mutex: mu, Pool: kv.Pool{Sizes: sizes, Device: h.Device}, model: m, hardware: h, log: log}
+	p := &Pager{Mutex: mu, Pool: kv.Pool{Sizes: sizes, Device: h.Device}, model: m, leaveToKV: h.LeaveToKV, log: log}
 	p.Prefixes = kv.NewCache(&p.Pool)
 	return p
 }
@@ -76,7 +76,9 @@ func (p *Pager) Available() int { return p.Pool.Free() + p.Prefixes.Idle() }
 func (p *Pager) MakeRoom(pages int) {
 	p.TrimIdle(pages)
 	p.Prefixes.Evict(pages - p.Pool.Free())
-	p.hardware.LeaveToKV(p.Bytes(p.Pool.Used()+pages), p.Mutex)
+	p.leaveToKV(p.Bytes(p.Pool.Used()+pages), p.Mutex)
+	// A sequence that ended meanwhile may have left a narrow page to the prefix cache, where it counts as a whole one.
+	p.Prefixes.Evict(pages - p.Pool.Free())
 }
 
 // TrimIdle bounds the idle pages, given that so many more pages are about to be used.

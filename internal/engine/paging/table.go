@@ -87,11 +87,13 @@ func (t *Table) FreePositions() int { return t.Positions() - t.Reached() }
 // Positions returns how many the table's pages have room for.
 func (t *Table) Positions() int { return t.pager.Pool.Positions(t.pages) }
 
-// positionsIn returns how many positions the table makes room for, when it grows to so many pages. Widening asks for a free page,
-// so a table that comes near the pool's limit has whole pages.
+// positionsIn returns how many positions the table will have room for, once it has grown to so many pages.
 func (t *Table) positionsIn(pages int) int {
 	pool := &t.pager.Pool
-	if t.IsTight && pages == t.PagesNeeded() && pages+pool.StatePages <= pool.Limit/2 && pool.HasNarrowPages() {
+	// To widen a page, the pool must have a free one. A table that fills the pool would wait for that for ever.
+	isSmall := pages+pool.StatePages <= pool.Limit/2
+	hasLastToken := pages == t.PagesNeeded()
+	if t.IsTight && pool.HasNarrowPages() && isSmall && hasLastToken {
 		return round.Up(len(t.tokens), kv.NarrowStep)
 	}
 	return pages * kv.PagePositions
