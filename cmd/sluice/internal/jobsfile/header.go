@@ -22,6 +22,7 @@ type row struct {
 	Number    int // from 1, with the empty rows counted
 	Cells     []string
 	Flaws     map[int]string `json:",omitempty"` // by column: why a cell has no value that a job may use
+	Whole     map[int]string `json:",omitempty"` // by column: the value, where the cell's format hides some of it
 	SizeBytes int
 
 	firstLine, lastLine int
@@ -77,6 +78,12 @@ func (r *row) matches(names []string) (count int) {
 		}
 	}
 	return count
+}
+
+// hasNamesOf reports whether the row repeats a header.
+func (r *row) hasNamesOf(header *row) bool {
+	width := min(len(r.Cells), len(header.Cells))
+	return r.filled() == header.filled() && slices.Equal(foldAll(r.Cells[:width]), foldAll(header.Cells[:width]))
 }
 
 func foldAll(names []string) []string {
@@ -160,15 +167,44 @@ func findHeader(candidates []header, names []string) (*header, error) {
 				return nil, fmt.Errorf("both %q and %q could separate the columns of the header; name the right one in a first "+
 					"line, as in sep=;", found.separator, h.separator)
 			}
-		case h.index > found.index+nearRows || h.row().filled() <= found.row().filled() || !h.row().looksLikeNames():
-		case found.row().filled() == 1 && (h.fitsRows() || !h.isProse()): // that was a title
+		case found.isTitleOf(h):
 			found = &h
-		case h.sample == found.sample:
-			return nil, fmt.Errorf("both row %d and row %d could be the header; delete the rows above the header, and give "+
-				"every column a name", found.row().Number, h.row().Number)
+		case h.rivals(*found, names):
+			return nil, fmt.Errorf("both row %d and row %d could be the header; delete the rows above the header, or split the "+
+				"file if it has two tables. If row %[2]d is data, rename the column %q, and use the new name in --template",
+				found.row().Number, h.row().Number, names[0])
 		}
 	}
 	return found, nil
+}
+
+// isTitleOf reports whether h is one word, such as "Prompt", just above a header of several columns.
+func (h header) isTitleOf(below header) bool {
+	return h.row().filled() == 1 && below.row().filled() > 1 && below.index <= h.index+nearRows && below.row().looksLikeNames() &&
+		(below.fitsRows() || !below.isProse())
+}
+
+// rivals reports whether h could be the header as well as first, which is above it. Both have all names.
+func (h header) rivals(first header, names []string) bool {
+	r := h.row()
+	switch {
+	case h.sample != first.sample && (first.fitsRows() || !h.fitsRows() && h.separator != noSeparator):
+		return false // the file has the separator of first
+	case r.hasNamesOf(first.row()):
+		return false // files were joined
+	case r.matches([]string{"id"}) > 0:
+		return true
+	case !r.looksLikeNames() || h.sample != first.sample && h.isProse():
+		return false
+	}
+	// A word that recurs in its column is a value, as "text" is in a column of types.
+	column := slices.Index(foldAll(r.Cells), fold(names[0]))
+	recurs := slices.ContainsFunc(h.rows, func(other row) bool {
+		return other.Number > first.row().Number && column < len(other.Cells) && other.Cells[column] == r.Cells[column] &&
+			!other.hasNamesOf(r) && !other.hasNamesOf(first.row())
+	})
+	followsGap := h.index > 0 && h.rows[h.index-1].Number < r.Number-1
+	return !recurs && (h.index <= first.index+nearRows || followsGap || r.filled() > first.row().filled())
 }
 
 // likeliestHeader picks the row whose names are shown when none has all that are needed. There must be a candidate.

@@ -74,11 +74,12 @@ type Entry struct {
 	// Err names the entry's place, and Cause is the same without that. Job then holds at most an ID and Metadata.
 	Err, Cause error
 
-	RawID     json.RawMessage // the id as the file has it, if it has one
-	Cells     []string        // of a row: one for each column, or more if that is its error
-	BatchLine *batchline.Line // if the entry is one. It holds all the jobs to run, of which Job is the first.
-	Warnings  []string        // for the result: what the job lacks of a chat request's body
-	SizeBytes int             // in the file
+	RawID      json.RawMessage // the id as the file has it, if it has one
+	Cells      []string        // of a row: one for each column, or more if that is its error. No format has rounded them.
+	BatchLine  *batchline.Line // if the entry is one. It holds all the jobs to run, of which Job is the first.
+	Warnings   []string        // for the result: what the job lacks of a chat request's body
+	SizeBytes  int             // in the file
+	IsFormless bool            // whether it is too broken to show what kind of line it is
 
 	isChatBody, isRow   bool
 	firstLine, lastLine int // of a row in a text

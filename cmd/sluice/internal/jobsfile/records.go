@@ -42,6 +42,7 @@ func recordReader(content *scratch, hasJSON bool, prompt *template) reader {
 func (e *Entry) readRecord(r record, prompt *template, remarks *notes) error {
 	switch {
 	case r.text == nil:
+		e.IsFormless = true
 		return client.ErrContextExceeded.Withf("%s", wire.TooLargeMessage(int(r.sizeBytes)))
 	case r.text[0] == '{' && prompt == nil:
 		return e.readObject(r.text)
@@ -77,16 +78,28 @@ func (e *Entry) readObject(text []byte) (err error) {
 	}
 	var object fields
 	if json.Unmarshal(text, &object) != nil {
-		e.RawID = quote(e.Job.ID)
+		if line := batchline.Identify(text); line.CustomID != "" {
+			e.BatchLine, e.Job.ID = line, line.CustomID
+		}
+		e.RawID, e.IsFormless = quote(e.Job.ID), e.Job.ID == ""
 		return err
 	}
-	if err != nil && object["body"] != nil && (object["custom_id"] != nil || object["url"] != nil) {
+	if err != nil && count(object["custom_id"] != nil)+count(object["url"] != nil)+count(object["body"] != nil) > 1 {
 		return e.readBatchLine(text, object)
+	}
+	if object["id"] == nil && object["custom_id"] != nil { // so that the result can be matched to its line
+		object["id"] = object["custom_id"]
 	}
 	labelErr := e.readLabels(object)
 	switch {
 	case err == nil:
 		return nil
+	case object["custom_id"] != nil && object["params"] != nil:
+		return client.ErrInvalidJob.Withf("it is a request of Anthropic's Message Batches, which a jobs file cannot hold; write " +
+			"it as a job, or as one of OpenAI's batch lines")
+	case object["messages"] == nil && object["prompt"] != nil && object["model"] != nil:
+		return client.ErrInvalidJob.Withf(`a job has no field "model", since one model answers all jobs; delete it. For the ` +
+			"meaning that /v1/completions gives a prompt, make this the body of a batch line")
 	case object["messages"] == nil && object["prompt"] == nil:
 		cause := protocol.AsError(err, client.ErrInvalidJob)
 		return cause.Withf("%s. To make a prompt of a record's fields, give --template", cause.Message)

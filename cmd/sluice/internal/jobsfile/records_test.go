@@ -61,6 +61,8 @@ func TestAMistakeInAnObjectIsNamed(t *testing.T) {
 		`{` + hi + `,"id":[]}`:                         "id must be",
 		`{"model":"m",` + hi + `,"n":2}`:               "n must be 1",
 		`{"model":"m",` + picture + `}`:                "image",
+		`{"prompt":"a","model":"m"}`:                   `no field "model"`,
+		`{"custom_id":"a","params":{}}`:                "Anthropic",
 		`{"id":1,"text":"a"}`:                          "--template",
 		batchLine(`"a"`, `,"temperature":-1`):          "temperature",
 		batchLine(`"a\nb"`, ``):                        "id",
@@ -72,6 +74,15 @@ func TestAMistakeInAnObjectIsNamed(t *testing.T) {
 	_, entries := read(t, "jobs", `{"model":"m",`+hi+`,"top_a":1}`, Options{})
 	if entries[0].Err != nil || !strings.Contains(fmt.Sprint(entries[0].Warnings), "top_a") {
 		t.Errorf("a request's unknown field gave %+v", entries[0])
+	}
+}
+
+func TestABadLineKeepsItsCustomID(t *testing.T) {
+	for _, rest := range []string{`"params":{}}`, `"prompt":"a"}`, `"url":"/v1/completions"}`, `"body":{"mess`} {
+		_, entries := read(t, "jobs", `{"custom_id":"c5",`+rest, Options{})
+		if e := entries[0]; e.Err == nil || string(e.RawID) != `"c5"` || e.IsFormless {
+			t.Errorf("%s: got %+v", rest, e)
+		}
 	}
 }
 

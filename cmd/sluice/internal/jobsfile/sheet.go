@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"path"
 	"slices"
 	"strconv"
@@ -21,12 +22,18 @@ import (
 )
 
 // The rows of excelize give "" for a merged cell and for a formula that nobody has computed, and end in silence where a
-// sheet is cut off. So the sheet is first searched for such cells, and each gets a mark: {row, column, kind, last row}.
+// sheet is cut off. So the sheet is first searched for such cells, and each gets a mark: {row, column, kind, detail}. So do
+// the numbers whose format may spoil them.
 const (
 	markUncomputed = iota
 	markError
-	markMerged
+	markMisread // the detail of these three is the value's bits
+	markNumber
+	markCutDate
+	markMerged // the detail is the last row
 )
+
+const uncomputed = "is a formula that was never computed; open the file in a spreadsheet, recalculate, and save it"
 
 // rows gives a sheet's cells as a spreadsheet shows them.
 func (b *workbook) rows(sheet string) iter.Seq2[row, error] {
@@ -70,7 +77,7 @@ func (b *workbook) copySheet(ctx context.Context, sheet string, to *scratch, rem
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
-		r.applyMarks(sorted, merged)
+		b.applyMarks(&r, sorted, merged)
 		if r.isEmpty() {
 			continue
 		}
@@ -89,13 +96,13 @@ func (b *workbook) copySheet(ctx context.Context, sheet string, to *scratch, rem
 
 // mergedCell is the top of cells that are merged down a column.
 type mergedCell struct {
-	text, flaw string
-	lastRow    int
+	text, whole, flaw string
+	lastRow           int
 }
 
-// applyMarks sets the row's flaws, and gives it the merged cells from above that it shares.
-func (r *row) applyMarks(marks *merge, merged map[int]mergedCell) {
-	r.Flaws = map[int]string{}
+// applyMarks sets the row's flaws and whole values, and gives it the merged cells from above that it shares.
+func (b *workbook) applyMarks(r *row, marks *merge, merged map[int]mergedCell) {
+	r.Flaws, r.Whole = map[int]string{}, map[int]string{}
 	reach := func(column int) { r.Cells = append(r.Cells, make([]string, max(column+1-len(r.Cells), 0))...) }
 	isBlank := r.filled() == 0
 	for column, cell := range merged {
@@ -104,6 +111,9 @@ func (r *row) applyMarks(marks *merge, merged map[int]mergedCell) {
 		} else if !isBlank {
 			reach(column)
 			r.Cells[column] = cell.text
+			if cell.whole != "" {
+				r.Whole[column] = cell.whole
+			}
 			if cell.flaw != "" {
 				r.Flaws[column] = cell.flaw
 			}
@@ -113,14 +123,22 @@ func (r *row) applyMarks(marks *merge, merged map[int]mergedCell) {
 		mark := marks.next()
 		column := int(mark[1]) - 1
 		reach(column)
-		switch mark[2] {
+		switch value := math.Float64frombits(mark[3]); mark[2] {
 		case markUncomputed:
 			r.Cells[column] = ""
-			r.Flaws[column] = "is a formula that was never computed; open the file in a spreadsheet, recalculate, and save it"
+			r.Flaws[column] = uncomputed
 		case markError:
 			r.Flaws[column] = "is the error " + strconv.Quote(wire.Clip(r.Cells[column], 20))
+		case markMisread:
+			r.Cells[column] = plainNumber(value)
+		case markNumber:
+			if !showsAllDigits(r.Cells[column], value) {
+				r.Whole[column] = plainNumber(value)
+			}
+		case markCutDate:
+			r.Whole[column] = b.plainDate(value)
 		case markMerged:
-			merged[column] = mergedCell{r.Cells[column], r.Flaws[column], int(mark[3])}
+			merged[column] = mergedCell{r.Cells[column], r.Whole[column], r.Flaws[column], int(mark[3])}
 		}
 	}
 }
@@ -150,6 +168,7 @@ func (b *workbook) markCells(ctx context.Context, sheet string, marks *sorter) e
 	zeroIsUncomputed := calculation != nil && calculation.FullCalcOnLoad != nil && *calculation.FullCalcOnLoad
 	decoder := xml.NewDecoder(part)
 	decoder.CharsetReader = b.CharsetReader
+	formats := b.numberFormats()
 	var rowNumber, column int
 	for ctx.Err() == nil {
 		token, err := decoder.Token()
@@ -168,6 +187,7 @@ func (b *workbook) markCells(ctx context.Context, sheet string, marks *sorter) e
 			var cell struct {
 				Formula *struct{} `xml:"f"`
 				Value   *string   `xml:"v"`
+				Style   uint      `xml:"s,attr"`
 			}
 			column++
 			if name := attribute(element, "r"); name != "" {
@@ -180,6 +200,11 @@ func (b *workbook) markCells(ctx context.Context, sheet string, marks *sorter) e
 				mark = tuple{uint64(rowNumber), uint64(column), markError}
 			case isFormula && (cell.Value == nil || *cell.Value == "" && kind != "str" || *cell.Value == "0" && zeroIsUncomputed):
 				mark = tuple{uint64(rowNumber), uint64(column), markUncomputed}
+			case cell.Value != nil && (kind == "" || kind == "n") && cell.Style > 0 && cell.Style < uint(len(formats)):
+				value, notNumber := strconv.ParseFloat(*cell.Value, 64)
+				if markKind, isNeeded := formats[cell.Style].mark(value); isNeeded && notNumber == nil {
+					mark = tuple{uint64(rowNumber), uint64(column), markKind, math.Float64bits(value)}
+				}
 			}
 		case "mergeCell":
 			mark, err = mergeMark(attribute(element, "ref"))

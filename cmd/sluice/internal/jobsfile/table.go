@@ -93,6 +93,7 @@ func (t *table) entries(remarks *notes) iter.Seq2[Entry, error] {
 			remarks.addRow(title.Number, fmt.Sprintf("skipped as a title above the header in row %d", t.header.Number))
 		}
 		noteSettings(t.Header, t.used, "column", remarks)
+		t.noteNamesakes(remarks)
 		for r, err := range t.rows {
 			if err == nil && (r.Number <= t.header.Number || r.isEmpty()) {
 				continue
@@ -111,6 +112,10 @@ func (t *table) entries(remarks *notes) iter.Seq2[Entry, error] {
 			}
 			entry := Entry{Line: r.Number, SizeBytes: r.SizeBytes, isRow: true, firstLine: r.firstLine, lastLine: r.lastLine}
 			entry.fail(t.readRow(&entry, &r, remarks))
+			if entry.Err == nil && t.startsLikeHeader(&r) && fold(r.Cells[t.used[0]]) == t.folded[t.used[0]] {
+				remarks.addRow(r.Number, "it has its column's name, and may be a header, but runs as a job")
+			}
+			t.restoreCells(&entry, &r, remarks)
 			if entry.Err == nil && len(t.Header) > 1 && totalLabel.MatchString(entry.Cells[0]) {
 				remarks.addRow(r.Number, "it may be a row of totals, but runs as a job")
 			}
@@ -121,12 +126,35 @@ func (t *table) entries(remarks *notes) iter.Seq2[Entry, error] {
 	}
 }
 
+// noteNamesakes warns of a column that only its exact spelling tells from another.
+func (t *table) noteNamesakes(remarks *notes) {
+	for i, name := range t.folded {
+		for _, column := range append([]int{t.IDColumn}, t.used...) {
+			if column >= 0 && name == t.folded[column] && i != t.IDColumn && !slices.Contains(t.used, i) {
+				remarks.addf("the column %q is used, and not %q", t.Header[column], t.Header[i])
+				return
+			}
+		}
+	}
+}
+
+// restoreCells readies a sheet's cells for the results, where their formats no longer stand beside their values.
+func (t *table) restoreCells(e *Entry, r *row, remarks *notes) {
+	hasUncomputed := false
+	for column := range min(len(e.Cells), len(r.Cells)) {
+		e.Cells[column] = cmp.Or(r.Whole[column], e.Cells[column])
+		hasUncomputed = hasUncomputed || r.Flaws[column] == uncomputed
+	}
+	if hasUncomputed && e.Err == nil {
+		remarks.addRow(r.Number, "a cell will be empty in a table of results, since it "+uncomputed)
+	}
+}
+
 var totalLabel = regexp.MustCompile(`^(?i)(grand |sub)?totals?:?$`)
 
 // repeatsTop finds the header and the titles of a further file, in files that were joined.
 func (t *table) repeatsTop(r *row) bool {
-	if t.startsLikeHeader(r) && r.filled() == t.header.filled() && len(r.Cells) >= len(t.folded) &&
-		slices.Equal(foldAll(r.Cells[:len(t.folded)]), t.folded) {
+	if t.startsLikeHeader(r) && r.hasNamesOf(&t.header) {
 		return true
 	}
 	return len(t.Header) > 1 && slices.ContainsFunc(t.titles, func(title row) bool { return slices.Equal(title.Cells, r.Cells) })
@@ -166,9 +194,12 @@ func (t *table) readRow(e *Entry, r *row, remarks *notes) error {
 		e.Cells = e.Cells[:width]
 		remarks.addRow(r.Number, "the cells to the right of the header's last column are left out")
 	case !isText:
-	// An empty cell too many may be the last column's, pushed aside by a separator in an earlier cell.
-	case hasExtra, found > width && !hasUsualEnd && slices.Min(t.used) < width-1:
+	case hasExtra:
 		return fmt.Errorf("it has %d cells, and the header has %d; put a cell that contains %q in quotes", found, width, t.separator)
+	case found > width && !hasUsualEnd && slices.Min(t.used) < width-1:
+		// The empty cell too many may be the last column's, pushed aside by a separator in an earlier cell.
+		return fmt.Errorf("it has %d cells, and the header has %d; delete the %q at its end, or put a cell that contains one in "+
+			"quotes", found, width, t.separator)
 	case r.isDoubtful && (found < width || strings.Count(strings.Join(r.Cells, ""), `"`)%2 == 1):
 		return errors.New("it may be the rest of the cell with broken quotes above it")
 	case found < width && strings.Join(t.folded[found:], "") != "":

@@ -3,6 +3,7 @@ package jobsfile
 import (
 	"archive/zip"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -85,6 +86,7 @@ func TestWhichSheetAndRowsAreRead(t *testing.T) {
 	chart := func(f *excelize.File) error {
 		return f.AddChartSheet("Chart", &excelize.Chart{Type: excelize.Pie, Series: []excelize.ChartSeries{{Values: "First!A2"}}})
 	}
+	formula := func(f *excelize.File) error { return f.SetCellFormula("S", "B2", "LEN(A2)") }
 	merge := func(f *excelize.File) error { return f.MergeCell("S", "B2", "B3") }
 	for i, c := range []struct {
 		content, sheet string
@@ -98,6 +100,7 @@ func TestWhichSheetAndRowsAreRead(t *testing.T) {
 		{book(t, hideSheet, first, second), "", []string{"b"}, `not "First"`},
 		{book(t, hideSheet, first), "First", []string{"a"}, ""},
 		{book(t, hideRow, first), "", []string{"a"}, "row 2: hidden"},
+		{book(t, formula, "S\nprompt,length\na"), "", []string{"a"}, "row 2: a cell will be empty"},
 		{book(t, merge, "S\nid,prompt\n1,a\n2\n3"), "", []string{"1=a", "2=a", "!4"}, ""},
 		{book(t, nil, "S\n\n,Title\n\n,prompt,n\n,a\n\n,b,1,aside\n,,2"), "", []string{"a", "b", "!8"}, "row 7: the cells to the right"},
 	} {
@@ -111,7 +114,39 @@ func TestWhichSheetAndRowsAreRead(t *testing.T) {
 	wantRefusal(t, "a.xlsx", book(t, hideSheet, first), Options{}, "no visible sheet")
 	wantRefusal(t, "a.xlsx", book(t, nil, first), Options{Sheet: "Third"}, `only "Sheet1", "First"`)
 	wantRefusal(t, "a.xlsx", book(t, nil, first), Options{Template: "{promt}"}, `is "prompt"`)
+	wantRefusal(t, "a.xlsx", book(t, nil, "S\nMeta,Prompt\nid,prompt\n1,a"), Options{}, "both row 1 and row 2")
 	wantRefusal(t, "a.xlsx", book(t, nil), Options{}, "no job")
+}
+
+func TestAFormatSpoilsNeitherThePromptNorTheCell(t *testing.T) {
+	for _, c := range []struct {
+		value                float64
+		format, prompt, cell string
+	}{
+		{5551234567, `[<=9999999]###\-####;\(###\)\ ###\-####`, "5551234567", "5551234567"},
+		{0.5, "# ?/?", "0.5", "0.5"},
+		{0, `0.00;-0.00;"-"`, "0", "0"},
+		{1234, `#,##0;-#,##0;"-"`, "1,234", "1,234"},
+		{3.14159, "0.00", "3.14", "3.14159"},
+		{0.1234, "0%", "12%", "0.1234"},
+		{0.125, "0.0%", "12.5%", "12.5%"},
+		{7, "00000", "00007", "00007"},
+		{2.5, `[Red]0" days"`, "3 days", "2.5"},
+		{45352, "dd.mm.yyyy", "01.03.2024", "01.03.2024"},
+		{45352, "d-mmm", "1-Mar", "2024-03-01"},
+		{45352.75, "dd.mm.yyyy", "01.03.2024", "2024-03-01 18:00:00"},
+		{0.5 + 7.0/86400, "hh:mm", "12:00", "12:00:07"},
+		{1.5, "[h]:mm", "36:00", "36:00"},
+	} {
+		content := book(t, func(f *excelize.File) error {
+			style, err := f.NewStyle(&excelize.Style{CustomNumFmt: &c.format})
+			return errors.Join(err, f.SetCellValue("S", "A2", c.value), f.SetCellStyle("S", "A2", "A2", style))
+		}, "S\nprompt")
+		_, entries := read(t, "a.xlsx", content, Options{})
+		if e := entries[0]; e.Job.Prompt.Text != c.prompt || e.Cells[0] != c.cell {
+			t.Errorf("%v as %s: got the prompt %q and the cell %q", c.value, c.format, e.Job.Prompt.Text, e.Cells[0])
+		}
+	}
 }
 
 // withPart returns a workbook in which one part is changed.

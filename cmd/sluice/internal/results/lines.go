@@ -32,7 +32,7 @@ func (l lines) Encode(entry *jobsfile.Entry, results []client.Result) (row Row, 
 		}
 	}
 	request := entry.BatchLine
-	if request == nil && entry.Err != nil && l.hasBatchLines { // a line too broken to show its form
+	if request == nil && entry.IsFormless && l.hasBatchLines {
 		request = new(batchline.Line)
 	}
 	if request != nil && !l.Brief {

@@ -148,7 +148,11 @@ func TestLinesKeepIDsAndMetadataAsWritten(t *testing.T) {
 		t.Errorf("got\n%s", full)
 	}
 	openAI, _ := write(t, "in.jsonl", `{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", `+
-		`"body": {"model": "m", "messages": [{"role": "user", "content": "a"}]}}`+"\n{\"custom_id\": \n", Options{}, "yes")
+		`"body": {"model": "m", "messages": [{"role": "user", "content": "a"}]}}`+"\n{\"custom_id\": \n"+
+		`{"id":"mine","prompt":"a","top_p":2,"metadata":{"k":2}}`, Options{}, "yes")
+	if !strings.Contains(openAI, `{"type":"result","id":"mine","metadata":{"k":2},`) {
+		t.Errorf("a bad job among batch lines gives\n%s", openAI)
+	}
 	if lines := strings.Split(openAI, "\n"); !strings.Contains(lines[0], `"content":"yes"`) || !strings.Contains(lines[1], `"status_code":400`) {
 		t.Errorf("got\n%s", openAI)
 	}
