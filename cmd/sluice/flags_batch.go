@@ -114,11 +114,14 @@ func (f *inputFlags) openBatch(ctx context.Context, a *app) (*batch.Batch, *batc
 		return nil, nil, err
 	}
 	b := &batch.Batch{File: file, Name: f.batch.name, Concurrency: cmp.Or(f.batch.concurrency, submitConcurrency)}
+	b.IsNamedByUser = b.Name != ""
 	if b.Name == "" && f.batch.queued && file.NeedsBatch {
 		b.Name, err = f.file.batchName()
 	}
 	if err == nil {
-		b.Format, err = results.New(file, results.Options{Path: f.batch.output, Brief: f.batch.brief, Schema: f.job.schema})
+		b.Format, err = results.New(file, results.Options{
+			Path: f.batch.output, Brief: f.batch.brief, Schema: f.job.schema, HasTemplate: f.file.template != "",
+		})
 	}
 	var output *batch.Output
 	if err == nil {

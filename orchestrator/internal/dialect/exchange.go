@@ -34,7 +34,10 @@ func (x Exchange) Failure(err error) Failure {
 
 // Warnings returns those of the body, and then those of a job.
 func (x Exchange) Warnings(ofJob []string) []string {
-	all := slices.Clone(x.warnings)
+	var all []string
+	if x.Request != nil {
+		all = slices.Clone(x.warnings)
+	}
 	for _, warning := range ofJob {
 		all = append(all, x.inOwnTerms(warning))
 	}

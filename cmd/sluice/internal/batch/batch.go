@@ -22,18 +22,22 @@ const maxModels = 8
 
 // Batch is one run over a file.
 type Batch struct {
-	File        *jobsfile.File
-	Name        string // the batch of the jobs that name none
-	Concurrency int
-	Format      results.Format
-	Out         io.Writer
-	Progress    progress.Reporter
+	File *jobsfile.File
+	Name string // the batch of the jobs that name none
+	// IsNamedByUser makes Name the batch of the other jobs too.
+	IsNamedByUser bool
+	Concurrency   int
+	Format        results.Format
+	Out           io.Writer
+	Progress      progress.Reporter
 	// Written, if set, is called with each new result once it is in Out. Its output is left out.
 	Written func(client.Result)
 
 	// Tally counts the entries in Out, but for those that an interruption has ended.
 	Tally        progress.Tally
 	firstFailure *client.Error
+	recalled     int64    // answers that the journal had
+	badAnswers   int64    // failures of jobs that have an answer
 	cutOff       int64    // answers that did not fail for it
 	models       []string // that have answered, up to maxModels
 }
@@ -94,7 +98,12 @@ func (b *Batch) newTask(entry jobsfile.Entry) *task {
 		t.jobs[0].ID = b.idOf(&entry)
 	}
 	for i := range t.jobs {
-		t.jobs[i].Batch, t.jobs[i].Stream = cmp.Or(t.jobs[i].Batch, b.Name), false
+		job := &t.jobs[i]
+		if b.IsNamedByUser && job.Batch != "" && job.Batch != b.Name {
+			warning := fmt.Sprintf("batch %q is overridden by --batch %q", job.Batch, b.Name)
+			t.entry.Warnings, job.Batch = append(slices.Clip(entry.Warnings), warning), b.Name
+		}
+		job.Batch, job.Stream = cmp.Or(job.Batch, b.Name), false
 	}
 	return t
 }
@@ -188,6 +197,9 @@ func (b *Batch) write(rows io.Writer, w written) error {
 	b.Tally.Add(w.count)
 	if w.count.Failed > 0 {
 		b.firstFailure = cmp.Or(b.firstFailure, w.Failure)
+		if w.Failure.Code == results.ErrBadAnswer.Code {
+			b.badAnswers++
+		}
 	} else if w.isCutOff {
 		b.cutOff++
 	}

@@ -47,8 +47,14 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return 0, err
 		}
-		if d.recall(t).isReused { // an error comes again, when the task has its turn
+		a := d.recall(t) // an error comes again, when the task has its turn
+		if a.isReused {
 			reusable++
+		}
+		for i := range a.results {
+			if a.results[i].Type != "" {
+				d.recalled++
+			}
 		}
 	}
 	return reusable, nil

@@ -65,7 +65,7 @@ func (o *Output) survey(path string) (results.Contents, error) {
 	if info, err := file.Stat(); err != nil || info.Size() == 0 {
 		return results.Contents{}, err
 	}
-	return o.batch.Format.Survey(file)
+	return results.Survey(o.batch.Format, file)
 }
 
 // lossOf says what would be lost if old were replaced, and is empty if nothing would.
@@ -73,8 +73,8 @@ func lossOf(old results.Contents, answers int64) string {
 	switch {
 	case old.Answers > answers:
 		return fmt.Sprintf("it has more answers (%d against %d)", old.Answers, answers)
-	case old.OtherColumn != "":
-		return fmt.Sprintf("it has the column %.80q, which the new results lack", old.OtherColumn)
+	case old.Extra != "":
+		return fmt.Sprintf("it has %s, which the new results lack", old.Extra)
 	}
 	return ""
 }
@@ -99,7 +99,10 @@ func (o *Output) Finish(err error) error {
 		return fmt.Errorf("%w (%d reused, %d new, %d failed)", err, tally.Reused, tally.New, tally.Failed)
 	}
 	if o.Journal != nil {
-		o.Journal.Discard()
+		if unused := o.Journal.Discard(o.batch.recalled); unused > 0 {
+			o.log.Warn("an unfinished run has left answers that this one did not use; they stay until you delete their folder",
+				"answers", unused, "folder", o.Folder())
+		}
 	}
 	o.log.Info("finished", "reused", tally.Reused, "new", tally.New, "failed", tally.Failed)
 	return nil
@@ -121,12 +124,7 @@ func (o *Output) settle(err error) error {
 
 // putInPlace looks at the existing file again, since a night may have passed.
 func (o *Output) putInPlace() error {
-	old, err := o.survey(o.Path())
-	var fresh results.Contents
-	if err == nil && old.Answers > 0 {
-		fresh, err = o.survey(o.Draft())
-	}
-	loss := lossOf(old, fresh.Answers)
+	loss, err := o.loss()
 	if err == nil && loss == "" {
 		if err = o.Replace(); err == nil {
 			o.log.Info("wrote the results", "output", o.Path(), "model", strings.Join(o.batch.models, ", "))
@@ -140,7 +138,35 @@ func (o *Output) putInPlace() error {
 	if err != nil {
 		return fmt.Errorf("%w; %s is unchanged, and the results are in %s", err, o.Path(), o.Draft())
 	}
-	return fmt.Errorf("the results are in %s, and %s was kept: %s", beside, o.Path(), loss)
+	return fmt.Errorf("the results are in %s, and %s was kept: %s; to replace it, delete it and run the same command",
+		beside, o.Path(), loss)
+}
+
+// loss is lossOf for the whole draft, whose rows it also compares.
+func (o *Output) loss() (string, error) {
+	old, err := o.survey(o.Path())
+	if err != nil || old.Answers == 0 {
+		return lossOf(old, 0), err
+	}
+	fresh, err := o.survey(o.Draft())
+	if loss := lossOf(old, fresh.Answers); err != nil || loss != "" {
+		return loss, err
+	}
+	oldFile, err := os.Open(o.Path())
+	if err != nil {
+		return "", err
+	}
+	defer oldFile.Close()
+	draft, err := os.Open(o.Draft())
+	if err != nil {
+		return "", err
+	}
+	defer draft.Close()
+	row, err := results.FirstDropped(o.batch.Format, oldFile, draft)
+	if row == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("its row %d answers a job that the new results lack, or have in another order", row), err
 }
 
 // Close keeps the journal and the draft of a run that has not ended well.

@@ -83,6 +83,25 @@ func TestARunGoesOnFromWhereItWas(t *testing.T) {
 	d.expectFiles("out.csv")
 }
 
+func TestATrialRunKeepsTheAnswersOfAnUnfinishedOne(t *testing.T) {
+	d := newDesk(t, "out.csv")
+	d.run("abc!", "interrupted")
+	d.run("ad", "")
+	d.run("abcd", "")
+	d.expect("out.csv", "a,1,\nb,2,\nc,3,\nd,5,\n")
+	d.expectFiles("out.csv")
+}
+
+func TestAnswersToOtherRowsAreKept(t *testing.T) {
+	d := newDesk(t, "out.csv")
+	d.run("ab", "")
+	d.run("acd", "its row 3 answers a job that the new results lack, or have in another order; to replace it, delete it")
+	d.expect("out.csv", "a,1,\nb,2,\n")
+	check(t, os.Remove(d.output))
+	d.run("acd", "")
+	d.expect("out.csv", "a,3,\nc,4,\nd,5,\n")
+}
+
 func TestAnotherModelsAnswersAreNotReused(t *testing.T) {
 	d := newDesk(t, "out.csv")
 	d.run("ab!", "(0 reused, 2 new, 0 failed)")
@@ -99,11 +118,12 @@ func TestAFileIsNeverReplacedWithLess(t *testing.T) {
 			first := d.read(d.output)
 			d.run("de!", "interrupted")
 			d.run("dex", "the results are in out.2"+extension+", and "+d.output+" was kept: it has more answers (3 against 2)")
+			d.run("dex", "the results are in out.2"+extension)
 			d.run("d", "the results are in out.3"+extension)
 			if d.read(d.output) != first {
 				t.Fatal("the output has changed")
 			}
-			d.run("def", "")
+			d.run("abcde", "")
 			if d.read(d.output) == first {
 				t.Fatal("the output has not changed")
 			}
@@ -145,8 +165,8 @@ func TestALinkAndAModeStay(t *testing.T) {
 	check(t, os.Symlink("target.csv", d.output))
 	d.run("a", "")
 	check(t, os.Chmod("target.csv", 0o640))
-	d.run("b", "")
-	d.expect("target.csv", "b,2,\n")
+	d.run("ab", "")
+	d.expect("target.csv", "a,2,\nb,3,\n")
 	if info, err := os.Stat("target.csv"); err != nil || info.Mode() != 0o640 {
 		t.Errorf("got %v and %v", info, err)
 	}

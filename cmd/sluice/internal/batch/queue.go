@@ -9,21 +9,13 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/wire/protocol"
-	"github.com/sluice/sluice/internal/wire/wait"
 )
 
-const (
-	senders = 32
-	// cancelPoll is how often a run that is sending asks whether its batch was cancelled.
-	cancelPoll    = time.Second
-	statusTimeout = 2 * time.Second
-)
+const senders = 32
 
 var (
 	errStopped = client.ErrShutdown.Withf(
@@ -34,6 +26,9 @@ var (
 // Queue is Run through the durable queue, which keeps the answers itself. The file must have been opened with AssignIDs.
 // One pass over it sends the jobs, however far ahead, and a second collects their results.
 func (b *Batch) Queue(ctx context.Context, pipeline *client.Client, log *slog.Logger) error {
+	if err := b.checkCapacity(ctx, pipeline.BatchStatus); err != nil {
+		return err
+	}
 	tickets, err := newTicketPipe()
 	if err != nil {
 		return err
@@ -41,6 +36,7 @@ func (b *Batch) Queue(ctx context.Context, pipeline *client.Client, log *slog.Lo
 	defer tickets.remove()
 	q := &queued{Batch: b, pipeline: pipeline, sender: pipeline.NewSender(log), shown: b.Progress.Jobs(b.File.Count), log: log}
 	defer q.shown.End()
+	q.watch.status = pipeline.BatchStatus
 
 	var sending sync.WaitGroup
 	defer sending.Wait()
@@ -50,72 +46,74 @@ func (b *Batch) Queue(ctx context.Context, pipeline *client.Client, log *slog.Lo
 	if err := b.collect(ctx, q.withTickets(tickets), q.shown, q.wait); err != nil {
 		return err
 	}
-	if q.isCancelled.Load() && b.firstFailure != nil {
+	if b.badAnswers > 0 {
+		log.Warn("the queue has stored the answers that are not whole JSON, and the same command reuses them; to run those jobs "+
+			"again, change them, as with a larger -n or another --seed", "answers", b.badAnswers)
+	}
+	if cancelled := q.watch.cancelled(); len(cancelled) > 0 && b.firstFailure != nil {
 		b.firstFailure = client.ErrCancelled.Withf("the batch %q was cancelled while its jobs were being sent; "+
-			"the same command runs the rest", b.Name)
+			"the same command runs the rest", cancelled[0])
 	}
 	return nil
 }
 
 type queued struct {
 	*Batch
-	pipeline    *client.Client
-	sender      *client.Sender
-	shown       *progress.Jobs
-	log         *slog.Logger
-	isCancelled atomic.Bool
+	pipeline *client.Client
+	sender   *client.Sender
+	shown    *progress.Jobs
+	log      *slog.Logger
+	watch    cancelWatch
 }
 
-// sendAll writes the tickets of each task, until the file ends or the batch is cancelled.
+// checkCapacity refuses a file that would fill the queue before all its jobs are in it.
+func (b *Batch) checkCapacity(ctx context.Context, status statusFunc) error {
+	queue, err := status.get(ctx, "")
+	if err != nil || queue.Capacity == 0 {
+		return nil //nolint:nilerr // jobs can be queued without an orchestrator
+	}
+	jobs := b.File.Count - b.File.Invalid
+	if b.File.HasBatchLines { // which may have several each
+		jobs = 0
+		for t, err := range b.tasks() {
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+			jobs += int64(len(t.jobs))
+		}
+	}
+	if jobs > queue.Capacity {
+		return fmt.Errorf("nothing was sent, since the file has %d jobs and the queue's memory holds %d; give the server a larger "+
+			"--memory, or split the file and run 'sluice queue forget' on each part once you have its results", jobs, queue.Capacity)
+	}
+	return nil
+}
+
+// sendAll writes the tickets of each task, until the file ends or one of its batches is cancelled.
 func (q *queued) sendAll(ctx context.Context, tickets *ticketPipe) error {
-	stopWatching := q.watchForCancel(ctx)
+	stopWatching := q.watch.start(ctx)
 	uncancelled := func(yield func(*task, error) bool) {
 		for t, err := range q.tasks() {
-			if q.isCancelled.Load() || !yield(t, err) {
+			if err == nil && len(t.jobs) > 0 {
+				q.watch.add(ctx, t.jobs[0].Batch)
+			}
+			if len(q.watch.cancelled()) > 0 || !yield(t, err) {
 				return
 			}
 		}
 	}
 	err := inOrder(ctx, uncancelled, senders, q.send, tickets.write)
 	stopWatching()
-	// Without a name, the batch is also other people's jobs.
-	if err == nil && q.isCancelled.Load() && q.Name != "" {
-		q.log.Warn("the batch was cancelled, so no more jobs are sent", "batch", q.Name)
-		if _, err := q.pipeline.CancelBatch(ctx, q.Name); err != nil && !errors.Is(err, client.ErrUnknownBatch) {
-			return fmt.Errorf("the batch %q was cancelled, but not the jobs that were sent since: %w", q.Name, err)
+	for _, name := range q.watch.cancelled() {
+		if err != nil || name == "" { // without a name, the batch is also other people's jobs
+			continue
+		}
+		q.log.Warn("the batch was cancelled, so no more jobs are sent", "batch", name)
+		if _, err := q.pipeline.CancelBatch(ctx, name); err != nil && !errors.Is(err, client.ErrUnknownBatch) {
+			return fmt.Errorf("the batch %q was cancelled, but not the jobs that were sent since: %w", name, err)
 		}
 	}
 	return err
-}
-
-// watchForCancel sets isCancelled if the batch is cancelled between its call and that of stop.
-func (q *queued) watchForCancel(ctx context.Context) (stop func()) {
-	var last *time.Time // nil until an orchestrator has answered
-	check := func() {
-		ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-		defer cancel()
-		status, err := q.pipeline.BatchStatus(ctx, q.Name)
-		if err != nil && !errors.Is(err, client.ErrUnknownBatch) {
-			return // jobs can be queued without an orchestrator
-		}
-		if last != nil && status.CancelledAt.After(*last) {
-			q.isCancelled.Store(true)
-		}
-		last = &status.CancelledAt
-	}
-	check()
-	watching, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		for wait.Sleep(watching, cancelPoll) == nil {
-			check()
-		}
-	})
-	return func() {
-		cancel()
-		watcher.Wait()
-		check()
-	}
 }
 
 func (q *queued) send(ctx context.Context, t *task) (tickets []ticket, sizeBytes int) {

@@ -13,6 +13,7 @@ import (
 type index struct {
 	file  *os.File
 	slots int64
+	keys  int64
 }
 
 // slot is a key's hash of 16 bytes, and its offset, which is 0 in a free one.
@@ -25,7 +26,7 @@ func newIndex(path string, keys int64) (*index, error) {
 	if err != nil {
 		return nil, err
 	}
-	x := &index{file, 2 * keys}
+	x := &index{file: file, slots: 2 * keys}
 	return x, file.Truncate(x.slots * int64(len(slot{})))
 }
 
@@ -44,6 +45,9 @@ func (x *index) find(key string) (s slot, position int64, err error) {
 
 func (x *index) set(key string, offset int64) error {
 	s, position, err := x.find(key)
+	if err == nil && s.offset() == 0 {
+		x.keys++
+	}
 	if err == nil {
 		binary.LittleEndian.PutUint64(s[16:], uint64(offset))
 		_, err = x.file.WriteAt(s[:], position)

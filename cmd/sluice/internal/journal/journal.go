@@ -30,6 +30,8 @@ const (
 type Journal struct {
 	file    *os.File
 	earlier *index // of the earlier runs' lines, or nil if there are none
+	// earlierBytes is where those lines end.
+	earlierBytes int64
 
 	mu        sync.Mutex
 	sizeBytes int64
@@ -76,7 +78,7 @@ func (j *Journal) read() error {
 	if err != nil {
 		return err
 	}
-	j.sizeBytes = sizeBytes
+	j.sizeBytes, j.earlierBytes = sizeBytes, sizeBytes
 	return j.file.Truncate(sizeBytes)
 }
 
@@ -158,5 +160,13 @@ func (j *Journal) Close() {
 	}
 }
 
-// Discard makes Close delete the journal, whose answers are no longer needed.
-func (j *Journal) Discard() { j.sizeBytes = int64(len(versionLine)) }
+// Discard is for a run whose answers are no longer needed, of which it found reused here. Close then deletes the journal. But
+// if earlier runs have left other answers, it keeps all theirs, and Discard returns how many were unused.
+func (j *Journal) Discard(reused int64) (unused int64) {
+	if j.HasEarlier() && j.earlier.keys > reused {
+		_ = j.file.Truncate(j.earlierBytes) // a longer journal is valid too
+		return j.earlier.keys - reused
+	}
+	j.sizeBytes = int64(len(versionLine))
+	return 0
+}

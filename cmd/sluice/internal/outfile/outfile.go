@@ -4,8 +4,10 @@ package outfile
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -132,15 +134,34 @@ func (f *File) Sync() error { return wholefile.Explain(cmp.Or(f.out.Sync(), f.ou
 // Replace puts the draft in the place of Path.
 func (f *File) Replace() error { return f.moveTo(f.path) }
 
-// PutBeside gives the draft a free name beside Path, such as verdicts.2.csv, and returns that.
+// PutBeside gives the draft a free name beside Path, such as verdicts.2.csv, and returns that. A file that has the
+// same bytes counts as free, so that a repeated run adds none.
 func (f *File) PutBeside() (string, error) {
 	extension := filepath.Ext(f.path)
 	for n := 2; ; n++ {
 		path := fmt.Sprintf("%s.%d%s", strings.TrimSuffix(f.path, extension), n, extension)
-		if _, err := os.Lstat(path); err != nil {
+		if info, err := os.Lstat(path); err != nil || info.Mode().IsRegular() && areEqual(path, f.Draft()) {
 			return path, f.moveTo(path)
 		}
 	}
+}
+
+// areEqual is false for a file that cannot be read.
+func areEqual(a, b string) bool {
+	var sums [2]string
+	for i, path := range []string{a, b} {
+		file, err := os.Open(path)
+		if err != nil {
+			return false
+		}
+		hash := sha256.New()
+		_, err = io.Copy(hash, file)
+		if cmp.Or(err, file.Close()) != nil {
+			return false
+		}
+		sums[i] = string(hash.Sum(nil))
+	}
+	return sums[0] == sums[1]
 }
 
 func (f *File) moveTo(path string) error {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"iter"
 	"os"
 
 	"github.com/sluice/sluice/client"
@@ -47,6 +48,9 @@ func (l lines) Encode(entry *jobsfile.Entry, results []client.Result) (row Row, 
 			id = entry.RawID
 		}
 		result.Warnings = allWarnings(entry, &result)
+		if l.Brief {
+			result.Error = Failure(&entry.Job, &result, l.Schema)
+		}
 		if result.Error != nil {
 			result.Error = entry.Locate(result.Error)
 		}
@@ -93,7 +97,7 @@ func briefOf(id json.RawMessage, r client.Result) brief {
 		Logprobs: r.Logprobs, PromptLogprobs: r.PromptLogprobs, FinishReason: r.FinishReason, Warnings: r.Warnings, Lossy: r.Lossy,
 		Error: r.Error, Metadata: r.Metadata, Model: r.Model,
 	}
-	if r.Error == nil {
+	if r.Error == nil || r.Text != "" {
 		b.Text = &r.Text
 	}
 	return b
@@ -102,29 +106,34 @@ func briefOf(id json.RawMessage, r client.Result) brief {
 // maxLineBytes bounds the memory for a line of an earlier file.
 const maxLineBytes = 2 * wire.MaxJobBytes
 
-func (l lines) Survey(file *os.File) (contents Contents, err error) {
-	scanner := bufio.NewScanner(file)
-	for scanner.Buffer(nil, maxLineBytes); scanner.Scan(); {
-		text := bytes.TrimSpace(charset.TrimMark(scanner.Bytes()))
-		if len(text) == 0 {
-			continue
+func (l lines) records(file *os.File) iter.Seq2[record, error] {
+	return func(yield func(record, error) bool) {
+		scanner := bufio.NewScanner(file)
+		scanner.Buffer(nil, maxLineBytes)
+		for number := 1; scanner.Scan(); number++ {
+			text := bytes.TrimSpace(charset.TrimMark(scanner.Bytes()))
+			if len(text) == 0 {
+				continue
+			}
+			r, isResult := l.classify(text)
+			if !isResult {
+				yield(r, ErrForeign)
+				return
+			}
+			if r.number = number; !yield(r, nil) {
+				return
+			}
 		}
-		isResult, isAnswer := l.classify(text)
-		if !isResult {
-			return contents, ErrForeign
-		}
-		if isAnswer {
-			contents.Answers++
+		if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
+			yield(record{}, ErrForeign)
+		} else if err != nil {
+			yield(record{}, err)
 		}
 	}
-	if errors.Is(scanner.Err(), bufio.ErrTooLong) {
-		return contents, ErrForeign
-	}
-	return contents, scanner.Err()
 }
 
 // classify recognizes a line of any of the three forms.
-func (l lines) classify(text []byte) (isResult, isAnswer bool) {
+func (l lines) classify(text []byte) (r record, isResult bool) {
 	var line struct {
 		Type, Text   string
 		ID           json.RawMessage
@@ -134,11 +143,16 @@ func (l lines) classify(text []byte) (isResult, isAnswer bool) {
 		Error        *struct{ Code string }
 	}
 	if json.Unmarshal(text, &line) != nil || line.ID == nil {
-		return false, false
+		return r, false
 	}
 	failed := line.Error != nil && line.Error.Code != ""
 	isOpenAI := line.CustomID != nil && (line.Response != nil || failed)
 	isBrief := func() bool { return (line.FinishReason != "" || failed) && wire.UnknownField(text, &brief{}) == nil }
 	isSpoiled := l.Schema != nil && line.FinishReason == client.FinishLength && !isWhole(line.Text)
-	return line.Type == wire.TypeResult || isOpenAI || isBrief(), !failed && !isSpoiled
+	if isOpenAI {
+		line.ID = line.CustomID
+	}
+	var id wire.JobID
+	_ = json.Unmarshal(line.ID, &id) // a line that could not be read has none
+	return record{id: givenID(string(id)), isAnswer: !failed && !isSpoiled}, line.Type == wire.TypeResult || isOpenAI || isBrief()
 }

@@ -3,9 +3,9 @@ package results
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,8 +25,8 @@ type Format interface {
 	Check(entry *jobsfile.Entry) error
 	// Encode takes a result for each job of an entry, or one with its Cause. It is safe for concurrent use.
 	Encode(entry *jobsfile.Entry, results []client.Result) (Row, error)
-	// Survey reads an earlier file of this format, and returns ErrForeign for any other.
-	Survey(file *os.File) (Contents, error)
+	// records reads an earlier file of this format, and ends with ErrForeign for any other.
+	records(file *os.File) iter.Seq2[record, error]
 }
 
 // Row is an entry as it stands in the results.
@@ -35,21 +35,13 @@ type Row struct {
 	Failure *client.Error // names the entry's line or row
 }
 
-// Contents is what would be lost with a file.
-type Contents struct {
-	Answers int64
-	// OtherColumn names a column that the format does not write, if there is one.
-	OtherColumn string
-}
-
-// ErrForeign says that a file holds something other than results.
-var ErrForeign = errors.New("it does not hold results of this kind")
-
 // Options say how results are written.
 type Options struct {
 	Path   string // its extension chooses the format
 	Brief  bool
 	Schema *schemafile.Schema // may be nil
+	// HasTemplate says that the prompts are not the input's own text.
+	HasTemplate bool
 }
 
 func (o Options) extension() string { return strings.ToLower(filepath.Ext(o.Path)) }
@@ -73,7 +65,7 @@ func New(file *jobsfile.File, options Options) (Format, error) {
 	if !options.IsTable() {
 		return lines{options, file.HasBatchLines}, nil
 	}
-	t := newTable(file.Table, options.Schema)
+	t := newTable(file.Table, options)
 	switch {
 	case options.extension() == ".xlsx":
 		t.notation = xlsx{}
@@ -108,8 +100,8 @@ type nopCloser struct{ io.Writer }
 
 func (nopCloser) Close() error { return nil }
 
-// errBadAnswer is the failure of a job that ran, and whose answer does not have the schema's shape.
-var errBadAnswer = &client.Error{Code: "bad_answer"}
+// ErrBadAnswer is the failure of a job that ran, and whose answer does not have the schema's shape.
+var ErrBadAnswer = &client.Error{Code: "bad_answer"}
 
 // Failure is a result's error, or else why its answer is not the JSON that the job got from schema, which may be nil.
 func Failure(job *client.Job, result *client.Result, schema *schemafile.Schema) *client.Error {
@@ -117,9 +109,9 @@ func Failure(job *client.Job, result *client.Result, schema *schemafile.Schema) 
 	case result.Error != nil || schema == nil || job.ResponseFormat != schema.Format || len(result.ToolCalls) > 0:
 		return result.Error
 	case CutOff(result) != "" && !isWhole(result.Text):
-		return errBadAnswer.Withf("%s", CutOff(result))
+		return ErrBadAnswer.Withf("%s", CutOff(result))
 	case !json.Valid([]byte(result.Text)):
-		return errBadAnswer.Withf("the answer is not JSON")
+		return ErrBadAnswer.Withf("the answer is not JSON")
 	}
 	return nil
 }

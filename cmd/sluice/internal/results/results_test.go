@@ -11,6 +11,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
+	"github.com/xuri/excelize/v2"
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/client"
@@ -110,7 +111,7 @@ func TestTables(t *testing.T) {
 			if got != "\ufeff"+c.want {
 				t.Errorf("got\n%s\nwant\n%s", got, c.want)
 			}
-			if contents, err := format.Survey(tempFile(t, "old", got)); err != nil || contents != (Contents{Answers: c.answered}) {
+			if contents, err := Survey(format, tempFile(t, "old", got)); err != nil || contents != (Contents{Answers: c.answered}) {
 				t.Errorf("reading it back gives %+v and %v", contents, err)
 			}
 		})
@@ -156,7 +157,7 @@ func TestLinesKeepIDsAndMetadataAsWritten(t *testing.T) {
 	if lines := strings.Split(openAI, "\n"); !strings.Contains(lines[0], `"content":"yes"`) || !strings.Contains(lines[1], `"status_code":400`) {
 		t.Errorf("got\n%s", openAI)
 	}
-	if contents, err := format.Survey(tempFile(t, "old", got+full+openAI)); err != nil || contents.Answers != 3 {
+	if contents, err := Survey(format, tempFile(t, "old", got+full+openAI)); err != nil || contents.Answers != 3 {
 		t.Errorf("reading them back gives %+v and %v", contents, err)
 	}
 }
@@ -177,9 +178,9 @@ func TestOtherFilesAreNotTakenForResults(t *testing.T) {
 		_, format := write(t, "in.csv", "prompt\na\n", Options{Path: path}, "b")
 		for _, content := range []string{
 			"Dear diary", "prompt\na\n", "\x00\xff\"", `{"id": 1, "text": "a review"}`, `{"id": "a", "prompt": "Hi"}`,
-			`{"id": 1, "error": {"code": "E1"}, "host": "a"}`, `{"custom_id": "a", "body": {}}`,
+			`{"id": 1, "error": {"code": "E1"}, "host": "a"}`, `{"custom_id": "a", "body": {}}`, "prompt,error\na,timeout\n",
 		} {
-			if _, err := format.Survey(tempFile(t, path, content)); !errors.Is(err, ErrForeign) {
+			if _, err := Survey(format, tempFile(t, path, content)); !errors.Is(err, ErrForeign) {
 				t.Errorf("%s with %q: got %v", path, content, err)
 			}
 		}
@@ -227,4 +228,81 @@ func TestNoCellIsOverExcelsLimit(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestEveryFormHasARowForEveryBadEntry(t *testing.T) {
+	const chat, hi = `"url": "/v1/chat/completions", "body": `, `"messages": [{"role": "user", "content": "Hi"}]`
+	for _, bad := range []string{
+		`{"custom_id": "b", "url": "/v1/embeddings", "body": {}}`, `{"custom_id": "b", "method": "GET", ` + chat + `{}}`,
+		`{"custom_id": "b", ` + chat + `{}}`, `{"custom_id": "b", ` + chat + `7}`, `{"custom_id": null, ` + chat + `{}}`,
+		`{"custom_id": "b", ` + chat + `{"temperature": -1, ` + hi + `}}`, `{"custom_id": "a", ` + chat + `{` + hi + `}}`,
+		`{"custom_id": "b", "url": "/v1/responses", "body": {}}`, `{"custom_id": "b", "url": "/v1/completions", "body": {}}`,
+		`{"custom_id": "b", "url": 7, "body": {}}`, `{"custom_id": "b", "body`, `{"model": "m", "n": 2, ` + hi + `}`,
+		`{"id": [], "prompt": "a"}`, `{"prompt": 7}`, `{`,
+	} {
+		for _, options := range []Options{{}, {Brief: true}, {Path: "o.csv"}, {Path: "o.xlsx"}} {
+			got, format := write(t, "in.jsonl", `{"custom_id": "a", `+chat+`{`+hi+"}}\n"+bad+"\n", options, "yes")
+			contents, err := Survey(format, tempFile(t, "old", got))
+			if err != nil || contents != (Contents{Answers: 1}) || options.Path != "o.xlsx" && !strings.Contains(got, "line 2: ") {
+				t.Errorf("%s with %+v gives %+v and %v:\n%s", bad, options, contents, err, got)
+			}
+		}
+	}
+}
+
+func TestABriefLineShowsThatItsJSONWasCutOff(t *testing.T) {
+	got, _ := write(t, "in.csv", "id,prompt\nx,a\n", Options{Brief: true, Schema: schemaOf("a")}, "{…")
+	if !strings.HasPrefix(got, `{"id":"x","text":"{","finish_reason":"length","error":{"code":"bad_answer","message":"row 2: the answer was cut`) {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAnAnswerNeedsANewRowForItsInput(t *testing.T) {
+	for _, c := range []struct {
+		old, fresh string
+		isDropped  bool
+	}{
+		{"id,prompt\n1,a\n2,b\n", "id,prompt\n7,a\n8,b\n", true},
+		{"id,prompt\n1,a\n2,b\n", "id,prompt\n1,a\n3,c\n", true},
+		{"id,prompt\n1,a\n2,b\n", "n,prompt,id\n,new,0\n,edited,1\n,b,2\n,c,3\n", false},
+		{"id,prompt\n1,a\n9,b,bad\n", "id,prompt\n1,a\n2,b\n", false},
+		{"prompt\n=a\nb\n", "n,prompt\n1,new\n2,=a\n3,b\n", false},
+	} {
+		for _, path := range []string{"o.csv", "o.xlsx", "o.jsonl"} {
+			old, _ := write(t, "in.csv", c.old, Options{Path: path}, "x", "y")
+			fresh, format := write(t, "in.csv", c.fresh, Options{Path: path}, "1", "2", "3", "4")
+			row, err := FirstDropped(format, tempFile(t, path, old), tempFile(t, path, fresh))
+			if err != nil || (row > 0) != c.isDropped {
+				t.Errorf("%s of %q after %q: got row %d and %v", path, c.fresh, c.old, row, err)
+			}
+		}
+	}
+}
+
+func TestWhatAUserAddsToAWorkbookIsFound(t *testing.T) {
+	written, format := write(t, "in.csv", "prompt\na\n", Options{Path: "o.xlsx"}, strings.Repeat("b", 40_000))
+	if contents, err := Survey(format, tempFile(t, "o.xlsx", written)); err != nil || contents.Extra != "" {
+		t.Errorf("a long answer gives %+v and %v", contents, err)
+	}
+	written, _ = write(t, "in.csv", "prompt\na\n", Options{Path: "o.xlsx"}, "b")
+	for want, add := range map[string]func(*excelize.File) error{
+		"":                func(*excelize.File) error { return nil },
+		"text in cell F2": func(f *excelize.File) error { return f.SetCellStr("Results", "F2", "call back") },
+		"other sheets": func(f *excelize.File) error {
+			_, err := f.NewSheet("Notes")
+			return err
+		},
+		"comments, charts or pictures": func(f *excelize.File) error {
+			return f.AddChart("Results", "E1", &excelize.Chart{Type: excelize.Col, Series: []excelize.ChartSeries{{Values: "Results!B2"}}})
+		},
+	} {
+		book, err := excelize.OpenReader(strings.NewReader(written))
+		check(t, err)
+		check(t, add(book))
+		saved, err := book.WriteToBuffer()
+		check(t, errors.Join(err, book.Close()))
+		if contents, err := Survey(format, tempFile(t, "o.xlsx", saved.String())); err != nil || contents.Extra != want {
+			t.Errorf("got %+v and %v, want %q", contents, err, want)
+		}
+	}
 }

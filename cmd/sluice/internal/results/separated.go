@@ -54,6 +54,8 @@ func asText(text string) string {
 // encoding/csv reads CRLF within a cell as LF.
 func (separated) stored(name string) string { return strings.ReplaceAll(asText(name), "\r\n", "\n") }
 
+func (separated) extra(*os.File) string { return "" }
+
 func (s separated) rows(file *os.File) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		r := csv.NewReader(unicode.UTF8BOM.NewDecoder().Reader(file))

@@ -27,7 +27,9 @@ type table struct {
 	notation
 	header       []string
 	inputColumns int
+	idColumn     int // -1 if there is none
 	isFromTable  bool
+	hasTemplate  bool
 	schema       *schemafile.Schema // may be nil
 	properties   []string
 }
@@ -40,6 +42,8 @@ type notation interface {
 	// stored returns a column's name as rows will read it.
 	stored(name string) string
 	rows(file *os.File) iter.Seq2[[]string, error]
+	// extra describes something that a file has beside its rows, if there is anything.
+	extra(file *os.File) string
 }
 
 type cell struct {
@@ -56,10 +60,11 @@ const (
 	inputCell // text that may be a number
 )
 
-func newTable(input *jobsfile.Table, schema *schemafile.Schema) *table {
-	t := &table{header: []string{"id", "prompt", "metadata"}, isFromTable: input != nil, schema: schema}
+func newTable(input *jobsfile.Table, options Options) *table {
+	schema := options.Schema
+	t := &table{header: []string{"id", "prompt", "metadata"}, isFromTable: input != nil, hasTemplate: options.HasTemplate, schema: schema}
 	if input != nil {
-		t.header = slices.Clone(input.Header)
+		t.header, t.idColumn = slices.Clone(input.Header), input.IDColumn
 	}
 	t.inputColumns = len(t.header)
 	added := []string{answerColumn}
@@ -222,39 +227,4 @@ func cellOf(value json.RawMessage) (c cell) {
 func jsonText(value any) string {
 	text, _ := wire.Marshal(value) // it came from JSON
 	return string(text)
-}
-
-// Survey takes a table for results if it has their error column.
-func (t *table) Survey(file *os.File) (contents Contents, err error) {
-	errorsAt := -1
-	for row, err := range t.rows(file) {
-		switch {
-		case err != nil:
-			return contents, ErrForeign
-		case errorsAt < 0:
-			errorsAt = slices.Index(row, t.header[len(t.header)-1])
-			if errorsAt < 0 {
-				return contents, ErrForeign
-			}
-			contents.OtherColumn = t.otherColumn(row)
-		case errorsAt >= len(row) || row[errorsAt] == "" || strings.HasPrefix(row[errorsAt], warningMark):
-			contents.Answers++
-		}
-	}
-	return contents, nil
-}
-
-// otherColumn lets a schema's properties take the place of a plain answer.
-func (t *table) otherColumn(header []string) string {
-	plain := appendDistinct(slices.Clone(t.header[:t.inputColumns]), []string{answerColumn})
-	written := map[string]bool{plain[len(plain)-1]: true}
-	for _, name := range t.header {
-		written[t.stored(name)] = true
-	}
-	for _, name := range header {
-		if !written[name] && name != "" {
-			return name
-		}
-	}
-	return ""
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"iter"
 	"os"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -136,6 +137,8 @@ func escape(match string) string {
 	return fmt.Sprintf("_x%04X_", []rune(match)[0])
 }
 
+const spillNote = "is too long for a cell, and goes on from column"
+
 // spill moves the rest of each text that is too long into cells after the last, and says so in that one.
 func spill(cells []cell) []cell {
 	if !slices.ContainsFunc(cells, func(c cell) bool { return len(c.text) > maxCellUnits }) {
@@ -152,7 +155,7 @@ func spill(cells []cell) []cell {
 		if len(pieces) <= 1 {
 			continue
 		}
-		note := fmt.Sprintf("column %s is too long for a cell, and goes on from column %s", columnName(i), columnName(len(cells)))
+		note := fmt.Sprintf("column %s %s %s", columnName(i), spillNote, columnName(len(cells)))
 		cells[i] = cell{text: pieces[0]}
 		for _, piece := range pieces[1:] {
 			cells = append(cells, cell{text: piece})
@@ -190,4 +193,26 @@ func (xlsx) stored(name string) string { return name }
 func (xlsx) rows(file *os.File) iter.Seq2[[]string, error] {
 	size, _ := file.Seek(0, io.SeekEnd) // an empty workbook is an error too
 	return jobsfile.FirstSheet(file, size)
+}
+
+func (xlsx) extra(file *os.File) string {
+	size, _ := file.Seek(0, io.SeekEnd)
+	archive, err := zip.NewReader(file, size)
+	if err != nil {
+		return "" // rows reports it
+	}
+	sheets := 0
+	for _, part := range archive.File {
+		switch name := strings.ToLower(part.Name); {
+		case path.Ext(name) != ".xml":
+		case strings.HasPrefix(name, "xl/comments"), path.Dir(name) == "xl/drawings", path.Dir(name) == "xl/pivottables":
+			return "comments, charts or pictures"
+		case path.Dir(name) == "xl/worksheets":
+			sheets++
+		}
+	}
+	if sheets > 1 {
+		return "other sheets"
+	}
+	return ""
 }
