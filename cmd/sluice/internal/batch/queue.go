@@ -91,18 +91,24 @@ func (b *Batch) checkCapacity(ctx context.Context, status statusFunc) error {
 
 // sendAll writes the tickets of each task, until the file ends or one of its batches is cancelled.
 func (q *queued) sendAll(ctx context.Context, tickets *ticketPipe) error {
-	stopWatching := q.watch.start(ctx)
+	sending, stopSending := context.WithCancelCause(ctx) // a job may be waiting for room in the queue
+	defer stopSending(nil)
+	stopWatching := q.watch.start(ctx, func() { stopSending(errNotSent) })
+	send := func(ctx context.Context, t *task) ([]ticket, int) {
+		defer context.AfterFunc(ctx, func() { stopSending(nil) })() // as when the tickets cannot be written
+		return q.send(sending, t), 0
+	}
 	uncancelled := func(yield func(*task, error) bool) {
 		for t, err := range q.tasks() {
 			if err == nil && len(t.jobs) > 0 {
 				q.watch.add(ctx, t.jobs[0].Batch)
 			}
-			if len(q.watch.cancelled()) > 0 || !yield(t, err) {
+			if errors.Is(context.Cause(sending), errNotSent) || !yield(t, err) {
 				return
 			}
 		}
 	}
-	err := inOrder(ctx, uncancelled, senders, q.send, tickets.write)
+	err := inOrder(ctx, uncancelled, senders, send, tickets.write)
 	stopWatching()
 	for _, name := range q.watch.cancelled() {
 		if err != nil || name == "" { // without a name, the batch is also other people's jobs
@@ -116,10 +122,13 @@ func (q *queued) sendAll(ctx context.Context, tickets *ticketPipe) error {
 	return err
 }
 
-func (q *queued) send(ctx context.Context, t *task) (tickets []ticket, sizeBytes int) {
+func (q *queued) send(ctx context.Context, t *task) (tickets []ticket) {
 	for i := range t.jobs {
 		sent, err := q.sender.Send(ctx, &t.jobs[i])
 		tickets = append(tickets, ticket{Ticket: sent})
+		if err != nil && errors.Is(context.Cause(ctx), errNotSent) {
+			err = errNotSent
+		}
 		if err != nil {
 			tickets[i].Refusal = protocol.AsError(err, client.ErrStageFailed)
 		}
@@ -127,7 +136,7 @@ func (q *queued) send(ctx context.Context, t *task) (tickets []ticket, sizeBytes
 	if areReused(tickets) {
 		q.shown.Add(progress.Tally{Reused: 1}, 0)
 	}
-	return tickets, 0
+	return tickets
 }
 
 func areReused(tickets []ticket) bool {

@@ -33,14 +33,15 @@ func TestOnlyALaterCancelOfAnAddedBatchCounts(t *testing.T) {
 	w := cancelWatch{status: func(_ context.Context, batch string) (client.BatchStatus, error) {
 		return client.BatchStatus{CancelledAt: cancelledAt[batch]}, nil
 	}}
+	notified := 0
 	synctest.Test(t, func(t *testing.T) {
-		stop := w.start(t.Context())
+		stop := w.start(t.Context(), func() { notified++ })
 		w.add(t.Context(), "earlier")
 		w.add(t.Context(), "own")
 		cancelledAt["own"], cancelledAt[""] = time.Unix(2, 0), time.Unix(2, 0)
 		stop()
 	})
-	if got := w.cancelled(); !slices.Equal(got, []string{"own"}) {
+	if got := w.cancelled(); !slices.Equal(got, []string{"own"}) || notified != 1 {
 		t.Errorf("got %q", got)
 	}
 }

@@ -31,6 +31,8 @@ func (f statusFunc) get(ctx context.Context, batch string) (client.BatchStatus, 
 // cancelWatch notices which batches are cancelled after they were added to it.
 type cancelWatch struct {
 	status statusFunc
+	// notify is called when one is found.
+	notify func()
 
 	mu    sync.Mutex
 	last  map[string]*time.Time // each batch's CancelledAt, or nil until an orchestrator has answered
@@ -60,13 +62,14 @@ func (w *cancelWatch) check(ctx context.Context, batch string) {
 	defer w.mu.Unlock()
 	if last := w.last[batch]; last != nil && status.CancelledAt.After(*last) && !slices.Contains(w.found, batch) {
 		w.found = append(w.found, batch)
+		w.notify()
 	}
 	w.last[batch] = &status.CancelledAt
 }
 
 // start comes before add. stop takes a last look.
-func (w *cancelWatch) start(ctx context.Context) (stop func()) {
-	w.last = map[string]*time.Time{}
+func (w *cancelWatch) start(ctx context.Context, notify func()) (stop func()) {
+	w.last, w.notify = map[string]*time.Time{}, notify
 	checkAll := func() {
 		w.mu.Lock()
 		batches := slices.Collect(maps.Keys(w.last))
