@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -97,6 +98,9 @@ func (s *server) run(ctx context.Context, a *app) error {
 	}
 	if err != nil {
 		return err
+	}
+	if len(stages) == 0 && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // a long queue's ids are most of this heap, and by default garbage would take as much again
 	}
 	n, err := node.Connect(config)
 	if err != nil {
