@@ -105,6 +105,7 @@ func TestACancelledBatchKeepsItsResultsAndGoesOnLater(t *testing.T) {
 	r.orchestrate(queue.Config{Concurrency: 1})
 	r.work()
 	r.sendBatch("a", "one").expect("one")
+	r.settled(1)
 	cancelled, behind := r.sendBatch("a", "one", "wait", "wait", "four", "five"), r.sendBatch("b", "x")
 	<-r.started
 	<-r.started

@@ -16,6 +16,7 @@ import (
 var peerFlags = map[string]string{
 	"host": "listen", "port": "listen", "api-key": "token", "ctx-size": "context", "max-model-len": "context",
 	"parallel": "max-batch", "max-num-seqs": "max-batch", "ubatch-size": "prefill-chunk", "n-predict": "max-tokens",
+	"temp": "temperature",
 }
 
 // nearestFlag returns the one of the known flags that a user probably meant.

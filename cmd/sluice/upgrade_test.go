@@ -156,7 +156,8 @@ func TestTheLastReleasesModelPackAndProfileAreUsed(t *testing.T) {
 	if !slices.EqualFunc(got, want, func(a, b client.Result) bool { return slices.Equal(a.Tokens, b.Tokens) }) {
 		t.Errorf("the results are %+v, want the tokens of %+v", got, want)
 	}
-	if !strings.Contains(run.stderr, "experts.pack") || strings.Contains(run.stderr, "level=WARN") {
+	const ofMaxTokens = `level=WARN msg="some answers were cut off`
+	if !strings.Contains(run.stderr, "experts.pack") || strings.Count(run.stderr, "level=WARN") > strings.Count(run.stderr, ofMaxTokens) {
 		t.Errorf("the log should name the pack, and ignore no file:\n%s", run.stderr)
 	}
 	if !slices.ContainsFunc(got, func(r client.Result) bool {

@@ -42,7 +42,7 @@ func (m *monitor) pruneRecords(ctx context.Context, state jetstream.StreamState)
 	if err != nil {
 		return err
 	}
-	waiting := m.index.countWaiting(m.records.all())
+	waiting := m.index.countWaiting(m.records.all(), state)
 	for b, r := range m.records.all() {
 		isRecent := time.Since(r.Started) < m.config.ResultTTL || time.Since(r.CancelledAt) < m.config.ResultTTL
 		if isRecent || waiting[b] > 0 || state.Msgs > 0 && r.CancelledThrough >= state.FirstSeq {

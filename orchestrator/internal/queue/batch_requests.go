@@ -31,7 +31,7 @@ func (q *Queue) survey(ctx context.Context) (survey, error) {
 	if q.storage.Load() == nil {
 		return survey{}, errNoStorage
 	}
-	state, err := q.streamState(ctx, false)
+	state, err := q.streamState(ctx, true)
 	if err == nil {
 		err = q.refreshRecords(ctx)
 	}
@@ -42,7 +42,7 @@ func (q *Queue) survey(ctx context.Context) (survey, error) {
 	defer cancel()
 	_ = q.index.awaitPosition(indexing, state.LastSeq)
 	records := q.records.all()
-	return survey{records, q.index.countWaiting(records), state.LastSeq}, nil
+	return survey{records, q.index.countWaiting(records, state), state.LastSeq}, nil
 }
 
 func (s survey) has(b batch) bool {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
@@ -225,13 +227,15 @@ func (x *index) of(key wire.Key, last uint64) (found []entry) {
 	return found
 }
 
-// countWaiting counts each batch's keys that have a job which is not cancelled.
-func (x *index) countWaiting(records map[batch]record) map[batch]int64 {
+// countWaiting counts each batch's keys that have a job which is not cancelled. The stream's state tells of those that another
+// orchestrator has just ended.
+func (x *index) countWaiting(records map[batch]record, stream jetstream.StreamState) map[batch]int64 {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	counts := map[batch]int64{}
-	for _, e := range x.entries {
-		if b := batchOf(e.key); !e.ended && !e.repeated && e.sequence > records[b].CancelledThrough {
+	for _, e := range x.entries[x.search(stream.FirstSeq):] {
+		_, hasLeft := slices.BinarySearch(stream.Deleted, e.sequence)
+		if b := batchOf(e.key); !hasLeft && !e.ended && !e.repeated && e.sequence > records[b].CancelledThrough {
 			counts[b]++
 		}
 	}
