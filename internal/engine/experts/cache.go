@@ -36,9 +36,10 @@ import (
 type Cache struct {
 	// Set by Open.
 	shape      Shape
-	layout     store.Layout
+	layout     store.Layout    // with the prediction head
 	layerOf    []int           // by the model's layer
 	own        policy.KeyRange // of the layers that it serves
+	drafts     policy.KeyRange // of the prediction head. They follow all the model's keys.
 	opts       Options
 	gpu        VRAM
 	log        *slog.Logger
@@ -80,9 +81,10 @@ func Open(file *gguf.File, shape Shape, ramBytes int64, vram VRAM, opts Options,
 		return nil, err
 	}
 	log = cmp.Or(log, slog.New(slog.DiscardHandler))
-	c := &Cache{shape: shape, layout: shape.layout(), own: shape.own(), opts: opts, gpu: vram, log: log, model: file}
+	c := &Cache{shape: shape, layout: shape.slotLayout(), own: shape.own(), opts: opts, gpu: vram, log: log, model: file}
+	c.drafts = shape.drafts()
 	c.masked, c.nextJob.Origin = none, rand.Uint32()
-	for layer := range shape.Layers {
+	for layer := range len(shape.Layers) + 1 {
 		c.layerOf = append(c.layerOf, shape.layersBefore(layer))
 	}
 	c.isNeeded, c.rates = make([]bool, shape.Experts), make([]float64, shape.Experts)
@@ -108,12 +110,12 @@ func Open(file *gguf.File, shape Shape, ramBytes int64, vram VRAM, opts Options,
 
 // openTiers acquires what Close releases.
 func (c *Cache) openTiers(ramBytes int64) error {
-	rates := c.profile.Counts.Rates()
+	rates := append(c.profile.Counts.Rates(), make([]float64, c.drafts.Len())...)
 	if c.gpu.Bytes > 0 && c.own.Len() > 0 {
 		c.vram = c.addTier(&c.inVRAM, c.gpu.Bytes, rates)
 		c.inVRAM = vramStorage{tier: c.vram, gpu: c.gpu.GPU}
 		rates = slices.Clone(rates) // RAM will hardly be asked for those that VRAM keeps.
-		for _, key := range c.own.Ranked(rates)[:c.vram.pools.slots(c.gpu.Bytes)] {
+		for _, key := range c.own.Ranked(rates)[:min(c.vram.pools.slots(c.gpu.Bytes), c.own.Len())] {
 			rates[key] = 0
 		}
 	}
@@ -149,7 +151,7 @@ func (c *Cache) logOffloading() {
 	if !c.inRAM.readers.All[0].Direct() {
 		reads = "buffered"
 	}
-	c.log.Info("offloading experts", "cached", c.ram.slots(), "of", c.own.Len(), "policy", c.opts.Policy,
+	c.log.Info("offloading experts", "cached", c.ram.slots(), "of", c.own.Len()+c.drafts.Len(), "policy", c.opts.Policy,
 		"reads", reads, "from", source.Path)
 	if !source.Packed() && c.opts.Pack != Off {
 		c.log.Info("a pack would make misses cheaper: run 'sluice experts pack' once for this model",

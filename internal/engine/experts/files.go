@@ -45,7 +45,7 @@ func (o Options) Files(model *gguf.File, shape Shape) (Files, error) {
 
 // openObservers starts the observers from the model's files. On success the caller must call endTrace, if it is set.
 func (c *Cache) openObservers() (err error) {
-	c.files.Model.Keys = c.layout.Keys()
+	c.files.Model.Keys = c.drafts.First
 	if c.own.Len() > 0 {
 		c.files, err = c.opts.Files(c.model, c.shape)
 		if err != nil {

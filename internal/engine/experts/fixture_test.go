@@ -127,7 +127,7 @@ func (f *fixture) drain(t failer, fetch *Fetch, r Routing) error {
 		}
 		for _, h := range handles {
 			got = append(got, int32(h.Expert))
-			for i := range f.shape.Layers[r.Layer] {
+			for i := range f.shape.Matrices(r.Layer) {
 				if !bytes.Equal(h.Matrix(i), f.want[[3]int{r.Layer, h.Expert, i}]) {
 					t.Fatalf("layer %d, expert %d, matrix %d has the wrong bytes", r.Layer, h.Expert, i)
 				}

@@ -29,7 +29,8 @@ type jobID struct {
 func (c *Cache) NewJob() *Job {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	job := &Job{cache: c, id: c.nextJob, predictor: predict.Predictor{Layers: len(c.layout.Layers), Experts: c.shape.Experts}}
+	layers := c.layerOf[len(c.shape.Layers)]
+	job := &Job{cache: c, id: c.nextJob, predictor: predict.Predictor{Layers: layers, Experts: c.shape.Experts}}
 	c.nextJob.Number++
 	return job
 }
@@ -106,7 +107,7 @@ type summaryHead struct {
 const summaryVersion, summaryHeadBytes = 1, 15
 
 // SummaryBytes is the size of every summary of this model.
-func (j *Job) SummaryBytes() int { return summaryHeadBytes + j.cache.layout.Keys() }
+func (j *Job) SummaryBytes() int { return summaryHeadBytes + j.cache.drafts.First }
 
 // AppendSummary appends what is known of the job's experts, for the worker that will decode it.
 func (j *Job) AppendSummary(b []byte) []byte {
@@ -119,7 +120,7 @@ func (j *Job) AppendSummary(b []byte) []byte {
 	for _, rate := range f.Rates {
 		b = append(b, toByte(rate))
 	}
-	return append(b, make([]byte, j.cache.layout.Keys()-len(f.Rates))...)
+	return append(b, make([]byte, j.cache.drafts.First-len(f.Rates))...)
 }
 
 // ReadSummary continues from what AppendSummary wrote.

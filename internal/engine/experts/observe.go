@@ -4,11 +4,18 @@ import "github.com/sluice/sluice/metrics"
 
 // recordFetch traces what observe will count. It is called without the lock.
 func (c *Cache) recordFetch(r Routing) {
+	if c.isDraft(r.Layer) {
+		return
+	}
 	c.recorder.observe(r, c.layerOf[r.Layer], true, c.masked != r.Layer) // Skipped gives a masked layer's decode rows.
 }
 
 // observe shows a layer's routing to the policies and the observers, once its experts are pinned.
 func (c *Cache) observe(r Routing) {
+	if c.isDraft(r.Layer) {
+		c.observeDraft(r)
+		return
+	}
 	c.observePrefill(r)
 	if c.masked != r.Layer {
 		c.observeDecode(r, false)

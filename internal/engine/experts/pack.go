@@ -45,7 +45,7 @@ func WritePack(
 
 // findSource returns the first pack that suits the model, or else the model file.
 func (c *Cache) findSource() (*store.Source, error) {
-	model := store.ModelSource(c.model, c.layout)
+	model := store.ModelSource(c.model, c.shape.layout())
 	paths := []string{c.files.Pack}
 	if c.opts.Pack == Auto {
 		paths = append(paths, c.model.Path+".pack")
@@ -64,5 +64,5 @@ func (c *Cache) findSource() (*store.Source, error) {
 			return nil, fmt.Errorf("the pack %s does not exist: make it with 'sluice experts pack'", path)
 		}
 	}
-	return model, nil
+	return store.ModelSource(c.model, c.layout), nil
 }

@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/engine/experts/policy"
-	"github.com/sluice/sluice/internal/engine/experts/store"
 )
 
 const (
@@ -71,10 +69,11 @@ func (p *pool) setSlots(slots int) {
 
 type pools []*pool
 
-// newPools returns pools without memory for the keys in own, and the pool of each layer that has one.
-func newPools(layout store.Layout, own policy.KeyRange) (all pools, byLayer []*pool) {
+// newPools returns pools without memory for the layers that a cache of that shape serves, and the pool of each layer that has one.
+func newPools(shape Shape) (all pools, byLayer []*pool) {
+	layout := shape.slotLayout()
 	for index, layer := range layout.Layers {
-		if !own.Has(index * layout.Experts) {
+		if first := index * layout.Experts; !shape.own().Has(first) && !shape.drafts().Has(first) {
 			byLayer = append(byLayer, nil)
 			continue
 		}

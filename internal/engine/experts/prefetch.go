@@ -93,7 +93,7 @@ func (t *tier) enqueue(key int, requester *Job) {
 // them, and otherwise those that earlier runs used most and no tier above takes.
 func (c *Cache) warm(t *tier) {
 	if t.fits {
-		for key := c.own.First; key < c.own.End; key++ {
+		for _, key := range append(c.own.All(), c.drafts.All()...) {
 			t.enqueue(key, nil)
 		}
 		return
@@ -101,7 +101,7 @@ func (c *Cache) warm(t *tier) {
 	uses := c.profile.Counts.Uses
 	keys := c.own.Ranked(uses)
 	if t != c.top() {
-		keys = keys[c.top().slots():]
+		keys = keys[min(c.top().slots(), len(keys)):]
 	}
 	for _, key := range keys[:min(t.slots(), len(keys))] {
 		if uses[key] > 0 {

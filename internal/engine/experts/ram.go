@@ -13,9 +13,10 @@ type ramStorage struct {
 	tier      *tier
 	source    *store.Source
 	readers   *store.Readers
-	watchdogs []watchdog  // by loader
-	gpu       device.Card // that the memory is pinned for
-	pinned    [][]byte    // of the pools' memory
+	unpacked  *store.Readers // of the model file, for the prediction head's experts; nil unless source is a pack
+	watchdogs []watchdog     // by loader
+	gpu       device.Card    // that the memory is pinned for
+	pinned    [][]byte       // of the pools' memory
 }
 
 // open acquires what close releases.
@@ -30,6 +31,9 @@ func (m *ramStorage) open() (err error) {
 		return err
 	}
 	m.readers, m.watchdogs = readers, make([]watchdog, len(readers.All))
+	if err := m.openUnpacked(); err != nil {
+		return err
+	}
 	for _, p := range t.pools {
 		p.memory, err = memory.Map(t.pools.slotsOf(p, t.maxBytes) * p.slotBytes)
 		if err != nil {
@@ -54,6 +58,9 @@ func (m *ramStorage) pin(gpu device.Card) error {
 
 func (m *ramStorage) close() error {
 	err := m.readers.Close()
+	if m.unpacked != nil {
+		err = errors.Join(err, m.unpacked.Close())
+	}
 	for _, pinned := range m.pinned {
 		err = errors.Join(err, m.gpu.Unpin(pinned))
 	}
@@ -64,7 +71,7 @@ func (m *ramStorage) close() error {
 }
 
 func (m *ramStorage) loaders() int         { return len(m.readers.All) }
-func (m *ramStorage) pieces(layer int) int { return m.source.Pieces(layer) }
+func (m *ramStorage) pieces(layer int) int { return m.reader(0, layer).Pieces(layer) }
 
 func (m *ramStorage) load(loader, key, piece int) error {
 	t, c := m.tier, m.tier.cache
@@ -72,7 +79,7 @@ func (m *ramStorage) load(loader, key, piece int) error {
 	slot, bypassCache := t.place(key).ram, !t.fits
 	m.startWatch(&m.watchdogs[loader])
 	c.mu.Unlock()
-	bytes, err := m.readers.All[loader].Read(key, piece, slot, bypassCache)
+	bytes, err := m.reader(loader, t.layer(key)).Read(key, piece, slot, bypassCache)
 	c.mu.Lock()
 	m.endWatch(&m.watchdogs[loader])
 	c.charge(t.entries[key].requester, Usage{BytesRead: int64(bytes)})

@@ -18,6 +18,8 @@ type Shape struct {
 	Experts, TopK int
 	// Layers holds each layer's gate, up and down, and nothing for a dense layer.
 	Layers [][]Matrix
+	// Draft holds those of the prediction head, if it is in use. It counts as the layer after the last; see draft.go.
+	Draft []Matrix
 
 	before, after int // layers at each end that other parts of the model hold
 }
@@ -27,6 +29,14 @@ type Shape struct {
 func (s Shape) Part(from, to int) Shape {
 	s.before, s.after = from, len(s.Layers)-to
 	return s
+}
+
+// Matrices returns the gate, up and down of a layer of the model, or of the prediction head.
+func (s Shape) Matrices(layer int) []Matrix {
+	if layer == len(s.Layers) {
+		return s.Draft
+	}
+	return s.Layers[layer]
 }
 
 // layersBefore counts the layers with experts before one of the model's.
@@ -48,18 +58,21 @@ func (s Shape) Typical() []Matrix {
 }
 
 // packBytes is the size of all experts of the whole model.
-func (s Shape) packBytes() int64 { return s.Part(0, len(s.Layers)).Sizes(Options{}).All }
+func (s Shape) packBytes() int64 {
+	s.Draft = nil
+	return s.Part(0, len(s.Layers)).Sizes(Options{}).All
+}
 
 // BytesOf returns the size of a cache with at least so many slots, or with all experts.
 func (s Shape) BytesOf(slots int) int64 {
-	pools, _ := newPools(s.layout(), s.own())
+	pools, _ := newPools(s)
 	floor, all := pools.floorBytes(), pools.allBytes()
 	return floor + int64(sort.Search(int(all-floor), func(above int) bool { return pools.slots(floor+int64(above)) >= slots }))
 }
 
 // Slots returns how many experts a cache of so many bytes holds.
 func (s Shape) Slots(bytes int64) int {
-	pools, _ := newPools(s.layout(), s.own())
+	pools, _ := newPools(s)
 	return pools.slots(bytes)
 }
 
@@ -98,8 +111,8 @@ func (s Shape) Sizes(opts Options) Sizes {
 	if s.own().Len() == 0 {
 		return Sizes{}
 	}
-	layout := s.layout()
-	pools, _ := newPools(layout, s.own())
+	layout := s.slotLayout()
+	pools, _ := newPools(s)
 	sizes := Sizes{All: pools.allBytes(), Floor: pools.floorBytes(), Wanted: opts.CacheBytes}
 	if opts.CacheShare > 0 {
 		sizes.Wanted = int64(math.Ceil(opts.CacheShare * float64(sizes.All)))

@@ -5,7 +5,7 @@ package experts
 // it would have chosen to Skipped. A layer with fewer experts present than a
 // token needs is not masked, and waits as usual.
 func (c *Cache) Mask(layer int, absent []bool) bool {
-	if c.opts.OnMiss != OnMissSkip {
+	if c.opts.OnMiss != OnMissSkip || c.isDraft(layer) {
 		return false
 	}
 	c.mu.Lock()

@@ -76,9 +76,10 @@ func (c *Cache) addTier(storage storage, bytes int64, rates []float64) *tier {
 	t := &tier{cache: c, storage: storage, maxBytes: bytes, entries: make([]entry, len(rates)), present: make([]bool, len(rates))}
 	t.work.L, t.idle.L = &c.mu, &c.mu
 	t.fetch.init(t)
-	t.pools, t.poolOf = newPools(c.layout, c.own)
+	t.pools, t.poolOf = newPools(c.shape)
 	t.policy = policy.New(c.opts.Policy, policy.Config{
 		Layers: len(c.layout.Layers), Experts: c.shape.Experts, Rates: rates, Adapt: policy.DefaultAdaptation(),
+		Drafts: c.drafts,
 	})
 	c.tiers = append(c.tiers, t)
 	return t
@@ -105,7 +106,7 @@ func (t *tier) setSize(bytes int64) (isSet bool) {
 			p.setSlots(t.storage.setSlots(p, slots))
 		}
 	}
-	t.fits = t.slots() == t.cache.own.Len()
+	t.fits = t.slots() == t.cache.own.Len()+t.cache.drafts.Len()
 	return isSet
 }
 

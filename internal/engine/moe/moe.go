@@ -132,7 +132,7 @@ func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile fun
 
 // describe turns handles into experts for the device that will compute them.
 func (b *Backend) describe(d device.Device, handles []experts.Handle, inVRAM bool) []device.Expert {
-	shapes := b.shape.Layers[b.layer.Routing.Layer]
+	shapes := b.shape.Matrices(b.layer.Routing.Layer)
 	matrix := func(h experts.Handle, i int) device.Matrix {
 		if inVRAM {
 			block, offset := h.InVRAM(i)

@@ -28,13 +28,14 @@ type forecast struct {
 	experts     int
 	terms       [][4]float64 // by key: burst, topic, workload, prompt; weighted
 	decay, gain [4]float64   // per round, and per use
-	passed      int          // keys below this are discounted in this round
+	drafts      KeyRange
+	passed      int // keys below this are discounted in this round
 }
 
 const workloadTerm, promptTerm = 2, 3
 
 func newForecast(c Config) *forecast {
-	p := &forecast{Base: c.base(), experts: c.Experts, terms: make([][4]float64, c.keys())}
+	p := &forecast{Base: c.base(), experts: c.Experts, drafts: c.Drafts, terms: make([][4]float64, c.keys())}
 	for i, halfLife := range [...]float64{burstHalfLife, topicHalfLife, workloadHalfLife, promptHalfLife} {
 		p.decay[i] = math.Exp2(-1 / halfLife)
 	}
@@ -49,7 +50,7 @@ func newForecast(c Config) *forecast {
 }
 
 func (p *forecast) Use(key int) {
-	if key >= p.passed+p.experts {
+	if key >= p.passed+p.experts && !p.drafts.Has(key) {
 		for layerStart := key - key%p.experts; p.passed < layerStart; p.passed++ {
 			p.Score[p.passed] *= passedLayerDiscount
 		}

@@ -51,6 +51,8 @@ type Config struct {
 	// Rates are the uses per token seen earlier, by key, or nil if nothing is known.
 	Rates []float64
 	Adapt Adaptation
+	// Drafts are the keys of a prediction head, which runs between the steps.
+	Drafts KeyRange
 }
 
 func (c Config) keys() int  { return c.Layers * c.Experts }
