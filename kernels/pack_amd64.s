@@ -28,43 +28,78 @@
 	VMOVDQU     Y2, (to+128)(R12);         \
 	VMOVDQU     Y3, (to+192)(R12)
 
-// func interleaveVector(dst, src *byte, rowBytes, blockBytes, blocks, quads int)
-TEXT ·interleaveVector(SB), NOSPLIT, $0-48
+// FOUR moves a unit of the four rows from R10 on to R12, and moves both past them.
+#define FOUR(load, store, size) \
+	load  (R10), AX;         \
+	store AX, (R12);         \
+	load  (R10)(R8*1), AX;   \
+	store AX, size(R12);     \
+	load  (R10)(R8*2), AX;   \
+	store AX, (2*size)(R12); \
+	load  (R10)(R9*1), AX;   \
+	store AX, (3*size)(R12); \
+	LEAQ  (R10)(R8*4), R10;  \
+	ADDQ  $(4*size), R12
+
+#define SIXTEEN(load, store, size) \
+	FOUR(load, store, size); \
+	FOUR(load, store, size); \
+	FOUR(load, store, size); \
+	FOUR(load, store, size)
+
+// AHEAD fetches a line of the next tile's rows, and one of its place. Both are out of cache, and the processor cannot
+// foresee 16 strided rows. Few fetches can be under way at once, so they are spread over the work.
+#define AHEAD(line) \
+	PREFETCHT0 (64*line)(SI)(R13*1); \
+	PREFETCHT0 (64*line)(DI)(R13*1)
+
+// func interleaveVector(dst, src *byte, rowBytes, blockBytes int, units []unit)
+TEXT ·interleaveVector(SB), NOSPLIT, $0-56
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ rowBytes+16(FP), R8
 	LEAQ (R8)(R8*2), R9
-	MOVQ blocks+32(FP), CX
 	XORL BX, BX // the block's offset in a row
 block:
-	MOVQ BX, AX
-	MOVQ quads+40(FP), DX
-
-	// Fetch this block's share of the next tile, in order. The processor cannot foresee 16 strided rows,
-	// and both an expert that has just been read and its slot are out of cache.
-	LEAQ (BX)(R8*1), R10
-	SHLQ $4, R10
-	MOVQ blockBytes+24(FP), R12
-ahead:
-	PREFETCHT0 (SI)(R10*1)
-	PREFETCHT0 (DI)(R10*1)
-	ADDQ       $64, R10
-	SUBQ       $4, R12
-	JG         ahead
-quad:
+	MOVQ units_base+32(FP), DX
+	MOVQ units_len+40(FP), CX
+unit:
+	MOVQ (DX), AX
+	ADDQ BX, AX
 	LEAQ (SI)(AX*1), R10
-	LEAQ (DI)(AX*8), R12
-	LEAQ (R12)(AX*8), R12
+	LEAQ (AX)(R8*1), R13
+	SHLQ $4, R13
+	SHLQ $4, AX
+	LEAQ (DI)(AX*1), R12
+	AHEAD(0)
+	CMPQ 8(DX), $4
+	JLE  single
+	AHEAD(1)
 	TRANSPOSE(0)
+	AHEAD(2)
+	AHEAD(3)
 	TRANSPOSE(32)
-	ADDQ $16, AX
-	DECQ DX
-	JNZ  quad
-	ADDQ blockBytes+24(FP), BX
+next:
+	ADDQ $16, DX
 	DECQ CX
-	JNZ  block
+	JNZ  unit
+	ADDQ blockBytes+24(FP), BX
+	CMPQ BX, R8
+	JLT  block
 	VZEROUPPER
 	RET
+single:
+	JEQ  word
+	CMPQ 8(DX), $2
+	JEQ  half
+	SIXTEEN(MOVBLZX, MOVB, 1)
+	JMP  next
+half:
+	SIXTEEN(MOVWLZX, MOVW, 2)
+	JMP  next
+word:
+	SIXTEEN(MOVL, MOVL, 4)
+	JMP  next
 
 // ROWS loads eight halves of the row at R10, and of the row eight further down, and moves to the next.
 #define ROWS(x, y) \

@@ -1,0 +1,98 @@
+package kernels
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
+
+// unit is a piece of a block that is interleaved with the same piece of the tile's other rows. Its size is 1, 2 or 4
+// bytes, or quadBytes.
+type unit struct{ offset, size int }
+
+// quadBytes is four neighbouring units of 4 bytes, which vectors move together.
+const quadBytes = 16
+
+func unitsOf(t *layout.Type) (units []unit) {
+	for offset := 0; offset < t.BlockBytes; {
+		_, size := t.Unit(offset)
+		units = append(units, unit{offset, size})
+		offset += size
+		if last := units[max(0, len(units)-4):]; len(last) == 4 && last[0].size == 4 && last[1].size == 4 &&
+			last[2].size == 4 && size == 4 {
+			units = append(units[:len(units)-4], unit{offset - quadBytes, quadBytes})
+		}
+	}
+	return units
+}
+
+// Pack puts a matrix from a GGUF file into the kernels' layout. Any run of whole tiles can be packed on
+// its own. dst and src must not overlap.
+func (f *Format) Pack(dst, src []byte, rows, cols int) {
+	f.requireCols(cols)
+	rowBytes := f.rowBytes(cols)
+	require(len(src) >= rows*rowBytes && len(dst) >= f.PackedBytes(rows, cols), "matrix is too short to pack")
+	for row := 0; row < rows; row += TileRows {
+		tile := dst[row*rowBytes:][:TileRows*rowBytes]
+		f.interleave(tile, src[row*rowBytes:][:min(TileRows, rows-row)*rowBytes], rowBytes)
+		for block := 0; f.t.Transposed != 0 && block < rowBytes; block += f.t.BlockBytes {
+			transposeBits(tile[(block+f.t.Transposed)*TileRows:][:4*TileRows])
+		}
+	}
+}
+
+// interleave fills a tile with its rows, and with zeros for those that it lacks.
+func (f *Format) interleave(tile, rows []byte, rowBytes int) {
+	blockBytes := f.t.BlockBytes
+	switch {
+	case len(rows) < len(tile):
+		clear(tile)
+	case f.hasVector && 2*len(f.units) == blockBytes:
+		interleaveHalvesVector(&tile[0], &rows[0], rowBytes)
+		return
+	case f.hasVector:
+		interleaveVector(&tile[0], &rows[0], rowBytes, blockBytes, f.units)
+		return
+	}
+	for _, u := range f.units {
+		switch u.size {
+		case 1:
+			interleavePlain[uint8](tile, rows, rowBytes, blockBytes, u.offset)
+		case 2:
+			interleavePlain[uint16](tile, rows, rowBytes, blockBytes, u.offset)
+		default:
+			for offset := u.offset; offset < u.offset+u.size; offset += 4 {
+				interleavePlain[uint32](tile, rows, rowBytes, blockBytes, offset)
+			}
+		}
+	}
+}
+
+// interleavePlain moves the unit at offset of every block. Inlined, its loop would keep its counter in memory.
+//
+//go:noinline
+func interleavePlain[T uint8 | uint16 | uint32](tile, rows []byte, rowBytes, blockBytes, offset int) {
+	present := len(rows) / rowBytes
+	for ; offset < rowBytes; offset += blockBytes {
+		from, to := unsafe.Pointer(&rows[offset]), (*[TileRows]T)(unsafe.Pointer(&tile[offset*TileRows]))
+		for row := range to[:present] {
+			to[row] = *(*T)(unsafe.Add(from, row*rowBytes))
+		}
+	}
+}
+
+// transposeBits moves bit c of each 32-bit unit to bit c/4 of byte c%4, two units at a time. That is a
+// rotation of the five bits of c, made of four exchanges between two of them.
+func transposeBits(units []byte) {
+	exchange := func(x, mask uint64, distance int) uint64 {
+		differing := (x>>distance ^ x) & mask
+		return x ^ differing ^ differing<<distance
+	}
+	for ; len(units) > 0; units = units[8:] {
+		x := exchange(binary.LittleEndian.Uint64(units), 0x0a0a0a0a_0a0a0a0a, 3)
+		x = exchange(x, 0x00cc00cc_00cc00cc, 6)
+		x = exchange(x, 0x0000f0f0_0000f0f0, 12)
+		binary.LittleEndian.PutUint64(units, exchange(x, 0x0000ff00_0000ff00, 8))
+	}
+}
