@@ -16,6 +16,7 @@ type blueprint struct {
 	hidden, layers int
 	metadata       gguf.Metadata
 	tensors        []tensor
+	wantsHead      bool
 
 	layer int // that tensors are being added to, or -1
 }
@@ -98,6 +99,18 @@ func (b *blueprint) feedForward(suffix string, size int, gain float64, copies ..
 func (b *blueprint) experts(size, count int, gain float64) {
 	b.exactMatrix("ffn_gate_inp", 1, b.hidden, count)
 	b.feedForward("_exps", size, gain, count)
+}
+
+// predictionHead adds a block after the last layer.
+func (b *blueprint) predictionHead(addLayer func()) {
+	b.set(gguf.Metadata{"block_count": b.layers + 1, "nextn_predict_layers": 1})
+	b.layer = b.layers
+	addLayer()
+	b.norm("nextn.enorm", 1, b.hidden)
+	b.norm("nextn.hnorm", 1, b.hidden)
+	b.matrix("nextn.eh_proj", 1, 2*b.hidden, b.hidden)
+	b.norm("nextn.shared_head_norm", 2, b.hidden)
+	b.layer = -1
 }
 
 // quantize asks for the type of each matrix but the exact ones, in their order.

@@ -16,9 +16,10 @@ import (
 // Replica describes a file with the settings, tensor names, shapes and types of a published model.
 // Its weights and its vocabulary are made up.
 type Replica struct {
-	Of     string // one of Originals
-	Layers int    // fewer than the model has, or 0 for all
-	Seed   uint64
+	Of      string // one of Originals
+	Layers  int    // fewer than the model has, or 0 for all
+	Seed    uint64
+	HasHead bool // add the prediction head that the model was published with
 }
 
 // original is a published model, as llama.cpp's converter and quantizer make it.
@@ -58,7 +59,11 @@ func (r Replica) blueprint() (*blueprint, error) {
 	}
 	b := newBlueprint(o.architecture, o.hidden, cmp.Or(r.Layers, o.layers), vocabulary(o.vocab, o.preTokenizer))
 	b.metadata["general.name"] = "generated-" + strings.ToLower(r.Of)
+	b.wantsHead = r.HasHead
 	o.describe(b, o.vocab)
+	if _, ok := b.metadata[o.architecture+".nextn_predict_layers"]; r.HasHead && !ok {
+		return nil, fmt.Errorf("%s has no prediction head", r.Of)
+	}
 	return b, nil
 }
 
@@ -141,9 +146,9 @@ func qwen35(b *blueprint, vocab int) {
 		"expert_feed_forward_length": expertSize, "expert_shared_feed_forward_length": expertSize,
 	})
 	b.embeddingAndHead(vocab)
-	for layer := range b.eachLayer {
+	addLayer := func(attends bool) {
 		b.norm("attn_norm", 1, b.hidden)
-		if (layer+1)%attendsEvery == 0 {
+		if attends {
 			b.matrix("attn_q", 1, b.hidden, 2*heads*headSize) // each head has a gate too
 			b.matrix("attn_k", 1, b.hidden, kvHeads*headSize)
 			b.matrix("attn_v", 1, b.hidden, kvHeads*headSize)
@@ -165,6 +170,12 @@ func qwen35(b *blueprint, vocab int) {
 		b.experts(expertSize, experts, 2*b.layerGain())
 		b.exactMatrix("ffn_gate_inp_shexp", 1, b.hidden)
 		b.feedForward("_shexp", expertSize, b.layerGain())
+	}
+	for layer := range b.eachLayer {
+		addLayer((layer+1)%attendsEvery == 0)
+	}
+	if b.wantsHead {
+		b.predictionHead(func() { addLayer(true) })
 	}
 	b.mixQ4KM()
 }

@@ -53,6 +53,9 @@ func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
 			b.fail("tensor %q belongs to a feature that is not supported", t.Name)
 		}
 	}
+	if b.err == nil && m.draftSpec != nil {
+		m.fileHead, m.fileHeadErr = bindPredictionHead(*b)
+	}
 	return b.err
 }
 

@@ -27,7 +27,8 @@ type Config struct {
 
 	mixers       []mixerSpec // by layer
 	feedForwards []feedForwardSpec
-	draftLayers  int // follow the others in the file, to guess further tokens; they are not read
+	draftLayers  int        // follow the others in the file: see PredictionHead
+	draftSpec    *draftSpec // nil if there is none
 
 	normEpsilon                               float32
 	embeddingScale, residualScale, logitScale float32
@@ -63,6 +64,9 @@ func readConfig(metadata gguf.Metadata, families map[string]family) (Config, err
 		s.feedForwards = append(s.feedForwards, feedForward)
 	}
 	refuseUnused(s)
+	if s.draftLayers > 0 {
+		s.draftSpec = readDraftLayer(*s, readLayer)
+	}
 	return s.Config, s.err
 }
 

@@ -60,12 +60,12 @@ func qwen3Attention(s *settings) attentionSpec {
 
 // qwen35Mixer ignores the rotary sections for an image's axes. For text they all turn by the one position.
 func qwen35Mixer(s *settings) mixerSpec {
-	s.feedForwardNormName = "post_attention_norm"
+	s.feedForwardNormName, s.knowsDraftLayer = "post_attention_norm", true
 	isRecurrent := (s.layer+1)%s.count("full_attention_interval", 4, maxLayers) != 0
 	if s.has("attention.recurrent_layers") {
 		isRecurrent = s.layerFlag("attention.recurrent_layers")
 	}
-	if isRecurrent {
+	if isRecurrent && s.layer < s.Layers {
 		return readDeltaNet(s)
 	}
 	a := readAttention(s)

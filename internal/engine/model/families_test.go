@@ -15,9 +15,12 @@ func logitError(t *testing.T, family string, change func(*Model)) float64 {
 	r := newRig(t, path, 1, change)
 	segment := r.newSequence().at(tokens, 0, len(tokens))
 	segment.Logits = len(want)
-	got := r.run(segment)
+	return relativeError(r.run(segment), slices.Concat(want...))
+}
+
+func relativeError(got, want []float32) float64 {
 	var errors, squares float64
-	for i, expected := range slices.Concat(want...) {
+	for i, expected := range want {
 		errors += math.Pow(float64(got[i]-expected), 2)
 		squares += math.Pow(float64(expected), 2)
 	}

@@ -25,7 +25,13 @@ type Model struct {
 	// ExpertShape says where the routed experts lie. They are read through an experts.Cache.
 	ExpertShape experts.Shape
 
+	// PredictionHead is nil unless UsePredictionHead has turned it on.
+	PredictionHead *PredictionHead
+
 	weights
+	fileHead     *PredictionHead // the file's, whether or not it is used
+	fileHeadErr  error           // why that cannot run
+	isDraftLayer bool            // this Model is only the layer of a prediction head
 
 	withMixers []*layer // of the range
 	end        offsets  // of their bytes
@@ -82,9 +88,12 @@ func describeAs(file *gguf.File, families map[string]family) (*Model, error) {
 
 // Limits tells a device what the forward pass will ask of it.
 func (m *Model) Limits(c Capacity) device.Limits {
-	topK := max(1, m.TopK)
+	topK, inputCols := max(1, m.TopK), max(m.Hidden, m.mixerCols)
+	if h := m.PredictionHead; h != nil {
+		inputCols = max(inputCols, 2*m.Hidden, h.layer.mixerCols)
+	}
 	return device.Limits{
-		InputRows: c.Rows(), InputCols: max(m.Hidden, m.mixerCols),
+		InputRows: c.Rows(), InputCols: inputCols,
 		ExpertRows: c.Rows() * topK,
 		ExpertCols: max(m.expertCols, round.Pieces(m.mlpCols, topK)), // a dense network has only one row for each token
 	}
@@ -100,5 +109,8 @@ func (m *Model) Load(ctx context.Context, d device.Device, backend *moe.Backend,
 	if err := m.allocate(m.sharedBuffers(c)); err != nil {
 		return err
 	}
-	return m.load(ctx, d)
+	if err := m.load(ctx, d); err != nil || m.PredictionHead == nil {
+		return err
+	}
+	return m.PredictionHead.load(ctx, m, c)
 }

@@ -129,7 +129,7 @@ func (p *Pass) Step() (waited time.Duration, err error) {
 	if err == nil {
 		err = m.device.Err()
 	}
-	if m.backend != nil && (p.IsDone() || err != nil) {
+	if m.backend != nil && !m.isDraftLayer && (p.IsDone() || err != nil) {
 		m.backend.Cache.EndStep(p.started)
 	}
 	return waited, err

@@ -49,6 +49,9 @@ func (m *Model) ScratchBytes(c Capacity) (total int64) {
 			total += 4 * int64(r.rows) * int64(r.cols)
 		}
 	}
+	if h := m.PredictionHead; h != nil {
+		total += h.scratchBytes(c)
+	}
 	return total
 }
 

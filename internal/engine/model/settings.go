@@ -21,6 +21,7 @@ type settings struct {
 	firstError
 
 	usesWindow, usesYarn bool
+	knowsDraftLayer      bool // the family reads a prediction head as it does a layer
 }
 
 // firstError lets reading go on after a fault, so that each step needs no check.

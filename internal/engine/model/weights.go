@@ -135,12 +135,15 @@ func (r pickedRows) ReadAt(p []byte, offset int64) (n int, err error) {
 }
 
 // WeightBytes is the size of the weights that every token needs.
-func (w *weights) WeightBytes() (total int64) {
-	for _, m := range w.matrices {
-		total += m.bytes()
+func (m *Model) WeightBytes() (total int64) {
+	for _, w := range m.matrices {
+		total += w.bytes()
 	}
-	for _, v := range w.vectors {
+	for _, v := range m.vectors {
 		total += v.bytes()
+	}
+	if h := m.PredictionHead; h != nil {
+		total += h.layer.WeightBytes()
 	}
 	return total
 }

@@ -44,7 +44,7 @@ const (
 type Settings struct {
 	Threads, MaxBatch, Context, PrefillChunk int
 	MemoryBytes, PrefixBytes, InputBytes     int64
-	IsPrefixOff                              bool
+	IsPrefixOff, Speculate                   bool
 	Experts                                  experts.Options
 	GPU                                      GPUOptions
 	KV                                       kv.Sizes
@@ -67,6 +67,9 @@ type Budget struct {
 	ExpertBytes  int64 // of all experts
 
 	GPU GPUBudget // zero on the CPU
+
+	HasHead      bool   // the sizes include a prediction head
+	NoHeadReason string // why they do not, although the file has one and speculation is on
 
 	PrefixBytes      int64 // the most in idle pages; zero if no pages are shared
 	PrefixRoomBytes  int64 // KV and idle pages together may take this much
@@ -120,8 +123,8 @@ func (r *space) holdsAllExperts() bool {
 	return r.experts.All <= cmp.Or(r.experts.Wanted, r.total-r.fixed)
 }
 
-// Plan divides the memory. card is nil for a model on the CPU.
-func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
+// divide is Plan for the model as it stands.
+func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	if s.Context < 0 || s.Context > m.Context {
 		return Budget{}, fmt.Errorf("--context is %d; it must be from 1 to this model's %d, or 0 for automatic",
 			s.Context, m.Context)
@@ -244,6 +247,9 @@ func (b Budget) LogAttrs() []any {
 	}
 	if b.ExpertBytes > 0 {
 		attrs = append(attrs, "expert_cache", ofExperts(b.CacheBytes))
+	}
+	if b.HasHead {
+		attrs = append(attrs, "prediction_head", true)
 	}
 	if b.GPU.TotalBytes > 0 {
 		attrs = append(attrs, "gpu", b.GPU.Name, "vram", memory.FormatSize(b.GPU.TotalBytes))

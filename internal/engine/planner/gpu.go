@@ -123,10 +123,14 @@ func (b *Budget) moveToGPU(m *model.Model, s Settings, card device.Card, ram *sp
 
 // SlackBytes is the VRAM that may lie unused in the last slab of each size of page.
 func SlackBytes(m *model.Model, needs device.Needs) int64 {
+	sizes := int64(1)
 	if m.StateBytes() > 0 {
-		return 2 * needs.Slab
+		sizes++
 	}
-	return needs.Slab
+	if m.PredictionHead != nil {
+		sizes++
+	}
+	return sizes * needs.Slab
 }
 
 // HasHost tells whether the CPU computes experts.

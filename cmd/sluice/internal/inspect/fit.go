@@ -24,6 +24,8 @@ type Fit struct {
 	Context          int     `json:"context,omitempty"`
 	CacheBytes       int64   `json:"expert_cache_bytes,omitempty"`
 	CacheShare       float64 `json:"expert_cache_share,omitempty"`
+	UsesHead         bool    `json:"uses_prediction_head,omitempty"`
+	NoHeadReason     string  `json:"no_prediction_head_reason,omitempty"`
 
 	GPU              string  `json:"gpu,omitempty"`
 	VRAMBytes        int64   `json:"vram_bytes,omitempty"`
@@ -62,6 +64,7 @@ func fit(file *gguf.File, config engine.Config) Fit {
 	f := Fit{
 		Supported: true, Runs: true, Layers: layers, LeastMemoryBytes: leastBytes,
 		MemoryBytes: budget.TotalBytes, MemorySource: budget.Source, Context: budget.Context,
+		UsesHead: budget.HasHead, NoHeadReason: budget.NoHeadReason,
 		GPU: budget.GPU.Name, VRAMBytes: budget.GPU.TotalBytes,
 	}
 	if budget.ExpertBytes > 0 {
@@ -94,6 +97,11 @@ func (f Fit) addRows(add func(label string, value any)) {
 	if f.Runs {
 		add("memory budget", fmt.Sprintf("%s (from %s)", memory.FormatSize(f.MemoryBytes), f.MemorySource))
 		add("context here", f.Context)
+	}
+	if f.UsesHead {
+		add("prediction head here", "used")
+	} else if f.NoHeadReason != "" {
+		add("prediction head here", "not used: "+f.NoHeadReason)
 	}
 	addExperts := func(label string, bytes int64, share float64) {
 		if bytes > 0 {

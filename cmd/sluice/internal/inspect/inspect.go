@@ -42,11 +42,12 @@ type Description struct {
 
 	Parameters    int64            `json:"parameters,omitempty"`
 	FileBytes     int64            `json:"file_bytes,omitempty"`
-	Shards        int              `json:"parts,omitempty"`          // of a split file
-	DownloadBytes int64            `json:"download_bytes,omitempty"` // that are yet to be fetched
-	ExpertBytes   int64            `json:"expert_bytes,omitempty"`   // of all routed experts
-	OtherBytes    int64            `json:"other_bytes,omitempty"`    // of the weights that stay in memory
-	BundledBytes  int64            `json:"bundled_bytes,omitempty"`  // of encoders and draft heads, which are not read
+	Shards        int              `json:"parts,omitempty"`                 // of a split file
+	DownloadBytes int64            `json:"download_bytes,omitempty"`        // that are yet to be fetched
+	ExpertBytes   int64            `json:"expert_bytes,omitempty"`          // of all routed experts
+	OtherBytes    int64            `json:"other_bytes,omitempty"`           // of the weights that stay in memory
+	HeadBytes     int64            `json:"prediction_head_bytes,omitempty"` // a part of those two
+	BundledBytes  int64            `json:"bundled_bytes,omitempty"`         // of encoders and draft heads, which are not read
 	TypeBytes     map[string]int64 `json:"bytes_by_type,omitempty"`
 
 	Fit Fit `json:"fit"`
@@ -97,13 +98,16 @@ func describe(file *gguf.File, config engine.Config, all bool) *Description {
 	} {
 		*field, _ = file.Metadata.Int(d.Architecture + "." + key)
 	}
-	draftLayers, _ := file.Metadata.Int(d.Architecture + ".nextn_predict_layers") // which are never run
+	draftLayers, _ := file.Metadata.Int(d.Architecture + ".nextn_predict_layers")
 	d.Layers -= draftLayers
 	tokens, _ := file.Metadata.Texts("tokenizer.ggml.tokens")
 	d.Vocab = len(tokens)
 	for _, t := range file.Tensors {
 		d.Parameters += int64(t.Values())
 		d.TypeBytes[t.Type.String()] += t.Bytes
+		if draftLayers > 0 && strings.HasPrefix(t.Name, fmt.Sprintf("blk.%d.", d.Layers)) {
+			d.HeadBytes += t.Bytes
+		}
 		switch {
 		case model.IsBundled(t.Name):
 			d.BundledBytes += t.Bytes
@@ -181,6 +185,7 @@ func (d *Description) WriteTables(out io.Writer) error {
 		add("expert weights", size(d.ExpertBytes))
 		add("other weights", size(d.OtherBytes))
 	}
+	addSize("prediction head", d.HeadBytes)
 	addSize("bundled, not read", d.BundledBytes)
 	for _, kind := range slices.Sorted(maps.Keys(d.TypeBytes)) {
 		add(kind+" weights", size(d.TypeBytes[kind]))
