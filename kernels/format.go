@@ -12,6 +12,8 @@ const (
 	TileRows = layout.TileRows
 	// ColsMultiple divides the number of columns of every matrix.
 	ColsMultiple = layout.InputCols
+	// MaxInputCols is the largest Format.InputCols.
+	MaxInputCols = 256
 	// LayoutVersion changes whenever Pack's output does, so that stored copies can be told apart.
 	LayoutVersion = 1
 )
@@ -59,6 +61,10 @@ func (f *Format) String() string { return f.t.Name }
 func (f *Format) SameInput(other *Format) bool {
 	return f.index == other.index || !f.isQuantized() && !other.isQuantized()
 }
+
+// InputCols is the number of activations that are prepared together. It divides the columns of every matrix
+// of this format.
+func (f *Format) InputCols() int { return max(f.t.BlockCols, ColsMultiple) }
 
 func (f *Format) isQuantized() bool { return f.t.Float == layout.Quantized }
 

@@ -110,7 +110,7 @@ func (c *Core) InputBytes(f *Format, cols int) int {
 }
 
 // Prepare puts activations in the form that matrices of format f multiply: 8-bit for quantized weights,
-// and unchanged for the others. A row can be prepared in pieces of ColsMultiple.
+// and unchanged for the others. A row can be prepared in pieces of f.InputCols.
 func (c *Core) Prepare(f *Format, dst []byte, x []float32) {
 	require(len(x) > 0 && len(x)%ColsMultiple == 0 && len(dst) >= c.InputBytes(f, len(x)), "input is not whole blocks")
 	switch {

@@ -39,7 +39,7 @@ type thread struct {
 	*kernels.Core
 	sleeper
 	taskRange
-	gate, up         [2 * kernels.PanelTokens * hiddenTaskCols]float32
+	gate, up         [kernels.PanelTokens * kernels.MaxInputCols]float32
 	queries, lengths [kernels.MaxQueries]int32
 	sinks            [kernels.MaxQueries]float32
 	pages            [][]byte

@@ -6,9 +6,6 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-// hiddenTaskCols is the piece of an expert's hidden row that one task computes and prepares.
-const hiddenTaskCols = kernels.ColsMultiple
-
 // group is an expert with at most kernels.PanelTokens of its rows.
 type group struct {
 	gate, up, down  kernels.Matrix
@@ -25,19 +22,23 @@ type gateUpJob struct {
 	counting     []int32
 }
 
-func (j *gateUpJob) pieces() int { return j.groups[0].gate.Rows / hiddenTaskCols }
+// taskCols is the piece of an expert's hidden row that one task computes and prepares.
+func (j *gateUpJob) taskCols() int { return j.groups[0].down.Format.InputCols() }
+
+func (j *gateUpJob) pieces() int { return j.groups[0].gate.Rows / j.taskCols() }
 
 func (j *gateUpJob) run(t *thread, from, to int) {
+	taskCols := j.taskCols()
 	for from < to {
 		g, piece := &j.groups[from/j.pieces()], from%j.pieces()
-		count := min(to-from, j.pieces()-piece, len(t.gate)/(len(g.in)*hiddenTaskCols))
-		cols := count * hiddenTaskCols
+		count := min(to-from, j.pieces()-piece, len(t.gate)/(len(g.in)*taskCols))
+		cols := count * taskCols
 		gate := kernels.Rows[float32]{Data: t.gate[:len(g.in)*cols], Stride: cols, Index: j.counting[:len(g.in)]}
 		up := kernels.Rows[float32]{Data: t.up[:], Stride: cols, Index: gate.Index}
-		t.MatMul(gate, slice(g.gate, hiddenTaskCols, piece, count), j.gateIn.pick(g.in))
-		t.MatMul(up, slice(g.up, hiddenTaskCols, piece, count), j.upIn.pick(g.in))
-		t.addBias(gate, j.GateBias, g.index, piece*hiddenTaskCols, cols)
-		t.addBias(up, j.UpBias, g.index, piece*hiddenTaskCols, cols)
+		t.MatMul(gate, slice(g.gate, taskCols, piece, count), j.gateIn.pick(g.in))
+		t.MatMul(up, slice(g.up, taskCols, piece, count), j.upIn.pick(g.in))
+		t.addBias(gate, j.GateBias, g.index, piece*taskCols, cols)
+		t.addBias(up, j.UpBias, g.index, piece*taskCols, cols)
 		if j.GateLimit != 0 {
 			limitGate(gate.Data, up.Data, j.GateLimit)
 		}
@@ -46,7 +47,7 @@ func (j *gateUpJob) run(t *thread, from, to int) {
 		} else {
 			t.SwiGLU(gate.Data, up.Data)
 		}
-		hidden := j.hidden.Data[t.InputBytes(g.down.Format, piece*hiddenTaskCols):]
+		hidden := j.hidden.Data[t.InputBytes(g.down.Format, piece*taskCols):]
 		for i, row := range g.hidden {
 			t.Prepare(g.down.Format, hidden[int(row)*j.hidden.Stride:], gate.Data[i*cols:][:cols])
 		}
