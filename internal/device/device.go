@@ -156,6 +156,14 @@ type Device interface {
 	Softcap(x Buffer, rows int, limit float32)
 }
 
+// Overlapper is a Device that can go on computing from the expert cache's memory while its caller does other work.
+type Overlapper interface {
+	// BorrowUntilFinish is Borrow for a matrix that stays where it is until Finish.
+	BorrowUntilFinish(m kernels.Matrix) Matrix
+	// Finish returns once all operations have run.
+	Finish()
+}
+
 // Router is a Device that chooses experts itself, so that the router's logits need not be read.
 type Router interface {
 	// Route fills topK entries of experts and weights for each row, best first and ties to the lower

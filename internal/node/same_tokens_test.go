@@ -41,6 +41,7 @@ func TestSameJobSameTokens(t *testing.T) {
 		"batch mates":         with(engine.Config{Threads: 1}, "auto"),
 		"batches of two":      with(engine.Config{Threads: 1, MaxBatch: 2}, "auto"),
 		"three threads":       with(engine.Config{Threads: 3}, "auto"),
+		"forty threads":       with(engine.Config{Threads: 40}, "auto"),
 		"chunks of 1 by shm":  with(engine.Config{Threads: 1, PrefillChunk: 1}, "shm"),
 		"chunks of 7 by nats": with(engine.Config{Threads: 2, PrefillChunk: 7}, "nats"),
 		"preemption by nats":  withPreemption("nats", 5),

@@ -1,10 +1,15 @@
 // Package cpu is the device that runs package kernels on a pool of threads. Its memory is outside the Go
 // heap, and its operations allocate nothing once they have seen their largest batch.
+//
+// Little should happen between two jobs of the pool, since only one thread works then. So a product returns while the
+// helpers still compute it, and cheap operations on rows are queued until a job needs their results.
 package cpu
 
 import (
 	"context"
 	"errors"
+	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/device"
@@ -19,26 +24,36 @@ const loadPieceBytes = 256 << 10
 // Device implements device.Device.
 type Device struct {
 	pool
-	mappings [][]byte
-	counting []int32 // 0, 1, 2, ...
-	inputs   inputs
-	borrowed []matrix
+	mappings    [][]byte
+	counting    []int32 // 0, 1, 2, ...
+	inputs      inputs
+	hidden      hiddenRows
+	lent        []matrix // for the next FeedForward
+	isBorrowing bool     // one of them is valid only until that returns
 
-	// One of each job, so that running it allocates nothing.
-	rowJob     rowJob
-	matMul     matMulJob
-	gateUp     gateUpJob
-	down       downJob
-	attention  attentionJob
-	storingKVs storeKVJob
-	delta      deltaJob
+	// The jobs are kept, so that running one allocates nothing. A product is set up while the one before is computed.
+	queued       rowJob
+	matMuls      alternating[matMulJob]
+	feedForwards alternating[feedForwardJob]
+	attention    attentionJob
+	storingKVs   storeKVJob
+	delta        deltaJob
+}
+
+// alternating is two values that are used in turn.
+type alternating[T any] struct {
+	values [2]T
+	last   int
+}
+
+func (a *alternating[T]) next() *T {
+	a.last ^= 1
+	return &a.values[a.last]
 }
 
 // thread is what one thread of the pool owns.
 type thread struct {
 	*kernels.Core
-	sleeper
-	taskRange
 	gate, up         [kernels.PanelTokens * kernels.MaxInputCols]float32
 	queries, lengths [kernels.MaxQueries]int32
 	sinks            [kernels.MaxQueries]float32
@@ -49,7 +64,7 @@ type thread struct {
 // ScratchBytes is the memory that New sets aside.
 func ScratchBytes(limits device.Limits, threads int) int64 {
 	perThread := int(unsafe.Sizeof(thread{})+unsafe.Sizeof(kernels.Core{})) + loadPieceBytes
-	return int64(len(inputs{}.slots)*inputBytes(limits) + hiddenBytes(limits) + threads*perThread)
+	return int64(len(inputs{}.slots)*inputBytes(limits) + hiddenBytes(limits) + 4*sharedFloats(limits) + threads*perThread)
 }
 
 func inputBytes(l device.Limits) int  { return l.InputRows * (4*l.InputCols + rowPadding) }
@@ -65,15 +80,43 @@ func New(isa kernels.ISA, threads int, limits device.Limits) (*Device, error) {
 	for i := range all {
 		all[i] = &thread{Core: kernels.NewCore(isa)}
 	}
-	d.start(all)
+	d.open(all)
 	var errs [3]error
 	d.inputs.slots[0].data, errs[0] = d.allocate(inputBytes(limits))
 	d.inputs.slots[1].data, errs[1] = d.allocate(inputBytes(limits))
-	d.gateUp.hidden.Data, errs[2] = d.allocate(hiddenBytes(limits))
+	d.hidden.prepared, errs[2] = d.allocate(hiddenBytes(limits))
+	d.hidden.floats = make([]float32, sharedFloats(limits))
+	d.hidden.counts = make([]atomic.Int32, sharedFloats(limits)/kernels.ColsMultiple)
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
+}
+
+// Finish returns once all operations have run.
+func (d *Device) Finish() {
+	d.join()
+	d.runQueued()
+}
+
+// run runs a job after all earlier operations, and returns once it has ended.
+func (d *Device) run(j job, tasks int) {
+	d.Finish()
+	d.start(j, tasks)
+	d.join()
+}
+
+// runAlone is run for a job that takes less time than a barrier.
+func (d *Device) runAlone(j job, tasks int) {
+	d.Finish()
+	j.run(d.threads[0], 0, tasks)
+}
+
+// Watch has report called with each job that the threads share, and the time from its start to the end of its last task.
+// No operation may run meanwhile.
+func (d *Device) Watch(report func(tasks int, elapsed time.Duration)) {
+	d.Finish()
+	d.watch = report
 }
 
 // Err is always nil, since the CPU's operations cannot fail.
@@ -81,7 +124,7 @@ func (d *Device) Err() error { return nil }
 
 // Close stops the threads, and frees every buffer and matrix.
 func (d *Device) Close() (err error) {
-	d.stop()
+	d.close()
 	for _, mapping := range d.mappings {
 		err = errors.Join(err, memory.Unmap(mapping))
 	}
@@ -131,8 +174,13 @@ func (m *matrix) Bytes() int { return len(m.Data) }
 
 // Borrow copies nothing: the CPU computes from the cache's own memory.
 func (d *Device) Borrow(m kernels.Matrix) device.Matrix {
-	d.borrowed = append(d.borrowed, matrix{m})
-	return &d.borrowed[len(d.borrowed)-1]
+	d.isBorrowing = true
+	return d.BorrowUntilFinish(m)
+}
+
+func (d *Device) BorrowUntilFinish(m kernels.Matrix) device.Matrix {
+	d.lent = append(d.lent, matrix{m})
+	return &d.lent[len(d.lent)-1]
 }
 
 // Load puts the matrices in one mapping, in their order.
@@ -156,9 +204,4 @@ func (d *Device) Load(ctx context.Context, sources []device.Source) ([]device.Ma
 		return nil
 	}
 	return matrices, device.ReadSources(ctx, sources, len(d.threads), loadPieceBytes, pack)
-}
-
-// rowsWithin returns the rows of about bytes of m: an even number of tiles, which the kernels prefer.
-func rowsWithin(m kernels.Matrix, bytes int) int {
-	return 2 * kernels.TileRows * max(1, bytes/m.Format.PackedBytes(2*kernels.TileRows, m.Cols))
 }

@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"sync/atomic"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
@@ -13,32 +15,48 @@ type group struct {
 	in, hidden, out []int32
 }
 
-// gateUpJob computes the hidden rows, and prepares them for the down matrices while they are in cache.
-type gateUpJob struct {
-	device.Activation
-	groups       []group
-	gateIn, upIn *input
-	hidden       kernels.Rows[byte]
-	counting     []int32
+// hiddenRows are those between an expert's up and down matrices.
+type hiddenRows struct {
+	prepared []byte
+	// In a batch of few rows, a block that is prepared as one would be too large a task. Its pieces then meet in floats.
+	floats []float32
+	counts []atomic.Int32 // by block of a group's first row: the columns that have arrived
 }
 
-// taskCols is the piece of an expert's hidden row that one task computes and prepares.
-func (j *gateUpJob) taskCols() int { return j.groups[0].down.Format.InputCols() }
+// sharedFloats is the size of hiddenRows.floats. A batch with more has enough blocks for any number of threads.
+func sharedFloats(l device.Limits) int { return min(l.ExpertRows*l.ExpertCols, 256<<10) }
 
-func (j *gateUpJob) pieces() int { return j.groups[0].gate.Rows / j.taskCols() }
+// feedForwardJob is the two jobs of a FeedForward, and what they share.
+type feedForwardJob struct {
+	device.Activation
+	groups       []group
+	indexes      []int32 // that the groups' in and out lie in
+	gateIn, upIn kernels.Rows[byte]
+	hidden       kernels.Rows[byte]
+	counting     []int32
+
+	gateUp gateUpJob
+	down   downJob
+}
+
+// gateUpJob computes the hidden rows, and prepares them for the down matrices while they are in cache.
+type gateUpJob struct {
+	*feedForwardJob
+	shared       *hiddenRows // nil if each task is a whole block
+	step, pieces int         // step is the hidden columns in a piece
+}
 
 func (j *gateUpJob) run(t *thread, from, to int) {
-	taskCols := j.taskCols()
 	for from < to {
-		g, piece := &j.groups[from/j.pieces()], from%j.pieces()
-		count := min(to-from, j.pieces()-piece, len(t.gate)/(len(g.in)*taskCols))
-		cols := count * taskCols
+		g, piece := &j.groups[from/j.pieces], from%j.pieces
+		count := min(to-from, j.pieces-piece, len(t.gate)/(len(g.in)*j.step))
+		firstCol, cols := piece*j.step, count*j.step
 		gate := kernels.Rows[float32]{Data: t.gate[:len(g.in)*cols], Stride: cols, Index: j.counting[:len(g.in)]}
 		up := kernels.Rows[float32]{Data: t.up[:], Stride: cols, Index: gate.Index}
-		t.MatMul(gate, slice(g.gate, taskCols, piece, count), j.gateIn.pick(g.in))
-		t.MatMul(up, slice(g.up, taskCols, piece, count), j.upIn.pick(g.in))
-		t.addBias(gate, j.GateBias, g.index, piece*taskCols, cols)
-		t.addBias(up, j.UpBias, g.index, piece*taskCols, cols)
+		t.MatMul(gate, slice(g.gate, j.step, piece, count), pick(j.gateIn, g.in))
+		t.MatMul(up, slice(g.up, j.step, piece, count), pick(j.upIn, g.in))
+		t.addBias(gate, j.GateBias, g.index, firstCol, cols)
+		t.addBias(up, j.UpBias, g.index, firstCol, cols)
 		if j.GateLimit != 0 {
 			limitGate(gate.Data, up.Data, j.GateLimit)
 		}
@@ -47,11 +65,37 @@ func (j *gateUpJob) run(t *thread, from, to int) {
 		} else {
 			t.SwiGLU(gate.Data, up.Data)
 		}
-		hidden := j.hidden.Data[t.InputBytes(g.down.Format, piece*taskCols):]
-		for i, row := range g.hidden {
-			t.Prepare(g.down.Format, hidden[int(row)*j.hidden.Stride:], gate.Data[i*cols:][:cols])
+		if j.shared == nil {
+			j.prepare(t, g, gate.Data, cols, firstCol, cols)
+		} else {
+			j.gather(t, g, gate.Data, firstCol, cols)
 		}
 		from += count
+	}
+}
+
+// prepare takes whole blocks of a group's hidden rows, which lie stride apart in values.
+func (j *gateUpJob) prepare(t *thread, g *group, values []float32, stride, firstCol, cols int) {
+	hidden := j.hidden.Data[t.InputBytes(g.down.Format, firstCol):]
+	for i, row := range g.hidden {
+		t.Prepare(g.down.Format, hidden[int(row)*j.hidden.Stride:], values[i*stride:][:cols])
+	}
+}
+
+// gather takes any columns of a group's hidden rows. The thread that completes a block prepares it.
+func (j *gateUpJob) gather(t *thread, g *group, values []float32, firstCol, cols int) {
+	width, blockCols := g.gate.Rows, g.down.Format.InputCols()
+	start := int(g.hidden[0]) * width
+	for i := range g.hidden {
+		copy(j.shared.floats[start+i*width+firstCol:], values[i*cols:][:cols])
+	}
+	for block := firstCol - firstCol%blockCols; block < firstCol+cols; block += blockCols {
+		count := &j.shared.counts[(start+block)/kernels.ColsMultiple]
+		added := min(block+blockCols, firstCol+cols) - max(block, firstCol)
+		if int(count.Add(int32(added))) == blockCols {
+			count.Store(0)
+			j.prepare(t, g, j.shared.floats[start+block:], width, block, blockCols)
+		}
 	}
 }
 
@@ -71,7 +115,7 @@ func limitGate(gate, up []float32, limit float32) {
 }
 
 type downJob struct {
-	*gateUpJob
+	*feedForwardJob
 	out          *buffer
 	step, pieces int // step is the matrix rows in a piece
 }
@@ -80,37 +124,57 @@ func (j *downJob) run(t *thread, from, to int) {
 	for from < to {
 		g, piece := &j.groups[from/j.pieces], from%j.pieces
 		count := min(to-from, j.pieces-piece)
-		hidden := kernels.Rows[byte]{Data: j.hidden.Data, Stride: j.hidden.Stride, Index: g.hidden}
 		out, weights := j.out.rows(piece*j.step, g.out), slice(g.down, j.step, piece, count)
-		t.MatMul(out, weights, hidden)
+		t.MatMul(out, weights, pick(j.hidden, g.hidden))
 		t.addBias(out, j.DownBias, g.index, piece*j.step, weights.Rows)
 		from += count
 	}
 }
 
-func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation) {
-	j := &d.gateUp
-	j.Activation, j.groups, j.counting = activation, j.groups[:0], d.counting
-	hidden := d.counting
+// setGroups copies what it needs of the experts, and returns how many rows they have.
+func (j *feedForwardJob) setGroups(experts []device.Expert) (rows int) {
+	j.groups, j.indexes = j.groups[:0], j.indexes[:0]
+	keep := func(index []int32) []int32 {
+		j.indexes = append(j.indexes, index...)
+		return j.indexes[len(j.indexes)-len(index):]
+	}
 	for _, e := range experts {
 		for from := 0; from < len(e.In); from += kernels.PanelTokens {
 			to := min(from+kernels.PanelTokens, len(e.In))
 			j.groups = append(j.groups, group{
 				e.Gate.(*matrix).Matrix, e.Up.(*matrix).Matrix, e.Down.(*matrix).Matrix,
-				e.Index, e.In[from:to], hidden[:to-from], e.Out[from:to],
+				e.Index, keep(e.In[from:to]), j.counting[rows:][:to-from], keep(e.Out[from:to]),
 			})
-			hidden = hidden[to-from:]
+			rows += to - from
 		}
 	}
-	d.borrowed = d.borrowed[:0]
+	return rows
+}
 
-	first := &j.groups[0]
+func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation) {
+	j := d.feedForwards.next()
+	j.Activation, j.counting = activation, d.counting
+	hiddenRows, first := j.setGroups(experts), &j.groups[0]
 	j.gateIn = d.prepare(in.(*buffer), rows, first.gate.Format)
 	j.upIn = d.prepare(in.(*buffer), rows, first.up.Format)
-	j.hidden.Stride = d.preparedStride(first.down.Format, first.down.Cols)
-	d.run(j, len(j.groups)*j.pieces())
+	j.hidden = kernels.Rows[byte]{Data: d.hidden.prepared, Stride: d.preparedStride(first.down.Format, first.down.Cols)}
 
-	step := rowsWithin(first.down, taskBytes)
-	d.down = downJob{j, d.written(dst), step, round.Pieces(first.down.Rows, step)}
-	d.run(&d.down, len(j.groups)*d.down.pieces)
+	width := first.gate.Rows
+	j.gateUp = gateUpJob{feedForwardJob: j, step: first.down.Format.InputCols()}
+	step := min(d.pieceRows(first.gate, len(j.groups)*width), kernels.ColsMultiple)
+	if step < j.gateUp.step && hiddenRows*width <= len(d.hidden.floats) {
+		j.gateUp.shared, j.gateUp.step = &d.hidden, step
+	}
+	j.gateUp.pieces = width / j.gateUp.step
+	d.Finish()
+	d.start(&j.gateUp, len(j.groups)*j.gateUp.pieces)
+
+	step = d.pieceRows(first.down, len(j.groups)*first.down.Rows)
+	j.down = downJob{j, d.written(dst), step, round.Pieces(first.down.Rows, step)}
+	d.join()
+	d.start(&j.down, len(j.groups)*j.down.pieces)
+	if d.isBorrowing {
+		d.join()
+	}
+	d.lent, d.isBorrowing = d.lent[:0], false
 }

@@ -1,6 +1,9 @@
 package cpu
 
 import (
+	"slices"
+	"unsafe"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
@@ -10,6 +13,10 @@ const (
 	// taskBytes of weights take a few microseconds for one token: long beside taking a task, and short
 	// enough that threads finish together.
 	taskBytes = 32 << 10
+	// tasksPerThread even out the threads' speeds. Tasks get smaller than taskBytes to reach this number.
+	tasksPerThread = 4
+	// mostUncopiedRows of floats are multiplied where they lie. More need rowPadding.
+	mostUncopiedRows = 4
 	// rowPadding puts prepared rows into different cache sets.
 	rowPadding = 64
 )
@@ -23,8 +30,10 @@ type input struct {
 	data   []byte
 }
 
-func (in *input) pick(index []int32) kernels.Rows[byte] {
-	return kernels.Rows[byte]{Data: in.data, Stride: in.stride, Index: index}
+// pick returns the rows of all that have those numbers.
+func pick(all kernels.Rows[byte], index []int32) kernels.Rows[byte] {
+	all.Index = index
+	return all
 }
 
 // inputs remembers the last two prepared inputs. An expert's gate and up may need one each, and experts
@@ -42,20 +51,30 @@ func (in *inputs) forget(b *buffer) {
 	}
 }
 
-func (d *Device) prepare(source *buffer, rows int, format *kernels.Format) *input {
+// needsNoSlot tells whether prepare will return the buffer itself. Only floats take four bytes each when they are prepared.
+func (d *Device) needsNoSlot(rows int, format *kernels.Format) bool {
+	return rows <= mostUncopiedRows && d.threads[0].InputBytes(format, kernels.MaxInputCols) == 4*kernels.MaxInputCols
+}
+
+// prepare returns rows that are ready once the queued operations have run.
+func (d *Device) prepare(source *buffer, rows int, format *kernels.Format) kernels.Rows[byte] {
+	if d.needsNoSlot(rows, format) {
+		data := unsafe.Slice((*byte)(unsafe.Pointer(&source.data[0])), 4*len(source.data))
+		return kernels.Rows[byte]{Data: data, Stride: 4 * source.stride}
+	}
 	for i := range d.inputs.slots {
 		if in := &d.inputs.slots[i]; in.source == source && in.rows >= rows && in.format.SameInput(format) {
 			d.inputs.newest = i
-			return in
+			return kernels.Rows[byte]{Data: in.data, Stride: in.stride}
 		}
 	}
 	d.inputs.newest ^= 1
 	in := &d.inputs.slots[d.inputs.newest]
 	*in = input{source, format, rows, d.preparedStride(format, source.cols), in.data}
-	d.eachRow(rowJob{rows: rows, input: in}, func(j *rowJob, t *thread, row int) {
+	d.eachRow(rowOp{rows: rows, input: *in}, func(j *rowOp, t *thread, row int) {
 		t.Prepare(j.input.format, j.input.data[row*j.input.stride:], j.input.source.row(row))
 	})
-	return in
+	return kernels.Rows[byte]{Data: in.data, Stride: in.stride}
 }
 
 func (d *Device) preparedStride(format *kernels.Format, cols int) int {
@@ -64,13 +83,14 @@ func (d *Device) preparedStride(format *kernels.Format, cols int) int {
 
 // matMulJob has a task for each piece of each matrix, for each run of rows.
 type matMulJob struct {
-	in       *input
 	index    []int32
 	products []product
-	pieces   int // of all products
+	pieces   int               // of all products
+	formats  []*kernels.Format // one for each slot of inputs that it uses
 }
 
 type product struct {
+	in           kernels.Rows[byte]
 	out          *buffer
 	weights      kernels.Matrix
 	step, pieces int // step is the matrix rows in a piece
@@ -86,7 +106,7 @@ func (j *matMulJob) run(t *thread, from, to int) {
 		}
 		p := &j.products[which]
 		count := min(to-from, p.pieces-piece)
-		t.MatMul(p.out.rows(piece*p.step, index), slice(p.weights, p.step, piece, count), j.in.pick(index))
+		t.MatMul(p.out.rows(piece*p.step, index), slice(p.weights, p.step, piece, count), pick(p.in, index))
 		from += count
 	}
 }
@@ -96,21 +116,37 @@ func slice(m kernels.Matrix, step, piece, count int) kernels.Matrix {
 	return m.Slice(piece*step, min((piece+count)*step, m.Rows))
 }
 
-// MatMul runs neighbouring products whose formats take the same input as one job.
+// pieceRows returns the rows of m that make one task, in a job that multiplies so many rows in all.
+func (d *Device) pieceRows(m kernels.Matrix, allRows int) int {
+	const pair = 2 * kernels.TileRows // The kernels prefer an even number of tiles.
+	pairs := min(max(1, taskBytes/m.Format.PackedBytes(pair, m.Cols)), allRows/(pair*tasksPerThread*len(d.threads)))
+	return max(pairs*pair, kernels.TileRows)
+}
+
+// MatMul makes one job of as many products as there are slots for the inputs of.
 func (d *Device) MatMul(in device.Buffer, rows int, products ...device.Product) {
-	j := &d.matMul
 	for len(products) > 0 {
-		format := products[0].Weights.(*matrix).Format
-		j.in, j.index, j.products, j.pieces = d.prepare(in.(*buffer), rows, format), d.counting[:rows], j.products[:0], 0
-		for ; len(products) > 0 && products[0].Weights.(*matrix).Format.SameInput(format); products = products[1:] {
+		j, panels, allRows := d.matMuls.next(), round.Pieces(rows, kernels.PanelTokens), 0
+		j.index, j.products, j.pieces, j.formats = d.counting[:rows], j.products[:0], 0, j.formats[:0]
+		for ; len(products) > 0; products = products[1:] {
 			weights := products[0].Weights.(*matrix).Matrix
-			step := rowsWithin(weights, taskBytes)
-			if weights.Rows <= step {
-				step = kernels.TileRows // a router: small, but every other thread waits for it
+			if !d.needsNoSlot(rows, weights.Format) && !slices.ContainsFunc(j.formats, weights.Format.SameInput) {
+				if len(j.formats) == len(d.inputs.slots) {
+					break
+				}
+				j.formats = append(j.formats, weights.Format)
 			}
-			j.products = append(j.products, product{d.written(products[0].Out), weights, step, round.Pieces(weights.Rows, step)})
-			j.pieces += round.Pieces(weights.Rows, step)
+			prepared := d.prepare(in.(*buffer), rows, weights.Format)
+			j.products = append(j.products, product{in: prepared, out: d.written(products[0].Out), weights: weights})
+			allRows += panels * weights.Rows
 		}
-		d.run(j, j.pieces*round.Pieces(rows, kernels.PanelTokens))
+		for i := range j.products {
+			p := &j.products[i]
+			p.step = d.pieceRows(p.weights, allRows)
+			p.pieces = round.Pieces(p.weights.Rows, p.step)
+			j.pieces += p.pieces
+		}
+		d.Finish()
+		d.start(j, j.pieces*panels)
 	}
 }

@@ -1,14 +1,15 @@
 package cpu
 
 import (
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// spinTime outlasts the gaps between the operations of a forward pass. It is shorter than a read from
-// disk, which needs the core more than a thread that waits for it.
-const spinTime = 50 * time.Microsecond
+// spinTimePerThread gives the time for which a thread spins before it parks: about what it takes to wake them all again,
+// since Go wakes one after the other. With few cores that is shorter than a read from disk, which needs one of them.
+const spinTimePerThread = 25 * time.Microsecond
 
 // longestRun is the most tasks that a thread takes at once.
 const longestRun = 16
@@ -16,57 +17,72 @@ const longestRun = 16
 // job is work in numbered tasks. Results must not depend on which thread runs which, or with which others.
 type job interface{ run(t *thread, from, to int) }
 
-// pool runs a job's tasks on the calling goroutine and on its helpers. Each thread starts on a range of
-// its own, and then steals from the ends of the others.
-// The caller waits for tasks and not for threads, so a helper that is asleep delays nothing.
+// pool runs a job's tasks on the calling goroutine and on its helpers. Each thread starts on a share of its own, and then
+// steals from others. The caller waits for tasks and not for threads, so a helper that is asleep delays nothing.
+//
+// Tasks are counted on from one job to the next. So a new job resets nothing in the shares, and a helper that comes late
+// finds nothing to take. Starting a job writes one cache line, and no counter is written by all threads.
 type pool struct {
-	threads []*thread // the first is the caller's
-	helpers sync.WaitGroup
-	job     job
+	threads  []*thread // the first is the caller's
+	shares   []share   // by thread
+	spinTime time.Duration
+	helpers  sync.WaitGroup
+	watch    func(tasks int, elapsed time.Duration) // may be nil
 
 	_          cacheLine
-	generation atomic.Int64 // counts jobs; negative once closed
-	_          cacheLine
-	unfinished atomic.Int64
-	_          cacheLine
+	job        job
+	first, end atomic.Int64 // of the job's tasks; end is negative once the pool has stopped
+	forJob     waiters
+
+	_        cacheLine
+	forTasks waiters
+
+	// Only the caller uses these.
+	_         cacheLine
+	due       []int64 // by share: its done, once the job has ended
+	isBusy    bool    // a job has been started, and not joined
+	startedAt time.Time
 }
 
-// cacheLine keeps what one thread writes away from what the others poll.
-type cacheLine [64]byte
+// cacheLine keeps what one thread writes away from what the others poll. Apple's processors have lines this long, and
+// Intel's fetch theirs in pairs.
+type cacheLine [128]byte
 
-// taskRange is the tasks that a thread has left: from the low 32 bits of bounds up to the high 32.
-type taskRange struct {
+// share counts the progress of one thread's part of each job.
+type share struct {
 	_      cacheLine
-	bounds atomic.Uint64
+	next   atomic.Int64 // the first task that nobody has taken, or any number before the share's first
+	done   atomic.Int64 // tasks that have ended, in all jobs
+	doneAt atomic.Int64 // when the last one did, since startedAt; only while the pool is watched
 	_      cacheLine
 }
 
-// take returns a run of tasks, which is empty when none is left. Long runs let the kernels read far
-// ahead, and they shrink towards the end so that the threads finish together.
-func (s *taskRange) take(isOwner bool) (from, to int) {
-	for {
-		bounds := s.bounds.Load()
-		from, to = int(uint32(bounds)), int(bounds>>32)
-		count := min(longestRun, (to-from+1)/2)
-		switch {
-		case count == 0:
-			return 0, 0
-		case isOwner && s.bounds.CompareAndSwap(bounds, bounds+uint64(count)):
-			return from, from + count
-		case !isOwner && s.bounds.CompareAndSwap(bounds, bounds-uint64(count)<<32):
-			return to - count, to
+// take returns a run of the tasks from first up to end, which is empty when none is left. Long runs let the kernels
+// read far ahead, and they shrink towards the end so that the threads finish together.
+func (s *share) take(first, end int64) (from, to int64) {
+	for first < end {
+		next := s.next.Load()
+		from = max(next, first)
+		if from >= end {
+			break
+		}
+		to = from + min(longestRun, (end-from+1)/2)
+		if s.next.CompareAndSwap(next, to) {
+			return from, to
 		}
 	}
+	return 0, 0
 }
 
-// sleeper waits by spinning, and parks when that takes long.
-type sleeper struct {
-	isParked atomic.Bool
-	wakeUp   chan struct{}
+// waiters wait by spinning, and park when that takes long.
+type waiters struct {
+	isAnyParked atomic.Bool
+	mu          sync.Mutex
+	changed     sync.Cond
 }
 
 // waitWhile returns once counter no longer holds value. Whoever changes it must then call wake.
-func (s *sleeper) waitWhile(counter *atomic.Int64, value int64) {
+func (w *waiters) waitWhile(counter *atomic.Int64, value int64, spinTime time.Duration) {
 	for start := time.Now(); time.Since(start) < spinTime; {
 		for range 256 {
 			if counter.Load() != value {
@@ -74,80 +90,112 @@ func (s *sleeper) waitWhile(counter *atomic.Int64, value int64) {
 			}
 		}
 	}
-	for s.isParked.Store(true); counter.Load() == value; s.isParked.Store(true) {
-		<-s.wakeUp
-	}
-	s.isParked.Store(false)
-}
-
-func (s *sleeper) wake() {
-	if s.isParked.Load() && s.isParked.Swap(false) {
-		select {
-		case s.wakeUp <- struct{}{}:
-		default:
-		}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.isAnyParked.Store(true); counter.Load() == value; w.isAnyParked.Store(true) {
+		w.changed.Wait()
 	}
 }
 
-func (p *pool) start(threads []*thread) {
-	p.threads = threads
-	for i, t := range threads {
-		t.wakeUp = make(chan struct{}, 1)
-		if i > 0 {
-			p.helpers.Go(func() { p.help(i) })
-		}
+func (w *waiters) wake() {
+	if w.isAnyParked.Load() {
+		w.mu.Lock()
+		w.isAnyParked.Store(false)
+		w.mu.Unlock()
+		w.changed.Broadcast()
 	}
 }
 
+func (p *pool) open(threads []*thread) {
+	p.threads, p.shares, p.due = threads, make([]share, len(threads)), make([]int64, len(threads))
+	p.spinTime = spinTimePerThread * time.Duration(min(len(threads), runtime.NumCPU()))
+	p.forJob.changed.L, p.forTasks.changed.L = &p.forJob.mu, &p.forTasks.mu
+	for i := 1; i < len(threads); i++ {
+		p.helpers.Go(func() { p.help(i) })
+	}
+}
+
+// help steals only from the shares that are a power of two away. The caller sees to what that leaves.
 func (p *pool) help(index int) {
-	for seen := p.generation.Load(); seen >= 0; seen = p.generation.Load() {
-		p.work(index)
-		p.threads[0].wake()
-		p.threads[index].waitWhile(&p.generation, seen)
+	for end := p.end.Load(); end >= 0; end = p.end.Load() {
+		first := p.first.Load() // If a later job has set it, it is not below end.
+		for away := 0; away < len(p.threads) && first < end; away = max(1, 2*away) {
+			p.work(p.threads[index], (index+away)%len(p.threads), first, end)
+		}
+		p.forJob.waitWhile(&p.end, end, p.spinTime)
 	}
 }
 
-// work runs tasks until none is left to take. Holding a task keeps its job current, so p.job is safe to
-// read only then.
-func (p *pool) work(index int) {
-	done := int64(0)
-	for i := range p.threads {
-		owner := p.threads[(index+i)%len(p.threads)]
-		for from, to := owner.take(i == 0); from < to; from, to = owner.take(i == 0) {
-			p.job.run(p.threads[index], from, to)
-			done += int64(to - from)
-		}
+// shareStart returns the first of a job's tasks that is in a share.
+func (p *pool) shareStart(index int, tasks int64) int64 {
+	count := int64(len(p.shares))
+	return (int64(index)*tasks + count - 1) / count
+}
+
+// work runs a share's tasks until none is left to take, and returns how many the share has. Holding a task keeps its job
+// current, so p.job is safe to read only then.
+func (p *pool) work(t *thread, index int, first, end int64) (tasks int64) {
+	s, done := &p.shares[index], int64(0)
+	low, high := first+p.shareStart(index, end-first), first+p.shareStart(index+1, end-first)
+	for from, to := s.take(low, high); from < to; from, to = s.take(low, high) {
+		p.job.run(t, int(from-first), int(to-first))
+		done += to - from
 	}
 	if done > 0 {
-		p.unfinished.Add(-done)
+		if p.watch != nil {
+			s.doneAt.Store(int64(time.Since(p.startedAt)))
+		}
+		s.done.Add(done)
+		p.forTasks.wake()
 	}
+	return high - low
 }
 
-func (p *pool) run(j job, tasks int) {
+// start hands a job to the helpers, and may return before it has ended. The job before it must have been joined.
+func (p *pool) start(j job, tasks int) {
 	if tasks == 1 {
 		j.run(p.threads[0], 0, 1)
 		return
 	}
-	p.job = j
-	p.unfinished.Store(int64(tasks))
-	for i, t := range p.threads {
-		t.bounds.Store(uint64(i*tasks/len(p.threads)) | uint64((i+1)*tasks/len(p.threads))<<32)
+	if p.watch != nil {
+		p.startedAt = time.Now()
 	}
-	p.publish(p.generation.Load() + 1)
-	p.work(0)
-	for left := p.unfinished.Load(); left > 0; left = p.unfinished.Load() {
-		p.threads[0].waitWhile(&p.unfinished, left)
-	}
-}
-
-func (p *pool) publish(generation int64) {
-	p.generation.Store(generation)
-	for _, t := range p.threads[1:] {
-		t.wake()
+	p.job, p.isBusy = j, true
+	p.first.Store(p.end.Load())
+	p.end.Add(int64(tasks))
+	p.forJob.wake()
+	if len(p.threads) == 1 {
+		p.join()
 	}
 }
 
-func (p *pool) stop() {
-	p.publish(-1)
+// join takes part in the job that was started, if there is one, and returns once it has ended.
+func (p *pool) join() {
+	if !p.isBusy {
+		return
+	}
+	first, end := p.first.Load(), p.end.Load()
+	for i := range p.shares {
+		p.due[i] += p.work(p.threads[0], i, first, end)
+	}
+	for i, due := range p.due {
+		for done := p.shares[i].done.Load(); done < due; done = p.shares[i].done.Load() {
+			p.forTasks.waitWhile(&p.shares[i].done, done, p.spinTime)
+		}
+	}
+	p.isBusy = false
+	if p.watch != nil {
+		elapsed := int64(0)
+		for i := range p.shares {
+			elapsed = max(elapsed, p.shares[i].doneAt.Swap(0))
+		}
+		p.watch(int(end-first), time.Duration(elapsed))
+	}
+}
+
+func (p *pool) close() {
+	p.join()
+	p.end.Store(-1)
+	p.forJob.wake()
 	p.helpers.Wait()
 }

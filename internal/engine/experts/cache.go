@@ -139,6 +139,10 @@ func (c *Cache) top() *tier { return c.tiers[0] }
 // fits tells whether no expert is read from disk twice.
 func (c *Cache) fits() bool { return c.ram.fits || c.top().fits }
 
+// HoldsAll tells whether there is a slot for every expert. None then moves or goes before the next Resize or Close, so
+// handles stay valid until then.
+func (c *Cache) HoldsAll() bool { return c.top().fits }
+
 // holds tells whether an expert can be had without the disk.
 func (c *Cache) holds(key int) bool { return c.ram.present[key] || c.top().present[key] }
 

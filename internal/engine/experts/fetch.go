@@ -62,6 +62,8 @@ type Fetch struct {
 	given   []Handle
 	err     error
 
+	unobserved Routing // for Close to observe, if it has rows
+
 	waited, waitedForDisk time.Duration
 }
 
@@ -71,8 +73,8 @@ type need struct {
 	job *Job
 }
 
-// Fetch counts a layer's look-ups, pins the experts that are present, and starts to load
-// the others. They are in VRAM if the cache has that tier. The caller must Close the result.
+// Fetch counts a layer's look-ups, pins the experts that are present, and starts to load the others. They are in VRAM
+// if the cache has that tier. The caller must Close the result, and leave r alone until then.
 func (c *Cache) Fetch(r Routing) *Fetch {
 	c.recordFetch(r)
 	c.mu.Lock()
@@ -81,7 +83,11 @@ func (c *Cache) Fetch(r Routing) *Fetch {
 	for _, n := range c.needed(r) {
 		f.pin(n.key, n.job)
 	}
-	c.observe(r)
+	if c.ram.fits && c.gpu.GPU == nil && len(f.awaited) == 0 { // Nothing depends on it, and by then the device has work to do meanwhile.
+		f.unobserved = r
+	} else {
+		c.observe(r)
+	}
 	return f
 }
 
@@ -290,6 +296,10 @@ func (f *Fetch) Close() (waited time.Duration) {
 	c := f.tier.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if len(f.unobserved.Rows) > 0 {
+		c.observe(f.unobserved)
+		f.unobserved = Routing{}
+	}
 	waited = f.waited
 	c.totals.WaitMS += metrics.Milliseconds(waited)
 	if f.tier == c.vram && waited > f.waitedForDisk {

@@ -177,19 +177,30 @@ func (h *Hardware) LeaveToKV(kvBytes int64, held *sync.Mutex) {
 	}
 	held.Unlock()
 	defer held.Lock()
+	h.finishCPU()
 	if h.Experts.Resize(bytes) {
 		h.cacheBytes = bytes
 	}
 }
 
-// Step computes a pass's next layer. A GPU ends a prompt's layer before it returns, or the decode step that
+// Step computes a pass's next layer. A device ends a prompt's layer before it returns, or the decode step that
 // comes next would queue behind it, and be charged for it.
 func (h *Hardware) Step(pass *model.Pass, isDecode bool) (waited time.Duration, err error) {
 	waited, err = pass.Step()
+	if !isDecode {
+		h.finishCPU()
+	}
 	if err == nil && h.card != nil && !isDecode {
 		err = h.card.Finish()
 	}
 	return waited, err
+}
+
+// finishCPU waits for the threads, which may still be computing from the expert cache's memory.
+func (h *Hardware) finishCPU() {
+	if d, ok := h.Device.(device.Overlapper); ok {
+		d.Finish()
+	}
 }
 
 // NewJob returns the expert cache's record of one sequence, or nil for a dense model.
@@ -217,6 +228,7 @@ func (h *Hardware) Err() error {
 }
 
 func (h *Hardware) Close() (err error) {
+	h.finishCPU()
 	if h.Experts != nil {
 		err = h.Experts.Close()
 	}

@@ -21,7 +21,7 @@ func eachMixedFamily(t *testing.T, test func(t *testing.T, path string, tokens [
 
 func TestChunksThreadsAndBatchMatesChangeNoBit(t *testing.T) {
 	eachMixedFamily(t, func(t *testing.T, path string, tokens []int32, want []float32) {
-		r, others := newRig(t, path, 3, unchanged), slices.Repeat([]int32{7, 9}, len(tokens))
+		r, others := newRig(t, path, 33, unchanged), slices.Repeat([]int32{7, 9}, len(tokens))
 		for _, chunk := range []int{1, 2, 19} {
 			var got []float32
 			sequence, mate := r.newSequence(), r.newSequence()

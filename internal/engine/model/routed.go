@@ -40,7 +40,7 @@ type routed struct {
 	shared       mlp
 	sharedGate   *matrix
 
-	logits, outputs device.Buffer
+	logits, sharedLogits, outputs device.Buffer
 }
 
 func (s routedSpec) bind(b *binder) feedForward {
@@ -48,6 +48,7 @@ func (s routedSpec) bind(b *binder) feedForward {
 	if s.sharedSize > 0 {
 		r.shared = b.mlp("_shexp", s.sharedSize)
 		r.sharedGate = b.matrix("ffn_gate_inp_shexp", 1, b.Hidden, false)
+		b.scratch(&r.sharedLogits, "shared expert logits", 1, 1)
 	}
 	return r
 }
@@ -116,7 +117,7 @@ func (r *routed) forward(p *Pass) (time.Duration, error) {
 func (r *routed) addExperts(p *Pass, dst device.Buffer, keep float32, meanwhile func()) (time.Duration, error) {
 	m, cache := p.model, p.model.backend.Cache
 	p.norm(m.normed, p.x, r.routerNorm)
-	p.multiply(m.normed, product{r.logits, r.router})
+	p.multiply(m.normed, product{r.logits, r.router}, product{r.sharedLogits, r.sharedGate})
 	p.norm(m.normed, p.x, r.expertNorm)
 	isSkipping := cache.Mask(r.layer, m.absent)
 	r.route(p, &m.chosen, isSkipping)
@@ -147,10 +148,9 @@ func (r *routed) addExperts(p *Pass, dst device.Buffer, keep float32, meanwhile 
 
 func (r *routed) addShared(p *Pass) {
 	m := p.model
-	p.multiply(m.normed, product{r.logits, r.sharedGate})
 	m.factors = m.factors[:0]
 	for row := range p.rows {
-		gate := m.device.Read(r.logits, row)[0]
+		gate := m.device.Read(r.sharedLogits, row)[0]
 		m.factors = append(m.factors, float32(1/(1+math.Exp(-float64(gate)))))
 	}
 	r.shared.compute(p, m.projected, m.normed)

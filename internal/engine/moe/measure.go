@@ -82,7 +82,7 @@ func (s *sample) computer(cpu device.Device, topK int) (func() int, error) {
 			for j, matrix := range []*device.Matrix{&e.Gate, &e.Up, &e.Down} {
 				m := s.shapes[j]
 				size := m.Format.PackedBytes(m.Rows, m.Cols)
-				*matrix, data = borrow(cpu, m, data[:size]), data[size:]
+				*matrix, data = cpu.Borrow(packed(m, data[:size])), data[size:]
 			}
 			next++
 		}

@@ -39,7 +39,7 @@ type Backend struct {
 	name   string
 
 	layer   Layer
-	in, out [][]int32 // by expert: its rows of layer.In and layer.Out
+	in, out [][]int32 // by chosen expert: its rows of layer.In and layer.Out
 	ready   []device.Expert
 }
 
@@ -86,7 +86,7 @@ func (b *Backend) Compute(l Layer, meanwhile func()) (waited time.Duration, err 
 
 func (b *Backend) group(l Layer) {
 	b.layer = l
-	for expert := range b.in {
+	for _, expert := range l.Routing.Experts {
 		b.in[expert], b.out[expert] = b.in[expert][:0], b.out[expert][:0]
 	}
 	for slot, expert := range l.Routing.Experts {
@@ -133,12 +133,17 @@ func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile fun
 // describe turns handles into experts for the device that will compute them.
 func (b *Backend) describe(d device.Device, handles []experts.Handle, inVRAM bool) []device.Expert {
 	shapes := b.shape.Matrices(b.layer.Routing.Layer)
+	overlapper, mayOverlap := d.(device.Overlapper)
+	mayOverlap = mayOverlap && b.gpu == nil && b.Cache.HoldsAll()
 	matrix := func(h experts.Handle, i int) device.Matrix {
 		if inVRAM {
 			block, offset := h.InVRAM(i)
 			return b.gpu.MatrixAt(shapes[i].Format, shapes[i].Rows, shapes[i].Cols, block, offset)
 		}
-		return borrow(d, shapes[i], h.Matrix(i))
+		if mayOverlap {
+			return overlapper.BorrowUntilFinish(packed(shapes[i], h.Matrix(i)))
+		}
+		return d.Borrow(packed(shapes[i], h.Matrix(i)))
 	}
 	b.ready = b.ready[:0]
 	for _, h := range handles {
@@ -150,6 +155,6 @@ func (b *Backend) describe(d device.Device, handles []experts.Handle, inVRAM boo
 	return b.ready
 }
 
-func borrow(d device.Device, shape experts.Matrix, data []byte) device.Matrix {
-	return d.Borrow(kernels.Matrix{Format: shape.Format, Rows: shape.Rows, Cols: shape.Cols, Data: data})
+func packed(shape experts.Matrix, data []byte) kernels.Matrix {
+	return kernels.Matrix{Format: shape.Format, Rows: shape.Rows, Cols: shape.Cols, Data: data}
 }

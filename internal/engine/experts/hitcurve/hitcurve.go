@@ -13,7 +13,8 @@ import (
 
 const (
 	points           = 20
-	sampleEvery      = 3       // decode steps; ranking costs a sort, so not all are sampled
+	sampleEvery      = 3       // decode steps at least; ranking costs a sort, so not all are sampled
+	sortedPerStep    = 256     // keys on average, which spaces the samples of a large model further
 	halveFromLookups = 1 << 16 // so that the curve follows a changing workload
 )
 
@@ -46,7 +47,7 @@ func (e *Estimator) hitFrom(point uint8) {
 // EndStep takes the policy's scores after a decode step.
 func (e *Estimator) EndStep(scores []float64) {
 	e.steps++
-	e.isSampling = e.steps%sampleEvery == 0
+	e.isSampling = e.steps >= sampleEvery && (e.steps-sampleEvery)%max(sampleEvery, len(e.ranking)/sortedPerStep) == 0
 	if !e.isSampling {
 		return
 	}
